@@ -1,0 +1,24 @@
+"""Errors that the user can fix, shown as one message and no traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(Exception):
+    """Bad input. The message names the file or key, what was found and what was wanted."""
+
+
+def suggest(found: str, choices: Iterable[str]) -> str:
+    """Returns a sentence that offers the nearest valid choice, or else lists the choices."""
+    valid = sorted(set(choices))
+    nearest = difflib.get_close_matches(found, valid, n=1, cutoff=0.5)
+    if nearest:
+        return f"Did you mean {nearest[0]}?"
+    return f"Choose from: {some_of(valid, 20)}." if valid else "There is nothing to choose from."
+
+
+def some_of(names: Iterable[str], limit: int = 8) -> str:
+    """Joins names for a message, counting those past `limit`."""
+    listed = list(names)
+    rest = f" and {len(listed) - limit} more" if len(listed) > limit else ""
+    return ", ".join(listed[:limit]) + rest

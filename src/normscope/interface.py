@@ -1,0 +1,117 @@
+"""Where the loop meets a model family.
+
+A model is any Keras layer whose `call` maps a batch (a dict of arrays) to outputs (a dict of
+tensors). Every entry of both has the examples on its first axis; what follows is free, so an
+example may hold several images, dense targets, masks, or no labels at all.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from numpy.typing import NDArray
+
+Tensor: TypeAlias = Any  # TensorFlow ships no types.
+Tensors: TypeAlias = dict[str, Tensor]
+Array: TypeAlias = NDArray[Any]
+Arrays: TypeAlias = dict[str, Array]
+
+
+class LossTerm(NamedTuple):
+    """One named loss, as a sum and the count that divides it.
+
+    Both add up over replicas and accumulation slices, so uneven masks cannot bias the mean.
+    `count` may depend on the batch but not on the outputs, unless the loss `compares_examples`.
+    """
+
+    total: Tensor
+    count: Tensor
+
+
+class Loss(ABC):
+    """Turns a batch and the model's float32 outputs into named terms, weights included."""
+
+    compares_examples: bool = False
+    """Set this for a loss that is not a sum over examples. It then sees the global batch."""
+
+    @abstractmethod
+    def __call__(self, batch: Tensors, outputs: Tensors, training: bool) -> dict[str, LossTerm]: ...
+
+
+class Split(ABC):
+    """Examples that can be read in any order."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def load(self, indices: Array, seeds: Array | None) -> Arrays:
+        """Returns a batch, whose shapes may vary only in the number of examples.
+
+        In training, `seeds` has one integer per example, the only source of randomness for its
+        augmentation. In evaluation it is None.
+        """
+
+
+class Scorer(ABC):
+    """Sees each example of a split once, in order, and then gives metrics over all of them."""
+
+    @abstractmethod
+    def update(self, indices: Array, batch: Arrays, outputs: Arrays) -> None: ...
+
+    @abstractmethod
+    def metrics(self) -> dict[str, float]: ...
+
+    def files(self) -> dict[str, str]:
+        """Text files to keep from the test pass, by file name."""
+        return {}
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One example for the dashboards: an RGB picture [height, width, 3] and a table row."""
+
+    picture: Array | None
+    fields: Mapping[str, str | float]
+
+
+@dataclass(frozen=True)
+class FrozenEncoder:
+    """A model's frozen backbone. `key` changes whenever its features would."""
+
+    key: str
+    encode: Callable[[Array], Array]
+
+
+class DataSource(ABC):
+    """A data set and the way it is scored. The constructor reads and checks the files."""
+
+    splits: Mapping[str, Split]
+    """`train`, and `validation` and `test` where they exist."""
+
+    fingerprint: str
+    """A digest of the content, which does not change when the files move."""
+
+    @abstractmethod
+    def scorer(self, split: str) -> Scorer: ...
+
+    def sizes(self) -> dict[str, Any]:
+        """What models need to know of the data, such as the number of classes."""
+        return {}
+
+    def assets(self) -> dict[str, Any]:
+        """Vocabularies and label names as JSON values. They are stored with the run."""
+        return {}
+
+    def adopt(self, assets: Mapping[str, Any]) -> None:  # noqa: B027
+        """Switches to the `assets` of an earlier run, so that ids keep their meaning."""
+
+    def precompute(self, encoder: FrozenEncoder) -> None:  # noqa: B027
+        """May add `features`, the encoder's output for `image`, to every later batch."""
+
+    def samples(
+        self, split: str, indices: Array, outputs: Arrays, end_points: Arrays
+    ) -> list[Sample]:
+        """Shows what the model made of some examples."""
+        return []

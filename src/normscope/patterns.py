@@ -1,0 +1,24 @@
+"""The one pattern language for tags and variable names."""
+
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+from normscope.errors import UserError, suggest
+
+
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    """Whether a shell-style pattern matches `name` or a scope above it. `*` also crosses `/`."""
+    return any(
+        fnmatchcase(name, pattern) or fnmatchcase(name, pattern.rstrip("/") + "/*")
+        for pattern in patterns
+    )
+
+
+def require_matches(key: str, patterns: Iterable[str], names: Iterable[str]) -> None:
+    """Refuses a pattern that matches no variable, since that is nearly always a typo."""
+    known = list(names)
+    for pattern in patterns:
+        if not any(matches(name, [pattern]) for name in known):
+            paths = [name.split("/") for name in known]
+            scopes = {"/".join(path[: end + 1]) for path in paths for end in range(len(path))}
+            raise UserError(f"{key}: {pattern!r} matches no variable. {suggest(pattern, scopes)}")

@@ -1,0 +1,53 @@
+"""Loading TensorFlow without its start-up chatter."""
+
+import importlib.util
+import logging
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from normscope.errors import UserError
+
+# A level that the user set means that they want to read TensorFlow's own log.
+_VERBOSE = os.environ.get("TF_CPP_MIN_LOG_LEVEL", "3") != "3"
+
+
+@contextmanager
+def native_log_hidden() -> Iterator[None]:
+    """Holds back what C++ code writes to standard error, and shows it only after a crash."""
+    if _VERBOSE:
+        yield
+        return
+    sys.stderr.flush()
+    terminal = os.dup(2)
+    with tempfile.TemporaryFile() as held:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        except Exception as error:
+            if not isinstance(error, UserError):
+                held.seek(0)
+                os.write(terminal, held.read())
+            raise
+        finally:
+            sys.stderr.flush()
+            os.dup2(terminal, 2)
+            os.close(terminal)
+
+
+def load_tensorflow() -> None:
+    """Imports TensorFlow and Keras. Commands call this once their input has passed its checks."""
+    if importlib.util.find_spec("tensorflow") is None:
+        raise UserError(
+            "TensorFlow is not installed. Install normscope with its `cpu` or `cuda` extra, "
+            "or start it through scripts/train."
+        )
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    with native_log_hidden():
+        importlib.import_module("tensorflow")
+        importlib.import_module("keras")
+    if not _VERBOSE:
+        logging.getLogger("tensorflow").setLevel(logging.ERROR)
