@@ -1,0 +1,1 @@
+"""Named collections: marking tensors, and reducing them to numbers."""

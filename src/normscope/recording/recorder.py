@@ -1,0 +1,145 @@
+"""`collect` marks a tensor; `record` gathers the marked tensors of chosen collections."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple, Self, TypeVar
+
+import tensorflow as tf
+
+from normscope.interface import Tensor, Tensors
+
+T = TypeVar("T")
+
+WHOLE_TENSOR_NORMS = ("gradients", "weights")
+
+# Context variables, because each replica of a mirrored strategy runs in a thread of its own.
+_RECORDERS: ContextVar[tuple["Recorder", ...]] = ContextVar("recorders", default=())
+_PREFIX: ContextVar[str] = ContextVar("prefix", default="")
+
+
+class Entry(NamedTuple):
+    """A collected tensor, what its collection holds for it, and the positions that count."""
+
+    tensor: Tensor
+    value: Tensor
+    mask: Tensor | None
+
+
+class Recorder:
+    """Holds what is collected inside its `with` block. `keep` filters `<collection>/<name>`."""
+
+    def __init__(
+        self, collections: Iterable[str], keep: Callable[[str], bool] = lambda tag: True
+    ) -> None:
+        self.found: dict[str, Tensors] = {collection: {} for collection in collections}
+        self.entries: dict[tuple[str, str], Entry] = {}
+        self._keep = keep
+
+    def __enter__(self) -> Self:
+        self._graph = _current_graph()
+        self._token = _RECORDERS.set((*_RECORDERS.get(), self))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _RECORDERS.reset(self._token)
+
+    def add(self, collection: str, name: str, tensor: Tensor, mask: Tensor | None) -> None:
+        tag = f"{collection}/{name}"
+        if collection not in self.found or not self._keep(tag):
+            return
+        graph = _current_graph()
+        if graph is not self._graph:
+            if _is_shape_inference(graph):
+                return
+            raise RuntimeError(
+                f"{tag} was collected inside a tf.while_loop, tf.cond or tf.function that was "
+                "entered after record(), and a tensor cannot leave such a graph. Unroll the loop "
+                "with a Python `for`, collect the loop's result instead, or open record() inside "
+                "the function and return what it found."
+            )
+        if name in self.found[collection]:
+            raise ValueError(
+                f"{tag} was collected twice. Give each call its own name, or put each call in "
+                "`with normscope.scope(...)`."
+            )
+        tensor = tf.convert_to_tensor(tensor)  # Sums the repeated rows of a sparse gradient.
+        value = _held_value(collection, tensor)
+        if mask is not None:
+            mask = _fit_mask(tag, tf.convert_to_tensor(mask), value)
+        self.found[collection][name] = value
+        self.entries[collection, name] = Entry(tensor, value, mask)
+
+
+@tf.autograph.experimental.do_not_convert
+def collect(collection: str, name: str, tensor: T, mask: Tensor | None = None) -> T:
+    """Offers `tensor` to a collection and returns it. Does nothing unless that collection is on.
+
+    `mask` covers the leading axes. Positions where it is zero stay out of logged reductions.
+    """
+    for recorder in _RECORDERS.get():
+        recorder.add(collection, _PREFIX.get() + name, tensor, mask)
+    return tensor
+
+
+@contextmanager
+def record(*collections: str) -> Iterator[dict[str, Tensors]]:
+    """Turns collections on, and yields `found[collection][name]`.
+
+    `norms` holds the L2 norm over the last axis at every position, `gradients` and `weights` the
+    norm of the whole tensor, and any other collection the tensor itself. In a `tf.function`, open
+    the block inside the function and return the dict.
+    """
+    with Recorder(collections) as recorder:
+        yield recorder.found
+
+
+@contextmanager
+def scope(name: str) -> Iterator[None]:
+    """Puts `name/` before the names collected inside: one scope per call of a shared layer."""
+    token = _PREFIX.set(f"{_PREFIX.get()}{name}/")
+    try:
+        yield
+    finally:
+        _PREFIX.reset(token)
+
+
+def is_recording(collection: str) -> bool:
+    """Whether `collection` is on, for callers that would compute something just to collect it."""
+    return any(collection in recorder.found for recorder in _RECORDERS.get())
+
+
+def l2_norm(tensor: Tensor, axis: int | None = None) -> Tensor:
+    """In float32 whatever the input, since squares overflow half precision early."""
+    values = tf.cast(tf.stop_gradient(tf.convert_to_tensor(tensor)), tf.float32)
+    return tf.sqrt(tf.reduce_sum(tf.square(values), axis=axis))
+
+
+def _held_value(collection: str, tensor: Tensor) -> Tensor:
+    if collection == "norms":
+        return l2_norm(tensor, axis=-1 if tensor.shape.rank else None)
+    return l2_norm(tensor) if collection in WHOLE_TENSOR_NORMS else tensor
+
+
+def _fit_mask(tag: str, mask: Tensor, value: Tensor) -> Tensor:
+    """Returns a boolean mask of the value's shape."""
+    if mask.shape.rank == value.shape.rank + 1 and mask.shape[-1] == 1:
+        mask = mask[..., 0]  # A dense target's mask usually keeps a channel axis.
+    spare_axes = value.shape.rank - mask.shape.rank
+    sizes = zip(mask.shape, value.shape, strict=False)
+    if spare_axes < 0 or any(own not in (None, 1, size) and size for own, size in sizes):
+        raise ValueError(
+            f"{tag}: the mask has shape {mask.shape}, but must match the leading axes of "
+            f"{value.shape}."
+        )
+    expanded = tf.cast(mask, tf.bool)[(..., *[None] * spare_axes)]
+    return tf.broadcast_to(expanded, tf.shape(value))
+
+
+def _current_graph() -> Any:
+    return None if tf.executing_eagerly() else tf.compat.v1.get_default_graph()
+
+
+def _is_shape_inference(graph: Any) -> bool:
+    """Keras may build a layer by tracing its `call` in a throwaway graph first."""
+    return str(getattr(graph, "name", "")).startswith("scratch_graph")
