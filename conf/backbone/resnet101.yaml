@@ -1,0 +1,3 @@
+# @package model.backbone
+defaults: [resnet18, _self_]
+depth: 101

@@ -1,0 +1,15 @@
+# @package model.backbone
+_target_: normscope.backbones.resnet.ResNet
+depth: 18
+style: timm
+weights: imagenet  # From Hugging Face. Or the path of timm's model.safetensors, or null.
+frozen: true
+output_stride: 32
+end_point: null  # The last convolutional stage.
+spec:
+  rules:
+    depth: {choices: [18, 50, 101, 152]}
+    style: {choices: [timm, slim]}
+    weights: {type: path, choices: [imagenet], nullable: true}
+    output_stride: {choices: [4, 8, 16, 32]}
+    end_point: {type: str}

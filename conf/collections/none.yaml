@@ -1,0 +1,3 @@
+# Only the loss terms, which cost nothing.
+names: [losses]
+histograms: []

@@ -1,0 +1,2 @@
+names: [norms, gradients, weights, updates, losses]
+histograms: [norms]

@@ -1,0 +1,6 @@
+defaults: [/shared/vqa_data, _self_]
+_target_: normscope.vqa.datasets.vqa_rad.load
+root: null
+spec:
+  rules:
+    root: {type: path, required: "the folder with 'VQA_RAD Dataset Public.json' and its images"}

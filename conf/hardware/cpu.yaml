@@ -1,0 +1,3 @@
+# The CPU, even where there is a GPU.
+devices: cpu
+cpu_replicas: 1

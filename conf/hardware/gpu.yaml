@@ -1,0 +1,3 @@
+# The first visible GPU.
+devices: gpu
+cpu_replicas: 1

@@ -1,0 +1,3 @@
+# Every visible GPU of this machine, mirrored.
+devices: multi_gpu
+cpu_replicas: 1

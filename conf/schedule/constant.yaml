@@ -1,0 +1,1 @@
+_target_: normscope.training.schedules.Constant

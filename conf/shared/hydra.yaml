@@ -1,0 +1,41 @@
+# @package _global_
+# normscope claims and fills the run directory, so Hydra writes nothing into it.
+defaults:
+  - override /hydra/job_logging: none
+  - _self_
+
+hydra:
+  output_subdir: null
+  job:
+    name: train
+  run:
+    dir: outputs/${hydra:runtime.choices.model}/${now:%Y-%m-%d_%H-%M-%S}
+  sweep:
+    dir: outputs/sweeps/${now:%Y-%m-%d_%H-%M-%S_%f}
+    subdir: ${hydra.job.num}
+  help:
+    template: |
+      Train a model and log its norms to TensorBoard and W&B.
+
+      usage: python src/train.py [-m] [GROUP=OPTION ...] [KEY=VALUE ...]
+
+      Groups and their options:
+
+      $APP_CONFIG_GROUPS
+      Examples:
+
+        python src/train.py model=vqa_recurrent
+        python src/train.py model=vqa_recurrent data=daquar data.root=~/data/daquar
+        python src/train.py model=vqa_attention optimizer=sgd optimizer.learning_rate=0.1
+        python src/train.py collections=full collections.every=10 trainer.steps=200
+        python src/train.py -m seed=0,1,2 model.num_steps=2,4
+        python src/train.py resume=outputs/vqa_recurrent/RUN
+
+      Flags:
+
+        --cfg job          print every key of the composed config, and stop
+        --config-dir DIR   also take options from your own folder of groups
+        -m, --multirun     run each combination of the comma-separated values
+        --hydra-help       list Hydra's other flags
+
+      docs/configuration.md describes every key.

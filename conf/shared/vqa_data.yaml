@@ -1,0 +1,22 @@
+# @package data
+image_size: [128, 128]  # Height and width. The whole image is resized, not cropped.
+shift: 0  # Augmentation: the largest move, in pixels.
+flip: false  # Augmentation. Wrong for questions about left and right.
+blank_images: false  # The question-only baseline.
+validation_fraction: 0.1
+validation_by: image
+max_question_length: 20
+max_words: null
+max_answers: null
+spec:
+  takes: [logits]
+  gives: [image, question, answers]
+  rules:
+    image_size: {ge: 8, le: 4096, not_empty: true}
+    shift: {ge: 0, le: 256}
+    validation_fraction: {ge: 0, lt: 1}
+    validation_by: {choices: [image, question]}
+    test_fraction: {ge: 0, lt: 1}
+    max_question_length: {ge: 1}
+    max_words: {type: int, ge: 1, nullable: true}
+    max_answers: {type: int, ge: 1, nullable: true}

@@ -1,0 +1,18 @@
+# @package _global_
+model:
+  hidden_dim: 64
+  scale_embedding: true  # By the root of hidden_dim.
+  dropout: 0.05  # 0 turns all dropout off, whatever the other rates say.
+  spec:
+    takes: [image|regions, question]
+    gives: [logits]
+    sizes: [vocab_size, num_answers]
+    tf1: normscope.vqa.tf1
+    rules:
+      hidden_dim: {ge: 2}
+      dropout: {ge: 0, lt: 1}
+
+trainer:
+  steps: 3000
+  monitor: eval/accuracy
+  monitor_mode: max

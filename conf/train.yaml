@@ -1,0 +1,84 @@
+# The keys that every run has. docs/configuration.md describes them; the groups' files add theirs.
+defaults:
+  - _self_
+  - shared/hydra
+  - backbone: null
+  - data: easy_vqa
+  - loss: vqa_cross_entropy
+  - optimizer: adam
+  - schedule: cosine
+  - hardware: auto
+  - collections: norms
+  - logger: all
+  - model: vqa_recurrent  # After the groups above, so that it can choose their defaults.
+  - experiment: null
+  - debug: null
+  - sweep: null
+
+seed: 0
+name: ${hydra:runtime.choices.model}
+tags: []
+resume: null
+
+trainer:
+  steps: 1000
+  epochs: null  # Replaces `steps` when set.
+  batch_size: 64  # Over all replicas and accumulation slices.
+  log_every: 25
+  eval_every: 250
+  eval_batches: null
+  eval_ema: true
+  checkpoint_every: 500
+  keep_checkpoints: 3
+  monitor: eval/losses/total
+  monitor_mode: min
+  patience: null  # Evaluations without improvement before the run stops.
+  min_delta: 0.0
+  train_only: []
+  freeze: []
+  overfit_batch: false
+  profile_steps: null
+
+optimizer:
+  clip_global_norm: null
+  clip_variable_norm: null
+  accumulate: 1
+  weight_decay_loss: 0.0
+  weight_decay_loss_exclude: ["*bias", "*beta"]
+  weight_decay_in_total: true
+  weight_noise: 0.0
+  weight_noise_exclude: []
+  gradient_noise: 0.0
+  ema_decay: null
+
+hardware:
+  threads: null  # All cores that the process may use.
+  xla: false
+  eager: false
+  deterministic: false
+  precision: float32
+  loss_scale: 32768.0  # The first one, under mixed_float16.
+  loss_scale_growth_every: 2000
+  slurm_port: 23456
+
+collections:
+  every: ${trainer.log_every}
+  include: []
+  exclude: []
+
+logger:
+  samples: 8
+  wandb:
+    project: ${oc.env:WANDB_PROJECT,normscope}
+    entity: ${oc.env:WANDB_ENTITY,null}
+    mode: auto
+    timeout: 15.0  # Seconds.
+
+init:
+  checkpoint: null
+  which: best
+  weights: live
+  include: []
+  exclude: []
+  rename: []
+  assets: false

@@ -1,0 +1,96 @@
+"""Applying the command line to the stored config of an earlier run."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from normscope.config.checks import parse
+from normscope.config.compose import GROUPS, Composer
+from normscope.config.fields import flatten, unknown_key
+from normscope.config.overrides import key_of, parse_override, prepare, sets
+from normscope.config.schema import Config
+from normscope.errors import UserError
+
+# What may change on resuming: none of it alters the model, the data, its order or the state kept.
+RESUMABLE = (
+    "name",
+    "tags",
+    "data.root",
+    "data.features",
+    "hardware",
+    "collections",
+    "logger",
+    "optimizer.learning_rate",
+    "optimizer.clip_global_norm",
+    "optimizer.clip_variable_norm",
+    "trainer.steps",
+    "trainer.epochs",
+    "trainer.log_every",
+    "trainer.eval_every",
+    "trainer.checkpoint_every",
+    "trainer.keep_checkpoints",
+    "trainer.patience",
+    "trainer.profile_steps",
+)
+EVALUABLE = ("data", "hardware", "trainer.batch_size", "trainer.eval_batches", "trainer.eval_ema")
+
+
+def amend(
+    stored: dict[str, Any], arguments: Sequence[str], allowed: Sequence[str], composer: Composer
+) -> Config:
+    """Returns the stored config with the overrides, which may change only the `allowed` keys.
+
+    An override that repeats what the run already has passes, so the first command can be reused.
+    conf/ is read only for a group that the command line changes.
+    """
+    overrides = prepare(arguments)
+    values, defaults = copy.deepcopy(stored), copy.deepcopy(stored)
+    for argument in sorted(overrides, key=lambda argument: key_of(argument) not in GROUPS):
+        key, value = key_of(argument), parse_override(argument).value()
+        if key in GROUPS:
+            if value != stored["choices"].get(key):
+                _require_allowed(key, stored["choices"].get(key), value, allowed)
+                composer.check_choice(key, value)
+                _switch_option(key, str(value), values, defaults, composer)
+            continue
+        known = flatten(values)
+        if key not in known:
+            raise unknown_key(key, [*known, *GROUPS])
+        *parents, leaf = key.split(".")
+        section = values
+        for parent in parents:
+            section = section[parent]
+        section[leaf] = value
+    if sets(overrides, "trainer.steps"):
+        values["trainer"]["epochs"] = None
+    config = parse(values, defaults)
+    old, new = flatten(stored), flatten(config.model_dump())
+    for key in map(key_of, overrides):
+        if key in old and old[key] != new[key]:
+            _require_allowed(key, old[key], new[key], allowed)
+    return config
+
+
+def _require_allowed(key: str, old: Any, new: Any, allowed: Sequence[str]) -> None:
+    if not any(key == name or key.startswith(f"{name}.") for name in allowed):
+        raise UserError(
+            f"{key} cannot change from {old} to {new} in an existing run. These can: "
+            f"{', '.join(allowed)}. To start a new run from its weights, use init.checkpoint=RUN."
+        )
+
+
+def _switch_option(
+    group: str, option: str, values: dict[str, Any], defaults: dict[str, Any], composer: Composer
+) -> None:
+    values["choices"][group] = option
+    if group == "data":
+        fresh = composer.defaults({"data": option})["data"]
+        # The weights were trained on inputs prepared this way.
+        kept = {key: values["data"][key] for key in ("image_size",) if key in values["data"]}
+        values["data"] = fresh | {key: value for key, value in kept.items() if key in fresh}
+        defaults["data"] = fresh
+    else:
+        changes = OmegaConf.load(composer.options(group)[option])
+        values[group] = OmegaConf.to_container(OmegaConf.merge(values[group], changes))

@@ -1,0 +1,157 @@
+"""Turning a composed config into a typed one, and the checks that span several keys."""
+
+import difflib
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from normscope.config.cluster import find_worker
+from normscope.config.components import check_component, check_files, spec_of
+from normscope.config.fields import explain, flatten
+from normscope.config.schema import Config, OptimizerConfig
+from normscope.errors import UserError
+
+BUILT_IN_COLLECTIONS = ("norms", "gradients", "weights", "updates", "losses", "activations")
+
+# Keras applies these per replica or not at all under tf.distribute, so the loop has its own.
+_REPLACED_KERAS_ARGUMENTS = {
+    "clipnorm": "optimizer.clip_variable_norm",
+    "clipvalue": "optimizer.clip_variable_norm",
+    "global_clipnorm": "optimizer.clip_global_norm",
+    "gradient_accumulation_steps": "optimizer.accumulate",
+    "use_ema": "optimizer.ema_decay",
+    "ema_momentum": "optimizer.ema_decay",
+    "loss_scale_factor": "hardware.loss_scale",
+}
+
+
+def parse(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> Config:
+    """Checks keys, types and ranges. `defaults` is the same choice of options, unchanged."""
+    try:
+        config = Config.model_validate(dict(values))
+    except ValidationError as error:
+        raise explain(error, "", [*flatten(defaults), *defaults["choices"]]) from None
+    for key in ("model", "data", "loss", "schedule"):
+        setattr(config, key, check_component(key, values[key], defaults[key]))
+    config.optimizer = _checked_optimizer(config.optimizer, defaults["optimizer"])
+    if config.hardware.threads is None:
+        # Results depend on the thread count, so the run records the one it used.
+        affinity = getattr(os, "sched_getaffinity", None)
+        config.hardware.threads = len(affinity(0)) if affinity else os.cpu_count() or 1
+    _check_trainer(config)
+    _check_hardware(config)
+    _check_collections(config)
+    _check_init(config)
+    return config
+
+
+def check_inputs(config: Config, *, with_model_files: bool = True) -> None:
+    """Checks that data, model and loss fit together, and that their files exist.
+
+    A model that is restored from a checkpoint no longer needs its pretrained weights' file.
+    """
+    specs = {key: spec_of(getattr(config, key), key) for key in ("data", "model", "loss")}
+    label = {key: f"{key}={config.choices.get(key)}" for key in specs}
+    for taker, givers in (("model", ["data"]), ("loss", ["data", "model"]), ("data", ["model"])):
+        offered = [name for giver in givers for name in specs[giver].gives]
+        for wanted in specs[taker].takes:
+            if not set(wanted.split("|")) & set(offered):
+                raise MisfitError(
+                    f"{label[taker]} takes {wanted.replace('|', ' or ')}, but "
+                    f"{' with '.join(label[giver] for giver in givers)} gives only "
+                    f"{', '.join(offered) or 'nothing'}.",
+                    group="loss" if taker == "loss" else "data",
+                )
+    for key in specs if with_model_files else ("data", "loss"):
+        check_files(key, getattr(config, key))
+
+
+class MisfitError(UserError):
+    """Options that do not fit together. Another option of `group` might."""
+
+    def __init__(self, message: str, group: str) -> None:
+        super().__init__(message)
+        self.group = group
+
+
+def check_batch_divides(config: Config, replicas: int) -> None:
+    size, slices = config.trainer.batch_size, config.optimizer.accumulate
+    if size % (parts := replicas * slices):
+        raise UserError(
+            f"trainer.batch_size is {size}, but should be a multiple of {parts} ({replicas} "
+            f"replicas times optimizer.accumulate={slices}), such as "
+            f"{max(1, round(size / parts)) * parts}."
+        )
+
+
+def _checked_optimizer(optimizer: OptimizerConfig, defaults: Mapping[str, Any]) -> OptimizerConfig:
+    shared = {key: getattr(optimizer, key) for key in OptimizerConfig.model_fields}
+    own = optimizer.component
+    for name in own.keys() & _REPLACED_KERAS_ARGUMENTS.keys():
+        raise UserError(
+            f"optimizer.{name} gives wrong results on several replicas. "
+            f"Use {_REPLACED_KERAS_ARGUMENTS[name]}."
+        )
+    if own.get("_target_") != defaults.get("_target_"):
+        # The option's untouched arguments were meant for its own class.
+        own = {key: value for key, value in own.items() if (key, value) not in defaults.items()}
+    return OptimizerConfig(**shared, **check_component("optimizer", own, dict(defaults)))
+
+
+def _check_trainer(config: Config) -> None:
+    trainer = config.trainer
+    if trainer.steps is None and trainer.epochs is None:
+        raise UserError("trainer.steps and trainer.epochs are both null. Set one of them.")
+    if not trainer.monitor.startswith("eval/"):
+        raise UserError(
+            f"trainer.monitor is {trainer.monitor!r}, but should be a validation tag such as "
+            "eval/accuracy or eval/losses/total."
+        )
+    if trainer.profile_steps and trainer.profile_steps[0] > trainer.profile_steps[1]:
+        raise UserError(
+            f"trainer.profile_steps is {trainer.profile_steps}, but should be [first, last]."
+        )
+    for tag in config.tags:
+        if not 1 <= len(tag) <= 64:
+            raise UserError(f"tags holds {tag!r}, but a tag should have 1 to 64 characters.")
+
+
+def _check_hardware(config: Config) -> None:
+    hardware = config.hardware
+    if hardware.xla and hardware.eager:
+        raise UserError("hardware.xla compiles the step and hardware.eager does not. Choose one.")
+    if hardware.cpu_replicas > 1 and hardware.devices != "cpu":
+        raise UserError(
+            f"hardware.cpu_replicas is {hardware.cpu_replicas}, but hardware.devices is "
+            f"{hardware.devices}. Use hardware=cpu_mirrored."
+        )
+    check_batch_divides(config, hardware.cpu_replicas * find_worker(hardware).count)
+
+
+def _check_collections(config: Config) -> None:
+    collections = config.collections
+    for key, names in (("names", collections.names), ("histograms", collections.histograms)):
+        for name in names:
+            if name == "end_points":
+                raise UserError(
+                    f"collections.{key} holds end_points, which are whole tensors and not logged. "
+                    'Read them with normscope.record("end_points").'
+                )
+            if "/" in name or name in ("eval", "test", "histograms", "optimizer"):
+                raise UserError(f"collections.{key} holds {name!r}, which would clash with tags.")
+            # Any name makes a collection, so only a near miss counts as a typo.
+            near = difflib.get_close_matches(name, BUILT_IN_COLLECTIONS, n=1, cutoff=0.85)
+            if near and near[0] != name:
+                raise UserError(f"collections.{key} holds {name!r}. Did you mean {near[0]}?")
+
+
+def _check_init(config: Config) -> None:
+    init = config.init
+    for rule in init.rename:
+        if rule.count(":") != 1:
+            raise UserError(f"init.rename holds {rule!r}, but should hold OLD_PREFIX:NEW_PREFIX.")
+    chooses = init.include or init.exclude or init.rename or init.assets or init.weights == "ema"
+    if chooses and init.checkpoint is None:
+        raise UserError("init says what to load, but init.checkpoint does not name a run.")

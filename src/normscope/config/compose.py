@@ -1,0 +1,124 @@
+"""Composing the config groups with Hydra, and wording what goes wrong."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+import hydra
+import yaml
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from normscope.config.checks import MisfitError, check_inputs, parse
+from normscope.config.fields import flatten, unknown_key
+from normscope.config.overrides import key_of, parse_override, prepare, quoted, sets
+from normscope.config.schema import Config
+from normscope.errors import UserError, suggest
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+_CHECKOUT_CONF = _PACKAGE.parents[1] / "conf"
+CONF_DIR = _CHECKOUT_CONF if (_CHECKOUT_CONF / "train.yaml").is_file() else _PACKAGE / "conf"
+
+# Groups whose option files list their own valid keys. Presets only change values.
+_OPTION_GROUPS = ("model", "backbone", "data", "loss", "optimizer", "schedule")
+GROUPS = (*_OPTION_GROUPS, "hardware", "collections", "logger", "experiment", "debug", "sweep")
+
+
+@dataclass(frozen=True)
+class Composed:
+    config: Config
+    run_dir: Path
+    run_dir_is_default: bool
+
+
+class Composer:
+    """Composes configs from conf/ and, optionally, the user's own folder of groups."""
+
+    def __init__(self, config_dir: str | Path | None = None) -> None:
+        self.folders = [CONF_DIR]
+        if config_dir is not None:
+            self.folders.append(Path(config_dir).expanduser().absolute())
+            if not self.folders[-1].is_dir():
+                raise UserError(f"--config-dir is {config_dir}, which is not a folder.")
+
+    def options(self, group: str) -> dict[str, Path]:
+        """The files of a group's options, by name."""
+        return {
+            path.relative_to(folder / group).with_suffix("").as_posix(): path
+            for folder in reversed(self.folders)
+            for path in sorted((folder / group).rglob("*.yaml"))
+        }
+
+    def compose(self, arguments: Sequence[str], *, with_inputs: bool = True) -> Composed:
+        """Composes and checks a run. Without `with_inputs`, no data needs to exist or fit."""
+        overrides = [self._normalized(argument) for argument in prepare(arguments)]
+        try:
+            composed = self._hydra_compose(overrides)
+            HydraConfig.instance().set_config(composed)
+            values = _resolved(composed)
+            run_dir = Path(composed.hydra.run.dir).expanduser()
+        except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+            raise self._explain(error, overrides) from None
+        if sets(overrides, "trainer.steps"):
+            values["trainer"]["epochs"] = None  # The command line wins over a recipe's epochs.
+        config = parse(values, self.defaults(values["choices"]))
+        if with_inputs:
+            try:
+                check_inputs(config)
+            except MisfitError as error:
+                raise UserError(f"{error}{self._fitting(config, error.group)}") from None
+        return Composed(config, run_dir, not sets(overrides, "hydra.run.dir"))
+
+    def defaults(self, choices: dict[str, str | None]) -> dict[str, Any]:
+        """The config of these options with nothing overridden: the schema of their keys."""
+        overrides = [f"{group}={choices[group]}" for group in _OPTION_GROUPS if choices.get(group)]
+        return _resolved(self._hydra_compose(overrides))
+
+    def check_choice(self, group: str, choice: Any) -> None:
+        if choice is not None and str(choice) not in self.options(group):
+            raise UserError(
+                f"{group}={choice} is not an option. {suggest(str(choice), self.options(group))}"
+            )
+
+    def _normalized(self, argument: str) -> str:
+        """Checks a group's choice. Hydra's customary `+experiment=x` also passes."""
+        group = key_of(argument)
+        if group not in GROUPS or argument.startswith("~"):
+            return argument
+        self.check_choice(group, parse_override(argument).value())
+        return argument.lstrip("+")
+
+    def _hydra_compose(self, overrides: Sequence[str]) -> DictConfig:
+        extra = [quoted("", f"file://{folder}")[1:] for folder in self.folders[1:]]
+        search_path = [f"hydra.searchpath=[{','.join(extra)}]"] if extra else []
+        with hydra.initialize_config_dir(str(CONF_DIR), job_name="train", version_base="1.3"):
+            return hydra.compose("train", [*search_path, *overrides], return_hydra_config=True)
+
+    def _explain(self, error: Exception, overrides: Sequence[str]) -> UserError:
+        if found := re.search(r"Could not (?:override|delete from config\.) '([^']+)'", str(error)):
+            with suppress(HydraException, OmegaConfBaseException):
+                chosen = self._hydra_compose([a for a in overrides if key_of(a) in GROUPS])
+                known = [*flatten(_resolved(chosen)), *GROUPS, "hydra.run.dir", "hydra.sweep.dir"]
+                return unknown_key(found[1], [k for k in known if not k.startswith("choices.")])
+        cause = error.__cause__ if isinstance(error.__cause__, OmegaConfBaseException) else error
+        reason = str(cause).split("\n\n")[0].split("\n    full_key")[0]
+        key = getattr(cause, "full_key", None)
+        return UserError(f"The config cannot be composed{f' at {key}' if key else ''}: {reason}")
+
+    def _fitting(self, config: Config, group: str) -> str:
+        """Names the option that the model brings by itself, if that is not the one that failed."""
+        own = self.defaults({"model": config.choices["model"]})["choices"][group]
+        return "" if own == config.choices[group] else f" The model's own choice is {group}={own}."
+
+
+def _resolved(composed: DictConfig) -> dict[str, Any]:
+    job = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
+    HydraConfig.instance().set_config(composed)
+    values = cast(dict[str, Any], OmegaConf.to_container(job, resolve=True, throw_on_missing=True))
+    choices = composed.hydra.runtime.choices
+    return values | {"choices": {group: choices.get(group) for group in GROUPS}}

@@ -1,0 +1,126 @@
+"""The types and ranges of the keys that every run has. Their defaults are in conf/train.yaml."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import ConfigDict, Field
+
+from normscope.config.fields import (
+    Count,
+    Int,
+    NonNegative,
+    PathText,
+    Positive,
+    Section,
+    Text,
+    Texts,
+)
+
+Component = dict[str, Any]
+"""A `_target_`, its arguments and a `spec`; see `normscope.config.components`."""
+
+
+class OptimizerConfig(Section):
+    """What the loop does around any optimizer. Other keys go to the Keras class."""
+
+    model_config = ConfigDict(extra="allow")
+
+    learning_rate: NonNegative
+    clip_global_norm: Positive | None
+    clip_variable_norm: Positive | None
+    accumulate: Count
+    weight_decay_loss: NonNegative
+    weight_decay_loss_exclude: Texts
+    weight_decay_in_total: bool
+    weight_noise: NonNegative
+    weight_noise_exclude: Texts
+    gradient_noise: NonNegative
+    ema_decay: Annotated[float, Field(gt=0, lt=1)] | None
+
+    @property
+    def component(self) -> Component:
+        return dict(self.model_extra or {})
+
+
+class HardwareConfig(Section):
+    devices: Literal["auto", "cpu", "gpu", "multi_gpu", "multi_worker"]
+    cpu_replicas: Count
+    threads: Count | None
+    xla: bool
+    eager: bool
+    deterministic: bool
+    precision: Literal["float32", "mixed_bfloat16", "mixed_float16"]
+    loss_scale: Annotated[float, Field(ge=1)]
+    loss_scale_growth_every: Count
+    slurm_port: Annotated[Int, Field(ge=1024, le=65000)]
+
+
+class CollectionsConfig(Section):
+    names: Texts
+    histograms: Texts
+    every: Count
+    include: Texts
+    exclude: Texts
+
+
+class WandbConfig(Section):
+    project: Annotated[Text, Field(pattern=r"^[^/\\#?%:]{1,128}$")]
+    entity: Text | None
+    mode: Literal["auto", "online", "offline"]
+    timeout: Positive
+
+
+class LoggerConfig(Section):
+    dashboards: list[Literal["tensorboard", "wandb"]]
+    samples: Annotated[Int, Field(ge=0)]
+    wandb: WandbConfig
+
+
+class TrainerConfig(Section):
+    steps: Count | None
+    epochs: Positive | None
+    batch_size: Count
+    log_every: Count
+    eval_every: Count
+    eval_batches: Count | None
+    eval_ema: bool
+    checkpoint_every: Count
+    keep_checkpoints: Count
+    monitor: Text
+    monitor_mode: Literal["min", "max"]
+    patience: Count | None
+    min_delta: NonNegative
+    train_only: Texts
+    freeze: Texts
+    overfit_batch: bool
+    profile_steps: Annotated[list[Count], Field(min_length=2, max_length=2)] | None
+
+
+class InitConfig(Section):
+    checkpoint: PathText | None
+    which: Literal["best", "last"]
+    weights: Literal["live", "ema"]
+    include: Texts
+    exclude: Texts
+    rename: Texts
+    assets: bool
+
+
+class Config(Section):
+    """A whole run. `config.yaml` in the run directory is its dump."""
+
+    seed: Annotated[Int, Field(ge=0, lt=2**31)]
+    name: Annotated[Text, Field(min_length=1)]
+    tags: Texts
+    resume: PathText | None
+    model: Component
+    data: Component
+    loss: Component
+    optimizer: OptimizerConfig
+    schedule: Component
+    hardware: HardwareConfig
+    collections: CollectionsConfig
+    logger: LoggerConfig
+    trainer: TrainerConfig
+    init: InitConfig
+    choices: dict[str, str | None]
+    """The option taken from each group; filled in when the config is composed."""

@@ -1,0 +1,135 @@
+"""Checkpoint files: named arrays and the loop's progress in one safetensors file per step."""
+
+import json
+import logging
+import re
+import zlib
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from normscope.errors import UserError
+from normscope.files import replacing
+from normscope.interface import Arrays
+from normscope.runs.directory import RunDirectory
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Progress:
+    """The loop's state outside the variables. Data order and dropout follow from `step`."""
+
+    step: int = 0
+    best_step: int | None = None
+    best_value: float | None = None
+    patience_value: float | None = None  # The score to beat by `trainer.min_delta`.
+    stale_evaluations: int = 0
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """`arrays` are named `model/<variable>`, `ema/<variable>`, `optimizer/...`, `loop/...`."""
+
+    path: Path
+    arrays: Arrays
+    progress: Progress
+
+    def weights(self, *, ema: bool) -> Arrays:
+        """The model's variables by name, with their moving averages in place if asked for."""
+        live, averages = self._under("model/"), self._under("ema/")
+        if ema and not averages:
+            raise UserError(
+                f"{self.path} has no EMA weights, since its run had no optimizer.ema_decay."
+            )
+        return live | averages if ema else live
+
+    def _under(self, prefix: str) -> Arrays:
+        return {k.removeprefix(prefix): v for k, v in self.arrays.items() if k.startswith(prefix)}
+
+
+class DamagedCheckpointError(UserError):
+    pass
+
+
+def checkpoint_path(folder: Path, step: int) -> Path:
+    return folder / f"step-{step:08d}.safetensors"
+
+
+def saved_steps(folder: Path) -> list[int]:
+    found = (re.fullmatch(r"step-(\d+)\.safetensors", path.name) for path in folder.glob("*"))
+    return sorted(int(match[1]) for match in found if match)
+
+
+def write_checkpoint(folder: Path, arrays: Arrays, progress: Progress) -> None:
+    arrays = {name: np.require(array, requirements="C") for name, array in arrays.items()}
+    state = json.dumps(asdict(progress))
+    metadata = {"progress": state, "crc32": str(_checksum(arrays, state))}
+    with replacing(checkpoint_path(folder, progress.step)) as scratch:
+        scratch.write_bytes(save(arrays, metadata))
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    try:
+        with safe_open(path, framework="numpy") as file:
+            metadata = file.metadata()
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if metadata["crc32"] != str(_checksum(arrays, metadata["progress"])):
+            raise ValueError("its checksum is wrong")
+        return Checkpoint(path, arrays, Progress(**json.loads(metadata["progress"])))
+    except (SafetensorError, OSError, ValueError, KeyError, TypeError) as error:
+        raise DamagedCheckpointError(f"{path} is not a whole checkpoint ({error}).") from None
+
+
+def last_good_checkpoint(folder: Path) -> Checkpoint | None:
+    for step in reversed(saved_steps(folder)):
+        try:
+            return read_checkpoint(checkpoint_path(folder, step))
+        except DamagedCheckpointError as error:
+            log.warning("%s Passing over it.", error)
+    return None
+
+
+def find_checkpoint(path: Path, which: Literal["best", "last"]) -> Checkpoint:
+    """Reads a checkpoint file, or a run's best or last. Without validation, last is best."""
+    if path.is_file():
+        return read_checkpoint(path)
+    run = RunDirectory(path.parent if path.name == "checkpoints" else path)
+    run.state()
+    last = last_good_checkpoint(run.checkpoints)
+    if last is None:
+        raise UserError(f"{run.path} has no checkpoint to load.")
+    if which == "last" or last.progress.best_step in (None, last.progress.step):
+        return last
+    return read_checkpoint(checkpoint_path(run.checkpoints, last.progress.best_step or 0))
+
+
+def prune(folder: Path, keep: int) -> None:
+    """Keeps the last few, and whichever was best as of each, since any may be resumed from."""
+    steps = saved_steps(folder)
+    kept = set(steps[-keep:])
+    for step in steps[-keep:]:
+        try:
+            with safe_open(checkpoint_path(folder, step), framework="numpy") as file:
+                kept.add(json.loads(file.metadata()["progress"])["best_step"])
+        except (SafetensorError, ValueError, KeyError, TypeError):
+            return  # An older file may be the only good one.
+    for step in set(steps) - kept:
+        checkpoint_path(folder, step).unlink()
+
+
+def set_aside_after(folder: Path, step: int) -> None:
+    """Renames the damaged checkpoints that a resumed run passed over."""
+    for path in (checkpoint_path(folder, later) for later in saved_steps(folder) if later > step):
+        path.replace(path.with_suffix(".damaged"))
+
+
+def _checksum(arrays: Arrays, state: str) -> int:
+    checksum = zlib.crc32(state.encode())
+    for name in sorted(arrays):
+        checksum = zlib.crc32(arrays[name].tobytes(), zlib.crc32(name.encode(), checksum))
+    return checksum

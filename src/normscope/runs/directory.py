@@ -1,0 +1,173 @@
+"""A run's folder: claiming it, and its config, state and data description."""
+
+import itertools
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+from filelock import FileLock, Timeout
+
+from normscope.errors import UserError
+from normscope.files import remove_partial_files, write_json, write_text
+
+FORMAT = 1
+
+Status = Literal["running", "finished", "interrupted", "diverged", "failed"]
+
+_OWN_NAMES = (
+    "run.json",
+    "config.yaml",
+    "data.json",
+    "metrics.jsonl",
+    "diagnosis.json",
+    "uncommitted.diff",
+    "checkpoints",
+    "predictions",
+    "tensorboard",
+    "wandb",
+)
+
+
+class RunDirectory:
+    """Reads a run, and writes it while `create` or `reopen` holds its lock."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self.metrics_path = self.path / "metrics.jsonl"
+        self.checkpoints = self.path / "checkpoints"
+        self.tensorboard = self.path / "tensorboard"
+
+    def state(self) -> dict[str, Any]:
+        """The content of run.json."""
+        if not (self.path / "run.json").is_file():
+            found = "has no run.json" if self.path.exists() else "does not exist"
+            raise UserError(f"{self.path} {found}, but should be a run directory.")
+        state = self._read("run.json")
+        if state.get("format") != FORMAT:
+            raise UserError(
+                f"{self.path / 'run.json'} has format {state.get('format')!r}, but this version "
+                f"of normscope reads format {FORMAT}. Upgrade normscope."
+            )
+        return state
+
+    def config(self) -> dict[str, Any]:
+        self.state()
+        return self._read("config.yaml")
+
+    def data(self) -> dict[str, Any] | None:
+        """The data's sizes, assets and batch layout, or None if the run never got that far."""
+        return self._read("data.json") if (self.path / "data.json").exists() else None
+
+    def update_state(self, **changes: Any) -> None:
+        write_json(self.path / "run.json", self.state() | changes | {"updated": now()})
+
+    def write_config(self, config: dict[str, Any]) -> None:
+        text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+        write_text(self.path / "config.yaml", text)
+
+    def write_data(self, description: dict[str, Any]) -> None:
+        write_json(self.path / "data.json", description)
+
+    @classmethod
+    @contextmanager
+    def create(
+        cls, path: Path, config: dict[str, Any], *, numbered: bool = False, **state: Any
+    ) -> Iterator["RunDirectory"]:
+        """Starts a run at `path`; if `numbered`, at `path-2` and so on when that is taken.
+
+        A run that is refused before its first step leaves nothing behind.
+        """
+        try:
+            run = cls(new_folder(path) if numbered else path)
+            existed = run.path.exists() and not numbered
+            run.path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UserError(f"The run directory {path} cannot be made: {error.strerror}.") from None
+        run._refuse_if_taken()
+        with run._locked():
+            run._refuse_if_taken()
+            run.write_config(config)
+            first = {"format": FORMAT, "status": "running", "step": 0, "metrics": {}}
+            write_json(run.path / "run.json", first | {"created": now()} | state)
+            try:
+                yield run
+            except UserError:
+                if not run.metrics_path.exists():
+                    run._discard(keep_folder=existed)
+                raise
+
+    @classmethod
+    @contextmanager
+    def reopen(cls, path: str | Path) -> Iterator["RunDirectory"]:
+        run = cls(path)
+        run.state()
+        with run._locked():
+            remove_partial_files(run.path)
+            yield run
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """The system drops the lock when its process dies, so it is never stale."""
+        lock = FileLock(self.path / ".lock", timeout=0)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise UserError(
+                f"Another process is writing to {self.path}. Stop it, or wait until it ends."
+            ) from None
+        except OSError as error:
+            raise UserError(f"{self.path} cannot be written to: {error.strerror}.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def _refuse_if_taken(self) -> None:
+        if taken := [name for name in _OWN_NAMES if (self.path / name).exists()]:
+            raise UserError(
+                f"{self.path} already holds {taken[0]}, and a run is never overwritten. Continue "
+                "it with resume=DIR, or choose another directory."
+            )
+
+    def _discard(self, keep_folder: bool) -> None:
+        for entry in (self.path / name for name in (*_OWN_NAMES, ".lock")):
+            if entry.is_dir():
+                shutil.rmtree(entry)
+            else:
+                entry.unlink(missing_ok=True)
+        if not keep_folder and not any(self.path.iterdir()):
+            self.path.rmdir()
+
+    def _read(self, name: str) -> dict[str, Any]:
+        path = self.path / name
+        try:
+            text = path.read_text(encoding="utf-8-sig")
+            content = yaml.safe_load(text) if name.endswith(".yaml") else json.loads(text)
+        except (OSError, ValueError, yaml.YAMLError) as error:
+            raise UserError(f"{path} cannot be read: {error}") from None
+        if not isinstance(content, dict):
+            raise UserError(f"{path} holds {content!r}, but should hold keys and values.")
+        return content
+
+
+def new_folder(path: Path) -> Path:
+    """Makes `path`, or the first of `path-2`, `path-3`, ... that no other process has made."""
+    for number in itertools.count(1):
+        candidate = path if number == 1 else path.with_name(f"{path.name}-{number}")
+        try:
+            candidate.mkdir(parents=True)
+        except FileExistsError:
+            if candidate.exists():
+                continue
+            raise
+        return candidate
+    raise AssertionError("unreachable")
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
