@@ -1,0 +1,96 @@
+"""What every backbone has in common."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from normscope.errors import UserError, suggest
+from normscope.interface import Tensor
+from normscope.layers.composite import Composite
+from normscope.recording.recorder import collect
+
+_IMAGENET_MEAN = (0.485, 0.456, 0.406)
+_IMAGENET_STD = (0.229, 0.224, 0.225)
+
+
+class Backbone(Composite):
+    """Maps RGB images [batch, height, width, 3] in 0..255 to a feature map.
+
+    Each stage is collected in `norms` and `end_points` as `<name>/<stage>`. The output is the stage
+    `end_point`, or the last; later stages are never built.
+    """
+
+    def __init__(
+        self, *, end_point: str | None = None, frozen: bool = False, name: str = "backbone"
+    ) -> None:
+        super().__init__(name=name)
+        self.end_point, self._frozen = end_point, frozen
+
+    def stages(self, images: Tensor, training: bool) -> Iterator[tuple[str, Tensor]]:
+        """Prepares the images in the backbone's own way, and yields each stage's output."""
+        raise NotImplementedError
+
+    def load_pretrained(self) -> None:
+        """Loads the configured weights, if any. The loop calls this once, before the first step."""
+
+    def build(self, input_shape: Any) -> None:
+        if self._frozen:
+            self.trainable = False
+
+    def call(self, images: Tensor, training: bool = False) -> Tensor:
+        names = []
+        pixels = tf.cast(images, self.compute_dtype)
+        for name, features in self.stages(pixels, bool(training) and self.trainable):
+            names.append(name)
+            for collection in ("norms", "end_points"):
+                collect(collection, f"{self.name}/{name}", features)
+            if name == self.end_point:
+                break
+        if self.end_point not in (None, names[-1]):
+            raise UserError(
+                f"model.backbone.end_point is {self.end_point}, which is not one of the stages "
+                f"{', '.join(names)}. {suggest(str(self.end_point), names)}"
+            )
+        return features
+
+
+class ConvNorm(Composite):
+    """A convolution without bias, then batch norm. Padding is the same on all sides."""
+
+    def __init__(
+        self,
+        width: int,
+        kernel: int,
+        *,
+        stride: int = 1,
+        dilation: int = 1,
+        momentum: float = 0.9,
+        name: str,
+    ) -> None:
+        super().__init__(name=name)
+        self._padding = kernel // 2 if stride > 1 else 0  # At stride 1, SAME is symmetric.
+        self.conv = keras.layers.Conv2D(
+            width,
+            kernel,
+            strides=stride,
+            dilation_rate=dilation,
+            padding="valid" if stride > 1 else "same",
+            use_bias=False,
+            kernel_initializer="he_normal",
+            name="conv",
+        )
+        self.norm = keras.layers.BatchNormalization(momentum=momentum, epsilon=1e-5, name="norm")
+
+    def call(self, x: Tensor) -> Tensor:
+        return self.norm(self.conv(pad_sides(x, self._padding)))
+
+
+def pad_sides(x: Tensor, size: int) -> Tensor:
+    return tf.pad(x, [[0, 0], [size, size], [size, size], [0, 0]]) if size else x
+
+
+def standardize(images: Tensor) -> Tensor:
+    """Scales 0..255 by ImageNet's channel statistics."""
+    return (images / 255 - _IMAGENET_MEAN) / _IMAGENET_STD

@@ -1,0 +1,117 @@
+"""ResNet 18, 50, 101 and 152, in timm's layout or TF-Slim's. The two do not share weights."""
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import keras
+import tensorflow as tf
+
+from normscope.backbones.base import Backbone, ConvNorm, pad_sides, standardize
+from normscope.backbones.timm_weights import load_timm_resnet
+from normscope.errors import UserError
+from normscope.interface import Tensor
+from normscope.layers.composite import Composite
+from normscope.recording.recorder import collect
+
+_UNITS = {18: (2, 2, 2, 2), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3), 152: (3, 8, 36, 3)}
+_STEM_STRIDE = 4
+_IMAGENET_CLASSES = 1000
+
+
+class ResNet(Backbone):
+    """timm strides in the first unit of stages 2 to 4; Slim in the last unit of stages 1 to 3.
+
+    Once the strides multiply to `output_stride`, later units dilate instead. Weights are unchanged.
+    """
+
+    def __init__(
+        self,
+        *,
+        depth: int,
+        style: Literal["timm", "slim"] = "timm",
+        output_stride: int = 32,
+        weights: str | None = None,
+        **common: Any,
+    ) -> None:
+        super().__init__(**common)
+        if style == "slim" and weights:
+            raise UserError(
+                "model.backbone.weights are in timm's layout, but model.backbone.style is slim. "
+                "Set model.backbone.weights=null or model.backbone.style=timm."
+            )
+        self._depth, self._slim, self._pretrained = depth, style == "slim", weights
+        self.stem = ConvNorm(64, 7, stride=2, name="conv1")
+        self.units: list[list[Unit]] = []
+        reached, dilation = _STEM_STRIDE, 1
+        for stage, count in enumerate(_UNITS[depth], start=1):
+            units = []
+            for index in range(count):
+                strides = (
+                    index == count - 1 and stage < 4 if self._slim else index == 0 and stage > 1
+                )
+                stride = 2 if strides and reached < output_stride else 1
+                name = f"{self._stage_name(stage)}_{index}"
+                units.append(Unit(32 * 2**stage, depth > 18, stride, dilation, index == 0, name))
+                reached *= stride
+                dilation *= 2 if strides and stride == 1 else 1
+            self.units.append(units)
+        self.classifier = keras.layers.Dense(_IMAGENET_CLASSES, name="fc")
+
+    def stages(self, images: Tensor, training: bool) -> Iterator[tuple[str, Tensor]]:
+        x = tf.nn.relu(self.stem(standardize(images)))
+        yield "conv1", x
+        x = tf.nn.max_pool2d(x, 3, 2, "SAME") if self._slim else _symmetric_pool(x)
+        for stage, units in enumerate(self.units, start=1):
+            for unit in units:
+                x = unit(x)
+                collect("activations", f"{self.name}/{unit.name}", x)
+                collect("end_points", f"{self.name}/{unit.name}", x)
+            yield self._stage_name(stage), x
+        if self.end_point not in (None, self._stage_name(4)):
+            pooled = tf.reduce_mean(x, axis=[1, 2], keepdims=True)
+            yield "pooled", pooled
+            yield "logits", self.classifier(pooled)
+
+    def load_pretrained(self) -> None:
+        if self._pretrained:
+            load_timm_resnet(self, self._depth, self._pretrained)
+
+    def _stage_name(self, stage: int) -> str:
+        return f"block{stage}" if self._slim else f"layer{stage}"
+
+
+class Unit(Composite):
+    def __init__(
+        self, width: int, bottleneck: bool, stride: int, dilation: int, first: bool, name: str
+    ) -> None:
+        super().__init__(name=name)
+        self._stride = stride
+        if bottleneck:
+            self.convs = [
+                ConvNorm(width, 1, name="conv1"),
+                ConvNorm(width, 3, stride=stride, dilation=dilation, name="conv2"),
+                ConvNorm(4 * width, 1, name="conv3"),
+            ]
+        else:
+            self.convs = [
+                ConvNorm(width, 3, stride=stride, dilation=dilation, name="conv1"),
+                ConvNorm(width, 3, dilation=dilation, name="conv2"),
+            ]
+        widens = first and (bottleneck or width > 64)
+        out = 4 * width if bottleneck else width
+        self.shortcut = ConvNorm(out, 1, stride=stride, name="shortcut") if widens else None
+
+    def call(self, x: Tensor) -> Tensor:
+        branch = self.convs[0](x)
+        for conv in self.convs[1:]:
+            branch = conv(tf.nn.relu(branch))
+        if self.shortcut is not None:
+            x = self.shortcut(x)
+        elif self._stride > 1:
+            x = x[:, :: self._stride, :: self._stride]
+        return tf.nn.relu(x + branch)
+
+
+def _symmetric_pool(x: Tensor) -> Tensor:
+    """Zeros can pad here, because the input is never negative."""
+    return tf.nn.max_pool2d(pad_sides(x, 1), 3, 2, "VALID")

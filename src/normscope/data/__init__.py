@@ -1,0 +1,1 @@
+"""Ordering, batching, caching, images and tables."""

@@ -1,0 +1,84 @@
+"""Which examples make up each batch. Training order and augmentation follow from (seed, step)."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import lru_cache
+from typing import TypeVar
+
+import numpy as np
+
+from normscope.interface import Array, Arrays, Split
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+_ORDER, _AUGMENTATION = 0, 1
+_PREFETCHED = 2
+
+
+class TrainingBatches:
+    """An endless stream of shuffled epochs. A batch may span two, so no example is dropped."""
+
+    def __init__(
+        self,
+        split: Split,
+        *,
+        seed: int,
+        batch_size: int,
+        replicas: int = 1,
+        local_replicas: Sequence[int] = (0,),
+        first_batch_only: bool = False,
+    ) -> None:
+        self._split, self._seed, self._batch_size = split, seed, batch_size
+        self._replicas, self._local_replicas = replicas, local_replicas
+        self._first_batch_only = first_batch_only
+
+    def indices(self, step: int) -> Array:
+        """The global batch of a step, counted from 1."""
+        size = len(self._split)
+        epochs, offsets = np.divmod(
+            (step - 1) * self._batch_size + np.arange(self._batch_size), size
+        )
+        return np.concatenate(
+            [_order(self._seed, int(e), size)[offsets[epochs == e]] for e in np.unique(epochs)]
+        )
+
+    def at(self, step: int) -> dict[int, Arrays]:
+        """This worker's shards of a step's batch, by replica."""
+        step = 1 if self._first_batch_only else step
+        generator = np.random.default_rng([self._seed, _AUGMENTATION, step])
+        seeds = generator.integers(2**63, size=self._batch_size).reshape(self._replicas, -1)
+        indices = self.indices(step).reshape(self._replicas, -1)
+        return {r: self._split.load(indices[r], seeds[r]) for r in self._local_replicas}
+
+    def between(self, first: int, last: int) -> Generator[dict[int, Arrays], None, None]:
+        return _prefetched(self.at, range(first, last + 1))
+
+
+def evaluation_batches(
+    split: Split, batch_size: int, limit: int | None = None
+) -> Generator[tuple[Array, Arrays], None, None]:
+    """Yields indices and their batch, in order. The last batch may be smaller."""
+
+    def load(start: int) -> tuple[Array, Arrays]:
+        indices = np.arange(start, min(start + batch_size, len(split)))
+        return indices, split.load(indices, None)
+
+    return _prefetched(load, range(0, len(split), batch_size)[:limit])
+
+
+@lru_cache(maxsize=2)
+def _order(seed: int, epoch: int, size: int) -> Array:
+    return np.random.default_rng([seed, _ORDER, epoch]).permutation(size)
+
+
+def _prefetched(load: Callable[[T], U], items: Iterable[T]) -> Generator[U, None, None]:
+    with ThreadPoolExecutor(1, "normscope-data") as pool:
+        pending: deque[Future[U]] = deque()
+        for item in items:
+            pending.append(pool.submit(load, item))
+            if len(pending) > _PREFETCHED:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

@@ -1,0 +1,92 @@
+"""Reading image files, and serving them resized, augmented or encoded."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from normscope.data.cache import CachedRows, Chunk, digest
+from normscope.data.fingerprints import content_digest
+from normscope.errors import UserError, some_of
+from normscope.interface import Array, FrozenEncoder
+
+log = logging.getLogger(__name__)
+
+_DECODING_VERSION = 1  # Part of the cache key: raise it when `read_image` changes its result.
+_DECODED_AT_ONCE, _ENCODED_AT_ONCE = 64, 16
+
+
+def read_image(path: Path, size: tuple[int, int]) -> Array:
+    """Returns upright 8-bit RGB of `size` (height, width), with transparency laid over white."""
+    with Image.open(path) as opened:
+        image: Image.Image = ImageOps.exif_transpose(opened)
+    if image.mode.startswith("I"):  # 16 bits, which Pillow would clip rather than scale.
+        image = Image.fromarray(np.rint(np.asarray(image) / 257).clip(0, 255).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return np.asarray(image.convert("RGB").resize(size[::-1], Image.Resampling.BILINEAR))
+
+
+class ImageStore:
+    """Image files, decoded and resized once into the cache."""
+
+    def __init__(self, paths: Sequence[Path], size: tuple[int, int]) -> None:
+        if missing := [str(path) for path in paths if not path.is_file()]:
+            raise UserError(
+                f"{len(missing)} of {len(paths)} images are missing: {some_of(missing)}."
+            )
+        self.fingerprint = content_digest(paths)
+        self._key = digest(self.fingerprint, size, _DECODING_VERSION)
+        self._pixels = CachedRows("images", self._key, lambda: _decode(paths, size), len(paths))
+
+    def take(self, indices: Array) -> Array:
+        return self._pixels.take(indices)
+
+    def encoded(self, encoder: FrozenEncoder) -> CachedRows:
+        """Every image's features, keyed by the encoder's weights, the resizing and the files."""
+        count = self._pixels.shape[0]
+
+        def compute() -> Iterator[Chunk]:
+            log.info("Computing the frozen backbone's features of %d images, once.", count)
+            for start in range(0, count, _ENCODED_AT_ONCE):
+                rows = np.arange(start, min(start + _ENCODED_AT_ONCE, count))
+                yield Chunk(encoder.encode(self.take(rows)))
+
+        return CachedRows("features", digest(self._key, encoder.key), compute, count)
+
+
+def augment(images: Array, seeds: Array, *, shift: int, flip: bool) -> Array:
+    """Moves each image by up to `shift` pixels, repeating its edge, and mirrors half of them."""
+    height, width = images.shape[1:3]
+    padded = np.pad(images, [(0, 0), (shift, shift), (shift, shift), (0, 0)], mode="edge")
+    moved = np.empty_like(images)
+    for index, seed in enumerate(seeds.tolist()):
+        # The seed's digits in base 2 * shift + 1 are independent draws, and cost no generator.
+        rest, top = divmod(seed, 2 * shift + 1)
+        rest, left = divmod(rest, 2 * shift + 1)
+        window = padded[index, top : top + height, left : left + width]
+        moved[index] = window[:, ::-1] if flip and rest % 2 else window
+    return moved
+
+
+def _decode(paths: Sequence[Path], size: tuple[int, int]) -> Iterator[Chunk]:
+    """Goes through all files before it fails, so that one message lists every bad one."""
+    unreadable = []
+
+    def read(path: Path) -> Array:
+        try:
+            return read_image(path, size)
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+            unreadable.append(f"{path} ({str(error).split(' file ')[0]})")
+            return np.zeros((*size, 3), np.uint8)
+
+    log.info("Decoding %d images, once.", len(paths))
+    with ThreadPoolExecutor() as pool:
+        for start in range(0, len(paths), _DECODED_AT_ONCE):
+            yield Chunk(np.stack(list(pool.map(read, paths[start : start + _DECODED_AT_ONCE]))))
+    if unreadable:
+        listed = some_of(sorted(unreadable))
+        raise UserError(f"{len(unreadable)} of {len(paths)} images cannot be read: {listed}.")

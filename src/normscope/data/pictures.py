@@ -1,0 +1,42 @@
+"""Drawing for the dashboards: heat overlays, panels side by side, and captions."""
+
+import textwrap
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from normscope.interface import Array
+
+PANEL_HEIGHT = 192
+_LINE_HEIGHT, _MARGIN, _CHARACTER_WIDTH = 18, 6, 7
+_HEAT_COLOUR = np.array([255, 80, 0])
+
+
+def enlarged(image: Array) -> Array:
+    height, width = image.shape[:2]
+    size = (round(width * PANEL_HEIGHT / height), PANEL_HEIGHT)
+    return np.asarray(Image.fromarray(image).resize(size, Image.Resampling.BICUBIC))
+
+
+def with_heat(image: Array, heat: Array) -> Array:
+    """Lays `heat` [rows, columns] in orange over a greyed image. Its maximum is the brightest."""
+    share = np.nan_to_num(heat / max(float(heat.max()), 1e-12)).astype(np.float32)
+    spread = Image.fromarray(share).resize(image.shape[1::-1], Image.Resampling.BILINEAR)
+    opacity = 0.75 * np.asarray(spread).clip(0, 1)[..., None]
+    grey = 0.7 * image.mean(axis=-1, keepdims=True)
+    return (grey * (1 - opacity) + _HEAT_COLOUR * opacity).astype(np.uint8)
+
+
+def captioned(panels: Sequence[Array], lines: Sequence[str]) -> Array:
+    """Joins panels of one height from left to right, above the wrapped lines of text."""
+    strip = np.concatenate(panels, axis=1)
+    height, width = strip.shape[:2]
+    columns = max((width - 2 * _MARGIN) // _CHARACTER_WIDTH, 10)
+    wrapped = [part for line in lines for part in textwrap.wrap(line, columns, max_lines=3)]
+    canvas = Image.new("RGB", (width, height + 2 * _MARGIN + _LINE_HEIGHT * len(wrapped)), "white")
+    canvas.paste(Image.fromarray(strip))
+    draw, font = ImageDraw.Draw(canvas), ImageFont.load_default(14)
+    for number, line in enumerate(wrapped):
+        draw.text((_MARGIN, height + _MARGIN + number * _LINE_HEIGHT), line, "black", font)
+    return np.asarray(canvas)

@@ -1,0 +1,139 @@
+"""Reading CSV, TSV and JSON Lines files as rows of text, by column name."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from normscope.data.text import read_text
+from normscope.errors import UserError, some_of
+
+_DELIMITERS = ",\t;|"
+_HEADER_SEARCH_LINES = 30
+
+
+class Row(NamedTuple):
+    line: int
+    cells: dict[str, str]  # Never converted, so that `None`, `NA` and `007` stay what they are.
+
+
+def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> list[Row]:
+    """Returns the named columns. A required cell must be filled; an optional one may be ""."""
+    text = read_text(path)
+    is_json = path.suffix.lower() in (".jsonl", ".ndjson", ".json") or text.lstrip()[:1] == "{"
+    wanted = [*required, *optional]
+    rows = []
+    for line, pairs in _json_rows(path, text) if is_json else _delimited_rows(path, text, required):
+        cells = dict.fromkeys(wanted, "")
+        seen = set()
+        for label, value in pairs:
+            if (name := _column_name(label)) in cells:
+                if name in seen:
+                    raise UserError(f"{path} has two columns called {name}. Keep one.")
+                seen.add(name)
+                cells[name] = _cell_text(value, f"{path}, line {line}: {name}")
+        for name in required:
+            if not cells[name]:
+                raise UserError(
+                    f"{path}, line {line}: {name} is {'empty' if name in seen else 'missing'}, "
+                    f"but every row needs {', '.join(required)}."
+                )
+        rows.append(Row(line, cells))
+    if not rows:
+        raise UserError(f"{path} has no rows, but should list {', '.join(required)}.")
+    return rows
+
+
+def _column_name(label: str) -> str:
+    return re.sub(r"[\s_-]+", "_", label.strip().strip("\"'#").strip().lower())
+
+
+def _cell_text(value: Any, where: str) -> str:
+    if isinstance(value, list | dict | tuple):
+        raise UserError(f"{where} is a list or an object, but should be one text or number.")
+    return json.dumps(value) if isinstance(value, bool) else (value or "").strip()
+
+
+def _json_rows(path: Path, text: str) -> Iterator[tuple[int, Sequence[tuple[str, Any]]]]:
+    for number, line in enumerate(text.split("\n"), start=1):
+        if not line.strip():
+            continue
+        try:
+            pairs = json.loads(
+                line, parse_int=str, parse_float=str, parse_constant=str, object_pairs_hook=tuple
+            )
+        except json.JSONDecodeError as error:
+            pairs = error.msg
+        if not isinstance(pairs, tuple):
+            reason = f" ({pairs})" if isinstance(pairs, str) else ""
+            raise UserError(
+                f"{path}, line {number}: should be one whole JSON object, as in JSON Lines, but "
+                f"is {line.strip()[:60]!r}{reason}."
+            )
+        yield number, pairs
+
+
+def _delimited_rows(
+    path: Path, text: str, required: Sequence[str]
+) -> Iterator[tuple[int, Sequence[tuple[str, Any]]]]:
+    lines = io.StringIO(text).readlines()
+    skipped, delimiter, header = _find_header(path, lines, required)
+    names = [_column_name(label) for label in header]
+    width = max(index for index, name in enumerate(names) if name) + 1
+    for line, cells in _records(path, lines, skipped + 1, delimiter):
+        if not any(cell.strip() for cell in cells) or [_column_name(c) for c in cells] == names:
+            continue  # A blank row, or the header again where files were joined.
+        if any(cell.strip() for cell in cells[width:]):
+            raise UserError(
+                f"{path}, line {line}: has {len(cells)} cells, but the header has {width}. Put "
+                f"double quotes around a cell that contains {delimiter!r}."
+            )
+        yield line, list(zip(header, cells, strict=False))
+
+
+def _records(
+    path: Path, lines: list[str], start: int, delimiter: str
+) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
+    while True:
+        first = start + reader.line_num
+        try:
+            yield first + 1, next(reader)
+        except StopIteration:
+            return
+        except csv.Error as error:
+            cells = _split(lines[first], delimiter)
+            if start + reader.line_num > first + 1 or "\n" in "".join(cells):
+                raise UserError(
+                    f"{path}, line {first + 1}: a double quote opens a cell and is not closed "
+                    f"properly ({error}). Write a quote inside a quoted cell as two."
+                ) from None
+            yield first + 1, cells  # Spaces or text after a closing quote.
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    return next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), [])
+
+
+def _find_header(
+    path: Path, lines: list[str], required: Sequence[str]
+) -> tuple[int, str, list[str]]:
+    """The header is the first line that names the required columns, with whichever delimiter."""
+    closest: list[str] = []
+    most = (0, 0)
+    for number, line in enumerate(lines[:_HEADER_SEARCH_LINES]):
+        for delimiter in _DELIMITERS:
+            cells = _split(line, delimiter)
+            named = len(set(required) & {_column_name(cell) for cell in cells})
+            if named == len(required):
+                return number, delimiter, cells
+            if (named, len(cells)) > most:
+                closest, most = cells, (named, len(cells))
+    found = some_of(repr(cell.strip()[:40]) for cell in closest) or "nothing"
+    raise UserError(
+        f"{path} needs a header with the columns {', '.join(required)}, separated by commas, "
+        f"tabs or semicolons. The nearest line has: {found}."
+    )

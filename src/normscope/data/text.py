@@ -1,0 +1,65 @@
+"""Reading text and JSON files however they were saved."""
+
+import codecs
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+from normscope.errors import UserError
+
+log = logging.getLogger(__name__)
+
+# UTF-32 comes first, because its little-endian mark starts like UTF-16's.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_BINARY_FORMATS = {
+    b"PK\x03\x04": "a zip file or an Excel workbook",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook",
+    b"\x1f\x8b": "compressed with gzip",
+}
+
+
+def read_text(path: Path) -> str:
+    """Returns the text without a byte-order mark, and with every line end as `\\n`."""
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise UserError(f"{path} cannot be read: {error.strerror}.") from None
+    for start, kind in _BINARY_FORMATS.items():
+        if data.startswith(start):
+            raise UserError(f"{path} is {kind}, but should be plain text. Save it as UTF-8 text.")
+    text = _decode(path, data).replace("\ufeff", "").rstrip("\x1a")  # DOS ends files with ^Z.
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise UserError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}).") from None
+
+
+def _decode(path: Path, data: bytes) -> str:
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
+    if encoding == "utf-8" and b"\0" in (head := data[:200]):  # UTF-16 without a mark.
+        encoding = "utf-16-be" if head[::2].count(0) > head[1::2].count(0) else "utf-16-le"
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+    if encoding == "utf-8" and data.decode("utf-8", "ignore").isascii():
+        text = data.decode("cp1252", "replace")
+        if "\ufffd" not in text:
+            example = text.split("\n")[line - 1].strip()[:80]
+            log.warning(
+                "%s is not UTF-8, so it is read as Western Windows text. If line %d should not "
+                "read %r, save the file as UTF-8.",
+                *(path, line, example),
+            )
+            return text
+    raise UserError(f"{path}, line {line}: not valid {encoding.upper()}. Save the file as UTF-8.")

@@ -1,0 +1,1 @@
+"""One reader per VQA data set. Each takes the options of `VqaData` and returns one."""

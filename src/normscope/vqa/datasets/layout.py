@@ -1,0 +1,54 @@
+"""Finding a data set's files, and reading its JSON records."""
+
+import unicodedata
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from normscope.errors import UserError, some_of
+
+_IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png")
+
+
+def find(root: Path, *patterns: str) -> list[Path]:
+    """What the first fruitful pattern matches in `root`, or else one folder down."""
+    for pattern in (*patterns, *(f"*/{pattern}" for pattern in patterns)):
+        found = [p for p in root.glob(pattern) if not p.name.startswith("._")]
+        if found := [p for p in found if "__MACOSX" not in p.parts]:
+            return sorted(found)
+    return []
+
+
+def require(root: Path, *patterns: str) -> Path:
+    if found := find(root, *patterns):
+        return found[0]
+    if not root.is_dir():
+        raise UserError(
+            f"data.root is the file {root}, but should be the folder with {patterns[0]}."
+        )
+    content = some_of(sorted(path.name for path in root.iterdir())) or "nothing"
+    raise UserError(f"data.root ({root}) should hold {' or '.join(patterns)}, but has: {content}.")
+
+
+def images_in(*folders: Path) -> Callable[[str], Path]:
+    """Finds an image by its name without the extension, since copies are often re-encoded."""
+    files = {
+        unicodedata.normalize("NFC", path.stem): path
+        for folder in folders
+        for path in sorted(folder.iterdir())
+        if path.suffix.lower() in _IMAGE_SUFFIXES
+    }
+    return lambda name: files.get(name, folders[0] / f"{name}.jpg")
+
+
+@contextmanager
+def expecting(path: Path, kind: str) -> Iterator[None]:
+    """Words the failure to pick fields out of JSON that has another structure."""
+    try:
+        yield
+    except KeyError as error:
+        raise UserError(f"{path} should hold {kind}, but a record lacks {error}.") from None
+    except (TypeError, AttributeError, ValueError) as error:
+        raise UserError(
+            f"{path} should hold {kind}, but is laid out otherwise ({error})."
+        ) from None

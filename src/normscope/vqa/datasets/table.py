@@ -1,0 +1,62 @@
+"""The user's own questions: a table with `image`, `question`, `answer` and optionally `split`."""
+
+import logging
+import os
+import unicodedata
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from normscope.data.tables import Row, read_table
+from normscope.errors import UserError, some_of
+from normscope.vqa.questions import Question
+from normscope.vqa.source import VqaData
+
+log = logging.getLogger(__name__)
+
+_SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("validation", "val", "valid", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+def load(root: str, *, test_fraction: float, **options: Any) -> VqaData:
+    path = Path(root)
+    if path.is_dir():
+        raise UserError(f"data.root is the folder {path}, but should be the table file itself.")
+    given = read_questions(path)
+    trained_on = {question.image for question in given.get("train", ())}
+    if shared := sorted(trained_on & {question.image for question in given.get("test", ())}):
+        log.warning("%d images are in both train and test: %s.", len(shared), some_of(shared, 4))
+    return VqaData(
+        given, lambda name: _image_path(path.parent, name), test_fraction=test_fraction, **options
+    )
+
+
+def read_questions(path: Path) -> dict[str, list[Question]]:
+    rows = read_table(path, ("image", "question", "answer"), optional=("split",))
+    has_splits = any(row.cells["split"] for row in rows)
+    given = defaultdict(list)
+    for row in rows:
+        image = os.path.normpath(
+            unicodedata.normalize("NFC", row.cells["image"].replace("\\", "/"))
+        )
+        question = Question(image, row.cells["question"], (row.cells["answer"],))
+        given[_split_of(path, row) if has_splits else "train"].append(question)
+    return dict(given)
+
+
+def _split_of(path: Path, row: Row) -> str:
+    if (name := row.cells["split"].lower()) not in _SPLITS:
+        raise UserError(
+            f"{path}, line {row.line}: split is {row.cells['split']!r}, but should be train, "
+            "validation or test."
+        )
+    return _SPLITS[name]
+
+
+def _image_path(folder: Path, name: str) -> Path:
+    """macOS stores accents as separate marks, and a copy from there keeps them so."""
+    decomposed = folder / unicodedata.normalize("NFD", name)
+    return decomposed if decomposed.exists() else folder / name

@@ -1,0 +1,52 @@
+"""Losses on `logits` [batch, classes] and `answers` [batch, annotators], where id 0 is padding."""
+
+import math
+
+import tensorflow as tf
+
+from normscope.interface import Loss, LossTerm, Tensor, Tensors
+
+
+class AnnotatorCrossEntropy(Loss):
+    """The mean cross-entropy over an example's answers. An example with none does not count."""
+
+    def __init__(self, *, label_smoothing: float) -> None:
+        self._label_smoothing = label_smoothing
+
+    def __call__(self, batch: Tensors, outputs: Tensors, training: bool) -> dict[str, LossTerm]:
+        answers, log_probabilities = batch["answers"], tf.nn.log_softmax(outputs["logits"])
+        chosen = tf.gather(log_probabilities, answers, batch_dims=1)
+        costs = -chosen
+        if training and (smoothing := self._label_smoothing):
+            # Unlike in Keras, the smoothing goes to the other classes only, and the target's own
+            # entropy is taken off, so that a perfect prediction costs 0.
+            other = smoothing / (log_probabilities.shape[-1] - 1)
+            others = tf.reduce_sum(log_probabilities, axis=-1, keepdims=True) - chosen
+            entropy = -(1 - smoothing) * math.log(1 - smoothing) - smoothing * math.log(other)
+            costs = -(1 - smoothing) * chosen - other * others - entropy
+        given = tf.cast(answers != 0, tf.float32)
+        counts = tf.reduce_sum(given, axis=-1)
+        means = tf.math.divide_no_nan(tf.reduce_sum(costs * given, axis=-1), counts)
+        return {"cross_entropy": LossTerm(tf.reduce_sum(means), tf.reduce_sum(tf.sign(counts)))}
+
+
+class SoftScoreCrossEntropy(Loss):
+    """A sigmoid per answer, against the VQA accuracy that the answer would score."""
+
+    def __call__(self, batch: Tensors, outputs: Tensors, training: bool) -> dict[str, LossTerm]:
+        logits = outputs["logits"]
+        scores = soft_scores(batch["answers"], logits.shape[-1])
+        costs = tf.nn.sigmoid_cross_entropy_with_logits(scores, logits)
+        return {"soft_scores": LossTerm(tf.reduce_sum(costs), tf.shape(batch["answers"])[0])}
+
+
+def soft_scores(answers: Tensor, num_classes: int) -> Tensor:
+    """[batch, classes]: 0, 0.3, 0.6, 0.9 or 1 for ten annotators, and 0 or 1 for one."""
+    annotators = answers.shape[-1]
+    votes = tf.reduce_sum(tf.one_hot(tf.where(answers == 0, -1, answers), num_classes), axis=1)
+    if annotators == 1:
+        return votes
+    # Leave out each annotator in turn: either one who gave this answer, or another.
+    without_own = votes * tf.minimum((votes - 1) / 3, 1)
+    without_other = (annotators - votes) * tf.minimum(votes / 3, 1)
+    return (without_own + without_other) / annotators

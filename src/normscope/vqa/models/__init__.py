@@ -1,0 +1,1 @@
+"""The five VQA models, built from one set of blocks."""

@@ -1,0 +1,69 @@
+"""The ids of words and answers."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Literal
+
+from normscope.vqa.questions import Question, plain
+
+PADDING, UNKNOWN = "<padding>", "<unknown>"
+
+_UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR")
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """Ids are positions in the lists. Id 0 of both is padding, so no real answer is lost to it."""
+
+    words: list[str]
+    answers: list[str]
+    unknown: int = 1
+    tokenizer: Literal["words", "whitespace"] = "words"  # The original split on whitespace only.
+
+    @classmethod
+    def count(
+        cls, questions: Sequence[Question], max_words: int | None, max_answers: int | None
+    ) -> "Vocabulary":
+        words = _commonest(word for q in questions for word in split_words(q.text))
+        answers = _commonest(plain(answer) for q in questions for answer in q.answers)
+        return cls([PADDING, UNKNOWN, *words[:max_words]], [PADDING, *answers[:max_answers]])
+
+    def word_ids(self, text: str) -> list[int]:
+        """Never empty, because attention needs at least one real word."""
+        words = split_words(text) if self.tokenizer == "words" else text.split()
+        return [self._word_ids.get(word, self.unknown) for word in words] or [self.unknown]
+
+    def answer_id(self, answer: str) -> int:
+        """0 for an answer outside the list."""
+        return self._answer_ids.get(plain(answer), 0)
+
+    @cached_property
+    def _word_ids(self) -> dict[str, int]:
+        return {word: index for index, word in enumerate(self.words) if index}
+
+    @cached_property
+    def _answer_ids(self) -> dict[str, int]:
+        return {plain(answer): index for index, answer in enumerate(self.answers) if index}
+
+
+def split_words(text: str) -> list[str]:
+    """Lower-cased words without punctuation. Scripts without spaces split into characters."""
+    return "".join(map(_spaced, unicodedata.normalize("NFKC", text).lower())).split()
+
+
+@cache
+def _spaced(character: str) -> str:
+    category = unicodedata.category(character)
+    if category[0] in "PZC":
+        return " "
+    alone = category[0] == "S" or unicodedata.name(character, "").startswith(_UNSPACED_SCRIPTS)
+    return f" {character} " if alone else character
+
+
+def _commonest(items: Iterable[str]) -> list[str]:
+    """Ties go alphabetically, so that the order of the files does not matter."""
+    counts = Counter(items)
+    return sorted(counts, key=lambda item: (-counts[item], item))
