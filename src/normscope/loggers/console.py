@@ -1,0 +1,133 @@
+"""What a run prints. Rich's markup is off throughout, so that users' text stays text."""
+
+import shlex
+import shutil
+import sys
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from math import prod
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.console import Console as RichConsole
+from rich.table import Table
+
+from normscope.config.schema import Config, TrainerConfig
+from normscope.errors import some_of
+from normscope.interface import DataSource
+from normscope.loggers.progress import ProgressBar, clock
+from normscope.runs.directory import RunDirectory
+
+_SUMMARY_ROWS = 24
+
+
+class Console:
+    def __init__(self, *, quiet: bool = False) -> None:
+        self._out = RichConsole(quiet=quiet, markup=False, emoji=False, highlight=False)
+
+    def say(self, text: str, style: str | None = None) -> None:
+        self._out.print(text, style=style, soft_wrap=True)  # Unwrapped, for copying.
+
+    def opening(
+        self, config: Config, hardware: str, data: DataSource, run: RunDirectory | None
+    ) -> None:
+        shown = ("model", "backbone", "data", "loss", "optimizer", "schedule")
+        self.say(" ".join(f"{g}={config.choices[g]}" for g in shown if config.choices[g]), "bold")
+        self.say(f"Run: {_short(run.path) if run else ''}")
+        self.say(f"Hardware: {hardware}")
+        self.say("Examples: " + ", ".join(f"{len(s):,} {name}" for name, s in data.splits.items()))
+
+    def model_summary(
+        self, weights: Mapping[str, Any], trainable: Mapping[str, Any], graph: Any
+    ) -> None:
+        """Lists the layers as deep as fits on a screen."""
+        sizes = {name: prod(weight.shape) for name, weight in weights.items()}
+        paths = {name: name.split("/")[:-1] or [name] for name in weights}
+        depth = 3
+        while depth > 1 and len({tuple(path[:depth]) for path in paths.values()}) > _SUMMARY_ROWS:
+            depth -= 1
+        trained: Counter[str] = Counter()
+        fixed: Counter[str] = Counter()
+        for name, size in sizes.items():
+            trained["/".join(paths[name][:depth])] += size * (name in trainable)
+            fixed["/".join(paths[name][:depth])] += size * (name not in trainable)
+        table = Table(box=box.SIMPLE, show_footer=True)
+        table.add_column("layer", "total", overflow="fold")
+        table.add_column("trainable parameters", f"{trained.total():,}", justify="right")
+        table.add_column("frozen or statistics", f"{fixed.total():,}", justify="right")
+        for layer in trained:
+            table.add_row(layer, f"{trained[layer]:,}", f"{fixed[layer]:,}")
+        self._out.print(table)
+        if graph is not None:
+            nodes = [*graph.node, *(n for f in graph.library.function for n in f.node_def)]
+            ops = Counter(node.op for node in nodes)
+            common = ", ".join(f"{count:,} {op}" for op, count in ops.most_common(6))
+            self.say(f"Graph of the training step: {ops.total():,} ops ({common}, ...)")
+
+    def load_report(self, title: str, **groups: Sequence[str]) -> None:
+        labels = {"fresh": "left fresh", "misshapen": "of another shape"}
+        self.say(title, "bold")
+        for group, names in groups.items():
+            limit = 4 if group in ("loaded", "ignored") else 40
+            listed = f": {some_of(names, limit)}" if names else ""
+            self.say(f"  {len(names)} {labels.get(group, group)}{listed}")
+
+    def progress(self, done: int, total: int, trainer: TrainerConfig) -> ProgressBar:
+        if done:
+            self.say(f"Continuing after step {done}.")
+        return ProgressBar(self._out, done, total, trainer.batch_size, trainer.log_every)
+
+    def evaluation(
+        self, step: int, scalars: Mapping[str, float], monitor: str, is_best: bool
+    ) -> None:
+        tags = dict.fromkeys([monitor, "eval/losses/total"])
+        values = "  ".join(f"{tag} {scalars[tag]:.4f}" for tag in tags)
+        self.say(f"step {step}  {values}{'  (best)' if is_best else ''}")
+
+    def results(self, metrics: Mapping[str, float]) -> None:
+        """Prints the metrics and total losses, without collections or long breakdowns."""
+        table = Table("result", "value", box=box.SIMPLE)
+        for tag, value in sorted(metrics.items()):
+            if tag.count("/") == 1 or tag.endswith("/losses/total") or "/answer_type/" in tag:
+                table.add_row(tag, f"{value:.4f}")
+        if table.row_count:
+            self._out.print(table)
+
+    def closing(
+        self, run: RunDirectory, monitor: str, metrics: Mapping[str, float], hints: Sequence[str]
+    ) -> None:
+        state = run.state()
+        self.results(metrics)
+        status = state["status"]
+        self.say(
+            f"{status.capitalize()} at step {state['step']} after {clock(state['seconds'])}.",
+            "bold green" if status == "finished" else "bold red",
+        )
+        if status == "finished" and state["best_step"]:
+            self.say(
+                f"The best checkpoint by {monitor}, which test/ scores: step {state['best_step']}."
+            )
+        self.say(f"Run: {_short(run.path)}")
+        for hint in hints:
+            self.say(hint)
+        if status == "interrupted":
+            self.say(f"Continue with: {resume_command(run.path)}")
+
+
+def command_line(program: str, *arguments: str | Path) -> str:
+    """A command to paste into this shell, even if the environment is not activated."""
+    installed = Path(sys.executable).with_name(program)
+    found = shutil.which(program)
+    on_path = not installed.exists() or (found is not None and Path(found) == installed)
+    words = [program if on_path else _short(installed)]
+    return shlex.join(words + [_short(a) if isinstance(a, Path) else a for a in arguments])
+
+
+def resume_command(run_path: Path) -> str:
+    return command_line("normscope", "train", f"resume={_short(run_path)}")
+
+
+def _short(path: Path) -> str:
+    here = Path.cwd()
+    return str(path.relative_to(here) if path.is_relative_to(here) else path)

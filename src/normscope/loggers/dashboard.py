@@ -1,0 +1,22 @@
+"""What a dashboard has to implement."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Protocol
+
+from normscope.interface import Sample
+from normscope.runs.directory import Status
+
+if TYPE_CHECKING:
+    from normscope.recording.histogram import Histogram
+
+
+class Dashboard(Protocol):
+    def write(
+        self, step: int, scalars: Mapping[str, float], histograms: Mapping[str, "Histogram"]
+    ) -> None: ...
+
+    def write_samples(self, step: int, prefix: str, samples: Sequence[Sample]) -> None: ...
+
+    def close(self, status: Status) -> list[str]:
+        """Returns the lines that tell the user how to open the dashboard."""
+        ...

@@ -1,0 +1,126 @@
+"""Weights & Biases through its own client: online when logged in, otherwise offline."""
+
+import logging
+import os
+import secrets
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from normscope.config.schema import Config
+from normscope.interface import Sample
+from normscope.loggers.console import command_line
+from normscope.loggers.wandb_files import logged_scalars
+from normscope.recording.histogram import Histogram
+from normscope.runs.directory import RunDirectory, Status
+from normscope.runs.metrics import read_history
+
+log = logging.getLogger(__name__)
+
+
+class WandbLogger:
+    """Rows carry the training step as `step`, because W&B renumbers its own after a resume."""
+
+    def __init__(self, config: Config, run: RunDirectory) -> None:
+        # Tables are staged under this folder, which would otherwise lie outside the run.
+        os.environ["WANDB_DATA_DIR"] = str(run.path / "wandb" / "staging")
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+        os.environ.setdefault("WANDB_SILENT", "true")
+        import wandb  # It reads the variables above as it starts.
+
+        self._wandb: Any = wandb
+        self._config, self._folder = config, run.path / "wandb"
+        self._id = run.state().get("wandb_id") or secrets.token_hex(6)
+        run.update_state(wandb_id=self._id)
+        known = logged_scalars(self._folder)
+        self._online = self._wants_online()
+        try:
+            self._run = self._start()
+        except Exception as error:
+            if not self._online:
+                raise
+            log.warning("W&B cannot be reached, so this run logs offline: %s", error)
+            self._online = False
+            self._run = self._start()
+        self._run.define_metric("step", hidden=True)
+        self._run.define_metric("*", step_metric="step")
+        for step, row in read_history(run.metrics_path).items():
+            # A killed client loses the rows that it had not yet written.
+            if row.keys() - known.get(step, {}).keys():
+                self.write(step, row, {})
+
+    def write(
+        self, step: int, scalars: Mapping[str, float], histograms: Mapping[str, Histogram]
+    ) -> None:
+        drawn = {tag: self._wandb.Histogram(np_histogram=h) for tag, h in histograms.items()}
+        self._run.log({"step": step, **scalars, **drawn})
+
+    def write_samples(self, step: int, prefix: str, samples: Sequence[Sample]) -> None:
+        columns = list(samples[0].fields)
+        rows: list[list[Any]] = [[sample.fields[name] for name in columns] for sample in samples]
+        row: dict[str, Any] = {"step": step}
+        if all(sample.picture is not None for sample in samples):
+            row[f"samples/{prefix}"] = [self._wandb.Image(sample.picture) for sample in samples]
+            columns = ["picture", *columns]
+            rows = [[self._wandb.Image(s.picture), *r] for s, r in zip(samples, rows, strict=True)]
+        row[f"predictions/{prefix}"] = self._wandb.Table(columns=columns, data=rows)
+        self._run.log(row)
+
+    def close(self, status: Status) -> list[str]:
+        url = self._run.url if self._online else None
+        self._run.summary["status"] = status
+        try:
+            self._run.finish(exit_code=0 if status == "finished" else 1)
+        except TimeoutError:
+            log.warning("W&B did not take the whole run in time. Upload the rest with wandb sync.")
+            url = None
+        finally:
+            self._wandb.teardown()
+        pending = sorted(self._folder.glob("offline-run-*"))
+        if self._online and url is None:
+            pending += sorted(self._folder.glob("run-*"))[-1:]
+        hints = [f"W&B: {url}"] if url else []
+        if pending:
+            hints.append(f"W&B, to upload: {command_line('wandb', 'sync', *pending)}")
+        return hints
+
+    def _wants_online(self) -> bool:
+        mode = self._config.logger.wandb.mode
+        if mode == "offline" or (mode == "auto" and os.environ.get("WANDB_MODE") == "offline"):
+            return False
+        try:
+            logged_in = bool(self._wandb.login(prompt=False, verify=False))
+        except Exception as error:
+            log.warning("The W&B login is unusable, so this run logs offline: %s", error)
+            return False
+        if mode == "online" and not logged_in:
+            log.warning("W&B has no login (see `wandb login`), so this run logs offline.")
+        return logged_in
+
+    def _start(self) -> Any:
+        config, own = self._config, self._config.logger.wandb
+        mode = "online" if self._online else "offline"
+        return self._wandb.init(
+            id=self._id,
+            resume="allow" if self._online else None,
+            mode="disabled" if os.environ.get("WANDB_MODE") == "disabled" else mode,
+            dir=self._folder.parent,
+            project=own.project,
+            entity=own.entity,
+            name=config.name,
+            tags=config.tags,
+            config=_without_specs(config.model_dump()),
+            allow_val_change=True,
+            settings=self._wandb.Settings(
+                console="off",
+                silent=True,
+                init_timeout=own.timeout,
+                finish_timeout=4 * own.timeout,
+                finish_timeout_raises=True,
+            ),
+        )
+
+
+def _without_specs(tree: Any) -> Any:
+    if not isinstance(tree, dict):
+        return tree
+    return {key: _without_specs(value) for key, value in tree.items() if key != "spec"}

@@ -1,0 +1,155 @@
+"""Devices, threads and precision, and what crosses between replicas."""
+
+import os
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from normscope.config.cluster import find_worker
+from normscope.config.schema import HardwareConfig
+from normscope.errors import UserError
+from normscope.interface import Arrays, Tensor
+from normscope.startup import native_log_hidden
+
+
+class Devices:
+    """A tf.distribute strategy. One device uses TensorFlow's default, which adds nothing."""
+
+    def __init__(self, config: HardwareConfig) -> None:
+        self.config = config
+        self.worker = find_worker(config)
+        with native_log_hidden():
+            _configure_process(config)
+            self.strategy = _strategy(config.devices, config.cpu_replicas, config.slurm_port)
+            self.on_gpu = bool(tf.config.list_logical_devices("GPU"))
+        self.replicas: int = self.strategy.num_replicas_in_sync
+        ids = self.strategy.experimental_distribute_values_from_function(
+            lambda context: context.replica_id_in_sync_group
+        )
+        self.local_replicas = [int(i) for i in self.strategy.experimental_local_results(ids)]
+
+    def describe(self) -> str:
+        kind = "GPU" if self.on_gpu else "CPU"
+        parts = [f"{self.replicas} {kind} replicas" if self.replicas > 1 else kind]
+        if self.worker.count > 1:
+            parts.append(f"{self.worker.count} workers")
+        parts += [f"{self.config.threads} threads", self.config.precision]
+        return ", ".join(parts + ["XLA"] * self.config.xla + ["eager"] * self.config.eager)
+
+    def distribute(self, shards: dict[int, Arrays]) -> Any:
+        """Hands each local replica its shard of the batch."""
+        return self.strategy.experimental_distribute_values_from_function(
+            lambda context: {
+                key: tf.convert_to_tensor(value)
+                for key, value in shards[context.replica_id_in_sync_group].items()
+            }
+        )
+
+    def first(self, values: Any) -> Any:
+        """The first local replica's copy of results that are the same on all."""
+        return self.strategy.experimental_local_results(values)[0]
+
+    def graph(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """AutoGraph is off: it costs seconds at each start, and loops must be unrolled anyway."""
+        return function if self.config.eager else tf.function(function, autograph=False)
+
+    def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Puts a function without cross-replica steps under XLA, if that is on."""
+        if not self.config.xla:
+            return function
+        return tf.function(function, autograph=False, jit_compile=True)
+
+    def require_agreement(self, number: int, subject: str) -> None:
+        """Stops all workers unless each passes the same `number`."""
+        if self.worker.count == 1:
+            return
+        mine = tf.constant([number], tf.int64)
+        numbers = self.first(self.strategy.run(lambda: gather(mine))).numpy()
+        if len(set(numbers)) > 1:
+            raise UserError(
+                f"The workers disagree on {subject}. Give each the same command, the same data "
+                "and, to resume, the same run directory."
+            )
+
+
+def replica_id() -> Tensor:
+    return tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int32)
+
+
+def sum_over_replicas(values: Any) -> Any:
+    context = tf.distribute.get_replica_context()
+    return context.all_reduce("SUM", values) if context.num_replicas_in_sync > 1 else values
+
+
+def gather(tensor: Tensor) -> Tensor:
+    """Joins the replicas' tensors on the first axis, in replica order, without a gradient."""
+    context = tf.distribute.get_replica_context()
+    tensor = tf.stop_gradient(tensor)
+    if context.num_replicas_in_sync == 1:
+        return tensor
+    # Collective ops take few types.
+    carrier = tensor.dtype if tensor.dtype in (tf.float32, tf.float64, tf.int64) else tf.float64
+    joined = tf.cast(context.all_gather(tf.cast(tensor, carrier), axis=0), tensor.dtype)
+    rows = tensor.shape[0] * context.num_replicas_in_sync
+    return tf.ensure_shape(joined, [rows, *tensor.shape[1:]])
+
+
+def _configure_process(config: HardwareConfig) -> None:
+    tf.config.threading.set_intra_op_parallelism_threads(config.threads)
+    if config.deterministic:
+        tf.config.experimental.enable_op_determinism()
+    # TF32 keeps ten mantissa bits, which float32 does not promise and parity cannot bear.
+    tf.config.experimental.enable_tensor_float_32_execution(config.precision != "float32")
+    keras.backend.clear_session()
+    keras.mixed_precision.set_global_policy(config.precision)
+
+
+@cache
+def _strategy(devices: str, cpu_replicas: int, slurm_port: int) -> Any:
+    """Cached, because a second strategy in one process can crash."""
+    gpus = tf.config.list_physical_devices("GPU")
+    wanted = {"gpu": 1, "multi_gpu": 2}.get(devices, 0)
+    if len(gpus) < wanted:
+        cause = (
+            "Check nvidia-smi and CUDA_VISIBLE_DEVICES"
+            if tf.test.is_built_with_cuda()
+            else "This TensorFlow is the CPU build: install normscope's `cuda` extra"
+        )
+        raise UserError(
+            f"hardware={devices} needs {'a GPU' if wanted == 1 else 'two or more GPUs'}, "
+            f"but TensorFlow sees {len(gpus)}. {cause}, or use hardware=auto."
+        )
+    used = gpus[: {"cpu": 0, "gpu": 1}.get(devices)]
+    tf.config.set_visible_devices(used, "GPU")
+    for gpu in used:
+        tf.config.experimental.set_memory_growth(gpu, True)
+    if devices == "multi_worker":
+        return tf.distribute.MultiWorkerMirroredStrategy(_cluster(slurm_port, len(gpus)))
+    if cpu_replicas > 1:
+        tf.config.set_logical_device_configuration(
+            tf.config.list_physical_devices("CPU")[0],
+            [tf.config.LogicalDeviceConfiguration()] * cpu_replicas,
+        )
+        return tf.distribute.MirroredStrategy(
+            [f"CPU:{index}" for index in range(cpu_replicas)],
+            cross_device_ops=tf.distribute.ReductionToOneDevice(),
+        )
+    return tf.distribute.MirroredStrategy() if len(used) > 1 else tf.distribute.get_strategy()
+
+
+def _cluster(slurm_port: int, gpus: int) -> Any:
+    resolvers = tf.distribute.cluster_resolver
+    if os.environ.get("TF_CONFIG"):
+        return resolvers.TFConfigClusterResolver()
+    # SLURM has already given each task its own GPUs, so the resolver need not share them out.
+    slurm = resolvers.SlurmClusterResolver(
+        port_base=slurm_port, gpus_per_node=0, gpus_per_task=0, auto_set_gpu=False
+    )
+    cluster = slurm.cluster_spec()
+    role, index = slurm.get_task_info()
+    return resolvers.SimpleClusterResolver(
+        cluster, task_type=role, task_id=index, num_accelerators={"GPU": gpus}, rpc_layer="grpc"
+    )

@@ -1,0 +1,187 @@
+"""The one loop: build, restore, step, log, evaluate, save, test."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from normscope.config.schema import Config
+from normscope.data.batches import TrainingBatches
+from normscope.interface import Arrays
+from normscope.loggers.console import Console
+from normscope.loggers.journal import Journal
+from normscope.runs.checkpoints import DamagedCheckpointError, checkpoint_path, read_checkpoint
+from normscope.runs.directory import RunDirectory, Status
+from normscope.training.evaluation import Evaluator
+from normscope.training.interruption import StopRequest, stop_requests
+from normscope.training.network import load_arrays, read_arrays
+from normscope.training.preparation import describe_data, example_batch, prepare
+from normscope.training.profiling import Profiler
+from normscope.training.selection import is_out_of_patience, monitored_value, note_evaluation
+from normscope.training.step import TrainStep
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    signal_number: int | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
+
+
+class Job:
+    """Trains `config` into `run`, which is None on workers other than the chief.
+
+    `earlier` is the run to continue; for the chief that is `run` itself.
+    """
+
+    def __init__(
+        self, config: Config, run: RunDirectory | None, earlier: RunDirectory | None = None
+    ) -> None:
+        self.config, self._run = config, run
+        self._console = Console(quiet=run is None)
+        self.parts = parts = prepare(config, earlier, self._console)
+        self._progress = parts.progress
+        self.step = TrainStep(config, parts.network, parts.objective, parts.updater, parts.devices)
+        self.evaluator = Evaluator(
+            config, parts.network, parts.objective, parts.data, parts.devices
+        )
+        self.batches = TrainingBatches(
+            parts.data.splits["train"],
+            seed=config.seed,
+            batch_size=config.trainer.batch_size,
+            replicas=parts.devices.replicas,
+            local_replicas=parts.devices.local_replicas,
+            first_batch_only=config.trainer.overfit_batch,
+        )
+        self._validates = "validation" in parts.data.splits
+        self._best_weights = self._stored_best_weights(earlier)
+
+    def run(self) -> Outcome:
+        config, parts = self.config, self.parts
+        if self._validates:  # A mistyped monitor should not cost hours of training.
+            monitored_value(config.trainer, self.evaluator("validation", batches=1).summary.scalars)
+        graph = self.step.graph_def(self.batches.at(1))
+        self._console.opening(config, parts.devices.describe(), parts.data, self._run)
+        self._console.model_summary(parts.network.weights, parts.network.trainable, graph)
+        description = describe_data(
+            parts.data.sizes(), parts.data.assets(), example_batch(parts.data)
+        )
+        with stop_requests() as request, Journal(config, self._run, self._console) as journal:
+            journal.begin(self._progress, parts.data.fingerprint, description, graph)
+            status = self._train(journal, request)
+            if status == "finished" and "test" in parts.data.splits:
+                self._test(journal)
+            journal.end(status, self._progress)
+        return Outcome(status, request.signal_number, journal.metrics)
+
+    def _train(self, journal: Journal, request: StopRequest) -> Status:
+        config, progress, total = self.config, self._progress, self.parts.total_steps
+        trainer = config.trainer
+        with ExitStack() as stack:
+            bar = stack.enter_context(self._console.progress(progress.step, total, trainer))
+            folder = self._run.tensorboard if self._run else None
+            profiler = stack.enter_context(closing(Profiler(trainer.profile_steps, folder)))
+            batches = stack.enter_context(closing(self.batches.between(progress.step + 1, total)))
+            while progress.step < total and not is_out_of_patience(trainer, progress):
+                step = progress.step + 1
+                is_edge = step in (1, total)
+                recording = is_edge or step % config.collections.every == 0
+                rate = config.optimizer.learning_rate * self.parts.schedule(step - 1, total)
+                with profiler.step(step):
+                    asked_to_stop = request.signal_number is not None
+                    result = self.step(
+                        next(batches), step, rate, recording=recording, stop=asked_to_stop
+                    )
+                progress.step = step
+                bar.advance(step, result.loss)
+                if recording or result.diverged or step % trainer.log_every == 0:
+                    journal.add(step, result.summary)
+                if result.diverged:
+                    log.error("The loss is %s at step %d.", result.loss, step)
+                    return "diverged"
+                is_best = False
+                if self._validates and (step == total or step % trainer.eval_every == 0):
+                    with bar.paused():
+                        is_best = self._validate(journal)
+                journal.flush()
+                ends = step == total or result.stop or is_out_of_patience(trainer, progress)
+                due = is_best or ends or step % trainer.checkpoint_every == 0
+                if due and not self._save(journal):
+                    return "diverged"
+                if result.stop:
+                    return "interrupted"
+        if progress.step < total:
+            self._console.say(
+                f"Stopped early: {trainer.monitor} did not improve in {trainer.patience} "
+                "evaluations."
+            )
+        return "finished"
+
+    def _validate(self, journal: Journal) -> bool:
+        """Returns whether these are the best weights so far."""
+        step, trainer = self._progress.step, self.config.trainer
+        weights = self._evaluation_weights()
+        with self._using(weights if self._evaluates_ema else {}):
+            summary = self.evaluator("validation").summary
+            journal.add(step, summary)
+            journal.add_samples(step, "eval", lambda: self.evaluator.samples("validation"))
+        value = monitored_value(trainer, summary.scalars)
+        is_best = note_evaluation(trainer, self._progress, value)
+        if is_best:
+            self._best_weights = weights
+        self._console.evaluation(step, summary.scalars, trainer.monitor, is_best)
+        return is_best
+
+    def _test(self, journal: Journal) -> None:
+        step = self._progress.step
+        with self._using(self._best_weights or self._evaluation_weights()):
+            evaluation = self.evaluator("test")
+            journal.add(step, evaluation.summary)
+            journal.add_samples(step, "test", lambda: self.evaluator.samples("test"))
+        journal.add_files(evaluation.files)
+
+    def _save(self, journal: Journal) -> bool:
+        """Returns False, and saves nothing, if a variable is not finite."""
+        arrays = read_arrays(self.parts.updater.state())
+        for name, array in arrays.items():
+            if not np.isfinite(array).all():
+                log.error("%s is not finite after step %d.", name, self._progress.step)
+                return False
+        journal.checkpoint(arrays, self._progress)
+        return True
+
+    @property
+    def _evaluates_ema(self) -> bool:
+        return bool(self.parts.updater.averages) and self.config.trainer.eval_ema
+
+    def _evaluation_weights(self) -> Arrays:
+        averages = self.parts.updater.averages if self._evaluates_ema else {}
+        return read_arrays(self.parts.network.weights | averages)
+
+    @contextmanager
+    def _using(self, weights: Arrays) -> Iterator[None]:
+        """Swaps `weights` into the model, and the live ones back afterwards."""
+        variables = {name: self.parts.network.weights[name] for name in weights}
+        live = read_arrays(variables)
+        load_arrays(variables, weights, "memory")
+        try:
+            yield
+        finally:
+            load_arrays(variables, live, "memory")
+
+    def _stored_best_weights(self, earlier: RunDirectory | None) -> Arrays | None:
+        """The best weights stay in memory, so that workers need no shared disk for the test."""
+        progress = self._progress
+        if earlier is None or progress.best_step is None:
+            return None
+        try:
+            best = read_checkpoint(checkpoint_path(earlier.checkpoints, progress.best_step))
+        except DamagedCheckpointError as error:
+            log.warning("%s It was the best; the search for the best starts again.", error)
+            progress.best_step = progress.best_value = None
+            return None
+        return best.weights(ema=self._evaluates_ema)

@@ -1,0 +1,181 @@
+"""A built model with its named variables, and which of them train."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from normscope.config.components import build, spec_of
+from normscope.config.schema import Config
+from normscope.errors import UserError, some_of
+from normscope.interface import Array, Arrays, FrozenEncoder, Tensor, Tensors
+from normscope.layers.naming import named_layers, named_weights
+from normscope.patterns import matches, require_matches
+from normscope.training.hardware import Devices
+
+
+class Network:
+    """Builds `config.model` for the data's `sizes`, by calling it once on an `example` batch."""
+
+    def __init__(
+        self, config: Config, sizes: Mapping[str, Any], example: Arrays, devices: Devices
+    ) -> None:
+        wanted = spec_of(config.model).sizes
+        if missing := [name for name in wanted if name not in sizes]:
+            raise UserError(
+                f"The model needs {some_of(missing)} from the data, which gives only: "
+                f"{some_of(sizes) or 'nothing'}."
+            )
+        keras.utils.set_random_seed(config.seed)
+        self._model_config, self._precision = config.model, config.hardware.precision
+        with devices.strategy.scope():
+            self.model = build("model", config.model, **{name: sizes[name] for name in wanted})
+            with _unwrapping_user_errors():
+                self(tf.nest.map_structure(tf.convert_to_tensor, example), training=False)
+        self.layers = named_layers(self.model)
+        self.weights = named_weights(self.model)
+        self.trainable = self._choose_trainable(config.trainer.train_only, config.trainer.freeze)
+        if config.model.get("dropout") == 0:
+            for layer in self.layers.values():
+                if isinstance(layer, keras.layers.Dropout):
+                    layer.rate = 0.0
+        if devices.replicas > 1:
+            self._synchronize_batch_norms(config.hardware.xla)
+        known = {id(weight) for weight in self.weights.values()}
+        self._seed_states = [v for v in self.model.variables if id(v) not in known]
+        self._statistics = [
+            weight
+            for name, weight in self.weights.items()
+            if not weight.trainable
+            and self.layers.get(name.rpartition("/")[0], self.model).trainable
+        ]
+
+    def __call__(self, batch: Tensors, *, training: bool) -> Tensors:
+        """The model's outputs, with half precision raised to float32."""
+        outputs = self.model(dict(batch), training=training)
+        if not isinstance(outputs, Mapping):
+            raise UserError(
+                f"{self._model_config['_target_']} returned {type(outputs).__name__}, but a model "
+                "should return a dict of tensors."
+            )
+        return {
+            name: tf.cast(value, tf.float32) if value.dtype.is_floating else value
+            for name, value in outputs.items()
+        }
+
+    def load_pretrained(self) -> None:
+        """Lets each built layer that has a `load_pretrained` method load its own weights."""
+        for layer in (self.model, *self.layers.values()):
+            if layer.built and hasattr(layer, "load_pretrained"):
+                layer.load_pretrained()
+
+    def reseed(self, key: Tensor) -> None:
+        """Makes all of the model's randomness a function of `key`, on the calling replica.
+
+        Left alone, Keras draws the same dropout mask on every replica.
+        """
+        count = len(self._seed_states)
+        # XLA generates other bits by default. Naming the algorithm keeps the seeds the same.
+        seeds = tf.random.stateless_uniform([count, 2], key, 0, 2**30, tf.int32, alg="philox")
+        for index, state in enumerate(self._seed_states):
+            state.value.assign(tf.cast(seeds[index], state.dtype))
+
+    def read_statistics(self) -> list[Tensor]:
+        """What a training-mode forward pass changes, such as batch norm's moving averages."""
+        return [tf.identity(weight.value) for weight in self._statistics]
+
+    def restore_statistics(self, values: list[Tensor]) -> None:
+        for weight, value in zip(self._statistics, values, strict=True):
+            weight.value.assign(value)
+
+    @property
+    def batch_norms(self) -> dict[str, keras.Layer]:
+        """Those that normalise by the batch in training."""
+        return {
+            path: layer
+            for path, layer in self.layers.items()
+            if isinstance(layer, keras.layers.BatchNormalization) and layer.trainable
+        }
+
+    def frozen_encoder(self) -> FrozenEncoder | None:
+        """The model's `backbone`, if it has one and its features can never change."""
+        backbone: Any = getattr(self.model, "backbone", None)
+        own = {id(weight) for weight in getattr(backbone, "weights", ())}
+        if not own or backbone.trainable or own & set(map(id, self.trainable.values())):
+            return None
+        settings = {k: v for k, v in self._model_config["backbone"].items() if k != "weights"}
+        digest = hashlib.sha256(json.dumps([settings, self._precision], sort_keys=True).encode())
+        for weight in backbone.weights:
+            digest.update(weight.numpy().tobytes())
+        forward = tf.function(lambda images: backbone(images, training=False), autograph=False)
+
+        def encode(images: Array) -> Array:
+            return np.asarray(forward(images), np.float32)
+
+        return FrozenEncoder(digest.hexdigest(), encode)
+
+    def _choose_trainable(self, only: list[str], freeze: list[str]) -> dict[str, keras.Variable]:
+        require_matches("trainer.train_only", only, self.weights)
+        require_matches("trainer.freeze", freeze, self.weights)
+        frozen = {
+            id(weight)
+            for name, weight in self.weights.items()
+            if matches(name, freeze) or (only and not matches(name, only))
+        }
+        for layer in self.layers.values():
+            learnt = layer.trainable_weights or layer.weights
+            if learnt and all(id(weight) in frozen for weight in learnt):
+                layer.trainable = False  # Batch norm then uses its statistics and keeps them.
+        trainable = {
+            name: weight
+            for name, weight in self.weights.items()
+            if weight.trainable and id(weight) not in frozen
+        }
+        if not trainable:
+            raise UserError("trainer.train_only and trainer.freeze leave no variable to train.")
+        return trainable
+
+    def _synchronize_batch_norms(self, xla: bool) -> None:
+        if xla and self.batch_norms:
+            raise UserError(
+                f"Batch norm ({some_of(self.batch_norms, 3)}) shares its statistics between "
+                "replicas, which XLA cannot compile. Set hardware.xla=false, use one replica, "
+                "or freeze those layers with trainer.freeze."
+            )
+        for layer in self.batch_norms.values():
+            layer.synchronized = True
+
+
+@contextmanager
+def _unwrapping_user_errors() -> Iterator[None]:
+    """Keras wraps an error from inside `call` in a dump of the call's arguments."""
+    was_filtering = keras.config.is_traceback_filtering_enabled()
+    keras.config.disable_traceback_filtering()
+    try:
+        yield
+    finally:
+        if was_filtering:
+            keras.config.enable_traceback_filtering()
+
+
+def load_arrays(variables: Mapping[str, keras.Variable], arrays: Arrays, source: object) -> None:
+    """Assigns every variable from `arrays`, or none if one is missing or misshapen."""
+    for name, variable in variables.items():
+        if name not in arrays:
+            raise UserError(f"{source} has no variable {name}, which the model needs.")
+        if arrays[name].shape != tuple(variable.shape):
+            raise UserError(
+                f"{name} has shape {list(arrays[name].shape)} in {source}, but the model needs "
+                f"{list(variable.shape)}."
+            )
+    for name, variable in variables.items():
+        variable.assign(arrays[name])
+
+
+def read_arrays(variables: Mapping[str, keras.Variable]) -> Arrays:
+    return {name: np.array(variable.numpy()) for name, variable in variables.items()}

@@ -1,0 +1,131 @@
+"""One training step, traced twice: with the collections, and without for the steps in between."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from normscope.config.schema import Config
+from normscope.interface import Arrays, Tensor, Tensors
+from normscope.recording.tallies import Summary, summarize, variable_scalars
+from normscope.recording.variables import collect_gradients, collect_updates, collect_weights
+from normscope.training.gradients import Gradients
+from normscope.training.hardware import Devices, sum_over_replicas
+from normscope.training.network import Network
+from normscope.training.objective import Objective
+from normscope.training.updater import Updater
+from normscope.training.watched import Watched
+
+
+@dataclass(frozen=True)
+class StepResult:
+    loss: float
+    diverged: bool
+    stop: bool  # Whether any worker was asked to stop.
+    summary: Summary
+
+
+class TrainStep:
+    def __init__(
+        self,
+        config: Config,
+        network: Network,
+        objective: Objective,
+        updater: Updater,
+        devices: Devices,
+    ) -> None:
+        self._network, self._updater, self._devices = network, updater, devices
+        self._watched = Watched(config.collections)
+
+        def traced(watched: Watched) -> Callable[..., Any]:
+            gradients = Gradients(config, network, objective, devices, watched)
+            return devices.graph(lambda *arguments: self._step(gradients, watched, *arguments))
+
+        self._quiet = self._recording = traced(self._watched)
+        if self._watched.costs_anything and config.collections.every > 1:
+            self._quiet = traced(Watched(config.collections, active=False))
+
+    def __call__(
+        self,
+        shards: dict[int, Arrays],
+        step: int,
+        learning_rate: float,
+        *,
+        recording: bool,
+        stop: bool = False,
+    ) -> StepResult:
+        function = self._recording if recording else self._quiet
+        found = function(*self._arguments(shards, step, learning_rate, stop))
+        losses = {name: float(value) for name, value in found["losses"].items()}
+        summary = summarize(found["tallies"])
+        summary.scalars.update({tag: float(value) for tag, value in found["scalars"].items()})
+        summary.scalars.update(
+            {f"losses/{name}": v for name, v in losses.items() if self._watched.logs_loss(name)}
+        )
+        summary.scalars["optimizer/learning_rate"] = learning_rate
+        if self._updater.scales_loss:
+            # An overflow is routine while a smaller scale can cure it.
+            diverged = summary.scalars["optimizer/loss_scale"] <= 1 and not found["taken"]
+        else:
+            diverged = not np.isfinite(losses["total"])
+        return StepResult(losses["total"], diverged, bool(found["stop"]), summary)
+
+    def graph_def(self, shards: dict[int, Arrays], *, recording: bool = False) -> Any:
+        """The step's graph, or None when it runs eagerly."""
+        function: Any = self._recording if recording else self._quiet
+        if self._devices.config.eager:
+            return None
+        arguments = self._arguments(shards, 0, 0.0, False)
+        return function.get_concrete_function(*arguments).graph.as_graph_def()
+
+    def _arguments(
+        self, shards: dict[int, Arrays], step: int, learning_rate: float, stop: bool
+    ) -> tuple[Any, ...]:
+        numbers = (np.int32(step), np.float32(learning_rate), np.float32(stop))
+        return (self._devices.distribute(shards), *map(tf.convert_to_tensor, numbers))
+
+    def _step(
+        self,
+        gradients_of: Gradients,
+        watched: Watched,
+        shards: Any,
+        step: Tensor,
+        learning_rate: Tensor,
+        stop: Tensor,
+    ) -> dict[str, Any]:
+        network, updater, devices = self._network, self._updater, self._devices
+        scale = updater.current_scale()
+
+        def on_replica(shard: Tensors) -> tuple[Any, ...]:
+            statistics = network.read_statistics() if updater.scales_loss else []
+            gradients, losses, tallies = gradients_of(shard, step, scale)
+            if updater.scales_loss:
+                gradients = {name: gradient / scale for name, gradient in gradients.items()}
+            return gradients, statistics, (losses, tallies, sum_over_replicas(stop))
+
+        gradients, statistics, reduced = devices.strategy.run(on_replica, (shards,))
+        losses, tallies, stops = devices.first(reduced)
+        before = self._read_weights() if "updates" in watched.names else {}
+        taken = updater.apply(gradients, statistics, step, learning_rate)
+        with watched.variable_recorder() as recorder:
+            if watched.costs_anything:
+                after = self._read_weights()
+                collect_gradients(devices.first(gradients))
+                collect_weights(after)
+                collect_updates(before, {name: after[name] for name in before})
+        scalars = variable_scalars(recorder)
+        if updater.scales_loss:
+            scalars["optimizer/loss_scale"] = scale
+            scalars["optimizer/skipped_steps"] = tf.identity(updater.skipped_steps.value)
+        return {
+            "losses": losses,
+            "tallies": {**tallies, **watched.tally(recorder)},
+            "scalars": scalars,
+            "taken": taken,
+            "stop": stops > 0,
+        }
+
+    def _read_weights(self) -> Tensors:
+        return {name: w.value.read_value() for name, w in self._network.trainable.items()}
