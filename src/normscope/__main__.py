@@ -1,0 +1,3 @@
+from normscope.commands.main import main
+
+main()

@@ -1,0 +1,72 @@
+"""The parts of `train` that Hydra's own front end serves: help, `--cfg`, `--info` and sweeps."""
+
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+from unittest.mock import patch
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig
+
+from normscope.config.compose import CONF_DIR, Composer
+from normscope.config.overrides import parse_override, prepare, quoted, sets
+from normscope.errors import UserError
+
+
+def run_hydra(
+    arguments: Sequence[str], composer: Composer, task: Callable[[DictConfig], Any] | None = None
+) -> int:
+    def refuse(config: DictConfig) -> None:
+        raise SystemExit("error: this flag cannot start a run. See --help.")
+
+    # Hydra wants flags and overrides apart, and reads them from sys.argv only.
+    overrides = [a for a in arguments if "=" in a and not a.startswith("-")]
+    flags = [argument for argument in arguments if argument not in overrides]
+    prepared = prepare(overrides, sweeping=True)
+    entry = hydra.main(str(CONF_DIR), "train", version_base="1.3")(task or refuse)
+    with patch.object(sys, "argv", [sys.argv[0], *prepared, *flags, *_folder_flags(composer)]):
+        entry()
+    return 0
+
+
+def sweep(arguments: Sequence[str], composer: Composer) -> int:
+    """Runs each job as a `train` command of its own: TensorFlow's settings outlive a job."""
+    if sets(arguments, "resume"):
+        raise UserError("resume continues one run, so it cannot be combined with -m.")
+    _check_each_value(prepare(arguments, sweeping=True), composer)
+    command = [sys.executable, "-m", "normscope", "train", *_folder_flags(composer)]
+    failed = []
+
+    def run_job(config: DictConfig) -> None:
+        job = HydraConfig.get()
+        folder = quoted("hydra.run.dir", job.runtime.output_dir)
+        if subprocess.run([*command, *job.overrides.task, folder]).returncode:
+            failed.append(job.runtime.output_dir)
+
+    run_hydra([*arguments, "--multirun"], composer, run_job)
+    for folder in failed:
+        print(f"error: the job in {folder} did not finish.", file=sys.stderr)
+    return 1 if failed else 0
+
+
+def _folder_flags(composer: Composer) -> list[str]:
+    return [f"--config-dir={folder}" for folder in composer.folders[1:]]
+
+
+def _check_each_value(overrides: Sequence[str], composer: Composer) -> None:
+    """Composes the first job, and each swept value once, so that a typo stops the sweep early."""
+    values: list[list[str]] = []
+    for argument in overrides:
+        parsed = parse_override(argument)
+        key = argument.partition("=")[0]
+        if not parsed.is_sweep_override():
+            values.append([argument])
+        elif parsed.is_choice_sweep() or parsed.is_range_sweep():
+            values.append([f"{key}={value}" for value in parsed.sweep_string_iterator()])
+    first = [options[0] for options in values if options]
+    composer.compose(first)
+    for position, options in enumerate(options for options in values if options):
+        for option in options[1:10]:
+            composer.compose([*first[:position], option, *first[position + 1 :]])

@@ -1,0 +1,75 @@
+"""`normscope import-tf1 CHECKPOINT RUN model=...`."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from normscope.config.compose import Composer
+from normscope.errors import UserError
+from normscope.loggers.console import Console
+from normscope.runs import provenance
+from normscope.runs.directory import RunDirectory
+from normscope.startup import load_tensorflow
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(
+        "normscope import-tf1",
+        description="Turn a name-based TensorFlow 1 checkpoint into a run directory.",
+        epilog="example: normscope import-tf1 old/model.ckpt-600000 -o outputs/imported "
+        "experiment=published_recurrent",
+    )
+    parser.add_argument("checkpoint", type=Path, help="its prefix, one of its files, or its folder")
+    parser.add_argument(
+        "overrides", nargs="*", metavar="KEY=VALUE", help="the model and its sizes, as for train"
+    )
+    parser.add_argument("-o", "--output", type=Path, required=True, help="the new run directory")
+    parser.add_argument("--ema", action="store_true", help="take the moving-average shadows")
+    parser.add_argument(
+        "--partial", action="store_true", help="allow missing, unused and misshapen variables"
+    )
+    parser.add_argument(
+        "--asset",
+        action="append",
+        default=[],
+        metavar="NAME=FILE",
+        help="a list with one entry per line; for VQA, `words` and `answers`",
+    )
+    parser.add_argument("--config-dir", help="your own folder of config groups")
+    options = parser.parse_intermixed_args(arguments)
+    pairs = [asset.partition("=") for asset in options.asset]
+    if not all(file for _, _, file in pairs):
+        raise UserError(f"--asset is {' '.join(options.asset)}, but should be NAME=FILE.")
+    files = {name: Path(file).expanduser() for name, _, file in pairs}
+    config = Composer(options.config_dir).compose(options.overrides, with_inputs=False).config
+    with RunDirectory.create(
+        options.output,
+        config.model_dump(),
+        imported_from=str(options.checkpoint.absolute()),
+        overrides=options.overrides,
+        commit=provenance.commit(),
+        versions=provenance.versions(),
+    ) as run:
+        load_tensorflow()
+        from normscope.inference.tf1_checkpoint import Tf1Checkpoint
+        from normscope.inference.tf1_import import import_weights, read_assets, store
+
+        checkpoint = Tf1Checkpoint(options.checkpoint, ema=options.ema)
+        imported = import_weights(config, checkpoint)
+        report, console = imported.report, Console()
+        console.load_report(
+            f"Import of {checkpoint.prefix}",
+            loaded=report.loaded,
+            missing=report.fresh,
+            unused=report.unused,
+            misshapen=report.misshapen,
+            ignored=checkpoint.training_state,
+        )
+        if not report.loaded or not (imported.is_whole or options.partial):
+            raise UserError(
+                "The checkpoint does not fit the model, as listed above. Correct the model's "
+                "settings, or pass --partial to keep the variables that fit."
+            )
+        store(run, imported, read_assets(config, files, imported.sizes))
+    console.say(f"Run: {run.path}")
+    return 0

@@ -1,0 +1,57 @@
+"""`normscope COMMAND`: finds the command, and shows a user's error as one message."""
+
+import logging
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from normscope.errors import UserError, suggest
+
+COMMANDS = {
+    "train": "Train a model, sweep over settings, or resume a run.",
+    "evaluate": "Score a run's weights on its own data or on other data.",
+    "import-tf1": "Turn a TensorFlow 1 checkpoint into a run directory.",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    run_command(lambda: _dispatch(arguments))
+
+
+def run_command(command: Callable[[], int]) -> NoReturn:
+    """Exits with the command's code, or with 2 after a mistake that the user can fix."""
+    logger = logging.getLogger("normscope")
+    logger.handlers, logger.propagate = [_StandardError()], False
+    logger.setLevel(logging.INFO)
+    logging.getLogger("hydra").setLevel(logging.CRITICAL)  # It logs what it then raises.
+    try:
+        sys.exit(command())
+    except UserError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+
+
+def _dispatch(arguments: Sequence[str]) -> int:
+    if not arguments or arguments[0] in ("-h", "--help"):
+        print("usage: normscope COMMAND [ARGUMENTS]\n")
+        for name, summary in COMMANDS.items():
+            print(f"  {name:12}{summary}")
+        print("\n`normscope COMMAND --help` says more.")
+        return 0
+    name = arguments[0]
+    if name not in COMMANDS:
+        raise UserError(f"{name} is not a command. {suggest(name, COMMANDS)}")
+    return import_module(f"normscope.commands.{name.replace('-', '_')}").main(arguments[1:])
+
+
+class _StandardError(logging.Handler):
+    """Looks the stream up at each message, because the progress bar replaces it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        label = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
+        print(label + record.getMessage(), file=sys.stderr, flush=True)
