@@ -1,7 +1,7 @@
 # @package model.backbone
-# Strided 3x3 convolutions with batch norm, trained from scratch.
+# 3x3 convolutions with batch norm and pooling, trained from scratch.
 _target_: normscope.backbones.stem.Stem
-widths: [16, 32, 64, 64]
+widths: [16, 32, 64]  # One per stage. Three stages have stride 16.
 frozen: false
 spec:
   rules:

@@ -10,7 +10,7 @@ class UserError(Exception):
 
 def suggest(found: str, choices: Iterable[str]) -> str:
     """Returns a sentence that offers the nearest valid choice, or else lists the choices."""
-    valid = sorted(set(choices))
+    valid = list(dict.fromkeys(choices))
     nearest = difflib.get_close_matches(found, valid, n=1, cutoff=0.5)
     if nearest:
         return f"Did you mean {nearest[0]}?"

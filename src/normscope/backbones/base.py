@@ -9,6 +9,7 @@ import tensorflow as tf
 from normscope.errors import UserError, suggest
 from normscope.interface import Tensor
 from normscope.layers.composite import Composite
+from normscope.layers.normalization import BatchNorm
 from normscope.recording.recorder import collect
 
 _IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -81,7 +82,7 @@ class ConvNorm(Composite):
             kernel_initializer="he_normal",
             name="conv",
         )
-        self.norm = keras.layers.BatchNormalization(momentum=momentum, epsilon=1e-5, name="norm")
+        self.norm = BatchNorm(momentum=momentum, epsilon=1e-5, name="norm")
 
     def call(self, x: Tensor) -> Tensor:
         return self.norm(self.conv(pad_sides(x, self._padding)))

@@ -1,4 +1,4 @@
-"""A few strided convolutions, small enough to train from scratch on a CPU."""
+"""A few convolutions, small enough to train from scratch on a CPU."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,17 +11,20 @@ from normscope.recording.recorder import collect
 
 
 class Stem(Backbone):
-    """Each stage halves the height and width."""
+    """Each stage is a convolution, batch norm, 2x2 max pooling and ReLU. The first also strides.
+
+    Pooling learns easy-VQA's shapes several times as fast as strided convolutions do.
+    """
 
     def __init__(self, *, widths: Sequence[int], **common: Any) -> None:
         super().__init__(**common)
         self.convs = [
-            ConvNorm(width, 3, stride=2, name=f"stage_{number}")
-            for number, width in enumerate(widths, start=1)
+            ConvNorm(width, 3, stride=1 if index else 2, name=f"stage{index + 1}")
+            for index, width in enumerate(widths)
         ]
 
     def stages(self, images: Tensor, training: bool) -> Iterator[tuple[str, Tensor]]:
         x = images / 127.5 - 1
         for conv in self.convs:
-            x = collect("activations", f"{self.name}/{conv.name}", tf.nn.relu(conv(x)))
-            yield conv.name, x
+            x = tf.nn.relu(tf.nn.max_pool2d(conv(x), 2, 2, "SAME"))
+            yield conv.name, collect("activations", f"{self.name}/{conv.name}", x)

@@ -124,7 +124,7 @@ def build(key: str, component: Mapping[str, Any], **extra: Any) -> Any:
         if name not in (accepted or ()):
             raise UserError(
                 f"{key}.{name} is not an argument of {component['_target_']}. "
-                + suggest(name, accepted or ())
+                + suggest(name, sorted(accepted or ()))
             )
     return target(**arguments, **extra)
 

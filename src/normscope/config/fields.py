@@ -81,7 +81,9 @@ def explain(error: ValidationError, prefix: str, known: Iterable[str]) -> UserEr
         return UserError(f"{key} is missing from the config, and has no default.")
     if first["type"] == "literal_error":
         choices = first["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
-        return UserError(f"{key} is {found!r}, not a valid choice. {suggest(str(found), choices)}")
+        # One number is no nearer to another for sharing a digit.
+        advice = suggest(found if isinstance(found, str) else "", choices)
+        return UserError(f"{key} is {found!r}, not a valid choice. {advice}")
     wanted = first["msg"].removeprefix("Input ").replace("a valid ", "of type ")
     shown = "null" if found is None else repr(found)
     return UserError(f"{key} is {shown}, but {wanted[0].lower()}{wanted[1:]}.")

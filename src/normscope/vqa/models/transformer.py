@@ -9,6 +9,7 @@ import tensorflow as tf
 from normscope.interface import Tensor
 from normscope.layers.attention import Attention, Memory
 from normscope.layers.composite import Composite
+from normscope.layers.normalization import LayerNorm
 from normscope.recording.recorder import collect
 
 NormNames = Mapping[str, tuple[str, str]]
@@ -40,7 +41,7 @@ def layer_settings(
 
 
 def layer_norm(name: str, epsilon: float = 1e-6) -> keras.Layer:
-    return keras.layers.LayerNormalization(epsilon=epsilon, name=name)
+    return LayerNorm(epsilon=epsilon, name=name)
 
 
 class FeedForward(Composite):

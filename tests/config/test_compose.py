@@ -1,0 +1,111 @@
+import itertools
+import re
+
+import pytest
+
+from harness import compose, config_options
+from normscope import UserError
+from normscope.config.compose import GROUPS, Composer
+
+VQA = "model=vqa_recurrent"
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("model=vqa_recurent", "model=vqa_recurent is not an option. Did you mean vqa_recurrent?"),
+        ("modle=toy", "modle is not a config key. Did you mean model?"),
+        ("trainer.stpes=3", "trainer.stpes is not a config key. Did you mean trainer.steps?"),
+        ("+trainer.stpes=3", "Did you mean trainer.steps?"),
+        ("+trainr.steps=3", "trainr.steps is not a config key. Did you mean trainer.steps"),
+        ("batch_size=3", "Did you mean trainer.batch_size?"),
+        ("optimizer.lr=1", "Did you mean optimizer.learning_rate?"),
+        ("+optimizer.lrr=1", "optimizer.lrr is not a config key."),
+        ("optimizer=sgd optimizer.beta_1=0.5", "optimizer.beta_1 is not a config key."),
+        (f"{VQA} ++model.hiden_dim=8", "Did you mean model.hidden_dim?"),
+        (f"{VQA} +model.backbone.width=8", "Did you mean model.backbone.widths?"),
+        ("+optimizer.global_clipnorm=1", "Use optimizer.clip_global_norm."),
+        ("trainer.steps=0", "trainer.steps is 0, but should be greater than or equal to 1."),
+        ("trainer.steps=many", "trainer.steps is 'many', but should be of type integer."),
+        ("trainer.steps=2.5", "trainer.steps is 2.5"),
+        ("trainer.steps=null", "both null"),
+        ("trainer.steps=3 trainer.epochs=1", "both given"),
+        ("optimizer.learning_rate=nan", "optimizer.learning_rate is nan"),
+        ("optimizer.beta_1=1", "optimizer.beta_1 is 1, but should be less than 1."),
+        ("hardware.precision=bfloat16", "Did you mean mixed_bfloat16?"),
+        ("hardware.xla=true hardware.eager=true", "Choose one."),
+        ("hardware=cpu_mirrored trainer.batch_size=7", "should be a multiple of 2"),
+        ("optimizer.accumulate=3", "trainer.batch_size is 16, but should be a multiple of 3"),
+        ("hardware=multi_worker", "neither TF_CONFIG nor a SLURM job step"),
+        (f"{VQA} model.dropout=1.5", "model.dropout is 1.5, but should be less than 1."),
+        (f"{VQA} model.hidden_dim=30", "multiple of model.num_heads (4), such as 32."),
+        (f"{VQA} model.recurrence=higway", "Did you mean highway?"),
+        (f"{VQA} model.step_signal=maybe", "model.step_signal is 'maybe'"),
+        (f"{VQA} backbone=resnet18 model.backbone.output_stride=12", "4, 8"),
+        (f"{VQA} backbone=resnet18 model.backbone.weights=/no/file", "does not exist"),
+        ("schedule=piecewise schedule.boundaries=[5,2]", "should be increasing"),
+        ("schedule=piecewise schedule.factors=[1]", "as long as schedule.boundaries"),
+        ("collections.names=[gradient]", "Did you mean gradients?"),
+        ("collections.names=[end_points]", "not logged"),
+        ("init.weights=ema", "init.checkpoint does not name a run"),
+        ("seed=1,2", "Add -m"),
+        ("seed", "not of the form key=value"),
+        ("seed=${nothing}", "nothing"),
+        ("~trainer.log_every", "log_every"),
+        (f"{VQA} data=daquar", "data.root is not set. It must be the folder with"),
+        (f"{VQA} data=daquar data.root=/no/such", "data.root is /no/such, which does not exist"),
+        (f"{VQA} data=toy", "takes image or regions, but data=toy gives only features"),
+        ("loss=vqa_cross_entropy", "The model's own choice is loss=toy_squared."),
+    ],
+)
+def test_mistakes_are_refused_by_name(overrides, message):
+    with pytest.raises(UserError, match=re.escape(message)):
+        compose(*overrides.split())
+
+
+def test_a_typo_in_a_recipe_is_refused(tmp_path):
+    (tmp_path / "experiment").mkdir()
+    (tmp_path / "experiment" / "mine.yaml").write_text("# @package _global_\nmodel: {num_step: 3}")
+    with pytest.raises(UserError, match=r"Did you mean model\.num_steps"):
+        Composer(tmp_path).compose(["experiment=mine"])
+
+
+def test_a_model_brings_defaults_that_the_command_line_overrides():
+    own = compose()
+    assert (own.choices["data"], own.choices["loss"]) == ("toy", "toy_squared")
+    changed = compose("optimizer=sgd", "loss=toy_in_batch", "trainer.steps=1e3")
+    assert changed.optimizer.component["_target_"] == "keras.optimizers.SGD"
+    assert changed.optimizer.learning_rate == 0.03
+    assert changed.loss["_target_"] == "toy_family.InBatchLoss"
+    assert changed.trainer.steps == 1000
+
+
+def test_every_option_of_every_group_composes():
+    composer = Composer()
+    for group, option in itertools.chain(*([(g, o) for o in config_options(g)] for g in GROUPS)):
+        if option != "multi_worker":
+            config = composer.compose([f"{group}={option}"], with_inputs=False).config
+            assert config.choices[group] == option
+
+
+@pytest.mark.parametrize("name", ["données (copy) [1]", "a=b, c", "it's", "back\\slash", "007"])
+def test_paths_and_names_need_no_quoting(name, tmp_path, monkeypatch):
+    (tmp_path / name).mkdir()
+    monkeypatch.chdir(tmp_path)
+    given = ["data=daquar", f"data.root={name}", f"name={name}", f"hydra.run.dir={name}/run"]
+    composed = Composer().compose(given)
+    assert composed.config.data["root"] == str(tmp_path / name)
+    assert composed.config.name == name
+    assert composed.run_dir.parts == (name, "run")
+
+
+def test_one_value_stands_for_a_list():
+    config = compose("tags=2024", "trainer.freeze=head")
+    assert (config.tags, config.trainer.freeze) == (["2024"], ["head"])
+
+
+@pytest.mark.parametrize("text", ["{", '{"cluster": {"worker": ["a:1"]}, "task": {"index": 0}}'])
+def test_a_bad_tf_config_is_refused(text, monkeypatch):
+    monkeypatch.setenv("TF_CONFIG", text)
+    with pytest.raises(UserError, match="TF_CONFIG is"):
+        compose("hardware=multi_worker")

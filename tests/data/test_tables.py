@@ -1,0 +1,80 @@
+import csv
+import json
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from normscope import UserError
+from normscope.data.tables import read_table
+
+CLEAN = 'image,question,answer\na.png,"Café, or tea?",None\nb.png,How many?,007\n'
+CELLS = [
+    {"image": "a.png", "question": "Café, or tea?", "answer": "None"},
+    {"image": "b.png", "question": "How many?", "answer": "007"},
+]
+
+
+def read(tmp_path, content, name="table.csv"):
+    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return [row.cells for row in read_table(tmp_path / name, ("image", "question", "answer"))]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        *(CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252")),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", "\n\n,,\n"),
+        "My questions, spring\n\n" + CLEAN,
+        CLEAN.replace("image,question,answer", " Image , QUESTION,Answer,,"),
+        CLEAN.replace('",None', '" , None '),
+        CLEAN.replace("b.png", "image,question,answer\nb.png"),
+        "sep=;\nanswer;notes;image;question\nNone;x;a.png;Café, or tea?\n007;;b.png;How many?",
+        "image\tquestion\tanswer\na.png\tCafé, or tea?\tNone\nb.png\tHow many?\t007\n",
+        "\n".join(map(json.dumps, CELLS)),
+    ],
+)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(content, tmp_path):
+    assert read(tmp_path, content) == CELLS
+
+
+def test_json_numbers_keep_their_spelling(tmp_path):
+    (row,) = read(tmp_path, '{"image": 7, "question": "q", "answer": 1.50}', "table.jsonl")
+    assert (row["image"], row["answer"]) == ("7", "1.50")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "needs a header"),
+        ("image,query,answer\n", "The nearest line has: 'image', 'query', 'answer'"),
+        ("image,question,answer\n", "has no rows"),
+        (CLEAN + "c.png,Tea, or not?,no\n", "line 4: has 4 cells, but the header has 3"),
+        (CLEAN + "c.png,Why?,\n", "line 4: answer is empty"),
+        (CLEAN + 'c.png,"Why?,no\nd.png,How?,so\n', "line 4: a double quote opens a cell"),
+        ("image,question,answer,Answer\na,b,c,d", "two columns called answer"),
+        ('{"image": "a", "question": "b", "answer": ["c"]}', "line 1: answer is a list"),
+        ('\n{"image": "a",', "line 2: should be one whole JSON object"),
+        (b"PK\x03\x04...", "Excel workbook"),
+        (CLEAN.encode() + b"c.png,\xe9,no", "line 4: not valid UTF-8"),
+    ],
+)
+def test_an_ambiguous_file_gets_a_message_with_the_line_and_cause(content, message, tmp_path):
+    with pytest.raises(UserError, match=re.escape(message)):
+        read(tmp_path, content)
+
+
+letters = st.characters(exclude_categories=["Cs", "Cc"], exclude_characters="\ufeff")
+cell = st.text(letters | st.sampled_from(',;\t"\n'), min_size=1).map(str.strip).filter(bool)
+
+
+@given(st.lists(st.tuples(cell, cell, cell), min_size=1, max_size=4), st.sampled_from(",;\t"))
+def test_whatever_the_csv_module_writes_reads_back(tmp_path_factory, rows, delimiter):
+    path, columns = tmp_path_factory.mktemp("table") / "table.csv", ("image", "question", "answer")
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file, delimiter=delimiter).writerows([columns, *rows])
+    assert [tuple(row.cells.values()) for row in read_table(path, columns)] == rows

@@ -1,0 +1,155 @@
+"""Starting runs as a user would, in this process or in new ones, and reading them back."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import load_file
+
+from normscope.commands import train as train_command
+from normscope.config.compose import Composer
+
+ROOT = Path(__file__).resolve().parents[1]
+TOY_CONF = ROOT / "tests" / "toy" / "conf"
+REFERENCE = ROOT / "tests" / "reference"
+THREADS = 1
+
+# Makes any model's default run take seconds.
+BRIEF = ("trainer.batch_size=8", "trainer.eval_batches=1", "trainer.log_every=1")
+
+
+def config_options(group):
+    return list(Composer().options(group))
+
+
+def overrides_for(*overrides):
+    defaults = ("model=toy", "logger=local", f"hardware.threads={THREADS}")
+    return list({o.partition("=")[0]: o for o in (*defaults, *overrides)}.values())
+
+
+def compose(*overrides, **options):
+    return Composer(TOY_CONF).compose(overrides_for(*overrides), **options).config
+
+
+def arguments_for(folder, *overrides):
+    return [f"--config-dir={TOY_CONF}", *overrides_for(*overrides), f"hydra.run.dir={folder}"]
+
+
+def train(folder, *overrides, exit_code=0):
+    assert train_command.main(arguments_for(folder, *overrides)) == exit_code
+    return Run(folder)
+
+
+def resume(run, *overrides):
+    assert train_command.main([f"resume={run.path}", *overrides]) == 0
+    return run
+
+
+def job(*overrides):
+    """A job that writes nothing, for stepping by hand."""
+    from normscope.training.job import Job
+
+    return Job(compose(*overrides), None)
+
+
+def start(*arguments, env=None, script=ROOT / "src" / "train.py", **options):
+    return subprocess.Popen(
+        [sys.executable, script, *map(str, arguments)],
+        env=os.environ | (env or {}),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        **options,
+    )
+
+
+def finish(process, exit_code=0):
+    """Returns standard output and standard error."""
+    try:
+        out, err = process.communicate(timeout=900)
+    finally:
+        process.kill()
+    assert process.returncode == exit_code, f"{out}\n{err}"
+    return out, err
+
+
+def free_ports(count):
+    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+    ports = [server.getsockname()[1] for server in sockets]
+    for server in sockets:
+        server.close()
+    return ports
+
+
+def worker_environments():
+    cluster = {"worker": [f"127.0.0.1:{port}" for port in free_ports(2)]}
+    return [
+        {"TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})}
+        for index in range(2)
+    ]
+
+
+@dataclass
+class Run:
+    """Reads a run with the standard library and safetensors, not with the code under test."""
+
+    path: Path
+
+    @property
+    def state(self):
+        return json.loads((self.path / "run.json").read_text())
+
+    @property
+    def rows(self):
+        def refuse(constant):
+            raise AssertionError(f"{constant} is not strict JSON")
+
+        lines = (self.path / "metrics.jsonl").read_text().splitlines()
+        return [json.loads(line, parse_constant=refuse) for line in lines]
+
+    @property
+    def tags(self):
+        return {tag for row in self.rows for tag in row} - {"step"}
+
+    @property
+    def checkpoints(self):
+        paths = sorted((self.path / "checkpoints").glob("step-*.safetensors"))
+        return {int(path.stem.removeprefix("step-")): path for path in paths}
+
+    def curve(self, tag):
+        return {row["step"]: float(row[tag]) for row in self.rows if tag in row}
+
+    def arrays(self, prefix="", step=None):
+        stored = load_file(self.checkpoints[step or max(self.checkpoints)])
+        return {k.removeprefix(prefix): v for k, v in stored.items() if k.startswith(prefix)}
+
+    def rewind_to(self, step):
+        """Leaves what a kill would: logs that run ahead of the last checkpoint."""
+        for later in [path for saved, path in self.checkpoints.items() if saved > step]:
+            later.unlink()
+        (self.path / "run.json").write_text(json.dumps(self.state | {"status": "running"}))
+
+
+def assert_identical(run, expected):
+    assert run.rows == expected.rows
+    np.testing.assert_equal(run.arrays(), expected.arrays())
+    keys = ("status", "step", "best_step", "metrics")
+    assert [run.state[key] for key in keys] == [expected.state[key] for key in keys]
+
+
+def assert_agree(run, expected, tolerance=1e-4):
+    """Every logged number and every weight. Update ratios are differences, so they get 100x."""
+    for row, expected_row in zip(run.rows, expected.rows, strict=True):
+        assert row.keys() == expected_row.keys()
+        for tag, value in expected_row.items():
+            slack = tolerance * (100 if tag.startswith("updates/") else 1)
+            message = f"{tag} at step {row['step']}"
+            np.testing.assert_allclose(row[tag], value, slack, slack, err_msg=message)
+    for name, weight in expected.arrays("model/").items():
+        np.testing.assert_allclose(run.arrays("model/")[name], weight, 0, tolerance, err_msg=name)

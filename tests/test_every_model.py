@@ -1,0 +1,83 @@
+"""Promises that hold for each option of the `model` group, present and future."""
+
+import shutil
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import harness
+from harness import BRIEF, Run, config_options
+from normscope import record
+
+every_model = pytest.mark.parametrize("model", config_options("model"))
+
+
+@every_model
+def test_a_run_logs_every_collection_and_resumes_exactly(model, train, tmp_path):
+    run = train(
+        f"model={model}",
+        *BRIEF,
+        "trainer.steps=5",
+        "trainer.checkpoint_every=2",
+        "optimizer.ema_decay=0.5",
+    )
+    families = {tag.removeprefix("eval/").split("/")[0] for tag in run.tags}
+    assert {"norms", "gradients", "weights", "updates", "losses", "test"} <= families
+    assert any(tag.startswith("eval/norms/") for tag in run.tags)
+    assert len(run.tags) < 600
+    weights, last = run.arrays("model/"), run.rows[-1]
+    for name in run.arrays("ema/"):
+        assert last[f"weights/{name}"] == pytest.approx(np.linalg.norm(weights[name]), rel=1e-4)
+
+    killed = Run(shutil.copytree(run.path, tmp_path / "killed"))
+    killed.rewind_to(2)
+    harness.assert_identical(harness.resume(killed), run)
+
+
+@every_model
+def test_dropout_zero_turns_all_dropout_off(model):
+    def is_random(*overrides):
+        job = harness.job(f"model={model}", *BRIEF, *overrides)
+        batch = tf.nest.map_structure(tf.constant, job.batches.at(1)[0])
+        first, second = (job.parts.network(batch, training=True) for _ in range(2))
+        return any((first[key] != second[key]).numpy().any() for key in first)
+
+    rates = [key for key in harness.compose(f"model={model}").model if key.endswith("_dropout")]
+    assert is_random("model.dropout=0.3")
+    assert not is_random("model.dropout=0", *(f"model.{key}=0.3" for key in rates))
+
+
+@every_model
+def test_mixed_precision_keeps_float32_weights_and_nearly_the_same_norms(model):
+    def norms(precision):
+        job = harness.job(f"model={model}", *BRIEF, f"hardware.precision={precision}")
+        assert {weight.dtype for weight in job.parts.network.weights.values()} == {"float32"}
+        batch = tf.nest.map_structure(tf.constant, job.batches.at(1)[0])
+        with record("norms") as found:
+            job.parts.network(batch, training=False)
+        return {name: float(np.mean(value)) for name, value in found["norms"].items()}
+
+    exact = norms("float32")
+    for precision in ("mixed_bfloat16", "mixed_float16"):
+        assert exact != (rounded := norms(precision))
+        assert rounded == pytest.approx(exact, rel=0.03)
+
+
+@pytest.mark.slow
+@every_model
+@pytest.mark.parametrize(
+    ("extra", "tolerance"),
+    [
+        ("hardware.xla=true", 1e-4),
+        ("hardware.deterministic=true", 1e-4),
+        ("hardware.precision=mixed_bfloat16 hardware.xla=true", 0.05),
+        ("hardware.precision=mixed_float16 hardware.loss_scale=256", 0.02),
+    ],
+)
+def test_hardware_settings_change_only_rounding(model, extra, tolerance, train, tmp_path):
+    settings = (f"model={model}", *BRIEF, "trainer.steps=3", "model.dropout=0", "optimizer=sgd")
+    settings += ("optimizer.accumulate=4",)
+    harness.finish(harness.start(*harness.arguments_for(tmp_path / "other", *settings, *extra.split())))
+    expected = train(*settings).curve("losses/total")
+    assert Run(tmp_path / "other").curve("losses/total") == pytest.approx(expected, rel=tolerance)

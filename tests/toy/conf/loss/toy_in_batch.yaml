@@ -1,0 +1,3 @@
+_target_: toy_family.InBatchLoss
+spec:
+  takes: [prediction, target]

@@ -1,0 +1,3 @@
+_target_: toy_family.MaskedSquaredError
+spec:
+  takes: [prediction, target, mask]

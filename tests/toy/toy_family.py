@@ -1,0 +1,129 @@
+"""A whole model family outside the package: proof that the loop knows nothing of VQA."""
+
+import os
+import signal
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from normscope import DataSource, Loss, LossTerm, Sample, Scorer, Split, collect
+
+FEATURES, TARGETS, TOKENS = 6, 3, 5
+
+
+class ToyModel(keras.Model):
+    """Plain Keras layers, which know nothing of replicas or checkpoints."""
+
+    def __init__(self, *, num_targets, hidden_dim, dropout, batch_norm, penalties):
+        super().__init__(name="toy")
+        self._penalties = penalties
+        self.embedding = keras.layers.Embedding(TOKENS, hidden_dim, name="embedding")
+        self.hidden = keras.layers.Dense(hidden_dim, use_bias=not batch_norm, name="hidden")
+        self.norm = keras.layers.BatchNormalization(momentum=0.8, name="norm") if batch_norm else None
+        self.dropout = keras.layers.Dropout(dropout, name="dropout")
+        regularizer = keras.regularizers.L2(0.01) if penalties else None
+        self.head = keras.layers.Dense(num_targets, kernel_regularizer=regularizer, name="head")
+
+    def build(self, input_shape):
+        pass
+
+    def call(self, batch, training=False):
+        x = self.hidden(batch["features"]) + self.embedding(batch["token"])
+        collect("norms", "hidden", x, batch["mask"][:, 0])
+        if self.norm is not None:
+            x = self.norm(x, training=training)
+        x = collect("activations", "hidden", tf.nn.relu(x))
+        if self._penalties:
+            self.add_loss(0.1 * tf.reduce_mean(x))
+        kept = self.dropout(tf.ones_like(x), training=training)
+        collect("kept", "units", kept)
+        return {"prediction": collect("end_points", "prediction", self.head(x * kept))}
+
+
+class MaskedSquaredError(Loss):
+    """Two terms with different, uneven counts."""
+
+    def __call__(self, batch, outputs, training):
+        error, mask = outputs["prediction"] - batch["target"], batch["mask"]
+        return {
+            "squared": LossTerm(tf.reduce_sum(mask * error**2), tf.reduce_sum(mask)),
+            "absolute": LossTerm(0.1 * tf.reduce_sum(tf.abs(error[:, 0])), tf.shape(error)[0]),
+        }
+
+
+class InBatchLoss(Loss):
+    """Each prediction must pick its own target out of the batch."""
+
+    compares_examples = True
+
+    def __call__(self, batch, outputs, training):
+        scores = tf.matmul(outputs["prediction"], batch["target"], transpose_b=True)
+        own = tf.linalg.diag_part(tf.nn.log_softmax(scores))
+        return {"in_batch": LossTerm(-tf.reduce_sum(own), tf.shape(own)[0])}
+
+
+class ToySplit(Split):
+    def __init__(self, size, seed, huge_example=None):
+        random = np.random.default_rng(seed)
+        features = random.normal(size=(size, FEATURES)).astype(np.float32)
+        mixing = np.random.default_rng(0).normal(size=(FEATURES, TARGETS)).astype(np.float32)
+        self.arrays = {
+            "features": features,
+            "token": random.integers(TOKENS, size=size).astype(np.int32),
+            "target": np.tanh(features @ mixing),
+            "mask": (random.random((size, TARGETS)) < random.random((size, 1))).astype(np.float32),
+        }
+        if huge_example is not None:
+            self.arrays["target"][huge_example] = 1e7  # Its gradient overflows float16.
+        self._loads = 0
+
+    def __len__(self):
+        return len(self.arrays["token"])
+
+    def load(self, indices, seeds):
+        batch = {key: value[indices] for key, value in self.arrays.items()}
+        if seeds is not None:
+            batch["features"] += (0.01 * (seeds % 7)[:, None]).astype(np.float32)
+            self._signal_if_due()
+        return batch
+
+    def _signal_if_due(self):
+        """TOY_SIGNAL=SIGKILL:12 strikes from another thread, as the 12th batch is loaded."""
+        self._loads += 1
+        name, _, due = os.environ.get("TOY_SIGNAL", "").partition(":")
+        if due == str(self._loads):
+            os.kill(os.getpid(), getattr(signal, name))
+
+
+class ToyScorer(Scorer):
+    def __init__(self):
+        self._indices, self._errors = [], []
+
+    def update(self, indices, batch, outputs):
+        self._indices += indices.tolist()
+        self._errors += np.abs(outputs["prediction"] - batch["target"]).mean(axis=1).tolist()
+
+    def metrics(self):
+        counts = {"seen": len(self._indices), "distinct": len(set(self._indices))}
+        return {"error": float(np.mean(self._errors)), **counts}
+
+
+class ToyData(DataSource):
+    def __init__(self, *, train_size, huge_example):
+        self.splits = {
+            "train": ToySplit(train_size, 1, huge_example),
+            "validation": ToySplit(21, 2),
+            "test": ToySplit(37, 3),
+        }
+        self.fingerprint = f"{train_size}-{huge_example}"
+
+    def scorer(self, split):
+        return ToyScorer()
+
+    def sizes(self):
+        return {"num_targets": TARGETS}
+
+    def samples(self, split, indices, outputs, end_points):
+        picture = np.zeros((8, 8, 3), np.uint8)
+        return [Sample(picture, {"first": float(row[0])}) for row in end_points["prediction"]]

@@ -1,0 +1,9 @@
+"""Runs several `train` commands in one process, which pays for TensorFlow's import once."""
+
+import json
+import sys
+
+from normscope.commands.train import main
+
+if __name__ == "__main__":
+    sys.exit(max(main(arguments) for arguments in json.loads(sys.argv[1])))

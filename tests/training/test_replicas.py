@@ -1,0 +1,178 @@
+"""One device, two replicas and two worker processes give the same numbers."""
+
+import json
+import signal
+
+import numpy as np
+import pytest
+
+import harness
+from harness import BRIEF, Run, arguments_for, assert_agree, finish, start
+from normscope.data.batches import TrainingBatches
+from toy_family import ToySplit
+
+SGD = (
+    "optimizer=sgd",
+    "optimizer.clip_global_norm=0.5",
+    "model.dropout=0",
+    "trainer.steps=20",
+    "trainer.eval_every=10",
+)
+NO_NORM = (*SGD, "model.batch_norm=false")
+EXTRAS = (
+    "optimizer.gradient_noise=0.01",
+    "optimizer.weight_noise=10",
+    "optimizer.weight_decay_loss=0.01",
+    "optimizer.ema_decay=0.5",
+    "model.penalties=true",
+)
+AGREEING = {
+    "plain": (*SGD, "collections=full"),
+    "extras": (*SGD, *EXTRAS, "optimizer.accumulate=4"),
+    "in_batch": (*SGD, "loss=toy_in_batch", "optimizer.accumulate=2"),
+    "xla_loop": (*NO_NORM, *EXTRAS, "hardware.xla=true", "optimizer.accumulate=4"),
+    "xla_in_batch": (*NO_NORM, "hardware.xla=true", "loss=toy_in_batch"),
+    "eager": (*SGD, "hardware.eager=true", "trainer.steps=3"),
+}
+OTHERS = {
+    "adam": (*SGD, "optimizer=adam"),
+    "dropout": ("trainer.batch_size=2", "model.dropout=0.5", "model.hidden_dim=1", "trainer.steps=40"),
+    "overflow": (
+        *SGD,
+        "hardware.precision=mixed_float16",
+        "hardware.loss_scale=64",
+        "optimizer.accumulate=2",
+        "optimizer.ema_decay=0.5",
+        f"data.huge_example={TrainingBatches(ToySplit(100, 1), seed=0, batch_size=16).indices(3)[-1]}",
+        "trainer.steps=4",
+        "trainer.checkpoint_every=1",
+    ),
+    "bfloat16": (*SGD, "hardware.precision=mixed_bfloat16"),
+}
+MODELS = {
+    model: (f"model={model}", *SGD, *BRIEF, "trainer.eval_every=20", "optimizer.learning_rate=0.01")
+    for model in harness.config_options("model")
+}
+
+
+def train_all(hardware, cases, folder):
+    """A strategy gets a process of its own, or one per worker."""
+    commands = [
+        arguments_for(folder / name, *overrides, f"hardware={hardware}")
+        for name, overrides in cases.items()
+    ]
+    environments = harness.worker_environments() if hardware == "multi_worker" else [{}]
+    script = harness.ROOT / "tests" / "train_many.py"
+    processes = [start(json.dumps(commands), script=script, env=env) for env in environments]
+    try:
+        outputs = [finish(process)[0] for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    assert not any(outputs[1:]), "only the chief prints"
+    return {name: Run(folder / name) for name in cases}
+
+
+@pytest.fixture(scope="module", params=["cpu_mirrored", "multi_worker"])
+def distributed(request, tmp_path_factory):
+    return train_all(request.param, AGREEING | OTHERS, tmp_path_factory.mktemp(request.param))
+
+
+@pytest.fixture(scope="module")
+def alone(tmp_path_factory):
+    folder, cases = tmp_path_factory.mktemp("cpu"), AGREEING | OTHERS | MODELS
+
+    def run(name):
+        if not (folder / name).exists():
+            harness.train(folder / name, *cases[name], "hardware=cpu")
+        return Run(folder / name)
+
+    return run
+
+
+@pytest.mark.parametrize("case", AGREEING)
+def test_replicas_agree_with_one_device(case, distributed, alone):
+    assert alone(case).curve("gradients/global")[1] > 0.5, "clipping is active"
+    assert_agree(distributed[case], alone(case))
+
+
+def test_adam_agrees_on_losses(distributed, alone):
+    expected = alone("adam").curve("losses/total")
+    assert distributed["adam"].curve("losses/total") == pytest.approx(expected, abs=1e-4)
+
+
+def test_bfloat16_stays_near_float32(distributed, alone):
+    found, exact = distributed["bfloat16"].curve("losses/total"), alone("plain").curve("losses/total")
+    assert found == pytest.approx(exact, rel=0.03)
+    assert found != pytest.approx(exact, rel=1e-4)
+
+
+def test_dropout_masks_differ_between_replicas(distributed):
+    # Each replica keeps its one unit (2) or drops it (0), so a mean of 1 means that they differ.
+    assert set(distributed["dropout"].curve("kept/units").values()) == {0, 1, 2}
+
+
+def test_an_overflow_on_the_last_replica_skips_the_step_on_all(distributed):
+    run = distributed["overflow"]
+    assert run.curve("optimizer/skipped_steps") == {1: 0, 2: 0, 3: 1, 4: 1}
+    assert run.curve("optimizer/loss_scale") == {1: 64, 2: 64, 3: 64, 4: 32}
+    for prefix in ("model/", "optimizer/", "ema/"):
+        np.testing.assert_equal(run.arrays(prefix, step=3), run.arrays(prefix, step=2))
+    assert np.isfinite(run.curve("gradients/global")[4])
+
+
+def test_an_in_batch_loss_sees_the_whole_batch_under_accumulation(train):
+    whole = train(*NO_NORM, "loss=toy_in_batch")
+    sliced = train(*NO_NORM, "loss=toy_in_batch", "optimizer.accumulate=4")
+    for tag in ("losses/in_batch", "gradients/global", "weights/global"):
+        assert sliced.curve(tag) == pytest.approx(whole.curve(tag), abs=1e-4)
+
+
+def test_the_extra_pass_of_an_in_batch_loss_leaves_batch_norm_alone(train):
+    one_step = ("trainer.steps=1", "optimizer.accumulate=2")
+    previewed, plain = train(*one_step, "loss=toy_in_batch"), train(*one_step)
+    np.testing.assert_equal(previewed.arrays("model/norm/moving"), plain.arrays("model/norm/moving"))
+
+
+def test_batch_norm_under_xla_on_replicas_is_refused_with_a_way_out(tmp_path):
+    arguments = arguments_for(tmp_path / "run", "hardware=cpu_mirrored", "hardware.xla=true")
+    _, err = finish(start(*arguments), exit_code=2)
+    assert "Set hardware.xla=false" in err
+
+
+def test_a_signal_to_one_worker_stops_both_and_they_resume_exactly(tmp_path):
+    settings = ("hardware=multi_worker", "trainer.steps=20", "optimizer.ema_decay=0.5")
+
+    def both(arguments, exit_code=0, second=None):
+        environments = harness.worker_environments()
+        environments[1] |= second or {}
+        for process in [start(*arguments, env=env) for env in environments]:
+            finish(process, exit_code)
+
+    run = Run(tmp_path / "stopped")
+    both(arguments_for(run.path, *settings), 128 + signal.SIGTERM, {"TOY_SIGNAL": "SIGTERM:10"})
+    assert run.state["status"] == "interrupted"
+    both([f"resume={run.path}"])
+    both(arguments_for(tmp_path / "straight", *settings))
+    harness.assert_identical(run, Run(tmp_path / "straight"))
+
+
+def test_workers_find_each_other_from_slurm_variables(tmp_path, alone):
+    step = {
+        "SLURM_STEP_NUM_TASKS": "2",
+        "SLURM_STEP_NODELIST": "127.0.0.1",
+        "SLURM_STEP_TASKS_PER_NODE": "2",
+    }
+    port = f"hardware.slurm_port={harness.free_ports(1)[0]}"
+    arguments = arguments_for(tmp_path, *AGREEING["plain"], "hardware=multi_worker", port)
+    for process in [start(*arguments, env=step | {"SLURM_PROCID": rank}) for rank in "01"]:
+        finish(process)
+    assert_agree(Run(tmp_path), alone("plain"))
+
+
+@pytest.mark.parametrize(
+    "hardware", ["cpu_mirrored", pytest.param("multi_worker", marks=pytest.mark.slow)]
+)
+def test_every_model_agrees_with_one_device(hardware, alone, tmp_path):
+    for model, run in train_all(hardware, MODELS, tmp_path).items():
+        assert_agree(run, alone(model))
