@@ -78,6 +78,8 @@ def test_mixed_precision_keeps_float32_weights_and_nearly_the_same_norms(model):
 def test_hardware_settings_change_only_rounding(model, extra, tolerance, train, tmp_path):
     settings = (f"model={model}", *BRIEF, "trainer.steps=3", "model.dropout=0", "optimizer=sgd")
     settings += ("optimizer.accumulate=4",)
-    harness.finish(harness.start(*harness.arguments_for(tmp_path / "other", *settings, *extra.split())))
+    harness.finish(
+        harness.start(*harness.arguments_for(tmp_path / "other", *settings, *extra.split()))
+    )
     expected = train(*settings).curve("losses/total")
     assert Run(tmp_path / "other").curve("losses/total") == pytest.approx(expected, rel=tolerance)

@@ -26,3 +26,6 @@ model:
       num_glimpses: {ge: 1}
       num_mlp_layers: {ge: 0}
       mlp_dim: {ge: 1}
+
+trainer:
+  steps: 5000

@@ -21,4 +21,6 @@ def require_matches(key: str, patterns: Iterable[str], names: Iterable[str]) -> 
         if not any(matches(name, [pattern]) for name in known):
             paths = [name.split("/") for name in known]
             scopes = {"/".join(path[: end + 1]) for path in paths for end in range(len(path))}
-            raise UserError(f"{key}: {pattern!r} matches no variable. {suggest(pattern, sorted(scopes))}")
+            raise UserError(
+                f"{key}: {pattern!r} matches no variable. {suggest(pattern, sorted(scopes))}"
+            )

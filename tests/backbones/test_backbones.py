@@ -42,7 +42,9 @@ def stage_shapes(network, images=IMAGE):
     ],
 )
 def test_parameter_counts(name, settings, count):
-    network = backbone(name, frozen=False, **settings, **({"weights": None} if "res" in name else {}))
+    network = backbone(
+        name, frozen=False, **settings, **({"weights": None} if "res" in name else {})
+    )
     network(IMAGE if "vgg" in name else IMAGE[:, :32, :32])
     assert sum(np.prod(weight.shape) for weight in network.trainable_weights) == count
 
@@ -63,11 +65,15 @@ def test_resnet_stages(style, stride, sides):
     assert shapes == {"conv1": (112, 64)} | expected
 
 
-@pytest.mark.parametrize(("name", "style"), [("resnet50", "slim"), ("resnet50", "timm"), ("resnet18", "timm")])
+@pytest.mark.parametrize(
+    ("name", "style"), [("resnet50", "slim"), ("resnet50", "timm"), ("resnet18", "timm")]
+)
 @pytest.mark.parametrize("stride", [4, 16])
 def test_a_dilated_resnet_computes_the_strided_one_at_more_places(name, style, stride):
     image = IMAGE[:, :65, :65]
-    coarse, fine = (backbone(name, weights=None, style=style, output_stride=s) for s in (32, stride))
+    coarse, fine = (
+        backbone(name, weights=None, style=style, output_stride=s) for s in (32, stride)
+    )
     expected = coarse(image).numpy()
     fine(image)
     fine.set_weights(coarse.get_weights())
@@ -92,14 +98,20 @@ def test_stem_and_vgg_stages():
     ],
 )
 def test_keras_application_stages(name, side, shapes):
-    assert list(stage_shapes(backbone(name), np.zeros((1, side, side, 3), np.uint8)).values()) == shapes
+    assert (
+        list(stage_shapes(backbone(name), np.zeros((1, side, side, 3), np.uint8)).values())
+        == shapes
+    )
 
 
 def test_a_keras_application_loads_its_weights_and_preprocesses_its_own_way(tmp_path):
     original = keras.applications.VGG16(include_top=False, weights=None, input_shape=(32, 32, 3))
     original.save_weights(tmp_path / "vgg.weights.h5")
     network = backbone(
-        "keras", application="VGG16", weights=str(tmp_path / "vgg.weights.h5"), end_point="block2_pool"
+        "keras",
+        application="VGG16",
+        weights=str(tmp_path / "vgg.weights.h5"),
+        end_point="block2_pool",
     )
     image = IMAGE[:, :32, :32]
     network(image)
@@ -112,7 +124,10 @@ def test_a_keras_application_loads_its_weights_and_preprocesses_its_own_way(tmp_
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        ("backbone=resnet18 model.backbone.end_point=layer5", "^model.backbone.end_point is layer5"),
+        (
+            "backbone=resnet18 model.backbone.end_point=layer5",
+            "^model.backbone.end_point is layer5",
+        ),
         ("backbone=resnet18 model.backbone.style=slim", "timm's layout"),
         ("backbone=keras model.backbone.application=InceptionV33", "Did you mean InceptionV3"),
         ("backbone=inception_v3", "^data.image_size does not suit InceptionV3"),

@@ -10,7 +10,13 @@ from normscope.inference.parity import check_folder
 @pytest.mark.parametrize("folder", sorted(REFERENCE.iterdir()), ids=lambda folder: folder.name)
 def test_models_match_their_originals(folder):
     comparisons = check_folder(folder)
-    assert {c.name.split("/")[0] for c in comparisons} == {"output", "loss", "norms", "grad", "extra"}
+    assert {c.name.split("/")[0] for c in comparisons} == {
+        "output",
+        "loss",
+        "norms",
+        "grad",
+        "extra",
+    }
     assert [c for c in comparisons if not c.error <= 1e-4] == []
 
 

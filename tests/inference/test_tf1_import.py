@@ -35,7 +35,8 @@ def save(prefix, arrays, partitioned=()):
     with tf.Graph().as_default(), v1.Session() as session:
         for name, array in arrays.items():
             parts = v1.fixed_size_partitioner(3) if name in partitioned else None
-            v1.get_variable(name, initializer=array, partitioner=parts)
+            value = tf.constant(array)
+            v1.get_variable(name, initializer=value, partitioner=parts)
         session.run(v1.global_variables_initializer())
         return v1.train.Saver().save(session, str(prefix))
 
@@ -108,7 +109,9 @@ def test_an_imported_run_is_evaluated_to_the_reference_loss_and_warm_starts(tmp_
     (tmp_path / "features.tsv").write_text("".join(lines))
     for split in ("train2014", "val2014"):
         for name in (f"v2_OpenEnded_mscoco_{split}_questions", f"v2_mscoco_{split}_annotations"):
-            (tmp_path / f"{name}.json").write_text(json.dumps({"questions": records, "annotations": records}))
+            (tmp_path / f"{name}.json").write_text(
+                json.dumps({"questions": records, "annotations": records})
+            )
     assets = [f"--asset={name}={tmp_path / name}" for name in ("words", "answers")]
     run = imported(FOLDER, tmp_path / "run", *assets)
     data = ("data=vqa_v2", f"data.root={tmp_path}")
@@ -118,7 +121,9 @@ def test_an_imported_run_is_evaluated_to_the_reference_loss_and_warm_starts(tmp_
     logits, answers = case["output/logits"], case["input/answers"]
     costs = -tf.nn.log_softmax(logits).numpy()
     expected = np.mean([costs[n, answers[n][answers[n] > 0]].mean() for n in (0, 3)])
-    assert json.loads(capsys.readouterr().out)["test/losses/total"] == pytest.approx(expected, abs=1e-5)
+    assert json.loads(capsys.readouterr().out)["test/losses/total"] == pytest.approx(
+        expected, abs=1e-5
+    )
     predictions = json.loads((tmp_path / "out" / "test.json").read_text())
     assert [p["answer"] for p in predictions] == [f"a{logits[n, 1:].argmax() + 1}" for n in rows]
 

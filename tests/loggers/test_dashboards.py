@@ -89,7 +89,7 @@ def test_wandb_has_the_run_s_identity_config_histograms_and_predictions(run):
 def test_wandb_s_own_reader_sees_the_same_losses(run):
     (launch,) = (run.path / "wandb").glob("offline-run-*")
     command = [Path(sys.executable).with_name("wandb"), "leet", "history", launch]
-    out = subprocess.run([*command, "--keys", "step,losses/total", "--json"], capture_output=True)
+    out = subprocess.run([*command, "--keys", "step,losses/total"], capture_output=True)
     assert out.returncode == 0, out.stderr
     for loss in run.curve("losses/total").values():
         assert repr(loss)[:8] in out.stdout.decode()
@@ -98,7 +98,9 @@ def test_wandb_s_own_reader_sees_the_same_losses(run):
 @pytest.mark.parametrize("logger", ["local", "tensorboard", "wandb"])
 def test_the_logger_group_chooses_the_dashboards(logger, train):
     run = train(f"logger={logger}", "trainer.steps=1")
-    assert {"tensorboard", "wandb"} & {path.name for path in run.path.iterdir()} == {logger} - {"local"}
+    assert {"tensorboard", "wandb"} & {path.name for path in run.path.iterdir()} == {logger} - {
+        "local"
+    }
 
 
 @pytest.mark.parametrize("method", ["__init__", "write", "write_samples", "close"])

@@ -20,7 +20,9 @@ class ToyModel(keras.Model):
         self._penalties = penalties
         self.embedding = keras.layers.Embedding(TOKENS, hidden_dim, name="embedding")
         self.hidden = keras.layers.Dense(hidden_dim, use_bias=not batch_norm, name="hidden")
-        self.norm = keras.layers.BatchNormalization(momentum=0.8, name="norm") if batch_norm else None
+        self.norm = (
+            keras.layers.BatchNormalization(momentum=0.8, name="norm") if batch_norm else None
+        )
         self.dropout = keras.layers.Dropout(dropout, name="dropout")
         regularizer = keras.regularizers.L2(0.01) if penalties else None
         self.head = keras.layers.Dense(num_targets, kernel_regularizer=regularizer, name="head")

@@ -49,7 +49,8 @@ def test_evaluation_matches_numpy_whatever_the_batch_size(train, batch_size):
     expected = {
         "eval/norms/hidden": norms.mean(),
         "eval/norms_max/hidden": norms.max(),
-        "eval/losses/squared": (mask * (prediction - split.arrays["target"]) ** 2).sum() / mask.sum(),
+        "eval/losses/squared": (mask * (prediction - split.arrays["target"]) ** 2).sum()
+        / mask.sum(),
         "test/error": numpy_error(weights, ToySplit(37, 3)),
         "test/seen": 37,
         "test/distinct": 37,

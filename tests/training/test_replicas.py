@@ -36,7 +36,13 @@ AGREEING = {
 }
 OTHERS = {
     "adam": (*SGD, "optimizer=adam"),
-    "dropout": ("trainer.batch_size=2", "model.dropout=0.5", "model.hidden_dim=1", "trainer.steps=40"),
+    "dropout": (
+        "collections.names=[kept]",
+        "trainer.batch_size=2",
+        "model.dropout=0.5",
+        "model.hidden_dim=1",
+        "trainer.steps=40",
+    ),
     "overflow": (
         *SGD,
         "hardware.precision=mixed_float16",
@@ -102,7 +108,10 @@ def test_adam_agrees_on_losses(distributed, alone):
 
 
 def test_bfloat16_stays_near_float32(distributed, alone):
-    found, exact = distributed["bfloat16"].curve("losses/total"), alone("plain").curve("losses/total")
+    found, exact = (
+        distributed["bfloat16"].curve("losses/total"),
+        alone("plain").curve("losses/total"),
+    )
     assert found == pytest.approx(exact, rel=0.03)
     assert found != pytest.approx(exact, rel=1e-4)
 
@@ -131,7 +140,9 @@ def test_an_in_batch_loss_sees_the_whole_batch_under_accumulation(train):
 def test_the_extra_pass_of_an_in_batch_loss_leaves_batch_norm_alone(train):
     one_step = ("trainer.steps=1", "optimizer.accumulate=2")
     previewed, plain = train(*one_step, "loss=toy_in_batch"), train(*one_step)
-    np.testing.assert_equal(previewed.arrays("model/norm/moving"), plain.arrays("model/norm/moving"))
+    np.testing.assert_equal(
+        previewed.arrays("model/norm/moving"), plain.arrays("model/norm/moving")
+    )
 
 
 def test_batch_norm_under_xla_on_replicas_is_refused_with_a_way_out(tmp_path):

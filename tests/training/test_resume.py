@@ -145,7 +145,9 @@ def test_a_finished_run_is_left_untouched(copy, straight):
 
 def test_early_stopping_remembers_its_count(train):
     settings = ("trainer.steps=99", "trainer.eval_every=2", "trainer.checkpoint_every=1")
-    run = train(*settings, "trainer.patience=4", "trainer.min_delta=9", "trainer.keep_checkpoints=9")
+    run = train(
+        *settings, "trainer.patience=4", "trainer.min_delta=9", "trainer.keep_checkpoints=9"
+    )
     run.rewind_to(7)
     assert resume(run).state["step"] == 10
 
@@ -160,7 +162,14 @@ def test_the_loss_scale_resumes(train):
 
 @pytest.mark.parametrize(
     "override",
-    ["model.hidden_dim=4", "model=vqa_recurrent", "data.train_size=50", "seed=1", "optimizer=sgd", "trainer.batch_size=8"],
+    [
+        "model.hidden_dim=4",
+        "model=vqa_recurrent",
+        "data.train_size=50",
+        "seed=1",
+        "optimizer=sgd",
+        "trainer.batch_size=8",
+    ],
 )
 def test_a_change_to_the_model_or_the_data_is_refused_by_name(override, copy, straight):
     with pytest.raises(UserError, match=f"^{override.partition('=')[0]} cannot change from"):

@@ -51,7 +51,8 @@ def joint_norm(arrays):
 
 
 @pytest.mark.parametrize(
-    "extra", ["hardware.xla=false", "hardware.xla=true", "optimizer.accumulate=2", "optimizer.accumulate=4"]
+    "extra",
+    ["hardware.xla=false", "hardware.xla=true", "optimizer.accumulate=2", "optimizer.accumulate=4"],
 )
 def test_logged_norms_are_true_ones_and_clipping_comes_after(extra):
     step = OneStep(*SGD, "optimizer.clip_global_norm=0.01", extra)
@@ -96,7 +97,9 @@ def test_keras_regularisers_and_added_losses_count_once():
 
 
 def test_adamw_spares_biases():
-    step = OneStep(*PLAIN, "optimizer=adamw", "optimizer.weight_decay=0.5", "optimizer.epsilon=1e-12")
+    step = OneStep(
+        *PLAIN, "optimizer=adamw", "optimizer.weight_decay=0.5", "optimizer.epsilon=1e-12"
+    )
     step.assert_change(
         lambda n: -RATE * (np.sign(step.gradients[n]) + 0.5 * step.before[n] * ("bias" not in n))
     )
@@ -202,7 +205,10 @@ def test_every_optimizer_learns_with_every_option_on_and_resumes_exactly(optimiz
             "schedule.final_factor=0.2",
             [1, 0.6, 0.2, 0.2, 0.2, 0.2],
         ),
-        ("schedule=inverse_sqrt schedule.warmup_steps=2", [0, 0.5, 1, 0.816497, 0.707107, 0.632456]),
+        (
+            "schedule=inverse_sqrt schedule.warmup_steps=2",
+            [0, 0.5, 1, 0.816497, 0.707107, 0.632456],
+        ),
         ("schedule=exponential schedule.decay_steps=2", 0.5 ** (np.arange(6) / 2)),
         (
             "schedule=exponential schedule.decay_steps=2 schedule.decay_rate=0.1 "

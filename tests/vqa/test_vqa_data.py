@@ -19,7 +19,9 @@ SMALL = "data.image_size=16"
 
 def load(name, root=None, *overrides):
     given = [f"data.root={root}", SMALL] if root else []
-    return build("data", harness.compose("model=vqa_recurrent", f"data={name}", *given, *overrides).data)
+    return build(
+        "data", harness.compose("model=vqa_recurrent", f"data={name}", *given, *overrides).data
+    )
 
 
 def everything(data, split):
@@ -64,10 +66,16 @@ def test_each_data_key_does_its_job(table):
     def with_(*overrides):
         return load("vqa_table", table, *overrides)
 
-    assert sizes(with_("data.validation_fraction=0", "data.test_fraction=0.5")) == {"train": 20, "test": 20}
+    assert sizes(with_("data.validation_fraction=0", "data.test_fraction=0.5")) == {
+        "train": 20,
+        "test": 20,
+    }
     mixed = with_("data.validation_by=question", "data.validation_fraction=0.3")
     assert images_of(mixed, "train") & images_of(mixed, "validation")
-    assert with_("data.max_words=3", "data.max_answers=2").sizes() == {"vocab_size": 5, "num_answers": 3}
+    assert with_("data.max_words=3", "data.max_answers=2").sizes() == {
+        "vocab_size": 5,
+        "num_answers": 3,
+    }
     batch = everything(with_("data.max_question_length=2", "data.image_size=[8,12]"), "train")
     assert (batch["question"].shape, batch["image"].shape) == ((32, 2), (32, 8, 12, 3))
     assert np.ptp(everything(with_("data.blank_images=true"), "train")["image"]) == 0
@@ -117,7 +125,11 @@ def vqa_v2(tmp_path):
     lines = []
     for split, ids in {"train2014": [1, 2, 3], "val2014": [4], "test2015": [5]}.items():
         questions = [{"image_id": n, "question": "What?", "question_id": 10 * n} for n in ids]
-        labels = {"answers": [{"answer": "cat"}] * 10, "answer_type": "other", "question_type": "what"}
+        labels = {
+            "answers": [{"answer": "cat"}] * 10,
+            "answer_type": "other",
+            "question_type": "what",
+        }
         for name, content in {
             f"v2_OpenEnded_mscoco_{split}_questions": {"questions": questions},
             f"v2_mscoco_{split}_annotations": {"annotations": [q | labels for q in questions]},
@@ -137,7 +149,9 @@ def test_region_features_are_padded_and_read_alike_from_tsv_and_zip(vqa_v2):
     assert images_of(data, "test") == {"4"}
     with zipfile.ZipFile(vqa_v2 / "features.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.write(vqa_v2 / "features.tsv", "inner/features.tsv")
-    zipped = load("vqa_v2", vqa_v2, "data.validation_fraction=0", f"data.features={vqa_v2}/features.zip")
+    zipped = load(
+        "vqa_v2", vqa_v2, "data.validation_fraction=0", f"data.features={vqa_v2}/features.zip"
+    )
     np.testing.assert_array_equal(everything(zipped, "train")["regions"], regions)
 
 
@@ -189,7 +203,9 @@ def test_real_daquar(real_data, train):
     assert sizes(data) == {"train": 6_795, "test": 5_673}
     assert constant_answer_metrics(data, "2")["accuracy"] == pytest.approx(0.050, abs=5e-4)
     model = ("model=vqa_recurrent", "data=daquar", f"data.root={real_data / 'daquar'}", SMALL)
-    losses = train(*model, *harness.BRIEF, "trainer.steps=80", "collections=none").curve("losses/total")
+    losses = train(*model, *harness.BRIEF, "trainer.steps=80", "collections=none").curve(
+        "losses/total"
+    )
     assert np.mean([losses[step] for step in range(70, 81)]) < losses[1] - 1
 
 
@@ -211,9 +227,13 @@ def test_real_vqa_v2_images_and_features(real_data):
     assert sum(sizes(features).values()) == 6
     with zipfile.ZipFile(real_data / "vqa_v2" / "bottom_up" / "trainval_36.zip") as archive:
         (name,) = [name for name in archive.namelist() if name.endswith(".tsv")]
-        rows = {line.split()[0].decode(): line.split()[5] for line in archive.read(name).splitlines()}
+        rows = {
+            line.split()[0].decode(): line.split()[5] for line in archive.read(name).splitlines()
+        }
     stored = np.frombuffer(base64.b64decode(rows[features.questions["test"][0].image]), "f4")
-    np.testing.assert_array_equal(everything(features, "test")["regions"][0], stored.reshape(36, 2048))
+    np.testing.assert_array_equal(
+        everything(features, "test")["regions"][0], stored.reshape(36, 2048)
+    )
 
 
 def test_real_gqa_in_its_sample_and_official_layouts(real_data, tmp_path):

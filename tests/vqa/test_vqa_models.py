@@ -47,7 +47,9 @@ def test_recipes_have_the_published_parameter_counts(recipe, count):
     config = harness.Composer().compose([f"experiment={recipe}"], with_inputs=False).config
     batch = {"regions": np.ones((1, 2, 2048), np.float32), "question": np.int32([[1]])}
     sizes = (config.data["max_words"] + 2, config.data["max_answers"] + 1)
-    assert sum(np.prod(w.shape) for w in built(config.model, batch, *sizes).trainable_weights) == count
+    assert (
+        sum(np.prod(w.shape) for w in built(config.model, batch, *sizes).trainable_weights) == count
+    )
 
 
 @pytest.mark.parametrize(
@@ -94,7 +96,9 @@ def test_every_key_changes_the_model(model):
     def logits(settings):
         return built(settings)(BATCH, training=True)["logits"].numpy()
 
-    for key, value in small(model).items():
+    defaults = small(model)
+    unchanged = logits(defaults)
+    for key, value in defaults.items():
         if key in ("_target_", "spec", "backbone"):
             continue
         if key.endswith("dropout"):
@@ -102,8 +106,9 @@ def test_every_key_changes_the_model(model):
         else:
             other = not value if isinstance(value, bool) else OTHER_VALUES.get(key)
             other = other if other is not None else 4 if value is None else 2 * value + (not value)
-        base = small(model) | NEEDS.get(key, {})
-        assert not np.allclose(logits(base), logits(base | {key: other}), atol=1e-5), key
+        base = defaults | NEEDS.get(key, {})
+        expected = logits(base) if key in NEEDS else unchanged
+        assert not np.allclose(expected, logits(base | {key: other}), atol=1e-5), key
 
 
 def test_iterative_rounds_feed_each_other():

@@ -50,10 +50,10 @@ class ResNet(Backbone):
                     index == count - 1 and stage < 4 if self._slim else index == 0 and stage > 1
                 )
                 stride = 2 if strides and reached < output_stride else 1
+                dilations = (dilation, 2 * dilation if strides and stride == 1 else dilation)
                 name = f"{self._stage_name(stage)}_{index}"
-                units.append(Unit(32 * 2**stage, depth > 18, stride, dilation, index == 0, name))
-                reached *= stride
-                dilation *= 2 if strides and stride == 1 else 1
+                units.append(Unit(32 * 2**stage, depth > 18, stride, dilations, index == 0, name))
+                reached, dilation = reached * stride, dilations[1]
             self.units.append(units)
         self.classifier = keras.layers.Dense(_IMAGENET_CLASSES, name="fc")
 
@@ -81,21 +81,29 @@ class ResNet(Backbone):
 
 
 class Unit(Composite):
+    """`dilations` are those up to and including the convolution that may stride, and after it."""
+
     def __init__(
-        self, width: int, bottleneck: bool, stride: int, dilation: int, first: bool, name: str
+        self,
+        width: int,
+        bottleneck: bool,
+        stride: int,
+        dilations: tuple[int, int],
+        first: bool,
+        name: str,
     ) -> None:
         super().__init__(name=name)
         self._stride = stride
         if bottleneck:
             self.convs = [
                 ConvNorm(width, 1, name="conv1"),
-                ConvNorm(width, 3, stride=stride, dilation=dilation, name="conv2"),
+                ConvNorm(width, 3, stride=stride, dilation=dilations[0], name="conv2"),
                 ConvNorm(4 * width, 1, name="conv3"),
             ]
         else:
             self.convs = [
-                ConvNorm(width, 3, stride=stride, dilation=dilation, name="conv1"),
-                ConvNorm(width, 3, dilation=dilation, name="conv2"),
+                ConvNorm(width, 3, stride=stride, dilation=dilations[0], name="conv1"),
+                ConvNorm(width, 3, dilation=dilations[1], name="conv2"),
             ]
         widens = first and (bottleneck or width > 64)
         out = 4 * width if bottleneck else width

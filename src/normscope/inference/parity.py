@@ -45,7 +45,7 @@ def check_folder(folder: Path) -> list[Comparison]:
             f"{folder / 'hparams.json'} should name one of the models "
             f"{some_of(composer.options('model'))}, but has model={hparams.get('model')}."
         )
-    choices = [f"model={hparams['model']}", "hardware=cpu"]
+    choices = [f"model={hparams['model']}", "hardware=cpu", "hardware.threads=1"]
     package = name_map(composer.compose(choices).config).__package__
     family = import_module(f"{package}.reference")
     settings = [f"model.{k}={json.dumps(v)}" for k, v in family.model_settings(hparams).items()]

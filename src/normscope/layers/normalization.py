@@ -1,5 +1,6 @@
-"""Keras' batch and layer norm, in fewer passes over memory. Variables and results are the same."""
+"""Keras' batch and layer norm with their gradient written out, which takes fewer passes."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -9,37 +10,48 @@ from normscope.interface import Tensor
 
 
 class BatchNorm(keras.layers.BatchNormalization):
-    """Trains with TensorFlow's fused kernel on feature maps, unless replicas share statistics."""
+    """For feature maps in training. Keras handles inference, and whatever else it is given.
+
+    One device and many round alike here. TensorFlow's fused kernel and Keras' synchronized
+    E[x²] - E[x]² each lose about two digits, enough to flip ReLUs and pull two runs apart.
+    """
 
     def call(self, inputs: Tensor, training: bool | None = None, mask: Any = None) -> Tensor:
         is_plain = inputs.shape.rank == 4 and self.scale and self.center and mask is None
-        if not (training and self.trainable and is_plain) or self.synchronized:
+        if not (training and self.trainable and is_plain):
             return super().call(inputs, training=training, mask=mask)
-        wide = tf.cast(inputs, tf.float32)
-        outputs, mean, unbiased = tf.compat.v1.nn.fused_batch_norm(
-            wide, self.gamma, self.beta, epsilon=self.epsilon
-        )
-        count = tf.cast(tf.size(wide) // wide.shape[-1], tf.float32)
-        variance = unbiased * (count - 1) / count  # Keras averages the biased one.
-        for average, value in ((self.moving_mean, mean), (self.moving_variance, variance)):
+        outputs, *moments = _normalize(self, inputs, self._batch_mean)
+        for average, value in zip((self.moving_mean, self.moving_variance), moments, strict=True):
             average.assign(self.momentum * average + (1 - self.momentum) * value)
-        return tf.cast(outputs, inputs.dtype)
+        return outputs
+
+    def _batch_mean(self, x: Tensor) -> Tensor:
+        # Per example first, since one long float32 sum would be less precise.
+        mean = tf.reduce_mean(tf.reduce_mean(x, axis=[1, 2]), axis=0)
+        if not self.synchronized:
+            return mean
+        return tf.distribute.get_replica_context().all_reduce("MEAN", mean)
 
 
 class LayerNorm(keras.layers.LayerNormalization):
-    """Over the last axis, with the gradient written out."""
+    """Over the last axis."""
 
     def call(self, inputs: Tensor) -> Tensor:
-        @tf.custom_gradient
-        def standardized(x: Tensor) -> tuple[Tensor, Any]:
-            centred = x - _mean(x)
-            scale = tf.math.rsqrt(_mean(tf.square(centred)) + self.epsilon)
-            y = centred * scale
-            return y, lambda dy: (dy - _mean(dy) - y * _mean(dy * y)) * scale
-
-        normed = standardized(tf.cast(inputs, tf.float32))
-        return tf.cast(tf.nn.bias_add(normed * self.gamma, self.beta), inputs.dtype)
+        return _normalize(self, inputs, lambda x: tf.reduce_mean(x, axis=-1, keepdims=True))[0]
 
 
-def _mean(x: Tensor) -> Tensor:
-    return tf.reduce_mean(x, axis=-1, keepdims=True)
+def _normalize(
+    layer: keras.Layer, inputs: Tensor, mean_of: Callable[[Tensor], Tensor]
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Returns the layer's output, and the mean and variance, which carry no gradient."""
+
+    @tf.custom_gradient
+    def standardize(x: Tensor) -> tuple[tuple[Tensor, Tensor, Tensor], Any]:
+        mean = mean_of(x)
+        variance = mean_of(tf.square(centred := x - mean))
+        scale = tf.math.rsqrt(variance + layer.epsilon)
+        y = centred * scale
+        return (y, mean, variance), lambda dy, *_: (dy - mean_of(dy) - y * mean_of(dy * y)) * scale
+
+    y, mean, variance = standardize(tf.cast(inputs, tf.float32))
+    return tf.cast(tf.nn.bias_add(y * layer.gamma, layer.beta), inputs.dtype), mean, variance

@@ -40,6 +40,7 @@ class WandbLogger:
                 raise
             log.warning("W&B cannot be reached, so this run logs offline: %s", error)
             self._online = False
+            wandb.teardown()  # The failed attempt still holds the run's id.
             self._run = self._start()
         self._run.define_metric("step", hidden=True)
         self._run.define_metric("*", step_metric="step")

@@ -47,5 +47,5 @@ def condense(counts: Array, low: float, high: float) -> Histogram | None:
     if np.isfinite(low) and np.isfinite(high):
         edges[0], edges[-1] = low, high
     marks = np.linspace(edges[0], edges[-1], _SHOWN_BINS, endpoint=False)
-    starts = np.unique(np.searchsorted(edges[:-1], marks, side="right") - 1)
+    starts = np.unique([0, *(np.searchsorted(edges[:-1], marks[1:], side="right") - 1)])
     return Histogram(np.add.reduceat(counts, starts), np.append(edges[starts], edges[-1]))

@@ -64,7 +64,8 @@ class Evaluator:
         # Collections describe training and validation. The test pass is only scored.
         summary = summarize(tallies if split == "validation" else {}, prefix)
         for name, value in self._objective.with_total(losses).items():
-            if self._watched.logs_loss(name):
+            # An unlabelled test set has no loss, rather than one of 0.
+            if self._watched.logs_loss(name) and (split != "test" or counts.total()):
                 summary.scalars[f"{prefix}losses/{name}"] = value
         summary.scalars.update({prefix + name: v for name, v in scorer.metrics().items()})
         return Evaluation(summary, scorer.files())

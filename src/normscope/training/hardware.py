@@ -144,9 +144,10 @@ def _cluster(slurm_port: int, gpus: int) -> Any:
     resolvers = tf.distribute.cluster_resolver
     if os.environ.get("TF_CONFIG"):
         return resolvers.TFConfigClusterResolver()
-    # SLURM has already given each task its own GPUs, so the resolver need not share them out.
+    # SLURM has already given each task its own GPUs, so the resolver's sharing of them is unused.
+    # It lists only as many tasks per node as it has GPUs for, hence the large number.
     slurm = resolvers.SlurmClusterResolver(
-        port_base=slurm_port, gpus_per_node=0, gpus_per_task=0, auto_set_gpu=False
+        port_base=slurm_port, gpus_per_node=1024, gpus_per_task=1, auto_set_gpu=False
     )
     cluster = slurm.cluster_spec()
     role, index = slurm.get_task_info()

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -33,11 +34,15 @@ class Network:
             )
         keras.utils.set_random_seed(config.seed)
         self._model_config, self._precision = config.model, config.hardware.precision
+        self._pass = threading.local()
         with devices.strategy.scope():
             self.model = build("model", config.model, **{name: sizes[name] for name in wanted})
             with _unwrapping_user_errors():
                 self(tf.nest.map_structure(tf.convert_to_tensor, example), training=False)
         self.layers = named_layers(self.model)
+        for layer in (self.model, *self.layers.values()):
+            # Keras keeps added losses on the layer, where the replicas' threads mix theirs up.
+            layer.add_loss = lambda loss: self.added_losses().extend(tf.nest.flatten(loss))
         self.weights = named_weights(self.model)
         self.trainable = self._choose_trainable(config.trainer.train_only, config.trainer.freeze)
         if config.model.get("dropout") == 0:
@@ -57,6 +62,7 @@ class Network:
 
     def __call__(self, batch: Tensors, *, training: bool) -> Tensors:
         """The model's outputs, with half precision raised to float32."""
+        self.added_losses().clear()
         outputs = self.model(dict(batch), training=training)
         if not isinstance(outputs, Mapping):
             raise UserError(
@@ -67,6 +73,10 @@ class Network:
             name: tf.cast(value, tf.float32) if value.dtype.is_floating else value
             for name, value in outputs.items()
         }
+
+    def added_losses(self) -> list[Tensor]:
+        """What layers passed to `add_loss` in this replica's last forward pass."""
+        return vars(self._pass).setdefault("losses", [])
 
     def load_pretrained(self) -> None:
         """Lets each built layer that has a `load_pretrained` method load its own weights."""

@@ -34,10 +34,7 @@ class Objective:
 
     def auxiliary(self) -> Tensors:
         """What layers passed to `add_loss` in the last forward pass, if anything."""
-        model = self._network.model
-        losses = model.losses  # Keras lists the variables' regularisers last.
-        regularized = sum(weight.regularizer is not None for weight in model.trainable_weights)
-        added = [tf.cast(loss, tf.float32) for loss in losses[: len(losses) - regularized]]
+        added = [tf.cast(loss, tf.float32) for loss in self._network.added_losses()]
         return {"auxiliary": tf.add_n([tf.reduce_sum(loss) for loss in added])} if added else {}
 
     def weight_decay(self) -> Tensor:

@@ -103,7 +103,7 @@ class TrainStep:
             gradients, losses, tallies = gradients_of(shard, step, scale)
             if updater.scales_loss:
                 gradients = {name: gradient / scale for name, gradient in gradients.items()}
-            return gradients, statistics, (losses, tallies, sum_over_replicas(stop))
+            return gradients, statistics, (losses, tallies, sum_over_replicas(tf.identity(stop)))
 
         gradients, statistics, reduced = devices.strategy.run(on_replica, (shards,))
         losses, tallies, stops = devices.first(reduced)

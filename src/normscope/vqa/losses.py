@@ -35,6 +35,8 @@ class SoftScoreCrossEntropy(Loss):
 
     def __call__(self, batch: Tensors, outputs: Tensors, training: bool) -> dict[str, LossTerm]:
         logits = outputs["logits"]
+        if not batch["answers"].shape[-1]:  # An unlabelled test set.
+            return {"soft_scores": LossTerm(0.0, 0.0)}
         scores = soft_scores(batch["answers"], logits.shape[-1])
         costs = tf.nn.sigmoid_cross_entropy_with_logits(scores, logits)
         return {"soft_scores": LossTerm(tf.reduce_sum(costs), tf.shape(batch["answers"])[0])}

@@ -143,7 +143,7 @@ class EncodedQuestions(Split):
 
 
 def _padded(rows: Sequence[Sequence[int]]) -> Array:
-    array = np.zeros((len(rows), max(1, *map(len, rows))), np.int32)
+    array = np.zeros((len(rows), max(map(len, rows))), np.int32)
     for index, row in enumerate(rows):
         array[index, : len(row)] = row
     return array
