@@ -28,4 +28,4 @@ model:
       mlp_dim: {ge: 1}
 
 trainer:
-  steps: 5000
+  steps: 4000

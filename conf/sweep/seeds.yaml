@@ -1,5 +1,5 @@
 # @package _global_
-# With -m: every job of the sweep, with three seeds.
+# Runs the command, or each job of its sweep, with three seeds.
 hydra:
   sweeper:
     params:

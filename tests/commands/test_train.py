@@ -106,7 +106,7 @@ def test_a_crash_is_marked_in_the_run(tmp_path):
 
 def test_a_sweep_job_equals_the_same_run_alone(tmp_path, train):
     common = [f"--config-dir={harness.TOY_CONF}", *harness.overrides_for()]
-    finish(start("-m", *common, "seed=0,1", f"hydra.sweep.dir={tmp_path / 'a sweep'}"))
+    finish(start(*common, "sweep=seeds", f"hydra.sweep.dir={tmp_path / 'a sweep'}"))
     harness.assert_identical(Run(tmp_path / "a sweep" / "1"), train("seed=1"))
     assert Run(tmp_path / "a sweep" / "0").rows != Run(tmp_path / "a sweep" / "1").rows
 

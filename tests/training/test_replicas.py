@@ -26,6 +26,7 @@ EXTRAS = (
     "optimizer.ema_decay=0.5",
     "model.penalties=true",
 )
+LAST_OF_STEP_3 = TrainingBatches(ToySplit(100, 1), seed=0, batch_size=16).indices(3)[-1]
 AGREEING = {
     "plain": (*SGD, "collections=full"),
     "extras": (*SGD, *EXTRAS, "optimizer.accumulate=4"),
@@ -49,7 +50,7 @@ OTHERS = {
         "hardware.loss_scale=64",
         "optimizer.accumulate=2",
         "optimizer.ema_decay=0.5",
-        f"data.huge_example={TrainingBatches(ToySplit(100, 1), seed=0, batch_size=16).indices(3)[-1]}",
+        f"data.huge_example={LAST_OF_STEP_3}",
         "trainer.steps=4",
         "trainer.checkpoint_every=1",
     ),

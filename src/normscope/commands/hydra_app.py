@@ -11,7 +11,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from normscope.config.compose import CONF_DIR, Composer
-from normscope.config.overrides import parse_override, prepare, quoted, sets
+from normscope.config.overrides import key_of, parse_override, prepare, quoted, sets
 from normscope.errors import UserError
 
 
@@ -42,7 +42,8 @@ def sweep(arguments: Sequence[str], composer: Composer) -> int:
     def run_job(config: DictConfig) -> None:
         job = HydraConfig.get()
         folder = quoted("hydra.run.dir", job.runtime.output_dir)
-        if subprocess.run([*command, *job.overrides.task, folder]).returncode:
+        overrides = [override for override in job.overrides.task if key_of(override) != "sweep"]
+        if subprocess.run([*command, *overrides, folder]).returncode:
             failed.append(job.runtime.output_dir)
 
     run_hydra([*arguments, "--multirun"], composer, run_job)

@@ -1,5 +1,6 @@
 """`normscope COMMAND`: finds the command, and shows a user's error as one message."""
 
+import io
 import logging
 import signal
 import sys
@@ -23,6 +24,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
 
 def run_command(command: Callable[[], int]) -> NoReturn:
     """Exits with the command's code, or with 2 after a mistake that the user can fix."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # An accent must not crash an ASCII terminal.
+        sys.stdout.reconfigure(errors="backslashreplace")
     logger = logging.getLogger("normscope")
     logger.handlers, logger.propagate = [_StandardError()], False
     logger.setLevel(logging.INFO)

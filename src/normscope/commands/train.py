@@ -36,7 +36,7 @@ def main(arguments: Sequence[str]) -> int:
     composer = Composer(options.config_dir)
     if any(argument.startswith("-") for argument in rest):
         return run_hydra(rest, composer)  # --help, --cfg, --info and the like.
-    if options.multirun:
+    if options.multirun or sets(rest, "sweep"):
         return sweep(rest, composer)
     return resume(rest, composer) if sets(rest, "resume") else start(rest, composer)
 

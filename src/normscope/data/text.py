@@ -33,7 +33,8 @@ def read_text(path: Path) -> str:
     for start, kind in _BINARY_FORMATS.items():
         if data.startswith(start):
             raise UserError(f"{path} is {kind}, but should be plain text. Save it as UTF-8 text.")
-    text = _decode(path, data).replace("\ufeff", "").rstrip("\x1a")  # DOS ends files with ^Z.
+    # Fixed-width exports pad with NUL, and DOS ends a file with ^Z.
+    text = _decode(path, data).replace("\ufeff", "").replace("\0", "").rstrip("\x1a")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -46,7 +47,8 @@ def read_json(path: Path) -> Any:
 
 def _decode(path: Path, data: bytes) -> str:
     encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and b"\0" in (head := data[:200]):  # UTF-16 without a mark.
+    head = data[:200]
+    if encoding == "utf-8" and head.count(0) > len(head) / 4:  # UTF-16 without a mark.
         encoding = "utf-16-be" if head[::2].count(0) > head[1::2].count(0) else "utf-16-le"
     try:
         return data.decode(encoding)
