@@ -31,7 +31,7 @@ trainer:
   checkpoint_every: 500
   keep_checkpoints: 3
   monitor: eval/losses/total
-  monitor_mode: min
+  monitor_mode: auto
   patience: null  # Evaluations without improvement before the run stops.
   min_delta: 0.0
   train_only: []

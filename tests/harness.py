@@ -133,7 +133,8 @@ class Run:
         """Leaves what a kill would: logs that run ahead of the last checkpoint."""
         for later in [path for saved, path in self.checkpoints.items() if saved > step]:
             later.unlink()
-        (self.path / "run.json").write_text(json.dumps(self.state | {"status": "running"}))
+        state = self.state | {"status": "running", "step": step}
+        (self.path / "run.json").write_text(json.dumps(state))
 
 
 def assert_identical(run, expected):

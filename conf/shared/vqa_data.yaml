@@ -11,12 +11,13 @@ max_answers: null
 spec:
   takes: [logits]
   gives: [image, question, answers]
+  kept: [image_size, max_question_length, blank_images]
   rules:
     image_size: {ge: 8, le: 4096, not_empty: true}
     shift: {ge: 0, le: 256}
     validation_fraction: {ge: 0, lt: 1}
     validation_by: {choices: [image, question]}
-    test_fraction: {ge: 0, lt: 1}
+    test_fraction: {ge: 0, le: 1}
     max_question_length: {ge: 1}
     max_words: {type: int, ge: 1, nullable: true}
     max_answers: {type: int, ge: 1, nullable: true}

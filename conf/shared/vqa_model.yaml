@@ -15,4 +15,3 @@ model:
 trainer:
   steps: 3000
   monitor: eval/accuracy
-  monitor_mode: max

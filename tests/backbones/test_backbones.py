@@ -193,3 +193,28 @@ def test_frozen_features_are_cached_by_weights_and_preprocessing(monkeypatch, tm
     assert entries("model.backbone.frozen=true", "seed=1")[1] == 2
     assert entries("trainer.freeze=backbone", "data.image_size=9")[1] == 3
     assert "image" in entries("model.backbone.frozen=true", "data.flip=true")[0].batches.at(1)[0]
+
+
+def test_efficientnet_keeps_the_rescaling_that_comes_with_its_imagenet_weights(
+    tmp_path, monkeypatch
+):
+    """Generated weights stand in for the download."""
+    options = {"include_top": False, "input_shape": (32, 32, 3)}
+    generated = keras.applications.EfficientNetB0(weights=None, **options)
+    generated.layers[2].set_weights([np.full(3, 0.4), np.full(3, 0.2), np.array(1)])
+    path = str(tmp_path / "generated.weights.h5")
+    generated.save_weights(path)
+    monkeypatch.setattr("keras.src.utils.file_utils.get_file", lambda *a, **k: path)
+    original = keras.applications.EfficientNetB0(weights="imagenet", **options)
+    cut = keras.Model(original.input, original.get_layer("block2a_expand_activation").output)
+    job = harness.job(
+        "model=vqa_attention",
+        "backbone=efficientnet_b0",
+        "data.image_size=32",
+        "model.backbone.weights=imagenet",
+        "model.backbone.end_point=block2a_expand_activation",
+    )
+    image = IMAGE[:, :32, :32]
+    expected = cut(image.astype(np.float32)).numpy()
+    found = job.parts.network.model.backbone(image)
+    np.testing.assert_allclose(found, expected, atol=1e-4 * expected.max())

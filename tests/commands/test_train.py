@@ -84,7 +84,7 @@ def test_an_existing_run_is_never_overwritten(train):
     [
         ("hardware=gpu", "hardware=gpu needs a GPU, but TensorFlow sees 0"),
         ("hardware=multi_gpu", "needs two or more GPUs"),
-        ("trainer.monitor=eval/eror", "Did you mean eval/error"),
+        ("trainer.monitor=eval/losses/sqared", "Did you mean eval/losses/squared"),
         ("trainer.freeze=[haed]", "matches no variable. Did you mean head"),
         ("trainer.freeze=['*']", "no variable to train"),
         ("model._target_=toy_family.Missing", "cannot be imported"),
@@ -115,3 +115,15 @@ def test_a_typo_in_a_sweep_stops_it_before_the_first_job(tmp_path):
     _, err = finish(start("-m", "optimizer=adam,sdg", cwd=tmp_path), exit_code=2)
     assert "Did you mean sgd?" in err
     assert not list(tmp_path.iterdir())
+
+
+def test_a_signal_to_a_sweep_lets_its_job_save_and_starts_no_other(tmp_path):
+    common = [f"--config-dir={harness.TOY_CONF}", *harness.overrides_for("trainer.steps=1e6")]
+    process = start("-m", *common, "seed=0,1", f"hydra.sweep.dir={tmp_path}")
+    while not process.stdout.readline().startswith("step 2/") and process.poll() is None:
+        pass
+    process.terminate()
+    finish(process, exit_code=143)
+    run = Run(tmp_path / "0")
+    assert (run.state["status"], run.state["step"]) == ("interrupted", max(run.checkpoints))
+    assert not (tmp_path / "1").exists()

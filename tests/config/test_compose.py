@@ -48,6 +48,8 @@ VQA = "model=vqa_recurrent"
         ("collections.names=[gradient]", "Did you mean gradients?"),
         ("collections.names=[end_points]", "not logged"),
         ("init.weights=ema", "init.checkpoint does not name a run"),
+        ("backbone=null", "backbone=null is not an option"),
+        ("trainer.monitor=eval/error", "Set trainer.monitor_mode to min or max"),
         ("seed=1,2", "Add -m"),
         ("seed", "not of the form key=value"),
         ("seed=${nothing}", "nothing"),
@@ -109,3 +111,29 @@ def test_a_bad_tf_config_is_refused(text, monkeypatch):
     monkeypatch.setenv("TF_CONFIG", text)
     with pytest.raises(UserError, match="TF_CONFIG is"):
         compose("hardware=multi_worker")
+
+
+def test_the_direction_of_the_monitor_follows_its_tag():
+    assert compose(VQA).trainer.monitor_mode == "max"
+    assert compose(VQA, "trainer.monitor=eval/losses/total").trainer.monitor_mode == "min"
+
+
+def test_a_recipe_s_settings_leave_with_the_option_they_were_for():
+    def recipe(*overrides):
+        return Composer().compose(["experiment=daquar", *overrides], with_inputs=False).config
+
+    swapped = recipe("optimizer=sgd", "loss=vqa_soft_scores", "backbone=stem", "debug=null")
+    assert swapped.optimizer.learning_rate == 0.03
+    assert swapped.model["backbone"]["end_point"] is None
+    assert swapped.model["mlp_dim"] == 1024
+    other = recipe("model=vqa_recurrent", "model.num_steps=5", "optimizer=adam")
+    assert (other.model["num_steps"], other.model["backbone"]["end_point"]) == (5, "pooled")
+    assert other.optimizer.learning_rate == 0.003
+
+
+def test_another_optimizer_class_gets_only_the_arguments_that_were_set():
+    given = ("optimizer=sgd", "optimizer._target_=keras.optimizers.RMSprop")
+    assert compose(*given, "optimizer.momentum=0.9").optimizer.component == {
+        "_target_": "keras.optimizers.RMSprop",
+        "momentum": 0.9,
+    }

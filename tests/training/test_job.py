@@ -175,3 +175,8 @@ def test_debug_eager_runs_python_at_every_step_and_gives_the_same_numbers(train,
 def test_debug_profile_writes_a_trace(train):
     (trace,) = (train("debug=profile").path / "tensorboard").glob("plugins/profile/*/*.xplane.pb")
     assert b"MatMul" in trace.read_bytes()
+
+
+def test_a_filter_that_matches_nothing_draws_a_warning(train, caplog):
+    train("collections.include=[nroms,weights,losses/squared]", "trainer.steps=1")
+    assert "match nothing: nroms\n" in caplog.text

@@ -15,7 +15,7 @@ from normscope import UserError
 from normscope.config import compose as compose_module
 from normscope.loggers.wandb_files import logged_scalars
 from normscope.runs.directory import RunDirectory
-from readers import jsonl_points, tensorboard_points, wandb_points
+from readers import jsonl_points, tensorboard_events, tensorboard_points, wandb_points
 
 SETTINGS = (
     "trainer.steps=30",
@@ -127,6 +127,28 @@ def test_a_kill_before_the_test_leaves_one_row_per_step(copy, straight):
     (copy.path / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     copy.rewind_to(30)
     assert_identical(resume(copy), straight)
+
+
+def test_the_evaluation_at_the_old_end_does_not_stay_the_best(train):
+    # Asking for the largest loss makes the old end, the earliest evaluation, the best by far.
+    run = train(*SETTINGS, "trainer.steps=2", "trainer.monitor_mode=max")
+    assert run.state["best_step"] == 2
+    resume(run, "trainer.steps=10")
+    assert run.curve("eval/losses/total")[2] > run.curve("eval/losses/total")[5]
+    assert run.state["best_step"] == 5
+
+
+def test_a_run_whose_checkpoints_were_removed_keeps_its_logs(copy, straight):
+    shutil.rmtree(copy.path / "checkpoints")
+    with pytest.raises(UserError, match="had reached step 30"):
+        resume(copy, "trainer.steps=40")
+    assert copy.rows == straight.rows
+
+
+def test_tensorboard_can_be_turned_on_later(copy):
+    resume(copy, "trainer.steps=31", "logger=tensorboard")
+    assert sorted(tensorboard_points(copy)) == sorted(jsonl_points(copy))
+    assert tensorboard_events(copy).PluginTagToContent("hparams")
 
 
 def test_a_finished_run_can_be_made_longer(train, straight):

@@ -12,6 +12,7 @@ from PIL import Image
 
 import harness
 from normscope import UserError
+from normscope.commands import evaluate
 from normscope.config.components import build
 
 SMALL = "data.image_size=16"
@@ -94,7 +95,11 @@ def test_a_split_column_is_followed_and_checked(table, caplog):
 
 def test_data_may_move_between_launches_but_not_change(table, train, tmp_path):
     model = ("model=vqa_attention", "data=vqa_table", f"data.root={table}", SMALL)
-    run = train(*model, *harness.BRIEF, "trainer.steps=1", "collections=none")
+    run = train(*model, *harness.BRIEF, "trainer.steps=1", "model.backbone.frozen=true")
+    whole = ["data.test_fraction=1", f"--predictions={tmp_path / 'all'}", "hardware.threads=1"]
+    assert evaluate.main([str(run.path), *whole]) == 0
+    answered = json.loads((tmp_path / "all" / "test.json").read_text())
+    assert [row["question_id"] for row in answered] == list(range(40))
     assert run.state["metrics"]["test/unanswerable"] == 0.5
     assert len(json.loads((run.path / "predictions" / "test.json").read_text())) == 4
     moved = table.parent.rename(tmp_path / "moved") / table.name

@@ -4,13 +4,15 @@ import inspect
 import math
 import sys
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import keras
+import numpy as np
 
 from normscope.backbones.base import Backbone
 from normscope.errors import UserError, suggest
-from normscope.interface import Tensor
+from normscope.interface import Array, Tensor
 
 
 class KerasApplication(Backbone):
@@ -46,7 +48,8 @@ class KerasApplication(Backbone):
         outputs = [layers[name].output for name in self._stage_names]
         self.network = keras.Model(whole.input, outputs, name=whole.name)
         # Unnamed layers are numbered by a global counter, so a second copy is matched by position.
-        self._positions = tuple(order(layer.name) for layer in self.network.layers)
+        weighted = [layer.name for layer in whole.layers if layer.weights]
+        self._positions = tuple(weighted.index(x.name) for x in self.network.layers if x.weights)
         super().build(input_shape)
 
     def stages(self, images: Tensor, training: bool) -> Iterator[tuple[str, Tensor]]:
@@ -54,10 +57,12 @@ class KerasApplication(Backbone):
         yield from zip(self._stage_names, keras.tree.flatten(outputs), strict=True)
 
     def load_pretrained(self) -> None:
-        if self._pretrained:
-            trained = self._whole(self._pretrained).layers
-            for layer, position in zip(self.network.layers, self._positions, strict=True):
-                layer.set_weights(trained[position].get_weights())
+        if not self._pretrained:
+            return
+        trained = _weights_by_layer(self._whole(self._pretrained))
+        weighted = [layer for layer in self.network.layers if layer.weights]
+        for layer, position in zip(weighted, self._positions, strict=True):
+            layer.set_weights(trained[position])
 
     def _whole(self, weights: str | None) -> keras.Model:
         try:
@@ -65,6 +70,18 @@ class KerasApplication(Backbone):
         except Exception as error:  # Keras reports a failed download as a bare Exception.
             key = "model.backbone.weights" if weights else "data.image_size"
             raise UserError(f"{key} does not suit {self._create.__name__}: {error}") from None
+
+
+def _weights_by_layer(model: keras.Model) -> list[list[Array]]:
+    """EfficientNet gains a Rescaling with its ImageNet weights. That goes into the variance before
+    it, so that the network is the same with and without them, as restoring a checkpoint needs."""
+    found = []
+    for previous, layer in pairwise(model.layers):
+        if layer.weights:
+            found.append(layer.get_weights())
+        elif isinstance(previous, keras.layers.Normalization) and hasattr(layer, "scale"):
+            found[-1][1] = found[-1][1] / np.square(layer.scale)
+    return found
 
 
 def _last_at_each_resolution(model: keras.Model) -> list[str]:

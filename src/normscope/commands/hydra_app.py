@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 from unittest.mock import patch
@@ -13,6 +14,7 @@ from omegaconf import DictConfig
 from normscope.config.compose import CONF_DIR, Composer
 from normscope.config.overrides import key_of, parse_override, prepare, quoted, sets
 from normscope.errors import UserError
+from normscope.training.interruption import stop_requests
 
 
 def run_hydra(
@@ -43,13 +45,25 @@ def sweep(arguments: Sequence[str], composer: Composer) -> int:
         job = HydraConfig.get()
         folder = quoted("hydra.run.dir", job.runtime.output_dir)
         overrides = [override for override in job.overrides.task if key_of(override) != "sweep"]
-        if subprocess.run([*command, *overrides, folder]).returncode:
+        if _run_to_its_end([*command, *overrides, folder]):
             failed.append(job.runtime.output_dir)
 
     run_hydra([*arguments, "--multirun"], composer, run_job)
     for folder in failed:
         print(f"error: the job in {folder} did not finish.", file=sys.stderr)
     return 1 if failed else 0
+
+
+def _run_to_its_end(command: Sequence[str]) -> int:
+    """Passes SIGINT and SIGTERM on, so that the job can save, and then ends the sweep."""
+    with stop_requests() as request, subprocess.Popen(command) as process:
+        while process.poll() is None and request.signal_number is None:
+            time.sleep(0.1)
+        if request.signal_number:
+            process.send_signal(request.signal_number)
+    if request.signal_number:
+        raise SystemExit(128 + request.signal_number)
+    return process.returncode
 
 
 def _folder_flags(composer: Composer) -> list[str]:

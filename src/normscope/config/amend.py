@@ -7,6 +7,7 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from normscope.config.checks import parse
+from normscope.config.components import spec_of
 from normscope.config.compose import GROUPS, Composer
 from normscope.config.fields import flatten, unknown_key
 from normscope.config.overrides import key_of, parse_override, prepare, sets
@@ -88,8 +89,8 @@ def _switch_option(
     if group == "data":
         fresh = composer.defaults({"data": option})["data"]
         # The weights were trained on inputs prepared this way.
-        kept = {key: values["data"][key] for key in ("image_size",) if key in values["data"]}
-        values["data"] = fresh | {key: value for key, value in kept.items() if key in fresh}
+        kept = spec_of(values["data"]).kept
+        values["data"] = fresh | {key: values["data"][key] for key in kept if key in fresh}
         defaults["data"] = fresh
     else:
         changes = OmegaConf.load(composer.options(group)[option])

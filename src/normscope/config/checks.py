@@ -94,9 +94,6 @@ def _checked_optimizer(optimizer: OptimizerConfig, defaults: Mapping[str, Any]) 
             f"optimizer.{name} gives wrong results on several replicas. "
             f"Use {_REPLACED_KERAS_ARGUMENTS[name]}."
         )
-    if own.get("_target_") != defaults.get("_target_"):
-        # The option's untouched arguments were meant for its own class.
-        own = {key: value for key, value in own.items() if (key, value) not in defaults.items()}
     return OptimizerConfig(**shared, **check_component("optimizer", own, dict(defaults)))
 
 
@@ -109,6 +106,14 @@ def _check_trainer(config: Config) -> None:
             f"trainer.monitor is {trainer.monitor!r}, but should be a validation tag such as "
             "eval/accuracy or eval/losses/total."
         )
+    if trainer.monitor_mode == "auto":
+        is_loss = trainer.monitor.startswith("eval/losses/")
+        if not is_loss and "accuracy" not in trainer.monitor:
+            raise UserError(
+                f"trainer.monitor is {trainer.monitor}, neither eval/losses/... nor an accuracy. "
+                "Set trainer.monitor_mode to min or max."
+            )
+        trainer.monitor_mode = "min" if is_loss else "max"
     if trainer.profile_steps and trainer.profile_steps[0] > trainer.profile_steps[1]:
         raise UserError(
             f"trainer.profile_steps is {trainer.profile_steps}, but should be [first, last]."

@@ -53,6 +53,7 @@ class Spec(Section):
     takes: Texts = Field(default_factory=list)  # "a|b" is satisfied by either.
     gives: Texts = Field(default_factory=list)
     sizes: Texts = Field(default_factory=list)  # Arguments that come from `DataSource.sizes`.
+    kept: Texts = Field(default_factory=list)  # Keys that carry over when a run meets other data.
     tf1: str | None = None  # The module with the TensorFlow 1 name map.
     rules: dict[str, Rule] = Field(default_factory=dict)
 

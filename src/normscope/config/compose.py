@@ -17,7 +17,7 @@ from omegaconf.errors import OmegaConfBaseException
 from normscope.config.checks import MisfitError, check_inputs, parse
 from normscope.config.fields import flatten, unknown_key
 from normscope.config.overrides import key_of, parse_override, prepare, quoted, sets
-from normscope.config.schema import Config
+from normscope.config.schema import Config, OptimizerConfig
 from normscope.errors import UserError, suggest
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -27,6 +27,8 @@ CONF_DIR = _CHECKOUT_CONF if (_CHECKOUT_CONF / "train.yaml").is_file() else _PAC
 # Groups whose option files list their own valid keys. Presets only change values.
 _OPTION_GROUPS = ("model", "backbone", "data", "loss", "optimizer", "schedule")
 GROUPS = (*_OPTION_GROUPS, "hardware", "collections", "logger", "experiment", "debug", "sweep")
+_NO_PRESET = ("experiment=null", "debug=null", "sweep=null")  # Such as in `-m debug=null,quick`.
+_LOOP_KEYS = OptimizerConfig.model_fields.keys() - {"learning_rate"}
 
 
 @dataclass(frozen=True)
@@ -56,17 +58,23 @@ class Composer:
 
     def compose(self, arguments: Sequence[str], *, with_inputs: bool = True) -> Composed:
         """Composes and checks a run. Without `with_inputs`, no data needs to exist or fit."""
-        overrides = [self._normalized(argument) for argument in prepare(arguments)]
+        overrides = [
+            self._normalized(argument)
+            for argument in prepare(arguments)
+            if argument not in _NO_PRESET
+        ]
         try:
             composed = self._hydra_compose(overrides)
-            HydraConfig.instance().set_config(composed)
             values = _resolved(composed)
             run_dir = Path(composed.hydra.run.dir).expanduser()
+            self._drop_displaced_recipe_settings(values, overrides)
         except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
             raise self._explain(error, overrides) from None
         if sets(overrides, "trainer.steps"):
             values["trainer"]["epochs"] = None  # The command line wins over a recipe's epochs.
-        config = parse(values, self.defaults(values["choices"]))
+        defaults = self.defaults(values["choices"])
+        _drop_foreign_optimizer_arguments(values["optimizer"], defaults["optimizer"], overrides)
+        config = parse(values, defaults)
         if with_inputs:
             try:
                 check_inputs(config)
@@ -74,15 +82,18 @@ class Composer:
                 raise UserError(f"{error}{self._fitting(config, error.group)}") from None
         return Composed(config, run_dir, not sets(overrides, "hydra.run.dir"))
 
-    def defaults(self, choices: dict[str, str | None]) -> dict[str, Any]:
-        """The config of these options with nothing overridden: the schema of their keys."""
-        overrides = [f"{group}={choices[group]}" for group in _OPTION_GROUPS if choices.get(group)]
-        return _resolved(self._hydra_compose(overrides))
+    def defaults(
+        self, choices: dict[str, str | None], overrides: Sequence[str] = ()
+    ) -> dict[str, Any]:
+        """The config of these options without any preset: the schema of their keys."""
+        chosen = [f"{group}={choices[group]}" for group in _OPTION_GROUPS if choices.get(group)]
+        return _resolved(self._hydra_compose([*chosen, *overrides]))
 
     def check_choice(self, group: str, choice: Any) -> None:
-        if choice is not None and str(choice) not in self.options(group):
+        name = "null" if choice is None else str(choice)
+        if name not in self.options(group):
             raise UserError(
-                f"{group}={choice} is not an option. {suggest(str(choice), self.options(group))}"
+                f"{group}={name} is not an option. {suggest(name, self.options(group))}"
             )
 
     def _normalized(self, argument: str) -> str:
@@ -92,6 +103,25 @@ class Composer:
             return argument
         self.check_choice(group, parse_override(argument).value())
         return argument.lstrip("+")
+
+    def _drop_displaced_recipe_settings(
+        self, values: dict[str, Any], overrides: Sequence[str]
+    ) -> None:
+        """What a recipe set for one option says nothing about the option that replaces it."""
+        choices = values["choices"]
+        named = [group for group in _OPTION_GROUPS if sets(overrides, group)]
+        if not (named and choices["experiment"]):
+            return
+        own = self._hydra_compose([f"experiment={choices['experiment']}"]).hydra.runtime.choices
+        for group in (group for group in named if own[group] != choices[group]):
+            key = "model.backbone" if group == "backbone" else group
+            typed = [override for override in overrides if key_of(override).startswith(f"{key}.")]
+            plain = self.defaults(choices, typed)
+            if group == "backbone":
+                values["model"]["backbone"] = plain["model"]["backbone"]
+                continue
+            common = {"model": {"backbone"}, "optimizer": _LOOP_KEYS}.get(group, set())
+            values[group] = plain[group] | {k: v for k, v in values[group].items() if k in common}
 
     def _hydra_compose(self, overrides: Sequence[str]) -> DictConfig:
         extra = [quoted("", f"file://{folder}")[1:] for folder in self.folders[1:]]
@@ -114,6 +144,16 @@ class Composer:
         """Names the option that the model brings by itself, if that is not the one that failed."""
         own = self.defaults({"model": config.choices["model"]})["choices"][group]
         return "" if own == config.choices[group] else f" The model's own choice is {group}={own}."
+
+
+def _drop_foreign_optimizer_arguments(
+    optimizer: dict[str, Any], defaults: dict[str, Any], overrides: Sequence[str]
+) -> None:
+    """With another `_target_`, the option's untouched arguments were meant for its own class."""
+    if optimizer["_target_"] != defaults["_target_"]:
+        for key in defaults.keys() - OptimizerConfig.model_fields.keys():
+            if optimizer.get(key) == defaults[key] and not sets(overrides, f"optimizer.{key}"):
+                del optimizer[key]
 
 
 def _resolved(composed: DictConfig) -> dict[str, Any]:

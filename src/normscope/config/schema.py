@@ -86,7 +86,7 @@ class TrainerConfig(Section):
     checkpoint_every: Count
     keep_checkpoints: Count
     monitor: Text
-    monitor_mode: Literal["min", "max"]
+    monitor_mode: Literal["auto", "min", "max"]
     patience: Count | None
     min_delta: NonNegative
     train_only: Texts

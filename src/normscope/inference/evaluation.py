@@ -37,6 +37,7 @@ def evaluate(
     network = Network(config, stored["sizes"], example, devices)
     ema = bool(config.optimizer.ema_decay) and config.trainer.eval_ema
     load_arrays(network.weights, checkpoint.weights(ema=ema), checkpoint.path)
+    network.finish_loading()
     if encoder := network.frozen_encoder():
         data.precompute(encoder)
     return Evaluator(config, network, Objective(config, network), data, devices)(split)

@@ -33,6 +33,7 @@ from normscope.interface import Array, Sample
 from normscope.loggers.console import command_line
 from normscope.recording.histogram import Histogram
 from normscope.runs.directory import RunDirectory, Status
+from normscope.runs.metrics import read_history
 
 
 class TensorBoardLogger:
@@ -40,8 +41,7 @@ class TensorBoardLogger:
         self._folder = run.tensorboard
         self._folder.mkdir(exist_ok=True)
         earlier = sorted(self._folder.glob("events.out.tfevents.*"))
-        for path in earlier:
-            _drop_after(path, last_step)
+        kept = [event for path in earlier for event in _drop_after(path, last_step)]
         name = f"events.out.tfevents.{int(time.time())}.{len(earlier):04d}"
         self._file = tf.io.TFRecordWriter(
             str(self._folder / f"{name}.{socket.gethostname()}.{os.getpid()}")
@@ -50,8 +50,12 @@ class TensorBoardLogger:
         self._emit(0, file_version="brain.Event:2")
         # Tells a TensorBoard that is already open to forget the steps about to be redone.
         self._emit(last_step + 1, session_log=SessionLog(status=SessionLog.START))
-        if not last_step:
+        written = {event.step for event in kept if event.HasField("summary")}
+        if 0 not in written:
             self._describe_run(config, run, graph)
+        for step, row in read_history(run.metrics_path).items():
+            if step not in written:  # TensorBoard was off in an earlier launch.
+                self.write(step, row, {})
 
     def write(
         self, step: int, scalars: Mapping[str, float], histograms: Mapping[str, Histogram]
@@ -128,18 +132,18 @@ def _layout(collections: Sequence[str]) -> Any:
     )
 
 
-def _drop_after(path: Path, last_step: int) -> None:
+def _drop_after(path: Path, last_step: int) -> list[Any]:
     """Removes the steps that will be redone, since TensorBoard's readers purge unreliably."""
-    records = []
+    kept = []
     with suppress(tf.errors.DataLossError):  # A crash tore the last record.
-        for record in tf.compat.v1.io.tf_record_iterator(str(path)):
-            records.append(record)
+        for event in map(Event.FromString, tf.compat.v1.io.tf_record_iterator(str(path))):
+            is_content = event.HasField("summary") or event.HasField("graph_def")
+            if not is_content or (last_step and event.step <= last_step):
+                kept.append(event)
     with replacing(path) as scratch, tf.io.TFRecordWriter(str(scratch)) as file:
-        for record in records:
-            event = Event.FromString(record)
-            is_kept = 0 < last_step >= event.step or not event.HasField("summary")
-            if is_kept and (last_step or not event.graph_def):
-                file.write(record)
+        for event in kept:
+            file.write(event.SerializeToString())
+    return kept
 
 
 def _png(picture: Array) -> bytes:

@@ -29,6 +29,8 @@ class Progress:
     best_value: float | None = None
     patience_value: float | None = None  # The score to beat by `trainer.min_delta`.
     stale_evaluations: int = 0
+    scheduled_best_step: int | None = None  # The best without the evaluation that closes a run.
+    scheduled_best_value: float | None = None
 
 
 @dataclass(frozen=True)
@@ -81,8 +83,10 @@ def read_checkpoint(path: Path) -> Checkpoint:
         if metadata["crc32"] != str(_checksum(arrays, metadata["progress"])):
             raise ValueError("its checksum is wrong")
         return Checkpoint(path, arrays, Progress(**json.loads(metadata["progress"])))
-    except (SafetensorError, OSError, ValueError, KeyError, TypeError) as error:
+    except (SafetensorError, FileNotFoundError, ValueError, KeyError, TypeError) as error:
         raise DamagedCheckpointError(f"{path} is not a whole checkpoint ({error}).") from None
+    except OSError as error:  # The file may be fine, so it must not be passed over.
+        raise UserError(f"{path} cannot be read: {error}.") from None
 
 
 def last_good_checkpoint(folder: Path) -> Checkpoint | None:
@@ -115,7 +119,8 @@ def prune(folder: Path, keep: int) -> None:
     for step in steps[-keep:]:
         try:
             with safe_open(checkpoint_path(folder, step), framework="numpy") as file:
-                kept.add(json.loads(file.metadata()["progress"])["best_step"])
+                progress = Progress(**json.loads(file.metadata()["progress"]))
+            kept.update(filter(None, [progress.best_step, progress.scheduled_best_step]))
         except (SafetensorError, ValueError, KeyError, TypeError):
             return  # An older file may be the only good one.
     for step in set(steps) - kept:

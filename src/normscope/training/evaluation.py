@@ -46,7 +46,8 @@ class Evaluator:
     def __call__(self, split: str, batches: int | None = None) -> Evaluation:
         trainer, prefix = self._config.trainer, PREFIXES[split]
         # Accumulation is there because a whole batch does not fit in memory.
-        batch_size = trainer.batch_size // self._config.optimizer.accumulate
+        whole = self._objective.loss.compares_examples
+        batch_size = trainer.batch_size // (1 if whole else self._config.optimizer.accumulate)
         scorer = self._data.scorer(split)
         totals: Counter[str] = Counter()
         counts: Counter[str] = Counter()

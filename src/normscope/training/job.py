@@ -17,9 +17,14 @@ from normscope.runs.directory import RunDirectory, Status
 from normscope.training.evaluation import Evaluator
 from normscope.training.interruption import StopRequest, stop_requests
 from normscope.training.network import load_arrays, read_arrays
-from normscope.training.preparation import describe_data, example_batch, prepare
+from normscope.training.preparation import prepare
 from normscope.training.profiling import Profiler
-from normscope.training.selection import is_out_of_patience, monitored_value, note_evaluation
+from normscope.training.selection import (
+    forget_closing_evaluation,
+    is_out_of_patience,
+    monitored_value,
+    note_evaluation,
+)
 from normscope.training.step import TrainStep
 
 log = logging.getLogger(__name__)
@@ -62,16 +67,13 @@ class Job:
 
     def run(self) -> Outcome:
         config, parts = self.config, self.parts
-        if self._validates:  # A mistyped monitor should not cost hours of training.
-            monitored_value(config.trainer, self.evaluator("validation", batches=1).summary.scalars)
+        if self._validates:
+            self._check_monitor()
         graph = self.step.graph_def(self.batches.at(1))
         self._console.opening(config, parts.devices.describe(), parts.data, self._run)
         self._console.model_summary(parts.network.weights, parts.network.trainable, graph)
-        description = describe_data(
-            parts.data.sizes(), parts.data.assets(), example_batch(parts.data)
-        )
         with stop_requests() as request, Journal(config, self._run, self._console) as journal:
-            journal.begin(self._progress, parts.data.fingerprint, description, graph)
+            journal.begin(self._progress, parts.data.fingerprint, parts.description, graph)
             status = self._train(journal, request)
             if status == "finished" and "test" in parts.data.splits:
                 self._test(journal)
@@ -120,6 +122,12 @@ class Job:
                 "evaluations."
             )
         return "finished"
+
+    def _check_monitor(self) -> None:
+        """A typo should not cost hours of training. One batch nearly always shows the tag."""
+        trainer = self.config.trainer
+        if trainer.monitor not in self.evaluator("validation", batches=1).summary.scalars:
+            monitored_value(trainer, self.evaluator("validation").summary.scalars)
 
     def _validate(self, journal: Journal) -> bool:
         """Returns whether these are the best weights so far."""
@@ -182,6 +190,7 @@ class Job:
             best = read_checkpoint(checkpoint_path(earlier.checkpoints, progress.best_step))
         except DamagedCheckpointError as error:
             log.warning("%s It was the best; the search for the best starts again.", error)
-            progress.best_step = progress.best_value = None
+            progress.scheduled_best_step = progress.scheduled_best_value = None
+            forget_closing_evaluation(progress)
             return None
         return best.weights(ema=self._evaluates_ema)

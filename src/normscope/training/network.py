@@ -84,6 +84,12 @@ class Network:
             if layer.built and hasattr(layer, "load_pretrained"):
                 layer.load_pretrained()
 
+    def finish_loading(self) -> None:
+        """Keras' Normalization layer works from a copy of its variables, which this renews."""
+        for layer in self.layers.values():
+            if isinstance(layer, keras.layers.Normalization) and layer.built:
+                layer.finalize_state()
+
     def reseed(self, key: Tensor) -> None:
         """Makes all of the model's randomness a function of `key`, on the calling replica.
 

@@ -14,12 +14,13 @@ from normscope.config.schema import Config
 from normscope.errors import UserError
 from normscope.interface import Arrays, DataSource
 from normscope.loggers.console import Console
-from normscope.runs.checkpoints import Progress, last_good_checkpoint
+from normscope.runs.checkpoints import Checkpoint, Progress, last_good_checkpoint, saved_steps
 from normscope.runs.directory import RunDirectory
 from normscope.training.hardware import Devices
 from normscope.training.network import Network, load_arrays
 from normscope.training.objective import Objective
 from normscope.training.schedules import Schedule
+from normscope.training.selection import forget_closing_evaluation
 from normscope.training.updater import Updater
 from normscope.training.warm_start import source_assets, warm_start
 
@@ -36,6 +37,7 @@ class Parts:
     schedule: Schedule
     progress: Progress
     total_steps: int
+    description: dict[str, Any]  # The content of data.json.
 
 
 def prepare(config: Config, earlier: RunDirectory | None, console: Console) -> Parts:
@@ -43,8 +45,9 @@ def prepare(config: Config, earlier: RunDirectory | None, console: Console) -> P
     devices = Devices(config.hardware)
     check_batch_divides(config, devices.replicas)
     data = _open_data(config, earlier)
-    network = Network(config, data.sizes(), example_batch(data), devices)
-    checkpoint = last_good_checkpoint(earlier.checkpoints) if earlier else None
+    example = example_batch(data)
+    network = Network(config, data.sizes(), example, devices)
+    checkpoint = _checkpoint_to_resume(earlier) if earlier else None
     if checkpoint is None:
         network.load_pretrained()
     if checkpoint is None and config.init.checkpoint:
@@ -53,6 +56,7 @@ def prepare(config: Config, earlier: RunDirectory | None, console: Console) -> P
     updater = Updater(config, network, devices)
     if checkpoint:
         load_arrays(updater.state(), checkpoint.arrays, checkpoint.path)
+    network.finish_loading()
     progress = checkpoint.progress if checkpoint else Progress()
     devices.require_agreement(int(data.fingerprint.encode().hex()[:15], 16), "the data")
     devices.require_agreement(progress.step, "the step to start from")
@@ -65,12 +69,17 @@ def prepare(config: Config, earlier: RunDirectory | None, console: Console) -> P
         raise UserError(
             f"trainer.steps comes to {total_steps}, but the run is at step {progress.step}."
         )
+    if total_steps > progress.step:
+        forget_closing_evaluation(progress)
     if trainer.patience and "validation" not in data.splits:
         raise UserError("trainer.patience needs a validation split, and this data has none.")
     if encoder := network.frozen_encoder():
         data.precompute(encoder)
     objective, schedule = Objective(config, network), build("schedule", config.schedule)
-    return Parts(devices, data, network, objective, updater, schedule, progress, total_steps)
+    description = describe_data(data.sizes(), data.assets(), example)
+    return Parts(
+        devices, data, network, objective, updater, schedule, progress, total_steps, description
+    )
 
 
 def example_batch(data: DataSource) -> Arrays:
@@ -81,6 +90,20 @@ def describe_data(sizes: dict[str, Any], assets: dict[str, Any], example: Arrays
     """The content of data.json: enough to rebuild the model without the data."""
     layout = {key: {"shape": v.shape[1:], "dtype": v.dtype.name} for key, v in example.items()}
     return {"sizes": sizes, "batch": layout, "assets": assets}
+
+
+def _checkpoint_to_resume(run: RunDirectory) -> Checkpoint | None:
+    """None restarts the run from its first step, which also drops its logs."""
+    state = run.state()
+    if state["step"] and state["status"] != "diverged" and not saved_steps(run.checkpoints):
+        raise UserError(
+            f"{run.checkpoints} is empty, but the run had reached step {state['step']}. Put its "
+            "checkpoints back, or start a new run."
+        )
+    checkpoint = last_good_checkpoint(run.checkpoints)
+    if checkpoint is None:
+        log.info("The run has no checkpoint yet, so it starts from its first step.")
+    return checkpoint
 
 
 def _open_data(config: Config, earlier: RunDirectory | None) -> DataSource:

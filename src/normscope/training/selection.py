@@ -26,17 +26,24 @@ def note_evaluation(trainer: TrainerConfig, progress: Progress, value: float) ->
             return -math.inf
         return math.inf if earlier is None else sign * (value - earlier)
 
-    # The extra evaluation at a run's end must not count, or a longer run would stop elsewhere.
-    if progress.step % trainer.eval_every == 0:
-        if gain_over(progress.patience_value) > trainer.min_delta:
-            progress.patience_value, progress.stale_evaluations = value, 0
-        else:
-            progress.stale_evaluations += 1
     # A tie goes to the later step, which has trained longer.
     is_best = gain_over(progress.best_value) >= 0
     if is_best:
         progress.best_step, progress.best_value = progress.step, value
+    if progress.step % trainer.eval_every == 0:
+        progress.scheduled_best_step = progress.best_step
+        progress.scheduled_best_value = progress.best_value
+        if gain_over(progress.patience_value) > trainer.min_delta:
+            progress.patience_value, progress.stale_evaluations = value, 0
+        else:
+            progress.stale_evaluations += 1
     return is_best
+
+
+def forget_closing_evaluation(progress: Progress) -> None:
+    """A run that goes on must not remember the extra evaluation at its old end."""
+    progress.best_step = progress.scheduled_best_step
+    progress.best_value = progress.scheduled_best_value
 
 
 def is_out_of_patience(trainer: TrainerConfig, progress: Progress) -> bool:

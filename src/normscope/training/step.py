@@ -1,5 +1,6 @@
 """One training step, traced twice: with the collections, and without for the steps in between."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,8 @@ from normscope.training.network import Network
 from normscope.training.objective import Objective
 from normscope.training.updater import Updater
 from normscope.training.watched import Watched
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,8 @@ class TrainStep:
         summary.scalars.update(
             {f"losses/{name}": v for name, v in losses.items() if self._watched.logs_loss(name)}
         )
+        if step == 1 and (idle := self._watched.idle_patterns()):
+            log.warning("These patterns in `collections` match nothing: %s", ", ".join(idle))
         summary.scalars["optimizer/learning_rate"] = learning_rate
         if self._updater.scales_loss:
             # An overflow is routine while a smaller scale can cure it.

@@ -17,14 +17,21 @@ class Watched:
     def __init__(self, config: CollectionsConfig, *, active: bool = True) -> None:
         self._config = config
         self.names = config.names if active else []
+        self._offered: set[str] = set()
 
     @property
     def costs_anything(self) -> bool:
         return bool(set(self.names) - {"losses"})
 
     def keeps(self, tag: str) -> bool:
+        self._offered.add(tag)
         include, exclude = self._config.include, self._config.exclude
         return (not include or matches(tag, include)) and not matches(tag, exclude)
+
+    def idle_patterns(self) -> list[str]:
+        """The filters that matched nothing so far, which are most likely typos."""
+        patterns = (*self._config.include, *self._config.exclude)
+        return [p for p in patterns if not any(matches(tag, [p]) for tag in self._offered)]
 
     def logs_loss(self, name: str) -> bool:
         return name == "total" or ("losses" in self._config.names and self.keeps(f"losses/{name}"))

@@ -164,7 +164,11 @@ def _complete_splits(
         splits[name] = [q for q in splits["train"] if group(q) in chosen]
         splits["train"] = [q for q in splits["train"] if group(q) not in chosen]
         if name == "test" and chosen:
-            log.info("The data has no test split, so %d training images form one.", len(chosen))
+            log.info(
+                "The data has no test split, so %d of its images form one (data.test_fraction=%s).",
+                len(chosen),
+                fraction,
+            )
 
     carve("test", test_fraction, lambda q: q.image)
     if validation_by == "image":

@@ -38,11 +38,11 @@ def read_questions(path: Path) -> dict[str, list[Question]]:
     rows = read_table(path, ("image", "question", "answer"), optional=("split",))
     has_splits = any(row.cells["split"] for row in rows)
     given = defaultdict(list)
-    for row in rows:
+    for number, row in enumerate(rows):
         image = os.path.normpath(
             unicodedata.normalize("NFC", row.cells["image"].replace("\\", "/"))
         )
-        question = Question(image, row.cells["question"], (row.cells["answer"],))
+        question = Question(image, row.cells["question"], (row.cells["answer"],), number)
         given[_split_of(path, row) if has_splits else "train"].append(question)
     return dict(given)
 
