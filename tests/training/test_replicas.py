@@ -187,4 +187,5 @@ def test_workers_find_each_other_from_slurm_variables(tmp_path, alone):
 )
 def test_every_model_agrees_with_one_device(hardware, alone, tmp_path):
     for model, run in train_all(hardware, MODELS, tmp_path).items():
-        assert_agree(run, alone(model))
+        # Among a million ReLUs rounding flips a few, and each flip makes the gradient jump.
+        assert_agree(run, alone(model), looser=("updates/", "gradients/"))
