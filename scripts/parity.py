@@ -1,6 +1,6 @@
 """Checks models against reference numbers from their TensorFlow 1 originals.
 
-.venv/bin/python scripts/parity.py tests/reference/vqa_*
+.venv/bin/python scripts/parity.py tests/reference/*
 """
 
 import argparse
@@ -15,7 +15,7 @@ def main() -> int:
     parser.add_argument("folders", nargs="+", type=Path, metavar="FOLDER")
     folders = parser.parse_args().folders
     load_tensorflow()
-    from normscope.inference.parity import TOLERANCE, check_folder
+    from normscope.inference.parity import TOLERANCE, check_folder, not_built
 
     verdicts, failures = [], 0
     for folder in folders:
@@ -24,6 +24,8 @@ def main() -> int:
         for comparison in comparisons:
             mark = "ok" if comparison.passed else "FAIL"
             print(f"  {mark:4}  {comparison.error:7.1e}  {comparison.name}")
+        for name in not_built(folder):
+            print(f"  skip  not built  {name}")
         failed = sum(not comparison.passed for comparison in comparisons)
         failures += failed or not comparisons
         worst = max((comparison.error for comparison in comparisons), default=float("nan"))

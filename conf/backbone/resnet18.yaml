@@ -9,7 +9,7 @@ end_point: null  # The last convolutional stage.
 spec:
   rules:
     depth: {choices: [18, 50, 101, 152]}
-    style: {choices: [timm, slim]}
+    style: {choices: [timm, slim, taskonomy]}
     weights: {type: path, choices: [imagenet], nullable: true}
     output_stride: {choices: [4, 8, 16, 32]}
     end_point: {type: str}

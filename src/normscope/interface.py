@@ -8,6 +8,7 @@ example may hold several images, dense targets, masks, or no labels at all.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
@@ -106,6 +107,9 @@ class DataSource(ABC):
 
     def adopt(self, assets: Mapping[str, Any]) -> None:  # noqa: B027
         """Switches to the `assets` of an earlier run, so that ids keep their meaning."""
+
+    def use_earlier_runs(self, encoder_of: Callable[[Path], FrozenEncoder]) -> None:  # noqa: B027
+        """May put the encoders of earlier runs to use. Called before any batch is loaded."""
 
     def precompute(self, encoder: FrozenEncoder) -> None:  # noqa: B027
         """May add `features`, the encoder's output for `image`, to every later batch."""

@@ -22,24 +22,26 @@ class ResNet(Backbone):
     """timm strides in the first unit of stages 2 to 4; Slim in the last unit of stages 1 to 3.
 
     Once the strides multiply to `output_stride`, later units dilate instead. Weights are unchanged.
+    Taskonomy's is Slim's without that dilation, on pixels scaled to [-1, 1].
     """
 
     def __init__(
         self,
         *,
         depth: int,
-        style: Literal["timm", "slim"] = "timm",
+        style: Literal["timm", "slim", "taskonomy"] = "timm",
         output_stride: int = 32,
         weights: str | None = None,
         **common: Any,
     ) -> None:
         super().__init__(**common)
-        if style == "slim" and weights:
+        if style != "timm" and weights:
             raise UserError(
-                "model.backbone.weights are in timm's layout, but model.backbone.style is slim. "
+                f"model.backbone.weights are in timm's layout, but model.backbone.style is {style}. "
                 "Set model.backbone.weights=null or model.backbone.style=timm."
             )
-        self._depth, self._slim, self._pretrained = depth, style == "slim", weights
+        self._depth, self._slim, self._pretrained = depth, style != "timm", weights
+        self._taskonomy = style == "taskonomy"
         self.stem = ConvNorm(64, 7, stride=2, name="conv1")
         self.units: list[list[Unit]] = []
         reached, dilation = _STEM_STRIDE, 1
@@ -50,7 +52,8 @@ class ResNet(Backbone):
                     index == count - 1 and stage < 4 if self._slim else index == 0 and stage > 1
                 )
                 stride = 2 if strides and reached < output_stride else 1
-                dilations = (dilation, 2 * dilation if strides and stride == 1 else dilation)
+                dilates = strides and stride == 1 and not self._taskonomy
+                dilations = (dilation, 2 * dilation if dilates else dilation)
                 name = f"{self._stage_name(stage)}_{index}"
                 units.append(Unit(32 * 2**stage, depth > 18, stride, dilations, index == 0, name))
                 reached, dilation = reached * stride, dilations[1]
@@ -58,7 +61,7 @@ class ResNet(Backbone):
         self.classifier = keras.layers.Dense(_IMAGENET_CLASSES, name="fc")
 
     def stages(self, images: Tensor, training: bool) -> Iterator[tuple[str, Tensor]]:
-        x = tf.nn.relu(self.stem(standardize(images)))
+        x = tf.nn.relu(self.stem(images / 127.5 - 1 if self._taskonomy else standardize(images)))
         yield "conv1", x
         x = tf.nn.max_pool2d(x, 3, 2, "SAME") if self._slim else _symmetric_pool(x)
         for stage, units in enumerate(self.units, start=1):

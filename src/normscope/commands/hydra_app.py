@@ -27,6 +27,12 @@ def run_hydra(
     overrides = [a for a in arguments if "=" in a and not a.startswith("-")]
     flags = [argument for argument in arguments if argument not in overrides]
     prepared = prepare(overrides, sweeping=True)
+    if "--cfg" in flags or "-c" in flags:
+        config = composer.compose(overrides, with_inputs=False).config
+        prepared += [f"loss={config.choices['loss']}"]
+        prepared += [f"data.task={config.data['task']}"] if "task" in config.data else []
+    # Under loss=by_task only the job knows the loss's keys, and it checks them.
+    prepared = [f"++{a}" if a.startswith("loss.") else a for a in prepared]
     entry = hydra.main(str(CONF_DIR), "train", version_base="1.3")(task or refuse)
     with patch.object(sys, "argv", [sys.argv[0], *prepared, *flags, *_folder_flags(composer)]):
         entry()

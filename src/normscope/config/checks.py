@@ -11,6 +11,7 @@ from normscope.config.cluster import find_worker
 from normscope.config.components import check_component, check_files, spec_of
 from normscope.config.fields import explain, flatten
 from normscope.config.schema import Config, OptimizerConfig
+from normscope.config.tasks import BY_TASK, chosen_task
 from normscope.errors import UserError
 
 BUILT_IN_COLLECTIONS = ("norms", "gradients", "weights", "updates", "losses", "activations")
@@ -54,6 +55,9 @@ def check_inputs(config: Config, *, with_model_files: bool = True) -> None:
     """
     specs = {key: spec_of(getattr(config, key), key) for key in ("data", "model", "loss")}
     label = {key: f"{key}={config.choices.get(key)}" for key in specs}
+    if task := chosen_task(config.data, config.choices["data"]):
+        specs["data"].gives = list(task.gives)
+        label["data"] += f" data.task={config.data['task']}"
     for taker, givers in (("model", ["data"]), ("loss", ["data", "model"]), ("data", ["model"])):
         offered = [name for giver in givers for name in specs[giver].gives]
         for wanted in specs[taker].takes:
@@ -64,6 +68,10 @@ def check_inputs(config: Config, *, with_model_files: bool = True) -> None:
                     f"{', '.join(offered) or 'nothing'}.",
                     group="loss" if taker == "loss" else "data",
                 )
+    if config.choices["loss"] == BY_TASK:
+        raise MisfitError(
+            f"loss={BY_TASK} needs a data.task, and {label['data']} has none.", "loss"
+        )
     for key in specs if with_model_files else ("data", "loss"):
         check_files(key, getattr(config, key))
 

@@ -55,6 +55,8 @@ class Spec(Section):
     sizes: Texts = Field(default_factory=list)  # Arguments that come from `DataSource.sizes`.
     kept: Texts = Field(default_factory=list)  # Keys that carry over when a run meets other data.
     tf1: str | None = None  # The module with the TensorFlow 1 name map.
+    task_table: str | None = None  # Data: the table that `task` chooses from; see `tasks.py`.
+    default_tasks: Texts = Field(default_factory=list)  # Model: the first that the data has.
     rules: dict[str, Rule] = Field(default_factory=dict)
 
 
@@ -103,11 +105,11 @@ def check_files(key: str, component: Component) -> None:
         if value is None and rule.required:
             raise UserError(f"{key}.{name} is not set. It must be {rule.required}.")
         is_path = rule.type == "path" and value is not None and value not in (rule.choices or [])
-        if is_path and not Path(component[name]).exists():
+        for path in (p for p in as_list(value) if is_path and not Path(p).exists()):
             wanted = f" It must be {rule.required}." if rule.required else ""
             if rule.choices:
                 wanted = f" It must be a file, or one of: {', '.join(rule.choices)}."
-            raise UserError(f"{key}.{name} is {value}, which does not exist.{wanted}")
+            raise UserError(f"{key}.{name} is {path}, which does not exist.{wanted}")
     for name, value in component.items():
         if _is_component(value):
             check_files(f"{key}.{name}", value)

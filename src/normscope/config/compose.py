@@ -15,10 +15,12 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from normscope.config.checks import MisfitError, check_inputs, parse
+from normscope.config.components import spec_of
 from normscope.config.fields import flatten, unknown_key
 from normscope.config.overrides import key_of, parse_override, prepare, quoted, sets
 from normscope.config.schema import Config, OptimizerConfig
-from normscope.errors import UserError, suggest
+from normscope.config.tasks import implied_overrides, task_table
+from normscope.errors import UserError, some_of, suggest
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _CHECKOUT_CONF = _PACKAGE.parents[1] / "conf"
@@ -64,10 +66,7 @@ class Composer:
             if argument not in _NO_PRESET
         ]
         try:
-            composed = self._hydra_compose(overrides)
-            values = _resolved(composed)
-            run_dir = Path(composed.hydra.run.dir).expanduser()
-            self._drop_displaced_recipe_settings(values, overrides)
+            values, run_dir = self._values(overrides)
         except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
             raise self._explain(error, overrides) from None
         if sets(overrides, "trainer.steps"):
@@ -81,6 +80,21 @@ class Composer:
             except MisfitError as error:
                 raise UserError(f"{error}{self._fitting(config, error.group)}") from None
         return Composed(config, run_dir, not sets(overrides, "hydra.run.dir"))
+
+    def _values(self, overrides: list[str]) -> tuple[dict[str, Any], Path]:
+        """Adds to `overrides` what the task implies."""
+
+        def composed_from(arguments: Sequence[str]) -> tuple[dict[str, Any], Path]:
+            composed = self._hydra_compose(arguments)
+            values, run_dir = _resolved(composed), Path(composed.hydra.run.dir).expanduser()
+            self._drop_displaced_recipe_settings(values, arguments)
+            return values, run_dir
+
+        # Which keys the loss has is known only once the task has chosen it.
+        first = [override for override in overrides if not key_of(override).startswith("loss.")]
+        values, run_dir = composed_from(first)
+        overrides += implied_overrides(values)
+        return (values, run_dir) if overrides == first else composed_from(overrides)
 
     def defaults(
         self, choices: dict[str, str | None], overrides: Sequence[str] = ()
@@ -143,6 +157,10 @@ class Composer:
     def _fitting(self, config: Config, group: str) -> str:
         """Names the option that the model brings by itself, if that is not the one that failed."""
         own = self.defaults({"model": config.choices["model"]})["choices"][group]
+        if group == "data" and (table := task_table(config.data)):
+            takes = [set(wanted.split("|")) for wanted in spec_of(config.model).takes]
+            if fit := [n for n, task in table.items() if all(t & set(task.gives) for t in takes)]:
+                return f" These fit the model as data.task: {some_of(fit, 20)}."
         return "" if own == config.choices[group] else f" The model's own choice is {group}={own}."
 
 

@@ -10,7 +10,16 @@ from normscope.errors import UserError
 
 # Hydra's grammar rejects accents, brackets and `=`, and would read the name 007 as a number.
 _TEXT_KEYS = ("name", "resume", "init.checkpoint", "hydra.run.dir", "hydra.sweep.dir")
-_TEXT_LEAVES = ("root", "features", "weights", "project", "entity")
+_TEXT_LEAVES = (
+    "root",
+    "features",
+    "split_file",
+    "images",
+    "targets",
+    "weights",
+    "project",
+    "entity",
+)
 
 
 def key_of(argument: str) -> str:

@@ -60,10 +60,7 @@ class CachedRows:
             with self._rows_path.open("rb") as file:
                 self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         except OSError as error:
-            raise UserError(
-                f"The cache in {cache_dir()} cannot be written: {error}. "
-                "Set NORMSCOPE_CACHE to another folder."
-            ) from None
+            raise _unwritable(error) from None
         self._array = np.frombuffer(self._map, index["dtype"]).reshape(index["shape"])
         self.shape: tuple[int, ...] = self._array.shape
         self.notes: list[Any] = index["notes"]
@@ -96,6 +93,31 @@ class CachedRows:
         index = {"dtype": rows.dtype.name, "shape": shape, "bytes": size, "notes": notes}
         write_json(self._index_path, index)
         return index
+
+
+def cached_folder(place: Path, fill: Callable[[Path], None]) -> Path:
+    """The cache's folder `place`. If it is new, `fill` writes it, and it appears only when whole."""
+    folder = cache_dir() / place
+    scratch = folder.with_name(f".{folder.name}.partial")
+    try:
+        if not folder.is_dir():
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(folder.with_name(f".{folder.name}.lock")):
+                if not folder.is_dir():
+                    shutil.rmtree(scratch, ignore_errors=True)
+                    scratch.mkdir()
+                    fill(scratch)
+                    scratch.rename(folder)
+    except OSError as error:
+        raise _unwritable(error) from None
+    return folder
+
+
+def _unwritable(error: OSError) -> UserError:
+    return UserError(
+        f"The cache in {cache_dir()} cannot be written: {error}. "
+        "Set NORMSCOPE_CACHE to another folder."
+    )
 
 
 def _require_room(folder: Path, size: int) -> None:

@@ -1,7 +1,11 @@
 """Setting aside part of a split, in whole groups."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from normscope.interface import Array
 
 
 def held_out(groups: Iterable[str], fraction: float, purpose: str) -> set[str]:
@@ -15,3 +19,17 @@ def held_out(groups: Iterable[str], fraction: float, purpose: str) -> set[str]:
     )
     count = max(round(fraction * len(ranked)), 1) if fraction else 0
     return set(ranked if fraction == 1 else ranked[: min(count, len(ranked) - 1)])
+
+
+def split_by_group(
+    groups: Sequence[str], validation: float, test: float, assigned: Mapping[str, str] | None = None
+) -> dict[str, Array]:
+    """Each split's positions in `groups`. A split that `assigned` lacks is carved from `train`."""
+    splits = {group: (assigned or {}).get(group, "train") for group in groups}
+    for name, fraction in (("test", test), ("validation", validation)):
+        if name not in splits.values():
+            training = [group for group, split in splits.items() if split == "train"]
+            splits |= dict.fromkeys(held_out(training, fraction, name), name)
+    named = np.array([splits[group] for group in groups])
+    found = {name: np.flatnonzero(named == name) for name in ("train", "validation", "test")}
+    return {name: rows for name, rows in found.items() if len(rows)}

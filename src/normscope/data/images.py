@@ -2,13 +2,13 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from normscope.data.cache import CachedRows, Chunk, digest
+from normscope.data.files_as_rows import FileRows
 from normscope.data.fingerprints import content_digest
 from normscope.errors import UserError, some_of
 from normscope.interface import Array, FrozenEncoder
@@ -16,7 +16,7 @@ from normscope.interface import Array, FrozenEncoder
 log = logging.getLogger(__name__)
 
 _DECODING_VERSION = 1  # Part of the cache key: raise it when `read_image` changes its result.
-_DECODED_AT_ONCE, _ENCODED_AT_ONCE = 64, 16
+_ENCODED_AT_ONCE = 16
 
 
 def read_image(path: Path, size: tuple[int, int]) -> Array:
@@ -30,24 +30,27 @@ def read_image(path: Path, size: tuple[int, int]) -> Array:
     return np.asarray(image.convert("RGB").resize(size[::-1], Image.Resampling.BILINEAR))
 
 
-class ImageStore:
-    """Image files, decoded and resized once into the cache."""
+def image_size_of(size: Sequence[int]) -> tuple[int, int]:
+    if len(size) > 2:
+        raise UserError(f"data.image_size is {size}, but should be a side or [height, width].")
+    return size[0], size[-1]
 
-    def __init__(self, paths: Sequence[Path], size: tuple[int, int]) -> None:
+
+class ImageStore(FileRows):
+    """Image files as resized RGB."""
+
+    def __init__(self, paths: Sequence[Path], size: tuple[int, int], *, cached: bool = True):
         if missing := [str(path) for path in paths if not path.is_file()]:
             raise UserError(
                 f"{len(missing)} of {len(paths)} images are missing: {some_of(missing)}."
             )
         self.fingerprint = content_digest(paths)
-        self._key = digest(self.fingerprint, size, _DECODING_VERSION)
-        self._pixels = CachedRows("images", self._key, lambda: _decode(paths, size), len(paths))
-
-    def take(self, indices: Array) -> Array:
-        return self._pixels.take(indices)
+        key = (self.fingerprint, size, _DECODING_VERSION)
+        super().__init__(paths, lambda path: read_image(path, size), key, "images", cached=cached)
 
     def encoded(self, encoder: FrozenEncoder) -> CachedRows:
         """Every image's features, keyed by the encoder's weights, the resizing and the files."""
-        count = self._pixels.shape[0]
+        count = len(self)
 
         def compute() -> Iterator[Chunk]:
             log.info("Computing the frozen backbone's features of %d images, once.", count)
@@ -55,7 +58,7 @@ class ImageStore:
                 rows = np.arange(start, min(start + _ENCODED_AT_ONCE, count))
                 yield Chunk(encoder.encode(self.take(rows)))
 
-        return CachedRows("features", digest(self._key, encoder.key), compute, count)
+        return CachedRows("features", digest(self.key, encoder.key), compute, count)
 
 
 def augment(images: Array, seeds: Array, *, shift: int, flip: bool) -> Array:
@@ -70,23 +73,3 @@ def augment(images: Array, seeds: Array, *, shift: int, flip: bool) -> Array:
         window = padded[index, top : top + height, left : left + width]
         moved[index] = window[:, ::-1] if flip and rest % 2 else window
     return moved
-
-
-def _decode(paths: Sequence[Path], size: tuple[int, int]) -> Iterator[Chunk]:
-    """Goes through all files before it fails, so that one message lists every bad one."""
-    unreadable = []
-
-    def read(path: Path) -> Array:
-        try:
-            return read_image(path, size)
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-            unreadable.append(f"{path} ({str(error).split(' file ')[0]})")
-            return np.zeros((*size, 3), np.uint8)
-
-    log.info("Decoding %d images, once.", len(paths))
-    with ThreadPoolExecutor() as pool:
-        for start in range(0, len(paths), _DECODED_AT_ONCE):
-            yield Chunk(np.stack(list(pool.map(read, paths[start : start + _DECODED_AT_ONCE]))))
-    if unreadable:
-        listed = some_of(sorted(unreadable))
-        raise UserError(f"{len(unreadable)} of {len(paths)} images cannot be read: {listed}.")

@@ -1,4 +1,4 @@
-"""Drawing for the dashboards: heat overlays, panels side by side, and captions."""
+"""Drawing for the dashboards: colour maps, heat overlays, panels side by side, and captions."""
 
 import textwrap
 from collections.abc import Sequence
@@ -11,12 +11,24 @@ from normscope.interface import Array
 PANEL_HEIGHT = 192
 _LINE_HEIGHT, _MARGIN, _CHARACTER_WIDTH = 18, 6, 7
 _HEAT_COLOUR = np.array([255, 80, 0])
+# From dark to bright, so that it also reads in grey.
+_RAMP = np.array([[10, 5, 40], [90, 20, 120], [190, 55, 115], [250, 140, 80], [252, 245, 180]])
 
 
 def enlarged(image: Array) -> Array:
     height, width = image.shape[:2]
     size = (round(width * PANEL_HEIGHT / height), PANEL_HEIGHT)
     return np.asarray(Image.fromarray(image).resize(size, Image.Resampling.BICUBIC))
+
+
+def coloured(values: Array, low: float, high: float) -> Array:
+    shares = (np.nan_to_num(values) - low) / max(high - low, 1e-12)
+    stops = np.linspace(0, 1, len(_RAMP))
+    return np.stack([np.interp(shares, stops, ramp) for ramp in _RAMP.T], -1).astype(np.uint8)
+
+
+def label_colours(labels: Array) -> Array:
+    return np.random.default_rng(0).integers(50, 256, (256, 3), np.uint8)[labels % 256]
 
 
 def with_heat(image: Array, heat: Array) -> Array:

@@ -1,29 +1,56 @@
 """Scoring a stored run."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from normscope.config.components import build
+import numpy as np
+import tensorflow as tf
+
 from normscope.config.schema import Config
+from normscope.data.batches import evaluation_batches
 from normscope.errors import UserError, some_of
-from normscope.interface import DataSource
-from normscope.runs.checkpoints import find_checkpoint
+from normscope.interface import Array, DataSource
 from normscope.runs.directory import RunDirectory
+from normscope.training.earlier_runs import restored_network, stored_data
 from normscope.training.evaluation import Evaluation, Evaluator
 from normscope.training.hardware import Devices
-from normscope.training.network import Network, load_arrays
+from normscope.training.network import Network
 from normscope.training.objective import Objective
-from normscope.training.preparation import example_batch
+from normscope.training.preparation import build_data, example_batch
+
+
+class _Opened(NamedTuple):
+    network: Network
+    objective: Objective
+    data: DataSource
+    devices: Devices
 
 
 def evaluate(
     run: RunDirectory, config: Config, split: str, which: Literal["best", "last"]
 ) -> Evaluation:
     """Uses the run's own vocabularies, and its EMA weights if its evaluations did."""
-    checkpoint = find_checkpoint(run.path, which)
-    stored = run.data()
-    if stored is None:
-        raise UserError(f"{run.path} has no data.json, which the model is rebuilt from.")
-    data: DataSource = build("data", config.data)
+    return Evaluator(config, *_open(run, config, split, which))(split)
+
+
+def example_losses(run: RunDirectory, config: Config, split: str) -> Array:
+    """Each example's own loss at the best checkpoint, without regularisation."""
+    network, objective, data, _ = _open(run, config, split, "best")
+    trainer, losses = config.trainer, []
+    for indices, arrays in evaluation_batches(
+        data.splits[split], trainer.batch_size, trainer.eval_batches
+    ):
+        batch = tf.nest.map_structure(tf.constant, arrays)
+        both = (batch, network(batch, training=False))
+        for row in range(len(indices)):
+            alone = [{key: value[row : row + 1] for key, value in part.items()} for part in both]
+            terms = objective.terms(alone[0], alone[1], training=False).values()
+            losses.append(sum(float(tf.math.divide_no_nan(*term)) for term in terms))
+    return np.array(losses)
+
+
+def _open(run: RunDirectory, config: Config, split: str, which: Literal["best", "last"]) -> _Opened:
+    stored, devices = stored_data(run), Devices(config.hardware)
+    data = build_data(config, devices)
     data.adopt(stored["assets"])
     if split not in data.splits:
         raise UserError(f"The data has no {split} split, only {some_of(data.splits)}.")
@@ -33,11 +60,7 @@ def evaluate(
             f"The run's model takes {some_of(missing)}, but data={config.choices['data']} gives "
             f"{some_of(example)}. Choose other data with data=... data.root=..."
         )
-    devices = Devices(config.hardware)
-    network = Network(config, stored["sizes"], example, devices)
-    ema = bool(config.optimizer.ema_decay) and config.trainer.eval_ema
-    load_arrays(network.weights, checkpoint.weights(ema=ema), checkpoint.path)
-    network.finish_loading()
+    network = restored_network(run, config, devices, which, example)
     if encoder := network.frozen_encoder():
         data.precompute(encoder)
-    return Evaluator(config, network, Objective(config, network), data, devices)(split)
+    return _Opened(network, Objective(config, network), data, devices)

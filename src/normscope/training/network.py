@@ -3,7 +3,7 @@
 import hashlib
 import json
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,7 +14,7 @@ import tensorflow as tf
 from normscope.config.components import build, spec_of
 from normscope.config.schema import Config
 from normscope.errors import UserError, some_of
-from normscope.interface import Array, Arrays, FrozenEncoder, Tensor, Tensors
+from normscope.interface import Arrays, FrozenEncoder, Tensor, Tensors
 from normscope.layers.naming import named_layers, named_weights
 from normscope.patterns import matches, require_matches
 from normscope.training.hardware import Devices
@@ -33,7 +33,7 @@ class Network:
                 f"{some_of(sizes) or 'nothing'}."
             )
         keras.utils.set_random_seed(config.seed)
-        self._model_config, self._precision = config.model, config.hardware.precision
+        self._model_config = config.model
         self._pass = threading.local()
         with devices.strategy.scope():
             self.model = build("model", config.model, **{name: sizes[name] for name in wanted})
@@ -125,15 +125,7 @@ class Network:
         if not own or backbone.trainable or own & set(map(id, self.trainable.values())):
             return None
         settings = {k: v for k, v in self._model_config["backbone"].items() if k != "weights"}
-        digest = hashlib.sha256(json.dumps([settings, self._precision], sort_keys=True).encode())
-        for weight in backbone.weights:
-            digest.update(weight.numpy().tobytes())
-        forward = tf.function(lambda images: backbone(images, training=False), autograph=False)
-
-        def encode(images: Array) -> Array:
-            return np.asarray(forward(images), np.float32)
-
-        return FrozenEncoder(digest.hexdigest(), encode)
+        return frozen_function(backbone, [settings], backbone.weights)
 
     def _choose_trainable(self, only: list[str], freeze: list[str]) -> dict[str, keras.Variable]:
         require_matches("trainer.train_only", only, self.weights)
@@ -165,6 +157,18 @@ class Network:
             )
         for layer in self.batch_norms.values():
             layer.synchronized = True
+
+
+def frozen_function(
+    function: Callable[[Tensor], Tensor], settings: list[Any], weights: Iterable[keras.Variable]
+) -> FrozenEncoder:
+    """Layers that `function` calls are in inference mode, since nothing says otherwise."""
+    precision = keras.config.dtype_policy().name
+    digest = hashlib.sha256(json.dumps([*settings, precision], sort_keys=True).encode())
+    for weight in weights:
+        digest.update(weight.numpy().tobytes())
+    forward = tf.function(lambda images: function(images), autograph=False)
+    return FrozenEncoder(digest.hexdigest(), lambda images: np.asarray(forward(images), np.float32))
 
 
 @contextmanager

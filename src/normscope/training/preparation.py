@@ -16,6 +16,7 @@ from normscope.interface import Arrays, DataSource
 from normscope.loggers.console import Console
 from normscope.runs.checkpoints import Checkpoint, Progress, last_good_checkpoint, saved_steps
 from normscope.runs.directory import RunDirectory
+from normscope.training.earlier_runs import encoder_of
 from normscope.training.hardware import Devices
 from normscope.training.network import Network, load_arrays
 from normscope.training.objective import Objective
@@ -44,7 +45,7 @@ def prepare(config: Config, earlier: RunDirectory | None, console: Console) -> P
     """Builds the parts, and restores them from the `earlier` run or warm-starts them."""
     devices = Devices(config.hardware)
     check_batch_divides(config, devices.replicas)
-    data = _open_data(config, earlier)
+    data = _open_data(config, earlier, devices)
     example = example_batch(data)
     network = Network(config, data.sizes(), example, devices)
     checkpoint = _checkpoint_to_resume(earlier) if earlier else None
@@ -82,6 +83,12 @@ def prepare(config: Config, earlier: RunDirectory | None, console: Console) -> P
     )
 
 
+def build_data(config: Config, devices: Devices) -> DataSource:
+    data: DataSource = build("data", config.data)
+    data.use_earlier_runs(lambda path: encoder_of(path, devices))
+    return data
+
+
 def example_batch(data: DataSource) -> Arrays:
     return next(iter(data.splits.values())).load(np.zeros(2, np.int64), None)
 
@@ -106,15 +113,15 @@ def _checkpoint_to_resume(run: RunDirectory) -> Checkpoint | None:
     return checkpoint
 
 
-def _open_data(config: Config, earlier: RunDirectory | None) -> DataSource:
-    data: DataSource = build("data", config.data)
+def _open_data(config: Config, earlier: RunDirectory | None, devices: Devices) -> DataSource:
+    data = build_data(config, devices)
     if not len(data.splits.get("train", ())):
         raise UserError(f"data={config.choices['data']} has no training examples.")
     if earlier and (stored := earlier.data()):
         expected = earlier.state().get("fingerprint")
         if expected not in (None, data.fingerprint):
             raise UserError(
-                f"data.root ({config.data.get('root')}) holds other data than the run trained on: "
+                f"{_origin(config)} holds other data than the run trained on: "
                 f"its fingerprint is {data.fingerprint}, and the run's is {expected}."
             )
         data.adopt(stored["assets"])
@@ -132,3 +139,8 @@ def _open_data(config: Config, earlier: RunDirectory | None) -> DataSource:
                 Path(config.init.checkpoint),
             )
     return data
+
+
+def _origin(config: Config) -> str:
+    root = config.data.get("root")
+    return f"data.root ({root})" if root else f"data={config.choices['data']}"

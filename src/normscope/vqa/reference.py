@@ -1,12 +1,13 @@
 """Reading a reference folder that tensor2tensor's VQA models produced."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from normscope.errors import UserError
-from normscope.interface import Arrays, Tensors
+from normscope.interface import Arrays
 from normscope.vqa.losses import AnnotatorCrossEntropy
 
 _RENAMED = {
@@ -49,6 +50,17 @@ _FIXED = {
 }
 
 
+def overrides(hparams: Mapping[str, Any]) -> list[str] | None:
+    if not str(hparams.get("model")).startswith("vqa_"):
+        return None
+    settings = [f"model.{k}={json.dumps(v)}" for k, v in model_settings(hparams).items()]
+    return [f"model={hparams['model']}", *settings]
+
+
+def without_model(case: Arrays) -> None:
+    """Every VQA folder has a model."""
+
+
 def model_settings(hparams: Mapping[str, Any]) -> dict[str, Any]:
     """Our `model` keys for the original's hyperparameters."""
     for key, value in _FIXED.items():
@@ -76,11 +88,12 @@ def batch(case: Arrays) -> Arrays:
     return {ours: case[f"input/{name}"] for ours, name in names.items()}
 
 
-def extras(inputs: Tensors, outputs: Tensors) -> Arrays:
+def extras(case: Arrays, ours: Arrays, model: Any) -> Arrays:
     """The reference arrays that are neither outputs, norms, the total loss nor gradients."""
+    inputs, outputs = batch(case), {"logits": ours["output/logits"]}
     smoothed = AnnotatorCrossEntropy(label_smoothing=0.1)(inputs, outputs, True)["cross_entropy"]
-    answers = inputs["answers"].numpy()
-    votes = (answers == outputs["logits"].numpy().argmax(axis=-1)[:, None]) & (answers != 0)
+    answers = inputs["answers"]
+    votes = (answers == outputs["logits"].argmax(axis=-1)[:, None]) & (answers != 0)
     return {
         "extra/loss_smoothing_0.1": np.asarray(smoothed.total / max(smoothed.count, 1)),
         "extra/match3": np.minimum(votes.sum(axis=-1) / 3, 1),

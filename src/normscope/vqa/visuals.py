@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from normscope.data.images import ImageStore, augment
+from normscope.data.images import ImageStore, augment, image_size_of
 from normscope.errors import UserError, some_of
 from normscope.interface import Array, Arrays, FrozenEncoder
 from normscope.vqa.bottom_up import BottomUpFeatures
@@ -22,9 +22,7 @@ class Photos:
     def __init__(
         self, paths: Sequence[Path], size: Sequence[int], *, shift: int, flip: bool, blank: bool
     ) -> None:
-        if len(size) > 2:
-            raise UserError(f"data.image_size is {size}, but should be a side or [height, width].")
-        self._store = ImageStore(paths, (size[0], size[-1]))
+        self._store = ImageStore(paths, image_size_of(size))
         self._shift, self._flip, self._blank = shift, flip, blank
         self._features: Callable[[Array], Array] | None = None
         self.fingerprint = self._store.fingerprint

@@ -1,0 +1,19 @@
+defaults: [/shared/task_data, _self_]
+_target_: normscope.taskonomy.datasets.paired.load
+root: null
+images: null  # The subfolder's name, if it cannot be told from the others.
+targets: null
+units_per_metre: null  # For rgb2depth: the stored value of one metre.
+num_classes: null  # For segmentsemantic: labels run from 0 to one less.
+ignored_labels: [255]
+validation_fraction: 0.1  # For a split that has no list.
+test_fraction: 0.2
+spec:
+  task_table: normscope.taskonomy.tasks.PAIRED_TASKS
+  rules:
+    root: {type: path, required: "a folder or zip with a folder of images and one of targets"}
+    images: {type: str}
+    targets: {type: str}
+    units_per_metre: {type: float, gt: 0}
+    num_classes: {type: int, ge: 2, le: 32767}
+    ignored_labels: {type: int}

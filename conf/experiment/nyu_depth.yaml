@@ -1,0 +1,24 @@
+# @package _global_
+# python src/train.py experiment=nyu_depth data.root=NYU_V2
+# The result is in docs/results.md.
+defaults:
+  - override /model: taskonomy_dense
+  - override /backbone: resnet50
+  - override /data: paired_folders
+  - _self_
+
+data:
+  task: rgb2depth
+  image_size: [192, 256]
+  units_per_metre: 25.5  # Of the 8-bit export. Use 1000 for depth in millimetres.
+model:
+  representation_dim: 64
+  decoder_widths: [64, 32]
+  upsampling_layers: [3]
+  dropout: 0.3
+trainer:
+  steps: 1000
+  batch_size: 16
+  eval_every: 100
+  monitor: eval/abs_rel
+  monitor_mode: min

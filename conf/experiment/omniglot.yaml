@@ -1,0 +1,31 @@
+# @package _global_
+# python src/train.py experiment=omniglot data.root=OMNIGLOT
+# The result is in docs/results.md.
+defaults:
+  - override /model: siamese
+  - override /backbone: stem
+  - override /data: image_folder
+  - override /loss: in_batch
+  - _self_
+
+data:
+  task: pairs
+  image_size: [56, 56]
+  episodes: 40
+  jitter: 0.15
+  turned_classes: true
+model:
+  backbone:
+    widths: [24, 64, 128]
+  representation_dim: 64
+  head_layers: 1
+  embedding_dim: 128
+optimizer:
+  learning_rate: 0.003
+loss:
+  temperature: 0.07
+trainer:
+  steps: 3000
+  batch_size: 64
+  eval_every: 500
+  monitor: eval/one_shot_accuracy

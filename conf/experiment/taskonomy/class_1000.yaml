@@ -1,0 +1,21 @@
+# @package _global_
+# python src/train.py experiment=taskonomy/class_1000 data.root=TASKONOMY
+# 29,902,904 trainable parameters.
+defaults:
+  - /shared/published_taskonomy
+  - override /model: taskonomy_feedforward
+  - override /backbone: taskonomy
+  - override /data: taskonomy
+  - override /loss: soft_softmax
+  - override /schedule: piecewise
+  - _self_
+
+data:
+  task: class_1000
+model:
+  head_layers: 2
+  hidden_dim: 2048
+  dropout: 0.5
+  head_weight_decay: 1.0e-4
+loss:
+  weight: 2.0  # The original counts this loss twice.

@@ -1,0 +1,7 @@
+# The mean absolute error over all entries.
+_target_: normscope.taskonomy.losses.MeanAbsoluteError
+weight: 1.0
+spec:
+  takes: [prediction, vector]
+  rules:
+    weight: {gt: 0}

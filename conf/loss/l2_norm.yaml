@@ -1,0 +1,7 @@
+# The mean Euclidean distance, not squared.
+_target_: normscope.taskonomy.losses.L2Norm
+weight: 1.0
+spec:
+  takes: [prediction, vector]
+  rules:
+    weight: {gt: 0}

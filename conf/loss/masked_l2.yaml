@@ -1,0 +1,7 @@
+# The mean squared error over the pixels that count.
+_target_: normscope.taskonomy.losses.MaskedL2
+weight: 1.0
+spec:
+  takes: [prediction, map]
+  rules:
+    weight: {gt: 0}

@@ -1,0 +1,7 @@
+# The mean squared error over all entries.
+_target_: normscope.taskonomy.losses.MeanSquaredError
+weight: 1.0
+spec:
+  takes: [prediction, vector]
+  rules:
+    weight: {gt: 0}

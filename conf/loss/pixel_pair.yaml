@@ -1,0 +1,7 @@
+# A metric loss on pairs of pixels: near if they share a segment, else far.
+_target_: normscope.taskonomy.losses.PixelPair
+weight: 1.0
+spec:
+  takes: [prediction, segments]
+  rules:
+    weight: {gt: 0}

@@ -1,0 +1,7 @@
+# Cross-entropy against one class per example.
+_target_: normscope.taskonomy.losses.SparseSoftmax
+weight: 1.0
+spec:
+  takes: [prediction, label]
+  rules:
+    weight: {gt: 0}

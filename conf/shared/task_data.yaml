@@ -1,0 +1,18 @@
+# @package data
+task: null  # The model's own.
+image_size: [64, 64]  # Height and width. The whole image is resized, not cropped.
+cache: true  # False decodes the files at every step, and needs no disk.
+flip: false  # Augmentation. Refused where a mirror would falsify the target.
+standardize: fitted  # Poses, layouts and depth: by the training split, or as `published`.
+representations: []  # Runs whose frozen encoders replace the images, for model.decoder_only.
+train_split: train  # Transfers train on `validation`, which their sources never learnt from.
+spec:
+  kept: [task, image_size, standardize, representations]
+  rules:
+    task: {type: str}
+    image_size: {ge: 8, le: 4096, not_empty: true}
+    standardize: {choices: [fitted, published]}
+    representations: {type: path}
+    train_split: {choices: [train, validation]}
+    validation_fraction: {ge: 0, lt: 1}
+    test_fraction: {ge: 0, lt: 1}

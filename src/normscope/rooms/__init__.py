@@ -1,0 +1,1 @@
+"""Generated rooms with exact geometry: the offline data of the Taskonomy and depth models."""

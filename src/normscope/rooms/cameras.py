@@ -1,0 +1,70 @@
+"""Where cameras stand in a room: around the points they fixate, or along a path."""
+
+import numpy as np
+
+from normscope.interface import Array
+from normscope.rooms.render import Camera, free_distance
+from normscope.rooms.scene import Room
+
+_NEAREST_POINT = 1.5  # Metres.
+_SPREAD = np.radians(40)  # Views of a point lie within this angle of one bearing, seen from above.
+_CANDIDATES = 64
+
+
+def aimed(position: Array, heading: float, pitch: float, roll: float = 0.0) -> Camera:
+    """`heading` is from +x towards +y, and `pitch` is upwards."""
+    forward = np.array([*(np.cos(pitch) * _bearing(heading)), np.sin(pitch)])
+    right = np.array([np.sin(heading), -np.cos(heading), 0])
+    up = np.array([*(-np.sin(pitch) * _bearing(heading)), np.cos(pitch)])
+    cosine, sine = np.cos(roll), np.sin(roll)
+    axes = [cosine * right + sine * up, cosine * up - sine * right, -forward]
+    return Camera(position, np.stack(axes, axis=1))
+
+
+def fixated_views(
+    room: Room, count: int, generator: np.random.Generator
+) -> tuple[Array, list[Camera]]:
+    """A point on a surface, and cameras that have it, unhidden, in the middle of their image."""
+    while True:
+        first = generator.uniform(*room.free_space)
+        heading, pitch = generator.uniform([-np.pi, -0.6], [np.pi, 0.25])
+        forward = -aimed(first, heading, pitch).rotation[:, 2]
+        point = first + forward * free_distance(room, first, forward[None])[0]
+        found: list[Camera] = []
+        places = generator.uniform(*room.free_space, (_CANDIDATES * count, 3))
+        sights = point - places
+        headings, levels = np.arctan2(sights[:, 1], sights[:, 0]), np.hypot(*sights.T[:2])
+        suitable = (np.cos(headings - heading) > np.cos(_SPREAD)) & (levels > _NEAREST_POINT)
+        for index in np.flatnonzero(suitable):
+            if free_distance(room, places[index], sights[index][None])[0] > 0.999:
+                tilt = np.arctan2(sights[index, 2], levels[index])
+                found.append(aimed(places[index], headings[index], tilt))
+            if len(found) == count:
+                return point, found
+
+
+def camera_path(room: Room, frames: int, generator: np.random.Generator) -> list[Camera]:
+    """A walk of 10 to 22 cm a frame round an ellipse, while the gaze wanders."""
+    low, high = room.free_space
+    centre, radii = (low + high) / 2, (high - low) / 2 * generator.uniform(0.6, 1, 3)
+
+    def wander(size: float) -> Array:
+        """Smooth, and within ±size."""
+        rate, phase = generator.uniform([0.1, 0], [0.25, 2 * np.pi])
+        return size * np.sin(rate * np.arange(frames) + phase)
+
+    strides, angles = 0.16 + wander(0.06), [generator.uniform(0, 2 * np.pi)]
+    direction = generator.choice([-1, 1])
+    for stride in strides[1:]:
+        speed = np.linalg.norm(radii[:2] * _bearing(angles[-1])[::-1])  # Metres per radian.
+        angles.append(angles[-1] + direction * stride / speed)
+    ground = centre[:2] + radii[:2] * _bearing(np.array(angles)).T
+    positions = np.column_stack([ground, centre[2] + wander(radii[2])])
+    # The gaze crosses the room, so that near and far surfaces share the image.
+    headings = np.array(angles) + np.pi - direction * generator.uniform(0, 0.9) + wander(0.3)
+    pitches, rolls = -0.15 + wander(0.12), wander(0.04)
+    return [aimed(*pose) for pose in zip(positions, headings, pitches, rolls, strict=True)]
+
+
+def _bearing(angle: Array | float) -> Array:
+    return np.array([np.cos(angle), np.sin(angle)])

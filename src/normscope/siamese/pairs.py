@@ -1,0 +1,192 @@
+"""Pairs of images of one class. Validation and test classes are unseen in training."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from normscope.data.cache import digest
+from normscope.data.holdout import held_out
+from normscope.data.images import ImageStore, image_size_of
+from normscope.data.pictures import captioned, enlarged
+from normscope.errors import UserError, some_of
+from normscope.interface import Array, Arrays, DataSource, FrozenEncoder, Sample, Scorer, Split
+from normscope.siamese.augmentation import jittered, turned
+from normscope.siamese.folders import Classes, ClassFolders, Episode
+from normscope.siamese.scoring import OneShotScorer
+
+_TURNS = 8  # Four quarter turns, each also mirrored.
+
+
+class PairData(DataSource):
+    """A batch has `images` [batch, 2, ...] and `identities` [batch, 2].
+
+    Validation and test are episodes laid end to end; see `OneShotScorer`.
+    """
+
+    def __init__(
+        self,
+        folders: ClassFolders,
+        validation_fraction: float,
+        test_fraction: float,
+        ways: int,
+        episodes: int,
+        jitter: float,
+        turned_classes: bool,
+        *,
+        image_size: Sequence[int],
+        cache: bool,
+        flip: bool,
+    ) -> None:
+        size = image_size_of(image_size)
+        if turned_classes and (flip or size[0] != size[1]):
+            raise UserError(
+                "data.turned_classes needs a square data.image_size and data.flip=false."
+            )
+        official = folders.official_episodes()
+        classes = _class_splits(folders, validation_fraction, test_fraction, bool(official))
+        trained = classes.pop("train")
+        self._episodes = {s: _draw_episodes(c, s, ways, episodes) for s, c in classes.items() if c}
+        if official:
+            self._episodes["test"] = official
+        scored = [path for split in self._episodes.values() for e in split for p in e for path in p]
+        self._paths = list(dict.fromkeys([*(p for c in trained.values() for p in c), *scored]))
+        self._images = ImageStore(self._paths, size, cached=cache)
+        rows = {path: row for row, path in enumerate(self._paths)}
+        self._pairs = {
+            split: np.array([[rows[a], rows[b]] for episode in drawn for a, b in episode])
+            for split, drawn in self._episodes.items()
+        }
+        self._take, self._key = self._images.take, "images"
+        self._jitter, self._turned, self._flip = jitter, turned_classes, flip
+        counts = [len(paths) for paths in trained.values()]
+        self.splits = {"train": _TrainingPairs(self, counts)} | {
+            split: _FixedPairs(self, pairs) for split, pairs in self._pairs.items()
+        }
+        members = {split: pairs.tolist() for split, pairs in self._pairs.items()}
+        self.fingerprint = digest(self._images.fingerprint, counts, members)
+        # Official runs do not name their classes, so there each pair is an identity of its own.
+        self._classes = np.unique([str(path.parent) for path in self._paths], return_inverse=True)[
+            1
+        ]
+        for number, pair in enumerate(self._pairs["test"] if official else ()):
+            self._classes[pair] = len(self._paths) + number
+
+    def scorer(self, split: str) -> Scorer:
+        return OneShotScorer([len(episode) for episode in self._episodes[split]])
+
+    def sizes(self) -> dict[str, Any]:
+        return {"target": {"kind": "identities", "shape": []}}
+
+    def precompute(self, encoder: FrozenEncoder) -> None:
+        if not (self._jitter or self._turned or self._flip):
+            self._take, self._key = self._images.encoded(encoder).take, "features"
+
+    def samples(
+        self, split: str, indices: Array, outputs: Arrays, end_points: Arrays
+    ) -> list[Sample]:
+        """Each first image, its partner, and the nearest of the other samples' second images."""
+        pairs, samples = self._pairs[split][indices], []
+        first, second = np.moveaxis(outputs["embeddings"], 1, 0)
+        distances = np.linalg.norm(first[:, None] - second, axis=-1)
+        others = np.where(self._classes[pairs[:, :1]] == self._classes[pairs[:, 1]], 2, distances)
+        for position, rival in enumerate(others.argmin(axis=-1)):
+            rows = np.array([*pairs[position], pairs[rival, 1]])
+            same, other = float(distances[position, position]), float(distances[position, rival])
+            lines = [f"image | same class, at {same:.2f} | nearest other sample, at {other:.2f}"]
+            picture = captioned([enlarged(image) for image in self._images.take(rows)], lines)
+            name = Path(*self._paths[rows[0]].parts[-3:]).as_posix()
+            samples.append(Sample(picture, {"image": name, "same": same, "other": other}))
+        return samples
+
+    def load(self, pairs: Array, seeds: Array | None) -> Arrays:
+        images, identities = self._take(pairs), self._classes[pairs].astype(np.int32)
+        if seeds is not None and self._turned:
+            turns = (seeds >> 32) % _TURNS
+            images = np.array([turned(*example) for example in zip(images, turns, strict=True)])
+            identities = identities * _TURNS + turns[:, None].astype(np.int32)
+        if seeds is not None and (self._jitter or self._flip):
+            images = jittered(images, seeds, self._jitter, flip=self._flip)
+        return {self._key: images, "identities": identities}
+
+
+class _TrainingPairs(Split):
+    """Each training image, with another of its class. They are the first rows, class by class."""
+
+    def __init__(self, data: PairData, counts: Sequence[int]) -> None:
+        self._data, self._counts = data, np.repeat(counts, counts)
+        self._starts = np.repeat(np.cumsum(counts) - counts, counts)
+
+    def __len__(self) -> int:
+        return len(self._counts)
+
+    def load(self, indices: Array, seeds: Array | None) -> Arrays:
+        starts, counts = self._starts[indices], self._counts[indices]
+        steps = 1 + (indices if seeds is None else seeds) % (counts - 1)
+        partners = starts + (indices - starts + steps) % counts
+        return self._data.load(np.stack([indices, partners], axis=1), seeds)
+
+
+class _FixedPairs(Split):
+    def __init__(self, data: PairData, pairs: Array) -> None:
+        self._data, self._pairs = data, pairs
+
+    def __len__(self) -> int:
+        return len(self._pairs)
+
+    def load(self, indices: Array, seeds: Array | None) -> Arrays:
+        return self._data.load(self._pairs[indices], None)
+
+
+def _family(name: str) -> str:
+    """The folder above a class, such as its alphabet."""
+    return name.rpartition("/")[0]
+
+
+def _class_splits(
+    folders: ClassFolders, validation: float, test: float, has_runs: bool
+) -> dict[str, Classes]:
+    names = ["train", "validation"] if has_runs else ["train", "validation", "test"]
+    splits = {
+        split: {name: paths for name, paths in folders.classes(split).items() if len(paths) > 1}
+        for split in names
+    }
+    train = splits["train"]
+    for split in names[1:]:
+        if seen := [name for name in splits[split] if name in train]:
+            raise UserError(
+                f"data.task=pairs scores unseen classes, but {some_of(seen)} are in both train "
+                f"and {split}. Point data.root at a folder without splits."
+            )
+    # Whole families are held out where there are enough, as Omniglot's own split does.
+    group = _family if len(set(map(_family, train))) >= 10 else str
+    for split, fraction in (("test", test), ("validation", validation)):
+        if split in splits and split not in folders.splits:
+            chosen = held_out(map(group, train), fraction, split)
+            splits[split] = {n: train.pop(n) for n in list(train) if group(n) in chosen}
+    for split, classes in splits.items():
+        if len(classes) < 2 and (classes or split == "train"):
+            advice = "Add classes" if split == "train" else f"Change data.{split}_fraction"
+            raise UserError(
+                f"data.task=pairs needs two classes of two or more images in each split, but "
+                f"{split} has {len(classes)}. {advice}."
+            )
+    return splits
+
+
+def _draw_episodes(classes: Classes, split: str, ways: int, count: int) -> list[Episode]:
+    """Within one family where any is large enough, which is harder. The run's seed has no say."""
+    families = defaultdict(list)
+    for name in classes:
+        families[_family(name)].append(name)
+    pools = [names for names in families.values() if len(names) >= ways] or [list(classes)]
+    generator, episodes = np.random.default_rng(len(split)), []
+    for number in range(count):
+        pool, episode = pools[number % len(pools)], []
+        for name in generator.choice(pool, min(ways, len(pool)), replace=False):
+            first, second = generator.choice(len(classes[name]), 2, replace=False)
+            episode.append((classes[name][first], classes[name][second]))
+        episodes.append(episode)
+    return episodes

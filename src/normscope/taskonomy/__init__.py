@@ -1,0 +1,1 @@
+"""The Taskonomy family: its tasks, models, losses, data sets and TF1 names."""

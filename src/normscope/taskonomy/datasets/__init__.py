@@ -1,0 +1,1 @@
+"""Where the views of each data set lie on disk."""

@@ -1,0 +1,119 @@
+"""A folder of images beside a folder of dense targets with the same names."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from normscope.data.folders import as_folder, contents, image_files, subfolders
+from normscope.data.holdout import split_by_group
+from normscope.data.text import read_text
+from normscope.errors import UserError, some_of
+from normscope.taskonomy.source import TaskData
+from normscope.taskonomy.tasks import PAIRED_TASKS
+from normscope.taskonomy.views import Encoding, Views
+
+_FOLDER_WORDS = {
+    "images": "image|rgb|colou?r|photo",
+    "rgb2depth": "depth",
+    "rgb2sfnorm": "normal",
+    "segmentsemantic": "label|seg|mask|annotation",
+}
+_LISTS = {"train": "train", "val": "validation", "validation": "validation", "test": "test"}
+
+
+def load(
+    *,
+    root: str,
+    task: str,
+    images: str | None,
+    targets: str | None,
+    units_per_metre: float | None,
+    num_classes: int | None,
+    ignored_labels: Sequence[int],
+    validation_fraction: float,
+    test_fraction: float,
+    **options: Any,
+) -> TaskData:
+    if task == "rgb2depth" and units_per_metre is None:
+        raise UserError(
+            "data.units_per_metre is not set. It must be the value that stands for one metre in "
+            "the depth images, such as 1000 for millimetres."
+        )
+    if task == "segmentsemantic" and num_classes is None:
+        raise UserError("data.num_classes is not set. It must be the largest label plus one.")
+    folder = as_folder(Path(root))
+    target_folder = _folder(folder, "targets", targets, _FOLDER_WORDS[task])
+    image_folder = _folder(folder, "images", images, _FOLDER_WORDS["images"], target_folder)
+    weights = (1.0,) * (num_classes or 0)
+    encoding = Encoding(units_per_metre or 1.0, True, 0, tuple(ignored_labels), weights)
+    views = PairedFolders(image_folder, target_folder, encoding, cache=options["cache"])
+    views.divide(read_name_lists(folder), validation_fraction, test_fraction)
+    return TaskData(views, task, PAIRED_TASKS[task], **options)
+
+
+class PairedFolders(Views):
+    depth_marks_valid_pixels = False
+
+    def __init__(self, images: Path, targets: Path, encoding: Encoding, *, cache: bool) -> None:
+        super().__init__(cache=cache)
+        self.encoding, self._folders = encoding, (images, targets)
+        self._images, self._targets = _by_name(images), _by_name(targets)
+
+    def divide(self, assigned: dict[str, str], validation: float, test: float) -> None:
+        """Only the images that `assigned` names take part, unless it is empty."""
+        assigned = {self._name_of(entry): split for entry, split in assigned.items()}
+        if "train" not in assigned.values():
+            assigned = dict.fromkeys(self._images, "train") | assigned
+        self.names = [name for name in self._images if name in assigned]
+        if missing := [name for name in self.names if name not in self._targets]:
+            raise UserError(
+                f"{self._folders[1]} has no target for {len(missing)} of {len(self.names)} images: "
+                f"{some_of(missing)}. A target has its image's name, with any extension."
+            )
+        self.splits = split_by_group(self.names, validation, test, assigned)
+
+    def files(self, domain: str) -> list[Path]:
+        found = self._images if domain == "rgb" else self._targets
+        return [found[name] for name in self.names]
+
+    def _name_of(self, entry: str) -> str:
+        last = re.split(r"[/\\]", entry)[-1]
+        for name in (last, Path(last).stem):
+            if name in self._images:
+                return name
+        raise UserError(f"A split's list names {entry!r}, which is not in {self._folders[0]}.")
+
+
+def read_name_lists(root: Path) -> dict[str, str]:
+    """Each entry's split, from train.txt, val.txt and test.txt where they exist."""
+    assigned: dict[str, str] = {}
+    for path in sorted(root.glob("*.[tT][xX][tT]")):
+        if split := _LISTS.get(path.stem.lower()):
+            for number, line in enumerate(read_text(path).split("\n"), start=1):
+                entry = unicodedata.normalize("NFC", line.strip().strip('"'))
+                if entry and entry[0] != "#" and assigned.setdefault(entry, split) != split:
+                    raise UserError(f"{path}, line {number}: {entry} is also in {assigned[entry]}.")
+    return assigned
+
+
+def _folder(root: Path, key: str, given: str | None, words: str, taken: Path | None = None) -> Path:
+    if given:
+        if not (root / given).is_dir():
+            raise UserError(f"data.{key} is {given}, but {root} has: {contents(root)}.")
+        return root / given
+    found = [f for f in subfolders(root) if re.search(words, f.name, re.I) and f != taken]
+    if len(found) != 1:
+        raise UserError(f"Set data.{key} to the folder of {key}. {root} has: {contents(root)}.")
+    return found[0]
+
+
+def _by_name(folder: Path) -> dict[str, Path]:
+    found: dict[str, Path] = {}
+    for path in image_files(folder):
+        if (first := found.setdefault(unicodedata.normalize("NFC", path.stem), path)) != path:
+            raise UserError(f"{folder} has both {first.name} and {path.name}. Keep one.")
+    if not found:
+        raise UserError(f"{folder} should hold images, but has: {contents(folder)}.")
+    return found

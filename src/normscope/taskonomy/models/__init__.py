@@ -1,0 +1,1 @@
+"""An encoder with a head or a decoder, and the constant baseline."""
