@@ -6,12 +6,14 @@ import socket
 import subprocess
 import sys
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import load_file
 
 from normscope.commands import train as train_command
+from normscope.config.components import build
 from normscope.config.compose import Composer
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -21,10 +23,19 @@ THREADS = 1
 
 # Makes any model's default run take seconds.
 BRIEF = ("trainer.batch_size=8", "trainer.eval_batches=1", "trainer.log_every=1")
+SMALL_ROOMS = {"rooms": 10, "image_size": 32}
 
 
 def config_options(group):
     return list(Composer().options(group))
+
+
+@cache
+def brief(model):
+    """Generated data is also cut down."""
+    data = Composer().compose([f"model={model}"]).config.data
+    small = [f"data.{key}={value}" for key, value in SMALL_ROOMS.items() if "rooms" in data]
+    return (f"model={model}", *BRIEF, *small)
 
 
 def overrides_for(*overrides):
@@ -34,6 +45,11 @@ def overrides_for(*overrides):
 
 def compose(*overrides, **options):
     return Composer(TOY_CONF).compose(overrides_for(*overrides), **options).config
+
+
+def data_for(*overrides):
+    """The data alone, whether or not a model fits it."""
+    return build("data", compose("model=constant", *overrides, with_inputs=False).data)
 
 
 def arguments_for(folder, *overrides):

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 import harness
-from harness import BRIEF, Run, config_options
+from harness import Run, brief, config_options
 from normscope import record
 
 every_model = pytest.mark.parametrize("model", config_options("model"))
@@ -16,8 +16,7 @@ every_model = pytest.mark.parametrize("model", config_options("model"))
 @every_model
 def test_a_run_logs_every_collection_and_resumes_exactly(model, train, tmp_path):
     run = train(
-        f"model={model}",
-        *BRIEF,
+        *brief(model),
         "trainer.steps=5",
         "trainer.checkpoint_every=2",
         "optimizer.ema_decay=0.5",
@@ -38,20 +37,20 @@ def test_a_run_logs_every_collection_and_resumes_exactly(model, train, tmp_path)
 @every_model
 def test_dropout_zero_turns_all_dropout_off(model):
     def is_random(*overrides):
-        job = harness.job(f"model={model}", *BRIEF, *overrides)
+        job = harness.job(*brief(model), *overrides)
         batch = tf.nest.map_structure(tf.constant, job.batches.at(1)[0])
         first, second = (job.parts.network(batch, training=True) for _ in range(2))
         return any((first[key] != second[key]).numpy().any() for key in first)
 
     rates = [key for key in harness.compose(f"model={model}").model if key.endswith("_dropout")]
-    assert is_random("model.dropout=0.3")
+    assert model == "constant" or is_random("model.dropout=0.3")
     assert not is_random("model.dropout=0", *(f"model.{key}=0.3" for key in rates))
 
 
 @every_model
 def test_mixed_precision_keeps_float32_weights_and_nearly_the_same_norms(model):
     def norms(precision):
-        job = harness.job(f"model={model}", *BRIEF, f"hardware.precision={precision}")
+        job = harness.job(*brief(model), f"hardware.precision={precision}")
         assert {weight.dtype for weight in job.parts.network.weights.values()} == {"float32"}
         batch = tf.nest.map_structure(tf.constant, job.batches.at(1)[0])
         with record("norms") as found:
@@ -76,10 +75,19 @@ def test_mixed_precision_keeps_float32_weights_and_nearly_the_same_norms(model):
     ],
 )
 def test_hardware_settings_change_only_rounding(model, extra, tolerance, train, tmp_path):
-    settings = (f"model={model}", *BRIEF, "trainer.steps=3", "model.dropout=0", "optimizer=sgd")
+    settings = (*brief(model), "trainer.steps=3", "model.dropout=0", "optimizer=sgd")
     settings += ("optimizer.accumulate=4",)
     harness.finish(
         harness.start(*harness.arguments_for(tmp_path / "other", *settings, *extra.split()))
     )
     expected = train(*settings).curve("losses/total")
     assert Run(tmp_path / "other").curve("losses/total") == pytest.approx(expected, rel=tolerance)
+
+
+@every_model
+def test_samples_have_a_picture_and_a_row(model):
+    job = harness.job(*brief(model), "logger.samples=2")
+    first, second = job.evaluator.samples("validation")
+    assert (first.picture.dtype, first.picture.shape[-1]) == (np.uint8, 3)
+    assert first.fields.keys() == second.fields.keys()
+    assert first.fields != second.fields

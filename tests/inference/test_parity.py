@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import numpy as np
@@ -6,18 +7,22 @@ import pytest
 from harness import REFERENCE, ROOT, finish, start
 from normscope.inference.parity import check_folder
 
+RESULT = r"^(output|loss|norms|grad|grad_norm|extra|training)/|/(value|in_total|output)"
+
 
 @pytest.mark.parametrize("folder", sorted(REFERENCE.iterdir()), ids=lambda folder: folder.name)
 def test_models_match_their_originals(folder):
     comparisons = check_folder(folder)
-    assert {c.name.split("/")[0] for c in comparisons} == {
-        "output",
-        "loss",
-        "norms",
-        "grad",
-        "extra",
-    }
+    results = {n for n in np.load(folder / "case.npz") if re.search(RESULT, n)}
+    assert results
+    assert {c.name for c in comparisons} >= results
     assert [c for c in comparisons if not c.error <= 1e-4] == []
+
+
+def test_a_result_that_nothing_computes_fails_in_a_folder_without_a_model(tmp_path):
+    case = dict(np.load(REFERENCE / "taskonomy_losses" / "case.npz"))
+    np.savez(tmp_path / "case.npz", **case | {"mse/value": 1.0, "mse/invented": 1.0})
+    assert [c.name for c in check_folder(tmp_path) if not c.passed] == ["mse/value", "mse/invented"]
 
 
 def test_the_script_fails_on_a_wrong_or_missing_array(tmp_path):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import harness
-from harness import BRIEF, Run, arguments_for, assert_agree, finish, start
+from harness import Run, arguments_for, assert_agree, brief, finish, start
 from normscope.data.batches import TrainingBatches
 from toy_family import ToySplit
 
@@ -57,7 +57,7 @@ OTHERS = {
     "bfloat16": (*SGD, "hardware.precision=mixed_bfloat16"),
 }
 MODELS = {
-    model: (f"model={model}", *SGD, *BRIEF, "trainer.eval_every=20", "optimizer.learning_rate=0.01")
+    model: (*brief(model), *SGD, "trainer.eval_every=20", "optimizer.learning_rate=0.01")
     for model in harness.config_options("model")
 }
 

@@ -37,7 +37,7 @@ class ResNet(Backbone):
         super().__init__(**common)
         if style != "timm" and weights:
             raise UserError(
-                f"model.backbone.weights are in timm's layout, but model.backbone.style is {style}. "
+                f"model.backbone.weights are in timm's layout, but its style is {style}. "
                 "Set model.backbone.weights=null or model.backbone.style=timm."
             )
         self._depth, self._slim, self._pretrained = depth, style != "timm", weights

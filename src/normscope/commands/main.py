@@ -14,6 +14,7 @@ COMMANDS = {
     "train": "Train a model, sweep over settings, or resume a run.",
     "evaluate": "Score a run's weights on its own data or on other data.",
     "import-tf1": "Turn a TensorFlow 1 checkpoint into a run directory.",
+    "transfer": "Measure how well the encoders of trained runs serve other tasks.",
 }
 
 

@@ -68,6 +68,11 @@ def _quote_if_text(argument: str, sweeping: bool) -> str:
     key, equals, value = argument.partition("=")
     is_text = key_of(key) in _TEXT_KEYS or key.rpartition(".")[2] in _TEXT_LEAVES
     is_quoted = len(value) > 1 and value[0] in "'\"" and value[-1] == value[0]
+    if key_of(key) == "data.representations" and not is_quoted:
+        if value.startswith("[") and value.endswith("]") and not set(value) & set("'\""):
+            paths = [quoted("", part.strip())[1:] for part in value[1:-1].split(",") if part]
+            return f"{key}=[{','.join(paths)}]"
+        is_text = not value.startswith("[")
     if not (equals and is_text) or is_quoted or value == "null":
         return argument
     if sweeping and not key.startswith("hydra."):

@@ -96,7 +96,7 @@ class CachedRows:
 
 
 def cached_folder(place: Path, fill: Callable[[Path], None]) -> Path:
-    """The cache's folder `place`. If it is new, `fill` writes it, and it appears only when whole."""
+    """The cache's folder `place`. If it is new, `fill` writes it. It appears only when whole."""
     folder = cache_dir() / place
     scratch = folder.with_name(f".{folder.name}.partial")
     try:

@@ -1,10 +1,11 @@
-"""Reading CSV, TSV and JSON Lines files as rows of text, by column name."""
+"""Reading CSV, TSV and JSON Lines files as rows of text, by column name, and writing CSV."""
 
 import csv
 import io
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -45,6 +46,13 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()
     if not rows:
         raise UserError(f"{path} has no rows, but should list {', '.join(required)}.")
     return rows
+
+
+def csv_text(rows: Iterable[Sequence[object]]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerows([f"{c:.6g}" if isinstance(c, Real) else c for c in row] for row in rows)
+    return text.getvalue()
 
 
 def _column_name(label: str) -> str:

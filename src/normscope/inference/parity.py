@@ -24,11 +24,13 @@ from normscope.inference.tf1_checkpoint import Tf1Checkpoint
 from normscope.inference.tf1_import import Imported, import_weights
 from normscope.interface import Array, Arrays
 from normscope.recording.recorder import record
+from normscope.training.hardware import Devices
 from normscope.training.objective import Objective
 
 TOLERANCE = 1e-4
 # An array that should be zero, such as an unused gradient, is held to 1e-7 instead.
 _SMALLEST_SCALE = 1e-3
+_HARDWARE = ("hardware=cpu", "hardware.threads=1")
 
 
 class Comparison(NamedTuple):
@@ -45,6 +47,7 @@ def check_folder(folder: Path) -> list[Comparison]:
         raise UserError(f"{folder} has no case.npz, which a reference folder should.")
     with np.load(folder / "case.npz") as file:
         case = dict(file)
+    Devices(Composer().compose(_HARDWARE).config.hardware)  # Before TensorFlow makes any tensor.
     if not (folder / "hparams.json").is_file():
         return _check_functions(folder, case)
     hparams = read_json(folder / "hparams.json")
@@ -97,8 +100,7 @@ class _WatchedCase(dict[str, Array]):
 def _run_model(
     folder: Path, case: Arrays, family: Any, overrides: list[str], hparams: dict[str, Any]
 ) -> Arrays:
-    hardware = ["hardware=cpu", "hardware.threads=1"]
-    config = Composer().compose([*overrides, *hardware], with_inputs=False).config
+    config = Composer().compose([*overrides, *_HARDWARE], with_inputs=False).config
     with TemporaryDirectory() as scratch:
         if (folder / "variables.json").is_file():
             shapes = read_json(folder / "variables.json")

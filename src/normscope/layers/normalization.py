@@ -10,7 +10,7 @@ from normscope.interface import Tensor
 
 
 class BatchNorm(keras.layers.BatchNormalization):
-    """For vectors and feature maps in training. Keras handles inference, and whatever else it is given.
+    """For vectors and feature maps in training. Keras handles inference, and all else.
 
     One device and many round alike here. TensorFlow's fused kernel and Keras' synchronized
     E[x²] - E[x]² each lose about two digits, enough to flip ReLUs and pull two runs apart.

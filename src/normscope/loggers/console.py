@@ -94,6 +94,13 @@ class Console:
         if table.row_count:
             self._out.print(table)
 
+    def table(self, rows: Sequence[Sequence[str | float]]) -> None:
+        """The first row is the header."""
+        table = Table(*map(str, rows[0]), box=box.SIMPLE)
+        for row in rows[1:]:
+            table.add_row(*(cell if isinstance(cell, str) else f"{cell:.3f}" for cell in row))
+        self._out.print(table, width=None if self._out.is_terminal else 200, crop=False)
+
     def closing(
         self, run: RunDirectory, monitor: str, metrics: Mapping[str, float], hints: Sequence[str]
     ) -> None:

@@ -74,19 +74,13 @@ def make_room(generator: np.random.Generator) -> Room:
     corners = np.array(boxes) + np.array([*generator.uniform(-5, 5, 2), 0])
     # Each wall, the floor and the ceiling have a material of their own, and so has each object.
     materials = np.concatenate([np.arange(FACES), FACES - 1 + np.repeat(objects[1:], FACES)])
-    colours, tiles, waves = _materials(FACES - 1 + len(kinds), generator)
-    lamp = corners[0, 0] + size * generator.uniform([0.25, 0.25, 0.7], [0.75, 0.75, 0.85])
-    return Room(
-        corners[:, 0],
-        corners[:, 1],
-        np.array(objects),
-        tuple(kinds),
-        *(
-            table[..., materials.astype(int)].astype(np.float32)
-            for table in (colours, tiles, waves)
-        ),
-        lamp,
+    colours, tiles, waves = (
+        table[..., materials.astype(int)].astype(np.float32)
+        for table in _materials(FACES - 1 + len(kinds), generator)
     )
+    lamp = corners[0, 0] + size * generator.uniform([0.25, 0.25, 0.7], [0.75, 0.75, 0.85])
+    lows, highs = corners[:, 0], corners[:, 1]
+    return Room(lows, highs, np.array(objects), tuple(kinds), colours, tiles, waves, lamp)
 
 
 def _placed(parts: Array, size: Array, generator: np.random.Generator) -> Array:

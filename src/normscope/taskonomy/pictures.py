@@ -21,7 +21,7 @@ def draw(
 ) -> Sample:
     """`images` is [count, height, width, 3]. The targets are unstandardised."""
     if len(images) == 9:  # Jigsaw tiles, in the order that the model sees them.
-        images = np.concatenate([np.hstack(row) for row in np.split(images, 3)])[None]
+        images = np.concatenate([np.hstack(list(row)) for row in np.split(images, 3)])[None]
     panels = [enlarged(image.astype(np.uint8)) for image in images]
     scores = "  ".join(f"{name} {v:.3g}" for name, v in fields.items() if isinstance(v, float))
     prediction = np.nan_to_num(prediction)

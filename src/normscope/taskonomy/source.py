@@ -1,7 +1,5 @@
 """From a data set's views and a task to splits of batches."""
 
-import csv
-import io
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -11,6 +9,7 @@ import numpy as np
 
 from normscope.data.cache import digest
 from normscope.data.images import ImageStore, image_size_of
+from normscope.data.tables import csv_text
 from normscope.errors import UserError
 from normscope.interface import Array, Arrays, DataSource, FrozenEncoder, Sample, Scorer, Split
 from normscope.taskonomy.geometry import Scale
@@ -217,12 +216,8 @@ class _TaskScorer(Scorer):
 
     def files(self) -> dict[str, str]:
         columns = {name: values for name, values in self._joined().items() if name[0] != "_"}
-        text = io.StringIO()
-        writer = csv.writer(text, lineterminator="\n")
-        writer.writerow(["view", *columns])
-        for name, *values in zip(self._names, *columns.values(), strict=False):
-            writer.writerow([name, *(f"{value:.6g}" for value in values)])
-        return {"examples.csv": text.getvalue()}
+        rows = zip(self._names, *columns.values(), strict=False)
+        return {"examples.csv": csv_text([["view", *columns], *rows])}
 
     def _joined(self) -> Arrays:
         return {

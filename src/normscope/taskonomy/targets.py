@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,7 +50,7 @@ def geometric(compute: Callable[[Cameras], Array], size: int, scale: Scale | Non
         cameras = views.sightings().cameras
         if size == 9 and scale and np.isnan(cameras.bounds).any():
             rows = np.flatnonzero(np.isnan(cameras.bounds).any(axis=(1, 2)))
-            listed = some_of(str(views.files("point_info")[row]) for row in rows)
+            listed = some_of(str(views.files("point_info")[row]) for row in rows.tolist())
             raise UserError(f"The room's layout needs bounding_box_ranges, which {listed} lacks.")
         return Answers((size,), lambda asked: {"vector": compute(cameras.take(asked.rows))})
 
@@ -116,7 +115,10 @@ def probabilities(domain: str, read: Callable[[Path], Array], classes: int) -> T
         def load(asked: Request) -> Arrays:
             stored = rows.take(asked.rows[:, 0])
             known = stored.any(axis=-1, keepdims=True)
-            return {"distribution": np.where(known, stored, 1 / classes), "mask": known * 1.0}
+            return {
+                "distribution": np.where(known, stored, 1 / classes),
+                "mask": np.where(known, 1.0, 0.0),
+            }
 
         return Answers((classes,), load)
 
@@ -173,7 +175,7 @@ PERMUTATION = Target("label", _permutation)
 
 def _taker(views: Views, domain: str, read: MapReader, size: Size) -> Callable[[Request], Array]:
     recipe = (read.__name__, size, vars(views.encoding), _READING_VERSION)
-    rows = views.rows(domain, partial(read, size=size, encoding=views.encoding), *recipe)
+    rows = views.rows(domain, lambda path: read(path, size, views.encoding), *recipe)
     return lambda asked: rows.take(asked.rows[:, 0])
 
 

@@ -30,6 +30,7 @@ def describe(model: Mapping[str, Any], shapes: Shapes) -> tuple[dict[str, Any], 
         return shapes[name]
 
     kind, images, width = _class_name(model), 1, model.get("representation_dim", 0)
+    target: dict[str, Any]
     if kind == "Constant":
         shape = shape_of("constant_prediction")
         target = {"kind": "vector" if len(shape) == 2 else "map", "shape": shape[len(shape) == 2 :]}

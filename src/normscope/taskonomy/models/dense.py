@@ -41,7 +41,7 @@ class EncoderDecoder(EncoderModel):
 
 
 class Decoder(Composite):
-    """3x3 layers `conv2`, `conv3`, ... Those in `upsampling` are `deconv<n>`, and double the size."""
+    """3x3 layers `conv2`, `conv3`, ... Those in `upsampling` are `deconv<n>`, of stride 2."""
 
     def __init__(self, widths: Sequence[int], upsampling: Sequence[int], channels: int) -> None:
         super().__init__(name="decoder")
