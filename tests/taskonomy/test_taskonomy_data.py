@@ -280,7 +280,9 @@ def test_a_perfect_prediction_gets_a_perfect_score(buildings, task):
     scorer.update(np.arange(9), batch, {"prediction": prediction})
     for name, value in scorer.metrics().items():
         is_share = re.search("accuracy|auc|miou|a1|within", name)
-        assert value == pytest.approx(100 if name == "psnr_db" else float(bool(is_share)), abs=0.05), name
+        assert value == pytest.approx(
+            100 if name == "psnr_db" else float(bool(is_share)), abs=0.05
+        ), name
     assert len(scorer.files()["examples.csv"].splitlines()) == 10
     samples = data.samples("test", np.arange(9), {"prediction": prediction}, {})
     assert samples[0].fields["view"] == "c/point_0_view_0"

@@ -40,11 +40,13 @@ class Backbone(Composite):
         if self._frozen:
             self.trainable = False
 
-    def call(self, images: Tensor, training: bool = False) -> Tensor:
-        names = []
+    def call(self, images: Tensor, training: bool = False, all_stages: bool = False) -> Tensor:
+        """With `all_stages`, returns the list of every stage's output."""
+        names, outputs = [], []
         pixels = tf.cast(images, self.compute_dtype)
         for name, features in self.stages(pixels, bool(training) and self.trainable):
             names.append(name)
+            outputs.append(features)
             for collection in ("norms", "end_points"):
                 collect(collection, f"{self.name}/{name}", features)
             if name == self.end_point:
@@ -54,7 +56,7 @@ class Backbone(Composite):
                 f"model.backbone.end_point is {self.end_point}, which is not one of the stages "
                 f"{', '.join(names)}. {suggest(str(self.end_point), names)}"
             )
-        return features
+        return outputs if all_stages else features
 
 
 class ConvNorm(Composite):

@@ -22,6 +22,8 @@ RESUMABLE = (
     "data.features",
     "data.representations",
     "data.split_file",
+    "data.test_files",
+    "data.static_frames",
     "data.cache",
     "hardware",
     "collections",

@@ -14,6 +14,8 @@ _TEXT_LEAVES = (
     "root",
     "features",
     "split_file",
+    "test_files",
+    "static_frames",
     "images",
     "targets",
     "weights",

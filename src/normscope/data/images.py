@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 
 _DECODING_VERSION = 1  # Part of the cache key: raise it when `read_image` changes its result.
 _ENCODED_AT_ONCE = 16
+_ORIENTATION = 0x0112  # The EXIF tag.
 
 
 def read_image(path: Path, size: tuple[int, int]) -> Array:
@@ -28,6 +29,16 @@ def read_image(path: Path, size: tuple[int, int]) -> Array:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return np.asarray(image.convert("RGB").resize(size[::-1], Image.Resampling.BILINEAR))
+
+
+def size_on_disk(path: Path) -> tuple[int, int]:
+    """The upright image's height and width, from its header."""
+    try:
+        with Image.open(path) as image:
+            on_its_side = Image.Image.getexif(image).get(_ORIENTATION, 1) > 4
+            return image.size if on_its_side else (image.height, image.width)
+    except (OSError, ValueError, SyntaxError) as error:
+        raise UserError(f"{path} cannot be read as an image: {error}.") from None
 
 
 def image_size_of(size: Sequence[int]) -> tuple[int, int]:

@@ -20,6 +20,7 @@ from normscope.loggers.progress import ProgressBar, clock
 from normscope.runs.directory import RunDirectory
 
 _SUMMARY_ROWS = 24
+_SHOWN_BREAKDOWNS = ("/losses/total", "/answer_type/", "/baseline/")
 
 
 class Console:
@@ -89,7 +90,7 @@ class Console:
         """Prints the metrics and total losses, without collections or long breakdowns."""
         table = Table("result", "value", box=box.SIMPLE)
         for tag, value in sorted(metrics.items()):
-            if tag.count("/") == 1 or tag.endswith("/losses/total") or "/answer_type/" in tag:
+            if tag.count("/") == 1 or any(part in tag for part in _SHOWN_BREAKDOWNS):
                 table.add_row(tag, f"{value:.4f}")
         if table.row_count:
             self._out.print(table)

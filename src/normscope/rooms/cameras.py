@@ -9,6 +9,7 @@ from normscope.rooms.scene import Room
 _NEAREST_POINT = 1.5  # Metres.
 _SPREAD = np.radians(40)  # Views of a point lie within this angle of one bearing, seen from above.
 _CANDIDATES = 64
+_WALK = (1.6, 2.6)  # Metres. The smallest room's free space is 3.1 across.
 
 
 def aimed(position: Array, heading: float, pitch: float, roll: float = 0.0) -> Camera:
@@ -44,25 +45,22 @@ def fixated_views(
 
 
 def camera_path(room: Room, frames: int, generator: np.random.Generator) -> list[Camera]:
-    """A walk of 10 to 22 cm a frame round an ellipse, while the gaze wanders."""
-    low, high = room.free_space
-    centre, radii = (low + high) / 2, (high - low) / 2 * generator.uniform(0.6, 1, 3)
+    """A curved walk of about two metres, looking ahead or aside, while the gaze wanders."""
+    while True:
+        start, end, pull = generator.uniform(*room.free_space, (3, 3))
+        if _WALK[0] < np.linalg.norm(end - start) < _WALK[1]:
+            break
 
     def wander(size: float) -> Array:
         """Smooth, and within ±size."""
-        rate, phase = generator.uniform([0.1, 0], [0.25, 2 * np.pi])
+        rate, phase = generator.uniform([0.15, 0], [0.35, 2 * np.pi])
         return size * np.sin(rate * np.arange(frames) + phase)
 
-    strides, angles = 0.16 + wander(0.06), [generator.uniform(0, 2 * np.pi)]
-    direction = generator.choice([-1, 1])
-    for stride in strides[1:]:
-        speed = np.linalg.norm(radii[:2] * _bearing(angles[-1])[::-1])  # Metres per radian.
-        angles.append(angles[-1] + direction * stride / speed)
-    ground = centre[:2] + radii[:2] * _bearing(np.array(angles)).T
-    positions = np.column_stack([ground, centre[2] + wander(radii[2])])
-    # The gaze crosses the room, so that near and far surfaces share the image.
-    headings = np.array(angles) + np.pi - direction * generator.uniform(0, 0.9) + wander(0.3)
-    pitches, rolls = -0.15 + wander(0.12), wander(0.04)
+    done, bend = np.linspace(0, 1, frames)[:, None], (start + end + pull) / 3
+    positions = (1 - done) ** 2 * start + 2 * done * (1 - done) * bend + done**2 * end
+    ahead = np.arctan2(*(end - start)[1::-1])
+    headings = ahead + generator.uniform(-1.6, 1.6) + wander(0.15)
+    pitches, rolls = -0.2 + wander(0.08), wander(0.03)
     return [aimed(*pose) for pose in zip(positions, headings, pitches, rolls, strict=True)]
 
 

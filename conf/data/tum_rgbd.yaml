@@ -1,0 +1,11 @@
+defaults: [/shared/clip_data, _self_]
+_target_: normscope.depth.datasets.tum.load
+root: null
+image_size: [96, 128]
+intrinsics: []  # fx, fy, cx, cy. By default, those of the camera that the sequence names.
+validation_fraction: 0.1
+test_fraction: 0.2
+max_depth: 10.0  # The cap in metres.
+spec:
+  rules:
+    root: {type: path, required: "a sequence's folder with rgb.txt, or a folder of those"}

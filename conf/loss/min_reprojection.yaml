@@ -1,0 +1,12 @@
+# Monodepth2's loss. Its authors' code is non-commercial and marked patent pending.
+_target_: normscope.depth.losses.min_reprojection.MinReprojection
+ssim: 0.85  # Its share of the error. The rest is L1.
+smoothness: 0.001
+automask: true
+minimum: true  # False takes the mean over the sources.
+full_size: true  # False warps at each scale's own size, which is faster.
+spec:
+  takes: [frames, intrinsics, disparity, model.pose_net=plain]
+  rules:
+    ssim: {ge: 0, le: 1}
+    smoothness: {ge: 0}

@@ -1,0 +1,21 @@
+# @package data
+task: null  # The model's own: snippets, or posed_pairs.
+image_size: [64, 208]  # Height and width. The whole frame is resized, not cropped.
+snippet_length: 3
+frame_step: 1  # Takes every n-th frame.
+zoom: 1.15  # Augmentation: enlarges each side by up to this, and crops back.
+flip: true  # Augmentation.
+cache: true  # False decodes the frames at every step, and needs no disk.
+spec:
+  task_table: normscope.depth.tasks.TASKS
+  kept: [task, image_size, snippet_length]
+  rules:
+    task: {type: str}
+    image_size: {ge: 16, le: 4096, not_empty: true}
+    snippet_length: {choices: [3, 5, 7, 9]}
+    frame_step: {ge: 1}
+    zoom: {ge: 1, le: 2}
+    max_depth: {gt: 0}
+    intrinsics: {type: float}
+    validation_fraction: {ge: 0, lt: 1}
+    test_fraction: {ge: 0, le: 1}

@@ -1,0 +1,1 @@
+"""Depth and pose from video, and layered scenes from posed pairs."""

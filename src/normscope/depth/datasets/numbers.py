@@ -1,0 +1,64 @@
+"""Reading text files of numbers: calibrations, poses and time stamps."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from normscope.data.text import read_text
+from normscope.errors import UserError, some_of
+from normscope.interface import Array
+
+_SEPARATORS = re.compile(r"[\s,;]+")
+
+
+def content_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """With their numbers, and without blank lines and `#` comments."""
+    for number, line in enumerate(read_text(path).split("\n"), start=1):
+        if (line := line.strip().strip('"')) and not line.startswith("#"):
+            yield number, line
+
+
+def words_of(line: str) -> list[str]:
+    return [word.strip('"') for word in _SEPARATORS.split(line) if word.strip('"')]
+
+
+def numbers_in(text: str, counts: Sequence[int], where: str) -> Array:
+    wanted = f"{where} should have {' or '.join(map(str, counts))} numbers"
+    try:
+        values = np.array([float(word) for word in words_of(text.replace("\u2212", "-"))])
+    except ValueError:
+        raise UserError(f"{wanted}, but is {text[:80]!r}.") from None
+    if len(values) not in counts or not np.isfinite(values).all():
+        hint = " Write decimals with a point." if re.search(r"\d,\d.*[\s;]", text) else ""
+        raise UserError(f"{wanted}, but has {np.isfinite(values).sum()}.{hint}")
+    return values
+
+
+def read_rows(path: Path, *counts: int) -> Array:
+    """Every line has the same number of numbers, one of `counts`."""
+    rows: list[Array] = []
+    for number, line in content_lines(path):
+        rows.append(numbers_in(line, [len(rows[0])] if rows else counts, f"{path}, line {number}"))
+    if not rows:
+        raise UserError(f"{path} is empty, but should have lines of {counts[0]} numbers.")
+    return np.array(rows)
+
+
+def read_calibration(path: Path, **shapes: tuple[int, int]) -> list[Array]:
+    """The matrices under these keys, from lines `key: numbers`."""
+    lines: dict[str, tuple[int, str]] = {}
+    for number, line in content_lines(path):
+        key, text = [*re.split(r"\s*:\s*|\s+", line, maxsplit=1), ""][:2]
+        if key in shapes and lines.get(key, (0, text))[1] != text:
+            raise UserError(f"{path}, line {number}: {key} is given twice. Keep one.")
+        lines[key] = number, text
+    if missing := [key for key in shapes if key not in lines]:
+        raise UserError(f"{path} should have {some_of(missing)}, but has: {some_of(lines)}.")
+    return [
+        numbers_in(lines[key][1], [rows * columns], f"{path}, line {lines[key][0]}: {key}").reshape(
+            rows, columns
+        )
+        for key, (rows, columns) in shapes.items()
+    ]

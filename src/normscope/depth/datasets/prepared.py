@@ -1,0 +1,61 @@
+"""SfMLearner's prepared snippets: the frames side by side in one image, and a camera file."""
+
+from pathlib import Path
+from typing import Any
+
+from normscope.data.folders import contents
+from normscope.data.images import size_on_disk
+from normscope.depth.clips import Clip, Frame, divided
+from normscope.depth.datasets.numbers import content_lines, numbers_in, words_of
+from normscope.depth.geometry.intrinsics import require_pixels
+from normscope.depth.source import ClipData
+from normscope.errors import UserError
+
+
+def load(
+    *, root: str, validation_fraction: float, test_fraction: float, **options: Any
+) -> ClipData:
+    """val.txt shares frames with train.txt, so both are pooled and split again by drive."""
+    lists = [path for name in ("train.txt", "val.txt") if (path := Path(root, name)).is_file()]
+    if not lists:
+        raise UserError(
+            f"data.root ({root}) should hold train.txt, but has: {contents(Path(root))}."
+        )
+    if options["frame_step"] != 1:
+        raise UserError("data.frame_step should be 1, because prepared snippets are fixed.")
+    paths = sorted({snippet for path in lists for snippet in read_list(path)})
+    clips = [_clip(path, options["snippet_length"]) for path in paths]
+    drives = {_drive_of(clip) for clip in clips}
+    # Validation comes first: with few drives, fewer splits are better than shared frames.
+    fractions = (validation_fraction * (len(drives) > 1), test_fraction * (len(drives) > 2))
+    fractions = (0, 1) if test_fraction == 1 else fractions
+    return ClipData(divided(clips, *fractions, _drive_of), **options)
+
+
+def read_list(path: Path) -> list[Path]:
+    snippets = []
+    for number, line in content_lines(path):
+        *folder, name = words_of(line) or [""]
+        if not (snippet := path.parent / " ".join(folder) / f"{name}.jpg").is_file():
+            raise UserError(f"{path}, line {number} is {line!r}, but {snippet} does not exist.")
+        snippets.append(snippet)
+    return snippets
+
+
+def _drive_of(clip: Clip) -> str:
+    return clip.name.removesuffix("_sync_02").removesuffix("_sync_03")
+
+
+def _clip(path: Path, length: int) -> Clip:
+    camera = path.with_name(f"{path.stem}_cam.txt")
+    text = " ".join(line for _, line in content_lines(camera))
+    matrix, (height, width) = numbers_in(text, [9], str(camera)).reshape(3, 3), size_on_disk(path)
+    if width % length:
+        raise UserError(
+            f"{path} is {width} wide, which is not data.snippet_length={length} frames."
+        )
+    require_pixels(
+        matrix, (height, width // length), f"With data.snippet_length={length}, {camera}"
+    )
+    frames = [Frame(path, tile, tile, tile=tile) for tile in range(length)]
+    return Clip(path.parent.name, frames, (height, width // length), matrix, tiles=length)

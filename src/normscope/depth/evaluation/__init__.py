@@ -1,0 +1,1 @@
+"""Depth and pose metrics, each beside a trivial baseline."""

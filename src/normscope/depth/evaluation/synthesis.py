@@ -1,0 +1,42 @@
+"""What the model makes of the sources, for scoring and for pictures. In grey levels."""
+
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from normscope.depth.geometry.warp import motion_matrix, project, sample
+from normscope.depth.snippets import target_and_sources
+from normscope.interface import Array, Arrays
+
+
+class Synthesis(NamedTuple):
+    target: Array
+    warped: Array  # [sources, batch, height, width, 3]
+    errors: Array  # [batch, height, width]: at each pixel, that of the best source.
+    unwarped_errors: Array
+
+
+def synthesize(batch: Arrays, outputs: Arrays) -> Synthesis:
+    target, sources = target_and_sources(batch["frames"].astype(np.float32))
+    depth, motions = (
+        tf.constant(1 / outputs["disparity_0"]),
+        motion_matrix(tf.constant(outputs["pose"])),
+    )
+    warped = [
+        sample(source, project(depth, motions[:, index], tf.constant(batch["intrinsics"])), "edge")
+        for index, source in enumerate(sources)
+    ]
+    ours, plain = (np.abs(np.array(i) - target.numpy()).mean(-1).min(0) for i in (warped, sources))
+    return Synthesis(target.numpy(), np.array(warped), ours, plain)
+
+
+def pair_errors(batch: Arrays, outputs: Arrays) -> tuple[Array, Array]:
+    """Per example: of the rendered other views, and of the inputs taken for them unchanged."""
+    count, views, height, width, _ = batch["frames"].shape
+    halved = batch["frames"].reshape(count, views, height // 2, 2, width // 2, 2, 3).mean((3, 5))
+    ours, copied = (
+        np.abs(images - halved[:, ::-1]).reshape(count, -1).mean(axis=-1)
+        for images in (255 * outputs["rendered"], halved)
+    )
+    return ours, copied

@@ -1,0 +1,64 @@
+"""Camera matrices, and frames together with their matrix through a resize, crop or flip."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from normscope.data.resizing import resize_area
+from normscope.errors import UserError
+from normscope.interface import Array
+
+Size = tuple[int, int]
+
+MIRROR = np.diag([-1.0, 1, 1, 1])
+"""The motion between mirrored frames is MIRROR @ motion @ MIRROR."""
+
+
+def camera_matrix(fx: float, fy: float, cx: float, cy: float) -> Array:
+    return np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]], float)
+
+
+def given_matrix(values: Sequence[float]) -> Array:
+    if len(values) != 4:
+        raise UserError(f"data.intrinsics is {list(values)}, but should be [fx, fy, cx, cy].")
+    return camera_matrix(*values)
+
+
+def from_field_of_view(degrees: float, size: Size) -> Array:
+    """`degrees` spans the width."""
+    focal = size[1] / 2 / np.tan(np.radians(degrees) / 2)
+    return camera_matrix(focal, focal, (size[1] - 1) / 2, (size[0] - 1) / 2)
+
+
+def require_pixels(matrix: Array, size: Size, origin: str) -> None:
+    """Refuses what cannot be in pixels of frames of `size`: other units, or another resolution."""
+    (fx, _, cx), (_, fy, cy) = matrix[:2]
+    height, width = size
+    sane_lens = 0.08 * width < fx < 12 * width and 0.2 < fy / fx < 5
+    if not (sane_lens and 0.3 < cx / width < 0.7 and 0.2 < cy / height < 0.8):
+        raise UserError(
+            f"{origin} gives fx={fx:g}, fy={fy:g}, cx={cx:g}, cy={cy:g}, but these should be in "
+            f"pixels of the {width}x{height} frames, with (cx, cy) near ({width / 2:g}, "
+            f"{height / 2:g}). Are they fractions, millimetres, or for another resolution?"
+        )
+
+
+def resized(matrix: Array, old: Size, new: Size) -> Array:
+    """The image's outer edges, at -0.5 and size - 0.5, stay its edges."""
+    y, x = np.divide(new, old)
+    return np.array([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2], [0, 0, 1]]) @ matrix
+
+
+def flipped(frames: Array, matrix: Array) -> tuple[Array, Array]:
+    """`frames` is [height, width, ...]."""
+    mirrored = matrix.copy()
+    mirrored[0, 2] = frames.shape[1] - 1 - matrix[0, 2]
+    return frames[:, ::-1], mirrored
+
+
+def zoomed(frames: Array, matrix: Array, scale_xy: Array, offset_xy: Array) -> tuple[Array, Array]:
+    """SfMLearner's augmentation of 8-bit `frames` [height, width, ...]: enlarge, then crop back."""
+    (height, width), (left, top) = frames.shape[:2], offset_xy
+    larger = resize_area(frames, (int(height * scale_xy[1]), int(width * scale_xy[0])))
+    moved = np.array([[scale_xy[0], 0, -left], [0, scale_xy[1], -top], [0, 0, 1]]) @ matrix
+    return larger[top : top + height, left : left + width].astype(np.uint8), moved

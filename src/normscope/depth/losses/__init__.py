@@ -1,0 +1,1 @@
+"""Losses by view synthesis. None of them reads a depth label."""

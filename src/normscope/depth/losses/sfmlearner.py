@@ -1,0 +1,49 @@
+"""SfMLearner's loss. Terms are summed over scales and sources."""
+
+import tensorflow as tf
+
+from normscope.depth.geometry.resize import pyramid
+from normscope.depth.geometry.warp import at_scale, inside, motion_matrix, project, sample
+from normscope.depth.losses.terms import as_terms, curvature, over_mean
+from normscope.depth.snippets import by_scale, explainability_logits, target_and_sources
+from normscope.interface import Loss, LossTerm, Tensors
+
+
+class SfmLearner(Loss):
+    def __init__(
+        self,
+        *,
+        smoothness: float,
+        explainability: float,
+        normalize_disparity: bool,
+        outside: str,
+    ) -> None:
+        self._smoothness, self._explainability = smoothness, explainability
+        self._normalize, self._outside = normalize_disparity, outside
+
+    def __call__(self, batch: Tensors, outputs: Tensors, training: bool) -> dict[str, LossTerm]:
+        target, sources = target_and_sources(tf.cast(batch["frames"], tf.float32) / 127.5 - 1)
+        disparities, motions = by_scale(outputs, "disparity"), motion_matrix(outputs["pose"])
+        targets, *others = (pyramid(frame, len(disparities)) for frame in (target, *sources))
+        terms = dict.fromkeys(["photometric", "smoothness"], 0.0)
+        for scale, disparity in enumerate(disparities):
+            smoothed = over_mean(disparity) if self._normalize else disparity
+            terms["smoothness"] += self._smoothness / 2**scale * curvature(smoothed)
+            depth, intrinsics = 1 / disparity, at_scale(batch["intrinsics"], scale)
+            for index, source in enumerate(others):
+                places = project(depth, motions[:, index], intrinsics)
+                warped = sample(
+                    source[scale], places, "zero" if self._outside == "grey" else "edge"
+                )
+                errors = tf.abs(warped - targets[scale])
+                if (odds := explainability_logits(outputs, scale, index)) is not None:
+                    errors *= tf.sigmoid(odds)
+                    cost = self._explainability * tf.reduce_mean(tf.nn.softplus(-odds))
+                    terms["explainability"] = terms.get("explainability", 0.0) + cost
+                if self._outside == "ignore":
+                    # Each image's mean over the rest, so that pushing pixels out gains nothing.
+                    seen = inside(places, *depth.shape[1:3])
+                    share = tf.reduce_mean(seen, axis=[1, 2], keepdims=True)
+                    errors *= tf.where(share > 0.5, tf.math.divide_no_nan(seen, share), 1.0)
+                terms["photometric"] += tf.reduce_mean(errors)
+        return as_terms(terms, target.shape[0])

@@ -1,0 +1,1 @@
+"""The depth, pose and layered-scene networks."""

@@ -1,0 +1,48 @@
+"""Cutting a clip into runs of consecutive frames."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from normscope.depth.clips import Clip, Frame
+from normscope.interface import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    clip: Clip
+    frames: Sequence[Frame]
+    is_whole: bool = True  # Otherwise the target stands in for the neighbours that it lacks.
+    is_unseen: bool = True  # In training, where that can be otherwise.
+
+    @property
+    def target(self) -> Frame:
+        return self.frames[len(self.frames) // 2]
+
+    @property
+    def name(self) -> str:
+        return f"{self.clip.name}/{self.target.path.stem}"
+
+    @property
+    def is_posed(self) -> bool:
+        return self.is_whole and all(frame.pose is not None for frame in self.frames)
+
+    def poses(self) -> Array:
+        return np.array([frame.pose for frame in self.frames])
+
+    def motion(self) -> Array:
+        """From the first frame into the second."""
+        first, second = self.poses()[:2]
+        return np.linalg.solve(second, first)
+
+
+def windows_of(clip: Clip, length: int) -> Iterator[Window]:
+    """None spans a gap."""
+    by_number = {frame.number: frame for frame in clip.frames}
+    for number in clip.scored or by_number:
+        wanted = range(number - length // 2, number - length // 2 + length)
+        is_whole = all(n in by_number for n in wanted)
+        if is_whole or clip.scored:
+            frames = [by_number.get(n, by_number[number]) for n in wanted]
+            yield Window(clip, frames, is_whole, clip.scored.get(number, True))
