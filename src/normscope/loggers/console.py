@@ -20,7 +20,7 @@ from normscope.loggers.progress import ProgressBar, clock
 from normscope.runs.directory import RunDirectory
 
 _SUMMARY_ROWS = 24
-_SHOWN_BREAKDOWNS = ("/losses/total", "/answer_type/", "/baseline/")
+_SHOWN_BREAKDOWNS = ("/losses/total", "/answer_type/")
 
 
 class Console:
@@ -88,10 +88,12 @@ class Console:
 
     def results(self, metrics: Mapping[str, float]) -> None:
         """Prints the metrics and total losses, without collections or long breakdowns."""
-        table = Table("result", "value", box=box.SIMPLE)
+        baselines = {t.replace("/baseline", ""): v for t, v in metrics.items() if "/baseline/" in t}
+        table = Table("result", "value", *["baseline"] * bool(baselines), box=box.SIMPLE)
         for tag, value in sorted(metrics.items()):
             if tag.count("/") == 1 or any(part in tag for part in _SHOWN_BREAKDOWNS):
-                table.add_row(tag, f"{value:.4f}")
+                beside = [f"{baselines[tag]:.4f}"] if tag in baselines else []
+                table.add_row(tag, f"{value:.4f}", *beside)
         if table.row_count:
             self._out.print(table)
 

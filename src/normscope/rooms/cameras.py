@@ -58,9 +58,11 @@ def camera_path(room: Room, frames: int, generator: np.random.Generator) -> list
 
     done, bend = np.linspace(0, 1, frames)[:, None], (start + end + pull) / 3
     positions = (1 - done) ** 2 * start + 2 * done * (1 - done) * bend + done**2 * end
-    ahead = np.arctan2(*(end - start)[1::-1])
-    headings = ahead + generator.uniform(-1.6, 1.6) + wander(0.15)
-    pitches, rolls = -0.2 + wander(0.08), wander(0.03)
+    # Of a few directions the most open one, so that few frames show nothing but a wall.
+    gazes = np.arctan2(*(end - start)[1::-1]) + generator.uniform(-1.8, 1.8, 4)
+    sights = np.column_stack([*_bearing(gazes), np.zeros_like(gazes)])
+    headings = gazes[free_distance(room, positions[frames // 2], sights).argmax()] + wander(0.15)
+    pitches, rolls = -0.25 + wander(0.08), wander(0.03)
     return [aimed(*pose) for pose in zip(positions, headings, pitches, rolls, strict=True)]
 
 

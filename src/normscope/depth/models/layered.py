@@ -97,14 +97,14 @@ class LayeredScene(Composite):
         views = []
         for index, moved in enumerate((motion, _inverse(motion))):
             with scope(f"view_{index}"):
-                layers = self._layers(batch["frames"][:, index], training)
+                layers = self._predicted(batch["frames"][:, index], training)
             views.append(self._rendered(layers, moved, intrinsics))
         outputs = {key: tf.stack([view[key] for view in views], axis=1) for key in views[0]}
         for name, value in outputs.items():
             collect("end_points", name, value)
         return outputs | {"max_disparity": tf.fill([motion.shape[0]], self._largest)}
 
-    def _layers(self, images: Tensor, training: bool) -> list[tuple[Tensor, Tensor]]:
+    def _predicted(self, images: Tensor, training: bool) -> list[tuple[Tensor, Tensor]]:
         require_multiple(images, 2 ** len(self.encoder.stages), "layered_scene's model.widths")
         skips = self.encoder(tf.cast(images, self.compute_dtype) / 255)
         x = self.dropout(skips[-1], training=training)
