@@ -1,6 +1,6 @@
 # @package _global_
 # python src/train.py experiment=df_net data.root=KITTI init.checkpoint=RUN
-# DF-Net's fine-tuning, with DispNet and without the flow net. 33,201,540 parameters.
+# DF-Net's fine-tuning, with DispNet and without the flow net. 33,201,524 parameters.
 defaults:
   - override /model: depth_pose
   - override /data: kitti_raw

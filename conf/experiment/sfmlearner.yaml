@@ -20,6 +20,7 @@ model:
 loss:
   smoothness: 0.5
   normalize_disparity: false
+  scale_anchor: 0.0
   outside: grey
 optimizer:
   learning_rate: 2.0e-4

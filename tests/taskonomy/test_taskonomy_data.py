@@ -150,7 +150,7 @@ def test_jigsaw_tiles_follow_the_original_s_table():
     assert table[-1].tolist() == [2, 7, 0, 6, 8, 4, 1, 5, 3]
     assert len(np.unique(table, axis=0)) == 100
     cells = np.kron(np.arange(9).reshape(3, 3), np.ones((10, 10)))[..., None].astype(np.uint8)
-    assert (jigsaw.tiles(cells, 1234, (4, 4)).reshape(9, -1).T == table[34]).all()
+    assert (table[34] == jigsaw.tiles(cells, 1234, (4, 4)).reshape(9, -1).T).all()
     assert jigsaw.label_of(np.array([1234])) == [34]
 
 

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 import harness
-from harness import REFERENCE, brief, config_options
+from harness import REFERENCE, brief
 from normscope import UserError, record
 from normscope.config.components import build
 from normscope.config.compose import Composer
@@ -88,7 +88,7 @@ def test_every_task_of_the_rooms_reaches_every_weight(task):
 
 
 @pytest.mark.parametrize(
-    "loss", [n for n in config_options("loss") if not re.match("vqa|by_|depth|layered", n)]
+    "loss", [n for n, path in Composer().options("loss").items() if "\nweight:" in path.read_text()]
 )
 def test_identical_inputs_give_finite_gradients_and_the_weight_scales(loss):
     wanted = harness.compose("model=constant", f"loss={loss}", with_inputs=False).loss
@@ -214,12 +214,14 @@ def test_the_triplet_and_the_transfer_have_the_original_s_names():
         ("model=siamese data.task=ego_motion loss.threshold=2", "ego_motion", "pose_triplet"),
         ("model=siamese data=image_folder data.root=.", "pairs", "in_batch"),
         ("model=constant data=image_folder data.root=.", "classification", "sparse_softmax"),
+        ("experiment=nyu_depth model=constant data.root=.", "rgb2depth", "masked_l1"),
         ("model=taskonomy_feedforward loss=robust_l2", "vanishing_point", "robust_l2"),
     ],
 )
 def test_the_model_chooses_the_task_and_the_task_the_loss(overrides, task, loss):
     config = harness.compose(*overrides.split())
     assert (config.data["task"], config.choices["loss"]) == (task, loss)
+    assert ("backbone" in config.model) == ("constant" not in overrides)
 
 
 @pytest.mark.parametrize(

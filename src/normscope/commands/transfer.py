@@ -3,10 +3,11 @@
 import argparse
 import json
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import redirect_stdout
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from normscope.commands import train
 from normscope.config.checks import parse
@@ -134,8 +135,8 @@ def _inherited_data(source: RunDirectory, given: Sequence[str]) -> list[str]:
 
 def _targets(names: str, common: Sequence[str], composer: Composer) -> dict[str, Task]:
     data = [override for override in common if key_of(override) == "data"]
-    table: Mapping[str, object]
-    table = task_table(composer.compose(["model=constant", *data], with_inputs=False).config.data)
+    config = composer.compose(["model=constant", *data], with_inputs=False).config
+    table: dict[str, Any] = dict(task_table(config.data))
     usable = {
         n: task for n, task in table.items() if isinstance(task, Task) and not task.sees.alter
     }

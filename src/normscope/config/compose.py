@@ -19,7 +19,7 @@ from normscope.config.components import spec_of
 from normscope.config.fields import flatten, unknown_key
 from normscope.config.overrides import key_of, parse_override, prepare, quoted, sets
 from normscope.config.schema import Config, OptimizerConfig
-from normscope.config.tasks import implied_overrides, task_table
+from normscope.config.tasks import BY_TASK, implied_overrides, task_table
 from normscope.errors import UserError, some_of, suggest
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -127,7 +127,10 @@ class Composer:
         if not (named and choices["experiment"]):
             return
         own = self._hydra_compose([f"experiment={choices['experiment']}"]).hydra.runtime.choices
-        for group in (group for group in named if own[group] != choices[group]):
+        for group in (group for group in named if own[group] not in (choices[group], BY_TASK)):
+            if group == "model" and "backbone" not in named and not self._has_backbone(choices):
+                choices["backbone"] = None
+                values["model"].pop("backbone", None)
             key = "model.backbone" if group == "backbone" else group
             typed = [override for override in overrides if key_of(override).startswith(f"{key}.")]
             plain = self.defaults(choices, typed)
@@ -136,6 +139,9 @@ class Composer:
                 continue
             common = {"model": {"backbone"}, "optimizer": _LOOP_KEYS}.get(group, set())
             values[group] = plain[group] | {k: v for k, v in values[group].items() if k in common}
+
+    def _has_backbone(self, choices: dict[str, str | None]) -> bool:
+        return "backbone" in self.defaults({"model": choices["model"]})["model"]
 
     def _hydra_compose(self, overrides: Sequence[str]) -> DictConfig:
         extra = [quoted("", f"file://{folder}")[1:] for folder in self.folders[1:]]

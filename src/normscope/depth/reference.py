@@ -84,14 +84,16 @@ def _warping(case: Arrays) -> Arrays:
 
 def _resizing(case: Arrays) -> Arrays:
     image = case["resize/input"]
+
+    def size_of(name: str) -> tuple[int, int]:
+        return case[f"resize/{name}"].shape[1:3]
+
     found = {
-        f"resize/{name}": resize(image, case[f"resize/{name}"].shape[1:3])
-        for name, resize in {
-            "bilinear": lambda x, size: legacy_bilinear(tf.constant(x), size),
-            "nearest": fitted,
-            "area_down": lambda x, size: resize_area(x[0], size)[None],
-            "area_up": lambda x, size: resize_area(x[0], size)[None],
-        }.items()
+        "resize/bilinear": legacy_bilinear(tf.constant(image), size_of("bilinear")),
+        "resize/nearest": fitted(image, size_of("nearest")),
+        **{
+            f"resize/{k}": resize_area(image[0], size_of(k))[None] for k in ("area_down", "area_up")
+        },
     }
     examples = zip(case["augment/frames"], case["augment/intrinsics"], strict=True)
     draw = case["augment/scale_xy"], case["augment/offset_xy"]

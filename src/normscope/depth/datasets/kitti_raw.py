@@ -172,7 +172,7 @@ def _test_clips(clips: list[Clip], listed: dict[str, set[int]], source: str | No
     for drive, numbers in listed.items():
         if missing := numbers - scanned.get(drive, set()):
             raise UserError(
-                f"{source} lists frame {min(missing)} of {drive}, but data.root lacks its image or scan."
+                f"{source} lists frame {min(missing)} of {drive}, whose image or scan is missing."
             )
     chosen = listed or scanned
     return [

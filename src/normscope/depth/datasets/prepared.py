@@ -29,7 +29,7 @@ def load(
     # Validation comes first: with few drives, fewer splits are better than shared frames.
     fractions = (validation_fraction * (len(drives) > 1), test_fraction * (len(drives) > 2))
     fractions = (0, 1) if test_fraction == 1 else fractions
-    return ClipData(divided(clips, *fractions, _drive_of), **options)
+    return ClipData(divided(clips, fractions[0], fractions[1], _drive_of), **options)
 
 
 def read_list(path: Path) -> list[Path]:

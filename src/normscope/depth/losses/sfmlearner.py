@@ -5,6 +5,7 @@ import tensorflow as tf
 from normscope.depth.geometry.resize import pyramid
 from normscope.depth.geometry.warp import at_scale, inside, motion_matrix, project, sample
 from normscope.depth.losses.terms import as_terms, curvature, over_mean
+from normscope.depth.models.blocks import USUAL_DISPARITY
 from normscope.depth.snippets import by_scale, explainability_logits, target_and_sources
 from normscope.interface import Loss, LossTerm, Tensors
 
@@ -16,10 +17,12 @@ class SfmLearner(Loss):
         smoothness: float,
         explainability: float,
         normalize_disparity: bool,
+        scale_anchor: float,
         outside: str,
     ) -> None:
         self._smoothness, self._explainability = smoothness, explainability
         self._normalize, self._outside = normalize_disparity, outside
+        self._scale_anchor = scale_anchor
 
     def __call__(self, batch: Tensors, outputs: Tensors, training: bool) -> dict[str, LossTerm]:
         target, sources = target_and_sources(tf.cast(batch["frames"], tf.float32) / 127.5 - 1)
@@ -29,6 +32,10 @@ class SfmLearner(Loss):
         for scale, disparity in enumerate(disparities):
             smoothed = over_mean(disparity) if self._normalize else disparity
             terms["smoothness"] += self._smoothness / 2**scale * curvature(smoothed)
+            if self._scale_anchor:
+                drift = tf.math.log(tf.reduce_mean(disparity, axis=[1, 2]) / USUAL_DISPARITY)
+                cost = self._scale_anchor * tf.reduce_mean(tf.square(drift))
+                terms["scale_anchor"] = terms.get("scale_anchor", 0.0) + cost
             depth, intrinsics = 1 / disparity, at_scale(batch["intrinsics"], scale)
             for index, source in enumerate(others):
                 places = project(depth, motions[:, index], intrinsics)

@@ -13,6 +13,7 @@ from normscope.layers.watching import watch
 from normscope.recording.recorder import collect, is_recording
 
 KERNELS = (7, 5)  # Of the first stages. Later ones have 3.
+USUAL_DISPARITY = 2.0  # Well below 10, where the sigmoid flattens and the map goes blank.
 
 
 class Conv(Composite):

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from normscope.depth.geometry.resize import fitted, legacy_bilinear, reflected
 from normscope.depth.models.blocks import (
+    USUAL_DISPARITY,
     Conv,
     Encoder,
     decoder_width,
@@ -65,7 +66,7 @@ class BackboneDecoder(Composite):
         self.dropout = keras.layers.Dropout(dropout, name="dropout")
         self.ups = [_unpadded(width, f"up{i}") for i, width in enumerate(widths)]
         self.joins = [_unpadded(width, f"join{i}") for i, width in enumerate(widths)]
-        self.heads = [_unpadded(1, f"disp{i}") for i in range(scales)]
+        self.heads = [_flat_head(f"disp{i}") for i in range(scales)]
 
     def call(self, stages: list[Tensor], images: Tensor, training: bool = False) -> list[Tensor]:
         height, width = images.shape[1:3]
@@ -77,7 +78,8 @@ class BackboneDecoder(Composite):
                 f"{deepest} times."
             )
         require_multiple(images, 2**deepest, "this backbone's decoder")
-        x, disparities = self.dropout(by_level[deepest], training=training), []
+        x = self.dropout(by_level[deepest], training=training)
+        disparities: list[Tensor] = []
         for level in reversed(range(deepest)):
             size = (height >> level, width >> level)
             parts = [tf.nn.elu(self.ups[level](reflected(x)))]
@@ -91,6 +93,17 @@ class BackboneDecoder(Composite):
 
 def _unpadded(width: int, name: str) -> keras.Layer:
     return keras.layers.Conv2D(width, 3, name=name)
+
+
+def _flat_head(name: str) -> keras.Layer:
+    """Starts smooth, because the quickest way to smooth a noisy map is to saturate it."""
+    return keras.layers.Conv2D(
+        1,
+        3,
+        kernel_initializer=keras.initializers.VarianceScaling(0.01),
+        bias_initializer=keras.initializers.Constant(-math.log(10 / USUAL_DISPARITY - 1)),
+        name=name,
+    )
 
 
 def _nearest(x: Tensor, size: tuple[int, int]) -> Tensor:
