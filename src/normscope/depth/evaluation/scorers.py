@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from normscope.depth.evaluation import eigen
-from normscope.depth.evaluation.synthesis import pair_errors, synthesize
+from normscope.depth.evaluation.synthesis import MARGIN, pair_errors, synthesize
 from normscope.depth.evaluation.tracks import SNIPPET, Track, pose_metrics, tracks_of
 from normscope.depth.geometry.trajectories import kitti_text, mean_step, tum_text
 from normscope.depth.geometry.warp import motion_matrix
@@ -38,7 +38,7 @@ class PairScorer(_Means):
     def files(self) -> dict[str, str]:
         return {
             "protocol.txt": "synthesis_error: mean absolute grey levels between each rendered view "
-            "and the true one, at half size, margins included. Baseline: the input, copied.\n"
+            f"and the true one, at half size, less a {MARGIN:.0%} margin. Baseline: the input.\n"
         }
 
 

@@ -9,6 +9,8 @@ from normscope.depth.geometry.warp import motion_matrix, project, sample
 from normscope.depth.snippets import target_and_sources
 from normscope.interface import Array, Arrays
 
+MARGIN = 0.05  # Of each side of a rendered view. It often shows what the input cannot.
+
 
 class Synthesis(NamedTuple):
     target: Array
@@ -35,8 +37,9 @@ def pair_errors(batch: Arrays, outputs: Arrays) -> tuple[Array, Array]:
     """Per example: of the rendered other views, and of the inputs taken for them unchanged."""
     count, views, height, width, _ = batch["frames"].shape
     halved = batch["frames"].reshape(count, views, height // 2, 2, width // 2, 2, 3).mean((3, 5))
+    rows, columns = (slice(n := round(MARGIN * side), side - n) for side in halved.shape[2:4])
     ours, copied = (
-        np.abs(images - halved[:, ::-1]).reshape(count, -1).mean(axis=-1)
+        np.abs(images - halved[:, ::-1])[:, :, rows, columns].mean(axis=(1, 2, 3, 4))
         for images in (255 * outputs["rendered"], halved)
     )
     return ours, copied

@@ -61,7 +61,8 @@ def tum_rows(times: Array, poses: Array) -> Array:
 
 
 def tum_text(times: Array, poses: Array) -> str:
-    return "".join(" ".join(f"{v:.9f}" for v in row) + "\n" for row in tum_rows(times, poses))
+    rows = ((f"{row[0]:.6f}", *(f"{v:.9f}" for v in row[1:])) for row in tum_rows(times, poses))
+    return "".join(" ".join(row) + "\n" for row in rows)
 
 
 def kitti_text(poses: Array) -> str:
