@@ -4,11 +4,13 @@ smoothness: 0.05
 explainability: 0.2  # For a pose net with masks.
 normalize_disparity: true  # Smooths disparity over its mean, so that shrinking it gains nothing.
 scale_anchor: 0.01  # Holds each map's mean near 2, away from where the sigmoid saturates.
+overhang: 0.0  # Penalises pixels that are nearer than those below them. For street scenes.
 outside: ignore  # Pixels that leave the source: `grey` as in the original, or the source's `edge`.
 spec:
   takes: [frames, intrinsics, disparity]
   rules:
     smoothness: {ge: 0}
+    overhang: {ge: 0}
     scale_anchor: {ge: 0}
     explainability: {gt: 0}
     outside: {choices: [ignore, edge, grey]}

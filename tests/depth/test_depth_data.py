@@ -100,7 +100,7 @@ def test_frames_sort_naturally_and_no_snippet_spans_a_gap(frames):
     batch = data.splits["train"].load(np.array([0]), None)
     np.testing.assert_allclose(batch["intrinsics"][0], cameras.camera_matrix(16, 16, 15.5, 7.5))
     thinned = load("video", frames, "data.field_of_view=90", "data.frame_step=2", *NO_HOLDOUT)
-    assert names(thinned) == [["frame1", "frame3", "frame5"]]
+    assert names(thinned) == [[f"frame{n + k}" for k in (-2, 0, 2)] for n in (3, 4, 10)]
     longer = load(
         "video", frames, "data.intrinsics=[40,40,32,16]", "data.snippet_length=5", *NO_HOLDOUT
     )
@@ -137,6 +137,7 @@ def test_a_video_is_upright_and_split_by_time(tmp_path, rotation):
         ("data.intrinsics=[0.58,1.92,0.5,0.5]", "should be in pixels of the 64x32 frames"),
         ("data.intrinsics=[4.2,4.2,32,16]", "millimetres"),
         ("data.intrinsics=[80,80,64,32]", "another resolution"),
+        ("data.intrinsics=[27,27,21.3,10.7]", "another resolution"),
         ("data.intrinsics=[40,32,16]", "should be [fx, fy, cx, cy]"),
         ("data.field_of_view=1.2", "data.field_of_view is 1.2"),
         ("data.field_of_view=60 data.snippet_length=9", "has no 9 consecutive frames"),
@@ -151,9 +152,20 @@ def test_unusable_files_are_refused(frames):
     (frames.parent / "broken.mp4").write_bytes(b"not a video")
     with pytest.raises(UserError, match=r"broken\.mp4 should be a whole video"):
         load("video", frames.parent / "broken.mp4", "data.field_of_view=60")
+    save_frame(frames / "frame3_depth.png", 3)
+    with pytest.raises(UserError, match="named in several ways"):
+        load("video", frames, "data.field_of_view=60")
+    (frames / "frame3_depth.png").unlink()
     Image.new("RGB", (32, 64)).save(frames / "frame3.PNG")
     with pytest.raises(UserError, match=r"frame3\.PNG \(32x64, but its clip is 64x32"):
         load("video", frames, "data.field_of_view=60")
+
+
+def test_the_number_that_varies_tells_the_gaps_and_a_copy_is_left_out(frames):
+    for path in frames.iterdir():
+        path.rename(path.with_stem(f"{path.stem}_cam0"))
+    shutil.copytree(frames, frames.with_name("the copy"))
+    assert len(names(load("video", frames.parent, "data.field_of_view=60", *NO_HOLDOUT))) == 7
 
 
 def test_only_a_static_clip_draws_a_warning(frames, monkeypatch):
@@ -268,6 +280,13 @@ def test_the_truth_scores_perfectly_and_is_written_in_both_formats(length):
     np.testing.assert_allclose(
         tum[:, 1:4], 3 * (truth[..., 3] - truth[0, :, 3]) @ truth[0, :, :3], atol=1e-4
     )
+
+
+def test_every_other_frame_still_makes_one_true_trajectory():
+    data = harness.data_for("model=depth_pose", "data.rooms=20", "data.frame_step=2")
+    scorer = score_the_truth(data, "test")
+    assert scorer.metrics()["trajectory_ate"] < 1e-3
+    assert len(scorer.files()["trajectories/test_1_from_0.tum.txt"].splitlines()) == 6
 
 
 def test_real_odometry_sequences(real_data, tmp_path):

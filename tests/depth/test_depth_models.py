@@ -14,6 +14,7 @@ from normscope.config.compose import Composer
 from normscope.depth import tf1
 from normscope.depth.losses.forward_backward import census_costs
 from normscope.depth.losses.min_reprojection import ssim
+from normscope.depth.losses.terms import overhang
 from normscope.layers.naming import named_weights
 
 RANDOM = np.random.default_rng(0)
@@ -144,10 +145,8 @@ def sliding_wall(disparity=0.5, step=0.5):
 
 @pytest.mark.parametrize("name", ["sfmlearner", "min_reprojection", "forward_backward"])
 def test_a_loss_is_lowest_at_the_true_depth(name):
-    loss = loss_of(f"loss={name}")
-    near, true, far = (
-        next(iter(loss(*sliding_wall(disparity)).values())) for disparity in (0.6, 0.5, 0.4)
-    )
+    loss, term = loss_of(f"loss={name}"), "census" if "forward" in name else "photometric"
+    near, true, far = (loss(*sliding_wall(disparity))[term] for disparity in (0.6, 0.5, 0.4))
     assert true < 0.5 * min(near, far)
 
 
@@ -212,9 +211,9 @@ def test_depth_consistency_is_the_gap_between_visible_depths():
         (
             "model.pose_net=explainability",
             "smoothness=1 explainability=1 normalize_disparity=false scale_anchor=1 "
-            "outside=edge outside=grey",
+            "overhang=1 outside=edge outside=grey",
         ),
-        ("loss=min_reprojection", "ssim=0 smoothness=1 full_size=false"),
+        ("loss=min_reprojection", "ssim=0 smoothness=1 overhang=1 full_size=false"),
         (FORWARD_BACKWARD, "census=2 consistency=1 smoothness=1"),
         (
             "model=layered_scene",
@@ -261,3 +260,10 @@ def test_the_layered_loss_matches_numpy():
     }
     both_views = {name: 2 * value for name, value in expected.items()}
     assert loss_of("model=layered_scene")(batch, found) == pytest.approx(both_views, rel=1e-3)
+
+
+def test_overhang_spares_a_road_and_charges_a_hole_in_it():
+    road = np.arange(1, 5, dtype=np.float32).reshape(1, 4, 1, 1)
+    assert overhang(road) == 0
+    road[0, 2] = 1
+    assert float(overhang(road)) == pytest.approx((2 - 1) / 2 / 3)

@@ -97,7 +97,7 @@ def test_data_may_move_between_launches_but_not_change(table, train, tmp_path):
     model = ("model=vqa_attention", "data=vqa_table", f"data.root={table}", SMALL)
     run = train(*model, *harness.BRIEF, "trainer.steps=1", "model.backbone.frozen=true")
     whole = ["data.test_fraction=1", f"--predictions={tmp_path / 'all'}", "hardware.threads=1"]
-    assert evaluate.main([str(run.path), *whole, "trainer.eval_batches=null"]) == 0
+    assert evaluate.main([str(run.path), *whole]) == 0
     answered = json.loads((tmp_path / "all" / "test.json").read_text())
     assert [row["question_id"] for row in answered] == list(range(40))
     assert run.state["metrics"]["test/unanswerable"] == 0.5

@@ -8,6 +8,7 @@ from pathlib import Path
 from normscope.config.amend import EVALUABLE, amend
 from normscope.config.checks import check_inputs
 from normscope.config.compose import Composer
+from normscope.config.overrides import key_of
 from normscope.errors import UserError
 from normscope.files import write_text
 from normscope.loggers.console import Console
@@ -35,6 +36,8 @@ def main(arguments: Sequence[str]) -> int:
     # A run from any hardware is scored on what this machine has, unless told otherwise.
     stored["hardware"] |= {"devices": "auto", "cpu_replicas": 1, "threads": None}
     stored["choices"]["hardware"] = "auto"
+    if any(key_of(override).split(".")[0] == "data" for override in options.overrides):
+        stored["trainer"]["eval_batches"] = None  # A debug run's limit was for its own data.
     config = amend(stored, options.overrides, EVALUABLE, Composer(options.config_dir))
     check_inputs(config, with_model_files=False)
     if options.predictions and options.predictions.exists() and any(options.predictions.glob("*")):

@@ -36,13 +36,6 @@ class Clip:
     def only(self, frames: Iterable[Frame]) -> "Clip":
         return replace(self, frames=list(frames))
 
-    def thinned(self, step: int) -> "Clip":
-        if step == 1 or self.scored:
-            return self
-        return self.only(
-            f._replace(number=f.number // step) for f in self.frames if not f.number % step
-        )
-
 
 Splits = dict[str, list[Clip]]
 

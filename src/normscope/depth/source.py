@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -137,7 +138,8 @@ class ClipData(DataSource):
     def _windows(self, clips: Splits, step: int) -> dict[str, list[Window]]:
         found = {}
         for split, members in clips.items():
-            windows = [w for c in members for w in windows_of(c.thinned(step), self._length)]
+            cut = (windows_of(c, self._length, step, overlapping=split == "train") for c in members)
+            windows = list(chain.from_iterable(cut))
             if windows := [w for w in windows if not self._posed or w.is_posed]:
                 found[split] = windows
             elif members:
@@ -149,6 +151,10 @@ class ClipData(DataSource):
                 if split == "train" or len(clips) == 1:
                     raise UserError(problem)
                 log.warning("%s It is left out.", problem)
+        if not found:
+            raise UserError(
+                f"data.root holds no {self._length} consecutive frames that can be used."
+            )
         return found
 
     def _arrangement(self) -> list[Any]:

@@ -13,7 +13,7 @@ from normscope.interface import Array
 class Window:
     clip: Clip
     frames: Sequence[Frame]
-    is_whole: bool = True  # Otherwise the target stands in for the neighbours that it lacks.
+    is_whole: bool = True  # Otherwise the target stands in for all its neighbours.
     is_unseen: bool = True  # In training, where that can be otherwise.
 
     @property
@@ -37,12 +37,16 @@ class Window:
         return np.linalg.solve(second, first)
 
 
-def windows_of(clip: Clip, length: int) -> Iterator[Window]:
-    """None spans a gap."""
+def windows_of(clip: Clip, length: int, step: int, *, overlapping: bool) -> Iterator[Window]:
+    """Of every `step`-th frame, and never across a gap.
+
+    Unless `overlapping`, targets also lie `step` apart, so that their motions join up.
+    """
     by_number = {frame.number: frame for frame in clip.frames}
-    for number in clip.scored or by_number:
-        wanted = range(number - length // 2, number - length // 2 + length)
-        is_whole = all(n in by_number for n in wanted)
+    for number in clip.scored or (n for n in by_number if overlapping or not n % step):
+        first = number - length // 2 * step
+        spanned = range(first, first + (length - 1) * step + 1)
+        is_whole = all(n in by_number for n in spanned)
         if is_whole or clip.scored:
-            frames = [by_number.get(n, by_number[number]) for n in wanted]
+            frames = [by_number[n if is_whole else number] for n in spanned[::step]]
             yield Window(clip, frames, is_whole, clip.scored.get(number, True))

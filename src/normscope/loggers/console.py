@@ -115,9 +115,9 @@ class Console:
             "bold green" if status == "finished" else "bold red",
         )
         if status == "finished" and state["best_step"]:
-            self.say(
-                f"The best checkpoint by {monitor}, which test/ scores: step {state['best_step']}."
-            )
+            tested = any(tag.startswith("test/") for tag in metrics)
+            use = "It is the one tested." if tested else "The data has no test split."
+            self.say(f"The best checkpoint by {monitor} is step {state['best_step']}. {use}")
         self.say(f"Run: {_short(run.path)}")
         for hint in hints:
             self.say(hint)

@@ -1,5 +1,6 @@
 """KITTI odometry: numbered sequences, with true poses for 00 to 10."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from normscope.depth.geometry.trajectories import matrices
 from normscope.depth.source import ClipData
 from normscope.errors import UserError, some_of
 from normscope.interface import Array
+
+log = logging.getLogger(__name__)
 
 _SECONDS_PER_FRAME = 0.1
 
@@ -36,6 +39,8 @@ def load(
             f"data.train_sequences and data.test_sequences name none of those in {home}: "
             f"{some_of(map(str, folders))}."
         )
+    if absent := sorted({*train_sequences, *test_sequences} - folders.keys()):
+        log.warning("%s lacks the sequences %s.", home, some_of(map(str, absent), 12))
     splits = (
         divided([_clip(folders[n]) for n in training], validation_fraction, 0) if training else {}
     )
@@ -46,6 +51,8 @@ def read_poses(path: Path) -> dict[int, Array]:
     """By frame. A line has a 3x4 matrix, optionally after its frame's number."""
     rows = read_rows(path, 12, 13)
     numbers = rows[:, 0].astype(int).tolist() if rows.shape[1] == 13 else range(len(rows))
+    if rows.shape[1] == 13 and ((rows[:, 0] % 1).any() or len(set(numbers)) < len(rows)):
+        raise UserError(f"{path} has 13 columns, so the first should be distinct frame numbers.")
     poses = rows[:, -12:].reshape(-1, 3, 4)
     if len(wrong := np.flatnonzero(np.abs(np.linalg.det(poses[..., :3]) - 1) > 0.01)):
         raise UserError(f"{path}: pose {wrong[0] + 1} should begin with a rotation, row by row.")
@@ -67,10 +74,14 @@ def _clip(folder: Path) -> Clip:
     pose_file = folder.parents[1] / "poses" / f"{folder.name}.txt"
     poses = read_poses(pose_file) if pose_file.is_file() else {}
     times = read_rows(folder / "times.txt", 1)[:, 0] if (folder / "times.txt").is_file() else ()
-    if 0 < len(times) <= max(paths):
-        raise UserError(
-            f"{folder / 'times.txt'} has {len(times)} lines, but there is a frame {max(paths)}."
-        )
+    for path, count in (
+        (folder / "times.txt", len(times)),
+        (pose_file, max(poses, default=-1) + 1),
+    ):
+        if 0 < count <= max(paths):
+            raise UserError(
+                f"{path} ends at frame {count - 1}, but the images go on to {max(paths)}."
+            )
     frames = [
         Frame(path, n, times[n] if len(times) else n * _SECONDS_PER_FRAME, poses.get(n))
         for n, path in sorted(paths.items())

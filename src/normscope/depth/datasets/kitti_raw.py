@@ -52,7 +52,7 @@ _EIGEN_TEST_DRIVES = {
     for number in numbers
 }
 _LISTED = re.compile(
-    r"(\d{4}_\d\d_\d\d_drive_\d{4}_sync)(?:[/\\]image_02[/\\]data[/\\]|[\s,;\"]+)(\d+)\b"
+    r"(\d{4}_\d\d_\d\d_drive_\d{4}_sync)(?:[/\\]image_02[/\\]data[/\\]|[\s,;\"]+)(\d+)\b(?![.,]\d+[eE])"
 )
 _HELD_OUT_EVERY, _FIRST_HELD_OUT = 40, 25  # Frames, under holdout=scans.
 _SECONDS_PER_FRAME = 0.1
@@ -73,6 +73,10 @@ def load(
     stereo = options["task"] == "posed_pairs"
     if holdout == "scans" and (stereo or listed):
         raise UserError("data.holdout=scans goes with neither posed pairs nor data.test_files.")
+    if stereo and options["frame_step"] != 1:
+        raise UserError(
+            "data.frame_step should be 1, because these pairs are left and right frames."
+        )
     tested = set() if holdout == "scans" else _EIGEN_TEST_DRIVES | set(listed)
     training = [
         clip.only(frames)

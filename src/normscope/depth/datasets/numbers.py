@@ -55,7 +55,9 @@ def read_calibration(path: Path, **shapes: tuple[int, int]) -> list[Array]:
             raise UserError(f"{path}, line {number}: {key} is given twice. Keep one.")
         lines[key] = number, text
     if missing := [key for key in shapes if key not in lines]:
-        raise UserError(f"{path} should have {some_of(missing)}, but has: {some_of(lines)}.")
+        raise UserError(
+            f"{path} should have {some_of(missing)}, but has: {some_of(lines) or 'nothing'}."
+        )
     return [
         numbers_in(lines[key][1], [rows * columns], f"{path}, line {lines[key][0]}: {key}").reshape(
             rows, columns

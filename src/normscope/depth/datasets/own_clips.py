@@ -4,6 +4,7 @@ import json
 import logging
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +19,12 @@ from normscope.data.images import image_size_of, size_on_disk
 from normscope.depth.clips import Clip, Frame, divided, numbered
 from normscope.depth.geometry import intrinsics as cameras
 from normscope.depth.source import ClipData
-from normscope.errors import UserError
+from normscope.errors import UserError, some_of
 
 log = logging.getLogger(__name__)
 
 _VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts")
+_NUMBER = re.compile(r"[0-9]+(?:\.[0-9]+)?")
 
 Size = tuple[int, int]
 
@@ -41,20 +43,27 @@ def load(
             "Set either data.intrinsics=[fx,fy,cx,cy], in pixels of the frames, or "
             "data.field_of_view, in degrees across their width."
         )
-    clips = []
-    for path in _footage(Path(root)):
+    clips, footage = [], _footage(Path(root))
+    digests = [content_digest([path] if path.is_file() else image_files(path)) for path in footage]
+    for path, content in zip(footage, digests, strict=True):
+        if (first := footage[digests.index(content)]) != path:
+            log.warning("%s is a copy of %s, so it is left out.", path, first.name)
+            continue
         if path.is_dir():
             frames = _folder_frames(path)
-            filmed = stored = size_on_disk(frames[0].path)
+            filmed = shown = stored = size_on_disk(frames[0].path)
         else:
             stored = image_size_of(options["image_size"])
-            frames, filmed = _video_frames(path, stored)
+            frames, filmed, shown = _video_frames(path, stored)
         if field_of_view:
-            matrix = cameras.from_field_of_view(field_of_view, filmed)
+            matrix = cameras.resized(
+                cameras.from_field_of_view(field_of_view, shown), shown, stored
+            )
         else:
             matrix = cameras.given_matrix(intrinsics)
             cameras.require_pixels(matrix, filmed, f"For {path}, data.intrinsics")
-        clips.append(Clip(path.name, frames, stored, cameras.resized(matrix, filmed, stored)))
+            matrix = cameras.resized(matrix, filmed, stored)
+        clips.append(Clip(path.name, frames, stored, matrix))
     return ClipData(divided(clips, validation_fraction, test_fraction), **options)
 
 
@@ -66,7 +75,8 @@ def _footage(root: Path) -> list[Path]:
         for path in entries(root)
         if (image_files(path) if path.is_dir() else path.suffix.lower() in _VIDEO_SUFFIXES)
     ]
-    if len(image_files(root)) > 2:
+    # A few loose images beside the videos are their thumbnails.
+    if len(image_files(root)) > max(2, 2 * len(inside)):
         return [root]
     if not inside:
         raise UserError(
@@ -76,24 +86,37 @@ def _footage(root: Path) -> list[Path]:
 
 
 def _folder_frames(folder: Path) -> list[Frame]:
-    """The last number in a file's name is its time, if that increases from file to file."""
+    """Names differ only in their numbers. If just one of those varies, it tells the gaps."""
     paths = image_files(folder)
-    stamps = [re.findall(r"[0-9]+(?:\.[0-9]+)?", path.stem) for path in paths]
-    times = [float(found[-1]) for found in stamps if found]
-    # As decimals, 1.25 comes before 1.5, though 25 is more than 5.
-    if len(set(times)) == len(paths) and any("." in found[-1] for found in stamps):
-        times, paths = sorted(times), [path for _, path in sorted(zip(times, paths, strict=True))]
-    if len(times) < len(paths) or (np.diff(times) <= 0).any():
-        times = list(range(len(paths)))
-    return [Frame(*frame) for frame in zip(paths, numbered(times), times, strict=True)]
+    patterns = {_NUMBER.sub("#", path.stem).casefold(): path.name for path in reversed(paths)}
+    if len(patterns) > 1:
+        raise UserError(
+            f"{folder} has frames that are named in several ways: {some_of(patterns.values())}. "
+            "Give each clip a folder of its own, with nothing but its numbered frames."
+        )
+    numbers = np.array([_NUMBER.findall(path.stem) for path in paths], float)
+    varying = numbers[:, np.ptp(numbers, axis=0) > 0]
+    if varying.shape[1] > 1:
+        log.warning("Several numbers vary in the names in %s, so gaps cannot be told.", folder)
+    times = varying[:, 0].tolist() if varying.shape[1] == 1 else list(range(len(paths)))
+    # Sorted again as decimals: 1.25 comes before 1.5, though 25 is more than 5.
+    timed = sorted(zip(times, paths, strict=True))
+    for (time, first), (later, second) in pairwise(timed):
+        if time == later:
+            raise UserError(f"{folder} has both {first.name} and {second.name}. Keep one.")
+    numbering = zip(timed, numbered(sorted(times)), strict=True)
+    return [Frame(path, number, time) for (time, path), number in numbering]
 
 
-def _video_frames(video: Path, size: Size) -> tuple[list[Frame], Size]:
-    """Decoded once into the cache, upright and resized. Also returns the size as filmed."""
+def _video_frames(video: Path, size: Size) -> tuple[list[Frame], Size, Size]:
+    """Decoded once into the cache, upright and resized.
+
+    Also returns the size in pixels, and the size as shown, which differs if they are not square.
+    """
 
     def decode(folder: Path) -> None:
         log.info("Decoding %s, once.", video)
-        times, filmed = [], size
+        times, filmed, shown = [], size, size
         try:
             # An open file, so that FFmpeg never takes the name for a protocol.
             with video.open("rb") as file, av.open(file, "r") as container:
@@ -103,15 +126,18 @@ def _video_frames(video: Path, size: Size) -> tuple[list[Frame], Size]:
                     image.save(folder / f"{number}.png", compress_level=1)
                     times.append(number if frame.time is None else frame.time)
                     filmed = (pixels.shape[0], pixels.shape[1])
+                    aspect = container.streams.video[0].sample_aspect_ratio or 1
+                    shown = (frame.height, round(frame.width * aspect))
+                    shown = shown[::-1] if round(frame.rotation / 90) % 2 else shown
         except (av.FFmpegError, IndexError) as error:
             raise UserError(
                 f"{video} should be a whole video, but cannot be decoded: {error}."
             ) from None
         if len(times) < 2:
             raise UserError(f"{video} has {len(times)} frames, but should be a video or a folder.")
-        (folder / "video.json").write_text(json.dumps([times, filmed]))
+        (folder / "video.json").write_text(json.dumps([times, filmed, shown]))
 
     folder = cached_folder(Path("videos", digest(content_digest([video]), size)), decode)
-    times, (height, width) = json.loads((folder / "video.json").read_text())
-    numbers = enumerate(numbered(times))
-    return [Frame(folder / f"{n}.png", number, times[n]) for n, number in numbers], (height, width)
+    times, filmed, shown = json.loads((folder / "video.json").read_text())
+    frames = [Frame(folder / f"{n}.png", at, times[n]) for n, at in enumerate(numbered(times))]
+    return frames, tuple(filmed), tuple(shown)

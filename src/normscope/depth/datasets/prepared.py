@@ -24,6 +24,8 @@ def load(
     if options["frame_step"] != 1:
         raise UserError("data.frame_step should be 1, because prepared snippets are fixed.")
     paths = sorted({snippet for path in lists for snippet in read_list(path)})
+    if not paths:
+        raise UserError(f"{lists[0]} is empty, but should list a folder and a snippet per line.")
     clips = [_clip(path, options["snippet_length"]) for path in paths]
     drives = {_drive_of(clip) for clip in clips}
     # Validation comes first: with few drives, fewer splits are better than shared frames.

@@ -80,17 +80,16 @@ def read_sequence(folder: Path, intrinsics: Sequence[float] = ()) -> Clip:
 
 def read_stream(path: Path) -> tuple[Array, list[Path]]:
     """Times in order, and their files."""
-    files = {}
+    files: dict[float, Path] = {}
     for number, line in content_lines(path):
         time, name = [*re.split(r"[\s,;]+", line, maxsplit=1), ""][:2]
         where = f"{path}, line {number}"
         if not (name := name.strip('" ,;\t')):
             raise UserError(f"{where} is {line!r}, but should be a time and a file.")
-        files[numbers_in(time, [1], f"{where}: the time")[0]] = path.parent / name.replace(
-            "\\", "/"
-        )
-        if not (path.parent / name.replace("\\", "/")).is_file():
+        if not (file := path.parent / name.replace("\\", "/")).is_file():
             raise UserError(f"{where} names {name}, which does not exist.")
+        if files.setdefault(numbers_in(time, [1], f"{where}: the time")[0], file) != file:
+            raise UserError(f"{where}: another file has the time {time} too. Was it rounded?")
     if not files:
         raise UserError(f"{path} is empty, but should list times and files.")
     return np.array(sorted(files)), [files[time] for time in sorted(files)]

@@ -91,7 +91,7 @@ class SnippetScorer(_Means):
         if self._split == "test":
             log.info("%s", files["protocol.txt"].rstrip())
         for track in tracks:
-            label = f"{track.windows[0].clip.name}_from_{track.frames[0].number}"
+            label = f"{track.windows[0].clip.name}_from_{track.frames[0].path.stem}"
             name = "trajectories/" + re.sub(r"[^\w-]+", "_", label)
             times = np.array([frame.time for frame in track.frames])
             for suffix, poses in (("", track.poses), (".truth", track.truth)):
@@ -118,7 +118,7 @@ class SnippetScorer(_Means):
         if posed := [track for track in tracks if track.truth is not None]:
             made = "as predicted" if posed[0].snippets else "chained from single steps"
             lines.append(
-                f"Pose: {SNIPPET}-frame snippets ({made}), each scaled; {len(posed)} trajectories "
-                "after similarity alignment. Baseline: the mean motion."
+                f"Pose: {SNIPPET}-frame snippets ({made}), each scaled; trajectories "
+                f"({len(posed)}) after similarity alignment. Baseline: the mean motion."
             )
         return "".join(f"{line}\n" for line in lines)

@@ -40,7 +40,8 @@ def tracks_of(motions: Mapping[Window, Array]) -> list[Track]:
 
     def run_of(item: tuple[int, Window]) -> tuple[int, int, bool]:
         position, window = item
-        return id(window.clip), window.target.number - position, window.is_posed
+        step = window.frames[1].number - window.frames[0].number
+        return id(window.clip), window.target.number - step * position, window.is_posed
 
     tracks = []
     for _, members in groupby(enumerate(motions), run_of):

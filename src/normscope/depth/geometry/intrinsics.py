@@ -35,7 +35,7 @@ def require_pixels(matrix: Array, size: Size, origin: str) -> None:
     (fx, _, cx), (_, fy, cy) = matrix[:2]
     height, width = size
     sane_lens = 0.08 * width < fx < 12 * width and 0.2 < fy / fx < 5
-    if not (sane_lens and 0.3 < cx / width < 0.7 and 0.2 < cy / height < 0.8):
+    if not (sane_lens and 0.39 < cx / width < 0.61 and 0.2 < cy / height < 0.8):
         raise UserError(
             f"{origin} gives fx={fx:g}, fy={fy:g}, cx={cx:g}, cy={cy:g}, but these should be in "
             f"pixels of the {width}x{height} frames, with (cx, cy) near ({width / 2:g}, "

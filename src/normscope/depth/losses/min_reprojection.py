@@ -1,12 +1,13 @@
 """The loss of Godard et al. 2019, written from its description. Images are in [0, 1]."""
 
+from collections import defaultdict
 from functools import reduce
 
 import tensorflow as tf
 
 from normscope.depth.geometry.resize import pyramid, reflected
 from normscope.depth.geometry.warp import at_scale, motion_matrix, project, sample
-from normscope.depth.losses.terms import as_terms, edge_aware, over_mean
+from normscope.depth.losses.terms import as_terms, edge_aware, over_mean, overhang
 from normscope.depth.snippets import by_scale, target_and_sources
 from normscope.interface import Loss, LossTerm, Tensor, Tensors
 
@@ -18,19 +19,29 @@ class MinReprojection(Loss):
     """Each pixel is explained by the source that fits it best, or with `automask`, by no motion."""
 
     def __init__(
-        self, *, ssim: float, smoothness: float, automask: bool, minimum: bool, full_size: bool
+        self,
+        *,
+        ssim: float,
+        smoothness: float,
+        overhang: float,
+        automask: bool,
+        minimum: bool,
+        full_size: bool,
     ) -> None:
         self._ssim, self._smoothness, self._automask = ssim, smoothness, automask
-        self._minimum, self._full_size = minimum, full_size
+        self._minimum, self._full_size, self._overhang = minimum, full_size, overhang
 
     def __call__(self, batch: Tensors, outputs: Tensors, training: bool) -> dict[str, LossTerm]:
         target, sources = target_and_sources(tf.cast(batch["frames"], tf.float32) / 255)
         disparities, motions = by_scale(outputs, "disparity"), motion_matrix(outputs["pose"])
         targets, *others = (pyramid(frame, len(disparities)) for frame in (target, *sources))
-        terms = dict.fromkeys(["photometric", "smoothness"], 0.0)
+        terms: dict[str, Tensor] = defaultdict(float)
         for scale, disparity in enumerate(disparities):
             slopes = edge_aware(over_mean((disparity - 0.01) / 10), targets[scale])
             terms["smoothness"] += self._smoothness / 2**scale * slopes / len(disparities)
+            if self._overhang:
+                cost = self._overhang / 2**scale * overhang(disparity)
+                terms["overhang"] += cost / len(disparities)
             level = 0 if self._full_size else scale
             if level != scale:
                 disparity = tf.image.resize(disparity, target.shape[1:3])

@@ -1,13 +1,15 @@
 """SfMLearner's loss. Terms are summed over scales and sources."""
 
+from collections import defaultdict
+
 import tensorflow as tf
 
 from normscope.depth.geometry.resize import pyramid
 from normscope.depth.geometry.warp import at_scale, inside, motion_matrix, project, sample
-from normscope.depth.losses.terms import as_terms, curvature, over_mean
+from normscope.depth.losses.terms import as_terms, curvature, over_mean, overhang
 from normscope.depth.models.blocks import USUAL_DISPARITY
 from normscope.depth.snippets import by_scale, explainability_logits, target_and_sources
-from normscope.interface import Loss, LossTerm, Tensors
+from normscope.interface import Loss, LossTerm, Tensor, Tensors
 
 
 class SfmLearner(Loss):
@@ -18,24 +20,26 @@ class SfmLearner(Loss):
         explainability: float,
         normalize_disparity: bool,
         scale_anchor: float,
+        overhang: float,
         outside: str,
     ) -> None:
         self._smoothness, self._explainability = smoothness, explainability
         self._normalize, self._outside = normalize_disparity, outside
-        self._scale_anchor = scale_anchor
+        self._scale_anchor, self._overhang = scale_anchor, overhang
 
     def __call__(self, batch: Tensors, outputs: Tensors, training: bool) -> dict[str, LossTerm]:
         target, sources = target_and_sources(tf.cast(batch["frames"], tf.float32) / 127.5 - 1)
         disparities, motions = by_scale(outputs, "disparity"), motion_matrix(outputs["pose"])
         targets, *others = (pyramid(frame, len(disparities)) for frame in (target, *sources))
-        terms = dict.fromkeys(["photometric", "smoothness"], 0.0)
+        terms: dict[str, Tensor] = defaultdict(float)
         for scale, disparity in enumerate(disparities):
             smoothed = over_mean(disparity) if self._normalize else disparity
             terms["smoothness"] += self._smoothness / 2**scale * curvature(smoothed)
             if self._scale_anchor:
                 drift = tf.math.log(tf.reduce_mean(disparity, axis=[1, 2]) / USUAL_DISPARITY)
-                cost = self._scale_anchor * tf.reduce_mean(tf.square(drift))
-                terms["scale_anchor"] = terms.get("scale_anchor", 0.0) + cost
+                terms["scale_anchor"] += self._scale_anchor * tf.reduce_mean(tf.square(drift))
+            if self._overhang:
+                terms["overhang"] += self._overhang / 2**scale * overhang(disparity)
             depth, intrinsics = 1 / disparity, at_scale(batch["intrinsics"], scale)
             for index, source in enumerate(others):
                 places = project(depth, motions[:, index], intrinsics)
@@ -46,7 +50,7 @@ class SfmLearner(Loss):
                 if (odds := explainability_logits(outputs, scale, index)) is not None:
                     errors *= tf.sigmoid(odds)
                     cost = self._explainability * tf.reduce_mean(tf.nn.softplus(-odds))
-                    terms["explainability"] = terms.get("explainability", 0.0) + cost
+                    terms["explainability"] += cost
                 if self._outside == "ignore":
                     # Each image's mean over the rest, so that pushing pixels out gains nothing.
                     seen = inside(places, *depth.shape[1:3])

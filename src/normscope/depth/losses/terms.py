@@ -34,6 +34,11 @@ def edge_aware(disparity: Tensor, image: Tensor) -> Tensor:
     )
 
 
+def overhang(disparity: Tensor) -> Tensor:
+    """How much nearer pixels are than those right below them, which is rare above a ground."""
+    return _mean(tf.nn.relu(-differences(over_mean(disparity))[1]))
+
+
 def over_mean(disparity: Tensor) -> Tensor:
     """Smoothness on this cannot be lowered by shrinking the scene."""
     return disparity / (tf.reduce_mean(disparity, axis=[1, 2], keepdims=True) + 1e-7)

@@ -173,7 +173,10 @@ def _read_splits(root: Path, split_file: str | None) -> dict[str, str] | None:
         return None
     assigned: dict[str, str] = {}
     for line, cells in read_table(paths[0], ["id", *_SPLIT_COLUMNS]):
-        marks = [re.sub(r"[.,]0+$", "", cells[column]) for column in _SPLIT_COLUMNS]
+        marks = [
+            re.sub(r"([.,]0+)?([eE]\+?0+)?$", "", cells[column], count=1)
+            for column in _SPLIT_COLUMNS
+        ]
         if set(marks) - {"0", "1"} or marks.count("1") > 1:
             raise UserError(
                 f"{paths[0]}, line {line}: train, val and test are {', '.join(marks)}, but should "

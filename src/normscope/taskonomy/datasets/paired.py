@@ -95,6 +95,8 @@ def read_name_lists(root: Path) -> dict[str, str]:
                 entry = unicodedata.normalize("NFC", line.strip().strip('"'))
                 if entry and entry[0] != "#" and assigned.setdefault(entry, split) != split:
                     raise UserError(f"{path}, line {number}: {entry} is also in {assigned[entry]}.")
+            if split not in assigned.values():
+                raise UserError(f"{path} is empty, but should list images. Fill it or remove it.")
     return assigned
 
 
