@@ -5,15 +5,16 @@ defaults:
   - override /backbone: convnet
   - override /data: rooms
   - override /loss: by_task
-  - override /optimizer: adam
+  - override /optimizer: adamw_strong
   - _self_
 
 model:
   _target_: normscope.taskonomy.models.feedforward.Feedforward
+  dropout: 0.5
   spec:
     takes: [image, vector|label|distribution]
     default_tasks: [vanishing_point, classification]
 
 trainer:
-  steps: 3000
+  steps: 2500
   eval_every: 500

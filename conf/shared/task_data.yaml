@@ -15,4 +15,4 @@ spec:
     representations: {type: path}
     train_split: {choices: [train, validation]}
     validation_fraction: {ge: 0, lt: 1}
-    test_fraction: {ge: 0, lt: 1}
+    test_fraction: {ge: 0, le: 1}

@@ -79,10 +79,12 @@ def test_the_other_pose_nets_have_the_originals_names(kind, expected):
 @pytest.mark.parametrize(
     "overrides",
     [
-        "model=depth_pose model.depth_net=dispnet model.pose_net=explainability data.snippet_length=5",
+        "model=depth_pose model.depth_net=dispnet model.pose_net=explainability "
+        "data.snippet_length=5",
         "model=depth_pose model.pose_net=batch_norm model.num_scales=2 backbone=stem",
         f"model=depth_pose {FORWARD_BACKWARD} loss.occlusion_test=true",
-        "model=depth_pose loss=min_reprojection backbone=keras model.backbone.application=MobileNet",
+        "model=depth_pose loss=min_reprojection backbone=keras "
+        "model.backbone.application=MobileNet",
         "model=layered_scene model.trunk=plain model.num_layers=3",
         "model=layered_scene model.num_layers=1 model.own_stages=3",
     ],

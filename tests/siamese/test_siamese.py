@@ -112,8 +112,8 @@ def test_unfit_folders_are_refused(folder, tmp_path):
         load(folder / "s1")
     with pytest.raises(UserError, match="README should be a folder or a whole zip file"):
         load(folder / "README")
-    with pytest.raises(UserError, match=r"test has 1\. Change data\.test_fraction"):
-        pairs(folder, "data.test_fraction=0.1")
+    with pytest.raises(UserError, match="train has 1"):
+        pairs(folder, "data.test_fraction=0.7")
     for split in ("train", "test"):
         shutil.copytree(folder, tmp_path / "both" / split)
     with pytest.raises(UserError, match="are in both train and test"):
@@ -121,6 +121,18 @@ def test_unfit_folders_are_refused(folder, tmp_path):
     shutil.rmtree(tmp_path / "both" / "train" / "s3")
     with pytest.raises(UserError, match="training split has no images of s3"):
         load(tmp_path / "both")
+
+
+def test_folders_as_people_name_them(folder, tmp_path):
+    (folder / "s1").rename(folder / "train")
+    (folder / "s2" / "up").symlink_to(folder)
+    assert len(load(folder).assets()["classes"]) == 10
+    assert [len(pairs(folder, f"data.test_fraction={f}").splits) for f in (0.01, 1)] == [3, 1]
+    assert len(load(folder, "data.test_fraction=1").splits["test"]) == 50
+    (folder / "s2" / "up").unlink()
+    for name in ("seg_train", "Seg-Test"):
+        shutil.copytree(folder, tmp_path / "named" / name)
+    assert len(load(tmp_path / "named").splits["test"]) == 50
 
 
 def test_embedding_losses_match_numpy():

@@ -319,7 +319,7 @@ def paired(tmp_path):
         Image.fromarray(PLANES["rgb"]).save(tmp_path / "RGB" / f"é{number}.JPG")
         depth = np.where(RAMP, 1000 * (number + 1), 0).astype(np.uint16)
         Image.fromarray(depth).save(tmp_path / "depths" / f"é{number}.png")
-        labels = Image.fromarray(np.where(RAMP < 16, 255, 2).astype(np.uint8))
+        labels = Image.fromarray(np.where(RAMP < 16, 255, 1 + RAMP % 2).astype(np.uint8))
         labels.putpalette([9, 8, 7] * 256)
         labels.save(tmp_path / "masks" / f"é{number}.png")
     (tmp_path / "test.txt").write_text("RGB\\é3.JPG\r\n\r\né7\r\n", encoding="utf-16")
@@ -336,7 +336,7 @@ def test_paired_folders_give_depth_in_metres_and_palette_labels(paired):
     assert batch["mask"].sum() == 2 * 255
     labels = first(data_for(*paired, "data.task=segmentsemantic", "data.num_classes=3"))
     assert (labels["label_map"][labels["mask"] != 0].tolist(), labels["mask"][0, 0].sum()) == (
-        [2] * 240,
+        [1, 2] * 120,
         0,
     )
 
@@ -347,6 +347,9 @@ def test_paired_folders_give_depth_in_metres_and_palette_labels(paired):
         ("data.task=rgb2depth", "data.units_per_metre is not set"),
         ("data.task=segmentsemantic data.num_classes=2", "has label 2, but the classes are 0 to 1"),
         ("data.task=segmentsemantic data.num_classes=3 data.ignored_labels=[]", "has label 255"),
+        ("data.task=segmentsemantic data.num_classes=2 data.ignored_labels=[2,255]", "only the"),
+        ("data.units_per_metre=10 data.targets=RGB data.images=RGB", "is in colour"),
+        ("data.units_per_metre=1000 data.targets=masks", "everything within 0.255 m"),
         ("data.task=rgb2sfnorm", "Set data.targets"),
         ("data.task=rgb2sfnorm data.targets=depths", "has 1 channel, but should have 3"),
         ("data.task=rgb2sfnorm data.targets=RGB data.images=RGB data.flip=true", "would falsify"),

@@ -215,11 +215,13 @@ def test_the_triplet_and_the_transfer_have_the_original_s_names():
         ("model=siamese data=image_folder data.root=.", "pairs", "in_batch"),
         ("model=constant data=image_folder data.root=.", "classification", "sparse_softmax"),
         ("experiment=nyu_depth model=constant data.root=.", "rgb2depth", "masked_l1"),
+        ("experiment=taskonomy/ego_motion data=rooms", "ego_motion", "pose_triplet"),
+        ("experiment=omniglot data=rooms loss=by_task", "fix_pose", "l2_norm"),
         ("model=taskonomy_feedforward loss=robust_l2", "vanishing_point", "robust_l2"),
     ],
 )
 def test_the_model_chooses_the_task_and_the_task_the_loss(overrides, task, loss):
-    config = harness.compose(*overrides.split())
+    config = Composer().compose(overrides.split()).config
     assert (config.data["task"], config.choices["loss"]) == (task, loss)
     assert ("backbone" in config.model) == ("constant" not in overrides)
 

@@ -78,3 +78,12 @@ def test_a_study_reports_its_runs_and_continues(sources, tmp_path, capsys):
         transfer.main([str(kept)])
     with pytest.raises(UserError, match="cannot be learnt from stored representations"):
         transfer.main([str(sources[0]), "--targets", "jigsaw"])
+
+
+def test_a_run_refuses_a_source_that_has_changed(sources, train, tmp_path):
+    source = Run(shutil.copytree(sources[0], tmp_path / "source"))
+    reading = ("model.decoder_only=true", f"data.representations={source.path}")
+    run = train(*brief("taskonomy_feedforward"), *FAST, *reading)
+    harness.resume(source, "trainer.steps=3")
+    with pytest.raises(UserError, match="other encoders than the run was trained on"):
+        evaluate.main([str(run.path), "hardware.threads=1"])

@@ -7,6 +7,7 @@ defaults:
   - override /backbone: taskonomy
   - override /data: taskonomy
   - override /loss: by_task
+  - override /optimizer: adam
   - override /schedule: piecewise
   - _self_
 

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from normscope.loggers.console import Console
 from normscope.runs.directory import RunDirectory
 from normscope.runs.metrics import to_json
 from normscope.startup import load_tensorflow
+
+log = logging.getLogger(__name__)
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -39,6 +42,11 @@ def main(arguments: Sequence[str]) -> int:
     if any(key_of(override).split(".")[0] == "data" for override in options.overrides):
         stored["trainer"]["eval_batches"] = None  # A debug run's limit was for its own data.
     config = amend(stored, options.overrides, EVALUABLE, Composer(options.config_dir))
+    changed = [key for key, value in stored["data"].items() if config.data.get(key) != value]
+    if "root" not in changed and any(key.endswith("_fraction") for key in changed):
+        log.warning(
+            "The run's own data is split anew, so examples that it trained on may be scored."
+        )
     check_inputs(config, with_model_files=False)
     if options.predictions and options.predictions.exists() and any(options.predictions.glob("*")):
         raise UserError(f"--predictions is {options.predictions}, but should be a new folder.")

@@ -9,7 +9,7 @@ from unittest.mock import patch
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from normscope.config.compose import CONF_DIR, Composer
 from normscope.config.overrides import key_of, parse_override, prepare, quoted, sets
@@ -27,10 +27,11 @@ def run_hydra(
     overrides = [a for a in arguments if "=" in a and not a.startswith("-")]
     flags = [argument for argument in arguments if argument not in overrides]
     prepared = prepare(overrides, sweeping=True)
-    if "--cfg" in flags or "-c" in flags:
+    if set(flags) - {"--resolve"} in ({"--cfg", "job"}, {"-c", "job"}, {"--cfg=job"}):
+        # Hydra's own answer would lack what the task and the recipe's options imply.
         config = composer.compose(overrides, with_inputs=False).config
-        prepared += [f"loss={config.choices['loss']}"]
-        prepared += [f"data.task={config.data['task']}"] if "task" in config.data else []
+        print(OmegaConf.to_yaml(config.model_dump()), end="")
+        return 0
     # Under loss=by_task only the job knows the loss's keys, and it checks them.
     prepared = [f"++{a}" if a.startswith("loss.") else a for a in prepared]
     entry = hydra.main(str(CONF_DIR), "train", version_base="1.3")(task or refuse)

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import logging
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -23,9 +24,20 @@ from normscope.startup import load_tensorflow
 from normscope.taskonomy.study import SCRATCH, Transfer, summary_rows, write_study
 from normscope.taskonomy.tasks import Task
 
+log = logging.getLogger(__name__)
+
 _DEFAULTS = ("trainer.steps=400", "trainer.batch_size=32", "data.train_split=validation")
 _SET_PER_JOB = ("model", "name", "resume", "hydra.run.dir", "data.task", "data.representations")
-_NOT_INHERITED = ("_target_", "spec", "task", "representations", "train_split", "flip")
+_NOT_INHERITED = (
+    "_target_",
+    "spec",
+    "task",
+    "representations",
+    "train_split",
+    "flip",
+    "jitter",
+    "turned_classes",
+)
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -70,6 +82,12 @@ def main(arguments: Sequence[str]) -> int:
         }
 
     configs = [composer.compose(job).config for (s, _), job in jobs(1).items() if s == SCRATCH]
+    for run in (run for run in sources.values() if not _split_like(run, configs[0])):
+        log.warning(
+            "%s was trained on another split than the transfers use. If the images are the same "
+            "ones, it may have learnt from their test split.",
+            run.path,
+        )
     load_tensorflow()
     from normscope.inference.evaluation import example_losses
     from normscope.inference.transfer import shared_grid
@@ -173,17 +191,21 @@ def _finish_job(run: RunDirectory, overrides: Sequence[str], composer: Composer)
     if started and run.state()["overrides"][:-1] != list(overrides):
         raise UserError(f"{run.path} belongs to a study with other settings. Choose a new -o.")
     run.path.parent.mkdir(parents=True, exist_ok=True)
-    with Path(f"{run.path}.log").open("a", encoding="utf-8") as log, redirect_stdout(log):
+    with Path(f"{run.path}.log").open("a", encoding="utf-8") as file, redirect_stdout(file):
         if started:
             return train.resume([quoted("resume", str(run.path))], composer)
         return train.start(arguments, composer)
 
 
-def _trained_on(run: RunDirectory, job: Config) -> bool:
+def _split_like(run: RunDirectory, job: Config) -> bool:
     own = run.config()["data"]
-    return own["task"] == job.data["task"] and all(
-        own.get(key) == value for key, value in job.data.items() if key not in _NOT_INHERITED
-    )
+    keys = [key for key in job.data if key not in (*_NOT_INHERITED, "cache")]
+    # Pairs hold out whole classes, and the other tasks some images of each.
+    return own["task"] != "pairs" and all(own.get(key) == job.data[key] for key in keys)
+
+
+def _trained_on(run: RunDirectory, job: Config) -> bool:
+    return run.config()["data"]["task"] == job.data["task"] and _split_like(run, job)
 
 
 def _on_data_of(run: RunDirectory, job: Config) -> Config:

@@ -138,6 +138,10 @@ class Composer:
                 values["model"]["backbone"] = plain["model"]["backbone"]
                 continue
             common = {"model": {"backbone"}, "optimizer": _LOOP_KEYS}.get(group, set())
+            if group == "data":  # These belong to the recipe's model as much as to its data.
+                common = set(spec_of(plain["data"]).kept)
+                if values["data"].get("task") not in task_table(plain["data"]):
+                    common -= {"task"}
             values[group] = plain[group] | {k: v for k, v in values[group].items() if k in common}
 
     def _has_backbone(self, choices: dict[str, str | None]) -> bool:

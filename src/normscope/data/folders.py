@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 IMAGE_SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".pgm", ".ppm", ".pbm"),
-    *(".bmp", ".gif", ".tif", ".tiff", ".webp"),
+    *(".bmp", ".gif", ".tif", ".tiff", ".webp", ".jfif", ".avif"),
 )
 
 

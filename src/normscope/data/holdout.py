@@ -1,11 +1,18 @@
 """Setting aside part of a split, in whole groups."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from normscope.interface import Array
+
+_SPLIT_WORDS = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "dev"], "validation"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
 
 
 def held_out(groups: Iterable[str], fraction: float, purpose: str) -> set[str]:
@@ -33,3 +40,9 @@ def split_by_group(
     named = np.array([splits[group] for group in groups])
     found = {name: np.flatnonzero(named == name) for name in ("train", "validation", "test")}
     return {name: rows for name, rows in found.items() if len(rows)}
+
+
+def split_named(name: str) -> str | None:
+    """The split that a folder or list stands for, from names like `val` or `seg_train`."""
+    found = {_SPLIT_WORDS[w] for w in re.findall("[a-z]+", name.lower()) if w in _SPLIT_WORDS}
+    return found.pop() if len(found) == 1 else None

@@ -24,6 +24,8 @@ def read_image(path: Path, size: tuple[int, int]) -> Array:
     """Returns upright 8-bit RGB of `size` (height, width), with transparency laid over white."""
     with Image.open(path) as opened:
         image: Image.Image = ImageOps.exif_transpose(opened)
+    if image.mode == "F":
+        raise ValueError("holds floating-point numbers, whose range is unknown")
     if image.mode.startswith("I"):  # 16 bits, which Pillow would clip rather than scale.
         image = Image.fromarray(np.rint(np.asarray(image) / 257).clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:

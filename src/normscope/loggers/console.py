@@ -102,7 +102,8 @@ class Console:
         table = Table(*map(str, rows[0]), box=box.SIMPLE)
         for row in rows[1:]:
             table.add_row(*(cell if isinstance(cell, str) else f"{cell:.3f}" for cell in row))
-        self._out.print(table, width=None if self._out.is_terminal else 200, crop=False)
+        self._out.width = max(self._out.width, 0 if self._out.is_terminal else 200)
+        self._out.print(table)
 
     def closing(
         self, run: RunDirectory, monitor: str, metrics: Mapping[str, float], hints: Sequence[str]

@@ -1,25 +1,19 @@
 """A folder or zip with a subfolder of images per class."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from normscope.data.folders import as_folder, contents, entries, image_files, subfolders
+from normscope.data.holdout import split_named
 from normscope.data.text import read_text
-from normscope.errors import UserError
+from normscope.errors import UserError, some_of
 
-# Omniglot's evaluation alphabets are its test split. They contain the official runs' characters.
-_SPLIT_FOLDERS = {
-    "train": "train",
-    "training": "train",
-    "images_background": "train",
-    "val": "validation",
-    "valid": "validation",
-    "validation": "validation",
-    "test": "test",
-    "testing": "test",
-    "images_evaluation": "test",
-}
+log = logging.getLogger(__name__)
+
+# The evaluation alphabets contain the official runs' characters, so they are never trained on.
+_OMNIGLOT_SPLITS = {"images_background": "train", "images_evaluation": "test"}
 
 Classes = dict[str, list[Path]]
 Episode = list[tuple[Path, Path]]
@@ -40,14 +34,27 @@ class ClassFolders:
         # An unpacked folder wins over the zip that lies beside it.
         zips = {p.stem.lower(): p for p in entries(folder) if p.suffix.lower() == ".zip"}
         named = zips | {path.name.lower(): path for path in subfolders(folder)}
-        splits = {_SPLIT_FOLDERS[name]: p for name, p in named.items() if name in _SPLIT_FOLDERS}
-        return cls(splits, named.get("all_runs")) if "train" in splits else cls({"train": folder})
+        splits: dict[str, Path] = {}
+        for name, path in named.items():
+            split = _OMNIGLOT_SPLITS.get(name) or split_named(name)
+            # A folder of images is a class, even if it is called `train`.
+            is_split = split and (path.is_file() or subfolders(path))
+            if split and is_split and (first := splits.setdefault(split, path)) != path:
+                raise UserError(f"{first} and {path.name} both look like the {split} split.")
+        if "train" not in splits:
+            return cls({"train": folder})
+        runs = named.get("all_runs")
+        if unused := [p.name for p in named.values() if p not in (runs, *splits.values())]:
+            log.warning("%s: not a split with classes, so left out: %s.", root, some_of(unused))
+        return cls(splits, runs)
 
     def classes(self, split: str) -> Classes:
         if split not in self.splits:
             return {}
         if split not in self._read:
-            top = as_folder(self.splits[split])
+            top = self.splits[split]
+            if top.is_file() or (top / top.name).is_dir():
+                top = as_folder(top)
             found = {f.relative_to(top).as_posix(): paths for f, paths in _with_images(top)}
             if len(found) < (2 if split == "train" else 1):
                 raise UserError(
@@ -87,6 +94,8 @@ def read_run(path: Path, top: Path) -> Episode:
 
 def _with_images(top: Path) -> Iterator[tuple[Path, list[Path]]]:
     for folder in subfolders(top):
+        if top.resolve().is_relative_to(folder.resolve()):  # A link back up.
+            continue
         if paths := image_files(folder):
             yield folder, paths
         yield from _with_images(folder)

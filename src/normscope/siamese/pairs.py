@@ -62,7 +62,8 @@ class PairData(DataSource):
         self._take, self._key = self._images.take, "images"
         self._jitter, self._turned, self._flip = jitter, turned_classes, flip
         counts = [len(paths) for paths in trained.values()]
-        self.splits = {"train": _TrainingPairs(self, counts)} | {
+        training = {"train": _TrainingPairs(self, counts)} if counts else {}
+        self.splits = training | {
             split: _FixedPairs(self, pairs) for split, pairs in self._pairs.items()
         }
         members = {split: pairs.tolist() for split, pairs in self._pairs.items()}
@@ -164,11 +165,12 @@ def _class_splits(
     group = _family if len(set(map(_family, train))) >= 10 else str
     for split, fraction in (("test", test), ("validation", validation)):
         if split in splits and split not in folders.splits:
-            chosen = held_out(map(group, train), fraction, split)
+            least = 2 / max(len(train), 2) if group is str and fraction else 0
+            chosen = held_out(map(group, train), max(fraction, least), split)
             splits[split] = {n: train.pop(n) for n in list(train) if group(n) in chosen}
     for split, classes in splits.items():
-        if len(classes) < 2 and (classes or split == "train"):
-            advice = "Add classes" if split == "train" else f"Change data.{split}_fraction"
+        if len(classes) < 2 and (classes or (split == "train" and test < 1)):
+            advice = "Add classes, or set data.validation_fraction=0"
             raise UserError(
                 f"data.task=pairs needs two classes of two or more images in each split, but "
                 f"{split} has {len(classes)}. {advice}."

@@ -18,9 +18,11 @@ _CURVATURE_MEAN, _CURVATURE_STD = (123.572, 120.1), (31.922, 21.658)
 
 def depth(path: Path, size: Size, encoding: Encoding) -> Array:
     """Log depth, and a second channel that is 1 where no invalid pixel went into the first."""
-    stored = _stored(path, channels=1)
+    stored = _stored(path, channels=1, indexed=True)
     if stored.dtype == np.uint8 and not encoding.allows_8_bit_depth:
         raise ValueError("8-bit, but depth should be a 16-bit PNG in units of 1/512 m")
+    if (farthest := np.iinfo(stored.dtype).max / encoding.units_per_metre) < 0.5:
+        raise ValueError(f"8-bit, so data.units_per_metre puts everything within {farthest:g} m")
     invalid = (stored == 0) | (stored.astype(np.int32) >= _NO_SURFACE)
     valid = resize_bilinear(invalid, size) == 0
     logarithm = np.log1p(stored * (_UNITS_PER_METRE / encoding.units_per_metre)) / _LOG_RANGE
@@ -28,7 +30,7 @@ def depth(path: Path, size: Size, encoding: Encoding) -> Array:
 
 
 def metres(log_depth: Array) -> Array:
-    return np.expm1(log_depth.clip(0, 1) * _LOG_RANGE) / _UNITS_PER_METRE
+    return np.expm1(log_depth.clip(0, 2) * _LOG_RANGE) / _UNITS_PER_METRE
 
 
 def normals(path: Path, size: Size, encoding: Encoding) -> Array:
@@ -80,12 +82,12 @@ def _stored(path: Path, *, channels: int, indexed: bool = False) -> Array:
             raise ValueError("holds floating-point numbers, but should hold 8- or 16-bit integers")
         if image.mode.startswith("I"):
             values = np.asarray(image).clip(0, 65535).astype(np.uint16)[..., None]
-        elif indexed and image.mode == "P":
-            values = np.asarray(image)[..., None]
+        elif indexed and image.mode in ("P", "1"):
+            values = (np.asarray(image) * 1).astype(np.uint8)[..., None]
         else:
             values = np.asarray(image.convert("RGB"))
             if indexed and (values != values[..., :1]).any():
-                raise ValueError("is in colour, but should hold one label per pixel")
+                raise ValueError("is in colour, but should hold one number per pixel")
             if channels == 1:
                 values = np.asarray(image.convert("L"))[..., None]
     if values.shape[-1] != channels:

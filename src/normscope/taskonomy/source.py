@@ -10,7 +10,7 @@ import numpy as np
 from normscope.data.cache import digest
 from normscope.data.images import ImageStore, image_size_of
 from normscope.data.tables import csv_text
-from normscope.errors import UserError
+from normscope.errors import UserError, some_of
 from normscope.interface import Array, Arrays, DataSource, FrozenEncoder, Sample, Scorer, Split
 from normscope.taskonomy.geometry import Scale
 from normscope.taskonomy.inputs import Examples
@@ -51,14 +51,17 @@ class TaskData(DataSource):
         stored = (self._size[0] * task.sees.zoom, self._size[1] * task.sees.zoom)
         self._images = ImageStore(views.files("rgb"), stored, cached=cache)
         self._answers = task.target.open(views, self._size)
+        self._encoder_keys: list[str] = []
         self._encoded: dict[str, Callable[[Array], Array]] = {}
         self._examples = {s: task.sees.examples(views, rows) for s, rows in views.splits.items()}
-        for split in {train_split} - {s for s, e in self._examples.items() if len(e.anchors)}:
-            raise UserError(f"data.task={name} needs {task.sees.needs} in the {split} split.")
+        only_scored = list(views.splits) == ["test"]
+        needed = "test" if only_scored else train_split
+        if needed not in self._examples or not len(self._examples[needed].anchors):
+            raise UserError(f"data.task={name} needs {task.sees.needs} in the {needed} split.")
         self._scale = task.target.scale
-        if self._scale and standardize == "fitted":
+        if self._scale and standardize == "fitted" and not only_scored:
             self._scale = self._fitted_scale(len(self._scale.mean))
-        if train_split == "validation":
+        if needed == "validation":
             self._examples["train"] = self._examples.pop("validation")
         self.splits = {s: _Examples(self, e) for s, e in self._examples.items() if len(e.anchors)}
         members = {split: examples.anchors.tolist() for split, examples in self._examples.items()}
@@ -76,7 +79,8 @@ class TaskData(DataSource):
     def assets(self) -> dict[str, Any]:
         described = self.sizes()["target"]
         scale = {key: described[key] for key in Scale._fields if key in described}
-        return {"task": self._name, "classes": list(self.views.class_names), **scale}
+        classes = list(self.views.class_names)
+        return {"task": self._name, "classes": classes, "encoders": self._encoder_keys, **scale}
 
     def adopt(self, assets: Mapping[str, Any]) -> None:
         if not assets:  # An imported run, which the original's constants were used for.
@@ -85,6 +89,11 @@ class TaskData(DataSource):
         if assets.get("task") != self._name:
             learnt = f"data.task={assets['task']}" if "task" in assets else "another kind of data"
             raise UserError(f"data.task is {self._name}, but the run was trained on {learnt}.")
+        if assets["encoders"] != self._encoder_keys:
+            raise UserError(
+                f"data.representations ({some_of(map(str, self._runs)) or 'empty'}) has other "
+                "encoders than the run was trained on. Has a source been trained further?"
+            )
         if self._scale:
             self._scale = Scale(tuple(assets["mean"]), tuple(assets["std"]))
         if self.views.labels is not None:
@@ -106,7 +115,7 @@ class TaskData(DataSource):
         self._encoded = {
             "representation": lambda rows: np.concatenate([s.take(rows) for s in stored], axis=-1)
         }
-        self.fingerprint = digest(self.fingerprint, [encoder.key for encoder in encoders])
+        self._encoder_keys = [encoder.key for encoder in encoders]
 
     def precompute(self, encoder: FrozenEncoder) -> None:
         if self._flip or self.task.sees.alter:

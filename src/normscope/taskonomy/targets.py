@@ -74,7 +74,9 @@ def dense(domain: str, read: MapReader, channels: int = 1, *, masked: bool = Tru
 
     def open_(views: Views, size: Size) -> Answers:
         take = _taker(views, domain, read, size)
-        if not (masked and views.depth_marks_valid_pixels):
+        if masked and not views.depth_marks_valid_pixels:
+            return Answers((*size, channels), lambda asked: _where_unit(take(asked)))
+        if not masked:
             return Answers((*size, channels), lambda asked: _unmasked(take(asked)))
         depths = _taker(views, "depth_zbuffer", maps.depth, size)
         return Answers(
@@ -181,6 +183,12 @@ def _taker(views: Views, domain: str, read: MapReader, size: Size) -> Callable[[
 
 def _unmasked(values: Array) -> Arrays:
     return {"map": values, "mask": np.ones_like(values[..., :1])}
+
+
+def _where_unit(normals: Array) -> Arrays:
+    """Black and mid-grey, which stand for a missing normal, are far from unit length."""
+    lengths = np.linalg.norm(normals, axis=-1, keepdims=True)
+    return {"map": normals, "mask": (np.abs(lengths - 1) < 0.25).astype(np.float32)}
 
 
 def _numbers(path: Path, count: int) -> Array:

@@ -87,7 +87,11 @@ class Buildings(Views):
             )
         self.names = [f"{b}/point_{point}_view_{view}" for b, point, view in self._keys]
         groups = [key[0] for key in self._keys]
-        if assigned is None and len(set(groups)) < 1 + np.count_nonzero(fractions):
+        if (
+            assigned is None
+            and fractions[1] < 1
+            and len(set(groups)) < 1 + np.count_nonzero(fractions)
+        ):
             log.warning(
                 "%s has too few buildings to hold any out, so it is split by point. Its test "
                 "figures then say nothing about unseen rooms.",

@@ -6,21 +6,24 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from normscope.data.folders import as_folder, contents, image_files, subfolders
-from normscope.data.holdout import split_by_group
+from normscope.data.holdout import split_by_group, split_named
 from normscope.data.text import read_text
 from normscope.errors import UserError, some_of
+from normscope.interface import Split
 from normscope.taskonomy.source import TaskData
 from normscope.taskonomy.tasks import PAIRED_TASKS
 from normscope.taskonomy.views import Encoding, Views
 
+_PROBED_IMAGES = 128
 _FOLDER_WORDS = {
     "images": "image|rgb|colou?r|photo",
     "rgb2depth": "depth",
     "rgb2sfnorm": "normal",
     "segmentsemantic": "label|seg|mask|annotation",
 }
-_LISTS = {"train": "train", "val": "validation", "validation": "validation", "test": "test"}
 
 
 def load(
@@ -50,7 +53,19 @@ def load(
     encoding = Encoding(units_per_metre or 1.0, True, 0, tuple(ignored_labels), weights)
     views = PairedFolders(image_folder, target_folder, encoding, cache=options["cache"])
     views.divide(read_name_lists(folder), validation_fraction, test_fraction)
-    return TaskData(views, task, PAIRED_TASKS[task], **options)
+    data = TaskData(views, task, PAIRED_TASKS[task], **options)
+    if task == "segmentsemantic":
+        _require_two_classes(next(iter(data.splits.values())), target_folder, ignored_labels)
+    return data
+
+
+def _require_two_classes(split: Split, folder: Path, ignored: Sequence[int]) -> None:
+    batch = split.load(np.arange(0, len(split), len(split) // _PROBED_IMAGES + 1), None)
+    if len(found := np.unique(batch["label_map"][batch["mask"] != 0])) < 2:
+        raise UserError(
+            f"The images in {folder} have only the labels {found.tolist()}, besides "
+            f"data.ignored_labels={list(ignored)}. Save black and white masks as 0 and 1."
+        )
 
 
 class PairedFolders(Views):
@@ -63,7 +78,10 @@ class PairedFolders(Views):
 
     def divide(self, assigned: dict[str, str], validation: float, test: float) -> None:
         """Only the images that `assigned` names take part, unless it is empty."""
-        assigned = {self._name_of(entry): split for entry, split in assigned.items()}
+        listed, assigned = assigned, {}
+        for entry, split in listed.items():
+            if (other := assigned.setdefault(self._name_of(entry), split)) != split:
+                raise UserError(f"{entry} is listed for both {other} and {split}.")
         if "train" not in assigned.values():
             assigned = dict.fromkeys(self._images, "train") | assigned
         self.names = [name for name in self._images if name in assigned]
@@ -90,7 +108,7 @@ def read_name_lists(root: Path) -> dict[str, str]:
     """Each entry's split, from train.txt, val.txt and test.txt where they exist."""
     assigned: dict[str, str] = {}
     for path in sorted(root.glob("*.[tT][xX][tT]")):
-        if split := _LISTS.get(path.stem.lower()):
+        if split := split_named(path.stem):
             for number, line in enumerate(read_text(path).split("\n"), start=1):
                 entry = unicodedata.normalize("NFC", line.strip().strip('"'))
                 if entry and entry[0] != "#" and assigned.setdefault(entry, split) != split:
