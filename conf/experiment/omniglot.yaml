@@ -11,9 +11,10 @@ defaults:
 data:
   task: pairs
   image_size: [56, 56]
-  episodes: 40
+  episodes: 60
   jitter: 0.15
   turned_classes: true
+  family_run: 32
 model:
   backbone:
     widths: [24, 64, 128]

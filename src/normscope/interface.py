@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 Tensor: TypeAlias = Any  # TensorFlow ships no types.
@@ -53,6 +54,10 @@ class Split(ABC):
         In training, `seeds` has one integer per example, the only source of randomness for its
         augmentation. In evaluation it is None.
         """
+
+    def shuffled(self, generator: np.random.Generator) -> Array:
+        """One epoch's order of training: each index once."""
+        return generator.permutation(len(self))
 
 
 class Scorer(ABC):

@@ -1,7 +1,9 @@
-"""The one pattern language for tags and variable names."""
+"""Matching tags and variable names by the one pattern language, and renaming variables."""
 
+import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from typing import Any
 
 from normscope.errors import UserError, suggest
 
@@ -24,3 +26,10 @@ def require_matches(key: str, patterns: Iterable[str], names: Iterable[str]) -> 
             raise UserError(
                 f"{key}: {pattern!r} matches no variable. {suggest(pattern, sorted(scopes))}"
             )
+
+
+def rewritten(name: str, rules: Iterable[tuple[str, Any]]) -> str:
+    """Applies each rule, a regular expression and its replacement, in turn."""
+    for pattern, replacement in rules:
+        name = re.sub(pattern, replacement, name)
+    return name

@@ -4,9 +4,10 @@ from hypothesis import strategies as st
 
 from normscope.data.batches import TrainingBatches, evaluation_batches
 from normscope.data.holdout import held_out
+from normscope.interface import Split
 
 
-class Numbers:
+class Numbers(Split):
     def __init__(self, size):
         self.size = size
 

@@ -92,19 +92,31 @@ def test_pairs_are_two_images_of_a_class_that_no_other_split_has(folder):
 
 def test_turned_classes_are_new_identities_and_jitter_follows_the_seed(folder):
     split = pairs(folder, "data.turned_classes=true").splits["train"]
-    batch = split.load(np.zeros(64, int), np.random.default_rng(0).integers(2**63, size=64))
+    batch = split.load(np.arange(0, len(split), 3), None)
     blues = batch["images"][..., 2]
     assert (blues[:, 0] == blues[:, 1]).all()
     kinds = {
         (blue.tobytes(), i) for blue, i in zip(blues[:, 0], batch["identities"][:, 0], strict=True)
     }
-    assert len(kinds) == len({blue for blue, _ in kinds}) == len({i for _, i in kinds}) == 8
+    assert len({blue for blue, _ in kinds}) == 8
+    assert len(kinds) == len({identity for _, identity in kinds}) == 8 * 6
     plain = whole(pairs(folder).splits["train"], seeds=True)["images"]
     for override in ("data.jitter=0.2", "data.flip=true"):
         varied = pairs(folder, override).splits["train"]
         assert (whole(varied, seeds=True)["images"] == whole(varied, seeds=True)["images"]).all()
         assert (whole(varied, seeds=True)["images"] != plain).any()
         assert (whole(varied)["images"][:, 0] == plain[:, 0]).all()
+
+
+def test_a_family_run_keeps_related_classes_together(folder, tmp_path):
+    for name in "abc":
+        shutil.copytree(folder, tmp_path / "nested" / name)
+    whole_set = ("data.validation_fraction=0", "data.test_fraction=0")
+    for run, together in ((10, True), (1, False)):
+        split = pairs(tmp_path / "nested", *whole_set, f"data.family_run={run}").splits["train"]
+        order = split.shuffled(np.random.default_rng(0))
+        assert sorted(order) == list(range(150))
+        assert (np.ptp(order.reshape(15, 10) // 50, axis=1) == 0).all() == together
 
 
 def test_unfit_folders_are_refused(folder, tmp_path):

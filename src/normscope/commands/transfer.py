@@ -20,6 +20,7 @@ from normscope.errors import UserError, suggest
 from normscope.loggers.console import Console
 from normscope.runs.checkpoints import find_checkpoint
 from normscope.runs.directory import RunDirectory
+from normscope.siamese.image_folder import PAIR_KEYS
 from normscope.startup import load_tensorflow
 from normscope.taskonomy.study import SCRATCH, Transfer, summary_rows, write_study
 from normscope.taskonomy.tasks import Task
@@ -28,16 +29,7 @@ log = logging.getLogger(__name__)
 
 _DEFAULTS = ("trainer.steps=400", "trainer.batch_size=32", "data.train_split=validation")
 _SET_PER_JOB = ("model", "name", "resume", "hydra.run.dir", "data.task", "data.representations")
-_NOT_INHERITED = (
-    "_target_",
-    "spec",
-    "task",
-    "representations",
-    "train_split",
-    "flip",
-    "jitter",
-    "turned_classes",
-)
+_NOT_INHERITED = ("_target_", "spec", "task", "representations", "train_split", "flip", *PAIR_KEYS)
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -33,6 +33,9 @@ class TrainingBatches:
         self._split, self._seed, self._batch_size = split, seed, batch_size
         self._replicas, self._local_replicas = replicas, local_replicas
         self._first_batch_only = first_batch_only
+        self._order = lru_cache(maxsize=2)(
+            lambda epoch: split.shuffled(np.random.default_rng([seed, _ORDER, epoch]))
+        )
 
     def indices(self, step: int) -> Array:
         """The global batch of a step, counted from 1."""
@@ -41,7 +44,7 @@ class TrainingBatches:
             (step - 1) * self._batch_size + np.arange(self._batch_size), size
         )
         return np.concatenate(
-            [_order(self._seed, int(e), size)[offsets[epochs == e]] for e in np.unique(epochs)]
+            [self._order(int(e))[offsets[epochs == e]] for e in np.unique(epochs)]
         )
 
     def at(self, step: int) -> dict[int, Arrays]:
@@ -66,11 +69,6 @@ def evaluation_batches(
         return indices, split.load(indices, None)
 
     return _prefetched(load, range(0, len(split), batch_size)[:limit])
-
-
-@lru_cache(maxsize=2)
-def _order(seed: int, epoch: int, size: int) -> Array:
-    return np.random.default_rng([seed, _ORDER, epoch]).permutation(size)
 
 
 def _prefetched(load: Callable[[T], U], items: Iterable[T]) -> Generator[U, None, None]:

@@ -1,13 +1,13 @@
 """The names that SfMLearner's and DF-Net's TensorFlow 1 code gave to their variables."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from normscope.errors import UserError, some_of
+from normscope.errors import UserError
 from normscope.interface import Arrays
+from normscope.patterns import rewritten
 
 
 def describe(
@@ -35,13 +35,7 @@ def source_name(model: Mapping[str, Any], sizes: Mapping[str, Any], name: str) -
             (r"^pose_net/(upcnv|mask)", r"pose_net/exp/\1"),
             (r"^pose_net/", "pose_exp_net/"),
         ]
-    for pattern, replacement in rules:
-        name = re.sub(pattern, replacement, name)
-    return name
-
-
-def assets(files: Mapping[str, list[str]], sizes: Mapping[str, Any]) -> dict[str, Any]:
-    raise UserError(f"--asset names {some_of(files)}, but this model takes none.")
+    return rewritten(name, rules)
 
 
 def _pose_scope(model: Mapping[str, Any]) -> str:

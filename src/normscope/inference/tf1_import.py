@@ -2,7 +2,7 @@
 
 A family takes part through the module named by its models' `spec.tf1`, which has:
 `describe(model_config, shapes)`, giving the data's sizes and a batch to build the model with;
-`source_name(model_config, sizes, name)`; and `assets(files, sizes)`.
+`source_name(model_config, sizes, name)`; and, if it has vocabularies, `assets(files, sizes)`.
 """
 
 from dataclasses import dataclass
@@ -72,6 +72,8 @@ def read_assets(config: Config, files: dict[str, Path], sizes: dict[str, Any]) -
     """Each file lists one entry per line."""
     if not files:
         return {}
+    if not hasattr(name_map(config), "assets"):
+        raise UserError(f"--asset was given, but model={config.choices['model']} takes none.")
     lines = {name: read_text(path).rstrip().split("\n") for name, path in files.items()}
     stripped = {name: [line.strip() for line in content] for name, content in lines.items()}
     return name_map(config).assets(stripped, sizes)

@@ -20,25 +20,18 @@ class _Pairs(NamedTuple):
     loss: str = "in_batch"
 
 
+PAIR_KEYS = ("ways", "episodes", "jitter", "turned_classes", "family_run")
 _VIEW_TASKS = {"classification": CLASSIFICATION, **IMAGE_TASKS}
 TASKS = {"pairs": _Pairs(), **_VIEW_TASKS}
 
 
 def load(
-    *,
-    root: str,
-    task: str,
-    validation_fraction: float,
-    test_fraction: float,
-    ways: int,
-    episodes: int,
-    jitter: float,
-    turned_classes: bool,
-    **options: Any,
+    *, root: str, task: str, validation_fraction: float, test_fraction: float, **options: Any
 ) -> DataSource:
     folders, fractions = ClassFolders.find(Path(root)), (validation_fraction, test_fraction)
+    for_pairs = {key: options.pop(key) for key in PAIR_KEYS}
     if task != "pairs":
-        if jitter or turned_classes:
+        if for_pairs["jitter"] or for_pairs["turned_classes"]:
             raise UserError(f"data.jitter and data.turned_classes are for pairs, not for {task}.")
         views = ClassViews(folders, *fractions, cache=options["cache"])
         if task == "classification":
@@ -47,7 +40,7 @@ def load(
     if options["representations"] or options["train_split"] != "train":
         raise UserError("data.task=pairs takes neither data.representations nor data.train_split.")
     shared = {key: options[key] for key in ("image_size", "cache", "flip")}
-    return PairData(folders, *fractions, ways, episodes, jitter, turned_classes, **shared)
+    return PairData(folders, fractions=fractions, **for_pairs, **shared)
 
 
 class ClassViews(Views):

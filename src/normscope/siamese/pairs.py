@@ -29,13 +29,13 @@ class PairData(DataSource):
     def __init__(
         self,
         folders: ClassFolders,
-        validation_fraction: float,
-        test_fraction: float,
+        *,
+        fractions: tuple[float, float],
         ways: int,
         episodes: int,
         jitter: float,
         turned_classes: bool,
-        *,
+        family_run: int,
         image_size: Sequence[int],
         cache: bool,
         flip: bool,
@@ -46,7 +46,7 @@ class PairData(DataSource):
                 "data.turned_classes needs a square data.image_size and data.flip=false."
             )
         official = folders.official_episodes()
-        classes = _class_splits(folders, validation_fraction, test_fraction, bool(official))
+        classes = _class_splits(folders, *fractions, bool(official))
         trained = classes.pop("train")
         self._episodes = {s: _draw_episodes(c, s, ways, episodes) for s, c in classes.items() if c}
         if official:
@@ -62,7 +62,8 @@ class PairData(DataSource):
         self._take, self._key = self._images.take, "images"
         self._jitter, self._turned, self._flip = jitter, turned_classes, flip
         counts = [len(paths) for paths in trained.values()]
-        training = {"train": _TrainingPairs(self, counts)} if counts else {}
+        turns = _TURNS if turned_classes else 1
+        training = {"train": _TrainingPairs(self, trained, turns, family_run)} if counts else {}
         self.splits = training | {
             split: _FixedPairs(self, pairs) for split, pairs in self._pairs.items()
         }
@@ -102,10 +103,9 @@ class PairData(DataSource):
             samples.append(Sample(picture, {"image": name, "same": same, "other": other}))
         return samples
 
-    def load(self, pairs: Array, seeds: Array | None) -> Arrays:
+    def load(self, pairs: Array, seeds: Array | None, turns: Array | None = None) -> Arrays:
         images, identities = self._take(pairs), self._classes[pairs].astype(np.int32)
-        if seeds is not None and self._turned:
-            turns = (seeds >> 32) % _TURNS
+        if turns is not None and self._turned:
             images = np.array([turned(*example) for example in zip(images, turns, strict=True)])
             identities = identities * _TURNS + turns[:, None].astype(np.int32)
         if seeds is not None and (self._jitter or self._flip):
@@ -114,20 +114,34 @@ class PairData(DataSource):
 
 
 class _TrainingPairs(Split):
-    """Each training image, with another of its class. They are the first rows, class by class."""
+    """Each training image in each of its `turns`, with another of its class.
 
-    def __init__(self, data: PairData, counts: Sequence[int]) -> None:
-        self._data, self._counts = data, np.repeat(counts, counts)
+    The images are the data's first rows, class by class.
+    """
+
+    def __init__(self, data: PairData, classes: Classes, turns: int, family_run: int) -> None:
+        counts = [len(paths) for paths in classes.values()]
+        self._data, self._counts, self._family_run = data, np.repeat(counts, counts), family_run
         self._starts = np.repeat(np.cumsum(counts) - counts, counts)
+        families = np.unique(list(map(_family, classes)), return_inverse=True)[1].repeat(counts)
+        self._families = np.concatenate([families * turns + turn for turn in range(turns)])
 
     def __len__(self) -> int:
-        return len(self._counts)
+        return len(self._families)
+
+    def shuffled(self, generator: np.random.Generator) -> Array:
+        """In runs from one family, whose classes are the hardest to tell apart."""
+        order = generator.permutation(len(self))
+        order = order[np.argsort(self._families[order], kind="stable")]
+        runs = np.arange(len(self)) // self._family_run
+        return order[np.argsort(generator.permutation(runs[-1] + 1)[runs], kind="stable")]
 
     def load(self, indices: Array, seeds: Array | None) -> Arrays:
-        starts, counts = self._starts[indices], self._counts[indices]
-        steps = 1 + (indices if seeds is None else seeds) % (counts - 1)
-        partners = starts + (indices - starts + steps) % counts
-        return self._data.load(np.stack([indices, partners], axis=1), seeds)
+        turns, rows = np.divmod(indices, len(self._counts))
+        starts, counts = self._starts[rows], self._counts[rows]
+        steps = 1 + (rows if seeds is None else seeds) % (counts - 1)
+        partners = starts + (rows - starts + steps) % counts
+        return self._data.load(np.stack([rows, partners], axis=1), seeds, turns)
 
 
 class _FixedPairs(Split):

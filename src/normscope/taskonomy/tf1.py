@@ -1,6 +1,5 @@
 """The names that Taskonomy's TensorFlow 1 code gave to its variables."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from normscope.errors import UserError, some_of
 from normscope.interface import Arrays
+from normscope.patterns import rewritten
 from normscope.taskonomy.geometry import FIXATED_POSE_SCALE
 
 Shapes = Mapping[str, tuple[int, ...]]
@@ -77,13 +77,7 @@ def source_name(model: Mapping[str, Any], sizes: Mapping[str, Any], name: str) -
         (r"(/conv)?/kernel$", "/weights"),
         (r"/bias$", "/biases"),
     ]
-    for pattern, replacement in rules:
-        name = re.sub(pattern, replacement, name)
-    return name
-
-
-def assets(files: Mapping[str, list[str]], sizes: Mapping[str, Any]) -> dict[str, Any]:
-    raise UserError(f"--asset names {some_of(files)}, but this model takes none.")
+    return rewritten(name, rules)
 
 
 def _class_name(model: Mapping[str, Any]) -> str:

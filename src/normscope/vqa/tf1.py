@@ -9,6 +9,7 @@ import numpy as np
 
 from normscope.errors import UserError, some_of
 from normscope.interface import Arrays
+from normscope.patterns import rewritten
 from normscope.vqa.vocabulary import PADDING, UNKNOWN, Vocabulary
 
 Shapes = Mapping[str, tuple[int, ...]]
@@ -71,9 +72,7 @@ def source_name(model: Mapping[str, Any], sizes: Mapping[str, Any], name: str) -
     if name.startswith("head/"):
         folder = f"class_label_modality_{sizes['num_answers']}_{width}"
         return f"{root}/{folder}/{folder}/dense/{name.removeprefix('head/')}"
-    for pattern, replacement in (*_own_rules(model), *_BLOCK_RULES):
-        name = re.sub(pattern, replacement, name)
-    return f"{root}/body/{name}"
+    return f"{root}/body/{rewritten(name, (*_own_rules(model), *_BLOCK_RULES))}"
 
 
 def assets(files: Mapping[str, list[str]], sizes: Mapping[str, Any]) -> dict[str, Any]:
