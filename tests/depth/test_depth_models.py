@@ -268,4 +268,4 @@ def test_overhang_spares_a_road_and_charges_a_hole_in_it():
     road = np.arange(1, 5, dtype=np.float32).reshape(1, 4, 1, 1)
     assert overhang(road) == 0
     road[0, 2] = 1
-    assert float(overhang(road)) == pytest.approx((2 - 1) / 2 / 3)
+    assert float(overhang(road)) == pytest.approx(np.log(2) / 3)

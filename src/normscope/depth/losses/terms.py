@@ -35,8 +35,8 @@ def edge_aware(disparity: Tensor, image: Tensor) -> Tensor:
 
 
 def overhang(disparity: Tensor) -> Tensor:
-    """How much nearer pixels are than those right below them, which is rare above a ground."""
-    return _mean(tf.nn.relu(-differences(over_mean(disparity))[1]))
+    """By what log ratio pixels are nearer than those below them, which is rare above a ground."""
+    return _mean(tf.nn.relu(-differences(tf.math.log(disparity))[1]))
 
 
 def over_mean(disparity: Tensor) -> Tensor:
