@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from normscope.depth.geometry.resize import pyramid
 from normscope.depth.geometry.warp import at_scale, inside, motion_matrix, project, sample
-from normscope.depth.losses.terms import as_terms, curvature, over_mean, overhang
+from normscope.depth.losses.terms import as_terms, below_ground, curvature, over_mean, overhang
 from normscope.depth.models.blocks import USUAL_DISPARITY
 from normscope.depth.snippets import by_scale, explainability_logits, target_and_sources
 from normscope.interface import Loss, LossTerm, Tensor, Tensors
@@ -21,11 +21,14 @@ class SfmLearner(Loss):
         normalize_disparity: bool,
         scale_anchor: float,
         overhang: float,
+        ground: float,
+        camera_height: float,
         outside: str,
     ) -> None:
         self._smoothness, self._explainability = smoothness, explainability
         self._normalize, self._outside = normalize_disparity, outside
         self._scale_anchor, self._overhang = scale_anchor, overhang
+        self._ground, self._camera_height = ground, camera_height
 
     def __call__(self, batch: Tensors, outputs: Tensors, training: bool) -> dict[str, LossTerm]:
         target, sources = target_and_sources(tf.cast(batch["frames"], tf.float32) / 127.5 - 1)
@@ -41,6 +44,9 @@ class SfmLearner(Loss):
             if self._overhang:
                 terms["overhang"] += self._overhang / 2**scale * overhang(disparity)
             depth, intrinsics = 1 / disparity, at_scale(batch["intrinsics"], scale)
+            if self._ground:
+                sunk = below_ground(disparity, intrinsics, self._camera_height)
+                terms["ground"] += self._ground * sunk
             for index, source in enumerate(others):
                 places = project(depth, motions[:, index], intrinsics)
                 warped = sample(

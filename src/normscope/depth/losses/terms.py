@@ -39,6 +39,13 @@ def overhang(disparity: Tensor) -> Tensor:
     return _mean(tf.nn.relu(-differences(tf.math.log(disparity))[1]))
 
 
+def below_ground(disparity: Tensor, intrinsics: Tensor, camera_height: float) -> Tensor:
+    """By what log ratio points lie beyond the ground under a level camera, on average."""
+    rows = tf.range(disparity.shape[1], dtype=tf.float32)
+    ground = (rows - intrinsics[:, 1, 2, None]) / intrinsics[:, 1, 1, None] / camera_height
+    return _mean(tf.math.log(tf.maximum(ground[..., None, None] / disparity, 1)))
+
+
 def over_mean(disparity: Tensor) -> Tensor:
     """Smoothness on this cannot be lowered by shrinking the scene."""
     return disparity / (tf.reduce_mean(disparity, axis=[1, 2], keepdims=True) + 1e-7)
