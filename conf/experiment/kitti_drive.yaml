@@ -10,8 +10,14 @@ defaults:
 data:
   holdout: scans
   image_size: [64, 208]
+loss:
+  # Without these priors, the glaring road and a cyclist ahead are learnt as far away.
+  ground: 0.3
+  overhang: 3.0
+  scale_anchor: 0.03
+  smoothness: 0.1
 trainer:
-  steps: 2500
+  steps: 3000
   batch_size: 4
   eval_every: 250
   monitor: eval/abs_rel

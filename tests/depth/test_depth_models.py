@@ -14,7 +14,7 @@ from normscope.config.compose import Composer
 from normscope.depth import tf1
 from normscope.depth.losses.forward_backward import census_costs
 from normscope.depth.losses.min_reprojection import ssim
-from normscope.depth.losses.terms import overhang
+from normscope.depth.losses.terms import below_ground, overhang
 from normscope.layers.naming import named_weights
 
 RANDOM = np.random.default_rng(0)
@@ -269,3 +269,14 @@ def test_overhang_spares_a_road_and_charges_a_hole_in_it():
     assert overhang(road) == 0
     road[0, 2] = 1
     assert float(overhang(road)) == pytest.approx(np.log(2) / 3)
+
+
+def test_only_points_beyond_the_ground_plane_are_charged():
+    rows = np.arange(16, dtype=np.float32).reshape(1, 16, 1, 1)
+    plane = np.maximum((rows - 7.5) / 16 / 1.5, 0.01)  # Seen from a height of 1.5.
+    assert below_ground(2 * plane, K, 1.5) == 0
+    assert float(below_ground(plane / 2, K, 1.5)) == pytest.approx(np.log(2) / 2)
+    low, high = (
+        loss_of("loss.ground=1", f"loss.camera_height={h}")(*sliding_wall()) for h in (0.5, 1)
+    )
+    assert low["ground"] > high["ground"] == 0
