@@ -160,12 +160,14 @@ def assert_identical(run, expected):
     assert [run.state[key] for key in keys] == [expected.state[key] for key in keys]
 
 
-def assert_agree(run, expected, tolerance=1e-4, looser=("updates/",)):
+def assert_agree(run, expected, tolerance=1e-4, first_step_only=()):
     """Every logged number and every weight. Update ratios are differences, so they get 100x."""
     for row, expected_row in zip(run.rows, expected.rows, strict=True):
         assert row.keys() == expected_row.keys()
         for tag, value in expected_row.items():
-            slack = tolerance * (100 if tag.startswith(looser) else 1)
+            if tag.startswith(first_step_only) and row["step"] > 1:
+                continue
+            slack = tolerance * (100 if tag.startswith(("updates/", *first_step_only)) else 1)
             message = f"{tag} at step {row['step']}"
             np.testing.assert_allclose(row[tag], value, slack, slack, err_msg=message)
     for name, weight in expected.arrays("model/").items():

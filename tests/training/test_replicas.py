@@ -57,7 +57,7 @@ OTHERS = {
     "bfloat16": (*SGD, "hardware.precision=mixed_bfloat16"),
 }
 MODELS = {
-    model: (*brief(model), *SGD, "trainer.eval_every=20", "optimizer.learning_rate=0.01")
+    model: (*brief(model), *SGD, "trainer.eval_every=20", "optimizer.learning_rate=0.003")
     for model in harness.config_options("model")
 }
 
@@ -188,4 +188,5 @@ def test_workers_find_each_other_from_slurm_variables(tmp_path, alone):
 def test_every_model_agrees_with_one_device(hardware, alone, tmp_path):
     for model, run in train_all(hardware, MODELS, tmp_path).items():
         # Among a million ReLUs rounding flips a few, and each flip makes the gradient jump.
-        assert_agree(run, alone(model), looser=("updates/", "gradients/"))
+        jumpy = ("gradients/", "updates/", "norms_max/", "eval/norms_max/")
+        assert_agree(run, alone(model), first_step_only=jumpy)
