@@ -89,7 +89,7 @@ class TaskData(DataSource):
         if assets.get("task") != self._name:
             learnt = f"data.task={assets['task']}" if "task" in assets else "another kind of data"
             raise UserError(f"data.task is {self._name}, but the run was trained on {learnt}.")
-        if assets["encoders"] != self._encoder_keys:
+        if assets.get("encoders", []) != self._encoder_keys:
             raise UserError(
                 f"data.representations ({some_of(map(str, self._runs)) or 'empty'}) has other "
                 "encoders than the run was trained on. Has a source been trained further?"
