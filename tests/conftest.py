@@ -1,10 +1,13 @@
 """Keeps every test on loopback, and out of the user's logins and caches."""
 
+import copy
 import os
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
+from normscope.config.compose import Composer
 from normscope.startup import load_tensorflow
 
 for name in [name for name in os.environ if name.startswith(("WANDB_", "SLURM_", "TF_CONFIG"))]:
@@ -34,6 +37,20 @@ def private_home(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     for name in ("NORMSCOPE_CACHE", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "NETRC"):
         os.environ[name] = str(home / name.lower())
+
+
+@pytest.fixture(scope="session", autouse=True)
+def remembered_defaults():
+    """Hydra reads every file again for each config, which would add minutes to the suite."""
+    compose, known = Composer.defaults, {}
+
+    def defaults(self, *arguments):
+        if (key := repr((self.folders, arguments))) not in known:
+            known[key] = compose(self, *arguments)
+        return copy.deepcopy(known[key])
+
+    with patch.object(Composer, "defaults", defaults):
+        yield
 
 
 @pytest.fixture(autouse=True)

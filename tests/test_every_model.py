@@ -10,7 +10,13 @@ import harness
 from harness import Run, brief, config_options
 from normscope import record
 
-every_model = pytest.mark.parametrize("model", config_options("model"))
+every_model = pytest.mark.parametrize(
+    "model",
+    [
+        pytest.param(model, marks=[pytest.mark.slow] * (model in harness.RELATIVES))
+        for model in config_options("model")
+    ],
+)
 
 
 @every_model

@@ -183,10 +183,16 @@ def test_workers_find_each_other_from_slurm_variables(tmp_path, alone):
 
 
 @pytest.mark.parametrize(
-    "hardware", ["cpu_mirrored", pytest.param("multi_worker", marks=pytest.mark.slow)]
+    ("hardware", "left_out"),
+    [
+        ("cpu_mirrored", harness.RELATIVES),
+        pytest.param("cpu_mirrored", MODELS.keys() - harness.RELATIVES, marks=pytest.mark.slow),
+        pytest.param("multi_worker", (), marks=pytest.mark.slow),
+    ],
 )
-def test_every_model_agrees_with_one_device(hardware, alone, tmp_path):
-    for model, run in train_all(hardware, MODELS, tmp_path).items():
+def test_every_model_agrees_with_one_device(hardware, left_out, alone, tmp_path):
+    cases = {model: settings for model, settings in MODELS.items() if model not in left_out}
+    for model, run in train_all(hardware, cases, tmp_path).items():
         # Among a million ReLUs rounding flips a few, and each flip makes the gradient jump.
         jumpy = ("gradients/", "updates/", "norms_max/", "eval/norms_max/")
         assert_agree(run, alone(model), first_step_only=jumpy)
