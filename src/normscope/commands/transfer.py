@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from normscope.commands import train
-from normscope.config.checks import parse
+from normscope.config.checks import parse_stored
 from normscope.config.compose import Composer
 from normscope.config.overrides import key_of, quoted
 from normscope.config.schema import Config
@@ -92,20 +92,14 @@ def main(arguments: Sequence[str]) -> int:
         if code := _finish_job(run, overrides, composer):
             print(f"error: {run.path} did not finish. Continue with -o {folder}.", file=sys.stderr)
             return code
-        config = parse(run.config(), run.config())
-        # The source trained on this very task, seen through the job's own data and loss.
-        expert = next((r for r in sources.values() if _trained_on(r, config)), None)
-        transfers.append(
-            Transfer(
-                source,
-                target,
-                example_losses(run, config, "test"),
-                example_losses(expert, _on_data_of(expert, config), "test")
-                if expert and source == SCRATCH
-                else None,
-                run.state()["metrics"],
-            )
-        )
+        config = parse_stored(run.config())
+        losses = example_losses(run, config, "test")
+        # Once per target: a source trained on this very task, seen through the job's own loss.
+        experts = [r for r in sources.values() if source == SCRATCH and _trained_on(r, config)]
+        expert_losses = None
+        if experts:
+            expert_losses = example_losses(experts[0], _on_data_of(experts[0], config), "test")
+        transfers.append(Transfer(source, target, losses, expert_losses, run.state()["metrics"]))
     write_study(folder, transfers)
     console.table(summary_rows(transfers))
     console.say(f"Study: {folder} (transfers.csv, win_rates.csv, affinity.csv, affinity.png)")
@@ -201,7 +195,7 @@ def _trained_on(run: RunDirectory, job: Config) -> bool:
 
 
 def _on_data_of(run: RunDirectory, job: Config) -> Config:
-    config = parse(run.config(), run.config())
+    config = parse_stored(run.config())
     config.loss, config.hardware = job.loss, job.hardware
     config.trainer.batch_size = job.trainer.batch_size
     config.trainer.eval_batches = job.trainer.eval_batches

@@ -48,6 +48,11 @@ def parse(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> Config:
     return config
 
 
+def parse_stored(values: Mapping[str, Any]) -> Config:
+    """A run's own config, which is its own schema."""
+    return parse(values, values)
+
+
 def check_inputs(config: Config, *, with_model_files: bool = True) -> None:
     """Checks that data, model and loss fit together, and that their files exist.
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -87,7 +88,7 @@ class Views(ABC):
     def rows(self, domain: str, read: Callable[[Path], Array], *recipe: object) -> FileRows:
         """`recipe` holds, as JSON values, all that the result of `read` depends on."""
         paths = self.files(domain)
-        self.digests[domain] = content_digest([path for path in paths if path.is_file()])
         present = [path.is_file() for path in paths]
+        self.digests[domain] = content_digest(list(compress(paths, present)))
         key = [self.digests[domain], all(present) or present, *recipe]
         return FileRows(paths, read, key, f"{domain} files", cached=self._cache)

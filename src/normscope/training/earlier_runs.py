@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from normscope.config.checks import parse
+from normscope.config.checks import parse_stored
 from normscope.config.schema import Config
 from normscope.errors import UserError
 from normscope.interface import Arrays, FrozenEncoder
@@ -42,7 +42,7 @@ def stored_data(run: RunDirectory) -> dict[str, Any]:
 def encoder_of(path: Path, devices: Devices) -> FrozenEncoder:
     """The `encode` method of a run's model, at its best checkpoint."""
     run = RunDirectory(path)
-    config = parse(run.config(), run.config())
+    config = parse_stored(run.config())
     config.hardware.xla = False  # Nothing trains here, so batch norm needs no refusing.
     network = restored_network(run, config, devices, "best")
     if not hasattr(network.model, "encode") or network.model.backbone is None:

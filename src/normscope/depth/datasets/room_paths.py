@@ -9,7 +9,7 @@ from PIL import Image
 
 from normscope.data.cache import cached_folder, digest
 from normscope.data.images import image_size_of
-from normscope.depth.datasets.tum import read_sequence
+from normscope.depth.datasets.tum import UNITS_PER_METRE, read_sequence
 from normscope.depth.geometry.trajectories import matrices, tum_text
 from normscope.depth.source import ClipData
 from normscope.rooms import scene
@@ -19,7 +19,7 @@ from normscope.rooms.scene import make_room, room_counts, room_generator
 
 log = logging.getLogger(__name__)
 
-_FRAMES, _SECONDS_PER_FRAME, _UNITS_PER_METRE = 12, 0.2, 5000
+_FRAMES, _SECONDS_PER_FRAME = 12, 0.2
 _Y_DOWN_Z_FORWARD = np.diag([1, -1, -1])
 
 
@@ -51,7 +51,7 @@ def _write_walk(
     cameras, times = camera_path(room, _FRAMES, generator), _SECONDS_PER_FRAME * np.arange(_FRAMES)
     streams = {"rgb": [photograph(room, camera, size) for camera in cameras]}
     if with_depth:
-        depths = [_UNITS_PER_METRE * cast(room, camera, size).depth for camera in cameras]
+        depths = [UNITS_PER_METRE * cast(room, camera, size).depth for camera in cameras]
         streams["depth"] = [np.rint(depth).astype(np.uint16) for depth in depths]
     for stream, images in streams.items():
         (folder / stream).mkdir(parents=True)

@@ -27,7 +27,7 @@ _CAMERAS = {
     "freiburg3": (535.4, 539.2, 320.1, 247.6),
 }
 _GENERIC_CAMERA = (525, 525, 319.5, 239.5)
-_TOLERANCE, _UNITS_PER_METRE = 0.02, 5000
+_TOLERANCE, UNITS_PER_METRE = 0.02, 5000
 
 
 def load(
@@ -97,7 +97,7 @@ def read_stream(path: Path) -> tuple[Array, list[Path]]:
 
 def read_depth(path: Path) -> Array:
     with Image.open(path) as image:
-        return np.asarray(image) / _UNITS_PER_METRE
+        return np.asarray(image) / UNITS_PER_METRE
 
 
 def _require_depth_image(path: Path) -> None:

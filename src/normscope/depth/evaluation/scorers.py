@@ -4,6 +4,7 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import tensorflow as tf
@@ -77,7 +78,7 @@ class SnippetScorer(_Means):
                         self.add(name, *pair)
 
     def metrics(self) -> dict[str, float]:
-        tracks = tracks_of(self._motions)
+        tracks = self._tracks
         if not (poses := pose_metrics(tracks)):
             return super().metrics()
         posed = [w for w in self._usual if w.is_posed] or [w for w in self._windows if w.is_posed]
@@ -86,7 +87,7 @@ class SnippetScorer(_Means):
         return super().metrics() | poses | {f"baseline/{k}": v for k, v in baseline.items()}
 
     def files(self) -> dict[str, str]:
-        tracks = [track for track in tracks_of(self._motions) if len(track.windows) > 1]
+        tracks = [track for track in self._tracks if len(track.windows) > 1]
         files = {"protocol.txt": self._described(tracks)}
         if self._split == "test":
             log.info("%s", files["protocol.txt"].rstrip())
@@ -101,8 +102,12 @@ class SnippetScorer(_Means):
         return files
 
     def track_of(self, window: Window) -> Track | None:
-        tracks = tracks_of(self._motions)
-        return next((track for track in tracks if window in track.windows), None)
+        return next((track for track in self._tracks if window in track.windows), None)
+
+    @cached_property
+    def _tracks(self) -> list[Track]:
+        """Asked for only after the last update."""
+        return tracks_of(self._motions)
 
     def _described(self, tracks: Sequence[Track]) -> str:
         lines = []
