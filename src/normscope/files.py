@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,6 +29,20 @@ def remove_partial_files(folder: Path) -> None:
     """Clears what killed writers left behind. The caller must be the folder's only writer."""
     for leftover in folder.rglob(f".*{PARTIAL_SUFFIX}.*"):
         leftover.unlink(missing_ok=True)
+
+
+def is_locked(path: Path) -> bool:
+    """Whether some process holds a `filelock` on `path`. Unlike taking it, this writes nothing."""
+    if sys.platform == "win32":
+        return path.exists()  # There, the file goes with the lock.
+    import fcntl
+
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 def write_text(path: Path, text: str) -> None:

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from normscope.config.schema import Config
-from normscope.files import write_text
+from normscope.files import write_json, write_text
 from normscope.interface import Arrays, Sample
 from normscope.loggers.console import Console
 from normscope.loggers.dashboard import Dashboard
@@ -74,6 +74,10 @@ class Journal:
         for name, dashboard in self._dashboards.items() if samples else ():
             with self._forgiving(name):
                 dashboard.write_samples(step, prefix, samples)
+
+    def add_layer_order(self, order: Mapping[str, list[str]]) -> None:
+        if self._run and any(order.values()):
+            write_json(self._run.path / "layers.json", order)
 
     def add_files(self, files: Mapping[str, str]) -> None:
         if self._run:

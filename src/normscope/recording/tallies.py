@@ -11,9 +11,11 @@ import tensorflow as tf
 
 from normscope.interface import Tensor
 from normscope.recording.histogram import Histogram, condense, count_bins
-from normscope.recording.recorder import WHOLE_TENSOR_NORMS, Recorder
+from normscope.recording.recorder import WHOLE_TENSOR_NORMS, Entry, Recorder
 
 _MEAN_ONLY = (*WHOLE_TENSOR_NORMS, "updates", "losses")
+_SPREAD = "norms_spread"
+_FEWEST_UNITS = 4  # A narrower layer is an output, where one idle unit would be a large share.
 
 
 class Tally(NamedTuple):
@@ -39,16 +41,24 @@ def tally_recorded(recorder: Recorder, histograms: Collection[str]) -> Tallies:
         elif collection != "updates":
             with_bins = collection in histograms
             tallies[f"{collection}/{name}"] = _tally(entry.value, entry.mask, with_bins)
+            if collection == "norms" and _is_embedding(name, entry):
+                tallies[f"{_SPREAD}/{name}"] = _directions(entry.tensor)
     return tallies
 
 
 def variable_scalars(recorder: Recorder) -> dict[str, Tensor]:
     """The entries that are one number per variable, by tag."""
-    return {
-        f"{collection}/{name}": entry.value
-        for (collection, name), entry in recorder.entries.items()
-        if collection in (*WHOLE_TENSOR_NORMS, "updates")
-    }
+    scalars = {}
+    for (collection, name), entry in recorder.entries.items():
+        if collection in (*WHOLE_TENSOR_NORMS, "updates"):
+            scalars[f"{collection}/{name}"] = entry.value
+        layer, _, role = name.rpartition("/")
+        is_offset = collection == "gradients" and role in ("bias", "beta")
+        if is_offset and layer and entry.tensor.shape.num_elements() >= _FEWEST_UNITS:
+            # A unit that no example of the batch switches on passes no gradient to its offset.
+            idle = tf.cast(tf.equal(entry.tensor, 0), tf.float32)
+            scalars[f"dead_units/{layer}"] = tf.reduce_mean(idle)
+    return scalars
 
 
 def merge(first: Tallies, second: Tallies) -> Tallies:
@@ -65,6 +75,10 @@ def summarize(tallies: Mapping[str, Tally], prefix: str = "") -> Summary:
     for tag, tally in tallies.items():
         collection, name = tag.split("/", 1)
         sums = np.asarray(tally.sums, np.float64)
+        if collection == _SPREAD:
+            length = np.linalg.norm(sums[1:] / sums[0])
+            summary.scalars[prefix + tag] = float(np.sqrt(np.maximum(1 - length**2, 0)))
+            continue
         high, negated_low = np.asarray(tally.peaks).tolist()
         total, count, zeros = sums[:3].tolist()
         if not count:
@@ -78,6 +92,20 @@ def summarize(tallies: Mapping[str, Tally], prefix: str = "") -> Summary:
         if (histogram := condense(sums[3:], -negated_low, high)) is not None:
             summary.histograms[f"{prefix}histograms/{tag}"] = histogram
     return summary
+
+
+def _is_embedding(name: str, entry: Entry) -> bool:
+    is_named = name.rpartition("/")[2] in ("embedding", "embeddings")
+    return is_named and entry.tensor.shape.rank == 2 and entry.mask is None
+
+
+def _directions(vectors: Tensor) -> Tally:
+    """The count and the sum of the unit vectors. Their mean has length 1 if all point one way."""
+    units = tf.math.l2_normalize(tf.cast(tf.stop_gradient(vectors), tf.float32), axis=-1)
+    dead = tf.reduce_all(units == 0, axis=-1, keepdims=True)  # These all count as one direction.
+    units += tf.cast(dead, tf.float32) * tf.one_hot(0, units.shape[-1])
+    count = tf.cast(tf.shape(units)[:1], tf.float32)
+    return Tally(tf.concat([count, tf.reduce_sum(units, axis=0)], axis=0), tf.zeros(2))
 
 
 def _tally(tensor: Tensor, mask: Tensor | None, with_bins: bool) -> Tally:

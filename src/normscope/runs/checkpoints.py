@@ -31,6 +31,10 @@ class Progress:
     stale_evaluations: int = 0
     scheduled_best_step: int | None = None  # The best without the evaluation that closes a run.
     scheduled_best_value: float | None = None
+    interval_steps: int = 0  # These four describe the losses since the last logging step.
+    interval_loss_sum: float = 0.0
+    interval_loss_max: float = 0.0
+    interval_loss_max_step: int = 0
 
 
 @dataclass(frozen=True)

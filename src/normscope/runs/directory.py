@@ -13,9 +13,10 @@ import yaml
 from filelock import FileLock, Timeout
 
 from normscope.errors import UserError
-from normscope.files import remove_partial_files, write_json, write_text
+from normscope.files import is_locked, remove_partial_files, write_json, write_text
 
 FORMAT = 1
+_SAFE_YAML = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 Status = Literal["running", "finished", "interrupted", "diverged", "failed"]
 
@@ -24,10 +25,13 @@ _OWN_NAMES = (
     "config.yaml",
     "data.json",
     "metrics.jsonl",
+    "layers.json",
     "diagnosis.json",
     "uncommitted.diff",
     "checkpoints",
+    "faults",
     "predictions",
+    "samples",
     "tensorboard",
     "wandb",
 )
@@ -62,6 +66,21 @@ class RunDirectory:
     def data(self) -> dict[str, Any] | None:
         """The data's sizes, assets and batch layout, or None if the run never got that far."""
         return self._read("data.json") if (self.path / "data.json").exists() else None
+
+    def layer_order(self) -> dict[str, list[str]]:
+        """The names of `activations` and of `variables` from input to output, if known."""
+        return self._read("layers.json") if (self.path / "layers.json").exists() else {}
+
+    def is_being_written(self) -> bool:
+        """Whether a process holds the run's lock. Looking changes no file."""
+        return is_locked(self.path / ".lock")
+
+    def status(self) -> str:
+        """As in run.json, but `killed` for a run whose process ended without a last word."""
+        if (status := self.state().get("status")) != "running" or self.is_being_written():
+            return str(status)
+        status = self.state()["status"]  # It may have ended just now.
+        return "killed" if status == "running" else str(status)
 
     def update_state(self, **changes: Any) -> None:
         write_json(self.path / "run.json", self.state() | changes | {"updated": now()})
@@ -147,7 +166,7 @@ class RunDirectory:
         path = self.path / name
         try:
             text = path.read_text(encoding="utf-8-sig")
-            content = yaml.safe_load(text) if name.endswith(".yaml") else json.loads(text)
+            content = yaml.load(text, _SAFE_YAML) if name.endswith(".yaml") else json.loads(text)
         except (OSError, ValueError, yaml.YAMLError) as error:
             raise UserError(f"{path} cannot be read: {error}") from None
         if not isinstance(content, dict):

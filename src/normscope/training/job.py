@@ -16,6 +16,7 @@ from normscope.runs.checkpoints import DamagedCheckpointError, checkpoint_path, 
 from normscope.runs.directory import RunDirectory, Status
 from normscope.training.evaluation import Evaluator
 from normscope.training.interruption import StopRequest, stop_requests
+from normscope.training.intervals import note_loss
 from normscope.training.network import load_arrays, read_arrays
 from normscope.training.preparation import prepare
 from normscope.training.profiling import Profiler
@@ -100,6 +101,9 @@ class Job:
                     )
                 progress.step = step
                 bar.advance(step, result.loss)
+                result.summary.scalars.update(note_loss(progress, result.loss, trainer.log_every))
+                if step == 1:
+                    journal.add_layer_order(self.step.layer_order())
                 if recording or result.diverged or step % trainer.log_every == 0:
                     journal.add(step, result.summary)
                 if result.diverged:

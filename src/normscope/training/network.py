@@ -15,6 +15,7 @@ from normscope.config.components import build, spec_of
 from normscope.config.schema import Config
 from normscope.errors import UserError, some_of
 from normscope.interface import Arrays, FrozenEncoder, Tensor, Tensors
+from normscope.layers.interception import call_order, in_call_order
 from normscope.layers.naming import named_layers, named_weights
 from normscope.patterns import matches, require_matches
 from normscope.training.hardware import Devices
@@ -37,7 +38,7 @@ class Network:
         self._pass = threading.local()
         with devices.strategy.scope():
             self.model = build("model", config.model, **{name: sizes[name] for name in wanted})
-            with _unwrapping_user_errors():
+            with _unwrapping_user_errors(), call_order(named_layers(self.model)) as ranks:
                 self(tf.nest.map_structure(tf.convert_to_tensor, example), training=False)
         self.layers = named_layers(self.model)
         for layer in (self.model, *self.layers.values()):
@@ -45,6 +46,7 @@ class Network:
             layer.add_loss = lambda loss: self.added_losses().extend(tf.nest.flatten(loss))
         self.weights = named_weights(self.model)
         self.trainable = self._choose_trainable(config.trainer.train_only, config.trainer.freeze)
+        self.variable_order = in_call_order(self.trainable, ranks)
         if config.model.get("dropout") == 0:
             for layer in self.layers.values():
                 if isinstance(layer, keras.layers.Dropout):

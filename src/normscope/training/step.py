@@ -77,6 +77,11 @@ class TrainStep:
             diverged = not np.isfinite(losses["total"])
         return StepResult(losses["total"], diverged, bool(found["stop"]), summary)
 
+    def layer_order(self) -> dict[str, list[str]]:
+        """The content of layers.json, which is complete after the first recording step."""
+        activations = self._watched.activation_order()
+        return {"activations": activations, "variables": self._network.variable_order}
+
     def graph_def(self, shards: dict[int, Arrays], *, recording: bool = False) -> Any:
         """The step's graph, or None when it runs eagerly."""
         function: Any = self._recording if recording else self._quiet

@@ -17,14 +17,14 @@ class Watched:
     def __init__(self, config: CollectionsConfig, *, active: bool = True) -> None:
         self._config = config
         self.names = config.names if active else []
-        self._offered: set[str] = set()
+        self._offered: dict[str, None] = {}  # In the order of the forward pass.
 
     @property
     def costs_anything(self) -> bool:
         return bool(set(self.names) - {"losses"})
 
     def keeps(self, tag: str) -> bool:
-        self._offered.add(tag)
+        self._offered[tag] = None
         include, exclude = self._config.include, self._config.exclude
         return (not include or matches(tag, include)) and not matches(tag, exclude)
 
@@ -32,6 +32,12 @@ class Watched:
         """The filters that matched nothing so far, which are most likely typos."""
         patterns = (*self._config.include, *self._config.exclude)
         return [p for p in patterns if not any(matches(tag, [p]) for tag in self._offered)]
+
+    def activation_order(self) -> list[str]:
+        """The names that layers collected so far, from the input to the output."""
+        parts = (tag.split("/", 1) for tag in self._offered)
+        skipped = (*_VARIABLE_COLLECTIONS, "losses")
+        return list(dict.fromkeys(name for collection, name in parts if collection not in skipped))
 
     def logs_loss(self, name: str) -> bool:
         return name == "total" or ("losses" in self._config.names and self.keeps(f"losses/{name}"))

@@ -1,0 +1,153 @@
+"""Planting a fault in a built job, for the diagnosis study and the tests."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import tensorflow as tf
+
+from normscope.interface import LossTerm, Tensor
+from normscope.layers.interception import intercepted
+from normscope.training.job import Job
+
+_RAMP_STEPS = 60
+
+
+@dataclass(frozen=True)
+class Fault:
+    """`where` is a layer, or for those phases a batch key, a loss term or a variable."""
+
+    kind: str
+    where: str
+    step: int
+    strength: float = 1.0
+
+
+@contextmanager
+def planted(job: Job, fault: Fault) -> Iterator[None]:
+    """Must be entered before the job's step is traced."""
+    with getattr(_Planter(job, fault), fault.kind)():
+        yield
+
+
+class _Planter:
+    """Has one method for each kind of fault."""
+
+    def __init__(self, job: Job, fault: Fault) -> None:
+        self._job, self._fault, self._network = job, fault, job.parts.network
+
+    def exploding_gradients(self) -> AbstractContextManager[Any]:
+        return self._changing(lambda x: _with_gradient_times(x, self._growth()))
+
+    vanishing_gradients = exploding_gradients  # With a strength below 1.
+
+    def no_gradient(self) -> AbstractContextManager[Any]:
+        return self._changing(lambda x: _with_gradient_times(x, 1 - self._begun()))
+
+    def recurrent_growth(self) -> AbstractContextManager[Any]:
+        return self._changing(lambda x: x * self._growth())
+
+    def depth_collapse(self) -> AbstractContextManager[Any]:
+        """An offset grows until it drowns what depends on the input."""
+        return self._changing(lambda x: x + self._growth() - 1)
+
+    embedding_collapse = depth_collapse
+
+    def dead_units(self) -> AbstractContextManager[Any]:
+        """The offsets of a share `strength` of the units drop far below zero."""
+        layer = self._network.layers[self._fault.where]
+        offset = (layer.bias if hasattr(layer, "bias") else layer.beta).value
+        units = np.arange(offset.shape[0])
+        drop = np.float32(100) * (units < self._fault.strength * len(units))
+
+        def drop_once(x: Tensor) -> Tensor:
+            offset.assign_sub(self._once(1.0, 0.0) * drop)
+            return x
+
+        return self._changing(drop_once)
+
+    def loss_spike(self) -> AbstractContextManager[Any]:
+        """For one step, the model's outputs are `strength` times too large."""
+
+        def around(path: str, call: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+            factor = self._once(self._fault.strength, 1.0)
+            return {name: value * factor for name, value in call(*args, **kwargs).items()}
+
+        return intercepted({"": self._network.model}, around)
+
+    def overfitting(self) -> AbstractContextManager[Any]:
+        """Training sees only its first `strength` batches."""
+        at, count = self._job.batches.at, int(self._fault.strength)
+        return patch.object(self._job.batches, "at", lambda step: at(1 + step % count))
+
+    def input(self) -> AbstractContextManager[Any]:
+        at, key = self._job.batches.at, self._fault.where
+
+        def spoilt(step: int) -> Any:
+            shards = at(step)
+            if step == self._fault.step:
+                last = shards[max(shards)]
+                last[key] = last[key].copy()
+                last[key][-1] = np.nan
+            return shards
+
+        return patch.object(self._job.batches, "at", spoilt)
+
+    def forward(self) -> AbstractContextManager[Any]:
+        return self._changing(lambda x: x * tf.cast(self._once(np.inf, 1.0), x.dtype))
+
+    def loss(self) -> AbstractContextManager[Any]:
+        terms, name = self._job.parts.objective.terms, self._fault.where.removeprefix("losses/")
+
+        def spoilt(*args: Any, **kwargs: Any) -> dict[str, LossTerm]:
+            found = terms(*args, **kwargs)
+            return found | {name: LossTerm(found[name][0] + self._once(np.inf, 0), found[name][1])}
+
+        return patch.object(self._job.parts.objective, "terms", spoilt)
+
+    def backward(self) -> AbstractContextManager[Any]:
+        return self._changing(lambda x: _with_gradient_times(x, self._once(np.inf, 1.0)))
+
+    def update(self) -> AbstractContextManager[Any]:
+        optimizer = self._job.parts.updater.optimizer
+        apply, variable = optimizer.apply, self._network.weights[self._fault.where].value
+
+        def spoilt(*args: Any) -> None:
+            factor = self._once(np.inf, 1.0)
+            apply(*args)
+            variable.assign(variable * factor)
+
+        return patch.object(optimizer, "apply", spoilt)
+
+    def _changing(self, change: Callable[[Tensor], Tensor]) -> AbstractContextManager[Any]:
+        """Changes the layer's output, or the first of several."""
+
+        def around(path: str, call: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+            first, *rest = tf.nest.flatten(output := call(*args, **kwargs))
+            return tf.nest.pack_sequence_as(output, [change(first), *rest])
+
+        return intercepted({"": self._network.layers[self._fault.where]}, around)
+
+    def _age(self) -> Tensor:
+        """0 in the fault's first step."""
+        done = self._job.parts.updater.optimizer.iterations.value
+        return tf.cast(done, tf.float32) + 1 - self._fault.step
+
+    def _begun(self) -> Tensor:
+        return tf.cast(self._age() >= 0, tf.float32)
+
+    def _once(self, then: float, otherwise: float) -> Tensor:
+        return tf.where(self._age() == 0, float(then), float(otherwise))
+
+    def _growth(self) -> Tensor:
+        """Rises geometrically from 1 to `strength`. A fault of the first step is whole at once."""
+        share = tf.clip_by_value(self._age() / _RAMP_STEPS, float(self._fault.step == 1), 1.0)
+        return self._fault.strength**share
+
+
+def _with_gradient_times(tensor: Tensor, factor: Tensor) -> Tensor:
+    factor = tf.cast(factor, tensor.dtype)
+    return tf.custom_gradient(lambda x: (tf.identity(x), lambda dy: dy * factor))(tensor)
