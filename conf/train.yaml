@@ -71,6 +71,8 @@ logger:
   wandb:
     project: ${oc.env:WANDB_PROJECT,normscope}
     entity: ${oc.env:WANDB_ENTITY,null}
+    group: ${oc.env:WANDB_RUN_GROUP,null}  # In a sweep, null means the sweep's own.
+    name: ${oc.env:WANDB_NAME,null}  # Null means `name`, or in a sweep the job's settings.
     mode: auto
     timeout: 15.0  # Seconds.
 

@@ -13,6 +13,9 @@ from normscope.errors import UserError, suggest
 COMMANDS = {
     "train": "Train a model, sweep over settings, or resume a run.",
     "evaluate": "Score a run's weights on its own data or on other data.",
+    "diagnose": "Say what went wrong in a run, where and when.",
+    "report": "Compare runs on one page that opens offline.",
+    "dashboard": "Open TensorBoard on a folder of runs.",
     "import-tf1": "Turn a TensorFlow 1 checkpoint into a run directory.",
     "transfer": "Measure how well the encoders of trained runs serve other tasks.",
 }

@@ -20,6 +20,7 @@ from normscope.errors import UserError
 from normscope.files import write_text
 from normscope.runs import provenance
 from normscope.runs.directory import RunDirectory
+from normscope.runs.sweep import SweepDirectory
 from normscope.startup import load_tensorflow
 
 log = logging.getLogger(__name__)
@@ -36,9 +37,20 @@ def main(arguments: Sequence[str]) -> int:
     composer = Composer(options.config_dir)
     if any(argument.startswith("-") for argument in rest):
         return run_hydra(rest, composer)  # --help, --cfg, --info and the like.
+    if earlier := _sweep_to_resume(rest):
+        from normscope.sweeps import course
+
+        return course.resume(earlier, [a for a in rest if key_of(a) != "resume"], composer)
     if options.multirun or sets(rest, "sweep"):
         return sweep(rest, composer)
     return resume(rest, composer) if sets(rest, "resume") else start(rest, composer)
+
+
+def _sweep_to_resume(arguments: Sequence[str]) -> SweepDirectory | None:
+    for argument in prepare([argument for argument in arguments if key_of(argument) == "resume"]):
+        if (earlier := SweepDirectory(str(parse_override(argument).value()))).exists():
+            return earlier
+    return None
 
 
 def start(overrides: Sequence[str], composer: Composer) -> int:

@@ -9,8 +9,11 @@ from typing import Any, cast
 
 import hydra
 import yaml
+from hydra.core.config_loader import ConfigLoader
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -30,6 +33,12 @@ CONF_DIR = _CHECKOUT_CONF if (_CHECKOUT_CONF / "train.yaml").is_file() else _PAC
 _OPTION_GROUPS = ("model", "backbone", "data", "loss", "optimizer", "schedule")
 GROUPS = (*_OPTION_GROUPS, "hardware", "collections", "logger", "experiment", "debug", "sweep")
 _NO_PRESET = ("experiment=null", "debug=null", "sweep=null")  # Such as in `-m debug=null,quick`.
+_PLUGIN_EXTRAS = {
+    "sweeper/optuna": "optuna",
+    "launcher/joblib": "joblib",
+    "launcher/submitit_local": "slurm",
+    "launcher/submitit_slurm": "slurm",
+}
 _LOOP_KEYS = OptimizerConfig.model_fields.keys() - {"learning_rate"}
 
 
@@ -103,6 +112,20 @@ class Composer:
         chosen = [f"{group}={choices[group]}" for group in _OPTION_GROUPS if choices.get(group)]
         return _resolved(self._hydra_compose([*chosen, *overrides]))
 
+    def for_hydra(self, arguments: Sequence[str]) -> tuple[DictConfig, ConfigLoader]:
+        """What Hydra's launchers and sweepers want: its own config of a sweep, and its loader."""
+        overrides = [self._normalized(a) for a in arguments if a not in _NO_PRESET]
+        with hydra.initialize_config_dir(str(CONF_DIR), job_name="train", version_base="1.3"):
+            loader = GlobalHydra.instance().config_loader()
+        try:
+            config = loader.load_configuration(
+                "train", [*self._search_path, *overrides], RunMode.MULTIRUN, from_shell=False
+            )
+        except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+            raise self._explain(error, overrides) from None
+        HydraConfig.instance().set_config(config)
+        return config, loader
+
     def check_choice(self, group: str, choice: Any) -> None:
         name = "null" if choice is None else str(choice)
         if name not in self.options(group):
@@ -148,13 +171,23 @@ class Composer:
         return "backbone" in self.defaults({"model": choices["model"]})["model"]
 
     def _hydra_compose(self, overrides: Sequence[str]) -> DictConfig:
-        extra = [quoted("", f"file://{folder}")[1:] for folder in self.folders[1:]]
-        search_path = [f"hydra.searchpath=[{','.join(extra)}]"] if extra else []
         with hydra.initialize_config_dir(str(CONF_DIR), job_name="train", version_base="1.3"):
-            return hydra.compose("train", [*search_path, *overrides], return_hydra_config=True)
+            return hydra.compose("train", [*self._search_path, *overrides], True)
+
+    @property
+    def _search_path(self) -> list[str]:
+        extra = [quoted("", f"file://{folder}")[1:] for folder in self.folders[1:]]
+        return [f"hydra.searchpath=[{','.join(extra)}]"] if extra else []
 
     def _explain(self, error: Exception, overrides: Sequence[str]) -> UserError:
-        if found := re.search(r"Could not (?:override|delete from config\.) '([^']+)'", str(error)):
+        for option, extra in _PLUGIN_EXTRAS.items():
+            if f"Could not find 'hydra/{option}'" in str(error):
+                return UserError(
+                    f"hydra/{option} is not installed. Run `scripts/setup {extra}`, or install "
+                    f"normscope with its `{extra}` extra."
+                )
+        found = re.search(r"Could not (?:override|delete from config\.) '([^']+)'", str(error))
+        if found and not found[1].startswith(("hydra.launcher", "hydra.sweeper", "hydra/")):
             with suppress(HydraException, OmegaConfBaseException):
                 chosen = self._hydra_compose([a for a in overrides if key_of(a) in GROUPS])
                 known = [*flatten(_resolved(chosen)), *GROUPS, "hydra.run.dir", "hydra.sweep.dir"]

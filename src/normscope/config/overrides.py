@@ -9,7 +9,8 @@ from hydra.errors import HydraException
 from normscope.errors import UserError
 
 # Hydra's grammar rejects accents, brackets and `=`, and would read the name 007 as a number.
-_TEXT_KEYS = ("name", "resume", "init.checkpoint", "hydra.run.dir", "hydra.sweep.dir")
+_TEXT_KEYS = ("name", "resume", "init.checkpoint", "hydra.run.dir", "hydra.sweep.dir",
+    "logger.wandb.name")
 _TEXT_LEAVES = (
     "root",
     "features",
@@ -21,6 +22,7 @@ _TEXT_LEAVES = (
     "weights",
     "project",
     "entity",
+    "group",
 )
 
 

@@ -67,6 +67,8 @@ class WandbConfig(Section):
     entity: Text | None
     mode: Literal["auto", "online", "offline"]
     timeout: Positive
+    group: Text | None = None
+    name: Text | None = None
 
 
 class LoggerConfig(Section):

@@ -49,14 +49,22 @@ class TrainingBatches:
 
     def at(self, step: int) -> dict[int, Arrays]:
         """This worker's shards of a step's batch, by replica."""
+        return self._shards(step, self._local_replicas)
+
+    def everywhere(self, step: int) -> dict[int, Arrays]:
+        """The shards of all workers."""
+        others = [r for r in range(self._replicas) if r not in self._local_replicas]
+        return dict(sorted((self.at(step) | self._shards(step, others)).items()))
+
+    def between(self, first: int, last: int) -> Generator[dict[int, Arrays], None, None]:
+        return _prefetched(self.at, range(first, last + 1))
+
+    def _shards(self, step: int, replicas: Sequence[int]) -> dict[int, Arrays]:
         step = 1 if self._first_batch_only else step
         generator = np.random.default_rng([self._seed, _AUGMENTATION, step])
         seeds = generator.integers(2**63, size=self._batch_size).reshape(self._replicas, -1)
         indices = self.indices(step).reshape(self._replicas, -1)
-        return {r: self._split.load(indices[r], seeds[r]) for r in self._local_replicas}
-
-    def between(self, first: int, last: int) -> Generator[dict[int, Arrays], None, None]:
-        return _prefetched(self.at, range(first, last + 1))
+        return {r: self._split.load(indices[r], seeds[r]) for r in replicas}
 
 
 def evaluation_batches(

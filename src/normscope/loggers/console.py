@@ -18,6 +18,8 @@ from normscope.errors import some_of
 from normscope.interface import DataSource
 from normscope.loggers.progress import ProgressBar, clock
 from normscope.runs.directory import RunDirectory
+from normscope.runs.faults import fault_folder
+from normscope.runs.findings import NON_FINITE, Finding
 
 _SUMMARY_ROWS = 24
 _SHOWN_BREAKDOWNS = ("/losses/total", "/answer_type/")
@@ -35,7 +37,7 @@ class Console:
     ) -> None:
         shown = ("model", "backbone", "data", "loss", "optimizer", "schedule")
         self.say(" ".join(f"{g}={config.choices[g]}" for g in shown if config.choices[g]), "bold")
-        self.say(f"Run: {_short(run.path) if run else ''}")
+        self.say(f"Run: {short_path(run.path) if run else ''}")
         self.say(f"Hardware: {hardware}")
         self.say("Examples: " + ", ".join(f"{len(s):,} {name}" for name, s in data.splits.items()))
 
@@ -105,6 +107,16 @@ class Console:
         self._out.width = max(self._out.width, 0 if self._out.is_terminal else 200)
         self._out.print(table)
 
+    def findings(self, findings: Sequence[Finding]) -> None:
+        for finding in findings:
+            self.say(finding.headline, "bold red" if finding.kind == NON_FINITE else "bold yellow")
+            self.say(f"  {finding.evidence}\n  {finding.advice}")
+
+    def replay_hint(self, run: RunDirectory) -> None:
+        if folder := fault_folder(run):
+            self.say(f"The batch and the state before that step are in {short_path(folder)}.")
+            self.say(f"Replay it: {command_line('normscope', 'diagnose', run.path, '--replay')}")
+
     def closing(
         self, run: RunDirectory, monitor: str, metrics: Mapping[str, float], hints: Sequence[str]
     ) -> None:
@@ -119,9 +131,10 @@ class Console:
             tested = any(tag.startswith("test/") for tag in metrics)
             use = "It is the one tested." if tested else "The data has no test split."
             self.say(f"The best checkpoint by {monitor} is step {state['best_step']}. {use}")
-        self.say(f"Run: {_short(run.path)}")
+        self.say(f"Run: {short_path(run.path)}")
         for hint in hints:
             self.say(hint)
+        self.replay_hint(run)
         if status == "interrupted":
             self.say(f"Continue with: {resume_command(run.path)}")
 
@@ -131,14 +144,14 @@ def command_line(program: str, *arguments: str | Path) -> str:
     installed = Path(sys.executable).with_name(program)
     found = shutil.which(program)
     on_path = not installed.exists() or (found is not None and Path(found) == installed)
-    words = [program if on_path else _short(installed)]
-    return shlex.join(words + [_short(a) if isinstance(a, Path) else a for a in arguments])
+    words = [program if on_path else short_path(installed)]
+    return shlex.join(words + [short_path(a) if isinstance(a, Path) else a for a in arguments])
 
 
 def resume_command(run_path: Path) -> str:
-    return command_line("normscope", "train", f"resume={_short(run_path)}")
+    return command_line("normscope", "train", f"resume={short_path(run_path)}")
 
 
-def _short(path: Path) -> str:
+def short_path(path: Path) -> str:
     here = Path.cwd()
     return str(path.relative_to(here) if path.is_relative_to(here) else path)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from normscope.interface import Sample
 from normscope.runs.directory import Status
+from normscope.runs.findings import Finding
 
 if TYPE_CHECKING:
     from normscope.recording.histogram import Histogram
@@ -16,6 +17,10 @@ class Dashboard(Protocol):
     ) -> None: ...
 
     def write_samples(self, step: int, prefix: str, samples: Sequence[Sample]) -> None: ...
+
+    def write_findings(self, step: int, findings: Sequence[Finding]) -> None:
+        """Gets all findings so far, whenever they change."""
+        ...
 
     def close(self, status: Status) -> list[str]:
         """Returns the lines that tell the user how to open the dashboard."""

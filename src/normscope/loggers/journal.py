@@ -14,11 +14,17 @@ from normscope.interface import Arrays, Sample
 from normscope.loggers.console import Console
 from normscope.loggers.dashboard import Dashboard
 from normscope.recording.tallies import Summary
+from normscope.review.diagnosis import diagnose
 from normscope.runs import checkpoints
 from normscope.runs.directory import RunDirectory, Status
+from normscope.runs.faults import Scene, keep_fault
+from normscope.runs.findings import Finding, write_findings
 from normscope.runs.metrics import MetricsFile, read_history, to_json
+from normscope.runs.samples import write_samples
 
 log = logging.getLogger(__name__)
+
+_DIAGNOSIS_TIME_SHARE = 0.005
 
 
 class Journal:
@@ -31,6 +37,8 @@ class Journal:
         self._step, self._row = 0, Summary({}, {})
         self._started = time.monotonic()
         self._earlier_seconds = 0.0
+        self._findings: list[Finding] = []
+        self._next_diagnosis = 0.0
         self.metrics: dict[str, float] = {}  # The last value of each eval/ and test/ tag.
 
     def __enter__(self) -> Self:
@@ -53,9 +61,12 @@ class Journal:
             self._note_metrics({k: v for k, v in row.items() if not k.startswith("test/")})
         run.write_config(self._config.model_dump())
         run.write_data(data)
-        self._update_state(progress, status="running", fingerprint=fingerprint, error=None)
+        self._update_state(
+            progress, status="running", fingerprint=fingerprint, error=None, fault=None
+        )
+        write_findings(run, [])
         for name in self._config.logger.dashboards:
-            with self._forgiving(name):
+            with self.forgiving(name):
                 self._dashboards[name] = self._open(name, run, progress.step, graph)
 
     def add(self, step: int, summary: Summary) -> None:
@@ -68,11 +79,12 @@ class Journal:
 
     def add_samples(self, step: int, prefix: str, draw: Callable[[], Sequence[Sample]]) -> None:
         samples: Sequence[Sample] = ()
-        if self._dashboards:
-            with self._forgiving("drawing samples"):
-                samples = draw()
+        if self._run:
+            with self.forgiving("drawing samples"):
+                if samples := draw():
+                    write_samples(self._run, step, prefix, samples)
         for name, dashboard in self._dashboards.items() if samples else ():
-            with self._forgiving(name):
+            with self.forgiving(name):
                 dashboard.write_samples(step, prefix, samples)
 
     def add_layer_order(self, order: Mapping[str, list[str]]) -> None:
@@ -84,6 +96,18 @@ class Journal:
             for name, text in files.items():
                 write_text(self._run.path / "predictions" / name, text)
 
+    def add_fault(self, finding: Finding, scene: Scene) -> None:
+        if self._run:
+            keep_fault(self._run, finding, scene)
+
+    def diagnose(self) -> None:
+        """Tells of new findings. It reads the whole history, so a long run does it less often."""
+        if (started := time.monotonic()) >= self._next_diagnosis:
+            known = {(finding.kind, finding.where) for finding in self._findings}
+            self._update_findings()
+            self._console.findings([f for f in self._findings if (f.kind, f.where) not in known])
+            self._next_diagnosis = started + (time.monotonic() - started) / _DIAGNOSIS_TIME_SHARE
+
     def flush(self) -> None:
         row, self._row = self._row, Summary({}, {})
         if not (self._run and row.scalars):
@@ -91,7 +115,7 @@ class Journal:
         scalars = dict(sorted(row.scalars.items()))
         self._file.write(self._step, scalars)
         for name, dashboard in self._dashboards.items():
-            with self._forgiving(name):
+            with self.forgiving(name):
                 dashboard.write(self._step, scalars, row.histograms)
 
     def checkpoint(self, arrays: Arrays, progress: checkpoints.Progress) -> None:
@@ -101,12 +125,29 @@ class Journal:
             checkpoints.prune(self._run.checkpoints, self._config.trainer.keep_checkpoints)
             self._update_state(progress)
 
+    def checkpoint_if_none(self, arrays: Arrays, progress: checkpoints.Progress) -> None:
+        if self._run and not checkpoints.saved_steps(self._run.checkpoints):
+            self.checkpoint(arrays, progress)
+
     def end(self, status: Status, progress: checkpoints.Progress) -> None:
         self.flush()
         if self._run:
             self._update_state(progress, status=status)
+            self._update_findings()
             hints = self._close_dashboards(status)
+            self._console.findings(self._findings)
             self._console.closing(self._run, self._config.trainer.monitor, self.metrics, hints)
+
+    def _update_findings(self) -> None:
+        if self._run is None:
+            return
+        earlier = self._findings
+        with self.forgiving("The diagnosis"):
+            self._findings = diagnose(self._run)
+            write_findings(self._run, self._findings)
+        for name, dashboard in self._dashboards.items() if self._findings != earlier else ():
+            with self.forgiving(name):
+                dashboard.write_findings(self._step, self._findings)
 
     def _open(self, name: str, run: RunDirectory, last_step: int, graph: Any) -> Dashboard:
         # Imported here, so that a run pays only for the dashboards it uses.
@@ -122,7 +163,7 @@ class Journal:
         hints = []
         while self._dashboards:
             name = next(iter(self._dashboards))
-            with self._forgiving(name):
+            with self.forgiving(name):
                 hints += self._dashboards.pop(name).close(status)
         return hints
 
@@ -140,7 +181,7 @@ class Journal:
         )
 
     @contextmanager
-    def _forgiving(self, name: str) -> Iterator[None]:
+    def forgiving(self, name: str) -> Iterator[None]:
         """Warns of the first failure of `name`. Later writes are still tried."""
         try:
             yield

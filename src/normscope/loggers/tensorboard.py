@@ -1,10 +1,7 @@
 """TensorBoard's event files, written as records so that a step is one event."""
 
 import io
-import os
 import re
-import socket
-import textwrap
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -23,7 +20,6 @@ from tensorboard.plugins.histogram import metadata as histogram_metadata
 from tensorboard.plugins.hparams import api as hparams
 from tensorboard.plugins.image import metadata as image_metadata
 from tensorboard.plugins.scalar import metadata as scalar_metadata
-from tensorboard.plugins.text import metadata as text_metadata
 from tensorboard.util.tensor_util import make_tensor_proto
 
 from normscope.config.fields import flatten
@@ -31,23 +27,27 @@ from normscope.config.schema import Config
 from normscope.files import replacing
 from normscope.interface import Array, Sample
 from normscope.loggers.console import command_line
+from normscope.loggers.events import (
+    FILE_VERSION,
+    as_hparams,
+    findings_summary,
+    new_event_file,
+    text_summary,
+)
 from normscope.recording.histogram import Histogram
 from normscope.runs.directory import RunDirectory, Status
+from normscope.runs.findings import Finding
 from normscope.runs.metrics import read_history
 
 
 class TensorBoardLogger:
     def __init__(self, config: Config, run: RunDirectory, last_step: int, graph: Any) -> None:
         self._folder = run.tensorboard
-        self._folder.mkdir(exist_ok=True)
         earlier = sorted(self._folder.glob("events.out.tfevents.*"))
         kept = [event for path in earlier for event in _drop_after(path, last_step)]
-        name = f"events.out.tfevents.{int(time.time())}.{len(earlier):04d}"
-        self._file = tf.io.TFRecordWriter(
-            str(self._folder / f"{name}.{socket.gethostname()}.{os.getpid()}")
-        )
+        self._file = tf.io.TFRecordWriter(str(new_event_file(self._folder)))
         self._described: set[str] = set()
-        self._emit(0, file_version="brain.Event:2")
+        self._emit(0, file_version=FILE_VERSION)
         # Tells a TensorBoard that is already open to forget the steps about to be redone.
         self._emit(last_step + 1, session_log=SessionLog(status=SessionLog.START))
         written = {event.step for event in kept if event.HasField("summary")}
@@ -79,6 +79,9 @@ class TensorBoardLogger:
                 value.tensor.CopyFrom(make_tensor_proto([*size, _png(picture)]))
         self._emit(step, summary=summary)
 
+    def write_findings(self, step: int, findings: Sequence[Finding]) -> None:
+        self._emit(step, summary=findings_summary(findings))
+
     def close(self, status: Status) -> list[str]:
         self._file.close()
         return [f"TensorBoard: {command_line('tensorboard', '--logdir', self._folder)}"]
@@ -86,10 +89,7 @@ class TensorBoardLogger:
     def _describe_run(self, config: Config, run: RunDirectory, graph: Any) -> None:
         if graph is not None:
             self._emit(0, graph_def=graph.SerializeToString())
-        settings = {
-            key: value if isinstance(value, bool | int | float | str) else str(value)
-            for key, value in flatten(config.model_dump()).items()
-        }
+        settings = as_hparams(flatten(config.model_dump()))
         trial = "/".join(run.path.parts[-2:])
         described = Summary.FromString(hparams.hparams_pb(settings, trial).SerializeToString())
         described.value.add(
@@ -97,10 +97,8 @@ class TensorBoardLogger:
             metadata=layout_metadata.create_summary_metadata(),
             tensor=make_tensor_proto(_layout(config.collections.names).SerializeToString()),
         )
-        # Indented, so that Markdown shows the user's values as they are.
         text = yaml.safe_dump(flatten(config.model_dump()), sort_keys=False, allow_unicode=True)
-        block = textwrap.indent(text, "    ").encode()
-        self._add(described, "config", text_metadata).tensor.CopyFrom(make_tensor_proto(block))
+        described.MergeFrom(text_summary("config", text))
         self._emit(0, summary=described)
 
     def _add(self, summary: Any, tag: str, plugin: Any) -> Any:

@@ -4,15 +4,18 @@ import logging
 import os
 import secrets
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from normscope.config.schema import Config
 from normscope.interface import Sample
 from normscope.loggers.console import command_line
 from normscope.loggers.wandb_files import logged_scalars
-from normscope.recording.histogram import Histogram
 from normscope.runs.directory import RunDirectory, Status
+from normscope.runs.findings import Finding
 from normscope.runs.metrics import read_history
+
+if TYPE_CHECKING:
+    from normscope.recording.histogram import Histogram
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +53,7 @@ class WandbLogger:
                 self.write(step, row, {})
 
     def write(
-        self, step: int, scalars: Mapping[str, float], histograms: Mapping[str, Histogram]
+        self, step: int, scalars: Mapping[str, float], histograms: Mapping[str, "Histogram"]
     ) -> None:
         drawn = {tag: self._wandb.Histogram(np_histogram=h) for tag, h in histograms.items()}
         self._run.log({"step": step, **scalars, **drawn})
@@ -65,6 +68,13 @@ class WandbLogger:
             rows = [[self._wandb.Image(s.picture), *r] for s, r in zip(samples, rows, strict=True)]
         row[f"predictions/{prefix}"] = self._wandb.Table(columns=columns, data=rows)
         self._run.log(row)
+
+    def write_findings(self, step: int, findings: Sequence[Finding]) -> None:
+        columns = ["kind", "step", "where", "message"]
+        rows = [[getattr(finding, column) for column in columns] for finding in findings]
+        self._run.summary["findings"] = len(findings)
+        self._run.summary["diagnosis"] = "\n".join(finding.message for finding in findings)
+        self._run.log({"step": step, "diagnosis/findings": self._wandb.Table(columns, rows)})
 
     def close(self, status: Status) -> list[str]:
         url = self._run.url if self._online else None
@@ -107,8 +117,9 @@ class WandbLogger:
             dir=self._folder.parent,
             project=own.project,
             entity=own.entity,
-            name=config.name,
+            name=own.name or config.name,
             tags=config.tags,
+            group=own.group,
             config=_without_specs(config.model_dump()),
             allow_val_change=True,
             settings=self._wandb.Settings(

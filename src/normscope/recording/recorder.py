@@ -37,7 +37,7 @@ class Recorder:
         self._keep = keep
 
     def __enter__(self) -> Self:
-        self._graph = _current_graph()
+        self._graph = current_graph()
         self._token = _RECORDERS.set((*_RECORDERS.get(), self))
         return self
 
@@ -48,7 +48,7 @@ class Recorder:
         tag = f"{collection}/{name}"
         if collection not in self.found or not self._keep(tag):
             return
-        graph = _current_graph()
+        graph = current_graph()
         if graph is not self._graph:
             if _is_shape_inference(graph):
                 return
@@ -136,7 +136,7 @@ def _fit_mask(tag: str, mask: Tensor, value: Tensor) -> Tensor:
     return tf.broadcast_to(expanded, tf.shape(value))
 
 
-def _current_graph() -> Any:
+def current_graph() -> Any:
     return None if tf.executing_eagerly() else tf.compat.v1.get_default_graph()
 
 

@@ -107,9 +107,9 @@ class RunDirectory:
             run.path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise UserError(f"The run directory {path} cannot be made: {error.strerror}.") from None
-        run._refuse_if_taken()
-        with run._locked():
-            run._refuse_if_taken()
+        run.refuse_if_taken()
+        with locked(run.path):
+            run.refuse_if_taken()
             run.write_config(config)
             first = {"format": FORMAT, "status": "running", "step": 0, "metrics": {}}
             write_json(run.path / "run.json", first | {"created": now()} | state)
@@ -117,7 +117,7 @@ class RunDirectory:
                 yield run
             except UserError:
                 if not run.metrics_path.exists():
-                    run._discard(keep_folder=existed)
+                    run.discard(keep_folder=existed)
                 raise
 
     @classmethod
@@ -125,35 +125,18 @@ class RunDirectory:
     def reopen(cls, path: str | Path) -> Iterator["RunDirectory"]:
         run = cls(path)
         run.state()
-        with run._locked():
+        with locked(run.path):
             remove_partial_files(run.path)
             yield run
 
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        """The system drops the lock when its process dies, so it is never stale."""
-        lock = FileLock(self.path / ".lock", timeout=0)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise UserError(
-                f"Another process is writing to {self.path}. Stop it, or wait until it ends."
-            ) from None
-        except OSError as error:
-            raise UserError(f"{self.path} cannot be written to: {error.strerror}.") from None
-        try:
-            yield
-        finally:
-            lock.release()
-
-    def _refuse_if_taken(self) -> None:
+    def refuse_if_taken(self) -> None:
         if taken := [name for name in _OWN_NAMES if (self.path / name).exists()]:
             raise UserError(
                 f"{self.path} already holds {taken[0]}, and a run is never overwritten. Continue "
                 "it with resume=DIR, or choose another directory."
             )
 
-    def _discard(self, keep_folder: bool) -> None:
+    def discard(self, keep_folder: bool) -> None:
         for entry in (self.path / name for name in (*_OWN_NAMES, ".lock")):
             if entry.is_dir():
                 shutil.rmtree(entry)
@@ -172,6 +155,24 @@ class RunDirectory:
         if not isinstance(content, dict):
             raise UserError(f"{path} holds {content!r}, but should hold keys and values.")
         return content
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The system drops the lock when its process dies, so it is never stale."""
+    lock = FileLock(folder / ".lock")
+    try:
+        lock.acquire(timeout=0.3)  # A reader that looks at the lock holds it for an instant.
+    except Timeout:
+        raise UserError(
+            f"Another process is writing to {folder}. Stop it, or wait until it ends."
+        ) from None
+    except OSError as error:
+        raise UserError(f"{folder} cannot be written to: {error.strerror}.") from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def new_folder(path: Path) -> Path:

@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from normscope.config.schema import Config
 from normscope.data.batches import TrainingBatches
 from normscope.interface import Arrays
@@ -15,11 +13,13 @@ from normscope.loggers.journal import Journal
 from normscope.runs.checkpoints import DamagedCheckpointError, checkpoint_path, read_checkpoint
 from normscope.runs.directory import RunDirectory, Status
 from normscope.training.evaluation import Evaluator
+from normscope.training.inquest import Inquest
 from normscope.training.interruption import StopRequest, stop_requests
 from normscope.training.intervals import note_loss
 from normscope.training.network import load_arrays, read_arrays
 from normscope.training.preparation import prepare
 from normscope.training.profiling import Profiler
+from normscope.training.rewind import Rewinder
 from normscope.training.selection import (
     forget_closing_evaluation,
     is_out_of_patience,
@@ -75,13 +75,16 @@ class Job:
         self._console.model_summary(parts.network.weights, parts.network.trainable, graph)
         with stop_requests() as request, Journal(config, self._run, self._console) as journal:
             journal.begin(self._progress, parts.data.fingerprint, parts.description, graph)
-            status = self._train(journal, request)
+            rewinder = Rewinder(parts.updater, self._progress)
+            status = self._train(journal, rewinder, request)
+            if status == "diverged":
+                self._explain_divergence(journal, rewinder)
             if status == "finished" and "test" in parts.data.splits:
                 self._test(journal)
             journal.end(status, self._progress)
         return Outcome(status, request.signal_number, journal.metrics)
 
-    def _train(self, journal: Journal, request: StopRequest) -> Status:
+    def _train(self, journal: Journal, rewinder: Rewinder, request: StopRequest) -> Status:
         config, progress, total = self.config, self._progress, self.parts.total_steps
         trainer = config.trainer
         with ExitStack() as stack:
@@ -93,7 +96,7 @@ class Job:
                 step = progress.step + 1
                 is_edge = step in (1, total)
                 recording = is_edge or step % config.collections.every == 0
-                rate = config.optimizer.learning_rate * self.parts.schedule(step - 1, total)
+                rate = self._learning_rate(step)
                 with profiler.step(step):
                     asked_to_stop = request.signal_number is not None
                     result = self.step(
@@ -106,18 +109,19 @@ class Job:
                     journal.add_layer_order(self.step.layer_order())
                 if recording or result.diverged or step % trainer.log_every == 0:
                     journal.add(step, result.summary)
-                if result.diverged:
-                    log.error("The loss is %s at step %d.", result.loss, step)
+                evaluates = step == total or step % trainer.eval_every == 0
+                saves = step == total or result.stop or step % trainer.checkpoint_every == 0
+                checks = evaluates or saves or rewinder.is_due(step)
+                if result.diverged or (checks and not rewinder.advance(progress)):
                     return "diverged"
-                is_best = False
-                if self._validates and (step == total or step % trainer.eval_every == 0):
+                if evaluates and self._validates:
                     with bar.paused():
-                        is_best = self._validate(journal)
+                        saves |= self._validate(journal) or is_out_of_patience(trainer, progress)
                 journal.flush()
-                ends = step == total or result.stop or is_out_of_patience(trainer, progress)
-                due = is_best or ends or step % trainer.checkpoint_every == 0
-                if due and not self._save(journal):
-                    return "diverged"
+                if saves:
+                    journal.checkpoint(rewinder.state, progress)
+                if evaluates and step < total:
+                    journal.diagnose()
                 if result.stop:
                     return "interrupted"
         if progress.step < total:
@@ -126,6 +130,23 @@ class Job:
                 "evaluations."
             )
         return "finished"
+
+    def _learning_rate(self, step: int) -> float:
+        factor = self.parts.schedule(step - 1, self.parts.total_steps)
+        return self.config.optimizer.learning_rate * factor
+
+    def _explain_divergence(self, journal: Journal, rewinder: Rewinder) -> None:
+        parts, last = self.parts, self._progress.step
+        log.error("Training is not finite at step %d. Looking for where it began.", last)
+        journal.flush()
+        journal.checkpoint_if_none(rewinder.state, rewinder.progress)
+        with journal.forgiving("Looking for the fault"):
+            scene = rewinder.first_bad_step(self.step, self.batches, self._learning_rate, last)
+            inquest = Inquest(
+                self.config, parts.network, parts.objective, parts.updater, parts.devices, self.step
+            )
+            if scene and (finding := inquest(scene)):
+                journal.add_fault(finding, scene)
 
     def _check_monitor(self) -> None:
         """A typo should not cost hours of training. One batch nearly always shows the tag."""
@@ -155,16 +176,6 @@ class Job:
             journal.add(step, evaluation.summary)
             journal.add_samples(step, "test", lambda: self.evaluator.samples("test"))
         journal.add_files(evaluation.files)
-
-    def _save(self, journal: Journal) -> bool:
-        """Returns False, and saves nothing, if a variable is not finite."""
-        arrays = read_arrays(self.parts.updater.state())
-        for name, array in arrays.items():
-            if not np.isfinite(array).all():
-                log.error("%s is not finite after step %d.", name, self._progress.step)
-                return False
-        journal.checkpoint(arrays, self._progress)
-        return True
 
     @property
     def _evaluates_ema(self) -> bool:

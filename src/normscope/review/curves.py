@@ -1,0 +1,70 @@
+"""A run's history as one table of numbers, which is quick to read and to compute with."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from pydantic_core import from_json
+
+from normscope.interface import Array
+
+
+class Curve(NamedTuple):
+    steps: Array
+    values: Array
+
+
+class Curves:
+    """`values` and `logged` are [steps, tags]. What was not logged is NaN, and not `logged`."""
+
+    def __init__(self, path: Path) -> None:
+        blocks: dict[tuple[str, ...], list[Array]] = defaultdict(list)
+        for tags, numbers in _rows(path):
+            blocks[tags].append(numbers)
+        tables = {tags: np.stack(rows) for tags, rows in blocks.items()}
+        self.tags = sorted({tag for tags in tables for tag in tags[1:]})
+        self._columns = {tag: column for column, tag in enumerate(self.tags)}
+        steps = [table[:, 0] for table in tables.values()]
+        self.steps: Array = np.unique(np.concatenate([[], *steps])).astype(np.int64)
+        self.values: Array = np.full((len(self.steps), len(self.tags)), np.nan)
+        self.logged: Array = np.zeros(self.values.shape, bool)
+        for tags, table in tables.items():
+            columns = np.array([self._columns[tag] for tag in tags[1:]], np.int64)
+            cells = np.ix_(np.searchsorted(self.steps, table[:, 0]), columns)
+            self.values[cells], self.logged[cells] = table[:, 1:], True
+
+    def __contains__(self, tag: str) -> bool:
+        return tag in self._columns
+
+    def __getitem__(self, tag: str) -> Curve:
+        """Empty for a tag that was never logged."""
+        if tag not in self._columns:
+            return Curve(self.steps[:0], np.zeros(0))
+        rows = self.logged[:, self._columns[tag]]
+        return Curve(self.steps[rows], self.values[rows, self._columns[tag]])
+
+    def names(self, collection: str) -> list[str]:
+        """What follows `collection/` in the tags, without the joint norm `global`."""
+        names = (t.removeprefix(f"{collection}/") for t in self.tags if t.startswith(f"{collection}/"))
+        return [name for name in names if name != "global"]
+
+    def table(self, tags: list[str]) -> Curve:
+        """Values [steps, tags] at the steps that logged all of `tags`, each of them finite."""
+        if not tags or not all(tag in self for tag in tags):
+            return Curve(self.steps[:0], np.zeros((0, len(tags))))
+        values = self.values[:, [self._columns[tag] for tag in tags]]
+        rows = np.isfinite(values).all(axis=1)
+        return Curve(self.steps[rows], values[rows])
+
+
+def _rows(path: Path) -> Iterator[tuple[tuple[str, ...], Array]]:
+    """Each row's keys and numbers, the step first. A line that a crash tore is passed over."""
+    for line in path.read_bytes().splitlines() if path.exists() else ():
+        try:
+            row: dict[str, Any] = from_json(line.removeprefix(b"\xef\xbb\xbf"))
+            step = int(row.pop("step"))
+            yield ("step", *row), np.array([step, *row.values()], np.float64)
+        except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
+            continue

@@ -1,0 +1,127 @@
+"""A sweep's folder, whose sweep.json lists its jobs; and finding the runs below any folder."""
+
+import json
+import os
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from normscope.errors import UserError
+from normscope.files import write_json
+from normscope.runs.directory import RunDirectory, locked, now
+
+NOT_STARTED = "not started"
+
+
+class SweepJob(BaseModel):
+    number: int
+    directory: str  # Below the sweep's.
+    name: str  # The settings that tell it from the other jobs.
+    overrides: list[str]  # `normscope train` with these is the same run alone.
+
+
+class Plan(BaseModel):
+    """The content of sweep.json."""
+
+    format: Literal[1] = 1
+    created: str = Field(default_factory=now)
+    group: str  # In W&B.
+    overrides: list[str]  # Of the command.
+    amendments: list[str] = Field(default_factory=list)  # Given on resuming, for every later job.
+    config_dir: str | None
+    working_dir: str  # Which relative paths among the overrides start from.
+    jobs: list[SweepJob] = Field(default_factory=list)
+
+
+class SweepDirectory:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self._stop_file = self.path / ".stop"
+
+    def exists(self) -> bool:
+        return (self.path / "sweep.json").is_file()
+
+    def plan(self) -> Plan:
+        path = self.path / "sweep.json"
+        try:
+            return Plan.model_validate(json.loads(path.read_bytes()))
+        except ValidationError as error:
+            first = error.errors()[0]
+            key = ".".join(map(str, first["loc"])) or "its content"
+            raise UserError(f"{path} cannot be read: {key}: {first['msg']}.") from None
+        except (OSError, ValueError) as error:
+            raise UserError(f"{path} cannot be read: {error}") from None
+
+    def new_plan(self, overrides: Sequence[str], config_dir: Path | None) -> Plan:
+        return Plan(
+            group=f"{self.path.name[:100]}-{secrets.token_hex(3)}",
+            overrides=list(overrides),
+            config_dir=config_dir and str(config_dir),
+            working_dir=str(Path.cwd()),
+        )
+
+    def write(self, plan: Plan) -> None:
+        write_json(self.path / "sweep.json", plan.model_dump())
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UserError(f"{self.path} cannot be made: {error.strerror}.") from None
+        with locked(self.path):
+            self._stop_file.unlink(missing_ok=True)
+            yield
+
+    def run(self, job: SweepJob) -> RunDirectory:
+        return RunDirectory(self.path / job.directory)
+
+    def log_path(self, job: SweepJob) -> Path:
+        return self.path / "logs" / f"{job.number}.log"
+
+    def status(self, job: SweepJob) -> str:
+        run = self.run(job)
+        try:
+            return run.status() if (run.path / "run.json").exists() else NOT_STARTED
+        except UserError:
+            return "unreadable"
+
+    def request_stop(self) -> None:
+        """A file, because the jobs may be on other machines."""
+        self._stop_file.touch()
+
+    def is_stopping(self) -> bool:
+        return self._stop_file.exists()
+
+
+def runs_under(paths: Iterable[Path]) -> list[RunDirectory]:
+    """Each run that is one of `paths` or lies below one, once, with job 10 after job 9."""
+    found: dict[Path, RunDirectory] = {}
+    for given in paths:
+        path = given.expanduser()
+        if path.is_file() and path.name in ("run.json", "sweep.json", "metrics.jsonl"):
+            path = path.parent
+        if not path.is_dir():
+            what = "is a file" if path.exists() else "does not exist"
+            raise UserError(f"{given} {what}, but should be a run, a sweep or a folder of them.")
+        if not (below := list(_run_folders(path, set()))):
+            raise UserError(f"{given} holds no run: there is no run.json in it or below it.")
+        for folder in below:
+            found.setdefault(folder.resolve(), RunDirectory(os.path.normpath(folder.absolute())))
+    return list(found.values())
+
+
+def _run_folders(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    if (real := folder.resolve()) in seen or not os.access(folder, os.R_OK | os.X_OK):
+        return
+    seen.add(real)
+    if (folder / "run.json").is_file():
+        yield folder
+        return
+    children = [c for c in folder.iterdir() if c.is_dir() and not c.name.startswith((".", "__"))]
+    for child in sorted(children, key=lambda c: c.name.zfill(20) if c.name.isdigit() else c.name):
+        yield from _run_folders(child, seen)

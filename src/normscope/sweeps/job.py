@@ -1,0 +1,121 @@
+"""Running one job as a `train` command of its own, since TensorFlow's settings outlive a job.
+
+This is what a launcher calls, possibly in another process or on another machine.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from normscope.config.compose import Composer
+from normscope.config.overrides import key_of, quoted
+from normscope.errors import UserError
+from normscope.runs.directory import RunDirectory
+from normscope.runs.sweep import NOT_STARTED, Plan, SweepDirectory, SweepJob
+from normscope.training.interruption import stop_requests
+
+# A diverged job would only diverge again, and a running one is in other hands.
+LEFT_ALONE = ("finished", "diverged", "running", "unreadable")
+_POLL_SECONDS = 0.1
+
+
+def run_job(sweep: SweepDirectory, number: int, *, shown: bool) -> None:
+    """Starts or continues a job, and sees to it that its run says how it ended."""
+    plan = sweep.plan()
+    job = plan.jobs[number]
+    if sweep.is_stopping() or sweep.status(job) in LEFT_ALONE:
+        return
+    run = sweep.run(job)
+    if sweep.status(job) != NOT_STARTED and not run.config():
+        run.discard(keep_folder=True)  # It holds only the note that its config was refused.
+    arguments = [*_overrides(plan, job), quoted("hydra.run.dir", str(run.path))]
+    if sweep.status(job) != NOT_STARTED:
+        arguments = [quoted("resume", str(run.path)), *plan.amendments]
+    if plan.config_dir:
+        arguments.append(f"--config-dir={plan.config_dir}")
+    code, stopped, complaint = _supervise(sweep, plan, job, ["train", *arguments], shown)
+    status = sweep.status(job)
+    if status in LEFT_ALONE or (stopped and status != "killed"):
+        return
+    if code in (128 + signal.SIGINT, 128 + signal.SIGTERM) and status == "interrupted":
+        return  # Someone stopped just this job.
+    if code < 0:
+        complaint = f"Killed by {signal.Signals(-code).name}."
+        complaint += " The system does that when memory runs out." * (-code == signal.SIGKILL)
+    mark_failed(sweep, plan, job, complaint or f"It ended with exit code {code}.")
+
+
+def mark_failed(sweep: SweepDirectory, plan: Plan, job: SweepJob, reason: str) -> None:
+    run = sweep.run(job)
+    with suppress(UserError, OSError):  # The closing table still shows that it did not finish.
+        if sweep.status(job) == NOT_STARTED:
+            with RunDirectory.create(run.path, _config(plan, job), overrides=job.overrides):
+                run.update_state(status="failed", error=reason)
+        elif (state := run.state())["status"] != "failed" or not state.get("error"):
+            run.update_state(status="failed", error=reason)
+        else:
+            run.update_state()  # It has said why itself.
+        if run.config():
+            # In a process of its own, because W&B's client keeps settings and threads.
+            command = [sys.executable, "-m", "normscope.sweeps.closing", str(run.path)]
+            subprocess.run(command, stdin=subprocess.DEVNULL, start_new_session=True)
+
+
+def _overrides(plan: Plan, job: SweepJob) -> list[str]:
+    return list({key_of(a): a for a in (*job.overrides, *plan.amendments)}.values())
+
+
+def _config(plan: Plan, job: SweepJob) -> dict[str, object]:
+    """Of a job that was refused before it made its directory. Empty if that was for its config."""
+    try:
+        config = Composer(plan.config_dir).compose(_overrides(plan, job), with_inputs=False).config
+    except UserError:
+        return {}
+    wandb = config.logger.wandb
+    wandb.group, wandb.name = wandb.group or plan.group, wandb.name or job.name
+    return config.model_dump()
+
+
+def _supervise(
+    sweep: SweepDirectory, plan: Plan, job: SweepJob, arguments: Sequence[str], shown: bool
+) -> tuple[int, bool, str]:
+    """Returns the exit code, whether the job was asked to stop, and its last complaint."""
+    log_path = sweep.log_path(job)
+    log_path.parent.mkdir(exist_ok=True)
+    stopped, errors = False, ""
+    with (
+        stop_requests() as request,
+        log_path.open("ab") as log,
+        log_path.open(errors="replace") as written,
+    ):
+        written.seek(0, os.SEEK_END)
+        process = subprocess.Popen(
+            [sys.executable, "-m", "normscope", *arguments],
+            stdout=None if shown else log,
+            stderr=log,
+            cwd=plan.working_dir if Path(plan.working_dir).is_dir() else None,
+            env={"WANDB_RUN_GROUP": plan.group, "WANDB_NAME": job.name} | dict(os.environ),
+        )
+        try:
+            while True:
+                ended = process.poll() is not None
+                if not stopped and (request.signal_number or sweep.is_stopping()):
+                    stopped = True
+                    process.terminate()
+                errors = (errors + (fresh := written.read()))[-4000:]
+                print(fresh * shown, end="", file=sys.stderr, flush=True)
+                if ended:
+                    break
+                time.sleep(_POLL_SECONDS)
+        finally:  # submitit ends a job that is out of time by an exception. It saves first.
+            process.terminate()
+            process.wait()
+    if request.signal_number and shown:
+        signal.raise_signal(request.signal_number)  # For the sweep's own handler.
+    last = errors.rpartition("error: ")[2] if process.returncode == 2 else ""
+    return process.returncode, stopped, last.strip()

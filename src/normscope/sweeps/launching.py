@@ -1,0 +1,122 @@
+"""Handing jobs to Hydra's launcher, and following them until each has ended."""
+
+import logging
+import signal
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from hydra._internal.callbacks import Callbacks
+from hydra.core.plugins import Plugins
+from hydra.types import HydraContext
+from omegaconf import DictConfig, read_write
+
+from normscope.config.overrides import quoted
+from normscope.runs.sweep import SweepDirectory, SweepJob
+from normscope.sweeps.job import LEFT_ALONE, mark_failed, run_job
+from normscope.sweeps.space import Space
+from normscope.sweeps.telling import Herald
+from normscope.training.interruption import StopRequest
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.2
+
+
+class Launcher:
+    """Hydra's launcher gets only each job's number. The job's own process composes its config."""
+
+    def __init__(self, sweep: SweepDirectory, space: Space, request: StopRequest) -> None:
+        self._sweep, self._space, self._request = sweep, space, request
+        self._herald = Herald(sweep)
+        self._config = space.hydra_config
+        with read_write(self._config.hydra):
+            self._config.hydra.sweep.dir = str(sweep.path).replace("${", "\\${")
+        self.context = HydraContext(space.loader, Callbacks(self._config))
+        self._in_turn = self._config.hydra.launcher._target_.endswith(".BasicLauncher")
+
+    def __call__(self, jobs: Sequence[SweepJob]) -> None:
+        waiting = [job for job in jobs if self._sweep.status(job) not in LEFT_ALONE]
+        while waiting and not self.is_stopping():
+            self._herald.expect(waiting)
+            with self._following():
+                broke = self._launch(waiting)
+                while any(self._sweep.status(job) == "running" for job in waiting):
+                    time.sleep(_POLL_SECONDS)  # Their launcher is gone, but they are not.
+                for job in (job for job in waiting if self._sweep.status(job) == "killed"):
+                    mark_failed(self._sweep, self._sweep.plan(), job, "Killed with its launcher.")
+            # One dead worker ends a joblib launch, so the rest are launched again.
+            untouched = self._herald.still_expected()
+            waiting = untouched if broke and len(untouched) < len(waiting) else []
+
+    def is_stopping(self) -> bool:
+        if self._request.signal_number and not self._sweep.is_stopping():
+            self._sweep.request_stop()
+        return self._sweep.is_stopping()
+
+    def _launch(self, jobs: Sequence[SweepJob]) -> bool:
+        """Returns whether the launcher broke down."""
+        folder = [quoted("hydra.sweep.dir", self._config.hydra.sweep.dir), "hydra.sweep.subdir=."]
+        batch = [[*self._space.presets, *folder, f"+job_number={job.number}"] for job in jobs]
+        task = self._run_here if self._in_turn else partial(_run_elsewhere, self._sweep)
+        # Hydra's own log would name each job by the overrides above, which mean nothing to users.
+        with _unlogged():
+            try:
+                launcher: Any = Plugins.instance().instantiate_launcher(
+                    hydra_context=self.context, task_function=task, config=self._config
+                )
+                if hasattr(launcher, "joblib") and launcher.joblib["n_jobs"] > len(jobs):
+                    launcher.joblib["n_jobs"] = len(jobs)
+                for result in launcher.launch(batch, initial_job_idx=jobs[0].number):
+                    _ = result.return_value  # Raises what the task raised.
+            except Exception as error:
+                if not self.is_stopping():
+                    log.error("The launcher failed: %s", str(error).strip() or repr(error))
+                return True
+        return False
+
+    def _run_here(self, config: DictConfig) -> None:
+        if not self.is_stopping():
+            with self._herald.in_turn(config.job_number):
+                run_job(self._sweep, config.job_number, shown=True)
+
+    @contextmanager
+    def _following(self) -> Iterator[None]:
+        """Tells of each job as it ends, and passes a signal on to jobs elsewhere."""
+        done = threading.Event()
+
+        def follow() -> None:
+            while not done.wait(_POLL_SECONDS):
+                self.is_stopping()
+                if not self._in_turn:
+                    self._herald.tell_news()
+
+        thread = threading.Thread(target=follow, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+            self._herald.tell_news()
+
+
+def _run_elsewhere(sweep: SweepDirectory, config: DictConfig) -> None:
+    if threading.current_thread() is threading.main_thread() and (
+        signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    ):
+        # Ctrl-C reaches the workers too, and one that died of it would take the others along.
+        signal.signal(signal.SIGINT, lambda *_: None)
+    run_job(sweep, config.job_number, shown=False)
+
+
+@contextmanager
+def _unlogged() -> Iterator[None]:
+    logging.disable(logging.INFO)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)
