@@ -4,13 +4,15 @@ Thresholds are set on the `tuning` cases alone: seed 0 of the VQA and depth mode
 pairs. The `scoring` cases have other seeds, and the Taskonomy family and siamese poses besides.
 """
 
+import os
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-PAIRS = ("model=siamese", "data.task=pairs")
+OMNIGLOT = f"{os.environ.get('NORMSCOPE_TEST_DATA', 'data')}/omniglot"
+PAIRS = ("model=siamese", "experiment=omniglot", f"data.root={OMNIGLOT}")
 MODELS = {
     "vqa_recurrent": (),
     "vqa_attention": (),
@@ -30,7 +32,7 @@ _HEALTHY = ("trainer.steps=600", "trainer.eval_every=100")
 _FAULTY = ("trainer.steps=300", "trainer.eval_every=50", "trainer.eval_batches=4")
 
 _CONVS = ("backbone/stage2_0/conv", "backbone/stage3_1/conv", "backbone/stage4_0/conv")
-# By model: layers to plant in, one that feeds a ReLU, a float input and a loss term.
+# By model: layers to plant in, and one that feeds a ReLU.
 _SITES = {
     "vqa_recurrent": (("region_projection", "backbone/stage2/conv"), "encoder/block/ffn/inner"),
     "vqa_attention": (("backbone/stage3/conv", "lstm/gates", "mlp_0"), "mlp_0"),
@@ -39,9 +41,9 @@ _SITES = {
     "taskonomy_dense": (("decoder/deconv3/conv", *_CONVS), "backbone/stage3_0/norm"),
 }
 _INPUTS_AND_TERMS = {
-    "vqa_recurrent": ("scores", "cross_entropy"),
-    "depth_pose": ("intrinsics", "pixel"),
-    "siamese": ("vector", "mse"),
+    "vqa_recurrent": ("", "cross_entropy"),
+    "depth_pose": ("intrinsics", "photometric"),
+    "siamese": ("vector", "l2_norm"),
     "taskonomy_dense": ("map", "masked_l1"),
 }
 
@@ -142,6 +144,6 @@ def _non_finite_faults(model: str, seed: int) -> Iterator[Case]:
         "backward": dice.layer(),
         "update": f"{dice.layer()}/kernel",
     }
-    for phase, where in places.items():
+    for phase, where in (place for place in places.items() if place[1]):  # VQA takes integers.
         settings = (hardware,) if hardware else ()
         yield Case("non_finite", model, seed, phase, where, dice.step() - 100, 1.0, settings)
