@@ -27,15 +27,16 @@ def new_event_file(folder: Path) -> Path:
     return folder / f"{name}.{socket.gethostname()}.{os.getpid()}"
 
 
-def write_events(folder: Path, summaries: Iterable[tuple[int, Any]]) -> None:
+def write_events(folder: Path, summaries: Iterable[tuple[int, Any]]) -> Path:
     """Writes each summary at its step, into a new file."""
-    with new_event_file(folder).open("wb") as file:
+    with (path := new_event_file(folder)).open("wb") as file:
         writer = RecordWriter(file)
         writer.write(Event(wall_time=time.time(), file_version=FILE_VERSION).SerializeToString())
         for step, summary in summaries:
             event = Event(wall_time=time.time(), step=step)
             event.summary.ParseFromString(summary.SerializeToString())
             writer.write(event.SerializeToString())
+    return path
 
 
 def text_summary(tag: str, text: str) -> Any:

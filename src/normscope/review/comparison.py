@@ -1,0 +1,156 @@
+"""Runs side by side: the settings that differ, their results, and the results over seeds."""
+
+import json
+import math
+import os
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from normscope.review.tables import Column, Table
+
+FAILURES = ("diverged", "failed", "killed", "unreadable")
+_LEADING_METRICS = 8
+
+
+@dataclass
+class Entry:
+    """A run, or a sweep's job that has none yet."""
+
+    path: Path
+    status: str
+    label: str = ""
+    step: int | None = None
+    seconds: float | None = None
+    note: str = ""  # Why it failed, or its first finding.
+    settings: dict[str, Any] = field(default_factory=dict)  # A group's choice is under its name.
+    groups: list[str] = field(default_factory=list)
+    typed: dict[str, str] = field(default_factory=dict)  # What its command line set.
+    metrics: dict[str, float] = field(default_factory=dict)
+    headline_metrics: list[str] = field(default_factory=list)
+
+
+class Differences(NamedTuple):
+    chosen: list[str]
+    implied: list[str]  # These only follow from a choice, as a model's width does from the model.
+
+
+def differences(entries: Sequence[Entry]) -> Differences:
+    known = [entry for entry in entries if entry.settings]
+    keys = dict.fromkeys(key for entry in known for key in entry.settings)
+    texts = {key: [_text(e.settings.get(key, "")) for e in known] for key in keys}
+    differing = [key for key in keys if len(set(texts[key])) > 1]
+    typed = _united(entry.typed for entry in entries)
+    deciders = {"data.task", *(group for entry in known for group in entry.groups)}
+    # A setting that only a waiting job changes differs all the same.
+    waiting = [k for k in typed if k in keys and len({e.typed.get(k) for e in entries}) > 1]
+    chosen = [k for k in typed if k in differing or (k in waiting and len(known) < len(entries))]
+    first = ("experiment", "model")
+    for key in sorted(differing, key=lambda key: (key not in first, key not in deciders)):
+        choices = [tuple(texts[k][i] for k in chosen if k in deciders) for i in range(len(known))]
+        follows = len(set(zip(choices, texts[key], strict=True))) == len(set(choices))
+        mirrors = any(texts[key] == texts[other] for other in chosen)
+        if key not in chosen and (key == "seed" or not (follows or mirrors)):
+            chosen.append(key)
+    return Differences(chosen, [key for key in differing if key not in chosen])
+
+
+def label_entries(entries: Sequence[Entry], keys: Sequence[str]) -> None:
+    """Names each by as much of its path as tells it apart, and by its settings."""
+    root = Path(os.path.commonpath([entry.path.parent for entry in entries]))
+    for entry in entries:
+        values = ((key, _setting(entry, key)) for key in keys[:4])
+        shown = [f"{key.rpartition('.')[2]}={brief(v)}" for key, v in values if v is not None]
+        entry.label = " ".join([entry.path.relative_to(root).as_posix(), *shown])
+
+
+def runs_table(entries: Sequence[Entry], keys: Differences) -> Table:
+    root = Path(os.path.commonpath([entry.path.parent for entry in entries]))
+    settings, metrics = _setting_columns(keys), _metric_columns(entries)
+    columns = [Column("run", "run"), Column("status", "status"), *settings]
+    columns += [Column("step", "count"), *metrics, Column("seconds", "count", extra=True)]
+    rows = [
+        [
+            entry.path.relative_to(root).as_posix(),
+            entry.status,
+            *(_setting(entry, column.name) for column in settings),
+            entry.step,
+            *(entry.metrics.get(column.name) for column in metrics),
+            entry.seconds,
+            entry.note,
+        ]
+        for entry in entries
+    ]
+    return Table([*columns, Column("note", "note")], rows)
+
+
+def seed_groups(entries: Sequence[Entry], keys: Differences) -> list[list[int]]:
+    """The indices of the entries that differ in nothing but their seed."""
+    groups: dict[tuple[str, ...], list[int]] = defaultdict(list)
+    names = [key for key in keys.chosen if key not in ("seed", "name", "tags")]
+    for index, entry in enumerate(entries):
+        groups[tuple(_text(_setting(entry, key)) for key in names)].append(index)
+    return list(groups.values())
+
+
+def seeds_table(entries: Sequence[Entry], keys: Differences) -> Table:
+    """Only finished runs are averaged. The spread is the sample standard deviation."""
+    settings = [c for c in _setting_columns(keys) if c.name not in ("seed", "name", "tags")]
+    metrics = _metric_columns(entries)
+    columns = [*settings, *(Column(name, "count") for name in ("n", "failed", "unfinished"))]
+    for metric in metrics:
+        columns.append(Column(f"{metric.name} mean", "metric", metric.extra))
+        columns.append(Column(f"{metric.name} std", "spread", metric.extra))
+    rows = []
+    for members in ([entries[index] for index in group] for group in seed_groups(entries, keys)):
+        finished = [entry for entry in members if entry.status == "finished"]
+        failed = sum(entry.status in FAILURES for entry in members)
+        row = [_setting(max(members, key=lambda e: len(e.settings)), c.name) for c in settings]
+        row += [len(finished), failed, len(members) - len(finished) - failed]
+        for metric in metrics:
+            values = [e.metrics[metric.name] for e in finished if metric.name in e.metrics]
+            has_spread = len(values) > 1 and all(map(math.isfinite, values))
+            row.append(sum(values) / len(values) if values else None)
+            row.append(statistics.stdev(values) if has_spread else None)
+        rows.append(row)
+    return Table(columns, rows)
+
+
+def brief(value: Any) -> str:
+    text = f"{value:.3g}" if isinstance(value, float) else _text(value)
+    return text if len(text) <= 32 else f"…{text[-31:]}"
+
+
+def _setting(entry: Entry, key: str) -> Any:
+    """A number or a text; None if the run has no such key."""
+    if not entry.settings and key in entry.typed:
+        try:
+            number = float(entry.typed[key])
+        except ValueError:
+            return entry.typed[key].strip("'\"")
+        return int(number) if entry.typed[key].isdigit() else number
+    if key not in entry.settings:
+        return None
+    value = entry.settings[key]
+    return value if type(value) in (int, float) else _text(value)
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _setting_columns(keys: Differences) -> list[Column]:
+    return [Column(key, "setting", key in keys.implied) for key in (*keys.chosen, *keys.implied)]
+
+
+def _metric_columns(entries: Sequence[Entry]) -> list[Column]:
+    leading = _united(entry.headline_metrics for entry in entries)[:_LEADING_METRICS]
+    names = _united([leading, *(entry.metrics for entry in entries)])
+    return [Column(name, "metric", extra=name not in leading) for name in names]
+
+
+def _united(lists: Iterable[Iterable[str]]) -> list[str]:
+    return list(dict.fromkeys(name for names in lists for name in names))

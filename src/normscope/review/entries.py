@@ -1,0 +1,71 @@
+"""Reading what a comparison needs from runs and sweeps, whatever state they are in."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from normscope.config.fields import flatten
+from normscope.errors import UserError
+from normscope.review.comparison import Entry
+from normscope.review.curves import Curves
+from normscope.review.scores import best_monitored
+from normscope.runs.directory import RunDirectory
+from normscope.runs.sweep import NOT_STARTED, SweepDirectory
+
+# These differ between any two jobs, and say nothing about either.
+_BOOKKEEPING = ("resume", "logger.wandb.name", "logger.wandb.group")
+_SHOWN_TEST_METRICS = 2
+
+
+def read_entry(run: RunDirectory, curves: Curves | None = None) -> Entry:
+    """Without `curves`, the entry has the settings and the status but no metrics."""
+    try:
+        state, config = run.state(), run.config()
+        entry = Entry(run.path, run.status(), step=state["step"], seconds=state.get("seconds"))
+        entry.note = str(state.get("error") or "").strip().partition("\n")[0]
+        choices = dict(config.get("choices") or {})
+        settings = flatten({key: value for key, value in config.items() if key != "choices"})
+        entry.settings = {k: v for k, v in (choices | settings).items() if k not in _BOOKKEEPING}
+        entry.groups, entry.typed = list(choices), _typed(state.get("overrides") or [])
+        if curves is not None:
+            _add_metrics(entry, config, state, curves)
+    except UserError as error:
+        return Entry(run.path, "unreadable", note=str(error))
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        return Entry(run.path, "unreadable", note=f"run.json or config.yaml is damaged: {error!r}")
+    return entry
+
+
+def waiting_jobs(paths: Sequence[Path]) -> Iterator[Entry]:
+    """The jobs of the sweeps among `paths` that have no run yet."""
+    for sweep in filter(SweepDirectory.exists, map(SweepDirectory, dict.fromkeys(paths))):
+        with suppress(UserError):  # Its runs can be compared all the same.
+            for job in sweep.plan().jobs:
+                if sweep.status(job) == NOT_STARTED:
+                    folder = Path(os.path.normpath(sweep.run(job).path))
+                    yield Entry(folder, NOT_STARTED, typed=_typed(job.overrides))
+
+
+def _typed(overrides: Sequence[str]) -> dict[str, str]:
+    return {key.lstrip("+~"): value for key, _, value in (o.partition("=") for o in overrides)}
+
+
+def _add_metrics(
+    entry: Entry, config: dict[str, Any], state: dict[str, Any], curves: Curves
+) -> None:
+    if len(curves.steps):  # run.json is only as new as the last checkpoint.
+        entry.step = max(entry.step or 0, int(curves.steps[-1]))
+    collections = (config.get("collections") or {}).get("names") or []
+    inner = ("norms", "activations", "histograms", *(n for n in collections if n != "losses"))
+    inner = tuple(f"eval/{name}{end}" for name in inner for end in ("/", "_max/", "_spread/", "_zeros/"))
+    tags = [t for t in curves.tags if t.startswith(("eval/", "test/")) and not t.startswith(inner)]
+    last = {tag: float(curves[tag].values[-1]) for tag in (*tags, "losses/total") if tag in curves}
+    if best := best_monitored(config, curves):
+        entry.metrics[f"best {best.tag}"] = best.value
+    leading = [t for t in state["metrics"] if t.startswith("test/") and t.count("/") == 1]
+    if best and (twin := best.tag.replace("eval/", "test/", 1)) in leading:
+        leading = [twin]
+    entry.headline_metrics = [*entry.metrics, *leading[:_SHOWN_TEST_METRICS]] or ["losses/total"]
+    entry.metrics |= last

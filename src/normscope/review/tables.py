@@ -1,0 +1,52 @@
+"""A table of results, and its rows as CSV and Markdown in which users' text stays text."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+class Column(NamedTuple):
+    name: str
+    role: Literal["run", "status", "setting", "count", "metric", "spread", "note"]
+    extra: bool = False  # Shown on the page only when asked for, and left out of Markdown.
+
+
+class Table(NamedTuple):
+    columns: list[Column]
+    rows: list[list[Any]]  # Numbers, texts, and None for a blank.
+
+    def csv_lines(self) -> list[str]:
+        """The header, then one entry for each row."""
+        return [_csv_line(row) for row in ([c.name for c in self.columns], *self.rows)]
+
+    def markdown_lines(self) -> list[str]:
+        """The header with its rule, then one entry for each row."""
+        kept = [index for index, column in enumerate(self.columns) if not column.extra]
+        header, *rows = (
+            "| " + " | ".join(_markdown_cell(row[index]) for index in kept) + " |\n"
+            for row in ([column.name for column in self.columns], *self.rows)
+        )
+        return [header + "|---" * len(kept) + "|\n", *rows]
+
+
+def _csv_line(row: Sequence[Any]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerow(map(_csv_cell, row))
+    return text.getvalue()
+
+
+def _csv_cell(value: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula. The apostrophe prevents it."""
+    is_formula = isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS)
+    return f"'{value}" if is_formula else value
+
+
+def _markdown_cell(value: Any) -> str:
+    if not isinstance(value, str):
+        return "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+    # An underscore inside a word has no meaning in Markdown, and tags are full of them.
+    return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(value.split()))
