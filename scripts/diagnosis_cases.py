@@ -30,6 +30,8 @@ MODELS = {
 _UNSEEN = ("siamese", "taskonomy_feedforward", "taskonomy_dense", "constant")
 _HEALTHY = ("trainer.steps=600", "trainer.eval_every=100")
 _FAULTY = ("trainer.steps=300", "trainer.eval_every=50", "trainer.eval_batches=4")
+# Its depth is flat for the first few hundred steps, so a short run could show no collapse.
+_LONGER = {("healthy", "depth_pose"): 1500, ("depth_collapse", "depth_pose"): 1100}
 
 _CONVS = ("backbone/stage2_0/conv", "backbone/stage3_1/conv", "backbone/stage4_0/conv")
 # By model: layers to plant in, and one that feeds a ReLU.
@@ -68,6 +70,8 @@ class Case:
     def overrides(self) -> list[str]:
         length = _HEALTHY if self.kind == "healthy" else _FAULTY
         chosen = (f"model={self.model}", f"seed={self.seed}", *length, *MODELS[self.model])
+        if (self.kind, self.model) in _LONGER:
+            chosen += (f"trainer.steps={_LONGER[self.kind, self.model]}",)
         return list({o.partition("=")[0]: o for o in (*chosen, *self.settings)}.values())
 
 
@@ -125,7 +129,8 @@ def _family_faults(part: str, seed: int) -> Iterator[Case]:
     growth = ("recurrent_growth", block, dice.step(), dice.between(2.5, 4))
     yield Case(part, "vqa_recurrent", seed, *growth, ("model.num_steps=4",))
     model, head = ("layered_scene", "pred_0") if seed == 2 else ("depth_pose", "depth_net/disp0")
-    yield Case(part, model, seed, "depth_collapse", head, dice.step(), dice.between(10, 30))
+    step = dice.step() + 750 * (model == "depth_pose")
+    yield Case(part, model, seed, "depth_collapse", head, step, dice.between(10, 30))
     offset = ("embedding_collapse", "head/output", dice.step(), dice.between(100, 1000))
     yield Case(part, "siamese_pairs", seed, *offset)
 

@@ -10,6 +10,7 @@ from itertools import groupby
 from pathlib import Path
 
 from diagnosis_cases import Case, all_cases
+from diagnosis_scores import print_scores
 
 from normscope.config.compose import Composer
 from normscope.runs.directory import RunDirectory
@@ -59,13 +60,18 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--train", nargs="+", metavar="CASE", help="only train these, here")
+    parser.add_argument("--no-training", action="store_true", help="score what FOLDER has")
     options = parser.parse_args()
     cases = [case for part in options.parts for case in all_cases() if case.part == part]
     for case in (case for case in cases if case.name in (options.train or ())):
         print(case.name, file=sys.stderr)
         train(case, options.folder)
     if not options.train:
-        train_missing(cases, options.folder)
+        if not options.no_training:
+            train_missing(cases, options.folder)
+        print_scores(
+            [case for case in cases if _is_done(options.folder / case.name)], options.folder
+        )
 
 
 if __name__ == "__main__":

@@ -9,8 +9,14 @@ from hydra.errors import HydraException
 from normscope.errors import UserError
 
 # Hydra's grammar rejects accents, brackets and `=`, and would read the name 007 as a number.
-_TEXT_KEYS = ("name", "resume", "init.checkpoint", "hydra.run.dir", "hydra.sweep.dir",
-    "logger.wandb.name")
+_TEXT_KEYS = (
+    "name",
+    "resume",
+    "init.checkpoint",
+    "hydra.run.dir",
+    "hydra.sweep.dir",
+    "logger.wandb.name",
+)
 _TEXT_LEAVES = (
     "root",
     "features",

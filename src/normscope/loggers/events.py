@@ -51,10 +51,14 @@ def text_summary(tag: str, text: str) -> Any:
 
 
 def findings_summary(findings: Sequence[Finding]) -> Any:
-    blocks = [f"{f.headline}\n{textwrap.fill(f.evidence)}\n{textwrap.fill(f.advice)}" for f in findings]
+    blocks = [
+        f"{f.headline}\n{textwrap.fill(f.evidence)}\n{textwrap.fill(f.advice)}" for f in findings
+    ]
     return text_summary("diagnosis", "\n\n".join(blocks) or "No findings.")
 
 
 def as_hparams(settings: Mapping[str, Any]) -> dict[str, bool | int | float | str]:
     """HParams takes neither null nor lists."""
-    return {k: v if isinstance(v, bool | int | float | str) else str(v) for k, v in settings.items()}
+    return {
+        k: v if isinstance(v, bool | int | float | str) else str(v) for k, v in settings.items()
+    }

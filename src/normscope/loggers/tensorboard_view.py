@@ -65,7 +65,9 @@ class View:
             kinds = {float if type(value) is int else type(value) for value in values}
             if kinds == {float}:
                 values = set(map(float, values))
-            columns.append(hparams.HParam(key, hparams.Discrete(values) if len(kinds) == 1 else None))
+            columns.append(
+                hparams.HParam(key, hparams.Discrete(values) if len(kinds) == 1 else None)
+            )
         config = hparams.hparams_config_pb(columns, [hparams.Metric(tag) for tag in tags])
         write_events(self.folder, [(0, config)])
 

@@ -1,9 +1,10 @@
 """A run's history as one table of numbers, which is quick to read and to compute with."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from pydantic_core import from_json
@@ -45,9 +46,21 @@ class Curves:
         rows = self.logged[:, self._columns[tag]]
         return Curve(self.steps[rows], self.values[rows, self._columns[tag]])
 
+    def until(self, step: int) -> Self:
+        """The history as it stood at `step`."""
+        part, rows = copy.copy(self), self.steps <= step
+        part.steps, part.values, part.logged = (
+            self.steps[rows],
+            self.values[rows],
+            self.logged[rows],
+        )
+        return part
+
     def names(self, collection: str) -> list[str]:
         """What follows `collection/` in the tags, without the joint norm `global`."""
-        names = (t.removeprefix(f"{collection}/") for t in self.tags if t.startswith(f"{collection}/"))
+        names = (
+            t.removeprefix(f"{collection}/") for t in self.tags if t.startswith(f"{collection}/")
+        )
         return [name for name in names if name != "global"]
 
     def table(self, tags: list[str]) -> Curve:

@@ -59,7 +59,9 @@ def _add_metrics(
         entry.step = max(entry.step or 0, int(curves.steps[-1]))
     collections = (config.get("collections") or {}).get("names") or []
     inner = ("norms", "activations", "histograms", *(n for n in collections if n != "losses"))
-    inner = tuple(f"eval/{name}{end}" for name in inner for end in ("/", "_max/", "_spread/", "_zeros/"))
+    inner = tuple(
+        f"eval/{name}{end}" for name in inner for end in ("/", "_max/", "_spread/", "_zeros/")
+    )
     tags = [t for t in curves.tags if t.startswith(("eval/", "test/")) and not t.startswith(inner)]
     last = {tag: float(curves[tag].values[-1]) for tag in (*tags, "losses/total") if tag in curves}
     if best := best_monitored(config, curves):

@@ -20,7 +20,9 @@ def write_samples(run: RunDirectory, step: int, prefix: str, samples: Sequence[S
         if sample.picture is not None:
             with replacing(run.path / "samples" / str(name)) as scratch:
                 Image.fromarray(sample.picture).save(scratch, format="PNG", compress_level=1)
-        fields = {k: v if isinstance(v, str) else to_json(float(v)) for k, v in sample.fields.items()}
+        fields = {
+            k: v if isinstance(v, str) else to_json(float(v)) for k, v in sample.fields.items()
+        }
         rows.append({"picture": name, "fields": fields})
     write_json(run.path / "samples" / f"{prefix}.json", {"step": step, "samples": rows})
 

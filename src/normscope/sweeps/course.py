@@ -31,7 +31,9 @@ def start(arguments: Sequence[str], composer: Composer) -> int:
     if space.is_grid:
         plan.jobs = [space.job(number, overrides) for number, overrides in enumerate(space.grid())]
     if len({job.directory for job in plan.jobs}) < len(plan.jobs):
-        raise UserError("hydra.sweep.subdir gives several jobs the same folder. Each needs its own.")
+        raise UserError(
+            "hydra.sweep.subdir gives several jobs the same folder. Each needs its own."
+        )
     with sweep.claimed():
         if sweep.exists() or (sweep.path / "run.json").exists():
             raise UserError(

@@ -35,7 +35,9 @@ def objective_of(space: Space, configs: Sequence[Config]) -> TrainerConfig:
     if not sweeper._target_.endswith(".OptunaSweeper"):
         raise UserError(f"hydra/sweeper is {sweeper._target_}, but should be basic or optuna.")
     if not space.swept_keys:
-        raise UserError("The search has nothing to vary. Give a key an interval(...) or choice(...).")
+        raise UserError(
+            "The search has nothing to vary. Give a key an interval(...) or choice(...)."
+        )
     for key in ("n_trials", "n_jobs"):
         if sweeper[key] < 1:
             raise UserError(f"hydra.sweeper.{key} is {sweeper[key]}, but should be 1 or more.")

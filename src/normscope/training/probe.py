@@ -126,7 +126,9 @@ class _Taps(Watched):
 
     def _tap(self, crossing: Crossing, structure: Any) -> Any:
         leaves, tallies = tf.nest.flatten(structure), self._pass.tallies
-        places = [i for i, x in enumerate(leaves) if isinstance(x, tf.Tensor) and x.dtype.is_floating]
+        places = [
+            i for i, x in enumerate(leaves) if isinstance(x, tf.Tensor) and x.dtype.is_floating
+        ]
         index = len(self._pass.crossings)
         self._pass.crossings.append(crossing)
         if places:

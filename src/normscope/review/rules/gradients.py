@@ -1,0 +1,196 @@
+"""Gradients that explode, vanish or are missing, and units that have died.
+
+Gradients flow from the output to the input. So of several layers that share a trouble, the one
+nearest the output is where it starts.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from normscope.interface import Array
+from normscope.review.layer_history import Layers
+from normscope.review.rules.evidence import (
+    SUSTAINED,
+    Evidence,
+    and_others,
+    first_row,
+    held,
+    start_of_stretch,
+)
+from normscope.runs.findings import Finding
+
+_BASELINE_ROWS = 8
+_LASTING_RISE, _SUDDEN_RISE, _SLOW_RISE = 30, 1000, 100
+_DOMINANT_SHARE = 0.2  # Of the global norm. A small gradient may well grow as learning sets in.
+_VANISHED_SHARE = 1e-5
+_DEAD_SHARE = 0.8
+_ONSET_FACTOR = 3
+_CLIP = "Set optimizer.clip_global_norm, lower the learning rate, or normalise that layer's input."
+
+
+def exploding_gradients(evidence: Evidence) -> Iterator[Finding]:
+    steps, names, tags, norms = layers = evidence.gradients
+    total = np.linalg.norm(norms, axis=1, keepdims=True)
+    rises = _rises(norms, total) if len(steps) > 1 and names else None
+    if rises is None:
+        yield from _growth_towards_the_input(layers) if evidence.knows_order else ()
+        return
+    row, baseline = rises
+    rise = np.where(baseline > 0, norms / baseline, 0)
+    peak = rise[row : row + SUSTAINED].max(axis=0)
+    leader = peak[(norms / total)[row : row + SUSTAINED].max(axis=0) > _DOMINANT_SHARE].max(
+        initial=1
+    )
+    risen = np.flatnonzero(peak >= min(max(leader**0.5, leader / 30), peak.max()))
+    place = risen[-1]
+    onset = start_of_stretch(
+        rise[:, place] > _ONSET_FACTOR, row + int(rise[row:, place][:SUSTAINED].argmax())
+    )
+    text = (
+        f"Its gradient norm rose from {baseline[place]:.3g} to "
+        f"{baseline[place] * peak[place]:.3g}, {peak[place]:,.0f} times as much."
+        + and_others([names[i] for i in risen], names[place])
+    )
+    yield Finding("exploding_gradients", int(steps[onset]), names[place], text, _CLIP, tags[place])
+
+
+def vanishing_gradients(evidence: Evidence) -> Iterator[Finding]:
+    steps, names, tags, norms = evidence.gradients
+    if not names:
+        return
+    largest = _largest_later(norms) if evidence.knows_order else norms.max(axis=1, keepdims=True)
+    share = norms / largest
+    vanished = held((norms > 0) & (share < _VANISHED_SHARE))
+    if (row := first_row(vanished)) is None:
+        return
+    # A fading gradient passes the threshold in one layer after another.
+    affected = np.flatnonzero(vanished[row : row + SUSTAINED + 1].any(axis=0))
+    place = affected[-1]
+    row = int(vanished[:, place].argmax())
+    usual = np.median(share[: max(row - 1, 1), place])
+    onset = start_of_stretch(share[:, place] < usual / _ONSET_FACTOR**2, row)
+    text = (
+        f"Its gradient norm is {norms[row, place]:.2g}, which is {share[row, place]:.1g} of the "
+        "largest on the way to the loss." + and_others([names[i] for i in affected], names[place])
+    )
+    advice = (
+        "Look just after it for a saturated activation or a tiny scale. A residual connection or "
+        "a normalisation lets gradients through."
+    )
+    yield Finding("vanishing_gradients", int(steps[onset]), names[place], text, advice, tags[place])
+
+
+def no_gradient(evidence: Evidence) -> Iterator[Finding]:
+    steps, names, tags, norms = layers = evidence.gradients
+    # To the end of the history: an expert or a head may sit out some batches.
+    missing = np.logical_and.accumulate((norms == 0)[::-1])[::-1] & ~_idle_by_design(layers)
+    if len(steps) < SUSTAINED or not len(affected := np.flatnonzero(missing[-SUSTAINED])):
+        return
+    onsets = missing.argmax(axis=0)
+    onset = onsets[affected].min()
+    place = affected[onsets[affected] == onset][-1]
+    others = and_others([names[i] for i in affected], names[place])
+    following = evidence.curves[tags[place + 1]].values[-1:] if place + 1 < len(names) else []
+    if evidence.knows_order and list(following) == [0] and norms[-1, place + 1] > 0:
+        # The next layer's offset still learns but its kernel does not, so its input is all zeros.
+        text = f"All of its units are off: {names[place + 1]} receives only zeros.{others}"
+        yield Finding("dead_units", int(steps[onset]), names[place], text, _REVIVE, tags[place])
+        return
+    text = f"Its gradient has been exactly 0 at each of the last {len(steps) - onset} logged steps."
+    advice = (
+        "Look after it for a stop_gradient, a rounding, a mask or a ReLU that is always off, and "
+        "check that the loss uses its output. If this is meant, add it to trainer.freeze."
+    )
+    yield Finding(
+        "no_gradient", int(steps[onset]), names[place], text + others, advice, tags[place]
+    )
+
+
+_REVIVE = "Lower the learning rate or warm it up, normalise the layer's input, or use a leaky ReLU."
+
+
+def dead_units(evidence: Evidence) -> Iterator[Finding]:
+    """A unit that is off for a whole batch passes no gradient to its offset."""
+    curves, found = evidence.curves, []
+    for collection, limit in (("dead_units", _DEAD_SHARE), ("activations_zeros", 0.99)):
+        for name in curves.names(collection):
+            steps, share = curves[f"{collection}/{name}"]
+            # With no gradient at all, the layer may only be cut off from the loss.
+            dead = (share >= limit) & ((share < 1) | (collection != "dead_units"))
+            # Under a normalisation or a softmax an offset has no effect, and rounding gives zeros.
+            if (row := first_row(held(dead))) is not None and not name.endswith("key"):
+                found.append((int(steps[row]), -share[row], name, collection))
+    if found:
+        step, share, name, collection = min(found)
+        what = (
+            "units got no gradient from any example"
+            if collection == "dead_units"
+            else "outputs are 0"
+        )
+        text = f"{-share:.0%} of its {what}, at {SUSTAINED} logged steps in a row."
+        others = and_others(list(dict.fromkeys(item[2] for item in found)), name)
+        yield Finding("dead_units", step, name, text + others, _REVIVE, f"{collection}/{name}")
+
+
+def _rises(norms: Array, total: Array) -> tuple[int, Array] | None:
+    """The first row from which a leading layer is far above its past, and that past [layers]."""
+    leads = norms > _DOMINANT_SHARE * total
+    start = np.median(norms[:_BASELINE_ROWS], axis=0)
+    slow = first_row(held(total > _SLOW_RISE * np.median(total[:_BASELINE_ROWS])))
+    lowest = np.minimum.accumulate(norms, axis=0)
+    # No median is below the lowest value so far, so only these rows are worth a closer look.
+    for row in 1 + np.flatnonzero(
+        (leads[1:] & (norms[1:] > _LASTING_RISE * lowest[:-1])).any(axis=1)
+    ):
+        if slow is not None and row > slow:
+            break
+        # A late batch that is harder than its nearly perfect neighbours has not exploded.
+        if total[row, 0] < np.median(total[: min(row, _BASELINE_ROWS)]):
+            continue
+        baseline = np.median(norms[max(0, row - _BASELINE_ROWS) : row], axis=0)
+        window = slice(row, row + SUSTAINED)
+        rise = np.where(leads[window] & (baseline > 0), norms[window] / baseline, 0)
+        if (rise[0] > _SUDDEN_RISE).any() or held(rise > _LASTING_RISE).any():
+            return int(row), baseline
+    return None if slow is None else (slow, start)
+
+
+def _growth_towards_the_input(layers: Layers) -> Iterator[Finding]:
+    steps, names, tags, norms = layers
+    if len(names) < 2:
+        return
+    later = _largest_later(norms)
+    growth = np.where(later > 0, norms / later, 0)
+    if (row := first_row(grown := held(growth > _SUDDEN_RISE))) is not None:
+        place = np.flatnonzero(grown[row])[-1]
+        text = (
+            f"Its gradient norm is {norms[row, place]:.3g}, {growth[row, place]:,.0f} times the "
+            "largest on the way to the loss."
+        )
+        yield Finding(
+            "exploding_gradients", int(steps[row]), names[place], text, _CLIP, tags[place]
+        )
+
+
+def _largest_later(norms: Array) -> Array:
+    """For each layer, the largest norm among the layers after it. The last has its own."""
+    largest = np.maximum.accumulate(norms[:, ::-1], axis=1)[:, ::-1]
+    return np.concatenate([largest[:, 1:], norms[:, -1:]], axis=1)
+
+
+def _idle_by_design(layers: Layers) -> Array:
+    """Attention over one key returns its value, whatever the query and what only feeds that."""
+    never = dict(zip(layers.names, (layers.values == 0).all(axis=0), strict=True))
+    idle = np.zeros(len(layers.names), bool)
+    for index, name in enumerate(layers.names):
+        owner, _, role = name.rpartition("/")
+        if role in ("query", "key") and never[name] and not never.get(f"{owner}/value", True):
+            idle[index] = True
+            before = index - 1
+            idle[before] |= (
+                before >= 0
+                and layers.tags[before].endswith("/gamma")
+                and never[layers.names[before]]
+            )
+    return idle

@@ -1,0 +1,92 @@
+"""A spike in the training loss, and overfitting."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from normscope.interface import Array
+from normscope.review.curves import Curve, Curves
+from normscope.review.rules.evidence import Evidence, first_row, held
+from normscope.runs.findings import Finding
+
+_RECENT_INTERVALS = 4
+_STEPS_PER_INTERVAL = 25  # For a run that logs more often.
+_SPIKE_SWINGS = 3.5
+_SPIKE_SETBACK = 0.3  # Of the first loss, so that a hard batch near zero is no spike.
+_GAP = 0.1  # Of the first loss.
+
+
+def loss_spike(evidence: Evidence) -> Iterator[Finding]:
+    means, peaks, peak_steps, tag = _intervals(evidence.curves)
+    if len(means) < 3:
+        return
+    swings = np.pad(peaks - means, (_RECENT_INTERVALS - 1, 0), "edge")
+    usual = sliding_window_view(swings, _RECENT_INTERVALS).max(axis=1)[1:-1]
+    excess = peaks[2:] - means[1:-1]
+    spikes = 2 + np.flatnonzero(
+        (excess > _SPIKE_SWINGS * usual) & (excess > _SPIKE_SETBACK * abs(means[0]))
+    )
+    if len(spikes):
+        row = spikes[0]
+        text = (
+            f"The loss jumped to {peaks[row]:.3g}. In the steps before, it averaged "
+            f"{means[row - 1]:.3g} and stayed below {peaks[row - 1]:.3g}."
+        )
+        text += f" It spiked {len(spikes)} times in all." * (len(spikes) > 1)
+        advice = "Look at that step's batch, set optimizer.clip_global_norm, or lower the rate."
+        yield Finding("loss_spike", int(peak_steps[row]), "losses/total", text, advice, tag)
+
+
+def overfitting(evidence: Evidence) -> Iterator[Finding]:
+    curves, tag = evidence.curves, "eval/losses/total"
+    steps, validation = _finite(curves[tag])
+    logged, losses = _finite(
+        curves["losses_mean/total" if "losses_mean/total" in curves else "losses/total"]
+    )
+    if len(steps) < 3 or not len(losses):
+        return
+    # The later half of the steps since the evaluation before.
+    ends = np.searchsorted(logged, steps, "right").clip(1)
+    starts = np.minimum((np.r_[0, ends[:-1]] + ends) // 2, ends - 1)
+    training = np.array([losses[start:end].mean() for start, end in zip(starts, ends, strict=True)])
+    # The last evaluation, as of each, that was clearly better than all before it.
+    gains = validation < np.r_[np.inf, np.minimum.accumulate(validation)[:-1]] - 0.02 * abs(
+        validation
+    )
+    best = np.maximum.accumulate(np.where(gains, np.arange(len(steps)), 0))
+    fall = (training[best] - training) / abs(training[best])
+    worsens = (validation - validation[best] > 0.1 * abs(validation[best])) & (fall > 0.05)
+    stalls = (fall > 0.25) & (validation - training > 0.5 * abs(training))
+    is_apart = validation - training > _GAP * abs(losses[0])
+    if (row := first_row(held((worsens | stalls) & is_apart, 2))) is None:
+        return
+    last, onset = row + 1, best[row]
+    text = (
+        f"From there to step {steps[last]}, the training loss fell from {training[onset]:.3g} to "
+        f"{training[last]:.3g}, while the validation loss went from {validation[onset]:.3g} to "
+        f"{validation[last]:.3g}."
+    )
+    advice = "Stop earlier with trainer.patience, add data, or raise dropout or weight decay."
+    yield Finding("overfitting", int(steps[onset]), tag, text, advice, tag)
+
+
+def _finite(curve: Curve) -> Curve:
+    return Curve(*(part[np.isfinite(curve.values)] for part in curve))
+
+
+def _intervals(curves: Curves) -> tuple[Array, Array, Array, str]:
+    """The mean loss, the highest and its step, for the first step and for stretches after it."""
+    tags = ["losses_mean/total", "losses_max/total", "losses_max_step/total"]
+    steps, table = curves.table(tags)
+    if not len(steps):
+        steps, losses = _finite(curves["losses/total"])
+        tags, table = ["losses/total"] * 2, np.stack([losses, losses, steps], axis=1)
+    if len(steps) < 2:
+        return steps, steps, steps, tags[1]
+    # Fewer steps would show too little of the loss's usual swing.
+    rows = int(np.ceil(_STEPS_PER_INTERVAL / np.median(np.diff(steps))))
+    rows = max(rows, 1 if len(tags) == 3 else _RECENT_INTERVALS)
+    parts = [table[:1], *(table[start : start + rows] for start in range(1, len(table), rows))]
+    highest = np.array([part[part[:, 1].argmax()] for part in parts])
+    return np.array([part[:, 0].mean() for part in parts]), highest[:, 1], highest[:, 2], tags[1]
