@@ -35,6 +35,7 @@ class Journal:
         self._dashboards: dict[str, Dashboard] = {}
         self._warned: set[str] = set()
         self._step, self._row = 0, Summary({}, {})
+        self._written_step = 0
         self._started = time.monotonic()
         self._earlier_seconds = 0.0
         self._findings: list[Finding] = []
@@ -54,6 +55,7 @@ class Journal:
         if (run := self._run) is None:
             return
         state = run.state()
+        self._written_step = progress.step
         self._earlier_seconds = state.get("seconds", 0.0)
         checkpoints.set_aside_after(run.checkpoints, progress.step)
         self._file = MetricsFile(run.metrics_path, progress.step)
@@ -96,6 +98,16 @@ class Journal:
             for name, text in files.items():
                 write_text(self._run.path / "predictions" / name, text)
 
+    def add_lead_up(self, summaries: Mapping[int, Summary]) -> None:
+        """Writes the steps between the last row and the one that is being gathered."""
+        last, gathered, self._row = self._step, self._row, Summary({}, {})
+        for step, summary in summaries.items():
+            if step > self._written_step:
+                self.add(step, summary)
+                if step < last:
+                    self.flush()
+        self.add(last, gathered)
+
     def add_fault(self, finding: Finding, scene: Scene) -> None:
         if self._run:
             keep_fault(self._run, finding, scene)
@@ -114,6 +126,7 @@ class Journal:
             return
         scalars = dict(sorted(row.scalars.items()))
         self._file.write(self._step, scalars)
+        self._written_step = self._step
         for name, dashboard in self._dashboards.items():
             with self.forgiving(name):
                 dashboard.write(self._step, scalars, row.histograms)

@@ -45,7 +45,9 @@ class View:
                     link.symlink_to(events)
 
     def _open(self, run: RunDirectory, entry: Entry) -> None:
-        folder = self.folder / re.sub(r"[^\w .,=+()\[\]-]", "_", entry.label)[:100]
+        folder = (
+            self.folder / re.sub(r"[^\w .,=+()\[\]-]", "_", entry.label.replace(": ", " "))[:100]
+        )
         while folder.exists():
             folder = folder.with_name(f"{folder.name}_")
         self._names[run.path] = folder

@@ -64,7 +64,8 @@ def label_entries(entries: Sequence[Entry], keys: Sequence[str]) -> None:
     for entry in entries:
         values = ((key, _setting(entry, key)) for key in keys[:4])
         shown = [f"{key.rpartition('.')[2]}={brief(v)}" for key, v in values if v is not None]
-        entry.label = " ".join([entry.path.relative_to(root).as_posix(), *shown])
+        place = entry.path.relative_to(root).as_posix()
+        entry.label = f"{place}: {' '.join(shown)}" if shown else place
 
 
 def runs_table(entries: Sequence[Entry], keys: Differences) -> Table:

@@ -45,6 +45,7 @@ class Inquest:
         step: TrainStep,
     ) -> None:
         self._network, self._updater, self._step = network, updater, step
+        self._rate = config.optimizer.learning_rate
         self._probe = Probe(config, network, objective, devices)
 
     def __call__(self, scene: Scene) -> Finding | None:
@@ -64,7 +65,7 @@ class Inquest:
         name, size = _largest(scene.state, self._network.trainable)
         if phase != "input" and size > _LARGE_WEIGHT:
             evidence += f" Before this step, {name} had already grown to {size:.3g}."
-            advice = f"Lower optimizer.learning_rate from {scene.learning_rate:.3g}."
+            advice = f"Lower optimizer.learning_rate from {self._rate:.3g}."
         elif phase in ("forward", "backward") and self._updater.scales_loss:
             advice += " float16 ends at 65504, which hardware.precision=mixed_bfloat16 lifts."
         return Finding(NON_FINITE, scene.step, where, evidence, advice, "losses/total", phase)

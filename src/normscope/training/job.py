@@ -107,12 +107,13 @@ class Job:
                 result.summary.scalars.update(note_loss(progress, result.loss, trainer.log_every))
                 if step == 1:
                     journal.add_layer_order(self.step.layer_order())
-                if recording or result.diverged or step % trainer.log_every == 0:
-                    journal.add(step, result.summary)
                 evaluates = step == total or step % trainer.eval_every == 0
                 saves = step == total or result.stop or step % trainer.checkpoint_every == 0
                 checks = evaluates or saves or rewinder.is_due(step)
-                if result.diverged or (checks and not rewinder.advance(progress)):
+                diverged = result.diverged or (checks and not rewinder.advance(progress))
+                if recording or diverged or step % trainer.log_every == 0:
+                    journal.add(step, result.summary)
+                if diverged:
                     return "diverged"
                 if evaluates and self._validates:
                     with bar.paused():
@@ -138,10 +139,10 @@ class Job:
     def _explain_divergence(self, journal: Journal, rewinder: Rewinder) -> None:
         parts, last = self.parts, self._progress.step
         log.error("Training is not finite at step %d. Looking for where it began.", last)
-        journal.flush()
         journal.checkpoint_if_none(rewinder.state, rewinder.progress)
         with journal.forgiving("Looking for the fault"):
             scene = rewinder.first_bad_step(self.step, self.batches, self._learning_rate, last)
+            journal.add_lead_up(rewinder.lead_up)
             inquest = Inquest(
                 self.config, parts.network, parts.objective, parts.updater, parts.devices, self.step
             )

@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 from normscope.data.batches import TrainingBatches
 from normscope.interface import Arrays
+from normscope.recording.tallies import Summary
 from normscope.runs.checkpoints import Progress
 from normscope.runs.faults import Scene
 from normscope.training.inquest import non_finite_names
@@ -18,6 +19,7 @@ from normscope.training.step import TrainStep
 from normscope.training.updater import Updater
 
 _FEWEST_STEPS_BETWEEN_COPIES = 50
+_RECORDED_STEPS = 10
 
 
 class Rewinder:
@@ -27,6 +29,7 @@ class Rewinder:
         self._variables = updater.state()
         self.state: Arrays = read_arrays(self._variables)
         self.progress = copy.copy(progress)
+        self.lead_up: dict[int, Summary] = {}  # The collections of the last steps before a fault.
         mebibytes = sum(array.nbytes for array in self.state.values()) >> 20
         self._every = max(_FEWEST_STEPS_BETWEEN_COPIES, mebibytes)
 
@@ -48,7 +51,9 @@ class Rewinder:
         before = self.state
         load_arrays(self._variables, before, "memory")
         for number in range(self.progress.step + 1, last + 1):
-            result = step(batches.at(number), number, rate_at(number), recording=False)
+            result = step(batches.at(number), number, rate_at(number), recording=True)
+            self.lead_up[number] = result.summary
+            self.lead_up.pop(number - _RECORDED_STEPS, None)
             after = read_arrays(self._variables)
             if result.diverged or non_finite_names(after):
                 return Scene(number, rate_at(number), before, batches.everywhere(number))

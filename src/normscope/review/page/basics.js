@@ -33,7 +33,7 @@ function shown(value) {
 
 function statusBadge(status, text = status) {
   const mood = status === "finished" ? "good" : FAILURES.includes(status) ? "bad" : "";
-  return element("span", { className: `status ${mood}` }, text);
+  return element("span", { className: `badge ${mood}` }, text);
 }
 
 function fillTabs(id, names, current, choose) {

@@ -26,7 +26,7 @@ function showTag(side, tag) {
     }
   }
   $(`tag-${side}`).value = tag;
-  $(`log-${side}`).checked = low > 0 && high > 30 * low;
+  $(`log-${side}`).checked = low > 0 && high > 100 * low;
 }
 
 // A run's line, and a cross at its last finite value if a non-finite one follows.
@@ -45,16 +45,15 @@ function tracesOf(index, tag) {
     hovertemplate: `${name}<br>step %{x}: ${curve.values[bad]}<extra></extra>` }];
 }
 
-// One run that blew up must not flatten the others, so the axis fits those that did not fail.
+// One run that blew up must not flatten the others, so the axis fits those without findings.
 function rangeOf(traces, isLog) {
-  const sound = traces.filter((t) => !FAILURES.includes(RUNS[t.meta].status));
+  const sound = traces.filter((t) => !RUNS[t.meta].findings.length);
   const usable = (t) => t.y.filter((y) => y !== null && (!isLog || y > 0));
   const ends = (some) => some.map(usable).filter((y) => y.length)
     .flatMap((y) => [Math.min(...y), Math.max(...y)]).map((y) => (isLog ? Math.log10(y) : y));
   const [fit, all] = [ends(sound), ends(traces)];
   const [low, high] = [Math.min(...fit), Math.max(...fit)], span = high - low;
-  const isChosen = traces.some((t) => t.meta === inside.run && !sound.includes(t)) && inside.finding;
-  if (!(span > 0) || isChosen || Math.max(...all) < high + span) return undefined;
+  if (!(span > 0) || inside.finding || Math.max(...all) < high + span) return undefined;
   return [low - 0.05 * span, high + 0.3 * span];
 }
 

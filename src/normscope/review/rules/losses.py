@@ -7,12 +7,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from normscope.interface import Array
 from normscope.review.curves import Curve, Curves
-from normscope.review.rules.evidence import Evidence, first_row, held
+from normscope.review.rules.evidence import SUSTAINED, Evidence, first_row, held
 from normscope.runs.findings import Finding
 
-_RECENT_INTERVALS = 4
+_RECENT_INTERVALS = 16
 _STEPS_PER_INTERVAL = 25  # For a run that logs more often.
-_SPIKE_SWINGS = 3.5
+_SPIKE_SWINGS = 4
 _SPIKE_SETBACK = 0.3  # Of the first loss, so that a hard batch near zero is no spike.
 _GAP = 0.1  # Of the first loss.
 
@@ -21,9 +21,9 @@ def loss_spike(evidence: Evidence) -> Iterator[Finding]:
     means, peaks, peak_steps, tag = _intervals(evidence.curves)
     if len(means) < 3:
         return
-    swings = np.pad(peaks - means, (_RECENT_INTERVALS - 1, 0), "edge")
-    usual = sliding_window_view(swings, _RECENT_INTERVALS).max(axis=1)[1:-1]
-    excess = peaks[2:] - means[1:-1]
+    rises = peaks[1:] - means[:-1]  # How far each stretch's peak is above the stretch before.
+    earlier = sliding_window_view(np.pad(rises, (_RECENT_INTERVALS - 1, 0)), _RECENT_INTERVALS)
+    usual, excess = np.maximum(earlier.max(axis=1), (peaks - means)[1:])[:-1], rises[1:]
     spikes = 2 + np.flatnonzero(
         (excess > _SPIKE_SWINGS * usual) & (excess > _SPIKE_SETBACK * abs(means[0]))
     )
@@ -86,7 +86,7 @@ def _intervals(curves: Curves) -> tuple[Array, Array, Array, str]:
         return steps, steps, steps, tags[1]
     # Fewer steps would show too little of the loss's usual swing.
     rows = int(np.ceil(_STEPS_PER_INTERVAL / np.median(np.diff(steps))))
-    rows = max(rows, 1 if len(tags) == 3 else _RECENT_INTERVALS)
+    rows = max(rows, 1 if len(tags) == 3 else SUSTAINED)
     parts = [table[:1], *(table[start : start + rows] for start in range(1, len(table), rows))]
     highest = np.array([part[part[:, 1].argmax()] for part in parts])
     return np.array([part[:, 0].mean() for part in parts]), highest[:, 1], highest[:, 2], tags[1]

@@ -1,0 +1,56 @@
+"""Generated run directories, written without the code under test."""
+
+import json
+
+import numpy as np
+import yaml
+
+LAYERS = ("stem", "middle", "late", "head")
+STEPS = np.array([1, *range(25, 501, 25)])
+
+
+def healthy(seed=0):
+    """Curves by tag over `STEPS`, with the noise of a real run."""
+    random = np.random.default_rng(seed)
+
+    def noisy(level, spread=0.2):
+        return level * np.exp(spread * random.normal(size=len(STEPS)))
+
+    loss = 0.4 + 2 * np.exp(-STEPS / 80)
+    curves = {
+        "losses/total": noisy(loss, 0.05),
+        "losses_mean/total": loss.copy(),
+        "losses_max/total": noisy(1.25 * loss, 0.03),
+        "losses_max_step/total": np.maximum(STEPS - 7.0, 1),
+        "eval/losses/total": 1.05 * loss,
+        "optimizer/learning_rate": np.full(len(STEPS), 1e-3),
+        "norms/disparity/spread": noisy(0.2),
+        "norms_spread/embedding": noisy(0.7, 0.05),
+    }
+    for index, layer in enumerate(LAYERS):
+        curves[f"norms/{layer}"] = noisy(5, 0.02)
+        curves[f"norms/cell/step_{index}"] = noisy(10 * (index + 1), 0.02)
+        curves[f"dead_units/{layer}"] = noisy(0.1)
+        for variable in (f"{layer}/kernel", f"{layer}/bias"):
+            curves[f"gradients/{variable}"] = noisy(0.5)
+            curves[f"weights/{variable}"] = noisy(8, 0.01)
+            curves[f"updates/{variable}"] = noisy(1e-3)
+    return curves
+
+
+def write_run(path, curves, *, steps=STEPS, status="finished", config=None, **state):
+    path.mkdir(parents=True)
+    with (path / "metrics.jsonl").open("w") as file:
+        for index, step in enumerate(steps):
+            numbers = {tag: float(values[index]) for tag, values in curves.items()}
+            row = {tag: v if np.isfinite(v) else json.dumps(v) for tag, v in numbers.items()}
+            print(json.dumps({"step": int(step)} | row), file=file)
+    first = {"format": 1, "status": status, "step": int(steps[-1]), "metrics": {}}
+    (path / "run.json").write_text(json.dumps(first | state))
+    trainer = {"monitor": "eval/losses/total", "monitor_mode": "min"}
+    (path / "config.yaml").write_text(
+        yaml.safe_dump({"seed": 0, "trainer": trainer} | (config or {}))
+    )
+    variables = [f"{layer}/{role}" for layer in LAYERS for role in ("kernel", "bias")]
+    (path / "layers.json").write_text(json.dumps({"activations": LAYERS, "variables": variables}))
+    return path

@@ -1,0 +1,179 @@
+"""Sweeps as a user starts them. Every job imports TensorFlow, so each test covers much."""
+
+import json
+import math
+import os
+import signal
+import time
+from pathlib import Path
+from unittest.mock import patch
+
+import pytest
+import yaml
+
+import harness
+from harness import Run, finish, start
+from histories import healthy, write_run
+from normscope.commands import train as train_command
+from normscope.errors import UserError
+from normscope.loggers.wandb_files import items_of, read_records
+
+
+def arguments(folder, *overrides):
+    settings = harness.overrides_for(*overrides)
+    return ["-m", f"--config-dir={harness.TOY_CONF}", *settings, f"hydra.sweep.dir={folder}"]
+
+
+def jobs_of(folder):
+    return json.loads((folder / "sweep.json").read_text())["jobs"]
+
+
+def wandb_of(run):
+    records = list(read_records(run.path / "wandb"))
+    info = [record.run for record in records if record.HasField("run")][-1]
+    summary = {k: v for record in records for k, v in items_of(record.summary.update).items()}
+    code = [record.exit.exit_code for record in records if record.HasField("exit")][-1]
+    return {"id": info.run_id, "group": info.run_group, "name": info.display_name} | {
+        "ending": (summary["status"], code)
+    }
+
+
+def wait_for_rows(run, process):
+    while not (path := run.path / "metrics.jsonl").exists() or path.read_text().count("\n") < 2:
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.02)
+
+
+def children_of(pid):
+    return Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+
+
+@pytest.mark.skipif(not Path("/proc").exists(), reason="finds the job's process in /proc")
+def test_a_sweep_outlives_a_killed_and_a_diverged_job_and_is_resumed(tmp_path, train):
+    common = ("optimizer=sgd", "trainer.steps=300", "trainer.checkpoint_every=100")
+    process = start(
+        *arguments(tmp_path, *common, "optimizer.learning_rate=0.01,1e6", "logger=wandb")
+    )
+    killed, diverged = Run(tmp_path / "0"), Run(tmp_path / "1")
+    wait_for_rows(killed, process)
+    os.kill(int(children_of(process.pid)[0]), signal.SIGKILL)
+    out, _ = finish(process, exit_code=1)
+    assert out.index("Job 0 (learning_rate=0.01) failed. Killed by SIGKILL") < out.index("Job 1:")
+    assert "2 jobs: 1 failed, 1 diverged." in out
+    first, second = wandb_of(killed), wandb_of(diverged)
+    assert (first["ending"], second["ending"]) == (("failed", 1), ("diverged", 1))
+    assert first["id"] != second["id"] and first["group"] == second["group"] != ""
+    assert second["name"] == "learning_rate=1e+06"
+
+    before = {path: path.stat().st_mtime_ns for path in diverged.path.rglob("*.*")}
+    finish(start(f"resume={tmp_path}"), exit_code=1)
+    assert before == {path: path.stat().st_mtime_ns for path in diverged.path.rglob("*.*")}
+    assert wandb_of(killed) == first | {"ending": ("finished", 0)}
+    harness.assert_identical(killed, train(*common, "optimizer.learning_rate=0.01"))
+
+
+@pytest.mark.parametrize(
+    "launcher",
+    [("hydra/launcher=joblib", "hydra.launcher.n_jobs=2"), ("hydra/launcher=submitit_local",)],
+    ids=["joblib", "submitit"],
+)
+def test_parallel_launchers_run_jobs_with_hardware_of_their_own(tmp_path, train, launcher):
+    swept = ["hardware.precision=float32,mixed_bfloat16"]
+    out, _ = finish(start(*arguments(tmp_path / "é [1]", *swept, *launcher)))
+    assert "Job 1 (precision=mixed_bfloat16) finished." in out
+    harness.assert_identical(
+        Run(tmp_path / "é [1]" / "1"), train("hardware.precision=mixed_bfloat16")
+    )
+    assert "step 2/" in (tmp_path / "é [1]" / "logs" / "0.log").read_text()
+
+
+@pytest.fixture
+def launched():
+    """Stands in for training: a trial's loss is lowest at a rate of 1e-3, and large rates diverge."""
+    numbers = []
+
+    def run_job(sweep, number, shown):
+        job = jobs_of(sweep.path)[number]
+        rate = float(dict(o.split("=") for o in job["overrides"])["optimizer.learning_rate"])
+        curves = healthy()
+        curves["eval/losses/total"] += abs(math.log10(rate) + 3)
+        write_run(
+            sweep.path / job["directory"], curves, status="diverged" if rate > 0.02 else "finished"
+        )
+        numbers.append(number)
+        if len(numbers) == int(os.environ.get("STOP_AFTER", -1)):
+            sweep.request_stop()
+
+    with patch("normscope.sweeps.launching.run_job", run_job):
+        yield numbers
+
+
+def test_a_search_survives_diverged_trials_and_resumes_as_if_never_stopped(
+    tmp_path, launched, monkeypatch, capsys
+):
+    search = ("sweep=optuna", "hydra.sweeper.n_trials=10")
+    assert train_command.main(arguments(tmp_path / "whole", *search)) == 1
+    rates = [float(job["overrides"][0].split("=")[1]) for job in jobs_of(tmp_path / "whole")]
+    best = min(rates, key=lambda rate: abs(math.log10(rate) + 3))
+    assert len(rates) == 10 and max(rates[:-1]) > 0.02
+    results = yaml.safe_load((tmp_path / "whole" / "optimization_results.yaml").read_text())
+    assert results["best_params"] == {"optimizer.learning_rate": best}
+    assert f"optimizer.learning_rate={best}," in capsys.readouterr().out
+
+    launched.clear()
+    monkeypatch.setenv("STOP_AFTER", "7")
+    assert train_command.main(arguments(tmp_path / "cut", *search)) == 143
+    assert train_command.main([f"resume={tmp_path / 'cut'}"]) == 1
+    assert launched == list(range(10))
+    assert jobs_of(tmp_path / "cut") == jobs_of(tmp_path / "whole")
+
+
+def test_a_grid_lists_its_jobs_first_and_resumes_those_that_never_started(
+    tmp_path, launched, monkeypatch
+):
+    monkeypatch.setenv("STOP_AFTER", "1")
+    grid = ("optimizer.learning_rate=0.01,0.001", "seed=range(2)")
+    command = arguments(tmp_path, *grid, "hydra.sweep.subdir=${optimizer.learning_rate}-${seed}")
+    assert train_command.main(command) == 143
+    assert [job["directory"] for job in jobs_of(tmp_path)] == [
+        "0.01-0",
+        "0.01-1",
+        "0.001-0",
+        "0.001-1",
+    ]
+    with pytest.raises(UserError, match="already holds a sweep"):
+        train_command.main(command)
+    with pytest.raises(UserError, match="seed cannot change"):
+        train_command.main([f"resume={tmp_path}", "seed=5"])
+    assert train_command.main([*command, f"resume={tmp_path}"]) == 0
+    assert launched == [0, 1, 2, 3]
+
+
+def test_a_job_whose_options_do_not_fit_is_marked_failed_with_the_reason(tmp_path, capsys):
+    swept = ("trainer.batch_size=16,15", "optimizer.accumulate=1,2")
+    from normscope.sweeps.launching import run_job
+
+    def only_the_last(sweep, number, shown):
+        run_job(sweep, number, shown=shown) if number == 3 else None
+
+    with patch("normscope.sweeps.launching.run_job", only_the_last):
+        assert train_command.main(arguments(tmp_path, *swept)) == 1
+    assert Run(tmp_path / "3").state["status"] == "failed"
+    assert "should be a multiple of 2" in Run(tmp_path / "3").state["error"]
+    assert "should be a multiple of 2" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["optimizer.learning_rate=interval(0,1)"], "a grid needs a list"),
+        (["sweep=optuna", "hydra.sweeper.direction=maximize"], "contradicts"),
+        (["sweep=optuna", "optimizer.learning_rate=0.1"], "nothing to vary"),
+        (["seed=0,1", "hydra.sweep.subdir=same"], "the same folder"),
+        (["hydra/launcher=jobllib"], "jobllib"),
+    ],
+)
+def test_a_bad_sweep_is_refused_before_it_leaves_anything(tmp_path, overrides, message):
+    with pytest.raises(UserError, match=message):
+        train_command.main(arguments(tmp_path / "sweep", *overrides))
+    assert not list(tmp_path.iterdir())
