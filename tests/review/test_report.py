@@ -183,14 +183,16 @@ def test_the_dashboard_serves_readable_names_and_the_settings_that_differ(train,
 
     try:
         assert address.startswith("http://127.0.0.1:")
-        while len(runs := get("data/plugin/scalars/tags")) < 2:
+        for _ in range(300):
+            if len(runs := get("data/plugin/scalars/tags")) == 2:
+                break
             time.sleep(0.2)
-        names = ["run0 seed=0 dashboards=[_tensorboard_]", "run1 seed=1 dashboards=[]"]
+        names = ["run0 logger=tensorboard seed=0", "run1 logger=local seed=1"]
         assert sorted(runs) == names
         query = urllib.parse.urlencode({"run": names[1], "tag": "losses/total"})
         assert {s: v for _, s, v in get(f"data/plugin/scalars/scalars?{query}")} == losses
         experiment = get("data/plugin/hparams/experiment", {"experimentName": ""})
-        assert [info["name"] for info in experiment["hparamInfos"]] == ["seed", "logger.dashboards"]
+        assert [info["name"] for info in experiment["hparamInfos"]] == ["logger", "seed"]
         request = {"allowedStatuses": ["STATUS_UNKNOWN", "STATUS_SUCCESS"], "sliceSize": 9}
         groups = get("data/plugin/hparams/session_groups", request)["sessionGroups"]
         assert sorted(group["hparams"]["seed"] for group in groups) == [0, 1]

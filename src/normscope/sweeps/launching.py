@@ -35,6 +35,8 @@ class Launcher:
         self._config = space.hydra_config
         with read_write(self._config.hydra):
             self._config.hydra.sweep.dir = str(sweep.path).replace("${", "\\${")
+            # Without a root, Hydra leaves this process's logging as it is.
+            self._config.hydra.hydra_logging = self._config.hydra.job_logging = {"root": None}
         self.context = HydraContext(space.loader, Callbacks(self._config))
         self._in_turn = self._config.hydra.launcher._target_.endswith(".BasicLauncher")
 
@@ -62,20 +64,18 @@ class Launcher:
         folder = [quoted("hydra.sweep.dir", self._config.hydra.sweep.dir), "hydra.sweep.subdir=."]
         batch = [[*self._space.presets, *folder, f"+job_number={job.number}"] for job in jobs]
         task = self._run_here if self._in_turn else partial(_run_elsewhere, self._sweep)
-        # Hydra's own log would name each job by the overrides above, which mean nothing to users.
-        with _unlogged():
-            try:
-                launcher: Any = Plugins.instance().instantiate_launcher(
-                    hydra_context=self.context, task_function=task, config=self._config
-                )
-                if hasattr(launcher, "joblib") and launcher.joblib["n_jobs"] > len(jobs):
-                    launcher.joblib["n_jobs"] = len(jobs)
-                for result in launcher.launch(batch, initial_job_idx=jobs[0].number):
-                    _ = result.return_value  # Raises what the task raised.
-            except Exception as error:
-                if not self.is_stopping():
-                    log.error("The launcher failed: %s", str(error).strip() or repr(error))
-                return True
+        try:
+            launcher: Any = Plugins.instance().instantiate_launcher(
+                hydra_context=self.context, task_function=task, config=self._config
+            )
+            if hasattr(launcher, "joblib") and launcher.joblib["n_jobs"] > len(jobs):
+                launcher.joblib["n_jobs"] = len(jobs)
+            for result in launcher.launch(batch, initial_job_idx=jobs[0].number):
+                _ = result.return_value  # Raises what the task raised.
+        except Exception as error:
+            if not self.is_stopping():
+                log.error("The launcher failed: %s", str(error).strip() or repr(error))
+            return True
         return False
 
     def _run_here(self, config: DictConfig) -> None:
@@ -111,12 +111,3 @@ def _run_elsewhere(sweep: SweepDirectory, config: DictConfig) -> None:
         # Ctrl-C reaches the workers too, and one that died of it would take the others along.
         signal.signal(signal.SIGINT, lambda *_: None)
     run_job(sweep, config.job_number, shown=False)
-
-
-@contextmanager
-def _unlogged() -> Iterator[None]:
-    logging.disable(logging.INFO)
-    try:
-        yield
-    finally:
-        logging.disable(logging.NOTSET)
