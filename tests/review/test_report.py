@@ -175,15 +175,13 @@ def test_the_dashboard_serves_readable_names_and_the_settings_that_differ(train,
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def get(route, body=None):
-        for _ in range(100):  # TensorBoard loads its runs in the background.
-            try:
-                return json.load(opener.open(address + route, body and json.dumps(body).encode()))
-            except urllib.error.HTTPError:
-                time.sleep(0.2)
+        request = urllib.request.Request(address + route, body and json.dumps(body).encode())
+        request.add_header("Content-Type", "text/plain")
+        return json.load(opener.open(request))
 
     try:
         assert address.startswith("http://127.0.0.1:")
-        for _ in range(300):
+        for _ in range(300):  # TensorBoard loads its runs in the background.
             if len(runs := get("data/plugin/scalars/tags")) == 2:
                 break
             time.sleep(0.2)

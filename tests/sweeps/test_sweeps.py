@@ -89,7 +89,7 @@ def test_parallel_launchers_run_jobs_with_hardware_of_their_own(tmp_path, train,
 
 @pytest.fixture
 def launched():
-    """Stands in for training: a trial's loss is lowest at a rate of 1e-3, and large rates diverge."""
+    """Stands in for training: the loss is lowest at a rate of 1e-3, and large rates diverge."""
     numbers = []
 
     def run_job(sweep, number, shown):

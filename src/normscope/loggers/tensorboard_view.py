@@ -78,7 +78,8 @@ def serve(folder: Path, port: int | None) -> str:
     """Starts TensorBoard in a thread, on loopback, and returns its address."""
     # TensorBoard uses TensorFlow's file readers if it can import them, which takes many seconds.
     sys.modules.setdefault("tensorboard.compat.notf", type(sys)("notf"))
-    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    for name in ("werkzeug", "tensorboard"):
+        logging.getLogger(name).setLevel(logging.ERROR)
     board = program.TensorBoard(plugins=default.get_plugins())
     flags = ["--logdir", str(folder), "--host", "127.0.0.1"]
     board.configure(["tensorboard", *flags, *([] if port is None else ["--port", str(port)])])

@@ -122,7 +122,7 @@ def _blocks(curves: Curves, numbers: dict[str, int]) -> list[dict[str, Any]]:
         stride = 2 ** max(0, math.ceil(math.log2(len(rows) / _MOST_POINTS)))
         rows = np.union1d(rows[::stride], rows[-1:])
         with np.errstate(over="ignore"):
-            values = curves.values[np.ix_(rows, columns)].T.astype("<f4")
+            values = curves.values[rows[:, None], columns].T.astype("<f4")
         blocks.append(
             {
                 "steps": curves.steps[rows].tolist(),

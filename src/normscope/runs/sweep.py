@@ -60,7 +60,7 @@ class SweepDirectory:
         return Plan(
             group=f"{self.path.name[:100]}-{secrets.token_hex(3)}",
             overrides=list(overrides),
-            config_dir=config_dir and str(config_dir),
+            config_dir=str(config_dir) if config_dir else None,
             working_dir=str(Path.cwd()),
         )
 

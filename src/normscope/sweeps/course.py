@@ -84,7 +84,7 @@ def _run(sweep: SweepDirectory, space: Space, objective: TrainerConfig | None) -
     with stop_requests() as request:
         launcher = Launcher(sweep, space, request)
         launcher.context.callbacks.on_multirun_start(space.hydra_config, config_name="train")
-        search = objective and Search(sweep, space, launcher, objective)
+        search = Search(sweep, space, launcher, objective) if objective else None
         launcher(sweep.plan().jobs)
         is_whole = search is None or search.run()
         launcher.context.callbacks.on_multirun_end(space.hydra_config, config_name="train")

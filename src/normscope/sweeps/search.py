@@ -4,6 +4,7 @@ The sampler is seeded, so a resumed search asks for the same trials again, is to
 results, and goes on as if it had never stopped.
 """
 
+import logging
 import math
 import warnings
 from collections.abc import Sequence
@@ -69,7 +70,7 @@ class Search:
         """Returns whether all trials were asked for."""
         import optuna
 
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        optuna.logging.set_verbosity(logging.ERROR)
         config = self._space.hydra_config
         settings = config.hydra.sweeper
         skipped = self._recorded if settings.storage else 0  # A stored study knows those.

@@ -91,8 +91,8 @@ def no_gradient(evidence: Evidence) -> Iterator[Finding]:
     onset = onsets[affected].min()
     place = affected[onsets[affected] == onset][-1]
     others = and_others([names[i] for i in affected], names[place])
-    following = evidence.curves[tags[place + 1]].values[-1:] if place + 1 < len(names) else []
-    if evidence.knows_order and list(following) == [0] and norms[-1, place + 1] > 0:
+    has_next = evidence.knows_order and place + 1 < len(names)
+    if has_next and evidence.curves[tags[place + 1]].values[-1] == 0 < norms[-1, place + 1]:
         # The next layer's offset still learns but its kernel does not, so its input is all zeros.
         text = f"All of its units are off: {names[place + 1]} receives only zeros.{others}"
         yield Finding("dead_units", int(steps[onset]), names[place], text, _REVIVE, tags[place])
