@@ -6,6 +6,7 @@ frame_step: 1  # Takes every n-th frame.
 zoom: 1.15  # Augmentation: enlarges each side by up to this, and crops back.
 flip: true  # Augmentation.
 cache: true  # False decodes the frames at every step, and needs no disk.
+skip_bad_images: false  # Leaves out missing and damaged images, instead of refusing them.
 spec:
   task_table: normscope.depth.tasks.TASKS
   kept: [task, image_size, snippet_length]

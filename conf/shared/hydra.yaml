@@ -36,6 +36,7 @@ hydra:
         --cfg job          print every key of the composed config, and stop
         --config-dir DIR   also take options from your own folder of groups
         -m, --multirun     run each combination of the comma-separated values
+        --trust            resume a run or sweep that names classes outside normscope
         --hydra-help       list Hydra's other flags
 
       docs/configuration.md describes every key.

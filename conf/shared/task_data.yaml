@@ -2,6 +2,7 @@
 task: null  # The model's own.
 image_size: [64, 64]  # Height and width. The whole image is resized, not cropped.
 cache: true  # False decodes the files at every step, and needs no disk.
+skip_bad_images: false  # Leaves out missing and damaged images, instead of refusing them.
 flip: false  # Augmentation. Refused where a mirror would falsify the target.
 standardize: fitted  # Poses, layouts and depth: by the training split, or as `published`.
 representations: []  # Runs whose frozen encoders replace the images, for model.decoder_only.

@@ -3,6 +3,7 @@ image_size: [128, 128]  # Height and width. The whole image is resized, not crop
 shift: 0  # Augmentation: the largest move, in pixels.
 flip: false  # Augmentation. Wrong for questions about left and right.
 blank_images: false  # The question-only baseline.
+skip_bad_images: false  # Leaves out missing and damaged images, instead of refusing them.
 validation_fraction: 0.1
 validation_by: image
 max_question_length: 20

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from normscope.errors import UserError
+    from normscope.inference.trained import load
     from normscope.interface import DataSource, Loss, LossTerm, Sample, Scorer, Split
     from normscope.recording.recorder import collect, record, scope
     from normscope.recording.variables import collect_gradients, collect_updates, collect_weights
+    from normscope.training.watcher import watch
 
 __version__ = "0.1.0"
 __all__ = [
@@ -25,17 +27,25 @@ __all__ = [
     "collect_gradients",
     "collect_updates",
     "collect_weights",
+    "load",
     "record",
     "scope",
+    "watch",
 ]
-_LIGHTEST_FIRST = ("errors", "interface", "recording.recorder", "recording.variables")
+_MODULES = {
+    "UserError": "errors",
+    **dict.fromkeys(["DataSource", "Loss", "LossTerm", "Sample", "Scorer", "Split"], "interface"),
+    **dict.fromkeys(["collect", "record", "scope"], "recording.recorder"),
+    **dict.fromkeys(
+        ["collect_gradients", "collect_updates", "collect_weights"], "recording.variables"
+    ),
+    "load": "inference.trained",
+    "watch": "training.watcher",
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name in __all__:
-        for module_name in _LIGHTEST_FIRST:
-            module = import_module(f"{__name__}.{module_name}")
-            if hasattr(module, name):
-                globals()[name] = getattr(module, name)
-                return globals()[name]
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    return globals()[name]

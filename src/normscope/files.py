@@ -2,13 +2,24 @@
 
 import json
 import os
+import shutil
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from platformdirs import user_cache_path
+
+from normscope.errors import UserError
+
 PARTIAL_SUFFIX = ".partial"
+
+
+def cache_dir() -> Path:
+    chosen = os.environ.get("NORMSCOPE_CACHE")
+    return Path(chosen).expanduser() if chosen else user_cache_path("normscope")
 
 
 @contextmanager
@@ -23,6 +34,29 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def new_folder_at(path: Path) -> Iterator[Path]:
+    """Yields a scratch folder to fill, which becomes `path` only when it is whole."""
+    require_new_folder(path, "The output")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, ".", path.absolute().parent) as parent:
+            (scratch := Path(parent, "new")).mkdir()
+            yield scratch
+            if path.is_dir():  # It is empty, and may be the working directory or a link.
+                for entry in scratch.iterdir():
+                    shutil.move(entry, path)
+            else:
+                scratch.rename(path)
+    except OSError as error:
+        raise UserError(f"{path} cannot be written: {error.strerror or error}.") from None
+
+
+def require_new_folder(path: Path, option: str) -> None:
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise UserError(f"{option} is {path}, but should be a new folder.")
 
 
 def remove_partial_files(folder: Path) -> None:

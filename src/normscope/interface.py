@@ -6,7 +6,7 @@ example may hold several images, dense targets, masks, or no labels at all.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -98,6 +98,9 @@ class DataSource(ABC):
 
     fingerprint: str
     """A digest of the content, which does not change when the files move."""
+
+    skipped_files: Sequence[Path] = ()
+    """Missing or damaged files that the user chose to leave out. The run records them."""
 
     @abstractmethod
     def scorer(self, split: str) -> Scorer: ...

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from normscope.config.checks import parse_stored
+from normscope.config.trust import FLAG_HELP, trusting
 from normscope.errors import UserError
 from normscope.loggers.console import Console, short_path
 from normscope.review.diagnosis import diagnose
@@ -27,9 +28,11 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("--json", action="store_true", help="print the findings as JSON")
     parser.add_argument("--replay", action="store_true", help="take the step again that diverged")
     parser.add_argument("--eager", action="store_true", help="replay op by op, for a debugger")
+    parser.add_argument("--trust", action="store_true", help=f"to replay: {FLAG_HELP}")
     options = parser.parse_args(arguments)
     if options.replay or options.eager:
-        return _replay(RunDirectory(options.run), eager=options.eager, as_json=options.json)
+        with trusting(options.trust):
+            return _replay(RunDirectory(options.run), eager=options.eager, as_json=options.json)
     runs, console = runs_under([options.run]), Console(quiet=options.json)
     found = {}
     for run in runs:
@@ -62,7 +65,7 @@ def _store(run: RunDirectory, findings: list[Finding]) -> None:
 
 
 def _replay(run: RunDirectory, *, eager: bool, as_json: bool) -> int:
-    scene, config = read_scene(run), parse_stored(run.config())
+    config, scene = parse_stored(run.config_to_build()), read_scene(run)
     hardware, replicas = config.hardware, len(scene.shards)
     # Dropout differs by replica, so their number is kept, whatever this machine has.
     hardware.devices, hardware.cpu_replicas = "cpu" if replicas > 1 else "auto", replicas

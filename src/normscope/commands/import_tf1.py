@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from normscope.config.compose import Composer
+from normscope.config.trust import foreign_code, remember_as_own
 from normscope.errors import UserError
 from normscope.loggers.console import Console
 from normscope.runs import provenance
@@ -42,6 +43,7 @@ def main(arguments: Sequence[str]) -> int:
         raise UserError(f"--asset is {' '.join(options.asset)}, but should be NAME=FILE.")
     files = {name: Path(file).expanduser() for name, _, file in pairs}
     config = Composer(options.config_dir).compose(options.overrides, with_inputs=False).config
+    remember_as_own(foreign_code(config.model_dump()))
     with RunDirectory.create(
         options.output,
         config.model_dump(),

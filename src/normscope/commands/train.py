@@ -16,6 +16,7 @@ from normscope.config.cluster import find_worker
 from normscope.config.compose import Composer
 from normscope.config.overrides import key_of, parse_override, prepare, sets
 from normscope.config.schema import Config
+from normscope.config.trust import foreign_code, remember_as_own, trusting
 from normscope.errors import UserError
 from normscope.files import write_text
 from normscope.runs import provenance
@@ -33,15 +34,20 @@ def main(arguments: Sequence[str]) -> int:
     parser = argparse.ArgumentParser("normscope train", add_help=False, allow_abbrev=False)
     parser.add_argument("--config-dir", "-cd")
     parser.add_argument("--multirun", "-m", action="store_true")
+    parser.add_argument("--trust", action="store_true")
     options, rest = parser.parse_known_args(arguments)
-    composer = Composer(options.config_dir)
+    with trusting(options.trust):
+        return _dispatch(rest, Composer(options.config_dir), options.multirun)
+
+
+def _dispatch(rest: Sequence[str], composer: Composer, multirun: bool) -> int:
     if any(argument.startswith("-") for argument in rest):
         return run_hydra(rest, composer)  # --help, --cfg, --info and the like.
     if earlier := _sweep_to_resume(rest):
         from normscope.sweeps import course
 
         return course.resume(earlier, [a for a in rest if key_of(a) != "resume"], composer)
-    if options.multirun or sets(rest, "sweep"):
+    if multirun or sets(rest, "sweep"):
         return sweep(rest, composer)
     return resume(rest, composer) if sets(rest, "resume") else start(rest, composer)
 
@@ -63,6 +69,7 @@ def start(overrides: Sequence[str], composer: Composer) -> int:
             f"init.checkpoint is {config.init.checkpoint}, which does not exist. It must be a "
             "run directory or a checkpoint file."
         )
+    remember_as_own(foreign_code(config.model_dump()))
     if not find_worker(config.hardware).is_chief:
         return _train(config, None, None)
     with RunDirectory.create(
@@ -85,7 +92,7 @@ def resume(arguments: Sequence[str], composer: Composer) -> int:
     if Path(str(given.get("hydra.run.dir", earlier.path))).resolve() != earlier.path.resolve():
         raise UserError("hydra.run.dir differs from resume, but a run continues in its own folder.")
     overrides = [a for a in arguments if key_of(a) not in ("resume", "hydra.run.dir")]
-    stored = earlier.config()
+    stored = earlier.config_to_build()
     config = amend(stored, overrides, RESUMABLE, composer)
     if "imported_from" in earlier.state():
         raise UserError(f"{earlier.path} was imported. Train from it with init.checkpoint=RUN.")

@@ -16,6 +16,7 @@ from normscope.config.compose import Composer
 from normscope.config.overrides import key_of, quoted
 from normscope.config.schema import Config
 from normscope.config.tasks import task_table
+from normscope.config.trust import FLAG_HELP, trusting
 from normscope.errors import UserError, suggest
 from normscope.loggers.console import Console
 from normscope.runs.checkpoints import find_checkpoint
@@ -51,14 +52,20 @@ def main(arguments: Sequence[str]) -> int:
         "-o", "--output", type=Path, help="the study's folder; give it again to continue a study"
     )
     parser.add_argument("--config-dir", help="your own folder of config groups")
+    parser.add_argument("--trust", action="store_true", help=FLAG_HELP)
     options = parser.parse_intermixed_args(arguments)
+    with trusting(options.trust):
+        return _study(options)
+
+
+def _study(options: argparse.Namespace) -> int:
     given = [a for a in options.arguments if "=" in a and not Path(a).is_dir()]
     if fixed := [key_of(override) for override in given if key_of(override) in _SET_PER_JOB]:
         raise UserError(f"{fixed[0]} cannot be given: transfer sets it for each job.")
     composer = Composer(options.config_dir)
     sources = _named_sources([a for a in options.arguments if a not in given])
     common = _merged(_inherited_data(next(iter(sources.values())), given), _DEFAULTS, given)
-    own = ",".join(run.config()["data"]["task"] for run in sources.values())
+    own = ",".join(run.config_to_build()["data"]["task"] for run in sources.values())
     targets = _targets(options.targets or own, common, composer)
     folder = options.output or Path("outputs/transfer", f"{datetime.now():%Y-%m-%d_%H-%M-%S_%f}")
 
@@ -92,7 +99,7 @@ def main(arguments: Sequence[str]) -> int:
         if code := _finish_job(run, overrides, composer):
             print(f"error: {run.path} did not finish. Continue with -o {folder}.", file=sys.stderr)
             return code
-        config = parse_stored(run.config())
+        config = parse_stored(run.config_to_build())
         losses = example_losses(run, config, "test")
         # Once per target: a source trained on this very task, seen through the job's own loss.
         experts = [r for r in sources.values() if source == SCRATCH and _trained_on(r, config)]
@@ -111,7 +118,7 @@ def _named_sources(paths: Sequence[str]) -> dict[str, RunDirectory]:
     sources: dict[str, RunDirectory] = {}
     for path in paths:
         run = RunDirectory(path)
-        config = run.config()
+        config = run.config_to_build()
         if config["model"].get("decoder_only", True):
             raise UserError(
                 f"{path} has no encoder to transfer from. It should be a run of siamese, "
@@ -127,7 +134,7 @@ def _named_sources(paths: Sequence[str]) -> dict[str, RunDirectory]:
 
 
 def _inherited_data(source: RunDirectory, given: Sequence[str]) -> list[str]:
-    config = source.config()
+    config = source.config_to_build()
     data = {key: value for key, value in config["data"].items() if key not in _NOT_INHERITED}
     if "data" in map(key_of, given):
         data = {"image_size": data["image_size"]}
@@ -184,18 +191,18 @@ def _finish_job(run: RunDirectory, overrides: Sequence[str], composer: Composer)
 
 
 def _split_like(run: RunDirectory, job: Config) -> bool:
-    own = run.config()["data"]
+    own = run.config_to_build()["data"]
     keys = [key for key in job.data if key not in (*_NOT_INHERITED, "cache")]
     # Pairs hold out whole classes, and the other tasks some images of each.
     return own["task"] != "pairs" and all(own.get(key) == job.data[key] for key in keys)
 
 
 def _trained_on(run: RunDirectory, job: Config) -> bool:
-    return run.config()["data"]["task"] == job.data["task"] and _split_like(run, job)
+    return run.config_to_build()["data"]["task"] == job.data["task"] and _split_like(run, job)
 
 
 def _on_data_of(run: RunDirectory, job: Config) -> Config:
-    config = parse_stored(run.config())
+    config = parse_stored(run.config_to_build())
     config.loss, config.hardware = job.loss, job.hardware
     config.trainer.batch_size = job.trainer.batch_size
     config.trainer.eval_batches = job.trainer.eval_batches

@@ -126,3 +126,26 @@ class Config(Section):
     init: InitConfig
     choices: dict[str, str | None]
     """The option taken from each group; filled in when the config is composed."""
+
+
+class WatchedTrainer(Section):
+    log_every: Count
+    monitor: Literal["eval/losses/total"] = "eval/losses/total"
+    monitor_mode: Literal["min"] = "min"
+    keep_checkpoints: Literal[0] = 0
+
+
+class WatchedConfig(Section):
+    """The `config.yaml` of a run that `normscope.watch` writes."""
+
+    name: Annotated[Text, Field(min_length=1)]
+    tags: Texts
+    settings: dict[str, Any]  # The user's own.
+    model: dict[str, Any]
+    optimizer: dict[str, Any]
+    collections: CollectionsConfig
+    logger: LoggerConfig
+    trainer: WatchedTrainer
+
+
+LoggedConfig = Config | WatchedConfig

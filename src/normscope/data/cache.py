@@ -4,7 +4,6 @@ import hashlib
 import json
 import logging
 import mmap
-import os
 import shutil
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -12,20 +11,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from filelock import FileLock
-from platformdirs import user_cache_path
 
 from normscope.errors import UserError
+from normscope.files import cache_dir as cache_dir
 from normscope.files import remove_partial_files, replacing, write_json
 from normscope.interface import Array
 
 log = logging.getLogger(__name__)
 
 _RESIDENT_BYTES = 2**28  # A larger file gives its pages back after each read.
-
-
-def cache_dir() -> Path:
-    chosen = os.environ.get("NORMSCOPE_CACHE")
-    return Path(chosen).expanduser() if chosen else user_cache_path("normscope")
 
 
 def digest(*parts: Any) -> str:
@@ -84,7 +78,7 @@ class CachedRows:
         with replacing(self._rows_path) as scratch, scratch.open("wb") as file:
             for rows, note in chunks:
                 if length and not count:
-                    _require_room(scratch.parent, rows[0].nbytes * length)
+                    require_room(scratch.parent, rows[0].nbytes * length)
                 file.write(rows.tobytes())
                 count += len(rows)
                 notes += [] if note is None else [note]
@@ -120,7 +114,7 @@ def _unwritable(error: OSError) -> UserError:
     )
 
 
-def _require_room(folder: Path, size: int) -> None:
+def require_room(folder: Path, size: int) -> None:
     if size > (free := shutil.disk_usage(folder).free):
         raise UserError(
             f"The cache in {cache_dir()} needs {size / 1e9:.1f} GB more, and its disk has "

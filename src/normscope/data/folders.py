@@ -1,17 +1,14 @@
 """Listing the images in a folder or a zip file."""
 
-import logging
 import os
 import re
-import zipfile
-import zlib
+import unicodedata
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
-from normscope.data.cache import cached_folder
-from normscope.data.fingerprints import content_digest
+from normscope.data.archives import unpacked
 from normscope.errors import UserError, some_of
-
-log = logging.getLogger(__name__)
 
 IMAGE_SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".pgm", ".ppm", ".pbm"),
@@ -50,19 +47,41 @@ def contents(folder: Path) -> str:
 
 def as_folder(path: Path) -> Path:
     """A folder itself, or a zip file unpacked into the cache, past folders that only wrap."""
-    folder = path if path.is_dir() else _unpacked(path)
+    folder = path if path.is_dir() else unpacked(path)
     while len(inside := entries(folder)) == 1 and inside[0].is_dir() and subfolders(inside[0]):
         folder = inside[0]
     return folder
 
 
-def _unpacked(archive: Path) -> Path:
-    def unpack(folder: Path) -> None:
-        log.info("Unpacking %s, once.", archive)
-        try:
-            with zipfile.ZipFile(archive) as opened:
-                opened.extractall(folder)  # It drops `..` and leading slashes from the names.
-        except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError) as error:
-            raise UserError(f"{archive} should be a folder or a whole zip file: {error}.") from None
+def finder(folder: Path) -> Callable[[str], Path]:
+    """Finds the paths that a list gives relative to `folder`, as any system would have.
 
-    return cached_folder(Path("archives", content_digest([archive])), unpack)
+    Windows writes backslashes, it and macOS ignore letter case, and macOS stores accents as
+    separate marks. A name that matches no file, or several, is returned as it is.
+    """
+
+    @cache
+    def by_loose_name(parent: Path) -> dict[str, list[Path]]:
+        found: dict[str, list[Path]] = {}
+        for path in entries(parent) if os.path.isdir(parent) else ():  # noqa: PTH112
+            found.setdefault(_loose(path.name), []).append(path)
+        return found
+
+    def find(name: str) -> Path:
+        plain = folder / name.replace("\\", "/")
+        if os.path.exists(plain):  # noqa: PTH110 - Path.exists raises on a very long name.
+            return plain
+        path = Path(plain.anchor)
+        for part in plain.relative_to(path).parts:
+            exists = os.path.exists(path / part)  # noqa: PTH110
+            alike = [path / part] if exists else by_loose_name(path).get(_loose(part), [])
+            if len(alike) != 1:
+                return plain
+            path = alike[0]
+        return path
+
+    return find
+
+
+def _loose(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()

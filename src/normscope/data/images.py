@@ -1,16 +1,20 @@
 """Reading image files, and serving them resized, augmented or encoded."""
 
 import logging
+import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
+from normscope.data import limits
 from normscope.data.cache import CachedRows, Chunk, digest
-from normscope.data.files_as_rows import FileRows
-from normscope.data.fingerprints import content_digest
-from normscope.errors import UserError, some_of
+from normscope.data.files_as_rows import UNREADABLE, FileRows
+from normscope.data.fingerprints import digest_of_present
+from normscope.errors import UserError
 from normscope.interface import Array, FrozenEncoder
 
 log = logging.getLogger(__name__)
@@ -18,12 +22,38 @@ log = logging.getLogger(__name__)
 _DECODING_VERSION = 1  # Part of the cache key: raise it when `read_image` changes its result.
 _ENCODED_AT_ONCE = 16
 _ORIENTATION = 0x0112  # The EXIF tag.
+# By content, whatever the name says. Pillow would hand some other formats to outside programs.
+_FORMATS = ["PNG", "JPEG", "PPM", "BMP", "GIF", "TIFF", "WEBP", "JPEG2000"]
+_FORMATS += ["AVIF"] * (".avif" in Image.registered_extensions())
+
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, module="PIL")
+
+
+@contextmanager
+def open_image(path: Path) -> Iterator[Image.Image]:
+    """Every image file is opened here. Nothing is decoded until its size has passed."""
+    too_large = f"more than the limit of {limits.MOST_PIXELS:,} pixels"
+    try:
+        with Image.open(path, formats=_FORMATS) as image:
+            if image.width * image.height > limits.MOST_PIXELS:
+                raise ValueError(f"{image.width}x{image.height}, which is {too_large}")
+            yield image
+    except Image.DecompressionBombError:
+        raise ValueError(f"has {too_large}") from None
+
+
+def read_upright(path: Path) -> Image.Image:
+    """Turned as its EXIF tag says, and otherwise as stored."""
+    with open_image(path) as opened:
+        return ImageOps.exif_transpose(opened)
 
 
 def read_image(path: Path, size: tuple[int, int]) -> Array:
     """Returns upright 8-bit RGB of `size` (height, width), with transparency laid over white."""
-    with Image.open(path) as opened:
-        image: Image.Image = ImageOps.exif_transpose(opened)
+    return resized_rgb(read_upright(path), size)
+
+
+def resized_rgb(image: Image.Image, size: tuple[int, int]) -> Array:
     if image.mode == "F":
         raise ValueError("holds floating-point numbers, whose range is unknown")
     if image.mode.startswith("I"):  # 16 bits, which Pillow would clip rather than scale.
@@ -36,11 +66,19 @@ def read_image(path: Path, size: tuple[int, int]) -> Array:
 def size_on_disk(path: Path) -> tuple[int, int]:
     """The upright image's height and width, from its header."""
     try:
-        with Image.open(path) as image:
+        with open_image(path) as image:
             on_its_side = Image.Image.getexif(image).get(_ORIENTATION, 1) > 4
             return image.size if on_its_side else (image.height, image.width)
-    except (OSError, ValueError, SyntaxError) as error:
+    except UNREADABLE as error:
         raise UserError(f"{path} cannot be read as an image: {error}.") from None
+
+
+def first_size(paths: Sequence[Path]) -> tuple[int, int]:
+    """Of the first readable image. The others are reported together, when all are read."""
+    for path in paths:
+        with suppress(UserError):
+            return size_on_disk(path)
+    return size_on_disk(paths[0])
 
 
 def image_size_of(size: Sequence[int]) -> tuple[int, int]:
@@ -52,14 +90,18 @@ def image_size_of(size: Sequence[int]) -> tuple[int, int]:
 class ImageStore(FileRows):
     """Image files as resized RGB."""
 
-    def __init__(self, paths: Sequence[Path], size: tuple[int, int], *, cached: bool = True):
-        if missing := [str(path) for path in paths if not path.is_file()]:
-            raise UserError(
-                f"{len(missing)} of {len(paths)} images are missing: {some_of(missing)}."
-            )
-        self.fingerprint = content_digest(paths)
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        size: tuple[int, int],
+        *,
+        cached: bool = True,
+        skip_bad: bool = False,
+    ) -> None:
+        self.fingerprint = digest_of_present(paths)
         key = (self.fingerprint, size, _DECODING_VERSION)
-        super().__init__(paths, lambda path: read_image(path, size), key, "images", cached=cached)
+        read = partial(read_image, size=size)
+        super().__init__(paths, read, key, "images", cached=cached, skip_bad=skip_bad)
 
     def encoded(self, encoder: FrozenEncoder) -> CachedRows:
         """Every image's features, keyed by the encoder's weights, the resizing and the files."""

@@ -9,11 +9,13 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from normscope.data import limits
 from normscope.data.text import read_text
 from normscope.errors import UserError, some_of
 
 _DELIMITERS = ",\t;|"
 _HEADER_SEARCH_LINES = 30
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 class Row(NamedTuple):
@@ -55,6 +57,18 @@ def csv_text(rows: Iterable[Sequence[object]]) -> str:
     return text.getvalue()
 
 
+def spreadsheet_bytes(rows: Iterable[Sequence[object]]) -> bytes:
+    """CSV with users' text in it. Without the byte-order mark, Excel would garble accents."""
+    text = csv_text([list(map(as_plain_text, row)) for row in rows])
+    return text.encode("ascii" if text.isascii() else "utf-8-sig", errors="replace")
+
+
+def as_plain_text(value: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula. The apostrophe prevents it."""
+    is_formula = isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS)
+    return f"'{value}" if is_formula else value
+
+
 def _column_name(label: str) -> str:
     return re.sub(r"[\s_-]+", "_", label.strip().strip("\"'#").strip().lower())
 
@@ -75,6 +89,8 @@ def _json_rows(path: Path, text: str) -> Iterator[tuple[int, Sequence[tuple[str,
             )
         except json.JSONDecodeError as error:
             pairs = error.msg
+        except RecursionError:
+            pairs = "nested too deeply"
         if not isinstance(pairs, tuple):
             reason = f" ({pairs})" if isinstance(pairs, str) else ""
             raise UserError(
@@ -105,6 +121,7 @@ def _delimited_rows(
 def _records(
     path: Path, lines: list[str], start: int, delimiter: str
 ) -> Iterator[tuple[int, list[str]]]:
+    csv.field_size_limit(max(csv.field_size_limit(), limits.LONGEST_LINE))
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
     while True:
         first = start + reader.line_num
@@ -123,7 +140,9 @@ def _records(
 
 
 def _split(line: str, delimiter: str) -> list[str]:
-    return next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), [])
+    return next(
+        csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True), []
+    )
 
 
 def _find_header(

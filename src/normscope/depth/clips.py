@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from normscope.data.holdout import split_by_group
-from normscope.data.images import size_on_disk
+from normscope.data.images import first_size
 from normscope.depth.geometry.intrinsics import require_pixels
 from normscope.interface import Array
 
@@ -48,7 +48,7 @@ def clip_of(
     read_depth: Callable[[Path], Array] | None = None,
 ) -> Clip:
     """Checks the intrinsics, which came from `origin`, against the first frame."""
-    size = size_on_disk(frames[0].path)
+    size = first_size([frame.path for frame in frames])
     require_pixels(intrinsics, size, str(origin))
     return Clip(name, frames, size, intrinsics, read_depth)
 

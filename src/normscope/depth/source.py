@@ -11,7 +11,7 @@ import numpy as np
 
 from normscope.data.cache import digest
 from normscope.data.files_as_rows import FileRows
-from normscope.data.fingerprints import content_digest
+from normscope.data.fingerprints import content_digest, digest_of_present, warn_of_shared_images
 from normscope.data.images import image_size_of, read_image, size_on_disk
 from normscope.depth.clips import Clip, Splits
 from normscope.depth.evaluation.eigen import Protocol
@@ -46,6 +46,7 @@ class ClipData(DataSource):
         cache: bool,
         max_depth: float = 80.0,
         garg_crop: bool = False,
+        skip_bad_images: bool = False,
     ) -> None:
         self._size, self._posed = image_size_of(image_size), task == "posed_pairs"
         self._length = 2 if self._posed else snippet_length
@@ -54,18 +55,28 @@ class ClipData(DataSource):
         used = [(w.clip, f) for split in self.windows.values() for w in split for f in w.frames]
         owners = {frame.path: clip for clip, frame in used}
         self._rows = {path: row for row, path in enumerate(owners)}
-        if missing := [str(path) for path in owners if not path.is_file()]:
-            raise UserError(
-                f"{len(missing)} of {len(owners)} frames are missing: {some_of(missing)}."
-            )
-        content = content_digest(list(owners))
+        content = digest_of_present(list(owners))
         self._pixels = FileRows(
             list(owners),
             lambda path: self._read(path, owners[path]),
             [content, self._size, used[0][0].tiles, "frames"],
             "frames",
             cached=cache,
+            skip_bad=skip_bad_images,
         )
+        self.skipped_files = list(self._pixels.skipped.values())
+        if bad := set(self.skipped_files):  # Each leaves a gap in its clip.
+            sound = {
+                split: [c.only(f for f in c.frames if f.path not in bad) for c in members]
+                for split, members in clips.items()
+            }
+            self.windows = self._windows(sound, frame_step)
+        # A drive that is trained on and then scored on its scans reports that itself.
+        train, test = (
+            [w.target.path for w in self.windows.get(split, ()) if w.is_unseen]
+            for split in ("train", "test")
+        )
+        warn_of_shared_images(train, test)
         self.splits = {name: _Windows(self, windows) for name, windows in self.windows.items()}
         self.fingerprint = digest(content, self._arrangement())
         self._scorers: dict[str, SnippetScorer] = {}

@@ -43,7 +43,8 @@ def windows_of(clip: Clip, length: int, step: int, *, overlapping: bool) -> Iter
     Unless `overlapping`, targets also lie `step` apart, so that their motions join up.
     """
     by_number = {frame.number: frame for frame in clip.frames}
-    for number in clip.scored or (n for n in by_number if overlapping or not n % step):
+    numbers = clip.scored or [n for n in by_number if overlapping or not n % step]
+    for number in filter(by_number.__contains__, numbers):
         first = number - length // 2 * step
         spanned = range(first, first + (length - 1) * step + 1)
         is_whole = all(n in by_number for n in spanned)

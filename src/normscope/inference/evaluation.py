@@ -26,10 +26,14 @@ class _Opened(NamedTuple):
 
 
 def evaluate(
-    run: RunDirectory, config: Config, split: str, which: Literal["best", "last"]
+    run: RunDirectory,
+    config: Config,
+    split: str,
+    which: Literal["best", "last"],
+    devices: Devices | None = None,
 ) -> Evaluation:
     """Uses the run's own vocabularies, and its EMA weights if its evaluations did."""
-    return Evaluator(config, *_open(run, config, split, which))(split)
+    return Evaluator(config, *_open(run, config, split, which, devices))(split)
 
 
 def example_losses(run: RunDirectory, config: Config, split: str) -> Array:
@@ -48,8 +52,14 @@ def example_losses(run: RunDirectory, config: Config, split: str) -> Array:
     return np.array(losses)
 
 
-def _open(run: RunDirectory, config: Config, split: str, which: Literal["best", "last"]) -> _Opened:
-    stored, devices = stored_data(run), Devices(config.hardware)
+def _open(
+    run: RunDirectory,
+    config: Config,
+    split: str,
+    which: Literal["best", "last"],
+    devices: Devices | None = None,
+) -> _Opened:
+    stored, devices = stored_data(run), devices or Devices(config.hardware)
     data = build_data(config, devices)
     data.adopt(stored["assets"])
     if split not in data.splits:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from normscope.config.checks import parse_stored
+from normscope.config.schema import WatchedConfig
 from normscope.loggers.events import findings_summary, write_events
 from normscope.loggers.wandb import WandbLogger
 from normscope.runs.directory import RunDirectory
@@ -14,8 +15,10 @@ log = logging.getLogger(__name__)
 
 def update_dashboards(run: RunDirectory, findings: Sequence[Finding]) -> None:
     """Adds the findings, and gives the W&B run the status in run.json. Hold the run's lock."""
-    state, config = run.state(), parse_stored(run.config())
+    state = run.state()
     try:
+        parse = WatchedConfig.model_validate if state.get("watched") else parse_stored
+        config = parse(run.config())
         if run.tensorboard.is_dir():
             write_events(run.tensorboard, [(state["step"], findings_summary(findings))])
         if "wandb" in config.logger.dashboards:

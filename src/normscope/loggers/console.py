@@ -40,6 +40,8 @@ class Console:
         self.say(f"Run: {short_path(run.path) if run else ''}")
         self.say(f"Hardware: {hardware}")
         self.say("Examples: " + ", ".join(f"{len(s):,} {name}" for name, s in data.splits.items()))
+        if data.skipped_files:
+            self.say(f"Skipped: {len(data.skipped_files):,} files, which data.json lists.")
 
     def model_summary(
         self, weights: Mapping[str, Any], trainable: Mapping[str, Any], graph: Any
@@ -135,7 +137,7 @@ class Console:
         for hint in hints:
             self.say(hint)
         self.replay_hint(run)
-        if status == "interrupted":
+        if status == "interrupted" and not state.get("watched"):
             self.say(f"Continue with: {resume_command(run.path)}")
 
 

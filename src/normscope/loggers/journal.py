@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from normscope.config.schema import Config
+from normscope.config.schema import LoggedConfig
 from normscope.files import write_json, write_text
 from normscope.interface import Arrays, Sample
 from normscope.loggers.console import Console
@@ -30,7 +30,7 @@ _DIAGNOSIS_TIME_SHARE = 0.005
 class Journal:
     """Gathers a step's tags into one row. With no `run`, as on other workers, it writes nothing."""
 
-    def __init__(self, config: Config, run: RunDirectory | None, console: Console) -> None:
+    def __init__(self, config: LoggedConfig, run: RunDirectory | None, console: Console) -> None:
         self._config, self._run, self._console = config, run, console
         self._dashboards: dict[str, Dashboard] = {}
         self._warned: set[str] = set()
@@ -49,7 +49,11 @@ class Journal:
         self._close_dashboards("failed")  # After `end` there is none left.
 
     def begin(
-        self, progress: checkpoints.Progress, fingerprint: str, data: dict[str, Any], graph: Any
+        self,
+        progress: checkpoints.Progress,
+        fingerprint: str | None,
+        data: dict[str, Any],
+        graph: Any,
     ) -> None:
         """Opens the logs at `progress.step`, dropping what an earlier launch wrote after it."""
         if (run := self._run) is None:
@@ -62,7 +66,8 @@ class Journal:
         for row in read_history(run.metrics_path).values():
             self._note_metrics({k: v for k, v in row.items() if not k.startswith("test/")})
         run.write_config(self._config.model_dump())
-        run.write_data(data)
+        if data:
+            run.write_data(data)
         self._update_state(
             progress, status="running", fingerprint=fingerprint, error=None, fault=None
         )
@@ -112,9 +117,9 @@ class Journal:
         if self._run:
             keep_fault(self._run, finding, scene)
 
-    def diagnose(self) -> None:
+    def diagnose(self, *, now: bool = False) -> None:
         """Tells of new findings. It reads the whole history, so a long run does it less often."""
-        if (started := time.monotonic()) >= self._next_diagnosis:
+        if (started := time.monotonic()) >= self._next_diagnosis or now:
             known = {(finding.kind, finding.where) for finding in self._findings}
             self._update_findings()
             self._console.findings([f for f in self._findings if (f.kind, f.where) not in known])
@@ -136,6 +141,11 @@ class Journal:
             self._file.sync()
             checkpoints.write_checkpoint(self._run.checkpoints, arrays, progress)
             checkpoints.prune(self._run.checkpoints, self._config.trainer.keep_checkpoints)
+            self._update_state(progress)
+
+    def note_progress(self, progress: checkpoints.Progress) -> None:
+        """For a run without checkpoints."""
+        if self._run:
             self._update_state(progress)
 
     def checkpoint_if_none(self, arrays: Arrays, progress: checkpoints.Progress) -> None:

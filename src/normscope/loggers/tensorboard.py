@@ -23,7 +23,7 @@ from tensorboard.plugins.scalar import metadata as scalar_metadata
 from tensorboard.util.tensor_util import make_tensor_proto
 
 from normscope.config.fields import flatten
-from normscope.config.schema import Config
+from normscope.config.schema import LoggedConfig
 from normscope.files import replacing
 from normscope.interface import Array, Sample
 from normscope.loggers.console import command_line
@@ -41,7 +41,7 @@ from normscope.runs.metrics import read_history
 
 
 class TensorBoardLogger:
-    def __init__(self, config: Config, run: RunDirectory, last_step: int, graph: Any) -> None:
+    def __init__(self, config: LoggedConfig, run: RunDirectory, last_step: int, graph: Any) -> None:
         self._folder = run.tensorboard
         earlier = sorted(self._folder.glob("events.out.tfevents.*"))
         kept = [event for path in earlier for event in _drop_after(path, last_step)]
@@ -86,7 +86,7 @@ class TensorBoardLogger:
         self._file.close()
         return [f"TensorBoard: {command_line('tensorboard', '--logdir', self._folder)}"]
 
-    def _describe_run(self, config: Config, run: RunDirectory, graph: Any) -> None:
+    def _describe_run(self, config: LoggedConfig, run: RunDirectory, graph: Any) -> None:
         if graph is not None:
             self._emit(0, graph_def=graph.SerializeToString())
         settings = as_hparams(flatten(config.model_dump()))

@@ -5,8 +5,9 @@ import os
 import secrets
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
-from normscope.config.schema import Config
+from normscope.config.schema import LoggedConfig
 from normscope.interface import Sample
 from normscope.loggers.console import command_line
 from normscope.loggers.wandb_files import logged_scalars
@@ -19,11 +20,13 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_OPEN: "WeakSet[WandbLogger]" = WeakSet()
+
 
 class WandbLogger:
     """Rows carry the training step as `step`, because W&B renumbers its own after a resume."""
 
-    def __init__(self, config: Config, run: RunDirectory) -> None:
+    def __init__(self, config: LoggedConfig, run: RunDirectory) -> None:
         # Tables are staged under this folder, which would otherwise lie outside the run.
         os.environ["WANDB_DATA_DIR"] = str(run.path / "wandb" / "staging")
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
@@ -43,8 +46,9 @@ class WandbLogger:
                 raise
             log.warning("W&B cannot be reached, so this run logs offline: %s", error)
             self._online = False
-            wandb.teardown()  # The failed attempt still holds the run's id.
+            self._release_client()  # The failed attempt still holds the run's id.
             self._run = self._start()
+        _OPEN.add(self)
         self._run.define_metric("step", hidden=True)
         self._run.define_metric("*", step_metric="step")
         for step, row in read_history(run.metrics_path).items():
@@ -85,7 +89,8 @@ class WandbLogger:
             log.warning("W&B did not take the whole run in time. Upload the rest with wandb sync.")
             url = None
         finally:
-            self._wandb.teardown()
+            _OPEN.discard(self)
+            self._release_client()
         pending = sorted(self._folder.glob("offline-run-*"))
         if self._online and url is None:
             pending += sorted(self._folder.glob("run-*"))[-1:]
@@ -93,6 +98,11 @@ class WandbLogger:
         if pending:
             hints.append(f"W&B, to upload: {command_line('wandb', 'sync', *pending)}")
         return hints
+
+    def _release_client(self) -> None:
+        """That would finish every other run of this process."""
+        if not _OPEN and self._wandb.run is None:
+            self._wandb.teardown()
 
     def _wants_online(self) -> bool:
         mode = self._config.logger.wandb.mode
@@ -112,6 +122,7 @@ class WandbLogger:
         mode = "online" if self._online else "offline"
         return self._wandb.init(
             id=self._id,
+            reinit="create_new",  # It leaves `wandb.run` to a program that has a run of its own.
             resume="allow" if self._online else None,
             mode="disabled" if os.environ.get("WANDB_MODE") == "disabled" else mode,
             dir=self._folder.parent,

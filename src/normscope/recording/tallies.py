@@ -52,13 +52,17 @@ def variable_scalars(recorder: Recorder) -> dict[str, Tensor]:
     for (collection, name), entry in recorder.entries.items():
         if collection in (*WHOLE_TENSOR_NORMS, "updates"):
             scalars[f"{collection}/{name}"] = entry.value
-        layer, _, role = name.rpartition("/")
-        is_offset = collection == "gradients" and role in ("bias", "beta")
-        if is_offset and layer and entry.tensor.shape.num_elements() >= _FEWEST_UNITS:
-            # A unit that no example of the batch switches on passes no gradient to its offset.
-            idle = tf.cast(tf.equal(entry.tensor, 0), tf.float32)
-            scalars[f"dead_units/{layer}"] = tf.reduce_mean(idle)
+        if collection == "gradients":
+            scalars |= dead_units(name, entry.tensor)
     return scalars
+
+
+def dead_units(variable: str, gradient: Tensor) -> dict[str, Tensor]:
+    """A unit that no example of the batch switches on passes no gradient to its offset."""
+    layer, _, role = variable.rpartition("/")
+    if layer and role in ("bias", "beta") and gradient.shape.num_elements() >= _FEWEST_UNITS:
+        return {f"dead_units/{layer}": tf.reduce_mean(tf.cast(tf.equal(gradient, 0), tf.float32))}
+    return {}
 
 
 def merge(first: Tallies, second: Tallies) -> Tallies:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+from normscope.data.tables import as_plain_text
 
 
 class Column(NamedTuple):
@@ -35,14 +35,8 @@ class Table(NamedTuple):
 
 def _csv_line(row: Sequence[Any]) -> str:
     text = io.StringIO()
-    csv.writer(text).writerow(map(_csv_cell, row))
+    csv.writer(text).writerow(map(as_plain_text, row))
     return text.getvalue()
-
-
-def _csv_cell(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula. The apostrophe prevents it."""
-    is_formula = isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS)
-    return f"'{value}" if is_formula else value
 
 
 def _markdown_cell(value: Any) -> str:

@@ -12,6 +12,7 @@ from typing import Any, Literal
 import yaml
 from filelock import FileLock, Timeout
 
+from normscope.config.trust import foreign_code, require_trust
 from normscope.errors import UserError
 from normscope.files import is_locked, remove_partial_files, write_json, write_text
 
@@ -62,6 +63,19 @@ class RunDirectory:
     def config(self) -> dict[str, Any]:
         self.state()
         return self._read("config.yaml")
+
+    def config_to_build(self) -> dict[str, Any]:
+        """The config, for a caller that will import the classes that it names."""
+        if self.state().get("watched"):
+            raise UserError(
+                f"{self.path} was written by normscope.watch, which keeps norms but no model. "
+                "It can be read by diagnose, report and dashboard."
+            )
+        config = self.config()
+        if not isinstance(config.get("choices"), dict) or "hardware" not in config:
+            raise UserError(f"{self.path / 'config.yaml'} is not the whole config of a run.")
+        require_trust(foreign_code(config), self.path / "config.yaml")
+        return config
 
     def data(self) -> dict[str, Any] | None:
         """The data's sizes, assets and batch layout, or None if the run never got that far."""

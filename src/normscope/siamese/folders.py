@@ -1,7 +1,7 @@
 """A folder or zip with a subfolder of images per class."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -63,6 +63,14 @@ class ClassFolders:
                 )
             self._read[split] = found
         return self._read[split]
+
+    def leave_out(self, find_bad: Callable[[list[Path]], Iterable[Path]]) -> list[Path]:
+        """Takes the images that `find_bad` picks out of their classes, and returns them."""
+        classes = [paths for split in self.splits for paths in self.classes(split).values()]
+        bad = set(find_bad([path for paths in classes for path in paths]))
+        for paths in classes:
+            paths[:] = [path for path in paths if path not in bad]
+        return sorted(bad)
 
     def official_episodes(self) -> list[Episode]:
         if self.runs is None:

@@ -40,6 +40,7 @@ def load(
     if options["representations"] or options["train_split"] != "train":
         raise UserError("data.task=pairs takes neither data.representations nor data.train_split.")
     shared = {key: options[key] for key in ("image_size", "cache", "flip")}
+    shared["skip_bad_images"] = options.get("skip_bad_images", False)
     return PairData(folders, fractions=fractions, **for_pairs, **shared)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from normscope.data.cache import digest
+from normscope.data.fingerprints import warn_of_shared_images
 from normscope.data.holdout import held_out
 from normscope.data.images import ImageStore, image_size_of
 from normscope.data.pictures import captioned, enlarged
@@ -39,6 +40,7 @@ class PairData(DataSource):
         image_size: Sequence[int],
         cache: bool,
         flip: bool,
+        skip_bad_images: bool = False,
     ) -> None:
         size = image_size_of(image_size)
         if turned_classes and (flip or size[0] != size[1]):
@@ -46,6 +48,10 @@ class PairData(DataSource):
                 "data.turned_classes needs a square data.image_size and data.flip=false."
             )
         official = folders.official_episodes()
+        if skip_bad_images:  # Before any episode is drawn.
+            self.skipped_files = folders.leave_out(
+                lambda paths: ImageStore(paths, size, cached=False, skip_bad=True).skipped.values()
+            )
         classes = _class_splits(folders, *fractions, bool(official))
         trained = classes.pop("train")
         self._episodes = {s: _draw_episodes(c, s, ways, episodes) for s, c in classes.items() if c}
@@ -54,6 +60,8 @@ class PairData(DataSource):
         scored = [path for split in self._episodes.values() for e in split for p in e for path in p]
         self._paths = list(dict.fromkeys([*(p for c in trained.values() for p in c), *scored]))
         self._images = ImageStore(self._paths, size, cached=cache)
+        tested = [path for episode in self._episodes.get("test", ()) for p in episode for path in p]
+        warn_of_shared_images((path for paths in trained.values() for path in paths), tested)
         rows = {path: row for row, path in enumerate(self._paths)}
         self._pairs = {
             split: np.array([[rows[a], rows[b]] for episode in drawn for a, b in episode])

@@ -1,5 +1,6 @@
 """Starting a sweep or continuing one, up to its closing table and its exit code."""
 
+import re
 import signal
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,8 +11,9 @@ from normscope.config.amend import RESUMABLE
 from normscope.config.compose import Composer
 from normscope.config.overrides import key_of, prepare
 from normscope.config.schema import TrainerConfig
+from normscope.config.trust import remember_as_own, require_trust
 from normscope.errors import UserError
-from normscope.runs.sweep import SweepDirectory
+from normscope.runs.sweep import Plan, SweepDirectory
 from normscope.sweeps import telling
 from normscope.sweeps.launching import Launcher
 from normscope.sweeps.search import Search, objective_of
@@ -20,6 +22,8 @@ from normscope.training.interruption import stop_requests
 
 # Anything else would make the remaining jobs unlike the finished ones.
 _AMENDABLE = tuple(key for key in RESUMABLE if key.startswith(("data.", "hardware", "logger")))
+_NAMES_CODE = re.compile(r"_target_|\bspec\b|\$\{|\.\./|@.*=|^[^.=]*=['\"]?/")
+_PLAIN_HYDRA = re.compile(r"hydra(/launcher=\w+$|\.(sweep\.(sub)?dir|\w+\.n_(jobs|trials))=)")
 
 
 def start(arguments: Sequence[str], composer: Composer) -> int:
@@ -42,6 +46,7 @@ def start(arguments: Sequence[str], composer: Composer) -> int:
             )
         for job in plan.jobs:
             sweep.run(job).refuse_if_taken()
+        remember_as_own(_risky_parts(plan))
         sweep.write(plan)
         OmegaConf.save(space.hydra_config, sweep.path / "multirun.yaml")
         return _run(sweep, space, objective)
@@ -51,6 +56,7 @@ def resume(sweep: SweepDirectory, arguments: Sequence[str], composer: Composer) 
     """`arguments` may repeat the first command, change the launcher, or say where things are."""
     with sweep.claimed():
         plan = sweep.plan()
+        require_trust(_risky_parts(plan), sweep.path / "sweep.json")
         new = [a for a in arguments if a not in plan.overrides and key_of(a) != "hydra.sweep.dir"]
         amendments = prepare([argument for argument in new if not is_for_hydra(argument)])
         for key in map(key_of, amendments):
@@ -72,8 +78,22 @@ def resume(sweep: SweepDirectory, arguments: Sequence[str], composer: Composer) 
             composer.compose(_merged(plan.jobs[0].overrides, plan.amendments), with_inputs=False)
         if not space.is_grid:
             objective = objective_of(space, space.check(with_inputs=False))
+        remember_as_own(_risky_parts(plan))
         sweep.write(plan)
         return _run(sweep, space, objective)
+
+
+def _risky_parts(plan: Plan) -> list[str]:
+    """What in a plan could choose code, or read the environment into a config."""
+    arguments = [*plan.overrides, *plan.amendments, *(a for j in plan.jobs for a in j.overrides)]
+    risky = [
+        argument
+        for argument in arguments
+        if _NAMES_CODE.search(argument)
+        or (key_of(argument).startswith("hydra") and not _PLAIN_HYDRA.match(argument))
+    ]
+    folder = [f"--config-dir={plan.config_dir}"] if plan.config_dir else []
+    return list(dict.fromkeys([*folder, *risky]))
 
 
 def _merged(old: Sequence[str], new: Sequence[str]) -> list[str]:

@@ -62,7 +62,7 @@ def mark_failed(sweep: SweepDirectory, plan: Plan, job: SweepJob, reason: str) -
             run.update_state()  # It has said why itself.
         if run.config():
             # In a process of its own, because W&B's client keeps settings and threads.
-            command = [sys.executable, "-m", "normscope.sweeps.closing", str(run.path)]
+            command = [sys.executable, "-Pm", "normscope.sweeps.closing", str(run.path)]
             subprocess.run(command, stdin=subprocess.DEVNULL, start_new_session=True)
 
 
@@ -95,7 +95,7 @@ def _supervise(
     ):
         written.seek(0, os.SEEK_END)
         process = subprocess.Popen(
-            [sys.executable, "-m", "normscope", *arguments],
+            [sys.executable, "-Pm", "normscope", *arguments],  # -P: no code from the cwd.
             stdout=None if shown else log,
             stderr=log,
             cwd=plan.working_dir if Path(plan.working_dir).is_dir() else None,

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
+from normscope.data.images import read_upright
 from normscope.data.resizing import resize_bilinear, resize_nearest
 from normscope.interface import Array
 from normscope.taskonomy.views import Encoding
@@ -12,7 +12,7 @@ from normscope.taskonomy.views import Encoding
 Size = tuple[int, int]
 
 _NO_SURFACE = 64500  # And above, in a 16-bit depth image.
-_LOG_RANGE, _UNITS_PER_METRE = np.log(65536), 512
+LOG_RANGE, UNITS_PER_METRE = np.log(65536), 512
 _CURVATURE_MEAN, _CURVATURE_STD = (123.572, 120.1), (31.922, 21.658)
 
 
@@ -25,12 +25,12 @@ def depth(path: Path, size: Size, encoding: Encoding) -> Array:
         raise ValueError(f"8-bit, so data.units_per_metre puts everything within {farthest:g} m")
     invalid = (stored == 0) | (stored.astype(np.int32) >= _NO_SURFACE)
     valid = resize_bilinear(invalid, size) == 0
-    logarithm = np.log1p(stored * (_UNITS_PER_METRE / encoding.units_per_metre)) / _LOG_RANGE
+    logarithm = np.log1p(stored * (UNITS_PER_METRE / encoding.units_per_metre)) / LOG_RANGE
     return np.concatenate([resize_bilinear(logarithm, size), valid], axis=-1, dtype=np.float32)
 
 
 def metres(log_depth: Array) -> Array:
-    return np.expm1(log_depth.clip(0, 2) * _LOG_RANGE) / _UNITS_PER_METRE
+    return np.expm1(log_depth.clip(0, 2) * LOG_RANGE) / UNITS_PER_METRE
 
 
 def normals(path: Path, size: Size, encoding: Encoding) -> Array:
@@ -77,19 +77,19 @@ def class_ids(path: Path, size: Size, encoding: Encoding) -> Array:
 
 def _stored(path: Path, *, channels: int, indexed: bool = False) -> Array:
     """The file's integers as uint8 or uint16. With `indexed`, a palette is not applied."""
-    with Image.open(path) as image:
-        if image.mode == "F":
-            raise ValueError("holds floating-point numbers, but should hold 8- or 16-bit integers")
-        if image.mode.startswith("I"):
-            values = np.asarray(image).clip(0, 65535).astype(np.uint16)[..., None]
-        elif indexed and image.mode in ("P", "1"):
-            values = (np.asarray(image) * 1).astype(np.uint8)[..., None]
-        else:
-            values = np.asarray(image.convert("RGB"))
-            if indexed and (values != values[..., :1]).any():
-                raise ValueError("is in colour, but should hold one number per pixel")
-            if channels == 1:
-                values = np.asarray(image.convert("L"))[..., None]
+    image = read_upright(path)
+    if image.mode == "F":
+        raise ValueError("holds floating-point numbers, but should hold 8- or 16-bit integers")
+    if image.mode.startswith("I"):
+        values = np.asarray(image).clip(0, 65535).astype(np.uint16)[..., None]
+    elif indexed and image.mode in ("P", "1"):
+        values = (np.asarray(image) * 1).astype(np.uint8)[..., None]
+    else:
+        values = np.asarray(image.convert("RGB"))
+        if indexed and (values != values[..., :1]).any():
+            raise ValueError("is in colour, but should hold one number per pixel")
+        if channels == 1:
+            values = np.asarray(image.convert("L"))[..., None]
     if values.shape[-1] != channels:
         raise ValueError(f"has {values.shape[-1]} channel, but should have {channels}")
     return values

@@ -52,7 +52,7 @@ def _in_words(values: Array, task: Task, views: Views) -> str:
 
 def _map_panels(truth: Arrays, prediction: Array, task: Task) -> list[Array]:
     if "segments" in truth:
-        return [_principal_colours(prediction)]
+        return [principal_colours(prediction)]
     if "label_map" in truth:
         panels = [label_colours(truth["label_map"]), label_colours(prediction.argmax(axis=-1))]
     elif prediction.shape[-1] == 3:
@@ -69,7 +69,7 @@ def _map_panels(truth: Arrays, prediction: Array, task: Task) -> list[Array]:
     return panels
 
 
-def _principal_colours(embedding: Array) -> Array:
+def principal_colours(embedding: Array) -> Array:
     centred = embedding.reshape(-1, embedding.shape[-1]) - embedding.mean(axis=(0, 1))
     main = centred @ np.linalg.eigh(centred.T @ centred)[1][:, -3:]
     shares = (main - main.min(axis=0)) / np.maximum(np.ptp(main, axis=0), 1e-12)

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from normscope.data.cache import digest
+from normscope.data.fingerprints import warn_of_shared_images
 from normscope.data.images import ImageStore, image_size_of
 from normscope.data.tables import csv_text
 from normscope.errors import UserError, some_of
@@ -43,14 +44,19 @@ class TaskData(DataSource):
         standardize: Literal["fitted", "published"],
         representations: Sequence[str],
         train_split: Literal["train", "validation"],
+        skip_bad_images: bool = False,
     ) -> None:
         self.views, self.task, self._name = views, task, name
         self._size, self._flip = image_size_of(image_size), flip
         self._runs = [Path(run) for run in representations]
         self._check_options()
         stored = (self._size[0] * task.sees.zoom, self._size[1] * task.sees.zoom)
-        self._images = ImageStore(views.files("rgb"), stored, cached=cache)
+        views.skips_bad_files = skip_bad_images
+        self._images = ImageStore(
+            views.files("rgb"), stored, cached=cache, skip_bad=skip_bad_images
+        )
         self._answers = task.target.open(views, self._size)
+        self._settle_splits([*self._images.skipped.items(), *views.skipped])
         self._encoder_keys: list[str] = []
         self._encoded: dict[str, Callable[[Array], Array]] = {}
         self._examples = {s: task.sees.examples(views, rows) for s, rows in views.splits.items()}
@@ -160,6 +166,14 @@ class TaskData(DataSource):
 
     def restored(self, standardized: Array) -> Array:
         return self._scale.undone(standardized) if self._scale else standardized
+
+    def _settle_splits(self, skipped: Sequence[tuple[int, Path]]) -> None:
+        views, files = self.views, self.views.files("rgb")
+        self.skipped_files = list(dict.fromkeys(path for _, path in skipped))
+        bad = [row for row, _ in skipped]
+        views.splits = {name: rows[~np.isin(rows, bad)] for name, rows in views.splits.items()}
+        train, test = ([files[row] for row in views.splits.get(s, ())] for s in ("train", "test"))
+        warn_of_shared_images(train, test)
 
     def _request(self, examples: Examples, indices: Array, seeds: Array) -> Request:
         pairs = zip(examples.anchors[indices].tolist(), seeds.tolist(), strict=True)

@@ -13,7 +13,7 @@ from normscope.taskonomy import jigsaw, maps
 from normscope.taskonomy.geometry import Cameras, Scale
 from normscope.taskonomy.views import Encoding, Views
 
-_READING_VERSION = 1  # Part of the cache keys: raise it when a reader changes its result.
+_READING_VERSION = 2  # Part of the cache keys: raise it when a reader changes its result.
 _SEGMENT_PIXELS, _EMBEDDING_DIM = 300, 64
 _HOME_PLACES = (
     *(3, 23, 25, 26, 28, 37, 43, 45, 51, 52, 56, 61, 63, 88, 89, 93, 95, 100, 102, 106, 121, 124),

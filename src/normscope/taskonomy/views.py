@@ -66,10 +66,12 @@ class Views(ABC):
     depth_marks_valid_pixels = True
     class_names: Sequence[str] = ()
     labels: Array | None = None  # By view, where whole images have classes.
+    skips_bad_files = False
 
     def __init__(self, *, cache: bool) -> None:
         self._cache = cache
         self.digests: dict[str, str] = {}  # Of each domain that was read.
+        self.skipped: list[tuple[int, Path]] = []  # Views, and their files that cannot be used.
 
     @abstractmethod
     def files(self, domain: str) -> Sequence[Path]:
@@ -91,4 +93,8 @@ class Views(ABC):
         present = [path.is_file() for path in paths]
         self.digests[domain] = content_digest(list(compress(paths, present)))
         key = [self.digests[domain], all(present) or present, *recipe]
-        return FileRows(paths, read, key, f"{domain} files", cached=self._cache)
+        rows = FileRows(
+            paths, read, key, f"{domain} files", cached=self._cache, skip_bad=self.skips_bad_files
+        )
+        self.skipped += rows.skipped.items()
+        return rows

@@ -41,8 +41,18 @@ def stored_data(run: RunDirectory) -> dict[str, Any]:
 
 def encoder_of(path: Path, devices: Devices) -> FrozenEncoder:
     """The `encode` method of a run's model, at its best checkpoint."""
+    return frozen_encoder(encoding_network(path, devices))
+
+
+def frozen_encoder(network: Network) -> FrozenEncoder:
+    backbone = network.model_config["backbone"]
+    settings = [{k: v for k, v in backbone.items() if k != "weights"}, "encode"]
+    return frozen_function(network.model.encode, settings, network.weights.values())
+
+
+def encoding_network(path: Path, devices: Devices) -> Network:
     run = RunDirectory(path)
-    config = parse_stored(run.config())
+    config = parse_stored(run.config_to_build())
     config.hardware.xla = False  # Nothing trains here, so batch norm needs no refusing.
     network = restored_network(run, config, devices, "best")
     if not hasattr(network.model, "encode") or network.model.backbone is None:
@@ -50,5 +60,4 @@ def encoder_of(path: Path, devices: Devices) -> FrozenEncoder:
             f"{path} has no encoder to transfer from. It should be a run of siamese, "
             "taskonomy_feedforward or taskonomy_dense, without model.decoder_only."
         )
-    settings = [{k: v for k, v in config.model["backbone"].items() if k != "weights"}, "encode"]
-    return frozen_function(network.model.encode, settings, network.weights.values())
+    return network

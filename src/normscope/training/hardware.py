@@ -16,14 +16,19 @@ from normscope.startup import native_log_hidden
 
 
 class Devices:
-    """A tf.distribute strategy. One device uses TensorFlow's default, which adds nothing."""
+    """A tf.distribute strategy. One device uses TensorFlow's default, which adds nothing.
 
-    def __init__(self, config: HardwareConfig) -> None:
-        self.config = config
+    Unless it `owns_process`, it takes the default device and changes no global setting.
+    """
+
+    def __init__(self, config: HardwareConfig, *, owns_process: bool = True) -> None:
+        self.config, self.owns_process = config, owns_process
         self.worker = find_worker(config)
         with native_log_hidden():
-            _configure_process(config)
-            self.strategy = _strategy(config.devices, config.cpu_replicas, config.slurm_port)
+            self.strategy = tf.distribute.get_strategy()
+            if owns_process:
+                _configure_process(config)
+                self.strategy = _strategy(config.devices, config.cpu_replicas, config.slurm_port)
             self.on_gpu = bool(tf.config.list_logical_devices("GPU"))
         self.replicas: int = self.strategy.num_replicas_in_sync
         ids = self.strategy.experimental_distribute_values_from_function(

@@ -33,8 +33,9 @@ class Network:
                 f"The model needs {some_of(missing)} from the data, which gives only: "
                 f"{some_of(sizes) or 'nothing'}."
             )
-        keras.utils.set_random_seed(config.seed)
-        self._model_config = config.model
+        if devices.owns_process:
+            keras.utils.set_random_seed(config.seed)
+        self.model_config = config.model
         self._pass = threading.local()
         with devices.strategy.scope():
             self.model = build("model", config.model, **{name: sizes[name] for name in wanted})
@@ -68,7 +69,7 @@ class Network:
         outputs = self.model(dict(batch), training=training)
         if not isinstance(outputs, Mapping):
             raise UserError(
-                f"{self._model_config['_target_']} returned {type(outputs).__name__}, but a model "
+                f"{self.model_config['_target_']} returned {type(outputs).__name__}, but a model "
                 "should return a dict of tensors."
             )
         return {
@@ -126,7 +127,7 @@ class Network:
         own = {id(weight) for weight in getattr(backbone, "weights", ())}
         if not own or backbone.trainable or own & set(map(id, self.trainable.values())):
             return None
-        settings = {k: v for k, v in self._model_config["backbone"].items() if k != "weights"}
+        settings = {k: v for k, v in self.model_config["backbone"].items() if k != "weights"}
         return frozen_function(backbone, [settings], backbone.weights)
 
     def _choose_trainable(self, only: list[str], freeze: list[str]) -> dict[str, keras.Variable]:

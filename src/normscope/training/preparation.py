@@ -78,6 +78,8 @@ def prepare(config: Config, earlier: RunDirectory | None, console: Console) -> P
         data.precompute(encoder)
     objective, schedule = Objective(config, network), build("schedule", config.schedule)
     description = describe_data(data.sizes(), data.assets(), example)
+    if data.skipped_files:
+        description["skipped_files"] = list(map(str, data.skipped_files))
     return Parts(
         devices, data, network, objective, updater, schedule, progress, total_steps, description
     )

@@ -4,13 +4,17 @@ import base64
 import logging
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path, PurePosixPath
+from typing import IO
 
 import numpy as np
 
+from normscope.data.archives import require_within_limits
 from normscope.data.cache import CachedRows, Chunk
 from normscope.data.fingerprints import content_digest
+from normscope.data.limits import LONGEST_FEATURE_LINE
 from normscope.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -52,12 +56,13 @@ def _is_table(name: str) -> bool:
 def _tables_in(path: Path) -> list[str]:
     try:
         with zipfile.ZipFile(path) as archive:
+            require_within_limits(archive, path)
             return sorted(filter(_is_table, archive.namelist()))
     except zipfile.BadZipFile:
         raise UserError(f"{path} is not a whole zip file. Was its download cut short?") from None
 
 
-def _tables(paths: Sequence[Path]) -> Iterator[tuple[str, Iterable[bytes]]]:
+def _tables(paths: Sequence[Path]) -> Iterator[tuple[str, IO[bytes]]]:
     for path in paths:
         if path.suffix.lower() != ".zip":
             with path.open("rb") as file:
@@ -71,9 +76,15 @@ def _tables(paths: Sequence[Path]) -> Iterator[tuple[str, Iterable[bytes]]]:
 def _convert(paths: Sequence[Path]) -> Iterator[Chunk]:
     log.info("Converting the region features, once.")
     width = None
-    for source, lines in _tables(paths):
+    for source, file in _tables(paths):
+        lines = iter(partial(file.readline, LONGEST_FEATURE_LINE + 1), b"")
         try:
             for number, line in enumerate(lines, start=1):
+                if len(line) > LONGEST_FEATURE_LINE:
+                    raise UserError(
+                        f"{source}, line {number}: is longer than the limit of "
+                        f"{LONGEST_FEATURE_LINE:,} bytes, but should hold one image's regions."
+                    )
                 cells = line.removeprefix(b"\xef\xbb\xbf").strip().split(b"\t")
                 if cells[0].lower() in (b"", b"image_id"):
                     continue

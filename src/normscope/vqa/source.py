@@ -10,15 +10,15 @@ from typing import Any, Literal
 import numpy as np
 
 from normscope.data.cache import digest
+from normscope.data.fingerprints import warn_of_shared_images
 from normscope.data.holdout import held_out
 from normscope.data.pictures import captioned, enlarged, with_heat
-from normscope.errors import UserError
 from normscope.interface import Array, Arrays, DataSource, FrozenEncoder, Sample, Split
 from normscope.vqa.bottom_up import BottomUpFeatures
 from normscope.vqa.questions import Question
 from normscope.vqa.scoring import VqaScorer, accuracy, predicted_ids
 from normscope.vqa.visuals import Photos, Regions
-from normscope.vqa.vocabulary import Vocabulary
+from normscope.vqa.vocabulary import Vocabulary, stored_vocabulary
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +44,7 @@ class VqaData(DataSource):
         max_words: int | None,
         max_answers: int | None,
         test_fraction: float = 0.0,
+        skip_bad_images: bool = False,
     ) -> None:
         self.questions = _complete_splits(given, test_fraction, validation_fraction, validation_by)
         names = sorted({q.image for split in self.questions.values() for q in split})
@@ -53,7 +54,20 @@ class VqaData(DataSource):
             self._visuals = Regions(images, names, blank=blank_images)
         else:
             paths = [images(name) for name in names]
-            self._visuals = Photos(paths, image_size, shift=shift, flip=flip, blank=blank_images)
+            self._visuals = Photos(
+                paths,
+                image_size,
+                shift=shift,
+                flip=flip,
+                blank=blank_images,
+                skip_bad=skip_bad_images,
+            )
+            self._leave_out(self._visuals.skipped)
+            train, test = (
+                [paths[self._rows[q.image]] for q in self.questions.get(split, ())]
+                for split in ("train", "test")
+            )
+            warn_of_shared_images(train, test)
         self.fingerprint = digest(self._visuals.fingerprint, _questions_digest(self.questions))
         self._max_question_length = max_question_length
         self._use(Vocabulary.count(self.questions.get("train", ()), max_words, max_answers))
@@ -69,12 +83,7 @@ class VqaData(DataSource):
         return {"vocabulary": asdict(self.vocabulary)}
 
     def adopt(self, assets: Mapping[str, Any]) -> None:
-        if "vocabulary" not in assets:
-            raise UserError(
-                "The run stores no vocabulary, so its ids have no words. If it was imported, "
-                "import it again with --asset words=FILE --asset answers=FILE."
-            )
-        self._use(Vocabulary(**assets["vocabulary"]))
+        self._use(stored_vocabulary(assets))
 
     def precompute(self, encoder: FrozenEncoder) -> None:
         if isinstance(self._visuals, Photos):
@@ -106,6 +115,14 @@ class VqaData(DataSource):
                 picture = captioned(panels, [question.text, verdict])
             samples.append(Sample(picture, fields))
         return samples
+
+    def _leave_out(self, skipped: Mapping[int, Path]) -> None:
+        self.skipped_files = list(skipped.values())
+        kept = {
+            name: [q for q in questions if self._rows[q.image] not in skipped]
+            for name, questions in self.questions.items()
+        }
+        self.questions = {name: questions for name, questions in kept.items() if questions}
 
     def _use(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary

@@ -13,23 +13,31 @@ from normscope.vqa.bottom_up import BottomUpFeatures
 
 log = logging.getLogger(__name__)
 
-_GREY = 128
+GREY = 128
 
 
 class Photos:
     """With `blank`, every image is plain grey: the baseline that sees only the question."""
 
     def __init__(
-        self, paths: Sequence[Path], size: Sequence[int], *, shift: int, flip: bool, blank: bool
+        self,
+        paths: Sequence[Path],
+        size: Sequence[int],
+        *,
+        shift: int,
+        flip: bool,
+        blank: bool,
+        skip_bad: bool = False,
     ) -> None:
-        self._store = ImageStore(paths, image_size_of(size))
+        self._store = ImageStore(paths, image_size_of(size), skip_bad=skip_bad)
+        self.skipped = self._store.skipped
         self._shift, self._flip, self._blank = shift, flip, blank
         self._features: Callable[[Array], Array] | None = None
         self.fingerprint = self._store.fingerprint
 
     def pixels(self, rows: Array) -> Array:
         pixels = self._store.take(rows)
-        return np.full_like(pixels, _GREY) if self._blank else pixels
+        return np.full_like(pixels, GREY) if self._blank else pixels
 
     def load(self, rows: Array, seeds: Array | None) -> Arrays:
         if self._features is not None:

@@ -2,11 +2,12 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Literal
+from typing import Any, Literal
 
+from normscope.errors import UserError
 from normscope.vqa.questions import Question, plain
 
 PADDING, UNKNOWN = "<padding>", "<unknown>"
@@ -33,12 +34,18 @@ class Vocabulary:
 
     def word_ids(self, text: str) -> list[int]:
         """Never empty, because attention needs at least one real word."""
-        words = split_words(text) if self.tokenizer == "words" else text.split()
-        return [self._word_ids.get(word, self.unknown) for word in words] or [self.unknown]
+        ids = [self._word_ids.get(word, self.unknown) for word in self._split(text)]
+        return ids or [self.unknown]
+
+    def unknown_words(self, text: str) -> list[str]:
+        return [word for word in self._split(text) if word not in self._word_ids]
 
     def answer_id(self, answer: str) -> int:
         """0 for an answer outside the list."""
         return self._answer_ids.get(plain(answer), 0)
+
+    def _split(self, text: str) -> list[str]:
+        return split_words(text) if self.tokenizer == "words" else text.split()
 
     @cached_property
     def _word_ids(self) -> dict[str, int]:
@@ -49,9 +56,22 @@ class Vocabulary:
         return {plain(answer): index for index, answer in enumerate(self.answers) if index}
 
 
+def stored_vocabulary(assets: Mapping[str, Any]) -> Vocabulary:
+    if "vocabulary" not in assets:
+        raise UserError(
+            "The run stores no vocabulary, so its ids have no words. If it was imported, "
+            "import it again with --asset words=FILE --asset answers=FILE."
+        )
+    return Vocabulary(**assets["vocabulary"])
+
+
 def split_words(text: str) -> list[str]:
     """Lower-cased words without punctuation. Scripts without spaces split into characters."""
-    return "".join(map(_spaced, unicodedata.normalize("NFKC", text).lower())).split()
+    return spaced(text).split()
+
+
+def spaced(text: str) -> str:
+    return "".join(map(_spaced, unicodedata.normalize("NFKC", text).lower()))
 
 
 @cache

@@ -51,6 +51,7 @@ def read_calibration(path: Path, **shapes: tuple[int, int]) -> list[Array]:
     lines: dict[str, tuple[int, str]] = {}
     for number, line in content_lines(path):
         key, text = [*re.split(r"\s*:\s*|\s+", line, maxsplit=1), ""][:2]
+        key = next((wanted for wanted in shapes if wanted.lower() == key.lower()), key)
         if key in shapes and lines.get(key, (0, text))[1] != text:
             raise UserError(f"{path}, line {number}: {key} is given twice. Keep one.")
         lines[key] = number, text

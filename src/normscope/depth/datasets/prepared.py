@@ -1,9 +1,11 @@
 """SfMLearner's prepared snippets: the frames side by side in one image, and a camera file."""
 
+import os
 from pathlib import Path
 from typing import Any
 
-from normscope.data.folders import contents
+from normscope.data.files_as_rows import bad_files
+from normscope.data.folders import contents, finder
 from normscope.data.images import size_on_disk
 from normscope.depth.clips import Clip, Frame, divided
 from normscope.depth.datasets.numbers import content_lines, numbers_in, words_of
@@ -26,19 +28,24 @@ def load(
     paths = sorted({snippet for path in lists for snippet in read_list(path)})
     if not paths:
         raise UserError(f"{lists[0]} is empty, but should list a folder and a snippet per line.")
-    clips = [_clip(path, options["snippet_length"]) for path in paths]
+    skip_bad = options.get("skip_bad_images", False)
+    bad = set(bad_files(paths, size_on_disk, "snippets", skip_bad=skip_bad))
+    clips = [_clip(path, options["snippet_length"]) for path in paths if path not in bad]
     drives = {_drive_of(clip) for clip in clips}
     # Validation comes first: with few drives, fewer splits are better than shared frames.
     fractions = (validation_fraction * (len(drives) > 1), test_fraction * (len(drives) > 2))
     fractions = (0, 1) if test_fraction == 1 else fractions
-    return ClipData(divided(clips, fractions[0], fractions[1], _drive_of), **options)
+    data = ClipData(divided(clips, fractions[0], fractions[1], _drive_of), **options)
+    data.skipped_files = [*data.skipped_files, *sorted(bad)]
+    return data
 
 
 def read_list(path: Path) -> list[Path]:
-    snippets = []
+    snippets, find = [], finder(path.parent)
     for number, line in content_lines(path):
         *folder, name = words_of(line) or [""]
-        if not (snippet := path.parent / " ".join(folder) / f"{name}.jpg").is_file():
+        snippet = find(f"{' '.join(folder) or '.'}/{name}.jpg")
+        if not os.path.isdir(snippet.parent):  # noqa: PTH112 - Path.is_dir raises on a long name.
             raise UserError(f"{path}, line {number} is {line!r}, but {snippet} does not exist.")
         snippets.append(snippet)
     return snippets

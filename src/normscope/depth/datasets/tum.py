@@ -2,14 +2,15 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
-from normscope.data.folders import contents
+from normscope.data.files_as_rows import bad_files
+from normscope.data.folders import contents, finder
+from normscope.data.images import open_image
 from normscope.data.text import read_text
 from normscope.depth.clips import Clip, Frame, clip_of, divided, numbered
 from normscope.depth.datasets.numbers import content_lines, numbers_in, read_rows
@@ -41,19 +42,26 @@ def load(
     lists = sorted(Path(root).glob("rgb.txt")) or sorted(Path(root).glob("*/rgb.txt"))
     if not lists:
         raise UserError(f"data.root ({root}) should hold rgb.txt, but has: {contents(Path(root))}.")
-    clips = [read_sequence(path.parent, intrinsics) for path in lists]
-    return ClipData(divided(clips, validation_fraction, test_fraction), **options)
+    depth_lists = filter(Path.is_file, (path.with_name("depth.txt") for path in lists))
+    depths = [file for path in depth_lists for file in read_stream(path)[1]]
+    skip_bad = options.get("skip_bad_images", False)
+    bad = bad_files(depths, read_depth, "depth images", skip_bad=skip_bad)
+    clips = [read_sequence(path.parent, intrinsics, set(bad)) for path in lists]
+    data = ClipData(divided(clips, validation_fraction, test_fraction), **options)
+    data.skipped_files = [*data.skipped_files, *bad]
+    return data
 
 
-def read_sequence(folder: Path, intrinsics: Sequence[float] = ()) -> Clip:
+def read_sequence(
+    folder: Path, intrinsics: Sequence[float] = (), bad: Container[Path] = ()
+) -> Clip:
     times, paths = read_stream(folder / "rgb.txt")
     depths: dict[int, Path] = {}
     poses: dict[int, Array] = {}
     if (folder / "depth.txt").is_file():
         depth_times, files = read_stream(folder / "depth.txt")
-        depths = {a: files[b] for a, b in associate(times, depth_times, _TOLERANCE)}
-        for path in depths.values():
-            _require_depth_image(path)
+        matches = associate(times, depth_times, _TOLERANCE)
+        depths = {a: files[b] for a, b in matches if files[b] not in bad}
     if (path := folder / "groundtruth.txt").is_file():
         rows = read_rows(path, 8)
         if len(wrong := np.flatnonzero(np.abs(np.linalg.norm(rows[:, 4:], axis=-1) - 1) > 0.01)):
@@ -81,13 +89,13 @@ def read_sequence(folder: Path, intrinsics: Sequence[float] = ()) -> Clip:
 def read_stream(path: Path) -> tuple[Array, list[Path]]:
     """Times in order, and their files."""
     files: dict[float, Path] = {}
+    find = finder(path.parent)
     for number, line in content_lines(path):
         time, name = [*re.split(r"[\s,;]+", line, maxsplit=1), ""][:2]
         where = f"{path}, line {number}"
         if not (name := name.strip('" ,;\t')):
             raise UserError(f"{where} is {line!r}, but should be a time and a file.")
-        if not (file := path.parent / name.replace("\\", "/")).is_file():
-            raise UserError(f"{where} names {name}, which does not exist.")
+        file = find(name)
         if files.setdefault(numbers_in(time, [1], f"{where}: the time")[0], file) != file:
             raise UserError(f"{where}: another file has the time {time} too. Was it rounded?")
     if not files:
@@ -96,14 +104,7 @@ def read_stream(path: Path) -> tuple[Array, list[Path]]:
 
 
 def read_depth(path: Path) -> Array:
-    with Image.open(path) as image:
+    with open_image(path) as image:
+        if not image.mode.startswith("I"):
+            raise ValueError(f"should be a 16-bit depth image, but its mode is {image.mode}")
         return np.asarray(image) / UNITS_PER_METRE
-
-
-def _require_depth_image(path: Path) -> None:
-    try:
-        with Image.open(path) as image:
-            if not image.mode.startswith("I"):
-                raise ValueError(f"its mode is {image.mode}")
-    except (OSError, ValueError) as error:
-        raise UserError(f"{path} should be a 16-bit depth image: {error}.") from None

@@ -106,13 +106,19 @@ class Buildings(Views):
             listed = {b: self._listing(b, domain) for b in {key[0] for key in self._keys}}
             found = [listed[building].get((point, view)) for building, point, view in self._keys]
             missing = [index for index, path in enumerate(found) if path is None]
-            if missing and (domain not in _MAY_BE_MISSING or len(missing) == len(found)):
+            is_optional = domain in _MAY_BE_MISSING or (
+                self.skips_bad_files and domain != "point_info"
+            )
+            if missing and (not is_optional or len(missing) == len(found)):
                 folder = self._folder(self._keys[missing[0]][0], domain)
                 raise UserError(
                     f"data.task needs {domain} files, as in {folder}, and {len(missing)} of "
                     f"{len(found)} views have none: {some_of(self.names[i] for i in missing)}."
                 )
-            self._found[domain] = [path or self._root / "missing" for path in found]
+            self._found[domain] = [
+                path or self._folder(building, domain) / f"point_{point}_view_{view}"
+                for path, (building, point, view) in zip(found, self._keys, strict=True)
+            ]
         return self._found[domain]
 
     def sightings(self) -> Sightings:

@@ -52,6 +52,7 @@ def load(
     weights = (1.0,) * (num_classes or 0)
     encoding = Encoding(units_per_metre or 1.0, True, 0, tuple(ignored_labels), weights)
     views = PairedFolders(image_folder, target_folder, encoding, cache=options["cache"])
+    views.skips_bad_files = options.get("skip_bad_images", False)
     views.divide(read_name_lists(folder), validation_fraction, test_fraction)
     data = TaskData(views, task, PAIRED_TASKS[task], **options)
     if task == "segmentsemantic":
@@ -85,7 +86,8 @@ class PairedFolders(Views):
         if "train" not in assigned.values():
             assigned = dict.fromkeys(self._images, "train") | assigned
         self.names = [name for name in self._images if name in assigned]
-        if missing := [name for name in self.names if name not in self._targets]:
+        missing = [name for name in self.names if name not in self._targets]
+        if missing and (not self.skips_bad_files or missing == self.names):
             raise UserError(
                 f"{self._folders[1]} has no target for {len(missing)} of {len(self.names)} images: "
                 f"{some_of(missing)}. A target has its image's name, with any extension."
@@ -94,7 +96,7 @@ class PairedFolders(Views):
 
     def files(self, domain: str) -> list[Path]:
         found = self._images if domain == "rgb" else self._targets
-        return [found[name] for name in self.names]
+        return [found.get(name) or self._folders[1] / name for name in self.names]
 
     def _name_of(self, entry: str) -> str:
         last = re.split(r"[/\\]", entry)[-1]

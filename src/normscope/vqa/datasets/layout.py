@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from normscope.data.folders import image_files
 from normscope.errors import UserError, some_of
 
-_IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png")
+_PREFERRED = (".jpg", ".jpeg", ".png")  # Where an image is there in several formats.
 
 
 def find(root: Path, *patterns: str) -> list[Path]:
@@ -35,8 +36,7 @@ def images_in(*folders: Path) -> Callable[[str], Path]:
     files = {
         unicodedata.normalize("NFC", path.stem): path
         for folder in folders
-        for path in sorted(folder.iterdir())
-        if path.suffix.lower() in _IMAGE_SUFFIXES
+        for path in sorted(image_files(folder), key=lambda path: path.suffix.lower() in _PREFERRED)
     }
     return lambda name: files.get(name, folders[0] / f"{name}.jpg")
 

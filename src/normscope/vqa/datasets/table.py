@@ -1,18 +1,16 @@
 """The user's own questions: a table with `image`, `question`, `answer` and optionally `split`."""
 
-import logging
 import os
 import unicodedata
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+from normscope.data.folders import finder
 from normscope.data.tables import Row, read_table
-from normscope.errors import UserError, some_of
+from normscope.errors import UserError
 from normscope.vqa.questions import Question
 from normscope.vqa.source import VqaData
-
-log = logging.getLogger(__name__)
 
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -25,12 +23,8 @@ def load(root: str, *, test_fraction: float, **options: Any) -> VqaData:
     path = Path(root)
     if path.is_dir():
         raise UserError(f"data.root is the folder {path}, but should be the table file itself.")
-    given = read_questions(path)
-    trained_on = {question.image for question in given.get("train", ())}
-    if shared := sorted(trained_on & {question.image for question in given.get("test", ())}):
-        log.warning("%d images are in both train and test: %s.", len(shared), some_of(shared, 4))
     return VqaData(
-        given, lambda name: _image_path(path.parent, name), test_fraction=test_fraction, **options
+        read_questions(path), finder(path.parent), test_fraction=test_fraction, **options
     )
 
 
@@ -54,9 +48,3 @@ def _split_of(path: Path, row: Row) -> str:
             "validation or test."
         )
     return _SPLITS[name]
-
-
-def _image_path(folder: Path, name: str) -> Path:
-    """macOS stores accents as separate marks, and a copy from there keeps them so."""
-    decomposed = folder / unicodedata.normalize("NFD", name)
-    return decomposed if decomposed.exists() else folder / name

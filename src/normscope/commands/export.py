@@ -1,0 +1,31 @@
+"""`normscope export RUN`."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from normscope.commands.run_options import add_run_arguments, load_model
+from normscope.files import require_new_folder
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(
+        "normscope export",
+        description="Write a SavedModel with the preprocessing and the vocabulary inside.",
+    )
+    add_run_arguments(parser)
+    parser.add_argument(
+        "-o", "--output", type=Path, metavar="DIR", help="a new folder (RUN/saved_model)"
+    )
+    parser.add_argument(
+        "--top", type=int, default=5, help="how many answers or classes to rank (5)"
+    )
+    options = parser.parse_args(arguments)
+    folder = (options.output or options.run / "saved_model").expanduser()
+    require_new_folder(folder, "-o")
+    model = load_model(options)
+    model.export(folder)
+    print(f"Wrote {folder}. Its `serve` function takes:")
+    for name, spec in model.predictor.signature().items():
+        print(f"  {name}: {spec.dtype.name} {spec.shape.as_list()}")
+    return 0

@@ -1,0 +1,86 @@
+"""`normscope predict RUN FILE...`."""
+
+import argparse
+import csv
+import itertools
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from normscope.commands.run_options import add_run_arguments, load_model
+from normscope.data.prediction import Fields, Request
+from normscope.errors import UserError
+from normscope.files import require_new_folder
+from normscope.inference.prediction_files import write_predictions
+from normscope.loggers.console import Console
+from normscope.runs.metrics import to_json
+
+_SHOWN_ROWS, _SHOWN_COLUMNS = 20, 8
+
+
+def main(arguments: Sequence[str]) -> int:
+    options = _parser().parse_intermixed_args(arguments)
+    folder = options.output.expanduser() if options.output else _unused(Path("predictions"))
+    require_new_folder(folder, "-o")
+    request = Request(
+        [path.expanduser() for path in options.inputs],
+        options.question,
+        _numbers(options.intrinsics),
+        options.field_of_view,
+        options.skip_bad_images,
+    )
+    model = load_model(options)
+    patterns = [pattern for given in options.end_points for pattern in given.split(",")]
+    rows = write_predictions(folder, model.predictor, model.stream(request, patterns))
+    if options.json:
+        strict = [
+            {k: to_json(v) if isinstance(v, float) else v for k, v in r.items()} for r in rows
+        ]
+        print(json.dumps(strict, indent=1))
+    else:
+        _show(rows, folder)
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "normscope predict",
+        description="Apply a run's model to files. The run is left unchanged.",
+        epilog='example: normscope predict RUN photo.jpg -q "What shape is this?"',
+    )
+    add_run_arguments(parser)
+    add = parser.add_argument
+    add("inputs", nargs="+", type=Path, metavar="FILE", help="images, folders, videos or tables")
+    add("-o", "--output", type=Path, metavar="DIR", help="a new folder (predictions)")
+    add("-q", "--question", action="append", default=[], help="for VQA; may be repeated")
+    add("--top", type=int, default=5, help="how many answers, classes or neighbours to rank (5)")
+    add("--end-points", action="append", default=[], metavar="PATTERN", help="save these features")
+    add("--intrinsics", metavar="FX,FY,CX,CY", help="for point clouds, in pixels of the images")
+    add("--field-of-view", type=float, metavar="DEGREES", help="or instead, across the width")
+    add("--skip-bad-images", action="store_true", help="leave out missing and damaged images")
+    add("--json", action="store_true", help="print every row as JSON")
+    return parser
+
+
+def _unused(path: Path) -> Path:
+    numbered = (path.with_name(f"{path.name}-{number}") for number in itertools.count(2))
+    return next(option for option in itertools.chain([path], numbered) if not option.exists())
+
+
+def _numbers(text: str | None) -> list[float]:
+    try:
+        return [float(word) for word in (text or "").strip("[]()").replace(",", " ").split()]
+    except ValueError:
+        raise UserError(f"--intrinsics is {text}, but should be fx,fy,cx,cy.") from None
+
+
+def _show(rows: Sequence[Fields], folder: Path) -> None:
+    console = Console()
+    if (similarities := folder / "similarities.csv").exists() and len(rows) > 1:
+        with similarities.open(encoding="utf-8-sig", newline="") as file:
+            nearest = [row for row in csv.DictReader(file) if row.pop("rank") == "1"]
+        rows = list(nearest)
+    filled = [c for c in rows[0] if c != "files" and any(row.get(c) != "" for row in rows)]
+    columns = [c for c in filled if "answer" not in rows[0] or not c[-1].isdigit()][:_SHOWN_COLUMNS]
+    console.table([columns, *([row.get(c, "") for c in columns] for row in rows[:_SHOWN_ROWS])])
+    console.say(f"Wrote {len(rows):,} prediction{'s' * (len(rows) > 1)} to {folder}")

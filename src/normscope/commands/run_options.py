@@ -1,0 +1,38 @@
+"""The arguments of the commands that use a trained run."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from normscope.config.trust import FLAG_HELP, trusting
+from normscope.inference.stored import config_for_use
+from normscope.runs.directory import RunDirectory
+from normscope.startup import load_tensorflow, native_log_hidden
+
+if TYPE_CHECKING:
+    from normscope.inference.trained import TrainedModel
+
+
+def add_run_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", type=Path, help="a run directory")
+    parser.add_argument("--checkpoint", choices=["best", "last"], default="best")
+    parser.add_argument(
+        "--weights", choices=["live", "ema"], help="by default, those that the run was scored with"
+    )
+    parser.add_argument("--trust", action="store_true", help=FLAG_HELP)
+
+
+def load_model(options: argparse.Namespace) -> "TrainedModel":
+    with trusting(options.trust):  # A bad run is refused before TensorFlow loads.
+        config_for_use(RunDirectory(options.run), weights=options.weights)
+    load_tensorflow()
+    from normscope.inference.trained import TrainedModel
+
+    with native_log_hidden():
+        return TrainedModel(
+            options.run,
+            checkpoint=options.checkpoint,
+            weights=options.weights,
+            top=options.top,
+            trust=options.trust,
+        )

@@ -1,0 +1,81 @@
+"""Keeping a stored run or sweep from naming code that its reader never chose to run.
+
+What the built-in options name is trusted, and so are Keras' optimizer and loss classes. So is
+whatever the user has trained with on this machine, since that is their own code.
+"""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from normscope.config.compose import CONF_DIR
+from normscope.errors import UserError, some_of
+from normscope.files import cache_dir
+
+FLAG_HELP = "import and run the classes that the run names, whatever they are"
+
+_IMPORTED_KEYS = ("_target_", "task_table", "tf1")
+_KERAS_CLASS = re.compile(r"keras\.(optimizers|losses)\.[A-Z][A-Za-z]*")
+_VARIABLE = "NORMSCOPE_TRUST"  # In the environment, so that a sweep's jobs inherit it.
+
+
+def foreign_code(config: Any) -> list[str]:
+    """The names in a config that building it would import, beyond the built-in ones."""
+    names = dict.fromkeys(_imported_names(config))
+    return [name for name in names if name not in _built_in() and not _KERAS_CLASS.fullmatch(name)]
+
+
+def remember_as_own(names: Iterable[str]) -> None:
+    """Under `trusting`, a job may come from someone else's sweep, so nothing is remembered."""
+    for name in names if os.environ.get(_VARIABLE) != "1" else ():
+        with suppress(OSError):  # It then takes the flag.
+            _marker(name).parent.mkdir(parents=True, exist_ok=True)
+            _marker(name).touch()
+
+
+def require_trust(names: Iterable[str], origin: Path) -> None:
+    unknown = [name for name in names if not _marker(name).exists()]
+    if unknown and os.environ.get(_VARIABLE) != "1":
+        raise UserError(
+            f"{origin} names {some_of(map(repr, unknown))}, which is not part of normscope or "
+            "Keras and could run any code. If you trust whoever made it, pass --trust, or "
+            "trust=True in Python."
+        )
+
+
+@contextmanager
+def trusting(is_asked_for: bool) -> Iterator[None]:
+    """Inside, `require_trust` lets everything pass."""
+    changes = is_asked_for and os.environ.get(_VARIABLE) != "1"
+    if changes:
+        os.environ[_VARIABLE] = "1"
+    try:
+        yield
+    finally:
+        if changes:
+            del os.environ[_VARIABLE]
+
+
+def _imported_names(tree: Any) -> Iterator[str]:
+    if isinstance(tree, Mapping):
+        yield from (str(tree[key]) for key in _IMPORTED_KEYS if tree.get(key) is not None)
+        tree = list(tree.values())
+    for branch in tree if isinstance(tree, list) else ():
+        yield from _imported_names(branch)
+
+
+@cache
+def _built_in() -> frozenset[str]:
+    """Whole names, since a dotted path can reach any module through normscope's own imports."""
+    pattern = re.compile(rf"\b(?:{'|'.join(_IMPORTED_KEYS)}): +([\w.]+)")
+    texts = (path.read_text(encoding="utf-8") for path in CONF_DIR.rglob("*.yaml"))
+    return frozenset(name for text in texts for name in pattern.findall(text))
+
+
+def _marker(name: str) -> Path:
+    return cache_dir() / "own_code" / hashlib.sha256(ascii(name).encode()).hexdigest()

@@ -1,0 +1,66 @@
+"""The config of a run that `normscope.watch` writes, from its arguments."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pydantic import ValidationError
+
+from normscope.config.fields import explain
+from normscope.config.schema import WatchedConfig
+from normscope.errors import UserError, suggest
+
+_DASHBOARDS = {
+    "all": ["tensorboard", "wandb"],
+    "tensorboard": ["tensorboard"],
+    "wandb": ["wandb"],
+    "local": [],
+}
+_COLLECTIONS = ["norms", "gradients", "weights", "updates", "losses"]
+
+
+def watched_config(
+    name: str,
+    tags: Sequence[str],
+    settings: Mapping[str, Any],
+    every: int,
+    logger: str,
+    include: Sequence[str],
+    exclude: Sequence[str],
+) -> WatchedConfig:
+    if logger not in _DASHBOARDS:
+        raise UserError(f"logger is {logger!r}. {suggest(str(logger), _DASHBOARDS)}")
+    if not isinstance(every, int) or every < 1:
+        raise UserError(f"every is {every!r}, but should be a whole number of steps, 1 or more.")
+    wandb = {
+        "project": os.environ.get("WANDB_PROJECT", "normscope"),
+        "entity": os.environ.get("WANDB_ENTITY"),
+        "group": os.environ.get("WANDB_RUN_GROUP"),
+        "name": os.environ.get("WANDB_NAME"),
+        "mode": "auto",
+        "timeout": 15.0,
+    }
+    filters = {"include": _listed(include), "exclude": _listed(exclude)}
+    values = {
+        "name": name,
+        "tags": _listed(tags),
+        "settings": json.loads(json.dumps(dict(settings), default=_plain)),
+        "model": {},
+        "optimizer": {},
+        "collections": {"names": _COLLECTIONS, "histograms": [], "every": every, **filters},
+        "logger": {"dashboards": _DASHBOARDS[logger], "samples": 0, "wandb": wandb},
+        "trainer": {"log_every": every},
+    }
+    try:
+        return WatchedConfig.model_validate(values)
+    except ValidationError as error:
+        raise explain(error, "", []) from None
+
+
+def _listed(texts: Sequence[str]) -> list[str]:
+    return [texts] if isinstance(texts, str) else list(texts)
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)

@@ -1,0 +1,52 @@
+"""A SavedModel that needs nothing but TensorFlow: raw inputs in, named values out."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from normscope.data.prediction import Predictor
+from normscope.files import new_folder_at
+from normscope.interface import Tensors
+
+
+def export(
+    path: Path,
+    forward: Callable[[Tensors], tuple[Tensors, Tensors]],
+    variables: Sequence[Any],
+    predictor: Predictor,
+) -> Path:
+    module, signature = tf.Module(), predictor.signature()
+    module.weights, module.preprocessor = list(variables), predictor.preprocessor()
+
+    def values_of(batch: Tensors) -> Tensors:
+        return predictor.values(*forward(batch))
+
+    def serve(**raw: Any) -> Tensors:
+        batch = module.preprocessor(raw)
+        try:
+            whole = tf.function(values_of, autograph=False).get_concrete_function(batch)
+        except (TypeError, ValueError):  # The model needs to know its batch size.
+            return _one_at_a_time(values_of, batch)
+        return whole(batch)
+
+    specs = {name: tf.TensorSpec(s.shape, s.dtype, name) for name, s in signature.items()}
+    module.serve = tf.function(serve, autograph=False)
+    signatures = {"serving_default": module.serve.get_concrete_function(**specs)}
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    with new_folder_at(path) as scratch:
+        tf.saved_model.save(module, str(scratch), signatures, options)
+    return path
+
+
+def _one_at_a_time(function: Callable[[Tensors], Tensors], batch: Tensors) -> Tensors:
+    @tf.function(autograph=False)
+    def of_one(example: Tensors) -> Tensors:
+        values = function({name: value[None] for name, value in example.items()})
+        return {name: value[0] for name, value in values.items()}
+
+    specs = {name: tf.TensorSpec(value.shape[1:], value.dtype) for name, value in batch.items()}
+    traced = of_one.get_concrete_function(specs)
+    gives = tf.nest.map_structure(tf.TensorSpec.from_tensor, traced.structured_outputs)
+    return tf.map_fn(traced, batch, fn_output_signature=gives)

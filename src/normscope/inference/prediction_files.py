@@ -1,0 +1,84 @@
+"""Writing predictions into a folder, one at a time."""
+
+import re
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from normscope.data.prediction import Example, Fields, Prediction, Predictor
+from normscope.data.tables import spreadsheet_bytes
+from normscope.files import new_folder_at
+from normscope.interface import Array, Arrays
+
+
+def write_predictions(
+    path: Path, predictor: Predictor, predictions: Iterable[Prediction]
+) -> list[Fields]:
+    """Returns the rows of predictions.csv."""
+    rows: list[Fields] = []
+    examples: list[Example] = []
+    kept: list[Arrays] = []
+    names = _Names()
+    with new_folder_at(path) as folder:
+        features = _Features(folder / "end_points")
+        for prediction in predictions:
+            example, values = prediction.example, prediction.values
+            name, files = names.unique(example.name), predictor.files(example, values)
+            for ending, content in files.items():
+                (folder / f"{name}{_safe(ending)}").write_bytes(content)
+            rows.append(prediction.fields | ({"files": name} if files else {}))
+            features.add(prediction.end_points)
+            examples.append(example)
+            kept.append({key: values[key].copy() for key in predictor.kept_values})
+        features.close(len(rows))
+        for name, content in predictor.closing_files(examples, kept).items():
+            (folder / _safe(name)).write_bytes(content)
+        columns = list(dict.fromkeys(column for row in rows for column in row))
+        table = [columns, *([row.get(column, "") for column in columns] for row in rows)]
+        (folder / "predictions.csv").write_bytes(spreadsheet_bytes(table))
+    return rows
+
+
+class _Names:
+    """Distinct even on a disk that ignores letter case."""
+
+    def __init__(self) -> None:
+        self._counts: dict[str, int] = {}
+
+    def unique(self, wanted: str) -> str:
+        name = stem = _safe(wanted).encode(errors="replace")[:150].decode(errors="ignore")
+        while name.casefold() in self._counts:
+            self._counts[stem.casefold()] += 1
+            name = f"{stem}-{self._counts[stem.casefold()]}"
+        self._counts[name.casefold()] = 1
+        return name
+
+
+class _Features:
+    """An .npy file per end point, with a row per prediction. It is never all in memory."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._last: dict[Path, Array] = {}
+
+    def add(self, end_points: Arrays) -> None:
+        for name, row in end_points.items():
+            path = self._folder.joinpath(*map(_safe, f"{name}.rows".split("/")))
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("ab") as file:
+                file.write(row.tobytes())
+            self._last[path] = row
+
+    def close(self, count: int) -> None:
+        for path, row in self._last.items():
+            header = {"descr": row.dtype.str, "fortran_order": False, "shape": (count, *row.shape)}
+            with path.with_suffix(".npy").open("wb") as file, path.open("rb") as rows:
+                np.lib.format.write_array_header_1_0(file, header)
+                shutil.copyfileobj(rows, file)
+            path.unlink()
+
+
+def _safe(name: str) -> str:
+    return re.sub(r'[\x00-\x1f/\\:*?"<>|]|^\.\.$', "_", name)

@@ -1,0 +1,45 @@
+"""A stored run's config, as this machine should use it. This loads no TensorFlow."""
+
+import logging
+from collections.abc import Sequence
+from typing import Literal
+
+from normscope.config.amend import EVALUABLE, amend
+from normscope.config.compose import Composer
+from normscope.config.overrides import key_of
+from normscope.config.schema import Config
+from normscope.errors import UserError
+from normscope.runs.directory import RunDirectory
+
+log = logging.getLogger(__name__)
+
+Which = Literal["best", "last"]
+Weights = Literal["live", "ema"] | None
+
+
+def config_for_use(
+    run: RunDirectory,
+    overrides: Sequence[str] = (),
+    weights: Weights = None,
+    config_dir: str | None = None,
+) -> Config:
+    """With `weights` None, the EMA weights are taken if the run's evaluations took them."""
+    stored = run.config_to_build()
+    # A run from any hardware is used on what this machine has, unless told otherwise.
+    stored["hardware"] |= {"devices": "auto", "cpu_replicas": 1, "threads": None}
+    stored["choices"]["hardware"] = "auto"
+    if any(key_of(override).split(".")[0] == "data" for override in overrides):
+        stored["trainer"]["eval_batches"] = None  # A debug run's limit was for its own data.
+    config = amend(stored, overrides, EVALUABLE, Composer(config_dir))
+    changed = [key for key, value in stored["data"].items() if config.data.get(key) != value]
+    if "root" not in changed and any(key.endswith("_fraction") for key in changed):
+        log.warning(
+            "The run's own data is split anew, so examples that it trained on may be scored."
+        )
+    if weights not in (None, "live", "ema"):
+        raise UserError(f"weights is {weights!r}, but should be 'live' or 'ema'.")
+    if weights == "ema" and not config.optimizer.ema_decay:
+        raise UserError(f"{run.path} has no EMA weights, since it had no optimizer.ema_decay.")
+    if weights:
+        config.trainer.eval_ema = weights == "ema"
+    return config

@@ -1,0 +1,202 @@
+"""`normscope.load`: a stored run's model, to call, predict with, score and export."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+from typing import Any, TypeVar
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from normscope.config.checks import check_inputs
+from normscope.config.trust import trusting
+from normscope.data.prediction import Prediction, Predictor, Request, Source
+from normscope.errors import UserError
+from normscope.inference.evaluation import evaluate
+from normscope.inference.export import export
+from normscope.inference.prediction_files import write_predictions
+from normscope.inference.predictors import predictor_for
+from normscope.inference.stored import Weights, Which, config_for_use
+from normscope.interface import Array, Arrays, Tensors
+from normscope.patterns import matches
+from normscope.recording.recorder import record
+from normscope.runs.directory import RunDirectory
+from normscope.training.earlier_runs import (
+    encoding_network,
+    frozen_encoder,
+    restored_network,
+    stored_data,
+)
+from normscope.training.hardware import Devices
+from normscope.training.network import Network
+
+T = TypeVar("T")
+PathLike = str | os.PathLike[str]
+
+_BATCH_SIZE = 16
+
+
+class TrainedModel:
+    """`model` is the Keras layer. Loading changes no seed, thread count or precision policy."""
+
+    def __init__(
+        self,
+        run: PathLike,
+        *,
+        checkpoint: Which = "best",
+        weights: Weights = None,
+        top: int = 5,
+        trust: bool = False,
+    ) -> None:
+        if checkpoint not in ("best", "last"):
+            raise UserError(f"checkpoint is {checkpoint!r}, but should be 'best' or 'last'.")
+        if top < 1:
+            raise UserError(f"top is {top}, but should be 1 or more.")
+        self.run = RunDirectory(Path(run))
+        self._checkpoint, self._weights, self._top, self._trust = checkpoint, weights, top, trust
+        with trusting(trust):
+            self.config = config_for_use(self.run, weights=weights)
+            self._stored = stored_data(self.run)
+            self._devices = Devices(self.config.hardware, owns_process=False)
+            self._network, self._encoders = self._apart(self._build)
+        self.model: keras.Layer = self._network.model
+
+    def __call__(self, batch: Mapping[str, Any]) -> Arrays:
+        """The model's own outputs for a batch like those of training."""
+        outputs, _ = self.forward({key: tf.convert_to_tensor(v) for key, v in batch.items()})
+        return {name: value.numpy() for name, value in outputs.items()}
+
+    def predict(
+        self,
+        *inputs: PathLike | Array,
+        question: str | Sequence[str] = (),
+        end_points: str | Sequence[str] = (),
+        intrinsics: Sequence[float] = (),
+        field_of_view: float | None = None,
+        skip_bad_images: bool = False,
+        output: PathLike | None = None,
+    ) -> list[Prediction]:
+        """`inputs` are files, folders or uint8 images. `output` is a new folder for the files."""
+        sources = [_as_source(x) for given in inputs for x in _listed(given)]
+        request = Request(
+            sources, _listed(question), list(intrinsics), field_of_view, skip_bad_images
+        )
+        predictions = list(self.stream(request, _listed(end_points)))
+        if output is not None:
+            write_predictions(Path(output).expanduser(), self.predictor, predictions)
+        return predictions
+
+    def evaluate(self, *overrides: str, split: str = "test") -> dict[str, float]:
+        """`overrides` are those of `normscope evaluate`, such as "data.root=other"."""
+        with trusting(self._trust):
+            config = config_for_use(self.run, overrides, self._weights)
+            check_inputs(config, with_model_files=False)
+            arguments = (self.run, config, split, self._checkpoint, self._devices)
+            return self._apart(lambda: evaluate(*arguments)).summary.scalars
+
+    def export(self, path: PathLike) -> Path:
+        """Writes a SavedModel into a new folder."""
+        networks = (self._network, *self._encoders)
+        variables = [v.value for network in networks for v in network.model.variables]
+        return export(Path(path).expanduser(), self.forward, variables, self.predictor)
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        return predictor_for(self.config, self._stored, self._top)
+
+    def forward(self, batch: Tensors) -> tuple[Tensors, Tensors]:
+        """The outputs and the end points."""
+        if self._encoders and "representation" not in batch:
+            batch = {"representation": self._represent(batch)}
+        with record("end_points") as found:
+            return self._network(batch, training=False), found["end_points"]
+
+    def stream(self, request: Request, end_points: Sequence[str] = ()) -> Iterator[Prediction]:
+        """Checks all of the request at once, and then holds one batch at a time."""
+        predictor = self.predictor
+        for name in ("questions", "intrinsics", "field_of_view"):
+            if getattr(request, name) and name not in predictor.takes:
+                raise UserError(f"model={self.config.choices['model']} has no use for {name}.")
+        if not (examples := predictor.examples(request)):
+            raise UserError("There is nothing to predict for. Give files or folders.")
+
+        @tf.function(autograph=False)
+        def run(batch: Tensors) -> tuple[Tensors, Tensors]:
+            outputs, found = self.forward(batch)
+            return predictor.values(outputs, found), _chosen(found, end_points)
+
+        def predict(start: int) -> list[Prediction]:
+            some = examples[start : start + _BATCH_SIZE]
+            loaded = [example.load() for example in some]
+            batch = {key: tf.constant(np.array([x[key] for x in loaded])) for key in loaded[0]}
+            values, features = tf.nest.map_structure(_on_host, run(batch))
+            predictions = []
+            for row, example in enumerate(some):
+                own, kept = ({k: v[row] for k, v in part.items()} for part in (values, features))
+                fields = example.fields | predictor.fields(example, own)
+                predictions.append(Prediction(example, own, fields, kept))
+            return predictions
+
+        first, starts = predict(0), range(_BATCH_SIZE, len(examples), _BATCH_SIZE)
+        return chain(first, chain.from_iterable(map(predict, starts)))
+
+    def _build(self) -> tuple[Network, list[Network]]:
+        network = restored_network(self.run, self.config, self._devices, self._checkpoint)
+        sources = self.config.data.get("representations") or ()
+        encoders = [encoding_network(Path(path), self._devices) for path in sources]
+        keys = [frozen_encoder(encoder).key for encoder in encoders]
+        if keys != self._stored["assets"].get("encoders", keys):
+            raise UserError(
+                f"The runs in data.representations have changed since {self.run.path} was trained."
+            )
+        return network, encoders
+
+    def _represent(self, batch: Tensors) -> Any:
+        def encode(images: Any) -> Any:
+            parts = [encoder.model.encode(images) for encoder in self._encoders]
+            return tf.cast(tf.concat(parts, axis=-1), tf.float32)
+
+        if "image" in batch:
+            return encode(batch["image"])
+        return tf.stack([encode(images) for images in tf.unstack(batch["images"], axis=1)], axis=1)
+
+    def _apart(self, function: Callable[[], T]) -> T:
+        """Keras keeps its precision policy, and the counters that name layers, per thread."""
+
+        def under_policy() -> T:
+            keras.config.set_dtype_policy(self.config.hardware.precision)
+            return function()
+
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(under_policy).result()
+
+
+load = TrainedModel
+
+
+def _chosen(found: Tensors, patterns: Sequence[str]) -> Tensors:
+    for pattern in patterns:
+        if not any(matches(name, [pattern]) for name in found):
+            raise UserError(
+                f"No end point matches {pattern!r}. The model has: {', '.join(found) or 'none'}."
+            )
+    chosen = {name: value for name, value in found.items() if matches(name, patterns)}
+    return {k: tf.cast(v, tf.float32) if v.dtype.is_floating else v for k, v in chosen.items()}
+
+
+def _on_host(tensor: Any) -> Any:
+    if tensor.dtype == tf.string:
+        return np.vectorize(bytes.decode, otypes=[object])(tensor.numpy()).tolist()
+    return tensor.numpy()
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _as_source(given: Any) -> Source:
+    return Path(given).expanduser() if isinstance(given, str | os.PathLike) else np.asarray(given)

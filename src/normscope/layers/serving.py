@@ -1,0 +1,45 @@
+"""Ops for exported models: resizing as the training data was resized, and ranking."""
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from normscope.interface import Tensor
+
+_ONE = 2.0**22  # Pillow's weights are integers on this scale.
+
+
+def image_spec(*leading: int) -> tf.TensorSpec:
+    """8-bit RGB of any one size."""
+    return tf.TensorSpec([None, *leading, None, None, 3], tf.uint8)
+
+
+def resize_like_pillow(images: Tensor, size: Sequence[int]) -> Tensor:
+    """Bilinear, from uint8 [..., height, width, 3] to the very bytes that Pillow gives.
+
+    `tf.image.resize` differs by a grey level here and there, which would change the outputs.
+    """
+    x = tf.cast(images, tf.float64)
+    x = _rounded(tf.einsum("...hwc,vw->...hvc", x, _weights(tf.shape(x)[-2], size[1])))
+    x = _rounded(tf.einsum("...hwc,vh->...vwc", x, _weights(tf.shape(x)[-3], size[0])))
+    return tf.ensure_shape(tf.cast(x, tf.uint8), [*images.shape[:-3], *size, 3])
+
+
+def ranked(logits: Tensor, names: Sequence[str], top: int, first: int = 0) -> tuple[Tensor, Tensor]:
+    """The likeliest names from `first` on, and their probabilities."""
+    _, order = tf.math.top_k(logits[:, first:], min(top, len(names) - first))
+    probabilities = tf.gather(tf.nn.softmax(logits), order + first, batch_dims=1)
+    return tf.gather(tf.constant(names), order + first), probabilities
+
+
+def _weights(source: Tensor, length: int) -> Tensor:
+    """[length, source]: a triangle that widens when the image shrinks."""
+    scale = tf.cast(source, tf.float64) / length
+    centres = (tf.range(length, dtype=tf.float64)[:, None] + 0.5) * scale
+    distances = tf.cast(tf.range(source), tf.float64) - centres + 0.5
+    weights = tf.nn.relu(1 - tf.abs(distances * (1 / tf.maximum(scale, 1))))
+    return tf.floor(weights / tf.reduce_sum(weights, axis=1, keepdims=True) * _ONE + 0.5)
+
+
+def _rounded(sums: Tensor) -> Tensor:
+    return tf.clip_by_value(tf.floor(sums / _ONE + 0.5), 0, 255)

@@ -1,0 +1,80 @@
+"""Someone else's run or sweep imports nothing of theirs without `--trust`."""
+
+import json
+
+import pytest
+import yaml
+
+import normscope
+from normscope.commands import diagnose, evaluate, export, predict, transfer
+from normscope.commands import train as train_command
+from normscope.config.trust import foreign_code
+from normscope.errors import UserError
+
+
+@pytest.mark.parametrize(
+    "keys", [("model", "_target_"), ("optimizer", "_target_"), ("data", "spec", "task_table")]
+)
+def test_no_command_imports_a_stored_name_unasked(keys, train, tmp_path, monkeypatch):
+    run = train().path
+    (tmp_path / "theirs.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    monkeypatch.syspath_prepend(tmp_path)
+    section = config = yaml.safe_load((run / "config.yaml").read_text())
+    for key in keys[:-1]:
+        section = section[key]
+    section[keys[-1]] = "theirs.Thing"
+    (run / "config.yaml").write_text(yaml.safe_dump(config))
+    for use in (
+        lambda: evaluate.main([str(run)]),
+        lambda: predict.main([str(run), "x.npz", "-o", str(tmp_path / "out")]),
+        lambda: export.main([str(run)]),
+        lambda: diagnose.main([str(run), "--replay"]),
+        lambda: transfer.main([str(run)]),
+        lambda: train_command.main([f"resume={run}", "trainer.steps=9"]),
+        lambda: normscope.load(run),
+    ):
+        with pytest.raises(UserError, match=r"'theirs\.Thing'.*--trust"):
+            use()
+    assert diagnose.main([str(run)]) == 0
+    assert not (tmp_path / "ran").exists()
+
+
+def test_ones_own_classes_need_the_flag_only_on_another_machine(train, tmp_path, monkeypatch):
+    run = str(train().path)
+    assert evaluate.main([run]) == 0
+    monkeypatch.setenv("NORMSCOPE_CACHE", str(tmp_path / "elsewhere"))
+    assert evaluate.main([run, "--trust"]) == 0
+    assert train_command.main([f"resume={run}", "trainer.steps=8", "--trust"]) == 0
+    with pytest.raises(UserError, match=r"toy_family\.ToyModel"):
+        evaluate.main([run])
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "normscope.files.os.system",
+        "normscope.files.write_text",
+        "keras.models.load_model",
+        "keras.layers.TFSMLayer",
+        "keras.optimizers.Adam.from_config",
+    ],
+)
+def test_a_prefix_is_not_enough(name):
+    safe = [{"_target_": "keras.optimizers.Lion"}, {"_target_": "normscope.backbones.stem.Stem"}]
+    assert foreign_code({"parts": [*safe, {"nested": {"_target_": name}}]}) == [name]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"config_dir": "theirs"},
+        {"overrides": ["+hydra.callbacks.a._target_=theirs.Thing"]},
+        {"overrides": ["hydra.launcher.setup=[anything]"]},
+        {"jobs": [{"number": 0, "directory": "0", "name": "", "overrides": ["loss._target_=a.B"]}]},
+    ],
+)
+def test_a_sweep_is_not_resumed_with_code_that_it_names(change, tmp_path):
+    plan = {"group": "g", "overrides": [], "config_dir": None, "working_dir": ".", "jobs": []}
+    (tmp_path / "sweep.json").write_text(json.dumps(plan | change))
+    with pytest.raises(UserError, match="--trust"):
+        train_command.main([f"resume={tmp_path}"])
