@@ -41,12 +41,12 @@ def test_no_command_imports_a_stored_name_unasked(keys, train, tmp_path, monkeyp
 
 def test_ones_own_classes_need_the_flag_only_on_another_machine(train, tmp_path, monkeypatch):
     run = str(train().path)
-    assert evaluate.main([run]) == 0
+    assert evaluate.main([run, "hardware.threads=1"]) == 0
     monkeypatch.setenv("NORMSCOPE_CACHE", str(tmp_path / "elsewhere"))
-    assert evaluate.main([run, "--trust"]) == 0
+    assert evaluate.main([run, "hardware.threads=1", "--trust"]) == 0
     assert train_command.main([f"resume={run}", "trainer.steps=8", "--trust"]) == 0
     with pytest.raises(UserError, match=r"toy_family\.ToyModel"):
-        evaluate.main([run])
+        evaluate.main([run, "hardware.threads=1"])
 
 
 @pytest.mark.parametrize(

@@ -62,10 +62,10 @@ def photos(tmp_path_factory):
 def run(tmp_path_factory, photos):
     folder = tmp_path_factory.mktemp("runs")
     for number in range(36):
-        path = folder / "classes" / f"=class {number % 6}" / f"{number}.png"
+        path = folder / "images" / f"=class {number % 6}" / f"{number}.png"
         path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(np.roll(IMAGES[number % 5], number, 0)).save(path)
-    own = ("data=image_folder", f"data.root={folder / 'classes'}", "data.image_size=32")
+    own = ("data=image_folder", f"data.root={folder / 'images'}", "data.image_size=32")
     settings = RUNS | {
         "pairs": ("model=siamese", *harness.BRIEF, *own, "data.validation_fraction=0"),
         "classes": (
@@ -76,9 +76,11 @@ def run(tmp_path_factory, photos):
         ),
     }
 
+    cheap = ("trainer.steps=3", "collections=none", "logger.samples=0")
+
     def trained(name):
         if not (folder / name).exists():
-            harness.train(folder / name, *settings[name], "collections=none", "logger.samples=0")
+            harness.train(folder / name, *settings[name], *cheap)
         return folder / name
 
     return trained

@@ -19,9 +19,17 @@ def resize_like_pillow(images: Tensor, size: Sequence[int]) -> Tensor:
 
     `tf.image.resize` differs by a grey level here and there, which would change the outputs.
     """
-    x = tf.cast(images, tf.float64)
-    x = _rounded(tf.einsum("...hwc,vw->...hvc", x, _weights(tf.shape(x)[-2], size[1])))
-    x = _rounded(tf.einsum("...hwc,vh->...vwc", x, _weights(tf.shape(x)[-3], size[0])))
+    x, height, width = tf.cast(images, tf.float64), tf.shape(images)[-3], tf.shape(images)[-2]
+
+    def across(x: Tensor) -> Tensor:
+        return _rounded(tf.einsum("...hwc,vw->...hvc", x, _weights(width, size[1])))
+
+    def down(x: Tensor) -> Tensor:
+        return _rounded(tf.einsum("...hwc,vh->...vwc", x, _weights(height, size[0])))
+
+    # Each pass rounds, so their order shows. This is the order that Pillow 13 chooses.
+    is_down_first = height - size[0] > tf.maximum(2 * (width - size[1]), 0)
+    x = tf.cond(is_down_first, lambda: across(down(x)), lambda: down(across(x)))
     return tf.ensure_shape(tf.cast(x, tf.uint8), [*images.shape[:-3], *size, 3])
 
 

@@ -35,7 +35,7 @@ class GraphTokenizer(tf.Module):
             # A voicing mark belongs to the kana before it.
             questions = tf.strings.regex_replace(questions, " +([\u3099\u309a])", r"\1 ")
         ids = tf.ragged.map_flat_values(self._words.lookup, tf.strings.split(questions))
-        padded = ids.to_tensor(0, [None, self._length])
+        padded = ids.to_tensor(0, shape=[None, self._length])
         is_first_of_none = (ids.row_lengths()[:, None] == 0) & (tf.range(self._length) == 0)
         return tf.where(is_first_of_none, self._unknown, padded)
 
