@@ -53,7 +53,7 @@ class DepthPredictor(Predictor):
     """Numbered images in one folder are a clip, and any others stand alone."""
 
     takes = ("intrinsics", "field_of_view")
-    kept_values = ("motions",)
+    kept_values: tuple[str, ...] = ("motions",)
 
     def __init__(self, data: Mapping[str, Any], stored: Mapping[str, Any], top: int) -> None:
         super().__init__(data, stored, top)

@@ -36,8 +36,8 @@ def write_predictions(
         for name, content in predictor.closing_files(examples, kept).items():
             (folder / _safe(name)).write_bytes(content)
         columns = list(dict.fromkeys(column for row in rows for column in row))
-        table = [columns, *([row.get(column, "") for column in columns] for row in rows)]
-        (folder / "predictions.csv").write_bytes(spreadsheet_bytes(table))
+        cells = ([row.get(column, "") for column in columns] for row in rows)
+        (folder / "predictions.csv").write_bytes(spreadsheet_bytes([columns, *cells]))
     return rows
 
 

@@ -1,0 +1,54 @@
+"""The tutorial and the examples of `watch`, as the pages have them, on a built wheel."""
+
+import os
+import re
+import subprocess
+import sys
+import zipfile
+
+from harness import ROOT, Run
+
+
+def blocks(page, language):
+    text = (ROOT / "docs" / page).read_text()
+    return re.findall(rf"(?:`(\S+)`\n\n)?```(?:{language})\n(.*?)```", text, re.DOTALL)
+
+
+def test_the_tutorial_runs_outside_the_repo_from_a_wheel(tmp_path):
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+    subprocess.run(build, cwd=ROOT, check=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path)  # The tutorial's PYTHONPATH puts it before the checkout.
+    for name, content in blocks("tutorial.md", "python|yaml"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(content)
+    ((_, commands),) = blocks("tutorial.md", "bash")
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])  # noqa: PTH120
+    environment = os.environ | {"PATH": path}
+    subprocess.run(["bash", "-ec", commands], cwd=tmp_path, env=environment, check=True)
+    state = Run(tmp_path / "outputs" / "first").state
+    assert state["metrics"]["test/accuracy"] == 1
+    assert state["commit"] is None  # So it was the wheel that ran.
+    assert (tmp_path / "outputs/first/saved_model/saved_model.pb").exists()
+
+
+def test_the_examples_of_watch_write_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(code for _, code in blocks("watch.md", "python")), {})
+    runs = [Run(path.parent) for path in sorted(tmp_path.glob("outputs/*/*/run.json"))]
+    assert [(run.state["status"], run.state["step"]) for run in runs] == [
+        ("finished", 3 * 52),
+        ("finished", 100),
+    ]
+    for run in runs:
+        collections = {tag.split("/")[0] for tag in run.tags}
+        assert {"norms", "gradients", "weights", "updates", "eval"} <= collections
+
+
+def test_help_imports_nothing_heavy():
+    code = (
+        "import atexit, sys; from normscope.commands.main import main; "
+        "atexit.register(lambda: print(*sys.modules)); main(['--help'])"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "predict" in loaded and not {"numpy", "hydra", "tensorflow"} & set(loaded)
