@@ -13,7 +13,13 @@ from normscope.errors import UserError
 
 
 @pytest.mark.parametrize(
-    "keys", [("model", "_target_"), ("optimizer", "_target_"), ("data", "spec", "task_table")]
+    "keys",
+    [
+        ("model", "_target_"),
+        ("optimizer", "_target_"),
+        ("data", "spec", "task_table"),
+        ("data", "spec.task_table"),
+    ],
 )
 def test_no_command_imports_a_stored_name_unasked(keys, train, tmp_path, monkeypatch):
     run = train().path
@@ -33,7 +39,7 @@ def test_no_command_imports_a_stored_name_unasked(keys, train, tmp_path, monkeyp
         lambda: train_command.main([f"resume={run}", "trainer.steps=9"]),
         lambda: normscope.load(run),
     ):
-        with pytest.raises(UserError, match=r"'theirs\.Thing'.*--trust"):
+        with pytest.raises(UserError, match=r"theirs\.Thing'.*--trust"):
             use()
     assert diagnose.main([str(run)]) == 0
     assert not (tmp_path / "ran").exists()
@@ -68,6 +74,7 @@ def test_a_prefix_is_not_enough(name):
     "change",
     [
         {"config_dir": "theirs"},
+        {"amendments": ["--trust"]},
         {"overrides": ["+hydra.callbacks.a._target_=theirs.Thing"]},
         {"overrides": ["hydra.launcher.setup=[anything]"]},
         {"jobs": [{"number": 0, "directory": "0", "name": "", "overrides": ["loss._target_=a.B"]}]},

@@ -195,3 +195,11 @@ def test_any_bytes_are_read_or_refused_by_name(tmp_path_factory, pieces):
             read()
         except UserError as error:
             assert str(path) in str(error)
+
+
+def test_quotes_that_open_a_sentence_stay_and_decimal_commas_are_refused(tmp_path):
+    (path := tmp_path / "a.txt").write_text('a\tb\n"STOP" is where?\t"x ""y""" \n')
+    assert read_table(path, ["a", "b"])[0].cells == {"a": '"STOP" is where?', "b": 'x "y"'}
+    path.write_text("1,5 2,5")
+    with pytest.raises(UserError, match=r"line 1 .*decimal commas"):
+        read_rows(path, 4)

@@ -181,3 +181,17 @@ def test_a_model_that_was_fitted_before_is_watched_and_no_run_is_overwritten(tmp
     assert Run(tmp_path).state["status"] == "failed"
     with pytest.raises(UserError, match="never overwritten"):
         model.fit(X, Y, callbacks=[normscope.watch(model, tmp_path)])
+
+
+def test_a_recompiled_model_keeps_its_gradients_and_only_real_updates_are_logged(tmp_path):
+    model = fit(sequential)
+    with normscope.watch(model, tmp_path, every=1, logger="local") as watcher:
+        model.compile(keras.optimizers.SGD(0.25, gradient_accumulation_steps=2), LOSS)
+        model.fit(X, Y, 4, callbacks=[watcher], verbose=0)
+        model.compile(keras.optimizers.SGD(0.5), LOSS, steps_per_execution=3)
+        model.fit(np.where(X > 2, np.nan, X), Y, 4, callbacks=[watcher], verbose=0, shuffle=False)
+    run = Run(tmp_path)
+    assert list(run.curve("gradients/global")) == [1, 2, 3, 4, 7, 8]
+    assert list(run.curve("updates/head/kernel")) == [2, 4, 7, 8]
+    assert [run.curve("optimizer/learning_rate")[step] for step in (4, 8)] == [0.25, 0.5]
+    assert json.loads((tmp_path / "diagnosis.json").read_text())[0]["phase"] == "input"

@@ -80,7 +80,8 @@ def _show(rows: Sequence[Fields], folder: Path) -> None:
         with similarities.open(encoding="utf-8-sig", newline="") as file:
             nearest = [row for row in csv.DictReader(file) if row.pop("rank") == "1"]
         rows = list(nearest)
-    filled = [c for c in rows[0] if c != "files" and any(row.get(c) != "" for row in rows)]
+    used = (column for row in rows[:_SHOWN_ROWS] for column, cell in row.items() if cell != "")
+    filled = [column for column in dict.fromkeys(used) if column != "files"]
     columns = [c for c in filled if "answer" not in rows[0] or not c[-1].isdigit()][:_SHOWN_COLUMNS]
     console.table([columns, *([row.get(c, "") for c in columns] for row in rows[:_SHOWN_ROWS])])
     console.say(f"Wrote {len(rows):,} prediction{'s' * (len(rows) > 1)} to {folder}")

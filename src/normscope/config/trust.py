@@ -21,6 +21,7 @@ FLAG_HELP = "import and run the classes that the run names, whatever they are"
 
 _IMPORTED_KEYS = ("_target_", "task_table", "tf1")
 _KERAS_CLASS = re.compile(r"keras\.(optimizers|losses)\.[A-Z][A-Za-z]*")
+_PLAIN_KEY = re.compile(r"\w+")
 _VARIABLE = "NORMSCOPE_TRUST"  # In the environment, so that a sweep's jobs inherit it.
 
 
@@ -63,7 +64,12 @@ def trusting(is_asked_for: bool) -> Iterator[None]:
 
 def _imported_names(tree: Any) -> Iterator[str]:
     if isinstance(tree, Mapping):
-        yield from (str(tree[key]) for key in _IMPORTED_KEYS if tree.get(key) is not None)
+        for key, value in tree.items():
+            # `transfer` hands stored keys to Hydra, which would read a path in an odd one.
+            if not _PLAIN_KEY.fullmatch(str(key)) and re.search("_target_|spec|hydra", str(key)):
+                yield f"{key}={value}"
+            elif key in _IMPORTED_KEYS and value is not None:
+                yield str(value)
         tree = list(tree.values())
     for branch in tree if isinstance(tree, list) else ():
         yield from _imported_names(branch)

@@ -136,7 +136,15 @@ def _records(
                     f"{path}, line {first + 1}: a double quote opens a cell and is not closed "
                     f"properly ({error}). Write a quote inside a quoted cell as two."
                 ) from None
-            yield first + 1, cells  # Spaces or text after a closing quote.
+            yield first + 1, _split_leniently(lines[first], delimiter)
+
+
+def _split_leniently(line: str, delimiter: str) -> list[str]:
+    """Spaces may follow a closing quote. If text does, the quotes are part of the cell."""
+    end = re.escape(delimiter)
+    cell = rf' *"((?:[^"]|"")*+)" *{end}|( *(?:"(?:[^"]|"")*+")?[^{end}]*){end}'
+    found = re.findall(cell, line.rstrip("\n") + delimiter)
+    return [quoted.replace('""', '"') or plain for quoted, plain in found]
 
 
 def _split(line: str, delimiter: str) -> list[str]:

@@ -25,7 +25,7 @@ _BINARY_FORMATS = {
     b"\x1f\x8b": "compressed with gzip",
 }
 # Cyrillic, Greek or Chinese looks like this when it is read as Western text.
-_OTHER_SCRIPT = re.compile(r"[\u00c0-\u00ff]{4}|[^\x00-\x7f\u00a0]{6}")
+_OTHER_SCRIPT = re.compile(r"\b[\u00c0-\u00ff]{3}\b|[\u00c0-\u00ff]{4}|[^\x00-\x7f\u00a0]{6}")
 
 
 def read_text(path: Path, *, in_lines: bool = True) -> str:

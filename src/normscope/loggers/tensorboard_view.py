@@ -81,7 +81,7 @@ def serve(folder: Path, port: int | None) -> str:
     for name in ("werkzeug", "tensorboard"):
         logging.getLogger(name).setLevel(logging.ERROR)
     board = program.TensorBoard(plugins=default.get_plugins())
-    flags = ["--logdir", str(folder), "--host", "127.0.0.1"]
+    flags = ["--logdir", str(folder), "--host", "127.0.0.1", "--load_fast", "false"]
     board.configure(["tensorboard", *flags, *([] if port is None else ["--port", str(port)])])
     try:
         return str(board.launch())

@@ -58,6 +58,7 @@ def _logged_fault(evidence: Evidence, status: str, last_step: int) -> Finding | 
     row = rows[-1] if is_skipping else rows[0]
     tags = [curves.tags[column] for column in np.flatnonzero(spoilt[row])]
     in_order = [
+        *(("input", tag) for tag in tags if f"{tag}/".startswith("norms/input/")),
         *(("forward", f"norms/{name}") for name in evidence.activation_order),
         *(("forward", tag) for tag in tags if tag.startswith("norms/")),
         *(("loss", t) for t in sorted(tags, key="losses/total".__eq__) if t.startswith("losses/")),
@@ -70,5 +71,7 @@ def _logged_fault(evidence: Evidence, status: str, last_step: int) -> Finding | 
     text = f"{tag} is the first logged value that is not finite."
     if len(before) and before[0] + 1 < curves.steps[row]:
         text += f" It may have begun at any step after {before[0]}."
+    if phase == "input":
+        advice = "Repair or remove the examples in that step's batch."
     where = tag if phase == "loss" else tag.partition("/")[2]
     return Finding(NON_FINITE, int(curves.steps[row]), where, text, advice, tag, phase)

@@ -22,7 +22,7 @@ from normscope.training.interruption import stop_requests
 
 # Anything else would make the remaining jobs unlike the finished ones.
 _AMENDABLE = tuple(key for key in RESUMABLE if key.startswith(("data.", "hardware", "logger")))
-_NAMES_CODE = re.compile(r"_target_|\bspec\b|\$\{|\.\./|@.*=|^[^.=]*=['\"]?/")
+_NAMES_CODE = re.compile(r"^-|_target_|\bspec\b|\$\{|\.\./|@.*=|^[^.=]*=['\"]?/")
 _PLAIN_HYDRA = re.compile(r"hydra(/launcher=\w+$|\.(sweep\.(sub)?dir|\w+\.n_(jobs|trials))=)")
 
 

@@ -81,6 +81,14 @@ def _config(plan: Plan, job: SweepJob) -> dict[str, object]:
     return config.model_dump()
 
 
+def _environment() -> dict[str, str]:
+    """A relative PYTHONPATH means this process's folder, not the one that the plan names."""
+    if not (given := os.environ.get("PYTHONPATH")):
+        return dict(os.environ)
+    folders = (str(Path(folder).absolute()) for folder in given.split(os.pathsep))
+    return os.environ | {"PYTHONPATH": os.pathsep.join(folders)}
+
+
 def _supervise(
     sweep: SweepDirectory, plan: Plan, job: SweepJob, arguments: Sequence[str], shown: bool
 ) -> tuple[int, bool, str]:
@@ -99,7 +107,7 @@ def _supervise(
             stdout=None if shown else log,
             stderr=log,
             cwd=plan.working_dir if Path(plan.working_dir).is_dir() else None,
-            env={"WANDB_RUN_GROUP": plan.group, "WANDB_NAME": job.name} | dict(os.environ),
+            env={"WANDB_RUN_GROUP": plan.group, "WANDB_NAME": job.name} | _environment(),
         )
         try:
             while True:

@@ -24,6 +24,7 @@ from normscope.recording.recorder import current_graph
 from normscope.recording.tallies import dead_units
 
 _SLOTS = 2**14
+_INPUT = 0  # In place of a layer's id.
 _EMPTY = np.zeros((_SLOTS, 3), np.float32)
 
 Numbers = tuple[Tensor, Tensor, Tensor]  # A total, its count, and a maximum.
@@ -46,7 +47,7 @@ class _Pass(threading.local):
 class ModelTaps:
     """Until `close`, each training pass and each `optimizer.apply` adds to what `read` returns."""
 
-    def __init__(self, model: keras.Layer, optimizers: Sequence[keras.Optimizer]) -> None:
+    def __init__(self, model: keras.Layer) -> None:
         self._model, self._pass, self._stack = model, _Pass(), ExitStack()
         self._table = tf.Variable(_EMPTY, trainable=False)
         self._slots: dict[Hashable, int] = {}
@@ -54,9 +55,7 @@ class ModelTaps:
         self._ranks: dict[int, int] = {}  # By layer id, in the order of first calls.
         self._tapped: set[int] = set()
         self._tap([model, *named_layers(model, numbering=True).values()])
-        for optimizer in optimizers:
-            # A loss-scale optimizer hands the true gradients to its inner one.
-            self._tap_optimizer(getattr(optimizer, "inner_optimizer", optimizer))
+        self.applied: dict[int, keras.Optimizer] = {}  # By id, those that a step really uses.
         self._drain = tf.function(self._read_and_clear, autograph=False)
 
     def close(self) -> None:
@@ -72,6 +71,14 @@ class ModelTaps:
             return loss
 
         self._stack.enter_context(_wrapped(self._model, "compute_loss", compute_loss))
+
+    def tap_optimizers(self, optimizers: Sequence[keras.Optimizer]) -> None:
+        """Those that are new. A loss-scale optimizer hands the true gradients to its inner one."""
+        inner = {id(o): o for o in (getattr(o, "inner_optimizer", o) for o in optimizers)}
+        self.applied = {key: o for key, o in self.applied.items() if key in inner}
+        for key in inner.keys() - self._tapped:
+            self._tapped.add(key)
+            self._tap_optimizer(inner[key])
 
     def add_gradients(
         self, gradients: Iterable[Any], variables: Iterable[Any], scale: float = 1.0
@@ -126,7 +133,7 @@ class ModelTaps:
 
     def _tap_optimizer(self, optimizer: keras.Optimizer) -> None:
         def apply(own: Callable[..., Any], grads: Any, trainable_variables: Any = None) -> Any:
-            grads = list(grads)
+            grads, self.applied[id(optimizer)] = list(grads), optimizer
             variables = trainable_variables
             if variables is None:
                 variables = getattr(optimizer, "_trainable_variables", None) or []
@@ -147,13 +154,18 @@ class ModelTaps:
         if (is_in_loop and layer is not self._model) or not own.is_training:
             return call(*args, **kwargs)
         self._ranks.setdefault(id(layer), len(self._ranks))
-        outputs = call(*args, **kwargs)
-        for path, tensor in keras.tree.flatten_with_path(outputs):
-            if isinstance(tensor, tf.Tensor) and tensor.dtype.is_floating:
-                key = _Output(id(layer), own.calls[id(layer)], tuple(map(str, path)))
-                own.found[key] = _position_norms(tensor)
-        own.calls[id(layer)] += 1
+        if layer is self._model:
+            self._note(_INPUT, args[:1] and args[0])
+        self._note(id(layer), outputs := call(*args, **kwargs))
         return outputs
+
+    def _note(self, layer: int, tensors: Any) -> None:
+        own = self._pass
+        for path, tensor in keras.tree.flatten_with_path(tensors):
+            if isinstance(tensor, tf.Tensor) and tensor.dtype.is_floating:
+                key = _Output(layer, own.calls[layer], tuple(map(str, path)))
+                own.found[key] = _position_norms(tensor)
+        own.calls[layer] += 1
 
     @contextmanager
     def _new_pass(self, asks_for_training: bool) -> Iterator[None]:
@@ -187,7 +199,7 @@ class ModelTaps:
 
     def _name_slots(self) -> None:
         layers = {"output": self._model} | named_layers(self._model, numbering=True)
-        paths = {id(self._model): "model"} | {id(layer): path for path, layer in layers.items()}
+        paths = {_INPUT: "input"} | {id(layer): path for path, layer in layers.items()}
         repeated = {key.layer for key in self._slots if isinstance(key, _Output) and key.call}
         for key in list(self._slots)[len(self._tags) :]:
             tag = key

@@ -115,19 +115,25 @@ class Watcher(keras.callbacks.Callback):
             elif error is not None:
                 status = "failed"
                 self._run.update_state(error=f"{type(error).__name__}: {error}")
+            elif not self._progress.step:
+                log.warning("No step was seen. Pass fit callbacks=[watcher], or call watcher.step.")
             self._add_last_step()
             self._journal.end(status, self._progress)
 
     def on_train_begin(self, logs: Any = None) -> None:
         if not self._is_entered:
             self._open()
+        self._taps.tap_optimizers(self._optimizers())  # The model may have been compiled anew.
+        self._updates_before = self._updates_so_far()
         self._retrace()
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._batches = 0
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        steps, self._batches = batch + 1 - self._batches, batch + 1  # See steps_per_execution.
+        # Under steps_per_execution, one call stands for several, and the last may overshoot.
+        done = min(batch + 1, (self.params or {}).get("steps") or batch + 1)
+        steps, self._batches = max(done - self._batches, 1), done
         self._advance(steps, (logs or {}).get("loss"))
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
@@ -148,7 +154,11 @@ class Watcher(keras.callbacks.Callback):
             raise UserError("normscope.watch works on one device, but the model is on several.")
         if earlier := _OPEN.get(id(model)):  # Keras tells no callback when `fit` raises.
             earlier.close(KeyboardInterrupt())
-        self._optimizers = self._given or list(filter(None, [getattr(model, "optimizer", None)]))
+        if self._directory and Path(self._directory).expanduser().joinpath("run.json").exists():
+            raise UserError(
+                f"{self._directory} already holds a run, and a run is never overwritten. Choose "
+                "another directory, or join several fits in one `with normscope.watch(...)`."
+            )
         config = self._described()
         folder = re.sub(r"[^\w.-]+", "_", config.name)
         default = Path("outputs", folder, f"{datetime.now():%Y-%m-%d_%H-%M-%S}")
@@ -166,8 +176,9 @@ class Watcher(keras.callbacks.Callback):
             self._journal = stack.enter_context(Journal(config, self._run, Console()))
             self._journal.begin(self._progress, None, {}, None)
             stack.callback(self._retrace)
-            self._taps = ModelTaps(model, self._optimizers)
+            self._taps = ModelTaps(model)
             stack.callback(self._taps.close)
+            self._taps.tap_optimizers(self._optimizers())
             if hasattr(model, "compute_loss"):
                 self._taps.tap_loss()
             _OPEN[id(model)] = self
@@ -177,8 +188,16 @@ class Watcher(keras.callbacks.Callback):
             self._stack = stack.pop_all()
         self.path, self._diverged, self._batches = self._run.path, False, 0
         self._unlogged: dict[str, float] = {}  # The last step's scalars, if it had no row.
-        self._before = self._weights()
+        self._before, self._updates_before = self._weights(), self._updates_so_far()
         self._retrace()
+
+    def _optimizers(self) -> list[keras.Optimizer]:
+        """Unless given: the compiled one, and any that a `train_step` of its own keeps."""
+        owned = vars(self._watched).values()
+        return self._given or [value for value in owned if isinstance(value, keras.Optimizer)]
+
+    def _updates_so_far(self) -> int:
+        return sum(int(optimizer.iterations) for optimizer in self._optimizers())
 
     def _advance(self, steps: int, loss: float | None) -> None:
         self._require_open()
@@ -187,9 +206,7 @@ class Watcher(keras.callbacks.Callback):
             scalars.setdefault("losses/total", float(loss))
         vital = [scalars.get(tag, 0.0) for tag in ("losses/total", "gradients/global")]
         # Under loss scaling, a step without gradients was skipped, and its overflow is routine.
-        is_skipped = "gradients/global" not in scalars and any(
-            hasattr(optimizer, "inner_optimizer") for optimizer in self._optimizers
-        )
+        is_skipped = "gradients/global" not in scalars and bool(self._taps.applied)
         diverges = not (self._diverged or is_skipped or all(map(math.isfinite, vital)))
         if diverges:
             self._add_last_step()
@@ -210,7 +227,9 @@ class Watcher(keras.callbacks.Callback):
         if diverges or progress.step // (10 * every) > last // (10 * every):
             self._journal.diagnose(now=diverges)
         is_next = (progress.step + steps) // every > progress.step // every
-        self._before = self._weights() if is_next else {}
+        self._before = {}
+        if is_next:
+            self._before, self._updates_before = self._weights(), self._updates_so_far()
 
     def _add_last_step(self, steps: int | None = None) -> None:
         """With `steps`, the weights are still those that this many updates have just left."""
@@ -218,14 +237,17 @@ class Watcher(keras.callbacks.Callback):
         if not scalars and not steps:
             return
         if steps:
-            after = self._weights()
+            after, applied = self._weights(), list(self._taps.applied.values())
+            if applied and self._updates_so_far() == self._updates_before:
+                self._before = {}  # The step only accumulated, or was skipped.
             with record("weights", "updates") as found:
                 collect_weights(after)
                 collect_updates({k: v for k, v in self._before.items() if k in after}, after)
             scalars |= {f"weights/{k}": float(v) for k, v in found["weights"].items()}
             scalars |= {f"updates/{k}": float(v) / steps for k, v in found["updates"].items()}
-            if self._optimizers:
-                scalars["optimizer/learning_rate"] = float(self._optimizers[0].learning_rate)
+            for index, optimizer in enumerate(applied):
+                tag = "optimizer/learning_rate" + f"_{index}" * (index > 0)
+                scalars[tag] = float(optimizer.learning_rate)
         kept = {tag: value for tag, value in scalars.items() if self._keeps(tag)}
         self._journal.add(self._progress.step, Summary(kept, {}))
 
@@ -241,14 +263,14 @@ class Watcher(keras.callbacks.Callback):
             log.warning(
                 "normscope.watch saw no layer run. Was the tf.function traced before `watch` began?"
             )
-        elif "gradients/global" not in scalars and not self._optimizers:
+        elif "gradients/global" not in scalars and not self._taps.applied:
             log.warning("normscope.watch saw no gradients. Pass it optimizer=...")
 
     def _weights(self) -> dict[str, Tensor]:
         return {name: tf.identity(w.value) for name, w in self._taps.variables().items()}
 
     def _described(self) -> WatchedConfig:
-        optimizer = self._optimizers[0].get_config() if self._optimizers else {}
+        optimizer = next((optimizer.get_config() for optimizer in self._optimizers()), {})
         changes = {
             "model": {"class": type(self._watched).__name__},
             "optimizer": json.loads(json.dumps(optimizer, default=str)),

@@ -30,9 +30,10 @@ def numbers_in(text: str, counts: Sequence[int], where: str) -> Array:
         values = np.array([float(word) for word in words_of(text.replace("\u2212", "-"))])
     except ValueError:
         raise UserError(f"{wanted}, but is {text[:80]!r}.") from None
+    if "." not in text and re.search(r"\d,\d", text) and re.search(r"\d[\s;]+-?\d", text):
+        raise UserError(f"{wanted}, but has decimal commas. Write decimals with a point.")
     if len(values) not in counts or not np.isfinite(values).all():
-        hint = " Write decimals with a point." if re.search(r"\d,\d.*[\s;]", text) else ""
-        raise UserError(f"{wanted}, but has {np.isfinite(values).sum()}.{hint}")
+        raise UserError(f"{wanted}, but has {np.isfinite(values).sum()}.")
     return values
 
 

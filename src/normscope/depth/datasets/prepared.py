@@ -57,7 +57,8 @@ def _drive_of(clip: Clip) -> str:
 
 def _clip(path: Path, length: int) -> Clip:
     camera = path.with_name(f"{path.stem}_cam.txt")
-    text = " ".join(line for _, line in content_lines(camera))
+    lines = [line for _, line in content_lines(camera)]
+    text = ", ".join(lines)
     matrix, (height, width) = numbers_in(text, [9], str(camera)).reshape(3, 3), size_on_disk(path)
     if width % length:
         raise UserError(
