@@ -130,7 +130,7 @@ def _family_faults(part: str, seed: int) -> Iterator[Case]:
     yield Case(part, "vqa_recurrent", seed, *growth, ("model.num_steps=4",))
     model, head = ("layered_scene", "pred_0") if seed == 2 else ("depth_pose", "depth_net/disp0")
     step = dice.step() + 750 * (model == "depth_pose")
-    yield Case(part, model, seed, "depth_collapse", head, step, dice.between(10, 30))
+    yield Case(part, model, seed, "depth_collapse", head, step, dice.between(1e3, 1e4))
     offset = ("embedding_collapse", "head/output", dice.step(), dice.between(100, 1000))
     yield Case(part, "siamese_pairs", seed, *offset)
 

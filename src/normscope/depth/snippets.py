@@ -20,6 +20,7 @@ def explainability_logits(outputs: Tensors, scale: int, source: int) -> Tensor |
     """The log-odds [batch, height, width, 1] that a pixel is explainable, at the scale's size."""
     if (logits := outputs.get(f"mask_{scale}")) is None:
         return None
-    odds = (logits[..., 2 * source + 1] - logits[..., 2 * source])[..., None]
+    against, towards = tf.split(logits, logits.shape[-1], axis=-1)[2 * source : 2 * source + 2]
+    odds = towards - against
     size = outputs[f"disparity_{scale}"].shape[1:3]
     return odds if odds.shape[1:3] == size else tf.image.resize(odds, size)

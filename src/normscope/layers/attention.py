@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from normscope.interface import Array, Tensor
 from normscope.layers.composite import Composite
+from normscope.layers.dropout import Dropout
 
 _MASKED_SCORE = -1e9
 
@@ -39,7 +40,7 @@ class Attention(Composite):
         self.query = keras.layers.Dense(width, use_bias=False, name="query")
         self.key = keras.layers.Dense(width, use_bias=False, name="key")
         self.value = keras.layers.Dense(width, use_bias=False, name="value")
-        self.dropout = keras.layers.Dropout(dropout, name="dropout")
+        self.dropout = Dropout(dropout, name="dropout")
         self.merge = (
             keras.layers.Dense(width, use_bias=False, name="output") if project_output else None
         )

@@ -7,6 +7,7 @@ import keras
 import tensorflow as tf
 
 from normscope.interface import Tensor
+from normscope.layers.fusion import fused
 
 
 class BatchNorm(keras.layers.BatchNormalization):
@@ -20,15 +21,17 @@ class BatchNorm(keras.layers.BatchNormalization):
         is_plain = inputs.shape.rank in (2, 4) and self.center and mask is None
         if not (training and self.trainable and is_plain):
             return super().call(inputs, training=training, mask=mask)
-        outputs, *moments = _normalize(self, inputs, self.batch_mean)
+        if self.synchronized or not self.scale:
+            outputs, *moments = _normalize(self, inputs, self.batch_mean)
+        else:
+            outputs, *moments = _batch_norm(inputs, self.gamma, self.beta, epsilon=self.epsilon)
         for average, value in zip((self.moving_mean, self.moving_variance), moments, strict=True):
             average.assign(self.momentum * average + (1 - self.momentum) * value)
         return outputs
 
     def batch_mean(self, x: Tensor) -> Tensor:
         """Per channel, over the batch that this layer normalises."""
-        # Per example first, since one long float32 sum would be less precise.
-        mean = tf.reduce_mean(tf.reduce_mean(x, axis=list(range(1, x.shape.rank - 1))), axis=0)
+        mean = _channel_mean(x)
         if not self.synchronized:
             return mean
         return tf.distribute.get_replica_context().all_reduce("MEAN", mean)
@@ -38,22 +41,45 @@ class LayerNorm(keras.layers.LayerNormalization):
     """Over the last axis."""
 
     def call(self, inputs: Tensor) -> Tensor:
-        return _normalize(self, inputs, lambda x: tf.reduce_mean(x, axis=-1, keepdims=True))[0]
+        gamma = self.gamma if self.scale else tf.ones_like(self.beta)
+        return _layer_norm(inputs, gamma, self.beta, epsilon=self.epsilon)
+
+
+@fused()
+def _layer_norm(x: Tensor, gamma: Tensor, beta: Tensor, *, epsilon: float) -> Tensor:
+    y = _standardize(x, lambda x: tf.reduce_mean(x, axis=-1, keepdims=True), epsilon)[0]
+    return tf.cast(tf.nn.bias_add(y * gamma, beta), x.dtype)
+
+
+@fused()
+def _batch_norm(x: Tensor, gamma: Tensor, beta: Tensor, *, epsilon: float) -> tuple[Tensor, ...]:
+    y, mean, variance = _standardize(x, _channel_mean, epsilon)
+    return tf.cast(tf.nn.bias_add(y * gamma, beta), x.dtype), mean, variance
+
+
+def _channel_mean(x: Tensor) -> Tensor:
+    """Per example first, since one long float32 sum would be less precise."""
+    return tf.reduce_mean(tf.reduce_mean(x, axis=list(range(1, x.shape.rank - 1))), axis=0)
 
 
 def _normalize(
     layer: keras.Layer, inputs: Tensor, mean_of: Callable[[Tensor], Tensor]
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Returns the layer's output, and the mean and variance, which carry no gradient."""
+    y, mean, variance = _standardize(inputs, mean_of, layer.epsilon)
+    scaled = y * layer.gamma if layer.scale else y
+    return tf.cast(tf.nn.bias_add(scaled, layer.beta), inputs.dtype), mean, variance
 
+
+def _standardize(
+    inputs: Tensor, mean_of: Callable[[Tensor], Tensor], epsilon: float
+) -> tuple[Tensor, Tensor, Tensor]:
     @tf.custom_gradient
     def standardize(x: Tensor) -> tuple[tuple[Tensor, Tensor, Tensor], Any]:
         mean = mean_of(x)
         variance = mean_of(tf.square(centred := x - mean))
-        scale = tf.math.rsqrt(variance + layer.epsilon)
+        scale = tf.math.rsqrt(variance + epsilon)
         y = centred * scale
         return (y, mean, variance), lambda dy, *_: (dy - mean_of(dy) - y * mean_of(dy * y)) * scale
 
-    y, mean, variance = standardize(tf.cast(inputs, tf.float32))
-    scaled = y * layer.gamma if layer.scale else y
-    return tf.cast(tf.nn.bias_add(scaled, layer.beta), inputs.dtype), mean, variance
+    return standardize(tf.cast(inputs, tf.float32))

@@ -112,7 +112,9 @@ def is_recording(collection: str) -> bool:
 def l2_norm(tensor: Tensor, axis: int | None = None) -> Tensor:
     """In float32 whatever the input, since squares overflow half precision early."""
     values = tf.cast(tf.stop_gradient(tf.convert_to_tensor(tensor)), tf.float32)
-    return tf.sqrt(tf.reduce_sum(tf.square(values), axis=axis))
+    if axis is None:  # Both take one pass, and store no squares.
+        return tf.sqrt(2 * tf.nn.l2_loss(values))
+    return tf.math.reduce_euclidean_norm(values, axis)
 
 
 def _held_value(collection: str, tensor: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ from normscope.errors import UserError
 from normscope.interface import Tensor
 from normscope.layers.interception import intercepted
 from normscope.layers.naming import named_layers, named_weights, sublayers
-from normscope.recording.recorder import current_graph
+from normscope.recording.recorder import current_graph, l2_norm
 from normscope.recording.tallies import dead_units
 
 _SLOTS = 2**14
@@ -236,12 +236,10 @@ def _one(value: Tensor) -> Numbers:
 
 
 def _position_norms(tensor: Tensor) -> Numbers:
-    values = _plain(tensor)
-    axis = -1 if values.shape.rank != 0 else None
-    norms = tf.math.reduce_euclidean_norm(values, axis)
+    norms = l2_norm(tensor, -1 if tensor.shape.rank != 0 else None)
     return tf.reduce_sum(norms), tf.cast(tf.size(norms), tf.float32), tf.reduce_max(norms)
 
 
 def _gradient_norm(gradient: Any) -> Tensor:
     """A sparse gradient's repeated rows are summed first."""
-    return tf.constant(0.0) if gradient is None else tf.sqrt(2 * tf.nn.l2_loss(_plain(gradient)))
+    return tf.constant(0.0) if gradient is None else l2_norm(gradient)

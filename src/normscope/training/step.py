@@ -63,7 +63,8 @@ class TrainStep:
         found = function(*self._arguments(shards, step, learning_rate, stop))
         losses = {name: float(value) for name, value in found["losses"].items()}
         summary = summarize(found["tallies"])
-        summary.scalars.update({tag: float(value) for tag, value in found["scalars"].items()})
+        for tags, values in found["scalars"].items():
+            summary.scalars.update(zip(tags, values.numpy().tolist(), strict=True))
         summary.scalars.update(
             {f"losses/{name}": v for name, v in losses.items() if self._watched.logs_loss(name)}
         )
@@ -132,10 +133,15 @@ class TrainStep:
         return {
             "losses": losses,
             "tallies": {**tallies, **watched.tally(recorder)},
-            "scalars": scalars,
+            # As one tensor, since each that the host fetches has a fixed cost.
+            "scalars": {tuple(scalars): _stacked(scalars)} if scalars else {},
             "taken": taken,
             "stop": stops > 0,
         }
 
     def _read_weights(self) -> Tensors:
         return {name: w.value.read_value() for name, w in self._network.trainable.items()}
+
+
+def _stacked(scalars: Tensors) -> Tensor:
+    return tf.stack([tf.cast(value, tf.float32) for value in scalars.values()])

@@ -14,6 +14,7 @@ from normscope.config.schema import Config
 from normscope.errors import UserError
 from normscope.interface import Tensor, Tensors
 from normscope.patterns import matches
+from normscope.training.fused_adam import fuse_update
 from normscope.training.hardware import Devices
 from normscope.training.network import Network
 from normscope.training.randomness import Stream, random_key
@@ -155,4 +156,5 @@ def _build_optimizer(config: Config, network: Network) -> keras.optimizers.Optim
     if vectors := [weight for weight in weights if len(weight.shape) < 2]:
         optimizer.exclude_from_weight_decay(var_list=vectors)
     optimizer.build(weights)
+    fuse_update(optimizer)
     return optimizer

@@ -22,7 +22,7 @@ def legacy_bilinear(x: Tensor, size: Sequence[int]) -> Tensor:
 
 def fitted(x: Tensor, size: Sequence[int]) -> Tensor:
     """The legacy nearest neighbour where a side shrinks by one, which drops its last entry."""
-    return x[:, : size[0], : size[1]]
+    return x if x.shape[1:3] == size else x[:, : size[0], : size[1]]
 
 
 def pyramid(images: Tensor, scales: int) -> list[Tensor]:

@@ -10,6 +10,7 @@ from normscope.depth.losses.terms import as_terms, below_ground, curvature, over
 from normscope.depth.models.blocks import USUAL_DISPARITY
 from normscope.depth.snippets import by_scale, explainability_logits, target_and_sources
 from normscope.interface import Loss, LossTerm, Tensor, Tensors
+from normscope.layers.fusion import fused
 
 
 class SfmLearner(Loss):
@@ -48,19 +49,27 @@ class SfmLearner(Loss):
                 sunk = below_ground(disparity, intrinsics, self._camera_height)
                 terms["ground"] += self._ground * sunk
             for index, source in enumerate(others):
-                places = project(depth, motions[:, index], intrinsics)
-                warped = sample(
-                    source[scale], places, "zero" if self._outside == "grey" else "edge"
-                )
-                errors = tf.abs(warped - targets[scale])
+                views = (intrinsics, source[scale], targets[scale])
+                errors = _errors(depth, motions[:, index], *views, outside=self._outside)
                 if (odds := explainability_logits(outputs, scale, index)) is not None:
                     errors *= tf.sigmoid(odds)
                     cost = self._explainability * tf.reduce_mean(tf.nn.softplus(-odds))
                     terms["explainability"] += cost
-                if self._outside == "ignore":
-                    # Each image's mean over the rest, so that pushing pixels out gains nothing.
-                    seen = inside(places, *depth.shape[1:3])
-                    share = tf.reduce_mean(seen, axis=[1, 2], keepdims=True)
-                    errors *= tf.where(share > 0.5, tf.math.divide_no_nan(seen, share), 1.0)
                 terms["photometric"] += tf.reduce_mean(errors)
         return as_terms(terms, target.shape[0])
+
+
+@fused(learnt=2)
+def _errors(
+    depth: Tensor, motion: Tensor, intrinsics: Tensor, source: Tensor, target: Tensor, *, outside: str
+) -> Tensor:
+    """[batch, height, width, 1]: how far the warped source is from the target."""
+    places = project(depth, motion, intrinsics)
+    warped = sample(source, places, "zero" if outside == "grey" else "edge")
+    errors = tf.reduce_mean(tf.abs(warped - target), axis=-1, keepdims=True)
+    if outside != "ignore":
+        return errors
+    # Each image's mean over the rest, so that pushing pixels out gains nothing.
+    seen = inside(places, *depth.shape[1:3])
+    share = tf.reduce_mean(seen, axis=[1, 2], keepdims=True)
+    return errors * tf.where(share > 0.5, tf.math.divide_no_nan(seen, share), 1.0)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import tensorflow as tf
 
 from normscope.interface import LossTerm, Tensor
+from normscope.layers.fusion import fused
 
 
 def as_terms(means: Mapping[str, Tensor], count: int) -> dict[str, LossTerm]:
@@ -17,6 +18,7 @@ def differences(x: Tensor) -> tuple[Tensor, Tensor]:
     return x[:, :, 1:] - x[:, :, :-1], x[:, 1:] - x[:, :-1]
 
 
+@fused()
 def curvature(disparity: Tensor) -> Tensor:
     """The mean size of all four second differences. A plane has none."""
     along_x, along_y = differences(disparity)

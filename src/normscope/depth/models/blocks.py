@@ -8,6 +8,7 @@ import tensorflow as tf
 from normscope.errors import UserError
 from normscope.interface import Tensor
 from normscope.layers.composite import Composite
+from normscope.layers.convolution import Conv2D, Conv2DTranspose
 from normscope.layers.normalization import BatchNorm
 from normscope.layers.watching import watch
 from normscope.recording.recorder import collect, is_recording
@@ -30,7 +31,7 @@ class Conv(Composite):
         momentum: float | None = None,
     ) -> None:
         super().__init__(name=name)
-        kind = keras.layers.Conv2DTranspose if up else keras.layers.Conv2D
+        kind = Conv2DTranspose if up else Conv2D
         biased = momentum is None
         self.conv = kind(width, kernel, 2 if up else stride, "same", use_bias=biased, name="conv")
         self.norm = None if momentum is None else slim_norm(momentum)
@@ -44,7 +45,7 @@ def slim_norm(momentum: float, name: str = "norm") -> BatchNorm:
 
 
 def linear(width: int, kernel: int, name: str) -> keras.Layer:
-    return keras.layers.Conv2D(width, kernel, padding="same", name=name)
+    return Conv2D(width, kernel, padding="same", name=name)
 
 
 def kernel_of(stage: int) -> int:

@@ -8,6 +8,7 @@ import tensorflow as tf
 from normscope.interface import Tensor
 from normscope.layers.attention import masked_softmax
 from normscope.layers.composite import Composite
+from normscope.layers.dropout import Dropout
 from normscope.recording.recorder import collect
 from normscope.vqa.models.base import Inputs, VqaModel
 from normscope.vqa.models.transformer import layer_norm
@@ -42,7 +43,7 @@ class AttentionVqa(VqaModel):
             keras.layers.Dense(mlp_dim, activation="relu", name=f"mlp_{index}")
             for index in range(num_mlp_layers)
         ]
-        self.dropout = keras.layers.Dropout(dropout, name="dropout")
+        self.dropout = Dropout(dropout, name="dropout")
 
     def fuse(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
         x, real = inputs.regions, inputs.region_mask

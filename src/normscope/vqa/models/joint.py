@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from normscope.interface import Tensor
 from normscope.layers.attention import timing_signal
+from normscope.layers.dropout import Dropout
 from normscope.recording.recorder import collect
 from normscope.vqa.models.base import Inputs, VqaModel
 from normscope.vqa.models.transformer import first_query_attention, layer_settings
@@ -38,7 +39,7 @@ class JointModel(VqaModel):
             hidden_dim, filter_dim, num_heads, dropout, attention_dropout, relu_dropout
         )
         self.region_projection = keras.layers.Dense(hidden_dim, name="region_projection")
-        self.dropout = keras.layers.Dropout(dropout, name="dropout")
+        self.dropout = Dropout(dropout, name="dropout")
         limit = (3 / hidden_dim) ** 0.5
         self.query = self.add_weight(
             name="query",

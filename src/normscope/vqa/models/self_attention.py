@@ -9,6 +9,7 @@ import tensorflow as tf
 from normscope.errors import UserError
 from normscope.interface import Tensor
 from normscope.layers.attention import Attention, timing_signal
+from normscope.layers.dropout import Dropout
 from normscope.recording.recorder import collect
 from normscope.vqa.models.base import Inputs, VqaModel
 from normscope.vqa.models.transformer import (
@@ -88,8 +89,8 @@ class SelfAttentionVqa(VqaModel):
         )
         self.mlp = [keras.layers.Dense(mlp_dim, name=f"mlp_{i}") for i in range(num_mlp_layers)]
         self.mlp_norms = [layer_norm(f"mlp_norm_{i}") for i in range(num_mlp_layers)]
-        self.dropout = keras.layers.Dropout(dropout, name="dropout")
-        self.mlp_dropout = keras.layers.Dropout(
+        self.dropout = Dropout(dropout, name="dropout")
+        self.mlp_dropout = Dropout(
             dropout if mlp_dropout is None else mlp_dropout, name="mlp_dropout"
         )
 

@@ -9,6 +9,7 @@ import tensorflow as tf
 from normscope.interface import Tensor
 from normscope.layers.attention import Attention, Memory
 from normscope.layers.composite import Composite
+from normscope.layers.dropout import Dropout
 from normscope.layers.normalization import LayerNorm
 from normscope.recording.recorder import collect
 
@@ -48,7 +49,7 @@ class FeedForward(Composite):
     def __init__(self, settings: LayerSettings) -> None:
         super().__init__(name="ffn")
         self.inner = keras.layers.Dense(settings.filter_dim, activation="relu", name="inner")
-        self.dropout = keras.layers.Dropout(settings.relu_dropout, name="dropout")
+        self.dropout = Dropout(settings.relu_dropout, name="dropout")
         self.outer = keras.layers.Dense(settings.hidden_dim, name="outer")
 
     def call(self, x: Tensor, real: Tensor | None, label: str) -> Tensor:
@@ -80,7 +81,7 @@ class TransformerLayer(Composite):
             self.cross_attention = Attention(*shape, dropout=rate, name="cross_attention")
         self.ffn_norm = layer_norm("ffn_norm") if feed_forward else None
         self.ffn = FeedForward(settings) if feed_forward else None
-        self.dropout = keras.layers.Dropout(settings.dropout, name="dropout")
+        self.dropout = Dropout(settings.dropout, name="dropout")
 
     def remember(self, source: Tensor | None, mask: Tensor | None) -> Memory | None:
         return None if source is None else self.cross_attention.remember(source, mask)

@@ -1,0 +1,144 @@
+"""Times normscope's training step against its peers. docs/performance.md has the method."""
+
+import argparse
+import json
+import os
+import platform
+import statistics
+import sys
+from pathlib import Path
+from typing import Any
+
+from benchmarks import whole_runs
+from benchmarks.contest import Contender, contest
+from benchmarks.shapes import FLOPS, LOG_EVERY
+
+from normscope.loggers.console import Console
+from normscope.runs.provenance import versions
+
+ROOT = Path(__file__).resolve().parents[1]
+_USUAL_PARTS = ["vqa", "depth", "default", "input", "start"]
+_OURS, _MATMUL = "normscope", "matmul"
+
+
+def contenders(shape: str, options: argparse.Namespace) -> list[Contender]:
+    here, common = Path(sys.executable), (shape, str(options.threads))
+    found = [Contender(_OURS, here, "ours", *common)]
+    if shape == "default":
+        return found
+    torch = options.torch_python if options.torch_python.exists() else here
+    found += [
+        Contender("Keras fit", here, "keras_peer", *common),
+        Contender("Keras fit, histograms", here, "keras_peer", *common, "histograms"),
+        Contender("PyTorch eager", torch, "torch_peer", *common),
+        Contender("PyTorch compiled", torch, "torch_peer", *common, "compiled"),
+    ]
+    if shape == "vqa":
+        found.append(Contender("tensor2tensor", options.t2t_python, "t2t_peer", *common))
+    return [*found, Contender(_MATMUL, here, "matmul", *common)]
+
+
+def measure_shape(shape: str, options: argparse.Namespace) -> dict[str, Any]:
+    steps = options.steps * (10 if shape == "default" else 1)
+    found = contest(contenders(shape, options), options.repeats, steps)
+    if "skipped" in (ours := found[_OURS]):
+        raise SystemExit(f"error: normscope's own step failed: {ours['skipped']}")
+    rate = (matmul := found.pop(_MATMUL, None)) and matmul["flops"] / matmul["seconds"]
+    for figures in (figures for figures in found.values() if "skipped" not in figures):
+        figures["ratio"] = figures["seconds"] / ours["seconds"]
+        if rate:
+            figures["matmul_share"] = FLOPS[shape] / figures["seconds"] / rate
+    every_step = ours["logging_seconds"] / ours["quiet_seconds"]
+    ratios = [f["ratio"] for name, f in found.items() if name != _OURS and "ratio" in f]
+    return {
+        "contenders": found,
+        "speedup": min(ratios, default=None),
+        "matmul_flops_per_second": rate,
+        "collections_overhead": every_step / LOG_EVERY,
+        "collections_overhead_every_step": every_step,
+    }
+
+
+def headline(parts: dict[str, Any]) -> dict[str, float | None]:
+    """The worst of each kind. None where nothing was measured."""
+
+    def worst(key: str, results: Any) -> float | None:
+        return max((r[key] for r in results if isinstance(r, dict) and key in r), default=None)
+
+    return {
+        "vqa_speedup": parts.get("vqa", {}).get("speedup"),
+        "depth_speedup": parts.get("depth", {}).get("speedup"),
+        "collections_overhead": worst("collections_overhead", parts.values()),
+        "collections_overhead_every_step": worst("collections_overhead_every_step", parts.values()),
+        "input_wait": worst("share", parts.get("input", {}).values()),
+    }
+
+
+def show(part: str, result: dict[str, Any], console: Console) -> None:
+    if "contenders" not in result:
+        console.say(json.dumps(result))
+        return
+    rows: list[list[str | float]] = [
+        [part, "s/step", "quartiles", "over ours", "peak GB", "of matmul rate", "parameters"]
+    ]
+    for name, f in result["contenders"].items():
+        if "skipped" in f:
+            console.say(f"{name} is skipped: {f['skipped']}. See docs/performance.md.")
+            continue
+        share = f"{f['matmul_share']:.0%}" if "matmul_share" in f else ""
+        spread, peak = "{:.3f} to {:.3f}".format(*f["quartiles"]), f"{f['peak_bytes'] / 1e9:.1f}"
+        rows.append([name, f["seconds"], spread, f["ratio"], peak, share, f"{f['parameters']:,}"])
+    console.table(rows)
+    console.say(
+        f"Collections add {result['collections_overhead']:.2%} at every {LOG_EVERY}th step, and "
+        f"{result['collections_overhead_every_step']:.1%} at every step."
+    )
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add, cores = parser.add_argument, getattr(os, "sched_getaffinity", None)
+    add("--parts", nargs="+", choices=[*_USUAL_PARTS, "memory"], default=_USUAL_PARTS)
+    add("--json", type=Path, metavar="FILE", help="write the figures here")
+    add("--repeats", type=int, default=6, help="turns for each contender (6)")
+    add("--steps", type=int, default=3, help="steps in a turn (3)")
+    add("--threads", type=int, default=len(cores(0)) if cores else os.cpu_count())
+    beside = ROOT.parent / "shared" / "data"
+    data = os.environ.get("NORMSCOPE_TEST_DATA") or (beside if beside.is_dir() else None)
+    add("--data", type=Path, default=data, help="holds daquar/, kitti_raw/ and omniglot/")
+    for peer in ("torch", "t2t"):
+        python = ROOT / ".peers" / peer / "bin" / "python"
+        add(f"--{peer}-python", type=Path, default=python, help=f"(.peers/{peer}/bin/python)")
+    options = parser.parse_args()
+    if min(options.steps, options.threads) < 1 or options.repeats * options.steps < 2:
+        parser.error("it takes one thread or more, and two timed steps or more")
+    if options.json and not options.json.absolute().parent.is_dir():
+        parser.error(f"--json is {options.json}, whose folder does not exist")
+    return options
+
+
+def main() -> None:
+    options, console = parse_options(), Console()
+    parts: dict[str, Any] = {}
+    for part in options.parts:
+        console.say(f"{part}, on {options.threads} threads", "bold")
+        if part == "input":
+            parts[part] = whole_runs.input_wait(options.data, options.threads)
+        elif part == "start":
+            seconds = [whole_runs.first_step_seconds() for _ in range(3)]
+            parts[part] = {"first_step_seconds": statistics.median(seconds), "each": seconds}
+        elif part == "memory":
+            parts[part] = {"bytes_by_step": whole_runs.memory_by_step()}
+        else:
+            parts[part] = measure_shape(part, options)
+        show(part, parts[part], console)
+    ratios = headline(parts)
+    for name, value in ratios.items():
+        console.say(f"{name}: {'not measured' if value is None else f'{value:.3f}'}", "bold")
+    if options.json:
+        setting = {"threads": options.threads, "platform": platform.platform(), **versions()}
+        options.json.write_text(json.dumps(ratios | parts | {"setting": setting}, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()

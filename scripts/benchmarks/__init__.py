@@ -1,0 +1,1 @@
+"""The parts of scripts/benchmark.py. Each contender runs in a process of its own."""

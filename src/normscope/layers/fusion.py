@@ -1,0 +1,71 @@
+"""Compiling chains of cheap ops over large tensors into single passes, when training on a CPU.
+
+There, XLA slows matrix products and convolutions down, but it saves the trips to memory between
+elementwise ops. So only those chains are compiled, and only where that repays the compile time.
+"""
+
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import Any, TypeVar, cast
+
+import tensorflow as tf
+from tensorflow.python.eager.record import could_possibly_record, stop_recording
+
+from normscope.interface import Tensor
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+FEWEST_ELEMENTS = 2**16
+
+
+def is_large(tensor: Tensor) -> bool:
+    return (tensor.shape.num_elements() or 0) >= FEWEST_ELEMENTS
+
+
+def is_training_graph_on_cpu() -> bool:
+    """Evaluation, export, eager debugging and GPUs keep the plain ops."""
+    if tf.executing_eagerly() or not could_possibly_record():
+        return False
+    return not tf.config.get_visible_devices("GPU")
+
+
+def fused(learnt: int | None = None) -> Callable[[F], F]:
+    """For a pure function of tensors, whose other arguments are keywords.
+
+    The first tensor's size decides. Only the first `learnt` get a gradient, by default all. It
+    computes the function again, which costs less than keeping the intermediates in memory.
+    """
+
+    def decorate(function: F) -> F:
+        @cache
+        def compiled(settings: tuple[tuple[str, Any], ...]) -> Callable[..., Any]:
+            return _compiled(lambda *tensors: function(*tensors, **dict(settings)), learnt)
+
+        @wraps(function)
+        def chosen(*tensors: Tensor, **settings: Any) -> Any:
+            if not (is_large(tensors[0]) and is_training_graph_on_cpu()):
+                return function(*tensors, **settings)
+            return compiled(tuple(settings.items()))(*map(tf.convert_to_tensor, tensors))
+
+        return cast(F, chosen)
+
+    return decorate
+
+
+def _compiled(function: Callable[..., Any], learnt: int | None) -> Callable[..., Any]:
+    @tf.function(jit_compile=True, autograph=False)
+    def backward(tensors: tuple[Tensor, ...], upstream: tuple[Tensor, ...]) -> list[Tensor]:
+        with tf.GradientTape() as tape:
+            tape.watch(sources := tensors[:learnt])
+            outputs = tuple(tf.nest.flatten(function(*tensors)))
+        return [*tape.gradient(outputs, sources, upstream), *[None] * (len(tensors) - len(sources))]
+
+    forward = tf.function(function, jit_compile=True, autograph=False)
+
+    @tf.custom_gradient
+    def both(*tensors: Tensor) -> Any:
+        with stop_recording():  # Else TensorFlow builds a gradient function of its own as well.
+            outputs = forward(*tensors)
+        return outputs, lambda *upstream: backward(tensors, upstream)
+
+    return both

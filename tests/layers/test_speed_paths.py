@@ -1,0 +1,90 @@
+"""The forms that large training steps take, forced on small ones, against the plain forms."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import harness
+from normscope.layers import convolution, fusion
+from normscope.layers.dropout import Dropout
+from normscope.training.fused_adam import fuse_update
+
+
+@pytest.fixture
+def everything_is_large(monkeypatch):
+    monkeypatch.setattr(fusion, "FEWEST_ELEMENTS", 1)
+    monkeypatch.setattr(convolution, "FEWEST_PRODUCTS", 1)
+    monkeypatch.setattr(convolution, "FEWEST_WEIGHTS", 1)
+
+
+def output_and_gradients(layer, x):
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = layer(x, training=True)
+    upstream = tf.random.stateless_normal(y.shape, [0, 1])
+    return [y, *tape.gradient(y, [x, *(w.value for w in layer.trainable_weights)], upstream)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "arguments", "size", "convs"),
+    [
+        (convolution.Conv2D, (20, 3), (16, 12), 6),
+        (convolution.Conv2D, (20, 7), (16, 12), 10),
+        (convolution.Conv2D, (4, 7), (16, 12), 1),
+        (convolution.Conv2D, (6, 3), (1, 4), 0),
+        (convolution.Conv2D, (6, 3, 2), (4, 13), 0),
+        (convolution.Conv2DTranspose, (6, 3, 2), (2, 7), 0),
+        (convolution.Conv2DTranspose, (6, 5, 2), (1, 4), 0),
+    ],
+)
+def test_a_rearranged_convolution_is_the_same_map(kind, arguments, size, convs, everything_is_large):
+    layer = kind(*arguments, padding="same", activation="tanh", bias_initializer="random_normal")
+    x = tf.random.stateless_normal([2, *size, 5], [1, 2])
+    plain = output_and_gradients(layer, x)
+    traced = tf.function(output_and_gradients, autograph=False).get_concrete_function(layer, x)
+    kernels = [op.inputs[1].shape for op in traced.graph.get_operations() if op.type == "Conv2D"]
+    assert len(kernels) == convs and layer.kernel.shape not in kernels
+    for ours, expected in zip(traced(layer, x), plain, strict=True):
+        np.testing.assert_allclose(ours, expected, atol=3e-5 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize(
+    "model", [("vqa_recurrent", "model.dropout=0.2"), ("depth_pose", "model.num_scales=1")]
+)
+def test_a_fused_step_has_the_gradients_of_the_plain_one(model, monkeypatch):
+    def first_step(*overrides):
+        job = harness.job(*harness.brief(model[0]), model[1], *overrides)
+        return job.step(job.batches.at(1), 1, 1e-3, recording=True).summary.scalars, job
+
+    monkeypatch.setattr(fusion, "FEWEST_ELEMENTS", 4000)
+    (fused, job), (plain, _) = first_step(), first_step("hardware.eager=true")
+    graph = job.step.graph_def(job.batches.at(1), recording=True)
+    assert any("_XlaMustCompile" in function.attr for function in graph.library.function)
+    for tag in (tag for tag in plain if tag.startswith(("gradients/", "norms/", "losses/"))):
+        assert fused[tag] == pytest.approx(plain[tag], rel=1e-3, abs=1e-6), tag
+
+
+def test_hashed_dropout_drops_its_share_independently(everything_is_large):
+    layer, ones = Dropout(0.3, seed=1), tf.ones([400, 500])
+    first, second = (layer(ones, training=True).numpy() for _ in range(2))
+    assert set(np.unique(first)) == {0, np.float32(1 / 0.7)}
+    dropped, bound = first == 0, 4 / np.sqrt(first.size)
+    assert dropped.mean() == pytest.approx(0.3, abs=bound)
+    assert dropped.mean(axis=0).std() == pytest.approx(np.sqrt(0.21 / 400), rel=0.1)
+    for other in (second == 0, *(np.roll(dropped, lag) for lag in (1, 2, 256, 500, 65536))):
+        assert abs(np.corrcoef(dropped.ravel(), other.ravel())[0, 1]) < bound
+    np.testing.assert_array_equal(layer(ones), ones)
+
+
+@pytest.mark.parametrize("kind", [keras.optimizers.Adam, keras.optimizers.AdamW])
+def test_the_fused_update_is_keras_own(kind):
+    def trained(prepare):
+        weight, optimizer = keras.Variable(np.linspace(-1, 1, 50, dtype="f")), kind(0.1, 0.8, 0.9, 1e-2)
+        optimizer.build([weight])
+        prepare(optimizer)
+        for step in range(5):
+            optimizer.apply([tf.random.stateless_normal([50], [step, 0])], [weight])
+        return weight.numpy()
+
+    np.testing.assert_allclose(trained(fuse_update), trained(lambda _: None), atol=1e-5)
