@@ -38,7 +38,9 @@ def output_and_gradients(layer, x):
         (convolution.Conv2DTranspose, (6, 5, 2), (1, 4), 0),
     ],
 )
-def test_a_rearranged_convolution_is_the_same_map(kind, arguments, size, convs, everything_is_large):
+def test_a_rearranged_convolution_is_the_same_map(
+    kind, arguments, size, convs, everything_is_large
+):
     layer = kind(*arguments, padding="same", activation="tanh", bias_initializer="random_normal")
     x = tf.random.stateless_normal([2, *size, 5], [1, 2])
     plain = output_and_gradients(layer, x)
@@ -80,7 +82,10 @@ def test_hashed_dropout_drops_its_share_independently(everything_is_large):
 @pytest.mark.parametrize("kind", [keras.optimizers.Adam, keras.optimizers.AdamW])
 def test_the_fused_update_is_keras_own(kind):
     def trained(prepare):
-        weight, optimizer = keras.Variable(np.linspace(-1, 1, 50, dtype="f")), kind(0.1, 0.8, 0.9, 1e-2)
+        weight, optimizer = (
+            keras.Variable(np.linspace(-1, 1, 50, dtype="f")),
+            kind(0.1, 0.8, 0.9, 1e-2),
+        )
         optimizer.build([weight])
         prepare(optimizer)
         for step in range(5):

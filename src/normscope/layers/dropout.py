@@ -7,7 +7,6 @@ from normscope.interface import Tensor
 from normscope.layers.fusion import fused, is_large
 
 
-
 class Dropout(keras.layers.Dropout):
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         is_hashed = self.noise_shape is None and is_large(inputs)

@@ -32,11 +32,8 @@ def transfer(motion: Tensor, intrinsics: Tensor, height: int, width: int) -> tup
 
     A pixel at depth D lands at the homogeneous point D · first + second.
     """
-    fx, fy, cx, cy = (intrinsics[:, i, j, None] for i, j in ((0, 0), (1, 1), (0, 2), (1, 2)))
-    right = (tf.range(width, dtype=tf.float32) - cx) / fx
-    down = (tf.range(height, dtype=tf.float32) - cy) / fy
-    x, y, z, shift = tf.unstack((intrinsics @ motion[:, :3])[:, None, None], axis=-1)
-    return x * right[:, None, :, None] + (y * down[:, :, None, None] + z), shift
+    rays, shift = _transfer_planes(motion, intrinsics, height, width)
+    return tf.transpose(rays, [0, 2, 3, 1]), tf.transpose(shift, [0, 2, 3, 1])
 
 
 def project(depth: Tensor, motion: Tensor, intrinsics: Tensor, epsilon: float = 1e-10) -> Tensor:
@@ -44,29 +41,66 @@ def project(depth: Tensor, motion: Tensor, intrinsics: Tensor, epsilon: float = 
 
     As in SfMLearner, a point behind the camera is mirrored like any other.
     """
-    rays, shift = transfer(motion, intrinsics, *depth.shape[1:3])
-    planar, distance = tf.split(rays * depth + shift, [2, 1], axis=-1)
-    return planar / (distance + epsilon)
+    return tf.stack(project_planes(depth, motion, intrinsics, epsilon), axis=-1)
 
 
 def inside(places: Tensor, height: int, width: int) -> Tensor:
     """[..., 1]: 1 where all four neighbours exist, so not on the last row or column."""
-    x, y = tf.split(places, 2, axis=-1)
-    return tf.cast((x >= 0) & (x < width - 1) & (y >= 0) & (y < height - 1), tf.float32)
+    return inside_planes(tf.unstack(places, axis=-1), height, width)[..., None]
 
 
 def sample(image: Tensor, places: Tensor, outside: Literal["zero", "edge"] = "zero") -> Tensor:
     """Bilinear, from `image` [batch, height, width, channels] at `places` [batch, ..., ..., 2]."""
+    return tf.stack(sample_planes(image, tf.unstack(places, axis=-1), outside), axis=-1)
+
+
+# The same on lists of planes [batch, height, width], one per coordinate or channel. Arithmetic on
+# those is several times as fast as along a last axis of two or three.
+
+
+def project_planes(
+    depth: Tensor, motion: Tensor, intrinsics: Tensor, epsilon: float = 1e-10
+) -> list[Tensor]:
+    count, height, width, _ = depth.shape
+    rays, shift = _transfer_planes(motion, intrinsics, height, width)
+    *planar, distance = tf.unstack(
+        rays * tf.reshape(depth, [count, 1, height, width]) + shift, axis=1
+    )
+    return [plane / (distance + epsilon) for plane in planar]
+
+
+def inside_planes(places: list[Tensor], height: int, width: int) -> Tensor:
+    x, y = places
+    return tf.cast((x >= 0) & (x < width - 1) & (y >= 0) & (y < height - 1), tf.float32)
+
+
+def sample_planes(
+    image: Tensor, places: list[Tensor], outside: Literal["zero", "edge"]
+) -> list[Tensor]:
     count, height, width, channels = image.shape
-    x, y = tf.unstack(places, axis=-1)
-    x, y = tf.clip_by_value(x, 0, width - 1), tf.clip_by_value(y, 0, height - 1)
+    x, y = tf.clip_by_value(places[0], 0, width - 1), tf.clip_by_value(places[1], 0, height - 1)
     # Clipped again as integers, because NaN survives the first clip and must stay a NaN pixel.
     left = tf.clip_by_value(tf.cast(x, tf.int32), 0, max(width - 2, 0))
     top = tf.clip_by_value(tf.cast(y, tf.int32), 0, max(height - 2, 0))
     first = (tf.range(count)[:, None, None] * height + top) * width + left
-    pixels, right, down = tf.reshape(image, [-1, channels]), int(width > 1), width * (height > 1)
-    a, b, c, d = (tf.gather(pixels, first + offset) for offset in (0, right, down, down + right))
-    across = (x - tf.cast(left, tf.float32))[..., None]
-    upper, lower = a + (b - a) * across, c + (d - c) * across
-    values = upper + (lower - upper) * (y - tf.cast(top, tf.float32))[..., None]
-    return values if outside == "edge" else values * inside(places, height, width)
+    right, down = int(width > 1), width * (height > 1)
+    indices = tf.stack([first + offset for offset in (0, right, down, down + right)])
+    corners = tf.transpose(tf.gather(tf.reshape(image, [-1, channels]), indices), [4, 0, 1, 2, 3])
+    across, along = x - tf.cast(left, tf.float32), y - tf.cast(top, tf.float32)
+    seen = 1.0 if outside == "edge" else inside_planes(places, height, width)
+    planes = []
+    for a, b, c, d in map(tf.unstack, tf.unstack(corners)):
+        upper, lower = a + (b - a) * across, c + (d - c) * across
+        planes.append((upper + (lower - upper) * along) * seen)
+    return planes
+
+
+def _transfer_planes(
+    motion: Tensor, intrinsics: Tensor, height: int, width: int
+) -> tuple[Tensor, Tensor]:
+    """[batch, 3, height, width] and [batch, 3, 1, 1]."""
+    fx, fy, cx, cy = (intrinsics[:, i, j, None] for i, j in ((0, 0), (1, 1), (0, 2), (1, 2)))
+    right = (tf.range(width, dtype=tf.float32) - cx) / fx
+    down = (tf.range(height, dtype=tf.float32) - cy) / fy
+    x, y, z, shift = tf.unstack((intrinsics @ motion[:, :3])[:, :, None, None], axis=-1)
+    return x * right[:, None, None] + (y * down[:, None, :, None] + z), shift

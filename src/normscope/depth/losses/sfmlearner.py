@@ -5,7 +5,13 @@ from collections import defaultdict
 import tensorflow as tf
 
 from normscope.depth.geometry.resize import pyramid
-from normscope.depth.geometry.warp import at_scale, inside, motion_matrix, project, sample
+from normscope.depth.geometry.warp import (
+    at_scale,
+    inside_planes,
+    motion_matrix,
+    project_planes,
+    sample_planes,
+)
 from normscope.depth.losses.terms import as_terms, below_ground, curvature, over_mean, overhang
 from normscope.depth.models.blocks import USUAL_DISPARITY
 from normscope.depth.snippets import by_scale, explainability_logits, target_and_sources
@@ -61,15 +67,22 @@ class SfmLearner(Loss):
 
 @fused(learnt=2)
 def _errors(
-    depth: Tensor, motion: Tensor, intrinsics: Tensor, source: Tensor, target: Tensor, *, outside: str
+    depth: Tensor,
+    motion: Tensor,
+    intrinsics: Tensor,
+    source: Tensor,
+    target: Tensor,
+    *,
+    outside: str,
 ) -> Tensor:
     """[batch, height, width, 1]: how far the warped source is from the target."""
-    places = project(depth, motion, intrinsics)
-    warped = sample(source, places, "zero" if outside == "grey" else "edge")
-    errors = tf.reduce_mean(tf.abs(warped - target), axis=-1, keepdims=True)
-    if outside != "ignore":
-        return errors
-    # Each image's mean over the rest, so that pushing pixels out gains nothing.
-    seen = inside(places, *depth.shape[1:3])
-    share = tf.reduce_mean(seen, axis=[1, 2], keepdims=True)
-    return errors * tf.where(share > 0.5, tf.math.divide_no_nan(seen, share), 1.0)
+    places = project_planes(depth, motion, intrinsics)
+    warped = sample_planes(source, places, "zero" if outside == "grey" else "edge")
+    pairs = zip(warped, tf.unstack(tf.transpose(target, [3, 0, 1, 2])), strict=True)
+    errors = tf.add_n([tf.abs(ours - true) for ours, true in pairs]) / len(warped)
+    if outside == "ignore":
+        # Each image's mean over the rest, so that pushing pixels out gains nothing.
+        seen = inside_planes(places, *depth.shape[1:3])
+        share = tf.reduce_mean(seen, axis=[1, 2], keepdims=True)
+        errors *= tf.where(share > 0.5, tf.math.divide_no_nan(seen, share), 1.0)
+    return errors[..., None]

@@ -21,7 +21,9 @@ def differences(x: Tensor) -> tuple[Tensor, Tensor]:
 @fused()
 def curvature(disparity: Tensor) -> Tensor:
     """The mean size of all four second differences. A plane has none."""
-    along_x, along_y = differences(disparity)
+    along_x, along_y = differences(
+        tf.squeeze(disparity, -1) if disparity.shape[-1] == 1 else disparity
+    )
     (xx, xy), yy = differences(along_x), differences(along_y)[1]
     return _mean(tf.abs(xx)) + 2 * _mean(tf.abs(xy)) + _mean(tf.abs(yy))
 
