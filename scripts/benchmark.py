@@ -11,6 +11,7 @@ from typing import Any
 
 from benchmarks import whole_runs
 from benchmarks.contest import Contender, contest
+from benchmarks.scaling import scaling
 from benchmarks.shapes import FLOPS, LOG_EVERY
 
 from normscope.loggers.console import Console
@@ -98,7 +99,12 @@ def show(part: str, result: dict[str, Any], console: Console) -> None:
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add, cores = parser.add_argument, getattr(os, "sched_getaffinity", None)
-    add("--parts", nargs="+", choices=[*_USUAL_PARTS, "memory"], default=_USUAL_PARTS)
+    add(
+        "--parts",
+        nargs="+",
+        choices=[*_USUAL_PARTS, "memory", "files", "watch"],
+        default=_USUAL_PARTS,
+    )
     add("--json", type=Path, metavar="FILE", help="write the figures here")
     add("--repeats", type=int, default=6, help="turns for each contender (6)")
     add("--steps", type=int, default=3, help="steps in a turn (3)")
@@ -129,6 +135,14 @@ def main() -> None:
             parts[part] = {"first_step_seconds": statistics.median(seconds), "each": seconds}
         elif part == "memory":
             parts[part] = {"bytes_by_step": whole_runs.memory_by_step()}
+        elif part == "files":
+            parts[part] = scaling()
+        elif part == "watch":
+            pair = [
+                Contender(name, Path(sys.executable), "watched_fit", name, str(options.threads))
+                for name in ("plain", "watched")
+            ]
+            parts[part] = contest(pair, max(options.repeats, 2), LOG_EVERY)
         else:
             parts[part] = measure_shape(part, options)
         show(part, parts[part], console)

@@ -31,7 +31,7 @@ class Contender:
         self._command = [str(python), "-m", f"benchmarks.{module}", *arguments]
         self._process: subprocess.Popen[str] | None = None
         self.seconds: dict[str, list[float]] = defaultdict(list)
-        self._facts: dict[str, int] = {}
+        self._facts: dict[str, Any] = {}
 
     def ask(self, steps: int) -> None:
         if self.skipped:
@@ -58,7 +58,7 @@ class Contender:
             self.skipped = (self._errors.read().strip() or "it died").splitlines()[-1]
             return
         self._facts = json.loads(line.removeprefix(REPLY))
-        for name, values in dict(self._facts.pop("seconds")).items():  # type: ignore[call-overload]
+        for name, values in self._facts.pop("seconds").items():
             self.seconds[name] += values * counts
 
     def close(self) -> None:

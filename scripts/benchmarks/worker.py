@@ -7,6 +7,7 @@ import resource
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 REPLY = "benchmark-reply "
@@ -16,10 +17,16 @@ def serve(turn: Callable[[int], dict[str, Any]], **facts: int) -> None:
     """Each line of input asks for that many steps. `turn` returns lists of seconds by name."""
     for line in sys.stdin:
         seconds = turn(int(line))
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        peak *= 1 if sys.platform == "darwin" else 1024
-        reply = {"seconds": seconds, "peak_bytes": peak, **facts}
+        reply = {"seconds": seconds, "peak_bytes": peak_bytes(), **facts}
         print(REPLY + json.dumps(reply), flush=True)
+
+
+def peak_bytes() -> int:
+    """On Linux, `getrusage` would also count the process that started this one."""
+    status = Path("/proc/self/status")
+    if status.exists():
+        return 1024 * int(status.read_text().split("VmHWM:")[1].split()[0])
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def timed(function: Callable[[], object]) -> float:

@@ -270,7 +270,8 @@ class Watcher(keras.callbacks.Callback):
         return {name: tf.identity(w.value) for name, w in self._taps.variables().items()}
 
     def _described(self) -> WatchedConfig:
-        optimizer = next((optimizer.get_config() for optimizer in self._optimizers()), {})
+        optimizers = self._optimizers()
+        optimizer = optimizers[0].get_config() if optimizers else {}
         changes = {
             "model": {"class": type(self._watched).__name__},
             "optimizer": json.loads(json.dumps(optimizer, default=str)),

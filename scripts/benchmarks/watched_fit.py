@@ -1,0 +1,42 @@
+"""Keras' own training step on a MobileNet, with and without `normscope.watch`."""
+
+import sys
+import tempfile
+from contextlib import ExitStack
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+import normscope
+from benchmarks.worker import serve, timed
+
+_BATCH, _SIDE = 32, 96
+
+
+def main(variant: str, threads: str) -> None:
+    tf.config.threading.set_intra_op_parallelism_threads(int(threads))
+    model = keras.applications.MobileNet((_SIDE, _SIDE, 3), 0.5, weights=None, classes=10)
+    model.compile("adam", "sparse_categorical_crossentropy")
+    images = np.random.default_rng(0).random((_BATCH, _SIDE, _SIDE, 3), np.float32)
+    with ExitStack() as stack:
+        watcher = None
+        if variant == "watched":
+            folder = stack.enter_context(tempfile.TemporaryDirectory())
+            watcher = stack.enter_context(normscope.watch(model, folder))
+
+        def step() -> None:
+            loss = model.train_on_batch(images, np.arange(_BATCH) % 10)
+            if watcher:
+                watcher.step(loss)
+
+        def turn(count: int) -> dict[str, Any]:
+            """The mean, so that the steps that log count."""
+            return {"step": [sum(timed(step) for _ in range(count)) / count]}
+
+        serve(turn, parameters=model.count_params())
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
