@@ -4,7 +4,6 @@ import sys
 from pathlib import Path
 
 import pytest
-
 from benchmark import headline
 from benchmarks.contest import Contender, contest
 

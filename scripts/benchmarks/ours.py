@@ -70,10 +70,11 @@ def cpu_seconds() -> float:
 def main(shape: str, threads: str) -> None:
     config = config_of(shape, f"hardware.threads={threads}")
     load_tensorflow()
+    from normscope.training.hardware import as_tensors
     from normscope.training.job import Job
 
     job = Job(config, None)
-    batch, progress = job.batches.at(1), job.parts.progress
+    batch, progress = as_tensors(job.batches.at(1)), job.parts.progress
     with (
         tempfile.TemporaryDirectory() as folder,
         RunDirectory.create(Path(folder), config.model_dump()) as run,

@@ -79,9 +79,9 @@ def _share_spent_waiting(overrides: list[str]) -> float:
 
     between, waits = TrainingBatches.between, []
 
-    def timed(self: TrainingBatches, first: int, last: int) -> Generator[Any, None, None]:
+    def timed(self: TrainingBatches, *arguments: Any) -> Generator[Any, None, None]:
         asked = time.perf_counter()
-        for batch in between(self, first, last):
+        for batch in between(self, *arguments):
             waits.append((asked, time.perf_counter()))
             yield batch
             asked = time.perf_counter()

@@ -182,11 +182,16 @@ def test_workers_find_each_other_from_slurm_variables(tmp_path, alone):
     assert_agree(Run(tmp_path), alone("plain"))
 
 
+SECOND_OF_THEIR_FAMILY = (*harness.RELATIVES, "vqa_attention", "layered_scene")
+
+
 @pytest.mark.parametrize(
     ("hardware", "left_out"),
     [
-        ("cpu_mirrored", harness.RELATIVES),
-        pytest.param("cpu_mirrored", MODELS.keys() - harness.RELATIVES, marks=pytest.mark.slow),
+        ("cpu_mirrored", SECOND_OF_THEIR_FAMILY),
+        pytest.param(
+            "cpu_mirrored", MODELS.keys() - SECOND_OF_THEIR_FAMILY, marks=pytest.mark.slow
+        ),
         pytest.param("multi_worker", (), marks=pytest.mark.slow),
     ],
 )

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -56,8 +56,11 @@ class TrainingBatches:
         others = [r for r in range(self._replicas) if r not in self._local_replicas]
         return dict(sorted((self.at(step) | self._shards(step, others)).items()))
 
-    def between(self, first: int, last: int) -> Generator[dict[int, Arrays], None, None]:
-        return _prefetched(self.at, range(first, last + 1))
+    def between(
+        self, first: int, last: int, convert: Callable[[Any], Any] = lambda shards: shards
+    ) -> Generator[dict[int, Arrays], None, None]:
+        """Loaded ahead, and passed through `convert`, off the training thread."""
+        return _prefetched(lambda step: convert(self.at(step)), range(first, last + 1))
 
     def _shards(self, step: int, replicas: Sequence[int]) -> dict[int, Arrays]:
         step = 1 if self._first_batch_only else step

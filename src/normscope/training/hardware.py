@@ -80,6 +80,11 @@ class Devices:
             )
 
 
+def as_tensors(arrays: Any) -> Any:
+    """The copy takes about a millisecond per megabyte, which the step should not wait for."""
+    return tf.nest.map_structure(tf.convert_to_tensor, arrays)
+
+
 def replica_id() -> Tensor:
     return tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int32)
 

@@ -13,6 +13,7 @@ from normscope.loggers.journal import Journal
 from normscope.runs.checkpoints import DamagedCheckpointError, checkpoint_path, read_checkpoint
 from normscope.runs.directory import RunDirectory, Status
 from normscope.training.evaluation import Evaluator
+from normscope.training.hardware import as_tensors
 from normscope.training.inquest import Inquest
 from normscope.training.interruption import StopRequest, stop_requests
 from normscope.training.intervals import note_loss
@@ -91,7 +92,8 @@ class Job:
             bar = stack.enter_context(self._console.progress(progress.step, total, trainer))
             folder = self._run.tensorboard if self._run else None
             profiler = stack.enter_context(closing(Profiler(trainer.profile_steps, folder)))
-            batches = stack.enter_context(closing(self.batches.between(progress.step + 1, total)))
+            batches = self.batches.between(progress.step + 1, total, as_tensors)
+            stack.enter_context(closing(batches))
             while progress.step < total and not is_out_of_patience(trainer, progress):
                 step = progress.step + 1
                 is_edge = step in (1, total)

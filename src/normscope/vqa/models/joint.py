@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from normscope.interface import Tensor
 from normscope.layers.attention import timing_signal
+from normscope.layers.dense import NarrowingDense
 from normscope.layers.dropout import Dropout
 from normscope.recording.recorder import collect
 from normscope.vqa.models.base import Inputs, VqaModel
@@ -38,7 +39,7 @@ class JointModel(VqaModel):
         self.settings = layer_settings(
             hidden_dim, filter_dim, num_heads, dropout, attention_dropout, relu_dropout
         )
-        self.region_projection = keras.layers.Dense(hidden_dim, name="region_projection")
+        self.region_projection = NarrowingDense(hidden_dim, name="region_projection")
         self.dropout = Dropout(dropout, name="dropout")
         limit = (3 / hidden_dim) ** 0.5
         self.query = self.add_weight(

@@ -9,9 +9,10 @@ import tensorflow as tf
 from normscope.interface import Tensor
 from normscope.layers.attention import Attention, Memory
 from normscope.layers.composite import Composite
+from normscope.layers.dense import NarrowingDense
 from normscope.layers.dropout import Dropout
 from normscope.layers.normalization import LayerNorm
-from normscope.recording.recorder import collect
+from normscope.recording.recorder import collect, is_recording
 
 NormNames = Mapping[str, tuple[str, str]]
 """By sublayer, the names of its branch and of the stream after the add."""
@@ -48,13 +49,15 @@ def layer_norm(name: str, epsilon: float = 1e-6) -> keras.Layer:
 class FeedForward(Composite):
     def __init__(self, settings: LayerSettings) -> None:
         super().__init__(name="ffn")
-        self.inner = keras.layers.Dense(settings.filter_dim, activation="relu", name="inner")
+        self.inner = keras.layers.Dense(settings.filter_dim, name="inner")
         self.dropout = Dropout(settings.relu_dropout, name="dropout")
-        self.outer = keras.layers.Dense(settings.hidden_dim, name="outer")
+        self.outer = NarrowingDense(settings.hidden_dim, name="outer")
 
     def call(self, x: Tensor, real: Tensor | None, label: str) -> Tensor:
-        hidden = collect("activations", f"{label}/ffn", self.inner(x), real)
-        return self.outer(self.dropout(hidden))
+        hidden = self.inner(x)
+        if is_recording("activations"):
+            collect("activations", f"{label}/ffn", tf.nn.relu(hidden), real)
+        return self.outer(self.dropout(hidden, relu=True))
 
 
 class TransformerLayer(Composite):
