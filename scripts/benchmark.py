@@ -42,10 +42,14 @@ def contenders(shape: str, options: argparse.Namespace) -> list[Contender]:
 def measure_shape(shape: str, options: argparse.Namespace) -> dict[str, Any]:
     steps = options.steps * (10 if shape == "default" else 1)
     found = contest(contenders(shape, options), options.repeats, steps)
-    if "skipped" in (ours := found[_OURS]):
-        raise SystemExit(f"error: normscope's own step failed: {ours['skipped']}")
-    rate = (matmul := found.pop(_MATMUL, None)) and matmul["flops"] / matmul["seconds"]
-    for figures in (figures for figures in found.values() if "skipped" not in figures):
+    if "failed" in (ours := found[_OURS]):
+        raise SystemExit(f"error: normscope's own step failed: {ours['failed']}")
+    matmul = found.pop(_MATMUL, {})
+    rate = matmul["flops"] / matmul["seconds"] if "seconds" in matmul else None
+    for name, figures in (item for item in found.items() if "seconds" in item[1]):
+        # PyTorch's stock attention has biases, which ours lacks.
+        if abs(figures["parameters"] / ours["parameters"] - 1) > 1e-3:
+            raise SystemExit(f"error: {name} has another architecture than ours.")
         figures["ratio"] = figures["seconds"] / ours["seconds"]
         if rate:
             figures["matmul_share"] = FLOPS[shape] / figures["seconds"] / rate
@@ -75,6 +79,15 @@ def headline(parts: dict[str, Any]) -> dict[str, float | None]:
     }
 
 
+def lacking(tree: dict[str, Any], why: str, path: str = "") -> list[str]:
+    """Everything that was `skipped` or has `failed`, and so is missing from the headline."""
+    if why in tree:
+        return [f"{path.strip()}: {tree[why]}"]
+    branches = ((key, value) for key, value in tree.items() if isinstance(value, dict))
+    named = ((path if key == "contenders" else f"{path} {key}", value) for key, value in branches)
+    return [line for name, value in named for line in lacking(value, why, name)]
+
+
 def show(part: str, result: dict[str, Any], console: Console) -> None:
     if "contenders" not in result:
         console.say(json.dumps(result))
@@ -83,8 +96,7 @@ def show(part: str, result: dict[str, Any], console: Console) -> None:
         [part, "s/step", "quartiles", "over ours", "peak GB", "of matmul rate", "parameters"]
     ]
     for name, f in result["contenders"].items():
-        if "skipped" in f:
-            console.say(f"{name} is skipped: {f['skipped']}. See docs/performance.md.")
+        if "seconds" not in f:
             continue
         share = f"{f['matmul_share']:.0%}" if "matmul_share" in f else ""
         spread, peak = "{:.3f} to {:.3f}".format(*f["quartiles"]), f"{f['peak_bytes'] / 1e9:.1f}"
@@ -123,7 +135,7 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
-def main() -> None:
+def main() -> int:
     options, console = parse_options(), Console()
     parts: dict[str, Any] = {}
     for part in options.parts:
@@ -131,10 +143,10 @@ def main() -> None:
         if part == "input":
             parts[part] = whole_runs.input_wait(options.data, options.threads)
         elif part == "start":
-            seconds = [whole_runs.first_step_seconds() for _ in range(3)]
+            seconds = [whole_runs.first_step_seconds(options.threads) for _ in range(3)]
             parts[part] = {"first_step_seconds": statistics.median(seconds), "each": seconds}
         elif part == "memory":
-            parts[part] = {"bytes_by_step": whole_runs.memory_by_step()}
+            parts[part] = {"bytes_by_step": whole_runs.memory_by_step(options.threads)}
         elif part == "files":
             parts[part] = scaling()
         elif part == "watch":
@@ -149,10 +161,17 @@ def main() -> None:
     ratios = headline(parts)
     for name, value in ratios.items():
         console.say(f"{name}: {'not measured' if value is None else f'{value:.3f}'}", "bold")
+    absent = {why: lacking(parts, why) for why in ("skipped", "failed")}
+    for why, lines in absent.items():
+        for line in lines:
+            console.say(f"{why.capitalize()}: {line}. See docs/performance.md.", "yellow")
     if options.json:
         setting = {"threads": options.threads, "platform": platform.platform(), **versions()}
-        options.json.write_text(json.dumps(ratios | parts | {"setting": setting}, indent=1) + "\n")
+        options.json.write_text(
+            json.dumps(ratios | absent | parts | {"setting": setting}, indent=1) + "\n"
+        )
+    return 1 if absent["failed"] else 0
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from benchmark import headline
+from benchmark import headline, lacking
 from benchmarks.contest import Contender, contest
 
 
@@ -22,7 +22,8 @@ def test_a_logging_step_counts_once_in_twenty_five_and_warm_up_not_at_all(tmp_pa
     found = contest([fake, absent, broken], repeats=3, steps=1)
     assert found["fake"]["seconds"] == pytest.approx(2 + (3 + 2) / 25)
     assert "is not installed" in found["absent"]["skipped"]
-    assert "No module named" in found["broken"]["skipped"]
+    assert "exit code 1" in found["broken"]["failed"]
+    assert [line.split(":")[0] for line in lacking({"vqa": found}, "failed")] == ["vqa broken"]
 
 
 def test_the_headline_has_the_worst_of_each_and_nothing_unmeasured():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -23,18 +24,24 @@ def worker_environment() -> dict[str, str]:
     return os.environ | {"PYTHONPATH": paths, "WANDB_MODE": "offline"}
 
 
+def failure(code: int, errors: str) -> str:
+    last = errors.strip().rpartition("\n")[2]
+    return f"killed by signal {-code}" if code < 0 else f"exit code {code}: {last}"
+
+
 class Contender:
-    """`skipped` says why it has no figures."""
+    """Without figures, it was either `skipped` because it is not installed, or it `failed`."""
 
     def __init__(self, name: str, python: Path, module: str, *arguments: str) -> None:
         self.name, self.skipped = name, "" if python.exists() else f"{python} is not installed"
         self._command = [str(python), "-m", f"benchmarks.{module}", *arguments]
+        self.failed = ""
         self._process: subprocess.Popen[str] | None = None
         self.seconds: dict[str, list[float]] = defaultdict(list)
         self._facts: dict[str, Any] = {}
 
     def ask(self, steps: int) -> None:
-        if self.skipped:
+        if self.skipped or self.failed:
             return
         if self._process is None:
             self._errors = tempfile.TemporaryFile("w+")  # noqa: SIM115 - `close` closes it.
@@ -50,12 +57,16 @@ class Contender:
             print(steps, file=self._process.stdin, flush=True)
 
     def listen(self, *, counts: bool) -> None:
-        if self.skipped or self._process is None:
+        if self.skipped or self.failed or self._process is None:
             return
         line = next((line for line in self._process.stdout or () if line.startswith(REPLY)), None)
         if line is None:
             self._errors.seek(0)
-            self.skipped = (self._errors.read().strip() or "it died").splitlines()[-1]
+            reason = failure(self._process.wait(), self._errors.read())
+            if re.search(r"No module named '(torch|tensor2tensor)'", reason):
+                self.skipped = reason.split(": ")[-1]
+            else:
+                self.failed = reason
             return
         self._facts = json.loads(line.removeprefix(REPLY))
         for name, values in self._facts.pop("seconds").items():
@@ -68,8 +79,8 @@ class Contender:
 
     def figures(self) -> dict[str, Any]:
         """`seconds` is a median step plus its share of what a logging step adds."""
-        if self.skipped:
-            return {"skipped": self.skipped}
+        if self.skipped or self.failed:
+            return {"skipped": self.skipped} if self.skipped else {"failed": self.failed}
         steps, recorded = self.seconds["step"], self.seconds["recording"]
         added = [a - b for a, b in zip(recorded, steps, strict=False)]
         logging = sum(statistics.median(part) for part in (added, self.seconds["writing"]) if part)
@@ -78,7 +89,8 @@ class Contender:
             "seconds": median + max(logging, 0) / LOG_EVERY,
             "quiet_seconds": median,
             "quartiles": [low, high],
-            "logging_seconds": logging,
+            "logging_seconds": max(logging, 0),
+            "recording_quartiles": statistics.quantiles(added, n=4)[::2] if added else None,
             "steps": len(steps),
             **self._facts,
         }

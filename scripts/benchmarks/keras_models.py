@@ -44,7 +44,8 @@ class Vqa(keras.Model):
         self.norms = [layers.LayerNormalization(epsilon=1e-6) for _ in range(2)]
         self.dropout, self.head = layers.Dropout(s.DROPOUT), layers.Dense(s.ANSWERS)
 
-    def call(self, batch: dict[str, Any]) -> Any:
+    def call(self, batch: dict[str, Any], training: bool = False) -> Any:
+        """Keras hands `training` down to the dropout layers only if this takes it."""
         regions, question = batch["regions"], batch["question"]
         real = tf.concat([tf.reduce_any(regions != 0, -1), question != 0], 1)
         x = self.dropout(tf.concat([self.project(regions), self.embed(question)], 1))

@@ -22,6 +22,10 @@ def main(shape: str, threads: str, variant: str = "") -> None:
     model.compile(keras.optimizers.Adam(shapes.LEARNING_RATE), lambda _, loss: loss[None])
     data = tf.data.Dataset.from_tensors((batch, np.zeros(1, "float32"))).repeat()
 
+    if shape == "vqa":
+        losses = {float(model(batch, training=True)) for _ in range(2)}
+        assert len(losses) == 2 and model._call_has_training_arg, "Dropout is off."
+
     def turn(count: int) -> dict[str, Any]:
         """An epoch. The histograms at its end count as one logging step's writing."""
         stamps: list[float] = []

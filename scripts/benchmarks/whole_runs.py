@@ -12,7 +12,7 @@ from unittest.mock import patch
 
 import psutil
 
-from benchmarks.contest import SCRIPTS, worker_environment
+from benchmarks.contest import SCRIPTS, failure, worker_environment
 
 _FOLDERS = {"daquar": "daquar", "kitti": "kitti_raw", "omniglot": "omniglot"}
 _RUNS = {
@@ -33,27 +33,33 @@ def input_wait(data: Path | None, threads: int) -> dict[str, Any]:
         command = [sys.executable, "-m", "benchmarks.whole_runs", *arguments]
         done = subprocess.run(command, env=worker_environment(), capture_output=True, text=True)
         found[name] = (
-            {"skipped": done.stderr.strip().splitlines()[-1]}
+            {"failed": failure(done.returncode, done.stderr)}
             if done.returncode
             else {"share": float(done.stdout.split()[-1])}
         )
     return found
 
 
-def first_step_seconds() -> float:
+def first_step_seconds(threads: int) -> float:
     started = time.perf_counter()
-    with _training() as (_, steps):
-        next(steps)
+    with _training(f"hardware.threads={threads}") as (_, steps):
+        if next(steps, None) is None:
+            raise SystemExit("error: the default run ended before its first step.")
         return time.perf_counter() - started
 
 
-def memory_by_step() -> dict[int, int]:
+def memory_by_step(threads: int) -> dict[int, int]:
     """Resident bytes of the default run and of W&B's process."""
     found = {}
-    with _training(f"trainer.steps={_SOAK_STEPS}") as (process, steps):
+    with _training(f"trainer.steps={_SOAK_STEPS}", f"hardware.threads={threads}") as (
+        process,
+        steps,
+    ):
         for step in (step for step in steps if step % (_SOAK_STEPS // 10) == 0):
             members = (process, *process.children(recursive=True))
             found[step] = sum(member.memory_info().rss for member in members)
+    if _SOAK_STEPS not in found:
+        raise SystemExit(f"error: the run ended before step {_SOAK_STEPS}.")
     return found
 
 

@@ -9,6 +9,7 @@ import harness
 from normscope.layers import convolution, fusion
 from normscope.layers.dropout import Dropout
 from normscope.training.fused_adam import fuse_update
+from normscope.training.network import read_arrays
 
 
 @pytest.fixture
@@ -31,6 +32,8 @@ def output_and_gradients(layer, x):
     [
         (convolution.Conv2D, (20, 3), (16, 12), 6),
         (convolution.Conv2D, (20, 7), (16, 12), 10),
+        (convolution.Conv2D, (20, 5), (16, 12), 8),
+        (convolution.Conv2D, (4, 5), (16, 12), 1),
         (convolution.Conv2D, (4, 7), (16, 12), 1),
         (convolution.Conv2D, (6, 3), (1, 4), 0),
         (convolution.Conv2D, (6, 3, 2), (4, 13), 0),
@@ -52,19 +55,31 @@ def test_a_rearranged_convolution_is_the_same_map(
 
 
 @pytest.mark.parametrize(
-    "model", [("vqa_recurrent", "model.dropout=0.2"), ("depth_pose", "model.num_scales=1")]
+    ("model", "setting", "tolerance"),
+    [
+        ("vqa_recurrent", "model.dropout=0.2", 1e-3),
+        ("depth_pose", "model.num_scales=1", 1e-2),  # A pixel on the border may flip.
+        pytest.param("vqa_recurrent", "optimizer.accumulate=4", 1e-3, marks=pytest.mark.slow),
+        pytest.param(
+            "vqa_recurrent", "hardware.precision=mixed_bfloat16", 0.2, marks=pytest.mark.slow
+        ),
+    ],
 )
-def test_a_fused_step_has_the_gradients_of_the_plain_one(model, monkeypatch):
-    def first_step(*overrides):
-        job = harness.job(*harness.brief(model[0]), model[1], *overrides)
-        return job.step(job.batches.at(1), 1, 1e-3, recording=True).summary.scalars, job
+def test_a_fused_step_updates_like_the_plain_one(model, setting, tolerance, monkeypatch):
+    def first_update(*overrides):
+        job = harness.job(*harness.brief(model), "optimizer=sgd", setting, *overrides)
+        before = read_arrays(job.parts.network.trainable)
+        job.step(job.batches.at(1), 1, 1.0, recording=False)
+        after = read_arrays(job.parts.network.trainable)
+        return {name: after[name] - before[name] for name in before}, job
 
-    monkeypatch.setattr(fusion, "FEWEST_ELEMENTS", 4000)
-    (fused, job), (plain, _) = first_step(), first_step("hardware.eager=true")
-    graph = job.step.graph_def(job.batches.at(1), recording=True)
-    assert any("_XlaMustCompile" in function.attr for function in graph.library.function)
-    for tag in (tag for tag in plain if tag.startswith(("gradients/", "norms/", "losses/"))):
-        assert fused[tag] == pytest.approx(plain[tag], rel=1e-3, abs=1e-6), tag
+    monkeypatch.setattr(fusion, "FEWEST_ELEMENTS", 3000)
+    (fused, job), (plain, _) = first_update(), first_update("hardware.eager=true")
+    functions = job.step.graph_def(job.batches.at(1)).library.function
+    assert sum("_XlaMustCompile" in function.attr for function in functions) >= 6
+    for name, expected in plain.items():
+        bound = tolerance * np.linalg.norm(expected) + 1e-5
+        assert np.linalg.norm(fused[name] - expected) < bound, name
 
 
 def test_hashed_dropout_drops_its_share_independently(everything_is_large):

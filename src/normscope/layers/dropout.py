@@ -4,13 +4,13 @@ import keras
 import tensorflow as tf
 
 from normscope.interface import Tensor
-from normscope.layers.fusion import fused, is_large
+from normscope.layers.fusion import fused, is_large, is_on_cpu
 
 
 class Dropout(keras.layers.Dropout):
     def call(self, inputs: Tensor, training: bool = False, relu: bool = False) -> Tensor:
         """With `relu`, that comes first, in the same pass over the tensor."""
-        is_hashed = self.noise_shape is None and is_large(inputs)
+        is_hashed = self.noise_shape is None and is_large(inputs) and is_on_cpu()
         if not (training and self.rate and is_hashed):
             return super().call(tf.nn.relu(inputs) if relu else inputs, training=training)
         seed = tf.cast(self.seed_generator.next(), tf.int32)

@@ -24,8 +24,10 @@ def is_large(tensor: Tensor) -> bool:
 
 def is_training_graph_on_cpu() -> bool:
     """Evaluation, export, eager debugging and GPUs keep the plain ops."""
-    if tf.executing_eagerly() or not could_possibly_record():
-        return False
+    return not tf.executing_eagerly() and could_possibly_record() and is_on_cpu()
+
+
+def is_on_cpu() -> bool:
     return not tf.config.get_visible_devices("GPU")
 
 

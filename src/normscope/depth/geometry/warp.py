@@ -61,11 +61,9 @@ def sample(image: Tensor, places: Tensor, outside: Literal["zero", "edge"] = "ze
 def project_planes(
     depth: Tensor, motion: Tensor, intrinsics: Tensor, epsilon: float = 1e-10
 ) -> list[Tensor]:
-    count, height, width, _ = depth.shape
+    _, height, width, _ = depth.shape
     rays, shift = _transfer_planes(motion, intrinsics, height, width)
-    *planar, distance = tf.unstack(
-        rays * tf.reshape(depth, [count, 1, height, width]) + shift, axis=1
-    )
+    *planar, distance = tf.unstack(rays * tf.reshape(depth, [-1, 1, height, width]) + shift, axis=1)
     return [plane / (distance + epsilon) for plane in planar]
 
 
