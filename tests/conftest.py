@@ -8,7 +8,7 @@ from unittest.mock import patch
 import pytest
 
 from normscope.config.compose import Composer
-from normscope.startup import load_tensorflow
+from normscope.startup import collect_garbage_less_often, load_tensorflow
 
 for name in [name for name in os.environ if name.startswith(("WANDB_", "SLURM_", "TF_CONFIG"))]:
     del os.environ[name]
@@ -19,6 +19,7 @@ os.environ |= {
     "CUDA_VISIBLE_DEVICES": "",
     "PYTHONPATH": os.pathsep.join(str(Path(__file__).parent / part) for part in ("toy", ".")),
 }
+collect_garbage_less_often()
 load_tensorflow()
 
 import keras  # noqa: E402

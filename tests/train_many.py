@@ -4,6 +4,8 @@ import json
 import sys
 
 from normscope.commands.train import main
+from normscope.startup import collect_garbage_less_often
 
 if __name__ == "__main__":
+    collect_garbage_less_often()
     sys.exit(max(main(arguments) for arguments in json.loads(sys.argv[1])))

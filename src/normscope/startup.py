@@ -1,5 +1,7 @@
-"""Loading TensorFlow without its start-up chatter."""
+"""Loading TensorFlow quickly, and without its start-up chatter."""
 
+import atexit
+import gc
 import importlib.util
 import logging
 import os
@@ -35,6 +37,14 @@ def native_log_hidden() -> Iterator[None]:
             sys.stderr.flush()
             os.dup2(terminal, 2)
             os.close(terminal)
+
+
+def collect_garbage_less_often() -> None:
+    """For a process of our own. TensorFlow and its graphs are a million objects that stay alive,
+    and Python would spend seconds on searching them for cycles, and more again on exit.
+    """
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
 
 def load_tensorflow() -> None:

@@ -199,5 +199,5 @@ def test_every_model_agrees_with_one_device(hardware, left_out, alone, tmp_path)
     cases = {model: settings for model, settings in MODELS.items() if model not in left_out}
     for model, run in train_all(hardware, cases, tmp_path).items():
         # Among a million ReLUs rounding flips a few, and each flip makes the gradient jump.
-        jumpy = ("gradients/", "updates/", "norms_max/", "eval/norms_max/")
+        jumpy = ("gradients/", "updates/", "dead_units/", "norms_max/", "eval/norms_max/")
         assert_agree(run, alone(model), first_step_only=jumpy)

@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from normscope.errors import UserError, suggest
+from normscope.startup import collect_garbage_less_often
 
 COMMANDS = {
     "train": "Train a model, sweep over settings, or resume a run.",
@@ -36,6 +37,7 @@ def run_command(command: Callable[[], int]) -> NoReturn:
     logger.handlers, logger.propagate = [_StandardError()], False
     logger.setLevel(logging.INFO)
     logging.getLogger("hydra").setLevel(logging.CRITICAL)  # It logs what it then raises.
+    collect_garbage_less_often()
     try:
         sys.exit(command())
     except UserError as error:
