@@ -1,11 +1,13 @@
 """Keeps every test on loopback, and out of the user's logins and caches."""
 
 import copy
+import gc
 import os
 from pathlib import Path
 from unittest.mock import patch
 
 import pytest
+import yaml
 
 from normscope.config.compose import Composer
 from normscope.startup import collect_garbage_less_often, load_tensorflow
@@ -52,6 +54,30 @@ def remembered_defaults():
 
     with patch.object(Composer, "defaults", defaults):
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def remembered_yaml():
+    """Likewise for parsing. The text is the key, so a file that changes is parsed anew."""
+    load, known = yaml.load, {}
+
+    def parse(stream, Loader):
+        if not (Loader.__name__ == "OmegaConfLoader" and hasattr(stream, "seek")):
+            return load(stream, Loader)
+        if (text := stream.read()) not in known:
+            stream.seek(0)
+            known[text] = load(stream, Loader)
+        return copy.deepcopy(known[text])
+
+    with patch.object(yaml, "load", parse):
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def survivors_frozen():
+    """Keras collects garbage before each job, which takes a second if it searches all objects."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -24,7 +24,13 @@ THREADS = 1
 # Makes any model's default run take seconds.
 BRIEF = ("trainer.batch_size=8", "trainer.eval_batches=1", "trainer.log_every=1")
 # These are built from the blocks of another model, so the shared tests take them under `-m slow`.
-RELATIVES = ("vqa_combined", "vqa_iterative", "vqa_self_attention", "taskonomy_feedforward")
+RELATIVES = (
+    "vqa_attention",
+    "vqa_combined",
+    "vqa_iterative",
+    "vqa_self_attention",
+    "taskonomy_feedforward",
+)
 SMALL_ROOMS = {"rooms": 10, "image_size": 32}
 
 

@@ -182,16 +182,14 @@ def test_workers_find_each_other_from_slurm_variables(tmp_path, alone):
     assert_agree(Run(tmp_path), alone("plain"))
 
 
-SECOND_OF_THEIR_FAMILY = (*harness.RELATIVES, "vqa_attention", "layered_scene")
+SLOW_MODELS = (*harness.RELATIVES, "depth_pose", "layered_scene", "taskonomy_dense")
 
 
 @pytest.mark.parametrize(
     ("hardware", "left_out"),
     [
-        ("cpu_mirrored", SECOND_OF_THEIR_FAMILY),
-        pytest.param(
-            "cpu_mirrored", MODELS.keys() - SECOND_OF_THEIR_FAMILY, marks=pytest.mark.slow
-        ),
+        ("cpu_mirrored", SLOW_MODELS),
+        pytest.param("cpu_mirrored", MODELS.keys() - SLOW_MODELS, marks=pytest.mark.slow),
         pytest.param("multi_worker", (), marks=pytest.mark.slow),
     ],
 )

@@ -166,7 +166,13 @@ def test_the_loss_scale_halves_on_overflow_and_grows_back(train):
     assert run.arrays()["optimizer/iteration"] == 20 - skipped.sum()
 
 
-@pytest.mark.parametrize("optimizer", harness.config_options("optimizer"))
+@pytest.mark.parametrize(
+    "optimizer",
+    [  # A name such as adam_fast is a preset of another option.
+        pytest.param(name, marks=[pytest.mark.slow] * ("_" in name))
+        for name in harness.config_options("optimizer")
+    ],
+)
 def test_every_optimizer_learns_with_every_option_on_and_resumes_exactly(optimizer, train):
     options = (
         f"optimizer={optimizer}",
