@@ -30,6 +30,7 @@ RELATIVES = (
     "vqa_iterative",
     "vqa_self_attention",
     "taskonomy_feedforward",
+    "layered_scene",
 )
 SMALL_ROOMS = {"rooms": 10, "image_size": 32}
 

@@ -34,10 +34,15 @@ def stage_shapes(network, images=IMAGE):
         ("resnet50", {"end_point": "logits"}, 25_557_032),
         ("resnet50", {"end_point": "logits", "style": "slim"}, 25_557_032),
         ("resnet101", {"end_point": "logits", "style": "slim"}, 44_549_160),
-        ("resnet152", {"end_point": "logits", "style": "slim"}, 60_192_808),
-        ("vgg11", {"end_point": "fc8"}, 132_863_336),
+        pytest.param(
+            "resnet152",
+            {"end_point": "logits", "style": "slim"},
+            60_192_808,
+            marks=pytest.mark.slow,
+        ),
+        pytest.param("vgg11", {"end_point": "fc8"}, 132_863_336, marks=pytest.mark.slow),
         ("vgg16", {"end_point": "fc8"}, 138_357_544),
-        ("vgg19", {"end_point": "fc8"}, 143_667_240),
+        pytest.param("vgg19", {"end_point": "fc8"}, 143_667_240, marks=pytest.mark.slow),
         ("vgg16_truncated", {}, 14_714_688),
     ],
 )

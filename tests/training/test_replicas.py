@@ -80,7 +80,9 @@ def train_all(hardware, cases, folder):
     return {name: Run(folder / name) for name in cases}
 
 
-@pytest.fixture(scope="module", params=["cpu_mirrored", "multi_worker"])
+@pytest.fixture(
+    scope="module", params=["cpu_mirrored", pytest.param("multi_worker", marks=pytest.mark.slow)]
+)
 def distributed(request, tmp_path_factory):
     return train_all(request.param, AGREEING | OTHERS, tmp_path_factory.mktemp(request.param))
 
@@ -182,7 +184,7 @@ def test_workers_find_each_other_from_slurm_variables(tmp_path, alone):
     assert_agree(Run(tmp_path), alone("plain"))
 
 
-SLOW_MODELS = (*harness.RELATIVES, "depth_pose", "layered_scene", "taskonomy_dense")
+SLOW_MODELS = (*harness.RELATIVES, "depth_pose", "taskonomy_dense")
 
 
 @pytest.mark.parametrize(
