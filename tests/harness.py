@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pytest
 from safetensors.numpy import load_file
 
 from normscope.commands import train as train_command
@@ -23,20 +24,21 @@ THREADS = 1
 
 # Makes any model's default run take seconds.
 BRIEF = ("trainer.batch_size=8", "trainer.eval_batches=1", "trainer.log_every=1")
-# These are built from the blocks of another model, so the shared tests take them under `-m slow`.
-RELATIVES = (
-    "vqa_attention",
-    "vqa_combined",
-    "vqa_iterative",
-    "vqa_self_attention",
-    "taskonomy_feedforward",
-    "layered_scene",
-)
+# The shared promises are tested on these in the quick tier, and on the others in the full one.
+QUICK_MODELS = ("vqa_recurrent", "siamese", "constant")
 SMALL_ROOMS = {"rooms": 10, "image_size": 32}
 
 
 def config_options(group):
     return list(Composer().options(group))
+
+
+def tiered(cases, quick):
+    """Parameters for pytest, of which all but the `quick` ones are in the full tier."""
+    return [case if case in quick else pytest.param(case, marks=pytest.mark.full) for case in cases]
+
+
+every_model = pytest.mark.parametrize("model", tiered(config_options("model"), QUICK_MODELS))
 
 
 @cache

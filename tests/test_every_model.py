@@ -7,16 +7,8 @@ import pytest
 import tensorflow as tf
 
 import harness
-from harness import Run, brief, config_options
+from harness import Run, brief, every_model
 from normscope import record
-
-every_model = pytest.mark.parametrize(
-    "model",
-    [
-        pytest.param(model, marks=[pytest.mark.slow] * (model in harness.RELATIVES))
-        for model in config_options("model")
-    ],
-)
 
 
 @every_model
@@ -69,7 +61,7 @@ def test_mixed_precision_keeps_float32_weights_and_nearly_the_same_norms(model):
         assert rounded == pytest.approx(exact, rel=0.03)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 @every_model
 @pytest.mark.parametrize(
     ("extra", "tolerance"),

@@ -81,7 +81,7 @@ def train_all(hardware, cases, folder):
 
 
 @pytest.fixture(
-    scope="module", params=["cpu_mirrored", pytest.param("multi_worker", marks=pytest.mark.slow)]
+    scope="module", params=["cpu_mirrored", pytest.param("multi_worker", marks=pytest.mark.full)]
 )
 def distributed(request, tmp_path_factory):
     return train_all(request.param, AGREEING | OTHERS, tmp_path_factory.mktemp(request.param))
@@ -184,20 +184,10 @@ def test_workers_find_each_other_from_slurm_variables(tmp_path, alone):
     assert_agree(Run(tmp_path), alone("plain"))
 
 
-SLOW_MODELS = (*harness.RELATIVES, "depth_pose", "taskonomy_dense")
-
-
-@pytest.mark.parametrize(
-    ("hardware", "left_out"),
-    [
-        ("cpu_mirrored", SLOW_MODELS),
-        pytest.param("cpu_mirrored", MODELS.keys() - SLOW_MODELS, marks=pytest.mark.slow),
-        pytest.param("multi_worker", (), marks=pytest.mark.slow),
-    ],
-)
-def test_every_model_agrees_with_one_device(hardware, left_out, alone, tmp_path):
-    cases = {model: settings for model, settings in MODELS.items() if model not in left_out}
-    for model, run in train_all(hardware, cases, tmp_path).items():
+@pytest.mark.full
+@pytest.mark.parametrize("hardware", ["cpu_mirrored", "multi_worker"])
+def test_every_model_agrees_with_one_device(hardware, alone, tmp_path):
+    for model, run in train_all(hardware, MODELS, tmp_path).items():
         # Among a million ReLUs rounding flips a few, and each flip makes the gradient jump.
         jumpy = ("gradients/", "updates/", "dead_units/", "norms_max/", "eval/norms_max/")
         assert_agree(run, alone(model), first_step_only=jumpy)

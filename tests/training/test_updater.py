@@ -167,11 +167,7 @@ def test_the_loss_scale_halves_on_overflow_and_grows_back(train):
 
 
 @pytest.mark.parametrize(
-    "optimizer",
-    [  # A name such as adam_fast is a preset of another option.
-        pytest.param(name, marks=[pytest.mark.slow] * ("_" in name))
-        for name in harness.config_options("optimizer")
-    ],
+    "optimizer", harness.tiered(harness.config_options("optimizer"), quick=("adam", "sgd"))
 )
 def test_every_optimizer_learns_with_every_option_on_and_resumes_exactly(optimizer, train):
     options = (

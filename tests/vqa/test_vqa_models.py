@@ -91,9 +91,7 @@ OTHER_VALUES = {
 }
 
 
-@pytest.mark.parametrize(
-    "model", [pytest.param(m, marks=[pytest.mark.slow] * (m in harness.RELATIVES)) for m in MODELS]
-)
+@pytest.mark.parametrize("model", harness.tiered(MODELS, harness.QUICK_MODELS))
 def test_every_key_changes_the_model(model):
     def logits(settings):
         return built(settings)(BATCH, training=True)["logits"].numpy()
