@@ -15,7 +15,7 @@ def main() -> int:
     parser.add_argument("folders", nargs="+", type=Path, metavar="FOLDER")
     folders = parser.parse_args().folders
     load_tensorflow()
-    from normscope.inference.parity import TOLERANCE, check_folder, not_built
+    from originals.harness import TOLERANCE, check_folder, not_built
 
     verdicts, failures = [], 0
     for folder in folders:

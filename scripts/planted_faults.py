@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from normscope.interface import LossTerm, Tensor
-from normscope.layers.interception import intercepted
+from normscope.recording.taps import intercepted
 from normscope.training.job import Job
 
 _RAMP_STEPS = 60

@@ -1,5 +1,5 @@
 defaults: [/shared/vqa_data, _self_]
-_target_: normscope.vqa.datasets.daquar.load
+_target_: normscope.families.vqa.datasets.daquar.load
 root: null
 image_size: [96, 128]
 spec:

@@ -1,5 +1,5 @@
 defaults: [/shared/vqa_data, _self_]
-_target_: normscope.vqa.datasets.gqa.load
+_target_: normscope.families.vqa.datasets.gqa.load
 root: null
 test_split: null  # testdev_balanced where it exists, else `test_fraction` of the training images.
 test_fraction: 0.1

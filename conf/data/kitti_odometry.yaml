@@ -1,5 +1,5 @@
 defaults: [/shared/clip_data, _self_]
-_target_: normscope.depth.datasets.kitti_odometry.load
+_target_: normscope.families.depth.datasets.kitti_odometry.load
 root: null
 train_sequences: [0, 1, 2, 3, 4, 5, 6, 7, 8]  # Those that are there.
 test_sequences: [9, 10]  # Never trained on.

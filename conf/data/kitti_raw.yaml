@@ -1,5 +1,5 @@
 defaults: [/shared/clip_data, _self_]
-_target_: normscope.depth.datasets.kitti_raw.load
+_target_: normscope.families.depth.datasets.kitti_raw.load
 root: null
 test_files: null  # The Eigen test list. Without it: every scan of the Eigen test drives.
 static_frames: null  # A list of frames to leave out of training.

@@ -1,5 +1,5 @@
 defaults: [/shared/task_data, _self_]
-_target_: normscope.taskonomy.datasets.paired.load
+_target_: normscope.families.taskonomy.datasets.paired.load
 root: null
 images: null  # The subfolder's name, if it cannot be told from the others.
 targets: null
@@ -9,7 +9,7 @@ ignored_labels: [255]
 validation_fraction: 0.1  # For a split that has no list.
 test_fraction: 0.2
 spec:
-  task_table: normscope.taskonomy.tasks.PAIRED_TASKS
+  task_table: normscope.families.taskonomy.tasks.PAIRED_TASKS
   rules:
     root: {type: path, required: "a folder or zip with a folder of images and one of targets"}
     images: {type: str}

@@ -1,10 +1,10 @@
 # As SfMLearner's own preparation writes them.
 defaults: [/shared/clip_data, _self_]
-_target_: normscope.depth.datasets.prepared.load
+_target_: normscope.families.depth.datasets.prepared.load
 root: null
 validation_fraction: 0.1
 test_fraction: 0.1
 spec:
-  task_table: normscope.depth.tasks.UNPOSED_TASKS
+  task_table: normscope.families.depth.tasks.UNPOSED_TASKS
   rules:
     root: {type: path, required: "the folder with train.txt and a subfolder per drive"}

@@ -1,6 +1,6 @@
 # A walk of twelve frames through each of the generated rooms.
 defaults: [/shared/clip_data, _self_]
-_target_: normscope.depth.datasets.room_paths.load
+_target_: normscope.families.depth.datasets.room_paths.load
 image_size: [64, 64]
 zoom: 1.0
 rooms: 500  # A tenth each are for validation and test.

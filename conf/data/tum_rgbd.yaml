@@ -1,5 +1,5 @@
 defaults: [/shared/clip_data, _self_]
-_target_: normscope.depth.datasets.tum.load
+_target_: normscope.families.depth.datasets.tum.load
 root: null
 image_size: [96, 128]
 intrinsics: []  # fx, fy, cx, cy. By default, those of the camera that the sequence names.

@@ -1,5 +1,5 @@
 defaults: [/shared/clip_data, _self_]
-_target_: normscope.depth.datasets.own_clips.load
+_target_: normscope.families.depth.datasets.own_clips.load
 root: null
 image_size: [96, 160]
 intrinsics: []  # fx, fy, cx, cy in pixels of the frames as filmed.
@@ -7,7 +7,7 @@ field_of_view: null  # Or instead: degrees across the frame's width.
 validation_fraction: 0.1
 test_fraction: 0.1
 spec:
-  task_table: normscope.depth.tasks.UNPOSED_TASKS
+  task_table: normscope.families.depth.tasks.UNPOSED_TASKS
   rules:
     root: {type: path, required: "a video, a folder of frames, or a folder of either"}
     field_of_view: {type: float, ge: 5, le: 160}

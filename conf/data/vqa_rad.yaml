@@ -1,5 +1,5 @@
 defaults: [/shared/vqa_data, _self_]
-_target_: normscope.vqa.datasets.vqa_rad.load
+_target_: normscope.families.vqa.datasets.vqa_rad.load
 root: null
 spec:
   rules:

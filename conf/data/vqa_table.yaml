@@ -1,6 +1,6 @@
 # Your own questions. Image paths are relative to the table.
 defaults: [/shared/vqa_data, _self_]
-_target_: normscope.vqa.datasets.table.load
+_target_: normscope.families.vqa.datasets.table.load
 root: null
 test_fraction: 0.1  # Of the training images, when no row is marked as test.
 spec:

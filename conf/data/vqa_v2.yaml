@@ -1,5 +1,5 @@
 defaults: [/shared/vqa_data, _self_]
-_target_: normscope.vqa.datasets.vqa_v2.load
+_target_: normscope.families.vqa.datasets.vqa_v2.load
 root: null
 features: null  # Bottom-up features. Those in `root` are taken when it has no image folder.
 train_splits: [train2014]

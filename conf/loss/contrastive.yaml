@@ -1,5 +1,5 @@
 # Pulls one identity's embeddings together, and pushes others out to the margin.
-_target_: normscope.siamese.losses.Contrastive
+_target_: normscope.families.siamese.losses.Contrastive
 weight: 1.0
 margin: 1.0  # Unit vectors are at most 2 apart.
 spec:

@@ -1,5 +1,5 @@
 # DF-Net's census and depth-consistency losses, in both directions.
-_target_: normscope.depth.losses.forward_backward.ForwardBackward
+_target_: normscope.families.depth.losses.forward_backward.ForwardBackward
 census: 1.0  # Times the published weight of each scale.
 consistency: 0.2
 smoothness: 3.0

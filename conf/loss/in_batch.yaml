@@ -1,5 +1,5 @@
 # Cross-entropy of finding an image's partner among those of the batch.
-_target_: normscope.siamese.losses.InBatch
+_target_: normscope.families.siamese.losses.InBatch
 weight: 1.0
 temperature: 0.1
 spec:

@@ -1,5 +1,5 @@
 # The mean absolute error over all entries.
-_target_: normscope.taskonomy.losses.MeanAbsoluteError
+_target_: normscope.families.taskonomy.losses.MeanAbsoluteError
 weight: 1.0
 spec:
   takes: [prediction, vector]

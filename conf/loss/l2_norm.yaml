@@ -1,5 +1,5 @@
 # The mean Euclidean distance, not squared.
-_target_: normscope.taskonomy.losses.L2Norm
+_target_: normscope.families.taskonomy.losses.L2Norm
 weight: 1.0
 spec:
   takes: [prediction, vector]

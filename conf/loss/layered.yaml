@@ -1,5 +1,5 @@
 # Layered scenes: the other view rendered, the own view kept, and layers in order and smooth.
-_target_: normscope.depth.losses.layered.LayeredSynthesis
+_target_: normscope.families.depth.losses.layered.LayeredSynthesis
 composite: 1.0
 best_layer: 1.0
 self_consistency: 10.0

@@ -1,5 +1,5 @@
 # The mean squared error over the pixels that count.
-_target_: normscope.taskonomy.losses.MaskedL2
+_target_: normscope.families.taskonomy.losses.MaskedL2
 weight: 1.0
 spec:
   takes: [prediction, map]

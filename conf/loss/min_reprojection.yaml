@@ -1,5 +1,5 @@
 # Monodepth2's loss. Its authors' code is non-commercial and marked patent pending.
-_target_: normscope.depth.losses.min_reprojection.MinReprojection
+_target_: normscope.families.depth.losses.min_reprojection.MinReprojection
 ssim: 0.85  # Its share of the error. The rest is L1.
 smoothness: 0.001
 overhang: 0.0  # Penalises pixels that are nearer than those below them. For street scenes.

@@ -1,5 +1,5 @@
 # The mean squared error over all entries.
-_target_: normscope.taskonomy.losses.MeanSquaredError
+_target_: normscope.families.taskonomy.losses.MeanSquaredError
 weight: 1.0
 spec:
   takes: [prediction, vector]

@@ -1,5 +1,5 @@
 # Cross-entropy at each labelled pixel, times its class's weight.
-_target_: normscope.taskonomy.losses.PixelSoftmax
+_target_: normscope.families.taskonomy.losses.PixelSoftmax
 weight: 1.0
 spec:
   takes: [prediction, label_map]

@@ -1,5 +1,5 @@
 # The L1 error of each warped source, and the curvature of the disparity, at every scale.
-_target_: normscope.depth.losses.sfmlearner.SfmLearner
+_target_: normscope.families.depth.losses.sfmlearner.SfmLearner
 smoothness: 0.05
 explainability: 0.2  # For a pose net with masks.
 normalize_disparity: true  # Smooths disparity over its mean, so that shrinking it gains nothing.

@@ -1,5 +1,5 @@
 # Cross-entropy against a distribution, with a weight per example.
-_target_: normscope.taskonomy.losses.SoftSoftmax
+_target_: normscope.families.taskonomy.losses.SoftSoftmax
 weight: 1.0
 spec:
   takes: [prediction, distribution]

@@ -1,5 +1,5 @@
 # Cross-entropy against one class per example.
-_target_: normscope.taskonomy.losses.SparseSoftmax
+_target_: normscope.families.taskonomy.losses.SparseSoftmax
 weight: 1.0
 spec:
   takes: [prediction, label]

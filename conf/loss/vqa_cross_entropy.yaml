@@ -1,5 +1,5 @@
 # Softmax cross-entropy, averaged over the annotators' answers.
-_target_: normscope.vqa.losses.AnnotatorCrossEntropy
+_target_: normscope.families.vqa.losses.AnnotatorCrossEntropy
 label_smoothing: 0.0  # In training only.
 spec:
   takes: [logits, answers]

@@ -7,13 +7,13 @@ defaults:
   - _self_
 
 model:
-  _target_: normscope.taskonomy.models.constant.Constant
+  _target_: normscope.families.taskonomy.models.constant.Constant
   dropout: 0.0  # It has none. The key lets a sweep over models set 0.
   spec:
     takes: [vector|label|distribution|map|label_map|segments]
     gives: [prediction]
     sizes: [target]
     default_tasks: [vanishing_point, classification]
-    tf1: normscope.taskonomy.tf1
+    tf1: normscope.families.taskonomy.tf1
     rules:
       dropout: {ge: 0, le: 0}

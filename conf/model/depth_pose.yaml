@@ -8,7 +8,7 @@ defaults:
   - _self_
 
 model:
-  _target_: normscope.depth.models.depth_pose.DepthPose
+  _target_: normscope.families.depth.models.depth_pose.DepthPose
   depth_net: decoder  # On the backbone. Or dispnet, which has an encoder of its own.
   decoder_widths: [8, 16, 32, 48]  # From the finest level.
   dispnet_widths: [16, 32, 64, 96, 128]  # One per stage of its encoder.
@@ -22,7 +22,7 @@ model:
     gives: [disparity, pose, "model.pose_net=${model.pose_net}"]
     sizes: [num_sources]
     default_tasks: [snippets]
-    tf1: normscope.depth.tf1
+    tf1: normscope.families.depth.tf1
     rules:
       depth_net: {choices: [decoder, dispnet]}
       decoder_widths: {ge: 1, not_empty: true}

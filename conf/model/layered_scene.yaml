@@ -7,7 +7,7 @@ defaults:
   - _self_
 
 model:
-  _target_: normscope.depth.models.layered.LayeredScene
+  _target_: normscope.families.depth.models.layered.LayeredScene
   trunk: unet  # Or plain, which passes through a vector and has no skip connections.
   widths: [12, 24, 48, 64]  # One per stage of the encoder.
   code_dim: 128  # For trunk=plain.

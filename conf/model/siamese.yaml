@@ -9,7 +9,7 @@ defaults:
   - _self_
 
 model:
-  _target_: normscope.siamese.model.Siamese
+  _target_: normscope.families.siamese.model.Siamese
   head_layers: 3
   embedding_dim: 64  # For data.task=pairs.
   spec:

@@ -9,7 +9,7 @@ defaults:
   - _self_
 
 model:
-  _target_: normscope.taskonomy.models.dense.EncoderDecoder
+  _target_: normscope.families.taskonomy.models.dense.EncoderDecoder
   decoder_widths: [96, 48, 32, 16]  # Layers 2, 3, ...
   upsampling_layers: [3, 4, 5]  # These double the size. The result is resized to the target's.
   final_tanh: false  # The original has it, even where that puts targets out of reach.

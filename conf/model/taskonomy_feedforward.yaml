@@ -9,7 +9,7 @@ defaults:
   - _self_
 
 model:
-  _target_: normscope.taskonomy.models.feedforward.Feedforward
+  _target_: normscope.families.taskonomy.models.feedforward.Feedforward
   dropout: 0.5
   spec:
     takes: [image, vector|label|distribution]

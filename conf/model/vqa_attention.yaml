@@ -9,7 +9,7 @@ defaults:
   - _self_
 
 model:
-  _target_: normscope.vqa.models.attention.AttentionVqa
+  _target_: normscope.families.vqa.models.attention.AttentionVqa
   scale_embedding: false
   region_dim: null  # Projects the regions to this width first.
   lstm_layer_norm: false

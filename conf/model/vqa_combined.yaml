@@ -9,7 +9,7 @@ defaults:
   - _self_
 
 model:
-  _target_: normscope.vqa.models.combined.CombinedVqa
+  _target_: normscope.families.vqa.models.combined.CombinedVqa
   num_encoder_layers: 2
   num_decoder_layers: 1
   scale_attention: true  # In the encoder. The decoder always scales.

@@ -9,7 +9,7 @@ defaults:
   - _self_
 
 model:
-  _target_: normscope.vqa.models.combined.IterativeVqa
+  _target_: normscope.families.vqa.models.combined.IterativeVqa
   num_steps: 2  # The original ran one round whatever it was told.
   num_encoder_layers: 1
   num_decoder_layers: 1

@@ -9,7 +9,7 @@ defaults:
   - _self_
 
 model:
-  _target_: normscope.vqa.models.recurrent.RecurrentVqa
+  _target_: normscope.families.vqa.models.recurrent.RecurrentVqa
   recurrence: basic
   num_steps: 2  # Costs time, not parameters. Under ACT, the most that a position may take.
   step_signal: true

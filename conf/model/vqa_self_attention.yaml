@@ -9,7 +9,7 @@ defaults:
   - _self_
 
 model:
-  _target_: normscope.vqa.models.self_attention.SelfAttentionVqa
+  _target_: normscope.families.vqa.models.self_attention.SelfAttentionVqa
   num_encoder_layers: 1
   image_hidden_dim: null  # Follows `hidden_dim`.
   image_filter_dim: null  # Follows `filter_dim`.

@@ -9,7 +9,7 @@ model:
   spec:
     gives: [prediction]
     sizes: [target]
-    tf1: normscope.taskonomy.tf1
+    tf1: normscope.families.taskonomy.tf1
     rules:
       representation_dim: {ge: 1}
       dropout: {ge: 0, lt: 1}

@@ -7,7 +7,7 @@ model:
     takes: [image|regions, question]
     gives: [logits]
     sizes: [vocab_size, num_answers]
-    tf1: normscope.vqa.tf1
+    tf1: normscope.families.vqa.tf1
     rules:
       hidden_dim: {ge: 2}
       dropout: {ge: 0, lt: 1}

@@ -16,7 +16,7 @@ from normscope.config.compose import Composer
 from normscope.config.schema import Config
 from normscope.interface import Array, Arrays, DataSource, Scorer, Split
 from normscope.loggers.console import Console
-from normscope.loggers.journal import Journal
+from normscope.loggers.run_logger import RunLogger
 from normscope.runs.directory import RunDirectory
 from normscope.startup import load_tensorflow
 
@@ -70,7 +70,7 @@ def cpu_seconds() -> float:
 def main(shape: str, threads: str) -> None:
     config = config_of(shape, f"hardware.threads={threads}")
     load_tensorflow()
-    from normscope.training.hardware import as_tensors
+    from normscope.runtime.devices import as_tensors
     from normscope.training.job import Job
 
     job = Job(config, None)
@@ -78,7 +78,7 @@ def main(shape: str, threads: str) -> None:
     with (
         tempfile.TemporaryDirectory() as folder,
         RunDirectory.create(Path(folder), config.model_dump()) as run,
-        Journal(config, run, Console(quiet=True)) as journal,
+        RunLogger(config, run, Console(quiet=True)) as journal,
     ):
         journal.begin(progress, shape, {}, None)
         summaries = []

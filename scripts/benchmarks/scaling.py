@@ -70,8 +70,8 @@ def _read(kind: str, path: Path) -> None:
     from normscope.commands import report
     from normscope.data.folders import image_files
     from normscope.data.images import ImageStore
-    from normscope.depth.datasets.numbers import read_rows
-    from normscope.vqa.datasets.table import read_questions
+    from normscope.families.depth.datasets.numbers import read_rows
+    from normscope.families.vqa.datasets.table import read_questions
 
     if kind == "table":
         read_questions(path)

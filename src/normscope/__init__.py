@@ -3,8 +3,11 @@
 Names are exported lazily, so that importing the package loads no TensorFlow.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from normscope.compat import MovedModules
 
 if TYPE_CHECKING:
     from normscope.errors import UserError
@@ -12,7 +15,7 @@ if TYPE_CHECKING:
     from normscope.interface import DataSource, Loss, LossTerm, Sample, Scorer, Split
     from normscope.recording.recorder import collect, record, scope
     from normscope.recording.variables import collect_gradients, collect_updates, collect_weights
-    from normscope.training.watcher import watch
+    from normscope.watching.watcher import watch
 
 __version__ = "0.1.0"
 __all__ = [
@@ -40,8 +43,10 @@ _MODULES = {
         ["collect_gradients", "collect_updates", "collect_weights"], "recording.variables"
     ),
     "load": "inference.trained",
-    "watch": "training.watcher",
+    "watch": "watching.watcher",
 }
+
+sys.meta_path.insert(0, MovedModules())
 
 
 def __getattr__(name: str) -> Any:

@@ -17,11 +17,11 @@ from normscope.data.folders import as_folder, finder
 from normscope.data.images import ImageStore, read_image
 from normscope.data.tables import read_table
 from normscope.data.text import read_json, read_text
-from normscope.depth.datasets.numbers import read_calibration, read_rows
 from normscope.errors import UserError
-from normscope.taskonomy import maps
-from normscope.taskonomy.views import Encoding
-from normscope.vqa.datasets.daquar import read_triples
+from normscope.families.depth.datasets.numbers import read_calibration, read_rows
+from normscope.families.taskonomy import maps
+from normscope.families.taskonomy.views import Encoding
+from normscope.families.vqa.datasets.daquar import read_triples
 
 
 def save_noise(path, seed):

@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 import harness
 from normscope import UserError
 from normscope.data.resizing import resize_nearest
-from normscope.depth.geometry import intrinsics as cameras
+from normscope.families.depth.geometry import intrinsics as cameras
 
 TEXTURE = gaussian_filter(np.random.default_rng(0).normal(128, 400, (32, 400, 3)), (2, 2, 0))
 TEXTURE = TEXTURE.clip(0, 255).astype(np.uint8)
@@ -170,7 +170,9 @@ def test_the_number_that_varies_tells_the_gaps_and_a_copy_is_left_out(frames):
 
 def test_only_a_static_clip_draws_a_warning(frames, monkeypatch):
     warnings = []
-    monkeypatch.setattr("normscope.depth.source.log.warning", lambda _, name: warnings.append(name))
+    monkeypatch.setattr(
+        "normscope.families.depth.source.log.warning", lambda _, name: warnings.append(name)
+    )
     (frames.parent / "tripod").mkdir()
     for number in range(8):
         noisy = TEXTURE[:, :64] + np.random.default_rng(number).normal(0, 3, (32, 64, 3))

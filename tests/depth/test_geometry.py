@@ -6,12 +6,12 @@ import tensorflow as tf
 from scipy.ndimage import map_coordinates
 from scipy.spatial.transform import Rotation
 
-from normscope.depth.datasets.kitti_odometry import read_poses
-from normscope.depth.evaluation.odometry import drifts, snippet_ate, trajectory_ate
-from normscope.depth.geometry import intrinsics as cameras
-from normscope.depth.geometry import trajectories
-from normscope.depth.geometry.splat import splat
-from normscope.depth.geometry.warp import motion_matrix, project, sample
+from normscope.families.depth.datasets.kitti_odometry import read_poses
+from normscope.families.depth.evaluation.odometry import drifts, snippet_ate, trajectory_ate
+from normscope.families.depth.geometry import intrinsics as cameras
+from normscope.families.depth.geometry import trajectories
+from normscope.families.depth.geometry.splat import splat
+from normscope.families.depth.geometry.warp import motion_matrix, project, sample
 
 RANDOM = np.random.default_rng(0)
 K = cameras.camera_matrix(20, 24, 7.5, 5.5).astype(np.float32)[None]

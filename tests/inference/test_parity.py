@@ -3,9 +3,9 @@ import shutil
 
 import numpy as np
 import pytest
+from originals.harness import check_folder
 
 from harness import REFERENCE, ROOT, finish, start
-from normscope.inference.parity import check_folder
 
 RESULT = r"^(output|loss|norms|grad|grad_norm|extra|training)/|/(value|in_total|output)"
 

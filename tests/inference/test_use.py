@@ -18,11 +18,11 @@ import harness
 import normscope
 from harness import brief
 from normscope.commands import evaluate, export, predict
-from normscope.data.depth_files import point_cloud
 from normscope.errors import UserError
-from normscope.layers.serving import resize_like_pillow
-from normscope.vqa.graph_tokenizer import GraphTokenizer
-from normscope.vqa.vocabulary import Vocabulary, split_words
+from normscope.families.vqa.graph_tokenizer import GraphTokenizer
+from normscope.families.vqa.vocabulary import Vocabulary, split_words
+from normscope.serving.depth_files import point_cloud
+from normscope.serving.ops import resize_like_pillow
 
 IMAGES = np.random.default_rng(0).integers(256, size=(5, 45, 70, 3), dtype=np.uint8)
 QUESTIONS = ["Is there a RED shape?", "what's the ćolor, 猫?"]

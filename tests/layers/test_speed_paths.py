@@ -6,10 +6,10 @@ import pytest
 import tensorflow as tf
 
 import harness
-from normscope.layers import convolution, fusion
-from normscope.layers.dropout import Dropout
+from normscope.layers.fast_cpu import convolution, fusion
+from normscope.layers.fast_cpu.dropout import Dropout
+from normscope.runtime.network import read_arrays
 from normscope.training.fused_adam import fuse_update
-from normscope.training.network import read_arrays
 
 
 @pytest.fixture

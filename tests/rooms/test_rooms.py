@@ -8,9 +8,9 @@ from PIL import Image
 from scipy.ndimage import map_coordinates
 from scipy.spatial.transform import Rotation
 
-from normscope.rooms.render import Camera, cast, free_distance
-from normscope.rooms.scene import make_room, room_generator
-from normscope.taskonomy.datasets.rooms import Rooms
+from normscope.families.rooms.render import Camera, cast, free_distance
+from normscope.families.rooms.scene import make_room, room_generator
+from normscope.families.taskonomy.datasets.rooms import Rooms
 
 SIDE = 96
 

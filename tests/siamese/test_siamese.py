@@ -10,8 +10,8 @@ from scipy.special import log_softmax
 import harness
 from harness import BRIEF, data_for
 from normscope import UserError
-from normscope.siamese.losses import Contrastive, InBatch
-from normscope.siamese.scoring import OneShotScorer
+from normscope.families.siamese.losses import Contrastive, InBatch
+from normscope.families.siamese.scoring import OneShotScorer
 
 
 @pytest.fixture

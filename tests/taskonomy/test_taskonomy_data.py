@@ -12,8 +12,8 @@ from scipy.spatial.transform import Rotation
 
 from harness import data_for
 from normscope import UserError
-from normscope.taskonomy import jigsaw
-from normscope.taskonomy.tasks import TASKS
+from normscope.families.taskonomy import jigsaw
+from normscope.families.taskonomy.tasks import TASKS
 
 OLD_NAMES = {"depth_zbuffer": "depth", "point_info": "points"}
 RAMP = np.arange(256).reshape(16, 16)

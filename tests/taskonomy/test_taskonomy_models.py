@@ -11,10 +11,10 @@ from harness import REFERENCE, brief
 from normscope import UserError, record
 from normscope.config.components import build
 from normscope.config.compose import Composer
-from normscope.layers.naming import named_weights
-from normscope.taskonomy import tf1
-from normscope.taskonomy.models.transfer import RepresentationTransfer
-from normscope.taskonomy.tasks import ROOM_TASKS, TASKS
+from normscope.families.taskonomy import tf1
+from normscope.families.taskonomy.models.transfer import RepresentationTransfer
+from normscope.families.taskonomy.tasks import ROOM_TASKS, TASKS
+from normscope.recording.naming import named_weights
 
 PUBLISHED = {
     "class_1000": (1000, 29_902_904),

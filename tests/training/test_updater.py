@@ -5,7 +5,7 @@ import pytest
 
 import harness
 from normscope import UserError
-from normscope.training.network import read_arrays
+from normscope.runtime.network import read_arrays
 
 PLAIN = ("model.batch_norm=false", "model.dropout=0")
 SGD = (*PLAIN, "optimizer=sgd", "optimizer.momentum=0")

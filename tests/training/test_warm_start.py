@@ -4,7 +4,7 @@ import pytest
 import harness
 from normscope import UserError
 from normscope.runs.checkpoints import Progress, write_checkpoint
-from normscope.training.network import read_arrays
+from normscope.runtime.network import read_arrays
 
 
 @pytest.fixture(scope="module")

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from normscope.vqa.losses import AnnotatorCrossEntropy, SoftScoreCrossEntropy
-from normscope.vqa.official import normalize, vqa_accuracy
-from normscope.vqa.questions import Question
-from normscope.vqa.scoring import VqaScorer
-from normscope.vqa.vocabulary import Vocabulary, split_words
+from normscope.families.vqa.losses import AnnotatorCrossEntropy, SoftScoreCrossEntropy
+from normscope.families.vqa.official import normalize, vqa_accuracy
+from normscope.families.vqa.questions import Question
+from normscope.families.vqa.scoring import VqaScorer
+from normscope.families.vqa.vocabulary import Vocabulary, split_words
 
 
 @pytest.mark.parametrize(("matches", "score"), [(0, 0), (1, 0.3), (2, 0.6), (3, 0.9), (4, 1)])

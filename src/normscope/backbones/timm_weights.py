@@ -9,7 +9,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from normscope.errors import UserError
-from normscope.layers.naming import named_weights
+from normscope.recording.naming import named_weights
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from normscope.errors import UserError
 from normscope.runs.sweep import runs_under
-from normscope.training.interruption import stop_requests
+from normscope.signals import stop_requests
 
 _RESCAN_SECONDS = 20
 
@@ -27,7 +27,7 @@ def main(arguments: Sequence[str]) -> int:
         raise UserError(f"--port is {options.port}, but should be between 0 and 65535.")
     paths = options.paths or [Path("outputs")]
     runs = runs_under(paths)
-    from normscope.loggers.tensorboard_view import View, serve
+    from normscope.review.tensorboard_view import View, serve
 
     with stop_requests() as request, tempfile.TemporaryDirectory(prefix="normscope-") as folder:
         view = View(Path(folder))

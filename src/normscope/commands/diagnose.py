@@ -12,7 +12,7 @@ from normscope.errors import UserError
 from normscope.loggers.console import Console, short_path
 from normscope.review.diagnosis import diagnose
 from normscope.runs.directory import RunDirectory
-from normscope.runs.faults import read_scene
+from normscope.runs.faults import read_failed_step
 from normscope.runs.findings import Finding, stored_findings, write_findings
 from normscope.runs.sweep import runs_under
 from normscope.startup import load_tensorflow
@@ -53,7 +53,7 @@ def _store(run: RunDirectory, findings: list[Finding]) -> None:
     is_news = findings != stored_findings(run)
     if run.is_being_written() or not (is_news or not (run.path / "diagnosis.json").exists()):
         return
-    from normscope.loggers.afterwards import update_dashboards
+    from normscope.loggers.ended_runs import update_dashboards
 
     try:
         with RunDirectory.reopen(run.path):
@@ -65,14 +65,14 @@ def _store(run: RunDirectory, findings: list[Finding]) -> None:
 
 
 def _replay(run: RunDirectory, *, eager: bool, as_json: bool) -> int:
-    config, scene = parse_stored(run.config_to_build()), read_scene(run)
+    config, scene = parse_stored(run.config_to_build()), read_failed_step(run)
     hardware, replicas = config.hardware, len(scene.shards)
     # Dropout differs by replica, so their number is kept, whatever this machine has.
     hardware.devices, hardware.cpu_replicas = "cpu" if replicas > 1 else "auto", replicas
     if eager:
         hardware.eager, hardware.xla = True, False
     load_tensorflow()
-    from normscope.inference.replay import replay
+    from normscope.training.divergence.replay import replay
 
     finding, console = replay(run, config, scene), Console(quiet=as_json)
     if as_json:

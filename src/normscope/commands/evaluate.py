@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from normscope.commands.run_options import add_run_arguments
-from normscope.config.amend import EVALUABLE
 from normscope.config.checks import check_inputs
+from normscope.config.stored import EVALUABLE
 from normscope.config.trust import trusting
 from normscope.files import require_new_folder, write_text
 from normscope.inference.stored import config_for_use

@@ -42,7 +42,7 @@ def sweep(arguments: Sequence[str], composer: Composer) -> int:
             "With -m, resume should name a sweep, whose folder has a sweep.json. To continue one "
             "run, leave out -m."
         )
-    from normscope.sweeps.course import start  # A single run should not wait for this import.
+    from normscope.sweeps.runner import start  # A single run should not wait for this import.
 
     return start(arguments, composer)
 

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from normscope.commands.run_options import add_run_arguments, load_model
-from normscope.data.prediction import Fields, Request
 from normscope.errors import UserError
 from normscope.files import require_new_folder
 from normscope.inference.prediction_files import write_predictions
 from normscope.loggers.console import Console
 from normscope.runs.metrics import to_json
+from normscope.serving.predictor import Fields, PredictionRequest
 
 _SHOWN_ROWS, _SHOWN_COLUMNS = 20, 8
 
@@ -22,7 +22,7 @@ def main(arguments: Sequence[str]) -> int:
     options = _parser().parse_intermixed_args(arguments)
     folder = options.output.expanduser() if options.output else _unused(Path("predictions"))
     require_new_folder(folder, "-o")
-    request = Request(
+    request = PredictionRequest(
         [path.expanduser() for path in options.inputs],
         options.question,
         _numbers(options.intrinsics),

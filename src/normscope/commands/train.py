@@ -10,12 +10,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from normscope.commands.hydra_app import run_hydra, sweep
-from normscope.config.amend import RESUMABLE, amend
 from normscope.config.checks import check_inputs
 from normscope.config.cluster import find_worker
 from normscope.config.compose import Composer
 from normscope.config.overrides import key_of, parse_override, prepare, sets
 from normscope.config.schema import Config
+from normscope.config.stored import RESUMABLE, amend
 from normscope.config.trust import foreign_code, remember_as_own, trusting
 from normscope.errors import UserError
 from normscope.files import write_text
@@ -44,9 +44,9 @@ def _dispatch(rest: Sequence[str], composer: Composer, multirun: bool) -> int:
     if any(argument.startswith("-") for argument in rest):
         return run_hydra(rest, composer)  # --help, --cfg, --info and the like.
     if earlier := _sweep_to_resume(rest):
-        from normscope.sweeps import course
+        from normscope.sweeps import runner
 
-        return course.resume(earlier, [a for a in rest if key_of(a) != "resume"], composer)
+        return runner.resume(earlier, [a for a in rest if key_of(a) != "resume"], composer)
     if multirun or sets(rest, "sweep"):
         return sweep(rest, composer)
     return resume(rest, composer) if sets(rest, "resume") else start(rest, composer)

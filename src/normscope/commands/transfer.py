@@ -18,13 +18,13 @@ from normscope.config.schema import Config
 from normscope.config.tasks import task_table
 from normscope.config.trust import FLAG_HELP, trusting
 from normscope.errors import UserError, suggest
+from normscope.families.siamese.image_folder import PAIR_KEYS
+from normscope.families.taskonomy.study import SCRATCH, Transfer, summary_rows, write_study
+from normscope.families.taskonomy.tasks import ViewTask
 from normscope.loggers.console import Console
 from normscope.runs.checkpoints import find_checkpoint
 from normscope.runs.directory import RunDirectory
-from normscope.siamese.image_folder import PAIR_KEYS
 from normscope.startup import load_tensorflow
-from normscope.taskonomy.study import SCRATCH, Transfer, summary_rows, write_study
-from normscope.taskonomy.tasks import Task
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +89,7 @@ def _study(options: argparse.Namespace) -> int:
         )
     load_tensorflow()
     from normscope.inference.evaluation import example_losses
-    from normscope.inference.transfer import shared_grid
+    from normscope.transfer.encoders import shared_grid
 
     console, transfers = Console(), []
     planned = jobs(shared_grid(list(sources.values()), configs[0]))
@@ -144,12 +144,12 @@ def _inherited_data(source: RunDirectory, given: Sequence[str]) -> list[str]:
     ]
 
 
-def _targets(names: str, common: Sequence[str], composer: Composer) -> dict[str, Task]:
+def _targets(names: str, common: Sequence[str], composer: Composer) -> dict[str, ViewTask]:
     data = [override for override in common if key_of(override) == "data"]
     config = composer.compose(["model=constant", *data], with_inputs=False).config
     table: dict[str, Any] = dict(task_table(config.data))
     usable = {
-        n: task for n, task in table.items() if isinstance(task, Task) and not task.sees.alter
+        n: task for n, task in table.items() if isinstance(task, ViewTask) and not task.sees.alter
     }
     wanted = names.replace(",", " ").split()
     for name in (name for name in wanted or [""] if name not in usable):
@@ -158,7 +158,7 @@ def _targets(names: str, common: Sequence[str], composer: Composer) -> dict[str,
     return {name: usable[name] for name in wanted}
 
 
-def _job_overrides(task: Task, source: RunDirectory | None, grid: int) -> list[str]:
+def _job_overrides(task: ViewTask, source: RunDirectory | None, grid: int) -> list[str]:
     model = "siamese" if task.sees.count > 1 else "taskonomy_dense"
     if task.sees.count == 1 and task.target.kind in ("vector", "label", "distribution"):
         model = "taskonomy_feedforward"

@@ -10,12 +10,12 @@ from normscope.data.batches import evaluation_batches
 from normscope.errors import UserError, some_of
 from normscope.interface import Array, DataSource
 from normscope.runs.directory import RunDirectory
-from normscope.training.earlier_runs import restored_network, stored_data
-from normscope.training.evaluation import Evaluation, Evaluator
-from normscope.training.hardware import Devices
-from normscope.training.network import Network
-from normscope.training.objective import Objective
-from normscope.training.preparation import build_data, example_batch
+from normscope.runtime.devices import Devices
+from normscope.runtime.evaluator import Evaluation, Evaluator
+from normscope.runtime.network import Network
+from normscope.runtime.objective import Objective
+from normscope.runtime.restoring import restored_network, stored_data
+from normscope.training.setup import build_data, example_batch
 
 
 class _Opened(NamedTuple):

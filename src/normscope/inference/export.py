@@ -6,9 +6,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from normscope.data.prediction import Predictor
 from normscope.files import new_folder_at
 from normscope.interface import Tensors
+from normscope.serving.predictor import Predictor
 
 
 def export(

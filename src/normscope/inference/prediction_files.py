@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from normscope.data.prediction import Example, Fields, Prediction, Predictor
 from normscope.data.tables import spreadsheet_bytes
 from normscope.files import new_folder_at
 from normscope.interface import Array, Arrays
+from normscope.serving.predictor import Example, Fields, Prediction, Predictor
 
 
 def write_predictions(

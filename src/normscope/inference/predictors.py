@@ -6,13 +6,13 @@ from typing import Any
 from normscope.config.components import spec_of
 from normscope.config.schema import Config
 from normscope.config.tasks import chosen_task
-from normscope.data.prediction import Predictor
-from normscope.depth.prediction import DepthPredictor, LayeredPredictor
-from normscope.inference.plain_predictor import PlainPredictor
-from normscope.siamese.prediction import EmbeddingPredictor
-from normscope.taskonomy.prediction import TaskPredictor
-from normscope.taskonomy.tasks import Task
-from normscope.vqa.prediction import VqaPredictor
+from normscope.families.depth.prediction import DepthPredictor, LayeredPredictor
+from normscope.families.siamese.prediction import EmbeddingPredictor
+from normscope.families.taskonomy.prediction import TaskPredictor
+from normscope.families.taskonomy.tasks import ViewTask
+from normscope.families.vqa.prediction import VqaPredictor
+from normscope.serving.plain_predictor import PlainPredictor
+from normscope.serving.predictor import Predictor
 
 
 def predictor_for(config: Config, stored: Mapping[str, Any], top: int) -> Predictor:
@@ -31,6 +31,6 @@ def predictor_for(config: Config, stored: Mapping[str, Any], top: int) -> Predic
     if "embeddings" in spec.gives and "identities" in stored["batch"]:
         return EmbeddingPredictor(*common)
     task = chosen_task(config.data, config.choices["data"])
-    if "prediction" in spec.gives and isinstance(task, Task):
+    if "prediction" in spec.gives and isinstance(task, ViewTask):
         return TaskPredictor(*common, task)
     return PlainPredictor(*common, spec.takes)

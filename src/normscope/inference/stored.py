@@ -4,10 +4,10 @@ import logging
 from collections.abc import Sequence
 from typing import Literal
 
-from normscope.config.amend import EVALUABLE, amend
 from normscope.config.compose import Composer
 from normscope.config.overrides import key_of
 from normscope.config.schema import Config
+from normscope.config.stored import EVALUABLE, amend
 from normscope.errors import UserError
 from normscope.runs.directory import RunDirectory
 

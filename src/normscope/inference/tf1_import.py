@@ -18,9 +18,9 @@ from normscope.inference.tf1_checkpoint import Tf1Checkpoint
 from normscope.interface import Arrays
 from normscope.runs.checkpoints import Progress, write_checkpoint
 from normscope.runs.directory import RunDirectory
-from normscope.training.hardware import Devices
-from normscope.training.network import Network, read_arrays
-from normscope.training.preparation import describe_data
+from normscope.runtime.devices import Devices
+from normscope.runtime.network import Network, read_arrays
+from normscope.training.setup import describe_data
 from normscope.training.warm_start import LoadReport
 
 

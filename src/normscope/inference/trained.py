@@ -14,7 +14,6 @@ import tensorflow as tf
 
 from normscope.config.checks import check_inputs
 from normscope.config.trust import trusting
-from normscope.data.prediction import Prediction, Predictor, Request, Source
 from normscope.errors import UserError
 from normscope.inference.evaluation import evaluate
 from normscope.inference.export import export
@@ -25,14 +24,15 @@ from normscope.interface import Array, Arrays, Tensors
 from normscope.patterns import matches
 from normscope.recording.recorder import record
 from normscope.runs.directory import RunDirectory
-from normscope.training.earlier_runs import (
+from normscope.runtime.devices import Devices
+from normscope.runtime.network import Network
+from normscope.runtime.restoring import (
     encoding_network,
     frozen_encoder,
     restored_network,
     stored_data,
 )
-from normscope.training.hardware import Devices
-from normscope.training.network import Network
+from normscope.serving.predictor import Prediction, PredictionRequest, Predictor, Source
 
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
@@ -82,7 +82,7 @@ class TrainedModel:
     ) -> list[Prediction]:
         """`inputs` are files, folders or uint8 images. `output` is a new folder for the files."""
         sources = [_as_source(x) for given in inputs for x in _listed(given)]
-        request = Request(
+        request = PredictionRequest(
             sources, _listed(question), list(intrinsics), field_of_view, skip_bad_images
         )
         predictions = list(self.stream(request, _listed(end_points)))
@@ -115,7 +115,9 @@ class TrainedModel:
         with record("end_points") as found:
             return self._network(batch, training=False), found["end_points"]
 
-    def stream(self, request: Request, end_points: Sequence[str] = ()) -> Iterator[Prediction]:
+    def stream(
+        self, request: PredictionRequest, end_points: Sequence[str] = ()
+    ) -> Iterator[Prediction]:
         """Checks all of the request at once, and then holds one batch at a time."""
         predictor = self.predictor
         for name in ("questions", "intrinsics", "field_of_view"):

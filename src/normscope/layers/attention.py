@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from normscope.interface import Array, Tensor
 from normscope.layers.composite import Composite
-from normscope.layers.dropout import Dropout
+from normscope.layers.fast_cpu.dropout import Dropout
 
 _MASKED_SCORE = -1e9
 

@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from normscope.interface import Tensor
-from normscope.layers.fusion import fused
+from normscope.layers.fast_cpu.fusion import fused
 
 
 class BatchNorm(keras.layers.BatchNormalization):

@@ -18,7 +18,7 @@ _RECORDERS: ContextVar[tuple["Recorder", ...]] = ContextVar("recorders", default
 _PREFIX: ContextVar[str] = ContextVar("prefix", default="")
 
 
-class Entry(NamedTuple):
+class Collected(NamedTuple):
     """A collected tensor, what its collection holds for it, and the positions that count."""
 
     tensor: Tensor
@@ -33,7 +33,7 @@ class Recorder:
         self, collections: Iterable[str], keep: Callable[[str], bool] = lambda tag: True
     ) -> None:
         self.found: dict[str, Tensors] = {collection: {} for collection in collections}
-        self.entries: dict[tuple[str, str], Entry] = {}
+        self.entries: dict[tuple[str, str], Collected] = {}
         self._keep = keep
 
     def __enter__(self) -> Self:
@@ -68,7 +68,7 @@ class Recorder:
         if mask is not None:
             mask = _fit_mask(tag, tf.convert_to_tensor(mask), value)
         self.found[collection][name] = value
-        self.entries[collection, name] = Entry(tensor, value, mask)
+        self.entries[collection, name] = Collected(tensor, value, mask)
 
 
 @tf.autograph.experimental.do_not_convert

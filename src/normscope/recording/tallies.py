@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from normscope.interface import Tensor
 from normscope.recording.histogram import Histogram, condense, count_bins
-from normscope.recording.recorder import WHOLE_TENSOR_NORMS, Entry, Recorder
+from normscope.recording.recorder import WHOLE_TENSOR_NORMS, Collected, Recorder
 
 _MEAN_ONLY = (*WHOLE_TENSOR_NORMS, "updates", "losses")
 _SPREAD = "norms_spread"
@@ -98,7 +98,7 @@ def summarize(tallies: Mapping[str, Tally], prefix: str = "") -> Summary:
     return summary
 
 
-def _is_embedding(name: str, entry: Entry) -> bool:
+def _is_embedding(name: str, entry: Collected) -> bool:
     is_named = name.rpartition("/")[2] in ("embedding", "embeddings")
     return is_named and entry.tensor.shape.rank == 2 and entry.mask is None
 

@@ -17,7 +17,7 @@ _LEADING_METRICS = 8
 
 
 @dataclass
-class Entry:
+class RunEntry:
     """A run, or a sweep's job that has none yet."""
 
     path: Path
@@ -38,7 +38,7 @@ class Differences(NamedTuple):
     implied: list[str]  # These only follow from a choice, as a model's width does from the model.
 
 
-def differences(entries: Sequence[Entry]) -> Differences:
+def differences(entries: Sequence[RunEntry]) -> Differences:
     known = [entry for entry in entries if entry.settings]
     keys = dict.fromkeys(key for entry in known for key in entry.settings)
     texts = {key: [_text(e.settings.get(key, "")) for e in known] for key in keys}
@@ -58,7 +58,7 @@ def differences(entries: Sequence[Entry]) -> Differences:
     return Differences(chosen, [key for key in differing if key not in chosen])
 
 
-def label_entries(entries: Sequence[Entry], keys: Sequence[str]) -> None:
+def label_entries(entries: Sequence[RunEntry], keys: Sequence[str]) -> None:
     """Names each by as much of its path as tells it apart, and by its settings."""
     root = Path(os.path.commonpath([entry.path.parent for entry in entries]))
     for entry in entries:
@@ -68,7 +68,7 @@ def label_entries(entries: Sequence[Entry], keys: Sequence[str]) -> None:
         entry.label = f"{place}: {' '.join(shown)}" if shown else place
 
 
-def runs_table(entries: Sequence[Entry], keys: Differences) -> Table:
+def runs_table(entries: Sequence[RunEntry], keys: Differences) -> Table:
     root = Path(os.path.commonpath([entry.path.parent for entry in entries]))
     settings, metrics = _setting_columns(keys), _metric_columns(entries)
     columns = [Column("run", "run"), Column("status", "status"), *settings]
@@ -88,7 +88,7 @@ def runs_table(entries: Sequence[Entry], keys: Differences) -> Table:
     return Table([*columns, Column("note", "note")], rows)
 
 
-def seed_groups(entries: Sequence[Entry], keys: Differences) -> list[list[int]]:
+def seed_groups(entries: Sequence[RunEntry], keys: Differences) -> list[list[int]]:
     """The indices of the entries that differ in nothing but their seed."""
     groups: dict[tuple[str, ...], list[int]] = defaultdict(list)
     names = [key for key in keys.chosen if key not in ("seed", "name", "tags")]
@@ -97,7 +97,7 @@ def seed_groups(entries: Sequence[Entry], keys: Differences) -> list[list[int]]:
     return list(groups.values())
 
 
-def seeds_table(entries: Sequence[Entry], keys: Differences) -> Table:
+def seeds_table(entries: Sequence[RunEntry], keys: Differences) -> Table:
     """Only finished runs are averaged. The spread is the sample standard deviation."""
     settings = [c for c in _setting_columns(keys) if c.name not in ("seed", "name", "tags")]
     metrics = _metric_columns(entries)
@@ -125,7 +125,7 @@ def brief(value: Any) -> str:
     return text if len(text) <= 32 else f"…{text[-31:]}"
 
 
-def _setting(entry: Entry, key: str) -> Any:
+def _setting(entry: RunEntry, key: str) -> Any:
     """A number or a text; None if the run has no such key."""
     if not entry.settings and key in entry.typed:
         try:
@@ -147,7 +147,7 @@ def _setting_columns(keys: Differences) -> list[Column]:
     return [Column(key, "setting", key in keys.implied) for key in (*keys.chosen, *keys.implied)]
 
 
-def _metric_columns(entries: Sequence[Entry]) -> list[Column]:
+def _metric_columns(entries: Sequence[RunEntry]) -> list[Column]:
     leading = _united(entry.headline_metrics for entry in entries)[:_LEADING_METRICS]
     names = _united([leading, *(entry.metrics for entry in entries)])
     return [Column(name, "metric", extra=name not in leading) for name in names]

@@ -8,7 +8,7 @@ from typing import Any
 
 from normscope.config.fields import flatten
 from normscope.errors import UserError
-from normscope.review.comparison import Entry
+from normscope.review.comparison import RunEntry
 from normscope.review.curves import Curves
 from normscope.review.scores import best_monitored
 from normscope.runs.directory import RunDirectory
@@ -19,11 +19,11 @@ _BOOKKEEPING = ("resume", "logger.wandb.name", "logger.wandb.group")
 _SHOWN_TEST_METRICS = 2
 
 
-def read_entry(run: RunDirectory, curves: Curves | None = None) -> Entry:
+def read_entry(run: RunDirectory, curves: Curves | None = None) -> RunEntry:
     """Without `curves`, the entry has the settings and the status but no metrics."""
     try:
         state, config = run.state(), run.config()
-        entry = Entry(run.path, run.status(), step=state["step"], seconds=state.get("seconds"))
+        entry = RunEntry(run.path, run.status(), step=state["step"], seconds=state.get("seconds"))
         entry.note = str(state.get("error") or "").strip().partition("\n")[0]
         choices = dict(config.get("choices") or {})
         settings = flatten({key: value for key, value in config.items() if key != "choices"})
@@ -32,20 +32,22 @@ def read_entry(run: RunDirectory, curves: Curves | None = None) -> Entry:
         if curves is not None:
             _add_metrics(entry, config, state, curves)
     except UserError as error:
-        return Entry(run.path, "unreadable", note=str(error))
+        return RunEntry(run.path, "unreadable", note=str(error))
     except (KeyError, TypeError, ValueError, AttributeError) as error:
-        return Entry(run.path, "unreadable", note=f"run.json or config.yaml is damaged: {error!r}")
+        return RunEntry(
+            run.path, "unreadable", note=f"run.json or config.yaml is damaged: {error!r}"
+        )
     return entry
 
 
-def waiting_jobs(paths: Sequence[Path]) -> Iterator[Entry]:
+def waiting_jobs(paths: Sequence[Path]) -> Iterator[RunEntry]:
     """The jobs of the sweeps among `paths` that have no run yet."""
     for sweep in filter(SweepDirectory.exists, map(SweepDirectory, dict.fromkeys(paths))):
         with suppress(UserError):  # Its runs can be compared all the same.
             for job in sweep.plan().jobs:
                 if sweep.status(job) == NOT_STARTED:
                     folder = Path(os.path.normpath(sweep.run(job).path))
-                    yield Entry(folder, NOT_STARTED, typed=_typed(job.overrides))
+                    yield RunEntry(folder, NOT_STARTED, typed=_typed(job.overrides))
 
 
 def _typed(overrides: Sequence[str]) -> dict[str, str]:
@@ -53,7 +55,7 @@ def _typed(overrides: Sequence[str]) -> dict[str, str]:
 
 
 def _add_metrics(
-    entry: Entry, config: dict[str, Any], state: dict[str, Any], curves: Curves
+    entry: RunEntry, config: dict[str, Any], state: dict[str, Any], curves: Curves
 ) -> None:
     if len(curves.steps):  # run.json is only as new as the last checkpoint.
         entry.step = max(entry.step or 0, int(curves.steps[-1]))

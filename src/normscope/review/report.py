@@ -17,7 +17,7 @@ import numpy as np
 from normscope import __version__
 from normscope.errors import UserError
 from normscope.review.comparison import (
-    Entry,
+    RunEntry,
     differences,
     label_entries,
     runs_table,
@@ -43,7 +43,7 @@ _PICTURE_BYTES = 20_000_000  # For all runs together.
 @dataclass
 class Report:
     title: str
-    entries: list[Entry]
+    entries: list[RunEntry]
     details: list[dict[str, Any]]  # What the page shows of each entry beyond its row.
     tags: list[str]
     findings: list[list[Finding]]

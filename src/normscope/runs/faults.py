@@ -16,7 +16,7 @@ from normscope.runs.findings import Finding
 
 
 @dataclass(frozen=True)
-class Scene:
+class FailedStep:
     """A step's inputs. `state` is from before the step, named as in a checkpoint."""
 
     step: int
@@ -25,7 +25,7 @@ class Scene:
     shards: dict[int, Arrays]  # The global batch, by replica.
 
 
-def keep_fault(run: RunDirectory, finding: Finding, scene: Scene) -> None:
+def keep_fault(run: RunDirectory, finding: Finding, scene: FailedStep) -> None:
     folder = new_folder(run.path / "faults" / f"step-{scene.step:08d}")
     shards = list(scene.shards.values())
     batch = {key: np.concatenate([shard[key] for shard in shards]) for key in shards[0]}
@@ -52,7 +52,7 @@ def fault_finding(run: RunDirectory) -> Finding | None:
     return None
 
 
-def read_scene(run: RunDirectory) -> Scene:
+def read_failed_step(run: RunDirectory) -> FailedStep:
     if (folder := fault_folder(run)) is None:
         raise UserError(
             f"{run.path} has the status {run.status()} and no kept fault, so there is nothing to "
@@ -63,6 +63,6 @@ def read_scene(run: RunDirectory) -> Scene:
         state, batch = (load_file(folder / f"{name}.safetensors") for name in ("state", "batch"))
         parts = {key: np.split(value, facts["replicas"]) for key, value in batch.items()}
         shards = {i: {key: parts[key][i] for key in parts} for i in range(facts["replicas"])}
-        return Scene(facts["step"], facts["learning_rate"], state, shards)
+        return FailedStep(facts["step"], facts["learning_rate"], state, shards)
     except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
         raise UserError(f"{folder} is not a whole fault: {error}") from None

@@ -2,7 +2,7 @@
 
 import sys
 
-from normscope.loggers.afterwards import update_dashboards
+from normscope.loggers.ended_runs import update_dashboards
 from normscope.review.diagnosis import diagnose
 from normscope.runs.directory import RunDirectory
 from normscope.runs.findings import write_findings

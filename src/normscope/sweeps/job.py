@@ -17,7 +17,7 @@ from normscope.config.overrides import key_of, quoted
 from normscope.errors import UserError
 from normscope.runs.directory import RunDirectory
 from normscope.runs.sweep import NOT_STARTED, Plan, SweepDirectory, SweepJob
-from normscope.training.interruption import stop_requests
+from normscope.signals import stop_requests
 
 # A diverged job would only diverge again, and a running one is in other hands.
 LEFT_ALONE = ("finished", "diverged", "running", "unreadable")

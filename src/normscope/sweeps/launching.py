@@ -16,10 +16,10 @@ from omegaconf import DictConfig, read_write
 
 from normscope.config.overrides import quoted
 from normscope.runs.sweep import SweepDirectory, SweepJob
+from normscope.signals import StopRequest
 from normscope.sweeps.job import LEFT_ALONE, mark_failed, run_job
+from normscope.sweeps.progress import SweepProgress
 from normscope.sweeps.space import Space
-from normscope.sweeps.telling import Herald
-from normscope.training.interruption import StopRequest
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ class Launcher:
 
     def __init__(self, sweep: SweepDirectory, space: Space, request: StopRequest) -> None:
         self._sweep, self._space, self._request = sweep, space, request
-        self._herald = Herald(sweep)
+        self._herald = SweepProgress(sweep)
         self._config = space.hydra_config
         with read_write(self._config.hydra):
             self._config.hydra.sweep.dir = str(sweep.path).replace("${", "\\${")

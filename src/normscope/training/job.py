@@ -9,24 +9,24 @@ from normscope.config.schema import Config
 from normscope.data.batches import TrainingBatches
 from normscope.interface import Arrays
 from normscope.loggers.console import Console
-from normscope.loggers.journal import Journal
+from normscope.loggers.run_logger import RunLogger
 from normscope.runs.checkpoints import DamagedCheckpointError, checkpoint_path, read_checkpoint
 from normscope.runs.directory import RunDirectory, Status
-from normscope.training.evaluation import Evaluator
-from normscope.training.hardware import as_tensors
-from normscope.training.inquest import Inquest
-from normscope.training.interruption import StopRequest, stop_requests
-from normscope.training.intervals import note_loss
-from normscope.training.network import load_arrays, read_arrays
-from normscope.training.preparation import prepare
-from normscope.training.profiling import Profiler
-from normscope.training.rewind import Rewinder
-from normscope.training.selection import (
+from normscope.runs.progress import note_loss
+from normscope.runtime.devices import as_tensors
+from normscope.runtime.evaluator import Evaluator
+from normscope.runtime.network import load_arrays, read_arrays
+from normscope.signals import StopRequest, stop_requests
+from normscope.training.divergence.locate import FaultLocator
+from normscope.training.divergence.rewind import Rewinder
+from normscope.training.early_stopping import (
     forget_closing_evaluation,
     is_out_of_patience,
     monitored_value,
     note_evaluation,
 )
+from normscope.training.profiling import Profiler
+from normscope.training.setup import prepare
 from normscope.training.step import TrainStep
 
 log = logging.getLogger(__name__)
@@ -74,7 +74,7 @@ class Job:
         graph = self.step.graph_def(self.batches.at(1))
         self._console.opening(config, parts.devices.describe(), parts.data, self._run)
         self._console.model_summary(parts.network.weights, parts.network.trainable, graph)
-        with stop_requests() as request, Journal(config, self._run, self._console) as journal:
+        with stop_requests() as request, RunLogger(config, self._run, self._console) as journal:
             journal.begin(self._progress, parts.data.fingerprint, parts.description, graph)
             rewinder = Rewinder(parts.updater, self._progress)
             status = self._train(journal, rewinder, request)
@@ -85,7 +85,7 @@ class Job:
             journal.end(status, self._progress)
         return Outcome(status, request.signal_number, journal.metrics)
 
-    def _train(self, journal: Journal, rewinder: Rewinder, request: StopRequest) -> Status:
+    def _train(self, journal: RunLogger, rewinder: Rewinder, request: StopRequest) -> Status:
         config, progress, total = self.config, self._progress, self.parts.total_steps
         trainer = config.trainer
         with ExitStack() as stack:
@@ -138,14 +138,14 @@ class Job:
         factor = self.parts.schedule(step - 1, self.parts.total_steps)
         return self.config.optimizer.learning_rate * factor
 
-    def _explain_divergence(self, journal: Journal, rewinder: Rewinder) -> None:
+    def _explain_divergence(self, journal: RunLogger, rewinder: Rewinder) -> None:
         parts, last = self.parts, self._progress.step
         log.error("Training is not finite at step %d. Looking for where it began.", last)
         journal.checkpoint_if_none(rewinder.state, rewinder.progress)
         with journal.forgiving("Looking for the fault"):
             scene = rewinder.first_bad_step(self.step, self.batches, self._learning_rate, last)
             journal.add_lead_up(rewinder.lead_up)
-            inquest = Inquest(
+            inquest = FaultLocator(
                 self.config, parts.network, parts.objective, parts.updater, parts.devices, self.step
             )
             if scene and (finding := inquest(scene)):
@@ -157,7 +157,7 @@ class Job:
         if trainer.monitor not in self.evaluator("validation", batches=1).summary.scalars:
             monitored_value(trainer, self.evaluator("validation").summary.scalars)
 
-    def _validate(self, journal: Journal) -> bool:
+    def _validate(self, journal: RunLogger) -> bool:
         """Returns whether these are the best weights so far."""
         step, trainer = self._progress.step, self.config.trainer
         weights = self._evaluation_weights()
@@ -172,7 +172,7 @@ class Job:
         self._console.evaluation(step, summary.scalars, trainer.monitor, is_best)
         return is_best
 
-    def _test(self, journal: Journal) -> None:
+    def _test(self, journal: RunLogger) -> None:
         step = self._progress.step
         with self._using(self._best_weights or self._evaluation_weights()):
             evaluation = self.evaluator("test")

@@ -12,12 +12,12 @@ from normscope.config.schema import Config
 from normscope.interface import Arrays, Tensor, Tensors
 from normscope.recording.tallies import Summary, summarize, variable_scalars
 from normscope.recording.variables import collect_gradients, collect_updates, collect_weights
-from normscope.training.gradients import Gradients
-from normscope.training.hardware import Devices, sum_over_replicas
-from normscope.training.network import Network
-from normscope.training.objective import Objective
-from normscope.training.updater import Updater
-from normscope.training.watched import Watched
+from normscope.runtime.collector import Collector
+from normscope.runtime.devices import Devices, sum_over_replicas
+from normscope.runtime.network import Network
+from normscope.runtime.objective import Objective
+from normscope.training.sharding import Gradients
+from normscope.training.updates import Updater
 
 log = logging.getLogger(__name__)
 
@@ -40,15 +40,15 @@ class TrainStep:
         devices: Devices,
     ) -> None:
         self._network, self._updater, self._devices = network, updater, devices
-        self._watched = Watched(config.collections)
+        self._watched = Collector(config.collections)
 
-        def traced(watched: Watched) -> Callable[..., Any]:
+        def traced(watched: Collector) -> Callable[..., Any]:
             gradients = Gradients(config, network, objective, devices, watched)
             return devices.graph(lambda *arguments: self._step(gradients, watched, *arguments))
 
         self._quiet = self._recording = traced(self._watched)
         if self._watched.costs_anything and config.collections.every > 1:
-            self._quiet = traced(Watched(config.collections, active=False))
+            self._quiet = traced(Collector(config.collections, active=False))
 
     def __call__(
         self,
@@ -100,7 +100,7 @@ class TrainStep:
     def _step(
         self,
         gradients_of: Gradients,
-        watched: Watched,
+        watched: Collector,
         shards: Any,
         step: Tensor,
         learning_rate: Tensor,

@@ -1,0 +1,1 @@
+"""The model families. No machinery imports them: their options in conf/ name their classes."""

@@ -1,0 +1,71 @@
+"""SfMLearner's prepared snippets: the frames side by side in one image, and a camera file."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from normscope.data.files_as_rows import bad_files
+from normscope.data.folders import contents, finder
+from normscope.data.images import size_on_disk
+from normscope.errors import UserError
+from normscope.families.depth.clips import Clip, Frame, divided
+from normscope.families.depth.datasets.numbers import content_lines, numbers_in, words_of
+from normscope.families.depth.geometry.intrinsics import require_pixels
+from normscope.families.depth.source import ClipData
+
+
+def load(
+    *, root: str, validation_fraction: float, test_fraction: float, **options: Any
+) -> ClipData:
+    """val.txt shares frames with train.txt, so both are pooled and split again by drive."""
+    lists = [path for name in ("train.txt", "val.txt") if (path := Path(root, name)).is_file()]
+    if not lists:
+        raise UserError(
+            f"data.root ({root}) should hold train.txt, but has: {contents(Path(root))}."
+        )
+    if options["frame_step"] != 1:
+        raise UserError("data.frame_step should be 1, because prepared snippets are fixed.")
+    paths = sorted({snippet for path in lists for snippet in read_list(path)})
+    if not paths:
+        raise UserError(f"{lists[0]} is empty, but should list a folder and a snippet per line.")
+    skip_bad = options.get("skip_bad_images", False)
+    bad = set(bad_files(paths, size_on_disk, "snippets", skip_bad=skip_bad))
+    clips = [_clip(path, options["snippet_length"]) for path in paths if path not in bad]
+    drives = {_drive_of(clip) for clip in clips}
+    # Validation comes first: with few drives, fewer splits are better than shared frames.
+    fractions = (validation_fraction * (len(drives) > 1), test_fraction * (len(drives) > 2))
+    fractions = (0, 1) if test_fraction == 1 else fractions
+    data = ClipData(divided(clips, fractions[0], fractions[1], _drive_of), **options)
+    data.skipped_files = [*data.skipped_files, *sorted(bad)]
+    return data
+
+
+def read_list(path: Path) -> list[Path]:
+    snippets, find = [], finder(path.parent)
+    for number, line in content_lines(path):
+        *folder, name = words_of(line) or [""]
+        snippet = find(f"{' '.join(folder) or '.'}/{name}.jpg")
+        if not os.path.isdir(snippet.parent):  # noqa: PTH112 - Path.is_dir raises on a long name.
+            raise UserError(f"{path}, line {number} is {line!r}, but {snippet} does not exist.")
+        snippets.append(snippet)
+    return snippets
+
+
+def _drive_of(clip: Clip) -> str:
+    return clip.name.removesuffix("_sync_02").removesuffix("_sync_03")
+
+
+def _clip(path: Path, length: int) -> Clip:
+    camera = path.with_name(f"{path.stem}_cam.txt")
+    lines = [line for _, line in content_lines(camera)]
+    text = ", ".join(lines)
+    matrix, (height, width) = numbers_in(text, [9], str(camera)).reshape(3, 3), size_on_disk(path)
+    if width % length:
+        raise UserError(
+            f"{path} is {width} wide, which is not data.snippet_length={length} frames."
+        )
+    require_pixels(
+        matrix, (height, width // length), f"With data.snippet_length={length}, {camera}"
+    )
+    frames = [Frame(path, tile, tile, tile=tile) for tile in range(length)]
+    return Clip(path.parent.name, frames, (height, width // length), matrix, tiles=length)

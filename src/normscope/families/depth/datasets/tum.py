@@ -1,0 +1,110 @@
+"""TUM RGB-D: colour, depth and motion capture, each with time stamps of its own."""
+
+import logging
+import re
+from collections.abc import Container, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from normscope.data.files_as_rows import bad_files
+from normscope.data.folders import contents, finder
+from normscope.data.images import open_image
+from normscope.data.text import read_text
+from normscope.errors import UserError
+from normscope.families.depth.clips import Clip, Frame, clip_of, divided, numbered
+from normscope.families.depth.datasets.numbers import content_lines, numbers_in, read_rows
+from normscope.families.depth.geometry.intrinsics import camera_matrix, given_matrix
+from normscope.families.depth.geometry.trajectories import associate, from_tum_rows
+from normscope.families.depth.source import ClipData
+from normscope.interface import Array
+
+log = logging.getLogger(__name__)
+
+_CAMERAS = {
+    "freiburg1": (517.3, 516.5, 318.6, 255.3),
+    "freiburg2": (520.9, 521.0, 325.1, 249.7),
+    "freiburg3": (535.4, 539.2, 320.1, 247.6),
+}
+_GENERIC_CAMERA = (525, 525, 319.5, 239.5)
+_TOLERANCE, UNITS_PER_METRE = 0.02, 5000
+
+
+def load(
+    *,
+    root: str,
+    intrinsics: Sequence[float],
+    validation_fraction: float,
+    test_fraction: float,
+    **options: Any,
+) -> ClipData:
+    lists = sorted(Path(root).glob("rgb.txt")) or sorted(Path(root).glob("*/rgb.txt"))
+    if not lists:
+        raise UserError(f"data.root ({root}) should hold rgb.txt, but has: {contents(Path(root))}.")
+    depth_lists = filter(Path.is_file, (path.with_name("depth.txt") for path in lists))
+    depths = [file for path in depth_lists for file in read_stream(path)[1]]
+    skip_bad = options.get("skip_bad_images", False)
+    bad = bad_files(depths, read_depth, "depth images", skip_bad=skip_bad)
+    clips = [read_sequence(path.parent, intrinsics, set(bad)) for path in lists]
+    data = ClipData(divided(clips, validation_fraction, test_fraction), **options)
+    data.skipped_files = [*data.skipped_files, *bad]
+    return data
+
+
+def read_sequence(
+    folder: Path, intrinsics: Sequence[float] = (), bad: Container[Path] = ()
+) -> Clip:
+    times, paths = read_stream(folder / "rgb.txt")
+    depths: dict[int, Path] = {}
+    poses: dict[int, Array] = {}
+    if (folder / "depth.txt").is_file():
+        depth_times, files = read_stream(folder / "depth.txt")
+        matches = associate(times, depth_times, _TOLERANCE)
+        depths = {a: files[b] for a, b in matches if files[b] not in bad}
+    if (path := folder / "groundtruth.txt").is_file():
+        rows = read_rows(path, 8)
+        if len(wrong := np.flatnonzero(np.abs(np.linalg.norm(rows[:, 4:], axis=-1) - 1) > 0.01)):
+            raise UserError(
+                f"{path}: the pose at {rows[wrong[0], 0]} should end in a unit quaternion."
+            )
+        tracked = from_tum_rows(rows)
+        poses = {a: tracked[b] for a, b in associate(times, rows[:, 0], _TOLERANCE)}
+    frames = [
+        Frame(paths[n], number, times[n], poses.get(n), depths.get(n))
+        for n, number in enumerate(numbered(times.tolist()))
+    ]
+    if intrinsics:
+        return clip_of(folder.name, frames, given_matrix(intrinsics), "data.intrinsics", read_depth)
+    # The lists' comments name the recording, and so the camera.
+    named = re.search(r"freiburg[123]", folder.name + read_text(folder / "rgb.txt")[:500])
+    if not named:
+        log.warning(
+            "%s names no known camera, so a generic one is used. See data.intrinsics.", folder
+        )
+    matrix = camera_matrix(*(_CAMERAS[named[0]] if named else _GENERIC_CAMERA))
+    return clip_of(folder.name, frames, matrix, "TUM's camera (see data.intrinsics)", read_depth)
+
+
+def read_stream(path: Path) -> tuple[Array, list[Path]]:
+    """Times in order, and their files."""
+    files: dict[float, Path] = {}
+    find = finder(path.parent)
+    for number, line in content_lines(path):
+        time, name = [*re.split(r"[\s,;]+", line, maxsplit=1), ""][:2]
+        where = f"{path}, line {number}"
+        if not (name := name.strip('" ,;\t')):
+            raise UserError(f"{where} is {line!r}, but should be a time and a file.")
+        file = find(name)
+        if files.setdefault(numbers_in(time, [1], f"{where}: the time")[0], file) != file:
+            raise UserError(f"{where}: another file has the time {time} too. Was it rounded?")
+    if not files:
+        raise UserError(f"{path} is empty, but should list times and files.")
+    return np.array(sorted(files)), [files[time] for time in sorted(files)]
+
+
+def read_depth(path: Path) -> Array:
+    with open_image(path) as image:
+        if not image.mode.startswith("I"):
+            raise ValueError(f"should be a 16-bit depth image, but its mode is {image.mode}")
+        return np.asarray(image) / UNITS_PER_METRE

@@ -1,0 +1,129 @@
+"""Scoring a split of snippets or pairs. `baseline/<metric>` is what a trivial answer scores."""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import tensorflow as tf
+
+from normscope.families.depth.evaluation import eigen
+from normscope.families.depth.evaluation.synthesis import MARGIN, pair_errors, synthesize
+from normscope.families.depth.evaluation.tracks import SNIPPET, Track, pose_metrics, tracks_of
+from normscope.families.depth.geometry.trajectories import kitti_text, mean_step, tum_text
+from normscope.families.depth.geometry.warp import motion_matrix
+from normscope.families.depth.windows import Window
+from normscope.interface import Array, Arrays, Scorer
+
+log = logging.getLogger(__name__)
+
+
+class _Means(Scorer):
+    def __init__(self) -> None:
+        self.values: dict[str, list[float]] = defaultdict(list)
+
+    def add(self, name: str, ours: Array, baseline: Array) -> None:
+        self.values[name] += ours.ravel().tolist()
+        self.values[f"baseline/{name}"] += baseline.ravel().tolist()
+
+    def metrics(self) -> dict[str, float]:
+        return {name: float(np.mean(values)) for name, values in self.values.items() if values}
+
+
+class PairScorer(_Means):
+    def update(self, indices: Array, batch: Arrays, outputs: Arrays) -> None:
+        self.add("synthesis_error", *pair_errors(batch, outputs))
+
+    def files(self) -> dict[str, str]:
+        return {
+            "protocol.txt": "synthesis_error: mean absolute grey levels between each rendered view "
+            f"and the true one, at half size, less a {MARGIN:.0%} margin. Baseline: the input.\n"
+        }
+
+
+class SnippetScorer(_Means):
+    """The mean motion is that of the `usual` windows, or if they have no poses, of its own."""
+
+    def __init__(
+        self,
+        windows: Sequence[Window],
+        usual: Sequence[Window],
+        protocol: eigen.Protocol,
+        split: str,
+    ) -> None:
+        super().__init__()
+        self._windows, self._usual, self._protocol, self._split = windows, usual, protocol, split
+        self._motions: dict[Window, Array] = {}
+
+    def update(self, indices: Array, batch: Arrays, outputs: Arrays) -> None:
+        windows, disparities = [self._windows[i] for i in indices], outputs["disparity_0"][..., 0]
+        counted, seen = [w.is_whole and w.is_unseen for w in windows], synthesize(batch, outputs)
+        errors = (e.mean(axis=(1, 2))[counted] for e in (seen.errors, seen.unwarped_errors))
+        self.add("photometric_error", *errors)
+        means = disparities.mean(axis=(1, 2))
+        self.values["disparity_mean"] += means.tolist()
+        self.values["disparity_spread"] += (disparities.std(axis=(1, 2)) / means).tolist()
+        motions = motion_matrix(tf.constant(outputs["pose"], tf.float64)).numpy()
+        for window, disparity, motion in zip(windows, disparities, motions, strict=True):
+            if window.is_whole and np.isfinite(motion).all():
+                self._motions[window] = motion
+            if window.target.depth_path and window.clip.read_depth:
+                truth = window.clip.read_depth(window.target.depth_path)
+                ours = eigen.score(truth, 1 / disparity, self._protocol)
+                constant = eigen.score(truth, np.ones((1, 1)), self._protocol)
+                if ours is not None and constant is not None:
+                    for name, *pair in zip(eigen.NAMES, ours, constant, strict=True):
+                        self.add(name, *pair)
+
+    def metrics(self) -> dict[str, float]:
+        tracks = self._tracks
+        if not (poses := pose_metrics(tracks)):
+            return super().metrics()
+        posed = [w for w in self._usual if w.is_posed] or [w for w in self._windows if w.is_posed]
+        step = mean_step(np.linalg.inv([window.motion() for window in posed]))
+        baseline = pose_metrics([track.moving_by(step) for track in tracks])
+        return super().metrics() | poses | {f"baseline/{k}": v for k, v in baseline.items()}
+
+    def files(self) -> dict[str, str]:
+        tracks = [track for track in self._tracks if len(track.windows) > 1]
+        files = {"protocol.txt": self._described(tracks)}
+        if self._split == "test":
+            log.info("%s", files["protocol.txt"].rstrip())
+        for track in tracks:
+            label = f"{track.windows[0].clip.name}_from_{track.frames[0].path.stem}"
+            name = "trajectories/" + re.sub(r"[^\w-]+", "_", label)
+            times = np.array([frame.time for frame in track.frames])
+            for suffix, poses in (("", track.poses), (".truth", track.truth)):
+                if poses is not None:
+                    files[f"{name}{suffix}.tum.txt"] = tum_text(times, poses)
+                    files[f"{name}{suffix}.kitti.txt"] = kitti_text(poses)
+        return files
+
+    def track_of(self, window: Window) -> Track | None:
+        return next((track for track in self._tracks if window in track.windows), None)
+
+    @cached_property
+    def _tracks(self) -> list[Track]:
+        """Asked for only after the last update."""
+        return tracks_of(self._motions)
+
+    def _described(self, tracks: Sequence[Track]) -> str:
+        lines = []
+        if count := len(self.values["photometric_error"]):
+            lines.append(
+                f"Photometric error: grey levels to the best warped source, in {count} snippets. "
+                "Baseline: not warped."
+            )
+        if count := len(self.values["abs_rel"]):
+            lines.append(f"Depth: {count} images, {self._protocol}. Baseline: constant depth.")
+        if not all(window.is_unseen for window in self._windows):
+            lines.append("The frames whose depth is scored were trained on, without their depth.")
+        if posed := [track for track in tracks if track.truth is not None]:
+            made = "as predicted" if posed[0].snippets else "chained from single steps"
+            lines.append(
+                f"Pose: {SNIPPET}-frame snippets ({made}), each scaled; trajectories "
+                f"({len(posed)}) after similarity alignment. Baseline: the mean motion."
+            )
+        return "".join(f"{line}\n" for line in lines)

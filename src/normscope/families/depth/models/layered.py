@@ -1,0 +1,152 @@
+"""Layered scene inference: layers of colour and disparity, rendered into the other view."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import keras
+import tensorflow as tf
+
+from normscope.errors import UserError
+from normscope.families.depth.geometry.splat import precedence, splat
+from normscope.families.depth.models.blocks import (
+    Conv,
+    Encoder,
+    collect_disparity,
+    decoder_width,
+    linear,
+    require_multiple,
+    slim_norm,
+)
+from normscope.interface import Tensor, Tensors
+from normscope.layers.composite import Composite
+from normscope.recording.activations import collect_activation
+from normscope.recording.recorder import collect, scope
+
+_MOST_STAGES = 12
+
+
+class Decoder(Composite):
+    """Each stage j of `widths`, from the highest, doubles the size and joins `skips[j - 2]`."""
+
+    def __init__(self, widths: dict[int, int], momentum: float, name: str) -> None:
+        super().__init__(name=name)
+        self._stages = tuple(sorted(widths, reverse=True))
+        self.ups = [
+            Conv(widths[j], 4, name=f"upcnv{j}", up=True, momentum=momentum) for j in self._stages
+        ]
+        self.joins = [
+            Conv(widths[j], 3, name=f"upcnv{j}b", momentum=momentum) for j in self._stages
+        ]
+
+    def call(self, x: Tensor, skips: list[Tensor], first: int = _MOST_STAGES) -> Tensor:
+        for j, up, join in zip(self._stages, self.ups, self.joins, strict=True):
+            if j <= first:
+                joined = tf.concat([up(x), *(skips[j - 2 : j - 1] if j > 1 else ())], axis=-1)
+                x = collect_activation(f"{self.name}/{join.name}", join(joined))
+        return x
+
+
+class LayeredScene(Composite):
+    """Takes `frames` [batch, 2, ...], `intrinsics`, and the `motion` from the first to the second.
+
+    Outputs have the view on axis 1 and the layer on axis 2. `colours`, `disparities` and `shares`
+    (how visible a layer is) are in the view itself. `rendered` and `rendered_layers` show the other
+    view, at half the size.
+    """
+
+    def __init__(
+        self,
+        *,
+        trunk: Literal["unet", "plain"],
+        widths: Sequence[int],
+        code_dim: int,
+        num_layers: int,
+        own_stages: int,
+        max_disparity: float,
+        background_disparity: float,
+        norm_momentum: float,
+        dropout: float,
+    ) -> None:
+        super().__init__(name="model", autocast=False)  # Cameras stay float32 in mixed precision.
+        if own_stages >= len(widths):
+            raise UserError(f"model.own_stages should be below the {len(widths)} of model.widths.")
+        self._own_stages, self._largest = own_stages, max_disparity
+        self._background = background_disparity
+        self.encoder = Encoder(widths, norm_momentum)
+        self.dropout = keras.layers.Dropout(dropout, name="dropout")
+        simple = {j: widths[min(j, len(widths)) - 1] for j in range(1, _MOST_STAGES + 1)}
+        shared = {j: decoder_width(widths, j) for j in range(own_stages + 1, len(widths) + 1)}
+        self.decoder = Decoder(shared if trunk == "unet" else simple, norm_momentum, "decoder")
+        sizes = enumerate((2 * code_dim, code_dim, code_dim) if trunk == "plain" else (), start=1)
+        self.code = [
+            [
+                keras.layers.Dense(n, use_bias=False, name=f"fc_{i}"),
+                slim_norm(norm_momentum, f"norm_{i}"),
+            ]
+            for i, n in sizes
+        ]
+        own = {j: simple[j] for j in range(1, own_stages + 1)}
+        self.predictors = [
+            [Decoder(own, norm_momentum, f"layer_{n}"), linear(4, 3, f"pred_{n}")]
+            for n in range(num_layers)
+        ]
+
+    def call(self, batch: Tensors, training: bool = False) -> Tensors:
+        motion, intrinsics = batch["motion"], batch["intrinsics"]
+        views = []
+        for index, moved in enumerate((motion, _inverse(motion))):
+            with scope(f"view_{index}"):
+                layers = self._predicted(batch["frames"][:, index], training)
+            views.append(self._rendered(layers, moved, intrinsics))
+        outputs = {key: tf.stack([view[key] for view in views], axis=1) for key in views[0]}
+        for name, value in outputs.items():
+            collect("end_points", name, value)
+        return outputs | {"max_disparity": tf.fill([motion.shape[0]], self._largest)}
+
+    def _predicted(self, images: Tensor, training: bool) -> list[tuple[Tensor, Tensor]]:
+        require_multiple(images, 2 ** len(self.encoder.stages), "layered_scene's model.widths")
+        skips = self.encoder(tf.cast(images, self.compute_dtype) / 255)
+        x = self.dropout(skips[-1], training=training)
+        if self.code:
+            x, skips = self._through_code(x, *images.shape[1:3]), []
+        else:
+            x = self.decoder(x, skips)
+        layers = []
+        for decoder, last in self.predictors:
+            values = tf.sigmoid(tf.cast(last(decoder(x, skips)), tf.float32))
+            layers.append((values[..., :3], self._largest * values[..., 3:]))
+            collect_disparity(f"{decoder.name}/disparity", layers[-1][1])
+        return layers
+
+    def _through_code(self, x: Tensor, height: int, width: int) -> Tensor:
+        if height != width or height & (height - 1):
+            raise UserError(
+                f"data.image_size is {[height, width]}, but model.trunk=plain needs a square whose "
+                "side is a power of two."
+            )
+        x = tf.reshape(x, [x.shape[0], -1])
+        for dense, norm in self.code:
+            x = collect_activation(dense.name, tf.nn.relu(norm(dense(x))))
+        return self.decoder(x[:, None, None], [], first=int(math.log2(height)) - self._own_stages)
+
+    def _rendered(
+        self, layers: list[tuple[Tensor, Tensor]], motion: Tensor, intrinsics: Tensor
+    ) -> Tensors:
+        backdrop = precedence(tf.constant(self._background), self._largest)  # It is white.
+        canvases = [splat(*layer, motion, intrinsics, self._largest) + backdrop for layer in layers]
+        each, whole = tf.stack(canvases, axis=1), tf.add_n(canvases)
+        colours, disparities = (tf.stack(part, axis=1) for part in zip(*layers, strict=True))
+        weights = precedence(disparities, self._largest)
+        return {
+            "colours": colours,
+            "disparities": disparities,
+            "shares": weights / (tf.reduce_sum(weights, axis=1, keepdims=True) + backdrop),
+            "rendered_layers": each[..., :3] / each[..., 3:],
+            "rendered": whole[..., :3] / whole[..., 3:],
+        }
+
+
+def _inverse(motion: Tensor) -> Tensor:
+    turn = tf.linalg.matrix_transpose(motion[:, :3, :3])
+    return tf.concat([turn, -turn @ motion[:, :3, 3:]], axis=-1)

@@ -1,0 +1,222 @@
+"""Depth, point clouds and trajectories for images, folders of frames and videos."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from normscope.data.folders import IMAGE_SUFFIXES
+from normscope.errors import UserError
+from normscope.families.depth.clips import Clip, Frame
+from normscope.families.depth.evaluation.tracks import tracks_of
+from normscope.families.depth.footage import VIDEO_SUFFIXES, numbered_frames, video_frames
+from normscope.families.depth.geometry import intrinsics as cameras
+from normscope.families.depth.geometry.trajectories import kitti_text, tum_text
+from normscope.families.depth.geometry.warp import motion_matrix
+from normscope.families.depth.windows import Window, windows_of
+from normscope.interface import Array, Arrays, Tensors
+from normscope.serving.depth_files import depth_files, point_cloud
+from normscope.serving.ops import image_spec, resize_like_pillow
+from normscope.serving.predictor import (
+    Example,
+    Fields,
+    Files,
+    Photo,
+    PredictionRequest,
+    Predictor,
+    Size,
+    files_in,
+    photos_in,
+    png_bytes,
+)
+
+log = logging.getLogger(__name__)
+
+_ASSUMED_DEGREES = 60.0
+
+
+class _Shot(NamedTuple):
+    photo: Photo
+    size: Size  # As filmed.
+    intrinsics: Array  # At the model's size.
+    window: Window | None = None  # None without neighbours.
+
+
+class DepthPredictor(Predictor):
+    """Numbered images in one folder are a clip, and any others stand alone."""
+
+    takes = ("intrinsics", "field_of_view")
+    kept_values: tuple[str, ...] = ("motions",)
+
+    def __init__(self, data: Mapping[str, Any], stored: Mapping[str, Any], top: int) -> None:
+        super().__init__(data, stored, top)
+        self._length, height, width, _ = stored["batch"]["frames"]["shape"]
+        self._size = (height, width)
+
+    def examples(self, request: PredictionRequest) -> list[Example]:
+        _check_camera(request)
+        suffixes = (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES)
+        found = [
+            path
+            for source in request.sources
+            for path in (files_in(source, suffixes) if isinstance(source, Path) else [source])
+        ]
+        photos = photos_in([s for s in found if not _is_video(s)], skip_bad=request.skip_bad_images)
+        examples = []
+        for _, group in groupby(photos, lambda p: getattr(p.source, "parent", None)):
+            examples += self._of_photos(list(group), request)
+        for video in (s for s in found if isinstance(s, Path) and _is_video(s)):
+            examples += self._of_video(video, request)
+        return examples
+
+    def signature(self) -> dict[str, Any]:
+        return {"frames": image_spec(self._length)}
+
+    def preprocessor(self) -> Callable[[Tensors], Tensors]:
+        return lambda raw: {"frames": resize_like_pillow(raw["frames"], self._size)}
+
+    def values(self, outputs: Tensors, end_points: Tensors) -> Tensors:
+        depth = 1 / outputs["disparity_0"][..., 0]
+        return {"depth": depth, "motions": motion_matrix(outputs["pose"])}
+
+    def fields(self, example: Example, values: Mapping[str, Any]) -> Fields:
+        return {"median_depth": float(np.median(values["depth"]))}
+
+    def files(self, example: Example, values: Mapping[str, Any]) -> Files:
+        shot, depth = example.context, values["depth"]
+        cloud = point_cloud(depth, shot.photo.pixels(self._size), shot.intrinsics)
+        return depth_files(depth, shot.size) | {".ply": cloud}
+
+    def closing_files(self, examples: Sequence[Example], values: Sequence[Arrays]) -> Files:
+        motions = {
+            window: own["motions"].astype(float)
+            for window, own in zip((e.context.window for e in examples), values, strict=True)
+            if window and "motions" in own and np.isfinite(own["motions"]).all()
+        }
+        files: Files = {}
+        counts: dict[str, int] = defaultdict(int)
+        clips = list(dict.fromkeys(id(window.clip) for window in motions))
+        in_time = sorted(motions, key=lambda w: (clips.index(id(w.clip)), w.target.number))
+        for track in tracks_of({window: motions[window] for window in in_time}):
+            counts[name := track.windows[0].clip.name] += 1
+            name += f"-{counts[name]}" * (counts[name] > 1)
+            times = np.array([frame.time for frame in track.frames])
+            files[f"{name}.tum.txt"] = tum_text(times, track.poses).encode()
+            files[f"{name}.kitti.txt"] = kitti_text(track.poses).encode()
+        return files
+
+    def _of_photos(self, photos: Sequence[Photo], request: PredictionRequest) -> list[Example]:
+        paths = [photo.source for photo in photos if isinstance(photo.source, Path)]
+        windows: dict[Path, Window] = {}
+        if len(paths) >= self._length:
+            with suppress(UserError):  # They are no clip.
+                windows = self._windows(paths[0].absolute().parent.name, numbered_frames(paths))
+        examples = []
+        for photo in photos:
+            window = windows.get(photo.source) if isinstance(photo.source, Path) else None
+            size = photo.size
+            shot = _Shot(photo, size, self._camera(request, size, size), window)
+            examples.append(self._example(photo.name, {"image": photo.label}, shot))
+        return examples
+
+    def _of_video(self, video: Path, request: PredictionRequest) -> list[Example]:
+        if not video.is_file():
+            raise UserError(f"{video} does not exist.")
+        frames, filmed, shown = video_frames(video, self._size)
+        camera, windows = self._camera(request, filmed, shown), self._windows(video.stem, frames)
+        return [
+            self._example(
+                name := f"{video.stem}_{number:06d}",
+                {"image": str(video), "seconds": frame.time},
+                _Shot(Photo(frame.path, name), filmed, camera, windows.get(frame.path)),
+            )
+            for number, frame in enumerate(frames)
+        ]
+
+    def _windows(self, name: str, frames: Sequence[Frame]) -> dict[Path, Window]:
+        """At the spacing that the pose net was trained on."""
+        clip, step = Clip(name, frames, self._size, np.eye(3)), self.data.get("frame_step", 1)
+        cut = windows_of(clip, self._length, step, overlapping=False)
+        return {window.target.path: window for window in cut}
+
+    def _camera(self, request: PredictionRequest, filmed: Size, shown: Size) -> Array:
+        if not request.intrinsics:
+            matrix = cameras.from_field_of_view(request.field_of_view or _ASSUMED_DEGREES, shown)
+            return cameras.resized(matrix, shown, self._size)
+        matrix = cameras.camera_matrix(*request.intrinsics)
+        cameras.require_pixels(matrix, filmed, "--intrinsics")
+        return cameras.resized(matrix, filmed, self._size)
+
+    def _example(self, name: str, fields: Fields, shot: _Shot) -> Example:
+        return Example(name, fields, partial(self._load, shot), shot)
+
+    def _load(self, shot: _Shot) -> Arrays:
+        if shot.window is None:  # Depth needs only the middle frame.
+            return {"frames": np.array([shot.photo.pixels(self._size)] * self._length)}
+        return {
+            "frames": np.array([Photo(f.path, "").pixels(self._size) for f in shot.window.frames])
+        }
+
+
+class LayeredPredictor(DepthPredictor):
+    """The layers come from one image. The model's other view gets the same, and is ignored."""
+
+    kept_values = ()
+
+    def signature(self) -> dict[str, Any]:
+        return {"image": image_spec()}
+
+    def preprocessor(self) -> Callable[[Tensors], Tensors]:
+        def preprocess(raw: Tensors) -> Tensors:
+            image = resize_like_pillow(raw["image"], self._size)
+            count = tf.shape(image)[:1]
+            still = {
+                "intrinsics": tf.eye(3, batch_shape=count),
+                "motion": tf.eye(4, batch_shape=count),
+            }
+            return {"frames": tf.stack([image, image], axis=1), **still}
+
+        return preprocess
+
+    def values(self, outputs: Tensors, end_points: Tensors) -> Tensors:
+        depths = 1 / outputs["disparities"][:, 0, ..., 0]
+        colours = outputs["colours"][:, 0]
+        return {"depth": tf.reduce_min(depths, 1), "layer_depths": depths, "layer_colours": colours}
+
+    def files(self, example: Example, values: Mapping[str, Any]) -> Files:
+        files = super().files(example, values)
+        for index, depth in enumerate(values["layer_depths"]):
+            colours = np.rint(255 * np.nan_to_num(values["layer_colours"][index])).astype(np.uint8)
+            files[f".layer{index}.png"] = png_bytes(colours)
+            files[f".layer{index}.depth.png"] = depth_files(depth, self._size)[".depth.png"]
+        return files
+
+    def _windows(self, name: str, frames: Sequence[Frame]) -> dict[Path, Window]:
+        return {}
+
+    def _load(self, shot: _Shot) -> Arrays:
+        still = {"intrinsics": np.eye(3, dtype=np.float32), "motion": np.eye(4, dtype=np.float32)}
+        return super()._load(shot) | still
+
+
+def _check_camera(request: PredictionRequest) -> None:
+    if request.intrinsics and (len(request.intrinsics) != 4 or request.field_of_view):
+        raise UserError("--intrinsics should be fx,fy,cx,cy, and come without --field-of-view.")
+    if request.field_of_view is not None and not 5 <= request.field_of_view <= 160:
+        raise UserError(f"--field-of-view is {request.field_of_view}, but should be 5 to 160.")
+    if not (request.intrinsics or request.field_of_view):
+        log.info(
+            "The point clouds assume %g degrees across the image. See --field-of-view.",
+            _ASSUMED_DEGREES,
+        )
+
+
+def _is_video(source: Path | Array) -> bool:
+    return isinstance(source, Path) and source.suffix.lower() in VIDEO_SUFFIXES

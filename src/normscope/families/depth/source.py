@@ -1,0 +1,220 @@
+"""From clips to splits of snippets, or of pairs with a known motion."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from normscope.data.cache import digest
+from normscope.data.files_as_rows import FileRows
+from normscope.data.fingerprints import content_digest, digest_of_present, warn_of_shared_images
+from normscope.data.images import image_size_of, read_image, size_on_disk
+from normscope.errors import UserError, some_of
+from normscope.families.depth.clips import Clip, Splits
+from normscope.families.depth.evaluation.eigen import Protocol
+from normscope.families.depth.evaluation.scorers import PairScorer, SnippetScorer
+from normscope.families.depth.geometry.intrinsics import MIRROR, flipped, resized, zoomed
+from normscope.families.depth.pictures import draw_pair, draw_snippet
+from normscope.families.depth.windows import Window, windows_of
+from normscope.interface import Array, Arrays, DataSource, Sample, Scorer, Split
+
+log = logging.getLogger(__name__)
+
+_STATIC_GREY_LEVELS, _STATIC_PROBES = 1.0, 7
+
+
+class ClipData(DataSource):
+    """A batch has `frames` [batch, length, height, width, 3] in time order, and their `intrinsics`.
+
+    A posed pair also has the `motion` from its first frame into its second.
+    """
+
+    def __init__(
+        self,
+        clips: Splits,
+        *,
+        task: str,
+        image_size: Sequence[int],
+        snippet_length: int,
+        frame_step: int,
+        zoom: float,
+        flip: bool,
+        cache: bool,
+        max_depth: float = 80.0,
+        garg_crop: bool = False,
+        skip_bad_images: bool = False,
+    ) -> None:
+        self._size, self._posed = image_size_of(image_size), task == "posed_pairs"
+        self._length = 2 if self._posed else snippet_length
+        self._zoom, self._flip, self._protocol = zoom, flip, Protocol(max_depth, garg_crop)
+        self.windows = self._windows(clips, frame_step)
+        used = [(w.clip, f) for split in self.windows.values() for w in split for f in w.frames]
+        owners = {frame.path: clip for clip, frame in used}
+        self._rows = {path: row for row, path in enumerate(owners)}
+        content = digest_of_present(list(owners))
+        self._pixels = FileRows(
+            list(owners),
+            lambda path: self._read(path, owners[path]),
+            [content, self._size, used[0][0].tiles, "frames"],
+            "frames",
+            cached=cache,
+            skip_bad=skip_bad_images,
+        )
+        self.skipped_files = list(self._pixels.skipped.values())
+        if bad := set(self.skipped_files):  # Each leaves a gap in its clip.
+            sound = {
+                split: [c.only(f for f in c.frames if f.path not in bad) for c in members]
+                for split, members in clips.items()
+            }
+            self.windows = self._windows(sound, frame_step)
+        # A drive that is trained on and then scored on its scans reports that itself.
+        train, test = (
+            [w.target.path for w in self.windows.get(split, ()) if w.is_unseen]
+            for split in ("train", "test")
+        )
+        warn_of_shared_images(train, test)
+        self.splits = {name: _Windows(self, windows) for name, windows in self.windows.items()}
+        self.fingerprint = digest(content, self._arrangement())
+        self._scorers: dict[str, SnippetScorer] = {}
+        self._warn_of_static_clips()
+
+    def scorer(self, split: str) -> Scorer:
+        if self._posed:
+            return PairScorer()
+        # The baseline is the mean motion of the training clips, if they have poses.
+        usual = self.windows.get("train", ())
+        self._scorers[split] = SnippetScorer(self.windows[split], usual, self._protocol, split)
+        return self._scorers[split]
+
+    def sizes(self) -> dict[str, Any]:
+        return {"num_sources": self._length - 1}
+
+    def samples(
+        self, split: str, indices: Array, outputs: Arrays, end_points: Arrays
+    ) -> list[Sample]:
+        windows = [self.windows[split][index] for index in indices]
+        batch, samples = self.load(windows, None), []
+        for row, window in enumerate(windows):
+            own = [{key: v[row : row + 1] for key, v in part.items()} for part in (batch, outputs)]
+            if self._posed:
+                samples.append(draw_pair(window.name, own[0], own[1]))
+            else:
+                track = self._scorers[split].track_of(window) if split in self._scorers else None
+                samples.append(draw_snippet(window.name, own[0], own[1], track))
+        return samples
+
+    def load(self, windows: Sequence[Window], seeds: Array | None) -> Arrays:
+        examples = [
+            self._example(window, None if seeds is None else seeds[row])
+            for row, window in enumerate(windows)
+        ]
+        return {key: np.array([example[key] for example in examples]) for key in examples[0]}
+
+    def _example(self, window: Window, seed: int | None) -> Arrays:
+        frames = self._frames(window).transpose(1, 2, 0, 3)  # Height and width first.
+        intrinsics = resized(window.clip.intrinsics, window.clip.size, self._size)
+        motion = window.motion() if self._posed else np.eye(4)
+        if seed is not None:
+            generator = np.random.default_rng(seed)
+            if self._zoom > 1:
+                # Whole pixels, so that the factor is the one that the frames really grow by.
+                sides = np.array(self._size[::-1])
+                spare = generator.integers((sides * (self._zoom - 1)).astype(int) + 1)
+                factors, offsets = (sides + spare + 1e-6) / sides, generator.integers(spare + 1)
+                frames, intrinsics = zoomed(frames, intrinsics, factors, offsets)
+            if self._flip and generator.integers(2):
+                (frames, intrinsics), motion = flipped(frames, intrinsics), MIRROR @ motion @ MIRROR
+        example = {
+            "frames": frames.transpose(2, 0, 1, 3),
+            "intrinsics": intrinsics.astype(np.float32),
+        }
+        return example | ({"motion": motion.astype(np.float32)} if self._posed else {})
+
+    def _frames(self, window: Window) -> Array:
+        files = self._pixels.take(np.array([self._rows[frame.path] for frame in window.frames]))
+        return files[np.arange(len(files)), [frame.tile for frame in window.frames]]
+
+    def _read(self, path: Path, clip: Clip) -> Array:
+        """[tiles, height, width, 3]"""
+        wanted = (clip.size[0], clip.size[1] * clip.tiles)
+        if (found := size_on_disk(path)) != wanted:
+            raise ValueError(f"{found[1]}x{found[0]}, but its clip is {wanted[1]}x{wanted[0]}")
+        strip = read_image(path, (self._size[0], self._size[1] * clip.tiles))
+        return np.stack(np.split(strip, clip.tiles, axis=1))
+
+    def _windows(self, clips: Splits, step: int) -> dict[str, list[Window]]:
+        found = {}
+        for split, members in clips.items():
+            cut = (windows_of(c, self._length, step, overlapping=split == "train") for c in members)
+            windows = list(chain.from_iterable(cut))
+            if windows := [w for w in windows if not self._posed or w.is_posed]:
+                found[split] = windows
+            elif members:
+                posed = " with known poses" if self._posed else ""
+                problem = (
+                    f"The {split} split has no {self._length} consecutive frames{posed} at "
+                    f"data.frame_step={step}: {some_of(dict.fromkeys(c.name for c in members))}."
+                )
+                if split == "train" or len(clips) == 1:
+                    raise UserError(problem)
+                log.warning("%s It is left out.", problem)
+        if not found:
+            raise UserError(
+                f"data.root holds no {self._length} consecutive frames that can be used."
+            )
+        return found
+
+    def _arrangement(self) -> list[Any]:
+        """All but the pixels that training and scoring depend on."""
+        windows = [window for split in self.windows.values() for window in split]
+        depths = dict.fromkeys(w.target.depth_path for w in windows)
+        cameras = [w.clip.intrinsics for w in windows] + [w.motion() for w in windows if w.is_posed]
+        return [
+            {
+                s: [[self._rows[f.path] for f in w.frames] for w in ws]
+                for s, ws in self.windows.items()
+            },
+            # Rounded, since another machine's linear algebra may differ in the last digits.
+            round(float(sum(np.abs(matrix).sum() for matrix in cameras)), 3),
+            content_digest([path for path in depths if path]),
+        ]
+
+    def _warn_of_static_clips(self) -> None:
+        by_clip = defaultdict(list)
+        for window in self.windows.get("train", ()):
+            by_clip[window.clip.name].append(window)
+        static = []
+        for name, windows in by_clip.items():
+            probes = np.array(
+                [self._frames(w) for w in windows[:: len(windows) // _STATIC_PROBES + 1]]
+            )
+            # Over 4x4 blocks, in which sensor noise cancels.
+            change = probes[:, 1].astype(np.float32) - probes[:, 0]
+            rows, columns = (side // 4 for side in self._size)
+            blocks = change[:, : 4 * rows, : 4 * columns].reshape(-1, rows, 4, columns, 4, 3)
+            if (
+                np.median(np.abs(blocks.mean(axis=(2, 4, 5))).mean(axis=(1, 2)))
+                < _STATIC_GREY_LEVELS
+            ):
+                static.append(name)
+        if static:
+            log.warning(
+                "The camera hardly moves in %s, and depth can only be learnt from motion. Leave "
+                "such clips out, or raise data.frame_step.",
+                some_of(static),
+            )
+
+
+class _Windows(Split):
+    def __init__(self, data: ClipData, windows: Sequence[Window]) -> None:
+        self._data, self._windows = data, windows
+
+    def __len__(self) -> int:
+        return len(self._windows)
+
+    def load(self, indices: Array, seeds: Array | None) -> Arrays:
+        return self._data.load([self._windows[index] for index in indices], seeds)

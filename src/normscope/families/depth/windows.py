@@ -1,0 +1,53 @@
+"""Cutting a clip into runs of consecutive frames."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from normscope.families.depth.clips import Clip, Frame
+from normscope.interface import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    clip: Clip
+    frames: Sequence[Frame]
+    is_whole: bool = True  # Otherwise the target stands in for all its neighbours.
+    is_unseen: bool = True  # In training, where that can be otherwise.
+
+    @property
+    def target(self) -> Frame:
+        return self.frames[len(self.frames) // 2]
+
+    @property
+    def name(self) -> str:
+        return f"{self.clip.name}/{self.target.path.stem}"
+
+    @property
+    def is_posed(self) -> bool:
+        return self.is_whole and all(frame.pose is not None for frame in self.frames)
+
+    def poses(self) -> Array:
+        return np.array([frame.pose for frame in self.frames])
+
+    def motion(self) -> Array:
+        """From the first frame into the second."""
+        first, second = self.poses()[:2]
+        return np.linalg.solve(second, first)
+
+
+def windows_of(clip: Clip, length: int, step: int, *, overlapping: bool) -> Iterator[Window]:
+    """Of every `step`-th frame, and never across a gap.
+
+    Unless `overlapping`, targets also lie `step` apart, so that their motions join up.
+    """
+    by_number = {frame.number: frame for frame in clip.frames}
+    numbers = clip.scored or [n for n in by_number if overlapping or not n % step]
+    for number in filter(by_number.__contains__, numbers):
+        first = number - length // 2 * step
+        spanned = range(first, first + (length - 1) * step + 1)
+        is_whole = all(n in by_number for n in spanned)
+        if is_whole or clip.scored:
+            frames = [by_number[n if is_whole else number] for n in spanned[::step]]
+            yield Window(clip, frames, is_whole, clip.scored.get(number, True))

@@ -1,0 +1,216 @@
+"""Pairs of images of one class. Validation and test classes are unseen in training."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from normscope.data.cache import digest
+from normscope.data.fingerprints import warn_of_shared_images
+from normscope.data.holdout import held_out
+from normscope.data.images import ImageStore, image_size_of
+from normscope.data.pictures import captioned, enlarged
+from normscope.errors import UserError, some_of
+from normscope.families.siamese.augmentation import jittered, turned
+from normscope.families.siamese.folders import Classes, ClassFolders, Episode
+from normscope.families.siamese.scoring import OneShotScorer
+from normscope.interface import Array, Arrays, DataSource, FrozenEncoder, Sample, Scorer, Split
+
+_TURNS = 8  # Four quarter turns, each also mirrored.
+
+
+class PairData(DataSource):
+    """A batch has `images` [batch, 2, ...] and `identities` [batch, 2].
+
+    Validation and test are episodes laid end to end; see `OneShotScorer`.
+    """
+
+    def __init__(
+        self,
+        folders: ClassFolders,
+        *,
+        fractions: tuple[float, float],
+        ways: int,
+        episodes: int,
+        jitter: float,
+        turned_classes: bool,
+        family_run: int,
+        image_size: Sequence[int],
+        cache: bool,
+        flip: bool,
+        skip_bad_images: bool = False,
+    ) -> None:
+        size = image_size_of(image_size)
+        if turned_classes and (flip or size[0] != size[1]):
+            raise UserError(
+                "data.turned_classes needs a square data.image_size and data.flip=false."
+            )
+        official = folders.official_episodes()
+        if skip_bad_images:  # Before any episode is drawn.
+            self.skipped_files = folders.leave_out(
+                lambda paths: ImageStore(paths, size, cached=False, skip_bad=True).skipped.values()
+            )
+        classes = _class_splits(folders, *fractions, bool(official))
+        trained = classes.pop("train")
+        self._episodes = {s: _draw_episodes(c, s, ways, episodes) for s, c in classes.items() if c}
+        if official:
+            self._episodes["test"] = official
+        scored = [path for split in self._episodes.values() for e in split for p in e for path in p]
+        self._paths = list(dict.fromkeys([*(p for c in trained.values() for p in c), *scored]))
+        self._images = ImageStore(self._paths, size, cached=cache)
+        tested = [path for episode in self._episodes.get("test", ()) for p in episode for path in p]
+        warn_of_shared_images((path for paths in trained.values() for path in paths), tested)
+        rows = {path: row for row, path in enumerate(self._paths)}
+        self._pairs = {
+            split: np.array([[rows[a], rows[b]] for episode in drawn for a, b in episode])
+            for split, drawn in self._episodes.items()
+        }
+        self._take, self._key = self._images.take, "images"
+        self._jitter, self._turned, self._flip = jitter, turned_classes, flip
+        counts = [len(paths) for paths in trained.values()]
+        turns = _TURNS if turned_classes else 1
+        training = {"train": _TrainingPairs(self, trained, turns, family_run)} if counts else {}
+        self.splits = training | {
+            split: _FixedPairs(self, pairs) for split, pairs in self._pairs.items()
+        }
+        members = {split: pairs.tolist() for split, pairs in self._pairs.items()}
+        self.fingerprint = digest(self._images.fingerprint, counts, members)
+        # Official runs do not name their classes, so there each pair is an identity of its own.
+        self._classes = np.unique([str(path.parent) for path in self._paths], return_inverse=True)[
+            1
+        ]
+        for number, pair in enumerate(self._pairs["test"] if official else ()):
+            self._classes[pair] = len(self._paths) + number
+
+    def scorer(self, split: str) -> Scorer:
+        return OneShotScorer([len(episode) for episode in self._episodes[split]])
+
+    def sizes(self) -> dict[str, Any]:
+        return {"target": {"kind": "identities", "shape": []}}
+
+    def precompute(self, encoder: FrozenEncoder) -> None:
+        if not (self._jitter or self._turned or self._flip):
+            self._take, self._key = self._images.encoded(encoder).take, "features"
+
+    def samples(
+        self, split: str, indices: Array, outputs: Arrays, end_points: Arrays
+    ) -> list[Sample]:
+        """Each first image, its partner, and the nearest of the other samples' second images."""
+        pairs, samples = self._pairs[split][indices], []
+        first, second = np.moveaxis(outputs["embeddings"], 1, 0)
+        distances = np.linalg.norm(first[:, None] - second, axis=-1)
+        others = np.where(self._classes[pairs[:, :1]] == self._classes[pairs[:, 1]], 2, distances)
+        for position, rival in enumerate(others.argmin(axis=-1)):
+            rows = np.array([*pairs[position], pairs[rival, 1]])
+            same, other = float(distances[position, position]), float(distances[position, rival])
+            lines = [f"image | same class, at {same:.2f} | nearest other sample, at {other:.2f}"]
+            picture = captioned([enlarged(image) for image in self._images.take(rows)], lines)
+            name = Path(*self._paths[rows[0]].parts[-3:]).as_posix()
+            samples.append(Sample(picture, {"image": name, "same": same, "other": other}))
+        return samples
+
+    def load(self, pairs: Array, seeds: Array | None, turns: Array | None = None) -> Arrays:
+        images, identities = self._take(pairs), self._classes[pairs].astype(np.int32)
+        if turns is not None and self._turned:
+            images = np.array([turned(*example) for example in zip(images, turns, strict=True)])
+            identities = identities * _TURNS + turns[:, None].astype(np.int32)
+        if seeds is not None and (self._jitter or self._flip):
+            images = jittered(images, seeds, self._jitter, flip=self._flip)
+        return {self._key: images, "identities": identities}
+
+
+class _TrainingPairs(Split):
+    """Each training image in each of its `turns`, with another of its class.
+
+    The images are the data's first rows, class by class.
+    """
+
+    def __init__(self, data: PairData, classes: Classes, turns: int, family_run: int) -> None:
+        counts = [len(paths) for paths in classes.values()]
+        self._data, self._counts, self._family_run = data, np.repeat(counts, counts), family_run
+        self._starts = np.repeat(np.cumsum(counts) - counts, counts)
+        families = np.unique(list(map(_family, classes)), return_inverse=True)[1].repeat(counts)
+        self._families = np.concatenate([families * turns + turn for turn in range(turns)])
+
+    def __len__(self) -> int:
+        return len(self._families)
+
+    def shuffled(self, generator: np.random.Generator) -> Array:
+        """In runs from one family, whose classes are the hardest to tell apart."""
+        order = generator.permutation(len(self))
+        order = order[np.argsort(self._families[order], kind="stable")]
+        runs = np.arange(len(self)) // self._family_run
+        return order[np.argsort(generator.permutation(runs[-1] + 1)[runs], kind="stable")]
+
+    def load(self, indices: Array, seeds: Array | None) -> Arrays:
+        turns, rows = np.divmod(indices, len(self._counts))
+        starts, counts = self._starts[rows], self._counts[rows]
+        steps = 1 + (rows if seeds is None else seeds) % (counts - 1)
+        partners = starts + (rows - starts + steps) % counts
+        return self._data.load(np.stack([rows, partners], axis=1), seeds, turns)
+
+
+class _FixedPairs(Split):
+    def __init__(self, data: PairData, pairs: Array) -> None:
+        self._data, self._pairs = data, pairs
+
+    def __len__(self) -> int:
+        return len(self._pairs)
+
+    def load(self, indices: Array, seeds: Array | None) -> Arrays:
+        return self._data.load(self._pairs[indices], None)
+
+
+def _family(name: str) -> str:
+    """The folder above a class, such as its alphabet."""
+    return name.rpartition("/")[0]
+
+
+def _class_splits(
+    folders: ClassFolders, validation: float, test: float, has_runs: bool
+) -> dict[str, Classes]:
+    names = ["train", "validation"] if has_runs else ["train", "validation", "test"]
+    splits = {
+        split: {name: paths for name, paths in folders.classes(split).items() if len(paths) > 1}
+        for split in names
+    }
+    train = splits["train"]
+    for split in names[1:]:
+        if seen := [name for name in splits[split] if name in train]:
+            raise UserError(
+                f"data.task=pairs scores unseen classes, but {some_of(seen)} are in both train "
+                f"and {split}. Point data.root at a folder without splits."
+            )
+    # Whole families are held out where there are enough, as Omniglot's own split does.
+    group = _family if len(set(map(_family, train))) >= 10 else str
+    for split, fraction in (("test", test), ("validation", validation)):
+        if split in splits and split not in folders.splits:
+            least = 2 / max(len(train), 2) if group is str and fraction else 0
+            chosen = held_out(map(group, train), max(fraction, least), split)
+            splits[split] = {n: train.pop(n) for n in list(train) if group(n) in chosen}
+    for split, classes in splits.items():
+        if len(classes) < 2 and (classes or (split == "train" and test < 1)):
+            advice = "Add classes, or set data.validation_fraction=0"
+            raise UserError(
+                f"data.task=pairs needs two classes of two or more images in each split, but "
+                f"{split} has {len(classes)}. {advice}."
+            )
+    return splits
+
+
+def _draw_episodes(classes: Classes, split: str, ways: int, count: int) -> list[Episode]:
+    """Within one family where any is large enough, which is harder. The run's seed has no say."""
+    families = defaultdict(list)
+    for name in classes:
+        families[_family(name)].append(name)
+    pools = [names for names in families.values() if len(names) >= ways] or [list(classes)]
+    generator, episodes = np.random.default_rng(len(split)), []
+    for number in range(count):
+        pool, episode = pools[number % len(pools)], []
+        for name in generator.choice(pool, min(ways, len(pool)), replace=False):
+            first, second = generator.choice(len(classes[name]), 2, replace=False)
+            episode.append((classes[name][first], classes[name][second]))
+        episodes.append(episode)
+    return episodes

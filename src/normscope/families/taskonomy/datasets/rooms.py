@@ -1,0 +1,163 @@
+"""Generated rooms, written in Taskonomy's layout and read like the real data set.
+
+Each room is a building. A domain is rendered when a task first needs it.
+"""
+
+import json
+import logging
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from normscope.data.cache import cache_dir, cached_folder, digest
+from normscope.data.images import image_size_of
+from normscope.families.rooms import scene
+from normscope.families.rooms.cameras import fixated_views
+from normscope.families.rooms.render import (
+    FIELD_OF_VIEW,
+    Camera,
+    Hits,
+    cast,
+    free_distance,
+    photograph,
+)
+from normscope.families.rooms.scene import FACES, Room, make_room, room_counts, room_generator
+from normscope.families.taskonomy.datasets.buildings import Buildings
+from normscope.families.taskonomy.geometry import angles_of
+from normscope.families.taskonomy.source import TaskData
+from normscope.families.taskonomy.tasks import ROOM_TASKS
+from normscope.families.taskonomy.views import TASKONOMY_CLASSES
+from normscope.interface import Array
+
+log = logging.getLogger(__name__)
+
+_POINTS, _VIEWS = 3, 4  # Per room, and per point.
+
+
+def load(*, task: str, rooms: int, rooms_seed: int, **options: Any) -> TaskData:
+    side = max(image_size_of(options["image_size"]))
+    views = Rooms(rooms, rooms_seed, side, cache=options["cache"])
+    return TaskData(views, task, ROOM_TASKS[task], **options)
+
+
+class Rooms(Buildings):
+    def __init__(self, rooms: int, seed: int, side: int, *, cache: bool) -> None:
+        self._seed, self._side = seed, side
+        self._place = Path("rooms", digest(scene.VERSION, rooms, seed, side))
+        self._rooms = {
+            f"{split}_{number}": (split, number)
+            for split, count in room_counts(rooms).items()
+            for number in range(count)
+        }
+        self._render("rgb")
+        assigned = {name: split for name, (split, _) in self._rooms.items()}
+        super().__init__(cache_dir() / self._place, assigned, cache=cache)
+
+    def files(self, domain: str) -> list[Path]:
+        self._render(domain)
+        return super().files(domain)
+
+    def _render(self, domain: str) -> None:
+        def fill(folder: Path) -> None:
+            log.info("Rendering %s for %d rooms, once.", domain, len(self._rooms))
+            for name, (split, number) in self._rooms.items():
+                generator = room_generator(self._seed, split, number)
+                _write_room(folder / "taskonomy" / name, domain, generator, self._side)
+
+        cached_folder(self._place / domain, fill)
+
+
+def _write_room(folder: Path, domain: str, generator: np.random.Generator, side: int) -> None:
+    room = make_room(generator)
+    fixations = [fixated_views(room, _VIEWS, generator) for _ in range(_POINTS)]
+    points = np.array([point for point, _ in fixations])
+    folder.mkdir(parents=True)
+    for point, (_, cameras) in enumerate(fixations):
+        for view, camera in enumerate(cameras):
+            path = folder / f"point_{point}_view_{view}_domain_{domain}.png"
+            if domain == "point_info":
+                info = _point_info(room, camera, points, point) | {
+                    "view_id": view,
+                    "resolution": side,
+                }
+                path.with_suffix(".json").write_text(json.dumps(info))
+            else:
+                Image.fromarray(_picture(room, camera, domain, side)).save(path, compress_level=1)
+
+
+def _point_info(room: Room, camera: Camera, points: Array, own: int) -> dict[str, Any]:
+    sights = points - camera.position
+    seen = sights @ camera.rotation
+    in_frame = np.abs(seen[:, :2]).max(axis=-1) < -seen[:, 2] * np.tan(FIELD_OF_VIEW / 2)
+    visible = in_frame & (free_distance(room, camera.position, sights) > 0.999)
+    # Taskonomy's box has its x along the world's y, and its y along the world's x.
+    ranges = np.stack([room.lows[0], room.highs[0]], axis=-1)[[1, 0, 2]]
+    return {
+        "point_uuid": str(own),
+        "point_location": points[own].tolist(),
+        "camera_location": camera.position.tolist(),
+        "camera_rotation_final": angles_of(camera.rotation).tolist(),
+        "field_of_view_rads": FIELD_OF_VIEW,
+        "bounding_box_ranges": dict(zip("xyz", ranges.tolist(), strict=True)),
+        "nonfixated_points_in_view": [p for p in np.flatnonzero(visible).tolist() if p != own],
+    }
+
+
+def _picture(room: Room, camera: Camera, domain: str, side: int) -> Array:
+    if domain == "rgb":
+        return photograph(room, camera, (side, side))
+    if domain == "edge_texture":
+        grey = photograph(room, camera, (side, side)).mean(axis=-1) / 255
+        return _integers(65535 * np.hypot(*np.gradient(grey)), np.uint16)
+    return _FROM_HITS[domain](room, camera, cast(room, camera, (side, side)))
+
+
+def _integers(values: Array, dtype: type[np.integer[Any]]) -> Array:
+    return np.rint(values).clip(0, np.iinfo(dtype).max).astype(dtype)
+
+
+def _distance(hits: Hits) -> Array:
+    return hits.depth * np.linalg.norm(hits.rays, axis=0)
+
+
+def _normals(room: Room, camera: Camera, hits: Hits) -> Array:
+    return _integers(127.5 * (np.moveaxis(hits.normals, 0, -1) @ camera.rotation + 1), np.uint8)
+
+
+def _reshading(room: Room, camera: Camera, hits: Hits) -> Array:
+    """A grey room, lit from the camera."""
+    facing = -(hits.normals * hits.rays).sum(axis=0) / np.linalg.norm(hits.rays, axis=0)
+    return _integers(255 * facing / (1 + np.square(_distance(hits) / 5)), np.uint8)
+
+
+def _occlusion_edges(room: Room, camera: Camera, hits: Hits) -> Array:
+    """Where inverse depth, which is linear across a plane, jumps."""
+    padded = np.pad(1 / hits.depth, 1, mode="reflect", reflect_type="odd")
+    around = padded[:-2, 1:-1] + padded[2:, 1:-1] + padded[1:-1, :-2] + padded[1:-1, 2:]
+    return _integers(410 * (np.abs(around * hits.depth - 4) > 0.08), np.uint16)
+
+
+def _materials(room: Room, camera: Camera, hits: Hits) -> Array:
+    objects = room.objects[hits.faces // FACES]
+    return np.where(objects, objects + FACES, hits.faces + 1).astype(np.uint8)
+
+
+def _semantic(room: Room, camera: Camera, hits: Hits) -> Array:
+    classes: Sequence[str] = list(TASKONOMY_CLASSES)
+    labels = np.array([classes.index(kind) + 1 for kind in room.kinds], np.uint8)
+    return labels[room.objects[hits.faces // FACES]]
+
+
+_FROM_HITS: dict[str, Callable[[Room, Camera, Hits], Array]] = {
+    "depth_zbuffer": lambda room, camera, hits: _integers(512 * hits.depth, np.uint16),
+    "depth_euclidean": lambda room, camera, hits: _integers(512 * _distance(hits), np.uint16),
+    "normal": _normals,
+    "reshading": _reshading,
+    "edge_occlusion": _occlusion_edges,
+    "segment_unsup2d": _materials,
+    "segment_unsup25d": lambda room, camera, hits: (hits.faces + 1).astype(np.uint8),
+    "segment_semantic": _semantic,
+}

@@ -1,0 +1,109 @@
+"""What a model sees of a view: which other views join it, and how the images are altered."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from normscope.families.taskonomy import jigsaw
+from normscope.families.taskonomy.views import Views
+from normscope.interface import Array
+
+
+class Examples(NamedTuple):
+    """An example starts from one of the `anchors`, and `group` draws its views from a seed."""
+
+    anchors: Array
+    group: Callable[[int, int], Sequence[int]]
+
+
+def _alone(views: Views, rows: Array) -> Examples:
+    return Examples(rows, lambda row, seed: [row])
+
+
+def _fixated(count: int) -> Callable[[Views, Array], Examples]:
+    def examples(views: Views, rows: Array) -> Examples:
+        points = views.sightings().points
+        by_point = _rows_by(rows, lambda row: [points[row]])
+        anchors = rows[[len(by_point[points[row]]) >= count for row in rows]]
+        return Examples(
+            anchors, lambda row, seed: [row, *_others(by_point[points[row]], row, count - 1, seed)]
+        )
+
+    return examples
+
+
+def _overlapping(views: Views, rows: Array) -> Examples:
+    seen = views.sightings().seen
+    by_point = _rows_by(rows, lambda row: seen[row])
+
+    def shared(row: int) -> list[int]:
+        return [point for point in seen[row] if len(by_point[point]) > 1]
+
+    def group(row: int, seed: int) -> list[int]:
+        points = shared(row)
+        return [row, *_others(by_point[points[seed % len(points)]], row, 1, seed)]
+
+    return Examples(rows[[bool(shared(row)) for row in rows]], group)
+
+
+def _matching_or_not(views: Views, rows: Array) -> Examples:
+    """Half show one point twice. The others show two points of one building."""
+    sightings, matching = views.sightings(), _fixated(2)(views, rows)
+    points, buildings = sightings.points, sightings.buildings
+    by_building = {b: np.array(r) for b, r in _rows_by(rows, lambda row: [buildings[row]]).items()}
+    varied = {b for b, members in by_building.items() if np.ptp(points[members])}
+
+    def group(row: int, seed: int) -> Sequence[int]:
+        if seed % 2:
+            return matching.group(row, seed)
+        members = by_building[buildings[row]]
+        return [row, *_others(members[points[members] != points[row]].tolist(), row, 1, seed)]
+
+    anchors = matching.anchors
+    return Examples(anchors[np.isin(buildings[anchors], list(varied))], group)
+
+
+def _rows_by(rows: Array, keys: Callable[[int], Iterable[int]]) -> dict[int, list[int]]:
+    found = defaultdict(list)
+    for row in rows.tolist():
+        for key in keys(row):
+            found[key].append(row)
+    return found
+
+
+def _others(rows: Sequence[int], own: int, count: int, seed: int) -> list[int]:
+    candidates = [row for row in rows if row != own]
+    return np.random.default_rng(seed).choice(candidates, count, replace=False).tolist()
+
+
+def _noisy(image: Array, seed: int, size: tuple[int, int]) -> Array:
+    noise = np.random.default_rng(seed).normal(0, 25.5, image.shape)
+    return (image + noise).clip(0, 255).astype(np.float32)
+
+
+def _holed(image: Array, seed: int, size: tuple[int, int]) -> Array:
+    (height, width), holed = size, image.astype(np.float32)
+    holed[height // 4 : 3 * height // 4, width // 4 : 3 * width // 4] = 127.5
+    return holed
+
+
+@dataclass(frozen=True)
+class Inputs:
+    count: int = 1  # Images per example.
+    examples: Callable[[Views, Array], Examples] = _alone
+    alter: Callable[[Array, int, tuple[int, int]], Array] | None = None
+    zoom: int = 1  # The image is read at this many times `data.image_size`.
+    needs: str = "an image"
+
+
+IMAGE = Inputs()
+NOISY_IMAGE = Inputs(alter=_noisy)
+HOLED_IMAGE = Inputs(alter=_holed)
+TILES = Inputs(9, alter=jigsaw.tiles, zoom=2)  # Taskonomy's 512 pixels, for tiles of 256.
+FIXATED_PAIR = Inputs(2, _fixated(2), needs="two views of one point")
+FIXATED_TRIPLE = Inputs(3, _fixated(3), needs="three views of one point")
+OVERLAPPING_PAIR = Inputs(2, _overlapping, needs="two views that see one point")
+MATCH_OR_NOT = Inputs(2, _matching_or_not, needs="two views of one point, and another point")

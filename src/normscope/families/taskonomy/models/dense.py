@@ -1,0 +1,74 @@
+"""A map from one image: the encoder, and a decoder without skip connections."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from normscope.errors import UserError
+from normscope.families.taskonomy.models.base import EncoderModel
+from normscope.interface import Tensor, Tensors
+from normscope.layers.composite import Composite
+from normscope.layers.normalization import BatchNorm
+from normscope.recording.activations import collect_activation
+
+_FIRST_LAYER = 2  # The original counts `compress` as 1.
+
+
+class EncoderDecoder(EncoderModel):
+    """A map of another size than the target's is resized to it, so any backbone fits."""
+
+    def __init__(
+        self,
+        *,
+        decoder_widths: Sequence[int],
+        upsampling_layers: Sequence[int],
+        final_tanh: bool,
+        dropout: float,
+        **common: Any,
+    ) -> None:
+        super().__init__(**common)
+        self._final_tanh = final_tanh
+        self.dropout = keras.layers.Dropout(dropout, name="dropout")
+        self.decoder = Decoder(decoder_widths, upsampling_layers, self._target_shape[-1])
+
+    def predict(self, representations: list[Tensor], training: bool) -> Tensors:
+        x = self.decoder(self.dropout(representations[0], training=training))
+        if tuple(x.shape[1:3]) != self._target_shape[:2]:
+            x = tf.image.resize(x, self._target_shape[:2])
+        return {"prediction": tf.tanh(x) if self._final_tanh else x}
+
+
+class Decoder(Composite):
+    """3x3 layers `conv2`, `conv3`, ... Those in `upsampling` are `deconv<n>`, of stride 2."""
+
+    def __init__(self, widths: Sequence[int], upsampling: Sequence[int], channels: int) -> None:
+        super().__init__(name="decoder")
+        numbers = range(_FIRST_LAYER, _FIRST_LAYER + len(widths))
+        if not set(upsampling) <= set(numbers):
+            raise UserError(
+                f"model.upsampling_layers is {list(upsampling)}, but model.decoder_widths has "
+                f"the layers {numbers[0]} to {numbers[-1]}."
+            )
+        self.hidden = [
+            _Layer(width, number, number in upsampling)
+            for number, width in zip(numbers, widths, strict=True)
+        ]
+        self.last = keras.layers.Conv2D(channels, 3, padding="same", name="output")
+
+    def call(self, x: Tensor) -> Tensor:
+        for layer in self.hidden:
+            x = collect_activation(f"{self.name}/{layer.name}", layer(x))
+        return self.last(x)
+
+
+class _Layer(Composite):
+    def __init__(self, width: int, number: int, upsamples: bool) -> None:
+        super().__init__(name=f"deconv{number}" if upsamples else f"conv{number}")
+        kind = keras.layers.Conv2DTranspose if upsamples else keras.layers.Conv2D
+        self.conv = kind(width, 3, 2 if upsamples else 1, "same", use_bias=False, name="conv")
+        self.norm = BatchNorm(momentum=0.9, epsilon=1e-5, name="norm")
+
+    def call(self, x: Tensor) -> Tensor:
+        return tf.nn.leaky_relu(self.norm(self.conv(x)), 0.2)

@@ -1,0 +1,248 @@
+"""From a data set's views and a task to splits of batches."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from normscope.data.cache import digest
+from normscope.data.fingerprints import warn_of_shared_images
+from normscope.data.images import ImageStore, image_size_of
+from normscope.data.tables import csv_text
+from normscope.errors import UserError, some_of
+from normscope.families.taskonomy.geometry import Scale
+from normscope.families.taskonomy.inputs import Examples
+from normscope.families.taskonomy.pictures import draw
+from normscope.families.taskonomy.targets import TargetRequest
+from normscope.families.taskonomy.tasks import ViewTask
+from normscope.families.taskonomy.views import Views
+from normscope.interface import Array, Arrays, DataSource, FrozenEncoder, Sample, Scorer, Split
+
+log = logging.getLogger(__name__)
+
+_FITTED_ON = 1024  # Training examples, evenly spread.
+
+
+class TaskData(DataSource):
+    """A batch has the target under its kind, and one of these inputs:
+
+    `image`, or `images` [batch, count, ...]; the same through a frozen backbone, as `features`;
+    or through the encoders of the runs in `representations`, as `representation`.
+    """
+
+    def __init__(
+        self,
+        views: Views,
+        name: str,
+        task: ViewTask,
+        *,
+        image_size: Sequence[int],
+        cache: bool,
+        flip: bool,
+        standardize: Literal["fitted", "published"],
+        representations: Sequence[str],
+        train_split: Literal["train", "validation"],
+        skip_bad_images: bool = False,
+    ) -> None:
+        self.views, self.task, self._name = views, task, name
+        self._size, self._flip = image_size_of(image_size), flip
+        self._runs = [Path(run) for run in representations]
+        self._check_options()
+        stored = (self._size[0] * task.sees.zoom, self._size[1] * task.sees.zoom)
+        views.skips_bad_files = skip_bad_images
+        self._images = ImageStore(
+            views.files("rgb"), stored, cached=cache, skip_bad=skip_bad_images
+        )
+        self._answers = task.target.open(views, self._size)
+        self._settle_splits([*self._images.skipped.items(), *views.skipped])
+        self._encoder_keys: list[str] = []
+        self._encoded: dict[str, Callable[[Array], Array]] = {}
+        self._examples = {s: task.sees.examples(views, rows) for s, rows in views.splits.items()}
+        only_scored = list(views.splits) == ["test"]
+        needed = "test" if only_scored else train_split
+        if needed not in self._examples or not len(self._examples[needed].anchors):
+            raise UserError(f"data.task={name} needs {task.sees.needs} in the {needed} split.")
+        self._scale = task.target.scale
+        if self._scale and standardize == "fitted" and not only_scored:
+            self._scale = self._fitted_scale(len(self._scale.mean))
+        if needed == "validation":
+            self._examples["train"] = self._examples.pop("validation")
+        self.splits = {s: _Examples(self, e) for s, e in self._examples.items() if len(e.anchors)}
+        members = {split: examples.anchors.tolist() for split, examples in self._examples.items()}
+        labels = None if views.labels is None else views.labels.tolist()
+        self.fingerprint = digest(self._images.fingerprint, views.digests, members, labels)
+
+    def scorer(self, split: str) -> Scorer:
+        anchors = self._examples[split].anchors
+        return _TaskScorer(self, [self.views.names[row] for row in anchors])
+
+    def sizes(self) -> dict[str, Any]:
+        scale = {key: list(v) for key, v in self._scale._asdict().items()} if self._scale else {}
+        return {"target": {"kind": self.task.gives[-1], "shape": [*self._answers.shape], **scale}}
+
+    def assets(self) -> dict[str, Any]:
+        described = self.sizes()["target"]
+        scale = {key: described[key] for key in Scale._fields if key in described}
+        classes = list(self.views.class_names)
+        return {"task": self._name, "classes": classes, "encoders": self._encoder_keys, **scale}
+
+    def adopt(self, assets: Mapping[str, Any]) -> None:
+        if not assets:  # An imported run, which the original's constants were used for.
+            self._scale = self.task.target.scale
+            return
+        if assets.get("task") != self._name:
+            learnt = f"data.task={assets['task']}" if "task" in assets else "another kind of data"
+            raise UserError(f"data.task is {self._name}, but the run was trained on {learnt}.")
+        if assets.get("encoders", []) != self._encoder_keys:
+            raise UserError(
+                f"data.representations ({some_of(map(str, self._runs)) or 'empty'}) has other "
+                "encoders than the run was trained on. Has a source been trained further?"
+            )
+        if self._scale:
+            self._scale = Scale(tuple(assets["mean"]), tuple(assets["std"]))
+        if self.views.labels is not None:
+            self.views.number_classes_as(assets["classes"])
+            self._answers = self.task.target.open(self.views, self._size)
+
+    def use_earlier_runs(self, encoder_of: Callable[[Path], FrozenEncoder]) -> None:
+        if not self._runs:
+            return
+        encoders = [encoder_of(run) for run in self._runs]
+        stored = [self._images.encoded(encoder) for encoder in encoders]
+        if len({rows.shape[1:3] for rows in stored}) > 1:
+            grids = (
+                f"{run} {list(r.shape[1:3])}" for run, r in zip(self._runs, stored, strict=True)
+            )
+            raise UserError(
+                f"data.representations should share one grid, but has: {', '.join(grids)}."
+            )
+        self._encoded = {
+            "representation": lambda rows: np.concatenate([s.take(rows) for s in stored], axis=-1)
+        }
+        self._encoder_keys = [encoder.key for encoder in encoders]
+
+    def precompute(self, encoder: FrozenEncoder) -> None:
+        if self._flip or self.task.sees.alter:
+            log.info("The frozen backbone runs at every step, because the images are altered.")
+        else:
+            self._encoded = {"features": self._images.encoded(encoder).take}
+
+    def samples(
+        self, split: str, indices: Array, outputs: Arrays, end_points: Arrays
+    ) -> list[Sample]:
+        examples = self._examples[split]
+        asked = self._request(examples, indices, indices)
+        truth, images = self._answers.load(asked), self._seen(asked)
+        prediction = self.restored(outputs["prediction"])
+        measured = self.task.metric.measure(truth, prediction)
+        samples = []
+        for position, row in enumerate(asked.rows[:, 0]):
+            fields = {"view": self.views.names[row]} | {
+                name: float(values[position]) for name, values in measured.items() if name[0] != "_"
+            }
+            own = {key: values[position] for key, values in truth.items()}
+            samples.append(
+                draw(images[position], own, prediction[position], fields, self.task, self.views)
+            )
+        return samples
+
+    def load(self, examples: Examples, indices: Array, seeds: Array | None) -> Arrays:
+        # Evaluation draws from each example's index, so that every pass sees the same.
+        asked = self._request(examples, indices, indices if seeds is None else seeds)
+        batch, kind = self._answers.load(asked), self.task.target.kind
+        if self._scale:
+            batch[kind] = self._scale.applied(batch[kind])
+        batch = {k: v.astype(np.float32) if v.dtype == float else v for k, v in batch.items()}
+        alone = self.task.sees.count == 1
+        inputs = {key: take(asked.rows) for key, take in self._encoded.items()}
+        inputs = inputs or {"image" if alone else "images": self._seen(asked)}
+        batch |= {key: value[:, 0] if alone else value for key, value in inputs.items()}
+        if self._flip and seeds is not None:
+            for values in (values for values in batch.values() if values.ndim > 2):
+                values[seeds % 2 == 1] = values[seeds % 2 == 1, :, ::-1]
+        return batch
+
+    def restored(self, standardized: Array) -> Array:
+        return self._scale.undone(standardized) if self._scale else standardized
+
+    def _settle_splits(self, skipped: Sequence[tuple[int, Path]]) -> None:
+        views, files = self.views, self.views.files("rgb")
+        self.skipped_files = list(dict.fromkeys(path for _, path in skipped))
+        bad = [row for row, _ in skipped]
+        views.splits = {name: rows[~np.isin(rows, bad)] for name, rows in views.splits.items()}
+        train, test = ([files[row] for row in views.splits.get(s, ())] for s in ("train", "test"))
+        warn_of_shared_images(train, test)
+
+    def _request(self, examples: Examples, indices: Array, seeds: Array) -> TargetRequest:
+        pairs = zip(examples.anchors[indices].tolist(), seeds.tolist(), strict=True)
+        rows = np.array([examples.group(anchor, seed) for anchor, seed in pairs])
+        return TargetRequest(rows, seeds, lambda: self._images.take(rows[:, 0]))
+
+    def _seen(self, asked: TargetRequest) -> Array:
+        """[batch, count, height, width, 3]"""
+        if (alter := self.task.sees.alter) is None:
+            return self._images.take(asked.rows)
+        pairs = zip(asked.images(), asked.seeds.tolist(), strict=True)
+        altered = np.array([alter(image, seed, self._size) for image, seed in pairs])
+        return altered.reshape(len(altered), self.task.sees.count, *self._size, 3)
+
+    def _fitted_scale(self, channels: int) -> Scale:
+        examples = self._examples["train"]
+        count = min(len(examples.anchors), _FITTED_ON)
+        indices = np.arange(count) * len(examples.anchors) // count
+        truth = self._answers.load(self._request(examples, indices, indices))
+        values = truth[self.task.target.kind].reshape(-1, channels)
+        if "mask" in truth and not len(values := values[truth["mask"].ravel() != 0]):
+            raise UserError("The training split's depth images have no valid pixel.")
+        mean, std = values.mean(axis=0, dtype=float), values.std(axis=0, dtype=float)
+        # A value that never varies, such as the roll of level cameras, is left at its own size.
+        return Scale(tuple(mean.tolist()), tuple(np.where(std > 1e-4, std, 1).tolist()))
+
+    def _check_options(self) -> None:
+        if self._flip and not self.task.target.mirrors:
+            raise UserError(f"data.flip is true, but would falsify data.task={self._name}.")
+        if self._runs and (self._flip or self.task.sees.alter):
+            cause = "data.flip" if self._flip else f"data.task={self._name}"
+            raise UserError(f"data.representations are of plain images, but {cause} alters them.")
+
+
+class _Examples(Split):
+    def __init__(self, data: TaskData, examples: Examples) -> None:
+        self._data, self._examples = data, examples
+
+    def __len__(self) -> int:
+        return len(self._examples.anchors)
+
+    def load(self, indices: Array, seeds: Array | None) -> Arrays:
+        return self._data.load(self._examples, indices, seeds)
+
+
+class _TaskScorer(Scorer):
+    def __init__(self, data: TaskData, names: Sequence[str]) -> None:
+        self._data, self._names = data, names
+        self._measured: list[Arrays] = []
+
+    def update(self, indices: Array, batch: Arrays, outputs: Arrays) -> None:
+        task, restored = self._data.task, self._data.restored
+        truth = batch | {task.target.kind: restored(batch[task.target.kind])}
+        measured = task.metric.measure(truth, restored(outputs["prediction"]))
+        # NaN means "cannot be judged" and is skipped, which must not hide a broken model.
+        broken = ~np.isfinite(outputs["prediction"]).reshape(len(indices), -1).all(axis=-1)
+        for name in (name for name in measured if name[0] != "_"):
+            measured[name] = np.where(broken & np.isnan(measured[name]), np.inf, measured[name])
+        self._measured.append(measured)
+
+    def metrics(self) -> dict[str, float]:
+        return self._data.task.metric.summarize(self._joined())
+
+    def files(self) -> dict[str, str]:
+        columns = {name: values for name, values in self._joined().items() if name[0] != "_"}
+        rows = zip(self._names, *columns.values(), strict=False)
+        return {"examples.csv": csv_text([["view", *columns], *rows])}
+
+    def _joined(self) -> Arrays:
+        return {
+            name: np.concatenate([m[name] for m in self._measured]) for name in self._measured[0]
+        }

@@ -1,0 +1,50 @@
+"""The user's own questions: a table with `image`, `question`, `answer` and optionally `split`."""
+
+import os
+import unicodedata
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from normscope.data.folders import finder
+from normscope.data.tables import Row, read_table
+from normscope.errors import UserError
+from normscope.families.vqa.questions import Question
+from normscope.families.vqa.source import VqaData
+
+_SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("validation", "val", "valid", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+def load(root: str, *, test_fraction: float, **options: Any) -> VqaData:
+    path = Path(root)
+    if path.is_dir():
+        raise UserError(f"data.root is the folder {path}, but should be the table file itself.")
+    return VqaData(
+        read_questions(path), finder(path.parent), test_fraction=test_fraction, **options
+    )
+
+
+def read_questions(path: Path) -> dict[str, list[Question]]:
+    rows = read_table(path, ("image", "question", "answer"), optional=("split",))
+    has_splits = any(row.cells["split"] for row in rows)
+    given = defaultdict(list)
+    for number, row in enumerate(rows):
+        image = os.path.normpath(
+            unicodedata.normalize("NFC", row.cells["image"].replace("\\", "/"))
+        )
+        question = Question(image, row.cells["question"], (row.cells["answer"],), number)
+        given[_split_of(path, row) if has_splits else "train"].append(question)
+    return dict(given)
+
+
+def _split_of(path: Path, row: Row) -> str:
+    if (name := row.cells["split"].lower()) not in _SPLITS:
+        raise UserError(
+            f"{path}, line {row.line}: split is {row.cells['split']!r}, but should be train, "
+            "validation or test."
+        )
+    return _SPLITS[name]

@@ -1,0 +1,111 @@
+"""`vqa_attention`: an LSTM reads the question, takes glimpses of the regions, and feeds an MLP."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from normscope.families.vqa.models.base import Inputs, VqaModel
+from normscope.families.vqa.models.transformer import layer_norm
+from normscope.interface import Tensor
+from normscope.layers.attention import masked_softmax
+from normscope.layers.composite import Composite
+from normscope.layers.fast_cpu.dropout import Dropout
+from normscope.recording.recorder import collect
+
+
+class AttentionVqa(VqaModel):
+    def __init__(
+        self,
+        *,
+        hidden_dim: int,
+        region_dim: int | None,
+        lstm_layer_norm: bool,
+        max_question_length: int,
+        attention_dim: int,
+        num_glimpses: int,
+        num_mlp_layers: int,
+        mlp_dim: int,
+        dropout: float,
+        **common: Any,
+    ) -> None:
+        super().__init__(hidden_dim=hidden_dim, **common)
+        self._max_question_length = max_question_length
+        self.region_projection = (
+            keras.layers.Dense(region_dim, name="region_projection") if region_dim else None
+        )
+        self.region_norm = CentredL2Norm(name="region_norm")
+        self.lstm = Lstm(hidden_dim, normed=lstm_layer_norm)
+        self.region_key = keras.layers.Dense(attention_dim, use_bias=False, name="region_key")
+        self.question_key = keras.layers.Dense(attention_dim, use_bias=False, name="question_key")
+        self.glimpses = keras.layers.Dense(num_glimpses, use_bias=False, name="glimpses")
+        self.mlp = [
+            keras.layers.Dense(mlp_dim, activation="relu", name=f"mlp_{index}")
+            for index in range(num_mlp_layers)
+        ]
+        self.dropout = Dropout(dropout, name="dropout")
+
+    def fuse(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        x, real = inputs.regions, inputs.region_mask
+        if self.region_projection is not None:
+            x = self.region_projection(x)
+        x = self.region_norm(collect("norms", "image_feat_before_l2", x, real))
+        x = self.dropout(collect("norms", "image_feat_after_l2", x, real))
+
+        kept = slice(self._max_question_length)
+        words = self.dropout(tf.tanh(inputs.words[:, kept]))
+        question = collect("norms", "query", self.lstm(words, inputs.word_mask[:, kept]))
+
+        keys = tf.nn.relu(self.region_key(x) + self.question_key(question)[:, None])
+        scores = tf.transpose(
+            self.glimpses(collect("activations", "attention", keys, real)), [0, 2, 1]
+        )
+        weights = masked_softmax(scores, None if real is None else real[:, None])
+        # [batch, channels, glimpses], so that the glimpses interleave as in the original.
+        glimpsed = tf.matmul(x, weights, transpose_a=True, transpose_b=True)
+        image = tf.reshape(glimpsed, [-1, glimpsed.shape[1:].num_elements()])
+        collect("norms", "image_ave", image)
+
+        z = self.dropout(collect("norms", "image_question", tf.concat([image, question], axis=-1)))
+        for dense in self.mlp:
+            z = self.dropout(collect("activations", dense.name, dense(z)))
+        return collect("norms", "output", z), tf.reduce_mean(weights, axis=1)
+
+
+class CentredL2Norm(keras.Layer):
+    """Layer norm that divides by the root of the sum of squares, not of their mean."""
+
+    def build(self, input_shape: Any) -> None:
+        shape = input_shape[-1:]
+        self.gamma = self.add_weight(name="gamma", shape=shape, initializer="ones", autocast=False)
+        self.beta = self.add_weight(name="beta", shape=shape, initializer="zeros", autocast=False)
+
+    def call(self, x: Tensor) -> Tensor:
+        wide = tf.cast(x, tf.float32)
+        centred = wide - tf.reduce_mean(wide, axis=-1, keepdims=True)
+        squares = tf.reduce_sum(tf.square(centred), axis=-1, keepdims=True)
+        return tf.cast(centred * tf.math.rsqrt(squares + 1e-6) * self.gamma + self.beta, x.dtype)
+
+
+class Lstm(Composite):
+    """TensorFlow 1's cell, whose gate order and run-time forget bias differ from Keras'."""
+
+    _PARTS = ("input", "transform", "forget", "output", "state")
+
+    def __init__(self, width: int, *, normed: bool) -> None:
+        super().__init__(name="lstm")
+        self._width = width
+        self.gates = keras.layers.Dense(4 * width, use_bias=not normed, name="gates")
+        self.norms = [layer_norm(f"{part}_norm", 1e-12) for part in self._PARTS if normed]
+
+    def call(self, words: Tensor, real: Tensor) -> Tensor:
+        """Returns the output [batch, width] at each question's last real word."""
+        norms = self.norms or [lambda x: x] * len(self._PARTS)
+        cell = hidden = tf.zeros([tf.shape(words)[0], self._width], words.dtype)
+        for word, is_real in zip(tf.unstack(words, axis=1), tf.unstack(real, axis=1), strict=True):
+            quarters = tf.split(self.gates(tf.concat([word, hidden], axis=-1)), 4, axis=-1)
+            enter, new, forget, leave = (n(q) for n, q in zip(norms, quarters, strict=False))
+            cell = norms[-1](tf.sigmoid(forget + 1) * cell + tf.sigmoid(enter) * tf.tanh(new))
+            # Padding is on the right, so the cell is never read again after it.
+            hidden = tf.where(is_real[:, None], tf.sigmoid(leave) * tf.tanh(cell), hidden)
+        return hidden

@@ -1,0 +1,72 @@
+"""The base of the models that read regions and words as one sequence, then decode one query."""
+
+from typing import Any, NamedTuple
+
+import keras
+import tensorflow as tf
+
+from normscope.families.vqa.models.base import Inputs, VqaModel
+from normscope.families.vqa.models.transformer import first_query_attention, layer_settings
+from normscope.interface import Tensor
+from normscope.layers.attention import timing_signal
+from normscope.layers.fast_cpu.dense import NarrowingDense
+from normscope.layers.fast_cpu.dropout import Dropout
+from normscope.recording.recorder import collect
+
+
+class Joint(NamedTuple):
+    sequence: Tensor  # [batch, regions + tokens, hidden_dim]
+    real: Tensor  # [batch, regions + tokens]
+    query: Tensor  # [batch, 1, hidden_dim]
+
+
+class JointModel(VqaModel):
+    times_words = True
+    """Whether the words get their timing signal here, before the encoder."""
+
+    def __init__(
+        self,
+        *,
+        hidden_dim: int,
+        filter_dim: int,
+        num_heads: int,
+        dropout: float,
+        attention_dropout: float | None,
+        relu_dropout: float | None,
+        **common: Any,
+    ) -> None:
+        super().__init__(hidden_dim=hidden_dim, **common)
+        self.settings = layer_settings(
+            hidden_dim, filter_dim, num_heads, dropout, attention_dropout, relu_dropout
+        )
+        self.region_projection = NarrowingDense(hidden_dim, name="region_projection")
+        self.dropout = Dropout(dropout, name="dropout")
+        limit = (3 / hidden_dim) ** 0.5
+        self.query = self.add_weight(
+            name="query",
+            shape=(hidden_dim,),
+            initializer=keras.initializers.RandomUniform(-limit, limit),
+        )
+
+    def decode(self, joint: Joint, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        """Returns the final query [batch, 1, hidden_dim] and its last weights on the sequence."""
+        raise NotImplementedError
+
+    def fuse(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        regions = self.region_projection(inputs.regions)
+        collect("norms", "image_feat_after_proj", regions, inputs.region_mask)
+        words = collect("norms", "question_embedding", inputs.words, inputs.word_mask)
+        if self.times_words:
+            words += tf.constant(timing_signal(*words.shape[1:]), words.dtype)
+        region_mask = inputs.region_mask
+        if region_mask is None:
+            region_mask = tf.ones(tf.shape(regions)[:2], tf.bool)
+        query = self.hidden_dim**0.5 * tf.convert_to_tensor(self.query)
+        joint = Joint(
+            self.dropout(tf.concat([regions, words], axis=1)),
+            tf.concat([region_mask, inputs.word_mask], axis=1),
+            self.dropout(tf.tile(query[None, None], [tf.shape(words)[0], 1, 1])),
+        )
+        decoded, weights = self.decode(joint, inputs)
+        collect("norms", "decoder_output", decoded)
+        return decoded[:, 0], first_query_attention(weights, regions.shape[1])

@@ -1,0 +1,191 @@
+"""The universal transformer's ways of applying one block repeatedly: basic, highway, GRU, ACT.
+
+All are unrolled, because a norm collected inside a graph loop could not leave it.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from normscope.families.vqa.models.base import unit_norm_initializer
+from normscope.families.vqa.models.transformer import LayerSettings, TransformerLayer, layer_norm
+from normscope.interface import Tensor
+from normscope.layers.composite import Composite
+from normscope.recording.recorder import collect
+
+AtStep = Callable[[Tensor, int], Tensor]
+
+
+@dataclass(frozen=True)
+class RecurrenceSettings:
+    num_steps: int
+    step_signal: bool
+    mix_before_layers: int
+    highway_gate_inputs: str
+    highway_coupled: bool
+    gru_ffn: bool
+    act_epsilon: float
+
+
+class Recurrence(Composite):
+    """The basic recurrence. The others override `states`."""
+
+    def __init__(
+        self,
+        settings: LayerSettings,
+        options: RecurrenceSettings,
+        *,
+        cross: bool,
+        feed_forward: bool = True,
+        name: str,
+    ) -> None:
+        super().__init__(name=name)
+        self.options, self.width = options, settings.hidden_dim
+        self.mix_blocks = [
+            TransformerLayer(settings, cross=cross, name=f"mix_{index}")
+            for index in range(options.mix_before_layers)
+        ]
+        self.block = TransformerLayer(
+            settings, cross=cross, feed_forward=feed_forward, name="block"
+        )
+        self.norm = layer_norm("norm")
+        if options.step_signal:
+            self.step_signal = self.add_weight(
+                name="step_signal",
+                shape=(options.num_steps, self.width),
+                initializer=unit_norm_initializer(self.width),
+            )
+
+    def states(self, first: Tensor, signalled: AtStep, block: AtStep) -> Iterator[Tensor]:
+        """Yields the state after each step."""
+        state = first
+        for step in range(self.options.num_steps):
+            state = block(signalled(state, step), step)
+            yield state
+
+    def call(
+        self,
+        x: Tensor,
+        positions: Tensor,
+        real: Tensor | None = None,
+        source: Tensor | None = None,
+        source_real: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor | None]:
+        """`positions` is the timing signal. Also returns the last step's weights on `source`."""
+        if self.mix_blocks:
+            x += positions
+        for mix in self.mix_blocks:
+            label = f"{self.name}/{mix.name}"
+            x, _ = mix(x, real=real, memory=mix.remember(source, source_real), label=label)
+            collect("norms", label, x, real)
+        memory, weights = self.block.remember(source, source_real), None
+
+        def signalled(state: Tensor, step: int) -> Tensor:
+            if not self.options.step_signal:
+                return state + positions
+            return state + (
+                positions + self.width**0.5 * tf.convert_to_tensor(self.step_signal)[step]
+            )
+
+        def block(state: Tensor, step: int) -> Tensor:
+            nonlocal weights
+            label = f"{self.name}/step_{step}"
+            state, weights = self.block(state, real=real, memory=memory, label=label)
+            return state
+
+        for step, state in enumerate(self.states(x, signalled, block)):
+            # The weights are shared, so only the index tells these curves apart.
+            collect("norms", f"{self.name}/step_{step}", state, real)
+        return self.norm(state), weights
+
+
+class Highway(Recurrence):
+    """Gates between the old state, which has no signal added, and the block's output."""
+
+    def __init__(self, settings: LayerSettings, options: RecurrenceSettings, **rest: Any) -> None:
+        super().__init__(settings, options, **rest)
+        count = len(options.highway_gate_inputs)
+        self.transform = NormedGate(self.width, count, bias=-1.0, name="transform")
+        if not options.highway_coupled:
+            self.carry = NormedGate(self.width, count, bias=1.0, name="carry")
+
+    def states(self, first: Tensor, signalled: AtStep, block: AtStep) -> Iterator[Tensor]:
+        state = first
+        for step in range(self.options.num_steps):
+            new = block(signalled(state, step), step)
+            offered = {"s": state, "t": new, "i": first}
+            read = [v for key, v in offered.items() if key in self.options.highway_gate_inputs]
+            transform, normed = self.transform(read)
+            carry = 1 - transform if self.options.highway_coupled else self.carry(normed)[0]
+            state = carry * state + transform * new
+            yield state
+
+
+class NormedGate(Composite):
+    def __init__(self, width: int, num_inputs: int, *, bias: float, name: str) -> None:
+        super().__init__(name=name)
+        self.norms = [layer_norm(f"norm_{index}") for index in range(num_inputs)]
+        self.gate = _gate(width, bias, "gate")
+
+    def call(self, inputs: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        normed = [norm(x) for norm, x in zip(self.norms, inputs, strict=True)]
+        return self.gate(tf.concat(normed, axis=-1)), normed
+
+
+class Gru(Recurrence):
+    """As in the original, the candidate is blended with the block's output, not the old state."""
+
+    def __init__(self, settings: LayerSettings, options: RecurrenceSettings, **rest: Any) -> None:
+        super().__init__(settings, options, feed_forward=options.gru_ffn, **rest)
+        self.input_norm, self.state_norm = layer_norm("input_norm"), layer_norm("state_norm")
+        self.update_gate = _gate(self.width, 1.0, "update")
+        self.reset_gate = _gate(self.width, 1.0, "reset")
+        self.candidate = keras.layers.Dense(self.width, activation="tanh", name="candidate")
+
+    def states(self, first: Tensor, signalled: AtStep, block: AtStep) -> Iterator[Tensor]:
+        state = first
+        for step in range(self.options.num_steps):
+            new = self.input_norm(block(signalled(state, step), step))
+            both = tf.concat([new, state], axis=-1)
+            update = self.update_gate(both)
+            candidate = self.candidate(tf.concat([new, self.reset_gate(both) * state], axis=-1))
+            state = self.state_norm((1 - update) * new + update * candidate)
+            yield state
+
+
+class AdaptiveComputation(Recurrence):
+    """Each position halts by itself, after at most `num_steps`.
+
+    The original leaves its loop once all have halted. Further steps have weight 0, so running
+    them gives the same result.
+    """
+
+    def __init__(self, settings: LayerSettings, options: RecurrenceSettings, **rest: Any) -> None:
+        super().__init__(settings, options, **rest)
+        self.halting = _gate(1, 1.0, "halting")
+
+    def states(self, first: Tensor, signalled: AtStep, block: AtStep) -> Iterator[Tensor]:
+        state, output, spent = (
+            first,
+            tf.zeros_like(first),
+            tf.zeros_like(first[..., :1], tf.float32),
+        )
+        for step in range(self.options.num_steps):
+            state = signalled(state, step)
+            wanted = spent + tf.cast(self.halting(state), tf.float32)
+            reached = tf.where(wanted <= 1 - self.options.act_epsilon, wanted, 1.0)
+            weight, spent = tf.cast(reached - spent, state.dtype), reached
+            state = block(state, step)
+            output = weight * state + (1 - weight) * output
+            yield output
+
+
+RECURRENCES = {"basic": Recurrence, "highway": Highway, "gru": Gru, "act": AdaptiveComputation}
+
+
+def _gate(width: int, bias: float, name: str) -> keras.Layer:
+    initializer = keras.initializers.Constant(bias)
+    return keras.layers.Dense(width, activation="sigmoid", bias_initializer=initializer, name=name)

@@ -1,0 +1,58 @@
+"""`vqa_recurrent`: a joint encoder and a decoder, each with weights tied over depth."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from normscope.families.vqa.models.base import Inputs
+from normscope.families.vqa.models.joint import Joint, JointModel
+from normscope.families.vqa.models.recurrences import RECURRENCES, RecurrenceSettings
+from normscope.interface import Tensor
+from normscope.layers.attention import timing_signal
+from normscope.recording.recorder import collect
+
+
+class RecurrentVqa(JointModel):
+    times_words = False  # The recurrence adds the signal at every step.
+
+    def __init__(
+        self,
+        *,
+        recurrence: str,
+        num_steps: int,
+        step_signal: bool,
+        mix_before_layers: int,
+        highway_gate_inputs: str,
+        highway_coupled: bool,
+        gru_ffn: bool,
+        act_epsilon: float,
+        **common: Any,
+    ) -> None:
+        super().__init__(**common)
+        options = RecurrenceSettings(
+            num_steps,
+            step_signal,
+            mix_before_layers,
+            highway_gate_inputs,
+            highway_coupled,
+            gru_ffn,
+            act_epsilon,
+        )
+        self.encoder = RECURRENCES[recurrence](self.settings, options, cross=False, name="encoder")
+        self.decoder = RECURRENCES[recurrence](self.settings, options, cross=True, name="decoder")
+
+    def decode(self, joint: Joint, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        signal = tf.constant(timing_signal(*joint.sequence.shape[1:]), joint.sequence.dtype)
+        encoded, _ = self.encoder(joint.sequence, _by_position(signal, inputs), real=joint.real)
+        collect("norms", "encoder_output", encoded, joint.real)
+        return self.decoder(joint.query, signal[:1], source=encoded, source_real=joint.real)
+
+
+def _by_position(signal: Tensor, inputs: Inputs) -> Tensor:
+    """Words count on from the last real region, so that padded regions change nothing."""
+    if inputs.region_mask is None:
+        return signal
+    regions, tokens = inputs.regions.shape[1], inputs.words.shape[1]
+    padding = tf.reduce_sum(tf.cast(~inputs.region_mask, tf.int32), axis=1, keepdims=True)
+    is_word = tf.constant([0] * regions + [1] * tokens)
+    return tf.gather(signal, tf.range(regions + tokens) - is_word * padding)

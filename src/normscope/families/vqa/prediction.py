@@ -1,0 +1,160 @@
+"""Ranked answers to questions about images, and where the model looked."""
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from normscope.data.files_as_rows import bad_files
+from normscope.data.folders import finder
+from normscope.data.pictures import captioned, enlarged, with_heat
+from normscope.data.tables import read_table
+from normscope.errors import UserError
+from normscope.families.vqa.graph_tokenizer import GraphTokenizer
+from normscope.families.vqa.visuals import GREY
+from normscope.families.vqa.vocabulary import stored_vocabulary
+from normscope.interface import Array, Arrays, Tensors
+from normscope.serving.ops import image_spec, ranked, resize_like_pillow
+from normscope.serving.predictor import (
+    Example,
+    Fields,
+    Files,
+    Photo,
+    PredictionRequest,
+    Predictor,
+    bad_images,
+    files_in,
+    photos_in,
+    png_bytes,
+    ranked_fields,
+)
+
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json")
+_SHOWN_ANSWERS, _SHOWN_HEIGHT = 3, 192
+
+
+class VqaPredictor(Predictor):
+    """A run that was trained on precomputed features takes .npy files in place of images."""
+
+    takes = ("questions",)
+
+    def __init__(self, data: Mapping[str, Any], stored: Mapping[str, Any], top: int) -> None:
+        super().__init__(data, stored, top)
+        self.vocabulary = stored_vocabulary(stored["assets"])
+        self.key = next(key for key in ("image", "regions", "features") if key in stored["batch"])
+        self.shape = tuple(stored["batch"][self.key]["shape"])
+        self.length = data.get("max_question_length") or stored["batch"]["question"]["shape"][0]
+        self.blank = bool(data.get("blank_images"))
+
+    def examples(self, request: PredictionRequest) -> list[Example]:
+        tables = [s for s in request.sources if _is_table(s)]
+        others = [s for s in request.sources if not _is_table(s)]
+        if bool(others) != bool(request.questions) or not all(map(str.strip, request.questions)):
+            raise UserError(
+                "A VQA run needs images and a --question, or else a table with the columns image "
+                "and question."
+            )
+        skip_bad = request.skip_bad_images
+        if self.key == "image":
+            photos = photos_in(others, skip_bad=skip_bad)
+        else:
+            files = [path for s in others if isinstance(s, Path) for path in files_in(s, [".npy"])]
+            photos = [Photo(path, path.stem) for path in files]
+            photos += [
+                Photo(s, f"image{i}") for i, s in enumerate(others) if not isinstance(s, Path)
+            ]
+        asked = [(photo, question) for photo in photos for question in request.questions]
+        listed = [row for table in tables if isinstance(table, Path) for row in _rows_of(table)]
+        paths = [path for path, _ in listed]
+        if self.key == "image":
+            bad = bad_images(paths, skip_bad=skip_bad)
+        else:
+            paths += files
+            option = "--skip-bad-images"
+            bad = set(bad_files(paths, self._features, "files", skip_bad=skip_bad, option=option))
+        asked += [(Photo(path, path.stem), question) for path, question in listed]
+        return [
+            Example(p.name, {"image": p.label, "question": q}, partial(self._load, p, q), p)
+            for p, q in asked
+            if not (isinstance(p.source, Path) and p.source in bad)
+        ]
+
+    def signature(self) -> dict[str, Any]:
+        visual = image_spec() if self.key == "image" else tf.TensorSpec([None, *self.shape])
+        return {self.key: visual, "question": tf.TensorSpec([None], tf.string)}
+
+    def preprocessor(self) -> "_Preprocessor":
+        return _Preprocessor(self)
+
+    def values(self, outputs: Tensors, end_points: Tensors) -> Tensors:
+        # Class 0 is padding.
+        answers, probabilities = ranked(outputs["logits"], self.vocabulary.answers, self.top, 1)
+        values = {"answers": answers, "probabilities": probabilities, "logits": outputs["logits"]}
+        if "attention" in end_points:
+            values["attention"] = tf.cast(end_points["attention"], tf.float32)
+        return values
+
+    def fields(self, example: Example, values: Mapping[str, Any]) -> Fields:
+        unknown = self.vocabulary.unknown_words(str(example.fields["question"]))
+        ranking = ranked_fields("answer", values["answers"], values["probabilities"])
+        return ranking | {"unknown_words": " ".join(unknown)}
+
+    def files(self, example: Example, values: Mapping[str, Any]) -> Files:
+        if self.key != "image" or "attention" not in values:
+            return {}
+        height, width = example.context.size
+        shape = (_SHOWN_HEIGHT, int(np.clip(_SHOWN_HEIGHT * width / height, 96, 768)))
+        shown = enlarged(example.context.pixels(shape))
+        pairs = list(zip(values["answers"], values["probabilities"], strict=True))
+        verdict = ", ".join(f"{answer} ({share:.0%})" for answer, share in pairs[:_SHOWN_ANSWERS])
+        panels = [shown, with_heat(shown, values["attention"])]
+        lines = [str(example.fields["question"]), verdict]
+        return {".attention.png": png_bytes(captioned(panels, lines))}
+
+    def _load(self, photo: Photo, question: str) -> Arrays:
+        ids = self.vocabulary.word_ids(question)[: self.length]
+        is_image = self.key == "image"
+        visual = photo.pixels(self.shape[:2]) if is_image else self._features(photo.source)
+        if self.blank:
+            visual = np.full_like(visual, GREY if is_image else 1)
+        padded = np.pad(np.array(ids, np.int32), (0, self.length - len(ids)))
+        return {self.key: visual, "question": padded}
+
+    def _features(self, source: Path | Array) -> Array:
+        """Fewer regions than in training are padded."""
+        array = np.load(source, allow_pickle=False) if isinstance(source, Path) else source
+        found = getattr(array, "shape", ())
+        is_short = self.key == "regions" and found[1:] == self.shape[1:] and found < self.shape
+        if found != self.shape and not is_short:
+            raise UserError(f"The run takes {list(self.shape)} {self.key}, not {list(found)}.")
+        padded = np.zeros(self.shape, np.float32)
+        padded[: len(array)] = array
+        return padded
+
+
+class _Preprocessor(tf.Module):
+    def __init__(self, predictor: VqaPredictor) -> None:
+        super().__init__()
+        self._predictor = predictor
+        self.tokenizer = GraphTokenizer(predictor.vocabulary, predictor.length)
+
+    def __call__(self, raw: Tensors) -> Tensors:
+        key = self._predictor.key
+        visual = raw[key]
+        if key == "image":
+            visual = resize_like_pillow(visual, self._predictor.shape[:2])
+        if self._predictor.blank:
+            visual = tf.ones_like(visual) * (GREY if key == "image" else 1)
+        return {key: visual, "question": self.tokenizer(raw["question"])}
+
+
+def _is_table(source: Path | Array) -> bool:
+    return isinstance(source, Path) and source.suffix.lower() in _TABLE_SUFFIXES
+
+
+def _rows_of(table: Path) -> list[tuple[Path, str]]:
+    find, rows = finder(table.parent), read_table(table, ("image", "question"))
+    return [(find(row.cells["image"]), row.cells["question"]) for row in rows]

@@ -1,0 +1,66 @@
+"""Accuracy over a split, and the predictions file."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+
+from normscope.families.vqa.official import vqa_accuracy
+from normscope.families.vqa.questions import Question, plain
+from normscope.families.vqa.vocabulary import Vocabulary
+from normscope.interface import Array, Arrays, Scorer
+
+
+def predicted_ids(logits: Array) -> Array:
+    """The best real answer: class 0 is padding."""
+    return logits[:, 1:].argmax(axis=-1) + 1
+
+
+def accuracy(prediction: str, answers: Sequence[str]) -> float:
+    """Exact match against one answer; the official VQA accuracy against several."""
+    if len(answers) == 1:
+        return float(plain(prediction) == plain(answers[0]))
+    return vqa_accuracy(prediction, answers)
+
+
+class VqaScorer(Scorer):
+    """Scores strings, so a question whose answer is outside the vocabulary counts as wrong."""
+
+    def __init__(self, questions: Sequence[Question], vocabulary: Vocabulary) -> None:
+        self._questions, self._vocabulary = questions, vocabulary
+        self._predictions: dict[int, str] = {}
+
+    def update(self, indices: Array, batch: Arrays, outputs: Arrays) -> None:
+        answers = [self._vocabulary.answers[i] for i in predicted_ids(outputs["logits"])]
+        self._predictions.update(zip(indices.tolist(), answers, strict=True))
+
+    def metrics(self) -> dict[str, float]:
+        values = defaultdict(list)
+        for index, prediction in self._predictions.items():
+            question = self._questions[index]
+            if not question.answers:
+                continue
+            score = accuracy(prediction, question.answers)
+            values["accuracy"].append(score)
+            known = any(map(self._vocabulary.answer_id, question.answers))
+            values["unanswerable"].append(float(not known))
+            if len(question.answers) > 1:
+                matches = [plain(answer) for answer in question.answers].count(plain(prediction))
+                values["match3"].append(min(matches / 3, 1))
+            for kind in ("answer_type", "question_type"):
+                if label := getattr(question, kind):
+                    values[f"accuracy/{kind}/{_tag_part(label)}"].append(score)
+        return {name: fmean(scores) for name, scores in values.items()}
+
+    def files(self) -> dict[str, str]:
+        """The format of the VQA evaluation server. Without ids, questions are numbered from 0."""
+        rows = []
+        for index, answer in self._predictions.items():
+            own_id = self._questions[index].id
+            rows.append({"question_id": index if own_id is None else own_id, "answer": answer})
+        return {"test.json": json.dumps(rows, ensure_ascii=False) + "\n"}
+
+
+def _tag_part(label: str) -> str:
+    return re.sub(r"\W+", "_", label.strip().lower())

@@ -1,0 +1,81 @@
+"""The image side of a VQA batch: pixels, a frozen backbone's features, or detector regions."""
+
+import logging
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from normscope.data.images import ImageStore, augment, image_size_of
+from normscope.errors import UserError, some_of
+from normscope.families.vqa.bottom_up import BottomUpFeatures
+from normscope.interface import Array, Arrays, FrozenEncoder
+
+log = logging.getLogger(__name__)
+
+GREY = 128
+
+
+class Photos:
+    """With `blank`, every image is plain grey: the baseline that sees only the question."""
+
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        size: Sequence[int],
+        *,
+        shift: int,
+        flip: bool,
+        blank: bool,
+        skip_bad: bool = False,
+    ) -> None:
+        self._store = ImageStore(paths, image_size_of(size), skip_bad=skip_bad)
+        self.skipped = self._store.skipped
+        self._shift, self._flip, self._blank = shift, flip, blank
+        self._features: Callable[[Array], Array] | None = None
+        self.fingerprint = self._store.fingerprint
+
+    def pixels(self, rows: Array) -> Array:
+        pixels = self._store.take(rows)
+        return np.full_like(pixels, GREY) if self._blank else pixels
+
+    def load(self, rows: Array, seeds: Array | None) -> Arrays:
+        if self._features is not None:
+            return {"features": self._features(rows)}
+        if seeds is None or not (self._shift or self._flip):
+            return {"image": self.pixels(rows)}
+        return {"image": augment(self.pixels(rows), seeds, shift=self._shift, flip=self._flip)}
+
+    def precompute(self, encoder: FrozenEncoder) -> None:
+        if self._blank:
+            grey = encoder.encode(self.pixels(np.array([0])))
+            self._features = lambda rows: grey.repeat(len(rows), axis=0)
+        elif self._shift or self._flip:
+            log.info(
+                "The frozen backbone runs at every step, because the images are augmented. "
+                "data.shift=0 data.flip=false would cache its features."
+            )
+        else:
+            self._features = self._store.encoded(encoder).take
+
+
+class Regions:
+    def __init__(self, features: BottomUpFeatures, names: Sequence[str], *, blank: bool) -> None:
+        if missing := [name for name in names if name not in features.spans]:
+            raise UserError(
+                f"{some_of(map(str, features.paths))} has no features for {len(missing)} of the "
+                f"{len(names)} images that the questions ask about: {some_of(missing)}."
+            )
+        self._features, self._blank = features, blank
+        self._spans = np.array([features.spans[name] for name in names])
+        self._most_regions = int(self._spans[:, 1].max())
+        self.fingerprint = features.fingerprint
+
+    def load(self, rows: Array, seeds: Array | None) -> Arrays:
+        starts, counts = self._spans[rows].T
+        offsets = np.arange(self._most_regions)
+        real = offsets < counts[:, None]
+        regions = self._features.rows.take(starts[:, None] + offsets * real)
+        regions[~real] = 0
+        # Ones, because a zero vector is padding.
+        return {"regions": np.ones_like(regions) if self._blank else regions}

@@ -1,0 +1,89 @@
+"""The ids of words and answers."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any, Literal
+
+from normscope.errors import UserError
+from normscope.families.vqa.questions import Question, plain
+
+PADDING, UNKNOWN = "<padding>", "<unknown>"
+
+_UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR")
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """Ids are positions in the lists. Id 0 of both is padding, so no real answer is lost to it."""
+
+    words: list[str]
+    answers: list[str]
+    unknown: int = 1
+    tokenizer: Literal["words", "whitespace"] = "words"  # The original split on whitespace only.
+
+    @classmethod
+    def count(
+        cls, questions: Sequence[Question], max_words: int | None, max_answers: int | None
+    ) -> "Vocabulary":
+        words = _commonest(word for q in questions for word in split_words(q.text))
+        answers = _commonest(plain(answer) for q in questions for answer in q.answers)
+        return cls([PADDING, UNKNOWN, *words[:max_words]], [PADDING, *answers[:max_answers]])
+
+    def word_ids(self, text: str) -> list[int]:
+        """Never empty, because attention needs at least one real word."""
+        ids = [self._word_ids.get(word, self.unknown) for word in self._split(text)]
+        return ids or [self.unknown]
+
+    def unknown_words(self, text: str) -> list[str]:
+        return [word for word in self._split(text) if word not in self._word_ids]
+
+    def answer_id(self, answer: str) -> int:
+        """0 for an answer outside the list."""
+        return self._answer_ids.get(plain(answer), 0)
+
+    def _split(self, text: str) -> list[str]:
+        return split_words(text) if self.tokenizer == "words" else text.split()
+
+    @cached_property
+    def _word_ids(self) -> dict[str, int]:
+        return {word: index for index, word in enumerate(self.words) if index}
+
+    @cached_property
+    def _answer_ids(self) -> dict[str, int]:
+        return {plain(answer): index for index, answer in enumerate(self.answers) if index}
+
+
+def stored_vocabulary(assets: Mapping[str, Any]) -> Vocabulary:
+    if "vocabulary" not in assets:
+        raise UserError(
+            "The run stores no vocabulary, so its ids have no words. If it was imported, "
+            "import it again with --asset words=FILE --asset answers=FILE."
+        )
+    return Vocabulary(**assets["vocabulary"])
+
+
+def split_words(text: str) -> list[str]:
+    """Lower-cased words without punctuation. Scripts without spaces split into characters."""
+    return spaced(text).split()
+
+
+def spaced(text: str) -> str:
+    return "".join(map(_spaced, unicodedata.normalize("NFKC", text).lower()))
+
+
+@cache
+def _spaced(character: str) -> str:
+    category = unicodedata.category(character)
+    if category[0] in "PZC":
+        return " "
+    alone = category[0] == "S" or unicodedata.name(character, "").startswith(_UNSPACED_SCRIPTS)
+    return f" {character} " if alone else character
+
+
+def _commonest(items: Iterable[str]) -> list[str]:
+    """Ties go alphabetically, so that the order of the files does not matter."""
+    counts = Counter(items)
+    return sorted(counts, key=lambda item: (-counts[item], item))

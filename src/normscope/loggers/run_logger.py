@@ -1,0 +1,215 @@
+"""What a job writes: the run directory, which must succeed, and dashboards, which may fail."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, Self
+
+import numpy as np
+
+from normscope.config.schema import LoggedConfig
+from normscope.files import write_json, write_text
+from normscope.interface import Arrays, Sample
+from normscope.loggers.console import Console
+from normscope.loggers.dashboard import Dashboard
+from normscope.recording.tallies import Summary
+from normscope.review.diagnosis import diagnose
+from normscope.runs import checkpoints
+from normscope.runs.directory import RunDirectory, Status
+from normscope.runs.faults import FailedStep, keep_fault
+from normscope.runs.findings import Finding, write_findings
+from normscope.runs.metrics import MetricsFile, read_history, to_json
+from normscope.runs.samples import write_samples
+
+log = logging.getLogger(__name__)
+
+_DIAGNOSIS_TIME_SHARE = 0.005
+
+
+class RunLogger:
+    """Gathers a step's tags into one row. With no `run`, as on other workers, it writes nothing."""
+
+    def __init__(self, config: LoggedConfig, run: RunDirectory | None, console: Console) -> None:
+        self._config, self._run, self._console = config, run, console
+        self._dashboards: dict[str, Dashboard] = {}
+        self._warned: set[str] = set()
+        self._step, self._row = 0, Summary({}, {})
+        self._written_step = 0
+        self._started = time.monotonic()
+        self._earlier_seconds = 0.0
+        self._findings: list[Finding] = []
+        self._next_diagnosis = 0.0
+        self.metrics: dict[str, float] = {}  # The last value of each eval/ and test/ tag.
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._close_dashboards("failed")  # After `end` there is none left.
+
+    def begin(
+        self,
+        progress: checkpoints.Progress,
+        fingerprint: str | None,
+        data: dict[str, Any],
+        graph: Any,
+    ) -> None:
+        """Opens the logs at `progress.step`, dropping what an earlier launch wrote after it."""
+        if (run := self._run) is None:
+            return
+        state = run.state()
+        self._written_step = progress.step
+        self._earlier_seconds = state.get("seconds", 0.0)
+        checkpoints.set_aside_after(run.checkpoints, progress.step)
+        self._file = MetricsFile(run.metrics_path, progress.step)
+        for row in read_history(run.metrics_path).values():
+            self._note_metrics({k: v for k, v in row.items() if not k.startswith("test/")})
+        run.write_config(self._config.model_dump())
+        if data:
+            run.write_data(data)
+        self._update_state(
+            progress, status="running", fingerprint=fingerprint, error=None, fault=None
+        )
+        write_findings(run, [])
+        for name in self._config.logger.dashboards:
+            with self.forgiving(name):
+                self._dashboards[name] = self._open(name, run, progress.step, graph)
+
+    def add(self, step: int, summary: Summary) -> None:
+        self._step = step
+        with np.errstate(over="ignore"):  # TensorBoard keeps float32, so all logs do.
+            scalars = {tag: float(np.float32(value)) for tag, value in summary.scalars.items()}
+        self._row.scalars.update(scalars)
+        self._row.histograms.update(summary.histograms)
+        self._note_metrics(scalars)
+
+    def add_samples(self, step: int, prefix: str, draw: Callable[[], Sequence[Sample]]) -> None:
+        samples: Sequence[Sample] = ()
+        if self._run:
+            with self.forgiving("drawing samples"):
+                if samples := draw():
+                    write_samples(self._run, step, prefix, samples)
+        for name, dashboard in self._dashboards.items() if samples else ():
+            with self.forgiving(name):
+                dashboard.write_samples(step, prefix, samples)
+
+    def add_layer_order(self, order: Mapping[str, list[str]]) -> None:
+        if self._run and any(order.values()):
+            write_json(self._run.path / "layers.json", order)
+
+    def add_files(self, files: Mapping[str, str]) -> None:
+        if self._run:
+            for name, text in files.items():
+                write_text(self._run.path / "predictions" / name, text)
+
+    def add_lead_up(self, summaries: Mapping[int, Summary]) -> None:
+        """Writes the steps between the last row and the one that is being gathered."""
+        last, gathered, self._row = self._step, self._row, Summary({}, {})
+        for step, summary in summaries.items():
+            if step > self._written_step:
+                self.add(step, summary)
+                if step < last:
+                    self.flush()
+        self.add(last, gathered)
+
+    def add_fault(self, finding: Finding, scene: FailedStep) -> None:
+        if self._run:
+            keep_fault(self._run, finding, scene)
+
+    def diagnose(self, *, now: bool = False) -> None:
+        """Tells of new findings. It reads the whole history, so a long run does it less often."""
+        if (started := time.monotonic()) >= self._next_diagnosis or now:
+            known = {(finding.kind, finding.where) for finding in self._findings}
+            self._update_findings()
+            self._console.findings([f for f in self._findings if (f.kind, f.where) not in known])
+            self._next_diagnosis = started + (time.monotonic() - started) / _DIAGNOSIS_TIME_SHARE
+
+    def flush(self) -> None:
+        row, self._row = self._row, Summary({}, {})
+        if not (self._run and row.scalars):
+            return
+        scalars = dict(sorted(row.scalars.items()))
+        self._file.write(self._step, scalars)
+        self._written_step = self._step
+        for name, dashboard in self._dashboards.items():
+            with self.forgiving(name):
+                dashboard.write(self._step, scalars, row.histograms)
+
+    def checkpoint(self, arrays: Arrays, progress: checkpoints.Progress) -> None:
+        if self._run:
+            self._file.sync()
+            checkpoints.write_checkpoint(self._run.checkpoints, arrays, progress)
+            checkpoints.prune(self._run.checkpoints, self._config.trainer.keep_checkpoints)
+            self._update_state(progress)
+
+    def note_progress(self, progress: checkpoints.Progress) -> None:
+        """For a run without checkpoints."""
+        if self._run:
+            self._update_state(progress)
+
+    def checkpoint_if_none(self, arrays: Arrays, progress: checkpoints.Progress) -> None:
+        if self._run and not checkpoints.saved_steps(self._run.checkpoints):
+            self.checkpoint(arrays, progress)
+
+    def end(self, status: Status, progress: checkpoints.Progress) -> None:
+        self.flush()
+        if self._run:
+            self._update_state(progress, status=status)
+            self._update_findings()
+            hints = self._close_dashboards(status)
+            self._console.findings(self._findings)
+            self._console.closing(self._run, self._config.trainer.monitor, self.metrics, hints)
+
+    def _update_findings(self) -> None:
+        if self._run is None:
+            return
+        earlier = self._findings
+        with self.forgiving("The diagnosis"):
+            self._findings = diagnose(self._run)
+            write_findings(self._run, self._findings)
+        for name, dashboard in self._dashboards.items() if self._findings != earlier else ():
+            with self.forgiving(name):
+                dashboard.write_findings(self._step, self._findings)
+
+    def _open(self, name: str, run: RunDirectory, last_step: int, graph: Any) -> Dashboard:
+        # Imported here, so that a run pays only for the dashboards it uses.
+        if name == "tensorboard":
+            from normscope.loggers.tensorboard import TensorBoardLogger
+
+            return TensorBoardLogger(self._config, run, last_step, graph)
+        from normscope.loggers.wandb import WandbLogger
+
+        return WandbLogger(self._config, run)
+
+    def _close_dashboards(self, status: Status) -> list[str]:
+        hints = []
+        while self._dashboards:
+            name = next(iter(self._dashboards))
+            with self.forgiving(name):
+                hints += self._dashboards.pop(name).close(status)
+        return hints
+
+    def _note_metrics(self, scalars: Mapping[str, float]) -> None:
+        self.metrics |= {k: v for k, v in scalars.items() if k.startswith(("eval/", "test/"))}
+
+    def _update_state(self, progress: checkpoints.Progress, **changes: Any) -> None:
+        assert self._run is not None
+        self._run.update_state(
+            step=progress.step,
+            best_step=progress.best_step,
+            seconds=round(self._earlier_seconds + time.monotonic() - self._started, 1),
+            metrics={tag: to_json(value) for tag, value in self.metrics.items()},
+            **changes,
+        )
+
+    @contextmanager
+    def forgiving(self, name: str) -> Iterator[None]:
+        """Warns of the first failure of `name`. Later writes are still tried."""
+        try:
+            yield
+        except Exception as error:
+            if name not in self._warned:
+                self._warned.add(name)
+                with suppress(OSError):
+                    log.warning("%s failed, and training goes on: %r", name, error)

@@ -1,0 +1,10 @@
+"""Marking a layer's output for all the collections that describe activations."""
+
+from normscope.interface import Tensor
+from normscope.recording.recorder import collect
+
+
+def collect_activation(name: str, tensor: Tensor) -> Tensor:
+    for collection in ("norms", "activations", "end_points"):
+        collect(collection, name, tensor)
+    return tensor

@@ -1,0 +1,94 @@
+"""A scratch log folder that shows runs to TensorBoard under readable names. No run is changed."""
+
+import logging
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from tensorboard import default, program
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.hparams import summary_v2 as hparams
+
+from normscope.errors import UserError
+from normscope.loggers.events import as_hparams, write_events
+from normscope.review.comparison import RunEntry, differences, label_entries
+from normscope.review.curves import Curves
+from normscope.review.entries import read_entry
+from normscope.runs.directory import RunDirectory
+from normscope.runs.metrics import read_history
+
+_MOST_METRICS = 12
+
+
+class View:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._names: dict[Path, Path] = {}
+
+    def add(self, runs: Sequence[RunDirectory]) -> None:
+        """Shows the runs and the event files that are new."""
+        if any(run.path not in self._names for run in runs):
+            is_first = not self._names
+            entries = [read_entry(r, Curves(r.metrics_path) if is_first else None) for r in runs]
+            keys = differences(entries).chosen
+            label_entries(entries, keys)
+            if is_first:
+                self._describe(entries, keys)
+            for run, entry in zip(runs, entries, strict=True):
+                if run.path not in self._names:
+                    self._open(run, entry)
+        for run in runs:
+            for events in run.tensorboard.glob("*"):
+                if not (link := self._names[run.path] / events.name).is_symlink():
+                    link.symlink_to(events)
+
+    def _open(self, run: RunDirectory, entry: RunEntry) -> None:
+        folder = (
+            self.folder / re.sub(r"[^\w .,=+()\[\]-]", "_", entry.label.replace(": ", " "))[:100]
+        )
+        while folder.exists():
+            folder = folder.with_name(f"{folder.name}_")
+        self._names[run.path] = folder
+        # TensorBoard keeps a tag's first description, and this file sorts before the run's own.
+        described = hparams.hparams_pb(as_hparams(entry.settings), folder.name)
+        logs_itself = "tensorboard" in entry.settings.get("logger.dashboards", ())
+        rows = () if logs_itself or run.tensorboard.is_dir() else _scalars(run)
+        write_events(folder, [(0, described), *rows]).rename(folder / "events.out.tfevents.0")
+
+    def _describe(self, entries: Sequence[RunEntry], keys: Sequence[str]) -> None:
+        """Left alone, HParams lists hundreds of equal settings, and every norm as a metric."""
+        leading = [tag.removeprefix("best ") for entry in entries for tag in entry.headline_metrics]
+        tags = list(dict.fromkeys([*leading, "losses/total"]))[:_MOST_METRICS]
+        columns = []
+        for key in keys or ["name", "seed"]:
+            values = {as_hparams(e.settings)[key] for e in entries if key in e.settings}
+            kinds = {float if type(value) is int else type(value) for value in values}
+            if kinds == {float}:
+                values = set(map(float, values))
+            columns.append(
+                hparams.HParam(key, hparams.Discrete(values) if len(kinds) == 1 else None)
+            )
+        config = hparams.hparams_config_pb(columns, [hparams.Metric(tag) for tag in tags])
+        write_events(self.folder, [(0, config)])
+
+
+def serve(folder: Path, port: int | None) -> str:
+    """Starts TensorBoard in a thread, on loopback, and returns its address."""
+    # TensorBoard uses TensorFlow's file readers if it can import them, which takes many seconds.
+    sys.modules.setdefault("tensorboard.compat.notf", type(sys)("notf"))
+    for name in ("werkzeug", "tensorboard"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    board = program.TensorBoard(plugins=default.get_plugins())
+    flags = ["--logdir", str(folder), "--host", "127.0.0.1", "--load_fast", "false"]
+    board.configure(["tensorboard", *flags, *([] if port is None else ["--port", str(port)])])
+    try:
+        return str(board.launch())
+    except program.TensorBoardServerException as error:
+        raise UserError(f"{error.msg}. Choose another with --port.") from None
+
+
+def _scalars(run: RunDirectory) -> Iterator[tuple[int, Any]]:
+    for step, row in read_history(run.metrics_path).items():
+        yield step, Summary(value=[Summary.Value(tag=k, simple_value=v) for k, v in row.items()])

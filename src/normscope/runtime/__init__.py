@@ -1,0 +1,1 @@
+"""What training and inference share: devices, the network, the objective, evaluation, restoring."""

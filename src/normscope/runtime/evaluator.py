@@ -1,0 +1,115 @@
+"""Scoring a split, each example exactly once, and drawing samples of it."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from normscope.config.schema import Config
+from normscope.data.batches import evaluation_batches
+from normscope.interface import Array, DataSource, Sample, Tensors
+from normscope.recording.recorder import record
+from normscope.recording.tallies import Summary, Tallies, Tally, merge, summarize
+from normscope.runtime.collector import Collector, merge_over_replicas
+from normscope.runtime.devices import Devices, gather, replica_id
+from normscope.runtime.network import Network
+from normscope.runtime.objective import Objective
+
+PREFIXES = {"validation": "eval/", "test": "test/"}
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    summary: Summary
+    files: dict[str, str]
+
+
+class Evaluator:
+    """Every worker computes the same result, so all take the same decisions from it."""
+
+    def __init__(
+        self,
+        config: Config,
+        network: Network,
+        objective: Objective,
+        data: DataSource,
+        devices: Devices,
+    ) -> None:
+        self._config, self._network, self._objective = config, network, objective
+        self._data, self._devices = data, devices
+        self._watched = Collector(config.collections)
+        self._forward = devices.compiled(self._forward_recorded)
+        self._run_batch = devices.graph(self._batch)
+
+    def __call__(self, split: str, batches: int | None = None) -> Evaluation:
+        trainer, prefix = self._config.trainer, PREFIXES[split]
+        # Accumulation is there because a whole batch does not fit in memory.
+        whole = self._objective.loss.compares_examples
+        batch_size = trainer.batch_size // (1 if whole else self._config.optimizer.accumulate)
+        scorer = self._data.scorer(split)
+        totals: Counter[str] = Counter()
+        counts: Counter[str] = Counter()
+        tallies: Tallies = {}
+        limit = batches or trainer.eval_batches
+        for indices, batch in evaluation_batches(self._data.splits[split], batch_size, limit):
+            outputs, terms, found = self._run_batch(tf.nest.map_structure(tf.constant, batch))
+            scorer.update(indices, batch, {name: v.numpy() for name, v in outputs.items()})
+            totals.update({name: float(total) for name, (total, _) in terms.items()})
+            counts.update({name: float(count) for name, (_, count) in terms.items()})
+            found = {tag: Tally(t.sums.numpy().astype(float), t.peaks) for tag, t in found.items()}
+            tallies = merge(tallies, found) if tallies else found
+        losses = {name: totals[name] / counts[name] if counts[name] else 0.0 for name in counts}
+        losses["weight_decay"] = float(self._objective.weight_decay())
+        # Collections describe training and validation. The test pass is only scored.
+        summary = summarize(tallies if split == "validation" else {}, prefix)
+        for name, value in self._objective.with_total(losses).items():
+            # An unlabelled test set has no loss, rather than one of 0.
+            if self._watched.logs_loss(name) and (split != "test" or counts.total()):
+                summary.scalars[f"{prefix}losses/{name}"] = value
+        summary.scalars.update({prefix + name: v for name, v in scorer.metrics().items()})
+        return Evaluation(summary, scorer.files())
+
+    def samples(self, split: str) -> list[Sample]:
+        """The same evenly spread examples each time, so that a dashboard shows them change."""
+        examples = self._data.splits[split]
+        count = min(self._config.logger.samples, len(examples))
+        if not count:
+            return []
+        indices: Array = np.arange(count) * len(examples) // count
+        batch = tf.nest.map_structure(tf.constant, examples.load(indices, None))
+        with record("end_points") as found:
+            outputs = self._network(batch, training=False)
+        outputs, end_points = tf.nest.map_structure(np.asarray, (outputs, found["end_points"]))
+        return self._data.samples(split, indices, outputs, end_points)
+
+    def _batch(self, batch: Tensors) -> tuple[Any, ...]:
+        size, replicas = next(iter(batch.values())).shape[0], self._devices.replicas
+
+        def on_replica() -> tuple[Any, ...]:
+            if replicas == 1 or size % replicas:
+                # Each replica takes all of a last, ragged batch: padding would need a mask in
+                # every model, loss and metric.
+                return self._forward(batch)
+            shard = {
+                key: tf.reshape(value, [replicas, size // replicas, *value.shape[1:]])[replica_id()]
+                for key, value in batch.items()
+            }
+            outputs, auxiliary, tallies = self._forward(shard)
+            return (
+                tf.nest.map_structure(gather, outputs),
+                {name: tf.reduce_mean(gather(value[None])) for name, value in auxiliary.items()},
+                merge_over_replicas(tallies),
+            )
+
+        outputs, auxiliary, tallies = self._devices.first(self._devices.strategy.run(on_replica))
+        with self._watched.forward_recorder() as recorder:
+            terms: dict[str, Any] = self._objective.terms(batch, outputs, training=False)
+        terms |= {name: (value * size, size) for name, value in auxiliary.items()}
+        return outputs, terms, {**tallies, **self._watched.tally(recorder)}
+
+    def _forward_recorded(self, batch: Tensors) -> tuple[Tensors, Tensors, Tallies]:
+        with self._watched.forward_recorder() as recorder:
+            outputs = self._network(batch, training=False)
+        return outputs, self._objective.auxiliary(), self._watched.tally(recorder)

@@ -1,0 +1,1 @@
+"""Where `predict` and `export` meet a model family."""

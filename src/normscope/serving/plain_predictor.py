@@ -1,0 +1,98 @@
+"""Prediction for a model outside the built-in families: its own inputs in, its own outputs out."""
+
+import zipfile
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from normscope.errors import UserError, some_of
+from normscope.interface import Arrays, Tensors
+from normscope.serving.ops import image_spec, resize_like_pillow
+from normscope.serving.predictor import (
+    Example,
+    Fields,
+    Files,
+    Photo,
+    PredictionRequest,
+    Predictor,
+    files_in,
+    npy_bytes,
+    photos_in,
+)
+
+_MOST_COLUMNS = 16
+
+
+class PlainPredictor(Predictor):
+    """Takes image files if the model reads only an 8-bit `image`, and otherwise .npz batches."""
+
+    def __init__(
+        self, data: Mapping[str, Any], stored: Mapping[str, Any], top: int, takes: Sequence[str]
+    ) -> None:
+        super().__init__(data, stored, top)
+        read = {key for take in takes for key in take.split("|")}
+        self._layout = {k: v for k, v in stored["batch"].items() if k in read or not read}
+        image = self._layout.get("image", {"dtype": None})
+        is_rgb = image["dtype"] == "uint8" and image["shape"][2:] == [3]
+        self._size = tuple(image["shape"][:2]) if is_rgb and len(self._layout) == 1 else None
+
+    def examples(self, request: PredictionRequest) -> list[Example]:
+        if self._size:
+            photos = photos_in(request.sources, skip_bad=request.skip_bad_images)
+            return [Example(p.name, {"image": p.label}, partial(self._load, p)) for p in photos]
+        examples = []
+        for source in request.sources:
+            if not isinstance(source, Path):
+                raise UserError("This model takes .npz files. For arrays, call it with a dict.")
+            for path in files_in(source, [".npz"]):
+                batch = self._read(path)
+                for row, parts in enumerate(zip(*batch.values(), strict=True)):
+                    inputs = dict(zip(batch, parts, strict=True))
+                    fields: Fields = {"file": str(path), "row": row}
+                    examples.append(Example(f"{path.stem}_{row}", fields, inputs.copy))
+        return examples
+
+    def signature(self) -> dict[str, Any]:
+        if self._size:
+            return {"image": image_spec()}
+        return {k: tf.TensorSpec([None, *v["shape"]], v["dtype"]) for k, v in self._layout.items()}
+
+    def preprocessor(self) -> Callable[[Tensors], Tensors]:
+        size = self._size
+        return lambda raw: {"image": resize_like_pillow(raw["image"], size)} if size else raw
+
+    def values(self, outputs: Tensors, end_points: Tensors) -> Tensors:
+        return outputs
+
+    def fields(self, example: Example, values: Mapping[str, Any]) -> Fields:
+        return {
+            name + f"_{index}" * (np.size(value) > 1): number
+            for name, value in values.items()
+            if np.size(value) <= _MOST_COLUMNS
+            for index, number in enumerate(np.ravel(value).tolist())
+        }
+
+    def files(self, example: Example, values: Mapping[str, Any]) -> Files:
+        return {f".{k}.npy": npy_bytes(v) for k, v in values.items() if np.size(v) > _MOST_COLUMNS}
+
+    def _load(self, photo: Photo) -> Arrays:
+        assert self._size is not None
+        return {"image": photo.pixels(self._size)}
+
+    def _read(self, path: Path) -> Arrays:
+        wanted = some_of(f"{key} {v['shape']}" for key, v in self._layout.items())
+        wanted = f"{path} should be an .npz file with rows of {wanted}"
+        try:
+            with np.load(path, allow_pickle=False) as file:
+                batch = {key: file[key].astype(v["dtype"]) for key, v in self._layout.items()}
+        except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
+            raise UserError(f"{wanted}: {error}") from None
+        count = next(iter(batch.values())).shape[:1]
+        if any(v.shape != (*count, *self._layout[k]["shape"]) for k, v in batch.items()):
+            found = some_of(f"{key} {list(value.shape)}" for key, value in batch.items())
+            raise UserError(f"{wanted}, but has {found}.")
+        return batch

@@ -1,0 +1,116 @@
+"""Starting a sweep or continuing one, up to its closing table and its exit code."""
+
+import re
+import signal
+from collections.abc import Sequence
+from pathlib import Path
+
+from omegaconf import OmegaConf
+
+from normscope.config.compose import Composer
+from normscope.config.overrides import key_of, prepare
+from normscope.config.schema import TrainerConfig
+from normscope.config.stored import RESUMABLE
+from normscope.config.trust import remember_as_own, require_trust
+from normscope.errors import UserError
+from normscope.runs.sweep import Plan, SweepDirectory
+from normscope.signals import stop_requests
+from normscope.sweeps import progress
+from normscope.sweeps.launching import Launcher
+from normscope.sweeps.search import Search, objective_of
+from normscope.sweeps.space import Space, is_for_hydra
+
+# Anything else would make the remaining jobs unlike the finished ones.
+_AMENDABLE = tuple(key for key in RESUMABLE if key.startswith(("data.", "hardware", "logger")))
+_NAMES_CODE = re.compile(r"^-|_target_|\bspec\b|\$\{|\.\./|@.*=|^[^.=]*=['\"]?/")
+_PLAIN_HYDRA = re.compile(r"hydra(/launcher=\w+$|\.(sweep\.(sub)?dir|\w+\.n_(jobs|trials))=)")
+
+
+def start(arguments: Sequence[str], composer: Composer) -> int:
+    space = Space(arguments, composer)
+    configs = space.check()
+    objective = None if space.is_grid else objective_of(space, configs)
+    sweep = SweepDirectory(space.folder())
+    plan = sweep.new_plan(arguments, composer.folders[1] if composer.folders[1:] else None)
+    if space.is_grid:
+        plan.jobs = [space.job(number, overrides) for number, overrides in enumerate(space.grid())]
+    if len({job.directory for job in plan.jobs}) < len(plan.jobs):
+        raise UserError(
+            "hydra.sweep.subdir gives several jobs the same folder. Each needs its own."
+        )
+    with sweep.claimed():
+        if sweep.exists() or (sweep.path / "run.json").exists():
+            raise UserError(
+                f"{sweep.path} already holds a sweep or a run, and neither is ever overwritten. "
+                "Continue it with resume=DIR, or choose another directory."
+            )
+        for job in plan.jobs:
+            sweep.run(job).refuse_if_taken()
+        remember_as_own(_risky_parts(plan))
+        sweep.write(plan)
+        OmegaConf.save(space.hydra_config, sweep.path / "multirun.yaml")
+        return _run(sweep, space, objective)
+
+
+def resume(sweep: SweepDirectory, arguments: Sequence[str], composer: Composer) -> int:
+    """`arguments` may repeat the first command, change the launcher, or say where things are."""
+    with sweep.claimed():
+        plan = sweep.plan()
+        require_trust(_risky_parts(plan), sweep.path / "sweep.json")
+        new = [a for a in arguments if a not in plan.overrides and key_of(a) != "hydra.sweep.dir"]
+        amendments = prepare([argument for argument in new if not is_for_hydra(argument)])
+        for key in map(key_of, amendments):
+            if not any(key == name or key.startswith(f"{name}.") for name in _AMENDABLE):
+                raise UserError(
+                    f"{key} cannot change in an existing sweep. These can: "
+                    f"{', '.join(_AMENDABLE)}, and Hydra's launcher and sweeper settings."
+                )
+        kept = plan.overrides
+        if "hydra/launcher" in map(key_of, new):  # The old launcher's settings go with it.
+            kept = [a for a in kept if not key_of(a).startswith("hydra.launcher.")]
+        plan.overrides = _merged(kept, [argument for argument in new if is_for_hydra(argument)])
+        plan.amendments = _merged(plan.amendments, amendments)
+        if composer.folders[1:]:
+            plan.config_dir = str(composer.folders[1])
+        composer = Composer(plan.config_dir and Path(plan.config_dir))
+        space, objective = Space(plan.overrides, composer), None
+        if plan.jobs and amendments:
+            composer.compose(_merged(plan.jobs[0].overrides, plan.amendments), with_inputs=False)
+        if not space.is_grid:
+            objective = objective_of(space, space.check(with_inputs=False))
+        remember_as_own(_risky_parts(plan))
+        sweep.write(plan)
+        return _run(sweep, space, objective)
+
+
+def _risky_parts(plan: Plan) -> list[str]:
+    """What in a plan could choose code, or read the environment into a config."""
+    arguments = [*plan.overrides, *plan.amendments, *(a for j in plan.jobs for a in j.overrides)]
+    risky = [
+        argument
+        for argument in arguments
+        if _NAMES_CODE.search(argument)
+        or (key_of(argument).startswith("hydra") and not _PLAIN_HYDRA.match(argument))
+    ]
+    folder = [f"--config-dir={plan.config_dir}"] if plan.config_dir else []
+    return list(dict.fromkeys([*folder, *risky]))
+
+
+def _merged(old: Sequence[str], new: Sequence[str]) -> list[str]:
+    return list({key_of(argument): argument for argument in (*old, *new)}.values())
+
+
+def _run(sweep: SweepDirectory, space: Space, objective: TrainerConfig | None) -> int:
+    with stop_requests() as request:
+        launcher = Launcher(sweep, space, request)
+        launcher.context.callbacks.on_multirun_start(space.hydra_config, config_name="train")
+        search = Search(sweep, space, launcher, objective) if objective else None
+        launcher(sweep.plan().jobs)
+        is_whole = search is None or search.run()
+        launcher.context.callbacks.on_multirun_end(space.hydra_config, config_name="train")
+    all_finished = progress.close(sweep, unasked_trials=not is_whole)
+    if search:
+        search.tell_best()
+    if all_finished:
+        return 0
+    return 128 + (request.signal_number or signal.SIGTERM) if sweep.is_stopping() else 1

@@ -1,0 +1,1 @@
+"""Finding the step, the phase and the layer at which a run stopped being finite."""

@@ -1,0 +1,198 @@
+"""Naming the phase and the place at which one step first goes non-finite."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from normscope.config.schema import Config
+from normscope.interface import Arrays
+from normscope.runs.faults import FailedStep
+from normscope.runs.findings import NON_FINITE, Finding
+from normscope.runtime.devices import Devices
+from normscope.runtime.network import Network, load_arrays, read_arrays
+from normscope.runtime.objective import Objective
+from normscope.training.divergence.probe import Crossing, Probe, Probed, Reading
+from normscope.training.step import TrainStep
+from normscope.training.updates import Updater
+
+_LARGE_WEIGHT = 1e3
+_ADVICE = {
+    "input": "Repair or remove those examples, and check how they are prepared.",
+    "forward": "Look there for a division, root, logarithm or exponential without a guard.",
+    "loss": "Look in that term for a logarithm or a division without a guard.",
+    "backward": "Look there for a root, norm or arc cosine at the edge of its domain, or for a "
+    "`where` with a non-finite branch.",
+    "update": "Lower optimizer.learning_rate, set optimizer.clip_global_norm, or raise the "
+    "optimizer's epsilon.",
+}
+
+Place = tuple[str, str, str]  # The phase, where, and the evidence.
+
+
+def non_finite_names(arrays: Arrays) -> list[str]:
+    return [k for k, v in arrays.items() if v.dtype.kind == "f" and not np.isfinite(v).all()]
+
+
+class FaultLocator:
+    def __init__(
+        self,
+        config: Config,
+        network: Network,
+        objective: Objective,
+        updater: Updater,
+        devices: Devices,
+        step: TrainStep,
+    ) -> None:
+        self._network, self._updater, self._step = network, updater, step
+        self._rate = config.optimizer.learning_rate
+        self._probe = Probe(config, network, objective, devices)
+
+    def __call__(self, scene: FailedStep) -> Finding | None:
+        """None if the step stays finite this time. The variables are left as before the step."""
+        shards = _repaired(scene.shards)
+        place = None
+        if shards is not None and not self._goes_wrong(scene, shards):
+            # Targets may hold NaN on purpose, so the batch is blamed only if repairing it helps.
+            place = _in_batch(scene.shards) if self._goes_wrong(scene, scene.shards) else None
+        else:
+            place = self._inside(scene, shards or scene.shards)
+        self._restore(scene)
+        if place is None:
+            return None
+        phase, where, evidence = place
+        advice = _ADVICE[phase]
+        name, size = _largest(scene.state, self._network.trainable)
+        if phase != "input" and size > _LARGE_WEIGHT:
+            evidence += f" Before this step, {name} had already grown to {size:.3g}."
+            advice = f"Lower optimizer.learning_rate from {self._rate:.3g}."
+        elif phase in ("forward", "backward") and self._updater.scales_loss:
+            advice += " float16 ends at 65504, which hardware.precision=mixed_bfloat16 lifts."
+        return Finding(NON_FINITE, scene.step, where, evidence, advice, "losses/total", phase)
+
+    def _inside(self, scene: FailedStep, shards: dict[int, Arrays]) -> Place | None:
+        self._restore(scene)
+        probed = self._probe(shards, scene.step, self._updater.current_scale())
+        statistics = non_finite_names(read_arrays(self._network.weights))
+        return (
+            _in_forward(probed.crossings, statistics)
+            or _in_loss(probed)
+            or _in_backward(probed, self._network.variable_order)
+            or self._in_update(scene, shards, probed)
+        )
+
+    def _in_update(
+        self, scene: FailedStep, shards: dict[int, Arrays], probed: Probed
+    ) -> Place | None:
+        self._goes_wrong(scene, shards)
+        spoilt = non_finite_names(read_arrays(self._updater.state()))
+        if not spoilt:
+            return None
+        order = self._network.variable_order
+        # A weight comes before its average and its slots, which are named after it.
+        owners = (v for v in order for name in spoilt if f"/{v}/" in f"{name}/")
+        variable = next((v for v in order if f"model/{v}" in spoilt), None) or next(owners, None)
+        if variable is None:
+            return "update", spoilt[0], "It was finite before the update."
+        first = next(name for name in spoilt if f"/{variable}/" in f"{name}/")
+        evidence = (
+            f"Its gradient was finite, up to {probed.gradients[variable].largest:.3g}, but {first} "
+            f"is not after an update with a learning rate of {scene.learning_rate:.3g}."
+        )
+        return "update", variable, evidence
+
+    def _goes_wrong(self, scene: FailedStep, shards: dict[int, Arrays]) -> bool:
+        self._restore(scene)
+        result = self._step(shards, scene.step, scene.learning_rate, recording=False)
+        return result.diverged or bool(non_finite_names(read_arrays(self._updater.state())))
+
+    def _restore(self, scene: FailedStep) -> None:
+        load_arrays(self._updater.state(), scene.state, "the fault's state")
+
+
+def _repaired(shards: dict[int, Arrays]) -> dict[int, Arrays] | None:
+    """With a finite example's values in place of non-finite ones; None if there are none."""
+    if not any(map(non_finite_names, shards.values())):
+        return None
+    repaired = {replica: dict(shard) for replica, shard in shards.items()}
+    for shard in repaired.values():
+        for key in non_finite_names(shard):
+            rows = (row for other in shards.values() for row in other[key])
+            sound = next((row for row in rows if np.isfinite(row).all()), shard[key].dtype.type(0))
+            shard[key] = np.where(np.isfinite(shard[key]), shard[key], sound)
+    return repaired
+
+
+def _in_batch(shards: dict[int, Arrays]) -> Place:
+    key = next(key for shard in shards.values() for key in non_finite_names(shard))
+    rows = [row for shard in shards.values() for row in shard[key]]
+    spoilt = [str(index) for index, row in enumerate(rows) if not np.isfinite(row).all()]
+    evidence = (
+        f"In the batch, {key} is not finite in {len(spoilt)} of {len(rows)} examples, first in "
+        f"row {spoilt[0]}. With those values replaced, the step is finite."
+    )
+    return "input", key, evidence
+
+
+def _in_forward(crossings: list[Crossing], statistics: list[str]) -> Place | None:
+    received: dict[str, Reading] = {}
+    for crossing in crossings:
+        layer, share = crossing.layer, _share(crossing.values)
+        if crossing.entering:
+            received[layer] = crossing.values
+            if crossing.values.non_finite:
+                evidence = f"{share} that its own code passes to {layer} are not finite."
+                return "forward", _named(crossing.caller), evidence
+            continue
+        came = f"Its inputs were finite, up to {received[layer].largest:.3g}, but " if layer else ""
+        if crossing.values.non_finite:
+            return "forward", _named(layer), f"{came}{share} that it returns are not finite."
+        if own := [name for name in statistics if name.rpartition("/")[0] == layer]:
+            return "forward", _named(layer), f"{came}{own[0]} is not finite."
+    return None
+
+
+def _in_loss(probed: Probed) -> Place | None:
+    spoilt = [name for name, value in probed.losses.items() if not math.isfinite(value)]
+    if not spoilt:
+        return None
+    name = min(spoilt, key=lambda name: name == "total")
+    evidence = (
+        f"The model's outputs were finite, up to {probed.crossings[-1].values.largest:.3g}, but "
+        f"this term is {probed.losses[name]}."
+    )
+    return "loss", f"losses/{name}", evidence
+
+
+def _in_backward(probed: Probed, order: list[str]) -> Place | None:
+    spoilt = [name for name in reversed(order) if probed.gradients[name].non_finite]
+    if not spoilt:
+        return None  # A gradient that reaches no variable does no harm.
+    first_calls = {c.layer: c for c in reversed(probed.crossings) if c.entering}
+    sound = "The loss and the gradient that reaches it are finite, but"
+    for crossing in reversed(probed.crossings):
+        layer, share = crossing.layer, _share(crossing.gradients)
+        if crossing.gradients.non_finite and crossing.caller is None:
+            return "backward", "loss", f"The loss is finite, but {share} of its gradient are not."
+        if crossing.gradients.non_finite:
+            where = layer if crossing.entering else _named(crossing.caller)
+            to = "its inputs" if crossing.entering else layer
+            return "backward", where, f"{sound} {share} of the gradient for {to} are not."
+        own = [name for name in spoilt if name.rpartition("/")[0] == layer]
+        if own and crossing is first_calls.get(layer):  # Only now is a shared layer's sum whole.
+            return "backward", layer, f"{sound} the gradient of {own[0]} is not."
+    where = _named(spoilt[0].rpartition("/")[0])
+    return "backward", where, f"{sound} the gradient of {spoilt[0]} is not."
+
+
+def _share(reading: Reading) -> str:
+    return f"{reading.non_finite:,} of the {reading.size:,} values"
+
+
+def _named(layer: str | None) -> str:
+    return layer or "model"
+
+
+def _largest(state: Arrays, variables: Iterable[str]) -> tuple[str, float]:
+    sizes = {name: float(np.abs(state[f"model/{name}"]).max(initial=0)) for name in variables}
+    return max(sizes.items(), key=lambda item: item[1])

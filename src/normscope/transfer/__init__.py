@@ -1,0 +1,1 @@
+"""`normscope transfer`: a study of Taskonomy's tasks, made of ordinary runs."""
