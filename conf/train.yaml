@@ -56,6 +56,7 @@ hardware:
   xla: false
   eager: false
   deterministic: false
+  fast_cpu_ops: true  # False takes TensorFlow's plain ops, as a GPU does.
   precision: float32
   loss_scale: 32768.0  # The first one, under mixed_float16.
   loss_scale_growth_every: 2000

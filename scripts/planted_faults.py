@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from normscope.interface import LossTerm, Tensor
-from normscope.recording.taps import intercepted
+from normscope.recording.taps import wrapped
 from normscope.training.job import Job
 
 _RAMP_STEPS = 60
@@ -37,7 +37,7 @@ class _Planter:
     """Has one method for each kind of fault."""
 
     def __init__(self, job: Job, fault: Fault) -> None:
-        self._job, self._fault, self._network = job, fault, job.parts.network
+        self._job, self._fault, self._network = job, fault, job.network
 
     def exploding_gradients(self) -> AbstractContextManager[Any]:
         return self._changing(lambda x: _with_gradient_times(x, self._growth()))
@@ -72,11 +72,11 @@ class _Planter:
     def loss_spike(self) -> AbstractContextManager[Any]:
         """For one step, the model's outputs are `strength` times too large."""
 
-        def around(path: str, call: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        def around(call: Callable[..., Any], args: Any, kwargs: Any) -> Any:
             factor = self._once(self._fault.strength, 1.0)
             return {name: value * factor for name, value in call(*args, **kwargs).items()}
 
-        return intercepted({"": self._network.model}, around)
+        return wrapped(self._network.model, "call", around)
 
     def overfitting(self) -> AbstractContextManager[Any]:
         """Training sees only its first `strength` batches."""
@@ -100,19 +100,19 @@ class _Planter:
         return self._changing(lambda x: x * tf.cast(self._once(np.inf, 1.0), x.dtype))
 
     def loss(self) -> AbstractContextManager[Any]:
-        terms, name = self._job.parts.objective.terms, self._fault.where.removeprefix("losses/")
+        terms, name = self._job.step.objective.terms, self._fault.where.removeprefix("losses/")
 
         def spoilt(*args: Any, **kwargs: Any) -> dict[str, LossTerm]:
             found = terms(*args, **kwargs)
             return found | {name: LossTerm(found[name][0] + self._once(np.inf, 0), found[name][1])}
 
-        return patch.object(self._job.parts.objective, "terms", spoilt)
+        return patch.object(self._job.step.objective, "terms", spoilt)
 
     def backward(self) -> AbstractContextManager[Any]:
         return self._changing(lambda x: _with_gradient_times(x, self._once(np.inf, 1.0)))
 
     def update(self) -> AbstractContextManager[Any]:
-        optimizer = self._job.parts.updater.optimizer
+        optimizer = self._job.step.updater.optimizer
         apply, variable = optimizer.apply, self._network.weights[self._fault.where].value
 
         def spoilt(*args: Any) -> None:
@@ -125,15 +125,16 @@ class _Planter:
     def _changing(self, change: Callable[[Tensor], Tensor]) -> AbstractContextManager[Any]:
         """Changes the layer's output, or the first of several."""
 
-        def around(path: str, call: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-            first, *rest = tf.nest.flatten(output := call(*args, **kwargs))
+        def around(call: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+            output = call(*args, **kwargs)
+            first, *rest = tf.nest.flatten(output)
             return tf.nest.pack_sequence_as(output, [change(first), *rest])
 
-        return intercepted({"": self._network.layers[self._fault.where]}, around)
+        return wrapped(self._network.layers[self._fault.where], "call", around)
 
     def _age(self) -> Tensor:
         """0 in the fault's first step."""
-        done = self._job.parts.updater.optimizer.iterations.value
+        done = self._job.step.updater.optimizer.iterations.value
         return tf.cast(done, tf.float32) + 1 - self._fault.step
 
     def _begun(self) -> Tensor:

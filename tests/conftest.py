@@ -1,15 +1,11 @@
 """Keeps every test on loopback, and out of the user's logins and caches."""
 
-import copy
 import gc
 import os
 from pathlib import Path
-from unittest.mock import patch
 
 import pytest
-import yaml
 
-from normscope.config.compose import Composer
 from normscope.startup import collect_garbage_less_often, load_tensorflow
 
 for name in [name for name in os.environ if name.startswith(("WANDB_", "SLURM_", "TF_CONFIG"))]:
@@ -29,6 +25,7 @@ import tensorflow as tf  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
 import harness  # noqa: E402
+from normscope.layers.fast_cpu import fusion  # noqa: E402
 
 tf.config.threading.set_intra_op_parallelism_threads(harness.THREADS)
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
@@ -42,37 +39,6 @@ def private_home(tmp_path_factory):
         os.environ[name] = str(home / name.lower())
 
 
-@pytest.fixture(scope="session", autouse=True)
-def remembered_defaults():
-    """Hydra reads every file again for each config, which would add minutes to the suite."""
-    compose, known = Composer.defaults, {}
-
-    def defaults(self, *arguments):
-        if (key := repr((self.folders, arguments))) not in known:
-            known[key] = compose(self, *arguments)
-        return copy.deepcopy(known[key])
-
-    with patch.object(Composer, "defaults", defaults):
-        yield
-
-
-@pytest.fixture(scope="session", autouse=True)
-def remembered_yaml():
-    """Likewise for parsing. The text is the key, so a file that changes is parsed anew."""
-    load, known = yaml.load, {}
-
-    def parse(stream, Loader):
-        if not (Loader.__name__ == "OmegaConfLoader" and hasattr(stream, "seek")):
-            return load(stream, Loader)
-        if (text := stream.read()) not in known:
-            stream.seek(0)
-            known[text] = load(stream, Loader)
-        return copy.deepcopy(known[text])
-
-    with patch.object(yaml, "load", parse):
-        yield
-
-
 @pytest.fixture(scope="module", autouse=True)
 def survivors_frozen():
     """Keras collects garbage before each job, which takes a second if it searches all objects."""
@@ -81,9 +47,10 @@ def survivors_frozen():
 
 
 @pytest.fixture(autouse=True)
-def float32_afterwards():
+def process_settings_restored():
     yield
     keras.mixed_precision.set_global_policy("float32")
+    fusion.set_enabled(True)
 
 
 @pytest.fixture

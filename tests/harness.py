@@ -81,7 +81,9 @@ def job(*overrides):
     """A job that writes nothing, for stepping by hand."""
     from normscope.training.job import Job
 
-    return Job(compose(*overrides), None)
+    job = Job(compose(*overrides), None)
+    job.load_state()
+    return job
 
 
 def start(*arguments, env=None, script=ROOT / "src" / "train.py", **options):

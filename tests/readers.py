@@ -3,7 +3,7 @@
 import tensorflow as tf
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from normscope.loggers.wandb_files import logged_scalars
+from wandb_files import logged_scalars
 
 
 def jsonl_points(run):

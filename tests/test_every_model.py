@@ -37,7 +37,7 @@ def test_dropout_zero_turns_all_dropout_off(model):
     def is_random(*overrides):
         job = harness.job(*brief(model), *overrides)
         batch = tf.nest.map_structure(tf.constant, job.batches.at(1)[0])
-        first, second = (job.parts.network(batch, training=True) for _ in range(2))
+        first, second = (job.network(batch, training=True) for _ in range(2))
         return any((first[key] != second[key]).numpy().any() for key in first)
 
     rates = [key for key in harness.compose(f"model={model}").model if key.endswith("_dropout")]
@@ -49,10 +49,10 @@ def test_dropout_zero_turns_all_dropout_off(model):
 def test_mixed_precision_keeps_float32_weights_and_nearly_the_same_norms(model):
     def norms(precision):
         job = harness.job(*brief(model), f"hardware.precision={precision}")
-        assert {weight.dtype for weight in job.parts.network.weights.values()} == {"float32"}
+        assert {weight.dtype for weight in job.network.weights.values()} == {"float32"}
         batch = tf.nest.map_structure(tf.constant, job.batches.at(1)[0])
         with record("norms") as found:
-            job.parts.network(batch, training=False)
+            job.network(batch, training=False)
         return {name: float(np.mean(value)) for name, value in found["norms"].items()}
 
     exact = norms("float32")

@@ -14,6 +14,7 @@ model:
     gives: [prediction]
     sizes: [target]
     default_tasks: [vanishing_point, classification]
+    predictors: [normscope.families.taskonomy.prediction.TaskPredictor]
     tf1: normscope.families.taskonomy.tf1
     rules:
       dropout: {ge: 0, le: 0}

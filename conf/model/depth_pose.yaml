@@ -22,6 +22,7 @@ model:
     gives: [disparity, pose, "model.pose_net=${model.pose_net}"]
     sizes: [num_sources]
     default_tasks: [snippets]
+    predictors: [normscope.families.depth.prediction.DepthPredictor]
     tf1: normscope.families.depth.tf1
     rules:
       depth_net: {choices: [decoder, dispnet]}

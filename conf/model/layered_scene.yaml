@@ -21,6 +21,7 @@ model:
     takes: [motion]
     gives: [rendered]
     default_tasks: [posed_pairs]
+    predictors: [normscope.families.depth.prediction.LayeredPredictor]
     rules:
       trunk: {choices: [unet, plain]}
       widths: {ge: 1, not_empty: true}

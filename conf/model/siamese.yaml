@@ -16,6 +16,9 @@ model:
     takes: [images]
     gives: [prediction, embeddings]
     default_tasks: [fix_pose, pairs]
+    predictors:
+      - normscope.families.siamese.prediction.EmbeddingPredictor
+      - normscope.families.taskonomy.prediction.TaskPredictor
     rules:
       embedding_dim: {ge: 2}
 

@@ -16,6 +16,7 @@ model:
   spec:
     takes: [image, map|label_map|segments]
     default_tasks: [rgb2sfnorm, autoencoder]
+    predictors: [normscope.families.taskonomy.prediction.TaskPredictor]
     rules:
       decoder_widths: {ge: 1, not_empty: true}
       upsampling_layers: {ge: 2, increasing: true}

@@ -14,6 +14,7 @@ model:
   spec:
     takes: [image, vector|label|distribution]
     default_tasks: [vanishing_point, classification]
+    predictors: [normscope.families.taskonomy.prediction.TaskPredictor]
 
 trainer:
   steps: 2500

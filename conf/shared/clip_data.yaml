@@ -9,6 +9,7 @@ cache: true  # False decodes the frames at every step, and needs no disk.
 skip_bad_images: false  # Leaves out missing and damaged images, instead of refusing them.
 spec:
   task_table: normscope.families.depth.tasks.TASKS
+  resumable: [cache]
   kept: [task, image_size, snippet_length]
   rules:
     task: {type: str}

@@ -8,6 +8,8 @@ standardize: fitted  # Poses, layouts and depth: by the training split, or as `p
 representations: []  # Runs whose frozen encoders replace the images, for model.decoder_only.
 train_split: train  # Transfers train on `validation`, which their sources never learnt from.
 spec:
+  resumable: [cache]
+  source_runs: representations
   kept: [task, image_size, standardize, representations]
   rules:
     task: {type: str}

@@ -74,19 +74,21 @@ def main(shape: str, threads: str) -> None:
     from normscope.training.job import Job
 
     job = Job(config, None)
-    batch, progress = as_tensors(job.batches.at(1)), job.parts.progress
+    job.load_state()
+    batch, progress = as_tensors(job.batches.at(1)), job.progress
     with (
         tempfile.TemporaryDirectory() as folder,
         RunDirectory.create(Path(folder), config.model_dump()) as run,
-        RunLogger(config, run, Console(quiet=True)) as journal,
+        RunLogger(config, run, Console(quiet=True)) as logger,
     ):
-        journal.begin(progress, shape, {}, None)
+        logger.begin(progress, shape, {}, None)
         summaries = []
 
         def step(recording: bool) -> None:
             progress.step += 1
             result = job.step(batch, progress.step, shapes.LEARNING_RATE, recording=recording)
-            summaries.extend([(progress.step, result.summary)] * recording)
+            if recording:
+                summaries.append((progress.step, result.summary))
 
         def turn(count: int) -> dict[str, list[float]]:
             seconds = defaultdict(list)
@@ -95,12 +97,12 @@ def main(shape: str, threads: str) -> None:
                     seconds[name].append(timed(lambda name=name: step(name == "recording")))  # type: ignore[misc]
             started = cpu_seconds()
             while summaries:
-                journal.add(*summaries.pop(0))
-                journal.flush()
+                logger.add(*summaries.pop(0))
+                logger.flush()
             time.sleep(_WRITER_SECONDS)
             return {**seconds, "writing": [(cpu_seconds() - started) / count]}
 
-        trained = job.parts.network.trainable.values()
+        trained = job.network.trainable.values()
         serve(turn, parameters=sum(int(np.prod(weight.shape)) for weight in trained))
 
 

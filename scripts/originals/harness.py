@@ -1,14 +1,12 @@
 """Comparing a model with reference numbers from its original, through the ordinary import.
 
-A family takes part through the module `reference` beside its name map. Its functions
+A family takes part through a module beside this one, listed in `_FAMILIES`. Its functions
 `overrides(hparams)` and `without_model(case)` return None for another family's folder. The first
 chooses the model; the second computes a folder that has no hparams.json. It also has `batch(case)`,
 `extras(case, ours, model)`, and `generated_weight(name, shape, seed)` if its folders list their
 variables in variables.json instead of holding a checkpoint.
 """
 
-from functools import cache
-from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -16,7 +14,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from normscope.config.components import spec_of
 from normscope.config.compose import Composer
 from normscope.data.text import read_json
 from normscope.errors import UserError, some_of
@@ -26,7 +23,9 @@ from normscope.interface import Array, Arrays
 from normscope.recording.recorder import record
 from normscope.runtime.devices import Devices
 from normscope.runtime.objective import Objective
+from originals import depth, taskonomy, vqa
 
+_FAMILIES: list[Any] = [depth, taskonomy, vqa]
 TOLERANCE = 1e-4
 # An array that should be zero, such as an unused gradient, is held to 1e-7 instead.
 _SMALLEST_SCALE = 1e-3
@@ -51,7 +50,7 @@ def check_folder(folder: Path) -> list[Comparison]:
     if not (folder / "hparams.json").is_file():
         return _check_functions(folder, case)
     hparams = read_json(folder / "hparams.json")
-    for family in _families():
+    for family in _FAMILIES:
         if overrides := family.overrides(hparams):
             ours = _run_model(folder, case, family, overrides, hparams)
             return _compare({k: v for k, v in case.items() if not k.startswith("input/")}, ours)
@@ -60,34 +59,26 @@ def check_folder(folder: Path) -> list[Comparison]:
 
 def not_built(folder: Path) -> list[str]:
     """The folder's arrays for parts of the original that normscope leaves out."""
-    prefixes = tuple(prefix for f in _families() for prefix in getattr(f, "NOT_BUILT", ()))
+    prefixes = tuple(prefix for f in _FAMILIES for prefix in getattr(f, "NOT_BUILT", ()))
     with np.load(folder / "case.npz") as file:
         return [name for name in file if name.startswith(prefixes)]
 
 
-@cache
-def _families() -> list[Any]:
-    composer = Composer()
-    models = [composer.defaults({"model": name})["model"] for name in composer.options("model")]
-    packages = {(spec_of(model).tf1 or "").rpartition(".")[0] for model in models} - {""}
-    return [import_module(f"{package}.reference") for package in sorted(packages)]
-
-
 def _check_functions(folder: Path, case: Arrays) -> list[Comparison]:
     """Whatever the family does not read as an input is a result that it must give."""
-    for family in _families():
-        watched = _WatchedCase(case)
+    for family in _FAMILIES:
+        tracked = _TrackedCase(case)
         try:
-            ours = family.without_model(watched)
+            ours = family.without_model(tracked)
         except KeyError as error:
             raise UserError(f"{folder / 'case.npz'} lacks {error}.") from None
         if ours is not None:
-            inputs = watched.read - ours.keys() | set(not_built(folder))
+            inputs = tracked.read - ours.keys() | set(not_built(folder))
             return _compare({k: v for k, v in case.items() if k not in inputs}, ours)
     raise UserError(f"{folder} has no hparams.json, which the reference folder of a model should.")
 
 
-class _WatchedCase(dict[str, Array]):
+class _TrackedCase(dict[str, Array]):
     def __init__(self, case: Arrays) -> None:
         super().__init__(case)
         self.read: set[str] = set()
@@ -124,9 +115,7 @@ def _run_model(
     inputs = tf.nest.map_structure(tf.constant, family.batch(case))
     with tf.GradientTape() as tape, record("norms", "end_points") as found:
         outputs = network(inputs, training=False)
-        terms = objective.terms(inputs, outputs, training=False)
-        values = {name: tf.math.divide_no_nan(*term) for name, term in terms.items()}
-        losses = objective.with_total(values | {"weight_decay": objective.weight_decay()})
+        losses = objective.losses(inputs, outputs, training=False)
     ours = {
         f"{prefix}/{name}": np.asarray(value)
         for prefix, group in {"loss": losses, "output": outputs, **found}.items()

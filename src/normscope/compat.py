@@ -106,13 +106,11 @@ def upgraded_config(config: dict[str, Any]) -> dict[str, Any]:
     return config
 
 
-def implied_spec(component: Mapping[str, Any]) -> dict[str, Any]:
+def implied_spec(component: Mapping[str, Any], gives: list[str]) -> dict[str, Any]:
     """The `spec` keys that the release read off an option's key names, for options without them."""
-    gives = (component.get("spec") or {}).get("gives") or []
-    outputs = {gives} if isinstance(gives, str) else set(gives)
     return {
         "predictors": [
-            name for needed, name in _PREDICTORS_BY_OUTPUTS.items() if outputs.issuperset(needed)
+            name for needed, name in _PREDICTORS_BY_OUTPUTS.items() if set(needed) <= set(gives)
         ],
         "resumable": [key for key in (*_RESUMABLE, "cache") if key in component],
         "source_runs": "representations" if "representations" in component else None,

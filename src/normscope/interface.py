@@ -3,13 +3,17 @@
 A model is any Keras layer whose `call` maps a batch (a dict of arrays) to outputs (a dict of
 tensors). Every entry of both has the examples on its first axis; what follows is free, so an
 example may hold several images, dense targets, masks, or no labels at all.
+
+The optional hooks are all declared here: the protocols that a model or a layer may follow, and the
+methods of `DataSource` that are not abstract. An option's YAML file declares the rest in its
+`spec`; see `config.components.Spec`. `predict` and `export` meet a family in `serving.predictor`.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +22,33 @@ Tensor: TypeAlias = Any  # TensorFlow ships no types.
 Tensors: TypeAlias = dict[str, Tensor]
 Array: TypeAlias = NDArray[Any]
 Arrays: TypeAlias = dict[str, Array]
+
+
+@runtime_checkable
+class Pretrained(Protocol):
+    """A model, or any layer in it, that brings weights of its own."""
+
+    def load_pretrained(self) -> None:
+        """Called once the layer is built, before a new run's first step. Not on resuming."""
+
+
+@runtime_checkable
+class HasBackbone(Protocol):
+    """A model whose `backbone` maps `image` to features.
+
+    While that is frozen, it is offered to `DataSource.precompute`. The model must then take the
+    batch's `features` in place of running it.
+    """
+
+    backbone: Any  # A Keras layer, or None.
+
+
+@runtime_checkable
+class Encoder(HasBackbone, Protocol):
+    """A model that other runs can transfer from, unless its `backbone` is None."""
+
+    def encode(self, images: Tensor) -> Tensor:
+        """From uint8 images to their representation, [batch, height, width, channels]."""
 
 
 class LossTerm(NamedTuple):
@@ -117,7 +148,10 @@ class DataSource(ABC):
         """Switches to the `assets` of an earlier run, so that ids keep their meaning."""
 
     def use_earlier_runs(self, encoder_of: Callable[[Path], FrozenEncoder]) -> None:  # noqa: B027
-        """May put the encoders of earlier runs to use. Called before any batch is loaded."""
+        """May replace `image` or `images` by `representation`: what earlier runs encode them to.
+
+        Called before any batch is loaded. `spec.source_runs` names the key that lists the runs.
+        """
 
     def precompute(self, encoder: FrozenEncoder) -> None:  # noqa: B027
         """May add `features`, the encoder's output for `image`, to every later batch."""

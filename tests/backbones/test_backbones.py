@@ -187,7 +187,7 @@ def test_frozen_features_are_cached_by_weights_and_preprocessing(monkeypatch, tm
     assert count == 1
     images, cached = trained.batches.at(1)[0]["image"], frozen.batches.at(1)[0]
     assert "image" not in cached
-    direct = frozen.parts.network.model.backbone(images, training=True)
+    direct = frozen.network.model.backbone(images, training=True)
     np.testing.assert_allclose(cached["features"], direct, atol=1e-5)
 
     with monkeypatch.context() as patch:
@@ -221,5 +221,5 @@ def test_efficientnet_keeps_the_rescaling_that_comes_with_its_imagenet_weights(
     )
     image = IMAGE[:, :32, :32]
     expected = cut(image.astype(np.float32)).numpy()
-    found = job.parts.network.model.backbone(image)
+    found = job.network.model.backbone(image)
     np.testing.assert_allclose(found, expected, atol=1e-4 * expected.max())

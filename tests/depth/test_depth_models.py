@@ -93,9 +93,9 @@ def test_every_variant_reaches_every_weight_and_is_drawn(overrides):
     model, *rest = overrides.split()
     job = harness.job(*brief(model[6:]), *rest, "trainer.batch_size=4", "logger.samples=1")
     batch = tf.nest.map_structure(tf.constant, job.batches.at(1)[0])
-    network = job.parts.network
+    network = job.network
     with tf.GradientTape() as tape:
-        terms = job.parts.objective.terms(batch, network(batch, training=True), training=True)
+        terms = job.step.objective.terms(batch, network(batch, training=True), training=True)
         total = sum(term.total for term in terms.values())
     for name, gradient in tape.gradient(
         total, {n: w.value for n, w in network.trainable.items()}
@@ -107,7 +107,7 @@ def test_every_variant_reaches_every_weight_and_is_drawn(overrides):
 def test_the_mean_and_spread_of_disparity_are_logged():
     job = harness.job(*brief("depth_pose"))
     with record("norms") as found:
-        disparity = job.parts.network(job.batches.at(1)[0], training=False)["disparity_0"].numpy()
+        disparity = job.network(job.batches.at(1)[0], training=False)["disparity_0"].numpy()
     np.testing.assert_allclose(found["norms"]["disparity/mean"], disparity[..., 0], 1e-6)
     spread = disparity.std(axis=(1, 2, 3)) / disparity.mean(axis=(1, 2, 3))
     np.testing.assert_allclose(found["norms"]["disparity/spread"], spread, 1e-3)
@@ -226,7 +226,7 @@ def test_depth_consistency_is_the_gap_between_visible_depths():
 def test_each_key_changes_the_loss(choice, changes):
     job = harness.job(*brief("depth_pose"), *choice.split(), "trainer.batch_size=2")
     batch = job.batches.at(1)[0]
-    outputs = job.parts.network(tf.nest.map_structure(tf.constant, batch), training=True)
+    outputs = job.network(tf.nest.map_structure(tf.constant, batch), training=True)
     plain = loss_of(*choice.split())(batch, outputs)
     for change in changes.split():
         assert loss_of(*choice.split(), f"loss.{change}")(batch, outputs) != plain, change
@@ -240,7 +240,7 @@ def test_the_layered_loss_matches_numpy():
         "model.background_disparity=0.25",
     )
     batch = job.batches.at(1)[0]
-    found = job.parts.network(tf.nest.map_structure(tf.constant, batch), training=True)
+    found = job.network(tf.nest.map_structure(tf.constant, batch), training=True)
     outputs = {name: value.numpy().astype(float) for name, value in found.items()}
     images, disparities = batch["frames"] / 255, outputs["disparities"]
     others = images[:, ::-1].reshape(2, 2, 16, 2, 16, 2, 3).mean(axis=(3, 5))

@@ -128,7 +128,7 @@ def test_an_imported_run_is_evaluated_to_the_reference_loss_and_warm_starts(tmp_
     assert [p["answer"] for p in predictions] == [f"a{logits[n, 1:].argmax() + 1}" for n in rows]
 
     job = harness.job(*MODEL, *data, f"init.checkpoint={run.path}", "init.assets=true")
-    np.testing.assert_equal(read_arrays(job.parts.network.weights), run.arrays("model/"))
+    np.testing.assert_equal(read_arrays(job.network.weights), run.arrays("model/"))
     with pytest.raises(UserError, match="takes regions, but data=easy_vqa gives"):
         evaluate.main([str(run.path), THREADS])
     with pytest.raises(UserError, match="was imported"):

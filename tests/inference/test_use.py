@@ -165,7 +165,7 @@ def test_evaluation_gives_the_recorded_metrics_from_a_moved_run(run, tmp_path, c
 
 
 def test_depth_in_metres_is_what_the_run_scored(run, tmp_path):
-    data = harness.job(*RUNS["dense"]).parts.data
+    data = harness.job(*RUNS["dense"]).data
     batch = data.splits["test"].load(np.arange(1), None)
     truth, valid = np.expm1(data.restored(batch["map"]) * np.log(65536)) / 512, batch["mask"] > 0
     normscope.load(run("dense")).predict(batch["image"][0], output=tmp_path)

@@ -68,9 +68,9 @@ def test_a_rearranged_convolution_is_the_same_map(
 def test_a_fused_step_updates_like_the_plain_one(model, setting, tolerance, monkeypatch):
     def first_update(*overrides):
         job = harness.job(*harness.brief(model), "optimizer=sgd", setting, *overrides)
-        before = read_arrays(job.parts.network.trainable)
+        before = read_arrays(job.network.trainable)
         job.step(job.batches.at(1), 1, 1.0, recording=False)
-        after = read_arrays(job.parts.network.trainable)
+        after = read_arrays(job.network.trainable)
         return {name: after[name] - before[name] for name in before}, job
 
     monkeypatch.setattr(fusion, "FEWEST_ELEMENTS", 3000)

@@ -15,8 +15,8 @@ from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin
 
 import harness
 from normscope.loggers.tensorboard import TensorBoardLogger
-from normscope.loggers.wandb_files import items_of, read_records
 from readers import jsonl_points, tensorboard_events, tensorboard_points, wandb_points
+from wandb_files import items_of, read_records
 
 
 @pytest.fixture(scope="module")

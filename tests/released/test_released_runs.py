@@ -54,8 +54,8 @@ def test_a_run_evaluates_predicts_and_exports_with_its_stored_numbers(name, runs
     with np.load(cases.HERE / "predictions.npz") as file:
         expected = {k.split(":")[1]: file[k] for k in file if k.startswith(f"{name}:")}
     inputs = {key: tf.constant(value) for key, value in cases.served_inputs(name).items()}
-    exported = tf.saved_model.load(model.export("exported")).serve(**inputs)
-    served = {key: value.numpy()[0] for key, value in exported.items()}
+    exported = tf.saved_model.load(model.export("exported"))
+    served = {key: value.numpy()[0] for key, value in exported.serve(**inputs).items()}
     for values in (cases.predicted(name, model), served):
         assert values.keys() == expected.keys()
         for key, array in expected.items():
@@ -101,8 +101,7 @@ def test_all_runs_are_reported_and_diagnosed_as_before(runs, capsys):
     for name, row in rows.items():
         state = Run(runs / name).state
         assert row["status"] == state["status"].replace("running", "killed")
-        if state["status"] == "finished":
-            tag = "eval/losses/total"
+        for tag in state["metrics"].keys() & {"eval/losses/total", "test/losses/total"}:
             assert float(row[tag]) == state["metrics"][tag]
     for name in ("diverged", "watched"):
         before = json.loads((runs / name / "diagnosis.json").read_text())

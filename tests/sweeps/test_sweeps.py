@@ -16,7 +16,7 @@ from harness import Run, finish, start
 from histories import healthy, write_run
 from normscope.commands import train as train_command
 from normscope.errors import UserError
-from normscope.loggers.wandb_files import items_of, read_records
+from wandb_files import items_of, read_records
 
 
 def arguments(folder, *overrides):

@@ -48,7 +48,7 @@ def forward(*overrides, training=False):
     job = harness.job(*overrides)
     batch = tf.nest.map_structure(tf.constant, job.batches.at(1)[0])
     with record("norms", "end_points") as found:
-        outputs = job.parts.network(batch, training=training)
+        outputs = job.network(batch, training=training)
     return job, batch, outputs, found
 
 
@@ -80,10 +80,10 @@ def test_every_task_of_the_rooms_reaches_every_weight(task):
     job = harness.job(*brief(model_for(task)), f"data.task={task}", "trainer.batch_size=2")
     batch = tf.nest.map_structure(tf.constant, job.batches.at(1)[0])
     with tf.GradientTape() as tape:
-        outputs = job.parts.network(batch, training=True)
-        ((name, (total, _)),) = job.parts.objective.terms(batch, outputs, training=True).items()
+        outputs = job.network(batch, training=True)
+        ((name, (total, _)),) = job.step.objective.terms(batch, outputs, training=True).items()
     assert name == TASKS[task].loss
-    for gradient in tape.gradient(total, [w.value for w in job.parts.network.trainable.values()]):
+    for gradient in tape.gradient(total, [w.value for w in job.network.trainable.values()]):
         assert 0 < np.abs(gradient).max() < np.inf
 
 
@@ -120,7 +120,7 @@ def test_towers_share_weights_and_have_norms_of_their_own():
     stages = [f"backbone/stage{n}" for n in range(1, 5)] + ["representation"]
     towers = {f"tower_{i}/{name}" for i in (0, 1) for name in stages}
     assert set(found["norms"]) == towers | {"head/fc0", "head/fc1", "prediction"}
-    encoded = job.parts.network.model.encode(batch["images"][:, 1])
+    encoded = job.network.model.encode(batch["images"][:, 1])
     np.testing.assert_array_equal(found["end_points"]["tower_1/representation"], encoded)
 
 
@@ -149,9 +149,9 @@ def test_each_key_changes_the_prediction(model, override):
 
 def test_weight_decay_covers_kernels_once_and_the_head_apart():
     job = harness.job(*brief("siamese"), "model.weight_decay=0.1", "model.head_weight_decay=3")
-    kernels = {n: w.numpy() for n, w in job.parts.network.weights.items() if "kernel" in n}
+    kernels = {n: w.numpy() for n, w in job.network.weights.items() if "kernel" in n}
     expected = sum((3 if "head" in n else 0.1) * np.square(w).sum() / 2 for n, w in kernels.items())
-    assert float(job.parts.objective.weight_decay()) == pytest.approx(expected, rel=1e-4)
+    assert float(job.step.objective.weight_decay()) == pytest.approx(expected, rel=1e-4)
 
 
 @pytest.mark.parametrize("backbone", ["stem", "vgg11", "resnet18"])

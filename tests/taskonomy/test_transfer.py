@@ -35,12 +35,12 @@ def test_win_rates_and_affinities():
 def test_stored_representations_are_those_of_the_sources_joined(sources):
     stored = f"data.representations=[{sources[0]},{sources[1]}]"
     job = harness.job(*brief("siamese"), "model.decoder_only=true", stored)
-    assert all(name.startswith("head/") for name in job.parts.network.weights)
+    assert all(name.startswith("head/") for name in job.network.weights)
     found = job.batches.at(1)[0]["representation"]
     images = harness.job(*brief("siamese")).batches.at(1)[0]["images"]
     source = harness.job(*brief("taskonomy_feedforward"), f"init.checkpoint={sources[1]}")
     with record("end_points") as seen:
-        source.parts.network({"image": images[:, 1]}, training=False)
+        source.network({"image": images[:, 1]}, training=False)
     assert found.shape == (8, 2, 2, 2, 64)
     np.testing.assert_allclose(
         found[:, 1, ..., 32:], seen["end_points"]["representation"], atol=1e-5

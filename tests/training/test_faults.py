@@ -11,10 +11,10 @@ from safetensors.numpy import load_file
 import harness
 from harness import Run, finish, start
 from normscope.commands import diagnose
-from normscope.loggers.wandb_files import items_of, read_records
 from normscope.runs.directory import RunDirectory
 from normscope.training.job import Job
 from readers import tensorboard_events
+from wandb_files import items_of, read_records
 
 PLACES = {
     "input": "features",

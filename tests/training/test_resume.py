@@ -13,9 +13,9 @@ import harness
 from harness import Run, arguments_for, assert_identical, finish, resume, start
 from normscope import UserError
 from normscope.config import compose as compose_module
-from normscope.loggers.wandb_files import logged_scalars
 from normscope.runs.directory import RunDirectory
 from readers import jsonl_points, tensorboard_events, tensorboard_points, wandb_points
+from wandb_files import logged_scalars
 
 SETTINGS = (
     "trainer.steps=30",

@@ -32,7 +32,7 @@ def numpy_gradients(weights, batch):
 class OneStep:
     def __init__(self, *overrides, rate=RATE):
         self.job = harness.job(*overrides)
-        weights, shards = self.job.parts.network.weights, self.job.batches.at(1)
+        weights, shards = self.job.network.weights, self.job.batches.at(1)
         for name in ("hidden/bias", "head/bias"):
             weights[name].assign(np.full(weights[name].shape, 0.1))
         self.before = read_arrays(weights)
@@ -107,7 +107,7 @@ def test_adamw_spares_biases():
 
 def test_any_keras_optimizer_by_target():
     step = OneStep(*PLAIN, "optimizer._target_=keras.optimizers.Lion", "optimizer.beta_1=0.8")
-    assert step.job.parts.updater.optimizer.beta_1 == 0.8
+    assert step.job.step.updater.optimizer.beta_1 == 0.8
     step.assert_change(lambda name: -RATE * np.sign(step.gradients[name]))
     with pytest.raises(UserError, match="Did you mean beta_2"):
         harness.job("optimizer._target_=keras.optimizers.Lion", "+optimizer.beta2=0.8")
@@ -115,7 +115,7 @@ def test_any_keras_optimizer_by_target():
 
 def test_the_ema_follows_the_weights():
     step = OneStep(*SGD, "optimizer.ema_decay=0.75")
-    for name, average in read_arrays(step.job.parts.updater.averages).items():
+    for name, average in read_arrays(step.job.step.updater.averages).items():
         first = step.before[name] * ("bias" not in name)  # The biases were set after it began.
         np.testing.assert_allclose(average, 0.75 * first + 0.25 * step.after[name], atol=1e-6)
 

@@ -19,7 +19,7 @@ def source(tmp_path_factory):
 
 
 def first_weights(*overrides):
-    return read_arrays(harness.job(*overrides).parts.network.weights)
+    return read_arrays(harness.job(*overrides).network.weights)
 
 
 def test_best_last_ema_and_single_files_load(source):

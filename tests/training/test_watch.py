@@ -11,8 +11,8 @@ import normscope
 from harness import Run
 from normscope.commands import diagnose, evaluate, report
 from normscope.errors import UserError
-from normscope.loggers.wandb_files import logged_scalars
 from normscope.recording.naming import named_weights
+from wandb_files import logged_scalars
 
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.normal(size=(16, 5)).astype("float32"), RANDOM.integers(3, size=16)

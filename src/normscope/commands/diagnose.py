@@ -2,22 +2,18 @@
 
 import argparse
 import json
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 
 from normscope.config.checks import parse_stored
 from normscope.config.trust import FLAG_HELP, trusting
-from normscope.errors import UserError
 from normscope.loggers.console import Console, short_path
+from normscope.loggers.ended_runs import store_findings
 from normscope.review.diagnosis import diagnose
 from normscope.runs.directory import RunDirectory
 from normscope.runs.faults import read_failed_step
-from normscope.runs.findings import Finding, stored_findings, write_findings
 from normscope.runs.sweep import runs_under
 from normscope.startup import load_tensorflow
-
-log = logging.getLogger(__name__)
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -37,7 +33,7 @@ def main(arguments: Sequence[str]) -> int:
     found = {}
     for run in runs:
         findings = diagnose(run)
-        _store(run, findings)
+        store_findings(run, findings)
         found[str(run.path)] = [finding.to_json() for finding in findings]
         count = f"{len(findings) or 'no'} finding{'' if len(findings) == 1 else 's'}"
         console.say(f"{short_path(run.path)}: {run.status()}, {count}.", "bold")
@@ -48,37 +44,16 @@ def main(arguments: Sequence[str]) -> int:
     return 0
 
 
-def _store(run: RunDirectory, findings: list[Finding]) -> None:
-    """A run that is still going stores its own."""
-    is_news = findings != stored_findings(run)
-    if run.is_being_written() or not (is_news or not (run.path / "diagnosis.json").exists()):
-        return
-    from normscope.loggers.ended_runs import update_dashboards
-
-    try:
-        with RunDirectory.reopen(run.path):
-            write_findings(run, findings)
-            if is_news:
-                update_dashboards(run, findings)
-    except (UserError, OSError) as error:
-        log.warning("The findings were not stored: %s", error)
-
-
 def _replay(run: RunDirectory, *, eager: bool, as_json: bool) -> int:
-    config, scene = parse_stored(run.config_to_build()), read_failed_step(run)
-    hardware, replicas = config.hardware, len(scene.shards)
-    # Dropout differs by replica, so their number is kept, whatever this machine has.
-    hardware.devices, hardware.cpu_replicas = "cpu" if replicas > 1 else "auto", replicas
-    if eager:
-        hardware.eager, hardware.xla = True, False
+    config, failed = parse_stored(run.config_to_build()), read_failed_step(run)
     load_tensorflow()
     from normscope.training.divergence.replay import replay
 
-    finding, console = replay(run, config, scene), Console(quiet=as_json)
+    finding, console = replay(run, config, failed, eager=eager), Console(quiet=as_json)
     if as_json:
         print(json.dumps([finding.to_json()] if finding else [], indent=1))
     if finding is None:
-        console.say(f"Step {scene.step} stays finite here. The code or the hardware may differ.")
+        console.say(f"Step {failed.step} stays finite here. The code or the hardware may differ.")
         return 1
     console.findings([finding])
     return 0

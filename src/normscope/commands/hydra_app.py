@@ -1,28 +1,24 @@
-"""The parts of `train` that Hydra's own front end serves: help, `--cfg`, `--info` and sweeps."""
+"""The parts of `train` that Hydra's own front end serves: help, `--cfg` and `--info`."""
 
 import sys
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 from unittest.mock import patch
 
 import hydra
 from omegaconf import DictConfig, OmegaConf
 
-from normscope.config.compose import CONF_DIR, Composer
-from normscope.config.overrides import prepare, sets
-from normscope.errors import UserError
+from normscope.config.compose import Composer
+from normscope.config.option_files import CONF_DIR
 
 
-def run_hydra(
-    arguments: Sequence[str], composer: Composer, task: Callable[[DictConfig], Any] | None = None
-) -> int:
+def run_hydra(arguments: Sequence[str], composer: Composer) -> int:
     def refuse(config: DictConfig) -> None:
         raise SystemExit("error: this flag cannot start a run. See --help.")
 
     # Hydra wants flags and overrides apart, and reads them from sys.argv only.
     overrides = [a for a in arguments if "=" in a and not a.startswith("-")]
     flags = [argument for argument in arguments if argument not in overrides]
-    prepared = prepare(overrides, sweeping=True)
+    prepared = composer.prepare(overrides, sweeping=True)
     if set(flags) - {"--resolve"} in ({"--cfg", "job"}, {"-c", "job"}, {"--cfg=job"}):
         # Hydra's own answer would lack what the task and the recipe's options imply.
         config = composer.compose(overrides, with_inputs=False).config
@@ -30,21 +26,10 @@ def run_hydra(
         return 0
     # Under loss=by_task only the job knows the loss's keys, and it checks them.
     prepared = [f"++{a}" if a.startswith("loss.") else a for a in prepared]
-    entry = hydra.main(str(CONF_DIR), "train", version_base="1.3")(task or refuse)
+    entry = hydra.main(str(CONF_DIR), "train", version_base="1.3")(refuse)
     with patch.object(sys, "argv", [sys.argv[0], *prepared, *flags, *_folder_flags(composer)]):
         entry()
     return 0
-
-
-def sweep(arguments: Sequence[str], composer: Composer) -> int:
-    if sets(arguments, "resume"):
-        raise UserError(
-            "With -m, resume should name a sweep, whose folder has a sweep.json. To continue one "
-            "run, leave out -m."
-        )
-    from normscope.sweeps.runner import start  # A single run should not wait for this import.
-
-    return start(arguments, composer)
 
 
 def _folder_flags(composer: Composer) -> list[str]:

@@ -5,11 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from normscope.data.csv_output import for_spreadsheets
 from normscope.errors import UserError
 from normscope.files import replacing
 from normscope.review.report import SIGNATURE, gather
-
-_BYTE_ORDER_MARK = "\ufeff"  # Without it, Excel reads UTF-8 as the system's code page.
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -38,12 +37,11 @@ def main(arguments: Sequence[str]) -> int:
     table = report.seeds if options.over_seeds else report.runs
     for path in outputs:
         if path.suffix.lower() == ".csv":
-            text = "".join(table.csv_lines())
-            _write(path, text if text.isascii() else _BYTE_ORDER_MARK + text)
+            _write(path, for_spreadsheets("".join(table.csv_lines())))
         elif path.suffix.lower() == ".md":
-            _write(path, "".join(table.markdown_lines()))
+            _write(path, "".join(table.markdown_lines()).encode(errors="replace"))
         else:
-            _write(path, report.html())
+            _write(path, report.html().encode(errors="replace"))
     counts = Counter(entry.status for entry in report.entries)
     print(", ".join(f"{count} {status}" for status, count in counts.items()) + ".")
     for entry in (entry for entry in report.entries if entry.note):
@@ -65,9 +63,9 @@ def _check_output(path: Path) -> None:
     raise UserError(f"{path} exists and is not a report page. Remove it, or choose another -o.")
 
 
-def _write(path: Path, text: str) -> None:
+def _write(path: Path, content: bytes) -> None:
     try:
         with replacing(path) as scratch:
-            scratch.write_bytes(text.encode(errors="replace"))
+            scratch.write_bytes(content)
     except OSError as error:
         raise UserError(f"{path} cannot be written: {error.strerror}.") from None

@@ -1,33 +1,15 @@
 """`normscope train` and `python src/train.py`: one run, a resumed run, or a sweep."""
 
 import argparse
-import errno
-import logging
-import os
-import signal
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from collections.abc import Sequence
 
-from normscope.commands.hydra_app import run_hydra, sweep
-from normscope.config.checks import check_inputs
-from normscope.config.cluster import find_worker
+from normscope.commands.hydra_app import run_hydra
 from normscope.config.compose import Composer
-from normscope.config.overrides import key_of, parse_override, prepare, sets
-from normscope.config.schema import Config
-from normscope.config.stored import RESUMABLE, amend
-from normscope.config.trust import foreign_code, remember_as_own, trusting
+from normscope.config.overrides import key_of, parse_override, sets
+from normscope.config.trust import trusting
 from normscope.errors import UserError
-from normscope.files import write_text
-from normscope.runs import provenance
-from normscope.runs.directory import RunDirectory
 from normscope.runs.sweep import SweepDirectory
-from normscope.startup import load_tensorflow
-
-log = logging.getLogger(__name__)
-
-EXIT_FAILED, EXIT_DIVERGED = 1, 3
-_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+from normscope.training.launch import resume, start
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -40,119 +22,31 @@ def main(arguments: Sequence[str]) -> int:
         return _dispatch(rest, Composer(options.config_dir), options.multirun)
 
 
-def _dispatch(rest: Sequence[str], composer: Composer, multirun: bool) -> int:
-    if any(argument.startswith("-") for argument in rest):
-        return run_hydra(rest, composer)  # --help, --cfg, --info and the like.
-    if earlier := _sweep_to_resume(rest):
-        from normscope.sweeps import runner
+def _dispatch(arguments: Sequence[str], composer: Composer, multirun: bool) -> int:
+    if any(argument.startswith("-") for argument in arguments):
+        return run_hydra(arguments, composer)  # --help, --cfg, --info and the like.
+    earlier_sweep = _sweep_to_resume(arguments, composer)
+    if not (earlier_sweep or multirun or sets(arguments, "sweep")):
+        return (
+            resume(arguments, composer) if sets(arguments, "resume") else start(arguments, composer)
+        )
+    from normscope.sweeps import runner  # A single run should not wait for this import.
 
-        return runner.resume(earlier, [a for a in rest if key_of(a) != "resume"], composer)
-    if multirun or sets(rest, "sweep"):
-        return sweep(rest, composer)
-    return resume(rest, composer) if sets(rest, "resume") else start(rest, composer)
-
-
-def _sweep_to_resume(arguments: Sequence[str]) -> SweepDirectory | None:
-    for argument in prepare([argument for argument in arguments if key_of(argument) == "resume"]):
-        if (earlier := SweepDirectory(str(parse_override(argument).value()))).exists():
-            return earlier
-    return None
-
-
-def start(overrides: Sequence[str], composer: Composer) -> int:
-    composed = composer.compose(overrides)
-    config = composed.config
-    if config.resume:
-        raise UserError("resume is set in a config file, but belongs on the command line.")
-    if config.init.checkpoint and not Path(config.init.checkpoint).exists():
+    if earlier_sweep:
+        return runner.resume(
+            earlier_sweep, [a for a in arguments if key_of(a) != "resume"], composer
+        )
+    if sets(arguments, "resume"):
         raise UserError(
-            f"init.checkpoint is {config.init.checkpoint}, which does not exist. It must be a "
-            "run directory or a checkpoint file."
+            "With -m, resume should name a sweep, whose folder has a sweep.json. To continue one "
+            "run, leave out -m."
         )
-    remember_as_own(foreign_code(config.model_dump()))
-    if not find_worker(config.hardware).is_chief:
-        return _train(config, None, None)
-    with RunDirectory.create(
-        composed.run_dir,
-        config.model_dump(),
-        numbered=composed.run_dir_is_default,
-        overrides=list(overrides),
-        commit=provenance.commit(),
-        versions=provenance.versions(),
-    ) as run:
-        if diff := provenance.uncommitted_diff():
-            write_text(run.path / "uncommitted.diff", diff)
-        with _marking_failure(run):
-            return _train(config, run, None)
+    return runner.start(arguments, composer)
 
 
-def resume(arguments: Sequence[str], composer: Composer) -> int:
-    given = {key_of(argument): parse_override(argument).value() for argument in prepare(arguments)}
-    earlier = RunDirectory(str(given["resume"]))
-    if Path(str(given.get("hydra.run.dir", earlier.path))).resolve() != earlier.path.resolve():
-        raise UserError("hydra.run.dir differs from resume, but a run continues in its own folder.")
-    overrides = [a for a in arguments if key_of(a) not in ("resume", "hydra.run.dir")]
-    stored = earlier.config_to_build()
-    config = amend(stored, overrides, RESUMABLE, composer)
-    if "imported_from" in earlier.state():
-        raise UserError(f"{earlier.path} was imported. Train from it with init.checkpoint=RUN.")
-    length = ("steps", "epochs", "patience")
-    same_length = all(stored["trainer"][key] == getattr(config.trainer, key) for key in length)
-    if earlier.state()["status"] == "finished" and same_length:
-        print(f"{earlier.path} has finished. Raise trainer.steps to train it further.")
-        return 0
-    check_inputs(config, with_model_files=False)
-    if stored["hardware"] != config.hardware.model_dump():
-        log.info("The hardware settings changed, so rounding will differ from here on.")
-    if not find_worker(config.hardware).is_chief:
-        return _train(config, None, earlier)
-    with RunDirectory.reopen(earlier.path) as run, _marking_failure(run, resumed=True):
-        return _train(config, run, run)
-
-
-def _train(config: Config, run: RunDirectory | None, earlier: RunDirectory | None) -> int:
-    signal.signal(signal.SIGTERM, _exit_on_signal)
-    load_tensorflow()
-    from normscope.training.job import Job
-
-    try:
-        outcome = Job(config, run, earlier).run()
-    except OSError as error:
-        if error.errno not in _DISK_FULL or run is None:
-            raise
-        _mark(run, status="failed", error=os.strerror(error.errno))
-        log.error(
-            "Writing failed: %s. The last checkpoint is intact. Make room, then continue with "
-            "resume=%s",
-            os.strerror(error.errno),
-            run.path,
-        )
-        return EXIT_FAILED
-    if outcome.status == "interrupted":
-        return 128 + (outcome.signal_number or signal.SIGTERM)
-    return EXIT_DIVERGED if outcome.status == "diverged" else 0
-
-
-def _exit_on_signal(number: int, frame: object) -> None:
-    """For SIGTERM during set-up. The loop then puts in a handler that saves first."""
-    raise SystemExit(128 + number)
-
-
-@contextmanager
-def _marking_failure(run: RunDirectory, *, resumed: bool = False) -> Iterator[None]:
-    """Records why a run ended, unless it is an earlier run that this launch never touched."""
-    before = run.state()
-    try:
-        yield
-    except BaseException as error:
-        if not resumed or run.state() != before:
-            if isinstance(error, KeyboardInterrupt | SystemExit):
-                _mark(run, status="interrupted")
-            else:
-                _mark(run, status="failed", error=f"{type(error).__name__}: {error}")
-        raise
-
-
-def _mark(run: RunDirectory, **changes: str) -> None:
-    with suppress(OSError):  # On a full disk even this may fail.
-        run.update_state(**changes)
+def _sweep_to_resume(arguments: Sequence[str], composer: Composer) -> SweepDirectory | None:
+    for argument in composer.prepare([a for a in arguments if key_of(a) == "resume"]):
+        sweep = SweepDirectory(str(parse_override(argument).value()))
+        if sweep.exists():
+            return sweep
+    return None

@@ -1,36 +1,12 @@
 """`normscope transfer RUN... --targets TASK,...`."""
 
 import argparse
-import json
-import logging
-import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout
-from datetime import datetime
 from pathlib import Path
-from typing import Any
 
-from normscope.commands import train
-from normscope.config.checks import parse_stored
 from normscope.config.compose import Composer
-from normscope.config.overrides import key_of, quoted
-from normscope.config.schema import Config
-from normscope.config.tasks import task_table
 from normscope.config.trust import FLAG_HELP, trusting
-from normscope.errors import UserError, suggest
-from normscope.families.siamese.image_folder import PAIR_KEYS
-from normscope.families.taskonomy.study import SCRATCH, Transfer, summary_rows, write_study
-from normscope.families.taskonomy.tasks import ViewTask
-from normscope.loggers.console import Console
-from normscope.runs.checkpoints import find_checkpoint
-from normscope.runs.directory import RunDirectory
-from normscope.startup import load_tensorflow
-
-log = logging.getLogger(__name__)
-
-_DEFAULTS = ("trainer.steps=400", "trainer.batch_size=32", "data.train_split=validation")
-_SET_PER_JOB = ("model", "name", "resume", "hydra.run.dir", "data.task", "data.representations")
-_NOT_INHERITED = ("_target_", "spec", "task", "representations", "train_split", "flip", *PAIR_KEYS)
+from normscope.transfer.study import run_study
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -54,156 +30,9 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("--config-dir", help="your own folder of config groups")
     parser.add_argument("--trust", action="store_true", help=FLAG_HELP)
     options = parser.parse_intermixed_args(arguments)
-    with trusting(options.trust):
-        return _study(options)
-
-
-def _study(options: argparse.Namespace) -> int:
     given = [a for a in options.arguments if "=" in a and not Path(a).is_dir()]
-    if fixed := [key_of(override) for override in given if key_of(override) in _SET_PER_JOB]:
-        raise UserError(f"{fixed[0]} cannot be given: transfer sets it for each job.")
-    composer = Composer(options.config_dir)
-    sources = _named_sources([a for a in options.arguments if a not in given])
-    common = _merged(_inherited_data(next(iter(sources.values())), given), _DEFAULTS, given)
-    own = ",".join(run.config_to_build()["data"]["task"] for run in sources.values())
-    targets = _targets(options.targets or own, common, composer)
-    folder = options.output or Path("outputs/transfer", f"{datetime.now():%Y-%m-%d_%H-%M-%S_%f}")
-
-    def jobs(grid: int) -> dict[tuple[str, str], list[str]]:
-        return {
-            (source, target): _merged(
-                _job_overrides(task, sources.get(source), grid),
-                [f"data.task={target}", quoted("name", f"{source}__{target}")],
-                common,
-            )
-            for target, task in targets.items()
-            for source in (*sources, SCRATCH)
-        }
-
-    configs = [composer.compose(job).config for (s, _), job in jobs(1).items() if s == SCRATCH]
-    for run in (run for run in sources.values() if not _split_like(run, configs[0])):
-        log.warning(
-            "%s was trained on another split than the transfers use. If the images are the same "
-            "ones, it may have learnt from their test split.",
-            run.path,
+    paths = [argument for argument in options.arguments if argument not in given]
+    with trusting(options.trust):
+        return run_study(
+            paths, given, options.targets, options.output, Composer(options.config_dir)
         )
-    load_tensorflow()
-    from normscope.inference.evaluation import example_losses
-    from normscope.transfer.encoders import shared_grid
-
-    console, transfers = Console(), []
-    planned = jobs(shared_grid(list(sources.values()), configs[0]))
-    for number, ((source, target), overrides) in enumerate(planned.items(), start=1):
-        run = RunDirectory(folder / f"{source}__{target}")
-        console.say(f"{number}/{len(planned)}  {source} to {target}")
-        if code := _finish_job(run, overrides, composer):
-            print(f"error: {run.path} did not finish. Continue with -o {folder}.", file=sys.stderr)
-            return code
-        config = parse_stored(run.config_to_build())
-        losses = example_losses(run, config, "test")
-        # Once per target: a source trained on this very task, seen through the job's own loss.
-        experts = [r for r in sources.values() if source == SCRATCH and _trained_on(r, config)]
-        expert_losses = None
-        if experts:
-            expert_losses = example_losses(experts[0], _on_data_of(experts[0], config), "test")
-        transfers.append(Transfer(source, target, losses, expert_losses, run.state()["metrics"]))
-    write_study(folder, transfers)
-    console.table(summary_rows(transfers))
-    console.say(f"Study: {folder} (transfers.csv, win_rates.csv, affinity.csv, affinity.png)")
-    return 0
-
-
-def _named_sources(paths: Sequence[str]) -> dict[str, RunDirectory]:
-    """By their task, and numbered where several share one."""
-    sources: dict[str, RunDirectory] = {}
-    for path in paths:
-        run = RunDirectory(path)
-        config = run.config_to_build()
-        if config["model"].get("decoder_only", True):
-            raise UserError(
-                f"{path} has no encoder to transfer from. It should be a run of siamese, "
-                "taskonomy_feedforward or taskonomy_dense, without model.decoder_only."
-            )
-        find_checkpoint(run.path, "best")
-        task = config["data"]["task"]
-        names = (task if n == 1 else f"{task}_{n}" for n in range(1, len(paths) + 1))
-        sources[next(name for name in names if name not in sources)] = run
-    if not sources:
-        raise UserError("transfer needs at least one run directory as a source.")
-    return sources
-
-
-def _inherited_data(source: RunDirectory, given: Sequence[str]) -> list[str]:
-    config = source.config_to_build()
-    data = {key: value for key, value in config["data"].items() if key not in _NOT_INHERITED}
-    if "data" in map(key_of, given):
-        data = {"image_size": data["image_size"]}
-    return [f"data={config['choices']['data']}"] + [
-        quoted(f"data.{key}", v) if isinstance(v, str) else f"data.{key}={json.dumps(v)}"
-        for key, v in data.items()
-    ]
-
-
-def _targets(names: str, common: Sequence[str], composer: Composer) -> dict[str, ViewTask]:
-    data = [override for override in common if key_of(override) == "data"]
-    config = composer.compose(["model=constant", *data], with_inputs=False).config
-    table: dict[str, Any] = dict(task_table(config.data))
-    usable = {
-        n: task for n, task in table.items() if isinstance(task, ViewTask) and not task.sees.alter
-    }
-    wanted = names.replace(",", " ").split()
-    for name in (name for name in wanted or [""] if name not in usable):
-        reason = "cannot be learnt from stored representations" if name in table else "is no task"
-        raise UserError(f"The target {name!r} {reason}. {suggest(name, usable)} See --targets.")
-    return {name: usable[name] for name in wanted}
-
-
-def _job_overrides(task: ViewTask, source: RunDirectory | None, grid: int) -> list[str]:
-    model = "siamese" if task.sees.count > 1 else "taskonomy_dense"
-    if task.sees.count == 1 and task.target.kind in ("vector", "label", "distribution"):
-        model = "taskonomy_feedforward"
-    reads = ["model.transfer=pixels", f"model.pixels_grid={grid}"]
-    if source:
-        path = str(source.path.absolute())
-        reads = ["model.transfer=representation", quoted("data.representations", path)]
-    return [f"model={model}", "model.decoder_only=true", *reads]
-
-
-def _merged(*groups: Sequence[str]) -> list[str]:
-    """The last override of a key wins."""
-    merged = {key_of(override): override for group in groups for override in group}
-    if "trainer.epochs" in merged and merged["trainer.steps"] in _DEFAULTS:
-        del merged["trainer.steps"]
-    return list(merged.values())
-
-
-def _finish_job(run: RunDirectory, overrides: Sequence[str], composer: Composer) -> int:
-    """Trains or continues a job, with its console output in a log beside it."""
-    arguments = [*overrides, quoted("hydra.run.dir", str(run.path))]
-    started = (run.path / "run.json").is_file()
-    if started and run.state()["overrides"][:-1] != list(overrides):
-        raise UserError(f"{run.path} belongs to a study with other settings. Choose a new -o.")
-    run.path.parent.mkdir(parents=True, exist_ok=True)
-    with Path(f"{run.path}.log").open("a", encoding="utf-8") as file, redirect_stdout(file):
-        if started:
-            return train.resume([quoted("resume", str(run.path))], composer)
-        return train.start(arguments, composer)
-
-
-def _split_like(run: RunDirectory, job: Config) -> bool:
-    own = run.config_to_build()["data"]
-    keys = [key for key in job.data if key not in (*_NOT_INHERITED, "cache")]
-    # Pairs hold out whole classes, and the other tasks some images of each.
-    return own["task"] != "pairs" and all(own.get(key) == job.data[key] for key in keys)
-
-
-def _trained_on(run: RunDirectory, job: Config) -> bool:
-    return run.config_to_build()["data"]["task"] == job.data["task"] and _split_like(run, job)
-
-
-def _on_data_of(run: RunDirectory, job: Config) -> Config:
-    config = parse_stored(run.config_to_build())
-    config.loss, config.hardware = job.loss, job.hardware
-    config.trainer.batch_size = job.trainer.batch_size
-    config.trainer.eval_batches = job.trainer.eval_batches
-    return config

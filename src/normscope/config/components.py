@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal
 from hydra.utils import get_object
 from pydantic import BeforeValidator, Field, ValidationError, create_model
 
+from normscope.compat import implied_spec
 from normscope.config.fields import (
     Int,
     PathText,
@@ -57,15 +58,25 @@ class Spec(Section):
     tf1: str | None = None  # The module with the TensorFlow 1 name map.
     task_table: str | None = None  # Data: the table that `task` chooses from; see `tasks.py`.
     default_tasks: Texts = Field(default_factory=list)  # Model: the first that the data has.
+    resumable: Texts = Field(
+        default_factory=list
+    )  # Data: keys besides paths that a resume may change.
+    source_runs: str | None = None  # Data: the key that lists the runs whose encoders it reads.
+    predictors: Texts = Field(default_factory=list)  # Model: the first class that fits the data.
+    dropout_key: str | None = "dropout"  # Model: where this is 0, every Dropout layer is off.
     rules: dict[str, Rule] = Field(default_factory=dict)
 
 
 def spec_of(component: Mapping[str, Any], key: str = "") -> Spec:
     try:
-        return Spec.model_validate(component.get("spec") or {})
+        spec = Spec.model_validate(component.get("spec") or {})
     except ValidationError as error:
         known = [f"{key}.spec.{name}" for name in Spec.model_fields]
         raise explain(error, f"{key}.spec", known) from None
+    implied = implied_spec(component, spec.gives)
+    return spec.model_copy(
+        update={k: v for k, v in implied.items() if k not in spec.model_fields_set}
+    )
 
 
 def check_component(key: str, values: Component, defaults: Component) -> Component:
@@ -104,12 +115,14 @@ def check_files(key: str, component: Component) -> None:
         value = component.get(name)
         if value is None and rule.required:
             raise UserError(f"{key}.{name} is not set. It must be {rule.required}.")
-        is_path = rule.type == "path" and value is not None and value not in (rule.choices or [])
-        for path in (p for p in as_list(value) if is_path and not Path(p).exists()):
-            wanted = f" It must be {rule.required}." if rule.required else ""
-            if rule.choices:
-                wanted = f" It must be a file, or one of: {', '.join(rule.choices)}."
-            raise UserError(f"{key}.{name} is {path}, which does not exist.{wanted}")
+        if rule.type != "path" or value in (rule.choices or []):
+            continue
+        wanted = f" It must be {rule.required}." if rule.required else ""
+        if rule.choices:
+            wanted = f" It must be a file, or one of: {', '.join(rule.choices)}."
+        for path in as_list(value):
+            if not Path(path).exists():
+                raise UserError(f"{key}.{name} is {path}, which does not exist.{wanted}")
     for name, value in component.items():
         if _is_component(value):
             check_files(f"{key}.{name}", value)
@@ -117,17 +130,17 @@ def check_files(key: str, component: Component) -> None:
 
 def build(key: str, component: Mapping[str, Any], **extra: Any) -> Any:
     """Calls the component's `_target_` with its arguments, building nested components first."""
-    target = locate(key, component["_target_"])
+    target = locate(f"{key}._target_", component["_target_"])
     arguments = {
         name: build(f"{key}.{name}", value) if _is_component(value) else value
         for name, value in _arguments(component).items()
     }
     accepted = _parameter_names(target)
-    for name in arguments if accepted is not None else ():
-        if name not in (accepted or ()):
+    for name in arguments:
+        if accepted is not None and name not in accepted:
             raise UserError(
                 f"{key}.{name} is not an argument of {component['_target_']}. "
-                + suggest(name, sorted(accepted or ()))
+                + suggest(name, sorted(accepted))
             )
     return target(**arguments, **extra)
 
@@ -137,7 +150,7 @@ def locate(key: str, dotted_path: str) -> Any:
         return get_object(dotted_path)
     except (ImportError, ValueError) as error:
         raise UserError(
-            f"{key}._target_ is {dotted_path}, which cannot be imported: "
+            f"{key} is {dotted_path}, which cannot be imported: "
             f"{error.__cause__ or error}. Is the name right, and its folder on PYTHONPATH?"
         ) from None
 

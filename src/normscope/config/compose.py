@@ -1,17 +1,15 @@
 """Composing the config groups with Hydra, and wording what goes wrong."""
 
+import copy
 import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
-import hydra
 import yaml
-from hydra.core.config_loader import ConfigLoader
-from hydra.core.global_hydra import GlobalHydra
-from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
@@ -20,26 +18,31 @@ from omegaconf.errors import OmegaConfBaseException
 from normscope.config.checks import MisfitError, check_inputs, parse
 from normscope.config.components import spec_of
 from normscope.config.fields import flatten, unknown_key
-from normscope.config.overrides import key_of, parse_override, prepare, quoted, sets
+from normscope.config.option_files import CONF_DIR, path_keys, read_files
+from normscope.config.overrides import is_under, key_of, parse_override, prepare, sets
 from normscope.config.schema import Config, OptimizerConfig
 from normscope.config.tasks import BY_TASK, implied_overrides, task_table
 from normscope.errors import UserError, some_of, suggest
-
-_PACKAGE = Path(__file__).resolve().parents[1]
-_CHECKOUT_CONF = _PACKAGE.parents[1] / "conf"
-CONF_DIR = _CHECKOUT_CONF if (_CHECKOUT_CONF / "train.yaml").is_file() else _PACKAGE / "conf"
+from normscope.internals.hydra import (
+    ConfigLoader,
+    chosen_options,
+    config_loader,
+    in_quotes,
+    make_current,
+)
 
 # Groups whose option files list their own valid keys. Presets only change values.
 _OPTION_GROUPS = ("model", "backbone", "data", "loss", "optimizer", "schedule")
 GROUPS = (*_OPTION_GROUPS, "hardware", "collections", "logger", "experiment", "debug", "sweep")
 _NO_PRESET = ("experiment=null", "debug=null", "sweep=null")  # Such as in `-m debug=null,quick`.
 _PLUGIN_EXTRAS = {
-    "sweeper/optuna": "optuna",
     "launcher/joblib": "joblib",
     "launcher/submitit_local": "slurm",
     "launcher/submitit_slurm": "slurm",
 }
 _LOOP_KEYS = OptimizerConfig.model_fields.keys() - {"learning_rate"}
+# By the content of all files and the choices. A sweep or a study asks for the same many times.
+_DEFAULTS: dict[tuple[Any, tuple[str, ...]], dict[str, Any]] = {}
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,7 @@ class Composer:
         """Composes and checks a run. Without `with_inputs`, no data needs to exist or fit."""
         overrides = [
             self._normalized(argument)
-            for argument in prepare(arguments)
+            for argument in self.prepare(arguments)
             if argument not in _NO_PRESET
         ]
         try:
@@ -90,41 +93,28 @@ class Composer:
                 raise UserError(f"{error}{self._fitting(config, error.group)}") from None
         return Composed(config, run_dir, not sets(overrides, "hydra.run.dir"))
 
-    def _values(self, overrides: list[str]) -> tuple[dict[str, Any], Path]:
-        """Adds to `overrides` what the task implies."""
-
-        def composed_from(arguments: Sequence[str]) -> tuple[dict[str, Any], Path]:
-            composed = self._hydra_compose(arguments)
-            values, run_dir = _resolved(composed), Path(composed.hydra.run.dir).expanduser()
-            self._drop_displaced_recipe_settings(values, arguments)
-            return values, run_dir
-
-        # Which keys the loss has is known only once the task has chosen it.
-        first = [override for override in overrides if not key_of(override).startswith("loss.")]
-        values, run_dir = composed_from(first)
-        overrides += implied_overrides(values)
-        return (values, run_dir) if overrides == first else composed_from(overrides)
+    def prepare(self, arguments: Sequence[str], *, sweeping: bool = False) -> list[str]:
+        """Quotes what the options declare to be paths, and refuses what cannot be read."""
+        return prepare(arguments, path_keys(self._files), sweeping=sweeping)
 
     def defaults(
         self, choices: dict[str, str | None], overrides: Sequence[str] = ()
     ) -> dict[str, Any]:
         """The config of these options without any preset: the schema of their keys."""
-        chosen = [f"{group}={choices[group]}" for group in _OPTION_GROUPS if choices.get(group)]
-        return _resolved(self._hydra_compose([*chosen, *overrides]))
+        key = self._defaults_key(choices, overrides)
+        if key not in _DEFAULTS:
+            _DEFAULTS[key] = _resolved(self._hydra_compose(key[-1]))
+        return copy.deepcopy(_DEFAULTS[key])
 
     def for_hydra(self, arguments: Sequence[str]) -> tuple[DictConfig, ConfigLoader]:
-        """What Hydra's launchers and sweepers want: its own config of a sweep, and its loader."""
+        """What Hydra's launchers want: its own config of a sweep, and its loader."""
         overrides = [self._normalized(a) for a in arguments if a not in _NO_PRESET]
-        with hydra.initialize_config_dir(str(CONF_DIR), job_name="train", version_base="1.3"):
-            loader = GlobalHydra.instance().config_loader()
         try:
-            config = loader.load_configuration(
-                "train", [*self._search_path, *overrides], RunMode.MULTIRUN, from_shell=False
-            )
+            config = self._hydra_compose(overrides, RunMode.MULTIRUN)
         except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
             raise self._explain(error, overrides) from None
-        HydraConfig.instance().set_config(config)
-        return config, loader
+        make_current(config)
+        return config, self._loader
 
     def check_choice(self, group: str, choice: Any) -> None:
         name = "null" if choice is None else str(choice)
@@ -141,6 +131,23 @@ class Composer:
         self.check_choice(group, parse_override(argument).value())
         return argument.lstrip("+")
 
+    def _values(self, overrides: list[str]) -> tuple[dict[str, Any], Path]:
+        """Composes once, or twice if a task chooses the loss. Its choice joins `overrides`."""
+        # Which keys the loss has is known only once the task has chosen it.
+        first = [override for override in overrides if not key_of(override).startswith("loss.")]
+        values, run_dir = self._composed_values(first)
+        overrides += implied_overrides(values)
+        return (values, run_dir) if overrides == first else self._composed_values(overrides)
+
+    def _composed_values(self, overrides: Sequence[str]) -> tuple[dict[str, Any], Path]:
+        composed = self._hydra_compose(overrides)
+        values, run_dir = _resolved(composed), Path(composed.hydra.run.dir).expanduser()
+        if all(key_of(override) in _OPTION_GROUPS for override in overrides):
+            # With nothing but choices of options, this is their schema as well.
+            _DEFAULTS[self._defaults_key(values["choices"])] = copy.deepcopy(values)
+        self._drop_displaced_recipe_settings(values, overrides)
+        return values, run_dir
+
     def _drop_displaced_recipe_settings(
         self, values: dict[str, Any], overrides: Sequence[str]
     ) -> None:
@@ -149,14 +156,20 @@ class Composer:
         named = [group for group in _OPTION_GROUPS if sets(overrides, group)]
         if not (named and choices["experiment"]):
             return
-        own = self._hydra_compose([f"experiment={choices['experiment']}"]).hydra.runtime.choices
-        for group in (group for group in named if own[group] not in (choices[group], BY_TASK)):
-            if group == "model" and "backbone" not in named and not self._has_backbone(choices):
+        recipe = [*self._search_path, f"experiment={choices['experiment']}"]
+        own = chosen_options(self._loader, "train", recipe)
+        displaced = [group for group in named if own[group] not in (choices[group], BY_TASK)]
+        if not displaced:
+            return
+        if "model" in displaced and "backbone" not in named:
+            model_alone = [*self._search_path, f"model={choices['model']}"]
+            if not chosen_options(self._loader, "train", model_alone)["backbone"]:
                 choices["backbone"] = None
                 values["model"].pop("backbone", None)
-            key = "model.backbone" if group == "backbone" else group
-            typed = [override for override in overrides if key_of(override).startswith(f"{key}.")]
-            plain = self.defaults(choices, typed)
+        sections = ["model.backbone" if group == "backbone" else group for group in displaced]
+        typed = [a for a in overrides if key_of(a) not in GROUPS and is_under(key_of(a), sections)]
+        plain = self.defaults(choices, typed)
+        for group in displaced:
             if group == "backbone":
                 values["model"]["backbone"] = plain["model"]["backbone"]
                 continue
@@ -167,16 +180,27 @@ class Composer:
                     common -= {"task"}
             values[group] = plain[group] | {k: v for k, v in values[group].items() if k in common}
 
-    def _has_backbone(self, choices: dict[str, str | None]) -> bool:
-        return "backbone" in self.defaults({"model": choices["model"]})["model"]
+    def _defaults_key(
+        self, choices: dict[str, str | None], overrides: Sequence[str] = ()
+    ) -> tuple[Any, tuple[str, ...]]:
+        chosen = [f"{group}={choices[group]}" for group in _OPTION_GROUPS if choices.get(group)]
+        return (*self.folders, *self._files), (*chosen, *overrides)
 
-    def _hydra_compose(self, overrides: Sequence[str]) -> DictConfig:
-        with hydra.initialize_config_dir(str(CONF_DIR), job_name="train", version_base="1.3"):
-            return hydra.compose("train", [*self._search_path, *overrides], True)
+    def _hydra_compose(self, overrides: Sequence[str], mode: RunMode = RunMode.RUN) -> DictConfig:
+        arguments = [*self._search_path, *overrides]
+        return self._loader.load_configuration("train", arguments, mode, from_shell=False)
+
+    @cached_property
+    def _loader(self) -> ConfigLoader:
+        return config_loader(CONF_DIR)
+
+    @cached_property
+    def _files(self) -> tuple[bytes, ...]:
+        return read_files(self.folders)
 
     @property
     def _search_path(self) -> list[str]:
-        extra = [quoted("", f"file://{folder}")[1:] for folder in self.folders[1:]]
+        extra = [in_quotes(f"file://{folder}") for folder in self.folders[1:]]
         return [f"hydra.searchpath=[{','.join(extra)}]"] if extra else []
 
     def _explain(self, error: Exception, overrides: Sequence[str]) -> UserError:
@@ -200,9 +224,11 @@ class Composer:
     def _fitting(self, config: Config, group: str) -> str:
         """Names the option that the model brings by itself, if that is not the one that failed."""
         own = self.defaults({"model": config.choices["model"]})["choices"][group]
-        if group == "data" and (table := task_table(config.data)):
+        if group == "data":
             takes = [set(wanted.split("|")) for wanted in spec_of(config.model).takes]
-            if fit := [n for n, task in table.items() if all(t & set(task.gives) for t in takes)]:
+            tasks = task_table(config.data).items()
+            fit = [name for name, task in tasks if all(t & set(task.gives) for t in takes)]
+            if fit:
                 return f" These fit the model as data.task: {some_of(fit, 20)}."
         return "" if own == config.choices[group] else f" The model's own choice is {group}={own}."
 
@@ -219,7 +245,7 @@ def _drop_foreign_optimizer_arguments(
 
 def _resolved(composed: DictConfig) -> dict[str, Any]:
     job = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
-    HydraConfig.instance().set_config(composed)
+    make_current(composed)
     values = cast(dict[str, Any], OmegaConf.to_container(job, resolve=True, throw_on_missing=True))
     choices = composed.hydra.runtime.choices
     return values | {"choices": {group: choices.get(group) for group in GROUPS}}

@@ -1,49 +1,48 @@
 """Reading `key=value` arguments as people type them."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
 from normscope.errors import UserError
+from normscope.internals.hydra import Override, in_quotes, parsed_override
 
-# Hydra's grammar rejects accents, brackets and `=`, and would read the name 007 as a number.
 _TEXT_KEYS = (
-    "name",
-    "resume",
-    "init.checkpoint",
-    "hydra.run.dir",
-    "hydra.sweep.dir",
-    "logger.wandb.name",
+    *("name", "resume", "init.checkpoint", "hydra.run.dir", "hydra.sweep.dir"),
+    *(f"logger.wandb.{key}" for key in ("name", "project", "entity", "group")),
 )
-_TEXT_LEAVES = (
-    "root",
-    "features",
-    "split_file",
-    "test_files",
-    "static_frames",
-    "images",
-    "targets",
-    "weights",
-    "project",
-    "entity",
-    "group",
-)
+_SWEEP_FUNCTION = re.compile(r"(choice|glob|range|shuffle|sort|tag)\(.*\)")
 
 
 def key_of(argument: str) -> str:
     return argument.partition("=")[0].lstrip("+~")
 
 
+def merged(*groups: Sequence[str]) -> list[str]:
+    """One override per key, in the place of the first. The last one wins."""
+    return list({key_of(argument): argument for group in groups for argument in group}.values())
+
+
+def is_under(key: str, sections: Sequence[str]) -> bool:
+    """Whether `key` is one of `sections`, or lies in one."""
+    return any(f"{key}.".startswith(f"{section}.") for section in sections)
+
+
 def quoted(key: str, value: str) -> str:
     """The override that sets `key` to exactly this text."""
-    return f"{key}={QuotedString(value, Quote.single).with_quotes()}"
+    return f"{key}={in_quotes(value)}"
 
 
-def prepare(arguments: Sequence[str], *, sweeping: bool = False) -> list[str]:
-    """Quotes paths and names, and refuses what Hydra's grammar cannot read."""
-    prepared = [_quote_if_text(argument, sweeping) for argument in arguments]
+def prepare(
+    arguments: Sequence[str], path_keys: Mapping[str, bool], *, sweeping: bool = False
+) -> list[str]:
+    """Quotes paths and names, and refuses what Hydra's grammar cannot read.
+
+    That grammar rejects accents, brackets and `=`, and would read the name 007 as a number.
+    `path_keys` has the options' keys that hold paths, and whether each holds a list of them.
+    """
+    prepared = [_quote_if_text(argument, path_keys, sweeping) for argument in arguments]
     for argument in prepared:
         if parse_override(argument).is_sweep_override() and not sweeping:
             key, _, value = argument.partition("=")
@@ -63,7 +62,7 @@ def sets(arguments: Sequence[str], key: str) -> bool:
 
 def parse_override(argument: str) -> Override:
     try:
-        return OverridesParser.create().parse_overrides([argument])[0]
+        return parsed_override(argument)
     except HydraException:
         key, equals, value = argument.partition("=")
         if not equals:
@@ -74,17 +73,22 @@ def parse_override(argument: str) -> Override:
         ) from None
 
 
-def _quote_if_text(argument: str, sweeping: bool) -> str:
+def _quote_if_text(argument: str, path_keys: Mapping[str, bool], sweeping: bool) -> str:
     key, equals, value = argument.partition("=")
-    is_text = key_of(key) in _TEXT_KEYS or key.rpartition(".")[2] in _TEXT_LEAVES
+    name = key_of(key)
+    # An option's key counts by its last part, since the option may be nested in another.
+    holds_list = path_keys.get(name.rpartition(".")[2])
+    is_text = name in _TEXT_KEYS or holds_list is not None
     is_quoted = len(value) > 1 and value[0] in "'\"" and value[-1] == value[0]
-    if key_of(key) == "data.representations" and not is_quoted:
-        if value.startswith("[") and value.endswith("]") and not set(value) & set("'\""):
-            paths = [quoted("", part.strip())[1:] for part in value[1:-1].split(",") if part]
-            return f"{key}=[{','.join(paths)}]"
-        is_text = not value.startswith("[")
     if not (equals and is_text) or is_quoted or value == "null":
         return argument
+    if holds_list and value.startswith("["):
+        if not value.endswith("]") or set(value[1:-1]) & set("'\"") or "],[" in value:
+            return argument
+        paths = [in_quotes(part.strip()) for part in value[1:-1].split(",") if part]
+        return f"{key}=[{','.join(paths)}]"
     if sweeping and not key.startswith("hydra."):
-        return f"{key}=" + ",".join(quoted("", part)[1:] for part in value.split(","))
+        if _SWEEP_FUNCTION.fullmatch(value):
+            return argument
+        return f"{key}=" + ",".join(map(in_quotes, value.split(",")))
     return quoted(key, value)

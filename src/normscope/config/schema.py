@@ -14,6 +14,7 @@ from normscope.config.fields import (
     Text,
     Texts,
 )
+from normscope.patterns import matches
 
 Component = dict[str, Any]
 """A `_target_`, its arguments and a `spec`; see `normscope.config.components`."""
@@ -48,6 +49,7 @@ class HardwareConfig(Section):
     xla: bool
     eager: bool
     deterministic: bool
+    fast_cpu_ops: bool
     precision: Literal["float32", "mixed_bfloat16", "mixed_float16"]
     loss_scale: Annotated[float, Field(ge=1)]
     loss_scale_growth_every: Count
@@ -60,6 +62,10 @@ class CollectionsConfig(Section):
     every: Count
     include: Texts
     exclude: Texts
+
+    def keeps(self, tag: str) -> bool:
+        is_included = not self.include or matches(tag, self.include)
+        return is_included and not matches(tag, self.exclude)
 
 
 class WandbConfig(Section):

@@ -10,21 +10,14 @@ from normscope.config.checks import parse
 from normscope.config.components import spec_of
 from normscope.config.compose import GROUPS, Composer
 from normscope.config.fields import flatten, unknown_key
-from normscope.config.overrides import key_of, parse_override, prepare, sets
-from normscope.config.schema import Config
+from normscope.config.overrides import is_under, key_of, parse_override, sets
+from normscope.config.schema import Component, Config
 from normscope.errors import UserError
 
 # What may change on resuming: none of it alters the model, the data, its order or the state kept.
-RESUMABLE = (
+_RESUMABLE = (
     "name",
     "tags",
-    "data.root",
-    "data.features",
-    "data.representations",
-    "data.split_file",
-    "data.test_files",
-    "data.static_frames",
-    "data.cache",
     "hardware",
     "collections",
     "logger",
@@ -43,7 +36,14 @@ RESUMABLE = (
 EVALUABLE = ("data", "hardware", "trainer.batch_size", "trainer.eval_batches", "trainer.eval_ema")
 
 
-def amend(
+def resumable_keys(data: Component) -> list[str]:
+    """The data's paths may change too. The fingerprint sees to it that the content does not."""
+    spec = spec_of(data)
+    paths = [key for key, rule in spec.rules.items() if rule.type == "path"]
+    return [*(f"data.{key}" for key in dict.fromkeys([*paths, *spec.resumable])), *_RESUMABLE]
+
+
+def with_overrides(
     stored: dict[str, Any], arguments: Sequence[str], allowed: Sequence[str], composer: Composer
 ) -> Config:
     """Returns the stored config with the overrides, which may change only the `allowed` keys.
@@ -51,7 +51,7 @@ def amend(
     An override that repeats what the run already has passes, so the first command can be reused.
     conf/ is read only for a group that the command line changes.
     """
-    overrides = prepare(arguments)
+    overrides = composer.prepare(arguments)
     values, defaults = copy.deepcopy(stored), copy.deepcopy(stored)
     for argument in sorted(overrides, key=lambda argument: key_of(argument) not in GROUPS):
         key, value = key_of(argument), parse_override(argument).value()
@@ -80,7 +80,7 @@ def amend(
 
 
 def _require_allowed(key: str, old: Any, new: Any, allowed: Sequence[str]) -> None:
-    if not any(key == name or key.startswith(f"{name}.") for name in allowed):
+    if not is_under(key, allowed):
         raise UserError(
             f"{key} cannot change from {old} to {new} in an existing run. These can: "
             f"{', '.join(allowed)}. To start a new run from its weights, use init.checkpoint=RUN."

@@ -1,7 +1,8 @@
 """Keeping a stored run or sweep from naming code that its reader never chose to run.
 
-What the built-in options name is trusted, and so are Keras' optimizer and loss classes. So is
-whatever the user has trained with on this machine, since that is their own code.
+What the built-in options name is trusted, also under its released path, and so are Keras'
+optimizer and loss classes. So is whatever the user has trained with on this machine, since that is
+their own code.
 """
 
 import hashlib
@@ -13,13 +14,15 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from normscope.config.compose import CONF_DIR
+from normscope.compat import current_name
+from normscope.config.fields import as_list
+from normscope.config.option_files import CONF_DIR, parsed, read_files
 from normscope.errors import UserError, some_of
 from normscope.files import cache_dir
 
 FLAG_HELP = "import and run the classes that the run names, whatever they are"
 
-_IMPORTED_KEYS = ("_target_", "task_table", "tf1")
+_IMPORTED_KEYS = ("_target_", "task_table", "tf1", "predictors")
 _KERAS_CLASS = re.compile(r"keras\.(optimizers|losses)\.[A-Z][A-Za-z]*")
 _PLAIN_KEY = re.compile(r"\w+")
 _VARIABLE = "NORMSCOPE_TRUST"  # In the environment, so that a sweep's jobs inherit it.
@@ -28,12 +31,15 @@ _VARIABLE = "NORMSCOPE_TRUST"  # In the environment, so that a sweep's jobs inhe
 def foreign_code(config: Any) -> list[str]:
     """The names in a config that building it would import, beyond the built-in ones."""
     names = dict.fromkeys(_imported_names(config))
-    return [name for name in names if name not in _built_in() and not _KERAS_CLASS.fullmatch(name)]
+    outside = [name for name in names if current_name(name) not in _built_in()]
+    return [name for name in outside if not _KERAS_CLASS.fullmatch(name)]
 
 
 def remember_as_own(names: Iterable[str]) -> None:
     """Under `trusting`, a job may come from someone else's sweep, so nothing is remembered."""
-    for name in names if os.environ.get(_VARIABLE) != "1" else ():
+    if os.environ.get(_VARIABLE) == "1":
+        return
+    for name in names:
         with suppress(OSError):  # It then takes the flag.
             _marker(name).parent.mkdir(parents=True, exist_ok=True)
             _marker(name).touch()
@@ -68,19 +74,19 @@ def _imported_names(tree: Any) -> Iterator[str]:
             # `transfer` hands stored keys to Hydra, which would read a path in an odd one.
             if not _PLAIN_KEY.fullmatch(str(key)) and re.search("_target_|spec|hydra", str(key)):
                 yield f"{key}={value}"
-            elif key in _IMPORTED_KEYS and value is not None:
-                yield str(value)
+            elif key in _IMPORTED_KEYS:
+                yield from map(str, as_list(value))
         tree = list(tree.values())
-    for branch in tree if isinstance(tree, list) else ():
-        yield from _imported_names(branch)
+    if isinstance(tree, list):
+        for branch in tree:
+            yield from _imported_names(branch)
 
 
 @cache
 def _built_in() -> frozenset[str]:
     """Whole names, since a dotted path can reach any module through normscope's own imports."""
-    pattern = re.compile(rf"\b(?:{'|'.join(_IMPORTED_KEYS)}): +([\w.]+)")
-    texts = (path.read_text(encoding="utf-8") for path in CONF_DIR.rglob("*.yaml"))
-    return frozenset(name for text in texts for name in pattern.findall(text))
+    trees = map(parsed, read_files([CONF_DIR]))
+    return frozenset(name for tree in trees for name in _imported_names(tree))
 
 
 def _marker(name: str) -> Path:

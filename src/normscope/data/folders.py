@@ -1,9 +1,9 @@
-"""Listing the images in a folder or a zip file."""
+"""Listing and walking folders, also those in a zip file."""
 
 import os
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 
@@ -32,6 +32,24 @@ def entries(folder: Path) -> list[Path]:
     return [folder / name for name in sorted(kept, key=natural_key)]
 
 
+def walk(folder: Path, descends: Callable[[Path], bool] = lambda folder: True) -> Iterator[Path]:
+    """Every file and folder below `folder`, each folder before its content.
+
+    Only folders for which `descends` holds are entered. A link back up is passed over.
+    """
+
+    def below(parent: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+        for path in entries(parent):
+            if not path.is_dir():
+                yield path
+            elif not any(real.is_relative_to(path.resolve()) for real in above):
+                yield path
+                if descends(path):
+                    yield from below(path, (*above, path.resolve()))
+
+    return below(folder, (folder.resolve(),))
+
+
 def subfolders(folder: Path) -> list[Path]:
     return [path for path in entries(folder) if path.is_dir()]
 
@@ -48,8 +66,9 @@ def contents(folder: Path) -> str:
 def as_folder(path: Path) -> Path:
     """A folder itself, or a zip file unpacked into the cache, past folders that only wrap."""
     folder = path if path.is_dir() else unpacked(path)
-    while len(inside := entries(folder)) == 1 and inside[0].is_dir() and subfolders(inside[0]):
-        folder = inside[0]
+    inside = entries(folder)
+    while len(inside) == 1 and inside[0].is_dir() and subfolders(inside[0]):
+        folder, inside = inside[0], entries(inside[0])
     return folder
 
 
@@ -63,8 +82,9 @@ def finder(folder: Path) -> Callable[[str], Path]:
     @cache
     def by_loose_name(parent: Path) -> dict[str, list[Path]]:
         found: dict[str, list[Path]] = {}
-        for path in entries(parent) if os.path.isdir(parent) else ():  # noqa: PTH112
-            found.setdefault(_loose(path.name), []).append(path)
+        if os.path.isdir(parent):  # noqa: PTH112
+            for path in entries(parent):
+                found.setdefault(_loose(path.name), []).append(path)
         return found
 
     def find(name: str) -> Path:

@@ -1,5 +1,6 @@
 """Drawing for the dashboards: colour maps, heat overlays, panels side by side, and captions."""
 
+import io
 import textwrap
 from collections.abc import Sequence
 
@@ -52,3 +53,9 @@ def captioned(panels: Sequence[Array], lines: Sequence[str]) -> Array:
     for number, line in enumerate(wrapped):
         draw.text((_MARGIN, height + _MARGIN + number * _LINE_HEIGHT), line, "black", font)
     return np.asarray(canvas)
+
+
+def png_bytes(image: Array | Image.Image) -> bytes:
+    buffer = io.BytesIO()
+    (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(buffer, format="PNG")
+    return buffer.getvalue()

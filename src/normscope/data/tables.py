@@ -1,11 +1,11 @@
-"""Reading CSV, TSV and JSON Lines files as rows of text, by column name, and writing CSV."""
+"""Reading CSV, TSV and JSON Lines files as rows of text, by column name."""
 
 import csv
 import io
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from numbers import Real
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +15,11 @@ from normscope.errors import UserError, some_of
 
 _DELIMITERS = ",\t;|"
 _HEADER_SEARCH_LINES = 30
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_QUOTED_CELL = re.compile(r' *"(?:[^"]|"")*+" *')
+_OPEN_QUOTE = (
+    "a double quote opens a cell and is not closed properly. Write a quote inside a quoted cell "
+    "as two."
+)
 
 
 class Row(NamedTuple):
@@ -48,25 +52,6 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()
     if not rows:
         raise UserError(f"{path} has no rows, but should list {', '.join(required)}.")
     return rows
-
-
-def csv_text(rows: Iterable[Sequence[object]]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerows([f"{c:.6g}" if isinstance(c, Real) else c for c in row] for row in rows)
-    return text.getvalue()
-
-
-def spreadsheet_bytes(rows: Iterable[Sequence[object]]) -> bytes:
-    """CSV with users' text in it. Without the byte-order mark, Excel would garble accents."""
-    text = csv_text([list(map(as_plain_text, row)) for row in rows])
-    return text.encode("ascii" if text.isascii() else "utf-8-sig", errors="replace")
-
-
-def as_plain_text(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula. The apostrophe prevents it."""
-    is_formula = isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS)
-    return f"'{value}" if is_formula else value
 
 
 def _column_name(label: str) -> str:
@@ -121,36 +106,39 @@ def _delimited_rows(
 def _records(
     path: Path, lines: list[str], start: int, delimiter: str
 ) -> Iterator[tuple[int, list[str]]]:
+    """Each record's first line number and its cells."""
+    reader, first = _reader(lines[start:], delimiter), start
+    try:
+        for cells in reader:
+            end = start + reader.line_num
+            text = "".join(lines[first:end])
+            if '"' in text:
+                cells = _with_plain_quotes(cells, text, delimiter, f"{path}, line {first + 1}")
+            yield first + 1, cells
+            first = end
+    except csv.Error as error:
+        raise UserError(f"{path}, line {first + 1}: {_OPEN_QUOTE} ({error})") from None
+
+
+def _with_plain_quotes(cells: list[str], text: str, delimiter: str, where: str) -> list[str]:
+    """In a cell such as `"Hello" said he`, the quotes are text, and the reader has dropped them."""
+    pieces, restored = iter(text.split(delimiter)), []
+    for cell in cells:
+        written = delimiter.join(islice(pieces, cell.count(delimiter) + 1)).removesuffix("\n")
+        if not written.lstrip(" ").startswith('"') or _QUOTED_CELL.fullmatch(written):
+            restored.append(cell)
+        elif "\n" in cell:
+            raise UserError(f"{where}: {_OPEN_QUOTE}")
+        elif written.count('"') % 2 and cell is cells[-1]:  # The file ends before it is closed.
+            restored += written.split(delimiter)
+        else:
+            restored.append(written)
+    return restored
+
+
+def _reader(lines: Iterable[str], delimiter: str) -> Any:
     csv.field_size_limit(max(csv.field_size_limit(), limits.LONGEST_LINE))
-    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
-    while True:
-        first = start + reader.line_num
-        try:
-            yield first + 1, next(reader)
-        except StopIteration:
-            return
-        except csv.Error as error:
-            cells = _split(lines[first], delimiter)
-            if start + reader.line_num > first + 1 or "\n" in "".join(cells):
-                raise UserError(
-                    f"{path}, line {first + 1}: a double quote opens a cell and is not closed "
-                    f"properly ({error}). Write a quote inside a quoted cell as two."
-                ) from None
-            yield first + 1, _split_leniently(lines[first], delimiter)
-
-
-def _split_leniently(line: str, delimiter: str) -> list[str]:
-    """Spaces may follow a closing quote. If text does, the quotes are part of the cell."""
-    end = re.escape(delimiter)
-    cell = rf' *"((?:[^"]|"")*+)" *{end}|( *(?:"(?:[^"]|"")*+")?[^{end}]*){end}'
-    found = re.findall(cell, line.rstrip("\n") + delimiter)
-    return [quoted.replace('""', '"') or plain for quoted, plain in found]
-
-
-def _split(line: str, delimiter: str) -> list[str]:
-    return next(
-        csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True), []
-    )
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
 
 def _find_header(
@@ -161,7 +149,7 @@ def _find_header(
     most = (0, 0)
     for number, line in enumerate(lines[:_HEADER_SEARCH_LINES]):
         for delimiter in _DELIMITERS:
-            cells = _split(line, delimiter)
+            cells: list[str] = next(_reader([line], delimiter), [])
             named = len(set(required) & {_column_name(cell) for cell in cells})
             if named == len(required):
                 return number, delimiter, cells

@@ -1,24 +1,20 @@
 """Reading text and JSON files however they were saved."""
 
-import codecs
 import json
 import logging
+import math
 import re
 from pathlib import Path
 from typing import Any
+
+import charset_normalizer
 
 from normscope.data import limits
 from normscope.errors import UserError
 
 log = logging.getLogger(__name__)
 
-# UTF-32 comes first, because its little-endian mark starts like UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_MARKED = ["utf_16", "utf_32"]  # These are tried only after their byte-order mark.
 _BINARY_FORMATS = {
     b"PK\x03\x04": "a zip file or an Excel workbook",
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
@@ -66,22 +62,25 @@ def _bytes_in_lines(path: Path) -> bytes:
 
 
 def _decode(path: Path, data: bytes) -> str:
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
-    head = data[:200]
-    if encoding == "utf-8" and head.count(0) > len(head) / 4:  # UTF-16 without a mark.
-        encoding = "utf-16-be" if head[::2].count(0) > head[1::2].count(0) else "utf-16-le"
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = len((data[: error.start] + b".").splitlines())
-    if encoding == "utf-8" and data.decode("utf-8", "ignore").isascii():
-        text = data.decode("cp1252", "replace")
-        if "\ufffd" not in text and not _OTHER_SCRIPT.search(text):
-            example = re.split(r"\r\n?|\n", text)[line - 1].strip()[:80]
-            log.warning(
-                "%s is not UTF-8, so it is read as Western Windows text. If line %d should not "
-                "read %r, save the file as UTF-8.",
-                *(path, line, example),
-            )
-            return text
-    raise UserError(f"{path}, line {line}: not valid {encoding.upper()}. Save the file as UTF-8.")
+    # A table of names or numbers looks like no language, so no reading is refused for that.
+    is_wide = data[:200].count(0) > len(data[:200]) / 4
+    unmarked = ["utf_16_le", "utf_16_be"] if is_wide else ["utf_8", "cp1252"]
+    readings = charset_normalizer.from_bytes(
+        data, cp_isolation=_MARKED + unmarked, threshold=math.inf, preemptive_behaviour=False
+    )
+    unicode = [r for r in readings if r.bom or "utf_8" in r.could_be_from_charset]
+    best = unicode[0] if unicode else readings.best()
+    if best is not None and (unicode or is_wide):
+        return str(best)
+    as_utf8 = data.decode(errors="surrogateescape")
+    stray = re.search("[\udc80-\udcff]", as_utf8)
+    line = len((as_utf8[: stray.start() if stray else 0].encode() + b".").splitlines())
+    is_partly_utf8 = not data.decode(errors="ignore").isascii()
+    if best is None or is_partly_utf8 or _OTHER_SCRIPT.search(str(best)):
+        raise UserError(f"{path}, line {line}: not valid UTF-8. Save the file as UTF-8.")
+    log.warning(
+        "%s is not UTF-8, so it is read as Western Windows text. If line %d should not read %r, "
+        "save the file as UTF-8.",
+        *(path, line, re.split(r"\r\n?|\n", str(best))[line - 1].strip()[:80]),
+    )
+    return str(best)

@@ -14,8 +14,7 @@ from normscope.runtime.devices import Devices
 from normscope.runtime.evaluator import Evaluation, Evaluator
 from normscope.runtime.network import Network
 from normscope.runtime.objective import Objective
-from normscope.runtime.restoring import restored_network, stored_data
-from normscope.training.setup import build_data, example_batch
+from normscope.runtime.restoring import build_data, example_batch, restored_network, stored_data
 
 
 class _Opened(NamedTuple):
@@ -71,6 +70,7 @@ def _open(
             f"{some_of(example)}. Choose other data with data=... data.root=..."
         )
     network = restored_network(run, config, devices, which, example)
-    if encoder := network.frozen_encoder():
-        data.precompute(encoder)
+    backbone = network.frozen_backbone()
+    if backbone:
+        data.precompute(backbone)
     return _Opened(network, Objective(config, network), data, devices)

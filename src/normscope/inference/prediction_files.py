@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from normscope.data.tables import spreadsheet_bytes
+from normscope.data.csv_output import spreadsheet_bytes
 from normscope.files import new_folder_at
 from normscope.interface import Array, Arrays
 from normscope.serving.predictor import Example, Fields, Prediction, Predictor

@@ -7,7 +7,7 @@ from typing import Literal
 from normscope.config.compose import Composer
 from normscope.config.overrides import key_of
 from normscope.config.schema import Config
-from normscope.config.stored import EVALUABLE, amend
+from normscope.config.stored import EVALUABLE, with_overrides
 from normscope.errors import UserError
 from normscope.runs.directory import RunDirectory
 
@@ -30,7 +30,7 @@ def config_for_use(
     stored["choices"]["hardware"] = "auto"
     if any(key_of(override).split(".")[0] == "data" for override in overrides):
         stored["trainer"]["eval_batches"] = None  # A debug run's limit was for its own data.
-    config = amend(stored, overrides, EVALUABLE, Composer(config_dir))
+    config = with_overrides(stored, overrides, EVALUABLE, Composer(config_dir))
     changed = [key for key, value in stored["data"].items() if config.data.get(key) != value]
     if "root" not in changed and any(key.endswith("_fraction") for key in changed):
         log.warning(

@@ -20,8 +20,7 @@ from normscope.runs.checkpoints import Progress, write_checkpoint
 from normscope.runs.directory import RunDirectory
 from normscope.runtime.devices import Devices
 from normscope.runtime.network import Network, read_arrays
-from normscope.training.setup import describe_data
-from normscope.training.warm_start import LoadReport
+from normscope.runtime.restoring import LoadReport, describe_data
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from normscope.config.checks import check_inputs
+from normscope.config.components import spec_of
 from normscope.config.trust import trusting
 from normscope.errors import UserError
 from normscope.inference.evaluation import evaluate
@@ -27,9 +28,8 @@ from normscope.runs.directory import RunDirectory
 from normscope.runtime.devices import Devices
 from normscope.runtime.network import Network
 from normscope.runtime.restoring import (
-    encoding_network,
-    frozen_encoder,
     restored_network,
+    source_encoder,
     stored_data,
 )
 from normscope.serving.predictor import Prediction, PredictionRequest, Predictor, Source
@@ -148,14 +148,14 @@ class TrainedModel:
 
     def _build(self) -> tuple[Network, list[Network]]:
         network = restored_network(self.run, self.config, self._devices, self._checkpoint)
-        sources = self.config.data.get("representations") or ()
-        encoders = [encoding_network(Path(path), self._devices) for path in sources]
-        keys = [frozen_encoder(encoder).key for encoder in encoders]
+        paths = self.config.data.get(spec_of(self.config.data).source_runs or "") or ()
+        sources = [source_encoder(Path(path), self._devices) for path in paths]
+        keys = [encoder.key for _, encoder in sources]
         if keys != self._stored["assets"].get("encoders", keys):
             raise UserError(
-                f"The runs in data.representations have changed since {self.run.path} was trained."
+                f"The runs that {self.run.path} transfers from have changed since it was trained."
             )
-        return network, encoders
+        return network, [source for source, _ in sources]
 
     def _represent(self, batch: Tensors) -> Any:
         def encode(images: Any) -> Any:

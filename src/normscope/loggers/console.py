@@ -55,8 +55,9 @@ class Console:
         trained: Counter[str] = Counter()
         fixed: Counter[str] = Counter()
         for name, size in sizes.items():
-            trained["/".join(paths[name][:depth])] += size * (name in trainable)
-            fixed["/".join(paths[name][:depth])] += size * (name not in trainable)
+            layer = "/".join(paths[name][:depth])
+            trained[layer] += size if name in trainable else 0
+            fixed[layer] += 0 if name in trainable else size
         table = Table(box=box.SIMPLE, show_footer=True)
         table.add_column("layer", "total", overflow="fold")
         table.add_column("trainable parameters", f"{trained.total():,}", justify="right")
@@ -93,7 +94,9 @@ class Console:
     def results(self, metrics: Mapping[str, float]) -> None:
         """Prints the metrics and total losses, without collections or long breakdowns."""
         baselines = {t.replace("/baseline", ""): v for t, v in metrics.items() if "/baseline/" in t}
-        table = Table("result", "value", *["baseline"] * bool(baselines), box=box.SIMPLE)
+        table = Table("result", "value", box=box.SIMPLE)
+        if baselines:
+            table.add_column("baseline")
         for tag, value in sorted(metrics.items()):
             if tag.count("/") == 1 or any(part in tag for part in _SHOWN_BREAKDOWNS):
                 beside = [f"{baselines[tag]:.4f}"] if tag in baselines else []

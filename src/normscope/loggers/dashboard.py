@@ -1,19 +1,17 @@
 """What a dashboard has to implement."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from normscope.interface import Sample
+from normscope.recording.summary import Histogram
 from normscope.runs.directory import Status
 from normscope.runs.findings import Finding
-
-if TYPE_CHECKING:
-    from normscope.recording.histogram import Histogram
 
 
 class Dashboard(Protocol):
     def write(
-        self, step: int, scalars: Mapping[str, float], histograms: Mapping[str, "Histogram"]
+        self, step: int, scalars: Mapping[str, float], histograms: Mapping[str, Histogram]
     ) -> None: ...
 
     def write_samples(self, step: int, prefix: str, samples: Sequence[Sample]) -> None: ...

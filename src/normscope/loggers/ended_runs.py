@@ -2,15 +2,30 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import closing
 
 from normscope.config.checks import parse_stored
 from normscope.config.schema import WatchedConfig
-from normscope.loggers.events import findings_summary, write_events
+from normscope.errors import UserError
 from normscope.loggers.wandb import WandbLogger
 from normscope.runs.directory import RunDirectory
-from normscope.runs.findings import Finding
+from normscope.runs.findings import Finding, stored_findings, write_findings
 
 log = logging.getLogger(__name__)
+
+
+def store_findings(run: RunDirectory, findings: list[Finding]) -> None:
+    """A run that is still going stores its own."""
+    is_news = findings != stored_findings(run)
+    if run.is_being_written() or (not is_news and (run.path / "diagnosis.json").exists()):
+        return
+    try:
+        with RunDirectory.reopen(run.path):
+            write_findings(run, findings)
+            if is_news:
+                update_dashboards(run, findings)
+    except (UserError, OSError) as error:
+        log.warning("The findings were not stored: %s", error)
 
 
 def update_dashboards(run: RunDirectory, findings: Sequence[Finding]) -> None:
@@ -20,7 +35,10 @@ def update_dashboards(run: RunDirectory, findings: Sequence[Finding]) -> None:
         parse = WatchedConfig.model_validate if state.get("watched") else parse_stored
         config = parse(run.config())
         if run.tensorboard.is_dir():
-            write_events(run.tensorboard, [(state["step"], findings_summary(findings))])
+            from normscope.loggers.events import EventFile, findings_summary  # Slow to import.
+
+            with closing(EventFile(run.tensorboard)) as file:
+                file.write(state["step"], summary=findings_summary(findings))
         if "wandb" in config.logger.dashboards:
             logger = WandbLogger(config, run)
             if findings:

@@ -1,42 +1,62 @@
-"""The TensorBoard events that can be made, and written, without TensorFlow."""
+"""TensorBoard's event files, and the summaries that hold text. This loads no TensorFlow."""
 
 import os
 import socket
+import struct
 import textwrap
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import google_crc32c
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.text import metadata as text_metadata
-from tensorboard.summary.writer.record_writer import RecordWriter
 from tensorboard.util.tensor_util import make_tensor_proto
 
+from normscope.files import replacing
+from normscope.internals.tensorboard import read_records
 from normscope.runs.findings import Finding
 
-FILE_VERSION = "brain.Event:2"
+
+class EventFile:
+    """A new file in `folder`. TensorBoard reads a folder's files in the order of their names."""
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        name = f"events.out.tfevents.{int(time.time())}.{len(event_files(folder)):04d}"
+        self.path = folder / f"{name}.{socket.gethostname()}.{os.getpid()}"
+        self._file = self.path.open("wb")
+        self.write(0, file_version="brain.Event:2")
+
+    def write(self, step: int, **content: Any) -> None:
+        self._file.write(_record(Event(wall_time=time.time(), step=step, **content)))
+        self._file.flush()
+
+    def close(self) -> None:
+        self._file.close()
 
 
-def new_event_file(folder: Path) -> Path:
-    """TensorBoard reads a folder's files in the order of their names."""
-    folder.mkdir(parents=True, exist_ok=True)
-    count = len(list(folder.glob("events.out.tfevents.*")))
-    name = f"events.out.tfevents.{int(time.time())}.{count:04d}"
-    return folder / f"{name}.{socket.gethostname()}.{os.getpid()}"
+def event_files(folder: Path) -> list[Path]:
+    return sorted(folder.glob("events.out.tfevents.*"))
 
 
-def write_events(folder: Path, summaries: Iterable[tuple[int, Any]]) -> Path:
-    """Writes each summary at its step, into a new file."""
-    with (path := new_event_file(folder)).open("wb") as file:
-        writer = RecordWriter(file)
-        writer.write(Event(wall_time=time.time(), file_version=FILE_VERSION).SerializeToString())
-        for step, summary in summaries:
-            event = Event(wall_time=time.time(), step=step)
-            event.summary.ParseFromString(summary.SerializeToString())
-            writer.write(event.SerializeToString())
-    return path
+def drop_steps_after(path: Path, last_step: int) -> list[Any]:
+    """Removes the steps that will be redone, since TensorBoard's readers purge unreliably."""
+    kept = []
+    for event in map(Event.FromString, read_records(path)):
+        is_content = event.HasField("summary") or event.HasField("graph_def")
+        if not is_content or (last_step and event.step <= last_step):
+            kept.append(event)
+    with replacing(path) as scratch:
+        scratch.write_bytes(b"".join(map(_record, kept)))
+    return kept
+
+
+def hparams_summary(summary: Any) -> Any:
+    """The HParams plugin makes TensorFlow's own kind of Summary, if it finds TensorFlow."""
+    return Summary.FromString(summary.SerializeToString())
 
 
 def text_summary(tag: str, text: str) -> Any:
@@ -62,3 +82,14 @@ def as_hparams(settings: Mapping[str, Any]) -> dict[str, bool | int | float | st
     return {
         k: v if isinstance(v, bool | int | float | str) else str(v) for k, v in settings.items()
     }
+
+
+def _record(event: Any) -> bytes:
+    """In the TFRecord format. TensorBoard's own writer takes a second per megabyte to checksum."""
+
+    def with_checksum(data: bytes) -> bytes:
+        crc = google_crc32c.value(data)
+        return data + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+
+    content = event.SerializeToString()
+    return with_checksum(struct.pack("<Q", len(content))) + with_checksum(content)

@@ -1,4 +1,4 @@
-"""What a job writes: the run directory, which must succeed, and dashboards, which may fail."""
+"""A run's logs: its directory, where writing must succeed, and dashboards, which may fail."""
 
 import logging
 import time
@@ -10,21 +10,17 @@ import numpy as np
 
 from normscope.config.schema import LoggedConfig
 from normscope.files import write_json, write_text
-from normscope.interface import Arrays, Sample
+from normscope.interface import Sample
 from normscope.loggers.console import Console
 from normscope.loggers.dashboard import Dashboard
-from normscope.recording.tallies import Summary
-from normscope.review.diagnosis import diagnose
-from normscope.runs import checkpoints
+from normscope.recording.summary import Summary
 from normscope.runs.directory import RunDirectory, Status
-from normscope.runs.faults import FailedStep, keep_fault
 from normscope.runs.findings import Finding, write_findings
 from normscope.runs.metrics import MetricsFile, read_history, to_json
+from normscope.runs.progress import Progress
 from normscope.runs.samples import write_samples
 
 log = logging.getLogger(__name__)
-
-_DIAGNOSIS_TIME_SHARE = 0.005
 
 
 class RunLogger:
@@ -39,36 +35,35 @@ class RunLogger:
         self._started = time.monotonic()
         self._earlier_seconds = 0.0
         self._findings: list[Finding] = []
-        self._next_diagnosis = 0.0
         self.metrics: dict[str, float] = {}  # The last value of each eval/ and test/ tag.
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._close_dashboards("failed")  # After `end` there is none left.
+        self._close_dashboards("failed")  # After `close` there is none left.
 
     def begin(
         self,
-        progress: checkpoints.Progress,
+        progress: Progress,
         fingerprint: str | None,
         data: dict[str, Any],
         graph: Any,
     ) -> None:
         """Opens the logs at `progress.step`, dropping what an earlier launch wrote after it."""
-        if (run := self._run) is None:
+        run = self._run
+        if run is None:
             return
         state = run.state()
         self._written_step = progress.step
         self._earlier_seconds = state.get("seconds", 0.0)
-        checkpoints.set_aside_after(run.checkpoints, progress.step)
         self._file = MetricsFile(run.metrics_path, progress.step)
         for row in read_history(run.metrics_path).values():
             self._note_metrics({k: v for k, v in row.items() if not k.startswith("test/")})
         run.write_config(self._config.model_dump())
         if data:
             run.write_data(data)
-        self._update_state(
+        self.write_state(
             progress, status="running", fingerprint=fingerprint, error=None, fault=None
         )
         write_findings(run, [])
@@ -84,21 +79,20 @@ class RunLogger:
         self._row.histograms.update(summary.histograms)
         self._note_metrics(scalars)
 
-    def add_samples(self, step: int, prefix: str, draw: Callable[[], Sequence[Sample]]) -> None:
-        samples: Sequence[Sample] = ()
-        if self._run:
-            with self.forgiving("drawing samples"):
-                if samples := draw():
-                    write_samples(self._run, step, prefix, samples)
-        for name, dashboard in self._dashboards.items() if samples else ():
-            with self.forgiving(name):
-                dashboard.write_samples(step, prefix, samples)
+    def write_samples(self, step: int, prefix: str, draw: Callable[[], Sequence[Sample]]) -> None:
+        if self._run is None:
+            return
+        with self.forgiving("drawing samples"):
+            samples = draw()
+            if samples:
+                self._to_dashboards(lambda board: board.write_samples(step, prefix, samples))
+                write_samples(self._run, step, prefix, samples)
 
-    def add_layer_order(self, order: Mapping[str, list[str]]) -> None:
+    def write_layer_order(self, order: Mapping[str, list[str]]) -> None:
         if self._run and any(order.values()):
             write_json(self._run.path / "layers.json", order)
 
-    def add_files(self, files: Mapping[str, str]) -> None:
+    def write_predictions(self, files: Mapping[str, str]) -> None:
         if self._run:
             for name, text in files.items():
                 write_text(self._run.path / "predictions" / name, text)
@@ -113,17 +107,17 @@ class RunLogger:
                     self.flush()
         self.add(last, gathered)
 
-    def add_fault(self, finding: Finding, scene: FailedStep) -> None:
-        if self._run:
-            keep_fault(self._run, finding, scene)
-
-    def diagnose(self, *, now: bool = False) -> None:
-        """Tells of new findings. It reads the whole history, so a long run does it less often."""
-        if (started := time.monotonic()) >= self._next_diagnosis or now:
-            known = {(finding.kind, finding.where) for finding in self._findings}
-            self._update_findings()
-            self._console.findings([f for f in self._findings if (f.kind, f.where) not in known])
-            self._next_diagnosis = started + (time.monotonic() - started) / _DIAGNOSIS_TIME_SHARE
+    def write_findings(self, findings: Sequence[Finding], *, announce: bool) -> None:
+        """Takes all findings so far. With `announce`, the new ones are printed at once."""
+        if self._run is None:
+            return
+        earlier, self._findings = self._findings, list(findings)
+        write_findings(self._run, findings)
+        if announce:
+            known = {(finding.kind, finding.where) for finding in earlier}
+            self._console.findings([f for f in findings if (f.kind, f.where) not in known])
+        if self._findings != earlier:
+            self._to_dashboards(lambda dashboard: dashboard.write_findings(self._step, findings))
 
     def flush(self) -> None:
         row, self._row = self._row, Summary({}, {})
@@ -132,45 +126,34 @@ class RunLogger:
         scalars = dict(sorted(row.scalars.items()))
         self._file.write(self._step, scalars)
         self._written_step = self._step
-        for name, dashboard in self._dashboards.items():
-            with self.forgiving(name):
-                dashboard.write(self._step, scalars, row.histograms)
+        self._to_dashboards(lambda dashboard: dashboard.write(self._step, scalars, row.histograms))
 
-    def checkpoint(self, arrays: Arrays, progress: checkpoints.Progress) -> None:
+    def sync(self) -> None:
+        """Puts the rows that were flushed on disk."""
         if self._run:
             self._file.sync()
-            checkpoints.write_checkpoint(self._run.checkpoints, arrays, progress)
-            checkpoints.prune(self._run.checkpoints, self._config.trainer.keep_checkpoints)
-            self._update_state(progress)
 
-    def note_progress(self, progress: checkpoints.Progress) -> None:
-        """For a run without checkpoints."""
+    def write_state(self, progress: Progress, **changes: Any) -> None:
         if self._run:
-            self._update_state(progress)
+            self._run.update_state(
+                step=progress.step,
+                best_step=progress.best_step,
+                seconds=round(self._earlier_seconds + time.monotonic() - self._started, 1),
+                metrics={tag: to_json(value) for tag, value in self.metrics.items()},
+                **changes,
+            )
 
-    def checkpoint_if_none(self, arrays: Arrays, progress: checkpoints.Progress) -> None:
-        if self._run and not checkpoints.saved_steps(self._run.checkpoints):
-            self.checkpoint(arrays, progress)
-
-    def end(self, status: Status, progress: checkpoints.Progress) -> None:
-        self.flush()
+    def close(self, status: Status) -> None:
+        """Closes the dashboards, and prints the findings and the results."""
         if self._run:
-            self._update_state(progress, status=status)
-            self._update_findings()
             hints = self._close_dashboards(status)
             self._console.findings(self._findings)
             self._console.closing(self._run, self._config.trainer.monitor, self.metrics, hints)
 
-    def _update_findings(self) -> None:
-        if self._run is None:
-            return
-        earlier = self._findings
-        with self.forgiving("The diagnosis"):
-            self._findings = diagnose(self._run)
-            write_findings(self._run, self._findings)
-        for name, dashboard in self._dashboards.items() if self._findings != earlier else ():
+    def _to_dashboards(self, write: Callable[[Dashboard], None]) -> None:
+        for name, dashboard in self._dashboards.items():
             with self.forgiving(name):
-                dashboard.write_findings(self._step, self._findings)
+                write(dashboard)
 
     def _open(self, name: str, run: RunDirectory, last_step: int, graph: Any) -> Dashboard:
         # Imported here, so that a run pays only for the dashboards it uses.
@@ -192,16 +175,6 @@ class RunLogger:
 
     def _note_metrics(self, scalars: Mapping[str, float]) -> None:
         self.metrics |= {k: v for k, v in scalars.items() if k.startswith(("eval/", "test/"))}
-
-    def _update_state(self, progress: checkpoints.Progress, **changes: Any) -> None:
-        assert self._run is not None
-        self._run.update_state(
-            step=progress.step,
-            best_step=progress.best_step,
-            seconds=round(self._earlier_seconds + time.monotonic() - self._started, 1),
-            metrics={tag: to_json(value) for tag, value in self.metrics.items()},
-            **changes,
-        )
 
     @contextmanager
     def forgiving(self, name: str) -> Iterator[None]:

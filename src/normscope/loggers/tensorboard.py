@@ -1,19 +1,14 @@
-"""TensorBoard's event files, written as records so that a step is one event."""
+"""A run's scalars, histograms, pictures and config in TensorBoard. A step is one event."""
 
-import io
 import re
-import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 import yaml
-from PIL import Image
-from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.event_pb2 import SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.compat.proto.types_pb2 import DT_FLOAT
 from tensorboard.plugins.custom_scalar import layout_pb2
 from tensorboard.plugins.custom_scalar import metadata as layout_metadata
 from tensorboard.plugins.histogram import metadata as histogram_metadata
@@ -24,17 +19,19 @@ from tensorboard.util.tensor_util import make_tensor_proto
 
 from normscope.config.fields import flatten
 from normscope.config.schema import LoggedConfig
-from normscope.files import replacing
-from normscope.interface import Array, Sample
+from normscope.data.pictures import png_bytes
+from normscope.interface import Sample
 from normscope.loggers.console import command_line
 from normscope.loggers.events import (
-    FILE_VERSION,
+    EventFile,
     as_hparams,
+    drop_steps_after,
+    event_files,
     findings_summary,
-    new_event_file,
+    hparams_summary,
     text_summary,
 )
-from normscope.recording.histogram import Histogram
+from normscope.recording.summary import Histogram
 from normscope.runs.directory import RunDirectory, Status
 from normscope.runs.findings import Finding
 from normscope.runs.metrics import read_history
@@ -43,13 +40,11 @@ from normscope.runs.metrics import read_history
 class TensorBoardLogger:
     def __init__(self, config: LoggedConfig, run: RunDirectory, last_step: int, graph: Any) -> None:
         self._folder = run.tensorboard
-        earlier = sorted(self._folder.glob("events.out.tfevents.*"))
-        kept = [event for path in earlier for event in _drop_after(path, last_step)]
-        self._file = tf.io.TFRecordWriter(str(new_event_file(self._folder)))
+        kept = [e for path in event_files(self._folder) for e in drop_steps_after(path, last_step)]
+        self._file = EventFile(self._folder)
         self._described: set[str] = set()
-        self._emit(0, file_version=FILE_VERSION)
         # Tells a TensorBoard that is already open to forget the steps about to be redone.
-        self._emit(last_step + 1, session_log=SessionLog(status=SessionLog.START))
+        self._file.write(last_step + 1, session_log=SessionLog(status=SessionLog.START))
         written = {event.step for event in kept if event.HasField("summary")}
         if 0 not in written:
             self._describe_run(config, run, graph)
@@ -63,12 +58,12 @@ class TensorBoardLogger:
         summary = Summary()
         for tag, value in scalars.items():
             tensor = self._add(summary, tag, scalar_metadata).tensor
-            tensor.dtype = tf.float32.as_datatype_enum
+            tensor.dtype = DT_FLOAT
             tensor.float_val.append(value)
         for tag, (counts, edges) in histograms.items():
             buckets = np.stack([edges[:-1], edges[1:], counts], axis=1).astype(np.float64)
             self._add(summary, tag, histogram_metadata).tensor.CopyFrom(make_tensor_proto(buckets))
-        self._emit(step, summary=summary)
+        self._file.write(step, summary=summary)
 
     def write_samples(self, step: int, prefix: str, samples: Sequence[Sample]) -> None:
         summary = Summary()
@@ -76,11 +71,11 @@ class TensorBoardLogger:
             if picture is not None:
                 size = [str(side).encode() for side in picture.shape[1::-1]]
                 value = self._add(summary, f"samples/{prefix}/{number}", image_metadata)
-                value.tensor.CopyFrom(make_tensor_proto([*size, _png(picture)]))
-        self._emit(step, summary=summary)
+                value.tensor.CopyFrom(make_tensor_proto([*size, png_bytes(picture)]))
+        self._file.write(step, summary=summary)
 
     def write_findings(self, step: int, findings: Sequence[Finding]) -> None:
-        self._emit(step, summary=findings_summary(findings))
+        self._file.write(step, summary=findings_summary(findings))
 
     def close(self, status: Status) -> list[str]:
         self._file.close()
@@ -88,10 +83,10 @@ class TensorBoardLogger:
 
     def _describe_run(self, config: LoggedConfig, run: RunDirectory, graph: Any) -> None:
         if graph is not None:
-            self._emit(0, graph_def=graph.SerializeToString())
+            self._file.write(0, graph_def=graph.SerializeToString())
         settings = as_hparams(flatten(config.model_dump()))
         trial = "/".join(run.path.parts[-2:])
-        described = Summary.FromString(hparams.hparams_pb(settings, trial).SerializeToString())
+        described = hparams_summary(hparams.hparams_pb(settings, trial))
         described.value.add(
             tag=layout_metadata.CONFIG_SUMMARY_TAG,
             metadata=layout_metadata.create_summary_metadata(),
@@ -99,7 +94,7 @@ class TensorBoardLogger:
         )
         text = yaml.safe_dump(flatten(config.model_dump()), sort_keys=False, allow_unicode=True)
         described.MergeFrom(text_summary("config", text))
-        self._emit(0, summary=described)
+        self._file.write(0, summary=described)
 
     def _add(self, summary: Any, tag: str, plugin: Any) -> Any:
         value = summary.value.add(tag=tag)
@@ -107,10 +102,6 @@ class TensorBoardLogger:
             self._described.add(tag)
             value.metadata.CopyFrom(plugin.create_summary_metadata(None, None))
         return value
-
-    def _emit(self, step: int, **content: Any) -> None:
-        self._file.write(Event(wall_time=time.time(), step=step, **content).SerializeToString())
-        self._file.flush()
 
 
 def _layout(collections: Sequence[str]) -> Any:
@@ -128,23 +119,3 @@ def _layout(collections: Sequence[str]) -> Any:
             layout_pb2.Category(title="evaluation", chart=map(chart, evaluated)),
         ]
     )
-
-
-def _drop_after(path: Path, last_step: int) -> list[Any]:
-    """Removes the steps that will be redone, since TensorBoard's readers purge unreliably."""
-    kept = []
-    with suppress(tf.errors.DataLossError):  # A crash tore the last record.
-        for event in map(Event.FromString, tf.compat.v1.io.tf_record_iterator(str(path))):
-            is_content = event.HasField("summary") or event.HasField("graph_def")
-            if not is_content or (last_step and event.step <= last_step):
-                kept.append(event)
-    with replacing(path) as scratch, tf.io.TFRecordWriter(str(scratch)) as file:
-        for event in kept:
-            file.write(event.SerializeToString())
-    return kept
-
-
-def _png(picture: Array) -> bytes:
-    buffer = io.BytesIO()
-    Image.fromarray(picture).save(buffer, format="PNG")
-    return buffer.getvalue()

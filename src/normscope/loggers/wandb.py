@@ -4,19 +4,16 @@ import logging
 import os
 import secrets
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakSet
 
 from normscope.config.schema import LoggedConfig
 from normscope.interface import Sample
 from normscope.loggers.console import command_line
-from normscope.loggers.wandb_files import logged_scalars
+from normscope.recording.summary import Histogram
 from normscope.runs.directory import RunDirectory, Status
 from normscope.runs.findings import Finding
 from normscope.runs.metrics import read_history
-
-if TYPE_CHECKING:
-    from normscope.recording.histogram import Histogram
 
 log = logging.getLogger(__name__)
 
@@ -34,10 +31,13 @@ class WandbLogger:
         import wandb  # It reads the variables above as it starts.
 
         self._wandb: Any = wandb
-        self._config, self._folder = config, run.path / "wandb"
+        self._config, self._directory, self._folder = config, run, run.path / "wandb"
         self._id = run.state().get("wandb_id") or secrets.token_hex(6)
         run.update_state(wandb_id=self._id)
-        known = logged_scalars(self._folder)
+        history = read_history(run.metrics_path)
+        # Steps past the history are about to be redone.
+        self._last_step = min(self._step_known_to_be_sent(), max(history, default=-1))
+        self._note_sent(self._last_step)
         self._online = self._wants_online()
         try:
             self._run = self._start()
@@ -51,16 +51,16 @@ class WandbLogger:
         _OPEN.add(self)
         self._run.define_metric("step", hidden=True)
         self._run.define_metric("*", step_metric="step")
-        for step, row in read_history(run.metrics_path).items():
-            # A killed client loses the rows that it had not yet written.
-            if row.keys() - known.get(step, {}).keys():
+        for step, row in history.items():
+            if step > self._last_step:
                 self.write(step, row, {})
 
     def write(
-        self, step: int, scalars: Mapping[str, float], histograms: Mapping[str, "Histogram"]
+        self, step: int, scalars: Mapping[str, float], histograms: Mapping[str, Histogram]
     ) -> None:
         drawn = {tag: self._wandb.Histogram(np_histogram=h) for tag, h in histograms.items()}
         self._run.log({"step": step, **scalars, **drawn})
+        self._last_step = step
 
     def write_samples(self, step: int, prefix: str, samples: Sequence[Sample]) -> None:
         columns = list(samples[0].fields)
@@ -85,6 +85,7 @@ class WandbLogger:
         self._run.summary["status"] = status
         try:
             self._run.finish(exit_code=0 if status == "finished" else 1)
+            self._note_sent(self._last_step)
         except TimeoutError:
             log.warning("W&B did not take the whole run in time. Upload the rest with wandb sync.")
             url = None
@@ -98,6 +99,18 @@ class WandbLogger:
         if pending:
             hints.append(f"W&B, to upload: {command_line('wandb', 'sync', *pending)}")
         return hints
+
+    def _step_known_to_be_sent(self) -> int:
+        """A killed client loses rows, so only a launch that closed vouches for what it logged."""
+        sent = self._directory.state().get("wandb_sent")
+        return sent["step"] if sent and self._bytes_on_disk() >= sent["bytes"] else -1
+
+    def _note_sent(self, step: int) -> None:
+        self._directory.update_state(wandb_sent={"step": step, "bytes": self._bytes_on_disk()})
+
+    def _bytes_on_disk(self) -> int:
+        """Of the client's own files. If there are fewer later, some were removed or cut short."""
+        return sum(path.stat().st_size for path in self._folder.glob("*run-*/*.wandb"))
 
     def _release_client(self) -> None:
         """That would finish every other run of this process."""

@@ -4,12 +4,11 @@ A bin is a float32's sign, exponent and first four mantissa bits: 16 bins per po
 2^-40 to 2^24, with one bin around zero. Larger values fall into the outermost bins.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 import tensorflow as tf
 
 from normscope.interface import Array, Tensor
+from normscope.recording.summary import Histogram
 
 _DROPPED_BITS = 23 - 4
 _FIRST_CODE = (127 - 40) * 16
@@ -21,11 +20,6 @@ _POSITIVE_EDGES = (_CODES << _DROPPED_BITS).view(np.float32).astype(np.float64)
 _EDGES = np.concatenate([-_POSITIVE_EDGES[::-1], _POSITIVE_EDGES])
 
 _SHOWN_BINS = 48
-
-
-class Histogram(NamedTuple):
-    counts: Array  # [bins]
-    edges: Array  # [bins + 1]
 
 
 def count_bins(values: Tensor, counted: Tensor) -> Tensor:

@@ -3,10 +3,11 @@
 Keras' own `variable.path` drops the owners of a functional model, and depends on who called first.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
 import keras
+
+from normscope.internals.keras import sublayers
 
 
 def named_layers(model: keras.Layer, *, numbering: bool = False) -> dict[str, keras.Layer]:
@@ -38,11 +39,6 @@ def named_weights(model: keras.Layer, *, numbering: bool = False) -> dict[str, k
                 seen.add(id(weight))
                 _add(weights, f"{path}/{weight.name}".lstrip("/"), weight, numbering)
     return weights
-
-
-def sublayers(layer: keras.Layer) -> Iterator[keras.Layer]:
-    # Keras lists sublayers publicly only for a Model.
-    yield from layer._flatten_layers(include_self=False, recursive=False)
 
 
 def _add(named: dict[str, Any], name: str, value: Any, numbering: bool) -> str:

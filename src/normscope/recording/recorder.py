@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, Self, TypeVar
 import tensorflow as tf
 
 from normscope.interface import Tensor, Tensors
+from normscope.internals.keras import is_shape_inference
+from normscope.internals.tensorflow import current_graph
 
 T = TypeVar("T")
 
@@ -34,6 +36,7 @@ class Recorder:
     ) -> None:
         self.found: dict[str, Tensors] = {collection: {} for collection in collections}
         self.entries: dict[tuple[str, str], Collected] = {}
+        self.tallies: dict[str, Any] = {}  # By tag: what a subclass has reduced in its own way.
         self._keep = keep
 
     def __enter__(self) -> Self:
@@ -44,13 +47,16 @@ class Recorder:
     def __exit__(self, *exception: object) -> None:
         _RECORDERS.reset(self._token)
 
+    def is_in_own_graph(self) -> bool:
+        """False inside a loop or function entered since, which no tensor can leave."""
+        return current_graph() is self._graph
+
     def add(self, collection: str, name: str, tensor: Tensor, mask: Tensor | None) -> None:
         tag = f"{collection}/{name}"
         if collection not in self.found or not self._keep(tag):
             return
-        graph = current_graph()
-        if graph is not self._graph:
-            if _is_shape_inference(graph):
+        if not self.is_in_own_graph():
+            if is_shape_inference(current_graph()):
                 return
             raise RuntimeError(
                 f"{tag} was collected inside a tf.while_loop, tf.cond or tf.function that was "
@@ -119,7 +125,7 @@ def l2_norm(tensor: Tensor, axis: int | None = None) -> Tensor:
 
 def _held_value(collection: str, tensor: Tensor) -> Tensor:
     if collection == "norms":
-        return l2_norm(tensor, axis=-1 if tensor.shape.rank else None)
+        return l2_norm(tensor, axis=None if tensor.shape.rank == 0 else -1)
     return l2_norm(tensor) if collection in WHOLE_TENSOR_NORMS else tensor
 
 
@@ -136,12 +142,3 @@ def _fit_mask(tag: str, mask: Tensor, value: Tensor) -> Tensor:
         )
     expanded = tf.cast(mask, tf.bool)[(..., *[None] * spare_axes)]
     return tf.broadcast_to(expanded, tf.shape(value))
-
-
-def current_graph() -> Any:
-    return None if tf.executing_eagerly() else tf.compat.v1.get_default_graph()
-
-
-def _is_shape_inference(graph: Any) -> bool:
-    """Keras may build a layer by tracing its `call` in a throwaway graph first."""
-    return str(getattr(graph, "name", "")).startswith("scratch_graph")

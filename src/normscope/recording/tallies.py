@@ -10,8 +10,9 @@ import numpy as np
 import tensorflow as tf
 
 from normscope.interface import Tensor
-from normscope.recording.histogram import Histogram, condense, count_bins
+from normscope.recording.histogram import condense, count_bins
 from normscope.recording.recorder import WHOLE_TENSOR_NORMS, Collected, Recorder
+from normscope.recording.summary import Summary
 
 _MEAN_ONLY = (*WHOLE_TENSOR_NORMS, "updates", "losses")
 _SPREAD = "norms_spread"
@@ -26,21 +27,19 @@ class Tally(NamedTuple):
 Tallies = dict[str, Tally]
 
 
-class Summary(NamedTuple):
-    scalars: dict[str, float]
-    histograms: dict[str, Histogram]
-
-
 def tally_recorded(recorder: Recorder, histograms: Collection[str]) -> Tallies:
     """Tallies each entry by tag, with bins for the collections in `histograms`."""
-    tallies = {}
+    tallies = dict(recorder.tallies)
     for (collection, name), entry in recorder.entries.items():
+        tag, with_bins = f"{collection}/{name}", collection in histograms
         if collection in WHOLE_TENSOR_NORMS:
-            if collection in histograms and name != "global":
-                tallies[f"{collection}/{name}"] = _tally(entry.tensor, None, with_bins=True)
+            if with_bins and name != "global":
+                tallies[tag] = _tally(entry.tensor, None, with_bins=True)
         elif collection != "updates":
-            with_bins = collection in histograms
-            tallies[f"{collection}/{name}"] = _tally(entry.value, entry.mask, with_bins)
+            with_zeros = collection == "activations"
+            tallies[tag] = _tally(
+                entry.value, entry.mask, with_bins=with_bins, with_zeros=with_zeros
+            )
             if collection == "norms" and _is_embedding(name, entry):
                 tallies[f"{_SPREAD}/{name}"] = _directions(entry.tensor)
     return tallies
@@ -80,8 +79,9 @@ def summarize(tallies: Mapping[str, Tally], prefix: str = "") -> Summary:
         collection, name = tag.split("/", 1)
         sums = np.asarray(tally.sums, np.float64)
         if collection == _SPREAD:
-            length = np.linalg.norm(sums[1:] / sums[0])
-            summary.scalars[prefix + tag] = float(np.sqrt(np.maximum(1 - length**2, 0)))
+            if sums[0] > 1:  # A single vector has no spread to speak of.
+                length = np.linalg.norm(sums[1:] / sums[0])
+                summary.scalars[prefix + tag] = float(np.sqrt(np.maximum(1 - length**2, 0)))
             continue
         high, negated_low = np.asarray(tally.peaks).tolist()
         total, count, zeros = sums[:3].tolist()
@@ -93,14 +93,16 @@ def summarize(tallies: Mapping[str, Tally], prefix: str = "") -> Summary:
             summary.scalars[prefix + tag] = total / count
             if collection not in _MEAN_ONLY:
                 summary.scalars[f"{prefix}{collection}_max/{name}"] = high
-        if (histogram := condense(sums[3:], -negated_low, high)) is not None:
+        histogram = condense(sums[3:], -negated_low, high)
+        if histogram is not None:
             summary.histograms[f"{prefix}histograms/{tag}"] = histogram
     return summary
 
 
 def _is_embedding(name: str, entry: Collected) -> bool:
     is_named = name.rpartition("/")[2] in ("embedding", "embeddings")
-    return is_named and entry.tensor.shape.rank == 2 and entry.mask is None
+    shape = entry.tensor.shape
+    return is_named and shape.rank == 2 and shape[1] is not None and entry.mask is None
 
 
 def _directions(vectors: Tensor) -> Tally:
@@ -112,13 +114,24 @@ def _directions(vectors: Tensor) -> Tally:
     return Tally(tf.concat([count, tf.reduce_sum(units, axis=0)], axis=0), tf.zeros(2))
 
 
-def _tally(tensor: Tensor, mask: Tensor | None, with_bins: bool) -> Tally:
+def _tally(
+    tensor: Tensor, mask: Tensor | None, *, with_bins: bool, with_zeros: bool = False
+) -> Tally:
+    """The minimum is needed only beside bins. What is not needed is left at 0."""
     values = tf.reshape(tf.cast(tf.stop_gradient(tensor), tf.float32), [-1])
     counted = tf.ones_like(values, tf.bool) if mask is None else tf.reshape(mask, [-1])
-    # Selecting rather than multiplying, so that a NaN in the padding stays out.
-    parts = [tf.where(counted, values, 0.0), counted, counted & tf.equal(values, 0)]
-    sums = tf.stack([tf.reduce_sum(tf.cast(part, tf.float32)) for part in parts])
+
+    def selected(numbers: Tensor, otherwise: float) -> Tensor:
+        """Rather than multiplied by the mask, so that a NaN in the padding stays out."""
+        return numbers if mask is None else tf.where(counted, numbers, otherwise)
+
+    def count(condition: Tensor) -> Tensor:
+        return tf.reduce_sum(tf.cast(condition, tf.float32))
+
+    zeros = count(counted & tf.equal(values, 0)) if with_zeros else 0.0
+    sums = tf.stack([tf.reduce_sum(selected(values, 0.0)), count(counted), zeros])
+    negated_low = 0.0
     if with_bins:
         sums = tf.concat([sums, count_bins(values, counted)], axis=0)
-    peaks = [tf.reduce_max(tf.where(counted, side, -np.inf)) for side in (values, -values)]
-    return Tally(sums, tf.stack(peaks))
+        negated_low = tf.reduce_max(selected(-values, -np.inf))
+    return Tally(sums, tf.stack([tf.reduce_max(selected(values, -np.inf)), negated_low]))

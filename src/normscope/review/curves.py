@@ -2,14 +2,13 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
-from pydantic_core import from_json
 
 from normscope.interface import Array
+from normscope.runs.metrics import read_rows
 
 
 class Curve(NamedTuple):
@@ -22,8 +21,8 @@ class Curves:
 
     def __init__(self, path: Path) -> None:
         blocks: dict[tuple[str, ...], list[Array]] = defaultdict(list)
-        for tags, numbers in _rows(path):
-            blocks[tags].append(numbers)
+        for step, names, values in read_rows(path):
+            blocks["step", *names].append(np.append(step, values))
         tables = {tags: np.stack(rows) for tags, rows in blocks.items()}
         self.tags = sorted({tag for tags in tables for tag in tags[1:]})
         self._columns = {tag: column for column, tag in enumerate(self.tags)}
@@ -70,14 +69,3 @@ class Curves:
         values = self.values[:, [self._columns[tag] for tag in tags]]
         rows = np.isfinite(values).all(axis=1)
         return Curve(self.steps[rows], values[rows])
-
-
-def _rows(path: Path) -> Iterator[tuple[tuple[str, ...], Array]]:
-    """Each row's keys and numbers, the step first. A line that a crash tore is passed over."""
-    for line in path.read_bytes().splitlines() if path.exists() else ():
-        try:
-            row: dict[str, Any] = from_json(line.removeprefix(b"\xef\xbb\xbf"))
-            step = int(row.pop("step"))
-            yield ("step", *row), np.array([step, *row.values()], np.float64)
-        except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
-            continue

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from normscope.compat import current_name
 from normscope.config.fields import flatten
 from normscope.errors import UserError
 from normscope.review.comparison import RunEntry
@@ -28,6 +29,9 @@ def read_entry(run: RunDirectory, curves: Curves | None = None) -> RunEntry:
         choices = dict(config.get("choices") or {})
         settings = flatten({key: value for key, value in config.items() if key != "choices"})
         entry.settings = {k: v for k, v in (choices | settings).items() if k not in _BOOKKEEPING}
+        for key, value in entry.settings.items():
+            if key.endswith("._target_"):  # A class that has moved is still the same class.
+                entry.settings[key] = current_name(value)
         entry.groups, entry.typed = list(choices), _typed(state.get("overrides") or [])
         if curves is not None:
             _add_metrics(entry, config, state, curves)

@@ -1,12 +1,9 @@
 """A table of results, and its rows as CSV and Markdown in which users' text stays text."""
 
-import csv
-import io
 import re
-from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from normscope.data.tables import as_plain_text
+from normscope.data.csv_output import as_plain_text, csv_text
 
 
 class Column(NamedTuple):
@@ -21,7 +18,10 @@ class Table(NamedTuple):
 
     def csv_lines(self) -> list[str]:
         """The header, then one entry for each row."""
-        return [_csv_line(row) for row in ([c.name for c in self.columns], *self.rows)]
+        rows = [
+            list(map(as_plain_text, row)) for row in ([c.name for c in self.columns], *self.rows)
+        ]
+        return [csv_text([row], rounded=False, line_end="\r\n") for row in rows]
 
     def markdown_lines(self) -> list[str]:
         """The header with its rule, then one entry for each row."""
@@ -31,12 +31,6 @@ class Table(NamedTuple):
             for row in ([column.name for column in self.columns], *self.rows)
         )
         return [header + "|---" * len(kept) + "|\n", *rows]
-
-
-def _csv_line(row: Sequence[Any]) -> str:
-    text = io.StringIO()
-    csv.writer(text).writerow(map(as_plain_text, row))
-    return text.getvalue()
 
 
 def _markdown_cell(value: Any) -> str:

@@ -2,17 +2,17 @@
 
 import logging
 import re
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 from tensorboard import default, program
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams import summary_v2 as hparams
 
 from normscope.errors import UserError
-from normscope.loggers.events import as_hparams, write_events
+from normscope.internals.tensorboard import keep_from_importing_tensorflow
+from normscope.loggers.events import EventFile, as_hparams, hparams_summary
 from normscope.review.comparison import RunEntry, differences, label_entries
 from normscope.review.curves import Curves
 from normscope.review.entries import read_entry
@@ -54,8 +54,13 @@ class View:
         # TensorBoard keeps a tag's first description, and this file sorts before the run's own.
         described = hparams.hparams_pb(as_hparams(entry.settings), folder.name)
         logs_itself = "tensorboard" in entry.settings.get("logger.dashboards", ())
-        rows = () if logs_itself or run.tensorboard.is_dir() else _scalars(run)
-        write_events(folder, [(0, described), *rows]).rename(folder / "events.out.tfevents.0")
+        with closing(EventFile(folder)) as file:
+            file.write(0, summary=hparams_summary(described))
+            if not (logs_itself or run.tensorboard.is_dir()):
+                for step, row in read_history(run.metrics_path).items():
+                    values = [Summary.Value(tag=tag, simple_value=v) for tag, v in row.items()]
+                    file.write(step, summary=Summary(value=values))
+        file.path.rename(folder / "events.out.tfevents.0")
 
     def _describe(self, entries: Sequence[RunEntry], keys: Sequence[str]) -> None:
         """Left alone, HParams lists hundreds of equal settings, and every norm as a metric."""
@@ -71,13 +76,13 @@ class View:
                 hparams.HParam(key, hparams.Discrete(values) if len(kinds) == 1 else None)
             )
         config = hparams.hparams_config_pb(columns, [hparams.Metric(tag) for tag in tags])
-        write_events(self.folder, [(0, config)])
+        with closing(EventFile(self.folder)) as file:
+            file.write(0, summary=hparams_summary(config))
 
 
 def serve(folder: Path, port: int | None) -> str:
     """Starts TensorBoard in a thread, on loopback, and returns its address."""
-    # TensorBoard uses TensorFlow's file readers if it can import them, which takes many seconds.
-    sys.modules.setdefault("tensorboard.compat.notf", type(sys)("notf"))
+    keep_from_importing_tensorflow()
     for name in ("werkzeug", "tensorboard"):
         logging.getLogger(name).setLevel(logging.ERROR)
     board = program.TensorBoard(plugins=default.get_plugins())
@@ -87,8 +92,3 @@ def serve(folder: Path, port: int | None) -> str:
         return str(board.launch())
     except program.TensorBoardServerException as error:
         raise UserError(f"{error.msg}. Choose another with --port.") from None
-
-
-def _scalars(run: RunDirectory) -> Iterator[tuple[int, Any]]:
-    for step, row in read_history(run.metrics_path).items():
-        yield step, Summary(value=[Summary.Value(tag=k, simple_value=v) for k, v in row.items()])

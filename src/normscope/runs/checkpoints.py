@@ -6,7 +6,7 @@ import re
 import zlib
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
@@ -16,25 +16,11 @@ from normscope.errors import UserError
 from normscope.files import replacing
 from normscope.interface import Arrays
 from normscope.runs.directory import RunDirectory
+from normscope.runs.progress import Progress as Progress
 
 log = logging.getLogger(__name__)
 
-
-@dataclass
-class Progress:
-    """The loop's state outside the variables. Data order and dropout follow from `step`."""
-
-    step: int = 0
-    best_step: int | None = None
-    best_value: float | None = None
-    patience_value: float | None = None  # The score to beat by `trainer.min_delta`.
-    stale_evaluations: int = 0
-    scheduled_best_step: int | None = None  # The best without the evaluation that closes a run.
-    scheduled_best_value: float | None = None
-    interval_steps: int = 0  # These four describe the losses since the last logging step.
-    interval_loss_sum: float = 0.0
-    interval_loss_max: float = 0.0
-    interval_loss_max_step: int = 0
+_FILE_NAME = re.compile(r"step-(\d+)\.safetensors")
 
 
 @dataclass(frozen=True)
@@ -44,6 +30,7 @@ class Checkpoint:
     path: Path
     arrays: Arrays
     progress: Progress
+    missing_fields: list[str]  # Of `progress`, which has their defaults instead.
 
     def weights(self, *, ema: bool) -> Arrays:
         """The model's variables by name, with their moving averages in place if asked for."""
@@ -67,7 +54,7 @@ def checkpoint_path(folder: Path, step: int) -> Path:
 
 
 def saved_steps(folder: Path) -> list[int]:
-    found = (re.fullmatch(r"step-(\d+)\.safetensors", path.name) for path in folder.glob("*"))
+    found = (_FILE_NAME.fullmatch(path.name) for path in folder.glob("*"))
     return sorted(int(match[1]) for match in found if match)
 
 
@@ -80,17 +67,20 @@ def write_checkpoint(folder: Path, arrays: Arrays, progress: Progress) -> None:
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
+    """Only a file that is torn, or fails its checksum, is damaged. Its fields may be any."""
     try:
         with safe_open(path, framework="numpy") as file:
-            metadata = file.metadata()
+            metadata = file.metadata() or {}
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        if metadata["crc32"] != str(_checksum(arrays, metadata["progress"])):
-            raise ValueError("its checksum is wrong")
-        return Checkpoint(path, arrays, Progress(**json.loads(metadata["progress"])))
-    except (SafetensorError, FileNotFoundError, ValueError, KeyError, TypeError) as error:
+    except (SafetensorError, FileNotFoundError) as error:
         raise DamagedCheckpointError(f"{path} is not a whole checkpoint ({error}).") from None
     except OSError as error:  # The file may be fine, so it must not be passed over.
         raise UserError(f"{path} cannot be read: {error}.") from None
+    can_be_checked = "crc32" in metadata and "progress" in metadata
+    if can_be_checked and metadata["crc32"] != str(_checksum(arrays, metadata["progress"])):
+        raise DamagedCheckpointError(f"{path} is not a whole checkpoint (its checksum is wrong).")
+    stored = _stored_progress(path, metadata)
+    return Checkpoint(path, arrays, Progress.from_stored(stored), Progress.missing_from(stored))
 
 
 def last_good_checkpoint(folder: Path) -> Checkpoint | None:
@@ -121,12 +111,13 @@ def prune(folder: Path, keep: int) -> None:
     steps = saved_steps(folder)
     kept = set(steps[-keep:])
     for step in steps[-keep:]:
+        path = checkpoint_path(folder, step)
         try:
-            with safe_open(checkpoint_path(folder, step), framework="numpy") as file:
-                progress = Progress(**json.loads(file.metadata()["progress"]))
-            kept.update(filter(None, [progress.best_step, progress.scheduled_best_step]))
-        except (SafetensorError, ValueError, KeyError, TypeError):
+            with safe_open(path, framework="numpy") as file:
+                progress = Progress.from_stored(_stored_progress(path, file.metadata() or {}))
+        except (SafetensorError, UserError):
             return  # An older file may be the only good one.
+        kept.update(filter(None, [progress.best_step, progress.scheduled_best_step]))
     for step in set(steps) - kept:
         checkpoint_path(folder, step).unlink()
 
@@ -135,6 +126,15 @@ def set_aside_after(folder: Path, step: int) -> None:
     """Renames the damaged checkpoints that a resumed run passed over."""
     for path in (checkpoint_path(folder, later) for later in saved_steps(folder) if later > step):
         path.replace(path.with_suffix(".damaged"))
+
+
+def _stored_progress(path: Path, metadata: dict[str, str]) -> dict[str, Any]:
+    """The file's name also tells the step."""
+    named = _FILE_NAME.fullmatch(path.name)
+    try:
+        return {"step": int(named[1]) if named else 0} | json.loads(metadata.get("progress", "{}"))
+    except (ValueError, TypeError) as error:
+        raise UserError(f"{path} holds a progress that cannot be read: {error}.") from None
 
 
 def _checksum(arrays: Arrays, state: str) -> int:

@@ -12,12 +12,13 @@ from typing import Any, Literal
 import yaml
 from filelock import FileLock, Timeout
 
+from normscope.compat import upgraded_config
+from normscope.config.option_files import SAFE_YAML
 from normscope.config.trust import foreign_code, require_trust
 from normscope.errors import UserError
 from normscope.files import is_locked, remove_partial_files, write_json, write_text
 
 FORMAT = 1
-_SAFE_YAML = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 Status = Literal["running", "finished", "interrupted", "diverged", "failed"]
 
@@ -62,7 +63,7 @@ class RunDirectory:
 
     def config(self) -> dict[str, Any]:
         self.state()
-        return self._read("config.yaml")
+        return upgraded_config(self._read("config.yaml"))
 
     def config_to_build(self) -> dict[str, Any]:
         """The config, for a caller that will import the classes that it names."""
@@ -91,7 +92,8 @@ class RunDirectory:
 
     def status(self) -> str:
         """As in run.json, but `killed` for a run whose process ended without a last word."""
-        if (status := self.state().get("status")) != "running" or self.is_being_written():
+        status = self.state().get("status")
+        if status != "running" or self.is_being_written():
             return str(status)
         status = self.state()["status"]  # It may have ended just now.
         return "killed" if status == "running" else str(status)
@@ -163,7 +165,7 @@ class RunDirectory:
         path = self.path / name
         try:
             text = path.read_text(encoding="utf-8-sig")
-            content = yaml.load(text, _SAFE_YAML) if name.endswith(".yaml") else json.loads(text)
+            content = yaml.load(text, SAFE_YAML) if name.endswith(".yaml") else json.loads(text)
         except (OSError, ValueError, yaml.YAMLError) as error:
             raise UserError(f"{path} cannot be read: {error}") from None
         if not isinstance(content, dict):

@@ -25,14 +25,14 @@ class FailedStep:
     shards: dict[int, Arrays]  # The global batch, by replica.
 
 
-def keep_fault(run: RunDirectory, finding: Finding, scene: FailedStep) -> None:
-    folder = new_folder(run.path / "faults" / f"step-{scene.step:08d}")
-    shards = list(scene.shards.values())
+def keep_fault(run: RunDirectory, finding: Finding, failed: FailedStep) -> None:
+    folder = new_folder(run.path / "faults" / f"step-{failed.step:08d}")
+    shards = list(failed.shards.values())
     batch = {key: np.concatenate([shard[key] for shard in shards]) for key in shards[0]}
-    for name, arrays in (("state", scene.state), ("batch", batch)):
+    for name, arrays in (("state", failed.state), ("batch", batch)):
         with replacing(folder / f"{name}.safetensors") as scratch:
             scratch.write_bytes(save({k: np.require(v, None, "C") for k, v in arrays.items()}))
-    facts = {"step": scene.step, "learning_rate": scene.learning_rate, "replicas": len(shards)}
+    facts = {"step": failed.step, "learning_rate": failed.learning_rate, "replicas": len(shards)}
     write_json(folder / "fault.json", facts | {"finding": finding.to_json()})
     run.update_state(fault=folder.name)
 

@@ -1,12 +1,17 @@
 """metrics.jsonl: one strict JSON object per logged step."""
 
+import codecs
 import json
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+import numpy as np
+from pydantic_core import from_json
+
 from normscope.files import write_text
+from normscope.interface import Array
 
 History = dict[int, dict[str, float]]
 
@@ -16,17 +21,25 @@ def to_json(value: float) -> float | str:
     return value if math.isfinite(value) else json.dumps(value)
 
 
-def read_history(path: Path) -> History:
-    """Returns the scalars by step, passing over a line that a crash tore."""
-    history: History = {}
-    for line in path.read_bytes().splitlines() if path.exists() else ():
+def read_rows(path: Path) -> Iterator[tuple[int, list[str], Array]]:
+    """Each row's step, tags and values. A line that a crash tore is passed over."""
+    if not path.exists():
+        return
+    for line in path.read_bytes().splitlines():
         try:
-            row = json.loads(line)
+            row = from_json(line.removeprefix(codecs.BOM_UTF8))
             step = int(row.pop("step"))
-            scalars = {tag: float(value) for tag, value in row.items()}
-        except (ValueError, KeyError, TypeError, AttributeError):
+            values = np.fromiter(map(float, row.values()), np.float64, len(row))
+        except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
             continue
-        history.setdefault(step, {}).update(scalars)
+        yield step, list(row), values
+
+
+def read_history(path: Path) -> History:
+    """The scalars by step."""
+    history: History = {}
+    for step, tags, values in read_rows(path):
+        history.setdefault(step, {}).update(zip(tags, values.tolist(), strict=True))
     return history
 
 

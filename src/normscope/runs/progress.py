@@ -1,25 +1,66 @@
-"""The losses between two logging steps, so that a spike among them is not lost."""
+"""The loop's state outside the variables. Data order and dropout follow from the step."""
 
 import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Self
 
-from normscope.runs.checkpoints import Progress
 
+@dataclass
+class Progress:
+    """Checkpoints store these fields by name, so a new one needs a default."""
 
-def note_loss(progress: Progress, loss: float, log_every: int) -> dict[str, float]:
-    """Adds the loss of `progress.step`, and returns the tags of its interval so far."""
-    if log_every == 1:
-        return {}
-    if (progress.step - 1) % log_every == 0:
-        progress.interval_steps, progress.interval_loss_sum = 0, 0.0
-    if math.isfinite(loss):  # Under loss scaling, an overflow is only a skipped step.
-        if not progress.interval_steps or loss > progress.interval_loss_max:
-            progress.interval_loss_max, progress.interval_loss_max_step = loss, progress.step
-        progress.interval_steps += 1
-        progress.interval_loss_sum += loss
-    if not progress.interval_steps:
-        return {}
-    return {
-        "losses_mean/total": progress.interval_loss_sum / progress.interval_steps,
-        "losses_max/total": progress.interval_loss_max,
-        "losses_max_step/total": progress.interval_loss_max_step,
-    }
+    step: int = 0
+    best_step: int | None = None
+    best_value: float | None = None
+    patience_value: float | None = None  # The score to beat by `trainer.min_delta`.
+    stale_evaluations: int = 0
+    scheduled_best_step: int | None = None  # The best without the evaluation that closes a run.
+    scheduled_best_value: float | None = None
+    interval_steps: int = 0  # These four describe the losses since the last logging step.
+    interval_loss_sum: float = 0.0
+    interval_loss_max: float = 0.0
+    interval_loss_max_step: int = 0
+
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, Any]) -> Self:
+        """Another version may have written fewer fields, or more."""
+        progress = cls(**{f.name: stored[f.name] for f in fields(cls) if f.name in stored})
+        if not {"scheduled_best_step", "scheduled_best_value"} <= stored.keys():
+            progress.scheduled_best_step = progress.best_step
+            progress.scheduled_best_value = progress.best_value
+        elif "best_step" not in stored:
+            progress.forget_closing_evaluation()
+        if progress.scheduled_best_step is None:  # A score without its weights could not be beaten.
+            progress.scheduled_best_value = None
+        return progress
+
+    @classmethod
+    def missing_from(cls, stored: Mapping[str, Any]) -> list[str]:
+        return [field.name for field in fields(cls) if field.name not in stored]
+
+    def forget_closing_evaluation(self) -> None:
+        """A run that goes on must not remember the extra evaluation at its old end."""
+        self.best_step, self.best_value = self.scheduled_best_step, self.scheduled_best_value
+
+    def note_loss(self, loss: float, log_every: int) -> dict[str, float]:
+        """Adds this step's loss to those since the last logged step, and returns their tags.
+
+        A spike between two logged steps would otherwise be lost.
+        """
+        if log_every == 1:
+            return {}
+        if (self.step - 1) % log_every == 0:
+            self.interval_steps, self.interval_loss_sum = 0, 0.0
+        if math.isfinite(loss):  # Under loss scaling, an overflow is only a skipped step.
+            if not self.interval_steps or loss > self.interval_loss_max:
+                self.interval_loss_max, self.interval_loss_max_step = loss, self.step
+            self.interval_steps += 1
+            self.interval_loss_sum += loss
+        if not self.interval_steps:
+            return {}
+        return {
+            "losses_mean/total": self.interval_loss_sum / self.interval_steps,
+            "losses_max/total": self.interval_loss_max,
+            "losses_max_step/total": self.interval_loss_max_step,
+        }

@@ -10,6 +10,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
+from normscope.data.folders import walk
 from normscope.errors import UserError
 from normscope.files import write_json
 from normscope.runs.directory import RunDirectory, locked, now
@@ -108,20 +109,20 @@ def runs_under(paths: Iterable[Path]) -> list[RunDirectory]:
         if not path.is_dir():
             what = "is a file" if path.exists() else "does not exist"
             raise UserError(f"{given} {what}, but should be a run, a sweep or a folder of them.")
-        if not (below := list(_run_folders(path, set()))):
+        below = _run_folders(path)
+        if not below:
             raise UserError(f"{given} holds no run: there is no run.json in it or below it.")
         for folder in below:
             found.setdefault(folder.resolve(), RunDirectory(os.path.normpath(folder.absolute())))
     return list(found.values())
 
 
-def _run_folders(folder: Path, seen: set[Path]) -> Iterator[Path]:
-    if (real := folder.resolve()) in seen or not os.access(folder, os.R_OK | os.X_OK):
-        return
-    seen.add(real)
-    if (folder / "run.json").is_file():
-        yield folder
-        return
-    children = [c for c in folder.iterdir() if c.is_dir() and not c.name.startswith((".", "__"))]
-    for child in sorted(children, key=lambda c: c.name.zfill(20) if c.name.isdigit() else c.name):
-        yield from _run_folders(child, seen)
+def _run_folders(top: Path) -> list[Path]:
+    def is_run(folder: Path) -> bool:
+        return os.path.isfile(folder / "run.json")  # noqa: PTH113 - It may not be readable.
+
+    def may_hold_runs(folder: Path) -> bool:
+        is_readable = os.access(folder, os.R_OK | os.X_OK)
+        return is_readable and not is_run(folder) and not folder.name.startswith("__")
+
+    return [top] if is_run(top) else [path for path in walk(top, may_hold_runs) if is_run(path)]

@@ -1,12 +1,11 @@
-"""The `collections` config, applied: what a step records, and how it crosses replicas."""
-
-import tensorflow as tf
+"""The `collections` config, applied: which recorders a pass opens, and which tags it keeps."""
 
 from normscope.config.schema import CollectionsConfig
 from normscope.patterns import matches
+from normscope.recording.layer_norms import LayerNorms
 from normscope.recording.recorder import Recorder
-from normscope.recording.tallies import Tallies, Tally, tally_recorded
-from normscope.runtime.devices import gather
+from normscope.recording.tallies import Tallies, tally_recorded
+from normscope.runtime.network import Network
 
 _VARIABLE_COLLECTIONS = ("gradients", "weights", "updates")
 
@@ -14,8 +13,8 @@ _VARIABLE_COLLECTIONS = ("gradients", "weights", "updates")
 class Collector:
     """With `active` false every recorder is empty, so a quiet step holds no trace of them."""
 
-    def __init__(self, config: CollectionsConfig, *, active: bool = True) -> None:
-        self._config = config
+    def __init__(self, config: CollectionsConfig, network: Network, *, active: bool = True) -> None:
+        self._config, self._network = config, network
         self.names = config.names if active else []
         self._offered: dict[str, None] = {}  # In the order of the forward pass.
 
@@ -25,8 +24,7 @@ class Collector:
 
     def keeps(self, tag: str) -> bool:
         self._offered[tag] = None
-        include, exclude = self._config.include, self._config.exclude
-        return (not include or matches(tag, include)) and not matches(tag, exclude)
+        return self._config.keeps(tag)
 
     def idle_patterns(self) -> list[str]:
         """The filters that matched nothing so far, which are most likely typos."""
@@ -43,24 +41,14 @@ class Collector:
         return name == "total" or ("losses" in self._config.names and self.keeps(f"losses/{name}"))
 
     def forward_recorder(self) -> Recorder:
-        return Recorder([n for n in self.names if n not in _VARIABLE_COLLECTIONS], self.keeps)
+        """A model that marks no norms itself gets that of every layer."""
+        names = [name for name in self.names if name not in _VARIABLE_COLLECTIONS]
+        if "norms" in names and not self._network.marks_norms:
+            return LayerNorms(self._network.taps, names, self.keeps)
+        return Recorder(names, self.keeps)
 
     def variable_recorder(self) -> Recorder:
         return Recorder([n for n in self.names if n in _VARIABLE_COLLECTIONS], self.keeps)
 
     def tally(self, recorder: Recorder) -> Tallies:
         return tally_recorded(recorder, self._config.histograms)
-
-
-def merge_over_replicas(tallies: Tallies) -> Tallies:
-    """All tallies travel in one message, since each collective op has a fixed cost."""
-    if not tallies or tf.distribute.get_replica_context().num_replicas_in_sync == 1:
-        return tallies
-    tags = sorted(tallies)
-    parts = [part for tag in tags for part in tallies[tag]]
-    rows = gather(tf.concat(parts, axis=0)[None])  # [replicas, numbers]
-    columns = tf.split(rows, [part.shape[0] for part in parts], axis=1)
-    return {
-        tag: Tally(tf.reduce_sum(sums, axis=0), tf.reduce_max(peaks, axis=0))
-        for tag, sums, peaks in zip(tags, columns[::2], columns[1::2], strict=True)
-    }

@@ -12,6 +12,8 @@ from normscope.config.cluster import find_worker
 from normscope.config.schema import HardwareConfig
 from normscope.errors import UserError
 from normscope.interface import Arrays, Tensor
+from normscope.layers.fast_cpu import fusion
+from normscope.recording.tallies import Tallies, Tally
 from normscope.startup import native_log_hidden
 
 
@@ -42,7 +44,11 @@ class Devices:
         if self.worker.count > 1:
             parts.append(f"{self.worker.count} workers")
         parts += [f"{self.config.threads} threads", self.config.precision]
-        return ", ".join(parts + ["XLA"] * self.config.xla + ["eager"] * self.config.eager)
+        if self.config.xla:
+            parts.append("XLA")
+        if self.config.eager:
+            parts.append("eager")
+        return ", ".join(parts)
 
     def distribute(self, shards: dict[int, Arrays]) -> Any:
         """Hands each local replica its shard of the batch."""
@@ -56,6 +62,10 @@ class Devices:
     def first(self, values: Any) -> Any:
         """The first local replica's copy of results that are the same on all."""
         return self.strategy.experimental_local_results(values)[0]
+
+    def on_any_worker(self, flag: Tensor) -> Tensor:
+        """Whether any worker's `flag`, 0 or 1, is set."""
+        return self.first(self.strategy.run(lambda: sum_over_replicas(tf.identity(flag)))) > 0
 
     def graph(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """AutoGraph is off: it costs seconds at each start, and loops must be unrolled anyway."""
@@ -107,12 +117,27 @@ def gather(tensor: Tensor) -> Tensor:
     return tf.ensure_shape(joined, [rows, *tensor.shape[1:]])
 
 
+def merge_over_replicas(tallies: Tallies) -> Tallies:
+    """All tallies travel in one message, since each collective op has a fixed cost."""
+    if not tallies or tf.distribute.get_replica_context().num_replicas_in_sync == 1:
+        return tallies
+    tags = sorted(tallies)
+    parts = [part for tag in tags for part in tallies[tag]]
+    rows = gather(tf.concat(parts, axis=0)[None])  # [replicas, numbers]
+    columns = tf.split(rows, [part.shape[0] for part in parts], axis=1)
+    return {
+        tag: Tally(tf.reduce_sum(sums, axis=0), tf.reduce_max(peaks, axis=0))
+        for tag, sums, peaks in zip(tags, columns[::2], columns[1::2], strict=True)
+    }
+
+
 def _configure_process(config: HardwareConfig) -> None:
     tf.config.threading.set_intra_op_parallelism_threads(config.threads)
     if config.deterministic:
         tf.config.experimental.enable_op_determinism()
     # TF32 keeps ten mantissa bits, which float32 does not promise and parity cannot bear.
     tf.config.experimental.enable_tensor_float_32_execution(config.precision != "float32")
+    fusion.set_enabled(config.fast_cpu_ops)
     keras.backend.clear_session()
     keras.mixed_precision.set_global_policy(config.precision)
 

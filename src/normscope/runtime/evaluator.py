@@ -11,9 +11,10 @@ from normscope.config.schema import Config
 from normscope.data.batches import evaluation_batches
 from normscope.interface import Array, DataSource, Sample, Tensors
 from normscope.recording.recorder import record
-from normscope.recording.tallies import Summary, Tallies, Tally, merge, summarize
-from normscope.runtime.collector import Collector, merge_over_replicas
-from normscope.runtime.devices import Devices, gather, replica_id
+from normscope.recording.summary import Summary
+from normscope.recording.tallies import Tallies, Tally, merge, summarize
+from normscope.runtime.collector import Collector
+from normscope.runtime.devices import Devices, gather, merge_over_replicas, replica_id
 from normscope.runtime.network import Network
 from normscope.runtime.objective import Objective
 
@@ -39,7 +40,7 @@ class Evaluator:
     ) -> None:
         self._config, self._network, self._objective = config, network, objective
         self._data, self._devices = data, devices
-        self._watched = Collector(config.collections)
+        self._collector = Collector(config.collections, network)
         self._forward = devices.compiled(self._forward_recorded)
         self._run_batch = devices.graph(self._batch)
 
@@ -66,7 +67,7 @@ class Evaluator:
         summary = summarize(tallies if split == "validation" else {}, prefix)
         for name, value in self._objective.with_total(losses).items():
             # An unlabelled test set has no loss, rather than one of 0.
-            if self._watched.logs_loss(name) and (split != "test" or counts.total()):
+            if self._collector.logs_loss(name) and (split != "test" or counts.total()):
                 summary.scalars[f"{prefix}losses/{name}"] = value
         summary.scalars.update({prefix + name: v for name, v in scorer.metrics().items()})
         return Evaluation(summary, scorer.files())
@@ -104,12 +105,12 @@ class Evaluator:
             )
 
         outputs, auxiliary, tallies = self._devices.first(self._devices.strategy.run(on_replica))
-        with self._watched.forward_recorder() as recorder:
+        with self._collector.forward_recorder() as recorder:
             terms: dict[str, Any] = self._objective.terms(batch, outputs, training=False)
         terms |= {name: (value * size, size) for name, value in auxiliary.items()}
-        return outputs, terms, {**tallies, **self._watched.tally(recorder)}
+        return outputs, terms, {**tallies, **self._collector.tally(recorder)}
 
     def _forward_recorded(self, batch: Tensors) -> tuple[Tensors, Tensors, Tallies]:
-        with self._watched.forward_recorder() as recorder:
+        with self._collector.forward_recorder() as recorder:
             outputs = self._network(batch, training=False)
-        return outputs, self._objective.auxiliary(), self._watched.tally(recorder)
+        return outputs, self._objective.auxiliary(), self._collector.tally(recorder)

@@ -4,7 +4,8 @@ import hashlib
 import json
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from functools import cached_property
 from typing import Any
 
 import keras
@@ -14,10 +15,19 @@ import tensorflow as tf
 from normscope.config.components import build, spec_of
 from normscope.config.schema import Config
 from normscope.errors import UserError, some_of
-from normscope.interface import Arrays, FrozenEncoder, Tensor, Tensors
+from normscope.interface import (
+    Arrays,
+    Encoder,
+    FrozenEncoder,
+    HasBackbone,
+    Pretrained,
+    Tensor,
+    Tensors,
+)
 from normscope.patterns import matches, require_matches
 from normscope.recording.naming import named_layers, named_weights
-from normscope.recording.taps import call_order, in_call_order
+from normscope.recording.recorder import Recorder
+from normscope.recording.taps import Taps
 from normscope.runtime.devices import Devices
 
 
@@ -27,8 +37,9 @@ class Network:
     def __init__(
         self, config: Config, sizes: Mapping[str, Any], example: Arrays, devices: Devices
     ) -> None:
-        wanted = spec_of(config.model).sizes
-        if missing := [name for name in wanted if name not in sizes]:
+        spec = spec_of(config.model)
+        missing = [name for name in spec.sizes if name not in sizes]
+        if missing:
             raise UserError(
                 f"The model needs {some_of(missing)} from the data, which gives only: "
                 f"{some_of(sizes) or 'nothing'}."
@@ -36,10 +47,15 @@ class Network:
         if devices.owns_process:
             keras.utils.set_random_seed(config.seed)
         self.model_config = config.model
+        self.marks_norms = False  # Whether the model has a `collect("norms", ...)` of its own.
         self._pass = threading.local()
         with devices.strategy.scope():
-            self.model = build("model", config.model, **{name: sizes[name] for name in wanted})
-            with _unwrapping_user_errors(), call_order(named_layers(self.model)) as ranks:
+            self.model = build("model", config.model, **{name: sizes[name] for name in spec.sizes})
+            with (
+                _unwrapping_user_errors(),
+                closing(Taps(self.model)) as taps,
+                Recorder(["norms"], keep=self._note_mark),
+            ):
                 self(tf.nest.map_structure(tf.convert_to_tensor, example), training=False)
         self.layers = named_layers(self.model)
         for layer in (self.model, *self.layers.values()):
@@ -47,8 +63,8 @@ class Network:
             layer.add_loss = lambda loss: self.added_losses().extend(tf.nest.flatten(loss))
         self.weights = named_weights(self.model)
         self.trainable = self._choose_trainable(config.trainer.train_only, config.trainer.freeze)
-        self.variable_order = in_call_order(self.trainable, ranks)
-        if config.model.get("dropout") == 0:
+        self.variable_order = taps.in_call_order(self.trainable)
+        if config.model.get(spec.dropout_key or "") == 0:
             for layer in self.layers.values():
                 if isinstance(layer, keras.layers.Dropout):
                     layer.rate = 0.0
@@ -81,10 +97,14 @@ class Network:
         """What layers passed to `add_loss` in this replica's last forward pass."""
         return vars(self._pass).setdefault("losses", [])
 
+    @cached_property
+    def taps(self) -> Taps:
+        """Put in only when first needed, so that a loaded model stays as its author wrote it."""
+        return Taps(self.model)
+
     def load_pretrained(self) -> None:
-        """Lets each built layer that has a `load_pretrained` method load its own weights."""
         for layer in (self.model, *self.layers.values()):
-            if layer.built and hasattr(layer, "load_pretrained"):
+            if layer.built and isinstance(layer, Pretrained):
                 layer.load_pretrained()
 
     def finish_loading(self) -> None:
@@ -121,14 +141,31 @@ class Network:
             if isinstance(layer, keras.layers.BatchNormalization) and layer.trainable
         }
 
-    def frozen_encoder(self) -> FrozenEncoder | None:
+    def frozen_backbone(self) -> FrozenEncoder | None:
         """The model's `backbone`, if it has one and its features can never change."""
-        backbone: Any = getattr(self.model, "backbone", None)
+        backbone = self.model.backbone if isinstance(self.model, HasBackbone) else None
         own = {id(weight) for weight in getattr(backbone, "weights", ())}
-        if not own or backbone.trainable or own & set(map(id, self.trainable.values())):
+        if backbone is None or not own:
             return None
-        settings = {k: v for k, v in self.model_config["backbone"].items() if k != "weights"}
-        return frozen_function(backbone, [settings], backbone.weights)
+        if backbone.trainable or own & set(map(id, self.trainable.values())):
+            return None
+        return _frozen(backbone, [self._backbone_settings()], backbone.weights)
+
+    def frozen_encoder(self) -> FrozenEncoder | None:
+        """The model's `encode`, for other runs to transfer from."""
+        if not isinstance(self.model, Encoder) or self.model.backbone is None:
+            return None
+        settings = [self._backbone_settings(), "encode"]
+        return _frozen(self.model.encode, settings, self.weights.values())
+
+    def _backbone_settings(self) -> dict[str, Any]:
+        """Stored runs hold keys that were made from these, so they must stay as they are."""
+        settings = self.model_config.get("backbone", self.model_config)
+        return {key: value for key, value in settings.items() if key != "weights"}
+
+    def _note_mark(self, tag: str) -> bool:
+        self.marks_norms = True
+        return False
 
     def _choose_trainable(self, only: list[str], freeze: list[str]) -> dict[str, keras.Variable]:
         require_matches("trainer.train_only", only, self.weights)
@@ -162,7 +199,7 @@ class Network:
             layer.synchronized = True
 
 
-def frozen_function(
+def _frozen(
     function: Callable[[Tensor], Tensor], settings: list[Any], weights: Iterable[keras.Variable]
 ) -> FrozenEncoder:
     """Layers that `function` calls are in inference mode, since nothing says otherwise."""
@@ -202,3 +239,7 @@ def load_arrays(variables: Mapping[str, keras.Variable], arrays: Arrays, source:
 
 def read_arrays(variables: Mapping[str, keras.Variable]) -> Arrays:
     return {name: np.array(variable.numpy()) for name, variable in variables.items()}
+
+
+def non_finite_names(arrays: Arrays) -> list[str]:
+    return [k for k, v in arrays.items() if v.dtype.kind == "f" and not np.isfinite(v).all()]

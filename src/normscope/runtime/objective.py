@@ -19,13 +19,39 @@ class Objective:
         self._takes = {key for take in spec_of(config.loss).takes for key in take.split("|")}
         self._network, self._config = network, config.optimizer
 
+    def losses(
+        self,
+        batch: Tensors,
+        outputs: Tensors,
+        *,
+        training: bool,
+        counts: Tensors | None = None,
+        slices: int = 1,
+    ) -> Tensors:
+        """The mean of each term, `auxiliary`, `weight_decay`, and their sum as `total`.
+
+        For one of several `slices` of a batch, these are its shares, which add up to the values of
+        the whole batch. `counts` are then the terms' counts over the whole batch.
+        """
+        values = {
+            name: tf.math.divide_no_nan(term.total, (counts or {}).get(name, term.count))
+            for name, term in self.terms(batch, outputs, training=training).items()
+        }
+        if self.loss.compares_examples and slices > 1:
+            # Each slice has the whole value, but the gradient through its own examples only.
+            surplus = 1 - 1 / slices
+            values = {name: v - tf.stop_gradient(v * surplus) for name, v in values.items()}
+        extras = {**self.auxiliary(), "weight_decay": self.weight_decay()}
+        return self.with_total(values | {name: value / slices for name, value in extras.items()})
+
     def inputs(self, batch: Tensors) -> Tensors:
         """The part of a batch that the loss declares it reads."""
         return {k: v for k, v in batch.items() if k in self._takes or not self._takes}
 
     def terms(self, batch: Tensors, outputs: Tensors, *, training: bool) -> dict[str, LossTerm]:
         terms = self.loss(batch, outputs, training)
-        if clash := _RESERVED_TERMS & terms.keys():
+        clash = _RESERVED_TERMS & terms.keys()
+        if clash:
             raise ValueError(f"A loss term may not be called {clash.pop()}: the loop logs that.")
         return {
             name: LossTerm(tf.cast(total, tf.float32), tf.cast(count, tf.float32))

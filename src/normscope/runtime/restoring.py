@@ -1,18 +1,72 @@
-"""Rebuilding the model of a stored run, and borrowing its encoder."""
+"""Rebuilding the network of a stored run from its data.json, and opening data for a network."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
 from normscope.config.checks import parse_stored
+from normscope.config.components import build
 from normscope.config.schema import Config
 from normscope.errors import UserError
-from normscope.interface import Arrays, FrozenEncoder
+from normscope.interface import Arrays, DataSource, FrozenEncoder
 from normscope.runs.checkpoints import find_checkpoint
 from normscope.runs.directory import RunDirectory
 from normscope.runtime.devices import Devices
-from normscope.runtime.network import Network, frozen_function, load_arrays
+from normscope.runtime.network import Network, load_arrays
+
+
+@dataclass
+class LoadReport:
+    """What became of each variable when weights from elsewhere were loaded."""
+
+    loaded: list[str] = field(default_factory=list)
+    fresh: list[str] = field(default_factory=list)  # In the model, but not offered.
+    unused: list[str] = field(default_factory=list)  # In the checkpoint, but not taken.
+    misshapen: list[str] = field(default_factory=list)
+
+    def add_misshapen(self, name: str, found: Any, wanted: Any) -> None:
+        self.misshapen.append(f"{name} ({list(found)} in the checkpoint, {list(wanted)} here)")
+
+
+def build_data(config: Config, devices: Devices) -> DataSource:
+    data: DataSource = build("data", config.data)
+    data.use_earlier_runs(lambda path: source_encoder(path, devices)[1])
+    return data
+
+
+def example_batch(data: DataSource) -> Arrays:
+    return next(iter(data.splits.values())).load(np.zeros(2, np.int64), None)
+
+
+def describe_data(
+    sizes: dict[str, Any], assets: dict[str, Any], example: Arrays, skipped: Sequence[Path] = ()
+) -> dict[str, Any]:
+    """The content of data.json: enough to rebuild the model without the data."""
+    layout = {key: {"shape": v.shape[1:], "dtype": v.dtype.name} for key, v in example.items()}
+    description: dict[str, Any] = {"sizes": sizes, "batch": layout, "assets": assets}
+    if skipped:
+        description["skipped_files"] = list(map(str, skipped))
+    return description
+
+
+def stored_data(run: RunDirectory) -> dict[str, Any]:
+    stored = run.data()
+    if stored is None:
+        raise UserError(f"{run.path} has no data.json, which the model is rebuilt from.")
+    return stored
+
+
+def rebuilt_network(
+    run: RunDirectory, config: Config, devices: Devices, example: Arrays | None = None
+) -> Network:
+    """With fresh weights. Without an `example` batch, it is built on zeros of the stored layout."""
+    stored = stored_data(run)
+    if example is None:
+        example = {k: np.zeros([2, *v["shape"]], v["dtype"]) for k, v in stored["batch"].items()}
+    return Network(config, stored["sizes"], example, devices)
 
 
 def restored_network(
@@ -23,41 +77,24 @@ def restored_network(
     example: Arrays | None = None,
 ) -> Network:
     """With the run's EMA weights if its evaluations used them."""
-    checkpoint, stored = find_checkpoint(run.path, which), stored_data(run)
-    if example is None:
-        example = {k: np.zeros([1, *v["shape"]], v["dtype"]) for k, v in stored["batch"].items()}
-    network = Network(config, stored["sizes"], example, devices)
+    checkpoint = find_checkpoint(run.path, which)
+    network = rebuilt_network(run, config, devices, example)
     ema = bool(config.optimizer.ema_decay) and config.trainer.eval_ema
     load_arrays(network.weights, checkpoint.weights(ema=ema), checkpoint.path)
     network.finish_loading()
     return network
 
 
-def stored_data(run: RunDirectory) -> dict[str, Any]:
-    if (stored := run.data()) is None:
-        raise UserError(f"{run.path} has no data.json, which the model is rebuilt from.")
-    return stored
-
-
-def encoder_of(path: Path, devices: Devices) -> FrozenEncoder:
-    """The `encode` method of a run's model, at its best checkpoint."""
-    return frozen_encoder(encoding_network(path, devices))
-
-
-def frozen_encoder(network: Network) -> FrozenEncoder:
-    backbone = network.model_config["backbone"]
-    settings = [{k: v for k, v in backbone.items() if k != "weights"}, "encode"]
-    return frozen_function(network.model.encode, settings, network.weights.values())
-
-
-def encoding_network(path: Path, devices: Devices) -> Network:
+def source_encoder(path: Path, devices: Devices) -> tuple[Network, FrozenEncoder]:
+    """The network of a run that another transfers from, at its best checkpoint, and its encoder."""
     run = RunDirectory(path)
     config = parse_stored(run.config_to_build())
     config.hardware.xla = False  # Nothing trains here, so batch norm needs no refusing.
     network = restored_network(run, config, devices, "best")
-    if not hasattr(network.model, "encode") or network.model.backbone is None:
+    encoder = network.frozen_encoder()
+    if encoder is None:
         raise UserError(
-            f"{path} has no encoder to transfer from. It should be a run of siamese, "
-            "taskonomy_feedforward or taskonomy_dense, without model.decoder_only."
+            f"{path} has no encoder to transfer from. Its model should have a backbone and an "
+            "`encode` method, as Taskonomy's have without model.decoder_only."
         )
-    return network
+    return network, encoder

@@ -3,7 +3,7 @@
 import io
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,9 @@ import numpy as np
 from PIL import Image
 
 from normscope.data.files_as_rows import bad_files
-from normscope.data.folders import IMAGE_SUFFIXES, contents, entries
+from normscope.data.folders import IMAGE_SUFFIXES, contents, walk
 from normscope.data.images import read_upright, resized_rgb, size_on_disk
+from normscope.data.pictures import png_bytes as png_bytes
 from normscope.errors import UserError
 from normscope.interface import Array, Arrays, Tensors
 
@@ -49,7 +50,10 @@ class Prediction:
 
 
 class Predictor(ABC):
-    """`data` is the run's data config, and `stored` its data.json. `top` limits rankings."""
+    """`data` is the run's data config, `stored` its data.json, and `task` its row of a task table.
+
+    `top` limits rankings. A model's `spec.predictors` names the subclasses that can serve it.
+    """
 
     takes: tuple[str, ...] = ()
     """The fields of a request that mean something here, beyond its sources."""
@@ -57,8 +61,15 @@ class Predictor(ABC):
     kept_values: tuple[str, ...] = ()
     """The values that `closing_files` needs of every prediction."""
 
-    def __init__(self, data: Mapping[str, Any], stored: Mapping[str, Any], top: int) -> None:
-        self.data, self.stored, self.top = data, stored, top
+    def __init__(
+        self, data: Mapping[str, Any], stored: Mapping[str, Any], top: int, task: Any = None
+    ) -> None:
+        self.data, self.stored, self.top, self.task = data, stored, top, task
+
+    @classmethod
+    def fits(cls, stored: Mapping[str, Any], task: Any) -> bool:
+        """Whether it can serve a run on this data. If not, the model's next one is asked."""
+        return True
 
     @abstractmethod
     def examples(self, request: PredictionRequest) -> list[Example]:
@@ -136,16 +147,11 @@ def bad_images(paths: Sequence[Path], *, skip_bad: bool) -> set[Path]:
 def files_in(path: Path, suffixes: Sequence[str]) -> list[Path]:
     if not os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises on a very long name.
         return [path]
-    if not (found := list(_below(path, suffixes))):
+    found = [file for file in walk(path) if file.suffix.lower() in suffixes and not file.is_dir()]
+    if not found:
         wanted = ", ".join(suffixes[:3])
         raise UserError(f"{path} should hold files such as {wanted}, but has: {contents(path)}.")
     return found
-
-
-def png_bytes(image: Array | Image.Image) -> bytes:
-    buffer = io.BytesIO()
-    (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(buffer, format="PNG")
-    return buffer.getvalue()
 
 
 def npy_bytes(array: Array) -> bytes:
@@ -160,14 +166,6 @@ def ranked_fields(what: str, names: Sequence[str], probabilities: Array) -> Fiel
         ending = "" if rank == 1 else f"_{rank}"
         fields |= {f"{what}{ending}": name, f"probability{ending}": float(probability)}
     return fields
-
-
-def _below(folder: Path, suffixes: Sequence[str]) -> Iterator[Path]:
-    for path in entries(folder):
-        if not path.is_dir():
-            yield from [path] * (path.suffix.lower() in suffixes)
-        elif not folder.resolve().is_relative_to(path.resolve()):  # A link back up.
-            yield from _below(path, suffixes)
 
 
 def _require_pixels(array: Array) -> None:

@@ -1,1 +1,1 @@
-"""Sweeps: planning jobs, giving each a process of its own, and telling how each ended."""
+"""Sweeps: planning jobs, giving each a process of its own, and reporting how each ended."""

@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from normscope.config.compose import Composer
-from normscope.config.overrides import key_of, quoted
+from normscope.config.overrides import merged, quoted
 from normscope.errors import UserError
 from normscope.runs.directory import RunDirectory
 from normscope.runs.sweep import NOT_STARTED, Plan, SweepDirectory, SweepJob
@@ -46,7 +46,8 @@ def run_job(sweep: SweepDirectory, number: int, *, shown: bool) -> None:
         return  # Someone stopped just this job.
     if code < 0:
         complaint = f"Killed by {signal.Signals(-code).name}."
-        complaint += " The system does that when memory runs out." * (-code == signal.SIGKILL)
+        if -code == signal.SIGKILL:
+            complaint += " The system does that when memory runs out."
     mark_failed(sweep, plan, job, complaint or f"It ended with exit code {code}.")
 
 
@@ -56,7 +57,7 @@ def mark_failed(sweep: SweepDirectory, plan: Plan, job: SweepJob, reason: str) -
         if sweep.status(job) == NOT_STARTED:
             with RunDirectory.create(run.path, _config(plan, job), overrides=job.overrides):
                 run.update_state(status="failed", error=reason)
-        elif (state := run.state())["status"] != "failed" or not state.get("error"):
+        elif run.state()["status"] != "failed" or not run.state().get("error"):
             run.update_state(status="failed", error=reason)
         else:
             run.update_state()  # It has said why itself.
@@ -67,7 +68,7 @@ def mark_failed(sweep: SweepDirectory, plan: Plan, job: SweepJob, reason: str) -
 
 
 def _overrides(plan: Plan, job: SweepJob) -> list[str]:
-    return list({key_of(a): a for a in (*job.overrides, *plan.amendments)}.values())
+    return merged(job.overrides, plan.amendments)
 
 
 def _config(plan: Plan, job: SweepJob) -> dict[str, object]:
@@ -115,8 +116,10 @@ def _supervise(
                 if not stopped and (request.signal_number or sweep.is_stopping()):
                     stopped = True
                     process.terminate()
-                errors = (errors + (fresh := written.read()))[-4000:]
-                print(fresh * shown, end="", file=sys.stderr, flush=True)
+                fresh = written.read()
+                errors = (errors + fresh)[-4000:]
+                if shown:
+                    print(fresh, end="", file=sys.stderr, flush=True)
                 if ended:
                     break
                 time.sleep(_POLL_SECONDS)

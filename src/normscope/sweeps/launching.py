@@ -7,14 +7,11 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
-from hydra._internal.callbacks import Callbacks
-from hydra.core.plugins import Plugins
-from hydra.types import HydraContext
 from omegaconf import DictConfig, read_write
 
 from normscope.config.overrides import quoted
+from normscope.internals.hydra import new_launcher, sweep_context
 from normscope.runs.sweep import SweepDirectory, SweepJob
 from normscope.signals import StopRequest
 from normscope.sweeps.job import LEFT_ALONE, mark_failed, run_job
@@ -31,19 +28,19 @@ class Launcher:
 
     def __init__(self, sweep: SweepDirectory, space: Space, request: StopRequest) -> None:
         self._sweep, self._space, self._request = sweep, space, request
-        self._herald = SweepProgress(sweep)
+        self._progress = SweepProgress(sweep)
         self._config = space.hydra_config
         with read_write(self._config.hydra):
             self._config.hydra.sweep.dir = str(sweep.path).replace("${", "\\${")
             # Without a root, Hydra leaves this process's logging as it is.
             self._config.hydra.hydra_logging = self._config.hydra.job_logging = {"root": None}
-        self.context = HydraContext(space.loader, Callbacks(self._config))
+        self.context = sweep_context(space.loader, self._config)
         self._in_turn = self._config.hydra.launcher._target_.endswith(".BasicLauncher")
 
     def __call__(self, jobs: Sequence[SweepJob]) -> None:
         waiting = [job for job in jobs if self._sweep.status(job) not in LEFT_ALONE]
         while waiting and not self.is_stopping():
-            self._herald.expect(waiting)
+            self._progress.expect(waiting)
             with self._following():
                 broke = self._launch(waiting)
                 while any(self._sweep.status(job) == "running" for job in waiting):
@@ -51,7 +48,7 @@ class Launcher:
                 for job in (job for job in waiting if self._sweep.status(job) == "killed"):
                     mark_failed(self._sweep, self._sweep.plan(), job, "Killed with its launcher.")
             # One dead worker ends a joblib launch, so the rest are launched again.
-            untouched = self._herald.still_expected()
+            untouched = self._progress.still_expected()
             waiting = untouched if broke and len(untouched) < len(waiting) else []
 
     def is_stopping(self) -> bool:
@@ -65,9 +62,7 @@ class Launcher:
         batch = [[*self._space.presets, *folder, f"+job_number={job.number}"] for job in jobs]
         task = self._run_here if self._in_turn else partial(_run_elsewhere, self._sweep)
         try:
-            launcher: Any = Plugins.instance().instantiate_launcher(
-                hydra_context=self.context, task_function=task, config=self._config
-            )
+            launcher = new_launcher(self.context, task, self._config)
             if hasattr(launcher, "joblib") and launcher.joblib["n_jobs"] > len(jobs):
                 launcher.joblib["n_jobs"] = len(jobs)
             for result in launcher.launch(batch, initial_job_idx=jobs[0].number):
@@ -80,19 +75,19 @@ class Launcher:
 
     def _run_here(self, config: DictConfig) -> None:
         if not self.is_stopping():
-            with self._herald.in_turn(config.job_number):
+            with self._progress.in_turn(config.job_number):
                 run_job(self._sweep, config.job_number, shown=True)
 
     @contextmanager
     def _following(self) -> Iterator[None]:
-        """Tells of each job as it ends, and passes a signal on to jobs elsewhere."""
+        """Reports each job as it ends, and passes a signal on to jobs elsewhere."""
         done = threading.Event()
 
         def follow() -> None:
             while not done.wait(_POLL_SECONDS):
                 self.is_stopping()
                 if not self._in_turn:
-                    self._herald.tell_news()
+                    self._progress.print_changes()
 
         thread = threading.Thread(target=follow, daemon=True)
         thread.start()
@@ -101,7 +96,7 @@ class Launcher:
         finally:
             done.set()
             thread.join()
-            self._herald.tell_news()
+            self._progress.print_changes()
 
 
 def _run_elsewhere(sweep: SweepDirectory, config: DictConfig) -> None:

@@ -34,9 +34,9 @@ class SweepProgress:
         self._console.say(f"\nJob {number}: {self._expected[number][0].name}", "bold cyan")
         self._begun.add(number)
         yield
-        self.tell_news()
+        self.print_changes()
 
-    def tell_news(self) -> None:
+    def print_changes(self) -> None:
         for job, stamp in list(self._expected.values()):
             if self._stamp(job) == stamp:
                 continue

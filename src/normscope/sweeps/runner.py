@@ -8,20 +8,17 @@ from pathlib import Path
 from omegaconf import OmegaConf
 
 from normscope.config.compose import Composer
-from normscope.config.overrides import key_of, prepare
+from normscope.config.overrides import is_under, key_of, merged
 from normscope.config.schema import TrainerConfig
-from normscope.config.stored import RESUMABLE
+from normscope.config.stored import resumable_keys
 from normscope.config.trust import remember_as_own, require_trust
 from normscope.errors import UserError
 from normscope.runs.sweep import Plan, SweepDirectory
 from normscope.signals import stop_requests
 from normscope.sweeps import progress
 from normscope.sweeps.launching import Launcher
-from normscope.sweeps.search import Search, objective_of
-from normscope.sweeps.space import Space, is_for_hydra
+from normscope.sweeps.space import Space, is_for_hydra, objective_of
 
-# Anything else would make the remaining jobs unlike the finished ones.
-_AMENDABLE = tuple(key for key in RESUMABLE if key.startswith(("data.", "hardware", "logger")))
 _NAMES_CODE = re.compile(r"^-|_target_|\bspec\b|\$\{|\.\./|@.*=|^[^.=]*=['\"]?/")
 _PLAIN_HYDRA = re.compile(r"hydra(/launcher=\w+$|\.(sweep\.(sub)?dir|\w+\.n_(jobs|trials))=)")
 
@@ -58,29 +55,37 @@ def resume(sweep: SweepDirectory, arguments: Sequence[str], composer: Composer) 
         plan = sweep.plan()
         require_trust(_risky_parts(plan), sweep.path / "sweep.json")
         new = [a for a in arguments if a not in plan.overrides and key_of(a) != "hydra.sweep.dir"]
-        amendments = prepare([argument for argument in new if not is_for_hydra(argument)])
-        for key in map(key_of, amendments):
-            if not any(key == name or key.startswith(f"{name}.") for name in _AMENDABLE):
-                raise UserError(
-                    f"{key} cannot change in an existing sweep. These can: "
-                    f"{', '.join(_AMENDABLE)}, and Hydra's launcher and sweeper settings."
-                )
+        amendments = composer.prepare([argument for argument in new if not is_for_hydra(argument)])
         kept = plan.overrides
         if "hydra/launcher" in map(key_of, new):  # The old launcher's settings go with it.
             kept = [a for a in kept if not key_of(a).startswith("hydra.launcher.")]
-        plan.overrides = _merged(kept, [argument for argument in new if is_for_hydra(argument)])
-        plan.amendments = _merged(plan.amendments, amendments)
+        plan.overrides = merged(kept, [argument for argument in new if is_for_hydra(argument)])
+        plan.amendments = merged(plan.amendments, amendments)
         if composer.folders[1:]:
             plan.config_dir = str(composer.folders[1])
         composer = Composer(plan.config_dir and Path(plan.config_dir))
         space, objective = Space(plan.overrides, composer), None
-        if plan.jobs and amendments:
-            composer.compose(_merged(plan.jobs[0].overrides, plan.amendments), with_inputs=False)
+        if amendments:
+            _check_changes(plan, space, amendments, composer)
         if not space.is_grid:
             objective = objective_of(space, space.check(with_inputs=False))
         remember_as_own(_risky_parts(plan))
         sweep.write(plan)
         return _run(sweep, space, objective)
+
+
+def _check_changes(plan: Plan, space: Space, changes: Sequence[str], composer: Composer) -> None:
+    """Anything else would make the remaining jobs unlike the finished ones."""
+    data = space.check(with_inputs=False)[0].data
+    allowed = [key for key in resumable_keys(data) if is_under(key, ["data", "hardware", "logger"])]
+    for key in map(key_of, changes):
+        if not is_under(key, allowed):
+            raise UserError(
+                f"{key} cannot change in an existing sweep. These can: {', '.join(allowed)}, and "
+                "Hydra's launcher and sweeper settings."
+            )
+    if plan.jobs:
+        composer.compose(merged(plan.jobs[0].overrides, plan.amendments), with_inputs=False)
 
 
 def _risky_parts(plan: Plan) -> list[str]:
@@ -96,21 +101,21 @@ def _risky_parts(plan: Plan) -> list[str]:
     return list(dict.fromkeys([*folder, *risky]))
 
 
-def _merged(old: Sequence[str], new: Sequence[str]) -> list[str]:
-    return list({key_of(argument): argument for argument in (*old, *new)}.values())
-
-
 def _run(sweep: SweepDirectory, space: Space, objective: TrainerConfig | None) -> int:
     with stop_requests() as request:
         launcher = Launcher(sweep, space, request)
         launcher.context.callbacks.on_multirun_start(space.hydra_config, config_name="train")
-        search = Search(sweep, space, launcher, objective) if objective else None
+        search = None
+        if objective:
+            from normscope.sweeps.search import Search  # Optuna is an extra.
+
+            search = Search(sweep, space, launcher, objective)
         launcher(sweep.plan().jobs)
         is_whole = search is None or search.run()
         launcher.context.callbacks.on_multirun_end(space.hydra_config, config_name="train")
     all_finished = progress.close(sweep, unasked_trials=not is_whole)
     if search:
-        search.tell_best()
+        search.report_best()
     if all_finished:
         return 0
     return 128 + (request.signal_number or signal.SIGTERM) if sweep.is_stopping() else 1

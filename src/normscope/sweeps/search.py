@@ -1,125 +1,142 @@
-"""An Optuna search, through Hydra's plugin, on the best value of `trainer.monitor`.
+"""An Optuna search on the best value of `trainer.monitor`, by `ask` and `tell`.
 
 The sampler is seeded, so a resumed search asks for the same trials again, is told their recorded
-results, and goes on as if it had never stopped.
+results, and goes on as if it had never stopped. Where it asks for another trial, as it may if
+another version of Optuna began the search, it learns of the recorded one instead.
 """
 
 import logging
 import math
 import warnings
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
-from hydra.core.plugins import Plugins
-from hydra.core.utils import JobReturn, JobStatus
-from omegaconf import read_write
+import optuna
+import yaml
+from hydra.utils import get_object
+from optuna.trial import TrialState
 
-from normscope.config.overrides import key_of
-from normscope.config.schema import Config, TrainerConfig
-from normscope.errors import UserError
+from normscope.config.overrides import key_of, merged
+from normscope.config.schema import TrainerConfig
+from normscope.files import write_text
 from normscope.loggers.console import Console, short_path
 from normscope.review.curves import Curves
 from normscope.review.scores import best_monitored
 from normscope.runs.sweep import SweepDirectory, SweepJob
 from normscope.sweeps.launching import Launcher
 from normscope.sweeps.space import Space
-
-
-class _Stopped(BaseException):
-    """Passes through the plugin, which would take an Exception for a failed trial."""
-
-
-def objective_of(space: Space, configs: Sequence[Config]) -> TrainerConfig:
-    """Checks the search, and returns the settings that name its metric."""
-    sweeper, trainer = space.hydra_config.hydra.sweeper, configs[0].trainer
-    if not sweeper._target_.endswith(".OptunaSweeper"):
-        raise UserError(f"hydra/sweeper is {sweeper._target_}, but should be basic or optuna.")
-    if not space.swept_keys:
-        raise UserError(
-            "The search has nothing to vary. Give a key an interval(...) or choice(...)."
-        )
-    for key in ("n_trials", "n_jobs"):
-        if sweeper[key] < 1:
-            raise UserError(f"hydra.sweeper.{key} is {sweeper[key]}, but should be 1 or more.")
-    if len(monitors := sorted({config.trainer.monitor for config in configs})) > 1:
-        raise UserError(
-            f"The trials would be scored by {' and '.join(monitors)}. Choose one for all with "
-            "trainer.monitor."
-        )
-    for typed in space.hydra_config.hydra.overrides.hydra:
-        if key_of(typed) == "hydra.sweeper.direction" and f"={trainer.monitor_mode}" not in typed:
-            raise UserError(
-                f"{typed} contradicts trainer.monitor={trainer.monitor}, whose best is its "
-                f"{trainer.monitor_mode}. Set trainer.monitor and trainer.monitor_mode instead."
-            )
-    return trainer
+from normscope.sweeps.studies import distribution_of, grid_points, open_study, params_in
 
 
 class Search:
-    """Stands in for the plugin's launcher."""
-
     def __init__(
         self, sweep: SweepDirectory, space: Space, launcher: Launcher, objective: TrainerConfig
     ) -> None:
         self._sweep, self._space, self._launcher = sweep, space, launcher
-        self._objective, self._recorded = objective, len(sweep.plan().jobs)
+        self._objective, self._settings = objective, space.hydra_config.hydra.sweeper
         self._sign = -1 if objective.monitor_mode == "max" else 1
+        swept = [a for a in space.overrides if key_of(a) in space.swept_keys]
+        self._distributions = {a.partition("=")[0]: distribution_of(a) for a in swept}
 
     def run(self) -> bool:
         """Returns whether all trials were asked for."""
-        import optuna
-
         optuna.logging.set_verbosity(logging.ERROR)
-        config = self._space.hydra_config
-        settings = config.hydra.sweeper
-        skipped = self._recorded if settings.storage else 0  # A stored study knows those.
-        with read_write(config.hydra):
-            settings.direction = "maximize" if self._sign < 0 else "minimize"
-            settings.n_trials -= skipped
-            settings.params = {}
-            if "seed" in settings.sampler:
-                settings.sampler.seed = (settings.sampler.seed or 0) + skipped
-        with warnings.catch_warnings(action="ignore"), suppress(_Stopped):
-            plugin: Any = Plugins.instance().instantiate_sweeper(
-                hydra_context=self._launcher.context, task_function=lambda _: None, config=config
-            )
-            plugin.sweeper.launcher, plugin.sweeper.job_idx = self, skipped
-            plugin.sweep([a for a in self._space.overrides if key_of(a) in self._space.swept_keys])
-            return True
-        return False
+        with warnings.catch_warnings(action="ignore"):
+            study, number, total = self._study()
+            recorded = len(self._sweep.plan().jobs)
+            while number < total and not self._launcher.is_stopping():
+                numbers = range(number, min(number + self._settings.n_jobs, total))
+                trials = [self._ask(study) for _ in numbers]
+                jobs = [self._job(n, trial) for n, trial in zip(numbers, trials, strict=True)]
+                self._launcher([job for job in jobs if job.number >= recorded])
+                if self._launcher.is_stopping():
+                    return False
+                for trial, job in zip(trials, jobs, strict=True):
+                    self._tell(study, trial, job)
+                number = numbers.stop
+        return number >= total
 
-    def launch(self, trials: Sequence[Sequence[str]], initial_job_idx: int) -> list[JobReturn]:
-        if self._launcher.is_stopping():
-            raise _Stopped
-        jobs = [self._job(initial_job_idx + i, trial) for i, trial in enumerate(trials)]
-        self._launcher([job for job in jobs if job.number >= self._recorded])
-        if self._launcher.is_stopping():
-            raise _Stopped
-        values = [self._sign * self._cost(job) for job in jobs]
-        return [JobReturn(status=JobStatus.COMPLETED, _return_value=value) for value in values]
-
-    def tell_best(self) -> None:
+    def report_best(self) -> None:
         best = min(self._sweep.plan().jobs, key=self._cost, default=None)
         if best is None or self._cost(best) == math.inf:
             Console().say(f"No trial finished with a value of {self._objective.monitor}.")
             return
-        chosen = " ".join(a for a in best.overrides if key_of(a) in self._space.swept_keys)
+        params = params_in(best.overrides, self._distributions)
+        results = {"name": "optuna", "best_params": params, "best_value": self._value(best)}
+        text = yaml.safe_dump(results, sort_keys=False, allow_unicode=True)
+        write_text(self._sweep.path / "optimization_results.yaml", text)
+        chosen = " ".join(f"{key}={value}" for key, value in params.items())
         Console().say(
-            f"Best: {self._objective.monitor} {self._sign * self._cost(best):.4g} with {chosen}, "
+            f"Best: {self._objective.monitor} {self._value(best):.4g} with {chosen}, "
             f"in {short_path(self._sweep.run(best).path)}",
             "bold",
         )
 
-    def _job(self, index: int, trial: Sequence[str]) -> SweepJob:
-        overrides = list({key_of(a): a for a in (*self._space.overrides, *trial)}.values())
+    def _study(self) -> tuple[optuna.Study, int, int]:
+        """The study, the number of the first trial to ask for, and the number of trials."""
+        plan, total = self._sweep.plan(), self._settings.n_trials
+        is_grid = self._settings.sampler["_target_"].endswith(".GridSampler")
+        # A stored study goes on from where it was, and a grid with the points that are left.
+        known = plan.jobs if self._settings.storage or is_grid else []
+        direction = "maximize" if self._sign < 0 else "minimize"
+        study = open_study(self._settings, direction, plan.group, seed_offset=len(known))
+        if not self._launcher.is_stopping():
+            self._catch_up(study, known)
+        if is_grid:
+            done = [params_in(job.overrides, self._distributions) for job in known]
+            left = [point for point in grid_points(self._distributions) if point not in done]
+            total = min(total, len(known) + len(left))
+            queued = len(study.get_trials(deepcopy=False, states=[TrialState.WAITING]))
+            for point in left[queued : max(total - len(known), 0)]:
+                study.enqueue_trial(point)
+        return study, len(known), total
+
+    def _catch_up(self, study: optuna.Study, jobs: Sequence[SweepJob]) -> None:
+        """Gives the study the results of these jobs that it does not have yet."""
+        trials = study.get_trials(deepcopy=False, states=[TrialState.RUNNING, TrialState.COMPLETE])
+        for job in jobs:
+            trial = next((t for t in trials if self._overrides(t.params) == job.overrides), None)
+            if trial is None:
+                self._add(study, job, self._distributions)
+                continue
+            trials.remove(trial)
+            if trial.state == TrialState.RUNNING:
+                study.tell(trial.number, self._value(job))
+
+    def _ask(self, study: optuna.Study) -> optuna.Trial:
+        trial = study.ask(self._distributions)
+        if self._settings.custom_search_space:
+            get_object(self._settings.custom_search_space)(self._space.hydra_config, trial)
+        return trial
+
+    def _tell(self, study: optuna.Study, trial: optuna.Trial, job: SweepJob) -> None:
+        if self._overrides(trial.params) == job.overrides:
+            study.tell(trial, self._value(job))
+        else:
+            study.tell(trial, state=TrialState.FAIL)
+            self._add(study, job, trial.distributions)
+
+    def _add(self, study: optuna.Study, job: SweepJob, distributions: dict[str, Any]) -> None:
+        params = params_in(job.overrides, distributions)
+        own = {key: distributions[key] for key in params}
+        study.add_trial(
+            optuna.create_trial(params=params, distributions=own, value=self._value(job))
+        )
+
+    def _overrides(self, params: dict[str, Any]) -> list[str]:
+        return merged(self._space.overrides, [f"{key}={value}" for key, value in params.items()])
+
+    def _job(self, number: int, trial: optuna.Trial) -> SweepJob:
+        """The recorded job of that number, or else a new one for the trial."""
         plan = self._sweep.plan()
-        if known := [job for job in plan.jobs[index:] if job.overrides == overrides]:
-            return known[0]
-        plan.jobs.append(self._space.job(len(plan.jobs), overrides))
-        self._sweep.run(plan.jobs[-1]).refuse_if_taken()
-        self._sweep.write(plan)
-        return plan.jobs[-1]
+        if number == len(plan.jobs):
+            plan.jobs.append(self._space.job(number, self._overrides(trial.params)))
+            self._sweep.run(plan.jobs[number]).refuse_if_taken()
+            self._sweep.write(plan)
+        return plan.jobs[number]
+
+    def _value(self, job: SweepJob) -> float:
+        return self._sign * self._cost(job)
 
     def _cost(self, job: SweepJob) -> float:
         """Lower is better. A trial that did not finish is the worst, so the search avoids it."""

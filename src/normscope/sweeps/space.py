@@ -2,14 +2,16 @@
 
 import itertools
 from collections.abc import Sequence
+from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 from omegaconf import OmegaConf, open_dict, read_write
 from omegaconf.errors import OmegaConfBaseException
 
 from normscope.config.compose import GROUPS, Composer
-from normscope.config.overrides import key_of, parse_override, prepare
-from normscope.config.schema import Config
+from normscope.config.overrides import key_of, merged, parse_override
+from normscope.config.schema import Config, TrainerConfig
 from normscope.errors import UserError
 from normscope.runs.sweep import SweepJob
 
@@ -22,19 +24,22 @@ def is_for_hydra(argument: str) -> bool:
 
 class Space:
     def __init__(self, arguments: Sequence[str], composer: Composer) -> None:
-        prepared = prepare(arguments, sweeping=True)
+        prepared = composer.prepare(arguments, sweeping=True)
         self._composer = composer
         self._for_hydra = [a for a in prepared if is_for_hydra(a) or key_of(a) == "sweep"]
-        for argument in filter(_is_swept, self._for_hydra):
-            raise UserError(f"{argument} gives several values, but a sweep takes only one.")
+        for argument in self._for_hydra:
+            if _is_swept(argument):
+                raise UserError(f"{argument} gives several values, but a sweep takes only one.")
         typed = [argument for argument in prepared if argument not in self._for_hydra]
         # A recipe may choose the launcher, and the sweep's folder may be named after a setting.
         plain = [a for a in typed if key_of(a) in ("name", "seed", *GROUPS) and not _is_swept(a)]
         self.hydra_config, self.loader = composer.for_hydra([*self._for_hydra, *plain])
         self.presets = [a for a in prepared if key_of(a) == "sweep" and a != "sweep=null"]
         params = self.hydra_config.hydra.sweeper.get("params") or {}
-        listed = prepare([f"{key}={value}" for key, value in params.items()], sweeping=True)
-        self.overrides = list({key_of(a): a for a in (*listed, *typed)}.values())
+        listed = composer.prepare(
+            [f"{key}={value}" for key, value in params.items()], sweeping=True
+        )
+        self.overrides = merged(listed, typed)
         self.swept_keys = [key_of(argument) for argument in self.overrides if _is_swept(argument)]
         self.is_grid = self.hydra_config.hydra.sweeper._target_.endswith(".BasicSweeper")
 
@@ -103,6 +108,38 @@ class Space:
         if not options:
             raise UserError(f"{argument} gives no value to sweep over.")
         return [f"{key}={value}" for value in options]
+
+
+def objective_of(space: Space, configs: Sequence[Config]) -> TrainerConfig:
+    """Checks the search, and returns the settings that name its metric."""
+    sweeper, trainer = space.hydra_config.hydra.sweeper, configs[0].trainer
+    if not sweeper._target_.endswith((".Search", ".OptunaSweeper")):
+        raise UserError(f"hydra/sweeper is {sweeper._target_}, but should be basic or optuna.")
+    if find_spec("optuna") is None or int(version("optuna").split(".")[0]) < 5:
+        raise UserError(
+            "A search needs Optuna 5, which is not installed. Run `scripts/setup optuna`, or "
+            "install normscope with its `optuna` extra."
+        )
+    if not space.swept_keys:
+        raise UserError(
+            "The search has nothing to vary. Give a key an interval(...) or choice(...)."
+        )
+    for key in ("n_trials", "n_jobs"):
+        if sweeper[key] < 1:
+            raise UserError(f"hydra.sweeper.{key} is {sweeper[key]}, but should be 1 or more.")
+    monitors = sorted({config.trainer.monitor for config in configs})
+    if len(monitors) > 1:
+        raise UserError(
+            f"The trials would be scored by {' and '.join(monitors)}. Choose one for all with "
+            "trainer.monitor."
+        )
+    for typed in space.hydra_config.hydra.overrides.hydra:
+        if key_of(typed) == "hydra.sweeper.direction" and f"={trainer.monitor_mode}" not in typed:
+            raise UserError(
+                f"{typed} contradicts trainer.monitor={trainer.monitor}, whose best is its "
+                f"{trainer.monitor_mode}. Set trainer.monitor and trainer.monitor_mode instead."
+            )
+    return trainer
 
 
 def _is_swept(argument: str) -> bool:

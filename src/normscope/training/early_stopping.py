@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from normscope.config.schema import TrainerConfig
 from normscope.errors import UserError, suggest
-from normscope.runs.checkpoints import Progress
+from normscope.runs.progress import Progress
 
 
 def monitored_value(trainer: TrainerConfig, scalars: Mapping[str, float]) -> float:
@@ -38,12 +38,6 @@ def note_evaluation(trainer: TrainerConfig, progress: Progress, value: float) ->
         else:
             progress.stale_evaluations += 1
     return is_best
-
-
-def forget_closing_evaluation(progress: Progress) -> None:
-    """A run that goes on must not remember the extra evaluation at its old end."""
-    progress.best_step = progress.scheduled_best_step
-    progress.best_value = progress.scheduled_best_value
 
 
 def is_out_of_patience(trainer: TrainerConfig, progress: Progress) -> bool:

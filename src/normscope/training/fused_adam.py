@@ -6,6 +6,7 @@ import keras
 import tensorflow as tf
 
 from normscope.interface import Tensor
+from normscope.internals.keras import adam_moments
 
 
 def fuse_update(optimizer: keras.optimizers.Optimizer) -> None:
@@ -18,12 +19,12 @@ def fuse_update(optimizer: keras.optimizers.Optimizer) -> None:
         if variable.dtype != tf.float32:
             plain(gradient, variable, learning_rate)
             return
-        index = optimizer._get_variable_index(variable)
+        momentum, velocity = adam_moments(optimizer, variable)
         step = tf.cast(optimizer.iterations + 1, tf.float32)
         tf.raw_ops.ResourceApplyAdam(
             var=variable.handle,
-            m=optimizer._momentums[index].value.handle,
-            v=optimizer._velocities[index].value.handle,
+            m=momentum.value.handle,
+            v=velocity.value.handle,
             beta1_power=tf.pow(float(optimizer.beta_1), step),
             beta2_power=tf.pow(float(optimizer.beta_2), step),
             lr=tf.cast(learning_rate, tf.float32),

@@ -1,33 +1,34 @@
 """The one loop: build, restore, step, log, evaluate, save, test."""
 
+import copy
 import logging
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 
+from normscope.config.checks import check_batch_divides
+from normscope.config.components import build
 from normscope.config.schema import Config
 from normscope.data.batches import TrainingBatches
-from normscope.interface import Arrays
 from normscope.loggers.console import Console
 from normscope.loggers.run_logger import RunLogger
-from normscope.runs.checkpoints import DamagedCheckpointError, checkpoint_path, read_checkpoint
+from normscope.review.live import LiveDiagnosis
+from normscope.runs import checkpoints
 from normscope.runs.directory import RunDirectory, Status
-from normscope.runs.progress import note_loss
-from normscope.runtime.devices import as_tensors
+from normscope.runs.faults import keep_fault
+from normscope.runs.progress import Progress
+from normscope.runtime.devices import Devices, as_tensors
 from normscope.runtime.evaluator import Evaluator
-from normscope.runtime.network import load_arrays, read_arrays
+from normscope.runtime.network import Network, load_arrays, read_arrays
+from normscope.runtime.restoring import describe_data, example_batch
 from normscope.signals import StopRequest, stop_requests
 from normscope.training.divergence.locate import FaultLocator
-from normscope.training.divergence.rewind import Rewinder
-from normscope.training.early_stopping import (
-    forget_closing_evaluation,
-    is_out_of_patience,
-    monitored_value,
-    note_evaluation,
-)
+from normscope.training.divergence.rewind import Snapshot, first_failed_step
+from normscope.training.early_stopping import is_out_of_patience
 from normscope.training.profiling import Profiler
-from normscope.training.setup import prepare
+from normscope.training.setup import checkpoint_to_resume, open_data, planned_steps
 from normscope.training.step import TrainStep
+from normscope.training.validation import Validation
+from normscope.training.warm_start import warm_start
 
 log = logging.getLogger(__name__)
 
@@ -42,52 +43,84 @@ class Outcome:
 class Job:
     """Trains `config` into `run`, which is None on workers other than the chief.
 
-    `earlier` is the run to continue; for the chief that is `run` itself.
+    `earlier` is the run to continue; for the chief that is `run` itself. The job's whole state is
+    `variables` and `progress`. `load_state` sets it, and `_save` writes it.
     """
 
     def __init__(
         self, config: Config, run: RunDirectory | None, earlier: RunDirectory | None = None
     ) -> None:
-        self.config, self._run = config, run
+        self.config, self._run, self._earlier = config, run, earlier
         self._console = Console(quiet=run is None)
-        self.parts = parts = prepare(config, earlier, self._console)
-        self._progress = parts.progress
-        self.step = TrainStep(config, parts.network, parts.objective, parts.updater, parts.devices)
-        self.evaluator = Evaluator(
-            config, parts.network, parts.objective, parts.data, parts.devices
-        )
+        self.devices = devices = Devices(config.hardware)
+        check_batch_divides(config, devices.replicas)
+        self.data = open_data(config, earlier, devices)
+        self._example = example_batch(self.data)
+        self.network = Network(config, self.data.sizes(), self._example, devices)
+        self.step = TrainStep(config, self.network, devices)
+        self.evaluator = Evaluator(config, self.network, self.step.objective, self.data, devices)
+        self._validation = Validation(config, self.evaluator, self.step, self._console)
+        self.schedule = build("schedule", config.schedule)
         self.batches = TrainingBatches(
-            parts.data.splits["train"],
+            self.data.splits["train"],
             seed=config.seed,
             batch_size=config.trainer.batch_size,
-            replicas=parts.devices.replicas,
-            local_replicas=parts.devices.local_replicas,
+            replicas=devices.replicas,
+            local_replicas=devices.local_replicas,
             first_batch_only=config.trainer.overfit_batch,
         )
-        self._validates = "validation" in parts.data.splits
-        self._best_weights = self._stored_best_weights(earlier)
+        self.variables = self.step.updater.state()  # Weights, averages, optimizer, loss scale.
+        self.progress = Progress()
 
     def run(self) -> Outcome:
-        config, parts = self.config, self.parts
-        if self._validates:
-            self._check_monitor()
+        config, data = self.config, self.data
+        self.load_state()
+        if "validation" in data.splits:
+            self._validation.check_monitor()
         graph = self.step.graph_def(self.batches.at(1))
-        self._console.opening(config, parts.devices.describe(), parts.data, self._run)
-        self._console.model_summary(parts.network.weights, parts.network.trainable, graph)
-        with stop_requests() as request, RunLogger(config, self._run, self._console) as journal:
-            journal.begin(self._progress, parts.data.fingerprint, parts.description, graph)
-            rewinder = Rewinder(parts.updater, self._progress)
-            status = self._train(journal, rewinder, request)
-            if status == "diverged":
-                self._explain_divergence(journal, rewinder)
-            if status == "finished" and "test" in parts.data.splits:
-                self._test(journal)
-            journal.end(status, self._progress)
-        return Outcome(status, request.signal_number, journal.metrics)
+        self._console.opening(config, self.devices.describe(), data, self._run)
+        self._console.model_summary(self.network.weights, self.network.trainable, graph)
+        description = describe_data(data.sizes(), data.assets(), self._example, data.skipped_files)
+        with stop_requests() as request, RunLogger(config, self._run, self._console) as logger:
+            if self._run:
+                checkpoints.set_aside_after(self._run.checkpoints, self.progress.step)
+            logger.begin(self.progress, data.fingerprint, description, graph)
+            diagnosis = LiveDiagnosis(self._run, logger)
+            status = self._train(logger, diagnosis, request)
+            if status == "finished" and "test" in data.splits:
+                self._validation.test(logger, self.progress.step)
+            logger.flush()
+            logger.write_state(self.progress, status=status)
+            diagnosis.conclude()
+            logger.close(status)
+        return Outcome(status, request.signal_number, logger.metrics)
 
-    def _train(self, journal: RunLogger, rewinder: Rewinder, request: StopRequest) -> Status:
-        config, progress, total = self.config, self._progress, self.parts.total_steps
-        trainer = config.trainer
+    def load_state(self) -> None:
+        """From the last checkpoint, or for a new run from pretrained weights and a warm start."""
+        checkpoint = checkpoint_to_resume(self._earlier) if self._earlier else None
+        if checkpoint:
+            load_arrays(self.variables, checkpoint.arrays, checkpoint.path)
+            self.progress = checkpoint.progress
+        else:
+            self.network.load_pretrained()
+            if self.config.init.checkpoint:
+                source, report = warm_start(self.config.init, self.network.weights)
+                self._console.load_report(f"Warm start from {source}", **vars(report))
+            self.step.updater.restart_averages()
+        self.network.finish_loading()
+        self.devices.require_agreement(self.progress.step, "the step to start from")
+        self.total_steps = planned_steps(self.config.trainer, self.data, self.progress.step)
+        if self.total_steps > self.progress.step:
+            self.progress.forget_closing_evaluation()
+        if self._earlier:
+            self._validation.load_best_weights(self._earlier, self.progress)
+        backbone = self.network.frozen_backbone()
+        if backbone:
+            self.data.precompute(backbone)
+
+    def _train(self, logger: RunLogger, diagnosis: LiveDiagnosis, request: StopRequest) -> Status:
+        trainer, progress, total = self.config.trainer, self.progress, self.total_steps
+        last_finite = self._snapshot()
         with ExitStack() as stack:
             bar = stack.enter_context(self._console.progress(progress.step, total, trainer))
             folder = self._run.tensorboard if self._run else None
@@ -95,36 +128,44 @@ class Job:
             batches = self.batches.between(progress.step + 1, total, as_tensors)
             stack.enter_context(closing(batches))
             while progress.step < total and not is_out_of_patience(trainer, progress):
+                # Step.
                 step = progress.step + 1
-                is_edge = step in (1, total)
-                recording = is_edge or step % config.collections.every == 0
-                rate = self._learning_rate(step)
+                records = step in (1, total) or step % self.config.collections.every == 0
+                rate, stop = self._learning_rate(step), request.signal_number is not None
                 with profiler.step(step):
-                    asked_to_stop = request.signal_number is not None
-                    result = self.step(
-                        next(batches), step, rate, recording=recording, stop=asked_to_stop
-                    )
+                    result = self.step(next(batches), step, rate, recording=records, stop=stop)
                 progress.step = step
-                bar.advance(step, result.loss)
-                result.summary.scalars.update(note_loss(progress, result.loss, trainer.log_every))
-                if step == 1:
-                    journal.add_layer_order(self.step.layer_order())
                 evaluates = step == total or step % trainer.eval_every == 0
                 saves = step == total or result.stop or step % trainer.checkpoint_every == 0
-                checks = evaluates or saves or rewinder.is_due(step)
-                diverged = result.diverged or (checks and not rewinder.advance(progress))
-                if recording or diverged or step % trainer.log_every == 0:
-                    journal.add(step, result.summary)
-                if diverged:
-                    return "diverged"
-                if evaluates and self._validates:
+
+                # Log.
+                bar.advance(step, result.loss)
+                result.summary.scalars.update(progress.note_loss(result.loss, trainer.log_every))
+                if step == 1:
+                    logger.write_layer_order(self.step.layer_order())
+                if records or step % trainer.log_every == 0:
+                    logger.add(step, result.summary)
+
+                # Check that the state is finite, before anything is made of it.
+                if result.diverged or evaluates or saves or last_finite.is_old_at(step):
+                    snapshot = self._snapshot()
+                    if result.diverged or not snapshot.is_finite():
+                        stack.close()
+                        logger.add(step, result.summary)
+                        self._explain_divergence(logger, last_finite)
+                        return "diverged"
+                    last_finite = snapshot
+
+                # Evaluate and save.
+                if evaluates and "validation" in self.data.splits:
                     with bar.paused():
-                        saves |= self._validate(journal) or is_out_of_patience(trainer, progress)
-                journal.flush()
+                        is_best = self._validation.validate(logger, progress)
+                    saves = saves or is_best or is_out_of_patience(trainer, progress)
+                logger.flush()
                 if saves:
-                    journal.checkpoint(rewinder.state, progress)
+                    self._save(logger, self._snapshot())
                 if evaluates and step < total:
-                    journal.diagnose()
+                    diagnosis.update()
                 if result.stop:
                     return "interrupted"
         if progress.step < total:
@@ -135,80 +176,28 @@ class Job:
         return "finished"
 
     def _learning_rate(self, step: int) -> float:
-        factor = self.parts.schedule(step - 1, self.parts.total_steps)
-        return self.config.optimizer.learning_rate * factor
+        return self.config.optimizer.learning_rate * self.schedule(step - 1, self.total_steps)
 
-    def _explain_divergence(self, journal: RunLogger, rewinder: Rewinder) -> None:
-        parts, last = self.parts, self._progress.step
+    def _snapshot(self) -> Snapshot:
+        return Snapshot(read_arrays(self.variables), copy.copy(self.progress))
+
+    def _save(self, logger: RunLogger, snapshot: Snapshot) -> None:
+        if self._run:
+            logger.sync()  # No checkpoint is ever ahead of the log.
+            checkpoints.write_checkpoint(self._run.checkpoints, snapshot.arrays, snapshot.progress)
+            checkpoints.prune(self._run.checkpoints, self.config.trainer.keep_checkpoints)
+            logger.write_state(snapshot.progress)
+
+    def _explain_divergence(self, logger: RunLogger, last_finite: Snapshot) -> None:
+        last = self.progress.step
         log.error("Training is not finite at step %d. Looking for where it began.", last)
-        journal.checkpoint_if_none(rewinder.state, rewinder.progress)
-        with journal.forgiving("Looking for the fault"):
-            scene = rewinder.first_bad_step(self.step, self.batches, self._learning_rate, last)
-            journal.add_lead_up(rewinder.lead_up)
-            inquest = FaultLocator(
-                self.config, parts.network, parts.objective, parts.updater, parts.devices, self.step
+        if self._run and not checkpoints.saved_steps(self._run.checkpoints):
+            self._save(logger, last_finite)
+        with logger.forgiving("Looking for the fault"):
+            failed, lead_up = first_failed_step(
+                self.step, self.batches, self._learning_rate, last_finite, last
             )
-            if scene and (finding := inquest(scene)):
-                journal.add_fault(finding, scene)
-
-    def _check_monitor(self) -> None:
-        """A typo should not cost hours of training. One batch nearly always shows the tag."""
-        trainer = self.config.trainer
-        if trainer.monitor not in self.evaluator("validation", batches=1).summary.scalars:
-            monitored_value(trainer, self.evaluator("validation").summary.scalars)
-
-    def _validate(self, journal: RunLogger) -> bool:
-        """Returns whether these are the best weights so far."""
-        step, trainer = self._progress.step, self.config.trainer
-        weights = self._evaluation_weights()
-        with self._using(weights if self._evaluates_ema else {}):
-            summary = self.evaluator("validation").summary
-            journal.add(step, summary)
-            journal.add_samples(step, "eval", lambda: self.evaluator.samples("validation"))
-        value = monitored_value(trainer, summary.scalars)
-        is_best = note_evaluation(trainer, self._progress, value)
-        if is_best:
-            self._best_weights = weights
-        self._console.evaluation(step, summary.scalars, trainer.monitor, is_best)
-        return is_best
-
-    def _test(self, journal: RunLogger) -> None:
-        step = self._progress.step
-        with self._using(self._best_weights or self._evaluation_weights()):
-            evaluation = self.evaluator("test")
-            journal.add(step, evaluation.summary)
-            journal.add_samples(step, "test", lambda: self.evaluator.samples("test"))
-        journal.add_files(evaluation.files)
-
-    @property
-    def _evaluates_ema(self) -> bool:
-        return bool(self.parts.updater.averages) and self.config.trainer.eval_ema
-
-    def _evaluation_weights(self) -> Arrays:
-        averages = self.parts.updater.averages if self._evaluates_ema else {}
-        return read_arrays(self.parts.network.weights | averages)
-
-    @contextmanager
-    def _using(self, weights: Arrays) -> Iterator[None]:
-        """Swaps `weights` into the model, and the live ones back afterwards."""
-        variables = {name: self.parts.network.weights[name] for name in weights}
-        live = read_arrays(variables)
-        load_arrays(variables, weights, "memory")
-        try:
-            yield
-        finally:
-            load_arrays(variables, live, "memory")
-
-    def _stored_best_weights(self, earlier: RunDirectory | None) -> Arrays | None:
-        """The best weights stay in memory, so that workers need no shared disk for the test."""
-        progress = self._progress
-        if earlier is None or progress.best_step is None:
-            return None
-        try:
-            best = read_checkpoint(checkpoint_path(earlier.checkpoints, progress.best_step))
-        except DamagedCheckpointError as error:
-            log.warning("%s It was the best; the search for the best starts again.", error)
-            progress.scheduled_best_step = progress.scheduled_best_value = None
-            forget_closing_evaluation(progress)
-            return None
-        return best.weights(ema=self._evaluates_ema)
+            logger.add_lead_up(lead_up)
+            finding = FaultLocator(self.step)(failed) if failed else None
+            if self._run and failed and finding:
+                keep_fault(self._run, finding, failed)

@@ -1,39 +1,48 @@
-"""The gradient of the global batch's loss, however the batch is cut up.
+"""Replicas and accumulation: the result of the whole batch, however the batch is cut up.
 
 A batch is cut into one shard per replica, and a shard into `optimizer.accumulate` slices. Each
 slice yields its share of every loss value and of the gradient, and the shares simply add up.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from normscope.config.schema import Config
 from normscope.interface import Tensor, Tensors
 from normscope.recording.tallies import Tallies, merge
-from normscope.runtime.collector import Collector, merge_over_replicas
-from normscope.runtime.devices import Devices, gather, replica_id, sum_over_replicas
+from normscope.runtime.devices import (
+    Devices,
+    gather,
+    merge_over_replicas,
+    replica_id,
+    sum_over_replicas,
+)
 from normscope.runtime.network import Network
 from normscope.runtime.objective import Objective
-from normscope.training.randomness import Stream, random_key
 
 
-class Share(NamedTuple):
+class Slice(NamedTuple):
+    """Some examples, and what their loss must know of the others. Unused parts are empty."""
+
+    batch: Tensors
+    number: Tensor  # Among the slices of all replicas.
+    counts: Tensors  # Of each term over the whole batch, for a loss that sums over examples.
+    whole_batch: Tensors  # These two are for a loss that compares examples.
+    whole_outputs: Tensors
+
+
+class PassResult(NamedTuple):
+    """What a forward and backward pass yields."""
+
     gradients: Tensors  # By variable name.
     losses: Tensors
     tallies: Tallies
 
 
-class Surroundings(NamedTuple):
-    """What a slice must know of the rest of the global batch. Unused parts are empty."""
-
-    counts: Tensors  # The global count of each term of a loss that sums over examples.
-    batch: Tensors  # The global batch and its outputs, for a loss that compares examples.
-    outputs: Tensors
-
-
-class Gradients:
-    """Called on every replica with its shard; returns the same global result on each."""
+class Sharding:
+    """`forward` maps a slice's batch, the step and the slice's number to the model's outputs."""
 
     def __init__(
         self,
@@ -41,117 +50,104 @@ class Gradients:
         network: Network,
         objective: Objective,
         devices: Devices,
-        watched: Collector,
+        forward: Callable[[Tensors, Tensor, Tensor], Tensors],
     ) -> None:
-        self._network, self._objective, self._watched = network, objective, watched
-        self._seed, self._slices = config.seed, config.optimizer.accumulate
-        self._parts = devices.replicas * self._slices
-        self._share = devices.compiled(self._slice_share)
-        self._outputs = devices.compiled(self._slice_outputs)
+        self._network, self._objective, self._devices = network, objective, devices
+        self._forward = devices.compiled(forward)
+        self._per_replica = config.optimizer.accumulate
+        self.slices = devices.replicas * self._per_replica
         # Synchronized batch norm talks to the other replicas, which a graph loop cannot do.
-        self._unrolled = config.hardware.eager or (devices.replicas > 1 and network.batch_norms)
+        is_synchronized = devices.replicas > 1 and network.batch_norms
+        self._unrolled = config.hardware.eager or is_synchronized or self._per_replica <= 2
 
-    def __call__(self, shard: Tensors, step: Tensor, loss_scale: Tensor) -> Share:
-        around = self._surroundings(shard, step)
-        replica = replica_id()
+    def sum_over_slices(
+        self,
+        function: Callable[[Slice, Tensor, Tensor], PassResult],
+        shards: Any,
+        step: Tensor,
+        loss_scale: Tensor,
+    ) -> PassResult:
+        """Calls `function` on each slice of each replica, and gives every replica the sum."""
+        function = self._devices.compiled(function)
 
-        def share_of(index: Tensor) -> Share:
-            part = replica * self._slices + index
-            return self._share(self._slice(shard, index), around, step, part, loss_scale)
+        def on_replica(shard: Tensors) -> PassResult:
+            rest, first_number = self._rest_of_batch(shard, step), replica_id() * self._per_replica
 
-        def add_next(index: Tensor, so_far: Share) -> tuple[Tensor, Share]:
+            def of_slice(index: Tensor) -> PassResult:
+                part = Slice(self._cut(shard, index), first_number + index, *rest)
+                return function(part, step, loss_scale)
+
+            total = self._accumulate(of_slice)
+            gradients, losses = sum_over_replicas((total.gradients, total.losses))
+            return PassResult(gradients, losses, merge_over_replicas(total.tallies))
+
+        return self._devices.strategy.run(on_replica, (shards,))
+
+    def as_the_loss_sees(self, part: Slice, outputs: Tensors) -> tuple[Tensors, Tensors]:
+        """The slice itself, or the whole batch with the slice's live outputs in their rows."""
+        if not part.whole_outputs:
+            return part.batch, outputs
+        replica, index = part.number // self._per_replica, part.number % self._per_replica
+        spliced = {}
+        for key, own in outputs.items():
+            rows = (replica * own.shape[0] + tf.range(own.shape[0])) * self._per_replica + index
+            spliced[key] = tf.tensor_scatter_nd_update(part.whole_outputs[key], rows[:, None], own)
+        return part.whole_batch, spliced
+
+    def _accumulate(self, of_slice: Callable[[Tensor], PassResult]) -> PassResult:
+        def add_next(index: Tensor, so_far: PassResult) -> tuple[Tensor, PassResult]:
             # Waiting for the last slice keeps only one slice's activations in memory.
             with tf.control_dependencies(tf.nest.flatten(so_far)):
-                share = share_of(tf.identity(index))
-            sums = tf.nest.map_structure(tf.add, so_far[:2], share[:2])
-            return index + 1, Share(sums[0], sums[1], merge(so_far.tallies, share.tallies))
-
-        index, total = tf.constant(1), share_of(tf.constant(0))
-        if self._unrolled or self._slices <= 2:
-            for _ in range(1, self._slices):
-                index, total = add_next(index, total)
-        else:
-            _, total = tf.while_loop(
-                lambda index, _: index < self._slices,
-                add_next,
-                (index, total),
-                parallel_iterations=1,
+                new = of_slice(tf.identity(index))
+            return index + 1, PassResult(
+                tf.nest.map_structure(tf.add, so_far.gradients, new.gradients),
+                tf.nest.map_structure(tf.add, so_far.losses, new.losses),
+                merge(so_far.tallies, new.tallies),
             )
-        gradients, losses = sum_over_replicas((total.gradients, total.losses))
-        return Share(gradients, losses, merge_over_replicas(total.tallies))
 
-    def _slice(self, shard: Tensors, index: Tensor) -> Tensors:
+        index, total = tf.constant(1), of_slice(tf.constant(0))
+        if self._unrolled:
+            for _ in range(1, self._per_replica):
+                index, total = add_next(index, total)
+            return total
+        return tf.while_loop(
+            lambda index, _: index < self._per_replica,
+            add_next,
+            (index, total),
+            parallel_iterations=1,
+        )[1]
+
+    def _cut(self, shard: Tensors, index: Tensor) -> Tensors:
         """Every n-th example, so that a slice holds the same examples on any number of replicas."""
-        if self._slices == 1:
+        n = self._per_replica
+        if n == 1:
             return shard
-        return {key: self._by_slice(value)[:, index] for key, value in shard.items()}
+        return {
+            key: tf.reshape(value, [value.shape[0] // n, n, *value.shape[1:]])[:, index]
+            for key, value in shard.items()
+        }
 
-    def _by_slice(self, tensor: Tensor) -> Tensor:
-        shape = [tensor.shape[0] // self._slices, self._slices, *tensor.shape[1:]]
-        return tf.reshape(tensor, shape)
-
-    def _surroundings(self, shard: Tensors, step: Tensor) -> Surroundings:
-        if self._parts == 1:
-            return Surroundings({}, {}, {})
+    def _rest_of_batch(self, shard: Tensors, step: Tensor) -> tuple[Tensors, Tensors, Tensors]:
+        """A slice's `counts`, `whole_batch` and `whole_outputs`."""
+        if self.slices == 1:
+            return {}, {}, {}
         if not self._objective.loss.compares_examples:
             # The counts depend on the batch alone, so this forward pass is pruned from the graph.
             outputs = self._network(shard, training=False)
             terms = self._objective.terms(shard, outputs, training=True)
-            return Surroundings(sum_over_replicas({k: t.count for k, t in terms.items()}), {}, {})
+            return sum_over_replicas({name: term.count for name, term in terms.items()}), {}, {}
         statistics = self._network.read_statistics()
         previews: list[Tensors] = []
-        for index in range(self._slices):
+        for index in range(self._per_replica):
             with tf.control_dependencies(tf.nest.flatten(previews)):
-                part = replica_id() * self._slices + index
-                previews.append(self._outputs(self._slice(shard, tf.constant(index)), step, part))
+                number = replica_id() * self._per_replica + index
+                previews.append(self._forward(self._cut(shard, tf.constant(index)), step, number))
         self._network.restore_statistics(statistics)
-        outputs = tf.nest.map_structure(lambda *slices: _interleave(slices), *previews)
-        joined = tf.nest.map_structure(gather, (self._objective.inputs(shard), outputs))
-        return Surroundings({}, *joined)
-
-    def _slice_outputs(self, batch: Tensors, step: Tensor, part: Tensor) -> Tensors:
-        self._network.reseed(random_key(self._seed, step, Stream.MODEL, part))
-        return self._network(batch, training=True)
-
-    def _slice_share(
-        self, batch: Tensors, around: Surroundings, step: Tensor, part: Tensor, loss_scale: Tensor
-    ) -> Share:
-        objective = self._objective
-        variables = {name: weight.value for name, weight in self._network.trainable.items()}
-        with tf.GradientTape() as tape, self._watched.forward_recorder() as recorder:
-            outputs = self._slice_outputs(batch, step, part)
-            if around.outputs:
-                outputs = {
-                    key: self._splice(around.outputs[key], value, part)
-                    for key, value in outputs.items()
-                }
-            terms = objective.terms(around.batch or batch, outputs, training=True)
-            values = {
-                name: tf.math.divide_no_nan(term.total, around.counts.get(name, term.count))
-                for name, term in terms.items()
-            }
-            if around.outputs:
-                # Each slice has the whole value, but the gradient through its own examples only.
-                surplus = 1 - 1 / self._parts
-                values = {name: v - tf.stop_gradient(v * surplus) for name, v in values.items()}
-            extras = {**objective.auxiliary(), "weight_decay": objective.weight_decay()}
-            losses = objective.with_total(values | {k: v / self._parts for k, v in extras.items()})
-            scaled = losses["total"] * loss_scale
-        found = tape.gradient(scaled, variables, unconnected_gradients="zero")
-        gradients = {
-            # Dense, because the norm of a sparse gradient is wrong where an index repeats.
-            name: tf.convert_to_tensor(gradient)
-            for name, gradient in found.items()
-        }
-        return Share(gradients, losses, self._watched.tally(recorder))
-
-    def _splice(self, everyone: Tensor, own: Tensor, part: Tensor) -> Tensor:
-        """The global outputs with this slice's live ones in their rows."""
-        replica, index = part // self._slices, part % self._slices
-        rows = (replica * own.shape[0] + tf.range(own.shape[0])) * self._slices + index
-        return tf.tensor_scatter_nd_update(everyone, rows[:, None], own)
+        outputs = tf.nest.map_structure(_interleave, *previews)
+        batch, outputs = tf.nest.map_structure(gather, (self._objective.inputs(shard), outputs))
+        return {}, batch, outputs
 
 
-def _interleave(slices: tuple[Tensor, ...]) -> Tensor:
+def _interleave(*slices: Tensor) -> Tensor:
     """Undoes the cutting of a shard into slices."""
     return tf.reshape(tf.stack(slices, axis=1), [-1, *slices[0].shape[1:]])

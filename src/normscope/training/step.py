@@ -1,8 +1,9 @@
-"""One training step, traced twice: with the collections, and without for the steps in between."""
+"""One training step: forward, loss, gradient, update. docs/step.md walks through it."""
 
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,16 @@ import tensorflow as tf
 
 from normscope.config.schema import Config
 from normscope.interface import Arrays, Tensor, Tensors
-from normscope.recording.tallies import Summary, summarize, variable_scalars
+from normscope.recording.recorder import Recorder
+from normscope.recording.summary import Summary
+from normscope.recording.tallies import summarize, variable_scalars
 from normscope.recording.variables import collect_gradients, collect_updates, collect_weights
 from normscope.runtime.collector import Collector
-from normscope.runtime.devices import Devices, sum_over_replicas
+from normscope.runtime.devices import Devices
 from normscope.runtime.network import Network
 from normscope.runtime.objective import Objective
-from normscope.training.sharding import Gradients
+from normscope.training.randomness import Purpose, random_key
+from normscope.training.sharding import PassResult, Sharding, Slice
 from normscope.training.updates import Updater
 
 log = logging.getLogger(__name__)
@@ -31,24 +35,87 @@ class StepResult:
 
 
 class TrainStep:
-    def __init__(
-        self,
-        config: Config,
-        network: Network,
-        objective: Objective,
-        updater: Updater,
-        devices: Devices,
-    ) -> None:
-        self._network, self._updater, self._devices = network, updater, devices
-        self._watched = Collector(config.collections)
+    """Is traced twice: with the collections, and without them for the steps that log none."""
 
-        def traced(watched: Collector) -> Callable[..., Any]:
-            gradients = Gradients(config, network, objective, devices, watched)
-            return devices.graph(lambda *arguments: self._step(gradients, watched, *arguments))
+    def __init__(self, config: Config, network: Network, devices: Devices) -> None:
+        self.config, self.network, self.devices = config, network, devices
+        self.updater = Updater(config, network, devices)
+        self.objective = Objective(config, network)
+        self._sharding = Sharding(config, network, self.objective, devices, self._forward)
+        self._collector = Collector(config.collections, network)
+        self._recording = self._quiet = devices.graph(partial(self._step, self._collector))
+        if self._collector.costs_anything and config.collections.every > 1:
+            nothing = Collector(config.collections, network, active=False)
+            self._quiet = devices.graph(partial(self._step, nothing))
 
-        self._quiet = self._recording = traced(self._watched)
-        if self._watched.costs_anything and config.collections.every > 1:
-            self._quiet = traced(Collector(config.collections, active=False))
+    # The graph.
+
+    def _step(
+        self, collector: Collector, shards: Any, step: Tensor, learning_rate: Tensor, stop: Tensor
+    ) -> dict[str, Any]:
+        loss_scale = self.updater.current_scale()  # 1, except under mixed_float16.
+        statistics = self.updater.statistics_to_restore()
+        on_replicas = self.gradients(collector.forward_recorder, shards, step, loss_scale)
+        before = self._read_weights() if "updates" in collector.names else {}
+        was_taken = self.updater.apply(on_replicas.gradients, statistics, step, learning_rate)
+        measured = self._measure(collector, self.devices.first(on_replicas), before, loss_scale)
+        return measured | {"was_taken": was_taken, "stop": self.devices.on_any_worker(stop)}
+
+    def gradients(
+        self, new_recorder: Callable[[], Recorder], shards: Any, step: Tensor, loss_scale: Tensor
+    ) -> PassResult:
+        """The gradients, losses and tallies of the whole batch. Every replica gets the same."""
+        variables = {name: weight.value for name, weight in self.network.trainable.items()}
+
+        def forward_and_backward(part: Slice, step: Tensor, loss_scale: Tensor) -> PassResult:
+            with tf.GradientTape() as tape, new_recorder() as recorder:
+                outputs = self._forward(part.batch, step, part.number)
+                batch, outputs = self._sharding.as_the_loss_sees(part, outputs)
+                losses = self.objective.losses(
+                    batch, outputs, training=True, counts=part.counts, slices=self._sharding.slices
+                )
+                scaled_loss = losses["total"] * loss_scale
+            gradients = tape.gradient(scaled_loss, variables, unconnected_gradients="zero")
+            # Dense, because the norm of a sparse gradient is wrong where an index repeats.
+            gradients = {name: tf.convert_to_tensor(value) for name, value in gradients.items()}
+            if self.updater.scales_loss:
+                gradients = {name: value / loss_scale for name, value in gradients.items()}
+            return PassResult(gradients, losses, self._collector.tally(recorder))
+
+        # With one device and no accumulation, this is one call, on the whole batch.
+        return self._sharding.sum_over_slices(forward_and_backward, shards, step, loss_scale)
+
+    def _forward(self, batch: Tensors, step: Tensor, slice_number: Tensor) -> Tensors:
+        """Dropout follows from the seed, the step and the slice, so it needs no saved state."""
+        self.network.reseed(random_key(self.config.seed, step, Purpose.MODEL, slice_number))
+        return self.network(batch, training=True)
+
+    def _measure(
+        self, collector: Collector, result: PassResult, before: Tensors, loss_scale: Tensor
+    ) -> dict[str, Any]:
+        """Adds the norms of the gradients, of the weights after the update, and of the update."""
+        with collector.variable_recorder() as recorder:
+            if collector.costs_anything:
+                after = self._read_weights()
+                collect_gradients(result.gradients)
+                collect_weights(after)
+                collect_updates(before, after)
+        scalars = variable_scalars(recorder)
+        if self.updater.scales_loss:
+            scalars["optimizer/loss_scale"] = loss_scale
+            scalars["optimizer/skipped_steps"] = tf.identity(self.updater.skipped_steps.value)
+        # As one tensor, since each that the host fetches has a fixed cost.
+        stacked = tf.stack([tf.cast(value, tf.float32) for value in scalars.values()])
+        return {
+            "losses": result.losses,
+            "tallies": {**result.tallies, **collector.tally(recorder)},
+            "scalars": {tuple(scalars): stacked} if scalars else {},
+        }
+
+    def _read_weights(self) -> Tensors:
+        return {name: w.value.read_value() for name, w in self.network.trainable.items()}
+
+    # The host.
 
     def __call__(
         self,
@@ -59,35 +126,36 @@ class TrainStep:
         recording: bool,
         stop: bool = False,
     ) -> StepResult:
+        """Runs the graph on this worker's `shards` of the batch, and turns its result into tags."""
         function = self._recording if recording else self._quiet
         found = function(*self._arguments(shards, step, learning_rate, stop))
         losses = {name: float(value) for name, value in found["losses"].items()}
         summary = summarize(found["tallies"])
         for tags, values in found["scalars"].items():
             summary.scalars.update(zip(tags, values.numpy().tolist(), strict=True))
-        summary.scalars.update(
-            {f"losses/{name}": v for name, v in losses.items() if self._watched.logs_loss(name)}
-        )
-        if step == 1 and (idle := self._watched.idle_patterns()):
-            log.warning("These patterns in `collections` match nothing: %s", ", ".join(idle))
+        for name, value in losses.items():
+            if self._collector.logs_loss(name):
+                summary.scalars[f"losses/{name}"] = value
         summary.scalars["optimizer/learning_rate"] = learning_rate
-        if self._updater.scales_loss:
+        if step == 1:
+            self._warn_of_idle_patterns()
+        if self.updater.scales_loss:
             # An overflow is routine while a smaller scale can cure it.
-            diverged = summary.scalars["optimizer/loss_scale"] <= 1 and not found["taken"]
+            diverged = summary.scalars["optimizer/loss_scale"] <= 1 and not found["was_taken"]
         else:
             diverged = not np.isfinite(losses["total"])
         return StepResult(losses["total"], diverged, bool(found["stop"]), summary)
 
     def layer_order(self) -> dict[str, list[str]]:
         """The content of layers.json, which is complete after the first recording step."""
-        activations = self._watched.activation_order()
-        return {"activations": activations, "variables": self._network.variable_order}
+        activations = self._collector.activation_order()
+        return {"activations": activations, "variables": self.network.variable_order}
 
     def graph_def(self, shards: dict[int, Arrays], *, recording: bool = False) -> Any:
         """The step's graph, or None when it runs eagerly."""
-        function: Any = self._recording if recording else self._quiet
-        if self._devices.config.eager:
+        if self.devices.config.eager:
             return None
+        function: Any = self._recording if recording else self._quiet
         arguments = self._arguments(shards, 0, 0.0, False)
         return function.get_concrete_function(*arguments).graph.as_graph_def()
 
@@ -95,53 +163,9 @@ class TrainStep:
         self, shards: dict[int, Arrays], step: int, learning_rate: float, stop: bool
     ) -> tuple[Any, ...]:
         numbers = (np.int32(step), np.float32(learning_rate), np.float32(stop))
-        return (self._devices.distribute(shards), *map(tf.convert_to_tensor, numbers))
+        return (self.devices.distribute(shards), *map(tf.convert_to_tensor, numbers))
 
-    def _step(
-        self,
-        gradients_of: Gradients,
-        watched: Collector,
-        shards: Any,
-        step: Tensor,
-        learning_rate: Tensor,
-        stop: Tensor,
-    ) -> dict[str, Any]:
-        network, updater, devices = self._network, self._updater, self._devices
-        scale = updater.current_scale()
-
-        def on_replica(shard: Tensors) -> tuple[Any, ...]:
-            statistics = network.read_statistics() if updater.scales_loss else []
-            gradients, losses, tallies = gradients_of(shard, step, scale)
-            if updater.scales_loss:
-                gradients = {name: gradient / scale for name, gradient in gradients.items()}
-            return gradients, statistics, (losses, tallies, sum_over_replicas(tf.identity(stop)))
-
-        gradients, statistics, reduced = devices.strategy.run(on_replica, (shards,))
-        losses, tallies, stops = devices.first(reduced)
-        before = self._read_weights() if "updates" in watched.names else {}
-        taken = updater.apply(gradients, statistics, step, learning_rate)
-        with watched.variable_recorder() as recorder:
-            if watched.costs_anything:
-                after = self._read_weights()
-                collect_gradients(devices.first(gradients))
-                collect_weights(after)
-                collect_updates(before, {name: after[name] for name in before})
-        scalars = variable_scalars(recorder)
-        if updater.scales_loss:
-            scalars["optimizer/loss_scale"] = scale
-            scalars["optimizer/skipped_steps"] = tf.identity(updater.skipped_steps.value)
-        return {
-            "losses": losses,
-            "tallies": {**tallies, **watched.tally(recorder)},
-            # As one tensor, since each that the host fetches has a fixed cost.
-            "scalars": {tuple(scalars): _stacked(scalars)} if scalars else {},
-            "taken": taken,
-            "stop": stops > 0,
-        }
-
-    def _read_weights(self) -> Tensors:
-        return {name: w.value.read_value() for name, w in self._network.trainable.items()}
-
-
-def _stacked(scalars: Tensors) -> Tensor:
-    return tf.stack([tf.cast(value, tf.float32) for value in scalars.values()])
+    def _warn_of_idle_patterns(self) -> None:
+        idle = self._collector.idle_patterns()
+        if idle:
+            log.warning("These patterns in `collections` match nothing: %s", ", ".join(idle))

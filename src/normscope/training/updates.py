@@ -13,11 +13,13 @@ from normscope.config.components import build
 from normscope.config.schema import Config
 from normscope.errors import UserError
 from normscope.interface import Tensor, Tensors
+from normscope.internals.keras import slot_prefix
+from normscope.internals.tensorflow import replica_copy
 from normscope.patterns import matches
 from normscope.runtime.devices import Devices
 from normscope.runtime.network import Network
 from normscope.training.fused_adam import fuse_update
-from normscope.training.randomness import Stream, random_key
+from normscope.training.randomness import Purpose, random_key
 
 _MAX_LOSS_SCALE = 2.0**24
 _WEIGHT_NOISE_UNIT = 0.001  # tensor2tensor's, so that its settings carry over.
@@ -50,6 +52,15 @@ class Updater:
             "loop/finite_streak": self._finite_streak,
         }
 
+    def restart_averages(self) -> None:
+        """The moving averages start from the weights that training starts from."""
+        for name, average in self.averages.items():
+            average.assign(self._network.trainable[name].numpy())
+
+    def statistics_to_restore(self) -> Any:
+        """Each replica's batch-norm statistics, if this step might be skipped."""
+        return self._devices.strategy.run(self._network.read_statistics) if self.scales_loss else []
+
     def current_scale(self) -> Tensor:
         return tf.identity(self.loss_scale.value) if self.scales_loss else tf.constant(1.0)
 
@@ -80,12 +91,13 @@ class Updater:
         return taken
 
     def _update_replica(self, named: Tensors, step: Tensor, learning_rate: Tensor) -> None:
+        """Gradient noise, clipping, the optimizer's rule, weight noise, and the moving average."""
         config, weights = self._config, self._network.trainable
         gradients = [named[name] for name in weights]
         if config.gradient_noise:
             gradients = [
                 gradient
-                + config.gradient_noise * self._noise(gradient, step, Stream.GRADIENT_NOISE, i)
+                + config.gradient_noise * self._noise(gradient, step, Purpose.GRADIENT_NOISE, i)
                 for i, gradient in enumerate(gradients)
             ]
         if config.clip_variable_norm:
@@ -98,15 +110,15 @@ class Updater:
         for index, (name, weight) in enumerate(weights.items()):
             if config.weight_noise and not matches(name, config.weight_noise_exclude):
                 size = _WEIGHT_NOISE_UNIT * config.weight_noise * learning_rate
-                noise = size * self._noise(weight, step, Stream.WEIGHT_NOISE, index)
-                _own_copy(weight).assign_add(noise)
+                noise = size * self._noise(weight, step, Purpose.WEIGHT_NOISE, index)
+                replica_copy(weight.value).assign_add(noise)
             if config.ema_decay:
-                average = _own_copy(self.averages[name])
+                average = replica_copy(self.averages[name].value)
                 average.assign_sub((1 - config.ema_decay) * (average - weight.value))
 
-    def _noise(self, like: Tensor, step: Tensor, stream: Stream, index: int) -> Tensor:
+    def _noise(self, like: Tensor, step: Tensor, purpose: Purpose, index: int) -> Tensor:
         """The same on every replica, so that their weights stay equal."""
-        key = random_key(self._seed, step, stream, index)
+        key = random_key(self._seed, step, purpose, index)
         return tf.random.stateless_truncated_normal(like.shape, key, alg="philox")
 
     def _adapt_loss_scale(self, taken: Tensor) -> None:
@@ -122,7 +134,7 @@ class Updater:
         """Names slots `<variable>/<slot>`, which Keras spells `<its path, flattened>_<slot>`."""
         owners: dict[str, list[str]] = {}
         for name, weight in self._network.trainable.items():
-            owners.setdefault(weight.path.replace("/", "_"), []).append(name)
+            owners.setdefault(slot_prefix(weight), []).append(name)
         slots: dict[str, keras.Variable] = {}
         for slot in self.optimizer.variables:
             if slot is self.optimizer.learning_rate:
@@ -133,12 +145,6 @@ class Updater:
             names += [slot.name, f"{slot.name}_{len(slots)}"]
             slots[next(name for name in names if name not in slots)] = slot
         return slots
-
-
-def _own_copy(variable: keras.Variable) -> Any:
-    """The calling replica's copy. Assigning to the mirrored whole would average the copies."""
-    value = variable.value
-    return value._get() if isinstance(value, tf.distribute.DistributedValues) else value
 
 
 def _build_optimizer(config: Config, network: Network) -> keras.optimizers.Optimizer:
@@ -153,7 +159,8 @@ def _build_optimizer(config: Config, network: Network) -> keras.optimizers.Optim
         )
     weights = list(network.trainable.values())
     # Biases and norm scales are the variables with fewer than two axes.
-    if vectors := [weight for weight in weights if len(weight.shape) < 2]:
+    vectors = [weight for weight in weights if len(weight.shape) < 2]
+    if vectors:
         optimizer.exclude_from_weight_decay(var_list=vectors)
     optimizer.build(weights)
     fuse_update(optimizer)

@@ -1,7 +1,6 @@
 """Initialising a model from another run's weights, and accounting for every variable."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +12,7 @@ from normscope.interface import Arrays
 from normscope.patterns import matches, require_matches
 from normscope.runs.checkpoints import find_checkpoint
 from normscope.runs.directory import RunDirectory
-
-
-@dataclass
-class LoadReport:
-    loaded: list[str] = field(default_factory=list)
-    fresh: list[str] = field(default_factory=list)  # In the model, but not offered.
-    unused: list[str] = field(default_factory=list)  # In the checkpoint, but not taken.
-    misshapen: list[str] = field(default_factory=list)
-
-    def add_misshapen(self, name: str, found: Any, wanted: Any) -> None:
-        self.misshapen.append(f"{name} ({list(found)} in the checkpoint, {list(wanted)} here)")
+from normscope.runtime.restoring import LoadReport
 
 
 def warm_start(init: InitConfig, weights: Mapping[str, keras.Variable]) -> tuple[Path, LoadReport]:
@@ -38,7 +27,9 @@ def warm_start(init: InitConfig, weights: Mapping[str, keras.Variable]) -> tuple
         wanted = (not init.include or matches(name, init.include)) and name in sources
         if not wanted or matches(name, init.exclude):
             report.fresh.append(name)
-        elif (array := stored[sources.pop(name)]).shape != tuple(weight.shape):
+            continue
+        array = stored[sources.pop(name)]
+        if array.shape != tuple(weight.shape):
             report.add_misshapen(name, array.shape, weight.shape)
         else:
             weight.assign(array)

@@ -23,16 +23,14 @@ from normscope.interface import Tensor
 from normscope.loggers.console import Console
 from normscope.loggers.run_logger import RunLogger
 from normscope.recording.recorder import record
-from normscope.recording.tallies import Summary
-from normscope.recording.taps import in_call_order
+from normscope.recording.summary import Summary
 from normscope.recording.variables import collect_updates, collect_weights
+from normscope.review.live import LiveDiagnosis
 from normscope.runs import provenance
-from normscope.runs.checkpoints import Progress
 from normscope.runs.directory import RunDirectory, Status
-from normscope.runs.progress import note_loss
-from normscope.runtime.collector import Collector
+from normscope.runs.progress import Progress
 from normscope.watching.config import watched_config
-from normscope.watching.measurements import ModelTaps
+from normscope.watching.measurements import Measurements
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +64,7 @@ class Watcher(keras.callbacks.Callback):
                 f"normscope.watch needs a Keras model on the TensorFlow backend, but got "
                 f"{type(model).__name__} on {keras.backend.backend()}."
             )
-        self._watched, self._directory = model, directory
+        self._watched_model, self._directory = model, directory
         self._given = [] if optimizer is None else list(keras.tree.flatten(optimizer))
         self._config = watched_config(
             name or model.name, tags, settings or {}, every, logger, include, exclude
@@ -93,7 +91,7 @@ class Watcher(keras.callbacks.Callback):
     def gradients(self, gradients: Iterable[Any], variables: Iterable[Any]) -> None:
         """For a loop that updates without a Keras optimizer. It may be inside a `tf.function`."""
         self._require_open()
-        self._taps.add_gradients(gradients, variables)
+        self._measurements.add_gradients(gradients, variables)
 
     def log(self, scalars: Mapping[str, float]) -> None:
         """Adds tags to the last step, such as `eval/losses/total` or `eval/accuracy`."""
@@ -101,7 +99,7 @@ class Watcher(keras.callbacks.Callback):
         if "step" in scalars:
             raise UserError("watcher.log was given the tag `step`, which numbers the rows.")
         values = {str(tag): float(value) for tag, value in scalars.items()}
-        self._journal.add(self._progress.step, Summary(values, {}))
+        self._logger.add(self._progress.step, Summary(values, {}))
 
     def close(self, error: BaseException | None = None) -> None:
         """Takes the taps out and ends the run. `fit` and `with` do this by themselves."""
@@ -118,12 +116,17 @@ class Watcher(keras.callbacks.Callback):
             elif not self._progress.step:
                 log.warning("No step was seen. Pass fit callbacks=[watcher], or call watcher.step.")
             self._add_last_step()
-            self._journal.end(status, self._progress)
+            self._logger.flush()
+            self._logger.write_state(self._progress, status=status)
+            self._diagnosis.conclude()
+            self._logger.close(status)
 
     def on_train_begin(self, logs: Any = None) -> None:
         if not self._is_entered:
             self._open()
-        self._taps.tap_optimizers(self._optimizers())  # The model may have been compiled anew.
+        self._measurements.tap_optimizers(
+            self._optimizers()
+        )  # The model may have been compiled anew.
         self._updates_before = self._updates_so_far()
         self._retrace()
 
@@ -148,7 +151,7 @@ class Watcher(keras.callbacks.Callback):
             self.close()
 
     def _open(self) -> None:
-        model = self._watched
+        model = self._watched_model
         strategies = (tf.distribute.get_strategy(), getattr(model, "distribute_strategy", None))
         if any(strategy and strategy.num_replicas_in_sync > 1 for strategy in strategies):
             raise UserError("normscope.watch works on one device, but the model is on several.")
@@ -172,15 +175,16 @@ class Watcher(keras.callbacks.Callback):
                     versions=provenance.versions(),
                 )
             )
-            self._progress, self._filter = Progress(), Collector(config.collections)
-            self._journal = stack.enter_context(RunLogger(config, self._run, Console()))
-            self._journal.begin(self._progress, None, {}, None)
+            self._progress = Progress()
+            self._logger = stack.enter_context(RunLogger(config, self._run, Console()))
+            self._logger.begin(self._progress, None, {}, None)
+            self._diagnosis = LiveDiagnosis(self._run, self._logger)
             stack.callback(self._retrace)
-            self._taps = ModelTaps(model)
-            stack.callback(self._taps.close)
-            self._taps.tap_optimizers(self._optimizers())
+            self._measurements = Measurements(model)
+            stack.callback(self._measurements.close)
+            self._measurements.tap_optimizers(self._optimizers())
             if hasattr(model, "compute_loss"):
-                self._taps.tap_loss()
+                self._measurements.tap_loss()
             _OPEN[id(model)] = self
             stack.callback(_OPEN.pop, id(model))
             atexit.register(self._close_at_exit)
@@ -193,7 +197,7 @@ class Watcher(keras.callbacks.Callback):
 
     def _optimizers(self) -> list[keras.Optimizer]:
         """Unless given: the compiled one, and any that a `train_step` of its own keeps."""
-        owned = vars(self._watched).values()
+        owned = vars(self._watched_model).values()
         return self._given or [value for value in owned if isinstance(value, keras.Optimizer)]
 
     def _updates_so_far(self) -> int:
@@ -201,31 +205,35 @@ class Watcher(keras.callbacks.Callback):
 
     def _advance(self, steps: int, loss: float | None) -> None:
         self._require_open()
-        progress, every, scalars = self._progress, self._config.collections.every, self._taps.read()
+        progress, every, scalars = (
+            self._progress,
+            self._config.collections.every,
+            self._measurements.read(),
+        )
         if loss is not None:
             scalars.setdefault("losses/total", float(loss))
         vital = [scalars.get(tag, 0.0) for tag in ("losses/total", "gradients/global")]
         # Under loss scaling, a step without gradients was skipped, and its overflow is routine.
-        is_skipped = "gradients/global" not in scalars and bool(self._taps.applied)
+        is_skipped = "gradients/global" not in scalars and bool(self._measurements.applied)
         diverges = not (self._diverged or is_skipped or all(map(math.isfinite, vital)))
         if diverges:
             self._add_last_step()
-        self._journal.flush()
+        self._logger.flush()
         last, progress.step = progress.step, progress.step + steps
         if "losses/total" in scalars and steps == 1:
-            scalars |= note_loss(progress, scalars["losses/total"], every)
+            scalars |= progress.note_loss(scalars["losses/total"], every)
         self._unlogged = scalars
         if not last:
             self._note_structure(scalars)
         if not last or diverges or progress.step // every > last // every:
             self._add_last_step(steps)
-            self._journal.note_progress(progress)
+            self._logger.write_state(progress)
         if diverges:
             self._diverged = True
-            self._journal.flush()
+            self._logger.flush()
             self._run.update_state(status="diverged")
         if diverges or progress.step // (10 * every) > last // (10 * every):
-            self._journal.diagnose(now=diverges)
+            self._diagnosis.update(now=diverges)
         is_next = (progress.step + steps) // every > progress.step // every
         self._before = {}
         if is_next:
@@ -237,7 +245,7 @@ class Watcher(keras.callbacks.Callback):
         if not scalars and not steps:
             return
         if steps:
-            after, applied = self._weights(), list(self._taps.applied.values())
+            after, applied = self._weights(), list(self._measurements.applied.values())
             if applied and self._updates_so_far() == self._updates_before:
                 self._before = {}  # The step only accumulated, or was skipped.
             with record("weights", "updates") as found:
@@ -246,42 +254,44 @@ class Watcher(keras.callbacks.Callback):
             scalars |= {f"weights/{k}": float(v) for k, v in found["weights"].items()}
             scalars |= {f"updates/{k}": float(v) / steps for k, v in found["updates"].items()}
             for index, optimizer in enumerate(applied):
-                tag = "optimizer/learning_rate" + f"_{index}" * (index > 0)
+                tag = f"optimizer/learning_rate_{index}" if index else "optimizer/learning_rate"
                 scalars[tag] = float(optimizer.learning_rate)
         kept = {tag: value for tag, value in scalars.items() if self._keeps(tag)}
-        self._journal.add(self._progress.step, Summary(kept, {}))
+        self._logger.add(self._progress.step, Summary(kept, {}))
 
     def _keeps(self, tag: str) -> bool:
-        owner = tag.replace("norms_max/", "norms/", 1).replace("dead_units/", "gradients/", 1)
-        return tag.startswith(("losses", "optimizer/")) or self._filter.keeps(owner)
+        owner = re.sub("^norms_(max|spread)/", "norms/", tag).replace(
+            "dead_units/", "gradients/", 1
+        )
+        return tag.startswith(("losses", "optimizer/")) or self._config.collections.keeps(owner)
 
     def _note_structure(self, scalars: Mapping[str, float]) -> None:
-        variables = in_call_order(self._taps.variables(), self._taps.call_ranks())
-        activations = self._taps.activation_order()
-        self._journal.add_layer_order({"activations": activations, "variables": variables})
+        variables = self._measurements.taps.in_call_order(self._measurements.variables())
+        activations = self._measurements.activation_order()
+        self._logger.write_layer_order({"activations": activations, "variables": variables})
         if not activations:
             log.warning(
                 "normscope.watch saw no layer run. Was the tf.function traced before `watch` began?"
             )
-        elif "gradients/global" not in scalars and not self._taps.applied:
+        elif "gradients/global" not in scalars and not self._measurements.applied:
             log.warning("normscope.watch saw no gradients. Pass it optimizer=...")
 
     def _weights(self) -> dict[str, Tensor]:
-        return {name: tf.identity(w.value) for name, w in self._taps.variables().items()}
+        return {name: tf.identity(w.value) for name, w in self._measurements.variables().items()}
 
     def _described(self) -> WatchedConfig:
         optimizers = self._optimizers()
         optimizer = optimizers[0].get_config() if optimizers else {}
         changes = {
-            "model": {"class": type(self._watched).__name__},
+            "model": {"class": type(self._watched_model).__name__},
             "optimizer": json.loads(json.dumps(optimizer, default=str)),
         }
         return self._config.model_copy(update=changes)
 
     def _retrace(self) -> None:
         """A step that `fit` compiled earlier has no taps, and a later one should have none."""
-        if getattr(self._watched, "train_function", None) is not None:
-            self._watched.make_train_function(force=True)
+        if getattr(self._watched_model, "train_function", None) is not None:
+            self._watched_model.make_train_function(force=True)
 
     def _require_open(self) -> None:
         if self._stack is None:

@@ -55,10 +55,16 @@ class DepthPredictor(Predictor):
     takes = ("intrinsics", "field_of_view")
     kept_values: tuple[str, ...] = ("motions",)
 
-    def __init__(self, data: Mapping[str, Any], stored: Mapping[str, Any], top: int) -> None:
-        super().__init__(data, stored, top)
+    def __init__(
+        self, data: Mapping[str, Any], stored: Mapping[str, Any], top: int, task: Any = None
+    ) -> None:
+        super().__init__(data, stored, top, task)
         self._length, height, width, _ = stored["batch"]["frames"]["shape"]
         self._size = (height, width)
+
+    @classmethod
+    def fits(cls, stored: Mapping[str, Any], task: Any) -> bool:
+        return "frames" in stored["batch"]
 
     def examples(self, request: PredictionRequest) -> list[Example]:
         _check_camera(request)

@@ -1,11 +1,11 @@
 """A folder or zip with a subfolder of images per class."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from normscope.data.folders import as_folder, contents, entries, image_files, subfolders
+from normscope.data.folders import as_folder, contents, entries, image_files, subfolders, walk
 from normscope.data.holdout import split_named
 from normscope.data.text import read_text
 from normscope.errors import UserError, some_of
@@ -55,7 +55,8 @@ class ClassFolders:
             top = self.splits[split]
             if top.is_file() or (top / top.name).is_dir():
                 top = as_folder(top)
-            found = {f.relative_to(top).as_posix(): paths for f, paths in _with_images(top)}
+            images = {folder: image_files(folder) for folder in walk(top) if folder.is_dir()}
+            found = {f.relative_to(top).as_posix(): paths for f, paths in images.items() if paths}
             if len(found) < (2 if split == "train" else 1):
                 raise UserError(
                     f"{self.splits[split]} should hold a subfolder of images for each of two or "
@@ -98,12 +99,3 @@ def read_run(path: Path, top: Path) -> Episode:
             f"{path} lists {len(episode)} pairs of images, but should list two or more."
         )
     return episode
-
-
-def _with_images(top: Path) -> Iterator[tuple[Path, list[Path]]]:
-    for folder in subfolders(top):
-        if top.resolve().is_relative_to(folder.resolve()):  # A link back up.
-            continue
-        if paths := image_files(folder):
-            yield folder, paths
-        yield from _with_images(folder)

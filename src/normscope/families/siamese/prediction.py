@@ -1,12 +1,12 @@
 """Each image's embedding, and which of the other images are most like it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from normscope.data.tables import spreadsheet_bytes
+from normscope.data.csv_output import spreadsheet_bytes
 from normscope.families.taskonomy.prediction import input_size
 from normscope.interface import Arrays, Tensors
 from normscope.serving.ops import image_spec, resize_like_pillow
@@ -23,6 +23,10 @@ from normscope.serving.predictor import (
 
 class EmbeddingPredictor(Predictor):
     kept_values = ("embedding",)
+
+    @classmethod
+    def fits(cls, stored: Mapping[str, Any], task: Any) -> bool:
+        return "identities" in stored["batch"]
 
     def examples(self, request: PredictionRequest) -> list[Example]:
         photos = photos_in(request.sources, skip_bad=request.skip_bad_images)

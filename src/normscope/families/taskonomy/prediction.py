@@ -40,10 +40,14 @@ class TaskPredictor(Predictor):
     def __init__(
         self, data: Mapping[str, Any], stored: Mapping[str, Any], top: int, task: ViewTask
     ) -> None:
-        super().__init__(data, stored, top)
+        super().__init__(data, stored, top, task)
         self._task, self._count = task, task.sees.count
         self._key, self._size = "image" if self._count == 1 else "images", input_size(data, stored)
         self._target = stored["sizes"]["target"]
+
+    @classmethod
+    def fits(cls, stored: Mapping[str, Any], task: Any) -> bool:
+        return isinstance(task, ViewTask)
 
     def examples(self, request: PredictionRequest) -> list[Example]:
         photos, count = photos_in(request.sources, skip_bad=request.skip_bad_images), self._count

@@ -8,9 +8,9 @@ from typing import Any, Literal
 import numpy as np
 
 from normscope.data.cache import digest
+from normscope.data.csv_output import csv_text
 from normscope.data.fingerprints import warn_of_shared_images
 from normscope.data.images import ImageStore, image_size_of
-from normscope.data.tables import csv_text
 from normscope.errors import UserError, some_of
 from normscope.families.taskonomy.geometry import Scale
 from normscope.families.taskonomy.inputs import Examples

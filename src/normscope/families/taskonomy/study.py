@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from normscope.data.csv_output import csv_text
 from normscope.data.pictures import coloured
-from normscope.data.tables import csv_text
 from normscope.families.taskonomy.affinity import affinities, win_rate, win_rates
 from normscope.files import replacing, write_text
 from normscope.interface import Array

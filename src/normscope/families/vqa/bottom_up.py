@@ -14,6 +14,7 @@ import numpy as np
 from normscope.data.archives import require_within_limits
 from normscope.data.cache import CachedRows, Chunk
 from normscope.data.fingerprints import content_digest
+from normscope.data.folders import walk
 from normscope.data.limits import LONGEST_FEATURE_LINE
 from normscope.errors import UserError
 
@@ -40,7 +41,7 @@ def find_feature_files(place: Path) -> list[Path]:
     """The TSV files in or under a folder; failing that, the zips that hold some."""
     if place.is_file():
         return [place]
-    files = sorted(path for pattern in ("*", "*/*") for path in place.glob(pattern))
+    files = sorted(walk(place, descends=lambda folder: folder.parent == place))
     if tables := [path for path in files if _is_table(path.as_posix()) and path.is_file()]:
         return tables
     return [path for path in files if path.suffix.lower() == ".zip" and _tables_in(path)]

@@ -41,13 +41,19 @@ class VqaPredictor(Predictor):
 
     takes = ("questions",)
 
-    def __init__(self, data: Mapping[str, Any], stored: Mapping[str, Any], top: int) -> None:
-        super().__init__(data, stored, top)
+    def __init__(
+        self, data: Mapping[str, Any], stored: Mapping[str, Any], top: int, task: Any = None
+    ) -> None:
+        super().__init__(data, stored, top, task)
         self.vocabulary = stored_vocabulary(stored["assets"])
         self.key = next(key for key in ("image", "regions", "features") if key in stored["batch"])
         self.shape = tuple(stored["batch"][self.key]["shape"])
         self.length = data.get("max_question_length") or stored["batch"]["question"]["shape"][0]
         self.blank = bool(data.get("blank_images"))
+
+    @classmethod
+    def fits(cls, stored: Mapping[str, Any], task: Any) -> bool:
+        return "num_answers" in stored["sizes"] and "question" in stored["batch"]
 
     def examples(self, request: PredictionRequest) -> list[Example]:
         tables = [s for s in request.sources if _is_table(s)]

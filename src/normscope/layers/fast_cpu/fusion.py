@@ -9,13 +9,21 @@ from functools import cache, wraps
 from typing import Any, TypeVar, cast
 
 import tensorflow as tf
-from tensorflow.python.eager.record import could_possibly_record, stop_recording
 
 from normscope.interface import Tensor
+from normscope.internals.tensorflow import is_under_tape, tapes_paused
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 FEWEST_ELEMENTS = 2**16
+
+_enabled = True
+
+
+def set_enabled(enabled: bool) -> None:
+    """For the whole process, like Keras' precision policy. It acts when a step is traced."""
+    global _enabled
+    _enabled = enabled
 
 
 def is_large(tensor: Tensor) -> bool:
@@ -24,11 +32,12 @@ def is_large(tensor: Tensor) -> bool:
 
 def is_training_graph_on_cpu() -> bool:
     """Evaluation, export, eager debugging and GPUs keep the plain ops."""
-    return not tf.executing_eagerly() and could_possibly_record() and is_on_cpu()
+    return not tf.executing_eagerly() and is_under_tape() and is_on_cpu()
 
 
 def is_on_cpu() -> bool:
-    return not tf.config.get_visible_devices("GPU")
+    """False also where `hardware.fast_cpu_ops` asks for the plain ops."""
+    return _enabled and not tf.config.get_visible_devices("GPU")
 
 
 def fused(learnt: int | None = None) -> Callable[[F], F]:
@@ -58,7 +67,8 @@ def _compiled(function: Callable[..., Any], learnt: int | None) -> Callable[...,
     @tf.function(jit_compile=True, autograph=False)
     def backward(tensors: tuple[Tensor, ...], upstream: tuple[Tensor, ...]) -> list[Tensor]:
         with tf.GradientTape() as tape:
-            tape.watch(sources := tensors[:learnt])
+            sources = tensors[:learnt]
+            tape.watch(sources)
             outputs = tuple(tf.nest.flatten(function(*tensors)))
         return [*tape.gradient(outputs, sources, upstream), *[None] * (len(tensors) - len(sources))]
 
@@ -66,7 +76,7 @@ def _compiled(function: Callable[..., Any], learnt: int | None) -> Callable[...,
 
     @tf.custom_gradient
     def both(*tensors: Tensor) -> Any:
-        with stop_recording():  # Else TensorFlow builds a gradient function of its own as well.
+        with tapes_paused():  # Else TensorFlow builds a gradient function of its own as well.
             outputs = forward(*tensors)
         return outputs, lambda *upstream: backward(tensors, upstream)
 

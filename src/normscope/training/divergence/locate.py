@@ -5,16 +5,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from normscope.config.schema import Config
 from normscope.interface import Arrays
 from normscope.runs.faults import FailedStep
 from normscope.runs.findings import NON_FINITE, Finding
-from normscope.runtime.devices import Devices
-from normscope.runtime.network import Network, load_arrays, read_arrays
-from normscope.runtime.objective import Objective
-from normscope.training.divergence.probe import Crossing, Probe, Probed, Reading
+from normscope.runtime.network import load_arrays, non_finite_names, read_arrays
+from normscope.training.divergence.probe import Boundary, ProbeResult, Reading, probe
 from normscope.training.step import TrainStep
-from normscope.training.updates import Updater
 
 _LARGE_WEIGHT = 1e3
 _ADVICE = {
@@ -30,61 +26,48 @@ _ADVICE = {
 Place = tuple[str, str, str]  # The phase, where, and the evidence.
 
 
-def non_finite_names(arrays: Arrays) -> list[str]:
-    return [k for k, v in arrays.items() if v.dtype.kind == "f" and not np.isfinite(v).all()]
-
-
 class FaultLocator:
-    def __init__(
-        self,
-        config: Config,
-        network: Network,
-        objective: Objective,
-        updater: Updater,
-        devices: Devices,
-        step: TrainStep,
-    ) -> None:
-        self._network, self._updater, self._step = network, updater, step
-        self._rate = config.optimizer.learning_rate
-        self._probe = Probe(config, network, objective, devices)
+    def __init__(self, step: TrainStep) -> None:
+        self._step, self._network, self._updater = step, step.network, step.updater
 
-    def __call__(self, scene: FailedStep) -> Finding | None:
+    def __call__(self, failed: FailedStep) -> Finding | None:
         """None if the step stays finite this time. The variables are left as before the step."""
-        shards = _repaired(scene.shards)
+        shards = _repaired(failed.shards)
         place = None
-        if shards is not None and not self._goes_wrong(scene, shards):
+        if shards is not None and not self._goes_wrong(failed, shards):
             # Targets may hold NaN on purpose, so the batch is blamed only if repairing it helps.
-            place = _in_batch(scene.shards) if self._goes_wrong(scene, scene.shards) else None
+            place = _in_batch(failed.shards) if self._goes_wrong(failed, failed.shards) else None
         else:
-            place = self._inside(scene, shards or scene.shards)
-        self._restore(scene)
+            place = self._inside(failed, shards or failed.shards)
+        self._restore(failed)
         if place is None:
             return None
         phase, where, evidence = place
         advice = _ADVICE[phase]
-        name, size = _largest(scene.state, self._network.trainable)
+        name, size = _largest(failed.state, self._network.trainable)
         if phase != "input" and size > _LARGE_WEIGHT:
             evidence += f" Before this step, {name} had already grown to {size:.3g}."
-            advice = f"Lower optimizer.learning_rate from {self._rate:.3g}."
+            rate = self._step.config.optimizer.learning_rate
+            advice = f"Lower optimizer.learning_rate from {rate:.3g}."
         elif phase in ("forward", "backward") and self._updater.scales_loss:
             advice += " float16 ends at 65504, which hardware.precision=mixed_bfloat16 lifts."
-        return Finding(NON_FINITE, scene.step, where, evidence, advice, "losses/total", phase)
+        return Finding(NON_FINITE, failed.step, where, evidence, advice, "losses/total", phase)
 
-    def _inside(self, scene: FailedStep, shards: dict[int, Arrays]) -> Place | None:
-        self._restore(scene)
-        probed = self._probe(shards, scene.step, self._updater.current_scale())
+    def _inside(self, failed: FailedStep, shards: dict[int, Arrays]) -> Place | None:
+        self._restore(failed)
+        probed = probe(self._step, shards, failed.step)
         statistics = non_finite_names(read_arrays(self._network.weights))
         return (
-            _in_forward(probed.crossings, statistics)
+            _in_forward(probed.boundaries, statistics)
             or _in_loss(probed)
             or _in_backward(probed, self._network.variable_order)
-            or self._in_update(scene, shards, probed)
+            or self._in_update(failed, shards, probed)
         )
 
     def _in_update(
-        self, scene: FailedStep, shards: dict[int, Arrays], probed: Probed
+        self, failed: FailedStep, shards: dict[int, Arrays], probed: ProbeResult
     ) -> Place | None:
-        self._goes_wrong(scene, shards)
+        self._goes_wrong(failed, shards)
         spoilt = non_finite_names(read_arrays(self._updater.state()))
         if not spoilt:
             return None
@@ -97,17 +80,17 @@ class FaultLocator:
         first = next(name for name in spoilt if f"/{variable}/" in f"{name}/")
         evidence = (
             f"Its gradient was finite, up to {probed.gradients[variable].largest:.3g}, but {first} "
-            f"is not after an update with a learning rate of {scene.learning_rate:.3g}."
+            f"is not after an update with a learning rate of {failed.learning_rate:.3g}."
         )
         return "update", variable, evidence
 
-    def _goes_wrong(self, scene: FailedStep, shards: dict[int, Arrays]) -> bool:
-        self._restore(scene)
-        result = self._step(shards, scene.step, scene.learning_rate, recording=False)
+    def _goes_wrong(self, failed: FailedStep, shards: dict[int, Arrays]) -> bool:
+        self._restore(failed)
+        result = self._step(shards, failed.step, failed.learning_rate, recording=False)
         return result.diverged or bool(non_finite_names(read_arrays(self._updater.state())))
 
-    def _restore(self, scene: FailedStep) -> None:
-        load_arrays(self._updater.state(), scene.state, "the fault's state")
+    def _restore(self, failed: FailedStep) -> None:
+        load_arrays(self._updater.state(), failed.state, "the fault's state")
 
 
 def _repaired(shards: dict[int, Arrays]) -> dict[int, Arrays] | None:
@@ -134,52 +117,52 @@ def _in_batch(shards: dict[int, Arrays]) -> Place:
     return "input", key, evidence
 
 
-def _in_forward(crossings: list[Crossing], statistics: list[str]) -> Place | None:
+def _in_forward(boundaries: list[Boundary], statistics: list[str]) -> Place | None:
     received: dict[str, Reading] = {}
-    for crossing in crossings:
-        layer, share = crossing.layer, _share(crossing.values)
-        if crossing.entering:
-            received[layer] = crossing.values
-            if crossing.values.non_finite:
+    for boundary in boundaries:
+        layer, share = boundary.layer, _share(boundary.values)
+        if boundary.is_input:
+            received[layer] = boundary.values
+            if boundary.values.non_finite:
                 evidence = f"{share} that its own code passes to {layer} are not finite."
-                return "forward", _named(crossing.caller), evidence
+                return "forward", _named(boundary.caller), evidence
             continue
         came = f"Its inputs were finite, up to {received[layer].largest:.3g}, but " if layer else ""
-        if crossing.values.non_finite:
+        if boundary.values.non_finite:
             return "forward", _named(layer), f"{came}{share} that it returns are not finite."
         if own := [name for name in statistics if name.rpartition("/")[0] == layer]:
             return "forward", _named(layer), f"{came}{own[0]} is not finite."
     return None
 
 
-def _in_loss(probed: Probed) -> Place | None:
+def _in_loss(probed: ProbeResult) -> Place | None:
     spoilt = [name for name, value in probed.losses.items() if not math.isfinite(value)]
     if not spoilt:
         return None
     name = min(spoilt, key=lambda name: name == "total")
     evidence = (
-        f"The model's outputs were finite, up to {probed.crossings[-1].values.largest:.3g}, but "
+        f"The model's outputs were finite, up to {probed.boundaries[-1].values.largest:.3g}, but "
         f"this term is {probed.losses[name]}."
     )
     return "loss", f"losses/{name}", evidence
 
 
-def _in_backward(probed: Probed, order: list[str]) -> Place | None:
+def _in_backward(probed: ProbeResult, order: list[str]) -> Place | None:
     spoilt = [name for name in reversed(order) if probed.gradients[name].non_finite]
     if not spoilt:
         return None  # A gradient that reaches no variable does no harm.
-    first_calls = {c.layer: c for c in reversed(probed.crossings) if c.entering}
+    first_calls = {b.layer: b for b in reversed(probed.boundaries) if b.is_input}
     sound = "The loss and the gradient that reaches it are finite, but"
-    for crossing in reversed(probed.crossings):
-        layer, share = crossing.layer, _share(crossing.gradients)
-        if crossing.gradients.non_finite and crossing.caller is None:
+    for boundary in reversed(probed.boundaries):
+        layer, share = boundary.layer, _share(boundary.gradients)
+        if boundary.gradients.non_finite and boundary.caller is None:
             return "backward", "loss", f"The loss is finite, but {share} of its gradient are not."
-        if crossing.gradients.non_finite:
-            where = layer if crossing.entering else _named(crossing.caller)
-            to = "its inputs" if crossing.entering else layer
+        if boundary.gradients.non_finite:
+            where = layer if boundary.is_input else _named(boundary.caller)
+            to = "its inputs" if boundary.is_input else layer
             return "backward", where, f"{sound} {share} of the gradient for {to} are not."
         own = [name for name in spoilt if name.rpartition("/")[0] == layer]
-        if own and crossing is first_calls.get(layer):  # Only now is a shared layer's sum whole.
+        if own and boundary is first_calls.get(layer):  # Only now is a shared layer's sum whole.
             return "backward", layer, f"{sound} the gradient of {own[0]} is not."
     where = _named(spoilt[0].rpartition("/")[0])
     return "backward", where, f"{sound} the gradient of {spoilt[0]} is not."

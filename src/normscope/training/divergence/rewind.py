@@ -5,57 +5,61 @@ every variable at every step would cost time, but a step is a function of the st
 its number. So a copy of the state now and then is enough to take the steps since again.
 """
 
-import copy
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 
 from normscope.data.batches import TrainingBatches
 from normscope.interface import Arrays
-from normscope.recording.tallies import Summary
-from normscope.runs.checkpoints import Progress
+from normscope.recording.summary import Summary
 from normscope.runs.faults import FailedStep
-from normscope.runtime.network import load_arrays, read_arrays
-from normscope.training.divergence.locate import non_finite_names
+from normscope.runs.progress import Progress
+from normscope.runtime.network import load_arrays, non_finite_names, read_arrays
 from normscope.training.step import TrainStep
-from normscope.training.updates import Updater
 
 _FEWEST_STEPS_BETWEEN_COPIES = 50
 _RECORDED_STEPS = 10
 
 
-class Rewinder:
-    """`state` and `progress` are from the last step that is known to have been finite."""
+@dataclass(frozen=True)
+class Snapshot:
+    """A copy of a job's state, which is also what a checkpoint holds."""
 
-    def __init__(self, updater: Updater, progress: Progress) -> None:
-        self._variables = updater.state()
-        self.state: Arrays = read_arrays(self._variables)
-        self.progress = copy.copy(progress)
-        self.lead_up: dict[int, Summary] = {}  # The collections of the last steps before a fault.
-        mebibytes = sum(array.nbytes for array in self.state.values()) >> 20
-        self._every = max(_FEWEST_STEPS_BETWEEN_COPIES, mebibytes)
+    arrays: Arrays
+    progress: Progress
 
-    def is_due(self, step: int) -> bool:
-        return step - self.progress.step >= self._every
+    def is_finite(self) -> bool:
+        return not non_finite_names(self.arrays)
 
-    def advance(self, progress: Progress) -> bool:
-        """Copies the current state, or returns False if it is not finite."""
-        state = read_arrays(self._variables)
-        if non_finite_names(state):
-            return False
-        self.state, self.progress = state, copy.copy(progress)
-        return True
+    def is_old_at(self, step: int) -> bool:
+        """A large state is copied less often: once in as many steps as it has mebibytes."""
+        return step - self.progress.step >= max(_FEWEST_STEPS_BETWEEN_COPIES, self._mebibytes)
 
-    def first_bad_step(
-        self, step: TrainStep, batches: TrainingBatches, rate_at: Callable[[int], float], last: int
-    ) -> FailedStep | None:
-        """None if the steps up to `last` stay finite this time, as they may on a GPU."""
-        before = self.state
-        load_arrays(self._variables, before, "memory")
-        for number in range(self.progress.step + 1, last + 1):
-            result = step(batches.at(number), number, rate_at(number), recording=True)
-            self.lead_up[number] = result.summary
-            self.lead_up.pop(number - _RECORDED_STEPS, None)
-            after = read_arrays(self._variables)
-            if result.diverged or non_finite_names(after):
-                return FailedStep(number, rate_at(number), before, batches.everywhere(number))
-            before = after
-        return None
+    @cached_property
+    def _mebibytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays.values()) >> 20
+
+
+def first_failed_step(
+    step: TrainStep,
+    batches: TrainingBatches,
+    rate_at: Callable[[int], float],
+    last_finite: Snapshot,
+    last: int,
+) -> tuple[FailedStep | None, dict[int, Summary]]:
+    """That step, and the collections of the few that lead up to it.
+
+    The step is None if those up to `last` stay finite this time, as they may on a GPU.
+    """
+    variables, before = step.updater.state(), last_finite.arrays
+    load_arrays(variables, before, "memory")
+    lead_up: dict[int, Summary] = {}
+    for number in range(last_finite.progress.step + 1, last + 1):
+        result = step(batches.at(number), number, rate_at(number), recording=True)
+        lead_up[number] = result.summary
+        lead_up.pop(number - _RECORDED_STEPS, None)
+        after = read_arrays(variables)
+        if result.diverged or non_finite_names(after):
+            return FailedStep(number, rate_at(number), before, batches.everywhere(number)), lead_up
+        before = after
+    return None, lead_up

@@ -11,6 +11,7 @@ from normscope.backbones.base import Backbone, ConvNorm
 from normscope.errors import UserError
 from normscope.families.taskonomy.models.transfer import PixelTransfer, RepresentationTransfer
 from normscope.interface import Tensor, Tensors
+from normscope.internals.keras import sublayers
 from normscope.layers.composite import Composite
 from normscope.recording.activations import collect_activation
 from normscope.recording.recorder import collect, scope
@@ -96,7 +97,7 @@ class EncoderModel(Composite):
         if self._regularized:
             return
         self._regularized = True
-        for part in self._flatten_layers(include_self=False, recursive=False):
+        for part in sublayers(self):
             if decay := self.weight_decay_of(part):
                 for kernel in (weight for weight in part.weights if "kernel" in weight.name):
                     kernel.regularizer = kernel_decay(decay)

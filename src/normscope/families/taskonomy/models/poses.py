@@ -1,4 +1,4 @@
-"""Chaining two relative poses, differentiably. `normscope.families.taskonomy.geometry` has the frames."""
+"""Chaining two relative poses, differentiably. `taskonomy.geometry` has the frames."""
 
 import tensorflow as tf
 

@@ -145,7 +145,7 @@ logger:
     entity: null
     mode: auto
     timeout: 15.0
-    group: grid-480407
+    group: grid-a0cadb
     name: learning_rate=0.02
 trainer:
   steps: 3

@@ -151,7 +151,7 @@ logger:
     entity: null
     mode: auto
     timeout: 15.0
-    group: search-48b428
+    group: search-2903bb
     name: learning_rate=0.00258
 trainer:
   steps: 3

@@ -151,7 +151,7 @@ logger:
     entity: null
     mode: auto
     timeout: 15.0
-    group: stored_search-e79e6b
+    group: stored_search-52daf3
     name: learning_rate=0.00157
 trainer:
   steps: 3

@@ -1,0 +1,2 @@
+# Each combination once, up to n_trials of them.
+_target_: optuna.samplers.GridSampler

@@ -1,0 +1,80 @@
+"""Validating during training, remembering the best weights, and testing those at the end."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from normscope.config.schema import Config
+from normscope.interface import Arrays
+from normscope.loggers.console import Console
+from normscope.loggers.run_logger import RunLogger
+from normscope.runs.checkpoints import DamagedCheckpointError, checkpoint_path, read_checkpoint
+from normscope.runs.directory import RunDirectory
+from normscope.runs.progress import Progress
+from normscope.runtime.evaluator import Evaluator
+from normscope.runtime.network import load_arrays, read_arrays
+from normscope.training.early_stopping import monitored_value, note_evaluation
+from normscope.training.step import TrainStep
+
+log = logging.getLogger(__name__)
+
+
+class Validation:
+    """The best weights stay in memory, so that workers need no shared disk for the test."""
+
+    def __init__(
+        self, config: Config, evaluator: Evaluator, step: TrainStep, console: Console
+    ) -> None:
+        self._trainer, self._evaluator, self._console = config.trainer, evaluator, console
+        self._weights = step.network.weights
+        self._averages = step.updater.averages if config.trainer.eval_ema else {}
+        self._best_weights: Arrays | None = None
+
+    def check_monitor(self) -> None:
+        """A typo should not cost hours of training. One batch nearly always shows the tag."""
+        if self._trainer.monitor not in self._evaluator("validation", batches=1).summary.scalars:
+            monitored_value(self._trainer, self._evaluator("validation").summary.scalars)
+
+    def load_best_weights(self, run: RunDirectory, progress: Progress) -> None:
+        if progress.best_step is None:
+            return
+        try:
+            best = read_checkpoint(checkpoint_path(run.checkpoints, progress.best_step))
+        except DamagedCheckpointError as error:
+            log.warning("%s It was the best; the search for the best starts again.", error)
+            progress.scheduled_best_step = progress.scheduled_best_value = None
+            progress.forget_closing_evaluation()
+            return
+        self._best_weights = best.weights(ema=bool(self._averages))
+
+    def validate(self, logger: RunLogger, progress: Progress) -> bool:
+        """Returns whether these are the best weights so far."""
+        step, weights = progress.step, read_arrays(self._weights | self._averages)
+        with self._using(weights if self._averages else {}):
+            summary = self._evaluator("validation").summary
+            logger.add(step, summary)
+            logger.write_samples(step, "eval", lambda: self._evaluator.samples("validation"))
+        value = monitored_value(self._trainer, summary.scalars)
+        is_best = note_evaluation(self._trainer, progress, value)
+        if is_best:
+            self._best_weights = weights
+        self._console.evaluation(step, summary.scalars, self._trainer.monitor, is_best)
+        return is_best
+
+    def test(self, logger: RunLogger, step: int) -> None:
+        with self._using(self._best_weights or read_arrays(self._weights | self._averages)):
+            evaluation = self._evaluator("test")
+            logger.add(step, evaluation.summary)
+            logger.write_samples(step, "test", lambda: self._evaluator.samples("test"))
+        logger.write_predictions(evaluation.files)
+
+    @contextmanager
+    def _using(self, weights: Arrays) -> Iterator[None]:
+        """Swaps `weights` into the model, and the live ones back afterwards."""
+        variables = {name: self._weights[name] for name in weights}
+        live = read_arrays(variables)
+        load_arrays(variables, weights, "memory")
+        try:
+            yield
+        finally:
+            load_arrays(variables, live, "memory")
