@@ -42,7 +42,8 @@ def contenders(shape: str, options: argparse.Namespace) -> list[Contender]:
 def measure_shape(shape: str, options: argparse.Namespace) -> dict[str, Any]:
     steps = options.steps * (10 if shape == "default" else 1)
     found = contest(contenders(shape, options), options.repeats, steps)
-    if "failed" in (ours := found[_OURS]):
+    ours = found[_OURS]
+    if "failed" in ours:
         raise SystemExit(f"error: normscope's own step failed: {ours['failed']}")
     matmul = found.pop(_MATMUL, {})
     rate = matmul["flops"] / matmul["seconds"] if "seconds" in matmul else None

@@ -174,14 +174,22 @@ def assert_identical(run, expected):
 
 
 def assert_agree(run, expected, tolerance=1e-4, first_step_only=()):
-    """Every logged number and every weight. Update ratios are differences, so they get 100x."""
+    """Every logged number and every weight.
+
+    An update ratio is about 1e-3, so it is compared by its own size: to 1%, down to the rounding
+    of the float32 weights whose difference it is.
+    """
     for row, expected_row in zip(run.rows, expected.rows, strict=True):
         assert row.keys() == expected_row.keys()
         for tag, value in expected_row.items():
             if tag.startswith(first_step_only) and row["step"] > 1:
                 continue
-            slack = tolerance * (100 if tag.startswith(("updates/", *first_step_only)) else 1)
+            relative, absolute = tolerance, tolerance
+            if tag.startswith("updates/"):
+                relative, absolute = 100 * tolerance, np.finfo(np.float32).eps
+            elif tag.startswith(first_step_only):
+                relative = 100 * tolerance
             message = f"{tag} at step {row['step']}"
-            np.testing.assert_allclose(row[tag], value, slack, slack, err_msg=message)
+            np.testing.assert_allclose(row[tag], value, relative, absolute, err_msg=message)
     for name, weight in expected.arrays("model/").items():
         np.testing.assert_allclose(run.arrays("model/")[name], weight, 0, tolerance, err_msg=name)

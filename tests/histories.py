@@ -54,3 +54,8 @@ def write_run(path, curves, *, steps=STEPS, status="finished", config=None, **st
     variables = [f"{layer}/{role}" for layer in LAYERS for role in ("kernel", "bias")]
     (path / "layers.json").write_text(json.dumps({"activations": LAYERS, "variables": variables}))
     return path
+
+
+def suggest_width(config, trial):
+    """For `hydra.sweeper.custom_search_space`."""
+    trial.suggest_int("model.hidden_dim", 4, 5)

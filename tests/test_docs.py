@@ -6,23 +6,27 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
+
 from harness import ROOT, Run
 
 
 def blocks(page, language):
-    text = (ROOT / "docs" / page).read_text()
+    text = (ROOT / page).read_text()
     return re.findall(rf"(?:`(\S+)`\n\n)?```(?:{language})\n(.*?)```", text, re.DOTALL)
 
 
-def test_the_tutorial_runs_outside_the_repo_from_a_wheel(tmp_path):
+@pytest.mark.full
+@pytest.mark.parametrize("page", ["docs/tutorial.md", "tests/released/tutorial.md"])
+def test_the_tutorial_runs_outside_the_repo_from_a_wheel(page, tmp_path):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
     subprocess.run(build, cwd=ROOT, check=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path)  # The tutorial's PYTHONPATH puts it before the checkout.
-    for name, content in blocks("tutorial.md", "python|yaml"):
+    for name, content in blocks(page, "python|yaml"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content)
-    ((_, commands),) = blocks("tutorial.md", "bash")
+    ((_, commands),) = blocks(page, "bash")
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])  # noqa: PTH120
     environment = os.environ | {"PATH": path}
     subprocess.run(["bash", "-ec", commands], cwd=tmp_path, env=environment, check=True)
@@ -34,7 +38,7 @@ def test_the_tutorial_runs_outside_the_repo_from_a_wheel(tmp_path):
 
 def test_the_examples_of_watch_write_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(code for _, code in blocks("watch.md", "python")), {})
+    exec("\n".join(code for _, code in blocks("docs/watch.md", "python")), {})
     runs = [Run(path.parent) for path in sorted(tmp_path.glob("outputs/*/*/run.json"))]
     assert [(run.state["status"], run.state["step"]) for run in runs] == [
         ("finished", 3 * 52),
@@ -50,5 +54,7 @@ def test_help_imports_nothing_heavy():
         "import atexit, sys; from normscope.commands.main import main; "
         "atexit.register(lambda: print(*sys.modules)); main(['--help'])"
     )
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "predict" in loaded and not {"numpy", "hydra", "tensorflow"} & set(loaded)
+    *shown, modules = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
+    assert "predict" in " ".join(shown)
+    assert "normscope.commands.main" in modules.split(), "the last line lists the modules"
+    assert not {"numpy", "hydra", "tensorflow"} & set(modules.split())

@@ -68,13 +68,17 @@ def _up(x: Any, width: int, kernel: int) -> Any:
 
 
 def _disp_net() -> keras.Model:
-    skips = [x := keras.Input((s.HEIGHT, s.IMAGE_WIDTH, 3))]
+    x = keras.Input((s.HEIGHT, s.IMAGE_WIDTH, 3))
+    skips = [x]
     for width, kernel in zip(s.DEPTH_WIDTHS, s.KERNELS, strict=True):
-        skips.append(x := _conv(_conv(x, width, kernel, 2), width, kernel))
+        x = _conv(_conv(x, width, kernel, 2), width, kernel)
+        skips.append(x)
     disparities: list[Any] = []
     for level, width in reversed(list(enumerate((16, *s.DEPTH_WIDTHS[:-1])))):
         rows, columns = skips[level].shape[1:3]
-        parts = [_up(x, width, 3)[:, :rows, :columns], *[skips[level]] * (level > 0)]
+        parts = [_up(x, width, 3)[:, :rows, :columns]]
+        if level > 0:
+            parts.append(skips[level])
         parts += [layers.Resizing(rows, columns)(coarser) for coarser in disparities[:1]]
         x = _conv(layers.Concatenate()(parts), width, 3)
         if level < 4:
@@ -83,9 +87,11 @@ def _disp_net() -> keras.Model:
 
 
 def _pose_net() -> keras.Model:
-    stages = [x := keras.Input((s.HEIGHT, s.IMAGE_WIDTH, 9))]
+    x = keras.Input((s.HEIGHT, s.IMAGE_WIDTH, 9))
+    stages = [x]
     for width, kernel in zip(s.POSE_WIDTHS, s.KERNELS, strict=True):
-        stages.append(x := _conv(x, width, kernel, 2))
+        x = _conv(x, width, kernel, 2)
+        stages.append(x)
     pose = 0.01 * layers.GlobalAveragePooling2D()(_conv(x, 12, 1, 1, None))
     x, masks = stages[5], []
     for level in reversed(range(5)):

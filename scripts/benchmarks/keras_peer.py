@@ -38,7 +38,7 @@ def main(shape: str, threads: str, variant: str = "") -> None:
 
         with tempfile.TemporaryDirectory() as folder:
             board = keras.callbacks.TensorBoard(folder, histogram_freq=1, write_graph=False)
-            callbacks = [*[board] * bool(variant), Clock()]
+            callbacks = [board, Clock()] if variant else [Clock()]
             model.fit(data, steps_per_epoch=count, callbacks=callbacks, verbose=0, shuffle=False)
         *steps, closing = (later - earlier for earlier, later in pairwise(stamps))
         return {"step": steps} | ({"writing": [closing]} if variant else {})

@@ -91,10 +91,13 @@ class Depth(nn.Module):
     def _disparities(self, x: Any) -> list[Any]:
         skips, disparities = [x], list[Any]()
         for stage in self.encoder:
-            skips.append(x := stage(x))
+            x = stage(x)
+            skips.append(x)
         for level in reversed(range(7)):
             rows, columns = skips[level].shape[2:]
-            parts = [self.ups[level](x)[..., :rows, :columns], *[skips[level]] * (level > 0)]
+            parts = [self.ups[level](x)[..., :rows, :columns]]
+            if level > 0:
+                parts.append(skips[level])
             for coarser in disparities[:1]:
                 parts.append(functional.interpolate(coarser, (rows, columns), mode="bilinear"))
             x = self.joins[level](torch.cat(parts, 1))
@@ -103,7 +106,10 @@ class Depth(nn.Module):
         return disparities
 
     def _pose_and_masks(self, x: Any) -> tuple[Any, list[Any]]:
-        stages = [x := stage(x) for stage in self.pose]
+        stages = []
+        for stage in self.pose:
+            x = stage(x)
+            stages.append(x)
         pose, x, masks = 0.01 * self.motion(x).mean((2, 3)).view(-1, 2, 6), stages[4], list[Any]()
         for level in reversed(range(5)):
             x = self.mask_ups[level](x)

@@ -26,10 +26,14 @@ _WAITING_STEPS, _SOAK_STEPS = 100, 20_000
 def input_wait(data: Path | None, threads: int) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for name, overrides in _RUNS.items():
-        if data is None or not (root := data / _FOLDERS[name]).is_dir():
+        if data is None or not (data / _FOLDERS[name]).is_dir():
             found[name] = {"skipped": f"--data has no {_FOLDERS[name]}/"}
             continue
-        arguments = [*overrides, f"data.root={root}", f"hardware.threads={threads}"]
+        arguments = [
+            *overrides,
+            f"data.root={data / _FOLDERS[name]}",
+            f"hardware.threads={threads}",
+        ]
         command = [sys.executable, "-m", "benchmarks.whole_runs", *arguments]
         done = subprocess.run(command, env=worker_environment(), capture_output=True, text=True)
         found[name] = (

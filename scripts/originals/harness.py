@@ -51,7 +51,8 @@ def check_folder(folder: Path) -> list[Comparison]:
         return _check_functions(folder, case)
     hparams = read_json(folder / "hparams.json")
     for family in _FAMILIES:
-        if overrides := family.overrides(hparams):
+        overrides = family.overrides(hparams)
+        if overrides:
             ours = _run_model(folder, case, family, overrides, hparams)
             return _compare({k: v for k, v in case.items() if not k.startswith("input/")}, ours)
     raise UserError(f"{folder / 'hparams.json'} describes none of the models.")

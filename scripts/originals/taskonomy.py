@@ -72,7 +72,8 @@ def extras(case: Arrays, ours: Arrays, model: Any) -> Arrays:
     with record("end_points") as in_training:
         if "training/representation" in case:
             model(tf.nest.map_structure(tf.constant, batch(case)), training=True)
-    if (subsampled := prediction).ndim == 4:
+    subsampled = prediction
+    if subsampled.ndim == 4:
         subsampled = prediction[:, ::_SUBSAMPLING, ::_SUBSAMPLING]
     return {
         "output/prediction": subsampled,

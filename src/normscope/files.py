@@ -43,7 +43,8 @@ def new_folder_at(path: Path) -> Iterator[Path]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, ".", path.absolute().parent) as parent:
-            (scratch := Path(parent, "new")).mkdir()
+            scratch = Path(parent, "new")
+            scratch.mkdir()
             yield scratch
             if path.is_dir():  # It is empty, and may be the working directory or a link.
                 for entry in scratch.iterdir():

@@ -43,6 +43,18 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(content, tmp_path):
     assert read(tmp_path, content) == CELLS
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-16"])
+@pytest.mark.parametrize("answer", ["ÅÄÖ" * 9, "£5 €", "Ãœ", "🙂🙂", "猫"])
+def test_text_that_looks_like_no_language_is_still_read_as_it_is(encoding, answer, tmp_path):
+    (row,) = read(tmp_path, f"image,question,answer\na,b,{answer}".encode(encoding))
+    assert row["answer"] == answer
+
+
+def test_quotes_that_do_not_enclose_the_cell_are_text(tmp_path):
+    (row,) = read(tmp_path, 'image,question,answer\n"a,1.png" ,"Stop, now" means what?,5" disk\n')
+    assert list(row.values()) == ["a,1.png", '"Stop, now" means what?', '5" disk']
+
+
 def test_json_numbers_keep_their_spelling(tmp_path):
     (row,) = read(tmp_path, '{"image": 7, "question": "q", "answer": 1.50}', "table.jsonl")
     assert (row["image"], row["answer"]) == ("7", "1.50")

@@ -108,3 +108,21 @@ def test_the_fused_update_is_keras_own(kind):
         return weight.numpy()
 
     np.testing.assert_allclose(trained(fuse_update), trained(lambda _: None), atol=1e-5)
+
+
+def test_fast_cpu_ops_false_leaves_only_plain_ops(everything_is_large):
+    def compiled_chains(setting):
+        job = harness.job(*harness.brief("siamese"), f"hardware.fast_cpu_ops={setting}")
+        graph = job.step.graph_def(job.batches.at(1))
+        return [f for f in graph.library.function if "_XlaMustCompile" in f.attr]
+
+    assert compiled_chains("true")
+    assert not compiled_chains("false")
+    # Keras' own mask, and its own convolution.
+    x = tf.ones([1, 16, 16, 20])
+    np.testing.assert_array_equal(
+        Dropout(0.5, seed=1)(x, training=True), keras.layers.Dropout(0.5, seed=1)(x, training=True)
+    )
+    layer = convolution.Conv2D(20, 3, padding="same")
+    traced = tf.function(output_and_gradients, autograph=False).get_concrete_function(layer, x)
+    assert [op.type for op in traced.graph.get_operations()].count("Conv2D") == 1

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 from unittest.mock import patch
 
+import optuna
 import pytest
 import yaml
 
@@ -126,6 +127,62 @@ def test_a_search_survives_diverged_trials_and_resumes_as_if_never_stopped(
     assert train_command.main([f"resume={tmp_path / 'cut'}"]) == 1
     assert launched == list(range(10))
     assert jobs_of(tmp_path / "cut") == jobs_of(tmp_path / "whole")
+
+
+@pytest.mark.parametrize("sampler", ["random", "cmaes", "nsgaii", "motpe"])
+def test_every_sampler_resumes_as_if_never_stopped(sampler, tmp_path, launched, monkeypatch):
+    search = (
+        *("hydra/sweeper=optuna", f"hydra/sweeper/sampler={sampler}", "hydra.sweeper.n_trials=5"),
+        *("optimizer.learning_rate=interval(1e-4,1e-2)", "model.dropout=interval(0.1,0.5)"),
+    )
+    assert train_command.main(arguments(tmp_path / "whole", *search)) == 0
+    launched.clear()
+    monkeypatch.setenv("STOP_AFTER", "3")
+    assert train_command.main(arguments(tmp_path / "cut", *search)) == 143
+    assert train_command.main([f"resume={tmp_path / 'cut'}"]) == 0
+    assert jobs_of(tmp_path / "cut") == jobs_of(tmp_path / "whole")
+    assert len({job["name"] for job in jobs_of(tmp_path / "cut")}) == 5
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_the_grid_sampler_takes_each_point_once_across_a_resume(
+    stored, tmp_path, launched, monkeypatch
+):
+    search = ["hydra/sweeper=optuna", "hydra/sweeper/sampler=grid", "seed=range(0,2)"]
+    search.append("optimizer.learning_rate=choice(0.01,0.001)")
+    if stored:
+        search.append(f"hydra.sweeper.storage=sqlite:///{tmp_path}/study.db")
+    monkeypatch.setenv("STOP_AFTER", "1")
+    assert train_command.main(arguments(tmp_path / "sweep", *search)) == 143
+    assert train_command.main([f"resume={tmp_path / 'sweep'}"]) == 0
+    names = sorted(job["name"] for job in jobs_of(tmp_path / "sweep"))
+    assert names == [f"seed={s} learning_rate={rate}" for s in (0, 1) for rate in (0.001, 0.01)]
+    if stored:
+        (study,) = optuna.get_all_study_summaries(f"sqlite:///{tmp_path}/study.db")
+        assert (study.n_trials, study.best_trial.params["optimizer.learning_rate"]) == (4, 0.001)
+
+
+def test_a_search_learns_from_recorded_trials_that_it_would_not_ask_for(
+    tmp_path, launched, monkeypatch
+):
+    """As when another version of Optuna began it. Another seed has the same effect."""
+    assert train_command.main(arguments(tmp_path, "sweep=optuna", "hydra.sweeper.n_trials=3")) == 0
+    before, studies, create = jobs_of(tmp_path), [], optuna.create_study
+    monkeypatch.setattr(
+        optuna, "create_study", lambda **k: studies.append(create(**k)) or studies[0]
+    )
+    train_command.main(
+        [f"resume={tmp_path}", "hydra.sweeper.n_trials=4", "hydra.sweeper.sampler.seed=7"]
+    )
+    assert (jobs_of(tmp_path)[:3], launched) == (before, [0, 1, 2, 3])
+    told = [t.params["optimizer.learning_rate"] for t in studies[0].trials if t.value is not None]
+    assert told == [float(job["overrides"][0].split("=")[1]) for job in jobs_of(tmp_path)]
+
+
+def test_a_custom_search_space_adds_its_keys(tmp_path, launched):
+    own = "hydra.sweeper.custom_search_space=histories.suggest_width"
+    train_command.main(arguments(tmp_path, "sweep=optuna", "hydra.sweeper.n_trials=1", own))
+    assert jobs_of(tmp_path)[0]["overrides"][-1] in ("model.hidden_dim=4", "model.hidden_dim=5")
 
 
 def test_a_grid_lists_its_jobs_first_and_resumes_those_that_never_started(

@@ -69,10 +69,13 @@ def test_recipes_have_the_published_parameter_counts(recipe):
     assert config.loss["weight"] == 1 + (recipe in doubled)
 
 
-def test_the_encoder_has_the_published_count():
+def test_the_encoder_has_the_original_s_count():
     shapes = json.loads((REFERENCE / "taskonomy_dense" / "variables.json").read_text())
-    own = [s for name, s in shapes.items() if not re.search("^decoder|moving", name)]
-    assert sum(map(np.prod, own)) == ENCODER
+    original = [s for name, s in shapes.items() if not re.search("^decoder|moving", name)]
+    config = Composer().compose(["experiment=taskonomy/dense"], with_inputs=False).config
+    model = build("model", config.model, target={"kind": "map", "shape": [256, 256, 3]})
+    model.encode(tf.zeros([1, 32, 32, 3]))
+    assert count(model.backbone) + count(model.compress) == sum(map(np.prod, original)) == ENCODER
 
 
 @pytest.mark.parametrize("task", ROOM_TASKS)

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from normscope import DataSource, Loss, LossTerm, Sample, Scorer, Split, collect
+from normscope.serving.predictor import Predictor
 
 FEATURES, TARGETS, TOKENS = 6, 3, 5
 
@@ -41,6 +42,22 @@ class ToyModel(keras.Model):
         kept = self.dropout(tf.ones_like(x), training=training)
         collect("kept", "units", kept)
         return {"prediction": collect("end_points", "prediction", self.head(x * kept))}
+
+
+class UnmarkedModel(keras.Model):
+    """It has no `collect`, and calls one layer twice."""
+
+    def __init__(self, *, num_targets, hidden_dim, dropout, batch_norm, penalties):
+        super().__init__(name="unmarked")
+        self.shared = keras.layers.Dense(FEATURES, "tanh", name="shared")
+        self.head = keras.layers.Dense(num_targets, name="head")
+
+    def call(self, batch):
+        return {"prediction": self.head(self.shared(self.shared(batch["features"])))}
+
+
+class ToyPredictor(Predictor):
+    examples = signature = preprocessor = values = None
 
 
 class MaskedSquaredError(Loss):
@@ -128,4 +145,6 @@ class ToyData(DataSource):
 
     def samples(self, split, indices, outputs, end_points):
         picture = np.zeros((8, 8, 3), np.uint8)
-        return [Sample(picture, {"first": float(row[0])}) for row in end_points["prediction"]]
+        return [
+            Sample(picture, {"first": float(row[0])}) for row in end_points.get("prediction", [])
+        ]

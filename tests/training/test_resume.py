@@ -15,7 +15,7 @@ from normscope import UserError
 from normscope.config import compose as compose_module
 from normscope.runs.directory import RunDirectory
 from readers import jsonl_points, tensorboard_events, tensorboard_points, wandb_points
-from wandb_files import logged_scalars
+from wandb_files import items_of, logged_scalars, read_records
 
 SETTINGS = (
     "trainer.steps=30",
@@ -61,6 +61,14 @@ def test_rows_that_a_killed_wandb_client_lost_are_sent_again(train):
     assert wandb_points(resume(run, "trainer.steps=8")) == set(jsonl_points(run))
 
 
+def test_rows_that_a_closed_wandb_client_took_are_not_sent_again(train):
+    run = train("logger=wandb")
+    time.sleep(1)
+    resume(run, "trainer.steps=8")
+    rows = [items_of(record.history.item) for record in read_records(run.path / "wandb")]
+    assert [row["step"] for row in rows if "losses/total" in row] == list(range(1, 9))
+
+
 def test_kills_at_arbitrary_moments_lose_nothing(tmp_path, train):
     settings = (*SETTINGS, "trainer.steps=150", "trainer.checkpoint_every=1")
     run, arguments = Run(tmp_path / "killed"), arguments_for(tmp_path / "killed", *settings)
@@ -70,6 +78,9 @@ def test_kills_at_arbitrary_moments_lose_nothing(tmp_path, train):
             time.sleep(0.003)
         process.kill()  # Most of this run's time goes into writing files.
         process.communicate()
+        assert process.returncode == -signal.SIGKILL, "the run ended before the kill"
+        assert run.state["status"] == "running"
+        assert beyond <= max(run.checkpoints) < 150
         arguments = [f"resume={run.path}"]
     assert_identical(resume(run), train(*settings))
     assert not list(run.path.rglob("*partial*"))

@@ -61,7 +61,8 @@ def _download(repository: str) -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     # The cache comes first, so that later runs need no network and never see other weights.
-    if isinstance(cached := try_to_load_from_cache(repository, "model.safetensors"), str):
+    cached = try_to_load_from_cache(repository, "model.safetensors")
+    if isinstance(cached, str):
         return Path(cached)
     log.info("Downloading %s from Hugging Face, once.", repository)
     try:

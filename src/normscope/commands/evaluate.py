@@ -40,8 +40,9 @@ def main(arguments: Sequence[str]) -> int:
         from normscope.inference.evaluation import evaluate
 
         evaluation = evaluate(run, config, options.split, options.checkpoint)
-    for name, text in evaluation.files.items() if options.predictions else ():
-        write_text(options.predictions / name, text)
+    if options.predictions:
+        for name, text in evaluation.files.items():
+            write_text(options.predictions / name, text)
     scalars = evaluation.summary.scalars
     if options.json:
         print(json.dumps({tag: to_json(value) for tag, value in scalars.items()}, indent=1))

@@ -76,7 +76,8 @@ def _numbers(text: str | None) -> list[float]:
 
 def _show(rows: Sequence[Fields], folder: Path) -> None:
     console = Console()
-    if (similarities := folder / "similarities.csv").exists() and len(rows) > 1:
+    similarities = folder / "similarities.csv"
+    if similarities.exists() and len(rows) > 1:
         with similarities.open(encoding="utf-8-sig", newline="") as file:
             nearest = [row for row in csv.DictReader(file) if row.pop("rank") == "1"]
         rows = list(nearest)
@@ -84,4 +85,4 @@ def _show(rows: Sequence[Fields], folder: Path) -> None:
     filled = [column for column in dict.fromkeys(used) if column != "files"]
     columns = [c for c in filled if "answer" not in rows[0] or not c[-1].isdigit()][:_SHOWN_COLUMNS]
     console.table([columns, *([row.get(c, "") for c in columns] for row in rows[:_SHOWN_ROWS])])
-    console.say(f"Wrote {len(rows):,} prediction{'s' * (len(rows) > 1)} to {folder}")
+    console.say(f"Wrote {len(rows):,} prediction{'s' if len(rows) > 1 else ''} to {folder}")

@@ -60,7 +60,8 @@ def check_inputs(config: Config, *, with_model_files: bool = True) -> None:
     """
     specs = {key: spec_of(getattr(config, key), key) for key in ("data", "model", "loss")}
     label = {key: f"{key}={config.choices.get(key)}" for key in specs}
-    if task := chosen_task(config.data, config.choices["data"]):
+    task = chosen_task(config.data, config.choices["data"])
+    if task:
         specs["data"].gives = list(task.gives)
         label["data"] += f" data.task={config.data['task']}"
     for taker, givers in (("model", ["data"]), ("loss", ["data", "model"]), ("data", ["model"])):
@@ -91,7 +92,8 @@ class MisfitError(UserError):
 
 def check_batch_divides(config: Config, replicas: int) -> None:
     size, slices = config.trainer.batch_size, config.optimizer.accumulate
-    if size % (parts := replicas * slices):
+    parts = replicas * slices
+    if size % parts:
         raise UserError(
             f"trainer.batch_size is {size}, but should be a multiple of {parts} ({replicas} "
             f"replicas times optimizer.accumulate={slices}), such as "
@@ -102,11 +104,11 @@ def check_batch_divides(config: Config, replicas: int) -> None:
 def _checked_optimizer(optimizer: OptimizerConfig, defaults: Mapping[str, Any]) -> OptimizerConfig:
     shared = {key: getattr(optimizer, key) for key in OptimizerConfig.model_fields}
     own = optimizer.component
-    for name in own.keys() & _REPLACED_KERAS_ARGUMENTS.keys():
-        raise UserError(
-            f"optimizer.{name} gives wrong results on several replicas. "
-            f"Use {_REPLACED_KERAS_ARGUMENTS[name]}."
-        )
+    for name, replacement in _REPLACED_KERAS_ARGUMENTS.items():
+        if name in own:
+            raise UserError(
+                f"optimizer.{name} gives wrong results on several replicas. Use {replacement}."
+            )
     return OptimizerConfig(**shared, **check_component("optimizer", own, dict(defaults)))
 
 

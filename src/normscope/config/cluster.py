@@ -27,7 +27,8 @@ class Worker:
 def find_worker(hardware: HardwareConfig) -> Worker:
     if hardware.devices != "multi_worker":
         return Worker(count=1, is_chief=True)
-    if text := os.environ.get("TF_CONFIG"):
+    text = os.environ.get("TF_CONFIG")
+    if text:
         return _from_tf_config(text)
     if all(name in os.environ for name in _SLURM_VARIABLES):
         return Worker(int(os.environ["SLURM_STEP_NUM_TASKS"]), os.environ["SLURM_PROCID"] == "0")

@@ -178,9 +178,10 @@ def _parameter_names(target: Any) -> set[str] | None:
 def _annotation(default: Any, rule: Rule) -> Any:
     example = default[0] if isinstance(default, list) and default else default
     kind: Any = _TYPES.get(rule.type or type(example).__name__, Any)
+    limits = rule.model_dump(include={"ge", "gt", "le", "lt", "pattern"}, exclude_none=True)
     if rule.choices and rule.type != "path":
         kind = Literal[tuple(rule.choices)]
-    elif limits := rule.model_dump(include={"ge", "gt", "le", "lt", "pattern"}, exclude_none=True):
+    elif limits:
         kind = Annotated[kind, Field(**limits)]
     if isinstance(default, list):
         kind = Annotated[list[kind], Field(min_length=rule.not_empty), BeforeValidator(as_list)]
@@ -189,13 +190,15 @@ def _annotation(default: Any, rule: Rule) -> Any:
 
 def _check_relations(key: str, name: str, rule: Rule, values: Component) -> None:
     value, found = values[name], f"{key}.{name} is {values[name]}"
-    if (other := rule.multiple_of) and value % values[other]:
+    other = rule.multiple_of
+    if other and value % values[other]:
         nearest = max(1, round(value / values[other])) * values[other]
         raise UserError(
             f"{found}, but should be a multiple of {key}.{other} ({values[other]}), "
             f"such as {nearest}."
         )
-    if (other := rule.same_length_as) and len(value) != len(values[other]):
+    other = rule.same_length_as
+    if other and len(value) != len(values[other]):
         raise UserError(f"{found}, but should be as long as {key}.{other} ({values[other]}).")
     if rule.increasing and any(a >= b for a, b in pairwise(value)):
         raise UserError(f"{found}, but should be increasing.")

@@ -58,7 +58,8 @@ def unknown_key(key: str, known: Iterable[str]) -> UserError:
         for other in (siblings.values() if parent else keys)
         if "".join(word[:1] for word in other.rpartition(".")[2].split("_")) == leaf
     ]
-    if likely := elsewhere or begun or initials:
+    likely = elsewhere or begun or initials
+    if likely:
         advice = f"Did you mean {' or '.join(likely[:3])}?"
     elif parent and siblings:
         advice = suggest(leaf, siblings).replace("mean ", f"mean {parent}.")

@@ -25,9 +25,11 @@ def task_table(data: Component) -> Mapping[str, Task]:
 
 
 def chosen_task(data: Component, option: str | None) -> Task | None:
-    if not (table := task_table(data)):
+    table = task_table(data)
+    if not table:
         return None
-    if (name := str(data["task"])) not in table:
+    name = str(data["task"])
+    if name not in table:
         raise UserError(
             f"data.task is {name}, which is not a task of data={option}. {suggest(name, table)}"
         )
@@ -37,10 +39,12 @@ def chosen_task(data: Component, option: str | None) -> Task | None:
 def implied_overrides(values: Mapping[str, Component]) -> list[str]:
     """What settles a composed config's `data.task=null` and `loss=by_task`."""
     data, choices, implied = dict(values["data"]), values["choices"], []
-    if (table := task_table(data)) and data["task"] is None:
+    table = task_table(data)
+    if table and data["task"] is None:
         wanted = spec_of(values["model"], "model").default_tasks
         data["task"] = next(name for name in (*wanted, *table) if name in table)
         implied.append(f"data.task={data['task']}")
-    if (task := chosen_task(data, choices["data"])) and choices["loss"] == BY_TASK:
+    task = chosen_task(data, choices["data"])
+    if task and choices["loss"] == BY_TASK:
         implied.append(f"loss={task.loss}")
     return implied

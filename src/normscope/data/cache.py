@@ -47,7 +47,8 @@ class CachedRows:
         folder = cache_dir() / kind / key
         self._rows_path, self._index_path = folder / "rows.bin", folder / "index.json"
         try:
-            if (index := self._read_index()) is None:
+            index = self._read_index()
+            if index is None:
                 folder.mkdir(parents=True, exist_ok=True)
                 with FileLock(folder / ".lock"):
                     index = self._read_index() or self._write(compute(), length)
@@ -81,7 +82,8 @@ class CachedRows:
                     require_room(scratch.parent, rows[0].nbytes * length)
                 file.write(rows.tobytes())
                 count += len(rows)
-                notes += [] if note is None else [note]
+                if note is not None:
+                    notes.append(note)
             size = file.tell()
         shape = [count, *rows.shape[1:]]
         index = {"dtype": rows.dtype.name, "shape": shape, "bytes": size, "notes": notes}
@@ -115,7 +117,8 @@ def _unwritable(error: OSError) -> UserError:
 
 
 def require_room(folder: Path, size: int) -> None:
-    if size > (free := shutil.disk_usage(folder).free):
+    free = shutil.disk_usage(folder).free
+    if size > free:
         raise UserError(
             f"The cache in {cache_dir()} needs {size / 1e9:.1f} GB more, and its disk has "
             f"{free / 1e9:.1f} GB free. Set NORMSCOPE_CACHE, or lower data.image_size."

@@ -63,7 +63,8 @@ class FileRows:
         paths = [self._paths[index] for index in indices.flat]
         chunks = list(_decode_all(paths, self._read))
         refused = _refusals(chunks).items()
-        if new := {i: why for i, why in refused if indices.flat[i] not in self.skipped}:
+        new = {i: why for i, why in refused if indices.flat[i] not in self.skipped}
+        if new:
             raise UserError(_described(paths, new, self._what))
         rows = self._filled([row for chunk, _ in chunks for row in chunk])
         return rows.reshape(*indices.shape, *rows.shape[1:])
@@ -159,7 +160,8 @@ def _described(paths: Sequence[Path], refusals: Mapping[int, str], what: str) ->
     if max(len(missing), len(damaged)) > _LISTED:
         lines = [*(f"{name} ({_MISSING})" for name in missing), *damaged]
         with suppress(OSError):
-            write_text(full := cache_dir() / "refused" / f"{digest(lines)}.txt", "\n".join(lines))
+            full = cache_dir() / "refused" / f"{digest(lines)}.txt"
+            write_text(full, "\n".join(lines))
             sentences.append(f"All are listed in {full}.")
     return " ".join(sentences)
 

@@ -24,7 +24,8 @@ _ENCODED_AT_ONCE = 16
 _ORIENTATION = 0x0112  # The EXIF tag.
 # By content, whatever the name says. Pillow would hand some other formats to outside programs.
 _FORMATS = ["PNG", "JPEG", "PPM", "BMP", "GIF", "TIFF", "WEBP", "JPEG2000"]
-_FORMATS += ["AVIF"] * (".avif" in Image.registered_extensions())
+if ".avif" in Image.registered_extensions():
+    _FORMATS.append("AVIF")
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, module="PIL")
 

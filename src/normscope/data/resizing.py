@@ -9,7 +9,8 @@ def resize_bilinear(image: Array, size: tuple[int, int]) -> Array:
     """In float32, without smoothing. At half the size this is the mean of each 2x2 block."""
     image = image.astype(np.float32)
     for axis, length in enumerate(size):
-        if (source := image.shape[axis]) == length:
+        source = image.shape[axis]
+        if source == length:
             continue
         places = ((np.arange(length) + 0.5) * source / length - 0.5).clip(0, source - 1)
         before = places.astype(int)

@@ -37,7 +37,8 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()
         cells = dict.fromkeys(wanted, "")
         seen = set()
         for label, value in pairs:
-            if (name := _column_name(label)) in cells:
+            name = _column_name(label)
+            if name in cells:
                 if name in seen:
                     raise UserError(f"{path} has two columns called {name}. Keep one.")
                 seen.add(name)
@@ -129,8 +130,10 @@ def _with_plain_quotes(cells: list[str], text: str, delimiter: str, where: str) 
             restored.append(cell)
         elif "\n" in cell:
             raise UserError(f"{where}: {_OPEN_QUOTE}")
-        elif written.count('"') % 2 and cell is cells[-1]:  # The file ends before it is closed.
-            restored += written.split(delimiter)
+        elif not _QUOTED_CELL.match(written):  # The file ends before the quote is closed.
+            for piece in written.split(delimiter):
+                is_quoted = _QUOTED_CELL.fullmatch(piece)
+                restored += next(_reader([piece], delimiter)) if is_quoted else [piece]
         else:
             restored.append(written)
     return restored

@@ -51,7 +51,7 @@ def _bytes_in_lines(path: Path) -> bytes:
     """Stops at the first line that is too long, however large the file."""
     lines = []
     with path.open(encoding="latin-1", newline="") as file:  # One character for each byte.
-        while line := file.readline(limits.LONGEST_LINE + 1):
+        for line in iter(lambda: file.readline(limits.LONGEST_LINE + 1), ""):
             lines.append(line)
             if len(line) > limits.LONGEST_LINE:
                 raise UserError(
@@ -62,25 +62,32 @@ def _bytes_in_lines(path: Path) -> bytes:
 
 
 def _decode(path: Path, data: bytes) -> str:
-    # A table of names or numbers looks like no language, so no reading is refused for that.
+    """A file without a byte-order mark is UTF-16 if it is full of zeros, or else UTF-8 if valid."""
     is_wide = data[:200].count(0) > len(data[:200]) / 4
-    unmarked = ["utf_16_le", "utf_16_be"] if is_wide else ["utf_8", "cp1252"]
+    encodings = ["utf_16_le", "utf_16_be"] if is_wide else ["utf_8", "cp1252"]
+    # A table of names or numbers looks like no language, so readings are not judged by that.
     readings = charset_normalizer.from_bytes(
-        data, cp_isolation=_MARKED + unmarked, threshold=math.inf, preemptive_behaviour=False
+        data, cp_isolation=[*_MARKED, *encodings], threshold=math.inf, preemptive_behaviour=False
     )
-    unicode = [r for r in readings if r.bom or "utf_8" in r.could_be_from_charset]
-    best = unicode[0] if unicode else readings.best()
-    if best is not None and (unicode or is_wide):
-        return str(best)
+    for reading in readings:
+        if reading.bom or "utf_8" in reading.could_be_from_charset:
+            return str(reading)
+    if is_wide and readings:  # In the wrong byte order, no digit or line end survives.
+        return max(map(str, readings), key=lambda text: len(text.encode("ascii", "ignore")))
+    return _western_text(path, data, readings.best())
+
+
+def _western_text(path: Path, data: bytes, reading: object | None) -> str:
+    """With a warning, since other code pages look alike. Those that plainly differ are refused."""
     as_utf8 = data.decode(errors="surrogateescape")
     stray = re.search("[\udc80-\udcff]", as_utf8)
     line = len((as_utf8[: stray.start() if stray else 0].encode() + b".").splitlines())
     is_partly_utf8 = not data.decode(errors="ignore").isascii()
-    if best is None or is_partly_utf8 or _OTHER_SCRIPT.search(str(best)):
+    if reading is None or is_partly_utf8 or _OTHER_SCRIPT.search(str(reading)):
         raise UserError(f"{path}, line {line}: not valid UTF-8. Save the file as UTF-8.")
     log.warning(
         "%s is not UTF-8, so it is read as Western Windows text. If line %d should not read %r, "
         "save the file as UTF-8.",
-        *(path, line, re.split(r"\r\n?|\n", str(best))[line - 1].strip()[:80]),
+        *(path, line, re.split(r"\r\n?|\n", str(reading))[line - 1].strip()[:80]),
     )
-    return str(best)
+    return str(reading)

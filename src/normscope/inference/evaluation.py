@@ -64,7 +64,8 @@ def _open(
     if split not in data.splits:
         raise UserError(f"The data has no {split} split, only {some_of(data.splits)}.")
     example = example_batch(data)
-    if missing := stored["batch"].keys() - example.keys():
+    missing = stored["batch"].keys() - example.keys()
+    if missing:
         raise UserError(
             f"The run's model takes {some_of(missing)}, but data={config.choices['data']} gives "
             f"{some_of(example)}. Choose other data with data=... data.root=..."

@@ -38,7 +38,8 @@ class Imported:
 
 
 def name_map(config: Config) -> Any:
-    if (module := spec_of(config.model).tf1) is None:
+    module = spec_of(config.model).tf1
+    if module is None:
         raise UserError(f"model={config.choices['model']} has no TensorFlow 1 name map.")
     return import_module(module)
 
@@ -51,7 +52,8 @@ def import_weights(config: Config, checkpoint: Tf1Checkpoint) -> Imported:
     report, sources, taken = LoadReport(), {}, set()
     for name, variable in network.weights.items():
         source = family.source_name(config.model, sizes, name)
-        if not (parts := checkpoint.parts_of(source)):
+        parts = checkpoint.parts_of(source)
+        if not parts:
             report.fresh.append(f"{name} (no {source})")
             continue
         taken.update(parts)

@@ -123,7 +123,8 @@ class TrainedModel:
         for name in ("questions", "intrinsics", "field_of_view"):
             if getattr(request, name) and name not in predictor.takes:
                 raise UserError(f"model={self.config.choices['model']} has no use for {name}.")
-        if not (examples := predictor.examples(request)):
+        examples = predictor.examples(request)
+        if not examples:
             raise UserError("There is nothing to predict for. Give files or folders.")
 
         @tf.function(autograph=False)

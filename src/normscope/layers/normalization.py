@@ -77,7 +77,8 @@ def _standardize(
     @tf.custom_gradient
     def standardize(x: Tensor) -> tuple[tuple[Tensor, Tensor, Tensor], Any]:
         mean = mean_of(x)
-        variance = mean_of(tf.square(centred := x - mean))
+        centred = x - mean
+        variance = mean_of(tf.square(centred))
         scale = tf.math.rsqrt(variance + epsilon)
         y = centred * scale
         return (y, mean, variance), lambda dy, *_: (dy - mean_of(dy) - y * mean_of(dy * y)) * scale

@@ -118,7 +118,8 @@ class Console:
             self.say(f"  {finding.evidence}\n  {finding.advice}")
 
     def replay_hint(self, run: RunDirectory) -> None:
-        if folder := fault_folder(run):
+        folder = fault_folder(run)
+        if folder:
             self.say(f"The batch and the state before that step are in {short_path(folder)}.")
             self.say(f"Replay it: {command_line('normscope', 'diagnose', run.path, '--replay')}")
 

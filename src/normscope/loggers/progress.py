@@ -41,7 +41,8 @@ class ProgressBar:
 
     def advance(self, step: int, loss: float) -> None:
         text = f"loss {loss:.4f}"
-        if (timed_steps := step - self._first_timed_step) > 0:
+        timed_steps = step - self._first_timed_step
+        if timed_steps > 0:
             elapsed = time.perf_counter() - self._started
             speed = timed_steps * self._batch_size / (elapsed - self._paused_seconds)
             left = (self._total - step) * elapsed / timed_steps

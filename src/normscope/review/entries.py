@@ -70,10 +70,12 @@ def _add_metrics(
     )
     tags = [t for t in curves.tags if t.startswith(("eval/", "test/")) and not t.startswith(inner)]
     last = {tag: float(curves[tag].values[-1]) for tag in (*tags, "losses/total") if tag in curves}
-    if best := best_monitored(config, curves):
+    best = best_monitored(config, curves)
+    if best:
         entry.metrics[f"best {best.tag}"] = best.value
     leading = [t for t in state["metrics"] if t.startswith("test/") and t.count("/") == 1]
-    if best and (twin := best.tag.replace("eval/", "test/", 1)) in leading:
+    twin = best.tag.replace("eval/", "test/", 1) if best else ""
+    if twin in leading:
         leading = [twin]
     entry.headline_metrics = [*entry.metrics, *leading[:_SHOWN_TEST_METRICS]] or ["losses/total"]
     entry.metrics |= last

@@ -106,7 +106,9 @@ def gather(paths: Sequence[Path]) -> Report:
         entries.append(entry)
         details.append({"blocks": []})
         findings.append([])
-    title = ", ".join(path.resolve().name for path in paths[:3]) + ", …" * (len(paths) > 3)
+    title = ", ".join(path.resolve().name for path in paths[:3])
+    if len(paths) > 3:
+        title += ", …"
     return Report(title, entries, details, list(tags), findings)
 
 

@@ -19,6 +19,7 @@ def best_monitored(config: Mapping[str, Any], curves: Curves) -> Score | None:
     trainer = config.get("trainer") or {}
     tag, higher = str(trainer.get("monitor")), trainer.get("monitor_mode") == "max"
     values = curves[tag].values
-    if not len(finite := values[np.isfinite(values)]):
+    finite = values[np.isfinite(values)]
+    if not len(finite):
         return None
     return Score(tag, float(finite.max() if higher else finite.min()), higher)

@@ -41,7 +41,8 @@ class View:
                     self._open(run, entry)
         for run in runs:
             for events in run.tensorboard.glob("*"):
-                if not (link := self._names[run.path] / events.name).is_symlink():
+                link = self._names[run.path] / events.name
+                if not link.is_symlink():
                     link.symlink_to(events)
 
     def _open(self, run: RunDirectory, entry: RunEntry) -> None:

@@ -146,7 +146,8 @@ class RunDirectory:
             yield run
 
     def refuse_if_taken(self) -> None:
-        if taken := [name for name in _OWN_NAMES if (self.path / name).exists()]:
+        taken = [name for name in _OWN_NAMES if (self.path / name).exists()]
+        if taken:
             raise UserError(
                 f"{self.path} already holds {taken[0]}, and a run is never overwritten. Continue "
                 "it with resume=DIR, or choose another directory."

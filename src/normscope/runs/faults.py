@@ -45,7 +45,8 @@ def fault_folder(run: RunDirectory) -> Path | None:
 
 def fault_finding(run: RunDirectory) -> Finding | None:
     try:
-        if folder := fault_folder(run):
+        folder = fault_folder(run)
+        if folder:
             return Finding.from_json(json.loads((folder / "fault.json").read_bytes())["finding"])
     except (OSError, ValueError, KeyError, TypeError):
         pass  # The history still tells some of it.
@@ -53,7 +54,8 @@ def fault_finding(run: RunDirectory) -> Finding | None:
 
 
 def read_failed_step(run: RunDirectory) -> FailedStep:
-    if (folder := fault_folder(run)) is None:
+    folder = fault_folder(run)
+    if folder is None:
         raise UserError(
             f"{run.path} has the status {run.status()} and no kept fault, so there is nothing to "
             "replay."

@@ -70,7 +70,7 @@ class PlainPredictor(Predictor):
 
     def fields(self, example: Example, values: Mapping[str, Any]) -> Fields:
         return {
-            name + f"_{index}" * (np.size(value) > 1): number
+            f"{name}_{index}" if np.size(value) > 1 else name: number
             for name, value in values.items()
             if np.size(value) <= _MOST_COLUMNS
             for index, number in enumerate(np.ravel(value).tolist())

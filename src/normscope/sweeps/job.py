@@ -84,7 +84,8 @@ def _config(plan: Plan, job: SweepJob) -> dict[str, object]:
 
 def _environment() -> dict[str, str]:
     """A relative PYTHONPATH means this process's folder, not the one that the plan names."""
-    if not (given := os.environ.get("PYTHONPATH")):
+    given = os.environ.get("PYTHONPATH")
+    if not given:
         return dict(os.environ)
     folders = (str(Path(folder).absolute()) for folder in given.split(os.pathsep))
     return os.environ | {"PYTHONPATH": os.pathsep.join(folders)}

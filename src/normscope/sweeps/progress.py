@@ -67,7 +67,8 @@ def close(sweep: SweepDirectory, *, unasked_trials: bool = False) -> bool:
         if status not in (NOT_STARTED, "unreadable"):
             run = sweep.run(job)
             step = str(run.state()["step"])
-            if best := best_monitored(run.config(), Curves(run.metrics_path)):
+            best = best_monitored(run.config(), Curves(run.metrics_path))
+            if best:
                 score = f"{best.tag.removeprefix('eval/')} {best.value:.4g}"
         rows.append([str(job.number), job.name, status, step, score, _note(sweep, job)])
     console.table(rows)
@@ -86,7 +87,8 @@ def close(sweep: SweepDirectory, *, unasked_trials: bool = False) -> bool:
 def _note(sweep: SweepDirectory, job: SweepJob) -> str:
     run = sweep.run(job)
     try:
-        if error := run.state().get("error"):
+        error = run.state().get("error")
+        if error:
             return str(error).strip().partition("\n")[0]
     except UserError as error:
         return "" if sweep.status(job) == NOT_STARTED else str(error)

@@ -51,7 +51,8 @@ def start(overrides: Sequence[str], composer: Composer) -> int:
         commit=provenance.commit(),
         versions=provenance.versions(),
     ) as run:
-        if diff := provenance.uncommitted_diff():
+        diff = provenance.uncommitted_diff()
+        if diff:
             write_text(run.path / "uncommitted.diff", diff)
         with _marking_failure(run):
             return _train(config, run, None)

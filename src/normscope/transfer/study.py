@@ -40,7 +40,8 @@ def run_study(
     composer: Composer,
 ) -> int:
     """Trains from the runs at `paths` with the `given` overrides, and returns an exit code."""
-    if fixed := [key_of(override) for override in given if key_of(override) in _SET_PER_JOB]:
+    fixed = [key_of(override) for override in given if key_of(override) in _SET_PER_JOB]
+    if fixed:
         raise UserError(f"{fixed[0]} cannot be given: transfer sets it for each job.")
     sources = _named_sources(paths)
     common = merged(_inherited_data(next(iter(sources.values())), given), _DEFAULTS, given)
@@ -77,7 +78,8 @@ def run_study(
     for number, ((source, target), overrides) in enumerate(planned.items(), start=1):
         run = RunDirectory(folder / f"{source}__{target}")
         console.say(f"{number}/{len(planned)}  {source} to {target}")
-        if code := _finish_job(run, overrides, composer):
+        code = _finish_job(run, overrides, composer)
+        if code:
             print(f"error: {run.path} did not finish. Continue with -o {folder}.", file=sys.stderr)
             return code
         config = parse_stored(run.config_to_build())

@@ -103,7 +103,8 @@ class Watcher(keras.callbacks.Callback):
 
     def close(self, error: BaseException | None = None) -> None:
         """Takes the taps out and ends the run. `fit` and `with` do this by themselves."""
-        if (stack := self._stack) is None:
+        stack = self._stack
+        if stack is None:
             return
         self._stack = None
         status: Status = "diverged" if self._diverged else "finished"
@@ -155,7 +156,8 @@ class Watcher(keras.callbacks.Callback):
         strategies = (tf.distribute.get_strategy(), getattr(model, "distribute_strategy", None))
         if any(strategy and strategy.num_replicas_in_sync > 1 for strategy in strategies):
             raise UserError("normscope.watch works on one device, but the model is on several.")
-        if earlier := _OPEN.get(id(model)):  # Keras tells no callback when `fit` raises.
+        earlier = _OPEN.get(id(model))
+        if earlier:  # Keras tells no callback when `fit` raises.
             earlier.close(KeyboardInterrupt())
         if self._directory and Path(self._directory).expanduser().joinpath("run.json").exists():
             raise UserError(

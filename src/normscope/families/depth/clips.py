@@ -77,6 +77,7 @@ def divided(
         ends = first + (last - first) * np.array([(1 - test) * (1 - validation), 1 - test])
         parts = np.searchsorted(ends.round(), [frame.number for frame in clip.frames], "right")
         for index, members in enumerate(splits.values()):
-            if frames := [f for f, part in zip(clip.frames, parts, strict=True) if part == index]:
+            frames = [f for f, part in zip(clip.frames, parts, strict=True) if part == index]
+            if frames:
                 members.append(clip.only(frames))
     return splits

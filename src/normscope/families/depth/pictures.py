@@ -19,9 +19,8 @@ _LARGE_ERROR = 64  # Grey levels.
 def draw_snippet(name: str, batch: Arrays, outputs: Arrays, track: Track | None) -> Sample:
     seen, disparity = synthesize(batch, outputs), outputs["disparity_0"][0, ..., 0]
     last = len(seen.warped) - 1
-    if (
-        odds := explainability_logits(tf.nest.map_structure(tf.constant, outputs), 0, last)
-    ) is None:
+    odds = explainability_logits(tf.nest.map_structure(tf.constant, outputs), 0, last)
+    if odds is None:
         mask, meaning = seen.errors[0] < seen.unwarped_errors[0], "where warping helps"
     else:
         mask, meaning = tf.sigmoid(odds).numpy()[0, ..., 0], "explainability"
@@ -80,7 +79,8 @@ def _plan(track: Track | None, width: int) -> Array:
     image = Image.new("RGB", (width, PANEL_HEIGHT), "white")
     if track is not None:
         paths = {"darkorange": track.poses}
-        if (truth := track.truth) is not None:
+        truth = track.truth
+        if truth is not None:
             truth = np.linalg.solve(truth[0], truth)
             paths = {"grey": truth, "darkorange": aligned(track.poses, truth)}
         plans = np.array([poses[:, [0, 2], 3] * [1, -1] for poses in paths.values()])

@@ -111,8 +111,10 @@ class DepthPredictor(Predictor):
         clips = list(dict.fromkeys(id(window.clip) for window in motions))
         in_time = sorted(motions, key=lambda w: (clips.index(id(w.clip)), w.target.number))
         for track in tracks_of({window: motions[window] for window in in_time}):
-            counts[name := track.windows[0].clip.name] += 1
-            name += f"-{counts[name]}" * (counts[name] > 1)
+            name = track.windows[0].clip.name
+            counts[name] += 1
+            if counts[name] > 1:
+                name += f"-{counts[name]}"
             times = np.array([frame.time for frame in track.frames])
             files[f"{name}.tum.txt"] = tum_text(times, track.poses).encode()
             files[f"{name}.kitti.txt"] = kitti_text(track.poses).encode()
@@ -137,14 +139,12 @@ class DepthPredictor(Predictor):
             raise UserError(f"{video} does not exist.")
         frames, filmed, shown = video_frames(video, self._size)
         camera, windows = self._camera(request, filmed, shown), self._windows(video.stem, frames)
-        return [
-            self._example(
-                name := f"{video.stem}_{number:06d}",
-                {"image": str(video), "seconds": frame.time},
-                _Shot(Photo(frame.path, name), filmed, camera, windows.get(frame.path)),
-            )
-            for number, frame in enumerate(frames)
-        ]
+        examples = []
+        for number, frame in enumerate(frames):
+            name = f"{video.stem}_{number:06d}"
+            shot = _Shot(Photo(frame.path, name), filmed, camera, windows.get(frame.path))
+            examples.append(self._example(name, {"image": str(video), "seconds": frame.time}, shot))
+        return examples
 
     def _windows(self, name: str, frames: Sequence[Frame]) -> dict[Path, Window]:
         """At the spacing that the pose net was trained on."""

@@ -13,12 +13,14 @@ def target_and_sources(frames: Tensor) -> tuple[Tensor, list[Tensor]]:
 
 def by_scale(outputs: Tensors, name: str) -> list[Tensor]:
     """`<name>_0`, `<name>_1`, ..., as far as they exist."""
-    return [outputs[key] for scale in range(len(outputs)) if (key := f"{name}_{scale}") in outputs]
+    keys = (f"{name}_{scale}" for scale in range(len(outputs)))
+    return [outputs[key] for key in keys if key in outputs]
 
 
 def explainability_logits(outputs: Tensors, scale: int, source: int) -> Tensor | None:
     """The log-odds [batch, height, width, 1] that a pixel is explainable, at the scale's size."""
-    if (logits := outputs.get(f"mask_{scale}")) is None:
+    logits = outputs.get(f"mask_{scale}")
+    if logits is None:
         return None
     against, towards = tf.split(logits, logits.shape[-1], axis=-1)[2 * source : 2 * source + 2]
     odds = towards - against

@@ -65,7 +65,8 @@ class ClipData(DataSource):
             skip_bad=skip_bad_images,
         )
         self.skipped_files = list(self._pixels.skipped.values())
-        if bad := set(self.skipped_files):  # Each leaves a gap in its clip.
+        bad = set(self.skipped_files)
+        if bad:  # Each leaves a gap in its clip.
             sound = {
                 split: [c.only(f for f in c.frames if f.path not in bad) for c in members]
                 for split, members in clips.items()
@@ -141,7 +142,8 @@ class ClipData(DataSource):
     def _read(self, path: Path, clip: Clip) -> Array:
         """[tiles, height, width, 3]"""
         wanted = (clip.size[0], clip.size[1] * clip.tiles)
-        if (found := size_on_disk(path)) != wanted:
+        found = size_on_disk(path)
+        if found != wanted:
             raise ValueError(f"{found[1]}x{found[0]}, but its clip is {wanted[1]}x{wanted[0]}")
         strip = read_image(path, (self._size[0], self._size[1] * clip.tiles))
         return np.stack(np.split(strip, clip.tiles, axis=1))
@@ -151,7 +153,8 @@ class ClipData(DataSource):
         for split, members in clips.items():
             cut = (windows_of(c, self._length, step, overlapping=split == "train") for c in members)
             windows = list(chain.from_iterable(cut))
-            if windows := [w for w in windows if not self._posed or w.is_posed]:
+            windows = [w for w in windows if not self._posed or w.is_posed]
+            if windows:
                 found[split] = windows
             elif members:
                 posed = " with known poses" if self._posed else ""

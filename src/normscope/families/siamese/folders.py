@@ -39,12 +39,15 @@ class ClassFolders:
             split = _OMNIGLOT_SPLITS.get(name) or split_named(name)
             # A folder of images is a class, even if it is called `train`.
             is_split = split and (path.is_file() or subfolders(path))
-            if split and is_split and (first := splits.setdefault(split, path)) != path:
-                raise UserError(f"{first} and {path.name} both look like the {split} split.")
+            if split and is_split and splits.setdefault(split, path) != path:
+                raise UserError(
+                    f"{splits[split]} and {path.name} both look like the {split} split."
+                )
         if "train" not in splits:
             return cls({"train": folder})
         runs = named.get("all_runs")
-        if unused := [p.name for p in named.values() if p not in (runs, *splits.values())]:
+        unused = [p.name for p in named.values() if p not in (runs, *splits.values())]
+        if unused:
             log.warning("%s: not a split with classes, so left out: %s.", root, some_of(unused))
         return cls(splits, runs)
 
@@ -77,7 +80,8 @@ class ClassFolders:
         if self.runs is None:
             return []
         top = as_folder(self.runs)
-        if not (lists := sorted(top.glob("run*/class_labels.txt"))):
+        lists = sorted(top.glob("run*/class_labels.txt"))
+        if not lists:
             raise UserError(
                 f"{self.runs} should hold run*/class_labels.txt, but has: {contents(top)}."
             )
@@ -87,7 +91,8 @@ class ClassFolders:
 def read_run(path: Path, top: Path) -> Episode:
     episode = []
     for number, line in enumerate(read_text(path).split("\n"), start=1):
-        if names := line.replace("\\", "/").split():
+        names = line.replace("\\", "/").split()
+        if names:
             if len(names) != 2:
                 raise UserError(
                     f"{path}, line {number}: {line.strip()!r} should be a test image and its "

@@ -62,7 +62,9 @@ class ClassViews(Views):
         self.labels = np.array([numbers[name] for name, _, _ in found])
         splits = np.array([split for _, _, split in found], object)
         for split, fraction in (("test", test), ("validation", validation)):
-            for label in range(self._trained) if split not in folders.splits else ():
+            if split in folders.splits:
+                continue
+            for label in range(self._trained):
                 rows = np.flatnonzero((self.labels == label) & (splits == "train"))
                 chosen = held_out((self.names[row] for row in rows), fraction, split)
                 splits[[row for row in rows if self.names[row] in chosen]] = split
@@ -72,7 +74,8 @@ class ClassViews(Views):
         return self._paths
 
     def require_known_classes(self) -> None:
-        if unknown := self.class_names[self._trained :]:
+        unknown = self.class_names[self._trained :]
+        if unknown:
             raise UserError(
                 f"data.task is classification, but the training split has no images of "
                 f"{some_of(unknown)}. For classes unseen in training, use model=siamese."

@@ -81,8 +81,9 @@ class PairData(DataSource):
         self._classes = np.unique([str(path.parent) for path in self._paths], return_inverse=True)[
             1
         ]
-        for number, pair in enumerate(self._pairs["test"] if official else ()):
-            self._classes[pair] = len(self._paths) + number
+        if official:
+            for number, pair in enumerate(self._pairs["test"]):
+                self._classes[pair] = len(self._paths) + number
 
     def scorer(self, split: str) -> Scorer:
         return OneShotScorer([len(episode) for episode in self._episodes[split]])
@@ -178,7 +179,8 @@ def _class_splits(
     }
     train = splits["train"]
     for split in names[1:]:
-        if seen := [name for name in splits[split] if name in train]:
+        seen = [name for name in splits[split] if name in train]
+        if seen:
             raise UserError(
                 f"data.task=pairs scores unseen classes, but {some_of(seen)} are in both train "
                 f"and {split}. Point data.root at a folder without splits."

@@ -21,7 +21,8 @@ def depth(path: Path, size: Size, encoding: Encoding) -> Array:
     stored = _stored(path, channels=1, indexed=True)
     if stored.dtype == np.uint8 and not encoding.allows_8_bit_depth:
         raise ValueError("8-bit, but depth should be a 16-bit PNG in units of 1/512 m")
-    if (farthest := np.iinfo(stored.dtype).max / encoding.units_per_metre) < 0.5:
+    farthest = np.iinfo(stored.dtype).max / encoding.units_per_metre
+    if farthest < 0.5:
         raise ValueError(f"8-bit, so data.units_per_metre puts everything within {farthest:g} m")
     invalid = (stored == 0) | (stored.astype(np.int32) >= _NO_SURFACE)
     valid = resize_bilinear(invalid, size) == 0
@@ -69,7 +70,8 @@ def class_ids(path: Path, size: Size, encoding: Encoding) -> Array:
     stored = segment_ids(path, size, encoding)
     ignored, classes = np.isin(stored, encoding.ignored_labels), stored - encoding.first_label
     count = len(encoding.class_weights)
-    if len(wrong := stored[~ignored & ((classes < 0) | (classes >= count))]):
+    wrong = stored[~ignored & ((classes < 0) | (classes >= count))]
+    if len(wrong):
         last = encoding.first_label + count - 1
         raise ValueError(f"has label {wrong[0]}, but the classes are {last + 1 - count} to {last}")
     return np.where(ignored, -1, classes).astype(np.int16)

@@ -80,7 +80,8 @@ class TaskPredictor(Predictor):
             return {"classes": classes, "probabilities": probabilities, "logits": prediction}
         if kind == "label_map":
             return {"labels": tf.argmax(prediction, -1, tf.int32), "logits": prediction}
-        if published := self._task.target.scale:  # An imported run has no scale of its own.
+        published = self._task.target.scale
+        if published:  # An imported run has no scale of its own.
             mean, std = (
                 np.resize(self._target.get(key, values), prediction.shape[-1]).astype(np.float32)
                 for key, values in published._asdict().items()

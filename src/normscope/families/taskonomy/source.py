@@ -182,7 +182,8 @@ class TaskData(DataSource):
 
     def _seen(self, asked: TargetRequest) -> Array:
         """[batch, count, height, width, 3]"""
-        if (alter := self.task.sees.alter) is None:
+        alter = self.task.sees.alter
+        if alter is None:
             return self._images.take(asked.rows)
         pairs = zip(asked.images(), asked.seeds.tolist(), strict=True)
         altered = np.array([alter(image, seed, self._size) for image, seed in pairs])
@@ -194,7 +195,9 @@ class TaskData(DataSource):
         indices = np.arange(count) * len(examples.anchors) // count
         truth = self._answers.load(self._request(examples, indices, indices))
         values = truth[self.task.target.kind].reshape(-1, channels)
-        if "mask" in truth and not len(values := values[truth["mask"].ravel() != 0]):
+        if "mask" in truth:
+            values = values[truth["mask"].ravel() != 0]
+        if not len(values):
             raise UserError("The training split's depth images have no valid pixel.")
         mean, std = values.mean(axis=0, dtype=float), values.std(axis=0, dtype=float)
         # A value that never varies, such as the roll of level cameras, is left at its own size.

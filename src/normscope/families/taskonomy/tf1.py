@@ -52,7 +52,7 @@ def describe(model: Mapping[str, Any], shapes: Shapes) -> tuple[dict[str, Any], 
         width = shapes.get("transfer/tranfer_bn_in/gamma", [width])[0]
         batch = {"representation": np.zeros([*lead, _GRID, _GRID, width], np.float32)}
     else:
-        batch = {"image" + "s" * (images > 1): np.zeros([*lead, _SIDE, _SIDE, 3], np.uint8)}
+        batch = {"images" if images > 1 else "image": np.zeros([*lead, _SIDE, _SIDE, 3], np.uint8)}
     return {"target": target}, batch
 
 

@@ -82,7 +82,8 @@ class Views(ABC):
 
     def number_classes_as(self, names: Sequence[str]) -> None:
         """Renumbers `labels` by the class names of an earlier run."""
-        if unknown := [name for name in self.class_names if name not in names]:
+        unknown = [name for name in self.class_names if name not in names]
+        if unknown:
             raise UserError(f"The run knows the classes {some_of(names)}, not {some_of(unknown)}.")
         self.labels = np.array([list(names).index(name) for name in self.class_names])[self.labels]
         self.class_names = names

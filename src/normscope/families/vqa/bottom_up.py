@@ -42,7 +42,8 @@ def find_feature_files(place: Path) -> list[Path]:
     if place.is_file():
         return [place]
     files = sorted(walk(place, descends=lambda folder: folder.parent == place))
-    if tables := [path for path in files if _is_table(path.as_posix()) and path.is_file()]:
+    tables = [path for path in files if _is_table(path.as_posix()) and path.is_file()]
+    if tables:
         return tables
     return [path for path in files if path.suffix.lower() == ".zip" and _tables_in(path)]
 

@@ -17,7 +17,8 @@ class AnnotatorCrossEntropy(Loss):
         answers, log_probabilities = batch["answers"], tf.nn.log_softmax(outputs["logits"])
         chosen = tf.gather(log_probabilities, answers, batch_dims=1)
         costs = -chosen
-        if training and (smoothing := self._label_smoothing):
+        smoothing = self._label_smoothing
+        if training and smoothing:
             # Unlike in Keras, the smoothing goes to the other classes only, and the target's own
             # entropy is taken off, so that a perfect prediction costs 0.
             other = smoothing / (log_probabilities.shape[-1] - 1)

@@ -49,7 +49,8 @@ class VqaScorer(Scorer):
                 matches = [plain(answer) for answer in question.answers].count(plain(prediction))
                 values["match3"].append(min(matches / 3, 1))
             for kind in ("answer_type", "question_type"):
-                if label := getattr(question, kind):
+                label = getattr(question, kind)
+                if label:
                     values[f"accuracy/{kind}/{_tag_part(label)}"].append(score)
         return {name: fmean(scores) for name, scores in values.items()}
 

@@ -102,7 +102,8 @@ def _size_in_name(kind: str, shapes: Shapes) -> int | None:
 def _own_rules(model: Mapping[str, Any]) -> list[tuple[str, Any]]:
     root = _root(model)
     if root == "vqa_attention_baseline":
-        cell = "encoder/rnn/" + "layer_norm_" * model["lstm_layer_norm"] + "basic_lstm_cell"
+        kind = "layer_norm_basic_lstm_cell" if model["lstm_layer_norm"] else "basic_lstm_cell"
+        cell = f"encoder/rnn/{kind}"
         return [
             (r"^region_norm/", "l2_norm/"),
             (r"^lstm/gates/", f"{cell}/"),

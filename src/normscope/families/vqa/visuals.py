@@ -61,7 +61,8 @@ class Photos:
 
 class Regions:
     def __init__(self, features: BottomUpFeatures, names: Sequence[str], *, blank: bool) -> None:
-        if missing := [name for name in names if name not in features.spans]:
+        missing = [name for name in names if name not in features.spans]
+        if missing:
             raise UserError(
                 f"{some_of(map(str, features.paths))} has no features for {len(missing)} of the "
                 f"{len(names)} images that the questions ask about: {some_of(missing)}."

@@ -19,16 +19,16 @@ _ALIKE_EMBEDDINGS = 0.05
 def recurrent_growth(evidence: Evidence) -> Iterator[Finding]:
     families: dict[tuple[str, str], dict[int, str]] = defaultdict(dict)
     for name in evidence.curves.names("norms"):
-        if match := re.fullmatch(r"(.*?)step_(\d+)(.*)", name):
+        match = re.fullmatch(r"(.*?)step_(\d+)(.*)", name)
+        if match:
             families[match[1], match[3]][int(match[2])] = f"norms/{name}"
     found = []
     for (prefix, suffix), members in families.items():
         tags = [members[index] for index in sorted(members)]
         steps, norms = evidence.curves.table(tags)
         growth = norms[:, -1] / norms[:, 0]
-        if (
-            row := first_row(held(np.isfinite(growth) & (growth > _GROWTH * len(tags))))
-        ) is not None:
+        row = first_row(held(np.isfinite(growth) & (growth > _GROWTH * len(tags))))
+        if row is not None:
             shown = norms[row + SUSTAINED - 1]
             text = (
                 f"The mean norm grows from {shown[0]:.3g} at the first of {len(tags)} recurrent "
@@ -45,7 +45,8 @@ def recurrent_growth(evidence: Evidence) -> Iterator[Finding]:
 def depth_collapse(evidence: Evidence) -> Iterator[Finding]:
     for name in (n for n in evidence.curves.names("norms") if n.endswith("disparity/spread")):
         steps, spread = evidence.curves.table([f"norms/{name}"])
-        if (row := _onset_of_lasting(spread[:, 0] < _FLAT_DEPTH)) is None:
+        row = _onset_of_lasting(spread[:, 0] < _FLAT_DEPTH)
+        if row is None:
             continue
         if held(spread[:row, 0] > _FORMED_DEPTH).any() or steps[-1] >= _STEPS_TO_FORM_DEPTH:
             text = f"A disparity map varies by only {spread[-1, 0]:.1g} of its mean: it is blank."
@@ -60,8 +61,10 @@ def depth_collapse(evidence: Evidence) -> Iterator[Finding]:
 
 def embedding_collapse(evidence: Evidence) -> Iterator[Finding]:
     for name in evidence.curves.names("norms_spread"):
-        steps, spread = evidence.curves.table([tag := f"norms_spread/{name}"])
-        if (row := _onset_of_lasting(spread[:, 0] < _ALIKE_EMBEDDINGS)) is not None:
+        tag = f"norms_spread/{name}"
+        steps, spread = evidence.curves.table([tag])
+        row = _onset_of_lasting(spread[:, 0] < _ALIKE_EMBEDDINGS)
+        if row is not None:
             text = (
                 f"The embeddings of a batch point nearly one way: their spread is "
                 f"{spread[-1, 0]:.1g}, where unrelated directions give 1."

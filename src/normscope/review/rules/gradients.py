@@ -34,7 +34,8 @@ def exploding_gradients(evidence: Evidence) -> Iterator[Finding]:
     total = np.linalg.norm(norms, axis=1, keepdims=True)
     rises = _rises(norms, total) if len(steps) > 1 and names else None
     if rises is None:
-        yield from _growth_towards_the_input(layers) if evidence.knows_order else ()
+        if evidence.knows_order:
+            yield from _growth_towards_the_input(layers)
         return
     row, baseline = rises
     rise = np.where(baseline > 0, norms / baseline, 0)
@@ -62,7 +63,8 @@ def vanishing_gradients(evidence: Evidence) -> Iterator[Finding]:
     largest = _largest_later(norms) if evidence.knows_order else norms.max(axis=1, keepdims=True)
     share = norms / largest
     vanished = held((norms > 0) & (share < _VANISHED_SHARE))
-    if (row := first_row(vanished)) is None:
+    row = first_row(vanished)
+    if row is None:
         return
     # A fading gradient passes the threshold in one layer after another.
     affected = np.flatnonzero(vanished[row : row + SUSTAINED + 1].any(axis=0))
@@ -85,8 +87,9 @@ def no_gradient(evidence: Evidence) -> Iterator[Finding]:
     steps, names, tags, norms = layers = evidence.gradients
     # To the end of the history: an expert or a head may sit out some batches.
     missing = np.logical_and.accumulate((norms == 0)[::-1])[::-1] & ~_idle_by_design(layers)
-    if len(steps) < SUSTAINED or not len(affected := np.flatnonzero(missing[-SUSTAINED])):
+    if len(steps) < SUSTAINED or not missing[-SUSTAINED].any():
         return
+    affected = np.flatnonzero(missing[-SUSTAINED])
     onsets = missing.argmax(axis=0)
     onset = onsets[affected].min()
     place = affected[onsets[affected] == onset][-1]
@@ -119,7 +122,8 @@ def dead_units(evidence: Evidence) -> Iterator[Finding]:
             # With no gradient at all, the layer may only be cut off from the loss.
             dead = (share >= limit) & ((share < 1) | (collection != "dead_units"))
             # Under a normalisation or a softmax an offset has no effect, and rounding gives zeros.
-            if (row := first_row(held(dead))) is not None and not name.endswith("key"):
+            row = first_row(held(dead))
+            if row is not None and not name.endswith("key"):
                 found.append((int(steps[row]), -share[row], name, collection))
     if found:
         step, share, name, collection = min(found)
@@ -162,7 +166,9 @@ def _growth_towards_the_input(layers: Layers) -> Iterator[Finding]:
         return
     later = _largest_later(norms)
     growth = np.where(later > 0, norms / later, 0)
-    if (row := first_row(grown := held(growth > _SUDDEN_RISE))) is not None:
+    grown = held(growth > _SUDDEN_RISE)
+    row = first_row(grown)
+    if row is not None:
         place = np.flatnonzero(grown[row])[-1]
         text = (
             f"Its gradient norm is {norms[row, place]:.3g}, {growth[row, place]:,.0f} times the "

@@ -33,7 +33,8 @@ def loss_spike(evidence: Evidence) -> Iterator[Finding]:
             f"The loss jumped to {peaks[row]:.3g}. In the steps before, it averaged "
             f"{means[row - 1]:.3g} and stayed below {peaks[row - 1]:.3g}."
         )
-        text += f" It spiked {len(spikes)} times in all." * (len(spikes) > 1)
+        if len(spikes) > 1:
+            text += f" It spiked {len(spikes)} times in all."
         advice = "Look at that step's batch, set optimizer.clip_global_norm, or lower the rate."
         yield Finding("loss_spike", int(peak_steps[row]), "losses/total", text, advice, tag)
 
@@ -59,7 +60,8 @@ def overfitting(evidence: Evidence) -> Iterator[Finding]:
     worsens = (validation - validation[best] > 0.1 * abs(validation[best])) & (fall > 0.05)
     stalls = (fall > 0.25) & (validation - training > 0.5 * abs(training))
     is_apart = validation - training > _GAP * abs(losses[0])
-    if (row := first_row(held((worsens | stalls) & is_apart, 2))) is None:
+    row = first_row(held((worsens | stalls) & is_apart, 2))
+    if row is None:
         return
     last, onset = row + 1, best[row]
     text = (

@@ -21,7 +21,8 @@ def large_updates(evidence: Evidence) -> Iterator[Finding]:
     ratios = np.where(ratios == 1, 0, ratios)  # Exactly 1 is a variable that has just left zero.
     median = np.median(ratios, axis=1)
     signs = (median > _SUDDEN_MEDIAN, held(median > _LASTING_MEDIAN), held(ratios > _LASTING_LAYER))
-    if not (rows := [row for row in map(first_row, signs) if row is not None]):
+    rows = [row for row in map(first_row, signs) if row is not None]
+    if not rows:
         return
     row = min(rows)
     place = int(ratios[row].argmax())
@@ -49,7 +50,8 @@ def stuck(evidence: Evidence) -> Iterator[Finding]:
                 still[:, index] &= norms[:, column[name]] > 1e-5 * total[:, 0]
         still &= total >= _CONVERGED * total[:1]
     lasting = held(still & _at_full_rate(evidence, steps)[:, None])
-    if (row := first_row(lasting)) is None:
+    row = first_row(lasting)
+    if row is None:
         return
     affected = np.flatnonzero(lasting[row])
     place = affected[-1]

@@ -130,7 +130,8 @@ def _in_forward(boundaries: list[Boundary], statistics: list[str]) -> Place | No
         came = f"Its inputs were finite, up to {received[layer].largest:.3g}, but " if layer else ""
         if boundary.values.non_finite:
             return "forward", _named(layer), f"{came}{share} that it returns are not finite."
-        if own := [name for name in statistics if name.rpartition("/")[0] == layer]:
+        own = [name for name in statistics if name.rpartition("/")[0] == layer]
+        if own:
             return "forward", _named(layer), f"{came}{own[0]} is not finite."
     return None
 

@@ -39,7 +39,8 @@ def load(
             f"data.train_sequences and data.test_sequences name none of those in {home}: "
             f"{some_of(map(str, folders))}."
         )
-    if absent := sorted({*train_sequences, *test_sequences} - folders.keys()):
+    absent = sorted({*train_sequences, *test_sequences} - folders.keys())
+    if absent:
         log.warning("%s lacks the sequences %s.", home, some_of(map(str, absent), 12))
     splits = (
         divided([_clip(folders[n]) for n in training], validation_fraction, 0) if training else {}
@@ -54,7 +55,8 @@ def read_poses(path: Path) -> dict[int, Array]:
     if rows.shape[1] == 13 and ((rows[:, 0] % 1).any() or len(set(numbers)) < len(rows)):
         raise UserError(f"{path} has 13 columns, so the first should be distinct frame numbers.")
     poses = rows[:, -12:].reshape(-1, 3, 4)
-    if len(wrong := np.flatnonzero(np.abs(np.linalg.det(poses[..., :3]) - 1) > 0.01)):
+    wrong = np.flatnonzero(np.abs(np.linalg.det(poses[..., :3]) - 1) > 0.01)
+    if len(wrong):
         raise UserError(f"{path}: pose {wrong[0] + 1} should begin with a rotation, row by row.")
     return dict(zip(numbers, matrices(poses[..., :3], poses[..., 3]), strict=True))
 

@@ -78,13 +78,12 @@ def load(
             "data.frame_step should be 1, because these pairs are left and right frames."
         )
     tested = set() if holdout == "scans" else _EIGEN_TEST_DRIVES | set(listed)
-    training = [
-        clip.only(frames)
-        for name, drive in drives.items()
-        if name not in tested
-        for clip in _cameras(drive)
-        if (frames := [f for f in clip.frames if f.number not in static.get(name, ())])
-    ]
+    training = []
+    for name in (name for name in drives if name not in tested):
+        for clip in _cameras(drives[name]):
+            frames = [f for f in clip.frames if f.number not in static.get(name, ())]
+            if frames:
+                training.append(clip.only(frames))
     if holdout == "scans":
         return ClipData(_split_by_scans(training, root), garg_crop=True, **options)
     splits = divided(training, validation_fraction, 0, _drive_of) if training else {}
@@ -102,7 +101,8 @@ def read_frame_list(path: Path) -> dict[str, set[int]]:
     """Frames by drive, from image paths or from lines of `<date> <drive> <frame>`."""
     frames: dict[str, set[int]] = {}
     for number, line in content_lines(path):
-        if not (match := _LISTED.search(line)):
+        match = _LISTED.search(line)
+        if not match:
             raise UserError(
                 f"{path}, line {number} is {line[:100]!r}, but should name a drive and a frame, as "
                 "in 2011_09_26/2011_09_26_drive_0002_sync/image_02/data/0000000069.png."
@@ -120,7 +120,8 @@ def laser_projection(camera: Array, rectification: Array, turn: Array, shift: Ar
 def _drives(root: Path) -> dict[str, Path]:
     """`root` holds dates, or is a date or a drive."""
     found = [root] if root.match("*_drive_*_sync") else sorted(root.glob("*_drive_*_sync"))
-    if not (found := found or sorted(root.glob("*/*_drive_*_sync"))):
+    found = found or sorted(root.glob("*/*_drive_*_sync"))
+    if not found:
         raise UserError(
             f"data.root ({root}) should hold <date>/*_drive_*_sync, but has: {contents(root)}."
         )
@@ -174,7 +175,8 @@ def _test_clips(clips: list[Clip], listed: dict[str, set[int]], source: str | No
         _drive_of(c): {f.number for f in c.frames if f.depth_path} for c in clips if c.read_depth
     }
     for drive, numbers in listed.items():
-        if missing := numbers - scanned.get(drive, set()):
+        missing = numbers - scanned.get(drive, set())
+        if missing:
             raise UserError(
                 f"{source} lists frame {min(missing)} of {drive}, whose image or scan is missing."
             )

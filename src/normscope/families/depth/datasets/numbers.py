@@ -16,7 +16,8 @@ _SEPARATORS = re.compile(r"[\s,;]+")
 def content_lines(path: Path) -> Iterator[tuple[int, str]]:
     """With their numbers, and without blank lines and `#` comments."""
     for number, line in enumerate(read_text(path).split("\n"), start=1):
-        if (line := line.strip().strip('"')) and not line.startswith("#"):
+        line = line.strip().strip('"')
+        if line and not line.startswith("#"):
             yield number, line
 
 
@@ -56,7 +57,8 @@ def read_calibration(path: Path, **shapes: tuple[int, int]) -> list[Array]:
         if key in shapes and lines.get(key, (0, text))[1] != text:
             raise UserError(f"{path}, line {number}: {key} is given twice. Keep one.")
         lines[key] = number, text
-    if missing := [key for key in shapes if key not in lines]:
+    missing = [key for key in shapes if key not in lines]
+    if missing:
         raise UserError(
             f"{path} should have {some_of(missing)}, but has: {some_of(lines) or 'nothing'}."
         )

@@ -34,7 +34,8 @@ def load(
     clips, footage = [], footage_in(Path(root))
     digests = [content_digest([path] if path.is_file() else image_files(path)) for path in footage]
     for path, content in zip(footage, digests, strict=True):
-        if (first := footage[digests.index(content)]) != path:
+        first = footage[digests.index(content)]
+        if first != path:
             log.warning("%s is a copy of %s, so it is left out.", path, first.name)
             continue
         if path.is_dir():

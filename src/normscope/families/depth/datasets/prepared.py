@@ -18,7 +18,7 @@ def load(
     *, root: str, validation_fraction: float, test_fraction: float, **options: Any
 ) -> ClipData:
     """val.txt shares frames with train.txt, so both are pooled and split again by drive."""
-    lists = [path for name in ("train.txt", "val.txt") if (path := Path(root, name)).is_file()]
+    lists = [path for path in (Path(root, "train.txt"), Path(root, "val.txt")) if path.is_file()]
     if not lists:
         raise UserError(
             f"data.root ({root}) should hold train.txt, but has: {contents(Path(root))}."

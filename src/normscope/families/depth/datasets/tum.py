@@ -62,9 +62,11 @@ def read_sequence(
         depth_times, files = read_stream(folder / "depth.txt")
         matches = associate(times, depth_times, _TOLERANCE)
         depths = {a: files[b] for a, b in matches if files[b] not in bad}
-    if (path := folder / "groundtruth.txt").is_file():
+    path = folder / "groundtruth.txt"
+    if path.is_file():
         rows = read_rows(path, 8)
-        if len(wrong := np.flatnonzero(np.abs(np.linalg.norm(rows[:, 4:], axis=-1) - 1) > 0.01)):
+        wrong = np.flatnonzero(np.abs(np.linalg.norm(rows[:, 4:], axis=-1) - 1) > 0.01)
+        if len(wrong):
             raise UserError(
                 f"{path}: the pose at {rows[wrong[0], 0]} should end in a unit quaternion."
             )
@@ -93,7 +95,8 @@ def read_stream(path: Path) -> tuple[Array, list[Path]]:
     for number, line in content_lines(path):
         time, name = [*re.split(r"[\s,;]+", line, maxsplit=1), ""][:2]
         where = f"{path}, line {number}"
-        if not (name := name.strip('" ,;\t')):
+        name = name.strip('" ,;\t')
+        if not name:
             raise UserError(f"{where} is {line!r}, but should be a time and a file.")
         file = find(name)
         if files.setdefault(numbers_in(time, [1], f"{where}: the time")[0], file) != file:

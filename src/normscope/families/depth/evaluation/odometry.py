@@ -29,7 +29,8 @@ def drifts(ours: Array, truth: Array, first_number: int = 0) -> Array:
     rows = []
     for start in range(-first_number % _EVERY, len(truth), _EVERY):
         for length in _LENGTHS:
-            if (end := np.searchsorted(travelled, travelled[start] + length, "right")) < len(truth):
+            end = np.searchsorted(travelled, travelled[start] + length, "right")
+            if end < len(truth):
                 estimated, true = (np.linalg.solve(p[start], p[end]) for p in (ours, truth))
                 error = np.linalg.solve(estimated, true)
                 rows.append(

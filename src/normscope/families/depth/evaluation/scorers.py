@@ -79,7 +79,8 @@ class SnippetScorer(_Means):
 
     def metrics(self) -> dict[str, float]:
         tracks = self._tracks
-        if not (poses := pose_metrics(tracks)):
+        poses = pose_metrics(tracks)
+        if not poses:
             return super().metrics()
         posed = [w for w in self._usual if w.is_posed] or [w for w in self._windows if w.is_posed]
         step = mean_step(np.linalg.inv([window.motion() for window in posed]))
@@ -111,16 +112,19 @@ class SnippetScorer(_Means):
 
     def _described(self, tracks: Sequence[Track]) -> str:
         lines = []
-        if count := len(self.values["photometric_error"]):
+        count = len(self.values["photometric_error"])
+        if count:
             lines.append(
                 f"Photometric error: grey levels to the best warped source, in {count} snippets. "
                 "Baseline: not warped."
             )
-        if count := len(self.values["abs_rel"]):
+        count = len(self.values["abs_rel"])
+        if count:
             lines.append(f"Depth: {count} images, {self._protocol}. Baseline: constant depth.")
         if not all(window.is_unseen for window in self._windows):
             lines.append("The frames whose depth is scored were trained on, without their depth.")
-        if posed := [track for track in tracks if track.truth is not None]:
+        posed = [track for track in tracks if track.truth is not None]
+        if posed:
             made = "as predicted" if posed[0].snippets else "chained from single steps"
             lines.append(
                 f"Pose: {SNIPPET}-frame snippets ({made}), each scaled; trajectories "

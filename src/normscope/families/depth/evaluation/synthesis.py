@@ -37,7 +37,7 @@ def pair_errors(batch: Arrays, outputs: Arrays) -> tuple[Array, Array]:
     """Per example: of the rendered other views, and of the inputs taken for them unchanged."""
     count, views, height, width, _ = batch["frames"].shape
     halved = batch["frames"].reshape(count, views, height // 2, 2, width // 2, 2, 3).mean((3, 5))
-    rows, columns = (slice(n := round(MARGIN * side), side - n) for side in halved.shape[2:4])
+    rows, columns = (slice(round(MARGIN * n), n - round(MARGIN * n)) for n in halved.shape[2:4])
     ours, copied = (
         np.abs(images - halved[:, ::-1])[:, :, rows, columns].mean(axis=(1, 2, 3, 4))
         for images in (255 * outputs["rendered"], halved)

@@ -63,7 +63,8 @@ def tracks_of(motions: Mapping[Window, Array]) -> list[Track]:
 def pose_metrics(tracks: Sequence[Track]) -> dict[str, float]:
     found: dict[str, list[float]] = defaultdict(list)
     for track in tracks:
-        if (truth := track.truth) is None or len(truth) < SNIPPET:
+        truth = track.truth
+        if truth is None or len(truth) < SNIPPET:
             continue
         for start in range(len(truth) - SNIPPET + 1):
             ours = track.snippets[start] if track.snippets else track.poses[start : start + SNIPPET]

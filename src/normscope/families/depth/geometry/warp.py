@@ -81,7 +81,7 @@ def sample_planes(
     left = tf.clip_by_value(tf.cast(x, tf.int32), 0, max(width - 2, 0))
     top = tf.clip_by_value(tf.cast(y, tf.int32), 0, max(height - 2, 0))
     first = (tf.range(count)[:, None, None] * height + top) * width + left
-    right, down = int(width > 1), width * (height > 1)
+    right, down = int(width > 1), width if height > 1 else 0
     indices = tf.stack([first + offset for offset in (0, right, down, down + right)])
     corners = tf.transpose(tf.gather(tf.reshape(image, [-1, channels]), indices), [4, 0, 1, 2, 3])
     across, along = x - tf.cast(left, tf.float32), y - tf.cast(top, tf.float32)

@@ -87,10 +87,8 @@ def census_costs(first: Tensor, second: Tensor, visible: Tensor, radius: int) ->
     # Each channel of this kernel gives one neighbour minus the centre.
     picks = tf.eye(side * side) - tf.one_hot(side * side // 2, side * side)[:, None]
     kernel = tf.reshape(picks, [side, side, 1, side * side])
-    signs = [
-        (deltas := tf.nn.conv2d(grey, kernel, 1, "VALID")) * tf.math.rsqrt(0.81 + tf.square(deltas))
-        for grey in (first, second)
-    ]
+    deltas = [tf.nn.conv2d(grey, kernel, 1, "VALID") for grey in (first, second)]
+    signs = [delta * tf.math.rsqrt(0.81 + tf.square(delta)) for delta in deltas]
     errors = tf.square(signs[0] - signs[1])
     distance = tf.reduce_sum(errors / (0.1 + errors), axis=-1, keepdims=True)
     costs = visible[:, radius:-radius, radius:-radius] * (tf.square(distance) + 1e-6) ** 0.45

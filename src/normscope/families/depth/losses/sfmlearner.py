@@ -63,7 +63,8 @@ class SfmLearner(Loss):
             for index, source in enumerate(others):
                 views = (intrinsics, source[scale], targets[scale])
                 errors = _errors(depth, motions[:, index], *views, outside=self._outside)
-                if (odds := explainability_logits(outputs, scale, index)) is not None:
+                odds = explainability_logits(outputs, scale, index)
+                if odds is not None:
                     errors *= tf.sigmoid(odds)
                     cost = self._explainability * tf.reduce_mean(tf.nn.softplus(-odds))
                     terms["explainability"] += cost

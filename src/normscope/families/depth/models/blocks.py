@@ -69,7 +69,8 @@ class Encoder(Composite):
     def call(self, x: Tensor) -> list[Tensor]:
         outputs = []
         for first, second in self.stages:
-            outputs.append(x := collect_activation(second.name, second(first(x))))
+            x = collect_activation(second.name, second(first(x)))
+            outputs.append(x)
         return outputs
 
 

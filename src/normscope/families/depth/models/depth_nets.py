@@ -74,7 +74,8 @@ class BackboneDecoder(Composite):
         height, width = images.shape[1:3]
         # Rounded, since unpadded backbones shave off a few pixels.
         by_level = {round(math.log2(width / x.shape[2])): x for x in stages}
-        if (deepest := max(by_level)) < len(self.heads):
+        deepest = max(by_level)
+        if deepest < len(self.heads):
             raise UserError(
                 f"model.num_scales is {len(self.heads)}, but the backbone halves the image only "
                 f"{deepest} times."

@@ -42,7 +42,8 @@ class Decoder(Composite):
     def call(self, x: Tensor, skips: list[Tensor], first: int = _MOST_STAGES) -> Tensor:
         for j, up, join in zip(self._stages, self.ups, self.joins, strict=True):
             if j <= first:
-                joined = tf.concat([up(x), *(skips[j - 2 : j - 1] if j > 1 else ())], axis=-1)
+                skip = skips[j - 2 : j - 1] if j > 1 else []
+                joined = tf.concat([up(x), *skip], axis=-1)
                 x = collect_activation(f"{self.name}/{join.name}", join(joined))
         return x
 

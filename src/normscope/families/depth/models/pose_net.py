@@ -59,7 +59,8 @@ class PoseNet(Composite):
             require_multiple(x, 2**_MASKS_FROM, "model.pose_net=explainability")
         stages = []
         for conv in self.convs:
-            stages.append(x := collect_activation(f"{self.name}/{conv.name}", conv(x)))
+            x = collect_activation(f"{self.name}/{conv.name}", conv(x))
+            stages.append(x)
         vectors = 0.01 * tf.reduce_mean(tf.cast(self.last(x), tf.float32), axis=[1, 2])
         vectors = tf.reshape(vectors, [vectors.shape[0], self._sources, -1])
         outputs = {"pose": vectors[..., :6]}

@@ -155,7 +155,8 @@ class Buildings(Views):
             raise UserError(
                 f"The split file lists {some_of(assigned)}, but data.root has {some_of(found)}."
             )
-        if unlisted := [building for building in found if building not in assigned]:
+        unlisted = [building for building in found if building not in assigned]
+        if unlisted:
             log.info("Not in the split file, so left out: %s.", some_of(unlisted))
         return [building for building in found if building in assigned]
 

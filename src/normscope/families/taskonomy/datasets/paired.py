@@ -62,7 +62,8 @@ def load(
 
 def _require_two_classes(split: Split, folder: Path, ignored: Sequence[int]) -> None:
     batch = split.load(np.arange(0, len(split), len(split) // _PROBED_IMAGES + 1), None)
-    if len(found := np.unique(batch["label_map"][batch["mask"] != 0])) < 2:
+    found = np.unique(batch["label_map"][batch["mask"] != 0])
+    if len(found) < 2:
         raise UserError(
             f"The images in {folder} have only the labels {found.tolist()}, besides "
             f"data.ignored_labels={list(ignored)}. Save black and white masks as 0 and 1."
@@ -81,7 +82,8 @@ class PairedFolders(Views):
         """Only the images that `assigned` names take part, unless it is empty."""
         listed, assigned = assigned, {}
         for entry, split in listed.items():
-            if (other := assigned.setdefault(self._name_of(entry), split)) != split:
+            other = assigned.setdefault(self._name_of(entry), split)
+            if other != split:
                 raise UserError(f"{entry} is listed for both {other} and {split}.")
         if "train" not in assigned.values():
             assigned = dict.fromkeys(self._images, "train") | assigned
@@ -110,7 +112,8 @@ def read_name_lists(root: Path) -> dict[str, str]:
     """Each entry's split, from train.txt, val.txt and test.txt where they exist."""
     assigned: dict[str, str] = {}
     for path in sorted(root.glob("*.[tT][xX][tT]")):
-        if split := split_named(path.stem):
+        split = split_named(path.stem)
+        if split:
             for number, line in enumerate(read_text(path).split("\n"), start=1):
                 entry = unicodedata.normalize("NFC", line.strip().strip('"'))
                 if entry and entry[0] != "#" and assigned.setdefault(entry, split) != split:
@@ -134,7 +137,8 @@ def _folder(root: Path, key: str, given: str | None, words: str, taken: Path | N
 def _by_name(folder: Path) -> dict[str, Path]:
     found: dict[str, Path] = {}
     for path in image_files(folder):
-        if (first := found.setdefault(unicodedata.normalize("NFC", path.stem), path)) != path:
+        first = found.setdefault(unicodedata.normalize("NFC", path.stem), path)
+        if first != path:
             raise UserError(f"{folder} has both {first.name} and {path.name}. Keep one.")
     if not found:
         raise UserError(f"{folder} should hold images, but has: {contents(folder)}.")

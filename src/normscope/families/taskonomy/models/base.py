@@ -98,7 +98,8 @@ class EncoderModel(Composite):
             return
         self._regularized = True
         for part in sublayers(self):
-            if decay := self.weight_decay_of(part):
+            decay = self.weight_decay_of(part)
+            if decay:
                 for kernel in (weight for weight in part.weights if "kernel" in weight.name):
                     kernel.regularizer = kernel_decay(decay)
 

@@ -15,13 +15,15 @@ def find(root: Path, *patterns: str) -> list[Path]:
     """What the first fruitful pattern matches in `root`, or else one folder down."""
     for pattern in (*patterns, *(f"*/{pattern}" for pattern in patterns)):
         found = [p for p in root.glob(pattern) if not p.name.startswith("._")]
-        if found := [p for p in found if "__MACOSX" not in p.parts]:
+        found = [p for p in found if "__MACOSX" not in p.parts]
+        if found:
             return sorted(found)
     return []
 
 
 def require(root: Path, *patterns: str) -> Path:
-    if found := find(root, *patterns):
+    found = find(root, *patterns)
+    if found:
         return found[0]
     if not root.is_dir():
         raise UserError(

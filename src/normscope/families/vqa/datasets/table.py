@@ -42,7 +42,8 @@ def read_questions(path: Path) -> dict[str, list[Question]]:
 
 
 def _split_of(path: Path, row: Row) -> str:
-    if (name := row.cells["split"].lower()) not in _SPLITS:
+    name = row.cells["split"].lower()
+    if name not in _SPLITS:
         raise UserError(
             f"{path}, line {row.line}: split is {row.cells['split']!r}, but should be train, "
             "validation or test."

@@ -37,7 +37,8 @@ def load(
     image_sets = [name.replace("-dev", "") for name in (*train_splits, test_split) if name]
     if features is None and find(folder, image_sets[0]):
         return VqaData(given, _coco_images(folder, image_sets), **options)
-    if files := find_feature_files(Path(features or root)):
+    files = find_feature_files(Path(features or root))
+    if files:
         return VqaData(given, BottomUpFeatures(files), **options)
     raise UserError(
         f"{features or root} should hold the image folder {image_sets[0]}, or bottom-up features "
@@ -48,7 +49,8 @@ def load(
 def _read_split(root: Path, name: str) -> list[Question]:
     questions_path = require(root, _QUESTIONS.format(name))
     labels: dict[int, dict[str, Any]] = {}
-    if labelled := not name.startswith("test"):
+    labelled = not name.startswith("test")
+    if labelled:
         path = require(root, _ANNOTATIONS.format(name))
         with expecting(path, "VQA v2 annotations"):
             for item in read_json(path)["annotations"]:

@@ -1,0 +1,152 @@
+"""One test for each private interface that `normscope.internals` uses.
+
+After an upgrade of a library, the test that fails here names what it changed.
+"""
+
+import re
+
+import keras
+import numpy as np
+import tensorflow as tf
+from hydra.types import RunMode
+
+from harness import ROOT
+from normscope.internals import hydra as hydra_internals
+from normscope.internals import keras as keras_internals
+from normscope.internals import tensorboard as tensorboard_internals
+from normscope.internals import tensorflow as tf_internals
+from normscope.loggers.events import EventFile
+
+
+def test_private_interfaces_are_used_nowhere_else():
+    private = re.compile(
+        r"tensorflow\.python|keras\.src|hydra\._internal|hydra\.core|wandb\.(proto|sdk)"
+        r"|tensorboard\.backend|_flatten_layers|_keras_mask"
+        r"|\b(?!self\b|cls\b)[a-z_]+\._(?!target_|replace\b|asdict\b|_)[a-z]"
+    )
+    found = [
+        f"{path.name}: {line.strip()}"
+        for path in (ROOT / "src" / "normscope").rglob("*.py")
+        if path.parent.name != "internals"
+        for line in path.read_text().splitlines()
+        if private.search(line)
+    ]
+    assert found == []
+
+
+def test_tensorflow_tells_and_pauses_a_recording_tape():
+    x = tf.Variable(2.0)
+    assert not tf_internals.is_under_tape()
+    with tf.GradientTape() as tape:
+        assert tf_internals.is_under_tape()
+        with tf_internals.tapes_paused():
+            unseen = x * x
+        y = 3 * x + unseen
+    assert tape.gradient(y, x) == 3
+
+
+def test_tensorflow_gives_a_loop_body_a_graph_of_its_own():
+    graphs = [tf_internals.current_graph()]
+
+    def body(index):
+        graphs.append(tf_internals.current_graph())
+        return [index + 1]
+
+    @tf.function(autograph=False)
+    def outer():
+        graphs.append(tf_internals.current_graph())
+        return tf.while_loop(lambda index: index < 2, body, [tf.constant(0)])
+
+    outer()
+    assert graphs[0] is None and len(set(map(id, graphs))) == 3
+
+
+def test_tensorflow_has_a_method_for_a_replica_s_copy():
+    # A strategy would need a process of its own. tests/training/test_replicas.py runs one.
+    from tensorflow.python.distribute.values import MirroredVariable
+
+    assert issubclass(MirroredVariable, tf.distribute.DistributedValues)
+    assert callable(MirroredVariable._get)
+
+
+def test_keras_lists_direct_sublayers():
+    layer = keras.Layer()
+    layer.parts = [keras.layers.TimeDistributed(keras.layers.Dense(1)), keras.layers.ReLU()]
+    assert keras_internals.sublayers(layer) == list(layer.parts)
+
+
+def test_keras_infers_shapes_in_a_scratch_graph():
+    seen = []
+
+    class Spy(keras.Layer):
+        def call(self, x):
+            seen.append(keras_internals.is_shape_inference(tf_internals.current_graph()))
+            return x
+
+    Spy()(keras.Input([2]))
+    tf.function(Spy())(tf.zeros([1, 2]))
+    assert (seen[0], seen[-1]) == (True, False)
+
+
+def test_keras_keeps_a_mask_on_the_tensor():
+    masked = keras.layers.Masking()(tf.constant([[[4.0], [0.0]]]))
+    copy = masked + 0
+    keras_internals.copy_mask(masked, copy)
+    assert keras.layers.GlobalAveragePooling1D()(copy) == 4
+
+
+def test_keras_optimizers_keep_and_name_their_slots_as_expected():
+    layer, optimizer = keras.layers.Dense(2, name="dense"), keras.optimizers.Adam(beta_2=0.99)
+    layer.build([None, 2])
+    assert keras_internals.built_variables(optimizer) == []
+    optimizer.apply([tf.ones([2, 2]), tf.fill([2], 2.0)], layer.weights)
+    assert list(map(id, keras_internals.built_variables(optimizer))) == list(map(id, layer.weights))
+    momentum, velocity = keras_internals.adam_moments(optimizer, layer.bias)
+    np.testing.assert_allclose([momentum.numpy()[0], velocity.numpy()[0]], [0.2, 0.04], 1e-5)
+    assert momentum.name == f"{keras_internals.slot_prefix(layer.bias)}_momentum"
+
+
+def test_hydra_composes_through_the_repository_that_parses_once(tmp_path):
+    (tmp_path / "group").mkdir()
+    (tmp_path / "main.yaml").write_text("defaults: [{group: a}]")
+    loader = hydra_internals.config_loader(tmp_path)
+    for number in (1, 2):  # A file that changes is parsed anew.
+        (tmp_path / "group" / "a.yaml").write_text(f"number: {number}")
+        for overrides, expected in ((["group.number=9"], 9), ([], number)):
+            assert (
+                loader.load_configuration("main", overrides, RunMode.RUN).group.number == expected
+            )
+    assert hydra_internals.chosen_options(loader, "main", [])["group"] == "a"
+
+
+def test_hydra_parses_and_quotes_overrides():
+    text = "it's é, [1]\\"
+    assert hydra_internals.parsed_override(f"a={hydra_internals.in_quotes(text)}").value() == text
+    assert hydra_internals.choices_of(hydra_internals.parsed_override("a=1,x,[2]")) == [
+        1,
+        "x",
+        "[2]",
+    ]
+
+
+def test_hydra_makes_a_launcher_with_callbacks(tmp_path):
+    (tmp_path / "main.yaml").write_text("number: 1")
+    loader, seen = hydra_internals.config_loader(tmp_path), []
+    quiet = ["hydra/hydra_logging=none", "hydra/job_logging=none", f"hydra.sweep.dir={tmp_path}"]
+    config = loader.load_configuration("main", quiet, RunMode.MULTIRUN)
+    hydra_internals.make_current(config)
+    context = hydra_internals.sweep_context(loader, config)
+    launcher = hydra_internals.new_launcher(context, lambda job: seen.append(job.number), config)
+    launcher.launch([["number=2"]], initial_job_idx=0)
+    assert seen == [2]
+
+
+def test_tensorboard_reads_records_up_to_a_torn_one(tmp_path):
+    file = EventFile(tmp_path)
+    file.write(1, graph_def=b"x" * 100)
+    file.write(2, graph_def=b"y" * 100)
+    file.close()
+    written = [record.numpy() for record in tf.data.TFRecordDataset(str(file.path))]
+    assert len(written) == 3
+    file.path.write_bytes(file.path.read_bytes()[:-20])
+    assert list(tensorboard_internals.read_records(file.path)) == written[:2]
