@@ -1,6 +1,6 @@
 # @package _global_
 # What tensor2tensor's VQA settings share. The recipes built on this give its sizes and rates, for
-# VQA v2's bottom-up features. None has been trained to the end here: that takes GPUs.
+# VQA v2's bottom-up features.
 model:
   hidden_dim: 512
 optimizer:

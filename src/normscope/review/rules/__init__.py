@@ -1,1 +1,1 @@
-"""Rules that read a run's history. docs/diagnosis.md says how their thresholds were set."""
+"""Rules that read a run's history. docs/diagnosis.md lists their thresholds."""
