@@ -124,6 +124,24 @@ def worker_environments():
     ]
 
 
+def train_all(hardware, cases, folder):
+    """A strategy gets a process of its own, or one per worker."""
+    commands = [
+        arguments_for(folder / name, *overrides, f"hardware={hardware}")
+        for name, overrides in cases.items()
+    ]
+    environments = worker_environments() if hardware == "multi_worker" else [{}]
+    script = ROOT / "tests" / "train_many.py"
+    processes = [start(json.dumps(commands), script=script, env=env) for env in environments]
+    try:
+        outputs = [finish(process)[0] for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    assert not any(outputs[1:]), "only the chief prints"
+    return {name: Run(folder / name) for name in cases}
+
+
 @dataclass
 class Run:
     """Reads a run with the standard library and safetensors, not with the code under test."""

@@ -61,27 +61,6 @@ def test_mixed_precision_keeps_float32_weights_and_nearly_the_same_norms(model):
         assert rounded == pytest.approx(exact, rel=0.03)
 
 
-@pytest.mark.full
-@every_model
-@pytest.mark.parametrize(
-    ("extra", "tolerance"),
-    [
-        ("hardware.xla=true", 1e-4),
-        ("hardware.deterministic=true", 1e-4),
-        ("hardware.precision=mixed_bfloat16 hardware.xla=true", 0.05),
-        ("hardware.precision=mixed_float16 hardware.loss_scale=256", 0.02),
-    ],
-)
-def test_hardware_settings_change_only_rounding(model, extra, tolerance, train, tmp_path):
-    settings = (*brief(model), "trainer.steps=3", "model.dropout=0", "optimizer=sgd")
-    settings += ("optimizer.accumulate=4",)
-    harness.finish(
-        harness.start(*harness.arguments_for(tmp_path / "other", *settings, *extra.split()))
-    )
-    expected = train(*settings).curve("losses/total")
-    assert Run(tmp_path / "other").curve("losses/total") == pytest.approx(expected, rel=tolerance)
-
-
 @every_model
 def test_samples_have_a_picture_and_a_row(model):
     job = harness.job(*brief(model), "logger.samples=2")

@@ -73,17 +73,9 @@ _RENAMED = {
 }
 
 # Any option's keys of these names are text on the command line, whatever its `spec` says.
-TEXT_KEYS = frozenset(
-    {
-        "root",
-        "features",
-        "split_file",
-        "test_files",
-        "static_frames",
-        "images",
-        "targets",
-        "weights",
-    }
+TEXT_KEYS = (
+    *("root", "features", "split_file", "test_files", "static_frames", "images", "targets"),
+    *("weights", "project", "entity", "group"),
 )
 _RESUMABLE = ("root", "features", "representations", "split_file", "test_files", "static_frames")
 _PREDICTORS_BY_OUTPUTS = {

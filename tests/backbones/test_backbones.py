@@ -151,6 +151,7 @@ def test_another_network_s_weights_are_refused(tmp_path):
         harness.job("model=vqa_attention", "backbone=resnet18", weights)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("name", "classes", "probabilities"),
     [

@@ -30,6 +30,7 @@ def test_importing_the_package_loads_no_tensorflow():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
+@pytest.mark.full
 def test_help_lists_the_groups_and_gives_examples():
     out, _ = finish(start("--help"))
     for group in GROUPS:
@@ -44,6 +45,7 @@ def test_cfg_prints_the_composed_config():
     assert "é (1)" in out
 
 
+@pytest.mark.full
 def test_a_run_prints_its_story_and_no_noise(tmp_path):
     arguments = arguments_for(tmp_path / "my run [1]", "logger=all")
     out, err = finish(start(*arguments, env={"TF_CPP_MIN_LOG_LEVEL": "3"}))
@@ -104,6 +106,7 @@ def test_a_crash_is_marked_in_the_run(tmp_path):
     assert "output_dim" in Run(tmp_path).state["error"]
 
 
+@pytest.mark.full
 def test_a_sweep_job_equals_the_same_run_alone(tmp_path, train):
     common = [f"--config-dir={harness.TOY_CONF}", *harness.overrides_for()]
     finish(start(*common, "sweep=seeds", f"hydra.sweep.dir={tmp_path / 'a sweep'}"))
@@ -111,12 +114,14 @@ def test_a_sweep_job_equals_the_same_run_alone(tmp_path, train):
     assert Run(tmp_path / "a sweep" / "0").rows != Run(tmp_path / "a sweep" / "1").rows
 
 
+@pytest.mark.full
 def test_a_typo_in_a_sweep_stops_it_before_the_first_job(tmp_path):
     _, err = finish(start("-m", "optimizer=adam,sdg", cwd=tmp_path), exit_code=2)
     assert "Did you mean sgd?" in err
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.full
 def test_a_signal_to_a_sweep_lets_its_job_save_and_starts_no_other(tmp_path):
     common = [f"--config-dir={harness.TOY_CONF}", *harness.overrides_for("trainer.steps=1e6")]
     process = start("-m", *common, "seed=0,1", f"hydra.sweep.dir={tmp_path}")

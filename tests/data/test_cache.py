@@ -34,6 +34,7 @@ def test_parallel_jobs_compute_an_entry_once():
     assert calls == [1]
 
 
+@pytest.mark.full
 def test_a_killed_writer_and_a_truncated_file_are_recovered_from(cache):
     code = """
 import os, numpy
@@ -56,6 +57,7 @@ def test_an_entry_too_large_for_the_disk_is_refused_at_its_first_chunk():
         CachedRows("kind", "key", lambda: [Chunk(ROWS)], length=10**15)
 
 
+@pytest.mark.full
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the resident size from /proc")
 def test_memory_does_not_grow_with_the_file():
     code = """

@@ -72,6 +72,7 @@ def test_json_numbers_keep_their_spelling(tmp_path):
         ("image,question,answer,Answer\na,b,c,d", "two columns called answer"),
         ('{"image": "a", "question": "b", "answer": ["c"]}', "line 1: answer is a list"),
         ('\n{"image": "a",', "line 2: should be one whole JSON object"),
+        (("猫" * 200).encode("utf-16")[:-1], "looks like UTF-16, but is not valid"),
         (b"PK\x03\x04...", "Excel workbook"),
         (CLEAN.encode() + b"c.png,\xe9,no", "line 4: not valid UTF-8"),
     ],

@@ -72,6 +72,7 @@ def test_generated_walks_warp_through_every_crop_and_flip():
     )
 
 
+@pytest.mark.full
 def test_real_frames_warp_through_every_resize_crop_and_flip(real_data):
     settings = ("data.task=posed_pairs", "data.zoom=1.6", "data.frame_step=3", *NO_HOLDOUT)
     data = load("tum_rgbd", real_data / "tum_rgbd", "data.image_size=[96,160]", *settings)
@@ -291,6 +292,7 @@ def test_every_other_frame_still_makes_one_true_trajectory():
     assert len(scorer.files()["trajectories/test_1_from_0.tum.txt"].splitlines()) == 6
 
 
+@pytest.mark.full
 def test_real_odometry_sequences(real_data, tmp_path):
     root = shutil.copytree(real_data / "kitti_odometry", tmp_path / "dataset").parent
     data = load("kitti_odometry", root, "data.test_sequences=1", "data.validation_fraction=0")
@@ -299,6 +301,7 @@ def test_real_odometry_sequences(real_data, tmp_path):
     assert metrics["trajectory_ate"] < 1e-3 < 1 < metrics["baseline/trajectory_ate"]
 
 
+@pytest.mark.full
 def test_the_real_drive_scores_its_known_baseline_and_holds_frames_out(real_data):
     data = load("kitti_raw", real_data / "kitti_raw", "experiment=kitti_drive")
     numbers = {

@@ -75,6 +75,7 @@ def test_a_motionless_prediction_has_a_finite_error():
     assert trajectory_ate(np.array([np.eye(4)] * 5), truth) == pytest.approx(2**0.5)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("sequence", "expected"), [("09", (2.8841, 0.24906, 8.3866)), ("10", (3.2978, 0.30459, 6.6302))]
 )

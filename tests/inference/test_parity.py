@@ -25,6 +25,7 @@ def test_a_result_that_nothing_computes_fails_in_a_folder_without_a_model(tmp_pa
     assert [c.name for c in check_folder(tmp_path) if not c.passed] == ["mse/value", "mse/invented"]
 
 
+@pytest.mark.full
 def test_the_script_fails_on_a_wrong_or_missing_array(tmp_path):
     folder = shutil.copytree(REFERENCE / "vqa_attention", tmp_path / "altered")
     case = dict(np.load(folder / "case.npz"))

@@ -96,6 +96,7 @@ def rows_of(path):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.full
 def test_an_exported_model_gives_the_same_values_without_normscope(run, tmp_path):
     expected = {}
     toy = {

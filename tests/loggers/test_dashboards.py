@@ -86,6 +86,7 @@ def test_wandb_has_the_run_s_identity_config_histograms_and_predictions(run):
     assert [record.exit.exit_code for record in records if record.HasField("exit")] == [0]
 
 
+@pytest.mark.full
 def test_wandb_s_own_reader_sees_the_same_losses(run):
     (launch,) = (run.path / "wandb").glob("offline-run-*")
     command = [Path(sys.executable).with_name("wandb"), "leet", "history", launch]

@@ -62,6 +62,7 @@ def logged_in(port):
     return {"WANDB_API_KEY": "k" * 40, "WANDB_BASE_URL": f"http://127.0.0.1:{port}"}
 
 
+@pytest.mark.full
 def test_a_logged_in_user_logs_online_under_one_id(server, tmp_path):
     env = logged_in(server.server_port)
     out, _ = finish(start(*arguments_for(tmp_path, *SETTINGS), env=env))
@@ -74,6 +75,7 @@ def test_a_logged_in_user_logs_online_under_one_id(server, tmp_path):
     assert sent == run.curve("losses/total")
 
 
+@pytest.mark.full
 def test_offline_mode_ignores_a_login(server, tmp_path):
     arguments = arguments_for(tmp_path, *SETTINGS, "logger.wandb.mode=offline")
     out, _ = finish(start(*arguments, env=logged_in(server.server_port)))
@@ -81,6 +83,7 @@ def test_offline_mode_ignores_a_login(server, tmp_path):
     assert not server.run_ids
 
 
+@pytest.mark.full
 def test_a_dead_server_costs_a_warning_and_the_run_is_kept_offline(tmp_path):
     arguments = arguments_for(tmp_path, *SETTINGS, "logger.wandb.timeout=2")
     out, err = finish(start(*arguments, env=logged_in(harness.free_ports(1)[0])))
@@ -90,6 +93,7 @@ def test_a_dead_server_costs_a_warning_and_the_run_is_kept_offline(tmp_path):
     assert wandb_points(Run(tmp_path)) == set(jsonl_points(Run(tmp_path)))
 
 
+@pytest.mark.full
 def test_a_server_that_fails_during_the_run_does_not_hold_it_up(server, tmp_path):
     server.refuses_rows = True
     arguments = arguments_for(tmp_path, *SETTINGS, "logger.wandb.timeout=4")

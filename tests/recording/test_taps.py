@@ -44,6 +44,7 @@ class Marked(keras.Model):
         for _ in range(2):  # One name twice, which `record` would refuse.
             x = normscope.collect("norms", "doubled", 2 * x)
         normscope.collect("norms", "head", x, mask=tf.range(8) < 3)
+        normscope.collect("losses", "total", 0.0)
         tf.while_loop(
             lambda y: tf.reduce_sum(y) < 0, lambda y: [normscope.collect("norms", "loop", -y)], [x]
         )
@@ -63,4 +64,14 @@ def test_watch_logs_marks_beside_the_layers(tmp_path, caplog):
         "norms/head": np.linalg.norm(4 * X @ model.head.kernel.numpy(), axis=1).mean(),
     }
     assert {tag: row[tag] for tag in expected} == pytest.approx(expected, rel=1e-5)
+    assert row["losses/total"] == pytest.approx(model.history.history["loss"][0])
     assert "norms/loop is collected inside a graph loop" in caplog.text
+
+
+def test_the_layers_inside_one_with_a_state_size_are_logged(tmp_path):
+    agent = keras.Sequential([keras.layers.Dense(2, name="inner")], name="agent")
+    agent.state_size = 3
+    model = keras.Sequential([agent])
+    model.compile("sgd", "mse")
+    model.fit(X, X[:, :2], verbose=0, callbacks=[normscope.watch(model, tmp_path, logger="local")])
+    assert "norms/agent/inner" in Run(tmp_path).tags

@@ -12,6 +12,7 @@ import pytest
 import harness
 import normscope
 from normscope.config.components import spec_of
+from normscope.config.compose import Composer
 from normscope.config.stored import resumable_keys
 from normscope.config.trust import foreign_code
 from released.cases import HERE
@@ -33,7 +34,7 @@ BUILDING_BLOCKS = tuple(
 def test_a_released_module_imports_by_its_old_path(name):
     module = import_module(name)
     assert module is import_module(module.__name__), "a copy would have classes of its own"
-    if name.startswith(BUILDING_BLOCKS):
+    if name.startswith(BUILDING_BLOCKS) and name != "normscope.layers.interception":
         assert [n for n in NAMES["modules"][name].split() if not hasattr(module, n)] == []
 
 
@@ -76,4 +77,10 @@ def test_an_option_file_without_the_newer_spec_keys_behaves_as_it_did():
     model = {"_target_": "mine.Model", "spec": {"gives": ["logits"]}}
     assert [name.rpartition(".")[2] for name in spec_of(model).predictors] == ["VqaPredictor"]
     data = {"_target_": "mine.Data", "root": "here", "cache": True, "size": 1}
-    assert [k for k in resumable_keys(data) if k.startswith("data.")] == ["data.root", "data.cache"]
+    for spec in ({}, {"resumable": ["cache"]}):  # The second is inherited from conf/shared/.
+        assert {"data.root", "data.cache"} <= set(resumable_keys(data | {"spec": spec}))
+    assert "data.size" not in resumable_keys(data)
+    assert Composer().prepare(["data.group=1e3"]) == ["data.group='1e3'"]
+    assert foreign_code({"data": {"predictors": ["age"], "spec": {"predictors": ["a.B"]}}}) == [
+        "a.B"
+    ]

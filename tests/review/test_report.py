@@ -96,6 +96,7 @@ def test_only_an_earlier_page_is_overwritten(sweep, tmp_path):
         exported(tmp_path, tmp_path / "page.html")
 
 
+@pytest.mark.full
 def test_damaged_and_empty_runs_are_listed_and_tensorflow_is_never_imported(sweep, tmp_path):
     shutil.copytree(sweep, copy := tmp_path / "copy")
     (copy / "0" / "run.json").write_text("{")
@@ -128,6 +129,7 @@ def page(sweep, tmp_path):
     assert not complaints
 
 
+@pytest.mark.full
 def test_the_page_sorts_filters_exports_and_switches_runs(page):
     def listed():
         return "".join(page.locator("#table td.run").all_inner_texts())
@@ -159,6 +161,7 @@ def test_the_page_sorts_filters_exports_and_switches_runs(page):
     assert page.locator("#table tbody tr").count() == 1
 
 
+@pytest.mark.full
 def test_the_page_names_the_layer_and_step_at_which_two_runs_part(page):
     page.select_option("#first", "0")
     page.select_option("#second", "3")
@@ -167,6 +170,7 @@ def test_the_page_names_the_layer_and_step_at_which_two_runs_part(page):
     assert "agree in every layer up to step 500" in page.inner_text("#verdict")
 
 
+@pytest.mark.full
 def test_the_dashboard_serves_readable_names_and_the_settings_that_differ(train, tmp_path):
     train("seed=0", "logger=tensorboard")
     losses = train("seed=1").curve("losses/total")

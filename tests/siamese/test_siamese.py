@@ -194,6 +194,7 @@ def test_the_distance_head_learns_unseen_classes(folder, train):
     assert sample.picture.shape[1] == 3 * 192
 
 
+@pytest.mark.full
 def test_real_omniglot_has_the_official_runs(real_data):
     data = pairs(
         real_data / "omniglot",
@@ -211,6 +212,7 @@ def test_real_omniglot_has_the_official_runs(real_data):
     )
 
 
+@pytest.mark.full
 def test_real_faces_are_split_by_person(real_data):
     data = load(real_data / "orl_faces", "data.task=pairs")
     people = [set(whole(split)["identities"].ravel()) for split in data.splits.values()]

@@ -49,6 +49,7 @@ def children_of(pid):
     return Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
 
 
+@pytest.mark.full
 @pytest.mark.skipif(not Path("/proc").exists(), reason="finds the job's process in /proc")
 def test_a_sweep_outlives_a_killed_and_a_diverged_job_and_is_resumed(tmp_path, train):
     common = ("optimizer=sgd", "trainer.steps=300", "trainer.checkpoint_every=100")
@@ -73,6 +74,7 @@ def test_a_sweep_outlives_a_killed_and_a_diverged_job_and_is_resumed(tmp_path, t
     harness.assert_identical(killed, train(*common, "optimizer.learning_rate=0.01"))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "launcher",
     [("hydra/launcher=joblib", "hydra.launcher.n_jobs=2"), ("hydra/launcher=submitit_local",)],

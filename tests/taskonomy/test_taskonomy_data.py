@@ -360,6 +360,7 @@ def test_unclear_paired_folders_are_refused(paired, overrides, message):
         data_for(*paired, *overrides.split())
 
 
+@pytest.mark.full
 def test_the_median_of_the_real_nyu_depths_scores_its_known_figure(real_data):
     recipe = ("experiment=nyu_depth", "model=taskonomy_dense", f"data.root={real_data / 'nyu_v2'}")
     data = data_for(*recipe, "data.validation_fraction=0", "data.image_size=[240,320]")

@@ -69,6 +69,7 @@ def test_placing_needs_no_particular_setting(tmp_path, phase, setting):
     assert_placed(tmp_path, phase, setting)
 
 
+@pytest.mark.full
 def test_a_fault_on_one_replica_is_placed(tmp_path):
     finish(start(tmp_path, script=__file__, env={"PYTHONPATH": ":".join(sys.path)}))
     assert findings_of(Run(tmp_path / "input"))[0]["evidence"].count("first in row 15")

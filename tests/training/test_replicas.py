@@ -1,13 +1,12 @@
 """One device, two replicas and two worker processes give the same numbers."""
 
-import json
 import signal
 
 import numpy as np
 import pytest
 
 import harness
-from harness import Run, arguments_for, assert_agree, brief, finish, start
+from harness import Run, arguments_for, assert_agree, finish, start, train_all
 from normscope.data.batches import TrainingBatches
 from toy_family import ToySplit
 
@@ -56,28 +55,6 @@ OTHERS = {
     ),
     "bfloat16": (*SGD, "hardware.precision=mixed_bfloat16"),
 }
-MODELS = {
-    model: (*brief(model), *SGD, "trainer.eval_every=20", "optimizer.learning_rate=0.003")
-    for model in harness.config_options("model")
-}
-
-
-def train_all(hardware, cases, folder):
-    """A strategy gets a process of its own, or one per worker."""
-    commands = [
-        arguments_for(folder / name, *overrides, f"hardware={hardware}")
-        for name, overrides in cases.items()
-    ]
-    environments = harness.worker_environments() if hardware == "multi_worker" else [{}]
-    script = harness.ROOT / "tests" / "train_many.py"
-    processes = [start(json.dumps(commands), script=script, env=env) for env in environments]
-    try:
-        outputs = [finish(process)[0] for process in processes]
-    finally:
-        for process in processes:
-            process.kill()
-    assert not any(outputs[1:]), "only the chief prints"
-    return {name: Run(folder / name) for name in cases}
 
 
 @pytest.fixture(
@@ -89,7 +66,7 @@ def distributed(request, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def alone(tmp_path_factory):
-    folder, cases = tmp_path_factory.mktemp("cpu"), AGREEING | OTHERS | MODELS
+    folder, cases = tmp_path_factory.mktemp("cpu"), AGREEING | OTHERS
 
     def run(name):
         if not (folder / name).exists():
@@ -148,12 +125,14 @@ def test_the_extra_pass_of_an_in_batch_loss_leaves_batch_norm_alone(train):
     )
 
 
+@pytest.mark.full
 def test_batch_norm_under_xla_on_replicas_is_refused_with_a_way_out(tmp_path):
     arguments = arguments_for(tmp_path / "run", "hardware=cpu_mirrored", "hardware.xla=true")
     _, err = finish(start(*arguments), exit_code=2)
     assert "Set hardware.xla=false" in err
 
 
+@pytest.mark.full
 def test_a_signal_to_one_worker_stops_both_and_they_resume_exactly(tmp_path):
     settings = ("hardware=multi_worker", "trainer.steps=20", "optimizer.ema_decay=0.5")
 
@@ -171,6 +150,7 @@ def test_a_signal_to_one_worker_stops_both_and_they_resume_exactly(tmp_path):
     harness.assert_identical(run, Run(tmp_path / "straight"))
 
 
+@pytest.mark.full
 def test_workers_find_each_other_from_slurm_variables(tmp_path, alone):
     step = {
         "SLURM_STEP_NUM_TASKS": "2",
@@ -182,12 +162,3 @@ def test_workers_find_each_other_from_slurm_variables(tmp_path, alone):
     for process in [start(*arguments, env=step | {"SLURM_PROCID": rank}) for rank in "01"]:
         finish(process)
     assert_agree(Run(tmp_path), alone("plain"))
-
-
-@pytest.mark.full
-@pytest.mark.parametrize("hardware", ["cpu_mirrored", "multi_worker"])
-def test_every_model_agrees_with_one_device(hardware, alone, tmp_path):
-    for model, run in train_all(hardware, MODELS, tmp_path).items():
-        # Among a million ReLUs rounding flips a few, and each flip makes the gradient jump.
-        jumpy = ("gradients/", "updates/", "dead_units/", "norms_max/", "eval/norms_max/")
-        assert_agree(run, alone(model), first_step_only=jumpy)

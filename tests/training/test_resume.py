@@ -69,6 +69,7 @@ def test_rows_that_a_closed_wandb_client_took_are_not_sent_again(train):
     assert [row["step"] for row in rows if "losses/total" in row] == list(range(1, 9))
 
 
+@pytest.mark.full
 def test_kills_at_arbitrary_moments_lose_nothing(tmp_path, train):
     settings = (*SETTINGS, "trainer.steps=150", "trainer.checkpoint_every=1")
     run, arguments = Run(tmp_path / "killed"), arguments_for(tmp_path / "killed", *settings)
@@ -86,6 +87,7 @@ def test_kills_at_arbitrary_moments_lose_nothing(tmp_path, train):
     assert not list(run.path.rglob("*partial*"))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
 def test_a_signal_saves_a_checkpoint_and_marks_the_run(name, straight, tmp_path):
     process = start(*arguments_for(tmp_path, *SETTINGS), env={"TOY_SIGNAL": f"{name}:19"})
@@ -98,6 +100,7 @@ def test_a_signal_saves_a_checkpoint_and_marks_the_run(name, straight, tmp_path)
     assert_identical(resume(run), straight)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("limit", "checkpoints"), [(24_000, True), (3_500, False)])
 def test_a_full_disk_stops_the_run_cleanly(limit, checkpoints, straight, tmp_path):
     """A limit on file size fails writes as a full disk does: of the log, or of a checkpoint."""
@@ -216,6 +219,7 @@ def test_logging_and_the_rate_may_change(copy):
     assert "weights/global" not in copy.rows[-1]
 
 
+@pytest.mark.full
 def test_two_processes_cannot_write_one_run(copy):
     with RunDirectory.reopen(copy.path):
         _, err = finish(start(f"resume={copy.path}", "trainer.steps=40"), exit_code=2)

@@ -4,7 +4,8 @@ import pytest
 import harness
 from normscope import UserError
 from normscope.runs.checkpoints import Progress, write_checkpoint
-from normscope.runtime.network import read_arrays
+from normscope.runtime.network import Network, read_arrays
+from toy_family import ToyData, ToySplit
 
 
 @pytest.fixture(scope="module")
@@ -90,3 +91,19 @@ def test_frozen_layers_keep_their_weights_and_statistics(choice, source, train):
     before, after = source.arrays("model/"), run.arrays("model/")
     changed = {name for name in before if not np.array_equal(before[name], after[name])}
     assert changed == {"head/kernel", "head/bias"}
+
+
+def test_an_optimizer_that_copies_the_weights_copies_the_loaded_ones(train):
+    source = train("seed=1")
+    optimizer = ("optimizer._target_=keras.optimizers.ScheduleFreeAdamW", "trainer.steps=1")
+    run = train(f"init.checkpoint={source.path}", *optimizer, "optimizer.learning_rate=1e-6")
+    kernels = [r.arrays("model/")["head/kernel"] for r in (run, source)]
+    np.testing.assert_allclose(*kernels, atol=1e-5)
+
+
+def test_training_reads_the_splits_that_precompute_leaves(monkeypatch):
+    other = ToySplit(16, seed=9)
+    monkeypatch.setattr(Network, "frozen_backbone", lambda _: "a frozen backbone")
+    monkeypatch.setattr(ToyData, "precompute", lambda data, _: data.splits.update(train=other))
+    targets = harness.job().batches.at(1)[0]["target"]
+    np.testing.assert_array_equal(np.sort(targets, axis=0), np.sort(other.arrays["target"], axis=0))

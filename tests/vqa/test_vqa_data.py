@@ -203,6 +203,7 @@ def constant_answer_metrics(data, answer):
     return scorer.metrics()
 
 
+@pytest.mark.full
 def test_real_daquar(real_data, train):
     data = load("daquar", real_data / "daquar", "data.validation_fraction=0")
     assert sizes(data) == {"train": 6_795, "test": 5_673}
@@ -214,6 +215,7 @@ def test_real_daquar(real_data, train):
     assert np.mean([losses[step] for step in range(70, 81)]) < losses[1] - 1
 
 
+@pytest.mark.full
 def test_real_vqa_rad(real_data):
     data = load("vqa_rad", real_data / "vqa_rad", "data.validation_fraction=0")
     assert sizes(data) == {"train": 1_797, "test": 451}
@@ -224,6 +226,7 @@ def test_real_vqa_rad(real_data):
     assert metrics["accuracy/answer_type/closed"] == pytest.approx(metrics["accuracy"] * 451 / 272)
 
 
+@pytest.mark.full
 def test_real_vqa_v2_images_and_features(real_data):
     photos = load("vqa_v2", real_data / "vqa_v2")
     assert sum(sizes(photos).values()) == 77
@@ -241,6 +244,7 @@ def test_real_vqa_v2_images_and_features(real_data):
     )
 
 
+@pytest.mark.full
 def test_real_gqa_in_its_sample_and_official_layouts(real_data, tmp_path):
     assert sizes(load("gqa", real_data / "gqa")) == {"train": 1, "test": 1}
     (tmp_path / "images").symlink_to(real_data / "gqa" / "images")

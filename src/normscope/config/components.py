@@ -74,9 +74,9 @@ def spec_of(component: Mapping[str, Any], key: str = "") -> Spec:
         known = [f"{key}.spec.{name}" for name in Spec.model_fields]
         raise explain(error, f"{key}.spec", known) from None
     implied = implied_spec(component, spec.gives)
-    return spec.model_copy(
-        update={k: v for k, v in implied.items() if k not in spec.model_fields_set}
-    )
+    spec.resumable = [*spec.resumable, *implied.pop("resumable")]
+    unset = {name: value for name, value in implied.items() if name not in spec.model_fields_set}
+    return spec.model_copy(update=unset)
 
 
 def check_component(key: str, values: Component, defaults: Component) -> Component:

@@ -22,7 +22,7 @@ from normscope.files import cache_dir
 
 FLAG_HELP = "import and run the classes that the run names, whatever they are"
 
-_IMPORTED_KEYS = ("_target_", "task_table", "tf1", "predictors")
+_IMPORTED_KEYS = ("_target_", "task_table", "tf1")
 _KERAS_CLASS = re.compile(r"keras\.(optimizers|losses)\.[A-Z][A-Za-z]*")
 _PLAIN_KEY = re.compile(r"\w+")
 _VARIABLE = "NORMSCOPE_TRUST"  # In the environment, so that a sweep's jobs inherit it.
@@ -76,6 +76,8 @@ def _imported_names(tree: Any) -> Iterator[str]:
                 yield f"{key}={value}"
             elif key in _IMPORTED_KEYS:
                 yield from map(str, as_list(value))
+            elif key == "spec" and isinstance(value, Mapping):
+                yield from map(str, as_list(value.get("predictors")))
         tree = list(tree.values())
     if isinstance(tree, list):
         for branch in tree:

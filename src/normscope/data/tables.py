@@ -1,4 +1,7 @@
-"""Reading CSV, TSV and JSON Lines files as rows of text, by column name."""
+"""Reading CSV, TSV and JSON Lines files as rows of text, by column name.
+
+The CSV writers are imported here as well, which is where released programs look for them.
+"""
 
 import csv
 import io
@@ -10,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from normscope.data import limits
+from normscope.data.csv_output import as_plain_text, csv_text, spreadsheet_bytes  # noqa: F401
 from normscope.data.text import read_text
 from normscope.errors import UserError, some_of
 

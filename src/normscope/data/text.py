@@ -1,5 +1,6 @@
 """Reading text and JSON files however they were saved."""
 
+import codecs
 import json
 import logging
 import math
@@ -74,6 +75,8 @@ def _decode(path: Path, data: bytes) -> str:
             return str(reading)
     if is_wide and readings:  # In the wrong byte order, no digit or line end survives.
         return max(map(str, readings), key=lambda text: len(text.encode("ascii", "ignore")))
+    if is_wide or data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise UserError(f"{path} looks like UTF-16, but is not valid. Save the file as UTF-8.")
     return _western_text(path, data, readings.best())
 
 

@@ -68,7 +68,7 @@ class RunLogger:
         )
         write_findings(run, [])
         for name in self._config.logger.dashboards:
-            with self.forgiving(name):
+            with self.warning_on_failure(name):
                 self._dashboards[name] = self._open(name, run, progress.step, graph)
 
     def add(self, step: int, summary: Summary) -> None:
@@ -82,7 +82,7 @@ class RunLogger:
     def write_samples(self, step: int, prefix: str, draw: Callable[[], Sequence[Sample]]) -> None:
         if self._run is None:
             return
-        with self.forgiving("drawing samples"):
+        with self.warning_on_failure("drawing samples"):
             samples = draw()
             if samples:
                 self._to_dashboards(lambda board: board.write_samples(step, prefix, samples))
@@ -152,7 +152,7 @@ class RunLogger:
 
     def _to_dashboards(self, write: Callable[[Dashboard], None]) -> None:
         for name, dashboard in self._dashboards.items():
-            with self.forgiving(name):
+            with self.warning_on_failure(name):
                 write(dashboard)
 
     def _open(self, name: str, run: RunDirectory, last_step: int, graph: Any) -> Dashboard:
@@ -169,7 +169,7 @@ class RunLogger:
         hints = []
         while self._dashboards:
             name = next(iter(self._dashboards))
-            with self.forgiving(name):
+            with self.warning_on_failure(name):
                 hints += self._dashboards.pop(name).close(status)
         return hints
 
@@ -177,7 +177,7 @@ class RunLogger:
         self.metrics |= {k: v for k, v in scalars.items() if k.startswith(("eval/", "test/"))}
 
     @contextmanager
-    def forgiving(self, name: str) -> Iterator[None]:
+    def warning_on_failure(self, name: str) -> Iterator[None]:
         """Warns of the first failure of `name`. Later writes are still tried."""
         try:
             yield

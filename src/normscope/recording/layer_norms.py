@@ -49,27 +49,20 @@ class LayerNorms(LayerRecorder):
         self._model_ends = model_ends
         self._seen: list[_Seen] = []
         self._calls: Counter[_Source] = Counter()
-        self._is_in_cell = False
 
     def add(self, collection: str, name: str, tensor: Tensor, mask: Tensor | None) -> None:
         if collection not in self.found or is_shape_inference(current_graph()):
             return
-        if self.is_in_own_graph() and not self._is_in_cell:
+        if self.is_in_own_graph():
             self._note(_Source(collection, name), [((), tensor)], mask)
         else:
             _warn_of_loop(f"{collection}/{name}")
 
     def around_call(self, layer: keras.Layer, call: Method, args: Any, kwargs: Any) -> Any:
         is_model = layer is self.taps.model
-        if self._is_in_cell or (is_model and not self._model_ends):
+        is_logged = self._model_ends if is_model else not _is_cell(layer)
+        if not is_logged:
             return call(*args, **kwargs)
-        if _is_cell(layer) and not is_model:
-            # In a graph, a cell runs inside a loop. Eagerly, it would get a name per time step.
-            self._is_in_cell = True
-            try:
-                return call(*args, **kwargs)
-            finally:
-                self._is_in_cell = False
         if is_model and args:
             self._note(_Source("norms", "input"), _floats_in(args[0]))
         outputs = call(*args, **kwargs)
@@ -113,9 +106,10 @@ def _floats_in(structure: Any) -> list[tuple[tuple[str, ...], Tensor]]:
 
 
 def _is_cell(layer: keras.Layer) -> bool:
+    """Its output would get a name for each time step."""
     return hasattr(layer, "state_size") and not isinstance(layer, keras.layers.RNN)
 
 
 @cache
 def _warn_of_loop(tag: str) -> None:
-    log.warning("%s is collected inside a graph loop or an RNN's cell, so it is not logged.", tag)
+    log.warning("%s is collected inside a graph loop, so it is not logged.", tag)

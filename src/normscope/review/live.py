@@ -29,5 +29,5 @@ class LiveDiagnosis:
 
     def _diagnose(self, *, announce: bool) -> None:
         if self._run:
-            with self._logger.forgiving("The diagnosis"):
+            with self._logger.warning_on_failure("The diagnosis"):
                 self._logger.write_findings(diagnose(self._run), announce=announce)

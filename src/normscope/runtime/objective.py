@@ -39,6 +39,7 @@ class Objective:
         }
         if self.loss.compares_examples and slices > 1:
             # Each slice has the whole value, but the gradient through its own examples only.
+            # So the value is divided by `slices`, and the gradient is left whole.
             surplus = 1 - 1 / slices
             values = {name: v - tf.stop_gradient(v * surplus) for name, v in values.items()}
         extras = {**self.auxiliary(), "weight_decay": self.weight_decay()}

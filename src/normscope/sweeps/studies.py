@@ -48,7 +48,7 @@ def distribution_of(argument: str) -> Any:
 
 
 def grid_points(distributions: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """Every combination. Here a `range` leaves out its end, as in any grid."""
+    """Every combination. As in Hydra's plugin, a `range` leaves out its last value here."""
     axes = []
     for key, own in distributions.items():
         if isinstance(own, CategoricalDistribution):

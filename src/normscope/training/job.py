@@ -4,6 +4,7 @@ import copy
 import logging
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from normscope.config.checks import check_batch_divides
 from normscope.config.components import build
@@ -44,33 +45,41 @@ class Job:
     """Trains `config` into `run`, which is None on workers other than the chief.
 
     `earlier` is the run to continue; for the chief that is `run` itself. The job's whole state is
-    `variables` and `progress`. `load_state` sets it, and `_save` writes it.
+    `variables` and `progress`. `load_state` restores it, and `_save` writes it. The best weights
+    so far are those of an earlier checkpoint, and `Validation` keeps a copy for the test.
     """
 
     def __init__(
         self, config: Config, run: RunDirectory | None, earlier: RunDirectory | None = None
     ) -> None:
-        self.config, self._run, self._earlier = config, run, earlier
+        self.config, self._directory, self._earlier = config, run, earlier
         self._console = Console(quiet=run is None)
         self.devices = devices = Devices(config.hardware)
         check_batch_divides(config, devices.replicas)
         self.data = open_data(config, earlier, devices)
         self._example = example_batch(self.data)
         self.network = Network(config, self.data.sizes(), self._example, devices)
+        self._checkpoint = checkpoint_to_resume(earlier) if earlier else None
+        if self._checkpoint is None:
+            self._load_initial_weights()  # Before the optimizer and the averages copy them.
         self.step = TrainStep(config, self.network, devices)
         self.evaluator = Evaluator(config, self.network, self.step.objective, self.data, devices)
         self._validation = Validation(config, self.evaluator, self.step, self._console)
         self.schedule = build("schedule", config.schedule)
-        self.batches = TrainingBatches(
-            self.data.splits["train"],
-            seed=config.seed,
-            batch_size=config.trainer.batch_size,
-            replicas=devices.replicas,
-            local_replicas=devices.local_replicas,
-            first_batch_only=config.trainer.overfit_batch,
-        )
         self.variables = self.step.updater.state()  # Weights, averages, optimizer, loss scale.
         self.progress = Progress()
+
+    @cached_property
+    def batches(self) -> TrainingBatches:
+        """Made on first use, because `load_state` may give the data other splits."""
+        return TrainingBatches(
+            self.data.splits["train"],
+            seed=self.config.seed,
+            batch_size=self.config.trainer.batch_size,
+            replicas=self.devices.replicas,
+            local_replicas=self.devices.local_replicas,
+            first_batch_only=self.config.trainer.overfit_batch,
+        )
 
     def run(self) -> Outcome:
         config, data = self.config, self.data
@@ -78,14 +87,17 @@ class Job:
         if "validation" in data.splits:
             self._validation.check_monitor()
         graph = self.step.graph_def(self.batches.at(1))
-        self._console.opening(config, self.devices.describe(), data, self._run)
+        self._console.opening(config, self.devices.describe(), data, self._directory)
         self._console.model_summary(self.network.weights, self.network.trainable, graph)
         description = describe_data(data.sizes(), data.assets(), self._example, data.skipped_files)
-        with stop_requests() as request, RunLogger(config, self._run, self._console) as logger:
-            if self._run:
-                checkpoints.set_aside_after(self._run.checkpoints, self.progress.step)
+        with (
+            stop_requests() as request,
+            RunLogger(config, self._directory, self._console) as logger,
+        ):
+            if self._directory:
+                checkpoints.set_aside_after(self._directory.checkpoints, self.progress.step)
             logger.begin(self.progress, data.fingerprint, description, graph)
-            diagnosis = LiveDiagnosis(self._run, logger)
+            diagnosis = LiveDiagnosis(self._directory, logger)
             status = self._train(logger, diagnosis, request)
             if status == "finished" and "test" in data.splits:
                 self._validation.test(logger, self.progress.step)
@@ -96,17 +108,10 @@ class Job:
         return Outcome(status, request.signal_number, logger.metrics)
 
     def load_state(self) -> None:
-        """From the last checkpoint, or for a new run from pretrained weights and a warm start."""
-        checkpoint = checkpoint_to_resume(self._earlier) if self._earlier else None
-        if checkpoint:
-            load_arrays(self.variables, checkpoint.arrays, checkpoint.path)
-            self.progress = checkpoint.progress
-        else:
-            self.network.load_pretrained()
-            if self.config.init.checkpoint:
-                source, report = warm_start(self.config.init, self.network.weights)
-                self._console.load_report(f"Warm start from {source}", **vars(report))
-            self.step.updater.restart_averages()
+        """Restores the checkpoint, if there is one, and settles what depends on the state."""
+        if self._checkpoint:
+            load_arrays(self.variables, self._checkpoint.arrays, self._checkpoint.path)
+            self.progress, self._checkpoint = self._checkpoint.progress, None
         self.network.finish_loading()
         self.devices.require_agreement(self.progress.step, "the step to start from")
         self.total_steps = planned_steps(self.config.trainer, self.data, self.progress.step)
@@ -123,48 +128,50 @@ class Job:
         last_finite = self._snapshot()
         with ExitStack() as stack:
             bar = stack.enter_context(self._console.progress(progress.step, total, trainer))
-            folder = self._run.tensorboard if self._run else None
+            folder = self._directory.tensorboard if self._directory else None
             profiler = stack.enter_context(closing(Profiler(trainer.profile_steps, folder)))
             batches = self.batches.between(progress.step + 1, total, as_tensors)
             stack.enter_context(closing(batches))
             while progress.step < total and not is_out_of_patience(trainer, progress):
                 # Step.
                 step = progress.step + 1
-                records = step in (1, total) or step % self.config.collections.every == 0
+                should_record = step in (1, total) or step % self.config.collections.every == 0
                 rate, stop = self._learning_rate(step), request.signal_number is not None
                 with profiler.step(step):
-                    result = self.step(next(batches), step, rate, recording=records, stop=stop)
+                    result = self.step(
+                        next(batches), step, rate, recording=should_record, stop=stop
+                    )
                 progress.step = step
-                evaluates = step == total or step % trainer.eval_every == 0
-                saves = step == total or result.stop or step % trainer.checkpoint_every == 0
+                should_evaluate = step == total or step % trainer.eval_every == 0
+                should_save = step == total or result.stop or step % trainer.checkpoint_every == 0
 
                 # Log.
                 bar.advance(step, result.loss)
                 result.summary.scalars.update(progress.note_loss(result.loss, trainer.log_every))
                 if step == 1:
                     logger.write_layer_order(self.step.layer_order())
-                if records or step % trainer.log_every == 0:
+                if should_record or step % trainer.log_every == 0:
                     logger.add(step, result.summary)
 
                 # Check that the state is finite, before anything is made of it.
-                if result.diverged or evaluates or saves or last_finite.is_old_at(step):
+                if result.diverged or should_evaluate or should_save or last_finite.is_old_at(step):
                     snapshot = self._snapshot()
                     if result.diverged or not snapshot.is_finite():
-                        stack.close()
-                        logger.add(step, result.summary)
+                        stack.close()  # Ends the progress bar and the loading of batches.
+                        logger.add(step, result.summary)  # Even if it was not due.
                         self._explain_divergence(logger, last_finite)
                         return "diverged"
                     last_finite = snapshot
 
                 # Evaluate and save.
-                if evaluates and "validation" in self.data.splits:
+                if should_evaluate and "validation" in self.data.splits:
                     with bar.paused():
                         is_best = self._validation.validate(logger, progress)
-                    saves = saves or is_best or is_out_of_patience(trainer, progress)
+                    should_save = should_save or is_best or is_out_of_patience(trainer, progress)
                 logger.flush()
-                if saves:
-                    self._save(logger, self._snapshot())
-                if evaluates and step < total:
+                if should_save:
+                    self._save(logger, self._snapshot())  # Validation has changed `progress`.
+                if should_evaluate and step < total:
                     diagnosis.update()
                 if result.stop:
                     return "interrupted"
@@ -175,6 +182,12 @@ class Job:
             )
         return "finished"
 
+    def _load_initial_weights(self) -> None:
+        self.network.load_pretrained()
+        if self.config.init.checkpoint:
+            source, report = warm_start(self.config.init, self.network.weights)
+            self._console.load_report(f"Warm start from {source}", **vars(report))
+
     def _learning_rate(self, step: int) -> float:
         return self.config.optimizer.learning_rate * self.schedule(step - 1, self.total_steps)
 
@@ -182,22 +195,25 @@ class Job:
         return Snapshot(read_arrays(self.variables), copy.copy(self.progress))
 
     def _save(self, logger: RunLogger, snapshot: Snapshot) -> None:
-        if self._run:
+        if self._directory:
             logger.sync()  # No checkpoint is ever ahead of the log.
-            checkpoints.write_checkpoint(self._run.checkpoints, snapshot.arrays, snapshot.progress)
-            checkpoints.prune(self._run.checkpoints, self.config.trainer.keep_checkpoints)
+            checkpoints.write_checkpoint(
+                self._directory.checkpoints, snapshot.arrays, snapshot.progress
+            )
+            checkpoints.prune(self._directory.checkpoints, self.config.trainer.keep_checkpoints)
             logger.write_state(snapshot.progress)
 
     def _explain_divergence(self, logger: RunLogger, last_finite: Snapshot) -> None:
+        """Puts `last_finite` back into the variables, and takes the steps since then again."""
         last = self.progress.step
         log.error("Training is not finite at step %d. Looking for where it began.", last)
-        if self._run and not checkpoints.saved_steps(self._run.checkpoints):
+        if self._directory and not checkpoints.saved_steps(self._directory.checkpoints):
             self._save(logger, last_finite)
-        with logger.forgiving("Looking for the fault"):
+        with logger.warning_on_failure("Looking for the fault"):
             failed, lead_up = first_failed_step(
                 self.step, self.batches, self._learning_rate, last_finite, last
             )
             logger.add_lead_up(lead_up)
             finding = FaultLocator(self.step)(failed) if failed else None
-            if self._run and failed and finding:
-                keep_fault(self._run, finding, failed)
+            if self._directory and failed and finding:
+                keep_fault(self._directory, finding, failed)

@@ -35,7 +35,11 @@ class StepResult:
 
 
 class TrainStep:
-    """Is traced twice: with the collections, and without them for the steps that log none."""
+    """The step has two graphs: a recording one with the collections, and a quiet one without.
+
+    A shard is one replica's part of the batch, and a slice is a shard's part under accumulation.
+    Tallies are the sums and maxima of what was collected, which add up over both.
+    """
 
     def __init__(self, config: Config, network: Network, devices: Devices) -> None:
         self.config, self.network, self.devices = config, network, devices
@@ -70,6 +74,7 @@ class TrainStep:
         def forward_and_backward(part: Slice, step: Tensor, loss_scale: Tensor) -> PassResult:
             with tf.GradientTape() as tape, new_recorder() as recorder:
                 outputs = self._forward(part.batch, step, part.number)
+                # Unchanged, unless the loss compares examples across slices.
                 batch, outputs = self._sharding.as_the_loss_sees(part, outputs)
                 losses = self.objective.losses(
                     batch, outputs, training=True, counts=part.counts, slices=self._sharding.slices
@@ -82,7 +87,8 @@ class TrainStep:
                 gradients = {name: value / loss_scale for name, value in gradients.items()}
             return PassResult(gradients, losses, self._collector.tally(recorder))
 
-        # With one device and no accumulation, this is one call, on the whole batch.
+        # With one device and no accumulation, this is one call, on the whole batch. With
+        # `hardware.xla`, that call is what gets compiled.
         return self._sharding.sum_over_slices(forward_and_backward, shards, step, loss_scale)
 
     def _forward(self, batch: Tensors, step: Tensor, slice_number: Tensor) -> Tensors:
@@ -104,7 +110,7 @@ class TrainStep:
         if self.updater.scales_loss:
             scalars["optimizer/loss_scale"] = loss_scale
             scalars["optimizer/skipped_steps"] = tf.identity(self.updater.skipped_steps.value)
-        # As one tensor, since each that the host fetches has a fixed cost.
+        # As one tensor, because fetching a tensor has a fixed cost. The key lists its tags.
         stacked = tf.stack([tf.cast(value, tf.float32) for value in scalars.values()])
         return {
             "losses": result.losses,

@@ -52,11 +52,6 @@ class Updater:
             "loop/finite_streak": self._finite_streak,
         }
 
-    def restart_averages(self) -> None:
-        """The moving averages start from the weights that training starts from."""
-        for name, average in self.averages.items():
-            average.assign(self._network.trainable[name].numpy())
-
     def statistics_to_restore(self) -> Any:
         """Each replica's batch-norm statistics, if this step might be skipped."""
         return self._devices.strategy.run(self._network.read_statistics) if self.scales_loss else []
@@ -126,6 +121,7 @@ class Updater:
         streak = tf.where(taken, self._finite_streak.value + 1, 0)
         grows = streak >= self._hardware.loss_scale_growth_every
         factor = tf.where(taken, tf.where(grows, 2.0, 1.0), 0.5)
+        # It does not grow past the limit, but a first scale above that stays.
         scale.assign(tf.minimum(scale * factor, tf.maximum(scale, _MAX_LOSS_SCALE)))
         self._finite_streak.value.assign(tf.where(grows, tf.zeros_like(streak), streak))
         self.skipped_steps.value.assign_add(tf.cast(~taken, tf.int64))
@@ -139,10 +135,12 @@ class Updater:
         for slot in self.optimizer.variables:
             if slot is self.optimizer.learning_rate:
                 continue  # The schedule sets it at every step.
-            words = slot.name.split("_")
-            cuts = [("_".join(words[:i]), "_".join(words[i:])) for i in range(len(words), 0, -1)]
-            names = [f"{o}/{kind or 'slot'}" for path, kind in cuts for o in owners.get(path, ())]
-            names += [slot.name, f"{slot.name}_{len(slots)}"]
+            # Paths and slot names both hold underscores, so the longest path that fits is taken.
+            words, names = slot.name.split("_"), []
+            for length in range(len(words), 0, -1):
+                path, kind = "_".join(words[:length]), "_".join(words[length:]) or "slot"
+                names += [f"{owner}/{kind}" for owner in owners.get(path, ())]
+            names += [slot.name, f"{slot.name}_{len(slots)}"]  # Such as `iteration`.
             slots[next(name for name in names if name not in slots)] = slot
         return slots
 

@@ -104,7 +104,7 @@ class Measurements:
             with LayerRecorder(self.taps):
                 yield
             return
-        with LayerNorms(self.taps, ["norms", "losses"], model_ends=True) as recorder:
+        with LayerNorms(self.taps, ["norms", "losses"], _is_free, model_ends=True) as recorder:
             yield
         self._accumulator.add(tally_recorded(recorder, histograms=()))
 
@@ -128,3 +128,8 @@ class Measurements:
         self._accumulator.add(
             {tag: Tally(tf.stack([value, 1.0]), no_peaks) for tag, value in values.items()}
         )
+
+
+def _is_free(tag: str) -> bool:
+    """The total is the step's own loss, whatever a layer may have marked as that."""
+    return tag != "losses/total"

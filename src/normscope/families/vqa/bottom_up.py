@@ -2,6 +2,7 @@
 
 import base64
 import logging
+import os
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
@@ -41,7 +42,9 @@ def find_feature_files(place: Path) -> list[Path]:
     """The TSV files in or under a folder; failing that, the zips that hold some."""
     if place.is_file():
         return [place]
-    files = sorted(walk(place, descends=lambda folder: folder.parent == place))
+    files = sorted(
+        walk(place, lambda folder: folder.parent == place and os.access(folder, os.R_OK))
+    )
     tables = [path for path in files if _is_table(path.as_posix()) and path.is_file()]
     if tables:
         return tables

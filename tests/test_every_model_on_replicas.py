@@ -1,0 +1,33 @@
+"""Every model gives the same numbers on one device, two replicas and two worker processes."""
+
+import pytest
+
+import harness
+from harness import assert_agree, brief, config_options, train_all
+
+pytestmark = pytest.mark.full
+
+SETTINGS = (
+    *("optimizer=sgd", "optimizer.learning_rate=0.003", "optimizer.clip_global_norm=0.5"),
+    *("model.dropout=0", "trainer.steps=20", "logger.samples=0"),
+)
+MODELS = config_options("model")
+
+
+@pytest.fixture(scope="module", params=["cpu_mirrored", "multi_worker"])
+def distributed(request, tmp_path_factory):
+    cases = {model: (*brief(model), *SETTINGS) for model in MODELS}
+    return train_all(request.param, cases, tmp_path_factory.mktemp(request.param))
+
+
+@pytest.fixture(scope="module")
+def alone(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cpu")
+    return {m: harness.train(folder / m, *brief(m), *SETTINGS, "hardware=cpu") for m in MODELS}
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_replicas_agree_with_one_device(model, distributed, alone):
+    # Among a million ReLUs rounding flips a few, and each flip makes the gradient jump.
+    jumpy = ("gradients/", "updates/", "dead_units/", "norms_max/", "eval/norms_max/")
+    assert_agree(distributed[model], alone[model], first_step_only=jumpy)
