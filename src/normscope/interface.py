@@ -130,6 +130,9 @@ class DataSource(ABC):
     fingerprint: str
     """A digest of the content, which does not change when the files move."""
 
+    is_generated: bool = False
+    """Whether the config alone decides the content, up to the rounding of the machine at hand."""
+
     skipped_files: Sequence[Path] = ()
     """Missing or damaged files that the user chose to leave out. The run records them."""
 

@@ -59,7 +59,7 @@ def test_a_frozen_backbone_needs_no_config_key_of_that_name():
     [
         ("model=vqa_attention", 1, 1),
         ("model=vqa_attention trainer.steps=5", 2, 1),
-        ("model=siamese", 2, 2),
+        ("model=siamese", 3, 2),
         ("model=siamese data.task=ego_motion loss.weight=2", 3, 2),
         ("experiment=daquar model=vqa_recurrent optimizer=sgd backbone=stem", 2, 1),
         ("experiment=nyu_depth data=rooms optimizer=sgd", 4, 2),

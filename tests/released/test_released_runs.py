@@ -92,6 +92,14 @@ def test_a_killed_run_resumes_into_the_uninterrupted_one(runs):
     assert sorted(tensorboard_points(run)) == sorted(jsonl_points(run))
 
 
+def test_generated_data_that_another_cpu_rounded_differently_still_resumes(runs, caplog):
+    run = Run(runs / "dense")
+    (run.path / "run.json").write_text(json.dumps(run.state | {"fingerprint": "other"}))
+    harness.resume(run, cases.MORE_STEPS)
+    assert "not bit for bit" in caplog.text
+    assert len(run.curve("losses/total")) == len(stored("resumed_losses.json")["dense"])
+
+
 def test_all_runs_are_reported_and_diagnosed_as_before(runs, capsys):
     assert report.main([".", "-o", "all.html", "-o", "all.csv"]) == 0
     with (runs / "all.csv").open(encoding="utf-8-sig") as file:

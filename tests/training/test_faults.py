@@ -81,7 +81,7 @@ def test_one_command_replays_the_fault_from_the_kept_batch(tmp_path, capsys):
     np.testing.assert_array_equal(np.isnan(batch["features"]).any(axis=1), np.arange(16) == 15)
     assert "--replay" in capsys.readouterr().out
     for flag in ("--replay", "--eager"):
-        assert diagnose.main([str(run.path), flag, "--json"]) == 0
+        assert diagnose.main([str(run.path), flag, "--json", "--trust"]) == 0
         assert json.loads(capsys.readouterr().out) == findings_of(run)[:1]
 
 

@@ -26,7 +26,12 @@ def open_data(config: Config, earlier: RunDirectory | None, devices: Devices) ->
     stored = earlier.data() if earlier else None
     if earlier and stored:
         expected = earlier.state().get("fingerprint")
-        if expected not in (None, data.fingerprint):
+        if expected not in (None, data.fingerprint) and data.is_generated:
+            log.warning(
+                "The data that is generated here differs from the run's, as it does when another "
+                "kind of CPU rounds differently. The run goes on, but not bit for bit."
+            )
+        elif expected not in (None, data.fingerprint):
             raise UserError(
                 f"{_origin(config)} holds other data than the run trained on: "
                 f"its fingerprint is {data.fingerprint}, and the run's is {expected}."

@@ -41,7 +41,9 @@ def load(*, rooms: int, rooms_seed: int, **options: Any) -> ClipData:
         split: [read_sequence(root / f"{split}_{number}", camera) for number in range(count)]
         for split, count in counts.items()
     }
-    return ClipData(splits, **options)
+    data = ClipData(splits, **options)
+    data.is_generated = True
+    return data
 
 
 def _write_walk(

@@ -40,7 +40,9 @@ _POINTS, _VIEWS = 3, 4  # Per room, and per point.
 def load(*, task: str, rooms: int, rooms_seed: int, **options: Any) -> TaskData:
     side = max(image_size_of(options["image_size"]))
     views = Rooms(rooms, rooms_seed, side, cache=options["cache"])
-    return TaskData(views, task, ROOM_TASKS[task], **options)
+    data = TaskData(views, task, ROOM_TASKS[task], **options)
+    data.is_generated = True
+    return data
 
 
 class Rooms(Buildings):
