@@ -1,63 +1,67 @@
-"""Scoring the diagnosis on the trained cases of the study."""
+"""Scoring the diagnosis on the trained runs of the study."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
+from corpus.program import Program, is_harmful
 from diagnosis_cases import Case
 
 from normscope.review.curves import Curves
-from normscope.review.diagnosis import diagnose, history_findings
-from normscope.review.rules.evidence import Evidence
+from normscope.review.diagnosis import diagnose
 from normscope.runs.directory import RunDirectory
 from normscope.runs.findings import NON_FINITE, Finding
 
-# A planted fault takes 60 steps to grow, and the history has every 25th step.
-_LATEST_ONSET = 100
-_WITHOUT_ONSET = ("overfitting",)
-_NAMED_BY_THEIR_OUTPUT = ("depth_collapse", "embedding_collapse")
+_LOOKS = 8  # At a healthy run while it is still going.
 
 
-class Verdict(NamedTuple):
-    found: bool  # For a healthy run: that it raised an alarm.
-    placed: bool
-    findings: list[Finding]
+def alarms(run: RunDirectory) -> list[Finding]:
+    """At the end of a run, and what its user would have been told along the way."""
+    curves, findings = Curves(run.metrics_path), diagnose(run)
+    for step in curves.steps[:: max(len(curves.steps) // _LOOKS, 1)]:
+        findings += diagnose(run, curves.until(step), has_ended=False)
+    return findings
 
 
-def judge(case: Case, run: RunDirectory) -> Verdict:
-    findings = diagnose(run)
-    if case.kind == "healthy":  # Also what a user would have been told along the way.
-        curves, order = Curves(run.metrics_path), run.layer_order()
-        for step in curves["eval/losses/total"].steps:
-            findings += history_findings(Evidence(curves.until(step), order))
-        return Verdict(bool(findings), False, findings)
-    if case.part == "non_finite":
-        named = [(f.phase, f.step, f.where) for f in findings if f.kind == NON_FINITE]
-        return Verdict(bool(named), named == [(case.kind, case.step, case.where)], findings)
-    matching = [finding for finding in findings if finding.kind == case.kind]
-    return Verdict(bool(matching), any(_is_placed(case, f) for f in matching), findings)
+def print_corpus_scores(part: str, programs: Sequence[Program], folder: Path) -> None:
+    """A bug that did no harm on this machine is left out, and its twin still counts."""
+    counts: Counter[str] = Counter()
+    for program in programs:
+        found = alarms(RunDirectory(program.directory(folder, buggy=False)))
+        counts.update(healthy=1, alarmed=bool(found))
+        if found:
+            _print_miss(f"False alarm: {program.name}", found)
+        if not program.cause:
+            continue
+        if not is_harmful(program.result(folder) or {}):
+            print(f"Left out, since it did no harm: {program.name}")
+            continue
+        found = diagnose(RunDirectory(program.directory(folder, buggy=True)))
+        is_right = any(finding.primary and finding.cause == program.cause for finding in found)
+        counts.update(bugs=1, flagged=bool(found), right=is_right)
+        if not is_right:
+            _print_miss(f"Not named: {program.name}, whose cause is {program.cause}", found)
+    print(
+        f"\n{part}: of {counts['bugs']} bugs, {counts['flagged']} were flagged and "
+        f"{counts['right']} got the true primary cause. Of {counts['healthy']} healthy runs, "
+        f"{counts['alarmed']} got a finding.\n"
+    )
 
 
-def _is_placed(case: Case, finding: Finding) -> bool:
-    is_timely = case.kind in _WITHOUT_ONSET or 0 <= finding.step - case.step <= _LATEST_ONSET
-    is_anywhere = not case.where or case.kind in _NAMED_BY_THEIR_OUTPUT
-    return is_timely and (is_anywhere or f"{case.where}/".startswith(f"{finding.where}/"))
-
-
-def print_scores(cases: Sequence[Case], folder: Path) -> None:
-    verdicts: dict[tuple[str, str], list[Verdict]] = defaultdict(list)
+def print_placements(cases: Sequence[Case], folder: Path) -> None:
+    placed = 0
     for case in cases:
-        verdict = judge(case, RunDirectory(folder / case.name))
-        verdicts[case.part, case.kind].append(verdict)
-        if verdict.found if case.kind == "healthy" else not verdict.placed:
-            planted = f"{case.where} from step {case.step} {' '.join(case.settings)}".strip()
-            print(f"{case.part} {case.name}: {planted}")
-            for message in dict.fromkeys(f"{f.headline}. {f.evidence}" for f in verdict.findings):
-                print(f"    {message}")
-    print("\n| Part | Kind | Runs | Found, or alarms | Also placed |\n|---|---|---|---|---|")
-    for (part, kind), some in verdicts.items():
-        found, placed = sum(v.found for v in some), sum(v.placed for v in some)
-        print(
-            f"| {part} | {kind} | {len(some)} | {found} | {'' if kind == 'healthy' else placed} |"
-        )
+        found = diagnose(RunDirectory(folder / case.name))
+        named = [(f.phase, f.step, f.where) for f in found if f.kind == NON_FINITE]
+        if named == [(case.phase, case.step, case.where)]:
+            placed += 1
+        else:
+            _print_miss(f"Not placed: {case.name}, in {case.where} at step {case.step}", found)
+    print(f"non_finite: of {len(cases)} faults, {placed} were placed by phase, step and layer.")
+
+
+def _print_miss(title: str, findings: Sequence[Finding]) -> None:
+    print(title)
+    by_kind = {finding.kind: finding for finding in reversed(findings)}
+    for finding in reversed(by_kind.values()):
+        print(f"    {finding.cause}: {finding.headline}. {finding.evidence}")

@@ -1,25 +1,28 @@
-"""Trains the cases of `diagnosis_cases.py` that FOLDER lacks, and scores the diagnosis."""
+"""Trains the runs of the diagnosis study that FOLDER lacks, and scores the diagnosis on them.
+
+`tuning` and `scoring` are the two halves of `corpus/`. `non_finite` has planted faults.
+"""
 
 import argparse
 import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
-from contextlib import nullcontext, redirect_stdout
-from itertools import groupby
+from contextlib import redirect_stdout
 from pathlib import Path
 
+from corpus.program import Program, is_harmful, programs
 from diagnosis_cases import Case, all_cases
-from diagnosis_scores import print_scores
+from diagnosis_scores import print_corpus_scores, print_placements
 
 from normscope.config.compose import Composer
 from normscope.runs.directory import RunDirectory
 from normscope.startup import load_tensorflow
 
-_CASES_PER_PROCESS = 8
+_PARTS = ["tuning", "scoring", "non_finite"]
 
 
-def train(case: Case, folder: Path) -> None:
+def train_case(case: Case, folder: Path) -> None:
     load_tensorflow()
     from planted_faults import Fault, planted
 
@@ -34,44 +37,70 @@ def train(case: Case, folder: Path) -> None:
         redirect_stdout(log),
     ):
         job = Job(config, run)
-        fault = Fault(case.kind, case.where, case.step, case.strength)
-        with planted(job, fault) if case.strength else nullcontext():
+        with planted(job, Fault(case.phase, case.where, case.step, 1.0)):
             job.run()
 
 
-def train_missing(cases: Sequence[Case], folder: Path) -> None:
-    """A few cases share a process if they share the hardware, which saves TensorFlow's import."""
-    missing = [case for case in cases if not _is_done(folder / case.name)]
-    for _, group in groupby(missing, lambda case: "hardware=cpu_mirrored" in case.settings):
-        names = [case.name for case in group]
-        for start in range(0, len(names), _CASES_PER_PROCESS):
-            some = names[start : start + _CASES_PER_PROCESS]
-            subprocess.run([sys.executable, __file__, folder, "--train", *some], check=True)
+def train_missing_cases(folder: Path) -> None:
+    """Each model gets a process, since a second distribution strategy in one can crash."""
+    missing = [case for case in all_cases() if not _has_diverged(folder / case.name)]
+    for model in dict.fromkeys(case.model for case in missing):
+        names = [case.name for case in missing if case.model == model]
+        command = [sys.executable, __file__, str(folder), "--parts", "non_finite", "--train"]
+        subprocess.run([*command, *names], check=True)
 
 
-def _is_done(path: Path) -> bool:
-    run = RunDirectory(path)
-    return (path / "run.json").exists() and run.state()["status"] in ("finished", "diverged")
+def train_programs(chosen: Sequence[Program], folder: Path) -> None:
+    for program in chosen:
+        result = program.run(folder)
+        errors = ", ".join(f"{key} {value:.3g}" for key, value in result.items())
+        remark = " (the bug does no harm)" if program.cause and not is_harmful(result) else ""
+        print(f"{program.name}: {errors}{remark}", file=sys.stderr)
+
+
+def _has_diverged(path: Path) -> bool:
+    return (path / "run.json").exists() and RunDirectory(path).state()["status"] == "diverged"
+
+
+def _use_one_thread() -> None:
+    """The programs are tiny, and two parts can then run side by side."""
+    load_tensorflow()
+    import tensorflow as tf
+
+    tf.config.threading.set_intra_op_parallelism_threads(1)
+    tf.config.threading.set_inter_op_parallelism_threads(1)
 
 
 def main() -> None:
-    parts = ["tuning", "scoring", "non_finite"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--train", nargs="+", metavar="CASE", help="only train these, here")
+    parser.add_argument("--parts", nargs="+", choices=_PARTS, default=_PARTS)
+    parser.add_argument("--train", nargs="+", metavar="TEXT", help="only train runs named so")
     parser.add_argument("--no-training", action="store_true", help="score what FOLDER has")
     options = parser.parse_args()
-    cases = [case for part in options.parts for case in all_cases() if case.part == part]
-    for case in (case for case in cases if case.name in (options.train or ())):
-        print(case.name, file=sys.stderr)
-        train(case, options.folder)
-    if not options.train:
-        if not options.no_training:
-            train_missing(cases, options.folder)
-        print_scores(
-            [case for case in cases if _is_done(options.folder / case.name)], options.folder
-        )
+    folder: Path = options.folder
+    folder.mkdir(parents=True, exist_ok=True)
+
+    def is_named(name: str) -> bool:
+        return any(text in name for text in options.train)
+
+    for part in options.parts:
+        if part == "non_finite" and options.train:
+            for case in all_cases():
+                if is_named(case.name):
+                    train_case(case, folder)
+        elif part == "non_finite":
+            if not options.no_training:
+                train_missing_cases(folder)
+            print_placements([c for c in all_cases() if _has_diverged(folder / c.name)], folder)
+        else:
+            _use_one_thread()
+            if options.train:
+                train_programs([p for p in programs(part) if is_named(p.name)], folder)
+                continue
+            if not options.no_training:
+                train_programs([p for p in programs(part) if not p.result(folder)], folder)
+            print_corpus_scores(part, [p for p in programs(part) if p.result(folder)], folder)
 
 
 if __name__ == "__main__":

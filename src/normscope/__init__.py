@@ -12,7 +12,7 @@ from normscope.compat import MovedModules
 if TYPE_CHECKING:
     from normscope.errors import UserError
     from normscope.inference.trained import load
-    from normscope.interface import DataSource, Loss, LossTerm, Sample, Scorer, Split
+    from normscope.interface import DataSource, Loss, LossTerm, Sample, Scorer, Split, Supervision
     from normscope.recording.recorder import collect, record, scope
     from normscope.recording.variables import collect_gradients, collect_updates, collect_weights
     from normscope.watching.watcher import watch
@@ -25,6 +25,7 @@ __all__ = [
     "Sample",
     "Scorer",
     "Split",
+    "Supervision",
     "UserError",
     "collect",
     "collect_gradients",
@@ -42,6 +43,7 @@ _MODULES = {
     **dict.fromkeys(
         ["collect_gradients", "collect_updates", "collect_weights"], "recording.variables"
     ),
+    "Supervision": "interface",
     "load": "inference.trained",
     "watch": "watching.watcher",
 }

@@ -13,7 +13,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -62,11 +62,27 @@ class LossTerm(NamedTuple):
     count: Tensor
 
 
+LossKind: TypeAlias = Literal["squared", "absolute", "binary", "categorical", "sparse", "other"]
+
+
+class Supervision(NamedTuple):
+    """Which output a loss compares with which entry of the batch. Class scores are logits."""
+
+    output: str
+    target: str
+    kind: LossKind = "other"
+    mask: str | None = None  # The entry of the batch that is 0 where a target does not count.
+    padding: int | None = None  # Or the label that stands for no label.
+
+
 class Loss(ABC):
     """Turns a batch and the model's float32 outputs into named terms, weights included."""
 
     compares_examples: bool = False
     """Set this for a loss that is not a sum over examples. It then sees the global batch."""
+
+    supervision: Supervision | None = None
+    """With this, the diagnosis checks the targets, and compares the loss with a constant's."""
 
     @abstractmethod
     def __call__(self, batch: Tensors, outputs: Tensors, training: bool) -> dict[str, LossTerm]: ...

@@ -66,7 +66,9 @@ def test_a_spike_between_logging_steps_is_dated_to_its_own_step(tmp_path):
 
 def test_a_spike_is_found_when_every_step_is_logged(tmp_path):
     steps = np.arange(1, 201)
-    losses = 1 + 0.1 * np.random.default_rng(0).random(200) + 5 * (steps == 133)
+    losses = (
+        1 + np.exp(-steps / 50) + 0.1 * np.random.default_rng(0).random(200) + 5 * (steps == 133)
+    )
     assert found(tmp_path, {"losses/total": losses}, steps=steps) == [
         ("loss_spike", 133, "losses/total")
     ]

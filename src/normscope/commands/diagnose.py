@@ -9,6 +9,7 @@ from normscope.config.checks import parse_stored
 from normscope.config.trust import FLAG_HELP, trusting
 from normscope.loggers.console import Console, short_path
 from normscope.loggers.ended_runs import store_findings
+from normscope.loggers.verdict import FindingsPrinter
 from normscope.review.diagnosis import diagnose
 from normscope.runs.directory import RunDirectory
 from normscope.runs.faults import read_failed_step
@@ -37,7 +38,7 @@ def main(arguments: Sequence[str]) -> int:
         found[str(run.path)] = [finding.to_json() for finding in findings]
         count = f"{len(findings) or 'no'} finding{'' if len(findings) == 1 else 's'}"
         console.say(f"{short_path(run.path)}: {run.status()}, {count}.", "bold")
-        console.findings(findings)
+        FindingsPrinter(console).verdict(findings)
         console.replay_hint(run)
     if options.json:
         print(json.dumps(found.get(str(RunDirectory(options.run).path), found), indent=1))
@@ -50,10 +51,12 @@ def _replay(run: RunDirectory, *, eager: bool, as_json: bool) -> int:
     from normscope.training.divergence.replay import replay
 
     finding, console = replay(run, config, failed, eager=eager), Console(quiet=as_json)
+    if finding:
+        finding = diagnose(run, fault=finding)[0]  # The history tells the cause.
     if as_json:
         print(json.dumps([finding.to_json()] if finding else [], indent=1))
     if finding is None:
         console.say(f"Step {failed.step} stays finite here. The code or the hardware may differ.")
         return 1
-    console.findings([finding])
+    FindingsPrinter(console).verdict([finding])
     return 0

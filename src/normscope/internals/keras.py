@@ -39,3 +39,28 @@ def adam_moments(
 def slot_prefix(variable: keras.Variable) -> str:
     """An optimizer names a variable's slots `<this>_<slot>`."""
     return variable.path.replace("/", "_")
+
+
+def mask_of(tensor: Tensor) -> Tensor | None:
+    return getattr(tensor, "_keras_mask", None)
+
+
+def copy_logits(source: Tensor, target: Tensor) -> None:
+    """Keras' cross-entropies go around a softmax or a sigmoid through this attribute."""
+    if hasattr(source, "_keras_logits"):
+        target._keras_logits = source._keras_logits
+
+
+def is_container_of_losses(loss: keras.Loss) -> bool:
+    """What `compile` makes: it only hands each output to the loss that was given for it."""
+    return type(loss).__name__ == "CompileLoss"
+
+
+def loss_arguments(loss: keras.Loss) -> dict[str, Any]:
+    """Such as `from_logits`, also for a function that Keras has wrapped."""
+    return vars(loss) | getattr(loss, "_fn_kwargs", {})
+
+
+def has_bare_ops(layer: keras.Layer) -> bool:
+    """Whether a functional model applies `keras.ops` between its layers."""
+    return any(not isinstance(op, keras.Layer) for op in getattr(layer, "_operations", ()))

@@ -1,10 +1,15 @@
 """TensorFlow's private interface."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.eager import record
+from tensorflow.python.framework import op_callbacks
+from tensorflow.python.ops import resource_variable_ops
+
+from normscope.interface import Tensor
 
 
 def is_under_tape() -> bool:
@@ -26,3 +31,45 @@ def replica_copy(variable: tf.Variable) -> tf.Variable:
     if isinstance(variable, tf.distribute.DistributedValues):
         return variable._get()
     return variable
+
+
+def is_reachable(graph: Any) -> bool:
+    """Whether the code that is being traced or run may use the tensors of `graph`."""
+    inner = current_graph()
+    while inner is not graph and inner is not None:
+        inner = getattr(inner, "outer_graph", None)
+    return inner is graph
+
+
+@contextmanager
+def ops_reported_to(listener: Callable[[str, Any, Any], None]) -> Iterator[None]:
+    """Tells the type, the inputs and the outputs of each op that this thread runs or traces."""
+
+    def callback(
+        op_type: Any, inputs: Any, attributes: Any, outputs: Any, *_: Any, **__: Any
+    ) -> None:
+        listener(tf.compat.as_str(op_type), inputs, outputs)
+
+    op_callbacks.add_op_callback(callback)
+    try:
+        yield
+    finally:
+        op_callbacks.remove_op_callback(callback)
+
+
+def local_variable(value: Any) -> tf.Variable:
+    """A variable on the current device that no strategy mirrors. It can be made during a trace."""
+    with tf.init_scope():
+        return resource_variable_ops.ResourceVariable(value, trainable=False)
+
+
+def rarely(
+    condition: Tensor, then: Callable[[], Tensor], otherwise: Callable[[], Tensor]
+) -> Tensor:
+    """A `tf.cond` that stays one op. The usual one visits every op of the branch not taken."""
+    result = tf.cond(condition, then, otherwise)
+    if not tf.executing_eagerly() and result.op.inputs:
+        op = result.op.inputs[0].op
+        if op.type in ("If", "StatelessIf"):
+            op._set_attr("_lower_using_switch_merge", tf.compat.v1.AttrValue(b=False))
+    return result

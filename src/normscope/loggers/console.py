@@ -19,7 +19,6 @@ from normscope.interface import DataSource
 from normscope.loggers.progress import ProgressBar, clock
 from normscope.runs.directory import RunDirectory
 from normscope.runs.faults import fault_folder
-from normscope.runs.findings import NON_FINITE, Finding
 
 _SUMMARY_ROWS = 24
 _SHOWN_BREAKDOWNS = ("/losses/total", "/answer_type/")
@@ -111,11 +110,6 @@ class Console:
             table.add_row(*(cell if isinstance(cell, str) else f"{cell:.3f}" for cell in row))
         self._out.width = max(self._out.width, 0 if self._out.is_terminal else 200)
         self._out.print(table)
-
-    def findings(self, findings: Sequence[Finding]) -> None:
-        for finding in findings:
-            self.say(finding.headline, "bold red" if finding.kind == NON_FINITE else "bold yellow")
-            self.say(f"  {finding.evidence}\n  {finding.advice}")
 
     def replay_hint(self, run: RunDirectory) -> None:
         folder = fault_folder(run)

@@ -74,6 +74,8 @@ def findings_summary(findings: Sequence[Finding]) -> Any:
     blocks = [
         f"{f.headline}\n{textwrap.fill(f.evidence)}\n{textwrap.fill(f.advice)}" for f in findings
     ]
+    if findings:
+        blocks.insert(0, f"Verdict: {findings[0].cause_in_words}.")
     return text_summary("diagnosis", "\n\n".join(blocks) or "No findings.")
 
 

@@ -13,12 +13,14 @@ from normscope.files import write_json, write_text
 from normscope.interface import Sample
 from normscope.loggers.console import Console
 from normscope.loggers.dashboard import Dashboard
+from normscope.loggers.verdict import FindingsPrinter
 from normscope.recording.summary import Summary
 from normscope.runs.directory import RunDirectory, Status
 from normscope.runs.findings import Finding, write_findings
 from normscope.runs.metrics import MetricsFile, read_history, to_json
 from normscope.runs.progress import Progress
 from normscope.runs.samples import write_samples
+from normscope.runs.task import Task, write_task
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +37,7 @@ class RunLogger:
         self._started = time.monotonic()
         self._earlier_seconds = 0.0
         self._findings: list[Finding] = []
+        self._printer = FindingsPrinter(console)
         self.metrics: dict[str, float] = {}  # The last value of each eval/ and test/ tag.
 
     def __enter__(self) -> Self:
@@ -92,6 +95,10 @@ class RunLogger:
         if self._run and any(order.values()):
             write_json(self._run.path / "layers.json", order)
 
+    def write_task(self, task: Task) -> None:
+        if self._run:
+            write_task(self._run, task)
+
     def write_predictions(self, files: Mapping[str, str]) -> None:
         if self._run:
             for name, text in files.items():
@@ -114,8 +121,7 @@ class RunLogger:
         earlier, self._findings = self._findings, list(findings)
         write_findings(self._run, findings)
         if announce:
-            known = {(finding.kind, finding.where) for finding in earlier}
-            self._console.findings([f for f in findings if (f.kind, f.where) not in known])
+            self._printer.warnings(findings)
         if self._findings != earlier:
             self._to_dashboards(lambda dashboard: dashboard.write_findings(self._step, findings))
 
@@ -147,7 +153,7 @@ class RunLogger:
         """Closes the dashboards, and prints the findings and the results."""
         if self._run:
             hints = self._close_dashboards(status)
-            self._console.findings(self._findings)
+            self._printer.verdict(self._findings)
             self._console.closing(self._run, self._config.trainer.monitor, self.metrics, hints)
 
     def _to_dashboards(self, write: Callable[[Dashboard], None]) -> None:

@@ -74,9 +74,10 @@ class WandbLogger:
         self._run.log(row)
 
     def write_findings(self, step: int, findings: Sequence[Finding]) -> None:
-        columns = ["kind", "step", "where", "message"]
+        columns = ["kind", "step", "where", "message", "cause", "primary"]
         rows = [[getattr(finding, column) for column in columns] for finding in findings]
         self._run.summary["findings"] = len(findings)
+        self._run.summary["cause"] = findings[0].cause if findings else None
         self._run.summary["diagnosis"] = "\n".join(finding.message for finding in findings)
         self._run.log({"step": step, "diagnosis/findings": self._wandb.Table(columns, rows)})
 

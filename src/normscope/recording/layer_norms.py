@@ -12,7 +12,8 @@ import tensorflow as tf
 from normscope.interface import Tensor
 from normscope.internals.keras import is_shape_inference
 from normscope.internals.tensorflow import current_graph
-from normscope.recording.taps import LayerRecorder, Method, Taps
+from normscope.recording.layer_signals import LayerSignals
+from normscope.recording.taps import Method, Taps
 
 log = logging.getLogger(__name__)
 
@@ -30,10 +31,10 @@ class _Seen(NamedTuple):
     mask: Tensor | None
 
 
-class LayerNorms(LayerRecorder):
+class LayerNorms(LayerSignals):
     """Collects each layer's output as `norms/<path>`, beside whatever `collect` marks.
 
-    What comes twice gets `/call_<n>`, so the names are given only when the block ends. With
+    What comes twice gets `/call_<n>`, so the names are given only by `finish`. With
     `model_ends`, the model's own input and output are collected too.
     """
 
@@ -42,10 +43,11 @@ class LayerNorms(LayerRecorder):
         taps: Taps,
         collections: Iterable[str],
         keep: Callable[[str], bool] = lambda tag: True,
+        keep_layer: Callable[[str], bool] | None = None,
         *,
         model_ends: bool = False,
     ) -> None:
-        super().__init__(taps, collections, keep)
+        super().__init__(taps, collections, keep, keep_layer)
         self._model_ends = model_ends
         self._seen: list[_Seen] = []
         self._calls: Counter[_Source] = Counter()
@@ -62,21 +64,22 @@ class LayerNorms(LayerRecorder):
         is_model = layer is self.taps.model
         is_logged = self._model_ends if is_model else not _is_cell(layer)
         if not is_logged:
-            return call(*args, **kwargs)
+            return super().around_call(layer, call, args, kwargs)
         if is_model and args:
             self._note(_Source("norms", "input"), _floats_in(args[0]))
-        outputs = call(*args, **kwargs)
+        outputs = super().around_call(layer, call, args, kwargs)
         self._note(_Source("norms", "output" if is_model else id(layer)), _floats_in(outputs))
         return outputs
 
-    def __exit__(self, *exception: object) -> None:
-        super().__exit__(*exception)
+    def finish(self) -> None:
+        super().finish()
         names = self._names()
         for source, call, place, tensor, mask in self._seen:
             numbered = [f"call_{call}"] if self._calls[source] > 1 else []
             name = "/".join([names[source], *numbered, *place])
-            if name not in self.found[source.collection]:
-                super().add(source.collection, name, tensor, mask)
+            is_new = name not in self.found[source.collection]
+            if is_new and self._keep(f"{source.collection}/{name}"):
+                self._enter(source.collection, name, tensor, mask)
 
     def _note(self, source: _Source, leaves: list[Any], mask: Tensor | None = None) -> None:
         for place, tensor in leaves:

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from normscope.interface import Tensor, Tensors
 from normscope.internals.keras import is_shape_inference
-from normscope.internals.tensorflow import current_graph
+from normscope.internals.tensorflow import current_graph, rarely
 
 T = TypeVar("T")
 
@@ -64,6 +64,13 @@ class Recorder:
                 "with a Python `for`, collect the loop's result instead, or open record() inside "
                 "the function and return what it found."
             )
+        self._enter(collection, name, tensor, mask)
+
+    def finish(self) -> None:
+        """Called before the entries are tallied, for what a subclass has put off until then."""
+
+    def _enter(self, collection: str, name: str, tensor: Tensor, mask: Tensor | None) -> None:
+        tag = f"{collection}/{name}"
         if name in self.found[collection]:
             raise ValueError(
                 f"{tag} was collected twice. Give each call its own name, or put each call in "
@@ -116,11 +123,22 @@ def is_recording(collection: str) -> bool:
 
 
 def l2_norm(tensor: Tensor, axis: int | None = None) -> Tensor:
-    """In float32 whatever the input, since squares overflow half precision early."""
-    values = tf.cast(tf.stop_gradient(tf.convert_to_tensor(tensor)), tf.float32)
+    """In float32. The squares are float64, where no float32 value overflows or vanishes."""
+    values = tf.cast(tf.stop_gradient(tf.convert_to_tensor(tensor)), tf.float64)
     if axis is None:  # Both take one pass, and store no squares.
-        return tf.sqrt(2 * tf.nn.l2_loss(values))
-    return tf.math.reduce_euclidean_norm(values, axis)
+        return tf.cast(tf.sqrt(2 * tf.nn.l2_loss(values)), tf.float32)
+    return tf.cast(tf.math.reduce_euclidean_norm(values, axis), tf.float32)
+
+
+def joint_norm(tensors: Iterable[Tensor]) -> Tensor:
+    """Cheap enough for every step: it takes float64 only when float32 has overflowed."""
+    values = [tf.cast(tf.convert_to_tensor(tensor), tf.float32) for tensor in tensors]
+    quick = tf.sqrt(2 * tf.add_n([tf.nn.l2_loss(value) for value in values]))
+
+    def exact() -> Tensor:
+        return l2_norm(tf.concat([tf.reshape(value, [-1]) for value in values], axis=0))
+
+    return rarely(tf.math.is_inf(quick), exact, lambda: quick)
 
 
 def _held_value(collection: str, tensor: Tensor) -> Tensor:

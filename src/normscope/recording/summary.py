@@ -2,7 +2,17 @@
 
 from typing import NamedTuple
 
-from normscope.interface import Array
+from normscope.interface import Array, Tensor
+
+
+class Tally(NamedTuple):
+    """A few numbers about a tensor, which merge over replicas, slices and batches."""
+
+    sums: Tensor  # For a collection: total, count, zeros, then the histogram's bins if any.
+    peaks: Tensor  # Maximum and negated minimum, so that both merge by taking the larger.
+
+
+Tallies = dict[str, Tally]
 
 
 class Histogram(NamedTuple):

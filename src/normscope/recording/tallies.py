@@ -4,31 +4,28 @@ Summary ops do not run under XLA, so the step returns tallies and the host turns
 """
 
 from collections.abc import Collection, Mapping
-from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from normscope.interface import Tensor
+from normscope.recording import signals
 from normscope.recording.histogram import condense, count_bins
 from normscope.recording.recorder import WHOLE_TENSOR_NORMS, Collected, Recorder
-from normscope.recording.summary import Summary
+from normscope.recording.summary import Summary, Tallies, Tally
 
 _MEAN_ONLY = (*WHOLE_TENSOR_NORMS, "updates", "losses")
-_SPREAD = "norms_spread"
 _FEWEST_UNITS = 4  # A narrower layer is an output, where one idle unit would be a large share.
 
 
-class Tally(NamedTuple):
-    sums: Tensor  # Total, count, zeros, then the histogram's bins if there is one.
-    peaks: Tensor  # Maximum and negated minimum, so that both merge by taking the larger.
+def tally_recorded(
+    recorder: Recorder, histograms: Collection[str], *, spreads: bool = False
+) -> Tallies:
+    """Tallies each entry by tag, with bins for the collections in `histograms`.
 
-
-Tallies = dict[str, Tally]
-
-
-def tally_recorded(recorder: Recorder, histograms: Collection[str]) -> Tallies:
-    """Tallies each entry by tag, with bins for the collections in `histograms`."""
+    With `spreads`, every norm gets its spread across the batch, and not only an embedding's.
+    """
+    recorder.finish()
     tallies = dict(recorder.tallies)
     for (collection, name), entry in recorder.entries.items():
         tag, with_bins = f"{collection}/{name}", collection in histograms
@@ -40,8 +37,12 @@ def tally_recorded(recorder: Recorder, histograms: Collection[str]) -> Tallies:
             tallies[tag] = _tally(
                 entry.value, entry.mask, with_bins=with_bins, with_zeros=with_zeros
             )
-            if collection == "norms" and _is_embedding(name, entry):
-                tallies[f"{_SPREAD}/{name}"] = _directions(entry.tensor)
+        if collection == "norms":
+            tensor = tf.stop_gradient(entry.tensor)
+            if _is_embedding(name, entry):
+                tallies[f"signal:spread/{name}"] = signals.direction_spread(tensor)
+            elif spreads and (tensor.shape.rank or 0) > 1:
+                tallies[f"signal:spread/{name}"] = signals.spread(_masked(tensor, entry.mask))
     return tallies
 
 
@@ -78,10 +79,10 @@ def summarize(tallies: Mapping[str, Tally], prefix: str = "") -> Summary:
     for tag, tally in tallies.items():
         collection, name = tag.split("/", 1)
         sums = np.asarray(tally.sums, np.float64)
-        if collection == _SPREAD:
-            if sums[0] > 1:  # A single vector has no spread to speak of.
-                length = np.linalg.norm(sums[1:] / sums[0])
-                summary.scalars[prefix + tag] = float(np.sqrt(np.maximum(1 - length**2, 0)))
+        if collection in signals.READERS:
+            with np.errstate(all="ignore"):
+                values = signals.READERS[collection](sums, np.asarray(tally.peaks))
+            summary.scalars.update({f"{prefix}{c}/{name}": float(v) for c, v in values.items()})
             continue
         high, negated_low = np.asarray(tally.peaks).tolist()
         total, count, zeros = sums[:3].tolist()
@@ -105,13 +106,9 @@ def _is_embedding(name: str, entry: Collected) -> bool:
     return is_named and shape.rank == 2 and shape[1] is not None and entry.mask is None
 
 
-def _directions(vectors: Tensor) -> Tally:
-    """The count and the sum of the unit vectors. Their mean has length 1 if all point one way."""
-    units = tf.math.l2_normalize(tf.cast(tf.stop_gradient(vectors), tf.float32), axis=-1)
-    dead = tf.reduce_all(units == 0, axis=-1, keepdims=True)  # These all count as one direction.
-    units += tf.cast(dead, tf.float32) * tf.one_hot(0, units.shape[-1])
-    count = tf.cast(tf.shape(units)[:1], tf.float32)
-    return Tally(tf.concat([count, tf.reduce_sum(units, axis=0)], axis=0), tf.zeros(2))
+def _masked(tensor: Tensor, mask: Tensor | None) -> Tensor:
+    """Padding may hold anything."""
+    return tensor if mask is None else tf.where(mask[..., None], tensor, tf.zeros_like(tensor))
 
 
 def _tally(
@@ -126,12 +123,13 @@ def _tally(
         return numbers if mask is None else tf.where(counted, numbers, otherwise)
 
     def count(condition: Tensor) -> Tensor:
-        return tf.reduce_sum(tf.cast(condition, tf.float32))
+        return tf.reduce_sum(tf.cast(condition, tf.float64))
 
     zeros = count(counted & tf.equal(values, 0)) if with_zeros else 0.0
-    sums = tf.stack([tf.reduce_sum(selected(values, 0.0)), count(counted), zeros])
+    total = tf.reduce_sum(tf.cast(selected(values, 0.0), tf.float64))  # float32 could overflow.
+    sums = tf.stack([total, count(counted), zeros])
     negated_low = 0.0
     if with_bins:
-        sums = tf.concat([sums, count_bins(values, counted)], axis=0)
+        sums = tf.concat([sums, tf.cast(count_bins(values, counted), tf.float64)], axis=0)
         negated_low = tf.reduce_max(selected(-values, -np.inf))
     return Tally(sums, tf.stack([tf.reduce_max(selected(values, -np.inf)), negated_low]))

@@ -39,14 +39,14 @@ def wrapped(owner: object, name: str, around: Around) -> Iterator[None]:
 class Taps:
     """Taps the model and all layers below it, until `close` leaves them as they were.
 
-    When a layer is called while no recorder is open, `new_pass` may open one for that call. It is
-    told whether the call asks for training.
+    When a layer is called while no recorder is open, `new_pass` may open one for that call. It gets
+    the layer, its arguments, and whether the call asks for training.
     """
 
     def __init__(
         self,
         model: keras.Layer,
-        new_pass: Callable[[bool], AbstractContextManager[Any]] | None = None,
+        new_pass: Callable[[keras.Layer, Any, bool], AbstractContextManager[Any]] | None = None,
     ) -> None:
         self.model, self._new_pass = model, new_pass
         self._stack = ExitStack()
@@ -64,6 +64,9 @@ class Taps:
             layers = named_layers(self.model, numbering=True)
             self._paths = {id(self.model): ""} | {id(layer): p for p, layer in layers.items()}
         return self._paths
+
+    def saw_a_call(self) -> bool:
+        return bool(self._call_ranks)
 
     def in_call_order(self, variables: Iterable[str]) -> list[str]:
         """Variable names, from the input to the output. Each goes with its nearest called owner."""
@@ -88,7 +91,7 @@ class Taps:
         self._call_ranks.setdefault(id(layer), len(self._call_ranks))
         recorder = next((r for r in _OPEN.get() if r.taps is self), None)
         if recorder is None and self._new_pass:
-            with self._new_pass(bool(kwargs.get("training"))):
+            with self._new_pass(layer, args, bool(kwargs.get("training"))):
                 return self._around(layer, call, args, kwargs)
         # No tensor can leave a graph loop. Only the output of the layer that holds it is seen.
         if recorder is None or not recorder.is_in_own_graph():

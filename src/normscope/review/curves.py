@@ -45,14 +45,14 @@ class Curves:
         rows = self.logged[:, self._columns[tag]]
         return Curve(self.steps[rows], self.values[rows, self._columns[tag]])
 
-    def until(self, step: int) -> Self:
-        """The history as it stood at `step`."""
-        part, rows = copy.copy(self), self.steps <= step
-        part.steps, part.values, part.logged = (
-            self.steps[rows],
-            self.values[rows],
-            self.logged[rows],
-        )
+    def until(self, step: int, since: int = 0) -> Self:
+        """The history as it stood at `step`, without the rows before `since`."""
+        part, rows = copy.copy(self), (self.steps >= since) & (self.steps <= step)
+        columns = self.logged[rows].any(axis=0)
+        part.tags = [tag for tag, is_kept in zip(self.tags, columns, strict=True) if is_kept]
+        part._columns = {tag: column for column, tag in enumerate(part.tags)}
+        part.steps = self.steps[rows]
+        part.values, part.logged = self.values[rows][:, columns], self.logged[rows][:, columns]
         return part
 
     def names(self, collection: str) -> list[str]:

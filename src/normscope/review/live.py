@@ -16,18 +16,22 @@ class LiveDiagnosis:
         self._run, self._logger = run, logger
         self._due = 0.0
 
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._due
+
     def update(self, *, now: bool = False) -> None:
         """Tells of new findings. It reads the whole history, so a long run does it less often."""
         started = time.monotonic()
-        if now or started >= self._due:
-            self._diagnose(announce=True)
+        if now or self.is_due():
+            self._diagnose(has_ended=False)
             self._due = started + (time.monotonic() - started) / _TIME_SHARE
 
     def conclude(self) -> None:
         """The logger prints these findings when it closes."""
-        self._diagnose(announce=False)
+        self._diagnose(has_ended=True)
 
-    def _diagnose(self, *, announce: bool) -> None:
+    def _diagnose(self, *, has_ended: bool) -> None:
         if self._run:
             with self._logger.warning_on_failure("The diagnosis"):
-                self._logger.write_findings(diagnose(self._run), announce=announce)
+                findings = diagnose(self._run, has_ended=has_ended)
+                self._logger.write_findings(findings, announce=not has_ended)

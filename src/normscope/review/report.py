@@ -57,7 +57,7 @@ class Report:
     def html(self) -> str:
         runs = [
             {"label": entry.label, "status": entry.status, "note": entry.note, **details}
-            | {"findings": [f.to_json() | {"headline": f.headline} for f in findings]}
+            | {"findings": [_for_the_page(finding) for finding in findings]}
             for entry, details, findings in zip(
                 self.entries, self.details, self.findings, strict=True
             )
@@ -149,6 +149,10 @@ def _samples(run: RunDirectory, budget: int) -> dict[str, Any]:
             break
         items.append({"png": base64.b64encode(picture).decode(), "fields": _strict(fields)})
     return {"title": title, "items": items}
+
+
+def _for_the_page(finding: Finding) -> dict[str, Any]:
+    return finding.to_json() | {"headline": finding.headline, "verdict": finding.cause_in_words}
 
 
 def _table(table: Table, members: list[list[int]]) -> dict[str, Any]:

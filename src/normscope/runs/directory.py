@@ -28,6 +28,7 @@ _OWN_NAMES = (
     "data.json",
     "metrics.jsonl",
     "layers.json",
+    "task.json",
     "diagnosis.json",
     "uncommitted.diff",
     "checkpoints",

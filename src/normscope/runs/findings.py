@@ -3,29 +3,88 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
-from typing import Any, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from normscope.files import write_json
 from normscope.runs.directory import RunDirectory
 
 NON_FINITE = "non_finite"
+NON_FINITE_ADVICE = {  # By phase.
+    "input": "Repair or remove those examples, and check how they are prepared.",
+    "forward": "Look there for a division, root, logarithm or exponential without a guard.",
+    "loss": "Look in that term for a logarithm or a division without a guard.",
+    "backward": "Look there for a root, norm or arc cosine at the edge of its domain, or for a "
+    "`where` with a non-finite branch.",
+    "update": "Raise the optimizer's epsilon, or clip the gradients.",
+}
+
+Cause = Literal[
+    "final_activation",
+    "loss_function",
+    "input_scale",
+    "target_scale",
+    "labels",
+    "data_order",
+    "preprocessing_mismatch",
+    "leakage",
+    "learning_rate_high",
+    "learning_rate_low",
+    "initialization",
+    "hidden_activation",
+    "disconnected",
+    "regularization",
+    "normalization_statistics",
+    "attention_scale",
+    "loss_balance",
+    "numerics",
+    "bad_example",
+    "unknown",
+]
+_CAUSE_IN_WORDS: dict[Cause, str] = {
+    "final_activation": "the last activation does not suit the targets or the loss",
+    "loss_function": "the loss function is wrong for this task",
+    "input_scale": "the inputs are badly scaled",
+    "target_scale": "the targets are badly scaled",
+    "labels": "the labels are wrong",
+    "data_order": "the data is not shuffled",
+    "preprocessing_mismatch": "validation data is prepared differently from training data",
+    "leakage": "the answer leaks into the input",
+    "learning_rate_high": "the learning rate is too high",
+    "learning_rate_low": "the learning rate is too low",
+    "initialization": "the weights start badly",
+    "hidden_activation": "the hidden activations hold learning back",
+    "disconnected": "part of the model is not being trained",
+    "regularization": "the amount of regularization is wrong",
+    "normalization_statistics": "batch norm's moving statistics are off",
+    "attention_scale": "the attention logits are too large",
+    "loss_balance": "one part of the loss wins outright",
+    "numerics": "an operation is used at the edge of its domain",
+    "bad_example": "a batch holds a bad example",
+    "unknown": "the evidence does not decide",
+}
 
 
 @dataclass(frozen=True)
 class Finding:
-    kind: str
+    kind: str  # What was seen.
     step: int  # The onset.
     where: str  # A layer, a variable, a batch key or a tag.
     evidence: str
     advice: str
     tag: str | None = None  # The logged curve that shows it.
     phase: str | None = None  # Of a non-finite value: input, forward, loss, backward or update.
+    cause: Cause = "unknown"  # What is most likely wrong.
+    primary: bool = False  # True for the one finding of a run to act on.
 
     @property
     def headline(self) -> str:
         what = "Non-finite value" if self.kind == NON_FINITE else self.kind.replace("_", " ")
         phase = f" ({self.phase})" if self.phase else ""
         return f"{what.capitalize()} at step {self.step}{phase} in {self.where}"
+
+    @property
+    def cause_in_words(self) -> str:
+        return _CAUSE_IN_WORDS.get(self.cause, self.cause)
 
     @property
     def message(self) -> str:
@@ -36,7 +95,20 @@ class Finding:
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> Self:
-        return cls(**{field.name: values[field.name] for field in fields(cls)})
+        return cls(**{f.name: values[f.name] for f in fields(cls) if f.name in values})
+
+
+class Verdict(NamedTuple):
+    primary: Finding
+    effects: list[Finding]  # These share its cause.
+    others: list[Finding]  # Mistakes that mending it would leave in place.
+
+    @classmethod
+    def of(cls, findings: Sequence[Finding]) -> Self:
+        """The primary finding comes first."""
+        primary, *rest = findings
+        effects = [finding for finding in rest if finding.cause == primary.cause]
+        return cls(primary, effects, [finding for finding in rest if finding not in effects])
 
 
 def write_findings(run: RunDirectory, findings: Sequence[Finding]) -> None:

@@ -21,6 +21,8 @@ class Progress:
     interval_loss_sum: float = 0.0
     interval_loss_max: float = 0.0
     interval_loss_max_step: int = 0
+    interval_gradient_max: float = 0.0  # The largest gradient norm since then, and its step.
+    interval_gradient_max_step: int = 0
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> Self:
@@ -37,7 +39,9 @@ class Progress:
 
     @classmethod
     def missing_from(cls, stored: Mapping[str, Any]) -> list[str]:
-        return [field.name for field in fields(cls) if field.name not in stored]
+        """Without those that a released version never wrote, which are no loss to speak of."""
+        names = (field.name for field in fields(cls) if field.name not in stored)
+        return [name for name in names if not name.startswith("interval_gradient")]
 
     def forget_closing_evaluation(self) -> None:
         """A run that goes on must not remember the extra evaluation at its old end."""
@@ -63,4 +67,21 @@ class Progress:
             "losses_mean/total": self.interval_loss_sum / self.interval_steps,
             "losses_max/total": self.interval_loss_max,
             "losses_max_step/total": self.interval_loss_max_step,
+        }
+
+    def note_gradient(self, norm: float | None, log_every: int) -> dict[str, float]:
+        """As `note_loss`, for the norm of all gradients together."""
+        if log_every == 1:
+            return {}
+        if (self.step - 1) % log_every == 0:
+            self.interval_gradient_max_step = 0
+        if norm is not None and math.isfinite(norm):
+            is_first = not self.interval_gradient_max_step
+            if is_first or norm > self.interval_gradient_max:
+                self.interval_gradient_max, self.interval_gradient_max_step = norm, self.step
+        if not self.interval_gradient_max_step:
+            return {}
+        return {
+            "gradients_max/global": self.interval_gradient_max,
+            "gradients_max_step/global": self.interval_gradient_max_step,
         }

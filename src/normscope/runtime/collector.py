@@ -3,18 +3,30 @@
 from normscope.config.schema import CollectionsConfig
 from normscope.patterns import matches
 from normscope.recording.layer_norms import LayerNorms
+from normscope.recording.layer_signals import LayerSignals
 from normscope.recording.recorder import Recorder
-from normscope.recording.tallies import Tallies, tally_recorded
+from normscope.recording.summary import Tallies
+from normscope.recording.tallies import tally_recorded
 from normscope.runtime.network import Network
 
 _VARIABLE_COLLECTIONS = ("gradients", "weights", "updates")
 
 
 class Collector:
-    """With `active` false every recorder is empty, so a quiet step holds no trace of them."""
+    """With `active` false every recorder is empty, so a quiet step holds no trace of them.
 
-    def __init__(self, config: CollectionsConfig, network: Network, *, active: bool = True) -> None:
-        self._config, self._network = config, network
+    `signals` adds what the diagnosis reads of a training pass.
+    """
+
+    def __init__(
+        self,
+        config: CollectionsConfig,
+        network: Network,
+        *,
+        active: bool = True,
+        signals: bool = False,
+    ) -> None:
+        self._config, self._network, self._signals = config, network, signals
         self.names = config.names if active else []
         self._offered: dict[str, None] = {}  # In the order of the forward pass.
 
@@ -43,12 +55,15 @@ class Collector:
     def forward_recorder(self) -> Recorder:
         """A model that marks no norms itself gets that of every layer."""
         names = [name for name in self.names if name not in _VARIABLE_COLLECTIONS]
+        keep_layer = self._config.keeps if self._signals else None
         if "norms" in names and not self._network.marks_norms:
-            return LayerNorms(self._network.taps, names, self.keeps)
+            return LayerNorms(self._network.taps, names, self.keeps, keep_layer)
+        if "norms" in names and self._signals:
+            return LayerSignals(self._network.taps, names, self.keeps, keep_layer)
         return Recorder(names, self.keeps)
 
     def variable_recorder(self) -> Recorder:
         return Recorder([n for n in self.names if n in _VARIABLE_COLLECTIONS], self.keeps)
 
     def tally(self, recorder: Recorder) -> Tallies:
-        return tally_recorded(recorder, self._config.histograms)
+        return tally_recorded(recorder, self._config.histograms, spreads=self._signals)

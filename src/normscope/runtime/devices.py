@@ -13,7 +13,7 @@ from normscope.config.schema import HardwareConfig
 from normscope.errors import UserError
 from normscope.interface import Arrays, Tensor
 from normscope.layers.fast_cpu import fusion
-from normscope.recording.tallies import Tallies, Tally
+from normscope.recording.summary import Tallies, Tally
 from normscope.startup import native_log_hidden
 
 
@@ -123,7 +123,7 @@ def merge_over_replicas(tallies: Tallies) -> Tallies:
         return tallies
     tags = sorted(tallies)
     parts = [part for tag in tags for part in tallies[tag]]
-    rows = gather(tf.concat(parts, axis=0)[None])  # [replicas, numbers]
+    rows = gather(tf.concat([tf.cast(part, tf.float64) for part in parts], axis=0)[None])
     columns = tf.split(rows, [part.shape[0] for part in parts], axis=1)
     return {
         tag: Tally(tf.reduce_sum(sums, axis=0), tf.reduce_max(peaks, axis=0))

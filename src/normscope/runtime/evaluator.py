@@ -11,8 +11,8 @@ from normscope.config.schema import Config
 from normscope.data.batches import evaluation_batches
 from normscope.interface import Array, DataSource, Sample, Tensors
 from normscope.recording.recorder import record
-from normscope.recording.summary import Summary
-from normscope.recording.tallies import Tallies, Tally, merge, summarize
+from normscope.recording.summary import Summary, Tallies, Tally
+from normscope.recording.tallies import merge, summarize
 from normscope.runtime.collector import Collector
 from normscope.runtime.devices import Devices, gather, merge_over_replicas, replica_id
 from normscope.runtime.network import Network

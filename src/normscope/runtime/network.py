@@ -25,8 +25,8 @@ from normscope.interface import (
     Tensors,
 )
 from normscope.patterns import matches, require_matches
+from normscope.recording.layer_signals import LayerSignals
 from normscope.recording.naming import named_layers, named_weights
-from normscope.recording.recorder import Recorder
 from normscope.recording.taps import Taps
 from normscope.runtime.devices import Devices
 
@@ -54,9 +54,10 @@ class Network:
             with (
                 _unwrapping_user_errors(),
                 closing(Taps(self.model)) as taps,
-                Recorder(["norms"], keep=self._note_mark),
+                LayerSignals(taps, ["norms"], self._note_mark, lambda layer: True) as seen,
             ):
-                self(tf.nest.map_structure(tf.convert_to_tensor, example), training=False)
+                outputs = self(tf.nest.map_structure(tf.convert_to_tensor, example), training=False)
+        self.ends = {name: seen.origin(tensor) for name, tensor in outputs.items()}
         self.layers = named_layers(self.model)
         for layer in (self.model, *self.layers.values()):
             # Keras keeps added losses on the layer, where the replicas' threads mix theirs up.

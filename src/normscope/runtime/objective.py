@@ -10,7 +10,7 @@ from normscope.interface import Loss, LossTerm, Tensor, Tensors
 from normscope.patterns import matches
 from normscope.runtime.network import Network
 
-_RESERVED_TERMS = {"total", "weight_decay", "auxiliary"}
+RESERVED_TERMS = {"total", "weight_decay", "auxiliary"}
 
 
 class Objective:
@@ -51,7 +51,7 @@ class Objective:
 
     def terms(self, batch: Tensors, outputs: Tensors, *, training: bool) -> dict[str, LossTerm]:
         terms = self.loss(batch, outputs, training)
-        clash = _RESERVED_TERMS & terms.keys()
+        clash = RESERVED_TERMS & terms.keys()
         if clash:
             raise ValueError(f"A loss term may not be called {clash.pop()}: the loop logs that.")
         return {

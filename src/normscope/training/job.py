@@ -28,6 +28,7 @@ from normscope.training.early_stopping import is_out_of_patience
 from normscope.training.profiling import Profiler
 from normscope.training.setup import checkpoint_to_resume, open_data, planned_steps
 from normscope.training.step import TrainStep
+from normscope.training.task_probe import TaskProbe
 from normscope.training.validation import Validation
 from normscope.training.warm_start import warm_start
 
@@ -97,6 +98,10 @@ class Job:
             if self._directory:
                 checkpoints.set_aside_after(self._directory.checkpoints, self.progress.step)
             logger.begin(self.progress, data.fingerprint, description, graph)
+            self._task = TaskProbe(self.step, self.batches)
+            if self._directory:
+                with logger.warning_on_failure("Describing the task"):
+                    logger.write_task(self._task.describe(data.splits.get("validation")))
             diagnosis = LiveDiagnosis(self._directory, logger)
             status = self._train(logger, diagnosis, request)
             if status == "finished" and "test" in data.splits:
@@ -138,16 +143,20 @@ class Job:
                 should_record = step in (1, total) or step % self.config.collections.every == 0
                 rate, stop = self._learning_rate(step), request.signal_number is not None
                 with profiler.step(step):
-                    result = self.step(
-                        next(batches), step, rate, recording=should_record, stop=stop
-                    )
+                    shards = next(batches)
+                    result = self.step(shards, step, rate, recording=should_record, stop=stop)
                 progress.step = step
                 should_evaluate = step == total or step % trainer.eval_every == 0
                 should_save = step == total or result.stop or step % trainer.checkpoint_every == 0
 
                 # Log.
                 bar.advance(step, result.loss)
-                result.summary.scalars.update(progress.note_loss(result.loss, trainer.log_every))
+                scalars = result.summary.scalars
+                scalars |= progress.note_loss(result.loss, trainer.log_every)
+                scalars |= progress.note_gradient(result.gradient_norm, trainer.log_every)
+                if should_record and self._directory:
+                    with logger.warning_on_failure("Describing the task"):
+                        scalars |= self._task.scores(step, shards, result.data_loss)
                 if step == 1:
                     logger.write_layer_order(self.step.layer_order())
                 if should_record or step % trainer.log_every == 0:
@@ -171,7 +180,7 @@ class Job:
                 logger.flush()
                 if should_save:
                     self._save(logger, self._snapshot())  # Validation has changed `progress`.
-                if should_evaluate and step < total:
+                if (step == 1 or should_evaluate) and step < total:
                     diagnosis.update()
                 if result.stop:
                     return "interrupted"

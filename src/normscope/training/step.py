@@ -11,14 +11,14 @@ import tensorflow as tf
 
 from normscope.config.schema import Config
 from normscope.interface import Arrays, Tensor, Tensors
-from normscope.recording.recorder import Recorder
+from normscope.recording.recorder import Recorder, joint_norm
 from normscope.recording.summary import Summary
 from normscope.recording.tallies import summarize, variable_scalars
 from normscope.recording.variables import collect_gradients, collect_updates, collect_weights
 from normscope.runtime.collector import Collector
 from normscope.runtime.devices import Devices
 from normscope.runtime.network import Network
-from normscope.runtime.objective import Objective
+from normscope.runtime.objective import RESERVED_TERMS, Objective
 from normscope.training.randomness import Purpose, random_key
 from normscope.training.sharding import PassResult, Sharding, Slice
 from normscope.training.updates import Updater
@@ -29,6 +29,8 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class StepResult:
     loss: float
+    data_loss: float  # Without weight decay and what layers have added.
+    gradient_norm: float | None  # Of all gradients together, if that collection is on.
     diverged: bool
     stop: bool  # Whether any worker was asked to stop.
     summary: Summary
@@ -46,7 +48,7 @@ class TrainStep:
         self.updater = Updater(config, network, devices)
         self.objective = Objective(config, network)
         self._sharding = Sharding(config, network, self.objective, devices, self._forward)
-        self._collector = Collector(config.collections, network)
+        self._collector = Collector(config.collections, network, signals=True)
         self._recording = self._quiet = devices.graph(partial(self._step, self._collector))
         if self._collector.costs_anything and config.collections.every > 1:
             nothing = Collector(config.collections, network, active=False)
@@ -112,8 +114,12 @@ class TrainStep:
             scalars["optimizer/skipped_steps"] = tf.identity(self.updater.skipped_steps.value)
         # As one tensor, because fetching a tensor has a fixed cost. The key lists its tags.
         stacked = tf.stack([tf.cast(value, tf.float32) for value in scalars.values()])
+        # Also in a quiet step, so that a spike between two logged steps is not lost.
+        follows_gradients = "gradients" in self._collector.names
+        follows_gradients &= self.config.collections.keeps("gradients/global")
         return {
             "losses": result.losses,
+            "gradient_norm": [joint_norm(result.gradients.values())] if follows_gradients else [],
             "tallies": {**result.tallies, **collector.tally(recorder)},
             "scalars": {tuple(scalars): stacked} if scalars else {},
         }
@@ -150,7 +156,10 @@ class TrainStep:
             diverged = summary.scalars["optimizer/loss_scale"] <= 1 and not found["was_taken"]
         else:
             diverged = not np.isfinite(losses["total"])
-        return StepResult(losses["total"], diverged, bool(found["stop"]), summary)
+        data_loss = sum(value for name, value in losses.items() if name not in RESERVED_TERMS)
+        stop = bool(found["stop"])
+        gradient_norm = float(found["gradient_norm"][0]) if found["gradient_norm"] else None
+        return StepResult(losses["total"], data_loss, gradient_norm, diverged, stop, summary)
 
     def layer_order(self) -> dict[str, list[str]]:
         """The content of layers.json, which is complete after the first recording step."""

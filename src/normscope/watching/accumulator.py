@@ -1,67 +1,144 @@
-"""Tallies that add up in variables, for a graph that cannot return them."""
+"""Getting numbers out of a graph that cannot return them: they wait in variables for the host.
+
+That works eagerly, in a `tf.function` and under XLA. Each replica has variables of its own.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from math import prod
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from normscope.errors import UserError
-from normscope.interface import Tensor
-from normscope.recording.tallies import Tallies, Tally
+from normscope.interface import Arrays, Tensor, Tensors
+from normscope.internals.tensorflow import local_variable, rarely, tapes_paused
+from normscope.recording.summary import Tallies, Tally
 
-_MOST_TAGS = 2**14
-_MOST_SUMS = 4 * _MOST_TAGS
+_MOST_EXAMPLES = 256
+_USUAL_VALUES, _MOST_VALUES = 2**18, 2**22  # Of one tensor's sample.
+
+
+class Switch:
+    """Lets the host decide, step by step, whether a part of the traced step runs."""
+
+    def __init__(self) -> None:
+        self.is_on = True
+        self._variable = local_variable(1.0)
+
+    def set(self, is_on: bool) -> None:
+        if is_on != self.is_on:
+            self.is_on = is_on
+            self._variable.assign(float(is_on))
+
+    def guard(self, action: Callable[[], None], also_if: Tensor = False) -> None:
+        def act() -> Tensor:
+            action()
+            return tf.constant(0.0)
+
+        with tapes_paused():
+            rarely(tf.logical_or(self._variable > 0, also_if), act, lambda: tf.constant(0.0))
 
 
 class Accumulator:
-    """The variables are made at once, since none can be made while a step is traced."""
+    """Tallies that add up until they are drained."""
 
     def __init__(self) -> None:
-        self._no_sums = np.zeros(_MOST_SUMS, np.float32)
-        self._no_peaks = np.full((_MOST_TAGS, 2), -np.inf, np.float32)
-        self._sums = tf.Variable(self._no_sums, trainable=False)
-        self._peaks = tf.Variable(self._no_peaks, trainable=False)
-        self._places: dict[str, tuple[int, range]] = {}  # A row of peaks, and a stretch of sums.
-        self._used_sums = 0
-        self._take = tf.function(self._read_and_clear, autograph=False)
+        # By replica, and by the tags and sizes that are added together. Each variable holds the
+        # number of additions, then all sums, then all peaks. Beside it is its empty value.
+        self._slots: dict[tuple[int, tuple[tuple[str, int], ...]], tuple[tf.Variable, Tensor]] = {}
 
     def tags(self) -> list[str]:
         """In the order in which they were first added."""
-        return list(self._places)
+        return list(dict.fromkeys(tag for _, layout in self._slots for tag, _ in layout))
 
     def add(self, tallies: Tallies) -> None:
         if not tallies:
             return
-        places = [self._place(tag, tally.sums.shape[0]) for tag, tally in tallies.items()]
-        rows = np.array([row for row, _ in places])
-        stretches = np.concatenate([stretch for _, stretch in places])
-        sums = tf.concat([tally.sums for tally in tallies.values()], axis=0)
-        peaks = tf.stack([tally.peaks for tally in tallies.values()])
-        self._sums.scatter_nd_add(stretches[:, None], sums)
-        self._peaks.scatter_nd_update(
-            rows[:, None], tf.maximum(self._peaks.sparse_read(rows), peaks)
-        )
+        key = _replica(), tuple((tag, tally.sums.shape[0]) for tag, tally in tallies.items())
+        parts = [tf.ones(1), *(tally.sums for tally in tallies.values())]
+        sums = tf.concat([tf.cast(part, tf.float64) for part in parts], axis=0)
+        peaks = tf.cast(tf.concat([tally.peaks for tally in tallies.values()], axis=0), tf.float64)
+        size = sums.shape[0]
+        if key not in self._slots:
+            empty = np.append(np.zeros(size), np.full(peaks.shape[0], -np.inf))
+            with tf.init_scope():
+                self._slots[key] = local_variable(empty), tf.constant(empty)
+        variable = self._slots[key][0]
+        held = variable.read_value()
+        variable.assign(tf.concat([held[:size] + sums, tf.maximum(held[size:], peaks)], axis=0))
+
+    def add_means(self, values: Tensors) -> None:
+        """For numbers whose mean is all that is wanted. `means` reads them."""
+        pairs = {tag: tf.stack([tf.cast(value, tf.float32), 1.0]) for tag, value in values.items()}
+        self.add({tag: Tally(pair, tf.zeros(2)) for tag, pair in pairs.items()})
 
     def drain(self) -> Tallies:
         """What was added since the last call, in NumPy."""
-        sums, peaks = (tensor.numpy() for tensor in self._take())
-        sums = sums[: self._used_sums].astype(np.float64)
-        return {
-            tag: Tally(sums[stretch.start : stretch.stop], peaks[row])
-            for tag, (row, stretch) in self._places.items()
-            if peaks[row, 1] != -np.inf  # As it is until something is added.
-        }
-
-    def _place(self, tag: str, size: int) -> tuple[int, range]:
-        if tag not in self._places:
-            start, self._used_sums = self._used_sums, self._used_sums + size
-            if len(self._places) == _MOST_TAGS or self._used_sums > _MOST_SUMS:
-                raise UserError(
-                    f"normscope.watch follows at most {_MOST_TAGS:,} outputs and variables."
-                )
-            self._places[tag] = len(self._places), range(start, self._used_sums)
-        return self._places[tag]
-
-    def _read_and_clear(self) -> tuple[Tensor, Tensor]:
-        found = tf.identity(self._sums), tf.identity(self._peaks)
-        self._sums.assign(self._no_sums)
-        self._peaks.assign(self._no_peaks)
+        found: Tallies = {}
+        for (_, layout), (variable, empty) in self._slots.items():
+            values = variable.numpy()
+            if not values[0]:
+                continue
+            variable.assign(empty, read_value=False)
+            start, all_peaks = 1, values[-2 * len(layout) :].reshape(-1, 2)
+            for (tag, size), peaks in zip(layout, all_peaks, strict=True):
+                sums, start = values[start : start + size], start + size
+                if tag in found and len(found[tag].sums) == size:
+                    sums, peaks = sums + found[tag].sums, np.maximum(peaks, found[tag].peaks)
+                found[tag] = Tally(sums, peaks)
         return found
+
+    def means(self) -> dict[str, float]:
+        return {tag: float(sums[0] / sums[1]) for tag, (sums, _) in self.drain().items()}
+
+
+class Samples:
+    """The first examples of some tensors, as they were when they were last kept."""
+
+    def __init__(self) -> None:
+        # XLA fixes a variable's size, so each holds a shape, and then values up to that size.
+        self._slots: dict[tuple[str, int, int, int], tuple[tf.Variable, tf.Variable]] = {}
+
+    def keep(self, name: str, tensor: Tensor) -> None:
+        size = tensor.shape[1:].num_elements()  # Of one example.
+        room = 4 * _USUAL_VALUES
+        if size is not None:
+            room = size * int(np.clip(_USUAL_VALUES // max(size, 1), 1, _MOST_EXAMPLES))
+        if not 0 < room <= _MOST_VALUES:
+            return
+        key = name, _replica(), tensor.shape.rank, room
+        if key not in self._slots:
+            shape, values = np.zeros(tensor.shape.rank, np.int64), np.zeros(room, np.float32)
+            self._slots[key] = local_variable(shape), local_variable(values)
+        flat = tf.cast(tf.reshape(tensor, [-1])[:room], tf.float32)
+        self._slots[key][0].assign(tf.shape(tensor, tf.int64))
+        self._slots[key][1].assign(tf.ensure_shape(tf.pad(flat, [[0, room - tf.size(flat)]]), room))
+
+    def drain(self) -> Arrays:
+        """Of the first replica that kept each name."""
+        found: dict[str, list[Any]] = defaultdict(list)
+        for (name, _, _, room), (kept_shape, values) in sorted(
+            self._slots.items(), key=lambda i: i[0]
+        ):
+            examples, *shape = kept_shape.numpy().tolist()
+            if not examples:
+                continue
+            kept_shape.assign(np.zeros(len(shape) + 1, np.int64))
+            examples = min(examples, _MOST_EXAMPLES, room // max(prod(shape), 1))
+            if examples:
+                found[name].append(
+                    values.numpy()[: examples * prod(shape)].reshape(examples, *shape)
+                )
+        return {name: parts[0] for name, parts in found.items()}
+
+
+def replicas() -> int:
+    return int(tf.distribute.get_strategy().num_replicas_in_sync)
+
+
+def _replica() -> int:
+    context = tf.distribute.get_replica_context()
+    if context is None or context.num_replicas_in_sync == 1:
+        return 0
+    return int(tf.get_static_value(context.replica_id_in_sync_group))

@@ -28,6 +28,7 @@ def watched_config(
     logger: str,
     include: Sequence[str],
     exclude: Sequence[str],
+    histograms: Sequence[str],
 ) -> WatchedConfig:
     if logger not in _DASHBOARDS:
         raise UserError(f"logger is {logger!r}. {suggest(str(logger), _DASHBOARDS)}")
@@ -41,14 +42,17 @@ def watched_config(
         "mode": "auto",
         "timeout": 15.0,
     }
-    filters = {"include": _listed(include), "exclude": _listed(exclude)}
+    for collection in set(_listed(histograms)) & {"updates", "losses", "end_points"}:
+        raise UserError(f"histograms has {collection!r}, which has no histogram.")
+    lists = {"include": include, "exclude": exclude, "histograms": histograms}
+    filters = {key: _listed(texts) for key, texts in lists.items()}
     values = {
         "name": name,
         "tags": _listed(tags),
         "settings": json.loads(json.dumps(dict(settings), default=_plain)),
         "model": {},
         "optimizer": {},
-        "collections": {"names": _COLLECTIONS, "histograms": [], "every": every, **filters},
+        "collections": {"names": _COLLECTIONS, "every": every, **filters},
         "logger": {"dashboards": _DASHBOARDS[logger], "samples": 0, "wandb": wandb},
         "trainer": {"log_every": every},
     }

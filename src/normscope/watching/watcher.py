@@ -3,7 +3,6 @@
 import atexit
 import json
 import logging
-import math
 import os
 import re
 import sys
@@ -22,14 +21,11 @@ from normscope.errors import UserError
 from normscope.interface import Tensor
 from normscope.loggers.console import Console
 from normscope.loggers.run_logger import RunLogger
-from normscope.recording.recorder import record
-from normscope.recording.summary import Summary
-from normscope.recording.variables import collect_updates, collect_weights
-from normscope.review.live import LiveDiagnosis
 from normscope.runs import provenance
 from normscope.runs.directory import RunDirectory, Status
 from normscope.runs.progress import Progress
 from normscope.watching.config import watched_config
+from normscope.watching.history import History
 from normscope.watching.measurements import Measurements
 
 log = logging.getLogger(__name__)
@@ -57,6 +53,7 @@ class Watcher(keras.callbacks.Callback):
         settings: Mapping[str, Any] | None = None,
         include: Sequence[str] = (),
         exclude: Sequence[str] = (),
+        histograms: Sequence[str] = ("norms",),
     ) -> None:
         super().__init__()
         if keras.backend.backend() != "tensorflow" or not isinstance(model, keras.Layer):
@@ -67,7 +64,7 @@ class Watcher(keras.callbacks.Callback):
         self._watched_model, self._directory = model, directory
         self._given = [] if optimizer is None else list(keras.tree.flatten(optimizer))
         self._config = watched_config(
-            name or model.name, tags, settings or {}, every, logger, include, exclude
+            name or model.name, tags, settings or {}, every, logger, include, exclude, histograms
         )
         self._stack: ExitStack | None = None
         self._is_entered = False
@@ -76,17 +73,21 @@ class Watcher(keras.callbacks.Callback):
     def __enter__(self) -> Self:
         self._open()
         self._is_entered = True
+        self._marks = self._measurements.marks_outside_passes().__enter__()
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._is_entered = False
+        self._marks.__exit__()
         self.close(error)
 
     def step(self, loss: Tensor | None = None) -> None:
         """Call this after each update, outside any `tf.function`."""
         if not tf.executing_eagerly():
             raise UserError("watcher.step belongs after the compiled step, not inside it.")
-        self._advance(1, None if loss is None else float(np.mean(loss)))
+        self._require_open()
+        reported = {} if loss is None else {"loss": _mean_of(loss)}
+        self._history.advance(1, reported, steps_left=None)
 
     def gradients(self, gradients: Iterable[Any], variables: Iterable[Any]) -> None:
         """For a loop that updates without a Keras optimizer. It may be inside a `tf.function`."""
@@ -98,8 +99,7 @@ class Watcher(keras.callbacks.Callback):
         self._require_open()
         if "step" in scalars:
             raise UserError("watcher.log was given the tag `step`, which numbers the rows.")
-        values = {str(tag): float(value) for tag, value in scalars.items()}
-        self._logger.add(self._progress.step, Summary(values, {}))
+        self._history.log({str(tag): float(value) for tag, value in scalars.items()})
 
     def close(self, error: BaseException | None = None) -> None:
         """Takes the taps out and ends the run. `fit` and `with` do this by themselves."""
@@ -107,38 +107,40 @@ class Watcher(keras.callbacks.Callback):
         if stack is None:
             return
         self._stack = None
-        status: Status = "diverged" if self._diverged else "finished"
+        status: Status = "diverged" if self._history.diverged else "finished"
         with stack:
             if isinstance(error, KeyboardInterrupt | SystemExit):
                 status = "interrupted"
             elif error is not None:
                 status = "failed"
                 self._run.update_state(error=f"{type(error).__name__}: {error}")
-            elif not self._progress.step:
+            elif not self._history.progress.step:
                 log.warning("No step was seen. Pass fit callbacks=[watcher], or call watcher.step.")
-            self._add_last_step()
-            self._logger.flush()
-            self._logger.write_state(self._progress, status=status)
-            self._diagnosis.conclude()
+            self._history.conclude(status)
             self._logger.close(status)
 
     def on_train_begin(self, logs: Any = None) -> None:
         if not self._is_entered:
             self._open()
-        self._measurements.tap_optimizers(
-            self._optimizers()
-        )  # The model may have been compiled anew.
-        self._updates_before = self._updates_so_far()
+        self._measurements.tap_optimizers(self._optimizers())  # It may have been compiled anew.
+        self._history.begin_fit()
         self._retrace()
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self._batches = 0
+        self._batches, self._is_last_epoch = 0, epoch + 1 == (self.params or {}).get("epochs")
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         # Under steps_per_execution, one call stands for several, and the last may overshoot.
-        done = min(batch + 1, (self.params or {}).get("steps") or batch + 1)
+        self._require_open()
+        planned = (self.params or {}).get("steps")
+        done = min(batch + 1, planned or batch + 1)
         steps, self._batches = max(done - self._batches, 1), done
-        self._advance(steps, (logs or {}).get("loss"))
+        steps_left = planned - done if planned and self._is_last_epoch else None
+        self._history.advance(steps, logs or {}, steps_left)
+
+    def on_test_batch_end(self, batch: int, logs: Any = None) -> None:
+        if self._stack is not None:
+            self._history.read_validation()
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         tags = {"val_loss": "eval/losses/total", "loss": "epoch/loss"}
@@ -153,9 +155,15 @@ class Watcher(keras.callbacks.Callback):
 
     def _open(self) -> None:
         model = self._watched_model
-        strategies = (tf.distribute.get_strategy(), getattr(model, "distribute_strategy", None))
-        if any(strategy and strategy.num_replicas_in_sync > 1 for strategy in strategies):
-            raise UserError("normscope.watch works on one device, but the model is on several.")
+        strategy = getattr(model, "distribute_strategy", None) or tf.distribute.get_strategy()
+        if (
+            strategy.num_replicas_in_sync > 1
+            and type(strategy) is not tf.distribute.MirroredStrategy
+        ):
+            raise UserError(
+                "normscope.watch works on one device or under MirroredStrategy, but the model is "
+                f"under {type(strategy).__name__}."
+            )
         earlier = _OPEN.get(id(model))
         if earlier:  # Keras tells no callback when `fit` raises.
             earlier.close(KeyboardInterrupt())
@@ -177,109 +185,33 @@ class Watcher(keras.callbacks.Callback):
                     versions=provenance.versions(),
                 )
             )
-            self._progress = Progress()
             self._logger = stack.enter_context(RunLogger(config, self._run, Console()))
-            self._logger.begin(self._progress, None, {}, None)
-            self._diagnosis = LiveDiagnosis(self._run, self._logger)
+            self._logger.begin(Progress(), None, {}, None)
             stack.callback(self._retrace)
-            self._measurements = Measurements(model)
+            self._measurements = Measurements(model, config.collections)
             stack.callback(self._measurements.close)
             self._measurements.tap_optimizers(self._optimizers())
-            if hasattr(model, "compute_loss"):
-                self._measurements.tap_loss()
+            self._history = History(
+                model,
+                config.collections,
+                self._run,
+                self._logger,
+                self._measurements,
+                self._optimizers,
+            )
+            self._history.begin_fit()
             _OPEN[id(model)] = self
             stack.callback(_OPEN.pop, id(model))
             atexit.register(self._close_at_exit)
             stack.callback(atexit.unregister, self._close_at_exit)
             self._stack = stack.pop_all()
-        self.path, self._diverged, self._batches = self._run.path, False, 0
-        self._unlogged: dict[str, float] = {}  # The last step's scalars, if it had no row.
-        self._before, self._updates_before = self._weights(), self._updates_so_far()
+        self.path, self._batches, self._is_last_epoch = self._run.path, 0, False
         self._retrace()
 
     def _optimizers(self) -> list[keras.Optimizer]:
         """Unless given: the compiled one, and any that a `train_step` of its own keeps."""
         owned = vars(self._watched_model).values()
         return self._given or [value for value in owned if isinstance(value, keras.Optimizer)]
-
-    def _updates_so_far(self) -> int:
-        return sum(int(optimizer.iterations) for optimizer in self._optimizers())
-
-    def _advance(self, steps: int, loss: float | None) -> None:
-        self._require_open()
-        progress, every, scalars = (
-            self._progress,
-            self._config.collections.every,
-            self._measurements.read(),
-        )
-        if loss is not None:
-            scalars.setdefault("losses/total", float(loss))
-        vital = [scalars.get(tag, 0.0) for tag in ("losses/total", "gradients/global")]
-        # Under loss scaling, a step without gradients was skipped, and its overflow is routine.
-        is_skipped = "gradients/global" not in scalars and bool(self._measurements.applied)
-        diverges = not (self._diverged or is_skipped or all(map(math.isfinite, vital)))
-        if diverges:
-            self._add_last_step()
-        self._logger.flush()
-        last, progress.step = progress.step, progress.step + steps
-        if "losses/total" in scalars and steps == 1:
-            scalars |= progress.note_loss(scalars["losses/total"], every)
-        self._unlogged = scalars
-        if not last:
-            self._note_structure(scalars)
-        if not last or diverges or progress.step // every > last // every:
-            self._add_last_step(steps)
-            self._logger.write_state(progress)
-        if diverges:
-            self._diverged = True
-            self._logger.flush()
-            self._run.update_state(status="diverged")
-        if diverges or progress.step // (10 * every) > last // (10 * every):
-            self._diagnosis.update(now=diverges)
-        is_next = (progress.step + steps) // every > progress.step // every
-        self._before = {}
-        if is_next:
-            self._before, self._updates_before = self._weights(), self._updates_so_far()
-
-    def _add_last_step(self, steps: int | None = None) -> None:
-        """With `steps`, the weights are still those that this many updates have just left."""
-        scalars, self._unlogged = self._unlogged, {}
-        if not scalars and not steps:
-            return
-        if steps:
-            after, applied = self._weights(), list(self._measurements.applied.values())
-            if applied and self._updates_so_far() == self._updates_before:
-                self._before = {}  # The step only accumulated, or was skipped.
-            with record("weights", "updates") as found:
-                collect_weights(after)
-                collect_updates({k: v for k, v in self._before.items() if k in after}, after)
-            scalars |= {f"weights/{k}": float(v) for k, v in found["weights"].items()}
-            scalars |= {f"updates/{k}": float(v) / steps for k, v in found["updates"].items()}
-            for index, optimizer in enumerate(applied):
-                tag = f"optimizer/learning_rate_{index}" if index else "optimizer/learning_rate"
-                scalars[tag] = float(optimizer.learning_rate)
-        kept = {tag: value for tag, value in scalars.items() if self._keeps(tag)}
-        self._logger.add(self._progress.step, Summary(kept, {}))
-
-    def _keeps(self, tag: str) -> bool:
-        owner = re.sub("^norms_(max|spread)/", "norms/", tag).replace(
-            "dead_units/", "gradients/", 1
-        )
-        return tag.startswith(("losses", "optimizer/")) or self._config.collections.keeps(owner)
-
-    def _note_structure(self, scalars: Mapping[str, float]) -> None:
-        variables = self._measurements.taps.in_call_order(self._measurements.variables())
-        activations = self._measurements.activation_order()
-        self._logger.write_layer_order({"activations": activations, "variables": variables})
-        if not activations:
-            log.warning(
-                "normscope.watch saw no layer run. Was the tf.function traced before `watch` began?"
-            )
-        elif "gradients/global" not in scalars and not self._measurements.applied:
-            log.warning("normscope.watch saw no gradients. Pass it optimizer=...")
-
-    def _weights(self) -> dict[str, Tensor]:
-        return {name: tf.identity(w.value) for name, w in self._measurements.variables().items()}
 
     def _described(self) -> WatchedConfig:
         optimizers = self._optimizers()
@@ -292,8 +224,9 @@ class Watcher(keras.callbacks.Callback):
 
     def _retrace(self) -> None:
         """A step that `fit` compiled earlier has no taps, and a later one should have none."""
-        if getattr(self._watched_model, "train_function", None) is not None:
-            self._watched_model.make_train_function(force=True)
+        for name in ("train_function", "test_function"):
+            if getattr(self._watched_model, name, None) is not None:
+                getattr(self._watched_model, f"make_{name}")(force=True)
 
     def _require_open(self) -> None:
         if self._stack is None:
@@ -301,6 +234,13 @@ class Watcher(keras.callbacks.Callback):
 
     def _close_at_exit(self) -> None:
         self.close(getattr(sys, "last_value", None) or SystemExit())
+
+
+def _mean_of(loss: Any) -> float:
+    """Under a strategy, each replica has its share of the loss."""
+    if isinstance(loss, tf.distribute.DistributedValues):
+        return sum(float(np.mean(share)) for share in loss.values)
+    return float(np.mean(loss))
 
 
 watch = Watcher

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import tensorflow as tf
 
-from normscope.interface import Loss, LossTerm, Tensor, Tensors
+from normscope.interface import Loss, LossTerm, Supervision, Tensor, Tensors
 
 
 class WeightedLoss(Loss):
@@ -48,6 +48,7 @@ def distances(first: Tensor, second: Tensor, threshold: float | None = None) -> 
 
 class SparseSoftmax(WeightedLoss):
     name = "sparse_softmax"
+    supervision = Supervision("prediction", "label", "sparse")
 
     def term(self, batch: Tensors, outputs: Tensors) -> LossTerm:
         return mean_term(_label_costs(batch["label"], outputs["prediction"]))
@@ -55,6 +56,7 @@ class SparseSoftmax(WeightedLoss):
 
 class SoftSoftmax(WeightedLoss):
     name = "soft_softmax"
+    supervision = Supervision("prediction", "distribution", "categorical", mask="mask")
 
     def term(self, batch: Tensors, outputs: Tensors) -> LossTerm:
         weighted = batch["distribution"] * tf.nn.log_softmax(outputs["prediction"])
@@ -63,6 +65,7 @@ class SoftSoftmax(WeightedLoss):
 
 class MeanSquaredError(WeightedLoss):
     name = "mse"
+    supervision = Supervision("prediction", "vector", "squared")
 
     def term(self, batch: Tensors, outputs: Tensors) -> LossTerm:
         return mean_term(tf.square(outputs["prediction"] - batch["vector"]))
@@ -70,6 +73,7 @@ class MeanSquaredError(WeightedLoss):
 
 class MeanAbsoluteError(WeightedLoss):
     name = "l1"
+    supervision = Supervision("prediction", "vector", "absolute")
 
     def term(self, batch: Tensors, outputs: Tensors) -> LossTerm:
         return mean_term(tf.abs(outputs["prediction"] - batch["vector"]))
@@ -77,6 +81,7 @@ class MeanAbsoluteError(WeightedLoss):
 
 class L2Norm(WeightedLoss):
     name = "l2_norm"
+    supervision = Supervision("prediction", "vector", "absolute")
 
     def __init__(self, *, threshold: float | None = None, weight: float = 1.0) -> None:
         super().__init__(weight=weight)
@@ -102,6 +107,7 @@ class PoseTriplet(L2Norm):
 
 class MaskedL1(WeightedLoss):
     name = "masked_l1"
+    supervision = Supervision("prediction", "map", "absolute", mask="mask")
 
     def term(self, batch: Tensors, outputs: Tensors) -> LossTerm:
         return masked_term(tf.abs(outputs["prediction"] - batch["map"]), batch["mask"])
@@ -109,6 +115,7 @@ class MaskedL1(WeightedLoss):
 
 class MaskedL2(WeightedLoss):
     name = "masked_l2"
+    supervision = Supervision("prediction", "map", "squared", mask="mask")
 
     def term(self, batch: Tensors, outputs: Tensors) -> LossTerm:
         return masked_term(tf.square(outputs["prediction"] - batch["map"]), batch["mask"])
@@ -116,6 +123,7 @@ class MaskedL2(WeightedLoss):
 
 class PixelSoftmax(WeightedLoss):
     name = "pixel_softmax"
+    supervision = Supervision("prediction", "label_map", "sparse", mask="mask")
 
     def term(self, batch: Tensors, outputs: Tensors) -> LossTerm:
         return masked_term(_label_costs(batch["label_map"], outputs["prediction"]), batch["mask"])

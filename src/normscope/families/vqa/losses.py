@@ -4,11 +4,15 @@ import math
 
 import tensorflow as tf
 
-from normscope.interface import Loss, LossTerm, Tensor, Tensors
+from normscope.interface import Loss, LossTerm, Supervision, Tensor, Tensors
+
+_ANSWERS = Supervision("logits", "answers", "sparse", padding=0)
 
 
 class AnnotatorCrossEntropy(Loss):
     """The mean cross-entropy over an example's answers. An example with none does not count."""
+
+    supervision = _ANSWERS
 
     def __init__(self, *, label_smoothing: float) -> None:
         self._label_smoothing = label_smoothing
@@ -33,6 +37,8 @@ class AnnotatorCrossEntropy(Loss):
 
 class SoftScoreCrossEntropy(Loss):
     """A sigmoid per answer, against the VQA accuracy that the answer would score."""
+
+    supervision = _ANSWERS
 
     def __call__(self, batch: Tensors, outputs: Tensors, training: bool) -> dict[str, LossTerm]:
         logits = outputs["logits"]

@@ -1,9 +1,21 @@
 // The findings, the choice of a run, and the wiring of the controls.
 
-function findingCard({ headline, evidence, advice, kind }, ...extras) {
+function findingCard({ headline, evidence, advice, kind, verdict, effects = [] }, ...extras) {
   const isFatal = kind === "non_finite" || kind === undefined;
-  return element("div", { className: `finding ${isFatal ? "bad" : ""}` }, ...extras,
-    element("b", {}, headline), element("p", {}, evidence), element("p", { className: "advice" }, advice));
+  const title = verdict ? [element("p", { className: "verdict" }, `Most likely, ${verdict}.`)] : [];
+  const folded = effects.length ? [element("details", {},
+    element("summary", {}, `${effects.length} more with the same cause`),
+    ...effects.map((effect) => element("p", {}, `${effect.headline}. ${effect.evidence}`)))] : [];
+  return element("div", { className: `finding ${isFatal ? "bad" : ""}` }, ...extras, element("b", {}, headline),
+    ...title, element("p", {}, evidence), element("p", { className: "advice" }, advice), ...folded);
+}
+
+// The primary finding comes first, and takes in those that share its cause.
+function verdictOf([primary, ...rest]) {
+  if (!primary) return [];
+  const effects = rest.filter((finding) => finding.cause === primary.cause);
+  const verdict = primary.cause === "unknown" ? null : primary.verdict;
+  return [{ ...primary, verdict, effects }, ...rest.filter((finding) => !effects.includes(finding))];
 }
 
 // A run that failed has no finding for it, but belongs among them.
@@ -11,7 +23,7 @@ function problemsOf(run) {
   const isUnexplained = FAILURES.includes(run.status) && run.status !== "diverged";
   const evidence = run.note !== run.findings[0]?.headline && run.note || "Its process ended without a last word.";
   const failure = { headline: `The run is marked ${run.status}`, evidence, advice: "" };
-  return [...(isUnexplained ? [failure] : []), ...run.findings];
+  return [...(isUnexplained ? [failure] : []), ...verdictOf(run.findings)];
 }
 
 function drawFindings() {

@@ -10,6 +10,7 @@ import numpy as np
 
 from normscope.interface import Array
 from normscope.review.layer_history import Layers
+from normscope.review.outcome import first
 from normscope.review.rules.evidence import (
     SUSTAINED,
     Evidence,
@@ -18,7 +19,7 @@ from normscope.review.rules.evidence import (
     held,
     start_of_stretch,
 )
-from normscope.runs.findings import Finding
+from normscope.runs.findings import Cause, Finding
 
 _BASELINE_ROWS = 8
 _LASTING_RISE, _SUDDEN_RISE, _SLOW_RISE = 30, 1000, 100
@@ -26,16 +27,67 @@ _DOMINANT_SHARE = 0.2  # Of the global norm. A small gradient may well grow as l
 _VANISHED_SHARE = 1e-5
 _DEAD_SHARE = 0.8
 _ONSET_FACTOR = 3
-_CLIP = "Set optimizer.clip_global_norm, lower the learning rate, or normalise that layer's input."
+_SPIKE = 100
+
+
+def gradient_spike(evidence: Evidence) -> Iterator[Finding]:
+    """One step, maybe between two logged ones, that a calm run did nothing to bring about."""
+    curves, outcome, tag = evidence.curves, evidence.outcome, "gradients_max/global"
+    steps, table = curves.table([tag, "gradients_max_step/global"])
+    logged, norms = curves.table(["gradients/global"])
+    if not len(steps):  # Every step is logged.
+        tag, steps, table = "gradients/global", logged, np.column_stack([norms, logged])
+    if len(logged) < 2:
+        return
+    limit = _SPIKE * max(norms[0, 0], np.median(norms)) * (10 if outcome.has_learnt else 1)
+    early = norms[: max(len(norms) // 2, 1)]  # The spike may have wrecked the rest.
+    limit = min(limit, 10 * _SPIKE * max(norms[0, 0], np.median(early)))
+    row = first_row(table[:, 0] > limit)
+    if row is None or not limit or outcome.is_adversarial:
+        return
+    peak, step = table[row, 0], int(table[row, 1])
+    before = norms[logged < (steps[row - 1] + 1 if row else 0), 0]
+    updates = evidence.median_update
+    was_hasty = (updates.values[updates.steps < step] > 0.1).any()
+    after = norms[logged > step, 0]
+    has_recovered = len(after) and 0 < after[0] < limit / 10 and not outcome.learns_nothing
+    was_calm = len(before) >= SUSTAINED and before[-1] < 10 * np.median(before)
+    if not len(before) or was_hasty or not (was_calm or has_recovered):
+        return
+    losses = curves["losses_max/total" if "losses_max/total" in curves else "losses/total"]
+    loss = losses.values[losses.steps == steps[row]].max(initial=0)
+    text = f"The gradient norm reached {peak:.3g}, where {np.median(before):.3g} had been usual."
+    cause: Cause = "bad_example"
+    advice = (
+        f"Look for an outlier in the batches up to that step. {_clip(evidence)} limits the harm."
+    )
+    if loss < 3 * abs(outcome.first_loss):
+        cause, text = "numerics", f"{text} The loss stayed calm."
+        advice = f"Look for a root, a logarithm or a division near zero. {_clip(evidence)} helps."
+    yield Finding("gradient_spike", step, "gradients/global", text, advice, tag, cause=cause)
+
+
+def _clip(evidence: Evidence) -> str:
+    return evidence.advice(train="optimizer.clip_global_norm", watch="The optimizer's clipnorm")
+
+
+def _exploding(evidence: Evidence, step: int, where: str, text: str, tag: str) -> Finding:
+    advice = (
+        f"{evidence.change_rate('Lower')}, clip the gradients, or normalise that layer's input."
+    )
+    cause: Cause = "initialization" if step == evidence.first_step else "learning_rate_high"
+    if cause == "initialization":
+        advice = "Look after that layer for large weights or a large factor, or normalise there."
+    return Finding("exploding_gradients", step, where, text, advice, tag, cause=cause)
 
 
 def exploding_gradients(evidence: Evidence) -> Iterator[Finding]:
-    steps, names, tags, norms = layers = evidence.gradients
+    steps, names, tags, norms = evidence.gradients
     total = np.linalg.norm(norms, axis=1, keepdims=True)
     rises = _rises(norms, total) if len(steps) > 1 and names else None
     if rises is None:
         if evidence.knows_order:
-            yield from _growth_towards_the_input(layers)
+            yield from _growth_towards_the_input(evidence)
         return
     row, baseline = rises
     rise = np.where(baseline > 0, norms / baseline, 0)
@@ -53,7 +105,7 @@ def exploding_gradients(evidence: Evidence) -> Iterator[Finding]:
         f"{baseline[place] * peak[place]:.3g}, {peak[place]:,.0f} times as much."
         + and_others([names[i] for i in risen], names[place])
     )
-    yield Finding("exploding_gradients", int(steps[onset]), names[place], text, _CLIP, tags[place])
+    yield _exploding(evidence, int(steps[onset]), names[place], text, tags[place])
 
 
 def vanishing_gradients(evidence: Evidence) -> Iterator[Finding]:
@@ -80,7 +132,15 @@ def vanishing_gradients(evidence: Evidence) -> Iterator[Finding]:
         "Look just after it for a saturated activation or a tiny scale. A residual connection or "
         "a normalisation lets gradients through."
     )
-    yield Finding("vanishing_gradients", int(steps[onset]), names[place], text, advice, tags[place])
+    yield Finding(
+        "vanishing_gradients",
+        int(steps[onset]),
+        names[place],
+        text,
+        advice,
+        tags[place],
+        cause="hidden_activation",
+    )
 
 
 def no_gradient(evidence: Evidence) -> Iterator[Finding]:
@@ -88,6 +148,8 @@ def no_gradient(evidence: Evidence) -> Iterator[Finding]:
     # To the end of the history: an expert or a head may sit out some batches.
     missing = np.logical_and.accumulate((norms == 0)[::-1])[::-1] & ~_idle_by_design(layers)
     if len(steps) < SUSTAINED or not missing[-SUSTAINED].any():
+        return
+    if evidence.curves["losses/total"].values[-1:].tolist() == [0]:  # Every margin is met.
         return
     affected = np.flatnonzero(missing[-SUSTAINED])
     onsets = missing.argmax(axis=0)
@@ -98,24 +160,40 @@ def no_gradient(evidence: Evidence) -> Iterator[Finding]:
     if has_next and evidence.curves[tags[place + 1]].values[-1] == 0 < norms[-1, place + 1]:
         # The next layer's offset still learns but its kernel does not, so its input is all zeros.
         text = f"All of its units are off: {names[place + 1]} receives only zeros.{others}"
-        yield Finding("dead_units", int(steps[onset]), names[place], text, _REVIVE, tags[place])
+        yield _dead(evidence, int(steps[onset]), names[place], text, tags[place])
         return
     text = f"Its gradient has been exactly 0 at each of the last {len(steps) - onset} logged steps."
     advice = (
         "Look after it for a stop_gradient, a rounding, a mask or a ReLU that is always off, and "
-        "check that the loss uses its output. If this is meant, add it to trainer.freeze."
+        "check that the loss uses its output. If this is meant, "
     )
+    advice += evidence.advice(train="add it to trainer.freeze.", watch="set trainable=False.")
     yield Finding(
-        "no_gradient", int(steps[onset]), names[place], text + others, advice, tags[place]
+        "no_gradient",
+        int(steps[onset]),
+        names[place],
+        text + others,
+        advice,
+        tags[place],
+        cause="disconnected",
     )
 
 
-_REVIVE = "Lower the learning rate or warm it up, normalise the layer's input, or use a leaky ReLU."
+def _dead(evidence: Evidence, step: int, where: str, text: str, tag: str) -> Finding:
+    cause: Cause = "hidden_activation"
+    advice = (
+        f"Use a leaky ReLU, or normalise the layer's input. {evidence.change_rate('Or lower')}."
+    )
+    if step == evidence.first_step and first(evidence.curves[f"weights/{where}/bias"]) > 1:
+        cause, advice = "initialization", "Its offsets start far from 0. Let them start at 0."
+    return Finding("dead_units", step, where, text, advice, tag, cause=cause)
 
 
 def dead_units(evidence: Evidence) -> Iterator[Finding]:
     """A unit that is off for a whole batch passes no gradient to its offset."""
     curves, found = evidence.curves, []
+    if evidence.outcome.skill > 0.5:  # The others are enough.
+        return
     for collection, limit in (("dead_units", _DEAD_SHARE), ("activations_zeros", 0.99)):
         for name in curves.names(collection):
             steps, share = curves[f"{collection}/{name}"]
@@ -123,7 +201,8 @@ def dead_units(evidence: Evidence) -> Iterator[Finding]:
             dead = (share >= limit) & ((share < 1) | (collection != "dead_units"))
             # Under a normalisation or a softmax an offset has no effect, and rounding gives zeros.
             row = first_row(held(dead))
-            if row is not None and not name.endswith("key"):
+            is_idle = name.endswith("key") or name in evidence.output_layers
+            if row is not None and not is_idle and dead[-1]:
                 found.append((int(steps[row]), -share[row], name, collection))
     if found:
         step, share, name, collection = min(found)
@@ -134,7 +213,7 @@ def dead_units(evidence: Evidence) -> Iterator[Finding]:
         )
         text = f"{-share:.0%} of its {what}, at {SUSTAINED} logged steps in a row."
         others = and_others(list(dict.fromkeys(item[2] for item in found)), name)
-        yield Finding("dead_units", step, name, text + others, _REVIVE, f"{collection}/{name}")
+        yield _dead(evidence, step, name, text + others, f"{collection}/{name}")
 
 
 def _rises(norms: Array, total: Array) -> tuple[int, Array] | None:
@@ -160,8 +239,8 @@ def _rises(norms: Array, total: Array) -> tuple[int, Array] | None:
     return None if slow is None else (slow, start)
 
 
-def _growth_towards_the_input(layers: Layers) -> Iterator[Finding]:
-    steps, names, tags, norms = layers
+def _growth_towards_the_input(evidence: Evidence) -> Iterator[Finding]:
+    steps, names, tags, norms = evidence.gradients
     if len(names) < 2:
         return
     later = _largest_later(norms)
@@ -174,9 +253,7 @@ def _growth_towards_the_input(layers: Layers) -> Iterator[Finding]:
             f"Its gradient norm is {norms[row, place]:.3g}, {growth[row, place]:,.0f} times the "
             "largest on the way to the loss."
         )
-        yield Finding(
-            "exploding_gradients", int(steps[row]), names[place], text, _CLIP, tags[place]
-        )
+        yield _exploding(evidence, int(steps[row]), names[place], text, tags[place])
 
 
 def _largest_later(norms: Array) -> Array:

@@ -1,4 +1,4 @@
-"""A spike in the training loss, and overfitting."""
+"""A training loss that spikes, rises or falls without end, and overfitting."""
 
 from collections.abc import Iterator
 
@@ -14,12 +14,39 @@ _RECENT_INTERVALS = 16
 _STEPS_PER_INTERVAL = 25  # For a run that logs more often.
 _SPIKE_SWINGS = 4
 _SPIKE_SETBACK = 0.3  # Of the first loss, so that a hard batch near zero is no spike.
-_GAP = 0.1  # Of the first loss.
+_GAP = 0.25  # Of the loss at chance, or else of the first loss.
+
+
+def unbounded_loss(evidence: Evidence) -> Iterator[Finding]:
+    """A likelihood may be negative, but it levels off. This one falls as the outputs grow."""
+    outcome = evidence.outcome
+    steps, losses = _finite(outcome.losses)
+    if len(steps) < 4 or outcome.is_adversarial:
+        return
+    middle = losses[np.searchsorted(steps, steps[-1] / 2)]
+    is_far_below = losses[-1] < -10 * max(abs(outcome.first_loss), 1)
+    if is_far_below and losses[-1] - middle < 0.7 * (middle - outcome.first_loss):
+        text = (
+            f"The loss has fallen from {outcome.first_loss:.3g} to {losses[-1]:.3g}, with no end."
+        )
+        advice = "Check the loss's sign, and that its targets are in the range that it assumes."
+        step, tag = int(steps[np.argmax(losses < 0)]), "losses/total"
+        yield Finding("unbounded_loss", step, tag, text, advice, tag, cause="loss_function")
+
+
+def rising_loss(evidence: Evidence) -> Iterator[Finding]:
+    outcome = evidence.outcome
+    steps, losses = _finite(outcome.losses)
+    if outcome.has_blown_up and len(losses) and losses[-1] > 10 * abs(outcome.first_loss):
+        text = f"The loss has risen from {outcome.first_loss:.3g} to {losses[-1]:.3g}."
+        advice, tag = f"{evidence.change_rate('Lower')} by a factor of ten.", "losses/total"
+        step = int(steps[np.argmax(losses > 10 * abs(outcome.first_loss))])
+        yield Finding("rising_loss", step, tag, text, advice, tag, cause="learning_rate_high")
 
 
 def loss_spike(evidence: Evidence) -> Iterator[Finding]:
     means, peaks, peak_steps, tag = _intervals(evidence.curves)
-    if len(means) < 3:
+    if len(means) < 3 or evidence.outcome.is_adversarial:
         return
     rises = peaks[1:] - means[:-1]  # How far each stretch's peak is above the stretch before.
     earlier = sliding_window_view(np.pad(rises, (_RECENT_INTERVALS - 1, 0)), _RECENT_INTERVALS)
@@ -35,8 +62,12 @@ def loss_spike(evidence: Evidence) -> Iterator[Finding]:
         )
         if len(spikes) > 1:
             text += f" It spiked {len(spikes)} times in all."
-        advice = "Look at that step's batch, set optimizer.clip_global_norm, or lower the rate."
-        yield Finding("loss_spike", int(peak_steps[row]), "losses/total", text, advice, tag)
+        advice = (
+            "Look at that step's batch. To tell whether it is to blame, shuffle with another seed: "
+            "a spike that stays at this step comes from the learning rate."
+        )
+        step, where = int(peak_steps[row]), "losses/total"
+        yield Finding("loss_spike", step, where, text, advice, tag, cause="bad_example")
 
 
 def overfitting(evidence: Evidence) -> Iterator[Finding]:
@@ -45,7 +76,7 @@ def overfitting(evidence: Evidence) -> Iterator[Finding]:
     logged, losses = _finite(
         curves["losses_mean/total" if "losses_mean/total" in curves else "losses/total"]
     )
-    if len(steps) < 3 or not len(losses):
+    if len(steps) < 3 or not len(losses) or evidence.outcome.validation_skill > 0.8:
         return
     # The later half of the steps since the evaluation before.
     ends = np.searchsorted(logged, steps, "right").clip(1)
@@ -59,7 +90,8 @@ def overfitting(evidence: Evidence) -> Iterator[Finding]:
     fall = (training[best] - training) / abs(training[best])
     worsens = (validation - validation[best] > 0.1 * abs(validation[best])) & (fall > 0.05)
     stalls = (fall > 0.25) & (validation - training > 0.5 * abs(training))
-    is_apart = validation - training > _GAP * abs(losses[0])
+    chance = sum(map(evidence.outcome.constant, evidence.outcome.terms))
+    is_apart = validation - training > _GAP * (chance or abs(losses[0]))
     row = first_row(held((worsens | stalls) & is_apart, 2))
     if row is None:
         return
@@ -69,8 +101,9 @@ def overfitting(evidence: Evidence) -> Iterator[Finding]:
         f"{training[last]:.3g}, while the validation loss went from {validation[onset]:.3g} to "
         f"{validation[last]:.3g}."
     )
-    advice = "Stop earlier with trainer.patience, add data, or raise dropout or weight decay."
-    yield Finding("overfitting", int(steps[onset]), tag, text, advice, tag)
+    stop = evidence.advice(train="trainer.patience", watch="keras.callbacks.EarlyStopping")
+    advice = f"Stop earlier with {stop}, add data, or raise dropout or weight decay."
+    yield Finding("overfitting", int(steps[onset]), tag, text, advice, tag, cause="regularization")
 
 
 def _finite(curve: Curve) -> Curve:

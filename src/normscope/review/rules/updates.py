@@ -10,17 +10,28 @@ from normscope.runs.findings import Finding
 
 # Shares of a variable's norm. A well-tuned step changes about 0.001.
 _LASTING_MEDIAN, _SUDDEN_MEDIAN, _LASTING_LAYER = 0.02, 0.1, 0.5
+_ABSURD_MEDIAN = 10
 _STILL = 1e-6
 _CONVERGED = 1e-3  # Of the first gradient norm.
 
 
 def large_updates(evidence: Evidence) -> Iterator[Finding]:
+    """A small model may take large steps and thrive, so they must also be seen to do harm."""
     steps, names, tags, ratios = evidence.updates
-    if not len(steps):
+    outcome = evidence.outcome
+    if not len(steps) or outcome.has_learnt:
         return
     ratios = np.where(ratios == 1, 0, ratios)  # Exactly 1 is a variable that has just left zero.
-    median = np.median(ratios, axis=1)
-    signs = (median > _SUDDEN_MEDIAN, held(median > _LASTING_MEDIAN), held(ratios > _LASTING_LAYER))
+    median = evidence.median_update.values
+    signs = [held(ratios > _LASTING_LAYER), median > _ABSURD_MEDIAN]
+    has_failed = outcome.is_poor and (evidence.had_time or outcome.has_blown_up)
+    if has_failed:
+        signs += [median > _SUDDEN_MEDIAN / 2, held(median > _LASTING_MEDIAN)]
+    elif evidence.had_time:
+        if _was_thrown_back(evidence):
+            signs.append(median > _SUDDEN_MEDIAN)
+        if np.median(median[len(median) // 2 :]) > _LASTING_MEDIAN and len(names) > 1:
+            signs.append(held(median > _LASTING_MEDIAN))
     rows = [row for row in map(first_row, signs) if row is not None]
     if not rows:
         return
@@ -30,12 +41,27 @@ def large_updates(evidence: Evidence) -> Iterator[Finding]:
         f"One step changed it by {ratios[row, place]:.2g} times its norm, and the median layer by "
         f"{median[row]:.2g}. About 0.001 is usual."
     )
-    advice = "Lower optimizer.learning_rate by a factor of ten or more, or warm it up for longer."
-    yield Finding("large_updates", int(steps[row]), names[place], text, advice, tags[place])
+    if outcome.steps > 1:
+        text += f" {outcome.in_words()}"
+    advice = f"{evidence.change_rate('Lower')} by a factor of ten or more."
+    step, where = int(steps[row]), names[place]
+    yield Finding(
+        "large_updates", step, where, text, advice, tags[place], cause="learning_rate_high"
+    )
+
+
+def _was_thrown_back(evidence: Evidence) -> bool:
+    """Whether the loss went far above its start, or most of some layer's units were lost."""
+    peak = evidence.curves["losses_max/total"].values.max(initial=0)
+    before, after = evidence.at_start("dead_units"), evidence.at_end("dead_units")
+    has_lost_units = any(after[name] > max(0.7, before[name] + 0.4) for name in after)
+    return peak > 5 * abs(evidence.outcome.first_loss) or has_lost_units
 
 
 def stuck(evidence: Evidence) -> Iterator[Finding]:
     steps, names, tags, ratios = evidence.updates
+    if evidence.outcome.skill_between(0.0, 0.1) > 0.3:  # Fine-tuning is meant to move little.
+        return
     still = ratios < _STILL
     gradients = evidence.gradients
     if gradients.names and len(gradients.steps):
@@ -60,8 +86,9 @@ def stuck(evidence: Evidence) -> Iterator[Finding]:
         f"A step changes it by {ratios[row, place]:.1g} of its norm, where about 0.001 is usual."
         + and_others([names[i] for i in affected], names[place])
     )
-    advice = "Raise optimizer.learning_rate, loosen the clipping, or take an adaptive optimizer."
-    yield Finding("stuck", int(steps[onset]), names[place], text, advice, tags[place])
+    advice = f"{evidence.change_rate('Raise')}, loosen the clipping, or take an adaptive optimizer."
+    step, where = int(steps[onset]), names[place]
+    yield Finding("stuck", step, where, text, advice, tags[place], cause="learning_rate_low")
 
 
 def _at_full_rate(evidence: Evidence, steps: Array) -> Array:

@@ -7,21 +7,12 @@ import numpy as np
 
 from normscope.interface import Arrays
 from normscope.runs.faults import FailedStep
-from normscope.runs.findings import NON_FINITE, Finding
+from normscope.runs.findings import NON_FINITE, NON_FINITE_ADVICE, Cause, Finding
 from normscope.runtime.network import load_arrays, non_finite_names, read_arrays
 from normscope.training.divergence.probe import Boundary, ProbeResult, Reading, probe
 from normscope.training.step import TrainStep
 
 _LARGE_WEIGHT = 1e3
-_ADVICE = {
-    "input": "Repair or remove those examples, and check how they are prepared.",
-    "forward": "Look there for a division, root, logarithm or exponential without a guard.",
-    "loss": "Look in that term for a logarithm or a division without a guard.",
-    "backward": "Look there for a root, norm or arc cosine at the edge of its domain, or for a "
-    "`where` with a non-finite branch.",
-    "update": "Lower optimizer.learning_rate, set optimizer.clip_global_norm, or raise the "
-    "optimizer's epsilon.",
-}
 
 Place = tuple[str, str, str]  # The phase, where, and the evidence.
 
@@ -43,15 +34,19 @@ class FaultLocator:
         if place is None:
             return None
         phase, where, evidence = place
-        advice = _ADVICE[phase]
+        advice = NON_FINITE_ADVICE[phase]
+        cause: Cause = "unknown"  # The diagnosis has the history to decide by.
         name, size = _largest(failed.state, self._network.trainable)
         if phase != "input" and size > _LARGE_WEIGHT:
             evidence += f" Before this step, {name} had already grown to {size:.3g}."
             rate = self._step.config.optimizer.learning_rate
             advice = f"Lower optimizer.learning_rate from {rate:.3g}."
+            cause = "learning_rate_high"
         elif phase in ("forward", "backward") and self._updater.scales_loss:
             advice += " float16 ends at 65504, which hardware.precision=mixed_bfloat16 lifts."
-        return Finding(NON_FINITE, failed.step, where, evidence, advice, "losses/total", phase)
+        return Finding(
+            NON_FINITE, failed.step, where, evidence, advice, "losses/total", phase, cause
+        )
 
     def _inside(self, failed: FailedStep, shards: dict[int, Arrays]) -> Place | None:
         self._restore(failed)

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from normscope.interface import Arrays, Tensor
 from normscope.internals.keras import copy_mask
-from normscope.recording.tallies import Tally
+from normscope.recording.summary import Tally
 from normscope.recording.taps import LayerRecorder, Method, Taps
 from normscope.training.step import TrainStep
 

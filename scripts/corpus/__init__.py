@@ -1,0 +1,1 @@
+"""Programs with and without bugs, on which `diagnosis_study.py` scores the diagnosis."""

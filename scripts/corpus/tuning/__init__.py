@@ -1,0 +1,1 @@
+"""The half of the corpus on which thresholds are set."""

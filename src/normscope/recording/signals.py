@@ -1,0 +1,153 @@
+"""The signals that the diagnosis needs besides norms: how each is tallied, and its tags.
+
+A variance is a difference of two large sums, so those sums are float64.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+
+from normscope.interface import Array, Tensor
+from normscope.recording.excerpts import coordinates, positions, some_along
+from normscope.recording.summary import Tally
+
+_COORDINATES = 256
+_POSITIONS = 16
+_KERNEL_ROWS = 64
+_QUERIES = 32
+_MASKED_LOGIT = -1e4  # Masks add -1e9, or -3e4 in float16.
+_FLAT_SLOPE = 0.04  # Of the steepest slope. A tanh is that flat from 2.3 on, a sigmoid from 4.6.
+
+
+def spread(tensor: Tensor) -> Tally:
+    """Of [batch, ...]: how much of its size differs from example to example."""
+    return _vectors(coordinates(tensor, _COORDINATES))
+
+
+def direction_spread(vectors: Tensor) -> Tally:
+    """The same for [batch, width], after each vector was scaled to length 1."""
+    units = tf.math.l2_normalize(tf.cast(vectors, tf.float32), axis=-1)
+    dead = tf.reduce_all(units == 0, axis=-1, keepdims=True)  # These all count as one direction.
+    return _vectors(units + tf.cast(dead, tf.float32) * tf.one_hot(0, units.shape[-1]))
+
+
+def kernel(value: Tensor, fan_in: int, units: int) -> Tally:
+    rows = some_along(tf.reshape(value, [-1, units]), 0, _KERNEL_ROWS)
+    wide = tf.cast(rows, tf.float64)
+    of_units = tf.reduce_sum(tf.square(tf.reduce_mean(wide, axis=1))) * units
+    sums = tf.stack([tf.reduce_sum(tf.square(wide)), of_units, rows.shape.num_elements() / fan_in])
+    return Tally(sums, _peaks(units))
+
+
+def channels(tensor: Tensor) -> Tally:
+    """Of [batch, ..., channels]: the count, then each channel's sum, then its sum of squares."""
+    rows = tf.cast(positions(tensor, _POSITIONS), tf.float64)
+    count = tf.cast(tf.shape(rows)[:1], tf.float64)
+    sums = tf.concat([count, tf.reduce_sum(rows, 0), tf.reduce_sum(tf.square(rows), 0)], axis=0)
+    return Tally(sums, _peaks())
+
+
+def normalization(inputs: Tensor, mean: Tensor, variance: Tensor, epsilon: float) -> Tally:
+    """The moving statistics follow the batch's sums, times the count so that they add up too."""
+    sums = channels(inputs).sums
+    moving = tf.cast(tf.concat([mean, variance], axis=0), tf.float64)
+    return Tally(tf.concat([sums, sums[0] * moving], axis=0), _peaks(epsilon))
+
+
+def attention(logits: Tensor, weights: Tensor) -> Tally:
+    """Both are [batch, ..., queries, keys]."""
+    axis = logits.shape.rank - 2
+    queries, keys = tf.shape(logits)[-2], tf.shape(logits)[-1]
+    places = some_along(tf.range(queries), 0, _QUERIES)
+    logits, weights = (
+        tf.cast(tf.gather(t, places, axis=axis), tf.float32) for t in (logits, weights)
+    )
+    is_next = (tf.range(keys) == places[:, None] + 1) & (queries == keys)
+    sums = [
+        tf.cast(tf.reduce_prod(tf.shape(weights)[:-1]), tf.float32),
+        -tf.reduce_sum(tf.math.xlogy(weights, weights)),
+        tf.reduce_sum(weights * tf.cast(is_next, tf.float32)),
+    ]
+    largest = tf.reduce_max(tf.where(logits > _MASKED_LOGIT, tf.abs(logits), 0.0))
+    return Tally(tf.stack(sums), tf.stack([largest, 0.0]))
+
+
+def saturation(outputs: Tensor, function: str) -> Tally:
+    values = tf.cast(coordinates(outputs, _COORDINATES), tf.float32)
+    centred = values if function == "tanh" else 2 * values - 1
+    flat = tf.cast(1 - tf.square(centred) < _FLAT_SLOPE, tf.float32)
+    return Tally(tf.stack([tf.reduce_sum(flat), tf.cast(tf.size(flat), tf.float32)]), _peaks())
+
+
+def _vectors(rows: Tensor) -> Tally:
+    """Of [n, width]: n, the sum of all squares, and the sum of the rows."""
+    wide = tf.cast(rows, tf.float64)
+    totals = tf.stack([tf.cast(tf.shape(wide)[0], tf.float64), tf.reduce_sum(tf.square(wide))])
+    return Tally(tf.concat([totals, tf.reduce_sum(wide, axis=0)], axis=0), _peaks())
+
+
+def _peaks(first: float = 0.0) -> Tensor:
+    """A constant rides along as a maximum, which no merging changes."""
+    return tf.constant([first, 0.0], tf.float32)
+
+
+# On the host. Each of these maps a tally's sums and peaks to values by collection.
+
+Values = dict[str, float]
+
+
+def _varying_share(squares: float, common: float) -> float:
+    return float(np.sqrt(np.maximum(1 - common / squares, 0))) if squares else 0.0
+
+
+def _spread_values(sums: Array, peaks: Array) -> Values:
+    count, squares = sums[:2]
+    if count < 2:
+        return {}
+    return {"norms_spread": _varying_share(squares, np.square(sums[2:]).sum() / count)}
+
+
+def _kernel_values(sums: Array, peaks: Array) -> Values:
+    squares, common, fans = sums
+    values = {"kernel_gain": np.sqrt(squares / fans)}
+    if peaks[0] > 1:
+        values["kernel_spread"] = _varying_share(squares, common)
+    return values
+
+
+def _input_values(sums: Array, peaks: Array) -> Values:
+    means, squares = sums[1:].reshape(2, -1) / sums[0]
+    values = {"inputs_rms": np.sqrt(squares.mean()), "inputs_rms_max": np.sqrt(squares.max())}
+    if sums[0] > 1:
+        values["inputs_std"] = np.sqrt(np.maximum(squares - means**2, 0).mean())
+    return values
+
+
+def _normalization_values(sums: Array, peaks: Array) -> Values:
+    """How far a value normalised by the moving statistics is from one normalised by the batch."""
+    mean, squares, moving_mean, moving_variance = sums[1:].reshape(4, -1) / sums[0]
+    variance, epsilon = np.maximum(squares - mean**2, 0), peaks[0]
+    moving, own = np.sqrt(moving_variance + epsilon), np.sqrt(variance + epsilon)
+    errors = ((mean - moving_mean) / moving) ** 2 + variance * (1 / moving - 1 / own) ** 2
+    return {"normalization_gap": np.sqrt(errors.mean())}
+
+
+def _attention_values(sums: Array, peaks: Array) -> Values:
+    rows, entropy, on_next = sums
+    return {
+        "attention_entropy": entropy / rows,
+        "attention_logit_max": peaks[0],
+        "attention_ahead": on_next / rows,
+    }
+
+
+READERS: dict[str, Callable[[Array, Array], Values]] = {
+    "signal:spread": _spread_values,
+    "signal:kernel": _kernel_values,
+    "signal:inputs": _input_values,
+    "signal:normalization": _normalization_values,
+    "signal:attention": _attention_values,
+    "signal:saturation": lambda sums, peaks: {"saturation": sums[0] / sums[1]},
+}
+"""By the first part of a tally's key. The colon keeps these apart from a user's collections."""

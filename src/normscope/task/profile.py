@@ -1,0 +1,181 @@
+"""Gathering the first batches of a run into its `Task`. `train` and `watch` both feed this."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from normscope.interface import Array, Arrays, LossKind
+from normscope.recording.excerpts import spread_out
+from normscope.runs.task import Input, Task, Term
+from normscope.task import statistics
+from normscope.task.constant import BestConstant, Labelled, element_weights
+
+FEATURES = 1024  # Of each example of an input.
+_TARGET_FEATURES = 64
+_KEPT_BATCHES, _KEPT_EXAMPLES = 64, 64
+
+
+@dataclass(frozen=True)
+class Head:
+    """An output of the model and the loss that is put on it."""
+
+    loss: str
+    kind: LossKind
+    from_logits: bool
+    layer: str
+    functions: tuple[str, ...]
+
+
+@dataclass
+class _Seen:
+    """Of one term."""
+
+    term: Term
+    constant: BestConstant
+    targets: list[Array] = field(default_factory=list)  # Each of these is [examples, n].
+    features: list[Array] = field(default_factory=list)  # The same, with labels one-hot.
+    inputs: list[Arrays] = field(default_factory=list)
+    validation: list[Array] = field(default_factory=list)
+
+
+class Profile:
+    """Keeps a bounded part of the batches that it is shown."""
+
+    def __init__(self) -> None:
+        self.is_stale = False  # Whether `task` would now say something new.
+        self._inputs: dict[str, list[Array]] = defaultdict(list)
+        self._validation: dict[str, list[Array]] = defaultdict(list)
+        self._terms: dict[str, _Seen] = {}
+
+    def add_inputs(self, inputs: Arrays, *, validation: bool = False) -> None:
+        for name, values in inputs.items():
+            kept = (self._validation if validation else self._inputs)[name]
+            self._keep(kept, _excerpt(values, FEATURES))
+
+    def add_head(self, name: str, head: Head, outputs: Array, batch: Labelled) -> None:
+        """Before the first `add_targets` of a term."""
+        if name not in self._terms:
+            term = Term(
+                **vars(head),
+                output_shape=batch.output_shape,
+                target_shape=batch.targets.shape,
+                outputs=statistics.values_of(outputs),
+                targets=statistics.values_of(batch.targets),
+                ignores_pairing=_ignores_pairing(batch),
+                prefers_errors=_prefers_errors(head, batch),
+            )
+            self._terms[name] = _Seen(term, BestConstant(head.kind))
+
+    def add_targets(self, name: str, batch: Labelled, inputs: Arrays) -> None:
+        seen = self._terms[name]
+        seen.constant.fit(batch)
+        if self._keep(seen.features, _target_features(seen.term, batch.targets)):
+            counted = np.where(element_weights(batch) > 0, batch.targets, np.nan)
+            seen.targets.append(counted[:_KEPT_EXAMPLES])
+            size = len(seen.features[-1])
+            excerpts = {key: _excerpt(values, FEATURES) for key, values in inputs.items()}
+            seen.inputs.append({k: v[:size] for k, v in excerpts.items() if len(v) >= size})
+            if sum(targets.size for targets in seen.targets) > 2**20 and len(seen.targets) > 1:
+                seen.targets.pop()
+
+    def add_validation_targets(self, name: str, targets: Array) -> None:
+        if name in self._terms:
+            seen = self._terms[name]
+            self._keep(seen.validation, _target_features(seen.term, targets))
+
+    def constant_loss(self, name: str, batch: Labelled) -> float | None:
+        return self._terms[name].constant.loss_on(batch)
+
+    def task(self) -> Task:
+        """Without layers and optimizers, which are not in the batches."""
+        self.is_stale = False
+        with np.errstate(all="ignore"):
+            terms = {name: _completed(seen) for name, seen in self._terms.items() if seen.targets}
+            return Task(inputs={name: self._input(name) for name in self._inputs}, terms=terms)
+
+    def _input(self, name: str) -> Input:
+        training, shift = np.concatenate(self._inputs[name]), None
+        validation = self._validation.get(name)
+        if validation and validation[0].shape[1] == training.shape[1]:
+            shift = statistics.shift(training, np.concatenate(validation))
+        return Input(values=statistics.values_of(training), shift=shift)
+
+    def _keep(self, kept: list[Array], rows: Array) -> bool:
+        is_wanted = len(kept) < _KEPT_BATCHES and rows.size > 0
+        if not is_wanted or (kept and kept[0].shape[1] != rows.shape[1]):
+            return False
+        kept.append(rows)
+        self.is_stale = True
+        return True
+
+
+def _completed(seen: _Seen) -> Term:
+    term, features = seen.term.model_copy(), np.concatenate(seen.features)
+    alike = [targets for targets in seen.targets if targets.shape[1:] == seen.targets[0].shape[1:]]
+    term.targets = statistics.values_of(np.concatenate(alike))
+    term.drift = statistics.drift(seen.features)
+    if seen.validation and seen.validation[0].shape[1] == features.shape[1]:
+        shift = statistics.shift(features, np.concatenate(seen.validation))
+        term.validation_offset = shift.offset if shift else None
+    inputs = _joined(seen.inputs)
+    if inputs:
+        term.linear_skill = statistics.linear_skill(np.hstack(list(inputs.values())), features)
+        first = seen.targets[0].reshape(len(seen.targets[0]), -1)
+        if first.shape[1] == 1 and len(alike) == len(seen.features):
+            term.leak = statistics.feature_leak(
+                inputs, np.nan_to_num(np.concatenate(alike).ravel())
+            )
+        elif term.kind == "sparse":
+            term.leak = statistics.token_leak(seen.inputs[0], np.nan_to_num(first))
+    return term
+
+
+def _joined(batches: list[Arrays]) -> Mapping[str, Array]:
+    """The inputs that every batch has, in one width."""
+    return {
+        key: np.concatenate([batch[key] for batch in batches])
+        for key, first in batches[0].items()
+        if all(key in batch and batch[key].shape[1] == first.shape[1] for batch in batches)
+    }
+
+
+def _excerpt(values: Array, width: int) -> Array:
+    """[examples, at most `width`], with 0 for what is not finite."""
+    rows = values[:_KEPT_EXAMPLES]
+    rows = rows.reshape(len(rows), int(np.prod(rows.shape[1:])))
+    if rows.shape[1] > width:
+        rows = rows[:, (spread_out(width) * rows.shape[1]).astype(int)]
+    return np.nan_to_num(rows.astype(float), posinf=0, neginf=0)
+
+
+def _target_features(term: Term, targets: Array) -> Array:
+    """Labels become each example's mix of classes. Many classes share a few columns."""
+    if term.kind != "sparse":
+        return _excerpt(targets, _TARGET_FEATURES)
+    columns = np.arange(min(term.output_shape[-1], _TARGET_FEATURES))
+    labels = np.floor(_excerpt(targets, FEATURES))
+    return np.asarray((labels[..., None] % _TARGET_FEATURES == columns).mean(axis=1))
+
+
+def _ignores_pairing(batch: Labelled) -> bool:
+    """Shapes (n,) and (n, 1) broadcast to (n, n), where every output meets every target."""
+    if len(batch.targets) < 4 or not np.ptp(batch.targets, axis=0).any():
+        return False
+    random = np.random.default_rng(0)
+    outputs = random.uniform(0.05, 0.95, batch.output_shape).astype("f4")
+    losses = [batch.loss_of(random.permutation(outputs)) for _ in range(4)]
+    change = abs(batch.loss_of(outputs[::-1] / 2) - losses[0])
+    return bool(np.ptp(losses) < 1e-5 * change)
+
+
+def _prefers_errors(head: Head, batch: Labelled) -> bool:
+    """Asked of a loss of the user's only, and only where outputs are meant to equal targets."""
+    targets = batch.targets
+    if head.kind != "other" or targets.size != np.prod(batch.output_shape) or len(targets) < 4:
+        return False
+    right = targets.reshape(batch.output_shape).astype("f4")
+    right = 0.98 * right + 0.02 * right.mean()  # A probability of 0 may have no loss.
+    swapped = [batch.loss_of(np.roll(right, shift, axis=0)) for shift in (1, 2, 3)]
+    return bool(batch.loss_of(right) > max(swapped) + 0.01 * abs(max(swapped)))

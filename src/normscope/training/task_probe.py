@@ -1,0 +1,96 @@
+"""Describing a job's task from its first batches, and scoring the best constant prediction."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import tensorflow as tf
+
+from normscope.config.components import spec_of
+from normscope.data.batches import TrainingBatches, evaluation_batches
+from normscope.interface import Array, Arrays, Split
+from normscope.runs.task import Task
+from normscope.task.constant import Labelled
+from normscope.task.layers import describe_layers, describe_optimizer
+from normscope.task.profile import Head, Profile
+from normscope.training.step import TrainStep
+
+_EXAMPLES, _BYTES = 512, 2**24  # Loading stops at whichever comes first.
+_TERM = "total"
+
+
+class TaskProbe:
+    """It reads the same first batches at every launch, so a resumed run logs the same numbers."""
+
+    def __init__(self, step: TrainStep, batches: TrainingBatches) -> None:
+        self._step, self._batches, self._profile = step, batches, Profile()
+        self._supervision = step.objective.loss.supervision
+        takes = spec_of(step.config.model).takes
+        self._input_keys = {key for take in takes for key in take.split("|")}
+
+    def describe(self, validation: Split | None) -> Task:
+        config, network = self._step.config, self._step.network
+        batch_size, count, loaded = config.trainer.batch_size, 0, 0
+        while count * batch_size < _EXAMPLES and loaded < _BYTES and count < 16:
+            count += 1
+            batch = _whole(self._batches.everywhere(count))
+            loaded += sum(array.nbytes for array in batch.values())
+            self._add_training(batch)
+        if validation is not None:
+            for _, batch in evaluation_batches(validation, batch_size, min(count, 4)):
+                self._profile.add_inputs(self._inputs(batch), validation=True)
+        task = self._profile.task()
+        task.layers = describe_layers(network.model, network.layers)
+        clipping = config.optimizer.clip_global_norm or config.optimizer.clip_variable_norm
+        task.optimizers = [describe_optimizer(self._step.updater.optimizer, clipping)]
+        return task
+
+    def scores(self, step: int, shards: dict[int, Arrays], own_loss: float) -> dict[str, float]:
+        """The tags that set the model's loss on a step's batch beside the constant's."""
+        if self._supervision is None:
+            return {}
+        if len(shards) < self._step.devices.replicas:
+            shards = self._batches.everywhere(step)
+        constant = self._profile.constant_loss(_TERM, self._labelled(_whole(shards)))
+        if constant is None:
+            return {}
+        return {f"losses_sampled/{_TERM}": own_loss, f"losses_constant/{_TERM}": constant}
+
+    def _add_training(self, batch: Arrays) -> None:
+        inputs, supervision = self._inputs(batch), self._supervision
+        self._profile.add_inputs(inputs)
+        if supervision is not None:
+            labelled, output = self._labelled(batch), self._step.network.ends[supervision.output]
+            name = self._step.config.choices["loss"] or "loss"
+            is_classified = supervision.kind in ("sparse", "categorical", "binary")
+            head = Head(
+                name, supervision.kind, is_classified, output.layer or "model", output.functions
+            )
+            self._profile.add_head(_TERM, head, np.asarray(output.tensor, np.float32), labelled)
+            self._profile.add_targets(_TERM, labelled, inputs)
+
+    def _inputs(self, batch: Arrays) -> Arrays:
+        """A model's `spec.takes` may also name the targets that it is made for."""
+        target = self._supervision.target if self._supervision else None
+        return {key: batch[key] for key in sorted(self._input_keys & batch.keys() - {target})}
+
+    def _labelled(self, batch: Arrays) -> Labelled:
+        supervision, objective = self._supervision, self._step.objective
+        assert supervision is not None
+        targets = batch[supervision.target]
+        weights = batch.get(supervision.mask or "")
+        if supervision.padding is not None:
+            weights = targets != supervision.padding
+        tensors = {key: tf.convert_to_tensor(value) for key, value in batch.items()}
+
+        def loss_of(outputs: Array) -> float:
+            given = {supervision.output: tf.convert_to_tensor(outputs)}
+            terms = objective.terms(tensors, given, training=True).values()
+            return sum(float(total) / float(count) for total, count in terms if float(count))
+
+        shape = self._step.network.ends[supervision.output].tensor.shape
+        return Labelled(targets, weights, (len(targets), *shape[1:]), loss_of)
+
+
+def _whole(shards: Mapping[int, Arrays]) -> Arrays:
+    parts = list(shards.values())
+    return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}

@@ -1,0 +1,80 @@
+"""The norms of a watched model's weights and of their updates."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from normscope.config.schema import CollectionsConfig
+from normscope.interface import Tensors
+from normscope.recording.recorder import Recorder
+from normscope.recording.summary import Summary
+from normscope.recording.tallies import summarize, tally_recorded, variable_scalars
+from normscope.recording.variables import collect_updates, collect_weights
+
+
+class WeightChanges:
+    """`remember` copies the weights, and `measure` compares with the copy and drops it."""
+
+    def __init__(self, config: CollectionsConfig) -> None:
+        self._config = config
+        self._before: Tensors = {}
+        self._counts: dict[int, int] = {}  # Each optimizer's updates so far, by its id.
+        self._step = 0
+        self._copy: Callable[..., Any] = tf.function(_copy, autograph=False)
+        self._compare: Callable[..., Any] = tf.function(self._compared, autograph=False)
+
+    @property
+    def has_copy(self) -> bool:
+        return bool(self._before)
+
+    def forget(self) -> None:
+        self._before = {}
+
+    def remember(
+        self, step: int, weights: dict[str, keras.Variable], optimizers: Sequence[keras.Optimizer]
+    ) -> None:
+        self._before = self._copy(_values(weights))
+        self._step, self._counts = step, _counts(optimizers)
+
+    def measure(
+        self, step: int, weights: dict[str, keras.Variable], optimizers: Sequence[keras.Optimizer]
+    ) -> Summary:
+        """Updates are per update. If there was none since the copy, the copy stays for later."""
+        if not weights:
+            return Summary({}, {})
+        updates = step - self._step
+        if optimizers:
+            made = [n - self._counts.get(key, 0) for key, n in _counts(optimizers).items()]
+            updates = min(updates, max(made))
+        before = {name: old for name, old in self._before.items() if updates and name in weights}
+        stacked, tallies = self._compare(before, _values(weights))
+        summary = summarize(tallies)
+        for tags, values in stacked.items():
+            for tag, value in zip(tags, values.numpy().tolist(), strict=True):
+                summary.scalars[tag] = value / updates if tag.startswith("updates/") else value
+        if updates:
+            self.forget()
+        return summary
+
+    def _compared(self, before: Tensors, variables: dict[str, tf.Variable]) -> tuple[Any, Any]:
+        with Recorder(["weights", "updates"], self._config.keeps) as recorder:
+            after = _copy(variables)
+            collect_weights(after)
+            collect_updates(before, after)
+        scalars = variable_scalars(recorder)
+        stacked = {tuple(scalars): tf.stack(list(scalars.values()))} if scalars else {}
+        return stacked, tally_recorded(recorder, self._config.histograms)
+
+
+def _copy(variables: dict[str, tf.Variable]) -> Tensors:
+    return {name: tf.identity(variable) for name, variable in variables.items()}
+
+
+def _values(weights: dict[str, keras.Variable]) -> dict[str, tf.Variable]:
+    return {name: weight.value for name, weight in weights.items()}
+
+
+def _counts(optimizers: Sequence[keras.Optimizer]) -> dict[int, int]:
+    return {id(optimizer): int(optimizer.iterations.numpy()) for optimizer in optimizers}
