@@ -150,3 +150,51 @@ def test_tensorboard_reads_records_up_to_a_torn_one(tmp_path):
     assert len(written) == 3
     file.path.write_bytes(file.path.read_bytes()[:-20])
     assert list(tensorboard_internals.read_records(file.path)) == written[:2]
+
+
+def test_tensorflow_reports_each_op_and_tells_an_outer_graph_from_a_finished_one():
+    seen, graphs = [], []
+
+    @tf.function(autograph=False)
+    def traced(x):
+        graphs.append(tf_internals.current_graph())
+        with tf_internals.ops_reported_to(lambda kind, inputs, outputs: seen.append(kind)):
+            y = tf.sigmoid(x)
+        return tf.cond(x > 0, lambda: y * float(tf_internals.is_reachable(graphs[0])), lambda: y)
+
+    assert traced(tf.constant(1.0)) > 0.5
+    assert seen == ["Sigmoid"] and not tf_internals.is_reachable(graphs[0])
+
+
+def test_tensorflow_keeps_a_rare_branch_as_one_op_and_makes_a_variable_during_a_trace():
+    made = []
+
+    @tf.function(autograph=False)
+    def count(is_due):
+        if not made:
+            made.append(tf_internals.local_variable(0.0))
+        return tf_internals.rarely(is_due, lambda: made[0].assign_add(1.0), lambda: tf.zeros([]))
+
+    for is_due in (True, False, True):
+        count(tf.constant(is_due))
+    graph = count.get_concrete_function(tf.constant(True)).graph
+    (branch,) = (op for op in graph.get_operations() if op.type == "If")
+    assert made[0].numpy() == 2 and not branch.get_attr("_lower_using_switch_merge")
+
+
+def test_keras_keeps_masks_and_logits_on_tensors_and_arguments_in_losses():
+    words = keras.layers.Embedding(3, 2, mask_zero=True)(tf.constant([[1, 0]]))
+    np.testing.assert_array_equal(keras_internals.mask_of(words), [[True, False]])
+    sure = keras.activations.sigmoid(tf.constant([[50.0]]))
+    same = tf.identity(sure)
+    keras_internals.copy_logits(sure, same)
+    # From the probability alone, which is clipped, the loss would be 16.
+    assert keras.losses.binary_crossentropy(tf.zeros([1, 1]), same) == 50
+    loss = keras.losses.BinaryCrossentropy(from_logits=True)
+    assert keras_internals.loss_arguments(loss)["from_logits"]
+    given = keras.Input([2])
+    bare, plain = keras.Model(given, given * 2), keras.Model(given, keras.layers.ReLU()(given))
+    assert keras_internals.has_bare_ops(bare) and not keras_internals.has_bare_ops(plain)
+    plain.compile(loss=loss)
+    assert keras_internals.is_container_of_losses(plain._compile_loss)
+    assert not keras_internals.is_container_of_losses(loss)

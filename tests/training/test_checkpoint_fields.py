@@ -65,10 +65,19 @@ def test_a_missing_field_takes_its_default(field, killed, straight, capsys, capl
     assert field == "step" or f"does not record {field}" in caplog.text
 
 
-@pytest.mark.parametrize("key", ["progress", "crc32"])
-def test_missing_metadata_is_no_damage_either(key, killed, straight, capsys):
-    rewrite(killed, without=key)
+def test_a_missing_checksum_is_no_damage_either(killed, straight, capsys):
+    rewrite(killed, without="crc32")
     assert_goes_on_from_step_8(killed, straight, capsys)
+
+
+def test_without_any_progress_training_goes_on_and_the_best_is_sought_anew(
+    killed, straight, caplog
+):
+    rewrite(killed, without="progress")
+    harness.resume(killed)
+    assert killed.rows[:-1] == straight.rows[:-1]
+    assert killed.curve("losses/total") == straight.curve("losses/total")
+    assert killed.state["best_step"] == 12 and "does not record best_step" in caplog.text
 
 
 def test_a_missing_array_is_refused_before_any_log_is_touched(killed, straight):

@@ -25,32 +25,32 @@ class Curves:
             blocks["step", *names].append(np.append(step, values))
         tables = {tags: np.stack(rows) for tags, rows in blocks.items()}
         self.tags = sorted({tag for tags in tables for tag in tags[1:]})
-        self._columns = {tag: column for column, tag in enumerate(self.tags)}
+        self.columns = {tag: column for column, tag in enumerate(self.tags)}
         steps = [table[:, 0] for table in tables.values()]
         self.steps: Array = np.unique(np.concatenate([[], *steps])).astype(np.int64)
         self.values: Array = np.full((len(self.steps), len(self.tags)), np.nan)
         self.logged: Array = np.zeros(self.values.shape, bool)
         for tags, table in tables.items():
-            columns = np.array([self._columns[tag] for tag in tags[1:]], np.int64)
+            columns = np.array([self.columns[tag] for tag in tags[1:]], np.int64)
             cells = np.ix_(np.searchsorted(self.steps, table[:, 0]), columns)
             self.values[cells], self.logged[cells] = table[:, 1:], True
 
     def __contains__(self, tag: str) -> bool:
-        return tag in self._columns
+        return tag in self.columns
 
     def __getitem__(self, tag: str) -> Curve:
         """Empty for a tag that was never logged."""
-        if tag not in self._columns:
+        if tag not in self.columns:
             return Curve(self.steps[:0], np.zeros(0))
-        rows = self.logged[:, self._columns[tag]]
-        return Curve(self.steps[rows], self.values[rows, self._columns[tag]])
+        rows = self.logged[:, self.columns[tag]]
+        return Curve(self.steps[rows], self.values[rows, self.columns[tag]])
 
     def until(self, step: int, since: int = 0) -> Self:
         """The history as it stood at `step`, without the rows before `since`."""
         part, rows = copy.copy(self), (self.steps >= since) & (self.steps <= step)
-        columns = self.logged[rows].any(axis=0)
-        part.tags = [tag for tag, is_kept in zip(self.tags, columns, strict=True) if is_kept]
-        part._columns = {tag: column for column, tag in enumerate(part.tags)}
+        columns = np.flatnonzero(self.logged[rows].any(axis=0))
+        part.tags = [self.tags[column] for column in columns]
+        part.columns = {tag: column for column, tag in enumerate(part.tags)}
         part.steps = self.steps[rows]
         part.values, part.logged = self.values[rows][:, columns], self.logged[rows][:, columns]
         return part
@@ -66,6 +66,6 @@ class Curves:
         """Values [steps, tags] at the steps that logged all of `tags`, each of them finite."""
         if not tags or not all(tag in self for tag in tags):
             return Curve(self.steps[:0], np.zeros((0, len(tags))))
-        values = self.values[:, [self._columns[tag] for tag in tags]]
+        values = self.values[:, [self.columns[tag] for tag in tags]]
         rows = np.isfinite(values).all(axis=1)
         return Curve(self.steps[rows], values[rows])

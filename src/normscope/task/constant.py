@@ -61,7 +61,7 @@ def element_weights(batch: Labelled) -> Array:
     given = batch.weights
     if given is not None and given.ndim <= weights.ndim:
         given = given.reshape(given.shape + (1,) * (weights.ndim - given.ndim))
-        if all(own in (1, size) for own, size in zip(given.shape, weights.shape, strict=True)):
+        if all(given.shape[axis] in (1, size) for axis, size in enumerate(weights.shape)):
             weights = weights * given
     return weights
 

@@ -59,8 +59,8 @@ class Profile:
         if name not in self._terms:
             term = Term(
                 **vars(head),
-                output_shape=batch.output_shape,
-                target_shape=batch.targets.shape,
+                output_shape=list(batch.output_shape),
+                target_shape=list(batch.targets.shape),
                 outputs=statistics.values_of(outputs),
                 targets=statistics.values_of(batch.targets),
                 ignores_pairing=_ignores_pairing(batch),

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from normscope.interface import Arrays, Tensor, Tensors
+from normscope.interface import Array, Arrays, Tensor, Tensors
 from normscope.internals.tensorflow import local_variable, rarely, tapes_paused
 from normscope.recording.summary import Tallies, Tally
 
@@ -46,7 +46,8 @@ class Accumulator:
     def __init__(self) -> None:
         # By replica, and by the tags and sizes that are added together. Each variable holds the
         # number of additions, then all sums, then all peaks. Beside it is its empty value.
-        self._slots: dict[tuple[int, tuple[tuple[str, int], ...]], tuple[tf.Variable, Tensor]] = {}
+        self._slots: dict[tuple[int, tuple[tuple[str, int], ...]], tuple[tf.Variable, Array]] = {}
+        self._take_all: Callable[[], Tensor] | None = None  # Traced anew when a slot is added.
 
     def tags(self) -> list[str]:
         """In the order in which they were first added."""
@@ -62,8 +63,8 @@ class Accumulator:
         size = sums.shape[0]
         if key not in self._slots:
             empty = np.append(np.zeros(size), np.full(peaks.shape[0], -np.inf))
-            with tf.init_scope():
-                self._slots[key] = local_variable(empty), tf.constant(empty)
+            self._slots[key] = local_variable(empty), empty
+            self._take_all = None
         variable = self._slots[key][0]
         held = variable.read_value()
         variable.assign(tf.concat([held[:size] + sums, tf.maximum(held[size:], peaks)], axis=0))
@@ -76,11 +77,15 @@ class Accumulator:
     def drain(self) -> Tallies:
         """What was added since the last call, in NumPy."""
         found: Tallies = {}
-        for (_, layout), (variable, empty) in self._slots.items():
-            values = variable.numpy()
+        if not self._slots:
+            return found
+        if self._take_all is None:
+            self._take_all = tf.function(self._taken, autograph=False).get_concrete_function()
+        unread = self._take_all().numpy()
+        for (_, layout), (_, empty) in self._slots.items():
+            values, unread = unread[: len(empty)], unread[len(empty) :]
             if not values[0]:
                 continue
-            variable.assign(empty, read_value=False)
             start, all_peaks = 1, values[-2 * len(layout) :].reshape(-1, 2)
             for (tag, size), peaks in zip(layout, all_peaks, strict=True):
                 sums, start = values[start : start + size], start + size
@@ -91,6 +96,13 @@ class Accumulator:
 
     def means(self) -> dict[str, float]:
         return {tag: float(sums[0] / sums[1]) for tag, (sums, _) in self.drain().items()}
+
+    def _taken(self) -> Tensor:
+        """One call for all slots, since each call from Python costs as much as a small step."""
+        values = tf.concat([variable.read_value() for variable, _ in self._slots.values()], axis=0)
+        for variable, empty in self._slots.values():
+            variable.assign(empty, read_value=False)
+        return values
 
 
 class Samples:

@@ -59,7 +59,7 @@ class TaskProbe:
 
     def scores(self) -> dict[str, float]:
         """The model's loss and the constant's, on the last few samples since the last call."""
-        scalars = {}
+        scalars: dict[str, float] = {}
         for name, pairs in self._losses.items():
             own, constant = np.mean(pairs, axis=0).tolist()
             scalars |= {f"losses_sampled/{name}": own, f"losses_constant/{name}": constant}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from normscope.review.outcome import first
 from normscope.review.rules.evidence import Evidence, and_others
-from normscope.runs.findings import Finding
+from normscope.runs.findings import Cause, Finding
 
 # Root mean squares. Initializers and default rates assume about 1.
 _LARGE, _HUGE, _TINY = 10, 50, 0.02
@@ -113,7 +113,7 @@ def preprocessing_mismatch(evidence: Evidence) -> Iterator[Finding]:
             advice = "Prepare both alike, with the statistics of the training data."
             tag = "eval/losses/total"
             step = int(evidence.curves[tag].steps[0])
-            cause = "preprocessing_mismatch"
+            cause: Cause = "preprocessing_mismatch"
             yield Finding("validation_shift", step, name, text, advice, tag, cause=cause)
             return
 

@@ -28,6 +28,8 @@ def large_updates(evidence: Evidence) -> Iterator[Finding]:
     if has_failed:
         signs += [median > _SUDDEN_MEDIAN / 2, held(median > _LASTING_MEDIAN)]
     elif evidence.had_time:
+        if len(names) > 1:  # A lone layer may rightly jump to its solution.
+            signs.append(median > _LASTING_LAYER)
         if _was_thrown_back(evidence):
             signs.append(median > _SUDDEN_MEDIAN)
         if np.median(median[len(median) // 2 :]) > _LASTING_MEDIAN and len(names) > 1:

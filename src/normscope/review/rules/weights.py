@@ -98,8 +98,10 @@ def shrinking_weights(evidence: Evidence) -> Iterator[Finding]:
         key = evidence.advice(train="optimizer.weight_decay_loss", watch="the kernel_regularizer")
     advice = f"Lower {key} by a factor of ten or more."
     tag = f"kernel_gain/{where}"
-    steps, sizes = curves[tag]
-    step = int(steps[np.argmax(sizes < _SHRUNK * sizes[0])]) if len(steps) else evidence.first_step
+    steps, values = curves[tag]
+    step = (
+        int(steps[np.argmax(values < _SHRUNK * values[0])]) if len(steps) else evidence.first_step
+    )
     yield Finding("shrinking_weights", step, where, text, advice, tag, cause="regularization")
 
 

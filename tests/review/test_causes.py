@@ -1,0 +1,135 @@
+"""The cause and the verdict, on generated histories that each have one known mistake."""
+
+import json
+
+import numpy as np
+import pytest
+
+from histories import LAYERS, STEPS, healthy, write_run
+from normscope.commands import diagnose as command
+from normscope.review.diagnosis import diagnose
+from normscope.runs.directory import RunDirectory
+
+USUAL = {"low": -3, "high": 3, "mean": 0, "std": 1, "whole": False, "distinct": 500}
+CLASSES = USUAL | {"low": 0, "high": 4, "mean": 2, "whole": True, "distinct": 5}
+SPARSE = {"kind": "sparse", "output_shape": [32, 5], "target_shape": [32], "targets": CLASSES}
+CLASSIFIER = SPARSE | {"functions": ["softmax"]}
+
+
+def history(folder, *, skill=0.5, term=None, layers=None, task=None, watched=False, **changes):
+    """A regression whose loss falls from the constant's to 1 - `skill` of it."""
+    loss = 1 - skill * (1 - np.exp(-(STEPS - 1) / 60))
+    curves = healthy() | {"losses_constant/total": np.ones(len(STEPS))}
+    for tag in ("losses/total", "losses_mean/total", "losses_sampled/total", "eval/losses/total"):
+        curves[tag] = loss
+    curves["losses_max/total"] = 1.2 * loss
+    for layer in LAYERS:
+        curves[f"kernel_gain/{layer}"] = curves[f"kernel_spread/{layer}"] = np.ones(len(STEPS))
+    for tags, values in changes.get("curves", {}).items():
+        for layer in LAYERS:
+            curves[tags.replace("*", layer)] = np.broadcast_to(values, len(STEPS))
+    config = {"optimizer": {"learning_rate": 1e-3}, "collections": {"names": ["gradients"]}}
+    write_run(folder, curves, config=config, watched=watched)
+    shapes = {"output_shape": [32, 1], "target_shape": [32, 1], "outputs": USUAL, "targets": USUAL}
+    total = {"loss": "mse", "kind": "squared", "layer": "head", "linear_skill": 0.4} | shapes
+    dense = {name: {"kind": "Dense", "activation": "relu"} for name in LAYERS}
+    described = {"terms": {"total": total | (term or {})}, "layers": dense | (layers or {})}
+    (folder / "task.json").write_text(json.dumps(described | (task or {})))
+    return RunDirectory(folder)
+
+
+def with_activation(name):
+    return {layer: {"kind": "Dense", "activation": name} for layer in LAYERS}
+
+
+RAW = {"inputs_rms/stem": 120, "inputs_rms_max/stem": 130}
+HASTY = {"updates/*/kernel": 0.3}
+UNVALIDATED = {"eval/losses/total": 1.3}
+SHIFTED = {"values": USUAL, "shift": {"validation": USUAL, "offset": 4, "scale": 1}}
+MISTAKES = [
+    ("final_activation", {"term": {"functions": ["softmax"]}}),
+    ("final_activation", {"term": {"functions": ["relu"]}}),
+    ("final_activation", {"term": SPARSE | {"functions": ["sigmoid", "softmax"]}}),
+    ("final_activation", {"term": SPARSE}),
+    ("loss_function", {"term": {"ignores_pairing": True}}),
+    ("loss_function", {"term": {"output_shape": [32, 5], "functions": ["softmax"]}}),
+    ("loss_function", {"term": {"kind": "binary", "functions": ["sigmoid"]}}),
+    ("labels", {"term": CLASSIFIER | {"targets": CLASSES | {"high": 5}}}),
+    ("labels", {"term": CLASSIFIER | {"targets": CLASSES | {"whole": False}}}),
+    ("labels", {"skill": 0, "term": {"linear_skill": 0}}),
+    ("input_scale", {"curves": RAW}),
+    ("target_scale", {"term": {"targets": USUAL | {"mean": 1e4}}}),
+    ("data_order", {"term": CLASSIFIER | {"drift": 0.9}}),
+    ("preprocessing_mismatch", {"curves": UNVALIDATED, "task": {"inputs": {"input": SHIFTED}}}),
+    ("leakage", {"skill": 0.99, "term": {"leak": {"how": "feature", "input": "input"}}}),
+    ("learning_rate_high", {"skill": 0, "curves": HASTY}),
+    ("learning_rate_low", {"skill": 0.1, "curves": {"updates/*/kernel": 1e-5}}),
+    ("initialization", {"curves": {"kernel_spread/middle": 0}}),
+    ("initialization", {"skill": 0, "curves": {"kernel_gain/*": 0.05}}),
+    ("hidden_activation", {"layers": with_activation("linear")}),
+    ("hidden_activation", {"skill": 0.1, "layers": with_activation("sigmoid")}),
+    ("hidden_activation", {"curves": {"saturation/late": 0.9}}),
+    ("disconnected", {"curves": {"gradients/stem/kernel": 0, "gradients/stem/bias": 0}}),
+    ("regularization", {"layers": {"drop": {"kind": "Dropout", "rate": 0.9}}}),
+    ("regularization", {"curves": {"kernel_gain/*": STEPS**-0.5, "losses/weight_decay": 0.01}}),
+    ("normalization_statistics", {"curves": UNVALIDATED | {"normalization_gap/late": 2}}),
+    ("attention_scale", {"curves": {"attention_logit_max/late": 60, "attention_entropy/late": 0}}),
+    ("loss_balance", {"skill": 0, "curves": {"losses/kl": STEPS**-2.0}}),
+    ("unknown", {"skill": 0}),
+]
+
+
+@pytest.mark.parametrize(("cause", "mistake"), MISTAKES)
+def test_a_mistake_is_the_one_primary_cause(tmp_path, cause, mistake):
+    findings = diagnose(history(tmp_path / "run", **mistake))
+    assert [finding.cause for finding in findings if finding.primary] == [cause]
+    assert findings[0].primary and {finding.cause for finding in findings} == {cause}
+
+
+@pytest.mark.parametrize("oddity", [{}, RAW, HASTY, {"saturation/late": 0.9}])
+def test_a_run_that_has_learnt_its_task_is_left_alone(tmp_path, oddity):
+    assert diagnose(history(tmp_path / "run", skill=0.97, curves=oddity)) == []
+
+
+def test_a_noisy_task_is_no_finding(tmp_path):
+    assert diagnose(history(tmp_path / "run", skill=0.2)) == []
+
+
+def test_a_run_that_goes_on_is_told_of_mistakes_but_not_of_slow_progress(tmp_path):
+    assert diagnose(history(tmp_path / "slow", skill=0), has_ended=False) == []
+    (found,) = diagnose(history(tmp_path / "raw", skill=0, curves=RAW), has_ended=False)
+    assert (found.step, found.cause) == (1, "input_scale")
+
+
+@pytest.mark.parametrize(
+    ("watched", "key"), [(False, "optimizer.learning_rate"), (True, "optimizer's learning_rate")]
+)
+def test_effects_give_no_advice_against_the_verdict(tmp_path, watched, key):
+    wrecked = {"updates/*/kernel": np.where(STEPS < 50, 0.8, 1e-8), "dead_units/late": 0.9}
+    primary, *effects = diagnose(history(tmp_path / "r", skill=0, curves=wrecked, watched=watched))
+    assert primary.advice.startswith("Lower") and f"{key} from 0.001" in primary.advice
+    assert {"stuck", "dead_units", "no_learning"} <= {effect.kind for effect in effects}
+    assert all("mend that first" in effect.advice for effect in effects)
+
+
+def test_the_command_prints_one_verdict_and_a_second_mistake_apart(tmp_path, capsys):
+    run = history(tmp_path / "run", skill=0, term={"functions": ["relu"]}, curves=RAW)
+    command.main([str(run.path)])
+    out = capsys.readouterr().out
+    parts = [
+        "(final_activation)",
+        "Unreachable",
+        "With the same cause",
+        "- No learning",
+        "Large in",
+    ]
+    places = [out.index(part) for part in parts]
+    assert places == sorted(places) and out.count("Verdict") == 1
+
+
+def test_a_label_that_stopped_tensorflow_is_named(tmp_path):
+    error = "Received a label value of 10 which is outside the valid range of [0, 10)."
+    write_run(tmp_path / "run", {}, steps=[0], status="failed", error=error)
+    (tmp_path / "run" / "metrics.jsonl").write_text("")
+    (found,) = diagnose(RunDirectory(tmp_path / "run"))
+    assert (found.step, found.cause) == (1, "labels") and "from 0 to 9" in found.advice
