@@ -1,0 +1,1 @@
+"""The half of the corpus that is only scored. No threshold may be set on it."""
