@@ -37,7 +37,7 @@ def train_case(case: Case, folder: Path) -> None:
         redirect_stdout(log),
     ):
         job = Job(config, run)
-        with planted(job, Fault(case.phase, case.where, case.step, 1.0)):
+        with planted(job, Fault(case.phase, case.where, case.step)):
             job.run()
 
 

@@ -13,8 +13,6 @@ from normscope.interface import LossTerm, Tensor
 from normscope.recording.taps import wrapped
 from normscope.training.job import Job
 
-_RAMP_STEPS = 60
-
 
 @dataclass(frozen=True)
 class Fault:
@@ -23,7 +21,6 @@ class Fault:
     kind: str
     where: str
     step: int
-    strength: float = 1.0
 
 
 @contextmanager
@@ -39,49 +36,8 @@ class _Planter:
     def __init__(self, job: Job, fault: Fault) -> None:
         self._job, self._fault, self._network = job, fault, job.network
 
-    def exploding_gradients(self) -> AbstractContextManager[Any]:
-        return self._changing(lambda x: _with_gradient_times(x, self._growth()))
-
-    vanishing_gradients = exploding_gradients  # With a strength below 1.
-
     def no_gradient(self) -> AbstractContextManager[Any]:
         return self._changing(lambda x: _with_gradient_times(x, 1 - self._begun()))
-
-    def recurrent_growth(self) -> AbstractContextManager[Any]:
-        return self._changing(lambda x: x * self._growth())
-
-    def depth_collapse(self) -> AbstractContextManager[Any]:
-        """An offset grows until it drowns what depends on the input."""
-        return self._changing(lambda x: x + self._growth() - 1)
-
-    embedding_collapse = depth_collapse
-
-    def dead_units(self) -> AbstractContextManager[Any]:
-        """The offsets of a share `strength` of the units drop far below zero."""
-        layer = self._network.layers[self._fault.where]
-        offset = (layer.bias if hasattr(layer, "bias") else layer.beta).value
-        units = np.arange(offset.shape[0])
-        drop = np.float32(100) * (units < self._fault.strength * len(units))
-
-        def drop_once(x: Tensor) -> Tensor:
-            offset.assign_sub(self._once(1.0, 0.0) * drop)
-            return x
-
-        return self._changing(drop_once)
-
-    def loss_spike(self) -> AbstractContextManager[Any]:
-        """For one step, the model's outputs are `strength` times too large."""
-
-        def around(call: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-            factor = self._once(self._fault.strength, 1.0)
-            return {name: value * factor for name, value in call(*args, **kwargs).items()}
-
-        return wrapped(self._network.model, "call", around)
-
-    def overfitting(self) -> AbstractContextManager[Any]:
-        """Training sees only its first `strength` batches."""
-        at, count = self._job.batches.at, int(self._fault.strength)
-        return patch.object(self._job.batches, "at", lambda step: at(1 + step % count))
 
     def input(self) -> AbstractContextManager[Any]:
         at, key = self._job.batches.at, self._fault.where
@@ -142,11 +98,6 @@ class _Planter:
 
     def _once(self, then: float, otherwise: float) -> Tensor:
         return tf.where(self._age() == 0, float(then), float(otherwise))
-
-    def _growth(self) -> Tensor:
-        """Rises geometrically from 1 to `strength`. A fault of the first step is whole at once."""
-        share = tf.clip_by_value(self._age() / _RAMP_STEPS, float(self._fault.step == 1), 1.0)
-        return self._fault.strength**share
 
 
 def _with_gradient_times(tensor: Tensor, factor: Tensor) -> Tensor:

@@ -195,3 +195,12 @@ def test_a_recompiled_model_keeps_its_gradients_and_only_real_updates_are_logged
     assert list(run.curve("updates/head/kernel")) == [2, 4, 7, 8]
     assert [run.curve("optimizer/learning_rate")[step] for step in (4, 8)] == [0.25, 0.5]
     assert json.loads((tmp_path / "diagnosis.json").read_text())[0]["phase"] == "input"
+
+
+@pytest.mark.parametrize("option", [{}, {"run_eagerly": True}])
+def test_the_first_update_of_a_model_that_was_not_yet_built_is_logged(option, tmp_path):
+    fit(sequential, tmp_path, epochs=1, **option)
+    row, (model, _) = Run(tmp_path).rows[0], built(sequential)
+    model.build((None, 5))
+    change = 0.1 * row["gradients/head/kernel"]
+    assert row["updates/head/kernel"] == pytest.approx(change / norm(model.weights[2]), rel=1e-4)

@@ -121,7 +121,6 @@ class Console:
         self, run: RunDirectory, monitor: str, metrics: Mapping[str, float], hints: Sequence[str]
     ) -> None:
         state = run.state()
-        self.results(metrics)
         status = state["status"]
         self.say(
             f"{status.capitalize()} at step {state['step']} after {clock(state['seconds'])}.",

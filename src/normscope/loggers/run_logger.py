@@ -150,9 +150,10 @@ class RunLogger:
             )
 
     def close(self, status: Status) -> None:
-        """Closes the dashboards, and prints the findings and the results."""
+        """Closes the dashboards, and prints the results and the verdict."""
         if self._run:
             hints = self._close_dashboards(status)
+            self._console.results(self.metrics)
             self._printer.verdict(self._findings)
             self._console.closing(self._run, self._config.trainer.monitor, self.metrics, hints)
 

@@ -6,8 +6,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 from normscope.config.schema import CollectionsConfig
+from normscope.internals.tensorflow import tapes_paused
 from normscope.loggers.run_logger import RunLogger
 from normscope.recording.summary import Summary
 from normscope.review.live import LiveDiagnosis
@@ -43,6 +45,7 @@ class History:
         self._updates: dict[str, float] = {}  # Of the last update, until a row has them.
         self._is_new_fit = True
         self._variable_order: dict[str, None] = {}
+        measurements.before_update = self._copy_new_weights
 
     def begin_fit(self) -> None:
         """The model may have been compiled anew, and other layers may be trainable now."""
@@ -123,6 +126,16 @@ class History:
         if compared and not self._weights.has_copy:
             optimizers = [getattr(o, "inner_optimizer", o) for o in self._optimizers()]
             self._weights.remember(self.progress.step, measurements.variables(), optimizers)
+
+    def _copy_new_weights(self) -> None:
+        """A model may make its weights in its first step, whose update is the most telling."""
+        if self.progress.step or self._weights.has_copy or tf.distribute.has_strategy():
+            return
+        with tf.init_scope(), tapes_paused():
+            weights = self._measurements.variables(afresh=True).values()
+            # They have values only by the time that TensorFlow traces the step again.
+            if all(weight.value.is_initialized() for weight in weights):
+                self._prepare(measured=True, compared=True)
 
     def _add_details(self) -> None:
         measurements, (scalars, histograms) = self._measurements, self._unlogged

@@ -5,7 +5,7 @@ is on, or when something is not finite, so a step between two logged ones costs 
 """
 
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -53,6 +53,7 @@ class Measurements:
         self._weights: dict[str, keras.Variable] = {}
         self._names: dict[int, str | None] = {}  # By the id of a variable. None is not the model's.
         self.applied: dict[int, keras.Optimizer] = {}  # By id, those that a step really uses.
+        self.before_update: Callable[[], None] = lambda: None  # Also called while tracing.
         self.taps = Taps(model, self._new_pass)
         self._stack.callback(self.taps.close)
         self.losses = LossTaps(model, self, self._every_step, self._numbers)
@@ -86,6 +87,7 @@ class Measurements:
     def add_gradients(
         self, gradients: Iterable[Any], variables: Iterable[Any], scale: float = 1.0
     ) -> None:
+        self.before_update()
         pairs = zip(gradients, variables, strict=True)
         by_name = {self._name_of(variable): gradient for gradient, variable in pairs}
         by_name.pop(None, None)

@@ -115,7 +115,7 @@ def stale_statistics(evidence: Evidence) -> Iterator[Finding]:
         if name in evidence.trained_layers
     }
     stale = [name for name, gap in gaps.items() if gap > _STALE]
-    if not stale or not evidence.had_time or outcome.is_adversarial:
+    if not stale or not evidence.had_time or outcome.is_adversarial or outcome.has_blown_up:
         return
     where = max(stale, key=gaps.__getitem__)
     momentum = evidence.layer(where).momentum or 0.0

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from normscope.review.outcome import first, late
-from normscope.review.rules.evidence import Evidence, first_row, held, onset_of_lasting
+from normscope.review.rules.evidence import Evidence, held, onset_of_lasting
 from normscope.runs.findings import Finding
 
 _FLAT_DEPTH, _FORMED_DEPTH = 0.01, 0.05
@@ -96,16 +96,16 @@ def depth_collapse(evidence: Evidence) -> Iterator[Finding]:
         if row is None:
             continue
         # Flatter than an untrained net leaves it, so something has pressed it flat.
-        flattened = first_row(held(spread < spread[0] / 10))
+        is_flattened = spread[-1] < spread[0] / 10
         has_formed = held(spread[:row] > _FORMED_DEPTH).any()
-        if has_formed or flattened is not None or steps[-1] >= _STEPS_TO_FORM_DEPTH:
+        if has_formed or is_flattened or steps[-1] >= _STEPS_TO_FORM_DEPTH:
             text = f"A disparity map varies by only {spread[-1]:.1g} of its mean: it is blank."
             key = evidence.advice(train="loss.smoothness", watch="the smoothness weight")
             advice = (
                 f"Lower {key}. If it is already low, check the intrinsics and that the camera "
                 "moves between frames."
             )
-            where, step = name.removesuffix("/spread"), int(steps[max(row, flattened or 0)])
+            where, step = name.removesuffix("/spread"), int(steps[row])
             yield _finding("depth_collapse", step, where, text, advice, f"norms/{name}")
             return
 

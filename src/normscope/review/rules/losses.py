@@ -88,9 +88,10 @@ def overfitting(evidence: Evidence) -> Iterator[Finding]:
     )
     best = np.maximum.accumulate(np.where(gains, np.arange(len(steps)), 0))
     fall = (training[best] - training) / abs(training[best])
-    worsens = (validation - validation[best] > 0.1 * abs(validation[best])) & (fall > 0.05)
-    stalls = (fall > 0.25) & (validation - training > 0.5 * abs(training))
     chance = sum(map(evidence.outcome.constant, evidence.outcome.terms))
+    setback = 0.1 * np.maximum(chance, abs(validation[best]))
+    worsens = (validation - validation[best] > setback) & (fall > 0.05)
+    stalls = (fall > 0.25) & (validation - training > 0.5 * np.maximum(chance, abs(training)))
     is_apart = validation - training > _GAP * (chance or abs(losses[0]))
     row = first_row(held((worsens | stalls) & is_apart, 2))
     if row is None:
