@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from normscope.interface import DataSource, Loss, LossTerm, Sample, Scorer, Split, Supervision
     from normscope.recording.recorder import collect, record, scope
     from normscope.recording.variables import collect_gradients, collect_updates, collect_weights
+    from normscope.review.results import read
     from normscope.watching.watcher import watch
 
 __version__ = "0.1.0"
@@ -32,6 +33,7 @@ __all__ = [
     "collect_updates",
     "collect_weights",
     "load",
+    "read",
     "record",
     "scope",
     "watch",
@@ -45,6 +47,7 @@ _MODULES = {
     ),
     "Supervision": "interface",
     "load": "inference.trained",
+    "read": "review.results",
     "watch": "watching.watcher",
 }
 

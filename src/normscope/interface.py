@@ -127,6 +127,7 @@ class Sample:
 
     picture: Array | None
     fields: Mapping[str, str | float]
+    is_wrong: bool | None = None  # None where a prediction is not simply right or wrong.
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,8 @@ def main(arguments: Sequence[str]) -> int:
     with stop_requests() as request, tempfile.TemporaryDirectory(prefix="normscope-") as folder:
         view = View(Path(folder))
         view.add(runs)
-        print(f"TensorBoard shows {len(runs)} runs at {serve(view.folder, options.port)}")
+        address = serve(view.folder, options.port, paths)
+        print(f"TensorBoard shows {len(runs)} run{'s' if len(runs) > 1 else ''} at {address}")
         print("Press Ctrl-C to stop.", flush=True)
         scanned = time.monotonic()
         while request.signal_number is None:

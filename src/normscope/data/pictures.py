@@ -41,8 +41,13 @@ def with_heat(image: Array, heat: Array) -> Array:
     return (grey * (1 - opacity) + _HEAT_COLOUR * opacity).astype(np.uint8)
 
 
-def captioned(panels: Sequence[Array], lines: Sequence[str]) -> Array:
-    """Joins panels of one height from left to right, above the wrapped lines of text."""
+def captioned(panels: Sequence[Array], lines: Sequence[str], is_wrong: bool | None = None) -> Array:
+    """Joins panels of one height from left to right, above the wrapped lines of text.
+
+    A wrong prediction gets a red frame, and its last line says so.
+    """
+    if is_wrong:
+        lines = [*lines[:-1], f"WRONG. {lines[-1]}"]
     strip = np.concatenate(panels, axis=1)
     height, width = strip.shape[:2]
     columns = max((width - 2 * _MARGIN) // _CHARACTER_WIDTH, 10)
@@ -52,6 +57,8 @@ def captioned(panels: Sequence[Array], lines: Sequence[str]) -> Array:
     draw, font = ImageDraw.Draw(canvas), ImageFont.load_default(14)
     for number, line in enumerate(wrapped):
         draw.text((_MARGIN, height + _MARGIN + number * _LINE_HEIGHT), line, "black", font)
+    if is_wrong:
+        draw.rectangle((0, 0, canvas.width - 1, canvas.height - 1), outline="#e5202e", width=3)
     return np.asarray(canvas)
 
 

@@ -1,12 +1,19 @@
 """What a dashboard has to implement."""
 
-from collections.abc import Mapping, Sequence
-from typing import Protocol
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, Protocol
 
 from normscope.interface import Sample
 from normscope.recording.summary import Histogram
 from normscope.runs.directory import Status
 from normscope.runs.findings import Finding
+
+
+class LayerViews(NamedTuple):
+    """Both are by collection."""
+
+    maps: dict[str, bytes]  # PNG files, with a row for each layer and a column for each step.
+    depths: dict[str, list[tuple[int, str, float]]]  # Each layer's depth, name and last value.
 
 
 class Dashboard(Protocol):
@@ -17,7 +24,11 @@ class Dashboard(Protocol):
     def write_samples(self, step: int, prefix: str, samples: Sequence[Sample]) -> None: ...
 
     def write_findings(self, step: int, findings: Sequence[Finding]) -> None:
-        """Gets all findings so far, whenever they change."""
+        """Gets all findings so far, whenever they change, and at the end."""
+        ...
+
+    def write_layer_views(self, step: int, draw: Callable[[], LayerViews]) -> None:
+        """Drawing takes seconds, so only a dashboard that needs them calls `draw`."""
         ...
 
     def close(self, status: Status) -> list[str]:

@@ -1,12 +1,13 @@
 """Telling the dashboards of a run that has ended what its own process could not."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 
 from normscope.config.checks import parse_stored
 from normscope.config.schema import WatchedConfig
 from normscope.errors import UserError
+from normscope.loggers.dashboard import LayerViews
 from normscope.loggers.wandb import WandbLogger
 from normscope.runs.directory import RunDirectory
 from normscope.runs.findings import Finding, stored_findings, write_findings
@@ -28,7 +29,9 @@ def store_findings(run: RunDirectory, findings: list[Finding]) -> None:
         log.warning("The findings were not stored: %s", error)
 
 
-def update_dashboards(run: RunDirectory, findings: Sequence[Finding]) -> None:
+def update_dashboards(
+    run: RunDirectory, findings: Sequence[Finding], draw: Callable[[], LayerViews] | None = None
+) -> None:
     """Adds the findings, and gives the W&B run the status in run.json. Hold the run's lock."""
     state = run.state()
     try:
@@ -41,8 +44,9 @@ def update_dashboards(run: RunDirectory, findings: Sequence[Finding]) -> None:
                 file.write(state["step"], summary=findings_summary(findings))
         if "wandb" in config.logger.dashboards:
             logger = WandbLogger(config, run)
-            if findings:
-                logger.write_findings(state["step"], findings)
+            logger.write_findings(state["step"], findings)
+            if draw:
+                logger.write_layer_views(state["step"], draw)
             logger.close("failed" if state["status"] == "running" else state["status"])
     except Exception as error:
         log.warning("The dashboards of %s could not be updated: %r", run.path, error)

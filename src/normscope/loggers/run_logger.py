@@ -12,12 +12,12 @@ from normscope.config.schema import LoggedConfig
 from normscope.files import write_json, write_text
 from normscope.interface import Sample
 from normscope.loggers.console import Console
-from normscope.loggers.dashboard import Dashboard
+from normscope.loggers.dashboard import Dashboard, LayerViews
 from normscope.loggers.verdict import FindingsPrinter
 from normscope.recording.summary import Summary
 from normscope.runs.directory import RunDirectory, Status
 from normscope.runs.findings import Finding, write_findings
-from normscope.runs.metrics import MetricsFile, read_history, to_json
+from normscope.runs.metrics import EXAMPLES_SEEN, MetricsFile, read_history, to_json
 from normscope.runs.progress import Progress
 from normscope.runs.samples import write_samples
 from normscope.runs.task import Task, write_task
@@ -38,6 +38,7 @@ class RunLogger:
         self._earlier_seconds = 0.0
         self._findings: list[Finding] = []
         self._printer = FindingsPrinter(console)
+        self.examples_at: Callable[[int], float | None] = lambda step: None
         self.metrics: dict[str, float] = {}  # The last value of each eval/ and test/ tag.
 
     def __enter__(self) -> Self:
@@ -75,21 +76,28 @@ class RunLogger:
                 self._dashboards[name] = self._open(name, run, progress.step, graph)
 
     def add(self, step: int, summary: Summary) -> None:
-        self._step = step
+        self._step, examples = step, self.examples_at(step)
+        given = summary.scalars | ({EXAMPLES_SEEN: examples} if examples else {})
         with np.errstate(over="ignore"):  # TensorBoard keeps float32, so all logs do.
-            scalars = {tag: float(np.float32(value)) for tag, value in summary.scalars.items()}
+            scalars = {tag: float(np.float32(value)) for tag, value in given.items()}
         self._row.scalars.update(scalars)
         self._row.histograms.update(summary.histograms)
         self._note_metrics(scalars)
 
-    def write_samples(self, step: int, prefix: str, draw: Callable[[], Sequence[Sample]]) -> None:
+    def write_samples(
+        self, step: int, prefix: str, draw: Callable[[], Sequence[Sample]], weights_step: int
+    ) -> None:
+        """The test is logged at the last step, but takes the weights of the best."""
         if self._run is None:
             return
         with self.warning_on_failure("drawing samples"):
             samples = draw()
             if samples:
                 self._to_dashboards(lambda board: board.write_samples(step, prefix, samples))
-                write_samples(self._run, step, prefix, samples)
+                write_samples(self._run, weights_step, prefix, samples)
+
+    def write_layer_views(self, draw: Callable[[], LayerViews]) -> None:
+        self._to_dashboards(lambda dashboard: dashboard.write_layer_views(self._step, draw))
 
     def write_layer_order(self, order: Mapping[str, list[str]]) -> None:
         if self._run and any(order.values()):
@@ -115,14 +123,14 @@ class RunLogger:
         self.add(last, gathered)
 
     def write_findings(self, findings: Sequence[Finding], *, announce: bool) -> None:
-        """Takes all findings so far. With `announce`, the new ones are printed at once."""
+        """Takes all findings so far. With `announce`, the run goes on, and the new ones are printed."""
         if self._run is None:
             return
         earlier, self._findings = self._findings, list(findings)
         write_findings(self._run, findings)
         if announce:
             self._printer.warnings(findings)
-        if self._findings != earlier:
+        if self._findings != earlier or not announce:
             self._to_dashboards(lambda dashboard: dashboard.write_findings(self._step, findings))
 
     def flush(self) -> None:

@@ -1,7 +1,7 @@
 """A run's scalars, histograms, pictures and config in TensorBoard. A step is one event."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from normscope.config.schema import LoggedConfig
 from normscope.data.pictures import png_bytes
 from normscope.interface import Sample
 from normscope.loggers.console import command_line
+from normscope.loggers.dashboard import LayerViews
 from normscope.loggers.events import (
     EventFile,
     as_hparams,
@@ -77,9 +78,15 @@ class TensorBoardLogger:
     def write_findings(self, step: int, findings: Sequence[Finding]) -> None:
         self._file.write(step, summary=findings_summary(findings))
 
+    def write_layer_views(self, step: int, draw: Callable[[], LayerViews]) -> None:
+        """The Layers tab draws them from the run directory."""
+
     def close(self, status: Status) -> list[str]:
         self._file.close()
-        return [f"TensorBoard: {command_line('tensorboard', '--logdir', self._folder)}"]
+        return [
+            f"Layers, in TensorBoard: {command_line('normscope', 'dashboard', self._folder.parent)}",
+            f"TensorBoard: {command_line('tensorboard', '--logdir', self._folder)}",
+        ]
 
     def _describe_run(self, config: LoggedConfig, run: RunDirectory, graph: Any) -> None:
         if graph is not None:
@@ -105,7 +112,7 @@ class TensorBoardLogger:
 
 
 def _layout(collections: Sequence[str]) -> Any:
-    """One chart per collection, with a line for each layer."""
+    """The few curves of the whole model. Folded away, a chart per collection with all layers."""
 
     def chart(prefix: str) -> Any:
         lines = layout_pb2.MultilineChartContent(tag=[f"^{re.escape(prefix)}/"])
@@ -113,9 +120,14 @@ def _layout(collections: Sequence[str]) -> Any:
 
     prefixes = ["activations_zeros" if name == "activations" else name for name in collections]
     evaluated = [f"eval/{p}" for p in prefixes if p not in ("gradients", "weights", "updates")]
+    whole = [
+        layout_pb2.Chart(title=tag, multiline=layout_pb2.MultilineChartContent(tag=[f"^{tag}$"]))
+        for tag in ("losses/total", "eval/losses/total", "gradients/global", "weights/global")
+    ]
     return layout_pb2.Layout(
         category=[
-            layout_pb2.Category(title="training", chart=map(chart, prefixes)),
-            layout_pb2.Category(title="evaluation", chart=map(chart, evaluated)),
+            layout_pb2.Category(title="whole model", chart=whole),
+            layout_pb2.Category(title="training", chart=map(chart, prefixes), closed=True),
+            layout_pb2.Category(title="evaluation", chart=map(chart, evaluated), closed=True),
         ]
     )

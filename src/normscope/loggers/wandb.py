@@ -1,15 +1,19 @@
 """Weights & Biases through its own client: online when logged in, otherwise offline."""
 
+import io
 import logging
 import os
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 from weakref import WeakSet
+
+from PIL import Image
 
 from normscope.config.schema import LoggedConfig
 from normscope.interface import Sample
 from normscope.loggers.console import command_line
+from normscope.loggers.dashboard import LayerViews
 from normscope.recording.summary import Histogram
 from normscope.runs.directory import RunDirectory, Status
 from normscope.runs.findings import Finding
@@ -65,6 +69,9 @@ class WandbLogger:
     def write_samples(self, step: int, prefix: str, samples: Sequence[Sample]) -> None:
         columns = list(samples[0].fields)
         rows: list[list[Any]] = [[sample.fields[name] for name in columns] for sample in samples]
+        if any(sample.is_wrong is not None for sample in samples):
+            columns.append("wrong")
+            rows = [[*row, sample.is_wrong] for sample, row in zip(samples, rows, strict=True)]
         row: dict[str, Any] = {"step": step}
         if all(sample.picture is not None for sample in samples):
             row[f"samples/{prefix}"] = [self._wandb.Image(sample.picture) for sample in samples]
@@ -78,8 +85,21 @@ class WandbLogger:
         rows = [[getattr(finding, column) for column in columns] for finding in findings]
         self._run.summary["findings"] = len(findings)
         self._run.summary["cause"] = findings[0].cause if findings else None
+        self._run.summary["verdict"] = findings[0].cause_in_words if findings else "no findings"
         self._run.summary["diagnosis"] = "\n".join(finding.message for finding in findings)
         self._run.log({"step": step, "diagnosis/findings": self._wandb.Table(columns, rows)})
+
+    def write_layer_views(self, step: int, draw: Callable[[], LayerViews]) -> None:
+        """W&B lays the line charts of a sweep's runs over each other by itself."""
+        views, row = draw(), dict[str, Any](step=step)
+        for collection, picture in views.maps.items():
+            row[f"layers/{collection}"] = self._wandb.Image(Image.open(io.BytesIO(picture)))
+        for collection, layers in views.depths.items():
+            table = self._wandb.Table(["depth", "layer", collection], list(map(list, layers)))
+            row[f"layers/{collection}_by_depth"] = self._wandb.plot.line(
+                table, "depth", collection, title=f"{collection} against depth"
+            )
+        self._run.log(row)
 
     def close(self, status: Status) -> list[str]:
         url = self._run.url if self._online else None

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -14,6 +15,10 @@ from normscope.review.tables import Column, Table
 
 FAILURES = ("diverged", "failed", "killed", "unreadable")
 _LEADING_METRICS = 8
+_SEEDS = ("seed", "settings.seed")  # The second is of a watched run.
+_HIGHER_IS_BETTER = re.compile(
+    r"acc|score|precision|recall|psnr|ssim|wups|(?<![a-z])(m?iou|auc|m?ap|f1|r2|a[123])(?![a-z])"
+)
 
 
 @dataclass
@@ -53,7 +58,7 @@ def differences(entries: Sequence[RunEntry]) -> Differences:
         choices = [tuple(texts[k][i] for k in chosen if k in deciders) for i in range(len(known))]
         follows = len(set(zip(choices, texts[key], strict=True))) == len(set(choices))
         mirrors = any(texts[key] == texts[other] for other in chosen)
-        if key not in chosen and (key == "seed" or not (follows or mirrors)):
+        if key not in chosen and (key in _SEEDS or not (follows or mirrors)):
             chosen.append(key)
     return Differences(chosen, [key for key in differing if key not in chosen])
 
@@ -91,19 +96,41 @@ def runs_table(entries: Sequence[RunEntry], keys: Differences) -> Table:
 def seed_groups(entries: Sequence[RunEntry], keys: Differences) -> list[list[int]]:
     """The indices of the entries that differ in nothing but their seed."""
     groups: dict[tuple[str, ...], list[int]] = defaultdict(list)
-    names = [key for key in keys.chosen if key not in ("seed", "name", "tags")]
+    names = [key for key in keys.chosen if not _is_incidental(key, entries)]
     for index, entry in enumerate(entries):
         groups[tuple(_text(_setting(entry, key)) for key in names)].append(index)
     return list(groups.values())
 
 
+def setting_labels(
+    entries: Sequence[RunEntry], groups: Sequence[Sequence[int]], keys: Differences
+) -> list[str]:
+    """Names each group of seeds by no more of its settings than tell the groups apart."""
+    known = [max((entries[i] for i in group), key=lambda e: len(e.settings)) for group in groups]
+    labels: list[list[str]] = [[] for _ in known]
+    seen: list[tuple[str, ...]] = [() for _ in known]
+    ends = [key.rpartition(".")[2] for key in keys.chosen]
+    for key, end in zip(keys.chosen, ends, strict=True):
+        values = [_setting(entry, key) for entry in known]
+        longer = [(*own, _text(value)) for own, value in zip(seen, values, strict=True)]
+        if not _is_incidental(key, entries) and len(set(longer)) > len(set(seen)):
+            seen, name = longer, end if ends.count(end) == 1 else key
+            for label, value in zip(labels, values, strict=True):
+                if value is not None:
+                    label.append(f"{name}={brief(value)}")
+    return [
+        " ".join(label) or str(entry.settings.get("name") or entry.path.name)
+        for label, entry in zip(labels, known, strict=True)
+    ]
+
+
 def seeds_table(entries: Sequence[RunEntry], keys: Differences) -> Table:
     """Only finished runs are averaged. The spread is the sample standard deviation."""
-    settings = [c for c in _setting_columns(keys) if c.name not in ("seed", "name", "tags")]
+    settings = [c for c in _setting_columns(keys) if not _is_incidental(c.name, entries)]
     metrics = _metric_columns(entries)
     columns = [*settings, *(Column(name, "count") for name in ("n", "failed", "unfinished"))]
     for metric in metrics:
-        columns.append(Column(f"{metric.name} mean", "metric", metric.extra))
+        columns.append(metric._replace(name=f"{metric.name} mean"))
         columns.append(Column(f"{metric.name} std", "spread", metric.extra))
     rows = []
     for members in ([entries[index] for index in group] for group in seed_groups(entries, keys)):
@@ -123,6 +150,13 @@ def seeds_table(entries: Sequence[RunEntry], keys: Differences) -> Table:
 def brief(value: Any) -> str:
     text = f"{value:.3g}" if isinstance(value, float) else _text(value)
     return text if len(text) <= 32 else f"…{text[-31:]}"
+
+
+def _is_incidental(key: str, entries: Sequence[RunEntry]) -> bool:
+    """Whether runs that differ in it are still seeds of one setting."""
+    if key == "name":  # Without a seed, it may be all that tells two watched models apart.
+        return all(entry.settings.keys() & _SEEDS for entry in entries if entry.settings)
+    return key in (*_SEEDS, "tags")
 
 
 def _setting(entry: RunEntry, key: str) -> Any:
@@ -150,7 +184,19 @@ def _setting_columns(keys: Differences) -> list[Column]:
 def _metric_columns(entries: Sequence[RunEntry]) -> list[Column]:
     leading = _united(entry.headline_metrics for entry in entries)[:_LEADING_METRICS]
     names = _united([leading, *(entry.metrics for entry in entries)])
-    return [Column(name, "metric", extra=name not in leading) for name in names]
+    return [
+        Column(name, "metric", name not in leading, _higher_is_better(name, entries))
+        for name in names
+    ]
+
+
+def _higher_is_better(tag: str, entries: Sequence[RunEntry]) -> bool:
+    """As the runs' `monitor_mode` says of this metric on any split, or else by its name."""
+    metric = tag.partition("/")[2]
+    for settings in (entry.settings for entry in entries):
+        if str(settings.get("trainer.monitor")).partition("/")[2] == metric:
+            return bool(settings.get("trainer.monitor_mode") == "max")
+    return "loss" not in metric and bool(_HIGHER_IS_BETTER.search(metric.lower()))
 
 
 def _united(lists: Iterable[Iterable[str]]) -> list[str]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from normscope.interface import Array
 from normscope.review.curves import Curves
+from normscope.review.layer_names import is_offset
 
 
 class Layers(NamedTuple):
@@ -31,7 +32,7 @@ def gradient_norms(curves: Curves, order: Sequence[str]) -> Layers:
 def update_ratios(curves: Curves, order: Sequence[str]) -> Layers:
     """Of each layer's main variable. Offsets start at zero, where any update is a large share."""
     layers = _variables_by_layer(curves, "updates", order)
-    layers = {name: own for name, own in layers.items() if not _is_offset(own[0])}
+    layers = {name: own for name, own in layers.items() if not is_offset(own[0])}
     tags = [f"updates/{own[0]}" for own in layers.values()]
     steps, values = curves.table(tags)
     return Layers(steps, list(layers), tags, values)
@@ -44,8 +45,4 @@ def _variables_by_layer(
     layers = defaultdict(list)
     for name in sorted(curves.names(collection), key=lambda name: ranks.get(name, len(ranks))):
         layers[name.rpartition("/")[0] or name].append(name)
-    return {layer: sorted(own, key=_is_offset) for layer, own in layers.items()}
-
-
-def _is_offset(variable: str) -> bool:
-    return variable.rpartition("/")[2] in ("bias", "beta")
+    return {layer: sorted(own, key=is_offset) for layer, own in layers.items()}

@@ -1,40 +1,149 @@
-"""A table of results, and its rows as CSV and Markdown in which users' text stays text."""
+"""A table of results as CSV, Markdown or LaTeX, in which users' text stays text."""
 
+import json
+import math
 import re
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from normscope.data.csv_output import as_plain_text, csv_text
+
+FORMATS = ("csv", "md", "tex")
+_LATEX_NAMES = {
+    "\\": "textbackslash",
+    "~": "textasciitilde",
+    "^": "textasciicircum",
+    "<": "textless",
+    ">": "textgreater",
+    "|": "textbar",
+    "`": "textasciigrave",
+    "'": "textquotesingle",
+}
 
 
 class Column(NamedTuple):
     name: str
     role: Literal["run", "status", "setting", "count", "metric", "spread", "note"]
-    extra: bool = False  # Shown on the page only when asked for, and left out of Markdown.
+    extra: bool = False  # Shown on the page only when asked for, and written to CSV alone.
+    higher_is_better: bool = False
+
+
+class Export(NamedTuple):
+    """A table's text in parts, from which the page can leave rows out."""
+
+    head: str
+    columns: list[int]  # Those of the table that each row has a cell for.
+    rows: list[list[str]]
+    joints: tuple[str, str, str]  # What stands before a row, between its cells, and after it.
+    foot: str = ""
+
+    def text(self) -> str:
+        return self.head + "".join(_line(row, self.joints) for row in self.rows) + self.foot
 
 
 class Table(NamedTuple):
     columns: list[Column]
     rows: list[list[Any]]  # Numbers, texts, and None for a blank.
 
-    def csv_lines(self) -> list[str]:
-        """The header, then one entry for each row."""
-        rows = [
-            list(map(as_plain_text, row)) for row in ([c.name for c in self.columns], *self.rows)
+    def export(self, suffix: str) -> Export:
+        return {"csv": self._csv, "md": self._markdown, "tex": self._latex}[suffix]()
+
+    def _csv(self) -> Export:
+        names = [column.name for column in self.columns]
+        head, *rows = ([_csv_cell(value) for value in row] for row in (names, *self.rows))
+        joints = ("", ",", "\r\n")
+        return Export(_line(head, joints), list(range(len(names))), rows, joints)
+
+    def _markdown(self) -> Export:
+        kept, joints = self._for_reading(), ("| ", " | ", " |\n")
+        head, *rows = self._cells(kept, is_latex=False)
+        return Export(_line(head, joints) + "|---" * len(kept) + "|\n", kept, rows, joints)
+
+    def _latex(self) -> Export:
+        """Without the notes, which no page is wide enough for, and without counts of nothing."""
+        kept = [
+            index
+            for index in self._for_reading()
+            if self.columns[index].role != "note"
+            and (self.columns[index].role != "count" or any(row[index] for row in self.rows))
         ]
-        return [csv_text([row], rounded=False, line_end="\r\n") for row in rows]
+        sides = "".join("r" if self.columns[i].role in ("count", "metric") else "l" for i in kept)
+        joints = ("", " & ", " \\\\\n")
+        head, *rows = self._cells(kept, is_latex=True)
+        opening = f"% Needs \\usepackage{{booktabs}}\n\\begin{{tabular}}{{{sides}}}\n\\toprule\n"
+        closing = "\\bottomrule\n\\end{tabular}\n"
+        return Export(f"{opening}{_line(head, joints)}\\midrule\n", kept, rows, joints, closing)
 
-    def markdown_lines(self) -> list[str]:
-        """The header with its rule, then one entry for each row."""
-        kept = [index for index, column in enumerate(self.columns) if not column.extra]
-        header, *rows = (
-            "| " + " | ".join(_markdown_cell(row[index]) for index in kept) + " |\n"
-            for row in ([column.name for column in self.columns], *self.rows)
-        )
-        return [header + "|---" * len(kept) + "|\n", *rows]
+    def _for_reading(self) -> list[int]:
+        """A spread shares the cell of its mean."""
+        return [i for i, c in enumerate(self.columns) if not c.extra and c.role != "spread"]
+
+    def _cells(self, kept: list[int], *, is_latex: bool) -> list[list[str]]:
+        """The header, then the rows."""
+        means = {index - 1 for index, c in enumerate(self.columns) if c.role == "spread"}
+        escaped = _latex_text if is_latex else _markdown_text
+
+        def cell(row: list[Any], index: int) -> str:
+            value = row[index]
+            if value is None or isinstance(value, str):
+                return escaped(value or "")
+            if index in means:
+                number = mean_and_spread(value, row[index + 1])
+            else:
+                number = f"{value:.4g}" if isinstance(value, float) else str(value)
+            return _latex_number(number) if is_latex else number
+
+        names = [self.columns[i].name.removesuffix(" mean" if i in means else "") for i in kept]
+        return [list(map(escaped, names)), *([cell(row, i) for i in kept] for row in self.rows)]
 
 
-def _markdown_cell(value: Any) -> str:
-    if not isinstance(value, str):
-        return "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+def mean_and_spread(mean: float, spread: float | None) -> str:
+    """Two digits of the spread, and the mean to the same place. Alone, the mean has four digits."""
+    if not math.isfinite(mean):
+        return json.dumps(mean)
+    power = math.floor(math.log10(max(abs(mean), spread or 0) or 1))
+    last = max(math.floor(math.log10(spread)) - 1, power - 5) if spread else power - 3
+    exponent = 0 if -4 <= power < 6 else power
+    values = [mean] if spread is None else [mean, spread]
+    text = " ± ".join(f"{value / 10.0**exponent:.{max(exponent - last, 0)}f}" for value in values)
+    if not exponent:
+        return text
+    return f"{text}e{exponent}" if spread is None else f"({text})e{exponent}"
+
+
+def _line(cells: Sequence[str], joints: tuple[str, str, str]) -> str:
+    return joints[0] + joints[1].join(cells) + joints[2]
+
+
+def _csv_cell(value: Any) -> str:
+    """Beside a second cell, because a blank that is alone in its row gets quotes."""
+    line = csv_text([[as_plain_text(value), ""]], rounded=False, line_end="\r\n")
+    return line.removesuffix(",\r\n")
+
+
+def _markdown_text(text: str) -> str:
     # An underscore inside a word has no meaning in Markdown, and tags are full of them.
-    return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(value.split()))
+    return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
+
+
+def _latex_text(text: str) -> str:
+    def escaped(found: re.Match[str]) -> str:
+        mark = found[0]
+        if mark in _LATEX_NAMES:
+            return f"\\{_LATEX_NAMES[mark]}{{}}"
+        if mark == '"':  # Only the typewriter font is sure to have a straight one.
+            return "\\texttt{\\char34}"
+        if mark in "[]*":  # At the start of a row, these would belong to the last row's `\\`.
+            return f"{{{mark}}}"
+        return f"{mark}{{}}" if mark in "-," else f"\\{mark}"
+
+    # Two hyphens or commas in a row would become one other sign.
+    marks = r"""[\\~^<>|`'"\[\]*{}$&#_%]|-(?=-)|,(?=,)"""
+    return re.sub(marks, escaped, " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", text).split()))
+
+
+def _latex_number(text: str) -> str:
+    if not re.search(r"\d", text):
+        return text
+    text = re.sub(r"e\+?(-?)0*(\d+)$", r" \\times 10^{\1\2}", text).replace("±", "\\pm")
+    return "$" + text.removeprefix("1 \\times ") + "$"

@@ -1,10 +1,12 @@
 """A scratch log folder that shows runs to TensorBoard under readable names. No run is changed."""
 
+import io
 import logging
 import re
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, redirect_stderr
 from pathlib import Path
+from typing import Any
 
 from tensorboard import default, program
 from tensorboard.compat.proto.summary_pb2 import Summary
@@ -16,6 +18,7 @@ from normscope.loggers.events import EventFile, as_hparams, hparams_summary
 from normscope.review.comparison import RunEntry, differences, label_entries
 from normscope.review.curves import Curves
 from normscope.review.entries import read_entry
+from normscope.review.plugin import LayersLoader
 from normscope.runs.directory import RunDirectory
 from normscope.runs.metrics import read_history
 
@@ -34,18 +37,18 @@ class View:
             entries = [read_entry(r, Curves(r.metrics_path) if is_first else None) for r in runs]
             keys = differences(entries).chosen
             label_entries(entries, keys)
-            if is_first:
-                self._describe(entries, keys)
+            # A folder with an event file is a run, so the first run carries what describes all.
+            description = _description(entries, keys) if is_first else None
             for run, entry in zip(runs, entries, strict=True):
                 if run.path not in self._names:
-                    self._open(run, entry)
+                    self._open(run, entry, None if self._names else description)
         for run in runs:
             for events in run.tensorboard.glob("*"):
                 link = self._names[run.path] / events.name
                 if not link.is_symlink():
                     link.symlink_to(events)
 
-    def _open(self, run: RunDirectory, entry: RunEntry) -> None:
+    def _open(self, run: RunDirectory, entry: RunEntry, description: Any) -> None:
         folder = (
             self.folder / re.sub(r"[^\w .,=+()\[\]-]", "_", entry.label.replace(": ", " "))[:100]
         )
@@ -57,39 +60,44 @@ class View:
         logs_itself = "tensorboard" in entry.settings.get("logger.dashboards", ())
         with closing(EventFile(folder)) as file:
             file.write(0, summary=hparams_summary(described))
+            if description:
+                file.write(0, summary=description)
             if not (logs_itself or run.tensorboard.is_dir()):
                 for step, row in read_history(run.metrics_path).items():
                     values = [Summary.Value(tag=tag, simple_value=v) for tag, v in row.items()]
                     file.write(step, summary=Summary(value=values))
         file.path.rename(folder / "events.out.tfevents.0")
 
-    def _describe(self, entries: Sequence[RunEntry], keys: Sequence[str]) -> None:
-        """Left alone, HParams lists hundreds of equal settings, and every norm as a metric."""
-        leading = [tag.removeprefix("best ") for entry in entries for tag in entry.headline_metrics]
-        tags = list(dict.fromkeys([*leading, "losses/total"]))[:_MOST_METRICS]
-        columns = []
-        for key in keys or ["name", "seed"]:
-            values = {as_hparams(e.settings)[key] for e in entries if key in e.settings}
-            kinds = {float if type(value) is int else type(value) for value in values}
-            if kinds == {float}:
-                values = set(map(float, values))
-            columns.append(
-                hparams.HParam(key, hparams.Discrete(values) if len(kinds) == 1 else None)
-            )
-        config = hparams.hparams_config_pb(columns, [hparams.Metric(tag) for tag in tags])
-        with closing(EventFile(self.folder)) as file:
-            file.write(0, summary=hparams_summary(config))
+
+def _description(entries: Sequence[RunEntry], keys: Sequence[str]) -> Any:
+    """Left alone, HParams lists hundreds of equal settings, and every norm as a metric."""
+    leading = [tag.removeprefix("best ") for entry in entries for tag in entry.headline_metrics]
+    tags = list(dict.fromkeys([*leading, "losses/total"]))[:_MOST_METRICS]
+    columns = []
+    for key in keys or ["name", "seed"]:
+        values = {as_hparams(e.settings)[key] for e in entries if key in e.settings}
+        kinds = {float if type(value) is int else type(value) for value in values}
+        if kinds == {float}:
+            values = set(map(float, values))
+        columns.append(hparams.HParam(key, hparams.Discrete(values) if len(kinds) == 1 else None))
+    metrics = [hparams.Metric(tag) for tag in tags]
+    return hparams_summary(hparams.hparams_config_pb(columns, metrics))
 
 
-def serve(folder: Path, port: int | None) -> str:
-    """Starts TensorBoard in a thread, on loopback, and returns its address."""
+def serve(folder: Path, port: int | None, paths: Sequence[Path]) -> str:
+    """Starts TensorBoard in a thread, on loopback, and returns its address.
+
+    It opens on the Layers tab, which reads the runs below `paths` themselves.
+    """
     keep_from_importing_tensorflow()
     for name in ("werkzeug", "tensorboard"):
         logging.getLogger(name).setLevel(logging.ERROR)
-    board = program.TensorBoard(plugins=default.get_plugins())
-    flags = ["--logdir", str(folder), "--host", "127.0.0.1", "--load_fast", "false"]
+    others = [plugin for plugin in default.get_plugins() if plugin is not LayersLoader]
+    board = program.TensorBoard(plugins=[LayersLoader(paths), *others])
+    flags = ["--logdir", str(folder), "--host", "127.0.0.1"]
     board.configure(["tensorboard", *flags, *([] if port is None else ["--port", str(port)])])
     try:
-        return str(board.launch())
+        with redirect_stderr(io.StringIO()):  # TensorBoard advertises a flag that we do not have.
+            return str(board.launch())
     except program.TensorBoardServerException as error:
         raise UserError(f"{error.msg}. Choose another with --port.") from None

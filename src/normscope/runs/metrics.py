@@ -14,6 +14,7 @@ from normscope.files import write_text
 from normscope.interface import Array
 
 History = dict[int, dict[str, float]]
+EXAMPLES_SEEN = "examples_seen"  # The tag of a second axis, in every row.
 
 
 def to_json(value: float) -> float | str:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from PIL import Image
 
@@ -11,6 +11,12 @@ from normscope.files import replacing, write_json
 from normscope.interface import Sample
 from normscope.runs.directory import RunDirectory
 from normscope.runs.metrics import to_json
+
+
+class StoredSample(NamedTuple):
+    picture: Path | None
+    fields: dict[str, Any]
+    is_wrong: bool | None
 
 
 def write_samples(run: RunDirectory, step: int, prefix: str, samples: Sequence[Sample]) -> None:
@@ -23,19 +29,28 @@ def write_samples(run: RunDirectory, step: int, prefix: str, samples: Sequence[S
         fields = {
             k: v if isinstance(v, str) else to_json(float(v)) for k, v in sample.fields.items()
         }
-        rows.append({"picture": name, "fields": fields})
+        is_wrong = None if sample.is_wrong is None else bool(sample.is_wrong)
+        rows.append({"picture": name, "fields": fields, "wrong": is_wrong})
     write_json(run.path / "samples" / f"{prefix}.json", {"step": step, "samples": rows})
 
 
-def read_samples(run: RunDirectory) -> tuple[str, list[tuple[Path | None, dict[str, Any]]]]:
-    """A title, and each sample's picture and fields: of the test if the run got that far."""
-    folder = run.path / "samples"
-    splits = {"test": "Test"} if run.state()["status"] == "finished" else {}
-    for prefix, split in (splits | {"eval": "Validation"}).items():
+def read_samples(run: RunDirectory) -> tuple[str, list[StoredSample]]:
+    """A title, and the samples: of the test if the run got that far."""
+    folder, state = run.path / "samples", run.state()
+    for prefix in ("test", "eval") if state["status"] == "finished" else ("eval",):
         try:
             stored = json.loads((folder / f"{prefix}.json").read_bytes())
-            return f"{split} examples at step {stored['step']}", [
-                (row["picture"] and folder / Path(row["picture"]).name, dict(row["fields"]))
+            title = f"Validation examples at step {stored['step']}"
+            if prefix == "test" and state.get("best_step"):  # Earlier versions stored the last step.
+                title = f"Test examples from the best checkpoint, step {state['best_step']}"
+            elif prefix == "test":
+                title = f"Test examples at step {stored['step']}"
+            return title, [
+                StoredSample(
+                    row["picture"] and folder / Path(row["picture"]).name,
+                    dict(row["fields"]),
+                    row.get("wrong"),
+                )
                 for row in stored["samples"]
             ]
         except (OSError, ValueError, KeyError, TypeError):

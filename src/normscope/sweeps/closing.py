@@ -4,6 +4,7 @@ import sys
 
 from normscope.loggers.ended_runs import update_dashboards
 from normscope.review.diagnosis import diagnose
+from normscope.review.live import layer_views
 from normscope.runs.directory import RunDirectory
 from normscope.runs.findings import write_findings
 
@@ -11,4 +12,4 @@ if __name__ == "__main__":
     with RunDirectory.reopen(sys.argv[1]) as run:
         findings = diagnose(run)
         write_findings(run, findings)
-        update_dashboards(run, findings)
+        update_dashboards(run, findings, lambda: layer_views(run))

@@ -97,6 +97,7 @@ class Job:
         ):
             if self._directory:
                 checkpoints.set_aside_after(self._directory.checkpoints, self.progress.step)
+            logger.examples_at = lambda step: step * config.trainer.batch_size
             logger.begin(self.progress, data.fingerprint, description, graph)
             self._task = TaskProbe(self.step, self.batches)
             if self._directory:
@@ -105,7 +106,7 @@ class Job:
             diagnosis = LiveDiagnosis(self._directory, logger)
             status = self._train(logger, diagnosis, request)
             if status == "finished" and "test" in data.splits:
-                self._validation.test(logger, self.progress.step)
+                self._validation.test(logger, self.progress)
             logger.flush()
             logger.write_state(self.progress, status=status)
             diagnosis.conclude()

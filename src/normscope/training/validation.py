@@ -53,7 +53,7 @@ class Validation:
         with self._using(weights if self._averages else {}):
             summary = self._evaluator("validation").summary
             logger.add(step, summary)
-            logger.write_samples(step, "eval", lambda: self._evaluator.samples("validation"))
+            logger.write_samples(step, "eval", lambda: self._evaluator.samples("validation"), step)
         value = monitored_value(self._trainer, summary.scalars)
         is_best = note_evaluation(self._trainer, progress, value)
         if is_best:
@@ -61,11 +61,12 @@ class Validation:
         self._console.evaluation(step, summary.scalars, self._trainer.monitor, is_best)
         return is_best
 
-    def test(self, logger: RunLogger, step: int) -> None:
+    def test(self, logger: RunLogger, progress: Progress) -> None:
+        step, tested = progress.step, progress.best_step or progress.step
         with self._using(self._best_weights or read_arrays(self._weights | self._averages)):
             evaluation = self._evaluator("test")
             logger.add(step, evaluation.summary)
-            logger.write_samples(step, "test", lambda: self._evaluator.samples("test"))
+            logger.write_samples(step, "test", lambda: self._evaluator.samples("test"), tested)
         logger.write_predictions(evaluation.files)
 
     @contextmanager

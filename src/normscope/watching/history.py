@@ -14,6 +14,7 @@ from normscope.loggers.run_logger import RunLogger
 from normscope.recording.summary import Summary
 from normscope.review.live import LiveDiagnosis
 from normscope.runs.directory import RunDirectory
+from normscope.runs.metrics import EXAMPLES_SEEN
 from normscope.runs.progress import Progress
 from normscope.watching.losses import step_losses
 from normscope.watching.measurements import Measurements
@@ -43,7 +44,8 @@ class History:
         self.progress, self.diverged = Progress(), False
         self._unlogged = Summary({}, {})  # Of the last step, if it had no row.
         self._updates: dict[str, float] = {}  # Of the last update, until a row has them.
-        self._is_new_fit = True
+        self._is_new_fit, self._examples = True, 0
+        logger.examples_at = lambda step: self._examples
         self._variable_order: dict[str, None] = {}
         measurements.before_update = self._copy_new_weights
 
@@ -58,6 +60,7 @@ class History:
         """After `steps` steps. `steps_left` is known in the last epoch of a `fit`."""
         progress, every, measurements = self.progress, self._config.every, self._measurements
         scalars = step_losses(measurements.read_step(), dict(reported))
+        examples = round(scalars.pop(EXAMPLES_SEEN, 0) * steps)
         vital = [scalars.get(tag, 0.0) for tag in ("losses/total", "gradients/global")]
         # Under loss scaling, a step without gradients was skipped, and its overflow is routine.
         is_skipped = "gradients/global" not in scalars and bool(measurements.applied)
@@ -66,6 +69,7 @@ class History:
             self._add_last_step()
         self._logger.flush()
         last, progress.step = progress.step, progress.step + steps
+        self._examples += examples
         if steps == 1:
             if "losses/total" in scalars:
                 scalars |= progress.note_loss(scalars["losses/total"], every)

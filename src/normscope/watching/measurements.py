@@ -23,9 +23,10 @@ from normscope.recording.recorder import Recorder, joint_norm, l2_norm
 from normscope.recording.summary import Summary
 from normscope.recording.tallies import dead_units, summarize, tally_recorded
 from normscope.recording.taps import LayerRecorder, Method, Taps, wrapped
+from normscope.runs.metrics import EXAMPLES_SEEN
 from normscope.task.layers import is_custom
 from normscope.task.profile import FEATURES
-from normscope.watching.accumulator import Accumulator, Samples, Switch
+from normscope.watching.accumulator import Accumulator, Samples, Switch, replicas
 from normscope.watching.losses import LossTaps
 from normscope.watching.passes import EveryCollection, GradientCheck, TrainingPass, named_inputs
 
@@ -202,10 +203,18 @@ class Measurements:
             self._thread.is_in_pass = False
         if isinstance(recorder, TrainingPass):
             self.losses.note_ends(recorder.ends)
+            self._count_examples(recorder.inputs)
             self.switch.guard(lambda: self._tally_pass(recorder), also_if=recorder.is_spoilt())
         elif is_real and layer is self._model and (self.losses.is_testing() or not current_graph()):
             inputs = named_inputs("", args)
             self.validation_switch.guard(lambda: _keep_inputs(self.validation_samples, inputs))
+
+    def _count_examples(self, inputs: Tensors) -> None:
+        """A step may take several passes, as a GAN's does. Their mean size counts as its batch."""
+        if inputs:
+            with tapes_paused():
+                size = tf.shape(next(iter(inputs.values())))[0] * replicas()
+                self._every_step.add_means({EXAMPLES_SEEN: size})
 
     def _tally_pass(self, recorder: TrainingPass) -> None:
         self._tallies.add(tally_recorded(recorder, self._config.histograms, spreads=True))

@@ -32,9 +32,13 @@ def draw_snippet(name: str, batch: Arrays, outputs: Arrays, track: Track | None)
         np.dstack([255 * mask] * 3),
     ]
     error, spread = float(seen.errors.mean()), float(disparity.std() / disparity.mean())
+    plan = "no trajectory"
+    if track is not None:
+        plan = "trajectory from above"
+        plan += "" if track.truth is None else " (orange; the true one is grey)"
     lines = [
         "frame | disparity | last source, warped",
-        f"error | mask: {meaning} | trajectory from above (orange; the true one is grey)",
+        f"error | mask: {meaning} | {plan}",
         f"{name}: error {error:.1f} grey levels, disparity spread {spread:.2f}",
     ]
     shown = [_enlarged(panel) for panel in panels]

@@ -27,7 +27,7 @@ def draw(
     prediction = np.nan_to_num(prediction)
     if task.metric is metrics.AXES:
         panels = [_with_axes(panels[0], axes) for axes in (truth["vector"], prediction)]
-        lines = ["true axes | predicted axes"]
+        lines = ["true axes | predicted axes (x is red, y green and z blue)"]
     elif prediction.ndim == 1:
         target = truth[task.target.kind]
         fields = fields | {
@@ -39,7 +39,8 @@ def draw(
         maps = _map_panels(truth, prediction, task)
         panels += [enlarged(panel) for panel in maps]
         lines = ["input | target | prediction" if len(maps) == 2 else "input | pixel embeddings"]
-    return Sample(captioned(panels, [*lines, scores]), fields)
+    is_wrong = {0: True, 1: False}.get(fields.get("accuracy")) if prediction.ndim == 1 else None
+    return Sample(captioned(panels, [*lines, scores], is_wrong), fields, is_wrong)
 
 
 def _in_words(values: Array, task: ViewTask, views: Views) -> str:

@@ -106,14 +106,16 @@ class VqaData(DataSource):
                 "probability": float(probabilities[position, answer_id]),
                 "score": accuracy(prediction, question.answers) if question.answers else np.nan,
             }
-            picture = None
+            picture, is_wrong = None, bool(fields["score"] == 0) if question.answers else None
             if isinstance(self._visuals, Photos):
                 panels = [enlarged(self._visuals.pixels(np.array([self._rows[question.image]]))[0])]
+                lines = []
                 if "attention" in end_points:
                     panels.append(with_heat(panels[0], end_points["attention"][position]))
+                    lines.append("image | in orange, where the model's attention lies")
                 verdict = f"model: {prediction} ({fields['probability']:.0%})    answer: {truth}"
-                picture = captioned(panels, [question.text, verdict])
-            samples.append(Sample(picture, fields))
+                picture = captioned(panels, [*lines, question.text, verdict], is_wrong)
+            samples.append(Sample(picture, fields, is_wrong))
         return samples
 
     def _leave_out(self, skipped: Mapping[int, Path]) -> None:

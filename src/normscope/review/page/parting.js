@@ -1,19 +1,20 @@
-// Two runs of one architecture: the first step and layer at which their norms differ.
+// Two runs: the first step and layer at which their norms differ, how many follow, and what only one has.
 
-// Runs have one architecture if they logged the same variables, or else the same activations.
-const ARCHITECTURES = RUNS.map((run) => LEADING.slice().reverse()
-  .map((collection) => layersOf(run, collection).sort().join("\n")).find(Boolean) ?? "");
+const TOLERANCES = [["1", "nothing"], ["1.01", "1%"], ["1.1", "10%"], ["2", "2 times"], ["10", "10 times"]];
+// Within a step, causes come before effects: activations forwards, gradients backwards, the update.
+const CAUSAL_ORDER = ["norms", "gradients", "updates", "weights"];
 
-const peersOf = (index) => [...RUNS.keys()].filter((other) =>
-  other !== index && ARCHITECTURES[index] && ARCHITECTURES[other] === ARCHITECTURES[index]);
+const sharesLayers = (a, b) => CAUSAL_ORDER.some((collection) =>
+  a.layers.get(collection)?.some((name) => b.tags.has(`${collection}/${name}`)));
+const peersOf = (run) => RUNS.filter((other) => other !== run && sharesLayers(run, other));
 
 // The run that shares the most settings, and one that finished if there is a choice.
-function nearestPeer(index) {
+function nearestPeer(run) {
   const { columns, rows } = DATA.tables.runs;
-  const distance = (other) => (RUNS[other].status !== "finished") / 2 + columns.reduce((sum, column, c) =>
-    sum + (column.role === "setting" && !column.extra && rows[index][c] !== rows[other][c])
+  const distance = (other) => (other.status !== "finished") / 2 + columns.reduce((sum, column, c) =>
+    sum + (column.role === "setting" && !column.extra && rows[run.index][c] !== rows[other.index][c])
       * (column.name === "seed" ? 1.75 : 1), 0);
-  return peersOf(index).sort((a, b) => distance(a) - distance(b))[0];
+  return peersOf(run).map((other) => [distance(other), other]).sort((a, b) => a[0] - b[0])[0]?.[1];
 }
 
 // How many times `b` is `a`. Two zeros are alike, and so are two non-finite values.
@@ -22,59 +23,68 @@ function ratioOf(a, b) {
   return a === b ? 1 : b / a;
 }
 
-function pairedCurves(first, second, collection) {
-  return layersOf(first, collection).flatMap((name) => {
-    const [a, b] = [first, second].map((run) => curvesOf(run).get(`${collection}/${name}`));
-    return a && b ? [{ name, a: byStep(a), b: byStep(b) }] : [];
-  });
+// Until the user has chosen a pair, it is the chosen run and its nearest peer.
+function chosenPair() {
+  const candidates = RUNS.filter((run) => RUNS.some((other) => other !== run && sharesLayers(run, other)));
+  const preferred = candidates.includes(chosenRun()) ? chosenRun() : candidates[0];
+  const options = (runs) => runs.map((run) => [run.id, run.label]);
+  const choose = () => change({ first: $("first").value, second: $("second").value, "parting-map-y": null });
+  const first = runWithId(menu("first", options(candidates), preferred && nearestPeer(preferred).id, choose));
+  const fallback = first && (first !== preferred && sharesLayers(first, preferred) ? preferred : nearestPeer(first));
+  return [first, runWithId(menu("second", options(first ? peersOf(first) : []), fallback?.id, choose))];
 }
 
-// Within a step, causes come before effects: activations forwards, gradients backwards, the update.
-function firstParting(first, second, tolerance) {
-  let found = null, last = null;
-  for (const collection of ["norms", "gradients", "updates", "weights"]) {
-    const pairs = pairedCurves(first, second, collection);
-    for (const { name, a, b } of collection === "gradients" ? pairs.reverse() : pairs) {
-      for (const step of [...a.keys()].filter((step) => b.has(step))) {
-        last = Math.max(last, step);
-        const ratio = ratioOf(a.get(step), b.get(step));
-        if (!(ratio <= tolerance && ratio >= 1 / tolerance) && (!found || step < found.step)) {
-          found = { step, collection, name, values: [a.get(step), b.get(step)] };
-        }
-      }
-    }
-  }
-  return { found, last };
+// Each curve that both runs have, with its ratio at the steps that both logged, and where it first parts.
+function sharedCurves(first, second, tolerance) {
+  return CAUSAL_ORDER.flatMap((collection) => {
+    const names = layersOf([first], collection).filter((name) => second.tags.has(`${collection}/${name}`));
+    return (collection === "gradients" ? names.reverse() : names).map((name) => {
+      const tag = `${collection}/${name}`, [a, b] = [first, second].map((run) => byStep(curveOf(run, tag)));
+      const ratios = new Map([...a.keys()].filter((step) => b.has(step)).map((step) => [step, ratioOf(a.get(step), b.get(step))]));
+      const step = [...ratios].find(([, ratio]) => !(ratio <= tolerance && ratio >= 1 / tolerance))?.[0];
+      return { collection, name, tag, ratios, step, values: [a.get(step), b.get(step)] };
+    });
+  }).filter((curve) => curve.ratios.size);
 }
 
-function choosePair(index) {
-  const candidates = [...RUNS.keys()].filter((i) => peersOf(i).length);
-  const second = candidates.includes(index) ? index : candidates[0];
-  const first = second === undefined ? undefined : nearestPeer(second);
-  fillRunSelect("first", candidates, first);
-  fillRunSelect("second", first === undefined ? [] : peersOf(first), second);
-  drawParting();
+function partingInWords(shared, found) {
+  if (!shared.length) return ["They logged no step in common."];
+  const last = endsOf(shared.map((curve) => [...curve.ratios.keys()].at(-1)))[1];
+  if (!found) return [`They agree in every layer up to step ${last}, in ${counted(shared.length, "shared curve")}.`];
+  const parted = shared.filter((curve) => curve.step !== undefined), atOnce = parted.filter((curve) => curve.step === found.step);
+  const later = parted.length > atOnce.length ? `, and ${parted.length} by step ${last}` : "";
+  return ["They first part ways at ", bold(`step ${found.step}`), ", in ", bold(found.tag), `: ${found.values.map((v) => shown(v)).join(" against ")}. `,
+    bold(`${atOnce.length} of ${shared.length}`), ` shared curves part at that step${later}.`];
 }
 
-function drawParting(collection = null) {
-  const [first, second] = ["first", "second"].map((id) => RUNS[$(id).value]);
-  if (!first || !second) {
-    $("verdict").textContent = "This needs two runs of one architecture that logged their norms.";
+function drawParting() {
+  const [first, second] = chosenPair(), tolerance = Number(menu("tolerance", TOLERANCES, "1.01"));
+  if (!second) {
+    fill("verdict", "This needs two runs with a layer in common that logged their norms.");
+    fill("parting-tabs");
+    fill("parting-hint");
     return clearPlot("parting-map");
   }
-  const { found, last } = firstParting(first, second, Number($("tolerance").value));
-  $("verdict").replaceChildren(...(found
-    ? ["They first part ways at ", element("b", {}, `step ${found.step}`), ", in ",
-      element("b", {}, `${found.collection}/${found.name}`),
-      `: ${found.values.map(shown).join(" against ")}. The map shows the second run over the first.`]
-    : [last === null ? "They logged no step in common." : `They agree in every layer up to step ${last}.`]));
-  const offered = LEADING.filter((name) => pairedCurves(first, second, name).length);
-  collection ??= found?.collection ?? offered[0];
-  fillTabs("parting-tabs", offered, collection, drawParting);
-  const pairs = pairedCurves(first, second, collection);
-  const steps = [...(pairs[0]?.a.keys() ?? [])].filter((step) => pairs[0].b.has(step));
-  if (!steps.length) return clearPlot("parting-map");
-  const ratios = pairs.map(({ a, b }) => steps.map((step) => ratioOf(a.get(step), b.get(step))));
-  drawHeatMap("parting-map", pairs.map((pair) => pair.name), steps, ratios, { scale: "ratio",
+  const pair = [first, second], tags = CAUSAL_ORDER.flatMap((name) => tagsIn(name, layersOf(pair, name)));
+  if (!isLoaded(pair, tags)) return false;
+  const shared = sharedCurves(first, second, tolerance);
+  const [found] = shared.filter((curve) => curve.step !== undefined).sort((a, b) => a.step - b.step);
+  const only = [tags.filter((tag) => !second.tags.has(tag)), tags.filter((tag) => !first.tags.has(tag))], sides = ["first", "second"];
+  fill("verdict", ...partingInWords(shared, found),
+    ...only.flatMap((own, side) => (own.length ? [` Only the ${sides[side]} has `, bold(someOf(own)), "."] : [])));
+  const offered = DATA.leading.filter((name) => shared.some((curve) => curve.collection === name));
+  const collection = tabs("parting-tabs", "parting-collection", offered, found?.collection, { resets: ["parting-map-y"] });
+  const ratios = new Map(shared.filter((curve) => curve.collection === collection).map((curve) => [curve.name, curve.ratios]));
+  if (!ratios.size) {
+    fill("parting-hint");
+    return clearPlot("parting-map");
+  }
+  const names = layersOf(pair, collection), steps = unique([...ratios.values()].flatMap((own) => [...own.keys()])).sort(ascending);
+  const bands = [["#cfe8d5", "Green"], ["#e3d3f2", "Violet"]].map(([color, word], side) => ({
+    color, label: `only in the ${sides[side]} run`, words: `${word} rows are only in the ${sides[side]} run.`,
+    names: names.filter((name) => only[side].includes(`${collection}/${name}`)) }));
+  const colours = drawHeatMap("parting-map", names, steps, names.map((name) => steps.map((step) => ratios.get(name)?.get(step))), {
+    scale: "ratio", label: "second run over first", name: `${collection}, ${second.label} over ${first.label}`, bands,
     marked: found?.collection === collection ? [found.name] : [], onsets: found ? [found.step] : [] });
+  return fill("parting-hint", `The map shows the second run over the first. ${colours}`);
 }

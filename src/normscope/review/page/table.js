@@ -1,110 +1,90 @@
-// The table of runs or of seed groups. Its filter and its ticks choose the curves that are drawn.
+// The table of runs or of settings over their seeds. Its filter and its ticks choose the runs that are drawn.
 
-const TABLES = { "Each run": DATA.tables.runs, "Over seeds": DATA.tables.seeds };
-const table = { name: "Each run", column: null, descending: false, unticked: new Set() };
+const TABLE_LABELS = { runs: "Each run", seeds: "Over seeds" };
 
-// Every word must occur, and none that starts with a minus. `key=value` must match exactly.
-function matchesFilter(index) {
-  const { columns, rows } = DATA.tables.runs;
-  const cells = rows[index].map((value, c) => ({ ...columns[c], value }))
-    .filter((cell) => cell.value !== null && !["metric", "count"].includes(cell.role));
-  return $("filter").value.toLowerCase().split(/\s+/).filter((word) => word && word !== "-")
-    .every((word) => {
-      const negated = word.startsWith("-"), term = negated ? word.slice(1) : word;
-      const [key, wanted] = term.split(/=(.*)/);
-      return negated !== cells.some(({ name, value, extra }) => {
-        const text = String(value).toLowerCase();
-        if (wanted !== undefined && `.${name.toLowerCase()}`.endsWith(`.${key}`)) {
-          return text === wanted || (wanted !== "" && value === Number(wanted));
-        }
-        return (!extra || $("all-columns").checked) && text.includes(term);
-      });
-    });
+// A setting's row, from those of its runs that pass the filter. As in comparison.py.
+function seedsRow(group, runs) {
+  const { columns, rows } = DATA.tables.runs, finished = runs.filter((run) => run.status === "finished");
+  const failed = runs.filter((run) => run.hasFailed).length;
+  const counts = { n: finished.length, failed, unfinished: runs.length - finished.length - failed };
+  return DATA.tables.seeds.columns.map(({ name, role }, column) => {
+    if (role === "setting") return DATA.tables.seeds.rows[group][column];
+    if (role === "count") return counts[name];
+    const source = columns.findIndex((c) => c.role === "metric" && c.name === name.replace(/ (mean|std)$/, ""));
+    const values = finished.map((run) => rows[run.index][source]).filter((value) => value !== null).map(Number);
+    if (role === "metric") return values.length ? meanOf(values) : null;
+    return values.length > 1 && values.every(Number.isFinite) ? spreadOf(values) : null;
+  });
 }
 
-const drawnRuns = () => [...RUNS.keys()].filter((i) => matchesFilter(i) && !table.unticked.has(i));
-
-// Row numbers, filtered and sorted. Blanks and NaN come last in either direction.
-function visibleRows() {
-  const { rows, members } = TABLES[table.name];
-  const kept = [...rows.keys()].filter((row) => members[row].some(matchesFilter));
-  if (table.column === null) return kept;
-  const sortKey = (row) => {
-    const value = rows[row][table.column];
-    if (value === null || value === "" || value === "NaN") return null;
-    return /^-?Infinity$/.test(value) ? Number(value) : value;
+// Filtered and sorted. Each row has its `number` in the whole table, its `runs` and its `values`.
+function visibleRows(name) {
+  const kept = RUNS.filter(matchesFilter), { columns } = DATA.tables[name];
+  const rows = name === "runs"
+    ? kept.map((run) => ({ number: run.index, runs: [run], values: DATA.tables.runs.rows[run.index] }))
+    : [...Map.groupBy(kept, (run) => run.group)].map(([number, runs]) => ({ number, runs, values: seedsRow(number, runs) }));
+  const column = columns.findIndex((c) => sortName(c) === view.sort);
+  if (column < 0) return rows;
+  const sortKey = ({ values }) => {
+    const value = columns[column].role === "metric" && values[column] !== null ? Number(values[column]) : values[column];
+    return value === "" || Number.isNaN(value) ? null : value;
   };
-  return kept.sort((first, second) => {
+  return rows.sort((first, second) => {
     const a = sortKey(first), b = sortKey(second);
-    if (a === null || b === null) return (a === null) - (b === null);
-    const order = typeof a === "number" && typeof b === "number"
-      ? a - b : String(a).localeCompare(String(b), "en", { numeric: true });
-    return table.descending ? -order : order;
+    if (a === null || b === null) return (a === null) - (b === null); // Last, in either direction.
+    const order = typeof a === "number" && typeof b === "number" ? a - b : String(a).localeCompare(String(b), "en", { numeric: true });
+    return view.order === "descending" ? -order : order;
   });
 }
 
-function tickBox(indices, label) {
-  return element("input", {
-    type: "checkbox", ariaLabel: label, checked: indices.some((i) => !table.unticked.has(i)),
-    onclick: (event) => {
-      event.stopPropagation();
-      indices.forEach((i) => table.unticked[event.target.checked ? "delete" : "add"](i));
-      drawTable();
-      drawCurves();
-    },
-  });
-}
+const sortName = ({ name, role }) => (role === "metric" ? name.replace(/ mean$/, "") : name);
 
-function headerCell({ name, role }, column) {
-  const sort = () => {
-    Object.assign(table, { column, descending: table.column === column && !table.descending });
-    drawTable();
+function tickBox(runs, label) {
+  const unticked = untickedIds(), ids = runs.map((run) => run.id), isTicked = ids.some((id) => !unticked.has(id));
+  const onclick = (event) => {
+    event.stopPropagation();
+    const others = [...untickedIds()].filter((id) => !ids.includes(id));
+    change({ unticked: [...others, ...(isTicked ? ids : [])].join("\n") });
   };
-  const words = name.replace(/ mean$/, "").split(/(?<=[/.])/);
-  const label = words.flatMap((word) => [word, element("wbr", {})]);
-  const cell = element("th", { className: role }, element("button", { onclick: sort }, ...label));
-  cell.style.whiteSpace = "normal";
-  if (table.column === column) cell.ariaSort = table.descending ? "descending" : "ascending";
-  return cell;
+  return element("input", { type: "checkbox", ariaLabel: label, defaultChecked: isTicked, onclick });
 }
 
-function bodyCell(columns, row, column) {
-  const { role } = columns[column], value = row[column];
-  const cell = element("td", { className: role, title: value === null ? "" : String(value) },
-    role === "status" ? statusBadge(value) : role === "count" ? String(value ?? "") : shown(value));
-  if (columns[column + 1]?.role === "spread" && row[column + 1] !== null) {
-    cell.append(element("small", {}, ` ± ${shown(Number(row[column + 1].toPrecision(2)))}`));
-  }
-  return cell;
+// The first click puts the best run first.
+function headerCell(column) {
+  const name = sortName(column), order = view.sort === name ? view.order ?? "ascending" : null;
+  const isDescending = order ? order === "ascending" : column.higher_is_better;
+  const onclick = () => change({ sort: name, order: isDescending ? "descending" : "ascending" });
+  const label = name.split(/(?<=[/.])/).flatMap((word) => [word, element("wbr", {})]);
+  return element("th", { className: column.role, ariaSort: order }, element("button", { onclick }, ...label));
+}
+
+function bodyCell(columns, values, column) {
+  const { role } = columns[column], value = values[column];
+  const isMean = columns[column + 1]?.role === "spread" && value !== null;
+  const content = role === "status" ? statusBadge(value) : role === "count" ? String(value ?? "")
+    : isMean ? meanAndSpread(value, values[column + 1]) : shown(value);
+  return element("td", { className: role, title: String(value ?? "") }, content);
 }
 
 function drawTable() {
-  const { columns, rows, members } = TABLES[table.name], visible = visibleRows();
-  const kept = [...columns.keys()].filter((c) =>
-    columns[c].role !== "spread" && (!columns[c].extra || $("all-columns").checked));
-  fillTabs("table-tabs", Object.keys(TABLES), table.name, (name) => {
-    Object.assign(table, { name, column: null });
-    drawTable();
+  const name = tabs("table-tabs", "table", Object.keys(TABLE_LABELS), "runs", { labelOf: (key) => TABLE_LABELS[key] });
+  textBox("filter");
+  const { columns, rows } = DATA.tables[name], visible = visibleRows(name), hasAll = checkBox("all-columns"), chosen = chosenRun();
+  const kept = [...columns.keys()].filter((c) => !["spread", "note"].includes(columns[c].role) && (hasAll || !columns[c].extra));
+  const head = element("tr", {}, element("th", {}, tickBox(visible.flatMap((row) => row.runs), "Draw all")),
+    ...kept.map((column) => headerCell(columns[column])));
+  const bodies = visible.map(({ runs, values }) => {
+    const note = element("td", { className: "note", colSpan: kept.length + 1 }, element("div", {}, runs[0].note));
+    const body = element("tbody", { className: runs.includes(chosen) ? "chosen" : "", onclick: () => chooseRun(runs[0].id) },
+      element("tr", {}, element("td", {}, tickBox(runs, "Draw"), " ", swatch(styleOf(runs[0], name === "seeds"))),
+        ...kept.map((column) => bodyCell(columns, values, column))),
+      ...(name === "runs" && runs[0].note ? [element("tr", {}, note)] : []));
+    body.dataset.runs = runs.map((run) => run.id).join("\n"); // `fill` must see it when they change.
+    return body;
   });
-  const head = element("tr", {},
-    element("th", {}, tickBox(visible.flatMap((row) => members[row]), "Draw all")),
-    ...kept.map((column) => headerCell(columns[column], column)));
-  const body = visible.map((row) => element("tr",
-    { className: members[row].includes(inside.run) ? "chosen" : "",
-      onclick: () => chooseRun(members[row][0]) },
-    element("td", {}, tickBox(members[row], "Draw"), " ", swatch(members[row][0])),
-    ...kept.map((column) => bodyCell(columns, rows[row], column))));
-  $("table").replaceChildren(element("thead", {}, head), element("tbody", {}, ...body));
-  $("table-hint").textContent = `${visible.length} of ${rows.length} rows. ` + (table.name === "Each run"
+  fill("table", element("thead", {}, head), ...bodies);
+  fill("table-hint", `${visible.length} of ${counted(rows.length, "row")}. `, name === "runs"
     ? "Only settings that differ are shown. Click a heading to sort, or a row to look inside that run."
-    : "Mean ± standard deviation over the n finished runs. The others are counted, not averaged.");
-}
-
-function exportTable(format) {
-  const lines = TABLES[table.name][format];
-  const text = [lines[0], ...visibleRows().map((row) => lines[row + 1])].join("");
-  const mark = format === "csv" && /[^\x00-\x7f]/.test(text) ? "\ufeff" : ""; // For Excel.
-  const href = URL.createObjectURL(new Blob([mark + text], { type: "text/plain;charset=utf-8" }));
-  element("a", { href, download: `${table.name === "Each run" ? "runs" : "seeds"}.${format}` }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60000);
+    : "Mean ± standard deviation over the n finished runs that pass the filter. The others are counted, not averaged.");
+  for (const format of ["csv", "md", "tex"]) $(`export-${format}`).onclick = () => exportTable(name, format);
 }

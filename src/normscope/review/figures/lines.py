@@ -1,0 +1,128 @@
+"""A panel with a line for each series: a tag over time, or a collection against depth."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from normscope.errors import UserError
+from normscope.interface import Array
+from normscope.review.curves import Curve
+from normscope.review.figures.series import Band, Series, over_seeds
+from normscope.review.gathering import GatheredRun
+from normscope.review.layer_names import LINEAR, MEANINGS, is_offset, merged
+from normscope.runs.metrics import EXAMPLES_SEEN
+
+Scale = Literal["log", "linear"] | None
+
+
+def draw_curves(
+    axes: Any, series: Sequence[Series], tag: str, *, smoothing: float, x: str, scale: Scale
+) -> None:
+    """The axis fits the runs without findings, and a mark shows where another leaves it."""
+    bands = [(one, one.band(tag, smoothing)) for one in series]
+    sound = [band for one, band in bands if _is_sound(one) and len(band.steps)]
+    fitted = _finite([part for band in sound for part in (band.low, band.high)])
+    every = _finite([band.mean for _, band in bands])
+    is_log = scale == "log" or (not scale and _spans_decades(fitted if len(fitted) else every))
+    axes.set(yscale="log" if is_log else "linear", xlabel=x.replace("_", " "), ylabel=tag)
+    limits = _limits(fitted, every, is_log)
+    for one, band in bands:
+        if not any(tag in run.curves for run in one.runs):
+            continue
+        places = band.steps if x == "step" else _examples_at(one.runs, band.steps)
+        marker = "o" if len(places) < 12 else None
+        axes.plot(places, band.mean, color=one.colour, ls=one.dash, marker=marker, gid=one.label)
+        if len(one.runs) > 1:
+            axes.fill_between(places, band.low, band.high, color=one.colour, alpha=0.2, lw=0)
+        _mark_the_end(axes, one, places, band.mean, limits[1] if limits else np.inf)
+    if limits:
+        axes.set_ylim(limits)
+
+
+def depth_names(runs: Sequence[GatheredRun], collection: str) -> list[str]:
+    """Without biases, whose norms would make the line zigzag."""
+    names = merged(run.layers.get(collection, ()) for run in runs)
+    return [name for name in names if not is_offset(name)] or names
+
+
+def depth_profile(run: GatheredRun, collection: str, names: Sequence[str], step: int) -> Curve:
+    """Indices into `names`, with the value of each at its last logged step up to `step`."""
+    indices, values = [], []
+    for index, name in enumerate(names):
+        curve = run.curves.get(f"{collection}/{name}")
+        if curve and curve.steps[0] <= step <= curve.steps[-1]:
+            indices.append(index)
+            values.append(curve.values[np.searchsorted(curve.steps, step, side="right") - 1])
+    return Curve(np.array(indices), np.array(values, np.float64))
+
+
+def draw_depth(
+    axes: Any, series: Sequence[Series], collection: str, names: list[str], step: int, scale: Scale
+) -> None:
+    bands: list[Band] = []
+    for one in series:
+        band = over_seeds([depth_profile(run, collection, names, step) for run in one.runs])
+        if len(band.steps):
+            bands.append(band)
+            line = {"color": one.colour, "ls": one.dash, "marker": "o", "gid": one.label}
+            axes.plot(band.mean, band.steps, **line)
+            axes.fill_betweenx(band.steps, band.low, band.high, color=one.colour, alpha=0.2, lw=0)
+    values = _finite([band.mean for band in bands])
+    is_log = collection not in LINEAR and _spans_decades(values, decades=1)
+    axes.set_xscale(scale or ("log" if is_log else "linear"))
+    axes.set_xlabel(f"{MEANINGS.get(collection, collection)} at step {step}")
+    label_layers(axes, names)
+
+
+def label_layers(axes: Any, names: Sequence[str], most: int = 100) -> None:
+    rows = range(0, len(names), -(-len(names) // most))
+    axes.set_yticks(rows, [names[row] for row in rows], fontsize=6.5)
+    axes.set_ylim(len(names) - 0.5, -0.5)
+    axes.set_ylabel("layer, from the input at the top")
+
+
+def _is_sound(one: Series) -> bool:
+    return not one.has_failed and not any(run.findings for run in one.runs)
+
+
+def _finite(parts: Sequence[Array]) -> Array:
+    values = np.concatenate([[], *parts])
+    return values[np.isfinite(values)]
+
+
+def _spans_decades(values: Array, decades: int = 2) -> bool:
+    values = values[values != 0]
+    return bool(len(values) and values.min() > 0 and values.max() > 10**decades * values.min())
+
+
+def _limits(fitted: Array, every: Array, is_log: bool) -> tuple[float, float] | None:
+    """None if the axis can hold all runs without flattening the sound ones."""
+    if is_log:
+        fitted, every = np.log10(fitted[fitted > 0]), np.log10(every[every > 0])
+    span = np.ptp(fitted) if len(fitted) else 0
+    if not span or every.max() < fitted.max() + span:
+        return None
+    low, high = min(fitted.min(), every.min()) - 0.05 * span, fitted.max() + 0.3 * span
+    return (10**low, 10**high) if is_log else (low, high)
+
+
+def _mark_the_end(axes: Any, one: Series, places: Array, values: Array, top: float) -> None:
+    """A triangle where the curve leaves the axis, and a cross where the run diverged."""
+    style = {"color": one.colour, "ls": "", "ms": 6, "clip_on": False, "mew": 1.5}
+    edge = axes.get_xaxis_transform()
+    is_finite = np.isfinite(values)
+    above = np.flatnonzero(is_finite & (values > top))
+    if len(above):
+        axes.plot(places[above[0]], 1, marker="^", transform=edge, **style)
+    if not is_finite.all():
+        axes.plot(places[~is_finite][0], 1, marker="x", transform=edge, **style)
+    elif one.runs[0].entry.status == "diverged":
+        axes.plot(places[-1], min(values[-1], top), marker="x", **style)
+
+
+def _examples_at(runs: Sequence[GatheredRun], steps: Array) -> Array:
+    known = [run.curves[EXAMPLES_SEEN] for run in runs if EXAMPLES_SEEN in run.curves]
+    if not known:
+        raise UserError(f"{runs[0].entry.path} did not log {EXAMPLES_SEEN}. Use --x step.")
+    return np.interp(steps, *max(known, key=lambda curve: curve.steps[-1]))

@@ -1,0 +1,90 @@
+"""What one line or map stands for: a run, or the seeds of one setting. As in page/series.js."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from normscope.interface import Array
+from normscope.review.comparison import FAILURES
+from normscope.review.curves import Curve
+from normscope.review.gathering import GatheredRun
+from normscope.review.report import Report
+
+_PALETTE = ("#2456c9", "#e07b00", "#17915a", "#c7304f", "#7d4fd1")
+_PALETTE += ("#0f9bb0", "#8a6240", "#d45fb5", "#6b7685", "#93a000")
+_DASHES = ("solid", "dashed", "dotted")
+
+
+class Series(NamedTuple):
+    label: str
+    runs: list[GatheredRun]
+    colour: str = _PALETTE[0]
+    dash: str = "solid"
+
+    @property
+    def has_failed(self) -> bool:
+        return self.runs[0].entry.status in FAILURES
+
+    def band(self, tag: str, smoothing: float = 0.0) -> "Band":
+        curves = [run.curves[tag] for run in self.runs if tag in run.curves]
+        return over_seeds([Curve(steps, smoothed(values, smoothing)) for steps, values in curves])
+
+
+class Band(NamedTuple):
+    """At each step that any seed logged. With one seed, `low` and `high` are the mean."""
+
+    steps: Array
+    mean: Array
+    low: Array
+    high: Array
+
+
+def series_of(report: Report, *, joined: bool) -> list[Series]:
+    """With `joined`, a setting's seeds are one series. A run that failed always stands alone."""
+    found = []
+    for number, (members, label) in enumerate(zip(report.groups, report.group_labels, strict=True)):
+        runs = [report.gathered[index] for index in members if report.gathered[index].blocks]
+        sound = [run for run in runs if joined and run.entry.status not in FAILURES]
+        colour, turn = _PALETTE[number % len(_PALETTE)], number // len(_PALETTE)
+        if sound:
+            count = f" (n={len(sound)})" if report.has_seeds else ""
+            found.append(Series(label + count, sound, colour, _DASHES[turn % len(_DASHES)]))
+        alone = [run for run in runs if not joined or run.entry.status in FAILURES]
+        for rank, run in enumerate(alone, start=bool(sound)):
+            dash = _DASHES[(turn + rank) % len(_DASHES)]
+            if len(report.groups) == 1:
+                colour, dash = _PALETTE[rank % len(_PALETTE)], "solid"
+            status = f" ({run.entry.status})" if run.entry.status in FAILURES else ""
+            found.append(Series(run.entry.label + status, [run], colour, dash))
+    return found
+
+
+def smoothed(values: Array, weight: float) -> Array:
+    """TensorBoard's moving average, which is not biased towards zero at the start."""
+    result, total, mass = values.astype(np.float64), 0.0, 0.0
+    if weight:
+        for index in np.flatnonzero(np.isfinite(result)):
+            total, mass = weight * total + result[index], weight * mass + 1
+            result[index] = total / mass
+    return result
+
+
+def over_seeds(curves: Sequence[Curve]) -> Band:
+    """The mean, and one sample standard deviation to either side of it.
+
+    Below positive values the band ends at the smallest of them, if it would otherwise pass zero.
+    """
+    steps = np.unique(np.concatenate([[], *(curve.steps for curve in curves)]))
+    values = np.ma.masked_all((len(curves), len(steps)))
+    for row, curve in enumerate(curves):
+        values[row, np.searchsorted(steps, curve.steps)] = curve.values
+    if not len(steps):
+        return Band(steps, steps, steps, steps)
+    with np.errstate(all="ignore"):
+        mean = values.filled(0).sum(axis=0) / values.count(axis=0)
+        squares = ((values.filled(0) - mean) ** 2 * ~values.mask).sum(axis=0)
+        spread = np.sqrt(squares / np.maximum(values.count(axis=0) - 1, 1))
+        least = values.filled(np.inf).min(axis=0)
+        low = np.where((mean <= spread) & (least > 0), least, mean - spread)
+        return Band(steps, mean, low, mean + spread)

@@ -1,0 +1,83 @@
+"""The runs below some folders, kept current while they train. Only what changed is read again."""
+
+import hashlib
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from normscope.errors import UserError
+from normscope.review import page_data
+from normscope.review.entries import waiting_jobs
+from normscope.review.gathering import GatheredRun, gather_run
+from normscope.review.report import Report
+from normscope.runs.directory import RunDirectory
+from normscope.runs.sweep import runs_under
+
+_FILES = ("run.json", "config.yaml", "metrics.jsonl", "layers.json", "task.json", "samples")
+
+
+class FollowedRuns:
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self._paths, self._lock = paths, threading.Lock()
+        self._runs: dict[Path, tuple[str, GatheredRun]] = {}  # Each with its version.
+        self._by_id: dict[str, tuple[str, GatheredRun]] = {}
+        self._overview: dict[str, Any] = {"version": "", "runs": []}
+
+    def find(self) -> list[RunDirectory]:
+        """A folder that holds no run yet may get one."""
+        filled = []
+        for path in self._paths:
+            with suppress(UserError):
+                filled += runs_under([path])
+        return list({run.path.resolve(): run for run in filled}.values())
+
+    def overview(self) -> dict[str, Any]:
+        """Its `version` changes whenever anything in it may have."""
+        with self._lock:
+            self._runs = {run.path: self._current(run) for run in self.find()}
+            versions = {path: version for path, (version, _) in self._runs.items()}
+            # A job that starts just now must not be listed twice.
+            waiting = [job for job in waiting_jobs(self._paths) if job.path not in versions]
+            version = _digest((versions, [job.path for job in waiting]))
+            if version != self._overview["version"]:
+                runs = [*(run for _, run in self._runs.values()), *map(GatheredRun, waiting)]
+                self._overview = {"version": version} | self._describe(runs, versions)
+            return self._overview
+
+    def details(self, wanted: Mapping[str, Mapping[str, Any]]) -> list[dict[str, Any]]:
+        """`wanted` has, by a run's id, its `tags` and whether its `samples` are wanted too."""
+        known, replies = self._by_id, []
+        for name in wanted.keys() & known.keys():
+            version, run = known[name]
+            blocks = page_data.blocks(run, set(wanted[name]["tags"]))
+            replies.append({"id": name, "version": version, "blocks": blocks})
+            if wanted[name]["samples"]:
+                replies[-1]["samples"] = page_data.samples(run, page_data.PICTURE_BYTES)
+        return replies
+
+    def _current(self, run: RunDirectory) -> tuple[str, GatheredRun]:
+        """The version is taken first, so a write during the reading shows as a change next time."""
+        stamps: list[Any] = [run.is_being_written()]  # A kill changes no file.
+        for name in _FILES:
+            with suppress(OSError):
+                status = (run.path / name).stat()
+                stamps.append((name, status.st_mtime_ns, status.st_size))
+        version, known = _digest(stamps), self._runs.get(run.path)
+        return known if known and known[0] == version else (version, gather_run(run))
+
+    def _describe(self, runs: list[GatheredRun], versions: Mapping[Path, str]) -> dict[str, Any]:
+        if not runs:
+            self._by_id = {}
+            return {"runs": []}
+        report = Report(self._paths, runs)
+        self._by_id = {
+            name: (versions.get(run.entry.path, ""), run)
+            for name, run in zip(page_data.run_ids(report), runs, strict=True)
+        }
+        return page_data.overview(report, versions)
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:12]

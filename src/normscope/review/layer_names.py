@@ -1,0 +1,75 @@
+"""Which of a run's tags are a value per layer, and their order from the input to the output."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+LEADING = ("norms", "gradients", "weights", "updates")
+# What an axis or a colour bar calls the values of a collection.
+MEANINGS = {
+    "norms": "activation norm",
+    "norms_max": "largest activation norm",
+    "norms_spread": "spread across the batch",
+    "gradients": "gradient norm",
+    "weights": "weight norm",
+    "updates": "update over weight norm",
+    "dead_units": "share of dead units",
+    "activations_zeros": "share of zeros",
+    "saturation": "share of saturated outputs",
+    "attention_entropy": "attention entropy in nats",
+    "eval/norms": "activation norm in validation",
+}
+# These lie between 0 and about 1, where a log scale would hide what matters.
+LINEAR = (
+    "dead_units",
+    "activations_zeros",
+    "norms_spread",
+    "kernel_spread",
+    "saturation",
+    "attention_entropy",
+    "attention_ahead",
+)
+_NOT_BY_LAYER = ("eval", "test", "epoch", "optimizer", "losses_mean", "losses_max")
+_NOT_BY_LAYER += ("losses_max_step", "losses_sampled", "losses_constant")
+
+
+def layers_by_collection(
+    tags: Iterable[str], order: Mapping[str, Sequence[str]]
+) -> dict[str, list[str]]:
+    """The leading collections come first. `order` is the content of layers.json."""
+    found = defaultdict(list)
+    for tag in sorted(tags):
+        collection, _, name = tag.partition("/")
+        if tag.startswith("eval/norms/"):
+            collection, name = "eval/norms", name.removeprefix("norms/")
+        if name not in ("", "global") and collection not in _NOT_BY_LAYER:
+            found[collection].append(name)
+    variables, activations = order.get("variables", ()), order.get("activations", ())
+    owners = [name.rpartition("/")[0] for name in variables]
+    called = [name.partition("/call_")[0] for name in activations]
+    rankings = [
+        {name: rank for rank, name in enumerate(dict.fromkeys(names))}
+        for names in (variables, activations, owners, called)
+    ]
+    collections = dict.fromkeys([*(name for name in LEADING if name in found), *found])
+    return {name: _in_order(found[name], rankings) for name in collections}
+
+
+def merged(orders: Iterable[Sequence[str]]) -> list[str]:
+    """The layers of several runs. One that only some have follows its neighbour in those."""
+    names: list[str] = []
+    for order in dict.fromkeys(map(tuple, orders)):
+        place = 0
+        for name in order:
+            if name not in names:
+                names.insert(place, name)
+            place = names.index(name) + 1
+    return names
+
+
+def is_offset(variable: str) -> bool:
+    return variable.rpartition("/")[2] in ("bias", "beta")
+
+
+def _in_order(names: list[str], rankings: Sequence[Mapping[str, int]]) -> list[str]:
+    ranks = max(rankings, key=lambda ranks: len(ranks.keys() & names))
+    return sorted(names, key=lambda name: ranks.get(name, len(ranks)))

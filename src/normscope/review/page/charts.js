@@ -1,0 +1,86 @@
+// What all charts share: a zoom that is part of the view, and pictures that are fit for print.
+
+const FONT = { family: "system-ui, sans-serif", size: 12, color: "#1c2330" };
+const GRID = { gridcolor: "#eef0f5", zeroline: false, exponentformat: "e", minorloglabels: "complete" };
+const WHOLE = "all"; // In place of a range: the user has undone the zoom on a finding.
+const SAVED_WIDTH = 900, PRINT_SCALE = 3; // 2,700 pixels: 9 inches at 300 dpi.
+
+const zoomKeys = (id) => [`${id}-x`, `${id}-y`];
+
+function zoomOf(id, axis) {
+  const ends = (view[`${id}-${axis}`] ?? "").split("~").map(Number);
+  return ends.length === 2 && ends.every(Number.isFinite) ? ends : undefined;
+}
+
+// `name` titles a saved picture and its file. `storedX` turns a place on the x axis into what the view keeps.
+function plot(id, traces, layout, { name, onClick, storedX = (x) => x }) {
+  const chart = $(id), content = JSON.stringify([traces, layout]);
+  Object.assign(chart, { pictureName: name, onClick, storedX, hidden: false });
+  if (chart.content === content) return;
+  const isNew = !chart.content;
+  const reset = () => {
+    chart.content = "reset"; // Draws again even if the view had no zoom.
+    change({ [`${id}-x`]: "finding" in view ? WHOLE : null, [`${id}-y`]: null });
+  };
+  const button = (title, icon, click) => ({ name: title, title, icon: Plotly.Icons[icon], click });
+  chart.content = content;
+  chart.style.height = `${layout.height}px`;
+  Plotly.react(chart, traces, { font: FONT, showlegend: false, hovermode: "closest", ...layout }, {
+    responsive: true, displaylogo: false, showSendToCloud: false, doubleClick: false, showTips: false,
+    modeBarButtons: [["zoom2d", "pan2d", button("Reset axes", "home", reset),
+      button("Save as PNG", "camera", () => savePicture(chart, "png")),
+      button("Save as SVG", "disk", () => savePicture(chart, "svg"))]],
+  });
+  if (!isNew) return;
+  chart.on("plotly_doubleclick", reset);
+  chart.on("plotly_click", (event) => chart.onClick?.(event.points[0]));
+  chart.on("plotly_relayout", (event) => {
+    const zoomed = ["x", "y"].filter((axis) => Object.keys(event).some((key) => key.startsWith(`${axis}axis.range`)));
+    const stored = (axis) => chart.layout[`${axis}axis`].range
+      .map((end) => Number((axis === "x" ? chart.storedX(end) : end).toPrecision(8))).join("~");
+    if (zoomed.length) change(Object.fromEntries(zoomed.map((axis) => [`${id}-${axis}`, stored(axis)])));
+  });
+}
+
+function clearPlot(id) {
+  Plotly.purge($(id));
+  Object.assign($(id), { content: null, hidden: true });
+}
+
+// On the page, the controls and the legend beside a chart say what it is. The picture must do so itself.
+async function savePicture(chart, format) {
+  const entries = chart.data.filter((trace) => trace.showlegend).length;
+  const top = 50, below = 60, height = Math.max(chart.layout.height, 440) + 20 * entries;
+  const layout = { ...structuredClone(chart.layout), showlegend: entries > 0, margin: { l: 80, r: 30, t: top, b: below + 20 * entries },
+    title: { text: plain(chart.pictureName), font: { size: 14 } },
+    legend: { x: 0, y: -below / (height - top - below - 20 * entries), yanchor: "top", maxheight: height } };
+  const size = { width: SAVED_WIDTH, height, scale: format === "png" ? PRINT_SCALE : 1 };
+  download(await Plotly.toImage({ data: chart.data, layout }, { format, ...size }), `${chart.pictureName.slice(0, 120)}.${format}`);
+}
+
+const finiteOrNull = (values) => values.map((value) => (Number.isFinite(value) ? value : null));
+
+// The area from `band.low` to `band.high`. With `isUpright`, `places` lie along the y axis.
+function bandTrace(places, band, color, isUpright = false) {
+  const kept = [...places.keys()].filter((i) => Number.isFinite(band.low[i] + band.high[i]));
+  const along = [...kept, ...kept.toReversed()].map((i) => places[i]);
+  const across = [...kept.map((i) => band.high[i]), ...kept.toReversed().map((i) => band.low[i])];
+  return { x: isUpright ? across : along, y: isUpright ? along : across, fill: "toself", fillcolor: `${color}30`,
+    mode: "lines", line: { width: 0 }, hoverinfo: "skip", showlegend: false };
+}
+
+function onsetLine(x) {
+  return { type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line: { color: "#b42318", width: 1.5, dash: "dash" } };
+}
+
+// Layers from the top down. A marked one is red, and a long list names only some.
+function layerAxis(id, names, marked = []) {
+  const [last, first] = zoomOf(id, "y") ?? [names.length - 0.5, -0.5];
+  const every = Math.max(Math.ceil((last - first) / 110), 1);
+  const named = names.filter((name, row) => row % every === 0 || marked.includes(name));
+  return { type: "category", categoryorder: "array", categoryarray: names.map(plain), range: [last, first],
+    automargin: true, zeroline: false, title: { text: "layer, from the input at the top", standoff: 8 }, tickvals: named.map(plain),
+    ticktext: named.map((name) => (marked.includes(name) ? `<b><span style="color:#b42318">▶ ${plain(name)}</span></b>` : plain(name))) };
+}
+
+const heightFor = (names) => Math.min(Math.max(15 * names.length + 60, 300), 1500);

@@ -1,0 +1,67 @@
+// The findings: a line for each run that has any, and the whole verdict of the chosen run.
+
+const FOCUS_SHARE = 0.1; // Of a run's steps, to either side of a finding.
+
+const verdictOf = (finding) => (finding.cause === "unknown" ? "The evidence does not decide the cause." : `Most likely, ${finding.verdict}.`);
+const cardClass = (isFatal) => `finding ${isFatal ? "bad" : ""}`;
+const failedFirst = () => RUNS.toSorted((a, b) => b.hasFailed - a.hasFailed);
+
+// A run that failed has no finding for it, but belongs among them.
+function failureOf(run) {
+  if (!run.hasFailed || (run.status === "diverged" && run.findings.length)) return null;
+  const reason = (run.note !== run.findings[0]?.headline && run.note) || "Its process ended without a last word.";
+  return { headline: `The run is marked ${run.status}.`, reason };
+}
+
+const findingKey = (finding) => `${finding.kind} ${finding.where}`;
+const chosenFinding = () => runWithId(view.run)?.findings.find((finding) => findingKey(finding) === view.finding);
+
+// The steps around the finding that was clicked, until the user zooms or resets chart `id`.
+function focusFor(id) {
+  const finding = chosenFinding(), last = chosenRun().step ?? 0;
+  if (!finding || `${id}-x` in view) return undefined;
+  const curve = curveOf(chosenRun(), "losses/total")?.steps ?? [];
+  const near = curve.filter((step) => step < finding.step).slice(-4).concat(curve.filter((step) => step >= finding.step).slice(0, 5));
+  const [low, high] = endsOf([...near, finding.step - FOCUS_SHARE * last, finding.step + FOCUS_SHARE * last]);
+  return [Math.max(low, 0), Math.min(high, Math.max(last, finding.step) + 0.03 * (high - low) + 0.5)];
+}
+
+function chooseFinding(id, key) {
+  const run = runWithId(id), { tag } = run.findings.find((finding) => findingKey(finding) === key);
+  const collection = [...run.layers.keys()].find((name) => name !== "losses" && tag?.startsWith(`${name}/`));
+  const curves = run.tags.has(tag) ? { "tag-right": tag, "search-right": null, "log-right": null } : {};
+  const zooms = ["heat-map", "chart-row", "chart-left", "chart-right"].flatMap(zoomKeys);
+  change({ run: id, finding: key, ...revealing([run]), ...curves, ...cleared([...zooms, "row", "layer-filter"]),
+    ...(collection && { collection }) }, { isStep: true });
+  showSection("inside");
+}
+
+function drawFindings() {
+  const lines = failedFirst().flatMap((run) => {
+    const failure = failureOf(run), [primary] = run.findings;
+    const line = (isFatal, onclick, heading, text) => element("button", { className: cardClass(isFatal), onclick },
+      element("span", { className: "link" }, `${run.label} →`), bold(heading), ` ${text}`);
+    return [
+      failure && line(true, () => chooseRun(run.id), failure.headline, failure.reason),
+      primary && line(primary.kind === "non_finite", () => chooseFinding(run.id, findingKey(primary)), verdictOf(primary), `${primary.headline}.`),
+    ].filter(Boolean);
+  });
+  const isRunning = RUNS.some((run) => run.status === "running");
+  fill("finding-list", ...(lines.length ? lines : [`None in any run${isRunning ? " so far" : ""}.`]));
+}
+
+// The primary finding takes in those that share its cause.
+function drawVerdict(run) {
+  const failure = failureOf(run), [primary, ...rest] = run.findings;
+  const effects = rest.filter((finding) => finding.cause === primary.cause);
+  const described = (finding) => element("p", {},
+    element("button", { className: "link", title: run.id, onclick: () => chooseFinding(run.id, findingKey(finding)) }, `${finding.headline}.`),
+    ` ${finding.evidence}`);
+  const folded = effects.length
+    ? [element("details", {}, element("summary", {}, `${effects.length} more with the same cause`), ...effects.map(described))] : [];
+  const cards = run.findings.filter((finding) => !effects.includes(finding)).map((finding) =>
+    element("div", { className: cardClass(finding.kind === "non_finite") }, bold(verdictOf(finding)), described(finding),
+      element("p", { className: "advice" }, finding.advice), ...(finding === primary ? folded : [])));
+  if (failure) cards.unshift(element("div", { className: cardClass(true) }, bold(failure.headline), ` ${failure.reason}`));
+  fill("run-findings", ...cards);
+}

@@ -1,0 +1,116 @@
+"""What the page's scripts are told: an overview of all runs, and details of each."""
+
+import base64
+import json
+import math
+import os
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from normscope.review import layer_names
+from normscope.review.gathering import GatheredRun
+from normscope.review.report import Report
+from normscope.review.tables import FORMATS, Table
+from normscope.runs.directory import RunDirectory
+from normscope.runs.findings import Finding
+from normscope.runs.samples import read_samples
+
+PICTURE_BYTES = 20_000_000  # For all the samples that are sent together.
+
+
+def overview(report: Report, versions: Mapping[Path, str]) -> dict[str, Any]:
+    """A run's version changes with its files. Runs with the same tags share a layout."""
+    group_of = {index: group for group, members in enumerate(report.groups) for index in members}
+    layouts: dict[str, int] = {}
+    runs = []
+    for index, (run, name) in enumerate(zip(report.gathered, run_ids(report), strict=True)):
+        layout = json.dumps({"tags": sorted(run.curves), "layers": list(run.layers.items())})
+        runs.append(
+            {
+                "id": name,
+                "version": versions.get(run.entry.path, ""),
+                "label": run.entry.label,
+                "status": run.entry.status,
+                "step": run.entry.step,
+                "note": run.entry.note,
+                "monitor": run.entry.settings.get("trainer.monitor"),
+                "findings": [_for_the_page(finding) for finding in run.findings],
+                "group": group_of[index],
+                "layout": layouts.setdefault(layout, len(layouts)),
+            }
+        )
+    return {
+        "title": report.title,
+        "runs": runs,
+        "layouts": list(map(json.loads, layouts)),
+        "groups": [
+            {"label": label, "members": members}
+            for label, members in zip(report.group_labels, report.groups, strict=True)
+        ],
+        "tables": {"runs": _table(report.runs), "seeds": _table(report.seeds)},
+        "leading": layer_names.LEADING,
+        "linear": layer_names.LINEAR,
+        "meanings": list(layer_names.MEANINGS.items()),
+    }
+
+
+def run_ids(report: Report) -> list[str]:
+    """What an address calls each run. It stays the same when more runs appear below the paths."""
+    given = [Path(os.path.normpath(path.expanduser().absolute())) for path in report.paths]
+    root = os.path.commonpath([*given, *(entry.path.parent for entry in report.entries)])
+    return [entry.path.relative_to(root).as_posix() for entry in report.entries]
+
+
+def blocks(run: GatheredRun, tags: Collection[str]) -> list[dict[str, Any]]:
+    """`values` is float32 [tags, steps], in base64."""
+    found = []
+    for block in run.blocks:
+        rows = [row for row, tag in enumerate(block.tags) if tag in tags]
+        if rows:
+            values = base64.b64encode(block.values[rows].tobytes()).decode()
+            names = [block.tags[row] for row in rows]
+            found.append({"steps": block.steps.tolist(), "tags": names, "values": values})
+    return found
+
+
+def samples(run: GatheredRun, budget: int) -> dict[str, Any]:
+    """At least one, and as many more as have pictures that fit into `budget` bytes."""
+    folder = run.entry.path
+    title, stored = read_samples(RunDirectory(folder)) if run.entry.settings else ("", [])
+    items: list[dict[str, Any]] = []
+    for path, fields, is_wrong in stored:
+        picture = b""
+        with suppress(OSError):
+            # A link could put a file from outside the run into a page that is then passed on.
+            is_own = path and path.resolve().is_relative_to(folder.resolve())
+            picture = path.read_bytes() if path and is_own else b""
+        budget -= len(picture)
+        if items and budget < 0:
+            title += f" ({len(items)} of {len(stored)})"
+            break
+        png = base64.b64encode(picture).decode()
+        items.append({"png": png, "fields": _strict(fields), "wrong": is_wrong})
+    return {"title": title, "items": items}
+
+
+def _for_the_page(finding: Finding) -> dict[str, Any]:
+    return finding.to_json() | {"headline": finding.headline, "verdict": finding.cause_in_words}
+
+
+def _table(table: Table) -> dict[str, Any]:
+    return {
+        "columns": [column._asdict() for column in table.columns],
+        "rows": _strict(table.rows),
+        "exports": {name: table.export(name)._asdict() for name in FORMATS},
+    }
+
+
+def _strict(value: Any) -> Any:
+    """With non-finite numbers as text, as JSON needs them."""
+    if isinstance(value, list):
+        return [_strict(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
