@@ -7,6 +7,7 @@ import yaml
 
 LAYERS = ("stem", "middle", "late", "head")
 STEPS = np.array([1, *range(25, 501, 25)])
+HOSTILE = '=1+1 | </script><img src=x onerror="document.title=1"> é $5 \\b_%{x}&'
 
 
 def healthy(seed=0):
@@ -35,6 +36,15 @@ def healthy(seed=0):
             curves[f"gradients/{variable}"] = noisy(0.5)
             curves[f"weights/{variable}"] = noisy(8, 0.01)
             curves[f"updates/{variable}"] = noisy(1e-3)
+    return curves
+
+
+def ablated(depth, seed):
+    """With a depth of 2 there is one more layer, and the norm of `late` is three times as large."""
+    curves = healthy(10 * depth + seed)
+    if depth == 2:
+        curves["norms/late"] *= 3
+        curves["norms/added"] = 2 * curves["norms/head"]
     return curves
 
 

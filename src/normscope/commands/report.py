@@ -60,7 +60,7 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--tag",
         action="append",
-        help="a tag for its curves, or a collection such as gradients for its maps; may be repeated",
+        help="a tag for its curves, or a collection such as gradients for maps; may be repeated",
     )
     add("--step", type=int, help="draw a collection against depth at this step")
     add("--smoothing", type=float, metavar="WEIGHT", help="of curves, from 0 to below 1")
@@ -79,7 +79,9 @@ def _content(kind: str, report: Report, options: argparse.Namespace) -> bytes:
     if kind in _FIGURES:
         return _figure(kind, options)
     is_for_a_paper = kind == "tex" and report.has_seeds and not options.each_run
-    text = (report.seeds if options.over_seeds or is_for_a_paper else report.runs).export(kind).text()
+    text = (
+        (report.seeds if options.over_seeds or is_for_a_paper else report.runs).export(kind).text()
+    )
     return for_spreadsheets(text) if kind == "csv" else text.encode(errors="replace")
 
 

@@ -123,7 +123,7 @@ class RunLogger:
         self.add(last, gathered)
 
     def write_findings(self, findings: Sequence[Finding], *, announce: bool) -> None:
-        """Takes all findings so far. With `announce`, the run goes on, and the new ones are printed."""
+        """Takes all findings so far. With `announce` the run goes on, and new ones are shown."""
         if self._run is None:
             return
         earlier, self._findings = self._findings, list(findings)

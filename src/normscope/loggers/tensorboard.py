@@ -84,7 +84,7 @@ class TensorBoardLogger:
     def close(self, status: Status) -> list[str]:
         self._file.close()
         return [
-            f"Layers, in TensorBoard: {command_line('normscope', 'dashboard', self._folder.parent)}",
+            f"Layers: {command_line('normscope', 'dashboard', self._folder.parent)}",
             f"TensorBoard: {command_line('tensorboard', '--logdir', self._folder)}",
         ]
 

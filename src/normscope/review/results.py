@@ -33,7 +33,10 @@ class Results:
         columns = [column.name for column in self._report.runs.columns]
         return [
             dict(zip(columns, row, strict=True))
-            | {"cause": run.findings[0].cause if run.findings else None, "path": str(run.entry.path)}
+            | {
+                "cause": run.findings[0].cause if run.findings else None,
+                "path": str(run.entry.path),
+            }
             for row, run in zip(self._report.runs.rows, self._report.gathered, strict=True)
         ]
 
@@ -52,7 +55,9 @@ class Results:
                 if not self._tags or tag == EXAMPLES_SEEN or matches(tag, self._tags):
                     for step, value in zip(steps.tolist(), values.tolist(), strict=True):
                         by_step[step][tag] = value
-            steps_kept = (step for step in sorted(by_step) if by_step[step].keys() - {EXAMPLES_SEEN})
+            steps_kept = (
+                step for step in sorted(by_step) if by_step[step].keys() - {EXAMPLES_SEEN}
+            )
             rows += [{"run": name, "step": step} | by_step[step] for step in steps_kept]
         return rows
 
@@ -72,5 +77,7 @@ def read(*paths: Place | Iterable[Place], tags: str | Sequence[str] = ()) -> Res
     logged = sorted({tag for run in report.gathered for tag in run.curves})
     for pattern in patterns:
         if not any(matches(tag, [pattern]) for tag in logged):
-            raise UserError(f"tags has {pattern!r}, which no run logged. {suggest(pattern, logged)}")
+            raise UserError(
+                f"tags has {pattern!r}, which no run logged. {suggest(pattern, logged)}"
+            )
     return Results(report, patterns)

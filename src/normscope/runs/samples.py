@@ -41,7 +41,9 @@ def read_samples(run: RunDirectory) -> tuple[str, list[StoredSample]]:
         try:
             stored = json.loads((folder / f"{prefix}.json").read_bytes())
             title = f"Validation examples at step {stored['step']}"
-            if prefix == "test" and state.get("best_step"):  # Earlier versions stored the last step.
+            if prefix == "test" and state.get(
+                "best_step"
+            ):  # Earlier versions stored the last step.
                 title = f"Test examples from the best checkpoint, step {state['best_step']}"
             elif prefix == "test":
                 title = f"Test examples at step {stored['step']}"

@@ -107,9 +107,13 @@ class PairData(DataSource):
             rows = np.array([*pairs[position], pairs[rival, 1]])
             same, other = float(distances[position, position]), float(distances[position, rival])
             lines = [f"image | same class, at {same:.2f} | nearest other sample, at {other:.2f}"]
-            picture = captioned([enlarged(image) for image in self._images.take(rows)], lines, other < same)
+            picture = captioned(
+                [enlarged(image) for image in self._images.take(rows)], lines, other < same
+            )
             name = Path(*self._paths[rows[0]].parts[-3:]).as_posix()
-            samples.append(Sample(picture, {"image": name, "same": same, "other": other}, other < same))
+            samples.append(
+                Sample(picture, {"image": name, "same": same, "other": other}, other < same)
+            )
         return samples
 
     def load(self, pairs: Array, seeds: Array | None, turns: Array | None = None) -> Arrays:

@@ -69,11 +69,13 @@ def draw_figure(series: Sequence[Series], request: FigureRequest) -> Figure:
         return _curves(series, request)
     if len(by_layer) < len(request.tags):
         raise UserError(
-            f"--tag has the collection {by_layer[0]!r} beside single tags. Draw them as two figures."
+            f"--tag has the collection {by_layer[0]!r} beside single tags. Draw two figures."
         )
     if request.smoothing or request.x != "step":
         raise UserError(f"--smoothing and --x are for curves, but {by_layer[0]!r} is a collection.")
-    return _maps(series, request) if request.step is None else _depths(series, request, request.step)
+    return (
+        _maps(series, request) if request.step is None else _depths(series, request, request.step)
+    )
 
 
 def _curves(series: Sequence[Series], request: FigureRequest) -> Figure:

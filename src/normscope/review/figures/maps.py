@@ -70,5 +70,7 @@ def _colour_scale(values: Array, is_log: bool) -> tuple[Normalize, str]:
         low, high = values.min(), values.max()
     if low == high:
         high = 10 * low if is_log else low + 1
-    extend = [["neither", "max"], ["min", "both"]][int(values.min() < low)][int(values.max() > high)]
+    extend = [["neither", "max"], ["min", "both"]][int(values.min() < low)][
+        int(values.max() > high)
+    ]
     return (LogNorm if is_log else Normalize)(low, high), extend

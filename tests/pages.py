@@ -1,0 +1,61 @@
+"""Reading the report page, or the same page in TensorBoard's tab, in a browser."""
+
+from contextlib import contextmanager
+
+
+@contextmanager
+def opened(browser, address, *, is_ours=lambda url: True):
+    """Fails on a script's error, and on a request to any other host."""
+    context = browser.new_context(viewport={"width": 1280, "height": 800})
+    page, complaints = context.new_page(), []
+
+    def check_request(request):
+        if request.url.startswith("http") and not request.url.startswith(address):
+            complaints.append(request.url)
+
+    def check_message(message):
+        if message.type == "error" and is_ours(message.location["url"]):
+            complaints.append(message.text)
+
+    page.on("pageerror", complaints.append)
+    page.on("console", check_message)
+    page.on("request", check_request)
+    try:
+        page.goto(address)
+        yield page
+    finally:
+        context.close()
+    assert not complaints
+
+
+def listed(page):
+    return "".join(page.locator("#table td.run").all_inner_texts())
+
+
+def lines(page, chart):
+    """Each line's x and y, by its name in the legend."""
+    traces = page.evaluate(f"$('{chart}').data.filter((trace) => trace.showlegend)")
+    return {trace["name"]: (trace["x"], trace["y"]) for trace in traces}
+
+
+def drawn_runs(page, chart="chart-left"):
+    return page.evaluate(f"$('{chart}').data.filter((t) => t.showlegend).map((t) => t.meta)")
+
+
+def axis_range(page, chart, axis):
+    return page.evaluate(f"$('{chart}')._fullLayout.{axis}axis.range")
+
+
+def map_row(page, name, chart="heat-map"):
+    cells = page.evaluate(f"$('{chart}').data[0]")
+    return cells["customdata"][cells["y"].index(name)]
+
+
+def press(page, chart, button):
+    page.locator(f"#{chart} .modebar-btn[data-title='{button}']").dispatch_event("click")
+
+
+def downloaded(page, action):
+    with page.expect_download() as download:
+        action()
+    return download.value

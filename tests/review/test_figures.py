@@ -1,0 +1,113 @@
+"""Figures for a paper: what is drawn, against NumPy, and the files."""
+
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from matplotlib import colormaps
+from matplotlib.colors import to_rgba
+from PIL import Image
+
+from histories import HOSTILE, LAYERS, STEPS, ablated, healthy
+from normscope.commands import report
+from normscope.errors import UserError
+from normscope.review.figures.document import FigureRequest, draw_figure
+from normscope.review.figures.series import series_of
+from normscope.review.report import gather
+
+
+def drawn(folder, *tags, joined=True, **options):
+    series = series_of(gather([folder], thinned=False), joined=joined)
+    return draw_figure(series, FigureRequest(tags, **options))
+
+
+def line_of(figure, label):
+    (line,) = (line for line in figure.axes[0].lines if label in (line.get_gid() or ""))
+    return line
+
+
+def row_names(axes):
+    return [label.get_text() for label in axes.get_yticklabels()]
+
+
+def test_a_curve_is_the_mean_over_seeds_within_one_standard_deviation(ablation):
+    figure = drawn(ablation, "norms/late", x="examples_seen")
+    seeds = np.array([ablated(2, seed)["norms/late"] for seed in range(3)])
+    mean, spread = seeds.mean(axis=0), seeds.std(axis=0, ddof=1)
+    line = line_of(figure, "num_steps=2")
+    np.testing.assert_allclose(line.get_xydata(), np.c_[16 * STEPS, mean], rtol=1e-6)
+    outline = figure.axes[0].collections[1].get_paths()[0].vertices
+    edges = np.unique(outline[outline[:, 0] == 16 * STEPS[4], 1])
+    np.testing.assert_allclose(edges, [mean[4] - spread[4], mean[4] + spread[4]], rtol=1e-5)
+    axes = figure.axes[0]
+    assert (axes.get_xlabel(), axes.get_ylabel()) == ("examples seen", "norms/late")
+
+
+def test_smoothing_is_a_weighted_mean_of_the_steps_so_far(ablation):
+    figure = drawn(ablation / "0", "losses/total", smoothing=0.6)
+    losses = ablated(1, 0)["losses/total"]
+    expected = [np.average(losses[:n], weights=0.6 ** np.arange(n)[::-1]) for n in range(1, 22)]
+    np.testing.assert_allclose(figure.axes[0].lines[0].get_ydata(), expected, rtol=1e-6)
+
+
+def test_runs_that_blow_up_are_marked_and_flatten_no_other(ablation, sweep):
+    axes = drawn(ablation, "losses/total").axes[0]
+    assert axes.get_ylim()[1] < 5
+    assert [list(mark.get_xdata()) for mark in axes.lines if mark.get_marker() == "^"] == [[300]]
+    figure = drawn(sweep, "losses/total")
+    assert [list(m.get_xdata()) for m in figure.axes[0].lines if m.get_marker() == "x"] == [[500]]
+    assert "diverges" in [text.get_text() for text in figure.legends[0].get_texts()]
+
+
+def test_against_depth_keeps_the_layers_that_only_one_setting_has(ablation):
+    figure = drawn(ablation, "norms", step=260)
+    names = row_names(figure.axes[0])
+    assert names[:4] == list(LAYERS)
+    values = {names[int(row)]: x for x, row in line_of(figure, "num_steps=2").get_xydata()}
+    for name in ("late", "added"):
+        seeds = [ablated(2, seed)[f"norms/{name}"][STEPS == 250] for seed in range(3)]
+        assert values[name] == pytest.approx(np.mean(seeds))
+    shallow = line_of(figure, "num_steps=1 learning_rate=0.001")
+    assert names.index("added") not in shallow.get_ydata()
+
+
+def test_a_map_has_the_colours_of_its_bar_and_red_where_a_value_is_not_finite(sweep):
+    figure = drawn(sweep / "4", "norms")
+    axes, bar = figure.axes
+    cells, names = axes.images[0].get_array(), row_names(axes)
+    assert tuple(cells[names.index("middle"), -1]) == to_rgba("#e5202e")
+    low, high = np.log(bar.get_ylim())
+    places = (np.log(healthy(1)["norms/late"]) - low) / (high - low)
+    np.testing.assert_allclose(cells[names.index("late")], colormaps["viridis"](places), atol=0.01)
+
+
+def test_the_files_are_fit_for_print_and_users_text_stays_text(sweep, tmp_path):
+    outputs = [f"--output={tmp_path}/figure.{kind}" for kind in ("pdf", "svg", "png")]
+    assert report.main([str(sweep), *outputs, "--tag", f"norms/{HOSTILE}"]) == 0
+    pdf = (tmp_path / "figure.pdf").read_bytes()
+    assert pdf.startswith(b"%PDF")
+    assert b"/Type3" not in pdf
+    with Image.open(tmp_path / "figure.png") as picture:
+        assert picture.info["dpi"] == pytest.approx((300, 300), abs=0.1)
+    texts = list(ElementTree.parse(tmp_path / "figure.svg").getroot().itertext())
+    assert {f"norms/{HOSTILE}", "step", "learning_rate=0.001 (n=3)"} <= set(texts)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("", "needs a --tag"),
+        ("--tag losses/totl", "'losses/totl', which no run logged.*losses/total"),
+        ("--tag losses/total --step 5", "--step needs a collection"),
+        ("--tag norms --step 900", "The last step is 500"),
+        ("--tag norms --tag losses/total", "beside single tags"),
+        ("--tag norms --smoothing 0.5", "are for curves"),
+        ("--tag losses/total --smoothing 1", "from 0 to below 1"),
+        ("--tag losses/total --x examples_seen", "did not log examples_seen"),
+    ],
+)
+def test_a_figure_that_cannot_be_drawn_gets_a_message_and_no_file(sweep, tmp_path, flags, message):
+    outputs = ["-o", f"{tmp_path}/runs.md", "-o", f"{tmp_path}/figure.pdf"]
+    with pytest.raises(UserError, match=message):
+        report.main([str(sweep), *outputs, *flags.split()])
+    assert not list(tmp_path.iterdir())

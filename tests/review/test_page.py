@@ -1,0 +1,196 @@
+"""The report page in headless Chromium. What it draws is compared with NumPy."""
+
+import csv
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from PIL import Image
+from playwright.sync_api import expect
+
+from histories import HOSTILE, STEPS, ablated, healthy
+from normscope.commands import report
+from pages import axis_range, downloaded, drawn_runs, lines, listed, map_row, opened, press
+
+pytestmark = pytest.mark.full
+SHALLOW, DEEP = (f"num_steps={depth} learning_rate=0.001 (n=3)" for depth in (1, 2))
+
+
+def page_of(browser, runs, folder):
+    assert report.main([str(runs), "-o", str(folder / "page.html")]) == 0
+    with opened(browser, (folder / "page.html").as_uri()) as page:
+        yield page
+        assert page.title().endswith("normscope")
+
+
+@pytest.fixture
+def page(browser, sweep, tmp_path):
+    yield from page_of(browser, sweep, tmp_path)
+
+
+@pytest.fixture
+def study(browser, ablation, tmp_path):
+    yield from page_of(browser, ablation, tmp_path)
+
+
+def test_the_page_sorts_filters_exports_and_switches_runs(page):
+    assert "(forward) in middle" in page.inner_text("#finding-list")
+    assert (listed(page), page.input_value("#run")) == ("0123456", "4")
+    for expected in ("0123456", "5432106"):  # A blank stays last.
+        page.get_by_role("button", name="best eval/").click()
+        assert listed(page) == expected
+    page.fill("#filter", "learning_rate=1e-2 -killed")
+    assert (listed(page), drawn_runs(page)) == ("436", ["3", "4"])
+    table = downloaded(page, lambda: page.click("#export-csv"))
+    with table.path().open(encoding="utf-8-sig") as file:
+        assert [row["run"] for row in csv.DictReader(file)] == ["4", "3", "6"]
+
+    page.locator("#table td.run", has_text="3").click()
+    expect(page.locator("#run")).to_be_in_viewport()
+    assert f"3 {HOSTILE}" in page.inner_text("#samples figure.wrong")
+    assert page.evaluate("document.querySelector('#samples img').naturalWidth") == 8
+    assert HOSTILE in page.locator("#heat-map .ytick").all_text_contents()
+    page.locator("#collection-tabs").get_by_text("gradients").click()
+    expected = healthy(0)["gradients/stem/kernel"]
+    np.testing.assert_allclose(map_row(page, "stem/kernel"), expected, rtol=1e-6)
+    page.check("#relative")
+    np.testing.assert_allclose(map_row(page, "stem/kernel"), expected / expected[0], rtol=1e-6)
+    for run in "0123456":
+        page.select_option("#run", run)
+
+
+def test_the_view_survives_a_reload_a_sent_address_and_back(page):
+    def check_the_view(page):
+        assert (page.input_value("#filter"), listed(page)) == ("seed=2", "25")
+        assert (page.input_value("#run"), page.input_value("#tag-right")) == ("2", "norms/late")
+        np.testing.assert_allclose(map_row(page, "late"), healthy(2)["norms/late"], rtol=1e-6)
+        assert page.evaluate("$('chart-right').layout.yaxis.title.text") == "norms/late"
+        assert axis_range(page, "chart-left", "x") == [100, 200]
+        assert (page.input_value("#first"), page.input_value("#second")) == ("0", "3")
+
+    page.select_option("#first", "0")
+    page.select_option("#second", "3")
+    page.evaluate("Plotly.relayout('chart-left', {'xaxis.range': [100, 200]}).then(() => null)")
+    page.fill("#filter", "seed=2")
+    page.select_option("#run", "2")
+    page.select_option("#tag-right", "norms/late")
+    check_the_view(page)
+    page.reload()
+    check_the_view(page)
+    colleague = page.context.new_page()
+    colleague.goto(page.url)
+    check_the_view(colleague)
+    page.goto("about:blank")
+    page.go_back()
+    check_the_view(page)
+    page.select_option("#run", "5")
+    page.go_back()
+    expect(page.locator("#run")).to_have_value("2")
+    check_the_view(page)
+
+
+def test_a_finding_brings_back_its_run_and_zooms_to_its_step(page):
+    page.fill("#filter", "seed=0")
+    page.locator("#finding-list").get_by_text("(forward) in middle").click()
+    assert "4" in drawn_runs(page)
+    expect(page.locator("#run-findings")).to_be_in_viewport()
+    low, high = axis_range(page, "chart-left", "x")
+    assert 350 < low < 500 < high < 550
+    press(page, "chart-left", "Reset axes")
+    assert axis_range(page, "chart-left", "x")[0] < 25
+    note = page.locator("#table td.note div", has_text="in middle")
+    assert note.evaluate("(e) => e.scrollWidth <= e.clientWidth")
+    assert note.evaluate("(e) => e.getBoundingClientRect().right") <= 1280
+
+
+def test_the_page_names_the_layer_and_step_at_which_two_runs_part(page):
+    page.select_option("#first", "0")
+    page.select_option("#second", "3")
+    assert "step 200, in norms/late" in page.inner_text("#verdict")
+    assert "1 of 34 shared curves part at that step, and 2 by" in page.inner_text("#verdict")
+    page.select_option("#tolerance", "10")
+    assert "agree in every layer up to step 500" in page.inner_text("#verdict")
+
+
+def test_means_over_seeds_and_their_exports_follow_the_filter(study, ablation, tmp_path):
+    study.get_by_role("button", name="test/").click()
+    assert listed(study) == "5432106", "the first sort puts the best run first"
+    study.fill("#filter", "1e+6")
+    assert listed(study) == "6"
+    study.fill("#filter", "-seed=0")
+    study.get_by_role("button", name="Over seeds").click()
+    assert study.locator("#table tbody").count() == 2
+    assert "0.7150 ± 0.0071" in study.inner_text("#table")
+    table = downloaded(study, lambda: study.click("#export-tex"))
+    assert "$0.7150 \\pm 0.0071$" in table.path().read_text()
+
+    study.goto(study.url.partition("#")[0] + "#table=seeds")
+    expect(study.locator("#table tbody")).to_have_count(3)
+    for kind in ("md", "tex"):
+        assert report.main([str(ablation), "--over-seeds", "-o", f"{tmp_path}/t.{kind}"]) == 0
+        table = downloaded(study, study.locator(f"#export-{kind}").click)
+        assert table.path().read_text() == (tmp_path / f"t.{kind}").read_text()
+
+
+def test_curves_have_a_mean_a_band_smoothing_and_marks(study):
+    marks = study.evaluate("$('chart-left').data.filter((t) => t.marker?.symbol)")
+    assert [(mark["meta"], mark["x"]) for mark in marks] == [("6", [300])]
+    assert axis_range(study, "chart-left", "y")[1] < 5
+    study.check("#mean")
+    study.fill("#search-left", "norms lat")
+    assert study.locator("#tag-left option").all_inner_texts() == ["norms/late"]
+    study.select_option("#axis", "examples_seen")
+    seeds = np.array([ablated(2, seed)["norms/late"] for seed in range(3)])
+    np.testing.assert_allclose(lines(study, "chart-left")[DEEP], [16 * STEPS, seeds.mean(0)], 1e-6)
+    upper = study.evaluate("$('chart-left').data[1].y")[: len(STEPS)]
+    np.testing.assert_allclose(upper, seeds.mean(0) + seeds.std(0, ddof=1), 1e-6)
+    study.fill("#smoothing", "0.5")
+    last = np.average(seeds.mean(0), weights=0.5 ** np.arange(len(STEPS))[::-1])
+    assert lines(study, "chart-left")[DEEP][1][-1] == pytest.approx(last)
+
+    study.evaluate("Plotly.relayout('chart-left', {'yaxis.range': [0, 1]}).then(() => null)")
+    press(study, "chart-left", "Reset axes")
+    low, high = axis_range(study, "chart-left", "y")
+    assert 4 < low < 5 < 15 < high < 17, "the range of this tag, not of the first one"
+
+
+def test_an_ablation_shows_the_added_layer_and_ranks_the_changed_one_first(study):
+    study.fill("#depth-step", "10")  # The eleventh logged step.
+    (values, names), (_, fewer) = (lines(study, "depth-chart")[key] for key in (DEEP, SHALLOW))
+    assert set(names) - set(fewer) == {"added"}
+    expected = np.mean([ablated(2, seed)["norms/added"][10] for seed in range(3)])
+    assert values[names.index("added")] == pytest.approx(expected)
+
+    window = (STEPS >= 125) & (STEPS <= 250)
+    logs = np.log([[ablated(d, s)["norms/late"][window] for s in range(3)] for d in (1, 2)])
+    levels = logs.mean(axis=2)
+    difference = levels[1].mean() - levels[0].mean()
+    noise = max(np.sqrt(levels.var(axis=1, ddof=1).mean()), 0.01)
+    rows = [row.split("\t") for row in study.locator("#ranking-table tbody tr").all_inner_texts()]
+    assert (rows[0][0], rows[0][5]) == ("norms/added", "only in one")
+    assert rows[1][0] == "norms/late"
+    assert float(rows[1][3][1:]) == pytest.approx(np.exp(difference), abs=0.005)
+    assert float(rows[1][5]) == pytest.approx(difference / noise, abs=0.05)
+
+    study.select_option("#first", "0")
+    study.select_option("#second", "3")
+    assert "Only the second has norms/added" in study.inner_text("#verdict")
+    assert "added" in study.locator("#parting-map .ytick").all_text_contents()
+
+
+def test_a_map_explains_only_the_colours_that_it_uses(page):
+    assert "Red is not finite" in page.inner_text("#heat-hint")
+    labels = page.locator("#heat-map .cbaxis text").all_text_contents()
+    assert (labels[0][0], labels[-1][0]) == ("≤", "≥")
+    page.locator("#collection-tabs select").select_option("dead_units")
+    assert "Grey" not in page.inner_text("#heat-hint")
+
+
+def test_saved_charts_have_a_legend_axis_names_a_name_and_print_resolution(study):
+    picture = downloaded(study, lambda: press(study, "chart-left", "Save as PNG"))
+    assert picture.suggested_filename.startswith("losses_total_ablation")
+    with Image.open(picture.path()) as image:
+        assert image.width == 2700
+    drawing = downloaded(study, lambda: press(study, "depth-chart", "Save as SVG"))
+    texts = set(ElementTree.parse(drawing.path()).getroot().itertext())
+    assert {DEEP, SHALLOW, "activation norm at step 500", "added"} <= texts
