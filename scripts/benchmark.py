@@ -11,6 +11,7 @@ from typing import Any
 
 from benchmarks import whole_runs
 from benchmarks.contest import Contender, contest
+from benchmarks.layers_tab import opening_seconds
 from benchmarks.scaling import scaling
 from benchmarks.shapes import FLOPS, LOG_EVERY
 
@@ -115,7 +116,7 @@ def parse_options() -> argparse.Namespace:
     add(
         "--parts",
         nargs="+",
-        choices=[*_USUAL_PARTS, "memory", "files", "watch"],
+        choices=[*_USUAL_PARTS, "memory", "files", "watch", "tab"],
         default=_USUAL_PARTS,
     )
     add("--json", type=Path, metavar="FILE", help="write the figures here")
@@ -150,6 +151,8 @@ def main() -> int:
             parts[part] = {"bytes_by_step": whole_runs.memory_by_step(options.threads)}
         elif part == "files":
             parts[part] = scaling()
+        elif part == "tab":
+            parts[part] = opening_seconds()
         elif part == "watch":
             pair = [
                 Contender(name, Path(sys.executable), "watched_fit", name, str(options.threads))

@@ -48,11 +48,17 @@ def _generate(kind: str, size: int, path: Path) -> None:
             pixels = random.integers(256, size=(96, 128, 3), dtype=np.uint8)
             Image.fromarray(pixels).save(path / f"{number}.jpg")
     else:
-        for number in range(size):
-            _generate_run(path / str(number), number, random)
+        generate_runs(path, size)
 
 
-def _generate_run(run: Path, seed: int, random: np.random.Generator) -> None:
+def generate_runs(folder: Path, count: int) -> None:
+    """A sweep with five seeds of each learning rate."""
+    random = np.random.default_rng(0)
+    for number in range(count):
+        _generate_run(folder / str(number), number, random)
+
+
+def _generate_run(run: Path, number: int, random: np.random.Generator) -> None:
     kinds = ("norms", "gradients", "weights", "updates")
     tags = ["losses/total", *(f"{kinds[n % 4]}/layer{n // 4}/kernel" for n in range(_TAGS - 1))]
     rows = random.uniform(1e-3, 2e-3, (_LOGGED_STEPS, _TAGS)).tolist()
@@ -61,7 +67,8 @@ def _generate_run(run: Path, seed: int, random: np.random.Generator) -> None:
     )
     run.mkdir(parents=True)
     (run / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
-    (run / "config.yaml").write_text(f"seed: {seed}")
+    config = {"seed": number % 5, "optimizer": {"learning_rate": (1 + number // 5) / 1000}}
+    (run / "config.yaml").write_text(json.dumps(config))
     state = {"format": 1, "status": "finished", "step": 25 * _LOGGED_STEPS, "metrics": {}}
     (run / "run.json").write_text(json.dumps(state))
 

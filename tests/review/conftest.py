@@ -55,15 +55,18 @@ def ablation(tmp_path_factory):
     for number in range(7):
         depth, seed, rate = 1 + number // 3 % 2, number % 3, 1e6 if number == 6 else 0.001
         curves = ablated(depth, seed)
+        accuracy = 0.2 if number == 6 else 0.5 + 0.1 * depth + 0.01 * seed
+        curves["test/accuracy"] = np.full(len(STEPS), accuracy)
         if number == 6:
-            curves["losses/total"][STEPS >= 300] *= 1e9
+            for collection in ("losses", "losses_mean", "losses_max", "eval/losses"):
+                curves[f"{collection}/total"][STEPS >= 300] *= 1e9
         trainer = {"monitor": "eval/losses/total", "monitor_mode": "min", "batch_size": 8 * depth}
         config = {"seed": seed, "model": {"num_steps": depth}, "trainer": trainer}
         write_run(
             folder / str(number),
             curves,
             config=config | {"optimizer": {"learning_rate": rate}},
-            metrics={"test/accuracy": 0.5 + 0.1 * depth + 0.01 * seed - 0.4 * (number == 6)},
+            metrics={"test/accuracy": accuracy},
             overrides=[f"model.num_steps={depth}", f"optimizer.learning_rate={rate}"],
         )
     return folder

@@ -83,8 +83,8 @@ def test_the_dashboard_opens_on_the_tab_and_keeps_its_view(browser, sweep):
         np.testing.assert_allclose(map_row(tab, "late"), healthy(2)["norms/late"], rtol=1e-6)
         assert f"2 {HOSTILE}" in tab.inner_text("#samples")
 
-        page.get_by_role("tab", name="Scalars", exact=True).click()
-        page.get_by_role("tab", name="Layers").click()
+        for name in ("scalars", "normscope"):
+            page.click(f"[data-plugin-id={name}]")
         page.reload()
         tab = tab_of(page)
         assert listed(tab) == "25"
@@ -111,7 +111,7 @@ def test_plain_tensorboard_finds_the_tab_which_follows_the_runs(browser, ablatio
             tab = tab_of(page)
             steps, losses = next(iter(lines(tab, "chart-left").values()))
             assert (steps[-1], losses[-1], map_row(tab, "late")[-1]) == (525, 0.25, 7)
-            assert "step 300" in tab.inner_text("#finding-list")
+            assert "6: " in tab.inner_text("#finding-list")
     finally:
         process.kill()
         process.communicate()

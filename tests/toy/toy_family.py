@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 
 import keras
 import numpy as np
@@ -108,7 +109,9 @@ class ToySplit(Split):
         return batch
 
     def _signal_if_due(self):
-        """TOY_SIGNAL=SIGKILL:12 strikes from another thread, as the 12th batch is loaded."""
+        """TOY_SIGNAL=SIGKILL:12 strikes from the loading thread, as it loads its 12th batch."""
+        if threading.current_thread() is threading.main_thread():
+            return
         self._loads += 1
         name, _, due = os.environ.get("TOY_SIGNAL", "").partition(":")
         if due == str(self._loads):

@@ -112,13 +112,15 @@ def test_the_collections_group_chooses_what_is_logged_and_when(train):
     assert list(run.curve("losses/total")) == [1, 2, 3, 4, 5, 6]
 
 
-def test_steps_in_between_pay_nothing():
+def test_steps_in_between_hold_no_collections():
     def ops(*overrides, recording=False):
         job = harness.job("collections.every=5", *overrides)
         graph = job.step.graph_def(job.batches.at(1), recording=recording)
         return sorted(node.op for node in graph.node)
 
-    assert ops("collections=full") == ops("collections=none")
+    # All that they keep is the norm of the whole gradient, so that no spike is lost.
+    others = ("collections=full", "collections.exclude=[gradients/global]")
+    assert ops(*others) == ops("collections=none")
     assert len(ops("collections=full", recording=True)) > len(ops("collections=none"))
 
 

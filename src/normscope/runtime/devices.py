@@ -126,7 +126,9 @@ def merge_over_replicas(tallies: Tallies) -> Tallies:
     rows = gather(tf.concat([tf.cast(part, tf.float64) for part in parts], axis=0)[None])
     columns = tf.split(rows, [part.shape[0] for part in parts], axis=1)
     return {
-        tag: Tally(tf.reduce_sum(sums, axis=0), tf.reduce_max(peaks, axis=0))
+        tag: Tally(
+            tf.reduce_sum(sums, 0), tf.cast(tf.reduce_max(peaks, 0), tallies[tag].peaks.dtype)
+        )
         for tag, sums, peaks in zip(tags, columns[::2], columns[1::2], strict=True)
     }
 

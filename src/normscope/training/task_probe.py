@@ -35,6 +35,8 @@ class TaskProbe:
             batch = _whole(self._batches.everywhere(count))
             loaded += sum(array.nbytes for array in batch.values())
             self._add_training(batch)
+        if self._supervision is not None:  # The first batch that it scores settles the constant.
+            self._profile.constant_loss(_TERM, self._labelled(_whole(self._batches.everywhere(1))))
         if validation is not None:
             for _, batch in evaluation_batches(validation, batch_size, min(count, 4)):
                 self._profile.add_inputs(self._inputs(batch), validation=True)
