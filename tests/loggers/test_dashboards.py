@@ -42,6 +42,7 @@ def test_all_three_logs_hold_the_same_points(run):
     assert len(points) > 500
     assert sorted(tensorboard_points(run)) == sorted(points)
     assert wandb_points(run) == set(points)
+    assert run.curve("examples_seen") == {1: 8, 2: 16, 3: 24, 4: 32}
 
 
 def test_the_original_norm_names_and_each_recurrent_step_are_logged(run):
@@ -83,6 +84,9 @@ def test_wandb_has_the_run_s_identity_config_histograms_and_predictions(run):
     table = json.loads((files / items["predictions/test.path"]).read_text())
     assert {"picture", "question", "answer", "prediction"} <= set(table["columns"])
     assert len(table["data"]) == 3
+    rows = [dict(zip(table["columns"], row, strict=True)) for row in table["data"]]
+    assert all(row["wrong"] == (row["answer"] != row["prediction"]) for row in rows)
+    assert (files / items["layers/gradients.path"]).read_bytes().startswith(b"\x89PNG")
     assert [record.exit.exit_code for record in records if record.HasField("exit")] == [0]
 
 

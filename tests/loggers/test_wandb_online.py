@@ -1,61 +1,24 @@
 """The real client against a stand-in server on loopback."""
 
-import gzip
+import io
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import numpy as np
 import pytest
+from PIL import Image
 
 import harness
 from harness import Run, arguments_for, finish, start
 from readers import jsonl_points, wandb_points
+from wandb_service import serving
 
 SETTINGS = ("logger=wandb", "logger.samples=0")
 
 
-class Service(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = self.rfile.read(int(self.headers["Content-Length"]))
-        request = json.loads(gzip.decompress(body) if body[:2] == b"\x1f\x8b" else body)
-        if self.path.endswith("file_stream"):
-            if self.server.refuses_rows:
-                return self.reply({}, 503)
-            history = (request.get("files") or {}).get("wandb-history.jsonl", {})
-            self.server.rows += map(json.loads, history.get("content", ()))
-            return self.reply({})
-        query, data = request["query"], {}
-        if "upsertBucket" in query:
-            name = request["variables"].get("name")
-            self.server.run_ids |= {name} - {None}
-            project = {"id": "p", "name": "normscope", "entity": {"id": "e", "name": "lab"}}
-            data = {"upsertBucket": {"bucket": {"id": "b", "name": name, "project": project}}}
-        elif "createRunFiles" in query:
-            data = {"createRunFiles": {"runID": "b", "uploadHeaders": [], "files": []}}
-        elif "RunResumeStatus" in query:
-            data = {"model": {"bucket": None}}
-        elif "viewer" in query:
-            data = {"viewer": {"id": "v", "entity": "lab", "username": "lab"}}
-        return self.reply({"data": data})
-
-    def reply(self, value, status=200):
-        body = json.dumps(value).encode()
-        self.send_response(status)
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *arguments):
-        pass
-
-
 @pytest.fixture
 def server():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Service) as server:
-        server.rows, server.run_ids, server.refuses_rows = [], set(), False
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    with serving() as server:
         yield server
-        server.shutdown()
 
 
 def logged_in(port):
@@ -73,6 +36,34 @@ def test_a_logged_in_user_logs_online_under_one_id(server, tmp_path):
     assert "wandb sync" not in out
     sent = {row["step"]: row["losses/total"] for row in server.rows if "losses/total" in row}
     assert sent == run.curve("losses/total")
+
+
+@pytest.mark.full
+def test_maps_charts_tables_and_the_verdict_arrive(server, tmp_path):
+    settings = ("logger=wandb", "logger.samples=2", "optimizer.learning_rate=50")
+    _, err = finish(start(*arguments_for(tmp_path, *settings), env=logged_in(server.server_port)))
+    assert "warning" not in err
+    run, logged = Run(tmp_path), {key: v for row in server.rows for key, v in row.items()}
+
+    def file_of(key):
+        return server.files[f"run/{logged[key]['path']}"]
+
+    for collection in ("norms", "gradients", "weights", "updates"):
+        assert np.asarray(Image.open(io.BytesIO(file_of(f"layers/{collection}")))).std() > 10
+    by_depth = json.loads(file_of("layers/weights_by_depth_table"))["data"]
+    assert [row[0] for row in by_depth] == list(range(len(by_depth)))
+    assert len(by_depth) > 2
+    assert all(value == run.rows[-1][f"weights/{layer}"] for _, layer, value in by_depth)
+
+    table = json.loads(file_of("diagnosis/findings"))
+    first = dict(zip(table["columns"], table["data"][0], strict=True))
+    assert (first["kind"], server.summary["cause"]) == ("large_updates", "learning_rate_high")
+    assert server.summary["verdict"] == "the learning rate is too high"
+    predictions = json.loads(server.files["artifact/predictions/test.table.json"])
+    assert len(predictions["data"]) == 2
+    assert server.committed
+    examples = {row["step"]: row["examples_seen"] for row in server.rows if "losses/total" in row}
+    assert examples == run.curve("examples_seen")
 
 
 @pytest.mark.full

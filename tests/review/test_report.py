@@ -32,6 +32,12 @@ def test_the_csv_has_what_differs_and_no_formula(sweep, tmp_path):
     assert rows[4]["note"] == "Non-finite value at step 500 (forward) in middle"
 
 
+def test_a_job_that_waits_is_listed_from_a_folder_above_its_sweep(sweep, tmp_path):
+    shutil.copytree(sweep, tmp_path / "outputs" / "sweeps" / "first")
+    assert normscope.read(tmp_path / "outputs").runs[-1]["status"] == "not started"
+    assert len(normscope.read(tmp_path / "outputs/sweeps/first/0").runs) == 1
+
+
 def test_means_over_seeds_leave_out_and_count_the_runs_that_did_not_finish(sweep, tmp_path):
     low, high = csv.DictReader(io.StringIO(exported(sweep, tmp_path / "s.csv", "--over-seeds")))
     scores = [healthy()["eval/losses/total"].min() * (1 + number / 100) for number in range(4)]

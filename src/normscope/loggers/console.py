@@ -16,7 +16,7 @@ from rich.table import Table
 from normscope.config.schema import Config, TrainerConfig
 from normscope.errors import some_of
 from normscope.interface import DataSource
-from normscope.loggers.progress import ProgressBar, clock
+from normscope.loggers.progress import ProgressBar, clock, in_digits
 from normscope.runs.directory import RunDirectory
 from normscope.runs.faults import fault_folder
 
@@ -87,7 +87,7 @@ class Console:
         self, step: int, scalars: Mapping[str, float], monitor: str, is_best: bool
     ) -> None:
         tags = dict.fromkeys([monitor, "eval/losses/total"])
-        values = "  ".join(f"{tag} {scalars[tag]:.4f}" for tag in tags)
+        values = "  ".join(f"{tag} {in_digits(scalars[tag])}" for tag in tags)
         self.say(f"step {step}  {values}{'  (best)' if is_best else ''}")
 
     def results(self, metrics: Mapping[str, float]) -> None:
@@ -98,8 +98,8 @@ class Console:
             table.add_column("baseline")
         for tag, value in sorted(metrics.items()):
             if tag.count("/") == 1 or any(part in tag for part in _SHOWN_BREAKDOWNS):
-                beside = [f"{baselines[tag]:.4f}"] if tag in baselines else []
-                table.add_row(tag, f"{value:.4f}", *beside)
+                beside = [in_digits(baselines[tag])] if tag in baselines else []
+                table.add_row(tag, in_digits(value), *beside)
         if table.row_count:
             self._out.print(table)
 

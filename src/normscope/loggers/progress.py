@@ -10,6 +10,10 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 
+def in_digits(value: float) -> str:
+    return f"{value:.4f}" if abs(value) < 1e6 else f"{value:.3e}"
+
+
 class ProgressBar:
     def __init__(
         self, console: Console, done: int, total: int, batch_size: int, print_every: int
@@ -40,7 +44,7 @@ class ProgressBar:
             self._bar.stop()
 
     def advance(self, step: int, loss: float) -> None:
-        text = f"loss {loss:.4f}"
+        text = f"loss {in_digits(loss)}"
         timed_steps = step - self._first_timed_step
         if timed_steps > 0:
             elapsed = time.perf_counter() - self._started

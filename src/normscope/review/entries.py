@@ -44,9 +44,12 @@ def read_entry(run: RunDirectory, curves: Curves | None = None) -> RunEntry:
     return entry
 
 
-def waiting_jobs(paths: Sequence[Path]) -> Iterator[RunEntry]:
-    """The jobs of the sweeps among `paths` that have no run yet."""
-    for sweep in filter(SweepDirectory.exists, map(SweepDirectory, dict.fromkeys(paths))):
+def waiting_jobs(paths: Sequence[Path], runs: Sequence[RunDirectory]) -> Iterator[RunEntry]:
+    """The jobs without a run, of the sweeps that are among `paths` or hold `runs` below them."""
+    tops = [Path(os.path.normpath(path.expanduser().absolute())) for path in paths]
+    holders = (f for run in runs for f in run.path.parents if any(map(f.is_relative_to, tops)))
+    folders = dict.fromkeys([*tops, *holders])
+    for sweep in filter(SweepDirectory.exists, map(SweepDirectory, folders)):
         with suppress(UserError):  # Its runs can be compared all the same.
             for job in sweep.plan().jobs:
                 if sweep.status(job) == NOT_STARTED:

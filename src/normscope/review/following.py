@@ -36,10 +36,11 @@ class FollowedRuns:
     def overview(self) -> dict[str, Any]:
         """Its `version` changes whenever anything in it may have."""
         with self._lock:
-            self._runs = {run.path: self._current(run) for run in self.find()}
+            found = self.find()
+            self._runs = {run.path: self._current(run) for run in found}
             versions = {path: version for path, (version, _) in self._runs.items()}
             # A job that starts just now must not be listed twice.
-            waiting = [job for job in waiting_jobs(self._paths) if job.path not in versions]
+            waiting = [job for job in waiting_jobs(self._paths, found) if job.path not in versions]
             version = _digest((versions, [job.path for job in waiting]))
             if version != self._overview["version"]:
                 runs = [*(run for _, run in self._runs.values()), *map(GatheredRun, waiting)]

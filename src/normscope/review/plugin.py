@@ -40,9 +40,7 @@ class LayersPlugin(base_plugin.TBPlugin):
         return bool(self._runs.find())
 
     def frontend_metadata(self) -> Any:
-        return base_plugin.FrontendMetadata(
-            es_module_path="/index.js", tab_name="Layers", disable_reload=True
-        )
+        return base_plugin.FrontendMetadata(es_module_path="/index.js", tab_name="Layers")
 
     def get_plugin_apps(self) -> dict[str, Any]:
         return {

@@ -41,5 +41,6 @@ class Report:
 
 
 def gather(paths: Sequence[Path], *, thinned: bool = True) -> Report:
-    runs = [gather_run(run, thinned=thinned) for run in runs_under(paths)]
-    return Report(paths, [*runs, *map(GatheredRun, waiting_jobs(paths))])
+    runs = runs_under(paths)
+    gathered = [gather_run(run, thinned=thinned) for run in runs]
+    return Report(paths, [*gathered, *map(GatheredRun, waiting_jobs(paths, runs))])
