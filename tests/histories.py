@@ -7,7 +7,7 @@ import yaml
 
 LAYERS = ("stem", "middle", "late", "head")
 STEPS = np.array([1, *range(25, 501, 25)])
-HOSTILE = '=1+1 | </script><img src=x onerror="document.title=1"> é $5 \\b_%{x}&'
+HOSTILE = '=1+1 | </script><img src=x onerror="document.title=1"> é $5 $ \\b_%{x}&'
 
 
 def healthy(seed=0):

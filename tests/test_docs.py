@@ -1,5 +1,6 @@
 """The tutorial and the examples of `watch`, as the pages have them, on a built wheel."""
 
+import json
 import os
 import re
 import subprocess
@@ -47,6 +48,20 @@ def test_the_examples_of_watch_write_runs(tmp_path, monkeypatch):
     for run in runs:
         collections = {tag.split("/")[0] for tag in run.tags}
         assert {"norms", "gradients", "weights", "updates", "eval"} <= collections
+
+
+@pytest.mark.full
+def test_the_three_bugs_of_the_diagnosis_page_get_the_verdicts_that_it_shows(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names, text = {}, (ROOT / "docs/diagnosis.md").read_text()
+    exec(blocks("docs/diagnosis.md", "python")[0][1], names)
+    for call in re.findall(r"`(train\(x, .*?\))`", text):
+        exec(call, names)
+    files = sorted(tmp_path.glob("outputs/*/*/diagnosis.json"), key=lambda p: p.stat().st_mtime)
+    healthy, *buggy = (json.loads(path.read_text()) for path in files)
+    assert healthy == []
+    for findings, (_, shown) in zip(buggy, blocks("docs/diagnosis.md", "text"), strict=True):
+        assert findings[0]["advice"] in shown
 
 
 def test_help_imports_nothing_heavy():

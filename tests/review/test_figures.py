@@ -91,6 +91,9 @@ def test_the_files_are_fit_for_print_and_users_text_stays_text(sweep, tmp_path):
         assert picture.info["dpi"] == pytest.approx((300, 300), abs=0.1)
     texts = list(ElementTree.parse(tmp_path / "figure.svg").getroot().itertext())
     assert {f"norms/{HOSTILE}", "step", "learning_rate=0.001 (n=3)"} <= set(texts)
+    assert report.main([str(sweep / "0"), "-o", f"{tmp_path}/map.svg", "--tag", "norms"]) == 0
+    texts = list(ElementTree.parse(tmp_path / "map.svg").getroot().itertext())
+    assert [text for text in texts if "$" in text] == [HOSTILE], "the colour bar shows numbers"
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
+from scipy import stats
 
 from histories import HOSTILE, STEPS, ablated, healthy
 from normscope.commands import report
@@ -171,6 +172,11 @@ def test_an_ablation_shows_the_added_layer_and_ranks_the_changed_one_first(study
     assert rows[1][0] == "norms/late"
     assert float(rows[1][3][1:]) == pytest.approx(np.exp(difference), abs=0.005)
     assert float(rows[1][5]) == pytest.approx(difference / noise, abs=0.05)
+    by_chance = 34 * 2 * stats.t.sf(4 / np.sqrt(2 / 3), 4)
+    assert f"Chance alone would give up to {by_chance:.2g}." in study.inner_text("#ranking-verdict")
+    for freedom in (2, 3, 7):
+        chance = study.evaluate(f"chanceBeyond(2.5, {freedom})")
+        assert chance == pytest.approx(2 * stats.t.sf(2.5, freedom))
 
     study.select_option("#first", "0")
     study.select_option("#second", "3")

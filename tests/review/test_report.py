@@ -57,6 +57,7 @@ def test_markdown_keeps_its_columns_and_shows_markup_as_text(sweep, tmp_path):
     ("mean", "spread", "text"),
     [
         (0.94833, 0.005774, "0.9483 ± 0.0058"),
+        (0.41914, 0.00997, "0.419 ± 0.010"),
         (10.8123, 1.26, "10.8 ± 1.3"),
         (1234.5, 250.0, "1234 ± 250"),
         (0.5, 0.0, "0.5000 ± 0.0000"),
@@ -84,7 +85,7 @@ def test_a_latex_table_has_the_markdown_table_s_means_over_seeds(ablation, tmp_p
 def test_latex_shows_users_text_as_text(sweep, tmp_path):
     expected = (
         r"=1+1 \textbar{} \textless{}/script\textgreater{}\textless{}img src=x onerror="
-        r"\texttt{\char34}document.title=1\texttt{\char34}\textgreater{} é \$5 "
+        r"\texttt{\char34}document.title=1\texttt{\char34}\textgreater{} é \$5 \$ "
         r"\textbackslash{}b\_\%\{x\}\&"
     )
     assert f" {expected} & " in exported(sweep, tmp_path / "runs.tex", "--each-run")

@@ -102,7 +102,7 @@ def mean_and_spread(mean: float, spread: float | None) -> str:
     if not math.isfinite(mean):
         return json.dumps(mean)
     power = math.floor(math.log10(max(abs(mean), spread or 0) or 1))
-    last = max(math.floor(math.log10(spread)) - 1, power - 5) if spread else power - 3
+    last = max(int(f"{spread:.1e}".partition("e")[2]) - 1, power - 5) if spread else power - 3
     exponent = 0 if -4 <= power < 6 else power
     values = [mean] if spread is None else [mean, spread]
     text = " ± ".join(f"{value / 10.0**exponent:.{max(exponent - last, 0)}f}" for value in values)

@@ -18,11 +18,11 @@ from normscope.review.layer_names import merged
 
 _MOST_MAPS = 12
 _STYLE: dict[Any, Any] = {
-    "text.parse_math": False,  # A `$` in a name is a dollar sign.
     "text.usetex": False,
     "pdf.fonttype": 42,  # Journals refuse the default, Type 3.
     "svg.fonttype": "none",  # Text stays text, which an editor can change.
     "font.size": 8,
+    "axes.formatter.min_exponent": 3,  # 60, rather than 6 times 10 to the first.
     "axes.grid": True,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -32,7 +32,7 @@ _STYLE: dict[Any, Any] = {
     "lines.linewidth": 1.3,
     "lines.markersize": 2.5,
 }
-_MARKS = {"^": "leaves the chart", "x": "diverges"}
+_MARKS = {"^": "leaves the chart", "x": "diverges", "<": "zero"}
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,9 @@ class FigureRequest:
 def figure_bytes(series: Sequence[Series], request: FigureRequest, kind: str, dpi: int) -> bytes:
     """`kind` is `pdf`, `svg` or `png`."""
     with matplotlib.rc_context(_STYLE):
-        content = io.BytesIO()
-        draw_figure(series, request).savefig(content, format=kind, dpi=dpi)
+        figure, content = draw_figure(series, request), io.BytesIO()
+        _keep_names_as_text(figure)
+        figure.savefig(content, format=kind, dpi=dpi)
     return content.getvalue()
 
 
@@ -142,6 +143,15 @@ def _with_legend(figure: Figure, series: Sequence[Series]) -> Figure:
     figure.set_size_inches(max(width, needed), height + 0.17 * math.ceil(len(keys) / columns))
     figure.legend(keys, labels, loc="outside lower center", ncols=columns)
     return figure
+
+
+def _keep_names_as_text(figure: Figure) -> None:
+    """A `$` in a name is a dollar sign. The numbers on a log axis are still set as formulas."""
+    texts = [text for legend in figure.legends for text in legend.get_texts()]
+    for axes in figure.axes:
+        texts += [axes.title, axes.xaxis.label, axes.yaxis.label]
+    for text in texts:
+        text.set_parse_math(False)
 
 
 def _height(names: Sequence[str]) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 from normscope.errors import UserError
 from normscope.interface import Array
 from normscope.review.curves import Curve
-from normscope.review.figures.series import Band, Series, over_seeds
+from normscope.review.figures.series import Series, over_seeds
 from normscope.review.gathering import GatheredRun
 from normscope.review.layer_names import LINEAR, MEANINGS, is_offset, merged
 from normscope.runs.metrics import EXAMPLES_SEEN
@@ -60,24 +60,30 @@ def depth_profile(run: GatheredRun, collection: str, names: Sequence[str], step:
 def draw_depth(
     axes: Any, series: Sequence[Series], collection: str, names: list[str], step: int, scale: Scale
 ) -> None:
-    bands: list[Band] = []
-    for one in series:
-        band = over_seeds([depth_profile(run, collection, names, step) for run in one.runs])
-        if len(band.steps):
-            bands.append(band)
-            line = {"color": one.colour, "ls": one.dash, "marker": "o", "gid": one.label}
-            axes.plot(band.mean, band.steps, **line)
-            axes.fill_betweenx(band.steps, band.low, band.high, color=one.colour, alpha=0.2, lw=0)
-    values = _finite([band.mean for band in bands])
-    is_log = collection not in LINEAR and _spans_decades(values, decades=1)
-    axes.set_xscale(scale or ("log" if is_log else "linear"))
+    bands = [
+        (one, over_seeds([depth_profile(run, collection, names, step) for run in one.runs]))
+        for one in series
+    ]
+    values = _finite([band.mean for _, band in bands])
+    is_wide = collection not in LINEAR and _spans_decades(values, decades=1)
+    is_log = scale == "log" or (not scale and is_wide)
+    if is_log:
+        axes.set_xscale("log", nonpositive="mask")
+    for one, band in (pair for pair in bands if len(pair[1].steps)):
+        axes.plot(band.mean, band.steps, color=one.colour, ls=one.dash, marker="o", gid=one.label)
+        is_zero = is_log & (band.mean == 0)
+        shade = {"color": one.colour, "alpha": 0.2, "lw": 0}
+        axes.fill_betweenx(band.steps, band.low, band.high, where=~is_zero, **shade)
+        if is_zero.any():  # A log axis has no place for it, so it is marked on the left edge.
+            rows, edge = band.steps[is_zero], axes.get_yaxis_transform()
+            axes.plot(0 * rows + 0.015, rows, "<", color=one.colour, ms=4, transform=edge)
     axes.set_xlabel(f"{MEANINGS.get(collection, collection)} at step {step}")
     label_layers(axes, names)
 
 
 def label_layers(axes: Any, names: Sequence[str], most: int = 100) -> None:
     rows = range(0, len(names), -(-len(names) // most))
-    axes.set_yticks(rows, [names[row] for row in rows], fontsize=6.5)
+    axes.set_yticks(rows, [names[row] for row in rows], fontsize=6.5, parse_math=False)
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.set_ylabel("layer, from the input at the top")
 

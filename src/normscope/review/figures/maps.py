@@ -35,7 +35,7 @@ def draw_maps(
             cells[masks[meaning]] = to_rgba(_COLOURS[meaning])
             special.add(meaning)
         axes.imshow(cells, aspect="auto", interpolation="none")
-        columns = np.unique(np.linspace(0, len(steps) - 1, 5).round().astype(int))
+        columns = range(0, len(steps), -(-len(steps) // (5 if len(series) > 1 else 8)))
         axes.set_xticks(columns, [f"{steps[column]:.0f}" for column in columns])
         axes.set_xlabel("logged step")
         axes.set_title(one.label.replace(" ", "\n") if len(series) > 1 else one.label, fontsize=8)

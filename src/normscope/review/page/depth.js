@@ -41,13 +41,15 @@ function drawDepth() {
   const isLog = checkBox("depth-log", isWide, [`${id}-x`]);
   drawLegend("depth-legend", bands);
   const spoilt = bands.filter((band) => !band.mean.every(Number.isFinite)).map((band) => band.label);
+  const zeros = isLog ? unique(bands.flatMap((band) => band.steps.filter((row, i) => band.mean[i] === 0))).map((row) => names[row]) : [];
   fill("depth-hint", bands.length ? "A point is a layer, and a band one standard deviation over seeds. " : "No drawn run has logged its layers. ",
     absent.length ? `No values at step ${step}: ${someOf(absent.map((run) => run.label))}. ` : "",
+    zeros.length ? `Zero, which a log scale cannot show: ${someOf(zeros)}. ` : "",
     spoilt.length ? `Not finite in some layers: ${someOf(spoilt)}.` : "");
   if (!bands.length) return clearPlot(id);
   const placesOf = (band) => band.steps.map((row) => plain(names[row]));
   const lines = bands.map((band) => ({
-    x: finiteOrNull(band.mean), y: placesOf(band), name: plain(band.label), meta: band.runs[0].id, showlegend: true,
+    x: finiteOrNull(band.mean).map((value) => (isLog && value === 0 ? null : value)), y: placesOf(band), name: plain(band.label), meta: band.runs[0].id, showlegend: true,
     mode: "lines+markers", line: { ...band.style, width: 1.5 }, marker: { size: 6 },
     hovertemplate: `${plain(band.label)}<br>%{y}: %{x:.4~g}<extra></extra>`,
   }));

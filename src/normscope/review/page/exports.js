@@ -4,7 +4,7 @@
 function meanAndSpread(mean, spread) {
   if (!Number.isFinite(mean)) return String(mean);
   const power = Math.floor(Math.log10(Math.max(Math.abs(mean), spread ?? 0) || 1));
-  const last = spread ? Math.max(Math.floor(Math.log10(spread)) - 1, power - 5) : power - 3;
+  const last = spread ? Math.max(Number(spread.toExponential(1).split("e")[1]) - 1, power - 5) : power - 3;
   const exponent = power >= -4 && power < 6 ? 0 : power;
   const text = (spread === null ? [mean] : [mean, spread])
     .map((value) => (value / 10 ** exponent).toFixed(Math.max(exponent - last, 0))).join(" ± ");

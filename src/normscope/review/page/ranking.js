@@ -1,7 +1,7 @@
 // Two settings with several seeds: their layers, ranked by the difference over the noise between seeds.
 
 const LEAST_NOISE = 0.01; // A normalised layer hardly varies, and a difference of 0.1% is still none.
-const CLEAR = 4; // Standard deviations. With few seeds and many layers, less is often chance.
+const CLEAR = 4; // Standard deviations.
 const TINY = 1e-30; // Stands for zero, which has no logarithm.
 
 // A run's mean logarithm of a curve, over the steps in `window`.
@@ -15,8 +15,23 @@ function levelOf(run, tag, [first, last]) {
 function compared(a, b) {
   const squares = (levels) => (levels.length - 1) * spreadOf(levels) ** 2;
   const noise = Math.max(Math.sqrt((squares(a) + squares(b)) / (a.length + b.length - 2)), LEAST_NOISE);
-  const difference = meanOf(b) - meanOf(a);
-  return { ratio: Math.exp(difference), noise, score: Math.abs(difference) / noise };
+  const difference = meanOf(b) - meanOf(a), [before, after] = [a, b].map(sizeOf);
+  const chance = chanceBeyond(CLEAR / Math.sqrt(1 / a.length + 1 / b.length), a.length + b.length - 2);
+  return { ratio: before === after ? 1 : after / before, noise, score: Math.abs(difference) / noise, chance };
+}
+
+// The geometric mean that some levels stand for.
+const sizeOf = (levels) => (meanOf(levels) < Math.log(2 * TINY) ? 0 : Math.exp(meanOf(levels)));
+
+// Both tails of Student's t, by the finite series that it has for whole degrees of freedom.
+function chanceBeyond(t, freedom) {
+  const angle = Math.atan(t / Math.sqrt(freedom)), isOdd = freedom % 2 === 1;
+  let sum = 0, term = isOdd ? Math.cos(angle) : 1;
+  for (let power = Number(isOdd); power < freedom - 1; power += 2) {
+    sum += term;
+    term *= (Math.cos(angle) ** 2 * (power + 1)) / (power + 2);
+  }
+  return 1 - (isOdd ? (2 / Math.PI) * (angle + Math.sin(angle) * sum) : Math.sin(angle) * sum);
 }
 
 const settingsApart = (a, b) => DATA.tables.seeds.columns.filter((column, c) =>
@@ -60,7 +75,8 @@ function drawRanking() {
     ...[a, b].flatMap((own, side) => (only[side].length
       ? [`Only ${own.label} has `, bold(someOf(only[side].map((row) => row.tag))), ". "] : [])),
     ...(clear.length
-      ? [`Of ${ranked.length} shared curves, ${clear.length} differ by ${CLEAR} times the seed noise or more. `, bold(clear[0].tag),
+      ? [`Of ${ranked.length} shared curves, ${clear.length} differ by ${CLEAR} times the seed noise or more. `,
+        `Chance alone would give up to ${shown(ranked.length * meanOf(ranked.map((row) => row.chance)), 2)}. `, bold(clear[0].tag),
         ` differs most: it is ${shown(clear[0].ratio, 3)} times as large with ${b.label}.`]
       : [`None of the ${ranked.length} shared curves differs by ${CLEAR} times the seed noise.`]));
   drawRankingTable([...only.flat(), ...ranked], a, b);
@@ -75,13 +91,13 @@ function drawRankingTable(rows, a, b) {
   const lines = rows.map(({ tag, levels, ratio, noise, score }) => {
     const bar = element("div", { className: score >= CLEAR ? "clear" : "" });
     bar.style.width = `${(100 * Math.log1p(score ?? 0)) / longest}%`;
-    const means = levels.map((own) => (own.length ? Math.exp(meanOf(own)) : null));
+    const means = levels.map((own) => (own.length ? sizeOf(own) : null));
     const figures = score === undefined ? ["", "", "only in one"] : [`×${shown(ratio, 3)}`, `${shown(100 * Math.expm1(noise), 2)}%`, score.toFixed(1)];
     const onclick = () => {
       change({ "tag-right": tag, mean: "1", ...cleared(["search-right", "log-right", "chart-right-y"]) }, { isStep: true });
       showSection("curves");
     };
-    return element("tr", { onclick }, element("td", {}, tag), ...means.map((mean) => number(shown(mean && (mean < 2 * TINY ? 0 : mean), 3))),
+    return element("tr", { onclick }, element("td", {}, tag), ...means.map((mean) => number(shown(mean, 3))),
       ...figures.map(number), element("td", { className: "bar" }, bar));
   });
   fill("ranking-table", element("thead", {}, element("tr", {}, element("th", {}, "curve"), ...heads, element("th", {}))), element("tbody", {}, ...lines));
