@@ -49,7 +49,7 @@ class FollowedRuns:
 
     def details(self, wanted: Mapping[str, Mapping[str, Any]]) -> list[dict[str, Any]]:
         """`wanted` has, by a run's id, its `tags` and whether its `samples` are wanted too."""
-        known, replies = self._by_id, []
+        known, replies = self._by_id, list[dict[str, Any]]()
         for name in wanted.keys() & known.keys():
             version, run = known[name]
             blocks = page_data.blocks(run, set(wanted[name]["tags"]))

@@ -28,8 +28,10 @@ LINEAR = (
     "attention_entropy",
     "attention_ahead",
 )
-_NOT_BY_LAYER = ("eval", "test", "epoch", "optimizer", "losses_mean", "losses_max")
-_NOT_BY_LAYER += ("losses_max_step", "losses_sampled", "losses_constant")
+_NOT_BY_LAYER = (
+    *("eval", "test", "epoch", "optimizer"),
+    *("losses_mean", "losses_max", "losses_max_step", "losses_sampled", "losses_constant"),
+)
 
 
 def layers_by_collection(

@@ -39,7 +39,7 @@ def draw(
         maps = _map_panels(truth, prediction, task)
         panels += [enlarged(panel) for panel in maps]
         lines = ["input | target | prediction" if len(maps) == 2 else "input | pixel embeddings"]
-    is_wrong = {0: True, 1: False}.get(fields.get("accuracy")) if prediction.ndim == 1 else None
+    is_wrong = fields["accuracy"] == 0 if prediction.ndim == 1 and "accuracy" in fields else None
     return Sample(captioned(panels, [*lines, scores], is_wrong), fields, is_wrong)
 
 

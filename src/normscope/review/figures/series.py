@@ -11,8 +11,10 @@ from normscope.review.curves import Curve
 from normscope.review.gathering import GatheredRun
 from normscope.review.report import Report
 
-_PALETTE = ("#2456c9", "#e07b00", "#17915a", "#c7304f", "#7d4fd1")
-_PALETTE += ("#0f9bb0", "#8a6240", "#d45fb5", "#6b7685", "#93a000")
+_PALETTE = (
+    *("#2456c9", "#e07b00", "#17915a", "#c7304f", "#7d4fd1"),
+    *("#0f9bb0", "#8a6240", "#d45fb5", "#6b7685", "#93a000"),
+)
 _DASHES = ("solid", "dashed", "dotted")
 
 
@@ -76,15 +78,17 @@ def over_seeds(curves: Sequence[Curve]) -> Band:
     Below positive values the band ends at the smallest of them, if it would otherwise pass zero.
     """
     steps = np.unique(np.concatenate([[], *(curve.steps for curve in curves)]))
-    values = np.ma.masked_all((len(curves), len(steps)))
-    for row, curve in enumerate(curves):
-        values[row, np.searchsorted(steps, curve.steps)] = curve.values
     if not len(steps):
         return Band(steps, steps, steps, steps)
+    values = np.zeros((len(curves), len(steps)))
+    logged = np.zeros(values.shape, bool)
+    for row, curve in enumerate(curves):
+        columns = np.searchsorted(steps, curve.steps)
+        values[row, columns], logged[row, columns] = curve.values, True
     with np.errstate(all="ignore"):
-        mean = values.filled(0).sum(axis=0) / values.count(axis=0)
-        squares = ((values.filled(0) - mean) ** 2 * ~values.mask).sum(axis=0)
-        spread = np.sqrt(squares / np.maximum(values.count(axis=0) - 1, 1))
-        least = values.filled(np.inf).min(axis=0)
+        mean = values.mean(axis=0, where=logged)
+        squares = ((values - mean) ** 2).sum(axis=0, where=logged)
+        spread = np.sqrt(squares / np.maximum(logged.sum(axis=0) - 1, 1))
+        least = values.min(axis=0, where=logged, initial=np.inf)
         low = np.where((mean <= spread) & (least > 0), least, mean - spread)
         return Band(steps, mean, low, mean + spread)
