@@ -37,6 +37,7 @@ def test_the_tutorial_runs_outside_the_repo_from_a_wheel(page, tmp_path):
     assert (tmp_path / "outputs/first/saved_model/saved_model.pb").exists()
 
 
+@pytest.mark.full
 def test_the_examples_of_watch_write_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(code for _, code in blocks("docs/watch.md", "python")), {})

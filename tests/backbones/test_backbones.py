@@ -27,6 +27,7 @@ def stage_shapes(network, images=IMAGE):
     return {name.removeprefix("backbone/"): tuple(x.shape[2:]) for name, x in stages.items()}
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("name", "settings", "count"),
     [
@@ -34,15 +35,10 @@ def stage_shapes(network, images=IMAGE):
         ("resnet50", {"end_point": "logits"}, 25_557_032),
         ("resnet50", {"end_point": "logits", "style": "slim"}, 25_557_032),
         ("resnet101", {"end_point": "logits", "style": "slim"}, 44_549_160),
-        pytest.param(
-            "resnet152",
-            {"end_point": "logits", "style": "slim"},
-            60_192_808,
-            marks=pytest.mark.full,
-        ),
-        pytest.param("vgg11", {"end_point": "fc8"}, 132_863_336, marks=pytest.mark.full),
+        ("resnet152", {"end_point": "logits", "style": "slim"}, 60_192_808),
+        ("vgg11", {"end_point": "fc8"}, 132_863_336),
         ("vgg16", {"end_point": "fc8"}, 138_357_544),
-        pytest.param("vgg19", {"end_point": "fc8"}, 143_667_240, marks=pytest.mark.full),
+        ("vgg19", {"end_point": "fc8"}, 143_667_240),
         ("vgg16_truncated", {}, 14_714_688),
     ],
 )
@@ -70,6 +66,7 @@ def test_resnet_stages(style, stride, sides):
     assert shapes == {"conv1": (112, 64)} | expected
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("name", "style"), [("resnet50", "slim"), ("resnet50", "timm"), ("resnet18", "timm")]
 )
@@ -174,6 +171,7 @@ def test_imagenet_weights_reproduce_the_check_values(name, classes, probabilitie
         np.testing.assert_allclose(found.max(axis=-1), probabilities, atol=5e-5)
 
 
+@pytest.mark.full
 def test_frozen_features_are_cached_by_weights_and_preprocessing(monkeypatch, tmp_path):
     monkeypatch.setenv("NORMSCOPE_CACHE", str(tmp_path))
     still = ("model=vqa_attention", "data.shift=0", "data.flip=false", "data.image_size=8")
@@ -201,6 +199,7 @@ def test_frozen_features_are_cached_by_weights_and_preprocessing(monkeypatch, tm
     assert "image" in entries("model.backbone.frozen=true", "data.flip=true")[0].batches.at(1)[0]
 
 
+@pytest.mark.full
 def test_efficientnet_keeps_the_rescaling_that_comes_with_its_imagenet_weights(
     tmp_path, monkeypatch
 ):

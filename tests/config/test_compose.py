@@ -1,9 +1,8 @@
-import itertools
 import re
 
 import pytest
 
-from harness import compose, config_options
+from harness import compose, config_options, tiered
 from normscope import UserError
 from normscope.config.compose import GROUPS, Composer
 
@@ -82,9 +81,10 @@ def test_a_model_brings_defaults_that_the_command_line_overrides():
     assert changed.trainer.steps == 1000
 
 
-def test_every_option_of_every_group_composes():
+@pytest.mark.parametrize("group", tiered(GROUPS, set(GROUPS) - {"experiment"}))
+def test_every_option_of_every_group_composes(group):
     composer = Composer()
-    for group, option in itertools.chain(*([(g, o) for o in config_options(g)] for g in GROUPS)):
+    for option in config_options(group):
         if option != "multi_worker":
             config = composer.compose([f"{group}={option}"], with_inputs=False).config
             assert config.choices[group] == option

@@ -40,6 +40,7 @@ def loss_of(*overrides):
     return values
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("overrides", "length", "side", "prefix", "expected"),
     [
@@ -76,6 +77,7 @@ def test_the_other_pose_nets_have_the_originals_names(kind, expected):
     assert expected < {tf1.source_name(config, {}, name) for name in named_weights(model)}
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "overrides",
     [

@@ -58,7 +58,8 @@ def test_a_rearranged_convolution_is_the_same_map(
     ("model", "setting", "tolerance"),
     [
         ("vqa_recurrent", "model.dropout=0.2", 1e-3),
-        ("depth_pose", "model.num_scales=1", 1e-2),  # A pixel on the border may flip.
+        # A pixel on the border may flip.
+        pytest.param("depth_pose", "model.num_scales=1", 1e-2, marks=pytest.mark.full),
         pytest.param("vqa_recurrent", "optimizer.accumulate=4", 1e-3, marks=pytest.mark.full),
         pytest.param(
             "vqa_recurrent", "hardware.precision=mixed_bfloat16", 0.2, marks=pytest.mark.full

@@ -178,6 +178,7 @@ def test_one_shot_accuracy_stays_within_episodes_and_collapse_scores_chance():
     assert scored(np.zeros((4, 2))) == {"one_shot_accuracy": 0.5, "roc_auc": 0.5, "ways": 2}
 
 
+@pytest.mark.full
 def test_the_distance_head_learns_unseen_classes(folder, train):
     data = (
         "data=image_folder",

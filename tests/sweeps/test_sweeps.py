@@ -131,6 +131,7 @@ def test_a_search_survives_diverged_trials_and_resumes_as_if_never_stopped(
     assert jobs_of(tmp_path / "cut") == jobs_of(tmp_path / "whole")
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("sampler", ["random", "cmaes", "nsgaii", "motpe"])
 def test_every_sampler_resumes_as_if_never_stopped(sampler, tmp_path, launched, monkeypatch):
     search = (

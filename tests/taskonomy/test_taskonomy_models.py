@@ -52,6 +52,7 @@ def forward(*overrides, training=False):
     return job, batch, outputs, found
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("recipe", PUBLISHED)
 def test_recipes_have_the_published_parameter_counts(recipe):
     outputs, expected = PUBLISHED[recipe]
@@ -78,6 +79,7 @@ def test_the_encoder_has_the_original_s_count():
     assert count(model.backbone) + count(model.compress) == sum(map(np.prod, original)) == ENCODER
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("task", ROOM_TASKS)
 def test_every_task_of_the_rooms_reaches_every_weight(task):
     job = harness.job(*brief(model_for(task)), f"data.task={task}", "trainer.batch_size=2")

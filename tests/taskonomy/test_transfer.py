@@ -32,6 +32,7 @@ def test_win_rates_and_affinities():
     assert affinities(np.array([[0.5, 1], [0, 0.5]])) == pytest.approx([0.999, 0.001])
 
 
+@pytest.mark.full
 def test_stored_representations_are_those_of_the_sources_joined(sources):
     stored = f"data.representations=[{sources[0]},{sources[1]}]"
     job = harness.job(*brief("siamese"), "model.decoder_only=true", stored)
@@ -47,6 +48,7 @@ def test_stored_representations_are_those_of_the_sources_joined(sources):
     )
 
 
+@pytest.mark.full
 def test_a_study_reports_its_runs_and_continues(sources, tmp_path, capsys):
     settings = [*FAST, "logger=local", "hardware.threads=1", "-o", str(tmp_path)]
     arguments = [*map(str, sources), "--targets", "room_layout", *settings]

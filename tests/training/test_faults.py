@@ -56,6 +56,7 @@ def test_each_phase_is_placed_exactly(tmp_path, phase):
     assert {11, 12, 13} <= run.curve("gradients/head/kernel").keys()
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("phase", "setting"),
     [

@@ -73,7 +73,9 @@ def norm(array):
 
 
 @pytest.mark.parametrize(
-    ("make", "layer"), [(lstm, "lstm"), (application, "conv_dw_2_relu")], ids=["lstm", "mobilenet"]
+    ("make", "layer"),
+    [(lstm, "lstm"), pytest.param(application, "conv_dw_2_relu", marks=pytest.mark.full)],
+    ids=["lstm", "mobilenet"],
 )
 def test_norms_in_fit_match_numpy_and_training_is_unchanged(make, layer, tmp_path):
     watched, row = fit(make, tmp_path, epochs=1), Run(tmp_path).rows[0]

@@ -29,6 +29,7 @@ def small(model):
     return harness.compose(f"model={model}", "model.hidden_dim=8").model
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("recipe", "count"),
     [
