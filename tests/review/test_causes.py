@@ -13,7 +13,7 @@ from normscope.runs.directory import RunDirectory
 USUAL = {"low": -3, "high": 3, "mean": 0, "std": 1, "whole": False, "distinct": 500}
 CLASSES = USUAL | {"low": 0, "high": 4, "mean": 2, "whole": True, "distinct": 5}
 SPARSE = {"kind": "sparse", "output_shape": [32, 5], "target_shape": [32], "targets": CLASSES}
-CLASSIFIER = SPARSE | {"functions": ["softmax"]}
+CLASSIFIER = SPARSE | {"functions": ["softmax"], "outputs": USUAL | {"mean": 1 / 5}}
 
 
 def history(folder, *, skill=0.5, term=None, layers=None, task=None, watched=False, **changes):
@@ -51,6 +51,7 @@ MISTAKES = [
     ("final_activation", {"term": {"functions": ["relu"]}}),
     ("final_activation", {"term": SPARSE | {"functions": ["sigmoid", "softmax"]}}),
     ("final_activation", {"term": SPARSE}),
+    ("final_activation", {"term": CLASSIFIER | {"outputs": USUAL | {"mean": 1 / 32}}}),
     ("loss_function", {"term": {"ignores_pairing": True}}),
     ("loss_function", {"term": {"output_shape": [32, 5], "functions": ["softmax"]}}),
     ("loss_function", {"term": {"kind": "binary", "functions": ["sigmoid"]}}),
@@ -93,6 +94,11 @@ def test_a_run_that_has_learnt_its_task_is_left_alone(tmp_path, oddity):
 
 def test_a_noisy_task_is_no_finding(tmp_path):
     assert diagnose(history(tmp_path / "run", skill=0.2)) == []
+
+
+def test_large_targets_are_no_finding_once_the_run_is_as_good_as_a_regression(tmp_path):
+    term = {"targets": USUAL | {"std": 1e4}, "linear_skill": 0.7}
+    assert diagnose(history(tmp_path / "run", skill=0.7, term=term)) == []
 
 
 def test_a_run_that_goes_on_is_told_of_mistakes_but_not_of_slow_progress(tmp_path):

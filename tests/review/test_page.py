@@ -1,15 +1,18 @@
 """The report page in headless Chromium. What it draws is compared with NumPy."""
 
 import csv
+import re
+import shutil
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+import yaml
 from PIL import Image
 from playwright.sync_api import expect
 from scipy import stats
 
-from histories import HOSTILE, STEPS, ablated, healthy
+from histories import HOSTILE, STEPS, ablated, healthy, write_run
 from normscope.commands import report
 from pages import axis_range, downloaded, drawn_runs, lines, listed, map_row, opened, press
 
@@ -125,6 +128,13 @@ def test_means_over_seeds_and_their_exports_follow_the_filter(study, ablation, t
     table = downloaded(study, lambda: study.click("#export-tex"))
     assert "$0.7150 \\pm 0.0071$" in table.path().read_text()
 
+    study.fill("#filter", "")
+    study.get_by_role("button", name="Each run").click()
+    study.locator("#table tbody", has_text="0.72").get_by_role("checkbox").uncheck()
+    study.get_by_role("button", name="Over seeds").click()
+    table = downloaded(study, lambda: study.click("#export-md"))
+    assert "| 0.7050 ± 0.0071 |" in table.path().read_text()
+
     study.goto(study.url.partition("#")[0] + "#table=seeds")
     expect(study.locator("#table tbody")).to_have_count(3)
     for kind in ("md", "tex"):
@@ -163,8 +173,8 @@ def test_an_ablation_shows_the_added_layer_and_ranks_the_changed_one_first(study
     assert values[names.index("added")] == pytest.approx(expected)
 
     window = (STEPS >= 125) & (STEPS <= 250)
-    logs = np.log([[ablated(d, s)["norms/late"][window] for s in range(3)] for d in (1, 2)])
-    levels = logs.mean(axis=2)
+    norms = [[ablated(d, s)["norms/late"][window] for s in range(3)] for d in (1, 2)]
+    levels = np.log(np.mean(norms, axis=2))
     difference = levels[1].mean() - levels[0].mean()
     noise = max(np.sqrt(levels.var(axis=1, ddof=1).mean()), 0.01)
     rows = [row.split("\t") for row in study.locator("#ranking-table tbody tr").all_inner_texts()]
@@ -184,6 +194,21 @@ def test_an_ablation_shows_the_added_layer_and_ranks_the_changed_one_first(study
     assert "added" in study.locator("#parting-map .ytick").all_text_contents()
 
 
+def test_a_stopped_seed_and_a_stray_zero_do_not_spoil_the_comparisons(browser, ablation, tmp_path):
+    runs = shutil.copytree(ablation, tmp_path / "runs")
+    config = yaml.safe_load((runs / "5" / "config.yaml").read_text())
+    write_run(runs / "7", ablated(2, 3), steps=STEPS[:2], status="interrupted", config=config)
+    curves = ablated(2, 2)
+    curves["norms/late"][-2], curves["norms/stem"][:] = 0, 0
+    shutil.rmtree(runs / "5")
+    write_run(runs / "5", curves, config=config)
+    for page in page_of(browser, runs, tmp_path):
+        assert page.inner_text("#depth-step-value") == "500"
+        assert re.search(r"250 to 500.*did not finish: 7\.", page.inner_text("#ranking-hint"))
+        verdict = page.inner_text("#ranking-verdict")
+        assert re.search("not in all: norms/stem.*norms/late differs most", verdict)
+
+
 def test_a_map_explains_only_the_colours_that_it_uses(page):
     assert "Red is not finite" in page.inner_text("#heat-hint")
     labels = page.locator("#heat-map .cbaxis text").all_text_contents()
@@ -197,6 +222,8 @@ def test_saved_charts_have_a_legend_axis_names_a_name_and_print_resolution(study
     assert picture.suggested_filename.startswith("losses_total_ablation")
     with Image.open(picture.path()) as image:
         assert image.width == 2700
+    drawing = downloaded(study, lambda: press(study, "chart-left", "Save as SVG"))
+    assert "leaves the chart" in ElementTree.parse(drawing.path()).getroot().itertext()
     drawing = downloaded(study, lambda: press(study, "depth-chart", "Save as SVG"))
     texts = set(ElementTree.parse(drawing.path()).getroot().itertext())
     assert {DEEP, SHALLOW, "activation norm at step 500", "added"} <= texts

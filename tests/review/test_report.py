@@ -6,13 +6,14 @@ import shutil
 import statistics
 import subprocess
 import sys
+from itertools import product
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import normscope
-from histories import HOSTILE, STEPS, ablated, healthy
+from histories import HOSTILE, STEPS, ablated, healthy, write_run
 from normscope.commands import report
 from normscope.errors import UserError
 from normscope.review.tables import mean_and_spread
@@ -91,6 +92,26 @@ def test_latex_shows_users_text_as_text(sweep, tmp_path):
     assert f" {expected} & " in exported(sweep, tmp_path / "runs.tex", "--each-run")
 
 
+def test_latex_sets_greek_as_formulas_and_says_what_other_scripts_need(tmp_path):
+    for number, name in enumerate(["λ≥Δ é", "模型"]):
+        write_run(tmp_path / str(number), healthy(), config={"name": name})
+    needs, *lines = exported(tmp_path, tmp_path / "runs.tex").splitlines()
+    assert needs.endswith("XeLaTeX or LuaLaTeX with a font that has 模型")
+    assert any(r"$\lambda$$\geq$$\Delta$ é" in line for line in lines)
+
+
+def test_watched_models_are_told_apart_by_name_and_not_by_keras_numbering(tmp_path):
+    rates = (0.9999, 0.99999)
+    for number, (name, rate, seed) in enumerate(product(("big", "small"), rates, (0, 1))):
+        optimizer = {"name": f"sgd_{number}", "learning_rate": float(np.float32(rate))}
+        config = {"name": name, "optimizer": optimizer, "seed": seed}
+        write_run(tmp_path / str(number), healthy(), config=config, watched=True)
+    rows = exported(tmp_path, tmp_path / "seeds.md", "--over-seeds").splitlines()[2:]
+    assert [row.split(" | ")[:3] for row in rows] == [
+        [f"| {name}", str(rate), "2"] for name, rate in product(("big", "small"), rates)
+    ]
+
+
 def test_read_gives_rows_that_pandas_joins(ablation):
     results = normscope.read(str(ablation))
     runs, metrics = pd.DataFrame(results.runs), pd.DataFrame(results.metrics)
@@ -99,7 +120,7 @@ def test_read_gives_rows_that_pandas_joins(ablation):
     joined = metrics.merge(pd.DataFrame(results.settings), on="run")
     deep = joined[joined["model.num_steps"] == 2].groupby("step")
     expected = np.mean([ablated(2, seed)["norms/added"] for seed in range(3)], axis=0)
-    np.testing.assert_allclose(deep["norms/added"].mean(), expected, rtol=1e-6)
+    np.testing.assert_allclose(deep["norms/added"].mean(), expected, rtol=1e-12)
     np.testing.assert_array_equal(deep["examples_seen"].mean(), 16 * STEPS)
     assert {row["run"] for row in results.findings} == {"6"}
 

@@ -39,6 +39,55 @@ def findings_of(run):
     return json.loads((run.path / "diagnosis.json").read_text())
 
 
+def scaled_by_its_running_mean():
+    mean = tf.Variable(1.0)
+    return lambda y, out: (y - out) ** 2 / mean.assign_add(0.1 * ops.mean((y - out) ** 2))
+
+
+def with_label_noise():
+    seeds = keras.random.SeedGenerator(3)
+    return lambda y, out: (y + keras.random.normal(ops.shape(y), seed=seeds) - out) ** 2
+
+
+def pure():
+    return lambda y, out: (y - out) ** 2
+
+
+@pytest.mark.parametrize("make_loss", [scaled_by_its_running_mean, with_label_noise, pure])
+def test_only_a_loss_without_state_is_called_outside_the_step(make_loss, tmp_path):
+    watched, plain = small(), small()
+    plain.set_weights(watched.get_weights())
+    for model in (watched, plain):
+        model.compile("sgd", make_loss())
+    run = fit(watched, tmp_path)
+    plain.fit(X, Y, 8, verbose=0, shuffle=False)
+    np.testing.assert_equal(watched.get_weights(), plain.get_weights())
+    assert any(tag.startswith("losses_constant/") for tag in run.tags) == (make_loss is pure)
+
+
+@pytest.mark.full
+def test_other_callbacks_may_log_anything_and_stop_a_run_that_overfits(tmp_path):
+    def add_notes(epoch, logs):
+        logs.update(time="12:00:01", val_f1=None, loss_names=["a", ["b"]], rate=np.float32(0.5))
+
+    causes = {}
+    for patience in (40, 99):
+        model = keras.Sequential([keras.Input([40]), layers.Dense(64, "relu"), layers.Dense(1)])
+        model.compile(keras.optimizers.Adam(0.003), "mse")
+        noise = np.random.default_rng(1).normal(size=(128, 41)).astype("f")
+        callbacks = [
+            keras.callbacks.LambdaCallback(on_epoch_end=add_notes),
+            keras.callbacks.EarlyStopping(patience=patience),
+            normscope.watch(model, tmp_path / str(patience), logger="local", every=5),
+        ]
+        x, y = noise[:, 1:], 0.7 * (noise[:, 0] + noise[:, 1])
+        model.fit(x, y, 32, 80, validation_split=0.25, verbose=0, callbacks=callbacks)
+        run = Run(tmp_path / str(patience))
+        causes[run.state["stopped_early"]] = [found["kind"] for found in findings_of(run)]
+    assert {tag for tag in run.tags if tag.startswith("epoch/")} == {"epoch/loss", "epoch/rate"}
+    assert causes == {True: [], False: ["overfitting"]}
+
+
 class TwoLosses(keras.Model):
     """Its step returns the epoch's running means, as Keras' guides teach. It never learns."""
 

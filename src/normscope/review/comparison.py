@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from normscope.review.tables import Column, Table
+from normscope.review.tables import Column, Table, setting_text
 
 FAILURES = ("diverged", "failed", "killed", "unreadable")
 _LEADING_METRICS = 8
@@ -68,7 +68,7 @@ def label_entries(entries: Sequence[RunEntry], keys: Sequence[str]) -> None:
     root = Path(os.path.commonpath([entry.path.parent for entry in entries]))
     for entry in entries:
         values = ((key, _setting(entry, key)) for key in keys[:4])
-        shown = [f"{key.rpartition('.')[2]}={brief(v)}" for key, v in values if v is not None]
+        shown = [f"{_short_key(key, keys)}={brief(v)}" for key, v in values if v is not None]
         place = entry.path.relative_to(root).as_posix()
         entry.label = f"{place}: {' '.join(shown)}" if shown else place
 
@@ -96,7 +96,8 @@ def runs_table(entries: Sequence[RunEntry], keys: Differences) -> Table:
 def seed_groups(entries: Sequence[RunEntry], keys: Differences) -> list[list[int]]:
     """The indices of the entries that differ in nothing but their seed."""
     groups: dict[tuple[str, ...], list[int]] = defaultdict(list)
-    names = [key for key in keys.chosen if not _is_incidental(key, entries)]
+    incidental = _incidental_keys(entries, keys)
+    names = [key for key in keys.chosen if key not in incidental]
     for index, entry in enumerate(entries):
         groups[tuple(_text(_setting(entry, key)) for key in names)].append(index)
     return list(groups.values())
@@ -109,12 +110,12 @@ def setting_labels(
     known = [max((entries[i] for i in group), key=lambda e: len(e.settings)) for group in groups]
     labels: list[list[str]] = [[] for _ in known]
     seen: list[tuple[str, ...]] = [() for _ in known]
-    ends = [key.rpartition(".")[2] for key in keys.chosen]
-    for key, end in zip(keys.chosen, ends, strict=True):
+    incidental = _incidental_keys(entries, keys)
+    for key in keys.chosen:
         values = [_setting(entry, key) for entry in known]
         longer = [(*own, _text(value)) for own, value in zip(seen, values, strict=True)]
-        if not _is_incidental(key, entries) and len(set(longer)) > len(set(seen)):
-            seen, name = longer, end if ends.count(end) == 1 else key
+        if key not in incidental and len(set(longer)) > len(set(seen)):
+            seen, name = longer, _short_key(key, keys.chosen)
             for label, value in zip(labels, values, strict=True):
                 if value is not None:
                     label.append(f"{name}={brief(value)}")
@@ -126,7 +127,8 @@ def setting_labels(
 
 def seeds_table(entries: Sequence[RunEntry], keys: Differences) -> Table:
     """Only finished runs are averaged. The spread is the sample standard deviation."""
-    settings = [c for c in _setting_columns(keys) if not _is_incidental(c.name, entries)]
+    incidental = _incidental_keys(entries, keys)
+    settings = [column for column in _setting_columns(keys) if column.name not in incidental]
     metrics = _metric_columns(entries)
     columns = [*settings, *(Column(name, "count") for name in ("n", "failed", "unfinished"))]
     for metric in metrics:
@@ -148,15 +150,25 @@ def seeds_table(entries: Sequence[RunEntry], keys: Differences) -> Table:
 
 
 def brief(value: Any) -> str:
-    text = f"{value:.3g}" if isinstance(value, float) else _text(value)
+    text = setting_text(value) if isinstance(value, float) else _text(value)
     return text if len(text) <= 32 else f"…{text[-31:]}"
 
 
-def _is_incidental(key: str, entries: Sequence[RunEntry]) -> bool:
-    """Whether runs that differ in it are still seeds of one setting."""
-    if key == "name":  # Without a seed, it may be all that tells two watched models apart.
-        return all(entry.settings.keys() & _SEEDS for entry in entries if entry.settings)
-    return key in (*_SEEDS, "tags")
+def _short_key(key: str, keys: Sequence[str]) -> str:
+    end = key.rpartition(".")[2]
+    return end if [other.rpartition(".")[2] for other in keys].count(end) == 1 else key
+
+
+def _incidental_keys(entries: Sequence[RunEntry], keys: Differences) -> set[str]:
+    """Runs that differ only in these are seeds of one setting.
+
+    A name counts as a setting where it is all that tells two runs apart, as of watched models.
+    """
+    known = [entry for entry in entries if entry.settings]
+    others = [key for key in keys.chosen if key not in ("name", "tags")]
+    choices = {tuple(_text(_setting(entry, key)) for key in others) for entry in known}
+    is_needless = len(choices) == len(known) and all(e.settings.keys() & _SEEDS for e in known)
+    return {*_SEEDS, "tags", *(["name"] if is_needless else [])}
 
 
 def _setting(entry: RunEntry, key: str) -> Any:

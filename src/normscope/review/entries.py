@@ -1,10 +1,13 @@
 """Reading what a comparison needs from runs and sweeps, whatever state they are in."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from normscope.compat import current_name
 from normscope.config.fields import flatten
@@ -32,6 +35,8 @@ def read_entry(run: RunDirectory, curves: Curves | None = None) -> RunEntry:
         for key, value in entry.settings.items():
             if key.endswith("._target_"):  # A class that has moved is still the same class.
                 entry.settings[key] = current_name(value)
+        if state.get("watched"):
+            entry.settings = {key: _as_typed(key, value) for key, value in entry.settings.items()}
         entry.groups, entry.typed = list(choices), _typed(state.get("overrides") or [])
         if curves is not None:
             _add_metrics(entry, config, state, curves)
@@ -55,6 +60,14 @@ def waiting_jobs(paths: Sequence[Path], runs: Sequence[RunDirectory]) -> Iterato
                 if sweep.status(job) == NOT_STARTED:
                     folder = Path(os.path.normpath(sweep.run(job).path))
                     yield RunEntry(folder, NOT_STARTED, typed=_typed(job.overrides))
+
+
+def _as_typed(key: str, value: Any) -> Any:
+    """Keras numbers the optimizers of one process, and rounds a learning rate to float32."""
+    if key == "optimizer.name":
+        return re.sub(r"_\d+$", "", str(value))
+    is_rounded = key == "optimizer.learning_rate" and isinstance(value, float)
+    return float(str(np.float32(value))) if is_rounded else value
 
 
 def _typed(overrides: Sequence[str]) -> dict[str, str]:

@@ -25,7 +25,7 @@ _LAST_POINTS = 12  # Never thinned, since they may be the steps that led to a di
 
 
 class Block(NamedTuple):
-    """Tags that were logged at the same steps. `values` is float32 [tags, steps]."""
+    """Tags that were logged at the same steps. `values` is [tags, steps]."""
 
     steps: Array
     tags: list[str]
@@ -75,8 +75,7 @@ def _blocks(curves: Curves, thinned: bool) -> list[Block]:
     blocks = []
     for columns in alike.values():
         rows = _kept(np.flatnonzero(curves.logged[:, columns[0]]), thinned)
-        with np.errstate(over="ignore"):
-            values = curves.values[rows[:, None], columns].T.astype("<f4")
+        values = curves.values[rows[:, None], columns].T
         blocks.append(Block(curves.steps[rows], [curves.tags[c] for c in columns], values))
     return blocks
 

@@ -9,6 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from normscope.review import layer_names
 from normscope.review.gathering import GatheredRun
 from normscope.review.report import Report
@@ -69,7 +71,8 @@ def blocks(run: GatheredRun, tags: Collection[str]) -> list[dict[str, Any]]:
     for block in run.blocks:
         rows = [row for row, tag in enumerate(block.tags) if tag in tags]
         if rows:
-            values = base64.b64encode(block.values[rows].tobytes()).decode()
+            with np.errstate(over="ignore"):
+                values = base64.b64encode(block.values[rows].astype("<f4").tobytes()).decode()
             names = [block.tags[row] for row in rows]
             found.append({"steps": block.steps.tolist(), "tags": names, "values": values})
     return found

@@ -7,18 +7,9 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from normscope.data.csv_output import as_plain_text, csv_text
+from normscope.review import latex
 
 FORMATS = ("csv", "md", "tex")
-_LATEX_NAMES = {
-    "\\": "textbackslash",
-    "~": "textasciitilde",
-    "^": "textasciicircum",
-    "<": "textless",
-    ">": "textgreater",
-    "|": "textbar",
-    "`": "textasciigrave",
-    "'": "textquotesingle",
-}
 
 
 class Column(NamedTuple):
@@ -70,7 +61,8 @@ class Table(NamedTuple):
         sides = "".join("r" if self.columns[i].role in ("count", "metric") else "l" for i in kept)
         joints = ("", " & ", " \\\\\n")
         head, *rows = self._cells(kept, is_latex=True)
-        opening = f"% Needs \\usepackage{{booktabs}}\n\\begin{{tabular}}{{{sides}}}\n\\toprule\n"
+        needs = latex.needs(cell for row in (head, *rows) for cell in row)
+        opening = f"{needs}\\begin{{tabular}}{{{sides}}}\n\\toprule\n"
         closing = "\\bottomrule\n\\end{tabular}\n"
         return Export(f"{opening}{_line(head, joints)}\\midrule\n", kept, rows, joints, closing)
 
@@ -81,7 +73,7 @@ class Table(NamedTuple):
     def _cells(self, kept: list[int], *, is_latex: bool) -> list[list[str]]:
         """The header, then the rows."""
         means = {index - 1 for index, c in enumerate(self.columns) if c.role == "spread"}
-        escaped = _latex_text if is_latex else _markdown_text
+        escaped = latex.text if is_latex else _markdown_text
 
         def cell(row: list[Any], index: int) -> str:
             value = row[index]
@@ -89,12 +81,21 @@ class Table(NamedTuple):
                 return escaped(value or "")
             if index in means:
                 number = mean_and_spread(value, row[index + 1])
+            elif not isinstance(value, float):
+                number = str(value)
             else:
-                number = f"{value:.4g}" if isinstance(value, float) else str(value)
-            return _latex_number(number) if is_latex else number
+                is_setting = self.columns[index].role == "setting"
+                number = setting_text(value) if is_setting else f"{value:.4g}"
+            return latex.number(number) if is_latex else number
 
         names = [self.columns[i].name.removesuffix(" mean" if i in means else "") for i in kept]
         return [list(map(escaped, names)), *([cell(row, i) for i in kept] for row in self.rows)]
+
+
+def setting_text(value: float) -> str:
+    """A typed value such as 0.99999 keeps its digits. A sampled one is rounded."""
+    digits = next((n for n in range(4, 9) if float(f"{value:.{n}g}") == value), 4)
+    return f"{value:.{digits}g}"
 
 
 def mean_and_spread(mean: float, spread: float | None) -> str:
@@ -124,26 +125,3 @@ def _csv_cell(value: Any) -> str:
 def _markdown_text(text: str) -> str:
     # An underscore inside a word has no meaning in Markdown, and tags are full of them.
     return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
-
-
-def _latex_text(text: str) -> str:
-    def escaped(found: re.Match[str]) -> str:
-        mark = found[0]
-        if mark in _LATEX_NAMES:
-            return f"\\{_LATEX_NAMES[mark]}{{}}"
-        if mark == '"':  # Only the typewriter font is sure to have a straight one.
-            return "\\texttt{\\char34}"
-        if mark in "[]*":  # At the start of a row, these would belong to the last row's `\\`.
-            return f"{{{mark}}}"
-        return f"{mark}{{}}" if mark in "-," else f"\\{mark}"
-
-    # Two hyphens or commas in a row would become one other sign.
-    marks = r"""[\\~^<>|`'"\[\]*{}$&#_%]|-(?=-)|,(?=,)"""
-    return re.sub(marks, escaped, " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", text).split()))
-
-
-def _latex_number(text: str) -> str:
-    if not re.search(r"\d", text):
-        return text
-    text = re.sub(r"e\+?(-?)0*(\d+)$", r" \\times 10^{\1\2}", text).replace("±", "\\pm")
-    return "$" + text.removeprefix("1 \\times ") + "$"

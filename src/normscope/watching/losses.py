@@ -6,7 +6,7 @@ pass: in `compute_loss`, in Keras' loss objects, and in the `Mean` trackers of a
 
 import threading
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import wraps
 from typing import Any, Protocol
@@ -178,7 +178,8 @@ def _head(loss: keras.Loss, end: Origin) -> Head:
     function = getattr(loss, "fn", type(loss))
     name = getattr(function, "__name__", loss.name)
     is_from_keras = (getattr(function, "__module__", None) or "").startswith("keras.")
-    kind = _KINDS.get(name, "other") if is_from_keras else "other"
+    has_classes_last = loss_arguments(loss).get("axis", -1) in (-1, len(end.tensor.shape) - 1)
+    kind = _KINDS.get(name, "other") if is_from_keras and has_classes_last else "other"
     from_logits = bool(loss_arguments(loss).get("from_logits"))
     return Head(name, kind, from_logits, end.layer or "model", end.functions)
 
@@ -216,6 +217,16 @@ def _listening(owner: type, name: str, listener: Listener) -> Iterator[None]:
             setattr(owner, name, getattr(owner, name).__wrapped__)
 
 
+def numbers_in(logs: Mapping[str, Any]) -> dict[str, float]:
+    """Other callbacks may put anything into Keras' logs."""
+    return {
+        name: float(value)
+        for name, value in logs.items()
+        if isinstance(value, int | float)
+        or (getattr(value, "shape", None) == () and np.asarray(value).dtype.kind in "biuf")
+    }
+
+
 def step_losses(measured: dict[str, float], reported: dict[str, Any]) -> dict[str, float]:
     """Settles each term's value. `reported` are the step's own logs, which may be running means."""
     scalars = {tag: v for tag, v in measured.items() if not tag.startswith((TRACKED, COMPUTED))}
@@ -226,12 +237,12 @@ def step_losses(measured: dict[str, float], reported: dict[str, Any]) -> dict[st
         if tag.startswith(TRACKED)
     }
     total = named.pop("loss", measured.get(f"{COMPUTED}losses/total"))
-    for name, value in reported.items():
-        if "loss" in name and name not in named and not np.ndim(value):
+    for name, value in numbers_in(reported).items():
+        if "loss" in name and name not in named:
             if name != "loss":
-                named[name] = float(value)
+                named[name] = value
             elif total is None:
-                total = float(value)
+                total = value
     if total is None:
         players = [value for name, value in named.items() if "loss" in name]
         total = named.get("total_loss", sum(players) if players else None)

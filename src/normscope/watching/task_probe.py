@@ -1,10 +1,13 @@
 """Describing a watched model's task from samples of its batches."""
 
+import math
 from collections import defaultdict, deque
 from collections.abc import Sequence
+from dataclasses import replace
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from normscope.interface import Array, Arrays
 from normscope.internals.keras import loss_arguments
@@ -18,6 +21,7 @@ from normscope.watching.measurements import Measurements
 
 _AVERAGED_STEPS = 4
 _VALIDATION_BATCHES = 16
+_HARMLESS_OPS = ("ReadVariableOp", "ResourceGather", "Assert", "CheckNumerics")
 
 
 class TaskProbe:
@@ -27,6 +31,7 @@ class TaskProbe:
             lambda: deque(maxlen=_AVERAGED_STEPS)
         )
         self._validation_batches = 0
+        self._can_call: dict[keras.Loss, bool] = {}
 
     @property
     def is_stale(self) -> bool:
@@ -40,6 +45,10 @@ class TaskProbe:
             if f"targets:{name}" not in samples or f"outputs:{name}" not in samples:
                 continue
             batch, outputs = _labelled(name, samples, loss)
+            if loss not in self._can_call:
+                self._can_call[loss] = head.kind != "other" or _is_pure(loss, batch, outputs)
+            if not self._can_call[loss]:
+                batch = replace(batch, loss_of=lambda outputs: math.nan)
             self._profile.add_head(name, head, outputs, batch)
             constant = self._profile.constant_loss(name, batch)
             self._profile.add_targets(name, batch, inputs)
@@ -99,6 +108,17 @@ def _labelled(name: str, samples: Arrays, loss: keras.Loss) -> tuple[Labelled, A
     ignored = loss_arguments(loss).get("ignore_class")
     counted = weights if ignored is None else targets != ignored
     return Labelled(targets, counted, kept["outputs"].shape, loss_of), kept["outputs"]
+
+
+def _is_pure(loss: keras.Loss, batch: Labelled, outputs: Array) -> bool:
+    """A further call of a loss that keeps state or draws random numbers would change training."""
+    try:
+        with tapes_paused():
+            traced = tf.function(lambda: loss(tf.constant(batch.targets), tf.constant(outputs)))
+            ops = traced.get_concrete_function().graph.get_operations()
+    except Exception:  # It runs only eagerly, where its effects cannot be seen.
+        return False
+    return all(op.type in _HARMLESS_OPS for op in ops if op.op_def.is_stateful)
 
 
 def _within_range(targets: Array, outputs: Array, loss: keras.Loss) -> Array:

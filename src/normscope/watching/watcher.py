@@ -26,6 +26,7 @@ from normscope.runs.directory import RunDirectory, Status
 from normscope.runs.progress import Progress
 from normscope.watching.config import watched_config
 from normscope.watching.history import History
+from normscope.watching.losses import numbers_in
 from normscope.watching.measurements import Measurements
 
 log = logging.getLogger(__name__)
@@ -144,12 +145,14 @@ class Watcher(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         tags = {"val_loss": "eval/losses/total", "loss": "epoch/loss"}
-        numbers = {name: value for name, value in (logs or {}).items() if not np.ndim(value)}
+        numbers = numbers_in(logs or {})
         for name in numbers.keys() - tags.keys():
             tags[name] = f"eval/{name[4:]}" if name.startswith("val_") else f"epoch/{name}"
         self.log({tags[name]: value for name, value in numbers.items()})
 
     def on_train_end(self, logs: Any = None) -> None:
+        if self._stack is not None:
+            self._run.update_state(stopped_early=bool(self.model.stop_training))
         if not self._is_entered:
             self.close()
 

@@ -1,7 +1,9 @@
 """A whole figure from a report: its panels, its legend and its file."""
 
 import io
+import logging
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +17,8 @@ from normscope.review.figures.lines import Scale, depth_names, draw_curves, draw
 from normscope.review.figures.maps import draw_maps
 from normscope.review.figures.series import Series
 from normscope.review.layer_names import merged
+
+log = logging.getLogger(__name__)
 
 _MOST_MAPS = 12
 _STYLE: dict[Any, Any] = {
@@ -48,10 +52,12 @@ class FigureRequest:
 
 def figure_bytes(series: Sequence[Series], request: FigureRequest, kind: str, dpi: int) -> bytes:
     """`kind` is `pdf`, `svg` or `png`."""
-    with matplotlib.rc_context(_STYLE):
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(record=True) as caught:
         figure, content = draw_figure(series, request), io.BytesIO()
         _keep_names_as_text(figure)
         figure.savefig(content, format=kind, dpi=dpi)
+    if kind != "svg" and any("missing from font" in str(one.message) for one in caught):
+        log.warning("Matplotlib's font lacks some letters, and draws boxes. An SVG keeps them.")
     return content.getvalue()
 
 

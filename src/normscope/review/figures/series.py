@@ -43,21 +43,23 @@ class Band(NamedTuple):
 
 
 def series_of(report: Report, *, joined: bool) -> list[Series]:
-    """With `joined`, a setting's seeds are one series. A run that failed always stands alone."""
+    """With `joined`, a setting's seeds are one series: those that finished, if any did."""
     found = []
     for number, (members, label) in enumerate(zip(report.groups, report.group_labels, strict=True)):
         runs = [report.gathered[index] for index in members if report.gathered[index].blocks]
-        sound = [run for run in runs if joined and run.entry.status not in FAILURES]
+        finished = [run for run in runs if run.entry.status == "finished"]
+        sound = finished or [run for run in runs if run.entry.status not in FAILURES]
+        sound = sound if joined else []
         colour, turn = _PALETTE[number % len(_PALETTE)], number // len(_PALETTE)
         if sound:
             count = f" (n={len(sound)})" if report.has_seeds else ""
             found.append(Series(label + count, sound, colour, _DASHES[turn % len(_DASHES)]))
-        alone = [run for run in runs if not joined or run.entry.status in FAILURES]
+        alone = [run for run in runs if not any(run is seed for seed in sound)]
         for rank, run in enumerate(alone, start=bool(sound)):
             dash = _DASHES[(turn + rank) % len(_DASHES)]
             if len(report.groups) == 1:
                 colour, dash = _PALETTE[rank % len(_PALETTE)], "solid"
-            status = f" ({run.entry.status})" if run.entry.status in FAILURES else ""
+            status = "" if run.entry.status == "finished" else f" ({run.entry.status})"
             found.append(Series(run.entry.label + status, [run], colour, dash))
     return found
 

@@ -26,10 +26,13 @@ function shown(value, digits = 4) {
   if (typeof value !== "number") return String(value ?? "");
   const size = Math.abs(value);
   if (Number.isFinite(value) && size !== 0 && (size >= 1e6 || size < 1e-4)) {
-    return value.toExponential(Math.min(digits - 1, 2)).replace(/\.?0+e/, "e");
+    return value.toExponential(digits > 4 ? digits - 1 : Math.min(digits - 1, 2)).replace(/\.?0+e/, "e");
   }
   return Number.isInteger(value) ? String(value) : String(Number(value.toPrecision(digits)));
 }
+
+// A typed value such as 0.99999 keeps its digits. A sampled one is rounded.
+const shownSetting = (value) => shown(value, typeof value === "number" && Number(value.toPrecision(8)) === value ? 8 : 4);
 
 const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 

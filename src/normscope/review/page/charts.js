@@ -2,6 +2,7 @@
 
 const FONT = { family: "system-ui, sans-serif", size: 12, color: "#1c2330" };
 const GRID = { gridcolor: "#eef0f5", zeroline: false, exponentformat: "e", minorloglabels: "complete" };
+const MARKS = { "triangle-up": "leaves the chart", x: "diverges" };
 const WHOLE = "all"; // In place of a range: the user has undone the zoom on a finding.
 const SAVED_WIDTH = 900, PRINT_SCALE = 3; // 2,700 pixels: 9 inches at 300 dpi.
 
@@ -47,15 +48,24 @@ function clearPlot(id) {
   Object.assign($(id), { content: null, hidden: true });
 }
 
+// Entries of a legend for a chart's marks and its dashed line.
+function keysFor(chart) {
+  const key = (name, style) => ({ x: [null], y: [null], name, showlegend: true, ...style });
+  const marks = Object.entries(MARKS).filter(([symbol]) => chart.data.some((trace) => trace.marker?.symbol === symbol));
+  const meaning = chart.id === "parting-map" ? "the runs part" : "the finding begins";
+  return [...marks.map(([symbol, name]) => key(name, { mode: "markers", marker: { symbol, color: "grey", size: 10 } })),
+    ...(chart.layout.shapes ?? []).slice(0, 1).map(({ line }) => key(meaning, { mode: "lines", line }))];
+}
+
 // On the page, the controls and the legend beside a chart say what it is. The picture must do so itself.
 async function savePicture(chart, format) {
-  const entries = chart.data.filter((trace) => trace.showlegend).length;
+  const data = [...chart.data, ...keysFor(chart)], entries = data.filter((trace) => trace.showlegend).length;
   const top = 50, below = 60, height = Math.max(chart.layout.height, 440) + 20 * entries;
   const layout = { ...structuredClone(chart.layout), showlegend: entries > 0, margin: { l: 80, r: 30, t: top, b: below + 20 * entries },
     title: { text: plain(chart.pictureName), font: { size: 14 } },
     legend: { x: 0, y: -below / (height - top - below - 20 * entries), yanchor: "top", maxheight: height } };
   const size = { width: SAVED_WIDTH, height, scale: format === "png" ? PRINT_SCALE : 1 };
-  download(await Plotly.toImage({ data: chart.data, layout }, { format, ...size }), `${chart.pictureName.slice(0, 120)}.${format}`);
+  download(await Plotly.toImage({ data, layout }, { format, ...size }), `${chart.pictureName.slice(0, 120)}.${format}`);
 }
 
 const finiteOrNull = (values) => values.map((value) => (Number.isFinite(value) ? value : null));

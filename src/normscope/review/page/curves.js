@@ -50,7 +50,9 @@ function marksOf(band, top) {
 
 function drawCurveChart(id, tag, bands, { isLog, axis, onsets, smoothing = 0 }) {
   const chosen = chosenRun(), placeOf = bands.find((band) => band.runs.includes(chosen))?.placeOf;
-  const xRange = zoomOf(id, "x") ?? (placeOf && focusFor(id)?.map(placeOf));
+  const focus = placeOf && focusFor(id)?.map(placeOf);
+  const showsAnything = focus && bands.some(({ x }) => x.some((place) => place >= focus[0] && place <= focus[1]));
+  const xRange = zoomOf(id, "x") ?? (showsAnything ? focus : undefined);
   const range = zoomOf(id, "y") ?? fittedRange(bands, isLog, xRange);
   const top = !range || zoomOf(id, "y") ? Infinity : isLog ? 10 ** range[1] : range[1];
   const drawn = bands.filter((band) => band.x.length);

@@ -6,11 +6,13 @@ function valueAt(curve, step) {
   return curve.values[curve.steps.findLastIndex((logged) => logged <= step)];
 }
 
-// By default, the last step that all runs have reached, other than those that failed.
+// By default, the last step that all finished runs have reached, or else all that did not fail.
 function chosenStep(curvesByRun) {
   const stepsOf = (curves) => unique(curves.map((curve) => curve.steps)).flat();
   const steps = unique([...curvesByRun.values()].flatMap(stepsOf)).sort(ascending);
-  const ends = [...curvesByRun].filter(([run, curves]) => !run.hasFailed && curves.length).map(([, curves]) => endsOf(stepsOf(curves))[1]);
+  const sound = [...curvesByRun].filter(([run, curves]) => !run.hasFailed && curves.length);
+  const finished = sound.filter(([run]) => run.status === "finished");
+  const ends = (finished.length ? finished : sound).map(([, curves]) => endsOf(stepsOf(curves))[1]);
   const asked = Number(view["depth-step"] ?? endsOf(ends)[0]);
   const place = Math.max(steps.findLastIndex((step) => step <= asked), 0), slider = $("depth-step");
   Object.assign(slider, { max: steps.length - 1, value: place, oninput: () => change({ "depth-step": steps[slider.value] }) });

@@ -1,4 +1,4 @@
-// Saving the table as it is filtered and sorted. tables.py has escaped the texts, and writes numbers alike.
+// Saving the table as it is filtered, ticked and sorted. tables.py has escaped the texts, and writes numbers alike.
 
 // Two digits of the spread, and the mean to the same place. Alone, the mean has four digits.
 function meanAndSpread(mean, spread) {
@@ -22,7 +22,8 @@ function numberCell(values, column, role, format) {
 
 function exportTable(name, format) {
   const table = DATA.tables[name], { head, columns, rows, joints, foot } = table.exports[format];
-  const lines = visibleRows(name).map(({ number, values }) => {
+  const unticked = untickedIds(), ticked = visibleRows(name).filter(({ runs }) => runs.some((run) => !unticked.has(run.id)));
+  const lines = ticked.map(({ number, values }) => {
     const cells = columns.map((column, place) => {
       const { role } = table.columns[column];
       return name === "runs" || role === "setting" ? rows[number][place] : numberCell(values, column, role, format);

@@ -2,26 +2,22 @@
 
 const LEAST_NOISE = 0.01; // A normalised layer hardly varies, and a difference of 0.1% is still none.
 const CLEAR = 4; // Standard deviations.
-const TINY = 1e-30; // Stands for zero, which has no logarithm.
 
-// A run's mean logarithm of a curve, over the steps in `window`.
+// The logarithm of a curve's mean size over the steps in `window`. That of zero is -Infinity.
 function levelOf(run, tag, [first, last]) {
   const curve = curveOf(run, tag);
   const values = curve?.values.filter((value, i) => curve.steps[i] >= first && curve.steps[i] <= last && Number.isFinite(value));
-  return values?.length ? meanOf(Array.from(values, (value) => Math.log(Math.max(Math.abs(value), TINY)))) : undefined;
+  return values?.length ? Math.log(meanOf(Array.from(values, Math.abs))) : undefined;
 }
 
 // `a` and `b` are the levels of each setting's seeds. The noise is their pooled standard deviation.
 function compared(a, b) {
   const squares = (levels) => (levels.length - 1) * spreadOf(levels) ** 2;
   const noise = Math.max(Math.sqrt((squares(a) + squares(b)) / (a.length + b.length - 2)), LEAST_NOISE);
-  const difference = meanOf(b) - meanOf(a), [before, after] = [a, b].map(sizeOf);
+  const difference = meanOf(b) - meanOf(a);
   const chance = chanceBeyond(CLEAR / Math.sqrt(1 / a.length + 1 / b.length), a.length + b.length - 2);
-  return { ratio: before === after ? 1 : after / before, noise, score: Math.abs(difference) / noise, chance };
+  return { ratio: Math.exp(difference), noise, score: Math.abs(difference) / noise, chance };
 }
-
-// The geometric mean that some levels stand for.
-const sizeOf = (levels) => (meanOf(levels) < Math.log(2 * TINY) ? 0 : Math.exp(meanOf(levels)));
 
 // Both tails of Student's t, by the finite series that it has for whole degrees of freedom.
 function chanceBeyond(t, freedom) {
@@ -39,7 +35,7 @@ const settingsApart = (a, b) => DATA.tables.seeds.columns.filter((column, c) =>
 
 // The seeds of the two chosen settings. The address names a setting by its first run.
 function chosenSettings() {
-  const usable = drawnRuns().filter((run) => !run.hasFailed && run.layers.size);
+  const usable = averagedRuns(drawnRuns().filter((run) => run.layers.size));
   const groups = [...Map.groupBy(usable, (run) => run.group)].filter(([, seeds]) => seeds.length > 1)
     .map(([number, seeds]) => ({ ...DATA.groups[number], number, seeds, id: RUNS[DATA.groups[number].members[0]].id }));
   const choose = (key, some, fallback) => {
@@ -56,7 +52,7 @@ function drawRanking() {
   const offered = collectionsOf(runs).filter((name) => DATA.leading.includes(name));
   const collection = tabs("ranking-tabs", "ranking-collection", offered.length > 1 ? ["all", ...offered] : offered);
   if (!collection) {
-    fill("ranking-verdict", "This needs two settings among the drawn runs, each with two or more seeds that did not fail.");
+    fill("ranking-verdict", "This needs two settings among the drawn runs, each with two or more seeds that finished or that all still run.");
     fill("ranking-table");
     return fill("ranking-hint");
   }
@@ -66,22 +62,31 @@ function drawRanking() {
   const last = Math.min(...reached, Number(view["depth-step"]) || Infinity), window = [Math.ceil(last / 2), last];
   const rows = tags.map((tag) => {
     const levels = [a, b].map(({ seeds }) => seeds.map((run) => levelOf(run, tag, window)).filter((level) => level !== undefined));
-    return { tag, levels, ...(levels.every((own) => own.length > 1) && compared(...levels)) };
+    return { tag, levels, ...(levels.every((own) => own.length > 1 && own.every(Number.isFinite)) && compared(...levels)) };
   });
   const ranked = rows.filter((row) => "score" in row).sort((x, y) => y.score - x.score);
   const only = [a, b].map((own, side) => rows.filter(({ levels }) => levels[side].length && !levels[1 - side].length));
-  const clear = ranked.filter((row) => row.score >= CLEAR);
+  const withZeros = rows.filter(({ levels }) => levels.every((own) => own.length) && unique(levels.flat().map(Number.isFinite)).length > 1);
   fill("ranking-verdict",
     ...[a, b].flatMap((own, side) => (only[side].length
       ? [`Only ${own.label} has `, bold(someOf(only[side].map((row) => row.tag))), ". "] : [])),
-    ...(clear.length
-      ? [`Of ${ranked.length} shared curves, ${clear.length} differ by ${CLEAR} times the seed noise or more. `,
-        `Chance alone would give up to ${shown(ranked.length * meanOf(ranked.map((row) => row.chance)), 2)}. `, bold(clear[0].tag),
-        ` differs most: it is ${shown(clear[0].ratio, 3)} times as large with ${b.label}.`]
-      : [`None of the ${ranked.length} shared curves differs by ${CLEAR} times the seed noise.`]));
-  drawRankingTable([...only.flat(), ...ranked], a, b);
-  return fill("ranking-hint", `Geometric means over steps ${window[0]} to ${last} and over the seeds. The step slider above moves that window. `,
-    "The noise is the pooled standard deviation between seeds, and at least 1%. Click a row for its curves.");
+    ...(withZeros.length ? ["Zero in some runs, but not in all: ", bold(someOf(withZeros.map((row) => row.tag), 3)), ". "] : []),
+    ...rankingInWords(ranked, b));
+  drawRankingTable([...only.flat(), ...withZeros, ...ranked], a, b);
+  const leftOut = drawnRuns().filter((run) => [a.number, b.number].includes(run.group) && !runs.includes(run));
+  return fill("ranking-hint", `Means over steps ${window[0]} to ${last}, and their geometric mean over the seeds. The step slider above moves that window. `,
+    "The noise is the pooled standard deviation between seeds, and at least 1%. Click a row for its curves.",
+    leftOut.length ? ` Left out, since they did not finish: ${someOf(leftOut.map((run) => run.id))}.` : "");
+}
+
+function rankingInWords(ranked, second) {
+  const clear = ranked.filter((row) => row.score >= CLEAR);
+  if (!clear.length) return [`None of the ${ranked.length} shared curves differs by ${CLEAR} times the seed noise.`];
+  const byChance = ranked.length * meanOf(ranked.map((row) => row.chance));
+  const count = `Of ${ranked.length} shared curves, ${clear.length} differ by ${CLEAR} times the seed noise or more. `
+    + `Chance alone would give up to ${shown(byChance, 2)}`;
+  if (clear.length <= byChance) return [`${count}, so it takes more seeds to tell.`];
+  return [`${count}. `, bold(clear[0].tag), ` differs most: it is ${shown(clear[0].ratio, 3)} times as large with ${second.label}.`];
 }
 
 function drawRankingTable(rows, a, b) {
@@ -91,8 +96,8 @@ function drawRankingTable(rows, a, b) {
   const lines = rows.map(({ tag, levels, ratio, noise, score }) => {
     const bar = element("div", { className: score >= CLEAR ? "clear" : "" });
     bar.style.width = `${(100 * Math.log1p(score ?? 0)) / longest}%`;
-    const means = levels.map((own) => (own.length ? sizeOf(own) : null));
-    const figures = score === undefined ? ["", "", "only in one"] : [`×${shown(ratio, 3)}`, `${shown(100 * Math.expm1(noise), 2)}%`, score.toFixed(1)];
+    const means = levels.map((own) => (own.length ? Math.exp(meanOf(own)) : null));
+    const figures = score === undefined ? ["", "", means.includes(null) ? "only in one" : "zero in some runs"] : [`×${shown(ratio, 3)}`, `${shown(100 * Math.expm1(noise), 2)}%`, score.toFixed(1)];
     const onclick = () => {
       change({ "tag-right": tag, mean: "1", ...cleared(["search-right", "log-right", "chart-right-y"]) }, { isStep: true });
       showSection("curves");

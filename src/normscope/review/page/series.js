@@ -19,15 +19,21 @@ function swatch({ color, dash }) {
   return node;
 }
 
-// With `isJoined`, a setting's seeds are one series. A run that failed always stands alone.
+// Of each setting, the seeds that finished. Until one has, all that did not fail.
+function averagedRuns(runs) {
+  const complete = new Set(runs.filter((run) => run.status === "finished").map((run) => run.group));
+  return runs.filter((run) => (complete.has(run.group) ? run.status === "finished" : !run.hasFailed));
+}
+
+// With `isJoined`, a setting's averaged seeds are one series, and its other runs stand alone.
 function seriesOf(runs, isJoined) {
   const logged = runs.filter((run) => run.tags.size);
-  const joined = isJoined ? logged.filter((run) => !run.hasFailed) : [];
+  const joined = isJoined ? averagedRuns(logged) : [];
   const means = [...Map.groupBy(joined, (run) => run.group)].map(([group, seeds]) =>
     ({ label: `${DATA.groups[group].label} (n=${seeds.length})`, runs: seeds, style: styleOf(seeds[0], true) }));
   const alone = logged.filter((run) => !joined.includes(run)).map((run) => {
     const style = styleOf(run), hasTwin = style.dash === "solid" && joined.some((other) => other.group === run.group);
-    return { label: run.label + (run.hasFailed ? ` (${run.status})` : ""), runs: [run],
+    return { label: run.label + (run.status === "finished" ? "" : ` (${run.status})`), runs: [run],
       style: hasTwin ? { ...style, dash: "dot" } : style };
   });
   return [...means, ...alone];
@@ -43,7 +49,7 @@ const meanOf = (values) => values.reduce((sum, value) => sum + value, 0) / value
 
 // The sample standard deviation, or 0 for one value.
 function spreadOf(values) {
-  const mean = meanOf(values);
+  const mean = values[0] + meanOf(values.map((value) => value - values[0])); // Exact if all are equal.
   return Math.sqrt(values.reduce((sum, value) => sum + (value - mean) ** 2, 0) / Math.max(values.length - 1, 1));
 }
 

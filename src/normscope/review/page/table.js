@@ -2,8 +2,9 @@
 
 const TABLE_LABELS = { runs: "Each run", seeds: "Over seeds" };
 
-// A setting's row, from those of its runs that pass the filter. As in comparison.py.
-function seedsRow(group, runs) {
+// A setting's row, from those of its runs that pass the filter and are ticked. As in comparison.py.
+function seedsRow(group, passing) {
+  const unticked = untickedIds(), runs = passing.filter((run) => !unticked.has(run.id));
   const { columns, rows } = DATA.tables.runs, finished = runs.filter((run) => run.status === "finished");
   const failed = runs.filter((run) => run.hasFailed).length;
   const counts = { n: finished.length, failed, unfinished: runs.length - finished.length - failed };
@@ -62,7 +63,7 @@ function bodyCell(columns, values, column) {
   const { role } = columns[column], value = values[column];
   const isMean = columns[column + 1]?.role === "spread" && value !== null;
   const content = role === "status" ? statusBadge(value) : role === "count" ? String(value ?? "")
-    : isMean ? meanAndSpread(value, values[column + 1]) : shown(value);
+    : isMean ? meanAndSpread(value, values[column + 1]) : role === "setting" ? shownSetting(value) : shown(value);
   return element("td", { className: role, title: String(value ?? "") }, content);
 }
 
@@ -85,6 +86,6 @@ function drawTable() {
   fill("table", element("thead", {}, head), ...bodies);
   fill("table-hint", `${visible.length} of ${counted(rows.length, "row")}. `, name === "runs"
     ? "Only settings that differ are shown. Click a heading to sort, or a row to look inside that run."
-    : "Mean ± standard deviation over the n finished runs that pass the filter. The others are counted, not averaged.");
+    : "Mean ± standard deviation over the n finished runs that pass the filter and are ticked. The others are counted, not averaged.");
   for (const format of ["csv", "md", "tex"]) $(`export-${format}`).onclick = () => exportTable(name, format);
 }

@@ -37,7 +37,8 @@ def input_scale(evidence: Evidence) -> Iterator[Finding]:
             continue
         text += f". Initial weights and learning rates assume about 1.{_first_loss(evidence)}"
         advice += evidence.advice(
-            train=" in the data.", watch=", for example with keras.layers.Normalization."
+            train=" in the data.",
+            watch=", for example with a Normalization layer and its adapt(x).",
         )
         yield Finding(kind, 1, layer, text, advice, f"inputs_rms/{layer}", cause="input_scale")
         return
@@ -55,6 +56,8 @@ def target_scale(evidence: Evidence) -> Iterator[Finding]:
             continue
         if term.kind == "other" and (targets.whole and term.output_shape != term.target_shape):
             continue  # Class numbers.
+        if outcome.skill_of(name) > max(0.5, (term.linear_skill or 1) - 0.05):
+            continue  # It got as far as a regression that scale cannot harm.
         is_large = size > (_LARGE if has_failed else 2 * _HUGE) and size > _LARGE * reach / 3
         is_tiny = has_failed and 0 < size < _TINY and reach > _LARGE * size
         if is_large or is_tiny:
@@ -83,7 +86,8 @@ def data_order(evidence: Evidence) -> Iterator[Finding]:
                 "next to none does."
             )
             advice = "Shuffle the examples" + evidence.advice(
-                train=".", watch=": fit(shuffle=True), or a shuffle buffer as large as the data."
+                train=".",
+                watch=": arrays with fit(shuffle=True), tf.data with a buffer that holds it all.",
             )
         elif (term.validation_offset or 0) > _SHIFTED and is_apart and are_classes:
             text = (

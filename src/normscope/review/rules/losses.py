@@ -78,6 +78,8 @@ def overfitting(evidence: Evidence) -> Iterator[Finding]:
     )
     if len(steps) < 3 or not len(losses) or evidence.outcome.validation_skill > 0.8:
         return
+    if evidence.state.get("stopped_early"):  # A callback has already done what would be advised.
+        return
     # The later half of the steps since the evaluation before.
     ends = np.searchsorted(logged, steps, "right").clip(1)
     starts = np.minimum((np.r_[0, ends[:-1]] + ends) // 2, ends - 1)

@@ -201,6 +201,10 @@ def _unreachable(term: Term) -> _Mismatch | None:
         text = "A softmax over one unit is always 1."
         advice = 'Use activation="sigmoid" for a probability, or none for an amount.'
         return _Mismatch("unreachable_targets", "final_activation", text, advice)
+    share = term.outputs.mean * _width(term)
+    if function == "softmax" and term.kind in ("sparse", "categorical") and abs(share - 1) > 0.05:
+        text = f"The softmax is over another axis: an example's outputs add up to {share:.2g}."
+        return _Mismatch("not_probabilities", "final_activation", text, "Give it axis=-1.")
     is_like_targets = math.prod(term.output_shape) == math.prod(term.target_shape)
     if function not in _RANGES or not is_like_targets or term.kind in _CROSS_ENTROPIES:
         return None
