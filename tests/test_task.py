@@ -62,10 +62,13 @@ def test_a_copy_of_the_target_is_a_leak_but_a_smooth_series_is_not():
         (lambda y, outputs: np.mean((y - outputs) ** 2), False, False),
         (lambda y, outputs: np.mean((y[:, 0] - outputs) ** 2), True, False),
         (lambda y, outputs: -np.mean((y - outputs) ** 2), False, True),
+        (lambda y, outputs: np.mean(abs(y - outputs)), False, False),
+        (lambda y, outputs: np.mean(abs(y[:, 0] - outputs)), True, False),
     ],
 )
-def test_a_users_loss_is_tried_on_made_up_outputs(loss, ignores_pairing, prefers_errors):
-    y, profile = RANDOM.normal(size=(16, 1)), Profile()
+@pytest.mark.parametrize("mean", [0, 900])
+def test_a_users_loss_is_tried_on_made_up_outputs(mean, loss, ignores_pairing, prefers_errors):
+    y, profile = RANDOM.normal(mean, 1 + mean / 10, size=(16, 1)), Profile()
     batch = Labelled(y, None, y.shape, lambda outputs: loss(y, outputs))
     profile.add_head("own", Head("own", "other", False, "head", ()), np.zeros_like(y), batch)
     profile.add_targets("own", batch, {})

@@ -165,6 +165,8 @@ def _ignores_pairing(batch: Labelled) -> bool:
         return False
     random = np.random.default_rng(0)
     outputs = random.uniform(0.05, 0.95, batch.output_shape).astype("f4")
+    if outputs.size == batch.targets.size:  # Below all targets, an absolute error ignores it too.
+        outputs = (batch.targets.min() + outputs * np.ptp(batch.targets.astype(float))).astype("f4")
     losses = [batch.loss_of(random.permutation(outputs)) for _ in range(4)]
     change = abs(batch.loss_of(outputs[::-1] / 2) - losses[0])
     return bool(np.ptp(losses) < 1e-5 * change)
