@@ -105,6 +105,7 @@ def test_all_runs_are_reported_and_diagnosed_as_before(runs, capsys):
     with (runs / "all.csv").open(encoding="utf-8-sig") as file:
         rows = {row["run"].removeprefix("runs/"): row for row in csv.DictReader(file)}
     folders = {path.parent.relative_to(runs).as_posix() for path in runs.rglob("run.json")}
+    assert rows.pop("grid/3")["status"] == "not started"
     assert rows.keys() == folders
     for name, row in rows.items():
         state = Run(runs / name).state

@@ -89,7 +89,8 @@ def test_recording_and_evaluating_leave_the_weights_unchanged(train):
     watched = train("collections=full", "trainer.eval_every=2", "optimizer.ema_decay=0.9")
     plain = train("collections=none", "optimizer.ema_decay=0.9")
     np.testing.assert_equal(watched.arrays(), plain.arrays())
-    assert {tag.split("/")[0] for tag in plain.tags} == {"losses", "optimizer", "eval", "test"}
+    always = {"losses", "optimizer", "eval", "test", "examples_seen"}
+    assert {tag.split("/")[0] for tag in plain.tags} == always
     assert "activations_zeros/hidden" in watched.tags
 
 
@@ -101,6 +102,7 @@ def test_the_collections_group_chooses_what_is_logged_and_when(train):
         "collections.exclude=['*/norm','*/embedding*','*/bias']",
     )
     assert {tag for tag in run.tags if not tag.startswith(("eval/", "test/", "optimizer/"))} == {
+        "examples_seen",
         "losses/total",
         "weights/global",
         "weights/hidden/kernel",

@@ -76,7 +76,8 @@ class RunLogger:
                 self._dashboards[name] = self._open(name, run, progress.step, graph)
 
     def add(self, step: int, summary: Summary) -> None:
-        self._step, examples = step, self.examples_at(step)
+        self._step = step
+        examples = self.examples_at(step) if step > self._written_step else None  # Once a step.
         given = summary.scalars | ({EXAMPLES_SEEN: examples} if examples else {})
         with np.errstate(over="ignore"):  # TensorBoard keeps float32, so all logs do.
             scalars = {tag: float(np.float32(value)) for tag, value in given.items()}
