@@ -66,6 +66,18 @@ def measure_shape(shape: str, options: argparse.Namespace) -> dict[str, Any]:
     }
 
 
+def measure_watch(size: str, options: argparse.Namespace) -> dict[str, Any]:
+    """`overhead` is the median over pairs of turns, which a drift in speed hardly moves."""
+    plain, watched = pair = [
+        Contender(name, Path(sys.executable), "watched_fit", size, name, str(options.threads))
+        for name in ("plain", "watched")
+    ]
+    found = contest(pair, max(options.repeats, 2), LOG_EVERY)
+    turns = zip(watched.seconds["step"], plain.seconds["step"], strict=False)
+    shares = [with_it / without - 1 for with_it, without in turns]
+    return {**found, "overhead": statistics.median(shares) if shares else None}
+
+
 def headline(parts: dict[str, Any]) -> dict[str, float | None]:
     """The worst of each kind. None where nothing was measured."""
 
@@ -154,11 +166,7 @@ def main() -> int:
         elif part == "tab":
             parts[part] = opening_seconds()
         elif part == "watch":
-            pair = [
-                Contender(name, Path(sys.executable), "watched_fit", name, str(options.threads))
-                for name in ("plain", "watched")
-            ]
-            parts[part] = contest(pair, max(options.repeats, 2), LOG_EVERY)
+            parts[part] = {size: measure_watch(size, options) for size in ("mobilenet", "dense")}
         else:
             parts[part] = measure_shape(part, options)
         show(part, parts[part], console)

@@ -1,4 +1,4 @@
-"""Keras' own training step on a MobileNet, with and without `normscope.watch`."""
+"""Keras' own training step on a MobileNet or a tiny dense net, with and without `normscope.watch`."""
 
 import sys
 import tempfile
@@ -10,16 +10,21 @@ import numpy as np
 import tensorflow as tf
 
 import normscope
+from benchmarks.shapes import LOG_EVERY
 from benchmarks.worker import serve, timed
 
 _BATCH, _SIDE = 32, 96
 
 
-def main(variant: str, threads: str) -> None:
+def main(size: str, variant: str, threads: str) -> None:
     tf.config.threading.set_intra_op_parallelism_threads(int(threads))
-    model = keras.applications.MobileNet((_SIDE, _SIDE, 3), 0.5, weights=None, classes=10)
+    if size == "mobilenet":
+        model = keras.applications.MobileNet((_SIDE, _SIDE, 3), 0.5, weights=None, classes=10)
+    else:
+        dense = [keras.layers.Dense(64, "relu"), keras.layers.Dense(10, "softmax")]
+        model = keras.Sequential([keras.Input([64]), *dense])
     model.compile("adam", "sparse_categorical_crossentropy")
-    images = np.random.default_rng(0).random((_BATCH, _SIDE, _SIDE, 3), np.float32)
+    inputs = np.random.default_rng(0).random((_BATCH, *model.input_shape[1:]), np.float32)
     with ExitStack() as stack:
         watcher = None
         if variant == "watched":
@@ -27,7 +32,7 @@ def main(variant: str, threads: str) -> None:
             watcher = stack.enter_context(normscope.watch(model, folder))
 
         def step() -> None:
-            loss = model.train_on_batch(images, np.arange(_BATCH) % 10)
+            loss = model.train_on_batch(inputs, np.arange(_BATCH) % 10)
             if watcher:
                 watcher.step(loss)
 
@@ -35,6 +40,7 @@ def main(variant: str, threads: str) -> None:
             """The mean, so that the steps that log count."""
             return {"step": [sum(timed(step) for _ in range(count)) / count]}
 
+        turn(LOG_EVERY)  # The watcher measures each of the first steps.
         serve(turn, parameters=model.count_params())
 
 
