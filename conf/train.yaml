@@ -50,6 +50,9 @@ optimizer:
   weight_noise_exclude: []
   gradient_noise: 0.0
   ema_decay: null
+  groups: {}  # By name: `variables`, `minimizes`, `start_step`, and optimizer keys of its own.
+  layer_decay: null
+  layer_decay_starts: []
 
 hardware:
   threads: null  # All cores that the process may use.
@@ -66,6 +69,7 @@ collections:
   every: ${trainer.log_every}
   include: []
   exclude: []
+  every_layer: false  # Also for a model that marks norms itself.
 
 logger:
   samples: 8

@@ -68,7 +68,7 @@ class _Planter:
         return self._changing(lambda x: _with_gradient_times(x, self._once(np.inf, 1.0)))
 
     def update(self) -> AbstractContextManager[Any]:
-        optimizer = self._job.step.updater.optimizer
+        optimizer = self._job.step.updater.optimizers[""]
         apply, variable = optimizer.apply, self._network.weights[self._fault.where].value
 
         def spoilt(*args: Any) -> None:
@@ -90,7 +90,7 @@ class _Planter:
 
     def _age(self) -> Tensor:
         """0 in the fault's first step."""
-        done = self._job.step.updater.optimizer.iterations.value
+        done = self._job.step.updater.optimizers[""].iterations.value
         return tf.cast(done, tf.float32) + 1 - self._fault.step
 
     def _begun(self) -> Tensor:

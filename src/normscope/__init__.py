@@ -12,7 +12,8 @@ from normscope.compat import MovedModules
 if TYPE_CHECKING:
     from normscope.errors import UserError
     from normscope.inference.trained import load
-    from normscope.interface import DataSource, Loss, LossTerm, Sample, Scorer, Split, Supervision
+    from normscope.interface import DataSource, Loss, LossTerm, Sample, Scorer, Split, Stream, Supervision
+    from normscope.recording.context import context
     from normscope.recording.recorder import collect, record, scope
     from normscope.recording.variables import collect_gradients, collect_updates, collect_weights
     from normscope.review.results import read
@@ -26,12 +27,14 @@ __all__ = [
     "Sample",
     "Scorer",
     "Split",
+    "Stream",
     "Supervision",
     "UserError",
     "collect",
     "collect_gradients",
     "collect_updates",
     "collect_weights",
+    "context",
     "load",
     "read",
     "record",
@@ -45,7 +48,8 @@ _MODULES = {
     **dict.fromkeys(
         ["collect_gradients", "collect_updates", "collect_weights"], "recording.variables"
     ),
-    "Supervision": "interface",
+    **dict.fromkeys(["Stream", "Supervision"], "interface"),
+    "context": "recording.context",
     "load": "inference.trained",
     "read": "review.results",
     "watch": "watching.watcher",

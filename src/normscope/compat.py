@@ -95,6 +95,9 @@ def upgraded_config(config: dict[str, Any]) -> dict[str, Any]:
     """
     if isinstance(config.get("hardware"), dict):
         config["hardware"].setdefault("fast_cpu_ops", True)
+        config.get("collections", {}).setdefault("every_layer", False)
+        for key, value in {"groups": {}, "layer_decay": None, "layer_decay_starts": []}.items():
+            config.get("optimizer", {}).setdefault(key, value)
     return config
 
 

@@ -10,7 +10,7 @@ methods of `DataSource` that are not abstract. An option's YAML file declares th
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, runtime_checkable
@@ -51,6 +51,23 @@ class Encoder(HasBackbone, Protocol):
         """From uint8 images to their representation, [batch, height, width, channels]."""
 
 
+@runtime_checkable
+class Generates(Protocol):
+    """A model with outputs that only evaluation and prediction need, such as decoded text."""
+
+    def generate(self, batch: Tensors) -> Tensors:
+        """They join the outputs of `call`, for all but the loss. The argument must be `batch`."""
+
+
+@runtime_checkable
+class Adapter(Protocol):
+    """Stands in for a Keras model that takes no dict. Tags and checkpoints name that one's parts."""
+
+    keras_model: Any
+
+    def adapted_call(self, batch: Tensors, training: bool) -> Tensors: ...
+
+
 class LossTerm(NamedTuple):
     """One named loss, as a sum and the count that divides it.
 
@@ -75,8 +92,11 @@ class Supervision(NamedTuple):
     padding: int | None = None  # Or the label that stands for no label.
 
 
-class Loss(ABC):
-    """Turns a batch and the model's float32 outputs into named terms, weights included."""
+class Loss(ABC):  # noqa: B024
+    """Turns a batch and the model's float32 outputs into named terms, weights included.
+
+    Write `__call__`. A loss with variables also derives from `keras.Layer`, and writes `call`.
+    """
 
     compares_examples: bool = False
     """Set this for a loss that is not a sum over examples. It then sees the global batch."""
@@ -84,8 +104,11 @@ class Loss(ABC):
     supervision: Supervision | None = None
     """With this, the diagnosis checks the targets, and compares the loss with a constant's."""
 
-    @abstractmethod
-    def __call__(self, batch: Tensors, outputs: Tensors, training: bool) -> dict[str, LossTerm]: ...
+    def __call__(self, batch: Tensors, outputs: Tensors, training: bool) -> dict[str, LossTerm]:
+        as_a_layer = getattr(super(), "__call__", None)  # noqa: B004
+        if as_a_layer is None:
+            raise NotImplementedError(f"{type(self).__name__} has no __call__ of its own.")
+        return as_a_layer(batch, outputs, training=training)
 
 
 class Split(ABC):
@@ -105,6 +128,18 @@ class Split(ABC):
     def shuffled(self, generator: np.random.Generator) -> Array:
         """One epoch's order of training: each index once."""
         return generator.permutation(len(self))
+
+
+class Stream(ABC):
+    """Training data without a length or random access."""
+
+    @abstractmethod
+    def read(self, batch_size: int, seed: int, position: Any) -> Iterator[tuple[Arrays, Any]]:
+        """Yields whole batches, each with the position after it as a JSON value.
+
+        It starts at `position`, which is None for the beginning. A stream that cannot go back to
+        a position yields None for it. When it ends, it is read again with another `seed`.
+        """
 
 
 class Scorer(ABC):
@@ -143,6 +178,9 @@ class DataSource(ABC):
 
     splits: Mapping[str, Split]
     """`train`, and `validation` and `test` where they exist."""
+
+    stream: Stream | None = None
+    """What training reads, if there is no `train` split."""
 
     fingerprint: str
     """A digest of the content, which does not change when the files move."""

@@ -9,7 +9,7 @@ import harness
 from harness import REFERENCE, Run
 from normscope import UserError
 from normscope.commands import evaluate, import_tf1
-from normscope.runtime.network import read_arrays
+from normscope.runtime.arrays import read_arrays
 
 FOLDER = REFERENCE / "vqa_recurrent"
 ROOT = "vqa_recurrent_self_attention"

@@ -8,7 +8,7 @@ import tensorflow as tf
 import harness
 from normscope.layers.fast_cpu import convolution, fusion
 from normscope.layers.fast_cpu.dropout import Dropout
-from normscope.runtime.network import read_arrays
+from normscope.runtime.arrays import read_arrays
 from normscope.training.fused_adam import fuse_update
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import harness
 from normscope import UserError
-from normscope.runtime.network import read_arrays
+from normscope.runtime.arrays import read_arrays
 
 PLAIN = ("model.batch_norm=false", "model.dropout=0")
 SGD = (*PLAIN, "optimizer=sgd", "optimizer.momentum=0")
@@ -107,7 +107,7 @@ def test_adamw_spares_biases():
 
 def test_any_keras_optimizer_by_target():
     step = OneStep(*PLAIN, "optimizer._target_=keras.optimizers.Lion", "optimizer.beta_1=0.8")
-    assert step.job.step.updater.optimizer.beta_1 == 0.8
+    assert step.job.step.updater.optimizers[""].beta_1 == 0.8
     step.assert_change(lambda name: -RATE * np.sign(step.gradients[name]))
     with pytest.raises(UserError, match="Did you mean beta_2"):
         harness.job("optimizer._target_=keras.optimizers.Lion", "+optimizer.beta2=0.8")

@@ -4,7 +4,8 @@ import pytest
 import harness
 from normscope import UserError
 from normscope.runs.checkpoints import Progress, write_checkpoint
-from normscope.runtime.network import Network, read_arrays
+from normscope.runtime.arrays import read_arrays
+from normscope.runtime.network import Network
 from toy_family import ToyData, ToySplit
 
 

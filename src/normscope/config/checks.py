@@ -10,22 +10,12 @@ from pydantic import ValidationError
 from normscope.config.cluster import find_worker
 from normscope.config.components import check_component, check_files, spec_of
 from normscope.config.fields import explain, flatten
+from normscope.config.groups import group_configs, refuse_replaced_arguments
 from normscope.config.schema import Config, OptimizerConfig
 from normscope.config.tasks import BY_TASK, chosen_task
 from normscope.errors import UserError
 
 BUILT_IN_COLLECTIONS = ("norms", "gradients", "weights", "updates", "losses", "activations")
-
-# Keras applies these per replica or not at all under tf.distribute, so the loop has its own.
-_REPLACED_KERAS_ARGUMENTS = {
-    "clipnorm": "optimizer.clip_variable_norm",
-    "clipvalue": "optimizer.clip_variable_norm",
-    "global_clipnorm": "optimizer.clip_global_norm",
-    "gradient_accumulation_steps": "optimizer.accumulate",
-    "use_ema": "optimizer.ema_decay",
-    "ema_momentum": "optimizer.ema_decay",
-    "loss_scale_factor": "hardware.loss_scale",
-}
 
 
 def parse(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> Config:
@@ -104,12 +94,12 @@ def check_batch_divides(config: Config, replicas: int) -> None:
 def _checked_optimizer(optimizer: OptimizerConfig, defaults: Mapping[str, Any]) -> OptimizerConfig:
     shared = {key: getattr(optimizer, key) for key in OptimizerConfig.model_fields}
     own = optimizer.component
-    for name, replacement in _REPLACED_KERAS_ARGUMENTS.items():
-        if name in own:
-            raise UserError(
-                f"optimizer.{name} gives wrong results on several replicas. Use {replacement}."
-            )
-    return OptimizerConfig(**shared, **check_component("optimizer", own, dict(defaults)))
+    refuse_replaced_arguments("optimizer", own)
+    checked = OptimizerConfig(**shared, **check_component("optimizer", own, dict(defaults)))
+    group_configs(checked)
+    if checked.layer_decay_starts and checked.layer_decay is None:
+        raise UserError("optimizer.layer_decay_starts is set, but optimizer.layer_decay is not.")
+    return checked
 
 
 def _check_trainer(config: Config) -> None:

@@ -5,6 +5,8 @@ default, and an optional `spec` block says what the option takes and gives, and 
 """
 
 import inspect
+import os
+import re
 from collections.abc import Iterable, Mapping
 from itertools import pairwise
 from pathlib import Path
@@ -30,6 +32,7 @@ from normscope.config.schema import Component
 from normscope.errors import UserError, suggest
 
 _TYPES = {"bool": bool, "int": Int, "float": float, "str": Text, "path": PathText}
+_PATH_KEY = re.compile(r"(^|_)(root|path|dir|folder|file)$")
 
 
 class Rule(Section):
@@ -53,6 +56,7 @@ class Rule(Section):
 class Spec(Section):
     takes: Texts = Field(default_factory=list)  # "a|b" is satisfied by either.
     gives: Texts = Field(default_factory=list)
+    generate_takes: Texts = Field(default_factory=list)  # Model: if less than `takes` is enough.
     sizes: Texts = Field(default_factory=list)  # Arguments that come from `DataSource.sizes`.
     kept: Texts = Field(default_factory=list)  # Keys that carry over when a run meets other data.
     tf1: str | None = None  # The module with the TensorFlow 1 name map.
@@ -126,6 +130,18 @@ def check_files(key: str, component: Component) -> None:
     for name, value in component.items():
         if _is_component(value):
             check_files(f"{key}.{name}", value)
+
+
+def with_absolute_paths(component: Component) -> Component:
+    """For keys such as `root` or `csv_path` that name something, though no rule says `path`."""
+    spec = component.get("spec")
+    ruled = spec.get("rules") or {} if isinstance(spec, dict) else {}
+    return component | {
+        name: absolute(value)
+        for name, value in component.items()
+        if _PATH_KEY.search(name) and name not in ruled
+        if isinstance(value, str) and os.path.exists(value)  # noqa: PTH110 - It may be too long.
+    }
 
 
 def build(key: str, component: Mapping[str, Any], **extra: Any) -> Any:

@@ -16,10 +16,10 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from normscope.config.checks import MisfitError, check_inputs, parse
-from normscope.config.components import spec_of
+from normscope.config.components import spec_of, with_absolute_paths
 from normscope.config.fields import flatten, unknown_key
 from normscope.config.option_files import CONF_DIR, path_keys, read_files
-from normscope.config.overrides import is_under, key_of, parse_override, prepare, sets
+from normscope.config.overrides import is_under, key_of, parse_override, prepare, sets, with_free_keys
 from normscope.config.schema import Config, OptimizerConfig
 from normscope.config.tasks import BY_TASK, implied_overrides, task_table
 from normscope.errors import UserError, some_of, suggest
@@ -85,6 +85,7 @@ class Composer:
             values["trainer"]["epochs"] = None  # The command line wins over a recipe's epochs.
         defaults = self.defaults(values["choices"])
         _drop_foreign_optimizer_arguments(values["optimizer"], defaults["optimizer"], overrides)
+        values["data"] = with_absolute_paths(values["data"])
         config = parse(values, defaults)
         if with_inputs:
             try:
@@ -127,7 +128,7 @@ class Composer:
         """Checks a group's choice. Hydra's customary `+experiment=x` also passes."""
         group = key_of(argument)
         if group not in GROUPS or argument.startswith("~"):
-            return argument
+            return with_free_keys(argument)
         self.check_choice(group, parse_override(argument).value())
         return argument.lstrip("+")
 

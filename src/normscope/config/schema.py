@@ -36,6 +36,9 @@ class OptimizerConfig(Section):
     weight_noise_exclude: Texts
     gradient_noise: NonNegative
     ema_decay: Annotated[float, Field(gt=0, lt=1)] | None
+    groups: dict[str, dict[str, Any]] = Field(default_factory=dict)  # See `config.groups`.
+    layer_decay: Annotated[float, Field(gt=0, le=1)] | None = None
+    layer_decay_starts: Texts = Field(default_factory=list)
 
     @property
     def component(self) -> Component:
@@ -62,6 +65,7 @@ class CollectionsConfig(Section):
     every: Count
     include: Texts
     exclude: Texts
+    every_layer: bool = False
 
     def keeps(self, tag: str) -> bool:
         is_included = not self.include or matches(tag, self.include)

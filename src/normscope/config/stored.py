@@ -1,7 +1,7 @@
 """Applying the command line to the stored config of an earlier run."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from omegaconf import OmegaConf
@@ -9,7 +9,7 @@ from omegaconf import OmegaConf
 from normscope.config.checks import parse
 from normscope.config.components import spec_of
 from normscope.config.compose import GROUPS, Composer
-from normscope.config.fields import flatten, unknown_key
+from normscope.config.fields import absolute, flatten, unknown_key
 from normscope.config.overrides import is_under, key_of, parse_override, sets
 from normscope.config.schema import Component, Config
 from normscope.errors import UserError
@@ -36,11 +36,12 @@ _RESUMABLE = (
 EVALUABLE = ("data", "hardware", "trainer.batch_size", "trainer.eval_batches", "trainer.eval_ema")
 
 
-def resumable_keys(data: Component) -> list[str]:
+def resumable_keys(data: Component, groups: Iterable[str] = ()) -> list[str]:
     """The data's paths may change too. The fingerprint sees to it that the content does not."""
     spec = spec_of(data)
     paths = [key for key, rule in spec.rules.items() if rule.type == "path"]
-    return [*(f"data.{key}" for key in dict.fromkeys([*paths, *spec.resumable])), *_RESUMABLE]
+    of_data = [f"data.{key}" for key in dict.fromkeys([*paths, *spec.resumable])]
+    return [*of_data, *_RESUMABLE, *(f"optimizer.groups.{name}.learning_rate" for name in groups)]
 
 
 def with_overrides(
@@ -68,7 +69,9 @@ def with_overrides(
         section = values
         for parent in parents:
             section = section[parent]
-        section[leaf] = value
+        is_same_path = isinstance(value, str) and absolute(value) == section[leaf]
+        if not is_same_path:
+            section[leaf] = value
     if sets(overrides, "trainer.steps"):
         values["trainer"]["epochs"] = None
     config = parse(values, defaults)

@@ -1,5 +1,6 @@
 """Which examples make up each batch. Training order and augmentation follow from (seed, step)."""
 
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -17,35 +18,20 @@ _ORDER, _AUGMENTATION = 0, 1
 _PREFETCHED = 2
 
 
-class TrainingBatches:
-    """An endless stream of shuffled epochs. A batch may span two, so no example is dropped."""
+class Batches(ABC):
+    """The training batch of any step, counted from 1."""
 
     def __init__(
         self,
-        split: Split,
-        *,
         seed: int,
         batch_size: int,
-        replicas: int = 1,
-        local_replicas: Sequence[int] = (0,),
-        first_batch_only: bool = False,
+        replicas: int,
+        local_replicas: Sequence[int],
+        first_batch_only: bool,
     ) -> None:
-        self._split, self._seed, self._batch_size = split, seed, batch_size
+        self._seed, self._batch_size = seed, batch_size
         self._replicas, self._local_replicas = replicas, local_replicas
         self._first_batch_only = first_batch_only
-        self._order = lru_cache(maxsize=2)(
-            lambda epoch: split.shuffled(np.random.default_rng([seed, _ORDER, epoch]))
-        )
-
-    def indices(self, step: int) -> Array:
-        """The global batch of a step, counted from 1."""
-        size = len(self._split)
-        epochs, offsets = np.divmod(
-            (step - 1) * self._batch_size + np.arange(self._batch_size), size
-        )
-        return np.concatenate(
-            [self._order(int(e))[offsets[epochs == e]] for e in np.unique(epochs)]
-        )
 
     def at(self, step: int) -> dict[int, Arrays]:
         """This worker's shards of a step's batch, by replica."""
@@ -61,6 +47,46 @@ class TrainingBatches:
     ) -> Generator[dict[int, Arrays], None, None]:
         """Loaded ahead, and passed through `convert`, off the training thread."""
         return _prefetched(lambda step: convert(self.at(step)), range(first, last + 1))
+
+    def position_after(self, step: int) -> Any:
+        """What a checkpoint must keep, beyond the step, for the batches to go on from there."""
+        return None
+
+    def continue_from(self, step: int, position: Any) -> None:  # noqa: B027
+        """Takes back what `position_after` gave."""
+
+    @abstractmethod
+    def _shards(self, step: int, replicas: Sequence[int]) -> dict[int, Arrays]: ...
+
+
+class TrainingBatches(Batches):
+    """Shuffled epochs without end. A batch may span two, so no example is dropped."""
+
+    def __init__(
+        self,
+        split: Split,
+        *,
+        seed: int,
+        batch_size: int,
+        replicas: int = 1,
+        local_replicas: Sequence[int] = (0,),
+        first_batch_only: bool = False,
+    ) -> None:
+        super().__init__(seed, batch_size, replicas, local_replicas, first_batch_only)
+        self._split = split
+        self._order = lru_cache(maxsize=2)(
+            lambda epoch: split.shuffled(np.random.default_rng([seed, _ORDER, epoch]))
+        )
+
+    def indices(self, step: int) -> Array:
+        """The global batch of a step."""
+        size = len(self._split)
+        epochs, offsets = np.divmod(
+            (step - 1) * self._batch_size + np.arange(self._batch_size), size
+        )
+        return np.concatenate(
+            [self._order(int(e))[offsets[epochs == e]] for e in np.unique(epochs)]
+        )
 
     def _shards(self, step: int, replicas: Sequence[int]) -> dict[int, Arrays]:
         step = 1 if self._first_batch_only else step

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Literal
 
 from normscope.config.compose import Composer
-from normscope.config.overrides import key_of
 from normscope.config.schema import Config
 from normscope.config.stored import EVALUABLE, with_overrides
 from normscope.errors import UserError
@@ -28,8 +27,7 @@ def config_for_use(
     # A run from any hardware is used on what this machine has, unless told otherwise.
     stored["hardware"] |= {"devices": "auto", "cpu_replicas": 1, "threads": None}
     stored["choices"]["hardware"] = "auto"
-    if any(key_of(override).split(".")[0] == "data" for override in overrides):
-        stored["trainer"]["eval_batches"] = None  # A debug run's limit was for its own data.
+    stored["trainer"]["eval_batches"] = None  # That limit was to save time in training.
     config = with_overrides(stored, overrides, EVALUABLE, Composer(config_dir))
     changed = [key for key, value in stored["data"].items() if config.data.get(key) != value]
     if "root" not in changed and any(key.endswith("_fraction") for key in changed):

@@ -19,7 +19,8 @@ from normscope.interface import Arrays
 from normscope.runs.checkpoints import Progress, write_checkpoint
 from normscope.runs.directory import RunDirectory
 from normscope.runtime.devices import Devices
-from normscope.runtime.network import Network, read_arrays
+from normscope.runtime.arrays import read_arrays
+from normscope.runtime.network import Network
 from normscope.runtime.restoring import LoadReport, describe_data
 
 

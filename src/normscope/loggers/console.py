@@ -19,6 +19,7 @@ from normscope.interface import DataSource
 from normscope.loggers.progress import ProgressBar, clock, in_digits
 from normscope.runs.directory import RunDirectory
 from normscope.runs.faults import fault_folder
+from normscope.runs.metrics import SCORED_SHARE, in_percent, partial_scores
 
 _SUMMARY_ROWS = 24
 _SHOWN_BREAKDOWNS = ("/losses/total", "/answer_type/")
@@ -38,7 +39,8 @@ class Console:
         self.say(" ".join(f"{g}={config.choices[g]}" for g in shown if config.choices[g]), "bold")
         self.say(f"Run: {short_path(run.path) if run else ''}")
         self.say(f"Hardware: {hardware}")
-        self.say("Examples: " + ", ".join(f"{len(s):,} {name}" for name, s in data.splits.items()))
+        sizes = [f"{len(split):,} {name}" for name, split in data.splits.items()]
+        self.say("Examples: " + ", ".join(["a stream to train on", *sizes] if data.stream else sizes))
         if data.skipped_files:
             self.say(f"Skipped: {len(data.skipped_files):,} files, which data.json lists.")
 
@@ -88,7 +90,9 @@ class Console:
     ) -> None:
         tags = dict.fromkeys([monitor, "eval/losses/total"])
         values = "  ".join(f"{tag} {in_digits(scalars[tag])}" for tag in tags)
-        self.say(f"step {step}  {values}{'  (best)' if is_best else ''}")
+        share = scalars.get(f"eval/{SCORED_SHARE}")
+        remarks = ([f"on {in_percent(share)} of the split"] if share else []) + ["best"] * is_best
+        self.say(f"step {step}  {values}" + (f"  ({', '.join(remarks)})" if remarks else ""))
 
     def results(self, metrics: Mapping[str, float]) -> None:
         """Prints the metrics and total losses, without collections or long breakdowns."""
@@ -97,11 +101,15 @@ class Console:
         if baselines:
             table.add_column("baseline")
         for tag, value in sorted(metrics.items()):
+            if tag.endswith(SCORED_SHARE):
+                continue
             if tag.count("/") == 1 or any(part in tag for part in _SHOWN_BREAKDOWNS):
                 beside = [in_digits(baselines[tag])] if tag in baselines else []
                 table.add_row(tag, in_digits(value), *beside)
         if table.row_count:
             self._out.print(table)
+        if partial_scores(metrics):
+            self.say(f"{partial_scores(metrics)} `normscope evaluate` scores all of it.", "yellow")
 
     def table(self, rows: Sequence[Sequence[str | float]]) -> None:
         """The first row is the header."""

@@ -16,6 +16,7 @@ from normscope.review.comparison import RunEntry
 from normscope.review.curves import Curves
 from normscope.review.scores import best_monitored
 from normscope.runs.directory import RunDirectory
+from normscope.runs.metrics import SCORED_SHARE
 from normscope.runs.sweep import NOT_STARTED, SweepDirectory
 
 # These differ between any two jobs, and say nothing about either.
@@ -90,8 +91,10 @@ def _add_metrics(
     if best:
         entry.metrics[f"best {best.tag}"] = best.value
     leading = [t for t in state["metrics"] if t.startswith("test/") and t.count("/") == 1]
+    leading = [tag for tag in leading if not tag.endswith(SCORED_SHARE)]
     twin = best.tag.replace("eval/", "test/", 1) if best else ""
     if twin in leading:
         leading = [twin]
     entry.headline_metrics = [*entry.metrics, *leading[:_SHOWN_TEST_METRICS]] or ["losses/total"]
+    entry.headline_metrics += [tag for tag in last if tag.endswith(f"/{SCORED_SHARE}")][-1:]
     entry.metrics |= last

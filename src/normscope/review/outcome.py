@@ -59,7 +59,8 @@ class Outcome:
         terms = set(self._task.terms)
         others = {f"losses/{name}" for name in set(self._curves.names("losses")) - terms}
         is_one_loss = len(terms) == 1 and others <= {"losses/total", *_PENALTIES}
-        return "optimizer/learning_rate_1" in self._curves and not is_one_loss
+        has_several = "optimizer/learning_rate_1" in self._curves and not is_one_loss
+        return has_several or self._task.has_players
 
     def constant(self, term: str) -> float:
         return float(self._curves[f"losses_constant/{term}"].values.mean())

@@ -15,6 +15,21 @@ from normscope.interface import Array
 
 History = dict[int, dict[str, float]]
 EXAMPLES_SEEN = "examples_seen"  # The tag of a second axis, in every row.
+SCORED_SHARE = "scored_share"  # Below eval/ or test/, if trainer.eval_batches cut that pass short.
+
+
+def in_percent(share: float) -> str:
+    return f"{min(100 * share, 99):.2g}%"
+
+
+def partial_scores(metrics: Mapping[str, float]) -> str:
+    """A sentence, unless all were scored on their whole split."""
+    parts = [
+        f"{in_percent(metrics[f'{prefix}/{SCORED_SHARE}'])} of the {split} split"
+        for prefix, split in (("eval", "validation"), ("test", "test"))
+        if f"{prefix}/{SCORED_SHARE}" in metrics
+    ]
+    return f"Partial scores: trainer.eval_batches took {' and '.join(parts)}." if parts else ""
 
 
 def to_json(value: float) -> float | str:

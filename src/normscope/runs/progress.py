@@ -23,6 +23,7 @@ class Progress:
     interval_loss_max_step: int = 0
     interval_gradient_max: float = 0.0  # The largest gradient norm since then, and its step.
     interval_gradient_max_step: int = 0
+    stream_position: Any = None  # Where a stream goes on. A split's order follows from the step.
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> Self:
@@ -41,7 +42,7 @@ class Progress:
     def missing_from(cls, stored: Mapping[str, Any]) -> list[str]:
         """Without those that a released version never wrote, which are no loss to speak of."""
         names = (field.name for field in fields(cls) if field.name not in stored)
-        return [name for name in names if not name.startswith("interval_gradient")]
+        return [name for name in names if not name.startswith(("interval_gradient", "stream"))]
 
     def forget_closing_evaluation(self) -> None:
         """A run that goes on must not remember the extra evaluation at its old end."""

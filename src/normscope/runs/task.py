@@ -81,6 +81,7 @@ class Task(BaseModel):
     terms: dict[str, Term] = {}  # By the name in `losses_constant/<name>`.
     layers: dict[str, Layer] = {}  # By path. The model's own is "model".
     optimizers: list[Optimizer] = []
+    has_players: bool = False  # Whether groups of variables minimise losses of their own.
 
 
 def write_task(run: RunDirectory, task: Task) -> None:

@@ -56,7 +56,7 @@ class Collector:
         """A model that marks no norms itself gets that of every layer."""
         names = [name for name in self.names if name not in _VARIABLE_COLLECTIONS]
         keep_layer = self._config.keeps if self._signals else None
-        if "norms" in names and not self._network.marks_norms:
+        if "norms" in names and (self._config.every_layer or not self._network.marks_norms):
             return LayerNorms(self._network.taps, names, self.keeps, keep_layer)
         if "norms" in names and self._signals:
             return LayerSignals(self._network.taps, names, self.keeps, keep_layer)

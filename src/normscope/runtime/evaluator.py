@@ -9,10 +9,11 @@ import tensorflow as tf
 
 from normscope.config.schema import Config
 from normscope.data.batches import evaluation_batches
-from normscope.interface import Array, DataSource, Sample, Tensors
+from normscope.interface import Array, DataSource, Sample, Tensor, Tensors
 from normscope.recording.recorder import record
 from normscope.recording.summary import Summary, Tallies, Tally
 from normscope.recording.tallies import merge, summarize
+from normscope.runs.metrics import SCORED_SHARE
 from normscope.runtime.collector import Collector
 from normscope.runtime.devices import Devices, gather, merge_over_replicas, replica_id
 from normscope.runtime.network import Network
@@ -53,9 +54,11 @@ class Evaluator:
         totals: Counter[str] = Counter()
         counts: Counter[str] = Counter()
         tallies: Tallies = {}
-        limit = batches or trainer.eval_batches
+        limit, scored = batches or trainer.eval_batches, 0
         for indices, batch in evaluation_batches(self._data.splits[split], batch_size, limit):
-            outputs, terms, found = self._run_batch(tf.nest.map_structure(tf.constant, batch))
+            given = (batch, np.int32(self._network.trained_steps), indices.astype(np.int32))
+            outputs, terms, found = self._run_batch(*tf.nest.map_structure(tf.constant, given))
+            scored += len(indices)
             scorer.update(indices, batch, {name: v.numpy() for name, v in outputs.items()})
             totals.update({name: float(total) for name, (total, _) in terms.items()})
             counts.update({name: float(count) for name, (_, count) in terms.items()})
@@ -70,6 +73,8 @@ class Evaluator:
             if self._collector.logs_loss(name) and (split != "test" or counts.total()):
                 summary.scalars[f"{prefix}losses/{name}"] = value
         summary.scalars.update({prefix + name: v for name, v in scorer.metrics().items()})
+        if scored < len(self._data.splits[split]):
+            summary.scalars[prefix + SCORED_SHARE] = scored / len(self._data.splits[split])
         return Evaluation(summary, scorer.files())
 
     def samples(self, split: str) -> list[Sample]:
@@ -80,24 +85,26 @@ class Evaluator:
             return []
         indices: Array = np.arange(count) * len(examples) // count
         batch = tf.nest.map_structure(tf.constant, examples.load(indices, None))
-        with record("end_points") as found:
-            outputs = self._network(batch, training=False)
+        with self._network.running(batch, training=False, rows=tf.constant(indices)):
+            with record("end_points") as found:
+                outputs = self._network(batch, training=False)
+            outputs |= self._network.generate(batch)
         outputs, end_points = tf.nest.map_structure(np.asarray, (outputs, found["end_points"]))
         return self._data.samples(split, indices, outputs, end_points)
 
-    def _batch(self, batch: Tensors) -> tuple[Any, ...]:
+    def _batch(self, batch: Tensors, step: Tensor, rows: Tensor) -> tuple[Any, ...]:
         size, replicas = next(iter(batch.values())).shape[0], self._devices.replicas
 
         def on_replica() -> tuple[Any, ...]:
             if replicas == 1 or size % replicas:
                 # Each replica takes all of a last, ragged batch: padding would need a mask in
                 # every model, loss and metric.
-                return self._forward(batch)
-            shard = {
-                key: tf.reshape(value, [replicas, size // replicas, *value.shape[1:]])[replica_id()]
-                for key, value in batch.items()
-            }
-            outputs, auxiliary, tallies = self._forward(shard)
+                return self._forward(batch, step, rows)
+            shard, own_rows = tf.nest.map_structure(
+                lambda v: tf.reshape(v, [replicas, size // replicas, *v.shape[1:]])[replica_id()],
+                (batch, rows),
+            )
+            outputs, auxiliary, tallies = self._forward(shard, step, own_rows)
             return (
                 tf.nest.map_structure(gather, outputs),
                 {name: tf.reduce_mean(gather(value[None])) for name, value in auxiliary.items()},
@@ -105,12 +112,24 @@ class Evaluator:
             )
 
         outputs, auxiliary, tallies = self._devices.first(self._devices.strategy.run(on_replica))
-        with self._collector.forward_recorder() as recorder:
-            terms: dict[str, Any] = self._objective.terms(batch, outputs, training=False)
+        self._network.forget_added()
+        with self._network.running(batch, training=False, step=step, rows=rows):
+            with self._collector.forward_recorder() as recorder:
+                terms: dict[str, Any] = self._objective.terms(batch, outputs, training=False)
+            for name, value in self._objective.auxiliary().items():  # What the loss has added.
+                auxiliary[name] = auxiliary.get(name, 0.0) + value
+            # On one device and outside XLA, so that it may loop freely and give strings.
+            outputs = outputs | self._network.generate(batch)
         terms |= {name: (value * size, size) for name, value in auxiliary.items()}
         return outputs, terms, {**tallies, **self._collector.tally(recorder)}
 
-    def _forward_recorded(self, batch: Tensors) -> tuple[Tensors, Tensors, Tallies]:
-        with self._collector.forward_recorder() as recorder:
+    def _forward_recorded(
+        self, batch: Tensors, step: Tensor, rows: Tensor
+    ) -> tuple[Tensors, Tensors, Tallies]:
+        self._network.reseed(tf.stack([self._config.seed, rows[0]]))
+        with (
+            self._network.running(batch, training=False, step=step, rows=rows),
+            self._collector.forward_recorder() as recorder,
+        ):
             outputs = self._network(batch, training=False)
         return outputs, self._objective.auxiliary(), self._collector.tally(recorder)

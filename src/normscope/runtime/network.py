@@ -4,19 +4,22 @@ import hashlib
 import json
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from functools import cached_property
+from inspect import signature
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from normscope.config.components import build, spec_of
-from normscope.config.schema import Config
+from normscope.config.components import build, locate, spec_of
+from normscope.config.schema import Component, Config
 from normscope.errors import UserError, some_of
 from normscope.interface import (
+    Adapter,
     Arrays,
+    Generates,
     Encoder,
     FrozenEncoder,
     HasBackbone,
@@ -25,10 +28,12 @@ from normscope.interface import (
     Tensors,
 )
 from normscope.patterns import matches, require_matches
+from normscope.recording.context import Context, has_context, within
 from normscope.recording.layer_signals import LayerSignals
 from normscope.recording.naming import named_layers, named_weights
 from normscope.recording.taps import Taps
 from normscope.runtime.devices import Devices
+from normscope.runtime.groups import make_groups
 
 
 class Network:
@@ -37,8 +42,9 @@ class Network:
     def __init__(
         self, config: Config, sizes: Mapping[str, Any], example: Arrays, devices: Devices
     ) -> None:
-        spec = spec_of(config.model)
-        missing = [name for name in spec.sizes if name not in sizes]
+        self._config, spec = config, spec_of(config.model)
+        self._sizes = {"batch_shapes": {k: list(v.shape[1:]) for k, v in example.items()}, **sizes}
+        missing = [name for name in spec.sizes if name not in self._sizes]
         if missing:
             raise UserError(
                 f"The model needs {some_of(missing)} from the data, which gives only: "
@@ -46,25 +52,37 @@ class Network:
             )
         if devices.owns_process:
             keras.utils.set_random_seed(config.seed)
-        self.model_config = config.model
         self.marks_norms = False  # Whether the model has a `collect("norms", ...)` of its own.
+        self.trained_steps = 0  # Of the weights, for `context().step` outside training.
         self._pass = threading.local()
-        with devices.strategy.scope():
-            self.model = build("model", config.model, **{name: sizes[name] for name in spec.sizes})
+        batch = tf.nest.map_structure(tf.convert_to_tensor, example)
+        with devices.strategy.scope(), _unwrapping_user_errors():
+            self._built = build("model", config.model, **self._sizes_for(config.model))
+            is_adapted = isinstance(self._built, Adapter)
+            self.model = self._built.keras_model if is_adapted else self._built
             with (
-                _unwrapping_user_errors(),
                 closing(Taps(self.model)) as taps,
                 LayerSignals(taps, ["norms"], self._note_mark, lambda layer: True) as seen,
             ):
-                outputs = self(tf.nest.map_structure(tf.convert_to_tensor, example), training=False)
+                outputs = self(batch, training=False)
+            self.loss_is_a_layer = _names_a_layer(config.loss)
+            if self.loss_is_a_layer:  # This builds it.
+                with self.running(batch, training=False):
+                    self.loss(batch, outputs, training=False)
         self.ends = {name: seen.origin(tensor) for name, tensor in outputs.items()}
-        self.layers = named_layers(self.model)
+        self.layers = named_layers(self.model, numbering=True)
+        self.weights = named_weights(self.model, numbering=True)
+        self.variables = list(self.model.variables)  # With the states of seed generators.
+        own_weights = set(self.weights)
+        if self.loss_is_a_layer:
+            self._add_the_loss_s_parts(self.loss)
         for layer in (self.model, *self.layers.values()):
             # Keras keeps added losses on the layer, where the replicas' threads mix theirs up.
             layer.add_loss = lambda loss: self.added_losses().extend(tf.nest.flatten(loss))
-        self.weights = named_weights(self.model)
         self.trainable = self._choose_trainable(config.trainer.train_only, config.trainer.freeze)
-        self.variable_order = taps.in_call_order(self.trainable)
+        self.variable_order = taps.in_call_order(n for n in self.trainable if n in own_weights)
+        self.variable_order += [name for name in self.trainable if name not in own_weights]
+        self.groups = make_groups(config.optimizer, list(self.trainable), self.variable_order)
         if config.model.get(spec.dropout_key or "") == 0:
             for layer in self.layers.values():
                 if isinstance(layer, keras.layers.Dropout):
@@ -72,7 +90,7 @@ class Network:
         if devices.replicas > 1:
             self._synchronize_batch_norms(config.hardware.xla)
         known = {id(weight) for weight in self.weights.values()}
-        self._seed_states = [v for v in self.model.variables if id(v) not in known]
+        self._seed_states = [v for v in self.variables if id(v) not in known]
         self._statistics = [
             weight
             for name, weight in self.weights.items()
@@ -82,21 +100,48 @@ class Network:
 
     def __call__(self, batch: Tensors, *, training: bool) -> Tensors:
         """The model's outputs, with half precision raised to float32."""
-        self.added_losses().clear()
-        outputs = self.model(dict(batch), training=training)
-        if not isinstance(outputs, Mapping):
-            raise UserError(
-                f"{self.model_config['_target_']} returned {type(outputs).__name__}, but a model "
-                "should return a dict of tensors."
-            )
-        return {
-            name: tf.cast(value, tf.float32) if value.dtype.is_floating else value
-            for name, value in outputs.items()
-        }
+        self.forget_added()
+        call = self._built.adapted_call if isinstance(self._built, Adapter) else self.model
+        with self.in_a_pass(batch, training=training):
+            return self._checked(call(dict(batch), training=training), "returned")
+
+    def generate(self, batch: Tensors) -> Tensors:
+        """Nothing, unless the model has a `generate` whose argument is called `batch`."""
+        model = self._built
+        if not isinstance(model, Generates) or "batch" not in signature(model.generate).parameters:
+            return {}
+        with self.in_a_pass(batch, training=False):
+            return self._checked(model.generate(batch=dict(batch)), "generated")
+
+    @cached_property
+    def loss(self) -> Any:
+        """Built only when it is needed, unless it is a layer. Prediction needs none."""
+        return build("loss", self._config.loss, **self._sizes_for(self._config.loss))
+
+    def running(
+        self, batch: Tensors, *, training: bool, step: Tensor = None, rows: Tensor = None
+    ) -> AbstractContextManager[None]:
+        """Sets what `normscope.context()` gives. `rows` tell the examples' random keys apart."""
+        step = tf.constant(self.trained_steps) if step is None else step
+        rows = tf.range(_size_of(batch)) if rows is None else rows
+        seed, terms = self._config.seed, self.added_terms()
+        return within(Context(step, training, seed, rows, lambda: self.loss, terms))
+
+    def in_a_pass(self, batch: Tensors, *, training: bool) -> AbstractContextManager[None]:
+        """For a caller that has not said which step and rows these are."""
+        return nullcontext() if has_context() else self.running(batch, training=training)
 
     def added_losses(self) -> list[Tensor]:
         """What layers passed to `add_loss` in this replica's last forward pass."""
         return vars(self._pass).setdefault("losses", [])
+
+    def added_terms(self) -> Tensors:
+        """Likewise, what they passed to `context().add_term`."""
+        return vars(self._pass).setdefault("terms", {})
+
+    def forget_added(self) -> None:
+        self.added_losses().clear()
+        self.added_terms().clear()
 
     @cached_property
     def taps(self) -> Taps:
@@ -144,7 +189,7 @@ class Network:
 
     def frozen_backbone(self) -> FrozenEncoder | None:
         """The model's `backbone`, if it has one and its features can never change."""
-        backbone = self.model.backbone if isinstance(self.model, HasBackbone) else None
+        backbone = self._built.backbone if isinstance(self._built, HasBackbone) else None
         own = {id(weight) for weight in getattr(backbone, "weights", ())}
         if backbone is None or not own:
             return None
@@ -154,15 +199,37 @@ class Network:
 
     def frozen_encoder(self) -> FrozenEncoder | None:
         """The model's `encode`, for other runs to transfer from."""
-        if not isinstance(self.model, Encoder) or self.model.backbone is None:
+        if not isinstance(self._built, Encoder) or self._built.backbone is None:
             return None
         settings = [self._backbone_settings(), "encode"]
-        return _frozen(self.model.encode, settings, self.weights.values())
+        return _frozen(self._built.encode, settings, self.weights.values())
 
     def _backbone_settings(self) -> dict[str, Any]:
         """Stored runs hold keys that were made from these, so they must stay as they are."""
-        settings = self.model_config.get("backbone", self.model_config)
+        settings = self._config.model.get("backbone", self._config.model)
         return {key: value for key, value in settings.items() if key != "weights"}
+
+    def _sizes_for(self, component: Component) -> dict[str, Any]:
+        return {name: self._sizes[name] for name in spec_of(component).sizes if name in self._sizes}
+
+    def _checked(self, outputs: Any, verb: str) -> Tensors:
+        if not isinstance(outputs, Mapping):
+            raise UserError(
+                f"{self._config.model['_target_']} {verb} {type(outputs).__name__}, but a model "
+                "should return a dict of tensors."
+            )
+        return {
+            name: tf.cast(value, tf.float32) if value.dtype.is_floating else value
+            for name, value in outputs.items()
+        }
+
+    def _add_the_loss_s_parts(self, loss: keras.Layer) -> None:
+        if "loss" in self.layers:
+            raise UserError("The model has a layer called loss, which is the loss's own name.")
+        layers, weights = (find(loss, numbering=True) for find in (named_layers, named_weights))
+        self.layers |= {"loss": loss} | {f"loss/{path}": layer for path, layer in layers.items()}
+        self.weights |= {f"loss/{name}": weight for name, weight in weights.items()}
+        self.variables += loss.variables
 
     def _note_mark(self, tag: str) -> bool:
         self.marks_norms = True
@@ -200,6 +267,18 @@ class Network:
             layer.synchronized = True
 
 
+def _names_a_layer(component: Component) -> bool:
+    with suppress(UserError):  # Whatever needs the loss says so later.
+        target = locate("loss._target_", component["_target_"])
+        return isinstance(target, type) and issubclass(target, keras.Layer)
+    return False
+
+
+def _size_of(batch: Tensors) -> Tensor:
+    first = next(iter(batch.values()))
+    return tf.shape(first)[0] if first.shape[0] is None else first.shape[0]
+
+
 def _frozen(
     function: Callable[[Tensor], Tensor], settings: list[Any], weights: Iterable[keras.Variable]
 ) -> FrozenEncoder:
@@ -222,25 +301,3 @@ def _unwrapping_user_errors() -> Iterator[None]:
     finally:
         if was_filtering:
             keras.config.enable_traceback_filtering()
-
-
-def load_arrays(variables: Mapping[str, keras.Variable], arrays: Arrays, source: object) -> None:
-    """Assigns every variable from `arrays`, or none if one is missing or misshapen."""
-    for name, variable in variables.items():
-        if name not in arrays:
-            raise UserError(f"{source} has no variable {name}, which the model needs.")
-        if arrays[name].shape != tuple(variable.shape):
-            raise UserError(
-                f"{name} has shape {list(arrays[name].shape)} in {source}, but the model needs "
-                f"{list(variable.shape)}."
-            )
-    for name, variable in variables.items():
-        variable.assign(arrays[name])
-
-
-def read_arrays(variables: Mapping[str, keras.Variable]) -> Arrays:
-    return {name: np.array(variable.numpy()) for name, variable in variables.items()}
-
-
-def non_finite_names(arrays: Arrays) -> list[str]:
-    return [k for k, v in arrays.items() if v.dtype.kind == "f" and not np.isfinite(v).all()]

@@ -1,23 +1,32 @@
-"""What is minimised: the loss's terms, the model's own `add_loss` values, and weight decay."""
+"""What is minimised: the loss's terms, those that the model adds, and weight decay."""
 
+import logging
 from collections.abc import Mapping
 
+import keras
 import tensorflow as tf
 
-from normscope.config.components import build, spec_of
+from normscope.config.components import spec_of
 from normscope.config.schema import Config
+from normscope.errors import UserError
 from normscope.interface import Loss, LossTerm, Tensor, Tensors
 from normscope.patterns import matches
+from normscope.runtime.groups import variables_by_terms
 from normscope.runtime.network import Network
+
+log = logging.getLogger(__name__)
 
 RESERVED_TERMS = {"total", "weight_decay", "auxiliary"}
 
 
 class Objective:
     def __init__(self, config: Config, network: Network) -> None:
-        self.loss: Loss = build("loss", config.loss)
+        self.loss: Loss = network.loss
+        self.term_names: set[str] = set()  # Of the loss itself, once it has been called.
         self._takes = {key for take in spec_of(config.loss).takes for key in take.split("|")}
         self._network, self._config = network, config.optimizer
+        if not network.loss_is_a_layer:
+            _warn_of_variables(self.loss)
 
     def losses(
         self,
@@ -45,12 +54,28 @@ class Objective:
         extras = {**self.auxiliary(), "weight_decay": self.weight_decay()}
         return self.with_total(values | {name: value / slices for name, value in extras.items()})
 
+    def goals(self, losses: Tensors) -> list[tuple[Tensor, list[str]]]:
+        """Each value that is minimised, with the variables that minimise it. Mostly there is one."""
+        terms = [name for name in losses if name not in ("total", "weight_decay")]
+        found = variables_by_terms(self._network.groups, terms)
+        if list(found) == [tuple(terms)]:
+            return [(losses["total"], list(self._network.trainable))]
+        return [
+            (self.with_total({n: losses[n] for n in (*names, "weight_decay")})["total"], variables)
+            for names, variables in found.items()
+        ]
+
     def inputs(self, batch: Tensors) -> Tensors:
         """The part of a batch that the loss declares it reads."""
         return {k: v for k, v in batch.items() if k in self._takes or not self._takes}
 
     def terms(self, batch: Tensors, outputs: Tensors, *, training: bool) -> dict[str, LossTerm]:
-        terms = self.loss(batch, outputs, training)
+        with self._network.in_a_pass(batch, training=training):
+            if isinstance(self.loss, keras.Layer):  # Keras takes only tensors by position.
+                terms = self.loss(batch, outputs, training=training)
+            else:
+                terms = self.loss(batch, outputs, training)
+        self.term_names |= terms.keys()
         clash = RESERVED_TERMS & terms.keys()
         if clash:
             raise ValueError(f"A loss term may not be called {clash.pop()}: the loop logs that.")
@@ -60,14 +85,21 @@ class Objective:
         }
 
     def auxiliary(self) -> Tensors:
-        """What layers passed to `add_loss` in the last forward pass, if anything."""
+        """What the last forward pass gave to `context().add_term`, and to `add_loss`."""
+        terms = dict(self._network.added_terms())
+        for clash in terms.keys() & (RESERVED_TERMS | self.term_names):
+            raise UserError(f"add_term was given the name {clash}, which another term has.")
         added = [tf.cast(loss, tf.float32) for loss in self._network.added_losses()]
-        return {"auxiliary": tf.add_n([tf.reduce_sum(loss) for loss in added])} if added else {}
+        if added:
+            terms["auxiliary"] = tf.add_n([tf.reduce_sum(loss) for loss in added])
+        return terms
 
     def weight_decay(self) -> Tensor:
         """The configured L2 term, plus any Keras regularisers on the trained variables."""
-        config, parts = self._config, [tf.constant(0.0)]
+        parts = [tf.constant(0.0)]
+        settings = {name: g.settings for g in self._network.groups for name in g.variables}
         for name, weight in self._network.trainable.items():
+            config = settings[name]
             if config.weight_decay_loss and not matches(name, config.weight_decay_loss_exclude):
                 parts.append(config.weight_decay_loss * tf.nn.l2_loss(weight.value))
             if weight.regularizer is not None:
@@ -77,3 +109,14 @@ class Objective:
     def with_total(self, values: Mapping[str, Tensor]) -> Tensors:
         left_out = () if self._config.weight_decay_in_total else ("weight_decay",)
         return {**values, "total": sum(v for name, v in values.items() if name not in left_out)}
+
+
+def _warn_of_variables(loss: Loss) -> None:
+    parts = [loss, *keras.tree.flatten(list(getattr(loss, "__dict__", {}).values()))]
+    holders = (keras.Layer, keras.Variable, tf.Variable)
+    if any(isinstance(part, holders) and part.trainable for part in parts):
+        log.warning(
+            "%s holds trainable layers or variables, which are neither trained nor saved. For "
+            "that, name a class in loss._target_ that derives from keras.Layer too.",
+            type(loss).__name__,
+        )

@@ -15,7 +15,8 @@ from normscope.interface import Arrays, DataSource, FrozenEncoder
 from normscope.runs.checkpoints import find_checkpoint
 from normscope.runs.directory import RunDirectory
 from normscope.runtime.devices import Devices
-from normscope.runtime.network import Network, load_arrays
+from normscope.runtime.arrays import load_stored
+from normscope.runtime.network import Network
 
 
 @dataclass
@@ -38,6 +39,8 @@ def build_data(config: Config, devices: Devices) -> DataSource:
 
 
 def example_batch(data: DataSource) -> Arrays:
+    if data.stream and not data.splits:
+        return {key: np.asarray(v) for key, v in next(data.stream.read(2, 0, None))[0].items()}
     return next(iter(data.splits.values())).load(np.zeros(2, np.int64), None)
 
 
@@ -80,7 +83,8 @@ def restored_network(
     checkpoint = find_checkpoint(run.path, which)
     network = rebuilt_network(run, config, devices, example)
     ema = bool(config.optimizer.ema_decay) and config.trainer.eval_ema
-    load_arrays(network.weights, checkpoint.weights(ema=ema), checkpoint.path)
+    load_stored(network.weights, checkpoint.weights(ema=ema), checkpoint.path)
+    network.trained_steps = checkpoint.progress.step
     network.finish_loading()
     return network
 

@@ -9,7 +9,7 @@ from functools import cached_property
 from normscope.config.checks import check_batch_divides
 from normscope.config.components import build
 from normscope.config.schema import Config
-from normscope.data.batches import TrainingBatches
+from normscope.data.batches import Batches
 from normscope.loggers.console import Console
 from normscope.loggers.run_logger import RunLogger
 from normscope.review.live import LiveDiagnosis
@@ -19,14 +19,15 @@ from normscope.runs.faults import keep_fault
 from normscope.runs.progress import Progress
 from normscope.runtime.devices import Devices, as_tensors
 from normscope.runtime.evaluator import Evaluator
-from normscope.runtime.network import Network, load_arrays, read_arrays
+from normscope.runtime.arrays import load_stored, read_arrays
+from normscope.runtime.network import Network
 from normscope.runtime.restoring import describe_data, example_batch
 from normscope.signals import StopRequest, stop_requests
 from normscope.training.divergence.locate import FaultLocator
 from normscope.training.divergence.rewind import Snapshot, first_failed_step
 from normscope.training.early_stopping import is_out_of_patience
 from normscope.training.profiling import Profiler
-from normscope.training.setup import checkpoint_to_resume, open_data, planned_steps
+from normscope.training.setup import checkpoint_to_resume, open_batches, open_data, planned_steps
 from normscope.training.step import TrainStep
 from normscope.training.task_probe import TaskProbe
 from normscope.training.validation import Validation
@@ -71,20 +72,14 @@ class Job:
         self.progress = Progress()
 
     @cached_property
-    def batches(self) -> TrainingBatches:
+    def batches(self) -> Batches:
         """Made on first use, because `load_state` may give the data other splits."""
-        return TrainingBatches(
-            self.data.splits["train"],
-            seed=self.config.seed,
-            batch_size=self.config.trainer.batch_size,
-            replicas=self.devices.replicas,
-            local_replicas=self.devices.local_replicas,
-            first_batch_only=self.config.trainer.overfit_batch,
-        )
+        return open_batches(self.config, self.data, self.devices)
 
     def run(self) -> Outcome:
         config, data = self.config, self.data
         self.load_state()
+        self.batches.continue_from(self.progress.step, self.progress.stream_position)
         if "validation" in data.splits:
             self._validation.check_monitor()
         graph = self.step.graph_def(self.batches.at(1))
@@ -116,7 +111,7 @@ class Job:
     def load_state(self) -> None:
         """Restores the checkpoint, if there is one, and settles what depends on the state."""
         if self._checkpoint:
-            load_arrays(self.variables, self._checkpoint.arrays, self._checkpoint.path)
+            load_stored(self.variables, self._checkpoint.arrays, self._checkpoint.path)
             self.progress, self._checkpoint = self._checkpoint.progress, None
         self.network.finish_loading()
         self.devices.require_agreement(self.progress.step, "the step to start from")
@@ -146,7 +141,7 @@ class Job:
                 with profiler.step(step):
                     shards = next(batches)
                     result = self.step(shards, step, rate, recording=should_record, stop=stop)
-                progress.step = step
+                progress.step, progress.stream_position = step, self.batches.position_after(step)
                 should_evaluate = step == total or step % trainer.eval_every == 0
                 should_save = step == total or result.stop or step % trainer.checkpoint_every == 0
 

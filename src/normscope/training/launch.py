@@ -68,7 +68,8 @@ def resume(arguments: Sequence[str], composer: Composer) -> int:
         raise UserError("hydra.run.dir differs from resume, but a run continues in its own folder.")
     overrides = [a for a in arguments if key_of(a) not in ("resume", "hydra.run.dir")]
     stored = earlier.config_to_build()
-    config = with_overrides(stored, overrides, resumable_keys(stored["data"]), composer)
+    allowed = resumable_keys(stored["data"], stored["optimizer"]["groups"])
+    config = with_overrides(stored, overrides, allowed, composer)
     if "imported_from" in earlier.state():
         raise UserError(f"{earlier.path} was imported. Train from it with init.checkpoint=RUN.")
     length = ("steps", "epochs", "patience")

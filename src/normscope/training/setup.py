@@ -3,8 +3,11 @@
 import logging
 import math
 from pathlib import Path
+from typing import Any
 
 from normscope.config.schema import Config, TrainerConfig
+from normscope.data.batches import Batches, TrainingBatches
+from normscope.data.streams import StreamBatches
 from normscope.errors import UserError, some_of
 from normscope.interface import DataSource
 from normscope.runs.checkpoints import Checkpoint, last_good_checkpoint, saved_steps
@@ -19,7 +22,9 @@ log = logging.getLogger(__name__)
 def open_data(config: Config, earlier: RunDirectory | None, devices: Devices) -> DataSource:
     """With the vocabularies of the `earlier` run, or of the warm start if that asks for them."""
     data = build_data(config, devices)
-    if not len(data.splits.get("train", ())):
+    if data.stream and config.trainer.epochs:
+        raise UserError("trainer.epochs is set, but a stream has no length. Set trainer.steps.")
+    if not (data.stream or len(data.splits.get("train", ()))):
         raise UserError(f"data={config.choices['data']} has no training examples.")
     if config.trainer.patience and "validation" not in data.splits:
         raise UserError("trainer.patience needs a validation split, and this data has none.")
@@ -41,6 +46,25 @@ def open_data(config: Config, earlier: RunDirectory | None, devices: Devices) ->
         _settle_assets(config, data)
     devices.require_agreement(int(data.fingerprint.encode().hex()[:15], 16), "the data")
     return data
+
+
+def open_batches(config: Config, data: DataSource, devices: Devices) -> Batches:
+    settings: dict[str, Any] = {
+        "seed": config.seed,
+        "batch_size": config.trainer.batch_size,
+        "replicas": devices.replicas,
+        "local_replicas": devices.local_replicas,
+        "first_batch_only": config.trainer.overfit_batch,
+    }
+    if not data.stream:
+        return TrainingBatches(data.splits["train"], **settings)
+    batches = StreamBatches(data.stream, **settings)
+    if batches.position_after(1)["within"] is None:
+        log.warning(
+            "The training stream cannot go back to a position. A resumed run reads it from its "
+            "beginning, and so differs from one that was never stopped."
+        )
+    return batches
 
 
 def checkpoint_to_resume(run: RunDirectory) -> Checkpoint | None:

@@ -57,6 +57,7 @@ class Sharding:
         self._forward = devices.compiled(forward)
         self._per_replica = config.optimizer.accumulate
         self.slices = devices.replicas * self._per_replica
+        self._slice_size = config.trainer.batch_size // self.slices
         # Synchronized batch norm talks to the other replicas, which a graph loop cannot do.
         is_synchronized = devices.replicas > 1 and network.batch_norms
         self._unrolled = config.hardware.eager or is_synchronized or self._per_replica <= 2
@@ -84,16 +85,21 @@ class Sharding:
 
         return self._devices.strategy.run(on_replica, (shards,))
 
-    def as_the_loss_sees(self, part: Slice, outputs: Tensors) -> tuple[Tensors, Tensors]:
-        """The slice itself, or the whole batch with the slice's live outputs in their rows."""
+    def rows(self, number: Tensor) -> Tensor:
+        """Where the examples of the slice with this number are in the whole batch."""
+        replica, index = number // self._per_replica, number % self._per_replica
+        return (replica * self._slice_size + tf.range(self._slice_size)) * self._per_replica + index
+
+    def as_the_loss_sees(self, part: Slice, outputs: Tensors) -> tuple[Tensors, Tensors, Tensor]:
+        """A batch, outputs and their rows: the slice's, or the whole batch's with the slice's live."""
+        rows = self.rows(part.number)
         if not part.whole_outputs:
-            return part.batch, outputs
-        replica, index = part.number // self._per_replica, part.number % self._per_replica
-        spliced = {}
-        for key, own in outputs.items():
-            rows = (replica * own.shape[0] + tf.range(own.shape[0])) * self._per_replica + index
-            spliced[key] = tf.tensor_scatter_nd_update(part.whole_outputs[key], rows[:, None], own)
-        return part.whole_batch, spliced
+            return part.batch, outputs, rows
+        spliced = {
+            key: tf.tensor_scatter_nd_update(part.whole_outputs[key], rows[:, None], own)
+            for key, own in outputs.items()
+        }
+        return part.whole_batch, spliced, tf.range(self._slice_size * self.slices)
 
     def _accumulate(self, of_slice: Callable[[Tensor], PassResult]) -> PassResult:
         def add_next(index: Tensor, so_far: PassResult) -> tuple[Tensor, PassResult]:
@@ -134,8 +140,15 @@ class Sharding:
             return {}, {}, {}
         if not self._objective.loss.compares_examples:
             # The counts depend on the batch alone, so this forward pass is pruned from the graph.
-            outputs = self._network(shard, training=False)
-            terms = self._objective.terms(shard, outputs, training=True)
+            # A loss that is a layer may keep statistics, which must not see the batch twice.
+            statistics = self._network.read_statistics() if self._network.loss_is_a_layer else []
+            size = self._slice_size * self._per_replica
+            rows = replica_id() * size + tf.range(size)
+            with self._network.running(shard, training=True, step=step, rows=rows):
+                outputs = self._network(shard, training=False)
+                terms = self._objective.terms(shard, outputs, training=True)
+            if statistics:
+                self._network.restore_statistics(statistics)
             return sum_over_replicas({name: term.count for name, term in terms.items()}), {}, {}
         statistics = self._network.read_statistics()
         previews: list[Tensors] = []

@@ -18,7 +18,7 @@ from normscope.recording.variables import collect_gradients, collect_updates, co
 from normscope.runtime.collector import Collector
 from normscope.runtime.devices import Devices
 from normscope.runtime.network import Network
-from normscope.runtime.objective import RESERVED_TERMS, Objective
+from normscope.runtime.objective import Objective
 from normscope.training.randomness import Purpose, random_key
 from normscope.training.sharding import PassResult, Sharding, Slice
 from normscope.training.updates import Updater
@@ -72,17 +72,24 @@ class TrainStep:
     ) -> PassResult:
         """The gradients, losses and tallies of the whole batch. Every replica gets the same."""
         variables = {name: weight.value for name, weight in self.network.trainable.items()}
+        has_several_goals = any(group.minimizes for group in self.network.groups)
 
         def forward_and_backward(part: Slice, step: Tensor, loss_scale: Tensor) -> PassResult:
-            with tf.GradientTape() as tape, new_recorder() as recorder:
+            with tf.GradientTape(persistent=has_several_goals) as tape, new_recorder() as recorder:
                 outputs = self._forward(part.batch, step, part.number)
                 # Unchanged, unless the loss compares examples across slices.
-                batch, outputs = self._sharding.as_the_loss_sees(part, outputs)
-                losses = self.objective.losses(
-                    batch, outputs, training=True, counts=part.counts, slices=self._sharding.slices
-                )
-                scaled_loss = losses["total"] * loss_scale
-            gradients = tape.gradient(scaled_loss, variables, unconnected_gradients="zero")
+                batch, outputs, rows = self._sharding.as_the_loss_sees(part, outputs)
+                with self.network.running(batch, training=True, step=step, rows=rows):
+                    losses = self.objective.losses(
+                        batch, outputs, training=True, counts=part.counts, slices=self._sharding.slices
+                    )
+                goals = [(loss * loss_scale, names) for loss, names in self.objective.goals(losses)]
+            gradients = {}
+            # A layer that is rematerialised runs again here.
+            with self._running(part.batch, step, part.number):
+                for scaled_loss, names in goals:
+                    own = {name: variables[name] for name in names}
+                    gradients |= tape.gradient(scaled_loss, own, unconnected_gradients="zero")
             # Dense, because the norm of a sparse gradient is wrong where an index repeats.
             gradients = {name: tf.convert_to_tensor(value) for name, value in gradients.items()}
             if self.updater.scales_loss:
@@ -96,7 +103,12 @@ class TrainStep:
     def _forward(self, batch: Tensors, step: Tensor, slice_number: Tensor) -> Tensors:
         """Dropout follows from the seed, the step and the slice, so it needs no saved state."""
         self.network.reseed(random_key(self.config.seed, step, Purpose.MODEL, slice_number))
-        return self.network(batch, training=True)
+        with self._running(batch, step, slice_number):
+            return self.network(batch, training=True)
+
+    def _running(self, batch: Tensors, step: Tensor, slice_number: Tensor) -> Any:
+        rows = self._sharding.rows(slice_number)
+        return self.network.running(batch, training=True, step=step, rows=rows)
 
     def _measure(
         self, collector: Collector, result: PassResult, before: Tensors, loss_scale: Tensor
@@ -148,7 +160,10 @@ class TrainStep:
         for name, value in losses.items():
             if self._collector.logs_loss(name):
                 summary.scalars[f"losses/{name}"] = value
-        summary.scalars["optimizer/learning_rate"] = learning_rate
+        summary.scalars.update(self.updater.rate_tags(step, learning_rate))
+        for group in (group for group in self.network.groups if step < group.start_step):
+            for name in group.variables:  # A zero would read as a layer that is stuck.
+                summary.scalars.pop(f"updates/{name}", None)
         if step == 1:
             self._warn_of_idle_patterns()
         if self.updater.scales_loss:
@@ -156,7 +171,7 @@ class TrainStep:
             diverged = summary.scalars["optimizer/loss_scale"] <= 1 and not found["was_taken"]
         else:
             diverged = not np.isfinite(losses["total"])
-        data_loss = sum(value for name, value in losses.items() if name not in RESERVED_TERMS)
+        data_loss = sum(value for name, value in losses.items() if name in self.objective.term_names)
         stop = bool(found["stop"])
         gradient_norm = float(found["gradient_norm"][0]) if found["gradient_norm"] else None
         return StepResult(losses["total"], data_loss, gradient_norm, diverged, stop, summary)

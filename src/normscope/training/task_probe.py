@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from normscope.config.components import spec_of
-from normscope.data.batches import TrainingBatches, evaluation_batches
+from normscope.data.batches import Batches, evaluation_batches
 from normscope.interface import Array, Arrays, Split
 from normscope.runs.task import Task
 from normscope.task.constant import Labelled
@@ -21,7 +21,7 @@ _TERM = "total"
 class TaskProbe:
     """It reads the same first batches at every launch, so a resumed run logs the same numbers."""
 
-    def __init__(self, step: TrainStep, batches: TrainingBatches) -> None:
+    def __init__(self, step: TrainStep, batches: Batches) -> None:
         self._step, self._batches, self._profile = step, batches, Profile()
         self._supervision = step.objective.loss.supervision
         takes = spec_of(step.config.model).takes
@@ -42,8 +42,11 @@ class TaskProbe:
                 self._profile.add_inputs(self._inputs(batch), validation=True)
         task = self._profile.task()
         task.layers = describe_layers(network.model, network.layers)
-        clipping = config.optimizer.clip_global_norm or config.optimizer.clip_variable_norm
-        task.optimizers = [describe_optimizer(self._step.updater.optimizer, clipping)]
+        for group in network.groups:
+            clipping = group.settings.clip_global_norm or group.settings.clip_variable_norm
+            optimizer = self._step.updater.optimizers[group.name]
+            task.optimizers.append(describe_optimizer(optimizer, clipping))
+        task.has_players = any(group.minimizes for group in network.groups)
         return task
 
     def scores(self, step: int, shards: dict[int, Arrays], own_loss: float) -> dict[str, float]:

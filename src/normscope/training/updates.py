@@ -4,6 +4,8 @@ Keras has options for most of these, but on several replicas it clips before sum
 for overflow on the first replica only. So the Keras optimizer does just its own update rule.
 """
 
+from collections import defaultdict
+from functools import partial
 from typing import Any
 
 import keras
@@ -18,7 +20,8 @@ from normscope.internals.tensorflow import replica_copy
 from normscope.patterns import matches
 from normscope.runtime.devices import Devices
 from normscope.runtime.network import Network
-from normscope.training.fused_adam import fuse_update
+from normscope.runtime.groups import Group
+from normscope.training.optimizers import build_optimizer, named_slots
 from normscope.training.randomness import Purpose, random_key
 
 _MAX_LOSS_SCALE = 2.0**24
@@ -29,9 +32,10 @@ class Updater:
     def __init__(self, config: Config, network: Network, devices: Devices) -> None:
         self._config, self._hardware, self._seed = config.optimizer, config.hardware, config.seed
         self._network, self._devices = network, devices
+        self._indices = {name: index for index, name in enumerate(network.trainable)}
         self.scales_loss = config.hardware.precision == "mixed_float16"
         with devices.strategy.scope():
-            self.optimizer = _build_optimizer(config, network)
+            self.optimizers = {g.name: build_optimizer(g, network.trainable) for g in network.groups}
             self.averages = {
                 name: keras.Variable(weight.numpy(), trainable=False, aggregation="none")
                 for name, weight in network.trainable.items()
@@ -43,14 +47,25 @@ class Updater:
 
     def state(self) -> dict[str, keras.Variable]:
         """Every variable that a checkpoint needs, by its name there."""
+        slots: dict[str, keras.Variable] = {}
+        for group in self._network.groups:
+            slots |= named_slots(group, self.optimizers[group.name], self._network.trainable)
         return {
             **{f"model/{name}": weight for name, weight in self._network.weights.items()},
             **{f"ema/{name}": average for name, average in self.averages.items()},
-            **{f"optimizer/{name}": slot for name, slot in self._named_slots().items()},
+            **{f"optimizer/{name}": slot for name, slot in slots.items()},
             "loop/loss_scale": self.loss_scale,
             "loop/skipped_steps": self.skipped_steps,
             "loop/finite_streak": self._finite_streak,
         }
+
+    def rate_tags(self, step: int, learning_rate: float) -> dict[str, float]:
+        """`learning_rate` is the default group's at this step."""
+        tags = {"optimizer/learning_rate": learning_rate}
+        for group in (group for group in self._network.groups if group.name):
+            rate = self._share_of(learning_rate, group) if step >= group.start_step else 0.0
+            tags[f"optimizer/learning_rate/{group.name}"] = rate
+        return tags
 
     def statistics_to_restore(self) -> Any:
         """Each replica's batch-norm statistics, if this step might be skipped."""
@@ -65,10 +80,21 @@ class Updater:
         `statistics` are those from before the forward pass, which a skipped step puts back.
         """
         strategy = self._devices.strategy
-        self.optimizer.learning_rate = learning_rate
+        for group in self._network.groups:
+            self.optimizers[group.name].learning_rate = self._share_of(learning_rate, group)
+
+        def update(group: Group, ready: Any) -> Tensor:
+            strategy.run(partial(self._update_group, group), (ready, step, learning_rate))
+            return tf.constant(True)
 
         def take_step() -> Tensor:
-            strategy.run(self._update_replica, (gradients, step, learning_rate))
+            ready = strategy.run(self._noised_and_clipped, (gradients, step))
+            for group in self._network.groups:
+                if group.start_step == 1:
+                    update(group, ready)
+                else:
+                    has_started = step >= group.start_step
+                    tf.cond(has_started, partial(update, group, ready), lambda: tf.constant(False))
             return tf.constant(True)
 
         def skip_step() -> Tensor:
@@ -85,36 +111,52 @@ class Updater:
         self._adapt_loss_scale(taken)
         return taken
 
-    def _update_replica(self, named: Tensors, step: Tensor, learning_rate: Tensor) -> None:
-        """Gradient noise, clipping, the optimizer's rule, weight noise, and the moving average."""
-        config, weights = self._config, self._network.trainable
-        gradients = [named[name] for name in weights]
-        if config.gradient_noise:
-            gradients = [
-                gradient
-                + config.gradient_noise * self._noise(gradient, step, Purpose.GRADIENT_NOISE, i)
-                for i, gradient in enumerate(gradients)
-            ]
-        if config.clip_variable_norm:
-            gradients = [tf.clip_by_norm(g, config.clip_variable_norm) for g in gradients]
-        if config.clip_global_norm:
-            gradients, _ = tf.clip_by_global_norm(gradients, config.clip_global_norm)
+    def _noised_and_clipped(self, true_gradients: Tensors, step: Tensor) -> Tensors:
+        """Groups with the same terms share a global norm, unless one sets a limit of its own."""
+        gradients = dict(true_gradients)
+        together: dict[tuple[Any, ...], list[str]] = defaultdict(list)
+        for group in self._network.groups:
+            config = group.settings
+            for name in group.variables:
+                if config.gradient_noise:
+                    noise = self._noise(name, step, Purpose.GRADIENT_NOISE)
+                    gradients[name] += config.gradient_noise * noise
+                if config.clip_variable_norm:
+                    gradients[name] = tf.clip_by_norm(gradients[name], config.clip_variable_norm)
+            if config.clip_global_norm:
+                peers = (group.clips_alone and group.name, group.start_step, *group.minimizes)
+                together[config.clip_global_norm, *peers] += group.variables
+        for (limit, *_), names in together.items():
+            clipped, _ = tf.clip_by_global_norm([gradients[name] for name in names], limit)
+            gradients |= dict(zip(names, clipped, strict=True))
+        return gradients
+
+    def _update_group(self, group: Group, ready: Tensors, step: Tensor, rate: Tensor) -> None:
+        """The optimizer's rule, weight noise, and the moving average."""
+        config, weights = group.settings, {n: self._network.trainable[n] for n in group.variables}
+        gradients = [ready[name] for name in weights]
         if self._devices.replicas > 1:  # Keras sums over the replicas once more.
             gradients = [gradient / self._devices.replicas for gradient in gradients]
-        self.optimizer.apply(gradients, list(weights.values()))
-        for index, (name, weight) in enumerate(weights.items()):
+        self.optimizers[group.name].apply(gradients, list(weights.values()))
+        for name, weight in weights.items():
             if config.weight_noise and not matches(name, config.weight_noise_exclude):
-                size = _WEIGHT_NOISE_UNIT * config.weight_noise * learning_rate
-                noise = size * self._noise(weight, step, Purpose.WEIGHT_NOISE, index)
+                size = _WEIGHT_NOISE_UNIT * config.weight_noise * self._share_of(rate, group)
+                noise = size * self._noise(name, step, Purpose.WEIGHT_NOISE)
                 replica_copy(weight.value).assign_add(noise)
             if config.ema_decay:
                 average = replica_copy(self.averages[name].value)
                 average.assign_sub((1 - config.ema_decay) * (average - weight.value))
 
-    def _noise(self, like: Tensor, step: Tensor, purpose: Purpose, index: int) -> Tensor:
+    def _share_of(self, learning_rate: Any, group: Group) -> Any:
+        """All groups follow one schedule."""
+        own, whole = group.settings.learning_rate, self._config.learning_rate
+        return learning_rate if own == whole else learning_rate * (own / whole)
+
+    def _noise(self, name: str, step: Tensor, purpose: Purpose) -> Tensor:
         """The same on every replica, so that their weights stay equal."""
-        key = random_key(self._seed, step, purpose, index)
-        return tf.random.stateless_truncated_normal(like.shape, key, alg="philox")
+        key = random_key(self._seed, step, purpose, self._indices[name])
+        shape = self._network.trainable[name].shape
+        return tf.random.stateless_truncated_normal(shape, key, alg="philox")
 
     def _adapt_loss_scale(self, taken: Tensor) -> None:
         scale = self.loss_scale.value
@@ -125,41 +167,3 @@ class Updater:
         scale.assign(tf.minimum(scale * factor, tf.maximum(scale, _MAX_LOSS_SCALE)))
         self._finite_streak.value.assign(tf.where(grows, tf.zeros_like(streak), streak))
         self.skipped_steps.value.assign_add(tf.cast(~taken, tf.int64))
-
-    def _named_slots(self) -> dict[str, keras.Variable]:
-        """Names slots `<variable>/<slot>`, which Keras spells `<its path, flattened>_<slot>`."""
-        owners: dict[str, list[str]] = {}
-        for name, weight in self._network.trainable.items():
-            owners.setdefault(slot_prefix(weight), []).append(name)
-        slots: dict[str, keras.Variable] = {}
-        for slot in self.optimizer.variables:
-            if slot is self.optimizer.learning_rate:
-                continue  # The schedule sets it at every step.
-            # Paths and slot names both hold underscores, so the longest path that fits is taken.
-            words, names = slot.name.split("_"), []
-            for length in range(len(words), 0, -1):
-                path, kind = "_".join(words[:length]), "_".join(words[length:]) or "slot"
-                names += [f"{owner}/{kind}" for owner in owners.get(path, ())]
-            names += [slot.name, f"{slot.name}_{len(slots)}"]  # Such as `iteration`.
-            slots[next(name for name in names if name not in slots)] = slot
-        return slots
-
-
-def _build_optimizer(config: Config, network: Network) -> keras.optimizers.Optimizer:
-    component = config.optimizer.component
-    try:
-        optimizer = build("optimizer", component, learning_rate=config.optimizer.learning_rate)
-    except (TypeError, ValueError) as error:
-        raise UserError(f"optimizer: {component['_target_']} refuses: {error}") from None
-    if not isinstance(optimizer, keras.optimizers.Optimizer):
-        raise UserError(
-            f"optimizer._target_ is {component['_target_']}, but should be a Keras optimizer."
-        )
-    weights = list(network.trainable.values())
-    # Biases and norm scales are the variables with fewer than two axes.
-    vectors = [weight for weight in weights if len(weight.shape) < 2]
-    if vectors:
-        optimizer.exclude_from_weight_decay(var_list=vectors)
-    optimizer.build(weights)
-    fuse_update(optimizer)
-    return optimizer

@@ -12,7 +12,7 @@ from normscope.runs.checkpoints import DamagedCheckpointError, checkpoint_path, 
 from normscope.runs.directory import RunDirectory
 from normscope.runs.progress import Progress
 from normscope.runtime.evaluator import Evaluator
-from normscope.runtime.network import load_arrays, read_arrays
+from normscope.runtime.arrays import load_arrays, read_arrays
 from normscope.training.early_stopping import monitored_value, note_evaluation
 from normscope.training.step import TrainStep
 
@@ -26,7 +26,7 @@ class Validation:
         self, config: Config, evaluator: Evaluator, step: TrainStep, console: Console
     ) -> None:
         self._trainer, self._evaluator, self._console = config.trainer, evaluator, console
-        self._weights = step.network.weights
+        self._network, self._weights = step.network, step.network.weights
         self._averages = step.updater.averages if config.trainer.eval_ema else {}
         self._best_weights: Arrays | None = None
 
@@ -50,6 +50,7 @@ class Validation:
     def validate(self, logger: RunLogger, progress: Progress) -> bool:
         """Returns whether these are the best weights so far."""
         step, weights = progress.step, read_arrays(self._weights | self._averages)
+        self._network.trained_steps = step
         with self._using(weights if self._averages else {}):
             summary = self._evaluator("validation").summary
             logger.add(step, summary)
@@ -63,6 +64,7 @@ class Validation:
 
     def test(self, logger: RunLogger, progress: Progress) -> None:
         step, tested = progress.step, progress.best_step or progress.step
+        self._network.trained_steps = tested
         with self._using(self._best_weights or read_arrays(self._weights | self._averages)):
             evaluation = self._evaluator("test")
             logger.add(step, evaluation.summary)

@@ -8,7 +8,7 @@ import numpy as np
 from normscope.interface import Arrays
 from normscope.runs.faults import FailedStep
 from normscope.runs.findings import NON_FINITE, NON_FINITE_ADVICE, Cause, Finding
-from normscope.runtime.network import load_arrays, non_finite_names, read_arrays
+from normscope.runtime.arrays import load_arrays, non_finite_names, read_arrays
 from normscope.training.divergence.probe import Boundary, ProbeResult, Reading, probe
 from normscope.training.step import TrainStep
 

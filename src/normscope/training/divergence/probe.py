@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from normscope.interface import Arrays, Tensor
-from normscope.internals.keras import copy_mask
+from normscope.internals.keras import copy_logits, copy_mask
 from normscope.recording.summary import Tally
 from normscope.recording.taps import LayerRecorder, Method, Taps
 from normscope.training.step import TrainStep
@@ -110,6 +110,7 @@ class _FiniteChecks(LayerRecorder):
         for place, tensor in floats.items():
             leaves[place] = tf.custom_gradient(lambda x: (tf.identity(x), read_gradient))(tensor)
             copy_mask(tensor, leaves[place])
+            copy_logits(tensor, leaves[place])
         return tf.nest.pack_sequence_as(structure, leaves)
 
 

@@ -9,12 +9,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-from normscope.data.batches import TrainingBatches
+from normscope.data.batches import Batches
 from normscope.interface import Arrays
 from normscope.recording.summary import Summary
 from normscope.runs.faults import FailedStep
 from normscope.runs.progress import Progress
-from normscope.runtime.network import load_arrays, non_finite_names, read_arrays
+from normscope.runtime.arrays import load_arrays, non_finite_names, read_arrays
 from normscope.training.step import TrainStep
 
 _FEWEST_STEPS_BETWEEN_COPIES = 50
@@ -42,7 +42,7 @@ class Snapshot:
 
 def first_failed_step(
     step: TrainStep,
-    batches: TrainingBatches,
+    batches: Batches,
     rate_at: Callable[[int], float],
     last_finite: Snapshot,
     last: int,
@@ -53,6 +53,7 @@ def first_failed_step(
     """
     variables, before = step.updater.state(), last_finite.arrays
     load_arrays(variables, before, "memory")
+    batches.continue_from(last_finite.progress.step, last_finite.progress.stream_position)
     lead_up: dict[int, Summary] = {}
     for number in range(last_finite.progress.step + 1, last + 1):
         result = step(batches.at(number), number, rate_at(number), recording=True)

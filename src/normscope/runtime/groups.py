@@ -1,0 +1,108 @@
+"""Which variables make up each optimizer group, and which loss terms they minimise."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from normscope.config.groups import group_configs
+from normscope.config.schema import OptimizerConfig
+from normscope.errors import UserError, some_of
+from normscope.patterns import matches, require_matches
+
+DEFAULT = ""  # The name of the group of all other variables.
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str
+    variables: list[str]
+    settings: OptimizerConfig
+    minimizes: Sequence[str] = ()
+    start_step: int = 1
+    clips_alone: bool = False
+
+    @property
+    def key(self) -> str:
+        is_configured = self.name in self.settings.groups
+        return f"optimizer.groups.{self.name}" if is_configured else "optimizer"
+
+
+def make_groups(
+    config: OptimizerConfig, trained: Sequence[str], in_call_order: Sequence[str]
+) -> list[Group]:
+    """Both list the trained variables. The default group comes first, unless it is empty."""
+    groups, owners = [], dict[str, str]()
+    for name, (selection, settings, clips_alone) in group_configs(config).items():
+        require_matches(f"optimizer.groups.{name}.variables", selection.variables, trained)
+        variables = [variable for variable in trained if matches(variable, selection.variables)]
+        for variable in variables:
+            if owners.setdefault(variable, name) != name:
+                raise UserError(
+                    f"{variable} is in both optimizer.groups.{owners[variable]} and "
+                    f"optimizer.groups.{name}, but a variable can be in one group only."
+                )
+        own = (selection.minimizes, selection.start_step, clips_alone)
+        groups.append(Group(name, variables, settings, *own))
+    rest = Group(DEFAULT, [variable for variable in trained if variable not in owners], config)
+    defaults = [rest]
+    if config.layer_decay and rest.variables:
+        defaults = _decayed(rest, [name for name in in_call_order if name not in owners])
+        for clash in {group.name for group in defaults} & config.groups.keys():
+            raise UserError(f"optimizer.groups.{clash} is named like a layer of layer_decay.")
+    return [group for group in (*defaults, *groups) if group.variables]
+
+
+def variables_by_terms(
+    groups: Sequence[Group], terms: Collection[str]
+) -> dict[tuple[str, ...], list[str]]:
+    """For each set of terms that some groups minimise, the variables of those groups."""
+    named = [pattern for group in groups for pattern in group.minimizes]
+    for group in groups:
+        require_matches(f"{group.key}.minimizes", list(group.minimizes), terms)
+    others = tuple(term for term in terms if not matches(term, named))
+    found = defaultdict(list)
+    for group in groups:
+        if not (group.minimizes or set(others) - {"auxiliary"}):
+            raise UserError(
+                f"Every loss term is named in some group's `minimizes`, which leaves none for "
+                f"{some_of(group.variables, 3)}. Put those in a group that names its terms too."
+            )
+        own = tuple(term for term in terms if matches(term, group.minimizes))
+        found[own if group.minimizes else others] += group.variables
+    return dict(found)
+
+
+def _decayed(rest: Group, variables: list[str]) -> list[Group]:
+    """The last level keeps the whole rate, and each one before it gets a share of the next."""
+    config = rest.settings
+    owners = {"/".join(n.split("/")[:end]) for n in variables for end in range(1, n.count("/") + 1)}
+    require_matches("optimizer.layer_decay_starts", config.layer_decay_starts, sorted(owners))
+    starts = {path for path in owners if matches(path, config.layer_decay_starts)}
+    starts = starts or _main_parts(variables, "")
+    levels: dict[str, set[str]] = defaultdict(set)
+    level = "first"
+    for variable in variables:
+        holders = [path for path in starts if variable.startswith(f"{path}/")]
+        level = min(holders, key=len, default=level)
+        levels[level].add(variable)
+    groups = []
+    for distance, (name, members) in enumerate(reversed(levels.items())):
+        rate = config.learning_rate * (config.layer_decay or 1) ** distance
+        own = [variable for variable in rest.variables if variable in members]
+        settings = config.model_copy(update={"learning_rate": rate})
+        groups.append(replace(rest, name=name if distance else DEFAULT, variables=own, settings=settings))
+    return groups
+
+
+def _main_parts(variables: Sequence[str], prefix: str) -> set[str]:
+    """The layers directly below `prefix`. One that holds most of the variables is opened up."""
+    parts = defaultdict(list)
+    for variable in variables:
+        name, slash, _ = variable.removeprefix(prefix).partition("/")
+        if slash:
+            parts[prefix + name].append(variable)
+    found = set()
+    for path, members in parts.items():
+        is_most = len(members) > len(variables) / 2
+        found |= (_main_parts(members, f"{path}/") if is_most else None) or {path}
+    return found

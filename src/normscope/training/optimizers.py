@@ -1,0 +1,55 @@
+"""A group's Keras optimizer, and the names that its variables have in a checkpoint."""
+
+from collections.abc import Mapping
+
+import keras
+
+from normscope.config.components import build
+from normscope.errors import UserError
+from normscope.internals.keras import slot_prefix
+from normscope.runtime.groups import Group
+from normscope.training.fused_adam import fuse_update
+
+Variables = Mapping[str, keras.Variable]
+
+
+def build_optimizer(group: Group, weights: Variables) -> keras.optimizers.Optimizer:
+    component = group.settings.component
+    try:
+        optimizer = build(group.key, component, learning_rate=group.settings.learning_rate)
+    except (TypeError, ValueError) as error:
+        raise UserError(f"{group.key}: {component['_target_']} refuses: {error}") from None
+    if not isinstance(optimizer, keras.optimizers.Optimizer):
+        raise UserError(
+            f"{group.key}._target_ is {component['_target_']}, but should be a Keras optimizer."
+        )
+    own = [weights[name] for name in group.variables]
+    # Biases and norm scales are the variables with fewer than two axes.
+    vectors = [weight for weight in own if len(weight.shape) < 2]
+    if vectors:
+        optimizer.exclude_from_weight_decay(var_list=vectors)
+    optimizer.build(own)
+    fuse_update(optimizer)
+    return optimizer
+
+
+def named_slots(
+    group: Group, optimizer: keras.optimizers.Optimizer, weights: Variables
+) -> dict[str, keras.Variable]:
+    """Names slots `<variable>/<slot>`, which Keras spells `<its path, flattened>_<slot>`."""
+    owners: dict[str, list[str]] = {}
+    for name in group.variables:
+        owners.setdefault(slot_prefix(weights[name]), []).append(name)
+    prefix = f"groups/{group.name}/" if group.name else ""
+    slots: dict[str, keras.Variable] = {}
+    for slot in optimizer.variables:
+        if slot is optimizer.learning_rate:
+            continue  # The schedule sets it at every step.
+        # Paths and slot names both hold underscores, so the longest path that fits is taken.
+        words, names = slot.name.split("_"), []
+        for length in range(len(words), 0, -1):
+            path, kind = "_".join(words[:length]), "_".join(words[length:]) or "slot"
+            names += [f"{owner}/{kind}" for owner in owners.get(path, ())]
+        names += [prefix + slot.name, f"{prefix}{slot.name}_{len(slots)}"]  # Such as `iteration`.
+        slots[next(name for name in names if name not in slots)] = slot
+    return slots
