@@ -14,22 +14,24 @@ hydra:
     dir: outputs/sweeps/${now:%Y-%m-%d_%H-%M-%S_%f}
     subdir: ${hydra.job.num}
   help:
+    app_name: python src/train.py
     template: |
       Train a model and log its norms to TensorBoard and W&B.
 
-      usage: python src/train.py [-m] [GROUP=OPTION ...] [KEY=VALUE ...]
+      usage: ${hydra.help.app_name} [-m] [GROUP=OPTION ...] [KEY=VALUE ...]
 
       Groups and their options:
 
       $APP_CONFIG_GROUPS
       Examples:
 
-        python src/train.py model=vqa_recurrent
-        python src/train.py model=vqa_recurrent data=daquar data.root=~/data/daquar
-        python src/train.py model=vqa_attention optimizer=sgd optimizer.learning_rate=0.1
-        python src/train.py collections=full collections.every=10 trainer.steps=200
-        python src/train.py -m seed=0,1,2 model.num_steps=2,4
-        python src/train.py resume=outputs/vqa_recurrent/RUN
+        ${hydra.help.app_name} model=vqa_recurrent
+        ${hydra.help.app_name} model=vqa_recurrent data=daquar data.root=~/data/daquar
+        ${hydra.help.app_name} model=keras model.factory=mine.make data=arrays data.root=mine.npz
+        ${hydra.help.app_name} model=vqa_attention optimizer=sgd optimizer.learning_rate=0.1
+        ${hydra.help.app_name} collections=full collections.every=10 trainer.steps=200
+        ${hydra.help.app_name} -m seed=0,1,2 model.num_steps=2,4
+        ${hydra.help.app_name} resume=outputs/vqa_recurrent/RUN
 
       Flags:
 

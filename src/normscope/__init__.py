@@ -12,7 +12,16 @@ from normscope.compat import MovedModules
 if TYPE_CHECKING:
     from normscope.errors import UserError
     from normscope.inference.trained import load
-    from normscope.interface import DataSource, Loss, LossTerm, Sample, Scorer, Split, Stream, Supervision
+    from normscope.interface import (
+        DataSource,
+        Loss,
+        LossTerm,
+        Sample,
+        Scorer,
+        Split,
+        Stream,
+        Supervision,
+    )
     from normscope.recording.context import context
     from normscope.recording.recorder import collect, record, scope
     from normscope.recording.variables import collect_gradients, collect_updates, collect_weights

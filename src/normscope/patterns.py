@@ -16,15 +16,17 @@ def matches(name: str, patterns: Iterable[str]) -> bool:
     )
 
 
-def require_matches(key: str, patterns: Iterable[str], names: Iterable[str]) -> None:
-    """Refuses a pattern that matches no variable, since that is nearly always a typo."""
+def require_matches(
+    key: str, patterns: Iterable[str], names: Iterable[str], what: str = "variable"
+) -> None:
+    """Refuses a pattern that matches nothing, since that is nearly always a typo."""
     known = list(names)
     for pattern in patterns:
         if not any(matches(name, [pattern]) for name in known):
             paths = [name.split("/") for name in known]
             scopes = {"/".join(path[: end + 1]) for path in paths for end in range(len(path))}
             raise UserError(
-                f"{key}: {pattern!r} matches no variable. {suggest(pattern, sorted(scopes))}"
+                f"{key}: {pattern!r} matches no {what}. {suggest(pattern, sorted(scopes))}"
             )
 
 

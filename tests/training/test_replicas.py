@@ -32,6 +32,8 @@ AGREEING = {
     "in_batch": (*SGD, "loss=toy_in_batch", "optimizer.accumulate=2"),
     "xla_loop": (*NO_NORM, *EXTRAS, "hardware.xla=true", "optimizer.accumulate=4"),
     "xla_in_batch": (*NO_NORM, "hardware.xla=true", "loss=toy_in_batch"),
+    "additions": (*SGD, *EXTRAS[:-1], "model=toy_additions", "optimizer.accumulate=4"),
+    "xla_additions": (*SGD, "model=toy_additions", "hardware.xla=true", "optimizer.accumulate=2"),
     "eager": (*SGD, "hardware.eager=true", "trainer.steps=3"),
 }
 OTHERS = {
@@ -52,6 +54,10 @@ OTHERS = {
         f"data.huge_example={LAST_OF_STEP_3}",
         "trainer.steps=4",
         "trainer.checkpoint_every=1",
+    ),
+    "float16_additions": (
+        *(*SGD, "model=toy_additions"),
+        *("hardware.precision=mixed_float16", "hardware.loss_scale=256"),
     ),
     "bfloat16": (*SGD, "hardware.precision=mixed_bfloat16"),
 }
@@ -94,6 +100,12 @@ def test_bfloat16_stays_near_float32(distributed, alone):
     )
     assert found == pytest.approx(exact, rel=0.03)
     assert found != pytest.approx(exact, rel=1e-4)
+
+
+def test_groups_streams_and_the_context_bear_loss_scaling(distributed, alone):
+    found, exact = distributed["float16_additions"], alone("xla_additions")
+    for tag in ("losses/total", "weights/loss/critic/kernel", "gradients/loss/critic/kernel"):
+        assert found.curve(tag) == pytest.approx(exact.curve(tag), rel=0.03)
 
 
 def test_dropout_masks_differ_between_replicas(distributed):

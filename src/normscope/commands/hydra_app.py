@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from unittest.mock import patch
 
 import hydra
@@ -9,6 +10,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from normscope.config.compose import Composer
 from normscope.config.option_files import CONF_DIR
+from normscope.config.overrides import with_free_keys
 
 
 def run_hydra(arguments: Sequence[str], composer: Composer) -> int:
@@ -25,7 +27,11 @@ def run_hydra(arguments: Sequence[str], composer: Composer) -> int:
         print(OmegaConf.to_yaml(config.model_dump()), end="")
         return 0
     # Under loss=by_task only the job knows the loss's keys, and it checks them.
-    prepared = [f"++{a}" if a.startswith("loss.") else a for a in prepared]
+    prepared = [
+        f"++{a.lstrip('+')}" if a.startswith("loss.") else with_free_keys(a) for a in prepared
+    ]
+    if Path(sys.argv[0]).name != "train.py":
+        prepared.append("hydra.help.app_name=normscope train")
     entry = hydra.main(str(CONF_DIR), "train", version_base="1.3")(refuse)
     with patch.object(sys, "argv", [sys.argv[0], *prepared, *flags, *_folder_flags(composer)]):
         entry()

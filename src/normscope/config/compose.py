@@ -19,7 +19,14 @@ from normscope.config.checks import MisfitError, check_inputs, parse
 from normscope.config.components import spec_of, with_absolute_paths
 from normscope.config.fields import flatten, unknown_key
 from normscope.config.option_files import CONF_DIR, path_keys, read_files
-from normscope.config.overrides import is_under, key_of, parse_override, prepare, sets, with_free_keys
+from normscope.config.overrides import (
+    is_under,
+    key_of,
+    parse_override,
+    prepare,
+    sets,
+    with_free_keys,
+)
 from normscope.config.schema import Config, OptimizerConfig
 from normscope.config.tasks import BY_TASK, implied_overrides, task_table
 from normscope.errors import UserError, some_of, suggest

@@ -23,6 +23,7 @@ from normscope.files import cache_dir
 FLAG_HELP = "import and run the classes that the run names, whatever they are"
 
 _IMPORTED_KEYS = ("_target_", "task_table", "tf1")
+_WITH_FACTORIES = "normscope.families.generic."
 _KERAS_CLASS = re.compile(r"keras\.(optimizers|losses)\.[A-Z][A-Za-z]*")
 _PLAIN_KEY = re.compile(r"\w+")
 _VARIABLE = "NORMSCOPE_TRUST"  # In the environment, so that a sweep's jobs inherit it.
@@ -76,6 +77,10 @@ def _imported_names(tree: Any) -> Iterator[str]:
                 yield f"{key}={value}"
             elif key in _IMPORTED_KEYS:
                 yield from map(str, as_list(value))
+            elif key == "factory" and str(tree.get("_target_")).startswith(_WITH_FACTORIES):
+                # A name is the user's own only in the folder that they ran it from.
+                is_ours = str(value).startswith("normscope.")
+                yield str(value) if is_ours else f"{value} in {tree.get('folder')}"
             elif key == "spec" and isinstance(value, Mapping):
                 yield from map(str, as_list(value.get("predictors")))
         tree = list(tree.values())

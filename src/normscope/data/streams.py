@@ -43,7 +43,9 @@ class StreamBatches(Batches):
     def continue_from(self, step: int, position: Position | None) -> None:
         if position and step:
             # A stream that cannot go on where it was begins a new pass, with a new seed.
-            self._starts[step] = position | {"pass": position["pass"] + (position["within"] is None)}
+            self._starts[step] = position | {
+                "pass": position["pass"] + (position["within"] is None)
+            }
 
     def _shards(self, step: int, replicas: Sequence[int]) -> dict[int, Arrays]:
         batch, size = self._read(step)[0], self._batch_size // self._replicas
@@ -96,7 +98,9 @@ class StreamBatches(Batches):
         try:
             return json.loads(json.dumps(position))
         except TypeError as error:
-            raise UserError(f"{self._name} gave a position that is no JSON value: {error}.") from None
+            raise UserError(
+                f"{self._name} gave a position that is no JSON value: {error}."
+            ) from None
 
     @property
     def _name(self) -> str:

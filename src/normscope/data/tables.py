@@ -1,4 +1,4 @@
-"""Reading CSV, TSV and JSON Lines files as rows of text, by column name.
+"""Reading CSV, TSV, JSON Lines and Parquet files as rows of text, by column name.
 
 The CSV writers are imported here as well, which is where released programs look for them.
 """
@@ -33,15 +33,13 @@ class Row(NamedTuple):
 
 def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> list[Row]:
     """Returns the named columns. A required cell must be filled; an optional one may be ""."""
-    text = read_text(path)
-    is_json = path.suffix.lower() in (".jsonl", ".ndjson", ".json") or text.lstrip()[:1] == "{"
     wanted = [*required, *optional]
     rows = []
-    for line, pairs in _json_rows(path, text) if is_json else _delimited_rows(path, text, required):
+    for line, pairs in _rows(path, required):
         cells = dict.fromkeys(wanted, "")
         seen = set()
         for label, value in pairs:
-            name = _column_name(label)
+            name = column_name(label)
             if name in cells:
                 if name in seen:
                     raise UserError(f"{path} has two columns called {name}. Keep one.")
@@ -59,7 +57,60 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()
     return rows
 
 
-def _column_name(label: str) -> str:
+def read_columns(path: Path, required: Sequence[str]) -> tuple[list[int], dict[str, list[str]]]:
+    """Each row's line, and the cells of every column that has a name. Any cell may be ""."""
+    lines: list[int] = []
+    columns: dict[str, list[str]] = {}
+    for line, pairs in _rows(path, required):
+        for name, value in ((column_name(label), value) for label, value in pairs):
+            cells = columns.setdefault(name, [])
+            if len(cells) > len(lines) and name:
+                raise UserError(f"{path} has two columns called {name}. Keep one.")
+            cells += [""] * (len(lines) - len(cells))
+            cells.append(_cell_text(value, f"{path}, line {line}: {name}"))
+        lines.append(line)
+    if not lines:
+        raise UserError(f"{path} has no rows, but should list {', '.join(required)}.")
+    for name in (name for name in required if name not in columns):
+        raise UserError(f"{path} has no column {name}, only: {some_of(filter(None, columns), 20)}.")
+    filled = {name: cells + [""] * (len(lines) - len(cells)) for name, cells in columns.items()}
+    return lines, {name: cells for name, cells in filled.items() if not _is_an_index(name)}
+
+
+def _is_an_index(name: str) -> bool:
+    """The row numbers that pandas saves, under the names that they get."""
+    return bool(re.fullmatch(r"|unnamed:_\d+|_index_level_\d+_", name))
+
+
+def _rows(path: Path, required: Sequence[str]) -> Iterator[tuple[int, Sequence[tuple[str, Any]]]]:
+    if path.suffix.lower() in (".parquet", ".pq"):
+        return _parquet_rows(path)
+    text = read_text(path)
+    is_json = path.suffix.lower() in (".jsonl", ".ndjson", ".json") or text.lstrip()[:1] == "{"
+    return _json_rows(path, text) if is_json else _delimited_rows(path, text, required)
+
+
+def _parquet_rows(path: Path) -> Iterator[tuple[int, Sequence[tuple[str, Any]]]]:
+    """A row's "line" is its number, from 1."""
+    try:
+        from pyarrow import ArrowException, parquet
+    except ImportError:
+        raise UserError(
+            f"{path} needs pyarrow. Run `scripts/setup parquet`, or install normscope with its "
+            "`parquet` extra."
+        ) from None
+    try:
+        with path.open("rb") as file:
+            table = parquet.read_table(file)
+    except (OSError, ArrowException) as error:
+        raise UserError(f"{path} should be a Parquet file, but cannot be read: {error}") from None
+    rows = (row for batch in table.to_batches(10_000) for row in batch.to_pylist())
+    for number, row in enumerate(rows, start=1):
+        is_plain = bool | list | dict | None
+        yield number, [(k, v if isinstance(v, is_plain) else str(v)) for k, v in row.items()]
+
+
+def column_name(label: str) -> str:
     return re.sub(r"[\s_-]+", "_", label.strip().strip("\"'#").strip().lower())
 
 
@@ -95,10 +146,10 @@ def _delimited_rows(
 ) -> Iterator[tuple[int, Sequence[tuple[str, Any]]]]:
     lines = io.StringIO(text).readlines()
     skipped, delimiter, header = _find_header(path, lines, required)
-    names = [_column_name(label) for label in header]
+    names = [column_name(label) for label in header]
     width = max(index for index, name in enumerate(names) if name) + 1
     for line, cells in _records(path, lines, skipped + 1, delimiter):
-        if not any(cell.strip() for cell in cells) or [_column_name(c) for c in cells] == names:
+        if not any(cell.strip() for cell in cells) or [column_name(c) for c in cells] == names:
             continue  # A blank row, or the header again where files were joined.
         if any(cell.strip() for cell in cells[width:]):
             raise UserError(
@@ -157,7 +208,7 @@ def _find_header(
     for number, line in enumerate(lines[:_HEADER_SEARCH_LINES]):
         for delimiter in _DELIMITERS:
             cells: list[str] = next(_reader([line], delimiter), [])
-            named = len(set(required) & {_column_name(cell) for cell in cells})
+            named = len(set(required) & {column_name(cell) for cell in cells})
             if named == len(required):
                 return number, delimiter, cells
             if (named, len(cells)) > most:

@@ -19,4 +19,4 @@ def predictor_for(config: Config, stored: Mapping[str, Any], top: int) -> Predic
             raise UserError(f"model.spec.predictors holds {name}, which is not a Predictor class.")
         if kind.fits(stored, task):
             return kind(config.data, stored, top, task)
-    return PlainPredictor(config.data, stored, top, spec.takes)
+    return PlainPredictor(config.data, stored, top, spec.generate_takes or spec.takes)

@@ -18,8 +18,8 @@ from normscope.inference.tf1_checkpoint import Tf1Checkpoint
 from normscope.interface import Arrays
 from normscope.runs.checkpoints import Progress, write_checkpoint
 from normscope.runs.directory import RunDirectory
-from normscope.runtime.devices import Devices
 from normscope.runtime.arrays import read_arrays
+from normscope.runtime.devices import Devices
 from normscope.runtime.network import Network
 from normscope.runtime.restoring import LoadReport, describe_data
 

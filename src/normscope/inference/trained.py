@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -15,15 +16,17 @@ import tensorflow as tf
 from normscope.config.checks import check_inputs
 from normscope.config.components import spec_of
 from normscope.config.trust import trusting
-from normscope.errors import UserError
+from normscope.errors import UserError, some_of
 from normscope.inference.evaluation import evaluate
 from normscope.inference.export import export
 from normscope.inference.prediction_files import write_predictions
 from normscope.inference.predictors import predictor_for
 from normscope.inference.stored import Weights, Which, config_for_use
-from normscope.interface import Array, Arrays, Tensors
+from normscope.interface import Array, Arrays, Tensor, Tensors
 from normscope.patterns import matches
-from normscope.recording.recorder import record
+from normscope.recording.layer_end_points import LayerEndPoints
+from normscope.recording.recorder import Recorder
+from normscope.recording.taps import Taps
 from normscope.runs.directory import RunDirectory
 from normscope.runtime.devices import Devices
 from normscope.runtime.network import Network
@@ -37,7 +40,7 @@ from normscope.serving.predictor import Prediction, PredictionRequest, Predictor
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
 
-_BATCH_SIZE = 16
+_BATCH_SIZES = (1, 4, 16)  # A batch is filled up to one of these, since each size is traced once.
 
 
 class TrainedModel:
@@ -64,6 +67,7 @@ class TrainedModel:
             self._devices = Devices(self.config.hardware, owns_process=False)
             self._network, self._encoders = self._apart(self._build)
         self.model: keras.Layer = self._network.model
+        self._functions: dict[tuple[str, ...], Any] = {}  # By the end points that they give.
 
     def __call__(self, batch: Mapping[str, Any]) -> Arrays:
         """The model's own outputs for a batch like those of training."""
@@ -80,7 +84,7 @@ class TrainedModel:
         skip_bad_images: bool = False,
         output: PathLike | None = None,
     ) -> list[Prediction]:
-        """`inputs` are files, folders or uint8 images. `output` is a new folder for the files."""
+        """`inputs` are files, folders, or arrays of one example or many. `output` is a new folder for the files."""
         sources = [_as_source(x) for given in inputs for x in _listed(given)]
         request = PredictionRequest(
             sources, _listed(question), list(intrinsics), field_of_view, skip_bad_images
@@ -110,10 +114,7 @@ class TrainedModel:
 
     def forward(self, batch: Tensors) -> tuple[Tensors, Tensors]:
         """The outputs and the end points."""
-        if self._encoders and "representation" not in batch:
-            batch = {"representation": self._represent(batch)}
-        with record("end_points") as found:
-            return self._network(batch, training=False), found["end_points"]
+        return self._forward(batch, Recorder(["end_points"]))
 
     def stream(
         self, request: PredictionRequest, end_points: Sequence[str] = ()
@@ -127,16 +128,16 @@ class TrainedModel:
         if not examples:
             raise UserError("There is nothing to predict for. Give files or folders.")
 
-        @tf.function(autograph=False)
-        def run(batch: Tensors) -> tuple[Tensors, Tensors]:
-            outputs, found = self.forward(batch)
-            return predictor.values(outputs, found), _chosen(found, end_points)
+        run = self._traced(tuple(end_points))
 
         def predict(start: int) -> list[Prediction]:
-            some = examples[start : start + _BATCH_SIZE]
+            some = examples[start : start + _BATCH_SIZES[-1]]
             loaded = [example.load() for example in some]
+            size = next(size for size in _BATCH_SIZES if size >= len(some))
+            loaded += loaded[-1:] * (size - len(some))
             batch = {key: tf.constant(np.array([x[key] for x in loaded])) for key in loaded[0]}
-            values, features = tf.nest.map_structure(_on_host, run(batch))
+            rows = tf.constant(np.arange(start, start + size, dtype=np.int32))
+            values, features = tf.nest.map_structure(_on_host, run(batch, rows))
             predictions = []
             for row, example in enumerate(some):
                 own, kept = ({k: v[row] for k, v in part.items()} for part in (values, features))
@@ -144,8 +145,30 @@ class TrainedModel:
                 predictions.append(Prediction(example, own, fields, kept))
             return predictions
 
-        first, starts = predict(0), range(_BATCH_SIZE, len(examples), _BATCH_SIZE)
+        first, starts = predict(0), range(_BATCH_SIZES[-1], len(examples), _BATCH_SIZES[-1])
         return chain(first, chain.from_iterable(map(predict, starts)))
+
+    def _traced(self, end_points: tuple[str, ...]) -> Any:
+        def run(batch: Tensors, rows: Tensor) -> tuple[Tensors, Tensors]:
+            with self._network.running(batch, training=False, rows=rows), ExitStack() as stack:
+                recorder = Recorder(["end_points"])
+                if end_points:
+                    recorder = LayerEndPoints(stack.enter_context(closing(Taps(self.model))))
+                outputs, found = self._forward(batch, recorder)
+            every = recorder.end_points() if isinstance(recorder, LayerEndPoints) else {}
+            return self.predictor.values(outputs, found), _chosen(every, end_points)
+
+        return self._functions.setdefault(end_points, tf.function(run, autograph=False))
+
+    def _forward(self, batch: Tensors, recorder: Recorder) -> tuple[Tensors, Tensors]:
+        """With only what `generate` takes, the model itself is not called."""
+        if self._encoders and "representation" not in batch:
+            batch = {"representation": self._represent(batch)}
+        spec, outputs = spec_of(self.config.model), {}
+        if not spec.generate_takes or all(batch.keys() & take.split("|") for take in spec.takes):
+            with recorder:
+                outputs = self._network(batch, training=False)
+        return outputs | self._network.generate(batch), recorder.found["end_points"]
 
     def _build(self) -> tuple[Network, list[Network]]:
         network = restored_network(self.run, self.config, self._devices, self._checkpoint)
@@ -185,7 +208,7 @@ def _chosen(found: Tensors, patterns: Sequence[str]) -> Tensors:
     for pattern in patterns:
         if not any(matches(name, [pattern]) for name in found):
             raise UserError(
-                f"No end point matches {pattern!r}. The model has: {', '.join(found) or 'none'}."
+                f"No end point matches {pattern!r}. The model has: {some_of(found, 60) or 'none'}."
             )
     chosen = {name: value for name, value in found.items() if matches(name, patterns)}
     return {k: tf.cast(v, tf.float32) if v.dtype.is_floating else v for k, v in chosen.items()}

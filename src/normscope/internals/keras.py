@@ -1,8 +1,10 @@
 """Keras' private interface."""
 
+from collections import defaultdict
 from typing import Any
 
 import keras
+from keras.src.backend.common import global_state
 
 from normscope.interface import Tensor
 
@@ -49,6 +51,16 @@ def copy_logits(source: Tensor, target: Tensor) -> None:
     """Keras' cross-entropies go around a softmax or a sigmoid through this attribute."""
     if hasattr(source, "_keras_logits"):
         target._keras_logits = source._keras_logits
+
+
+def logits_behind(tensor: Tensor) -> Tensor:
+    """What went into the softmax or sigmoid that gave `tensor`, or else `tensor` itself."""
+    return getattr(tensor, "_keras_logits", tensor)
+
+
+def restart_automatic_names() -> None:
+    """The next unnamed Dense layer on this thread is `dense` again."""
+    global_state.set_global_attribute("object_name_uids", defaultdict(int))
 
 
 def is_container_of_losses(loss: keras.Loss) -> bool:

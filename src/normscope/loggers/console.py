@@ -40,7 +40,9 @@ class Console:
         self.say(f"Run: {short_path(run.path) if run else ''}")
         self.say(f"Hardware: {hardware}")
         sizes = [f"{len(split):,} {name}" for name, split in data.splits.items()]
-        self.say("Examples: " + ", ".join(["a stream to train on", *sizes] if data.stream else sizes))
+        self.say(
+            "Examples: " + ", ".join(["a stream to train on", *sizes] if data.stream else sizes)
+        )
         if data.skipped_files:
             self.say(f"Skipped: {len(data.skipped_files):,} files, which data.json lists.")
 

@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import tensorflow as tf
@@ -74,7 +74,8 @@ def context() -> Context:
     found = _OPEN.get()
     if is_shape_inference(current_graph()):  # Keras only wants shapes, for any number of examples.
         rows = tf.compat.v1.placeholder(tf.int32, [None])
-        return Context(tf.constant(0), False, 0, rows, found._loss if found else _no_loss)
+        blank = found or Context(0, False, 0, rows, _no_loss)
+        return replace(blank, step=tf.constant(0), _rows=rows, _terms={})
     if found is None:
         raise UserError(
             "normscope.context() is for a model or a loss while normscope runs it. To call a "

@@ -103,14 +103,18 @@ class LayerSignals(LayerRecorder):
             self._results = returned
         return outputs
 
-    def finish(self) -> None:
+    def attention(self) -> list[tuple[keras.Layer, Tensor, Tensor]]:
+        """Each softmax over positions, with its layer, its logits and its weights."""
         ends = {
             self.origin(tensor).layer for tensor in self._results if self._ends_in_softmax(tensor)
         }
+        # One that the model returns chooses a class.
+        return [seen for seen in self._softmaxes if self.origin(seen[2]).layer not in ends - {None}]
+
+    def finish(self) -> None:
         paths = self.taps.paths()
-        for layer, logits, weights in self._softmaxes:
-            if self.origin(weights).layer not in ends - {None}:  # Else it chooses a class.
-                self._plan("attention", layer, partial(signals.attention, logits, weights))
+        for layer, logits, weights in self.attention():
+            self._plan("attention", layer, partial(signals.attention, logits, weights))
         for signal, layer, compute in self._planned:
             name = paths.get(id(layer)) or "model"
             if self._keep_layer and self._keep_layer(f"norms/{name}"):

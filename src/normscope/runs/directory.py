@@ -31,6 +31,7 @@ _OWN_NAMES = (
     "task.json",
     "diagnosis.json",
     "uncommitted.diff",
+    "user.diff",
     "checkpoints",
     "faults",
     "predictions",

@@ -1,14 +1,25 @@
-"""Which code and packages made a run."""
+"""Which code and packages made a run: normscope's own, and the user's."""
 
 import platform
+import re
 import subprocess
+import sys
+from collections.abc import Iterable, Sequence
 from importlib import metadata
+from importlib.machinery import PathFinder
 from pathlib import Path
+from typing import NamedTuple
 
 from normscope import __version__
 
 _PACKAGES = ("tensorflow", "tensorflow-cpu", "keras", "numpy", "hydra-core", "tensorboard", "wandb")
 _CHECKOUT = Path(__file__).resolve().parents[3]
+_CODE = (".py", ".yaml")
+
+
+class UserCode(NamedTuple):
+    commit: str | None  # None outside a repository, where the diff holds the files whole.
+    diff: str
 
 
 def versions() -> dict[str, str]:
@@ -23,25 +34,63 @@ def versions() -> dict[str, str]:
 
 def commit() -> str | None:
     """None for an installed copy, which has no history."""
-    return _git("rev-parse", "--verify", "HEAD").strip() or None
+    return _head(_CHECKOUT) if (_CHECKOUT / ".git").exists() else None
 
 
 def uncommitted_diff() -> str:
     """Changes to tracked files, and new files under src/ and conf/, as one patch."""
-    new_files = _git("ls-files", "-z", "--others", "--exclude-standard", "src", "conf")
-    patches = [
-        _git("diff", "--no-color", "--no-index", "--", "/dev/null", name)
-        for name in new_files.split("\0")
-        if name
-    ]
-    return _git("diff", "--no-color", "--no-ext-diff", "HEAD") + "".join(patches)
-
-
-def _git(*arguments: str) -> str:
     if not (_CHECKOUT / ".git").exists():
         return ""
+    return _changes(_CHECKOUT) + _as_new(_CHECKOUT, _untracked(_CHECKOUT, ["src", "conf"]))
+
+
+def places_of(modules: Iterable[str], folders: Sequence[Path]) -> list[Path]:
+    """The file or package of each module that is not an installed one. Nothing is imported."""
+    search = [*map(str, folders), *sys.path]
+    specs = (PathFinder.find_spec(re.split("[.:]", module)[0], search) for module in modules)
+    found = [next(iter(s.submodule_search_locations or [s.origin or ""])) for s in specs if s]
+    return [Path(place).resolve() for place in dict.fromkeys(found) if "site-packages" not in place]
+
+
+def user_code(places: Sequence[Path]) -> UserCode:
+    """Of the repository with the first of `places`, or without any, of the working directory.
+
+    Of files that git does not track, it takes the code in `places` and the modules beside them.
+    """
+    home = places[0].parent if places else Path.cwd()
+    top = _git(home, "rev-parse", "--show-toplevel").strip()
+    root, head = (Path(top), _head(home)) if top else (home, None)
+    beside = [path for place in places if place.is_file() for path in place.parent.glob("*.py")]
+    inside = [path for place in places for path in place.rglob("*") if path.suffix in _CODE]
+    tracked = {root / name for name in _git(root, "ls-files", "-z").split("\0")} if head else set()
+    new = [path for path in sorted({*beside, *inside}) if path not in tracked]
+    names = [str(path.relative_to(root) if path.is_relative_to(root) else path) for path in new]
+    if root == _CHECKOUT:  # Its commit and its changes are recorded as normscope's.
+        return UserCode(None, _as_new(root, names))
+    return UserCode(head, (_changes(root) if head else "") + _as_new(root, names))
+
+
+def _head(folder: Path) -> str | None:
+    return _git(folder, "rev-parse", "--verify", "HEAD").strip() or None
+
+
+def _changes(root: Path) -> str:
+    return _git(root, "diff", "--no-color", "--no-ext-diff", "HEAD")
+
+
+def _untracked(root: Path, folders: Sequence[str]) -> list[str]:
+    listed = _git(root, "ls-files", "-z", "--others", "--exclude-standard", *folders)
+    return [name for name in listed.split("\0") if name]
+
+
+def _as_new(root: Path, names: Iterable[str]) -> str:
+    flags = ("--no-color", "--no-ext-diff", "--no-index")
+    return "".join(_git(root, "diff", *flags, "--", "/dev/null", name) for name in names)
+
+
+def _git(folder: Path, *arguments: str) -> str:
     try:
-        done = subprocess.run(["git", *arguments], cwd=_CHECKOUT, capture_output=True, timeout=20)
+        done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, timeout=20)
     except (OSError, subprocess.TimeoutExpired):
         return ""
     return done.stdout.decode(errors="replace")

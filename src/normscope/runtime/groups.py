@@ -58,7 +58,7 @@ def variables_by_terms(
     """For each set of terms that some groups minimise, the variables of those groups."""
     named = [pattern for group in groups for pattern in group.minimizes]
     for group in groups:
-        require_matches(f"{group.key}.minimizes", list(group.minimizes), terms)
+        require_matches(f"{group.key}.minimizes", group.minimizes, terms, "loss term")
     others = tuple(term for term in terms if not matches(term, named))
     found = defaultdict(list)
     for group in groups:
@@ -76,7 +76,7 @@ def _decayed(rest: Group, variables: list[str]) -> list[Group]:
     """The last level keeps the whole rate, and each one before it gets a share of the next."""
     config = rest.settings
     owners = {"/".join(n.split("/")[:end]) for n in variables for end in range(1, n.count("/") + 1)}
-    require_matches("optimizer.layer_decay_starts", config.layer_decay_starts, sorted(owners))
+    require_matches("optimizer.layer_decay_starts", config.layer_decay_starts, owners, "layer")
     starts = {path for path in owners if matches(path, config.layer_decay_starts)}
     starts = starts or _main_parts(variables, "")
     levels: dict[str, set[str]] = defaultdict(set)
@@ -90,7 +90,9 @@ def _decayed(rest: Group, variables: list[str]) -> list[Group]:
         rate = config.learning_rate * (config.layer_decay or 1) ** distance
         own = [variable for variable in rest.variables if variable in members]
         settings = config.model_copy(update={"learning_rate": rate})
-        groups.append(replace(rest, name=name if distance else DEFAULT, variables=own, settings=settings))
+        groups.append(
+            replace(rest, name=name if distance else DEFAULT, variables=own, settings=settings)
+        )
     return groups
 
 

@@ -19,9 +19,9 @@ from normscope.errors import UserError, some_of
 from normscope.interface import (
     Adapter,
     Arrays,
-    Generates,
     Encoder,
     FrozenEncoder,
+    Generates,
     HasBackbone,
     Pretrained,
     Tensor,

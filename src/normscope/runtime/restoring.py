@@ -14,8 +14,8 @@ from normscope.errors import UserError
 from normscope.interface import Arrays, DataSource, FrozenEncoder
 from normscope.runs.checkpoints import find_checkpoint
 from normscope.runs.directory import RunDirectory
-from normscope.runtime.devices import Devices
 from normscope.runtime.arrays import load_stored
+from normscope.runtime.devices import Devices
 from normscope.runtime.network import Network
 
 

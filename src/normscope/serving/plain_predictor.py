@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from normscope.errors import UserError, some_of
-from normscope.interface import Arrays, Tensors
+from normscope.interface import Array, Arrays, Tensors
 from normscope.serving.ops import image_spec, resize_like_pillow
 from normscope.serving.predictor import (
     Example,
@@ -45,15 +45,12 @@ class PlainPredictor(Predictor):
             photos = photos_in(request.sources, skip_bad=request.skip_bad_images)
             return [Example(p.name, {"image": p.label}, partial(self._load, p)) for p in photos]
         examples = []
-        for source in request.sources:
-            if not isinstance(source, Path):
-                raise UserError("This model takes .npz files. For arrays, call it with a dict.")
-            for path in files_in(source, [".npz"]):
-                batch = self._read(path)
-                for row, parts in enumerate(zip(*batch.values(), strict=True)):
-                    inputs = dict(zip(batch, parts, strict=True))
-                    fields: Fields = {"file": str(path), "row": row}
-                    examples.append(Example(f"{path.stem}_{row}", fields, inputs.copy))
+        for number, source in enumerate(request.sources):
+            if isinstance(source, Path):
+                for path in files_in(source, [".npz"]):
+                    examples += _rows_of(self._read(path), path.stem, {"file": str(path)})
+            else:
+                examples += _rows_of(self._as_batch(source), f"array{number}", {})
         return examples
 
     def signature(self) -> dict[str, Any]:
@@ -83,6 +80,19 @@ class PlainPredictor(Predictor):
         assert self._size is not None
         return {"image": photo.pixels(self._size)}
 
+    def _as_batch(self, array: Array) -> Arrays:
+        (key, layout), *others = self._layout.items()
+        if others:
+            raise UserError(
+                f"This model takes {some_of(self._layout)}: give an .npz file, or call it with a dict."
+            )
+        rows = array[None] if list(array.shape) == layout["shape"] else array
+        if list(rows.shape[1:]) != layout["shape"]:
+            raise UserError(
+                f"An array has shape {list(array.shape)}, but {key} has rows of {layout['shape']}."
+            )
+        return {key: rows.astype(layout["dtype"])}
+
     def _read(self, path: Path) -> Arrays:
         wanted = some_of(f"{key} {v['shape']}" for key, v in self._layout.items())
         wanted = f"{path} should be an .npz file with rows of {wanted}"
@@ -96,3 +106,10 @@ class PlainPredictor(Predictor):
             found = some_of(f"{key} {list(value.shape)}" for key, value in batch.items())
             raise UserError(f"{wanted}, but has {found}.")
         return batch
+
+
+def _rows_of(batch: Arrays, name: str, fields: Fields) -> list[Example]:
+    return [
+        Example(f"{name}_{row}", fields | {"row": row}, dict(zip(batch, parts, strict=True)).copy)
+        for row, parts in enumerate(zip(*batch.values(), strict=True))
+    ]

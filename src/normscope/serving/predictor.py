@@ -124,9 +124,10 @@ class Photo:
 
 
 def photos_in(sources: Sequence[Source], *, skip_bad: bool) -> list[Photo]:
-    """In the order given. A folder stands for all images below it."""
+    """In the order given. A folder stands for all images below it, and a batch for its own."""
     photos = []
-    for number, source in enumerate(sources):
+    singles = (one for given in sources for one in (given if np.ndim(given) == 4 else [given]))
+    for number, source in enumerate(singles):
         if not isinstance(source, Path):
             _require_pixels(source)
             photos.append(Photo(source, f"image{number}"))
@@ -173,5 +174,5 @@ def _require_pixels(array: Array) -> None:
     if array.dtype != np.uint8 or not is_shaped or not array.size:
         raise UserError(
             f"An image is {array.dtype} of shape {list(array.shape)}, but should be uint8 of "
-            "shape [height, width, 3]."
+            "shape [height, width, 3], or a batch of such."
         )

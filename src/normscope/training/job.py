@@ -17,9 +17,9 @@ from normscope.runs import checkpoints
 from normscope.runs.directory import RunDirectory, Status
 from normscope.runs.faults import keep_fault
 from normscope.runs.progress import Progress
+from normscope.runtime.arrays import load_stored, read_arrays
 from normscope.runtime.devices import Devices, as_tensors
 from normscope.runtime.evaluator import Evaluator
-from normscope.runtime.arrays import load_stored, read_arrays
 from normscope.runtime.network import Network
 from normscope.runtime.restoring import describe_data, example_batch
 from normscope.signals import StopRequest, stop_requests

@@ -40,20 +40,29 @@ def start(overrides: Sequence[str], composer: Composer) -> int:
             f"init.checkpoint is {config.init.checkpoint}, which does not exist. It must be a "
             "run directory or a checkpoint file."
         )
-    remember_as_own(foreign_code(config.model_dump()))
+    own_names = foreign_code(config.model_dump())
+    remember_as_own(own_names)
     if not find_worker(config.hardware).is_chief:
         return _train(config, None, None)
+    folders = [
+        Path(part["folder"])
+        for part in (config.model, config.data)
+        if "factory" in part and "folder" in part
+    ]
+    places = provenance.places_of(own_names, [*folders, Path.cwd()])
+    user_code = provenance.user_code([*places, *composer.folders[1:]])
     with RunDirectory.create(
         composed.run_dir,
         config.model_dump(),
         numbered=composed.run_dir_is_default,
         overrides=list(overrides),
         commit=provenance.commit(),
+        user_commit=user_code.commit,
         versions=provenance.versions(),
     ) as run:
-        diff = provenance.uncommitted_diff()
-        if diff:
-            write_text(run.path / "uncommitted.diff", diff)
+        diffs = {"uncommitted.diff": provenance.uncommitted_diff(), "user.diff": user_code.diff}
+        for name in (name for name, diff in diffs.items() if diff):
+            write_text(run.path / name, diffs[name])
         with _marking_failure(run):
             return _train(config, run, None)
 

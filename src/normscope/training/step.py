@@ -81,7 +81,11 @@ class TrainStep:
                 batch, outputs, rows = self._sharding.as_the_loss_sees(part, outputs)
                 with self.network.running(batch, training=True, step=step, rows=rows):
                     losses = self.objective.losses(
-                        batch, outputs, training=True, counts=part.counts, slices=self._sharding.slices
+                        batch,
+                        outputs,
+                        training=True,
+                        counts=part.counts,
+                        slices=self._sharding.slices,
                     )
                 goals = [(loss * loss_scale, names) for loss, names in self.objective.goals(losses)]
             gradients = {}
@@ -171,7 +175,9 @@ class TrainStep:
             diverged = summary.scalars["optimizer/loss_scale"] <= 1 and not found["was_taken"]
         else:
             diverged = not np.isfinite(losses["total"])
-        data_loss = sum(value for name, value in losses.items() if name in self.objective.term_names)
+        data_loss = sum(
+            value for name, value in losses.items() if name in self.objective.term_names
+        )
         stop = bool(found["stop"])
         gradient_norm = float(found["gradient_norm"][0]) if found["gradient_norm"] else None
         return StepResult(losses["total"], data_loss, gradient_norm, diverged, stop, summary)

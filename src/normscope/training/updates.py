@@ -11,16 +11,13 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from normscope.config.components import build
 from normscope.config.schema import Config
-from normscope.errors import UserError
 from normscope.interface import Tensor, Tensors
-from normscope.internals.keras import slot_prefix
 from normscope.internals.tensorflow import replica_copy
 from normscope.patterns import matches
 from normscope.runtime.devices import Devices
-from normscope.runtime.network import Network
 from normscope.runtime.groups import Group
+from normscope.runtime.network import Network
 from normscope.training.optimizers import build_optimizer, named_slots
 from normscope.training.randomness import Purpose, random_key
 
@@ -35,7 +32,9 @@ class Updater:
         self._indices = {name: index for index, name in enumerate(network.trainable)}
         self.scales_loss = config.hardware.precision == "mixed_float16"
         with devices.strategy.scope():
-            self.optimizers = {g.name: build_optimizer(g, network.trainable) for g in network.groups}
+            self.optimizers = {
+                g.name: build_optimizer(g, network.trainable) for g in network.groups
+            }
             self.averages = {
                 name: keras.Variable(weight.numpy(), trainable=False, aggregation="none")
                 for name, weight in network.trainable.items()

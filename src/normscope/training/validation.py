@@ -11,8 +11,8 @@ from normscope.loggers.run_logger import RunLogger
 from normscope.runs.checkpoints import DamagedCheckpointError, checkpoint_path, read_checkpoint
 from normscope.runs.directory import RunDirectory
 from normscope.runs.progress import Progress
-from normscope.runtime.evaluator import Evaluator
 from normscope.runtime.arrays import load_arrays, read_arrays
+from normscope.runtime.evaluator import Evaluator
 from normscope.training.early_stopping import monitored_value, note_evaluation
 from normscope.training.step import TrainStep
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import groupby
+from itertools import count, groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from normscope.families.depth.footage import VIDEO_SUFFIXES, numbered_frames, vi
 from normscope.families.depth.geometry import intrinsics as cameras
 from normscope.families.depth.geometry.trajectories import kitti_text, tum_text
 from normscope.families.depth.geometry.warp import motion_matrix
+from normscope.families.depth.videos import DepthVideo, track_plot
 from normscope.families.depth.windows import Window, windows_of
 from normscope.interface import Array, Arrays, Tensors
 from normscope.serving.depth_files import depth_files, point_cloud
@@ -47,6 +48,7 @@ class _Shot(NamedTuple):
     size: Size  # As filmed.
     intrinsics: Array  # At the model's size.
     window: Window | None = None  # None without neighbours.
+    video: DepthVideo | None = None
 
 
 class DepthPredictor(Predictor):
@@ -67,7 +69,7 @@ class DepthPredictor(Predictor):
         return "frames" in stored["batch"]
 
     def examples(self, request: PredictionRequest) -> list[Example]:
-        _check_camera(request)
+        _check_camera(request, self._own_degrees())
         suffixes = (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES)
         found = [
             path
@@ -97,7 +99,10 @@ class DepthPredictor(Predictor):
 
     def files(self, example: Example, values: Mapping[str, Any]) -> Files:
         shot, depth = example.context, values["depth"]
-        cloud = point_cloud(depth, shot.photo.pixels(self._size), shot.intrinsics)
+        pixels = shot.photo.pixels(self._size)
+        if shot.video:
+            shot.video.add(pixels, depth, shot.size)
+        cloud = point_cloud(depth, pixels, shot.intrinsics)
         return depth_files(depth, shot.size) | {".ply": cloud}
 
     def closing_files(self, examples: Sequence[Example], values: Sequence[Arrays]) -> Files:
@@ -118,6 +123,10 @@ class DepthPredictor(Predictor):
             times = np.array([frame.time for frame in track.frames])
             files[f"{name}.tum.txt"] = tum_text(times, track.poses).encode()
             files[f"{name}.kitti.txt"] = kitti_text(track.poses).encode()
+            files[f"{name}.track.png"] = track_plot(track.poses)
+        for video in dict.fromkeys(e.context.video for e in examples if e.context.video):
+            names = (f"{video.name}{f'-{n}' if n > 1 else ''}.depth.mp4" for n in count(1))
+            files[next(name for name in names if name not in files)] = video.finish()
         return files
 
     def _of_photos(self, photos: Sequence[Photo], request: PredictionRequest) -> list[Example]:
@@ -139,10 +148,10 @@ class DepthPredictor(Predictor):
             raise UserError(f"{video} does not exist.")
         frames, filmed, shown = video_frames(video, self._size)
         camera, windows = self._camera(request, filmed, shown), self._windows(video.stem, frames)
-        examples = []
+        examples, film = [], DepthVideo(video.stem, [frame.time for frame in frames])
         for number, frame in enumerate(frames):
             name = f"{video.stem}_{number:06d}"
-            shot = _Shot(Photo(frame.path, name), filmed, camera, windows.get(frame.path))
+            shot = _Shot(Photo(frame.path, name), filmed, camera, windows.get(frame.path), film)
             examples.append(self._example(name, {"image": str(video), "seconds": frame.time}, shot))
         return examples
 
@@ -154,11 +163,23 @@ class DepthPredictor(Predictor):
 
     def _camera(self, request: PredictionRequest, filmed: Size, shown: Size) -> Array:
         if not request.intrinsics:
-            matrix = cameras.from_field_of_view(request.field_of_view or _ASSUMED_DEGREES, shown)
+            own = self.stored["sizes"].get("camera")
+            is_alike = own and abs(own["aspect"] * filmed[0] / filmed[1] - 1) < 0.02
+            if is_alike and not request.field_of_view:
+                return np.array(own["intrinsics"])
+            degrees = request.field_of_view or self._own_degrees() or _ASSUMED_DEGREES
+            matrix = cameras.from_field_of_view(degrees, shown)
             return cameras.resized(matrix, shown, self._size)
         matrix = cameras.camera_matrix(*request.intrinsics)
         cameras.require_pixels(matrix, filmed, "--intrinsics")
         return cameras.resized(matrix, filmed, self._size)
+
+    def _own_degrees(self) -> float | None:
+        """Across the images that the run trained on, if it knows."""
+        own = self.stored["sizes"].get("camera")
+        if not own:
+            return self.data.get("field_of_view")
+        return float(np.degrees(2 * np.arctan(self._size[1] / 2 / own["intrinsics"][0][0])))
 
     def _example(self, name: str, fields: Fields, shot: _Shot) -> Example:
         return Example(name, fields, partial(self._load, shot), shot)
@@ -182,10 +203,10 @@ class LayeredPredictor(DepthPredictor):
     def preprocessor(self) -> Callable[[Tensors], Tensors]:
         def preprocess(raw: Tensors) -> Tensors:
             image = resize_like_pillow(raw["image"], self._size)
-            count = tf.shape(image)[:1]
+            leading = tf.shape(image)[:1]
             still = {
-                "intrinsics": tf.eye(3, batch_shape=count),
-                "motion": tf.eye(4, batch_shape=count),
+                "intrinsics": tf.eye(3, batch_shape=leading),
+                "motion": tf.eye(4, batch_shape=leading),
             }
             return {"frames": tf.stack([image, image], axis=1), **still}
 
@@ -212,15 +233,16 @@ class LayeredPredictor(DepthPredictor):
         return super()._load(shot) | still
 
 
-def _check_camera(request: PredictionRequest) -> None:
+def _check_camera(request: PredictionRequest, own_degrees: float | None) -> None:
     if request.intrinsics and (len(request.intrinsics) != 4 or request.field_of_view):
         raise UserError("--intrinsics should be fx,fy,cx,cy, and come without --field-of-view.")
     if request.field_of_view is not None and not 5 <= request.field_of_view <= 160:
         raise UserError(f"--field-of-view is {request.field_of_view}, but should be 5 to 160.")
     if not (request.intrinsics or request.field_of_view):
         log.info(
-            "The point clouds assume %g degrees across the image. See --field-of-view.",
-            _ASSUMED_DEGREES,
+            "The point clouds assume %s%.3g degrees across the image. See --field-of-view.",
+            "the run's own camera, with " if own_degrees else "",
+            own_degrees or _ASSUMED_DEGREES,
         )
 
 

@@ -92,7 +92,14 @@ class ClipData(DataSource):
         return self._scorers[split]
 
     def sizes(self) -> dict[str, Any]:
-        return {"num_sources": self._length - 1}
+        """With the `camera` at the model's size, if all clips were filmed with about the same."""
+        clips = {id(w.clip): w.clip for split in self.windows.values() for w in split}.values()
+        matrices = np.array([resized(clip.intrinsics, clip.size, self._size) for clip in clips])
+        typical, sizes = np.median(matrices, axis=0), {"num_sources": self._length - 1}
+        if not np.allclose(matrices, typical, rtol=0.1):
+            return sizes
+        aspect = float(np.median([clip.size[1] / clip.size[0] for clip in clips]))
+        return sizes | {"camera": {"intrinsics": typical.tolist(), "aspect": aspect}}
 
     def samples(
         self, split: str, indices: Array, outputs: Arrays, end_points: Arrays

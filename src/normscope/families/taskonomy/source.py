@@ -80,7 +80,12 @@ class TaskData(DataSource):
 
     def sizes(self) -> dict[str, Any]:
         scale = {key: list(v) for key, v in self._scale._asdict().items()} if self._scale else {}
-        return {"target": {"kind": self.task.gives[-1], "shape": [*self._answers.shape], **scale}}
+        target = {"kind": self.task.gives[-1], "shape": [*self._answers.shape], **scale}
+        if self.views.labels is None or "train" not in self._examples:
+            return {"target": target}
+        labels = self.views.labels[self._examples["train"].anchors]
+        counts = np.bincount(labels, minlength=len(self.views.class_names))
+        return {"target": target, "class_counts": counts.tolist()}
 
     def assets(self) -> dict[str, Any]:
         described = self.sizes()["target"]

@@ -4,8 +4,8 @@ from normscope.config.schema import Config
 from normscope.runs.directory import RunDirectory
 from normscope.runs.faults import FailedStep
 from normscope.runs.findings import Finding
-from normscope.runtime.devices import Devices
 from normscope.runtime.arrays import load_arrays
+from normscope.runtime.devices import Devices
 from normscope.runtime.restoring import rebuilt_network
 from normscope.training.divergence.locate import FaultLocator
 from normscope.training.step import TrainStep

@@ -1,0 +1,15 @@
+# data.factory=mine.pipelines calls a function that returns a tf.data.Dataset, or a dict of them.
+defaults: [/shared/supervised_data, _self_]
+_target_: normscope.families.generic.tf_data.load
+factory: null
+folder: .
+arguments: {}
+num_classes: null  # If the first training examples and the other splits may lack the last class.
+batched: null  # Whether its elements are batches, where their shapes do not tell.
+spec:
+  kept: [task]
+  rules:
+    factory: {type: str, required: "a function that returns a tf.data.Dataset, as in mine.pipelines"}
+    folder: {type: path}
+    num_classes: {type: int, ge: 2}
+    batched: {type: bool}

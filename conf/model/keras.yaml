@@ -1,0 +1,26 @@
+# @package _global_
+# Any Keras model: model.factory=mine.make calls `make` in mine.py. See docs/own_model.md.
+defaults:
+  - override /data: strokes
+  - override /loss: keras
+  - override /optimizer: adam
+  - _self_
+
+model:
+  _target_: normscope.families.generic.model.KerasModel
+  factory: normscope.families.generic.examples.small_network
+  folder: .  # Where the factory's module is, unless it is installed.
+  arguments: {}  # For the factory, as in model.arguments.width=64.
+  dropout: null  # For a factory that takes it. With any, 0 turns every Dropout layer off.
+  spec:
+    takes: [input|image]
+    gives: [prediction]
+    sizes: [target, batch_shapes]
+    default_tasks: [classification, vanishing_point]
+    predictors:
+      - normscope.families.generic.prediction.TablePredictor
+      - normscope.families.generic.prediction.ArrayPredictor
+      - normscope.families.taskonomy.prediction.TaskPredictor
+    rules:
+      folder: {type: path}
+      dropout: {type: float, ge: 0, lt: 1}

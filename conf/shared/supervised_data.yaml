@@ -1,0 +1,9 @@
+# @package data
+task: null  # Whole-number targets are classes, rows of 0 and 1 are labels, and others amounts.
+spec:
+  takes: [prediction]
+  gives: [input, label, labels, vector]  # Of the last three, the one that the task has.
+  rules:
+    task: {choices: [classification, multilabel, regression]}
+    validation_fraction: {ge: 0, lt: 1}
+    test_fraction: {ge: 0, le: 1}

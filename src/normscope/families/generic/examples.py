@@ -1,0 +1,46 @@
+"""The defaults of `model=keras`: a small network, and generated images to try a model on."""
+
+import keras
+import numpy as np
+
+from normscope.families.generic.arrays import from_arrays
+from normscope.families.generic.source import ArrayData
+
+_SIDE, _DIRECTIONS = 16, 4
+
+
+def small_network(
+    input_shape: tuple[int, ...], num_outputs: int, width: int = 32, dropout: float = 0.1
+) -> keras.Model:
+    """Convolutions for 8-bit images, and dense layers for anything else."""
+    layers = keras.layers
+    body = [layers.Dense(2 * width, "relu", name="dense")]
+    if len(input_shape) == 3:
+        body = [
+            layers.Rescaling(1 / 255, name="scale"),
+            layers.Conv2D(width, 3, 2, "same", activation="relu", name="conv1"),
+            layers.Conv2D(width, 3, 2, "same", activation="relu", name="conv2"),
+        ]
+    head = [
+        layers.Flatten(name="flatten"),
+        layers.Dense(2 * width, "relu", name="hidden"),
+        layers.Dropout(dropout, name="dropout"),
+        layers.Dense(num_outputs, name="head"),
+    ]
+    return keras.Sequential([keras.Input(input_shape), *body, *head])
+
+
+def strokes(*, size: int) -> ArrayData:
+    """Noisy grey images of a line. The class is which of four directions it has."""
+    random = np.random.default_rng(0)
+    labels = random.integers(_DIRECTIONS, size=size)
+    angles = (labels + random.uniform(-0.3, 0.3, size))[:, None, None] * np.pi / _DIRECTIONS
+    centres = random.uniform(0.3, 0.7, (2, size, 1, 1)) * _SIDE
+    rows, columns = np.indices((_SIDE, _SIDE))[:, None] - centres
+    is_on_the_line = abs(rows * np.cos(angles) + columns * np.sin(angles)) < 1
+    images = random.integers(128, size=is_on_the_line.shape) + 127 * is_on_the_line
+    names = np.array(["flat", "rising", "upright", "falling"])
+    arrays = {"x_train": images[..., None].astype(np.uint8), "y_train": names[labels]}
+    data = from_arrays(arrays, "the generated strokes", None, 0.1, 0.1)
+    data.is_generated = True
+    return data

@@ -1,0 +1,82 @@
+"""Finding a function of the user's by its dotted name, and calling it."""
+
+import importlib
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from importlib.machinery import PathFinder
+from pathlib import Path
+from typing import Any
+
+from normscope.errors import UserError, suggest
+
+
+class Factory:
+    """`section` is `model` or `data`. The module is sought in `folder`, here, then on the path."""
+
+    def __init__(self, section: str, name: str, folder: str, arguments: Mapping[str, Any]) -> None:
+        self.label, self._arguments = f"{section}.factory ({name})", dict(arguments)
+        module_name, _, function_name = name.replace(":", ".").rpartition(".")
+        if not module_name or "/" in name or "py" in name.replace(":", ".").split(".")[1:2]:
+            raise UserError(
+                f"{section}.factory is {name}, but should be module.function: mine.make for `make` "
+                f"in mine.py. If that file is elsewhere, name its folder in {section}.folder."
+            )
+        module = _imported(module_name, folder, section)
+        function = getattr(module, function_name, None)
+        if not callable(function):
+            own = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
+            raise UserError(
+                f"{section}.factory is {name}, but {module_name} has no such function. "
+                + suggest(function_name, own)
+            )
+        self._function: Callable[..., Any] = function
+        self._signature, self._section = inspect.signature(function), section
+
+    def takes(self, name: str) -> bool:
+        return name in self._signature.parameters
+
+    def __call__(self, **offered: Any) -> Any:
+        """It gets its `arguments`, and those of `offered` that it names."""
+        given = {name: value for name, value in offered.items() if self.takes(name)}
+        try:
+            self._signature.bind(**given | self._arguments)
+        except TypeError as error:
+            raise UserError(
+                f"{self.label} cannot be called: {error}. It is offered {', '.join(offered)}, and "
+                f"gets whatever is set as {self._section}.arguments.NAME."
+            ) from None
+        return self._function(**given | self._arguments)
+
+
+def _imported(name: str, folder: str, section: str) -> Any:
+    top = name.partition(".")[0]
+    importlib.invalidate_caches()
+    spec = None if top == "normscope" else PathFinder.find_spec(top, [folder, str(Path.cwd())])
+    home = []
+    if spec:
+        place = Path(next(iter(spec.submodule_search_locations or [spec.origin or ""])))
+        home = [str(place.parent)]
+        _forget_namesake(top, spec.origin)
+    sys.path[:0] = home
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise  # An import in the user's own file, whose traceback shows the line.
+        raise UserError(
+            f"{section}.factory needs the module {name}, which is not in {section}.folder "
+            f"({folder}), in the working directory or on PYTHONPATH."
+        ) from None
+    finally:  # It stays last, for what the module imports later.
+        del sys.path[: len(home)]
+        sys.path += [path for path in home if path not in sys.path]
+
+
+def _forget_namesake(top: str, origin: str | None) -> None:
+    """Two runs in one process may each have a mine.py of their own."""
+    earlier = getattr(sys.modules.get(top), "__file__", None)
+    is_a_library = top in sys.stdlib_module_names or "site-packages" in (earlier or "")
+    if earlier and origin and earlier != origin and not is_a_library:
+        for loaded in [name for name in sys.modules if name.partition(".")[0] == top]:
+            del sys.modules[loaded]

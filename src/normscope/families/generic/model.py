@@ -1,0 +1,82 @@
+"""`model=keras`: the Keras model that a function of the user's returns."""
+
+from collections.abc import Mapping
+from math import prod
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from normscope.errors import UserError
+from normscope.families.generic.factories import Factory
+from normscope.interface import Tensor, Tensors
+from normscope.internals.keras import logits_behind, restart_automatic_names
+
+
+class KerasModel:
+    """An `Adapter` from `input` or `image` to `prediction`. Class scores are logits."""
+
+    def __init__(
+        self,
+        *,
+        factory: str,
+        folder: str,
+        arguments: Mapping[str, Any],
+        dropout: float | None,
+        target: Mapping[str, Any],
+        batch_shapes: Mapping[str, list[int]],
+    ) -> None:
+        self._key = "input" if "input" in batch_shapes else "image"
+        self._kind, self._shape = target["kind"], list(target["shape"])
+        self._input_shape = tuple(batch_shapes[self._key])
+        make = Factory("model", factory, folder, arguments)
+        self._label = make.label
+        if dropout and not make.takes("dropout"):
+            raise UserError(f"model.dropout is {dropout}, but {make.label} takes no `dropout`.")
+        width = self._shape[-1]
+        offered = {"input_shape": self._input_shape, "num_outputs": width, "num_classes": width}
+        # A layer without a name must get the same one whenever this run is rebuilt.
+        restart_automatic_names()
+        self.keras_model = make(**offered, **({} if dropout is None else {"dropout": dropout}))
+        if not isinstance(self.keras_model, keras.Layer):
+            found = type(self.keras_model).__name__
+            raise UserError(f"{make.label} returned {found}, but should return a Keras model.")
+
+    def adapted_call(self, batch: Tensors, training: bool) -> Tensors:
+        inputs = batch[self._key]
+        if inputs.dtype == tf.uint8:  # Still from 0 to 255: scaling is the model's part.
+            inputs = tf.cast(inputs, tf.float32)
+        try:
+            output = self.keras_model(inputs, training=training)
+        except (ValueError, tf.errors.InvalidArgumentError) as error:
+            if not tf.executing_eagerly():  # The first call is eager, and shows a misfit.
+                raise
+            raise UserError(
+                f"The model of {self._label} fails on inputs of shape {list(self._input_shape)}: "
+                f"{error}"
+            ) from error
+        if not tf.is_tensor(output):
+            raise UserError(
+                f"The model of {self._label} gives {type(output).__name__}, but should give one "
+                "tensor. For several outputs, write a model class as in docs/tutorial.md."
+            )
+        is_classified = self._kind in ("label", "labels")
+        return {"prediction": self._fitted(logits_behind(output) if is_classified else output)}
+
+    def _fitted(self, output: Tensor) -> Tensor:
+        """In the targets' shape. Spare classes are allowed, and one unit may stand for two."""
+        found, (*places, width) = output.shape[1:].as_list(), self._shape
+        if self._kind == "label":
+            if width == 2 and found in (places, [*places, 1]):
+                odds = tf.reshape(output, [-1, *places, 1])
+                return tf.concat([tf.zeros_like(odds), odds], axis=-1)
+            if found[:-1] == places and found and found[-1] >= width:
+                return output
+        elif [n for n in found if n != 1] == [n for n in self._shape if n != 1]:
+            return output if found == self._shape else tf.reshape(output, [-1, *self._shape])
+        meaning = {"label": f"{width} classes", "labels": f"{width} labels"}.get(self._kind)
+        advice = " If they are amounts, set data.task=regression." if prod(found) == 1 else ""
+        raise UserError(
+            f"The model of {self._label} gives {found} for an example, but the targets need "
+            f"{self._shape}" + (f", since they are read as {meaning}.{advice}" if meaning else ".")
+        )

@@ -1,0 +1,190 @@
+"""Classes, labels or amounts for arrays, images, and the rows of a table."""
+
+from abc import ABC
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from normscope.data.folders import IMAGE_SUFFIXES
+from normscope.errors import UserError, some_of
+from normscope.families.generic.arrays import read_arrays
+from normscope.families.generic.columns import Column
+from normscope.families.generic.source import model_inputs
+from normscope.families.generic.table import Cells
+from normscope.families.generic.targets import Target
+from normscope.interface import Array, Arrays, Tensor, Tensors
+from normscope.serving.ops import ranked
+from normscope.serving.predictor import (
+    Example,
+    Fields,
+    Files,
+    Photo,
+    PredictionRequest,
+    Predictor,
+    files_in,
+    npy_bytes,
+    photos_in,
+    ranked_fields,
+)
+
+_MOST_COLUMNS = 16
+_ARRAY_SUFFIXES = (".npy", ".npz")
+_TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".jsonl")
+_GREY = np.array([0.299, 0.587, 0.114])
+
+
+class _TargetPredictor(Predictor, ABC):
+    def __init__(
+        self, data: Mapping[str, Any], stored: Mapping[str, Any], top: int, task: Any = None
+    ) -> None:
+        super().__init__(data, stored, top, task)
+        self._target = Target(**stored["assets"]["target"])
+
+    def values(self, outputs: Tensors, end_points: Tensors) -> Tensors:
+        target, scores = self._target, outputs["prediction"]
+        if target.task == "regression":
+            return {"prediction": target.restored(scores)}
+        if target.task == "multilabel":
+            return {"probabilities": tf.sigmoid(scores), "logits": scores}
+        if len(target.shape) > 1:
+            return {"labels": tf.argmax(scores, axis=-1), "logits": scores}
+        spare = map(str, range(len(target.names), scores.shape[-1]))
+        classes, probabilities = ranked(scores, [*target.names, *spare], self.top)
+        return {"classes": classes, "probabilities": probabilities, "logits": scores}
+
+    def fields(self, example: Example, values: Mapping[str, Any]) -> Fields:
+        if "classes" in values:
+            return ranked_fields("class", values["classes"], values["probabilities"])
+        what, numbers = next(iter(self._main(values).items()))
+        if numbers.size > _MOST_COLUMNS:
+            return {}
+        names = self.stored["assets"].get("target_columns") or range(numbers.size)
+        labels = [what] if numbers.size == 1 else [f"{what}_{name}" for name in names]
+        return dict(zip(labels, numbers.ravel().tolist(), strict=True))
+
+    def files(self, example: Example, values: Mapping[str, Any]) -> Files:
+        large = {} if "classes" in values else self._main(values)
+        return {f".{k}.npy": npy_bytes(v) for k, v in large.items() if v.size > _MOST_COLUMNS}
+
+    def _main(self, values: Mapping[str, Any]) -> Arrays:
+        return {name: np.asarray(value) for name, value in values.items() if name != "logits"}
+
+
+class ArrayPredictor(_TargetPredictor):
+    """Takes arrays of one example or many. A model of 8-bit images takes image files too."""
+
+    @classmethod
+    def fits(cls, stored: Mapping[str, Any], task: Any) -> bool:
+        return "input" in stored["batch"] and "target" in stored["assets"]
+
+    def examples(self, request: PredictionRequest) -> list[Example]:
+        layout, examples = self.stored["batch"]["input"], []
+        takes_images = layout["dtype"] == "uint8" and len(layout["shape"]) > 1
+        takes_images &= layout["shape"][2:] in ([], [1], [3])
+        suffixes = (*_ARRAY_SUFFIXES, *(IMAGE_SUFFIXES if takes_images else ()))
+        for number, source in enumerate(request.sources):
+            if not isinstance(source, Path):
+                examples += self._of_array(source, f"array{number}", "An array")
+                continue
+            paths = files_in(source, suffixes)
+            images = [p for p in paths if takes_images and p.suffix.lower() not in _ARRAY_SUFFIXES]
+            for path in (path for path in paths if path not in set(images)):
+                examples += self._of_array(_inputs_in(path), path.stem, str(path))
+            for photo in photos_in(images, skip_bad=request.skip_bad_images):
+                load = partial(self._pixels, photo)
+                examples.append(Example(photo.name, {"input": photo.label}, load))
+        return examples
+
+    def signature(self) -> dict[str, Any]:
+        layout = self.stored["batch"]["input"]
+        return {"input": tf.TensorSpec([None, *layout["shape"]], layout["dtype"])}
+
+    def preprocessor(self) -> Callable[[Tensors], Tensors]:
+        return lambda raw: raw
+
+    def _of_array(self, array: Array, name: str, origin: str) -> list[Example]:
+        shape, dtype = (self.stored["batch"]["input"][key] for key in ("shape", "dtype"))
+        rows = model_inputs(array[None] if list(array.shape) == shape else array, origin)
+        if list(rows.shape[1:]) != shape:
+            raise UserError(
+                f"{origin} has shape {list(array.shape)}, but the model takes rows of {shape}."
+            )
+        converted = rows.astype(dtype)
+        if dtype != "float32" and (converted != rows).any():
+            raise UserError(f"{origin} has values that are no {dtype}, which the model trained on.")
+        return [
+            Example(f"{name}_{row}", {"input": origin, "row": row}, {"input": values}.copy)
+            for row, values in enumerate(converted)
+        ]
+
+    def _pixels(self, photo: Photo) -> Arrays:
+        shape = self.stored["batch"]["input"]["shape"]
+        pixels = photo.pixels(tuple(shape[:2]))
+        grey = np.rint(pixels @ _GREY).astype(np.uint8)
+        return {"input": pixels if shape[2:] == [3] else grey.reshape(shape)}
+
+
+class TablePredictor(_TargetPredictor):
+    """Takes tables with the columns of the training table. The target may be missing."""
+
+    @classmethod
+    def fits(cls, stored: Mapping[str, Any], task: Any) -> bool:
+        return "columns" in stored["assets"]
+
+    def examples(self, request: PredictionRequest) -> list[Example]:
+        columns, examples = self._columns(), []
+        for source in request.sources:
+            if not isinstance(source, Path):
+                raise UserError("This model takes CSV or Parquet files, but was given an array.")
+            for path in files_in(source, _TABLE_SUFFIXES):
+                cells = Cells(path, [column.name for column in columns])
+                for line, row in zip(cells.lines.tolist(), cells.inputs(columns), strict=True):
+                    fields: Fields = {"input": str(path), "line": line}
+                    examples.append(Example(f"{path.stem}_{line}", fields, {"input": row}.copy))
+        return examples
+
+    def signature(self) -> dict[str, Any]:
+        return {
+            _argument(column): tf.TensorSpec([None], tf.string if column.categories else tf.float32)
+            for column in self._columns()
+        }
+
+    def preprocessor(self) -> Callable[[Tensors], Tensors]:
+        def preprocess(raw: Tensors) -> Tensors:
+            parts = [_encoded(column, raw[_argument(column)]) for column in self._columns()]
+            return {"input": tf.concat(parts, axis=1)}
+
+        return preprocess
+
+    def _columns(self) -> Sequence[Column]:
+        return [Column(**column) for column in self.stored["assets"]["columns"]]
+
+
+def _inputs_in(path: Path) -> Array:
+    arrays = read_arrays(path, "an .npy or .npz file of inputs")
+    names = [name for name in ("x", "x_test", "input") if name in arrays] or list(arrays)
+    if len(names) != 1:
+        raise UserError(f"{path} should hold one array, or x or x_test, but has {some_of(arrays)}.")
+    return arrays[names[0]]
+
+
+def _argument(column: Column) -> str:
+    """A name that a SavedModel's signature can have. Other signs become their code points."""
+    name = "".join(
+        c if c.isascii() and c.isalnum() else "_" if c == "_" else f"_{ord(c):x}_"
+        for c in column.name
+    )
+    return name if name[0].isalpha() else f"column_{name}"
+
+
+def _encoded(column: Column, values: Tensor) -> Tensor:
+    """As `Column.encoded`, in TensorFlow ops."""
+    if column.categories is not None:
+        return tf.cast(tf.equal(values[:, None], column.categories), tf.float32)
+    is_missing = tf.math.is_nan(values)
+    scaled = tf.where(is_missing, 0.0, (values - column.mean) / column.std)
+    return tf.stack([scaled, tf.cast(is_missing, tf.float32)][: 1 + column.has_gaps], axis=1)

@@ -1,0 +1,150 @@
+"""`data=dataset`: the `tf.data` pipelines that a function of the user's returns."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from normscope.data.holdout import split_named
+from normscope.errors import UserError
+from normscope.families.generic.factories import Factory
+from normscope.families.generic.source import ArrayData, Examples, digest_of, examples_of
+from normscope.families.generic.targets import Target
+from normscope.interface import Arrays, Stream
+
+log = logging.getLogger(__name__)
+
+_PEEKED = 2048  # Training examples that tell the task, and whether the pipeline repeats.
+_CHUNK = 64
+_MOST_BYTES = 2**32  # Of a split that is scored, which is held in memory.
+
+
+def load(
+    *,
+    factory: str,
+    folder: str,
+    arguments: Mapping[str, Any],
+    task: str | None,
+    num_classes: int | None,
+    batched: bool | None,
+) -> ArrayData:
+    pipelines = Pipelines(Factory("data", factory, folder, arguments), batched)
+    made = pipelines.make(0)
+    scored = {name: pipelines.read(made[name], name) for name in made if name != "train"}
+    peeked, again = (
+        pipelines.read(p["train"], "train", _PEEKED) for p in (made, pipelines.make(0))
+    )
+    parts = [part.targets for part in (peeked, *scored.values())]
+    target = Target.of(parts, task, peeked.origin)
+    if num_classes:
+        if target.task != "classification" or target.classes or target.shape[-1] > num_classes:
+            raise UserError(f"data.num_classes is {num_classes}, but the targets do not fit that.")
+        target.shape[-1] = num_classes
+    if not scored:
+        log.warning("%s gives only training data, so nothing is scored.", pipelines.label)
+    data = ArrayData(scored, target)
+    repeats = digest_of(peeked[:2]) == digest_of(again[:2])
+    data.stream = DatasetStream(pipelines, data, repeats)
+    if repeats:
+        data.fingerprint = digest_of([np.array([data.fingerprint]), *peeked[:2]])
+    return data
+
+
+class Pipelines:
+    def __init__(self, factory: Factory, batched: bool | None) -> None:
+        self._factory, self._batched, self.label = factory, batched, factory.label
+        self.takes_a_seed = factory.takes("seed")
+
+    def make(self, seed: int) -> dict[str, Any]:
+        """By split, as single examples. Unseeded ops, such as `shuffle`, follow the global seed."""
+        if not self.takes_a_seed:
+            tf.random.set_seed(seed)
+        made = self._factory(seed=seed)
+        if not isinstance(made, Mapping):
+            listed = made if isinstance(made, list | tuple) else [made]
+            made = dict(zip(("train", "validation", "test", "more"), listed, strict=False))
+        named = {split_named(str(name)) or "": dataset for name, dataset in made.items()}
+        are_datasets = all(isinstance(dataset, tf.data.Dataset) for dataset in named.values())
+        if "train" not in named or "" in named or len(named) < len(made) or not are_datasets:
+            found = ", ".join(f"{type(value).__name__} as {name}" for name, value in made.items())
+            raise UserError(
+                f"{self.label} returned {found}, but should return a tf.data.Dataset, or a dict of "
+                "them with train, validation and test."
+            )
+        return {name: self._of_examples(dataset) for name, dataset in named.items()}
+
+    def read(self, dataset: Any, split: str, limit: int | None = None) -> Examples:
+        chunks, size = [], 0
+        for chunk in self.batches(dataset.take(limit or -1).batch(_CHUNK)):
+            chunks.append(chunk)
+            size += chunk[0].nbytes
+            if limit and size > _MOST_BYTES / 16:
+                break
+            if size > _MOST_BYTES or dataset.take(limit or -1).cardinality() == -1:
+                raise UserError(
+                    f"The {split} data of {self.label} is endless or over 4 GB, but is held in "
+                    "memory. Shorten it with take(...)."
+                )
+        if not chunks:
+            raise UserError(f"The {split} data of {self.label} is empty.")
+        return self.checked([np.concatenate(part) for part in zip(*chunks, strict=True)], split)
+
+    def batches(self, dataset: Any) -> Iterator[tuple[Any, Any]]:
+        try:
+            yield from dataset.as_numpy_iterator()
+        except tf.errors.OpError as error:
+            raise UserError(f"The pipeline of {self.label} fails: {error.message}") from None
+
+    def checked(self, pair: Any, split: str) -> Examples:
+        names = (f"the {split} input of {self.label}", f"the {split} target of {self.label}")
+        return examples_of(pair[0], pair[1], names)
+
+    def _of_examples(self, dataset: Any) -> Any:
+        specs = dataset.element_spec
+        is_pair = isinstance(specs, tuple) and len(specs) == 2
+        if not is_pair or not all(isinstance(spec, tf.TensorSpec) for spec in specs):
+            raise UserError(f"{self.label} gives {specs}, but should give (input, target) tensors.")
+        leading = [spec.shape[0] if spec.shape.rank else 0 for spec in specs]
+        if self._batched is None and leading[0] == leading[1] and leading[0] not in (None, 0):
+            raise UserError(
+                f"The inputs and targets of {self.label} both have {leading[0]} rows. Set "
+                "data.batched=true if those are examples, or data.batched=false if they are not."
+            )
+        is_batched = leading == [None, None] if self._batched is None else self._batched
+        options = tf.data.Options()
+        options.deterministic = True
+        return (dataset.unbatch() if is_batched else dataset).with_options(options)
+
+
+class DatasetStream(Stream):
+    """A position is the number of batches so far. Going back to it reads those again."""
+
+    def __init__(self, pipelines: Pipelines, data: ArrayData, repeats: bool) -> None:
+        self._pipelines, self._data, self._repeats = pipelines, data, repeats
+
+    def read(self, batch_size: int, seed: int, position: Any) -> Iterator[tuple[Arrays, Any]]:
+        dataset = self._pipelines.make(seed)["train"]
+        if not self._pipelines.takes_a_seed:  # Else each epoch is a pass with a seed of its own.
+            dataset = dataset.repeat()
+        done, last = position or (0, None)
+        pairs = self._pipelines.batches(dataset.batch(batch_size, drop_remainder=True).prefetch(1))
+        if done:
+            log.info("Reading %d batches again, to reach the stream's position.", done)
+            if _ends_of(next(islice(pairs, done - 1, None), ())) != last:
+                log.warning("The pipeline gave other data this time, so the run goes on inexactly.")
+        for number, pair in enumerate(pairs, start=done + 1):
+            examples, target = self._pipelines.checked(pair, "train"), self._data.target
+            try:
+                encoded = target.encoded(examples.targets, examples.origin)
+            except UserError as error:
+                raise UserError(f"{error} data.num_classes allows for rare ones.") from None
+            reached = [number, _ends_of(pair)] if self._repeats else None
+            yield {"input": examples.inputs, target.key: encoded}, reached
+
+
+def _ends_of(pair: Any) -> str:
+    """A digest of a batch's first and last example, which is enough to tell it from another."""
+    return digest_of([part[[0, -1]] for part in pair])

@@ -1,0 +1,6 @@
+_target_: toy_additions.StreamData
+restores: true
+spoilt_batch: null
+spec:
+  takes: [prediction]
+  gives: [features, token, target, mask]

@@ -1,0 +1,3 @@
+_target_: toy_additions.Adversarial
+spec:
+  takes: [prediction, target, mask]
