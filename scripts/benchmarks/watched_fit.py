@@ -1,4 +1,4 @@
-"""Keras' own training step on a MobileNet or a tiny dense net, with and without `normscope.watch`."""
+"""Keras' own step on a MobileNet or a tiny dense net, with and without `normscope.watch`."""
 
 import sys
 import tempfile

@@ -61,7 +61,7 @@ class Generates(Protocol):
 
 @runtime_checkable
 class Adapter(Protocol):
-    """Stands in for a Keras model that takes no dict. Tags and checkpoints name that one's parts."""
+    """Stands in for a Keras model that takes no dict. Tags and checkpoints name its parts."""
 
     keras_model: Any
 

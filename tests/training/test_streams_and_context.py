@@ -132,5 +132,6 @@ def test_prediction_and_export_generate_from_less_than_training_takes(run, tmp_p
     model, features = normscope.load(run.path), ToySplit(37, 3).arrays["features"]
     signs = [prediction.values["sign"] for prediction in model.predict(features)]
     assert signs.count("plus") == run.state["metrics"]["test/plus"]
-    served = tf.saved_model.load(model.export(tmp_path / "served")).serve(features=features)
+    exported = tf.saved_model.load(model.export(tmp_path / "served"))
+    served = exported.serve(features=features)
     assert [sign.decode() for sign in served["sign"].numpy()] == signs

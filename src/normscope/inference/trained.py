@@ -84,7 +84,7 @@ class TrainedModel:
         skip_bad_images: bool = False,
         output: PathLike | None = None,
     ) -> list[Prediction]:
-        """`inputs` are files, folders, or arrays of one example or many. `output` is a new folder for the files."""
+        """`inputs` are files, folders or arrays. `output` is a new folder for the files."""
         sources = [_as_source(x) for given in inputs for x in _listed(given)]
         request = PredictionRequest(
             sources, _listed(question), list(intrinsics), field_of_view, skip_bad_images

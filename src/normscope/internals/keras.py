@@ -1,10 +1,12 @@
 """Keras' private interface."""
 
 from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import keras
-from keras.src.backend.common import global_state
+from keras.src.backend.common import global_state, remat
 
 from normscope.interface import Tensor
 
@@ -56,6 +58,11 @@ def copy_logits(source: Tensor, target: Tensor) -> None:
 def logits_behind(tensor: Tensor) -> Tensor:
     """What went into the softmax or sigmoid that gave `tensor`, or else `tensor` itself."""
     return getattr(tensor, "_keras_logits", tensor)
+
+
+def replace_remat(replacement: Callable[[Any, Any], Any]) -> None:
+    """What a `RematScope` wraps a layer's `call` with. `replacement` gets Keras' own first."""
+    remat.remat = partial(replacement, remat.remat)
 
 
 def restart_automatic_names() -> None:

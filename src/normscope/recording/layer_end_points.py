@@ -1,4 +1,4 @@
-"""End points that no model has to mark: every layer's output, and the weights of every attention."""
+"""End points that no model has to mark: every layer's output, and all attention weights."""
 
 from collections import Counter
 from typing import Any

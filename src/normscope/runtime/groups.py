@@ -78,7 +78,7 @@ def _decayed(rest: Group, variables: list[str]) -> list[Group]:
     owners = {"/".join(n.split("/")[:end]) for n in variables for end in range(1, n.count("/") + 1)}
     require_matches("optimizer.layer_decay_starts", config.layer_decay_starts, owners, "layer")
     starts = {path for path in owners if matches(path, config.layer_decay_starts)}
-    starts = starts or _main_parts(variables, "")
+    starts = starts or _main_parts(variables, "", len(variables))
     levels: dict[str, set[str]] = defaultdict(set)
     level = "first"
     for variable in variables:
@@ -96,8 +96,8 @@ def _decayed(rest: Group, variables: list[str]) -> list[Group]:
     return groups
 
 
-def _main_parts(variables: Sequence[str], prefix: str) -> set[str]:
-    """The layers directly below `prefix`. One that holds most of the variables is opened up."""
+def _main_parts(variables: Sequence[str], prefix: str, total: int) -> set[str]:
+    """The layers directly below `prefix`. One that holds most of all variables is opened up."""
     parts = defaultdict(list)
     for variable in variables:
         name, slash, _ = variable.removeprefix(prefix).partition("/")
@@ -105,6 +105,6 @@ def _main_parts(variables: Sequence[str], prefix: str) -> set[str]:
             parts[prefix + name].append(variable)
     found = set()
     for path, members in parts.items():
-        is_most = len(members) > len(variables) / 2
-        found |= (_main_parts(members, f"{path}/") if is_most else None) or {path}
+        is_most = len(members) > total / 2
+        found |= (_main_parts(members, f"{path}/", total) if is_most else None) or {path}
     return found

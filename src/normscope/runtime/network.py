@@ -34,6 +34,7 @@ from normscope.recording.naming import named_layers, named_weights
 from normscope.recording.taps import Taps
 from normscope.runtime.devices import Devices
 from normscope.runtime.groups import make_groups
+from normscope.runtime.recomputation import recomputing
 
 
 class Network:
@@ -56,7 +57,11 @@ class Network:
         self.trained_steps = 0  # Of the weights, for `context().step` outside training.
         self._pass = threading.local()
         batch = tf.nest.map_structure(tf.convert_to_tensor, example)
-        with devices.strategy.scope(), _unwrapping_user_errors():
+        with (
+            devices.strategy.scope(),
+            _unwrapping_user_errors(),
+            self.running(batch, training=False),
+        ):
             self._built = build("model", config.model, **self._sizes_for(config.model))
             is_adapted = isinstance(self._built, Adapter)
             self.model = self._built.keras_model if is_adapted else self._built
@@ -67,8 +72,7 @@ class Network:
                 outputs = self(batch, training=False)
             self.loss_is_a_layer = _names_a_layer(config.loss)
             if self.loss_is_a_layer:  # This builds it.
-                with self.running(batch, training=False):
-                    self.loss(batch, outputs, training=False)
+                self.loss(batch, outputs, training=False)
         self.ends = {name: seen.origin(tensor) for name, tensor in outputs.items()}
         self.layers = named_layers(self.model, numbering=True)
         self.weights = named_weights(self.model, numbering=True)
@@ -118,14 +122,19 @@ class Network:
         """Built only when it is needed, unless it is a layer. Prediction needs none."""
         return build("loss", self._config.loss, **self._sizes_for(self._config.loss))
 
+    @contextmanager
     def running(
         self, batch: Tensors, *, training: bool, step: Tensor = None, rows: Tensor = None
-    ) -> AbstractContextManager[None]:
+    ) -> Iterator[None]:
         """Sets what `normscope.context()` gives. `rows` tell the examples' random keys apart."""
         step = tf.constant(self.trained_steps) if step is None else step
         rows = tf.range(_size_of(batch)) if rows is None else rows
         seed, terms = self._config.seed, self.added_terms()
-        return within(Context(step, training, seed, rows, lambda: self.loss, terms))
+        with (
+            within(Context(step, training, seed, rows, lambda: self.loss, terms)),
+            recomputing(lambda: len(terms) + len(self.added_losses())),
+        ):
+            yield
 
     def in_a_pass(self, batch: Tensors, *, training: bool) -> AbstractContextManager[None]:
         """For a caller that has not said which step and rows these are."""

@@ -55,7 +55,7 @@ class Objective:
         return self.with_total(values | {name: value / slices for name, value in extras.items()})
 
     def goals(self, losses: Tensors) -> list[tuple[Tensor, list[str]]]:
-        """Each value that is minimised, with the variables that minimise it. Mostly there is one."""
+        """Each value that is minimised, with the variables that minimise it. Mostly just one."""
         terms = [name for name in losses if name not in ("total", "weight_decay")]
         found = variables_by_terms(self._network.groups, terms)
         if list(found) == [tuple(terms)]:

@@ -84,7 +84,7 @@ class PlainPredictor(Predictor):
         (key, layout), *others = self._layout.items()
         if others:
             raise UserError(
-                f"This model takes {some_of(self._layout)}: give an .npz file, or call it with a dict."
+                f"This model takes {some_of(self._layout)}: give an .npz file, or call it."
             )
         rows = array[None] if list(array.shape) == layout["shape"] else array
         if list(rows.shape[1:]) != layout["shape"]:

@@ -91,7 +91,7 @@ class Sharding:
         return (replica * self._slice_size + tf.range(self._slice_size)) * self._per_replica + index
 
     def as_the_loss_sees(self, part: Slice, outputs: Tensors) -> tuple[Tensors, Tensors, Tensor]:
-        """A batch, outputs and their rows: the slice's, or the whole batch's with the slice's live."""
+        """A batch, outputs and rows: the slice's, or the whole with the slice's live outputs."""
         rows = self.rows(part.number)
         if not part.whole_outputs:
             return part.batch, outputs, rows

@@ -32,11 +32,10 @@ def load(
     batched: bool | None,
 ) -> ArrayData:
     pipelines = Pipelines(Factory("data", factory, folder, arguments), batched)
-    made = pipelines.make(0)
+    made = pipelines.make(0, sets_global_seed=True)
     scored = {name: pipelines.read(made[name], name) for name in made if name != "train"}
-    peeked, again = (
-        pipelines.read(p["train"], "train", _PEEKED) for p in (made, pipelines.make(0))
-    )
+    peeked = pipelines.read(made["train"], "train", _PEEKED)
+    again = pipelines.read(pipelines.make(0, sets_global_seed=True)["train"], "train", _PEEKED)
     parts = [part.targets for part in (peeked, *scored.values())]
     target = Target.of(parts, task, peeked.origin)
     if num_classes:
@@ -58,9 +57,9 @@ class Pipelines:
         self._factory, self._batched, self.label = factory, batched, factory.label
         self.takes_a_seed = factory.takes("seed")
 
-    def make(self, seed: int) -> dict[str, Any]:
+    def make(self, seed: int, *, sets_global_seed: bool) -> dict[str, Any]:
         """By split, as single examples. Unseeded ops, such as `shuffle`, follow the global seed."""
-        if not self.takes_a_seed:
+        if sets_global_seed:
             tf.random.set_seed(seed)
         made = self._factory(seed=seed)
         if not isinstance(made, Mapping):
@@ -126,9 +125,9 @@ class DatasetStream(Stream):
         self._pipelines, self._data, self._repeats = pipelines, data, repeats
 
     def read(self, batch_size: int, seed: int, position: Any) -> Iterator[tuple[Arrays, Any]]:
-        dataset = self._pipelines.make(seed)["train"]
-        if not self._pipelines.takes_a_seed:  # Else each epoch is a pass with a seed of its own.
-            dataset = dataset.repeat()
+        is_one_pass = not self._pipelines.takes_a_seed  # Else each epoch has a seed of its own.
+        dataset = self._pipelines.make(seed, sets_global_seed=is_one_pass)["train"]
+        dataset = dataset.repeat() if is_one_pass else dataset
         done, last = position or (0, None)
         pairs = self._pipelines.batches(dataset.batch(batch_size, drop_remainder=True).prefetch(1))
         if done:

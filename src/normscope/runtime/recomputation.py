@@ -1,0 +1,90 @@
+"""`keras.RematScope` in a traced step.
+
+Keras hands such a layer to `tf.recompute_grad`, which takes no keyword arguments in a graph. The
+second pass would also draw other dropout masks, and update batch norm's statistics again.
+"""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache, partial
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from normscope.errors import UserError
+from normscope.interface import Tensor
+from normscope.internals.keras import copy_mask, replace_remat
+from normscope.internals.tensorflow import is_under_tape, replica_copy
+
+Function = Callable[..., Any]
+
+_COUNT_ADDED: ContextVar[Callable[[], int] | None] = ContextVar("count_added", default=None)
+
+
+@contextmanager
+def recomputing(count_added: Callable[[], int]) -> Iterator[None]:
+    """Outside, Keras does as it always does. `count_added` counts the pass's added loss terms."""
+    _install()
+    token = _COUNT_ADDED.set(count_added)
+    try:
+        yield
+    finally:
+        _COUNT_ADDED.reset(token)
+
+
+@cache
+def _install() -> None:
+    def remat(keras_own: Function, function: Function) -> Function:
+        count_added = _COUNT_ADDED.get()
+        return partial(_recomputed, function, count_added) if count_added else keras_own(function)
+
+    replace_remat(remat)
+
+
+def _recomputed(
+    function: Function, count_added: Callable[[], int], /, *args: Any, **kwargs: Any
+) -> Any:
+    leaves = tf.nest.flatten((args, kwargs))
+    floats = {i: x for i, x in enumerate(leaves) if _is_float(x)}
+    if not (is_under_tape() and floats):
+        return function(*args, **kwargs)
+    layer = getattr(inspect.unwrap(function, stop=inspect.ismethod), "__self__", None)
+    variables = layer.non_trainable_variables if isinstance(layer, keras.Layer) else []
+    state = [replica_copy(variable.value) for variable in variables]  # Seeds and statistics.
+    before, structures = [variable.read_value() for variable in state], list[Any]()
+
+    def of_floats(*tensors: Tensor) -> list[Tensor]:
+        given = dict(zip(floats, tensors, strict=True))
+        for place, tensor in given.items():
+            copy_mask(floats[place], tensor)
+        packed = [given.get(place, leaf) for place, leaf in enumerate(leaves)]
+        own_args, own_kwargs = tf.nest.pack_sequence_as((args, kwargs), packed)
+        after = _swapped(state, before) if structures else None
+        structures.append(function(*own_args, **own_kwargs))
+        if after:
+            _swapped(state, after)
+        return [leaf for leaf in tf.nest.flatten(structures[-1]) if _is_float(leaf)]
+
+    added = count_added()
+    results = iter(tf.nest.flatten(tf.recompute_grad(of_floats)(*floats.values())))
+    if count_added() > added:
+        raise UserError(
+            f"{getattr(layer, 'name', 'A layer')} adds a loss term while it is rematerialised, and "
+            'that term would get no gradient. Use RematScope("list_of_layers") for other layers.'
+        )
+    return tf.nest.map_structure(lambda x: next(results) if _is_float(x) else x, structures[0])
+
+
+def _is_float(value: Any) -> bool:
+    return tf.is_tensor(value) and value.dtype.is_floating
+
+
+def _swapped(variables: list[tf.Variable], values: list[Tensor]) -> list[Tensor]:
+    """Assigns `values`, and returns the old ones."""
+    old = [variable.read_value() for variable in variables]
+    for variable, value in zip(variables, values, strict=True):
+        variable.assign(value)
+    return old

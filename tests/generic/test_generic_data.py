@@ -1,0 +1,277 @@
+"""Arrays, tables and tf.data pipelines, with the losses and metrics of their tasks."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+from scipy.special import expit, log_softmax
+
+import harness
+import normscope
+from harness import Run, assert_identical
+from normscope import UserError
+from normscope.config.components import build
+from normscope.families.generic.scoring import TargetScorer
+from normscope.families.generic.targets import Target
+
+RANDOM = np.random.default_rng(0)
+X = RANDOM.normal(size=(200, 4))
+CLASSES = X[:, :3].argmax(axis=1)
+KERAS = ("model=keras", "trainer.batch_size=16")
+
+
+def opened(*overrides):
+    return build("data", harness.compose(*KERAS, *overrides).data)
+
+
+def arrays_of(folder, *overrides, **arrays):
+    np.savez(folder / "mine.npz", **arrays)
+    return opened("data=arrays", f"data.root={folder}/mine.npz", *overrides)
+
+
+def whole(split):
+    return split.load(np.arange(len(split)), None)
+
+
+@pytest.mark.parametrize(
+    ("y", "task", "kind", "shape"),
+    [
+        (CLASSES, "null", "label", [3]),
+        (CLASSES[:, None].astype(float), "null", "label", [3]),
+        (np.eye(3)[CLASSES], "null", "label", [3]),
+        (np.array(["a", "b", "c"])[CLASSES], "null", "label", [3]),
+        (np.c_[CLASSES, CLASSES], "null", "label", [2, 3]),
+        (X > 0, "null", "labels", [4]),
+        (X[:, 0], "null", "vector", [1]),
+        (CLASSES, "regression", "vector", [1]),
+    ],
+)
+def test_the_targets_tell_the_task(y, task, kind, shape, tmp_path):
+    data = arrays_of(tmp_path, f"data.task={task}", x_train=X, y_train=y, X_val=X[:9], y_val=y[:9])
+    assert data.sizes()["target"] == {"kind": kind, "shape": shape}
+    assert {name: len(split) for name, split in data.splits.items()} == {
+        "train": 180,
+        "validation": 9,
+        "test": 20,
+    }
+    if shape == [3]:
+        np.testing.assert_array_equal(whole(data.splits["validation"])["label"], CLASSES[:9])
+    inputs = [whole(data.splits[name])["input"] for name in ("train", "test")]
+    assert sorted(np.concatenate(inputs)[:, 0]) == sorted(X[:, 0].astype("f"))
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"a": X}, "should hold x_train and y_train.*but has: a"),
+        ({"x_train": X}, "has no y_train"),
+        ({"x_train": X, "y_train": CLASSES[1:]}, r"\[200, 4\] and y_train .* \[199\]"),
+        ({"x_train": np.where(X > 2.5, np.nan, X), "y_train": CLASSES}, "NaN or infinite in"),
+        ({"x_train": X, "y_train": CLASSES - 1}, "runs from -1 to 1.*data.task=regression"),
+        ({"x_train": np.array([[1], [1, 2]], object), "y_train": [0, 1]}, "Python objects"),
+        ({"x_train": X, "y_train": CLASSES, "x_test": X[:, :2], "y_test": CLASSES}, "one shape"),
+    ],
+)
+def test_bad_arrays_get_one_message(arrays, message, tmp_path):
+    with pytest.raises(UserError, match=message):
+        arrays_of(tmp_path, **arrays)
+
+
+def loss_of(kind, truth, prediction, *overrides):
+    target = {"kind": kind, "shape": list(prediction.shape[1:])}
+    config = harness.compose(*KERAS, *overrides)
+    loss = build("loss", config.loss, target=target, class_counts=np.bincount(CLASSES).tolist())
+    (term,) = loss(
+        {kind: tf.constant(truth)}, {"prediction": tf.constant(prediction, "float32")}, True
+    ).values()
+    return float(term.total) / float(term.count)
+
+
+def test_losses_match_numpy():
+    logits, flags = RANDOM.normal(size=(200, 3)), (X[:, :3] > 0).astype("f")
+    each = -log_softmax(logits, axis=1)[np.arange(200), CLASSES]
+    by_class = np.mean([each[n == CLASSES].mean() for n in range(3)])
+    smoothed = 0.9 * each.mean() - 0.1 * log_softmax(logits, axis=1).mean()
+    errors = abs(logits - flags)
+    cases = [
+        ("label", "", each.mean()),
+        ("label", "loss.class_weights=balanced", by_class),
+        ("label", "loss.class_weights=[2,0,1]", (each * np.array([2, 0, 1])[CLASSES]).mean()),
+        ("label", "loss.name=CategoricalCrossentropy loss.arguments.label_smoothing=0.1", smoothed),
+        ("label", "loss.name=kl_divergence", each.mean()),
+        ("labels", "", -np.log(np.where(flags, expit(logits), expit(-logits))).mean()),
+        ("vector", "", (errors**2).mean()),
+        ("vector", "loss.name=mae", errors.mean()),
+        (
+            "vector",
+            "loss.name=huber loss.arguments.delta=2",
+            np.where(errors < 2, errors**2 / 2, 2 * errors - 2).mean(),
+        ),
+    ]
+    for kind, settings, expected in cases:
+        truth = CLASSES if kind == "label" else flags
+        assert loss_of(kind, truth, logits, *settings.split()) == pytest.approx(expected, rel=1e-4)
+    for setting, message in [
+        ("loss.name=hubber", "no Keras loss.*huber"),
+        ("loss.arguments.delta=1", "delta is not an argument of sparse_categorical"),
+        ("loss.class_weights=[1,2]", "a list of 3 weights"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            loss_of("label", CLASSES, logits, setting)
+
+
+@pytest.mark.parametrize(
+    ("target", "truth", "prediction", "expected"),
+    [
+        (
+            Target("classification", [2]),
+            [0, 0, 0, 1],
+            [[1, 0], [1, 0], [0, 1], [0, 1]],
+            {"accuracy": 3 / 4, "balanced_accuracy": 5 / 6, "macro_f1": (4 / 5 + 2 / 3) / 2},
+        ),
+        (
+            Target("multilabel", [2]),
+            [[1, 1], [0, 1], [0, 0], [1, 0]],
+            [[1, 1], [1, 1], [-1, -1], [-1, -1]],
+            {"accuracy": 6 / 8, "exact_match": 1 / 2, "macro_f1": (1 / 2 + 1) / 2},
+        ),
+        (
+            Target("regression", [1], mean=[10.0], std=[2.0]),
+            [[-1], [1], [-1], [1]],
+            [[-1], [1], [-1], [0]],
+            {"mse": 1, "mae": 1 / 2, "r2": 3 / 4},
+        ),
+    ],
+)
+def test_metrics_are_those_worked_out_by_hand(target, truth, prediction, expected):
+    scorer = TargetScorer(target, np.arange(4))
+    for rows in (np.arange(3), np.array([3])):
+        batch, outputs = (
+            {target.key: np.array(truth)[rows]},
+            {"prediction": np.array(prediction)[rows]},
+        )
+        scorer.update(rows, batch, outputs)
+    assert scorer.metrics() == pytest.approx(expected)
+
+
+def houses():
+    area, town = RANDOM.uniform(40, 200, 300).round(1), RANDOM.choice(["Köln", "None"], 300)
+    table = pd.DataFrame({"ID": [f"h{n}" for n in range(300)], "Area m²": area, "town": town})
+    table["age"] = np.where(np.arange(300) % 7, RANDOM.integers(90, size=300), np.nan)
+    return table.assign(Price=(3000.5 * area + 1e5 * (town == "Köln")).round(2))
+
+
+TABLE = ("data=table", "data.target=Price", "data.ignore=[id]")
+
+
+def test_a_table_reads_the_same_however_it_was_saved(tmp_path):
+    table = houses()
+    table.to_csv(tmp_path / "plain.csv", index=False)
+    table.to_csv(tmp_path / "excel.csv", sep=";", decimal=",", encoding="utf-8-sig", na_rep="NA")
+    table.set_index(np.arange(300)[::-1] ** 2).to_parquet(tmp_path / "table.parquet")
+    plain, *others = (
+        whole(
+            opened(
+                *TABLE, f"data.root={path}", "data.test_fraction=0", "data.validation_fraction=0"
+            ).splits["train"]
+        )
+        for path in (tmp_path / name for name in ("plain.csv", "excel.csv", "table.parquet"))
+    )
+    for other in others:
+        np.testing.assert_equal(other, plain)
+    numbers = table[["Area m²", "age", "Price"]]
+    area, age, price = ((numbers - numbers.mean()) / numbers.std(ddof=0)).fillna(0).to_numpy().T
+    expected = np.c_[area, table.town == "Köln", table.town == "None", age, table.age.isna()]
+    np.testing.assert_allclose(plain["input"], expected, atol=1e-5)
+    np.testing.assert_allclose(plain["vector"][:, 0], price, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("cells", "setting", "message"),
+    [
+        ({}, "data.ignore=[]", "column id: has .* different texts.*data.ignore"),
+        ({}, "data.ignore=[twon]", "twon, no column.*town"),
+        ({}, "data.target=cost", "needs a header with the columns cost"),
+        ({"age": "12 years"}, "", "column age: holds numbers, but line 5 has '12 years'"),
+        ({"age": "1,200"}, "", "could mark decimals or thousands"),
+        ({"Price": ""}, "", "no target in 1 rows, first on line 5"),
+        ({"split": "trian"}, "", "line 5: split is 'trian'"),
+    ],
+)
+def test_bad_tables_get_one_message(cells, setting, message, tmp_path):
+    table = houses().assign(split="train").astype(object)
+    for column, text in cells.items():
+        table.loc[3, column] = text
+    table.to_csv(tmp_path / "bad.csv", index=False)
+    with pytest.raises(UserError, match=message):
+        opened(*TABLE, f"data.root={tmp_path}/bad.csv", *setting.split())
+
+
+def test_a_table_is_learnt_scored_predicted_and_served_in_its_own_units(train, tmp_path):
+    houses().to_csv(tmp_path / "houses.csv", index=False)
+    run = train(
+        *KERAS, *TABLE, f"data.root={tmp_path}/houses.csv", "trainer.steps=300", "model.dropout=0"
+    )
+    assert run.state["metrics"]["test/r2"] > 0.99
+    new, model = houses()[:20], normscope.load(run.path)
+    new[new.columns[::-1]].to_csv(tmp_path / "new.csv", index=False)
+    found = [prediction.fields["prediction"] for prediction in model.predict(tmp_path / "new.csv")]
+    scores = model.evaluate(f"data.root={tmp_path}/new.csv", "data.test_fraction=1")
+    assert scores["test/mae"] == pytest.approx(abs(new.Price - found).mean(), rel=1e-3)
+    assert scores["test/mae"] < 0.05 * new.Price.mean()
+    exported = tf.saved_model.load(model.export(tmp_path / "served"))
+    served = exported.serve(
+        area_m_b2_=new["Area m²"].to_numpy("f"), age=new.age.to_numpy("f"), town=list(new.town)
+    )
+    np.testing.assert_allclose(served["prediction"][:, 0], found, rtol=1e-4)
+
+
+PIPELINES = """
+    X = np.random.default_rng(0).normal(size=(70, 4)).astype("f")
+    EXAMPLES = tf.data.Dataset.from_tensor_slices((X, X[:, :3].argmax(axis=1)))
+
+    def plain():
+        noisy = EXAMPLES.shuffle(70).map(lambda x, y: (x + tf.random.normal([4]) / 9, y))
+        return {"train": noisy.batch(5), "val": EXAMPLES.batch(32), "test": EXAMPLES.take(9)}
+
+    def seeded(seed):
+        return EXAMPLES.shuffle(70, seed=seed), EXAMPLES
+
+    def unseeded():
+        return EXAMPLES.shuffle(70, seed=int(np.random.default_rng().integers(2**31)))
+
+    def endless():
+        return EXAMPLES, EXAMPLES.repeat()
+
+    def square():
+        return tf.data.Dataset.from_tensor_slices((X, X))
+"""
+
+
+@pytest.mark.parametrize("factory", harness.tiered(["plain", "seeded"], ["plain"]))
+def test_a_pipeline_trains_and_resumes_exactly(factory, own_code, train, tmp_path, caplog):
+    own_code(PIPELINES)
+    settings = ("trainer.steps=12", "trainer.checkpoint_every=6", "trainer.log_every=1")
+    run = train(*KERAS, "data=dataset", f"data.factory=mine.{factory}", *settings)
+    killed = Run(shutil.copytree(run.path, tmp_path / "killed"))
+    killed.rewind_to(6)
+    assert_identical(harness.resume(killed), run)
+    assert "WARNING" not in caplog.text
+    assert "eval/accuracy" in run.tags
+
+
+def test_pipelines_that_cannot_repeat_or_be_read_say_so(own_code, caplog):
+    own_code(PIPELINES)
+    job = harness.job(*KERAS, "data=dataset", "data.factory=mine.unseeded", "data.num_classes=5")
+    assert job.batches.at(1)[0]["input"].shape == (16, 4)
+    assert job.network.weights["head/bias"].shape == (5,)
+    assert "cannot go back to a position" in caplog.text
+    assert "only training data" in caplog.text
+    with pytest.raises(UserError, match=r"validation data .* is endless"):
+        opened("data=dataset", "data.factory=mine.endless")
+    with pytest.raises(UserError, match=r"both have 4 rows\. Set data\.batched"):
+        opened("data=dataset", "data.factory=mine.square")
+    data = opened("data=dataset", "data.factory=mine.square", "data.batched=false")
+    assert data.sizes()["target"] == {"kind": "vector", "shape": [4]}
