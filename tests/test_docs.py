@@ -1,5 +1,6 @@
 """The tutorial and the examples of `watch`, as the pages have them, on a built wheel."""
 
+import csv
 import json
 import os
 import re
@@ -7,6 +8,7 @@ import subprocess
 import sys
 import zipfile
 
+import numpy as np
 import pytest
 
 from harness import ROOT, Run
@@ -27,14 +29,21 @@ def test_the_tutorial_runs_outside_the_repo_from_a_wheel(page, tmp_path):
     for name, content in blocks(page, "python|yaml"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content)
-    ((_, commands),) = blocks(page, "bash")
+    commands = "\n".join(commands for _, commands in blocks(page, "bash"))
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])  # noqa: PTH120
     environment = os.environ | {"PATH": path}
     subprocess.run(["bash", "-ec", commands], cwd=tmp_path, env=environment, check=True)
     state = Run(tmp_path / "outputs" / "first").state
-    assert state["metrics"]["test/accuracy"] == 1
     assert state["commit"] is None  # So it was the wheel that ran.
     assert (tmp_path / "outputs/first/saved_model/saved_model.pb").exists()
+    if "released" in page:
+        assert state["metrics"]["test/accuracy"] == 1
+        return
+    with (tmp_path / "counts" / "predictions.csv").open() as file:
+        counts = [round(float(row["prediction"])) for row in csv.DictReader(file)]
+    assert counts == np.load(tmp_path / "new.npy").sum(axis=(1, 2, 3)).tolist()
+    assert Run(tmp_path / "outputs/cautious").state["metrics"]["test/losses/pinball"] < 0.05
+    assert Run(tmp_path / "outputs/gan").state["metrics"]["test/distance"] < 0.2
 
 
 @pytest.mark.full

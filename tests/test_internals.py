@@ -34,6 +34,18 @@ def test_private_interfaces_are_used_nowhere_else():
     assert found == []
 
 
+def test_keras_names_layers_anew_and_keeps_the_logits_and_the_state_of_a_call():
+    keras.layers.Dense(1)
+    keras_internals.restart_automatic_names()
+    layer, seen = keras.layers.Dense(2, "softmax", kernel_initializer="ones"), {}
+    assert layer.name == "dense"
+    np.testing.assert_array_equal(keras_internals.logits_behind(layer(tf.ones([1, 3]))), [[3, 3]])
+    noting = keras.layers.Lambda(lambda x: seen.update(keras_internals.call_state()) or x)
+    noting.dtype_policy = "mixed_bfloat16"
+    noting(tf.ones(1), training=True)
+    assert (seen["current_call_ctx"].training, seen["autocast_scope"].dtype) == (True, "bfloat16")
+
+
 def test_tensorflow_tells_and_pauses_a_recording_tape():
     x = tf.Variable(2.0)
     assert not tf_internals.is_under_tape()

@@ -37,6 +37,9 @@ def test_help_lists_the_groups_and_gives_examples():
         assert f"{group}: " in out
     assert all(model in out for model in config_options("model"))
     assert "python src/train.py model=vqa_recurrent" in out
+    out, _ = finish(start("train", "--help", script="-mnormscope"))
+    assert "usage: normscope train" in out
+    assert "src/train.py" not in out
 
 
 def test_cfg_prints_the_composed_config():

@@ -8,7 +8,7 @@ import normscope
 from normscope import UserError
 from normscope.config import compose as compose_module
 from normscope.config.compose import Composer
-from normscope.config.stored import resumable_keys
+from normscope.config.stored import resumable_keys, with_overrides
 
 MINE = """
 _target_: mine.Data
@@ -73,3 +73,15 @@ def test_hydra_composes_few_times(overrides, first, again, monkeypatch):
         calls.clear()
         Composer().compose(overrides.split(), with_inputs=False)
         assert 0 < len(calls) <= most
+
+
+def test_a_relative_path_without_a_rule_is_stored_as_absolute(tmp_path, monkeypatch):
+    (tmp_path / "conf" / "data").mkdir(parents=True)
+    (tmp_path / "conf/data/own.yaml").write_text(
+        "{_target_: own.Data, csv_path: conf, split: conf}"
+    )
+    monkeypatch.chdir(tmp_path)
+    composer = Composer("conf")
+    config = composer.compose(["data=own"], with_inputs=False).config
+    assert (config.data["csv_path"], config.data["split"]) == (str(tmp_path / "conf"), "conf")
+    assert with_overrides(config.model_dump(), ["data.csv_path=conf"], [], composer) == config

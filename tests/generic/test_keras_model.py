@@ -78,8 +78,15 @@ def test_keras_augmentation_trains_whether_or_not_it_is_named(own_code, train):
     assert named.curve("losses/total") == plain.curve("losses/total")
 
 
-@pytest.mark.parametrize("mode", harness.tiered(["full", "activations", "larger_than"], ["full"]))
-def test_rematerialisation_changes_no_number(mode, own_code, train):
+@pytest.mark.parametrize(
+    ("mode", "precision"),
+    [
+        ("full", "float32"),
+        pytest.param("activations", "float32", marks=pytest.mark.full),
+        pytest.param("list_of_layers", "mixed_bfloat16", marks=pytest.mark.full),
+    ],
+)
+def test_rematerialisation_changes_no_number(mode, precision, own_code, train):
     own_code("""
         class Block(keras.Layer):
             def __init__(self):
@@ -91,11 +98,14 @@ def test_rematerialisation_changes_no_number(mode, own_code, train):
                 return self.dropout(self.norm(self.dense(x), training=training), training=training)
 
         def make(mode):
-            with keras.RematScope(mode, output_size_threshold=8):
-                return keras.Sequential([layers.Flatten(), Block(), layers.Dense(4)])
+            with keras.RematScope(mode, layer_names=["block"]):
+                parts = [layers.Rescaling(1 / 255), layers.Flatten(), Block(), layers.Dense(4)]
+                return keras.Sequential(parts)
     """)
     saving, plain = (
-        train(*MINE, f"model.arguments.mode={m}", "trainer.steps=3", "optimizer=sgd")
+        train(
+            *MINE, f"model.arguments.mode={m}", "trainer.steps=3", f"hardware.precision={precision}"
+        )
         for m in (mode, "null")
     )
     for tag in (

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 
+import av
 import keras
 import numpy as np
 import pytest
@@ -155,7 +156,7 @@ def test_answers_for_a_table_are_those_of_the_runs_own_test_pass(run, tmp_path):
 def test_evaluation_gives_the_recorded_metrics_from_a_moved_run(run, tmp_path, capsys):
     for name in ("vqa", "pairs", "depth"):
         moved = shutil.copytree(run(name), tmp_path / name)
-        scores = normscope.load(moved).evaluate()
+        scores = normscope.load(moved).evaluate("trainer.eval_batches=1")
         recorded = {tag: harness.Run(moved).state["metrics"][tag] for tag in scores}
         assert scores == pytest.approx(recorded, rel=1e-5)
     live = normscope.load(run("vqa"), weights="live")
@@ -183,6 +184,47 @@ def test_frames_give_depth_at_their_own_size_and_a_trajectory(run, photos, tmp_p
     poses = np.concatenate([poses, np.tile([[[0, 0, 0, 1]]], (5, 1, 1))], axis=1)
     forwards = normscope.load(run("depth")).predict(photos)[2].values["motions"][1]
     np.testing.assert_allclose(np.linalg.solve(poses[3], poses[2]), forwards, atol=1e-6)
+
+
+def test_a_video_gives_a_depth_video_a_track_and_clouds_from_the_run_s_camera(run, tmp_path):
+    with av.open(tmp_path / "walk.mp4", "w") as video:
+        stream = video.add_stream("mpeg4", 10, width=64, height=64)
+        for number in range(6):
+            grey = np.full((64, 64, 3), 40 * number, np.uint8)
+            video.mux(stream.encode(av.VideoFrame.from_ndarray(grey)))
+        video.mux(stream.encode())
+    data = harness.data_for(
+        "data=room_paths", "data.rooms=10", "data.image_size=32", "data.task=snippets"
+    )
+    predicted(run("depth"), out := tmp_path / "out", tmp_path / "walk.mp4")
+    with av.open(out / "walk.depth.mp4") as video:
+        frames = [(f.time, f.to_ndarray(format="rgb24")) for f in video.decode(video=0)]
+    assert [time for time, _ in frames] == pytest.approx(np.arange(6) / 10)
+    assert [pixels[:, :250].mean() for _, pixels in frames] == pytest.approx(
+        40 * np.arange(6), abs=4
+    )
+    assert np.asarray(Image.open(out / "walk.track.png")).std() > 5
+
+    clip = data.windows["train"][0].clip
+    degrees = np.degrees(2 * np.arctan(clip.size[1] / 2 / clip.intrinsics[0, 0]))
+    body = (out / "walk_000000.ply").read_bytes().split(b"header\n")[1]
+    x, _, z = np.frombuffer(body[-15:-3], "<f4")  # The last pixel, half a pixel from the edge.
+    assert x / z == pytest.approx(np.tan(np.radians(degrees / 2)) * 31 / 32, rel=1e-3)
+    assert abs(degrees - 60) > 1
+
+
+def test_predictions_trace_once_take_a_batch_and_give_attention_per_head_and_step(run, monkeypatch):
+    model, calls = normscope.load(run("vqa")), []
+    values = model.predictor.values
+    monkeypatch.setattr(model.predictor, "values", lambda *both: calls.append(1) or values(*both))
+    asking = {"question": QUESTIONS[0], "end_points": "attention_weights/decoder"}
+    first, second = (model.predict(images, **asking) for images in (IMAGES[:3], list(IMAGES[:4])))
+    assert (len(first), len(second), len(calls)) == (3, 4, 1)
+    np.testing.assert_array_equal(first[2].values["logits"], second[2].values["logits"])
+    name = "attention_weights/decoder/block/cross_attention/call_{}"
+    steps = np.array([first[0].end_points[name.format(step)] for step in (0, 1)])
+    assert steps.shape[:3] == (2, model.config.model["num_heads"], 1)
+    np.testing.assert_allclose(steps.sum(axis=-1), 1, atol=1e-5)
 
 
 def test_a_point_cloud_lies_on_the_rays_of_its_pixels():

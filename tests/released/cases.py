@@ -57,7 +57,8 @@ IMAGES = np.random.default_rng(0).integers(256, size=(3, 40, 48, 3), dtype=np.ui
 
 
 def curve_overrides(model):
-    return (f"model={model}",) if model.startswith("vqa_") else (f"model={model}", *_ROOMS)
+    has_rooms = not model.startswith(("vqa_", "keras"))
+    return (f"model={model}", *(_ROOMS if has_rooms else ()))
 
 
 def served_inputs(name):

@@ -49,7 +49,9 @@ def test_a_run_evaluates_predicts_and_exports_with_its_stored_numbers(name, runs
     model = normscope.load(name)
     recorded = Run(runs / name).state["metrics"]
     test_metrics = {tag: value for tag, value in recorded.items() if tag.startswith("test/")}
-    assert model.evaluate() == pytest.approx(test_metrics, rel=1e-4, abs=1e-6)
+    found = model.evaluate("trainer.eval_batches=1")  # As the stored runs were tested.
+    found.pop("test/scored_share", None)
+    assert found == pytest.approx(test_metrics, rel=1e-4, abs=1e-6)
 
     with np.load(cases.HERE / "predictions.npz") as file:
         expected = {k.split(":")[1]: file[k] for k in file if k.startswith(f"{name}:")}

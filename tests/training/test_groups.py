@@ -35,7 +35,7 @@ def test_each_player_descends_its_own_terms_at_its_own_rate_from_its_own_step():
     assert scalars["optimizer/learning_rate/critic"] == pytest.approx(0.005)
 
 
-def test_a_group_waits_for_its_start_and_the_run_resumes_exactly(train, tmp_path):
+def test_a_group_waits_for_its_start_and_the_run_resumes_exactly(train, tmp_path, caplog):
     run = train(
         "model=toy_additions",
         "trainer.checkpoint_every=2",
@@ -54,6 +54,8 @@ def test_a_group_waits_for_its_start_and_the_run_resumes_exactly(train, tmp_path
         assert_identical(harness.resume(killed), run)
     harness.resume(run, "trainer.steps=13", "optimizer.groups.critic.learning_rate=0.5")
     assert run.curve("optimizer/learning_rate/critic")[13] == 0.5
+    harness.resume(run, "trainer.steps=120", "optimizer.groups.critic.learning_rate=0.01")
+    assert "failed" not in caplog.text, "the diagnosis reads a run of several players"
 
 
 def test_a_group_without_settings_changes_nothing(train):

@@ -114,6 +114,12 @@ def test_the_collections_group_chooses_what_is_logged_and_when(train):
     assert list(run.curve("losses/total")) == [1, 2, 3, 4, 5, 6]
 
 
+def test_every_layer_is_logged_beside_a_model_s_own_marks_when_asked(train):
+    marked, every = (train(f"collections.every_layer={flag}") for flag in ("false", "true"))
+    assert "norms/head" in every.tags - marked.tags
+    assert every.curve("norms/hidden_1") == marked.curve("norms/hidden")
+
+
 def test_steps_in_between_hold_no_collections():
     def ops(*overrides, recording=False):
         job = harness.job("collections.every=5", *overrides)

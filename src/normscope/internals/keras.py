@@ -1,5 +1,6 @@
 """Keras' private interface."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
@@ -63,6 +64,17 @@ def logits_behind(tensor: Tensor) -> Tensor:
 def replace_remat(replacement: Callable[[Any, Any], Any]) -> None:
     """What a `RematScope` wraps a layer's `call` with. `replacement` gets Keras' own first."""
     remat.remat = partial(replacement, remat.remat)
+
+
+def call_state() -> dict[str, Any]:
+    """What the calls that are under way pass down unseen: `training`, and the dtype to cast to."""
+    keys = ("current_call_ctx", "autocast_scope")
+    return {key: copy.copy(global_state.get_global_attribute(key)) for key in keys}
+
+
+def set_call_state(state: dict[str, Any]) -> None:
+    for key, value in state.items():
+        global_state.set_global_attribute(key, value)
 
 
 def restart_automatic_names() -> None:

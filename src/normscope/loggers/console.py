@@ -117,7 +117,9 @@ class Console:
         """The first row is the header."""
         table = Table(*map(str, rows[0]), box=box.SIMPLE)
         for row in rows[1:]:
-            table.add_row(*(cell if isinstance(cell, str) else f"{cell:.3f}" for cell in row))
+            table.add_row(
+                *(str(cell) if isinstance(cell, str | int) else f"{cell:.3f}" for cell in row)
+            )
         self._out.width = max(self._out.width, 0 if self._out.is_terminal else 200)
         self._out.print(table)
 

@@ -8,10 +8,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 from weakref import WeakSet
 
+import numpy as np
 from PIL import Image
 
 from normscope.config.schema import LoggedConfig
-from normscope.interface import Sample
+from normscope.interface import Array, Sample
 from normscope.loggers.console import command_line
 from normscope.loggers.dashboard import LayerViews
 from normscope.recording.summary import Histogram
@@ -74,7 +75,7 @@ class WandbLogger:
             rows = [[*row, sample.is_wrong] for sample, row in zip(samples, rows, strict=True)]
         row: dict[str, Any] = {"step": step}
         if all(sample.picture is not None for sample in samples):
-            row[f"samples/{prefix}"] = [self._wandb.Image(sample.picture) for sample in samples]
+            row[f"samples/{prefix}"] = [self._wandb.Image(p) for p in _of_one_size(samples)]
             columns = ["picture", *columns]
             rows = [[self._wandb.Image(s.picture), *r] for s, r in zip(samples, rows, strict=True)]
         row[f"predictions/{prefix}"] = self._wandb.Table(columns=columns, data=rows)
@@ -181,3 +182,10 @@ def _without_specs(tree: Any) -> Any:
     if not isinstance(tree, dict):
         return tree
     return {key: _without_specs(value) for key, value in tree.items() if key != "spec"}
+
+
+def _of_one_size(samples: Sequence[Sample]) -> list[Array]:
+    """Padded with white. Captions differ in length, and W&B garbles a row of unequal pictures."""
+    pictures = [sample.picture for sample in samples if sample.picture is not None]
+    size = np.max([picture.shape for picture in pictures], axis=0)
+    return [np.pad(p, [(0, n) for n in size - p.shape], constant_values=255) for p in pictures]

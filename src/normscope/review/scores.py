@@ -6,12 +6,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from normscope.review.curves import Curves
+from normscope.runs.metrics import SCORED_SHARE, in_percent
 
 
 class Score(NamedTuple):
     tag: str
     value: float
     higher_is_better: bool
+    share: float = 1.0  # Of the validation split, that it was scored on.
+
+    @property
+    def text(self) -> str:
+        part = f" (on {in_percent(self.share)} of the split)" if self.share < 1 else ""
+        return f"{self.value:.4g}{part}"
 
 
 def best_monitored(config: Mapping[str, Any], curves: Curves) -> Score | None:
@@ -22,4 +29,5 @@ def best_monitored(config: Mapping[str, Any], curves: Curves) -> Score | None:
     finite = values[np.isfinite(values)]
     if not len(finite):
         return None
-    return Score(tag, float(finite.max() if higher else finite.min()), higher)
+    share = float(curves[f"eval/{SCORED_SHARE}"].values.min(initial=1))
+    return Score(tag, float(finite.max() if higher else finite.min()), higher, share)

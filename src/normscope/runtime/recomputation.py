@@ -1,12 +1,12 @@
 """`keras.RematScope` in a traced step.
 
 Keras hands such a layer to `tf.recompute_grad`, which takes no keyword arguments in a graph. The
-second pass would also draw other dropout masks, and update batch norm's statistics again.
+second pass would also forget `training`, draw other dropout masks, and update statistics again.
 """
 
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache, partial
 from typing import Any
@@ -16,7 +16,7 @@ import tensorflow as tf
 
 from normscope.errors import UserError
 from normscope.interface import Tensor
-from normscope.internals.keras import copy_mask, replace_remat
+from normscope.internals.keras import call_state, copy_mask, replace_remat, set_call_state
 from normscope.internals.tensorflow import is_under_tape, replica_copy
 
 Function = Callable[..., Any]
@@ -54,7 +54,8 @@ def _recomputed(
     layer = getattr(inspect.unwrap(function, stop=inspect.ismethod), "__self__", None)
     variables = layer.non_trainable_variables if isinstance(layer, keras.Layer) else []
     state = [replica_copy(variable.value) for variable in variables]  # Seeds and statistics.
-    before, structures = [variable.read_value() for variable in state], list[Any]()
+    before, calls = [variable.read_value() for variable in state], call_state()
+    structures: list[Any] = []  # What each pass returned.
 
     def of_floats(*tensors: Tensor) -> list[Tensor]:
         given = dict(zip(floats, tensors, strict=True))
@@ -62,10 +63,8 @@ def _recomputed(
             copy_mask(floats[place], tensor)
         packed = [given.get(place, leaf) for place, leaf in enumerate(leaves)]
         own_args, own_kwargs = tf.nest.pack_sequence_as((args, kwargs), packed)
-        after = _swapped(state, before) if structures else None
-        structures.append(function(*own_args, **own_kwargs))
-        if after:
-            _swapped(state, after)
+        with _as_it_was(state, before, calls) if structures else nullcontext():
+            structures.append(function(*own_args, **own_kwargs))
         return [leaf for leaf in tf.nest.flatten(structures[-1]) if _is_float(leaf)]
 
     added = count_added()
@@ -82,9 +81,15 @@ def _is_float(value: Any) -> bool:
     return tf.is_tensor(value) and value.dtype.is_floating
 
 
-def _swapped(variables: list[tf.Variable], values: list[Tensor]) -> list[Tensor]:
-    """Assigns `values`, and returns the old ones."""
-    old = [variable.read_value() for variable in variables]
-    for variable, value in zip(variables, values, strict=True):
+@contextmanager
+def _as_it_was(state: list[tf.Variable], values: list[Tensor], calls: Any) -> Iterator[None]:
+    present, present_calls = [variable.read_value() for variable in state], call_state()
+    for variable, value in zip(state, values, strict=True):
         variable.assign(value)
-    return old
+    set_call_state(calls)
+    try:
+        yield
+    finally:
+        set_call_state(present_calls)
+    for variable, value in zip(state, present, strict=True):
+        variable.assign(value)

@@ -69,7 +69,7 @@ def close(sweep: SweepDirectory, *, unasked_trials: bool = False) -> bool:
             step = str(run.state()["step"])
             best = best_monitored(run.config(), Curves(run.metrics_path))
             if best:
-                score = f"{best.tag.removeprefix('eval/')} {best.value:.4g}"
+                score = f"{best.tag.removeprefix('eval/')} {best.text}"
         rows.append([str(job.number), job.name, status, step, score, _note(sweep, job)])
     console.table(rows)
     counts = ", ".join(f"{count} {status}" for status, count in Counter(statuses).items())

@@ -66,9 +66,11 @@ class Search:
         text = yaml.safe_dump(results, sort_keys=False, allow_unicode=True)
         write_text(self._sweep.path / "optimization_results.yaml", text)
         chosen = " ".join(f"{key}={value}" for key, value in params.items())
+        run = self._sweep.run(best)
+        score = best_monitored(run.config(), Curves(run.metrics_path))
+        assert score is not None
         Console().say(
-            f"Best: {self._objective.monitor} {self._value(best):.4g} with {chosen}, "
-            f"in {short_path(self._sweep.run(best).path)}",
+            f"Best: {self._objective.monitor} {score.text} with {chosen}, in {short_path(run.path)}",
             "bold",
         )
 

@@ -21,6 +21,7 @@ from normscope.families.taskonomy.tasks import ViewTask
 from normscope.loggers.console import Console
 from normscope.runs.checkpoints import find_checkpoint
 from normscope.runs.directory import RunDirectory
+from normscope.runs.metrics import partial_scores
 from normscope.startup import load_tensorflow
 from normscope.training import launch
 
@@ -92,6 +93,9 @@ def run_study(
         transfers.append(Transfer(source, target, losses, expert_losses, run.state()["metrics"]))
     write_study(folder, transfers)
     console.table(summary_rows(transfers))
+    for remark in dict.fromkeys(partial_scores(transfer.metrics) for transfer in transfers):
+        if remark:
+            console.say(remark, "yellow")
     console.say(f"Study: {folder} (transfers.csv, win_rates.csv, affinity.csv, affinity.png)")
     return 0
 

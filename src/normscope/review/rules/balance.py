@@ -21,9 +21,9 @@ def one_player_wins(evidence: Evidence) -> Iterator[Finding]:
     if not evidence.outcome.is_adversarial or evidence.outcome.steps < 100:
         return
     curves, terms = evidence.curves, _terms(evidence)
-    changes = {name: late(curves[tag]) / first(curves[tag]) for name, tag in terms.items()}
     # A cross-entropy begins near 0.69, and a squared error against 0 and 1 near 0.5.
     players = [name for name, tag in terms.items() if 0.2 < first(curves[tag]) < 3]
+    changes = {name: late(curves[terms[name]]) / first(curves[terms[name]]) for name in players}
     winners = [name for name in players if 0 <= changes[name] < _WON]
     losers = [name for name in players if changes[name] > 2]
     if winners and (losers or winners == players) and evidence.had_time:
@@ -34,8 +34,10 @@ def one_player_wins(evidence: Evidence) -> Iterator[Finding]:
         if losers:
             loser = min(losers, key=lambda name: name in evidence.task.terms)
             text += f", while {loser} rose to {late(curves[terms[loser]]):.2g}"
-        advice = (
-            "Give the winner's optimizer a lower learning_rate than the other's, or fewer updates."
+        advice = evidence.advice(
+            train="Give the winner a lower learning_rate than the other, in optimizer.groups.",
+            watch="Give the winner's optimizer a lower learning_rate than the other's, or fewer "
+            "updates.",
         )
         step = int(curves[tag].steps[np.argmax(curves[tag].values < _WON * first(curves[tag]))])
         yield _finding("one_player_wins", step, tag, f"{text}.", advice, tag)
