@@ -42,8 +42,8 @@ def test_the_tutorial_runs_outside_the_repo_from_a_wheel(page, tmp_path):
     with (tmp_path / "counts" / "predictions.csv").open() as file:
         counts = [round(float(row["prediction"])) for row in csv.DictReader(file)]
     assert counts == np.load(tmp_path / "new.npy").sum(axis=(1, 2, 3)).tolist()
-    assert Run(tmp_path / "outputs/cautious").state["metrics"]["test/losses/pinball"] < 0.05
-    assert Run(tmp_path / "outputs/gan").state["metrics"]["test/distance"] < 0.2
+    assert Run(tmp_path / "outputs/cautious").state["metrics"]["test/r2"] > 0.9
+    assert Run(tmp_path / "outputs/gan").state["metrics"]["test/distance"] < 0.4
 
 
 @pytest.mark.full

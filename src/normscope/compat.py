@@ -96,7 +96,8 @@ def upgraded_config(config: dict[str, Any]) -> dict[str, Any]:
     if isinstance(config.get("hardware"), dict):
         config["hardware"].setdefault("fast_cpu_ops", True)
         config.get("collections", {}).setdefault("every_layer", False)
-        for key, value in {"groups": {}, "layer_decay": None, "layer_decay_starts": []}.items():
+        added: dict[str, Any] = {"groups": {}, "layer_decay": None, "layer_decay_starts": []}
+        for key, value in added.items():
             config.get("optimizer", {}).setdefault(key, value)
     return config
 

@@ -106,8 +106,8 @@ def _parquet_rows(path: Path) -> Iterator[tuple[int, Sequence[tuple[str, Any]]]]
         raise UserError(f"{path} should be a Parquet file, but cannot be read: {error}") from None
     rows = (row for batch in table.to_batches(10_000) for row in batch.to_pylist())
     for number, row in enumerate(rows, start=1):
-        is_plain = bool | list | dict | None
-        yield number, [(k, v if isinstance(v, is_plain) else str(v)) for k, v in row.items()]
+        kept = (bool, list, dict, type(None))
+        yield number, [(k, v if isinstance(v, kept) else str(v)) for k, v in row.items()]
 
 
 def column_name(label: str) -> str:

@@ -60,7 +60,7 @@ def variables_by_terms(
     for group in groups:
         require_matches(f"{group.key}.minimizes", group.minimizes, terms, "loss term")
     others = tuple(term for term in terms if not matches(term, named))
-    found = defaultdict(list)
+    found: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for group in groups:
         if not (group.minimizes or set(others) - {"auxiliary"}):
             raise UserError(

@@ -126,7 +126,9 @@ class Photo:
 def photos_in(sources: Sequence[Source], *, skip_bad: bool) -> list[Photo]:
     """In the order given. A folder stands for all images below it, and a batch for its own."""
     photos = []
-    singles = (one for given in sources for one in (given if np.ndim(given) == 4 else [given]))
+    singles: list[Source] = []
+    for given in sources:
+        singles += list(given) if not isinstance(given, Path) and given.ndim == 4 else [given]
     for number, source in enumerate(singles):
         if not isinstance(source, Path):
             _require_pixels(source)

@@ -70,7 +70,8 @@ class Search:
         score = best_monitored(run.config(), Curves(run.metrics_path))
         assert score is not None
         Console().say(
-            f"Best: {self._objective.monitor} {score.text} with {chosen}, in {short_path(run.path)}",
+            f"Best: {self._objective.monitor} {score.text} with {chosen}, "
+            f"in {short_path(run.path)}",
             "bold",
         )
 

@@ -88,7 +88,7 @@ class TrainStep:
                         slices=self._sharding.slices,
                     )
                 goals = [(loss * loss_scale, names) for loss, names in self.objective.goals(losses)]
-            gradients = {}
+            gradients: Tensors = {}
             # A layer that is rematerialised runs again here.
             with self._running(part.batch, step, part.number):
                 for scaled_loss, names in goals:

@@ -35,7 +35,7 @@ class DepthVideo:
             self._range, self._stream.width, self._stream.height = ends, 2 * width, height
         self._range = self._range + _SETTLING * (ends - self._range)
         halves = (Image.fromarray(half) for half in (frame, coloured(nearness, *self._range)))
-        pixels = np.hstack([h.resize((width, height), Image.Resampling.BICUBIC) for h in halves])
+        pixels = np.hstack([np.asarray(half.resize((width, height))) for half in halves])
         self._container.mux(self._stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
 
     def finish(self) -> bytes:

@@ -166,7 +166,7 @@ class TablePredictor(_TargetPredictor):
 
 def _inputs_in(path: Path) -> Array:
     arrays = read_arrays(path, "an .npy or .npz file of inputs")
-    names = [name for name in ("x", "x_test", "input") if name in arrays] or list(arrays)
+    names = [name for name in arrays if name in ("x", "x_test", "input")] or list(arrays)
     if len(names) != 1:
         raise UserError(f"{path} should hold one array, or x or x_test, but has {some_of(arrays)}.")
     return arrays[names[0]]

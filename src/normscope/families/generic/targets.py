@@ -77,7 +77,8 @@ class Target:
 
     def restored(self, amounts: Any) -> Any:
         """For arrays and tensors alike."""
-        return amounts * np.float32(self.std) + np.float32(self.mean) if self.mean else amounts
+        std, mean = np.array([self.std, self.mean], np.float32)
+        return amounts * std + mean if self.mean else amounts
 
     def _labels(self, values: Array, origin: str) -> Array:
         if self.is_one_hot:
