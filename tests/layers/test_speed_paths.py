@@ -75,7 +75,12 @@ def test_a_fused_step_updates_like_the_plain_one(model, setting, tolerance, monk
         return {name: after[name] - before[name] for name in before}, job
 
     monkeypatch.setattr(fusion, "FEWEST_ELEMENTS", 3000)
-    (fused, job), (plain, _) = first_update(), first_update("hardware.eager=true")
+    shared, unfused = (), "hardware.eager=true"
+    if "bfloat16" in setting:
+        # A graph divides the pixels by multiplying, which in bfloat16 gives it other images than
+        # eager ops get. So the plain step is a graph too, whose dropout masks would be Keras'.
+        shared, unfused = ("model.dropout=0",), "hardware.fast_cpu_ops=false"
+    (plain, _), (fused, job) = first_update(*shared, unfused), first_update(*shared)
     functions = job.step.graph_def(job.batches.at(1)).library.function
     assert sum("_XlaMustCompile" in function.attr for function in functions) >= 6
     for name, expected in plain.items():
