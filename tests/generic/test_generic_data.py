@@ -69,6 +69,7 @@ def test_the_targets_tell_the_task(y, task, kind, shape, tmp_path):
         ({"x_train": X}, "has no y_train"),
         ({"x_train": X, "y_train": CLASSES[1:]}, r"\[200, 4\] and y_train .* \[199\]"),
         ({"x_train": np.where(X > 2.5, np.nan, X), "y_train": CLASSES}, "NaN or infinite in"),
+        ({"x_train": X, "y_train": np.arange(200) * 900}, "only 200 different ones. Set data.task"),
         ({"x_train": X, "y_train": CLASSES - 1}, "runs from -1 to 1.*data.task=regression"),
         ({"x_train": np.array([[1], [1, 2]], object), "y_train": [0, 1]}, "Python objects"),
         ({"x_train": X, "y_train": CLASSES, "x_test": X[:, :2], "y_test": CLASSES}, "one shape"),
@@ -193,9 +194,10 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path):
     [
         ({}, "data.ignore=[]", "column id: has .* different texts.*data.ignore"),
         ({}, "data.ignore=[twon]", "twon, no column.*town"),
-        ({}, "data.target=cost", "needs a header with the columns cost"),
+        ({}, "data.target=cost", "needs a header with the columns cost.*data.target"),
         ({"age": "12 years"}, "", "column age: holds numbers, but line 5 has '12 years'"),
         ({"age": "1,200"}, "", "could mark decimals or thousands"),
+        ({"age": "1,5"}, "", "has both 1,5 and"),
         ({"Price": ""}, "", "no target in 1 rows, first on line 5"),
         ({"split": "trian"}, "", "line 5: split is 'trian'"),
     ],
@@ -236,8 +238,20 @@ PIPELINES = """
         noisy = EXAMPLES.shuffle(70).map(lambda x, y: (x + tf.random.normal([4]) / 9, y))
         return {"train": noisy.batch(5), "val": EXAMPLES.batch(32), "test": EXAMPLES.take(9)}
 
-    def seeded(seed):
-        return EXAMPLES.shuffle(70, seed=seed), EXAMPLES
+    def seeded(epoch_seed):
+        return EXAMPLES.skip(20).shuffle(70, seed=epoch_seed), EXAMPLES.take(20)
+
+    def split_at_random(seed=3):
+        mixed = EXAMPLES.shuffle(70, reshuffle_each_iteration=False)
+        return mixed.skip(20), mixed.take(20)
+
+    def split_each_epoch(epoch_seed):
+        mixed = EXAMPLES.shuffle(70, epoch_seed, reshuffle_each_iteration=False)
+        return mixed.skip(20), mixed.take(20)
+
+    def reshuffled():
+        mixed = EXAMPLES.shuffle(70)
+        return mixed.skip(20), mixed.take(20)
 
     def unseeded():
         return EXAMPLES.shuffle(70, seed=int(np.random.default_rng().integers(2**31)))
@@ -260,6 +274,19 @@ def test_a_pipeline_trains_and_resumes_exactly(factory, own_code, train, tmp_pat
     assert_identical(harness.resume(killed), run)
     assert "WARNING" not in caplog.text
     assert "eval/accuracy" in run.tags
+
+
+def test_training_never_sees_what_a_factory_holds_out(own_code, caplog):
+    own_code(PIPELINES)
+    job = harness.job(*KERAS, "data=dataset", "data.factory=mine.split_at_random", "seed=5")
+    trained = {x for step in range(1, 12) for x in job.batches.at(step)[0]["input"][:, 0]}
+    held_out = set(whole(job.data.splits["validation"])["input"][:, 0])
+    assert (len(trained), len(held_out), trained & held_out) == (50, 20, set())
+    assert "training data too" not in caplog.text
+    opened("data=dataset", "data.factory=mine.reshuffled")
+    assert "validation examples are in the training data too" in caplog.text
+    with pytest.raises(UserError, match="other validation examples each time"):
+        opened("data=dataset", "data.factory=mine.split_each_epoch")
 
 
 def test_pipelines_that_cannot_repeat_or_be_read_say_so(own_code, caplog):

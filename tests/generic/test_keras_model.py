@@ -121,6 +121,8 @@ def test_rematerialisation_changes_no_number(mode, precision, own_code, train):
 def test_a_last_softmax_or_one_sigmoid_unit_trains_as_logits_would(own_code, train):
     folder = own_code("""
         def make(units, last):
+            own = {"own": lambda x: tf.squeeze(tf.sigmoid(x), 1), "tf": tf.nn.softmax}
+            last = own.get(last, last)
             return keras.Sequential([layers.Dense(units, last, kernel_initializer="zeros")])
     """)
     x = np.random.default_rng(0).normal(size=(100, 3))
@@ -128,11 +130,20 @@ def test_a_last_softmax_or_one_sigmoid_unit_trains_as_logits_would(own_code, tra
 
     def losses(units, last):
         arguments = (f"model.arguments.units={units}", f"model.arguments.last={last}")
-        run = train(*MINE, *arguments, "data=arrays", "data.root=two.npz", "trainer.steps=3")
+        run = train(
+            *MINE,
+            *arguments,
+            "data=arrays",
+            "data.root=two.npz",
+            "trainer.steps=3",
+            "collections=none",
+        )
         return run.curve("losses/total")
 
-    assert losses(2, "softmax") == losses(2, "null")
-    assert losses(1, "sigmoid") == losses(1, "null")
+    for units, activations in ((2, ("softmax", "tf")), (1, ("sigmoid", "own"))):
+        expected = losses(units, "null")
+        for activation in activations:
+            assert losses(units, activation) == pytest.approx(expected, abs=1e-6)
 
 
 @pytest.mark.full

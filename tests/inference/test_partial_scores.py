@@ -23,7 +23,7 @@ def test_a_partial_score_is_marked_and_evaluate_scores_the_whole_split(train, tm
     assert "test/scored\\_share" in (tmp_path / "runs.tex").read_text()
 
     capsys.readouterr()
-    assert evaluate.main([str(run.path), "--json"]) == 0
+    assert evaluate.main([str(run.path), "hardware.threads=1", "--json"]) == 0
     whole = json.loads(capsys.readouterr().out)
     assert (whole["test/seen"], "test/scored_share" in whole) == (37, False)
     assert normscope.load(run.path).evaluate("trainer.eval_batches=2")["test/seen"] == 32

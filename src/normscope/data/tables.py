@@ -26,6 +26,10 @@ _OPEN_QUOTE = (
 )
 
 
+class MissingColumnError(UserError):
+    pass
+
+
 class Row(NamedTuple):
     line: int
     cells: dict[str, str]  # Never converted, so that `None`, `NA` and `007` stay what they are.
@@ -72,7 +76,9 @@ def read_columns(path: Path, required: Sequence[str]) -> tuple[list[int], dict[s
     if not lines:
         raise UserError(f"{path} has no rows, but should list {', '.join(required)}.")
     for name in (name for name in required if name not in columns):
-        raise UserError(f"{path} has no column {name}, only: {some_of(filter(None, columns), 20)}.")
+        raise MissingColumnError(
+            f"{path} has no column {name}, only: {some_of(filter(None, columns), 20)}."
+        )
     filled = {name: cells + [""] * (len(lines) - len(cells)) for name, cells in columns.items()}
     return lines, {name: cells for name, cells in filled.items() if not _is_an_index(name)}
 
@@ -214,7 +220,7 @@ def _find_header(
             if (named, len(cells)) > most:
                 closest, most = cells, (named, len(cells))
     found = some_of(repr(cell.strip()[:40]) for cell in closest) or "nothing"
-    raise UserError(
+    raise MissingColumnError(
         f"{path} needs a header with the columns {', '.join(required)}, separated by commas, "
         f"tabs or semicolons. The nearest line has: {found}."
     )

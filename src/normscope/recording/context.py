@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import tensorflow as tf
 
@@ -14,6 +13,7 @@ from normscope.interface import Loss, Tensor, Tensors
 from normscope.internals.keras import is_shape_inference
 from normscope.internals.tensorflow import current_graph
 
+_LEVELS = 2**23
 _OPEN: ContextVar["Context | None"] = ContextVar("context", default=None)
 
 
@@ -50,23 +50,23 @@ class Context:
 
     def normal(self, name: str, shape: Sequence[int] = ()) -> Tensor:
         """Standard normal float32 [batch, *shape], from each example's key."""
-        return self._for_each_example(tf.random.stateless_normal, name, shape)
+        return tf.math.ndtri(self.uniform(name, shape))
 
     def uniform(self, name: str, shape: Sequence[int] = ()) -> Tensor:
-        """As `normal`, but from 0 to below 1."""
-        return self._for_each_example(tf.random.stateless_uniform, name, shape)
+        """As `normal`, but between 0 and 1. XLA draws other floats, so these come from integers."""
+        integers = tf.map_fn(
+            lambda key: tf.random.stateless_uniform(
+                list(shape), key, 0, _LEVELS, tf.int32, alg="philox"
+            ),
+            self.example_keys(name),
+            fn_output_signature=tf.TensorSpec(list(shape), tf.int32),
+        )
+        return (tf.cast(integers, tf.float32) + 0.5) / _LEVELS
 
     def add_term(self, name: str, values: Tensor) -> None:
         """Adds the mean of `values` to the loss, as `losses/<name>`. Terms of one name add up."""
         mean = tf.reduce_mean(tf.cast(values, tf.float32))
         self._terms[name] = self._terms[name] + mean if name in self._terms else mean
-
-    def _for_each_example(self, draw: Any, name: str, shape: Sequence[int]) -> Tensor:
-        return tf.map_fn(
-            lambda key: draw(list(shape), key, alg="philox"),
-            self.example_keys(name),
-            fn_output_signature=tf.TensorSpec(list(shape)),
-        )
 
 
 def context() -> Context:

@@ -32,7 +32,7 @@ _FUNCTIONS = {
     "Elu": "elu",
     "Selu": "selu",
 }
-_KEEPS_VALUES = ("Identity", "Reshape", "Squeeze", "ExpandDims", "Cast")
+KEEPS_VALUES = ("Identity", "Reshape", "Squeeze", "ExpandDims", "Cast")
 _WRAPPERS_OF_AN_OP = (keras.layers.Softmax, keras.layers.Activation)
 
 
@@ -161,7 +161,7 @@ class LayerSignals(LayerRecorder):
     def _note_op(self, op_type: str, inputs: Any, outputs: Any) -> None:
         if not (self._callers and inputs and outputs and self.is_in_own_graph()):
             return
-        if op_type in _KEEPS_VALUES:
+        if op_type in KEEPS_VALUES:
             self.treat_as_same(inputs[0], outputs[0])
         elif op_type in _FUNCTIONS:
             functions = (*self.origin(inputs[0]).functions, _FUNCTIONS[op_type])

@@ -1,6 +1,7 @@
 """Inputs and targets in memory, as splits of batches with `input` and the target."""
 
 import hashlib
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
@@ -12,6 +13,8 @@ from normscope.errors import UserError
 from normscope.families.generic.scoring import TargetScorer, decided, in_words
 from normscope.families.generic.targets import Target
 from normscope.interface import Array, Arrays, DataSource, Sample, Scorer, Split
+
+log = logging.getLogger(__name__)
 
 
 class Examples(NamedTuple):
@@ -29,6 +32,7 @@ class ArrayData(DataSource):
         self._examples, self.target = examples, target
         self.fingerprint = digest_of([a for part in examples.values() for a in part[:2]])
         self._encode()
+        log.info("Task: %s, with predictions of shape %s.", target.task, target.shape)
 
     def scorer(self, split: str) -> Scorer:
         return TargetScorer(self.target, self._examples[split].rows)

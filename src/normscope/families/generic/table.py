@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from normscope.data.holdout import split_named
-from normscope.data.tables import column_name, read_columns
+from normscope.data.tables import MissingColumnError, column_name, read_columns
 from normscope.errors import UserError, some_of, suggest
 from normscope.families.generic.columns import Column, holds_numbers, is_missing, numbers
 from normscope.families.generic.source import ArrayData, Examples, digest_of, with_held_out
@@ -49,7 +49,10 @@ class TableData(ArrayData):
         test_fraction: float,
     ) -> None:
         self._names = [column_name(name) for name in target]
-        self._cells = cells = Cells(Path(root), self._names)
+        try:
+            self._cells = cells = Cells(Path(root), self._names)
+        except MissingColumnError as error:
+            raise UserError(f"{error} data.target names the column to predict.") from None
         targets, origin = self._targets(), f"{some_of(self._names)} in {root}"
         everything = Examples(np.arange(len(targets)), targets, cells.lines, origin)
         examples = with_held_out(self._given_splits(everything), validation_fraction, test_fraction)

@@ -35,6 +35,7 @@ class Target:
         is_whole = values.dtype.kind != "f" or bool((values == np.round(values)).all())
         are_flags = values.ndim > 1 and bool(np.isin(values, (0, 1)).all())
         is_one_hot = are_flags and bool((values.sum(axis=-1) == 1).all())
+        is_inferred = task is None
         if task is None:
             task = "multilabel" if are_flags and not is_one_hot else "classification"
             task = task if is_whole else "regression"
@@ -45,9 +46,15 @@ class Target:
         if not is_whole or values.min() < 0 or values.max() >= _MOST_CLASSES:
             raise UserError(
                 f"{origin} runs from {values.min():g} to {values.max():g}, but classes should be "
-                "whole numbers from 0. If they are amounts, set data.task=regression."
+                "whole numbers from 0. Number them so, or for amounts set data.task=regression."
             )
-        return cls(task, [*values.shape[1:], max(int(values.max()) + 1, 2)])
+        classes, found = max(int(values.max()) + 1, 2), len(np.unique(values))
+        if is_inferred and values.ndim == 1 and classes > max(100, 4 * found):
+            raise UserError(
+                f"{origin} holds whole numbers up to {classes - 1:,}, but only {found:,} different "
+                "ones. Set data.task=regression for amounts, or data.task=classification."
+            )
+        return cls(task, [*values.shape[1:], classes])
 
     @property
     def key(self) -> str:

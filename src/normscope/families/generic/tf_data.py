@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -32,20 +33,36 @@ def load(
     batched: bool | None,
 ) -> ArrayData:
     pipelines = Pipelines(Factory("data", factory, folder, arguments), batched)
-    made = pipelines.make(0, sets_global_seed=True)
+    made, again = pipelines.make(0, reseeds=True), pipelines.make(0, reseeds=True)
     scored = {name: pipelines.read(made[name], name) for name in made if name != "train"}
-    peeked = pipelines.read(made["train"], "train", _PEEKED)
-    again = pipelines.read(pipelines.make(0, sets_global_seed=True)["train"], "train", _PEEKED)
+    peeked, repeated = (pipelines.read(one["train"], "train", _PEEKED) for one in (made, again))
+    repeats = digest_of(peeked[:2]) == digest_of(repeated[:2])
+    if pipelines.is_made_each_epoch:
+        again = pipelines.make(1, reseeds=False)
+    for name, examples in scored.items():
+        own = _distinct(examples)
+        may_vary = pipelines.is_made_each_epoch or not repeats
+        if may_vary and own != _distinct(pipelines.read(again[name], name)):
+            raise UserError(
+                f"{pipelines.label} gives other {name} examples each time that it is called, so "
+                "training might see them. Split with a fixed seed."
+            )
+        shared = len(own & _distinct(peeked))
+        if shared:
+            log.warning(
+                "%d %s examples are in the training data too. A shuffle before take and skip "
+                "needs reshuffle_each_iteration=False.",
+                *(shared, name),
+            )
     parts = [part.targets for part in (peeked, *scored.values())]
-    target = Target.of(parts, task, peeked.origin)
+    target = Target.of(parts, "classification" if num_classes else task, peeked.origin)
     if num_classes:
-        if target.task != "classification" or target.classes or target.shape[-1] > num_classes:
+        if task not in (None, "classification") or target.classes or target.shape[-1] > num_classes:
             raise UserError(f"data.num_classes is {num_classes}, but the targets do not fit that.")
         target.shape[-1] = num_classes
     if not scored:
         log.warning("%s gives only training data, so nothing is scored.", pipelines.label)
     data = ArrayData(scored, target)
-    repeats = digest_of(peeked[:2]) == digest_of(again[:2])
     data.stream = DatasetStream(pipelines, data, repeats)
     if repeats:
         data.fingerprint = digest_of([np.array([data.fingerprint]), *peeked[:2]])
@@ -55,13 +72,16 @@ def load(
 class Pipelines:
     def __init__(self, factory: Factory, batched: bool | None) -> None:
         self._factory, self._batched, self.label = factory, batched, factory.label
-        self.takes_a_seed = factory.takes("seed")
+        self.is_made_each_epoch = factory.takes("epoch_seed")
 
-    def make(self, seed: int, *, sets_global_seed: bool) -> dict[str, Any]:
-        """By split, as single examples. Unseeded ops, such as `shuffle`, follow the global seed."""
-        if sets_global_seed:
-            tf.random.set_seed(seed)
-        made = self._factory(seed=seed)
+    def make(self, epoch_seed: int, *, reseeds: bool) -> dict[str, Any]:
+        """By split, as single examples.
+
+        The global seeds are always 0, so that a factory that splits at random always splits alike.
+        """
+        if reseeds:
+            keras.utils.set_random_seed(0)
+        made = self._factory(epoch_seed=epoch_seed)
         if not isinstance(made, Mapping):
             listed = made if isinstance(made, list | tuple) else [made]
             made = dict(zip(("train", "validation", "test", "more"), listed, strict=False))
@@ -123,10 +143,13 @@ class DatasetStream(Stream):
 
     def __init__(self, pipelines: Pipelines, data: ArrayData, repeats: bool) -> None:
         self._pipelines, self._data, self._repeats = pipelines, data, repeats
+        self._was_read = False
 
     def read(self, batch_size: int, seed: int, position: Any) -> Iterator[tuple[Arrays, Any]]:
-        is_one_pass = not self._pipelines.takes_a_seed  # Else each epoch has a seed of its own.
-        dataset = self._pipelines.make(seed, sets_global_seed=is_one_pass)["train"]
+        is_one_pass = not self._pipelines.is_made_each_epoch
+        # Seeding empties TensorFlow's caches, which must not happen at each epoch.
+        dataset = self._pipelines.make(seed, reseeds=is_one_pass or not self._was_read)["train"]
+        self._was_read = True
         dataset = dataset.repeat() if is_one_pass else dataset
         done, last = position or (0, None)
         pairs = self._pipelines.batches(dataset.batch(batch_size, drop_remainder=True).prefetch(1))
@@ -142,6 +165,10 @@ class DatasetStream(Stream):
                 raise UserError(f"{error} data.num_classes allows for rare ones.") from None
             reached = [number, _ends_of(pair)] if self._repeats else None
             yield {"input": examples.inputs, target.key: encoded}, reached
+
+
+def _distinct(examples: Examples) -> set[int]:
+    return {hash(row.tobytes()) for row in examples.inputs}
 
 
 def _ends_of(pair: Any) -> str:
