@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import harness
 from harness import Run, brief, every_model
-from normscope import record
+from normscope.runtime.collector import Collector
 
 
 @every_model
@@ -51,9 +51,10 @@ def test_mixed_precision_keeps_float32_weights_and_nearly_the_same_norms(model):
         job = harness.job(*brief(model), f"hardware.precision={precision}")
         assert {weight.dtype for weight in job.network.weights.values()} == {"float32"}
         batch = tf.nest.map_structure(tf.constant, job.batches.at(1)[0])
-        with record("norms") as found:
+        with Collector(job.config.collections, job.network).forward_recorder() as recorder:
             job.network(batch, training=False)
-        return {name: float(np.mean(value)) for name, value in found["norms"].items()}
+        recorder.finish()
+        return {name: float(np.mean(value)) for name, value in recorder.found["norms"].items()}
 
     exact = norms("float32")
     for precision in ("mixed_bfloat16", "mixed_float16"):

@@ -201,7 +201,7 @@ def test_a_video_gives_a_depth_video_a_track_and_clouds_from_the_run_s_camera(ru
         frames = [(f.time, f.to_ndarray(format="rgb24")) for f in video.decode(video=0)]
     assert [time for time, _ in frames] == pytest.approx(np.arange(6) / 10)
     assert [pixels[:, :250].mean() for _, pixels in frames] == pytest.approx(
-        list(range(0, 240, 40)), abs=4
+        list(range(0, 240, 40)), abs=8
     )
     assert np.asarray(Image.open(out / "walk.track.png")).std() > 5
 

@@ -34,9 +34,9 @@ def load(
 ) -> ArrayData:
     pipelines = Pipelines(Factory("data", factory, folder, arguments), batched)
     made, again = pipelines.make(0, reseeds=True), pipelines.make(0, reseeds=True)
-    scored = {name: pipelines.read(made[name], name) for name in made if name != "train"}
     peeked, repeated = (pipelines.read(one["train"], "train", _PEEKED) for one in (made, again))
     repeats = digest_of(peeked[:2]) == digest_of(repeated[:2])
+    scored = {name: pipelines.read(made[name], name) for name in made if name != "train"}
     if pipelines.is_made_each_epoch:
         again = pipelines.make(1, reseeds=False)
     for name, examples in scored.items():
