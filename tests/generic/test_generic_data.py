@@ -211,6 +211,18 @@ def test_bad_tables_get_one_message(cells, setting, message, tmp_path):
         opened(*TABLE, f"data.root={tmp_path}/bad.csv", *setting.split())
 
 
+@pytest.mark.parametrize("form", ["{:,.2f}", "${:.0f}", "{:.0f} kg"])
+def test_decorated_numbers_are_not_taken_for_categories_unless_asked(form, tmp_path):
+    table = houses().assign(age=[form.format(1000 * (1 + n % 3)) for n in range(300)])
+    table.to_csv(path := tmp_path / "decorated.csv", index=False)
+    with pytest.raises(
+        UserError, match=r"column age: holds numbers, but line 2 .*data\.categories"
+    ):
+        opened(*TABLE, f"data.root={path}")
+    data = opened(*TABLE, f"data.root={path}", "data.categories=[age]")
+    assert len(data.assets()["columns"][-1]["categories"]) == 3
+
+
 def test_a_table_is_learnt_scored_predicted_and_served_in_its_own_units(train, tmp_path):
     houses().to_csv(tmp_path / "houses.csv", index=False)
     run = train(

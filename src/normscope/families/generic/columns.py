@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from typing import Self
+from unicodedata import normalize
 
 import numpy as np
 
@@ -14,7 +15,8 @@ _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?")
 _NUMBER = re.compile(r"[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)(e[-+]?[0-9]+)?", re.IGNORECASE)
 _WITH_A_COMMA = re.compile(r"[-+]?[0-9]+,[0-9]+(e[-+]?[0-9]+)?", re.IGNORECASE)
 _MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
-_MOSTLY = 0.8
+# Also with grouping marks, a currency or a unit: 1,234.5, $12 and 70 kg.
+_LIKE_A_NUMBER = re.compile(r"[^\w\s]{0,2} ?\d[\d.,' ]*(e[-+]?\d+)? ?[^\d\s]{0,4}", re.IGNORECASE)
 _MOST_CATEGORIES = 200
 
 
@@ -29,15 +31,16 @@ class Column:
     has_gaps: bool = False
 
     @classmethod
-    def fitted(cls, name: str, cells: Array, lines: Array, is_training: Array, path: str) -> Self:
-        where = f"{path}, column {name}"
-        if holds_numbers(cells):
-            values = numbers(cells, lines, where)[is_training]
-            known = values[~np.isnan(values)] if not np.isnan(values).all() else np.zeros(1)
-            has_gaps = bool(np.isnan(values).any())
-            return cls(name, None, float(known.mean()), float(known.std()) or 1.0, has_gaps)
-        counts = Counter(cells[is_training].tolist())
-        if len(counts) > min(_MOST_CATEGORIES, max(is_training.sum() / 2, 10)):
+    def of_numbers(cls, name: str, values: Array) -> Self:
+        """These two take the training rows."""
+        known = values[~np.isnan(values)] if not np.isnan(values).all() else np.zeros(1)
+        has_gaps = bool(np.isnan(values).any())
+        return cls(name, None, float(known.mean()), float(known.std()) or 1.0, has_gaps)
+
+    @classmethod
+    def of_categories(cls, name: str, cells: Array, where: str) -> Self:
+        counts = Counter(cells.tolist())
+        if len(counts) > min(_MOST_CATEGORIES, max(len(cells) / 2, 10)):
             raise UserError(
                 f"{where}: has {len(counts):,} different texts, such as {cells[0]!r}, which is too "
                 f"many for categories. Leave it out with data.ignore=[{name}]."
@@ -63,15 +66,15 @@ def is_missing(cell: str) -> bool:
 
 
 def holds_numbers(cells: Array) -> bool:
-    """Also if a few cells are no numbers, which `numbers` then refuses."""
+    """Also if some cells are no plain numbers, which `numbers` then refuses."""
     filled = [cell for cell in cells.tolist() if not is_missing(cell)]
-    count = sum(bool(_NUMBER.fullmatch(c) or _WITH_A_COMMA.fullmatch(c)) for c in filled)
-    return count >= _MOSTLY * len(filled)
+    count = sum(bool(_LIKE_A_NUMBER.fullmatch(normalize("NFKC", cell))) for cell in filled)
+    return count >= len(filled) / 2
 
 
 def numbers(cells: Array, lines: Array, where: str) -> Array:
     """A decimal comma is read as a point, unless every comma could also mark thousands."""
-    texts = cells.tolist()
+    texts = [normalize("NFKC", cell).replace("\u2212", "-") for cell in cells.tolist()]
     with_commas = [text for text in texts if _WITH_A_COMMA.fullmatch(text)]
     if with_commas and all(map(_MAY_BE_THOUSANDS.fullmatch, with_commas)):
         raise UserError(
@@ -89,7 +92,7 @@ def numbers(cells: Array, lines: Array, where: str) -> Array:
             values[row] = float(text.replace(",", "."))
         elif not is_missing(text):
             raise UserError(
-                f"{where}: holds numbers, but line {lines[row]} has {text!r}. Mend that cell, or "
-                "leave it empty."
+                f"{where}: holds numbers, but line {lines[row]} has {text!r}. Write plain numbers, "
+                "without units or grouping, or list the column in data.categories."
             )
     return values

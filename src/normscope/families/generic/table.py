@@ -44,6 +44,7 @@ class TableData(ArrayData):
         root: str,
         target: Sequence[str],
         ignore: Sequence[str],
+        categories: Sequence[str],
         task: str | None,
         validation_fraction: float,
         test_fraction: float,
@@ -53,10 +54,11 @@ class TableData(ArrayData):
             self._cells = cells = Cells(Path(root), self._names)
         except MissingColumnError as error:
             raise UserError(f"{error} data.target names the column to predict.") from None
+        self._categories = self._named("categories", categories)
         targets, origin = self._targets(), f"{some_of(self._names)} in {root}"
         everything = Examples(np.arange(len(targets)), targets, cells.lines, origin)
         examples = with_held_out(self._given_splits(everything), validation_fraction, test_fraction)
-        self._columns = self._fitted_columns(examples.get("train"), ignore)
+        self._columns = self._fitted_columns(examples.get("train"), self._named("ignore", ignore))
         described = Target.of([targets], task, origin)
         if described.task == "regression":
             described.standardize_by(examples.get("train", everything).targets)
@@ -88,7 +90,7 @@ class TableData(ArrayData):
         cells, found = self._cells, []
         for name in self._names:
             texts, where = cells.columns[name], f"{cells.path}, column {name}"
-            is_number = holds_numbers(texts)
+            is_number = name not in self._categories and holds_numbers(texts)
             gaps = cells.lines[[is_missing(text) if is_number else not text for text in texts]]
             if len(gaps):
                 raise UserError(
@@ -112,18 +114,25 @@ class TableData(ArrayData):
             )
         return {name: everything.only(names == name) for name in dict.fromkeys(names.tolist())}
 
-    def _fitted_columns(self, train: Examples | None, ignore: Sequence[str]) -> list[Column]:
-        cells, ignored = self._cells, [column_name(name) for name in ignore]
+    def _named(self, key: str, given: Sequence[str]) -> list[str]:
+        names, known = [column_name(name) for name in given], self._cells.columns
+        for name in (name for name in names if name not in known):
+            raise UserError(f"data.{key} has {name}, no column. {suggest(name, known)}")
+        return names
+
+    def _fitted_columns(self, train: Examples | None, ignored: Sequence[str]) -> list[Column]:
         if train is None:
             return []
-        for name in (name for name in ignored if name not in cells.columns):
-            raise UserError(f"data.ignore has {name}, no column. {suggest(name, cells.columns)}")
-        is_training = np.isin(np.arange(len(cells.lines)), train.inputs)
-        columns = [
-            Column.fitted(name, texts, cells.lines, is_training, cells.path)
-            for name, texts in cells.columns.items()
-            if name not in (*self._names, *ignored, "split")
-        ]
+        cells, columns = self._cells, []
+        for name in (
+            name for name in cells.columns if name not in (*self._names, *ignored, "split")
+        ):
+            texts, where = cells.columns[name], f"{cells.path}, column {name}"
+            if name not in self._categories and holds_numbers(texts):
+                values = numbers(texts, cells.lines, where)
+                columns.append(Column.of_numbers(name, values[train.inputs]))
+            else:
+                columns.append(Column.of_categories(name, texts[train.inputs], where))
         if not columns:
             raise UserError(f"{cells.path} has no column left as an input, besides the target.")
         for kind, names in (
