@@ -1,8 +1,13 @@
 """Keras' private interface."""
 
+import copy
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import keras
+from keras.src.backend.common import global_state, remat
 
 from normscope.interface import Tensor
 
@@ -49,6 +54,32 @@ def copy_logits(source: Tensor, target: Tensor) -> None:
     """Keras' cross-entropies go around a softmax or a sigmoid through this attribute."""
     if hasattr(source, "_keras_logits"):
         target._keras_logits = source._keras_logits
+
+
+def logits_behind(tensor: Tensor) -> Tensor:
+    """What went into the softmax or sigmoid that gave `tensor`, or else `tensor` itself."""
+    return getattr(tensor, "_keras_logits", tensor)
+
+
+def replace_remat(replacement: Callable[[Any, Any], Any]) -> None:
+    """What a `RematScope` wraps a layer's `call` with. `replacement` gets Keras' own first."""
+    remat.remat = partial(replacement, remat.remat)
+
+
+def call_state() -> dict[str, Any]:
+    """What the calls that are under way pass down unseen: `training`, and the dtype to cast to."""
+    keys = ("current_call_ctx", "autocast_scope")
+    return {key: copy.copy(global_state.get_global_attribute(key)) for key in keys}
+
+
+def set_call_state(state: dict[str, Any]) -> None:
+    for key, value in state.items():
+        global_state.set_global_attribute(key, value)
+
+
+def restart_automatic_names() -> None:
+    """The next unnamed Dense layer on this thread is `dense` again."""
+    global_state.set_global_attribute("object_name_uids", defaultdict(int))
 
 
 def is_container_of_losses(loss: keras.Loss) -> bool:

@@ -40,20 +40,29 @@ def start(overrides: Sequence[str], composer: Composer) -> int:
             f"init.checkpoint is {config.init.checkpoint}, which does not exist. It must be a "
             "run directory or a checkpoint file."
         )
-    remember_as_own(foreign_code(config.model_dump()))
+    own_names = foreign_code(config.model_dump())
+    remember_as_own(own_names)
     if not find_worker(config.hardware).is_chief:
         return _train(config, None, None)
+    folders = [
+        Path(part["folder"])
+        for part in (config.model, config.data)
+        if "factory" in part and "folder" in part
+    ]
+    places = provenance.places_of(own_names, [*folders, Path.cwd()])
+    user_code = provenance.user_code([*places, *composer.folders[1:]])
     with RunDirectory.create(
         composed.run_dir,
         config.model_dump(),
         numbered=composed.run_dir_is_default,
         overrides=list(overrides),
         commit=provenance.commit(),
+        user_commit=user_code.commit,
         versions=provenance.versions(),
     ) as run:
-        diff = provenance.uncommitted_diff()
-        if diff:
-            write_text(run.path / "uncommitted.diff", diff)
+        diffs = {"uncommitted.diff": provenance.uncommitted_diff(), "user.diff": user_code.diff}
+        for name in (name for name, diff in diffs.items() if diff):
+            write_text(run.path / name, diffs[name])
         with _marking_failure(run):
             return _train(config, run, None)
 
@@ -68,7 +77,8 @@ def resume(arguments: Sequence[str], composer: Composer) -> int:
         raise UserError("hydra.run.dir differs from resume, but a run continues in its own folder.")
     overrides = [a for a in arguments if key_of(a) not in ("resume", "hydra.run.dir")]
     stored = earlier.config_to_build()
-    config = with_overrides(stored, overrides, resumable_keys(stored["data"]), composer)
+    allowed = resumable_keys(stored["data"], stored["optimizer"]["groups"])
+    config = with_overrides(stored, overrides, allowed, composer)
     if "imported_from" in earlier.state():
         raise UserError(f"{earlier.path} was imported. Train from it with init.checkpoint=RUN.")
     length = ("steps", "epochs", "patience")
