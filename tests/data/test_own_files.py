@@ -82,6 +82,7 @@ def test_bad_images_are_listed_together_or_skipped_and_counted(overrides, damage
         data_in(root, overrides)
 
 
+@pytest.mark.full
 def test_a_run_records_the_files_that_it_skipped(root, train):
     (root / "rgb" / "3.png").unlink()
     table = ("data=vqa_table", f"data.root={root}/table.csv", "data.image_size=16")

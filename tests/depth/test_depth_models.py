@@ -209,6 +209,7 @@ def test_depth_consistency_is_the_gap_between_visible_depths():
     )
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("choice", "changes"),
     [

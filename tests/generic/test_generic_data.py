@@ -223,6 +223,7 @@ def test_decorated_numbers_are_not_taken_for_categories_unless_asked(form, tmp_p
     assert len(data.assets()["columns"][-1]["categories"]) == 3
 
 
+@pytest.mark.full
 def test_a_table_is_learnt_scored_predicted_and_served_in_its_own_units(train, tmp_path):
     houses().to_csv(tmp_path / "houses.csv", index=False)
     run = train(

@@ -118,6 +118,7 @@ def test_rematerialisation_changes_no_number(mode, precision, own_code, train):
         assert saving.curve(tag) == pytest.approx(plain.curve(tag), rel=1e-4), tag
 
 
+@pytest.mark.full
 def test_a_last_softmax_or_one_sigmoid_unit_trains_as_logits_would(own_code, train):
     folder = own_code("""
         def make(units, last):
@@ -179,6 +180,7 @@ def test_mistakes_get_one_message(code, setting, message, own_code, train):
         train(*MINE, *setting.split())
 
 
+@pytest.mark.full
 def test_a_run_records_the_users_commit_and_changes_and_trusts_only_their_folder(own_code, train):
     def git(*arguments):
         identity = ("-c", "user.name=test", "-c", "user.email=test@example.com")

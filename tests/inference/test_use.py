@@ -153,6 +153,7 @@ def test_answers_for_a_table_are_those_of_the_runs_own_test_pass(run, tmp_path):
     np.testing.assert_allclose([float(row["probability"]) for row in rows], best, rtol=1e-4)
 
 
+@pytest.mark.full
 def test_evaluation_gives_the_recorded_metrics_from_a_moved_run(run, tmp_path, capsys):
     for name in ("vqa", "pairs", "depth"):
         moved = shutil.copytree(run(name), tmp_path / name)
@@ -186,6 +187,7 @@ def test_frames_give_depth_at_their_own_size_and_a_trajectory(run, photos, tmp_p
     np.testing.assert_allclose(np.linalg.solve(poses[3], poses[2]), forwards, atol=1e-6)
 
 
+@pytest.mark.full
 def test_a_video_gives_a_depth_video_a_track_and_clouds_from_the_run_s_camera(run, tmp_path):
     with av.open(tmp_path / "walk.mp4", "w") as video:
         stream = video.add_stream("mpeg4", 10, width=64, height=64)

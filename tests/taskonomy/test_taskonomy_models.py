@@ -129,6 +129,7 @@ def test_towers_share_weights_and_have_norms_of_their_own():
     np.testing.assert_array_equal(found["end_points"]["tower_1/representation"], encoded)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("model", "override"),
     [

@@ -82,6 +82,7 @@ def test_a_study_reports_its_runs_and_continues(sources, tmp_path, capsys):
         transfer.main([str(sources[0]), "--targets", "jigsaw"])
 
 
+@pytest.mark.full
 def test_a_run_refuses_a_source_that_has_changed(sources, train, tmp_path):
     source = Run(shutil.copytree(sources[0], tmp_path / "source"))
     reading = ("model.decoder_only=true", f"data.representations={source.path}")

@@ -35,6 +35,7 @@ def test_each_player_descends_its_own_terms_at_its_own_rate_from_its_own_step():
     assert scalars["optimizer/learning_rate/critic"] == pytest.approx(0.005)
 
 
+@pytest.mark.full
 def test_a_group_waits_for_its_start_and_the_run_resumes_exactly(train, tmp_path, caplog):
     run = train(
         "model=toy_additions",

@@ -93,6 +93,7 @@ def test_a_split_column_is_followed_and_checked(table, caplog):
         load("vqa_table", table)
 
 
+@pytest.mark.full
 def test_data_may_move_between_launches_but_not_change(table, train, tmp_path):
     model = ("model=vqa_attention", "data=vqa_table", f"data.root={table}", SMALL)
     run = train(*model, *harness.BRIEF, "trainer.steps=1", "model.backbone.frozen=true")

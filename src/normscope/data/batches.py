@@ -23,11 +23,12 @@ class Batches(ABC):
 
     def __init__(
         self,
+        *,
         seed: int,
         batch_size: int,
-        replicas: int,
-        local_replicas: Sequence[int],
-        first_batch_only: bool,
+        replicas: int = 1,
+        local_replicas: Sequence[int] = (0,),
+        first_batch_only: bool = False,
     ) -> None:
         self._seed, self._batch_size = seed, batch_size
         self._replicas, self._local_replicas = replicas, local_replicas
@@ -62,20 +63,11 @@ class Batches(ABC):
 class TrainingBatches(Batches):
     """Shuffled epochs without end. A batch may span two, so no example is dropped."""
 
-    def __init__(
-        self,
-        split: Split,
-        *,
-        seed: int,
-        batch_size: int,
-        replicas: int = 1,
-        local_replicas: Sequence[int] = (0,),
-        first_batch_only: bool = False,
-    ) -> None:
-        super().__init__(seed, batch_size, replicas, local_replicas, first_batch_only)
+    def __init__(self, split: Split, **settings: Any) -> None:
+        super().__init__(**settings)
         self._split = split
         self._order = lru_cache(maxsize=2)(
-            lambda epoch: split.shuffled(np.random.default_rng([seed, _ORDER, epoch]))
+            lambda epoch: split.shuffled(np.random.default_rng([self._seed, _ORDER, epoch]))
         )
 
     def indices(self, step: int) -> Array:

@@ -20,17 +20,8 @@ Position = dict[str, Any]  # The number of the `pass`, and the stream's own posi
 class StreamBatches(Batches):
     """Recent batches are kept, so that looking for a fault seldom reads the stream again."""
 
-    def __init__(
-        self,
-        stream: Stream,
-        *,
-        seed: int,
-        batch_size: int,
-        replicas: int = 1,
-        local_replicas: Sequence[int] = (0,),
-        first_batch_only: bool = False,
-    ) -> None:
-        super().__init__(seed, batch_size, replicas, local_replicas, first_batch_only)
+    def __init__(self, stream: Stream, **settings: Any) -> None:
+        super().__init__(**settings)
         self._stream, self._lock = stream, threading.Lock()
         self._starts: dict[int, Position] = {0: {"pass": 0, "within": None}}  # After these steps.
         self._recent: dict[int, tuple[Arrays, Position]] = {}
