@@ -92,6 +92,11 @@ def test_a_run_that_has_learnt_its_task_is_left_alone(tmp_path, oddity):
     assert diagnose(history(tmp_path / "run", skill=0.97, curves=oddity)) == []
 
 
+def test_attention_over_one_position_needs_no_gradient_whatever_its_layers_are_called(tmp_path):
+    idle = {"gradients/late/kernel": 0, "gradients/late/bias": 0, "attention_entropy/model": 0}
+    assert diagnose(history(tmp_path / "run", curves=idle)) == []
+
+
 def test_a_noisy_task_is_no_finding(tmp_path):
     assert diagnose(history(tmp_path / "run", skill=0.2)) == []
 

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from normscope.interface import Array
-from normscope.review.layer_history import Layers
 from normscope.review.outcome import first
 from normscope.review.rules.evidence import (
     SUSTAINED,
@@ -146,7 +145,7 @@ def vanishing_gradients(evidence: Evidence) -> Iterator[Finding]:
 def no_gradient(evidence: Evidence) -> Iterator[Finding]:
     steps, names, tags, norms = layers = evidence.gradients
     # To the end of the history: an expert or a head may sit out some batches.
-    missing = np.logical_and.accumulate((norms == 0)[::-1])[::-1] & ~_idle_by_design(layers)
+    missing = np.logical_and.accumulate((norms == 0)[::-1])[::-1] & ~_idle_by_design(evidence)
     if len(steps) < SUSTAINED or not missing[-SUSTAINED].any():
         return
     if evidence.curves["losses/total"].values[-1:].tolist() == [0]:  # Every margin is met.
@@ -262,13 +261,20 @@ def _largest_later(norms: Array) -> Array:
     return np.concatenate([largest[:, 1:], norms[:, -1:]], axis=1)
 
 
-def _idle_by_design(layers: Layers) -> Array:
+def _idle_by_design(evidence: Evidence) -> Array:
     """Attention over one key returns its value, whatever the query and what only feeds that."""
+    layers, curves = evidence.gradients, evidence.curves
+    over_one_key = {
+        "" if name == "model" else name
+        for name in curves.names("attention_entropy")
+        if not curves[f"attention_entropy/{name}"].values.any()
+    }
     never = dict(zip(layers.names, (layers.values == 0).all(axis=0), strict=True))
     idle = np.zeros(len(layers.names), bool)
     for index, name in enumerate(layers.names):
         owner, _, role = name.rpartition("/")
-        if role in ("query", "key") and never[name] and not never.get(f"{owner}/value", True):
+        is_a_key = role in ("query", "key") and not never.get(f"{owner}/value", True)
+        if never[name] and (is_a_key or owner in over_one_key):
             idle[index] = True
             before = index - 1
             idle[before] |= (
