@@ -143,7 +143,7 @@ def vanishing_gradients(evidence: Evidence) -> Iterator[Finding]:
 
 
 def no_gradient(evidence: Evidence) -> Iterator[Finding]:
-    steps, names, tags, norms = layers = evidence.gradients
+    steps, names, tags, norms = evidence.gradients
     # To the end of the history: an expert or a head may sit out some batches.
     missing = np.logical_and.accumulate((norms == 0)[::-1])[::-1] & ~_idle_by_design(evidence)
     if len(steps) < SUSTAINED or not missing[-SUSTAINED].any():
