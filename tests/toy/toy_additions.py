@@ -22,7 +22,7 @@ class NoisyModel(keras.Model):
         context, code = normscope.context(), self.hidden(batch["features"])
         context.add_term("code_size", 0.01 * tf.cast(context.step, code.dtype) * code**2)
         noise = context.normal("noise", [8])
-        shift = tf.random.stateless_uniform([], context.shared_key("shift"), alg="philox")
+        shift = tf.cast(context.shared_key("shift")[0] % 100, tf.float32) / 100
         code += 0.1 * tf.cast(noise + shift, code.dtype)
         return {"prediction": self.head(self.dropout(code, training=training)), "noise": noise}
 
