@@ -25,13 +25,13 @@ def test_the_tutorial_runs_outside_the_repo_from_a_wheel(page, tmp_path):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
     subprocess.run(build, cwd=ROOT, check=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        wheel.extractall(tmp_path)  # The tutorial's PYTHONPATH puts it before the checkout.
+        wheel.extractall(tmp_path)  # PYTHONPATH puts it before the checkout.
     for name, content in blocks(page, "python|yaml"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content)
     commands = "\n".join(commands for _, commands in blocks(page, "bash"))
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])  # noqa: PTH120
-    environment = os.environ | {"PATH": path}
+    environment = os.environ | {"PATH": path, "PYTHONPATH": str(tmp_path)}
     subprocess.run(["bash", "-ec", commands], cwd=tmp_path, env=environment, check=True)
     state = Run(tmp_path / "outputs" / "first").state
     assert state["commit"] is None  # So it was the wheel that ran.
