@@ -9,6 +9,7 @@ from normscope import UserError
 from normscope.config import compose as compose_module
 from normscope.config.compose import Composer
 from normscope.config.stored import resumable_keys, with_overrides
+from normscope.runtime.freezing import frozen_backbone
 
 MINE = """
 _target_: mine.Data
@@ -51,7 +52,7 @@ def test_a_frozen_backbone_needs_no_config_key_of_that_name():
     network = harness.job().network
     network.model.backbone, network.trainable = network.model.hidden, {}
     network.model.hidden.trainable = False
-    assert network.frozen_backbone().encode(tf.ones([1, 6])).shape == (1, 8)
+    assert frozen_backbone(network).encode(tf.ones([1, 6])).shape == (1, 8)
 
 
 @pytest.mark.parametrize(

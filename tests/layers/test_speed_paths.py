@@ -31,6 +31,7 @@ def output_and_gradients(layer, x):
     ("kind", "arguments", "size", "convs"),
     [
         (convolution.Conv2D, (20, 3), (16, 12), 6),
+        (convolution.Conv2D, (20, 3), (8, 12), 6),
         (convolution.Conv2D, (20, 7), (16, 12), 10),
         (convolution.Conv2D, (20, 5), (16, 12), 8),
         (convolution.Conv2D, (4, 5), (16, 12), 1),
@@ -42,8 +43,9 @@ def output_and_gradients(layer, x):
     ],
 )
 def test_a_rearranged_convolution_is_the_same_map(
-    kind, arguments, size, convs, everything_is_large
+    kind, arguments, size, convs, everything_is_large, monkeypatch
 ):
+    monkeypatch.setattr(convolution, "MANY_CHANNELS", 5)
     layer = kind(*arguments, padding="same", activation="tanh", bias_initializer="random_normal")
     x = tf.random.stateless_normal([2, *size, 5], [1, 2])
     plain = output_and_gradients(layer, x)

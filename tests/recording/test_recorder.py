@@ -120,3 +120,19 @@ def test_the_call_that_builds_a_layer_is_recorded_once():
     with record("norms") as found:
         out = Unbuilt()(X)
     np.testing.assert_allclose(found["norms"]["out"], np.linalg.norm(out, axis=-1), rtol=1e-6)
+
+
+@pytest.mark.parametrize("size", [1e-25, 1e-13, 1.0, 1e25])
+def test_the_norms_of_variables_hold_where_float32_squares_vanish_or_overflow(size):
+    values = np.random.default_rng(0).normal(size=100_000).astype(np.float32)
+    weights = {"odd": tf.constant(size * values), "usual": tf.constant(values)}
+
+    @tf.function
+    def norms(weights):
+        with normscope.record("weights") as found:
+            normscope.collect_weights(weights)
+        return found["weights"]
+
+    exact = np.linalg.norm(values.astype(float))
+    found = norms(weights)
+    np.testing.assert_allclose([found["odd"], found["usual"]], [size * exact, exact], 2e-6)

@@ -9,7 +9,7 @@ import harness
 from harness import Run, assert_identical
 from normscope import UserError
 from normscope.runtime.arrays import read_arrays
-from normscope.runtime.groups import make_groups
+from normscope.runtime.groups import make_groups, variables_by_terms
 
 PLAIN_SGD = ("optimizer=sgd", "optimizer.momentum=0", "model.dropout=0")
 HEAD = "optimizer.groups.head.variables=[head]"
@@ -135,3 +135,9 @@ def test_mistakes_are_refused_by_name(settings, message, train, tmp_path):
 def test_a_loss_that_would_lose_its_variables_is_warned_of(caplog):
     harness.job("loss._target_=toy_additions.Forgetful")
     assert "Forgetful holds trainable layers or variables" in caplog.text
+
+
+def test_a_model_whose_only_loss_is_its_own_add_loss_minimises_that():
+    config = harness.compose()
+    groups = make_groups(config.optimizer, ["head/w"], ["head/w"])
+    assert variables_by_terms(groups, ["auxiliary"]) == {("auxiliary",): ["head/w"]}

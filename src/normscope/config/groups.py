@@ -55,8 +55,9 @@ def _group(name: str, given: Mapping[str, Any], whole: OptimizerConfig) -> Group
     key = f"optimizer.groups.{name}"
     if not re.fullmatch(r"\w+", name):
         raise UserError(f"{key} should have a name of letters, digits and underscores.")
-    for shared in (shared for shared in _OF_THE_WHOLE_RUN if shared in given):
-        raise UserError(f"{key}.{shared} holds for the whole run. Set optimizer.{shared}.")
+    for shared in _OF_THE_WHOLE_RUN:
+        if shared in given:
+            raise UserError(f"{key}.{shared} holds for the whole run. Set optimizer.{shared}.")
     refuse_replaced_arguments(key, given)
     own = {k: v for k, v in given.items() if k not in Selection.model_fields}
     inherited = {field: getattr(whole, field) for field in OptimizerConfig.model_fields}

@@ -75,9 +75,10 @@ def read_columns(path: Path, required: Sequence[str]) -> tuple[list[int], dict[s
         lines.append(line)
     if not lines:
         raise UserError(f"{path} has no rows, but should list {', '.join(required)}.")
-    for name in (name for name in required if name not in columns):
+    missing = [name for name in required if name not in columns]
+    if missing:
         raise MissingColumnError(
-            f"{path} has no column {name}, only: {some_of(filter(None, columns), 20)}."
+            f"{path} has no column {missing[0]}, only: {some_of(filter(None, columns), 20)}."
         )
     filled = {name: cells + [""] * (len(lines) - len(cells)) for name, cells in columns.items()}
     return lines, {name: cells for name, cells in filled.items() if not _is_an_index(name)}

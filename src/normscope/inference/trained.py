@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
@@ -128,7 +128,10 @@ class TrainedModel:
         if not examples:
             raise UserError("There is nothing to predict for. Give files or folders.")
 
-        run = self._traced(tuple(end_points))
+        wanted = tuple(end_points)
+        if wanted not in self._functions:
+            self._functions[wanted] = tf.function(partial(self._values, wanted), autograph=False)
+        run = self._functions[wanted]
 
         def predict(start: int) -> list[Prediction]:
             some = examples[start : start + _BATCH_SIZES[-1]]
@@ -148,17 +151,17 @@ class TrainedModel:
         first, starts = predict(0), range(_BATCH_SIZES[-1], len(examples), _BATCH_SIZES[-1])
         return chain(first, chain.from_iterable(map(predict, starts)))
 
-    def _traced(self, end_points: tuple[str, ...]) -> Any:
-        def run(batch: Tensors, rows: Tensor) -> tuple[Tensors, Tensors]:
-            with self._network.running(batch, training=False, rows=rows), ExitStack() as stack:
-                recorder = Recorder(["end_points"])
-                if end_points:
-                    recorder = LayerEndPoints(stack.enter_context(closing(Taps(self.model))))
-                outputs, found = self._forward(batch, recorder)
-            every = recorder.end_points() if isinstance(recorder, LayerEndPoints) else {}
-            return self.predictor.values(outputs, found), _chosen(every, end_points)
-
-        return self._functions.setdefault(end_points, tf.function(run, autograph=False))
+    def _values(
+        self, end_points: Sequence[str], batch: Tensors, rows: Tensor
+    ) -> tuple[Tensors, Tensors]:
+        """The predictor's values, and the end points that match these patterns."""
+        with self._network.running(batch, training=False, rows=rows), ExitStack() as stack:
+            recorder = Recorder(["end_points"])
+            if end_points:
+                recorder = LayerEndPoints(stack.enter_context(closing(Taps(self.model))))
+            outputs, found = self._forward(batch, recorder)
+        every = recorder.end_points() if isinstance(recorder, LayerEndPoints) else {}
+        return self.predictor.values(outputs, found), _chosen(every, end_points)
 
     def _forward(self, batch: Tensors, recorder: Recorder) -> tuple[Tensors, Tensors]:
         """With only what `generate` takes, the model itself is not called."""

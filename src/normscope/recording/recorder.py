@@ -14,6 +14,7 @@ from normscope.internals.tensorflow import current_graph, rarely
 T = TypeVar("T")
 
 WHOLE_TENSOR_NORMS = ("gradients", "weights")
+_SMALLEST_QUICK_NORM = 1e-12  # Below it, squares that vanish in float32 could count.
 
 # Context variables, because each replica of a mirrored strategy runs in a thread of its own.
 _RECORDERS: ContextVar[tuple["Recorder", ...]] = ContextVar("recorders", default=())
@@ -26,6 +27,13 @@ class Collected(NamedTuple):
     tensor: Tensor
     value: Tensor
     mask: Tensor | None
+
+
+class Measured(NamedTuple):
+    """For `collect`: a tensor together with the value that its collection would compute."""
+
+    tensor: Tensor
+    value: Tensor
 
 
 class Recorder:
@@ -76,8 +84,11 @@ class Recorder:
                 f"{tag} was collected twice. Give each call its own name, or put each call in "
                 "`with normscope.scope(...)`."
             )
-        tensor = tf.convert_to_tensor(tensor)  # Sums the repeated rows of a sparse gradient.
-        value = _held_value(collection, tensor)
+        if isinstance(tensor, Measured):
+            tensor, value = tensor
+        else:
+            tensor = tf.convert_to_tensor(tensor)  # Sums the repeated rows of a sparse gradient.
+            value = _held_value(collection, tensor)
         if mask is not None:
             mask = _fit_mask(tag, tf.convert_to_tensor(mask), value)
         self.found[collection][name] = value
@@ -128,6 +139,19 @@ def l2_norm(tensor: Tensor, axis: int | None = None) -> Tensor:
     if axis is None:  # Both take one pass, and store no squares.
         return tf.cast(tf.sqrt(2 * tf.nn.l2_loss(values)), tf.float32)
     return tf.cast(tf.math.reduce_euclidean_norm(values, axis), tf.float32)
+
+
+def l2_norms(tensors: Iterable[Tensor]) -> Tensor:
+    """`l2_norm` of each, as a vector. It takes float64 only when float32 is not enough for one."""
+    values = [tf.stop_gradient(tensor) for tensor in tensors]
+
+    def norms_in(dtype: tf.DType) -> Tensor:
+        halves = tf.stack([tf.nn.l2_loss(tf.cast(value, dtype)) for value in values])
+        return tf.cast(tf.sqrt(2 * halves), tf.float32)
+
+    quick = norms_in(tf.float32)
+    is_doubtful = tf.reduce_any(tf.math.is_inf(quick) | (quick < _SMALLEST_QUICK_NORM))
+    return rarely(is_doubtful, lambda: norms_in(tf.float64), lambda: quick)
 
 
 def joint_norm(tensors: Iterable[Tensor]) -> Tensor:

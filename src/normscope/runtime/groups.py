@@ -47,8 +47,9 @@ def make_groups(
     defaults = [rest]
     if config.layer_decay and rest.variables:
         defaults = _decayed(rest, [name for name in in_call_order if name not in owners])
-        for clash in {group.name for group in defaults} & config.groups.keys():
-            raise UserError(f"optimizer.groups.{clash} is named like a layer of layer_decay.")
+        clashes = [group.name for group in defaults if group.name in config.groups]
+        if clashes:
+            raise UserError(f"optimizer.groups.{clashes[0]} is named like a layer of layer_decay.")
     return [group for group in (*defaults, *groups) if group.variables]
 
 
@@ -62,7 +63,7 @@ def variables_by_terms(
     others = tuple(term for term in terms if not matches(term, named))
     found: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for group in groups:
-        if not (group.minimizes or set(others) - {"auxiliary"}):
+        if named and not (group.minimizes or set(others) - {"auxiliary"}):
             raise UserError(
                 f"Every loss term is named in some group's `minimizes`, which leaves none for "
                 f"{some_of(group.variables, 3)}. Put those in a group that names its terms too."

@@ -1,16 +1,13 @@
 """A built model with its named variables, and which of them train."""
 
-import hashlib
-import json
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from functools import cached_property
 from inspect import signature
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from normscope.config.components import build, locate, spec_of
@@ -19,20 +16,17 @@ from normscope.errors import UserError, some_of
 from normscope.interface import (
     Adapter,
     Arrays,
-    Encoder,
-    FrozenEncoder,
     Generates,
-    HasBackbone,
     Pretrained,
     Tensor,
     Tensors,
 )
-from normscope.patterns import matches, require_matches
 from normscope.recording.context import Context, has_context, within
 from normscope.recording.layer_signals import LayerSignals
 from normscope.recording.naming import named_layers, named_weights
 from normscope.recording.taps import Taps
 from normscope.runtime.devices import Devices
+from normscope.runtime.freezing import choose_trainable
 from normscope.runtime.groups import make_groups
 from normscope.runtime.recomputation import recomputing
 
@@ -43,7 +37,7 @@ class Network:
     def __init__(
         self, config: Config, sizes: Mapping[str, Any], example: Arrays, devices: Devices
     ) -> None:
-        self._config, spec = config, spec_of(config.model)
+        self.config, spec = config, spec_of(config.model)
         self._sizes = {"batch_shapes": {k: list(v.shape[1:]) for k, v in example.items()}, **sizes}
         missing = [name for name in spec.sizes if name not in self._sizes]
         if missing:
@@ -62,9 +56,10 @@ class Network:
             _unwrapping_user_errors(),
             self.running(batch, training=False),
         ):
-            self._built = build("model", config.model, **self._sizes_for(config.model))
-            is_adapted = isinstance(self._built, Adapter)
-            self.model = self._built.keras_model if is_adapted else self._built
+            self.built = build("model", config.model, **self._sizes_for(config.model))
+            is_adapted = isinstance(self.built, Adapter)
+            self.model = self.built.keras_model if is_adapted else self.built
+            self._call = self.built.adapted_call if is_adapted else self.model
             with (
                 closing(Taps(self.model)) as taps,
                 LayerSignals(taps, ["norms"], self._note_mark, lambda layer: True) as seen,
@@ -83,7 +78,7 @@ class Network:
         for layer in (self.model, *self.layers.values()):
             # Keras keeps added losses on the layer, where the replicas' threads mix theirs up.
             layer.add_loss = lambda loss: self.added_losses().extend(tf.nest.flatten(loss))
-        self.trainable = self._choose_trainable(config.trainer.train_only, config.trainer.freeze)
+        self.trainable = choose_trainable(config.trainer, self.weights, self.layers)
         self.variable_order = taps.in_call_order(n for n in self.trainable if n in own_weights)
         self.variable_order += [name for name in self.trainable if name not in own_weights]
         self.groups = make_groups(config.optimizer, list(self.trainable), self.variable_order)
@@ -105,13 +100,12 @@ class Network:
     def __call__(self, batch: Tensors, *, training: bool) -> Tensors:
         """The model's outputs, with half precision raised to float32."""
         self.forget_added()
-        call = self._built.adapted_call if isinstance(self._built, Adapter) else self.model
         with self.in_a_pass(batch, training=training):
-            return self._checked(call(dict(batch), training=training), "returned")
+            return self._checked(self._call(dict(batch), training=training), "returned")
 
     def generate(self, batch: Tensors) -> Tensors:
         """Nothing, unless the model has a `generate` whose argument is called `batch`."""
-        model = self._built
+        model = self.built
         if not isinstance(model, Generates) or "batch" not in signature(model.generate).parameters:
             return {}
         with self.in_a_pass(batch, training=False):
@@ -120,7 +114,7 @@ class Network:
     @cached_property
     def loss(self) -> Any:
         """Built only when it is needed, unless it is a layer. Prediction needs none."""
-        return build("loss", self._config.loss, **self._sizes_for(self._config.loss))
+        return build("loss", self.config.loss, **self._sizes_for(self.config.loss))
 
     @contextmanager
     def running(
@@ -129,7 +123,7 @@ class Network:
         """Sets what `normscope.context()` gives. `rows` tell the examples' random keys apart."""
         step = tf.constant(self.trained_steps) if step is None else step
         rows = tf.range(_size_of(batch)) if rows is None else rows
-        seed, terms = self._config.seed, self.added_terms()
+        seed, terms = self.config.seed, self.added_terms()
         with (
             within(Context(step, training, seed, rows, lambda: self.loss, terms)),
             recomputing(lambda: len(terms) + len(self.added_losses())),
@@ -196,35 +190,13 @@ class Network:
             if isinstance(layer, keras.layers.BatchNormalization) and layer.trainable
         }
 
-    def frozen_backbone(self) -> FrozenEncoder | None:
-        """The model's `backbone`, if it has one and its features can never change."""
-        backbone = self._built.backbone if isinstance(self._built, HasBackbone) else None
-        own = {id(weight) for weight in getattr(backbone, "weights", ())}
-        if backbone is None or not own:
-            return None
-        if backbone.trainable or own & set(map(id, self.trainable.values())):
-            return None
-        return _frozen(backbone, [self._backbone_settings()], backbone.weights)
-
-    def frozen_encoder(self) -> FrozenEncoder | None:
-        """The model's `encode`, for other runs to transfer from."""
-        if not isinstance(self._built, Encoder) or self._built.backbone is None:
-            return None
-        settings = [self._backbone_settings(), "encode"]
-        return _frozen(self._built.encode, settings, self.weights.values())
-
-    def _backbone_settings(self) -> dict[str, Any]:
-        """Stored runs hold keys that were made from these, so they must stay as they are."""
-        settings = self._config.model.get("backbone", self._config.model)
-        return {key: value for key, value in settings.items() if key != "weights"}
-
     def _sizes_for(self, component: Component) -> dict[str, Any]:
         return {name: self._sizes[name] for name in spec_of(component).sizes if name in self._sizes}
 
     def _checked(self, outputs: Any, verb: str) -> Tensors:
         if not isinstance(outputs, Mapping):
             raise UserError(
-                f"{self._config.model['_target_']} {verb} {type(outputs).__name__}, but a model "
+                f"{self.config.model['_target_']} {verb} {type(outputs).__name__}, but a model "
                 "should return a dict of tensors."
             )
         return {
@@ -243,27 +215,6 @@ class Network:
     def _note_mark(self, tag: str) -> bool:
         self.marks_norms = True
         return False
-
-    def _choose_trainable(self, only: list[str], freeze: list[str]) -> dict[str, keras.Variable]:
-        require_matches("trainer.train_only", only, self.weights)
-        require_matches("trainer.freeze", freeze, self.weights)
-        frozen = {
-            id(weight)
-            for name, weight in self.weights.items()
-            if matches(name, freeze) or (only and not matches(name, only))
-        }
-        for layer in self.layers.values():
-            learnt = layer.trainable_weights or layer.weights
-            if learnt and all(id(weight) in frozen for weight in learnt):
-                layer.trainable = False  # Batch norm then uses its statistics and keeps them.
-        trainable = {
-            name: weight
-            for name, weight in self.weights.items()
-            if weight.trainable and id(weight) not in frozen
-        }
-        if not trainable:
-            raise UserError("trainer.train_only and trainer.freeze leave no variable to train.")
-        return trainable
 
     def _synchronize_batch_norms(self, xla: bool) -> None:
         if xla and self.batch_norms:
@@ -286,18 +237,6 @@ def _names_a_layer(component: Component) -> bool:
 def _size_of(batch: Tensors) -> Tensor:
     first = next(iter(batch.values()))
     return tf.shape(first)[0] if first.shape[0] is None else first.shape[0]
-
-
-def _frozen(
-    function: Callable[[Tensor], Tensor], settings: list[Any], weights: Iterable[keras.Variable]
-) -> FrozenEncoder:
-    """Layers that `function` calls are in inference mode, since nothing says otherwise."""
-    precision = keras.config.dtype_policy().name
-    digest = hashlib.sha256(json.dumps([*settings, precision], sort_keys=True).encode())
-    for weight in weights:
-        digest.update(weight.numpy().tobytes())
-    forward = tf.function(lambda images: function(images), autograph=False)
-    return FrozenEncoder(digest.hexdigest(), lambda images: np.asarray(forward(images), np.float32))
 
 
 @contextmanager

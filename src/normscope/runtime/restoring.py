@@ -16,6 +16,7 @@ from normscope.runs.checkpoints import find_checkpoint
 from normscope.runs.directory import RunDirectory
 from normscope.runtime.arrays import load_stored
 from normscope.runtime.devices import Devices
+from normscope.runtime.freezing import frozen_encoder
 from normscope.runtime.network import Network
 
 
@@ -95,7 +96,7 @@ def source_encoder(path: Path, devices: Devices) -> tuple[Network, FrozenEncoder
     config = parse_stored(run.config_to_build())
     config.hardware.xla = False  # Nothing trains here, so batch norm needs no refusing.
     network = restored_network(run, config, devices, "best")
-    encoder = network.frozen_encoder()
+    encoder = frozen_encoder(network)
     if encoder is None:
         raise UserError(
             f"{path} has no encoder to transfer from. Its model should have a backbone and an "

@@ -20,6 +20,7 @@ from normscope.runs.progress import Progress
 from normscope.runtime.arrays import load_stored, read_arrays
 from normscope.runtime.devices import Devices, as_tensors
 from normscope.runtime.evaluator import Evaluator
+from normscope.runtime.freezing import frozen_backbone
 from normscope.runtime.network import Network
 from normscope.runtime.restoring import describe_data, example_batch
 from normscope.signals import StopRequest, stop_requests
@@ -120,7 +121,7 @@ class Job:
             self.progress.forget_closing_evaluation()
         if self._earlier:
             self._validation.load_best_weights(self._earlier, self.progress)
-        backbone = self.network.frozen_backbone()
+        backbone = frozen_backbone(self.network)
         if backbone:
             self.data.precompute(backbone)
 

@@ -42,8 +42,9 @@ def watched_config(
         "mode": "auto",
         "timeout": 15.0,
     }
-    for collection in set(_listed(histograms)) & {"updates", "losses", "end_points"}:
-        raise UserError(f"histograms has {collection!r}, which has no histogram.")
+    unfit = set(_listed(histograms)) & {"updates", "losses", "end_points"}
+    if unfit:
+        raise UserError(f"histograms has {min(unfit)!r}, which has no histogram.")
     lists = {"include": include, "exclude": exclude, "histograms": histograms}
     filters = {key: _listed(texts) for key, texts in lists.items()}
     values = {

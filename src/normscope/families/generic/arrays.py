@@ -76,8 +76,9 @@ def _pairs(arrays: Mapping[str, object], origin: str) -> dict[str, tuple[str, st
     splits = dict.fromkeys(split for split, _ in names)
     if not splits:
         raise UserError(f"{origin} should hold {_WANTED}, but has: {some_of(arrays) or 'nothing'}.")
-    for split, role in ((s, role) for s in splits for role in "xy" if (s, role) not in names):
-        raise UserError(f"{origin} has no {role}_{split}, only: {some_of(arrays)}.")
+    missing = [f"{role}_{s}" for s in splits for role in "xy" if (s, role) not in names]
+    if missing:
+        raise UserError(f"{origin} has no {missing[0]}, only: {some_of(arrays)}.")
     unused = [name for name in arrays if name not in names.values()]
     if unused:
         log.warning("These arrays in %s are not used: %s.", origin, some_of(unused))

@@ -81,9 +81,10 @@ def numbers(cells: Array, lines: Array, where: str) -> Array:
             f"{where}: the comma in {with_commas[0]} could mark decimals or thousands. Save the "
             "numbers without grouping, and with a decimal point."
         )
-    for text in (text for text in texts if with_commas and "." in text):
+    with_points = [text for text in texts if "." in text]
+    if with_commas and with_points:
         raise UserError(
-            f"{where}: has both {with_commas[0]} and {text}, so one of the marks may be for "
+            f"{where}: has both {with_commas[0]} and {with_points[0]}, so one of the marks may be for "
             "thousands. Save the numbers without grouping."
         )
     values = np.full(len(texts), np.nan)

@@ -71,10 +71,11 @@ def _function(name: str, arguments: Mapping[str, Any], kind: str) -> tuple[str, 
         known = sorted(each.__name__ for each in functions.values())
         raise UserError(f"loss.name is {name}, which is no Keras loss. {suggest(name, known)}")
     accepted = list(inspect.signature(function).parameters)[2:]
-    for key in arguments.keys() - set(accepted):
+    unknown = [key for key in arguments if key not in accepted]
+    if unknown:
         raise UserError(
-            f"loss.arguments.{key} is not an argument of {function.__name__}, which takes: "
-            f"{', '.join(accepted) or 'none'}."
+            f"loss.arguments.{unknown[0]} is not an argument of {function.__name__}, which "
+            f"takes: {', '.join(accepted) or 'none'}."
         )
     is_for_classes = "from_logits" in accepted
     if is_for_classes and kind == "vector" and function.__name__.startswith("sparse_"):

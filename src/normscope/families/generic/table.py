@@ -107,7 +107,8 @@ class TableData(ArrayData):
             return {"train": everything}
         texts = self._cells.columns["split"]
         names = np.array([split_named(text) or "" for text in texts])
-        for row in np.flatnonzero(names == "")[:1]:
+        if (names == "").any():
+            row = np.argmax(names == "")
             raise UserError(
                 f"{self._cells.path}, line {everything.rows[row]}: split is {texts[row]!r}, but "
                 "should be train, validation or test."
@@ -116,8 +117,9 @@ class TableData(ArrayData):
 
     def _named(self, key: str, given: Sequence[str]) -> list[str]:
         names, known = [column_name(name) for name in given], self._cells.columns
-        for name in (name for name in names if name not in known):
-            raise UserError(f"data.{key} has {name}, no column. {suggest(name, known)}")
+        for name in names:
+            if name not in known:
+                raise UserError(f"data.{key} has {name}, no column. {suggest(name, known)}")
         return names
 
     def _fitted_columns(self, train: Examples | None, ignored: Sequence[str]) -> list[Column]:

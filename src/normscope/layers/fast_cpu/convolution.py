@@ -12,7 +12,7 @@ import tensorflow as tf
 from normscope.interface import Array, Tensor
 from normscope.layers.fast_cpu.fusion import fused, is_training_graph_on_cpu
 
-FEWEST_PRODUCTS, FEWEST_WEIGHTS = 10**8, 2**18
+FEWEST_PRODUCTS, FEWEST_WEIGHTS, MANY_CHANNELS = 10**8, 2**18, 256
 
 _MOST_PIXELS = 64
 _VECTOR = 16  # Output channels that a kernel computes at once, whether or not they exist.
@@ -30,7 +30,9 @@ class Conv2D(keras.layers.Conv2D):
             if self.strides == (1, 1) and products >= FEWEST_PRODUCTS:
                 if channels * _FOLD <= _VECTOR and side > 3 and not width % _FOLD:
                     return _folded(inputs, kernel)
-                if channels > _VECTOR and height >= 4 * _TILE and not height % _TILE:
+                # Two tiles repay the transforms only where the channels are many.
+                tiles = 2 if inputs.shape[-1] >= MANY_CHANNELS else 4
+                if channels > _VECTOR and height >= tiles * _TILE and not height % _TILE:
                     return _winograd(inputs, kernel)
         return super().convolution_op(inputs, kernel)
 
