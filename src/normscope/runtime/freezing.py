@@ -1,0 +1,87 @@
+"""Which variables train, and running the parts that do not as frozen encoders."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from normscope.config.components import spec_of
+from normscope.config.schema import TrainerConfig
+from normscope.errors import UserError
+from normscope.interface import Encoder, FrozenEncoder, HasBackbone, Tensor
+from normscope.patterns import matches, require_matches
+
+if TYPE_CHECKING:
+    from normscope.runtime.network import Network
+
+
+def choose_trainable(
+    trainer: TrainerConfig, weights: Mapping[str, keras.Variable], layers: Mapping[str, keras.Layer]
+) -> dict[str, keras.Variable]:
+    """Applies `train_only` and `freeze`. A layer with nothing left to train is marked as such."""
+    only, freeze = trainer.train_only, trainer.freeze
+    require_matches("trainer.train_only", only, weights)
+    require_matches("trainer.freeze", freeze, weights)
+    frozen = {
+        id(weight)
+        for name, weight in weights.items()
+        if matches(name, freeze) or (only and not matches(name, only))
+    }
+    for layer in layers.values():
+        learnt = layer.trainable_weights or layer.weights
+        if learnt and all(id(weight) in frozen for weight in learnt):
+            layer.trainable = False  # Batch norm then uses its statistics and keeps them.
+    trainable = {
+        name: weight
+        for name, weight in weights.items()
+        if weight.trainable and id(weight) not in frozen
+    }
+    if not trainable:
+        raise UserError("trainer.train_only and trainer.freeze leave no variable to train.")
+    return trainable
+
+
+def frozen_backbone(network: "Network") -> FrozenEncoder | None:
+    """The model's `backbone`, if it has one and its features can never change.
+
+    Features replace the images in a batch, so a loss that takes `image` rules them out.
+    """
+    if "image" in spec_of(network.config.loss).takes:
+        return None
+    backbone = network.built.backbone if isinstance(network.built, HasBackbone) else None
+    own = {id(weight) for weight in getattr(backbone, "weights", ())}
+    if backbone is None or not own:
+        return None
+    if backbone.trainable or own & set(map(id, network.trainable.values())):
+        return None
+    return _frozen(backbone, [_backbone_settings(network)], backbone.weights)
+
+
+def frozen_encoder(network: "Network") -> FrozenEncoder | None:
+    """The model's `encode`, for other runs to transfer from."""
+    model = network.built
+    if not isinstance(model, Encoder) or model.backbone is None:
+        return None
+    return _frozen(model.encode, [_backbone_settings(network), "encode"], network.weights.values())
+
+
+def _backbone_settings(network: "Network") -> dict[str, Any]:
+    """Stored runs hold keys that were made from these, so they must stay as they are."""
+    settings = network.config.model.get("backbone", network.config.model)
+    return {key: value for key, value in settings.items() if key != "weights"}
+
+
+def _frozen(
+    function: Callable[[Tensor], Tensor], settings: list[Any], weights: Iterable[keras.Variable]
+) -> FrozenEncoder:
+    """Layers that `function` calls are in inference mode, since nothing says otherwise."""
+    precision = keras.config.dtype_policy().name
+    digest = hashlib.sha256(json.dumps([*settings, precision], sort_keys=True).encode())
+    for weight in weights:
+        digest.update(weight.numpy().tobytes())
+    forward = tf.function(lambda images: function(images), autograph=False)
+    return FrozenEncoder(digest.hexdigest(), lambda images: np.asarray(forward(images), np.float32))
