@@ -46,6 +46,7 @@ optimizer:
   weight_decay_loss: 0.0
   weight_decay_loss_exclude: ["*bias", "*beta"]
   weight_decay_in_total: true
+  weight_decay_start_step: 1
   weight_noise: 0.0
   weight_noise_exclude: []
   gradient_noise: 0.0
@@ -89,3 +90,14 @@ init:
   exclude: []
   rename: []
   assets: false
+
+variational:  # See docs/methods.md.
+  variables: []
+  initial_sigma: 0.007
+  prior_scales: [1.0]
+  prior_shares: []
+  divergence: analytic
+  weight: 1.0
+  warmup_steps: 0
+  examples: null
+  draws: 32

@@ -15,7 +15,7 @@ def main() -> int:
     parser.add_argument("folders", nargs="+", type=Path, metavar="FOLDER")
     folders = parser.parse_args().folders
     load_tensorflow()
-    from originals.harness import TOLERANCE, check_folder, not_built
+    from originals.harness import TOLERANCE, check_folder
 
     verdicts, failures = [], 0
     for folder in folders:
@@ -24,8 +24,6 @@ def main() -> int:
         for comparison in comparisons:
             mark = "ok" if comparison.passed else "FAIL"
             print(f"  {mark:4}  {comparison.error:7.1e}  {comparison.name}")
-        for name in not_built(folder):
-            print(f"  skip  not built  {name}")
         failed = sum(not comparison.passed for comparison in comparisons)
         failures += failed or not comparisons
         worst = max((comparison.error for comparison in comparisons), default=float("nan"))

@@ -10,7 +10,7 @@ model:
   _target_: normscope.families.taskonomy.models.constant.Constant
   dropout: 0.0  # It has none. The key lets a sweep over models set 0.
   spec:
-    takes: [vector|label|distribution|map|label_map|segments]
+    takes: [vector|label|distribution|map|label_map|segments|colours]
     gives: [prediction]
     sizes: [target]
     default_tasks: [vanishing_point, classification]

@@ -14,7 +14,7 @@ model:
   upsampling_layers: [3, 4, 5]  # These double the size. The result is resized to the target's.
   final_tanh: false  # The original has it, even where that puts targets out of reach.
   spec:
-    takes: [image, map|label_map|segments]
+    takes: [image, map|label_map|segments|colours]
     default_tasks: [rgb2sfnorm, autoencoder]
     predictors: [normscope.families.taskonomy.prediction.TaskPredictor]
     rules:

@@ -3,33 +3,34 @@
 A family takes part through a module beside this one, listed in `_FAMILIES`. Its functions
 `overrides(hparams)` and `without_model(case)` return None for another family's folder. The first
 chooses the model; the second computes a folder that has no hparams.json. It also has `batch(case)`,
-`extras(case, ours, model)`, and `generated_weight(name, shape, seed)` if its folders list their
-variables in variables.json instead of holding a checkpoint.
+`extras(case, ours, model)`, and `generated_weight(name, shape, seed)` if it has a rule of its own
+for folders that list their variables in variables.json.
+
+A folder whose hparams.json names one of `_SYSTEMS` is computed whole by that function.
 """
 
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from normscope.config.compose import Composer
 from normscope.data.text import read_json
-from normscope.errors import UserError, some_of
+from normscope.errors import UserError
 from normscope.inference.tf1_checkpoint import Tf1Checkpoint
-from normscope.inference.tf1_import import Imported, import_weights
+from normscope.inference.tf1_import import Imported
 from normscope.interface import Array, Arrays
 from normscope.recording.recorder import record
 from normscope.runtime.devices import Devices
 from normscope.runtime.objective import Objective
-from originals import depth, taskonomy, vqa
+from originals import adversarial, depth, methods, taskonomy, vqa
+from originals.checkpoints import checkpoint_in, config_of, generated_weight, imported_whole
 
 _FAMILIES: list[Any] = [depth, taskonomy, vqa]
+_SYSTEMS = methods.SYSTEMS | adversarial.SYSTEMS
 TOLERANCE = 1e-4
 # An array that should be zero, such as an unused gradient, is held to 1e-7 instead.
 _SMALLEST_SCALE = 1e-3
-_HARDWARE = ("hardware=cpu", "hardware.threads=1")
 
 
 class Comparison(NamedTuple):
@@ -46,23 +47,19 @@ def check_folder(folder: Path) -> list[Comparison]:
         raise UserError(f"{folder} has no case.npz, which a reference folder should.")
     with np.load(folder / "case.npz") as file:
         case = dict(file)
-    Devices(Composer().compose(_HARDWARE).config.hardware)  # Before TensorFlow makes any tensor.
+    Devices(config_of().hardware)  # Before TensorFlow makes any tensor.
     if not (folder / "hparams.json").is_file():
         return _check_functions(folder, case)
     hparams = read_json(folder / "hparams.json")
+    expected = {name: array for name, array in case.items() if not name.startswith("input/")}
+    if hparams.get("system") in _SYSTEMS:
+        with checkpoint_in(folder, hparams) as checkpoint:
+            return _compare(expected, _SYSTEMS[hparams["system"]](case, hparams, checkpoint))
     for family in _FAMILIES:
         overrides = family.overrides(hparams)
         if overrides:
-            ours = _run_model(folder, case, family, overrides, hparams)
-            return _compare({k: v for k, v in case.items() if not k.startswith("input/")}, ours)
+            return _compare(expected, _run_model(folder, case, family, overrides, hparams))
     raise UserError(f"{folder / 'hparams.json'} describes none of the models.")
-
-
-def not_built(folder: Path) -> list[str]:
-    """The folder's arrays for parts of the original that normscope leaves out."""
-    prefixes = tuple(prefix for f in _FAMILIES for prefix in getattr(f, "NOT_BUILT", ()))
-    with np.load(folder / "case.npz") as file:
-        return [name for name in file if name.startswith(prefixes)]
 
 
 def _check_functions(folder: Path, case: Arrays) -> list[Comparison]:
@@ -74,7 +71,7 @@ def _check_functions(folder: Path, case: Arrays) -> list[Comparison]:
         except KeyError as error:
             raise UserError(f"{folder / 'case.npz'} lacks {error}.") from None
         if ours is not None:
-            inputs = tracked.read - ours.keys() | set(not_built(folder))
+            inputs = tracked.read - ours.keys()
             return _compare({k: v for k, v in case.items() if k not in inputs}, ours)
     raise UserError(f"{folder} has no hparams.json, which the reference folder of a model should.")
 
@@ -92,26 +89,11 @@ class _TrackedCase(dict[str, Array]):
 def _run_model(
     folder: Path, case: Arrays, family: Any, overrides: list[str], hparams: dict[str, Any]
 ) -> Arrays:
-    config = Composer().compose([*overrides, *_HARDWARE], with_inputs=False).config
-    with TemporaryDirectory() as scratch:
-        if (folder / "variables.json").is_file():
-            shapes = read_json(folder / "variables.json")
-            arrays = [family.generated_weight(*item, hparams["seed"]) for item in shapes.items()]
-            tensors = [tf.constant(array, tf.float32) for array in arrays]
-            names, whole = list(shapes), [""] * len(shapes)
-            tf.raw_ops.SaveV2(
-                prefix=f"{scratch}/model",
-                tensor_names=names,
-                shape_and_slices=whole,
-                tensors=tensors,
-            )
-        checkpoint = Tf1Checkpoint(Path(scratch) if any(Path(scratch).iterdir()) else folder)
-        imported = import_weights(config, checkpoint)
-    if not imported.is_whole:
-        report = imported.report
-        problems = some_of([*report.fresh, *report.misshapen, *report.unused])
-        raise UserError(f"{folder}: the checkpoint and the model differ in {problems}.")
-
+    config = config_of(*overrides)
+    with checkpoint_in(
+        folder, hparams, getattr(family, "generated_weight", generated_weight)
+    ) as checkpoint:
+        imported = imported_whole(config, checkpoint)
     network, objective = imported.network, Objective(config, imported.network)
     inputs = tf.nest.map_structure(tf.constant, family.batch(case))
     with tf.GradientTape() as tape, record("norms", "end_points") as found:

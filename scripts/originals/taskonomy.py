@@ -1,6 +1,5 @@
 """Reading a reference folder that Taskonomy's own code produced."""
 
-import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,13 +7,12 @@ import numpy as np
 import tensorflow as tf
 
 from normscope.families.taskonomy import geometry, losses, metrics
+from normscope.families.taskonomy.adversarial import adversarial_terms
 from normscope.families.taskonomy.models.base import kernel_decay
 from normscope.families.taskonomy.models.poses import chained
 from normscope.families.taskonomy.tasks import TASKS
 from normscope.interface import Array, Arrays, Tensor
 from normscope.recording.recorder import record
-
-NOT_BUILT = ("adversarial/",)
 
 _KEYS = {
     "encoder_weight_decay": "model.weight_decay",
@@ -43,19 +41,6 @@ def overrides(hparams: Mapping[str, Any]) -> list[str] | None:
         f"optimizer.weight_decay_in_total={not hparams['omit_weight_reg']}",
         *(f"{ours}={hparams[key]}" for key, ours in _KEYS.items() if key in hparams),
     ]
-
-
-def generated_weight(name: str, shape: list[int], seed: int) -> Array:
-    random = np.random.RandomState((zlib.crc32(name.encode()) + seed) % 2**32)
-    match name.rpartition("/")[2]:
-        case "weights":
-            gain = 1 if len(shape) == 2 else 4 if "/deconv" in name else 2
-            return random.standard_normal(shape) * np.sqrt(gain / np.prod(shape[:-1]))
-        case "gamma":
-            return random.uniform(0.7, 1.1, shape) * (0.25 if "bottleneck_v1/conv3/" in name else 1)
-        case "moving_variance":
-            return random.uniform(0.5, 1.5, shape)
-    return random.standard_normal(shape) * 0.1
 
 
 def batch(case: Arrays) -> Arrays:
@@ -130,6 +115,9 @@ def _losses(case: Arrays) -> Arrays:
     for name, factor in (("times_4", 4), ("zero_embedding", 0)):
         scaled = given | {"prediction": factor * given["prediction"]}
         found[f"pixel_pair/value_{name}"] = _value(losses.PixelPair(), **scaled)
+    terms = adversarial_terms(case["adversarial/logits_real"], case["adversarial/logits_fake"])
+    for name, (total, count) in zip(("generator", "real", "fake"), terms.values(), strict=True):
+        found[f"adversarial/{name}"] = total / float(count)
     decay = kernel_decay(float(case["regularization/weight_decay"]))
     return found | {"regularization/value": decay(case["regularization/weights"])}
 

@@ -97,6 +97,7 @@ def upgraded_config(config: dict[str, Any]) -> dict[str, Any]:
         config["hardware"].setdefault("fast_cpu_ops", True)
         config.get("collections", {}).setdefault("every_layer", False)
         added: dict[str, Any] = {"groups": {}, "layer_decay": None, "layer_decay_starts": []}
+        added["weight_decay_start_step"] = 1
         for key, value in added.items():
             config.get("optimizer", {}).setdefault(key, value)
     return config

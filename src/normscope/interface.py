@@ -90,6 +90,8 @@ class Supervision(NamedTuple):
     kind: LossKind = "other"
     mask: str | None = None  # The entry of the batch that is 0 where a target does not count.
     padding: int | None = None  # Or the label that stands for no label.
+    # Where only some terms compare the two: those, from a batch and the outputs.
+    terms: Callable[[Tensors, Tensors], dict[str, LossTerm]] | None = None
 
 
 class Loss(ABC):  # noqa: B024

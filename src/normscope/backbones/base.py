@@ -23,6 +23,8 @@ class Backbone(Composite):
     `end_point`, or the last; later stages are never built.
     """
 
+    takes_one_channel = False  # Whether a grey image may come as it is, not as three copies.
+
     def __init__(
         self, *, end_point: str | None = None, frozen: bool = False, name: str = "backbone"
     ) -> None:

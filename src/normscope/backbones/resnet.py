@@ -41,7 +41,7 @@ class ResNet(Backbone):
                 "Set model.backbone.weights=null or model.backbone.style=timm."
             )
         self._depth, self._slim, self._pretrained = depth, style != "timm", weights
-        self._taskonomy = style == "taskonomy"
+        self._taskonomy = self.takes_one_channel = style == "taskonomy"
         self.stem = ConvNorm(64, 7, stride=2, name="conv1")
         self.units: list[list[Unit]] = []
         reached, dilation = _STEM_STRIDE, 1

@@ -28,6 +28,7 @@ def main(arguments: Sequence[str]) -> int:
         _numbers(options.intrinsics),
         options.field_of_view,
         options.skip_bad_images,
+        options.support and options.support.expanduser(),
     )
     model = load_model(options)
     patterns = [pattern for given in options.end_points for pattern in given.split(",")]
@@ -57,6 +58,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--end-points", action="append", default=[], metavar="PATTERN", help="save these features")
     add("--intrinsics", metavar="FX,FY,CX,CY", help="for point clouds, in pixels of the images")
     add("--field-of-view", type=float, metavar="DEGREES", help="or instead, across the width")
+    add("--support", type=Path, metavar="DIR", help="for MAML: a subfolder of examples per class")
     add("--skip-bad-images", action="store_true", help="leave out missing and damaged images")
     add("--json", action="store_true", help="print every row as JSON")
     return parser

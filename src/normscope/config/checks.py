@@ -11,7 +11,7 @@ from normscope.config.cluster import find_worker
 from normscope.config.components import check_component, check_files, spec_of
 from normscope.config.fields import explain, flatten
 from normscope.config.groups import group_configs, refuse_replaced_arguments
-from normscope.config.schema import Config, OptimizerConfig
+from normscope.config.schema import Config, OptimizerConfig, VariationalConfig
 from normscope.config.tasks import BY_TASK, chosen_task
 from normscope.errors import UserError
 
@@ -35,6 +35,7 @@ def parse(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> Config:
     _check_hardware(config)
     _check_collections(config)
     _check_init(config)
+    _check_variational(config.variational)
     return config
 
 
@@ -165,3 +166,22 @@ def _check_init(config: Config) -> None:
     chooses = init.include or init.exclude or init.rename or init.assets or init.weights == "ema"
     if chooses and init.checkpoint is None:
         raise UserError("init says what to load, but init.checkpoint does not name a run.")
+
+
+def _check_variational(config: VariationalConfig) -> None:
+    changed = [key for key, value in VariationalConfig() if getattr(config, key) != value]
+    if changed and not config.variables:
+        raise UserError(
+            f"variational.{changed[0]} is set, but variational.variables names nothing."
+        )
+    scales, shares = config.prior_scales, config.prior_shares
+    if shares and len(shares) != len(scales):
+        raise UserError(
+            f"variational.prior_shares is {shares}, but should be as long as "
+            f"variational.prior_scales ({scales})."
+        )
+    if len(scales) > 1 and config.divergence == "analytic":
+        raise UserError(
+            f"variational.prior_scales is {scales}, and a mixture has no analytic divergence. Set "
+            "variational.divergence=sampled."
+        )

@@ -12,7 +12,7 @@ from normscope.config.schema import OptimizerConfig
 from normscope.errors import UserError
 
 _OF_THE_WHOLE_RUN = (
-    *("accumulate", "ema_decay", "weight_decay_in_total"),
+    *("accumulate", "ema_decay", "weight_decay_in_total", "weight_decay_start_step"),
     *("groups", "layer_decay", "layer_decay_starts"),
 )
 # Keras applies these per replica or not at all under tf.distribute, so the loop has its own.

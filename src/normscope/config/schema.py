@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import BeforeValidator, ConfigDict, Field
 
 from normscope.config.fields import (
     Count,
@@ -13,6 +13,7 @@ from normscope.config.fields import (
     Section,
     Text,
     Texts,
+    as_list,
 )
 from normscope.patterns import matches
 
@@ -37,6 +38,7 @@ class OptimizerConfig(Section):
     gradient_noise: NonNegative
     ema_decay: Annotated[float, Field(gt=0, lt=1)] | None
     groups: dict[str, dict[str, Any]] = Field(default_factory=dict)  # See `config.groups`.
+    weight_decay_start_step: Count = 1
     layer_decay: Annotated[float, Field(gt=0, le=1)] | None = None
     layer_decay_starts: Texts = Field(default_factory=list)
 
@@ -117,6 +119,20 @@ class InitConfig(Section):
     assets: bool
 
 
+class VariationalConfig(Section):
+    variables: Texts = Field(default_factory=list)
+    initial_sigma: Positive = 0.007
+    prior_scales: Annotated[list[Positive], Field(min_length=1), BeforeValidator(as_list)] = Field(
+        default_factory=lambda: [1.0]
+    )
+    prior_shares: Annotated[list[Positive], BeforeValidator(as_list)] = Field(default_factory=list)
+    divergence: Literal["analytic", "sampled"] = "analytic"
+    weight: NonNegative = 1.0
+    warmup_steps: Annotated[Int, Field(ge=0)] = 0
+    examples: Count | None = None
+    draws: Annotated[Int, Field(ge=2)] = 32
+
+
 class Config(Section):
     """A whole run. `config.yaml` in the run directory is its dump."""
 
@@ -134,6 +150,7 @@ class Config(Section):
     logger: LoggerConfig
     trainer: TrainerConfig
     init: InitConfig
+    variational: VariationalConfig = VariationalConfig()
     choices: dict[str, str | None]
     """The option taken from each group; filled in when the config is composed."""
 

@@ -13,15 +13,12 @@ from normscope.serving.predictor import Predictor
 
 def export(
     path: Path,
-    forward: Callable[[Tensors], tuple[Tensors, Tensors]],
+    values_of: Callable[[Tensors], Tensors],
     variables: Sequence[Any],
     predictor: Predictor,
 ) -> Path:
     module, signature = tf.Module(), predictor.signature()
     module.weights, module.preprocessor = list(variables), predictor.preprocessor()
-
-    def values_of(batch: Tensors) -> Tensors:
-        return predictor.values(*forward(batch))
 
     def serve(**raw: Any) -> Tensors:
         batch = module.preprocessor(raw)

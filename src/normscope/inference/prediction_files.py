@@ -10,7 +10,7 @@ import numpy as np
 from normscope.data.csv_output import spreadsheet_bytes
 from normscope.files import new_folder_at
 from normscope.interface import Array, Arrays
-from normscope.serving.predictor import Example, Fields, Prediction, Predictor
+from normscope.serving.predictor import Example, Fields, Prediction, Predictor, large_as_files
 
 
 def write_predictions(
@@ -26,6 +26,7 @@ def write_predictions(
         for prediction in predictions:
             example, values = prediction.example, prediction.values
             name, files = names.unique(example.name), predictor.files(example, values)
+            files |= large_as_files(prediction.over_draws)
             for ending, content in files.items():
                 (folder / f"{name}{_safe(ending)}").write_bytes(content)
             rows.append(prediction.fields | ({"files": name} if files else {}))

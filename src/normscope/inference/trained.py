@@ -17,6 +17,7 @@ from normscope.config.checks import check_inputs
 from normscope.config.components import spec_of
 from normscope.config.trust import trusting
 from normscope.errors import UserError, some_of
+from normscope.inference.draws import over_draws, with_draws
 from normscope.inference.evaluation import evaluate
 from normscope.inference.export import export
 from normscope.inference.prediction_files import write_predictions
@@ -83,11 +84,17 @@ class TrainedModel:
         field_of_view: float | None = None,
         skip_bad_images: bool = False,
         output: PathLike | None = None,
+        support: PathLike | None = None,
     ) -> list[Prediction]:
         """`inputs` are files, folders or arrays. `output` is a new folder for the files."""
         sources = [_as_source(x) for given in inputs for x in _listed(given)]
         request = PredictionRequest(
-            sources, _listed(question), list(intrinsics), field_of_view, skip_bad_images
+            sources,
+            _listed(question),
+            list(intrinsics),
+            field_of_view,
+            skip_bad_images,
+            None if support is None else Path(support).expanduser(),
         )
         predictions = list(self.stream(request, _listed(end_points)))
         if output is not None:
@@ -106,7 +113,13 @@ class TrainedModel:
         """Writes a SavedModel into a new folder."""
         networks = (self._network, *self._encoders)
         variables = [v.value for network in networks for v in network.model.variables]
-        return export(Path(path).expanduser(), self.forward, variables, self.predictor)
+        variables += [scale.value for scale in self._network.variational.scales.values()]
+
+        def values_of(batch: Tensors) -> Tensors:
+            values, _, drawn = self._values((), batch, None)
+            return values | drawn
+
+        return export(Path(path).expanduser(), values_of, variables, self.predictor)
 
     @cached_property
     def predictor(self) -> Predictor:
@@ -121,7 +134,7 @@ class TrainedModel:
     ) -> Iterator[Prediction]:
         """Checks all of the request at once, and then holds one batch at a time."""
         predictor = self.predictor
-        for name in ("questions", "intrinsics", "field_of_view"):
+        for name in ("questions", "intrinsics", "field_of_view", "support"):
             if getattr(request, name) and name not in predictor.takes:
                 raise UserError(f"model={self.config.choices['model']} has no use for {name}.")
         examples = predictor.examples(request)
@@ -140,12 +153,12 @@ class TrainedModel:
             loaded += loaded[-1:] * (size - len(some))
             batch = {key: tf.constant(np.array([x[key] for x in loaded])) for key in loaded[0]}
             rows = tf.constant(np.arange(start, start + size, dtype=np.int32))
-            values, features = tf.nest.map_structure(_on_host, run(batch, rows))
+            parts = tf.nest.map_structure(_on_host, run(batch, rows))
             predictions = []
             for row, example in enumerate(some):
-                own, kept = ({k: v[row] for k, v in part.items()} for part in (values, features))
-                fields = example.fields | predictor.fields(example, own)
-                predictions.append(Prediction(example, own, fields, kept))
+                own, kept, drawn = ({k: v[row] for k, v in part.items()} for part in parts)
+                fields = example.fields | with_draws(predictor.fields(example, own), drawn)
+                predictions.append(Prediction(example, own, fields, kept, drawn))
             return predictions
 
         first, starts = predict(0), range(_BATCH_SIZES[-1], len(examples), _BATCH_SIZES[-1])
@@ -153,15 +166,22 @@ class TrainedModel:
 
     def _values(
         self, end_points: Sequence[str], batch: Tensors, rows: Tensor
-    ) -> tuple[Tensors, Tensors]:
-        """The predictor's values, and the end points that match these patterns."""
+    ) -> tuple[Tensors, Tensors, Tensors]:
+        """The predictor's values, the end points that match these patterns, and `over_draws`."""
+        predictor, variational = self.predictor, self._network.variational
         with self._network.running(batch, training=False, rows=rows), ExitStack() as stack:
             recorder = Recorder(["end_points"])
             if end_points:
                 recorder = LayerEndPoints(stack.enter_context(closing(Taps(self.model))))
-            outputs, found = self._forward(batch, recorder)
+            values = predictor.values(*self._forward(batch, recorder))
+            drawn = over_draws(
+                variational,
+                lambda: predictor.values(*self.forward(batch)),
+                values,
+                predictor.first_ranked,
+            )
         every = recorder.end_points() if isinstance(recorder, LayerEndPoints) else {}
-        return self.predictor.values(outputs, found), _chosen(every, end_points)
+        return values, _chosen(every, end_points), drawn
 
     def _forward(self, batch: Tensors, recorder: Recorder) -> tuple[Tensors, Tensors]:
         """With only what `generate` takes, the model itself is not called."""

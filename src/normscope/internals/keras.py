@@ -34,10 +34,15 @@ def built_variables(optimizer: keras.Optimizer) -> list[keras.Variable]:
     return list(optimizer._trainable_variables) if optimizer.built else []
 
 
+def variable_index(optimizer: keras.Optimizer, variable: Any) -> int:
+    """Its place among the variables that the optimizer was built for."""
+    return optimizer._get_variable_index(variable)
+
+
 def adam_moments(
     optimizer: keras.Optimizer, variable: Any
 ) -> tuple[keras.Variable, keras.Variable]:
-    index = optimizer._get_variable_index(variable)
+    index = variable_index(optimizer, variable)
     return optimizer._momentums[index], optimizer._velocities[index]
 
 
@@ -75,6 +80,19 @@ def call_state() -> dict[str, Any]:
 def set_call_state(state: dict[str, Any]) -> None:
     for key, value in state.items():
         global_state.set_global_attribute(key, value)
+
+
+class Substituted(keras.StatelessScope):
+    """Inside, these variables read as the given tensors. All others are read and set as ever."""
+
+    def add_update(self, update: tuple[keras.Variable, Tensor]) -> None:
+        variable, value = update
+        variable._direct_assign(value)
+
+
+def is_substituted(variable: keras.Variable) -> bool:
+    scope = global_state.get_global_attribute("stateless_scope")
+    return isinstance(scope, Substituted) and scope.get_current_value(variable) is not None
 
 
 def restart_automatic_names() -> None:

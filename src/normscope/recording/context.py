@@ -53,20 +53,24 @@ class Context:
         return tf.math.ndtri(self.uniform(name, shape))
 
     def uniform(self, name: str, shape: Sequence[int] = ()) -> Tensor:
-        """As `normal`, but between 0 and 1. XLA draws other floats, so these come from integers."""
-        integers = tf.map_fn(
-            lambda key: tf.random.stateless_uniform(
-                list(shape), key, 0, _LEVELS, tf.int32, alg="philox"
-            ),
+        """As `normal`, but between 0 and 1."""
+        return tf.map_fn(
+            lambda key: uniform_from(key, shape),
             self.example_keys(name),
-            fn_output_signature=tf.TensorSpec(list(shape), tf.int32),
+            fn_output_signature=tf.TensorSpec(list(shape), tf.float32),
         )
-        return (tf.cast(integers, tf.float32) + 0.5) / _LEVELS
 
     def add_term(self, name: str, values: Tensor) -> None:
         """Adds the mean of `values` to the loss, as `losses/<name>`. Terms of one name add up."""
         mean = tf.reduce_mean(tf.cast(values, tf.float32))
         self._terms[name] = self._terms[name] + mean if name in self._terms else mean
+
+
+def uniform_from(key: Tensor, shape: Sequence[int]) -> Tensor:
+    """Strictly between 0 and 1. XLA draws other floats, so these come from integers."""
+    size = tf.constant(list(shape), tf.int32)
+    integers = tf.random.stateless_uniform(size, key, 0, _LEVELS, tf.int32, alg="philox")
+    return (tf.cast(integers, tf.float32) + 0.5) / _LEVELS
 
 
 def context() -> Context:

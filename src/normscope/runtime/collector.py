@@ -46,7 +46,7 @@ class Collector:
     def activation_order(self) -> list[str]:
         """The names that layers collected so far, from the input to the output."""
         parts = (tag.split("/", 1) for tag in self._offered)
-        skipped = (*_VARIABLE_COLLECTIONS, "losses")
+        skipped = (*_VARIABLE_COLLECTIONS, "losses", "sigma", "signal_to_noise")
         return list(dict.fromkeys(name for collection, name in parts if collection not in skipped))
 
     def logs_loss(self, name: str) -> bool:

@@ -29,6 +29,7 @@ from normscope.runtime.devices import Devices
 from normscope.runtime.freezing import choose_trainable
 from normscope.runtime.groups import make_groups
 from normscope.runtime.recomputation import recomputing
+from normscope.runtime.variational import Variational, chosen_means
 
 
 class Network:
@@ -48,6 +49,7 @@ class Network:
         if devices.owns_process:
             keras.utils.set_random_seed(config.seed)
         self.marks_norms = False  # Whether the model has a `collect("norms", ...)` of its own.
+        self.variational = Variational(config.variational, {}, None)  # Until the model is built.
         self.trained_steps = 0  # Of the weights, for `context().step` outside training.
         self._pass = threading.local()
         batch = tf.nest.map_structure(tf.convert_to_tensor, example)
@@ -79,6 +81,15 @@ class Network:
             # Keras keeps added losses on the layer, where the replicas' threads mix theirs up.
             layer.add_loss = lambda loss: self.added_losses().extend(tf.nest.flatten(loss))
         self.trainable = choose_trainable(config.trainer, self.weights, self.layers)
+        own = {name: weight for name, weight in self.trainable.items() if name in own_weights}
+        means = chosen_means(config.variational, own, self.batch_norms)
+        with devices.strategy.scope():
+            self.variational = Variational(
+                config.variational, means, sizes.get("training_examples")
+            )
+        self.weights |= self.variational.scales
+        self.trainable |= self.variational.scales
+        own_weights |= self.variational.scales.keys()
         self.variable_order = taps.in_call_order(n for n in self.trainable if n in own_weights)
         self.variable_order += [name for name in self.trainable if name not in own_weights]
         self.groups = make_groups(config.optimizer, list(self.trainable), self.variable_order)
@@ -100,7 +111,7 @@ class Network:
     def __call__(self, batch: Tensors, *, training: bool) -> Tensors:
         """The model's outputs, with half precision raised to float32."""
         self.forget_added()
-        with self.in_a_pass(batch, training=training):
+        with self.in_a_pass(batch, training=training), self.variational.applied(training=training):
             return self._checked(self._call(dict(batch), training=training), "returned")
 
     def generate(self, batch: Tensors) -> Tensors:

@@ -11,6 +11,7 @@ from normscope.config.schema import Config
 from normscope.errors import UserError
 from normscope.interface import Loss, LossTerm, Tensor, Tensors
 from normscope.patterns import matches
+from normscope.recording.context import context
 from normscope.runtime.groups import variables_by_terms
 from normscope.runtime.network import Network
 
@@ -51,7 +52,10 @@ class Objective:
             # So the value is divided by `slices`, and the gradient is left whole.
             surplus = 1 - 1 / slices
             values = {name: v - tf.stop_gradient(v * surplus) for name, v in values.items()}
-        extras = {**self.auxiliary(), "weight_decay": self.weight_decay()}
+        decay, start = self.weight_decay(), self._config.weight_decay_start_step
+        if training and start > 1:
+            decay *= tf.cast(context().step >= start, tf.float32)
+        extras = {**self.auxiliary(), "weight_decay": decay}
         return self.with_total(values | {name: value / slices for name, value in extras.items()})
 
     def goals(self, losses: Tensors) -> list[tuple[Tensor, list[str]]]:
@@ -100,6 +104,8 @@ class Objective:
         parts = [tf.constant(0.0)]
         settings = {name: g.settings for g in self._network.groups for name in g.variables}
         for name, weight in self._network.trainable.items():
+            if name in self._network.variational:
+                continue  # Its prior does that.
             config = settings[name]
             if config.weight_decay_loss and not matches(name, config.weight_decay_loss_exclude):
                 parts.append(config.weight_decay_loss * tf.nn.l2_loss(weight.value))

@@ -16,7 +16,13 @@ import tensorflow as tf
 
 from normscope.errors import UserError
 from normscope.interface import Tensor
-from normscope.internals.keras import call_state, copy_mask, replace_remat, set_call_state
+from normscope.internals.keras import (
+    call_state,
+    copy_mask,
+    is_substituted,
+    replace_remat,
+    set_call_state,
+)
 from normscope.internals.tensorflow import is_under_tape, replica_copy
 
 Function = Callable[..., Any]
@@ -52,6 +58,11 @@ def _recomputed(
     if not (is_under_tape() and floats):
         return function(*args, **kwargs)
     layer = getattr(inspect.unwrap(function, stop=inspect.ismethod), "__self__", None)
+    if any(map(is_substituted, getattr(layer, "weights", ()))):
+        raise UserError(
+            f"{getattr(layer, 'name', 'A layer')} is rematerialised, so its drawn weights would "
+            "get no gradient. Leave it out of variational.variables, or out of the RematScope."
+        )
     variables = layer.non_trainable_variables if isinstance(layer, keras.Layer) else []
     state = [replica_copy(variable.value) for variable in variables]  # Seeds and statistics.
     before, calls = [variable.read_value() for variable in state], call_state()

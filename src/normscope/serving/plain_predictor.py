@@ -20,11 +20,10 @@ from normscope.serving.predictor import (
     PredictionRequest,
     Predictor,
     files_in,
-    npy_bytes,
+    large_as_files,
     photos_in,
+    small_as_fields,
 )
-
-_MOST_COLUMNS = 16
 
 
 class PlainPredictor(Predictor):
@@ -66,15 +65,10 @@ class PlainPredictor(Predictor):
         return outputs
 
     def fields(self, example: Example, values: Mapping[str, Any]) -> Fields:
-        return {
-            f"{name}_{index}" if np.size(value) > 1 else name: number
-            for name, value in values.items()
-            if np.size(value) <= _MOST_COLUMNS
-            for index, number in enumerate(np.ravel(value).tolist())
-        }
+        return small_as_fields(values)
 
     def files(self, example: Example, values: Mapping[str, Any]) -> Files:
-        return {f".{k}.npy": npy_bytes(v) for k, v in values.items() if np.size(v) > _MOST_COLUMNS}
+        return large_as_files(values)
 
     def _load(self, photo: Photo) -> Arrays:
         assert self._size is not None

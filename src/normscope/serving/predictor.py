@@ -23,6 +23,8 @@ Source = Path | Array  # A file or folder, or an image in memory.
 Fields = dict[str, str | float]
 Files = dict[str, bytes]
 
+MOST_COLUMNS = 16  # A value with more numbers goes into a file, not into the table.
+
 
 @dataclass(frozen=True)
 class PredictionRequest:
@@ -31,6 +33,7 @@ class PredictionRequest:
     intrinsics: Sequence[float] = ()
     field_of_view: float | None = None
     skip_bad_images: bool = False
+    support: Path | None = None  # Examples that the model adapts to first.
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,7 @@ class Prediction:
     values: dict[str, Any]  # As an exported model gives them, without a batch axis.
     fields: Fields  # A row of predictions.csv.
     end_points: Arrays = field(default_factory=dict)
+    over_draws: Arrays = field(default_factory=dict)  # With variational weights; see `draws.py`.
 
 
 class Predictor(ABC):
@@ -57,6 +61,9 @@ class Predictor(ABC):
 
     takes: tuple[str, ...] = ()
     """The fields of a request that mean something here, beyond its sources."""
+
+    first_ranked: int = 0
+    """The first of the `logits` that a ranking in `values` may hold."""
 
     kept_values: tuple[str, ...] = ()
     """The values that `closing_files` needs of every prediction."""
@@ -161,6 +168,19 @@ def npy_bytes(array: Array) -> bytes:
     buffer = io.BytesIO()
     np.save(buffer, array, allow_pickle=False)
     return buffer.getvalue()
+
+
+def small_as_fields(values: Mapping[str, Any]) -> Fields:
+    return {
+        f"{name}_{index}" if np.size(value) > 1 else name: number
+        for name, value in values.items()
+        if np.size(value) <= MOST_COLUMNS
+        for index, number in enumerate(np.ravel(value).tolist())
+    }
+
+
+def large_as_files(values: Mapping[str, Any]) -> Files:
+    return {f".{k}.npy": npy_bytes(v) for k, v in values.items() if np.size(v) > MOST_COLUMNS}
 
 
 def ranked_fields(what: str, names: Sequence[str], probabilities: Array) -> Fields:

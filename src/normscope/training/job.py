@@ -28,7 +28,13 @@ from normscope.training.divergence.locate import FaultLocator
 from normscope.training.divergence.rewind import Snapshot, first_failed_step
 from normscope.training.early_stopping import is_out_of_patience
 from normscope.training.profiling import Profiler
-from normscope.training.setup import checkpoint_to_resume, open_batches, open_data, planned_steps
+from normscope.training.setup import (
+    checkpoint_to_resume,
+    open_batches,
+    open_data,
+    planned_steps,
+    sizes_of,
+)
 from normscope.training.step import TrainStep
 from normscope.training.task_probe import TaskProbe
 from normscope.training.validation import Validation
@@ -61,7 +67,8 @@ class Job:
         check_batch_divides(config, devices.replicas)
         self.data = open_data(config, earlier, devices)
         self._example = example_batch(self.data)
-        self.network = Network(config, self.data.sizes(), self._example, devices)
+        self._sizes = sizes_of(config, self.data)
+        self.network = Network(config, self._sizes, self._example, devices)
         self._checkpoint = checkpoint_to_resume(earlier) if earlier else None
         if self._checkpoint is None:
             self._load_initial_weights()  # Before the optimizer and the averages copy them.
@@ -86,7 +93,7 @@ class Job:
         graph = self.step.graph_def(self.batches.at(1))
         self._console.opening(config, self.devices.describe(), data, self._directory)
         self._console.model_summary(self.network.weights, self.network.trainable, graph)
-        description = describe_data(data.sizes(), data.assets(), self._example, data.skipped_files)
+        description = describe_data(self._sizes, data.assets(), self._example, data.skipped_files)
         with (
             stop_requests() as request,
             RunLogger(config, self._directory, self._console) as logger,
@@ -153,7 +160,7 @@ class Job:
                 scalars |= progress.note_gradient(result.gradient_norm, trainer.log_every)
                 if should_record and self._directory:
                     with logger.warning_on_failure("Describing the task"):
-                        scalars |= self._task.scores(step, shards, result.data_loss)
+                        scalars |= self._task.scores(step, shards, result.losses)
                 if step == 1:
                     logger.write_layer_order(self.step.layer_order())
                 if should_record or step % trainer.log_every == 0:

@@ -1,6 +1,6 @@
 """A group's Keras optimizer, and the names that its variables have in a checkpoint."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 import keras
 
@@ -13,7 +13,9 @@ from normscope.training.fused_adam import fuse_update
 Variables = Mapping[str, keras.Variable]
 
 
-def build_optimizer(group: Group, weights: Variables) -> keras.optimizers.Optimizer:
+def build_optimizer(
+    group: Group, weights: Variables, undecayed: Container[str] = ()
+) -> keras.optimizers.Optimizer:
     component = group.settings.component
     try:
         optimizer = build(group.key, component, learning_rate=group.settings.learning_rate)
@@ -25,9 +27,9 @@ def build_optimizer(group: Group, weights: Variables) -> keras.optimizers.Optimi
         )
     own = [weights[name] for name in group.variables]
     # Biases and norm scales are the variables with fewer than two axes.
-    vectors = [weight for weight in own if len(weight.shape) < 2]
-    if vectors:
-        optimizer.exclude_from_weight_decay(var_list=vectors)
+    spared = [weights[n] for n in group.variables if len(weights[n].shape) < 2 or n in undecayed]
+    if spared:
+        optimizer.exclude_from_weight_decay(var_list=spared)
     optimizer.build(own)
     fuse_update(optimizer)
     return optimizer

@@ -48,6 +48,13 @@ def open_data(config: Config, earlier: RunDirectory | None, devices: Devices) ->
     return data
 
 
+def sizes_of(config: Config, data: DataSource) -> dict[str, Any]:
+    """What the network is built from. The run stores it."""
+    if config.variational.variables and "train" in data.splits:
+        return data.sizes() | {"training_examples": len(data.splits["train"])}
+    return data.sizes()
+
+
 def open_batches(config: Config, data: DataSource, devices: Devices) -> Batches:
     settings: dict[str, Any] = {
         "seed": config.seed,

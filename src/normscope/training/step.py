@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class StepResult:
     loss: float
-    data_loss: float  # Without weight decay and what layers have added.
+    losses: dict[str, float]  # By term.
     gradient_norm: float | None  # Of all gradients together, if that collection is on.
     diverged: bool
     stop: bool  # Whether any worker was asked to stop.
@@ -125,6 +125,9 @@ class TrainStep:
                 collect_weights(after)
                 collect_updates(before, after)
         scalars = variable_scalars(recorder)
+        if "weights" in collector.names:
+            spreads = self.network.variational.scalars()
+            scalars |= {tag: value for tag, value in spreads.items() if collector.keeps(tag)}
         if self.updater.scales_loss:
             scalars["optimizer/loss_scale"] = loss_scale
             scalars["optimizer/skipped_steps"] = tf.identity(self.updater.skipped_steps.value)
@@ -175,12 +178,9 @@ class TrainStep:
             diverged = summary.scalars["optimizer/loss_scale"] <= 1 and not found["was_taken"]
         else:
             diverged = not np.isfinite(losses["total"])
-        data_loss = sum(
-            value for name, value in losses.items() if name in self.objective.term_names
-        )
         stop = bool(found["stop"])
         gradient_norm = float(found["gradient_norm"][0]) if found["gradient_norm"] else None
-        return StepResult(losses["total"], data_loss, gradient_norm, diverged, stop, summary)
+        return StepResult(losses["total"], losses, gradient_norm, diverged, stop, summary)
 
     def layer_order(self) -> dict[str, list[str]]:
         """The content of layers.json, which is complete after the first recording step."""

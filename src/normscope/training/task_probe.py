@@ -1,6 +1,7 @@
 """Describing a job's task from its first batches, and scoring the best constant prediction."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 import tensorflow as tf
@@ -24,6 +25,7 @@ class TaskProbe:
     def __init__(self, step: TrainStep, batches: Batches) -> None:
         self._step, self._batches, self._profile = step, batches, Profile()
         self._supervision = step.objective.loss.supervision
+        self._supervised_terms: set[str] = set()
         takes = spec_of(step.config.model).takes
         self._input_keys = {key for take in takes for key in take.split("|")}
 
@@ -49,7 +51,9 @@ class TaskProbe:
         task.has_players = any(group.minimizes for group in network.groups)
         return task
 
-    def scores(self, step: int, shards: dict[int, Arrays], own_loss: float) -> dict[str, float]:
+    def scores(
+        self, step: int, shards: dict[int, Arrays], losses: Mapping[str, float]
+    ) -> dict[str, float]:
         """The tags that set the model's loss on a step's batch beside the constant's."""
         if self._supervision is None:
             return {}
@@ -58,6 +62,7 @@ class TaskProbe:
         constant = self._profile.constant_loss(_TERM, self._labelled(_whole(shards)))
         if constant is None:
             return {}
+        own_loss = sum(value for name, value in losses.items() if name in self._supervised_terms)
         return {f"losses_sampled/{_TERM}": own_loss, f"losses_constant/{_TERM}": constant}
 
     def _add_training(self, batch: Arrays) -> None:
@@ -89,8 +94,13 @@ class TaskProbe:
 
         def loss_of(outputs: Array) -> float:
             given = {supervision.output: tf.convert_to_tensor(outputs)}
-            terms = objective.terms(tensors, given, training=True).values()
-            return sum(float(total) / float(count) for total, count in terms if float(count))
+            terms = (supervision.terms or partial(objective.terms, training=True))(tensors, given)
+            self._supervised_terms = set(terms)
+            return sum(
+                float(term.total) / float(term.count)
+                for term in terms.values()
+                if float(term.count)
+            )
 
         shape = self._step.network.ends[supervision.output].tensor.shape
         return Labelled(targets, weights, (len(targets), *shape[1:]), loss_of)

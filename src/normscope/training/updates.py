@@ -33,7 +33,8 @@ class Updater:
         self.scales_loss = config.hardware.precision == "mixed_float16"
         with devices.strategy.scope():
             self.optimizers = {
-                g.name: build_optimizer(g, network.trainable) for g in network.groups
+                g.name: build_optimizer(g, network.trainable, network.variational)
+                for g in network.groups
             }
             self.averages = {
                 name: keras.Variable(weight.numpy(), trainable=False, aggregation="none")

@@ -84,8 +84,8 @@ def numbers(cells: Array, lines: Array, where: str) -> Array:
     with_points = [text for text in texts if "." in text]
     if with_commas and with_points:
         raise UserError(
-            f"{where}: has both {with_commas[0]} and {with_points[0]}, so one of the marks may be for "
-            "thousands. Save the numbers without grouping."
+            f"{where}: has both {with_commas[0]} and {with_points[0]}, so one of the marks may be "
+            "for thousands. Save the numbers without grouping."
         )
     values = np.full(len(texts), np.nan)
     for row, text in enumerate(texts):

@@ -19,6 +19,7 @@ from normscope.families.generic.targets import Target
 from normscope.interface import Array, Arrays, Tensor, Tensors
 from normscope.serving.ops import ranked
 from normscope.serving.predictor import (
+    MOST_COLUMNS,
     Example,
     Fields,
     Files,
@@ -26,12 +27,11 @@ from normscope.serving.predictor import (
     PredictionRequest,
     Predictor,
     files_in,
-    npy_bytes,
+    large_as_files,
     photos_in,
     ranked_fields,
 )
 
-_MOST_COLUMNS = 16
 _ARRAY_SUFFIXES = (".npy", ".npz")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".jsonl")
 _GREY = np.array([0.299, 0.587, 0.114])
@@ -60,15 +60,14 @@ class _TargetPredictor(Predictor, ABC):
         if "classes" in values:
             return ranked_fields("class", values["classes"], values["probabilities"])
         what, numbers = next(iter(self._main(values).items()))
-        if numbers.size > _MOST_COLUMNS:
+        if numbers.size > MOST_COLUMNS:
             return {}
         names = self.stored["assets"].get("target_columns") or range(numbers.size)
         labels = [what] if numbers.size == 1 else [f"{what}_{name}" for name in names]
         return dict(zip(labels, numbers.ravel().tolist(), strict=True))
 
     def files(self, example: Example, values: Mapping[str, Any]) -> Files:
-        large = {} if "classes" in values else self._main(values)
-        return {f".{k}.npy": npy_bytes(v) for k, v in large.items() if v.size > _MOST_COLUMNS}
+        return {} if "classes" in values else large_as_files(self._main(values))
 
     def _main(self, values: Mapping[str, Any]) -> Arrays:
         return {name: np.asarray(value) for name, value in values.items() if name != "logits"}

@@ -3,7 +3,15 @@
 import numpy as np
 from PIL import Image
 
+from normscope.errors import UserError
 from normscope.interface import Array
+
+TURNS = 8  # Four quarter turns, each also mirrored.
+
+
+def check_turning(turned_classes: bool, flip: bool, size: tuple[int, int]) -> None:
+    if turned_classes and (flip or size[0] != size[1]):
+        raise UserError("data.turned_classes needs a square data.image_size and data.flip=false.")
 
 
 def turned(images: Array, turn: int) -> Array:
@@ -12,15 +20,15 @@ def turned(images: Array, turn: int) -> Array:
 
 
 def jittered(pairs: Array, seeds: Array, strength: float, *, flip: bool) -> Array:
-    """Moves each image of [batch, 2, height, width, 3] by an affine map of its own.
+    """Moves each image of [batch, count, height, width, 3] by an affine map of its own.
 
     Each entry of the map is off the identity's by up to `strength`, with shifts in half sides.
     What comes into view takes the colour of the image's corner.
     """
-    size = pairs.shape[3], pairs.shape[2]
+    count, size = pairs.shape[1], (pairs.shape[3], pairs.shape[2])
     centre, moved = np.array(size) / 2, np.empty_like(pairs)
-    draws = np.array([np.random.default_rng(seed).uniform(-1, 1, (2, 7)) for seed in seeds])
-    linear = np.eye(2) + strength * draws[..., :4].reshape(-1, 2, 2, 2)
+    draws = np.array([np.random.default_rng(seed).uniform(-1, 1, (count, 7)) for seed in seeds])
+    linear = np.eye(2) + strength * draws[..., :4].reshape(-1, count, 2, 2)
     if flip:
         linear[..., 0] *= np.where(draws[..., 6:] < 0, -1, 1)
     shifts = centre * (1 + strength * draws[..., 4:6]) - linear @ centre

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from normscope.data.folders import as_folder, contents, entries, image_files, subfolders, walk
 from normscope.data.holdout import split_named
+from normscope.data.images import ImageStore
 from normscope.data.text import read_text
 from normscope.errors import UserError, some_of
 
@@ -27,9 +28,10 @@ class ClassFolders:
     splits: dict[str, Path]
     runs: Path | None = None  # Omniglot's `all_runs`.
     _read: dict[str, Classes] = field(default_factory=dict)
+    needs_classes: bool = True  # Without, images may also lie directly in a split's folder.
 
     @classmethod
-    def find(cls, root: Path) -> "ClassFolders":
+    def find(cls, root: Path, *, needs_classes: bool = True) -> "ClassFolders":
         folder = as_folder(root)
         # An unpacked folder wins over the zip that lies beside it.
         zips = {p.stem.lower(): p for p in entries(folder) if p.suffix.lower() == ".zip"}
@@ -38,18 +40,18 @@ class ClassFolders:
         for name, path in named.items():
             split = _OMNIGLOT_SPLITS.get(name) or split_named(name)
             # A folder of images is a class, even if it is called `train`.
-            is_split = split and (path.is_file() or subfolders(path))
+            is_split = split and (path.is_file() or subfolders(path) or not needs_classes)
             if split and is_split and splits.setdefault(split, path) != path:
                 raise UserError(
                     f"{splits[split]} and {path.name} both look like the {split} split."
                 )
         if "train" not in splits:
-            return cls({"train": folder})
+            return cls({"train": folder}, needs_classes=needs_classes)
         runs = named.get("all_runs")
         unused = [p.name for p in named.values() if p not in (runs, *splits.values())]
         if unused:
             log.warning("%s: not a split with classes, so left out: %s.", root, some_of(unused))
-        return cls(splits, runs)
+        return cls(splits, runs, needs_classes=needs_classes)
 
     def classes(self, split: str) -> Classes:
         if split not in self.splits:
@@ -60,7 +62,12 @@ class ClassFolders:
                 top = as_folder(top)
             images = {folder: image_files(folder) for folder in walk(top) if folder.is_dir()}
             found = {f.relative_to(top).as_posix(): paths for f, paths in images.items() if paths}
-            if len(found) < (2 if split == "train" else 1):
+            if not self.needs_classes:
+                loose = image_files(top)
+                found |= {".": loose} if loose else {}
+                if not found:
+                    raise UserError(f"{top} should hold images, but has: {contents(top)}.")
+            elif len(found) < (2 if split == "train" else 1):
                 raise UserError(
                     f"{self.splits[split]} should hold a subfolder of images for each of two or "
                     f"more classes, but has: {contents(top)}."
@@ -75,6 +82,11 @@ class ClassFolders:
         for paths in classes:
             paths[:] = [path for path in paths if path not in bad]
         return sorted(bad)
+
+    def leave_out_bad_images(self, size: tuple[int, int]) -> list[Path]:
+        return self.leave_out(
+            lambda paths: ImageStore(paths, size, cached=False, skip_bad=True).skipped.values()
+        )
 
     def official_episodes(self) -> list[Episode]:
         if self.runs is None:

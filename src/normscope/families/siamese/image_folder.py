@@ -1,4 +1,4 @@
-"""`data=image_folder`: classes for classification, or identities for pairs."""
+"""`data=image_folder`: classes to classify, to pair or to learn from a few images."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -7,6 +7,7 @@ import numpy as np
 
 from normscope.data.holdout import held_out
 from normscope.errors import UserError, some_of
+from normscope.families.meta.episodes import EpisodeData
 from normscope.families.siamese.folders import ClassFolders
 from normscope.families.siamese.pairs import PairData
 from normscope.families.taskonomy.source import TaskData
@@ -15,33 +16,58 @@ from normscope.families.taskonomy.views import Views
 from normscope.interface import DataSource
 
 
-class _Pairs(NamedTuple):
-    gives: tuple[str, ...] = ("images", "identities")
-    loss: str = "in_batch"
+class _UnseenClasses(NamedTuple):
+    gives: tuple[str, ...]
+    loss: str
 
 
 PAIR_KEYS = ("ways", "episodes", "jitter", "turned_classes", "family_run")
 _VIEW_TASKS = {"classification": CLASSIFICATION, **IMAGE_TASKS}
-TASKS = {"pairs": _Pairs(), **_VIEW_TASKS}
+TASKS = {
+    "pairs": _UnseenClasses(("images", "identities"), "in_batch"),
+    **_VIEW_TASKS,
+    "episodes": _UnseenClasses(
+        ("support_inputs", "support_targets", "query_inputs", "label"), "few_shot"
+    ),
+}
+_USUAL = {"pairs": {"ways": 20, "episodes": 50}, "episodes": {"ways": 5, "episodes": 600}}
 
 
 def load(
-    *, root: str, task: str, validation_fraction: float, test_fraction: float, **options: Any
+    *,
+    root: str,
+    task: str,
+    validation_fraction: float,
+    test_fraction: float,
+    shots: int = 1,
+    **options: Any,
 ) -> DataSource:
-    folders, fractions = ClassFolders.find(Path(root)), (validation_fraction, test_fraction)
+    folders = ClassFolders.find(Path(root), needs_classes=task != "colorization")
+    fractions = (validation_fraction, test_fraction)
     for_pairs = {key: options.pop(key) for key in PAIR_KEYS}
-    if task != "pairs":
+    if shots != 1 and task != "episodes":
+        raise UserError(f"data.shots is for data.task=episodes, not for {task}.")
+    if task in _VIEW_TASKS:
         if for_pairs["jitter"] or for_pairs["turned_classes"]:
-            raise UserError(f"data.jitter and data.turned_classes are for pairs, not for {task}.")
+            raise UserError(
+                f"data.jitter and data.turned_classes are for pairs and episodes, not for {task}."
+            )
         views = ClassViews(folders, *fractions, cache=options["cache"])
         if task == "classification":
             views.require_known_classes()
         return TaskData(views, task, _VIEW_TASKS[task], **options)
     if options["representations"] or options["train_split"] != "train":
-        raise UserError("data.task=pairs takes neither data.representations nor data.train_split.")
+        raise UserError(
+            f"data.task={task} takes neither data.representations nor data.train_split."
+        )
     shared = {key: options[key] for key in ("image_size", "cache", "flip")}
     shared["skip_bad_images"] = options.get("skip_bad_images", False)
-    return PairData(folders, fractions=fractions, **for_pairs, **shared)
+    shared |= for_pairs | {key: for_pairs[key] or usual for key, usual in _USUAL[task].items()}
+    if task == "pairs":
+        return PairData(folders, fractions=fractions, **shared)
+    if shared.pop("family_run") != 1:
+        raise UserError("data.family_run is for data.task=pairs, not for episodes.")
+    return EpisodeData(folders, fractions=fractions, shots=shots, **shared)
 
 
 class ClassViews(Views):

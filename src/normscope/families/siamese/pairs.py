@@ -9,16 +9,13 @@ import numpy as np
 
 from normscope.data.cache import digest
 from normscope.data.fingerprints import warn_of_shared_images
-from normscope.data.holdout import held_out
 from normscope.data.images import ImageStore, image_size_of
 from normscope.data.pictures import captioned, enlarged
-from normscope.errors import UserError, some_of
-from normscope.families.siamese.augmentation import jittered, turned
+from normscope.families.siamese.augmentation import TURNS, check_turning, jittered, turned
+from normscope.families.siamese.class_splits import class_splits, family_of
 from normscope.families.siamese.folders import Classes, ClassFolders, Episode
 from normscope.families.siamese.scoring import OneShotScorer
 from normscope.interface import Array, Arrays, DataSource, FrozenEncoder, Sample, Scorer, Split
-
-_TURNS = 8  # Four quarter turns, each also mirrored.
 
 
 class PairData(DataSource):
@@ -43,16 +40,13 @@ class PairData(DataSource):
         skip_bad_images: bool = False,
     ) -> None:
         size = image_size_of(image_size)
-        if turned_classes and (flip or size[0] != size[1]):
-            raise UserError(
-                "data.turned_classes needs a square data.image_size and data.flip=false."
-            )
+        check_turning(turned_classes, flip, size)
         official = folders.official_episodes()
         if skip_bad_images:  # Before any episode is drawn.
-            self.skipped_files = folders.leave_out(
-                lambda paths: ImageStore(paths, size, cached=False, skip_bad=True).skipped.values()
-            )
-        classes = _class_splits(folders, *fractions, bool(official))
+            self.skipped_files = folders.leave_out_bad_images(size)
+        classes = class_splits(
+            folders, *fractions, task="pairs", classes=2, images=2, with_test=not official
+        )
         trained = classes.pop("train")
         self._episodes = {s: _draw_episodes(c, s, ways, episodes) for s, c in classes.items() if c}
         if official:
@@ -70,7 +64,7 @@ class PairData(DataSource):
         self._take, self._key = self._images.take, "images"
         self._jitter, self._turned, self._flip = jitter, turned_classes, flip
         counts = [len(paths) for paths in trained.values()]
-        turns = _TURNS if turned_classes else 1
+        turns = TURNS if turned_classes else 1
         training = {"train": _TrainingPairs(self, trained, turns, family_run)} if counts else {}
         self.splits = training | {
             split: _FixedPairs(self, pairs) for split, pairs in self._pairs.items()
@@ -120,7 +114,7 @@ class PairData(DataSource):
         images, identities = self._take(pairs), self._classes[pairs].astype(np.int32)
         if turns is not None and self._turned:
             images = np.array([turned(*example) for example in zip(images, turns, strict=True)])
-            identities = identities * _TURNS + turns[:, None].astype(np.int32)
+            identities = identities * TURNS + turns[:, None].astype(np.int32)
         if seeds is not None and (self._jitter or self._flip):
             images = jittered(images, seeds, self._jitter, flip=self._flip)
         return {self._key: images, "identities": identities}
@@ -136,7 +130,7 @@ class _TrainingPairs(Split):
         counts = [len(paths) for paths in classes.values()]
         self._data, self._counts, self._family_run = data, np.repeat(counts, counts), family_run
         self._starts = np.repeat(np.cumsum(counts) - counts, counts)
-        families = np.unique(list(map(_family, classes)), return_inverse=True)[1].repeat(counts)
+        families = np.unique(list(map(family_of, classes)), return_inverse=True)[1].repeat(counts)
         self._families = np.concatenate([families * turns + turn for turn in range(turns)])
 
     def __len__(self) -> int:
@@ -168,49 +162,11 @@ class _FixedPairs(Split):
         return self._data.load(self._pairs[indices], None)
 
 
-def _family(name: str) -> str:
-    """The folder above a class, such as its alphabet."""
-    return name.rpartition("/")[0]
-
-
-def _class_splits(
-    folders: ClassFolders, validation: float, test: float, has_runs: bool
-) -> dict[str, Classes]:
-    names = ["train", "validation"] if has_runs else ["train", "validation", "test"]
-    splits = {
-        split: {name: paths for name, paths in folders.classes(split).items() if len(paths) > 1}
-        for split in names
-    }
-    train = splits["train"]
-    for split in names[1:]:
-        seen = [name for name in splits[split] if name in train]
-        if seen:
-            raise UserError(
-                f"data.task=pairs scores unseen classes, but {some_of(seen)} are in both train "
-                f"and {split}. Point data.root at a folder without splits."
-            )
-    # Whole families are held out where there are enough, as Omniglot's own split does.
-    group = _family if len(set(map(_family, train))) >= 10 else str
-    for split, fraction in (("test", test), ("validation", validation)):
-        if split in splits and split not in folders.splits:
-            least = 2 / max(len(train), 2) if group is str and fraction else 0
-            chosen = held_out(map(group, train), max(fraction, least), split)
-            splits[split] = {n: train.pop(n) for n in list(train) if group(n) in chosen}
-    for split, classes in splits.items():
-        if len(classes) < 2 and (classes or (split == "train" and test < 1)):
-            advice = "Add classes, or set data.validation_fraction=0"
-            raise UserError(
-                f"data.task=pairs needs two classes of two or more images in each split, but "
-                f"{split} has {len(classes)}. {advice}."
-            )
-    return splits
-
-
 def _draw_episodes(classes: Classes, split: str, ways: int, count: int) -> list[Episode]:
     """Within one family where any is large enough, which is harder. The run's seed has no say."""
     families = defaultdict(list)
     for name in classes:
-        families[_family(name)].append(name)
+        families[family_of(name)].append(name)
     pools = [names for names in families.values() if len(names) >= ways] or [list(classes)]
     generator, episodes = np.random.default_rng(len(split)), []
     for number in range(count):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from normscope.families.taskonomy import jigsaw
+from normscope.families.taskonomy import colours, jigsaw
 from normscope.families.taskonomy.views import Views
 from normscope.interface import Array
 
@@ -102,6 +102,7 @@ class Inputs:
 IMAGE = Inputs()
 NOISY_IMAGE = Inputs(alter=_noisy)
 HOLED_IMAGE = Inputs(alter=_holed)
+GREY_IMAGE = Inputs(alter=lambda image, seed, size: colours.greyed(image))
 TILES = Inputs(9, alter=jigsaw.tiles, zoom=2)  # Taskonomy's 512 pixels, for tiles of 256.
 FIXATED_PAIR = Inputs(2, _fixated(2), needs="two views of one point")
 FIXATED_TRIPLE = Inputs(3, _fixated(3), needs="three views of one point")

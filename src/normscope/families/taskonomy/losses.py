@@ -4,6 +4,7 @@ from typing import ClassVar
 
 import tensorflow as tf
 
+from normscope.families.taskonomy.colour_ops import soft_bins
 from normscope.interface import Loss, LossTerm, Supervision, Tensor, Tensors
 
 
@@ -127,6 +128,18 @@ class PixelSoftmax(WeightedLoss):
 
     def term(self, batch: Tensors, outputs: Tensors) -> LossTerm:
         return masked_term(_label_costs(batch["label_map"], outputs["prediction"]), batch["mask"])
+
+
+class ColourSoftmax(WeightedLoss):
+    """Cross-entropy against each pixel's nearest colour bins, times its weight in `mask`."""
+
+    name = "colour_softmax"
+    supervision = Supervision("prediction", "bin", "sparse", mask="mask")
+
+    def term(self, batch: Tensors, outputs: Tensors) -> LossTerm:
+        bins, shares = soft_bins(batch["colours"])
+        logarithms = tf.gather(tf.nn.log_softmax(outputs["prediction"]), bins, batch_dims=3)
+        return masked_term(-tf.reduce_sum(shares * logarithms, -1, keepdims=True), batch["mask"])
 
 
 class PixelPair(WeightedLoss):

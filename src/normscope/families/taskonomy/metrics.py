@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from normscope.data.ranking import roc_auc
+from normscope.families.taskonomy import colours
 from normscope.families.taskonomy.geometry import (
     degrees_between,
     degrees_between_rotations,
@@ -105,6 +106,21 @@ def _image(truth: Arrays, prediction: Array) -> Arrays:
     return {"psnr_db": -10 * np.log10(np.maximum(errors, 1e-10))}
 
 
+def _colours(truth: Arrays, logits: Array) -> Arrays:
+    """Each measure comes with that of a constant answer: grey, or the bins' frequencies."""
+    ours, bins = colours.mean_colours(logits), truth["bin"]
+    shifted = logits - logits.max(axis=-1, keepdims=True)
+    chosen = np.take_along_axis(shifted, bins[..., None], axis=-1)[..., 0]
+    by_pixel = {
+        "ab_error": np.linalg.norm(ours - truth["colours"], axis=-1),
+        "ab_error_grey": np.linalg.norm(truth["colours"], axis=-1),
+        "cross_entropy": np.log(np.exp(shifted).sum(axis=-1)) - chosen,
+        "cross_entropy_prior": -np.log(truth["frequency"]),
+        "accuracy": logits.argmax(axis=-1) == bins,
+    }
+    return {name: values.mean(axis=(1, 2)) for name, values in by_pixel.items()}
+
+
 def _segments(truth: Arrays, embeddings: Array) -> Arrays:
     """How well the distance between two pixels' vectors tells whether they share a segment."""
     areas = []
@@ -146,5 +162,6 @@ DEPTH = Metric(_depth)
 NORMALS = Metric(_normals)
 VALUES = Metric(_values)
 IMAGE = Metric(_image)
+COLOURS = Metric(_colours)
 SEGMENTS = Metric(_segments)
 PIXEL_CLASSES = Metric(_pixel_classes, _mean_iou)

@@ -1,9 +1,10 @@
 """A task's example for the dashboards: the input, and the target beside the prediction."""
 
 import numpy as np
+from PIL import Image
 
 from normscope.data.pictures import captioned, coloured, enlarged, label_colours
-from normscope.families.taskonomy import metrics
+from normscope.families.taskonomy import colours, metrics
 from normscope.families.taskonomy.tasks import ViewTask
 from normscope.families.taskonomy.views import Views
 from normscope.interface import Array, Arrays, Sample
@@ -35,12 +36,25 @@ def draw(
             "prediction": _in_words(prediction, task, views),
         }
         lines = [f"target: {fields['target']}", f"model: {fields['prediction']}"]
+    elif task.metric is metrics.COLOURS:
+        answers = (truth["colours"], colours.mean_colours(prediction))
+        panels += [colorized(panels[0], answer) for answer in answers]
+        lines = ["input | target | prediction"]
     else:
         maps = _map_panels(truth, prediction, task)
         panels += [enlarged(panel) for panel in maps]
         lines = ["input | target | prediction" if len(maps) == 2 else "input | pixel embeddings"]
     is_wrong = fields["accuracy"] == 0 if prediction.ndim == 1 and "accuracy" in fields else None
     return Sample(captioned(panels, [*lines, scores], is_wrong), fields, is_wrong)
+
+
+def colorized(image: Array, ab: Array) -> Array:
+    """The image's own lightness, with the colours `ab` enlarged to its size."""
+    lab = colours.to_lab(image)
+    for channel in (1, 2):
+        small = Image.fromarray(ab[..., channel - 1].astype(np.float32))
+        lab[..., channel] = small.resize(image.shape[1::-1], Image.Resampling.BILINEAR)
+    return colours.to_rgb(lab)
 
 
 def _in_words(values: Array, task: ViewTask, views: Views) -> str:

@@ -11,8 +11,8 @@ from PIL import Image
 from normscope.data.images import image_size_of
 from normscope.data.pictures import coloured, label_colours
 from normscope.errors import UserError
-from normscope.families.taskonomy import maps, metrics
-from normscope.families.taskonomy.pictures import principal_colours
+from normscope.families.taskonomy import colour_ops, maps, metrics
+from normscope.families.taskonomy.pictures import colorized, principal_colours
 from normscope.families.taskonomy.tasks import ViewTask
 from normscope.interface import Array, Arrays, Tensors
 from normscope.serving.depth_files import depth_files
@@ -80,6 +80,8 @@ class TaskPredictor(Predictor):
             return {"classes": classes, "probabilities": probabilities, "logits": prediction}
         if kind == "label_map":
             return {"labels": tf.argmax(prediction, -1, tf.int32), "logits": prediction}
+        if kind == "colours":
+            return {"ab": colour_ops.mean_colours(prediction)}
         published = self._task.target.scale
         if published:  # An imported run has no scale of its own.
             mean, std = (
@@ -107,6 +109,9 @@ class TaskPredictor(Predictor):
         size = example.context.size
         if "depth" in values:
             return depth_files(values["depth"], size)
+        if "ab" in values:
+            photo = colorized(example.context.pixels(size), np.nan_to_num(values["ab"]))
+            return {".npy": npy_bytes(values["ab"]), ".colour.png": png_bytes(photo)}
         if "labels" in values:
             labels = values["labels"]
             kind = np.uint8 if values["logits"].shape[-1] <= 256 else np.uint16

@@ -67,6 +67,7 @@ class TaskData(DataSource):
         self._scale = task.target.scale
         if self._scale and standardize == "fitted" and not only_scored:
             self._scale = self._fitted_scale(len(self._scale.mean))
+        self._prior = self._fitted_prior(needed)
         if needed == "validation":
             self._examples["train"] = self._examples.pop("validation")
         self.splits = {s: _Examples(self, e) for s, e in self._examples.items() if len(e.anchors)}
@@ -81,17 +82,19 @@ class TaskData(DataSource):
     def sizes(self) -> dict[str, Any]:
         scale = {key: list(v) for key, v in self._scale._asdict().items()} if self._scale else {}
         target = {"kind": self.task.gives[-1], "shape": [*self._answers.shape], **scale}
+        sizes = {"target": target, "task_loss": self.task.loss}
         if self.views.labels is None or "train" not in self._examples:
-            return {"target": target}
+            return sizes
         labels = self.views.labels[self._examples["train"].anchors]
         counts = np.bincount(labels, minlength=len(self.views.class_names))
-        return {"target": target, "class_counts": counts.tolist()}
+        return sizes | {"class_counts": counts.tolist()}
 
     def assets(self) -> dict[str, Any]:
         described = self.sizes()["target"]
         scale = {key: described[key] for key in Scale._fields if key in described}
         classes = list(self.views.class_names)
-        return {"task": self._name, "classes": classes, "encoders": self._encoder_keys, **scale}
+        fitted = scale | ({"prior": self._prior} if self._prior else {})
+        return {"task": self._name, "classes": classes, "encoders": self._encoder_keys, **fitted}
 
     def adopt(self, assets: Mapping[str, Any]) -> None:
         if not assets:  # An imported run, which the original's constants were used for.
@@ -105,6 +108,7 @@ class TaskData(DataSource):
                 f"data.representations ({some_of(map(str, self._runs)) or 'empty'}) has other "
                 "encoders than the run was trained on. Has a source been trained further?"
             )
+        self._prior = assets.get("prior", [])
         if self._scale:
             self._scale = Scale(tuple(assets["mean"]), tuple(assets["std"]))
         if self.views.labels is not None:
@@ -139,7 +143,7 @@ class TaskData(DataSource):
     ) -> list[Sample]:
         examples = self._examples[split]
         asked = self._request(examples, indices, indices)
-        truth, images = self._answers.load(asked), self._seen(asked)
+        truth, images = self._truth(asked), self._seen(asked)
         prediction = self.restored(outputs["prediction"])
         measured = self.task.metric.measure(truth, prediction)
         samples = []
@@ -156,7 +160,7 @@ class TaskData(DataSource):
     def load(self, examples: Examples, indices: Array, seeds: Array | None) -> Arrays:
         # Evaluation draws from each example's index, so that every pass sees the same.
         asked = self._request(examples, indices, indices if seeds is None else seeds)
-        batch, kind = self._answers.load(asked), self.task.target.kind
+        batch, kind = self._truth(asked), self.task.target.kind
         if self._scale:
             batch[kind] = self._scale.applied(batch[kind])
         batch = {k: v.astype(np.float32) if v.dtype == float else v for k, v in batch.items()}
@@ -194,11 +198,22 @@ class TaskData(DataSource):
         altered = np.array([alter(image, seed, self._size) for image, seed in pairs])
         return altered.reshape(len(altered), self.task.sees.count, *self._size, 3)
 
-    def _fitted_scale(self, channels: int) -> Scale:
-        examples = self._examples["train"]
+    def _truth(self, asked: TargetRequest) -> Arrays:
+        truth, prior = self._answers.load(asked), self.task.target.prior
+        return truth | prior.apply(truth, np.array(self._prior)) if prior else truth
+
+    def _some_targets(self, split: str) -> Arrays:
+        examples = self._examples[split]
         count = min(len(examples.anchors), _FITTED_ON)
         indices = np.arange(count) * len(examples.anchors) // count
-        truth = self._answers.load(self._request(examples, indices, indices))
+        return self._answers.load(self._request(examples, indices, indices))
+
+    def _fitted_prior(self, split: str) -> list[float]:
+        prior = self.task.target.prior
+        return prior.fit(self._some_targets(split)) if prior else []
+
+    def _fitted_scale(self, channels: int) -> Scale:
+        truth = self._some_targets("train")
         values = truth[self.task.target.kind].reshape(-1, channels)
         if "mask" in truth:
             values = values[truth["mask"].ravel() != 0]

@@ -6,15 +6,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
+from normscope.data.images import resized_rgb
 from normscope.errors import UserError, some_of
-from normscope.families.taskonomy import jigsaw, maps
+from normscope.families.taskonomy import colours, jigsaw, maps
 from normscope.families.taskonomy.geometry import Cameras, Scale
 from normscope.families.taskonomy.views import Encoding, Views
 from normscope.interface import Array, Arrays
 
 _READING_VERSION = 2  # Part of the cache keys: raise it when a reader changes its result.
 _SEGMENT_PIXELS, _EMBEDDING_DIM = 300, 64
+_COLOUR_SHRINKAGE = 4
 _HOME_PLACES = (
     *(3, 23, 25, 26, 28, 37, 43, 45, 51, 52, 56, 61, 63, 88, 89, 93, 95, 100, 102, 106, 121, 124),
     *(126, 129, 131, 133, 135, 156, 165, 176, 177, 179, 182, 203, 208, 215, 217, 228, 240, 241),
@@ -37,12 +40,20 @@ class Answers(NamedTuple):
     load: Callable[[TargetRequest], Arrays]
 
 
+class Prior(NamedTuple):
+    """Statistics of the training targets, which a run stores, and what they add to a batch."""
+
+    fit: Callable[[Arrays], list[float]]
+    apply: Callable[[Arrays, Array], Arrays]
+
+
 @dataclass(frozen=True)
 class Target:
     kind: str
     open: Callable[[Views, Size], Answers]
     scale: Scale | None = None  # The original's, for a target that is standardised.
     mirrors: bool = False  # Whether a mirrored image simply has the mirrored target.
+    prior: Prior | None = None
 
 
 def geometric(compute: Callable[[Cameras], Array], size: int, scale: Scale | None) -> Target:
@@ -154,6 +165,17 @@ def _image(views: Views, size: Size) -> Answers:
     return Answers((*size, 3), lambda asked: _unmasked(asked.images() / np.float32(127.5) - 1))
 
 
+def _colours(views: Views, size: Size) -> Answers:
+    """Lab's a and b, at a quarter of the image's size."""
+    height, width = (-(-side // _COLOUR_SHRINKAGE) for side in size)
+
+    def load(asked: TargetRequest) -> Arrays:
+        small = [resized_rgb(Image.fromarray(image), (height, width)) for image in asked.images()]
+        return {"colours": colours.to_lab(np.array(small))[..., 1:]}
+
+    return Answers((height, width, len(colours.BINS)), load)
+
+
 def _class(views: Views, size: Size) -> Answers:
     labels = np.asarray(views.labels, np.int32)
     return Answers((len(views.class_names),), lambda asked: {"label": labels[asked.rows[:, 0]]})
@@ -170,6 +192,9 @@ def _permutation(views: Views, size: Size) -> Answers:
 
 SEMANTIC = Target("label_map", _semantic, mirrors=True)
 IMAGE = Target("map", _image, mirrors=True)
+COLOURS = Target(
+    "colours", _colours, mirrors=True, prior=Prior(colours.bin_frequencies, colours.by_frequency)
+)
 CLASS = Target("label", _class, mirrors=True)
 SAME_POINT = Target("label", _same_point)
 PERMUTATION = Target("label", _permutation)

@@ -57,6 +57,7 @@ TASKS = {
     "autoencoder":      ViewTask(targets.IMAGE, "masked_l1", metrics.IMAGE),
     "denoise":          ViewTask(targets.IMAGE, "masked_l1", metrics.IMAGE, inputs.NOISY_IMAGE),
     "inpainting_whole": ViewTask(targets.IMAGE, "masked_l1", metrics.IMAGE, inputs.HOLED_IMAGE),
+    "colorization":     ViewTask(targets.COLOURS, "colour_softmax", metrics.COLOURS, inputs.GREY_IMAGE),
     "segment2d":        ViewTask(segments("segment_unsup2d"), "pixel_pair", metrics.SEGMENTS),
     "segment25d":       ViewTask(segments("segment_unsup25d"), "pixel_pair", metrics.SEGMENTS),
     "segmentsemantic":  ViewTask(targets.SEMANTIC, "pixel_softmax", metrics.PIXEL_CLASSES),
@@ -68,6 +69,7 @@ CLASSIFICATION = ViewTask(targets.CLASS, "sparse_softmax", metrics.CLASSES)
 _NOT_RENDERED = ("class_1000", "class_places", "curvature", "keypoint2d", "keypoint3d")
 ROOM_TASKS = {name: task for name, task in TASKS.items() if name not in _NOT_RENDERED}
 IMAGE_TASKS = {
-    name: TASKS[name] for name in ("autoencoder", "denoise", "inpainting_whole", "jigsaw")
+    name: TASKS[name]
+    for name in ("autoencoder", "denoise", "inpainting_whole", "jigsaw", "colorization")
 }
 PAIRED_TASKS = {name: TASKS[name] for name in ("rgb2depth", "rgb2sfnorm", "segmentsemantic")}

@@ -1,11 +1,13 @@
 """The names that Taskonomy's TensorFlow 1 code gave to its variables."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from normscope.errors import UserError, some_of
+from normscope.families.taskonomy.colours import BINS
 from normscope.families.taskonomy.geometry import FIXATED_POSE_SCALE
 from normscope.interface import Arrays
 from normscope.patterns import rewritten
@@ -34,6 +36,8 @@ def describe(model: Mapping[str, Any], shapes: Shapes) -> tuple[dict[str, Any], 
     if kind == "Constant":
         shape = shape_of("constant_prediction")
         target = {"kind": "vector" if len(shape) == 2 else "map", "shape": shape[len(shape) == 2 :]}
+    elif kind == "EncoderDecoder" and "decoder/conv_extra/weights" in shapes:
+        target = {"kind": "colours", "shape": [_SIDE // 4, _SIDE // 4, len(BINS)]}
     elif kind == "EncoderDecoder":
         channels = shape_of("decoder/decoder_output/biases")[0]
         target = {"kind": "map", "shape": [_SIDE, _SIDE, channels]}
@@ -53,6 +57,11 @@ def describe(model: Mapping[str, Any], shapes: Shapes) -> tuple[dict[str, Any], 
         batch = {"representation": np.zeros([*lead, _GRID, _GRID, width], np.float32)}
     else:
         batch = {"images" if images > 1 else "image": np.zeros([*lead, _SIDE, _SIDE, 3], np.uint8)}
+    if "discriminator/conv1/weights" in shapes:  # The loss that holds it is built on a target.
+        *size, channels = target["shape"]
+        channels = 2 if target["kind"] == "colours" else channels
+        batch[target["kind"]] = np.zeros([1, *size, channels], np.float32)
+        batch["mask"] = np.ones([1, *size, 1], np.float32)
     return {"target": target}, batch
 
 
@@ -63,6 +72,7 @@ def source_name(model: Mapping[str, Any], sizes: Mapping[str, Any], name: str) -
     prefix = _ENCODER_PREFIXES[_class_name(model)]
     rules: list[tuple[str, Any]] = [
         (r"/block(\d)_(\d+)/", lambda m: f"/block{m[1]}/unit_{int(m[2]) + 1}/bottleneck_v1/"),
+        (r"^loss/", ""),
         (r"^backbone/", f"{prefix}encoder/"),
         (r"^compress/", f"{prefix}compress1/"),
         (r"^decoder/output/", "decoder/decoder_output/"),
@@ -75,9 +85,17 @@ def source_name(model: Mapping[str, Any], sizes: Mapping[str, Any], name: str) -
         (r"/second_(\d)/", r"/second_rep_conv_\1/"),
         (r"/norm/", "/BatchNorm/"),
         (r"(/conv)?/kernel$", "/weights"),
-        (r"/bias$", "/biases"),
+        (r"(/conv)?/bias$", "/biases"),
     ]
+    if sizes["target"]["kind"] == "colours":
+        rules.append((r"^(decoder/\w*conv)(\d+)/", _colorization_layer))
     return rewritten(name, rules)
+
+
+def _colorization_layer(match: re.Match[str]) -> str:
+    """The original slips an unnumbered layer in after its sixth."""
+    number = int(match[2])
+    return f"{match[1]}{'_extra' if number == 7 else number - (number > 7)}/"
 
 
 def _class_name(model: Mapping[str, Any]) -> str:

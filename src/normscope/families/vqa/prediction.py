@@ -40,6 +40,7 @@ class VqaPredictor(Predictor):
     """A run that was trained on precomputed features takes .npy files in place of images."""
 
     takes = ("questions",)
+    first_ranked = 1  # Class 0 is padding.
 
     def __init__(
         self, data: Mapping[str, Any], stored: Mapping[str, Any], top: int, task: Any = None
@@ -96,8 +97,9 @@ class VqaPredictor(Predictor):
         return _Preprocessor(self)
 
     def values(self, outputs: Tensors, end_points: Tensors) -> Tensors:
-        # Class 0 is padding.
-        answers, probabilities = ranked(outputs["logits"], self.vocabulary.answers, self.top, 1)
+        answers, probabilities = ranked(
+            outputs["logits"], self.vocabulary.answers, self.top, self.first_ranked
+        )
         values = {"answers": answers, "probabilities": probabilities, "logits": outputs["logits"]}
         if "attention" in end_points:
             values["attention"] = tf.cast(end_points["attention"], tf.float32)

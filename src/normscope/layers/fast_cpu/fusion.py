@@ -40,11 +40,12 @@ def is_on_cpu() -> bool:
     return _enabled and not tf.config.get_visible_devices("GPU")
 
 
-def fused(learnt: int | None = None) -> Callable[[F], F]:
+def fused(learnt: int | None = None, *, whatever_the_size: bool = False) -> Callable[[F], F]:
     """For a pure function of tensors, whose other arguments are keywords.
 
-    The first tensor's size decides. Only the first `learnt` get a gradient, by default all. It
-    computes the function again, which costs less than keeping the intermediates in memory.
+    The first tensor's size decides, unless a loop of many small ops repays it `whatever_the_size`.
+    Only the tensors `[:learnt]` get a gradient, by default all. It computes the function again,
+    which costs less than keeping the intermediates in memory.
     """
 
     def decorate(function: F) -> F:
@@ -54,7 +55,8 @@ def fused(learnt: int | None = None) -> Callable[[F], F]:
 
         @wraps(function)
         def chosen(*tensors: Tensor, **settings: Any) -> Any:
-            if not (is_large(tensors[0]) and is_training_graph_on_cpu()):
+            is_worth_it = whatever_the_size or is_large(tensors[0])
+            if not (is_worth_it and is_training_graph_on_cpu()):
                 return function(*tensors, **settings)
             return compiled(tuple(settings.items()))(*map(tf.convert_to_tensor, tensors))
 
@@ -76,8 +78,9 @@ def _compiled(function: Callable[..., Any], learnt: int | None) -> Callable[...,
 
     @tf.custom_gradient
     def both(*tensors: Tensor) -> Any:
+        traced = forward.get_concrete_function(*tensors)  # A tape inside it must not be paused.
         with tapes_paused():  # Else TensorFlow builds a gradient function of its own as well.
-            outputs = forward(*tensors)
+            outputs = traced(*tensors)
         return outputs, lambda *upstream: backward(tensors, upstream)
 
     return both

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from normscope.backbones.base import Backbone, ConvNorm
 from normscope.errors import UserError
+from normscope.families.taskonomy.colour_ops import lightness
 from normscope.families.taskonomy.models.transfer import PixelTransfer, RepresentationTransfer
 from normscope.interface import Tensor, Tensors
 from normscope.internals.keras import sublayers
@@ -45,7 +46,7 @@ class EncoderModel(Composite):
             self.transfer = PixelTransfer(pixels_grid)
         self._reads_stored = decoder_only and transfer != "pixels"
         self._target_shape, self._weight_decay = tuple(target["shape"]), weight_decay
-        self._regularized = False
+        self._colorizes, self._regularized = target.get("kind") == "colours", False
 
     def predict(self, representations: list[Tensor], training: bool) -> Tensors:
         raise NotImplementedError
@@ -56,6 +57,9 @@ class EncoderModel(Composite):
     def encode(self, images: Tensor) -> Tensor:
         """The representation that other tasks transfer from."""
         assert self.backbone is not None
+        if self._colorizes:
+            images = 2.55 * lightness(images)  # In 0..255, as a backbone takes its pixels.
+            images = images if self.backbone.takes_one_channel else tf.repeat(images, 3, axis=-1)
         return self._compressed(self.backbone(images))
 
     def call(self, batch: Tensors, training: bool = False) -> Tensors:

@@ -31,7 +31,12 @@ class EncoderDecoder(EncoderModel):
         super().__init__(**common)
         self._final_tanh = final_tanh
         self.dropout = keras.layers.Dropout(dropout, name="dropout")
-        self.decoder = Decoder(decoder_widths, upsampling_layers, self._target_shape[-1])
+        self.decoder = Decoder(
+            decoder_widths,
+            upsampling_layers,
+            self._target_shape[-1],
+            self._target_shape[:2] if self._colorizes else None,
+        )
 
     def predict(self, representations: list[Tensor], training: bool) -> Tensors:
         x = self.decoder(self.dropout(representations[0], training=training))
@@ -41,10 +46,21 @@ class EncoderDecoder(EncoderModel):
 
 
 class Decoder(Composite):
-    """3x3 layers `conv2`, `conv3`, ... Those in `upsampling` are `deconv<n>`, of stride 2."""
+    """3x3 layers `conv2`, `conv3`, ... Those in `upsampling` are `deconv<n>`, of stride 2.
 
-    def __init__(self, widths: Sequence[int], upsampling: Sequence[int], channels: int) -> None:
+    With `pixelwise_size`, the output layer is 1x1 and reads a map that is resized to that first,
+    which makes hundreds of channels affordable.
+    """
+
+    def __init__(
+        self,
+        widths: Sequence[int],
+        upsampling: Sequence[int],
+        channels: int,
+        pixelwise_size: Sequence[int] | None = None,
+    ) -> None:
         super().__init__(name="decoder")
+        self._size = pixelwise_size
         numbers = range(_FIRST_LAYER, _FIRST_LAYER + len(widths))
         if not set(upsampling) <= set(numbers):
             raise UserError(
@@ -55,12 +71,24 @@ class Decoder(Composite):
             _Layer(width, number, number in upsampling)
             for number, width in zip(numbers, widths, strict=True)
         ]
-        self.last = keras.layers.Conv2D(channels, 3, padding="same", name="output")
+        self.last = keras.layers.Conv2D(
+            channels, 1 if pixelwise_size else 3, padding="same", name="output"
+        )
 
     def call(self, x: Tensor) -> Tensor:
         for layer in self.hidden:
             x = collect_activation(f"{self.name}/{layer.name}", layer(x))
+        if self._size and tuple(x.shape[1:3]) != self._size:
+            x = resized(x, self._size)
         return self.last(x)
+
+
+def resized(x: Tensor, size: Sequence[int]) -> Tensor:
+    """Where the map shrinks evenly, each pixel is the mean of those that it covers."""
+    (rows, spare_rows), (columns, spare_columns) = map(divmod, x.shape[1:3], size)
+    if spare_rows or spare_columns:
+        return tf.image.resize(x, size)
+    return tf.nn.avg_pool2d(x, (rows, columns), (rows, columns), "VALID")
 
 
 class _Layer(Composite):

@@ -1,0 +1,20 @@
+# @package _global_
+# python src/train.py experiment=maml_omniglot data.root=OMNIGLOT
+# Five-way one-shot classification. The result is in docs/results.md.
+defaults:
+  - override /model: maml
+  - override /data: image_folder
+  - override /optimizer: adam
+  - _self_
+
+data:
+  task: episodes
+  image_size: [28, 28]
+  turned_classes: true
+model:
+  grey: true
+  invert: true
+trainer:
+  steps: 6000
+  batch_size: 8
+  monitor: eval/accuracy

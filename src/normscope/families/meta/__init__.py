@@ -1,0 +1,1 @@
+"""Learning to learn: MAML, and an optimizer that is itself a network."""

@@ -1,0 +1,141 @@
+"""The networks that MAML adapts. Each task of a batch has its own copy of their weights.
+
+Inputs are [tasks, examples, ...], so that all tasks go through one batched product.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from math import prod
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from normscope.interface import Tensor
+from normscope.layers.composite import Composite
+from normscope.recording.activations import collect_activation
+
+Weights = list[tuple[Tensor, ...]]  # By adapted layer: its variables, each [tasks, ...].
+
+_KERNEL_SIDE, _STRIDE = 3, 2
+_EPSILON = 1e-3
+
+
+class TaskDense(keras.Layer):
+    def __init__(self, inputs: int, width: int, initializer: Any, name: str) -> None:
+        super().__init__(name=name)
+        self.kernel = self.add_weight((inputs, width), initializer, autocast=False, name="kernel")
+        self.bias = self.add_weight((width,), "zeros", autocast=False, name="bias")
+
+    def call(self, x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+        return tf.matmul(x, kernel) + bias[:, None]
+
+
+class TaskConv(keras.Layer):
+    """3x3 with stride 2 and SAME padding. It has no bias, which the norm after it would cancel."""
+
+    def __init__(self, inputs: int, width: int, name: str) -> None:
+        super().__init__(name=name)
+        shape = (_KERNEL_SIDE, _KERNEL_SIDE, inputs, width)
+        self.kernel = self.add_weight(shape, "glorot_uniform", autocast=False, name="kernel")
+
+    def call(self, x: Tensor, kernel: Tensor) -> Tensor:
+        (tasks, examples), width = tf.unstack(tf.shape(x)[:2]), kernel.shape[-1]
+        patches = _patches(tf.reshape(x, [-1, *x.shape[2:]]))
+        rows, columns, depth = patches.shape[1:]
+        y = tf.reshape(patches, [tasks, -1, depth]) @ tf.reshape(kernel, [-1, depth, width])
+        return tf.reshape(y, [tasks, examples, rows, columns, width])
+
+
+class SetNorm(keras.Layer):
+    """Batch norm without a scale, always by the statistics of one task's set of images."""
+
+    def __init__(self, width: int, name: str) -> None:
+        super().__init__(name=name)
+        self.beta = self.add_weight((width,), "zeros", autocast=False, name="beta")
+
+    def call(self, x: Tensor) -> Tensor:
+        # Not tf.nn.moments, which cuts a path that the second derivative needs.
+        wide = tf.cast(x, tf.float32)
+        centred = wide - tf.reduce_mean(wide, axis=[1, 2, 3], keepdims=True)
+        variance = tf.reduce_mean(tf.square(centred), axis=[1, 2, 3], keepdims=True)
+        return tf.cast(centred * tf.math.rsqrt(variance + _EPSILON) + self.beta, x.dtype)
+
+
+class DenseLearner(Composite):
+    def __init__(
+        self, shape: Sequence[int], widths: Sequence[int], outputs: int, dropout: float
+    ) -> None:
+        super().__init__(name="learner")
+        sizes = [prod(shape), *widths]
+        hidden = [
+            TaskDense(inputs, width, "glorot_uniform", f"dense{number}")
+            for number, (inputs, width) in enumerate(pairwise(sizes), start=1)
+        ]
+        self.adapted: list[keras.Layer] = [
+            *hidden,
+            TaskDense(sizes[-1], outputs, "glorot_uniform", "head"),
+        ]
+        self.dropout = keras.layers.Dropout(dropout, name="dropout")
+
+    def call(self, inputs: Tensor, weights: Weights, training: bool = False) -> Tensor:
+        flat = tf.concat([tf.shape(inputs)[:2], [inputs.shape[2:].num_elements()]], axis=0)
+        x = tf.cast(tf.reshape(inputs, flat), self.compute_dtype)
+        for layer, own in zip(self.adapted[:-1], weights, strict=False):
+            x = collect_activation(layer.name, tf.nn.relu(layer(x, *own)))
+        head = self.adapted[-1]
+        return collect_activation(head.name, head(self.dropout(x, training=training), *weights[-1]))
+
+
+class ConvLearner(Composite):
+    """For images in 0..255. The norms' offsets do not adapt: only the outer step trains them."""
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        widths: Sequence[int],
+        outputs: int,
+        dropout: float,
+        *,
+        grey: bool,
+        invert: bool,
+    ) -> None:
+        super().__init__(name="learner")
+        self._grey, self._invert = grey, invert
+        sizes = [1 if grey else shape[-1], *widths]
+        convs = [
+            TaskConv(inputs, width, f"conv{number}")
+            for number, (inputs, width) in enumerate(pairwise(sizes), start=1)
+        ]
+        standard_normal = keras.initializers.RandomNormal(stddev=1.0)
+        self.adapted: list[keras.Layer] = [
+            *convs,
+            TaskDense(sizes[-1], outputs, standard_normal, "head"),
+        ]
+        self.norms = [SetNorm(width, f"norm{n}") for n, width in enumerate(widths, start=1)]
+        self.dropout = keras.layers.Dropout(dropout, name="dropout")
+
+    def call(self, inputs: Tensor, weights: Weights, training: bool = False) -> Tensor:
+        x = tf.cast(inputs, self.compute_dtype) / 255
+        if self._grey:
+            x = tf.reduce_mean(x, axis=-1, keepdims=True)
+        if self._invert:
+            x = 1 - x
+        for conv, norm, own in zip(self.adapted, self.norms, weights, strict=False):
+            x = collect_activation(conv.name, tf.nn.relu(norm(conv(x, *own))))
+        pooled, head = tf.reduce_mean(x, axis=[2, 3]), self.adapted[-1]
+        logits = head(self.dropout(pooled, training=training), *weights[-1])
+        return collect_activation(head.name, logits)
+
+
+def _patches(x: Tensor) -> Tensor:
+    """From [images, height, width, channels] to [images, rows, columns, 9 * channels]."""
+    # SAME pads an odd side at both ends, and an even one at its end only.
+    padded = tf.pad(x, [[0, 0], *([side % 2, 1] for side in x.shape[1:3]), [0, 0]])
+    height, width = (side - _KERNEL_SIDE + 1 for side in padded.shape[1:3])
+    taps = [
+        padded[:, top : top + height : _STRIDE, left : left + width : _STRIDE]
+        for top in range(_KERNEL_SIDE)
+        for left in range(_KERNEL_SIDE)
+    ]
+    return tf.concat(taps, axis=-1)

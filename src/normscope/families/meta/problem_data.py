@@ -1,0 +1,150 @@
+"""`data=quadratics` and `data=small_nets`: problems for a learned optimizer, and its scores."""
+
+from collections.abc import Callable
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from normscope.data.cache import digest
+from normscope.data.pictures import captioned
+from normscope.data.plots import BLUE, GREEN, ORANGE, Series, plotted
+from normscope.errors import UserError
+from normscope.families.generic import arrays, examples
+from normscope.families.meta.baselines import NAMES, Baselines
+from normscope.families.meta.drawn import DrawnSplit, drawn_splits
+from normscope.families.meta.problems import Classifier, problem_of
+from normscope.interface import Array, Arrays, DataSource, Sample, Scorer, Split
+
+_START_SIZE = 0.01  # The deviation of the parameters at first.
+_EARLY_STEP = 20
+_MOST_TUNING_PROBLEMS = 128
+_GENERATED_IMAGES = 4000
+
+
+class ProblemData(DataSource):
+    """A batch has each problem's `start`, `inputs` and `targets`."""
+
+    def __init__(self, problem: dict[str, Any], splits: dict[str, DrawnSplit], *identity: Any):
+        self._problem, self.splits = problem, splits
+        self.fingerprint = digest(problem, *identity)
+
+    @cached_property
+    def baselines(self) -> Baselines:
+        validation = self.splits["validation"]
+        tuning = validation.load(np.arange(min(len(validation), _MOST_TUNING_PROBLEMS)), None)
+        return Baselines(problem_of(self._problem), tuning)
+
+    def scorer(self, split: str) -> Scorer:
+        return _PathScorer(self.baselines if split == "test" else None)
+
+    def sizes(self) -> dict[str, Any]:
+        return {"problem": self._problem}
+
+    def samples(
+        self, split: str, indices: Array, outputs: Arrays, end_points: Arrays
+    ) -> list[Sample]:
+        batch, learned = self.splits[split].load(indices, None), outputs["path_losses"]
+        steps = learned.shape[1] - 1
+        paths = {name: self.baselines.paths(name, batch, steps, steps) for name in NAMES}
+        paths["learned"], samples = learned, []
+        for row, index in enumerate(indices.tolist()):
+            logarithms = np.log(np.maximum([path[row] for path in paths.values()], 1e-12))
+            series = [
+                Series(np.arange(steps + 1), values, colour)
+                for values, colour in zip(logarithms, (BLUE, GREEN, ORANGE), strict=True)
+            ]
+            low = np.nan_to_num(logarithms, nan=np.inf).min()
+            adam, momentum, ours = (float(path[row, -1]) for path in paths.values())
+            lines = [
+                f"log loss over {steps} steps, from {learned[row, 0]:.3g} to:",
+                f"learned (orange) {ours:.3g}, Adam (blue) {adam:.3g}, "
+                f"momentum (green) {momentum:.3g}",
+            ]
+            picture = captioned([plotted(series, low, logarithms[0, 0] + 0.5)], lines)
+            fields = {"problem": index, "loss": ours, "adam": adam, "momentum": momentum}
+            samples.append(Sample(picture, fields))
+        return samples
+
+
+def quadratics(*, size: int, group: int, problems: int) -> ProblemData:
+    def draw(generator: np.random.Generator) -> Arrays:
+        return {
+            "start": _start(generator, group * size),
+            "inputs": generator.random((group, size, size), np.float32),
+            "targets": generator.random((group, size), np.float32),
+        }
+
+    data = ProblemData({"kind": "quadratic"}, drawn_splits(draw, problems), size, group, problems)
+    data.is_generated = True
+    return data
+
+
+def small_nets(
+    *,
+    root: str | None,
+    hidden: int,
+    activation: str,
+    examples_per_step: int,
+    batches: int,
+    problems: int,
+) -> ProblemData:
+    """Each split's problems draw their examples from the same split of the arrays."""
+    source = examples.strokes(size=_GENERATED_IMAGES) if root is None else _classes_in(root)
+    first = source.splits["train"].load(np.zeros(1, int), None)["input"]
+    net = Classifier(first.size, hidden, source.sizes()["target"]["shape"][0], activation)
+    shape = (batches, examples_per_step)
+
+    def drawing_from(split: Split) -> Callable[[np.random.Generator], Arrays]:
+        def draw(generator: np.random.Generator) -> Arrays:
+            drawn = split.load(generator.integers(len(split), size=prod(shape)), None)
+            scale = np.float32(255 if first.dtype == np.uint8 else 1)
+            return {
+                "start": _start(generator, sum(map(prod, net.shapes()))),
+                "inputs": drawn["input"].reshape(*shape, -1).astype(np.float32) / scale,
+                "targets": drawn["label"].reshape(shape),
+            }
+
+        return draw
+
+    splits = {
+        name: drawn_splits(drawing_from(split), problems)[name]
+        for name, split in source.splits.items()
+    }
+    data = ProblemData(
+        {"kind": "classifier", **vars(net)}, splits, source.fingerprint, shape, problems
+    )
+    data.is_generated = root is None
+    return data
+
+
+class _PathScorer(Scorer):
+    def __init__(self, baselines: Baselines | None) -> None:
+        self._baselines = baselines
+        self._losses: dict[str, list[float]] = {}
+
+    def update(self, indices: Array, batch: Arrays, outputs: Arrays) -> None:
+        learned = outputs["path_losses"]
+        steps = learned.shape[1] - 1
+        for step in dict.fromkeys([min(_EARLY_STEP, steps), steps, 0]):
+            paths = {"loss": learned}
+            if self._baselines and step:
+                paths |= {f"{n}_loss": self._baselines.paths(n, batch, steps, step) for n in NAMES}
+            for name, path in paths.items():
+                self._losses.setdefault(f"{name}_at_{step}", []).extend(path[:, step].tolist())
+
+    def metrics(self) -> dict[str, float]:
+        return {name: float(np.mean(losses)) for name, losses in self._losses.items()}
+
+
+def _classes_in(root: str) -> DataSource:
+    source = arrays.load(root=root, task=None, validation_fraction=0.1, test_fraction=0.1)
+    target = source.sizes()["target"]
+    if target["kind"] != "label" or len(target["shape"]) > 1:
+        raise UserError(f"data=small_nets needs one class for each example, which {root} lacks.")
+    return source
+
+
+def _start(generator: np.random.Generator, count: int) -> Array:
+    return _START_SIZE * generator.standard_normal(count, np.float32)
