@@ -11,6 +11,7 @@ defaults:
   - collections: norms
   - logger: all
   - model: vqa_recurrent  # After the groups above, so that it can choose their defaults.
+  - head: null  # After the model, so that it can choose the loss.
   - experiment: null
   - debug: null
   - sweep: null

@@ -16,6 +16,7 @@ model:
     takes: [input|image]
     gives: [prediction]
     sizes: [target, batch_shapes]
+    optional_sizes: [columns]
     default_tasks: [classification, vanishing_point]
     predictors:
       - normscope.families.generic.prediction.TablePredictor

@@ -34,7 +34,7 @@ optimizer:
   clip_global_norm: 10.0
 
 trainer:
-  steps: 10000
+  steps: 6000
   batch_size: 24  # Tasks.
   log_every: 100
   eval_every: 1000

@@ -13,6 +13,7 @@ model:
   scale_embedding: false
   region_dim: null  # Projects the regions to this width first.
   lstm_layer_norm: false
+  lstm_peepholes: false
   max_question_length: 15
   attention_dim: 64
   num_glimpses: 2

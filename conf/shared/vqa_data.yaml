@@ -9,10 +9,11 @@ validation_by: image
 max_question_length: 20
 max_words: null
 max_answers: null
+max_answer_words: null  # For head=words, which sets it.
 spec:
-  takes: [logits]
-  gives: [image, question, answers]
-  kept: [image_size, max_question_length, blank_images]
+  takes: [logits|words]
+  gives: [image, question, answers, answer_words]
+  kept: [image_size, max_question_length, blank_images, max_answer_words, columns]
   rules:
     image_size: {ge: 8, le: 4096, not_empty: true}
     shift: {ge: 0, le: 256}
@@ -21,4 +22,5 @@ spec:
     test_fraction: {ge: 0, le: 1}
     max_question_length: {ge: 1}
     max_words: {type: int, ge: 1, nullable: true}
+    max_answer_words: {type: int, ge: 1, nullable: true}
     max_answers: {type: int, ge: 1, nullable: true}

@@ -7,6 +7,7 @@ model:
     takes: [image|regions, question]
     gives: [logits]
     sizes: [vocab_size, num_answers]
+    optional_sizes: [answer_shape, columns]
     predictors: [normscope.families.vqa.prediction.VqaPredictor]
     tf1: normscope.families.vqa.tf1
     rules:

@@ -8,13 +8,13 @@ import tensorflow as tf
 
 from normscope.config.components import build
 from normscope.families.taskonomy import colour_ops, colours, tf1
-from normscope.inference.tf1_checkpoint import Tf1Checkpoint
 from normscope.interface import Arrays, Tensor, Tensors
 from normscope.recording.context import Context, within
 from normscope.recording.naming import named_weights
 from normscope.recording.recorder import record
 from normscope.runtime.devices import as_tensors
 from normscope.runtime.objective import Objective
+from normscope.tf1_checkpoint import Tf1Checkpoint
 from originals.checkpoints import assign, config_of, gradients_by_source, imported_whole
 
 _STARTED = ("loss.start_step=1", "loss.noise=0")

@@ -14,9 +14,9 @@ from normscope.config.compose import Composer
 from normscope.config.schema import Config
 from normscope.data.text import read_json
 from normscope.errors import UserError, some_of
-from normscope.inference.tf1_checkpoint import Tf1Checkpoint
 from normscope.inference.tf1_import import Imported, import_weights
 from normscope.interface import Array
+from normscope.tf1_checkpoint import Tf1Checkpoint
 
 HARDWARE = ("hardware=cpu", "hardware.threads=1")
 

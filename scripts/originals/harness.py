@@ -17,17 +17,17 @@ import tensorflow as tf
 
 from normscope.data.text import read_json
 from normscope.errors import UserError
-from normscope.inference.tf1_checkpoint import Tf1Checkpoint
 from normscope.inference.tf1_import import Imported
 from normscope.interface import Array, Arrays
 from normscope.recording.recorder import record
 from normscope.runtime.devices import Devices
 from normscope.runtime.objective import Objective
-from originals import adversarial, depth, methods, taskonomy, vqa
+from normscope.tf1_checkpoint import Tf1Checkpoint
+from originals import adversarial, backbones, depth, methods, sequences, taskonomy, vqa
 from originals.checkpoints import checkpoint_in, config_of, generated_weight, imported_whole
 
 _FAMILIES: list[Any] = [depth, taskonomy, vqa]
-_SYSTEMS = methods.SYSTEMS | adversarial.SYSTEMS
+_SYSTEMS = methods.SYSTEMS | adversarial.SYSTEMS | backbones.SYSTEMS | sequences.SYSTEMS
 TOLERANCE = 1e-4
 # An array that should be zero, such as an unused gradient, is held to 1e-7 instead.
 _SMALLEST_SCALE = 1e-3

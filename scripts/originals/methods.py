@@ -10,12 +10,12 @@ import numpy as np
 import tensorflow as tf
 
 from normscope.families.meta.problems import Classifier, unflattened
-from normscope.inference.tf1_checkpoint import Tf1Checkpoint
 from normscope.interface import Arrays, Tensors
 from normscope.recording.recorder import record
 from normscope.runtime.devices import Devices, as_tensors
 from normscope.runtime.network import Network
 from normscope.runtime.objective import Objective
+from normscope.tf1_checkpoint import Tf1Checkpoint
 from originals.checkpoints import assign, config_of, gradients_by_source
 
 Hparams = Mapping[str, Any]

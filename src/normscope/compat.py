@@ -20,6 +20,7 @@ _MOVED = {
     "depth": "families.depth",
     "inference.plain_predictor": "serving.plain_predictor",
     "inference.replay": "training.divergence.replay",
+    "inference.tf1_checkpoint": "tf1_checkpoint",
     "inference.transfer": "transfer.encoders",
     "layers.convolution": "layers.fast_cpu.convolution",
     "layers.dense": "layers.fast_cpu.dense",

@@ -53,8 +53,8 @@ def main(arguments: Sequence[str]) -> int:
         versions=provenance.versions(),
     ) as run:
         load_tensorflow()
-        from normscope.inference.tf1_checkpoint import Tf1Checkpoint
         from normscope.inference.tf1_import import import_weights, read_assets, store
+        from normscope.tf1_checkpoint import Tf1Checkpoint
 
         checkpoint = Tf1Checkpoint(options.checkpoint, ema=options.ema)
         imported = import_weights(config, checkpoint)

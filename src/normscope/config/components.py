@@ -58,6 +58,7 @@ class Spec(Section):
     gives: Texts = Field(default_factory=list)
     generate_takes: Texts = Field(default_factory=list)  # Model: if less than `takes` is enough.
     sizes: Texts = Field(default_factory=list)  # Arguments that come from `DataSource.sizes`.
+    optional_sizes: Texts = Field(default_factory=list)  # Those that only some data gives.
     kept: Texts = Field(default_factory=list)  # Keys that carry over when a run meets other data.
     tf1: str | None = None  # The module with the TensorFlow 1 name map.
     task_table: str | None = None  # Data: the table that `task` chooses from; see `tasks.py`.

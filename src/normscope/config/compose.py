@@ -39,7 +39,8 @@ from normscope.internals.hydra import (
 )
 
 # Groups whose option files list their own valid keys. Presets only change values.
-_OPTION_GROUPS = ("model", "backbone", "data", "loss", "optimizer", "schedule")
+_OPTION_GROUPS = ("model", "backbone", "head", "data", "loss", "optimizer", "schedule")
+_PARTS_OF_THE_MODEL = ("backbone", "head")
 GROUPS = (*_OPTION_GROUPS, "hardware", "collections", "logger", "experiment", "debug", "sweep")
 _NO_PRESET = ("experiment=null", "debug=null", "sweep=null")  # Such as in `-m debug=null,quick`.
 _PLUGIN_EXTRAS = {
@@ -174,12 +175,12 @@ class Composer:
             if not chosen_options(self._loader, "train", model_alone)["backbone"]:
                 choices["backbone"] = None
                 values["model"].pop("backbone", None)
-        sections = ["model.backbone" if group == "backbone" else group for group in displaced]
+        sections = [f"model.{g}" if g in _PARTS_OF_THE_MODEL else g for g in displaced]
         typed = [a for a in overrides if key_of(a) not in GROUPS and is_under(key_of(a), sections)]
         plain = self.defaults(choices, typed)
         for group in displaced:
-            if group == "backbone":
-                values["model"]["backbone"] = plain["model"]["backbone"]
+            if group in _PARTS_OF_THE_MODEL:
+                values["model"][group] = plain["model"][group]
                 continue
             common = {"model": {"backbone"}, "optimizer": _LOOP_KEYS}.get(group, set())
             if group == "data":  # These belong to the recipe's model as much as to its data.

@@ -12,7 +12,10 @@ _TEXT_KEYS = (
     *("name", "resume", "init.checkpoint", "hydra.run.dir", "hydra.sweep.dir"),
     *(f"logger.wandb.{key}" for key in ("name", "project", "entity", "group")),
 )
-_FREE_SECTIONS = ("optimizer.groups", "model.arguments", "data.arguments", "loss.arguments")
+_FREE_SECTIONS = (
+    *("optimizer.groups", "data.columns"),
+    *("model.arguments", "data.arguments", "loss.arguments"),
+)
 _SWEEP_FUNCTION = re.compile(r"(choice|glob|range|shuffle|sort|tag)\(.*\)")
 
 

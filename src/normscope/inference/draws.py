@@ -19,7 +19,8 @@ def over_draws(
     if not variational.means:
         return {}
     floats = {name: value for name, value in values.items() if value.dtype.is_floating}
-    is_ranked = "probabilities" in values and any(v.dtype == tf.string for v in values.values())
+    has_names = any(value.dtype == tf.string for value in values.values())
+    is_ranked = has_names and {"probabilities", "logits"} <= values.keys()
     if "probabilities" in floats:
         floats.pop("logits", None)
     if is_ranked:

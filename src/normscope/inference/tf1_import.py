@@ -14,7 +14,6 @@ from normscope.config.components import spec_of
 from normscope.config.schema import Config
 from normscope.data.text import read_text
 from normscope.errors import UserError
-from normscope.inference.tf1_checkpoint import Tf1Checkpoint
 from normscope.interface import Arrays
 from normscope.runs.checkpoints import Progress, write_checkpoint
 from normscope.runs.directory import RunDirectory
@@ -22,6 +21,7 @@ from normscope.runtime.arrays import read_arrays
 from normscope.runtime.devices import Devices
 from normscope.runtime.network import Network
 from normscope.runtime.restoring import LoadReport, describe_data
+from normscope.tf1_checkpoint import Tf1Checkpoint
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,11 @@ class Imported:
 
 
 def name_map(config: Config) -> Any:
+    if spec_of(config.model.get("backbone") or {}).tf1:
+        raise UserError(
+            f"backbone={config.choices['backbone']} reads its own TensorFlow 1 checkpoint, under "
+            "any model. Give it to `normscope train` as model.backbone.weights=CHECKPOINT."
+        )
     module = spec_of(config.model).tf1
     if module is None:
         raise UserError(f"model={config.choices['model']} has no TensorFlow 1 name map.")

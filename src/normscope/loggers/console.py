@@ -35,8 +35,10 @@ class Console:
     def opening(
         self, config: Config, hardware: str, data: DataSource, run: RunDirectory | None
     ) -> None:
-        shown = ("model", "backbone", "data", "loss", "optimizer", "schedule")
-        self.say(" ".join(f"{g}={config.choices[g]}" for g in shown if config.choices[g]), "bold")
+        shown = ("model", "backbone", "head", "data", "loss", "optimizer", "schedule")
+        self.say(
+            " ".join(f"{g}={config.choices[g]}" for g in shown if config.choices.get(g)), "bold"
+        )
         self.say(f"Run: {short_path(run.path) if run else ''}")
         self.say(f"Hardware: {hardware}")
         sizes = [f"{len(split):,} {name}" for name, split in data.splits.items()]

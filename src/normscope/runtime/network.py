@@ -202,7 +202,8 @@ class Network:
         }
 
     def _sizes_for(self, component: Component) -> dict[str, Any]:
-        return {name: self._sizes[name] for name in spec_of(component).sizes if name in self._sizes}
+        spec = spec_of(component)
+        return {n: self._sizes[n] for n in (*spec.sizes, *spec.optional_sizes) if n in self._sizes}
 
     def _checked(self, outputs: Any, verb: str) -> Tensors:
         if not isinstance(outputs, Mapping):

@@ -56,7 +56,10 @@ def drift(batches: Sequence[Array]) -> float | None:
     groups = [group for group in groups if len(group) >= _GROUP // 2]
     if len(groups) < 3:
         return None
-    total = np.concatenate(groups).var(axis=0).sum()
+    every = np.concatenate(groups)
+    if (every == every[0]).all():  # Their variance would be rounding alone.
+        return None
+    total = every.var(axis=0).sum()
     within = np.mean([group.var(axis=0, ddof=1).sum() for group in groups])
     return float(max(1 - within / total, 0)) if total else None
 

@@ -1,6 +1,6 @@
 """`model=keras`: the Keras model that a function of the user's returns."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from math import prod
 from typing import Any
@@ -9,10 +9,12 @@ import keras
 import tensorflow as tf
 
 from normscope.errors import UserError
+from normscope.families.columns.layer import FeatureColumns
 from normscope.families.generic.factories import Factory
 from normscope.interface import Tensor, Tensors
 from normscope.internals.keras import logits_behind, restart_automatic_names
 from normscope.internals.tensorflow import ops_reported_to
+from normscope.layers.composite import Composite
 from normscope.recording.layer_signals import KEEPS_VALUES
 
 _EDGE = 1e-7  # Keeps the logarithm of a probability finite.
@@ -30,10 +32,12 @@ class KerasModel:
         dropout: float | None,
         target: Mapping[str, Any],
         batch_shapes: Mapping[str, list[int]],
+        columns: Sequence[Mapping[str, Any]] = (),
     ) -> None:
         self._key = "input" if "input" in batch_shapes else "image"
         self._kind, self._shape = target["kind"], list(target["shape"])
-        self._input_shape = tuple(batch_shapes[self._key])
+        embedded = [sum(part["width"] for part in columns)]
+        self._input_shape = tuple(embedded if columns else batch_shapes[self._key])
         make = Factory("model", factory, folder, arguments)
         self._label = make.label
         self._last_function: str | None = None  # Known after the first call.
@@ -47,10 +51,14 @@ class KerasModel:
         if not isinstance(self.keras_model, keras.Layer):
             found = type(self.keras_model).__name__
             raise UserError(f"{make.label} returned {found}, but should return a Keras model.")
+        if columns:
+            self.keras_model = _AfterColumns(FeatureColumns(columns, "input"), self.keras_model)
 
     def adapted_call(self, batch: Tensors, training: bool) -> Tensors:
-        inputs = batch[self._key]
-        if inputs.dtype == tf.uint8:  # Still from 0 to 255: scaling is the model's part.
+        takes_columns = isinstance(self.keras_model, _AfterColumns)
+        inputs = batch if takes_columns else batch[self._key]
+        if not takes_columns and batch[self._key].dtype == tf.uint8:
+            # Still from 0 to 255: scaling is the model's part.
             inputs = tf.cast(inputs, tf.float32)
         try:
             with self._noting_the_last_function() as functions:
@@ -111,3 +119,14 @@ class KerasModel:
             f"The model of {self._label} gives {found} for an example, but the targets need "
             f"{self._shape}" + (f", since they are read as {meaning}.{advice}" if meaning else ".")
         )
+
+
+class _AfterColumns(Composite):
+    """The user's model, behind the embeddings of a table's columns."""
+
+    def __init__(self, columns: FeatureColumns, model: keras.Layer) -> None:
+        super().__init__(name="with_columns")
+        self.columns, self.model = columns, model
+
+    def call(self, batch: Tensors, training: bool = False) -> Tensor:
+        return self.model(self.columns(batch), training=training)

@@ -1,8 +1,8 @@
 """Classes, labels or amounts for arrays, images, and the rows of a table."""
 
 from abc import ABC
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,12 @@ import tensorflow as tf
 
 from normscope.data.folders import IMAGE_SUFFIXES
 from normscope.errors import UserError, some_of
+from normscope.families.columns.cells import Cells
+from normscope.families.columns.encoding import ColumnEncoder
 from normscope.families.generic.arrays import read_arrays
-from normscope.families.generic.columns import Column
 from normscope.families.generic.source import model_inputs
-from normscope.families.generic.table import Cells
 from normscope.families.generic.targets import Target
-from normscope.interface import Array, Arrays, Tensor, Tensors
+from normscope.interface import Array, Arrays, Tensors
 from normscope.serving.ops import ranked
 from normscope.serving.predictor import (
     MOST_COLUMNS,
@@ -33,7 +33,7 @@ from normscope.serving.predictor import (
 )
 
 _ARRAY_SUFFIXES = (".npy", ".npz")
-_TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".jsonl")
+_TABLES = (".csv", ".tsv", ".parquet", ".jsonl")
 _GREY = np.array([0.299, 0.587, 0.114])
 
 
@@ -135,32 +135,34 @@ class TablePredictor(_TargetPredictor):
         return "columns" in stored["assets"]
 
     def examples(self, request: PredictionRequest) -> list[Example]:
-        columns, examples = self._columns(), []
-        for source in request.sources:
-            if not isinstance(source, Path):
-                raise UserError("This model takes CSV or Parquet files, but was given an array.")
-            for path in files_in(source, _TABLE_SUFFIXES):
-                cells = Cells(path, [column.name for column in columns])
-                for line, row in zip(cells.lines.tolist(), cells.inputs(columns), strict=True):
-                    fields: Fields = {"input": str(path), "line": line}
-                    examples.append(Example(f"{path.stem}_{line}", fields, {"input": row}.copy))
-        return examples
+        if not all(isinstance(source, Path) for source in request.sources):
+            raise UserError("This model takes CSV or Parquet files, but was given an array.")
+        paths = [p for s in request.sources if isinstance(s, Path) for p in files_in(s, _TABLES)]
+        tables = [Cells.read(path, self._encoder.sources()) for path in paths]
+        if not tables:
+            return []
+        batch = self._encoder.of_tables(tables)
+        places = [
+            (p, line) for p, t in zip(paths, tables, strict=True) for line in t.lines.tolist()
+        ]
+        return [
+            Example(
+                f"{path.stem}_{line}",
+                {"input": str(path), "line": line},
+                {key: values[row] for key, values in batch.items()}.copy,
+            )
+            for row, (path, line) in enumerate(places)
+        ]
 
     def signature(self) -> dict[str, Any]:
-        return {
-            _argument(column): tf.TensorSpec([None], tf.string if column.categories else tf.float32)
-            for column in self._columns()
-        }
+        return self._encoder.signature()
 
     def preprocessor(self) -> Callable[[Tensors], Tensors]:
-        def preprocess(raw: Tensors) -> Tensors:
-            parts = [_encoded(column, raw[_argument(column)]) for column in self._columns()]
-            return {"input": tf.concat(parts, axis=1)}
+        return self._encoder
 
-        return preprocess
-
-    def _columns(self) -> Sequence[Column]:
-        return [Column(**column) for column in self.stored["assets"]["columns"]]
+    @cached_property
+    def _encoder(self) -> ColumnEncoder:
+        return ColumnEncoder.stored(self.stored["assets"], "input")
 
 
 def _inputs_in(path: Path) -> Array:
@@ -169,21 +171,3 @@ def _inputs_in(path: Path) -> Array:
     if len(names) != 1:
         raise UserError(f"{path} should hold one array, or x or x_test, but has {some_of(arrays)}.")
     return arrays[names[0]]
-
-
-def _argument(column: Column) -> str:
-    """A name that a SavedModel's signature can have. Other signs become their code points."""
-    name = "".join(
-        c if c.isascii() and c.isalnum() else "_" if c == "_" else f"_{ord(c):x}_"
-        for c in column.name
-    )
-    return name if name[0].isalpha() else f"column_{name}"
-
-
-def _encoded(column: Column, values: Tensor) -> Tensor:
-    """As `Column.encoded`, in TensorFlow ops."""
-    if column.categories is not None:
-        return tf.cast(tf.equal(values[:, None], column.categories), tf.float32)
-    is_missing = tf.math.is_nan(values)
-    scaled = tf.where(is_missing, 0.0, (values - column.mean) / column.std)
-    return tf.stack([scaled, tf.cast(is_missing, tf.float32)][: 1 + column.has_gaps], axis=1)

@@ -62,7 +62,8 @@ class ArrayData(DataSource):
         truths = target.restored(batch[target.key]) if is_amount else batch[target.key]
         rows, samples = self._examples[split].rows[indices].tolist(), []
         decisions = decided(target, outputs["prediction"])
-        for row, given, truth, found in zip(rows, batch["input"], truths, decisions, strict=True):
+        inputs = next(iter(batch.values()))
+        for row, given, truth, found in zip(rows, inputs, truths, decisions, strict=True):
             wanted, answer = in_words(target, truth), in_words(target, found)
             is_wrong = None if is_amount or truth.size > target.shape[-1] else wanted != answer
             picture = _as_picture(given)
@@ -72,14 +73,14 @@ class ArrayData(DataSource):
             samples.append(Sample(picture, fields, is_wrong))
         return samples
 
-    def _inputs(self, examples: Examples) -> Array:
-        return examples.inputs
+    def _inputs(self, examples: Examples) -> Arrays:
+        return {"input": examples.inputs}
 
     def _encode(self) -> None:
         key = self.target.key
         self.splits = {
             name: _InMemory(
-                {"input": self._inputs(part), key: self.target.encoded(part.targets, part.origin)}
+                self._inputs(part) | {key: self.target.encoded(part.targets, part.origin)}
             )
             for name, part in self._examples.items()
         }
@@ -90,7 +91,7 @@ class _InMemory(Split):
         self._arrays = arrays
 
     def __len__(self) -> int:
-        return len(self._arrays["input"])
+        return len(next(iter(self._arrays.values())))
 
     def load(self, indices: Array, seeds: Array | None) -> Arrays:
         return {key: array[indices] for key, array in self._arrays.items()}

@@ -1,6 +1,5 @@
 """`data=table`: a CSV or Parquet file with a row for each example."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -9,30 +8,14 @@ from typing import Any
 import numpy as np
 
 from normscope.data.holdout import split_named
-from normscope.data.tables import MissingColumnError, column_name, read_columns
-from normscope.errors import UserError, some_of, suggest
-from normscope.families.generic.columns import Column, holds_numbers, is_missing, numbers
+from normscope.data.tables import MissingColumnError, column_name
+from normscope.errors import UserError, some_of
+from normscope.families.columns.cells import Cells, holds_numbers, is_missing
+from normscope.families.columns.column import Column, fitted_columns, layout_of, source_of
+from normscope.families.columns.encoding import ColumnEncoder
 from normscope.families.generic.source import ArrayData, Examples, digest_of, with_held_out
 from normscope.families.generic.targets import Target
-from normscope.interface import Array
-
-log = logging.getLogger(__name__)
-
-
-class Cells:
-    """A table's texts by column, and the line that each row starts on."""
-
-    def __init__(self, path: Path, required: Sequence[str]) -> None:
-        lines, columns = read_columns(path, required)
-        self.path, self.lines = str(path), np.array(lines)
-        self.columns = {name: np.array(cells, object) for name, cells in columns.items()}
-
-    def inputs(self, columns: Sequence[Column]) -> Array:
-        missing = [column.name for column in columns if column.name not in self.columns]
-        if missing:
-            raise UserError(f"{self.path} lacks {some_of(missing)}, which the model takes.")
-        values = (c.values(self.columns[c.name], self.lines, self.path) for c in columns)
-        return np.hstack([c.encoded(own) for c, own in zip(columns, values, strict=True)])
+from normscope.interface import Array, Arrays
 
 
 class TableData(ArrayData):
@@ -48,17 +31,21 @@ class TableData(ArrayData):
         task: str | None,
         validation_fraction: float,
         test_fraction: float,
+        columns: Mapping[str, Any] | None = None,
     ) -> None:
         self._names = [column_name(name) for name in target]
         try:
-            self._cells = cells = Cells(Path(root), self._names)
+            self._cells = cells = Cells.read(Path(root), self._names)
         except MissingColumnError as error:
             raise UserError(f"{error} data.target names the column to predict.") from None
-        self._categories = self._named("categories", categories)
+        self._categories = [cells.named("data.categories", name) for name in categories]
         targets, origin = self._targets(), f"{some_of(self._names)} in {root}"
         everything = Examples(np.arange(len(targets)), targets, cells.lines, origin)
         examples = with_held_out(self._given_splits(everything), validation_fraction, test_fraction)
-        self._columns = self._fitted_columns(examples.get("train"), self._named("ignore", ignore))
+        self._columns: list[Column] = []
+        if "train" in examples:
+            entries = self._entries(columns or {}, ignore)
+            self._columns = fitted_columns(cells, entries, examples["train"].inputs)
         described = Target.of([targets], task, origin)
         if described.task == "regression":
             described.standardize_by(examples.get("train", everything).targets)
@@ -67,6 +54,10 @@ class TableData(ArrayData):
         super().__init__(examples, described)
         self.fingerprint = digest_of([np.array([self.fingerprint]), *cells.columns.values()])
 
+    def sizes(self) -> dict[str, Any]:
+        is_embedded = any(column.embedding for column in self._columns)
+        return super().sizes() | ({"columns": layout_of(self._columns)} if is_embedded else {})
+
     def assets(self) -> dict[str, Any]:
         columns = [asdict(column) for column in self._columns]
         return super().assets() | {"columns": columns, "target_columns": self._names}
@@ -74,16 +65,16 @@ class TableData(ArrayData):
     def adopt(self, assets: Mapping[str, Any]) -> None:
         if "columns" not in assets:
             raise UserError("The run was trained on another kind of data than a table.")
-        self._columns = [Column(**column) for column in assets["columns"]]
+        self._columns = [Column.stored(column) for column in assets["columns"]]
         super().adopt(assets)
 
     def _encode(self) -> None:
-        self._encoded = self._cells.inputs(self._columns) if self._columns else None
+        self._encoded = ColumnEncoder(self._columns, "input").of_tables([self._cells])
         super()._encode()
 
-    def _inputs(self, examples: Examples) -> Array:
+    def _inputs(self, examples: Examples) -> Arrays:
         """A table that is only scored has no inputs until it adopts a run's columns."""
-        return examples.inputs if self._encoded is None else self._encoded[examples.inputs]
+        return {key: values[examples.inputs] for key, values in self._encoded.items()}
 
     def _targets(self) -> Array:
         """A text may be a class, even one that reads `None`."""
@@ -97,7 +88,7 @@ class TableData(ArrayData):
                     f"{where}: has no target in {len(gaps):,} rows, first on line {gaps[0]}. Fill "
                     "or drop those."
                 )
-            found.append(numbers(texts, cells.lines, where) if is_number else texts.astype(str))
+            found.append(cells.numbers(name) if is_number else texts.astype(str))
         if len(found) > 1 and any(values.dtype.kind == "U" for values in found):
             raise UserError("data.target lists several columns, which must then hold numbers.")
         return np.stack(found, axis=1)
@@ -115,33 +106,18 @@ class TableData(ArrayData):
             )
         return {name: everything.only(names == name) for name in dict.fromkeys(names.tolist())}
 
-    def _named(self, key: str, given: Sequence[str]) -> list[str]:
-        names, known = [column_name(name) for name in given], self._cells.columns
-        for name in names:
-            if name not in known:
-                raise UserError(f"data.{key} has {name}, no column. {suggest(name, known)}")
-        return names
-
-    def _fitted_columns(self, train: Examples | None, ignored: Sequence[str]) -> list[Column]:
-        if train is None:
-            return []
-        cells, columns = self._cells, []
-        for name in (
-            name for name in cells.columns if name not in (*self._names, *ignored, "split")
-        ):
-            texts, where = cells.columns[name], f"{cells.path}, column {name}"
-            if name not in self._categories and holds_numbers(texts):
-                values = numbers(texts, cells.lines, where)
-                columns.append(Column.of_numbers(name, values[train.inputs]))
-            else:
-                columns.append(Column.of_categories(name, texts[train.inputs], where))
-        if not columns:
+    def _entries(self, columns: Mapping[str, Any], ignore: Sequence[str]) -> dict[str, Any]:
+        """Every other column is an input, in the table's order."""
+        cells = self._cells
+        ignored = [cells.named("data.ignore", name) for name in ignore]
+        sources = {name: source_of(cells, name, entry) for name, entry in columns.items()}
+        entries: dict[str, Any] = {}
+        for source in cells.columns:
+            own = {name: columns[name] for name in columns if sources[name] == source}
+            if source not in (*self._names, *ignored, "split"):
+                entries |= own or {source: "category" if source in self._categories else None}
+            elif own:
+                raise UserError(f"data.columns has {source}, but that is a target, or left out.")
+        if not entries:
             raise UserError(f"{cells.path} has no column left as an input, besides the target.")
-        for kind, names in (
-            ("Numbers", [column.name for column in columns if column.categories is None]),
-            ("Categories", [column.name for column in columns if column.categories is not None]),
-            ("Gaps are filled with the mean, and flagged", [c.name for c in columns if c.has_gaps]),
-        ):
-            if names:
-                log.info("%s: %s.", kind, some_of(names, 20))
-        return columns
+        return entries

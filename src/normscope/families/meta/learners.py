@@ -9,7 +9,9 @@ from math import prod
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
+from numpy.lib.stride_tricks import sliding_window_view
 
 from normscope.interface import Tensor
 from normscope.layers.composite import Composite
@@ -129,13 +131,16 @@ class ConvLearner(Composite):
 
 
 def _patches(x: Tensor) -> Tensor:
-    """From [images, height, width, channels] to [images, rows, columns, 9 * channels]."""
+    """From [images, height, width, channels] to [images, rows, columns, 9 * channels].
+
+    One gather of whole pixels takes a fraction of the time of nine strided slices.
+    """
+    images, (height, width, channels) = tf.shape(x)[0], x.shape[1:]
     # SAME pads an odd side at both ends, and an even one at its end only.
-    padded = tf.pad(x, [[0, 0], *([side % 2, 1] for side in x.shape[1:3]), [0, 0]])
-    height, width = (side - _KERNEL_SIDE + 1 for side in padded.shape[1:3])
-    taps = [
-        padded[:, top : top + height : _STRIDE, left : left + width : _STRIDE]
-        for top in range(_KERNEL_SIDE)
-        for left in range(_KERNEL_SIDE)
-    ]
-    return tf.concat(taps, axis=-1)
+    numbers = np.arange(height * width, dtype=np.int32).reshape(height, width)
+    padded = np.pad(numbers, [(height % 2, 1), (width % 2, 1)], constant_values=-1)
+    taps = sliding_window_view(padded, (_KERNEL_SIDE, _KERNEL_SIDE))[::_STRIDE, ::_STRIDE]
+    firsts = 1 + height * width * tf.range(images)[:, None]
+    places = tf.where(taps.ravel() < 0, 0, firsts + taps.ravel())  # Place 0 is the padding.
+    pixels = tf.concat([tf.zeros([1, channels], x.dtype), tf.reshape(x, [-1, channels])], axis=0)
+    return tf.reshape(tf.gather(pixels, places), [-1, *taps.shape[:2], _KERNEL_SIDE**2 * channels])

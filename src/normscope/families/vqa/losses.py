@@ -1,12 +1,15 @@
-"""Losses on `logits` [batch, classes] and `answers` [batch, annotators], where id 0 is padding."""
+"""Losses on `answers` [batch, annotators] or `answer_words` [batch, steps]. Id 0 is padding."""
 
 import math
 
 import tensorflow as tf
 
 from normscope.interface import Loss, LossTerm, Supervision, Tensor, Tensors
+from normscope.recording.context import context
+from normscope.recording.recorder import collect
 
 _ANSWERS = Supervision("logits", "answers", "sparse", padding=0)
+_ACTIVE_DIVERGENCE = 0.01
 
 
 class AnnotatorCrossEntropy(Loss):
@@ -47,6 +50,55 @@ class SoftScoreCrossEntropy(Loss):
         scores = soft_scores(batch["answers"], logits.shape[-1])
         costs = tf.nn.sigmoid_cross_entropy_with_logits(scores, logits)
         return {"soft_scores": LossTerm(tf.reduce_sum(costs), tf.shape(batch["answers"])[0])}
+
+
+class SequenceLoss(Loss):
+    """The mean cross-entropy over an answer's words and its end. Each answer counts once."""
+
+    def __init__(self) -> None:
+        self.supervision = Supervision(
+            "word_logits", "answer_words", "sparse", padding=0, terms=self._words_term
+        )
+
+    def __call__(self, batch: Tensors, outputs: Tensors, training: bool) -> dict[str, LossTerm]:
+        return self._words_term(batch, outputs)
+
+    def _words_term(self, batch: Tensors, outputs: Tensors) -> dict[str, LossTerm]:
+        weights = tf.cast(batch["answer_words"] != 0, tf.float32)
+        means = sequence_losses(outputs["word_logits"], batch["answer_words"], weights)
+        return {"words": LossTerm(tf.reduce_sum(means), tf.reduce_sum(tf.reduce_max(weights, 1)))}
+
+
+class VariationalSequenceLoss(SequenceLoss):
+    """Adds the latent's divergence, per word. A dimension's first `free_nats` cost nothing."""
+
+    compares_examples = True  # Since that limit is on the mean over the batch.
+
+    def __init__(self, *, free_nats: float, weight: float, warmup_steps: int) -> None:
+        super().__init__()
+        self._free_nats, self._weight, self._warmup_steps = free_nats, weight, warmup_steps
+
+    def __call__(self, batch: Tensors, outputs: Tensors, training: bool) -> dict[str, LossTerm]:
+        lengths = tf.math.count_nonzero(batch["answer_words"], axis=1, dtype=tf.float32)
+        means = tf.reduce_mean(outputs["divergences"], axis=0)
+        active = tf.math.count_nonzero(means > _ACTIVE_DIVERGENCE, dtype=tf.float32)
+        for name, value in {"kl": tf.reduce_sum(means), "active_dimensions": active}.items():
+            collect("losses", f"latent/{name}", tf.fill(tf.shape(lengths), value))
+        weight = self._weight
+        if training and self._warmup_steps:
+            weight *= tf.minimum(tf.cast(context().step, tf.float32) / self._warmup_steps, 1)
+        each = tf.math.divide_no_nan(weight * self.objective(outputs["divergences"]), lengths)
+        term = LossTerm(tf.reduce_sum(each), tf.reduce_sum(tf.sign(lengths)))
+        return self._words_term(batch, outputs) | {"kl": term}
+
+    def objective(self, divergences: Tensor) -> Tensor:
+        return tf.reduce_sum(tf.maximum(tf.reduce_mean(divergences, axis=0), self._free_nats))
+
+
+def sequence_losses(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    """[batch]: each sequence's weighted mean cross-entropy."""
+    costs = -tf.gather(tf.nn.log_softmax(logits), targets, batch_dims=2)
+    return tf.reduce_sum(weights * costs, axis=1) / (tf.reduce_sum(weights, axis=1) + 1e-12)
 
 
 def soft_scores(answers: Tensor, num_classes: int) -> Tensor:

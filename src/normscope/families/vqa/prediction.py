@@ -10,10 +10,14 @@ import tensorflow as tf
 
 from normscope.data.files_as_rows import bad_files
 from normscope.data.folders import finder
-from normscope.data.pictures import captioned, enlarged, with_heat
+from normscope.data.pictures import captioned, enlarged
 from normscope.data.tables import read_table
 from normscope.errors import UserError
+from normscope.families.columns.cells import Cells
+from normscope.families.columns.encoding import ColumnEncoder
+from normscope.families.vqa.answer_words import AnswerWords
 from normscope.families.vqa.graph_tokenizer import GraphTokenizer
+from normscope.families.vqa.pictures import attention_panels
 from normscope.families.vqa.visuals import GREY
 from normscope.families.vqa.vocabulary import stored_vocabulary
 from normscope.interface import Array, Arrays, Tensors
@@ -33,6 +37,7 @@ from normscope.serving.predictor import (
 )
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json")
+_ATTENTION = ("attention", "word_attention", "word_attention_on_question")
 _SHOWN_ANSWERS, _SHOWN_HEIGHT = 3, 192
 
 
@@ -51,6 +56,9 @@ class VqaPredictor(Predictor):
         self.shape = tuple(stored["batch"][self.key]["shape"])
         self.length = data.get("max_question_length") or stored["batch"]["question"]["shape"][0]
         self.blank = bool(data.get("blank_images"))
+        assets = stored["assets"]
+        self.columns = ColumnEncoder.stored(assets, "columns") if "columns" in assets else None
+        self._words = AnswerWords(**assets["answer_words"]) if "answer_words" in assets else None
 
     @classmethod
     def fits(cls, stored: Mapping[str, Any], task: Any) -> bool:
@@ -63,6 +71,11 @@ class VqaPredictor(Predictor):
             raise UserError(
                 "A VQA run needs images and a --question, or else a table with the columns image "
                 "and question."
+            )
+        if self.columns is not None and others:
+            raise UserError(
+                "This run also takes further columns, so it needs a table with image, question, "
+                f"{', '.join(self.columns.sources())}."
             )
         skip_bad = request.skip_bad_images
         if self.key == "image":
@@ -83,31 +96,42 @@ class VqaPredictor(Predictor):
             option = "--skip-bad-images"
             bad = set(bad_files(paths, self._features, "files", skip_bad=skip_bad, option=option))
         asked += [(Photo(path, path.stem), question) for path, question in listed]
+        columns = self._columns_of([table for table in tables if isinstance(table, Path)])
         return [
-            Example(p.name, {"image": p.label, "question": q}, partial(self._load, p, q), p)
-            for p, q in asked
+            Example(
+                p.name,
+                {"image": p.label, "question": q},
+                partial(self._load, p, q, columns, row),
+                p,
+            )
+            for row, (p, q) in enumerate(asked)
             if not (isinstance(p.source, Path) and p.source in bad)
         ]
 
     def signature(self) -> dict[str, Any]:
         visual = image_spec() if self.key == "image" else tf.TensorSpec([None, *self.shape])
-        return {self.key: visual, "question": tf.TensorSpec([None], tf.string)}
+        own = {self.key: visual, "question": tf.TensorSpec([None], tf.string)}
+        return own if self.columns is None else own | self.columns.signature()
 
     def preprocessor(self) -> "_Preprocessor":
         return _Preprocessor(self)
 
     def values(self, outputs: Tensors, end_points: Tensors) -> Tensors:
-        answers, probabilities = ranked(
-            outputs["logits"], self.vocabulary.answers, self.top, self.first_ranked
-        )
-        values = {"answers": answers, "probabilities": probabilities, "logits": outputs["logits"]}
-        if "attention" in end_points:
-            values["attention"] = tf.cast(end_points["attention"], tf.float32)
-        return values
+        if self._words is not None and "words" in outputs:
+            values = _written(outputs, self._words)
+        else:
+            logits = outputs["logits"]
+            answers, shares = ranked(logits, self.vocabulary.answers, self.top, self.first_ranked)
+            values = {"answers": answers, "probabilities": shares, "logits": logits}
+        return values | {
+            k: tf.cast(v, tf.float32) for k, v in end_points.items() if k in _ATTENTION
+        }
 
     def fields(self, example: Example, values: Mapping[str, Any]) -> Fields:
         unknown = self.vocabulary.unknown_words(str(example.fields["question"]))
         ranking = ranked_fields("answer", values["answers"], values["probabilities"])
+        if "agreement" in values:
+            ranking["agreement"] = float(values["agreement"])
         return ranking | {"unknown_words": " ".join(unknown)}
 
     def files(self, example: Example, values: Mapping[str, Any]) -> Files:
@@ -118,18 +142,26 @@ class VqaPredictor(Predictor):
         shown = enlarged(example.context.pixels(shape))
         pairs = list(zip(values["answers"], values["probabilities"], strict=True))
         verdict = ", ".join(f"{answer} ({share:.0%})" for answer, share in pairs[:_SHOWN_ANSWERS])
-        panels = [shown, with_heat(shown, values["attention"])]
-        lines = [str(example.fields["question"]), verdict]
-        return {".attention.png": png_bytes(captioned(panels, lines))}
+        question, answer = str(example.fields["question"]), values["answers"][0]
+        written = answer.split(self._words.separator) if self._words and answer else []
+        panels, lines = attention_panels(
+            shown, dict(values), written, self.vocabulary.split(question)
+        )
+        return {".attention.png": png_bytes(captioned(panels, [*lines, question, verdict]))}
 
-    def _load(self, photo: Photo, question: str) -> Arrays:
+    def _columns_of(self, tables: list[Path]) -> Arrays:
+        if self.columns is None or not tables:
+            return {}
+        return self.columns.of_tables([Cells.read(t, ("image", "question")) for t in tables])
+
+    def _load(self, photo: Photo, question: str, columns: Arrays, row: int) -> Arrays:
         ids = self.vocabulary.word_ids(question)[: self.length]
         is_image = self.key == "image"
         visual = photo.pixels(self.shape[:2]) if is_image else self._features(photo.source)
         if self.blank:
             visual = np.full_like(visual, GREY if is_image else 1)
         padded = np.pad(np.array(ids, np.int32), (0, self.length - len(ids)))
-        return {self.key: visual, "question": padded}
+        return {self.key: visual, "question": padded} | {k: v[row] for k, v in columns.items()}
 
     def _features(self, source: Path | Array) -> Array:
         """Fewer regions than in training are padded."""
@@ -148,6 +180,7 @@ class _Preprocessor(tf.Module):
         super().__init__()
         self._predictor = predictor
         self.tokenizer = GraphTokenizer(predictor.vocabulary, predictor.length)
+        self.columns = predictor.columns
 
     def __call__(self, raw: Tensors) -> Tensors:
         key = self._predictor.key
@@ -156,7 +189,16 @@ class _Preprocessor(tf.Module):
             visual = resize_like_pillow(visual, self._predictor.shape[:2])
         if self._predictor.blank:
             visual = tf.ones_like(visual) * (GREY if key == "image" else 1)
-        return {key: visual, "question": self.tokenizer(raw["question"])}
+        batch = {key: visual, "question": self.tokenizer(raw["question"])}
+        return batch if self.columns is None else batch | self.columns(raw)
+
+
+def _written(outputs: Tensors, words: AnswerWords) -> Tensors:
+    """A ranking of one."""
+    ids = tf.ragged.boolean_mask(outputs["words"], outputs["words"] != 0)
+    texts = tf.strings.reduce_join(tf.gather(words.words, ids), axis=1, separator=words.separator)
+    values = {"answers": texts[:, None], "probabilities": outputs["probability"][:, None]}
+    return values | ({"agreement": outputs["agreement"]} if "agreement" in outputs else {})
 
 
 def _is_table(source: Path | Array) -> bool:

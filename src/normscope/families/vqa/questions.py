@@ -13,6 +13,7 @@ class Question:
     answer_type: str | None = None
     question_type: str | None = None
     paraphrases: str | None = None  # Shared by the wordings of one question.
+    row: int = 0  # Its place in the table that has its further columns.
 
 
 def plain(answer: str) -> str:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
+from normscope.families.vqa.answer_words import AnswerWords, split_answer
 from normscope.families.vqa.official import vqa_accuracy
 from normscope.families.vqa.questions import Question, plain
 from normscope.families.vqa.vocabulary import Vocabulary
@@ -17,22 +18,37 @@ def predicted_ids(logits: Array) -> Array:
     return logits[:, 1:].argmax(axis=-1) + 1
 
 
-def accuracy(prediction: str, answers: Sequence[str]) -> float:
+def predicted_answers(
+    outputs: Arrays, vocabulary: Vocabulary, words: AnswerWords | None
+) -> list[str]:
+    if words is not None and "words" in outputs:
+        return [words.text(ids) for ids in outputs["words"].tolist()]
+    return [vocabulary.answers[number] for number in predicted_ids(outputs["logits"])]
+
+
+def accuracy(prediction: str, answers: Sequence[str], separator: str = " ") -> float:
     """Exact match against one answer; the official VQA accuracy against several."""
     if len(answers) == 1:
-        return float(plain(prediction) == plain(answers[0]))
+        return float(split_answer(prediction, separator) == split_answer(answers[0], separator))
     return vqa_accuracy(prediction, answers)
 
 
 class VqaScorer(Scorer):
     """Scores strings, so a question whose answer is outside the vocabulary counts as wrong."""
 
-    def __init__(self, questions: Sequence[Question], vocabulary: Vocabulary) -> None:
+    def __init__(
+        self,
+        questions: Sequence[Question],
+        vocabulary: Vocabulary,
+        words: AnswerWords | None = None,
+        separator: str = " ",
+    ) -> None:
+        self._words, self._separator = words, separator
         self._questions, self._vocabulary = questions, vocabulary
         self._predictions: dict[int, str] = {}
 
     def update(self, indices: Array, batch: Arrays, outputs: Arrays) -> None:
-        answers = [self._vocabulary.answers[i] for i in predicted_ids(outputs["logits"])]
+        answers = predicted_answers(outputs, self._vocabulary, self._words)
         self._predictions.update(zip(indices.tolist(), answers, strict=True))
 
     def metrics(self) -> dict[str, float]:
@@ -41,9 +57,10 @@ class VqaScorer(Scorer):
             question = self._questions[index]
             if not question.answers:
                 continue
-            score = accuracy(prediction, question.answers)
+            score = accuracy(prediction, question.answers, self._separator)
             values["accuracy"].append(score)
-            known = any(map(self._vocabulary.answer_id, question.answers))
+            can_give = self._words.can_write if self._words else self._vocabulary.answer_id
+            known = any(map(can_give, question.answers))
             values["unanswerable"].append(float(not known))
             if len(question.answers) > 1:
                 matches = [plain(answer) for answer in question.answers].count(plain(prediction))

@@ -12,13 +12,20 @@ import numpy as np
 from normscope.data.cache import digest
 from normscope.data.fingerprints import warn_of_shared_images
 from normscope.data.holdout import held_out
-from normscope.data.pictures import captioned, enlarged, with_heat
+from normscope.data.pictures import captioned, enlarged
+from normscope.errors import UserError
+from normscope.families.columns.cells import Cells
+from normscope.families.columns.column import Column, fitted_columns, layout_of, source_of
+from normscope.families.columns.encoding import ColumnEncoder
+from normscope.families.vqa.answer_words import AnswerWords
 from normscope.families.vqa.bottom_up import BottomUpFeatures
+from normscope.families.vqa.encoded import EncodedQuestions
+from normscope.families.vqa.pictures import attention_panels
 from normscope.families.vqa.questions import Question
-from normscope.families.vqa.scoring import VqaScorer, accuracy, predicted_ids
+from normscope.families.vqa.scoring import VqaScorer, accuracy, predicted_answers
 from normscope.families.vqa.visuals import Photos, Regions
 from normscope.families.vqa.vocabulary import Vocabulary, stored_vocabulary
-from normscope.interface import Array, Arrays, DataSource, FrozenEncoder, Sample, Split
+from normscope.interface import Array, Arrays, DataSource, FrozenEncoder, Sample
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +34,7 @@ class VqaData(DataSource):
     """`given` holds the data set's own splits. Missing ones are carved from `train` by image.
 
     `images` finds an image's file from its name, or is a set of precomputed region features.
+    `cells` are the table that `columns` chooses from. `separator` is between an answer's words.
     """
 
     def __init__(
@@ -45,6 +53,10 @@ class VqaData(DataSource):
         max_answers: int | None,
         test_fraction: float = 0.0,
         skip_bad_images: bool = False,
+        max_answer_words: int | None = None,
+        separator: str = " ",
+        cells: Cells | None = None,
+        columns: Mapping[str, Any] | None = None,
     ) -> None:
         self.questions = _complete_splits(given, test_fraction, validation_fraction, validation_by)
         names = sorted({q.image for split in self.questions.values() for q in split})
@@ -69,20 +81,43 @@ class VqaData(DataSource):
             )
             warn_of_shared_images(train, test)
         self.fingerprint = digest(self._visuals.fingerprint, _questions_digest(self.questions))
-        self._max_question_length = max_question_length
-        self._use(Vocabulary.count(self.questions.get("train", ()), max_words, max_answers))
+        self._max_question_length, self._separator = max_question_length, separator
+        training = self.questions.get("train", ())
+        self._answer_words: AnswerWords | None = None
+        if max_answer_words:
+            self._answer_words = AnswerWords.count(training, max_answer_words, separator)
+        self._cells, self._columns = cells, list[Column]()
+        if cells and columns:
+            self._fit_columns(cells, columns, training)
+        self._use(Vocabulary.count(training, max_words, max_answers))
 
     def scorer(self, split: str) -> VqaScorer:
-        return VqaScorer(self.questions[split], self.vocabulary)
+        return VqaScorer(
+            self.questions[split], self.vocabulary, self._answer_words, self._separator
+        )
 
     def sizes(self) -> dict[str, Any]:
         words, answers = self.vocabulary.words, self.vocabulary.answers
-        return {"vocab_size": len(words), "num_answers": len(answers)}
+        sizes: dict[str, Any] = {"vocab_size": len(words), "num_answers": len(answers)}
+        if self._answer_words:
+            sizes["answer_shape"] = [len(self._answer_words.words), self._answer_words.steps]
+        if self._columns:
+            sizes["columns"] = layout_of(self._columns)
+        return sizes
 
     def assets(self) -> dict[str, Any]:
-        return {"vocabulary": asdict(self.vocabulary)}
+        assets: dict[str, Any] = {"vocabulary": asdict(self.vocabulary)}
+        if self._answer_words:
+            assets["answer_words"] = asdict(self._answer_words)
+        if self._columns:
+            assets["columns"] = [asdict(column) for column in self._columns]
+        return assets
 
     def adopt(self, assets: Mapping[str, Any]) -> None:
+        if self._answer_words and "answer_words" in assets:
+            self._answer_words = AnswerWords(**assets["answer_words"])
+        if "columns" in assets:
+            self._columns = [Column.stored(column) for column in assets["columns"]]
         self._use(stored_vocabulary(assets))
 
     def precompute(self, encoder: FrozenEncoder) -> None:
@@ -92,27 +127,39 @@ class VqaData(DataSource):
     def samples(
         self, split: str, indices: Array, outputs: Arrays, end_points: Arrays
     ) -> list[Sample]:
-        logits, samples = outputs["logits"].astype(np.float64), []
-        probabilities = np.exp(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True))
-        for position, answer_id in enumerate(predicted_ids(logits)):
+        predictions = predicted_answers(outputs, self.vocabulary, self._answer_words)
+        if "words" in outputs:
+            probabilities = outputs["probability"]
+        else:
+            logits = outputs["logits"].astype(np.float64)
+            probabilities = np.exp(
+                logits[:, 1:].max(axis=-1) - np.logaddexp.reduce(logits, axis=-1)
+            )
+        samples = []
+        for position, prediction in enumerate(predictions):
             question = self.questions[split][indices[position]]
-            prediction = self.vocabulary.answers[answer_id]
             truth = max(question.answers, key=question.answers.count, default="")
+            score = accuracy(prediction, question.answers, self._separator) if truth else np.nan
             fields: dict[str, str | float] = {
                 "image": question.image,
                 "question": question.text,
                 "answer": truth,
                 "prediction": prediction,
-                "probability": float(probabilities[position, answer_id]),
-                "score": accuracy(prediction, question.answers) if question.answers else np.nan,
+                "probability": float(probabilities[position]),
+                "score": score,
             }
-            picture, is_wrong = None, bool(fields["score"] == 0) if question.answers else None
+            picture, is_wrong = None, bool(score == 0) if question.answers else None
             if isinstance(self._visuals, Photos):
-                panels = [enlarged(self._visuals.pixels(np.array([self._rows[question.image]]))[0])]
-                lines = []
-                if "attention" in end_points:
-                    panels.append(with_heat(panels[0], end_points["attention"][position]))
-                    lines.append("image | in orange, where the model's attention lies")
+                panels, lines = attention_panels(
+                    enlarged(self._visuals.pixels(np.array([self._rows[question.image]]))[0]),
+                    {
+                        name: values[position]
+                        for name, values in end_points.items()
+                        if "attention" in name
+                    },
+                    prediction.split(self._separator) if prediction else [],
+                    self.vocabulary.split(question.text),
+                )
                 verdict = f"model: {prediction} ({fields['probability']:.0%})    answer: {truth}"
                 picture = captioned(panels, [*lines, question.text, verdict], is_wrong)
             samples.append(Sample(picture, fields, is_wrong))
@@ -126,46 +173,43 @@ class VqaData(DataSource):
         }
         self.questions = {name: questions for name, questions in kept.items() if questions}
 
+    def _fit_columns(
+        self, cells: Cells, columns: Mapping[str, Any], training: Sequence[Question]
+    ) -> None:
+        sources = [source_of(cells, name, entry) for name, entry in columns.items()]
+        if "answer" in sources:
+            raise UserError("data.columns has answer, which is what the model is to find.")
+        for name in ("image", "question"):
+            if name in columns:
+                raise UserError(
+                    f"data.columns.{name} is named like the model's own input. Use another name, "
+                    f"as in data.columns.{name}_id.column={name}."
+                )
+        self.fingerprint = digest(self.fingerprint, [cells.columns[s].tolist() for s in sources])
+        if training:
+            self._columns = fitted_columns(cells, columns, np.array([q.row for q in training]))
+
     def _use(self, vocabulary: Vocabulary) -> None:
-        self.vocabulary = vocabulary
+        self.vocabulary, encoded = vocabulary, {}
+        if self._columns:
+            encoder = ColumnEncoder(self._columns, "columns")
+            if self._cells is None:
+                raise UserError(
+                    f"The model takes {', '.join(encoder.sources())} from data.columns."
+                )
+            encoded = encoder.of_tables([self._cells])
         self.splits = {
             name: EncodedQuestions(
-                questions, vocabulary, self._max_question_length, self._rows, self._visuals
+                questions,
+                vocabulary,
+                self._max_question_length,
+                self._rows,
+                self._visuals,
+                self._answer_words,
+                encoded,
             )
             for name, questions in self.questions.items()
         }
-
-
-class EncodedQuestions(Split):
-    def __init__(
-        self,
-        questions: Sequence[Question],
-        vocabulary: Vocabulary,
-        max_length: int,
-        image_rows: Mapping[str, int],
-        visuals: Photos | Regions,
-    ) -> None:
-        self._words = _padded([vocabulary.word_ids(q.text)[:max_length] for q in questions])
-        self._answers = _padded([list(map(vocabulary.answer_id, q.answers)) for q in questions])
-        self._image_rows = np.array([image_rows[q.image] for q in questions])
-        self._visuals = visuals
-
-    def __len__(self) -> int:
-        return len(self._words)
-
-    def load(self, indices: Array, seeds: Array | None) -> Arrays:
-        return {
-            "question": self._words[indices],
-            "answers": self._answers[indices],
-            **self._visuals.load(self._image_rows[indices], seeds),
-        }
-
-
-def _padded(rows: Sequence[Sequence[int]]) -> Array:
-    array = np.zeros((len(rows), max(map(len, rows))), np.int32)
-    for index, row in enumerate(rows):
-        array[index, : len(row)] = row
-    return array
 
 
 def _complete_splits(

@@ -103,10 +103,11 @@ def _own_rules(model: Mapping[str, Any]) -> list[tuple[str, Any]]:
     root = _root(model)
     if root == "vqa_attention_baseline":
         kind = "layer_norm_basic_lstm_cell" if model["lstm_layer_norm"] else "basic_lstm_cell"
-        cell = f"encoder/rnn/{kind}"
+        cell = f"encoder/rnn/{'lstm_cell' if model.get('lstm_peepholes') else kind}"
         return [
             (r"^region_norm/", "l2_norm/"),
             (r"^lstm/gates/", f"{cell}/"),
+            (r"^lstm/w_", f"{cell}/w_"),
             (r"^lstm/(\w+)_norm/", rf"{cell}/\1/"),
             (r"^region_key/", "attn/image_proj/"),
             (r"^question_key/", "attn/query_proj/"),

@@ -34,17 +34,17 @@ class Vocabulary:
 
     def word_ids(self, text: str) -> list[int]:
         """Never empty, because attention needs at least one real word."""
-        ids = [self._word_ids.get(word, self.unknown) for word in self._split(text)]
+        ids = [self._word_ids.get(word, self.unknown) for word in self.split(text)]
         return ids or [self.unknown]
 
     def unknown_words(self, text: str) -> list[str]:
-        return [word for word in self._split(text) if word not in self._word_ids]
+        return [word for word in self.split(text) if word not in self._word_ids]
 
     def answer_id(self, answer: str) -> int:
         """0 for an answer outside the list."""
         return self._answer_ids.get(plain(answer), 0)
 
-    def _split(self, text: str) -> list[str]:
+    def split(self, text: str) -> list[str]:
         return split_words(text) if self.tokenizer == "words" else text.split()
 
     @cached_property

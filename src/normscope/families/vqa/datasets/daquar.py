@@ -6,6 +6,7 @@ from typing import Any
 
 from normscope.data.text import read_text
 from normscope.errors import UserError
+from normscope.families.vqa.answer_words import SET_SEPARATOR
 from normscope.families.vqa.datasets.layout import images_in, require
 from normscope.families.vqa.questions import Question
 from normscope.families.vqa.source import VqaData
@@ -17,7 +18,7 @@ def load(root: str, **options: Any) -> VqaData:
         for split in ("train", "test")
     }
     images = images_in(require(Path(root), "images", "nyu_depth_images"))
-    return VqaData(given, images, **options)
+    return VqaData(given, images, separator=SET_SEPARATOR, **options)
 
 
 def read_triples(path: Path) -> list[Question]:

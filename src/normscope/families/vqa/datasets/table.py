@@ -9,6 +9,7 @@ from typing import Any
 from normscope.data.folders import finder
 from normscope.data.tables import Row, read_table
 from normscope.errors import UserError
+from normscope.families.columns.cells import Cells
 from normscope.families.vqa.questions import Question
 from normscope.families.vqa.source import VqaData
 
@@ -23,8 +24,10 @@ def load(root: str, *, test_fraction: float, **options: Any) -> VqaData:
     path = Path(root)
     if path.is_dir():
         raise UserError(f"data.root is the folder {path}, but should be the table file itself.")
+    questions = read_questions(path)
+    cells = Cells.read(path, ("image", "question", "answer")) if options.get("columns") else None
     return VqaData(
-        read_questions(path), finder(path.parent), test_fraction=test_fraction, **options
+        questions, finder(path.parent), test_fraction=test_fraction, cells=cells, **options
     )
 
 
@@ -36,7 +39,9 @@ def read_questions(path: Path) -> dict[str, list[Question]]:
         image = os.path.normpath(
             unicodedata.normalize("NFC", row.cells["image"].replace("\\", "/"))
         )
-        question = Question(image, row.cells["question"], (row.cells["answer"],), number)
+        question = Question(
+            image, row.cells["question"], (row.cells["answer"],), number, row=number
+        )
         given[_split_of(path, row) if has_splits else "train"].append(question)
     return dict(given)
 

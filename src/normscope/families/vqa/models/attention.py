@@ -6,11 +6,10 @@ import keras
 import tensorflow as tf
 
 from normscope.families.vqa.models.base import Inputs, VqaModel
-from normscope.families.vqa.models.transformer import layer_norm
 from normscope.interface import Tensor
 from normscope.layers.attention import masked_softmax
-from normscope.layers.composite import Composite
 from normscope.layers.fast_cpu.dropout import Dropout
+from normscope.layers.lstm import LstmCell
 from normscope.recording.recorder import collect
 
 
@@ -27,6 +26,7 @@ class AttentionVqa(VqaModel):
         num_mlp_layers: int,
         mlp_dim: int,
         dropout: float,
+        lstm_peepholes: bool = False,
         **common: Any,
     ) -> None:
         super().__init__(hidden_dim=hidden_dim, **common)
@@ -35,7 +35,7 @@ class AttentionVqa(VqaModel):
             keras.layers.Dense(region_dim, name="region_projection") if region_dim else None
         )
         self.region_norm = CentredL2Norm(name="region_norm")
-        self.lstm = Lstm(hidden_dim, normed=lstm_layer_norm)
+        self.lstm = Lstm(hidden_dim, normed=lstm_layer_norm, peepholes=lstm_peepholes)
         self.region_key = keras.layers.Dense(attention_dim, use_bias=False, name="region_key")
         self.question_key = keras.layers.Dense(attention_dim, use_bias=False, name="question_key")
         self.glimpses = keras.layers.Dense(num_glimpses, use_bias=False, name="glimpses")
@@ -52,7 +52,7 @@ class AttentionVqa(VqaModel):
         x = self.region_norm(collect("norms", "image_feat_before_l2", x, real))
         x = self.dropout(collect("norms", "image_feat_after_l2", x, real))
 
-        kept = slice(self._max_question_length)
+        kept = slice(self._max_question_length + (self.columns is not None))
         words = self.dropout(tf.tanh(inputs.words[:, kept]))
         question = collect("norms", "query", self.lstm(words, inputs.word_mask[:, kept]))
 
@@ -87,25 +87,12 @@ class CentredL2Norm(keras.Layer):
         return tf.cast(centred * tf.math.rsqrt(squares + 1e-6) * self.gamma + self.beta, x.dtype)
 
 
-class Lstm(Composite):
-    """TensorFlow 1's cell, whose gate order and run-time forget bias differ from Keras'."""
-
-    _PARTS = ("input", "transform", "forget", "output", "state")
-
-    def __init__(self, width: int, *, normed: bool) -> None:
-        super().__init__(name="lstm")
-        self._width = width
-        self.gates = keras.layers.Dense(4 * width, use_bias=not normed, name="gates")
-        self.norms = [layer_norm(f"{part}_norm", 1e-12) for part in self._PARTS if normed]
-
+class Lstm(LstmCell):
     def call(self, words: Tensor, real: Tensor) -> Tensor:
         """Returns the output [batch, width] at each question's last real word."""
-        norms = self.norms or [lambda x: x] * len(self._PARTS)
-        cell = hidden = tf.zeros([tf.shape(words)[0], self._width], words.dtype)
+        cell = hidden = tf.zeros([tf.shape(words)[0], self.width], words.dtype)
         for word, is_real in zip(tf.unstack(words, axis=1), tf.unstack(real, axis=1), strict=True):
-            quarters = tf.split(self.gates(tf.concat([word, hidden], axis=-1)), 4, axis=-1)
-            enter, new, forget, leave = (n(q) for n, q in zip(norms, quarters, strict=False))
-            cell = norms[-1](tf.sigmoid(forget + 1) * cell + tf.sigmoid(enter) * tf.tanh(new))
+            cell, output = self.step(word, cell, hidden)
             # Padding is on the right, so the cell is never read again after it.
-            hidden = tf.where(is_real[:, None], tf.sigmoid(leave) * tf.tanh(cell), hidden)
+            hidden = tf.where(is_real[:, None], output, hidden)
         return hidden

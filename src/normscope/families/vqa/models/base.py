@@ -1,13 +1,18 @@
 """What all VQA models share: reading the batch, embedding the question, and the answer head."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 
 from normscope.backbones.base import Backbone
+from normscope.errors import UserError
+from normscope.families.columns.layer import FeatureColumns
+from normscope.families.vqa.models.word_head import WordHead, WordSettings
 from normscope.interface import Tensor, Tensors
 from normscope.layers.composite import Composite
+from normscope.layers.table import Table
 from normscope.recording.recorder import collect
 
 
@@ -19,10 +24,11 @@ class Inputs(NamedTuple):
 
 
 class VqaModel(Composite):
-    """Maps a batch to `logits` [batch, num_answers].
+    """Maps a batch to `logits` [batch, num_answers], or with a `head` to a `WordHead`'s outputs.
 
     The batch has `question` (token ids, padded with 0) and one of: `regions` (detector features,
-    padded with zero vectors), `features` (the backbone's cached output) or `image`.
+    padded with zero vectors), `features` (the backbone's cached output) or `image`. A table's
+    further `columns` become one more word, before the question.
     """
 
     def __init__(
@@ -33,12 +39,23 @@ class VqaModel(Composite):
         hidden_dim: int,
         scale_embedding: bool,
         backbone: Backbone | None = None,
+        head: WordSettings | None = None,
+        answer_shape: Sequence[int] = (),
+        columns: Sequence[Mapping[str, Any]] = (),
     ) -> None:
         super().__init__(name="vqa")
         self.hidden_dim = hidden_dim
         self.backbone = backbone
         self.embedding = WordEmbedding(vocab_size, hidden_dim, scaled=scale_embedding)
-        self.head = keras.layers.Dense(num_answers, name="head")
+        self.columns = FeatureColumns(columns, "columns") if columns else None
+        if columns:
+            self.column_word = keras.layers.Dense(hidden_dim, name="column_word")
+        if head is None:
+            self.head = keras.layers.Dense(num_answers, name="head")
+        elif answer_shape:
+            self.head = WordHead(head, *answer_shape)
+        else:
+            raise UserError("model.head writes words, so data.max_answer_words must be set.")
 
     def fuse(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
         """Returns one vector per example, and the attention over regions [batch, regions]."""
@@ -52,13 +69,34 @@ class VqaModel(Composite):
             features = batch["features"] if "features" in batch else self._encode(batch["image"])
             region_mask, grid = None, features.shape[1:3]
             regions = tf.reshape(features, [-1, grid.num_elements(), features.shape[-1]])
-        question = batch["question"]
-        fused, attention = self.fuse(
-            Inputs(regions, region_mask, self.embedding(question), question != 0)
-        )
+        inputs = Inputs(regions, region_mask, *self._words(batch))
+        fused, attention = self.fuse(inputs)
         collect("end_points", "attention", tf.reshape(attention, [-1, *grid]))
         collect("end_points", "fused", fused)
-        return {"logits": self.head(fused)}
+        if not isinstance(self.head, WordHead):
+            return {"logits": self.head(fused)}
+        if region_mask is None:
+            region_mask = tf.ones(tf.shape(regions)[:2], tf.bool)
+        real = tf.concat([region_mask, inputs.word_mask], axis=1)
+        answer = batch.get("answer_words")
+        outputs, weights = self.head(fused, regions, inputs.words, real, answer, training=training)
+        on_regions, on_words = tf.split(weights, [regions.shape[1], -1], axis=-1)
+        collect(
+            "end_points", "word_attention", tf.reshape(on_regions, [-1, weights.shape[1], *grid])
+        )
+        collect(
+            "end_points", "word_attention_on_question", on_words[..., -batch["question"].shape[1] :]
+        )
+        return outputs
+
+    def _words(self, batch: Tensors) -> tuple[Tensor, Tensor]:
+        words, real = self.embedding(batch["question"]), batch["question"] != 0
+        if self.columns is None:
+            return words, real
+        word = self.column_word(collect("norms", "columns", self.columns(batch)))[:, None]
+        return tf.concat([word, words], axis=1), tf.pad(
+            real, [[0, 0], [1, 0]], constant_values=True
+        )
 
     def _encode(self, images: Tensor) -> Tensor:
         if self.backbone is None:
@@ -66,18 +104,15 @@ class VqaModel(Composite):
         return self.backbone(images)
 
 
-class WordEmbedding(keras.Layer):
+class WordEmbedding(Table):
     """Padding (id 0) maps to zero, so row 0 gets no gradient."""
 
     def __init__(self, vocab_size: int, width: int, *, scaled: bool) -> None:
-        super().__init__(name="embedding")
+        super().__init__(vocab_size, width, unit_norm_initializer(width), name="embedding")
         self._scale = width**0.5 if scaled else 1.0
-        self.table = self.add_weight(
-            name="table", shape=(vocab_size, width), initializer=unit_norm_initializer(width)
-        )
 
     def call(self, ids: Tensor) -> Tensor:
-        rows = tf.gather(tf.convert_to_tensor(self.table), ids)
+        rows = self.rows(ids)
         return rows * (self._scale * tf.cast(ids != 0, rows.dtype))[..., None]
 
 

@@ -41,6 +41,7 @@ class Tf1Checkpoint:
             n: tuple(stored[n]) for n in sorted(stored.keys() - set(self.training_state))
         }
         shadows = {name: name + _EMA_SUFFIX for name in self.shapes if name + _EMA_SUFFIX in stored}
+        self.has_shadows = bool(shadows)
         if ema and not shadows:
             raise UserError(f"--ema was given, but {self.prefix} has no *{_EMA_SUFFIX} variables.")
         self._read_from = shadows if ema else {}

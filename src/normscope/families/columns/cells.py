@@ -1,14 +1,16 @@
-"""A table's columns as a model's inputs: numbers are standardised, and categories made one-hot."""
+"""A table's cells, and reading them as numbers."""
 
 import re
-from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
 from unicodedata import normalize
 
 import numpy as np
 
-from normscope.errors import UserError
+from normscope.data.tables import column_name, read_columns
+from normscope.errors import UserError, suggest
 from normscope.interface import Array
 
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?")
@@ -17,48 +19,37 @@ _WITH_A_COMMA = re.compile(r"[-+]?[0-9]+,[0-9]+(e[-+]?[0-9]+)?", re.IGNORECASE)
 _MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
 # Also with grouping marks, a currency or a unit: 1,234.5, $12 and 70 kg.
 _LIKE_A_NUMBER = re.compile(r"[^\w\s]{0,2} ?\d[\d.,' ]*(e[-+]?\d+)? ?[^\d\s]{0,4}", re.IGNORECASE)
-_MOST_CATEGORIES = 200
 
 
-@dataclass
-class Column:
-    """A number that was ever missing in training gets a second input, which is 1 where it is."""
+@dataclass(frozen=True)
+class Cells:
+    """A table's texts by column, and the line that each row starts on."""
 
-    name: str
-    categories: list[str] | None = None
-    mean: float = 0.0
-    std: float = 1.0
-    has_gaps: bool = False
+    path: str
+    lines: Array
+    columns: dict[str, Array]
 
     @classmethod
-    def of_numbers(cls, name: str, values: Array) -> Self:
-        """These two take the training rows."""
-        known = values[~np.isnan(values)] if not np.isnan(values).all() else np.zeros(1)
-        has_gaps = bool(np.isnan(values).any())
-        return cls(name, None, float(known.mean()), float(known.std()) or 1.0, has_gaps)
+    def read(cls, path: Path, required: Sequence[str]) -> Self:
+        return cls.of(str(path), *read_columns(path, required))
 
     @classmethod
-    def of_categories(cls, name: str, cells: Array, where: str) -> Self:
-        counts = Counter(cells.tolist())
-        if len(counts) > min(_MOST_CATEGORIES, max(len(cells) / 2, 10)):
-            raise UserError(
-                f"{where}: has {len(counts):,} different texts, such as {cells[0]!r}, which is too "
-                f"many for categories. Leave it out with data.ignore=[{name}]."
-            )
-        return cls(name, sorted(counts))
+    def of(cls, path: str, lines: Sequence[int], columns: Mapping[str, Sequence[str]]) -> Self:
+        return cls(path, np.array(lines), {k: np.array(v, object) for k, v in columns.items()})
 
-    def values(self, cells: Array, lines: Array, path: str) -> Array:
-        """What an exported model is given: texts, or numbers with NaN where one is missing."""
-        is_text = self.categories is not None
-        return cells if is_text else numbers(cells, lines, f"{path}, column {self.name}")
+    def where(self, name: str) -> str:
+        return f"{self.path}, column {name}"
 
-    def encoded(self, values: Array) -> Array:
-        """float32 [rows, width]. A category that training never saw is all zeros."""
-        if self.categories is not None:
-            return np.asarray(values[:, None] == np.array(self.categories, object), np.float32)
-        is_missing = np.isnan(values)
-        scaled = np.where(is_missing, 0, (values - self.mean) / self.std)
-        return np.stack([scaled, is_missing][: 1 + self.has_gaps], axis=1).astype(np.float32)
+    def numbers(self, name: str) -> Array:
+        """float64, with NaN where one is missing."""
+        return _numbers(self.columns[name], self.lines, self.where(name), name)
+
+    def named(self, key: str, given: str) -> str:
+        """The column that the setting `key` means by `given`."""
+        name = column_name(given)
+        if name not in self.columns:
+            raise UserError(f"{key} has {name}, no column. {suggest(name, self.columns)}")
+        return name
 
 
 def is_missing(cell: str) -> bool:
@@ -72,7 +63,7 @@ def holds_numbers(cells: Array) -> bool:
     return count >= len(filled) / 2
 
 
-def numbers(cells: Array, lines: Array, where: str) -> Array:
+def _numbers(cells: Array, lines: Array, where: str, name: str) -> Array:
     """A decimal comma is read as a point, unless every comma could also mark thousands."""
     texts = [normalize("NFKC", cell).replace("\u2212", "-") for cell in cells.tolist()]
     with_commas = [text for text in texts if _WITH_A_COMMA.fullmatch(text)]
@@ -94,6 +85,7 @@ def numbers(cells: Array, lines: Array, where: str) -> Array:
         elif not is_missing(text):
             raise UserError(
                 f"{where}: holds numbers, but line {lines[row]} has {text!r}. Write plain numbers, "
-                "without units or grouping, or list the column in data.categories."
+                f"without units or grouping, or make it a category with "
+                f"data.columns.{name}=category."
             )
     return values

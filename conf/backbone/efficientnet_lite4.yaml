@@ -1,0 +1,3 @@
+# @package model.backbone
+defaults: [efficientnet_lite0, _self_]
+variant: 4

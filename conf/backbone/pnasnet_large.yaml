@@ -1,0 +1,3 @@
+# @package model.backbone
+defaults: [pnasnet_mobile, _self_]
+size: large

@@ -1,0 +1,93 @@
+"""From cells to a batch, in TensorFlow ops: training and the exported model run the same ones."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from normscope.errors import UserError, some_of
+from normscope.families.columns.cells import Cells
+from normscope.families.columns.column import Column, plain_name
+from normscope.interface import Arrays, Tensor, Tensors
+
+
+class ColumnEncoder(tf.Module):
+    """Gives `key` [rows, width], the numbers and one-hot counts of all columns in their order.
+
+    An embedded column gives `ids_<name>` [rows, most values] instead, with -1 for none.
+    """
+
+    def __init__(self, columns: Sequence[Column], key: str) -> None:
+        super().__init__()
+        self.columns, self._key = tuple(columns), key
+        self.tables = {plain_name(c.name): _table(c.categories) for c in columns if c.categories}
+
+    @classmethod
+    def stored(cls, assets: Mapping[str, Any], key: str) -> "ColumnEncoder":
+        return cls([Column.stored(values) for values in assets["columns"]], key)
+
+    def signature(self) -> dict[str, Any]:
+        return {
+            plain_name(c.name): tf.TensorSpec([None], tf.string if c.is_text else tf.float32)
+            for c in self.columns
+        }
+
+    def sources(self) -> list[str]:
+        return list(dict.fromkeys(column.source for column in self.columns))
+
+    def of_tables(self, tables: Sequence[Cells]) -> Arrays:
+        """The rows of all, one after the other."""
+        for cells in tables:
+            missing = [name for name in self.sources() if name not in cells.columns]
+            if missing:
+                raise UserError(f"{cells.path} lacks {some_of(missing)}, which the model takes.")
+        raw = {
+            plain_name(column.name): tf.constant(np.concatenate([*map(column.raw, tables)]))
+            for column in self.columns
+        }
+        return {key: values.numpy() for key, values in self(raw).items()}
+
+    def __call__(self, raw: Tensors) -> Tensors:
+        batch, parts = {}, []
+        for column in self.columns:
+            name = plain_name(column.name)
+            if column.kind == "number":
+                parts.append(_standardized(column, raw[name]))
+            elif column.embedding:
+                batch[f"ids_{name}"] = self._ids(column, raw[name])
+            else:
+                parts.append(tf.reduce_sum(tf.one_hot(self._ids(column, raw[name]), column.ids), 1))
+        return batch | ({self._key: tf.concat(parts, axis=1)} if parts else {})
+
+    def _ids(self, column: Column, values: Tensor) -> Tensor:
+        if column.kind == "buckets":  # In float32, which is all that an exported model is given.
+            passed = tf.cast(values, tf.float32)[:, None] >= tf.constant(
+                column.boundaries, tf.float32
+            )
+            ids = tf.reduce_sum(tf.cast(passed, tf.int32), axis=1)
+            return tf.where(tf.math.is_nan(values), -1, ids)[:, None]
+        texts = values[:, None]
+        if column.separator is not None:
+            texts = tf.strings.split(values, column.separator).to_tensor("")
+        texts = tf.strings.regex_replace(texts, r"^[\s\pZ]+|[\s\pZ]+$", "")
+        if column.kind == "category":  # There, an empty cell may be a category of its own.
+            return self.tables[plain_name(column.name)].lookup(texts)
+        if column.kind == "hash":
+            ids = tf.strings.to_hash_bucket_fast(texts, column.ids)
+        else:
+            digits = tf.strings.regex_replace(tf.where(texts == "", "0", texts), r"[.]0*$", "")
+            ids = tf.strings.to_number(digits, tf.int64) % column.ids
+        return tf.where(texts == "", -1, tf.cast(ids, tf.int32))
+
+
+def _standardized(column: Column, values: Tensor) -> Tensor:
+    is_missing = tf.math.is_nan(values)
+    scaled = tf.cast((tf.cast(values, tf.float64) - column.mean) / column.std, tf.float32)
+    both = [tf.where(is_missing, 0.0, scaled), tf.cast(is_missing, tf.float32)]
+    return tf.stack(both[: 1 + column.has_gaps], axis=1)
+
+
+def _table(categories: Sequence[str]) -> Any:
+    pairs = tf.lookup.KeyValueTensorInitializer(list(categories), tf.range(len(categories)))
+    return tf.lookup.StaticHashTable(pairs, -1)
