@@ -66,6 +66,7 @@ hardware:
   loss_scale: 32768.0  # The first one, under mixed_float16.
   loss_scale_growth_every: 2000
   slurm_port: 23456
+  table_shards: null  # Under parameter_server: parts of a large embedding. Null is one a server.
 
 collections:
   every: ${trainer.log_every}

@@ -27,6 +27,10 @@ BRIEF = ("trainer.batch_size=8", "trainer.eval_batches=1", "trainer.log_every=1"
 # The shared promises are tested on these in the quick tier, and on the others in the full one.
 QUICK_MODELS = ("vqa_recurrent", "siamese", "constant")
 SMALL_ROOMS = {"rooms": 10, "image_size": 32}
+SHORT_UNROLLS = {
+    "learned_optimizer": ("model.steps=4", "model.unroll=2", "data.problems=8"),
+    "maml": ("model.eval_inner_steps=2",),
+}
 
 
 def config_options(group):
@@ -46,6 +50,7 @@ def brief(model):
     """Generated data is also cut down."""
     data = Composer().compose([f"model={model}"]).config.data
     small = [f"data.{key}={value}" for key, value in SMALL_ROOMS.items() if "rooms" in data]
+    small += SHORT_UNROLLS.get(model, ())
     return (f"model={model}", *BRIEF, *small)
 
 

@@ -210,3 +210,33 @@ def test_keras_keeps_masks_and_logits_on_tensors_and_arguments_in_losses():
     plain.compile(loss=loss)
     assert keras_internals.is_container_of_losses(plain._compile_loss)
     assert not keras_internals.is_container_of_losses(loss)
+
+
+def test_keras_variables_take_stand_ins_and_substitutes():
+    variable, other, stand_in = keras.Variable(1.0), keras.Variable(2.0), tf.Variable(5.0)
+    with keras_internals.stored_in([(variable, stand_in)]):
+        variable.assign_add(1.0)
+        assert keras_internals.store_of(variable) is stand_in
+    assert (variable.numpy(), stand_in.numpy()) == (1, 6)
+    with keras_internals.Substituted([(variable, tf.constant(7.0))]):
+        other.assign(variable * 1)
+        assert keras_internals.is_substituted(variable)
+        assert not keras_internals.is_substituted(other)
+    assert (variable.numpy(), other.numpy()) == (1, 7)
+
+
+def test_a_keras_optimizer_numbers_its_variables_and_can_skip_its_sum_over_replicas():
+    def op_types(optimizer):
+        variables = [keras.Variable(1.0), keras.Variable(2.0)]
+        optimizer.build(variables)
+        assert keras_internals.variable_index(optimizer, variables[1]) == 1
+        step = tf.function(lambda: optimizer.apply([tf.ones([])] * 2, variables), autograph=False)
+        return {op.type for op in step.get_concrete_function().graph.get_operations()}
+
+    keras_internals.skip_replica_sum(skipping := keras.optimizers.SGD())
+    assert "IdentityN" in op_types(keras.optimizers.SGD()) - op_types(skipping)
+
+
+def test_each_run_of_a_graph_has_its_scratch_variable_to_itself():
+    count = tf.function(lambda: tf_internals.scratch_variable([], "int32").assign_add(1) + 0)
+    assert [int(count()), int(count())] == [1, 1]

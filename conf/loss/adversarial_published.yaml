@@ -3,7 +3,6 @@
 defaults: [/shared/adversarial, _self_]
 
 loss:
-  adversarial_weight: 0.004
   start_step: 25001
   masked: false
   widths: [64, 128, 256, 512]

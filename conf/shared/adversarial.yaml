@@ -3,7 +3,7 @@ loss:
   _target_: normscope.families.taskonomy.adversarial.Adversarial
   pixel: null  # The task's own loss. For maps, masked_l1 or masked_l2.
   weight: 1.0  # Of that loss.
-  adversarial_weight: 0.02  # Once it has started, the pixel loss counts 1 minus this.
+  adversarial_weight: 0.004  # Once it has started, the pixel loss counts 1 minus this.
   start_step: 200
   noise: 0.1  # On both maps at first. It is halved at step 5,000, and falls as 1 / step.
   masked: true  # Hides pixels without a target, which would give the real map away.

@@ -79,6 +79,40 @@ TEXT_KEYS = (
     *("weights", "project", "entity", "group"),
 )
 _RESUMABLE = ("root", "features", "representations", "split_file", "test_files", "static_frames")
+_OPTIONS = {
+    "backbone": "convnet efficientnet_b0 inception_v3 keras nasnet_large nasnet_mobile "
+    "resnet101 resnet152 resnet18 resnet50 stem taskonomy vgg11 vgg16 "
+    "vgg16_truncated vgg19",
+    "collections": "full none norms",
+    "data": "daquar easy_vqa gqa image_folder kitti_odometry kitti_raw paired_folders "
+    "prepared_snippets room_paths rooms taskonomy tum_rgbd video vqa_rad "
+    "vqa_table vqa_v2",
+    "debug": "eager overfit profile quick",
+    "experiment": "daquar df_net kitti_drive layered_kitti monodepth2 nyu_depth omniglot "
+    "published_attention published_combined published_iterative "
+    "published_recurrent published_recurrent_gru published_recurrent_highway "
+    "published_recurrent_mix_before published_recurrent_small "
+    "published_self_attention sfmlearner taskonomy/class_1000 "
+    "taskonomy/class_places taskonomy/curvature taskonomy/dense "
+    "taskonomy/ego_motion taskonomy/fix_pose taskonomy/jigsaw "
+    "taskonomy/non_fixated_pose taskonomy/point_match taskonomy/room_layout "
+    "taskonomy/segmentsemantic taskonomy/vanishing_point vqa_rad",
+    "hardware": "auto cpu cpu_mirrored gpu multi_gpu multi_worker",
+    "logger": "all local tensorboard wandb",
+    "loss": "by_task contrastive forward_backward in_batch l1 l2_norm layered masked_l1 "
+    "masked_l2 min_reprojection mse pixel_pair pixel_softmax pose_triplet "
+    "robust_l2 sfmlearner soft_softmax sparse_softmax vqa_cross_entropy "
+    "vqa_soft_scores",
+    "model": "constant depth_pose layered_scene siamese taskonomy_dense "
+    "taskonomy_feedforward vqa_attention vqa_combined vqa_iterative vqa_recurrent "
+    "vqa_self_attention",
+    "optimizer": "adafactor adam adam_fast adam_gentle adam_transformer adamw adamw_strong "
+    "rmsprop sgd",
+    "schedule": "constant cosine exponential inverse_sqrt piecewise",
+    "shared": "clip_data encoder_model head_model hydra published_taskonomy published_vqa "
+    "small_vqa_set task_data vqa_data vqa_model vqa_transformer",
+    "sweep": "optuna optuna_wide seeds",
+}
 _PREDICTORS_BY_OUTPUTS = {
     ("logits",): "normscope.families.vqa.prediction.VqaPredictor",
     ("disparity", "pose"): "normscope.families.depth.prediction.DepthPredictor",
@@ -86,6 +120,12 @@ _PREDICTORS_BY_OUTPUTS = {
     ("embeddings",): "normscope.families.siamese.prediction.EmbeddingPredictor",
     ("prediction",): "normscope.families.taskonomy.prediction.TaskPredictor",
 }
+
+
+def is_released_option(path: str) -> bool:
+    """For a name such as `loss/l1`. A user's file of any other name goes before our own."""
+    group, _, option = path.removesuffix(".yaml").partition("/")
+    return not option or group == "hydra" or option in _OPTIONS.get(group, "").split()
 
 
 def upgraded_config(config: dict[str, Any]) -> dict[str, Any]:
@@ -96,6 +136,7 @@ def upgraded_config(config: dict[str, Any]) -> dict[str, Any]:
     """
     if isinstance(config.get("hardware"), dict):
         config["hardware"].setdefault("fast_cpu_ops", True)
+        config["hardware"].setdefault("table_shards", None)
         config.get("collections", {}).setdefault("every_layer", False)
         added: dict[str, Any] = {"groups": {}, "layer_decay": None, "layer_decay_starts": []}
         added["weight_decay_start_step"] = 1

@@ -8,6 +8,10 @@ class UserError(Exception):
     """Bad input. The message names the file or key, what was found and what was wanted."""
 
 
+class ServerLostError(Exception):
+    """A parameter server is gone, and its variables with it."""
+
+
 def suggest(found: str, choices: Iterable[str]) -> str:
     """Returns a sentence that offers the nearest valid choice, or else lists the choices."""
     valid = list(dict.fromkeys(choices))

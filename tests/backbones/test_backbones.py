@@ -40,13 +40,23 @@ def stage_shapes(network, images=IMAGE):
         ("vgg16", {"end_point": "fc8"}, 138_357_544),
         ("vgg19", {"end_point": "fc8"}, 143_667_240),
         ("vgg16_truncated", {}, 14_714_688),
+        ("inception_v2", {"end_point": "logits"}, 11_178_336),
+        ("inception_v4", {"end_point": "logits"}, 42_648_232),
+        ("pnasnet_mobile", {"end_point": "logits"}, 5_064_487),
+        ("pnasnet_large", {"end_point": "logits"}, 86_057_668),
+        ("efficientnet_lite0", {"end_point": "logits"}, 4_652_008),
+        ("efficientnet_lite1", {"end_point": "logits"}, 5_416_680),
+        ("efficientnet_lite2", {"end_point": "logits"}, 6_092_072),
+        ("efficientnet_lite3", {"end_point": "logits"}, 8_197_096),
+        ("efficientnet_lite4", {"end_point": "logits"}, 13_006_568),
     ],
 )
 def test_parameter_counts(name, settings, count):
     network = backbone(
         name, frozen=False, **settings, **({"weights": None} if "res" in name else {})
     )
-    network(IMAGE if "vgg" in name else IMAGE[:, :32, :32])
+    side = 224 if "vgg" in name else 75 if name == "inception_v4" else 32
+    network(IMAGE[:, :side, :side])
     assert sum(np.prod(weight.shape) for weight in network.trainable_weights) == count
 
 
@@ -133,6 +143,7 @@ def test_a_keras_application_loads_its_weights_and_preprocesses_its_own_way(tmp_
         ("backbone=resnet18 model.backbone.style=slim", "timm's layout"),
         ("backbone=keras model.backbone.application=InceptionV33", "Did you mean InceptionV3"),
         ("backbone=inception_v3", "^data.image_size does not suit InceptionV3"),
+        ("backbone=inception_v4", r"is \[64, 64\], but Inception v4 needs 75 pixels"),
         ("backbone=vgg11 model.backbone.end_point=fc7", "needs 224 pixels"),
     ],
 )

@@ -216,7 +216,7 @@ def test_decorated_numbers_are_not_taken_for_categories_unless_asked(form, tmp_p
     table = houses().assign(age=[form.format(1000 * (1 + n % 3)) for n in range(300)])
     table.to_csv(path := tmp_path / "decorated.csv", index=False)
     with pytest.raises(
-        UserError, match=r"column age: holds numbers, but line 2 .*data\.categories"
+        UserError, match=r"column age: holds numbers, but line 2 .*data\.columns\.age=category"
     ):
         opened(*TABLE, f"data.root={path}")
     data = opened(*TABLE, f"data.root={path}", "data.categories=[age]")

@@ -5,13 +5,19 @@ import numpy as np
 import pytest
 from originals.harness import check_folder
 
-from harness import REFERENCE, ROOT, finish, start
+from harness import REFERENCE, ROOT, finish, start, tiered
 
-RESULT = r"^(output|loss|norms|grad|grad_norm|extra|training)/|/(value|in_total|output)"
+RESULT = (
+    r"^(output|loss|norms|grad|grad_norm|extra|training|end_points|greedy|target)/"
+    r"|/(value|in_total|output)|gradient/"
+)
+LARGE = ("inception", "pnasnet", "efficientnet", "taskonomy_colorization", "learned_optimizer")
+FOLDERS = [folder.name for folder in sorted(REFERENCE.iterdir())]
 
 
-@pytest.mark.parametrize("folder", sorted(REFERENCE.iterdir()), ids=lambda folder: folder.name)
-def test_models_match_their_originals(folder):
+@pytest.mark.parametrize("name", tiered(FOLDERS, [n for n in FOLDERS if not n.startswith(LARGE)]))
+def test_models_match_their_originals(name):
+    folder = REFERENCE / name
     comparisons = check_folder(folder)
     results = {n for n in np.load(folder / "case.npz") if re.search(RESULT, n)}
     assert results

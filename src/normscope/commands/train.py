@@ -4,12 +4,14 @@ import argparse
 from collections.abc import Sequence
 
 from normscope.commands.hydra_app import run_hydra
+from normscope.config.cluster import server_cluster
 from normscope.config.compose import Composer
-from normscope.config.overrides import key_of, parse_override, sets
+from normscope.config.overrides import is_under, key_of, parse_override, sets
 from normscope.config.trust import trusting
 from normscope.errors import UserError
 from normscope.runs.sweep import SweepDirectory
 from normscope.training.launch import resume, start
+from normscope.training.servers.tasks import serve
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -26,7 +28,13 @@ def _dispatch(arguments: Sequence[str], composer: Composer, multirun: bool) -> i
     if any(argument.startswith("-") for argument in arguments):
         return run_hydra(arguments, composer)  # --help, --cfg, --info and the like.
     earlier_sweep = _sweep_to_resume(arguments, composer)
-    if not (earlier_sweep or multirun or sets(arguments, "sweep")):
+    is_sweep, cluster = earlier_sweep or multirun or sets(arguments, "sweep"), server_cluster()
+    if cluster and is_sweep:
+        raise UserError("TF_CONFIG lists parameter servers, which serve one run and not a sweep.")
+    if cluster and cluster.role != "chief":
+        own = [argument for argument in arguments if is_under(key_of(argument), ["hardware"])]
+        serve(cluster, composer.compose(own).config.hardware)
+    if not is_sweep:
         return (
             resume(arguments, composer) if sets(arguments, "resume") else start(arguments, composer)
         )

@@ -138,6 +138,13 @@ def _check_hardware(config: Config) -> None:
             f"hardware.cpu_replicas is {hardware.cpu_replicas}, but hardware.devices is "
             f"{hardware.devices}. Use hardware=cpu_mirrored."
         )
+    is_half = hardware.precision == "mixed_float16"
+    if hardware.devices == "parameter_server" and (hardware.xla or hardware.eager or is_half):
+        raise UserError(
+            "hardware=parameter_server sends graphs that span several machines, without loss "
+            "scaling. Set hardware.xla=false and hardware.eager=false, and for half precision "
+            "hardware.precision=mixed_bfloat16. Or use hardware=multi_worker."
+        )
     check_batch_divides(config, hardware.cpu_replicas * find_worker(hardware).count)
 
 

@@ -126,7 +126,8 @@ def check_files(key: str, component: Component) -> None:
         if rule.choices:
             wanted = f" It must be a file, or one of: {', '.join(rule.choices)}."
         for path in as_list(value):
-            if not Path(path).exists():
+            # A TensorFlow 1 checkpoint is named by the prefix of its files.
+            if not (Path(path).exists() or Path(f"{path}.index").exists()):
                 raise UserError(f"{key}.{name} is {path}, which does not exist.{wanted}")
     for name, value in component.items():
         if _is_component(value):

@@ -15,6 +15,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from normscope.compat import is_released_option
 from normscope.config.checks import MisfitError, check_inputs, parse
 from normscope.config.components import spec_of, with_absolute_paths
 from normscope.config.fields import flatten, unknown_key
@@ -72,11 +73,13 @@ class Composer:
 
     def options(self, group: str) -> dict[str, Path]:
         """The files of a group's options, by name."""
-        return {
-            path.relative_to(folder / group).with_suffix("").as_posix(): path
-            for folder in reversed(self.folders)
-            for path in sorted((folder / group).rglob("*.yaml"))
-        }
+        found: dict[str, Path] = {}
+        for folder in reversed(self.folders):
+            for path in sorted((folder / group).rglob("*.yaml")):
+                name = path.relative_to(folder / group).with_suffix("").as_posix()
+                if name not in found or is_released_option(f"{group}/{name}"):
+                    found[name] = path
+        return found
 
     def compose(self, arguments: Sequence[str], *, with_inputs: bool = True) -> Composed:
         """Composes and checks a run. Without `with_inputs`, no data needs to exist or fit."""

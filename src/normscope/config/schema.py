@@ -48,7 +48,7 @@ class OptimizerConfig(Section):
 
 
 class HardwareConfig(Section):
-    devices: Literal["auto", "cpu", "gpu", "multi_gpu", "multi_worker"]
+    devices: Literal["auto", "cpu", "gpu", "multi_gpu", "multi_worker", "parameter_server"]
     cpu_replicas: Count
     threads: Count | None
     xla: bool
@@ -59,6 +59,7 @@ class HardwareConfig(Section):
     loss_scale: Annotated[float, Field(ge=1)]
     loss_scale_growth_every: Count
     slurm_port: Annotated[Int, Field(ge=1024, le=65000)]
+    table_shards: Count | None = None
 
 
 class CollectionsConfig(Section):

@@ -19,11 +19,21 @@ from hydra.core.plugins import Plugins
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig
 
+from normscope.compat import is_released_option
+
 _PARSED_FILES: dict[tuple[str, str, bytes], bytes] = {}
 
 
 class _ParsingOnce(ConfigRepository):
     """Left alone, Hydra parses every file again for each config, which is half of its time."""
+
+    def _find_object_source(self, config_path: str, object_type: ObjectType | None) -> Any:
+        """An option that we add later must not hide the user's own of that name."""
+        if object_type == ObjectType.CONFIG and not is_released_option(config_path):
+            for source in self.sources:
+                if source.provider.startswith("hydra.searchpath") and source.is_config(config_path):
+                    return source
+        return super()._find_object_source(config_path, object_type)
 
     def load_config(self, config_path: str) -> Any:
         source = self._find_object_source(config_path, ObjectType.CONFIG)

@@ -2,7 +2,8 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -113,3 +114,27 @@ def loss_arguments(loss: keras.Loss) -> dict[str, Any]:
 def has_bare_ops(layer: keras.Layer) -> bool:
     """Whether a functional model applies `keras.ops` between its layers."""
     return any(not isinstance(op, keras.Layer) for op in getattr(layer, "_operations", ()))
+
+
+@contextmanager
+def stored_in(pairs: Iterable[tuple[keras.Variable, Any]]) -> Iterator[None]:
+    """Inside, each variable is read from, and written to, its stand-in."""
+    originals = []
+    try:
+        for variable, stand_in in pairs:
+            originals.append((variable, variable._value))
+            variable._value = stand_in
+        yield
+    finally:
+        for variable, original in originals:
+            variable._value = original
+
+
+def store_of(variable: keras.Variable) -> Any:
+    """What holds its numbers, without any cast."""
+    return variable._value
+
+
+def skip_replica_sum(optimizer: keras.Optimizer) -> None:
+    """Even with one replica, Keras passes all gradients through one op, on one device."""
+    optimizer._all_reduce_sum_gradients = lambda pairs: pairs

@@ -1,11 +1,11 @@
 """TensorFlow's private interface."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.eager import record
+from tensorflow.python.eager import context, record
 from tensorflow.python.framework import op_callbacks
 from tensorflow.python.ops import resource_variable_ops
 
@@ -61,6 +61,17 @@ def local_variable(value: Any) -> tf.Variable:
     """A variable on the current device that no strategy mirrors. It can be made during a trace."""
     with tf.init_scope():
         return resource_variable_ops.ResourceVariable(value, trainable=False)
+
+
+def scratch_variable(shape: Sequence[int], dtype: Any) -> tf.Variable:
+    """In a graph: zeros that each run of it has to itself, wherever it runs."""
+    zeros = tf.zeros(shape, dtype)
+    handle = tf.raw_ops.VarHandleOp(dtype=dtype, shape=shape, shared_name=context.anonymous_name())
+    variable = resource_variable_ops.BaseResourceVariable(
+        trainable=False, shape=shape, dtype=zeros.dtype, handle=handle, handle_name="scratch"
+    )
+    variable.assign(zeros)
+    return variable
 
 
 def rarely(

@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from normscope.config.cluster import find_worker
+from normscope.config.cluster import find_worker, required_server_cluster
 from normscope.config.schema import HardwareConfig
 from normscope.errors import UserError
 from normscope.interface import Arrays, Tensor
@@ -43,6 +43,9 @@ class Devices:
         parts = [f"{self.replicas} {kind} replicas" if self.replicas > 1 else kind]
         if self.worker.count > 1:
             parts.append(f"{self.worker.count} workers")
+        if self.config.devices == "parameter_server":
+            addresses = required_server_cluster().addresses
+            parts.append(f"{len(addresses['worker'])} workers, {len(addresses['ps'])} servers")
         parts += [f"{self.config.threads} threads", self.config.precision]
         if self.config.xla:
             parts.append("XLA")
@@ -159,6 +162,8 @@ def _strategy(devices: str, cpu_replicas: int, slurm_port: int) -> Any:
             f"hardware={devices} needs {'a GPU' if wanted == 1 else 'two or more GPUs'}, "
             f"but TensorFlow sees {len(gpus)}. {cause}, or use hardware=auto."
         )
+    if devices == "parameter_server":  # The chief's own work is that of one device.
+        return tf.distribute.get_strategy()
     used = gpus[: {"cpu": 0, "gpu": 1}.get(devices)]
     tf.config.set_visible_devices(used, "GPU")
     for gpu in used:

@@ -100,7 +100,7 @@ class Network:
         if devices.replicas > 1:
             self._synchronize_batch_norms(config.hardware.xla)
         known = {id(weight) for weight in self.weights.values()}
-        self._seed_states = [v for v in self.variables if id(v) not in known]
+        self.seed_states = [v for v in self.variables if id(v) not in known]
         self._statistics = [
             weight
             for name, weight in self.weights.items()
@@ -178,10 +178,10 @@ class Network:
 
         Left alone, Keras draws the same dropout mask on every replica.
         """
-        count = len(self._seed_states)
+        count = len(self.seed_states)
         # XLA generates other bits by default. Naming the algorithm keeps the seeds the same.
         seeds = tf.random.stateless_uniform([count, 2], key, 0, 2**30, tf.int32, alg="philox")
-        for index, state in enumerate(self._seed_states):
+        for index, state in enumerate(self.seed_states):
             state.value.assign(tf.cast(seeds[index], state.dtype))
 
     def read_statistics(self) -> list[Tensor]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from normscope.config.checks import check_batch_divides
+from normscope.config.cluster import required_server_cluster
 from normscope.config.components import build
 from normscope.config.schema import Config
 from normscope.data.batches import Batches
@@ -28,6 +29,8 @@ from normscope.training.divergence.locate import FaultLocator
 from normscope.training.divergence.rewind import Snapshot, first_failed_step
 from normscope.training.early_stopping import is_out_of_patience
 from normscope.training.profiling import Profiler
+from normscope.training.servers.coordinator import Coordinator
+from normscope.training.servers.step import ServerStep
 from normscope.training.setup import (
     checkpoint_to_resume,
     open_batches,
@@ -63,6 +66,9 @@ class Job:
     ) -> None:
         self.config, self._directory, self._earlier = config, run, earlier
         self._console = Console(quiet=run is None)
+        coordinator = None
+        if config.hardware.devices == "parameter_server":
+            coordinator = Coordinator(required_server_cluster(), config.hardware)
         self.devices = devices = Devices(config.hardware)
         check_batch_divides(config, devices.replicas)
         self.data = open_data(config, earlier, devices)
@@ -73,6 +79,7 @@ class Job:
         if self._checkpoint is None:
             self._load_initial_weights()  # Before the optimizer and the averages copy them.
         self.step = TrainStep(config, self.network, devices)
+        self._on_servers = ServerStep(self.step, coordinator) if coordinator else None
         self.evaluator = Evaluator(config, self.network, self.step.objective, self.data, devices)
         self._validation = Validation(config, self.evaluator, self.step, self._console)
         self.schedule = build("schedule", config.schedule)
@@ -90,6 +97,8 @@ class Job:
         self.batches.continue_from(self.progress.step, self.progress.stream_position)
         if "validation" in data.splits:
             self._validation.check_monitor()
+        if self._on_servers:
+            self._on_servers.start(self.batches.at(1)[0])
         graph = self.step.graph_def(self.batches.at(1))
         self._console.opening(config, self.devices.describe(), data, self._directory)
         self._console.model_summary(self.network.weights, self.network.trainable, graph)
@@ -134,7 +143,7 @@ class Job:
 
     def _train(self, logger: RunLogger, diagnosis: LiveDiagnosis, request: StopRequest) -> Status:
         trainer, progress, total = self.config.trainer, self.progress, self.total_steps
-        last_finite = self._snapshot()
+        last_finite, take_step = self._snapshot(), self._on_servers or self.step
         with ExitStack() as stack:
             bar = stack.enter_context(self._console.progress(progress.step, total, trainer))
             folder = self._directory.tensorboard if self._directory else None
@@ -148,7 +157,7 @@ class Job:
                 rate, stop = self._learning_rate(step), request.signal_number is not None
                 with profiler.step(step):
                     shards = next(batches)
-                    result = self.step(shards, step, rate, recording=should_record, stop=stop)
+                    result = take_step(shards, step, rate, recording=should_record, stop=stop)
                 progress.step, progress.stream_position = step, self.batches.position_after(step)
                 should_evaluate = step == total or step % trainer.eval_every == 0
                 should_save = step == total or result.stop or step % trainer.checkpoint_every == 0
@@ -167,7 +176,8 @@ class Job:
                     logger.add(step, result.summary)
 
                 # Check that the state is finite, before anything is made of it.
-                if result.diverged or should_evaluate or should_save or last_finite.is_old_at(step):
+                is_old = last_finite.is_old_at(step) and not self._on_servers  # That costs traffic.
+                if result.diverged or should_evaluate or should_save or is_old:
                     snapshot = self._snapshot()
                     if result.diverged or not snapshot.is_finite():
                         stack.close()  # Ends the progress bar and the loading of batches.
@@ -205,6 +215,8 @@ class Job:
         return self.config.optimizer.learning_rate * self.schedule(step - 1, self.total_steps)
 
     def _snapshot(self) -> Snapshot:
+        if self._on_servers:
+            self._on_servers.fetch()
         return Snapshot(read_arrays(self.variables), copy.copy(self.progress))
 
     def _save(self, logger: RunLogger, snapshot: Snapshot) -> None:

@@ -12,13 +12,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from normscope.config.checks import check_inputs
-from normscope.config.cluster import find_worker
+from normscope.config.cluster import find_worker, required_server_cluster
 from normscope.config.compose import Composer
 from normscope.config.overrides import key_of, parse_override
 from normscope.config.schema import Config
 from normscope.config.stored import resumable_keys, with_overrides
 from normscope.config.trust import foreign_code, remember_as_own
-from normscope.errors import UserError
+from normscope.errors import ServerLostError, UserError
 from normscope.files import write_text
 from normscope.runs import provenance
 from normscope.runs.directory import RunDirectory
@@ -35,6 +35,7 @@ def start(overrides: Sequence[str], composer: Composer) -> int:
     config = composed.config
     if config.resume:
         raise UserError("resume is set in a config file, but belongs on the command line.")
+    _give_each_worker_a_slice(config)
     if config.init.checkpoint and not Path(config.init.checkpoint).exists():
         raise UserError(
             f"init.checkpoint is {config.init.checkpoint}, which does not exist. It must be a "
@@ -87,6 +88,7 @@ def resume(arguments: Sequence[str], composer: Composer) -> int:
         print(f"{earlier.path} has finished. Raise trainer.steps to train it further.")
         return 0
     check_inputs(config, with_model_files=False)
+    _give_each_worker_a_slice(config)
     if stored["hardware"] != config.hardware.model_dump():
         log.info("The hardware settings changed, so rounding will differ from here on.")
     if not find_worker(config.hardware).is_chief:
@@ -102,6 +104,16 @@ def _train(config: Config, run: RunDirectory | None, earlier: RunDirectory | Non
 
     try:
         outcome = Job(config, run, earlier).run()
+    except ServerLostError as error:
+        assert run is not None
+        _mark(run, status="failed", error=f"Lost {error}")
+        log.error(
+            "Lost %s, and its variables with it. The last checkpoint is intact. Start all tasks "
+            "again with resume=%s",
+            error,
+            run.path,
+        )
+        return EXIT_FAILED
     except OSError as error:
         if error.errno not in _DISK_FULL or run is None:
             raise
@@ -116,6 +128,20 @@ def _train(config: Config, run: RunDirectory | None, earlier: RunDirectory | Non
     if outcome.status == "interrupted":
         return 128 + (outcome.signal_number or signal.SIGTERM)
     return EXIT_DIVERGED if outcome.status == "diverged" else 0
+
+
+def _give_each_worker_a_slice(config: Config) -> None:
+    """The run stores the number of slices, so that it goes on alike under any other layout."""
+    if config.hardware.devices != "parameter_server":
+        return
+    workers, size = len(required_server_cluster().addresses["worker"]), config.trainer.batch_size
+    if config.optimizer.accumulate < workers:
+        if size % workers:
+            raise UserError(
+                f"trainer.batch_size is {size}, but should be a multiple of the {workers} workers."
+            )
+        log.info("optimizer.accumulate is raised to %d, a slice for each worker.", workers)
+        config.optimizer.accumulate = workers
 
 
 def _exit_on_signal(number: int, frame: object) -> None:

@@ -41,6 +41,13 @@ class PassResult(NamedTuple):
     losses: Tensors
     tallies: Tallies
 
+    def plus(self, other: "PassResult") -> "PassResult":
+        return PassResult(
+            tf.nest.map_structure(tf.add, self.gradients, other.gradients),
+            tf.nest.map_structure(tf.add, self.losses, other.losses),
+            merge(self.tallies, other.tallies),
+        )
+
 
 class Sharding:
     """`forward` maps a slice's batch, the step and the slice's number to the model's outputs."""
@@ -73,10 +80,10 @@ class Sharding:
         function = self._devices.compiled(function)
 
         def on_replica(shard: Tensors) -> PassResult:
-            rest, first_number = self._rest_of_batch(shard, step), replica_id() * self._per_replica
+            rest, first_number = self.rest_of_batch(shard, step), replica_id() * self._per_replica
 
             def of_slice(index: Tensor) -> PassResult:
-                part = Slice(self._cut(shard, index), first_number + index, *rest)
+                part = Slice(self.cut(shard, index), first_number + index, *rest)
                 return function(part, step, loss_scale)
 
             total = self._accumulate(of_slice)
@@ -106,11 +113,7 @@ class Sharding:
             # Waiting for the last slice keeps only one slice's activations in memory.
             with tf.control_dependencies(tf.nest.flatten(so_far)):
                 new = of_slice(tf.identity(index))
-            return index + 1, PassResult(
-                tf.nest.map_structure(tf.add, so_far.gradients, new.gradients),
-                tf.nest.map_structure(tf.add, so_far.losses, new.losses),
-                merge(so_far.tallies, new.tallies),
-            )
+            return index + 1, so_far.plus(new)
 
         index, total = tf.constant(1), of_slice(tf.constant(0))
         if self._unrolled:
@@ -124,7 +127,7 @@ class Sharding:
             parallel_iterations=1,
         )[1]
 
-    def _cut(self, shard: Tensors, index: Tensor) -> Tensors:
+    def cut(self, shard: Tensors, index: Tensor) -> Tensors:
         """Every n-th example, so that a slice holds the same examples on any number of replicas."""
         n = self._per_replica
         if n == 1:
@@ -134,7 +137,7 @@ class Sharding:
             for key, value in shard.items()
         }
 
-    def _rest_of_batch(self, shard: Tensors, step: Tensor) -> tuple[Tensors, Tensors, Tensors]:
+    def rest_of_batch(self, shard: Tensors, step: Tensor) -> tuple[Tensors, Tensors, Tensors]:
         """A slice's `counts`, `whole_batch` and `whole_outputs`."""
         if self.slices == 1:
             return {}, {}, {}
@@ -155,7 +158,7 @@ class Sharding:
         for index in range(self._per_replica):
             with tf.control_dependencies(tf.nest.flatten(previews)):
                 number = replica_id() * self._per_replica + index
-                previews.append(self._forward(self._cut(shard, tf.constant(index)), step, number))
+                previews.append(self._forward(self.cut(shard, tf.constant(index)), step, number))
         self._network.restore_statistics(statistics)
         outputs = tf.nest.map_structure(_interleave, *previews)
         batch, outputs = tf.nest.map_structure(gather, (self._objective.inputs(shard), outputs))

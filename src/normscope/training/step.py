@@ -47,12 +47,13 @@ class TrainStep:
         self.config, self.network, self.devices = config, network, devices
         self.updater = Updater(config, network, devices)
         self.objective = Objective(config, network)
-        self._sharding = Sharding(config, network, self.objective, devices, self._forward)
+        self.sharding = Sharding(config, network, self.objective, devices, self._forward)
         self._collector = Collector(config.collections, network, signals=True)
+        self.collectors = {True: self._collector, False: self._collector}  # By `recording`.
         self._recording = self._quiet = devices.graph(partial(self._step, self._collector))
         if self._collector.costs_anything and config.collections.every > 1:
-            nothing = Collector(config.collections, network, active=False)
-            self._quiet = devices.graph(partial(self._step, nothing))
+            self.collectors[False] = Collector(config.collections, network, active=False)
+            self._quiet = devices.graph(partial(self._step, self.collectors[False]))
 
     # The graph.
 
@@ -64,7 +65,9 @@ class TrainStep:
         on_replicas = self.gradients(collector.forward_recorder, shards, step, loss_scale)
         before = self._read_weights() if "updates" in collector.names else {}
         was_taken = self.updater.apply(on_replicas.gradients, statistics, step, learning_rate)
-        measured = self._measure(collector, self.devices.first(on_replicas), before, loss_scale)
+        after = self._read_weights() if collector.costs_anything else {}
+        result = self.devices.first(on_replicas)
+        measured = self.measure(collector, result, after, (before, after), loss_scale)
         return measured | {"was_taken": was_taken, "stop": self.devices.on_any_worker(stop)}
 
     def gradients(
@@ -72,37 +75,45 @@ class TrainStep:
     ) -> PassResult:
         """The gradients, losses and tallies of the whole batch. Every replica gets the same."""
         variables = {name: weight.value for name, weight in self.network.trainable.items()}
-        has_several_goals = any(group.minimizes for group in self.network.groups)
 
-        def forward_and_backward(part: Slice, step: Tensor, loss_scale: Tensor) -> PassResult:
-            with tf.GradientTape(persistent=has_several_goals) as tape, new_recorder() as recorder:
-                outputs = self._forward(part.batch, step, part.number)
-                # Unchanged, unless the loss compares examples across slices.
-                batch, outputs, rows = self._sharding.as_the_loss_sees(part, outputs)
-                with self.network.running(batch, training=True, step=step, rows=rows):
-                    losses = self.objective.losses(
-                        batch,
-                        outputs,
-                        training=True,
-                        counts=part.counts,
-                        slices=self._sharding.slices,
-                    )
-                goals = [(loss * loss_scale, names) for loss, names in self.objective.goals(losses)]
-            gradients: Tensors = {}
-            # A layer that is rematerialised runs again here.
-            with self._running(part.batch, step, part.number):
-                for scaled_loss, names in goals:
-                    own = {name: variables[name] for name in names}
-                    gradients |= tape.gradient(scaled_loss, own, unconnected_gradients="zero")
+        def of_slice(part: Slice, step: Tensor, loss_scale: Tensor) -> PassResult:
+            found = self.forward_and_backward(new_recorder, variables, part, step, loss_scale)
             # Dense, because the norm of a sparse gradient is wrong where an index repeats.
-            gradients = {name: tf.convert_to_tensor(value) for name, value in gradients.items()}
+            gradients = {name: tf.convert_to_tensor(g) for name, g in found.gradients.items()}
             if self.updater.scales_loss:
                 gradients = {name: value / loss_scale for name, value in gradients.items()}
-            return PassResult(gradients, losses, self._collector.tally(recorder))
+            return found._replace(gradients=gradients)
 
         # With one device and no accumulation, this is one call, on the whole batch. With
         # `hardware.xla`, that call is what gets compiled.
-        return self._sharding.sum_over_slices(forward_and_backward, shards, step, loss_scale)
+        return self.sharding.sum_over_slices(of_slice, shards, step, loss_scale)
+
+    def forward_and_backward(
+        self,
+        new_recorder: Callable[[], Recorder],
+        variables: Tensors,
+        part: Slice,
+        step: Tensor,
+        loss_scale: Tensor,
+    ) -> PassResult:
+        """One slice's share of the losses, and of their gradients by `variables`."""
+        has_several_goals = any(group.minimizes for group in self.network.groups)
+        with tf.GradientTape(persistent=has_several_goals) as tape, new_recorder() as recorder:
+            outputs = self._forward(part.batch, step, part.number)
+            # Unchanged, unless the loss compares examples across slices.
+            batch, outputs, rows = self.sharding.as_the_loss_sees(part, outputs)
+            with self.network.running(batch, training=True, step=step, rows=rows):
+                losses = self.objective.losses(
+                    batch, outputs, training=True, counts=part.counts, slices=self.sharding.slices
+                )
+            goals = [(loss * loss_scale, names) for loss, names in self.objective.goals(losses)]
+        gradients: Tensors = {}
+        # A layer that is rematerialised runs again here.
+        with self._running(part.batch, step, part.number):
+            for scaled_loss, names in goals:
+                own = {name: variables[name] for name in names}
+                gradients |= tape.gradient(scaled_loss, own, unconnected_gradients="zero")
+        return PassResult(gradients, losses, self._collector.tally(recorder))
 
     def _forward(self, batch: Tensors, step: Tensor, slice_number: Tensor) -> Tensors:
         """Dropout follows from the seed, the step and the slice, so it needs no saved state."""
@@ -111,19 +122,22 @@ class TrainStep:
             return self.network(batch, training=True)
 
     def _running(self, batch: Tensors, step: Tensor, slice_number: Tensor) -> Any:
-        rows = self._sharding.rows(slice_number)
+        rows = self.sharding.rows(slice_number)
         return self.network.running(batch, training=True, step=step, rows=rows)
 
-    def _measure(
-        self, collector: Collector, result: PassResult, before: Tensors, loss_scale: Tensor
+    def measure(
+        self,
+        collector: Collector,
+        result: PassResult,
+        weights: Tensors,
+        before_and_after: tuple[Tensors, Tensors],
+        loss_scale: Tensor,
     ) -> dict[str, Any]:
         """Adds the norms of the gradients, of the weights after the update, and of the update."""
         with collector.variable_recorder() as recorder:
-            if collector.costs_anything:
-                after = self._read_weights()
-                collect_gradients(result.gradients)
-                collect_weights(after)
-                collect_updates(before, after)
+            collect_gradients(result.gradients)
+            collect_weights(weights)
+            collect_updates(*before_and_after)
         scalars = variable_scalars(recorder)
         if "weights" in collector.names:
             spreads = self.network.variational.scalars()
@@ -160,6 +174,9 @@ class TrainStep:
         """Runs the graph on this worker's `shards` of the batch, and turns its result into tags."""
         function = self._recording if recording else self._quiet
         found = function(*self._arguments(shards, step, learning_rate, stop))
+        return self.result_of(found, step, learning_rate)
+
+    def result_of(self, found: dict[str, Any], step: int, learning_rate: float) -> StepResult:
         losses = {name: float(value) for name, value in found["losses"].items()}
         summary = summarize(found["tallies"])
         for tags, values in found["scalars"].items():

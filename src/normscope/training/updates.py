@@ -37,7 +37,7 @@ class Updater:
                 for g in network.groups
             }
             self.averages = {
-                name: keras.Variable(weight.numpy(), trainable=False, aggregation="none")
+                name: self._average_of(weight)
                 for name, weight in network.trainable.items()
                 if config.optimizer.ema_decay
             }
@@ -110,6 +110,10 @@ class Updater:
         taken = tf.cond(tf.reduce_all(checks), take_step, skip_step)
         self._adapt_loss_scale(taken)
         return taken
+
+    def _average_of(self, weight: keras.Variable) -> keras.Variable:
+        with self._devices.strategy.extended.colocate_vars_with(weight.value):
+            return keras.Variable(weight.numpy(), trainable=False, aggregation="none")
 
     def _noised_and_clipped(self, true_gradients: Tensors, step: Tensor) -> Tensors:
         """Groups with the same terms share a global norm, unless one sets a limit of its own."""

@@ -95,6 +95,9 @@ class Adversarial(Loss, Composite):
             image = colour_ops.lightness(batch["image"]) / 50 - 1
             small = (colour_ops.target_colours(real), colour_ops.mean_colours(fake))
             real, fake = (_repeated(colours, image.shape[1:3]) for colours in small)
+        else:  # A few huge values could else rule the discriminator's batch statistics.
+            reach = tf.maximum(tf.reduce_max(tf.abs(real), axis=[1, 2, 3], keepdims=True), 1)
+            fake = tf.minimum(tf.maximum(fake, -reach), reach)
         if self._masked:
             counts = tf.reshape(batch["mask"] != 0, [-1, *real.shape[1:3], 1])
             real, fake = (tf.where(counts, values, 0.0) for values in (real, fake))

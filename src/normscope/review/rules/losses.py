@@ -78,6 +78,8 @@ def overfitting(evidence: Evidence) -> Iterator[Finding]:
     )
     if len(steps) < 3 or not len(losses) or evidence.outcome.validation_skill > 0.8:
         return
+    if evidence.outcome.is_adversarial:  # The total has both players' losses in it.
+        return
     if evidence.state.get("stopped_early"):  # A callback has already done what would be advised.
         return
     # The later half of the steps since the evaluation before.

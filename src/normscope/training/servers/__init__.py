@@ -1,0 +1,1 @@
+"""`hardware=parameter_server`: synchronous training on workers, with variables on servers."""

@@ -1,0 +1,95 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import normscope
+from normscope import UserError
+from normscope.families.columns.cells import Cells
+from normscope.families.columns.column import Column, fitted_columns, layout_of
+from normscope.families.columns.encoding import ColumnEncoder
+from normscope.families.columns.layer import FeatureColumns
+
+CELLS = Cells.of(
+    "t.csv",
+    range(2, 7),
+    {
+        "age": ["10", "20", "30", "", "1000"],
+        "tags": ["a; b", "b\u00a0;b;", "", "a", "c;a"],
+        "site": ["7", "-1", "12.0", "NA", "9007199254740993"],
+    },
+)
+TRAIN = np.arange(4)
+
+
+def features(entries):
+    columns = fitted_columns(CELLS, entries, TRAIN)
+    layer = FeatureColumns(layout_of(columns), "x")
+    return layer(ColumnEncoder(columns, "x").of_tables([CELLS])).numpy(), layer
+
+
+@pytest.mark.parametrize(
+    ("entries", "expected"),
+    [
+        ({"age": None}, [[-(1.5**0.5), 0], [0, 0], [1.5**0.5, 0], [0, 1], [98 * 1.5**0.5, 0]]),
+        ({"age": {"standardize": False}}, [[10, 0], [20, 0], [30, 0], [0, 1], [1000, 0]]),
+        ({"age": {"kind": "buckets", "buckets": 2}}, [[1, 0], [0, 1], [0, 1], [0, 0], [0, 1]]),
+        ({"age": {"boundaries": [30]}}, [[1, 0], [1, 0], [0, 1], [0, 0], [0, 1]]),
+        ({"tags": {"separator": ";"}}, [[1, 1], [0, 2], [0, 0], [1, 0], [1, 0]]),
+        ({"t": {"column": "Tags", "categories": ["a"]}}, [[0], [0], [0], [1], [0]]),
+        ({"site": {"kind": "integer", "buckets": 2}}, [[0, 1], [0, 1], [1, 0], [0, 0], [0, 1]]),
+    ],
+)
+def test_kinds_take_their_scales_and_vocabularies_from_the_training_rows(entries, expected):
+    np.testing.assert_allclose(features(entries)[0], expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("combiner", "divisor"), [("sum", 1), ("sqrtn", 2**0.5), ("mean", 2)])
+def test_an_embedding_joins_a_cell_s_rows(combiner, divisor):
+    found, layer = features({"tags": {"separator": ";", "embedding": 3, "combiner": combiner}})
+    a, b = layer.embeddings["tags"].table.numpy()
+    np.testing.assert_allclose(found, [(a + b) / divisor, 2 * b / divisor, 0 * a, a, a], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("entries", "message"),
+    [
+        ({"tags": "number"}, "t.csv, column tags: holds numbers, but line 2 has 'a; b'"),
+        ({"tags": {"kind": "integer", "buckets": 3}}, "whole numbers, but line 2 has 'a; b'"),
+        ({"tags": "hashed"}, r"data.columns.tags.kind is 'hashed'. .*'hash'"),
+        ({"tags": "hash"}, "data.columns.tags.buckets is not set"),
+        ({"tags": {"embeding": 3}}, "Did you mean embedding"),
+        ({"tags": {"combiner": "sum"}}, "embedding is not"),
+        ({"tags": {"kind": "hash", "buckets": 5000}}, "too many for a one-hot vector"),
+        ({"age": {"kind": "number", "embedding": 3}}, "the kind number has no use for it"),
+        ({"age": {"boundaries": [3, 2]}}, "should be increasing"),
+    ],
+)
+def test_mistakes_get_one_message(entries, message):
+    with pytest.raises(UserError, match=message):
+        features(entries)
+
+
+def test_columns_that_were_stored_without_a_kind_are_read():
+    stored = {"name": "tags", "categories": ["", "a"], "mean": 0.0, "std": 1.0, "has_gaps": False}
+    batch = ColumnEncoder([Column.stored(stored)], "x").of_tables([CELLS])
+    assert batch["x"].tolist() == [[0, 0], [0, 0], [1, 0], [0, 1], [0, 0]]
+
+
+@pytest.mark.full
+def test_a_keras_model_learns_from_embedded_columns_alone_and_serves_them(train, tmp_path):
+    users = np.random.default_rng(0).integers(20, size=400)
+    rows = [f"u{user}|all,{'odd' if user % 2 else 'even'}" for user in users]
+    (path := tmp_path / "users.csv").write_text("\n".join(["User name,target", *rows]))
+    run = train(
+        *("model=keras", "data=table", f"data.root={path}", "trainer.steps=60"),
+        "data.columns.user_name={kind:hash,buckets:5000,embedding:8,separator:'|'}",
+        *("optimizer.learning_rate=0.03", "schedule=constant"),
+    )
+    assert run.state["metrics"]["test/accuracy"] == 1
+    (tmp_path / "new.csv").write_text("user name\nall|u3|all\nu4|all\n")
+    model = normscope.load(run.path)
+    found = model.predict(tmp_path / "new.csv")
+    assert [p.fields["class"] for p in found] == ["odd", "even"]
+    serve = tf.saved_model.load(model.export(tmp_path / "saved")).serve
+    logits = serve(user_name=tf.constant(["all|u3|all", "u4|all"]))["logits"]
+    np.testing.assert_allclose(logits, [p.values["logits"] for p in found], atol=1e-5)
