@@ -23,11 +23,15 @@ load_tensorflow()
 import keras  # noqa: E402
 import tensorflow as tf  # noqa: E402
 from hypothesis import settings  # noqa: E402
+from tensorflow.python.util import tf_stack  # noqa: E402
 
 import harness  # noqa: E402
 from normscope.layers.fast_cpu import fusion  # noqa: E402
 
 tf.config.threading.set_intra_op_parallelism_threads(harness.THREADS)
+# TensorFlow notes the Python stack of every op, for its messages. Under pytest that is deep.
+ONE_STACK = tf_stack.extract_stack()
+tf_stack.extract_stack = lambda stacklevel=1: ONE_STACK
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
 

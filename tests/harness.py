@@ -91,6 +91,14 @@ def job(*overrides):
     return job
 
 
+def exported(model, folder):
+    """The `serve` of the model's SavedModel."""
+    import tensorflow as tf
+
+    loaded = tf.saved_model.load(model.export(folder / "saved"))
+    return lambda **inputs: loaded.serve(**inputs)  # This keeps its variables alive.
+
+
 def start(*arguments, env=None, script=ROOT / "src" / "train.py", **options):
     return subprocess.Popen(
         [sys.executable, script, *map(str, arguments)],

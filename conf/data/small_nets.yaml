@@ -1,6 +1,6 @@
 # Problems: training a classifier with one hidden layer, from new weights and on new examples.
 _target_: normscope.families.meta.problem_data.small_nets
-root: null  # An .npz file as for data=arrays. Null takes the generated strokes.
+root: null  # An .npz file as for data=arrays. Null takes generated clusters of points.
 hidden: 20
 activation: sigmoid
 examples_per_step: 64

@@ -1,6 +1,6 @@
 # @package _global_
 # python src/train.py experiment=colorization [data=image_folder data.root=PHOTOS]
-# The result is in docs/results.md.
+# The rooms' colours are random, so only photos have something to learn. See docs/results.md.
 defaults:
   - override /model: taskonomy_dense
   - _self_

@@ -4,10 +4,12 @@
 defaults:
   - override /model: learned_optimizer
   - override /data: small_nets
+  - override /optimizer: adam
   - _self_
 
 model:
   log_sign: true
+  steps: 40
 trainer:
   steps: 300
   batch_size: 1

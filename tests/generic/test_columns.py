@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import harness
 import normscope
 from normscope import UserError
 from normscope.families.columns.cells import Cells
@@ -86,10 +87,10 @@ def test_a_keras_model_learns_from_embedded_columns_alone_and_serves_them(train,
         *("optimizer.learning_rate=0.03", "schedule=constant"),
     )
     assert run.state["metrics"]["test/accuracy"] == 1
-    (tmp_path / "new.csv").write_text("user name\nall|u3|all\nu4|all\n")
+    (tmp_path / "new.csv").write_text("user name\nall| u3\nu4|all\n")
     model = normscope.load(run.path)
     found = model.predict(tmp_path / "new.csv")
     assert [p.fields["class"] for p in found] == ["odd", "even"]
-    serve = tf.saved_model.load(model.export(tmp_path / "saved")).serve
-    logits = serve(user_name=tf.constant(["all|u3|all", "u4|all"]))["logits"]
+    serve = harness.exported(model, tmp_path)
+    logits = serve(user_name=tf.constant(["all| u3", "u4|all"]))["logits"]
     np.testing.assert_allclose(logits, [p.values["logits"] for p in found], atol=1e-5)

@@ -124,6 +124,6 @@ def test_a_flat_folder_of_photos_is_colorized_and_scored_beside_grey(train, tmp_
     (found,) = model.predict(grey, output=tmp_path / "out")
     (picture,) = (p for p in (tmp_path / "out").glob("*.png") if Image.open(p).size == (32, 32))
     np.testing.assert_allclose(np.mean(Image.open(picture), axis=(0, 1)), [201, 41, 31], atol=20)
-    served = tf.saved_model.load(model.export(tmp_path / "saved")).serve(image=grey[None])
+    served = harness.exported(model, tmp_path)(image=grey[None])
     for name, values in found.values.items():
         np.testing.assert_allclose(served[name][0], values, atol=1e-3)

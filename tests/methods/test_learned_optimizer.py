@@ -19,7 +19,7 @@ def rule(tmp_path_factory):
 
 
 def test_baselines_are_adam_and_momentum_at_their_best_rate():
-    data = harness.data_for("data=quadratics", "data.size=3", "data.group=2", "data.problems=4")
+    data = harness.data_for("data=quadratics", "data.size=3", "data.together=2", "data.problems=4")
     batch = data.splits["test"].load(np.arange(len(data.splits["test"])), None)
     matrices, targets = batch["inputs"].astype(float), batch["targets"]
     assert matrices.shape == (4, 2, 3, 3)

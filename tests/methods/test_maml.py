@@ -18,7 +18,8 @@ SMALL = ("model=maml", "data=image_folder", "data.image_size=8", "model.widths=[
 def classes(tmp_path_factory):
     """Each class is a noisy colour."""
     folder, random = tmp_path_factory.mktemp("classes"), np.random.default_rng(0)
-    for number, colour in enumerate(random.integers(30, 226, (30, 3))):
+    colours = [*(30 + 195 * np.eye(3, dtype=int)), *random.integers(30, 226, (27, 3))]
+    for number, colour in enumerate(colours):
         (folder / f"c{number}").mkdir()
         for copy in range(4):
             pixels = colour + random.integers(-30, 30, (8, 8, 3))
@@ -102,7 +103,7 @@ def test_it_learns_a_folder_logs_each_inner_step_and_serves_new_classes(classes,
     found = model.predict(queries, support=tmp_path / "support")
     assert [p.fields["class"] for p in found] == ["c0", "c1", "c2"]
     support = [Image.open(path) for path in sorted((tmp_path / "support").rglob("*.png"))]
-    served = tf.saved_model.load(model.export(tmp_path / "saved")).serve(
+    served = harness.exported(model, tmp_path)(
         support_images=np.array([support]),
         support_labels=np.int32([np.arange(3).repeat(3)]),
         image=np.array([Image.open(queries[1])]),
@@ -122,6 +123,6 @@ def test_predict_and_export_take_whole_tasks(model, train, tmp_path):
     key = "prediction" if model == "maml" else "path_losses"
     found = [prediction.values[key] for prediction in loaded.predict(tmp_path / "tasks.npz")]
     np.testing.assert_allclose(found, loaded(batch)[key], rtol=1e-4, atol=1e-5)
-    serve = tf.saved_model.load(loaded.export(tmp_path / "saved")).serve
+    serve = harness.exported(loaded, tmp_path)
     served = serve(**{name: batch[name] for name in loaded.predictor.signature()})
     np.testing.assert_allclose(served[key], found, rtol=1e-4, atol=1e-5)

@@ -3,7 +3,6 @@ import shutil
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 from scipy.stats import norm
 
 import harness
@@ -63,7 +62,7 @@ def test_predictions_come_with_the_spread_that_the_sigmas_imply(regression, tmp_
         [f["prediction"] for f in fields], X[:4] @ arrays["kernel"][:, 0], 1e-5
     )
     np.testing.assert_allclose([f["prediction_spread"] for f in fields], spreads, rtol=0.06)
-    served = tf.saved_model.load(model.export(tmp_path / "saved")).serve(input=X[:4])
+    served = harness.exported(model, tmp_path)(input=X[:4])
     wanted = [f["prediction_spread"] for f in fields]
     np.testing.assert_allclose(np.ravel(served["prediction_spread"]), wanted, rtol=1e-4)
 

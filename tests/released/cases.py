@@ -57,7 +57,9 @@ IMAGES = np.random.default_rng(0).integers(256, size=(3, 40, 48, 3), dtype=np.ui
 
 
 def curve_overrides(model):
-    has_rooms = not model.startswith(("vqa_", "keras"))
+    if model == "learned_optimizer":
+        return (f"model={model}", "model.steps=4", "model.unroll=2", "data.problems=8")
+    has_rooms = not model.startswith(("vqa_", "keras", "maml"))
     return (f"model={model}", *(_ROOMS if has_rooms else ()))
 
 

@@ -109,7 +109,7 @@ def record_curves(scratch):
         folder = scratch / "curves" / model
         assert train.main([*curve_overrides(model), *CURVE, f"hydra.run.dir={folder}"]) == 0
         curves[model] = list(losses(folder).values())
-    stored = {"machine": machine(), "losses": curves}
+    stored = {"machine": machine(), "losses": curves, "from_other_machines": {}}
     (HERE / "curves.json").write_text(json.dumps(stored, indent=1) + "\n")
 
 

@@ -164,9 +164,12 @@ def test_an_interrupted_sweep_resumes_and_keeps_its_jobs(name, runs):
 @harness.every_model
 def test_every_model_gives_its_stored_losses(model, train):
     found = list(train(*cases.curve_overrides(model), *cases.CURVE).curve("losses/total").values())
-    curves = stored("curves.json")["losses"]
-    assert model in curves, f"Add {found} to tests/released/curves.json."
-    assert_same_losses(found, curves[model])
+    curves, later = (stored("curves.json")[key] for key in ("losses", "from_other_machines"))
+    assert model in curves | later, f"Add {found} to tests/released/curves.json."
+    if model in later:
+        assert found == pytest.approx(later[model], rel=1e-3)
+    else:
+        assert_same_losses(found, curves[model])
 
 
 @pytest.mark.slow

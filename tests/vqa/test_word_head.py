@@ -62,7 +62,7 @@ def run(table, tmp_path_factory):
             "data.columns.age=number",
             "optimizer.learning_rate=0.01",
         ),
-        *("trainer.steps=120", "trainer.checkpoint_every=100", "trainer.log_every=20"),
+        *("trainer.steps=120", "trainer.checkpoint_every=100", "trainer.log_every=1"),
         *("schedule=constant", "trainer.batch_size=30", "logger.samples=1"),
     )
 
@@ -96,7 +96,7 @@ def test_predict_and_export_write_the_test_pass_s_answers(run, table, tmp_path):
     assert [p.fields["answer"] for p in found] == [row["answer"] for row in tested]
     assert all(0 <= p.fields["agreement"] <= 1 for p in found)
     images, questions, _, _, organs, ages = zip(*(row.split(",") for row in rows), strict=True)
-    served = tf.saved_model.load(model.export(tmp_path / "saved")).serve(
+    served = harness.exported(model, tmp_path)(
         image=np.array([Image.open(table.parent / name) for name in images]),
         question=tf.constant(questions),
         organ=tf.constant(organs),

@@ -143,7 +143,7 @@ def _configure_process(config: HardwareConfig) -> None:
     # TF32 keeps ten mantissa bits, which float32 does not promise and parity cannot bear.
     tf.config.experimental.enable_tensor_float_32_execution(config.precision != "float32")
     fusion.set_enabled(config.fast_cpu_ops)
-    keras.backend.clear_session()
+    keras.backend.clear_session(free_memory=False)
     keras.mixed_precision.set_global_policy(config.precision)
 
 

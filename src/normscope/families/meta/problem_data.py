@@ -11,7 +11,7 @@ from normscope.data.cache import digest
 from normscope.data.pictures import captioned
 from normscope.data.plots import BLUE, GREEN, ORANGE, Series, plotted
 from normscope.errors import UserError
-from normscope.families.generic import arrays, examples
+from normscope.families.generic import arrays
 from normscope.families.meta.baselines import NAMES, Baselines
 from normscope.families.meta.drawn import DrawnSplit, drawn_splits
 from normscope.families.meta.problems import Classifier, problem_of
@@ -20,7 +20,7 @@ from normscope.interface import Array, Arrays, DataSource, Sample, Scorer, Split
 _START_SIZE = 0.01  # The deviation of the parameters at first.
 _EARLY_STEP = 20
 _MOST_TUNING_PROBLEMS = 128
-_GENERATED_IMAGES = 4000
+_POINTS, _FEATURES, _CLASSES = 4000, 16, 8  # Of the generated clusters.
 
 
 class ProblemData(DataSource):
@@ -68,15 +68,17 @@ class ProblemData(DataSource):
         return samples
 
 
-def quadratics(*, size: int, group: int, problems: int) -> ProblemData:
+def quadratics(*, size: int, together: int, problems: int) -> ProblemData:
     def draw(generator: np.random.Generator) -> Arrays:
         return {
-            "start": _start(generator, group * size),
-            "inputs": generator.random((group, size, size), np.float32),
-            "targets": generator.random((group, size), np.float32),
+            "start": _start(generator, together * size),
+            "inputs": generator.random((together, size, size), np.float32),
+            "targets": generator.random((together, size), np.float32),
         }
 
-    data = ProblemData({"kind": "quadratic"}, drawn_splits(draw, problems), size, group, problems)
+    data = ProblemData(
+        {"kind": "quadratic"}, drawn_splits(draw, problems), size, together, problems
+    )
     data.is_generated = True
     return data
 
@@ -91,7 +93,7 @@ def small_nets(
     problems: int,
 ) -> ProblemData:
     """Each split's problems draw their examples from the same split of the arrays."""
-    source = examples.strokes(size=_GENERATED_IMAGES) if root is None else _classes_in(root)
+    source = _clusters() if root is None else _classes_in(root)
     first = source.splits["train"].load(np.zeros(1, int), None)["input"]
     net = Classifier(first.size, hidden, source.sizes()["target"]["shape"][0], activation)
     shape = (batches, examples_per_step)
@@ -136,6 +138,16 @@ class _PathScorer(Scorer):
 
     def metrics(self) -> dict[str, float]:
         return {name: float(np.mean(losses)) for name, losses in self._losses.items()}
+
+
+def _clusters() -> DataSource:
+    random = np.random.default_rng(0)
+    labels = random.integers(_CLASSES, size=_POINTS)
+    points = random.normal(size=(_CLASSES, _FEATURES))[labels] + random.normal(
+        size=(_POINTS, _FEATURES)
+    )
+    given = {"x_train": points, "y_train": labels}
+    return arrays.from_arrays(given, "the generated clusters", None, 0.1, 0.1)
 
 
 def _classes_in(root: str) -> DataSource:

@@ -1,6 +1,7 @@
 """A split's questions as arrays of ids."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 import numpy as np
 
@@ -24,8 +25,9 @@ class EncodedQuestions(Split):
         answer_words: AnswerWords | None = None,
         columns: Arrays | None = None,
     ) -> None:
-        self._words = _padded([vocabulary.word_ids(q.text)[:max_length] for q in questions])
-        self._answers = _padded([list(map(vocabulary.answer_id, q.answers)) for q in questions])
+        word_ids, answer_id = cache(vocabulary.word_ids), cache(vocabulary.answer_id)
+        self._words = _padded([word_ids(q.text)[:max_length] for q in questions])
+        self._answers = _padded([list(map(answer_id, q.answers)) for q in questions])
         self._image_rows = np.array([image_rows[q.image] for q in questions])
         self._visuals, self._questions, self._answer_words = visuals, questions, answer_words
         self._columns, self._table_rows = columns or {}, np.array([q.row for q in questions])

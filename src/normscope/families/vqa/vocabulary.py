@@ -28,8 +28,9 @@ class Vocabulary:
     def count(
         cls, questions: Sequence[Question], max_words: int | None, max_answers: int | None
     ) -> "Vocabulary":
-        words = _commonest(word for q in questions for word in split_words(q.text))
-        answers = _commonest(plain(answer) for q in questions for answer in q.answers)
+        words_of, plain_form = cache(split_words), cache(plain)  # Most texts come many times.
+        words = _commonest(word for q in questions for word in words_of(q.text))
+        answers = _commonest(plain_form(answer) for q in questions for answer in q.answers)
         return cls([PADDING, UNKNOWN, *words[:max_words]], [PADDING, *answers[:max_answers]])
 
     def word_ids(self, text: str) -> list[int]:
