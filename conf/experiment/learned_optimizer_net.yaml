@@ -4,13 +4,15 @@
 defaults:
   - override /model: learned_optimizer
   - override /data: small_nets
-  - override /optimizer: adam
   - _self_
 
 model:
   log_sign: true
+  scale: 0.3
   steps: 40
+optimizer:
+  learning_rate: 0.01
 trainer:
-  steps: 300
+  steps: 300  # With 600, the validation loss rose again after step 200.
   batch_size: 1
-  eval_every: 100
+  eval_every: 50

@@ -15,6 +15,7 @@ model:
   grey: true
   invert: true
 trainer:
-  steps: 6000
+  steps: 2500
+  eval_every: 500
   batch_size: 8
   monitor: eval/accuracy

@@ -70,6 +70,14 @@ def test_mistakes_get_one_message(entries, message):
         features(entries)
 
 
+def test_close_boundaries_stay_apart_and_a_served_id_may_be_missing():
+    columns = {"time": [str(1_700_000_000 + n) for n in range(4)], "site": ["1"] * 4}
+    entries = {"time": {"buckets": 4}, "site": {"kind": "integer", "buckets": 2}}
+    encoder = ColumnEncoder(fitted_columns(Cells.of("", range(4), columns), entries, TRAIN), "x")
+    raw = {"time": tf.constant(np.float64(columns["time"])), "site": tf.constant(["NA"] * 4)}
+    np.testing.assert_array_equal(encoder(raw)["x"], np.eye(4, 6))
+
+
 def test_columns_that_were_stored_without_a_kind_are_read():
     stored = {"name": "tags", "categories": ["", "a"], "mean": 0.0, "std": 1.0, "has_gaps": False}
     batch = ColumnEncoder([Column.stored(stored)], "x").of_tables([CELLS])

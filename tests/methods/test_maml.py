@@ -111,6 +111,8 @@ def test_it_learns_a_folder_logs_each_inner_step_and_serves_new_classes(classes,
     np.testing.assert_allclose(served["logits"][0], found[1].values["logits"], atol=1e-4)
     with pytest.raises(UserError, match="--support"):
         model.predict(queries)
+    with pytest.raises(UserError, match="an output for each of 3 classes"):
+        model.evaluate("data.ways=4")
 
 
 @pytest.mark.full

@@ -3,6 +3,7 @@ import shutil
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from scipy.stats import norm
 
 import harness
@@ -10,6 +11,8 @@ import normscope
 from harness import Run
 from normscope import UserError
 from normscope.config.schema import VariationalConfig
+from normscope.inference.draws import over_draws
+from normscope.recording.context import Context, within
 from normscope.runtime.variational import Variational
 
 RANDOM = np.random.default_rng(0)
@@ -103,3 +106,17 @@ def test_slices_draw_alike_the_term_warms_up_and_the_run_resumes(train, tmp_path
 def test_mistakes_get_one_message(overrides, message):
     with pytest.raises(UserError, match=message):
         harness.job(*overrides.split())
+
+
+def test_draws_that_write_other_answers_count_as_disagreeing():
+    mean = keras.Variable([0.0])
+    variational = Variational(VariationalConfig(draws=400), {"w": mean}, 1)
+
+    def predict():
+        answer = tf.where(tf.convert_to_tensor(mean) >= 0, "yes", "no")
+        return {"answers": answer[None], "probabilities": tf.ones([1, 1])}
+
+    with within(Context(tf.constant(1), False, 0, tf.range(1), lambda: None)):
+        found = over_draws(variational, predict, predict(), 0)
+    assert found.keys() == {"same_answer_mean", "same_answer_spread"}
+    assert float(found["same_answer_mean"][0]) == pytest.approx(0.5, abs=0.08)

@@ -13,6 +13,7 @@ from scipy.spatial.transform import Rotation
 from harness import data_for
 from normscope import UserError
 from normscope.families.taskonomy import jigsaw
+from normscope.families.taskonomy.colours import BINS
 from normscope.families.taskonomy.tasks import TASKS
 
 OLD_NAMES = {"depth_zbuffer": "depth", "point_info": "points"}
@@ -267,7 +268,17 @@ def test_bad_files_are_refused_by_name(buildings, tmp_path, task, name, content,
         load(tmp_path / "copy", task)
 
 
-@pytest.mark.parametrize("task", TASKS)
+def test_the_nearest_colours_get_the_best_score_that_the_bins_allow(buildings):
+    data = load(buildings, "colorization")
+    batch, scorer = data.splits["test"].load(np.arange(9), None), data.scorer("test")
+    distances = np.linalg.norm(batch["colours"][..., None, :] - BINS, axis=-1)
+    scorer.update(np.arange(9), batch, {"prediction": -1e3 * distances})
+    found = scorer.metrics()
+    assert found["accuracy"] == pytest.approx(1)
+    assert found["ab_error"] == pytest.approx(distances.min(axis=-1).mean(), abs=0.01)
+
+
+@pytest.mark.parametrize("task", [task for task in TASKS if task != "colorization"])
 def test_a_perfect_prediction_gets_a_perfect_score(buildings, task):
     data = load(buildings, task, "data.standardize=fitted")
     batch, shape = data.splits["test"].load(np.arange(9), None), data.sizes()["target"]["shape"]

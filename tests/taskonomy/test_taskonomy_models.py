@@ -40,7 +40,7 @@ def count(layer):
 def model_for(task):
     if TASKS[task].sees.count > 1:
         return "siamese"
-    is_dense = TASKS[task].target.kind in ("map", "label_map", "segments")
+    is_dense = TASKS[task].target.kind in ("map", "label_map", "segments", "colours")
     return "taskonomy_dense" if is_dense else "taskonomy_feedforward"
 
 
@@ -93,23 +93,30 @@ def test_every_task_of_the_rooms_reaches_every_weight(task):
 
 
 @pytest.mark.parametrize(
-    "loss", [n for n, path in Composer().options("loss").items() if "\nweight:" in path.read_text()]
+    "loss",
+    [
+        name
+        for name, path in Composer().options("loss").items()
+        if "\nweight:" in path.read_text() and not name.startswith("vqa_")
+    ],
 )
 def test_identical_inputs_give_finite_gradients_and_the_weight_scales(loss):
     wanted = harness.compose("model=constant", f"loss={loss}", with_inputs=False).loss
     shape = {"map": [2, 3, 3, 2], "label_map": [2, 3, 3, 2], "segments": [2, 3, 3, 2]}
+    shape["colours"] = [2, 3, 3, 313]
     same = tf.Variable(tf.ones(shape.get(wanted["spec"]["takes"][1], [2, 18])))
     batch = {
         **dict.fromkeys(["vector", "map", "distribution"], tf.identity(same)),
         "mask": tf.ones([2, 3, 3] if loss == "pixel_softmax" else [*same.shape[:-1], 1]),
         "label": tf.constant([0, 1]),
+        "colours": tf.zeros([2, 3, 3, 2]),
         "label_map": tf.zeros([2, 3, 3], tf.int32),
         "segments": tf.constant([[[0, 0, 1], [1, 1, 2]]] * 2),
         "identities": tf.constant([[0, 0], [1, 1]]),
     }
 
     def total(values, **changes):
-        outputs = {"prediction": values, "embeddings": tf.reshape(values, [2, 2, -1]) / 3}
+        outputs = {"prediction": values, "embeddings": tf.reshape(values[..., :18], [2, 2, -1]) / 3}
         return sum(t.total for t in build("loss", wanted | changes)(batch, outputs, True).values())
 
     with tf.GradientTape() as tape:

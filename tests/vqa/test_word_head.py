@@ -202,3 +202,15 @@ def test_a_set_is_written_in_one_order_and_matched_in_any(caplog):
 def test_mistakes_get_one_message(overrides, message, table):
     with pytest.raises(UserError, match=message):
         harness.job(*SMALL, f"data.root={table}", *overrides.split())
+
+
+@pytest.mark.parametrize("recipe", ["daquar", "vqa_rad", "published_recurrent"])
+def test_a_recipe_takes_a_head_in_place_of_its_classifier_and_loss(recipe):
+    def composed(head):
+        arguments = [f"experiment={recipe}", f"head={head}"]
+        return harness.Composer().compose(arguments, with_inputs=False).config
+
+    plain, written = composed("null"), composed("words")
+    assert written.loss["_target_"].endswith(".SequenceLoss")
+    assert written.model["hidden_dim"] == plain.model["hidden_dim"]
+    assert "head" in written.model.keys() - plain.model.keys()

@@ -43,7 +43,8 @@ from normscope.internals.hydra import (
 _OPTION_GROUPS = ("model", "backbone", "head", "data", "loss", "optimizer", "schedule")
 _PARTS_OF_THE_MODEL = ("backbone", "head")
 GROUPS = (*_OPTION_GROUPS, "hardware", "collections", "logger", "experiment", "debug", "sweep")
-_NO_PRESET = ("experiment=null", "debug=null", "sweep=null")  # Such as in `-m debug=null,quick`.
+# Such as in `-m debug=null,quick`.
+_NO_PRESET = ("head=null", "experiment=null", "debug=null", "sweep=null")
 _PLUGIN_EXTRAS = {
     "launcher/joblib": "joblib",
     "launcher/submitit_local": "slurm",
@@ -166,6 +167,8 @@ class Composer:
         """What a recipe set for one option says nothing about the option that replaces it."""
         choices = values["choices"]
         named = [group for group in _OPTION_GROUPS if sets(overrides, group)]
+        if "head" in named and "loss" not in named:  # A head brings its own.
+            named.append("loss")
         if not (named and choices["experiment"]):
             return
         recipe = [*self._search_path, f"experiment={choices['experiment']}"]

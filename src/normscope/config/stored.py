@@ -22,6 +22,7 @@ _RESUMABLE = (
     "collections",
     "logger",
     "optimizer.learning_rate",
+    "optimizer.run",  # Only the rule's sizes count then, since a checkpoint has its weights.
     "optimizer.clip_global_norm",
     "optimizer.clip_variable_norm",
     "trainer.steps",

@@ -23,6 +23,9 @@ def over_draws(
     is_ranked = has_names and {"probabilities", "logits"} <= values.keys()
     if "probabilities" in floats:
         floats.pop("logits", None)
+    is_written = has_names and "answers" in values and not is_ranked
+    if is_written:  # Each draw's probability would be that of its own answer.
+        floats = {"same_answer": floats["probabilities"][:, 0]}
     if is_ranked:
         count = values["probabilities"].shape[-1]
         order = first_ranked + tf.math.top_k(values["logits"][:, first_ranked:], count).indices
@@ -32,6 +35,8 @@ def over_draws(
             found = predict()
         if is_ranked:
             found["probabilities"] = tf.gather(tf.nn.softmax(found["logits"]), order, batch_dims=1)
+        if is_written:
+            found["same_answer"] = tf.cast(found["answers"] == values["answers"], tf.float32)[:, 0]
         return {name: found[name] for name in floats}
 
     types = {name: value.dtype for name, value in floats.items()}
@@ -42,9 +47,10 @@ def over_draws(
     return summary
 
 
-def with_draws(fields: Fields, summary: Arrays) -> Fields:
+def with_draws(fields: Fields, values: Arrays, summary: Arrays) -> Fields:
     """Puts the summary next to the prediction. Of a ranking, it takes the first place only."""
-    if "probability" not in fields or not summary:
+    is_ranked = any(isinstance(value, list) for value in values.values())  # Those are names.
+    if not (is_ranked and "probability" in fields and "probabilities_mean" in summary):
         return fields | small_as_fields(summary)
     first = {k: v for k, v in fields.items() if not k[-1].isdigit()}
     added = {

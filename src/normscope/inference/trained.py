@@ -157,7 +157,7 @@ class TrainedModel:
             predictions = []
             for row, example in enumerate(some):
                 own, kept, drawn = ({k: v[row] for k, v in part.items()} for part in parts)
-                fields = example.fields | with_draws(predictor.fields(example, own), drawn)
+                fields = example.fields | with_draws(predictor.fields(example, own), own, drawn)
                 predictions.append(Prediction(example, own, fields, kept, drawn))
             return predictions
 

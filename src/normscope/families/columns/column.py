@@ -20,7 +20,7 @@ Kind = Literal["number", "buckets", "category", "hash", "integer"]
 Combiner = Literal["mean", "sum", "sqrtn"]
 
 _MOST_GUESSED_CATEGORIES, _WIDEST_ONE_HOT, _QUANTILES = 200, 1000, 10
-_WHOLE_NUMBER = re.compile(r"-?[0-9]{1,18}([.]0*)?")  # pandas writes 3.0 in a column with gaps.
+WHOLE_NUMBER = re.compile(r"-?[0-9]{1,18}([.]0*)?")  # pandas writes 3.0 in a column with gaps.
 _OF_IDS = {"separator", "embedding", "combiner"}
 _KEYS_OF_KIND = {
     "number": {"standardize"},
@@ -84,7 +84,7 @@ class Column:
         if self.kind == "integer":
             texts = np.array(["" if is_missing(text) else text for text in texts], object)
             for line, text in zip(cells.lines, texts, strict=True):
-                if text and not all(map(_WHOLE_NUMBER.fullmatch, self.parts(text))):
+                if text and not all(map(WHOLE_NUMBER.fullmatch, self.parts(text))):
                     raise UserError(
                         f"{cells.where(self.source)}: should hold whole numbers, but line {line} "
                         f"has {text!r}. For any text, set data.columns.{self.name}.kind=hash."
@@ -180,8 +180,10 @@ def _fitted(name: str, source: str, settings: _Settings, cells: Cells, train: Ar
 
 
 def _guessed_kind(given: set[str], texts: Array) -> Kind:
-    if "boundaries" in given:
+    if "boundaries" in given or ("buckets" in given and holds_numbers(texts)):
         return "buckets"
+    if "buckets" in given:
+        return "hash"
     return "number" if holds_numbers(texts) and not given - {"standardize"} else "category"
 
 

@@ -8,8 +8,10 @@ import tensorflow as tf
 
 from normscope.errors import UserError, some_of
 from normscope.families.columns.cells import Cells
-from normscope.families.columns.column import Column, plain_name
+from normscope.families.columns.column import WHOLE_NUMBER, Column, plain_name
 from normscope.interface import Arrays, Tensor, Tensors
+
+_TYPES = {"number": tf.float32, "buckets": tf.float64}  # Boundaries may be as close as seconds.
 
 
 class ColumnEncoder(tf.Module):
@@ -29,7 +31,7 @@ class ColumnEncoder(tf.Module):
 
     def signature(self) -> dict[str, Any]:
         return {
-            plain_name(c.name): tf.TensorSpec([None], tf.string if c.is_text else tf.float32)
+            plain_name(c.name): tf.TensorSpec([None], _TYPES.get(c.kind, tf.string))
             for c in self.columns
         }
 
@@ -61,10 +63,8 @@ class ColumnEncoder(tf.Module):
         return batch | ({self._key: tf.concat(parts, axis=1)} if parts else {})
 
     def _ids(self, column: Column, values: Tensor) -> Tensor:
-        if column.kind == "buckets":  # In float32, which is all that an exported model is given.
-            passed = tf.cast(values, tf.float32)[:, None] >= tf.constant(
-                column.boundaries, tf.float32
-            )
+        if column.kind == "buckets":
+            passed = values[:, None] >= tf.constant(column.boundaries, tf.float64)
             ids = tf.reduce_sum(tf.cast(passed, tf.int32), axis=1)
             return tf.where(tf.math.is_nan(values), -1, ids)[:, None]
         texts = values[:, None]
@@ -76,6 +76,7 @@ class ColumnEncoder(tf.Module):
         if column.kind == "hash":
             ids = tf.strings.to_hash_bucket_fast(texts, column.ids)
         else:
+            texts = tf.where(tf.strings.regex_full_match(texts, WHOLE_NUMBER.pattern), texts, "")
             digits = tf.strings.regex_replace(tf.where(texts == "", "0", texts), r"[.]0*$", "")
             ids = tf.strings.to_number(digits, tf.int64) % column.ids
         return tf.where(texts == "", -1, tf.cast(ids, tf.int32))

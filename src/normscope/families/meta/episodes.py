@@ -1,6 +1,6 @@
 """`data.task=episodes`: each task is to tell a few classes apart, from a few images of each."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,7 @@ from normscope.data.cache import digest
 from normscope.data.fingerprints import warn_of_shared_images
 from normscope.data.images import ImageStore, image_size_of
 from normscope.data.pictures import captioned, enlarged
+from normscope.errors import UserError
 from normscope.families.meta.drawn import EPOCH, DrawnSplit
 from normscope.families.meta.scoring import FewShotScorer, task_scores
 from normscope.families.siamese.augmentation import TURNS, check_turning, jittered, turned
@@ -74,6 +75,16 @@ class EpisodeData(DataSource):
 
     def sizes(self) -> dict[str, Any]:
         return {"target": {"kind": "label", "shape": [self._ways * self._shots, self._ways]}}
+
+    def assets(self) -> dict[str, Any]:
+        return {"ways": self._ways}
+
+    def adopt(self, assets: Mapping[str, Any]) -> None:
+        if self._ways != assets.get("ways", self._ways):
+            raise UserError(
+                f"data.ways is {self._ways}, but the model has an output for each of "
+                f"{assets['ways']} classes."
+            )
 
     def samples(
         self, split: str, indices: Array, outputs: Arrays, end_points: Arrays

@@ -48,6 +48,8 @@ class VqaScorer(Scorer):
         self._predictions: dict[int, str] = {}
 
     def update(self, indices: Array, batch: Arrays, outputs: Arrays) -> None:
+        if "words" not in outputs:
+            self._words = None
         answers = predicted_answers(outputs, self._vocabulary, self._words)
         self._predictions.update(zip(indices.tolist(), answers, strict=True))
 

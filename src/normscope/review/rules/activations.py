@@ -141,6 +141,8 @@ def stale_statistics(evidence: Evidence) -> Iterator[Finding]:
 
 
 def recurrent_growth(evidence: Evidence) -> Iterator[Finding]:
+    if any(name.endswith("/inner_gradient") for name in evidence.curves.names("norms")):
+        return  # Those steps are an inner optimizer's, which is meant to move things.
     families: dict[tuple[str, str, str], dict[int, str]] = defaultdict(dict)
     for name in evidence.curves.names("norms"):
         for match in re.finditer(r"(step|call)_(\d+)", name):
