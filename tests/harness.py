@@ -27,6 +27,18 @@ BRIEF = ("trainer.batch_size=8", "trainer.eval_batches=1", "trainer.log_every=1"
 # The shared promises are tested on these in the quick tier, and on the others in the full one.
 QUICK_MODELS = ("vqa_recurrent", "siamese", "constant")
 SMALL_ROOMS = {"rooms": 10, "image_size": 32}
+_CONVNET = ("model.backbone.widths=[8,16,32]", "model.backbone.depths=[1,1,1]")
+_STEM = ("model.backbone.widths=[16,32]", "data.image_size=16", "data.shift=1")
+FEWER_LAYERS = {
+    "depth_pose": (*_CONVNET, "model.num_scales=2", "model.pose_widths=[16,32]"),
+    "layered_scene": ("model.widths=[12,24]",),
+    "siamese": (*_CONVNET, "model.head_layers=2"),
+    "taskonomy_dense": (*_CONVNET, "model.decoder_widths=[16,8]", "model.upsampling_layers=[3]"),
+    "taskonomy_feedforward": _CONVNET,
+    "vqa_attention": (*_STEM, "model.max_question_length=4"),
+    "vqa_combined": (*_STEM, "model.num_encoder_layers=1"),
+    **dict.fromkeys(("vqa_iterative", "vqa_recurrent", "vqa_self_attention"), _STEM),
+}
 SHORT_UNROLLS = {
     "learned_optimizer": ("model.steps=4", "model.unroll=2", "data.problems=8"),
     "maml": ("model.eval_inner_steps=2",),
@@ -52,6 +64,11 @@ def brief(model):
     small = [f"data.{key}={value}" for key, value in SMALL_ROOMS.items() if "rooms" in data]
     small += SHORT_UNROLLS.get(model, ())
     return (f"model={model}", *BRIEF, *small)
+
+
+def shallow(model):
+    """With fewer layers of each kind, since tracing them is most of a short run's time."""
+    return (*brief(model), *FEWER_LAYERS.get(model, ()))
 
 
 def overrides_for(*overrides):

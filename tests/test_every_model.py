@@ -7,14 +7,14 @@ import pytest
 import tensorflow as tf
 
 import harness
-from harness import Run, brief, every_model
+from harness import Run, every_model, shallow
 from normscope.runtime.collector import Collector
 
 
 @every_model
 def test_a_run_logs_every_collection_and_resumes_exactly(model, train, tmp_path):
     run = train(
-        *brief(model),
+        *shallow(model),
         "trainer.steps=5",
         "trainer.checkpoint_every=2",
         "optimizer.ema_decay=0.5",
@@ -35,7 +35,7 @@ def test_a_run_logs_every_collection_and_resumes_exactly(model, train, tmp_path)
 @every_model
 def test_dropout_zero_turns_all_dropout_off(model):
     def is_random(*overrides):
-        job = harness.job(*brief(model), *overrides)
+        job = harness.job(*shallow(model), *overrides)
         batch = tf.nest.map_structure(tf.constant, job.batches.at(1)[0])
         first, second = (job.network(batch, training=True) for _ in range(2))
         return any((first[key] != second[key]).numpy().any() for key in first)
@@ -48,7 +48,7 @@ def test_dropout_zero_turns_all_dropout_off(model):
 @every_model
 def test_mixed_precision_keeps_float32_weights_and_nearly_the_same_norms(model):
     def norms(precision):
-        job = harness.job(*brief(model), f"hardware.precision={precision}")
+        job = harness.job(*shallow(model), f"hardware.precision={precision}")
         assert {weight.dtype for weight in job.network.weights.values()} == {"float32"}
         batch = tf.nest.map_structure(tf.constant, job.batches.at(1)[0])
         with Collector(job.config.collections, job.network).forward_recorder() as recorder:
@@ -64,7 +64,7 @@ def test_mixed_precision_keeps_float32_weights_and_nearly_the_same_norms(model):
 
 @every_model
 def test_samples_have_a_picture_and_a_row(model):
-    job = harness.job(*brief(model), "logger.samples=2")
+    job = harness.job(*shallow(model), "logger.samples=2")
     first, second = job.evaluator.samples("validation")
     assert (first.picture.dtype, first.picture.shape[-1]) == (np.uint8, 3)
     assert first.fields.keys() == second.fields.keys()

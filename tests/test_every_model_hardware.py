@@ -1,11 +1,8 @@
 """For every model, compiling, determinism and precision change nothing but the rounding."""
 
-from functools import cache
-
 import pytest
 
-import harness
-from harness import brief, config_options, train_all
+from harness import config_options, shallow, train_all
 
 pytestmark = pytest.mark.full
 
@@ -17,9 +14,10 @@ MODELS = config_options("model")
 
 
 @pytest.fixture(scope="module")
-def plain_losses(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("plain")
-    return cache(lambda m: harness.train(folder / m, *brief(m), *SETTINGS).curve("losses/total"))
+def deterministic(tmp_path_factory):
+    """In a process of its own, since that cannot be turned off again."""
+    cases = {model: (*shallow(model), *SETTINGS, "hardware.deterministic=true") for model in MODELS}
+    return train_all("cpu", cases, tmp_path_factory.mktemp("deterministic"))
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -31,13 +29,7 @@ def plain_losses(tmp_path_factory):
         ("hardware.precision=mixed_float16 hardware.loss_scale=256", 0.02),
     ],
 )
-def test_a_setting_changes_only_rounding(model, extra, tolerance, train, plain_losses):
-    found = train(*brief(model), *SETTINGS, *extra.split()).curve("losses/total")
-    assert found == pytest.approx(plain_losses(model), rel=tolerance)
-
-
-def test_determinism_changes_only_rounding(tmp_path, plain_losses):
-    """In a process of its own, since it cannot be turned off again."""
-    cases = {model: (*brief(model), *SETTINGS, "hardware.deterministic=true") for model in MODELS}
-    for model, run in train_all("cpu", cases, tmp_path).items():
-        assert run.curve("losses/total") == pytest.approx(plain_losses(model), rel=1e-4), model
+def test_a_setting_changes_only_rounding(model, extra, tolerance, train, deterministic):
+    """The first setting is in float32, so it checks the deterministic run as closely in turn."""
+    found = train(*shallow(model), *SETTINGS, *extra.split()).curve("losses/total")
+    assert found == pytest.approx(deterministic[model].curve("losses/total"), rel=tolerance)

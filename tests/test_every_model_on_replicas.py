@@ -3,7 +3,7 @@
 import pytest
 
 import harness
-from harness import assert_agree, brief, config_options, train_all
+from harness import assert_agree, config_options, shallow, train_all
 
 pytestmark = pytest.mark.full
 
@@ -16,14 +16,14 @@ MODELS = config_options("model")
 
 @pytest.fixture(scope="module", params=["cpu_mirrored", "multi_worker"])
 def distributed(request, tmp_path_factory):
-    cases = {model: (*brief(model), *SETTINGS) for model in MODELS}
+    cases = {model: (*shallow(model), *SETTINGS) for model in MODELS}
     return train_all(request.param, cases, tmp_path_factory.mktemp(request.param))
 
 
 @pytest.fixture(scope="module")
 def alone(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cpu")
-    return {m: harness.train(folder / m, *brief(m), *SETTINGS, "hardware=cpu") for m in MODELS}
+    return {m: harness.train(folder / m, *shallow(m), *SETTINGS, "hardware=cpu") for m in MODELS}
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -14,8 +14,10 @@ model:
     peepholes: false
     teacher_forcing: true  # False feeds the model its own best word in training too.
     dropout: ${model.dropout}  # Before the logits.
+    memory_dropout: 0.0  # Of the regions and question words that it attends to.
     spec:
       rules:
+        memory_dropout: {ge: 0, lt: 1}
         variant: {choices: [legacy, markup]}
         hidden_dim: {ge: 1}
         embedding_dim: {ge: 1}

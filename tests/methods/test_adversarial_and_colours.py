@@ -10,14 +10,14 @@ from PIL import Image
 
 import harness
 import normscope
-from harness import Run, brief
+from harness import Run, shallow
 from normscope.config.components import build
 from normscope.families.taskonomy import colours
 from normscope.recording.context import Context, within
 from normscope.runtime.devices import Devices
 from normscope.runtime.network import Network
 
-DENSE = (*brief("taskonomy_dense"), "loss=adversarial", "logger.samples=0")
+DENSE = (*shallow("taskonomy_dense"), "loss=adversarial", "logger.samples=0")
 RANDOM = np.random.default_rng(0)
 BATCH = {
     "image": RANDOM.integers(256, size=(2, 8, 8, 3), dtype=np.uint8),
@@ -70,7 +70,7 @@ def test_the_players_minimise_their_own_terms_from_their_start_and_resume(train,
     assert (kernels[1] != kernels[2]).any()
     assert [value > 0 for value in run.curve("losses/weight_decay").values()] == [0, 0, 1, 1]
     assert {"norms/loss/real/conv1", "norms/loss/fake/logits"} <= run.tags
-    plain = train(*brief("taskonomy_dense"), "trainer.steps=4", "collections=none", *decay)
+    plain = train(*shallow("taskonomy_dense"), "trainer.steps=4", "collections=none", *decay)
     assert list(run.curve("losses/pixel").values()) == pytest.approx(
         list(plain.curve("losses/masked_l1").values()), rel=1e-4
     )

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import harness
-from harness import Run, assert_agree, assert_identical, brief
+from harness import Run, assert_agree, assert_identical, shallow
 from normscope import UserError
 
 HERE, ISOLATED = Path(__file__).parent, ("unshare", "--map-root-user", "--net")
@@ -109,7 +109,7 @@ def test_a_run_from_servers_resumes_on_one_device(clusters, tmp_path):
 
 
 MODELS = {
-    "vqa": (*brief("vqa_recurrent"), "model.backbone.frozen=true", *STEADY, "logger.samples=0"),
+    "vqa": (*shallow("vqa_recurrent"), "model.backbone.frozen=true", *STEADY, "logger.samples=0"),
     "groups": ("model=toy_additions", "trainer.freeze='*norm*'", "model.dropout=0"),
     "in_batch": ("loss=toy_in_batch", "trainer.freeze='*norm*'", *STEADY),
 }
@@ -120,7 +120,7 @@ def shared_cluster(isolated, clusters, on_a_table, tmp_path_factory):
     folder = tmp_path_factory.mktemp("shared")
     short = (*on_a_table, "trainer.steps=2", "collections=none")
     cases = MODELS | {
-        "batch_norm": brief("taskonomy_feedforward"),
+        "batch_norm": shallow("taskonomy_feedforward"),
         "noise": (*short, "optimizer.gradient_noise=0.01"),
         "unsharded": (*short, "optimizer.gradient_noise=0.01", "hardware.table_shards=1"),
         "decayed": (*short, "optimizer.weight_decay_loss=0.01"),

@@ -16,7 +16,7 @@ from harness import Run
 from normscope import UserError
 from normscope.config.components import build
 from normscope.families.vqa.answer_words import AnswerWords
-from normscope.families.vqa.losses import VariationalSequenceLoss
+from normscope.families.vqa.losses import SequenceLoss, VariationalSequenceLoss
 from normscope.families.vqa.questions import Question
 from normscope.families.vqa.scoring import accuracy
 from normscope.layers.lstm import LstmCell
@@ -142,7 +142,7 @@ def test_padding_and_later_words_change_nothing(model, head):
     [
         *("variant=markup", "hidden_dim=7", "embedding_dim=7", "memory_dim=7", "num_heads=2"),
         *("initial_attention=true", "peepholes=true", "teacher_forcing=false", "dropout=0.5"),
-        *("latent_dim=3", "flow=false"),
+        *("latent_dim=3", "flow=false", "memory_dropout=0.5"),
     ],
 )
 def test_every_key_of_the_head_changes_its_outputs(setting):
@@ -165,6 +165,17 @@ def test_the_divergence_term_has_free_nats_a_weight_and_a_warm_up():
     with within(Context(tf.constant(1), True, 0, tf.range(2), lambda: None)):
         terms = {k: float(t.total / t.count) for k, t in loss(BATCH, outputs, True).items()}
     assert terms == pytest.approx({"words": np.log(6), "kl": 0.5 * (1 + 4) * (1 / 3 + 1 / 2) / 2})
+
+
+def test_label_smoothing_is_keras_own_and_only_for_training():
+    logits, words = np.float32(RANDOM.normal(size=(2, 3, 6))), BATCH["answer_words"]
+    for training in (True, False):
+        term = SequenceLoss(label_smoothing=0.2)(BATCH, {"word_logits": logits}, training)["words"]
+        costs = keras.losses.categorical_crossentropy(
+            np.eye(6)[words], logits, True, 0.2 * training
+        )
+        wanted = np.average(costs, axis=1, weights=words != 0).sum()
+        assert float(term.total) == pytest.approx(wanted, rel=1e-5)
 
 
 def test_peepholes_see_the_old_cell_and_for_the_output_the_new():

@@ -55,17 +55,20 @@ class SoftScoreCrossEntropy(Loss):
 class SequenceLoss(Loss):
     """The mean cross-entropy over an answer's words and its end. Each answer counts once."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, label_smoothing: float = 0.0) -> None:
+        self._label_smoothing = label_smoothing
         self.supervision = Supervision(
             "word_logits", "answer_words", "sparse", padding=0, terms=self._words_term
         )
 
     def __call__(self, batch: Tensors, outputs: Tensors, training: bool) -> dict[str, LossTerm]:
-        return self._words_term(batch, outputs)
+        return self._words_term(batch, outputs, self._label_smoothing if training else 0.0)
 
-    def _words_term(self, batch: Tensors, outputs: Tensors) -> dict[str, LossTerm]:
+    def _words_term(
+        self, batch: Tensors, outputs: Tensors, smoothing: float = 0.0
+    ) -> dict[str, LossTerm]:
         weights = tf.cast(batch["answer_words"] != 0, tf.float32)
-        means = sequence_losses(outputs["word_logits"], batch["answer_words"], weights)
+        means = sequence_losses(outputs["word_logits"], batch["answer_words"], weights, smoothing)
         return {"words": LossTerm(tf.reduce_sum(means), tf.reduce_sum(tf.reduce_max(weights, 1)))}
 
 
@@ -95,9 +98,14 @@ class VariationalSequenceLoss(SequenceLoss):
         return tf.reduce_sum(tf.maximum(tf.reduce_mean(divergences, axis=0), self._free_nats))
 
 
-def sequence_losses(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-    """[batch]: each sequence's weighted mean cross-entropy."""
-    costs = -tf.gather(tf.nn.log_softmax(logits), targets, batch_dims=2)
+def sequence_losses(
+    logits: Tensor, targets: Tensor, weights: Tensor, smoothing: float = 0.0
+) -> Tensor:
+    """[batch]: each sequence's weighted mean cross-entropy. `smoothing` goes to all words alike."""
+    logarithms = tf.nn.log_softmax(logits)
+    costs = -tf.gather(logarithms, targets, batch_dims=2)
+    if smoothing:
+        costs = (1 - smoothing) * costs - smoothing * tf.reduce_mean(logarithms, axis=-1)
     return tf.reduce_sum(weights * costs, axis=1) / (tf.reduce_sum(weights, axis=1) + 1e-12)
 
 

@@ -60,6 +60,9 @@ class Coordinator:
 @cache
 def _connected() -> Any:
     """Cached, because a second strategy in one process can crash."""
+    own_log = logging.getLogger("tensorflow")
+    if own_log.level == logging.ERROR:  # As `load_tensorflow` left it. A lost task fills pages.
+        own_log.setLevel(logging.CRITICAL)
     resolver = tf.distribute.cluster_resolver.TFConfigClusterResolver(rpc_layer="grpc")
     with native_log_hidden():
         strategy = tf.distribute.ParameterServerStrategy(resolver)

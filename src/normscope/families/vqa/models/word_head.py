@@ -11,6 +11,7 @@ from normscope.families.vqa.models.transformer import layer_norm
 from normscope.interface import Tensor, Tensors
 from normscope.layers.attention_decoder import AttentionDecoder, Decoded, Variant
 from normscope.layers.composite import Composite
+from normscope.layers.fast_cpu.dropout import Dropout
 from normscope.layers.latent import Bridge, Latent, Posterior
 from normscope.recording.context import context, uniform_from
 from normscope.recording.recorder import collect
@@ -29,6 +30,7 @@ class WordSettings:
     peepholes: bool
     teacher_forcing: bool
     dropout: float
+    memory_dropout: float
     latent_dim: int = 0
     flow: bool = True
     draws: int = 8
@@ -50,11 +52,13 @@ class WordHead(Composite):
         self._settings, self._steps, width = settings, steps, settings.memory_dim
         self.regions = keras.layers.Dense(width, name="regions")
         self.question = keras.layers.Dense(width, name="question")
+        self.dropout = Dropout(settings.memory_dropout, name="dropout")
         self.memory_norm = layer_norm("memory_norm")
         self.latent = None
         if settings.latent_dim:
             self.latent = Latent(settings.latent_dim, flow=settings.flow)
         self.bridge = Bridge(2 * settings.hidden_dim, name="bridge")
+        self.state_norm = layer_norm("state_norm")  # Else the state grows, and saturates the LSTM.
         self.decoder = AttentionDecoder(
             variant=settings.variant,
             symbols=words,
@@ -77,7 +81,9 @@ class WordHead(Composite):
         training: bool = False,
     ) -> tuple[Tensors, Tensor]:
         """`real` covers regions and question. Also returns each word's attention on those."""
-        memory = tf.concat([self.regions(regions), self.question(question)], axis=1)
+        memory = tf.concat(
+            [self.regions(self.dropout(regions)), self.question(self.dropout(question))], axis=1
+        )
         memory = self.memory_norm(collect("norms", "head/memory", memory, real))
         outputs, posterior = {}, None if self.latent is None else self.latent(fused)
         if posterior is not None:
@@ -102,7 +108,7 @@ class WordHead(Composite):
         symbols = tf.zeros([tf.shape(x)[0], 1], tf.int32)
         if answer is not None:
             symbols = tf.concat([symbols, answer[:, :-1]], axis=1)
-        state = tuple(tf.split(self.bridge(x), 2, axis=-1))
+        state = tuple(tf.split(self.state_norm(self.bridge(x)), 2, axis=-1))
         return self.decoder(memory, real, state, symbols, steps=self._steps)
 
     def _agreement(
