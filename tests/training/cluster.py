@@ -20,20 +20,29 @@ def loopback_bytes():
     return next(int(line.split()[1]) for line in lines if line.split()[0] == "lo:")
 
 
-def run(arguments, folder, workers, servers, kill=None, kill_at=None):
+def tf_config(counts, role, index):
     ports = iter(range(2222, 2300))
+    cluster = {name: [f"127.0.0.1:{next(ports)}" for _ in range(n)] for name, n in counts.items()}
+    return json.dumps({"cluster": cluster, "task": {"type": role, "index": index}})
+
+
+def start_task(arguments, config):
+    return subprocess.Popen(
+        [sys.executable, TRAIN, *arguments],
+        env=os.environ | {"TF_CONFIG": config},
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def run(arguments, folder, workers, servers, kill=None, kill_at=None):
     counts = {"chief": 1, "worker": workers, "ps": servers}
-    cluster = {role: [f"127.0.0.1:{next(ports)}" for _ in range(n)] for role, n in counts.items()}
-    tasks = {}
-    for role, index in ((role, index) for role, n in counts.items() for index in range(n)):
-        config = json.dumps({"cluster": cluster, "task": {"type": role, "index": index}})
-        tasks[f"{role}{index}"] = subprocess.Popen(
-            [sys.executable, TRAIN, *arguments],
-            env=os.environ | {"TF_CONFIG": config},
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-            text=True,
-        )
+    tasks = {
+        f"{role}{index}": start_task(arguments, tf_config(counts, role, index))
+        for role, count in counts.items()
+        for index in range(count)
+    }
     log, traffic, deadline = Path(folder) / "metrics.jsonl", {}, time.monotonic() + LIMIT
     try:
         while tasks["chief0"].poll() is None and time.monotonic() < deadline:

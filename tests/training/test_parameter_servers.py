@@ -15,6 +15,7 @@ from normscope import UserError
 
 HERE, ISOLATED = Path(__file__).parent, ("unshare", "--map-root-user", "--net")
 ON_SERVERS = "hardware=parameter_server"
+SLICED = (ON_SERVERS, "optimizer.accumulate=2")
 TABLE = "model/columns/user/table"
 STEADY = ("model.dropout=0", "optimizer=sgd", "optimizer.learning_rate=0.003", "trainer.steps=20")
 
@@ -27,7 +28,7 @@ def isolated():
 
     def run(script, argument):
         command = [*ISOLATED, sys.executable, HERE / script, json.dumps(argument)]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=900)
+        done = subprocess.run(command, capture_output=True, text=True, timeout=500)
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout.splitlines()[-1]), done.stderr
 
@@ -56,7 +57,7 @@ def on_a_table(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def clusters(isolated, on_a_table, tmp_path_factory):
-    """One that loses a worker. One that loses a server, and its resumption."""
+    """One that loses a worker, and one that loses a server."""
     folder = tmp_path_factory.mktemp("clusters")
 
     def job(name, **settings):
@@ -67,7 +68,6 @@ def clusters(isolated, on_a_table, tmp_path_factory):
     jobs = [
         job("worker", kill="worker1", kill_at=6),
         job("server", kill="ps1", kill_at=12),
-        job("server", arguments=[f"resume={folder / 'server'}"]),
     ]
     return folder, isolated("cluster.py", jobs)[0]
 
@@ -89,14 +89,16 @@ def test_a_step_moves_under_a_megabyte_of_a_table_of_thirteen(clusters):
 
 
 @pytest.mark.full
-def test_a_killed_server_gives_one_message_and_the_run_resumes_bit_for_bit(clusters):
-    folder, (_, killed, resumed) = clusters
+def test_a_killed_server_gives_one_message_and_the_run_resumes_bit_for_bit(
+    clusters, shared_cluster
+):
+    folder, (_, killed) = clusters
     assert killed["codes"] == {"chief0": 1, "worker0": 0, "worker1": 0, "ps0": 0, "ps1": -9}
     *before, message = killed["errors"]["chief0"].splitlines()
     assert message.startswith("error: Lost parameter server 1 (127.0.0.1:2226)")
     assert message.endswith(f"resume={folder / 'server'}")
     assert len(before) < 5
-    assert set(resumed["codes"].values()) == {0}
+    assert shared_cluster[2]["server"] == 0
     assert_identical(Run(folder / "server"), Run(folder / "worker"))
 
 
@@ -110,7 +112,7 @@ def test_a_run_from_servers_resumes_on_one_device(clusters, tmp_path):
 
 MODELS = {
     "vqa": (*shallow("vqa_recurrent"), "model.backbone.frozen=true", *STEADY, "logger.samples=0"),
-    "groups": ("model=toy_additions", "trainer.freeze='*norm*'", "model.dropout=0"),
+    "groups": ("model=toy_additions", "model.dropout=0"),
     "in_batch": ("loss=toy_in_batch", "trainer.freeze='*norm*'", *STEADY),
 }
 
@@ -125,9 +127,10 @@ def shared_cluster(isolated, clusters, on_a_table, tmp_path_factory):
         "unsharded": (*short, "optimizer.gradient_noise=0.01", "hardware.table_shards=1"),
         "decayed": (*short, "optimizer.weight_decay_loss=0.01"),
     }
-    commands = {n: harness.arguments_for(folder / n, *own, ON_SERVERS) for n, own in cases.items()}
+    commands = {n: harness.arguments_for(folder / n, *own, *SLICED) for n, own in cases.items()}
     Run(shutil.copytree(clusters[0] / "worker", folder / "three")).rewind_to(10)
     commands["three"] = [f"resume={folder / 'three'}"]
+    commands["server"] = [f"resume={clusters[0] / 'server'}", "hardware.table_shards=2"]
     return folder, cases, *isolated("on_one_cluster.py", commands)
 
 
@@ -136,7 +139,8 @@ def shared_cluster(isolated, clusters, on_a_table, tmp_path_factory):
 def test_models_losses_and_options_match_one_device(name, shared_cluster, train):
     folder, cases, outcomes, _ = shared_cluster
     assert outcomes[name] == 0
-    slices = [] if name in MODELS else ["optimizer.accumulate=2"]  # For the same dropout masks.
+    # Dropout masks, and the size of a first batch in evaluation, follow the number of slices.
+    slices = [] if name in ("groups", "in_batch") else ["optimizer.accumulate=2"]
     alone = train(*cases[name], *slices)
     assert_agree(Run(folder / name), alone, first_step_only=("dead_units/",))
 
