@@ -12,6 +12,7 @@ defaults:
   - logger: all
   - model: vqa_recurrent  # After the groups above, so that it can choose their defaults.
   - head: null  # After the model, so that it can choose the loss.
+  - text_encoder: null
   - experiment: null
   - debug: null
   - sweep: null

@@ -7,13 +7,14 @@ skip_bad_images: false  # Leaves out missing and damaged images, instead of refu
 validation_fraction: 0.1
 validation_by: image
 max_question_length: 20
+tokenizer: null  # For text_encoder=..., which sets it. By default, the training split's words.
 max_words: null
 max_answers: null
 max_answer_words: null  # For head=words, which sets it.
 spec:
   takes: [logits|words]
   gives: [image, question, answers, answer_words]
-  kept: [image_size, max_question_length, blank_images, max_answer_words, columns]
+  kept: [image_size, max_question_length, blank_images, max_answer_words, columns, tokenizer]
   rules:
     image_size: {ge: 8, le: 4096, not_empty: true}
     shift: {ge: 0, le: 256}
@@ -21,6 +22,7 @@ spec:
     validation_by: {choices: [image, question]}
     test_fraction: {ge: 0, le: 1}
     max_question_length: {ge: 1}
+    tokenizer: {type: str}
     max_words: {type: int, ge: 1, nullable: true}
     max_answer_words: {type: int, ge: 1, nullable: true}
     max_answers: {type: int, ge: 1, nullable: true}

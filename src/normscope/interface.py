@@ -44,6 +44,17 @@ class HasBackbone(Protocol):
 
 
 @runtime_checkable
+class HasTextEncoder(Protocol):
+    """A model whose `text_encoder` maps the ids in `question` to a vector each.
+
+    While that is frozen, it is offered to `DataSource.precompute_text`. The model must then take
+    the batch's `question_features` in place of running it.
+    """
+
+    text_encoder: Any  # A Keras layer, or None.
+
+
+@runtime_checkable
 class Encoder(HasBackbone, Protocol):
     """A model that other runs can transfer from, unless its `backbone` is None."""
 
@@ -169,7 +180,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class FrozenEncoder:
-    """A model's frozen backbone. `key` changes whenever its features would."""
+    """A model's frozen backbone or text encoder. `key` changes whenever its features would."""
 
     key: str
     encode: Callable[[Array], Array]
@@ -215,6 +226,9 @@ class DataSource(ABC):
 
     def precompute(self, encoder: FrozenEncoder) -> None:  # noqa: B027
         """May add `features`, the encoder's output for `image`, to every later batch."""
+
+    def precompute_text(self, encoder: FrozenEncoder) -> None:  # noqa: B027
+        """May likewise add `question_features`, the encoder's output for `question`."""
 
     def samples(
         self, split: str, indices: Array, outputs: Arrays, end_points: Arrays

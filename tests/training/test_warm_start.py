@@ -4,8 +4,8 @@ import pytest
 import harness
 from normscope import UserError
 from normscope.runs.checkpoints import Progress, write_checkpoint
+from normscope.runtime import freezing
 from normscope.runtime.arrays import read_arrays
-from normscope.runtime.network import Network
 from toy_family import ToyData, ToySplit
 
 
@@ -104,7 +104,7 @@ def test_an_optimizer_that_copies_the_weights_copies_the_loaded_ones(train):
 
 def test_training_reads_the_splits_that_precompute_leaves(monkeypatch):
     other = ToySplit(16, seed=9)
-    monkeypatch.setattr(Network, "frozen_backbone", lambda _: "a frozen backbone")
+    monkeypatch.setattr(freezing, "frozen_backbone", lambda _: "a frozen backbone")
     monkeypatch.setattr(ToyData, "precompute", lambda data, _: data.splits.update(train=other))
     targets = harness.job().batches.at(1)[0]["target"]
     np.testing.assert_array_equal(np.sort(targets, axis=0), np.sort(other.arrays["target"], axis=0))

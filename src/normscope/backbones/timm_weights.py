@@ -1,6 +1,5 @@
 """ImageNet weights for ResNets, from timm's safetensors files. No PyTorch is needed."""
 
-import logging
 import re
 from pathlib import Path
 
@@ -8,10 +7,9 @@ import keras
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
+from normscope.data.hub import download
 from normscope.errors import UserError
 from normscope.recording.naming import named_weights
-
-log = logging.getLogger(__name__)
 
 _REPOSITORY = "timm/resnet{}.a1_in1k"
 _LEAVES = {
@@ -27,7 +25,10 @@ _KERNEL_AXES = {4: (2, 3, 1, 0), 2: (1, 0)}
 
 def load_timm_resnet(resnet: keras.Layer, depth: int, source: str) -> None:
     """`source` is "imagenet", for timm's weights on Hugging Face, or the path of such a file."""
-    path = _download(_REPOSITORY.format(depth)) if source == "imagenet" else Path(source)
+    path = Path(source)
+    if source == "imagenet":
+        advice = "Fetch it elsewhere, and set model.backbone.weights to that file."
+        path = download(_REPOSITORY.format(depth), "model.safetensors", None, advice)
     try:
         stored = load_file(path)
     except (SafetensorError, OSError, TypeError) as error:
@@ -55,20 +56,3 @@ def _timm_name(name: str) -> str:
     layer = layer.replace("shortcut/conv", "downsample/0").replace("shortcut/norm", "downsample/1")
     layer = re.sub(r"conv(\d)/norm", r"bn\1", layer).removesuffix("/conv")
     return f"{re.sub('[/_]', '.', layer)}.{_LEAVES[leaf]}"
-
-
-def _download(repository: str) -> Path:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    # The cache comes first, so that later runs need no network and never see other weights.
-    cached = try_to_load_from_cache(repository, "model.safetensors")
-    if isinstance(cached, str):
-        return Path(cached)
-    log.info("Downloading %s from Hugging Face, once.", repository)
-    try:
-        return Path(hf_hub_download(repository, "model.safetensors"))
-    except Exception as error:  # The client raises its HTTP library's errors as well as its own.
-        raise UserError(
-            f"{repository} cannot be downloaded from Hugging Face ({type(error).__name__}). Fetch "
-            "its model.safetensors elsewhere, and set model.backbone.weights to that file."
-        ) from None

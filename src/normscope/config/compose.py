@@ -40,11 +40,11 @@ from normscope.internals.hydra import (
 )
 
 # Groups whose option files list their own valid keys. Presets only change values.
-_OPTION_GROUPS = ("model", "backbone", "head", "data", "loss", "optimizer", "schedule")
-_PARTS_OF_THE_MODEL = ("backbone", "head")
+_PARTS_OF_THE_MODEL = ("backbone", "head", "text_encoder")
+_OPTION_GROUPS = ("model", *_PARTS_OF_THE_MODEL, "data", "loss", "optimizer", "schedule")
 GROUPS = (*_OPTION_GROUPS, "hardware", "collections", "logger", "experiment", "debug", "sweep")
 # Such as in `-m debug=null,quick`.
-_NO_PRESET = ("head=null", "experiment=null", "debug=null", "sweep=null")
+_NO_PRESET = ("head=null", "text_encoder=null", "experiment=null", "debug=null", "sweep=null")
 _PLUGIN_EXTRAS = {
     "launcher/joblib": "joblib",
     "launcher/submitit_local": "slurm",

@@ -12,7 +12,7 @@ from normscope.interface import Array, DataSource
 from normscope.runs.directory import RunDirectory
 from normscope.runtime.devices import Devices
 from normscope.runtime.evaluator import Evaluation, Evaluator
-from normscope.runtime.freezing import frozen_backbone
+from normscope.runtime.freezing import offer_frozen_encoders
 from normscope.runtime.network import Network
 from normscope.runtime.objective import Objective
 from normscope.runtime.restoring import build_data, example_batch, restored_network, stored_data
@@ -72,7 +72,5 @@ def _open(
             f"{some_of(example)}. Choose other data with data=... data.root=..."
         )
     network = restored_network(run, config, devices, which, example)
-    backbone = frozen_backbone(network)
-    if backbone:
-        data.precompute(backbone)
+    offer_frozen_encoders(network, data)
     return _Opened(network, Objective(config, network), data, devices)

@@ -9,6 +9,7 @@ import tensorflow as tf
 from normscope.interface import Array, Tensor
 from normscope.layers.composite import Composite
 from normscope.layers.fast_cpu.dropout import Dropout
+from normscope.layers.low_rank import LowRank
 
 _MASKED_SCORE = -1e9
 
@@ -22,7 +23,7 @@ class Memory(NamedTuple):
 
 
 class Attention(Composite):
-    """No projection has a bias. Padded queries are computed like any other."""
+    """Padded queries are computed like any other. `lora_rank` adapts queries and values."""
 
     def __init__(
         self,
@@ -32,27 +33,37 @@ class Attention(Composite):
         dropout: float,
         scaled: bool = True,
         project_output: bool = True,
+        use_bias: bool = False,
+        lora_rank: int = 0,
         name: str,
     ) -> None:
         super().__init__(name=name)
         self._width, self._num_heads = width, num_heads
         self._scale = (width // num_heads) ** -0.5 if scaled else 1.0
-        self.query = keras.layers.Dense(width, use_bias=False, name="query")
-        self.key = keras.layers.Dense(width, use_bias=False, name="key")
-        self.value = keras.layers.Dense(width, use_bias=False, name="value")
+        self.query = keras.layers.Dense(width, use_bias=use_bias, name="query")
+        self.key = keras.layers.Dense(width, use_bias=use_bias, name="key")
+        self.value = keras.layers.Dense(width, use_bias=use_bias, name="value")
+        self.query_lora = LowRank(width, lora_rank, name="query_lora") if lora_rank else None
+        self.value_lora = LowRank(width, lora_rank, name="value_lora") if lora_rank else None
         self.dropout = Dropout(dropout, name="dropout")
         self.merge = (
-            keras.layers.Dense(width, use_bias=False, name="output") if project_output else None
+            keras.layers.Dense(width, use_bias=use_bias, name="output") if project_output else None
         )
 
     def remember(self, source: Tensor, mask: Tensor | None) -> Memory:
-        return Memory(self._heads(self.key(source)), self._heads(self.value(source)), mask)
+        keys, values = self._heads(self.key(source)), self.value(source)
+        if self.value_lora is not None:
+            values += self.value_lora(source)
+        return Memory(keys, self._heads(values), mask)
 
     def call(
         self, x: Tensor, keys: Tensor, values: Tensor, key_mask: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         """Returns the result [batch, queries, width], and weights [batch, heads, queries, keys]."""
-        scores = tf.matmul(self._heads(self.query(x) * self._scale), keys, transpose_b=True)
+        queries = self.query(x)
+        if self.query_lora is not None:
+            queries += self.query_lora(x)
+        scores = tf.matmul(self._heads(queries * self._scale), keys, transpose_b=True)
         weights = masked_softmax(scores, None if key_mask is None else key_mask[:, None, None, :])
         mixed = tf.transpose(tf.matmul(self.dropout(weights), values), [0, 2, 1, 3])
         mixed = tf.reshape(mixed, [-1, x.shape[1], self._width])

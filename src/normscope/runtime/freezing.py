@@ -12,7 +12,14 @@ import tensorflow as tf
 from normscope.config.components import spec_of
 from normscope.config.schema import TrainerConfig
 from normscope.errors import UserError
-from normscope.interface import Encoder, FrozenEncoder, HasBackbone, Tensor
+from normscope.interface import (
+    DataSource,
+    Encoder,
+    FrozenEncoder,
+    HasBackbone,
+    HasTextEncoder,
+    Tensor,
+)
 from normscope.patterns import matches, require_matches
 
 if TYPE_CHECKING:
@@ -45,6 +52,17 @@ def choose_trainable(
     return trainable
 
 
+def offer_frozen_encoders(network: "Network", data: DataSource) -> None:
+    """The data may then serve their features, computed once."""
+    backbone = frozen_backbone(network)
+    if backbone:
+        data.precompute(backbone)
+    text: Any = network.built.text_encoder if isinstance(network.built, HasTextEncoder) else None
+    if _never_changes(text, network):
+        settings = network.config.model.get("text_encoder", {}) | {"weights": None}
+        data.precompute_text(_frozen(text, [settings], text.weights))
+
+
 def frozen_backbone(network: "Network") -> FrozenEncoder | None:
     """The model's `backbone`, if it has one and its features can never change.
 
@@ -52,11 +70,8 @@ def frozen_backbone(network: "Network") -> FrozenEncoder | None:
     """
     if "image" in spec_of(network.config.loss).takes:
         return None
-    backbone = network.built.backbone if isinstance(network.built, HasBackbone) else None
-    own = {id(weight) for weight in getattr(backbone, "weights", ())}
-    if backbone is None or not own:
-        return None
-    if backbone.trainable or own & set(map(id, network.trainable.values())):
+    backbone: Any = network.built.backbone if isinstance(network.built, HasBackbone) else None
+    if not _never_changes(backbone, network):
         return None
     return _frozen(backbone, [_backbone_settings(network)], backbone.weights)
 
@@ -67,6 +82,13 @@ def frozen_encoder(network: "Network") -> FrozenEncoder | None:
     if not isinstance(model, Encoder) or model.backbone is None:
         return None
     return _frozen(model.encode, [_backbone_settings(network), "encode"], network.weights.values())
+
+
+def _never_changes(layer: keras.Layer | None, network: "Network") -> bool:
+    own = {id(weight) for weight in getattr(layer, "weights", ())}
+    if layer is None or not own:
+        return False
+    return not layer.trainable and not own & set(map(id, network.trainable.values()))
 
 
 def _backbone_settings(network: "Network") -> dict[str, Any]:

@@ -21,7 +21,7 @@ from normscope.runs.progress import Progress
 from normscope.runtime.arrays import load_stored, read_arrays
 from normscope.runtime.devices import Devices, as_tensors
 from normscope.runtime.evaluator import Evaluator
-from normscope.runtime.freezing import frozen_backbone
+from normscope.runtime.freezing import offer_frozen_encoders
 from normscope.runtime.network import Network
 from normscope.runtime.restoring import describe_data, example_batch
 from normscope.signals import StopRequest, stop_requests
@@ -137,9 +137,7 @@ class Job:
             self.progress.forget_closing_evaluation()
         if self._earlier:
             self._validation.load_best_weights(self._earlier, self.progress)
-        backbone = frozen_backbone(self.network)
-        if backbone:
-            self.data.precompute(backbone)
+        offer_frozen_encoders(self.network, self.data)
 
     def _train(self, logger: RunLogger, diagnosis: LiveDiagnosis, request: StopRequest) -> Status:
         trainer, progress, total = self.config.trainer, self.progress, self.total_steps

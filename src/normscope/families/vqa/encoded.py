@@ -1,47 +1,68 @@
 """A split's questions as arrays of ids."""
 
-from collections.abc import Mapping, Sequence
-from functools import cache
+import hashlib
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, cached_property
 
 import numpy as np
 
+from normscope.data.cache import CachedRows, Chunk, digest
 from normscope.families.vqa.answer_words import AnswerWords
 from normscope.families.vqa.questions import Question
 from normscope.families.vqa.visuals import Photos, Regions
 from normscope.families.vqa.vocabulary import Vocabulary
-from normscope.interface import Array, Arrays, Split
+from normscope.interface import Array, Arrays, FrozenEncoder, Split
+
+log = logging.getLogger(__name__)
+
+_ENCODED_AT_ONCE = 64
 
 
 class EncodedQuestions(Split):
-    """`columns` has the encoded rows of the table that the questions are from."""
+    """`columns` has the encoded rows of the table that the questions are from.
+
+    `vocabulary` is asked only when ids are needed, so that a run's own can take its place first.
+    """
 
     def __init__(
         self,
         questions: Sequence[Question],
-        vocabulary: Vocabulary,
+        vocabulary: Callable[[], Vocabulary],
         max_length: int,
         image_rows: Mapping[str, int],
         visuals: Photos | Regions,
         answer_words: AnswerWords | None = None,
         columns: Arrays | None = None,
     ) -> None:
-        word_ids, answer_id = cache(vocabulary.word_ids), cache(vocabulary.answer_id)
-        self._words = _padded([word_ids(q.text)[:max_length] for q in questions])
-        self._answers = _padded([list(map(answer_id, q.answers)) for q in questions])
+        self._vocabulary, self._max_length = vocabulary, max_length
+        self.features: Callable[[Array], Array] | None = None  # A text encoder's, by index.
         self._image_rows = np.array([image_rows[q.image] for q in questions])
         self._visuals, self._questions, self._answer_words = visuals, questions, answer_words
         self._columns, self._table_rows = columns or {}, np.array([q.row for q in questions])
 
     def __len__(self) -> int:
-        return len(self._words)
+        return len(self._questions)
+
+    @cached_property
+    def words(self) -> Array:
+        word_ids = cache(self._vocabulary().word_ids)
+        return _padded([word_ids(q.text, self._max_length) for q in self._questions])
+
+    @cached_property
+    def _answers(self) -> Array:
+        answer_id = cache(self._vocabulary().answer_id)
+        return _padded([list(map(answer_id, q.answers)) for q in self._questions])
 
     def load(self, indices: Array, seeds: Array | None) -> Arrays:
         batch = {
-            "question": self._words[indices],
+            "question": self.words[indices],
             "answers": self._answers[indices],
             **self._visuals.load(self._image_rows[indices], seeds),
             **{key: values[self._table_rows[indices]] for key, values in self._columns.items()},
         }
+        if self.features:
+            batch["question_features"] = self.features(indices)[:, : self.words.shape[1]]
         if self._answer_words:
             batch["answer_words"] = self._written(self._answer_words, indices, seeds)
         return batch
@@ -56,6 +77,30 @@ class EncodedQuestions(Split):
             elif seeds is not None and answers:
                 rows[row] = words.ids(answers[int(seeds[row]) % len(answers)])
         return rows
+
+
+def cache_question_features(splits: Sequence[EncodedQuestions], encoder: FrozenEncoder) -> None:
+    """Each wording is encoded once for all splits, so the cache outlasts another division."""
+    length = max(split.words.shape[1] for split in splits)
+    padded = [np.pad(s.words, [(0, 0), (0, length - s.words.shape[1])]) for s in splits]
+    distinct, places = np.unique(np.concatenate(padded), axis=0, return_inverse=True)
+
+    def compute() -> Iterator[Chunk]:
+        log.info(
+            "Computing the frozen text encoder's features of %d questions, once.", len(distinct)
+        )
+        for start in range(0, len(distinct), _ENCODED_AT_ONCE):
+            yield Chunk(encoder.encode(distinct[start : start + _ENCODED_AT_ONCE]))
+
+    key = digest(hashlib.sha256(distinct.tobytes()).hexdigest(), length, encoder.key)
+    rows = CachedRows("features", key, compute, len(distinct))
+
+    def reader(own_places: Array) -> Callable[[Array], Array]:
+        return lambda indices: rows.take(own_places[indices])
+
+    ends = np.cumsum([len(split) for split in splits])
+    for split, own_places in zip(splits, np.split(places, ends[:-1]), strict=True):
+        split.features = reader(own_places)
 
 
 def _padded(rows: Sequence[Sequence[int]]) -> Array:

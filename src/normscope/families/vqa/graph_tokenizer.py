@@ -4,15 +4,34 @@ TensorFlow has no Unicode normalisation. So each character is looked up in a tab
 `split_words` makes of it, and words are compared with their accents as separate marks.
 """
 
+import string
 import sys
 import unicodedata
 
 import tensorflow as tf
 
-from normscope.families.vqa.vocabulary import Vocabulary, spaced
+from normscope.families.vqa.vocabulary import (
+    END,
+    LONGEST_WORD,
+    START,
+    Vocabulary,
+    WordPieces,
+    spaced,
+)
 from normscope.interface import Tensor
 
 _NO_LETTERS = ("Cn", "Co", "Cs")
+_CHINESE = (
+    *(range(0x3400, 0x4DC0), range(0x4E00, 0xA000), range(0xF900, 0xFB00)),
+    *(range(0x20000, 0x2A6E0), range(0x2A700, 0x2CEB0), range(0x2F800, 0x2FA20)),
+)
+_UNCHANGED = "unchanged"
+
+
+def graph_tokenizer(vocabulary: Vocabulary, length: int) -> tf.Module:
+    if isinstance(vocabulary, WordPieces):
+        return GraphWordPieces(vocabulary, length)
+    return GraphTokenizer(vocabulary, length)
 
 
 class GraphTokenizer(tf.Module):
@@ -38,6 +57,88 @@ class GraphTokenizer(tf.Module):
         padded = ids.to_tensor(0, shape=[None, self._length])
         is_first_of_none = (ids.row_lengths()[:, None] == 0) & (tf.range(self._length) == 0)
         return tf.where(is_first_of_none, self._unknown, padded)
+
+
+class GraphWordPieces(tf.Module):
+    """Cuts each word into its longest known start, and then its longest known continuations."""
+
+    def __init__(self, vocabulary: WordPieces, length: int) -> None:
+        super().__init__()
+        ids = {word: number for number, word in enumerate(vocabulary.words)}
+        self._length, self._unknown = length, vocabulary.unknown
+        self._start, self._end, self._longest_piece = ids[START], ids[END], max(map(len, ids))
+        self._pieces = _table(ids, -1)
+        self._characters = _table(_bert_replacements(vocabulary), _UNCHANGED)
+
+    def __call__(self, questions: Tensor) -> Tensor:
+        """From strings [batch] to ids [batch, length]."""
+        codes = tf.strings.unicode_decode(questions, "UTF-8")
+        replaced = self._characters.lookup(codes.values)
+        kept = tf.strings.unicode_encode(codes.values[:, None], "UTF-8")
+        characters = codes.with_values(tf.where(replaced == _UNCHANGED, kept, replaced))
+        words = tf.strings.split(tf.strings.reduce_join(characters, axis=-1))
+        pieces = words.with_values(self._cut(words.values)).merge_dims(1, 2)
+        column = tf.ones([tf.shape(questions)[0], 1], tf.int32)
+        parts = [self._start * column, pieces[:, : max(self._length - 2, 0)], self._end * column]
+        return tf.concat(parts, axis=1).to_tensor(0, shape=[None, self._length])
+
+    def _cut(self, words: Tensor) -> Tensor:
+        """From strings [words] to ragged ids [words, pieces]."""
+        lengths = tf.strings.length(words, "UTF8_CHAR")
+        sizes = tf.range(1, self._longest_piece + 1)[None]
+
+        def next_piece(done: Tensor, failed: Tensor, ids: Tensor) -> tuple[Tensor, ...]:
+            is_open = (done < lengths) & ~failed
+            starts = tf.where(is_open, done, 0)[:, None]
+            parts = tf.strings.substr(
+                words[:, None], starts + 0 * sizes, sizes + 0 * starts, "UTF8_CHAR"
+            )
+            found = self._pieces.lookup(tf.where(starts > 0, "##" + parts, parts))
+            fits = (found >= 0) & (starts + sizes <= lengths[:, None]) & is_open[:, None]
+            size = tf.reduce_max(tf.where(fits, sizes, 0), axis=1)
+            piece = tf.reduce_max(tf.where(fits & (sizes == size[:, None]), found, -1), axis=1)
+            ids = tf.concat([ids, piece[:, None]], axis=1)
+            return done + size, failed | (is_open & (size == 0)), ids
+
+        _, failed, ids = tf.while_loop(
+            lambda done, failed, _: tf.reduce_any((done < lengths) & ~failed),
+            next_piece,
+            (0 * lengths, lengths > LONGEST_WORD, 0 * lengths[:, None]),
+            shape_invariants=tuple(map(tf.TensorShape, ([None], [None], [None, None]))),
+        )
+        # The first column is spare. It takes the id of a word that cannot be cut.
+        first = tf.where(failed, self._unknown, -1)[:, None]
+        ids = tf.concat([first, tf.where(failed[:, None], -1, ids[:, 1:])], axis=1)
+        return tf.ragged.boolean_mask(ids, ids >= 0)
+
+
+def _bert_replacements(vocabulary: WordPieces) -> dict[int, str]:
+    """What BERT's tokenizer makes of each character that it changes, or sets apart by spaces."""
+    characters = map(chr, range(sys.maxunicode + 1))
+    known = (c for c in characters if unicodedata.category(c) not in ("Cn", "Cs"))
+    replaced = {ord(character): _as_bert_reads(character, vocabulary) for character in known}
+    return {code: text for code, text in replaced.items() if text != chr(code)}
+
+
+def _as_bert_reads(character: str, vocabulary: WordPieces) -> str:
+    category = unicodedata.category(character)
+    if category[0] == "Z" or character in "\t\n\r":
+        return " "
+    if category[0] == "C" or character == "\ufffd":
+        return ""
+    text, strips = character, vocabulary.strip_accents
+    if strips or (strips is None and vocabulary.lowercase):
+        parts = unicodedata.normalize("NFD", text)
+        text = "".join(part for part in parts if unicodedata.category(part) != "Mn")
+    if vocabulary.lowercase:
+        text = text.lower()
+    if vocabulary.handle_chinese_chars and any(ord(character) in block for block in _CHINESE):
+        return f" {text} "
+    return "".join(f" {part} " if _is_punctuation(part) else part for part in text)
+
+
+def _is_punctuation(character: str) -> bool:
+    return character in string.punctuation or unicodedata.category(character)[0] == "P"
 
 
 def _replacements() -> dict[int, str]:

@@ -16,7 +16,7 @@ from normscope.errors import UserError
 from normscope.families.columns.cells import Cells
 from normscope.families.columns.encoding import ColumnEncoder
 from normscope.families.vqa.answer_words import AnswerWords
-from normscope.families.vqa.graph_tokenizer import GraphTokenizer
+from normscope.families.vqa.graph_tokenizer import graph_tokenizer
 from normscope.families.vqa.pictures import attention_panels
 from normscope.families.vqa.visuals import GREY
 from normscope.families.vqa.vocabulary import stored_vocabulary
@@ -155,7 +155,7 @@ class VqaPredictor(Predictor):
         return self.columns.of_tables([Cells.read(t, ("image", "question")) for t in tables])
 
     def _load(self, photo: Photo, question: str, columns: Arrays, row: int) -> Arrays:
-        ids = self.vocabulary.word_ids(question)[: self.length]
+        ids = self.vocabulary.word_ids(question, self.length)
         is_image = self.key == "image"
         visual = photo.pixels(self.shape[:2]) if is_image else self._features(photo.source)
         if self.blank:
@@ -179,7 +179,7 @@ class _Preprocessor(tf.Module):
     def __init__(self, predictor: VqaPredictor) -> None:
         super().__init__()
         self._predictor = predictor
-        self.tokenizer = GraphTokenizer(predictor.vocabulary, predictor.length)
+        self.tokenizer = graph_tokenizer(predictor.vocabulary, predictor.length)
         self.columns = predictor.columns
 
     def __call__(self, raw: Tensors) -> Tensors:

@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,10 +20,12 @@ from normscope.families.columns.column import Column, fitted_columns, layout_of,
 from normscope.families.columns.encoding import ColumnEncoder
 from normscope.families.vqa.answer_words import AnswerWords
 from normscope.families.vqa.bottom_up import BottomUpFeatures
-from normscope.families.vqa.encoded import EncodedQuestions
+from normscope.families.vqa.encoded import EncodedQuestions, cache_question_features
+from normscope.families.vqa.leaks import warn_of_shared_answers
 from normscope.families.vqa.pictures import attention_panels
 from normscope.families.vqa.questions import Question
 from normscope.families.vqa.scoring import VqaScorer, accuracy, predicted_answers
+from normscope.families.vqa.tokenizer_file import read_word_pieces
 from normscope.families.vqa.visuals import Photos, Regions
 from normscope.families.vqa.vocabulary import Vocabulary, stored_vocabulary
 from normscope.interface import Array, Arrays, DataSource, FrozenEncoder, Sample
@@ -57,7 +60,13 @@ class VqaData(DataSource):
         separator: str = " ",
         cells: Cells | None = None,
         columns: Mapping[str, Any] | None = None,
+        tokenizer: str | None = None,
     ) -> None:
+        if tokenizer and max_words:
+            raise UserError(
+                f"data.max_words is {max_words}, but the text encoder brings its own words. "
+                "Set data.max_words=null."
+            )
         self.questions = _complete_splits(given, test_fraction, validation_fraction, validation_by)
         names = sorted({q.image for split in self.questions.values() for q in split})
         self._rows = {name: row for row, name in enumerate(names)}
@@ -83,13 +92,22 @@ class VqaData(DataSource):
         self.fingerprint = digest(self._visuals.fingerprint, _questions_digest(self.questions))
         self._max_question_length, self._separator = max_question_length, separator
         training = self.questions.get("train", ())
+        warn_of_shared_answers(training, self.questions.get("test", ()))
+        self._tokenizer, self._max_words, self._max_answers = tokenizer, max_words, max_answers
         self._answer_words: AnswerWords | None = None
         if max_answer_words:
             self._answer_words = AnswerWords.count(training, max_answer_words, separator)
         self._cells, self._columns = cells, list[Column]()
         if cells and columns:
             self._fit_columns(cells, columns, training)
-        self._use(Vocabulary.count(training, max_words, max_answers))
+        self._make_splits()
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        """Unless `adopt` has set a run's own, which spares a resume the tokenizer's download."""
+        training = self.questions.get("train", ())
+        counted = Vocabulary.count(training, self._max_words, self._max_answers)
+        return read_word_pieces(self._tokenizer, counted.answers) if self._tokenizer else counted
 
     def scorer(self, split: str) -> VqaScorer:
         return VqaScorer(
@@ -118,11 +136,15 @@ class VqaData(DataSource):
             self._answer_words = AnswerWords(**assets["answer_words"])
         if "columns" in assets:
             self._columns = [Column.stored(column) for column in assets["columns"]]
-        self._use(stored_vocabulary(assets))
+        self.vocabulary = stored_vocabulary(assets)
+        self._make_splits()
 
     def precompute(self, encoder: FrozenEncoder) -> None:
         if isinstance(self._visuals, Photos):
             self._visuals.precompute(encoder)
+
+    def precompute_text(self, encoder: FrozenEncoder) -> None:
+        cache_question_features(list(self._encoded.values()), encoder)
 
     def samples(
         self, split: str, indices: Array, outputs: Arrays, end_points: Arrays
@@ -189,8 +211,8 @@ class VqaData(DataSource):
         if training:
             self._columns = fitted_columns(cells, columns, np.array([q.row for q in training]))
 
-    def _use(self, vocabulary: Vocabulary) -> None:
-        self.vocabulary, encoded = vocabulary, {}
+    def _make_splits(self) -> None:
+        encoded = {}
         if self._columns:
             encoder = ColumnEncoder(self._columns, "columns")
             if self._cells is None:
@@ -198,10 +220,10 @@ class VqaData(DataSource):
                     f"The model takes {', '.join(encoder.sources())} from data.columns."
                 )
             encoded = encoder.of_tables([self._cells])
-        self.splits = {
+        self.splits = self._encoded = {
             name: EncodedQuestions(
                 questions,
-                vocabulary,
+                lambda: self.vocabulary,
                 self._max_question_length,
                 self._rows,
                 self._visuals,

@@ -5,12 +5,17 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from normscope.errors import UserError
 from normscope.families.vqa.questions import Question, plain
 
+if TYPE_CHECKING:
+    from tokenizers import CompiledTokenizer
+
 PADDING, UNKNOWN = "<padding>", "<unknown>"
+START, END = "[CLS]", "[SEP]"
+LONGEST_WORD = 100  # In characters. BERT takes a longer one for unknown.
 
 _UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR")
 
@@ -22,7 +27,8 @@ class Vocabulary:
     words: list[str]
     answers: list[str]
     unknown: int = 1
-    tokenizer: Literal["words", "whitespace"] = "words"  # The original split on whitespace only.
+    # The original split on whitespace only.
+    tokenizer: Literal["words", "whitespace", "word_pieces"] = "words"
 
     @classmethod
     def count(
@@ -33,10 +39,10 @@ class Vocabulary:
         answers = _commonest(plain_form(answer) for q in questions for answer in q.answers)
         return cls([PADDING, UNKNOWN, *words[:max_words]], [PADDING, *answers[:max_answers]])
 
-    def word_ids(self, text: str) -> list[int]:
+    def word_ids(self, text: str, most: int | None = None) -> list[int]:
         """Never empty, because attention needs at least one real word."""
         ids = [self._word_ids.get(word, self.unknown) for word in self.split(text)]
-        return ids or [self.unknown]
+        return ids[:most] or [self.unknown]
 
     def unknown_words(self, text: str) -> list[str]:
         return [word for word in self.split(text) if word not in self._word_ids]
@@ -57,13 +63,52 @@ class Vocabulary:
         return {plain(answer): index for index, answer in enumerate(self.answers) if index}
 
 
+@dataclass(frozen=True)
+class WordPieces(Vocabulary):
+    """A pretrained BERT's words. The run stores them, so that using it needs no download.
+
+    The special tokens are not read from the text: a question that says [SEP] stays text.
+    """
+
+    lowercase: bool = True
+    strip_accents: bool | None = None  # None follows `lowercase`.
+    handle_chinese_chars: bool = True
+
+    def word_ids(self, text: str, most: int | None = None) -> list[int]:
+        pieces = self._pipeline.encode(text).ids[: most and max(most - 2, 0)]
+        return [self._word_ids[START], *pieces, self._word_ids[END]][:most]
+
+    def unknown_words(self, text: str) -> list[str]:
+        return [word for word in text.split() if self.unknown in self._pipeline.encode(word).ids]
+
+    def split(self, text: str) -> list[str]:
+        return [self.words[number] for number in self.word_ids(text)]
+
+    @cached_property
+    def _pipeline(self) -> "CompiledTokenizer":
+        from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
+
+        ids = {word: number for number, word in enumerate(self.words)}
+        unknown = self.words[self.unknown]
+        model = models.WordPiece(ids, unk_token=unknown, max_input_chars_per_word=LONGEST_WORD)
+        pipeline = Tokenizer(model)
+        pipeline.normalizer = normalizers.BertNormalizer(
+            lowercase=self.lowercase,
+            strip_accents=self.strip_accents,
+            handle_chinese_chars=self.handle_chinese_chars,
+        )
+        pipeline.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+        return pipeline.compile()
+
+
 def stored_vocabulary(assets: Mapping[str, Any]) -> Vocabulary:
     if "vocabulary" not in assets:
         raise UserError(
             "The run stores no vocabulary, so its ids have no words. If it was imported, "
             "import it again with --asset words=FILE --asset answers=FILE."
         )
-    return Vocabulary(**assets["vocabulary"])
+    stored = assets["vocabulary"]
+    return (WordPieces if stored.get("tokenizer") == "word_pieces" else Vocabulary)(**stored)
 
 
 def split_words(text: str) -> list[str]:

@@ -1,7 +1,9 @@
 """VQA-RAD (Lau et al. 2018): clinicians' questions on radiology images."""
 
+import logging
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from normscope.data.text import read_json
 from normscope.families.columns.cells import Cells
@@ -9,11 +11,19 @@ from normscope.families.vqa.datasets.layout import expecting, images_in, require
 from normscope.families.vqa.questions import Question
 from normscope.families.vqa.source import VqaData
 
+log = logging.getLogger(__name__)
 
-def load(root: str, **options: Any) -> VqaData:
-    """The official test split holds other questions on mostly the same images."""
+
+def load(
+    root: str, protocol: Literal["official", "published"] = "official", **options: Any
+) -> VqaData:
+    """The official test split holds other questions on mostly the same images.
+
+    The `published` protocol also trains on every row's `question_frame`, those of test rows too.
+    """
     path = require(Path(root), "VQA_RAD*Public.json")
     given: dict[str, list[Question]] = {"train": [], "test": []}
+    reworded = 0
     with expecting(path, "a list of VQA-RAD questions"):
         items = read_json(path)
         # The types of question and answer are no inputs, since they describe the answer.
@@ -30,5 +40,16 @@ def load(root: str, **options: Any) -> VqaData:
                 row=row,
             )
             given[split].append(question)
+            frame = item["question_frame"] if protocol == "published" else None
+            if frame not in (None, "NULL"):
+                given["train"].append(replace(question, text=frame))
+                reworded += split == "test"
+    if protocol == "published":
+        log.warning(
+            "data.protocol=published trains on rewordings of %d of the %d test questions, with "
+            "their answers. Compare its scores only with papers that do the same.",
+            reworded,
+            len(given["test"]),
+        )
     images = images_in(require(Path(root), "VQA_RAD*Folder", "images"))
     return VqaData(given, images, cells=Cells.of(str(path), range(len(items)), organs), **options)

@@ -7,6 +7,7 @@ import keras
 import tensorflow as tf
 
 from normscope.backbones.base import Backbone
+from normscope.backbones.bert import Bert
 from normscope.errors import UserError
 from normscope.families.columns.layer import FeatureColumns
 from normscope.families.vqa.models.word_head import WordHead, WordSettings
@@ -28,7 +29,8 @@ class VqaModel(Composite):
 
     The batch has `question` (token ids, padded with 0) and one of: `regions` (detector features,
     padded with zero vectors), `features` (the backbone's cached output) or `image`. A table's
-    further `columns` become one more word, before the question.
+    further `columns` become one more word, before the question. With a `text_encoder`, the words
+    are a projection of its output, or of that output cached as `question_features`.
     """
 
     def __init__(
@@ -39,6 +41,7 @@ class VqaModel(Composite):
         hidden_dim: int,
         scale_embedding: bool,
         backbone: Backbone | None = None,
+        text_encoder: Bert | None = None,
         head: WordSettings | None = None,
         answer_shape: Sequence[int] = (),
         columns: Sequence[Mapping[str, Any]] = (),
@@ -46,7 +49,12 @@ class VqaModel(Composite):
         super().__init__(name="vqa")
         self.hidden_dim = hidden_dim
         self.backbone = backbone
-        self.embedding = WordEmbedding(vocab_size, hidden_dim, scaled=scale_embedding)
+        self.text_encoder = text_encoder
+        if text_encoder is None:
+            self.embedding = WordEmbedding(vocab_size, hidden_dim, scaled=scale_embedding)
+        else:
+            text_encoder.make_word_table(vocab_size)
+            self.word_projection = keras.layers.Dense(hidden_dim, name="word_projection")
         self.columns = FeatureColumns(columns, "columns") if columns else None
         if columns:
             self.column_word = keras.layers.Dense(hidden_dim, name="column_word")
@@ -90,7 +98,14 @@ class VqaModel(Composite):
         return outputs
 
     def _words(self, batch: Tensors) -> tuple[Tensor, Tensor]:
-        words, real = self.embedding(batch["question"]), batch["question"] != 0
+        ids = batch["question"]
+        if self.text_encoder is None:
+            words, real = self.embedding(ids), ids != 0
+        else:
+            cached = batch.get("question_features")
+            words = self.word_projection(self.text_encoder(ids) if cached is None else cached)
+            real = ids != 0
+            words *= tf.cast(real, words.dtype)[..., None]
         if self.columns is None:
             return words, real
         word = self.column_word(collect("norms", "columns", self.columns(batch)))[:, None]
