@@ -12,6 +12,7 @@ model:
   _target_: normscope.families.siamese.model.Siamese
   head_layers: 3
   embedding_dim: 64  # For data.task=pairs.
+  all_turns: false  # For pairs, outside training: joins the embeddings of all turns and mirrors.
   spec:
     takes: [images]
     gives: [prediction, embeddings]

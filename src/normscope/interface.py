@@ -184,6 +184,8 @@ class FrozenEncoder:
 
     key: str
     encode: Callable[[Array], Array]
+    has_one_scale: bool = False
+    """Whether all its stages have one size, so that a U-Net decoder needs only the last."""
 
 
 class DataSource(ABC):

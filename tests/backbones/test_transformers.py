@@ -122,6 +122,7 @@ def test_the_exported_tokenizer_is_the_library_s(lowercase):
     given(st.lists(texts, min_size=1, max_size=3))(check)()
 
 
+@pytest.mark.full
 def test_frozen_encoders_are_cached_and_a_run_needs_none_of_their_files(train, tmp_path):
     copy = shutil.copytree(FOLDER, tmp_path / "models")
     settings = (*SMALL_VQA, *tiny_image(folder=copy), *tiny_text(copy), "data.flip=false")
@@ -138,7 +139,7 @@ def test_frozen_encoders_are_cached_and_a_run_needs_none_of_their_files(train, t
     question = "What is the color of the red circles?"
     predicted = model.predict(image, question=question)[0]
     served = harness.exported(model, tmp_path)(image=image[None], question=[question])
-    np.testing.assert_allclose(served["logits"][0], predicted["logits"], atol=1e-4)
+    np.testing.assert_allclose(served["logits"][0], predicted.values["logits"], atol=1e-4)
 
 
 @pytest.mark.parametrize("model", ["vqa_attention", "vqa_recurrent", "vqa_self_attention"])
@@ -150,12 +151,13 @@ def test_cached_features_give_what_the_encoder_gives(model):
     assert_close(job.network(batch, training=False)["logits"], cached)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("setting", ["lora_rank=2", "frozen=false"])
 def test_adapting_changes_the_adapters_alone_and_fine_tuning_all(setting, train):
     parts = ("backbone", "text_encoder")
     settings = (*SMALL_VQA, *tiny_image(), *tiny_text(), *(f"model.{p}.{setting}" for p in parts))
     start = {name: w.numpy() for name, w in harness.job(*settings).network.weights.items()}
-    run = train(*settings, "trainer.steps=3", "optimizer=sgd", "optimizer.learning_rate=0.5")
+    run = train(*settings, "trainer.steps=3", "optimizer.learning_rate=0.01")
     assert {"norms/backbone/block2", "norms/text_encoder/block2"} <= run.tags
     own = [name for name in start if name.startswith(parts) and "key/bias" not in name]
     moved = [name for name in own if (run.arrays("model/")[name] != start[name]).any()]
@@ -173,6 +175,17 @@ def test_the_other_families_reach_the_blocks(model):
         total = sum(tf.reduce_sum(v**2) for v in job.network(batch, training=True).values())
     kernel = job.network.weights["backbone/block1/mlp_in/kernel"]
     assert np.abs(tape.gradient(total, kernel)).max() > 0
+
+
+def test_a_snippet_s_cached_features_are_those_of_its_middle_frame_mirrored_or_not():
+    settings = (*harness.brief("depth_pose"), *tiny_image(), "model.num_scales=2")
+    job = harness.job(*settings, "data.flip=true")
+    batch = tf.nest.map_structure(tf.constant, job.batches.at(1)[0])
+    assert_close(job.network.built.backbone(batch["frames"][:, 1]).numpy(), batch["features"])
+    cached = job.network(batch, training=False)["disparity_0"]
+    del batch["features"]
+    np.testing.assert_allclose(job.network(batch, training=False)["disparity_0"], cached, 1e-5)
+    assert "features" not in harness.job(*settings, "data.zoom=1.2").batches.at(1)[0]
 
 
 @pytest.mark.parametrize(

@@ -178,6 +178,24 @@ def test_one_shot_accuracy_stays_within_episodes_and_collapse_scores_chance():
     assert scored(np.zeros((4, 2))) == {"one_shot_accuracy": 0.5, "roc_auc": 0.5, "ways": 2}
 
 
+def test_all_turns_joins_the_embeddings_of_the_eight_symmetries(folder):
+    data = ("data=image_folder", f"data.root={folder}", "data.image_size=8", "data.task=pairs")
+    settings = ("model=siamese", *harness.FEWER_LAYERS["siamese"], *data, *BRIEF)
+    plain, joined = (harness.job(*settings, f"model.all_turns={on}") for on in (False, True))
+    images = np.random.default_rng(0).integers(256, size=(2, 2, 8, 8, 3), dtype=np.uint8)
+
+    def embedded(job, images, training=False):
+        return job.network({"images": tf.constant(images)}, training=training)["embeddings"].numpy()
+
+    turns = [np.rot90(side, n, (2, 3)) for side in (images, images[:, :, ::-1]) for n in range(4)]
+    each = np.array([embedded(plain, turn) for turn in turns])
+    found = np.stack(np.split(embedded(joined, images), 8, axis=-1)) * 8**0.5
+    np.testing.assert_allclose(np.sort(found, axis=0), np.sort(each, axis=0), atol=1e-5)
+    assert embedded(joined, images, training=True).shape == each[0].shape
+    with pytest.raises(UserError, match=r"needs data\.task=pairs"):
+        harness.job(*harness.shallow("siamese"), "model.all_turns=true")
+
+
 @pytest.mark.full
 def test_the_distance_head_learns_unseen_classes(folder, train):
     data = (

@@ -14,6 +14,8 @@ import harness
 from normscope import UserError
 from normscope.commands import evaluate
 from normscope.config.components import build
+from normscope.families.vqa.leaks import warn_of_shared_answers
+from normscope.families.vqa.questions import Question
 
 SMALL = "data.image_size=16"
 
@@ -225,6 +227,28 @@ def test_real_vqa_rad(real_data):
     assert metrics["accuracy"] == pytest.approx(0.295, abs=5e-4)
     assert metrics["unanswerable"] == pytest.approx(115 / 451)
     assert metrics["accuracy/answer_type/closed"] == pytest.approx(metrics["accuracy"] * 451 / 272)
+
+
+@pytest.mark.full
+def test_the_published_vqa_rad_protocol_leaks_and_says_so(real_data, caplog):
+    settings = ("vqa_rad", real_data / "vqa_rad", "data.validation_fraction=0")
+    load(*settings)
+    assert "2 of the 179 open test questions have the same image and answer" in caplog.text
+    assert "rewordings" not in caplog.text
+    assert sizes(load(*settings, "data.protocol=published")) == {"train": 3_064, "test": 451}
+    assert "rewordings of 284 of the 451 test questions" in caplog.text
+    assert "104 of the 179 open test questions" in caplog.text
+
+
+def test_only_an_open_answer_on_the_same_image_counts_as_given_away(caplog):
+    def questions(*pairs):
+        return [Question(image=i, text=f"About {i}?", answers=(a,), id=0) for i, a in pairs]
+
+    train = questions(("a", "Liver"), ("a", "yes"), ("b", "lung"))
+    warn_of_shared_answers(train, questions(("a", "yes"), ("a", "lung"), ("c", "liver")))
+    assert not caplog.text
+    warn_of_shared_answers(train, questions(("a", "yes"), ("a", "lung"), ("a", "liver")))
+    assert "1 of the 2 open test questions" in caplog.text
 
 
 @pytest.mark.full

@@ -24,6 +24,7 @@ class Backbone(Composite):
     """
 
     takes_one_channel = False  # Whether a grey image may come as it is, not as three copies.
+    has_one_scale = False  # Whether all stages have the size of the last.
 
     def __init__(
         self, *, end_point: str | None = None, frozen: bool = False, name: str = "backbone"

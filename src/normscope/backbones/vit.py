@@ -26,6 +26,8 @@ class VisionTransformer(Backbone):
     and the mean patch.
     """
 
+    has_one_scale = True
+
     def __init__(
         self,
         *,

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import keras
@@ -73,7 +74,8 @@ def frozen_backbone(network: "Network") -> FrozenEncoder | None:
     backbone: Any = network.built.backbone if isinstance(network.built, HasBackbone) else None
     if not _never_changes(backbone, network):
         return None
-    return _frozen(backbone, [_backbone_settings(network)], backbone.weights)
+    frozen = _frozen(backbone, [_backbone_settings(network)], backbone.weights)
+    return replace(frozen, has_one_scale=getattr(backbone, "has_one_scale", False))
 
 
 def frozen_encoder(network: "Network") -> FrozenEncoder | None:

@@ -17,10 +17,11 @@ from normscope.errors import UserError, some_of
 from normscope.families.depth.clips import Clip, Splits
 from normscope.families.depth.evaluation.eigen import Protocol
 from normscope.families.depth.evaluation.scorers import PairScorer, SnippetScorer
+from normscope.families.depth.features import FrameFeatures, Place
 from normscope.families.depth.geometry.intrinsics import MIRROR, flipped, resized, zoomed
 from normscope.families.depth.pictures import draw_pair, draw_snippet
 from normscope.families.depth.windows import Window, windows_of
-from normscope.interface import Array, Arrays, DataSource, Sample, Scorer, Split
+from normscope.interface import Array, Arrays, DataSource, FrozenEncoder, Sample, Scorer, Split
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +31,8 @@ _STATIC_GREY_LEVELS, _STATIC_PROBES = 1.0, 7
 class ClipData(DataSource):
     """A batch has `frames` [batch, length, height, width, 3] in time order, and their `intrinsics`.
 
-    A posed pair also has the `motion` from its first frame into its second.
+    A posed pair also has the `motion` from its first frame into its second. A snippet may have
+    the cached `features` of its middle frame.
     """
 
     def __init__(
@@ -81,6 +83,7 @@ class ClipData(DataSource):
         self.splits = {name: _Windows(self, windows) for name, windows in self.windows.items()}
         self.fingerprint = digest(content, self._arrangement())
         self._scorers: dict[str, SnippetScorer] = {}
+        self._features: FrameFeatures | None = None
         self._warn_of_static_clips()
 
     def scorer(self, split: str) -> Scorer:
@@ -100,6 +103,18 @@ class ClipData(DataSource):
             return sizes
         aspect = float(np.median([clip.size[1] / clip.size[0] for clip in clips]))
         return sizes | {"camera": {"intrinsics": typical.tolist(), "aspect": aspect}}
+
+    def precompute(self, encoder: FrozenEncoder) -> None:
+        if self._posed or not encoder.has_one_scale:
+            return
+        if self._zoom > 1:
+            log.info(
+                "The frozen backbone runs at every step, because the frames are zoomed. "
+                "data.zoom=1 would cache its features."
+            )
+            return
+        places = [self._place(window) for split in self.windows.values() for window in split]
+        self._features = FrameFeatures(self._pixels, places, encoder, mirrored=self._flip)
 
     def samples(
         self, split: str, indices: Array, outputs: Arrays, end_points: Arrays
@@ -126,6 +141,7 @@ class ClipData(DataSource):
         frames = self._frames(window).transpose(1, 2, 0, 3)  # Height and width first.
         intrinsics = resized(window.clip.intrinsics, window.clip.size, self._size)
         motion = window.motion() if self._posed else np.eye(4)
+        is_mirrored = False
         if seed is not None:
             generator = np.random.default_rng(seed)
             if self._zoom > 1:
@@ -134,13 +150,19 @@ class ClipData(DataSource):
                 spare = generator.integers((sides * (self._zoom - 1)).astype(int) + 1)
                 factors, offsets = (sides + spare + 1e-6) / sides, generator.integers(spare + 1)
                 frames, intrinsics = zoomed(frames, intrinsics, factors, offsets)
-            if self._flip and generator.integers(2):
+            is_mirrored = bool(self._flip and generator.integers(2))
+            if is_mirrored:
                 (frames, intrinsics), motion = flipped(frames, intrinsics), MIRROR @ motion @ MIRROR
         example = {
             "frames": frames.transpose(2, 0, 1, 3),
             "intrinsics": intrinsics.astype(np.float32),
         }
+        if self._features is not None:
+            example["features"] = self._features.of(self._place(window), is_mirrored=is_mirrored)
         return example | ({"motion": motion.astype(np.float32)} if self._posed else {})
+
+    def _place(self, window: Window) -> Place:
+        return self._rows[window.target.path], window.target.tile
 
     def _frames(self, window: Window) -> Array:
         files = self._pixels.take(np.array([self._rows[frame.path] for frame in window.frames]))

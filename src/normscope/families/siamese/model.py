@@ -4,6 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from normscope.errors import UserError
+from normscope.families.siamese.augmentation import TURNS
 from normscope.families.taskonomy.geometry import Scale
 from normscope.families.taskonomy.models.feedforward import Feedforward, Head, joined
 from normscope.families.taskonomy.models.poses import chained
@@ -17,13 +19,33 @@ class Siamese(Feedforward):
 
     For a pose triplet, two heads without batch norm predict the poses from view 1 to 2 and from 2
     to 3, and the third follows. For identities, the distance head embeds each image by itself and
-    gives unit `embeddings` [batch, images, embedding_dim].
+    gives unit `embeddings` [batch, images, embedding_dim]. Outside training, `all_turns` joins the
+    embeddings of each image's eight turns and mirror images, which makes them eight times as long.
     """
 
-    def __init__(self, *, embedding_dim: int, **common: Any) -> None:
+    def __init__(self, *, embedding_dim: int, all_turns: bool = False, **common: Any) -> None:
         if common["target"]["kind"] == "identities":
             common["target"] = {"kind": "identities", "shape": [embedding_dim]}
+        elif all_turns:
+            raise UserError("model.all_turns joins embeddings, so it needs data.task=pairs.")
         super().__init__(**common)
+        self._all_turns = all_turns
+
+    def call(self, batch: Tensors, training: bool = False) -> Tensors:
+        outputs = super().call(batch, training=training)
+        if training or not self._all_turns:
+            return outputs
+        images = batch.get("images")
+        if images is None or images.shape[2] != images.shape[3]:
+            raise UserError(
+                "model.all_turns turns the images, so it needs a square data.image_size, and a "
+                "backbone whose features are not cached."
+            )
+        parts = [outputs["embeddings"]]
+        for turn in range(1, TURNS):
+            with scope(f"turn_{turn}"):
+                parts.append(super().call({"images": _turned(images, turn)})["embeddings"])
+        return {"embeddings": tf.concat(parts, axis=-1) / TURNS**0.5}
 
     def make_heads(self, target: Any, **sizes: Any) -> None:
         self._kind = target["kind"]
@@ -45,3 +67,9 @@ class Siamese(Feedforward):
             with scope(f"tower_{index}"):
                 vectors.append(collect_activation("embedding", self.head(joined([representation]))))
         return {"embeddings": tf.math.l2_normalize(tf.cast(tf.stack(vectors, 1), tf.float32), -1)}
+
+
+def _turned(images: Tensor, turn: int) -> Tensor:
+    """One of a square's symmetries, for `images` [batch, count, side, side, 3]."""
+    images = tf.transpose(images, [0, 1, 3, 2, 4]) if turn & 4 else images
+    return tf.reverse(images, [axis for axis, bit in ((2, 1), (3, 2)) if turn & bit])

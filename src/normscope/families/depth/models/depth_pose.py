@@ -47,7 +47,7 @@ class DepthPose(Composite):
 
     def call(self, batch: Tensors, training: bool = False) -> Tensors:
         target, sources = target_and_sources(batch["frames"])
-        disparities = self._disparities(target)
+        disparities = self._disparities(target, batch.get("features"))
         outputs = {f"disparity_{scale}": value for scale, value in enumerate(disparities)}
         outputs |= self.pose_net(target, sources)
         if "backward_pose" in outputs:
@@ -63,9 +63,11 @@ class DepthPose(Composite):
             collect("end_points", name, value)
         return outputs
 
-    def _disparities(self, images: Tensor) -> list[Tensor]:
+    def _disparities(self, images: Tensor, features: Tensor | None = None) -> list[Tensor]:
         if self.backbone is None:
             disparities = self.depth_net(images)
+        elif features is not None:  # Cached, of a backbone whose stages all have one size.
+            disparities = self.depth_net([features], images)
         else:
             disparities = self.depth_net(self.backbone(images, all_stages=True), images)
         collect_disparity("disparity", disparities[0])

@@ -1,0 +1,43 @@
+"""A frozen encoder's features of each snippet's middle frame, computed once."""
+
+import logging
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from normscope.data.cache import CachedRows, Chunk, digest
+from normscope.data.files_as_rows import FileRows
+from normscope.interface import Array, FrozenEncoder
+
+log = logging.getLogger(__name__)
+
+_ENCODED_AT_ONCE = 16
+
+Place = tuple[int, int]  # A frame's row in the pixels, and its tile in that row.
+
+
+class FrameFeatures:
+    """With `mirrored`, also those of each frame's mirror image."""
+
+    def __init__(
+        self, pixels: FileRows, places: Sequence[Place], encoder: FrozenEncoder, *, mirrored: bool
+    ) -> None:
+        sides = (False, True) if mirrored else (False,)
+        views = [(*place, side) for place in dict.fromkeys(places) for side in sides]
+        self._rows = {view: row for row, view in enumerate(views)}
+
+        def image_of(row: int, tile: int, is_mirrored: bool) -> Array:
+            image = pixels.take(np.array([row]))[0, tile]
+            return image[:, ::-1] if is_mirrored else image
+
+        def compute() -> Iterator[Chunk]:
+            log.info("Computing the frozen backbone's features of %d images, once.", len(views))
+            for start in range(0, len(views), _ENCODED_AT_ONCE):
+                images = [image_of(*view) for view in views[start : start + _ENCODED_AT_ONCE]]
+                yield Chunk(encoder.encode(np.array(images)))
+
+        key = digest(pixels.key, views, encoder.key)
+        self._features = CachedRows("features", key, compute, len(views))
+
+    def of(self, place: Place, *, is_mirrored: bool) -> Array:
+        return self._features.take(np.array([self._rows[*place, is_mirrored]]))[0]
