@@ -11,7 +11,7 @@ log = logging.getLogger(__name__)
 def warn_of_shared_answers(train: Sequence[Question], test: Sequence[Question]) -> None:
     """An image's open answer can be learnt by heart, whatever the question's wording."""
     images = {q.image for q in test}
-    seen = {(q.image, answer) for q in train if q.image in images for answer in _open_answers(q)}
+    seen = {(q.image, plain(answer)) for q in train if q.image in images for answer in q.answers}
     if not seen:
         return
     asked = [q for q in test if _open_answers(q)]
