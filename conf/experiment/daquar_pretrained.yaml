@@ -13,4 +13,4 @@ data:
   image_size: [168, 224]
   validation_fraction: 0.0  # To tune, set a fraction.
 trainer:
-  steps: 2000
+  epochs: 25

@@ -17,7 +17,10 @@ model:
   own_stages: 3
   max_disparity: 0.4
   background_disparity: 0.001
+  geometry_first: false
   norm_momentum: 0.999
+loss:
+  smoothness: 0.1
 optimizer:
   learning_rate: 1.0e-4
 trainer:

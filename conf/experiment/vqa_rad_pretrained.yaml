@@ -14,4 +14,4 @@ data:
   validation_fraction: 0.0  # To tune, set a fraction.
   validation_by: question
 trainer:
-  steps: 1400
+  epochs: 50

@@ -4,7 +4,7 @@ composite: 1.0
 best_layer: 1.0
 self_consistency: 10.0
 ordering: 10.0  # Divided by model.max_disparity.
-smoothness: 0.1  # Divided by its square.
+smoothness: 0.01  # Divided by its square.
 margin: 0.05  # The share of each side that the first two terms leave out.
 spec:
   takes: [frames, rendered]

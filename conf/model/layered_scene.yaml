@@ -15,6 +15,7 @@ model:
   own_stages: 1  # The last decoder stages, which each layer has for itself.
   max_disparity: 1.0  # In the inverse of the poses' unit: nothing is nearer than 1 m.
   background_disparity: 0.01  # Of the white backdrop.
+  geometry_first: true  # False is the original, whose disparity stays flat in a short run.
   norm_momentum: 0.9  # The original's is 0.999, but it never used the statistics.
   dropout: 0.0  # On the encoder's output.
   spec:
@@ -34,5 +35,6 @@ model:
       dropout: {ge: 0, lt: 1}
 
 trainer:
-  steps: 1000
-  batch_size: 8
+  steps: 3000
+  batch_size: 4
+  eval_every: 1000

@@ -216,12 +216,12 @@ def test_depth_consistency_is_the_gap_between_visible_depths():
         (
             "model.pose_net=explainability",
             "smoothness=1 explainability=1 normalize_disparity=false scale_anchor=1 "
-            "overhang=1 outside=edge outside=grey",
+            "overhang=1 outside=edge outside=grey alignment_steps=1",
         ),
         ("loss=min_reprojection", "ssim=0 smoothness=1 overhang=1 full_size=false"),
         (FORWARD_BACKWARD, "census=2 consistency=1 smoothness=1"),
         (
-            "model=layered_scene",
+            "model=layered_scene model.geometry_first=false",
             "composite=2 best_layer=2 self_consistency=1 ordering=1 smoothness=1 margin=0.2",
         ),
     ],
@@ -241,6 +241,7 @@ def test_the_layered_loss_matches_numpy():
         "trainer.batch_size=2",
         "model.max_disparity=0.5",
         "model.background_disparity=0.25",
+        "model.geometry_first=false",
     )
     batch = job.batches.at(1)[0]
     found = job.network(tf.nest.map_structure(tf.constant, batch), training=True)
@@ -261,10 +262,28 @@ def test_the_layered_loss_matches_numpy():
         "best_layer": by_layer.min(axis=2)[..., 1:-1, 1:-1].mean(),
         "self_consistency": 10 * 0.5 * mixed.mean(),
         "ordering": 10 / 0.5 * np.diff(disparities, axis=2).clip(0).mean(),
-        "smoothness": 0.1 / 0.25 * sum(second),
+        "smoothness": 0.01 / 0.25 * sum(second),
     }
     both_views = {name: 2 * value for name, value in expected.items()}
     assert loss_of("model=layered_scene")(batch, found) == pytest.approx(both_views, rel=1e-3)
+
+
+def test_geometry_first_starts_from_the_input_on_planes_and_scores_the_nearest():
+    job = harness.job(*harness.shallow("layered_scene"))
+    batch = job.batches.at(1)[0]
+    found = job.network(tf.nest.map_structure(tf.constant, batch), training=True)
+    np.testing.assert_allclose(found["colours"][:, :, 0], batch["frames"] / 255, atol=1e-6)
+    front, back = np.moveaxis(found["disparities"], 2, 0)
+    assert front.min() > back.max() and front.std() < 0.01
+
+    window = job.data.windows["test"][0]
+    true = 1 / window.clip.read_depth(window.target.depth_path)
+    batch = job.data.splits["test"].load(np.array([0]), None)
+    outputs = {key: value.numpy()[:1] for key, value in found.items()}
+    outputs["disparities"][0, 1, :, ..., 0] = [true, 0 * true]
+    scorer = job.data.scorer("test")
+    scorer.update(np.array([0]), batch, outputs)
+    assert scorer.metrics()["abs_rel"] < 1e-4 < scorer.metrics()["baseline/abs_rel"]
 
 
 def test_overhang_spares_a_road_and_charges_a_hole_in_it():

@@ -54,13 +54,18 @@ SWEEPS = {
 CURVE = (*_BRIEF, *_LOCAL, "trainer.steps=5")
 
 IMAGES = np.random.default_rng(0).integers(256, size=(3, 40, 48, 3), dtype=np.uint8)
+# The settings that the stored curves were made with, where the defaults are now others.
+_FIRST_DEFAULTS = {
+    "depth_pose": ("loss.alignment_steps=0", "loss.smoothness=0.05", "optimizer=adam_gentle"),
+    "layered_scene": ("model.geometry_first=false", "loss.smoothness=0.1"),
+}
 
 
 def curve_overrides(model):
     if model == "learned_optimizer":
         return (f"model={model}", "model.steps=4", "model.unroll=2", "data.problems=8")
     has_rooms = not model.startswith(("vqa_", "keras", "maml"))
-    return (f"model={model}", *(_ROOMS if has_rooms else ()))
+    return (f"model={model}", *(_ROOMS if has_rooms else ()), *_FIRST_DEFAULTS.get(model, ()))
 
 
 def served_inputs(name):

@@ -187,6 +187,9 @@ def test_every_optimizer_learns_with_every_option_on_and_resumes_exactly(optimiz
         "trainer.eval_every=5",
         "trainer.checkpoint_every=5",
     )
+    if optimizer == "learned":  # Its rule has to be trained first, and brings its own rate.
+        rule = train(*harness.brief("learned_optimizer"), "trainer.steps=150", "collections=none")
+        options += (f"optimizer.run={rule.path}", "optimizer.learning_rate=1")
     run = train(*options)
     errors = run.curve("eval/losses/squared")
     assert errors[60] < 0.8 * errors[5]

@@ -88,7 +88,7 @@ class ClipData(DataSource):
 
     def scorer(self, split: str) -> Scorer:
         if self._posed:
-            return PairScorer()
+            return PairScorer(self.windows[split], self._protocol)
         # The baseline is the mean motion of the training clips, if they have poses.
         usual = self.windows.get("train", ())
         self._scorers[split] = SnippetScorer(self.windows[split], usual, self._protocol, split)

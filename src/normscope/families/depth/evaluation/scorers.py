@@ -28,19 +28,45 @@ class _Means(Scorer):
         self.values[name] += ours.ravel().tolist()
         self.values[f"baseline/{name}"] += baseline.ravel().tolist()
 
+    def add_depth(self, window: Window, disparity: Array, protocol: eigen.Protocol) -> None:
+        """Where the window's target has a true depth."""
+        if window.target.depth_path and window.clip.read_depth:
+            truth = window.clip.read_depth(window.target.depth_path)
+            ours = eigen.score(truth, 1 / disparity, protocol)
+            constant = eigen.score(truth, np.ones((1, 1)), protocol)
+            if ours is not None and constant is not None:
+                for name, *pair in zip(eigen.NAMES, ours, constant, strict=True):
+                    self.add(name, *pair)
+
     def metrics(self) -> dict[str, float]:
         return {name: float(np.mean(values)) for name, values in self.values.items() if values}
 
 
 class PairScorer(_Means):
+    """With a `protocol`, it also scores the depth of those `windows` that have a true one."""
+
+    def __init__(
+        self, windows: Sequence[Window] = (), protocol: eigen.Protocol | None = None
+    ) -> None:
+        super().__init__()
+        self._windows, self._protocol = windows, protocol
+
     def update(self, indices: Array, batch: Arrays, outputs: Arrays) -> None:
         self.add("synthesis_error", *pair_errors(batch, outputs))
+        if self._protocol is None:
+            return
+        nearest = outputs["disparities"][:, 1, ..., 0].max(axis=1)  # The second view is the target.
+        for index, disparity in zip(indices, nearest, strict=True):
+            self.add_depth(self._windows[index], disparity, self._protocol)
 
     def files(self) -> dict[str, str]:
-        return {
-            "protocol.txt": "synthesis_error: mean absolute grey levels between each rendered view "
-            f"and the true one, at half size, less a {MARGIN:.0%} margin. Baseline: the input.\n"
-        }
+        text = (
+            "synthesis_error: mean absolute grey levels between each rendered view and the true "
+            f"one, at half size, less a {MARGIN:.0%} margin. Baseline: the input.\n"
+        )
+        if self.values["abs_rel"]:
+            text += f"Depth: the nearest layer, {self._protocol}. Baseline: constant depth.\n"
+        return {"protocol.txt": text}
 
 
 class SnippetScorer(_Means):
@@ -69,13 +95,7 @@ class SnippetScorer(_Means):
         for window, disparity, motion in zip(windows, disparities, motions, strict=True):
             if window.is_whole and np.isfinite(motion).all():
                 self._motions[window] = motion
-            if window.target.depth_path and window.clip.read_depth:
-                truth = window.clip.read_depth(window.target.depth_path)
-                ours = eigen.score(truth, 1 / disparity, self._protocol)
-                constant = eigen.score(truth, np.ones((1, 1)), self._protocol)
-                if ours is not None and constant is not None:
-                    for name, *pair in zip(eigen.NAMES, ours, constant, strict=True):
-                        self.add(name, *pair)
+            self.add_depth(window, disparity, self._protocol)
 
     def metrics(self) -> dict[str, float]:
         tracks = self._tracks

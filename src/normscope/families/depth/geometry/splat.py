@@ -15,11 +15,18 @@ def precedence(disparity: Tensor, largest: float) -> Tensor:
 
 
 def splat(
-    colours: Tensor, disparity: Tensor, motion: Tensor, intrinsics: Tensor, largest: float
+    colours: Tensor,
+    disparity: Tensor,
+    motion: Tensor,
+    intrinsics: Tensor,
+    largest: float,
+    *,
+    learn_depth_test: bool = True,
 ) -> Tensor:
     """One layer [batch, height, width, ...] on a canvas of half its size.
 
-    The canvas has four channels: the sum of the weighted colours, and of the weights.
+    The canvas has four channels: the sum of the weighted colours, and of the weights. Unless
+    `learn_depth_test`, the disparity gets its gradient only from where the pixels land.
     """
     count, height, width = disparity.shape[:3]
     rows, columns = height // 2, width // 2
@@ -27,6 +34,7 @@ def splat(
     x, y, z = tf.split(rays + shift * disparity, 3, axis=-1)
     z = tf.where(z == 0, 1e-8, z)
     weight = precedence(disparity / z, largest)
+    weight = weight if learn_depth_test else tf.stop_gradient(weight)
     values = tf.concat([weight * colours, weight], axis=-1)
     across, down = (_neighbours(p / z / 2 - 0.25, n) for p, n in ((x, columns), (y, rows)))
     starts = tf.range(count)[:, None, None, None] * rows

@@ -20,6 +20,7 @@ from normscope.families.depth.models.blocks import (
 )
 from normscope.interface import Tensor, Tensors
 from normscope.layers.composite import Composite
+from normscope.layers.fast_cpu.convolution import Conv2D
 from normscope.recording.activations import collect_activation
 from normscope.recording.recorder import collect, scope
 
@@ -54,6 +55,9 @@ class LayeredScene(Composite):
     Outputs have the view on axis 1 and the layer on axis 2. `colours`, `disparities` and `shares`
     (how visible a layer is) are in the view itself. `rendered` and `rendered_layers` show the other
     view, at half the size.
+
+    With `geometry_first`, the front layer has the input's colours, the layers start as planes, and
+    the soft depth test passes no gradient, which would drown that of where a pixel lands.
     """
 
     def __init__(
@@ -68,12 +72,14 @@ class LayeredScene(Composite):
         background_disparity: float,
         norm_momentum: float,
         dropout: float,
+        geometry_first: bool = False,
     ) -> None:
         super().__init__(name="model", autocast=False)  # Cameras stay float32 in mixed precision.
         if own_stages >= len(widths):
             raise UserError(f"model.own_stages should be below the {len(widths)} of model.widths.")
         self._own_stages, self._largest = own_stages, max_disparity
         self._background = background_disparity
+        self._geometry_first = geometry_first
         self.encoder = Encoder(widths, norm_momentum)
         self.dropout = keras.layers.Dropout(dropout, name="dropout")
         simple = {j: widths[min(j, len(widths)) - 1] for j in range(1, _MOST_STAGES + 1)}
@@ -89,7 +95,10 @@ class LayeredScene(Composite):
         ]
         own = {j: simple[j] for j in range(1, own_stages + 1)}
         self.predictors = [
-            [Decoder(own, norm_momentum, f"layer_{n}"), linear(4, 3, f"pred_{n}")]
+            [
+                Decoder(own, norm_momentum, f"layer_{n}"),
+                _flat_head(n) if geometry_first else linear(4, 3, f"pred_{n}"),
+            ]
             for n in range(num_layers)
         ]
 
@@ -113,10 +122,12 @@ class LayeredScene(Composite):
             x, skips = self._through_code(x, *images.shape[1:3]), []
         else:
             x = self.decoder(x, skips)
-        layers = []
+        layers: list[tuple[Tensor, Tensor]] = []
         for decoder, last in self.predictors:
             values = tf.sigmoid(tf.cast(last(decoder(x, skips)), tf.float32))
-            layers.append((values[..., :3], self._largest * values[..., 3:]))
+            is_copied = self._geometry_first and not layers
+            colours = tf.cast(images, tf.float32) / 255 if is_copied else values[..., :3]
+            layers.append((colours, self._largest * values[..., -1:]))
             collect_disparity(f"{decoder.name}/disparity", layers[-1][1])
         return layers
 
@@ -135,10 +146,15 @@ class LayeredScene(Composite):
         self, layers: list[tuple[Tensor, Tensor]], motion: Tensor, intrinsics: Tensor
     ) -> Tensors:
         backdrop = precedence(tf.constant(self._background), self._largest)  # It is white.
-        canvases = [splat(*layer, motion, intrinsics, self._largest) + backdrop for layer in layers]
+        camera = (motion, intrinsics, self._largest)
+        canvases = [
+            splat(*layer, *camera, learn_depth_test=not self._geometry_first) + backdrop
+            for layer in layers
+        ]
         each, whole = tf.stack(canvases, axis=1), tf.add_n(canvases)
         colours, disparities = (tf.stack(part, axis=1) for part in zip(*layers, strict=True))
         weights = precedence(disparities, self._largest)
+        weights = tf.stop_gradient(weights) if self._geometry_first else weights
         return {
             "colours": colours,
             "disparities": disparities,
@@ -146,6 +162,19 @@ class LayeredScene(Composite):
             "rendered_layers": each[..., :3] / each[..., 3:],
             "rendered": whole[..., :3] / whole[..., 3:],
         }
+
+
+def _flat_head(layer: int) -> keras.Layer:
+    """Each layer starts as a plane behind the last. Only the front one has no colours."""
+    biases = [0.0, 0.0, 0.0, -0.5 - layer] if layer else [-0.5]
+    return Conv2D(
+        len(biases),
+        3,
+        padding="same",
+        kernel_initializer=keras.initializers.VarianceScaling(0.001),
+        bias_initializer=keras.initializers.Constant(biases),
+        name=f"pred_{layer}",
+    )
 
 
 def _inverse(motion: Tensor) -> Tensor:
