@@ -34,7 +34,10 @@ def test_taskonomy_models_beat_the_constant(model, task, metric, tmp_path):
 
 @pytest.mark.parametrize(
     ("model", "shares"),
-    [("depth_pose", {"abs_rel": 0.7, "snippet_ate": 1}), ("layered_scene", {"synthesis_error": 1})],
+    [
+        ("depth_pose", {"abs_rel": 0.7, "snippet_ate": 1}),
+        ("layered_scene", {"abs_rel": 0.5, "synthesis_error": 1}),
+    ],
 )
 def test_depth_models_beat_their_baselines(model, shares, tmp_path):
     results = results_of(tmp_path, f"model={model}")
@@ -50,8 +53,26 @@ def test_depth_models_beat_their_baselines(model, shares, tmp_path):
         ("omniglot", "omniglot", "one_shot_accuracy", 0.93, 1),
         ("nyu_depth", "nyu_v2", "abs_rel", 0, 0.31),
         ("kitti_drive", "kitti_raw", "abs_rel", 0, 0.25),
+        ("daquar_words", "daquar", "accuracy", 0.23, 1),
+        ("daquar_pretrained", "daquar", "accuracy", 0.26, 1),
+        ("vqa_rad_pretrained", "vqa_rad", "accuracy", 0.399, 1),
+        ("nyu_depth_pretrained", "nyu_v2", "abs_rel", 0, 0.16),
+        ("kitti_pretrained", "kitti_raw", "abs_rel", 0, 0.2),
+        ("maml_omniglot", "omniglot", "accuracy", 0.88, 1),
     ],
 )
 def test_recipes_give_their_results(recipe, folder, metric, low, high, real_data, tmp_path):
     results = results_of(tmp_path, f"experiment={recipe}", f"data.root={real_data / folder}")
     assert low <= results[metric] <= high
+
+
+@pytest.mark.parametrize(
+    ("overrides", "metric", "low", "high"),
+    [
+        ("model=vqa_recurrent head=words trainer.steps=2000", "accuracy", 0.95, 1),
+        ("model=maml", "mse", 0, 0.7),
+        ("model=learned_optimizer", "loss_at_20", 0, 0.25),
+    ],
+)
+def test_options_give_their_results(overrides, metric, low, high, tmp_path):
+    assert low <= results_of(tmp_path, *overrides.split())[metric] <= high

@@ -10,5 +10,4 @@ data:
   image_size: [96, 320]
   zoom: 1.0
 trainer:
-  steps: 1200
-  eval_every: 100
+  steps: 1500

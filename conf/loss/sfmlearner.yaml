@@ -8,9 +8,6 @@ overhang: 0.0  # Penalises pixels that are nearer than those below them. For str
 ground: 0.0  # Penalises points below a level ground. For a camera on a vehicle.
 camera_height: 0.07  # Above that ground, in the unit that scale_anchor sets.
 outside: ignore  # Pixels that leave the source: `grey` as in the original, or the source's `edge`.
-# Corrects each predicted motion by this many Gauss-Newton steps at each of two sizes. Depth then
-# learns from the corrected motion, and the pose net from the correction.
-alignment_steps: 0
 spec:
   takes: [frames, intrinsics, disparity]
   rules:
@@ -20,5 +17,4 @@ spec:
     camera_height: {gt: 0}
     scale_anchor: {ge: 0}
     explainability: {gt: 0}
-    alignment_steps: {ge: 0}
     outside: {choices: [ignore, edge, grey]}

@@ -14,7 +14,7 @@ model:
   region_dim: null  # Projects the regions to this width first.
   lstm_layer_norm: false
   lstm_peepholes: false
-  max_question_length: 15
+  max_question_length: 15  # With a text encoder, only data.max_question_length counts.
   attention_dim: 64
   num_glimpses: 2
   num_mlp_layers: 1

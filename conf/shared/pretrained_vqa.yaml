@@ -4,7 +4,6 @@ model:
   backbone:
     end_point: pooled
   hidden_dim: 128
-  max_question_length: 32
   attention_dim: 32
   num_glimpses: 1
   mlp_dim: 1024

@@ -1,7 +1,7 @@
 # @package _global_
 model:
   hidden_dim: 64
-  scale_embedding: true  # By the root of hidden_dim.
+  scale_embedding: true  # By the root of hidden_dim. A text encoder is never scaled.
   dropout: 0.05  # 0 turns all dropout off, whatever the other rates say.
   spec:
     takes: [image|regions, question]

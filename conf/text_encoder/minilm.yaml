@@ -2,6 +2,7 @@
 # A VQA model reads its question through a pretrained encoder, in place of its own embedding.
 data:
   tokenizer: ${model.text_encoder.weights}
+  max_words: null
   max_question_length: 32  # In word pieces, with [CLS] and [SEP].
 
 model:

@@ -37,7 +37,7 @@ class HasBackbone(Protocol):
     """A model whose `backbone` maps `image` to features.
 
     While that is frozen, it is offered to `DataSource.precompute`. The model must then take the
-    batch's `features` in place of running it.
+    batch's `features` in place of running it, or set `needs_images`.
     """
 
     backbone: Any  # A Keras layer, or None.

@@ -206,6 +206,28 @@ def test_weights_that_do_not_fit_are_refused(change, message):
         loaded("backbone", (*tiny_image(), f"model.backbone.{change}"), THEIRS["dinov2/image"])
 
 
+def test_a_run_without_an_encoder_lends_its_answers_but_not_its_words():
+    plain, pretrained = (harness.job(*SMALL_VQA, *extra).data for extra in ((), tiny_text()))
+    pieces, assets = pretrained.vocabulary.words, plain.assets()
+    assets["vocabulary"]["answers"] = assets["vocabulary"]["answers"][::-1]
+    pretrained.adopt(assets)
+    assert pretrained.vocabulary.words == pieces
+    assert pretrained.vocabulary.answers == assets["vocabulary"]["answers"]
+
+
+def test_a_text_encoder_needs_a_vqa_model_and_its_own_words_but_no_weights():
+    with pytest.raises(UserError, match="text_encoder=minilm needs a VQA model"):
+        harness.compose("model=siamese", "text_encoder=minilm")
+    untrained = harness.compose(*SMALL_VQA, *tiny_text(), "model.text_encoder.weights=null")
+    assert untrained.data["tokenizer"] is None
+
+
+@pytest.mark.full
+def test_counted_words_never_get_an_encoder_s_rows(real_data):
+    with pytest.raises(UserError, match=r"word_embeddings.weight .* has shape \[30522, 384\]"):
+        harness.job(*SMALL_VQA, "text_encoder=minilm", "data.tokenizer=null")
+
+
 def test_a_foreign_tokenizer_is_refused(tmp_path):
     stored = json.loads((FOLDER / "bert" / "tokenizer.json").read_text())
     (tmp_path / "tokenizer.json").write_text(json.dumps(stored | {"normalizer": None}))

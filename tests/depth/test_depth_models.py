@@ -216,7 +216,7 @@ def test_depth_consistency_is_the_gap_between_visible_depths():
         (
             "model.pose_net=explainability",
             "smoothness=1 explainability=1 normalize_disparity=false scale_anchor=1 "
-            "overhang=1 outside=edge outside=grey alignment_steps=1",
+            "overhang=1 outside=edge outside=grey",
         ),
         ("loss=min_reprojection", "ssim=0 smoothness=1 overhang=1 full_size=false"),
         (FORWARD_BACKWARD, "census=2 consistency=1 smoothness=1"),

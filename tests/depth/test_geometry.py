@@ -10,7 +10,6 @@ from normscope.families.depth.datasets.kitti_odometry import read_poses
 from normscope.families.depth.evaluation.odometry import drifts, snippet_ate, trajectory_ate
 from normscope.families.depth.geometry import intrinsics as cameras
 from normscope.families.depth.geometry import trajectories
-from normscope.families.depth.geometry.alignment import aligned_motion
 from normscope.families.depth.geometry.splat import splat
 from normscope.families.depth.geometry.warp import motion_matrix, project, sample
 
@@ -88,19 +87,3 @@ def test_the_published_kitti_odometry_errors(real_data, sequence, expected):
     pair = [np.array([poses[number] for number in ours]) for poses in (ours, truth)]
     found = (*drifts(*pair, min(ours)).mean(axis=0), trajectory_ate(*pair))
     assert found == pytest.approx(expected, rel=1e-4)
-
-
-def test_alignment_finds_the_motion_between_two_views_of_a_slanted_wall():
-    camera = cameras.camera_matrix(30, 34, 15.5, 15.5).astype(np.float32)[None]
-    true = motion_matrix(tf.constant([[0.03, -0.02, 0.04, 0.01, -0.015, 0.02]]))
-    y, x = np.mgrid[:32, :32].astype(np.float32)
-    disparity = (0.5 + y / 16)[None, ..., None]
-
-    def pattern(x, y):
-        return (np.sin(0.5 * x + 0.2 * y) + np.cos(0.45 * y - 0.15 * x))[None, ..., None] / 2
-
-    target = pattern(*project(tf.constant(1 / disparity), true, camera).numpy()[0].T.swapaxes(1, 2))
-    still = tf.eye(4, batch_shape=[1])
-    found = aligned_motion(still, disparity, camera, target, pattern(x, y), steps=30)
-    np.testing.assert_allclose(found, true, atol=2e-3)
-    assert np.isnan(aligned_motion(still * np.nan, disparity, camera, target, target, 1)).any()

@@ -51,6 +51,7 @@ def test_a_run_evaluates_predicts_and_exports_with_its_stored_numbers(name, runs
     test_metrics = {tag: value for tag, value in recorded.items() if tag.startswith("test/")}
     found = model.evaluate("trainer.eval_batches=1")  # As the stored runs were tested.
     found.pop("test/scored_share", None)
+    found = {tag: found[tag] for tag in test_metrics}  # Later versions may measure more.
     assert found == pytest.approx(test_metrics, rel=1e-4, abs=1e-6)
 
     with np.load(cases.HERE / "predictions.npz") as file:

@@ -56,6 +56,7 @@ _NAMES = {
         "mlp_norm": "output.LayerNorm",
     },
 }
+_MOST_PADDING = 128  # Some word tables are rounded up to a multiple of this.
 _KERNEL_AXES = {4: (2, 3, 1, 0), 2: (1, 0)}
 # Our keys, and what config.json calls them.
 _SETTINGS = {
@@ -148,6 +149,7 @@ def _their_name(name: str, model_type: str) -> str:
 def _in_our_layout(name: str, array: Array, shape: tuple[int, ...]) -> Array:
     if name.endswith("kernel"):
         return array.transpose(_KERNEL_AXES.get(array.ndim))
-    if name in ("words/table", "segments/table"):  # Rows that no id reaches are left out.
+    is_padded = name == "words/table" and len(array) - shape[0] < _MOST_PADDING
+    if is_padded or name == "segments/table":  # Rows that no id reaches are left out.
         return array[: shape[0]]
     return array

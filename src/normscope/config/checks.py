@@ -51,6 +51,11 @@ def check_inputs(config: Config, *, with_model_files: bool = True) -> None:
     """
     specs = {key: spec_of(getattr(config, key), key) for key in ("data", "model", "loss")}
     label = {key: f"{key}={config.choices.get(key)}" for key in specs}
+    if config.choices.get("text_encoder") and "question" not in specs["model"].takes:
+        raise UserError(
+            f"text_encoder={config.choices['text_encoder']} needs a VQA model, but "
+            f"{label['model']} takes no question."
+        )
     task = chosen_task(config.data, config.choices["data"])
     if task:
         specs["data"].gives = list(task.gives)

@@ -34,7 +34,10 @@ _RESUMABLE = (
     "trainer.patience",
     "trainer.profile_steps",
 )
-EVALUABLE = ("data", "hardware", "trainer.batch_size", "trainer.eval_batches", "trainer.eval_ema")
+EVALUABLE = (
+    *("data", "hardware", "trainer.batch_size", "trainer.eval_batches", "trainer.eval_ema"),
+    "model.all_turns",
+)
 
 
 def resumable_keys(data: Component, groups: Iterable[str] = ()) -> list[str]:

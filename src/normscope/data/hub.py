@@ -24,6 +24,13 @@ def model_file(key: str, source: str, name: str) -> Path:
             f"{key} is {source}, but should be a folder, or a model on Hugging Face as "
             "OWNER/NAME@COMMIT."
         )
+    if not named["revision"]:
+        log.warning(
+            "%s is %s, which is no folder. It is taken for a model on Hugging Face, whose files "
+            "may change. Add @COMMIT to pin it.",
+            key,
+            source,
+        )
     advice = f"Fetch the model's files elsewhere, and set {key} to their folder."
     return download(named["repository"], name, named["revision"], advice)
 

@@ -67,9 +67,12 @@ def offer_frozen_encoders(network: "Network", data: DataSource) -> None:
 def frozen_backbone(network: "Network") -> FrozenEncoder | None:
     """The model's `backbone`, if it has one and its features can never change.
 
-    Features replace the images in a batch, so a loss that takes `image` rules them out.
+    Features replace the images in a batch, so a loss that takes `image` rules them out, as does a
+    model that `needs_images`.
     """
     if "image" in spec_of(network.config.loss).takes:
+        return None
+    if getattr(network.built, "needs_images", False):
         return None
     backbone: Any = network.built.backbone if isinstance(network.built, HasBackbone) else None
     if not _never_changes(backbone, network):

@@ -29,18 +29,15 @@ class Siamese(Feedforward):
         elif all_turns:
             raise UserError("model.all_turns joins embeddings, so it needs data.task=pairs.")
         super().__init__(**common)
-        self._all_turns = all_turns
+        self._all_turns = self.needs_images = all_turns
 
     def call(self, batch: Tensors, training: bool = False) -> Tensors:
         outputs = super().call(batch, training=training)
         if training or not self._all_turns:
             return outputs
-        images = batch.get("images")
-        if images is None or images.shape[2] != images.shape[3]:
-            raise UserError(
-                "model.all_turns turns the images, so it needs a square data.image_size, and a "
-                "backbone whose features are not cached."
-            )
+        images = batch["images"]
+        if images.shape[2] != images.shape[3]:
+            raise UserError("model.all_turns needs a square data.image_size.")
         parts = [outputs["embeddings"]]
         for turn in range(1, TURNS):
             with scope(f"turn_{turn}"):

@@ -23,7 +23,8 @@ from normscope.interface import Tensor
 _NO_LETTERS = ("Cn", "Co", "Cs")
 _CHINESE = (
     *(range(0x3400, 0x4DC0), range(0x4E00, 0xA000), range(0xF900, 0xFB00)),
-    *(range(0x20000, 0x2A6E0), range(0x2A700, 0x2CEB0), range(0x2F800, 0x2FA20)),
+    *(range(0x20000, 0x2A6E0), range(0x2A700, 0x2B820), range(0x2B920, 0x2CEB0)),
+    range(0x2F800, 0x2FA20),
 )
 _UNCHANGED = "unchanged"
 

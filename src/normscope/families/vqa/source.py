@@ -27,7 +27,7 @@ from normscope.families.vqa.questions import Question
 from normscope.families.vqa.scoring import VqaScorer, accuracy, predicted_answers
 from normscope.families.vqa.tokenizer_file import read_word_pieces
 from normscope.families.vqa.visuals import Photos, Regions
-from normscope.families.vqa.vocabulary import Vocabulary, stored_vocabulary
+from normscope.families.vqa.vocabulary import Vocabulary, WordPieces, stored_vocabulary
 from normscope.interface import Array, Arrays, DataSource, FrozenEncoder, Sample
 
 log = logging.getLogger(__name__)
@@ -137,6 +137,9 @@ class VqaData(DataSource):
         if "columns" in assets:
             self._columns = [Column.stored(column) for column in assets["columns"]]
         self.vocabulary = stored_vocabulary(assets)
+        if self._tokenizer and not isinstance(self.vocabulary, WordPieces):
+            # A run without a text encoder lends its answers, but the encoder needs its own words.
+            self.vocabulary = read_word_pieces(self._tokenizer, self.vocabulary.answers)
         self._make_splits()
 
     def precompute(self, encoder: FrozenEncoder) -> None:

@@ -4,7 +4,6 @@ from collections import defaultdict
 
 import tensorflow as tf
 
-from normscope.families.depth.geometry.alignment import aligned_motion
 from normscope.families.depth.geometry.resize import pyramid
 from normscope.families.depth.geometry.warp import (
     at_scale,
@@ -38,9 +37,7 @@ class SfmLearner(Loss):
         ground: float,
         camera_height: float,
         outside: str,
-        alignment_steps: int = 0,
     ) -> None:
-        self._alignment_steps = alignment_steps
         self._smoothness, self._explainability = smoothness, explainability
         self._normalize, self._outside = normalize_disparity, outside
         self._scale_anchor, self._overhang = scale_anchor, overhang
@@ -51,10 +48,6 @@ class SfmLearner(Loss):
         disparities, motions = by_scale(outputs, "disparity"), motion_matrix(outputs["pose"])
         targets, *others = (pyramid(frame, len(disparities)) for frame in (target, *sources))
         terms: dict[str, Tensor] = defaultdict(float)
-        if self._alignment_steps:
-            aligned = self._aligned(motions, disparities[0], batch["intrinsics"], target, sources)
-            terms["pose"] = tf.reduce_mean(tf.reduce_sum(tf.abs(motions - aligned), axis=[2, 3]))
-            motions = aligned
         for scale, disparity in enumerate(disparities):
             smoothed = over_mean(disparity) if self._normalize else disparity
             terms["smoothness"] += self._smoothness / 2**scale * curvature(smoothed)
@@ -77,29 +70,6 @@ class SfmLearner(Loss):
                     terms["explainability"] += cost
                 terms["photometric"] += tf.reduce_mean(errors)
         return as_terms(terms, target.shape[0])
-
-    def _aligned(
-        self,
-        motions: Tensor,
-        disparity: Tensor,
-        intrinsics: Tensor,
-        target: Tensor,
-        sources: list[Tensor],
-    ) -> Tensor:
-        """At a quarter of the size and then at half, with the sources along the batch's axis."""
-        greys = [
-            tf.reduce_mean(frames, axis=-1, keepdims=True)
-            for frames in (tf.repeat(target, len(sources), axis=0), tf.stack(sources, axis=1))
-        ]
-        disparity, intrinsics = (tf.repeat(x, len(sources), 0) for x in (disparity, intrinsics))
-        planes = (disparity, greys[0], tf.reshape(greys[1], greys[0].shape))
-        levels = pyramid(tf.stop_gradient(tf.concat(planes, axis=-1)), 3)
-        found = tf.stop_gradient(tf.reshape(motions, [-1, 4, 4]))
-        for scale in (2, 1):
-            small, fixed, moving = tf.split(levels[scale], 3, axis=-1)
-            camera = at_scale(intrinsics, scale)
-            found = aligned_motion(found, small, camera, fixed, moving, self._alignment_steps)
-        return tf.reshape(found, motions.shape)
 
 
 @fused(learnt=2)

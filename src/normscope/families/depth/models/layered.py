@@ -173,6 +173,7 @@ def _flat_head(layer: int) -> keras.Layer:
         padding="same",
         kernel_initializer=keras.initializers.VarianceScaling(0.001),
         bias_initializer=keras.initializers.Constant(biases),
+        dtype="float32",  # In 16 bits, the biases would round a nearly flat map to a flat one.
         name=f"pred_{layer}",
     )
 

@@ -53,6 +53,7 @@ class AttentionVqa(VqaModel):
         x = self.dropout(collect("norms", "image_feat_after_l2", x, real))
 
         kept = slice(self._max_question_length + (self.columns is not None))
+        kept = kept if self.text_encoder is None else slice(None)
         words = self.dropout(tf.tanh(inputs.words[:, kept]))
         question = collect("norms", "query", self.lstm(words, inputs.word_mask[:, kept]))
 
