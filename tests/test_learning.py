@@ -51,6 +51,7 @@ def test_depth_models_beat_their_baselines(model, shares, tmp_path):
         ("daquar", "daquar", "accuracy", 0.24, 1),
         ("vqa_rad", "vqa_rad", "accuracy", 0.399, 1),  # It must beat the question alone.
         ("omniglot", "omniglot", "one_shot_accuracy", 0.93, 1),
+        ("omniglot_turns", "omniglot", "one_shot_accuracy", 0.94, 1),
         ("nyu_depth", "nyu_v2", "abs_rel", 0, 0.31),
         ("kitti_drive", "kitti_raw", "abs_rel", 0, 0.25),
         ("daquar_words", "daquar", "accuracy", 0.23, 1),

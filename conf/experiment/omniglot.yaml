@@ -23,7 +23,6 @@ model:
   head_layers: 2
   hidden_dim: 512
   embedding_dim: 128
-  all_turns: true
 optimizer:
   learning_rate: 0.003
 loss:
@@ -31,5 +30,5 @@ loss:
 trainer:
   steps: 4000
   batch_size: 64
-  eval_every: 1000
+  eval_every: 500
   monitor: eval/one_shot_accuracy
