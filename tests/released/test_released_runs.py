@@ -12,6 +12,7 @@ import harness
 import normscope
 from harness import Run
 from normscope.commands import diagnose, report, train, transfer
+from normscope.families.depth.evaluation import eigen
 from readers import jsonl_points, tensorboard_points
 from released import cases
 
@@ -51,7 +52,9 @@ def test_a_run_evaluates_predicts_and_exports_with_its_stored_numbers(name, runs
     test_metrics = {tag: value for tag, value in recorded.items() if tag.startswith("test/")}
     found = model.evaluate("trainer.eval_batches=1")  # As the stored runs were tested.
     found.pop("test/scored_share", None)
-    found = {tag: found[tag] for tag in test_metrics}  # Later versions may measure more.
+    if name == "layered":  # Its depth was not scored when the run was stored.
+        for metric in eigen.NAMES:
+            del found[f"test/{metric}"], found[f"test/baseline/{metric}"]
     assert found == pytest.approx(test_metrics, rel=1e-4, abs=1e-6)
 
     with np.load(cases.HERE / "predictions.npz") as file:

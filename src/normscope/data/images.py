@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -106,15 +106,21 @@ class ImageStore(FileRows):
 
     def encoded(self, encoder: FrozenEncoder) -> CachedRows:
         """Every image's features, keyed by the encoder's weights, the resizing and the files."""
-        count = len(self)
+        return cached_features(encoder, digest(self.key, encoder.key), self.take, len(self))
 
-        def compute() -> Iterator[Chunk]:
-            log.info("Computing the frozen backbone's features of %d images, once.", count)
-            for start in range(0, count, _ENCODED_AT_ONCE):
-                rows = np.arange(start, min(start + _ENCODED_AT_ONCE, count))
-                yield Chunk(encoder.encode(self.take(rows)))
 
-        return CachedRows("features", digest(self.key, encoder.key), compute, count)
+def cached_features(
+    encoder: FrozenEncoder, key: str, take: Callable[[Array], Array], count: int
+) -> CachedRows:
+    """The features of `count` images, which `take` gives by their rows."""
+
+    def compute() -> Iterator[Chunk]:
+        log.info("Computing the frozen backbone's features of %d images, once.", count)
+        for start in range(0, count, _ENCODED_AT_ONCE):
+            rows = np.arange(start, min(start + _ENCODED_AT_ONCE, count))
+            yield Chunk(encoder.encode(take(rows)))
+
+    return CachedRows("features", key, compute, count)
 
 
 def augment(images: Array, seeds: Array, *, shift: int, flip: bool) -> Array:

@@ -1,17 +1,13 @@
 """A frozen encoder's features of each snippet's middle frame, computed once."""
 
-import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from normscope.data.cache import CachedRows, Chunk, digest
+from normscope.data.cache import digest
 from normscope.data.files_as_rows import FileRows
+from normscope.data.images import cached_features
 from normscope.interface import Array, FrozenEncoder
-
-log = logging.getLogger(__name__)
-
-_ENCODED_AT_ONCE = 16
 
 Place = tuple[int, int]  # A frame's row in the pixels, and its tile in that row.
 
@@ -30,14 +26,11 @@ class FrameFeatures:
             image = pixels.take(np.array([row]))[0, tile]
             return image[:, ::-1] if is_mirrored else image
 
-        def compute() -> Iterator[Chunk]:
-            log.info("Computing the frozen backbone's features of %d images, once.", len(views))
-            for start in range(0, len(views), _ENCODED_AT_ONCE):
-                images = [image_of(*view) for view in views[start : start + _ENCODED_AT_ONCE]]
-                yield Chunk(encoder.encode(np.array(images)))
+        def take(rows: Array) -> Array:
+            return np.array([image_of(*views[row]) for row in rows])
 
         key = digest(pixels.key, views, encoder.key)
-        self._features = CachedRows("features", key, compute, len(views))
+        self._features = cached_features(encoder, key, take, len(views))
 
     def of(self, place: Place, *, is_mirrored: bool) -> Array:
         return self._features.take(np.array([self._rows[*place, is_mirrored]]))[0]
