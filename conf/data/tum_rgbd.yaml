@@ -2,10 +2,11 @@ defaults: [/shared/clip_data, _self_]
 _target_: normscope.families.depth.datasets.tum.load
 root: null
 image_size: [96, 128]
-intrinsics: []  # fx, fy, cx, cy. By default, those of the camera that the sequence names.
+intrinsics: []  # fx, fy, cx, cy, or a camera file. By default, the camera that the sequence names.
 validation_fraction: 0.1
 test_fraction: 0.2
 max_depth: 10.0  # The cap in metres.
 spec:
   rules:
+    intrinsics: {or_file: true}
     root: {type: path, required: "a sequence's folder with rgb.txt, or a folder of those"}

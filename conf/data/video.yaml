@@ -2,12 +2,14 @@ defaults: [/shared/clip_data, _self_]
 _target_: normscope.families.depth.datasets.own_clips.load
 root: null
 image_size: [96, 160]
-intrinsics: []  # fx, fy, cx, cy in pixels of the frames as filmed.
+intrinsics: []  # fx, fy, cx, cy in pixels of the frames as filmed, or an OpenCV or COLMAP file.
 field_of_view: null  # Or instead: degrees across the frame's width.
 validation_fraction: 0.1
 test_fraction: 0.1
+plain_reading: false  # True takes depth maps for clips too, and a slower stretch for gaps.
 spec:
   task_table: normscope.families.depth.tasks.UNPOSED_TASKS
   rules:
+    intrinsics: {or_file: true}
     root: {type: path, required: "a video, a folder of frames, or a folder of either"}
     field_of_view: {type: float, ge: 5, le: 160}

@@ -113,6 +113,11 @@ _OPTIONS = {
     "small_vqa_set task_data vqa_data vqa_model vqa_transformer",
     "sweep": "optuna optuna_wide seeds",
 }
+# How the release read its data, where that has been corrected since. Its runs go on as they began.
+_RELEASED_DATA: dict[str, dict[str, Any]] = {
+    "normscope.families.depth.datasets.own_clips.load": {"plain_reading": True},
+    "normscope.families.taskonomy.datasets.rooms.load": {"normal_axes": "y_up"},
+}
 _PREDICTORS_BY_OUTPUTS = {
     ("logits",): "normscope.families.vqa.prediction.VqaPredictor",
     ("disparity", "pose"): "normscope.families.depth.prediction.DepthPredictor",
@@ -142,7 +147,19 @@ def upgraded_config(config: dict[str, Any]) -> dict[str, Any]:
         added["weight_decay_start_step"] = 1
         for key, value in added.items():
             config.get("optimizer", {}).setdefault(key, value)
+        data = config.get("data")
+        if isinstance(data, dict):
+            for key, value in _RELEASED_DATA.get(
+                current_name(str(data.get("_target_"))), {}
+            ).items():
+                data.setdefault(key, value)
     return config
+
+
+def meets_other_normals(trained_on: Mapping[str, Any], data: Mapping[str, Any]) -> bool:
+    """Whether a run on the release's rooms is scored on normals with Taskonomy's axes, or back."""
+    axes = {each.get("normal_axes", "taskonomy") for each in (trained_on, data)}
+    return data.get("task") == "rgb2sfnorm" and len(axes) > 1
 
 
 def implied_spec(component: Mapping[str, Any], gives: list[str]) -> dict[str, Any]:

@@ -1,7 +1,9 @@
 """Errors that the user can fix, shown as one message and no traceback."""
 
 import difflib
+import logging
 from collections.abc import Iterable
+from functools import cache
 
 
 class UserError(Exception):
@@ -10,6 +12,12 @@ class UserError(Exception):
 
 class ServerLostError(Exception):
     """A parameter server is gone, and its variables with it."""
+
+
+@cache
+def warn_once(message: str) -> None:
+    """For damage in a file that one command reads many times."""
+    logging.getLogger(__name__).warning("%s", message)
 
 
 def suggest(found: str, choices: Iterable[str]) -> str:

@@ -1,5 +1,6 @@
 """Writing files so that a crash leaves the old content or the new, never a mix."""
 
+import errno
 import json
 import os
 import shutil
@@ -15,6 +16,7 @@ from platformdirs import user_cache_path
 from normscope.errors import UserError
 
 PARTIAL_SUFFIX = ".partial"
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def cache_dir() -> Path:
@@ -32,6 +34,9 @@ def replacing(path: Path) -> Iterator[Path]:
         with scratch.open("rb+") as file:
             os.fsync(file.fileno())
         scratch.replace(path)
+    except OSError as error:
+        error.filename = error.filename or str(path)  # A failed write names no file.
+        raise
     finally:
         scratch.unlink(missing_ok=True)
 

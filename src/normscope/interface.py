@@ -220,6 +220,9 @@ class DataSource(ABC):
     def adopt(self, assets: Mapping[str, Any]) -> None:  # noqa: B027
         """Switches to the `assets` of an earlier run, so that ids keep their meaning."""
 
+    def add_to_account(self) -> None:  # noqa: B027
+        """May tell `data.accounting` what the vocabularies cut off. Called after any `adopt`."""
+
     def use_earlier_runs(self, encoder_of: Callable[[Path], FrozenEncoder]) -> None:  # noqa: B027
         """May replace `image` or `images` by `representation`: what earlier runs encode them to.
 

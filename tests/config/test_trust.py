@@ -1,15 +1,21 @@
 """Someone else's run or sweep imports nothing of theirs without `--trust`."""
 
 import json
+import shutil
 
 import pytest
 import yaml
 
+import harness
 import normscope
 from normscope.commands import diagnose, evaluate, export, predict, transfer
 from normscope.commands import train as train_command
+from normscope.config.compose import Composer
+from normscope.config.overrides import literal
+from normscope.config.stored import with_overrides
 from normscope.config.trust import foreign_code
 from normscope.errors import UserError
+from normscope.runs.sweep import SweepDirectory
 
 
 @pytest.mark.parametrize(
@@ -83,5 +89,38 @@ def test_a_prefix_is_not_enough(name):
 def test_a_sweep_is_not_resumed_with_code_that_it_names(change, tmp_path):
     plan = {"group": "g", "overrides": [], "config_dir": None, "working_dir": ".", "jobs": []}
     (tmp_path / "sweep.json").write_text(json.dumps(plan | change))
+    with pytest.raises(UserError, match="--trust"):
+        train_command.main([f"resume={tmp_path}"])
+
+
+@pytest.mark.parametrize(
+    "text", ["${oc.env:SECRET}", "a\\${oc.env:SECRET}", "\\\\${x", "it's ${${a}}\\"]
+)
+def test_a_stored_value_stays_text_on_its_way_through_hydra(text, monkeypatch):
+    monkeypatch.setenv("SECRET", "leaked")
+    config = harness.compose(literal("name", text), literal("tags", [text]))
+    assert (config.name, config.tags) == (text, [text])
+    resumed = with_overrides(config.model_dump(), ["logger=tensorboard"], ["logger"], Composer())
+    assert (resumed.name, resumed.tags) == (text, [text])
+
+
+@pytest.mark.parametrize(
+    ("key", "message"),
+    [("root", r"data.root is .*/\$\{oc.env:SECRET\}, which"), ("task", "no task")],
+)
+def test_transfer_reads_nothing_from_the_environment(key, message, tmp_path, monkeypatch):
+    monkeypatch.setenv("SECRET", "leaked")
+    run = shutil.copytree(harness.ROOT / "tests/released/runs/dense", tmp_path / "theirs")
+    config = yaml.safe_load((run / "config.yaml").read_text())
+    config["choices"]["data"] = "taskonomy"
+    config["data"] = {"task": "rgb2depth", "root": ".", key: "${oc.env:SECRET}"}
+    (run / "config.yaml").write_text(yaml.safe_dump(config))
+    with pytest.raises(UserError, match=message):
+        transfer.main([str(run), "--targets", "rgb2depth", "-o", str(tmp_path / "study")])
+
+
+def test_an_escaped_interpolation_in_a_sweep_needs_trust_too(tmp_path):
+    sweep = SweepDirectory(tmp_path)
+    sweep.write(sweep.new_plan([r"tags=[$\{oc.env\:SECRET\}]"], None))
     with pytest.raises(UserError, match="--trust"):
         train_command.main([f"resume={tmp_path}"])

@@ -2,12 +2,13 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from normscope import UserError
-from normscope.data.cache import CachedRows, Chunk
+from normscope.data.cache import CachedRows, Chunk, cached_folder
 from normscope.data.fingerprints import content_digest
 
 ROWS = np.arange(24, dtype=np.float32).reshape(6, 4)
@@ -48,7 +49,7 @@ CachedRows("kind", "key", compute)
     for _ in range(2):
         rows = CachedRows("kind", "key", lambda: [Chunk(ROWS)])
         np.testing.assert_array_equal(rows.take(np.arange(6)), ROWS)
-        (cache / "kind" / "key" / "rows.bin").write_bytes(b"short")
+        next(cache.rglob("rows.bin")).write_bytes(b"short")
     assert not list(cache.rglob("*partial*"))
 
 
@@ -79,3 +80,47 @@ def test_a_digest_follows_content_and_not_place(tmp_path):
     time.sleep(0.02)
     second.write_text("sane")
     assert content_digest([first]) != content_digest([second])
+
+
+@pytest.mark.parametrize("damage", ["zeroed rows", "another entry", "edited index"])
+def test_a_damaged_entry_is_computed_again_and_never_served(cache, damage):
+    CachedRows("kind", "other", lambda: [Chunk(-ROWS)])
+    other = next(cache.rglob("rows.bin")).read_bytes()
+    CachedRows("kind", "key", lambda: [Chunk(ROWS, "a note")])
+    path = next(cache.glob("kind/key*/rows.bin"))
+    if damage == "edited index":
+        index = path.with_name("index.json")
+        index.write_text(index.read_text().replace("a note", "another"))
+    else:
+        whole = path.read_bytes()
+        path.write_bytes(
+            other if damage == "another entry" else whole[:64] + bytes(16) + whole[80:]
+        )
+    rows = CachedRows("kind", "key", lambda: [Chunk(ROWS, "a note")])
+    for indices in (np.array([0, 1]), np.array([[5, 4], [4, 2]])):
+        np.testing.assert_array_equal(rows.take(indices), ROWS[indices])
+    assert rows.notes == ["a note"]
+
+
+@pytest.mark.parametrize("damage", ["emptied", "swapped"])
+def test_a_damaged_digest_never_gives_another_s(cache, tmp_path, damage):
+    paths = [tmp_path / name for name in "ab"]
+    for path in paths:
+        path.write_text(path.name)
+    expected = [content_digest([path]) for path in paths]
+    memos = list((cache / "digests").iterdir())
+    for memo, text in zip(memos, [memo.read_text() for memo in memos[::-1]], strict=True):
+        memo.write_text(text if damage == "swapped" else "")
+    assert [content_digest([path]) for path in paths] == expected != expected[::-1]
+
+
+def test_a_folder_that_lost_or_changed_a_file_is_filled_again():
+    fills = []
+
+    def fill(folder):
+        fills.append([(folder / name).write_text("whole") for name in "ab"])
+
+    for damage in (Path.unlink, lambda path: path.write_text(""), lambda path: None):
+        damage(cached_folder(Path("kind/key"), fill) / "a")
+        assert (cached_folder(Path("kind/key"), fill) / "a").read_text() == "whole"
+    assert len(fills) == 3

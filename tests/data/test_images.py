@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from normscope import UserError
-from normscope.data.images import ImageStore, augment, read_image
+from normscope.data.images import ImageStore, augment, read_image, size_on_disk
 
 GREY = np.repeat(np.uint8([[0, 255, 255], [0, 0, 255]]), 2, axis=0)
 RGB = np.stack([GREY] * 3, axis=-1)
@@ -22,11 +22,38 @@ def test_sixteen_bits_are_scaled_and_transparency_is_white(tmp_path):
     assert read_image(tmp_path / "clear.png", (1, 1)).tolist() == [[[255, 255, 255]]]
 
 
-def test_exif_rotation_is_applied(tmp_path):
-    exif = Image.Exif()
-    exif[0x0112] = 6  # To be turned clockwise.
-    Image.fromarray(np.rot90(RGB)).save(tmp_path / "turned.png", exif=exif)
-    np.testing.assert_array_equal(read_image(tmp_path / "turned.png", (4, 3)), RGB)
+# By EXIF orientation: from the upright image to the stored one.
+STORED = {
+    2: np.fliplr,
+    3: lambda x: x[::-1, ::-1],
+    4: np.flipud,
+    5: np.transpose,
+    6: np.rot90,
+    7: lambda x: x[::-1, ::-1].T,
+    8: lambda x: np.rot90(x, -1),
+}
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+@pytest.mark.parametrize(
+    "name", ["a.png", "late.png", "a.jpg", "a.webp", "a.avif", "a.tif", "lzw.tif"]
+)
+def test_every_format_comes_out_upright(tmp_path, name, mode):
+    upright, path = (
+        np.kron(np.uint8([[0, 50, 100], [150, 200, 250]]), np.ones((16, 16), "u1")),
+        tmp_path / name,
+    )
+    for orientation, stored in STORED.items():
+        exif = Image.Exif()
+        exif[0x0112] = orientation
+        options = {"compression": "tiff_lzw"} if name == "lzw.tif" else {}
+        Image.fromarray(stored(upright)).convert(mode).save(path, exif=exif, **options)
+        if name == "late.png":  # With the orientation behind the pixels.
+            data = path.read_bytes()
+            start, end = data.index(b"eXIf") - 4, data.index(b"IDAT") - 4
+            path.write_bytes(data[:start] + data[end:-12] + data[start:end] + data[-12:])
+        assert size_on_disk(path) == upright.shape
+        assert np.abs(read_image(path, upright.shape)[..., 0] - upright.astype(int)).mean() < 4
 
 
 def test_bad_images_are_listed_together(tmp_path):

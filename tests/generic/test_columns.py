@@ -102,3 +102,17 @@ def test_a_keras_model_learns_from_embedded_columns_alone_and_serves_them(train,
     serve = harness.exported(model, tmp_path)
     logits = serve(user_name=tf.constant(["all| u3", "u4|all"]))["logits"]
     np.testing.assert_allclose(logits, [p.values["logits"] for p in found], atol=1e-5)
+
+
+def test_two_spellings_of_a_category_are_one():
+    cells = Cells.of("t.csv", range(4), {"c": ["caf\u00e9", "cafe\u0301", "3.0", "3"]})
+    columns = fitted_columns(cells, {"c": "category"}, np.arange(4))
+    encoded = ColumnEncoder(columns, "x").of_tables([cells])["x"]
+    assert encoded.tolist() == [[0, 1], [0, 1], [1, 0], [1, 0]]
+
+
+@pytest.mark.parametrize(("last", "rows"), [("Total,3.5", 2), ("Total,4", 3), ("c,3.5", 3)])
+def test_a_row_of_totals_is_left_out_and_a_firm_of_that_name_is_not(tmp_path, last, rows, caplog):
+    (tmp_path / "t.csv").write_text(f"firm,y\na,1.5\nb,2\n{last}\n")
+    assert len(Cells.read(tmp_path / "t.csv", ["y"]).numbers("y")) == rows
+    assert ("1 row of totals" in caplog.text) == (rows == 2)

@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 
 import harness
+import normscope
 from harness import REFERENCE, Run
 from normscope import UserError
 from normscope.commands import evaluate, import_tf1
@@ -133,3 +134,20 @@ def test_an_imported_run_is_evaluated_to_the_reference_loss_and_warm_starts(tmp_
         evaluate.main([str(run.path), THREADS])
     with pytest.raises(UserError, match="was imported"):
         harness.resume(run)
+
+
+def test_a_pose_net_of_five_frames_is_scored_on_snippets_of_five(tmp_path):
+    shapes = {"cnv1": (7, 7, 15, 4), "pose/pred": (1, 1, 4, 24)}
+    arrays = {f"pose_exp_net/{k}/weights": np.ones(shape, "f4") for k, shape in shapes.items()}
+    checkpoint, run = save(tmp_path / "pose.ckpt", arrays), tmp_path / "run"
+    small = ("model.pose_widths=[4]", "model.dispnet_widths=[4,4]", "model.num_scales=1")
+    arguments = [checkpoint, "-o", str(run), "--partial", "model=depth_pose", *small, THREADS]
+    arguments += ["model.depth_net=dispnet", "data.rooms=3", "data.image_size=32"]
+    with pytest.raises(UserError, match=r"data.snippet_length is 3, but the checkpoint has 5"):
+        import_tf1.main([*arguments, "data.snippet_length=3"])
+    assert import_tf1.main(arguments) == 0
+    config = (run / "config.yaml").read_text()
+    assert "snippet_length: 5" in config
+    # The release stored 3.
+    (run / "config.yaml").write_text(config.replace("snippet_length: 5", "snippet_length: 3"))
+    assert np.isfinite(normscope.load(run).evaluate()["test/snippet_ate"])

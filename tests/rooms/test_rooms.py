@@ -8,6 +8,9 @@ from PIL import Image
 from scipy.ndimage import map_coordinates
 from scipy.spatial.transform import Rotation
 
+import harness
+from normscope.compat import upgraded_config
+from normscope.config.components import build
 from normscope.families.rooms.render import Camera, cast, free_distance
 from normscope.families.rooms.scene import make_room, room_generator
 from normscope.families.taskonomy.datasets.rooms import Rooms
@@ -58,8 +61,24 @@ def test_normals_are_those_of_the_depth(views):
         normals = np.cross(points[3:, :-3] - points[:-3, :-3], points[:-3, 3:] - points[:-3, :-3])
         normals /= np.linalg.norm(normals, axis=-1, keepdims=True)
         flat = (faces[3:, :-3] == faces[:-3, :-3]) & (faces[:-3, 3:] == faces[:-3, :-3])
+        normals *= [1, -1, -1]  # Taskonomy's files have y down and z away.
         cosines = (normals * (view["normal"][:-3, :-3] / 127.5 - 1)).sum(axis=-1)
         assert cosines[flat].min() > 0.98
+
+
+def test_a_floor_points_up_the_image_and_a_released_run_keeps_its_axes(views):
+    floors = np.concatenate([v["normal"][v["world"][..., 2] < 0.003] for v in views]) / 127.5 - 1
+    assert np.median(floors[:, 1]) < -0.8
+    config = harness.compose(
+        "model=taskonomy_dense", "data.rooms=3", "data.image_size=16"
+    ).model_dump()
+    ours = build("data", config["data"]).splits["test"].load(np.arange(4), None)["map"]
+    del config["data"]["normal_axes"]
+    released = (
+        build("data", upgraded_config(config)["data"]).splits["test"].load(np.arange(4), None)
+    )
+    assert ours[:, 8, 8, 2].max() < 0, "a surface in the middle faces the camera"
+    np.testing.assert_allclose(released["map"], ours * [1, -1, -1], atol=0.01)
 
 
 def test_distance_fixation_and_layout_are_those_of_the_depth(views):

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from normscope.config.compose import Composer
+from normscope.config.overrides import sets
 from normscope.config.trust import foreign_code, remember_as_own
 from normscope.errors import UserError
+from normscope.inference.stored import imported_settings
 from normscope.loggers.console import Console
 from normscope.runs import provenance
 from normscope.runs.directory import RunDirectory
@@ -72,6 +74,13 @@ def main(arguments: Sequence[str]) -> int:
                 "The checkpoint does not fit the model, as listed above. Correct the model's "
                 "settings, or pass --partial to keep the variables that fit."
             )
+        for key, value in imported_settings(config.model, imported.sizes).items():
+            if config.data.get(key) != value and sets(options.overrides, f"data.{key}"):
+                raise UserError(
+                    f"data.{key} is {config.data[key]}, but the checkpoint has {value}."
+                )
+            config.data[key] = value
+        run.write_config(config.model_dump())
         store(run, imported, read_assets(config, files, imported.sizes))
     console.say(f"Run: {run.path}")
     return 0

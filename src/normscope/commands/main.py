@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from normscope.errors import UserError, suggest
+from normscope.files import DISK_FULL
 from normscope.startup import collect_garbage_less_often
 
 COMMANDS = {
@@ -43,6 +44,15 @@ def run_command(command: Callable[[], int]) -> NoReturn:
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
+    except OSError as error:
+        if error.errno not in DISK_FULL:
+            raise
+        what = f" {error.filename}" if error.filename else ""
+        print(
+            f"error: Writing{what} failed: {error.strerror}. Make room, and try again.",
+            file=sys.stderr,
+        )
+        sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
 

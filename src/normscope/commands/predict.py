@@ -4,6 +4,7 @@ import argparse
 import csv
 import itertools
 import json
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -25,14 +26,15 @@ def main(arguments: Sequence[str]) -> int:
     request = PredictionRequest(
         [path.expanduser() for path in options.inputs],
         options.question,
-        _numbers(options.intrinsics),
+        _numbers_or_file(options.intrinsics),
         options.field_of_view,
         options.skip_bad_images,
         options.support and options.support.expanduser(),
     )
     model = load_model(options)
     patterns = [pattern for given in options.end_points for pattern in given.split(",")]
-    rows = write_predictions(folder, model.predictor, model.stream(request, patterns))
+    predictions = model.stream(request, patterns)
+    rows = write_predictions(folder, model.predictor, predictions, model.account)
     if options.json:
         strict = [
             {k: to_json(v) if isinstance(v, float) else v for k, v in r.items()} for r in rows
@@ -56,10 +58,14 @@ def _parser() -> argparse.ArgumentParser:
     add("-q", "--question", action="append", default=[], help="for VQA; may be repeated")
     add("--top", type=int, default=5, help="how many answers, classes or neighbours to rank (5)")
     add("--end-points", action="append", default=[], metavar="PATTERN", help="save these features")
-    add("--intrinsics", metavar="FX,FY,CX,CY", help="for point clouds, in pixels of the images")
+    add("--intrinsics", metavar="FX,FY,CX,CY", help="for point clouds, in pixels; or a camera file")
     add("--field-of-view", type=float, metavar="DEGREES", help="or instead, across the width")
     add("--support", type=Path, metavar="DIR", help="for MAML: a subfolder of examples per class")
-    add("--skip-bad-images", action="store_true", help="leave out missing and damaged images")
+    add(
+        "--skip-bad-images",
+        action="store_true",
+        help="leave out missing and damaged images and videos",
+    )
     add("--json", action="store_true", help="print every row as JSON")
     return parser
 
@@ -69,11 +75,15 @@ def _unused(path: Path) -> Path:
     return next(option for option in itertools.chain([path], numbered) if not option.exists())
 
 
-def _numbers(text: str | None) -> list[float]:
+def _numbers_or_file(text: str | None) -> list[float] | Path:
+    if text and os.path.isfile(Path(text).expanduser()):  # noqa: PTH113
+        return Path(text).expanduser()
     try:
         return [float(word) for word in (text or "").strip("[]()").replace(",", " ").split()]
     except ValueError:
-        raise UserError(f"--intrinsics is {text}, but should be fx,fy,cx,cy.") from None
+        raise UserError(
+            f"--intrinsics is {text}, but should be fx,fy,cx,cy or a camera file."
+        ) from None
 
 
 def _show(rows: Sequence[Fields], folder: Path) -> None:

@@ -11,6 +11,7 @@ from normscope.config.cluster import find_worker
 from normscope.config.components import check_component, check_files, spec_of
 from normscope.config.fields import explain, flatten
 from normscope.config.groups import group_configs, refuse_replaced_arguments
+from normscope.config.option_files import with_built_in_types
 from normscope.config.schema import Config, OptimizerConfig, VariationalConfig
 from normscope.config.tasks import BY_TASK, chosen_task
 from normscope.errors import UserError
@@ -41,7 +42,7 @@ def parse(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> Config:
 
 def parse_stored(values: Mapping[str, Any]) -> Config:
     """A run's own config, which is its own schema."""
-    return parse(values, values)
+    return parse(values, with_built_in_types(values))
 
 
 def check_inputs(config: Config, *, with_model_files: bool = True) -> None:

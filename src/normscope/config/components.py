@@ -40,6 +40,7 @@ class Rule(Section):
 
     type: Literal["bool", "int", "float", "str", "path"] | None = None
     nullable: bool = False
+    or_file: bool = False  # A path may stand in place of the values.
     required: str | None = None  # Describes a value that has no default.
     ge: int | float | None = None
     gt: int | float | None = None
@@ -97,6 +98,8 @@ def check_component(key: str, values: Component, defaults: Component) -> Compone
             # Another class may take other arguments, which `build` checks.
             if values["_target_"] == defaults.get("_target_"):
                 raise unknown_key(f"{key}.{name}", known)
+        elif isinstance(value, str) and rules.get(name, Rule()).or_file:
+            fields[name] = (PathText, ...)
         elif _is_component(defaults[name]):
             checked[name] = check_component(f"{key}.{name}", value, defaults[name])
         else:
@@ -120,7 +123,8 @@ def check_files(key: str, component: Component) -> None:
         value = component.get(name)
         if value is None and rule.required:
             raise UserError(f"{key}.{name} is not set. It must be {rule.required}.")
-        if rule.type != "path" or value in (rule.choices or []):
+        is_path = rule.type == "path" or (rule.or_file and isinstance(value, str))
+        if not is_path or value in (rule.choices or []):
             continue
         wanted = f" It must be {rule.required}." if rule.required else ""
         if rule.choices:
@@ -197,11 +201,13 @@ def _annotation(default: Any, rule: Rule) -> Any:
     example = default[0] if isinstance(default, list) and default else default
     kind: Any = _TYPES.get(rule.type or type(example).__name__, Any)
     limits = rule.model_dump(include={"ge", "gt", "le", "lt", "pattern"}, exclude_none=True)
+    if kind is Text and limits.keys() - {"pattern"}:
+        kind = float  # The default is a stored value, and no number as it should be.
     if rule.choices and rule.type != "path":
         kind = Literal[tuple(rule.choices)]
     elif limits:
         kind = Annotated[kind, Field(**limits)]
-    if isinstance(default, list):
+    if isinstance(default, list) or rule.or_file:
         kind = Annotated[list[kind], Field(min_length=rule.not_empty), BeforeValidator(as_list)]
     return kind | None if default is None or rule.nullable else kind
 

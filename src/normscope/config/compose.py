@@ -19,7 +19,7 @@ from normscope.compat import is_released_option
 from normscope.config.checks import MisfitError, check_inputs, parse
 from normscope.config.components import spec_of, with_absolute_paths
 from normscope.config.fields import flatten, unknown_key
-from normscope.config.option_files import CONF_DIR, path_keys, read_files
+from normscope.config.option_files import CONF_DIR, option_text, path_keys, read_files
 from normscope.config.overrides import (
     is_under,
     key_of,
@@ -95,6 +95,7 @@ class Composer:
             raise self._explain(error, overrides) from None
         if sets(overrides, "trainer.steps"):
             values["trainer"]["epochs"] = None  # The command line wins over a recipe's epochs.
+        self._require_global_package(values)
         defaults = self.defaults(values["choices"])
         _drop_foreign_optimizer_arguments(values["optimizer"], defaults["optimizer"], overrides)
         values["data"] = with_absolute_paths(values["data"])
@@ -132,9 +133,19 @@ class Composer:
     def check_choice(self, group: str, choice: Any) -> None:
         name = "null" if choice is None else str(choice)
         if name not in self.options(group):
+            for path in (folder / group / f"{name}.yml" for folder in self.folders[1:]):
+                if path.is_file():
+                    raise UserError(f"{path} should end in .yaml, to be found as {group}={name}.")
             raise UserError(
                 f"{group}={name} is not an option. {suggest(name, self.options(group))}"
             )
+
+    def _require_global_package(self, values: dict[str, Any]) -> None:
+        """Without that line, a preset's keys land under the name of its group."""
+        for group in ("experiment", "debug"):
+            if values.get(group) and values["choices"][group]:
+                path = self.options(group)[values["choices"][group]]
+                raise UserError(f"{path} should begin with the line `# @package _global_`.")
 
     def _normalized(self, argument: str) -> str:
         """Checks a group's choice. Hydra's customary `+experiment=x` also passes."""
@@ -207,7 +218,7 @@ class Composer:
 
     @cached_property
     def _loader(self) -> ConfigLoader:
-        return config_loader(CONF_DIR)
+        return config_loader(CONF_DIR, option_text)
 
     @cached_property
     def _files(self) -> tuple[bytes, ...]:

@@ -1,5 +1,7 @@
 """What the YAML files of conf/, and of the user's own folder, say before anything is composed."""
 
+import copy
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -7,7 +9,8 @@ from typing import Any
 
 import yaml
 
-from normscope.compat import TEXT_KEYS
+from normscope.compat import TEXT_KEYS, current_name
+from normscope.data.text import read_text
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _CHECKOUT_CONF = _PACKAGE.parents[1] / "conf"
@@ -32,6 +35,53 @@ def parsed(content: bytes) -> Any:
         return yaml.load(content, SAFE_YAML)
     except yaml.YAMLError:
         return None  # If the file is ever chosen, Hydra says what is wrong with it.
+
+
+def option_text(path: Path) -> str:
+    """Hydra looks for `# @package` only above all other lines, so it is moved there."""
+    lines = read_text(path).split("\n")
+    for number, line in enumerate(lines):
+        if re.match(r"\s*#\s*@package\s", line):
+            return "\n".join([line, *lines[:number], *lines[number + 1 :]])
+        if not re.match(r"\s*($|#|%|---)", line):
+            break
+    return "\n".join(lines)
+
+
+def overlaid(tree: Any, changes: Any) -> Any:
+    if not (isinstance(tree, dict) and isinstance(changes, dict)):
+        return changes
+    return tree | {key: overlaid(tree.get(key), value) for key, value in changes.items()}
+
+
+def with_built_in_types(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A stored config as the schema of itself. Its file may have been edited or damaged since.
+
+    So where a section is one of our own options, that option's defaults give the keys' types.
+    """
+    schema = copy.deepcopy(dict(stored))
+    for group in ("data", "model", "loss", "schedule"):
+        section, choice = schema.get(group), str(schema["choices"].get(group))
+        own = _built_in_values(group, f"{group}/{choice}") if choice.isidentifier() else {}
+        if isinstance(section, dict) and current_name(str(section.get("_target_"))) == own.get(
+            "_target_"
+        ):
+            for key, default in own.items():
+                is_plain = not isinstance(default, dict | None) and "${" not in str(default)
+                if is_plain and key != "_target_" and section.get(key) is not None:
+                    section[key] = default
+    return schema
+
+
+def _built_in_values(group: str, name: str) -> dict[str, Any]:
+    """Without Hydra, which a program that loads a run may be using for itself."""
+    path = CONF_DIR / f"{name}.yaml"
+    tree = parsed(path.read_bytes()) if path.is_file() else {}
+    values: dict[str, Any] = {}
+    for entry in tree.get("defaults", ()):
+        if isinstance(entry, str) and entry != "_self_":
+            values |= _built_in_values(group, entry[1:] if entry[0] == "/" else f"{group}/{entry}")
+    return values | tree.get(group, tree)
 
 
 def path_keys(files: Sequence[bytes]) -> dict[str, bool]:

@@ -1,7 +1,9 @@
 """Reading `key=value` arguments as people type them."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from hydra.errors import HydraException
 
@@ -40,8 +42,30 @@ def with_free_keys(argument: str) -> str:
 
 
 def quoted(key: str, value: str) -> str:
-    """The override that sets `key` to exactly this text."""
+    """The override that Hydra's grammar reads as exactly this text. `${...}` is then resolved."""
     return f"{key}={in_quotes(value)}"
+
+
+def literal(key: str, value: Any) -> str:
+    """The override for a stored value, in which `${...}` is text and no interpolation."""
+    return f"{'.'.join(map(_key, key.split('.')))}={_written(value)}"
+
+
+def _written(value: Any) -> str:
+    if isinstance(value, str):
+        # OmegaConf halves the backslashes before `${`, and takes an odd one for an escape.
+        return in_quotes(re.sub(r"(\\*)\$\{", r"\1\1\\${", value))
+    if isinstance(value, list):
+        return f"[{','.join(map(_written, value))}]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{_key(k)}:{_written(v)}" for k, v in value.items()) + "}"
+    return json.dumps(value)
+
+
+def _key(name: Any) -> str:
+    if not re.fullmatch(r"\w+", str(name)):
+        raise UserError(f"A stored config has the key {name!r}, but a key should be one word.")
+    return str(name)
 
 
 def prepare(

@@ -10,6 +10,7 @@ from normscope.config.checks import parse
 from normscope.config.components import spec_of
 from normscope.config.compose import GROUPS, Composer
 from normscope.config.fields import absolute, flatten, unknown_key
+from normscope.config.option_files import option_text, overlaid, with_built_in_types
 from normscope.config.overrides import is_under, key_of, parse_override, sets
 from normscope.config.schema import Component, Config
 from normscope.errors import UserError
@@ -43,7 +44,7 @@ EVALUABLE = (
 def resumable_keys(data: Component, groups: Iterable[str] = ()) -> list[str]:
     """The data's paths may change too. The fingerprint sees to it that the content does not."""
     spec = spec_of(data)
-    paths = [key for key, rule in spec.rules.items() if rule.type == "path"]
+    paths = [key for key, rule in spec.rules.items() if rule.type == "path" or rule.or_file]
     of_data = [f"data.{key}" for key in dict.fromkeys([*paths, *spec.resumable])]
     return [*of_data, *_RESUMABLE, *(f"optimizer.groups.{name}.learning_rate" for name in groups)]
 
@@ -57,7 +58,7 @@ def with_overrides(
     conf/ is read only for a group that the command line changes.
     """
     overrides = composer.prepare(arguments)
-    values, defaults = copy.deepcopy(stored), copy.deepcopy(stored)
+    values, defaults = copy.deepcopy(stored), with_built_in_types(stored)
     for argument in sorted(overrides, key=lambda argument: key_of(argument) not in GROUPS):
         key, value = key_of(argument), parse_override(argument).value()
         if key in GROUPS:
@@ -105,5 +106,6 @@ def _switch_option(
         values["data"] = fresh | {key: values["data"][key] for key in kept if key in fresh}
         defaults["data"] = fresh
     else:
-        changes = OmegaConf.load(composer.options(group)[option])
-        values[group] = OmegaConf.to_container(OmegaConf.merge(values[group], changes))
+        # Not by OmegaConf, which would take a `${...}` in a stored value for an interpolation.
+        changes = OmegaConf.create(option_text(composer.options(group)[option]))
+        values[group] = overlaid(values[group], OmegaConf.to_container(changes))

@@ -1,30 +1,32 @@
-"""Arrays that are computed once and then read from disk, by any number of jobs."""
+"""Arrays and folders that are computed once and then read from disk, by any number of jobs.
 
-import hashlib
-import json
+A damaged entry is never served. It is computed again.
+"""
+
 import logging
 import mmap
+import os
 import shutil
+import zlib
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from filelock import FileLock
 
+from normscope.data.memos import digest as digest
+from normscope.data.memos import read_checked, write_checked
 from normscope.errors import UserError
+from normscope.files import DISK_FULL, remove_partial_files, replacing
 from normscope.files import cache_dir as cache_dir
-from normscope.files import remove_partial_files, replacing, write_json
 from normscope.interface import Array
 
 log = logging.getLogger(__name__)
 
 _RESIDENT_BYTES = 2**28  # A larger file gives its pages back after each read.
-
-
-def digest(*parts: Any) -> str:
-    """A short key for JSON values."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+_LAYOUT = 2  # Of an entry of rows. Another version of normscope may share the cache.
 
 
 class Chunk(NamedTuple):
@@ -34,79 +36,152 @@ class Chunk(NamedTuple):
     note: Any = None
 
 
+class _Mapped(NamedTuple):
+    memory: mmap.mmap
+    rows: Array
+    checksums: Array
+    is_checked: Array  # By row.
+    inode: int
+
+
 class CachedRows:
     """A memory-mapped array. `compute` yields its chunks, and runs only if `key` is new.
 
     One job computes while the others wait. The index is written last, so an interrupted or
-    truncated entry is never taken for whole.
+    truncated entry is never taken for whole. A row's checksum is tested when it is first taken,
+    so that opening a large entry costs nothing.
     """
 
     def __init__(
         self, kind: str, key: str, compute: Callable[[], Iterable[Chunk]], length: int | None = None
     ) -> None:
-        folder = cache_dir() / kind / key
-        self._rows_path, self._index_path = folder / "rows.bin", folder / "index.json"
-        try:
-            index = self._read_index()
-            if index is None:
-                folder.mkdir(parents=True, exist_ok=True)
-                with FileLock(folder / ".lock"):
-                    index = self._read_index() or self._write(compute(), length)
-            with self._rows_path.open("rb") as file:
-                self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        except OSError as error:
-            raise _unwritable(error) from None
-        self._array = np.frombuffer(self._map, index["dtype"]).reshape(index["shape"])
-        self.shape: tuple[int, ...] = self._array.shape
-        self.notes: list[Any] = index["notes"]
+        self._key, self._compute, self._length = key, compute, length
+        self._folder = cache_dir() / kind / f"{key}-{_LAYOUT}"
+        self._rows_path, self._index_path = self._folder / "rows.bin", self._folder / "index.json"
+        self._open()
 
     def take(self, indices: Array) -> Array:
-        rows = self._array[indices]
-        if len(self._map) > _RESIDENT_BYTES and hasattr(mmap, "MADV_DONTNEED"):
-            self._map.madvise(mmap.MADV_DONTNEED)  # The system's own file cache keeps them.
+        if not self._are_whole(indices):
+            log.warning("%s is damaged, so it is computed again.", self._rows_path)
+            self._open(damaged_inode=self._mapped.inode)
+            if not self._are_whole(indices):
+                raise UserError(
+                    f"{self._rows_path} does not keep what is written to it. Set NORMSCOPE_CACHE "
+                    "to a folder on another disk."
+                )
+        mapped = self._mapped
+        rows = mapped.rows[indices]
+        if len(mapped.memory) > _RESIDENT_BYTES and hasattr(mmap, "MADV_DONTNEED"):
+            mapped.memory.madvise(mmap.MADV_DONTNEED)  # The system's own file cache keeps them.
         return rows
 
-    def _read_index(self) -> dict[str, Any] | None:
-        try:
-            index = json.loads(self._index_path.read_text(encoding="utf-8"))
-            return index if self._rows_path.stat().st_size == index["bytes"] else None
-        except (FileNotFoundError, ValueError, KeyError):
-            return None
+    def _are_whole(self, indices: Array) -> bool:
+        mapped, wanted = self._mapped, np.ravel(indices)
+        new = wanted[~mapped.is_checked[wanted]] % len(mapped.rows)
+        for row in new.tolist():
+            if self._checksum(mapped.rows[row : row + 1], row) != mapped.checksums[row]:
+                return False
+        mapped.is_checked[new] = True
+        return True
 
-    def _write(self, chunks: Iterable[Chunk], length: int | None) -> dict[str, Any]:
-        remove_partial_files(self._rows_path.parent)
-        count, notes = 0, []
+    def _checksum(self, values: Array, row: int) -> int:
+        """Also of the key and the place, so that a row of another entry does not pass."""
+        return zlib.crc32(
+            np.ascontiguousarray(values).data, zlib.crc32(f"{self._key}{row}".encode())
+        )
+
+    def _open(self, damaged_inode: int | None = None) -> None:
+        try:
+            index = self._read_index(damaged_inode)
+            if index is None:
+                self._folder.mkdir(parents=True, exist_ok=True)
+                with FileLock(self._folder / ".lock"):
+                    index = self._read_index(damaged_inode) or self._write()
+            with self._rows_path.open("rb") as file:
+                memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                inode = os.fstat(file.fileno()).st_ino
+        except OSError as error:
+            raise _unwritable(error) from None
+        self.shape: tuple[int, ...] = tuple(index["shape"])
+        self.notes: list[Any] = index["notes"]
+        rows = np.frombuffer(memory, index["dtype"], int(np.prod(self.shape))).reshape(self.shape)
+        checksums = np.frombuffer(memory, "<u4", offset=rows.nbytes)  # They follow the rows.
+        self._mapped = _Mapped(memory, rows, checksums, np.zeros(len(rows), bool), inode)
+
+    def _read_index(self, damaged_inode: int | None) -> dict[str, Any] | None:
+        """Another inode means that another job has mended the entry already."""
+        index = read_checked(self._index_path, self._key)
+        with suppress(FileNotFoundError):
+            stat = self._rows_path.stat()
+            if index and stat.st_size == index["bytes"] and stat.st_ino != damaged_inode:
+                return index
+        return None
+
+    def _write(self) -> dict[str, Any]:
+        remove_partial_files(self._folder)
+        count, notes, checksums = 0, [], bytearray()
         with replacing(self._rows_path) as scratch, scratch.open("wb") as file:
-            for rows, note in chunks:
-                if length and not count:
-                    require_room(scratch.parent, rows[0].nbytes * length)
+            for rows, note in self._compute():
+                if self._length and not count:
+                    require_room(scratch.parent, rows[0].nbytes * self._length)
                 file.write(rows.tobytes())
+                for row in range(len(rows)):
+                    checksum = self._checksum(rows[row : row + 1], count + row)
+                    checksums += checksum.to_bytes(4, "little")
                 count += len(rows)
                 if note is not None:
                     notes.append(note)
+            file.write(checksums)
             size = file.tell()
         shape = [count, *rows.shape[1:]]
         index = {"dtype": rows.dtype.name, "shape": shape, "bytes": size, "notes": notes}
-        write_json(self._index_path, index)
+        write_checked(self._index_path, self._key, index)
         return index
 
 
 def cached_folder(place: Path, fill: Callable[[Path], None]) -> Path:
-    """The cache's folder `place`. If it is new, `fill` writes it. It appears only when whole."""
+    """The cache's folder `place`. `fill` writes it if it is new, or has changed since.
+
+    It appears only when whole. An error in reading what `fill` copies from is left to the caller.
+    """
     folder = cache_dir() / place
-    scratch = folder.with_name(f".{folder.name}.partial")
+    scratch, record = (folder.with_name(f".{folder.name}.{end}") for end in ("partial", "json"))
+
+    def is_whole() -> bool:
+        return folder.is_dir() and read_checked(record, folder.name) == _listing_digest(folder)
+
+    if is_whole():
+        return folder
+    is_filling = False
     try:
-        if not folder.is_dir():
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(folder.with_name(f".{folder.name}.lock")):
-                if not folder.is_dir():
-                    shutil.rmtree(scratch, ignore_errors=True)
-                    scratch.mkdir()
-                    fill(scratch)
-                    scratch.rename(folder)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_name(f".{folder.name}.lock")):
+            if not is_whole():
+                shutil.rmtree(scratch, ignore_errors=True)
+                scratch.mkdir()
+                is_filling = True
+                fill(scratch)
+                is_filling = False
+                write_checked(record, folder.name, _listing_digest(scratch))
+                shutil.rmtree(folder, ignore_errors=True)
+                scratch.rename(folder)
     except OSError as error:
+        if is_filling and error.errno not in DISK_FULL:
+            raise
         raise _unwritable(error) from None
     return folder
+
+
+def _listing_digest(folder: Path) -> str:
+    """Of every file's name, size and time. Reading their content would cost every launch."""
+    listing = []
+    for parent, _, names in os.walk(folder):
+        below = parent.removeprefix(str(folder))
+        for name in names:
+            with suppress(FileNotFoundError):  # Another job is mending the folder.
+                stat = os.lstat(f"{parent}/{name}")
+                listing.append((below, name, stat.st_size, stat.st_mtime_ns))
+    return digest(sorted(listing))
 
 
 def _unwritable(error: OSError) -> UserError:

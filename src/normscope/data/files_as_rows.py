@@ -1,20 +1,22 @@
 """Files that each decode to one array of a common shape."""
 
-import json
 import logging
 import struct
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from normscope.data import accounting
 from normscope.data.cache import CachedRows, Chunk, cache_dir, digest
 from normscope.data.fingerprints import is_file
+from normscope.data.memos import remembered
 from normscope.errors import UserError, some_of
-from normscope.files import write_json, write_text
+from normscope.files import write_text
 from normscope.interface import Array
 
 log = logging.getLogger(__name__)
@@ -26,6 +28,7 @@ _MISSING = "missing"
 _OPTION = "data.skip_bad_images=true"
 
 Reader = Callable[[Path], Array]
+Inspector = Callable[[Path, Array], Iterable[str]]  # Remarks on a file and what it decoded to.
 Refusals = dict[int, str]  # The reason, by row.
 
 
@@ -35,6 +38,7 @@ class FileRows:
     `key` holds, as JSON values, the files' digest and whatever else the rows depend on. `read`
     raises ValueError with the reason for a file that it refuses. Refused files are an error,
     unless `skip_bad`: then `skipped` has them by row, and the caller must not use those rows.
+    What `inspect` says of the other files goes into the account.
     """
 
     def __init__(
@@ -46,13 +50,17 @@ class FileRows:
         *,
         cached: bool = True,
         skip_bad: bool = False,
+        inspect: Inspector = lambda path, row: (),
     ) -> None:
+        self._inspect = inspect
         self._paths, self._read, self._what, self._skip_bad = paths, read, what, skip_bad
         self.key = digest(*key)
         self._rows = CachedRows("images", self.key, self._fill, len(paths)) if cached else None
-        notes = self._rows.notes if self._rows else self._checked()
-        refusals = {row: reason for note in notes for row, reason in note}
+        notes = self._rows.notes if self._rows else remembered("checked", self.key, self._check)
+        refusals = {row: reason for note in notes for row, reason in note["refused"]}
         self.skipped = _settle(paths, refusals, what, skip_bad)
+        for row, text in (remark for note in notes for remark in note["remarks"]):
+            accounting.remark("files", text, [paths[row]])
 
     def __len__(self) -> int:
         return len(self._paths)
@@ -85,23 +93,31 @@ class FileRows:
         """Goes through all files before it fails, so that one message lists every bad one."""
         log.info("Decoding %d %s, once.", len(self._paths), self._what)
         refusals: Refusals = {}
-        for rows, refused in _decode_all(self._paths, self._read):
-            refusals |= refused
+        for rows, note in self._noted():
+            refusals |= dict(note["refused"] if note else ())
             if self._skip_bad or not refusals:
-                yield Chunk(self._filled(rows), list(refused.items()) or None)
+                yield Chunk(self._filled(rows), note)
         if not self._skip_bad:
             _settle(self._paths, refusals, self._what, False)
 
-    def _checked(self) -> list[list[tuple[int, str]]]:
-        """Without a cache, files are still read once before training. The outcome is kept."""
-        memo = cache_dir() / "checked" / self.key
-        with suppress(OSError, ValueError):
-            return json.loads(memo.read_bytes())
+    def _check(self) -> list[dict[str, Any]]:
+        """Without a cache, files are still read once before training."""
         log.info("Checking %d %s, once.", len(self._paths), self._what)
-        notes = [list(bad.items()) for _, bad in _decode_all(self._paths, self._read) if bad]
-        with suppress(OSError):
-            write_json(memo, notes)
-        return notes
+        return [note for _, note in self._noted() if note]
+
+    def _noted(self) -> Iterator[tuple[list[Array | None], dict[str, Any] | None]]:
+        """A few files' arrays at a time, with the refusals and remarks if there are any."""
+        start = 0
+        for arrays, refused in _decode_all(self._paths, self._read):
+            remarks = [
+                (row, text)
+                for row, array in enumerate(arrays, start)
+                if array is not None
+                for text in self._inspect(self._paths[row], array)
+            ]
+            note = {"refused": list(refused.items()), "remarks": remarks}
+            yield arrays, note if refused or remarks else None
+            start += len(arrays)
 
 
 def bad_files(
@@ -114,7 +130,9 @@ def bad_files(
 ) -> list[Path]:
     """Refuses, all together, the files for which `check` fails; or with `skip_bad` returns them."""
     chunks = _decode_all(paths, lambda path: np.array(check(path) is None))
-    return list(_settle(paths, _refusals(list(chunks)), what, skip_bad, option).values())
+    bad = _settle(paths, _refusals(list(chunks)), what, skip_bad, option)
+    accounting.use_files(paths)
+    return list(bad.values())
 
 
 def _settle(
@@ -127,6 +145,10 @@ def _settle(
         if not skip_bad:
             raise UserError(f"{problem} Repair them, or leave them out with {option}.")
         log.warning("%s They are skipped.", problem)
+        missing = [paths[row] for row, why in refusals.items() if why == _MISSING]
+        damaged = [paths[row] for row, why in refusals.items() if why != _MISSING]
+        accounting.leave_out("files", "that cannot be found", missing)
+        accounting.leave_out("files", "that cannot be read", damaged)
     return {row: paths[row] for row in refusals}
 
 
@@ -139,7 +161,7 @@ def _decode_all(
         try:
             return read(path)
         except (*UNREADABLE, UserError) as error:
-            reason = str(error).removeprefix(f"{path} ").split(" file '")[0]
+            reason = str(error).removeprefix(f"{path} ").split(" file '")[0].rstrip(".")
             return reason if is_file(path) else _MISSING
 
     with ThreadPoolExecutor() as pool:

@@ -4,32 +4,31 @@ import hashlib
 import logging
 import os
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from pathlib import Path
 
-from normscope.data.cache import cache_dir, digest
+from normscope.data import accounting
+from normscope.data.memos import digest, remembered
 from normscope.errors import UserError, some_of
-from normscope.files import write_text
 
 log = logging.getLogger(__name__)
 
 
 def content_digest(paths: Sequence[Path]) -> str:
-    """Depends on the bytes and their order, not on names or places."""
+    """Depends on the bytes and their order, not on names or places. The files count as used."""
     stats = [path.stat() for path in paths]
     listing = [
         (str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
         for path, stat in zip(paths, stats, strict=True)
     ]
-    memo = cache_dir() / "digests" / digest(listing)
-    with suppress(OSError):
-        return memo.read_text(encoding="ascii")
-    combined = hashlib.sha256()
-    for path in paths:
-        combined.update(_file_digest(path))
-    with suppress(OSError):  # Remembering only saves time.
-        write_text(memo, combined.hexdigest()[:32])
-    return combined.hexdigest()[:32]
+
+    def compute() -> str:
+        combined = hashlib.sha256()
+        for path in paths:
+            combined.update(_file_digest(path))
+        return combined.hexdigest()[:32]
+
+    accounting.use_files(paths)
+    return remembered("digests", digest(listing), compute)
 
 
 def digest_of_present(paths: Sequence[Path]) -> str:

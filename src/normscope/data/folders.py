@@ -7,13 +7,11 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 
+from normscope.data import accounting
 from normscope.data.archives import unpacked
+from normscope.data.formats import IMAGE_SUFFIXES as IMAGE_SUFFIXES
+from normscope.data.formats import is_litter
 from normscope.errors import UserError, some_of
-
-IMAGE_SUFFIXES = (
-    *(".png", ".jpg", ".jpeg", ".pgm", ".ppm", ".pbm"),
-    *(".bmp", ".gif", ".tif", ".tiff", ".webp", ".jfif", ".avif"),
-)
 
 
 def natural_key(name: str | Path) -> tuple[list[int | str], str]:
@@ -28,7 +26,7 @@ def entries(folder: Path) -> list[Path]:
         names = os.listdir(folder)  # noqa: PTH208 - Sorting names is faster than sorting paths.
     except OSError as error:
         raise UserError(f"{folder} cannot be listed: {error.strerror}.") from None
-    kept = [name for name in names if not name.startswith(".") and name != "__MACOSX"]
+    kept = [name for name in names if not is_litter(name)]
     return [folder / name for name in sorted(kept, key=natural_key)]
 
 
@@ -69,6 +67,7 @@ def as_folder(path: Path) -> Path:
     inside = entries(folder)
     while len(inside) == 1 and inside[0].is_dir() and subfolders(inside[0]):
         folder, inside = inside[0], entries(inside[0])
+    accounting.look_through(folder)
     return folder
 
 

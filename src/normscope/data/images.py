@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from normscope.data import limits
 from normscope.data.cache import CachedRows, Chunk, digest
@@ -19,8 +19,12 @@ from normscope.interface import Array, FrozenEncoder
 
 log = logging.getLogger(__name__)
 
-_DECODING_VERSION = 1  # Part of the cache key: raise it when `read_image` changes its result.
+OTHER_ASPECT = "with another aspect ratio than the image, and stretched over it"
+
+DECODING_VERSION = 2  # Part of the cache key: raise it when `read_image` changes its result.
 _ENCODED_AT_ONCE = 16
+_NEARLY_BLACK = 32  # Of 255. This is as bright as 13 bits get in a 16-bit file.
+_LATE_METADATA = 2**17  # The bytes at the end of a PNG that are searched for an orientation.
 _ORIENTATION = 0x0112  # The EXIF tag.
 # By content, whatever the name says. Pillow would hand some other formats to outside programs.
 _FORMATS = ["PNG", "JPEG", "PPM", "BMP", "GIF", "TIFF", "WEBP", "JPEG2000"]
@@ -35,12 +39,15 @@ def open_image(path: Path) -> Iterator[Image.Image]:
     """Every image file is opened here. Nothing is decoded until its size has passed."""
     too_large = f"more than the limit of {limits.MOST_PIXELS:,} pixels"
     try:
-        with Image.open(path, formats=_FORMATS) as image:
+        # Given a name, Pillow maps a TIFF into memory, and scrambles one that lies on its side.
+        with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
             if image.width * image.height > limits.MOST_PIXELS:
                 raise ValueError(f"{image.width}x{image.height}, which is {too_large}")
             yield image
     except Image.DecompressionBombError:
         raise ValueError(f"has {too_large}") from None
+    except UnidentifiedImageError:
+        raise ValueError("is no image, or in a format that is not read") from None
 
 
 def read_upright(path: Path) -> Image.Image:
@@ -64,14 +71,41 @@ def resized_rgb(image: Image.Image, size: tuple[int, int]) -> Array:
     return np.asarray(image.convert("RGB").resize(size[::-1], Image.Resampling.BILINEAR))
 
 
+def image_remarks(path: Path, pixels: Array) -> Iterator[str]:
+    """What is lost when the file becomes these 8-bit `pixels`."""
+    with open_image(path) as image:
+        bits = 16 if image.mode.startswith("I") else 8
+        if pixels.max() <= _NEARLY_BLACK:
+            yield f"nearly black, with values in the lowest eighth of the {bits}-bit range"
+        if image.mode == "I":
+            values = np.asarray(image)
+            if values.min() < 0 or values.max() > 65535:
+                yield "with values outside 0 to 65535, which are clipped"
+        # A camera's JPEG may hold previews as further frames.
+        if getattr(image, "is_animated", False) and image.format != "MPO":
+            yield "with several pages or frames, of which only the first is read"
+
+
 def size_on_disk(path: Path) -> tuple[int, int]:
     """The upright image's height and width, from its header."""
     try:
         with open_image(path) as image:
+            if image.format == "PNG" and _may_end_in_an_orientation(path):
+                return ImageOps.exif_transpose(image).size[::-1]
+            if image.format == "TIFF":  # Pillow has turned its size already.
+                return image.height, image.width
             on_its_side = Image.Image.getexif(image).get(_ORIENTATION, 1) > 4
             return image.size if on_its_side else (image.height, image.width)
     except UNREADABLE as error:
         raise UserError(f"{path} cannot be read as an image: {error}.") from None
+
+
+def _may_end_in_an_orientation(path: Path) -> bool:
+    """A PNG may keep its metadata behind the pixels, where only decoding them finds it."""
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - _LATE_METADATA, 0))
+        end = file.read()
+    return any(mark in end for mark in (b"eXIf", b"Raw profile type", b"XML:com.adobe.xmp"))
 
 
 def first_size(paths: Sequence[Path]) -> tuple[int, int]:
@@ -80,6 +114,12 @@ def first_size(paths: Sequence[Path]) -> tuple[int, int]:
         with suppress(UserError):
             return size_on_disk(path)
     return size_on_disk(paths[0])
+
+
+def have_one_aspect(size: tuple[int, int], other: tuple[int, int]) -> bool:
+    """But for the rounding of a smaller copy's sides to whole pixels."""
+    ratio = size[1] / size[0] * other[0] / other[1]
+    return bool(abs(np.log(ratio)) <= 1 / min(*size, *other) + 0.01)
 
 
 def image_size_of(size: Sequence[int]) -> tuple[int, int]:
@@ -100,9 +140,11 @@ class ImageStore(FileRows):
         skip_bad: bool = False,
     ) -> None:
         self.fingerprint = digest_of_present(paths)
-        key = (self.fingerprint, size, _DECODING_VERSION)
+        key = (self.fingerprint, size, DECODING_VERSION)
         read = partial(read_image, size=size)
-        super().__init__(paths, read, key, "images", cached=cached, skip_bad=skip_bad)
+        super().__init__(
+            paths, read, key, "images", cached=cached, skip_bad=skip_bad, inspect=image_remarks
+        )
 
     def encoded(self, encoder: FrozenEncoder) -> CachedRows:
         """Every image's features, keyed by the encoder's weights, the resizing and the files."""

@@ -1,4 +1,4 @@
-"""Reading CSV, TSV, JSON Lines and Parquet files as rows of text, by column name.
+"""Reading CSV, TSV, JSON and Parquet files as rows of text, by column name.
 
 The CSV writers are imported here as well, which is where released programs look for them.
 """
@@ -7,13 +7,15 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from normscope.data import limits
+from normscope.data import accounting, limits
 from normscope.data.csv_output import as_plain_text, csv_text, spreadsheet_bytes  # noqa: F401
+from normscope.data.json_rows import json_rows
 from normscope.data.text import read_text
 from normscope.errors import UserError, some_of
 
@@ -26,6 +28,9 @@ _OPEN_QUOTE = (
 )
 
 
+OtherNames = Mapping[str, Sequence[str]]  # For a column that is not there, in order of preference.
+
+
 class MissingColumnError(UserError):
     pass
 
@@ -35,15 +40,19 @@ class Row(NamedTuple):
     cells: dict[str, str]  # Never converted, so that `None`, `NA` and `007` stay what they are.
 
 
-def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> list[Row]:
+def read_table(
+    path: Path,
+    required: Sequence[str],
+    optional: Sequence[str] = (),
+    other_names: OtherNames | None = None,
+) -> list[Row]:
     """Returns the named columns. A required cell must be filled; an optional one may be ""."""
     wanted = [*required, *optional]
     rows = []
-    for line, pairs in _rows(path, required):
+    for line, pairs in _rows(path, required, other_names or {}):
         cells = dict.fromkeys(wanted, "")
         seen = set()
-        for label, value in pairs:
-            name = column_name(label)
+        for name, value in pairs:
             if name in cells:
                 if name in seen:
                     raise UserError(f"{path} has two columns called {name}. Keep one.")
@@ -51,9 +60,11 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()
                 cells[name] = _cell_text(value, f"{path}, line {line}: {name}")
         for name in required:
             if not cells[name]:
+                found = some_of((repr(label) for label, _ in pairs), 20) or "nothing"
                 raise UserError(
                     f"{path}, line {line}: {name} is {'empty' if name in seen else 'missing'}, "
                     f"but every row needs {', '.join(required)}."
+                    + ("" if name in seen else f" It has: {found}.")
                 )
         rows.append(Row(line, cells))
     if not rows:
@@ -61,12 +72,14 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()
     return rows
 
 
-def read_columns(path: Path, required: Sequence[str]) -> tuple[list[int], dict[str, list[str]]]:
+def read_columns(
+    path: Path, required: Sequence[str], other_names: OtherNames | None = None
+) -> tuple[list[int], dict[str, list[str]]]:
     """Each row's line, and the cells of every column that has a name. Any cell may be ""."""
     lines: list[int] = []
     columns: dict[str, list[str]] = {}
-    for line, pairs in _rows(path, required):
-        for name, value in ((column_name(label), value) for label, value in pairs):
+    for line, pairs in _rows(path, required, other_names or {}):
+        for name, value in pairs:
             cells = columns.setdefault(name, [])
             if len(cells) > len(lines) and name:
                 raise UserError(f"{path} has two columns called {name}. Keep one.")
@@ -89,12 +102,31 @@ def _is_an_index(name: str) -> bool:
     return bool(re.fullmatch(r"|unnamed:_\d+|_index_level_\d+_", name))
 
 
-def _rows(path: Path, required: Sequence[str]) -> Iterator[tuple[int, Sequence[tuple[str, Any]]]]:
-    if path.suffix.lower() in (".parquet", ".pq"):
-        return _parquet_rows(path)
-    text = read_text(path)
-    is_json = path.suffix.lower() in (".jsonl", ".ndjson", ".json") or text.lstrip()[:1] == "{"
-    return _json_rows(path, text) if is_json else _delimited_rows(path, text, required)
+def _rows(
+    path: Path, required: Sequence[str], other_names: OtherNames
+) -> Iterator[tuple[int, list[tuple[str, Any]]]]:
+    """Each row's line, and its cells with the names of their columns."""
+    suffix, names_of = path.suffix.lower(), cache(lambda labels: _names(labels, other_names))
+    rows: Iterable[tuple[int, Sequence[tuple[str, Any]]]]
+    if suffix in (".parquet", ".pq"):
+        rows = _parquet_rows(path)
+    else:
+        text = read_text(path, in_lines=suffix != ".json")
+        if suffix in (".jsonl", ".ndjson", ".json") or re.match(r"\s*(\[\s*)?\{", text):
+            rows = json_rows(path, text)
+        else:
+            rows = _delimited_rows(path, text, required, other_names)
+    for line, pairs in rows:
+        names = names_of(tuple(label for label, _ in pairs))
+        yield line, [(name, value) for name, (_, value) in zip(names, pairs, strict=True)]
+
+
+def _names(labels: Iterable[str], other_names: OtherNames) -> list[str]:
+    names = [column_name(label) for label in labels]
+    for name, others in other_names.items():
+        found = next((other for other in (name, *others) if other in names), name)
+        names = [name if each == found else each for each in names]
+    return names
 
 
 def _parquet_rows(path: Path) -> Iterator[tuple[int, Sequence[tuple[str, Any]]]]:
@@ -106,6 +138,7 @@ def _parquet_rows(path: Path) -> Iterator[tuple[int, Sequence[tuple[str, Any]]]]
             f"{path} needs pyarrow. Run `scripts/setup parquet`, or install normscope with its "
             "`parquet` extra."
         ) from None
+    accounting.use_files([path])
     try:
         with path.open("rb") as file:
             table = parquet.read_table(file)
@@ -127,34 +160,16 @@ def _cell_text(value: Any, where: str) -> str:
     return json.dumps(value) if isinstance(value, bool) else (value or "").strip()
 
 
-def _json_rows(path: Path, text: str) -> Iterator[tuple[int, Sequence[tuple[str, Any]]]]:
-    for number, line in enumerate(text.split("\n"), start=1):
-        if not line.strip():
-            continue
-        try:
-            pairs = json.loads(
-                line, parse_int=str, parse_float=str, parse_constant=str, object_pairs_hook=tuple
-            )
-        except json.JSONDecodeError as error:
-            pairs = error.msg
-        except RecursionError:
-            pairs = "nested too deeply"
-        if not isinstance(pairs, tuple):
-            reason = f" ({pairs})" if isinstance(pairs, str) else ""
-            raise UserError(
-                f"{path}, line {number}: should be one whole JSON object, as in JSON Lines, but "
-                f"is {line.strip()[:60]!r}{reason}."
-            )
-        yield number, pairs
-
-
 def _delimited_rows(
-    path: Path, text: str, required: Sequence[str]
+    path: Path, text: str, required: Sequence[str], other_names: OtherNames
 ) -> Iterator[tuple[int, Sequence[tuple[str, Any]]]]:
     lines = io.StringIO(text).readlines()
-    skipped, delimiter, header = _find_header(path, lines, required)
+    skipped, delimiter, header = _find_header(path, lines, required, other_names)
+    titles = (f"{path}, line {n + 1}" for n in range(skipped) if lines[n].strip(f"{delimiter} \n"))
+    accounting.leave_out("lines", "above the header", titles)
     names = [column_name(label) for label in header]
     width = max(index for index, name in enumerate(names) if name) + 1
+    short = []
     for line, cells in _records(path, lines, skipped + 1, delimiter):
         if not any(cell.strip() for cell in cells) or [column_name(c) for c in cells] == names:
             continue  # A blank row, or the header again where files were joined.
@@ -163,7 +178,10 @@ def _delimited_rows(
                 f"{path}, line {line}: has {len(cells)} cells, but the header has {width}. Put "
                 f"double quotes around a cell that contains {delimiter!r}."
             )
-        yield line, list(zip(header, cells, strict=False))
+        if len(cells) < width:
+            short.append(f"{path}, line {line}")
+        yield line, list(zip(header, [*cells, *[""] * len(header)], strict=False))
+    accounting.remark("rows", "with fewer cells than the header, filled up with empty ones", short)
 
 
 def _records(
@@ -207,7 +225,7 @@ def _reader(lines: Iterable[str], delimiter: str) -> Any:
 
 
 def _find_header(
-    path: Path, lines: list[str], required: Sequence[str]
+    path: Path, lines: list[str], required: Sequence[str], other_names: OtherNames
 ) -> tuple[int, str, list[str]]:
     """The header is the first line that names the required columns, with whichever delimiter."""
     closest: list[str] = []
@@ -215,12 +233,12 @@ def _find_header(
     for number, line in enumerate(lines[:_HEADER_SEARCH_LINES]):
         for delimiter in _DELIMITERS:
             cells: list[str] = next(_reader([line], delimiter), [])
-            named = len(set(required) & {column_name(cell) for cell in cells})
+            named = len(set(required) & set(_names(cells, other_names)))
             if named == len(required):
                 return number, delimiter, cells
             if (named, len(cells)) > most:
                 closest, most = cells, (named, len(cells))
-    found = some_of(repr(cell.strip()[:40]) for cell in closest) or "nothing"
+    found = some_of((repr(cell.strip()[:40]) for cell in closest), 20) or "nothing"
     raise MissingColumnError(
         f"{path} needs a header with the columns {', '.join(required)}, separated by commas, "
         f"tabs or semicolons. The nearest line has: {found}."

@@ -10,7 +10,7 @@ from typing import Any
 
 import charset_normalizer
 
-from normscope.data import limits
+from normscope.data import accounting, limits
 from normscope.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -31,6 +31,7 @@ def read_text(path: Path, *, in_lines: bool = True) -> str:
         data = _bytes_in_lines(path) if in_lines else path.read_bytes()
     except OSError as error:
         raise UserError(f"{path} cannot be read: {error.strerror}.") from None
+    accounting.use_files([path])
     for start, kind in _BINARY_FORMATS.items():
         if data.startswith(start):
             raise UserError(f"{path} is {kind}, but should be plain text. Save it as UTF-8 text.")

@@ -5,17 +5,26 @@ from typing import Literal, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from normscope.config.components import spec_of
 from normscope.config.schema import Config
+from normscope.data.accounting import taking_account
 from normscope.data.batches import evaluation_batches
 from normscope.errors import UserError, some_of
-from normscope.interface import Array, DataSource
+from normscope.interface import Array, Arrays, DataSource
 from normscope.runs.directory import RunDirectory
+from normscope.runtime.arrays import MisshapenError
 from normscope.runtime.devices import Devices
 from normscope.runtime.evaluator import Evaluation, Evaluator
 from normscope.runtime.freezing import offer_frozen_encoders
 from normscope.runtime.network import Network
 from normscope.runtime.objective import Objective
-from normscope.runtime.restoring import build_data, example_batch, restored_network, stored_data
+from normscope.runtime.restoring import (
+    adopt_stored,
+    build_data,
+    example_batch,
+    restored_network,
+    stored_data,
+)
 
 
 class _Opened(NamedTuple):
@@ -60,8 +69,12 @@ def _open(
     devices: Devices | None = None,
 ) -> _Opened:
     stored, devices = stored_data(run), devices or Devices(config.hardware)
-    data = build_data(config, devices)
-    data.adopt(stored["assets"])
+    with taking_account() as account:
+        data = build_data(config, devices)
+        adopt_stored(data, run)
+        data.add_to_account()
+    if not data.is_generated:
+        account.report()
     if split not in data.splits:
         raise UserError(f"The data has no {split} split, only {some_of(data.splits)}.")
     example = example_batch(data)
@@ -71,6 +84,29 @@ def _open(
             f"The run's model takes {some_of(missing)}, but data={config.choices['data']} gives "
             f"{some_of(example)}. Choose other data with data=... data.root=..."
         )
-    network = restored_network(run, config, devices, which, example)
+    try:
+        network = restored_network(run, config, devices, which, example)
+    except (MisshapenError, ValueError, tf.errors.InvalidArgumentError):
+        _refuse_other_shapes(run, config, example)
+        raise
     offer_frozen_encoders(network, data)
     return _Opened(network, Objective(config, network), data, devices)
+
+
+def _refuse_other_shapes(run: RunDirectory, config: Config, example: Arrays) -> None:
+    """Words the failure to rebuild the model, if it comes from inputs of another size."""
+    trained_on = run.config()["data"]
+    changed = [
+        f"data.{key} is {config.data[key]}, but the run's is {trained_on[key]}"
+        for key in spec_of(config.data).kept
+        if key in trained_on and config.data.get(key, trained_on[key]) != trained_on[key]
+    ]
+    changed = changed or [
+        f"The data's {key} has shape {list(example[key].shape[1:])}, not {layout['shape']}"
+        for key, layout in stored_data(run)["batch"].items()
+        if list(example[key].shape[1:]) != layout["shape"]
+    ]
+    if changed:
+        raise UserError(
+            f"{'; '.join(changed)}. This model's weights fit only what it was trained on."
+        ) from None

@@ -7,14 +7,18 @@ from pathlib import Path
 
 import numpy as np
 
+from normscope.data.accounting import Account
 from normscope.data.csv_output import spreadsheet_bytes
-from normscope.files import new_folder_at
+from normscope.files import new_folder_at, write_json
 from normscope.interface import Array, Arrays
 from normscope.serving.predictor import Example, Fields, Prediction, Predictor, large_as_files
 
 
 def write_predictions(
-    path: Path, predictor: Predictor, predictions: Iterable[Prediction]
+    path: Path,
+    predictor: Predictor,
+    predictions: Iterable[Prediction],
+    account: Account | None = None,
 ) -> list[Fields]:
     """Returns the rows of predictions.csv."""
     rows: list[Fields] = []
@@ -39,6 +43,8 @@ def write_predictions(
         columns = list(dict.fromkeys(column for row in rows for column in row))
         cells = ([row.get(column, "") for column in columns] for row in rows)
         (folder / "predictions.csv").write_bytes(spreadsheet_bytes([columns, *cells]))
+        if account and not account.is_clean:
+            write_json(folder / "data.json", {"account": account.as_json()})
     return rows
 
 

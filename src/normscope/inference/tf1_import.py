@@ -3,6 +3,7 @@
 A family takes part through the module named by its models' `spec.tf1`, which has:
 `describe(model_config, shapes)`, giving the data's sizes and a batch to build the model with;
 `source_name(model_config, sizes, name)`; and, if it has vocabularies, `assets(files, sizes)`.
+If the sizes decide keys of the data, `data_settings(sizes)` gives those.
 """
 
 from dataclasses import dataclass

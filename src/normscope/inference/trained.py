@@ -16,6 +16,7 @@ import tensorflow as tf
 from normscope.config.checks import check_inputs
 from normscope.config.components import spec_of
 from normscope.config.trust import trusting
+from normscope.data.accounting import Account, taking_account
 from normscope.errors import UserError, some_of
 from normscope.inference.draws import over_draws, with_draws
 from normscope.inference.evaluation import evaluate
@@ -68,6 +69,7 @@ class TrainedModel:
             self._devices = Devices(self.config.hardware, owns_process=False)
             self._network, self._encoders = self._apart(self._build)
         self.model: keras.Layer = self._network.model
+        self.account = Account()  # Of the files that the last prediction was given.
         self._functions: dict[tuple[str, ...], Any] = {}  # By the end points that they give.
 
     def __call__(self, batch: Mapping[str, Any]) -> Arrays:
@@ -80,7 +82,7 @@ class TrainedModel:
         *inputs: PathLike | Array,
         question: str | Sequence[str] = (),
         end_points: str | Sequence[str] = (),
-        intrinsics: Sequence[float] = (),
+        intrinsics: Sequence[float] | PathLike = (),
         field_of_view: float | None = None,
         skip_bad_images: bool = False,
         output: PathLike | None = None,
@@ -91,14 +93,16 @@ class TrainedModel:
         request = PredictionRequest(
             sources,
             _listed(question),
-            list(intrinsics),
+            Path(intrinsics).expanduser()
+            if isinstance(intrinsics, str | os.PathLike)
+            else list(intrinsics),
             field_of_view,
             skip_bad_images,
             None if support is None else Path(support).expanduser(),
         )
         predictions = list(self.stream(request, _listed(end_points)))
         if output is not None:
-            write_predictions(Path(output).expanduser(), self.predictor, predictions)
+            write_predictions(Path(output).expanduser(), self.predictor, predictions, self.account)
         return predictions
 
     def evaluate(self, *overrides: str, split: str = "test") -> dict[str, float]:
@@ -137,7 +141,10 @@ class TrainedModel:
         for name in ("questions", "intrinsics", "field_of_view", "support"):
             if getattr(request, name) and name not in predictor.takes:
                 raise UserError(f"model={self.config.choices['model']} has no use for {name}.")
-        examples = predictor.examples(request)
+        with taking_account() as account:
+            examples = predictor.examples(request)
+        account.report()
+        self.account = account
         if not examples:
             raise UserError("There is nothing to predict for. Give files or folders.")
 

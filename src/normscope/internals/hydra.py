@@ -1,11 +1,13 @@
 """Hydra's private interface, and the parts of `hydra.core` that it offers only to plugins."""
 
+import io
 import pickle
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import hydra
+import yaml
 from hydra._internal.callbacks import Callbacks
 from hydra._internal.config_repository import ConfigRepository
 from hydra.core.config_loader import ConfigLoader as ConfigLoader
@@ -16,16 +18,20 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override as Override
 from hydra.core.override_parser.types import Quote, QuotedString, Transformer
 from hydra.core.plugins import Plugins
+from hydra.plugins.config_source import ConfigResult
 from hydra.types import HydraContext, RunMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from normscope.compat import is_released_option
+from normscope.errors import UserError
 
 _PARSED_FILES: dict[tuple[str, str, bytes], bytes] = {}
 
 
 class _ParsingOnce(ConfigRepository):
     """Left alone, Hydra parses every file again for each config, which is half of its time."""
+
+    read_text: Callable[[Path], str]
 
     def _find_object_source(self, config_path: str, object_type: ObjectType | None) -> Any:
         """An option that we add later must not hide the user's own of that name."""
@@ -41,17 +47,38 @@ class _ParsingOnce(ConfigRepository):
             return super().load_config(config_path)
         content = b""  # A package's files do not change.
         if source.scheme() == "file":
-            content = Path(source.path, source._normalize_file_name(config_path)).read_bytes()
+            path = Path(source.path, source._normalize_file_name(config_path))
+            content = path.read_bytes()
         key = (source.full_path(), config_path, content)
         if key not in _PARSED_FILES:
-            _PARSED_FILES[key] = pickle.dumps(super().load_config(config_path))
+            is_file = source.scheme() == "file"
+            parsed = (
+                self._parse(source, path, config_path)
+                if is_file
+                else super().load_config(config_path)
+            )
+            _PARSED_FILES[key] = pickle.dumps(parsed)
         return pickle.loads(_PARSED_FILES[key])  # A copy, since Hydra changes what it gets.
 
+    def _parse(self, source: Any, path: Path, config_path: str) -> ConfigResult:
+        """As Hydra does, but from the text that `read_text` gives."""
+        text = self.read_text(path)
+        try:
+            header, config = source._get_header_dict(text), OmegaConf.load(io.StringIO(text))
+        except (yaml.YAMLError, ValueError, OSError) as error:
+            reason = " ".join(str(error).replace('in "<file>", ', "at ").split())
+            raise UserError(f"{path} should be YAML with keys and values: {reason}") from None
+        result = ConfigResult(source.provider, source.full_path(), config, header)
+        defaults = self._extract_defaults_list(config_path, config)
+        result.defaults_list = self._create_defaults_list(config_path, defaults)
+        return result
 
-def config_loader(folder: Path) -> ConfigLoader:
+
+def config_loader(folder: Path, read_text: Callable[[Path], str]) -> ConfigLoader:
     with hydra.initialize_config_dir(str(folder), job_name="train", version_base="1.3"):
         loader: Any = GlobalHydra.instance().config_loader()
     loader.repository = _ParsingOnce(loader.get_search_path())
+    loader.repository.read_text = read_text
     return loader
 
 

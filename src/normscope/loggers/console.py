@@ -45,8 +45,6 @@ class Console:
         self.say(
             "Examples: " + ", ".join(["a stream to train on", *sizes] if data.stream else sizes)
         )
-        if data.skipped_files:
-            self.say(f"Skipped: {len(data.skipped_files):,} files, which data.json lists.")
 
     def model_summary(
         self, weights: Mapping[str, Any], trainable: Mapping[str, Any], graph: Any
@@ -143,6 +141,8 @@ class Console:
         if status == "finished" and state["best_step"]:
             tested = any(tag.startswith("test/") for tag in metrics)
             use = "It is the one tested." if tested else "The data has no test split."
+            if not tested and (run.path / "predictions").is_dir():
+                use = "The test split has no labels. Its predictions are in predictions/."
             self.say(f"The best checkpoint by {monitor} is step {state['best_step']}. {use}")
         self.say(f"Run: {short_path(run.path)}")
         for hint in hints:

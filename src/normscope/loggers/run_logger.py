@@ -62,6 +62,8 @@ class RunLogger:
         self._written_step = progress.step
         self._earlier_seconds = state.get("seconds", 0.0)
         self._file = MetricsFile(run.metrics_path, progress.step)
+        lost_rows = "; ".join(self._file.damage) or None
+        run.update_state(status="running", logged_rows=self._file.rows, lost_rows=lost_rows)
         for row in read_history(run.metrics_path).values():
             self._note_metrics({k: v for k, v in row.items() if not k.startswith("test/")})
         run.write_config(self._config.model_dump())
@@ -153,6 +155,7 @@ class RunLogger:
             self._run.update_state(
                 step=progress.step,
                 best_step=progress.best_step,
+                logged_rows=self._file.rows,
                 seconds=round(self._earlier_seconds + time.monotonic() - self._started, 1),
                 metrics={tag: to_json(value) for tag, value in self.metrics.items()},
                 **changes,

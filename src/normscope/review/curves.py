@@ -20,8 +20,9 @@ class Curves:
     """`values` and `logged` are [steps, tags]. What was not logged is NaN, and not `logged`."""
 
     def __init__(self, path: Path) -> None:
+        self.damage: list[str] = []
         blocks: dict[tuple[str, ...], list[Array]] = defaultdict(list)
-        for step, names, values in read_rows(path):
+        for step, names, values in read_rows(path, self.damage):
             blocks["step", *names].append(np.append(step, values))
         tables = {tags: np.stack(rows) for tags, rows in blocks.items()}
         self.tags = sorted({tag for tags in tables for tag in tags[1:]})

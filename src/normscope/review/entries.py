@@ -41,6 +41,9 @@ def read_entry(run: RunDirectory, curves: Curves | None = None) -> RunEntry:
         entry.groups, entry.typed = list(choices), _typed(state.get("overrides") or [])
         if curves is not None:
             _add_metrics(entry, config, state, curves)
+            if curves.damage:
+                lost = f"metrics.jsonl has lost {'; '.join(curves.damage)}."
+                entry.note = f"{entry.note} {lost}".strip()
     except UserError as error:
         return RunEntry(run.path, "unreadable", note=str(error))
     except (KeyError, TypeError, ValueError, AttributeError) as error:

@@ -2,9 +2,10 @@
 
 import itertools
 import json
+import logging
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
@@ -15,10 +16,15 @@ from filelock import FileLock, Timeout
 from normscope.compat import upgraded_config
 from normscope.config.option_files import SAFE_YAML
 from normscope.config.trust import foreign_code, require_trust
-from normscope.errors import UserError
-from normscope.files import is_locked, remove_partial_files, write_json, write_text
+from normscope.data.memos import digest
+from normscope.errors import UserError, warn_once
+from normscope.files import DISK_FULL, is_locked, remove_partial_files, write_json, write_text
+
+log = logging.getLogger(__name__)
 
 FORMAT = 1
+_FIRST_STATE: dict[str, Any] = {"format": FORMAT, "status": "running", "step": 0, "metrics": {}}
+_MODEL_FACTS = ("sizes", "batch", "assets")  # The parts of data.json that the weights go with.
 
 Status = Literal["running", "finished", "interrupted", "diverged", "failed"]
 
@@ -51,14 +57,20 @@ class RunDirectory:
         self.tensorboard = self.path / "tensorboard"
 
     def state(self) -> dict[str, Any]:
-        """The content of run.json."""
-        if not (self.path / "run.json").is_file():
-            found = "has no run.json" if self.path.exists() else "does not exist"
-            raise UserError(f"{self.path} {found}, but should be a run directory.")
-        state = self._read("run.json")
-        if state.get("format") != FORMAT:
+        """The content of run.json or, if that is lost, what the other files tell of it."""
+        try:
+            state = self._stored_state()
+        except UserError as error:
+            if not self._has_whole_config():
+                raise
+            warn_once(
+                f"{str(error).rstrip('.')}. Its config, logs and checkpoints are used instead, and "
+                "resuming writes it anew."
+            )
+            return self._recovered_state()
+        if state["format"] != FORMAT:
             raise UserError(
-                f"{self.path / 'run.json'} has format {state.get('format')!r}, but this version "
+                f"{self.path / 'run.json'} has format {state['format']!r}, but this version "
                 f"of normscope reads format {FORMAT}. Upgrade normscope."
             )
         return state
@@ -82,7 +94,19 @@ class RunDirectory:
 
     def data(self) -> dict[str, Any] | None:
         """The data's sizes, assets and batch layout, or None if the run never got that far."""
-        return self._read("data.json") if (self.path / "data.json").exists() else None
+        path = self.path / "data.json"
+        if not path.exists():
+            return None
+        description = self._read("data.json")
+        if not all(isinstance(description.get(key), dict) for key in _MODEL_FACTS):
+            raise UserError(f"{path} should have {', '.join(_MODEL_FACTS)}. Put the file back.")
+        if self.state().get("data_checksum") not in (None, _checksum(description)):
+            raise UserError(
+                f"{path} has changed since the run wrote it, so the model's inputs and outputs "
+                "may get the wrong names or scales. Put the file back or, if the change is yours, "
+                "remove data_checksum from run.json."
+            )
+        return description
 
     def layer_order(self) -> dict[str, list[str]]:
         """The names of `activations` and of `variables` from input to output, if known."""
@@ -101,14 +125,19 @@ class RunDirectory:
         return "killed" if status == "running" else str(status)
 
     def update_state(self, **changes: Any) -> None:
-        write_json(self.path / "run.json", self.state() | changes | {"updated": now()})
+        state = self.state() | changes | {"updated": now()}
+        if state.pop("recovered", False) and (self.path / "run.json").exists():
+            shutil.copyfile(self.path / "run.json", self.path / "run.json.damaged")
+        write_json(self.path / "run.json", state)
 
     def write_config(self, config: dict[str, Any]) -> None:
         text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
         write_text(self.path / "config.yaml", text)
 
     def write_data(self, description: dict[str, Any]) -> None:
+        self.update_state(data_checksum=None)  # A kill may come between the two files.
         write_json(self.path / "data.json", description)
+        self.update_state(data_checksum=_checksum(self._read("data.json")))
 
     @classmethod
     @contextmanager
@@ -128,13 +157,16 @@ class RunDirectory:
         run.refuse_if_taken()
         with locked(run.path):
             run.refuse_if_taken()
-            run.write_config(config)
-            first = {"format": FORMAT, "status": "running", "step": 0, "metrics": {}}
-            write_json(run.path / "run.json", first | {"created": now()} | state)
+            if (run.path / "config.yaml").exists() and run._read("config.yaml") != config:
+                kept = (run.path / "config.yaml").replace(run.path / "config.unstarted.yaml")
+                log.info("An earlier launch took no step here. Its config is kept as %s.", kept)
             try:
+                run.write_config(config)
+                write_json(run.path / "run.json", _FIRST_STATE | {"created": now()} | state)
                 yield run
-            except UserError:
-                if not run.metrics_path.exists():
+            except (UserError, OSError) as error:
+                is_refusal = isinstance(error, UserError) or error.errno in DISK_FULL
+                if is_refusal and not run.metrics_path.exists():
                     run.discard(keep_folder=existed)
                 raise
 
@@ -149,10 +181,13 @@ class RunDirectory:
 
     def refuse_if_taken(self) -> None:
         taken = [name for name in _OWN_NAMES if (self.path / name).exists()]
-        if taken:
+        can_resume = self._has_whole_config() if taken else False
+        # A config alone is what a launch leaves that is killed before it writes run.json.
+        if taken and not (taken == ["config.yaml"] and can_resume):
+            advice = "Continue it with resume=DIR, or choose" if can_resume else "Choose"
             raise UserError(
-                f"{self.path} already holds {taken[0]}, and a run is never overwritten. Continue "
-                "it with resume=DIR, or choose another directory."
+                f"{self.path} already holds {taken[0]}, and a run is never overwritten. {advice} "
+                "another directory."
             )
 
     def discard(self, keep_folder: bool) -> None:
@@ -163,6 +198,33 @@ class RunDirectory:
                 entry.unlink(missing_ok=True)
         if not keep_folder and not any(self.path.iterdir()):
             self.path.rmdir()
+
+    def _stored_state(self) -> dict[str, Any]:
+        if not (self.path / "run.json").is_file():
+            found = "has no run.json" if self.path.exists() else "does not exist"
+            raise UserError(f"{self.path} {found}, but should be a run directory.")
+        state = self._read("run.json")
+        is_another_format = state.get("format", FORMAT) != FORMAT
+        for key, first in _FIRST_STATE.items():
+            if not (is_another_format or isinstance(state.get(key), type(first))):
+                raise UserError(
+                    f"{self.path / 'run.json'} is damaged: {key} is {state.get(key)!r}."
+                )
+        return state
+
+    def _has_whole_config(self) -> bool:
+        with suppress(UserError):
+            return {"choices", "hardware", "trainer"} <= self._read("config.yaml").keys()
+        return False
+
+    def _recovered_state(self) -> dict[str, Any]:
+        """As of a run that was killed after its last checkpoint."""
+        steps = [path.stem.removeprefix("step-") for path in self.checkpoints.glob("*.safetensors")]
+        last = max((int(step) for step in steps if step.isdecimal()), default=0)
+        state = _FIRST_STATE | {"step": last, "recovered": True}
+        with suppress(UserError):
+            state["fingerprint"] = self._read("data.json").get("fingerprint")
+        return state
 
     def _read(self, name: str) -> dict[str, Any]:
         path = self.path / name
@@ -192,6 +254,11 @@ def locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def _checksum(description: dict[str, Any]) -> str:
+    """Of the values, so that an editor's layout and line ends change nothing."""
+    return digest([description.get(key) for key in _MODEL_FACTS])
 
 
 def new_folder(path: Path) -> Path:

@@ -4,14 +4,19 @@ import codecs
 import json
 import math
 import os
+import shutil
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from pydantic_core import from_json
 
+from normscope.errors import UserError, some_of, warn_once
 from normscope.files import write_text
 from normscope.interface import Array
+from normscope.runs.directory import RunDirectory
 
 History = dict[int, dict[str, float]]
 EXAMPLES_SEEN = "examples_seen"  # The tag of a second axis, in every row.
@@ -37,24 +42,64 @@ def to_json(value: float) -> float | str:
     return value if math.isfinite(value) else json.dumps(value)
 
 
-def read_rows(path: Path) -> Iterator[tuple[int, list[str], Array]]:
-    """Each row's step, tags and values. A line that a crash tore is passed over."""
-    if not path.exists():
-        return
-    for line in path.read_bytes().splitlines():
-        try:
-            row = from_json(line.removeprefix(codecs.BOM_UTF8))
-            step = int(row.pop("step"))
-            values = np.fromiter(map(float, row.values()), np.float64, len(row))
-        except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
-            continue
-        yield step, list(row), values
+def read_rows(
+    path: Path, damage: list[str] | None = None
+) -> Iterator[tuple[int, list[str], Array]]:
+    """Each row's step, tags and values. Lost rows draw a warning, and go into `damage`."""
+    state = _state_beside(path)  # First, since a live run's count only grows.
+    count, last_step, holes, is_torn = 0, 0, [], False
+    for line in _lines(path):
+        row = _parsed(line)
+        if row is None:
+            is_torn = True
+            row = _parsed(line[max(line.rfind(b'{"step"'), 0) :])  # One may follow the hole.
+        if row is not None:
+            if is_torn:
+                holes.append(f"between steps {last_step} and {row[0]}")
+            count, last_step, is_torn = count + 1, row[0], False
+            yield row
+    # A torn last line is no loss: a crash leaves one, after the last checkpoint.
+    missing = state.get("logged_rows", 0) - count
+    is_short = state.get("status") == "finished" and last_step < state.get("step", 0)
+    if not holes and (is_short or (is_torn and missing > 0)):
+        holes.append(f"after step {last_step}")
+    found = [state["lost_rows"]] if state.get("lost_rows") else []
+    if holes or missing > 0:
+        amount = f"{missing:,} of its rows" if missing > 0 else "rows"
+        found.append(f"{amount} {some_of(holes, 3)}".strip())
+    if found:
+        warn_once(f"{path} is damaged. It has lost {'; '.join(found)}.")
+        if damage is not None:
+            damage += found
 
 
-def read_history(path: Path) -> History:
+def _lines(path: Path) -> Iterator[bytes]:
+    if path.exists():
+        with path.open("rb") as file:
+            yield from (line for line in file if line.strip())
+
+
+def _parsed(line: bytes) -> tuple[int, list[str], Array] | None:
+    try:
+        row = from_json(line.removeprefix(codecs.BOM_UTF8))
+        step = int(row.pop("step"))
+        return step, list(row), np.fromiter(map(float, row.values()), np.float64, len(row))
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
+        return None
+
+
+def _state_beside(path: Path) -> dict[str, Any]:
+    with suppress(UserError):
+        state = RunDirectory(path.parent).state()
+        # `watch` may have logged nothing of its last one.
+        return state | ({"step": 0} if state.get("watched") else {})
+    return {}
+
+
+def read_history(path: Path, damage: list[str] | None = None) -> History:
     """The scalars by step."""
     history: History = {}
-    for step, tags, values in read_rows(path):
+    for step, tags, values in read_rows(path, damage):
         history.setdefault(step, {}).update(zip(tags, values.tolist(), strict=True))
     return history
 
@@ -64,8 +109,11 @@ class MetricsFile:
 
     def __init__(self, path: Path, last_step: int) -> None:
         self._path = path
-        kept = {step: row for step, row in read_history(path).items() if step <= last_step}
-        self._rewrite(kept)
+        self.damage: list[str] = []
+        history = read_history(path, self.damage)
+        if self.damage and path.exists() and not Path(f"{path}.damaged").exists():
+            shutil.copyfile(path, f"{path}.damaged")
+        self._rewrite({step: row for step, row in history.items() if step <= last_step})
 
     def write(self, step: int, scalars: Mapping[str, float]) -> None:
         if step == self._newest_step:
@@ -76,6 +124,7 @@ class MetricsFile:
         with self._path.open("a", encoding="utf-8") as file:
             file.write(_line(step, scalars))
         self._newest_step: int | None = step
+        self.rows += 1
 
     def sync(self) -> None:
         """Puts the rows on disk, so that no checkpoint is ever ahead of them."""
@@ -85,6 +134,7 @@ class MetricsFile:
     def _rewrite(self, history: History) -> None:
         write_text(self._path, "".join(_line(step, row) for step, row in history.items()))
         self._newest_step = max(history, default=None)
+        self.rows = len(history)
 
 
 def _line(step: int, scalars: Mapping[str, float]) -> str:

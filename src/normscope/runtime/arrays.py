@@ -12,13 +12,17 @@ from normscope.interface import Arrays
 log = logging.getLogger(__name__)
 
 
+class MisshapenError(UserError):
+    pass
+
+
 def load_arrays(variables: Mapping[str, keras.Variable], arrays: Arrays, source: object) -> None:
     """Assigns every variable from `arrays`, or none if one is missing or misshapen."""
     for name, variable in variables.items():
         if name not in arrays:
             raise UserError(f"{source} has no variable {name}, which the model needs.")
         if arrays[name].shape != tuple(variable.shape):
-            raise UserError(
+            raise MisshapenError(
                 f"{name} has shape {list(arrays[name].shape)} in {source}, but the model needs "
                 f"{list(variable.shape)}."
             )

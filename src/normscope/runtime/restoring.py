@@ -9,6 +9,7 @@ import numpy as np
 
 from normscope.config.checks import parse_stored
 from normscope.config.components import build
+from normscope.config.fields import flatten
 from normscope.config.schema import Config
 from normscope.errors import UserError
 from normscope.interface import Arrays, DataSource, FrozenEncoder
@@ -37,6 +38,22 @@ def build_data(config: Config, devices: Devices) -> DataSource:
     data: DataSource = build("data", config.data)
     data.use_earlier_runs(lambda path: source_encoder(path, devices)[1])
     return data
+
+
+def adopt_stored(data: DataSource, run: RunDirectory) -> None:
+    """A run without a checksum of its data.json is checked against its own data, if this is it."""
+    state, assets = run.state(), stored_data(run)["assets"]
+    is_own = state.get("fingerprint") == data.fingerprint and not run.config()["init"]["assets"]
+    if is_own and "data_checksum" not in state:
+        counted = flatten(data.assets())
+        for key, names in flatten(assets).items():
+            is_reordered = isinstance(names, list) and names != counted.get(key, names)
+            if is_reordered and sorted(map(str, names)) == sorted(map(str, counted[key])):
+                raise UserError(
+                    f"{run.path / 'data.json'} has {key} in another order than the run's data "
+                    "gives, so the model's outputs would get the wrong names. Put the file back."
+                )
+    data.adopt(assets)
 
 
 def example_batch(data: DataSource) -> Arrays:

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from normscope.data import accounting
 from normscope.data.files_as_rows import bad_files
 from normscope.data.folders import IMAGE_SUFFIXES, contents, walk
-from normscope.data.images import read_upright, resized_rgb, size_on_disk
+from normscope.data.images import image_remarks, read_upright, resized_rgb, size_on_disk
 from normscope.data.pictures import png_bytes as png_bytes
 from normscope.errors import UserError
 from normscope.interface import Array, Arrays, Tensors
@@ -24,13 +25,14 @@ Fields = dict[str, str | float]
 Files = dict[str, bytes]
 
 MOST_COLUMNS = 16  # A value with more numbers goes into a file, not into the table.
+_CHECKED_SIZE = (64, 64)
 
 
 @dataclass(frozen=True)
 class PredictionRequest:
     sources: Sequence[Source]
     questions: Sequence[str] = ()
-    intrinsics: Sequence[float] = ()
+    intrinsics: Sequence[float] | Path = ()
     field_of_view: float | None = None
     skip_bad_images: bool = False
     support: Path | None = None  # Examples that the model adapts to first.
@@ -147,16 +149,22 @@ def photos_in(sources: Sequence[Source], *, skip_bad: bool) -> list[Photo]:
 
 
 def bad_images(paths: Sequence[Path], *, skip_bad: bool) -> set[Path]:
-    def check(path: Path) -> Array:
-        return resized_rgb(read_upright(path), (1, 1))
+    remarks: dict[Path, list[str]] = {path: [] for path in paths}
 
-    distinct = list(dict.fromkeys(paths))
-    return set(bad_files(distinct, check, "images", skip_bad=skip_bad, option="--skip-bad-images"))
+    def check(path: Path) -> None:
+        remarks[path] += image_remarks(path, resized_rgb(read_upright(path), _CHECKED_SIZE))
+
+    bad = bad_files(list(remarks), check, "images", skip_bad=skip_bad, option="--skip-bad-images")
+    for path, texts in remarks.items():
+        for text in texts:
+            accounting.remark("files", text, [path])
+    return set(bad)
 
 
 def files_in(path: Path, suffixes: Sequence[str]) -> list[Path]:
     if not os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises on a very long name.
         return [path]
+    accounting.look_through(path)
     found = [file for file in walk(path) if file.suffix.lower() in suffixes and not file.is_dir()]
     if not found:
         wanted = ", ".join(suffixes[:3])

@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from normscope.config.compose import Composer
-from normscope.config.overrides import merged, quoted
+from normscope.config.overrides import literal, merged, quoted
 from normscope.errors import UserError
 from normscope.runs.directory import RunDirectory
 from normscope.runs.sweep import NOT_STARTED, Plan, SweepDirectory, SweepJob
@@ -33,7 +33,7 @@ def run_job(sweep: SweepDirectory, number: int, *, shown: bool) -> None:
     run = sweep.run(job)
     if sweep.status(job) != NOT_STARTED and not run.config():
         run.discard(keep_folder=True)  # It holds only the note that its config was refused.
-    arguments = [*_overrides(plan, job), quoted("hydra.run.dir", str(run.path))]
+    arguments = [*_overrides(plan, job), literal("hydra.run.dir", str(run.path))]
     if sweep.status(job) != NOT_STARTED:
         arguments = [quoted("resume", str(run.path)), *plan.amendments]
     if plan.config_dir:

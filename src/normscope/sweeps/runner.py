@@ -94,7 +94,7 @@ def _risky_parts(plan: Plan) -> list[str]:
     risky = [
         argument
         for argument in arguments
-        if _NAMES_CODE.search(argument)
+        if _NAMES_CODE.search(argument.replace("\\", ""))  # Hydra reads `$\{` as `${`.
         or (key_of(argument).startswith("hydra") and not _PLAIN_HYDRA.match(argument))
     ]
     folder = [f"--config-dir={plan.config_dir}"] if plan.config_dir else []

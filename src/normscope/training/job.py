@@ -10,6 +10,7 @@ from normscope.config.checks import check_batch_divides
 from normscope.config.cluster import required_server_cluster
 from normscope.config.components import build
 from normscope.config.schema import Config
+from normscope.data.accounting import taking_account
 from normscope.data.batches import Batches
 from normscope.loggers.console import Console
 from normscope.loggers.run_logger import RunLogger
@@ -71,7 +72,8 @@ class Job:
             coordinator = Coordinator(required_server_cluster(), config.hardware)
         self.devices = devices = Devices(config.hardware)
         check_batch_divides(config, devices.replicas)
-        self.data = open_data(config, earlier, devices)
+        with taking_account() as self._account:
+            self.data = open_data(config, earlier, devices)
         self._example = example_batch(self.data)
         self._sizes = sizes_of(config, self.data)
         self.network = Network(config, self._sizes, self._example, devices)
@@ -103,6 +105,11 @@ class Job:
         self._console.opening(config, self.devices.describe(), data, self._directory)
         self._console.model_summary(self.network.weights, self.network.trainable, graph)
         description = describe_data(self._sizes, data.assets(), self._example, data.skipped_files)
+        description["fingerprint"] = data.fingerprint  # In case run.json is lost.
+        if not data.is_generated:
+            description["account"] = self._account.as_json()
+            if self._directory:
+                self._account.report()
         with (
             stop_requests() as request,
             RunLogger(config, self._directory, self._console) as logger,

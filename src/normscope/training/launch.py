@@ -3,7 +3,6 @@
 TensorFlow loads only once the input has passed its checks.
 """
 
-import errno
 import logging
 import os
 import signal
@@ -19,7 +18,7 @@ from normscope.config.schema import Config
 from normscope.config.stored import resumable_keys, with_overrides
 from normscope.config.trust import foreign_code, remember_as_own
 from normscope.errors import ServerLostError, UserError
-from normscope.files import write_text
+from normscope.files import DISK_FULL, write_text
 from normscope.runs import provenance
 from normscope.runs.directory import RunDirectory
 from normscope.startup import load_tensorflow
@@ -27,7 +26,6 @@ from normscope.startup import load_tensorflow
 log = logging.getLogger(__name__)
 
 EXIT_FAILED, EXIT_DIVERGED = 1, 3
-_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def start(overrides: Sequence[str], composer: Composer) -> int:
@@ -115,7 +113,7 @@ def _train(config: Config, run: RunDirectory | None, earlier: RunDirectory | Non
         )
         return EXIT_FAILED
     except OSError as error:
-        if error.errno not in _DISK_FULL or run is None:
+        if error.errno not in DISK_FULL or run is None or not run.metrics_path.exists():
             raise
         _mark(run, status="failed", error=os.strerror(error.errno))
         log.error(

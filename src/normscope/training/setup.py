@@ -13,7 +13,7 @@ from normscope.interface import DataSource
 from normscope.runs.checkpoints import Checkpoint, last_good_checkpoint, saved_steps
 from normscope.runs.directory import RunDirectory
 from normscope.runtime.devices import Devices
-from normscope.runtime.restoring import build_data
+from normscope.runtime.restoring import adopt_stored, build_data
 from normscope.training.warm_start import source_assets
 
 log = logging.getLogger(__name__)
@@ -41,9 +41,10 @@ def open_data(config: Config, earlier: RunDirectory | None, devices: Devices) ->
                 f"{_origin(config)} holds other data than the run trained on: "
                 f"its fingerprint is {data.fingerprint}, and the run's is {expected}."
             )
-        data.adopt(stored["assets"])
+        adopt_stored(data, earlier)
     elif config.init.checkpoint:
         _settle_assets(config, data)
+    data.add_to_account()
     devices.require_agreement(int(data.fingerprint.encode().hex()[:15], 16), "the data")
     return data
 

@@ -1,7 +1,7 @@
 """Training a small transfer from each source's encoder to each target task, and comparing them."""
 
-import json
 import logging
+import re
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -11,7 +11,7 @@ from typing import Any
 
 from normscope.config.checks import parse_stored
 from normscope.config.compose import Composer
-from normscope.config.overrides import key_of, merged, quoted
+from normscope.config.overrides import key_of, literal, merged, parse_override, quoted
 from normscope.config.schema import Config
 from normscope.config.tasks import task_table
 from normscope.errors import UserError, suggest
@@ -30,7 +30,10 @@ log = logging.getLogger(__name__)
 _DEFAULT_LENGTH = "trainer.steps=400"
 _DEFAULTS = (_DEFAULT_LENGTH, "trainer.batch_size=32", "data.train_split=validation")
 _SET_PER_JOB = ("model", "name", "resume", "hydra.run.dir", "data.task", "data.representations")
-_NOT_INHERITED = ("_target_", "spec", "task", "representations", "train_split", "flip", *PAIR_KEYS)
+_NOT_INHERITED = (
+    *("_target_", "spec", "task", "representations", "train_split", "flip", "normal_axes"),
+    *PAIR_KEYS,
+)
 
 
 def run_study(
@@ -56,7 +59,7 @@ def run_study(
         return {
             (source, target): merged(
                 _job_overrides(task, sources.get(source), grid),
-                [f"data.task={target}", quoted("name", f"{source}__{target}")],
+                [f"data.task={target}", literal("name", f"{source}__{target}")],
                 common,
             )
             for target, task in targets.items()
@@ -113,6 +116,8 @@ def _named_sources(paths: Sequence[str]) -> dict[str, RunDirectory]:
             )
         find_checkpoint(run.path, "best")
         task = config["data"]["task"]
+        if not re.fullmatch(r"\w+", str(task)):  # It becomes part of the jobs' names and folders.
+            raise UserError(f"{run.path / 'config.yaml'} has data.task={task!r}, which is no task.")
         names = (task if n == 1 else f"{task}_{n}" for n in range(1, len(paths) + 1))
         sources[next(name for name in names if name not in sources)] = run
     if not sources:
@@ -125,10 +130,8 @@ def _inherited_data(source: RunDirectory, given: Sequence[str]) -> list[str]:
     data = {key: value for key, value in config["data"].items() if key not in _NOT_INHERITED}
     if "data" in map(key_of, given):
         data = {"image_size": data["image_size"]}
-    return [f"data={config['choices']['data']}"] + [
-        quoted(f"data.{key}", v) if isinstance(v, str) else f"data.{key}={json.dumps(v)}"
-        for key, v in data.items()
-    ]
+    inherited = [literal(f"data.{key}", value) for key, value in data.items()]
+    return [f"data={config['choices']['data']}", *inherited]
 
 
 def _targets(names: str, common: Sequence[str], composer: Composer) -> dict[str, ViewTask]:
@@ -152,21 +155,26 @@ def _job_overrides(task: ViewTask, source: RunDirectory | None, grid: int) -> li
     reads = ["model.transfer=pixels", f"model.pixels_grid={grid}"]
     if source:
         path = str(source.path.absolute())
-        reads = ["model.transfer=representation", quoted("data.representations", path)]
+        reads = ["model.transfer=representation", literal("data.representations", path)]
     return [f"model={model}", "model.decoder_only=true", *reads]
 
 
 def _finish_job(run: RunDirectory, overrides: Sequence[str], composer: Composer) -> int:
     """Trains or continues a job, with its console output in a log beside it."""
-    arguments = [*overrides, quoted("hydra.run.dir", str(run.path))]
+    arguments = [*overrides, literal("hydra.run.dir", str(run.path))]
     started = (run.path / "run.json").is_file()
-    if started and run.state()["overrides"][:-1] != list(overrides):
+    if started and _settings(run.state().get("overrides", [])[:-1]) != _settings(overrides):
         raise UserError(f"{run.path} belongs to a study with other settings. Choose a new -o.")
     run.path.parent.mkdir(parents=True, exist_ok=True)
     with Path(f"{run.path}.log").open("a", encoding="utf-8") as file, redirect_stdout(file):
         if started:
             return launch.resume([quoted("resume", str(run.path))], composer)
         return launch.start(arguments, composer)
+
+
+def _settings(overrides: Sequence[str]) -> list[tuple[str, Any]]:
+    """Whichever way their lists and texts are written."""
+    return [(key_of(override), parse_override(override).value()) for override in overrides]
 
 
 def _split_like(run: RunDirectory, job: Config) -> bool:

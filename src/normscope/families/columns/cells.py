@@ -1,7 +1,9 @@
 """A table's cells, and reading them as numbers."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -9,12 +11,14 @@ from unicodedata import normalize
 
 import numpy as np
 
-from normscope.data.tables import column_name, read_columns
+from normscope.data import accounting
+from normscope.data.tables import OtherNames, column_name, read_columns
 from normscope.errors import UserError, suggest
 from normscope.interface import Array
 
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?")
 _NUMBER = re.compile(r"[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)(e[-+]?[0-9]+)?", re.IGNORECASE)
+_TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|totale|totaal):?", re.IGNORECASE)
 _WITH_A_COMMA = re.compile(r"[-+]?[0-9]+,[0-9]+(e[-+]?[0-9]+)?", re.IGNORECASE)
 _MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
 # Also with grouping marks, a currency or a unit: 1,234.5, $12 and 70 kg.
@@ -30,12 +34,20 @@ class Cells:
     columns: dict[str, Array]
 
     @classmethod
-    def read(cls, path: Path, required: Sequence[str]) -> Self:
-        return cls.of(str(path), *read_columns(path, required))
+    def read(
+        cls, path: Path, required: Sequence[str], other_names: OtherNames | None = None
+    ) -> Self:
+        lines, columns = read_columns(path, required, other_names)
+        if _ends_in_totals(columns):
+            accounting.leave_out("rows", "of totals", [f"{path}, line {lines[-1]}"])
+            lines, columns = lines[:-1], {name: cells[:-1] for name, cells in columns.items()}
+        return cls.of(str(path), lines, columns)
 
     @classmethod
     def of(cls, path: str, lines: Sequence[int], columns: Mapping[str, Sequence[str]]) -> Self:
-        return cls(path, np.array(lines), {k: np.array(v, object) for k, v in columns.items()})
+        """An accent is one character, however it was typed."""
+        texts = {k: np.array([normalize("NFC", c) for c in v], object) for k, v in columns.items()}
+        return cls(path, np.array(lines), texts)
 
     def where(self, name: str) -> str:
         return f"{self.path}, column {name}"
@@ -61,6 +73,19 @@ def holds_numbers(cells: Array) -> bool:
     filled = [cell for cell in cells.tolist() if not is_missing(cell)]
     count = sum(bool(_LIKE_A_NUMBER.fullmatch(normalize("NFKC", cell))) for cell in filled)
     return count >= len(filled) / 2
+
+
+def _ends_in_totals(columns: Mapping[str, Sequence[str]]) -> bool:
+    """The last row alone is called a total, and holds the sum of some column."""
+    is_called_so = any(_TOTAL.fullmatch(c[-1]) and c[-1] not in c[:-1] for c in columns.values())
+    if not is_called_so:
+        return False
+    for cells in columns.values():
+        with suppress(ValueError):
+            *values, last = (0 if is_missing(c) else float(c.replace(",", ".")) for c in cells)
+            if last and math.isclose(sum(values), last, rel_tol=1e-3):
+                return True
+    return False
 
 
 def _numbers(cells: Array, lines: Array, where: str, name: str) -> Array:

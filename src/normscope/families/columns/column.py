@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, Literal
+from unicodedata import normalize
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
@@ -21,6 +22,7 @@ Combiner = Literal["mean", "sum", "sqrtn"]
 
 _MOST_GUESSED_CATEGORIES, _WIDEST_ONE_HOT, _QUANTILES = 200, 1000, 10
 WHOLE_NUMBER = re.compile(r"-?[0-9]{1,18}([.]0*)?")  # pandas writes 3.0 in a column with gaps.
+ZERO_DECIMALS = re.compile(r"^(-?[0-9]+)[.]0+$")  # As a category, 3.0 is 3.
 _OF_IDS = {"separator", "embedding", "combiner"}
 _KEYS_OF_KIND = {
     "number": {"standardize"},
@@ -99,9 +101,10 @@ class Column:
         return texts
 
     def parts(self, text: str) -> list[str]:
-        if self.separator is None:
-            return [text]
-        return [part.strip() for part in text.split(self.separator) if part.strip()]
+        parts = [text]
+        if self.separator is not None:
+            parts = [part.strip() for part in text.split(self.separator) if part.strip()]
+        return [ZERO_DECIMALS.sub(r"\1", part) for part in parts]
 
 
 def fitted_columns(cells: Cells, entries: Mapping[str, Any], train: Array) -> list[Column]:
@@ -165,14 +168,15 @@ def _fitted(name: str, source: str, settings: _Settings, cells: Cells, train: Ar
     elif kind == "category":
         texts = cells.columns[source][train].tolist()
         found = sorted({part for text in texts for part in column.parts(text)})
-        column.categories = list(dict.fromkeys(settings.categories or found)) or [""]
+        named = [ZERO_DECIMALS.sub(r"\1", normalize("NFC", c)) for c in settings.categories or ()]
+        column.categories = list(dict.fromkeys(named or found)) or [""]
         column.ids = len(column.categories)
         is_guessed = not (settings.kind or given)
         if is_guessed and column.ids > min(_MOST_GUESSED_CATEGORIES, max(len(texts) / 2, 10)):
             raise UserError(
                 f"{cells.where(source)}: has {column.ids:,} different texts, such as {texts[0]!r}, "
-                f"which is too many for categories. Leave it out with data.ignore=[{name}], or "
-                f"give it a width with {key}.embedding=16."
+                f"which is too many for categories. Give it a width with {key}.embedding=16, or "
+                f"leave it out, which under data=table is data.ignore=[{name}]."
             )
     else:
         _fit_numbers(column, settings, cells.numbers(source)[train])

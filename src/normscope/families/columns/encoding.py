@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from normscope.errors import UserError, some_of
 from normscope.families.columns.cells import Cells
-from normscope.families.columns.column import WHOLE_NUMBER, Column, plain_name
+from normscope.families.columns.column import WHOLE_NUMBER, ZERO_DECIMALS, Column, plain_name
 from normscope.interface import Arrays, Tensor, Tensors
 
 _TYPES = {"number": tf.float32, "buckets": tf.float64}  # Boundaries may be as close as seconds.
@@ -72,6 +72,7 @@ class ColumnEncoder(tf.Module):
             texts = tf.strings.split(values, column.separator).to_tensor("")
         texts = tf.strings.regex_replace(texts, r"^[\s\pZ]+|[\s\pZ]+$", "")
         if column.kind == "category":  # There, an empty cell may be a category of its own.
+            texts = tf.strings.regex_replace(texts, ZERO_DECIMALS.pattern, r"\1")
             return self.tables[plain_name(column.name)].lookup(texts)
         if column.kind == "hash":
             ids = tf.strings.to_hash_bucket_fast(texts, column.ids)

@@ -1,34 +1,38 @@
-"""Finding the frames of videos and of folders."""
+"""Finding a folder's clips, and putting a clip's frames in order."""
 
-import json
 import logging
+import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
-import av
 import numpy as np
-from PIL import Image
 
-from normscope.data import limits
-from normscope.data.cache import cached_folder, digest
-from normscope.data.fingerprints import content_digest
+from normscope.data import accounting
+from normscope.data.files_as_rows import UNREADABLE
 from normscope.data.folders import contents, entries, image_files
+from normscope.data.formats import VIDEO_SUFFIXES as VIDEO_SUFFIXES
+from normscope.data.images import open_image
 from normscope.errors import UserError, some_of
 from normscope.families.depth.clips import Frame, numbered
+from normscope.families.depth.video_files import video_frames as video_frames
 
 log = logging.getLogger(__name__)
 
-VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts")
 _NUMBER = re.compile(r"[0-9]+(?:\.[0-9]+)?")
-
-Size = tuple[int, int]
+_MAP_WORD = re.compile(
+    r"(depth|disp|disparit(y|ie)|normal|mask|label|seg|segmentation|semantic|instance|flow"
+    r"|confidence)s?(maps?)?"
+)
+_FILLERS = {"map", "maps", "image", "images", "frames", "video", "raw", "gt", "vis", "optical"}
 
 
 def footage_in(root: Path) -> list[Path]:
     if root.is_file():
         return [root]
+    accounting.look_through(root)
     inside = [
         path
         for path in entries(root)
@@ -44,7 +48,48 @@ def footage_in(root: Path) -> list[Path]:
     return inside
 
 
-def numbered_frames(paths: Sequence[Path]) -> list[Frame]:
+def maps_among(footage: Sequence[Path]) -> list[Path]:
+    """The folders and videos that hold depth maps, masks or the like for the others."""
+    frames = {path: image_files(path) if path.is_dir() else [] for path in footage}
+    deep = {path for path, files in frames.items() if _has_deep_pixels(files)}
+    words = {path: _words(path.name if path.is_dir() else path.stem) for path in footage}
+    hinted = {path for path in footage if any(map(_MAP_WORD.fullmatch, words[path]))}
+    plain = [path for path in footage if path not in deep and path not in hinted]
+    if not plain:
+        return sorted(deep) if deep != set(footage) else []
+
+    def goes_with_another(path: Path) -> bool:
+        """Unlike `normal_speed.mp4`, which is a clip of its own."""
+        own = {word for word in words[path] if not _MAP_WORD.fullmatch(word)} - _FILLERS
+        return not own or any(
+            own <= words[other] or 0 < len(frames[path]) == len(frames[other]) for other in plain
+        )
+
+    return [
+        path for path in footage if path in deep or (path in hinted and goes_with_another(path))
+    ]
+
+
+def leave_out_maps(maps: Sequence[Path]) -> None:
+    for path in maps:
+        files = image_files(path) if path.is_dir() else [path]
+        name = f"{path}{os.sep}" if path.is_dir() else path
+        accounting.leave_out("clips", "of depth maps or masks, not of frames", [name], files)
+
+
+def _has_deep_pixels(files: Sequence[Path]) -> bool:
+    """One channel of more than 8 bits, by the first file that can be read."""
+    for path in files:
+        with suppress(*UNREADABLE), open_image(path) as image:
+            return image.mode.startswith(("I", "F"))
+    return False
+
+
+def _words(name: str) -> set[str]:
+    return set(re.findall("[a-z]+", re.sub("([a-z])([A-Z])", r"\1 \2", name).lower()))
+
+
+def numbered_frames(paths: Sequence[Path], *, one_rate: bool = False) -> list[Frame]:
     """Names differ only in their numbers. If just one of those varies, it tells the gaps."""
     folder = paths[0].parent
     patterns = {_NUMBER.sub("#", path.stem).casefold(): path.name for path in reversed(paths)}
@@ -63,43 +108,5 @@ def numbered_frames(paths: Sequence[Path]) -> list[Frame]:
     for (time, first), (later, second) in pairwise(timed):
         if time == later:
             raise UserError(f"{folder} has both {first.name} and {second.name}. Keep one.")
-    numbering = zip(timed, numbered(sorted(times)), strict=True)
+    numbering = zip(timed, numbered(sorted(times), one_rate=one_rate), strict=True)
     return [Frame(path, number, time) for (time, path), number in numbering]
-
-
-def video_frames(video: Path, size: Size) -> tuple[list[Frame], Size, Size]:
-    """Decoded once into the cache, upright and resized.
-
-    Also returns the size in pixels, and the size as shown, which differs if they are not square.
-    """
-
-    def decode(folder: Path) -> None:
-        log.info("Decoding %s, once.", video)
-        times, filmed, shown = [], size, size
-        try:
-            # An open file, so that FFmpeg never takes the name for a protocol.
-            with video.open("rb") as file, av.open(file, "r") as container:
-                stream = container.streams.video[0]
-                if stream.width * stream.height > limits.MOST_PIXELS:
-                    raise UserError(f"{video} has frames of over {limits.MOST_PIXELS:,} pixels.")
-                for number, frame in enumerate(container.decode(stream)):
-                    pixels = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
-                    image = Image.fromarray(pixels).resize(size[::-1], Image.Resampling.BILINEAR)
-                    image.save(folder / f"{number}.png", compress_level=1)
-                    times.append(number if frame.time is None else frame.time)
-                    filmed = (pixels.shape[0], pixels.shape[1])
-                    aspect = stream.sample_aspect_ratio or 1
-                    shown = (frame.height, round(frame.width * aspect))
-                    shown = shown[::-1] if round(frame.rotation / 90) % 2 else shown
-        except (av.FFmpegError, IndexError) as error:
-            raise UserError(
-                f"{video} should be a whole video, but cannot be decoded: {error}."
-            ) from None
-        if len(times) < 2:
-            raise UserError(f"{video} has {len(times)} frames, but should be a video or a folder.")
-        (folder / "video.json").write_text(json.dumps([times, filmed, shown]))
-
-    folder = cached_folder(Path("videos", digest(content_digest([video]), size)), decode)
-    times, filmed, shown = json.loads((folder / "video.json").read_text())
-    frames = [Frame(folder / f"{n}.png", at, times[n]) for n, at in enumerate(numbered(times))]
-    return frames, tuple(filmed), tuple(shown)

@@ -3,7 +3,6 @@
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from itertools import count, groupby
 from pathlib import Path
@@ -12,14 +11,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from normscope.data.folders import IMAGE_SUFFIXES
+from normscope.data import accounting
+from normscope.data.formats import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from normscope.errors import UserError
-from normscope.families.depth.clips import Clip, Frame
+from normscope.families.depth.clips import Clip, Frame, remark_on_gaps
+from normscope.families.depth.datasets.camera_files import matrix_for
 from normscope.families.depth.evaluation.tracks import tracks_of
-from normscope.families.depth.footage import VIDEO_SUFFIXES, numbered_frames, video_frames
+from normscope.families.depth.footage import leave_out_maps, maps_among, numbered_frames
 from normscope.families.depth.geometry import intrinsics as cameras
 from normscope.families.depth.geometry.trajectories import kitti_text, tum_text
 from normscope.families.depth.geometry.warp import motion_matrix
+from normscope.families.depth.video_files import usable_video
 from normscope.families.depth.videos import DepthVideo, track_plot
 from normscope.families.depth.windows import Window, windows_of
 from normscope.interface import Array, Arrays, Tensors
@@ -70,11 +72,10 @@ class DepthPredictor(Predictor):
 
     def examples(self, request: PredictionRequest) -> list[Example]:
         _check_camera(request, self._own_degrees())
-        suffixes = (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES)
         found = [
             path
             for source in request.sources
-            for path in (files_in(source, suffixes) if isinstance(source, Path) else [source])
+            for path in (_footage_files(source) if isinstance(source, Path) else [source])
         ]
         photos = photos_in([s for s in found if not _is_video(s)], skip_bad=request.skip_bad_images)
         examples = []
@@ -82,6 +83,7 @@ class DepthPredictor(Predictor):
             examples += self._of_photos(list(group), request)
         for video in (s for s in found if isinstance(s, Path) and _is_video(s)):
             examples += self._of_video(video, request)
+        accounting.use("frames", len(examples))
         return examples
 
     def signature(self) -> dict[str, Any]:
@@ -133,8 +135,10 @@ class DepthPredictor(Predictor):
         paths = [photo.source for photo in photos if isinstance(photo.source, Path)]
         windows: dict[Path, Window] = {}
         if len(paths) >= self._length:
-            with suppress(UserError):  # They are no clip.
+            try:
                 windows = self._windows(paths[0].absolute().parent.name, numbered_frames(paths))
+            except UserError as error:
+                log.info("These images are no clip, so they get no track: %s", error)
         examples = []
         for photo in photos:
             window = windows.get(photo.source) if isinstance(photo.source, Path) else None
@@ -144,9 +148,11 @@ class DepthPredictor(Predictor):
         return examples
 
     def _of_video(self, video: Path, request: PredictionRequest) -> list[Example]:
-        if not video.is_file():
-            raise UserError(f"{video} does not exist.")
-        frames, filmed, shown = video_frames(video, self._size)
+        skip_bad = request.skip_bad_images
+        decoded = usable_video(video, self._size, skip_bad=skip_bad, option="--skip-bad-images")
+        if decoded is None:
+            return []
+        frames, filmed, shown = decoded
         camera, windows = self._camera(request, filmed, shown), self._windows(video.stem, frames)
         examples, film = [], DepthVideo(video.stem, [frame.time for frame in frames])
         for number, frame in enumerate(frames):
@@ -157,6 +163,7 @@ class DepthPredictor(Predictor):
 
     def _windows(self, name: str, frames: Sequence[Frame]) -> dict[Path, Window]:
         """At the spacing that the pose net was trained on."""
+        remark_on_gaps(name, frames)
         clip, step = Clip(name, frames, self._size, np.eye(3)), self.data.get("frame_step", 1)
         cut = windows_of(clip, self._length, step, overlapping=False)
         return {window.target.path: window for window in cut}
@@ -170,8 +177,7 @@ class DepthPredictor(Predictor):
             degrees = request.field_of_view or self._own_degrees() or _ASSUMED_DEGREES
             matrix = cameras.from_field_of_view(degrees, shown)
             return cameras.resized(matrix, shown, self._size)
-        matrix = cameras.camera_matrix(*request.intrinsics)
-        cameras.require_pixels(matrix, filmed, "--intrinsics")
+        matrix = matrix_for(request.intrinsics, filmed, "--intrinsics")
         return cameras.resized(matrix, filmed, self._size)
 
     def _own_degrees(self) -> float | None:
@@ -234,8 +240,11 @@ class LayeredPredictor(DepthPredictor):
 
 
 def _check_camera(request: PredictionRequest, own_degrees: float | None) -> None:
-    if request.intrinsics and (len(request.intrinsics) != 4 or request.field_of_view):
-        raise UserError("--intrinsics should be fx,fy,cx,cy, and come without --field-of-view.")
+    is_whole = isinstance(request.intrinsics, Path) or len(request.intrinsics) == 4
+    if request.intrinsics and (not is_whole or request.field_of_view):
+        raise UserError(
+            "--intrinsics should be fx,fy,cx,cy or a camera file, and come without --field-of-view."
+        )
     if request.field_of_view is not None and not 5 <= request.field_of_view <= 160:
         raise UserError(f"--field-of-view is {request.field_of_view}, but should be 5 to 160.")
     if not (request.intrinsics or request.field_of_view):
@@ -244,6 +253,18 @@ def _check_camera(request: PredictionRequest, own_degrees: float | None) -> None
             "the run's own camera, with " if own_degrees else "",
             own_degrees or _ASSUMED_DEGREES,
         )
+
+
+def _footage_files(source: Path) -> list[Path]:
+    """Without the depth maps and masks that lie beside the frames in a folder."""
+    files = files_in(source, (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES))
+    clip_of = {file: file if _is_video(file) else file.parent for file in files}
+    siblings = defaultdict(list)
+    for clip in dict.fromkeys(clip_of.values()):
+        siblings[clip.parent].append(clip)
+    maps = [path for clips in siblings.values() if len(clips) > 1 for path in maps_among(clips)]
+    leave_out_maps(maps)
+    return [file for file in files if clip_of[file] not in maps]
 
 
 def _is_video(source: Path | Array) -> bool:

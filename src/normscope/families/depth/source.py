@@ -12,7 +12,13 @@ import numpy as np
 from normscope.data.cache import digest
 from normscope.data.files_as_rows import FileRows
 from normscope.data.fingerprints import content_digest, digest_of_present, warn_of_shared_images
-from normscope.data.images import image_size_of, read_image, size_on_disk
+from normscope.data.images import (
+    DECODING_VERSION,
+    image_remarks,
+    image_size_of,
+    read_image,
+    size_on_disk,
+)
 from normscope.errors import UserError, some_of
 from normscope.families.depth.clips import Clip, Splits
 from normscope.families.depth.evaluation.eigen import Protocol
@@ -20,7 +26,7 @@ from normscope.families.depth.evaluation.scorers import PairScorer, SnippetScore
 from normscope.families.depth.features import FrameFeatures, Place
 from normscope.families.depth.geometry.intrinsics import MIRROR, flipped, resized, zoomed
 from normscope.families.depth.pictures import draw_pair, draw_snippet
-from normscope.families.depth.windows import Window, windows_of
+from normscope.families.depth.windows import Window, account_for_frames, windows_of
 from normscope.interface import Array, Arrays, DataSource, FrozenEncoder, Sample, Scorer, Split
 
 log = logging.getLogger(__name__)
@@ -61,10 +67,11 @@ class ClipData(DataSource):
         self._pixels = FileRows(
             list(owners),
             lambda path: self._read(path, owners[path]),
-            [content, self._size, used[0][0].tiles, "frames"],
+            [content, self._size, used[0][0].tiles, "frames", DECODING_VERSION],
             "frames",
             cached=cache,
             skip_bad=skip_bad_images,
+            inspect=image_remarks,
         )
         self.skipped_files = list(self._pixels.skipped.values())
         bad = set(self.skipped_files)
@@ -74,6 +81,7 @@ class ClipData(DataSource):
                 for split, members in clips.items()
             }
             self.windows = self._windows(sound, frame_step)
+        account_for_frames(clips, self.windows, bad, frame_step)
         # A drive that is trained on and then scored on its scans reports that itself.
         train, test = (
             [w.target.path for w in self.windows.get(split, ()) if w.is_unseen]

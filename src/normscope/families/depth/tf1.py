@@ -21,6 +21,11 @@ def describe(
     return {"num_sources": length - 1}, {"frames": np.zeros((1, length, 128, 416, 3), np.uint8)}
 
 
+def data_settings(sizes: Mapping[str, Any]) -> dict[str, Any]:
+    """The data's keys that the checkpoint decides."""
+    return {"snippet_length": sizes["num_sources"] + 1}
+
+
 def source_name(model: Mapping[str, Any], sizes: Mapping[str, Any], name: str) -> str:
     """The checkpoint's name for our variable `name`."""
     rules = [

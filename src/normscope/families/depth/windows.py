@@ -1,11 +1,13 @@
 """Cutting a clip into runs of consecutive frames."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
-from normscope.families.depth.clips import Clip, Frame
+from normscope.data import accounting
+from normscope.families.depth.clips import Clip, Frame, Splits
 from normscope.interface import Array
 
 
@@ -51,3 +53,26 @@ def windows_of(clip: Clip, length: int, step: int, *, overlapping: bool) -> Iter
         if is_whole or clip.scored:
             frames = [by_number[n if is_whole else number] for n in spanned[::step]]
             yield Window(clip, frames, is_whole, clip.scored.get(number, True))
+
+
+def account_for_frames(
+    clips: Splits, windows: Mapping[str, Sequence[Window]], bad: Container[Path], step: int
+) -> None:
+    used = {(f.path, f.tile) for split in windows.values() for w in split for f in w.frames}
+    accounting.use("frames", len(used))
+    for split, clip in ((split, clip) for split, members in clips.items() for clip in members):
+        for frame in clip.frames:
+            if (frame.path, frame.tile) in used:
+                continue
+            used.add((frame.path, frame.tile))  # It may be in another split too.
+            if frame.path in bad:
+                reason = "whose file is missing or damaged"
+            elif clip.scored:
+                reason = "that are not scored, nor beside one that is"
+            elif split != "train" and frame.number % step:
+                reason = f"that data.frame_step={step} passes over in evaluation"
+            else:
+                reason = "with too few usable neighbours for an example"
+            tile = f", frame {frame.tile}" if clip.tiles > 1 else ""
+            name = f"{clip.name}/{frame.path.stem}{tile}"
+            accounting.leave_out("frames", reason, [name], [frame.path])

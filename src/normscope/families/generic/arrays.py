@@ -1,6 +1,5 @@
 """`data=arrays`: an .npz file with `x_train` and `y_train`, and perhaps other splits."""
 
-import logging
 import re
 import zipfile
 from collections.abc import Mapping
@@ -8,13 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
+from normscope.data import accounting
 from normscope.data.holdout import split_named
 from normscope.errors import UserError, some_of
 from normscope.families.generic.source import ArrayData, examples_of, with_held_out
 from normscope.families.generic.targets import Target
 from normscope.interface import Arrays
-
-log = logging.getLogger(__name__)
 
 _WANTED = "x_train and y_train, as from np.savez(path, x_train=..., y_train=...)"
 
@@ -48,6 +46,7 @@ def from_arrays(
 
 def read_arrays(path: Path, wanted: str) -> Arrays:
     """An .npy file gives one array, called `x`. Nothing is unpickled."""
+    accounting.use_files([path])
     try:
         loaded = np.load(path, allow_pickle=False)
         if isinstance(loaded, np.ndarray):
@@ -80,6 +79,5 @@ def _pairs(arrays: Mapping[str, object], origin: str) -> dict[str, tuple[str, st
     if missing:
         raise UserError(f"{origin} has no {missing[0]}, only: {some_of(arrays)}.")
     unused = [name for name in arrays if name not in names.values()]
-    if unused:
-        log.warning("These arrays in %s are not used: %s.", origin, some_of(unused))
+    accounting.leave_out("arrays", f"that {origin} holds besides each split's x and y", unused)
     return {split: (names[split, "x"], names[split, "y"]) for split in splits}

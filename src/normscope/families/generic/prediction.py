@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from normscope.data import accounting
 from normscope.data.folders import IMAGE_SUFFIXES
 from normscope.errors import UserError, some_of
 from normscope.families.columns.cells import Cells
@@ -170,4 +171,6 @@ def _inputs_in(path: Path) -> Array:
     names = [name for name in arrays if name in ("x", "x_test", "input")] or list(arrays)
     if len(names) != 1:
         raise UserError(f"{path} should hold one array, or x or x_test, but has {some_of(arrays)}.")
+    others = (f"{name} in {path}" for name in arrays if name != names[0])
+    accounting.leave_out("arrays", "besides the inputs", others)
     return arrays[names[0]]

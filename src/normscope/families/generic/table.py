@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from normscope.data import accounting
 from normscope.data.holdout import split_named
 from normscope.data.tables import MissingColumnError, column_name
 from normscope.errors import UserError, some_of
@@ -38,6 +39,7 @@ class TableData(ArrayData):
             self._cells = cells = Cells.read(Path(root), self._names)
         except MissingColumnError as error:
             raise UserError(f"{error} data.target names the column to predict.") from None
+        accounting.use("rows", len(cells.lines))
         self._categories = [cells.named("data.categories", name) for name in categories]
         targets, origin = self._targets(), f"{some_of(self._names)} in {root}"
         everything = Examples(np.arange(len(targets)), targets, cells.lines, origin)

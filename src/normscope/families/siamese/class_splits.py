@@ -1,12 +1,9 @@
 """Dividing a folder's classes, for tasks that are scored on classes unseen in training."""
 
-import logging
-
+from normscope.data import accounting
 from normscope.data.holdout import held_out
 from normscope.errors import UserError, some_of
 from normscope.families.siamese.folders import Classes, ClassFolders
-
-log = logging.getLogger(__name__)
 
 _FEWEST_FAMILIES = 10
 
@@ -52,11 +49,16 @@ def class_splits(
                 f"split, but {split} has {len(found)}. Add classes{fewer}, or set "
                 "data.validation_fraction=0."
             )
+    accounting.use("classes", sum(map(len, splits.values())))
+    if not with_test:
+        replaced = folders.classes("test")
+        files = [path for paths in replaced.values() for path in paths]
+        accounting.leave_out("classes", "whose test the official runs replace", replaced, files)
     return splits
 
 
 def _large_enough(classes: Classes, images: int) -> Classes:
     small = [name for name, paths in classes.items() if len(paths) < images]
-    if small:
-        log.warning("Left out, as classes of fewer than %d images: %s.", images, some_of(small))
+    files = [path for name in small for path in classes[name]]
+    accounting.leave_out("classes", f"with fewer than {images} images", small, files)
     return {name: paths for name, paths in classes.items() if len(paths) >= images}

@@ -1,17 +1,15 @@
 """A folder or zip with a subfolder of images per class."""
 
-import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from normscope.data import accounting
 from normscope.data.folders import as_folder, contents, entries, image_files, subfolders, walk
 from normscope.data.holdout import split_named
 from normscope.data.images import ImageStore
 from normscope.data.text import read_text
-from normscope.errors import UserError, some_of
-
-log = logging.getLogger(__name__)
+from normscope.errors import UserError
 
 # The evaluation alphabets contain the official runs' characters, so they are never trained on.
 _OMNIGLOT_SPLITS = {"images_background": "train", "images_evaluation": "test"}
@@ -48,9 +46,9 @@ class ClassFolders:
         if "train" not in splits:
             return cls({"train": folder}, needs_classes=needs_classes)
         runs = named.get("all_runs")
-        unused = [p.name for p in named.values() if p not in (runs, *splits.values())]
-        if unused:
-            log.warning("%s: not a split with classes, so left out: %s.", root, some_of(unused))
+        for path in (p for p in subfolders(folder) if p not in (runs, *splits.values())):
+            files = [file for file in walk(path) if not file.is_dir()]
+            accounting.leave_out("folders", "beside the splits", [path], files)
         return cls(splits, runs, needs_classes=needs_classes)
 
     def classes(self, split: str) -> Classes:
@@ -62,8 +60,10 @@ class ClassFolders:
                 top = as_folder(top)
             images = {folder: image_files(folder) for folder in walk(top) if folder.is_dir()}
             found = {f.relative_to(top).as_posix(): paths for f, paths in images.items() if paths}
+            loose, leaves = image_files(top), [f for f in images if not subfolders(f)]
+            empty = [f.relative_to(top).as_posix() for f in leaves if not images[f]]
+            accounting.leave_out("classes", "without an image that is read", empty)
             if not self.needs_classes:
-                loose = image_files(top)
                 found |= {".": loose} if loose else {}
                 if not found:
                     raise UserError(f"{top} should hold images, but has: {contents(top)}.")
@@ -72,6 +72,8 @@ class ClassFolders:
                     f"{self.splits[split]} should hold a subfolder of images for each of two or "
                     f"more classes, but has: {contents(top)}."
                 )
+            else:
+                accounting.leave_out("files", "outside the classes' folders", loose)
             self._read[split] = found
         return self._read[split]
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from normscope.data import accounting
 from normscope.data.holdout import held_out
 from normscope.errors import UserError, some_of
 from normscope.families.meta.episodes import EpisodeData
@@ -85,6 +86,7 @@ class ClassViews(Views):
         self.names = [f"{name}/{path.name}" for name, path, _ in found]
         numbers = {name: n for n, name in enumerate(dict.fromkeys(name for name, _, _ in found))}
         self.class_names, self._trained = list(numbers), len(folders.classes("train"))
+        accounting.use("classes", len(numbers))
         self.labels = np.array([numbers[name] for name, _, _ in found])
         splits = np.array([split for _, _, split in found], object)
         for split, fraction in (("test", test), ("validation", validation)):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from normscope.data import accounting
 from normscope.data.cache import digest
 from normscope.data.fingerprints import warn_of_shared_images
 from normscope.data.images import ImageStore, image_size_of
@@ -53,6 +54,9 @@ class PairData(DataSource):
             self._episodes["test"] = official
         scored = [path for split in self._episodes.values() for e in split for p in e for path in p]
         self._paths = list(dict.fromkeys([*(p for c in trained.values() for p in c), *scored]))
+        held_out = {path for split in classes.values() for c in split.values() for path in c}
+        undrawn = sorted(held_out.difference(scored))
+        accounting.leave_out("files", "of held-out classes that no episode drew", undrawn)
         self._images = ImageStore(self._paths, size, cached=cache)
         tested = [path for episode in self._episodes.get("test", ()) for p in episode for path in p]
         warn_of_shared_images((path for paths in trained.values() for path in paths), tested)

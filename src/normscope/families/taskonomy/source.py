@@ -2,15 +2,25 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
+from normscope.data import accounting
 from normscope.data.cache import digest
 from normscope.data.csv_output import csv_text
-from normscope.data.fingerprints import warn_of_shared_images
-from normscope.data.images import ImageStore, image_size_of
+from normscope.data.fingerprints import is_file, warn_of_shared_images
+from normscope.data.formats import IMAGE_SUFFIXES
+from normscope.data.images import (
+    OTHER_ASPECT,
+    ImageStore,
+    have_one_aspect,
+    image_size_of,
+    size_on_disk,
+)
+from normscope.data.memos import remembered
 from normscope.errors import UserError, some_of
 from normscope.families.taskonomy.geometry import Scale
 from normscope.families.taskonomy.inputs import Examples
@@ -60,6 +70,7 @@ class TaskData(DataSource):
         self._encoder_keys: list[str] = []
         self._encoded: dict[str, Callable[[Array], Array]] = {}
         self._examples = {s: task.sees.examples(views, rows) for s, rows in views.splits.items()}
+        self._remark_on_targets()
         only_scored = list(views.splits) == ["test"]
         needed = "test" if only_scored else train_split
         if needed not in self._examples or not len(self._examples[needed].anchors):
@@ -180,9 +191,36 @@ class TaskData(DataSource):
         views, files = self.views, self.views.files("rgb")
         self.skipped_files = list(dict.fromkeys(path for _, path in skipped))
         bad = [row for row, _ in skipped]
+        if bad:
+            own = (views.files(domain)[row] for domain in ("rgb", *views.digests) for row in bad)
+            names = (views.names[row] for row in bad)
+            accounting.leave_out(
+                "views", "with a missing or damaged file", names, filter(is_file, own)
+            )
+        accounting.use("views", len(files) - len(set(bad)))
         views.splits = {name: rows[~np.isin(rows, bad)] for name, rows in views.splits.items()}
         train, test = ([files[row] for row in views.splits.get(s, ())] for s in ("train", "test"))
         warn_of_shared_images(train, test)
+
+    def _remark_on_targets(self) -> None:
+        views = self.views
+        for split, examples in self._examples.items():
+            idle = np.setdiff1d(views.splits[split], examples.anchors).tolist()
+            text = f"that start no example, since the task needs {self.task.sees.needs}"
+            accounting.remark("views", text, (views.names[row] for row in idle))
+        for domain, content in views.digests.items():
+            key = digest(self._images.fingerprint, content)
+            rows = remembered("aspects", key, partial(self._of_another_aspect, domain))
+            accounting.remark("targets", OTHER_ASPECT, (views.files(domain)[row] for row in rows))
+
+    def _of_another_aspect(self, domain: str) -> list[int]:
+        images, targets = self.views.files("rgb"), self.views.files(domain)
+        return [
+            row
+            for row in np.concatenate(list(self.views.splits.values())).tolist()
+            if targets[row].suffix.lower() in IMAGE_SUFFIXES
+            and not have_one_aspect(size_on_disk(images[row]), size_on_disk(targets[row]))
+        ]
 
     def _request(self, examples: Examples, indices: Array, seeds: Array) -> TargetRequest:
         pairs = zip(examples.anchors[indices].tolist(), seeds.tolist(), strict=True)

@@ -15,7 +15,7 @@ from normscope.families.taskonomy.geometry import Cameras, Scale
 from normscope.families.taskonomy.views import Encoding, Views
 from normscope.interface import Array, Arrays
 
-_READING_VERSION = 2  # Part of the cache keys: raise it when a reader changes its result.
+_READING_VERSION = 3  # Part of the cache keys: raise it when a reader changes its result.
 _SEGMENT_PIXELS, _EMBEDDING_DIM = 300, 64
 _COLOUR_SHRINKAGE = 4
 _HOME_PLACES = (

@@ -12,6 +12,7 @@ from typing import IO
 
 import numpy as np
 
+from normscope.data import accounting
 from normscope.data.archives import require_within_limits
 from normscope.data.cache import CachedRows, Chunk
 from normscope.data.fingerprints import content_digest
@@ -32,10 +33,15 @@ class BottomUpFeatures:
         self.fingerprint = content_digest(paths)
         self.rows = CachedRows("regions", self.fingerprint, lambda: _convert(paths))
         self.spans: dict[str, tuple[int, int]] = {}  # By image id: first row, number of rows.
-        start = 0
+        start, repeated = 0, []
         for image_id, count in self.rows.notes:
+            if image_id in self.spans:
+                repeated.append(image_id)
             self.spans[image_id] = (start, count)
             start += count
+        accounting.remark(
+            "images", "with several lines of features, the last of which counts", repeated
+        )
 
 
 def find_feature_files(place: Path) -> list[Path]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from normscope.data import accounting
 from normscope.data.files_as_rows import bad_files
 from normscope.data.folders import finder
 from normscope.data.pictures import captioned, enlarged
@@ -16,6 +17,7 @@ from normscope.errors import UserError
 from normscope.families.columns.cells import Cells
 from normscope.families.columns.encoding import ColumnEncoder
 from normscope.families.vqa.answer_words import AnswerWords
+from normscope.families.vqa.datasets.table import OTHER_NAMES
 from normscope.families.vqa.graph_tokenizer import graph_tokenizer
 from normscope.families.vqa.pictures import attention_panels
 from normscope.families.vqa.visuals import GREY
@@ -36,7 +38,7 @@ from normscope.serving.predictor import (
     ranked_fields,
 )
 
-_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json")
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".parquet")
 _ATTENTION = ("attention", "word_attention", "word_attention_on_question")
 _SHOWN_ANSWERS, _SHOWN_HEIGHT = 3, 192
 
@@ -97,6 +99,7 @@ class VqaPredictor(Predictor):
             bad = set(bad_files(paths, self._features, "files", skip_bad=skip_bad, option=option))
         asked += [(Photo(path, path.stem), question) for path, question in listed]
         columns = self._columns_of([table for table in tables if isinstance(table, Path)])
+        self._account_for(asked, bad)
         return [
             Example(
                 p.name,
@@ -149,10 +152,24 @@ class VqaPredictor(Predictor):
         )
         return {".attention.png": png_bytes(captioned(panels, [*lines, question, verdict]))}
 
+    def _account_for(self, asked: list[tuple[Photo, str]], bad: set[Path]) -> None:
+        lost, cut = [], []
+        for number, (photo, question) in enumerate(asked, start=1):
+            name = f"number {number}, {question!r} on {photo.label}"
+            if isinstance(photo.source, Path) and photo.source in bad:
+                lost.append(name)
+            elif len(self.vocabulary.split(question)) > self.length:
+                cut.append(name)
+        accounting.use("questions", len(asked) - len(lost))
+        accounting.leave_out("questions", "on a missing or damaged image", lost)
+        accounting.remark("questions", f"cut to the run's length of {self.length}", cut)
+
     def _columns_of(self, tables: list[Path]) -> Arrays:
         if self.columns is None or not tables:
             return {}
-        return self.columns.of_tables([Cells.read(t, ("image", "question")) for t in tables])
+        return self.columns.of_tables(
+            [Cells.read(t, ("image", "question"), OTHER_NAMES) for t in tables]
+        )
 
     def _load(self, photo: Photo, question: str, columns: Arrays, row: int) -> Arrays:
         ids = self.vocabulary.word_ids(question, self.length)
@@ -206,5 +223,5 @@ def _is_table(source: Path | Array) -> bool:
 
 
 def _rows_of(table: Path) -> list[tuple[Path, str]]:
-    find, rows = finder(table.parent), read_table(table, ("image", "question"))
+    find, rows = finder(table.parent), read_table(table, ("image", "question"), (), OTHER_NAMES)
     return [(find(row.cells["image"]), row.cells["question"]) for row in rows]

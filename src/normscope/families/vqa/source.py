@@ -2,14 +2,16 @@
 
 import hashlib
 import logging
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
+from normscope.data import accounting
 from normscope.data.cache import digest
 from normscope.data.fingerprints import warn_of_shared_images
 from normscope.data.holdout import held_out
@@ -38,6 +40,7 @@ class VqaData(DataSource):
 
     `images` finds an image's file from its name, or is a set of precomputed region features.
     `cells` are the table that `columns` chooses from. `separator` is between an answer's words.
+    `always_trained` questions join `train` after the carving.
     """
 
     def __init__(
@@ -61,6 +64,7 @@ class VqaData(DataSource):
         cells: Cells | None = None,
         columns: Mapping[str, Any] | None = None,
         tokenizer: str | None = None,
+        always_trained: Sequence[Question] = (),
     ) -> None:
         if tokenizer and max_words:
             raise UserError(
@@ -68,6 +72,8 @@ class VqaData(DataSource):
                 "Set data.max_words=null."
             )
         self.questions = _complete_splits(given, test_fraction, validation_fraction, validation_by)
+        if always_trained:
+            self.questions["train"] = [*self.questions.get("train", ()), *always_trained]
         names = sorted({q.image for split in self.questions.values() for q in split})
         self._rows = {name: row for row, name in enumerate(names)}
         self._visuals: Photos | Regions
@@ -142,6 +148,19 @@ class VqaData(DataSource):
             self.vocabulary = read_word_pieces(self._tokenizer, self.vocabulary.answers)
         self._make_splits()
 
+    def add_to_account(self) -> None:
+        asked = [q for questions in self.questions.values() for q in questions]
+        accounting.use("questions", len(asked))
+        vocabulary, most = self.vocabulary, self._max_question_length
+        long = {text for text in {q.text for q in asked} if len(vocabulary.split(text)) > most}
+        cut = [q for q in asked if q.text in long]
+        accounting.remark("questions", f"cut to data.max_question_length={most}", _named(cut))
+        if not self._answer_words:
+            is_known, training = cache(vocabulary.answer_id), self.questions.get("train", ())
+            idle = [q for q in training if not any(map(is_known, q.answers))]
+            text = "in training with no answer that the model can give"
+            accounting.remark("questions", text, _named(idle))
+
     def precompute(self, encoder: FrozenEncoder) -> None:
         if isinstance(self._visuals, Photos):
             self._visuals.precompute(encoder)
@@ -192,6 +211,9 @@ class VqaData(DataSource):
 
     def _leave_out(self, skipped: Mapping[int, Path]) -> None:
         self.skipped_files = list(skipped.values())
+        asked = (q for questions in self.questions.values() for q in questions)
+        lost = [q for q in asked if self._rows[q.image] in skipped]
+        accounting.leave_out("questions", "on a missing or damaged image", _named(lost))
         kept = {
             name: [q for q in questions if self._rows[q.image] not in skipped]
             for name, questions in self.questions.items()
@@ -235,6 +257,12 @@ class VqaData(DataSource):
             )
             for name, questions in self.questions.items()
         }
+
+
+def _named(questions: Sequence[Question]) -> list[str]:
+    """A question that stands in the data twice counts twice."""
+    counts = Counter(f"{q.text!r} on {q.image}" for q in questions)
+    return [f"{name} ({n + 1})" if n else name for name in counts for n in range(counts[name])]
 
 
 def _complete_splits(

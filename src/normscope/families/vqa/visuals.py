@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from normscope.data import accounting
 from normscope.data.images import ImageStore, augment, image_size_of
 from normscope.errors import UserError, some_of
 from normscope.families.vqa.bottom_up import BottomUpFeatures
@@ -67,6 +68,8 @@ class Regions:
                 f"{some_of(map(str, features.paths))} has no features for {len(missing)} of the "
                 f"{len(names)} images that the questions ask about: {some_of(missing)}."
             )
+        unasked = sorted(features.spans.keys() - set(names))
+        accounting.leave_out("images", "with features but no question", unasked)
         self._features, self._blank = features, blank
         self._spans = np.array([features.spans[name] for name in names])
         self._most_regions = int(self._spans[:, 1].max())

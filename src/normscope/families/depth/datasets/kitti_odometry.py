@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from normscope.data import accounting
 from normscope.data.folders import contents, image_files, subfolders
 from normscope.errors import UserError, some_of
 from normscope.families.depth.clips import Clip, Frame, clip_of, divided
@@ -31,6 +32,7 @@ def load(
     home = Path(root) / "dataset" if (Path(root) / "dataset").is_dir() else Path(root)
     if not (home / "sequences").is_dir():
         raise UserError(f"data.root ({root}) should hold sequences/, but has: {contents(home)}.")
+    accounting.look_through(home)
     folders = {int(f.name): f for f in subfolders(home / "sequences") if f.name.isdigit()}
     training = [n for n in train_sequences if n in folders and n not in test_sequences]
     testing = [n for n in test_sequences if n in folders]
@@ -39,6 +41,8 @@ def load(
             f"data.train_sequences and data.test_sequences name none of those in {home}: "
             f"{some_of(map(str, folders))}."
         )
+    unnamed = (folder for n, folder in folders.items() if n not in training + testing)
+    accounting.leave_out("sequences", "in neither data.train_sequences nor test_sequences", unnamed)
     absent = sorted({*train_sequences, *test_sequences} - folders.keys())
     if absent:
         log.warning("%s lacks the sequences %s.", home, some_of(map(str, absent), 12))

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from normscope.data import accounting
 from normscope.data.folders import contents, image_files
 from normscope.errors import UserError
 from normscope.families.depth.clips import Clip, Frame, Splits, clip_of, divided
@@ -52,7 +53,7 @@ _EIGEN_TEST_DRIVES = {
     for number in numbers
 }
 _LISTED = re.compile(
-    r"(\d{4}_\d\d_\d\d_drive_\d{4}_sync)(?:[/\\]image_02[/\\]data[/\\]|[\s,;\"]+)(\d+)\b(?![.,]\d+[eE])"
+    r"(\d{4}_\d\d_\d\d_drive_\d{4}_sync)(?:[/\\]image_02[/\\]data[/\\]|[\s,;\"]+)(\d{1,18})\b(?![.,]\d+[eE])"
 )
 _HELD_OUT_EVERY, _FIRST_HELD_OUT = 40, 25  # Frames, under holdout=scans.
 _SECONDS_PER_FRAME = 0.1
@@ -68,6 +69,7 @@ def load(
     **options: Any,
 ) -> ClipData:
     drives = _drives(Path(root))
+    accounting.look_through(Path(root))
     listed = read_frame_list(Path(test_files)) if test_files else {}
     static = read_frame_list(Path(static_frames)) if static_frames else {}
     stereo = options["task"] == "posed_pairs"
@@ -82,6 +84,8 @@ def load(
     for name in (name for name in drives if name not in tested):
         for clip in _cameras(drives[name]):
             frames = [f for f in clip.frames if f.number not in static.get(name, ())]
+            still = [f.path for f in clip.frames if f.number in static.get(name, ())]
+            accounting.leave_out("frames", "that data.static_frames lists", still, still)
             if frames:
                 training.append(clip.only(frames))
     if holdout == "scans":

@@ -10,6 +10,7 @@ from normscope.data.text import read_text
 from normscope.errors import UserError, some_of
 from normscope.interface import Array
 
+_LARGEST = 9e18  # Time stamps in nanoseconds are below it.
 _SEPARATORS = re.compile(r"[\s,;]+")
 
 
@@ -35,6 +36,8 @@ def numbers_in(text: str, counts: Sequence[int], where: str) -> Array:
         raise UserError(f"{wanted}, but has decimal commas. Write decimals with a point.")
     if len(values) not in counts or not np.isfinite(values).all():
         raise UserError(f"{wanted}, but has {np.isfinite(values).sum()}.")
+    if (np.abs(values) > _LARGEST).any():
+        raise UserError(f"{wanted}, but one is {np.abs(values).max():g}, which is far too large.")
     return values
 
 

@@ -1,56 +1,85 @@
 """The user's own footage: a video, a folder of frames, or a folder of either."""
 
-import logging
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from normscope.data import accounting
 from normscope.data.fingerprints import content_digest
 from normscope.data.folders import image_files
 from normscope.data.images import first_size, image_size_of
 from normscope.errors import UserError
-from normscope.families.depth.clips import Clip, divided
-from normscope.families.depth.footage import footage_in, numbered_frames, video_frames
+from normscope.families.depth.clips import Clip, divided, remark_on_gaps
+from normscope.families.depth.datasets.camera_files import Intrinsics, matrix_for
+from normscope.families.depth.footage import footage_in, leave_out_maps, maps_among, numbered_frames
 from normscope.families.depth.geometry import intrinsics as cameras
 from normscope.families.depth.source import ClipData
-
-log = logging.getLogger(__name__)
+from normscope.families.depth.video_files import usable_video
 
 
 def load(
     *,
     root: str,
-    intrinsics: Sequence[float],
+    intrinsics: Intrinsics,
     field_of_view: float | None,
     validation_fraction: float,
     test_fraction: float,
+    plain_reading: bool = False,
     **options: Any,
 ) -> ClipData:
+    """With `plain_reading`, every folder is a clip, and every clip has one rate."""
     if bool(intrinsics) == bool(field_of_view):
         raise UserError(
-            "Set either data.intrinsics=[fx,fy,cx,cy], in pixels of the frames, or "
-            "data.field_of_view, in degrees across their width."
+            "Set either data.intrinsics=[fx,fy,cx,cy], in pixels of the frames, or to a camera "
+            "file; or data.field_of_view, in degrees across their width."
         )
-    clips, footage = [], footage_in(Path(root))
-    digests = [content_digest([path] if path.is_file() else image_files(path)) for path in footage]
-    for path, content in zip(footage, digests, strict=True):
-        first = footage[digests.index(content)]
-        if first != path:
-            log.warning("%s is a copy of %s, so it is left out.", path, first.name)
-            continue
+    clips, skipped = [], []
+    for path in _distinct(_footage(Path(root), plain_reading)):
         if path.is_dir():
-            frames = numbered_frames(image_files(path))
+            frames = numbered_frames(image_files(path), one_rate=plain_reading)
             filmed = shown = stored = first_size([frame.path for frame in frames])
         else:
             stored = image_size_of(options["image_size"])
-            frames, filmed, shown = video_frames(path, stored)
-        if field_of_view:
-            matrix = cameras.resized(
-                cameras.from_field_of_view(field_of_view, shown), shown, stored
+            video = usable_video(
+                path,
+                stored,
+                skip_bad=options.get("skip_bad_images", False),
+                option="data.skip_bad_images=true",
+                one_rate=plain_reading,
             )
+            if video is None:
+                skipped.append(path)
+                continue
+            frames, filmed, shown = video
+        if field_of_view:
+            matrix = cameras.from_field_of_view(field_of_view, shown)
+            matrix = cameras.resized(matrix, shown, stored)
         else:
-            matrix = cameras.given_matrix(intrinsics)
-            cameras.require_pixels(matrix, filmed, f"For {path}, data.intrinsics")
+            matrix = matrix_for(intrinsics, filmed, f"data.intrinsics, for {path},")
             matrix = cameras.resized(matrix, filmed, stored)
+        remark_on_gaps(path.name, frames)
         clips.append(Clip(path.name, frames, stored, matrix))
-    return ClipData(divided(clips, validation_fraction, test_fraction), **options)
+    if not clips:
+        raise UserError(f"data.root ({root}) holds no video that can be read.")
+    data = ClipData(divided(clips, validation_fraction, test_fraction), **options)
+    data.skipped_files = [*data.skipped_files, *skipped]
+    return data
+
+
+def _footage(root: Path, keeps_maps: bool) -> list[Path]:
+    footage = footage_in(root)
+    maps = maps_among(footage)
+    if keeps_maps:
+        accounting.remark("clips", "that may hold depth maps or masks", maps)
+        return footage
+    leave_out_maps(maps)
+    return [path for path in footage if path not in maps]
+
+
+def _distinct(footage: list[Path]) -> list[Path]:
+    firsts: dict[str, Path] = {}
+    for path in footage:
+        files = [path] if path.is_file() else image_files(path)
+        first = firsts.setdefault(content_digest(files), path)
+        if first != path:
+            accounting.leave_out("clips", f"with the same content as {first.name}", [path], files)
+    return list(firsts.values())

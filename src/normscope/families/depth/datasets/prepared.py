@@ -4,13 +4,14 @@ import os
 from pathlib import Path
 from typing import Any
 
+from normscope.data import accounting
 from normscope.data.files_as_rows import bad_files
 from normscope.data.folders import contents, finder
 from normscope.data.images import size_on_disk
 from normscope.errors import UserError
 from normscope.families.depth.clips import Clip, Frame, divided
 from normscope.families.depth.datasets.numbers import content_lines, numbers_in, words_of
-from normscope.families.depth.geometry.intrinsics import require_pixels
+from normscope.families.depth.geometry.intrinsics import is_centred, require_pixels
 from normscope.families.depth.source import ClipData
 
 
@@ -28,6 +29,7 @@ def load(
     paths = sorted({snippet for path in lists for snippet in read_list(path)})
     if not paths:
         raise UserError(f"{lists[0]} is empty, but should list a folder and a snippet per line.")
+    accounting.look_through(Path(root))
     skip_bad = options.get("skip_bad_images", False)
     bad = set(bad_files(paths, size_on_disk, "snippets", skip_bad=skip_bad))
     clips = [_clip(path, options["snippet_length"]) for path in paths if path not in bad]
@@ -63,6 +65,14 @@ def _clip(path: Path, length: int) -> Clip:
     if width % length:
         raise UserError(
             f"{path} is {width} wide, which is not data.snippet_length={length} frames."
+        )
+    fitting = [
+        n for n in (3, 5, 7, 9) if not width % n and is_centred(matrix, (height, width // n))
+    ]
+    if fitting and length not in fitting:
+        raise UserError(
+            f"With data.snippet_length={length}, {camera} has cx={matrix[0, 2]:g}, far from the "
+            f"middle of a frame. That fits data.snippet_length={fitting[0]}."
         )
     require_pixels(
         matrix, (height, width // length), f"With data.snippet_length={length}, {camera}"

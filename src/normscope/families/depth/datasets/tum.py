@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from normscope.data import accounting
 from normscope.data.files_as_rows import bad_files
 from normscope.data.folders import contents, finder
-from normscope.data.images import open_image
+from normscope.data.images import OTHER_ASPECT, first_size, have_one_aspect, open_image
 from normscope.data.text import read_text
 from normscope.errors import UserError
 from normscope.families.depth.clips import Clip, Frame, clip_of, divided, numbered
+from normscope.families.depth.datasets.camera_files import Intrinsics, matrix_for
 from normscope.families.depth.datasets.numbers import content_lines, numbers_in, read_rows
-from normscope.families.depth.geometry.intrinsics import camera_matrix, given_matrix
+from normscope.families.depth.geometry.intrinsics import camera_matrix
 from normscope.families.depth.geometry.trajectories import associate, from_tum_rows
 from normscope.families.depth.source import ClipData
 from normscope.interface import Array
@@ -34,7 +36,7 @@ _TOLERANCE, UNITS_PER_METRE = 0.02, 5000
 def load(
     *,
     root: str,
-    intrinsics: Sequence[float],
+    intrinsics: Intrinsics,
     validation_fraction: float,
     test_fraction: float,
     **options: Any,
@@ -42,6 +44,7 @@ def load(
     lists = sorted(Path(root).glob("rgb.txt")) or sorted(Path(root).glob("*/rgb.txt"))
     if not lists:
         raise UserError(f"data.root ({root}) should hold rgb.txt, but has: {contents(Path(root))}.")
+    accounting.look_through(Path(root))
     depth_lists = filter(Path.is_file, (path.with_name("depth.txt") for path in lists))
     depths = [file for path in depth_lists for file in read_stream(path)[1]]
     skip_bad = options.get("skip_bad_images", False)
@@ -52,9 +55,7 @@ def load(
     return data
 
 
-def read_sequence(
-    folder: Path, intrinsics: Sequence[float] = (), bad: Container[Path] = ()
-) -> Clip:
+def read_sequence(folder: Path, intrinsics: Intrinsics = (), bad: Container[Path] = ()) -> Clip:
     times, paths = read_stream(folder / "rgb.txt")
     depths: dict[int, Path] = {}
     poses: dict[int, Array] = {}
@@ -62,22 +63,22 @@ def read_sequence(
         depth_times, files = read_stream(folder / "depth.txt")
         matches = associate(times, depth_times, _TOLERANCE)
         depths = {a: files[b] for a, b in matches if files[b] not in bad}
+        unmatched = sorted(set(files).difference(depths.values()))
+        accounting.leave_out("files", f"of depth, over {_TOLERANCE} s from any frame", unmatched)
     path = folder / "groundtruth.txt"
     if path.is_file():
-        rows = read_rows(path, 8)
-        wrong = np.flatnonzero(np.abs(np.linalg.norm(rows[:, 4:], axis=-1) - 1) > 0.01)
-        if len(wrong):
-            raise UserError(
-                f"{path}: the pose at {rows[wrong[0], 0]} should end in a unit quaternion."
-            )
-        tracked = from_tum_rows(rows)
-        poses = {a: tracked[b] for a, b in associate(times, rows[:, 0], _TOLERANCE)}
+        pose_times, tracked = read_poses(path)
+        poses = {a: tracked[b] for a, b in associate(times, pose_times, _TOLERANCE)}
+        unposed = (file for n, file in enumerate(paths) if n not in poses)
+        accounting.remark("frames", f"over {_TOLERANCE} s from any true pose", unposed)
+    _remark_on_another_aspect(paths, depths)
     frames = [
         Frame(paths[n], number, times[n], poses.get(n), depths.get(n))
         for n, number in enumerate(numbered(times.tolist()))
     ]
     if intrinsics:
-        return clip_of(folder.name, frames, given_matrix(intrinsics), "data.intrinsics", read_depth)
+        matrix = matrix_for(intrinsics, first_size(paths), "data.intrinsics")
+        return clip_of(folder.name, frames, matrix, "data.intrinsics", read_depth)
     # The lists' comments name the recording, and so the camera.
     named = re.search(r"freiburg[123]", folder.name + read_text(folder / "rgb.txt")[:500])
     if not named:
@@ -86,6 +87,22 @@ def read_sequence(
         )
     matrix = camera_matrix(*(_CAMERAS[named[0]] if named else _GENERIC_CAMERA))
     return clip_of(folder.name, frames, matrix, "TUM's camera (see data.intrinsics)", read_depth)
+
+
+def _remark_on_another_aspect(frames: Sequence[Path], depths: dict[int, Path]) -> None:
+    if depths:
+        files = list(depths.values())
+        if not have_one_aspect(first_size(frames), first_size(files)):
+            accounting.remark("targets", OTHER_ASPECT, files)
+
+
+def read_poses(path: Path) -> tuple[Array, Array]:
+    """Times, and the camera-to-world matrix at each."""
+    rows = read_rows(path, 8)
+    wrong = np.flatnonzero(np.abs(np.linalg.norm(rows[:, 4:], axis=-1) - 1) > 0.01)
+    if len(wrong):
+        raise UserError(f"{path}: the pose at {rows[wrong[0], 0]} should end in a unit quaternion.")
+    return rows[:, 0], from_tum_rows(rows)
 
 
 def read_stream(path: Path) -> tuple[Array, list[Path]]:

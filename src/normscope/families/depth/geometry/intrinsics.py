@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from normscope.data import accounting
 from normscope.data.resizing import resize_area
 from normscope.errors import UserError
 from normscope.interface import Array
@@ -31,16 +32,33 @@ def from_field_of_view(degrees: float, size: Size) -> Array:
 
 
 def require_pixels(matrix: Array, size: Size, origin: str) -> None:
-    """Refuses what cannot be in pixels of frames of `size`: other units, or another resolution."""
+    """Refuses what cannot be in pixels of frames of `size`, and remarks on what is unusual.
+
+    A principal point far from the centre is right for cropped or rectified frames, and wrong
+    if the values are for another resolution. The numbers alone do not tell which.
+    """
     (fx, _, cx), (_, fy, cy) = matrix[:2]
     height, width = size
-    sane_lens = 0.08 * width < fx < 12 * width and 0.2 < fy / fx < 5
-    if not (sane_lens and 0.39 < cx / width < 0.61 and 0.2 < cy / height < 0.8):
+    given = f"{origin} gives fx={fx:g}, fy={fy:g}, cx={cx:g}, cy={cy:g}"
+    is_a_lens = fx > 0.08 * width and 0.2 < fy / fx < 5
+    is_near = abs(cx / width - 0.5) < 1 and abs(cy / height - 0.5) < 1
+    if not (is_a_lens and is_near) or (0 <= cx <= 1 and 0 <= cy <= 1):
         raise UserError(
-            f"{origin} gives fx={fx:g}, fy={fy:g}, cx={cx:g}, cy={cy:g}, but these should be in "
-            f"pixels of the {width}x{height} frames, with (cx, cy) near ({width / 2:g}, "
-            f"{height / 2:g}). Are they fractions, millimetres, or for another resolution?"
+            f"{given}, but these should be in pixels of the {width}x{height} frames, with (cx, cy) "
+            f"near ({width / 2:g}, {height / 2:g}). Are they fractions, millimetres, or for "
+            "another resolution?"
         )
+    if not (fx < 12 * width and is_centred(matrix, size)):
+        accounting.remark(
+            "cameras",
+            "with an unusual principal point or focal length (right for cropped or rectified "
+            "frames, wrong if they are for another resolution)",
+            [f"where {given} for {width}x{height} frames"],
+        )
+
+
+def is_centred(matrix: Array, size: Size) -> bool:
+    return bool(0.39 < matrix[0, 2] / size[1] < 0.61 and 0.2 < matrix[1, 2] / size[0] < 0.8)
 
 
 def resized(matrix: Array, old: Size, new: Size) -> Array:

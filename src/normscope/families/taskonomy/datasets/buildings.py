@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from normscope.data import accounting
 from normscope.data.fingerprints import content_digest
 from normscope.data.folders import contents, entries, subfolders
 from normscope.data.holdout import split_by_group
@@ -56,6 +57,7 @@ def load(
     folder = Path(root)
     if not folder.is_dir():
         raise UserError(f"data.root is the file {root}, but should be Taskonomy's folder.")
+    accounting.look_through(folder)
     assigned = _read_splits(folder, split_file)
     views = Buildings(
         folder, assigned, (validation_fraction, test_fraction), cache=options["cache"]
@@ -115,6 +117,9 @@ class Buildings(Views):
                     f"data.task needs {domain} files, as in {folder}, and {len(missing)} of "
                     f"{len(found)} views have none: {some_of(self.names[i] for i in missing)}."
                 )
+            if domain in _MAY_BE_MISSING:
+                unlabelled = (self.names[index] for index in missing)
+                accounting.remark("views", f"without a {domain} file, and so a weight", unlabelled)
             self._found[domain] = [
                 path or self._folder(building, domain) / f"point_{point}_view_{view}"
                 for path, (building, point, view) in zip(found, self._keys, strict=True)
@@ -156,8 +161,7 @@ class Buildings(Views):
                 f"The split file lists {some_of(assigned)}, but data.root has {some_of(found)}."
             )
         unlisted = [building for building in found if building not in assigned]
-        if unlisted:
-            log.info("Not in the split file, so left out: %s.", some_of(unlisted))
+        accounting.leave_out("buildings", "that the split file gives no split", unlisted)
         return [building for building in found if building in assigned]
 
     def _folder(self, building: str, domain: str) -> Path:
@@ -210,7 +214,7 @@ def _read_point_info(path: Path) -> tuple[Array, Array, Array, list[int]]:
         if pose.shape != (2, 3) or not np.isfinite(pose).all():
             raise ValueError("not three finite numbers each")
         return pose[0], pose[1], bounds.reshape(3, 2), others
-    except (KeyError, TypeError, ValueError) as error:
+    except (KeyError, TypeError, ValueError, OverflowError) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise UserError(
             f"{path} should be an object with camera_location and camera_rotation_final: {reason}."

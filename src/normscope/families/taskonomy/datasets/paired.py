@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from normscope.data import accounting
 from normscope.data.folders import as_folder, contents, image_files, subfolders
 from normscope.data.holdout import split_by_group, split_named
 from normscope.data.text import read_text
@@ -88,6 +89,11 @@ class PairedFolders(Views):
         if "train" not in assigned.values():
             assigned = dict.fromkeys(self._images, "train") | assigned
         self.names = [name for name in self._images if name in assigned]
+        unlisted = [name for name in self._images if name not in assigned]
+        both = (found.get(name) for name in unlisted for found in (self._images, self._targets))
+        accounting.leave_out("views", "that no split's list names", unlisted, filter(None, both))
+        spare = [path for name, path in self._targets.items() if name not in self._images]
+        accounting.leave_out("files", "of targets without an image", spare)
         missing = [name for name in self.names if name not in self._targets]
         if missing and (not self.skips_bad_files or missing == self.names):
             raise UserError(

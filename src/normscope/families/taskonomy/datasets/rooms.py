@@ -6,8 +6,9 @@ Each room is a building. A domain is rendered when a task first needs it.
 import json
 import logging
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from PIL import Image
@@ -36,29 +37,38 @@ log = logging.getLogger(__name__)
 
 _POINTS, _VIEWS = 3, 4  # Per room, and per point.
 
+Axes = Literal["taskonomy", "y_up"]
 
-def load(*, task: str, rooms: int, rooms_seed: int, **options: Any) -> TaskData:
+
+def load(
+    *, task: str, rooms: int, rooms_seed: int, normal_axes: Axes = "taskonomy", **options: Any
+) -> TaskData:
     side = max(image_size_of(options["image_size"]))
-    views = Rooms(rooms, rooms_seed, side, cache=options["cache"])
+    views = Rooms(rooms, rooms_seed, side, cache=options["cache"], normal_axes=normal_axes)
     data = TaskData(views, task, ROOM_TASKS[task], **options)
     data.is_generated = True
     return data
 
 
 class Rooms(Buildings):
-    def __init__(self, rooms: int, seed: int, side: int, *, cache: bool) -> None:
+    def __init__(
+        self, rooms: int, seed: int, side: int, *, cache: bool, normal_axes: Axes = "taskonomy"
+    ) -> None:
         self._seed, self._side = seed, side
+        self._normals = "normal_y_down" if normal_axes == "taskonomy" else "normal"
         self._place = Path("rooms", digest(scene.VERSION, rooms, seed, side))
         self._rooms = {
             f"{split}_{number}": (split, number)
             for split, count in room_counts(rooms).items()
             for number in range(count)
         }
+        self._rendered: set[str] = set()
         self._render("rgb")
         assigned = {name: split for name, (split, _) in self._rooms.items()}
         super().__init__(cache_dir() / self._place, assigned, cache=cache)
 
     def files(self, domain: str) -> list[Path]:
+        domain = self._normals if domain == "normal" else domain
         self._render(domain)
         return super().files(domain)
 
@@ -69,7 +79,9 @@ class Rooms(Buildings):
                 generator = room_generator(self._seed, split, number)
                 _write_room(folder / "taskonomy" / name, domain, generator, self._side)
 
-        cached_folder(self._place / domain, fill)
+        if domain not in self._rendered:
+            cached_folder(self._place / domain, fill)
+            self._rendered.add(domain)
 
 
 def _write_room(folder: Path, domain: str, generator: np.random.Generator, side: int) -> None:
@@ -125,8 +137,10 @@ def _distance(hits: Hits) -> Array:
     return hits.depth * np.linalg.norm(hits.rays, axis=0)
 
 
-def _normals(room: Room, camera: Camera, hits: Hits) -> Array:
-    return _integers(127.5 * (np.moveaxis(hits.normals, 0, -1) @ camera.rotation + 1), np.uint8)
+def _normals(signs: Sequence[int], room: Room, camera: Camera, hits: Hits) -> Array:
+    """`signs` turn the camera's own axes, which are x right, y up and z towards the viewer."""
+    seen = np.moveaxis(hits.normals, 0, -1) @ camera.rotation
+    return _integers(127.5 * (seen * signs + 1), np.uint8)
 
 
 def _reshading(room: Room, camera: Camera, hits: Hits) -> Array:
@@ -156,7 +170,8 @@ def _semantic(room: Room, camera: Camera, hits: Hits) -> Array:
 _FROM_HITS: dict[str, Callable[[Room, Camera, Hits], Array]] = {
     "depth_zbuffer": lambda room, camera, hits: _integers(512 * hits.depth, np.uint16),
     "depth_euclidean": lambda room, camera, hits: _integers(512 * _distance(hits), np.uint16),
-    "normal": _normals,
+    "normal": partial(_normals, (1, 1, 1)),
+    "normal_y_down": partial(_normals, (1, -1, -1)),
     "reshading": _reshading,
     "edge_occlusion": _occlusion_edges,
     "segment_unsup2d": _materials,

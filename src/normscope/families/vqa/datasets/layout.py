@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from normscope.data import accounting
 from normscope.data.folders import image_files
 from normscope.errors import UserError, some_of
 
@@ -24,6 +25,7 @@ def find(root: Path, *patterns: str) -> list[Path]:
 def require(root: Path, *patterns: str) -> Path:
     found = find(root, *patterns)
     if found:
+        accounting.look_through(root)
         return found[0]
     if not root.is_dir():
         raise UserError(

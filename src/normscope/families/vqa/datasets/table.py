@@ -6,6 +6,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+from normscope.data import accounting
 from normscope.data.folders import finder
 from normscope.data.tables import Row, read_table
 from normscope.errors import UserError
@@ -13,6 +14,16 @@ from normscope.families.columns.cells import Cells
 from normscope.families.vqa.questions import Question
 from normscope.families.vqa.source import VqaData
 
+_COLUMNS = ("image", "question", "answer")
+# As in Hugging Face's image folders, SLAKE, VQA-RAD, PMC-VQA and others. The first found counts.
+OTHER_NAMES = {
+    "image": (
+        *("file_name", "image_path", "img_path", "image_file_name", "image_file", "image_name"),
+        *("img_name", "figure_path", "filename", "img", "file", "path", "image_id", "img_id"),
+    ),
+    "question": ("question_text", "query", "sent"),
+    "answer": ("multiple_choice_answer", "answer_text", "gt_answer", "answers", "label"),
+}
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("validation", "val", "valid", "dev"), "validation"),
@@ -25,14 +36,20 @@ def load(root: str, *, test_fraction: float, **options: Any) -> VqaData:
     if path.is_dir():
         raise UserError(f"data.root is the folder {path}, but should be the table file itself.")
     questions = read_questions(path)
-    cells = Cells.read(path, ("image", "question", "answer")) if options.get("columns") else None
-    return VqaData(
-        questions, finder(path.parent), test_fraction=test_fraction, cells=cells, **options
-    )
+    cells = Cells.read(path, _COLUMNS, OTHER_NAMES) if options.get("columns") else None
+    find = finder(path.parent)
+
+    def find_image(name: str) -> Path:
+        image = find(name)
+        if os.path.isdir(image.parent):  # noqa: PTH112 - Path.is_dir raises on a very long name.
+            accounting.look_through(image.parent, is_owned=False)
+        return image
+
+    return VqaData(questions, find_image, test_fraction=test_fraction, cells=cells, **options)
 
 
 def read_questions(path: Path) -> dict[str, list[Question]]:
-    rows = read_table(path, ("image", "question", "answer"), optional=("split",))
+    rows = read_table(path, _COLUMNS, ("split",), OTHER_NAMES)
     has_splits = any(row.cells["split"] for row in rows)
     given = defaultdict(list)
     for number, row in enumerate(rows):

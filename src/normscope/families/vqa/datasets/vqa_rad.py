@@ -19,10 +19,12 @@ def load(
 ) -> VqaData:
     """The official test split holds other questions on mostly the same images.
 
-    The `published` protocol also trains on every row's `question_frame`, those of test rows too.
+    The `published` protocol also trains on every row's `question_frame`. That includes the rows
+    of the test split, and those that go to validation, so that both leak alike.
     """
     path = require(Path(root), "VQA_RAD*Public.json")
     given: dict[str, list[Question]] = {"train": [], "test": []}
+    rewordings: list[Question] = []
     reworded = 0
     with expecting(path, "a list of VQA-RAD questions"):
         items = read_json(path)
@@ -42,7 +44,7 @@ def load(
             given[split].append(question)
             frame = item["question_frame"] if protocol == "published" else None
             if frame not in (None, "NULL"):
-                given["train"].append(replace(question, text=frame))
+                rewordings.append(replace(question, text=frame))
                 reworded += split == "test"
     if protocol == "published":
         log.warning(
@@ -52,4 +54,5 @@ def load(
             len(given["test"]),
         )
     images = images_in(require(Path(root), "VQA_RAD*Folder", "images"))
-    return VqaData(given, images, cells=Cells.of(str(path), range(len(items)), organs), **options)
+    cells = Cells.of(str(path), range(len(items)), organs)
+    return VqaData(given, images, cells=cells, always_trained=rewordings, **options)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from normscope.data import accounting
 from normscope.data.text import read_json
 from normscope.errors import UserError
 from normscope.families.vqa.bottom_up import BottomUpFeatures, find_feature_files
@@ -67,6 +68,8 @@ def _read_split(root: Path, name: str) -> list[Question]:
                 raise UserError(f"{path} has no annotation for question {number}.")
             own = labels.get(number, {"answers": ()})
             questions.append(Question(str(item["image_id"]), item["question"], id=number, **own))
+    unasked = sorted(labels.keys() - {question.id for question in questions})
+    accounting.leave_out("annotations", "without a question", unasked)
     return questions
 
 

@@ -1,0 +1,151 @@
+"""Decoding a video into the cache."""
+
+import json
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import av
+import numpy as np
+from PIL import Image
+
+from normscope.data import accounting, limits
+from normscope.data.cache import cached_folder, digest
+from normscope.data.fingerprints import content_digest, is_file
+from normscope.errors import UserError
+from normscope.families.depth.clips import Frame, numbered
+
+log = logging.getLogger(__name__)
+
+Size = tuple[int, int]
+
+_DECODING_VERSION = 2  # Part of the cache key.
+_MOST_LOST_FRAMES = 10**6  # A damaged header may announce any number.
+
+
+class BadVideoError(UserError):
+    pass
+
+
+class Video(NamedTuple):
+    frames: list[Frame]
+    filmed: Size  # In pixels.
+    shown: Size  # It differs if the pixels are not square.
+
+
+def usable_video(
+    path: Path, size: Size, *, skip_bad: bool, option: str, one_rate: bool = False
+) -> Video | None:
+    """None for a missing or damaged file that is skipped."""
+    try:
+        return video_frames(path, size, one_rate=one_rate)
+    except BadVideoError as error:
+        if not skip_bad:
+            raise UserError(f"{error} Repair it, or leave it out with {option}.") from None
+        log.warning("%s It is skipped.", error)
+        reason = "that cannot be read" if is_file(path) else "that cannot be found"
+        accounting.leave_out("files", reason, [path])
+        return None
+
+
+def video_frames(video: Path, size: Size, *, one_rate: bool = False) -> Video:
+    """Decoded once, upright and resized."""
+    if not is_file(video):
+        raise BadVideoError(f"{video} does not exist.")
+    if not video.stat().st_size:
+        raise BadVideoError(f"{video} is an empty file, but should be a video.")
+    place = Path("videos", digest(content_digest([video]), size, _DECODING_VERSION))
+    try:
+        folder = cached_folder(place, lambda folder: _decode(video, size, folder))
+    except OSError as error:
+        raise _undecodable(video, error) from None
+    accounting.mark_derived(folder)
+    found = json.loads((folder / "video.json").read_text())
+    times, numbers = found["times"], numbered(found["times"], one_rate=one_rate)
+    lost = (f"frame {len(times) + n} of {video}" for n in range(found["lost"]))
+    accounting.leave_out("frames", "that a video announces, but that it ends before", lost)
+    if found["is_damaged"]:
+        accounting.remark("videos", "with frames that are damaged or cut short", [video])
+    if found["tracks"] > 1:
+        accounting.remark("videos", "with several tracks, of which only the first is read", [video])
+    frames = [Frame(folder / f"{n}.png", number, times[n]) for n, number in enumerate(numbers)]
+    return Video(frames, tuple(found["filmed"]), tuple(found["shown"]))
+
+
+def _decode(video: Path, size: Size, folder: Path) -> None:
+    log.info("Decoding %s, once.", video)
+    times, filmed, shown = [], size, size
+    try:
+        # An open file, so that FFmpeg never takes the name for a protocol.
+        with video.open("rb") as file, av.open(file, "r") as container:
+            if not container.streams.video:
+                raise BadVideoError(f"{video} has no picture, but should be a video.")
+            reader = _Reader(container)
+            stream = reader.stream
+            if stream.width * stream.height > limits.MOST_PIXELS:
+                raise BadVideoError(f"{video} has frames of over {limits.MOST_PIXELS:,} pixels.")
+            for number, frame in enumerate(reader.frames()):
+                pixels = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
+                image = Image.fromarray(pixels).resize(size[::-1], Image.Resampling.BILINEAR)
+                image.save(folder / f"{number}.png", compress_level=1)
+                times.append(number if frame.time is None else frame.time)
+                filmed = (pixels.shape[0], pixels.shape[1])
+                aspect = stream.sample_aspect_ratio or 1
+                shown = (frame.height, round(frame.width * aspect))
+                shown = shown[::-1] if round(frame.rotation / 90) % 2 else shown
+            found = {
+                "lost": min(reader.frames_past_the_end(), _MOST_LOST_FRAMES),
+                "is_damaged": reader.is_damaged,
+                "tracks": sum(not _is_a_cover(track) for track in container.streams.video),
+            }
+    except av.FFmpegError as error:
+        raise _undecodable(video, error) from None
+    if len(times) < 2:
+        raise BadVideoError(f"{video} has {len(times)} frames, but should be a video or a folder.")
+    described = found | {"times": times, "filmed": filmed, "shown": shown}
+    (folder / "video.json").write_text(json.dumps(described))
+
+
+class _Reader:
+    """Decodes the first track, and notes how far the file goes, to compare with its header."""
+
+    def __init__(self, container: Any) -> None:
+        self._container, self.stream = container, container.streams.video[0]
+        self._packets, self._seconds = 0, 0.0
+        self.is_damaged = False
+
+    def frames(self) -> Iterator[Any]:
+        for packet in self._container.demux():
+            time = packet.dts if packet.pts is None else packet.pts
+            if time is not None:  # Of every track, since the sound may outlast the picture.
+                end = (time + (packet.duration or 0)) * packet.time_base
+                self._seconds = max(self._seconds, float(end))
+            if packet.stream is not self.stream:
+                continue
+            self._packets += packet.size > 0
+            if self._container.format.name == "avi" and packet.dts is not None:
+                self._packets = packet.dts + 1  # Its header also counts the dropped frames.
+            self.is_damaged |= packet.is_corrupt
+            for frame in packet.decode():
+                self.is_damaged |= frame.is_corrupt
+                yield frame
+
+    def frames_past_the_end(self) -> int:
+        """A file's header gives their number or its duration. A transport stream's has neither."""
+        if self._container.format.name == "avi":
+            return max(self.stream.frames - self._packets, 0)
+        if self.stream.frames and self._packets >= self.stream.frames:
+            return 0
+        seconds = (self._container.duration or 0) / av.time_base - self._seconds
+        count = round(seconds * (self.stream.average_rate or self.stream.guessed_rate or 0))
+        return count if count > 1 else 0  # The last frame's duration may be unknown.
+
+
+def _is_a_cover(track: Any) -> bool:
+    return bool(track.disposition & av.stream.Disposition.attached_pic)
+
+
+def _undecodable(video: Path, error: Exception) -> BadVideoError:
+    reason = getattr(error, "strerror", None) or error
+    return BadVideoError(f"{video} should be a whole video, but cannot be decoded: {reason}.")

@@ -1,0 +1,201 @@
+"""Footage as users have it: changing rates, cut files, depth beside colour, and camera files."""
+
+import json
+import struct
+from fractions import Fraction
+
+import av
+import numpy as np
+import pytest
+from PIL import Image
+
+import harness
+from normscope.compat import upgraded_config
+from normscope.config.components import build
+from normscope.data.accounting import taking_account
+from normscope.errors import UserError
+from normscope.families.depth.clips import numbered
+from normscope.families.depth.datasets.camera_files import matrix_for, read_camera
+from normscope.families.depth.footage import maps_among
+
+NOISE = np.random.default_rng(0).integers(256, size=(100, 48, 64, 3), dtype="u1")
+WHOLE = ("data.validation_fraction=0", "data.test_fraction=0")
+VIEW = "data.field_of_view=60"
+
+
+def config_of(root, *overrides):
+    chosen = ("model=depth_pose", "data=video", f"data.root={root}", "data.image_size=16")
+    return harness.compose(*chosen, *overrides).model_dump()
+
+
+def opened(root, *overrides):
+    config = config_of(root, *overrides)["data"]
+    with taking_account() as account:
+        data = build("data", config)
+    return data, account.as_json()
+
+
+def film(path, ticks, codec="libx264", sound_seconds=0):
+    """`ticks` are sixtieths of a second."""
+    with av.open(path, "w") as video:
+        stream = video.add_stream(codec, 60, width=64, height=48)
+        sound = video.add_stream("pcm_s16le", 8000, layout="mono") if sound_seconds else None
+        for pixels, tick in zip(NOISE, ticks, strict=False):
+            frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
+            frame.pts, frame.time_base = int(tick), Fraction(1, 60)
+            video.mux(stream.encode(frame))
+        video.mux(stream.encode())
+        if sound:
+            silence = np.zeros((1, 8000 * sound_seconds), np.int16)
+            samples = av.AudioFrame.from_ndarray(silence, "s16", "mono")
+            samples.sample_rate = 8000
+            video.mux([*sound.encode(samples), *sound.encode()])
+    return path
+
+
+def save_frames(folder, frames):
+    folder.mkdir(parents=True)
+    for number, frame in enumerate(frames):
+        Image.fromarray(frame).save(folder / f"{number:03}.png")
+
+
+@pytest.mark.parametrize(
+    ("steps", "gaps"),
+    [
+        ([1] * 46 + [2] * 33, []),
+        ([4] * 6 + [1] * 40, []),
+        ([1] * 20 + [2] * 6 + [1] * 20, []),
+        ([1] * 20 + [2] + [1] * 20 + [2] * 20 + [4] + [2] * 9, [20, 61]),
+        ([1] * 10 + [2] + [1] * 10 + [2] * 40, [10]),  # A lost frame as long as the usual step.
+        ([1, 1, 3, 1], [2]),
+    ],
+)
+def test_a_change_of_rate_is_no_gap_and_a_lost_frame_is(steps, gaps):
+    assert np.flatnonzero(np.diff(numbered(np.cumsum([0, *steps]))) > 1).tolist() == gaps
+
+
+def test_a_slowing_video_keeps_all_its_snippets(tmp_path):
+    video = film(tmp_path / "walk.mp4", np.cumsum([0] + [1] * 46 + [2] * 33))
+    data, account = opened(video, VIEW)
+    assert (sum(map(len, data.splits.values())), len(data.splits)) == (74, 3)
+    assert account == {"used": {"files": 1, "frames": 80}, "left_out": [], "remarks": []}
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.mkv", "libx264"), ("a.avi", "mpeg4")])
+def test_the_frames_that_a_cut_video_lacks_are_counted(tmp_path, name, codec):
+    video = film(tmp_path / name, range(60), codec)
+    assert not opened(video, VIEW, *WHOLE)[1]["left_out"]
+    video.write_bytes(video.read_bytes()[: video.stat().st_size * 6 // 10])
+    account = opened(video, VIEW, *WHOLE)[1]
+    (lost,) = account["left_out"]
+    assert "ends before" in lost["reason"] and 15 < lost["count"] < 40
+    assert abs(account["used"]["frames"] + lost["count"] - 60) <= 3  # Frames come out of order.
+
+
+def test_sound_that_outlasts_the_picture_is_no_early_end(tmp_path):
+    assert not opened(film(tmp_path / "a.mkv", range(20), sound_seconds=2), VIEW, *WHOLE)[1][
+        "left_out"
+    ]
+
+
+@pytest.mark.parametrize("content", [b"", b"\0", b"no video" * 100])
+def test_a_bad_video_is_named_or_skipped(tmp_path, content):
+    film(tmp_path / "good.mp4", range(10))
+    (tmp_path / "bad.mp4").write_bytes(content)
+    with pytest.raises(UserError, match=r"bad\.mp4 .*data.skip_bad_images=true") as refusal:
+        opened(tmp_path, VIEW)
+    assert "NORMSCOPE_CACHE" not in str(refusal.value)
+    data, account = opened(tmp_path, VIEW, *WHOLE, "data.skip_bad_images=true")
+    assert (len(data.splits["train"]), data.skipped_files) == (8, [tmp_path / "bad.mp4"])
+    assert [entry["example"] for entry in account["left_out"]] == [str(tmp_path / "bad.mp4")]
+
+
+def test_depth_beside_colour_is_no_clip_except_in_a_released_run(tmp_path):
+    save_frames(tmp_path / "rgb", NOISE[:12])
+    save_frames(tmp_path / "depth", NOISE[:12, ..., 0] * np.uint16(200))
+    data, account = opened(tmp_path, VIEW, *WHOLE)
+    (entry,) = account["left_out"]
+    assert (len(data.splits["train"]), entry["example"], entry["files"]) == (
+        10,
+        f"{tmp_path}/depth/",
+        12,
+    )
+    released = config_of(tmp_path, VIEW, *WHOLE)
+    del released["data"]["plain_reading"]
+    assert len(build("data", upgraded_config(released)["data"]).splits["train"]) == 20
+
+
+@pytest.mark.parametrize(
+    ("names", "maps"),
+    [
+        (["color", "DepthMaps", "masks"], ["DepthMaps", "masks"]),
+        (["rgb.mp4", "depth.mp4"], ["depth.mp4"]),
+        (["walk.mp4", "walk_depth.mp4"], ["walk_depth.mp4"]),
+        (["fast.mp4", "normal_speed.mp4"], []),
+        (["depth1", "depth2"], []),
+    ],
+)
+def test_maps_in_colour_are_known_by_their_names(tmp_path, names, maps):
+    for name in names:
+        if "." not in name:
+            save_frames(tmp_path / name, NOISE[:2])
+    assert [path.name for path in maps_among([tmp_path / name for name in names])] == maps
+
+
+@pytest.mark.parametrize("centre", ["24.3,24", "32,40.8"])
+def test_an_off_centre_principal_point_is_used_with_a_warning(tmp_path, centre):
+    save_frames(tmp_path / "clip", NOISE[:4])
+    data, account = opened(tmp_path / "clip", f"data.intrinsics=[50,50,{centre}]", *WHOLE)
+    assert "principal point" in account["remarks"][0]["remark"]
+    assert data.windows["train"][0].clip.intrinsics[:2, 2].tolist() == json.loads(f"[{centre}]")
+
+
+MATRIX = [50.0, 0, 31.5, 0, 52.0, 23.5, 0, 0, 1]
+CAMERA_FILES = {
+    "opencv.yml": "%YAML:1.0\n---\nimage_width: 64\nimage_height: 48\n"
+    "camera_matrix: !!opencv-matrix\n   rows: 3\n   cols: 3\n   dt: d\n"
+    "   data: [ 5.0e+01, 0., 31.5, 0.,\n       52., 23.5, 0., 0., 1. ]\n",
+    "ros.yaml": f"image_width: 64\nimage_height: 48\ncamera_matrix:\n  data: {MATRIX}\n"
+    "distortion_coefficients:\n  data: [0, 0, 0, 0, 0]\n",
+    "opencv.xml": '<?xml version="1.0"?>\n<opencv_storage><cameraMatrix type_id="opencv-matrix">'
+    f"<rows>3</rows><data>\n{' '.join(map(str, MATRIX))}</data></cameraMatrix></opencv_storage>",
+    "python.json": json.dumps({"mtx": np.reshape(MATRIX, (3, 3)).tolist(), "dist": [[0] * 5]}),
+    # COLMAP's pixel centres lie half a pixel further.
+    "cameras.txt": "# Camera list\n1 PINHOLE 64 48 50 52 32 24\n",
+    "cameras.bin": struct.pack("<QIIQQ4d", 1, 1, 1, 64, 48, 50, 52, 32, 24),
+}
+
+
+@pytest.mark.parametrize("name", CAMERA_FILES)
+def test_camera_files_give_the_same_matrix(tmp_path, name, caplog):
+    content = CAMERA_FILES[name]
+    (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    assert matrix_for(tmp_path / name, (48, 64), "").ravel().tolist() == MATRIX
+    assert not caplog.text
+
+
+def test_a_camera_file_is_scaled_to_the_frames_and_its_distortion_is_named(tmp_path):
+    save_frames(tmp_path / "clip", NOISE[:4])
+    (path := tmp_path / "cameras.txt").write_text("1 SIMPLE_RADIAL 640 480 500 320 240 0.1")
+    data, account = opened(tmp_path / "clip", f"data.intrinsics={path}", *WHOLE)
+    matrix = data.windows["train"][0].clip.intrinsics
+    np.testing.assert_allclose(matrix, [[50, 0, 31.5], [0, 50, 23.5], [0, 0, 1]])
+    assert len(account["remarks"]) == 2
+    with pytest.raises(UserError, match="is for 640x480 images, and the frames are 64x64"):
+        matrix_for(path, (64, 64), "")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("1 PINHOLE 64 48 50 52 32 24\n2 PINHOLE 64 48 70 70 32 24", "2 cameras that differ"),
+        ("1 PINHOLE 64 48 50 52 32", "line 1: a PINHOLE camera should have 6 numbers"),
+        ("focal: 50\nwidth: 64", "camera_matrix, but has: focal, width"),
+        ("K: [50, 0, 0, 0, 52, 0, 31.5, 23.5, 1]", "should end in 0, 0, 1"),
+        ("<opencv_storage><K>", "cannot be read"),
+    ],
+)
+def test_a_bad_camera_file_gets_its_cause(tmp_path, text, message):
+    (tmp_path / "camera.txt").write_text(text)
+    with pytest.raises(UserError, match=message):
+        read_camera(tmp_path / "camera.txt")
