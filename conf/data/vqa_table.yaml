@@ -6,4 +6,4 @@ columns: {}  # Further inputs, as in data.columns.organ=category. See docs/colum
 test_fraction: 0.1  # Of the training images, when no row is marked as test.
 spec:
   rules:
-    root: {type: path, required: "a CSV, TSV or JSON Lines file with image, question and answer"}
+    root: {type: path, required: "a CSV, TSV, JSON or Parquet file with image, question and answer"}

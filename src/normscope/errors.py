@@ -16,7 +16,7 @@ class ServerLostError(Exception):
 
 @cache
 def warn_once(message: str) -> None:
-    """For damage in a file that one command reads many times."""
+    """For what one command comes across many times."""
     logging.getLogger(__name__).warning("%s", message)
 
 

@@ -4,7 +4,7 @@ import logging
 import re
 from pathlib import Path
 
-from normscope.errors import UserError
+from normscope.errors import UserError, warn_once
 
 log = logging.getLogger(__name__)
 
@@ -25,11 +25,9 @@ def model_file(key: str, source: str, name: str) -> Path:
             "OWNER/NAME@COMMIT."
         )
     if not named["revision"]:
-        log.warning(
-            "%s is %s, which is no folder. It is taken for a model on Hugging Face, whose files "
-            "may change. Add @COMMIT to pin it.",
-            key,
-            source,
+        warn_once(
+            f"{key} is {source}, which is no folder. It is taken for a model on Hugging Face, whose "
+            "files may change. Add @COMMIT to pin it."
         )
     advice = f"Fetch the model's files elsewhere, and set {key} to their folder."
     return download(named["repository"], name, named["revision"], advice)
