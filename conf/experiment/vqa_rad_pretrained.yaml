@@ -13,5 +13,8 @@ data:
   image_size: [224, 224]
   validation_fraction: 0.0  # To tune, set a fraction.
   validation_by: question
+model:
+  modulation: 0.25
+  dropout: 0.3
 trainer:
-  epochs: 50
+  epochs: 40

@@ -19,6 +19,7 @@ model:
   num_glimpses: 2
   num_mlp_layers: 1
   mlp_dim: 256
+  modulation: 0.0  # How strongly the image also multiplies the first layer of the MLP.
   spec:
     rules:
       region_dim: {type: int, ge: 2}
@@ -27,6 +28,7 @@ model:
       num_glimpses: {ge: 1}
       num_mlp_layers: {ge: 0}
       mlp_dim: {ge: 1}
+      modulation: {ge: 0}
 
 trainer:
   steps: 4000

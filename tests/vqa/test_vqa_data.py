@@ -238,6 +238,10 @@ def test_the_published_vqa_rad_protocol_leaks_and_says_so(real_data, caplog):
     assert sizes(load(*settings, "data.protocol=published")) == {"train": 3_064, "test": 451}
     assert "rewordings of 284 of the 451 test questions" in caplog.text
     assert "104 of the 179 open test questions" in caplog.text
+    tuned = load(*settings[:2], "data.protocol=published", "data.validation_by=question").questions
+    held_out = {question.row for question in tuned["validation"]}
+    assert len(held_out) == len(tuned["validation"]), "no rewording is scored"
+    assert 0.4 < len(held_out & {question.row for question in tuned["train"]}) / len(held_out) < 0.7
 
 
 def test_only_an_open_answer_on_the_same_image_counts_as_given_away(caplog):

@@ -100,7 +100,7 @@ def test_every_key_changes_the_model(model):
     defaults = small(model)
     unchanged = logits(defaults)
     for key, value in defaults.items():
-        if key in ("_target_", "spec", "backbone"):
+        if key in ("_target_", "spec", "backbone", "modulation"):  # That one starts neutral.
             continue
         if key.endswith("dropout"):
             other = 0.5
@@ -110,6 +110,20 @@ def test_every_key_changes_the_model(model):
         base = defaults | NEEDS.get(key, {})
         expected = logits(base) if key in NEEDS else unchanged
         assert not np.allclose(expected, logits(base | {key: other}), atol=1e-5), key
+
+
+def test_modulation_starts_neutral_and_sees_only_what_tells_images_apart():
+    model = built(small("vqa_attention") | {"modulation": 0.5, "dropout": 0.0})
+    regions = RANDOM.normal(size=(4, 3, 8)).astype("f4")
+    weights = np.tile(np.float32([0, 1, 0]), (4, 1))
+    assert (model.modulation(regions, weights, training=True).numpy() == 1).all()
+    before, kernel = model(BATCH)["logits"], RANDOM.normal(size=model.modulation.dense.kernel.shape)
+    model.modulation.dense.kernel.assign(kernel)
+    seen = regions[:, 1]
+    expected = 1 + 0.5 * (seen - seen.mean(0)) / np.sqrt(seen.var(0) + 1e-3) @ kernel
+    found = model.modulation(regions + 5, weights, training=True)
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+    assert not np.allclose(model(BATCH)["logits"], before, atol=1e-3)
 
 
 def test_iterative_rounds_feed_each_other():

@@ -5,11 +5,14 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from normscope.errors import UserError
 from normscope.families.vqa.models.base import Inputs, VqaModel
 from normscope.interface import Tensor
 from normscope.layers.attention import masked_softmax
+from normscope.layers.composite import Composite
 from normscope.layers.fast_cpu.dropout import Dropout
 from normscope.layers.lstm import LstmCell
+from normscope.layers.normalization import BatchNorm
 from normscope.recording.recorder import collect
 
 
@@ -27,6 +30,7 @@ class AttentionVqa(VqaModel):
         mlp_dim: int,
         dropout: float,
         lstm_peepholes: bool = False,
+        modulation: float = 0.0,
         **common: Any,
     ) -> None:
         super().__init__(hidden_dim=hidden_dim, **common)
@@ -44,6 +48,9 @@ class AttentionVqa(VqaModel):
             for index in range(num_mlp_layers)
         ]
         self.dropout = Dropout(dropout, name="dropout")
+        if modulation and not num_mlp_layers:
+            raise UserError("model.modulation is set, but model.num_mlp_layers is 0.")
+        self.modulation = Modulation(mlp_dim, modulation, dropout) if modulation else None
 
     def fuse(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
         x, real = inputs.regions, inputs.region_mask
@@ -69,8 +76,31 @@ class AttentionVqa(VqaModel):
 
         z = self.dropout(collect("norms", "image_question", tf.concat([image, question], axis=-1)))
         for dense in self.mlp:
-            z = self.dropout(collect("activations", dense.name, dense(z)))
+            z = dense(z)
+            if self.modulation is not None and dense is self.mlp[0]:
+                z *= self.modulation(inputs.regions, tf.reduce_mean(weights, axis=1))
+            z = self.dropout(collect("activations", dense.name, z))
         return collect("norms", "output", z), tf.reduce_mean(weights, axis=1)
+
+
+class Modulation(Composite):
+    """Factors from the attended regions, which start at 1.
+
+    Photos of one kind share most of a pretrained encoder's features. Standardising those over
+    the batch leaves what tells one image from another.
+    """
+
+    def __init__(self, width: int, strength: float, dropout: float) -> None:
+        super().__init__(name="modulation")
+        self._strength = strength
+        self.norm = BatchNorm(scale=False, momentum=0.95, name="norm")
+        self.dropout = Dropout(dropout, name="dropout")
+        self.dense = keras.layers.Dense(width, kernel_initializer="zeros", name="dense")
+
+    def call(self, regions: Tensor, weights: Tensor) -> Tensor:
+        """From [batch, regions, features] and [batch, regions] to [batch, width]."""
+        attended = tf.einsum("brf,br->bf", regions, weights)
+        return 1 + self._strength * self.dense(self.dropout(self.norm(attended)))
 
 
 class CentredL2Norm(keras.Layer):
