@@ -5,6 +5,7 @@ image_size: [96, 128]
 intrinsics: []  # fx, fy, cx, cy, or a camera file. By default, the camera that the sequence names.
 validation_fraction: 0.1
 test_fraction: 0.2
+plain_reading: false  # True takes a slower stretch for gaps.
 max_depth: 10.0  # The cap in metres.
 spec:
   rules:

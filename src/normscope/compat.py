@@ -116,6 +116,7 @@ _OPTIONS = {
 # How the release read its data, where that has been corrected since. Its runs go on as they began.
 _RELEASED_DATA: dict[str, dict[str, Any]] = {
     "normscope.families.depth.datasets.own_clips.load": {"plain_reading": True},
+    "normscope.families.depth.datasets.tum.load": {"plain_reading": True},
     "normscope.families.taskonomy.datasets.rooms.load": {"normal_axes": "y_up"},
 }
 _PREDICTORS_BY_OUTPUTS = {
@@ -159,7 +160,7 @@ def upgraded_config(config: dict[str, Any]) -> dict[str, Any]:
 def meets_other_normals(trained_on: Mapping[str, Any], data: Mapping[str, Any]) -> bool:
     """Whether a run on the release's rooms is scored on normals with Taskonomy's axes, or back."""
     axes = {each.get("normal_axes", "taskonomy") for each in (trained_on, data)}
-    return data.get("task") == "rgb2sfnorm" and len(axes) > 1
+    return data.get("task") == trained_on.get("task") == "rgb2sfnorm" and len(axes) > 1
 
 
 def implied_spec(component: Mapping[str, Any], gives: list[str]) -> dict[str, Any]:

@@ -169,10 +169,13 @@ def test_a_run_says_what_it_left_out_before_its_first_step_and_in_data_json(
 def test_images_that_read_as_black_or_in_part_are_named_on_every_launch(tmp_path, cached):
     noise = np.random.default_rng(0).integers(4096, size=(24, 32))
     (tmp_path / "a").mkdir()
-    Image.fromarray(noise.astype("u2")).save(tmp_path / "a" / "twelve_bits.png")
+    Image.fromarray(np.where(noise > 4090, 65535, noise).astype("u2")).save(
+        tmp_path / "a" / "twelve_bits.png"
+    )
     Image.fromarray((16 * noise).astype("u2")).save(tmp_path / "a" / "sixteen_bits.png")
     Image.fromarray((noise % 2).astype("u1")).save(tmp_path / "a" / "one_bit.png")
     Image.fromarray((16 * noise - 1000).astype("i4")).save(tmp_path / "a" / "signed.tif")
+    Image.fromarray(np.eye(800, dtype="u1") * 255).save(tmp_path / "a" / "thin_line.png")
     page = Image.open(save(tmp_path / "b", "photo"))
     page.save(tmp_path / "b" / "stack.tif", save_all=True, append_images=[page])
     config = config_of("data=image_folder", "data.task=classification", f"data.cache={cached}")

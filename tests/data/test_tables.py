@@ -72,7 +72,7 @@ def test_json_numbers_keep_their_spelling(tmp_path):
         (CLEAN + "c.png,Why?,\n", "line 4: answer is empty"),
         (CLEAN + 'c.png,"Why?,no\nd.png,How?,so\n', "line 4: a double quote opens a cell"),
         ("image,question,answer,Answer\na,b,c,d", "two columns called answer"),
-        ('{"image": "a", "question": "b", "answer": ["c"]}', "line 1: answer is a list"),
+        ('{"image": "a", "question": "b", "answer": ["c", "d"]}', "line 1: answer is a list"),
         ('\n{"image": "a",', "line 2: should be one whole JSON object"),
         (("猫" * 200).encode("utf-16")[:-1], "looks like UTF-16, but is not valid"),
         (b"PK\x03\x04...", "Excel workbook"),
@@ -134,3 +134,11 @@ def test_the_fuzzer_starts_from_files_that_its_readers_take(parser, tmp_path):
     choices = fuzz.readers()[parser]
     for number, reader in enumerate(choices):
         assert len(fuzz.read_input(choices, tmp_path, fuzz.seed_of(number, reader)))
+
+
+def test_rows_under_a_key_and_cells_as_hugging_face_writes_them(tmp_path):
+    rows = [
+        row | {"image": {"bytes": None, "path": row["image"]}, "answer": [row["answer"]]}
+        for row in CELLS
+    ]
+    assert read(tmp_path, json.dumps({"data": rows}, indent=1), "table.json") == CELLS

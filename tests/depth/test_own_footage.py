@@ -10,15 +10,18 @@ import pytest
 from PIL import Image
 
 import harness
+import normscope
 from normscope.compat import upgraded_config
 from normscope.config.components import build
 from normscope.data.accounting import taking_account
 from normscope.errors import UserError
 from normscope.families.depth.clips import numbered
 from normscope.families.depth.datasets.camera_files import matrix_for, read_camera
-from normscope.families.depth.footage import maps_among
+from normscope.families.depth.side_maps import maps_among
+from normscope.families.depth.video_files import video_frames
 
 NOISE = np.random.default_rng(0).integers(256, size=(100, 48, 64, 3), dtype="u1")
+SLIDING = [np.roll(NOISE[0], step, axis=1) for step in range(40)]  # An encoder predicts these.
 WHOLE = ("data.validation_fraction=0", "data.test_fraction=0")
 VIEW = "data.field_of_view=60"
 
@@ -35,12 +38,12 @@ def opened(root, *overrides):
     return data, account.as_json()
 
 
-def film(path, ticks, codec="libx264", sound_seconds=0):
+def film(path, ticks, codec="libx264", sound_seconds=0, frames=NOISE):
     """`ticks` are sixtieths of a second."""
     with av.open(path, "w") as video:
         stream = video.add_stream(codec, 60, width=64, height=48)
         sound = video.add_stream("pcm_s16le", 8000, layout="mono") if sound_seconds else None
-        for pixels, tick in zip(NOISE, ticks, strict=False):
+        for pixels, tick in zip(frames, ticks, strict=False):
             frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
             frame.pts, frame.time_base = int(tick), Fraction(1, 60)
             video.mux(stream.encode(frame))
@@ -92,6 +95,40 @@ def test_the_frames_that_a_cut_video_lacks_are_counted(tmp_path, name, codec):
     assert abs(account["used"]["frames"] + lost["count"] - 60) <= 3  # Frames come out of order.
 
 
+def test_frames_that_are_stored_out_of_order_leave_no_gaps(tmp_path):
+    account = opened(film(tmp_path / "a.avi", range(40), frames=SLIDING), VIEW, *WHOLE)[1]
+    assert account == {"used": {"files": 1, "frames": 40}, "left_out": [], "remarks": []}
+
+
+def test_a_frame_that_was_zeroed_in_the_cache_is_decoded_again(tmp_path):
+    video = film(tmp_path / "a.mp4", range(5))
+    frame = video_frames(video, (16, 16)).frames[2].path
+    whole = frame.read_bytes()
+    frame.write_bytes(bytes(len(whole)))
+    assert video_frames(video, (16, 16)).frames[2].path.read_bytes() == whole
+
+
+def test_a_tum_sequence_may_slow_down_except_in_a_released_run(tmp_path):
+    save_frames(tmp_path / "rgb", NOISE[:30])
+    times = np.cumsum([1] * 20 + [2] * 10) / 30
+    (tmp_path / "rgb.txt").write_text("".join(f"{t} rgb/{n:03}.png\n" for n, t in enumerate(times)))
+    config = config_of(tmp_path, "data=tum_rgbd", "data.intrinsics=[50,50,32,24]", *WHOLE)
+    assert len(build("data", config["data"]).splits["train"]) == 28
+    del config["data"]["plain_reading"]
+    assert len(build("data", upgraded_config(config)["data"]).splits["train"]) == 18
+
+
+def test_predict_takes_the_frames_without_the_maps_below_or_among_them(tmp_path):
+    save_frames(tmp_path / "scene", NOISE[:3])
+    save_frames(tmp_path / "scene" / "d", NOISE[:3, ..., 0] * np.uint16(200))
+    Image.fromarray(NOISE[0]).save(tmp_path / "scene" / "000.mask.png")
+    (tmp_path / "scene" / "cut.mp4").touch()
+    model = normscope.load(harness.ROOT / "tests" / "released" / "runs" / "depth")
+    found = model.predict(tmp_path / "scene", skip_bad_images=True)
+    assert [prediction.example.name for prediction in found] == ["000", "001", "002"]
+    assert sum(entry["files"] for entry in model.account.as_json()["left_out"]) == 5
+
+
 def test_sound_that_outlasts_the_picture_is_no_early_end(tmp_path):
     assert not opened(film(tmp_path / "a.mkv", range(20), sound_seconds=2), VIEW, *WHOLE)[1][
         "left_out"
@@ -132,6 +169,9 @@ def test_depth_beside_colour_is_no_clip_except_in_a_released_run(tmp_path):
         (["rgb.mp4", "depth.mp4"], ["depth.mp4"]),
         (["walk.mp4", "walk_depth.mp4"], ["walk_depth.mp4"]),
         (["fast.mp4", "normal_speed.mp4"], []),
+        (["walk_fast.mp4", "walk_normal.mp4", "seg1.mp4"], []),
+        (["rgb.mp4", "depth_colormap.mp4"], ["depth_colormap.mp4"]),
+        (["rgb", "normal", "aligned_depth_to_color"], ["normal", "aligned_depth_to_color"]),
         (["depth1", "depth2"], []),
     ],
 )
@@ -142,7 +182,7 @@ def test_maps_in_colour_are_known_by_their_names(tmp_path, names, maps):
     assert [path.name for path in maps_among([tmp_path / name for name in names])] == maps
 
 
-@pytest.mark.parametrize("centre", ["24.3,24", "32,40.8"])
+@pytest.mark.parametrize("centre", ["24.3,24", "32,40.8", "64,48", "21.3,16"])
 def test_an_off_centre_principal_point_is_used_with_a_warning(tmp_path, centre):
     save_frames(tmp_path / "clip", NOISE[:4])
     data, account = opened(tmp_path / "clip", f"data.intrinsics=[50,50,{centre}]", *WHOLE)
@@ -160,6 +200,7 @@ CAMERA_FILES = {
     "opencv.xml": '<?xml version="1.0"?>\n<opencv_storage><cameraMatrix type_id="opencv-matrix">'
     f"<rows>3</rows><data>\n{' '.join(map(str, MATRIX))}</data></cameraMatrix></opencv_storage>",
     "python.json": json.dumps({"mtx": np.reshape(MATRIX, (3, 3)).tolist(), "dist": [[0] * 5]}),
+    "larger.yml": "cameraResolution: [128, 96]\nK: [100, 0, 63.5, 0, 104, 47.5, 0, 0, 1]\n",
     # COLMAP's pixel centres lie half a pixel further.
     "cameras.txt": "# Camera list\n1 PINHOLE 64 48 50 52 32 24\n",
     "cameras.bin": struct.pack("<QIIQQ4d", 1, 1, 1, 64, 48, 50, 52, 32, 24),
@@ -171,7 +212,7 @@ def test_camera_files_give_the_same_matrix(tmp_path, name, caplog):
     content = CAMERA_FILES[name]
     (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
     assert matrix_for(tmp_path / name, (48, 64), "").ravel().tolist() == MATRIX
-    assert not caplog.text
+    assert bool(caplog.text) == (name == "larger.yml")
 
 
 def test_a_camera_file_is_scaled_to_the_frames_and_its_distortion_is_named(tmp_path):

@@ -106,6 +106,22 @@ def test_a_resumed_run_remembers_its_lost_rows_and_keeps_the_file(run, caplog):
     assert found == ["1 of its rows between steps 1 and 3"]
 
 
+def test_a_hole_that_resuming_fills_again_is_forgotten(run, whole, caplog):
+    run.rewind_to(4)
+    edit(run.path / "run.json", lambda state: state.update(logged_rows=4))
+    path = run.path / "metrics.jsonl"
+    path.write_bytes(path.read_bytes().replace(b'{"step": 5,', b"\0" * 11))
+    harness.assert_identical(harness.resume(run), whole)
+    assert "damaged" not in caplog.text
+
+
+def test_a_released_run_whose_log_ends_before_its_checkpoint_is_named(tmp_path, caplog):
+    run = shutil.copytree(harness.ROOT / "tests/released/runs/killed", tmp_path / "run")
+    assert read_history(run / "metrics.jsonl") and not caplog.text
+    (run / "metrics.jsonl").write_text("")
+    assert not read_history(run / "metrics.jsonl") and "lost rows after step 0" in caplog.text
+
+
 def test_a_last_line_that_a_crash_tore_is_no_damage(run, caplog):
     with (run.path / "metrics.jsonl").open("a") as file:
         file.write('{"step": 7, "los')
@@ -137,6 +153,7 @@ def released_vqa(tmp_path):
         ("image_size", "big"),
         ("image_size", ["64", "x"]),
         ("flip", "no"),
+        ("image_size", None),
         ("max_question_length", []),
     ],
 )

@@ -11,6 +11,7 @@ import yaml
 
 from normscope.compat import TEXT_KEYS, current_name
 from normscope.data.text import read_text
+from normscope.errors import UserError
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _CHECKOUT_CONF = _PACKAGE.parents[1] / "conf"
@@ -66,10 +67,14 @@ def with_built_in_types(stored: Mapping[str, Any]) -> dict[str, Any]:
         if isinstance(section, dict) and current_name(str(section.get("_target_"))) == own.get(
             "_target_"
         ):
+            spec = section.get("spec")
+            ruled = spec.get("rules") or {} if isinstance(spec, dict) else {}
             for key, default in own.items():
                 is_plain = not isinstance(default, dict | None) and "${" not in str(default)
-                if is_plain and key != "_target_" and section.get(key) is not None:
+                if is_plain and key != "_target_" and key in section:
                     section[key] = default
+                elif key in ruled and key not in section:
+                    raise UserError(f"The run's config.yaml lacks {group}.{key}.")
     return schema
 
 

@@ -139,16 +139,19 @@ class CachedRows:
         return index
 
 
-def cached_folder(place: Path, fill: Callable[[Path], None]) -> Path:
+def cached_folder(place: Path, fill: Callable[[Path], None], *, by_content: bool = False) -> Path:
     """The cache's folder `place`. `fill` writes it if it is new, or has changed since.
 
     It appears only when whole. An error in reading what `fill` copies from is left to the caller.
+    A change shows in the files' sizes and times or, `by_content`, in their checksums.
     """
     folder = cache_dir() / place
     scratch, record = (folder.with_name(f".{folder.name}.{end}") for end in ("partial", "json"))
 
     def is_whole() -> bool:
-        return folder.is_dir() and read_checked(record, folder.name) == _listing_digest(folder)
+        return folder.is_dir() and read_checked(record, folder.name) == _listing_digest(
+            folder, by_content
+        )
 
     if is_whole():
         return folder
@@ -162,7 +165,7 @@ def cached_folder(place: Path, fill: Callable[[Path], None]) -> Path:
                 is_filling = True
                 fill(scratch)
                 is_filling = False
-                write_checked(record, folder.name, _listing_digest(scratch))
+                write_checked(record, folder.name, _listing_digest(scratch, by_content))
                 shutil.rmtree(folder, ignore_errors=True)
                 scratch.rename(folder)
     except OSError as error:
@@ -172,15 +175,17 @@ def cached_folder(place: Path, fill: Callable[[Path], None]) -> Path:
     return folder
 
 
-def _listing_digest(folder: Path) -> str:
-    """Of every file's name, size and time. Reading their content would cost every launch."""
+def _listing_digest(folder: Path, by_content: bool) -> str:
     listing = []
     for parent, _, names in os.walk(folder):
         below = parent.removeprefix(str(folder))
         for name in names:
             with suppress(FileNotFoundError):  # Another job is mending the folder.
                 stat = os.lstat(f"{parent}/{name}")
-                listing.append((below, name, stat.st_size, stat.st_mtime_ns))
+                mark = (
+                    zlib.crc32(Path(parent, name).read_bytes()) if by_content else stat.st_ctime_ns
+                )
+                listing.append((below, name, stat.st_size, mark))
     return digest(sorted(listing))
 
 

@@ -26,8 +26,8 @@ def model_file(key: str, source: str, name: str) -> Path:
         )
     if not named["revision"]:
         warn_once(
-            f"{key} is {source}, which is no folder. It is taken for a model on Hugging Face, whose "
-            "files may change. Add @COMMIT to pin it."
+            f"{key} is {source}, which is no folder. It is taken for a model on Hugging Face, "
+            "whose files may change. Add @COMMIT to pin it."
         )
     advice = f"Fetch the model's files elsewhere, and set {key} to their folder."
     return download(named["repository"], name, named["revision"], advice)

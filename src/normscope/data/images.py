@@ -75,7 +75,12 @@ def image_remarks(path: Path, pixels: Array) -> Iterator[str]:
     """What is lost when the file becomes these 8-bit `pixels`."""
     with open_image(path) as image:
         bits = 16 if image.mode.startswith("I") else 8
-        if pixels.max() <= _NEARLY_BLACK:
+        if bits == 16:  # A few saturated pixels do not make the rest visible.
+            is_dark = bool(np.percentile(pixels, 95) <= _NEARLY_BLACK)
+        else:  # Thin bright lines fade in `pixels`, so the file has the last word.
+            is_dark = pixels.max() <= _NEARLY_BLACK
+            is_dark = is_dark and np.asarray(image.convert("RGB")).max() <= _NEARLY_BLACK
+        if is_dark:
             yield f"nearly black, with values in the lowest eighth of the {bits}-bit range"
         if image.mode == "I":
             values = np.asarray(image)

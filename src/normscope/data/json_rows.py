@@ -14,10 +14,14 @@ Pairs = tuple[tuple[str, Any], ...]  # An object. A key that is there twice stay
 _DECODER = json.JSONDecoder(
     parse_int=str, parse_float=str, parse_constant=str, object_pairs_hook=tuple
 )
+_WRAPPED = re.compile(r'(\s*\{\s*"\w+"\s*:\s*)(\[\s*\{.*\])\s*\}\s*', re.DOTALL)  # {"data": [...]}
 _BETWEEN = re.compile(r"[\s,]*")
 
 
 def json_rows(path: Path, text: str) -> Iterator[tuple[int, Pairs]]:
+    wrapped = _WRAPPED.fullmatch(text)
+    if wrapped:  # Its lines keep their numbers.
+        text = "\n" * wrapped[1].count("\n") + wrapped[2]
     is_list = text.lstrip().startswith("[")
     if is_list and not text.rstrip().endswith("]"):
         raise UserError(f"{path} begins a JSON list, but does not end with ]. Is it cut short?")

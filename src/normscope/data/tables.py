@@ -6,6 +6,7 @@ The CSV writers are imported here as well, which is where released programs look
 import csv
 import io
 import json
+import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
@@ -18,6 +19,8 @@ from normscope.data.csv_output import as_plain_text, csv_text, spreadsheet_bytes
 from normscope.data.json_rows import json_rows
 from normscope.data.text import read_text
 from normscope.errors import UserError, some_of
+
+log = logging.getLogger(__name__)
 
 _DELIMITERS = ",\t;|"
 _HEADER_SEARCH_LINES = 30
@@ -106,7 +109,16 @@ def _rows(
     path: Path, required: Sequence[str], other_names: OtherNames
 ) -> Iterator[tuple[int, list[tuple[str, Any]]]]:
     """Each row's line, and its cells with the names of their columns."""
-    suffix, names_of = path.suffix.lower(), cache(lambda labels: _names(labels, other_names))
+
+    @cache
+    def names_of(labels: tuple[str, ...]) -> list[str]:
+        names = _names(labels, other_names)
+        for label, name in zip(labels, names, strict=True):
+            if name != column_name(label) and name in required:
+                log.info("%s: the column %s is taken for %s.", path, label, name)
+        return names
+
+    suffix = path.suffix.lower()
     rows: Iterable[tuple[int, Sequence[tuple[str, Any]]]]
     if suffix in (".parquet", ".pq"):
         rows = _parquet_rows(path)
@@ -155,7 +167,11 @@ def column_name(label: str) -> str:
 
 
 def _cell_text(value: Any, where: str) -> str:
-    if isinstance(value, list | dict | tuple):
+    if isinstance(value, dict | tuple) and not dict(value).get("bytes"):
+        value = dict(value).get("path") or value  # An image, as Hugging Face's sets hold one.
+    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], str):
+        value = value[0]
+    if not isinstance(value, str | bool | None):
         raise UserError(f"{where} is a list or an object, but should be one text or number.")
     return json.dumps(value) if isinstance(value, bool) else (value or "").strip()
 

@@ -61,7 +61,7 @@ class RunDirectory:
         try:
             state = self._stored_state()
         except UserError as error:
-            if not self._has_whole_config():
+            if not (self._has_whole_config() or self._looks_watched()):
                 raise
             warn_once(
                 f"{str(error).rstrip('.')}. Its config, logs and checkpoints are used instead, and "
@@ -217,11 +217,19 @@ class RunDirectory:
             return {"choices", "hardware", "trainer"} <= self._read("config.yaml").keys()
         return False
 
+    def _looks_watched(self) -> bool:
+        with suppress(UserError):
+            keys = self._read("config.yaml").keys()
+            return "collections" in keys and "hardware" not in keys and self.metrics_path.exists()
+        return False
+
     def _recovered_state(self) -> dict[str, Any]:
         """As of a run that was killed after its last checkpoint."""
         steps = [path.stem.removeprefix("step-") for path in self.checkpoints.glob("*.safetensors")]
         last = max((int(step) for step in steps if step.isdecimal()), default=0)
         state = _FIRST_STATE | {"step": last, "recovered": True}
+        if self._looks_watched():
+            state["watched"] = True
         with suppress(UserError):
             state["fingerprint"] = self._read("data.json").get("fingerprint")
         return state

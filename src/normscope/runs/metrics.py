@@ -6,17 +6,15 @@ import math
 import os
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from pydantic_core import from_json
 
-from normscope.errors import UserError, some_of, warn_once
+from normscope.errors import warn_once
 from normscope.files import write_text
 from normscope.interface import Array
-from normscope.runs.directory import RunDirectory
+from normscope.runs.metrics_damage import LostRows
 
 History = dict[int, dict[str, float]]
 EXAMPLES_SEEN = "examples_seen"  # The tag of a second axis, in every row.
@@ -43,30 +41,19 @@ def to_json(value: float) -> float | str:
 
 
 def read_rows(
-    path: Path, damage: list[str] | None = None
+    path: Path, damage: list[str] | None = None, resumed_at: int | None = None
 ) -> Iterator[tuple[int, list[str], Array]]:
     """Each row's step, tags and values. Lost rows draw a warning, and go into `damage`."""
-    state = _state_beside(path)  # First, since a live run's count only grows.
-    count, last_step, holes, is_torn = 0, 0, [], False
+    lost = LostRows(path)
     for line in _lines(path):
         row = _parsed(line)
         if row is None:
-            is_torn = True
+            lost.note_torn_line()
             row = _parsed(line[max(line.rfind(b'{"step"'), 0) :])  # One may follow the hole.
         if row is not None:
-            if is_torn:
-                holes.append(f"between steps {last_step} and {row[0]}")
-            count, last_step, is_torn = count + 1, row[0], False
+            lost.note_row(row[0])
             yield row
-    # A torn last line is no loss: a crash leaves one, after the last checkpoint.
-    missing = state.get("logged_rows", 0) - count
-    is_short = state.get("status") == "finished" and last_step < state.get("step", 0)
-    if not holes and (is_short or (is_torn and missing > 0)):
-        holes.append(f"after step {last_step}")
-    found = [state["lost_rows"]] if state.get("lost_rows") else []
-    if holes or missing > 0:
-        amount = f"{missing:,} of its rows" if missing > 0 else "rows"
-        found.append(f"{amount} {some_of(holes, 3)}".strip())
+    found = lost.described(resumed_at)
     if found:
         warn_once(f"{path} is damaged. It has lost {'; '.join(found)}.")
         if damage is not None:
@@ -88,18 +75,12 @@ def _parsed(line: bytes) -> tuple[int, list[str], Array] | None:
         return None
 
 
-def _state_beside(path: Path) -> dict[str, Any]:
-    with suppress(UserError):
-        state = RunDirectory(path.parent).state()
-        # `watch` may have logged nothing of its last one.
-        return state | ({"step": 0} if state.get("watched") else {})
-    return {}
-
-
-def read_history(path: Path, damage: list[str] | None = None) -> History:
+def read_history(
+    path: Path, damage: list[str] | None = None, resumed_at: int | None = None
+) -> History:
     """The scalars by step."""
     history: History = {}
-    for step, tags, values in read_rows(path, damage):
+    for step, tags, values in read_rows(path, damage, resumed_at):
         history.setdefault(step, {}).update(zip(tags, values.tolist(), strict=True))
     return history
 
@@ -110,7 +91,7 @@ class MetricsFile:
     def __init__(self, path: Path, last_step: int) -> None:
         self._path = path
         self.damage: list[str] = []
-        history = read_history(path, self.damage)
+        history = read_history(path, self.damage, last_step)
         if self.damage and path.exists() and not Path(f"{path}.damaged").exists():
             shutil.copyfile(path, f"{path}.damaged")
         self._rewrite({step: row for step, row in history.items() if step <= last_step})

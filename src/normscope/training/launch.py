@@ -20,6 +20,7 @@ from normscope.config.trust import foreign_code, remember_as_own
 from normscope.errors import ServerLostError, UserError
 from normscope.files import DISK_FULL, write_text
 from normscope.runs import provenance
+from normscope.runs.checkpoints import saved_steps
 from normscope.runs.directory import RunDirectory
 from normscope.startup import load_tensorflow
 
@@ -117,9 +118,9 @@ def _train(config: Config, run: RunDirectory | None, earlier: RunDirectory | Non
             raise
         _mark(run, status="failed", error=os.strerror(error.errno))
         log.error(
-            "Writing failed: %s. The last checkpoint is intact. Make room, then continue with "
-            "resume=%s",
+            "Writing failed: %s.%s Make room, then continue with resume=%s",
             os.strerror(error.errno),
+            " The last checkpoint is intact." if saved_steps(run.checkpoints) else "",
             run.path,
         )
         return EXIT_FAILED

@@ -5,6 +5,7 @@ import math
 from pathlib import Path
 from typing import Any
 
+from normscope.compat import meets_other_normals
 from normscope.config.schema import Config, TrainerConfig
 from normscope.data.batches import Batches, TrainingBatches
 from normscope.data.streams import StreamBatches
@@ -14,7 +15,7 @@ from normscope.runs.checkpoints import Checkpoint, last_good_checkpoint, saved_s
 from normscope.runs.directory import RunDirectory
 from normscope.runtime.devices import Devices
 from normscope.runtime.restoring import adopt_stored, build_data
-from normscope.training.warm_start import source_assets
+from normscope.training.warm_start import source_run
 
 log = logging.getLogger(__name__)
 
@@ -102,7 +103,10 @@ def planned_steps(trainer: TrainerConfig, data: DataSource, done: int) -> int:
 
 
 def _settle_assets(config: Config, data: DataSource) -> None:
-    assets = source_assets(config.init)
+    source = source_run(config.init)
+    assets = (source.data() or {}).get("assets") if source else None
+    if source and meets_other_normals(source.config().get("data", {}), config.data):
+        log.warning("%s learnt normals with other axes. See data.normal_axes.", source.path)
     if config.init.assets:
         if not assets:
             raise UserError(f"init.assets: {config.init.checkpoint} stores no vocabulary.")

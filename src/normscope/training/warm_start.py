@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import keras
 
@@ -44,12 +43,12 @@ def warm_start(init: InitConfig, weights: Mapping[str, keras.Variable]) -> tuple
     return checkpoint.path, report
 
 
-def source_assets(init: InitConfig) -> dict[str, Any] | None:
-    """The vocabularies of the run that `init.checkpoint` is or lies in."""
+def source_run(init: InitConfig) -> RunDirectory | None:
+    """The run that `init.checkpoint` is or lies in."""
     path = Path(str(init.checkpoint))
     for folder in (path, *path.parents[:2]):
         if (folder / "run.json").is_file():
-            return (RunDirectory(folder).data() or {}).get("assets")
+            return RunDirectory(folder)
     return None
 
 

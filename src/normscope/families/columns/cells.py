@@ -41,6 +41,9 @@ class Cells:
         if _ends_in_totals(columns):
             accounting.leave_out("rows", "of totals", [f"{path}, line {lines[-1]}"])
             lines, columns = lines[:-1], {name: cells[:-1] for name, cells in columns.items()}
+        elif len(lines) > 3 and sum(map(_ends_in_its_sum, columns.values())) > 1:
+            text = "with the sums of the rows above, as a row of totals has"
+            accounting.remark("rows", text, [f"{path}, line {lines[-1]}"])
         return cls.of(str(path), lines, columns)
 
     @classmethod
@@ -78,13 +81,13 @@ def holds_numbers(cells: Array) -> bool:
 def _ends_in_totals(columns: Mapping[str, Sequence[str]]) -> bool:
     """The last row alone is called a total, and holds the sum of some column."""
     is_called_so = any(_TOTAL.fullmatch(c[-1]) and c[-1] not in c[:-1] for c in columns.values())
-    if not is_called_so:
-        return False
-    for cells in columns.values():
-        with suppress(ValueError):
-            *values, last = (0 if is_missing(c) else float(c.replace(",", ".")) for c in cells)
-            if last and math.isclose(sum(values), last, rel_tol=1e-3):
-                return True
+    return is_called_so and any(map(_ends_in_its_sum, columns.values()))
+
+
+def _ends_in_its_sum(cells: Sequence[str]) -> bool:
+    with suppress(ValueError):
+        *values, last = (0 if is_missing(c) else float(c.replace(",", ".")) for c in cells)
+        return bool(last) and math.isclose(sum(values), last, rel_tol=1e-3)
     return False
 
 

@@ -17,10 +17,11 @@ from normscope.errors import UserError
 from normscope.families.depth.clips import Clip, Frame, remark_on_gaps
 from normscope.families.depth.datasets.camera_files import matrix_for
 from normscope.families.depth.evaluation.tracks import tracks_of
-from normscope.families.depth.footage import leave_out_maps, maps_among, numbered_frames
+from normscope.families.depth.footage import numbered_frames
 from normscope.families.depth.geometry import intrinsics as cameras
 from normscope.families.depth.geometry.trajectories import kitti_text, tum_text
 from normscope.families.depth.geometry.warp import motion_matrix
+from normscope.families.depth.side_maps import without_map_files, without_maps
 from normscope.families.depth.video_files import usable_video
 from normscope.families.depth.videos import DepthVideo, track_plot
 from normscope.families.depth.windows import Window, windows_of
@@ -258,13 +259,16 @@ def _check_camera(request: PredictionRequest, own_degrees: float | None) -> None
 def _footage_files(source: Path) -> list[Path]:
     """Without the depth maps and masks that lie beside the frames in a folder."""
     files = files_in(source, (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES))
-    clip_of = {file: file if _is_video(file) else file.parent for file in files}
-    siblings = defaultdict(list)
-    for clip in dict.fromkeys(clip_of.values()):
-        siblings[clip.parent].append(clip)
-    maps = [path for clips in siblings.values() if len(clips) > 1 for path in maps_among(clips)]
-    leave_out_maps(maps)
-    return [file for file in files if clip_of[file] not in maps]
+    if files == [source]:
+        return files
+    clips: dict[Path, list[Path]] = defaultdict(list)
+    for file in files:
+        clips[file if _is_video(file) else file.parent].append(file)
+    together = defaultdict(list)  # Each folder's own images, its videos and its subfolders.
+    for clip in clips:
+        together[source if clip == source else clip.parent].append(clip)
+    kept = [clip for group in together.values() for clip in without_maps(group)]
+    return [file for clip in kept for file in without_map_files(clips[clip])]
 
 
 def _is_video(source: Path | Array) -> bool:

@@ -57,12 +57,14 @@ def video_frames(video: Path, size: Size, *, one_rate: bool = False) -> Video:
         raise BadVideoError(f"{video} is an empty file, but should be a video.")
     place = Path("videos", digest(content_digest([video]), size, _DECODING_VERSION))
     try:
-        folder = cached_folder(place, lambda folder: _decode(video, size, folder))
+        folder = cached_folder(place, lambda folder: _decode(video, size, folder), by_content=True)
     except OSError as error:
         raise _undecodable(video, error) from None
     accounting.mark_derived(folder)
     found = json.loads((folder / "video.json").read_text())
-    times, numbers = found["times"], numbered(found["times"], one_rate=one_rate)
+    # Frames come in the order that they are shown in, but AVI gives them their packets' times.
+    times = found["times"] if one_rate else sorted(found["times"])
+    numbers = numbered(times, one_rate=one_rate)
     lost = (f"frame {len(times) + n} of {video}" for n in range(found["lost"]))
     accounting.leave_out("frames", "that a video announces, but that it ends before", lost)
     if found["is_damaged"]:
@@ -96,7 +98,7 @@ def _decode(video: Path, size: Size, folder: Path) -> None:
                 shown = shown[::-1] if round(frame.rotation / 90) % 2 else shown
             found = {
                 "lost": min(reader.frames_past_the_end(), _MOST_LOST_FRAMES),
-                "is_damaged": reader.is_damaged,
+                "is_damaged": reader.is_damaged or reader.stops_before_the_end(),
                 "tracks": sum(not _is_a_cover(track) for track in container.streams.video),
             }
     except av.FFmpegError as error:
@@ -112,7 +114,7 @@ class _Reader:
 
     def __init__(self, container: Any) -> None:
         self._container, self.stream = container, container.streams.video[0]
-        self._packets, self._seconds = 0, 0.0
+        self._packets, self._bytes, self._seconds = 0, 0, 0.0
         self.is_damaged = False
 
     def frames(self) -> Iterator[Any]:
@@ -121,6 +123,7 @@ class _Reader:
             if time is not None:  # Of every track, since the sound may outlast the picture.
                 end = (time + (packet.duration or 0)) * packet.time_base
                 self._seconds = max(self._seconds, float(end))
+            self._bytes = max(self._bytes, (packet.pos or 0) + packet.size)
             if packet.stream is not self.stream:
                 continue
             self._packets += packet.size > 0
@@ -130,6 +133,12 @@ class _Reader:
             for frame in packet.decode():
                 self.is_damaged |= frame.is_corrupt
                 yield frame
+
+    def stops_before_the_end(self) -> bool:
+        """A file that is written in fragments has no header for all, and is read up to a hole."""
+        unread = self._container.size - self._bytes
+        has_no_count = self._packets != self.stream.frames
+        return has_no_count and self._bytes > 0 and unread > max(4096, self._container.size / 10)
 
     def frames_past_the_end(self) -> int:
         """A file's header gives their number or its duration. A transport stream's has neither."""

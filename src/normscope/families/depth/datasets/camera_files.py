@@ -173,6 +173,9 @@ def _opencv(path: Path, entries: Mapping[Any, Any]) -> CameraFile:
         )
     width, height = (numbers([f"image{side}", side], [1]) for side in ("width", "height"))
     size = None if width is None or height is None else _size(str(path), width[0], height[0])
+    both = numbers(("imagesize", "cameraresolution", "resolution"), [2])
+    if size is None and both is not None:
+        size = _size(str(path), *both)
     distortion = numbers(_DISTORTION_KEYS, [0, 4, 5, 8, 12, 14])
     return CameraFile(matrix, size, distortion is not None and bool(distortion.any()))
 

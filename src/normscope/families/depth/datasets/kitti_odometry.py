@@ -11,7 +11,7 @@ from normscope.data import accounting
 from normscope.data.folders import contents, image_files, subfolders
 from normscope.errors import UserError, some_of
 from normscope.families.depth.clips import Clip, Frame, clip_of, divided
-from normscope.families.depth.datasets.numbers import read_calibration, read_rows
+from normscope.families.depth.datasets.numbers import LARGEST, read_calibration, read_rows
 from normscope.families.depth.geometry.trajectories import matrices
 from normscope.families.depth.source import ClipData
 from normscope.interface import Array
@@ -54,7 +54,7 @@ def load(
 
 def read_poses(path: Path) -> dict[int, Array]:
     """By frame. A line has a 3x4 matrix, optionally after its frame's number."""
-    rows = read_rows(path, 12, 13)
+    rows = read_rows(path, 12, 13, largest=LARGEST)
     numbers = rows[:, 0].astype(int).tolist() if rows.shape[1] == 13 else range(len(rows))
     if rows.shape[1] == 13 and ((rows[:, 0] % 1).any() or len(set(numbers)) < len(rows)):
         raise UserError(f"{path} has 13 columns, so the first should be distinct frame numbers.")

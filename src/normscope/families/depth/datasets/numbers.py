@@ -10,7 +10,7 @@ from normscope.data.text import read_text
 from normscope.errors import UserError, some_of
 from normscope.interface import Array
 
-_LARGEST = 9e18  # Time stamps in nanoseconds are below it.
+LARGEST = 9e18  # Of numbers that are computed with. Time stamps in nanoseconds are below it.
 _SEPARATORS = re.compile(r"[\s,;]+")
 
 
@@ -26,7 +26,7 @@ def words_of(line: str) -> list[str]:
     return [word.strip('"') for word in _SEPARATORS.split(line) if word.strip('"')]
 
 
-def numbers_in(text: str, counts: Sequence[int], where: str) -> Array:
+def numbers_in(text: str, counts: Sequence[int], where: str, largest: float = LARGEST) -> Array:
     wanted = f"{where} should have {' or '.join(map(str, counts))} numbers"
     try:
         values = np.array([float(word) for word in words_of(text.replace("\u2212", "-"))])
@@ -36,16 +36,17 @@ def numbers_in(text: str, counts: Sequence[int], where: str) -> Array:
         raise UserError(f"{wanted}, but has decimal commas. Write decimals with a point.")
     if len(values) not in counts or not np.isfinite(values).all():
         raise UserError(f"{wanted}, but has {np.isfinite(values).sum()}.")
-    if (np.abs(values) > _LARGEST).any():
+    if (np.abs(values) > largest).any():
         raise UserError(f"{wanted}, but one is {np.abs(values).max():g}, which is far too large.")
     return values
 
 
-def read_rows(path: Path, *counts: int) -> Array:
+def read_rows(path: Path, *counts: int, largest: float = np.inf) -> Array:
     """Every line has the same number of numbers, one of `counts`."""
     rows: list[Array] = []
     for number, line in content_lines(path):
-        rows.append(numbers_in(line, [len(rows[0])] if rows else counts, f"{path}, line {number}"))
+        wanted = [len(rows[0])] if rows else counts
+        rows.append(numbers_in(line, wanted, f"{path}, line {number}", largest))
     if not rows:
         raise UserError(f"{path} is empty, but should have lines of {counts[0]} numbers.")
     return np.array(rows)

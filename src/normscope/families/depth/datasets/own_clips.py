@@ -10,8 +10,9 @@ from normscope.data.images import first_size, image_size_of
 from normscope.errors import UserError
 from normscope.families.depth.clips import Clip, divided, remark_on_gaps
 from normscope.families.depth.datasets.camera_files import Intrinsics, matrix_for
-from normscope.families.depth.footage import footage_in, leave_out_maps, maps_among, numbered_frames
+from normscope.families.depth.footage import footage_in, numbered_frames
 from normscope.families.depth.geometry import intrinsics as cameras
+from normscope.families.depth.side_maps import remark_on_likely_maps, without_maps
 from normscope.families.depth.source import ClipData
 from normscope.families.depth.video_files import usable_video
 
@@ -67,12 +68,10 @@ def load(
 
 def _footage(root: Path, keeps_maps: bool) -> list[Path]:
     footage = footage_in(root)
-    maps = maps_among(footage)
-    if keeps_maps:
-        accounting.remark("clips", "that may hold depth maps or masks", maps)
-        return footage
-    leave_out_maps(maps)
-    return [path for path in footage if path not in maps]
+    if not keeps_maps:
+        return without_maps(footage)
+    remark_on_likely_maps(footage)
+    return footage
 
 
 def _distinct(footage: list[Path]) -> list[Path]:

@@ -4,10 +4,12 @@ import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from normscope.data import accounting
 from normscope.data.files_as_rows import bad_files
 from normscope.data.folders import contents, finder
-from normscope.data.images import size_on_disk
+from normscope.data.images import read_image, size_on_disk
 from normscope.errors import UserError
 from normscope.families.depth.clips import Clip, Frame, divided
 from normscope.families.depth.datasets.numbers import content_lines, numbers_in, words_of
@@ -69,7 +71,7 @@ def _clip(path: Path, length: int) -> Clip:
     fitting = [
         n for n in (3, 5, 7, 9) if not width % n and is_centred(matrix, (height, width // n))
     ]
-    if fitting and length not in fitting:
+    if fitting and length not in fitting and _change(path, fitting[0]) < _change(path, length):
         raise UserError(
             f"With data.snippet_length={length}, {camera} has cx={matrix[0, 2]:g}, far from the "
             f"middle of a frame. That fits data.snippet_length={fitting[0]}."
@@ -79,3 +81,9 @@ def _clip(path: Path, length: int) -> Clip:
     )
     frames = [Frame(path, tile, tile, tile=tile) for tile in range(length)]
     return Clip(path.parent.name, frames, (height, width // length), matrix, tiles=length)
+
+
+def _change(path: Path, length: int) -> float:
+    """From tile to tile. It is least when each is a whole frame, whatever the camera's centre."""
+    tiles = np.split(read_image(path, (32, 32 * length)).astype(float), length, axis=1)
+    return float(np.abs(np.diff(tiles, axis=0)).mean())

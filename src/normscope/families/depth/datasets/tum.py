@@ -16,7 +16,7 @@ from normscope.data.text import read_text
 from normscope.errors import UserError
 from normscope.families.depth.clips import Clip, Frame, clip_of, divided, numbered
 from normscope.families.depth.datasets.camera_files import Intrinsics, matrix_for
-from normscope.families.depth.datasets.numbers import content_lines, numbers_in, read_rows
+from normscope.families.depth.datasets.numbers import LARGEST, content_lines, numbers_in, read_rows
 from normscope.families.depth.geometry.intrinsics import camera_matrix
 from normscope.families.depth.geometry.trajectories import associate, from_tum_rows
 from normscope.families.depth.source import ClipData
@@ -39,6 +39,7 @@ def load(
     intrinsics: Intrinsics,
     validation_fraction: float,
     test_fraction: float,
+    plain_reading: bool = False,
     **options: Any,
 ) -> ClipData:
     lists = sorted(Path(root).glob("rgb.txt")) or sorted(Path(root).glob("*/rgb.txt"))
@@ -49,13 +50,15 @@ def load(
     depths = [file for path in depth_lists for file in read_stream(path)[1]]
     skip_bad = options.get("skip_bad_images", False)
     bad = bad_files(depths, read_depth, "depth images", skip_bad=skip_bad)
-    clips = [read_sequence(path.parent, intrinsics, set(bad)) for path in lists]
+    clips = [read_sequence(path.parent, intrinsics, set(bad), plain_reading) for path in lists]
     data = ClipData(divided(clips, validation_fraction, test_fraction), **options)
     data.skipped_files = [*data.skipped_files, *bad]
     return data
 
 
-def read_sequence(folder: Path, intrinsics: Intrinsics = (), bad: Container[Path] = ()) -> Clip:
+def read_sequence(
+    folder: Path, intrinsics: Intrinsics = (), bad: Container[Path] = (), one_rate: bool = False
+) -> Clip:
     times, paths = read_stream(folder / "rgb.txt")
     depths: dict[int, Path] = {}
     poses: dict[int, Array] = {}
@@ -74,7 +77,7 @@ def read_sequence(folder: Path, intrinsics: Intrinsics = (), bad: Container[Path
     _remark_on_another_aspect(paths, depths)
     frames = [
         Frame(paths[n], number, times[n], poses.get(n), depths.get(n))
-        for n, number in enumerate(numbered(times.tolist()))
+        for n, number in enumerate(numbered(times.tolist(), one_rate=one_rate))
     ]
     if intrinsics:
         matrix = matrix_for(intrinsics, first_size(paths), "data.intrinsics")
@@ -98,7 +101,7 @@ def _remark_on_another_aspect(frames: Sequence[Path], depths: dict[int, Path]) -
 
 def read_poses(path: Path) -> tuple[Array, Array]:
     """Times, and the camera-to-world matrix at each."""
-    rows = read_rows(path, 8)
+    rows = read_rows(path, 8, largest=LARGEST)
     wrong = np.flatnonzero(np.abs(np.linalg.norm(rows[:, 4:], axis=-1) - 1) > 0.01)
     if len(wrong):
         raise UserError(f"{path}: the pose at {rows[wrong[0], 0]} should end in a unit quaternion.")

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from normscope.data import accounting
+from normscope.data.fingerprints import is_file
 from normscope.data.folders import finder
+from normscope.data.formats import IMAGE_SUFFIXES
 from normscope.data.tables import Row, read_table
 from normscope.errors import UserError
 from normscope.families.columns.cells import Cells
@@ -22,7 +24,7 @@ OTHER_NAMES = {
         *("img_name", "figure_path", "filename", "img", "file", "path", "image_id", "img_id"),
     ),
     "question": ("question_text", "query", "sent"),
-    "answer": ("multiple_choice_answer", "answer_text", "gt_answer", "answers", "label"),
+    "answer": ("multiple_choice_answer", "answer_text", "answer_str", "gt_answer", "answers"),
 }
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -41,6 +43,8 @@ def load(root: str, *, test_fraction: float, **options: Any) -> VqaData:
 
     def find_image(name: str) -> Path:
         image = find(name)
+        if not is_file(image):  # An id, without the file's extension.
+            image = next(filter(is_file, (find(name + end) for end in IMAGE_SUFFIXES)), image)
         if os.path.isdir(image.parent):  # noqa: PTH112 - Path.is_dir raises on a very long name.
             accounting.look_through(image.parent, is_owned=False)
         return image
