@@ -66,9 +66,9 @@ def read_calibration(path: Path, **shapes: tuple[int, int]) -> list[Array]:
         raise UserError(
             f"{path} should have {some_of(missing)}, but has: {some_of(lines) or 'nothing'}."
         )
-    return [
-        numbers_in(lines[key][1], [rows * columns], f"{path}, line {lines[key][0]}: {key}").reshape(
-            rows, columns
-        )
-        for key, (rows, columns) in shapes.items()
-    ]
+    matrices = []
+    for key, (rows, columns) in shapes.items():
+        number, text = lines[key]
+        values = numbers_in(text, [rows * columns], f"{path}, line {number}: {key}", np.inf)
+        matrices.append(values.reshape(rows, columns))
+    return matrices
