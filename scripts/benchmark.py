@@ -12,6 +12,7 @@ from typing import Any
 from benchmarks import whole_runs
 from benchmarks.contest import Contender, contest
 from benchmarks.layers_tab import opening_seconds
+from benchmarks.long_runs import long_runs
 from benchmarks.scaling import scaling
 from benchmarks.shapes import FLOPS, LOG_EVERY
 
@@ -128,7 +129,7 @@ def parse_options() -> argparse.Namespace:
     add(
         "--parts",
         nargs="+",
-        choices=[*_USUAL_PARTS, "memory", "files", "watch", "tab"],
+        choices=[*_USUAL_PARTS, "memory", "files", "watch", "tab", "long"],
         default=_USUAL_PARTS,
     )
     add("--json", type=Path, metavar="FILE", help="write the figures here")
@@ -163,6 +164,8 @@ def main() -> int:
             parts[part] = {"bytes_by_step": whole_runs.memory_by_step(options.threads)}
         elif part == "files":
             parts[part] = scaling()
+        elif part == "long":
+            parts[part] = long_runs()
         elif part == "tab":
             parts[part] = opening_seconds()
         elif part == "watch":

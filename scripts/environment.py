@@ -1,4 +1,7 @@
-"""Creates or repairs .venv with the standard library alone. Arguments are extras to add."""
+"""Creates or repairs .venv with the standard library alone. Arguments are extras to add.
+
+`cpu` or `cuda` among them chooses the build of TensorFlow, and that choice stays.
+"""
 
 import fcntl
 import hashlib
@@ -11,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
+_BUILDS = ("cpu", "cuda")
 
 
 class Environment:
@@ -27,18 +31,24 @@ class Environment:
         with (self.root / ".venv.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             receipt = self._read_receipt()
-            wanted = sorted({*extras, *receipt.get("extras", ())})
+            wanted = sorted({*extras, *receipt.get("extras", ())} - set(_BUILDS))
+            asked = {build for build in _BUILDS if build in extras}
+            if len(asked) > 1:
+                sys.exit("error: cpu and cuda are two builds of TensorFlow. Choose one.")
+            chosen = asked.pop() if asked else receipt.get("chosen")
+            # A login node without a GPU does not undo a CUDA install.
+            build = chosen or ("cuda" if receipt.get("build") == "cuda" or _has_gpu() else "cpu")
             damaged = (
                 self._unfinished.exists()
                 or not self.python.exists()
                 or receipt.get("root", str(self.root)) != str(self.root)
             )
             complete = set(receipt.get("packages", ())) <= set(self._packages())
-            inputs = self._inputs(wanted)
+            inputs = self._inputs([build, *wanted])
             if not damaged and complete and receipt.get("inputs") == inputs:
+                if chosen != receipt.get("chosen"):
+                    self._receipt.write_text(json.dumps(receipt | {"chosen": chosen}))
                 return
-            # A GPU is looked for only now, so that a login node does not undo a CUDA install.
-            build = "cuda" if receipt.get("build") == "cuda" or _has_gpu() else "cpu"
             print(
                 f"Setting up .venv with the {build.upper()} build of TensorFlow.", file=sys.stderr
             )
@@ -46,7 +56,9 @@ class Environment:
                 self._create()
             self._install([build, *wanted])
             done = {"root": str(self.root), "inputs": inputs, "build": build, "extras": wanted}
-            self._receipt.write_text(json.dumps(done | {"packages": self._packages()}))
+            self._receipt.write_text(
+                json.dumps(done | {"chosen": chosen, "packages": self._packages()})
+            )
             self._unfinished.unlink()
 
     def _create(self) -> None:
@@ -90,11 +102,16 @@ class Environment:
 
 
 def _has_gpu() -> bool:
+    """Here or, on a login node, anywhere in the SLURM cluster."""
+    return _output_of("nvidia-smi", "-L").startswith("GPU") or "gpu" in _output_of("sinfo", "-ho%G")
+
+
+def _output_of(*command: str) -> str:
     try:
-        listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=30)
+        ran = subprocess.run(command, capture_output=True, text=True, timeout=30)
     except (OSError, subprocess.TimeoutExpired):
-        return False
-    return listing.returncode == 0 and listing.stdout.startswith("GPU")
+        return ""
+    return "" if ran.returncode else ran.stdout
 
 
 if __name__ == "__main__":

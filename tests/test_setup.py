@@ -22,10 +22,14 @@ def ensure(tmp_path, monkeypatch):
     spec = importlib.util.spec_from_file_location("environment", ROOT / "scripts/environment.py")
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    for name, text in {"uv": FAKE_UV, "nvidia-smi": "#!/bin/sh\ncat gpus"}.items():
+    for name, text in {
+        "uv": FAKE_UV,
+        "nvidia-smi": "#!/bin/sh\ncat gpus",
+        "sinfo": "#!/bin/sh\ncat gres",
+    }.items():
         (tmp_path / name).write_text(text)
         (tmp_path / name).chmod(0o755)
-    for name in ("pyproject.toml", "constraints.txt", "gpus"):
+    for name in ("pyproject.toml", "constraints.txt", "gpus", "gres"):
         (tmp_path / name).touch()
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.chdir(tmp_path)
@@ -62,3 +66,19 @@ def test_a_half_finished_or_damaged_install_starts_afresh(ensure, tmp_path):
 def test_a_gpu_gets_the_cuda_build(ensure, tmp_path):
     (tmp_path / "gpus").write_text("GPU 0: any")
     assert ensure() == ["venv", ".[cuda]"]
+
+
+def test_a_first_call_without_a_gpu_does_not_settle_the_build(ensure, tmp_path):
+    assert ensure() == ["venv", ".[cpu]"]
+    (tmp_path / "gpus").write_text("GPU 0: any")
+    assert ensure() == ["venv", ".[cuda]"]
+    (tmp_path / "gpus").write_text("")
+    assert ensure() == []
+
+
+def test_a_login_node_goes_by_its_cluster_and_a_choice_by_hand_stays(ensure, tmp_path):
+    (tmp_path / "gres").write_text("(null)\ngpu:v100:4")
+    assert ensure() == ["venv", ".[cuda]"]
+    assert ensure("cpu") == ["venv", ".[cpu]"]
+    assert ensure() == []
+    assert ensure("cuda", "dev") == ["venv", ".[cuda,dev]"]

@@ -7,11 +7,14 @@ zoom: 1.15  # Augmentation: enlarges each side by up to this, and crops back.
 flip: true  # Augmentation.
 cache: true  # False decodes the frames at every step, and needs no disk.
 skip_bad_images: false  # Leaves out missing and damaged images, instead of refusing them.
+workers: 1  # Threads that load batches. Results are the same for any number.
 spec:
+  of_the_loop: [workers]
   task_table: normscope.families.depth.tasks.TASKS
   resumable: [cache]
   kept: [task, image_size, snippet_length]
   rules:
+    workers: {ge: 1, le: 256}
     task: {type: str}
     image_size: {ge: 16, le: 4096, not_empty: true}
     snippet_length: {choices: [3, 5, 7, 9]}

@@ -7,11 +7,14 @@ flip: false  # Augmentation. Refused where a mirror would falsify the target.
 standardize: fitted  # Poses, layouts and depth: by the training split, or as `published`.
 representations: []  # Runs whose frozen encoders replace the images, for model.decoder_only.
 train_split: train  # Transfers train on `validation`, which their sources never learnt from.
+workers: 1  # Threads that load batches. Results are the same for any number.
 spec:
+  of_the_loop: [workers]
   resumable: [cache]
   source_runs: representations
   kept: [task, image_size, standardize, representations]
   rules:
+    workers: {ge: 1, le: 256}
     task: {type: str}
     image_size: {ge: 8, le: 4096, not_empty: true}
     standardize: {choices: [fitted, published]}

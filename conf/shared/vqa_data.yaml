@@ -11,11 +11,14 @@ tokenizer: null  # For text_encoder=..., which sets it. By default, the training
 max_words: null
 max_answers: null
 max_answer_words: null  # For head=words, which sets it.
+workers: 1  # Threads that load batches. Results are the same for any number.
 spec:
+  of_the_loop: [workers]
   takes: [logits|words]
   gives: [image, question, answers, answer_words]
   kept: [image_size, max_question_length, blank_images, max_answer_words, columns, tokenizer]
   rules:
+    workers: {ge: 1, le: 256}
     image_size: {ge: 8, le: 4096, not_empty: true}
     shift: {ge: 0, le: 256}
     validation_fraction: {ge: 0, lt: 1}

@@ -91,4 +91,14 @@ def test_a_server_that_fails_during_the_run_does_not_hold_it_up(server, tmp_path
     out, err = finish(start(*arguments, env=logged_in(server.server_port)))
     assert Run(tmp_path).state["status"] == "finished"
     assert "warning: W&B" in err
-    assert "wandb sync" in out
+    assert "wandb sync --include-online" in out
+
+
+@pytest.mark.full
+def test_under_an_agent_the_run_takes_its_arguments_and_its_id(server, tmp_path):
+    agent = {"WANDB_SWEEP_ID": "asweep", "WANDB_RUN_ID": "chosen1"}
+    arguments = [*arguments_for(tmp_path, *SETTINGS), "--seed=3"]
+    finish(start(*arguments, env=logged_in(server.server_port) | agent))
+    state = Run(tmp_path).state
+    assert "seed=3" in state["overrides"]
+    assert {state["wandb_id"]} == set(server.run_ids) == {"chosen1"}

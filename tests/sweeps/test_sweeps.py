@@ -82,7 +82,10 @@ def test_a_sweep_outlives_a_killed_and_a_diverged_job_and_is_resumed(tmp_path, t
 )
 def test_parallel_launchers_run_jobs_with_hardware_of_their_own(tmp_path, train, launcher):
     swept = ["hardware.precision=float32,mixed_bfloat16"]
-    out, _ = finish(start(*arguments(tmp_path / "é [1]", *swept, *launcher)))
+    gpus = {"CUDA_VISIBLE_DEVICES": "5,7", "TOY_SHOW_GPU": "1"}
+    out, _ = finish(start(*arguments(tmp_path / "é [1]", *swept, *launcher), env=gpus))
+    logs = "".join(path.read_text() for path in (tmp_path / "é [1]" / "logs").iterdir())
+    assert "On GPU 5." in logs and "On GPU 7." in logs
     assert "Job 1 (precision=mixed_bfloat16) finished." in out
     harness.assert_identical(
         Run(tmp_path / "é [1]" / "1"), train("hardware.precision=mixed_bfloat16")

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 
 import keras
@@ -113,6 +114,8 @@ class ToySplit(Split):
         if threading.current_thread() is threading.main_thread():
             return
         self._loads += 1
+        if os.environ.get("TOY_SHOW_GPU") and self._loads == 1:
+            print(f"On GPU {os.environ['CUDA_VISIBLE_DEVICES']}.", file=sys.stderr)
         name, _, due = os.environ.get("TOY_SIGNAL", "").partition(":")
         if due == str(self._loads):
             os.kill(os.getpid(), getattr(signal, name))

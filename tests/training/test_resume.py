@@ -88,7 +88,7 @@ def test_kills_at_arbitrary_moments_lose_nothing(tmp_path, train):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGUSR2"])
 def test_a_signal_saves_a_checkpoint_and_marks_the_run(name, straight, tmp_path):
     process = start(*arguments_for(tmp_path, *SETTINGS), env={"TOY_SIGNAL": f"{name}:19"})
     out, err = finish(process, 128 + getattr(signal, name))

@@ -1,6 +1,8 @@
 """`normscope train` and `python src/train.py`: one run, a resumed run, or a sweep."""
 
 import argparse
+import os
+import re
 from collections.abc import Sequence
 
 from normscope.commands.hydra_app import run_hydra
@@ -20,6 +22,8 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("--multirun", "-m", action="store_true")
     parser.add_argument("--trust", action="store_true")
     options, rest = parser.parse_known_args(arguments)
+    if os.environ.get("WANDB_SWEEP_ID"):  # By default, `wandb agent` writes --key=value.
+        rest = [re.sub(r"^--(?=[\w./]+=)", "", argument) for argument in rest]
     with trusting(options.trust):
         return _dispatch(rest, Composer(options.config_dir), options.multirun)
 

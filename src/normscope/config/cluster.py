@@ -4,6 +4,7 @@ import json
 import os
 from dataclasses import dataclass
 
+from normscope.config import slurm
 from normscope.config.schema import HardwareConfig
 from normscope.errors import UserError
 
@@ -13,12 +14,6 @@ _EXAMPLE = (
 _SERVER_EXAMPLE = (
     '{"cluster": {"chief": ["host0:2222"], "worker": ["host1:2222"], "ps": ["host2:2222"]}, '
     '"task": {"type": "chief", "index": 0}}'
-)
-_SLURM_VARIABLES = (
-    "SLURM_PROCID",
-    "SLURM_STEP_NUM_TASKS",
-    "SLURM_STEP_NODELIST",
-    "SLURM_STEP_TASKS_PER_NODE",
 )
 
 
@@ -34,8 +29,8 @@ def find_worker(hardware: HardwareConfig) -> Worker:
     text = os.environ.get("TF_CONFIG")
     if text:
         return _from_tf_config(text)
-    if all(name in os.environ for name in _SLURM_VARIABLES):
-        return Worker(int(os.environ["SLURM_STEP_NUM_TASKS"]), os.environ["SLURM_PROCID"] == "0")
+    if all(name in os.environ for name in slurm.STEP_VARIABLES):
+        return Worker(len(slurm.step_tasks()), os.environ["SLURM_PROCID"] == "0")
     raise UserError(
         "hardware=multi_worker found neither TF_CONFIG nor a SLURM job step. Start the command "
         f"with srun, or set TF_CONFIG to something like {_EXAMPLE}"

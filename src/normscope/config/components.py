@@ -67,6 +67,7 @@ class Spec(Section):
     resumable: Texts = Field(
         default_factory=list
     )  # Data: keys besides paths that a resume may change.
+    of_the_loop: Texts = Field(default_factory=list)  # Data: keys that its class does not get.
     source_runs: str | None = None  # Data: the key that lists the runs whose encoders it reads.
     predictors: Texts = Field(default_factory=list)  # Model: the first class that fits the data.
     dropout_key: str | None = "dropout"  # Model: where this is 0, every Dropout layer is off.
@@ -80,7 +81,7 @@ def spec_of(component: Mapping[str, Any], key: str = "") -> Spec:
         known = [f"{key}.spec.{name}" for name in Spec.model_fields]
         raise explain(error, f"{key}.spec", known) from None
     implied = implied_spec(component, spec.gives)
-    spec.resumable = [*spec.resumable, *implied.pop("resumable")]
+    spec.resumable = [*spec.resumable, *spec.of_the_loop, *implied.pop("resumable")]
     unset = {name: value for name, value in implied.items() if name not in spec.model_fields_set}
     return spec.model_copy(update=unset)
 
@@ -153,9 +154,11 @@ def with_absolute_paths(component: Component) -> Component:
 def build(key: str, component: Mapping[str, Any], **extra: Any) -> Any:
     """Calls the component's `_target_` with its arguments, building nested components first."""
     target = locate(f"{key}._target_", component["_target_"])
+    withheld = spec_of(component).of_the_loop
     arguments = {
         name: build(f"{key}.{name}", value) if _is_component(value) else value
         for name, value in _arguments(component).items()
+        if name not in withheld
     }
     accepted = _parameter_names(target)
     for name in arguments:
@@ -165,6 +168,11 @@ def build(key: str, component: Mapping[str, Any], **extra: Any) -> Any:
                 + suggest(name, sorted(accepted))
             )
     return target(**arguments, **extra)
+
+
+def loading_workers(data: Mapping[str, Any]) -> int:
+    """A user's own option may have a `workers` that means something else."""
+    return data["workers"] if "workers" in spec_of(data).of_the_loop else 1
 
 
 def locate(key: str, dotted_path: str) -> Any:

@@ -44,10 +44,17 @@ class Batches(ABC):
         return dict(sorted((self.at(step) | self._shards(step, others)).items()))
 
     def between(
-        self, first: int, last: int, convert: Callable[[Any], Any] = lambda shards: shards
+        self,
+        first: int,
+        last: int,
+        convert: Callable[[Any], Any] = lambda shards: shards,
+        workers: int = 1,
     ) -> Generator[dict[int, Arrays], None, None]:
-        """Loaded ahead, and passed through `convert`, off the training thread."""
-        return _prefetched(lambda step: convert(self.at(step)), range(first, last + 1))
+        """Loaded ahead, and passed through `convert`, off the training thread.
+
+        A batch follows from its step alone, so the number of `workers` changes none.
+        """
+        return _prefetched(lambda step: convert(self.at(step)), range(first, last + 1), workers)
 
     def position_after(self, step: int) -> Any:
         """What a checkpoint must keep, beyond the step, for the batches to go on from there."""
@@ -89,7 +96,7 @@ class TrainingBatches(Batches):
 
 
 def evaluation_batches(
-    split: Split, batch_size: int, limit: int | None = None
+    split: Split, batch_size: int, limit: int | None = None, workers: int = 1
 ) -> Generator[tuple[Array, Arrays], None, None]:
     """Yields indices and their batch, in order. The last batch may be smaller."""
 
@@ -97,15 +104,17 @@ def evaluation_batches(
         indices = np.arange(start, min(start + batch_size, len(split)))
         return indices, split.load(indices, None)
 
-    return _prefetched(load, range(0, len(split), batch_size)[:limit])
+    return _prefetched(load, range(0, len(split), batch_size)[:limit], workers)
 
 
-def _prefetched(load: Callable[[T], U], items: Iterable[T]) -> Generator[U, None, None]:
-    with ThreadPoolExecutor(1, "normscope-data") as pool:
+def _prefetched(
+    load: Callable[[T], U], items: Iterable[T], workers: int
+) -> Generator[U, None, None]:
+    with ThreadPoolExecutor(workers, "normscope-data") as pool:
         pending: deque[Future[U]] = deque()
         for item in items:
             pending.append(pool.submit(load, item))
-            if len(pending) > _PREFETCHED:
+            if len(pending) >= workers + _PREFETCHED:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -26,15 +26,31 @@ def resize_nearest(image: Array, size: tuple[int, int]) -> Array:
     return image
 
 
-def resize_area(image: Array, size: tuple[int, int]) -> Array:
-    """In float32: the mean over the part of the image that each new pixel covers."""
+def resize_area(
+    image: Array, size: tuple[int, int], kept: tuple[slice, slice] = (slice(None), slice(None))
+) -> Array:
+    """In float32: the mean over the part of the image that each new pixel covers.
+
+    Only the `kept` rows and columns of the result are computed.
+    """
     for axis, length in enumerate(size):
         source = image.shape[axis]
         edges = np.arange(length + 1) * source / length
         taps = edges[:-1].astype(int) + np.arange(-(-source // length) + 1)[:, None]
         overlaps = (np.minimum(taps + 1, edges[1:]) - np.maximum(taps, edges[:-1])).clip(0)
-        shape = [len(taps), length, *[1] * (image.ndim - axis - 1)]
-        shares = (overlaps * length / source).astype(np.float32).reshape(shape)
-        parts = [image.take(t, axis, mode="clip") * s for t, s in zip(taps, shares, strict=True)]
-        image = sum(parts[1:], parts[0])
+        shares = (overlaps * length / source).astype(np.float32)
+        image = _weighted_sum(image, axis, taps[:, kept[axis]], shares[:, kept[axis]])
     return image
+
+
+def _weighted_sum(image: Array, axis: int, taps: Array, shares: Array) -> Array:
+    """`taps` and `shares` are [terms, new length]. NumPy is fastest in place, along whole rows."""
+    total = None
+    for places, weights in zip(taps, shares, strict=True):
+        term = image.take(places, axis, mode="clip").astype(
+            np.result_type(image, weights), copy=False
+        )
+        rows = term.reshape(len(term), -1)
+        rows *= weights.repeat(rows.shape[1] // len(weights)) if axis else weights[:, None]
+        total = term if total is None else np.add(total, term, out=total)
+    return np.asarray(total)

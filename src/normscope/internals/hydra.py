@@ -74,7 +74,7 @@ class _ParsingOnce(ConfigRepository):
         return result
 
 
-def config_loader(folder: Path, read_text: Callable[[Path], str]) -> ConfigLoader:
+def config_loader(folder: Path, read_text: Callable[[Path], str] = Path.read_text) -> ConfigLoader:
     with hydra.initialize_config_dir(str(folder), job_name="train", version_base="1.3"):
         loader: Any = GlobalHydra.instance().config_loader()
     loader.repository = _ParsingOnce(loader.get_search_path())

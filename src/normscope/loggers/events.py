@@ -15,9 +15,10 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.text import metadata as text_metadata
 from tensorboard.util.tensor_util import make_tensor_proto
 
-from normscope.files import replacing
 from normscope.internals.tensorboard import read_records
 from normscope.runs.findings import Finding
+
+_FRAMING_BYTES = 16  # A record's length, and the checksums of that and of its content.
 
 
 class EventFile:
@@ -42,16 +43,30 @@ def event_files(folder: Path) -> list[Path]:
     return sorted(folder.glob("events.out.tfevents.*"))
 
 
-def drop_steps_after(path: Path, last_step: int) -> list[Any]:
-    """Removes the steps that will be redone, since TensorBoard's readers purge unreliably."""
-    kept = []
-    for event in map(Event.FromString, read_records(path)):
+def drop_steps_after(path: Path, last_step: int) -> set[int]:
+    """Removes the steps that will be redone, since TensorBoard's readers purge unreliably.
+
+    Returns the steps that keep a summary. Only what follows the first such step is written again.
+    """
+    steps, end, is_cut = set(), 0, False
+    later = []  # Events to keep that come after one to drop. There are few, if any.
+    for record in read_records(path):
+        event = Event.FromString(record)
         is_content = event.HasField("summary") or event.HasField("graph_def")
-        if not is_content or (last_step and event.step <= last_step):
-            kept.append(event)
-    with replacing(path) as scratch:
-        scratch.write_bytes(b"".join(map(_record, kept)))
-    return kept
+        if is_content and not (last_step and event.step <= last_step):
+            is_cut = True
+            continue
+        if event.HasField("summary"):
+            steps.add(event.step)
+        if is_cut:
+            later.append(event)
+        else:
+            end += len(record) + _FRAMING_BYTES
+    with path.open("rb+") as file:
+        file.truncate(end)
+        file.seek(end)
+        file.writelines(map(_record, later))
+    return steps
 
 
 def hparams_summary(summary: Any) -> Any:

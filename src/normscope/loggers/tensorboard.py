@@ -35,23 +35,23 @@ from normscope.loggers.events import (
 from normscope.recording.summary import Histogram
 from normscope.runs.directory import RunDirectory, Status
 from normscope.runs.findings import Finding
-from normscope.runs.metrics import read_history
+from normscope.runs.metrics import chosen_rows
 
 
 class TensorBoardLogger:
     def __init__(self, config: LoggedConfig, run: RunDirectory, last_step: int, graph: Any) -> None:
         self._folder = run.tensorboard
-        kept = [e for path in event_files(self._folder) for e in drop_steps_after(path, last_step)]
+        written = {
+            s for path in event_files(self._folder) for s in drop_steps_after(path, last_step)
+        }
         self._file = EventFile(self._folder)
         self._described: set[str] = set()
         # Tells a TensorBoard that is already open to forget the steps about to be redone.
         self._file.write(last_step + 1, session_log=SessionLog(status=SessionLog.START))
-        written = {event.step for event in kept if event.HasField("summary")}
         if 0 not in written:
             self._describe_run(config, run, graph)
-        for step, row in read_history(run.metrics_path).items():
-            if step not in written:  # TensorBoard was off in an earlier launch.
-                self.write(step, row, {})
+        for step, row in chosen_rows(run.metrics_path, lambda step: step not in written):
+            self.write(step, row, {})  # TensorBoard was off in an earlier launch.
 
     def write(
         self, step: int, scalars: Mapping[str, float], histograms: Mapping[str, Histogram]

@@ -18,7 +18,7 @@ from normscope.loggers.dashboard import LayerViews
 from normscope.recording.summary import Histogram
 from normscope.runs.directory import RunDirectory, Status
 from normscope.runs.findings import Finding
-from normscope.runs.metrics import read_history
+from normscope.runs.metrics import chosen_rows, logged_steps
 
 log = logging.getLogger(__name__)
 
@@ -39,9 +39,9 @@ class WandbLogger:
         self._config, self._directory, self._folder = config, run, run.path / "wandb"
         self._id = run.state().get("wandb_id") or secrets.token_hex(6)
         run.update_state(wandb_id=self._id)
-        history = read_history(run.metrics_path)
+        newest = max(logged_steps(run.metrics_path), default=-1)
         # Steps past the history are about to be redone.
-        self._last_step = min(self._step_known_to_be_sent(), max(history, default=-1))
+        self._last_step = min(self._step_known_to_be_sent(), newest)
         self._note_sent(self._last_step)
         self._online = self._wants_online()
         try:
@@ -54,11 +54,12 @@ class WandbLogger:
             self._release_client()  # The failed attempt still holds the run's id.
             self._run = self._start()
         _OPEN.add(self)
+        if self._online and self._run.id != self._id:  # Under `wandb agent`, the agent chooses it.
+            run.update_state(wandb_id=self._run.id)
         self._run.define_metric("step", hidden=True)
         self._run.define_metric("*", step_metric="step")
-        for step, row in history.items():
-            if step > self._last_step:
-                self.write(step, row, {})
+        for step, row in chosen_rows(run.metrics_path, lambda step: step > self._last_step):
+            self.write(step, row, {})
 
     def write(
         self, step: int, scalars: Mapping[str, float], histograms: Mapping[str, Histogram]
@@ -115,11 +116,13 @@ class WandbLogger:
             _OPEN.discard(self)
             self._release_client()
         pending = sorted(self._folder.glob("offline-run-*"))
+        flags = []
         if self._online and url is None:
+            flags.append("--include-online")  # Without it, such a run is passed over.
             pending += sorted(self._folder.glob("run-*"))[-1:]
         hints = [f"W&B: {url}"] if url else []
         if pending:
-            hints.append(f"W&B, to upload: {command_line('wandb', 'sync', *pending)}")
+            hints.append(f"W&B, to upload: {command_line('wandb', 'sync', *flags, *pending)}")
         return hints
 
     def _step_known_to_be_sent(self) -> int:

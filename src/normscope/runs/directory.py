@@ -11,14 +11,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 import yaml
-from filelock import FileLock, Timeout
 
 from normscope.compat import upgraded_config
 from normscope.config.option_files import SAFE_YAML
 from normscope.config.trust import foreign_code, require_trust
 from normscope.data.memos import digest
 from normscope.errors import UserError, warn_once
-from normscope.files import DISK_FULL, is_locked, remove_partial_files, write_json, write_text
+from normscope.files import DISK_FULL, remove_partial_files, write_json, write_text
+from normscope.runs.locking import HEARTBEAT, has_writer
+from normscope.runs.locking import locked as locked
 
 log = logging.getLogger(__name__)
 
@@ -113,8 +114,8 @@ class RunDirectory:
         return self._read("layers.json") if (self.path / "layers.json").exists() else {}
 
     def is_being_written(self) -> bool:
-        """Whether a process holds the run's lock. Looking changes no file."""
-        return is_locked(self.path / ".lock")
+        """Whether a process is writing the run. Looking changes no file."""
+        return has_writer(self.path)
 
     def status(self) -> str:
         """As in run.json, but `killed` for a run whose process ended without a last word."""
@@ -157,9 +158,7 @@ class RunDirectory:
         run.refuse_if_taken()
         with locked(run.path):
             run.refuse_if_taken()
-            if (run.path / "config.yaml").exists() and run._read("config.yaml") != config:
-                kept = (run.path / "config.yaml").replace(run.path / "config.unstarted.yaml")
-                log.info("An earlier launch took no step here. Its config is kept as %s.", kept)
+            run.set_aside_another_config(config)
             try:
                 run.write_config(config)
                 write_json(run.path / "run.json", _FIRST_STATE | {"created": now()} | state)
@@ -190,8 +189,14 @@ class RunDirectory:
                 "another directory."
             )
 
+    def set_aside_another_config(self, config: dict[str, Any]) -> None:
+        path = self.path / "config.yaml"
+        if path.exists() and self._read(path.name) != config:
+            kept = path.replace(self.path / "config.unstarted.yaml")
+            log.info("An earlier launch took no step here. Its config is kept as %s.", kept)
+
     def discard(self, keep_folder: bool) -> None:
-        for entry in (self.path / name for name in (*_OWN_NAMES, ".lock")):
+        for entry in (self.path / name for name in (*_OWN_NAMES, ".lock", HEARTBEAT)):
             if entry.is_dir():
                 shutil.rmtree(entry)
             else:
@@ -244,24 +249,6 @@ class RunDirectory:
         if not isinstance(content, dict):
             raise UserError(f"{path} holds {content!r}, but should hold keys and values.")
         return content
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """The system drops the lock when its process dies, so it is never stale."""
-    lock = FileLock(folder / ".lock")
-    try:
-        lock.acquire(timeout=0.3)  # A reader that looks at the lock holds it for an instant.
-    except Timeout:
-        raise UserError(
-            f"Another process is writing to {folder}. Stop it, or wait until it ends."
-        ) from None
-    except OSError as error:
-        raise UserError(f"{folder} cannot be written to: {error.strerror}.") from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def _checksum(description: dict[str, Any]) -> str:

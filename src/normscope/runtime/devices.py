@@ -1,5 +1,6 @@
 """Devices, threads and precision, and what crosses between replicas."""
 
+import logging
 import os
 from collections.abc import Callable
 from functools import cache
@@ -8,13 +9,17 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from normscope.config import slurm
 from normscope.config.cluster import find_worker, required_server_cluster
+from normscope.config.gpus import installed_gpus, why_gpus_are_unused
 from normscope.config.schema import HardwareConfig
-from normscope.errors import UserError
+from normscope.errors import UserError, some_of
 from normscope.interface import Arrays, Tensor
 from normscope.layers.fast_cpu import fusion
 from normscope.recording.summary import Tallies, Tally
 from normscope.startup import native_log_hidden
+
+log = logging.getLogger(__name__)
 
 
 class Devices:
@@ -32,6 +37,8 @@ class Devices:
                 _configure_process(config)
                 self.strategy = _strategy(config.devices, config.cpu_replicas, config.slurm_port)
             self.on_gpu = bool(tf.config.list_logical_devices("GPU"))
+        if owns_process and not self.on_gpu and config.devices in ("auto", "multi_worker"):
+            _warn_of_unused_gpus()
         self.replicas: int = self.strategy.num_replicas_in_sync
         ids = self.strategy.experimental_distribute_values_from_function(
             lambda context: context.replica_id_in_sync_group
@@ -153,23 +160,26 @@ def _strategy(devices: str, cpu_replicas: int, slurm_port: int) -> Any:
     gpus = tf.config.list_physical_devices("GPU")
     wanted = {"gpu": 1, "multi_gpu": 2}.get(devices, 0)
     if len(gpus) < wanted:
-        cause = (
-            "Check nvidia-smi and CUDA_VISIBLE_DEVICES"
-            if tf.test.is_built_with_cuda()
-            else "This TensorFlow is the CPU build: install normscope's `cuda` extra"
-        )
+        cause = why_gpus_are_unused(tf.test.is_built_with_cuda())
+        cause = "Check nvidia-smi and CUDA_VISIBLE_DEVICES" if gpus else cause
         raise UserError(
             f"hardware={devices} needs {'a GPU' if wanted == 1 else 'two or more GPUs'}, "
-            f"but TensorFlow sees {len(gpus)}. {cause}, or use hardware=auto."
+            f"but TensorFlow sees {len(gpus)}. {cause}. Or use hardware=auto."
         )
     if devices == "parameter_server":  # The chief's own work is that of one device.
         return tf.distribute.get_strategy()
     used = gpus[: {"cpu": 0, "gpu": 1}.get(devices)]
+    if devices == "multi_worker" and not os.environ.get("TF_CONFIG"):
+        used = gpus[slurm.own_share(len(gpus))]
     tf.config.set_visible_devices(used, "GPU")
     for gpu in used:
         tf.config.experimental.set_memory_growth(gpu, True)
     if devices == "multi_worker":
-        return tf.distribute.MultiWorkerMirroredStrategy(_cluster(slurm_port, len(gpus)))
+        # Without this, TensorFlow takes its ring over gRPC even where NCCL is there.
+        kinds = tf.distribute.experimental.CommunicationImplementation
+        kind = kinds.NCCL if used else kinds.AUTO
+        options = tf.distribute.experimental.CommunicationOptions(implementation=kind)
+        return tf.distribute.MultiWorkerMirroredStrategy(_cluster(slurm_port, len(used)), options)
     if cpu_replicas > 1:
         tf.config.set_logical_device_configuration(
             tf.config.list_physical_devices("CPU")[0],
@@ -186,13 +196,22 @@ def _cluster(slurm_port: int, gpus: int) -> Any:
     resolvers = tf.distribute.cluster_resolver
     if os.environ.get("TF_CONFIG"):
         return resolvers.TFConfigClusterResolver()
-    # SLURM has already given each task its own GPUs, so the resolver's sharing of them is unused.
-    # It lists only as many tasks per node as it has GPUs for, hence the large number.
-    slurm = resolvers.SlurmClusterResolver(
-        port_base=slurm_port, gpus_per_node=1024, gpus_per_task=1, auto_set_gpu=False
-    )
-    cluster = slurm.cluster_spec()
-    role, index = slurm.get_task_info()
+    addresses = [f"{task.host}:{slurm_port + task.local_rank}" for task in slurm.step_tasks()]
     return resolvers.SimpleClusterResolver(
-        cluster, task_type=role, task_id=index, num_accelerators={"GPU": gpus}, rpc_layer="grpc"
+        tf.train.ClusterSpec({"worker": addresses}),
+        task_type="worker",
+        task_id=int(os.environ["SLURM_PROCID"]),
+        num_accelerators={"GPU": gpus},
+        rpc_layer="grpc",
     )
+
+
+def _warn_of_unused_gpus() -> None:
+    installed = installed_gpus()
+    if installed:
+        log.warning(
+            "THIS RUN IS ON THE CPU, though the machine has %s. %s. With hardware=cpu, this "
+            "warning is not given.",
+            some_of(installed, 2),
+            why_gpus_are_unused(tf.test.is_built_with_cuda()),
+        )

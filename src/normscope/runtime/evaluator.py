@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from normscope.config.components import loading_workers
 from normscope.config.schema import Config
 from normscope.data.batches import evaluation_batches
 from normscope.interface import Array, DataSource, Sample, Tensor, Tensors
@@ -55,7 +56,8 @@ class Evaluator:
         counts: Counter[str] = Counter()
         tallies: Tallies = {}
         limit, scored = batches or trainer.eval_batches, 0
-        for indices, batch in evaluation_batches(self._data.splits[split], batch_size, limit):
+        examples, workers = self._data.splits[split], loading_workers(self._config.data)
+        for indices, batch in evaluation_batches(examples, batch_size, limit, workers):
             given = (batch, np.int32(self._network.trained_steps), indices.astype(np.int32))
             outputs, terms, found = self._run_batch(*tf.nest.map_structure(tf.constant, given))
             scored += len(indices)

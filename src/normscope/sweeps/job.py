@@ -11,21 +11,27 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from normscope.config.compose import Composer
 from normscope.config.overrides import literal, merged, quoted
 from normscope.errors import UserError
 from normscope.runs.directory import RunDirectory
 from normscope.runs.sweep import NOT_STARTED, Plan, SweepDirectory, SweepJob
-from normscope.signals import stop_requests
+from normscope.signals import STOP_SIGNALS, stop_requests
+from normscope.sweeps.gpu_sharing import own_gpu
 
 # A diverged job would only diverge again, and a running one is in other hands.
 LEFT_ALONE = ("finished", "diverged", "running", "unreadable")
+_NEEDING_NO_SHARE = ("cpu", "cpu_mirrored", "multi_gpu")
 _POLL_SECONDS = 0.1
 
 
-def run_job(sweep: SweepDirectory, number: int, *, shown: bool) -> None:
-    """Starts or continues a job, and sees to it that its run says how it ended."""
+def run_job(sweep: SweepDirectory, number: int, *, shown: bool, gpus: Sequence[str] = ()) -> None:
+    """Starts or continues a job, and sees to it that its run says how it ended.
+
+    `gpus` are those that the sweep's parallel jobs share.
+    """
     plan = sweep.plan()
     job = plan.jobs[number]
     if sweep.is_stopping() or sweep.status(job) in LEFT_ALONE:
@@ -38,11 +44,17 @@ def run_job(sweep: SweepDirectory, number: int, *, shown: bool) -> None:
         arguments = [quoted("resume", str(run.path)), *plan.amendments]
     if plan.config_dir:
         arguments.append(f"--config-dir={plan.config_dir}")
-    code, stopped, complaint = _supervise(sweep, plan, job, ["train", *arguments], shown)
+    if gpus and _config(plan, job).get("choices", {}).get("hardware") in _NEEDING_NO_SHARE:
+        gpus = ()
+    with own_gpu(sweep, gpus) as environment:
+        if sweep.is_stopping():
+            return
+        command = ["train", *arguments]
+        code, stopped, complaint = _supervise(sweep, plan, job, command, shown, environment)
     status = sweep.status(job)
     if status in LEFT_ALONE or (stopped and status != "killed"):
         return
-    if code in (128 + signal.SIGINT, 128 + signal.SIGTERM) and status == "interrupted":
+    if code - 128 in STOP_SIGNALS and status == "interrupted":
         return  # Someone stopped just this job.
     if code < 0:
         complaint = f"Killed by {signal.Signals(-code).name}."
@@ -71,7 +83,7 @@ def _overrides(plan: Plan, job: SweepJob) -> list[str]:
     return merged(job.overrides, plan.amendments)
 
 
-def _config(plan: Plan, job: SweepJob) -> dict[str, object]:
+def _config(plan: Plan, job: SweepJob) -> dict[str, Any]:
     """Of a job that was refused before it made its directory. Empty if that was for its config."""
     try:
         config = Composer(plan.config_dir).compose(_overrides(plan, job), with_inputs=False).config
@@ -92,7 +104,12 @@ def _environment() -> dict[str, str]:
 
 
 def _supervise(
-    sweep: SweepDirectory, plan: Plan, job: SweepJob, arguments: Sequence[str], shown: bool
+    sweep: SweepDirectory,
+    plan: Plan,
+    job: SweepJob,
+    arguments: Sequence[str],
+    shown: bool,
+    environment: dict[str, str],
 ) -> tuple[int, bool, str]:
     """Returns the exit code, whether the job was asked to stop, and its last complaint."""
     log_path = sweep.log_path(job)
@@ -109,7 +126,9 @@ def _supervise(
             stdout=None if shown else log,
             stderr=log,
             cwd=plan.working_dir if Path(plan.working_dir).is_dir() else None,
-            env={"WANDB_RUN_GROUP": plan.group, "WANDB_NAME": job.name} | _environment(),
+            env={"WANDB_RUN_GROUP": plan.group, "WANDB_NAME": job.name}
+            | _environment()
+            | environment,
         )
         try:
             while True:

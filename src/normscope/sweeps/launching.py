@@ -5,11 +5,14 @@ import signal
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
+from typing import Any
+from unittest.mock import patch
 
 from omegaconf import DictConfig, read_write
 
+from normscope.config.gpus import visible_gpus
 from normscope.config.overrides import quoted
 from normscope.internals.hydra import new_launcher, sweep_context
 from normscope.runs.sweep import SweepDirectory, SweepJob
@@ -21,6 +24,8 @@ from normscope.sweeps.space import Space
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.2
+_OF_SUBMITIT = ("LocalLauncher", "SlurmLauncher")
+_PARALLEL_ON_THIS_MACHINE = ("JoblibLauncher", "LocalLauncher")
 
 
 class Launcher:
@@ -35,7 +40,10 @@ class Launcher:
             # Without a root, Hydra leaves this process's logging as it is.
             self._config.hydra.hydra_logging = self._config.hydra.job_logging = {"root": None}
         self.context = sweep_context(space.loader, self._config)
-        self._in_turn = self._config.hydra.launcher._target_.endswith(".BasicLauncher")
+        kind = self._config.hydra.launcher._target_.rpartition(".")[2]
+        self._in_turn, self._by_submitit = kind == "BasicLauncher", kind in _OF_SUBMITIT
+        # Found here, because submitit's local executor overwrites CUDA_VISIBLE_DEVICES.
+        self._gpus = visible_gpus() if kind in _PARALLEL_ON_THIS_MACHINE else []
 
     def __call__(self, jobs: Sequence[SweepJob]) -> None:
         waiting = [job for job in jobs if self._sweep.status(job) not in LEFT_ALONE]
@@ -48,8 +56,9 @@ class Launcher:
                 for job in (job for job in waiting if self._sweep.status(job) == "killed"):
                     mark_failed(self._sweep, self._sweep.plan(), job, "Killed with its launcher.")
             # One dead worker ends a joblib launch, so the rest are launched again.
+            can_relaunch = broke and not self._by_submitit
             untouched = self._progress.still_expected()
-            waiting = untouched if broke and len(untouched) < len(waiting) else []
+            waiting = untouched if can_relaunch and len(untouched) < len(waiting) else []
 
     def is_stopping(self) -> bool:
         if self._request.signal_number and not self._sweep.is_stopping():
@@ -60,12 +69,14 @@ class Launcher:
         """Returns whether the launcher broke down."""
         folder = [quoted("hydra.sweep.dir", self._config.hydra.sweep.dir), "hydra.sweep.subdir=."]
         batch = [[*self._space.presets, *folder, f"+job_number={job.number}"] for job in jobs]
-        task = self._run_here if self._in_turn else partial(_run_elsewhere, self._sweep)
+        task = self._run_here if self._in_turn else partial(_run_elsewhere, self._sweep, self._gpus)
         try:
             launcher = new_launcher(self.context, task, self._config)
             if hasattr(launcher, "joblib") and launcher.joblib["n_jobs"] > len(jobs):
                 launcher.joblib["n_jobs"] = len(jobs)
-            for result in launcher.launch(batch, initial_job_idx=jobs[0].number):
+            with _awaiting_the_whole_array() if self._by_submitit else nullcontext():
+                results = launcher.launch(batch, initial_job_idx=jobs[0].number)
+            for result in results:
                 _ = result.return_value  # Raises what the task raised.
         except Exception as error:
             if not self.is_stopping():
@@ -99,10 +110,27 @@ class Launcher:
             self._progress.print_changes()
 
 
-def _run_elsewhere(sweep: SweepDirectory, config: DictConfig) -> None:
+@contextmanager
+def _awaiting_the_whole_array() -> Iterator[None]:
+    """Hydra's plugin gives up at the first job that fails, while the others are still queued."""
+    from submitit import AutoExecutor
+
+    submit = AutoExecutor.map_array
+
+    def submit_and_wait(executor: Any, *arguments: Any) -> Any:
+        jobs = submit(executor, *arguments)
+        for job in jobs:
+            job.wait()
+        return jobs
+
+    with patch.object(AutoExecutor, "map_array", submit_and_wait):
+        yield
+
+
+def _run_elsewhere(sweep: SweepDirectory, gpus: Sequence[str], config: DictConfig) -> None:
     if threading.current_thread() is threading.main_thread() and (
         signal.getsignal(signal.SIGINT) is signal.default_int_handler
     ):
         # Ctrl-C reaches the workers too, and one that died of it would take the others along.
         signal.signal(signal.SIGINT, lambda *_: None)
-    run_job(sweep, config.job_number, shown=False)
+    run_job(sweep, config.job_number, shown=False, gpus=gpus)

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from normscope.config.checks import check_batch_divides
 from normscope.config.cluster import required_server_cluster
-from normscope.config.components import build
+from normscope.config.components import build, loading_workers
 from normscope.config.schema import Config
 from normscope.data.accounting import taking_account
 from normscope.data.batches import Batches
@@ -153,7 +153,9 @@ class Job:
             bar = stack.enter_context(self._console.progress(progress.step, total, trainer))
             folder = self._directory.tensorboard if self._directory else None
             profiler = stack.enter_context(closing(Profiler(trainer.profile_steps, folder)))
-            batches = self.batches.between(progress.step + 1, total, as_tensors)
+            batches = self.batches.between(
+                progress.step + 1, total, as_tensors, loading_workers(self.config.data)
+            )
             stack.enter_context(closing(batches))
             while progress.step < total and not is_out_of_patience(trainer, progress):
                 # Step.

@@ -10,10 +10,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from normscope.config import slurm
 from normscope.config.checks import check_inputs
 from normscope.config.cluster import find_worker, required_server_cluster
-from normscope.config.compose import Composer
-from normscope.config.overrides import key_of, parse_override
+from normscope.config.compose import Composed, Composer
+from normscope.config.overrides import key_of, parse_override, quoted
 from normscope.config.schema import Config
 from normscope.config.stored import resumable_keys, with_overrides
 from normscope.config.trust import foreign_code, remember_as_own
@@ -22,7 +23,9 @@ from normscope.files import DISK_FULL, write_text
 from normscope.runs import provenance
 from normscope.runs.checkpoints import saved_steps
 from normscope.runs.directory import RunDirectory
+from normscope.signals import exit_on_signals
 from normscope.startup import load_tensorflow
+from normscope.training.memory import memory_advice
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +37,10 @@ def start(overrides: Sequence[str], composer: Composer) -> int:
     config = composed.config
     if config.resume:
         raise UserError("resume is set in a config file, but belongs on the command line.")
+    requeued = _run_before_requeueing(composed, overrides)
+    if requeued:
+        log.info("SLURM has requeued this job, so it continues %s.", requeued.path)
+        return resume([quoted("resume", str(requeued.path))], composer)
     _give_each_worker_a_slice(config)
     if config.init.checkpoint and not Path(config.init.checkpoint).exists():
         raise UserError(
@@ -56,6 +63,7 @@ def start(overrides: Sequence[str], composer: Composer) -> int:
         config.model_dump(),
         numbered=composed.run_dir_is_default,
         overrides=list(overrides),
+        slurm_job=slurm.job_id(),
         commit=provenance.commit(),
         user_commit=user_code.commit,
         versions=provenance.versions(),
@@ -97,12 +105,24 @@ def resume(arguments: Sequence[str], composer: Composer) -> int:
 
 
 def _train(config: Config, run: RunDirectory | None, earlier: RunDirectory | None) -> int:
-    signal.signal(signal.SIGTERM, _exit_on_signal)
+    exit_on_signals()
     load_tensorflow()
+    import tensorflow as tf
+
     from normscope.training.job import Job
 
     try:
         outcome = Job(config, run, earlier).run()
+    except tf.errors.ResourceExhaustedError as error:
+        if "OOM" not in error.message and "memory" not in error.message.lower():
+            raise  # A full disk has this class too.
+        gpus = len(tf.config.list_logical_devices("GPU"))
+        replicas = max(gpus, config.hardware.cpu_replicas) * find_worker(config.hardware).count
+        advice = memory_advice(config, replicas)
+        if run:
+            _mark(run, status="failed", error=advice)
+        log.error("%s", advice)
+        return EXIT_FAILED
     except ServerLostError as error:
         assert run is not None
         _mark(run, status="failed", error=f"Lost {error}")
@@ -143,9 +163,17 @@ def _give_each_worker_a_slice(config: Config) -> None:
         config.optimizer.accumulate = workers
 
 
-def _exit_on_signal(number: int, frame: object) -> None:
-    """For SIGTERM during set-up. The loop then puts in a handler that saves first."""
-    raise SystemExit(128 + number)
+def _run_before_requeueing(composed: Composed, overrides: Sequence[str]) -> RunDirectory | None:
+    """A requeued job gives its first command again. A default folder is named after the time."""
+    if not slurm.was_requeued():
+        return None
+    siblings = composed.run_dir.parent.glob("*") if composed.run_dir_is_default else ()
+    for run in map(RunDirectory, [composed.run_dir, *sorted(siblings)]):
+        with suppress(UserError):
+            state = run.state()
+            if (state.get("slurm_job"), state.get("overrides")) == (slurm.job_id(), [*overrides]):
+                return run
+    return None
 
 
 @contextmanager

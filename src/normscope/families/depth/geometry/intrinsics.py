@@ -77,6 +77,7 @@ def flipped(frames: Array, matrix: Array) -> tuple[Array, Array]:
 def zoomed(frames: Array, matrix: Array, scale_xy: Array, offset_xy: Array) -> tuple[Array, Array]:
     """SfMLearner's augmentation of 8-bit `frames` [height, width, ...]: enlarge, then crop back."""
     (height, width), (left, top) = frames.shape[:2], offset_xy
-    larger = resize_area(frames, (int(height * scale_xy[1]), int(width * scale_xy[0])))
+    larger = (int(height * scale_xy[1]), int(width * scale_xy[0]))
+    kept = (slice(top, top + height), slice(left, left + width))
     moved = np.array([[scale_xy[0], 0, -left], [0, scale_xy[1], -top], [0, 0, 1]]) @ matrix
-    return larger[top : top + height, left : left + width].astype(np.uint8), moved
+    return resize_area(frames, larger, kept).astype(np.uint8), moved
