@@ -156,7 +156,9 @@ def main() -> None:
     words = ("".join(f"\\x{byte:02x}" for byte in word.encode("latin-1")) for word in _WORDS)
     (folder / "words").write_text("".join(f'"{word}"\n' for word in words))
     corpus = [str(folder / "corpus")] if all(o.startswith("-") for o in options) else []
-    atheris.Setup([sys.argv[0], "-timeout=10", f"-dict={folder}/words", *options, *corpus], test)
+    # The instrumented process grows by itself, so memory is limited by the single allocation.
+    limits = ["-timeout=10", "-rss_limit_mb=8192", "-malloc_limit_mb=512"]
+    atheris.Setup([sys.argv[0], *limits, f"-dict={folder}/words", *options, *corpus], test)
     atheris.Fuzz()
 
 

@@ -1,7 +1,6 @@
 """Resuming, diagnosing and reporting a run with a long, generated history."""
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -19,6 +18,12 @@ from normscope.runs.metrics import MetricsFile
 
 _TAGS, _LOG_EVERY = 200, 25
 _SMALL = ("model=constant", "data.rooms=3", "logger=tensorboard", "trainer.steps=1")
+# The last line is the peak in KiB. The system's figure for a child would include its parent's.
+_WITH_PEAK_MEMORY = """
+import atexit, runpy
+atexit.register(lambda: print(*[l for l in open("/proc/self/status") if "VmHWM" in l], end=""))
+runpy.run_module("normscope", run_name="__main__")
+"""
 
 
 def long_runs() -> dict[int, dict[str, Any]]:
@@ -60,13 +65,12 @@ def _command(*arguments: str, until: str = "") -> dict[str, float]:
     """Seconds up to the first line that holds `until`, or to the end; and the peak memory."""
     start, seconds = time.perf_counter(), None
     with subprocess.Popen(
-        [sys.executable, "-um", "normscope", *arguments], stdout=subprocess.PIPE, text=True
+        [sys.executable, "-uc", _WITH_PEAK_MEMORY, *arguments], stdout=subprocess.PIPE, text=True
     ) as process:
         for line in process.stdout or ():
             if until and until in line and seconds is None:
                 seconds = time.perf_counter() - start
-        _, status, usage = os.wait4(process.pid, 0)
-    if os.waitstatus_to_exitcode(status) not in (0, 1):  # `diagnose` gives 1 for findings.
+    if process.returncode not in (0, 1):  # `diagnose` gives 1 for findings.
         raise SystemExit(f"error: normscope {json.dumps(arguments)} failed.")
     seconds = seconds or time.perf_counter() - start
-    return {"seconds": round(seconds, 1), "megabytes": round(usage.ru_maxrss / 1000)}
+    return {"seconds": round(seconds, 1), "megabytes": round(int(line.split()[1]) * 1.024 / 1000)}
