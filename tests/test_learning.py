@@ -57,13 +57,16 @@ def test_depth_models_beat_their_baselines(model, shares, tmp_path):
         ("daquar_words", "daquar", "accuracy", 0.23, 1),
         ("daquar_pretrained", "daquar", "accuracy", 0.26, 1),
         ("vqa_rad_pretrained", "vqa_rad", "accuracy", 0.399, 1),
+        ("vqa_rad_pretrained data.protocol=published", "vqa_rad", "accuracy", 0.68, 1),
         ("nyu_depth_pretrained", "nyu_v2", "abs_rel", 0, 0.16),
         ("kitti_pretrained", "kitti_raw", "abs_rel", 0, 0.2),
         ("maml_omniglot", "omniglot", "accuracy", 0.88, 1),
     ],
 )
 def test_recipes_give_their_results(recipe, folder, metric, low, high, real_data, tmp_path):
-    results = results_of(tmp_path, f"experiment={recipe}", f"data.root={real_data / folder}")
+    results = results_of(
+        tmp_path, *f"experiment={recipe}".split(), f"data.root={real_data / folder}"
+    )
     assert low <= results[metric] <= high
 
 
