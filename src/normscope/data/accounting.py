@@ -157,18 +157,14 @@ def use_files(paths: Iterable[Path]) -> None:
 
 def leave_out(what: str, reason: str, names: Iterable[object], files: Iterable[Path] = ()) -> None:
     """`files` are left out with them. If `what` is "files", the names are their paths."""
-    account = _OPEN.get() or Account()
-    account.leave_out(what, reason, names, files)
-    if account is not _OPEN.get():
-        account.report()
+    with _open_or_own() as account:
+        account.leave_out(what, reason, names, files)
 
 
 def remark(what: str, text: str, names: Iterable[object]) -> None:
     """On data that is used, but only in part, or that may not be what the user thinks."""
-    account = _OPEN.get() or Account()
-    account.remark(what, text, names)
-    if account is not _OPEN.get():
-        account.report()
+    with _open_or_own() as account:
+        account.remark(what, text, names)
 
 
 def look_through(folder: Path, *, is_owned: bool = True) -> None:
@@ -182,6 +178,15 @@ def mark_derived(folder: Path) -> None:
     account = _OPEN.get()
     if account:
         account.derived.append(_plain(folder) + os.sep)
+
+
+@contextmanager
+def _open_or_own() -> Iterator[Account]:
+    """Without an open account, a new one that is reported at once."""
+    account = _OPEN.get() or Account()
+    yield account
+    if account is not _OPEN.get():
+        account.report()
 
 
 def _reason_for(name: str) -> str:

@@ -15,10 +15,9 @@ from normscope.data.cache import cached_folder, digest
 from normscope.data.fingerprints import content_digest, is_file
 from normscope.errors import UserError
 from normscope.families.depth.clips import Frame, numbered
+from normscope.families.depth.geometry.intrinsics import Size
 
 log = logging.getLogger(__name__)
-
-Size = tuple[int, int]
 
 _DECODING_VERSION = 2  # Part of the cache key.
 _MOST_LOST_FRAMES = 10**6  # A damaged header may announce any number.

@@ -16,9 +16,9 @@ from normscope.data.text import read_text
 from normscope.errors import UserError, some_of
 from normscope.families.depth.datasets.numbers import content_lines, numbers_in, words_of
 from normscope.families.depth.geometry import intrinsics as cameras
+from normscope.families.depth.geometry.intrinsics import Size
 from normscope.interface import Array
 
-Size = tuple[int, int]
 Intrinsics = Sequence[float] | str | Path
 
 # In the order of their ids: how many focal lengths and how many parameters in all each one has.
