@@ -59,7 +59,7 @@ optimizer:
 
 hardware:
   threads: null  # All cores that the process may use.
-  xla: false
+  xla: null  # On a GPU, where it is known to work.
   eager: false
   deterministic: false
   fast_cpu_ops: true  # False takes TensorFlow's plain ops, as a GPU does.

@@ -8,9 +8,12 @@ num_classes: null  # For segmentsemantic: labels run from 0 to one less.
 ignored_labels: [255]
 validation_fraction: 0.1  # For a split that has no list.
 test_fraction: 0.2
+lazy: null  # Reads files only when a batch needs them. Null does that above 100,000 views.
 spec:
+  resumable: [cache, skip_bad_images]
   task_table: normscope.families.taskonomy.tasks.PAIRED_TASKS
   rules:
+    lazy: {type: bool, nullable: true}
     root: {type: path, required: "a folder or zip with a folder of images and one of targets"}
     images: {type: str}
     targets: {type: str}

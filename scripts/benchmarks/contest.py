@@ -24,6 +24,13 @@ def worker_environment() -> dict[str, str]:
     return os.environ | {"PYTHONPATH": paths, "WANDB_MODE": "offline"}
 
 
+def release_environment(checkout: Path) -> dict[str, str]:
+    """Python then imports the normscope of that checkout."""
+    environment = worker_environment()
+    paths = [str(checkout.absolute() / "src"), environment["PYTHONPATH"]]
+    return environment | {"PYTHONPATH": os.pathsep.join(paths)}
+
+
 def failure(code: int, errors: str) -> str:
     last = errors.strip().rpartition("\n")[2]
     return f"killed by signal {-code}" if code < 0 else f"exit code {code}: {last}"

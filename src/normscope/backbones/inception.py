@@ -9,6 +9,7 @@ import tensorflow as tf
 from normscope.backbones.tf1 import NormedConv, Tf1Backbone, conv, pooled
 from normscope.interface import Tensor
 from normscope.layers.composite import Composite
+from normscope.layers.pooling import max_pool
 
 # A branch is a row of steps. A convolution is `name:width`, whose name ends in the kernel's size,
 # and `a+b` joins two of them on one input. After any step, `/2` is its stride and `V` no padding.
@@ -184,5 +185,5 @@ def _stride_and_padding(step: str) -> tuple[int, str]:
 
 def _pool(step: str, x: Tensor) -> Tensor:
     stride, padding = _stride_and_padding(step)
-    pool = tf.nn.max_pool2d if step.startswith("max") else tf.nn.avg_pool2d
+    pool = max_pool if step.startswith("max") else tf.nn.avg_pool2d
     return pool(x, 3, stride, padding.upper())

@@ -9,6 +9,7 @@ import tensorflow as tf
 from normscope.backbones.tf1 import DropPath, NormedConv, Tf1Backbone, batch_norm, conv, pooled
 from normscope.interface import Tensor
 from normscope.layers.composite import Composite
+from normscope.layers.pooling import max_pool
 
 # The first convolution's width, the cells' width, their number, and the drop-path rate.
 _SIZES = {"mobile": (32, 54, 9, 0.0), "large": (96, 216, 12, 0.4)}
@@ -158,7 +159,7 @@ class _Side(Composite):
 
     def call(self, x: Tensor) -> Tensor:
         if self._op == "max":
-            x = tf.nn.max_pool2d(x, 3, self._stride, "SAME")
+            x = max_pool(x, 3, self._stride, "SAME")
         for layer in self.convs:
             x = layer(x if self._op == "max" else tf.nn.relu(x))
         return x

@@ -11,6 +11,7 @@ from normscope.backbones.timm_weights import load_timm_resnet
 from normscope.errors import UserError
 from normscope.interface import Tensor
 from normscope.layers.composite import Composite
+from normscope.layers.pooling import max_pool
 from normscope.recording.recorder import collect
 
 _UNITS = {18: (2, 2, 2, 2), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3), 152: (3, 8, 36, 3)}
@@ -63,7 +64,7 @@ class ResNet(Backbone):
     def stages(self, images: Tensor, training: bool) -> Iterator[tuple[str, Tensor]]:
         x = tf.nn.relu(self.stem(images / 127.5 - 1 if self._taskonomy else standardize(images)))
         yield "conv1", x
-        x = tf.nn.max_pool2d(x, 3, 2, "SAME") if self._slim else _symmetric_pool(x)
+        x = max_pool(x, 3, 2, "SAME") if self._slim else _symmetric_pool(x)
         for stage, units in enumerate(self.units, start=1):
             for unit in units:
                 x = unit(x)
@@ -125,4 +126,4 @@ class Unit(Composite):
 
 def _symmetric_pool(x: Tensor) -> Tensor:
     """Zeros can pad here, because the input is never negative."""
-    return tf.nn.max_pool2d(pad_sides(x, 1), 3, 2, "VALID")
+    return max_pool(pad_sides(x, 1), 3, 2, "VALID")

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from normscope.backbones.base import Backbone, ConvNorm
 from normscope.interface import Tensor
+from normscope.layers.pooling import max_pool
 from normscope.recording.recorder import collect
 
 
@@ -26,5 +27,5 @@ class Stem(Backbone):
     def stages(self, images: Tensor, training: bool) -> Iterator[tuple[str, Tensor]]:
         x = images / 127.5 - 1
         for conv in self.convs:
-            x = tf.nn.relu(tf.nn.max_pool2d(conv(x), 2, 2, "SAME"))
+            x = tf.nn.relu(max_pool(conv(x), 2, 2, "SAME"))
             yield conv.name, collect("activations", f"{self.name}/{conv.name}", x)

@@ -12,6 +12,11 @@ from normscope.errors import UserError
 from normscope.recording.naming import named_weights
 
 _REPOSITORY = "timm/resnet{}.a1_in1k"
+_COMMITS = {  # By depth. The others are taken as they stand on first use.
+    18: "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    34: "0e8757122c4c09b15fb9300c0fd09b3fe89e28bf",
+    50: "767268603ca0cb0bfe326fa87277f19c419566ef",
+}
 _LEAVES = {
     "kernel": "weight",
     "bias": "bias",
@@ -28,7 +33,7 @@ def load_timm_resnet(resnet: keras.Layer, depth: int, source: str) -> None:
     path = Path(source)
     if source == "imagenet":
         advice = "Fetch it elsewhere, and set model.backbone.weights to that file."
-        path = download(_REPOSITORY.format(depth), "model.safetensors", None, advice)
+        path = download(_REPOSITORY.format(depth), "model.safetensors", _COMMITS.get(depth), advice)
     try:
         stored = load_file(path)
     except (SafetensorError, OSError, TypeError) as error:

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import keras
-import tensorflow as tf
 
 from normscope.backbones.base import Backbone, standardize
 from normscope.errors import UserError
 from normscope.interface import Tensor
+from normscope.layers.pooling import max_pool
 from normscope.recording.recorder import collect
 
 _CONVS = {11: (1, 1, 2, 2, 2), 16: (2, 2, 3, 3, 3), 19: (2, 2, 4, 4, 4)}
@@ -40,7 +40,7 @@ class Vgg(Backbone):
                 collect("end_points", f"{self.name}/{conv.name}", x)
             yield f"conv{group}", x
             _require_side(x, 2, f"pool{group}", 2**group)
-            x = tf.nn.max_pool2d(x, 2, 2, "VALID")
+            x = max_pool(x, 2, 2, "VALID")
             yield f"pool{group}", x
         if str(self.end_point).startswith("fc"):
             _require_side(x, _FC6_KERNEL, "fc6", 224)

@@ -51,7 +51,7 @@ class HardwareConfig(Section):
     devices: Literal["auto", "cpu", "gpu", "multi_gpu", "multi_worker", "parameter_server"]
     cpu_replicas: Count
     threads: Count | None
-    xla: bool
+    xla: bool | None
     eager: bool
     deterministic: bool
     fast_cpu_ops: bool

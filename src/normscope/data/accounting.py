@@ -37,6 +37,7 @@ class Account:
         self.used: Counter[str] = Counter()
         self.used_files: set[str] = set()
         self.folders: dict[str, bool] = {}  # Whether the data set owns all that is in each.
+        self.used_folders: dict[str, int] = {}  # With the number of files that each has.
         self.derived: list[str] = []  # Folders in the cache, whose files are not the user's.
         self._left_out: dict[tuple[str, str], _Entry] = {}
         self._remarks: dict[tuple[str, str], _Entry] = {}
@@ -65,12 +66,14 @@ class Account:
         """Leaves out every file in the folders that no reader has used or left out."""
         self.used_files = {p for p in self.used_files if not p.startswith(tuple(self.derived))}
         known = self.used_files | self._files_left_out
-        holders = {str(above) for p in set(map(os.path.dirname, known)) for above in _upwards(p)}
+        parents = {*map(os.path.dirname, known), *self.used_folders}
+        holders = {str(above) for parent in parents for above in _upwards(parent)}
         unused, visited = 0, set()
         waiting = sorted(self.folders.items(), key=lambda pair: (pair[1], pair[0]))
         while waiting:
             folder, is_owned = waiting.pop()
-            if os.path.realpath(folder) in visited and folder not in holders:
+            is_visited = os.path.realpath(folder) in visited and folder not in holders
+            if is_visited or folder in self.used_folders:
                 continue
             visited.add(os.path.realpath(folder))
             if unused > _MOST_UNUSED_FILES and folder not in holders:
@@ -99,7 +102,12 @@ class Account:
         return not self._remarks and set(self._left_out) <= {("files", _OTHER_FILES)}
 
     def as_json(self) -> dict[str, Any]:
-        used = {"files": len(self.used_files - self._files_left_out), **self.used}
+        def is_counted(path: str) -> bool:
+            return os.path.dirname(path) in self.used_folders  # noqa: PTH120
+
+        singly = sum(not is_counted(path) for path in self.used_files - self._files_left_out)
+        by_folder = sum(self.used_folders.values()) - sum(map(is_counted, self._files_left_out))
+        used = {"files": singly + by_folder, **self.used}
         return {
             "used": {what: count for what, count in used.items() if count},
             "left_out": [
@@ -153,6 +161,18 @@ def use_files(paths: Iterable[Path]) -> None:
     account = _OPEN.get()
     if account:
         account.used_files.update(map(_plain, paths))
+
+
+def use_folder(folder: Path, count: int, others: Iterable[str]) -> None:
+    """For sets too large to keep every path: `count` files are used, and the `others` are not."""
+    account = _OPEN.get()
+    if account:
+        for name in others:
+            is_folder = (folder / name).is_dir()
+            reason = "from which nothing is read" if is_folder else _reason_for(name)
+            account.leave_out("folders" if is_folder else "files", reason, [folder / name])
+            count += not is_folder
+        account.used_folders[_plain(folder)] = count
 
 
 def leave_out(what: str, reason: str, names: Iterable[object], files: Iterable[Path] = ()) -> None:

@@ -14,26 +14,23 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import safetensors.numpy
 from filelock import FileLock
 
+from normscope.data.cache_fill import Chunk as Chunk
+from normscope.data.cache_fill import Fill
+from normscope.data.cache_fill import require_room as require_room
 from normscope.data.memos import digest as digest
 from normscope.data.memos import read_checked, write_checked
 from normscope.errors import UserError
-from normscope.files import DISK_FULL, remove_partial_files, replacing
+from normscope.files import DISK_FULL, remove_partial_files
 from normscope.files import cache_dir as cache_dir
-from normscope.interface import Array
+from normscope.interface import Array, Arrays
 
 log = logging.getLogger(__name__)
 
 _RESIDENT_BYTES = 2**28  # A larger file gives its pages back after each read.
 _LAYOUT = 2  # Of an entry of rows. Another version of normscope may share the cache.
-
-
-class Chunk(NamedTuple):
-    """Rows to store, and optionally a JSON value to keep beside them."""
-
-    rows: Array
-    note: Any = None
 
 
 class _Mapped(NamedTuple):
@@ -49,12 +46,20 @@ class CachedRows:
 
     One job computes while the others wait. The index is written last, so an interrupted or
     truncated entry is never taken for whole. A row's checksum is tested when it is first taken,
-    so that opening a large entry costs nothing.
+    so that opening a large entry costs nothing. If it `continues`, `compute` takes what an
+    interrupted job has `Filled`, and yields only the rest.
     """
 
     def __init__(
-        self, kind: str, key: str, compute: Callable[[], Iterable[Chunk]], length: int | None = None
+        self,
+        kind: str,
+        key: str,
+        compute: Callable[..., Iterable[Chunk]],
+        length: int | None = None,
+        *,
+        continues: bool = False,
     ) -> None:
+        self._continues = continues
         self._key, self._compute, self._length = key, compute, length
         self._folder = cache_dir() / kind / f"{key}-{_LAYOUT}"
         self._rows_path, self._index_path = self._folder / "rows.bin", self._folder / "index.json"
@@ -119,24 +124,22 @@ class CachedRows:
 
     def _write(self) -> dict[str, Any]:
         remove_partial_files(self._folder)
-        count, notes, checksums = 0, [], bytearray()
-        with replacing(self._rows_path) as scratch, scratch.open("wb") as file:
-            for rows, note in self._compute():
-                if self._length and not count:
-                    require_room(scratch.parent, rows[0].nbytes * self._length)
-                file.write(rows.tobytes())
-                for row in range(len(rows)):
-                    checksum = self._checksum(rows[row : row + 1], count + row)
-                    checksums += checksum.to_bytes(4, "little")
-                count += len(rows)
-                if note is not None:
-                    notes.append(note)
-            file.write(checksums)
-            size = file.tell()
-        shape = [count, *rows.shape[1:]]
-        index = {"dtype": rows.dtype.name, "shape": shape, "bytes": size, "notes": notes}
+        fill = Fill(self._folder, self._key, self._checksum)
+        if not self._continues:
+            fill.discard()
+        compute = self._compute if self._continues else lambda filled: self._compute()
+        index = fill.write(self._rows_path, compute, self._length)
         write_checked(self._index_path, self._key, index)
         return index
+
+
+def cached_arrays(kind: str, key: str, compute: Callable[[], Arrays]) -> Arrays:
+    """Arrays that are read whole, as one row under one checksum."""
+
+    def as_row() -> list[Chunk]:
+        return [Chunk(np.frombuffer(safetensors.numpy.save(compute()), np.uint8)[None])]
+
+    return safetensors.numpy.load(CachedRows(kind, key, as_row).take(np.array([0])).tobytes())
 
 
 def cached_folder(place: Path, fill: Callable[[Path], None], *, by_content: bool = False) -> Path:
@@ -194,12 +197,3 @@ def _unwritable(error: OSError) -> UserError:
         f"The cache in {cache_dir()} cannot be written: {error}. "
         "Set NORMSCOPE_CACHE to another folder."
     )
-
-
-def require_room(folder: Path, size: int) -> None:
-    free = shutil.disk_usage(folder).free
-    if size > free:
-        raise UserError(
-            f"The cache in {cache_dir()} needs {size / 1e9:.1f} GB more, and its disk has "
-            f"{free / 1e9:.1f} GB free. Set NORMSCOPE_CACHE, or lower data.image_size."
-        )

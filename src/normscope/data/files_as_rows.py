@@ -13,7 +13,8 @@ import numpy as np
 
 from normscope.data import accounting
 from normscope.data.cache import CachedRows, Chunk, cache_dir, digest
-from normscope.data.fingerprints import is_file
+from normscope.data.cache_fill import Filled
+from normscope.data.fingerprints import is_file, sample_rows
 from normscope.data.memos import remembered
 from normscope.errors import UserError, some_of
 from normscope.files import write_text
@@ -32,6 +33,15 @@ Inspector = Callable[[Path, Array], Iterable[str]]  # Remarks on a file and what
 Refusals = dict[int, str]  # The reason, by row.
 
 
+class BadFilesError(UserError):
+    """Files that turn out to be unusable only when their rows are taken."""
+
+    def __init__(self, reasons: Mapping[Path, str], rows: Sequence[int]) -> None:
+        self.reasons, self.rows = reasons, rows
+        listed = some_of((f"{path} ({why})" for path, why in reasons.items()), _LISTED)
+        super().__init__(f"{listed} cannot be read.")
+
+
 class FileRows:
     """`read` runs once per file into the cache, or, unless `cached`, whenever a row is taken.
 
@@ -39,6 +49,8 @@ class FileRows:
     raises ValueError with the reason for a file that it refuses. Refused files are an error,
     unless `skip_bad`: then `skipped` has them by row, and the caller must not use those rows.
     What `inspect` says of the other files goes into the account.
+
+    If `lazy`, nothing is cached and only a sample is checked. `take` meets the other bad files.
     """
 
     def __init__(
@@ -50,14 +62,20 @@ class FileRows:
         *,
         cached: bool = True,
         skip_bad: bool = False,
+        lazy: bool = False,
         inspect: Inspector = lambda path, row: (),
     ) -> None:
         self._inspect = inspect
         self._paths, self._read, self._what, self._skip_bad = paths, read, what, skip_bad
         self.key = digest(*key)
-        self._rows = CachedRows("images", self.key, self._fill, len(paths)) if cached else None
+        self._checked = sample_rows(len(paths)) if lazy else range(len(paths))
+        self._rows = None
+        if cached and not lazy:
+            self._rows = CachedRows("images", self.key, self._fill, len(paths), continues=True)
         notes = self._rows.notes if self._rows else remembered("checked", self.key, self._check)
-        refusals = {row: reason for note in notes for row, reason in note["refused"]}
+        refusals = _refusals_in(notes)
+        if lazy and len(refusals) == len(self._checked):
+            raise UserError(_described(paths, refusals, what) + " No others were tried.")
         self.skipped = _settle(paths, refusals, what, skip_bad)
         for row, text in (remark for note in notes for remark in note["remarks"]):
             accounting.remark("files", text, [paths[row]])
@@ -73,7 +91,8 @@ class FileRows:
         refused = _refusals(chunks).items()
         new = {i: why for i, why in refused if indices.flat[i] not in self.skipped}
         if new:
-            raise UserError(_described(paths, new, self._what))
+            reasons = {paths[i]: why for i, why in new.items()}
+            raise BadFilesError(reasons, [int(indices.flat[i]) for i in new])
         rows = self._filled([row for chunk, _ in chunks for row in chunk])
         return rows.reshape(*indices.shape, *rows.shape[1:])
 
@@ -89,11 +108,12 @@ class FileRows:
         refusals = _refusals(list(_decode_all(self._paths, self._read)))
         raise UserError(_described(self._paths, refusals, self._what))
 
-    def _fill(self) -> Iterator[Chunk]:
+    def _fill(self, filled: Filled) -> Iterator[Chunk]:
         """Goes through all files before it fails, so that one message lists every bad one."""
-        log.info("Decoding %d %s, once.", len(self._paths), self._what)
-        refusals: Refusals = {}
-        for rows, note in self._noted():
+        left = self._checked[filled.rows :]
+        log.info("Decoding %d %s%s, once.", len(left), "more " * bool(filled.rows), self._what)
+        refusals = _refusals_in(filled.notes)
+        for rows, note in self._noted(left):
             refusals |= dict(note["refused"] if note else ())
             if self._skip_bad or not refusals:
                 yield Chunk(self._filled(rows), note)
@@ -102,20 +122,22 @@ class FileRows:
 
     def _check(self) -> list[dict[str, Any]]:
         """Without a cache, files are still read once before training."""
-        log.info("Checking %d %s, once.", len(self._paths), self._what)
-        return [note for _, note in self._noted() if note]
+        log.info("Checking %d %s, once.", len(self._checked), self._what)
+        return [note for _, note in self._noted(self._checked) if note]
 
-    def _noted(self) -> Iterator[tuple[list[Array | None], dict[str, Any] | None]]:
+    def _noted(
+        self, rows: Sequence[int]
+    ) -> Iterator[tuple[list[Array | None], dict[str, Any] | None]]:
         """A few files' arrays at a time, with the refusals and remarks if there are any."""
         start = 0
-        for arrays, refused in _decode_all(self._paths, self._read):
+        for arrays, refused in _decode_all([self._paths[row] for row in rows], self._read):
             remarks = [
                 (row, text)
-                for row, array in enumerate(arrays, start)
+                for row, array in zip(rows[start : start + len(arrays)], arrays, strict=True)
                 if array is not None
                 for text in self._inspect(self._paths[row], array)
             ]
-            note = {"refused": list(refused.items()), "remarks": remarks}
+            note = {"refused": [(rows[i], why) for i, why in refused.items()], "remarks": remarks}
             yield arrays, note if refused or remarks else None
             start += len(arrays)
 
@@ -186,6 +208,10 @@ def _described(paths: Sequence[Path], refusals: Mapping[int, str], what: str) ->
             write_text(full, "\n".join(lines))
             sentences.append(f"All are listed in {full}.")
     return " ".join(sentences)
+
+
+def _refusals_in(notes: Iterable[Mapping[str, Any]]) -> Refusals:
+    return {row: reason for note in notes for row, reason in note["refused"]}
 
 
 def _refusals(chunks: Sequence[tuple[object, Refusals]]) -> Refusals:

@@ -20,14 +20,18 @@ def natural_key(name: str | Path) -> tuple[list[int | str], str]:
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], str(name)
 
 
-def entries(folder: Path) -> list[Path]:
-    """In natural order, without what file managers leave behind."""
+def names_in(folder: Path) -> list[str]:
+    """In any order, without what file managers leave behind."""
     try:
-        names = os.listdir(folder)  # noqa: PTH208 - Sorting names is faster than sorting paths.
+        names = os.listdir(folder)  # noqa: PTH208 - Names are much cheaper than paths.
     except OSError as error:
         raise UserError(f"{folder} cannot be listed: {error.strerror}.") from None
-    kept = [name for name in names if not is_litter(name)]
-    return [folder / name for name in sorted(kept, key=natural_key)]
+    return [name for name in names if not is_litter(name)]
+
+
+def entries(folder: Path) -> list[Path]:
+    """In natural order."""
+    return [folder / name for name in sorted(names_in(folder), key=natural_key)]
 
 
 def walk(folder: Path, descends: Callable[[Path], bool] = lambda folder: True) -> Iterator[Path]:

@@ -12,8 +12,9 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from normscope.data import limits
 from normscope.data.cache import CachedRows, Chunk, digest
+from normscope.data.cache_fill import Filled
 from normscope.data.files_as_rows import UNREADABLE, FileRows
-from normscope.data.fingerprints import digest_of_present
+from normscope.data.fingerprints import digest_of_present, sampled_digest
 from normscope.errors import UserError
 from normscope.interface import Array, FrozenEncoder
 
@@ -143,12 +144,20 @@ class ImageStore(FileRows):
         *,
         cached: bool = True,
         skip_bad: bool = False,
+        lazy: bool = False,
     ) -> None:
-        self.fingerprint = digest_of_present(paths)
+        self.fingerprint = sampled_digest(paths) if lazy else digest_of_present(paths)
         key = (self.fingerprint, size, DECODING_VERSION)
         read = partial(read_image, size=size)
         super().__init__(
-            paths, read, key, "images", cached=cached, skip_bad=skip_bad, inspect=image_remarks
+            paths,
+            read,
+            key,
+            "images",
+            cached=cached,
+            skip_bad=skip_bad,
+            lazy=lazy,
+            inspect=image_remarks,
         )
 
     def encoded(self, encoder: FrozenEncoder) -> CachedRows:
@@ -161,13 +170,15 @@ def cached_features(
 ) -> CachedRows:
     """The features of `count` images, which `take` gives by their rows."""
 
-    def compute() -> Iterator[Chunk]:
-        log.info("Computing the frozen backbone's features of %d images, once.", count)
-        for start in range(0, count, _ENCODED_AT_ONCE):
+    def compute(filled: Filled) -> Iterator[Chunk]:
+        log.info(
+            "Computing the frozen backbone's features of %d images, once.", count - filled.rows
+        )
+        for start in range(filled.rows, count, _ENCODED_AT_ONCE):
             rows = np.arange(start, min(start + _ENCODED_AT_ONCE, count))
             yield Chunk(encoder.encode(take(rows)))
 
-    return CachedRows("features", key, compute, count)
+    return CachedRows("features", key, compute, count, continues=True)
 
 
 def augment(images: Array, seeds: Array, *, shift: int, flip: bool) -> Array:

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.eager import context, record
-from tensorflow.python.framework import op_callbacks
+from tensorflow.python.framework import config, op_callbacks
 from tensorflow.python.ops import resource_variable_ops
 
 from normscope.interface import Tensor
@@ -15,6 +15,11 @@ from normscope.interface import Tensor
 def is_under_tape() -> bool:
     """Whether a gradient tape is recording."""
     return bool(record.could_possibly_record())
+
+
+def is_deterministic() -> bool:
+    """Whether `enable_op_determinism` was called."""
+    return bool(config.is_op_determinism_enabled())
 
 
 def tapes_paused() -> AbstractContextManager[None]:

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -109,6 +110,13 @@ class RunLogger:
     def write_task(self, task: Task) -> None:
         if self._run:
             write_task(self._run, task)
+
+    def write_skipped(self, paths: Sequence[Path]) -> None:
+        """Bad files that were met after the start, with those of earlier launches."""
+        if self._run and paths:
+            file = self._run.path / "skipped_later.txt"
+            earlier = file.read_text("utf-8").splitlines() if file.exists() else []
+            write_text(file, "\n".join(sorted({*earlier, *map(str, paths)})) + "\n")
 
     def write_predictions(self, files: Mapping[str, str]) -> None:
         if self._run:

@@ -161,7 +161,7 @@ class WandbLogger:
         return self._wandb.init(
             id=self._id,
             reinit="create_new",  # It leaves `wandb.run` to a program that has a run of its own.
-            resume="allow" if self._online else None,
+            resume="allow",
             mode="disabled" if os.environ.get("WANDB_MODE") == "disabled" else mode,
             dir=self._folder.parent,
             project=own.project,

@@ -25,7 +25,8 @@ _SHOWN_BINS = 48
 def count_bins(values: Tensor, counted: Tensor) -> Tensor:
     """Counts the finite float32 `values` [n] where `counted` [n] holds, into [NUM_BINS]."""
     codes = tf.bitwise.right_shift(tf.bitcast(tf.abs(values), tf.int32), _DROPPED_BITS)
-    distance = tf.clip_by_value(codes - _FIRST_CODE + 1, 0, _BINS_PER_SIGN)
+    # In int64, because beside a GPU TensorFlow computes int32 on the host.
+    distance = tf.clip_by_value(tf.cast(codes, tf.int64) - _FIRST_CODE + 1, 0, _BINS_PER_SIGN)
     bins = _BINS_PER_SIGN + tf.where(values < 0, -distance, distance)
     ones = tf.cast(counted & tf.math.is_finite(values), tf.int32)
     return tf.cast(tf.math.unsorted_segment_sum(ones, bins, NUM_BINS), tf.float32)

@@ -154,10 +154,15 @@ def l2_norms(tensors: Iterable[Tensor]) -> Tensor:
     return rarely(is_doubtful, lambda: norms_in(tf.float64), lambda: quick)
 
 
-def joint_norm(tensors: Iterable[Tensor]) -> Tensor:
-    """Cheap enough for every step: it takes float64 only when float32 has overflowed."""
+def joint_norm(tensors: Iterable[Tensor], *, branching: bool = True) -> Tensor:
+    """Cheap enough for every step: it takes float64 only when float32 has overflowed.
+
+    Without `branching` it never does, so a norm above 1e19 comes out as infinite.
+    """
     values = [tf.cast(tf.convert_to_tensor(tensor), tf.float32) for tensor in tensors]
     quick = tf.sqrt(2 * tf.add_n([tf.nn.l2_loss(value) for value in values]))
+    if not branching:
+        return quick
 
     def exact() -> Tensor:
         return l2_norm(tf.concat([tf.reshape(value, [-1]) for value in values], axis=0))

@@ -39,6 +39,7 @@ class Devices:
             self.on_gpu = bool(tf.config.list_logical_devices("GPU"))
         if owns_process and not self.on_gpu and config.devices in ("auto", "multi_worker"):
             _warn_of_unused_gpus()
+        self.xla = bool(config.xla)
         self.replicas: int = self.strategy.num_replicas_in_sync
         ids = self.strategy.experimental_distribute_values_from_function(
             lambda context: context.replica_id_in_sync_group
@@ -54,7 +55,7 @@ class Devices:
             addresses = required_server_cluster().addresses
             parts.append(f"{len(addresses['worker'])} workers, {len(addresses['ps'])} servers")
         parts += [f"{self.config.threads} threads", self.config.precision]
-        if self.config.xla:
+        if self.xla:
             parts.append("XLA")
         if self.config.eager:
             parts.append("eager")
@@ -83,7 +84,7 @@ class Devices:
 
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Puts a function without cross-replica steps under XLA, if that is on."""
-        if not self.config.xla:
+        if not self.xla:
             return function
         return tf.function(function, autograph=False, jit_compile=True)
 

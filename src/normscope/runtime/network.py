@@ -98,7 +98,7 @@ class Network:
                 if isinstance(layer, keras.layers.Dropout):
                     layer.rate = 0.0
         if devices.replicas > 1:
-            self._synchronize_batch_norms(config.hardware.xla)
+            self._synchronize_batch_norms(bool(config.hardware.xla))
         known = {id(weight) for weight in self.weights.values()}
         self.seed_states = [v for v in self.variables if id(v) not in known]
         self._statistics = [

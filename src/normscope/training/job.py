@@ -2,6 +2,7 @@
 
 import copy
 import logging
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,6 +14,7 @@ from normscope.config.schema import Config
 from normscope.data.accounting import taking_account
 from normscope.data.batches import Batches
 from normscope.loggers.console import Console
+from normscope.loggers.progress import ProgressBar
 from normscope.loggers.run_logger import RunLogger
 from normscope.review.live import LiveDiagnosis
 from normscope.runs import checkpoints
@@ -38,13 +40,16 @@ from normscope.training.setup import (
     open_data,
     planned_steps,
     sizes_of,
+    wants_xla,
 )
-from normscope.training.step import TrainStep
+from normscope.training.step import StepResult, TrainStep
 from normscope.training.task_probe import TaskProbe
 from normscope.training.validation import Validation
 from normscope.training.warm_start import warm_start
 
 log = logging.getLogger(__name__)
+
+_MOST_UNREAD_STEPS = 100  # Another worker's request to stop arrives with a step's results.
 
 
 @dataclass(frozen=True)
@@ -74,9 +79,11 @@ class Job:
         check_batch_divides(config, devices.replicas)
         with taking_account() as self._account:
             self.data = open_data(config, earlier, devices)
+        self._skipped_at_start = len(self.data.skipped_files)
         self._example = example_batch(self.data)
         self._sizes = sizes_of(config, self.data)
         self.network = Network(config, self._sizes, self._example, devices)
+        devices.xla = wants_xla(config, self.network, devices)
         self._checkpoint = checkpoint_to_resume(earlier) if earlier else None
         if self._checkpoint is None:
             self._load_initial_weights()  # Before the optimizer and the averages copy them.
@@ -127,6 +134,7 @@ class Job:
             if status == "finished" and "test" in data.splits:
                 self._validation.test(logger, self.progress)
             logger.flush()
+            logger.write_skipped(data.skipped_files[self._skipped_at_start :])
             logger.write_state(self.progress, status=status)
             diagnosis.conclude()
             logger.close(status)
@@ -148,7 +156,9 @@ class Job:
 
     def _train(self, logger: RunLogger, diagnosis: LiveDiagnosis, request: StopRequest) -> Status:
         trainer, progress, total = self.config.trainer, self.progress, self.total_steps
-        last_finite, take_step = self._snapshot(), self._on_servers or self.step
+        last_finite, launch = self._snapshot(), (self._on_servers or self.step).launch
+        unread: dict[int, Callable[[], StepResult]] = {}  # By step.
+        first = progress.step + 1
         with ExitStack() as stack:
             bar = stack.enter_context(self._console.progress(progress.step, total, trainer))
             folder = self._directory.tensorboard if self._directory else None
@@ -161,34 +171,42 @@ class Job:
                 # Step.
                 step = progress.step + 1
                 should_record = step in (1, total) or step % self.config.collections.every == 0
+                should_log = should_record or step % trainer.log_every == 0
+                should_evaluate = step == total or step % trainer.eval_every == 0
+                should_save = step == total or step % trainer.checkpoint_every == 0
+                is_old = last_finite.is_old_at(step) and not self._on_servers  # That costs traffic.
                 rate, stop = self._learning_rate(step), request.signal_number is not None
                 with profiler.step(step):
                     shards = next(batches)
-                    result = take_step(shards, step, rate, recording=should_record, stop=stop)
+                    unread[step] = launch(shards, step, rate, recording=should_record, stop=stop)
                 progress.step, progress.stream_position = step, self.batches.position_after(step)
-                should_evaluate = step == total or step % trainer.eval_every == 0
-                should_save = step == total or result.stop or step % trainer.checkpoint_every == 0
+
+                # A GPU gets the next step at once, unless something is due. All workers must agree
+                # on that, so a signal counts only where there is one. The first two steps compile.
+                is_due = should_log or should_evaluate or should_save or is_old or step < first + 2
+                is_due = is_due or (stop and self.devices.worker.count == 1)
+                if self.devices.on_gpu and not is_due and len(unread) < _MOST_UNREAD_STEPS:
+                    continue
+                result = self._read(unread, bar)
+                should_save = should_save or result.stop
 
                 # Log.
-                bar.advance(step, result.loss)
-                scalars = result.summary.scalars
-                scalars |= progress.note_loss(result.loss, trainer.log_every)
-                scalars |= progress.note_gradient(result.gradient_norm, trainer.log_every)
-                if should_record and self._directory:
+                if should_record and self._directory and progress.step == step:
                     with logger.warning_on_failure("Describing the task"):
-                        scalars |= self._task.scores(step, shards, result.losses)
+                        result.summary.scalars.update(
+                            self._task.scores(step, shards, result.losses)
+                        )
                 if step == 1:
                     logger.write_layer_order(self.step.layer_order())
-                if should_record or step % trainer.log_every == 0:
-                    logger.add(step, result.summary)
+                if should_log:
+                    logger.add(progress.step, result.summary)
 
                 # Check that the state is finite, before anything is made of it.
-                is_old = last_finite.is_old_at(step) and not self._on_servers  # That costs traffic.
                 if result.diverged or should_evaluate or should_save or is_old:
                     snapshot = self._snapshot()
                     if result.diverged or not snapshot.is_finite():
                         stack.close()  # Ends the progress bar and the loading of batches.
-                        logger.add(step, result.summary)  # Even if it was not due.
+                        logger.add(progress.step, result.summary)  # Even if it was not due.
                         self._explain_divergence(logger, last_finite)
                         return "diverged"
                     last_finite = snapshot
@@ -212,6 +230,19 @@ class Job:
             )
         return "finished"
 
+    def _read(self, unread: dict[int, Callable[[], StepResult]], bar: ProgressBar) -> StepResult:
+        """Waits for the steps in turn, up to the first that diverged. Gives the last result."""
+        progress, log_every = self.progress, self.config.trainer.log_every
+        for step, read in unread.items():
+            progress.step, result = step, read()
+            bar.advance(step, result.loss)
+            result.summary.scalars.update(progress.note_loss(result.loss, log_every))
+            result.summary.scalars.update(progress.note_gradient(result.gradient_norm, log_every))
+            if result.diverged:
+                break
+        unread.clear()
+        return result
+
     def _load_initial_weights(self) -> None:
         self.network.load_pretrained()
         if self.config.init.checkpoint:
@@ -233,6 +264,7 @@ class Job:
                 self._directory.checkpoints, snapshot.arrays, snapshot.progress
             )
             checkpoints.prune(self._directory.checkpoints, self.config.trainer.keep_checkpoints)
+            logger.write_skipped(self.data.skipped_files[self._skipped_at_start :])
             logger.write_state(snapshot.progress)
 
     def _explain_divergence(self, logger: RunLogger, last_finite: Snapshot) -> None:

@@ -6,7 +6,7 @@ import keras
 
 from normscope.config.components import build
 from normscope.errors import UserError
-from normscope.internals.keras import slot_prefix
+from normscope.internals.keras import skip_replica_sum, slot_prefix
 from normscope.runtime.groups import Group
 from normscope.training.fused_adam import fuse_update
 
@@ -32,6 +32,7 @@ def build_optimizer(
         optimizer.exclude_from_weight_decay(var_list=spared)
     optimizer.build(own)
     fuse_update(optimizer)
+    skip_replica_sum(optimizer)  # The step has summed the gradients already.
     return optimizer
 
 

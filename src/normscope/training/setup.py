@@ -7,6 +7,7 @@ from typing import Any
 
 from normscope.compat import meets_other_normals
 from normscope.config.schema import Config, TrainerConfig
+from normscope.config.trust import foreign_code
 from normscope.data.batches import Batches, TrainingBatches
 from normscope.data.streams import StreamBatches
 from normscope.errors import UserError, some_of
@@ -14,6 +15,7 @@ from normscope.interface import DataSource
 from normscope.runs.checkpoints import Checkpoint, last_good_checkpoint, saved_steps
 from normscope.runs.directory import RunDirectory
 from normscope.runtime.devices import Devices
+from normscope.runtime.network import Network
 from normscope.runtime.restoring import adopt_stored, build_data
 from normscope.training.warm_start import source_run
 
@@ -55,6 +57,20 @@ def sizes_of(config: Config, data: DataSource) -> dict[str, Any]:
     if config.variational.variables and "train" in data.splits:
         return data.sizes() | {"training_examples": len(data.splits["train"])}
     return data.sizes()
+
+
+def wants_xla(config: Config, network: Network, devices: Devices) -> bool:
+    """Unless the user has chosen: on a GPU, for the built-in models and losses, which are tested.
+
+    Not with determinism, under which XLA's scatters, as for an embedding, may be very slow.
+    """
+    hardware = config.hardware
+    if hardware.xla is not None:
+        return hardware.xla
+    if hardware.eager or hardware.deterministic or hardware.devices == "parameter_server":
+        return False
+    is_synchronized = devices.replicas > 1 and bool(network.batch_norms)
+    return devices.on_gpu and not is_synchronized and not foreign_code([config.model, config.loss])
 
 
 def open_batches(config: Config, data: DataSource, devices: Devices) -> Batches:

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from normscope.config.schema import Config
 from normscope.interface import Arrays, Tensor, Tensors
+from normscope.layers.fast_cpu.fusion import is_on_cpu
 from normscope.recording.recorder import Recorder, joint_norm
 from normscope.recording.summary import Summary
 from normscope.recording.tallies import summarize, variable_scalars
@@ -150,9 +151,11 @@ class TrainStep:
         # Also in a quiet step, so that a spike between two logged steps is not lost.
         follows_gradients = "gradients" in self._collector.names
         follows_gradients &= self.config.collections.keeps("gradients/global")
+        # A choice between two branches would make the host wait for a GPU.
+        norm_of = partial(joint_norm, branching=is_on_cpu())
         return {
             "losses": result.losses,
-            "gradient_norm": [joint_norm(result.gradients.values())] if follows_gradients else [],
+            "gradient_norm": [norm_of(result.gradients.values())] if follows_gradients else [],
             "tallies": {**result.tallies, **collector.tally(recorder)},
             "scalars": {tuple(scalars): stacked} if scalars else {},
         }
@@ -171,10 +174,18 @@ class TrainStep:
         recording: bool,
         stop: bool = False,
     ) -> StepResult:
-        """Runs the graph on this worker's `shards` of the batch, and turns its result into tags."""
+        return self.launch(shards, step, learning_rate, recording=recording, stop=stop)()
+
+    def launch(
+        self, shards: dict[int, Arrays], step: int, rate: float, *, recording: bool, stop: bool
+    ) -> Callable[[], StepResult]:
+        """Starts the graph on this worker's `shards` of the batch.
+
+        What it returns waits for the device, and turns the step's numbers into tags.
+        """
         function = self._recording if recording else self._quiet
-        found = function(*self._arguments(shards, step, learning_rate, stop))
-        return self.result_of(found, step, learning_rate)
+        found = function(*self._arguments(shards, step, rate, stop))
+        return partial(self.result_of, found, step, rate)
 
     def result_of(self, found: dict[str, Any], step: int, learning_rate: float) -> StepResult:
         losses = {name: float(value) for name, value in found["losses"].items()}
@@ -208,9 +219,11 @@ class TrainStep:
         """The step's graph, or None when it runs eagerly."""
         if self.devices.config.eager:
             return None
+        return self.graph(shards, recording=recording).as_graph_def()
+
+    def graph(self, shards: dict[int, Arrays], *, recording: bool = False) -> Any:
         function: Any = self._recording if recording else self._quiet
-        arguments = self._arguments(shards, 0, 0.0, False)
-        return function.get_concrete_function(*arguments).graph.as_graph_def()
+        return function.get_concrete_function(*self._arguments(shards, 0, 0.0, False)).graph
 
     def _arguments(
         self, shards: dict[int, Arrays], step: int, learning_rate: float, stop: bool

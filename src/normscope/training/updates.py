@@ -138,10 +138,7 @@ class Updater:
     def _update_group(self, group: Group, ready: Tensors, step: Tensor, rate: Tensor) -> None:
         """The optimizer's rule, weight noise, and the moving average."""
         config, weights = group.settings, {n: self._network.trainable[n] for n in group.variables}
-        gradients = [ready[name] for name in weights]
-        if self._devices.replicas > 1:  # Keras sums over the replicas once more.
-            gradients = [gradient / self._devices.replicas for gradient in gradients]
-        self.optimizers[group.name].apply(gradients, list(weights.values()))
+        self.optimizers[group.name].apply([ready[name] for name in weights], list(weights.values()))
         for name, weight in weights.items():
             if config.weight_noise and not matches(name, config.weight_noise_exclude):
                 size = _WEIGHT_NOISE_UNIT * config.weight_noise * self._share_of(rate, group)

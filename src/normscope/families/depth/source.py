@@ -24,7 +24,7 @@ from normscope.families.depth.clips import Clip, Splits
 from normscope.families.depth.evaluation.eigen import Protocol
 from normscope.families.depth.evaluation.scorers import PairScorer, SnippetScorer
 from normscope.families.depth.features import FrameFeatures, Place
-from normscope.families.depth.geometry.intrinsics import MIRROR, flipped, resized, zoomed
+from normscope.families.depth.geometry.intrinsics import MIRROR, flipped, resized, zoomed_snippet
 from normscope.families.depth.pictures import draw_pair, draw_snippet
 from normscope.families.depth.windows import Window, account_for_frames, windows_of
 from normscope.interface import Array, Arrays, DataSource, FrozenEncoder, Sample, Scorer, Split
@@ -146,23 +146,29 @@ class ClipData(DataSource):
         return {key: np.array([example[key] for example in examples]) for key in examples[0]}
 
     def _example(self, window: Window, seed: int | None) -> Arrays:
-        frames = self._frames(window).transpose(1, 2, 0, 3)  # Height and width first.
+        frames = self._frames(window)
         intrinsics = resized(window.clip.intrinsics, window.clip.size, self._size)
         motion = window.motion() if self._posed else np.eye(4)
         is_mirrored = False
         if seed is not None:
             generator = np.random.default_rng(seed)
+            factors = offsets = np.zeros(2)
             if self._zoom > 1:
                 # Whole pixels, so that the factor is the one that the frames really grow by.
                 sides = np.array(self._size[::-1])
                 spare = generator.integers((sides * (self._zoom - 1)).astype(int) + 1)
                 factors, offsets = (sides + spare + 1e-6) / sides, generator.integers(spare + 1)
-                frames, intrinsics = zoomed(frames, intrinsics, factors, offsets)
             is_mirrored = bool(self._flip and generator.integers(2))
+            if self._zoom > 1:
+                frames, intrinsics = zoomed_snippet(
+                    frames, intrinsics, factors, offsets, flip=is_mirrored
+                )
+            elif is_mirrored:
+                frames, intrinsics = frames[:, :, ::-1], flipped(frames[0], intrinsics)[1]
             if is_mirrored:
-                (frames, intrinsics), motion = flipped(frames, intrinsics), MIRROR @ motion @ MIRROR
+                motion = MIRROR @ motion @ MIRROR
         example = {
-            "frames": frames.transpose(2, 0, 1, 3),
+            "frames": frames,
             "intrinsics": intrinsics.astype(np.float32),
         }
         if self._features is not None:

@@ -25,7 +25,7 @@ def _alone(views: Views, rows: Array) -> Examples:
 
 def _fixated(count: int) -> Callable[[Views, Array], Examples]:
     def examples(views: Views, rows: Array) -> Examples:
-        points = views.sightings().points
+        _, points = views.points()
         by_point = _rows_by(rows, lambda row: [points[row]])
         anchors = rows[[len(by_point[points[row]]) >= count for row in rows]]
         return Examples(
@@ -51,8 +51,7 @@ def _overlapping(views: Views, rows: Array) -> Examples:
 
 def _matching_or_not(views: Views, rows: Array) -> Examples:
     """Half show one point twice. The others show two points of one building."""
-    sightings, matching = views.sightings(), _fixated(2)(views, rows)
-    points, buildings = sightings.points, sightings.buildings
+    (buildings, points), matching = views.points(), _fixated(2)(views, rows)
     by_building = {b: np.array(r) for b, r in _rows_by(rows, lambda row: [buildings[row]]).items()}
     varied = {b for b, members in by_building.items() if np.ptp(points[members])}
 

@@ -4,14 +4,14 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
 from normscope.data import accounting
 from normscope.data.cache import digest
 from normscope.data.csv_output import csv_text
-from normscope.data.fingerprints import is_file, warn_of_shared_images
+from normscope.data.fingerprints import is_file, sample_rows, warn_of_shared_images
 from normscope.data.formats import IMAGE_SUFFIXES
 from normscope.data.images import (
     OTHER_ASPECT,
@@ -25,6 +25,7 @@ from normscope.errors import UserError, some_of
 from normscope.families.taskonomy.geometry import Scale
 from normscope.families.taskonomy.inputs import Examples
 from normscope.families.taskonomy.pictures import draw
+from normscope.families.taskonomy.stand_ins import StandIns
 from normscope.families.taskonomy.targets import TargetRequest
 from normscope.families.taskonomy.tasks import ViewTask
 from normscope.families.taskonomy.views import Views
@@ -32,7 +33,10 @@ from normscope.interface import Array, Arrays, DataSource, FrozenEncoder, Sample
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 _FITTED_ON = 1024  # Training examples, evenly spread.
+MOST_VIEWS_READ_AT_ONCE = 100_000
 
 
 class TaskData(DataSource):
@@ -55,6 +59,7 @@ class TaskData(DataSource):
         representations: Sequence[str],
         train_split: Literal["train", "validation"],
         skip_bad_images: bool = False,
+        lazy: bool | None = False,
     ) -> None:
         self.views, self.task, self._name = views, task, name
         self._size, self._flip = image_size_of(image_size), flip
@@ -62,8 +67,12 @@ class TaskData(DataSource):
         self._check_options()
         stored = (self._size[0] * task.sees.zoom, self._size[1] * task.sees.zoom)
         views.skips_bad_files = skip_bad_images
+        views.is_lazy = len(views.names) > MOST_VIEWS_READ_AT_ONCE if lazy is None else lazy
+        if views.is_lazy:
+            log.info("Files are read when a batch needs them, and only a sample is checked now.")
+            views.account_for("rgb")
         self._images = ImageStore(
-            views.files("rgb"), stored, cached=cache, skip_bad=skip_bad_images
+            views.files("rgb"), stored, cached=cache, skip_bad=skip_bad_images, lazy=views.is_lazy
         )
         self._answers = task.target.open(views, self._size)
         self._settle_splits([*self._images.skipped.items(), *views.skipped])
@@ -81,14 +90,15 @@ class TaskData(DataSource):
         self._prior = self._fitted_prior(needed)
         if needed == "validation":
             self._examples["train"] = self._examples.pop("validation")
-        self.splits = {s: _Examples(self, e) for s, e in self._examples.items() if len(e.anchors)}
+        self.splits = self._splits = {
+            s: _Examples(self, e) for s, e in self._examples.items() if len(e.anchors)
+        }
         members = {split: examples.anchors.tolist() for split, examples in self._examples.items()}
         labels = None if views.labels is None else views.labels.tolist()
         self.fingerprint = digest(self._images.fingerprint, views.digests, members, labels)
 
     def scorer(self, split: str) -> Scorer:
-        anchors = self._examples[split].anchors
-        return _TaskScorer(self, [self.views.names[row] for row in anchors])
+        return _TaskScorer(self, self._examples[split].anchors, self._splits[split].unread)
 
     def sizes(self) -> dict[str, Any]:
         scale = {key: list(v) for key, v in self._scale._asdict().items()} if self._scale else {}
@@ -130,22 +140,24 @@ class TaskData(DataSource):
         if not self._runs:
             return
         encoders = [encoder_of(run) for run in self._runs]
-        stored = [self._images.encoded(encoder) for encoder in encoders]
-        if len({rows.shape[1:3] for rows in stored}) > 1:
-            grids = (
-                f"{run} {list(r.shape[1:3])}" for run, r in zip(self._runs, stored, strict=True)
-            )
+        takers = [self._features_by(encoder) for encoder in encoders]
+        first = next(iter(self.views.splits.values()))[:1]
+        shapes = [take(first).shape[1:3] for take in takers]
+        if len(set(shapes)) > 1:
+            grids = (f"{run} {list(s)}" for run, s in zip(self._runs, shapes, strict=True))
             raise UserError(
                 f"data.representations should share one grid, but has: {', '.join(grids)}."
             )
         self._encoded = {
-            "representation": lambda rows: np.concatenate([s.take(rows) for s in stored], axis=-1)
+            "representation": lambda rows: np.concatenate([take(rows) for take in takers], axis=-1)
         }
         self._encoder_keys = [encoder.key for encoder in encoders]
 
     def precompute(self, encoder: FrozenEncoder) -> None:
         if self._flip or self.task.sees.alter:
             log.info("The frozen backbone runs at every step, because the images are altered.")
+        elif self.views.is_lazy:
+            log.info("The frozen backbone runs at every step. data.lazy=false would cache it.")
         else:
             self._encoded = {"features": self._images.encoded(encoder).take}
 
@@ -153,8 +165,9 @@ class TaskData(DataSource):
         self, split: str, indices: Array, outputs: Arrays, end_points: Arrays
     ) -> list[Sample]:
         examples = self._examples[split]
-        asked = self._request(examples, indices, indices)
-        truth, images = self._truth(asked), self._seen(asked)
+        (asked, truth, images), _ = self._read(
+            lambda asked: (asked, self._truth(asked), self._seen(asked)), examples, indices, None
+        )
         prediction = self.restored(outputs["prediction"])
         measured = self.task.metric.measure(truth, prediction)
         samples = []
@@ -168,9 +181,43 @@ class TaskData(DataSource):
             )
         return samples
 
-    def load(self, examples: Examples, indices: Array, seeds: Array | None) -> Arrays:
-        # Evaluation draws from each example's index, so that every pass sees the same.
-        asked = self._request(examples, indices, indices if seeds is None else seeds)
+    def load(
+        self,
+        examples: Examples,
+        indices: Array,
+        seeds: Array | None,
+        unread: set[int] | None = None,
+    ) -> Arrays:
+        """`unread` grows by the examples that have a bad file, and so got a stand-in."""
+        batch, loaded = self._read(partial(self._batch, seeds=seeds), examples, indices, seeds)
+        if unread is not None:
+            unread.update(indices[loaded != indices].tolist())
+        return batch
+
+    def restored(self, standardized: Array) -> Array:
+        return self._scale.undone(standardized) if self._scale else standardized
+
+    def _read(
+        self,
+        read: Callable[[TargetRequest], T],
+        examples: Examples,
+        indices: Array,
+        seeds: Array | None,
+    ) -> tuple[T, Array]:
+        def request(chosen: Array) -> TargetRequest:
+            # Evaluation draws from each example's index, so that every pass sees the same.
+            return self._request(examples, chosen, chosen if seeds is None else seeds)
+
+        if not self.views.is_lazy:
+            return read(request(indices)), indices
+        return self._stand_ins.load(
+            lambda chosen: read(request(chosen)),
+            lambda chosen: request(chosen).rows,
+            indices,
+            len(examples.anchors),
+        )
+
+    def _batch(self, asked: TargetRequest, seeds: Array | None) -> Arrays:
         batch, kind = self._truth(asked), self.task.target.kind
         if self._scale:
             batch[kind] = self._scale.applied(batch[kind])
@@ -184,12 +231,17 @@ class TaskData(DataSource):
                 values[seeds % 2 == 1] = values[seeds % 2 == 1, :, ::-1]
         return batch
 
-    def restored(self, standardized: Array) -> Array:
-        return self._scale.undone(standardized) if self._scale else standardized
+    def _features_by(self, encoder: FrozenEncoder) -> Callable[[Array], Array]:
+        def encode(rows: Array) -> Array:
+            features = encoder.encode(self._images.take(rows.ravel()))
+            return features.reshape(*rows.shape, *features.shape[1:])
+
+        return encode if self.views.is_lazy else self._images.encoded(encoder).take
 
     def _settle_splits(self, skipped: Sequence[tuple[int, Path]]) -> None:
         views, files = self.views, self.views.files("rgb")
-        self.skipped_files = list(dict.fromkeys(path for _, path in skipped))
+        self.skipped_files = growing = list(dict.fromkeys(path for _, path in skipped))
+        self._stand_ins = StandIns(growing, allowed=views.skips_bad_files)
         bad = [row for row, _ in skipped]
         if bad:
             own = (views.files(domain)[row] for domain in ("rgb", *views.digests) for row in bad)
@@ -199,13 +251,20 @@ class TaskData(DataSource):
             )
         accounting.use("views", len(files) - len(set(bad)))
         views.splits = {name: rows[~np.isin(rows, bad)] for name, rows in views.splits.items()}
-        train, test = ([files[row] for row in views.splits.get(s, ())] for s in ("train", "test"))
+        train, test = ([files[row] for row in self._checked_rows(s)] for s in ("train", "test"))
         warn_of_shared_images(train, test)
+
+    def _checked_rows(self, split: str) -> list[int]:
+        views = self.views
+        rows = views.splits.get(split, np.zeros(0, int))
+        return (
+            rows[np.isin(rows, sample_rows(len(views.names)))] if views.is_lazy else rows
+        ).tolist()
 
     def _remark_on_targets(self) -> None:
         views = self.views
         for split, examples in self._examples.items():
-            idle = np.setdiff1d(views.splits[split], examples.anchors).tolist()
+            idle = views.splits[split][~np.isin(views.splits[split], examples.anchors)].tolist()
             text = f"that start no example, since the task needs {self.task.sees.needs}"
             accounting.remark("views", text, (views.names[row] for row in idle))
         for domain, content in views.digests.items():
@@ -217,7 +276,8 @@ class TaskData(DataSource):
         images, targets = self.views.files("rgb"), self.views.files(domain)
         return [
             row
-            for row in np.concatenate(list(self.views.splits.values())).tolist()
+            for split in self.views.splits
+            for row in self._checked_rows(split)
             if targets[row].suffix.lower() in IMAGE_SUFFIXES
             and not have_one_aspect(size_on_disk(images[row]), size_on_disk(targets[row]))
         ]
@@ -244,7 +304,7 @@ class TaskData(DataSource):
         examples = self._examples[split]
         count = min(len(examples.anchors), _FITTED_ON)
         indices = np.arange(count) * len(examples.anchors) // count
-        return self._answers.load(self._request(examples, indices, indices))
+        return self._read(self._answers.load, examples, indices, None)[0]
 
     def _fitted_prior(self, split: str) -> list[float]:
         prior = self.task.target.prior
@@ -272,20 +332,32 @@ class TaskData(DataSource):
 class _Examples(Split):
     def __init__(self, data: TaskData, examples: Examples) -> None:
         self._data, self._examples = data, examples
+        self.unread: set[int] = set()  # The examples that evaluation has met a bad file in.
 
     def __len__(self) -> int:
         return len(self._examples.anchors)
 
     def load(self, indices: Array, seeds: Array | None) -> Arrays:
-        return self._data.load(self._examples, indices, seeds)
+        return self._data.load(
+            self._examples, indices, seeds, self.unread if seeds is None else None
+        )
 
 
 class _TaskScorer(Scorer):
-    def __init__(self, data: TaskData, names: Sequence[str]) -> None:
-        self._data, self._names = data, names
+    def __init__(self, data: TaskData, anchors: Array, unread: set[int]) -> None:
+        self._data, self._anchors, self._unread = data, anchors, unread
+        self._scored: list[int] = []  # Views.
         self._measured: list[Arrays] = []
 
     def update(self, indices: Array, batch: Arrays, outputs: Arrays) -> None:
+        is_own = np.array([index not in self._unread for index in indices.tolist()])
+        if not is_own.any():
+            return
+        if not is_own.all():  # A stand-in is scored in its own place.
+            indices = indices[is_own]
+            batch = {key: value[is_own] for key, value in batch.items()}
+            outputs = {"prediction": outputs["prediction"][is_own]}
+        self._scored += self._anchors[indices].tolist()
         task, restored = self._data.task, self._data.restored
         truth = batch | {task.target.kind: restored(batch[task.target.kind])}
         measured = task.metric.measure(truth, restored(outputs["prediction"]))
@@ -300,7 +372,9 @@ class _TaskScorer(Scorer):
 
     def files(self) -> dict[str, str]:
         columns = {name: values for name, values in self._joined().items() if name[0] != "_"}
-        rows = zip(self._names, *columns.values(), strict=False)
+        rows = zip(
+            (self._data.views.names[row] for row in self._scored), *columns.values(), strict=False
+        )
         return {"examples.csv": csv_text([["view", *columns], *rows])}
 
     def _joined(self) -> Arrays:

@@ -9,7 +9,6 @@ import numpy as np
 from PIL import Image
 
 from normscope.data.images import resized_rgb
-from normscope.errors import UserError, some_of
 from normscope.families.taskonomy import colours, jigsaw, maps
 from normscope.families.taskonomy.geometry import Cameras, Scale
 from normscope.families.taskonomy.views import Encoding, Views
@@ -58,12 +57,8 @@ class Target:
 
 def geometric(compute: Callable[[Cameras], Array], size: int, scale: Scale | None) -> Target:
     def open_(views: Views, image_size: Size) -> Answers:
-        cameras = views.sightings().cameras
-        if size == 9 and scale and np.isnan(cameras.bounds).any():
-            rows = np.flatnonzero(np.isnan(cameras.bounds).any(axis=(1, 2)))
-            listed = some_of(str(views.files("point_info")[row]) for row in rows.tolist())
-            raise UserError(f"The room's layout needs bounding_box_ranges, which {listed} lacks.")
-        return Answers((size,), lambda asked: {"vector": compute(cameras.take(asked.rows))})
+        cameras = views.cameras(with_bounds=size == 9 and scale is not None)
+        return Answers((size,), lambda asked: {"vector": compute(cameras(asked.rows))})
 
     return Target("vector", open_, scale)
 
@@ -182,7 +177,7 @@ def _class(views: Views, size: Size) -> Answers:
 
 
 def _same_point(views: Views, size: Size) -> Answers:
-    points = views.sightings().points
+    _, points = views.points()
     return Answers((2,), lambda asked: {"label": np.equal(*points[asked.rows.T]).astype(np.int32)})
 
 

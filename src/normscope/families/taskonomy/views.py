@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from normscope.data import accounting
 from normscope.data.files_as_rows import FileRows
-from normscope.data.fingerprints import content_digest
+from normscope.data.fingerprints import content_digest, sampled_digest
 from normscope.errors import UserError, some_of
 from normscope.families.taskonomy.geometry import Cameras
 from normscope.interface import Array
@@ -67,6 +68,7 @@ class Views(ABC):
     class_names: Sequence[str] = ()
     labels: Array | None = None  # By view, where whole images have classes.
     skips_bad_files = False
+    is_lazy = False  # Whether files are first read when a batch needs them.
 
     def __init__(self, *, cache: bool) -> None:
         self._cache = cache
@@ -80,6 +82,23 @@ class Views(ABC):
     def sightings(self) -> Sightings:
         raise UserError("data.task needs camera poses, and this data has none.")
 
+    def points(self) -> tuple[Array, Array]:
+        """Each view's building, and the point in its middle."""
+        return self.sightings().buildings, self.sightings().points
+
+    def cameras(self, *, with_bounds: bool) -> Callable[[Array], Cameras]:
+        """By rows. `with_bounds`, each must know its room's bounds."""
+        cameras = self.sightings().cameras
+        rows = np.flatnonzero(np.isnan(cameras.bounds).any(axis=(1, 2))).tolist()
+        if with_bounds and rows:
+            listed = some_of(str(self.files("point_info")[row]) for row in rows)
+            raise UserError(f"The room's layout needs bounding_box_ranges, which {listed} lacks.")
+        return cameras.take
+
+    def account_for(self, domain: str) -> None:
+        """Counts the files of a domain that is read lazily as used."""
+        accounting.use_files(self.files(domain))
+
     def number_classes_as(self, names: Sequence[str]) -> None:
         """Renumbers `labels` by the class names of an earlier run."""
         unknown = [name for name in self.class_names if name not in names]
@@ -91,11 +110,22 @@ class Views(ABC):
     def rows(self, domain: str, read: Callable[[Path], Array], *recipe: object) -> FileRows:
         """`recipe` holds, as JSON values, all that the result of `read` depends on."""
         paths = self.files(domain)
-        present = [path.is_file() for path in paths]
-        self.digests[domain] = content_digest(list(compress(paths, present)))
-        key = [self.digests[domain], all(present) or present, *recipe]
+        if self.is_lazy:
+            self.account_for(domain)
+            self.digests[domain] = sampled_digest(paths)
+            key = [self.digests[domain], *recipe]
+        else:
+            present = [path.is_file() for path in paths]
+            self.digests[domain] = content_digest(list(compress(paths, present)))
+            key = [self.digests[domain], all(present) or present, *recipe]
         rows = FileRows(
-            paths, read, key, f"{domain} files", cached=self._cache, skip_bad=self.skips_bad_files
+            paths,
+            read,
+            key,
+            f"{domain} files",
+            cached=self._cache,
+            skip_bad=self.skips_bad_files,
+            lazy=self.is_lazy,
         )
         self.skipped += rows.skipped.items()
         return rows

@@ -15,6 +15,7 @@ import numpy as np
 from normscope.data import accounting
 from normscope.data.archives import require_within_limits
 from normscope.data.cache import CachedRows, Chunk
+from normscope.data.cache_fill import Filled
 from normscope.data.fingerprints import content_digest
 from normscope.data.folders import walk
 from normscope.data.limits import LONGEST_FEATURE_LINE
@@ -31,7 +32,9 @@ class BottomUpFeatures:
     def __init__(self, paths: Sequence[Path]) -> None:
         self.paths = paths
         self.fingerprint = content_digest(paths)
-        self.rows = CachedRows("regions", self.fingerprint, lambda: _convert(paths))
+        self.rows = CachedRows(
+            "regions", self.fingerprint, partial(_convert, paths), continues=True
+        )
         self.spans: dict[str, tuple[int, int]] = {}  # By image id: first row, number of rows.
         start, repeated = 0, []
         for image_id, count in self.rows.notes:
@@ -84,9 +87,9 @@ def _tables(paths: Sequence[Path]) -> Iterator[tuple[str, IO[bytes]]]:
                 yield f"{name} in {path}", member
 
 
-def _convert(paths: Sequence[Path]) -> Iterator[Chunk]:
+def _convert(paths: Sequence[Path], filled: Filled | None = None) -> Iterator[Chunk]:
     log.info("Converting the region features, once.")
-    width = None
+    width, images, stored = None, 0, len(filled.notes) if filled else 0
     for source, file in _tables(paths):
         lines = iter(partial(file.readline, LONGEST_FEATURE_LINE + 1), b"")
         try:
@@ -99,9 +102,13 @@ def _convert(paths: Sequence[Path]) -> Iterator[Chunk]:
                 cells = line.removeprefix(b"\xef\xbb\xbf").strip().split(b"\t")
                 if cells[0].lower() in (b"", b"image_id"):
                     continue
-                chunk = _parse(cells, f"{source}, line {number}", width)
-                width = chunk.rows.shape[1]
-                yield chunk
+                images += 1
+                is_new = images > stored
+                if is_new or width is None:
+                    chunk = _parse(cells, f"{source}, line {number}", width)
+                    width = chunk.rows.shape[1]
+                if is_new:
+                    yield chunk
         except (zipfile.BadZipFile, zlib.error, EOFError) as error:
             raise UserError(f"{source} is damaged: {error}.") from None
     if width is None:

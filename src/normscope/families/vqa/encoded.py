@@ -7,7 +7,8 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from normscope.data.cache import CachedRows, Chunk, digest
+from normscope.data.cache import CachedRows, Chunk, cached_arrays, digest
+from normscope.data.cache_fill import Filled
 from normscope.families.vqa.answer_words import AnswerWords
 from normscope.families.vqa.questions import Question
 from normscope.families.vqa.visuals import Photos, Regions
@@ -23,6 +24,7 @@ class EncodedQuestions(Split):
     """`columns` has the encoded rows of the table that the questions are from.
 
     `vocabulary` is asked only when ids are needed, so that a run's own can take its place first.
+    With the questions' `key`, the ids are kept in the cache.
     """
 
     def __init__(
@@ -34,7 +36,9 @@ class EncodedQuestions(Split):
         visuals: Photos | Regions,
         answer_words: AnswerWords | None = None,
         columns: Arrays | None = None,
+        key: str | None = None,
     ) -> None:
+        self._key = key
         self._vocabulary, self._max_length = vocabulary, max_length
         self.features: Callable[[Array], Array] | None = None  # A text encoder's, by index.
         self._image_rows = np.array([image_rows[q.image] for q in questions])
@@ -44,20 +48,33 @@ class EncodedQuestions(Split):
     def __len__(self) -> int:
         return len(self._questions)
 
-    @cached_property
+    @property
     def words(self) -> Array:
-        word_ids = cache(self._vocabulary().word_ids)
-        return _padded([word_ids(q.text, self._max_length) for q in self._questions])
+        return self._ids["words"]
+
+    @property
+    def answers(self) -> Array:
+        return self._ids["answers"]
 
     @cached_property
-    def _answers(self) -> Array:
-        answer_id = cache(self._vocabulary().answer_id)
-        return _padded([list(map(answer_id, q.answers)) for q in self._questions])
+    def _ids(self) -> Arrays:
+        vocabulary = self._vocabulary()
+        word_ids, answer_id = cache(vocabulary.word_ids), cache(vocabulary.answer_id)
+
+        def encode() -> Arrays:
+            return {
+                "words": _padded([word_ids(q.text, self._max_length) for q in self._questions]),
+                "answers": _padded([list(map(answer_id, q.answers)) for q in self._questions]),
+            }
+
+        if self._key is None:
+            return encode()
+        return cached_arrays("ids", digest(self._key, vocabulary.key, self._max_length), encode)
 
     def load(self, indices: Array, seeds: Array | None) -> Arrays:
         batch = {
             "question": self.words[indices],
-            "answers": self._answers[indices],
+            "answers": self.answers[indices],
             **self._visuals.load(self._image_rows[indices], seeds),
             **{key: values[self._table_rows[indices]] for key, values in self._columns.items()},
         }
@@ -85,15 +102,15 @@ def cache_question_features(splits: Sequence[EncodedQuestions], encoder: FrozenE
     padded = [np.pad(s.words, [(0, 0), (0, length - s.words.shape[1])]) for s in splits]
     distinct, places = np.unique(np.concatenate(padded), axis=0, return_inverse=True)
 
-    def compute() -> Iterator[Chunk]:
+    def compute(filled: Filled) -> Iterator[Chunk]:
         log.info(
             "Computing the frozen text encoder's features of %d questions, once.", len(distinct)
         )
-        for start in range(0, len(distinct), _ENCODED_AT_ONCE):
+        for start in range(filled.rows, len(distinct), _ENCODED_AT_ONCE):
             yield Chunk(encoder.encode(distinct[start : start + _ENCODED_AT_ONCE]))
 
     key = digest(hashlib.sha256(distinct.tobytes()).hexdigest(), length, encoder.key)
-    rows = CachedRows("features", key, compute, len(distinct))
+    rows = CachedRows("features", key, compute, len(distinct), continues=True)
 
     def reader(own_places: Array) -> Callable[[Array], Array]:
         return lambda indices: rows.take(own_places[indices])

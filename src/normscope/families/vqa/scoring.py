@@ -42,7 +42,9 @@ class VqaScorer(Scorer):
         vocabulary: Vocabulary,
         words: AnswerWords | None = None,
         separator: str = " ",
+        submission_keys: tuple[str, str] | None = None,
     ) -> None:
+        self._submission_keys = submission_keys
         self._words, self._separator = words, separator
         self._questions, self._vocabulary = questions, vocabulary
         self._predictions: dict[int, str] = {}
@@ -74,12 +76,18 @@ class VqaScorer(Scorer):
         return {name: fmean(scores) for name, scores in values.items()}
 
     def files(self) -> dict[str, str]:
-        """The format of the VQA evaluation server. Without ids, questions are numbered from 0."""
+        """The format of the VQA evaluation server. Without ids, questions are numbered from 0.
+
+        Where another evaluator wants other names for the id and the answer, it gets a second file.
+        """
         rows = []
         for index, answer in self._predictions.items():
             own_id = self._questions[index].id
             rows.append({"question_id": index if own_id is None else own_id, "answer": answer})
-        return {"test.json": json.dumps(rows, ensure_ascii=False) + "\n"}
+        files = {"test.json": rows}
+        if keys := self._submission_keys:
+            files["submission.json"] = [dict(zip(keys, row.values(), strict=True)) for row in rows]
+        return {name: json.dumps(own, ensure_ascii=False) + "\n" for name, own in files.items()}
 
 
 def _tag_part(label: str) -> str:

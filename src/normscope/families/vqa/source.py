@@ -5,7 +5,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,6 +15,7 @@ from normscope.data import accounting
 from normscope.data.cache import digest
 from normscope.data.fingerprints import warn_of_shared_images
 from normscope.data.holdout import held_out
+from normscope.data.memos import remembered
 from normscope.data.pictures import captioned, enlarged
 from normscope.errors import UserError
 from normscope.families.columns.cells import Cells
@@ -34,13 +35,16 @@ from normscope.interface import Array, Arrays, DataSource, FrozenEncoder, Sample
 
 log = logging.getLogger(__name__)
 
+_COUNTING_VERSION = 1  # Part of cache keys: raise it when words or answers get other ids.
+
 
 class VqaData(DataSource):
     """`given` holds the data set's own splits. Missing ones are carved from `train` by image.
 
     `images` finds an image's file from its name, or is a set of precomputed region features.
     `cells` are the table that `columns` chooses from. `separator` is between an answer's words.
-    `always_trained` questions join `train` after the carving.
+    `always_trained` questions join `train` after the carving. `submission_keys` are what the data
+    set's own evaluator calls a question's id and its answer.
     """
 
     def __init__(
@@ -65,7 +69,9 @@ class VqaData(DataSource):
         columns: Mapping[str, Any] | None = None,
         tokenizer: str | None = None,
         always_trained: Sequence[Question] = (),
+        submission_keys: tuple[str, str] | None = None,
     ) -> None:
+        self._submission_keys = submission_keys
         if tokenizer and max_words:
             raise UserError(
                 f"data.max_words is {max_words}, but the text encoder brings its own words. "
@@ -91,11 +97,19 @@ class VqaData(DataSource):
             )
             self._leave_out(self._visuals.skipped)
             train, test = (
-                [paths[self._rows[q.image]] for q in self.questions.get(split, ())]
+                [
+                    paths[self._rows[name]]
+                    for name in {q.image for q in self.questions.get(split, ())}
+                ]
                 for split in ("train", "test")
             )
             warn_of_shared_images(train, test)
-        self.fingerprint = digest(self._visuals.fingerprint, _questions_digest(self.questions))
+        # Whatever takes a pass over all words or answers is kept in the cache, under these keys.
+        self._keys = {name: _cache_key(split) for name, split in self.questions.items()}
+        content = remembered(
+            "questions", digest([*self._keys.items()]), lambda: _questions_digest(self.questions)
+        )
+        self.fingerprint = digest(self._visuals.fingerprint, content)
         self._max_question_length, self._separator = max_question_length, separator
         training = self.questions.get("train", ())
         warn_of_shared_answers(training, self.questions.get("test", ()))
@@ -111,13 +125,20 @@ class VqaData(DataSource):
     @cached_property
     def vocabulary(self) -> Vocabulary:
         """Unless `adopt` has set a run's own, which spares a resume the tokenizer's download."""
-        training = self.questions.get("train", ())
-        counted = Vocabulary.count(training, self._max_words, self._max_answers)
+        training, limits = self.questions.get("train", ()), (self._max_words, self._max_answers)
+        key = digest(self._keys.get("train"), limits)
+        counted = Vocabulary(
+            **remembered("vocabularies", key, lambda: vars(Vocabulary.count(training, *limits)))
+        )
         return read_word_pieces(self._tokenizer, counted.answers) if self._tokenizer else counted
 
     def scorer(self, split: str) -> VqaScorer:
         return VqaScorer(
-            self.questions[split], self.vocabulary, self._answer_words, self._separator
+            self.questions[split],
+            self.vocabulary,
+            self._answer_words,
+            self._separator,
+            self._submission_keys,
         )
 
     def sizes(self) -> dict[str, Any]:
@@ -152,12 +173,16 @@ class VqaData(DataSource):
         asked = [q for questions in self.questions.values() for q in questions]
         accounting.use("questions", len(asked))
         vocabulary, most = self.vocabulary, self._max_question_length
-        long = {text for text in {q.text for q in asked} if len(vocabulary.split(text)) > most}
+
+        def find_long() -> list[str]:
+            return [text for text in {q.text for q in asked} if len(vocabulary.split(text)) > most]
+
+        long = set(remembered("long", digest(self._keys, vocabulary.key, most), find_long))
         cut = [q for q in asked if q.text in long]
         accounting.remark("questions", f"cut to data.max_question_length={most}", _named(cut))
-        if not self._answer_words:
-            is_known, training = cache(vocabulary.answer_id), self.questions.get("train", ())
-            idle = [q for q in training if not any(map(is_known, q.answers))]
+        if not self._answer_words and "train" in self.questions:
+            rows = np.flatnonzero(~self._encoded["train"].answers.any(axis=1)).tolist()
+            idle = [self.questions["train"][row] for row in rows]
             text = "in training with no answer that the model can give"
             accounting.remark("questions", text, _named(idle))
 
@@ -254,6 +279,7 @@ class VqaData(DataSource):
                 self._visuals,
                 self._answer_words,
                 encoded,
+                self._keys[name],
             )
             for name, questions in self.questions.items()
         }
@@ -292,6 +318,16 @@ def _complete_splits(
     else:
         carve("validation", validation_fraction, lambda q: q.paraphrases or f"{q.image}/{q.text}")
     return {name: questions for name, questions in splits.items() if questions}
+
+
+def _cache_key(questions: Sequence[Question]) -> str:
+    """Several times as fast as the fingerprint's digest, which stored runs hold and so stays."""
+    columns = [
+        [q.image for q in questions],
+        [q.text for q in questions],
+        [q.answers for q in questions],
+    ]
+    return digest(columns, _COUNTING_VERSION)
 
 
 def _questions_digest(splits: Mapping[str, Sequence[Question]]) -> str:

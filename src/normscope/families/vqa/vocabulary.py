@@ -3,10 +3,11 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
+from normscope.data.memos import digest
 from normscope.errors import UserError
 from normscope.families.vqa.questions import Question, plain
 
@@ -38,6 +39,11 @@ class Vocabulary:
         words = _commonest(word for q in questions for word in words_of(q.text))
         answers = _commonest(plain_form(answer) for q in questions for answer in q.answers)
         return cls([PADDING, UNKNOWN, *words[:max_words]], [PADDING, *answers[:max_answers]])
+
+    @cached_property
+    def key(self) -> str:
+        """A digest of all that the ids depend on."""
+        return digest([getattr(self, field.name) for field in fields(self)])
 
     def word_ids(self, text: str, most: int | None = None) -> list[int]:
         """Never empty, because attention needs at least one real word."""

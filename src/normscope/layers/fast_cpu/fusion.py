@@ -40,6 +40,11 @@ def is_on_cpu() -> bool:
     return _enabled and not tf.config.get_visible_devices("GPU")
 
 
+def index_dtype() -> tf.DType:
+    """For large tensors of indices. Beside a GPU, TensorFlow computes int32 on the host."""
+    return tf.int32 if is_on_cpu() else tf.int64
+
+
 def fused(learnt: int | None = None, *, whatever_the_size: bool = False) -> Callable[[F], F]:
     """For a pure function of tensors, whose other arguments are keywords.
 

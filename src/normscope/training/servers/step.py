@@ -5,6 +5,7 @@ changes no variable, so a slice that was lost with its worker is simply taken ag
 """
 
 import logging
+from collections.abc import Callable
 from functools import cache, reduce
 from typing import Any
 
@@ -13,7 +14,6 @@ import tensorflow as tf
 
 from normscope.errors import UserError, some_of
 from normscope.interface import Arrays, Tensor, Tensors
-from normscope.internals.keras import skip_replica_sum
 from normscope.recording.recorder import l2_norm
 from normscope.runtime.collector import Collector
 from normscope.runtime.devices import as_tensors
@@ -29,7 +29,7 @@ _ASSIGNMENTS = ("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp"
 
 
 class ServerStep:
-    """Is called like the chief's own `step`, whose state is out of date until `fetch`."""
+    """Is launched like the chief's own `step`, whose state is out of date until `fetch`."""
 
     def __init__(self, step: TrainStep, coordinator: Coordinator) -> None:
         self._step, self._coordinator = step, coordinator
@@ -37,8 +37,6 @@ class ServerStep:
         shards = step.config.hardware.table_shards or servers
         self._variables = ServerVariables(step.network, servers, shards)
         self._updater = Updater(step.config, self._variables.network, step.devices)
-        for optimizer in self._updater.optimizers.values():
-            skip_replica_sum(optimizer)
         self._is_ahead = False
         self._graphs = cache(self._trace)
         self._rest = tf.function(self._rest_of_batch, autograph=False)
@@ -62,16 +60,17 @@ class ServerStep:
                 copy_state(self._step.updater.state(), self._updater.state(), up=False)
         self._is_ahead = False
 
-    def __call__(
+    def launch(
         self, shards: dict[int, Arrays], step: int, rate: float, *, recording: bool, stop: bool
-    ) -> StepResult:
+    ) -> Callable[[], StepResult]:
         of_slice, update = self._graphs(self._step.collectors[recording])
         batch, number, self._is_ahead = as_tensors(shards[0]), tf.constant(step), True
         with self._coordinator.noticing_lost_servers():
             calls = [(part, number) for part in self._slices(batch, number)]
             results = self._coordinator.run(of_slice, calls)
             found = update(tf.stack(results), number, tf.constant(np.float32(rate)))
-            return self._step.result_of(found | {"stop": stop}, step, rate)
+            result = self._step.result_of(found | {"stop": stop}, step, rate)
+        return lambda: result
 
     def _slices(self, batch: Tensors, step: Tensor) -> list[Slice]:
         sharding = self._step.sharding

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from normscope.data import accounting
-from normscope.data.resizing import resize_area
+from normscope.data.resizing import enlarge_by_area
 from normscope.errors import UserError
 from normscope.interface import Array
 
@@ -76,8 +76,17 @@ def flipped(frames: Array, matrix: Array) -> tuple[Array, Array]:
 
 def zoomed(frames: Array, matrix: Array, scale_xy: Array, offset_xy: Array) -> tuple[Array, Array]:
     """SfMLearner's augmentation of 8-bit `frames` [height, width, ...]: enlarge, then crop back."""
-    (height, width), (left, top) = frames.shape[:2], offset_xy
+    (result,), moved = zoomed_snippet(frames[None], matrix, scale_xy, offset_xy)
+    return result, moved
+
+
+def zoomed_snippet(
+    frames: Array, matrix: Array, scale_xy: Array, offset_xy: Array, *, flip: bool = False
+) -> tuple[Array, Array]:
+    """The same for [count, height, width, ...], and then `flipped` in the same pass."""
+    (height, width), (left, top) = frames.shape[1:3], offset_xy
     larger = (int(height * scale_xy[1]), int(width * scale_xy[0]))
     kept = (slice(top, top + height), slice(left, left + width))
     moved = np.array([[scale_xy[0], 0, -left], [0, scale_xy[1], -top], [0, 0, 1]]) @ matrix
-    return resize_area(frames, larger, kept).astype(np.uint8), moved
+    moved = flipped(frames[0], moved)[1] if flip else moved
+    return enlarge_by_area(frames, larger, kept, mirrored=flip), moved

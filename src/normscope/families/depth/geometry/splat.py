@@ -4,6 +4,7 @@ import tensorflow as tf
 
 from normscope.families.depth.geometry.warp import transfer
 from normscope.interface import Tensor
+from normscope.layers.fast_cpu.fusion import index_dtype
 
 _SHARPNESS, _SMALLEST_SHARE = 50, 1e-3
 
@@ -37,7 +38,7 @@ def splat(
     weight = weight if learn_depth_test else tf.stop_gradient(weight)
     values = tf.concat([weight * colours, weight], axis=-1)
     across, down = (_neighbours(p / z / 2 - 0.25, n) for p, n in ((x, columns), (y, rows)))
-    starts = tf.range(count)[:, None, None, None] * rows
+    starts = tf.range(count, dtype=index_dtype())[:, None, None, None] * rows
     canvas = tf.zeros([count * rows * columns, 4])
     for column, column_share in across:
         for row, row_share in down:
@@ -53,7 +54,7 @@ def _neighbours(place: Tensor, length: int) -> list[tuple[Tensor, Tensor]]:
     before = tf.floor(place)
     return [
         (
-            tf.clip_by_value(tf.cast(pixel, tf.int32), 0, length - 1),
+            tf.clip_by_value(tf.cast(pixel, index_dtype()), 0, length - 1),
             share * tf.cast((pixel >= 0) & (pixel < length), tf.float32),
         )
         for pixel, share in ((before, 1 - (place - before)), (before + 1, place - before))

@@ -6,6 +6,7 @@ from typing import Literal
 import tensorflow as tf
 
 from normscope.interface import Tensor
+from normscope.layers.fast_cpu.fusion import index_dtype
 from normscope.layers.rotations import about_axes
 
 
@@ -78,9 +79,9 @@ def sample_planes(
     count, height, width, channels = image.shape
     x, y = tf.clip_by_value(places[0], 0, width - 1), tf.clip_by_value(places[1], 0, height - 1)
     # Clipped again as integers, because NaN survives the first clip and must stay a NaN pixel.
-    left = tf.clip_by_value(tf.cast(x, tf.int32), 0, max(width - 2, 0))
-    top = tf.clip_by_value(tf.cast(y, tf.int32), 0, max(height - 2, 0))
-    first = (tf.range(count)[:, None, None] * height + top) * width + left
+    left = tf.clip_by_value(tf.cast(x, index_dtype()), 0, max(width - 2, 0))
+    top = tf.clip_by_value(tf.cast(y, index_dtype()), 0, max(height - 2, 0))
+    first = (tf.range(count, dtype=top.dtype)[:, None, None] * height + top) * width + left
     right, down = int(width > 1), width if height > 1 else 0
     indices = tf.stack([first + offset for offset in (0, right, down, down + right)])
     corners = tf.transpose(tf.gather(tf.reshape(image, [-1, channels]), indices), [4, 0, 1, 2, 3])

@@ -1,8 +1,9 @@
 """Taskonomy's buildings, in any of its three layouts on disk."""
 
 import logging
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,17 @@ import numpy as np
 
 from normscope.data import accounting
 from normscope.data.fingerprints import content_digest
-from normscope.data.folders import contents, entries, subfolders
+from normscope.data.folders import contents, subfolders
 from normscope.data.holdout import split_by_group
 from normscope.data.tables import read_table
 from normscope.data.text import read_json
 from normscope.errors import UserError, some_of
+from normscope.families.taskonomy.datasets.view_files import (
+    VIEWS_OF_A_POINT,
+    ByRow,
+    Listing,
+    list_views,
+)
 from normscope.families.taskonomy.geometry import Cameras, rotation
 from normscope.families.taskonomy.source import TaskData
 from normscope.families.taskonomy.tasks import TASKS
@@ -24,7 +31,6 @@ from normscope.interface import Array
 
 log = logging.getLogger(__name__)
 
-_VIEW = re.compile(r"point_(\d+)_view_(\d+)(?:_domain_\w+)?\.(?:png|jpe?g|json|npy)", re.I)
 _NAMES_OF_2018 = {
     "depth_zbuffer": "depth",
     "depth_euclidean": "mist",
@@ -80,15 +86,21 @@ class Buildings(Views):
         self._root = root
         self._is_omnidata = (root / "rgb" / "taskonomy").is_dir()
         self._is_one_building = (root / "rgb").is_dir() and not self._is_omnidata
-        buildings = self._buildings(assigned)
-        self._keys = [(b, *view) for b in buildings for view in self._listing(b, "rgb")]
-        if not self._keys:
+        images = {b: list_views(self._folder(b, "rgb")) for b in self._buildings(assigned)}
+        images = {building: found for building, found in images.items() if len(found.keys)}
+        if not images:
             raise UserError(
                 f"data.root ({root}) should hold point_*_view_* images in rgb/, in "
                 f"<building>/rgb/ or in rgb/taskonomy/<building>/, but has: {contents(root)}."
             )
-        self.names = [f"{b}/point_{point}_view_{view}" for b, point, view in self._keys]
-        groups = [key[0] for key in self._keys]
+        self._listings = {"rgb": images}  # By domain, then by building.
+        self._building_names = list(images)
+        counts = [len(found.keys) for found in images.values()]
+        self._building_of = np.repeat(np.arange(len(images)), counts)
+        keys = np.concatenate([found.keys for found in images.values()])
+        self._point_of, self._view_of = np.divmod(keys, VIEWS_OF_A_POINT)
+        self.names = ByRow(len(keys), lambda row: f"{self._building(row)}/{self._stem(row)}")
+        groups = [self._building_names[number] for number in self._building_of.tolist()]
         if (
             assigned is None
             and fractions[1] < 1
@@ -99,52 +111,96 @@ class Buildings(Views):
                 "figures then say nothing about unseen rooms.",
                 root,
             )
-            groups = [f"{building}/{point}" for building, point, _ in self._keys]
+            groups = [f"{building}/{point}" for building, point in self._points_by_row()]
         self.splits = split_by_group(groups, *fractions, assigned)
-        self._found: dict[str, list[Path]] = {}
+        self._found: dict[str, Sequence[Path]] = {}
 
-    def files(self, domain: str) -> list[Path]:
+    def files(self, domain: str) -> Sequence[Path]:
         if domain not in self._found:
-            listed = {b: self._listing(b, domain) for b in {key[0] for key in self._keys}}
-            found = [listed[building].get((point, view)) for building, point, view in self._keys]
-            missing = [index for index, path in enumerate(found) if path is None]
-            is_optional = domain in _MAY_BE_MISSING or (
-                self.skips_bad_files and domain != "point_info"
-            )
-            if missing and (not is_optional or len(missing) == len(found)):
-                folder = self._folder(self._keys[missing[0]][0], domain)
-                raise UserError(
-                    f"data.task needs {domain} files, as in {folder}, and {len(missing)} of "
-                    f"{len(found)} views have none: {some_of(self.names[i] for i in missing)}."
-                )
-            if domain in _MAY_BE_MISSING:
-                unlabelled = (self.names[index] for index in missing)
-                accounting.remark("views", f"without a {domain} file, and so a weight", unlabelled)
-            self._found[domain] = [
-                path or self._folder(building, domain) / f"point_{point}_view_{view}"
-                for path, (building, point, view) in zip(found, self._keys, strict=True)
-            ]
+            folders = [self._folder(building, domain) for building in self._building_names]
+            names = np.concatenate([found.names for found in self._listing(domain).values()])
+
+            def path(row: int) -> Path:
+                name = os.fsdecode(names[row]) or self._stem(row)
+                return folders[self._building_of[row]] / name
+
+            paths = ByRow(len(names), path)
+            self._note_missing(domain, paths, np.flatnonzero(names == b"").tolist())
+            self._found[domain] = paths if self.is_lazy else list(paths)
         return self._found[domain]
+
+    def account_for(self, domain: str) -> None:
+        for building, found in self._listing(domain).items():
+            accounting.use_folder(
+                self._folder(building, domain), int(np.count_nonzero(found.names)), found.others
+            )
+
+    def points(self) -> tuple[Array, Array]:
+        if not self.is_lazy:
+            return super().points()
+        changes = (np.diff(self._building_of) != 0) | (np.diff(self._point_of) != 0)
+        return self._building_of, np.concatenate([[0], np.cumsum(changes)])
+
+    def cameras(self, *, with_bounds: bool) -> Callable[[Array], Cameras]:
+        if not self.is_lazy:
+            return super().cameras(with_bounds=with_bounds)
+
+        def read(path: Path) -> Array:
+            position, angles, bounds, _ = _read_point_info(path)
+            if with_bounds and np.isnan(bounds).any():
+                raise ValueError("lacks bounding_box_ranges, which the room's layout needs")
+            return np.column_stack([position, angles, bounds])
+
+        stored = self.rows("point_info", read, "cameras", with_bounds)
+
+        def take(rows: Array) -> Cameras:
+            numbers = stored.take(rows)  # [..., 3, 4]
+            return Cameras(numbers[..., 0], rotation(numbers[..., 1]), numbers[..., 2:])
+
+        return take
 
     def sightings(self) -> Sightings:
         return self._sightings
 
     @cached_property
     def _sightings(self) -> Sightings:
-        paths = self.files("point_info")
+        paths = list(self.files("point_info"))
         self.digests["point_info"] = content_digest(paths)
         positions, angles, bounds, others = zip(*map(_read_point_info, paths), strict=True)
-        numbers = {key: n for n, key in enumerate(dict.fromkeys(key[:2] for key in self._keys))}
+        own = self._points_by_row()
+        numbers = {key: n for n, key in enumerate(dict.fromkeys(own))}
         seen = [
             [numbers.setdefault((building, p), len(numbers)) for p in dict.fromkeys([point, *rest])]
-            for (building, point, _), rest in zip(self._keys, others, strict=True)
+            for (building, point), rest in zip(own, others, strict=True)
         ]
         return Sightings(
             Cameras(np.array(positions), rotation(np.array(angles)), np.array(bounds)),
-            np.unique([key[0] for key in self._keys], return_inverse=True)[1],
+            self._building_of,
             np.array([points[0] for points in seen]),
             seen,
         )
+
+    def _note_missing(self, domain: str, paths: Sequence[Path], rows: list[int]) -> None:
+        is_optional = domain in _MAY_BE_MISSING or (self.skips_bad_files and domain != "point_info")
+        names = (self.names[row] for row in rows)
+        if rows and (not is_optional or len(rows) == len(paths)):
+            raise UserError(
+                f"data.task needs {domain} files, as in {paths[rows[0]].parent}, and {len(rows)} "
+                f"of {len(paths)} views have none: {some_of(names)}."
+            )
+        if domain in _MAY_BE_MISSING:
+            accounting.remark("views", f"without a {domain} file, and so a weight", names)
+        elif self.is_lazy:  # Otherwise, reading all files finds them.
+            self.skipped += [(row, paths[row]) for row in rows]
+
+    def _building(self, row: int) -> str:
+        return self._building_names[self._building_of[row]]
+
+    def _stem(self, row: int) -> str:
+        return f"point_{self._point_of[row]}_view_{self._view_of[row]}"
+
+    def _points_by_row(self) -> list[tuple[str, int]]:
+        return [(self._building(row), point) for row, point in enumerate(self._point_of.tolist())]
 
     def _buildings(self, assigned: Mapping[str, str] | None) -> list[str]:
         if self._is_one_building:
@@ -171,11 +227,14 @@ class Buildings(Views):
         old = home / _NAMES_OF_2018.get(domain, domain)
         return old if old.is_dir() and not (home / domain).is_dir() else home / domain
 
-    def _listing(self, building: str, domain: str) -> dict[tuple[int, int], Path]:
-        folder = self._folder(building, domain)
-        paths = entries(folder) if folder.is_dir() else []
-        matches = ((_VIEW.fullmatch(path.name), path) for path in paths)
-        return {(int(match[1]), int(match[2])): path for match, path in matches if match}
+    def _listing(self, domain: str) -> dict[str, Listing]:
+        """By building: the domain's file of each view that has an image."""
+        if domain not in self._listings:
+            self._listings[domain] = {
+                building: list_views(self._folder(building, domain)).only(images.keys)
+                for building, images in self._listings["rgb"].items()
+            }
+        return self._listings[domain]
 
 
 def _read_splits(root: Path, split_file: str | None) -> dict[str, str] | None:

@@ -67,7 +67,7 @@ class Rooms(Buildings):
         assigned = {name: split for name, (split, _) in self._rooms.items()}
         super().__init__(cache_dir() / self._place, assigned, cache=cache)
 
-    def files(self, domain: str) -> list[Path]:
+    def files(self, domain: str) -> Sequence[Path]:
         domain = self._normals if domain == "normal" else domain
         self._render(domain)
         return super().files(domain)

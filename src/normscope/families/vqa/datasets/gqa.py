@@ -5,6 +5,7 @@ from typing import Any
 
 from normscope.data.text import read_json
 from normscope.families.vqa.datasets.layout import expecting, find, images_in, require
+from normscope.families.vqa.datasets.parsed import parsed_once
 from normscope.families.vqa.questions import Question
 from normscope.families.vqa.source import VqaData
 
@@ -21,10 +22,19 @@ def load(root: str, *, test_split: str | None, **options: Any) -> VqaData:
     else:
         files["test"] = find(folder, "testdev_balanced_questions.json")
     given = {split: [q for path in paths for q in _read(path)] for split, paths in files.items()}
-    return VqaData(given, images_in(require(folder, "images")), **options)
+    return VqaData(
+        given,
+        images_in(require(folder, "images")),
+        submission_keys=("questionId", "prediction"),
+        **options,
+    )
 
 
 def _read(path: Path) -> list[Question]:
+    return parsed_once("gqa", [path], lambda: (_parse(path), []))[0]
+
+
+def _parse(path: Path) -> list[Question]:
     with expecting(path, "GQA questions by id"):
         return [
             Question(

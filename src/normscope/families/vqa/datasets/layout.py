@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from normscope.data import accounting
-from normscope.data.folders import image_files
+from normscope.data.folders import IMAGE_SUFFIXES, names_in, natural_key
 from normscope.errors import UserError, some_of
 
 _PREFERRED = (".jpg", ".jpeg", ".png")  # Where an image is there in several formats.
@@ -38,11 +38,24 @@ def require(root: Path, *patterns: str) -> Path:
 def images_in(*folders: Path) -> Callable[[str], Path]:
     """Finds an image by its name without the extension, since copies are often re-encoded."""
     files = {
-        unicodedata.normalize("NFC", path.stem): path
-        for folder in folders
-        for path in sorted(image_files(folder), key=lambda path: path.suffix.lower() in _PREFERRED)
+        stem: (folder, name) for folder in folders for stem, name in image_names(folder).items()
     }
-    return lambda name: files.get(name, folders[0] / f"{name}.jpg")
+    return lambda stem: Path.joinpath(*files.get(stem, (folders[0], f"{stem}.jpg")))
+
+
+def image_names(folder: Path) -> dict[str, str]:
+    """The file names by their stems."""
+    found: dict[str, str] = {}
+    for name in names_in(folder):
+        stem, _, suffix = name.rpartition(".")
+        if stem and f".{suffix.lower()}" in IMAGE_SUFFIXES:
+            stem = unicodedata.normalize("NFC", stem)
+            found[stem] = max(found[stem], name, key=_preference) if stem in found else name
+    return found
+
+
+def _preference(name: str) -> tuple[bool, object]:
+    return name.lower().endswith(_PREFERRED), natural_key(name)
 
 
 @contextmanager

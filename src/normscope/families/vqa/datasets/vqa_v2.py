@@ -9,7 +9,8 @@ from normscope.data import accounting
 from normscope.data.text import read_json
 from normscope.errors import UserError
 from normscope.families.vqa.bottom_up import BottomUpFeatures, find_feature_files
-from normscope.families.vqa.datasets.layout import expecting, find, images_in, require
+from normscope.families.vqa.datasets.layout import expecting, find, image_names, require
+from normscope.families.vqa.datasets.parsed import Parsed, parsed_once
 from normscope.families.vqa.questions import Question
 from normscope.families.vqa.source import VqaData
 
@@ -48,13 +49,19 @@ def load(
 
 
 def _read_split(root: Path, name: str) -> list[Question]:
-    questions_path = require(root, _QUESTIONS.format(name))
+    paths = [require(root, _QUESTIONS.format(name))]
+    if not name.startswith("test"):
+        paths.append(require(root, _ANNOTATIONS.format(name)))
+    questions, unasked = parsed_once("vqa_v2", paths, lambda: _parse(*paths))
+    accounting.leave_out("annotations", "without a question", unasked)
+    return questions
+
+
+def _parse(questions_path: Path, labels_path: Path | None = None) -> Parsed:
     labels: dict[int, dict[str, Any]] = {}
-    labelled = not name.startswith("test")
-    if labelled:
-        path = require(root, _ANNOTATIONS.format(name))
-        with expecting(path, "VQA v2 annotations"):
-            for item in read_json(path)["annotations"]:
+    if labels_path:
+        with expecting(labels_path, "VQA v2 annotations"):
+            for item in read_json(labels_path)["annotations"]:
                 labels[item["question_id"]] = {
                     "answers": tuple(sys.intern(str(a["answer"])) for a in item["answers"]),
                     "answer_type": sys.intern(item["answer_type"]),
@@ -64,21 +71,24 @@ def _read_split(root: Path, name: str) -> list[Question]:
     with expecting(questions_path, "VQA v2 questions"):
         for item in read_json(questions_path)["questions"]:
             number = item["question_id"]
-            if labelled and number not in labels:
-                raise UserError(f"{path} has no annotation for question {number}.")
+            if labels_path and number not in labels:
+                raise UserError(f"{labels_path} has no annotation for question {number}.")
             own = labels.get(number, {"answers": ()})
             questions.append(Question(str(item["image_id"]), item["question"], id=number, **own))
     unasked = sorted(labels.keys() - {question.id for question in questions})
-    accounting.leave_out("annotations", "without a question", unasked)
-    return questions
+    return questions, list(map(str, unasked))
 
 
 def _coco_images(root: Path, image_sets: Sequence[str]) -> Callable[[str], Path]:
     """COCO's ids are unique across its sets."""
-    finders = {name: images_in(require(root, name)) for name in image_sets}
+    folders = {name: require(root, name) for name in image_sets}
+    files = {name: image_names(folder) for name, folder in folders.items()}
 
     def locate(image_id: str) -> Path:
-        paths = [found(f"COCO_{name}_{image_id.zfill(12)}") for name, found in finders.items()]
-        return next((path for path in paths if path.exists()), paths[0])
+        for name, folder in folders.items():
+            found = files[name].get(f"COCO_{name}_{image_id.zfill(12)}")
+            if found:
+                return folder / found
+        return folders[image_sets[0]] / f"COCO_{image_sets[0]}_{image_id.zfill(12)}.jpg"
 
     return locate

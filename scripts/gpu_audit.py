@@ -1,0 +1,75 @@
+"""Checks, without a GPU, that the training step would run on one. See docs/hardware.md."""
+
+import argparse
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from audit.cases import all_cases, config_of
+
+from normscope.config.schema import Config
+from normscope.startup import collect_garbage_less_often, load_tensorflow
+
+if TYPE_CHECKING:
+    from audit.placement import Audit
+
+PRECISIONS = ["float32", "mixed_bfloat16", "mixed_float16"]
+
+
+def audit_steps(config: Config) -> tuple["Audit", "Audit"]:
+    """Of the step that records every collection, and of the step between two logged ones."""
+    from audit.placement import audit
+
+    from normscope.runtime.devices import Devices
+    from normscope.runtime.network import Network
+    from normscope.runtime.restoring import build_data, example_batch
+    from normscope.training.setup import sizes_of
+    from normscope.training.step import TrainStep
+
+    devices = Devices(config.hardware)
+    data = build_data(config, devices)
+    example = example_batch(data)
+    step = TrainStep(config, Network(config, sizes_of(config, data), example, devices), devices)
+    batch = {key: v[:1].repeat(config.trainer.batch_size, axis=0) for key, v in example.items()}
+    return audit(step.graph({0: batch}, recording=True)), audit(step.graph({0: batch}))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", metavar="model=NAME|experiment=NAME", help="(all)")
+    parser.add_argument("--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS)
+    options = parser.parse_args()
+    collect_garbage_less_often()
+    load_tensorflow()
+    from audit.placement import has_gpu_kernels
+
+    if not has_gpu_kernels():
+        parser.error("this needs the `tensorflow` wheel, since `tensorflow-cpu` has no GPU kernels")
+    print("| Case | Precision | Ops | Without a GPU kernel | Bytes of large host tensors | Waits |")
+    print("|---|---|---|---|---|---|")
+    faults, cases = 0, options.cases or all_cases()
+    with tempfile.TemporaryDirectory() as folder:
+        for case, precision in ((case, p) for case in cases for p in options.precisions):
+            logged, quiet = audit_steps(config_of(case, precision, Path(folder)))
+            lacking = logged.without_kernel | quiet.without_kernel
+            on_host = logged.large_on_host | quiet.large_on_host
+            cells = [
+                case,
+                precision,
+                f"{logged.ops:,}",
+                *map(_listed, (lacking, on_host, quiet.waits)),
+            ]
+            print(f"| {' | '.join(cells)} |", flush=True)
+            faults += bool(lacking or on_host)
+    print(f"{faults} of {len(cases) * len(options.precisions)} have a fault.")
+    return int(faults > 0)
+
+
+def _listed(counts: Counter[str]) -> str:
+    return ", ".join(f"{name} {count:,}" for name, count in counts.most_common()) or "none"
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,74 @@
+"""Going on past a bad file that a lazily read set meets during the run."""
+
+import logging
+import math
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from normscope.data.files_as_rows import BadFilesError
+from normscope.errors import UserError
+from normscope.interface import Array
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_MOST_TRIES, _MOST_WARNINGS = 100, 20
+
+
+class StandIns:
+    """An example with a bad file gives its place in the batch to another, which its index decides.
+
+    So a batch is the same whenever it is loaded, and a resumed run needs no list of bad files.
+    `skipped` grows by each file that is met.
+    """
+
+    def __init__(self, skipped: list[Path], *, allowed: bool) -> None:
+        self._skipped, self._allowed = skipped, allowed
+        self._met: set[Path] = set()
+        self._lock = threading.Lock()  # Several threads load batches.
+
+    def load(
+        self,
+        load: Callable[[Array], T],
+        views_of: Callable[[Array], Array],
+        indices: Array,
+        size: int,
+    ) -> tuple[T, Array]:
+        """What `load` gives, and the indices that it was given in the end, out of `size`.
+
+        `views_of` maps indices to the rows [examples, views] that they read.
+        """
+        for _ in range(_MOST_TRIES):
+            try:
+                return load(indices), indices
+            except BadFilesError as error:
+                if not self._allowed:
+                    raise UserError(
+                        f"{error} Repair that and resume, or resume with data.skip_bad_images=true."
+                    ) from None
+                self._note(error)
+                is_hit = np.isin(views_of(indices), error.rows).any(axis=1)
+                indices, last = np.where(is_hit, (indices + _stride(size)) % size, indices), error
+        raise UserError(f"{last} Nor can the {_MOST_TRIES} examples that were tried before it.")
+
+    def _note(self, error: BadFilesError) -> None:
+        with self._lock:
+            for path in [path for path in error.reasons if path not in self._met]:
+                self._met.add(path)
+                self._skipped.append(path)
+                if len(self._met) <= _MOST_WARNINGS:
+                    log.warning(
+                        "%s (%s) cannot be read, and is skipped.", path, error.reasons[path]
+                    )
+                if len(self._met) == _MOST_WARNINGS:
+                    log.warning("Further such files are only listed in a run's skipped_later.txt.")
+
+
+def _stride(size: int) -> int:
+    """Far, since bad files lie together, and so that it reaches every example in the end."""
+    return next(n for n in range(size * 3 // 8 + 1, size + 2) if math.gcd(n, size) == 1)
