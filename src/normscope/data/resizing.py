@@ -1,5 +1,7 @@
 """Resizing arrays [height, width, ...] so that their outer edges stay their edges."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from normscope.interface import Array
@@ -51,30 +53,42 @@ def enlarge_by_area(
     NumPy does that fastest on flat bands of rows that stay in the processor's cache.
     """
     count, height, width = images.shape[:3]
-    lines = images.reshape(count, height, -1)
-    channels = lines.shape[-1] // width
+    channels = images[0, 0, 0].size
     rows, down = _beginnings(height, size[0], kept[0])
     columns, across = _beginnings(width, size[1], kept[1])
+    lines = images.reshape(count, height, -1)[:, rows[0] : rows[-1] + 1]
+    stretched = _with_columns(lines, columns, channels, mirrored)
+    line = stretched.shape[-1]  # It has one spare pixel.
+    step, rows = _BAND_VALUES // line + 1, rows - rows[0]
+    shares = np.zeros((2, step, line), np.float32)
+    shares[..., :-channels] = (across[::-1, ::-1] if mirrored else across).repeat(channels, 1)[:, None]
+    result = np.empty((count, len(rows) - 1, line), np.uint8)
+    values, other = np.empty((2, step + 1, line), np.float32)
+    (left, right), flat = shares.reshape(2, -1), values.ravel()
+    for top in range(0, len(rows) - 1, step):
+        own, following = down[:, top : top + step, None]
+        length, end = len(own), len(own) * line - channels
+        upper, lower, spare = values[:length], values[1 : length + 1], other.ravel()[:end]
+        for image, enlarged in zip(stretched, result, strict=True):
+            values[: length + 1] = image.take(rows[top : top + step + 1], 0)
+            np.multiply(lower, following, out=other[:length])
+            upper *= own
+            upper += other[:length]
+            np.multiply(flat[channels : channels + end], right[:end], out=spare)
+            flat[:end] *= left[:end]
+            flat[:end] += spare
+            enlarged[top : top + step] = upper
+    return result[..., :-channels].reshape(count, len(rows) - 1, -1, *images.shape[3:])
+
+
+def _with_columns(lines: Array, columns: Array, channels: int, mirrored: bool) -> Array:
+    """Of [..., width * channels]. Columns that follow one another are copied together."""
     if mirrored:
-        columns, across = columns[::-1], across[::-1, ::-1]
-    entries = (channels * columns[:, None] + np.arange(channels)).ravel()
-    line, step = len(entries), _BAND_VALUES // len(entries) + 1  # A line has one spare pixel.
-    across = np.tile(np.pad(across, [(0, 0), (0, 1)]).repeat(channels, axis=1), step)
-    result = np.empty((count, down.shape[1], line - channels), np.uint8)
-    for top in range(0, down.shape[1], step):
-        shares = down[:, top : top + step].repeat(line, axis=1)
-        end = shares.shape[1] - channels
-        mixed, other = np.zeros_like(shares)
-        for image, enlarged in zip(lines, result, strict=True):
-            band = image[rows[top : top + step + 1]].take(entries, 1, mode="wrap")  # Checks least.
-            values = band.astype(np.float32).ravel()
-            np.multiply(values[:-line], shares[0], out=mixed)
-            mixed += np.multiply(values[line:], shares[1], out=other)
-            np.multiply(mixed[channels:], across[1, :end], out=other[:end])
-            mixed[:end] *= across[0, :end]
-            mixed[:end] += other[:end]
-            enlarged[top : top + step] = mixed.reshape(-1, line)[:, :-channels]
-    return result.reshape(count, down.shape[1], -1, *images.shape[3:])
+        entries = (channels * columns[::-1, None] + np.arange(channels)).ravel()
+        return lines.take(entries, -1, mode="wrap")  # The mode that checks least.
+    breaks = np.flatnonzero(np.diff(columns) != 1)
+    starts, ends = channels * columns[[0, *breaks + 1]], channels * (columns[[*breaks, -1]] + 1)
+    return np.concatenate([lines[..., a:b] for a, b in zip(starts, ends, strict=True)], axis=-1)
 
 
 def _beginnings(source: int, length: int, kept: slice) -> tuple[Array, Array]:
@@ -84,6 +98,7 @@ def _beginnings(source: int, length: int, kept: slice) -> tuple[Array, Array]:
     return np.append(first, min(second[-1], source - 1)), shares[:, kept]
 
 
+@lru_cache(maxsize=256)
 def _overlaps(source: int, length: int) -> tuple[Array, Array]:
     """Both [terms, length]: the old pixels that a new one covers, and their shares of it."""
     edges = np.arange(length + 1) * source / length

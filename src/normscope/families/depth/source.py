@@ -180,6 +180,8 @@ class ClipData(DataSource):
 
     def _frames(self, window: Window) -> Array:
         files = self._pixels.take(np.array([self._rows[frame.path] for frame in window.frames]))
+        if files.shape[1] == 1:
+            return files[:, 0]
         return files[np.arange(len(files)), [frame.tile for frame in window.frames]]
 
     def _read(self, path: Path, clip: Clip) -> Array:
