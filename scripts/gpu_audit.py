@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 PRECISIONS = ["float32", "mixed_bfloat16", "mixed_float16"]
 
 
-def audit_steps(config: Config) -> tuple["Audit", "Audit"]:
-    """Of the step that records every collection, and of the step between two logged ones."""
+def audit_steps(config: Config) -> tuple["Audit", "Audit | None"]:
+    """Of a logged step, and of one between them. That has fewer ops, so only float32 traces it."""
     from audit.placement import audit
 
     from normscope.runtime.devices import Devices
@@ -33,7 +33,8 @@ def audit_steps(config: Config) -> tuple["Audit", "Audit"]:
     example = example_batch(data)
     step = TrainStep(config, Network(config, sizes_of(config, data), example, devices), devices)
     batch = {key: v[:1].repeat(config.trainer.batch_size, axis=0) for key, v in example.items()}
-    return audit(step.graph({0: batch}, recording=True)), audit(step.graph({0: batch}))
+    logged = audit(step.graph({0: batch}, recording=True))
+    return logged, audit(step.graph({0: batch})) if config.hardware.precision == "float32" else None
 
 
 def main() -> int:
@@ -53,14 +54,14 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         for case, precision in ((case, p) for case in cases for p in options.precisions):
             logged, quiet = audit_steps(config_of(case, precision, Path(folder)))
-            lacking = logged.without_kernel | quiet.without_kernel
-            on_host = logged.large_on_host | quiet.large_on_host
+            lacking, on_host = logged.without_kernel, logged.large_on_host
             cells = [
                 case,
                 precision,
                 f"{logged.ops:,}",
-                *map(_listed, (lacking, on_host, quiet.waits)),
+                *map(_listed, (lacking, on_host)),
             ]
+            cells.append(_listed(quiet.waits) if quiet else "")
             print(f"| {' | '.join(cells)} |", flush=True)
             faults += bool(lacking or on_host)
     print(f"{faults} of {len(cases) * len(options.precisions)} have a fault.")

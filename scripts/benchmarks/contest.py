@@ -21,7 +21,11 @@ SCRIPTS = Path(__file__).resolve().parents[1]
 
 def worker_environment() -> dict[str, str]:
     paths = os.pathsep.join(filter(None, [str(SCRIPTS), os.environ.get("PYTHONPATH")]))
-    return os.environ | {"PYTHONPATH": paths, "WANDB_MODE": "offline"}
+    return os.environ | {
+        "PYTHONPATH": paths,
+        "WANDB_MODE": "offline",
+        "PYTHONDONTWRITEBYTECODE": "",
+    }
 
 
 def release_environment(checkout: Path) -> dict[str, str]:
@@ -70,7 +74,7 @@ class Contender:
         if line is None:
             self._errors.seek(0)
             reason = failure(self._process.wait(), self._errors.read())
-            if re.search(r"No module named '(torch|tensor2tensor)'", reason):
+            if re.search(r"No module named '(torch|jax|optax|tensor2tensor)'", reason):
                 self.skipped = reason.split(": ")[-1]
             else:
                 self.failed = reason

@@ -1,11 +1,15 @@
 """Figures from whole runs: the wait for data, the time to the first step, and memory."""
 
+import math
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Generator, Iterator
+from collections import defaultdict
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -13,6 +17,7 @@ from unittest.mock import patch
 import psutil
 
 from benchmarks.contest import SCRIPTS, failure, worker_environment
+from benchmarks.worker import peak_bytes, timed
 
 _FOLDERS = {"daquar": "daquar", "kitti": "kitti_raw", "omniglot": "omniglot"}
 _RUNS = {
@@ -20,7 +25,8 @@ _RUNS = {
     "kitti": ["experiment=kitti_drive"],
     "omniglot": ["experiment=omniglot"],
 }
-_WAITING_STEPS, _SOAK_STEPS = 100, 20_000
+_WAITING_STEPS, _SOAK_STEPS, _SWEEP_JOBS = 100, 20_000, 3
+_TRAIN, _ACCURACY = SCRIPTS.parent / "src" / "train.py", 0.995
 
 
 def input_wait(data: Path | None, threads: int) -> dict[str, Any]:
@@ -44,12 +50,69 @@ def input_wait(data: Path | None, threads: int) -> dict[str, Any]:
     return found
 
 
-def first_step_seconds(threads: int) -> float:
+def start_up(threads: int, release: Path | None) -> dict[str, Any]:
+    """Medians of three turns, after one that fills the caches."""
+    importing = [sys.executable, "-c", "import tensorflow, keras"]
+    scripts = {"first_step": _TRAIN} | ({"release": release / "src/train.py"} if release else {})
+    seconds = defaultdict(list)
+    for _ in range(4):
+        seconds["import"].append(timed(lambda: subprocess.run(importing, capture_output=True)))
+        for name, script in scripts.items():
+            seconds[name].append(
+                first_step(f"hardware.threads={threads}", script=script)["seconds"]
+            )
+    found = {name: round(statistics.median(each[1:]), 1) for name, each in seconds.items()}
+    return found | {"first_step_over_import": found["first_step"] / found["import"]}
+
+
+def first_step(*overrides: str, **options: Any) -> dict[str, float]:
+    """The time from the command, and the peak memory until then."""
     started = time.perf_counter()
-    with _training(f"hardware.threads={threads}") as (_, steps):
-        if next(steps, None) is None:
-            raise SystemExit("error: the default run ended before its first step.")
-        return time.perf_counter() - started
+    with _training(*overrides, **options) as (process, lines):
+        if next(_steps(lines), None) is None:
+            raise SystemExit(f"error: train {' '.join(overrides)} ended before its first step.")
+        seconds, peak = time.perf_counter() - started, peak_bytes(process.pid)
+    return {"seconds": round(seconds, 1), "megabytes": round(peak / 1e6)}
+
+
+def time_to_accuracy(threads: int, release: Path | None, seeds: int) -> dict[str, Any]:
+    """Of the default run, from the command to 99.5% on validation."""
+    scripts = {"now": _TRAIN} | ({"release": release / "src/train.py"} if release else {})
+    found: dict[str, Any] = defaultdict(list)
+    for seed, (name, script) in product(range(seeds), scripts.items()):
+        started, reached = time.perf_counter(), {"seconds": math.inf}
+        with _training(f"seed={seed}", f"hardware.threads={threads}", script=script) as (_, lines):
+            for words in (words for words in lines if words[2] == "eval/accuracy"):
+                if float(words[3]) >= _ACCURACY:
+                    reached = {
+                        "seconds": round(time.perf_counter() - started),
+                        "step": int(words[1]),
+                    }
+                    break
+        found[name].append(reached)
+    medians = [statistics.median(each["seconds"] for each in runs) for runs in found.values()]
+    return {**found, "over_release": medians[0] / medians[1] if release else None}
+
+
+def sweep_seconds(threads: int) -> dict[str, float]:
+    """Per job, of short jobs of the default model, one after the other."""
+    with tempfile.TemporaryDirectory() as folder:
+        seeds = ",".join(map(str, range(_SWEEP_JOBS)))
+        short = ["trainer.steps=50", "trainer.eval_batches=4", f"hardware.threads={threads}"]
+        command = [
+            sys.executable,
+            str(_TRAIN),
+            "-m",
+            f"seed={seeds}",
+            *short,
+            f"hydra.sweep.dir={folder}/sweep",
+        ]
+        seconds = timed(
+            lambda: subprocess.run(
+                command, env=worker_environment(), capture_output=True, check=True
+            )
+        )
+    return {"seconds_per_job": round(seconds / _SWEEP_JOBS, 1)}
 
 
 def memory_by_step(threads: int) -> dict[int, int]:
@@ -57,9 +120,9 @@ def memory_by_step(threads: int) -> dict[int, int]:
     found = {}
     with _training(f"trainer.steps={_SOAK_STEPS}", f"hardware.threads={threads}") as (
         process,
-        steps,
+        lines,
     ):
-        for step in (step for step in steps if step % (_SOAK_STEPS // 10) == 0):
+        for step in (step for step in _steps(lines) if step % (_SOAK_STEPS // 10) == 0):
             members = (process, *process.children(recursive=True))
             found[step] = sum(member.memory_info().rss for member in members)
     if _SOAK_STEPS not in found:
@@ -68,18 +131,24 @@ def memory_by_step(threads: int) -> dict[int, int]:
 
 
 @contextmanager
-def _training(*overrides: str) -> Iterator[tuple[Any, Iterator[int]]]:
-    """Yields the default command's process, and its steps as it prints them."""
+def _training(
+    *overrides: str, script: Path = _TRAIN, environment: Mapping[str, str] | None = None
+) -> Iterator[tuple[Any, Iterator[list[str]]]]:
+    """Yields the command's process, and the words of each line on a step as it prints them."""
     with tempfile.TemporaryDirectory() as folder:
-        script = SCRIPTS.parent / "src" / "train.py"
         command = [sys.executable, "-u", str(script), *overrides, f"hydra.run.dir={folder}"]
-        process = psutil.Popen(command, stdout=subprocess.PIPE, text=True, env=worker_environment())
-        words = (line.split() for line in process.stdout if line.startswith("step "))
+        variables = {**worker_environment(), **(environment or {})}
+        process = psutil.Popen(command, stdout=subprocess.PIPE, text=True, env=variables)
         try:
-            yield process, (int(w[1].split("/")[0]) for w in words if "/" in w[1])
+            yield process, (line.split() for line in process.stdout if line.startswith("step "))
         finally:
-            process.terminate()
+            for member in (*process.children(recursive=True), process):
+                member.kill()
             process.communicate()
+
+
+def _steps(lines: Iterator[list[str]]) -> Iterator[int]:
+    return (int(words[1].split("/")[0]) for words in lines if "/" in words[1])
 
 
 def _share_spent_waiting(overrides: list[str]) -> float:

@@ -21,9 +21,9 @@ def serve(turn: Callable[[int], dict[str, Any]], **facts: int) -> None:
         print(REPLY + json.dumps(reply), flush=True)
 
 
-def peak_bytes() -> int:
+def peak_bytes(process: int | str = "self") -> int:
     """On Linux, `getrusage` would also count the process that started this one."""
-    status = Path("/proc/self/status")
+    status = Path(f"/proc/{process}/status")
     if status.exists():
         return 1024 * int(status.read_text().split("VmHWM:")[1].split()[0])
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

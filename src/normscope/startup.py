@@ -1,10 +1,12 @@
 """Loading TensorFlow quickly, and without its start-up chatter."""
 
 import atexit
+import ctypes
 import gc
 import importlib.util
 import logging
 import os
+import platform
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -14,6 +16,7 @@ from normscope.errors import UserError
 
 # A level that the user set means that they want to read TensorFlow's own log.
 _VERBOSE = os.environ.get("TF_CPP_MIN_LOG_LEVEL", "3") != "3"
+_MALLOC_OPTIONS = {-1: 2**30, -2: 2**27, -3: 2**25}  # M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD
 
 
 @contextmanager
@@ -45,6 +48,15 @@ def collect_garbage_less_often() -> None:
     """
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+
+
+def keep_freed_memory() -> None:
+    """For a process of our own. glibc would hand large tensors back to the system after each step,
+    and the next step would fault their pages in again.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        for option, size in _MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, size)
 
 
 def load_tensorflow() -> None:

@@ -83,7 +83,8 @@ class RunLogger:
         examples = self.examples_at(step) if step > self._written_step else None  # Once a step.
         given = summary.scalars | ({EXAMPLES_SEEN: examples} if examples else {})
         with np.errstate(over="ignore"):  # TensorBoard keeps float32, so all logs do.
-            scalars = {tag: float(np.float32(value)) for tag, value in given.items()}
+            values = np.fromiter(given.values(), float).astype(np.float32).tolist()
+        scalars = dict(zip(given, values, strict=True))
         self._row.scalars.update(scalars)
         self._row.histograms.update(summary.histograms)
         self._note_metrics(scalars)

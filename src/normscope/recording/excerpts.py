@@ -23,6 +23,16 @@ def coordinates(tensor: Tensor, most: int) -> Tensor:
     return some_along(flat, 1, most)
 
 
+def mask_of_coordinates(mask: Tensor, tensor: Tensor, most: int) -> Tensor:
+    """For `coordinates(tensor, most)`, from a `mask` that lacks the tensor's last axis."""
+    size = tensor.shape[1:].num_elements()
+    if size is None or size <= most:
+        whole = tf.broadcast_to(mask[..., None], tf.shape(tensor))
+        return coordinates(tf.ensure_shape(whole, tensor.shape), most)
+    places = (spread_out(most) * size).astype(np.int32) // tensor.shape[-1]
+    return tf.gather(tf.reshape(mask, [-1, size // tensor.shape[-1]]), places, axis=1)
+
+
 def positions(tensor: Tensor, most: int) -> Tensor:
     """[batch, ..., channels] becomes [rows, channels], with at most `most` rows per example."""
     channels = tensor.shape[-1]

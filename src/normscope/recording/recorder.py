@@ -9,12 +9,13 @@ import tensorflow as tf
 
 from normscope.interface import Tensor, Tensors
 from normscope.internals.keras import is_shape_inference
-from normscope.internals.tensorflow import current_graph, rarely
+from normscope.internals.tensorflow import current_graph, rarely, tapes_paused
 
 T = TypeVar("T")
 
 WHOLE_TENSOR_NORMS = ("gradients", "weights")
 _SMALLEST_QUICK_NORM = 1e-12  # Below it, squares that vanish in float32 could count.
+_FEW_VALUES = 2**18  # Up to this many, float64 costs less than a choice between two branches.
 
 # Context variables, because each replica of a mirrored strategy runs in a thread of its own.
 _RECORDERS: ContextVar[tuple["Recorder", ...]] = ContextVar("recorders", default=())
@@ -143,15 +144,18 @@ def l2_norm(tensor: Tensor, axis: int | None = None) -> Tensor:
 
 def l2_norms(tensors: Iterable[Tensor]) -> Tensor:
     """`l2_norm` of each, as a vector. It takes float64 only when float32 is not enough for one."""
-    values = [tf.stop_gradient(tensor) for tensor in tensors]
+    values = list(tensors)
 
     def norms_in(dtype: tf.DType) -> Tensor:
         halves = tf.stack([tf.nn.l2_loss(tf.cast(value, dtype)) for value in values])
         return tf.cast(tf.sqrt(2 * halves), tf.float32)
 
-    quick = norms_in(tf.float32)
-    is_doubtful = tf.reduce_any(tf.math.is_inf(quick) | (quick < _SMALLEST_QUICK_NORM))
-    return rarely(is_doubtful, lambda: norms_in(tf.float64), lambda: quick)
+    with tapes_paused():
+        if sum(value.shape.num_elements() or 0 for value in values) <= _FEW_VALUES:
+            return norms_in(tf.float64)
+        quick = norms_in(tf.float32)
+        is_doubtful = tf.reduce_any(tf.math.is_inf(quick) | (quick < _SMALLEST_QUICK_NORM))
+        return rarely(is_doubtful, lambda: norms_in(tf.float64), lambda: quick)
 
 
 def joint_norm(tensors: Iterable[Tensor], *, branching: bool = True) -> Tensor:

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from normscope.interface import Array, Tensor
-from normscope.recording.excerpts import coordinates, positions, some_along
+from normscope.recording.excerpts import coordinates, mask_of_coordinates, positions, some_along
 from normscope.recording.summary import Tally
 
 _COORDINATES = 256
@@ -20,9 +20,16 @@ _MASKED_LOGIT = -1e4  # Masks add -1e9, or -3e4 in float16.
 _FLAT_SLOPE = 0.04  # Of the steepest slope. A tanh is that flat from 2.3 on, a sigmoid from 4.6.
 
 
-def spread(tensor: Tensor) -> Tally:
-    """Of [batch, ...]: how much of its size differs from example to example."""
-    return _vectors(coordinates(tensor, _COORDINATES))
+def spread(tensor: Tensor, mask: Tensor | None = None) -> Tally:
+    """Of [batch, ...]: how much of its size differs from example to example.
+
+    `mask` lacks the last axis. Padding may hold anything, and counts as zero.
+    """
+    values = coordinates(tensor, _COORDINATES)
+    if mask is not None:
+        counted = mask_of_coordinates(mask, tensor, _COORDINATES)
+        values = tf.where(counted, values, tf.zeros([], values.dtype))
+    return _vectors(values)
 
 
 def direction_spread(vectors: Tensor) -> Tally:

@@ -42,7 +42,7 @@ def tally_recorded(
             if _is_embedding(name, entry):
                 tallies[f"signal:spread/{name}"] = signals.direction_spread(tensor)
             elif spreads and (tensor.shape.rank or 0) > 1:
-                tallies[f"signal:spread/{name}"] = signals.spread(_masked(tensor, entry.mask))
+                tallies[f"signal:spread/{name}"] = signals.spread(tensor, entry.mask)
     return tallies
 
 
@@ -104,11 +104,6 @@ def _is_embedding(name: str, entry: Collected) -> bool:
     is_named = name.rpartition("/")[2] in ("embedding", "embeddings")
     shape = entry.tensor.shape
     return is_named and shape.rank == 2 and shape[1] is not None and entry.mask is None
-
-
-def _masked(tensor: Tensor, mask: Tensor | None) -> Tensor:
-    """Padding may hold anything."""
-    return tensor if mask is None else tf.where(mask[..., None], tensor, tf.zeros_like(tensor))
 
 
 def _tally(

@@ -17,7 +17,7 @@ from normscope.errors import UserError, some_of
 from normscope.interface import Arrays, Tensor
 from normscope.layers.fast_cpu import fusion
 from normscope.recording.summary import Tallies, Tally
-from normscope.startup import native_log_hidden
+from normscope.startup import keep_freed_memory, native_log_hidden
 
 log = logging.getLogger(__name__)
 
@@ -150,6 +150,7 @@ def _configure_process(config: HardwareConfig) -> None:
         tf.config.experimental.enable_op_determinism()
     # TF32 keeps ten mantissa bits, which float32 does not promise and parity cannot bear.
     tf.config.experimental.enable_tensor_float_32_execution(config.precision != "float32")
+    keep_freed_memory()
     fusion.set_enabled(config.fast_cpu_ops)
     keras.backend.clear_session(free_memory=False)
     keras.mixed_precision.set_global_policy(config.precision)

@@ -10,7 +10,7 @@ import tensorflow as tf
 from normscope.config.components import loading_workers
 from normscope.config.schema import Config
 from normscope.data.batches import evaluation_batches
-from normscope.interface import Array, DataSource, Sample, Tensor, Tensors
+from normscope.interface import Array, Arrays, DataSource, Sample, Tensor, Tensors
 from normscope.recording.recorder import record
 from normscope.recording.summary import Summary, Tallies, Tally
 from normscope.recording.tallies import merge, summarize
@@ -46,20 +46,20 @@ class Evaluator:
         self._forward = devices.compiled(self._forward_recorded)
         self._run_batch = devices.graph(self._batch)
 
-    def __call__(self, split: str, batches: int | None = None) -> Evaluation:
+    def __call__(
+        self, split: str, batches: int | None = None, *, eagerly: bool = False
+    ) -> Evaluation:
+        """For a single batch, running `eagerly` is sooner done than tracing."""
         trainer, prefix = self._config.trainer, PREFIXES[split]
-        # Accumulation is there because a whole batch does not fit in memory.
-        whole = self._objective.loss.compares_examples
-        batch_size = trainer.batch_size // (1 if whole else self._config.optimizer.accumulate)
+        run_batch = self._batch if eagerly and self._devices.replicas == 1 else self._run_batch
         scorer = self._data.scorer(split)
         totals: Counter[str] = Counter()
         counts: Counter[str] = Counter()
         tallies: Tallies = {}
         limit, scored = batches or trainer.eval_batches, 0
         examples, workers = self._data.splits[split], loading_workers(self._config.data)
-        for indices, batch in evaluation_batches(examples, batch_size, limit, workers):
-            given = (batch, np.int32(self._network.trained_steps), indices.astype(np.int32))
-            outputs, terms, found = self._run_batch(*tf.nest.map_structure(tf.constant, given))
+        for indices, batch in evaluation_batches(examples, self._batch_size(), limit, workers):
+            outputs, terms, found = run_batch(*self._arguments(indices, batch))
             scored += len(indices)
             scorer.update(indices, batch, {name: v.numpy() for name, v in outputs.items()})
             totals.update({name: float(total) for name, (total, _) in terms.items()})
@@ -79,6 +79,12 @@ class Evaluator:
             summary.scalars[prefix + SCORED_SHARE] = scored / len(self._data.splits[split])
         return Evaluation(summary, scorer.files())
 
+    def trace(self, split: str) -> None:
+        """Builds the graph for a whole batch, and runs nothing."""
+        function: Any = self._run_batch
+        (first,) = evaluation_batches(self._data.splits[split], self._batch_size(), 1)
+        function.get_concrete_function(*self._arguments(*first))
+
     def samples(self, split: str) -> list[Sample]:
         """The same evenly spread examples each time, so that a dashboard shows them change."""
         examples = self._data.splits[split]
@@ -93,6 +99,15 @@ class Evaluator:
             outputs |= self._network.generate(batch)
         outputs, end_points = tf.nest.map_structure(np.asarray, (outputs, found["end_points"]))
         return self._data.samples(split, indices, outputs, end_points)
+
+    def _batch_size(self) -> int:
+        """Accumulation is there because a whole batch does not fit in memory."""
+        slices = 1 if self._objective.loss.compares_examples else self._config.optimizer.accumulate
+        return self._config.trainer.batch_size // slices
+
+    def _arguments(self, indices: Array, batch: Arrays) -> tuple[Any, ...]:
+        given = (batch, np.int32(self._network.trained_steps), indices.astype(np.int32))
+        return tf.nest.map_structure(tf.constant, given)
 
     def _batch(self, batch: Tensors, step: Tensor, rows: Tensor) -> tuple[Any, ...]:
         size, replicas = next(iter(batch.values())).shape[0], self._devices.replicas

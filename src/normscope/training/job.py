@@ -3,9 +3,11 @@
 import copy
 import logging
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
+from typing import TypeVar
 
 from normscope.config.checks import check_batch_divides
 from normscope.config.cluster import required_server_cluster
@@ -13,6 +15,7 @@ from normscope.config.components import build, loading_workers
 from normscope.config.schema import Config
 from normscope.data.accounting import taking_account
 from normscope.data.batches import Batches
+from normscope.interface import Arrays
 from normscope.loggers.console import Console
 from normscope.loggers.progress import ProgressBar
 from normscope.loggers.run_logger import RunLogger
@@ -48,6 +51,8 @@ from normscope.training.validation import Validation
 from normscope.training.warm_start import warm_start
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _MOST_UNREAD_STEPS = 100  # Another worker's request to stop arrives with a step's results.
 
@@ -108,7 +113,9 @@ class Job:
             self._validation.check_monitor()
         if self._on_servers:
             self._on_servers.start(self.batches.at(1)[0])
-        graph = self.step.graph_def(self.batches.at(1))
+        graph = self.step.graph_def(
+            self.batches.at(1), recording=self._records(self.progress.step + 1)
+        )
         self._console.opening(config, self.devices.describe(), data, self._directory)
         self._console.model_summary(self.network.weights, self.network.trainable, graph)
         description = describe_data(self._sizes, data.assets(), self._example, data.skipped_files)
@@ -170,7 +177,7 @@ class Job:
             while progress.step < total and not is_out_of_patience(trainer, progress):
                 # Step.
                 step = progress.step + 1
-                should_record = step in (1, total) or step % self.config.collections.every == 0
+                should_record = self._records(step)
                 should_log = should_record or step % trainer.log_every == 0
                 should_evaluate = step == total or step % trainer.eval_every == 0
                 should_save = step == total or step % trainer.checkpoint_every == 0
@@ -178,7 +185,8 @@ class Job:
                 rate, stop = self._learning_rate(step), request.signal_number is not None
                 with profiler.step(step):
                     shards = next(batches)
-                    unread[step] = launch(shards, step, rate, recording=should_record, stop=stop)
+                    start = partial(launch, shards, step, rate, recording=should_record, stop=stop)
+                    unread[step] = self._tracing_beside(start, shards) if step == first else start()
                 progress.step, progress.stream_position = step, self.batches.position_after(step)
 
                 # A GPU gets the next step at once, unless something is due. All workers must agree
@@ -229,6 +237,21 @@ class Job:
                 "evaluations."
             )
         return "finished"
+
+    def _records(self, step: int) -> bool:
+        return step in (1, self.total_steps) or step % self.config.collections.every == 0
+
+    def _tracing_beside(self, first_step: Callable[[], T], shards: dict[int, Arrays]) -> T:
+        """TensorFlow takes seconds to compile a step. Meanwhile, Python traces what comes next."""
+        if self.config.hardware.eager or self.devices.replicas > 1 or self._on_servers:
+            return first_step()
+        following = min(self.progress.step + 2, self.total_steps)
+        with ThreadPoolExecutor(1) as pool:
+            compiling = pool.submit(first_step)
+            self.step.graph(shards, recording=self._records(following))
+            if "validation" in self.data.splits:
+                self.evaluator.trace("validation")
+            return compiling.result()
 
     def _read(self, unread: dict[int, Callable[[], StepResult]], bar: ProgressBar) -> StepResult:
         """Waits for the steps in turn, up to the first that diverged. Gives the last result."""

@@ -32,7 +32,8 @@ class Validation:
 
     def check_monitor(self) -> None:
         """A typo should not cost hours of training. One batch nearly always shows the tag."""
-        if self._trainer.monitor not in self._evaluator("validation", batches=1).summary.scalars:
+        first = self._evaluator("validation", batches=1, eagerly=True)
+        if self._trainer.monitor not in first.summary.scalars:
             monitored_value(self._trainer, self._evaluator("validation").summary.scalars)
 
     def load_best_weights(self, run: RunDirectory, progress: Progress) -> None:

@@ -13,9 +13,15 @@ class Dropout(keras.layers.Dropout):
         is_hashed = self.noise_shape is None and is_large(inputs) and is_on_cpu()
         if not (training and self.rate and is_hashed):
             return super().call(tf.nn.relu(inputs) if relu else inputs, training=training)
-        seed = tf.cast(self.seed_generator.next(), tf.int32)
-        key = tf.random.stateless_uniform([2], seed, None, None, tf.int32, alg="philox")
-        return _dropped(inputs, tf.bitcast(key, tf.uint32), rate=self.rate, relu=relu)
+        return _dropped(inputs, _key_from(self.seed_generator.next()), rate=self.rate, relu=relu)
+
+
+@tf.function(jit_compile=True, autograph=False)
+def _key_from(seed: Tensor) -> Tensor:
+    """A function of its own, since it is some fifty ops that every layer would trace anew."""
+    seed = tf.cast(seed, tf.int32)
+    key = tf.random.stateless_uniform([2], seed, None, None, tf.int32, alg="philox")
+    return tf.bitcast(key, tf.uint32)
 
 
 @fused(learnt=1)
