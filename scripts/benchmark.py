@@ -11,7 +11,9 @@ from typing import Any
 
 from benchmarks import whole_runs
 from benchmarks.contest import Contender, contest
+from benchmarks.large_sets import large_sets
 from benchmarks.layers_tab import opening_seconds
+from benchmarks.loading import loading
 from benchmarks.long_runs import long_runs
 from benchmarks.scaling import scaling
 from benchmarks.shapes import FLOPS, LOG_EVERY
@@ -20,30 +22,45 @@ from normscope.loggers.console import Console
 from normscope.runs.provenance import versions
 
 ROOT = Path(__file__).resolve().parents[1]
-_USUAL_PARTS = ["vqa", "depth", "default", "input", "start"]
+_SHAPES = ["vqa", "depth", "vqa_bfloat16", "depth_bfloat16"]
+_USUAL_PARTS = [*_SHAPES, "default", "input", "start", "sweep"]
+_PEERS = ["keras", "histograms", "torch", "compiled", "jax", "t2t"]
 _OURS, _MATMUL = "normscope", "matmul"
 
 
-def contenders(shape: str, options: argparse.Namespace) -> list[Contender]:
-    here, common = Path(sys.executable), (shape, str(options.threads))
+def contenders(shape: str, precision: str, options: argparse.Namespace) -> list[Contender]:
+    here, common = Path(sys.executable), (shape, str(options.threads), precision)
     found = [Contender(_OURS, here, "ours", *common)]
     if shape == "default":
         return found
-    torch = options.torch_python if options.torch_python.exists() else here
-    found += [
-        Contender("Keras fit", here, "keras_peer", *common),
-        Contender("Keras fit, histograms", here, "keras_peer", *common, "histograms"),
-        Contender("PyTorch eager", torch, "torch_peer", *common),
-        Contender("PyTorch compiled", torch, "torch_peer", *common, "compiled"),
-    ]
-    if shape == "vqa":
-        found.append(Contender("tensor2tensor", options.t2t_python, "t2t_peer", *common))
-    return [*found, Contender(_MATMUL, here, "matmul", *common)]
+    torch, jax = (
+        own if own.exists() else here for own in (options.torch_python, options.jax_python)
+    )
+    peers = {
+        "keras": Contender("Keras fit", here, "keras_peer", *common),
+        "histograms": Contender("Keras fit, histograms", here, "keras_peer", *common, "histograms"),
+        "torch": Contender("PyTorch eager", torch, "torch_peer", *common),
+        "compiled": Contender("PyTorch compiled", torch, "torch_peer", *common, "compiled"),
+        "jax": Contender("JAX", jax, "jax_peer", *common),
+    }
+    if (shape, precision) == ("vqa", "float32"):  # TensorFlow 1 has no bfloat16 products on a CPU.
+        peers["t2t"] = Contender("tensor2tensor", options.t2t_python, "t2t_peer", *common[:2])
+    found += [peer for name, peer in peers.items() if name in options.peers]
+    return [*found, Contender(_MATMUL, here, "matmul", *common[:2])]
 
 
-def measure_shape(shape: str, options: argparse.Namespace) -> dict[str, Any]:
+def has_bfloat16() -> bool:
+    """Without such instructions, each library would be timed on its emulation."""
+    cpuinfo = Path("/proc/cpuinfo")
+    return cpuinfo.exists() and "bf16" in cpuinfo.read_text()
+
+
+def measure_shape(part: str, options: argparse.Namespace) -> dict[str, Any]:
+    shape, _, precision = part.partition("_")
+    if precision and not has_bfloat16():
+        return {"skipped": "this CPU has no bfloat16 instructions"}
     steps = options.steps * (10 if shape == "default" else 1)
-    found = contest(contenders(shape, options), options.repeats, steps)
+    found = contest(contenders(shape, precision or "float32", options), options.repeats, steps)
     ours = found[_OURS]
     if "failed" in ours:
         raise SystemExit(f"error: normscope's own step failed: {ours['failed']}")
@@ -88,6 +105,9 @@ def headline(parts: dict[str, Any]) -> dict[str, float | None]:
     return {
         "vqa_speedup": parts.get("vqa", {}).get("speedup"),
         "depth_speedup": parts.get("depth", {}).get("speedup"),
+        "vqa_speedup_bfloat16": parts.get("vqa_bfloat16", {}).get("speedup"),
+        "depth_speedup_bfloat16": parts.get("depth_bfloat16", {}).get("speedup"),
+        "first_step_over_import": parts.get("start", {}).get("first_step_over_import"),
         "collections_overhead": worst("collections_overhead", parts.values()),
         "collections_overhead_every_step": worst("collections_overhead_every_step", parts.values()),
         "input_wait": worst("share", parts.get("input", {}).values()),
@@ -129,9 +149,22 @@ def parse_options() -> argparse.Namespace:
     add(
         "--parts",
         nargs="+",
-        choices=[*_USUAL_PARTS, "memory", "files", "watch", "tab", "long"],
+        choices=[
+            *_USUAL_PARTS,
+            "memory",
+            "files",
+            "watch",
+            "tab",
+            "long",
+            "accuracy",
+            "loading",
+            "large",
+        ],
         default=_USUAL_PARTS,
     )
+    add("--peers", nargs="+", choices=_PEERS, default=_PEERS)
+    add("--release", type=Path, metavar="DIR", help="a checkout of another commit, to compare with")
+    add("--seeds", type=int, default=3, help="for the time to accuracy (3)")
     add("--json", type=Path, metavar="FILE", help="write the figures here")
     add("--repeats", type=int, default=6, help="turns for each contender (6)")
     add("--steps", type=int, default=3, help="steps in a turn (3)")
@@ -139,12 +172,14 @@ def parse_options() -> argparse.Namespace:
     beside = ROOT.parent / "shared" / "data"
     data = os.environ.get("NORMSCOPE_TEST_DATA") or (beside if beside.is_dir() else None)
     add("--data", type=Path, default=data, help="holds daquar/, kitti_raw/ and omniglot/")
-    for peer in ("torch", "t2t"):
+    for peer in ("torch", "jax", "t2t"):
         python = ROOT / ".peers" / peer / "bin" / "python"
         add(f"--{peer}-python", type=Path, default=python, help=f"(.peers/{peer}/bin/python)")
     options = parser.parse_args()
     if min(options.steps, options.threads) < 1 or options.repeats * options.steps < 2:
         parser.error("it takes one thread or more, and two timed steps or more")
+    if options.release and not (options.release / "src" / "train.py").is_file():
+        parser.error(f"--release is {options.release}, which has no src/train.py")
     if options.json and not options.json.absolute().parent.is_dir():
         parser.error(f"--json is {options.json}, whose folder does not exist")
     return options
@@ -158,8 +193,17 @@ def main() -> int:
         if part == "input":
             parts[part] = whole_runs.input_wait(options.data, options.threads)
         elif part == "start":
-            seconds = [whole_runs.first_step_seconds(options.threads) for _ in range(3)]
-            parts[part] = {"first_step_seconds": statistics.median(seconds), "each": seconds}
+            parts[part] = whole_runs.start_up(options.threads, options.release)
+        elif part == "sweep":
+            parts[part] = whole_runs.sweep_seconds(options.threads)
+        elif part == "accuracy":
+            parts[part] = whole_runs.time_to_accuracy(
+                options.threads, options.release, options.seeds
+            )
+        elif part == "loading":
+            parts[part] = loading(options.release)
+        elif part == "large":
+            parts[part] = large_sets(options.threads)
         elif part == "memory":
             parts[part] = {"bytes_by_step": whole_runs.memory_by_step(options.threads)}
         elif part == "files":

@@ -10,13 +10,14 @@ SETTINGS = (
     *("trainer.steps=3", "model.dropout=0", "optimizer=sgd", "optimizer.accumulate=4"),
     *("collections=none", "logger.samples=0"),
 )
+DETERMINISTIC = ("hardware.deterministic=true", "hardware.xla=true", "collections=norms")
 MODELS = config_options("model")
 
 
 @pytest.fixture(scope="module")
 def deterministic(tmp_path_factory):
     """In a process of its own, since that cannot be turned off again."""
-    cases = {model: (*shallow(model), *SETTINGS, "hardware.deterministic=true") for model in MODELS}
+    cases = {model: (*shallow(model), *SETTINGS, *DETERMINISTIC) for model in MODELS}
     return train_all("cpu", cases, tmp_path_factory.mktemp("deterministic"))
 
 
@@ -24,12 +25,12 @@ def deterministic(tmp_path_factory):
 @pytest.mark.parametrize(
     ("extra", "tolerance"),
     [
-        ("hardware.xla=true collections=norms", 1e-4),
+        ("hardware.fast_cpu_ops=false", 1e-4),
         ("hardware.precision=mixed_bfloat16 hardware.xla=true", 0.05),
         ("hardware.precision=mixed_float16 hardware.loss_scale=256", 0.02),
     ],
 )
 def test_a_setting_changes_only_rounding(model, extra, tolerance, train, deterministic):
-    """The first setting is in float32, so it checks the deterministic run as closely in turn."""
+    """The first setting takes a GPU's plain ops. It checks XLA with determinism as closely."""
     found = train(*shallow(model), *SETTINGS, *extra.split()).curve("losses/total")
     assert found == pytest.approx(deterministic[model].curve("losses/total"), rel=tolerance)

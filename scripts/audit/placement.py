@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
+from graphlib import TopologicalSorter
 from typing import Any
 
 import tensorflow as tf
@@ -48,8 +49,7 @@ def audit(graph: Any) -> Audit:
 def _walk(graph: Any, given: list[str], found: Audit) -> list[str]:
     """Returns the place of each output. Ops that follow from constants alone are folded away."""
     places = {tensor.name: place for tensor, place in zip(graph.inputs, given, strict=True)}
-    needed = _needed(graph)
-    for op in (op for op in graph.get_operations() if op in needed and op.type != "Placeholder"):
+    for op in (op for op in _needed(graph) if op.type != "Placeholder"):
         inputs = [places[tensor.name] for tensor in op.inputs]
         outputs = _place(op, inputs, found)
         places |= {t.name: place for t, place in zip(op.outputs, outputs, strict=True)}
@@ -67,6 +67,7 @@ def _place(op: Any, inputs: list[str], found: Audit) -> list[str]:
         return [_DEVICE if _DEVICE in both else _HOST for both in zip(*branches, strict=True)]
     if op.type in _LOOPS:
         inputs = [_HOST if place == _CONSTANT else place for place in inputs]
+        found.waits.update([op.type] * (_walk(_function(op, "cond"), inputs, found) == [_DEVICE]))
         outputs = _walk(_function(op, "body"), inputs, found)
         return [_HOST if place == _CONSTANT else place for place in outputs]
     if op.type in _PASSED_ON:
@@ -95,15 +96,16 @@ def _place(op: Any, inputs: list[str], found: Audit) -> list[str]:
     return [_HOST if is_on_host else _DEVICE for is_on_host in gives]
 
 
-def _needed(graph: Any) -> set[Any]:
-    needed: set[Any] = set()
+def _needed(graph: Any) -> Iterator[Any]:
+    """The ops that the outputs and side effects depend on, each after its inputs."""
+    sources: dict[Any, list[Any]] = {}
     waiting = [*(tensor.op for tensor in graph.outputs), *graph.control_outputs]
     while waiting:
         op = waiting.pop()
-        if op not in needed:
-            needed.add(op)
-            waiting += [*(tensor.op for tensor in op.inputs), *op.control_inputs]
-    return needed
+        if op not in sources:
+            sources[op] = [*(tensor.op for tensor in op.inputs), *op.control_inputs]
+            waiting += sources[op]
+    yield from TopologicalSorter(sources).static_order()
 
 
 def _function(op: Any, attribute: str) -> Any:

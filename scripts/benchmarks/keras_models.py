@@ -49,13 +49,13 @@ class Vqa(keras.Model):
         regions, question = batch["regions"], batch["question"]
         real = tf.concat([tf.reduce_any(regions != 0, -1), question != 0], 1)
         x = self.dropout(tf.concat([self.project(regions), self.embed(question)], 1))
-        signal = s.timing_signal(s.REGIONS + s.TOKENS)
+        signal = tf.constant(s.timing_signal(s.REGIONS + s.TOKENS), x.dtype)
         for step in range(s.STEPS):
             x = self.encoder(x + (signal + self.step_signals[0, step]), real)
         memory, y = self.norms[0](x), self.dropout(tf.tile(self.query, [s.VQA_BATCH, 1, 1]))
         for step in range(s.STEPS):
             y = self.decoder(y + (signal[:1] + self.step_signals[1, step]), real, memory)
-        scores = tf.nn.log_softmax(self.head(self.norms[1](y)[:, 0]))
+        scores = tf.nn.log_softmax(tf.cast(self.head(self.norms[1](y)[:, 0]), tf.float32))
         return -tf.reduce_mean(tf.gather(scores, batch["answers"], batch_dims=1))
 
 
@@ -102,14 +102,14 @@ def _pose_net() -> keras.Model:
 
 class Depth(keras.Model):
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__(autocast=False)  # Pixel places need float32.
         self.disp_net, self.pose_net = _disp_net(), _pose_net()
 
     def call(self, batch: dict[str, Any]) -> Any:
         first, target, last = tf.unstack(tf.cast(batch["frames"], tf.float32) / 127.5 - 1, axis=1)
-        pose, *masks = self.pose_net(tf.concat([target, first, last], -1))
+        pose, *masks = _in_float32(self.pose_net(tf.concat([target, first, last], -1)))
         loss = 0.0
-        for scale, disparity in enumerate(self.disp_net(target)):
+        for scale, disparity in enumerate(_in_float32(self.disp_net(target))):
             images = [
                 tf.nn.avg_pool2d(x, 2**scale, 2**scale, "VALID") for x in (target, first, last)
             ]
@@ -124,6 +124,10 @@ class Depth(keras.Model):
                 loss += tf.reduce_mean(tf.abs(warped - images[0]) * tf.exp(trust))
                 loss -= s.EXPLAINABILITY * tf.reduce_mean(trust)
         return loss
+
+
+def _in_float32(tensors: list[Any]) -> list[Any]:
+    return [tf.cast(x, tf.float32) for x in tensors]
 
 
 def _differences(x: Any) -> tuple[Any, Any]:

@@ -15,8 +15,9 @@ from benchmarks.keras_models import Depth, Vqa
 from benchmarks.worker import serve
 
 
-def main(shape: str, threads: str, variant: str = "") -> None:
+def main(shape: str, threads: str, precision: str, variant: str = "") -> None:
     tf.config.threading.set_intra_op_parallelism_threads(int(threads))
+    keras.mixed_precision.set_global_policy(shapes.POLICIES[precision])
     model, batch = Vqa() if shape == "vqa" else Depth(), shapes.batch_of(shape)
     model(batch)
     model.compile(keras.optimizers.Adam(shapes.LEARNING_RATE), lambda _, loss: loss[None])

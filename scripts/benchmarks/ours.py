@@ -67,8 +67,10 @@ def cpu_seconds() -> float:
     return time.process_time() + sum(used.user + used.system for used in children)
 
 
-def main(shape: str, threads: str) -> None:
-    config = config_of(shape, f"hardware.threads={threads}")
+def main(shape: str, threads: str, precision: str) -> None:
+    config = config_of(
+        shape, f"hardware.threads={threads}", f"hardware.precision={shapes.POLICIES[precision]}"
+    )
     load_tensorflow()
     from normscope.runtime.devices import as_tensors
     from normscope.training.job import Job

@@ -17,6 +17,7 @@ SMOOTHNESS, EXPLAINABILITY = 0.5, 0.2
 
 LEARNING_RATE = 2e-4
 LOG_EVERY = 25
+POLICIES = {"float32": "float32", "bfloat16": "mixed_bfloat16"}
 # Of a step's products, forwards and backwards, with the decoder's keys projected only once.
 FLOPS = {"vqa": 71.5e9, "depth": 112.6e9}
 

@@ -73,9 +73,15 @@ class Depth(nn.Module):
     def forward(self, frames: Any, intrinsics: Any) -> Any:
         first, target, last = (x.permute(0, 3, 1, 2) for x in (frames / 127.5 - 1).unbind(1))
         pose, masks = self._pose_and_masks(torch.cat([target, first, last], 1))
+        disparities = self._disparities(target)
+        with torch.autocast("cpu", enabled=False):  # Pixel places need float32.
+            wide = [[x.float() for x in part] for part in (disparities, masks)]
+            return self._loss((target, first, last), intrinsics, pose.float(), *wide)
+
+    def _loss(self, frames: Any, intrinsics: Any, pose: Any, disparities: Any, masks: Any) -> Any:
         loss = 0.0
-        for scale, disparity in enumerate(self._disparities(target)):
-            images = [functional.avg_pool2d(x, 2**scale) for x in (target, first, last)]
+        for scale, disparity in enumerate(disparities):
+            images = [functional.avg_pool2d(x, 2**scale) for x in frames]
             camera = intrinsics * torch.tensor([[0.5**scale], [0.5**scale], [1]])
             for slope in (disparity.diff(dim=2), disparity.diff(dim=3)):
                 for bend in (slope.diff(dim=2), slope.diff(dim=3)):
@@ -138,7 +144,7 @@ def _warp(image: Any, depth: Any, motion: Any, camera: Any) -> Any:
     )
 
 
-def main(shape: str, threads: str, variant: str = "") -> None:
+def main(shape: str, threads: str, precision: str, variant: str = "") -> None:
     torch.set_num_threads(int(threads))
     torch.set_flush_denormal(True)  # As TensorFlow does.
     model = Vqa() if shape == "vqa" else Depth().to(memory_format=torch.channels_last)
@@ -148,7 +154,9 @@ def main(shape: str, threads: str, variant: str = "") -> None:
 
     def step() -> None:
         optimizer.zero_grad()
-        forward(**batch).backward()
+        with torch.autocast("cpu", torch.bfloat16, enabled=precision == "bfloat16"):
+            loss = forward(**batch)
+        loss.backward()
         optimizer.step()
 
     serve_steps(step, parameters=sum(parameter.numel() for parameter in model.parameters()))

@@ -53,16 +53,20 @@ def input_wait(data: Path | None, threads: int) -> dict[str, Any]:
 def start_up(threads: int, release: Path | None) -> dict[str, Any]:
     """Medians of three turns, after one that fills the caches."""
     importing = [sys.executable, "-c", "import tensorflow, keras"]
-    scripts = {"first_step": _TRAIN} | ({"release": release / "src/train.py"} if release else {})
+    scripts = {"first_step_seconds": _TRAIN} | (
+        {"release_seconds": release / "src/train.py"} if release else {}
+    )
     seconds = defaultdict(list)
     for _ in range(4):
-        seconds["import"].append(timed(lambda: subprocess.run(importing, capture_output=True)))
+        seconds["import_seconds"].append(
+            timed(lambda: subprocess.run(importing, capture_output=True))
+        )
         for name, script in scripts.items():
             seconds[name].append(
                 first_step(f"hardware.threads={threads}", script=script)["seconds"]
             )
     found = {name: round(statistics.median(each[1:]), 1) for name, each in seconds.items()}
-    return found | {"first_step_over_import": found["first_step"] / found["import"]}
+    return found | {"first_step_over_import": found["first_step_seconds"] / found["import_seconds"]}
 
 
 def first_step(*overrides: str, **options: Any) -> dict[str, float]:

@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 
 from normscope import UserError
+from normscope.data import cache_fill
 from normscope.data.cache import CachedRows, Chunk, cached_folder
+from normscope.data.files_as_rows import FileRows
 from normscope.data.fingerprints import content_digest
 
 ROWS = np.arange(24, dtype=np.float32).reshape(6, 4)
@@ -124,3 +126,30 @@ def test_a_folder_that_lost_or_changed_a_file_is_filled_again():
         damage(cached_folder(Path("kind/key"), fill) / "a")
         assert (cached_folder(Path("kind/key"), fill) / "a").read_text() == "whole"
     assert len(fills) == 3
+
+
+@pytest.mark.parametrize("is_cut_short", [False, True])
+def test_an_interrupted_fill_goes_on_where_it_stopped(is_cut_short, tmp_path, cache, monkeypatch):
+    monkeypatch.setattr(cache_fill, "SECONDS_BETWEEN_RECORDS", 0)
+    paths, read = [tmp_path / str(number) for number in range(200)], []
+
+    def opened(last):
+        def number_of(path):
+            read.append(int(path.name))
+            if int(path.name) > last:
+                raise KeyboardInterrupt
+            if path.name == "3":
+                raise ValueError("bad")
+            return np.array([int(path.name)])
+
+        return FileRows(paths, number_of, ["key"], "numbers", skip_bad=True)
+
+    with pytest.raises(KeyboardInterrupt):
+        opened(150)
+    (rows,) = cache.rglob("filling.rows")
+    rows.write_bytes(rows.read_bytes()[:50] if is_cut_short else rows.read_bytes() + b"torn")
+    read.clear()
+    whole = opened(200)
+    assert min(read) == (0 if is_cut_short else 128)
+    assert whole.take(np.arange(4, 200))[:, 0].tolist() == list(range(4, 200))
+    assert list(whole.skipped) == [3] and not list(cache.rglob("filling.*"))

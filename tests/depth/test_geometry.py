@@ -6,6 +6,7 @@ import tensorflow as tf
 from scipy.ndimage import map_coordinates
 from scipy.spatial.transform import Rotation
 
+from normscope.data.resizing import enlarge_by_area, resize_area
 from normscope.families.depth.datasets.kitti_odometry import read_poses
 from normscope.families.depth.evaluation.odometry import drifts, snippet_ate, trajectory_ate
 from normscope.families.depth.geometry import intrinsics as cameras
@@ -87,3 +88,16 @@ def test_the_published_kitti_odometry_errors(real_data, sequence, expected):
     pair = [np.array([poses[number] for number in ours]) for poses in (ours, truth)]
     found = (*drifts(*pair, min(ours)).mean(axis=0), trajectory_ate(*pair))
     assert found == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+@pytest.mark.parametrize(
+    ("size", "top", "left"), [((40, 300), 0, 0), ((46, 345), 6, 45), ((41, 600), 0, 17)]
+)
+def test_the_quick_zoom_gives_every_bit_of_the_plain_one(size, top, left, mirrored):
+    frames = np.random.default_rng(0).integers(256, size=(2, 40, 300, 3), dtype=np.uint8)
+    frames[0, :, :50] = 200  # In a flat area, rounding decides between two grey levels.
+    kept = (slice(top, top + 40), slice(left, left + 300))
+    plain = np.array([resize_area(frame, size, kept) for frame in frames]).astype(np.uint8)
+    found = enlarge_by_area(frames, size, kept, mirrored=mirrored)
+    np.testing.assert_array_equal(found, plain[:, :, ::-1] if mirrored else plain)

@@ -34,6 +34,7 @@ AGREEING = {
     "xla_in_batch": (*NO_NORM, "hardware.xla=true", "loss=toy_in_batch"),
     "additions": (*SGD, *EXTRAS[:-1], "model=toy_additions", "optimizer.accumulate=4"),
     "xla_additions": (*SGD, "model=toy_additions", "hardware.xla=true", "optimizer.accumulate=2"),
+    "gpu_ops": (*SGD, "hardware.fast_cpu_ops=false"),
     "eager": (*SGD, "hardware.eager=true", "trainer.steps=3"),
 }
 OTHERS = {

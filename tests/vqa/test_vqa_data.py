@@ -14,6 +14,8 @@ import harness
 from normscope import UserError
 from normscope.commands import evaluate
 from normscope.config.components import build
+from normscope.data import cache_fill
+from normscope.families.vqa import bottom_up
 from normscope.families.vqa.leaks import warn_of_shared_answers
 from normscope.families.vqa.questions import Question
 
@@ -281,3 +283,53 @@ def test_real_gqa_in_its_sample_and_official_layouts(real_data, tmp_path):
     shutil.copy(real_data / "gqa" / "questions0.json", tmp_path / "val_balanced_questions.json")
     (question,) = load("gqa", tmp_path, "data.test_split=val_balanced").questions["test"]
     assert (question.id, question.answers) == ("202218649", ("picture",))
+
+
+def test_a_second_launch_parses_and_counts_nothing_until_a_file_changes(vqa_v2, monkeypatch):
+    first = load("vqa_v2", vqa_v2)
+    expected = everything(first, "train")
+    with monkeypatch.context() as patched:
+        for name in (
+            "datasets.vqa_v2.read_json",
+            "vocabulary.split_words",
+            "source._questions_digest",
+        ):
+            patched.setattr(f"normscope.families.vqa.{name}", None)
+        second = load("vqa_v2", vqa_v2)
+        np.testing.assert_equal(everything(second, "train"), expected)
+    assert (second.questions, second.fingerprint) == (first.questions, first.fingerprint)
+    (path,) = vqa_v2.rglob("v2_mscoco_train2014_annotations.json")
+    path.write_text(path.read_text().replace("cat", "dog"))
+    assert "dog" in load("vqa_v2", vqa_v2).vocabulary.answers
+
+
+def test_an_interrupted_conversion_of_features_goes_on(vqa_v2, monkeypatch, tmp_path):
+    monkeypatch.setenv("NORMSCOPE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(cache_fill, "SECONDS_BETWEEN_RECORDS", 0)
+    parse, parsed = bottom_up._parse, []
+
+    def stopping_once(cells, *rest):
+        parsed.append(int(cells[0]))
+        if parsed == [1, 2, 3]:
+            raise KeyboardInterrupt
+        return parse(cells, *rest)
+
+    monkeypatch.setattr(bottom_up, "_parse", stopping_once)
+    with pytest.raises(KeyboardInterrupt):
+        load("vqa_v2", vqa_v2)
+    regions = everything(load("vqa_v2", vqa_v2, "data.validation_fraction=0"), "train")["regions"]
+    assert regions[..., 0].tolist() == [[1, 0, 0, 0], [2, 2, 0, 0], [3, 3, 3, 0]]
+    assert parsed.count(2) == 1
+
+
+def test_gqa_s_predictions_also_come_under_its_evaluator_s_names(tmp_path):
+    (tmp_path / "images").mkdir()
+    for split in ("train", "testdev"):
+        Image.new("L", (20, 20), len(split)).save(tmp_path / "images" / f"{split}.jpg")
+        item = {"imageId": split, "question": "What is it?", "answer": "dark"}
+        (tmp_path / f"{split}_balanced_questions.json").write_text(json.dumps({"007": item}))
+    scorer = load("gqa", tmp_path).scorer("test")
+    scorer.update(np.array([0]), {}, {"logits": np.array([[0, 1]])})
+    assert json.loads(scorer.files()["submission.json"]) == [
+        {"questionId": "007", "prediction": "dark"}
+    ]

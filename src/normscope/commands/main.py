@@ -22,6 +22,7 @@ COMMANDS = {
     "dashboard": "Open TensorBoard on a folder of runs.",
     "import-tf1": "Turn a TensorFlow 1 checkpoint into a run directory.",
     "transfer": "Measure how well the encoders of trained runs serve other tasks.",
+    "doctor": "Check that this machine trains rightly, and how fast.",
 }
 
 

@@ -7,12 +7,16 @@ from itertools import takewhile
 
 def installed_gpus() -> list[str]:
     """A line on each, such as `GPU 0: Tesla V100-SXM2-16GB`."""
+    return [line.partition(" (UUID")[0] for line in ask_driver("-L") if line.startswith("GPU")]
+
+
+def ask_driver(*options: str) -> list[str]:
+    """The lines that nvidia-smi prints, and none if it is not there."""
     try:
-        listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=30)
+        done = subprocess.run(["nvidia-smi", *options], capture_output=True, text=True, timeout=30)
     except (OSError, subprocess.TimeoutExpired):
         return []
-    lines = listing.stdout.splitlines()
-    return [line.partition(" (UUID")[0] for line in lines if line.startswith("GPU")]
+    return done.stdout.splitlines()
 
 
 def visible_gpus() -> list[str]:

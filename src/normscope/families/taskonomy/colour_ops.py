@@ -18,7 +18,8 @@ def soft_bins(true_colours: Tensor) -> tuple[Tensor, Tensor]:
     """Each colour's nearest bins [..., 10], and their shares. The other bins have none."""
     a, b = (true_colours[..., n, None] - colours.BINS[:, n] for n in range(2))
     closeness, bins = tf.math.top_k(-tf.square(a) - tf.square(b), colours.NEIGHBOURS)
-    return bins, tf.nn.softmax(closeness / colours.SMOOTHING)
+    # In int64, because beside a GPU TensorFlow computes int32 on the host.
+    return tf.cast(bins, tf.int64), tf.nn.softmax(closeness / colours.SMOOTHING)
 
 
 def target_colours(true_colours: Tensor) -> Tensor:

@@ -148,7 +148,8 @@ class PixelPair(WeightedLoss):
     name = "pixel_pair"
 
     def term(self, batch: Tensors, outputs: Tensors) -> LossTerm:
-        places, ids = batch["segments"][..., :2], batch["segments"][..., 2]
+        segments = tf.cast(batch["segments"], tf.int64)  # Beside a GPU, int32 stays on the host.
+        places, ids = segments[..., :2], segments[..., 2]
         vectors = tf.gather_nd(outputs["prediction"], places, batch_dims=1)
         # Centring changes no distance, and keeps the expanded square below from losing digits.
         vectors -= tf.stop_gradient(tf.reduce_mean(vectors, axis=1, keepdims=True))

@@ -53,6 +53,7 @@ def _by_position(signal: Tensor, inputs: Inputs) -> Tensor:
     if inputs.region_mask is None:
         return signal
     regions, tokens = inputs.regions.shape[1], inputs.words.shape[1]
-    padding = tf.reduce_sum(tf.cast(~inputs.region_mask, tf.int32), axis=1, keepdims=True)
-    is_word = tf.constant([0] * regions + [1] * tokens)
-    return tf.gather(signal, tf.range(regions + tokens) - is_word * padding)
+    # In int64, because beside a GPU TensorFlow computes int32 on the host.
+    padding = tf.reduce_sum(tf.cast(~inputs.region_mask, tf.int64), axis=1, keepdims=True)
+    is_word = tf.constant([0] * regions + [1] * tokens, tf.int64)
+    return tf.gather(signal, tf.range(regions + tokens, dtype=tf.int64) - is_word * padding)

@@ -1,0 +1,1 @@
+"""Checking that a machine trains rightly, and how fast."""

@@ -1,0 +1,105 @@
+"""A set that is read lazily gives the batches of one that is read at once."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from benchmarks import generated_sets
+from PIL import Image
+
+import harness
+from normscope import UserError
+from normscope.data import fingerprints
+from normscope.data.accounting import taking_account
+from normscope.families.taskonomy import source
+
+TRAINING = ("model=constant", "data=taskonomy", "data.task=rgb2depth", "data.image_size=8")
+TRAINING += ("data.lazy=true", "data.standardize=published", "trainer.batch_size=4")
+TRAINING += ("trainer.steps=6", "trainer.checkpoint_every=1", "trainer.keep_checkpoints=9")
+
+
+@pytest.fixture
+def root(tmp_path, monkeypatch):
+    """Buildings 0, 1 and 2 are train, validation and test. Only their first views are sampled."""
+    monkeypatch.setattr(fingerprints, "SAMPLED_FILES", 3)
+    monkeypatch.setenv("NORMSCOPE_CACHE", str(tmp_path / "cache"))
+    domains = ["depth_zbuffer", "normal", "point_info", "class_object"]
+    generated_sets.taskonomy(tmp_path / "linked", 3, 3, domains, side=16)
+    root = shutil.copytree(tmp_path / "linked", tmp_path / "data")
+    rows = ["id,train,val,test", "building0,1,0,0", "building1,0,1,0", "building2,0,0,1"]
+    (root / "train_val_test_tiny.csv").write_text("\n".join(rows))
+    return root
+
+
+def load(root, task, *overrides):
+    settings = (f"data.root={root}", f"data.task={task}", "data.image_size=8")
+    return harness.data_for("data=taskonomy", *settings, *overrides)
+
+
+def depth_file(root, building, point, view):
+    name = f"point_{point}_view_{view}_domain_depth_zbuffer.png"
+    return root / f"building{building}" / "depth_zbuffer" / name
+
+
+@pytest.mark.parametrize(
+    "task",
+    ["rgb2sfnorm", "class_1000", "room_layout", "fix_pose", "point_match", "non_fixated_pose"],
+)
+def test_batches_and_the_account_are_those_of_reading_at_once(task, root):
+    (root / "building0" / "rgb" / "notes.txt").touch()
+    depth_file(root, 0, 0, 0).with_name("point_9_view_0_domain_depth_zbuffer.png").touch()
+    batches, accounts = [], []
+    load(root, task)  # Reads the option files, which an open account would count.
+    for lazy in ("true", "false"):
+        with taking_account() as account:
+            data = load(root, task, f"data.lazy={lazy}")
+        rows = np.arange(len(data.splits["train"]))
+        batches.append(data.splits["train"].load(rows, rows + 7))
+        counted = account.as_json()
+        accounts.append([counted["used"], {e["reason"]: e["count"] for e in counted["left_out"]}])
+    np.testing.assert_equal(*batches)
+    assert accounts[0] == accounts[1] or task == "point_match"  # Lazily, it needs no point_info.
+
+
+def test_a_large_set_is_neither_opened_nor_copied_before_it_is_needed(root, monkeypatch):
+    monkeypatch.setattr(source, "MOST_VIEWS_READ_AT_ONCE", 35)
+    opened, open_image = set(), Image.open
+    monkeypatch.setattr(Image, "open", lambda f, **o: opened.add(f.name) or open_image(f, **o))
+    data = load(root, "rgb2depth", "data.standardize=published")
+    assert len(opened) == 6 and not list(root.parent.glob("cache/images/*"))
+    depth_file(root, 0, 2, 3).unlink()
+    with pytest.raises(UserError, match="1 of 36 views have none: building0/point_2_view_3"):
+        load(root, "rgb2depth")
+    fewer = load(root, "rgb2depth", "data.skip_bad_images=true")
+    assert len(fewer.splits["train"]) == 11 and fewer.fingerprint != data.fingerprint
+
+
+def test_a_bad_file_met_later_is_fatal_or_skipped_as_chosen(root, train, tmp_path, caplog):
+    settings = (*TRAINING, f"data.root={root}")
+    order = harness.job(*settings).batches.indices
+    trained, tested = depth_file(root, 0, *divmod(max(order(3)), 4)), depth_file(root, 2, 1, 1)
+    for path in (trained, tested):
+        path.write_bytes(path.read_bytes()[:60])
+    with pytest.raises(UserError, match=f"{trained}.* resume with data.skip_bad_images=true"):
+        harness.train(tmp_path / "stopped", *settings)
+    stopped = harness.Run(tmp_path / "stopped")
+    assert max(stopped.checkpoints) == 2
+
+    caplog.clear()
+    skipping = train(*settings, "data.skip_bad_images=true", "data.workers=3")
+    assert caplog.text.count(f"{trained} (") == 1
+    assert (skipping.path / "skipped_later.txt").read_text().split() == [str(trained), str(tested)]
+    table = (skipping.path / "predictions" / "examples.csv").read_text().splitlines()[1:]
+    names = [f"building2/point_{p}_view_{v}" for p, v in np.ndindex(3, 4) if (p, v) != (1, 1)]
+    assert [line.split(",")[0] for line in table] == names
+    harness.resume(stopped, "data.skip_bad_images=true")
+    assert stopped.curve("losses/total") == skipping.curve("losses/total")
+    np.testing.assert_equal(stopped.arrays(), skipping.arrays())
+
+
+def test_a_split_of_nothing_but_bad_files_ends_the_skipping(root):
+    for path in (root / "building0" / "point_info").iterdir():
+        path.write_text(json.dumps({}))
+    with pytest.raises(UserError, match="Nor can the 100 examples"):
+        load(root, "room_layout", "data.lazy=true", "data.skip_bad_images=true")
