@@ -35,6 +35,13 @@ def taskonomy(root: Path, buildings: int, points: int, domains: list[str], side:
                     os.link(first, f"{folder}/point_{point}_{first.name.removeprefix('point_0_')}")
 
 
+def link_buildings(root: Path, total: int) -> None:
+    """Adds buildings that are symbolic links to those in `root`."""
+    real = sorted(root.iterdir())
+    for number in range(len(real), total):
+        (root / f"building{number}").symlink_to(real[number % len(real)])
+
+
 def _view_file(
     folder: Path, view: int, domain: str, side: int, random: np.random.Generator
 ) -> Path:

@@ -8,7 +8,8 @@ from typing import Any
 from benchmarks import generated_sets
 from benchmarks.whole_runs import first_step
 
-_VIEWS_PER_BUILDING = 8000
+_VIEWS_PER_BUILDING, _REAL_BUILDINGS = 8000, 10
+_VQA = ("data=vqa_v2", "data.image_size=32")
 _TASKONOMY = ("model=taskonomy_dense", "data=taskonomy", "data.image_size=256")
 
 
@@ -28,7 +29,7 @@ def large_sets(threads: int) -> dict[str, Any]:
 
 
 def launches(kind: str, root: Path, cache: Path, threads: int) -> dict[str, Any]:
-    overrides = [*(_TASKONOMY if kind == "taskonomy" else ["data=vqa_v2"]), f"data.root={root}"]
+    overrides = [*(_TASKONOMY if kind == "taskonomy" else _VQA), f"data.root={root}"]
     overrides += ["trainer.batch_size=8", f"hardware.threads={threads}"]
     found: dict[str, Any] = {
         launch: first_step(*overrides, environment={"NORMSCOPE_CACHE": str(cache)})
@@ -45,7 +46,6 @@ def _generated(kind: str, size: int, root: Path) -> Path:
         generated_sets.vqa_v2(root, size)
     else:
         points = _VIEWS_PER_BUILDING // generated_sets.VIEWS_PER_POINT
-        generated_sets.taskonomy(
-            root, size // _VIEWS_PER_BUILDING, points, ["normal", "depth_zbuffer"]
-        )
+        generated_sets.taskonomy(root, _REAL_BUILDINGS, points, ["normal", "depth_zbuffer"])
+        generated_sets.link_buildings(root, size // _VIEWS_PER_BUILDING)
     return root
