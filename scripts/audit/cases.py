@@ -39,7 +39,7 @@ def config_of(case: str, precision: str, folder: Path) -> Config:
         stand_in = [f"data={_GENERATED[option]}", "model=constant"]
         data = Composer().compose(stand_in, with_inputs=False).config.data
         config.data = data | {key: config.data[key] for key in _KEPT if key in config.data}
-    elif "root" in config.data:
+    elif option in ("taskonomy", "vqa_v2", "image_folder"):
         config.data["root"] = str(_files(option, folder / option))
     if "rooms" in config.data:
         config.data["rooms"] = 3

@@ -158,6 +158,9 @@ class Stream(ABC):
 class Scorer(ABC):
     """Sees each example of a split once, in order, and then gives metrics over all of them."""
 
+    unscored: int = 0
+    """How many of the examples that it has seen are left out, as for a damaged file."""
+
     @abstractmethod
     def update(self, indices: Array, batch: Arrays, outputs: Arrays) -> None: ...
 
@@ -205,6 +208,9 @@ class DataSource(ABC):
 
     skipped_files: Sequence[Path] = ()
     """Missing or damaged files that the user chose to leave out. The run records them."""
+
+    skipped_later: Sequence[Path] = ()
+    """Those that were met only in loading batches. It may grow during the run."""
 
     @abstractmethod
     def scorer(self, split: str) -> Scorer: ...

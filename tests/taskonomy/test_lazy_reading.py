@@ -93,6 +93,7 @@ def test_a_bad_file_met_later_is_fatal_or_skipped_as_chosen(root, train, tmp_pat
     table = (skipping.path / "predictions" / "examples.csv").read_text().splitlines()[1:]
     names = [f"building2/point_{p}_view_{v}" for p, v in np.ndindex(3, 4) if (p, v) != (1, 1)]
     assert [line.split(",")[0] for line in table] == names
+    assert skipping.curve("test/scored_share") == {6: pytest.approx(11 / 12)}
     harness.resume(stopped, "data.skip_bad_images=true")
     assert stopped.curve("losses/total") == skipping.curve("losses/total")
     np.testing.assert_equal(stopped.arrays(), skipping.arrays())
@@ -103,3 +104,30 @@ def test_a_split_of_nothing_but_bad_files_ends_the_skipping(root):
         path.write_text(json.dumps({}))
     with pytest.raises(UserError, match="Nor can the 100 examples"):
         load(root, "room_layout", "data.lazy=true", "data.skip_bad_images=true")
+
+
+def test_a_whole_batch_of_bad_files_in_validation_does_not_stop_the_start(root, train):
+    for view in range(1, 4):
+        depth_file(root, 1, 0, view).write_bytes(b"")
+    depth_file(root, 1, 0, 0).unlink()
+    settings = (f"data.root={root}", "data.skip_bad_images=true", "trainer.monitor=eval/abs_rel")
+    run = train(*TRAINING, *settings, "trainer.monitor_mode=min", "trainer.batch_size=3")
+    assert run.curve("eval/scored_share") == {6: pytest.approx(8 / 11)}
+
+
+def test_a_file_that_vanishes_is_asked_back(root):
+    data = load(root, "rgb2depth", "data.lazy=true", "data.standardize=published")
+    depth_file(root, 0, 0, 1).unlink()
+    with pytest.raises(UserError, match=r"\(missing\) cannot be read. Put that back"):
+        data.splits["train"].load(np.array([1]), None)
+
+
+def test_paired_folders_account_for_missing_targets_and_take_any_name(root, train):
+    for folder in ("rgb", "depth_zbuffer"):
+        for path in list((root / "building0" / folder).iterdir()):
+            path.rename(path.with_name(f"caf\udce9{path.name.partition('_domain')[0]}.png"))
+    (root / "building0" / "depth_zbuffer" / "caf\udce9point_0_view_1.png").unlink()
+    paired = ("data=paired_folders", f"data.root={root}/building0", "data.units_per_metre=512")
+    run = train(*TRAINING, *paired, "data.skip_bad_images=true", "trainer.steps=1")
+    account = json.loads((run.path / "data.json").read_text())["account"]
+    assert account["used"] == {"files": 22, "views": 11}

@@ -126,3 +126,10 @@ def test_the_warp_and_the_splat_give_the_same_with_a_gpu_s_indices():
         canvas = splat.splat(image, image[..., :1], motion, camera, 1.0)
         found[fusion.index_dtype()] = [warp.sample(image, places).numpy(), canvas.numpy()]
     np.testing.assert_equal(found[tf.int64], found[tf.int32])
+
+
+def test_a_failure_under_automatic_xla_names_the_switch(train, as_on_a_gpu, monkeypatch):
+    as_on_a_gpu()
+    monkeypatch.setattr("normscope.training.job.Job._train", lambda *_: tf.ones([-1]))
+    with pytest.raises(tf.errors.OpError, match=r"hardware\.xla=false"):
+        train("model=maml", "data.tasks=2")

@@ -22,7 +22,10 @@ def held_out(groups: Iterable[str], fraction: float, purpose: str) -> set[str]:
     different seeds are scored on the same examples.
     """
     ranked = sorted(
-        set(groups), key=lambda name: hashlib.sha256(f"{purpose}/{name}".encode()).digest()
+        set(groups),
+        key=lambda name: hashlib.sha256(
+            f"{purpose}/{name}".encode(errors="surrogateescape")
+        ).digest(),
     )
     count = max(round(fraction * len(ranked)), 1) if fraction else 0
     return set(ranked if fraction == 1 else ranked[: min(count, len(ranked) - 1)])

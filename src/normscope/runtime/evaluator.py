@@ -75,6 +75,7 @@ class Evaluator:
             if self._collector.logs_loss(name) and (split != "test" or counts.total()):
                 summary.scalars[f"{prefix}losses/{name}"] = value
         summary.scalars.update({prefix + name: v for name, v in scorer.metrics().items()})
+        scored -= getattr(scorer, "unscored", 0)
         if scored < len(self._data.splits[split]):
             summary.scalars[prefix + SCORED_SHARE] = scored / len(self._data.splits[split])
         return Evaluation(summary, scorer.files())

@@ -39,6 +39,7 @@ from normscope.training.servers.coordinator import Coordinator
 from normscope.training.servers.step import ServerStep
 from normscope.training.setup import (
     checkpoint_to_resume,
+    naming_automatic_xla,
     open_batches,
     open_data,
     planned_steps,
@@ -84,7 +85,6 @@ class Job:
         check_batch_divides(config, devices.replicas)
         with taking_account() as self._account:
             self.data = open_data(config, earlier, devices)
-        self._skipped_at_start = len(self.data.skipped_files)
         self._example = example_batch(self.data)
         self._sizes = sizes_of(config, self.data)
         self.network = Network(config, self._sizes, self._example, devices)
@@ -137,11 +137,12 @@ class Job:
                 with logger.warning_on_failure("Describing the task"):
                     logger.write_task(self._task.describe(data.splits.get("validation")))
             diagnosis = LiveDiagnosis(self._directory, logger)
-            status = self._train(logger, diagnosis, request)
+            with naming_automatic_xla(config, self.devices):
+                status = self._train(logger, diagnosis, request)
             if status == "finished" and "test" in data.splits:
                 self._validation.test(logger, self.progress)
             logger.flush()
-            logger.write_skipped(data.skipped_files[self._skipped_at_start :])
+            logger.write_skipped(data.skipped_later)
             logger.write_state(self.progress, status=status)
             diagnosis.conclude()
             logger.close(status)
@@ -287,7 +288,7 @@ class Job:
                 self._directory.checkpoints, snapshot.arrays, snapshot.progress
             )
             checkpoints.prune(self._directory.checkpoints, self.config.trainer.keep_checkpoints)
-            logger.write_skipped(self.data.skipped_files[self._skipped_at_start :])
+            logger.write_skipped(self.data.skipped_later)
             logger.write_state(snapshot.progress)
 
     def _explain_divergence(self, logger: RunLogger, last_finite: Snapshot) -> None:

@@ -2,8 +2,12 @@
 
 import logging
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+import tensorflow as tf
 
 from normscope.compat import meets_other_normals
 from normscope.config.schema import Config, TrainerConfig
@@ -71,6 +75,17 @@ def wants_xla(config: Config, network: Network, devices: Devices) -> bool:
         return False
     is_synchronized = devices.replicas > 1 and bool(network.batch_norms)
     return devices.on_gpu and not is_synchronized and not foreign_code([config.model, config.loss])
+
+
+@contextmanager
+def naming_automatic_xla(config: Config, devices: Devices) -> Iterator[None]:
+    """A user who never asked for XLA would not think of turning it off."""
+    try:
+        yield
+    except tf.errors.OpError as error:
+        if devices.xla and config.hardware.xla is None:
+            error.add_note("XLA is on by default on a GPU. Try hardware.xla=false.")
+        raise
 
 
 def open_batches(config: Config, data: DataSource, devices: Devices) -> Batches:

@@ -240,8 +240,9 @@ class TaskData(DataSource):
 
     def _settle_splits(self, skipped: Sequence[tuple[int, Path]]) -> None:
         views, files = self.views, self.views.files("rgb")
-        self.skipped_files = growing = list(dict.fromkeys(path for _, path in skipped))
-        self._stand_ins = StandIns(growing, allowed=views.skips_bad_files)
+        self.skipped_files = list(dict.fromkeys(path for _, path in skipped))
+        self._stand_ins = StandIns(allowed=views.skips_bad_files)
+        self.skipped_later = self._stand_ins.skipped
         bad = [row for row, _ in skipped]
         if bad:
             own = (views.files(domain)[row] for domain in ("rgb", *views.digests) for row in bad)
@@ -351,6 +352,7 @@ class _TaskScorer(Scorer):
 
     def update(self, indices: Array, batch: Arrays, outputs: Arrays) -> None:
         is_own = np.array([index not in self._unread for index in indices.tolist()])
+        self.unscored += int((~is_own).sum())
         if not is_own.any():
             return
         if not is_own.all():  # A stand-in is scored in its own place.
@@ -368,9 +370,11 @@ class _TaskScorer(Scorer):
         self._measured.append(measured)
 
     def metrics(self) -> dict[str, float]:
-        return self._data.task.metric.summarize(self._joined())
+        return self._data.task.metric.summarize(self._joined()) if self._measured else {}
 
     def files(self) -> dict[str, str]:
+        if not self._measured:
+            return {}
         columns = {name: values for name, values in self._joined().items() if name[0] != "_"}
         rows = zip(
             (self._data.views.names[row] for row in self._scored), *columns.values(), strict=False

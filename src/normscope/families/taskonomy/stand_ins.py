@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from normscope.data.files_as_rows import BadFilesError
+from normscope.data.fingerprints import is_file
 from normscope.errors import UserError
 from normscope.interface import Array
 
@@ -27,8 +28,9 @@ class StandIns:
     `skipped` grows by each file that is met.
     """
 
-    def __init__(self, skipped: list[Path], *, allowed: bool) -> None:
-        self._skipped, self._allowed = skipped, allowed
+    def __init__(self, *, allowed: bool) -> None:
+        self._allowed = allowed
+        self.skipped: list[Path] = []
         self._met: set[Path] = set()
         self._lock = threading.Lock()  # Several threads load batches.
 
@@ -48,9 +50,7 @@ class StandIns:
                 return load(indices), indices
             except BadFilesError as error:
                 if not self._allowed:
-                    raise UserError(
-                        f"{error} Repair that and resume, or resume with data.skip_bad_images=true."
-                    ) from None
+                    raise UserError(f"{error} {_advice(error)}") from None
                 self._note(error)
                 is_hit = np.isin(views_of(indices), error.rows).any(axis=1)
                 indices, last = np.where(is_hit, (indices + _stride(size)) % size, indices), error
@@ -60,13 +60,22 @@ class StandIns:
         with self._lock:
             for path in [path for path in error.reasons if path not in self._met]:
                 self._met.add(path)
-                self._skipped.append(path)
+                self.skipped.append(path)
                 if len(self._met) <= _MOST_WARNINGS:
                     log.warning(
                         "%s (%s) cannot be read, and is skipped.", path, error.reasons[path]
                     )
                 if len(self._met) == _MOST_WARNINGS:
-                    log.warning("Further such files are only listed in a run's skipped_later.txt.")
+                    log.warning(
+                        "Further ones get no warning. Training lists all in skipped_later.txt."
+                    )
+
+
+def _advice(error: BadFilesError) -> str:
+    """A set that has lost a file is another set, which a run does not resume on."""
+    if all(map(is_file, error.reasons)):
+        return "Repair that and resume, or resume with data.skip_bad_images=true."
+    return "Put that back, and resume."
 
 
 def _stride(size: int) -> int:
