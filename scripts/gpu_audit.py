@@ -1,6 +1,7 @@
 """Checks, without a GPU, that the training step would run on one. See docs/hardware.md."""
 
 import argparse
+import gc
 import sys
 import tempfile
 from collections import Counter
@@ -63,6 +64,7 @@ def main() -> int:
             ]
             cells.append(_listed(quiet.waits) if quiet else "")
             print(f"| {' | '.join(cells)} |", flush=True)
+            gc.collect()  # A graph of a large recipe holds a gigabyte, in cycles.
             faults += bool(lacking or on_host)
     print(f"{faults} of {len(cases) * len(options.precisions)} have a fault.")
     return int(faults > 0)

@@ -127,7 +127,8 @@ class PixelSoftmax(WeightedLoss):
     supervision = Supervision("prediction", "label_map", "sparse", mask="mask")
 
     def term(self, batch: Tensors, outputs: Tensors) -> LossTerm:
-        return masked_term(_label_costs(batch["label_map"], outputs["prediction"]), batch["mask"])
+        labels = tf.cast(batch["label_map"], tf.int64)  # Beside a GPU, int32 stays on the host.
+        return masked_term(_label_costs(labels, outputs["prediction"]), batch["mask"])
 
 
 class ColourSoftmax(WeightedLoss):
