@@ -1,10 +1,11 @@
 """Checks, without a GPU, that the training step would run on one. See docs/hardware.md."""
 
 import argparse
-import gc
 import sys
 import tempfile
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -38,34 +39,38 @@ def audit_steps(config: Config) -> tuple["Audit", "Audit | None"]:
     return logged, audit(step.graph({0: batch})) if config.hardware.precision == "float32" else None
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", metavar="model=NAME|experiment=NAME", help="(all)")
-    parser.add_argument("--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS)
-    options = parser.parse_args()
+def audit_case(case: str, precisions: list[str]) -> int:
+    """Prints a row for each precision, and returns how many have a fault."""
     collect_garbage_less_often()
     load_tensorflow()
     from audit.placement import has_gpu_kernels
 
     if not has_gpu_kernels():
-        parser.error("this needs the `tensorflow` wheel, since `tensorflow-cpu` has no GPU kernels")
-    print("| Case | Precision | Ops | Without a GPU kernel | Bytes of large host tensors | Waits |")
-    print("|---|---|---|---|---|---|")
-    faults, cases = 0, options.cases or all_cases()
+        raise SystemExit("error: this needs the `tensorflow` wheel. The CPU build has no kernels.")
+    faults = 0
     with tempfile.TemporaryDirectory() as folder:
-        for case, precision in ((case, p) for case in cases for p in options.precisions):
+        for precision in precisions:
             logged, quiet = audit_steps(config_of(case, precision, Path(folder)))
             lacking, on_host = logged.without_kernel, logged.large_on_host
-            cells = [
-                case,
-                precision,
-                f"{logged.ops:,}",
-                *map(_listed, (lacking, on_host)),
-            ]
+            cells = [case, precision, f"{logged.ops:,}", *map(_listed, (lacking, on_host))]
             cells.append(_listed(quiet.waits) if quiet else "")
             print(f"| {' | '.join(cells)} |", flush=True)
-            gc.collect()  # A graph of a large recipe holds a gigabyte, in cycles.
             faults += bool(lacking or on_host)
+    return faults
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", metavar="model=NAME|experiment=NAME", help="(all)")
+    parser.add_argument("--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS)
+    options = parser.parse_args()
+    print("| Case | Precision | Ops | Without a GPU kernel | Bytes of large host tensors | Waits |")
+    print("|---|---|---|---|---|---|", flush=True)
+    faults, cases = 0, options.cases or all_cases()
+    for case in cases:
+        # A process each, since TensorFlow keeps a gigabyte of a large recipe's graphs.
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            faults += pool.submit(audit_case, case, options.precisions).result()
     print(f"{faults} of {len(cases) * len(options.precisions)} have a fault.")
     return int(faults > 0)
 
