@@ -122,7 +122,8 @@ def test_a_file_that_vanishes_is_asked_back(root):
         data.splits["train"].load(np.array([1]), None)
 
 
-def test_paired_folders_account_for_missing_targets_and_take_any_name(root, train):
+def test_paired_folders_account_for_missing_targets_and_take_any_name(root, train, caplog):
+    caplog.set_level("ERROR", "normscope")  # pytest's workers cannot pass such names on.
     for folder in ("rgb", "depth_zbuffer"):
         for path in list((root / "building0" / folder).iterdir()):
             path.rename(path.with_name(f"caf\udce9{path.name.partition('_domain')[0]}.png"))
