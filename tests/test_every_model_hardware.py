@@ -16,9 +16,13 @@ MODELS = config_options("model")
 
 @pytest.fixture(scope="module")
 def deterministic(tmp_path_factory):
-    """In a process of its own, since that cannot be turned off again."""
-    cases = {model: (*shallow(model), *SETTINGS, *DETERMINISTIC) for model in MODELS}
-    return train_all("cpu", cases, tmp_path_factory.mktemp("deterministic"))
+    """In other processes, since that cannot be turned off again. One would run out of time."""
+    folder, runs = tmp_path_factory.mktemp("deterministic"), {}
+    for some in (MODELS[first::3] for first in range(3)):
+        runs |= train_all(
+            "cpu", {m: (*shallow(m), *SETTINGS, *DETERMINISTIC) for m in some}, folder
+        )
+    return runs
 
 
 @pytest.mark.parametrize("model", MODELS)
