@@ -95,7 +95,9 @@ def test_the_dashboard_opens_on_the_tab_and_keeps_its_view(browser, sweep):
 
 
 @pytest.mark.full
-def test_plain_tensorboard_finds_the_tab_which_follows_the_runs(browser, ablation, tmp_path):
+def test_plain_tensorboard_finds_the_tab_which_follows_the_runs(
+    browser, ablation, tmp_path, tmp_path_factory
+):
     shutil.copytree(ablation / "0", tmp_path / "0")
     (port,) = free_ports(1)
     flags = [f"--logdir={tmp_path}", f"--port={port}", "--host=127.0.0.1"]
@@ -105,13 +107,16 @@ def test_plain_tensorboard_finds_the_tab_which_follows_the_runs(browser, ablatio
         with opened(browser, address, is_ours=is_the_tab) as page:
             tab = tab_of(page)
             append_row(tmp_path / "0", 525, {"losses/total": 0.25, "norms/late": 7})
-            shutil.copytree(ablation / "6", tmp_path / "6")
+            # By a rename, so that the page never sees half a run.
+            shutil.copytree(ablation / "6", tmp_path_factory.mktemp("new") / "6").rename(
+                tmp_path / "6"
+            )
             expect(tab.locator("#table td.run")).to_have_count(2, timeout=PATIENCE)
             tab.select_option("#run", "0")
             tab = tab_of(page)
             steps, losses = next(iter(lines(tab, "chart-left").values()))
             assert (steps[-1], losses[-1], map_row(tab, "late")[-1]) == (525, 0.25, 7)
-            assert "6: " in tab.inner_text("#finding-list")
+            expect(tab.locator("#finding-list")).to_contain_text("6: ", timeout=PATIENCE)
     finally:
         process.kill()
         process.communicate()
