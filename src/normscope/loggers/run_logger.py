@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -32,6 +33,7 @@ class RunLogger:
     def __init__(self, config: LoggedConfig, run: RunDirectory | None, console: Console) -> None:
         self._config, self._run, self._console = config, run, console
         self._dashboards: dict[str, Dashboard] = {}
+        self._unopened: dict[str, Callable[[], Dashboard]] = {}
         self._warned: set[str] = set()
         self._step, self._row = 0, Summary({}, {})
         self._written_step = 0
@@ -55,7 +57,10 @@ class RunLogger:
         data: dict[str, Any],
         graph: Any,
     ) -> None:
-        """Opens the logs at `progress.step`, dropping what an earlier launch wrote after it."""
+        """Opens the logs at `progress.step`, dropping what an earlier launch wrote after it.
+
+        The dashboards open when they are first needed, or with `open_dashboards`.
+        """
         run = self._run
         if run is None:
             return
@@ -74,9 +79,17 @@ class RunLogger:
             progress, status="running", fingerprint=fingerprint, error=None, fault=None
         )
         write_findings(run, [])
-        for name in self._config.logger.dashboards:
+        self._unopened = {
+            name: partial(self._open, name, run, progress.step, graph)
+            for name in self._config.logger.dashboards
+        }
+
+    def open_dashboards(self) -> None:
+        """Takes a second or more, mostly for W&B's client."""
+        while self._unopened:
+            name = next(iter(self._unopened))
             with self.warning_on_failure(name):
-                self._dashboards[name] = self._open(name, run, progress.step, graph)
+                self._dashboards[name] = self._unopened.pop(name)()
 
     def add(self, step: int, summary: Summary) -> None:
         self._step = step
@@ -149,6 +162,7 @@ class RunLogger:
         row, self._row = self._row, Summary({}, {})
         if not (self._run and row.scalars):
             return
+        self.open_dashboards()  # They would take this row for one that they have missed.
         scalars = dict(sorted(row.scalars.items()))
         self._file.write(self._step, scalars)
         self._written_step = self._step
@@ -179,6 +193,7 @@ class RunLogger:
             self._console.closing(self._run, self._config.trainer.monitor, self.metrics, hints)
 
     def _to_dashboards(self, write: Callable[[Dashboard], None]) -> None:
+        self.open_dashboards()
         for name, dashboard in self._dashboards.items():
             with self.warning_on_failure(name):
                 write(dashboard)
@@ -194,6 +209,7 @@ class RunLogger:
         return WandbLogger(self._config, run)
 
     def _close_dashboards(self, status: Status) -> list[str]:
+        self.open_dashboards()  # They also show a run that ended before its first row.
         hints = []
         while self._dashboards:
             name = next(iter(self._dashboards))

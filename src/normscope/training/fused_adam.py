@@ -7,13 +7,21 @@ import tensorflow as tf
 
 from normscope.interface import Tensor
 from normscope.internals.keras import adam_moments
+from normscope.training.muon import Muon
+
+_ADAM_STEPS = {
+    keras.optimizers.Adam: "update_step",
+    keras.optimizers.AdamW: "update_step",
+    Muon: "adam_step",
+}
 
 
 def fuse_update(optimizer: keras.optimizers.Optimizer) -> None:
     """The formula and the slots stay Keras' own. Any other optimizer is left as it is."""
-    if type(optimizer) not in (keras.optimizers.Adam, keras.optimizers.AdamW) or optimizer.amsgrad:
+    method = _ADAM_STEPS.get(type(optimizer))
+    if method is None or optimizer.amsgrad:
         return
-    plain = optimizer.update_step
+    plain = getattr(optimizer, method)
 
     def numbers(learning_rate: Tensor) -> dict[str, Tensor]:
         step = tf.cast(optimizer.iterations + 1, tf.float32)
@@ -51,6 +59,6 @@ def fuse_update(optimizer: keras.optimizers.Optimizer) -> None:
         finally:
             shared.clear()
 
-    optimizer.update_step = update_step
+    setattr(optimizer, method, update_step)
     if not optimizer.gradient_accumulation_steps:  # Keras then updates inside a branch.
         optimizer.apply = apply

@@ -54,6 +54,7 @@ from normscope.training.warm_start import warm_start
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+Shards = dict[int, Arrays]  # Of a batch, by replica.
 
 _MOST_UNREAD_STEPS = 100  # Another worker's request to stop arrives with a step's results.
 
@@ -74,8 +75,14 @@ class Job:
     """
 
     def __init__(
-        self, config: Config, run: RunDirectory | None, earlier: RunDirectory | None = None
+        self,
+        config: Config,
+        run: RunDirectory | None,
+        earlier: RunDirectory | None = None,
+        *,
+        on_compiled: Callable[[], None] = lambda: None,
     ) -> None:
+        self._on_compiled = on_compiled
         self.config, self._directory, self._earlier = config, run, earlier
         self._console = Console(quiet=run is None)
         coordinator = None
@@ -167,6 +174,7 @@ class Job:
         last_finite, launch = self._snapshot(), (self._on_servers or self.step).launch
         unread: dict[int, Callable[[], StepResult]] = {}  # By step.
         first = progress.step + 1
+        chores = [partial(self._prepare_second_step, logger), self._prepare_evaluation]
         with ExitStack() as stack:
             bar = stack.enter_context(self._console.progress(progress.step, total, trainer))
             folder = self._directory.tensorboard if self._directory else None
@@ -187,7 +195,7 @@ class Job:
                 with profiler.step(step):
                     shards = next(batches)
                     start = partial(launch, shards, step, rate, recording=should_record, stop=stop)
-                    unread[step] = self._tracing_beside(start, shards) if step == first else start()
+                    unread[step] = self._beside(start, chores.pop(0), shards) if chores else start()
                 progress.step, progress.stream_position = step, self.batches.position_after(step)
 
                 # A GPU gets the next step at once, unless something is due. All workers must agree
@@ -205,6 +213,8 @@ class Job:
                         result.summary.scalars.update(
                             self._task.scores(step, shards, result.losses)
                         )
+                if step == first:
+                    self._on_compiled()
                 if step == 1:
                     logger.write_layer_order(self.step.layer_order())
                 if should_log:
@@ -242,17 +252,23 @@ class Job:
     def _records(self, step: int) -> bool:
         return step in (1, self.total_steps) or step % self.config.collections.every == 0
 
-    def _tracing_beside(self, first_step: Callable[[], T], shards: dict[int, Arrays]) -> T:
-        """TensorFlow takes seconds to compile a step. Meanwhile, Python traces what comes next."""
+    def _beside(self, step: Callable[[], T], chore: Callable[[Shards], None], shards: Shards) -> T:
+        """TensorFlow compiles in each of the first two steps, and Python is free meanwhile."""
         if self.config.hardware.eager or self.devices.replicas > 1 or self._on_servers:
-            return first_step()
-        following = min(self.progress.step + 2, self.total_steps)
+            return step()
         with ThreadPoolExecutor(1) as pool:
-            compiling = pool.submit(first_step)
-            self.step.graph(shards, recording=self._records(following))
-            if "validation" in self.data.splits:
-                self.evaluator.trace("validation")
+            compiling = pool.submit(step)
+            chore(shards)
             return compiling.result()
+
+    def _prepare_second_step(self, logger: RunLogger, shards: Shards) -> None:
+        logger.open_dashboards()
+        following = min(self.progress.step + 2, self.total_steps)
+        self.step.graph(shards, recording=self._records(following))
+
+    def _prepare_evaluation(self, shards: Shards) -> None:
+        if "validation" in self.data.splits:
+            self.evaluator.trace("validation")
 
     def _read(self, unread: dict[int, Callable[[], StepResult]], bar: ProgressBar) -> StepResult:
         """Waits for the steps in turn, up to the first that diverged. Gives the last result."""

@@ -6,7 +6,7 @@ TensorFlow loads only once the input has passed its checks.
 import logging
 import os
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -25,6 +25,7 @@ from normscope.runs.checkpoints import saved_steps
 from normscope.runs.directory import RunDirectory
 from normscope.signals import exit_on_signals
 from normscope.startup import load_tensorflow
+from normscope.training.compile_cache import compile_cache
 from normscope.training.memory import memory_advice
 
 log = logging.getLogger(__name__)
@@ -106,13 +107,23 @@ def resume(arguments: Sequence[str], composer: Composer) -> int:
 
 def _train(config: Config, run: RunDirectory | None, earlier: RunDirectory | None) -> int:
     exit_on_signals()
-    load_tensorflow()
+    with compile_cache(config) as keep_compiled:
+        load_tensorflow()
+        return _run_job(config, run, earlier, keep_compiled)
+
+
+def _run_job(
+    config: Config,
+    run: RunDirectory | None,
+    earlier: RunDirectory | None,
+    keep_compiled: Callable[[], None],
+) -> int:
     import tensorflow as tf
 
     from normscope.training.job import Job
 
     try:
-        outcome = Job(config, run, earlier).run()
+        outcome = Job(config, run, earlier, on_compiled=keep_compiled).run()
     except tf.errors.ResourceExhaustedError as error:
         if "OOM" not in error.message and "memory" not in error.message.lower():
             raise  # A full disk has this class too.

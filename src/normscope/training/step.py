@@ -54,7 +54,12 @@ class TrainStep:
         self._recording = self._quiet = devices.graph(partial(self._step, self._collector))
         if self._collector.costs_anything and config.collections.every > 1:
             self.collectors[False] = Collector(config.collections, network, active=False)
-            self._quiet = devices.graph(partial(self._step, self.collectors[False]))
+            # Nothing is left out inside XLA or a graph loop, nor of what replicas exchange.
+            can_prune = is_on_cpu() and self.sharding.slices == 1 and not devices.xla
+            if can_prune and not config.hardware.eager:
+                self._quiet = devices.graph(self._pruned)
+            else:
+                self._quiet = devices.graph(partial(self._step, self.collectors[False]))
 
     # The graph.
 
@@ -70,6 +75,11 @@ class TrainStep:
         result = self.devices.first(on_replicas)
         measured = self.measure(collector, result, after, (before, after), loss_scale)
         return measured | {"was_taken": was_taken, "stop": self.devices.on_any_worker(stop)}
+
+    def _pruned(self, *arguments: Any) -> dict[str, Any]:
+        """TensorFlow leaves out the ops that no result needs, which spares a second trace."""
+        found = self._recording(*arguments)
+        return found | {"tallies": {}, "scalars": {}}
 
     def gradients(
         self, new_recorder: Callable[[], Recorder], shards: Any, step: Tensor, loss_scale: Tensor
@@ -143,11 +153,10 @@ class TrainStep:
         if "weights" in collector.names:
             spreads = self.network.variational.scalars()
             scalars |= {tag: value for tag, value in spreads.items() if collector.keeps(tag)}
-        if self.updater.scales_loss:
-            scalars["optimizer/loss_scale"] = loss_scale
-            scalars["optimizer/skipped_steps"] = tf.identity(self.updater.skipped_steps.value)
         # As one tensor, because fetching a tensor has a fixed cost. The key lists its tags.
         stacked = tf.stack([tf.cast(value, tf.float32) for value in scalars.values()])
+        skipped = tf.identity(self.updater.skipped_steps.value)
+        scaling = {"optimizer/loss_scale": loss_scale, "optimizer/skipped_steps": skipped}
         # Also in a quiet step, so that a spike between two logged steps is not lost.
         follows_gradients = "gradients" in self._collector.names
         follows_gradients &= self.config.collections.keeps("gradients/global")
@@ -158,6 +167,7 @@ class TrainStep:
             "gradient_norm": [norm_of(result.gradients.values())] if follows_gradients else [],
             "tallies": {**result.tallies, **collector.tally(recorder)},
             "scalars": {tuple(scalars): stacked} if scalars else {},
+            "scaling": scaling if self.updater.scales_loss else {},
         }
 
     def _read_weights(self) -> Tensors:
@@ -192,6 +202,7 @@ class TrainStep:
         summary = summarize(found["tallies"])
         for tags, values in found["scalars"].items():
             summary.scalars.update(zip(tags, values.numpy().tolist(), strict=True))
+        summary.scalars.update({tag: float(value) for tag, value in found["scaling"].items()})
         for name, value in losses.items():
             if self._collector.logs_loss(name):
                 summary.scalars[f"losses/{name}"] = value

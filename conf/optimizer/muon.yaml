@@ -1,0 +1,17 @@
+# Adam, except that kernels take orthogonalised steps. See docs/configuration.md.
+_target_: normscope.training.muon.Muon
+learning_rate: 0.002
+beta_1: 0.9
+beta_2: 0.999
+epsilon: 1.0e-8
+gain: 0.4  # The size of a kernel's step, in learning rates.
+orthogonal_steps: 5
+adam_layers: [head]  # Names of layers whose kernels take Adam's step too.
+spec:
+  rules:
+    beta_1: {ge: 0, lt: 1}
+    beta_2: {ge: 0, lt: 1}
+    epsilon: {gt: 0}
+    gain: {gt: 0}
+    orthogonal_steps: {ge: 1, le: 20}
+    adam_layers: {type: str}

@@ -1,0 +1,81 @@
+"""Muon (Jordan et al., 2024): a kernel moves along its momentum, made nearly orthogonal.
+
+Adam's step for a kernel is dominated by a few directions. Here the weak ones count as much as the
+strong, which shortens the plateaus on which a model has yet to find how two inputs interact.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from normscope.interface import Tensor
+from normscope.internals.keras import adam_moments, built_variables, variable_index
+
+# Of the odd polynomial that each Newton-Schulz iteration applies to the singular values.
+_LINEAR, _CUBIC, _QUINTIC = 3.4445, -4.7750, 2.0315
+
+
+class Muon(keras.optimizers.Adam):
+    """What is not a kernel, and the kernels of the `adam_layers`, take Adam's step.
+
+    A kernel's step has a root mean square of up to about `gain` times the learning rate.
+    """
+
+    def __init__(
+        self,
+        *,
+        gain: float = 0.4,
+        orthogonal_steps: int = 5,
+        adam_layers: Sequence[str] = (),
+        name: str = "muon",
+        **adam: Any,
+    ) -> None:
+        super().__init__(name=name, **adam)
+        self.gain, self.orthogonal_steps = gain, orthogonal_steps
+        self.adam_layers = list(adam_layers)
+        # Traced once for each shape.
+        self._kernel_step = tf.function(self._momentum_and_direction, autograph=False)
+
+    def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
+        *layers, role = built_variables(self)[variable_index(self, variable)].path.split("/")
+        if role != "kernel" or len(variable.shape) < 2 or set(layers) & set(self.adam_layers):
+            self.adam_step(gradient, variable, learning_rate)
+            return
+        momentum, _ = adam_moments(self, variable)
+        gradient = tf.cast(tf.convert_to_tensor(gradient), variable.dtype)
+        moved, direction = self._kernel_step(tf.convert_to_tensor(momentum), gradient)
+        self.assign(momentum, moved)
+        self.assign_sub(variable, tf.cast(learning_rate, variable.dtype) * direction)
+
+    def adam_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
+        super().update_step(gradient, variable, learning_rate)
+
+    def get_config(self) -> dict[str, Any]:
+        own = ("gain", "orthogonal_steps", "adam_layers")
+        return super().get_config() | {key: getattr(self, key) for key in own}
+
+    def _momentum_and_direction(self, momentum: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        fresh = (1 - self.beta_1) * gradient
+        momentum = self.beta_1 * momentum + fresh
+        ahead = self.beta_1 * momentum + fresh  # Nesterov's.
+        matrix = tf.reshape(ahead, [-1, gradient.shape[-1]])  # [inputs, units]
+        direction = orthogonalized(matrix, self.orthogonal_steps, self.epsilon)
+        return momentum, tf.reshape(direction, gradient.shape) * (
+            self.gain * max(matrix.shape) ** 0.5
+        )
+
+
+def orthogonalized(matrix: Tensor, steps: int, epsilon: float) -> Tensor:
+    """With the same singular vectors. Each step about triples a small singular value, up to about 1."""
+    is_tall = matrix.shape[0] > matrix.shape[1]
+    identity = np.eye(min(matrix.shape))
+    cubic, linear = (tf.constant(factor * identity, matrix.dtype) for factor in (_CUBIC, _LINEAR))
+    x = matrix / (tf.sqrt(2 * tf.nn.l2_loss(matrix)) + epsilon)
+    for _ in range(steps):
+        gram = tf.matmul(x, x, transpose_a=is_tall, transpose_b=not is_tall)  # The smaller of two.
+        factor = (_QUINTIC * gram + cubic) @ gram + linear
+        x = x @ factor if is_tall else factor @ x
+    return x
