@@ -19,7 +19,7 @@ from normscope.errors import UserError
 # A level that the user set means that they want to read TensorFlow's own log.
 _VERBOSE = os.environ.get("TF_CPP_MIN_LOG_LEVEL", "3") != "3"
 _MALLOC_OPTIONS = {-1: 2**30, -2: 2**27, -3: 2**25}  # M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD
-# Keras imports these for audio files and galleries, which takes a third of its and TensorFlow's time.
+# Keras imports these for audio files and galleries. They are a third of the whole import.
 _RARELY_USED = ("scipy.signal", "matplotlib.pyplot", "matplotlib.patches")
 
 
@@ -65,7 +65,7 @@ def keep_freed_memory() -> None:
 
 @contextmanager
 def imports_put_off(names: Iterable[str]) -> Iterator[None]:
-    """Code that imports one of these modules inside gets a stand-in, which loads it on first use."""
+    """An import of one of these modules gives a stand-in, which loads it on first use."""
     stand_ins = {name: _StandIn(name) for name in names if name not in sys.modules}
     sys.modules.update(stand_ins)
     try:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Self, TypeVar
 
+import numpy as np
 import tensorflow as tf
 
 from normscope.interface import Tensor, Tensors
@@ -151,11 +152,21 @@ def l2_norms(tensors: Iterable[Tensor]) -> Tensor:
         return tf.cast(tf.sqrt(2 * halves), tf.float32)
 
     with tapes_paused():
-        if sum(value.shape.num_elements() or 0 for value in values) <= _FEW_VALUES:
-            return norms_in(tf.float64)
+        sizes = [value.shape.num_elements() for value in values]
+        is_uniform = all(sizes) and len({value.dtype for value in values}) == 1
+        if is_uniform and sum(sizes) <= _FEW_VALUES:
+            return _norms_in_one_pass(values, sizes)
         quick = norms_in(tf.float32)
         is_doubtful = tf.reduce_any(tf.math.is_inf(quick) | (quick < _SMALLEST_QUICK_NORM))
         return rarely(is_doubtful, lambda: norms_in(tf.float64), lambda: quick)
+
+
+def _norms_in_one_pass(values: list[Tensor], sizes: list[int]) -> Tensor:
+    """For small tensors, whose cost is the number of ops, both to trace and to run."""
+    ends, places = np.cumsum(sizes), tf.range(sum(sizes), dtype=tf.int64)
+    owners = tf.searchsorted(ends, places, side="right", out_type=tf.int64)
+    squares = tf.square(tf.cast(_joined(values), tf.float64))
+    return tf.cast(tf.sqrt(tf.math.unsorted_segment_sum(squares, owners, len(values))), tf.float32)
 
 
 def joint_norm(tensors: Iterable[Tensor], *, branching: bool = True) -> Tensor:
@@ -168,10 +179,12 @@ def joint_norm(tensors: Iterable[Tensor], *, branching: bool = True) -> Tensor:
     if not branching:
         return quick
 
-    def exact() -> Tensor:
-        return l2_norm(tf.concat([tf.reshape(value, [-1]) for value in values], axis=0))
+    return rarely(tf.math.is_inf(quick), lambda: l2_norm(_joined(values)), lambda: quick)
 
-    return rarely(tf.math.is_inf(quick), exact, lambda: quick)
+
+def _joined(values: list[Tensor]) -> Tensor:
+    flat = tf.constant([-1])
+    return tf.concat([v if v.shape.rank == 1 else tf.reshape(v, flat) for v in values], axis=0)
 
 
 def _held_value(collection: str, tensor: Tensor) -> Tensor:

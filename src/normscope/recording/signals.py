@@ -40,18 +40,19 @@ def direction_spread(vectors: Tensor) -> Tally:
 
 
 def kernel(value: Tensor, fan_in: int, units: int) -> Tally:
-    rows = some_along(tf.reshape(value, [-1, units]), 0, _KERNEL_ROWS)
-    wide = tf.cast(rows, tf.float64)
-    of_units = tf.reduce_sum(tf.square(tf.reduce_mean(wide, axis=1))) * units
-    sums = tf.stack([tf.reduce_sum(tf.square(wide)), of_units, rows.shape.num_elements() / fan_in])
-    return Tally(sums, _peaks(units))
+    """Half the sum of squares, the same of the rows' means, and the number of fans."""
+    matrix = value if value.shape[1:] == [units] else tf.reshape(value, [-1, units])
+    rows = tf.cast(some_along(matrix, 0, _KERNEL_ROWS), tf.float64)
+    halves = [tf.nn.l2_loss(rows), tf.nn.l2_loss(tf.reduce_mean(rows, axis=1))]
+    return Tally(tf.stack([*halves, rows.shape.num_elements() / fan_in]), _peaks(units))
 
 
 def channels(tensor: Tensor) -> Tally:
     """Of [batch, ..., channels]: the count, then each channel's sum, then its sum of squares."""
     rows = tf.cast(positions(tensor, _POSITIONS), tf.float64)
-    count = tf.cast(tf.shape(rows)[:1], tf.float64)
-    sums = tf.concat([count, tf.reduce_sum(rows, 0), tf.reduce_sum(tf.square(rows), 0)], axis=0)
+    sums = tf.concat(
+        [[_count(rows, 1)], tf.reduce_sum(rows, 0), tf.reduce_sum(tf.square(rows), 0)], axis=0
+    )
     return Tally(sums, _peaks())
 
 
@@ -65,14 +66,14 @@ def normalization(inputs: Tensor, mean: Tensor, variance: Tensor, epsilon: float
 def attention(logits: Tensor, weights: Tensor) -> Tally:
     """Both are [batch, ..., queries, keys]."""
     axis = logits.shape.rank - 2
-    queries, keys = tf.shape(logits)[-2], tf.shape(logits)[-1]
+    queries, keys = (size or tf.shape(logits)[a] for a, size in enumerate(logits.shape[-2:], -2))
     places = some_along(tf.range(queries), 0, _QUERIES)
-    logits, weights = (
-        tf.cast(tf.gather(t, places, axis=axis), tf.float32) for t in (logits, weights)
-    )
+    if (logits.shape[-2] or _QUERIES + 1) > _QUERIES:
+        logits, weights = (tf.gather(t, places, axis=axis) for t in (logits, weights))
+    logits, weights = tf.cast(logits, tf.float32), tf.cast(weights, tf.float32)
     is_next = (tf.range(keys) == places[:, None] + 1) & (queries == keys)
     sums = [
-        tf.cast(tf.reduce_prod(tf.shape(weights)[:-1]), tf.float32),
+        tf.cast(_count(weights, axis + 1), tf.float32),
         -tf.reduce_sum(tf.math.xlogy(weights, weights)),
         tf.reduce_sum(weights * tf.cast(is_next, tf.float32)),
     ]
@@ -90,8 +91,16 @@ def saturation(outputs: Tensor, function: str) -> Tally:
 def _vectors(rows: Tensor) -> Tally:
     """Of [n, width]: n, the sum of all squares, and the sum of the rows."""
     wide = tf.cast(rows, tf.float64)
-    totals = tf.stack([tf.cast(tf.shape(wide)[0], tf.float64), tf.reduce_sum(tf.square(wide))])
+    totals = tf.stack([_count(wide, 1), 2 * tf.nn.l2_loss(wide)])
     return Tally(tf.concat([totals, tf.reduce_sum(wide, axis=0)], axis=0), _peaks())
+
+
+def _count(tensor: Tensor, axes: int) -> Tensor:
+    """Of the entries on the first `axes`, in float64."""
+    known = tensor.shape[:axes].num_elements()
+    if known is None:
+        return tf.cast(tf.reduce_prod(tf.shape(tensor)[:axes]), tf.float64)
+    return tf.constant(known, tf.float64)
 
 
 def _peaks(first: float = 0.0) -> Tensor:
@@ -116,7 +125,7 @@ def _spread_values(sums: Array, peaks: Array) -> Values:
 
 
 def _kernel_values(sums: Array, peaks: Array) -> Values:
-    squares, common, fans = sums
+    squares, common, fans = sums * [2, 2 * peaks[0], 1]
     values = {"kernel_gain": np.sqrt(squares / fans)}
     if peaks[0] > 1:
         values["kernel_spread"] = _varying_share(squares, common)

@@ -3,12 +3,14 @@
 Summary ops do not run under XLA, so the step returns tallies and the host turns them into tags.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from functools import cache
 
 import numpy as np
 import tensorflow as tf
 
 from normscope.interface import Tensor
+from normscope.internals.tensorflow import tapes_paused
 from normscope.recording import signals
 from normscope.recording.histogram import condense, count_bins
 from normscope.recording.recorder import WHOLE_TENSOR_NORMS, Collected, Recorder
@@ -109,9 +111,26 @@ def _is_embedding(name: str, entry: Collected) -> bool:
 def _tally(
     tensor: Tensor, mask: Tensor | None, *, with_bins: bool, with_zeros: bool = False
 ) -> Tally:
-    """The minimum is needed only beside bins. What is not needed is left at 0."""
     values = tf.reshape(tf.cast(tf.stop_gradient(tensor), tf.float32), [-1])
-    counted = tf.ones_like(values, tf.bool) if mask is None else tf.reshape(mask, [-1])
+    masks = [] if mask is None else [tf.reshape(mask, [-1])]
+    with tapes_paused():
+        return _traced_tally(len(masks), with_bins, with_zeros)(values, *masks)
+
+
+@cache
+def _traced_tally(masks: int, with_bins: bool, with_zeros: bool) -> Callable[..., Tally]:
+    """Traced once for all lengths, since it is some fifty ops for each of many tensors."""
+    vectors = [tf.TensorSpec([None], dtype) for dtype in (tf.float32, *[tf.bool] * masks)]
+
+    def tally(values: Tensor, mask: Tensor | None = None) -> Tally:
+        return _tally_vector(values, mask, with_bins, with_zeros)
+
+    return tf.function(tally, autograph=False).get_concrete_function(*vectors)
+
+
+def _tally_vector(values: Tensor, mask: Tensor | None, with_bins: bool, with_zeros: bool) -> Tally:
+    """The minimum is needed only beside bins. What is not needed is left at 0."""
+    counted = tf.ones_like(values, tf.bool) if mask is None else mask
 
     def selected(numbers: Tensor, otherwise: float) -> Tensor:
         """Rather than multiplied by the mask, so that a NaN in the padding stays out."""

@@ -181,8 +181,8 @@ class Network:
         count = len(self.seed_states)
         # XLA generates other bits by default. Naming the algorithm keeps the seeds the same.
         seeds = tf.random.stateless_uniform([count, 2], key, 0, 2**30, tf.int32, alg="philox")
-        for index, state in enumerate(self.seed_states):
-            state.value.assign(tf.cast(seeds[index], state.dtype))
+        for state, seed in zip(self.seed_states, tf.unstack(seeds, count), strict=True):
+            state.value.assign(tf.cast(seed, state.dtype))
 
     def read_statistics(self) -> list[Tensor]:
         """What a training-mode forward pass changes, such as batch norm's moving averages."""

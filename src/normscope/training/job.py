@@ -55,6 +55,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Shards = dict[int, Arrays]  # Of a batch, by replica.
+Chore = Callable[[Shards], None]
 
 _MOST_UNREAD_STEPS = 100  # Another worker's request to stop arrives with a step's results.
 
@@ -174,7 +175,7 @@ class Job:
         last_finite, launch = self._snapshot(), (self._on_servers or self.step).launch
         unread: dict[int, Callable[[], StepResult]] = {}  # By step.
         first = progress.step + 1
-        chores = [partial(self._prepare_second_step, logger), self._prepare_evaluation]
+        chores: list[Chore] = [partial(self._prepare_second_step, logger), self._prepare_evaluation]
         with ExitStack() as stack:
             bar = stack.enter_context(self._console.progress(progress.step, total, trainer))
             folder = self._directory.tensorboard if self._directory else None
@@ -252,7 +253,7 @@ class Job:
     def _records(self, step: int) -> bool:
         return step in (1, self.total_steps) or step % self.config.collections.every == 0
 
-    def _beside(self, step: Callable[[], T], chore: Callable[[Shards], None], shards: Shards) -> T:
+    def _beside(self, step: Callable[[], T], chore: Chore, shards: Shards) -> T:
         """TensorFlow compiles in each of the first two steps, and Python is free meanwhile."""
         if self.config.hardware.eager or self.devices.replicas > 1 or self._on_servers:
             return step()

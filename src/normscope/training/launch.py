@@ -7,7 +7,7 @@ import logging
 import os
 import signal
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from normscope.config import slurm
@@ -120,10 +120,13 @@ def _run_job(
 ) -> int:
     import tensorflow as tf
 
+    from normscope.internals.tensorflow import op_origins_left_out
     from normscope.training.job import Job
 
     try:
-        outcome = Job(config, run, earlier, on_compiled=keep_compiled).run()
+        # An error in an op should name the line that made it, if that may be the user's.
+        with nullcontext() if foreign_code(config.model_dump()) else op_origins_left_out():
+            outcome = Job(config, run, earlier, on_compiled=keep_compiled).run()
     except tf.errors.ResourceExhaustedError as error:
         if "OOM" not in error.message and "memory" not in error.message.lower():
             raise  # A full disk has this class too.

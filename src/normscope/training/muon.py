@@ -69,7 +69,7 @@ class Muon(keras.optimizers.Adam):
 
 
 def orthogonalized(matrix: Tensor, steps: int, epsilon: float) -> Tensor:
-    """With the same singular vectors. Each step about triples a small singular value, up to about 1."""
+    """Keeps the singular vectors. Each step about triples a small singular value, up to 1."""
     is_tall = matrix.shape[0] > matrix.shape[1]
     identity = np.eye(min(matrix.shape))
     cubic, linear = (tf.constant(factor * identity, matrix.dtype) for factor in (_CUBIC, _LINEAR))

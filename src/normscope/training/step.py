@@ -171,7 +171,7 @@ class TrainStep:
         }
 
     def _read_weights(self) -> Tensors:
-        return {name: w.value.read_value() for name, w in self.network.trainable.items()}
+        return {name: w.value.value() for name, w in self.network.trainable.items()}
 
     # The host.
 
