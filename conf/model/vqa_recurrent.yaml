@@ -5,7 +5,7 @@ defaults:
   - override /backbone: stem
   - override /data: easy_vqa
   - override /loss: vqa_cross_entropy
-  - override /optimizer: adam
+  - override /optimizer: muon
   - _self_
 
 model:
@@ -24,3 +24,6 @@ model:
       mix_before_layers: {ge: 0}
       highway_gate_inputs: {choices: [s, t, i, st, si, ti, sti]}
       act_epsilon: {gt: 0, lt: 1}
+
+trainer:
+  steps: 1500  # With optimizer=adam it takes twice as many.

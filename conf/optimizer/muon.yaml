@@ -5,8 +5,8 @@ beta_1: 0.9
 beta_2: 0.999
 epsilon: 1.0e-8
 gain: 0.4  # The size of a kernel's step, in learning rates.
-orthogonal_steps: 5
-adam_layers: [head]  # Names of layers whose kernels take Adam's step too.
+orthogonal_steps: 3
+adam_variables: [head]  # Patterns of kernels that take Adam's step too.
 spec:
   rules:
     beta_1: {ge: 0, lt: 1}
@@ -14,4 +14,4 @@ spec:
     epsilon: {gt: 0}
     gain: {gt: 0}
     orthogonal_steps: {ge: 1, le: 20}
-    adam_layers: {type: str}
+    adam_variables: {type: str}

@@ -23,6 +23,7 @@ from normscope.startup import load_tensorflow
 OVERRIDES = {
     "vqa": [
         "model=vqa_recurrent",
+        "optimizer=adam",  # As the peers.
         f"model.hidden_dim={shapes.WIDTH}",
         f"model.filter_dim={shapes.FILTER}",
         f"model.num_heads={shapes.HEADS}",

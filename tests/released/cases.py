@@ -56,6 +56,7 @@ CURVE = (*_BRIEF, *_LOCAL, "trainer.steps=5")
 IMAGES = np.random.default_rng(0).integers(256, size=(3, 40, 48, 3), dtype=np.uint8)
 # The settings that the stored curves were made with, where the defaults are now others.
 _FIRST_DEFAULTS = {
+    "vqa_recurrent": ("optimizer=adam",),
     "taskonomy_dense": ("data.normal_axes=y_up",),
     "layered_scene": ("model.geometry_first=false", "loss.smoothness=0.1"),
 }

@@ -177,8 +177,9 @@ def test_every_model_gives_its_stored_losses(model, train):
 
 
 @pytest.mark.slow
-def test_the_default_run_gives_its_stored_curve_and_accuracy(tmp_path):
-    arguments = ("model=vqa_recurrent", "hardware.threads=2", f"hydra.run.dir={tmp_path}")
+def test_the_default_run_of_that_time_gives_its_stored_curve_and_accuracy(tmp_path):
+    defaults = ("model=vqa_recurrent", "optimizer=adam", "trainer.steps=3000")
+    arguments = (*defaults, "hardware.threads=2", f"hydra.run.dir={tmp_path}")
     harness.finish(harness.start(*arguments))
     run, expected = Run(tmp_path), stored("default_run.json")
     assert run.state["metrics"]["test/accuracy"] == pytest.approx(expected["accuracy"], abs=0.005)

@@ -16,7 +16,9 @@ def answer_questions(trial: Trial, *overrides: str) -> float:
     small = ("model.hidden_dim=32", "model.filter_dim=64", "model.backbone.widths=[8,16,16]")
     length = ("trainer.steps=200", "trainer.eval_every=100")
     data = ("data.image_size=16", "data.shift=1")
-    metrics = trial.train("model=vqa_recurrent", *BRIEF, *small, *length, *data, *overrides)
+    metrics = trial.train(
+        "model=vqa_recurrent", "optimizer=adam", *BRIEF, *small, *length, *data, *overrides
+    )
     return metrics.get("test/losses/total", float("nan"))
 
 

@@ -12,14 +12,15 @@ import numpy as np
 import tensorflow as tf
 
 from normscope.interface import Tensor
-from normscope.internals.keras import adam_moments, built_variables, variable_index
+from normscope.internals.keras import adam_moments, variable_index
+from normscope.patterns import matches
 
 # Of the odd polynomial that each Newton-Schulz iteration applies to the singular values.
 _LINEAR, _CUBIC, _QUINTIC = 3.4445, -4.7750, 2.0315
 
 
 class Muon(keras.optimizers.Adam):
-    """What is not a kernel, and the kernels of the `adam_layers`, take Adam's step.
+    """What is not a kernel, or matches a pattern of `adam_variables`, takes Adam's step.
 
     A kernel's step has a root mean square of up to about `gain` times the learning rate.
     """
@@ -28,20 +29,25 @@ class Muon(keras.optimizers.Adam):
         self,
         *,
         gain: float = 0.4,
-        orthogonal_steps: int = 5,
-        adam_layers: Sequence[str] = (),
+        orthogonal_steps: int = 3,
+        adam_variables: Sequence[str] = (),
         name: str = "muon",
         **adam: Any,
     ) -> None:
         super().__init__(name=name, **adam)
         self.gain, self.orthogonal_steps = gain, orthogonal_steps
-        self.adam_layers = list(adam_layers)
+        self.adam_variables = list(adam_variables)
         # Traced once for each shape.
         self._kernel_step = tf.function(self._momentum_and_direction, autograph=False)
 
+    def build(self, var_list: Sequence[keras.Variable]) -> None:
+        super().build(var_list)
+        self.variable_names = [variable.path for variable in var_list]  # The loop sets its own.
+
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
-        *layers, role = built_variables(self)[variable_index(self, variable)].path.split("/")
-        if role != "kernel" or len(variable.shape) < 2 or set(layers) & set(self.adam_layers):
+        name = self.variable_names[variable_index(self, variable)]
+        is_kernel = name.endswith("kernel") and len(variable.shape) > 1
+        if not is_kernel or matches(name, self.adam_variables):
             self.adam_step(gradient, variable, learning_rate)
             return
         momentum, _ = adam_moments(self, variable)
@@ -54,7 +60,7 @@ class Muon(keras.optimizers.Adam):
         super().update_step(gradient, variable, learning_rate)
 
     def get_config(self) -> dict[str, Any]:
-        own = ("gain", "orthogonal_steps", "adam_layers")
+        own = ("gain", "orthogonal_steps", "adam_variables")
         return super().get_config() | {key: getattr(self, key) for key in own}
 
     def _momentum_and_direction(self, momentum: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:

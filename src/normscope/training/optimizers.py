@@ -9,6 +9,7 @@ from normscope.errors import UserError
 from normscope.internals.keras import skip_replica_sum, slot_prefix
 from normscope.runtime.groups import Group
 from normscope.training.fused_adam import fuse_update
+from normscope.training.muon import Muon
 
 Variables = Mapping[str, keras.Variable]
 
@@ -31,6 +32,8 @@ def build_optimizer(
     if spared:
         optimizer.exclude_from_weight_decay(var_list=spared)
     optimizer.build(own)
+    if isinstance(optimizer, Muon):
+        optimizer.variable_names = list(group.variables)
     fuse_update(optimizer)
     skip_replica_sum(optimizer)  # The step has summed the gradients already.
     return optimizer
