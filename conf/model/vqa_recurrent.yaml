@@ -26,4 +26,4 @@ model:
       act_epsilon: {gt: 0, lt: 1}
 
 trainer:
-  steps: 1500  # With optimizer=adam it takes twice as many.
+  steps: 1250  # With optimizer=adam it needs 3000.

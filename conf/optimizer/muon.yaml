@@ -1,10 +1,10 @@
 # Adam, except that kernels take orthogonalised steps. See docs/configuration.md.
 _target_: normscope.training.muon.Muon
-learning_rate: 0.002
+learning_rate: 0.004
 beta_1: 0.9
 beta_2: 0.999
 epsilon: 1.0e-8
-gain: 0.4  # The size of a kernel's step, in learning rates.
+gain: 0.25  # The size of a kernel's step, in learning rates.
 orthogonal_steps: 3
 adam_variables: [head]  # Patterns of kernels that take Adam's step too.
 spec:

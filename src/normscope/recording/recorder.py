@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Self, TypeVar
 
-import numpy as np
 import tensorflow as tf
 
 from normscope.interface import Tensor, Tensors
@@ -147,26 +146,20 @@ def l2_norms(tensors: Iterable[Tensor]) -> Tensor:
     """`l2_norm` of each, as a vector. It takes float64 only when float32 is not enough for one."""
     values = list(tensors)
 
+    def norms_of(parts: Iterable[Tensor]) -> Tensor:
+        return tf.cast(tf.sqrt(2 * tf.stack([tf.nn.l2_loss(part) for part in parts])), tf.float32)
+
     def norms_in(dtype: tf.DType) -> Tensor:
-        halves = tf.stack([tf.nn.l2_loss(tf.cast(value, dtype)) for value in values])
-        return tf.cast(tf.sqrt(2 * halves), tf.float32)
+        return norms_of(tf.cast(value, dtype) for value in values)
 
     with tapes_paused():
         sizes = [value.shape.num_elements() for value in values]
-        is_uniform = all(sizes) and len({value.dtype for value in values}) == 1
-        if is_uniform and sum(sizes) <= _FEW_VALUES:
-            return _norms_in_one_pass(values, sizes)
+        is_uniform = None not in sizes and len({value.dtype for value in values}) == 1
+        if is_uniform and sum(sizes) <= _FEW_VALUES:  # Their cost is the number of ops.
+            return norms_of(tf.split(tf.cast(_joined(values), tf.float64), sizes))
         quick = norms_in(tf.float32)
         is_doubtful = tf.reduce_any(tf.math.is_inf(quick) | (quick < _SMALLEST_QUICK_NORM))
         return rarely(is_doubtful, lambda: norms_in(tf.float64), lambda: quick)
-
-
-def _norms_in_one_pass(values: list[Tensor], sizes: list[int]) -> Tensor:
-    """For small tensors, whose cost is the number of ops, both to trace and to run."""
-    ends, places = np.cumsum(sizes), tf.range(sum(sizes), dtype=tf.int64)
-    owners = tf.searchsorted(ends, places, side="right", out_type=tf.int64)
-    squares = tf.square(tf.cast(_joined(values), tf.float64))
-    return tf.cast(tf.sqrt(tf.math.unsorted_segment_sum(squares, owners, len(values))), tf.float32)
 
 
 def joint_norm(tensors: Iterable[Tensor], *, branching: bool = True) -> Tensor:

@@ -28,7 +28,7 @@ class Muon(keras.optimizers.Adam):
     def __init__(
         self,
         *,
-        gain: float = 0.4,
+        gain: float = 0.25,
         orthogonal_steps: int = 3,
         adam_variables: Sequence[str] = (),
         name: str = "muon",

@@ -190,6 +190,7 @@ class Watcher(keras.callbacks.Callback):
             )
             self._logger = stack.enter_context(RunLogger(config, self._run, Console()))
             self._logger.begin(Progress(), None, {}, None)
+            self._logger.open_dashboards()
             stack.callback(self._retrace)
             self._measurements = Measurements(model, config.collections)
             stack.callback(self._measurements.close)
