@@ -5,11 +5,19 @@ import numpy as np
 import pytest
 
 import harness
+from normscope.errors import UserError
 from normscope.runtime.arrays import read_arrays
 from normscope.training.fused_adam import fuse_update
 from normscope.training.muon import Muon
 
-SHAPES = {"tall": (12, 5), "wide": (4, 9), "conv": (3, 3, 2, 6), "single": (7, 1)}
+# A kernel's shape, and its number of units.
+SHAPES = {
+    "tall": ((12, 5), 5),
+    "wide": ((4, 9), 9),
+    "conv": ((3, 3, 2, 8), 8),
+    "depthwise": ((3, 3, 16, 1), 16),
+    "query": ((8, 2, 4), 8),
+}
 
 
 def by_svd(matrix, steps):
@@ -33,11 +41,11 @@ def gradients_of(shape):
 
 
 @pytest.mark.parametrize(("gain", "steps"), [(0.25, 3), (0.6, 5)])
-@pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
-def test_a_kernel_follows_its_orthogonalised_nesterov_momentum(shape, gain, steps):
+@pytest.mark.parametrize(("shape", "units"), SHAPES.values(), ids=SHAPES)
+def test_a_kernel_follows_its_orthogonalised_nesterov_momentum(shape, units, gain, steps):
     gradients = gradients_of(shape)
     expected, momentum = 0, 0
-    for gradient in gradients.reshape(4, -1, shape[-1]).astype(float):
+    for gradient in gradients.reshape(4, -1, units).astype(float):
         momentum = 0.8 * momentum + 0.2 * gradient
         direction = by_svd(0.8 * momentum + 0.2 * gradient, steps)
         expected -= 0.1 * gain * max(gradient.shape) ** 0.5 * direction
@@ -48,7 +56,12 @@ def test_a_kernel_follows_its_orthogonalised_nesterov_momentum(shape, gain, step
 
 @pytest.mark.parametrize(
     ("name", "shape", "patterns"),
-    [("bias", (5,), []), ("embeddings", (6, 4), []), ("kernel", (6, 4), ["kern*"])],
+    [
+        ("bias", (5,), []),
+        ("kernel", (7, 1), []),
+        ("embeddings", (6, 4), []),
+        ("kernel", (6, 4), ["kern*"]),
+    ],
 )
 def test_all_else_takes_adam_s_step(name, shape, patterns):
     settings = {"learning_rate": 0.1, "beta_1": 0.8, "beta_2": 0.9, "epsilon": 1e-2}
@@ -76,3 +89,8 @@ def test_patterns_name_variables_as_the_run_does_and_a_group_may_take_another_ru
     ):
         muon = first_steps("optimizer=muon", *settings)
         assert {name for name in adam if (adam[name] != muon[name]).any()} == orthogonalised
+
+
+def test_a_mistyped_pattern_is_refused():
+    with pytest.raises(UserError, match=r"optimizer.adam_variables: 'hiden' matches no.*hidden"):
+        harness.job("optimizer=muon", "optimizer.adam_variables=[hiden]")

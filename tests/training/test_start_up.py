@@ -103,3 +103,11 @@ def test_a_second_launch_compiles_nothing_and_gives_the_same_run(tmp_path):
     (cold, written), (warm, unchanged) = launched("cold"), launched("warm")
     harness.assert_identical(warm, cold)
     assert written == unchanged
+
+
+def test_a_folder_that_a_flag_cannot_name_is_not_used(tmp_path, monkeypatch):
+    config = harness.compose()
+    monkeypatch.setattr(module.tempfile, "tempdir", str(tmp_path / 'a "b'))
+    monkeypatch.delitem(sys.modules, "tensorflow")
+    with module.compile_cache(config):
+        assert "TF_XLA_FLAGS" not in os.environ

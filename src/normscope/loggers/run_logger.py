@@ -162,7 +162,7 @@ class RunLogger:
         row, self._row = self._row, Summary({}, {})
         if not (self._run and row.scalars):
             return
-        self.open_dashboards()  # They would take this row for one that they have missed.
+        self.open_dashboards()  # They catch up from the file, so later would log this twice.
         scalars = dict(sorted(row.scalars.items()))
         self._file.write(self._step, scalars)
         self._written_step = self._step

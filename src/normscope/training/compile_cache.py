@@ -1,6 +1,6 @@
 """Keeps what XLA has compiled of the CPU's fused ops, for later runs and sweep jobs.
 
-XLA names each entry after the computation in it, so no edit can make one stale. But it fails on a
+An entry's name has a hash of its computation, so no edit can make one stale. But XLA fails on a
 damaged one. So it works in a private folder, filled from an archive whose members have checksums.
 """
 
@@ -28,6 +28,7 @@ _CPU_INFO = Path("/proc/cpuinfo")
 def compile_cache(config: Config) -> Iterator[Callable[[], None]]:
     """To be entered before TensorFlow loads. Yields a function that stores the new entries."""
     is_possible = _CPU_INFO.exists() and "tensorflow" not in sys.modules
+    is_possible = is_possible and not set('"\\') & set(tempfile.gettempdir())  # Not in a flag.
     if not is_possible or config.hardware.xla or _FLAGS in os.environ:
         yield lambda: None
         return

@@ -5,10 +5,10 @@ strong, which shortens the plateaus on which a model has yet to find how two inp
 """
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from normscope.interface import Tensor
@@ -37,7 +37,6 @@ class Muon(keras.optimizers.Adam):
         super().__init__(name=name, **adam)
         self.gain, self.orthogonal_steps = gain, orthogonal_steps
         self.adam_variables = list(adam_variables)
-        # Traced once for each shape.
         self._kernel_step = tf.function(self._momentum_and_direction, autograph=False)
 
     def build(self, var_list: Sequence[keras.Variable]) -> None:
@@ -46,13 +45,15 @@ class Muon(keras.optimizers.Adam):
 
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
         name = self.variable_names[variable_index(self, variable)]
-        is_kernel = name.endswith("kernel") and len(variable.shape) > 1
+        is_kernel = name.endswith("kernel") and min(matrix_shape(variable.shape)) > 1
         if not is_kernel or matches(name, self.adam_variables):
             self.adam_step(gradient, variable, learning_rate)
             return
         momentum, _ = adam_moments(self, variable)
         gradient = tf.cast(tf.convert_to_tensor(gradient), variable.dtype)
-        moved, direction = self._kernel_step(tf.convert_to_tensor(momentum), gradient)
+        arguments = (tf.convert_to_tensor(momentum), gradient)
+        # Asked for by shape, since TensorFlow warns of a function that calls have traced often.
+        moved, direction = self._kernel_step.get_concrete_function(*arguments)(*arguments)
         self.assign(momentum, moved)
         self.assign_sub(variable, tf.cast(learning_rate, variable.dtype) * direction)
 
@@ -67,18 +68,27 @@ class Muon(keras.optimizers.Adam):
         fresh = (1 - self.beta_1) * gradient
         momentum = self.beta_1 * momentum + fresh
         ahead = self.beta_1 * momentum + fresh  # Nesterov's.
-        matrix = tf.reshape(ahead, [-1, gradient.shape[-1]])  # [inputs, units]
+        matrix = tf.reshape(ahead, matrix_shape(gradient.shape))
         direction = orthogonalized(matrix, self.orthogonal_steps, self.epsilon)
         return momentum, tf.reshape(direction, gradient.shape) * (
             self.gain * max(matrix.shape) ** 0.5
         )
 
 
+def matrix_shape(shape: Sequence[int]) -> tuple[int, int]:
+    """The most nearly square of the ways to cut the axes into inputs and units.
+
+    So [3, 3, 16, 32] of a convolution is [144, 32], and [64, 4, 16] of attention is [64, 64].
+    """
+    cuts = range(len(shape), -1, -1)
+    return max(((prod(shape[:cut]), prod(shape[cut:])) for cut in cuts), key=min)
+
+
 def orthogonalized(matrix: Tensor, steps: int, epsilon: float) -> Tensor:
     """Keeps the singular vectors. Each step about triples a small singular value, up to 1."""
     is_tall = matrix.shape[0] > matrix.shape[1]
-    identity = np.eye(min(matrix.shape))
-    cubic, linear = (tf.constant(factor * identity, matrix.dtype) for factor in (_CUBIC, _LINEAR))
+    identity = tf.eye(min(matrix.shape), dtype=matrix.dtype)
+    cubic, linear = _CUBIC * identity, _LINEAR * identity
     x = matrix / (tf.sqrt(2 * tf.nn.l2_loss(matrix)) + epsilon)
     for _ in range(steps):
         gram = tf.matmul(x, x, transpose_a=is_tall, transpose_b=not is_tall)  # The smaller of two.

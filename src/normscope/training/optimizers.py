@@ -7,11 +7,14 @@ import keras
 from normscope.config.components import build
 from normscope.errors import UserError
 from normscope.internals.keras import skip_replica_sum, slot_prefix
+from normscope.patterns import require_matches
 from normscope.runtime.groups import Group
 from normscope.training.fused_adam import fuse_update
 from normscope.training.muon import Muon
 
 Variables = Mapping[str, keras.Variable]
+
+_USUAL_HEAD = "head"  # The default of `adam_variables`. Not every model has such a layer.
 
 
 def build_optimizer(
@@ -34,6 +37,8 @@ def build_optimizer(
     optimizer.build(own)
     if isinstance(optimizer, Muon):
         optimizer.variable_names = list(group.variables)
+        chosen = [pattern for pattern in optimizer.adam_variables if pattern != _USUAL_HEAD]
+        require_matches(f"{group.key}.adam_variables", chosen, weights)
     fuse_update(optimizer)
     skip_replica_sum(optimizer)  # The step has summed the gradients already.
     return optimizer

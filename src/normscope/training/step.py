@@ -54,7 +54,7 @@ class TrainStep:
         self._recording = self._quiet = devices.graph(partial(self._step, self._collector))
         if self._collector.costs_anything and config.collections.every > 1:
             self.collectors[False] = Collector(config.collections, network, active=False)
-            # Nothing is left out inside XLA or a graph loop, nor of what replicas exchange.
+            # Unneeded ops would stay inside XLA, in a loop over slices, or between replicas.
             can_prune = is_on_cpu() and self.sharding.slices == 1 and not devices.xla
             if can_prune and not config.hardware.eager:
                 self._quiet = devices.graph(self._pruned)

@@ -22,7 +22,7 @@ from normscope.runtime.network import Network
 _SMALLEST_TABLE = 2**16  # Numbers. A smaller one travels whole, like any other variable.
 _MARK = "#"  # `<name>#1` is a table's second shard. Its first keeps the name.
 _ELEMENTWISE = ("SGD", "Adam", "AdamW", "Adamax", "Nadam", "RMSprop", "Adagrad", "Adadelta", "Lion")
-_ADAM_FOR_TABLES = "normscope.training.muon.Muon"
+_MUON = "normscope.training.muon.Muon"  # A table is no kernel, so it takes Adam's step.
 
 
 class Shards:
@@ -111,7 +111,7 @@ class ServerVariables:
             rule = group.settings.component["_target_"]
             keys = ("clip_variable_norm", "gradient_noise", "weight_noise")
             causes = [f"{group.key}.{key}" for key in keys if getattr(group.settings, key)]
-            if rule.removeprefix("keras.optimizers.") not in (*_ELEMENTWISE, _ADAM_FOR_TABLES):
+            if rule.removeprefix("keras.optimizers.") not in (*_ELEMENTWISE, _MUON):
                 causes.append(rule)
             if cut and causes:
                 raise UserError(
