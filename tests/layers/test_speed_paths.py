@@ -18,6 +18,7 @@ def everything_is_large(monkeypatch):
     monkeypatch.setattr(fusion, "FEWEST_ELEMENTS", 1)
     monkeypatch.setattr(convolution, "FEWEST_PRODUCTS", 1)
     monkeypatch.setattr(convolution, "FEWEST_WEIGHTS", 1)
+    monkeypatch.setattr(convolution, "FEWEST_FOLDED", 1)
 
 
 def output_and_gradients(layer, x):
@@ -35,6 +36,7 @@ def output_and_gradients(layer, x):
         (convolution.Conv2D, (20, 3), (8, 12), 6),
         (convolution.Conv2D, (20, 7), (16, 12), 10),
         (convolution.Conv2D, (20, 5), (16, 12), 8),
+        (convolution.Conv2D, (1, 3), (16, 12), 1),
         (convolution.Conv2D, (4, 5), (16, 12), 1),
         (convolution.Conv2D, (4, 7), (16, 12), 1),
         (convolution.Conv2D, (6, 3), (1, 4), 0),

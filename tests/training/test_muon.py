@@ -14,7 +14,7 @@ from normscope.training.muon import Muon
 SHAPES = {
     "tall": ((12, 5), 5),
     "wide": ((4, 9), 9),
-    "conv": ((3, 3, 2, 8), 8),
+    "conv": ((3, 3, 4, 10), 10),
     "depthwise": ((3, 3, 16, 1), 16),
     "query": ((8, 2, 4), 8),
 }

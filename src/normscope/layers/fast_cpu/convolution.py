@@ -13,6 +13,7 @@ from normscope.interface import Array, Tensor
 from normscope.layers.fast_cpu.fusion import fused, is_training_graph_on_cpu
 
 FEWEST_PRODUCTS, FEWEST_WEIGHTS, MANY_CHANNELS = 10**8, 2**18, 256
+FEWEST_FOLDED = 2**19  # Elements of the input.
 
 _MOST_PIXELS = 64
 _VECTOR = 16  # Output channels that a kernel computes at once, whether or not they exist.
@@ -27,9 +28,11 @@ class Conv2D(keras.layers.Conv2D):
             if _is_small_map(inputs, kernel, self.strides[0] ** 2):
                 return _as_product(inputs, kernel, self.strides[0])
             products = inputs.shape.num_elements() * side**2 * channels
+            is_thin = channels * _FOLD <= _VECTOR and channels < inputs.shape[-1]
+            is_large = inputs.shape.num_elements() >= FEWEST_FOLDED
+            if self.strides == (1, 1) and is_thin and is_large and not width % _FOLD:
+                return _folded(inputs, kernel)
             if self.strides == (1, 1) and products >= FEWEST_PRODUCTS:
-                if channels * _FOLD <= _VECTOR and side > 3 and not width % _FOLD:
-                    return _folded(inputs, kernel)
                 # Two tiles repay the transforms only where the channels are many.
                 tiles = 2 if inputs.shape[-1] >= MANY_CHANNELS else 4
                 if channels > _VECTOR and height >= tiles * _TILE and not height % _TILE:
@@ -93,14 +96,20 @@ def _patch_picker(height: int, width: int, side: int, stride: int) -> Array:
 
 
 def _folded(x: Tensor, kernel: Tensor) -> Tensor:
-    """For few output channels: four neighbouring pixels count as one with four times as many."""
+    """For few output channels: four neighbouring pixels count as one with four times as many.
+
+    It runs as a transposed convolution, which copies patches of the thin side, not of the thick.
+    """
     (side, _, inputs, outputs), (count, height, width, _) = kernel.shape, x.shape
     pixels = np.arange(_FOLD)
     # By group to the left, middle or right; pixel that is read; and pixel that is written.
     taps = _FOLD * np.arange(-1, 2)[:, None, None] + pixels[:, None] - pixels + side // 2
-    wide = tf.einsum("hwio,grcw->hgrico", kernel, tf.one_hot(taps, side))
-    wide = tf.reshape(wide, [side, 3, _FOLD * inputs, _FOLD * outputs])
-    y = tf.nn.conv2d(tf.reshape(x, [count, height, width // _FOLD, -1]), wide, 1, "SAME")
+    wide = tf.einsum("hwio,grcw->hgcori", kernel, tf.one_hot(taps, side))
+    wide = tf.reverse(tf.reshape(wide, [side, 3, _FOLD * outputs, _FOLD * inputs]), [0, 1])
+    grid = [count, height, width // _FOLD]
+    y = tf.nn.conv2d_transpose(
+        tf.reshape(x, [*grid, -1]), wide, [*grid, _FOLD * outputs], 1, "SAME"
+    )
     return tf.reshape(y, [count, height, width, outputs])
 
 
