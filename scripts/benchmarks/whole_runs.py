@@ -84,7 +84,7 @@ def time_to_accuracy(threads: int, release: Path | None, seeds: int) -> dict[str
     scripts = {"now": _TRAIN} | ({"release": release / "src/train.py"} if release else {})
     found: dict[str, Any] = defaultdict(list)
     for seed, (name, script) in product(range(seeds), scripts.items()):
-        started, reached = time.perf_counter(), {"seconds": math.inf}
+        started, reached = time.perf_counter(), dict[str, int]()  # Empty if it never gets there.
         with _training(f"seed={seed}", f"hardware.threads={threads}", script=script) as (_, lines):
             for words in (words for words in lines if words[2] == "eval/accuracy"):
                 if float(words[3]) >= _ACCURACY:
@@ -94,7 +94,9 @@ def time_to_accuracy(threads: int, release: Path | None, seeds: int) -> dict[str
                     }
                     break
         found[name].append(reached)
-    medians = [statistics.median(each["seconds"] for each in runs) for runs in found.values()]
+    medians = [
+        statistics.median(each.get("seconds", math.inf) for each in runs) for runs in found.values()
+    ]
     return {**found, "over_release": medians[0] / medians[1] if release else None}
 
 
