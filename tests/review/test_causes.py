@@ -97,6 +97,16 @@ def test_attention_over_one_position_needs_no_gradient_whatever_its_layers_are_c
     assert diagnose(history(tmp_path / "run", curves=idle)) == []
 
 
+@pytest.mark.parametrize(("entropy", "kinds"), [(6e-8, []), (0.5, ["vanishing_gradients"])])
+def test_rounding_in_attention_over_one_position_is_no_vanishing_gradient(tmp_path, entropy, kinds):
+    curves = {"gradients/late/query/kernel": 1e-7, "attention_entropy/late": entropy}
+    run = history(tmp_path / "run", curves=curves)
+    order = json.loads((run.path / "layers.json").read_text())
+    order["variables"].insert(4, "late/query/kernel")
+    (run.path / "layers.json").write_text(json.dumps(order))
+    assert [finding.kind for finding in diagnose(run)] == kinds
+
+
 def test_a_noisy_task_is_no_finding(tmp_path):
     assert diagnose(history(tmp_path / "run", skill=0.2)) == []
 

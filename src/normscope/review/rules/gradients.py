@@ -27,6 +27,7 @@ _VANISHED_SHARE = 1e-5
 _DEAD_SHARE = 0.8
 _ONSET_FACTOR = 3
 _SPIKE = 100
+_ROUNDED_ENTROPY = 2e-7  # On some CPUs, the softmax of a single logit is a bit short of 1.
 
 
 def gradient_spike(evidence: Evidence) -> Iterator[Finding]:
@@ -113,7 +114,11 @@ def vanishing_gradients(evidence: Evidence) -> Iterator[Finding]:
         return
     largest = _largest_later(norms) if evidence.knows_order else norms.max(axis=1, keepdims=True)
     share = norms / largest
-    vanished = held((norms > 0) & (share < _VANISHED_SHARE))
+    over_one_key, parts = _over_one_key(evidence), (name.rpartition("/") for name in names)
+    is_rounding = np.array(
+        [owner in over_one_key and role in ("query", "key") for owner, _, role in parts]
+    )
+    vanished = held((norms > 0) & (share < _VANISHED_SHARE) & ~is_rounding)
     row = first_row(vanished)
     if row is None:
         return
@@ -261,14 +266,18 @@ def _largest_later(norms: Array) -> Array:
     return np.concatenate([largest[:, 1:], norms[:, -1:]], axis=1)
 
 
-def _idle_by_design(evidence: Evidence) -> Array:
-    """Attention over one key returns its value, whatever the query and what only feeds that."""
-    layers, curves = evidence.gradients, evidence.curves
-    over_one_key = {
+def _over_one_key(evidence: Evidence) -> set[str]:
+    curves = evidence.curves
+    return {
         "" if name == "model" else name
         for name in curves.names("attention_entropy")
-        if not curves[f"attention_entropy/{name}"].values.any()
+        if (np.abs(curves[f"attention_entropy/{name}"].values) < _ROUNDED_ENTROPY).all()
     }
+
+
+def _idle_by_design(evidence: Evidence) -> Array:
+    """Attention over one key returns its value, whatever the query and what only feeds that."""
+    layers, over_one_key = evidence.gradients, _over_one_key(evidence)
     never = dict(zip(layers.names, (layers.values == 0).all(axis=0), strict=True))
     idle = np.zeros(len(layers.names), bool)
     for index, name in enumerate(layers.names):
