@@ -122,8 +122,20 @@ def test_every_layer_is_logged_beside_a_model_s_own_marks_when_asked(train):
     assert every.curve("norms/hidden_1") == marked.curve("norms/hidden")
 
 
+def test_steps_in_between_hold_no_collections():
+    def ops(*overrides, recording=False):
+        job = harness.job("collections.every=5", "hardware.fast_cpu_ops=false", *overrides)
+        graph = job.step.graph_def(job.batches.at(1), recording=recording)
+        return sorted(node.op for node in graph.node)
+
+    # All that they keep is the norm of the whole gradient, so that no spike is lost.
+    others = ("collections=full", "collections.exclude=[gradients/global]")
+    assert ops(*others) == ops("collections=none")
+    assert len(ops("collections=full", recording=True)) > len(ops("collections=none"))
+
+
 @pytest.mark.parametrize("setting", ["hardware.fast_cpu_ops=true", "hardware.fast_cpu_ops=false"])
-def test_steps_in_between_hold_no_collections(setting):
+def test_steps_in_between_run_no_collections(setting):
     def ops(*overrides, recording=False):
         """Of the graph that runs, without those that only pass a tensor on."""
         job = harness.job("collections.every=5", setting, *overrides)

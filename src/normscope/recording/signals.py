@@ -68,7 +68,7 @@ def attention(logits: Tensor, weights: Tensor) -> Tally:
     axis = logits.shape.rank - 2
     queries, keys = (size or tf.shape(logits)[a] for a, size in enumerate(logits.shape[-2:], -2))
     places = some_along(tf.range(queries), 0, _QUERIES)
-    if (logits.shape[-2] or _QUERIES + 1) > _QUERIES:
+    if logits.shape[-2] is None or logits.shape[-2] > _QUERIES:
         logits, weights = (tf.gather(t, places, axis=axis) for t in (logits, weights))
     logits, weights = tf.cast(logits, tf.float32), tf.cast(weights, tf.float32)
     is_next = (tf.range(keys) == places[:, None] + 1) & (queries == keys)

@@ -155,8 +155,10 @@ class TrainStep:
             scalars |= {tag: value for tag, value in spreads.items() if collector.keeps(tag)}
         # As one tensor, because fetching a tensor has a fixed cost. The key lists its tags.
         stacked = tf.stack([tf.cast(value, tf.float32) for value in scalars.values()])
-        skipped = tf.identity(self.updater.skipped_steps.value)
-        scaling = {"optimizer/loss_scale": loss_scale, "optimizer/skipped_steps": skipped}
+        scaling = {}  # Apart from the scalars, since a quiet step needs these too.
+        if self.updater.scales_loss:
+            scaling["optimizer/loss_scale"] = loss_scale
+            scaling["optimizer/skipped_steps"] = tf.identity(self.updater.skipped_steps.value)
         # Also in a quiet step, so that a spike between two logged steps is not lost.
         follows_gradients = "gradients" in self._collector.names
         follows_gradients &= self.config.collections.keeps("gradients/global")
@@ -167,7 +169,7 @@ class TrainStep:
             "gradient_norm": [norm_of(result.gradients.values())] if follows_gradients else [],
             "tallies": {**result.tallies, **collector.tally(recorder)},
             "scalars": {tuple(scalars): stacked} if scalars else {},
-            "scaling": scaling if self.updater.scales_loss else {},
+            "scaling": scaling,
         }
 
     def _read_weights(self) -> Tensors:
