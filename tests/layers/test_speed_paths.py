@@ -30,15 +30,20 @@ def output_and_gradients(layer, x):
 
 
 @pytest.mark.parametrize(
-    ("kind", "arguments", "size", "convs"),
+    ("kind", "arguments", "size", "rows"),
     [
         (convolution.Conv2D, (20, 3), (16, 12), 6),
         (convolution.Conv2D, (20, 3), (8, 12), 6),
         (convolution.Conv2D, (20, 7), (16, 12), 10),
         (convolution.Conv2D, (20, 5), (16, 12), 8),
-        (convolution.Conv2D, (1, 3), (16, 12), 1),
-        (convolution.Conv2D, (4, 5), (16, 12), 1),
-        (convolution.Conv2D, (4, 7), (16, 12), 1),
+        (convolution.Conv2D, (16, 3), (16, 12), 6),
+        (convolution.Conv2D, (20, 5), (15, 13), 1),
+        (convolution.Conv2D, (6, 3), (16, 12), 1),
+        (convolution.Conv2D, (6, 7, 2), (24, 14), 7),
+        (convolution.Conv2DTranspose, (6, 7, 2), (12, 7), 7),
+        (convolution.Conv2D, (1, 3), (16, 12), 0),
+        (convolution.Conv2D, (4, 5), (16, 12), 0),
+        (convolution.Conv2D, (4, 7), (16, 12), 0),
         (convolution.Conv2D, (6, 3), (1, 4), 0),
         (convolution.Conv2D, (6, 3, 2), (4, 13), 0),
         (convolution.Conv2DTranspose, (6, 3, 2), (2, 7), 0),
@@ -46,17 +51,35 @@ def output_and_gradients(layer, x):
     ],
 )
 def test_a_rearranged_convolution_is_the_same_map(
-    kind, arguments, size, convs, everything_is_large, monkeypatch
+    kind, arguments, size, rows, everything_is_large, monkeypatch
 ):
     monkeypatch.setattr(convolution, "MANY_CHANNELS", 5)
     layer = kind(*arguments, padding="same", activation="tanh", bias_initializer="random_normal")
     x = tf.random.stateless_normal([2, *size, 5], [1, 2])
     plain = output_and_gradients(layer, x)
     traced = tf.function(output_and_gradients, autograph=False).get_concrete_function(layer, x)
-    kernels = [op.inputs[1].shape for op in traced.graph.get_operations() if op.type == "Conv2D"]
-    assert len(kernels) == convs and layer.kernel.shape not in kernels
+    ops = [op for op in traced.graph.get_operations() if op.type.startswith("Conv2D")]
+    own = [op for op in ops if op.get_attr("padding") == b"EXPLICIT"]
+    assert len(own) == 3 * rows  # Each has two gradients.
+    assert layer.kernel.shape not in [op.inputs[1].shape for op in ops if op not in own]
     for ours, expected in zip(traced(layer, x), plain, strict=True):
         np.testing.assert_allclose(ours, expected, atol=3e-5 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize(
+    ("kind", "size"),
+    [
+        (convolution.Conv2D, (20, 14)),
+        (convolution.Conv2D, (24, 13)),
+        (convolution.Conv2DTranspose, (10, 7)),
+    ],
+)
+def test_a_strided_convolution_stays_plain_where_no_tiles_fit(kind, size, everything_is_large):
+    layer, x = kind(6, 7, 2, "same"), tf.random.stateless_normal([2, *size, 5], [1, 2])
+    plain = output_and_gradients(layer, x)
+    traced = tf.function(output_and_gradients, autograph=False)(layer, x)
+    for ours, expected in zip(traced, plain, strict=True):
+        np.testing.assert_array_equal(ours, expected)
 
 
 @pytest.mark.parametrize(

@@ -3,50 +3,80 @@
 Each form is the same linear map of the same variables. They apply only in training on a CPU.
 """
 
-from functools import cache
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from normscope.interface import Array, Tensor
-from normscope.layers.fast_cpu.fusion import fused, is_training_graph_on_cpu
+from normscope.layers.fast_cpu.fusion import is_training_graph_on_cpu
+from normscope.layers.fast_cpu.winograd import (
+    STRIDED_SIDE,
+    TILE,
+    convolved,
+    doubling,
+    halving,
+    winograd,
+)
+
+Form = Callable[[Tensor, Tensor], Tensor]  # Of the inputs and the kernel.
 
 FEWEST_PRODUCTS, FEWEST_WEIGHTS, MANY_CHANNELS = 10**8, 2**18, 256
-FEWEST_FOLDED = 2**19  # Elements of the input.
+FEWEST_FOLDED = 2**18  # Elements of the input.
 
 _MOST_PIXELS = 64
 _VECTOR = 16  # Output channels that a kernel computes at once, whether or not they exist.
-_FOLD = _TILE = 4
-_POINTS = (0, 1, -1, 2, -2, 1 / 2, -1 / 2, 3 / 4, -4 / 3)
+_FOLD = 4
 
 
 class Conv2D(keras.layers.Conv2D):
     def convolution_op(self, inputs: Tensor, kernel: Tensor) -> Tensor:
-        if _may_rearrange(self, inputs):
-            (side, _, _, channels), (_, height, width, _) = kernel.shape, inputs.shape
-            if _is_small_map(inputs, kernel, self.strides[0] ** 2):
-                return _as_product(inputs, kernel, self.strides[0])
-            products = inputs.shape.num_elements() * side**2 * channels
-            is_thin = channels * _FOLD <= _VECTOR and channels < inputs.shape[-1]
-            is_large = inputs.shape.num_elements() >= FEWEST_FOLDED
-            if self.strides == (1, 1) and is_thin and is_large and not width % _FOLD:
-                return _folded(inputs, kernel)
-            if self.strides == (1, 1) and products >= FEWEST_PRODUCTS:
-                # Two tiles repay the transforms only where the channels are many.
-                tiles = 2 if inputs.shape[-1] >= MANY_CHANNELS else 4
-                if channels > _VECTOR and height >= tiles * _TILE and not height % _TILE:
-                    return _winograd(inputs, kernel)
-        return super().convolution_op(inputs, kernel)
+        is_usual = _may_rearrange(self, inputs)
+        form = _faster_form(inputs, kernel, self.strides[0]) if is_usual else None
+        if form is None:
+            return super().convolution_op(inputs, kernel)
+        return form(inputs, tf.convert_to_tensor(kernel))
 
 
 class Conv2DTranspose(keras.layers.Conv2DTranspose):
     def call(self, inputs: Tensor) -> Tensor:
         is_usual = self.output_padding is None and _may_rearrange(self, inputs)
-        if not (is_usual and _is_small_map(inputs, self.kernel, 1)):
+        form = _faster_transposed_form(inputs, self.kernel, self.strides[0]) if is_usual else None
+        if form is None:
             return super().call(inputs)
-        outputs = _as_transposed_product(inputs, tf.convert_to_tensor(self.kernel), self.strides[0])
+        outputs = form(inputs, tf.convert_to_tensor(self.kernel))
         return self.activation(tf.nn.bias_add(outputs, self.bias) if self.use_bias else outputs)
+
+
+def _faster_form(x: Tensor, kernel: Tensor, stride: int) -> Form | None:
+    (side, _, inputs, outputs), (_, height, width, _) = kernel.shape, x.shape
+    if _is_small_map(x, kernel, stride**2):
+        return partial(_as_product, stride=stride)
+    is_costly = x.shape.num_elements() * side**2 * outputs >= FEWEST_PRODUCTS * stride**2
+    if stride == 2:
+        fits = side == STRIDED_SIDE and not (height % (2 * TILE) or width % 2)
+        return halving if is_costly and fits else None
+    is_thin = outputs * _FOLD <= _VECTOR and outputs < inputs
+    if is_thin and x.shape.num_elements() >= FEWEST_FOLDED and not width % _FOLD:
+        return _folded
+    if not is_costly:
+        return None
+    tiles = 2 if inputs >= MANY_CHANNELS else 4  # Two repay the transforms only with many channels.
+    if outputs >= _VECTOR and height >= tiles * TILE and not height % TILE:
+        return partial(winograd, before=side // 2)
+    return partial(convolved, before=(side // 2, side // 2))
+
+
+def _faster_transposed_form(x: Tensor, kernel: Tensor, stride: int) -> Form | None:
+    side, _, outputs, _ = kernel.shape
+    if _is_small_map(x, kernel, 1):
+        return partial(_as_transposed_product, stride=stride)
+    is_costly = x.shape.num_elements() * side**2 * outputs >= FEWEST_PRODUCTS
+    fits = (side, stride) == (STRIDED_SIDE, 2) and not x.shape[1] % TILE
+    return doubling if is_costly and fits else None
 
 
 def _may_rearrange(layer: keras.Layer, x: Tensor) -> bool:
@@ -71,16 +101,29 @@ def _as_product(x: Tensor, kernel: Tensor, stride: int) -> Tensor:
     (count, height, width, inputs), (side, *_, outputs) = x.shape, kernel.shape
     picker = _patch_picker(height, width, side, stride)
     patches = tf.matmul(picker, tf.reshape(x, [count, -1, inputs]))
-    y = tf.reshape(patches, [-1, side**2 * inputs]) @ tf.reshape(kernel, [-1, outputs])
+    y = _product(tf.reshape(patches, [-1, side**2 * inputs]), tf.reshape(kernel, [-1, outputs]))
     return tf.reshape(y, [count, -(-height // stride), -1, outputs])
 
 
 def _as_transposed_product(x: Tensor, kernel: Tensor, stride: int) -> Tensor:
     (count, height, width, inputs), (side, _, outputs, _) = x.shape, kernel.shape
     picker = _patch_picker(stride * height, stride * width, side, stride)
-    patches = tf.matmul(*(tf.reshape(t, [-1, inputs]) for t in (x, kernel)), transpose_b=True)
+    patches = _by_transposed(tf.reshape(x, [-1, inputs]), tf.reshape(kernel, [-1, inputs]))
     y = tf.matmul(picker.T, tf.reshape(patches, [count, -1, outputs]))
     return tf.reshape(y, [count, stride * height, stride * width, outputs])
+
+
+@tf.custom_gradient
+def _product(rows: Tensor, weights: Tensor) -> tuple[Tensor, Any]:
+    def gradients(upstream: Tensor) -> tuple[Tensor, Tensor]:
+        return _by_transposed(upstream, weights), tf.matmul(rows, upstream, transpose_a=True)
+
+    return rows @ weights, gradients
+
+
+def _by_transposed(rows: Tensor, weights: Tensor) -> Tensor:
+    """rows @ weights^T, with the weights on the left, where a CPU reads them twice as fast."""
+    return tf.transpose(tf.matmul(weights, rows, transpose_b=True))
 
 
 def _patch_picker(height: int, width: int, side: int, stride: int) -> Array:
@@ -111,50 +154,3 @@ def _folded(x: Tensor, kernel: Tensor) -> Tensor:
         tf.reshape(x, [*grid, -1]), wide, [*grid, _FOLD * outputs], 1, "SAME"
     )
     return tf.reshape(y, [count, height, width, outputs])
-
-
-def _winograd(x: Tensor, kernel: Tensor) -> Tensor:
-    """Winograd's F(4, k) down the rows: four rows take k + 3 one-row convolutions, not 4k."""
-    side = kernel.shape[0]
-    rows = tf.tensordot(tf.constant(_transforms(side)[1], kernel.dtype), kernel, 1)
-    pairs = zip(_spread(x, side=side), tf.split(rows, rows.shape[0]), strict=True)
-    return _gathered(*(tf.nn.conv2d(part, row, 1, "SAME") for part, row in pairs), side=side)
-
-
-@fused()
-def _spread(x: Tensor, *, side: int) -> list[Tensor]:
-    (count, height, width, channels), reach = x.shape, side // 2
-    spare = -(-2 * reach // _TILE)  # Tiles that a tile's window reaches beyond its own.
-    padded = tf.pad(x, [[0, 0], [reach, spare * _TILE - reach], [0, 0], [0, 0]])
-    by_phase = tf.unstack(tf.reshape(padded, [count, -1, _TILE, width, channels]), axis=2)
-    window = [
-        by_phase[row % _TILE][:, row // _TILE : (row + height) // _TILE]
-        for row in range(_TILE + side - 1)
-    ]
-    return _combined(_transforms(side)[0], window)
-
-
-@fused()
-def _gathered(*parts: Tensor, side: int) -> Tensor:
-    count, _, width, channels = parts[0].shape
-    rows = tf.stack(_combined(_transforms(side)[2], list(parts)), axis=2)
-    return tf.reshape(rows, [count, -1, width, channels])
-
-
-def _combined(matrix: Array, parts: list[Tensor]) -> list[Tensor]:
-    return [
-        tf.add_n([float(c) * part for c, part in zip(row, parts, strict=True) if abs(c) > 1e-9])
-        for row in matrix
-    ]
-
-
-@cache
-def _transforms(side: int) -> tuple[Array, Array, Array]:
-    """Of the input, the kernel and the output: Toom-Cook at `_POINTS` and at infinity."""
-    size = _TILE + side - 1
-    points = np.array(_POINTS[: size - 1])[:, None]
-
-    def powers(count: int) -> Array:
-        return np.vstack([points ** np.arange(count), np.eye(count)[-1]])
-
-    return np.linalg.inv(powers(size)).T, powers(side), powers(_TILE).T
