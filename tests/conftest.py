@@ -23,15 +23,12 @@ load_tensorflow()
 import keras  # noqa: E402
 import tensorflow as tf  # noqa: E402
 from hypothesis import settings  # noqa: E402
-from tensorflow.python.util import tf_stack  # noqa: E402
 
 import harness  # noqa: E402
+from normscope.internals.tensorflow import op_origins_left_out  # noqa: E402
 from normscope.layers.fast_cpu import fusion  # noqa: E402
 
 tf.config.threading.set_intra_op_parallelism_threads(harness.THREADS)
-# TensorFlow notes the Python stack of every op, for its messages. Under pytest that is deep.
-ONE_STACK = tf_stack.extract_stack()
-tf_stack.extract_stack = lambda stacklevel=1: ONE_STACK
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
 
@@ -41,6 +38,13 @@ def private_home(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     for name in ("NORMSCOPE_CACHE", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "NETRC"):
         os.environ[name] = str(home / name.lower())
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_tracing():
+    """Under pytest, the Python stack that TensorFlow notes for every op is deep."""
+    with op_origins_left_out():
+        yield
 
 
 @pytest.fixture(scope="module", autouse=True)

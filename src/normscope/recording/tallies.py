@@ -114,13 +114,14 @@ def _tally(
     values = tf.reshape(tf.cast(tf.stop_gradient(tensor), tf.float32), [-1])
     masks = [] if mask is None else [tf.reshape(mask, [-1])]
     with tapes_paused():
-        return _traced_tally(len(masks), with_bins, with_zeros)(values, *masks)
+        return _traced_tally(mask is not None, with_bins, with_zeros)(values, *masks)
 
 
 @cache
-def _traced_tally(masks: int, with_bins: bool, with_zeros: bool) -> Callable[..., Tally]:
+def _traced_tally(is_masked: bool, with_bins: bool, with_zeros: bool) -> Callable[..., Tally]:
     """Traced once for all lengths, since it is some fifty ops for each of many tensors."""
-    vectors = [tf.TensorSpec([None], dtype) for dtype in (tf.float32, *[tf.bool] * masks)]
+    dtypes = [tf.float32, tf.bool] if is_masked else [tf.float32]
+    vectors = [tf.TensorSpec([None], dtype) for dtype in dtypes]
 
     def tally(values: Tensor, mask: Tensor | None = None) -> Tally:
         return _tally_vector(values, mask, with_bins, with_zeros)

@@ -27,9 +27,7 @@ _CPU_INFO = Path("/proc/cpuinfo")
 @contextmanager
 def compile_cache(config: Config) -> Iterator[Callable[[], None]]:
     """To be entered before TensorFlow loads. Yields a function that stores the new entries."""
-    is_possible = _CPU_INFO.exists() and "tensorflow" not in sys.modules
-    is_possible = is_possible and not set('"\\') & set(tempfile.gettempdir())  # Not in a flag.
-    if not is_possible or config.hardware.xla or _FLAGS in os.environ:
+    if config.hardware.xla or not _CPU_INFO.exists() or not _can_set_flags():
         yield lambda: None
         return
     archive = cache_dir() / "compiled" / f"{_key(config)}.zip"
@@ -43,6 +41,13 @@ def compile_cache(config: Config) -> Iterator[Callable[[], None]]:
             yield lambda: _pack(Path(folder), archive, known)
         finally:
             del os.environ[_FLAGS]
+
+
+def _can_set_flags() -> bool:
+    """TensorFlow reads them once, and a user's own come first. A flag cannot hold every path."""
+    if "tensorflow" in sys.modules or _FLAGS in os.environ:
+        return False
+    return not any(character in tempfile.gettempdir() for character in '"\\')
 
 
 def _key(config: Config) -> str:
