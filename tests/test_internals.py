@@ -57,6 +57,14 @@ def test_tensorflow_tells_and_pauses_a_recording_tape():
     assert tape.gradient(y, x) == 3
 
 
+def test_tensorflow_tells_which_tensors_forward_mode_follows():
+    x, other = tf.constant(2.0), tf.constant(3.0)
+    assert not tf_internals.has_tangents([x])
+    with tf.autodiff.ForwardAccumulator(x, tf.constant(1.0)):
+        assert tf_internals.has_tangents([other, x * other])
+        assert not tf_internals.has_tangents([other])
+
+
 def test_tensorflow_gives_a_loop_body_a_graph_of_its_own():
     graphs = [tf_internals.current_graph()]
 

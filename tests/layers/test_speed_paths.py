@@ -9,6 +9,7 @@ import harness
 from normscope.layers import pooling
 from normscope.layers.fast_cpu import convolution, fusion
 from normscope.layers.fast_cpu.dropout import Dropout
+from normscope.layers.normalization import LayerNorm
 from normscope.runtime.arrays import read_arrays
 from normscope.training.fused_adam import fuse_update
 
@@ -80,6 +81,30 @@ def test_a_strided_convolution_stays_plain_where_no_tiles_fit(kind, size, everyt
     traced = tf.function(output_and_gradients, autograph=False)(layer, x)
     for ours, expected in zip(traced, plain, strict=True):
         np.testing.assert_array_equal(ours, expected)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: convolution.Conv2D(6, 7, 2, "same", activation="tanh"),
+        lambda: LayerNorm(name="norm"),
+    ],
+)
+def test_a_penalty_on_a_forward_mode_derivative_has_its_gradient(make, everything_is_large):
+    layer = make()
+    x, direction = (tf.random.stateless_normal([2, 24, 14, 5], [1, seed]) for seed in (2, 3))
+    layer(x)
+
+    def penalty_and_gradient():
+        with tf.GradientTape() as tape:
+            with tf.autodiff.ForwardAccumulator(x, direction) as accumulator:
+                y = layer(x, training=True)
+            penalty = tf.nn.l2_loss(accumulator.jvp(y))
+        return penalty, tape.gradient(penalty, layer.trainable_weights[0].value)
+
+    traced = tf.function(penalty_and_gradient, autograph=False)()
+    for ours, expected in zip(traced, penalty_and_gradient(), strict=True):
+        np.testing.assert_allclose(ours, expected, atol=1e-4 * np.abs(expected).max())
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.eager import context, record
+from tensorflow.python.eager import context, forwardprop_util, record
 from tensorflow.python.framework import config, op_callbacks
 from tensorflow.python.ops import resource_variable_ops
 from tensorflow.python.util import tf_stack
@@ -18,12 +18,19 @@ def is_under_tape() -> bool:
     return bool(record.could_possibly_record())
 
 
+def has_tangents(tensors: Sequence[Tensor]) -> bool:
+    """Whether a forward-mode accumulator follows one of `tensors`."""
+    _, tangents = forwardprop_util.pack_tangents(tensors)
+    return bool(tangents)
+
+
 def is_deterministic() -> bool:
     """Whether `enable_op_determinism` was called."""
     return bool(config.is_op_determinism_enabled())
 
 
 def tapes_paused() -> AbstractContextManager[None]:
+    """Forward-mode accumulators pause too."""
     return record.stop_recording()
 
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 import tensorflow as tf
 
 from normscope.interface import Tensor
-from normscope.internals.tensorflow import is_under_tape, tapes_paused
+from normscope.internals.tensorflow import has_tangents, is_under_tape, tapes_paused
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -63,7 +63,10 @@ def fused(learnt: int | None = None, *, whatever_the_size: bool = False) -> Call
             is_worth_it = whatever_the_size or is_large(tensors[0])
             if not (is_worth_it and is_training_graph_on_cpu()):
                 return function(*tensors, **settings)
-            return compiled(tuple(settings.items()))(*map(tf.convert_to_tensor, tensors))
+            values = [tf.convert_to_tensor(tensor) for tensor in tensors]
+            if has_tangents(values):  # The compiled form has only a backward derivative.
+                return function(*values, **settings)
+            return compiled(tuple(settings.items()))(*values)
 
         return cast(F, chosen)
 
