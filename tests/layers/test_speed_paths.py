@@ -31,28 +31,28 @@ def output_and_gradients(layer, x):
 
 
 @pytest.mark.parametrize(
-    ("kind", "arguments", "size", "rows"),
+    ("kind", "arguments", "size", "rows", "convs"),
     [
-        (convolution.Conv2D, (20, 3), (16, 12), 6),
-        (convolution.Conv2D, (20, 3), (8, 12), 6),
-        (convolution.Conv2D, (20, 7), (16, 12), 10),
-        (convolution.Conv2D, (20, 5), (16, 12), 8),
-        (convolution.Conv2D, (16, 3), (16, 12), 6),
-        (convolution.Conv2D, (20, 5), (15, 13), 1),
-        (convolution.Conv2D, (6, 3), (16, 12), 1),
-        (convolution.Conv2D, (6, 7, 2), (24, 14), 7),
-        (convolution.Conv2DTranspose, (6, 7, 2), (12, 7), 7),
-        (convolution.Conv2D, (1, 3), (16, 12), 0),
-        (convolution.Conv2D, (4, 5), (16, 12), 0),
-        (convolution.Conv2D, (4, 7), (16, 12), 0),
-        (convolution.Conv2D, (6, 3), (1, 4), 0),
-        (convolution.Conv2D, (6, 3, 2), (4, 13), 0),
-        (convolution.Conv2DTranspose, (6, 3, 2), (2, 7), 0),
-        (convolution.Conv2DTranspose, (6, 5, 2), (1, 4), 0),
+        (convolution.Conv2D, (20, 3), (16, 12), 6, 0),
+        (convolution.Conv2D, (20, 3), (8, 12), 6, 0),
+        (convolution.Conv2D, (20, 7), (16, 12), 10, 0),
+        (convolution.Conv2D, (20, 5), (16, 12), 8, 0),
+        (convolution.Conv2D, (16, 3), (16, 12), 6, 0),
+        (convolution.Conv2D, (20, 5), (15, 13), 1, 0),
+        (convolution.Conv2D, (6, 3), (16, 12), 1, 0),
+        (convolution.Conv2D, (6, 7, 2), (24, 14), 7, 0),
+        (convolution.Conv2DTranspose, (6, 7, 2), (12, 7), 7, 0),
+        (convolution.Conv2D, (1, 3), (16, 12), 0, 1),
+        (convolution.Conv2D, (4, 5), (16, 12), 0, 1),
+        (convolution.Conv2D, (4, 7), (16, 12), 0, 1),
+        (convolution.Conv2D, (6, 3), (1, 4), 0, 0),
+        (convolution.Conv2D, (6, 3, 2), (4, 13), 0, 0),
+        (convolution.Conv2DTranspose, (6, 3, 2), (2, 7), 0, 0),
+        (convolution.Conv2DTranspose, (6, 5, 2), (1, 4), 0, 0),
     ],
 )
 def test_a_rearranged_convolution_is_the_same_map(
-    kind, arguments, size, rows, everything_is_large, monkeypatch
+    kind, arguments, size, rows, convs, everything_is_large, monkeypatch
 ):
     monkeypatch.setattr(convolution, "MANY_CHANNELS", 5)
     layer = kind(*arguments, padding="same", activation="tanh", bias_initializer="random_normal")
@@ -62,7 +62,9 @@ def test_a_rearranged_convolution_is_the_same_map(
     ops = [op for op in traced.graph.get_operations() if op.type.startswith("Conv2D")]
     own = [op for op in ops if op.get_attr("padding") == b"EXPLICIT"]
     assert len(own) == 3 * rows  # Each has two gradients.
-    assert layer.kernel.shape not in [op.inputs[1].shape for op in ops if op not in own]
+    others = [op for op in ops if op not in own]
+    assert [op.type for op in others].count("Conv2D") == convs
+    assert layer.kernel.shape not in [op.inputs[1].shape for op in others]
     for ours, expected in zip(traced(layer, x), plain, strict=True):
         np.testing.assert_allclose(ours, expected, atol=3e-5 * np.abs(expected).max())
 
