@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from normscope.interface import LossTerm, Tensor
-from normscope.recording.taps import wrapped
+from normscope.measuring.taps import wrapped
 from normscope.training.job import Job
 
 

@@ -9,9 +9,9 @@ import tensorflow as tf
 from normscope.config.components import build
 from normscope.families.taskonomy import colour_ops, colours, tf1
 from normscope.interface import Arrays, Tensor, Tensors
-from normscope.recording.context import Context, within
-from normscope.recording.naming import named_weights
-from normscope.recording.recorder import record
+from normscope.measuring.context import Context, within
+from normscope.measuring.naming import named_weights
+from normscope.measuring.recorder import record
 from normscope.runtime.devices import as_tensors
 from normscope.runtime.objective import Objective
 from normscope.tf1_checkpoint import Tf1Checkpoint

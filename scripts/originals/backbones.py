@@ -4,7 +4,7 @@ from typing import Any
 
 from normscope.config.components import build
 from normscope.interface import Arrays, Tensors
-from normscope.recording.recorder import record
+from normscope.measuring.recorder import record
 from normscope.tf1_checkpoint import Tf1Checkpoint
 from originals.checkpoints import config_of
 

@@ -19,7 +19,7 @@ from normscope.data.text import read_json
 from normscope.errors import UserError
 from normscope.inference.tf1_import import Imported
 from normscope.interface import Array, Arrays
-from normscope.recording.recorder import record
+from normscope.measuring.recorder import record
 from normscope.runtime.devices import Devices
 from normscope.runtime.objective import Objective
 from normscope.tf1_checkpoint import Tf1Checkpoint

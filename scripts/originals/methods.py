@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from normscope.families.meta.problems import Classifier, unflattened
 from normscope.interface import Arrays, Tensors
-from normscope.recording.recorder import record
+from normscope.measuring.recorder import record
 from normscope.runtime.devices import Devices, as_tensors
 from normscope.runtime.network import Network
 from normscope.runtime.objective import Objective

@@ -15,8 +15,8 @@ from normscope.families.vqa.losses import VariationalSequenceLoss, sequence_loss
 from normscope.interface import Arrays, Tensors
 from normscope.layers.attention_decoder import AttentionDecoder, Decoded
 from normscope.layers.latent import Bridge, Latent
+from normscope.measuring.naming import named_weights
 from normscope.patterns import rewritten
-from normscope.recording.naming import named_weights
 from normscope.runtime.devices import as_tensors
 from normscope.tf1_checkpoint import Tf1Checkpoint
 from originals.checkpoints import assign, gradients_by_source

@@ -12,7 +12,7 @@ from normscope.families.taskonomy.models.base import kernel_decay
 from normscope.families.taskonomy.models.poses import chained
 from normscope.families.taskonomy.tasks import TASKS
 from normscope.interface import Array, Arrays, Tensor
-from normscope.recording.recorder import record
+from normscope.measuring.recorder import record
 from originals.checkpoints import generated_weight as generated_weight
 
 _KEYS = {

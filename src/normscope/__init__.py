@@ -22,9 +22,9 @@ if TYPE_CHECKING:
         Stream,
         Supervision,
     )
-    from normscope.recording.context import context
-    from normscope.recording.recorder import collect, record, scope
-    from normscope.recording.variables import collect_gradients, collect_updates, collect_weights
+    from normscope.measuring.context import context
+    from normscope.measuring.recorder import collect, record, scope
+    from normscope.measuring.variables import collect_gradients, collect_updates, collect_weights
     from normscope.review.results import read
     from normscope.watching.watcher import watch
 
@@ -53,12 +53,12 @@ __all__ = [
 _MODULES = {
     "UserError": "errors",
     **dict.fromkeys(["DataSource", "Loss", "LossTerm", "Sample", "Scorer", "Split"], "interface"),
-    **dict.fromkeys(["collect", "record", "scope"], "recording.recorder"),
+    **dict.fromkeys(["collect", "record", "scope"], "measuring.recorder"),
     **dict.fromkeys(
-        ["collect_gradients", "collect_updates", "collect_weights"], "recording.variables"
+        ["collect_gradients", "collect_updates", "collect_weights"], "measuring.variables"
     ),
     **dict.fromkeys(["Stream", "Supervision"], "interface"),
-    "context": "recording.context",
+    "context": "measuring.context",
     "load": "inference.trained",
     "read": "review.results",
     "watch": "watching.watcher",

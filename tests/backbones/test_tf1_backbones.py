@@ -10,7 +10,7 @@ from normscope import UserError
 from normscope.backbones.tf1 import DropPath
 from normscope.commands import import_tf1
 from normscope.config.components import build
-from normscope.recording.naming import named_weights
+from normscope.measuring.naming import named_weights
 
 STEM = "efficientnet-lite0/stem"
 UP_TO_THE_STEM = ("backbone=efficientnet_lite0", "model.backbone.end_point=stem")

@@ -15,7 +15,7 @@ from normscope.families.depth import tf1
 from normscope.families.depth.losses.forward_backward import census_costs
 from normscope.families.depth.losses.min_reprojection import ssim
 from normscope.families.depth.losses.terms import below_ground, overhang
-from normscope.recording.naming import named_weights
+from normscope.measuring.naming import named_weights
 
 RANDOM = np.random.default_rng(0)
 FORWARD_BACKWARD = "loss=forward_backward model.pose_net=forward_backward"

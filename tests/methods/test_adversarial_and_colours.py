@@ -13,7 +13,7 @@ import normscope
 from harness import Run, shallow
 from normscope.config.components import build
 from normscope.families.taskonomy import colours
-from normscope.recording.context import Context, within
+from normscope.measuring.context import Context, within
 from normscope.runtime.devices import Devices
 from normscope.runtime.network import Network
 

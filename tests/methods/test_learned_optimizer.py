@@ -9,7 +9,7 @@ from harness import Run, brief
 from normscope import UserError
 from normscope.families.meta.baselines import Baselines
 from normscope.families.meta.problems import Quadratic
-from normscope.recording.recorder import Recorder
+from normscope.measuring.recorder import Recorder
 
 
 @pytest.fixture(scope="module")

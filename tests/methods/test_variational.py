@@ -12,7 +12,7 @@ from harness import Run
 from normscope import UserError
 from normscope.config.schema import VariationalConfig
 from normscope.inference.draws import over_draws
-from normscope.recording.context import Context, within
+from normscope.measuring.context import Context, within
 from normscope.runtime.variational import Variational
 
 RANDOM = np.random.default_rng(0)

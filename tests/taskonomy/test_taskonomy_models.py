@@ -14,7 +14,7 @@ from normscope.config.compose import Composer
 from normscope.families.taskonomy import tf1
 from normscope.families.taskonomy.models.transfer import RepresentationTransfer
 from normscope.families.taskonomy.tasks import ROOM_TASKS, TASKS
-from normscope.recording.naming import named_weights
+from normscope.measuring.naming import named_weights
 
 PUBLISHED = {
     "class_1000": (1000, 29_902_904),

@@ -11,7 +11,7 @@ import normscope
 from harness import Run
 from normscope.commands import diagnose, evaluate, report
 from normscope.errors import UserError
-from normscope.recording.naming import named_weights
+from normscope.measuring.naming import named_weights
 from wandb_files import logged_scalars
 
 RANDOM = np.random.default_rng(0)

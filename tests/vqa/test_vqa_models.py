@@ -7,7 +7,7 @@ import harness
 from normscope import record
 from normscope.config.components import build
 from normscope.layers.attention import timing_signal
-from normscope.recording.naming import named_layers, named_weights
+from normscope.measuring.naming import named_layers, named_weights
 
 MODELS = [name for name in harness.config_options("model") if name.startswith("vqa_")]
 RANDOM = np.random.default_rng(0)

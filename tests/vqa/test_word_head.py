@@ -20,7 +20,7 @@ from normscope.families.vqa.losses import SequenceLoss, VariationalSequenceLoss
 from normscope.families.vqa.questions import Question
 from normscope.families.vqa.scoring import accuracy
 from normscope.layers.lstm import LstmCell
-from normscope.recording.context import Context, within
+from normscope.measuring.context import Context, within
 
 SIDES, ORGANS = ("left", "right"), ("lung", "kidney", "eye")
 UNSEEN = ("right", "eye")

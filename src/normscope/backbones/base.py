@@ -10,7 +10,7 @@ from normscope.errors import UserError, suggest
 from normscope.interface import Tensor
 from normscope.layers.composite import Composite
 from normscope.layers.normalization import BatchNorm
-from normscope.recording.recorder import collect
+from normscope.measuring.recorder import collect
 
 _IMAGENET_MEAN = (0.485, 0.456, 0.406)
 _IMAGENET_STD = (0.229, 0.224, 0.225)

@@ -14,7 +14,7 @@ from normscope.layers.fast_cpu.dropout import Dropout
 from normscope.layers.low_rank import freeze_all_but_adapters
 from normscope.layers.normalization import LayerNorm
 from normscope.layers.table import Table
-from normscope.recording.recorder import collect
+from normscope.measuring.recorder import collect
 
 
 class Bert(Composite):

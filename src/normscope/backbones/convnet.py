@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from normscope.backbones.base import Backbone, ConvNorm
 from normscope.interface import Tensor
-from normscope.recording.recorder import collect
+from normscope.measuring.recorder import collect
 
 
 class ConvNet(Backbone):

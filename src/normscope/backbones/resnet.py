@@ -12,7 +12,7 @@ from normscope.errors import UserError
 from normscope.interface import Tensor
 from normscope.layers.composite import Composite
 from normscope.layers.pooling import max_pool
-from normscope.recording.recorder import collect
+from normscope.measuring.recorder import collect
 
 _UNITS = {18: (2, 2, 2, 2), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3), 152: (3, 8, 36, 3)}
 _STEM_STRIDE = 4

@@ -8,7 +8,7 @@ import tensorflow as tf
 from normscope.backbones.base import Backbone, ConvNorm
 from normscope.interface import Tensor
 from normscope.layers.pooling import max_pool
-from normscope.recording.recorder import collect
+from normscope.measuring.recorder import collect
 
 
 class Stem(Backbone):

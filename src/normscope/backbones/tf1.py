@@ -13,9 +13,9 @@ from normscope.errors import UserError, some_of
 from normscope.interface import Tensor
 from normscope.layers.composite import Composite
 from normscope.layers.normalization import BatchNorm
+from normscope.measuring.context import context
+from normscope.measuring.naming import named_weights
 from normscope.patterns import rewritten
-from normscope.recording.context import context
-from normscope.recording.naming import named_weights
 from normscope.tf1_checkpoint import Tf1Checkpoint
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from safetensors.numpy import load_file
 
 from normscope.data.hub import download
 from normscope.errors import UserError
-from normscope.recording.naming import named_weights
+from normscope.measuring.naming import named_weights
 
 _REPOSITORY = "timm/resnet{}.a1_in1k"
 _COMMITS = {  # By depth. The others are taken as they stand on first use.

@@ -12,7 +12,7 @@ from normscope.data.hub import model_file
 from normscope.data.text import read_json
 from normscope.errors import UserError
 from normscope.interface import Array
-from normscope.recording.naming import named_weights
+from normscope.measuring.naming import named_weights
 
 _VIT_ATTENTION = {
     **{f"attention/{part}": f"attention.attention.{part}" for part in ("query", "key", "value")},

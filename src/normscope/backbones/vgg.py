@@ -9,7 +9,7 @@ from normscope.backbones.base import Backbone, standardize
 from normscope.errors import UserError
 from normscope.interface import Tensor
 from normscope.layers.pooling import max_pool
-from normscope.recording.recorder import collect
+from normscope.measuring.recorder import collect
 
 _CONVS = {11: (1, 1, 2, 2, 2), 16: (2, 2, 3, 3, 3), 19: (2, 2, 4, 4, 4)}
 _WIDTHS = (64, 128, 256, 512, 512)

@@ -14,7 +14,7 @@ from normscope.interface import Array, Tensor
 from normscope.layers.encoder_block import EncoderBlock
 from normscope.layers.low_rank import freeze_all_but_adapters
 from normscope.layers.normalization import LayerNorm
-from normscope.recording.recorder import collect
+from normscope.measuring.recorder import collect
 
 _CUBIC = -0.75  # The constant of PyTorch's bicubic kernel. TensorFlow's is -0.5.
 

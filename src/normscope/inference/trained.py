@@ -25,10 +25,10 @@ from normscope.inference.prediction_files import write_predictions
 from normscope.inference.predictors import predictor_for
 from normscope.inference.stored import Weights, Which, config_for_use
 from normscope.interface import Array, Arrays, Tensor, Tensors
+from normscope.measuring.layer_end_points import LayerEndPoints
+from normscope.measuring.recorder import Recorder
+from normscope.measuring.taps import Taps
 from normscope.patterns import matches
-from normscope.recording.layer_end_points import LayerEndPoints
-from normscope.recording.recorder import Recorder
-from normscope.recording.taps import Taps
 from normscope.runs.directory import RunDirectory
 from normscope.runtime.devices import Devices
 from normscope.runtime.network import Network

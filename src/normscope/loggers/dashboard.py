@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from normscope.interface import Sample
-from normscope.recording.summary import Histogram
+from normscope.measuring.summary import Histogram
 from normscope.runs.directory import Status
 from normscope.runs.findings import Finding
 

@@ -16,7 +16,7 @@ from normscope.interface import Sample
 from normscope.loggers.console import Console
 from normscope.loggers.dashboard import Dashboard, LayerViews
 from normscope.loggers.verdict import FindingsPrinter
-from normscope.recording.summary import Summary
+from normscope.measuring.summary import Summary
 from normscope.runs.directory import RunDirectory, Status
 from normscope.runs.findings import Finding, write_findings
 from normscope.runs.metrics import EXAMPLES_SEEN, MetricsFile, chosen_rows, to_json

@@ -32,7 +32,7 @@ from normscope.loggers.events import (
     hparams_summary,
     text_summary,
 )
-from normscope.recording.summary import Histogram
+from normscope.measuring.summary import Histogram
 from normscope.runs.directory import RunDirectory, Status
 from normscope.runs.findings import Finding
 from normscope.runs.metrics import chosen_rows

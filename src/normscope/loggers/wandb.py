@@ -15,7 +15,7 @@ from normscope.config.schema import LoggedConfig
 from normscope.interface import Array, Sample
 from normscope.loggers.console import command_line
 from normscope.loggers.dashboard import LayerViews
-from normscope.recording.summary import Histogram
+from normscope.measuring.summary import Histogram
 from normscope.runs.directory import RunDirectory, Status
 from normscope.runs.findings import Finding
 from normscope.runs.metrics import chosen_rows, logged_steps

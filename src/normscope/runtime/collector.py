@@ -1,12 +1,12 @@
 """The `collections` config, applied: which recorders a pass opens, and which tags it keeps."""
 
 from normscope.config.schema import CollectionsConfig
+from normscope.measuring.layer_norms import LayerNorms
+from normscope.measuring.layer_signals import LayerSignals
+from normscope.measuring.recorder import Recorder
+from normscope.measuring.summary import Tallies
+from normscope.measuring.tallies import tally_recorded
 from normscope.patterns import matches
-from normscope.recording.layer_norms import LayerNorms
-from normscope.recording.layer_signals import LayerSignals
-from normscope.recording.recorder import Recorder
-from normscope.recording.summary import Tallies
-from normscope.recording.tallies import tally_recorded
 from normscope.runtime.network import Network
 
 _VARIABLE_COLLECTIONS = ("gradients", "weights", "updates")

@@ -17,7 +17,7 @@ from normscope.errors import UserError, some_of
 from normscope.interface import Arrays, Tensor
 from normscope.internals.tensorflow import optimize_graphs_briefly
 from normscope.layers.fast_cpu import fusion
-from normscope.recording.summary import Tallies, Tally
+from normscope.measuring.summary import Tallies, Tally
 from normscope.startup import keep_freed_memory, native_log_hidden
 
 log = logging.getLogger(__name__)

@@ -11,9 +11,9 @@ from normscope.config.components import loading_workers
 from normscope.config.schema import Config
 from normscope.data.batches import evaluation_batches
 from normscope.interface import Array, Arrays, DataSource, Sample, Tensor, Tensors
-from normscope.recording.recorder import record
-from normscope.recording.summary import Summary, Tallies, Tally
-from normscope.recording.tallies import merge, summarize
+from normscope.measuring.recorder import record
+from normscope.measuring.summary import Summary, Tallies, Tally
+from normscope.measuring.tallies import merge, summarize
 from normscope.runs.metrics import SCORED_SHARE
 from normscope.runtime.collector import Collector
 from normscope.runtime.devices import Devices, gather, merge_over_replicas, replica_id

@@ -21,10 +21,10 @@ from normscope.interface import (
     Tensor,
     Tensors,
 )
-from normscope.recording.context import Context, has_context, within
-from normscope.recording.layer_signals import LayerSignals
-from normscope.recording.naming import named_layers, named_weights
-from normscope.recording.taps import Taps
+from normscope.measuring.context import Context, has_context, within
+from normscope.measuring.layer_signals import LayerSignals
+from normscope.measuring.naming import named_layers, named_weights
+from normscope.measuring.taps import Taps
 from normscope.runtime.devices import Devices
 from normscope.runtime.freezing import choose_trainable
 from normscope.runtime.groups import make_groups

@@ -10,8 +10,8 @@ from normscope.config.components import spec_of
 from normscope.config.schema import Config
 from normscope.errors import UserError
 from normscope.interface import Loss, LossTerm, Tensor, Tensors
+from normscope.measuring.context import context
 from normscope.patterns import matches
-from normscope.recording.context import context
 from normscope.runtime.groups import variables_by_terms
 from normscope.runtime.network import Network
 

@@ -16,8 +16,8 @@ from normscope.config.schema import VariationalConfig
 from normscope.errors import UserError
 from normscope.interface import Tensor, Tensors
 from normscope.internals.keras import Substituted
+from normscope.measuring.context import context, uniform_from
 from normscope.patterns import matches, require_matches
-from normscope.recording.context import context, uniform_from
 
 TERM = "divergence"
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from normscope.interface import Array, Arrays, LossKind
-from normscope.recording.excerpts import spread_out
+from normscope.measuring.excerpts import spread_out
 from normscope.runs.task import Input, Task, Term
 from normscope.task import statistics
 from normscope.task.constant import BestConstant, Labelled, element_weights

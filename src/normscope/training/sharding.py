@@ -11,8 +11,8 @@ import tensorflow as tf
 
 from normscope.config.schema import Config
 from normscope.interface import Tensor, Tensors
-from normscope.recording.summary import Tallies
-from normscope.recording.tallies import merge
+from normscope.measuring.summary import Tallies
+from normscope.measuring.tallies import merge
 from normscope.runtime.devices import (
     Devices,
     gather,

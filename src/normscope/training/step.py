@@ -12,10 +12,10 @@ import tensorflow as tf
 from normscope.config.schema import Config
 from normscope.interface import Arrays, Tensor, Tensors
 from normscope.layers.fast_cpu.fusion import is_on_cpu
-from normscope.recording.recorder import Recorder, joint_norm
-from normscope.recording.summary import Summary
-from normscope.recording.tallies import summarize, variable_scalars
-from normscope.recording.variables import collect_gradients, collect_updates, collect_weights
+from normscope.measuring.recorder import Recorder, joint_norm
+from normscope.measuring.summary import Summary
+from normscope.measuring.tallies import summarize, variable_scalars
+from normscope.measuring.variables import collect_gradients, collect_updates, collect_weights
 from normscope.runtime.collector import Collector
 from normscope.runtime.devices import Devices
 from normscope.runtime.network import Network

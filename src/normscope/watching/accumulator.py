@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from normscope.interface import Array, Arrays, Tensor, Tensors
 from normscope.internals.tensorflow import local_variable, rarely, tapes_paused
-from normscope.recording.summary import Tallies, Tally
+from normscope.measuring.summary import Tallies, Tally
 
 _MOST_EXAMPLES = 256
 _USUAL_VALUES, _MOST_VALUES = 2**18, 2**22  # Of one tensor's sample.

@@ -11,7 +11,7 @@ import tensorflow as tf
 from normscope.config.schema import CollectionsConfig
 from normscope.internals.tensorflow import tapes_paused
 from normscope.loggers.run_logger import RunLogger
-from normscope.recording.summary import Summary
+from normscope.measuring.summary import Summary
 from normscope.review.live import LiveDiagnosis
 from normscope.runs.directory import RunDirectory
 from normscope.runs.metrics import EXAMPLES_SEEN

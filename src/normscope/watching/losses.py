@@ -18,8 +18,8 @@ import tensorflow as tf
 from normscope.interface import LossKind, Tensor
 from normscope.internals.keras import is_container_of_losses, loss_arguments, mask_of
 from normscope.internals.tensorflow import current_graph, is_under_tape, tapes_paused
-from normscope.recording.layer_signals import Origin
-from normscope.recording.taps import Method, wrapped
+from normscope.measuring.layer_signals import Origin
+from normscope.measuring.taps import Method, wrapped
 from normscope.task.profile import Head
 from normscope.watching.accumulator import Accumulator, Samples, Switch, replicas
 

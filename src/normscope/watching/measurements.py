@@ -17,12 +17,12 @@ from normscope.config.schema import CollectionsConfig
 from normscope.interface import Tensor, Tensors
 from normscope.internals.keras import built_variables, is_shape_inference
 from normscope.internals.tensorflow import current_graph, is_reachable, is_under_tape, tapes_paused
-from normscope.recording.excerpts import coordinates
-from normscope.recording.naming import named_layers, named_weights
-from normscope.recording.recorder import Recorder, joint_norm, l2_norm
-from normscope.recording.summary import Summary
-from normscope.recording.tallies import dead_units, summarize, tally_recorded
-from normscope.recording.taps import LayerRecorder, Method, Taps, wrapped
+from normscope.measuring.excerpts import coordinates
+from normscope.measuring.naming import named_layers, named_weights
+from normscope.measuring.recorder import Recorder, joint_norm, l2_norm
+from normscope.measuring.summary import Summary
+from normscope.measuring.tallies import dead_units, summarize, tally_recorded
+from normscope.measuring.taps import LayerRecorder, Method, Taps, wrapped
 from normscope.runs.metrics import EXAMPLES_SEEN
 from normscope.task.layers import is_custom
 from normscope.task.profile import FEATURES

@@ -13,10 +13,10 @@ import tensorflow as tf
 from normscope.interface import Tensor
 from normscope.internals.keras import copy_logits, copy_mask
 from normscope.internals.tensorflow import current_graph, tapes_paused
-from normscope.recording.layer_norms import LayerNorms
-from normscope.recording.layer_signals import Origin
-from normscope.recording.recorder import WHOLE_TENSOR_NORMS
-from normscope.recording.taps import Method, Taps
+from normscope.measuring.layer_norms import LayerNorms
+from normscope.measuring.layer_signals import Origin
+from normscope.measuring.recorder import WHOLE_TENSOR_NORMS
+from normscope.measuring.taps import Method, Taps
 from normscope.task.layers import is_custom
 
 LOSS = "the loss"

@@ -12,7 +12,7 @@ import tensorflow as tf
 from normscope.interface import Array, Arrays
 from normscope.internals.keras import loss_arguments
 from normscope.internals.tensorflow import tapes_paused
-from normscope.recording.naming import named_layers
+from normscope.measuring.naming import named_layers
 from normscope.runs.task import Task
 from normscope.task.constant import Labelled
 from normscope.task.layers import describe_layers, describe_optimizer

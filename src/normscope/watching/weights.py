@@ -8,10 +8,10 @@ import tensorflow as tf
 
 from normscope.config.schema import CollectionsConfig
 from normscope.interface import Tensors
-from normscope.recording.recorder import Recorder
-from normscope.recording.summary import Summary
-from normscope.recording.tallies import summarize, tally_recorded, variable_scalars
-from normscope.recording.variables import collect_updates, collect_weights
+from normscope.measuring.recorder import Recorder
+from normscope.measuring.summary import Summary
+from normscope.measuring.tallies import summarize, tally_recorded, variable_scalars
+from normscope.measuring.variables import collect_updates, collect_weights
 
 
 class WeightChanges:

@@ -15,7 +15,7 @@ from normscope.interface import Tensor, Tensors
 from normscope.internals.keras import logits_behind, restart_automatic_names
 from normscope.internals.tensorflow import ops_reported_to
 from normscope.layers.composite import Composite
-from normscope.recording.layer_signals import KEEPS_VALUES
+from normscope.measuring.layer_signals import KEEPS_VALUES
 
 _EDGE = 1e-7  # Keeps the logarithm of a probability finite.
 

@@ -11,7 +11,7 @@ from normscope.interface import Tensor, Tensors
 from normscope.layers.composite import Composite
 from normscope.layers.fast_cpu.fusion import fused
 from normscope.layers.update_rule import UpdateRule
-from normscope.recording.recorder import collect, scope
+from normscope.measuring.recorder import collect, scope
 
 
 class Position(NamedTuple):

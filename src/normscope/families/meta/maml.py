@@ -10,8 +10,8 @@ from normscope.errors import UserError
 from normscope.families.meta.learners import ConvLearner, DenseLearner, Weights
 from normscope.interface import Tensor, Tensors
 from normscope.layers.composite import Composite
-from normscope.recording.context import context
-from normscope.recording.recorder import collect, is_recording, scope
+from normscope.measuring.context import context
+from normscope.measuring.recorder import collect, is_recording, scope
 
 # The published settings, for regression and for images.
 _WIDTHS = {False: (40, 40), True: (64, 64, 64, 64)}

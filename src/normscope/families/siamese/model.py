@@ -10,8 +10,8 @@ from normscope.families.taskonomy.geometry import Scale
 from normscope.families.taskonomy.models.feedforward import Feedforward, Head, joined
 from normscope.families.taskonomy.models.poses import chained
 from normscope.interface import Tensor, Tensors
-from normscope.recording.activations import collect_activation
-from normscope.recording.recorder import scope
+from normscope.measuring.activations import collect_activation
+from normscope.measuring.recorder import scope
 
 
 class Siamese(Feedforward):

@@ -5,8 +5,8 @@ import math
 import tensorflow as tf
 
 from normscope.interface import Loss, LossTerm, Supervision, Tensor, Tensors
-from normscope.recording.context import context
-from normscope.recording.recorder import collect
+from normscope.measuring.context import context
+from normscope.measuring.recorder import collect
 
 _ANSWERS = Supervision("logits", "answers", "sparse", padding=0)
 _ACTIVE_DIVERGENCE = 0.01

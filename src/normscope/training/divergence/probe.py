@@ -13,8 +13,8 @@ import tensorflow as tf
 
 from normscope.interface import Arrays, Tensor
 from normscope.internals.keras import copy_logits, copy_mask
-from normscope.recording.summary import Tally
-from normscope.recording.taps import LayerRecorder, Method, Taps
+from normscope.measuring.summary import Tally
+from normscope.measuring.taps import LayerRecorder, Method, Taps
 from normscope.training.step import TrainStep
 
 

@@ -11,7 +11,7 @@ from functools import cached_property
 
 from normscope.data.batches import Batches
 from normscope.interface import Arrays
-from normscope.recording.summary import Summary
+from normscope.measuring.summary import Summary
 from normscope.runs.faults import FailedStep
 from normscope.runs.progress import Progress
 from normscope.runtime.arrays import load_arrays, non_finite_names, read_arrays

@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from normscope.errors import UserError, some_of
 from normscope.interface import Arrays, Tensor, Tensors
-from normscope.recording.recorder import l2_norm
+from normscope.measuring.recorder import l2_norm
 from normscope.runtime.collector import Collector
 from normscope.runtime.devices import as_tensors
 from normscope.training.servers.coordinator import Coordinator

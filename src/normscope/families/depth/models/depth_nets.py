@@ -19,8 +19,8 @@ from normscope.families.depth.models.blocks import (
 )
 from normscope.interface import Tensor
 from normscope.layers.composite import Composite
-from normscope.recording.activations import collect_activation
-from normscope.recording.recorder import scope
+from normscope.measuring.activations import collect_activation
+from normscope.measuring.recorder import scope
 
 
 class DispNet(Composite):

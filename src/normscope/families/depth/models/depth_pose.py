@@ -12,7 +12,7 @@ from normscope.families.depth.models.pose_net import Kind, PoseNet
 from normscope.families.depth.snippets import target_and_sources
 from normscope.interface import Tensor, Tensors
 from normscope.layers.composite import Composite
-from normscope.recording.recorder import collect, scope
+from normscope.measuring.recorder import collect, scope
 
 
 class DepthPose(Composite):

@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from normscope.interface import Tensors
-from normscope.recording.recorder import collect
+from normscope.measuring.recorder import collect
 
 
 class Constant(keras.Layer):

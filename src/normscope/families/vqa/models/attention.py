@@ -13,7 +13,7 @@ from normscope.layers.composite import Composite
 from normscope.layers.fast_cpu.dropout import Dropout
 from normscope.layers.lstm import LstmCell
 from normscope.layers.normalization import BatchNorm
-from normscope.recording.recorder import collect
+from normscope.measuring.recorder import collect
 
 
 class AttentionVqa(VqaModel):

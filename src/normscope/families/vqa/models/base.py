@@ -14,7 +14,7 @@ from normscope.families.vqa.models.word_head import WordHead, WordSettings
 from normscope.interface import Tensor, Tensors
 from normscope.layers.composite import Composite
 from normscope.layers.table import Table
-from normscope.recording.recorder import collect
+from normscope.measuring.recorder import collect
 
 
 class Inputs(NamedTuple):

@@ -8,7 +8,7 @@ from normscope.families.vqa.models.base import Inputs
 from normscope.families.vqa.models.joint import Joint, JointModel
 from normscope.families.vqa.models.transformer import DECODER_NORM_NAMES, Stack, encoder_norm_names
 from normscope.interface import Tensor
-from normscope.recording.recorder import collect, scope
+from normscope.measuring.recorder import collect, scope
 
 
 class CombinedVqa(JointModel):

@@ -11,7 +11,7 @@ from normscope.interface import Tensor
 from normscope.layers.attention import timing_signal
 from normscope.layers.fast_cpu.dense import NarrowingDense
 from normscope.layers.fast_cpu.dropout import Dropout
-from normscope.recording.recorder import collect
+from normscope.measuring.recorder import collect
 
 
 class Joint(NamedTuple):

@@ -14,7 +14,7 @@ from normscope.families.vqa.models.base import unit_norm_initializer
 from normscope.families.vqa.models.transformer import LayerSettings, TransformerLayer, layer_norm
 from normscope.interface import Tensor
 from normscope.layers.composite import Composite
-from normscope.recording.recorder import collect
+from normscope.measuring.recorder import collect
 
 AtStep = Callable[[Tensor, int], Tensor]
 

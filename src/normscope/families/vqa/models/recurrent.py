@@ -9,7 +9,7 @@ from normscope.families.vqa.models.joint import Joint, JointModel
 from normscope.families.vqa.models.recurrences import RECURRENCES, RecurrenceSettings
 from normscope.interface import Tensor
 from normscope.layers.attention import timing_signal
-from normscope.recording.recorder import collect
+from normscope.measuring.recorder import collect
 
 
 class RecurrentVqa(JointModel):

@@ -18,7 +18,7 @@ from normscope.families.vqa.models.transformer import (
 from normscope.interface import Tensor
 from normscope.layers.attention import Attention, timing_signal
 from normscope.layers.fast_cpu.dropout import Dropout
-from normscope.recording.recorder import collect
+from normscope.measuring.recorder import collect
 
 _COMBINERS = {
     "concat": lambda image, question: tf.concat([image, question], axis=-1),

@@ -12,7 +12,7 @@ from normscope.layers.composite import Composite
 from normscope.layers.fast_cpu.dense import NarrowingDense
 from normscope.layers.fast_cpu.dropout import Dropout
 from normscope.layers.normalization import LayerNorm
-from normscope.recording.recorder import collect, is_recording
+from normscope.measuring.recorder import collect, is_recording
 
 NormNames = Mapping[str, tuple[str, str]]
 """By sublayer, the names of its branch and of the stream after the add."""

@@ -13,8 +13,8 @@ from normscope.layers.attention_decoder import AttentionDecoder, Decoded, Varian
 from normscope.layers.composite import Composite
 from normscope.layers.fast_cpu.dropout import Dropout
 from normscope.layers.latent import Bridge, Latent, Posterior
-from normscope.recording.context import context, uniform_from
-from normscope.recording.recorder import collect
+from normscope.measuring.context import context, uniform_from
+from normscope.measuring.recorder import collect
 
 
 @dataclass(frozen=True)

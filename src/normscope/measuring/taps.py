@@ -13,8 +13,8 @@ from typing import Any, Self
 import keras
 
 from normscope.internals.keras import sublayers
-from normscope.recording.naming import named_layers
-from normscope.recording.recorder import Recorder
+from normscope.measuring.naming import named_layers
+from normscope.measuring.recorder import Recorder
 
 Method = Callable[..., Any]
 Around = Callable[[Method, tuple[Any, ...], dict[str, Any]], Any]

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from normscope import collect
-from normscope.recording.recorder import Recorder
-from normscope.recording.tallies import merge, summarize, tally_recorded
+from normscope.measuring.recorder import Recorder
+from normscope.measuring.tallies import merge, summarize, tally_recorded
 
 
 def tally(collection, values, mask=None):

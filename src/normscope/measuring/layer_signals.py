@@ -15,10 +15,10 @@ import tensorflow as tf
 
 from normscope.interface import Tensor
 from normscope.internals.tensorflow import ops_reported_to
-from normscope.recording import signals
-from normscope.recording.summary import Tally
-from normscope.recording.tallies import merge
-from normscope.recording.taps import LayerRecorder, Method, Taps
+from normscope.measuring import signals
+from normscope.measuring.summary import Tally
+from normscope.measuring.tallies import merge
+from normscope.measuring.taps import LayerRecorder, Method, Taps
 
 _FUNCTIONS = {
     "Softmax": "softmax",

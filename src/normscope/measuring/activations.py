@@ -1,7 +1,7 @@
 """Marking a layer's output for all the collections that describe activations."""
 
 from normscope.interface import Tensor
-from normscope.recording.recorder import collect
+from normscope.measuring.recorder import collect
 
 
 def collect_activation(name: str, tensor: Tensor) -> Tensor:

@@ -12,8 +12,8 @@ import tensorflow as tf
 from normscope.interface import Tensor
 from normscope.internals.keras import is_shape_inference
 from normscope.internals.tensorflow import current_graph
-from normscope.recording.layer_signals import LayerSignals
-from normscope.recording.taps import Method, Taps
+from normscope.measuring.layer_signals import LayerSignals
+from normscope.measuring.taps import Method, Taps
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from normscope.interface import Array, Tensor
-from normscope.recording.summary import Histogram
+from normscope.measuring.summary import Histogram
 
 _DROPPED_BITS = 23 - 4
 _FIRST_CODE = (127 - 40) * 16

@@ -11,10 +11,10 @@ import tensorflow as tf
 
 from normscope.interface import Tensor
 from normscope.internals.tensorflow import tapes_paused
-from normscope.recording import signals
-from normscope.recording.histogram import condense, count_bins
-from normscope.recording.recorder import WHOLE_TENSOR_NORMS, Collected, Recorder
-from normscope.recording.summary import Summary, Tallies, Tally
+from normscope.measuring import signals
+from normscope.measuring.histogram import condense, count_bins
+from normscope.measuring.recorder import WHOLE_TENSOR_NORMS, Collected, Recorder
+from normscope.measuring.summary import Summary, Tallies, Tally
 
 _MEAN_ONLY = (*WHOLE_TENSOR_NORMS, "updates", "losses")
 _FEWEST_UNITS = 4  # A narrower layer is an output, where one idle unit would be a large share.

@@ -7,8 +7,8 @@ import keras
 import tensorflow as tf
 
 from normscope.interface import Tensor, Tensors
-from normscope.recording.layer_signals import LayerSignals
-from normscope.recording.taps import Method, Taps
+from normscope.measuring.layer_signals import LayerSignals
+from normscope.measuring.taps import Method, Taps
 
 
 class LayerEndPoints(LayerSignals):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import tensorflow as tf
 
 from normscope.interface import Tensor
-from normscope.recording.recorder import Measured, collect, is_recording, l2_norms
+from normscope.measuring.recorder import Measured, collect, is_recording, l2_norms
 
 
 def collect_gradients(gradients: Mapping[str, Tensor]) -> None:

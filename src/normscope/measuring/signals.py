@@ -9,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from normscope.interface import Array, Tensor
-from normscope.recording.excerpts import coordinates, mask_of_coordinates, positions, some_along
-from normscope.recording.summary import Tally
+from normscope.measuring.excerpts import coordinates, mask_of_coordinates, positions, some_along
+from normscope.measuring.summary import Tally
 
 _COORDINATES = 256
 _POSITIONS = 16
