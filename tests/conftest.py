@@ -1,11 +1,15 @@
-"""Keeps every test on loopback, and out of the user's logins and caches."""
+"""Keeps every test on loopback and out of the user's logins and caches, and sorts the tiers."""
 
 import gc
 import os
+import re
+import sys
 from pathlib import Path
 
 import pytest
+from hypothesis import settings
 
+import harness
 from normscope.startup import collect_garbage_less_often, load_tensorflow
 
 for name in [name for name in os.environ if name.startswith(("WANDB_", "SLURM_", "TF_CONFIG"))]:
@@ -18,19 +22,48 @@ os.environ |= {
     "PYTHONPATH": os.pathsep.join(str(Path(__file__).parent / part) for part in ("toy", ".")),
 }
 collect_garbage_less_often()
-load_tensorflow()
-
-import keras  # noqa: E402
-import tensorflow as tf  # noqa: E402
-from hypothesis import settings  # noqa: E402
-
-import harness  # noqa: E402
-from normscope.internals.tensorflow import op_origins_left_out  # noqa: E402
-from normscope.layers.fast_cpu import fusion  # noqa: E402
-
-tf.config.threading.set_intra_op_parallelism_threads(harness.THREADS)
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
+
+HAS_TENSORFLOW = pytest.StashKey[bool]()
+PLAIN_TIER = "plain and not full and not slow"
+
+
+def is_plain(path):
+    """Goes by the file's text, since importing any other test file would load TensorFlow."""
+    return bool(re.search(r"^pytestmark = .*pytest\.mark\.plain", path.read_text(), re.MULTILINE))
+
+
+def pytest_configure(config):
+    config.stash[HAS_TENSORFLOW] = False
+    if config.option.markexpr == "plain":
+        config.option.markexpr = PLAIN_TIER
+
+
+def pytest_ignore_collect(collection_path, config):
+    if config.option.markexpr == PLAIN_TIER and collection_path.match("test_*.py"):
+        return None if is_plain(collection_path) else True
+    return None
+
+
+def pytest_collectstart(collector):
+    """TensorFlow is loaded just before the first test file that needs it."""
+    stash = collector.config.stash
+    needs_it = isinstance(collector, pytest.Module) and not is_plain(collector.path)
+    if needs_it and not stash[HAS_TENSORFLOW]:
+        start_tensorflow()
+        stash[HAS_TENSORFLOW] = True
+
+
+def start_tensorflow():
+    load_tensorflow()
+    import tensorflow as tf
+    from tensorflow.python.util import tf_stack
+
+    tf.config.threading.set_intra_op_parallelism_threads(harness.THREADS)
+    # TensorFlow notes the Python stack of every op that it traces, and under pytest that is deep.
+    here = tf_stack.extract_stack()
+    tf_stack.extract_stack = lambda stacklevel=1: here
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -38,13 +71,6 @@ def private_home(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     for name in ("NORMSCOPE_CACHE", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "NETRC"):
         os.environ[name] = str(home / name.lower())
-
-
-@pytest.fixture(scope="session", autouse=True)
-def quick_tracing():
-    """Under pytest, the Python stack that TensorFlow notes for every op is deep."""
-    with op_origins_left_out():
-        yield
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -55,8 +81,15 @@ def survivors_frozen():
 
 
 @pytest.fixture(autouse=True)
-def process_settings_restored():
+def process_settings_restored(pytestconfig):
     yield
+    if not pytestconfig.stash[HAS_TENSORFLOW]:
+        assert "tensorflow" not in sys.modules, "a test file that is marked plain loaded TensorFlow"
+        return
+    import keras
+
+    from normscope.layers.fast_cpu import fusion
+
     keras.mixed_precision.set_global_policy("float32")
     fusion.set_enabled(True)
 

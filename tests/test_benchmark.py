@@ -7,6 +7,8 @@ import pytest
 from benchmark import headline, lacking
 from benchmarks.contest import Contender, contest
 
+pytestmark = pytest.mark.plain
+
 
 def test_a_logging_step_counts_once_in_twenty_five_and_warm_up_not_at_all(tmp_path, monkeypatch):
     (tmp_path / "fake.py").write_text(

@@ -8,6 +8,8 @@ import pytest
 
 from harness import ROOT
 
+pytestmark = pytest.mark.plain
+
 FAKE_UV = """#!/bin/sh
 echo "$*" >> calls
 if [ "$1" = venv ]; then mkdir -p .venv/bin && touch .venv/bin/python; exit; fi
