@@ -7,8 +7,8 @@ from pathlib import Path
 from corpus.program import Program, is_harmful
 from diagnosis_cases import Case
 
-from normscope.review.curves import Curves
-from normscope.review.diagnosis import diagnose
+from normscope.diagnosis.curves import Curves
+from normscope.diagnosis.verdict import diagnose
 from normscope.runs.directory import RunDirectory
 from normscope.runs.findings import NON_FINITE, Finding
 

@@ -7,7 +7,7 @@ import pytest
 import harness
 import normscope
 from normscope.commands import evaluate, report
-from normscope.review.curves import Curves
+from normscope.diagnosis.curves import Curves
 from normscope.review.scores import best_monitored
 
 

@@ -96,7 +96,7 @@ def test_a_diverged_run_continues_with_a_lower_rate_and_is_then_healthy(train):
 def test_a_finding_is_told_during_training_and_reaches_both_dashboards(
     tmp_path, capsys, monkeypatch
 ):
-    monkeypatch.setattr("normscope.review.live._TIME_SHARE", 1)  # However slow this machine is.
+    monkeypatch.setattr("normscope.diagnosis.live._TIME_SHARE", 1)  # However slow this machine is.
     settings = ("trainer.log_every=2", "trainer.eval_every=20", "logger=all")
     run = train_with(Fault("no_gradient", "hidden", 5), tmp_path, *settings)
     headline = "No gradient at step 6 in hidden"

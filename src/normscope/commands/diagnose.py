@@ -7,10 +7,10 @@ from pathlib import Path
 
 from normscope.config.checks import parse_stored
 from normscope.config.trust import FLAG_HELP, trusting
+from normscope.diagnosis.verdict import diagnose
 from normscope.loggers.console import Console, short_path
 from normscope.loggers.ended_runs import store_findings
 from normscope.loggers.verdict import FindingsPrinter
-from normscope.review.diagnosis import diagnose
 from normscope.runs.directory import RunDirectory
 from normscope.runs.faults import read_failed_step
 from normscope.runs.sweep import runs_under

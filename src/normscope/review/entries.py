@@ -11,9 +11,9 @@ import numpy as np
 
 from normscope.compat import current_name
 from normscope.config.fields import flatten
+from normscope.diagnosis.curves import Curves
 from normscope.errors import UserError
 from normscope.review.comparison import RunEntry
-from normscope.review.curves import Curves
 from normscope.review.scores import best_monitored
 from normscope.runs.directory import RunDirectory
 from normscope.runs.metrics import SCORED_SHARE

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from normscope.diagnosis.curves import Curve, Curves
+from normscope.diagnosis.verdict import diagnose
 from normscope.errors import UserError
 from normscope.interface import Array
 from normscope.review.comparison import RunEntry
-from normscope.review.curves import Curve, Curves
-from normscope.review.diagnosis import diagnose
 from normscope.review.entries import read_entry
 from normscope.review.layer_names import layers_by_collection
 from normscope.runs.directory import RunDirectory

@@ -68,10 +68,6 @@ def merged(orders: Iterable[Sequence[str]]) -> list[str]:
     return names
 
 
-def is_offset(variable: str) -> bool:
-    return variable.rpartition("/")[2] in ("bias", "beta")
-
-
 def _in_order(names: list[str], rankings: Sequence[Mapping[str, int]]) -> list[str]:
     ranks = max(rankings, key=lambda ranks: len(ranks.keys() & names))
     return sorted(names, key=lambda name: ranks.get(name, len(ranks)))

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from normscope.review.curves import Curves
+from normscope.diagnosis.curves import Curves
 from normscope.runs.metrics import SCORED_SHARE, in_percent
 
 

@@ -12,11 +12,11 @@ from tensorboard import default, program
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams import summary_v2 as hparams
 
+from normscope.diagnosis.curves import Curves
 from normscope.errors import UserError
 from normscope.internals.tensorboard import keep_from_importing_tensorflow
 from normscope.loggers.events import EventFile, as_hparams, hparams_summary
 from normscope.review.comparison import RunEntry, differences, label_entries
-from normscope.review.curves import Curves
 from normscope.review.entries import read_entry
 from normscope.review.plugin import LayersLoader
 from normscope.runs.directory import RunDirectory

@@ -2,9 +2,9 @@
 
 import sys
 
+from normscope.diagnosis.verdict import diagnose
 from normscope.loggers.ended_runs import update_dashboards
-from normscope.review.diagnosis import diagnose
-from normscope.review.live import layer_views
+from normscope.review.figures.dashboard_views import draw_layer_views
 from normscope.runs.directory import RunDirectory
 from normscope.runs.findings import write_findings
 
@@ -12,4 +12,4 @@ if __name__ == "__main__":
     with RunDirectory.reopen(sys.argv[1]) as run:
         findings = diagnose(run)
         write_findings(run, findings)
-        update_dashboards(run, findings, lambda: layer_views(run))
+        update_dashboards(run, findings, lambda: draw_layer_views(run))

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from normscope.diagnosis.curves import Curves
 from normscope.errors import UserError
 from normscope.loggers.console import Console, command_line, resume_command, short_path
-from normscope.review.curves import Curves
 from normscope.review.scores import best_monitored
 from normscope.runs.findings import stored_findings
 from normscope.runs.sweep import NOT_STARTED, SweepDirectory, SweepJob

@@ -18,9 +18,9 @@ from optuna.trial import TrialState
 
 from normscope.config.overrides import key_of, merged
 from normscope.config.schema import TrainerConfig
+from normscope.diagnosis.curves import Curves
 from normscope.files import write_text
 from normscope.loggers.console import Console, short_path
-from normscope.review.curves import Curves
 from normscope.review.scores import best_monitored
 from normscope.runs.sweep import SweepDirectory, SweepJob
 from normscope.sweeps.launching import Launcher

@@ -15,11 +15,12 @@ from normscope.config.components import build, loading_workers
 from normscope.config.schema import Config
 from normscope.data.accounting import taking_account
 from normscope.data.batches import Batches
+from normscope.diagnosis.live import LiveDiagnosis
 from normscope.interface import Arrays
 from normscope.loggers.console import Console
 from normscope.loggers.progress import ProgressBar
 from normscope.loggers.run_logger import RunLogger
-from normscope.review.live import LiveDiagnosis
+from normscope.review.figures.dashboard_views import draw_layer_views
 from normscope.runs import checkpoints
 from normscope.runs.directory import RunDirectory, Status
 from normscope.runs.faults import keep_fault
@@ -144,7 +145,7 @@ class Job:
             if self._directory:
                 with logger.warning_on_failure("Describing the task"):
                     logger.write_task(self._task.describe(data.splits.get("validation")))
-            diagnosis = LiveDiagnosis(self._directory, logger)
+            diagnosis = LiveDiagnosis(self._directory, logger, draw_layer_views)
             with naming_automatic_xla(config, self.devices):
                 status = self._train(logger, diagnosis, request)
             if status == "finished" and "test" in data.splits:

@@ -9,10 +9,11 @@ import keras
 import tensorflow as tf
 
 from normscope.config.schema import CollectionsConfig
+from normscope.diagnosis.live import LiveDiagnosis
 from normscope.internals.tensorflow import tapes_paused
 from normscope.loggers.run_logger import RunLogger
 from normscope.measuring.summary import Summary
-from normscope.review.live import LiveDiagnosis
+from normscope.review.figures.dashboard_views import draw_layer_views
 from normscope.runs.directory import RunDirectory
 from normscope.runs.metrics import EXAMPLES_SEEN
 from normscope.runs.progress import Progress
@@ -40,7 +41,7 @@ class History:
         self._config, self._run, self._logger = config, run, logger
         self._measurements, self._optimizers = measurements, optimizers
         self._weights, self._task = WeightChanges(config), TaskProbe(model, measurements)
-        self._diagnosis = LiveDiagnosis(run, logger)
+        self._diagnosis = LiveDiagnosis(run, logger, draw_layer_views)
         self.progress, self.diverged = Progress(), False
         self._unlogged = Summary({}, {})  # Of the last step, if it had no row.
         self._updates: dict[str, float] = {}  # Of the last update, until a row has them.

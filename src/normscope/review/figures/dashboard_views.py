@@ -3,7 +3,6 @@
 import numpy as np
 
 from normscope.loggers.dashboard import LayerViews
-from normscope.review.figures.document import FigureRequest, figure_bytes
 from normscope.review.figures.lines import depth_names, depth_profile
 from normscope.review.figures.series import Series
 from normscope.review.gathering import gather_run
@@ -14,6 +13,9 @@ _DOTS_PER_INCH = 130
 
 
 def draw_layer_views(run: RunDirectory) -> LayerViews:
+    # Imported here, so that only a run that logs to W&B pays for matplotlib.
+    from normscope.review.figures.document import FigureRequest, figure_bytes
+
     gathered, views = gather_run(run, findings=[]), LayerViews({}, {})
     for collection in (name for name in LEADING if name in gathered.layers):
         series, request = [Series("", [gathered])], FigureRequest([collection])

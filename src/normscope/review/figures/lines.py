@@ -5,12 +5,13 @@ from typing import Any, Literal
 
 import numpy as np
 
+from normscope.diagnosis.curves import Curve
+from normscope.diagnosis.layer_history import is_offset
 from normscope.errors import UserError
 from normscope.interface import Array
-from normscope.review.curves import Curve
 from normscope.review.figures.series import Series, over_seeds
 from normscope.review.gathering import GatheredRun
-from normscope.review.layer_names import LINEAR, MEANINGS, is_offset, merged
+from normscope.review.layer_names import LINEAR, MEANINGS, merged
 from normscope.runs.metrics import EXAMPLES_SEEN
 
 Scale = Literal["log", "linear"] | None

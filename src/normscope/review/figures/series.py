@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from normscope.diagnosis.curves import Curve
 from normscope.interface import Array
 from normscope.review.comparison import FAILURES
-from normscope.review.curves import Curve
 from normscope.review.gathering import GatheredRun
 from normscope.review.report import Report
 

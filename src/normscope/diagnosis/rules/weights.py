@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from normscope.review.outcome import first, late
-from normscope.review.rules.evidence import Evidence, and_others
+from normscope.diagnosis.evidence import Evidence, and_others
+from normscope.diagnosis.outcome import first, late
 from normscope.runs.findings import Finding
 
 # A kernel's gain is the factor by which it scales an input. Keras' initializers give 0.3 to 1.5.

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from normscope.diagnosis.curves import Curve, Curves
+from normscope.diagnosis.evidence import SUSTAINED, Evidence, first_row, held
 from normscope.interface import Array
-from normscope.review.curves import Curve, Curves
-from normscope.review.rules.evidence import SUSTAINED, Evidence, first_row, held
 from normscope.runs.findings import Finding
 
 _RECENT_INTERVALS = 16

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from normscope.review.rules.evidence import SUSTAINED, Evidence, and_others, first_row, held
+from normscope.diagnosis.evidence import SUSTAINED, Evidence, and_others, first_row, held
 from normscope.runs.findings import Cause, Finding
 
 _GROWTH = 2  # Times the n-fold growth that n additions to a residual stream can give.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from normscope.review.rules.evidence import Evidence
+from normscope.diagnosis.evidence import Evidence
 from normscope.runs.findings import NON_FINITE, NON_FINITE_ADVICE, Cause, Finding
 
 _GROWN = 1e3  # Times the first value.

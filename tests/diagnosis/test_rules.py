@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 from histories import LAYERS, STEPS, healthy, write_run
-from normscope.review.curves import Curves
-from normscope.review.diagnosis import diagnose
+from normscope.diagnosis.curves import Curves
+from normscope.diagnosis.verdict import diagnose
 from normscope.runs.directory import RunDirectory
+
+pytestmark = pytest.mark.plain
 
 LATE = STEPS >= 250
 

@@ -5,20 +5,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from normscope.review.curves import Curves
-from normscope.review.rules import (
+from normscope.diagnosis.curves import Curves
+from normscope.diagnosis.evidence import Evidence
+from normscope.diagnosis.rules import (
     activations,
     balance,
     data,
     gradients,
+    learning,
     losses,
     non_finite,
     outputs,
-    progress,
     updates,
     weights,
 )
-from normscope.review.rules.evidence import Evidence
 from normscope.runs.directory import RunDirectory
 from normscope.runs.faults import fault_finding
 from normscope.runs.findings import Finding
@@ -70,14 +70,14 @@ _SYMPTOMS: tuple[Rule, ...] = (  # Of no matter in a run that has learnt its tas
     gradients.exploding_gradients,
     gradients.vanishing_gradients,
     updates.stuck,
-    progress.slow_learning,
+    learning.slow_learning,
     losses.loss_spike,
-    progress.no_learning,
+    learning.no_learning,
 )
 # A phase that another follows need not have got anywhere.
 _OF_THE_END = (
-    progress.slow_learning,
-    progress.no_learning,
+    learning.slow_learning,
+    learning.no_learning,
     weights.untrained_layers,
     activations.stale_statistics,
 )

@@ -7,8 +7,10 @@ import pytest
 
 from histories import LAYERS, STEPS, healthy, write_run
 from normscope.commands import diagnose as command
-from normscope.review.diagnosis import diagnose
+from normscope.diagnosis.verdict import diagnose
 from normscope.runs.directory import RunDirectory
+
+pytestmark = pytest.mark.plain
 
 USUAL = {"low": -3, "high": 3, "mean": 0, "std": 1, "whole": False, "distinct": 500}
 CLASSES = USUAL | {"low": 0, "high": 4, "mean": 2, "whole": True, "distinct": 5}

@@ -1,10 +1,11 @@
 """Diagnosing a run while it is being written, and drawing its layers for the dashboards."""
 
 import time
+from collections.abc import Callable
 
+from normscope.diagnosis.verdict import diagnose
 from normscope.loggers.dashboard import LayerViews
 from normscope.loggers.run_logger import RunLogger
-from normscope.review.diagnosis import diagnose
 from normscope.runs.directory import RunDirectory
 
 _TIME_SHARE = 0.005
@@ -14,8 +15,13 @@ _SECONDS_BETWEEN_VIEWS = 600
 class LiveDiagnosis:
     """With no `run`, as on workers other than the chief, it does nothing."""
 
-    def __init__(self, run: RunDirectory | None, logger: RunLogger) -> None:
-        self._run, self._logger = run, logger
+    def __init__(
+        self,
+        run: RunDirectory | None,
+        logger: RunLogger,
+        draw_layers: Callable[[RunDirectory], LayerViews],
+    ) -> None:
+        self._run, self._logger, self._draw_layers = run, logger, draw_layers
         self._due, self._views_due = 0.0, time.monotonic() + _SECONDS_BETWEEN_VIEWS
 
     def is_due(self) -> bool:
@@ -39,17 +45,10 @@ class LiveDiagnosis:
     def _draw(self) -> None:
         run = self._run
         if run:
-            self._logger.write_layer_views(lambda: layer_views(run))
+            self._logger.write_layer_views(lambda: self._draw_layers(run))
 
     def _diagnose(self, *, has_ended: bool) -> None:
         if self._run:
             with self._logger.warning_on_failure("The diagnosis"):
                 findings = diagnose(self._run, has_ended=has_ended)
                 self._logger.write_findings(findings, announce=not has_ended)
-
-
-def layer_views(run: RunDirectory) -> LayerViews:
-    # Imported here, so that only a run that logs to W&B pays for matplotlib.
-    from normscope.review.figures.dashboard_views import draw_layer_views
-
-    return draw_layer_views(run)

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from normscope.review.outcome import late
-from normscope.review.rules.evidence import Evidence
+from normscope.diagnosis.evidence import Evidence
+from normscope.diagnosis.outcome import late
 from normscope.runs.findings import Cause, Finding
 from normscope.runs.task import Term
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from normscope.review.outcome import first, late
-from normscope.review.rules.evidence import Evidence, held, onset_of_lasting
+from normscope.diagnosis.evidence import Evidence, held, onset_of_lasting
+from normscope.diagnosis.outcome import first, late
 from normscope.runs.findings import Finding
 
 _FLAT_DEPTH, _FORMED_DEPTH = 0.01, 0.05

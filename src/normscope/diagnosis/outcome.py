@@ -8,8 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
+from normscope.diagnosis.curves import Curve, Curves
 from normscope.interface import Array
-from normscope.review.curves import Curve, Curves
 from normscope.runs.task import Task
 
 _GOOD_SKILL, _POOR_SKILL, _NO_SKILL = 0.9, 0.3, 0.05

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from normscope.diagnosis.curves import Curve, Curves
+from normscope.diagnosis.layer_history import Layers, gradient_norms, update_ratios
+from normscope.diagnosis.outcome import Outcome, first, late
 from normscope.interface import Array
-from normscope.review.curves import Curve, Curves
-from normscope.review.layer_history import Layers, gradient_norms, update_ratios
-from normscope.review.outcome import Outcome, first, late
 from normscope.runs.task import Layer, Task
 
 SUSTAINED = 3  # Logged steps in a row. One odd batch is no finding.

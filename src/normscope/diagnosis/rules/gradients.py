@@ -8,9 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from normscope.interface import Array
-from normscope.review.outcome import first
-from normscope.review.rules.evidence import (
+from normscope.diagnosis.evidence import (
     SUSTAINED,
     Evidence,
     and_others,
@@ -18,6 +16,8 @@ from normscope.review.rules.evidence import (
     held,
     start_of_stretch,
 )
+from normscope.diagnosis.outcome import first
+from normscope.interface import Array
 from normscope.runs.findings import Cause, Finding
 
 _BASELINE_ROWS = 8

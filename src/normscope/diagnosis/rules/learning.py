@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from normscope.review.rules.evidence import Evidence
+from normscope.diagnosis.evidence import Evidence
 from normscope.runs.findings import Cause, Finding
 
 _FEWEST_STEPS, _ENOUGH_STEPS = 20, 100

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from normscope.diagnosis.curves import Curves
 from normscope.interface import Array
-from normscope.review.curves import Curves
-from normscope.review.layer_names import is_offset
 
 
 class Layers(NamedTuple):
@@ -36,6 +35,10 @@ def update_ratios(curves: Curves, order: Sequence[str]) -> Layers:
     tags = [f"updates/{own[0]}" for own in layers.values()]
     steps, values = curves.table(tags)
     return Layers(steps, list(layers), tags, values)
+
+
+def is_offset(variable: str) -> bool:
+    return variable.rpartition("/")[2] in ("bias", "beta")
 
 
 def _variables_by_layer(

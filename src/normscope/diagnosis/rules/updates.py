@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from normscope.diagnosis.evidence import Evidence, and_others, first_row, held, start_of_stretch
 from normscope.interface import Array
-from normscope.review.rules.evidence import Evidence, and_others, first_row, held, start_of_stretch
 from normscope.runs.findings import Finding
 
 # Shares of a variable's norm. A well-tuned step changes about 0.001.

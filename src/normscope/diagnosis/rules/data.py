@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator
 
-from normscope.review.outcome import first
-from normscope.review.rules.evidence import Evidence, and_others
+from normscope.diagnosis.evidence import Evidence, and_others
+from normscope.diagnosis.outcome import first
 from normscope.runs.findings import Cause, Finding
 
 # Root mean squares. Initializers and default rates assume about 1.
