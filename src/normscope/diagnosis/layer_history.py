@@ -8,6 +8,7 @@ import numpy as np
 
 from normscope.diagnosis.curves import Curves
 from normscope.interface import Array
+from normscope.runs import tags
 
 
 class Layers(NamedTuple):
@@ -21,20 +22,23 @@ class Layers(NamedTuple):
 
 def gradient_norms(curves: Curves, order: Sequence[str]) -> Layers:
     """The joint norm of each layer's variables. An offset alone may well have no gradient."""
-    layers = _variables_by_layer(curves, "gradients", order)
-    steps, values = curves.table([f"gradients/{name}" for own in layers.values() for name in own])
+    layers = _variables_by_layer(curves, tags.GRADIENTS, order)
+    steps, values = curves.table(
+        [f"{tags.GRADIENTS}/{name}" for own in layers.values() for name in own]
+    )
     starts = np.cumsum([0, *map(len, layers.values())])[:-1]
     joint = np.sqrt(np.add.reduceat(values**2, starts, axis=1)) if layers else values
-    return Layers(steps, list(layers), [f"gradients/{own[0]}" for own in layers.values()], joint)
+    main_tags = [f"{tags.GRADIENTS}/{own[0]}" for own in layers.values()]
+    return Layers(steps, list(layers), main_tags, joint)
 
 
 def update_ratios(curves: Curves, order: Sequence[str]) -> Layers:
     """Of each layer's main variable. Offsets start at zero, where any update is a large share."""
-    layers = _variables_by_layer(curves, "updates", order)
+    layers = _variables_by_layer(curves, tags.UPDATES, order)
     layers = {name: own for name, own in layers.items() if not is_offset(own[0])}
-    tags = [f"updates/{own[0]}" for own in layers.values()]
-    steps, values = curves.table(tags)
-    return Layers(steps, list(layers), tags, values)
+    main_tags = [f"{tags.UPDATES}/{own[0]}" for own in layers.values()]
+    steps, values = curves.table(main_tags)
+    return Layers(steps, list(layers), main_tags, values)
 
 
 def is_offset(variable: str) -> bool:

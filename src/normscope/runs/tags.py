@@ -1,0 +1,60 @@
+"""The names in metrics.jsonl, for the code that writes them and the code that reads them.
+
+docs/collections.md says what each one measures.
+"""
+
+# Collections. A tag is `<collection>/<name>`, as in f"{NORMS}/{layer}".
+
+# By activation.
+NORMS = "norms"
+NORMS_SPREAD = "norms_spread"
+ACTIVATIONS_ZEROS = "activations_zeros"
+
+# By variable.
+GRADIENTS = "gradients"
+WEIGHTS = "weights"
+UPDATES = "updates"
+
+# By layer.
+DEAD_UNITS = "dead_units"
+KERNEL_GAIN = "kernel_gain"
+KERNEL_SPREAD = "kernel_spread"
+INPUTS_RMS = "inputs_rms"
+INPUTS_RMS_MAX = "inputs_rms_max"
+SATURATION = "saturation"
+NORMALIZATION_GAP = "normalization_gap"
+ATTENTION_ENTROPY = "attention_entropy"
+ATTENTION_LOGIT_MAX = "attention_logit_max"
+ATTENTION_AHEAD = "attention_ahead"
+
+# By term of the loss.
+LOSSES = "losses"
+LOSSES_SAMPLED = "losses_sampled"
+LOSSES_CONSTANT = "losses_constant"
+
+# Only in the row in which a watched run diverged.
+BACKWARD_FAULT = "backward_fault"
+NON_FINITE_TARGETS = "non_finite_targets"
+
+# The metrics of a validation pass, and those of an epoch of Keras' `fit`.
+EVAL = "eval"
+EPOCH = "epoch"
+
+# Single tags. A mean or a maximum is over the steps since the row before.
+
+LOSS = "losses/total"
+LOSS_MEAN = "losses_mean/total"
+LOSS_MAX = "losses_max/total"
+LOSS_MAX_STEP = "losses_max_step/total"
+WEIGHT_DECAY_LOSS = "losses/weight_decay"
+AUXILIARY_LOSS = "losses/auxiliary"
+VALIDATION_LOSS = "eval/losses/total"
+
+GRADIENT_NORM = "gradients/global"
+GRADIENT_NORM_MAX = "gradients_max/global"
+GRADIENT_NORM_MAX_STEP = "gradients_max_step/global"
+WEIGHT_NORM = "weights/global"
+
+LEARNING_RATE = "optimizer/learning_rate"
+SECOND_LEARNING_RATE = "optimizer/learning_rate_1"  # Of a second optimizer or group.
+LOSS_SCALE = "optimizer/loss_scale"
