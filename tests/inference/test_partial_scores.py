@@ -8,7 +8,7 @@ import harness
 import normscope
 from normscope.commands import evaluate, report
 from normscope.diagnosis.curves import Curves
-from normscope.review.scores import best_monitored
+from normscope.review.entries import best_monitored
 
 
 def test_a_partial_score_is_marked_and_evaluate_scores_the_whole_split(train, tmp_path, capsys):

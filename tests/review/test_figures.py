@@ -13,11 +13,11 @@ from normscope.commands import report
 from normscope.errors import UserError
 from normscope.review.figures.document import FigureRequest, draw_figure
 from normscope.review.figures.series import series_of
-from normscope.review.report import gather
+from normscope.review.report import load_report
 
 
 def drawn(folder, *tags, joined=True, **options):
-    series = series_of(gather([folder], thinned=False), joined=joined)
+    series = series_of(load_report([folder], thinned=False), joined=joined)
     return draw_figure(series, FigureRequest(tags, **options))
 
 

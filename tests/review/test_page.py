@@ -191,7 +191,7 @@ def test_an_ablation_shows_the_added_layer_and_ranks_the_changed_one_first(study
     study.select_option("#first", "0")
     study.select_option("#second", "3")
     assert "Only the second has norms/added" in study.inner_text("#verdict")
-    assert "added" in study.locator("#parting-map .ytick").all_text_contents()
+    assert "added" in study.locator("#two-runs-map .ytick").all_text_contents()
 
 
 def test_a_stopped_seed_and_a_stray_zero_do_not_spoil_the_comparisons(browser, ablation, tmp_path):

@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 
 from harness import finish, free_ports, start
 from histories import HOSTILE, healthy, write_run
-from normscope.review.following import FollowedRuns
+from normscope.review.run_cache import RunCache
 from pages import downloaded, lines, listed, map_row, opened, press
 
 PATIENCE = 60_000  # Milliseconds.
@@ -53,16 +53,16 @@ def append_row(run, step, values):
 
 
 def test_only_a_change_gives_the_overview_a_new_version(tmp_path):
-    followed = FollowedRuns([tmp_path])
-    assert followed.overview()["runs"] == []
+    cache = RunCache([tmp_path])
+    assert cache.overview()["runs"] == []
     first, _ = (write_run(tmp_path / name, healthy()) for name in "ab")
-    before = followed.overview()
-    assert followed.overview() is before
+    before = cache.overview()
+    assert cache.overview() is before
     append_row(first, 525, {"losses/total": 0.25})
-    versions = [[run["version"] for run in o["runs"]] for o in (before, followed.overview())]
+    versions = [[run["version"] for run in o["runs"]] for o in (before, cache.overview())]
     assert [old == new for old, new in zip(*versions, strict=True)] == [False, True]
     wanted = {"tags": ["losses/total"], "samples": False}
-    (details,) = followed.details({"a": wanted, "../unknown": wanted})
+    (details,) = cache.details({"a": wanted, "../unknown": wanted})
     assert details["blocks"][0]["steps"][-1] == 525
 
 

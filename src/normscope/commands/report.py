@@ -9,7 +9,7 @@ from normscope.data.csv_output import for_spreadsheets
 from normscope.errors import UserError
 from normscope.files import replacing
 from normscope.review.page_html import SIGNATURE, report_page
-from normscope.review.report import Report, gather
+from normscope.review.report import Report, load_report
 from normscope.review.tables import FORMATS
 
 _PAGES, _FIGURES = ("html", "htm"), ("pdf", "svg", "png")
@@ -23,7 +23,7 @@ def main(arguments: Sequence[str]) -> int:
     for path in outputs:
         _check_output(path, options.overwrite)
     _check_figure_options(options, [path for path in outputs if _kind(path) in _FIGURES])
-    report = gather(options.paths)
+    report = load_report(options.paths)
     # Nothing is written until all is drawn, so that a mistyped tag leaves no files behind.
     contents = {path: _content(_kind(path), report, options) for path in outputs}
     for path, content in contents.items():
@@ -79,9 +79,8 @@ def _content(kind: str, report: Report, options: argparse.Namespace) -> bytes:
     if kind in _FIGURES:
         return _figure(kind, options)
     is_for_a_paper = kind == "tex" and report.has_seeds and not options.each_run
-    text = (
-        (report.seeds if options.over_seeds or is_for_a_paper else report.runs).export(kind).text()
-    )
+    table = report.seeds_table if options.over_seeds or is_for_a_paper else report.runs_table
+    text = table.export(kind).text()
     return for_spreadsheets(text) if kind == "csv" else text.encode(errors="replace")
 
 
@@ -90,7 +89,7 @@ def _figure(kind: str, options: argparse.Namespace) -> bytes:
     from normscope.review.figures.document import FigureRequest, figure_bytes
     from normscope.review.figures.series import series_of
 
-    series = series_of(gather(options.paths, thinned=False), joined=not options.each_run)
+    series = series_of(load_report(options.paths, thinned=False), joined=not options.each_run)
     request = FigureRequest(
         options.tag, options.step, options.smoothing or 0.0, options.x or "step", options.scale
     )

@@ -2,10 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,14 +14,37 @@ from normscope.config.fields import flatten
 from normscope.diagnosis.curves import Curves
 from normscope.errors import UserError
 from normscope.review.comparison import RunEntry
-from normscope.review.scores import best_monitored
 from normscope.runs.directory import RunDirectory
-from normscope.runs.metrics import SCORED_SHARE
+from normscope.runs.metrics import SCORED_SHARE, in_percent
 from normscope.runs.sweep import NOT_STARTED, SweepDirectory
 
 # These differ between any two jobs, and say nothing about either.
 _BOOKKEEPING = ("resume", "logger.wandb.name", "logger.wandb.group")
 _SHOWN_TEST_METRICS = 2
+
+
+class Score(NamedTuple):
+    tag: str
+    value: float
+    higher_is_better: bool
+    share: float = 1.0  # Of the validation split, that it was scored on.
+
+    @property
+    def text(self) -> str:
+        part = f" (on {in_percent(self.share)} of the split)" if self.share < 1 else ""
+        return f"{self.value:.4g}{part}"
+
+
+def best_monitored(config: Mapping[str, Any], curves: Curves) -> Score | None:
+    """The best value of `trainer.monitor`, which is that of the best checkpoint."""
+    trainer = config.get("trainer") or {}
+    tag, higher = str(trainer.get("monitor")), trainer.get("monitor_mode") == "max"
+    values = curves[tag].values
+    finite = values[np.isfinite(values)]
+    if not len(finite):
+        return None
+    share = float(curves[f"eval/{SCORED_SHARE}"].values.min(initial=1))
+    return Score(tag, float(finite.max() if higher else finite.min()), higher, share)
 
 
 def read_entry(run: RunDirectory, curves: Curves | None = None) -> RunEntry:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from normscope.review import layer_names
-from normscope.review.gathering import GatheredRun
+from normscope.review.loaded_run import LoadedRun
 from normscope.review.report import Report
 from normscope.review.tables import FORMATS, Table
 from normscope.runs.directory import RunDirectory
@@ -27,7 +27,7 @@ def overview(report: Report, versions: Mapping[Path, str]) -> dict[str, Any]:
     group_of = {index: group for group, members in enumerate(report.groups) for index in members}
     layouts: dict[str, int] = {}
     runs = []
-    for index, (run, name) in enumerate(zip(report.gathered, run_ids(report), strict=True)):
+    for index, (run, name) in enumerate(zip(report.runs, run_ids(report), strict=True)):
         layout = json.dumps({"tags": sorted(run.curves), "layers": list(run.layers.items())})
         runs.append(
             {
@@ -51,7 +51,7 @@ def overview(report: Report, versions: Mapping[Path, str]) -> dict[str, Any]:
             {"label": label, "members": members}
             for label, members in zip(report.group_labels, report.groups, strict=True)
         ],
-        "tables": {"runs": _table(report.runs), "seeds": _table(report.seeds)},
+        "tables": {"runs": _table(report.runs_table), "seeds": _table(report.seeds_table)},
         "leading": layer_names.LEADING,
         "linear": layer_names.LINEAR,
         "meanings": list(layer_names.MEANINGS.items()),
@@ -65,7 +65,7 @@ def run_ids(report: Report) -> list[str]:
     return [entry.path.relative_to(root).as_posix() for entry in report.entries]
 
 
-def blocks(run: GatheredRun, tags: Collection[str]) -> list[dict[str, Any]]:
+def blocks(run: LoadedRun, tags: Collection[str]) -> list[dict[str, Any]]:
     """`values` is float32 [tags, steps], in base64."""
     found = []
     for block in run.blocks:
@@ -78,7 +78,7 @@ def blocks(run: GatheredRun, tags: Collection[str]) -> list[dict[str, Any]]:
     return found
 
 
-def samples(run: GatheredRun, budget: int) -> dict[str, Any]:
+def samples(run: LoadedRun, budget: int) -> dict[str, Any]:
     """At least one, and as many more as have pictures that fit into `budget` bytes."""
     folder = run.entry.path
     title, stored = read_samples(RunDirectory(folder)) if run.entry.settings else ("", [])

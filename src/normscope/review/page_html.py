@@ -17,16 +17,16 @@ SIGNATURE = '<meta name="generator" content="normscope'
 _PAGE = Path(__file__).with_name("page")
 _SCRIPTS = (
     *("basics", "data", "view", "series", "charts", "heat_map"),
-    *("filter", "table", "exports", "findings", "inside", "curves", "depth", "ranking", "parting"),
+    *("filter", "table", "exports", "findings", "inside", "curves", "depth", "ranking", "two_runs"),
     "main",
 )
 
 
 def report_page(report: Report) -> str:
-    budget = page_data.PICTURE_BYTES // len(report.gathered)
+    budget = page_data.PICTURE_BYTES // len(report.runs)
     details = [
         {"blocks": page_data.blocks(run, run.curves), "samples": page_data.samples(run, budget)}
-        for run in report.gathered
+        for run in report.runs
     ]
     content = {"overview": page_data.overview(report, {}), "details": details}
     # Without `<`, no text can end the script element.

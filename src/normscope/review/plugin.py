@@ -10,7 +10,7 @@ from tensorboard.plugins import base_plugin
 from werkzeug import Request, Response
 
 from normscope.review import page_html
-from normscope.review.following import FollowedRuns
+from normscope.review.run_cache import RunCache
 
 # TensorBoard runs this module in a frame of its own, which then becomes the page.
 _ENTRY = 'export function render() { location.replace(new URL("page", import.meta.url)); }'
@@ -25,7 +25,7 @@ class LayersLoader(base_plugin.TBLoader):
         self._paths = paths
 
     def load(self, context: Any) -> "LayersPlugin":
-        runs = FollowedRuns(self._paths or _log_folders(context.flags))
+        runs = RunCache(self._paths or _log_folders(context.flags))
         threading.Thread(target=runs.overview, daemon=True).start()  # Ahead of the browser.
         return LayersPlugin(runs)
 
@@ -33,7 +33,7 @@ class LayersLoader(base_plugin.TBLoader):
 class LayersPlugin(base_plugin.TBPlugin):
     plugin_name = "normscope"
 
-    def __init__(self, runs: FollowedRuns) -> None:
+    def __init__(self, runs: RunCache) -> None:
         self._runs = runs
 
     def is_active(self) -> bool:

@@ -13,21 +13,22 @@ from normscope.review.comparison import (
     setting_labels,
 )
 from normscope.review.entries import waiting_jobs
-from normscope.review.gathering import GatheredRun, gather_run
+from normscope.review.loaded_run import LoadedRun, load_run
 from normscope.runs.sweep import runs_under
 
 
 @dataclass
 class Report:
     paths: Sequence[Path]
-    gathered: list[GatheredRun]
+    runs: list[LoadedRun]
 
     def __post_init__(self) -> None:
-        self.entries = [run.entry for run in self.gathered]
-        self.differences = keys = differences(self.entries)
+        self.entries = [run.entry for run in self.runs]
+        keys = differences(self.entries)
         label_entries(self.entries, keys.chosen)
-        self.runs, self.seeds = runs_table(self.entries, keys), seeds_table(self.entries, keys)
-        self.groups = seed_groups(self.entries, keys)  # The rows of `seeds`, as indices of entries.
+        self.runs_table = runs_table(self.entries, keys)
+        self.seeds_table = seeds_table(self.entries, keys)
+        self.groups = seed_groups(self.entries, keys)  # For each row of that, indices of runs.
         self.group_labels = setting_labels(self.entries, self.groups, keys)
 
     @property
@@ -40,7 +41,7 @@ class Report:
         return len(self.groups) < len(self.entries)
 
 
-def gather(paths: Sequence[Path], *, thinned: bool = True) -> Report:
+def load_report(paths: Sequence[Path], *, thinned: bool = True) -> Report:
     runs = runs_under(paths)
-    gathered = [gather_run(run, thinned=thinned) for run in runs]
-    return Report(paths, [*gathered, *map(GatheredRun, waiting_jobs(paths, runs))])
+    loaded = [load_run(run, thinned=thinned) for run in runs]
+    return Report(paths, [*loaded, *map(LoadedRun, waiting_jobs(paths, runs))])

@@ -10,7 +10,7 @@ from typing import Any
 
 from normscope.errors import UserError, suggest
 from normscope.patterns import matches
-from normscope.review.report import Report, gather
+from normscope.review.report import Report, load_report
 from normscope.runs.metrics import EXAMPLES_SEEN
 
 Rows = list[dict[str, Any]]
@@ -22,7 +22,8 @@ class Results:
 
     def __init__(self, report: Report, tags: Sequence[str]) -> None:
         self._report, self._tags = report, tags
-        self._named = list(zip((row[0] for row in report.runs.rows), report.gathered, strict=True))
+        names = (row[0] for row in report.runs_table.rows)
+        self._named = list(zip(names, report.runs, strict=True))
 
     def __repr__(self) -> str:
         return f"<Results of {len(self._named)} runs: .runs, .settings, .metrics, .findings>"
@@ -30,14 +31,14 @@ class Results:
     @cached_property
     def runs(self) -> Rows:
         """A row for each run: its state, its verdict, the settings that differ, and its results."""
-        columns = [column.name for column in self._report.runs.columns]
+        columns = [column.name for column in self._report.runs_table.columns]
         return [
             dict(zip(columns, row, strict=True))
             | {
                 "cause": run.findings[0].cause if run.findings else None,
                 "path": str(run.entry.path),
             }
-            for row, run in zip(self._report.runs.rows, self._report.gathered, strict=True)
+            for row, run in zip(self._report.runs_table.rows, self._report.runs, strict=True)
         ]
 
     @cached_property
@@ -72,9 +73,9 @@ def read(*paths: Place | Iterable[Place], tags: str | Sequence[str] = ()) -> Res
     given = [Path(path) for some in lists for path in some]
     if not given:
         raise UserError("normscope.read was given no path, but needs a run, a sweep or a folder.")
-    report = gather(given, thinned=False)
+    report = load_report(given, thinned=False)
     patterns = [tags] if isinstance(tags, str) else list(tags)
-    logged = sorted({tag for run in report.gathered for tag in run.curves})
+    logged = sorted({tag for run in report.runs for tag in run.curves})
     for pattern in patterns:
         if not any(matches(tag, [pattern]) for tag in logged):
             raise UserError(

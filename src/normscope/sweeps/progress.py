@@ -8,7 +8,7 @@ from typing import Any
 from normscope.diagnosis.curves import Curves
 from normscope.errors import UserError
 from normscope.loggers.console import Console, command_line, resume_command, short_path
-from normscope.review.scores import best_monitored
+from normscope.review.entries import best_monitored
 from normscope.runs.findings import stored_findings
 from normscope.runs.sweep import NOT_STARTED, SweepDirectory, SweepJob
 

@@ -21,7 +21,7 @@ from normscope.config.schema import TrainerConfig
 from normscope.diagnosis.curves import Curves
 from normscope.files import write_text
 from normscope.loggers.console import Console, short_path
-from normscope.review.scores import best_monitored
+from normscope.review.entries import best_monitored
 from normscope.runs.sweep import SweepDirectory, SweepJob
 from normscope.sweeps.launching import Launcher
 from normscope.sweeps.space import Space

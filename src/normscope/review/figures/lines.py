@@ -10,8 +10,8 @@ from normscope.diagnosis.layer_history import is_offset
 from normscope.errors import UserError
 from normscope.interface import Array
 from normscope.review.figures.series import Series, over_seeds
-from normscope.review.gathering import GatheredRun
 from normscope.review.layer_names import LINEAR, MEANINGS, merged
+from normscope.review.loaded_run import LoadedRun
 from normscope.runs.metrics import EXAMPLES_SEEN
 
 Scale = Literal["log", "linear"] | None
@@ -41,13 +41,13 @@ def draw_curves(
         axes.set_ylim(limits)
 
 
-def depth_names(runs: Sequence[GatheredRun], collection: str) -> list[str]:
+def depth_names(runs: Sequence[LoadedRun], collection: str) -> list[str]:
     """Without biases, whose norms would make the line zigzag."""
     names = merged(run.layers.get(collection, ()) for run in runs)
     return [name for name in names if not is_offset(name)] or names
 
 
-def depth_profile(run: GatheredRun, collection: str, names: Sequence[str], step: int) -> Curve:
+def depth_profile(run: LoadedRun, collection: str, names: Sequence[str], step: int) -> Curve:
     """Indices into `names`, with the value of each at its last logged step up to `step`."""
     indices, values = [], []
     for index, name in enumerate(names):
@@ -128,7 +128,7 @@ def _mark_the_end(axes: Any, one: Series, places: Array, values: Array, top: flo
         axes.plot(places[-1], min(values[-1], top), marker="x", **style)
 
 
-def _examples_at(runs: Sequence[GatheredRun], steps: Array) -> Array:
+def _examples_at(runs: Sequence[LoadedRun], steps: Array) -> Array:
     known = [run.curves[EXAMPLES_SEEN] for run in runs if EXAMPLES_SEEN in run.curves]
     if not known:
         raise UserError(f"{runs[0].entry.path} did not log {EXAMPLES_SEEN}. Use --x step.")

@@ -8,7 +8,7 @@ import numpy as np
 from normscope.diagnosis.curves import Curve
 from normscope.interface import Array
 from normscope.review.comparison import FAILURES
-from normscope.review.gathering import GatheredRun
+from normscope.review.loaded_run import LoadedRun
 from normscope.review.report import Report
 
 _PALETTE = (
@@ -20,7 +20,7 @@ _DASHES = ("solid", "dashed", "dotted")
 
 class Series(NamedTuple):
     label: str
-    runs: list[GatheredRun]
+    runs: list[LoadedRun]
     colour: str = _PALETTE[0]
     dash: str = "solid"
 
@@ -46,7 +46,7 @@ def series_of(report: Report, *, joined: bool) -> list[Series]:
     """With `joined`, a setting's seeds are one series: those that finished, if any did."""
     found = []
     for number, (members, label) in enumerate(zip(report.groups, report.group_labels, strict=True)):
-        runs = [report.gathered[index] for index in members if report.gathered[index].blocks]
+        runs = [report.runs[index] for index in members if report.runs[index].blocks]
         finished = [run for run in runs if run.entry.status == "finished"]
         sound = finished or [run for run in runs if run.entry.status not in FAILURES]
         sound = sound if joined else []

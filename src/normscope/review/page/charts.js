@@ -52,7 +52,7 @@ function clearPlot(id) {
 function keysFor(chart) {
   const key = (name, style) => ({ x: [null], y: [null], name, showlegend: true, ...style });
   const marks = Object.entries(MARKS).filter(([symbol]) => chart.data.some((trace) => trace.marker?.symbol === symbol));
-  const meaning = chart.id === "parting-map" ? "the runs part" : "the finding begins";
+  const meaning = chart.id === "two-runs-map" ? "the runs part" : "the finding begins";
   return [...marks.map(([symbol, name]) => key(name, { mode: "markers", marker: { symbol, color: "grey", size: 10 } })),
     ...(chart.layout.shapes ?? []).slice(0, 1).map(({ line }) => key(meaning, { mode: "lines", line }))];
 }

@@ -42,12 +42,12 @@ function drawDepth() {
   const isWide = !DATA.linear.includes(collection) && spansDecades(bands.flatMap((band) => band.mean), 1);
   const isLog = checkBox("depth-log", isWide, [`${id}-x`]);
   drawLegend("depth-legend", bands);
-  const spoilt = bands.filter((band) => !band.mean.every(Number.isFinite)).map((band) => band.label);
+  const nonFinite = bands.filter((band) => !band.mean.every(Number.isFinite)).map((band) => band.label);
   const zeros = isLog ? unique(bands.flatMap((band) => band.steps.filter((row, i) => band.mean[i] === 0))).map((row) => names[row]) : [];
   fill("depth-hint", bands.length ? "A point is a layer, and a band one standard deviation over seeds. " : "No drawn run has logged its layers. ",
     absent.length ? `No values at step ${step}: ${someOf(absent.map((run) => run.label))}. ` : "",
     zeros.length ? `Zero, which a log scale cannot show: ${someOf(zeros)}. ` : "",
-    spoilt.length ? `Not finite in some layers: ${someOf(spoilt)}.` : "");
+    nonFinite.length ? `Not finite in some layers: ${someOf(nonFinite)}.` : "");
   if (!bands.length) return clearPlot(id);
   const placesOf = (band) => band.steps.map((row) => plain(names[row]));
   const lines = bands.map((band) => ({

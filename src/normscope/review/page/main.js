@@ -3,7 +3,7 @@
 const POLL_MILLISECONDS = 3000;
 // A section returns false while it waits for curves.
 const SECTIONS = { findings: drawFindings, runs: drawTable, inside: drawInside, curves: drawCurves, depth: drawDepth,
-  ranking: drawRanking, parting: drawParting, "sample-predictions": drawSamples };
+  ranking: drawRanking, "two-runs": drawTwoRuns, "sample-predictions": drawSamples };
 let isFetching = false;
 
 function notify(text) {
@@ -39,10 +39,10 @@ async function fetchAndDraw(fetchSome) {
   if (isNew || wanted.size || !$("notice").hidden) draw();
 }
 
-function follow() {
+function poll() {
   const isVisible = !document.hidden && innerWidth > 0; // Behind another tab of TensorBoard, it has no width.
   if (isVisible || !RUNS.length) fetchAndDraw(fetchOverview);
-  setTimeout(follow, POLL_MILLISECONDS);
+  setTimeout(poll, POLL_MILLISECONDS);
 }
 
 function drawFromAddress() {
@@ -59,5 +59,5 @@ for (const link of document.querySelectorAll("nav a")) {
 }
 HOST.addEventListener("hashchange", drawFromAddress);
 if (EMBEDDED) receiveOverview(EMBEDDED.overview);
-else follow();
+else poll();
 drawFromAddress();

@@ -10,7 +10,7 @@ from typing import Any
 from normscope.errors import UserError
 from normscope.review import page_data
 from normscope.review.entries import waiting_jobs
-from normscope.review.gathering import GatheredRun, gather_run
+from normscope.review.loaded_run import LoadedRun, load_run
 from normscope.review.report import Report
 from normscope.runs.directory import RunDirectory
 from normscope.runs.sweep import runs_under
@@ -18,11 +18,11 @@ from normscope.runs.sweep import runs_under
 _FILES = ("run.json", "config.yaml", "metrics.jsonl", "layers.json", "task.json", "samples")
 
 
-class FollowedRuns:
+class RunCache:
     def __init__(self, paths: Sequence[Path]) -> None:
         self._paths, self._lock = paths, threading.Lock()
-        self._runs: dict[Path, tuple[str, GatheredRun]] = {}  # Each with its version.
-        self._by_id: dict[str, tuple[str, GatheredRun]] = {}
+        self._runs: dict[Path, tuple[str, LoadedRun]] = {}  # Each with its version.
+        self._by_id: dict[str, tuple[str, LoadedRun]] = {}
         self._overview: dict[str, Any] = {"version": "", "runs": []}
 
     def find(self) -> list[RunDirectory]:
@@ -43,7 +43,7 @@ class FollowedRuns:
             waiting = [job for job in waiting_jobs(self._paths, found) if job.path not in versions]
             version = _digest((versions, [job.path for job in waiting]))
             if version != self._overview["version"]:
-                runs = [*(run for _, run in self._runs.values()), *map(GatheredRun, waiting)]
+                runs = [*(run for _, run in self._runs.values()), *map(LoadedRun, waiting)]
                 self._overview = {"version": version} | self._describe(runs, versions)
             return self._overview
 
@@ -58,7 +58,7 @@ class FollowedRuns:
                 replies[-1]["samples"] = page_data.samples(run, page_data.PICTURE_BYTES)
         return replies
 
-    def _current(self, run: RunDirectory) -> tuple[str, GatheredRun]:
+    def _current(self, run: RunDirectory) -> tuple[str, LoadedRun]:
         """The version is taken first, so a write during the reading shows as a change next time."""
         stamps: list[Any] = [run.is_being_written()]  # A kill changes no file.
         for name in _FILES:
@@ -66,9 +66,9 @@ class FollowedRuns:
                 status = (run.path / name).stat()
                 stamps.append((name, status.st_mtime_ns, status.st_size))
         version, known = _digest(stamps), self._runs.get(run.path)
-        return known if known and known[0] == version else (version, gather_run(run))
+        return known if known and known[0] == version else (version, load_run(run))
 
-    def _describe(self, runs: list[GatheredRun], versions: Mapping[Path, str]) -> dict[str, Any]:
+    def _describe(self, runs: list[LoadedRun], versions: Mapping[Path, str]) -> dict[str, Any]:
         if not runs:
             self._by_id = {}
             return {"runs": []}

@@ -28,7 +28,7 @@ function chosenPair() {
   const candidates = RUNS.filter((run) => RUNS.some((other) => other !== run && sharesLayers(run, other)));
   const preferred = candidates.includes(chosenRun()) ? chosenRun() : candidates[0];
   const options = (runs) => runs.map((run) => [run.id, run.label]);
-  const choose = () => change({ first: $("first").value, second: $("second").value, "parting-map-y": null });
+  const choose = () => change({ first: $("first").value, second: $("second").value, "two-runs-map-y": null });
   const first = runWithId(menu("first", options(candidates), preferred && nearestPeer(preferred).id, choose));
   const fallback = first && (first !== preferred && sharesLayers(first, preferred) ? preferred : nearestPeer(first));
   return [first, runWithId(menu("second", options(first ? peersOf(first) : []), fallback?.id, choose))];
@@ -47,7 +47,7 @@ function sharedCurves(first, second, tolerance) {
   }).filter((curve) => curve.ratios.size);
 }
 
-function partingInWords(shared, found) {
+function differenceInWords(shared, found) {
   if (!shared.length) return ["They logged no step in common."];
   const last = endsOf(shared.map((curve) => [...curve.ratios.keys()].at(-1)))[1];
   if (!found) return [`They agree in every layer up to step ${last}, in ${counted(shared.length, "shared curve")}.`];
@@ -57,34 +57,34 @@ function partingInWords(shared, found) {
     bold(`${atOnce.length} of ${shared.length}`), ` shared curves part at that step${later}.`];
 }
 
-function drawParting() {
+function drawTwoRuns() {
   const [first, second] = chosenPair(), tolerance = Number(menu("tolerance", TOLERANCES, "1.01"));
   if (!second) {
     fill("verdict", "This needs two runs with a layer in common that logged their norms.");
-    fill("parting-tabs");
-    fill("parting-hint");
-    return clearPlot("parting-map");
+    fill("two-runs-tabs");
+    fill("two-runs-hint");
+    return clearPlot("two-runs-map");
   }
   const pair = [first, second], tags = CAUSAL_ORDER.flatMap((name) => tagsIn(name, layersOf(pair, name)));
   if (!isLoaded(pair, tags)) return false;
   const shared = sharedCurves(first, second, tolerance);
   const [found] = shared.filter((curve) => curve.step !== undefined).sort((a, b) => a.step - b.step);
   const only = [tags.filter((tag) => !second.tags.has(tag)), tags.filter((tag) => !first.tags.has(tag))], sides = ["first", "second"];
-  fill("verdict", ...partingInWords(shared, found),
+  fill("verdict", ...differenceInWords(shared, found),
     ...only.flatMap((own, side) => (own.length ? [` Only the ${sides[side]} has `, bold(someOf(own)), "."] : [])));
   const offered = DATA.leading.filter((name) => shared.some((curve) => curve.collection === name));
-  const collection = tabs("parting-tabs", "parting-collection", offered, found?.collection, { resets: ["parting-map-y"] });
+  const collection = tabs("two-runs-tabs", "two-runs-collection", offered, found?.collection, { resets: ["two-runs-map-y"] });
   const ratios = new Map(shared.filter((curve) => curve.collection === collection).map((curve) => [curve.name, curve.ratios]));
   if (!ratios.size) {
-    fill("parting-hint");
-    return clearPlot("parting-map");
+    fill("two-runs-hint");
+    return clearPlot("two-runs-map");
   }
   const names = layersOf(pair, collection), steps = unique([...ratios.values()].flatMap((own) => [...own.keys()])).sort(ascending);
   const bands = [["#cfe8d5", "Green"], ["#e3d3f2", "Violet"]].map(([color, word], side) => ({
     color, label: `only in the ${sides[side]} run`, words: `${word} rows are only in the ${sides[side]} run.`,
     names: names.filter((name) => only[side].includes(`${collection}/${name}`)) }));
-  const colours = drawHeatMap("parting-map", names, steps, names.map((name) => steps.map((step) => ratios.get(name)?.get(step))), {
+  const colours = drawHeatMap("two-runs-map", names, steps, names.map((name) => steps.map((step) => ratios.get(name)?.get(step))), {
     scale: "ratio", label: "second run over first", name: `${collection}, ${second.label} over ${first.label}`, bands,
     marked: found?.collection === collection ? [found.name] : [], onsets: found ? [found.step] : [] });
-  return fill("parting-hint", `The map shows the second run over the first. ${colours}`);
+  return fill("two-runs-hint", `The map shows the second run over the first. ${colours}`);
 }

@@ -33,7 +33,7 @@ class Block(NamedTuple):
 
 
 @dataclass
-class GatheredRun:
+class LoadedRun:
     entry: RunEntry
     findings: list[Finding] = field(default_factory=list)
     blocks: list[Block] = field(default_factory=list)
@@ -48,9 +48,9 @@ class GatheredRun:
         }
 
 
-def gather_run(
+def load_run(
     run: RunDirectory, *, thinned: bool = True, findings: list[Finding] | None = None
-) -> GatheredRun:
+) -> LoadedRun:
     """Whatever state the run is in. Without `findings`, it is diagnosed from its whole history."""
     curves = Curves(run.metrics_path)
     entry, order = read_entry(run, curves), {}
@@ -65,7 +65,7 @@ def gather_run(
     if isinstance(batch_size, int) and len(curves.steps):  # An earlier version did not log these.
         curves.put(EXAMPLES_SEEN, curves.steps * batch_size)
     blocks = _blocks(curves, thinned)
-    return GatheredRun(entry, findings or [], blocks, layers_by_collection(curves.tags, order))
+    return LoadedRun(entry, findings or [], blocks, layers_by_collection(curves.tags, order))
 
 
 def _blocks(curves: Curves, thinned: bool) -> list[Block]:
