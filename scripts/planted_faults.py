@@ -42,7 +42,7 @@ class _Planter:
     def input(self) -> AbstractContextManager[Any]:
         at, key = self._job.batches.at, self._fault.where
 
-        def spoilt(step: int) -> Any:
+        def faulty(step: int) -> Any:
             shards = at(step)
             if step == self._fault.step:
                 last = shards[max(shards)]
@@ -50,7 +50,7 @@ class _Planter:
                 last[key][-1] = np.nan
             return shards
 
-        return patch.object(self._job.batches, "at", spoilt)
+        return patch.object(self._job.batches, "at", faulty)
 
     def forward(self) -> AbstractContextManager[Any]:
         return self._changing(lambda x: x * tf.cast(self._once(np.inf, 1.0), x.dtype))
@@ -58,11 +58,11 @@ class _Planter:
     def loss(self) -> AbstractContextManager[Any]:
         terms, name = self._job.step.objective.terms, self._fault.where.removeprefix("losses/")
 
-        def spoilt(*args: Any, **kwargs: Any) -> dict[str, LossTerm]:
+        def faulty(*args: Any, **kwargs: Any) -> dict[str, LossTerm]:
             found = terms(*args, **kwargs)
             return found | {name: LossTerm(found[name][0] + self._once(np.inf, 0), found[name][1])}
 
-        return patch.object(self._job.step.objective, "terms", spoilt)
+        return patch.object(self._job.step.objective, "terms", faulty)
 
     def backward(self) -> AbstractContextManager[Any]:
         return self._changing(lambda x: _with_gradient_times(x, self._once(np.inf, 1.0)))
@@ -71,12 +71,12 @@ class _Planter:
         optimizer = self._job.step.updater.optimizers[""]
         apply, variable = optimizer.apply, self._network.weights[self._fault.where].value
 
-        def spoilt(*args: Any) -> None:
+        def faulty(*args: Any) -> None:
             factor = self._once(np.inf, 1.0)
             apply(*args)
             variable.assign(variable * factor)
 
-        return patch.object(optimizer, "apply", spoilt)
+        return patch.object(optimizer, "apply", faulty)
 
     def _changing(self, change: Callable[[Tensor], Tensor]) -> AbstractContextManager[Any]:
         """Changes the layer's output, or the first of several."""

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from normscope.task import statistics
-from normscope.task.constant import BestConstant, Labelled
-from normscope.task.profile import Head, Profile
+from normscope.measuring import task_statistics
+from normscope.measuring.best_constant import BestConstant, Labelled
+from normscope.measuring.task_probe import Head, Profile
 
 RANDOM = np.random.default_rng(0)
 
@@ -30,30 +30,30 @@ def test_the_best_constant_for_an_absolute_error_is_the_median():
 
 def test_drift_is_near_1_for_sorted_labels_and_near_0_for_shuffled_ones():
     labels = np.eye(4)[np.arange(640) // 160]
-    assert statistics.drift(np.split(labels, 20)) == 1
-    assert statistics.drift(np.split(RANDOM.permutation(labels), 20)) < 0.03
+    assert task_statistics.drift(np.split(labels, 20)) == 1
+    assert task_statistics.drift(np.split(RANDOM.permutation(labels), 20)) < 0.03
 
 
 def test_a_shift_is_measured_in_training_deviations():
     training = RANDOM.normal(10, 2, (4000, 3))
-    shift = statistics.shift(training, RANDOM.normal(16, 1, (4000, 3)))
+    shift = task_statistics.shift(training, RANDOM.normal(16, 1, (4000, 3)))
     assert (shift.offset, shift.scale) == pytest.approx((3, 0.5), rel=0.05)
-    assert statistics.shift(training, RANDOM.normal(10, 2, (32, 3))).offset < 0.3
+    assert task_statistics.shift(training, RANDOM.normal(10, 2, (32, 3))).offset < 0.3
 
 
 def test_linear_skill_is_the_explained_share_and_is_not_fooled_by_repeated_examples():
     x, noise = RANDOM.normal(size=(3000, 5)), RANDOM.normal(size=(3000, 1))
-    assert statistics.linear_skill(x, x[:, :1] + noise) == pytest.approx(0.5, abs=0.05)
+    assert task_statistics.linear_skill(x, x[:, :1] + noise) == pytest.approx(0.5, abs=0.05)
     wide = RANDOM.normal(size=(60, 100))
-    assert statistics.linear_skill(np.tile(wide, (8, 1)), np.tile(noise[:60], (8, 1))) < 0.1
+    assert task_statistics.linear_skill(np.tile(wide, (8, 1)), np.tile(noise[:60], (8, 1))) < 0.1
 
 
 def test_a_copy_of_the_target_is_a_leak_but_a_smooth_series_is_not():
     x, y = RANDOM.normal(size=(200, 5)), RANDOM.normal(size=200)
     x[:, 3] = 1 - 2 * y
-    assert statistics.feature_leak({"input": x}, y).feature == 3
+    assert task_statistics.feature_leak({"input": x}, y).feature == 3
     windows = np.sin(np.arange(200)[:, None] + np.arange(6) / 20)
-    assert statistics.feature_leak({"input": windows[:, :5]}, windows[:, 5]) is None
+    assert task_statistics.feature_leak({"input": windows[:, :5]}, windows[:, 5]) is None
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from normscope.diagnosis.curves import Curve, Curves
 from normscope.diagnosis.layer_history import Layers, gradient_norms, update_ratios
 from normscope.diagnosis.outcome import Outcome, first, late
 from normscope.interface import Array
-from normscope.runs.task import Layer, Task
+from normscope.runs.task import Layer, TaskDescription
 
 SUSTAINED = 3  # Logged steps in a row. One odd batch is no finding.
 _PATIENCE = 2000  # Steps. A run that still goes on may be on a plateau until then.
@@ -22,7 +22,7 @@ _PATIENCE = 2000  # Steps. A run that still goes on may be on a plateau until th
 class Evidence:
     curves: Curves
     order: Mapping[str, Sequence[str]]
-    task: Task
+    task: TaskDescription
     config: Mapping[str, Any]
     state: Mapping[str, Any]
     has_ended: bool

@@ -10,7 +10,7 @@ import numpy as np
 
 from normscope.diagnosis.curves import Curve, Curves
 from normscope.interface import Array
-from normscope.runs.task import Task
+from normscope.runs.task import TaskDescription
 
 _GOOD_SKILL, _POOR_SKILL, _NO_SKILL = 0.9, 0.3, 0.05
 _GOOD_ACCURACY = 0.95
@@ -41,7 +41,7 @@ def first(curve: Curve) -> float:
 class Outcome:
     """What is not known is NaN, so every comparison with it is false."""
 
-    def __init__(self, curves: Curves, task: Task) -> None:
+    def __init__(self, curves: Curves, task: TaskDescription) -> None:
         self._curves, self._task = curves, task
         self.steps = int(curves.steps[-1] - curves.steps[0] + 1) if len(curves.steps) else 0
         losses = curves["losses_mean/total"]

@@ -16,7 +16,7 @@ from rich.table import Table
 from normscope.config.schema import Config, TrainerConfig
 from normscope.errors import some_of
 from normscope.interface import DataSource
-from normscope.loggers.progress import ProgressBar, clock, in_digits
+from normscope.loggers.progress_bar import ProgressBar, clock, in_digits
 from normscope.runs.directory import RunDirectory
 from normscope.runs.faults import fault_folder
 from normscope.runs.metrics import SCORED_SHARE, in_percent, partial_scores

@@ -22,7 +22,7 @@ from normscope.runs.findings import Finding, write_findings
 from normscope.runs.metrics import EXAMPLES_SEEN, MetricsFile, chosen_rows, to_json
 from normscope.runs.progress import Progress
 from normscope.runs.samples import write_samples
-from normscope.runs.task import Task, write_task
+from normscope.runs.task import TaskDescription, write_task
 
 log = logging.getLogger(__name__)
 
@@ -121,7 +121,7 @@ class RunLogger:
         if self._run and any(order.values()):
             write_json(self._run.path / "layers.json", order)
 
-    def write_task(self, task: Task) -> None:
+    def write_task(self, task: TaskDescription) -> None:
         if self._run:
             write_task(self._run, task)
 

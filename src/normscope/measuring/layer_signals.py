@@ -16,8 +16,8 @@ import tensorflow as tf
 from normscope.interface import Tensor
 from normscope.internals.tensorflow import ops_reported_to
 from normscope.measuring import signals
-from normscope.measuring.summary import Tally
-from normscope.measuring.tallies import merge
+from normscope.measuring.aggregates import merge
+from normscope.measuring.summary import Aggregate
 from normscope.measuring.taps import LayerRecorder, Method, Taps
 
 _FUNCTIONS = {
@@ -45,7 +45,7 @@ class Origin(NamedTuple):
 
 
 class LayerSignals(LayerRecorder):
-    """Notes what to tally while the layers run. `finish` computes it, if it is called at all.
+    """Notes what to aggregate while the layers run. `finish` computes it, if it is called at all.
 
     `keep_layer` is asked with `norms/<layer>`. Without it, no signal is taken.
     """
@@ -63,7 +63,7 @@ class LayerSignals(LayerRecorder):
         self._origins: dict[int, Origin] = {}
         self._inputs: list[Tensor] = []
         self._results: list[Tensor] = []  # Of the outermost call.
-        self._planned: list[tuple[str, keras.Layer, Callable[[], Tally]]] = []
+        self._planned: list[tuple[str, keras.Layer, Callable[[], Aggregate]]] = []
         self._softmaxes: list[tuple[keras.Layer, Tensor, Tensor]] = []
         self._with_kernels: set[int] = set()
 
@@ -118,14 +118,14 @@ class LayerSignals(LayerRecorder):
         for signal, layer, compute in self._planned:
             name = paths.get(id(layer)) or "model"
             if self._keep_layer and self._keep_layer(f"norms/{name}"):
-                key, tally = f"signal:{signal}/{name}", compute()
-                if key in self.tallies:  # A layer that is called again.
-                    if self.tallies[key].sums.shape != tally.sums.shape:
+                key, aggregate = f"signal:{signal}/{name}", compute()
+                if key in self.aggregates:  # A layer that is called again.
+                    if self.aggregates[key].sums.shape != aggregate.sums.shape:
                         continue
-                    tally = merge({key: tally}, self.tallies)[key]
-                self.tallies[key] = tally
+                    aggregate = merge({key: aggregate}, self.aggregates)[key]
+                self.aggregates[key] = aggregate
 
-    def _plan(self, signal: str, layer: keras.Layer, compute: Callable[[], Tally]) -> None:
+    def _plan(self, signal: str, layer: keras.Layer, compute: Callable[[], Aggregate]) -> None:
         self._planned.append((signal, layer, compute))
 
     def _plan_for_inputs(self, layer: keras.Layer, inputs: Tensor) -> None:
@@ -175,12 +175,12 @@ def _is_batch(value: Any) -> bool:
     return isinstance(value, tf.Tensor) and value.dtype.is_floating and (value.shape.rank or 0) > 0
 
 
-def _normalization(layer: keras.Layer, inputs: Tensor) -> Tally:
+def _normalization(layer: keras.Layer, inputs: Tensor) -> Aggregate:
     mean, variance = layer.moving_mean.value, layer.moving_variance.value
     return signals.normalization(inputs, mean, variance, layer.epsilon)
 
 
-def _kernel(layer: keras.Layer, kernel: keras.Variable) -> Tally:
+def _kernel(layer: keras.Layer, kernel: keras.Variable) -> Aggregate:
     """A kernel's last axis counts the units, except in the few layers that say otherwise."""
     shape = tuple(kernel.shape)
     fan_in, units = prod(shape[:-1]), shape[-1]

@@ -45,7 +45,7 @@ class Recorder:
     ) -> None:
         self.found: dict[str, Tensors] = {collection: {} for collection in collections}
         self.entries: dict[tuple[str, str], Collected] = {}
-        self.tallies: dict[str, Any] = {}  # By tag: what a subclass has reduced in its own way.
+        self.aggregates: dict[str, Any] = {}  # By tag: what a subclass has reduced in its own way.
         self._keep = keep
 
     def __enter__(self) -> Self:
@@ -76,7 +76,7 @@ class Recorder:
         self._enter(collection, name, tensor, mask)
 
     def finish(self) -> None:
-        """Called before the entries are tallied, for what a subclass has put off until then."""
+        """Called before the entries are aggregated, for what a subclass has put off until then."""
 
     def _enter(self, collection: str, name: str, tensor: Tensor, mask: Tensor | None) -> None:
         tag = f"{collection}/{name}"
@@ -104,6 +104,13 @@ def collect(collection: str, name: str, tensor: T, mask: Tensor | None = None) -
     """
     for recorder in _RECORDERS.get():
         recorder.add(collection, _PREFIX.get() + name, tensor, mask)
+    return tensor
+
+
+def collect_activation(name: str, tensor: Tensor) -> Tensor:
+    """Offers a layer's output to all the collections that describe activations."""
+    for collection in ("norms", "activations", "end_points"):
+        collect(collection, name, tensor)
     return tensor
 
 

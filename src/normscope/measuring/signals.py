@@ -1,4 +1,4 @@
-"""The signals that the diagnosis needs besides norms: how each is tallied, and its tags.
+"""The signals that the diagnosis needs besides norms: how each is aggregated, and its tags.
 
 A variance is a difference of two large sums, so those sums are float64.
 """
@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from normscope.interface import Array, Tensor
 from normscope.measuring.excerpts import coordinates, mask_of_coordinates, positions, some_along
-from normscope.measuring.summary import Tally
+from normscope.measuring.summary import Aggregate
 
 _COORDINATES = 256
 _POSITIONS = 16
@@ -20,7 +20,7 @@ _MASKED_LOGIT = -1e4  # Masks add -1e9, or -3e4 in float16.
 _FLAT_SLOPE = 0.04  # Of the steepest slope. A tanh is that flat from 2.3 on, a sigmoid from 4.6.
 
 
-def spread(tensor: Tensor, mask: Tensor | None = None) -> Tally:
+def spread(tensor: Tensor, mask: Tensor | None = None) -> Aggregate:
     """Of [batch, ...]: how much of its size differs from example to example.
 
     `mask` lacks the last axis. Padding may hold anything, and counts as zero.
@@ -32,38 +32,38 @@ def spread(tensor: Tensor, mask: Tensor | None = None) -> Tally:
     return _vectors(values)
 
 
-def direction_spread(vectors: Tensor) -> Tally:
+def direction_spread(vectors: Tensor) -> Aggregate:
     """The same for [batch, width], after each vector was scaled to length 1."""
     units = tf.math.l2_normalize(tf.cast(vectors, tf.float32), axis=-1)
     dead = tf.reduce_all(units == 0, axis=-1, keepdims=True)  # These all count as one direction.
     return _vectors(units + tf.cast(dead, tf.float32) * tf.one_hot(0, units.shape[-1]))
 
 
-def kernel(value: Tensor, fan_in: int, units: int) -> Tally:
+def kernel(value: Tensor, fan_in: int, units: int) -> Aggregate:
     """Half the sum of squares, the same of the rows' means, and the number of fans."""
     matrix = value if value.shape[1:] == [units] else tf.reshape(value, [-1, units])
     rows = tf.cast(some_along(matrix, 0, _KERNEL_ROWS), tf.float64)
     halves = [tf.nn.l2_loss(rows), tf.nn.l2_loss(tf.reduce_mean(rows, axis=1))]
-    return Tally(tf.stack([*halves, rows.shape.num_elements() / fan_in]), _peaks(units))
+    return Aggregate(tf.stack([*halves, rows.shape.num_elements() / fan_in]), _maxima(units))
 
 
-def channels(tensor: Tensor) -> Tally:
+def channels(tensor: Tensor) -> Aggregate:
     """Of [batch, ..., channels]: the count, then each channel's sum, then its sum of squares."""
     rows = tf.cast(positions(tensor, _POSITIONS), tf.float64)
     sums = tf.concat(
         [[_count(rows, 1)], tf.reduce_sum(rows, 0), tf.reduce_sum(tf.square(rows), 0)], axis=0
     )
-    return Tally(sums, _peaks())
+    return Aggregate(sums, _maxima())
 
 
-def normalization(inputs: Tensor, mean: Tensor, variance: Tensor, epsilon: float) -> Tally:
+def normalization(inputs: Tensor, mean: Tensor, variance: Tensor, epsilon: float) -> Aggregate:
     """The moving statistics follow the batch's sums, times the count so that they add up too."""
     sums = channels(inputs).sums
     moving = tf.cast(tf.concat([mean, variance], axis=0), tf.float64)
-    return Tally(tf.concat([sums, sums[0] * moving], axis=0), _peaks(epsilon))
+    return Aggregate(tf.concat([sums, sums[0] * moving], axis=0), _maxima(epsilon))
 
 
-def attention(logits: Tensor, weights: Tensor) -> Tally:
+def attention(logits: Tensor, weights: Tensor) -> Aggregate:
     """Both are [batch, ..., queries, keys]."""
     axis = logits.shape.rank - 2
     queries, keys = (size or tf.shape(logits)[a] for a, size in enumerate(logits.shape[-2:], -2))
@@ -78,21 +78,21 @@ def attention(logits: Tensor, weights: Tensor) -> Tally:
         tf.reduce_sum(weights * tf.cast(is_next, tf.float32)),
     ]
     largest = tf.reduce_max(tf.where(logits > _MASKED_LOGIT, tf.abs(logits), 0.0))
-    return Tally(tf.stack(sums), tf.stack([largest, 0.0]))
+    return Aggregate(tf.stack(sums), tf.stack([largest, 0.0]))
 
 
-def saturation(outputs: Tensor, function: str) -> Tally:
+def saturation(outputs: Tensor, function: str) -> Aggregate:
     values = tf.cast(coordinates(outputs, _COORDINATES), tf.float32)
     centred = values if function == "tanh" else 2 * values - 1
     flat = tf.cast(1 - tf.square(centred) < _FLAT_SLOPE, tf.float32)
-    return Tally(tf.stack([tf.reduce_sum(flat), tf.cast(tf.size(flat), tf.float32)]), _peaks())
+    return Aggregate(tf.stack([tf.reduce_sum(flat), tf.cast(tf.size(flat), tf.float32)]), _maxima())
 
 
-def _vectors(rows: Tensor) -> Tally:
+def _vectors(rows: Tensor) -> Aggregate:
     """Of [n, width]: n, the sum of all squares, and the sum of the rows."""
     wide = tf.cast(rows, tf.float64)
     totals = tf.stack([_count(wide, 1), 2 * tf.nn.l2_loss(wide)])
-    return Tally(tf.concat([totals, tf.reduce_sum(wide, axis=0)], axis=0), _peaks())
+    return Aggregate(tf.concat([totals, tf.reduce_sum(wide, axis=0)], axis=0), _maxima())
 
 
 def _count(tensor: Tensor, axes: int) -> Tensor:
@@ -103,12 +103,12 @@ def _count(tensor: Tensor, axes: int) -> Tensor:
     return tf.constant(known, tf.float64)
 
 
-def _peaks(first: float = 0.0) -> Tensor:
+def _maxima(first: float = 0.0) -> Tensor:
     """A constant rides along as a maximum, which no merging changes."""
     return tf.constant([first, 0.0], tf.float32)
 
 
-# On the host. Each of these maps a tally's sums and peaks to values by collection.
+# On the host. Each of these maps an aggregate's sums and maxima to values by collection.
 
 Values = dict[str, float]
 
@@ -117,22 +117,22 @@ def _varying_share(squares: float, common: float) -> float:
     return float(np.sqrt(np.maximum(1 - common / squares, 0))) if squares else 0.0
 
 
-def _spread_values(sums: Array, peaks: Array) -> Values:
+def _spread_values(sums: Array, maxima: Array) -> Values:
     count, squares = sums[:2]
     if count < 2:
         return {}
     return {"norms_spread": _varying_share(squares, np.square(sums[2:]).sum() / count)}
 
 
-def _kernel_values(sums: Array, peaks: Array) -> Values:
-    squares, common, fans = sums * [2, 2 * peaks[0], 1]
+def _kernel_values(sums: Array, maxima: Array) -> Values:
+    squares, common, fans = sums * [2, 2 * maxima[0], 1]
     values = {"kernel_gain": np.sqrt(squares / fans)}
-    if peaks[0] > 1:
+    if maxima[0] > 1:
         values["kernel_spread"] = _varying_share(squares, common)
     return values
 
 
-def _input_values(sums: Array, peaks: Array) -> Values:
+def _input_values(sums: Array, maxima: Array) -> Values:
     means, squares = sums[1:].reshape(2, -1) / sums[0]
     values = {"inputs_rms": np.sqrt(squares.mean()), "inputs_rms_max": np.sqrt(squares.max())}
     if sums[0] > 1:
@@ -140,20 +140,20 @@ def _input_values(sums: Array, peaks: Array) -> Values:
     return values
 
 
-def _normalization_values(sums: Array, peaks: Array) -> Values:
+def _normalization_values(sums: Array, maxima: Array) -> Values:
     """How far a value normalised by the moving statistics is from one normalised by the batch."""
     mean, squares, moving_mean, moving_variance = sums[1:].reshape(4, -1) / sums[0]
-    variance, epsilon = np.maximum(squares - mean**2, 0), peaks[0]
+    variance, epsilon = np.maximum(squares - mean**2, 0), maxima[0]
     moving, own = np.sqrt(moving_variance + epsilon), np.sqrt(variance + epsilon)
     errors = ((mean - moving_mean) / moving) ** 2 + variance * (1 / moving - 1 / own) ** 2
     return {"normalization_gap": np.sqrt(errors.mean())}
 
 
-def _attention_values(sums: Array, peaks: Array) -> Values:
+def _attention_values(sums: Array, maxima: Array) -> Values:
     rows, entropy, on_next = sums
     return {
         "attention_entropy": entropy / rows,
-        "attention_logit_max": peaks[0],
+        "attention_logit_max": maxima[0],
         "attention_ahead": on_next / rows,
     }
 
@@ -164,6 +164,6 @@ READERS: dict[str, Callable[[Array, Array], Values]] = {
     "signal:inputs": _input_values,
     "signal:normalization": _normalization_values,
     "signal:attention": _attention_values,
-    "signal:saturation": lambda sums, peaks: {"saturation": sums[0] / sums[1]},
+    "signal:saturation": lambda sums, maxima: {"saturation": sums[0] / sums[1]},
 }
-"""By the first part of a tally's key. The colon keeps these apart from a user's collections."""
+"""By the first part of an aggregate's key. The colon sets these apart from any collection."""

@@ -5,14 +5,14 @@ from typing import NamedTuple
 from normscope.interface import Array, Tensor
 
 
-class Tally(NamedTuple):
+class Aggregate(NamedTuple):
     """A few numbers about a tensor, which merge over replicas, slices and batches."""
 
     sums: Tensor  # For a collection: total, count, zeros, then the histogram's bins if any.
-    peaks: Tensor  # Maximum and negated minimum, so that both merge by taking the larger.
+    maxima: Tensor  # Maximum and negated minimum, so that both merge by taking the larger.
 
 
-Tallies = dict[str, Tally]
+Aggregates = dict[str, Aggregate]
 
 
 class Histogram(NamedTuple):

@@ -76,7 +76,7 @@ class Optimizer(BaseModel):
     clipping: float | None = None
 
 
-class Task(BaseModel):
+class TaskDescription(BaseModel):
     inputs: dict[str, Input] = {}
     terms: dict[str, Term] = {}  # By the name in `losses_constant/<name>`.
     layers: dict[str, Layer] = {}  # By path. The model's own is "model".
@@ -84,13 +84,13 @@ class Task(BaseModel):
     has_players: bool = False  # Whether groups of variables minimise losses of their own.
 
 
-def write_task(run: RunDirectory, task: Task) -> None:
+def write_task(run: RunDirectory, task: TaskDescription) -> None:
     write_text(run.path / "task.json", task.model_dump_json(indent=1, exclude_defaults=True))
 
 
-def stored_task(run: RunDirectory) -> Task:
+def stored_task(run: RunDirectory) -> TaskDescription:
     """Empty for a run that has none. The diagnosis then goes by the curves alone."""
     try:
-        return Task.model_validate_json((run.path / "task.json").read_bytes())
+        return TaskDescription.model_validate_json((run.path / "task.json").read_bytes())
     except (OSError, ValidationError):
-        return Task()
+        return TaskDescription()

@@ -1,11 +1,11 @@
 """The `collections` config, applied: which recorders a pass opens, and which tags it keeps."""
 
 from normscope.config.schema import CollectionsConfig
+from normscope.measuring.aggregates import aggregate_recorded
 from normscope.measuring.layer_norms import LayerNorms
 from normscope.measuring.layer_signals import LayerSignals
 from normscope.measuring.recorder import Recorder
-from normscope.measuring.summary import Tallies
-from normscope.measuring.tallies import tally_recorded
+from normscope.measuring.summary import Aggregates
 from normscope.patterns import matches
 from normscope.runtime.network import Network
 
@@ -65,5 +65,5 @@ class Collector:
     def variable_recorder(self) -> Recorder:
         return Recorder([n for n in self.names if n in _VARIABLE_COLLECTIONS], self.keeps)
 
-    def tally(self, recorder: Recorder) -> Tallies:
-        return tally_recorded(recorder, self._config.histograms, spreads=self._signals)
+    def aggregate(self, recorder: Recorder) -> Aggregates:
+        return aggregate_recorded(recorder, self._config.histograms, spreads=self._signals)

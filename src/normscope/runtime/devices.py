@@ -17,7 +17,7 @@ from normscope.errors import UserError, some_of
 from normscope.interface import Arrays, Tensor
 from normscope.internals.tensorflow import optimize_graphs_briefly
 from normscope.layers.fast_cpu import fusion
-from normscope.measuring.summary import Tallies, Tally
+from normscope.measuring.summary import Aggregate, Aggregates
 from normscope.startup import keep_freed_memory, native_log_hidden
 
 log = logging.getLogger(__name__)
@@ -131,19 +131,19 @@ def gather(tensor: Tensor) -> Tensor:
     return tf.ensure_shape(joined, [rows, *tensor.shape[1:]])
 
 
-def merge_over_replicas(tallies: Tallies) -> Tallies:
-    """All tallies travel in one message, since each collective op has a fixed cost."""
-    if not tallies or tf.distribute.get_replica_context().num_replicas_in_sync == 1:
-        return tallies
-    tags = sorted(tallies)
-    parts = [part for tag in tags for part in tallies[tag]]
+def merge_over_replicas(aggregates: Aggregates) -> Aggregates:
+    """All aggregates travel in one message, since each collective op has a fixed cost."""
+    if not aggregates or tf.distribute.get_replica_context().num_replicas_in_sync == 1:
+        return aggregates
+    tags = sorted(aggregates)
+    parts = [part for tag in tags for part in aggregates[tag]]
     rows = gather(tf.concat([tf.cast(part, tf.float64) for part in parts], axis=0)[None])
     columns = tf.split(rows, [part.shape[0] for part in parts], axis=1)
     return {
-        tag: Tally(
-            tf.reduce_sum(sums, 0), tf.cast(tf.reduce_max(peaks, 0), tallies[tag].peaks.dtype)
+        tag: Aggregate(
+            tf.reduce_sum(sums, 0), tf.cast(tf.reduce_max(maxima, 0), aggregates[tag].maxima.dtype)
         )
-        for tag, sums, peaks in zip(tags, columns[::2], columns[1::2], strict=True)
+        for tag, sums, maxima in zip(tags, columns[::2], columns[1::2], strict=True)
     }
 
 

@@ -11,9 +11,9 @@ from normscope.config.components import loading_workers
 from normscope.config.schema import Config
 from normscope.data.batches import evaluation_batches
 from normscope.interface import Array, Arrays, DataSource, Sample, Tensor, Tensors
+from normscope.measuring.aggregates import merge, summarize
 from normscope.measuring.recorder import record
-from normscope.measuring.summary import Summary, Tallies, Tally
-from normscope.measuring.tallies import merge, summarize
+from normscope.measuring.summary import Aggregate, Aggregates, Summary
 from normscope.runs.metrics import SCORED_SHARE
 from normscope.runtime.collector import Collector
 from normscope.runtime.devices import Devices, gather, merge_over_replicas, replica_id
@@ -55,7 +55,7 @@ class Evaluator:
         scorer = self._data.scorer(split)
         totals: Counter[str] = Counter()
         counts: Counter[str] = Counter()
-        tallies: Tallies = {}
+        aggregates: Aggregates = {}
         limit, scored = batches or trainer.eval_batches, 0
         examples, workers = self._data.splits[split], loading_workers(self._config.data)
         for indices, batch in evaluation_batches(examples, self._batch_size(), limit, workers):
@@ -64,12 +64,14 @@ class Evaluator:
             scorer.update(indices, batch, {name: v.numpy() for name, v in outputs.items()})
             totals.update({name: float(total) for name, (total, _) in terms.items()})
             counts.update({name: float(count) for name, (_, count) in terms.items()})
-            found = {tag: Tally(t.sums.numpy().astype(float), t.peaks) for tag, t in found.items()}
-            tallies = merge(tallies, found) if tallies else found
+            found = {
+                tag: Aggregate(t.sums.numpy().astype(float), t.maxima) for tag, t in found.items()
+            }
+            aggregates = merge(aggregates, found) if aggregates else found
         losses = {name: totals[name] / counts[name] if counts[name] else 0.0 for name in counts}
         losses["weight_decay"] = float(self._objective.weight_decay())
         # Collections describe training and validation. The test pass is only scored.
-        summary = summarize(tallies if split == "validation" else {}, prefix)
+        summary = summarize(aggregates if split == "validation" else {}, prefix)
         for name, value in self._objective.with_total(losses).items():
             # An unlabelled test set has no loss, rather than one of 0.
             if self._collector.logs_loss(name) and (split != "test" or counts.total()):
@@ -122,14 +124,14 @@ class Evaluator:
                 lambda v: tf.reshape(v, [replicas, size // replicas, *v.shape[1:]])[replica_id()],
                 (batch, rows),
             )
-            outputs, auxiliary, tallies = self._forward(shard, step, own_rows)
+            outputs, auxiliary, aggregates = self._forward(shard, step, own_rows)
             return (
                 tf.nest.map_structure(gather, outputs),
                 {name: tf.reduce_mean(gather(value[None])) for name, value in auxiliary.items()},
-                merge_over_replicas(tallies),
+                merge_over_replicas(aggregates),
             )
 
-        outputs, auxiliary, tallies = self._devices.first(self._devices.strategy.run(on_replica))
+        outputs, auxiliary, aggregates = self._devices.first(self._devices.strategy.run(on_replica))
         self._network.forget_added()
         with self._network.running(batch, training=False, step=step, rows=rows):
             with self._collector.forward_recorder() as recorder:
@@ -139,15 +141,15 @@ class Evaluator:
             # On one device and outside XLA, so that it may loop freely and give strings.
             outputs = outputs | self._network.generate(batch)
         terms |= {name: (value * size, size) for name, value in auxiliary.items()}
-        return outputs, terms, {**tallies, **self._collector.tally(recorder)}
+        return outputs, terms, {**aggregates, **self._collector.aggregate(recorder)}
 
     def _forward_recorded(
         self, batch: Tensors, step: Tensor, rows: Tensor
-    ) -> tuple[Tensors, Tensors, Tallies]:
+    ) -> tuple[Tensors, Tensors, Aggregates]:
         self._network.reseed(tf.stack([self._config.seed, rows[0]]))
         with (
             self._network.running(batch, training=False, step=step, rows=rows),
             self._collector.forward_recorder() as recorder,
         ):
             outputs = self._network(batch, training=False)
-        return outputs, self._objective.auxiliary(), self._collector.tally(recorder)
+        return outputs, self._objective.auxiliary(), self._collector.aggregate(recorder)

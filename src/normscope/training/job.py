@@ -18,7 +18,7 @@ from normscope.data.batches import Batches
 from normscope.diagnosis.live import LiveDiagnosis
 from normscope.interface import Arrays
 from normscope.loggers.console import Console
-from normscope.loggers.progress import ProgressBar
+from normscope.loggers.progress_bar import ProgressBar
 from normscope.loggers.run_logger import RunLogger
 from normscope.review.figures.dashboard_views import draw_layer_views
 from normscope.runs import checkpoints

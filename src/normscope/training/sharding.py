@@ -11,8 +11,8 @@ import tensorflow as tf
 
 from normscope.config.schema import Config
 from normscope.interface import Tensor, Tensors
-from normscope.measuring.summary import Tallies
-from normscope.measuring.tallies import merge
+from normscope.measuring.aggregates import merge
+from normscope.measuring.summary import Aggregates
 from normscope.runtime.devices import (
     Devices,
     gather,
@@ -39,13 +39,13 @@ class PassResult(NamedTuple):
 
     gradients: Tensors  # By variable name.
     losses: Tensors
-    tallies: Tallies
+    aggregates: Aggregates
 
     def plus(self, other: "PassResult") -> "PassResult":
         return PassResult(
             tf.nest.map_structure(tf.add, self.gradients, other.gradients),
             tf.nest.map_structure(tf.add, self.losses, other.losses),
-            merge(self.tallies, other.tallies),
+            merge(self.aggregates, other.aggregates),
         )
 
 
@@ -88,7 +88,7 @@ class Sharding:
 
             total = self._accumulate(of_slice)
             gradients, losses = sum_over_replicas((total.gradients, total.losses))
-            return PassResult(gradients, losses, merge_over_replicas(total.tallies))
+            return PassResult(gradients, losses, merge_over_replicas(total.aggregates))
 
         return self._devices.strategy.run(on_replica, (shards,))
 

@@ -12,9 +12,9 @@ import tensorflow as tf
 from normscope.config.schema import Config
 from normscope.interface import Arrays, Tensor, Tensors
 from normscope.layers.fast_cpu.fusion import is_on_cpu
+from normscope.measuring.aggregates import summarize, variable_scalars
 from normscope.measuring.recorder import Recorder, joint_norm
 from normscope.measuring.summary import Summary
-from normscope.measuring.tallies import summarize, variable_scalars
 from normscope.measuring.variables import collect_gradients, collect_updates, collect_weights
 from normscope.runtime.collector import Collector
 from normscope.runtime.devices import Devices
@@ -41,7 +41,7 @@ class TrainStep:
     """The step has two graphs: a recording one with the collections, and a quiet one without.
 
     A shard is one replica's part of the batch, and a slice is a shard's part under accumulation.
-    Tallies are the sums and maxima of what was collected, which add up over both.
+    Aggregates are the sums and maxima of what was collected, which add up over both.
     """
 
     def __init__(self, config: Config, network: Network, devices: Devices) -> None:
@@ -79,12 +79,12 @@ class TrainStep:
     def _pruned(self, *arguments: Any) -> dict[str, Any]:
         """TensorFlow leaves out the ops that no result needs, which spares a second trace."""
         found = self._recording(*arguments)
-        return found | {"tallies": {}, "scalars": {}}
+        return found | {"aggregates": {}, "scalars": {}}
 
     def gradients(
         self, new_recorder: Callable[[], Recorder], shards: Any, step: Tensor, loss_scale: Tensor
     ) -> PassResult:
-        """The gradients, losses and tallies of the whole batch. Every replica gets the same."""
+        """The gradients, losses and aggregates of the whole batch. Every replica gets the same."""
         variables = {name: weight.value for name, weight in self.network.trainable.items()}
 
         def of_slice(part: Slice, step: Tensor, loss_scale: Tensor) -> PassResult:
@@ -124,7 +124,7 @@ class TrainStep:
             for scaled_loss, names in goals:
                 own = {name: variables[name] for name in names}
                 gradients |= tape.gradient(scaled_loss, own, unconnected_gradients="zero")
-        return PassResult(gradients, losses, self._collector.tally(recorder))
+        return PassResult(gradients, losses, self._collector.aggregate(recorder))
 
     def _forward(self, batch: Tensors, step: Tensor, slice_number: Tensor) -> Tensors:
         """Dropout follows from the seed, the step and the slice, so it needs no saved state."""
@@ -167,7 +167,7 @@ class TrainStep:
         return {
             "losses": result.losses,
             "gradient_norm": [norm_of(result.gradients.values())] if follows_gradients else [],
-            "tallies": {**result.tallies, **collector.tally(recorder)},
+            "aggregates": {**result.aggregates, **collector.aggregate(recorder)},
             "scalars": {tuple(scalars): stacked} if scalars else {},
             "scaling": scaling,
         }
@@ -201,7 +201,7 @@ class TrainStep:
 
     def result_of(self, found: dict[str, Any], step: int, learning_rate: float) -> StepResult:
         losses = {name: float(value) for name, value in found["losses"].items()}
-        summary = summarize(found["tallies"])
+        summary = summarize(found["aggregates"])
         for tags, values in found["scalars"].items():
             summary.scalars.update(zip(tags, values.numpy().tolist(), strict=True))
         summary.scalars.update({tag: float(value) for tag, value in found["scaling"].items()})

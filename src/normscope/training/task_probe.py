@@ -9,10 +9,10 @@ import tensorflow as tf
 from normscope.config.components import spec_of
 from normscope.data.batches import Batches, evaluation_batches
 from normscope.interface import Array, Arrays, Split
-from normscope.runs.task import Task
-from normscope.task.constant import Labelled
-from normscope.task.layers import describe_layers, describe_optimizer
-from normscope.task.profile import Head, Profile
+from normscope.measuring.best_constant import Labelled
+from normscope.measuring.descriptions import describe_layers, describe_optimizer
+from normscope.measuring.task_probe import Head, Profile
+from normscope.runs.task import TaskDescription
 from normscope.training.step import TrainStep
 
 _EXAMPLES, _BYTES = 512, 2**24  # Loading stops at whichever comes first.
@@ -29,7 +29,7 @@ class TaskProbe:
         takes = spec_of(step.config.model).takes
         self._input_keys = {key for take in takes for key in take.split("|")}
 
-    def describe(self, validation: Split | None) -> Task:
+    def describe(self, validation: Split | None) -> TaskDescription:
         config, network = self._step.config, self._step.network
         batch_size, count, loaded = config.trainer.batch_size, 0, 0
         while count * batch_size < _EXAMPLES and loaded < _BYTES and count < 16:

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from normscope.interface import Array, Arrays, Tensor, Tensors
 from normscope.internals.tensorflow import local_variable, rarely, tapes_paused
-from normscope.measuring.summary import Tallies, Tally
+from normscope.measuring.summary import Aggregate, Aggregates
 
 _MOST_EXAMPLES = 256
 _USUAL_VALUES, _MOST_VALUES = 2**18, 2**22  # Of one tensor's sample.
@@ -41,11 +41,11 @@ class Switch:
 
 
 class Accumulator:
-    """Tallies that add up until they are drained."""
+    """Aggregates that add up until they are drained."""
 
     def __init__(self) -> None:
         # By replica, and by the tags and sizes that are added together. Each variable holds the
-        # number of additions, then all sums, then all peaks. Beside it is its empty value.
+        # number of additions, then all sums, then all maxima. Beside it is its empty value.
         self._slots: dict[tuple[int, tuple[tuple[str, int], ...]], tuple[tf.Variable, Array]] = {}
         self._take_all: Callable[[], Tensor] | None = None  # Traced anew when a slot is added.
 
@@ -53,30 +53,35 @@ class Accumulator:
         """In the order in which they were first added."""
         return list(dict.fromkeys(tag for _, layout in self._slots for tag, _ in layout))
 
-    def add(self, tallies: Tallies) -> None:
-        if not tallies:
+    def add(self, aggregates: Aggregates) -> None:
+        if not aggregates:
             return
-        key = _replica(), tuple((tag, tally.sums.shape[0]) for tag, tally in tallies.items())
-        parts = [tf.ones(1), *(tally.sums for tally in tallies.values())]
+        key = (
+            _replica(),
+            tuple((tag, aggregate.sums.shape[0]) for tag, aggregate in aggregates.items()),
+        )
+        parts = [tf.ones(1), *(aggregate.sums for aggregate in aggregates.values())]
         sums = tf.concat([tf.cast(part, tf.float64) for part in parts], axis=0)
-        peaks = tf.cast(tf.concat([tally.peaks for tally in tallies.values()], axis=0), tf.float64)
+        maxima = tf.cast(
+            tf.concat([aggregate.maxima for aggregate in aggregates.values()], axis=0), tf.float64
+        )
         size = sums.shape[0]
         if key not in self._slots:
-            empty = np.append(np.zeros(size), np.full(peaks.shape[0], -np.inf))
+            empty = np.append(np.zeros(size), np.full(maxima.shape[0], -np.inf))
             self._slots[key] = local_variable(empty), empty
             self._take_all = None
         variable = self._slots[key][0]
         held = variable.read_value()
-        variable.assign(tf.concat([held[:size] + sums, tf.maximum(held[size:], peaks)], axis=0))
+        variable.assign(tf.concat([held[:size] + sums, tf.maximum(held[size:], maxima)], axis=0))
 
     def add_means(self, values: Tensors) -> None:
         """For numbers whose mean is all that is wanted. `means` reads them."""
         pairs = {tag: tf.stack([tf.cast(value, tf.float32), 1.0]) for tag, value in values.items()}
-        self.add({tag: Tally(pair, tf.zeros(2)) for tag, pair in pairs.items()})
+        self.add({tag: Aggregate(pair, tf.zeros(2)) for tag, pair in pairs.items()})
 
-    def drain(self) -> Tallies:
+    def drain(self) -> Aggregates:
         """What was added since the last call, in NumPy."""
-        found: Tallies = {}
+        found: Aggregates = {}
         if not self._slots:
             return found
         if self._take_all is None:
@@ -86,12 +91,12 @@ class Accumulator:
             values, unread = unread[: len(empty)], unread[len(empty) :]
             if not values[0]:
                 continue
-            start, all_peaks = 1, values[-2 * len(layout) :].reshape(-1, 2)
-            for (tag, size), peaks in zip(layout, all_peaks, strict=True):
+            start, all_maxima = 1, values[-2 * len(layout) :].reshape(-1, 2)
+            for (tag, size), maxima in zip(layout, all_maxima, strict=True):
                 sums, start = values[start : start + size], start + size
                 if tag in found and len(found[tag].sums) == size:
-                    sums, peaks = sums + found[tag].sums, np.maximum(peaks, found[tag].peaks)
-                found[tag] = Tally(sums, peaks)
+                    sums, maxima = sums + found[tag].sums, np.maximum(maxima, found[tag].maxima)
+                found[tag] = Aggregate(sums, maxima)
         return found
 
     def means(self) -> dict[str, float]:

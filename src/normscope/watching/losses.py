@@ -20,7 +20,7 @@ from normscope.internals.keras import is_container_of_losses, loss_arguments, ma
 from normscope.internals.tensorflow import current_graph, is_under_tape, tapes_paused
 from normscope.measuring.layer_signals import Origin
 from normscope.measuring.taps import Method, wrapped
-from normscope.task.profile import Head
+from normscope.measuring.task_probe import Head
 from normscope.watching.accumulator import Accumulator, Samples, Switch, replicas
 
 SPOILT_TARGETS = "non_finite_targets"

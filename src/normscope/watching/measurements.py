@@ -17,15 +17,15 @@ from normscope.config.schema import CollectionsConfig
 from normscope.interface import Tensor, Tensors
 from normscope.internals.keras import built_variables, is_shape_inference
 from normscope.internals.tensorflow import current_graph, is_reachable, is_under_tape, tapes_paused
+from normscope.measuring.aggregates import aggregate_recorded, dead_units, summarize
+from normscope.measuring.descriptions import is_custom
 from normscope.measuring.excerpts import coordinates
 from normscope.measuring.naming import named_layers, named_weights
 from normscope.measuring.recorder import Recorder, joint_norm, l2_norm
 from normscope.measuring.summary import Summary
-from normscope.measuring.tallies import dead_units, summarize, tally_recorded
 from normscope.measuring.taps import LayerRecorder, Method, Taps, wrapped
+from normscope.measuring.task_probe import FEATURES
 from normscope.runs.metrics import EXAMPLES_SEEN
-from normscope.task.layers import is_custom
-from normscope.task.profile import FEATURES
 from normscope.watching.accumulator import Accumulator, Samples, Switch, replicas
 from normscope.watching.losses import LossTaps
 from normscope.watching.passes import EveryCollection, GradientCheck, TrainingPass, named_inputs
@@ -49,7 +49,11 @@ class Measurements:
         self._thread = _ThreadState()
         self.switch, self.validation_switch = Switch(), Switch()
         self.samples, self.validation_samples = Samples(), Samples()
-        self._every_step, self._numbers, self._tallies = Accumulator(), Accumulator(), Accumulator()
+        self._every_step, self._numbers, self._aggregates = (
+            Accumulator(),
+            Accumulator(),
+            Accumulator(),
+        )
         self._tapped_optimizers: set[int] = set()
         self._weights: dict[str, keras.Variable] = {}
         self._names: dict[int, str | None] = {}  # By the id of a variable. None is not the model's.
@@ -76,14 +80,14 @@ class Measurements:
         return _LooseMarks(self)
 
     def add_mark(self, collection: str, name: str, tensor: Tensor, mask: Tensor | None) -> None:
-        def tally() -> None:
+        def aggregate() -> None:
             recorder = Recorder([collection], self._keeps)
             with recorder:
                 recorder.add(collection, name, tensor, mask)
-            self._tallies.add(tally_recorded(recorder, self._config.histograms))
+            self._aggregates.add(aggregate_recorded(recorder, self._config.histograms))
 
         if is_under_tape() and not self._thread.is_in_pass:
-            self.switch.guard(tally)
+            self.switch.guard(aggregate)
 
     def add_gradients(
         self, gradients: Iterable[Any], variables: Iterable[Any], scale: float = 1.0
@@ -100,7 +104,7 @@ class Measurements:
             # A step may apply several optimizers, whose norms the host joins.
             self._every_step.add_means({f"gradients/{next(iter(by_name), '')}": norm})
 
-        def tally() -> None:
+        def aggregate() -> None:
             values = {f"{_CHECK}{i}/{check.source}": check.total for i, check in enumerate(checks)}
             values |= {f"gradients/{name}": 0.0 for name in by_name.keys() - found.keys()}
             with Recorder(["gradients"], self._keeps) as recorder:
@@ -113,9 +117,9 @@ class Measurements:
                             "gradients", name, tf.convert_to_tensor(gradient) / scale, None
                         )
             self._numbers.add_means(values)
-            self._tallies.add(tally_recorded(recorder, self._config.histograms))
+            self._aggregates.add(aggregate_recorded(recorder, self._config.histograms))
 
-        self.switch.guard(tally, also_if=~tf.math.is_finite(norm))
+        self.switch.guard(aggregate, also_if=~tf.math.is_finite(norm))
 
     def variables(self, *, afresh: bool = False) -> dict[str, keras.Variable]:
         """The trainable ones. Walking through a large model takes as long as a step of it."""
@@ -137,7 +141,7 @@ class Measurements:
 
     def read_details(self) -> Summary:
         """What the switch, or a value that was not finite, has let through since the last call."""
-        summary, numbers = summarize(self._tallies.drain()), self._numbers.means()
+        summary, numbers = summarize(self._aggregates.drain()), self._numbers.means()
         checks = {tag: numbers.pop(tag) for tag in list(numbers) if tag.startswith(_CHECK)}
         summary.scalars.update(numbers)
         source = self._source_of_fault(checks, numbers)
@@ -146,11 +150,11 @@ class Measurements:
         return summary
 
     def forget_details(self) -> None:
-        for store in (self._tallies, self._numbers, self.samples):
+        for store in (self._aggregates, self._numbers, self.samples):
             store.drain()
 
     def activation_order(self) -> list[str]:
-        tags = self._tallies.tags()
+        tags = self._aggregates.tags()
         return [tag.removeprefix("norms/") for tag in tags if tag.startswith("norms/")]
 
     def _source_of_fault(self, checks: dict[str, float], numbers: dict[str, float]) -> str | None:
@@ -204,7 +208,7 @@ class Measurements:
         if isinstance(recorder, TrainingPass):
             self.losses.note_ends(recorder.ends)
             self._count_examples(recorder.inputs)
-            self.switch.guard(lambda: self._tally_pass(recorder), also_if=recorder.is_spoilt())
+            self.switch.guard(lambda: self._aggregate_pass(recorder), also_if=recorder.is_spoilt())
         elif is_real and layer is self._model and (self.losses.is_testing() or not current_graph()):
             inputs = named_inputs("", args)
             self.validation_switch.guard(lambda: _keep_inputs(self.validation_samples, inputs))
@@ -216,8 +220,8 @@ class Measurements:
                 size = tf.shape(next(iter(inputs.values())))[0] * replicas()
                 self._every_step.add_means({EXAMPLES_SEEN: size})
 
-    def _tally_pass(self, recorder: TrainingPass) -> None:
-        self._tallies.add(tally_recorded(recorder, self._config.histograms, spreads=True))
+    def _aggregate_pass(self, recorder: TrainingPass) -> None:
+        self._aggregates.add(aggregate_recorded(recorder, self._config.histograms, spreads=True))
         _keep_inputs(self.samples, recorder.inputs)
 
     def _tap_optimizer(self, optimizer: keras.Optimizer) -> None:

@@ -13,11 +13,11 @@ import tensorflow as tf
 from normscope.interface import Tensor
 from normscope.internals.keras import copy_logits, copy_mask
 from normscope.internals.tensorflow import current_graph, tapes_paused
+from normscope.measuring.descriptions import is_custom
 from normscope.measuring.layer_norms import LayerNorms
 from normscope.measuring.layer_signals import Origin
 from normscope.measuring.recorder import WHOLE_TENSOR_NORMS
 from normscope.measuring.taps import Method, Taps
-from normscope.task.layers import is_custom
 
 LOSS = "the loss"
 _NOT_FROM_MARKS = ("end_points", "updates", *WHOLE_TENSOR_NORMS)

@@ -12,11 +12,11 @@ import tensorflow as tf
 from normscope.interface import Array, Arrays
 from normscope.internals.keras import loss_arguments
 from normscope.internals.tensorflow import tapes_paused
+from normscope.measuring.best_constant import Labelled
+from normscope.measuring.descriptions import describe_layers, describe_optimizer
 from normscope.measuring.naming import named_layers
-from normscope.runs.task import Task
-from normscope.task.constant import Labelled
-from normscope.task.layers import describe_layers, describe_optimizer
-from normscope.task.profile import Profile
+from normscope.measuring.task_probe import Profile
+from normscope.runs.task import TaskDescription
 from normscope.watching.measurements import Measurements
 
 _AVERAGED_STEPS = 4
@@ -75,7 +75,7 @@ class TaskProbe:
         self._losses.clear()
         return scalars
 
-    def describe(self, optimizers: Sequence[keras.Optimizer]) -> Task:
+    def describe(self, optimizers: Sequence[keras.Optimizer]) -> TaskDescription:
         task = self._profile.task()
         task.layers = describe_layers(self._model, named_layers(self._model, numbering=True))
         task.optimizers = [describe_optimizer(optimizer) for optimizer in optimizers]

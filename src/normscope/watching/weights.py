@@ -8,9 +8,9 @@ import tensorflow as tf
 
 from normscope.config.schema import CollectionsConfig
 from normscope.interface import Tensors
+from normscope.measuring.aggregates import aggregate_recorded, summarize, variable_scalars
 from normscope.measuring.recorder import Recorder
 from normscope.measuring.summary import Summary
-from normscope.measuring.tallies import summarize, tally_recorded, variable_scalars
 from normscope.measuring.variables import collect_updates, collect_weights
 
 
@@ -49,8 +49,8 @@ class WeightChanges:
             made = [n - self._counts.get(key, 0) for key, n in _counts(optimizers).items()]
             updates = min(updates, max(made))
         before = {name: old for name, old in self._before.items() if updates and name in weights}
-        stacked, tallies = self._compare(before, _values(weights))
-        summary = summarize(tallies)
+        stacked, aggregates = self._compare(before, _values(weights))
+        summary = summarize(aggregates)
         for tags, values in stacked.items():
             for tag, value in zip(tags, values.numpy().tolist(), strict=True):
                 summary.scalars[tag] = value / updates if tag.startswith("updates/") else value
@@ -65,7 +65,7 @@ class WeightChanges:
             collect_updates(before, after)
         scalars = variable_scalars(recorder)
         stacked = {tuple(scalars): tf.stack(list(scalars.values()))} if scalars else {}
-        return stacked, tally_recorded(recorder, self._config.histograms)
+        return stacked, aggregate_recorded(recorder, self._config.histograms)
 
 
 def _copy(variables: dict[str, tf.Variable]) -> Tensors:

@@ -15,7 +15,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from normscope.interface import Tensor
 from normscope.layers.composite import Composite
-from normscope.measuring.activations import collect_activation
+from normscope.measuring.recorder import collect_activation
 
 Weights = list[tuple[Tensor, ...]]  # By adapted layer: its variables, each [tasks, ...].
 

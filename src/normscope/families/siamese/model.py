@@ -10,8 +10,7 @@ from normscope.families.taskonomy.geometry import Scale
 from normscope.families.taskonomy.models.feedforward import Feedforward, Head, joined
 from normscope.families.taskonomy.models.poses import chained
 from normscope.interface import Tensor, Tensors
-from normscope.measuring.activations import collect_activation
-from normscope.measuring.recorder import scope
+from normscope.measuring.recorder import collect_activation, scope
 
 
 class Siamese(Feedforward):

@@ -12,9 +12,8 @@ from normscope.families.taskonomy.models.base import kernel_decay
 from normscope.interface import Loss, LossTerm, Tensor, Tensors
 from normscope.layers.composite import Composite
 from normscope.layers.normalization import BatchNorm
-from normscope.measuring.activations import collect_activation
 from normscope.measuring.context import context
-from normscope.measuring.recorder import collect, scope
+from normscope.measuring.recorder import collect, collect_activation, scope
 
 # By the kind of target. The first is the usual one.
 _PIXEL_LOSSES: dict[str, list[type[losses.WeightedLoss]]] = {

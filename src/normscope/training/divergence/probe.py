@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from normscope.interface import Arrays, Tensor
 from normscope.internals.keras import copy_logits, copy_mask
-from normscope.measuring.summary import Tally
+from normscope.measuring.summary import Aggregate
 from normscope.measuring.taps import LayerRecorder, Method, Taps
 from normscope.training.step import TrainStep
 
@@ -49,29 +49,29 @@ def probe(step: TrainStep, shards: dict[int, Arrays], number: int) -> ProbeResul
 
     def run(batch: Any, number: Tensor) -> tuple[Any, ...]:
         on_replicas = step.gradients(new_recorder, batch, number, step.updater.current_scale())
-        gradients, losses, tallies = devices.first(on_replicas)
-        return {name: _read([value]) for name, value in gradients.items()}, losses, tallies
+        gradients, losses, aggregates = devices.first(on_replicas)
+        return {name: _read([value]) for name, value in gradients.items()}, losses, aggregates
 
     with closing(Taps(step.network.model)) as taps:
-        gradients, losses, tallies = devices.graph(run)(
+        gradients, losses, aggregates = devices.graph(run)(
             devices.distribute(shards), tf.constant(number)
         )
     boundaries = [
         boundary._replace(
-            values=_reading(tallies.get(f"values/{index}")),
-            gradients=_reading(tallies.get(f"gradients/{index}")),
+            values=_reading(aggregates.get(f"values/{index}")),
+            gradients=_reading(aggregates.get(f"gradients/{index}")),
         )
         for index, boundary in enumerate(recorders[-1].boundaries)  # All slices have the same.
     ]
     return ProbeResult(
         boundaries,
         {name: float(value) for name, value in losses.items()},
-        {name: _reading(tally) for name, tally in gradients.items()},
+        {name: _reading(aggregate) for name, aggregate in gradients.items()},
     )
 
 
 class _FiniteChecks(LayerRecorder):
-    """Hands its readings over as tallies, which add up over slices and replicas."""
+    """Hands its readings over as aggregates, which add up over slices and replicas."""
 
     def __init__(self, taps: Taps) -> None:
         super().__init__(taps)
@@ -99,12 +99,12 @@ class _FiniteChecks(LayerRecorder):
         }
         if not floats:
             return structure
-        self.tallies[f"values/{index}"] = _read(list(floats.values()))
+        self.aggregates[f"values/{index}"] = _read(list(floats.values()))
         gradients: list[Tensor] = []
 
         def read_gradient(gradient: Tensor) -> Tensor:
             gradients.append(tf.convert_to_tensor(gradient))
-            self.tallies[f"gradients/{index}"] = _read(gradients)
+            self.aggregates[f"gradients/{index}"] = _read(gradients)
             return gradient
 
         for place, tensor in floats.items():
@@ -114,16 +114,16 @@ class _FiniteChecks(LayerRecorder):
         return tf.nest.pack_sequence_as(structure, leaves)
 
 
-def _read(tensors: list[Tensor]) -> Tally:
+def _read(tensors: list[Tensor]) -> Aggregate:
     flat = [tf.reshape(tf.cast(tf.stop_gradient(t), tf.float32), [-1]) for t in tensors]
     sizes = tf.abs(tf.concat(flat, axis=0))
     finite = tf.math.is_finite(sizes)
     counts = tf.stack([tf.reduce_sum(tf.cast(~finite, tf.int32)), tf.size(sizes)])
-    return Tally(tf.cast(counts, tf.float32), tf.reduce_max(tf.where(finite, sizes, 0.0))[None])
+    return Aggregate(tf.cast(counts, tf.float32), tf.reduce_max(tf.where(finite, sizes, 0.0))[None])
 
 
-def _reading(tally: Tally | None) -> Reading:
-    if tally is None:
+def _reading(aggregate: Aggregate | None) -> Reading:
+    if aggregate is None:
         return Reading()
-    non_finite, size = np.asarray(tally.sums)
-    return Reading(int(non_finite), int(size), max(float(tally.peaks[0]), 0.0))
+    non_finite, size = np.asarray(aggregate.sums)
+    return Reading(int(non_finite), int(size), max(float(aggregate.maxima[0]), 0.0))

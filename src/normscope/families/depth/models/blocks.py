@@ -10,8 +10,7 @@ from normscope.interface import Tensor
 from normscope.layers.composite import Composite
 from normscope.layers.fast_cpu.convolution import Conv2D, Conv2DTranspose
 from normscope.layers.normalization import BatchNorm
-from normscope.measuring.activations import collect_activation
-from normscope.measuring.recorder import collect, is_recording
+from normscope.measuring.recorder import collect, collect_activation, is_recording
 
 KERNELS = (7, 5)  # Of the first stages. Later ones have 3.
 USUAL_DISPARITY = 2.0  # Well below 10, where the sigmoid flattens and the map goes blank.

@@ -19,8 +19,7 @@ from normscope.families.depth.models.blocks import (
 )
 from normscope.interface import Tensor
 from normscope.layers.composite import Composite
-from normscope.measuring.activations import collect_activation
-from normscope.measuring.recorder import scope
+from normscope.measuring.recorder import collect_activation, scope
 
 
 class DispNet(Composite):

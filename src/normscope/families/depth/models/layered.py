@@ -21,8 +21,7 @@ from normscope.families.depth.models.blocks import (
 from normscope.interface import Tensor, Tensors
 from normscope.layers.composite import Composite
 from normscope.layers.fast_cpu.convolution import Conv2D
-from normscope.measuring.activations import collect_activation
-from normscope.measuring.recorder import collect, scope
+from normscope.measuring.recorder import collect, collect_activation, scope
 
 _MOST_STAGES = 12
 

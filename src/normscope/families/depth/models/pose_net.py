@@ -10,7 +10,7 @@ from normscope.families.depth.geometry.resize import legacy_bilinear
 from normscope.families.depth.models.blocks import Conv, kernel_of, linear, require_multiple
 from normscope.interface import Tensor, Tensors
 from normscope.layers.composite import Composite
-from normscope.measuring.activations import collect_activation
+from normscope.measuring.recorder import collect_activation
 
 Kind = Literal["plain", "explainability", "batch_norm", "forward_backward"]
 

@@ -14,8 +14,7 @@ from normscope.families.taskonomy.models.transfer import PixelTransfer, Represen
 from normscope.interface import Tensor, Tensors
 from normscope.internals.keras import sublayers
 from normscope.layers.composite import Composite
-from normscope.measuring.activations import collect_activation
-from normscope.measuring.recorder import collect, scope
+from normscope.measuring.recorder import collect, collect_activation, scope
 
 
 class EncoderModel(Composite):

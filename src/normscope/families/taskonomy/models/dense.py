@@ -11,7 +11,7 @@ from normscope.families.taskonomy.models.base import EncoderModel
 from normscope.interface import Tensor, Tensors
 from normscope.layers.composite import Composite
 from normscope.layers.normalization import BatchNorm
-from normscope.measuring.activations import collect_activation
+from normscope.measuring.recorder import collect_activation
 
 _FIRST_LAYER = 2  # The original counts `compress` as 1.
 

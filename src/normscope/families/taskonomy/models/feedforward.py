@@ -9,7 +9,7 @@ from normscope.families.taskonomy.models.base import EncoderModel
 from normscope.interface import Tensor, Tensors
 from normscope.layers.composite import Composite
 from normscope.layers.normalization import BatchNorm
-from normscope.measuring.activations import collect_activation
+from normscope.measuring.recorder import collect_activation
 
 
 class Head(Composite):

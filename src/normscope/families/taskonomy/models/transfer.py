@@ -7,7 +7,7 @@ from normscope.backbones.base import ConvNorm
 from normscope.interface import Tensor
 from normscope.layers.composite import Composite
 from normscope.layers.normalization import BatchNorm
-from normscope.measuring.activations import collect_activation
+from normscope.measuring.recorder import collect_activation
 
 _WIDTH, _MOMENTUM, _CLIP_DEVIATIONS = 8, 0.8, 5
 

@@ -5,14 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from normscope import collect
+from normscope.measuring.aggregates import aggregate_recorded, merge, summarize
 from normscope.measuring.recorder import Recorder
-from normscope.measuring.tallies import merge, summarize, tally_recorded
 
 
-def tally(collection, values, mask=None):
+def aggregate(collection, values, mask=None):
     with Recorder([collection]) as recorder:
         collect(collection, "x", values, mask)
-    return tally_recorded(recorder, histograms=[collection])
+    return aggregate_recorded(recorder, histograms=[collection])
 
 
 @pytest.mark.parametrize("xla", [False, True])
@@ -23,7 +23,7 @@ def test_uneven_parts_merge_into_the_masked_statistics_of_the_whole(xla):
     x[~mask] = np.nan  # Padding may hold anything.
     norms = np.linalg.norm(x, axis=-1)[mask]
 
-    part = tf.function(lambda x, mask: tally("norms", x, mask), jit_compile=xla)
+    part = tf.function(lambda x, mask: aggregate("norms", x, mask), jit_compile=xla)
     summary = summarize(merge(part(x[:3], mask[:3]), part(x[3:], mask[3:])), "eval/")
 
     assert summary.scalars == pytest.approx(
@@ -37,7 +37,7 @@ def test_uneven_parts_merge_into_the_masked_statistics_of_the_whole(xla):
 @given(st.lists(st.floats(-(2.0**30), 2.0**30, width=32, allow_subnormal=False), min_size=1))
 def test_a_histogram_holds_each_value_once_in_a_bin_that_covers_it(numbers):
     values = np.array(numbers, np.float32)
-    counts, edges = summarize(tally("mine", values)).histograms["histograms/mine/x"]
+    counts, edges = summarize(aggregate("mine", values)).histograms["histograms/mine/x"]
     assert counts.sum() == len(values)
     assert len(counts) <= 48
     assert (np.diff(edges) >= 0).all()
@@ -47,12 +47,12 @@ def test_a_histogram_holds_each_value_once_in_a_bin_that_covers_it(numbers):
 
 
 def test_activations_log_their_share_of_zeros():
-    summary = summarize(tally("activations", np.float32([[0, 0, 0, 2], [0, 0, 0, 0]]), [1, 0]))
+    summary = summarize(aggregate("activations", np.float32([[0, 0, 0, 2], [0, 0, 0, 0]]), [1, 0]))
     assert summary.scalars == {"activations_zeros/x": 0.75}
 
 
 def test_non_finite_values_show_in_the_mean_and_stay_out_of_the_histogram():
-    summary = summarize(tally("mine", np.float32([1, 2, np.nan, np.inf])))
+    summary = summarize(aggregate("mine", np.float32([1, 2, np.nan, np.inf])))
     counts, edges = summary.histograms["histograms/mine/x"]
     assert np.isnan(summary.scalars["mine/x"])
     assert counts.sum() == 2
@@ -60,4 +60,4 @@ def test_non_finite_values_show_in_the_mean_and_stay_out_of_the_histogram():
 
 
 def test_a_fully_masked_tensor_logs_nothing():
-    assert summarize(tally("norms", np.ones((2, 3), np.float32), [0, 0])) == ({}, {})
+    assert summarize(aggregate("norms", np.ones((2, 3), np.float32), [0, 0])) == ({}, {})

@@ -1,6 +1,6 @@
 """Reducing what was recorded to a few numbers that add up, and those to logged tags.
 
-Summary ops do not run under XLA, so the step returns tallies and the host turns them into tags.
+Summary ops do not run under XLA, so the step returns aggregates and the host turns them into tags.
 """
 
 from collections.abc import Callable, Collection, Mapping
@@ -14,38 +14,38 @@ from normscope.internals.tensorflow import tapes_paused
 from normscope.measuring import signals
 from normscope.measuring.histogram import condense, count_bins
 from normscope.measuring.recorder import WHOLE_TENSOR_NORMS, Collected, Recorder
-from normscope.measuring.summary import Summary, Tallies, Tally
+from normscope.measuring.summary import Aggregate, Aggregates, Summary
 
 _MEAN_ONLY = (*WHOLE_TENSOR_NORMS, "updates", "losses")
 _FEWEST_UNITS = 4  # A narrower layer is an output, where one idle unit would be a large share.
 
 
-def tally_recorded(
+def aggregate_recorded(
     recorder: Recorder, histograms: Collection[str], *, spreads: bool = False
-) -> Tallies:
-    """Tallies each entry by tag, with bins for the collections in `histograms`.
+) -> Aggregates:
+    """Aggregates each entry by tag, with bins for the collections in `histograms`.
 
     With `spreads`, every norm gets its spread across the batch, and not only an embedding's.
     """
     recorder.finish()
-    tallies = dict(recorder.tallies)
+    aggregates = dict(recorder.aggregates)
     for (collection, name), entry in recorder.entries.items():
         tag, with_bins = f"{collection}/{name}", collection in histograms
         if collection in WHOLE_TENSOR_NORMS:
             if with_bins and name != "global":
-                tallies[tag] = _tally(entry.tensor, None, with_bins=True)
+                aggregates[tag] = _aggregate(entry.tensor, None, with_bins=True)
         elif collection != "updates":
             with_zeros = collection == "activations"
-            tallies[tag] = _tally(
+            aggregates[tag] = _aggregate(
                 entry.value, entry.mask, with_bins=with_bins, with_zeros=with_zeros
             )
         if collection == "norms":
             tensor = tf.stop_gradient(entry.tensor)
             if _is_embedding(name, entry):
-                tallies[f"signal:spread/{name}"] = signals.direction_spread(tensor)
+                aggregates[f"signal:spread/{name}"] = signals.direction_spread(tensor)
             elif spreads and (tensor.shape.rank or 0) > 1:
-                tallies[f"signal:spread/{name}"] = signals.spread(tensor, entry.mask)
-    return tallies
+                aggregates[f"signal:spread/{name}"] = signals.spread(tensor, entry.mask)
+    return aggregates
 
 
 def variable_scalars(recorder: Recorder) -> dict[str, Tensor]:
@@ -67,26 +67,28 @@ def dead_units(variable: str, gradient: Tensor) -> dict[str, Tensor]:
     return {}
 
 
-def merge(first: Tallies, second: Tallies) -> Tallies:
-    """The tallies of both parts together."""
+def merge(first: Aggregates, second: Aggregates) -> Aggregates:
+    """The aggregates of both parts together."""
     return {
-        tag: Tally(tally.sums + second[tag].sums, tf.maximum(tally.peaks, second[tag].peaks))
-        for tag, tally in first.items()
+        tag: Aggregate(
+            aggregate.sums + second[tag].sums, tf.maximum(aggregate.maxima, second[tag].maxima)
+        )
+        for tag, aggregate in first.items()
     }
 
 
-def summarize(tallies: Mapping[str, Tally], prefix: str = "") -> Summary:
-    """Turns tallies into tags, on the host. A fully masked tensor logs nothing."""
+def summarize(aggregates: Mapping[str, Aggregate], prefix: str = "") -> Summary:
+    """Turns aggregates into tags, on the host. A fully masked tensor logs nothing."""
     summary = Summary({}, {})
-    for tag, tally in tallies.items():
+    for tag, aggregate in aggregates.items():
         collection, name = tag.split("/", 1)
-        sums = np.asarray(tally.sums, np.float64)
+        sums = np.asarray(aggregate.sums, np.float64)
         if collection in signals.READERS:
             with np.errstate(all="ignore"):
-                values = signals.READERS[collection](sums, np.asarray(tally.peaks))
+                values = signals.READERS[collection](sums, np.asarray(aggregate.maxima))
             summary.scalars.update({f"{prefix}{c}/{name}": float(v) for c, v in values.items()})
             continue
-        high, negated_low = np.asarray(tally.peaks).tolist()
+        high, negated_low = np.asarray(aggregate.maxima).tolist()
         total, count, zeros = sums[:3].tolist()
         if not count:
             continue
@@ -108,28 +110,32 @@ def _is_embedding(name: str, entry: Collected) -> bool:
     return is_named and shape.rank == 2 and shape[1] is not None and entry.mask is None
 
 
-def _tally(
+def _aggregate(
     tensor: Tensor, mask: Tensor | None, *, with_bins: bool, with_zeros: bool = False
-) -> Tally:
+) -> Aggregate:
     values = tf.reshape(tf.cast(tf.stop_gradient(tensor), tf.float32), [-1])
     masks = [] if mask is None else [tf.reshape(mask, [-1])]
     with tapes_paused():
-        return _traced_tally(mask is not None, with_bins, with_zeros)(values, *masks)
+        return _traced_aggregate(mask is not None, with_bins, with_zeros)(values, *masks)
 
 
 @cache
-def _traced_tally(is_masked: bool, with_bins: bool, with_zeros: bool) -> Callable[..., Tally]:
+def _traced_aggregate(
+    is_masked: bool, with_bins: bool, with_zeros: bool
+) -> Callable[..., Aggregate]:
     """Traced once for all lengths, since it is some fifty ops for each of many tensors."""
     dtypes = [tf.float32, tf.bool] if is_masked else [tf.float32]
     vectors = [tf.TensorSpec([None], dtype) for dtype in dtypes]
 
-    def tally(values: Tensor, mask: Tensor | None = None) -> Tally:
-        return _tally_vector(values, mask, with_bins, with_zeros)
+    def aggregate(values: Tensor, mask: Tensor | None = None) -> Aggregate:
+        return _aggregate_vector(values, mask, with_bins, with_zeros)
 
-    return tf.function(tally, autograph=False).get_concrete_function(*vectors)
+    return tf.function(aggregate, autograph=False).get_concrete_function(*vectors)
 
 
-def _tally_vector(values: Tensor, mask: Tensor | None, with_bins: bool, with_zeros: bool) -> Tally:
+def _aggregate_vector(
+    values: Tensor, mask: Tensor | None, with_bins: bool, with_zeros: bool
+) -> Aggregate:
     """The minimum is needed only beside bins. What is not needed is left at 0."""
     counted = tf.ones_like(values, tf.bool) if mask is None else mask
 
@@ -147,4 +153,4 @@ def _tally_vector(values: Tensor, mask: Tensor | None, with_bins: bool, with_zer
     if with_bins:
         sums = tf.concat([sums, tf.cast(count_bins(values, counted), tf.float64)], axis=0)
         negated_low = tf.reduce_max(selected(-values, -np.inf))
-    return Tally(sums, tf.stack([tf.reduce_max(selected(values, -np.inf)), negated_low]))
+    return Aggregate(sums, tf.stack([tf.reduce_max(selected(values, -np.inf)), negated_low]))

@@ -1,4 +1,4 @@
-"""Gathering the first batches of a run into its `Task`. `train` and `watch` both feed this."""
+"""Describing a task from the first batches of a run. `train` and `watch` both feed this."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from normscope.interface import Array, Arrays, LossKind
+from normscope.measuring import task_statistics
+from normscope.measuring.best_constant import BestConstant, Labelled, element_weights
 from normscope.measuring.excerpts import spread_out
-from normscope.runs.task import Input, Task, Term
-from normscope.task import statistics
-from normscope.task.constant import BestConstant, Labelled, element_weights
+from normscope.runs.task import Input, TaskDescription, Term
 
 FEATURES = 1024  # Of each example of an input.
 _TARGET_FEATURES = 64
@@ -61,8 +61,8 @@ class Profile:
                 **vars(head),
                 output_shape=list(batch.output_shape),
                 target_shape=list(batch.targets.shape),
-                outputs=statistics.values_of(outputs),
-                targets=statistics.values_of(batch.targets),
+                outputs=task_statistics.values_of(outputs),
+                targets=task_statistics.values_of(batch.targets),
                 ignores_pairing=_ignores_pairing(batch),
                 prefers_errors=_prefers_errors(head, batch),
             )
@@ -88,19 +88,21 @@ class Profile:
     def constant_loss(self, name: str, batch: Labelled) -> float | None:
         return self._terms[name].constant.loss_on(batch)
 
-    def task(self) -> Task:
+    def task(self) -> TaskDescription:
         """Without layers and optimizers, which are not in the batches."""
         self.is_stale = False
         with np.errstate(all="ignore"):
             terms = {name: _completed(seen) for name, seen in self._terms.items() if seen.targets}
-            return Task(inputs={name: self._input(name) for name in self._inputs}, terms=terms)
+            return TaskDescription(
+                inputs={name: self._input(name) for name in self._inputs}, terms=terms
+            )
 
     def _input(self, name: str) -> Input:
         training, shift = np.concatenate(self._inputs[name]), None
         validation = self._validation.get(name)
         if validation and validation[0].shape[1] == training.shape[1]:
-            shift = statistics.shift(training, np.concatenate(validation))
-        return Input(values=statistics.values_of(training), shift=shift)
+            shift = task_statistics.shift(training, np.concatenate(validation))
+        return Input(values=task_statistics.values_of(training), shift=shift)
 
     def _keep(self, kept: list[Array], rows: Array) -> bool:
         is_wanted = len(kept) < _KEPT_BATCHES and rows.size > 0
@@ -114,21 +116,21 @@ class Profile:
 def _completed(seen: _Seen) -> Term:
     term, features = seen.term.model_copy(), np.concatenate(seen.features)
     alike = [targets for targets in seen.targets if targets.shape[1:] == seen.targets[0].shape[1:]]
-    term.targets = statistics.values_of(np.concatenate(alike))
-    term.drift = statistics.drift(seen.features)
+    term.targets = task_statistics.values_of(np.concatenate(alike))
+    term.drift = task_statistics.drift(seen.features)
     if seen.validation and seen.validation[0].shape[1] == features.shape[1]:
-        shift = statistics.shift(features, np.concatenate(seen.validation))
+        shift = task_statistics.shift(features, np.concatenate(seen.validation))
         term.validation_offset = shift.offset if shift else None
     inputs = _joined(seen.inputs)
     if inputs:
-        term.linear_skill = statistics.linear_skill(np.hstack(list(inputs.values())), features)
+        term.linear_skill = task_statistics.linear_skill(np.hstack(list(inputs.values())), features)
         first = seen.targets[0].reshape(len(seen.targets[0]), -1)
         if first.shape[1] == 1 and len(alike) == len(seen.features):
-            term.leak = statistics.feature_leak(
+            term.leak = task_statistics.feature_leak(
                 inputs, np.nan_to_num(np.concatenate(alike).ravel())
             )
         elif term.kind == "sparse":
-            term.leak = statistics.token_leak(seen.inputs[0], np.nan_to_num(first))
+            term.leak = task_statistics.token_leak(seen.inputs[0], np.nan_to_num(first))
     return term
 
 
