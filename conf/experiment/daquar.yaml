@@ -13,7 +13,7 @@ data:
   validation_fraction: 0.05
 model:
   backbone:
-    end_point: pooled  # With 800 images, attention over the layer4 grid scored 2 points less.
+    end_point: pooled  # With only 800 images, attention over the layer4 grid scores less.
   num_glimpses: 1
   dropout: 0.4
 optimizer:

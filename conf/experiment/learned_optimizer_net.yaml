@@ -13,6 +13,6 @@ model:
 optimizer:
   learning_rate: 0.01
 trainer:
-  steps: 300  # With 600, the validation loss rose again after step 200.
+  steps: 300  # In a longer run, the validation loss rises again.
   batch_size: 1
   eval_every: 50
