@@ -8,10 +8,13 @@ import numpy as np
 import pytest
 
 from normscope import UserError
-from normscope.data import cache_fill
-from normscope.data.cache import CachedRows, Chunk, cached_folder
+from normscope.data import cached_rows
+from normscope.data.cache import cached_folder
+from normscope.data.cached_rows import CachedRows, Chunk
 from normscope.data.files_as_rows import FileRows
 from normscope.data.fingerprints import content_digest
+
+pytestmark = pytest.mark.plain
 
 ROWS = np.arange(24, dtype=np.float32).reshape(6, 4)
 
@@ -25,7 +28,7 @@ def cache(tmp_path, monkeypatch):
 def test_parallel_jobs_compute_an_entry_once():
     calls = []
 
-    def compute():
+    def compute(filled):
         calls.append(1)
         for row in ROWS:
             time.sleep(0.02)
@@ -41,15 +44,15 @@ def test_parallel_jobs_compute_an_entry_once():
 def test_a_killed_writer_and_a_truncated_file_are_recovered_from(cache):
     code = """
 import os, numpy
-from normscope.data.cache import CachedRows, Chunk
-def compute():
+from normscope.data.cached_rows import CachedRows, Chunk
+def compute(filled):
     yield Chunk(numpy.zeros((3, 4000), "float32"))
     os.kill(os.getpid(), 9)
 CachedRows("kind", "key", compute)
 """
     assert subprocess.run([sys.executable, "-c", code]).returncode == -9
     for _ in range(2):
-        rows = CachedRows("kind", "key", lambda: [Chunk(ROWS)])
+        rows = CachedRows("kind", "key", lambda _: [Chunk(ROWS)])
         np.testing.assert_array_equal(rows.take(np.arange(6)), ROWS)
         next(cache.rglob("rows.bin")).write_bytes(b"short")
     assert not list(cache.rglob("*partial*"))
@@ -57,7 +60,7 @@ CachedRows("kind", "key", compute)
 
 def test_an_entry_too_large_for_the_disk_is_refused_at_its_first_chunk():
     with pytest.raises(UserError, match="GB free"):
-        CachedRows("kind", "key", lambda: [Chunk(ROWS)], length=10**15)
+        CachedRows("kind", "key", lambda _: [Chunk(ROWS)], length=10**15)
 
 
 @pytest.mark.full
@@ -65,8 +68,9 @@ def test_an_entry_too_large_for_the_disk_is_refused_at_its_first_chunk():
 def test_memory_does_not_grow_with_the_file():
     code = """
 import re, numpy
-from normscope.data.cache import CachedRows, Chunk
-rows = CachedRows("kind", "key", lambda: (Chunk(numpy.ones((1, 2**18), "f4")) for _ in range(600)))
+from normscope.data.cached_rows import CachedRows, Chunk
+chunks = (Chunk(numpy.ones((1, 2**18), "f4")) for _ in range(600))
+rows = CachedRows("kind", "key", lambda _: chunks)
 assert sum(rows.take(numpy.array([row])).mean() for row in range(600)) == 600
 print(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1])
 """
@@ -86,9 +90,9 @@ def test_a_digest_follows_content_and_not_place(tmp_path):
 
 @pytest.mark.parametrize("damage", ["zeroed rows", "another entry", "edited index"])
 def test_a_damaged_entry_is_computed_again_and_never_served(cache, damage):
-    CachedRows("kind", "other", lambda: [Chunk(-ROWS)])
+    CachedRows("kind", "other", lambda _: [Chunk(-ROWS)])
     other = next(cache.rglob("rows.bin")).read_bytes()
-    CachedRows("kind", "key", lambda: [Chunk(ROWS, "a note")])
+    CachedRows("kind", "key", lambda _: [Chunk(ROWS, "a note")])
     path = next(cache.glob("kind/key*/rows.bin"))
     if damage == "edited index":
         index = path.with_name("index.json")
@@ -98,7 +102,7 @@ def test_a_damaged_entry_is_computed_again_and_never_served(cache, damage):
         path.write_bytes(
             other if damage == "another entry" else whole[:64] + bytes(16) + whole[80:]
         )
-    rows = CachedRows("kind", "key", lambda: [Chunk(ROWS, "a note")])
+    rows = CachedRows("kind", "key", lambda _: [Chunk(ROWS, "a note")])
     for indices in (np.array([0, 1]), np.array([[5, 4], [4, 2]])):
         np.testing.assert_array_equal(rows.take(indices), ROWS[indices])
     assert rows.notes == ["a note"]
@@ -110,9 +114,9 @@ def test_a_damaged_digest_never_gives_another_s(cache, tmp_path, damage):
     for path in paths:
         path.write_text(path.name)
     expected = [content_digest([path]) for path in paths]
-    memos = list((cache / "digests").iterdir())
-    for memo, text in zip(memos, [memo.read_text() for memo in memos[::-1]], strict=True):
-        memo.write_text(text if damage == "swapped" else "")
+    entries = list((cache / "values/digests").iterdir())
+    for entry, text in zip(entries, [entry.read_text() for entry in entries[::-1]], strict=True):
+        entry.write_text(text if damage == "swapped" else "")
     assert [content_digest([path]) for path in paths] == expected != expected[::-1]
 
 
@@ -130,7 +134,7 @@ def test_a_folder_that_lost_or_changed_a_file_is_filled_again():
 
 @pytest.mark.parametrize("is_cut_short", [False, True])
 def test_an_interrupted_fill_goes_on_where_it_stopped(is_cut_short, tmp_path, cache, monkeypatch):
-    monkeypatch.setattr(cache_fill, "SECONDS_BETWEEN_RECORDS", 0)
+    monkeypatch.setattr(cached_rows, "SECONDS_BETWEEN_RECORDS", 0)
     paths, read = [tmp_path / str(number) for number in range(200)], []
 
     def opened(last):

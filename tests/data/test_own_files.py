@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import harness
-from normscope.data import limits
+from normscope.data import archives
 from normscope.data.folders import as_folder, finder
 from normscope.data.images import ImageStore, read_image
 from normscope.data.tables import read_table
@@ -149,7 +149,7 @@ def test_archives_unpack_inside_their_folder_and_within_the_limit(tmp_path, monk
     folder = as_folder(path)
     names = {file.relative_to(folder).as_posix() for file in folder.rglob("*.txt")}
     assert names == {"up.txt", "windows/in.txt", "macé.txt"}
-    monkeypatch.setattr(limits, "MOST_UNPACKED_BYTES", 14)
+    monkeypatch.setattr(archives, "MOST_UNPACKED_BYTES", 14)
     with pytest.raises(UserError, match="the limit for a zip"):
         as_folder(path)
 

@@ -23,7 +23,7 @@ from normscope.runs import locking
 from normscope.runs.directory import RunDirectory
 from normscope.runs.sweep import SweepDirectory
 from normscope.signals import stop_requests
-from normscope.sweeps.gpu_sharing import own_gpu
+from normscope.sweeps.job import own_gpu
 
 
 @pytest.fixture

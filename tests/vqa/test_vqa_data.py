@@ -14,7 +14,7 @@ import harness
 from normscope import UserError
 from normscope.commands import evaluate
 from normscope.config.components import build
-from normscope.data import cache_fill
+from normscope.data import cached_rows
 from normscope.families.vqa import bottom_up
 from normscope.families.vqa.leaks import warn_of_shared_answers
 from normscope.families.vqa.questions import Question
@@ -305,7 +305,7 @@ def test_a_second_launch_parses_and_counts_nothing_until_a_file_changes(vqa_v2, 
 
 def test_an_interrupted_conversion_of_features_goes_on(vqa_v2, monkeypatch, tmp_path):
     monkeypatch.setenv("NORMSCOPE_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(cache_fill, "SECONDS_BETWEEN_RECORDS", 0)
+    monkeypatch.setattr(cached_rows, "SECONDS_BETWEEN_RECORDS", 0)
     parse, parsed = bottom_up._parse, []
 
     def stopping_once(cells, *rest):

@@ -15,7 +15,9 @@ STEP_VARIABLES = (
 )
 
 
-class Task(NamedTuple):
+class Placement(NamedTuple):
+    """Where one of SLURM's tasks runs."""
+
     host: str
     local_rank: int
     on_its_host: int  # How many tasks.
@@ -29,12 +31,14 @@ def was_requeued() -> bool:
     return bool(job_id()) and os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
 
 
-def step_tasks() -> list[Task]:
+def step_tasks() -> list[Placement]:
     """By rank. Ranks follow the order of SLURM's own list, in which node9 comes before node10."""
     hosts = expanded_hosts(os.environ["SLURM_STEP_NODELIST"])
     runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ["SLURM_STEP_TASKS_PER_NODE"])
     counts = [int(count) for count, repeats in runs for _ in range(int(repeats or 1))]
-    tasks = [Task(h, rank, n) for h, n in zip(hosts, counts, strict=False) for rank in range(n)]
+    tasks = [
+        Placement(h, rank, n) for h, n in zip(hosts, counts, strict=False) for rank in range(n)
+    ]
     if len(hosts) != len(counts) or str(len(tasks)) != os.environ["SLURM_STEP_NUM_TASKS"]:
         found = ", ".join(f"{name}={os.environ[name]}" for name in STEP_VARIABLES[1:])
         raise UserError(f"SLURM's variables do not agree with each other: {found}.")

@@ -14,17 +14,17 @@ from normscope.errors import UserError, suggest
 BY_TASK = "by_task"
 
 
-class Task(Protocol):
+class DataTask(Protocol):
     gives: Sequence[str]
     loss: str
 
 
-def task_table(data: Component) -> Mapping[str, Task]:
+def task_table(data: Component) -> Mapping[str, DataTask]:
     path = spec_of(data, "data").task_table
     return locate("data.spec.task_table", path) if path else {}
 
 
-def chosen_task(data: Component, option: str | None) -> Task | None:
+def chosen_task(data: Component, option: str | None) -> DataTask | None:
     table = task_table(data)
     if not table:
         return None

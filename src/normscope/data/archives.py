@@ -7,13 +7,15 @@ import zlib
 from contextlib import suppress
 from pathlib import Path
 
-from normscope.data import limits
 from normscope.data.cache import cached_folder, require_room
 from normscope.data.fingerprints import content_digest
 from normscope.errors import UserError
 
 log = logging.getLogger(__name__)
 
+MOST_UNPACKED_BYTES = 200 * 10**9  # The bottom-up features come to about 50 GB.
+MOST_ARCHIVED_FILES = 5_000_000
+HIGHEST_COMPRESSION = 200  # Of an archive that unpacks to over 1 GB.
 _UTF8_FLAG = 0x800
 _DAMAGE = (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, NotImplementedError)
 
@@ -43,13 +45,11 @@ def require_within_limits(archive: zipfile.ZipFile, path: Path) -> None:
     """By the sizes that the archive declares, past which `zipfile` reads nothing."""
     members = archive.infolist()
     size = sum(member.file_size for member in members)
-    most = min(
-        limits.MOST_UNPACKED_BYTES, max(10**9, limits.HIGHEST_COMPRESSION * path.stat().st_size)
-    )
-    if size > most or len(members) > limits.MOST_ARCHIVED_FILES:
+    most = min(MOST_UNPACKED_BYTES, max(10**9, HIGHEST_COMPRESSION * path.stat().st_size))
+    if size > most or len(members) > MOST_ARCHIVED_FILES:
         raise UserError(
             f"{path} unpacks to {size / 1e9:,.1f} GB in {len(members):,} files, but the limit for "
-            f"a zip of its size is {most / 1e9:,.1f} GB in {limits.MOST_ARCHIVED_FILES:,} files. "
+            f"a zip of its size is {most / 1e9:,.1f} GB in {MOST_ARCHIVED_FILES:,} files. "
             "If you trust it, unpack it yourself."
         )
 

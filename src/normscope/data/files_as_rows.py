@@ -12,12 +12,11 @@ from typing import Any
 import numpy as np
 
 from normscope.data import accounting
-from normscope.data.cache import CachedRows, Chunk, cache_dir, digest
-from normscope.data.cache_fill import Filled
+from normscope.data.cache import cached_value, digest
+from normscope.data.cached_rows import CachedRows, Chunk, Filled
 from normscope.data.fingerprints import is_file, sample_rows
-from normscope.data.memos import remembered
 from normscope.errors import UserError, some_of
-from normscope.files import write_text
+from normscope.files import cache_dir, write_text
 from normscope.interface import Array
 
 log = logging.getLogger(__name__)
@@ -71,8 +70,8 @@ class FileRows:
         self._checked = sample_rows(len(paths)) if lazy else range(len(paths))
         self._rows = None
         if cached and not lazy:
-            self._rows = CachedRows("images", self.key, self._fill, len(paths), continues=True)
-        notes = self._rows.notes if self._rows else remembered("checked", self.key, self._check)
+            self._rows = CachedRows("images", self.key, self._fill, len(paths))
+        notes = self._rows.notes if self._rows else cached_value("checked", self.key, self._check)
         refusals = _refusals_in(notes)
         if lazy and len(refusals) == len(self._checked):
             raise UserError(_described(paths, refusals, what) + " No others were tried.")

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from normscope.data import accounting
-from normscope.data.memos import digest, remembered
+from normscope.data.cache import cached_value, digest
 from normscope.errors import UserError, some_of
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ def content_digest(paths: Sequence[Path]) -> str:
         return combined.hexdigest()[:32]
 
     accounting.use_files(paths)
-    return remembered("digests", digest(_listing(map(str, paths))), compute)
+    return cached_value("digests", digest(_listing(map(str, paths))), compute)
 
 
 def digest_of_present(paths: Sequence[Path]) -> str:
@@ -60,7 +60,7 @@ def warn_of_shared_images(train: Iterable[Path], test: Iterable[Path]) -> None:
         seen = {_file_digest(Path(name)) for name, size, *_ in trained if size in sizes}
         return [n for n, size, *_ in tested if size in sizes and _file_digest(Path(n)) in seen]
 
-    shared = remembered("shared", digest(trained, tested), find) if trained and tested else []
+    shared = cached_value("shared", digest(trained, tested), find) if trained and tested else []
     if shared:
         log.warning(
             "%d images are in both train and test, so test results may flatter the model: %s.",

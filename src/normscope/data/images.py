@@ -10,9 +10,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from normscope.data import limits
-from normscope.data.cache import CachedRows, Chunk, digest
-from normscope.data.cache_fill import Filled
+from normscope.data.cache import digest
+from normscope.data.cached_rows import CachedRows, Chunk, Filled
 from normscope.data.files_as_rows import UNREADABLE, FileRows
 from normscope.data.fingerprints import digest_of_present, sampled_digest
 from normscope.errors import UserError
@@ -20,6 +19,7 @@ from normscope.interface import Array, FrozenEncoder
 
 log = logging.getLogger(__name__)
 
+MOST_PIXELS = 150_000_000  # Per image. Pillow's own limit is a little higher.
 OTHER_ASPECT = "with another aspect ratio than the image, and stretched over it"
 
 DECODING_VERSION = 2  # Part of the cache key: raise it when `read_image` changes its result.
@@ -38,11 +38,11 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, modul
 @contextmanager
 def open_image(path: Path) -> Iterator[Image.Image]:
     """Every image file is opened here. Nothing is decoded until its size has passed."""
-    too_large = f"more than the limit of {limits.MOST_PIXELS:,} pixels"
+    too_large = f"more than the limit of {MOST_PIXELS:,} pixels"
     try:
         # Given a name, Pillow maps a TIFF into memory, and scrambles one that lies on its side.
         with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
-            if image.width * image.height > limits.MOST_PIXELS:
+            if image.width * image.height > MOST_PIXELS:
                 raise ValueError(f"{image.width}x{image.height}, which is {too_large}")
             yield image
     except Image.DecompressionBombError:
@@ -178,7 +178,7 @@ def cached_features(
             rows = np.arange(start, min(start + _ENCODED_AT_ONCE, count))
             yield Chunk(encoder.encode(take(rows)))
 
-    return CachedRows("features", key, compute, count, continues=True)
+    return CachedRows("features", key, compute, count)
 
 
 def augment(images: Array, seeds: Array, *, shift: int, flip: bool) -> Array:

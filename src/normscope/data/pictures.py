@@ -1,8 +1,9 @@
-"""Drawing for the dashboards: colour maps, heat overlays, panels side by side, and captions."""
+"""Drawing for the dashboards: colour maps, heat overlays, line plots, and captioned panels."""
 
 import io
 import textwrap
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -10,6 +11,9 @@ from PIL import Image, ImageDraw, ImageFont
 from normscope.interface import Array
 
 PANEL_HEIGHT = 192
+BLUE, ORANGE, GREEN, GREY = "#1f6fd0", "#f07c10", "#1a9850", "#a0a0a0"
+_PLOT_WIDTH, _PLOT_MARGIN, _DOT = 2 * PANEL_HEIGHT, 8, 3
+_ZOOM = 3  # Pillow draws no smooth lines, so a plot is drawn larger and shrunk.
 _LINE_HEIGHT, _MARGIN, _CHARACTER_WIDTH = 18, 6, 7
 _HEAT_COLOUR = np.array([255, 80, 0])
 # From dark to bright, so that it also reads in grey.
@@ -39,6 +43,31 @@ def with_heat(image: Array, heat: Array) -> Array:
     opacity = 0.75 * np.asarray(spread).clip(0, 1)[..., None]
     grey = 0.7 * image.mean(axis=-1, keepdims=True)
     return (grey * (1 - opacity) + _HEAT_COLOUR * opacity).astype(np.uint8)
+
+
+class Series(NamedTuple):
+    x: Array
+    y: Array
+    colour: str
+    as_dots: bool = False
+
+
+def plotted(series: Sequence[Series], low: float, high: float) -> Array:
+    """The first series sets the range of x. Values beyond `low` and `high` lie on the edge."""
+    canvas = Image.new("RGB", (_ZOOM * _PLOT_WIDTH, _ZOOM * PANEL_HEIGHT), "#f6f6f6")
+    draw, reach = ImageDraw.Draw(canvas), (series[0].x.min(), series[0].x.max())
+    for x, y, colour, as_dots in series:
+        order = np.argsort(x.ravel())
+        columns = np.interp(x.ravel()[order], reach, (_PLOT_MARGIN, _PLOT_WIDTH - _PLOT_MARGIN))
+        heights = np.nan_to_num(y.ravel()[order], nan=high)
+        rows = np.interp(heights, (low, high), (PANEL_HEIGHT - _PLOT_MARGIN, _PLOT_MARGIN))
+        points = list(zip((_ZOOM * columns).tolist(), (_ZOOM * rows).tolist(), strict=True))
+        if as_dots:
+            for point in points:
+                draw.circle(point, _ZOOM * _DOT, colour)
+        else:
+            draw.line(points, colour, 2 * _ZOOM, "curve")
+    return np.asarray(canvas.reduce(_ZOOM))
 
 
 def captioned(panels: Sequence[Array], lines: Sequence[str], is_wrong: bool | None = None) -> Array:

@@ -14,10 +14,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from normscope.data import accounting, limits
+from normscope.data import accounting
 from normscope.data.csv_output import as_plain_text, csv_text, spreadsheet_bytes  # noqa: F401
 from normscope.data.json_rows import json_rows
-from normscope.data.text import read_text
+from normscope.data.text import LONGEST_LINE, read_text
 from normscope.errors import UserError, some_of
 
 log = logging.getLogger(__name__)
@@ -236,7 +236,7 @@ def _with_plain_quotes(cells: list[str], text: str, delimiter: str, where: str) 
 
 
 def _reader(lines: Iterable[str], delimiter: str) -> Any:
-    csv.field_size_limit(max(csv.field_size_limit(), limits.LONGEST_LINE))
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
 

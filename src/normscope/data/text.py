@@ -10,11 +10,12 @@ from typing import Any
 
 import charset_normalizer
 
-from normscope.data import accounting, limits
+from normscope.data import accounting
 from normscope.errors import UserError
 
 log = logging.getLogger(__name__)
 
+LONGEST_LINE = 2**22
 _MARKED = ["utf_16", "utf_32"]  # These are tried only after their byte-order mark.
 _BINARY_FORMATS = {
     b"PK\x03\x04": "a zip file or an Excel workbook",
@@ -53,12 +54,12 @@ def _bytes_in_lines(path: Path) -> bytes:
     """Stops at the first line that is too long, however large the file."""
     lines = []
     with path.open(encoding="latin-1", newline="") as file:  # One character for each byte.
-        for line in iter(lambda: file.readline(limits.LONGEST_LINE + 1), ""):
+        for line in iter(lambda: file.readline(LONGEST_LINE + 1), ""):
             lines.append(line)
-            if len(line) > limits.LONGEST_LINE:
+            if len(line) > LONGEST_LINE:
                 raise UserError(
                     f"{path}, line {len(lines)}: is longer than the limit of "
-                    f"{limits.LONGEST_LINE:,} bytes. It should be a text file with a row per line."
+                    f"{LONGEST_LINE:,} bytes. It should be a text file with a row per line."
                 )
     return "".join(lines).encode("latin-1")
 

@@ -15,7 +15,7 @@ import yaml
 from normscope.compat import upgraded_config
 from normscope.config.option_files import SAFE_YAML
 from normscope.config.trust import foreign_code, require_trust
-from normscope.data.memos import digest
+from normscope.data.cache import digest
 from normscope.errors import UserError, warn_once
 from normscope.files import DISK_FULL, remove_partial_files, write_json, write_text
 from normscope.runs.locking import HEARTBEAT, has_writer

@@ -8,10 +8,12 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from normscope.config.compose import Composer
 from normscope.config.overrides import literal, merged, quoted
@@ -19,7 +21,6 @@ from normscope.errors import UserError
 from normscope.runs.directory import RunDirectory
 from normscope.runs.sweep import NOT_STARTED, Plan, SweepDirectory, SweepJob
 from normscope.signals import STOP_SIGNALS, stop_requests
-from normscope.sweeps.gpu_sharing import own_gpu
 
 # A diverged job would only diverge again, and a running one is in other hands.
 LEFT_ALONE = ("finished", "diverged", "running", "unreadable")
@@ -77,6 +78,25 @@ def mark_failed(sweep: SweepDirectory, plan: Plan, job: SweepJob, reason: str) -
             # In a process of its own, because W&B's client keeps settings and threads.
             command = [sys.executable, "-Pm", "normscope.sweeps.closing", str(run.path)]
             subprocess.run(command, stdin=subprocess.DEVNULL, start_new_session=True)
+
+
+@contextmanager
+def own_gpu(sweep: SweepDirectory, gpus: Sequence[str]) -> Iterator[dict[str, str]]:
+    """Waits until a GPU is free of parallel jobs. Yields the environment that hides the others."""
+    while gpus and not sweep.is_stopping():
+        for number, gpu in enumerate(gpus):
+            lock = FileLock(sweep.path / f".gpu{number}.lock")
+            try:
+                lock.acquire(timeout=0)
+            except Timeout:
+                continue
+            try:
+                yield {"CUDA_VISIBLE_DEVICES": gpu}
+            finally:
+                lock.release()
+            return
+        time.sleep(_POLL_SECONDS)
+    yield {}
 
 
 def _overrides(plan: Plan, job: SweepJob) -> list[str]:

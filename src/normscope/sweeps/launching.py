@@ -18,7 +18,7 @@ from normscope.internals.hydra import new_launcher, sweep_context
 from normscope.runs.sweep import SweepDirectory, SweepJob
 from normscope.signals import StopRequest
 from normscope.sweeps.job import LEFT_ALONE, mark_failed, run_job
-from normscope.sweeps.progress import SweepProgress
+from normscope.sweeps.job_status import StatusPrinter
 from normscope.sweeps.space import Space
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ class Launcher:
 
     def __init__(self, sweep: SweepDirectory, space: Space, request: StopRequest) -> None:
         self._sweep, self._space, self._request = sweep, space, request
-        self._progress = SweepProgress(sweep)
+        self._printer = StatusPrinter(sweep)
         self._config = space.hydra_config
         with read_write(self._config.hydra):
             self._config.hydra.sweep.dir = str(sweep.path).replace("${", "\\${")
@@ -48,8 +48,8 @@ class Launcher:
     def __call__(self, jobs: Sequence[SweepJob]) -> None:
         waiting = [job for job in jobs if self._sweep.status(job) not in LEFT_ALONE]
         while waiting and not self.is_stopping():
-            self._progress.expect(waiting)
-            with self._following():
+            self._printer.expect(waiting)
+            with self._reporting():
                 broke = self._launch(waiting)
                 while any(self._sweep.status(job) == "running" for job in waiting):
                     time.sleep(_POLL_SECONDS)  # Their launcher is gone, but they are not.
@@ -57,7 +57,7 @@ class Launcher:
                     mark_failed(self._sweep, self._sweep.plan(), job, "Killed with its launcher.")
             # One dead worker ends a joblib launch, so the rest are launched again.
             can_relaunch = broke and not self._by_submitit
-            untouched = self._progress.still_expected()
+            untouched = self._printer.still_expected()
             waiting = untouched if can_relaunch and len(untouched) < len(waiting) else []
 
     def is_stopping(self) -> bool:
@@ -86,11 +86,11 @@ class Launcher:
 
     def _run_here(self, config: DictConfig) -> None:
         if not self.is_stopping():
-            with self._progress.in_turn(config.job_number):
+            with self._printer.in_turn(config.job_number):
                 run_job(self._sweep, config.job_number, shown=True)
 
     @contextmanager
-    def _following(self) -> Iterator[None]:
+    def _reporting(self) -> Iterator[None]:
         """Reports each job as it ends, and passes a signal on to jobs elsewhere."""
         done = threading.Event()
 
@@ -98,7 +98,7 @@ class Launcher:
             while not done.wait(_POLL_SECONDS):
                 self.is_stopping()
                 if not self._in_turn:
-                    self._progress.print_changes()
+                    self._printer.print_changes()
 
         thread = threading.Thread(target=follow, daemon=True)
         thread.start()
@@ -107,7 +107,7 @@ class Launcher:
         finally:
             done.set()
             thread.join()
-            self._progress.print_changes()
+            self._printer.print_changes()
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from normscope.config.trust import remember_as_own, require_trust
 from normscope.errors import UserError
 from normscope.runs.sweep import Plan, SweepDirectory
 from normscope.signals import stop_requests
-from normscope.sweeps import progress
+from normscope.sweeps.job_status import print_summary
 from normscope.sweeps.launching import Launcher
 from normscope.sweeps.space import Space, is_for_hydra, objective_of
 
@@ -113,7 +113,7 @@ def _run(sweep: SweepDirectory, space: Space, objective: TrainerConfig | None) -
         launcher(sweep.plan().jobs)
         is_whole = search is None or search.run()
         launcher.context.callbacks.on_multirun_end(space.hydra_config, config_name="train")
-    all_finished = progress.close(sweep, unasked_trials=not is_whole)
+    all_finished = print_summary(sweep, unasked_trials=not is_whole)
     if search:
         search.report_best()
     if all_finished:

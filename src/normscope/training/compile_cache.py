@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from normscope.config.schema import Config
-from normscope.data.memos import digest
+from normscope.data.cache import digest
 from normscope.files import cache_dir, replacing
 from normscope.runs.provenance import versions
 

@@ -10,9 +10,10 @@ import av
 import numpy as np
 from PIL import Image
 
-from normscope.data import accounting, limits
+from normscope.data import accounting
 from normscope.data.cache import cached_folder, digest
 from normscope.data.fingerprints import content_digest, is_file
+from normscope.data.images import MOST_PIXELS
 from normscope.errors import UserError
 from normscope.families.depth.clips import Frame, numbered
 from normscope.families.depth.geometry.intrinsics import Size
@@ -56,7 +57,7 @@ def video_frames(video: Path, size: Size, *, one_rate: bool = False) -> Video:
         raise BadVideoError(f"{video} is an empty file, but should be a video.")
     place = Path("videos", digest(content_digest([video]), size, _DECODING_VERSION))
     try:
-        folder = cached_folder(place, lambda folder: _decode(video, size, folder), by_content=True)
+        folder = cached_folder(place, lambda folder: _decode(video, size, folder))
     except OSError as error:
         raise _undecodable(video, error) from None
     accounting.mark_derived(folder)
@@ -84,8 +85,8 @@ def _decode(video: Path, size: Size, folder: Path) -> None:
                 raise BadVideoError(f"{video} has no picture, but should be a video.")
             reader = _Reader(container)
             stream = reader.stream
-            if stream.width * stream.height > limits.MOST_PIXELS:
-                raise BadVideoError(f"{video} has frames of over {limits.MOST_PIXELS:,} pixels.")
+            if stream.width * stream.height > MOST_PIXELS:
+                raise BadVideoError(f"{video} has frames of over {MOST_PIXELS:,} pixels.")
             for number, frame in enumerate(reader.frames()):
                 pixels = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
                 image = Image.fromarray(pixels).resize(size[::-1], Image.Resampling.BILINEAR)

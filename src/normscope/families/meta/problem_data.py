@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from normscope.data.cache import digest
-from normscope.data.pictures import captioned
-from normscope.data.plots import BLUE, GREEN, ORANGE, Series, plotted
+from normscope.data.pictures import BLUE, GREEN, ORANGE, Series, captioned, plotted
 from normscope.errors import UserError
 from normscope.families.generic import arrays
 from normscope.families.meta.baselines import NAMES, Baselines

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from normscope.data.cache import digest
-from normscope.data.pictures import captioned
-from normscope.data.plots import BLUE, GREY, ORANGE, Series, plotted
+from normscope.data.pictures import BLUE, GREY, ORANGE, Series, captioned, plotted
 from normscope.families.meta.drawn import drawn_splits
 from normscope.families.meta.scoring import FewShotScorer, task_scores
 from normscope.interface import Array, Arrays, DataSource, Sample, Scorer

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 from normscope.data import accounting
-from normscope.data.cache import digest
+from normscope.data.cache import cached_value, digest
 from normscope.data.csv_output import csv_text
 from normscope.data.fingerprints import is_file, sample_rows, warn_of_shared_images
 from normscope.data.formats import IMAGE_SUFFIXES
@@ -20,7 +20,6 @@ from normscope.data.images import (
     image_size_of,
     size_on_disk,
 )
-from normscope.data.memos import remembered
 from normscope.errors import UserError, some_of
 from normscope.families.taskonomy.geometry import Scale
 from normscope.families.taskonomy.inputs import Examples
@@ -270,7 +269,7 @@ class TaskData(DataSource):
             accounting.remark("views", text, (views.names[row] for row in idle))
         for domain, content in views.digests.items():
             key = digest(self._images.fingerprint, content)
-            rows = remembered("aspects", key, partial(self._of_another_aspect, domain))
+            rows = cached_value("aspects", key, partial(self._of_another_aspect, domain))
             accounting.remark("targets", OTHER_ASPECT, (views.files(domain)[row] for row in rows))
 
     def _of_another_aspect(self, domain: str) -> list[int]:

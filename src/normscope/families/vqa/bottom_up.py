@@ -14,15 +14,14 @@ import numpy as np
 
 from normscope.data import accounting
 from normscope.data.archives import require_within_limits
-from normscope.data.cache import CachedRows, Chunk
-from normscope.data.cache_fill import Filled
+from normscope.data.cached_rows import CachedRows, Chunk, Filled
 from normscope.data.fingerprints import content_digest
 from normscope.data.folders import walk
-from normscope.data.limits import LONGEST_FEATURE_LINE
 from normscope.errors import UserError
 
 log = logging.getLogger(__name__)
 
+LONGEST_FEATURE_LINE = 2**26  # Bytes. 100 regions of 2048 features take about 2^20.
 _COLUMNS = ("image_id", "image_w", "image_h", "num_boxes", "boxes", "features")
 
 
@@ -32,9 +31,7 @@ class BottomUpFeatures:
     def __init__(self, paths: Sequence[Path]) -> None:
         self.paths = paths
         self.fingerprint = content_digest(paths)
-        self.rows = CachedRows(
-            "regions", self.fingerprint, partial(_convert, paths), continues=True
-        )
+        self.rows = CachedRows("regions", self.fingerprint, partial(_convert, paths))
         self.spans: dict[str, tuple[int, int]] = {}  # By image id: first row, number of rows.
         start, repeated = 0, []
         for image_id, count in self.rows.notes:

@@ -7,8 +7,8 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from normscope.data.cache import CachedRows, Chunk, cached_arrays, digest
-from normscope.data.cache_fill import Filled
+from normscope.data.cache import digest
+from normscope.data.cached_rows import CachedRows, Chunk, Filled, cached_arrays
 from normscope.families.vqa.answer_words import AnswerWords
 from normscope.families.vqa.questions import Question
 from normscope.families.vqa.visuals import Photos, Regions
@@ -110,7 +110,7 @@ def cache_question_features(splits: Sequence[EncodedQuestions], encoder: FrozenE
             yield Chunk(encoder.encode(distinct[start : start + _ENCODED_AT_ONCE]))
 
     key = digest(hashlib.sha256(distinct.tobytes()).hexdigest(), length, encoder.key)
-    rows = CachedRows("features", key, compute, len(distinct), continues=True)
+    rows = CachedRows("features", key, compute, len(distinct))
 
     def reader(own_places: Array) -> Callable[[Array], Array]:
         return lambda indices: rows.take(own_places[indices])

@@ -12,10 +12,9 @@ from typing import Any, Literal
 import numpy as np
 
 from normscope.data import accounting
-from normscope.data.cache import digest
+from normscope.data.cache import cached_value, digest
 from normscope.data.fingerprints import warn_of_shared_images
 from normscope.data.holdout import held_out
-from normscope.data.memos import remembered
 from normscope.data.pictures import captioned, enlarged
 from normscope.errors import UserError
 from normscope.families.columns.cells import Cells
@@ -106,7 +105,7 @@ class VqaData(DataSource):
             warn_of_shared_images(train, test)
         # Whatever takes a pass over all words or answers is kept in the cache, under these keys.
         self._keys = {name: _cache_key(split) for name, split in self.questions.items()}
-        content = remembered(
+        content = cached_value(
             "questions", digest([*self._keys.items()]), lambda: _questions_digest(self.questions)
         )
         self.fingerprint = digest(self._visuals.fingerprint, content)
@@ -128,7 +127,7 @@ class VqaData(DataSource):
         training, limits = self.questions.get("train", ()), (self._max_words, self._max_answers)
         key = digest(self._keys.get("train"), limits)
         counted = Vocabulary(
-            **remembered("vocabularies", key, lambda: vars(Vocabulary.count(training, *limits)))
+            **cached_value("vocabularies", key, lambda: vars(Vocabulary.count(training, *limits)))
         )
         return read_word_pieces(self._tokenizer, counted.answers) if self._tokenizer else counted
 
@@ -177,7 +176,7 @@ class VqaData(DataSource):
         def find_long() -> list[str]:
             return [text for text in {q.text for q in asked} if len(vocabulary.split(text)) > most]
 
-        long = set(remembered("long", digest(self._keys, vocabulary.key, most), find_long))
+        long = set(cached_value("long", digest(self._keys, vocabulary.key, most), find_long))
         cut = [q for q in asked if q.text in long]
         accounting.remark("questions", f"cut to data.max_question_length={most}", _named(cut))
         if not self._answer_words and "train" in self.questions:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
-from normscope.data.memos import digest
+from normscope.data.cache import digest
 from normscope.errors import UserError
 from normscope.families.vqa.questions import Question, plain
 

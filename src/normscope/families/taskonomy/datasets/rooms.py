@@ -13,7 +13,7 @@ from typing import Any, Literal
 import numpy as np
 from PIL import Image
 
-from normscope.data.cache import cache_dir, cached_folder, digest
+from normscope.data.cache import cached_folder, digest
 from normscope.data.images import image_size_of
 from normscope.families.rooms import scene
 from normscope.families.rooms.cameras import fixated_views
@@ -31,6 +31,7 @@ from normscope.families.taskonomy.geometry import angles_of
 from normscope.families.taskonomy.source import TaskData
 from normscope.families.taskonomy.tasks import ROOM_TASKS
 from normscope.families.taskonomy.views import TASKONOMY_CLASSES
+from normscope.files import cache_dir
 from normscope.interface import Array
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from normscope.data.cache import cached_arrays, digest
+from normscope.data.cache import digest
+from normscope.data.cached_rows import cached_arrays
 from normscope.data.fingerprints import content_digest
 from normscope.families.vqa.questions import Question
 from normscope.interface import Arrays

@@ -15,7 +15,7 @@ from normscope.runs.sweep import NOT_STARTED, SweepDirectory, SweepJob
 _ENDINGS = ("finished", "diverged", "failed", "interrupted")
 
 
-class SweepProgress:
+class StatusPrinter:
     def __init__(self, sweep: SweepDirectory) -> None:
         self._sweep, self._console = sweep, Console()
         # A job that is to be continued still shows its earlier ending, until run.json changes.
@@ -57,7 +57,7 @@ class SweepProgress:
             return None
 
 
-def close(sweep: SweepDirectory, *, unasked_trials: bool = False) -> bool:
+def print_summary(sweep: SweepDirectory, *, unasked_trials: bool = False) -> bool:
     """Prints the table, and returns whether every job finished."""
     jobs, console = sweep.plan().jobs, Console()
     statuses = [sweep.status(job) for job in jobs]
