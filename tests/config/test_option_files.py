@@ -35,7 +35,7 @@ def test_a_saved_file_reads_like_a_clean_one(tmp_path, content):
     [
         (BODY.encode(), "mine.yaml", "mine.yaml should begin with the line `# @package _global_`"),
         (f"{CLEAN}\ttags: [".encode(), "mine.yaml", "mine.yaml should be YAML.*line 4"),
-        ("name: привет".encode("cp1251"), "mine.yaml", "mine.yaml, line 1: not valid UTF-8"),
+        (CLEAN.encode("utf-16-le"), "mine.yaml", "mine.yaml should be text in UTF-8"),
         (CLEAN.encode(), "mine.yml", "mine.yml should end in .yaml"),
     ],
 )

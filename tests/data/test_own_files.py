@@ -16,7 +16,7 @@ from normscope.data import archives
 from normscope.data.folders import as_folder, finder
 from normscope.data.images import ImageStore, read_image
 from normscope.data.tables import read_table
-from normscope.data.text import read_json, read_text
+from normscope.data.text import read_json
 from normscope.errors import UserError
 from normscope.families.depth.datasets.numbers import read_calibration, read_rows
 from normscope.families.taskonomy import maps
@@ -132,12 +132,12 @@ def test_an_image_past_the_limit_is_refused_from_its_header(side, tmp_path):
         read_image(path, (4, 4))
 
 
-def test_an_endless_line_is_refused_but_a_long_cell_is_not(tmp_path):
+def test_an_endless_file_is_refused_but_a_long_cell_is_not(tmp_path):
     (path := tmp_path / "table.csv").write_text(f"a,b\n1,{'x' * 10**6}\n")
     assert len(read_table(path, ["a", "b"])[0].cells["b"]) == 10**6
     with path.open("ab") as file:
         file.truncate(10**11)  # Sparse, and far too large to read.
-    with pytest.raises(UserError, match="line 3: is longer than the limit"):
+    with pytest.raises(UserError, match="GB, but the limit"):
         read_table(path, ["a", "b"])
 
 
@@ -154,16 +154,9 @@ def test_archives_unpack_inside_their_folder_and_within_the_limit(tmp_path, monk
         as_folder(path)
 
 
-@pytest.mark.parametrize(("text", "encoding"), [("Какого цвета?", "cp1251"), ("这是什么", "gbk")])
-def test_another_scripts_code_page_is_refused_with_its_line(text, encoding, tmp_path):
-    (path := tmp_path / "table.csv").write_bytes(f"question\r{text}".encode(encoding))
-    with pytest.raises(UserError, match="line 2: not valid UTF-8"):
-        read_text(path)
-
-
 NUMBERS = st.floats(allow_nan=False, allow_infinity=False)
 SAVED_AS = st.tuples(
-    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]),
     st.sampled_from(["\n", "\r\n", "\r", "\n\n"]),
     st.sampled_from([" ", "\t", ",", "; "]),
 )

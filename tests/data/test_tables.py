@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from normscope import UserError
-from normscope.data.tables import read_table
+from normscope.data.tables import read_columns, read_table
 from normscope.families.vqa.datasets.table import read_questions
 
 CLEAN = 'image,question,answer\na.png,"Café, or tea?",None\nb.png,How many?,007\n'
@@ -27,7 +27,7 @@ def read(tmp_path, content, name="table.csv"):
     "content",
     [
         CLEAN,
-        *(CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252")),
+        *(CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-32", "cp1252")),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace("many?", "many?\0"),
@@ -45,16 +45,23 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(content, tmp_path):
     assert read(tmp_path, content) == CELLS
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-16"])
-@pytest.mark.parametrize("answer", ["ÅÄÖ" * 9, "£5 €", "Ãœ", "🙂🙂", "猫"])
-def test_text_that_looks_like_no_language_is_still_read_as_it_is(encoding, answer, tmp_path):
-    (row,) = read(tmp_path, f"image,question,answer\na,b,{answer}".encode(encoding))
-    assert row["answer"] == answer
-
-
 def test_quotes_that_do_not_enclose_the_cell_are_text(tmp_path):
     (row,) = read(tmp_path, 'image,question,answer\n"a,1.png" ,"Stop, now" means what?,5" disk\n')
     assert list(row.values()) == ["a,1.png", '"Stop, now" means what?', '5" disk']
+
+
+def test_rows_keep_their_lines_below_a_title_and_a_cell_of_several_lines(tmp_path):
+    (tmp_path / "t.csv").write_text('Title\n\nx;y;\n1;"two\nlines"\n;\n3\n4;5;;\n')
+    assert read_columns(tmp_path / "t.csv", ["y"]) == (
+        [4, 7, 8],
+        {"x": ["1", "3", "4"], "y": ["two\nlines", "", "5"]},
+    )
+
+
+def test_a_json_key_may_be_in_only_some_rows(tmp_path):
+    (tmp_path / "t.jsonl").write_text('{"x": 1}\n{"y": 2, "x": 3}\n{"z": true}')
+    _, columns = read_columns(tmp_path / "t.jsonl", ["x"])
+    assert columns == {"x": ["1", "3", ""], "y": ["", "2", ""], "z": ["", "", "true"]}
 
 
 def test_json_numbers_keep_their_spelling(tmp_path):
@@ -74,9 +81,7 @@ def test_json_numbers_keep_their_spelling(tmp_path):
         ("image,question,answer,Answer\na,b,c,d", "two columns called answer"),
         ('{"image": "a", "question": "b", "answer": ["c", "d"]}', "line 1: answer is a list"),
         ('\n{"image": "a",', "line 2: should be one whole JSON object"),
-        (("猫" * 200).encode("utf-16")[:-1], "looks like UTF-16, but is not valid"),
-        (b"PK\x03\x04...", "Excel workbook"),
-        (CLEAN.encode() + b"c.png,\xe9,no", "line 4: not valid UTF-8"),
+        (CLEAN + 'c.png,"Why?,no\nd.png,"How" so,so\n', "line 4: a double quote opens a cell"),
     ],
 )
 def test_an_ambiguous_file_gets_a_message_with_the_line_and_cause(content, message, tmp_path):
