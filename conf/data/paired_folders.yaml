@@ -15,8 +15,8 @@ spec:
   rules:
     lazy: {type: bool, nullable: true}
     root: {type: path, required: "a folder or zip with a folder of images and one of targets"}
-    images: {type: str}
-    targets: {type: str}
+    images: {type: text}
+    targets: {type: text}
     units_per_metre: {type: float, gt: 0}
     num_classes: {type: int, ge: 2, le: 32767}
     ignored_labels: {type: int}

@@ -3,11 +3,8 @@
 Names are exported lazily, so that importing the package loads no TensorFlow.
 """
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
-
-from normscope.compat import MovedModules
 
 if TYPE_CHECKING:
     from normscope.errors import UserError
@@ -28,7 +25,7 @@ if TYPE_CHECKING:
     from normscope.review.results import read
     from normscope.watching.watcher import watch
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "DataSource",
     "Loss",
@@ -63,8 +60,6 @@ _MODULES = {
     "read": "review.results",
     "watch": "watching.watcher",
 }
-
-sys.meta_path.insert(0, MovedModules())
 
 
 def __getattr__(name: str) -> Any:

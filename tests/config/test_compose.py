@@ -139,11 +139,11 @@ def test_another_optimizer_class_gets_only_the_arguments_that_were_set():
     }
 
 
-@pytest.mark.parametrize(("name", "wins"), [("adversarial", True), ("l1", False)])
-def test_an_option_that_came_after_the_release_does_not_hide_the_user_s_own(name, wins, tmp_path):
+@pytest.mark.parametrize("name", ["adversarial", "l1"])
+def test_the_user_s_option_goes_before_ours_of_the_same_name(name, tmp_path):
     (tmp_path / "loss").mkdir()
     (tmp_path / "loss" / f"{name}.yaml").write_text("_target_: mine.Loss\n")
     composer = Composer(tmp_path)
     config = composer.compose([f"loss={name}"], with_inputs=False).config
-    assert (config.loss["_target_"] == "mine.Loss") == wins
-    assert composer.options("loss")[name].is_relative_to(tmp_path) == wins
+    assert config.loss["_target_"] == "mine.Loss"
+    assert composer.options("loss")[name].is_relative_to(tmp_path)

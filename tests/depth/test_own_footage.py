@@ -11,7 +11,6 @@ from PIL import Image
 
 import harness
 import normscope
-from normscope.compat import upgraded_config
 from normscope.config.components import build
 from normscope.data.accounting import taking_account
 from normscope.errors import UserError
@@ -19,6 +18,7 @@ from normscope.families.depth.clips import numbered
 from normscope.families.depth.datasets.camera_files import matrix_for, read_camera
 from normscope.families.depth.side_maps import maps_among
 from normscope.families.depth.video_files import video_frames
+from normscope.runs import migrate
 
 NOISE = np.random.default_rng(0).integers(256, size=(100, 48, 64, 3), dtype="u1")
 SLIDING = [np.roll(NOISE[0], step, axis=1) for step in range(40)]  # An encoder predicts these.
@@ -115,7 +115,7 @@ def test_a_tum_sequence_may_slow_down_except_in_a_released_run(tmp_path):
     config = config_of(tmp_path, "data=tum_rgbd", "data.intrinsics=[50,50,32,24]", *WHOLE)
     assert len(build("data", config["data"]).splits["train"]) == 28
     del config["data"]["plain_reading"]
-    assert len(build("data", upgraded_config(config)["data"]).splits["train"]) == 18
+    assert len(build("data", migrate.config(config, 1)["data"]).splits["train"]) == 18
 
 
 def test_predict_takes_the_frames_without_the_maps_below_or_among_them(tmp_path):
@@ -159,7 +159,7 @@ def test_depth_beside_colour_is_no_clip_except_in_a_released_run(tmp_path):
     )
     released = config_of(tmp_path, VIEW, *WHOLE)
     del released["data"]["plain_reading"]
-    assert len(build("data", upgraded_config(released)["data"]).splits["train"]) == 20
+    assert len(build("data", migrate.config(released, 1)["data"]).splits["train"]) == 20
 
 
 @pytest.mark.parametrize(

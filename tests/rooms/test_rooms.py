@@ -9,11 +9,11 @@ from scipy.ndimage import map_coordinates
 from scipy.spatial.transform import Rotation
 
 import harness
-from normscope.compat import upgraded_config
 from normscope.config.components import build
 from normscope.families.rooms.render import Camera, cast, free_distance
 from normscope.families.rooms.scene import make_room, room_generator
 from normscope.families.taskonomy.datasets.rooms import Rooms
+from normscope.runs import migrate
 
 SIDE = 96
 
@@ -75,7 +75,7 @@ def test_a_floor_points_up_the_image_and_a_released_run_keeps_its_axes(views):
     ours = build("data", config["data"]).splits["test"].load(np.arange(4), None)["map"]
     del config["data"]["normal_axes"]
     released = (
-        build("data", upgraded_config(config)["data"]).splits["test"].load(np.arange(4), None)
+        build("data", migrate.config(config, 1)["data"]).splits["test"].load(np.arange(4), None)
     )
     assert ours[:, 8, 8, 2].max() < 0, "a surface in the middle faces the camera"
     np.testing.assert_allclose(released["map"], ours * [1, -1, -1], atol=0.01)

@@ -30,7 +30,7 @@ def test_a_run_learns_and_fills_its_directory(train):
     assert list(losses) == [1, 50, 100, 150]
     assert losses[150] < losses[1] / 2
     state = run.state
-    assert (state["format"], state["status"], state["step"]) == (1, "finished", 150)
+    assert (state["format"], state["status"], state["step"]) == (2, "finished", 150)
     assert state["metrics"] == {
         tag: value for tag, value in run.rows[-1].items() if tag.startswith(("eval/", "test/"))
     }

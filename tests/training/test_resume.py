@@ -229,6 +229,6 @@ def test_two_processes_cannot_write_one_run(copy):
 def test_what_is_no_run_or_a_newer_one_is_refused(copy, tmp_path):
     with pytest.raises(UserError, match=r"has no run\.json"):
         resume(Run(tmp_path))
-    (copy.path / "run.json").write_text(json.dumps(copy.state | {"format": 2}))
-    with pytest.raises(UserError, match="has format 2"):
+    (copy.path / "run.json").write_text(json.dumps(copy.state | {"format": 3}))
+    with pytest.raises(UserError, match="has format 3"):
         resume(copy)

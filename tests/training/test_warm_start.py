@@ -3,7 +3,8 @@ import pytest
 
 import harness
 from normscope import UserError
-from normscope.runs.checkpoints import Progress, write_checkpoint
+from normscope.runs.checkpoints import write_checkpoint
+from normscope.runs.progress import Progress
 from normscope.runtime import freezing
 from normscope.runtime.arrays import read_arrays
 from toy_family import ToyData, ToySplit

@@ -11,7 +11,3 @@ custom_search_space: null  # A function of the config and a trial, which may sug
 storage: null  # A database's URL, to keep the study there as well.
 study_name: null  # In that database. By default, the sweep's W&B group.
 direction: minimize  # It follows trainer.monitor_mode. A value that contradicts that is refused.
-# Hydra's Optuna plugin has these two, so they are accepted. A trial that fails never ends a search,
-# and `params` is the search space.
-max_failure_rate: 0.0
-search_space: null

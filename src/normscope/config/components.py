@@ -15,7 +15,6 @@ from typing import Annotated, Any, Literal
 from hydra.utils import get_object
 from pydantic import BeforeValidator, Field, ValidationError, create_model
 
-from normscope.compat import implied_spec
 from normscope.config.fields import (
     Int,
     PathText,
@@ -31,14 +30,15 @@ from normscope.config.fields import (
 from normscope.config.schema import Component
 from normscope.errors import UserError, suggest
 
-_TYPES = {"bool": bool, "int": Int, "float": float, "str": Text, "path": PathText}
-_PATH_KEY = re.compile(r"(^|_)(root|path|dir|folder|file)$")
+_TYPES = {"bool": bool, "int": Int, "float": float, "str": Text, "text": Text, "path": PathText}
+PATH_KEY = re.compile(r"(^|_)(root|path|dir|folder|file)$")
 
 
 class Rule(Section):
     """Limits on one key, or on each entry of a list."""
 
-    type: Literal["bool", "int", "float", "str", "path"] | None = None
+    # A `text` or a `path` is taken from the command line as it is typed.
+    type: Literal["bool", "int", "float", "str", "text", "path"] | None = None
     nullable: bool = False
     or_file: bool = False  # A path may stand in place of the values.
     required: str | None = None  # Describes a value that has no default.
@@ -71,19 +71,16 @@ class Spec(Section):
     source_runs: str | None = None  # Data: the key that lists the runs whose encoders it reads.
     predictors: Texts = Field(default_factory=list)  # Model: the first class that fits the data.
     dropout_key: str | None = "dropout"  # Model: where this is 0, every Dropout layer is off.
+    hashed_settings: str | None = None  # Model: JSON to hash in place of its backbone's settings.
     rules: dict[str, Rule] = Field(default_factory=dict)
 
 
 def spec_of(component: Mapping[str, Any], key: str = "") -> Spec:
     try:
-        spec = Spec.model_validate(component.get("spec") or {})
+        return Spec.model_validate(component.get("spec") or {})
     except ValidationError as error:
         known = [f"{key}.spec.{name}" for name in Spec.model_fields]
         raise explain(error, f"{key}.spec", known) from None
-    implied = implied_spec(component, spec.gives)
-    spec.resumable = [*spec.resumable, *spec.of_the_loop, *implied.pop("resumable")]
-    unset = {name: value for name, value in implied.items() if name not in spec.model_fields_set}
-    return spec.model_copy(update=unset)
 
 
 def check_component(key: str, values: Component, defaults: Component) -> Component:
@@ -146,7 +143,7 @@ def with_absolute_paths(component: Component) -> Component:
     return component | {
         name: absolute(value)
         for name, value in component.items()
-        if _PATH_KEY.search(name) and name not in ruled
+        if PATH_KEY.search(name) and name not in ruled
         if isinstance(value, str) and os.path.exists(value)  # noqa: PTH110 - It may be too long.
     }
 

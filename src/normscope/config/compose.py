@@ -15,7 +15,6 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from normscope.compat import is_released_option
 from normscope.config.checks import MisfitError, check_inputs, parse
 from normscope.config.components import spec_of, with_absolute_paths
 from normscope.config.fields import flatten, unknown_key
@@ -73,13 +72,11 @@ class Composer:
                 raise UserError(f"--config-dir is {config_dir}, which is not a folder.")
 
     def options(self, group: str) -> dict[str, Path]:
-        """The files of a group's options, by name."""
+        """The files of a group's options, by name. The user's go before ours."""
         found: dict[str, Path] = {}
-        for folder in reversed(self.folders):
+        for folder in self.folders:
             for path in sorted((folder / group).rglob("*.yaml")):
-                name = path.relative_to(folder / group).with_suffix("").as_posix()
-                if name not in found or is_released_option(f"{group}/{name}"):
-                    found[name] = path
+                found[path.relative_to(folder / group).with_suffix("").as_posix()] = path
         return found
 
     def compose(self, arguments: Sequence[str], *, with_inputs: bool = True) -> Composed:

@@ -9,7 +9,6 @@ from typing import Any
 
 import yaml
 
-from normscope.compat import TEXT_KEYS, current_name
 from normscope.data.text import read_text
 from normscope.errors import UserError
 
@@ -64,9 +63,7 @@ def with_built_in_types(stored: Mapping[str, Any]) -> dict[str, Any]:
     for group in ("data", "model", "loss", "schedule"):
         section, choice = schema.get(group), str(schema["choices"].get(group))
         own = _built_in_values(group, f"{group}/{choice}") if choice.isidentifier() else {}
-        if isinstance(section, dict) and current_name(str(section.get("_target_"))) == own.get(
-            "_target_"
-        ):
+        if isinstance(section, dict) and section.get("_target_") == own.get("_target_"):
             spec = section.get("spec")
             ruled = spec.get("rules") or {} if isinstance(spec, dict) else {}
             for key, default in own.items():
@@ -90,13 +87,13 @@ def _built_in_values(group: str, name: str) -> dict[str, Any]:
 
 
 def path_keys(files: Sequence[bytes]) -> dict[str, bool]:
-    """The keys that some option's `spec.rules` calls a path, and whether they hold a list."""
-    keys = dict.fromkeys(TEXT_KEYS, False)
+    """The keys that some option's `spec.rules` calls a path or a text, and whether each is a list."""
+    keys: dict[str, bool] = {}
     for section in (section for content in files for section in _sections(parsed(content))):
         spec = section.get("spec")
         rules = spec.get("rules") if isinstance(spec, dict) else None
         for key, rule in dict(rules or {}).items():
-            if isinstance(rule, dict) and rule.get("type") == "path" and key not in TEXT_KEYS:
+            if isinstance(rule, dict) and rule.get("type") in ("path", "text"):
                 keys[key] = keys.get(key) or isinstance(section.get(key), list)
     return keys
 

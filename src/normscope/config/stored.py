@@ -7,7 +7,7 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from normscope.config.checks import parse
-from normscope.config.components import spec_of
+from normscope.config.components import PATH_KEY, spec_of
 from normscope.config.compose import GROUPS, Composer
 from normscope.config.fields import absolute, flatten, unknown_key
 from normscope.config.option_files import option_text, overlaid, with_built_in_types
@@ -45,7 +45,9 @@ def resumable_keys(data: Component, groups: Iterable[str] = ()) -> list[str]:
     """The data's paths may change too. The fingerprint sees to it that the content does not."""
     spec = spec_of(data)
     paths = [key for key, rule in spec.rules.items() if rule.type == "path" or rule.or_file]
-    of_data = [f"data.{key}" for key in dict.fromkeys([*paths, *spec.resumable])]
+    paths += [key for key in data if PATH_KEY.search(key)]
+    keys = dict.fromkeys([*paths, *spec.resumable, *spec.of_the_loop])
+    of_data = [f"data.{key}" for key in keys]
     return [*of_data, *_RESUMABLE, *(f"optimizer.groups.{name}.learning_rate" for name in groups)]
 
 

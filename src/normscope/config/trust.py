@@ -1,8 +1,7 @@
 """Keeping a stored run or sweep from naming code that its reader never chose to run.
 
-What the built-in options name is trusted, also under its released path, and so are Keras'
-optimizer and loss classes. So is whatever the user has trained with on this machine, since that is
-their own code.
+What the built-in options name is trusted, and so are Keras' optimizer and loss classes. So is
+whatever the user has trained with on this machine, since that is their own code.
 """
 
 import hashlib
@@ -14,7 +13,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from normscope.compat import current_name
 from normscope.config.fields import as_list
 from normscope.config.option_files import CONF_DIR, parsed, read_files
 from normscope.errors import UserError, some_of
@@ -32,7 +30,7 @@ _VARIABLE = "NORMSCOPE_TRUST"  # In the environment, so that a sweep's jobs inhe
 def foreign_code(config: Any) -> list[str]:
     """The names in a config that building it would import, beyond the built-in ones."""
     names = dict.fromkeys(_imported_names(config))
-    outside = [name for name in names if current_name(name) not in _built_in()]
+    outside = [name for name in names if name not in _built_in()]
     return [name for name in outside if not _KERAS_CLASS.fullmatch(name)]
 
 

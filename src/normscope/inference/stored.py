@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from importlib import import_module
 from typing import Any, Literal
 
-from normscope.compat import meets_other_normals
 from normscope.config.components import spec_of
 from normscope.config.compose import Composer
 from normscope.config.schema import Config
 from normscope.config.stored import EVALUABLE, with_overrides
 from normscope.errors import UserError
 from normscope.runs.directory import RunDirectory
+from normscope.runs.migrate import meets_other_normals
 
 log = logging.getLogger(__name__)
 

@@ -16,8 +16,9 @@ from normscope.config.schema import Config
 from normscope.data.text import read_text
 from normscope.errors import UserError
 from normscope.interface import Arrays
-from normscope.runs.checkpoints import Progress, write_checkpoint
+from normscope.runs.checkpoints import write_checkpoint
 from normscope.runs.directory import RunDirectory
+from normscope.runs.progress import Progress
 from normscope.runtime.arrays import read_arrays
 from normscope.runtime.devices import Devices
 from normscope.runtime.network import Network

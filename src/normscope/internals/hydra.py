@@ -22,7 +22,6 @@ from hydra.plugins.config_source import ConfigResult
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from normscope.compat import is_released_option
 from normscope.errors import UserError
 
 _PARSED_FILES: dict[tuple[str, str, bytes], bytes] = {}
@@ -34,8 +33,8 @@ class _ParsingOnce(ConfigRepository):
     read_text: Callable[[Path], str]
 
     def _find_object_source(self, config_path: str, object_type: ObjectType | None) -> Any:
-        """An option that we add later must not hide the user's own of that name."""
-        if object_type == ObjectType.CONFIG and not is_released_option(config_path):
+        """The user's file goes before ours of the same name. Hydra would take ours."""
+        if object_type == ObjectType.CONFIG and "/" in config_path:
             for source in self.sources:
                 if source.provider.startswith("hydra.searchpath") and source.is_config(config_path):
                     return source

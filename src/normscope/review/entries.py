@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from normscope.compat import current_name
 from normscope.config.fields import flatten
 from normscope.diagnosis.curves import Curves
 from normscope.errors import UserError
@@ -56,9 +55,6 @@ def read_entry(run: RunDirectory, curves: Curves | None = None) -> RunEntry:
         choices = dict(config.get("choices") or {})
         settings = flatten({key: value for key, value in config.items() if key != "choices"})
         entry.settings = {k: v for k, v in (choices | settings).items() if k not in _BOOKKEEPING}
-        for key, value in entry.settings.items():
-            if key.endswith("._target_"):  # A class that has moved is still the same class.
-                entry.settings[key] = current_name(value)
         if state.get("watched"):
             entry.settings = {key: _as_typed(key, value) for key, value in entry.settings.items()}
         entry.groups, entry.typed = list(choices), _typed(state.get("overrides") or [])

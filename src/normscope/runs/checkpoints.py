@@ -4,7 +4,7 @@ import json
 import logging
 import re
 import zlib
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,12 +15,14 @@ from safetensors.numpy import save
 from normscope.errors import UserError
 from normscope.files import replacing
 from normscope.interface import Arrays
+from normscope.runs import migrate
 from normscope.runs.directory import RunDirectory
-from normscope.runs.progress import Progress as Progress
+from normscope.runs.progress import Progress
 
 log = logging.getLogger(__name__)
 
 _FILE_NAME = re.compile(r"step-(\d+)\.safetensors")
+_PROGRESS_FIELDS = [field.name for field in fields(Progress)]
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,8 @@ def saved_steps(folder: Path) -> list[int]:
 def write_checkpoint(folder: Path, arrays: Arrays, progress: Progress) -> None:
     arrays = {name: np.require(array, requirements="C") for name, array in arrays.items()}
     state = json.dumps(asdict(progress))
-    metadata = {"progress": state, "crc32": str(_checksum(arrays, state))}
+    metadata = {"format": str(migrate.FORMAT), "progress": state}
+    metadata["crc32"] = str(_checksum(arrays, state))
     with replacing(checkpoint_path(folder, progress.step)) as scratch:
         scratch.write_bytes(save(arrays, metadata))
 
@@ -71,6 +74,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
     try:
         with safe_open(path, framework="numpy") as file:
             metadata = file.metadata() or {}
+            migrate.require_known_checkpoint(metadata, path)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (SafetensorError, FileNotFoundError) as error:
         raise DamagedCheckpointError(f"{path} is not a whole checkpoint ({error}).") from None
@@ -80,7 +84,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
     if can_be_checked and metadata["crc32"] != str(_checksum(arrays, metadata["progress"])):
         raise DamagedCheckpointError(f"{path} is not a whole checkpoint (its checksum is wrong).")
     stored = _stored_progress(path, metadata)
-    return Checkpoint(path, arrays, Progress.from_stored(stored), Progress.missing_from(stored))
+    missing = migrate.unrecorded_progress(stored, _PROGRESS_FIELDS)
+    return Checkpoint(path, arrays, _progress(stored), missing)
 
 
 def last_good_checkpoint(folder: Path) -> Checkpoint | None:
@@ -114,7 +119,7 @@ def prune(folder: Path, keep: int) -> None:
         path = checkpoint_path(folder, step)
         try:
             with safe_open(path, framework="numpy") as file:
-                progress = Progress.from_stored(_stored_progress(path, file.metadata() or {}))
+                progress = _progress(_stored_progress(path, file.metadata() or {}))
         except (SafetensorError, UserError):
             return  # An older file may be the only good one.
         kept.update(filter(None, [progress.best_step, progress.scheduled_best_step]))
@@ -135,6 +140,11 @@ def _stored_progress(path: Path, metadata: dict[str, str]) -> dict[str, Any]:
         return {"step": int(named[1]) if named else 0} | json.loads(metadata.get("progress", "{}"))
     except (ValueError, TypeError) as error:
         raise UserError(f"{path} holds a progress that cannot be read: {error}.") from None
+
+
+def _progress(stored: dict[str, Any]) -> Progress:
+    upgraded = migrate.progress(stored)
+    return Progress(**{name: upgraded[name] for name in _PROGRESS_FIELDS if name in upgraded})
 
 
 def _checksum(arrays: Arrays, state: str) -> int:

@@ -12,18 +12,17 @@ from typing import Any, Literal
 
 import yaml
 
-from normscope.compat import upgraded_config
 from normscope.config.option_files import SAFE_YAML
 from normscope.config.trust import foreign_code, require_trust
 from normscope.data.cache import digest
 from normscope.errors import UserError, warn_once
 from normscope.files import DISK_FULL, remove_partial_files, write_json, write_text
-from normscope.runs.locking import HEARTBEAT, has_writer
-from normscope.runs.locking import locked as locked
+from normscope.runs import migrate
+from normscope.runs.locking import HEARTBEAT, has_writer, locked
+from normscope.runs.migrate import FORMAT, OLDEST_FORMAT
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
 _FIRST_STATE: dict[str, Any] = {"format": FORMAT, "status": "running", "step": 0, "metrics": {}}
 _MODEL_FACTS = ("sizes", "batch", "assets")  # The parts of data.json that the weights go with.
 
@@ -69,16 +68,12 @@ class RunDirectory:
                 "resuming writes it anew."
             )
             return self._recovered_state()
-        if state["format"] != FORMAT:
-            raise UserError(
-                f"{self.path / 'run.json'} has format {state['format']!r}, but this version "
-                f"of normscope reads format {FORMAT}. Upgrade normscope."
-            )
+        migrate.require_known_format(state["format"], self.path / "run.json")
         return state
 
     def config(self) -> dict[str, Any]:
-        self.state()
-        return upgraded_config(self._read("config.yaml"))
+        stored_format = self.state()["format"]  # First, since a writer raises it last.
+        return migrate.config(self._read("config.yaml"), stored_format)
 
     def config_to_build(self) -> dict[str, Any]:
         """The config, for a caller that will import the classes that it names."""
@@ -132,8 +127,9 @@ class RunDirectory:
         write_json(self.path / "run.json", state)
 
     def write_config(self, config: dict[str, Any]) -> None:
-        text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
-        write_text(self.path / "config.yaml", text)
+        """The format is raised afterwards, so that a kill never leaves an old config under it."""
+        _write_yaml(self.path / "config.yaml", config)
+        self.update_state(format=FORMAT)
 
     def write_data(self, description: dict[str, Any]) -> None:
         self.update_state(data_checksum=None)  # A kill may come between the two files.
@@ -160,7 +156,7 @@ class RunDirectory:
             run.refuse_if_taken()
             run.set_aside_another_config(config)
             try:
-                run.write_config(config)
+                _write_yaml(run.path / "config.yaml", config)
                 write_json(run.path / "run.json", _FIRST_STATE | {"created": now()} | state)
                 yield run
             except (UserError, OSError) as error:
@@ -209,9 +205,10 @@ class RunDirectory:
             found = "has no run.json" if self.path.exists() else "does not exist"
             raise UserError(f"{self.path} {found}, but should be a run directory.")
         state = self._read("run.json")
-        is_another_format = state.get("format", FORMAT) != FORMAT
+        if isinstance(state.get("format"), int) and state["format"] > FORMAT:
+            return state  # It may have other keys.
         for key, first in _FIRST_STATE.items():
-            if not (is_another_format or isinstance(state.get(key), type(first))):
+            if not isinstance(state.get(key), type(first)):
                 raise UserError(
                     f"{self.path / 'run.json'} is damaged: {key} is {state.get(key)!r}."
                 )
@@ -232,7 +229,7 @@ class RunDirectory:
         """As of a run that was killed after its last checkpoint."""
         steps = [path.stem.removeprefix("step-") for path in self.checkpoints.glob("*.safetensors")]
         last = max((int(step) for step in steps if step.isdecimal()), default=0)
-        state = _FIRST_STATE | {"step": last, "recovered": True}
+        state = _FIRST_STATE | {"format": OLDEST_FORMAT, "step": last, "recovered": True}
         if self._looks_watched():
             state["watched"] = True
         with suppress(UserError):
@@ -249,6 +246,10 @@ class RunDirectory:
         if not isinstance(content, dict):
             raise UserError(f"{path} holds {content!r}, but should hold keys and values.")
         return content
+
+
+def _write_yaml(path: Path, content: dict[str, Any]) -> None:
+    write_text(path, yaml.safe_dump(content, sort_keys=False, allow_unicode=True))
 
 
 def _checksum(description: dict[str, Any]) -> str:

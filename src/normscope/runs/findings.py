@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, fields
 from typing import Any, Literal, NamedTuple, Self
 
 from normscope.files import write_json
+from normscope.runs import migrate
 from normscope.runs.directory import RunDirectory
 
 NON_FINITE = "non_finite"
@@ -95,6 +96,7 @@ class Finding:
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> Self:
+        values = migrate.finding(values)
         return cls(**{f.name: values[f.name] for f in fields(cls) if f.name in values})
 
 

@@ -1,14 +1,13 @@
 """The loop's state outside the variables. Data order and dropout follow from the step."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass
 class Progress:
-    """Checkpoints store these fields by name, so a new one needs a default."""
+    """Checkpoints store these fields by name. `migrate.progress` adds a new one to older files."""
 
     step: int = 0
     best_step: int | None = None
@@ -24,25 +23,6 @@ class Progress:
     interval_gradient_max: float = 0.0  # The largest gradient norm since then, and its step.
     interval_gradient_max_step: int = 0
     stream_position: Any = None  # Where a stream goes on. A split's order follows from the step.
-
-    @classmethod
-    def from_stored(cls, stored: Mapping[str, Any]) -> Self:
-        """Another version may have written fewer fields, or more."""
-        progress = cls(**{f.name: stored[f.name] for f in fields(cls) if f.name in stored})
-        if not {"scheduled_best_step", "scheduled_best_value"} <= stored.keys():
-            progress.scheduled_best_step = progress.best_step
-            progress.scheduled_best_value = progress.best_value
-        elif "best_step" not in stored:
-            progress.forget_closing_evaluation()
-        if progress.scheduled_best_step is None:  # A score without its weights could not be beaten.
-            progress.scheduled_best_value = None
-        return progress
-
-    @classmethod
-    def missing_from(cls, stored: Mapping[str, Any]) -> list[str]:
-        """Without those that a released version never wrote, which are no loss to speak of."""
-        names = (field.name for field in fields(cls) if field.name not in stored)
-        return [name for name in names if not name.startswith(("interval_gradient", "stream"))]
 
     def forget_closing_evaluation(self) -> None:
         """A run that goes on must not remember the extra evaluation at its old end."""

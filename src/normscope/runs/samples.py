@@ -9,6 +9,7 @@ from PIL import Image
 
 from normscope.files import replacing, write_json
 from normscope.interface import Sample
+from normscope.runs import migrate
 from normscope.runs.directory import RunDirectory
 from normscope.runs.metrics import to_json
 
@@ -41,9 +42,7 @@ def read_samples(run: RunDirectory) -> tuple[str, list[StoredSample]]:
         try:
             stored = json.loads((folder / f"{prefix}.json").read_bytes())
             title = f"Validation examples at step {stored['step']}"
-            if prefix == "test" and state.get(
-                "best_step"
-            ):  # Earlier versions stored the last step.
+            if prefix == "test" and state.get("best_step"):
                 title = f"Test examples from the best checkpoint, step {state['best_step']}"
             elif prefix == "test":
                 title = f"Test examples at step {stored['step']}"
@@ -51,9 +50,9 @@ def read_samples(run: RunDirectory) -> tuple[str, list[StoredSample]]:
                 StoredSample(
                     row["picture"] and folder / Path(row["picture"]).name,
                     dict(row["fields"]),
-                    row.get("wrong"),
+                    row["wrong"],
                 )
-                for row in stored["samples"]
+                for row in map(migrate.sample, stored["samples"])
             ]
         except (OSError, ValueError, KeyError, TypeError):
             continue

@@ -6,14 +6,15 @@ import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
 from normscope.data.folders import walk
 from normscope.errors import UserError
 from normscope.files import write_json
-from normscope.runs.directory import RunDirectory, locked, now
+from normscope.runs import migrate
+from normscope.runs.directory import RunDirectory, now
+from normscope.runs.locking import locked
 
 NOT_STARTED = "not started"
 
@@ -28,7 +29,7 @@ class SweepJob(BaseModel):
 class Plan(BaseModel):
     """The content of sweep.json."""
 
-    format: Literal[1] = 1
+    format: int = migrate.FORMAT
     created: str = Field(default_factory=now)
     group: str  # In W&B.
     overrides: list[str]  # Of the command.
@@ -49,13 +50,15 @@ class SweepDirectory:
     def plan(self) -> Plan:
         path = self.path / "sweep.json"
         try:
-            return Plan.model_validate(json.loads(path.read_bytes()))
+            return Plan.model_validate(migrate.sweep_plan(json.loads(path.read_bytes()), path))
         except ValidationError as error:
             first = error.errors()[0]
             key = ".".join(map(str, first["loc"])) or "its content"
             raise UserError(f"{path} cannot be read: {key}: {first['msg']}.") from None
         except (OSError, ValueError) as error:
             raise UserError(f"{path} cannot be read: {error}") from None
+        except (KeyError, TypeError) as error:
+            raise UserError(f"{path} cannot be read: it is not a whole plan ({error}).") from None
 
     def new_plan(self, overrides: Sequence[str], config_dir: Path | None) -> Plan:
         return Plan(

@@ -8,6 +8,7 @@ import numpy as np
 
 from normscope.errors import UserError
 from normscope.interface import Arrays
+from normscope.runs import migrate
 
 log = logging.getLogger(__name__)
 
@@ -31,11 +32,11 @@ def load_arrays(variables: Mapping[str, keras.Variable], arrays: Arrays, source:
 
 
 def load_stored(variables: Mapping[str, keras.Variable], arrays: Arrays, source: object) -> None:
-    """As `load_arrays`, for a checkpoint that may be from before a loss's variables were kept."""
-    of_the_loss = {name for name in variables if "loss" in name.split("/")[:2]}
-    if of_the_loss and not of_the_loss & arrays.keys():
+    """As `load_arrays`, for a checkpoint of any format."""
+    unrecorded = migrate.unrecorded_variables(arrays, variables)
+    if unrecorded:
         log.warning("%s lacks the variables of the loss, so they start afresh.", source)
-        variables = {name: value for name, value in variables.items() if name not in of_the_loss}
+        variables = {name: value for name, value in variables.items() if name not in unrecorded}
     load_arrays(variables, arrays, source)
 
 

@@ -98,7 +98,9 @@ def _never_changes(layer: keras.Layer | None, network: "Network") -> bool:
 
 def _backbone_settings(network: "Network") -> dict[str, Any]:
     """Stored runs hold keys that were made from these, so they must stay as they are."""
-    settings = network.config.model.get("backbone", network.config.model)
+    model = network.config.model
+    hashed = spec_of(model).hashed_settings
+    settings = json.loads(hashed) if hashed else model.get("backbone", model)
     return {key: value for key, value in settings.items() if key != "weights"}
 
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import tensorflow as tf
 
-from normscope.compat import meets_other_normals
 from normscope.config.schema import Config, TrainerConfig
 from normscope.config.trust import foreign_code
 from normscope.data.batches import Batches, TrainingBatches
@@ -18,6 +17,7 @@ from normscope.errors import UserError, some_of
 from normscope.interface import DataSource
 from normscope.runs.checkpoints import Checkpoint, last_good_checkpoint, saved_steps
 from normscope.runs.directory import RunDirectory
+from normscope.runs.migrate import meets_other_normals
 from normscope.runtime.devices import Devices
 from normscope.runtime.network import Network
 from normscope.runtime.restoring import adopt_stored, build_data

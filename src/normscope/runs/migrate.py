@@ -1,0 +1,217 @@
+"""Upgrading, in memory, what earlier versions stored. No other module knows an older format.
+
+Format 1 is that of version 0.1.0. It gained keys over time, so a key may or may not be there.
+Each function leaves its own result unchanged: a resumed run holds old files beside new ones, and a
+run that has lost its run.json is read as the oldest format. docs/runs.md says how to add a format.
+"""
+
+import copy
+import json
+import re
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from normscope.config.fields import as_list
+from normscope.errors import UserError
+
+FORMAT = 2
+OLDEST_FORMAT = 1
+
+# These four families lay directly below `normscope`.
+_OLD_FAMILY = re.compile(r"(?<![\w.])normscope\.(?=(vqa|siamese|taskonomy|depth)\.)")
+_KEYS_THAT_NAME_CODE = ("_target_", "task_table", "tf1", "predictors")
+
+# The keys that came later, with the values that do what a run without them did.
+_LATER_SETTINGS: dict[str, dict[str, Any]] = {
+    "hardware": {"fast_cpu_ops": True, "table_shards": None},
+    "collections": {"every_layer": False},
+    "optimizer": {
+        "groups": {},
+        "weight_decay_start_step": 1,
+        "layer_decay": None,
+        "layer_decay_starts": [],
+    },
+    "variational": {
+        "variables": [],
+        "initial_sigma": 0.007,
+        "prior_scales": [1.0],
+        "prior_shares": [],
+        "divergence": "analytic",
+        "weight": 1.0,
+        "warmup_steps": 0,
+        "examples": None,
+        "draws": 32,
+    },
+    "choices": {"head": None, "text_encoder": None},
+}
+# By the data's `_target_`. Its reading has been corrected since, but a run goes on as it began.
+_LATER_DATA_SETTINGS: dict[str, dict[str, Any]] = {
+    "normscope.families.depth.datasets.own_clips.load": {"plain_reading": True},
+    "normscope.families.depth.datasets.tum.load": {"plain_reading": True},
+    "normscope.families.taskonomy.datasets.rooms.load": {"normal_axes": "y_up"},
+}
+_LATER_PROGRESS = {
+    "interval_gradient_max": 0.0,
+    "interval_gradient_max_step": 0,
+    "stream_position": None,
+}
+
+# What format 1 took for granted of an option whose `spec` did not say it.
+_PREDICTORS_BY_OUTPUTS = {
+    ("logits",): "normscope.families.vqa.prediction.VqaPredictor",
+    ("disparity", "pose"): "normscope.families.depth.prediction.DepthPredictor",
+    ("rendered",): "normscope.families.depth.prediction.LayeredPredictor",
+    ("embeddings",): "normscope.families.siamese.prediction.EmbeddingPredictor",
+    ("prediction",): "normscope.families.taskonomy.prediction.TaskPredictor",
+}
+_RESUMABLE_KEYS = ("cache", "features", "representations", "test_files", "static_frames")
+
+# Overrides of a sweep: two settings that had no effect, and those that name code.
+_INERT_OVERRIDE = re.compile(r"[+~]*hydra\.sweeper\.(max_failure_rate|search_space)\b")
+_CODE_OVERRIDE = re.compile(rf"[^=]*\.({'|'.join(_KEYS_THAT_NAME_CODE)})=")
+
+
+def require_known_format(found: Any, path: Path) -> None:
+    if found not in range(OLDEST_FORMAT, FORMAT + 1):
+        raise UserError(
+            f"{path} has format {found!r}, but this version of normscope reads formats up to "
+            f"{FORMAT}. Upgrade normscope."
+        )
+
+
+def require_known_checkpoint(metadata: Mapping[str, str], path: Path) -> None:
+    """A checkpoint has its own number, since it may be used alone. Format 1 wrote none."""
+    found = metadata.get("format", "")
+    if found.isdecimal():
+        require_known_format(int(found), path)
+
+
+def config(stored: dict[str, Any], stored_format: int) -> dict[str, Any]:
+    """config.yaml, under the format that run.json gives."""
+    if stored_format >= 2 or "hardware" not in stored:  # A watched run builds nothing from it.
+        return stored
+    upgraded: dict[str, Any] = _with_present_paths(stored)
+    upgraded.setdefault("variational", {})
+    for name, later in _LATER_SETTINGS.items():
+        _add_missing(upgraded.get(name), later)
+    data, model = upgraded.get("data"), upgraded.get("model")
+    if isinstance(data, dict):
+        _add_missing(data, _LATER_DATA_SETTINGS.get(str(data.get("_target_")), {}))
+        _complete_data_spec(data)
+    if isinstance(model, dict):
+        _complete_model_spec(model)
+        _keep_encoder_key(model, stored["model"])
+    return upgraded
+
+
+def sweep_plan(stored: dict[str, Any], path: Path) -> dict[str, Any]:
+    """sweep.json."""
+    require_known_format(stored["format"], path)
+    if stored["format"] >= 2:
+        return stored
+    return stored | {
+        "format": 2,
+        "overrides": _present_overrides(stored["overrides"]),
+        "amendments": _present_overrides(stored["amendments"]),
+        "jobs": [
+            job | {"overrides": _present_overrides(job["overrides"])} for job in stored["jobs"]
+        ],
+    }
+
+
+def progress(stored: dict[str, Any]) -> dict[str, Any]:
+    """A checkpoint's `Progress`. Each of its two best scores stands in for the other."""
+    upgraded = _LATER_PROGRESS | stored
+    best, scheduled = ("best_step", "best_value"), ("scheduled_best_step", "scheduled_best_value")
+    if not stored.keys() >= set(scheduled):
+        upgraded |= dict(zip(scheduled, map(stored.get, best), strict=True))
+    elif "best_step" not in stored:
+        upgraded |= dict(zip(best, map(stored.get, scheduled), strict=True))
+    if upgraded["scheduled_best_step"] is None:  # A score without its weights could not be beaten.
+        upgraded["scheduled_best_value"] = None
+    return upgraded
+
+
+def unrecorded_progress(stored: Mapping[str, Any], fields: Collection[str]) -> list[str]:
+    """The `fields` that a checkpoint lacks, although every version has written them."""
+    return [name for name in fields if name not in stored and name not in _LATER_PROGRESS]
+
+
+def unrecorded_variables(stored: Collection[str], wanted: Collection[str]) -> set[str]:
+    """The variables of the loss, if a checkpoint has none of them. At first they were not kept."""
+    of_the_loss = {name for name in wanted if "loss" in name.split("/")[:2]}
+    return of_the_loss if of_the_loss.isdisjoint(stored) else set()
+
+
+def finding(stored: dict[str, Any]) -> dict[str, Any]:
+    """An entry of diagnosis.json, or the one in fault.json."""
+    return {"cause": "unknown", "primary": False, "remedies": []} | stored
+
+
+def sample(stored: dict[str, Any]) -> dict[str, Any]:
+    """An entry of samples/*.json."""
+    return {"wrong": None} | stored
+
+
+def meets_other_normals(trained_on: Mapping[str, Any], data: Mapping[str, Any]) -> bool:
+    """Whether a run that keeps `normal_axes=y_up` meets normals with Taskonomy's axes, or back."""
+    axes = {each.get("normal_axes", "taskonomy") for each in (trained_on, data)}
+    return data.get("task") == trained_on.get("task") == "rgb2sfnorm" and len(axes) > 1
+
+
+def _with_present_paths(tree: Any, key: str = "") -> Any:
+    """Returns a copy."""
+    if isinstance(tree, dict):
+        return {name: _with_present_paths(value, name) for name, value in tree.items()}
+    if isinstance(tree, list):
+        return [_with_present_paths(value, key) for value in tree]
+    names_code = isinstance(tree, str) and key in _KEYS_THAT_NAME_CODE
+    return _OLD_FAMILY.sub("normscope.families.", tree) if names_code else tree
+
+
+def _present_overrides(overrides: list[str]) -> list[str]:
+    return [
+        _OLD_FAMILY.sub("normscope.families.", text) if _CODE_OVERRIDE.match(text) else text
+        for text in overrides
+        if not _INERT_OVERRIDE.match(text)
+    ]
+
+
+def _add_missing(section: Any, later: Mapping[str, Any]) -> None:
+    if isinstance(section, dict):  # Otherwise it is damaged, which the config's checks will say.
+        for key, value in later.items():
+            section.setdefault(key, copy.deepcopy(value))
+
+
+def _complete_data_spec(data: dict[str, Any]) -> None:
+    spec = data.get("spec") or {}
+    if not isinstance(spec, dict):
+        return
+    listed = as_list(spec.get("resumable"))
+    implied = [key for key in _RESUMABLE_KEYS if key in data and key not in listed]
+    if implied:
+        data["spec"] = spec = spec | {"resumable": [*listed, *implied]}
+    if "representations" in data:
+        data["spec"] = {"source_runs": "representations"} | spec
+
+
+def _complete_model_spec(model: dict[str, Any]) -> None:
+    spec = model.get("spec")
+    if isinstance(spec, dict) and "predictors" not in spec:
+        gives = as_list(spec.get("gives"))
+        implied = [
+            predictor
+            for outputs, predictor in _PREDICTORS_BY_OUTPUTS.items()
+            if all(output in gives for output in outputs)
+        ]
+        if implied:
+            spec["predictors"] = implied
+
+
+def _keep_encoder_key(model: dict[str, Any], stored_model: dict[str, Any]) -> None:
+    """Runs that transfer from this one hold a hash of its backbone's settings as they were."""
+    settings = stored_model.get("backbone", stored_model)
+    if settings != model.get("backbone", model):
+        # As text, so that no later step changes it, and no name in it is taken for an import.
+        model["spec"] = dict(model.get("spec") or {}, hashed_settings=json.dumps(settings))
