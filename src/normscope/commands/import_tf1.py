@@ -8,7 +8,6 @@ from normscope.config.compose import Composer
 from normscope.config.overrides import sets
 from normscope.config.trust import foreign_code, remember_as_own
 from normscope.errors import UserError
-from normscope.inference.stored import imported_settings
 from normscope.loggers.console import Console
 from normscope.runs import provenance
 from normscope.runs.directory import RunDirectory
@@ -55,7 +54,12 @@ def main(arguments: Sequence[str]) -> int:
         versions=provenance.versions(),
     ) as run:
         load_tensorflow()
-        from normscope.inference.tf1_import import import_weights, read_assets, store
+        from normscope.inference.tf1_import import (
+            import_weights,
+            imported_settings,
+            read_assets,
+            store,
+        )
         from normscope.tf1_checkpoint import Tf1Checkpoint
 
         checkpoint = Tf1Checkpoint(options.checkpoint, ema=options.ema)

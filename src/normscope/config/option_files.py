@@ -87,7 +87,7 @@ def _built_in_values(group: str, name: str) -> dict[str, Any]:
 
 
 def path_keys(files: Sequence[bytes]) -> dict[str, bool]:
-    """The keys that some option's `spec.rules` calls a path or a text, and whether each is a list."""
+    """The keys that some option's `spec.rules` calls a path or text, and whether each is a list."""
     keys: dict[str, bool] = {}
     for section in (section for content in files for section in _sections(parsed(content))):
         spec = section.get("spec")

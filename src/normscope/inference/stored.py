@@ -1,11 +1,9 @@
 """A stored run's config, as this machine should use it. This loads no TensorFlow."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from importlib import import_module
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Literal
 
-from normscope.config.components import spec_of
 from normscope.config.compose import Composer
 from normscope.config.schema import Config
 from normscope.config.stored import EVALUABLE, with_overrides
@@ -27,8 +25,6 @@ def config_for_use(
 ) -> Config:
     """With `weights` None, the EMA weights are taken if the run's evaluations took them."""
     stored = run.config_to_build()
-    if "imported_from" in run.state():
-        stored["data"] |= imported_settings(stored["model"], (run.data() or {}).get("sizes"))
     # A run from any hardware is used on what this machine has, unless told otherwise.
     stored["hardware"] |= {"devices": "auto", "cpu_replicas": 1, "threads": None}
     stored["choices"]["hardware"] = "auto"
@@ -51,10 +47,3 @@ def config_for_use(
     if weights:
         config.trainer.eval_ema = weights == "ema"
     return config
-
-
-def imported_settings(model: Mapping[str, Any], sizes: Mapping[str, Any] | None) -> dict[str, Any]:
-    """The data's keys that follow from a TensorFlow 1 checkpoint's shapes."""
-    module = spec_of(model).tf1
-    settings_for = getattr(import_module(module), "data_settings", None) if module else None
-    return settings_for(sizes) if settings_for and sizes else {}

@@ -77,6 +77,13 @@ def import_weights(config: Config, checkpoint: Tf1Checkpoint) -> Imported:
     return Imported(network, devices, sizes, example, sources, report)
 
 
+def imported_settings(model: dict[str, Any], sizes: dict[str, Any]) -> dict[str, Any]:
+    """The data's keys that follow from a TensorFlow 1 checkpoint's shapes."""
+    module = spec_of(model).tf1
+    settings_for = getattr(import_module(module), "data_settings", None) if module else None
+    return settings_for(sizes) if settings_for and sizes else {}
+
+
 def read_assets(config: Config, files: dict[str, Path], sizes: dict[str, Any]) -> dict[str, Any]:
     """Each file lists one entry per line."""
     if not files:

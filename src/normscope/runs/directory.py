@@ -86,6 +86,8 @@ class RunDirectory:
         if not isinstance(config.get("choices"), dict) or "hardware" not in config:
             raise UserError(f"{self.path / 'config.yaml'} is not the whole config of a run.")
         require_trust(foreign_code(config), self.path / "config.yaml")
+        if "imported_from" in self.state():
+            migrate.imported_config(config, self.data())
         return config
 
     def data(self) -> dict[str, Any] | None:

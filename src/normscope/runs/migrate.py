@@ -105,6 +105,12 @@ def config(stored: dict[str, Any], stored_format: int) -> dict[str, Any]:
     return upgraded
 
 
+def imported_config(config: dict[str, Any], description: Mapping[str, Any] | None) -> None:
+    """Changes `config`. At first, a depth run from TensorFlow 1 kept the default snippet length."""
+    if description and "num_sources" in description["sizes"]:
+        config["data"]["snippet_length"] = description["sizes"]["num_sources"] + 1
+
+
 def sweep_plan(stored: dict[str, Any], path: Path) -> dict[str, Any]:
     """sweep.json."""
     require_known_format(stored["format"], path)
