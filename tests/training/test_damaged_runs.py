@@ -15,7 +15,7 @@ from normscope.commands.main import main
 from normscope.errors import UserError
 from normscope.loggers.console import Console
 from normscope.runs.directory import RunDirectory
-from normscope.runs.metrics import read_history
+from normscope.runs.metrics import read_rows
 
 SETTINGS = ("trainer.steps=6", "trainer.log_every=1", "trainer.checkpoint_every=2")
 
@@ -28,6 +28,10 @@ def whole(tmp_path_factory):
 @pytest.fixture
 def run(whole, tmp_path):
     return harness.Run(shutil.copytree(whole.path, tmp_path / "run"))
+
+
+def logged_steps(path):
+    return [row.step for row in read_rows(path)]
 
 
 def edit(path, change):
@@ -93,7 +97,7 @@ def test_a_lost_state_is_recovered_from_the_other_files(run, whole, content):
 def test_lost_rows_are_named(run, caplog, spoil, kept, message):
     path = run.path / "metrics.jsonl"
     path.write_bytes(b"".join(spoil(path.read_bytes().splitlines(keepends=True))))
-    assert list(read_history(path)) == kept
+    assert logged_steps(path) == kept
     assert message in caplog.text
 
 
@@ -102,7 +106,7 @@ def test_a_resumed_run_remembers_its_lost_rows_and_keeps_the_file(run, caplog):
     path.write_bytes(damaged := path.read_bytes().replace(b'{"step": 2,', b"\0" * 11))
     harness.resume(run, "trainer.steps=7")
     assert Path(f"{path}.damaged").read_bytes() == damaged
-    read_history(path, found := [])
+    list(read_rows(path, found := []))
     assert found == ["1 of its rows between steps 1 and 3"]
 
 
@@ -117,15 +121,15 @@ def test_a_hole_that_resuming_fills_again_is_forgotten(run, whole, caplog):
 
 def test_a_released_run_whose_log_ends_before_its_checkpoint_is_named(tmp_path, caplog):
     run = shutil.copytree(harness.ROOT / "tests/released/runs/killed", tmp_path / "run")
-    assert read_history(run / "metrics.jsonl") and not caplog.text
+    assert logged_steps(run / "metrics.jsonl") and not caplog.text
     (run / "metrics.jsonl").write_text("")
-    assert not read_history(run / "metrics.jsonl") and "lost rows after step 0" in caplog.text
+    assert not logged_steps(run / "metrics.jsonl") and "lost rows after step 0" in caplog.text
 
 
 def test_a_last_line_that_a_crash_tore_is_no_damage(run, caplog):
     with (run.path / "metrics.jsonl").open("a") as file:
         file.write('{"step": 7, "los')
-    assert len(read_history(run.path / "metrics.jsonl")) == 6 and not caplog.text
+    assert len(logged_steps(run.path / "metrics.jsonl")) == 6 and not caplog.text
 
 
 def test_a_full_disk_at_the_start_is_one_message_and_leaves_nothing(tmp_path, monkeypatch, capsys):

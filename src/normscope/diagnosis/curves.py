@@ -22,8 +22,8 @@ class Curves:
     def __init__(self, path: Path) -> None:
         self.damage: list[str] = []
         blocks: dict[tuple[str, ...], list[Array]] = defaultdict(list)
-        for step, names, values in read_rows(path, self.damage):
-            blocks["step", *names].append(np.append(step, values))
+        for row in read_rows(path, self.damage):
+            blocks["step", *row.tags].append(np.append(row.step, row.values))
         tables = {tags: np.stack(rows) for tags, rows in blocks.items()}
         self.tags = sorted({tag for tags in tables for tag in tags[1:]})
         self.columns = {tag: column for column, tag in enumerate(self.tags)}

@@ -19,7 +19,7 @@ from normscope.loggers.verdict import FindingsPrinter
 from normscope.measuring.summary import Summary
 from normscope.runs.directory import RunDirectory, Status
 from normscope.runs.findings import Finding, write_findings
-from normscope.runs.metrics import EXAMPLES_SEEN, MetricsFile, chosen_rows, to_json
+from normscope.runs.metrics import EXAMPLES_SEEN, MetricsFile, read_rows, to_json
 from normscope.runs.progress import Progress
 from normscope.runs.samples import write_samples
 from normscope.runs.task import TaskDescription, write_task
@@ -70,8 +70,8 @@ class RunLogger:
         self._file = MetricsFile(run.metrics_path, progress.step)
         lost_rows = "; ".join(self._file.damage) or None
         run.update_state(status="running", logged_rows=self._file.rows, lost_rows=lost_rows)
-        for _, row in chosen_rows(run.metrics_path, prefix="eval/"):
-            self._note_metrics({k: v for k, v in row.items() if not k.startswith("test/")})
+        for row in read_rows(run.metrics_path, prefix="eval/"):
+            self._note_metrics({k: v for k, v in row.scalars.items() if not k.startswith("test/")})
         run.write_config(self._config.model_dump())
         if data:
             run.write_data(data)

@@ -35,7 +35,7 @@ from normscope.loggers.events import (
 from normscope.measuring.summary import Histogram
 from normscope.runs.directory import RunDirectory, Status
 from normscope.runs.findings import Finding
-from normscope.runs.metrics import chosen_rows
+from normscope.runs.metrics import read_rows
 
 
 class TensorBoardLogger:
@@ -50,8 +50,9 @@ class TensorBoardLogger:
         self._file.write(last_step + 1, session_log=SessionLog(status=SessionLog.START))
         if 0 not in written:
             self._describe_run(config, run, graph)
-        for step, row in chosen_rows(run.metrics_path, lambda step: step not in written):
-            self.write(step, row, {})  # TensorBoard was off in an earlier launch.
+        for row in read_rows(run.metrics_path, parse=lambda step: step not in written):
+            if row.step not in written:  # TensorBoard was off in an earlier launch.
+                self.write(row.step, row.scalars, {})
 
     def write(
         self, step: int, scalars: Mapping[str, float], histograms: Mapping[str, Histogram]

@@ -18,7 +18,7 @@ from normscope.loggers.dashboard import LayerViews
 from normscope.measuring.summary import Histogram
 from normscope.runs.directory import RunDirectory, Status
 from normscope.runs.findings import Finding
-from normscope.runs.metrics import chosen_rows, logged_steps
+from normscope.runs.metrics import read_rows
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,8 @@ class WandbLogger:
         self._config, self._directory, self._folder = config, run, run.path / "wandb"
         self._id = run.state().get("wandb_id") or secrets.token_hex(6)
         run.update_state(wandb_id=self._id)
-        newest = max(logged_steps(run.metrics_path), default=-1)
+        logged = read_rows(run.metrics_path, parse=lambda step: False)
+        newest = max((row.step for row in logged), default=-1)
         # Steps past the history are about to be redone.
         self._last_step = min(self._step_known_to_be_sent(), newest)
         self._note_sent(self._last_step)
@@ -58,8 +59,9 @@ class WandbLogger:
             run.update_state(wandb_id=self._run.id)
         self._run.define_metric("step", hidden=True)
         self._run.define_metric("*", step_metric="step")
-        for step, row in chosen_rows(run.metrics_path, lambda step: step > self._last_step):
-            self.write(step, row, {})
+        for row in read_rows(run.metrics_path, parse=lambda step: step > self._last_step):
+            if row.step > self._last_step:
+                self.write(row.step, row.scalars, {})
 
     def write(
         self, step: int, scalars: Mapping[str, float], histograms: Mapping[str, Histogram]

@@ -20,7 +20,7 @@ from normscope.review.comparison import RunEntry, differences, label_entries
 from normscope.review.entries import read_entry
 from normscope.review.plugin import LayersLoader
 from normscope.runs.directory import RunDirectory
-from normscope.runs.metrics import read_history
+from normscope.runs.metrics import read_rows
 
 _MOST_METRICS = 12
 
@@ -63,9 +63,9 @@ class View:
             if description:
                 file.write(0, summary=description)
             if not (logs_itself or run.tensorboard.is_dir()):
-                for step, row in read_history(run.metrics_path).items():
-                    values = [Summary.Value(tag=tag, simple_value=v) for tag, v in row.items()]
-                    file.write(step, summary=Summary(value=values))
+                for row in read_rows(run.metrics_path):
+                    values = [Summary.Value(tag=t, simple_value=v) for t, v in row.scalars.items()]
+                    file.write(row.step, summary=Summary(value=values))
         file.path.rename(folder / "events.out.tfevents.0")
 
 

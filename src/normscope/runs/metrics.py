@@ -8,19 +8,20 @@ import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from pydantic_core import from_json
 
 from normscope.errors import warn_once
-from normscope.files import replacing, write_text
+from normscope.files import replacing
 from normscope.interface import Array
 from normscope.runs.metrics_damage import LostRows
 
-History = dict[int, dict[str, float]]
 EXAMPLES_SEEN = "examples_seen"  # The tag of a second axis, in every row.
 SCORED_SHARE = "scored_share"  # Below eval/ or test/, if trainer.eval_batches cut that pass short.
 _ROW_START = re.compile(rb'\{"step": ([0-9]{1,18})[,}]')
+_NO_VALUES = np.zeros(0)
 
 
 def in_percent(share: float) -> str:
@@ -42,65 +43,54 @@ def to_json(value: float) -> float | str:
     return value if math.isfinite(value) else json.dumps(value)
 
 
+class Row(NamedTuple):
+    step: int
+    tags: list[str]  # Empty if the row was not parsed.
+    values: Array
+    end: int | None  # The offset after it, if the file is whole and in order up to there.
+
+    @property
+    def scalars(self) -> dict[str, float]:
+        return dict(zip(self.tags, self.values.tolist(), strict=True))
+
+
 def read_rows(
-    path: Path, damage: list[str] | None = None, resumed_at: int | None = None
-) -> Iterator[tuple[int, list[str], Array]]:
-    """Each row's step, tags and values. Lost rows draw a warning, and go into `damage`."""
-    lost = LostRows(path)
-    for line in _lines(path):
-        row = _parsed(line)
-        if row is None:
-            lost.note_torn_line()
-            row = _parsed(line[max(line.rfind(b'{"step"'), 0) :])  # One may follow the hole.
-        if row is not None:
-            lost.note_row(row[0])
-            yield row
+    path: Path,
+    damage: list[str] | None = None,
+    *,
+    parse: Callable[[int], bool] = lambda step: True,
+    prefix: str = "",
+    resumed_at: int | None = None,
+) -> Iterator[Row]:
+    """Every row, in the file's order. Lost rows draw a warning, and go into `damage`.
+
+    Parsing takes most of the time, so a row comes without its tags unless `parse` wants its step
+    and one of its tags starts with `prefix`.
+    """
+    if not path.exists():
+        return
+    lost, quoted_prefix = LostRows(path), f'"{prefix}'.encode()
+    last_step, is_in_order = -1, True
+    with path.open("rb") as file:
+        for line in file:
+            step = _step_of(line)
+            is_in_order = is_in_order and step is not None and step > last_step
+            end = file.tell() if is_in_order else None
+            row = Row(step, [], _NO_VALUES, end) if step is not None else None
+            if step is None or (parse(step) and quoted_prefix in line):
+                row = _parsed(line, end)
+            if row is None and line.strip():
+                lost.note_torn_line()
+                row = _parsed(line[max(line.rfind(b'{"step"'), 0) :], None)  # After the hole.
+            if row is not None:
+                lost.note_row(row.step)
+                last_step = row.step
+                yield row
     found = lost.described(resumed_at)
     if found:
         warn_once(f"{path} is damaged. It has lost {'; '.join(found)}.")
         if damage is not None:
             damage += found
-
-
-def _lines(path: Path) -> Iterator[bytes]:
-    if path.exists():
-        with path.open("rb") as file:
-            yield from (line for line in file if line.strip())
-
-
-def _parsed(line: bytes) -> tuple[int, list[str], Array] | None:
-    try:
-        row = from_json(line.removeprefix(codecs.BOM_UTF8))
-        step = int(row.pop("step"))
-        return step, list(row), np.fromiter(map(float, row.values()), np.float64, len(row))
-    except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
-        return None
-
-
-def read_history(
-    path: Path, damage: list[str] | None = None, resumed_at: int | None = None
-) -> History:
-    """The scalars by step."""
-    history: History = {}
-    for step, tags, values in read_rows(path, damage, resumed_at):
-        history.setdefault(step, {}).update(zip(tags, values.tolist(), strict=True))
-    return history
-
-
-def chosen_rows(
-    path: Path, is_wanted: Callable[[int], bool] = lambda step: True, prefix: str = ""
-) -> Iterator[tuple[int, dict[str, float]]]:
-    """Of the wanted steps, those with a tag that starts with `prefix`. No others are parsed."""
-    for line in _lines(path):
-        step = _step_of(line)
-        if step is not None and is_wanted(step) and f'"{prefix}'.encode() in line:
-            row = _parsed(line)
-            if row:
-                yield step, dict(zip(row[1], row[2].tolist(), strict=True))
-
-
-def logged_steps(path: Path) -> list[int]:
-    return [step for step in map(_step_of, _lines(path)) if step is not None]
 
 
 def _step_of(line: bytes) -> int | None:
@@ -110,24 +100,32 @@ def _step_of(line: bytes) -> int | None:
     return int(start[1]) if start and is_whole else None
 
 
+def _parsed(line: bytes, end: int | None) -> Row | None:
+    try:
+        row = from_json(line.removeprefix(codecs.BOM_UTF8))
+        step = int(row.pop("step"))
+        values = np.fromiter(map(float, row.values()), np.float64, len(row))
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
+        return None
+    return Row(step, list(row), values, end)
+
+
 class MetricsFile:
     """Appends rows after `last_step`. Later rows of an earlier launch are about to be redone.
 
-    A long run's file has hundreds of megabytes, so it is read whole only if it is out of order.
+    A long run's file has hundreds of megabytes, so it is parsed and rewritten only if it is
+    damaged or out of order.
     """
 
     def __init__(self, path: Path, last_step: int) -> None:
-        self._path = path
+        self._path, self._journal = path, path.with_suffix(".journal")
         self.damage: list[str] = []
         self.rows, self._newest_step, self._newest_offset = 0, -1, 0
         path.touch()
+        if self._journal.exists():
+            self._apply_journal()
         if not self._cut_after(last_step):
-            history = read_history(path, self.damage, last_step)
-            if self.damage and not Path(f"{path}.damaged").exists():
-                shutil.copyfile(path, f"{path}.damaged")
-            kept = sorted(step for step in history if step <= last_step)
-            write_text(path, "".join(_line(step, history[step]) for step in kept))
-            self._cut_after(last_step, is_checked=True)
+            self._rewrite_up_to(last_step)
 
     def write(self, step: int, scalars: Mapping[str, float]) -> None:
         if step == self._newest_step:
@@ -135,49 +133,65 @@ class MetricsFile:
             return
         with self._path.open("ab") as file:
             offset = file.tell()
-            file.write(_line(step, scalars).encode())
-        self.rows, self._newest_step, self._newest_offset = self.rows + 1, step, offset
+            file.write(_line(step, scalars))
+        self._note_row(step, offset)
 
     def sync(self) -> None:
         """Puts the rows on disk, so that no checkpoint is ever ahead of them."""
         with self._path.open("ab") as file:
             os.fsync(file.fileno())
 
-    def _cut_after(self, last_step: int, *, is_checked: bool = False) -> bool:
-        """Returns False, and changes nothing, unless the rows are whole and in order."""
-        lost, end, is_past = LostRows(self._path), 0, False
-        self.rows, self._newest_step = 0, -1
-        with self._path.open("rb") as file:
-            for line in file:
-                step = _step_of(line)
-                is_past = is_past or self._newest_step == last_step
-                if step is None and is_past and not line.endswith(b"\n"):
-                    break  # A crash tore the last line.
-                if step is None or step <= self._newest_step or (is_past and step <= last_step):
-                    return False
-                lost.note_row(step)
-                is_past = is_past or step > last_step
-                if not is_past:
-                    self.rows, self._newest_step, self._newest_offset = self.rows + 1, step, end
-                    end += len(line)
-        if lost.described(last_step) and not is_checked:
+    def _note_row(self, step: int, offset: int) -> None:
+        self.rows, self._newest_step, self._newest_offset = self.rows + 1, step, offset
+
+    def _cut_after(self, last_step: int) -> bool:
+        """Returns False, and changes nothing, unless the rows that stay are whole and in order."""
+        damage: list[str] = []
+        rows = read_rows(self._path, damage, parse=lambda step: False, resumed_at=last_step)
+        kept = [row for row in rows if row.step <= last_step]
+        if damage or any(row.end is None for row in kept):
             return False
+        end = 0
+        for row in kept:
+            self._note_row(row.step, end)
+            end = row.end or 0
         os.truncate(self._path, end)
         return True
 
+    def _rewrite_up_to(self, last_step: int) -> None:
+        kept: dict[int, dict[str, float]] = {}
+        for row in read_rows(self._path, self.damage, resumed_at=last_step):
+            if row.step <= last_step:
+                kept.setdefault(row.step, {}).update(row.scalars)
+        if self.damage and not Path(f"{self._path}.damaged").exists():
+            shutil.copyfile(self._path, f"{self._path}.damaged")
+        with replacing(self._path) as scratch, scratch.open("wb") as file:
+            for step in sorted(kept):
+                self._note_row(step, file.tell())
+                file.write(_line(step, kept[step]))
+
     def _extend_newest_row(self, scalars: Mapping[str, float]) -> None:
-        """In a copy, so that a kill cannot lose the row."""
-        with replacing(self._path) as scratch:
-            shutil.copyfile(self._path, scratch)
-            with scratch.open("rb+") as file:
-                file.seek(self._newest_offset)
-                row = {tag: float(value) for tag, value in json.loads(file.read()).items()}
-                del row["step"]
-                file.seek(self._newest_offset)
-                file.write(_line(self._newest_step, row | dict(scalars)).encode())
-                file.truncate()
+        """Through a journal, from which the next launch mends the row if a kill tears it."""
+        with self._path.open("rb") as file:
+            file.seek(self._newest_offset)
+            earlier = {tag: float(value) for tag, value in json.loads(file.read()).items()}
+        del earlier["step"]
+        line = _line(self._newest_step, earlier | dict(scalars))
+        with replacing(self._journal) as scratch:
+            scratch.write_bytes(b"%d\n%b" % (self._newest_offset, line))
+        self._apply_journal()
+
+    def _apply_journal(self) -> None:
+        """It holds an offset, and the row that should end the file from there."""
+        offset, _, line = self._journal.read_bytes().partition(b"\n")
+        with self._path.open("rb+") as file:
+            file.seek(int(offset))
+            file.write(line)
+            file.truncate()
+        self.sync()
+        self._journal.unlink()
 
 
-def _line(step: int, scalars: Mapping[str, float]) -> str:
+def _line(step: int, scalars: Mapping[str, float]) -> bytes:
     row = {"step": step} | {tag: to_json(value) for tag, value in scalars.items()}
-    return json.dumps(row, allow_nan=False) + "\n"
+    return (json.dumps(row, allow_nan=False) + "\n").encode()
