@@ -113,17 +113,12 @@ def imported_config(config: dict[str, Any], description: Mapping[str, Any] | Non
 
 def sweep_plan(stored: dict[str, Any], path: Path) -> dict[str, Any]:
     """sweep.json."""
-    require_known_format(stored["format"], path)
-    if stored["format"] >= 2:
+    stored_format = stored.get("format", OLDEST_FORMAT)
+    require_known_format(stored_format, path)
+    if stored_format >= 2:
         return stored
-    return stored | {
-        "format": 2,
-        "overrides": _present_overrides(stored["overrides"]),
-        "amendments": _present_overrides(stored["amendments"]),
-        "jobs": [
-            job | {"overrides": _present_overrides(job["overrides"])} for job in stored["jobs"]
-        ],
-    }
+    jobs = [_with_present_overrides(job) for job in stored.get("jobs", [])]
+    return _with_present_overrides(stored) | {"format": 2, "jobs": jobs}
 
 
 def progress(stored: dict[str, Any]) -> dict[str, Any]:
@@ -176,12 +171,16 @@ def _with_present_paths(tree: Any, key: str = "") -> Any:
     return _OLD_FAMILY.sub("normscope.families.", tree) if names_code else tree
 
 
-def _present_overrides(overrides: list[str]) -> list[str]:
-    return [
-        _OLD_FAMILY.sub("normscope.families.", text) if _CODE_OVERRIDE.match(text) else text
-        for text in overrides
-        if not _INERT_OVERRIDE.match(text)
-    ]
+def _with_present_overrides(plan_or_job: dict[str, Any]) -> dict[str, Any]:
+    upgraded = dict(plan_or_job)
+    for key in ("overrides", "amendments"):
+        if isinstance(upgraded.get(key), list):
+            upgraded[key] = [
+                _OLD_FAMILY.sub("normscope.families.", text) if _CODE_OVERRIDE.match(text) else text
+                for text in upgraded[key]
+                if not _INERT_OVERRIDE.match(text)
+            ]
+    return upgraded
 
 
 def _add_missing(section: Any, later: Mapping[str, Any]) -> None:

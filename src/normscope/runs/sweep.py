@@ -57,8 +57,8 @@ class SweepDirectory:
             raise UserError(f"{path} cannot be read: {key}: {first['msg']}.") from None
         except (OSError, ValueError) as error:
             raise UserError(f"{path} cannot be read: {error}") from None
-        except (KeyError, TypeError) as error:
-            raise UserError(f"{path} cannot be read: it is not a whole plan ({error}).") from None
+        except (AttributeError, TypeError) as error:
+            raise UserError(f"{path} cannot be read: it is not a plan ({error}).") from None
 
     def new_plan(self, overrides: Sequence[str], config_dir: Path | None) -> Plan:
         return Plan(
