@@ -5,44 +5,23 @@ import json
 import numpy as np
 import pytest
 
-from histories import LAYERS, STEPS, healthy, write_run
+import normscope
+from diagnosis.generated import (
+    CLASSES,
+    CLASSIFIER,
+    SPARSE,
+    USUAL,
+    from_step,
+    history,
+    with_activation,
+)
+from histories import STEPS, write_run
 from normscope.commands import diagnose as command
 from normscope.diagnosis.verdict import diagnose
 from normscope.runs.directory import RunDirectory
+from normscope.runs.findings import stored_findings
 
 pytestmark = pytest.mark.plain
-
-USUAL = {"low": -3, "high": 3, "mean": 0, "std": 1, "whole": False, "distinct": 500}
-CLASSES = USUAL | {"low": 0, "high": 4, "mean": 2, "whole": True, "distinct": 5}
-SPARSE = {"kind": "sparse", "output_shape": [32, 5], "target_shape": [32], "targets": CLASSES}
-CLASSIFIER = SPARSE | {"functions": ["softmax"], "outputs": USUAL | {"mean": 1 / 5}}
-
-
-def history(folder, *, skill=0.5, term=None, layers=None, task=None, watched=False, **changes):
-    """A regression whose loss falls from the constant's to 1 - `skill` of it."""
-    loss = 1 - skill * (1 - np.exp(-(STEPS - 1) / 60))
-    curves = healthy() | {"losses_constant/total": np.ones(len(STEPS))}
-    for tag in ("losses/total", "losses_mean/total", "losses_sampled/total", "eval/losses/total"):
-        curves[tag] = loss
-    curves["losses_max/total"] = 1.2 * loss
-    for layer in LAYERS:
-        curves[f"kernel_gain/{layer}"] = curves[f"kernel_spread/{layer}"] = np.ones(len(STEPS))
-    for tags, values in changes.get("curves", {}).items():
-        for layer in LAYERS:
-            curves[tags.replace("*", layer)] = np.broadcast_to(values, len(STEPS))
-    config = {"optimizer": {"learning_rate": 1e-3}, "collections": {"names": ["gradients"]}}
-    write_run(folder, curves, config=config, watched=watched)
-    shapes = {"output_shape": [32, 1], "target_shape": [32, 1], "outputs": USUAL, "targets": USUAL}
-    total = {"loss": "mse", "kind": "squared", "layer": "head", "linear_skill": 0.4} | shapes
-    dense = {name: {"kind": "Dense", "activation": "relu"} for name in LAYERS}
-    described = {"terms": {"total": total | (term or {})}, "layers": dense | (layers or {})}
-    (folder / "task.json").write_text(json.dumps(described | (task or {})))
-    return RunDirectory(folder)
-
-
-def with_activation(name):
-    return {layer: {"kind": "Dense", "activation": name} for layer in LAYERS}
-
 
 RAW = {"inputs_rms/stem": 120, "inputs_rms_max/stem": 130}
 HASTY = {"updates/*/kernel": 0.3}
@@ -102,10 +81,8 @@ def test_attention_over_one_position_needs_no_gradient_whatever_its_layers_are_c
 @pytest.mark.parametrize(("entropy", "kinds"), [(6e-8, []), (0.5, ["vanishing_gradients"])])
 def test_rounding_in_attention_over_one_position_is_no_vanishing_gradient(tmp_path, entropy, kinds):
     curves = {"gradients/late/query/kernel": 1e-7, "attention_entropy/late": entropy}
-    run = history(tmp_path / "run", curves=curves)
-    order = json.loads((run.path / "layers.json").read_text())
-    order["variables"].insert(4, "late/query/kernel")
-    (run.path / "layers.json").write_text(json.dumps(order))
+    variables = ["stem/kernel", "middle/kernel", "late/query/kernel", "late/kernel", "head/kernel"]
+    run = history(tmp_path / "run", curves=curves, variables=variables)
     assert [finding.kind for finding in diagnose(run)] == kinds
 
 
@@ -125,14 +102,14 @@ def test_a_run_that_goes_on_is_told_of_mistakes_but_not_of_slow_progress(tmp_pat
 
 
 @pytest.mark.parametrize(
-    ("watched", "key"), [(False, "optimizer.learning_rate"), (True, "optimizer's learning_rate")]
+    ("watched", "ending"), [(False, " (optimizer.learning_rate=0.0001)."), (True, ".")]
 )
-def test_effects_give_no_advice_against_the_verdict(tmp_path, watched, key):
+def test_effects_give_no_advice_against_the_verdict(tmp_path, watched, ending):
     wrecked = {"updates/*/kernel": np.where(STEPS < 50, 0.8, 1e-8), "dead_units/late": 0.9}
     primary, *effects = diagnose(history(tmp_path / "r", skill=0, curves=wrecked, watched=watched))
-    assert primary.advice.startswith("Lower") and f"{key} from 0.001" in primary.advice
+    assert primary.advice == f"Lower the optimizer's learning_rate from 0.001 to 0.0001{ending}"
     assert {"stuck", "dead_units", "no_learning"} <= {effect.kind for effect in effects}
-    assert all("mend that first" in effect.advice for effect in effects)
+    assert all("mend that first" in effect.advice and not effect.remedies for effect in effects)
 
 
 def test_the_command_prints_one_verdict_and_a_second_mistake_apart(tmp_path, capsys):
@@ -148,6 +125,24 @@ def test_the_command_prints_one_verdict_and_a_second_mistake_apart(tmp_path, cap
     ]
     places = [out.index(part) for part in parts]
     assert places == sorted(places) and out.count("Verdict") == 1
+
+
+def test_remedies_reach_the_json_the_stored_findings_and_the_results(tmp_path, capsys):
+    run = history(tmp_path / "run", curves={"gradients/stem/kernel": from_step(250, 0.5, 99)})
+    command.main([str(run.path), "--json"])
+    (printed,) = json.loads(capsys.readouterr().out)
+    lower = "Lower the optimizer's learning_rate from 0.001 to 0.0001"
+    assert printed["remedies"] == [
+        {"sentence": f"{lower}.", "overrides": ["optimizer.learning_rate=0.0001"]},
+        {"sentence": "Clip the gradients.", "overrides": []},  # This config has no such key.
+        {"sentence": "Normalise that layer's input.", "overrides": []},
+    ]
+    assert printed["advice"] == (
+        f"{lower} (optimizer.learning_rate=0.0001). Or clip the gradients. Or normalise that "
+        "layer's input."
+    )
+    assert stored_findings(run) == diagnose(run)
+    assert normscope.read(run.path).findings[0]["remedies"] == printed["remedies"]
 
 
 def test_a_label_that_stopped_tensorflow_is_named(tmp_path):

@@ -88,7 +88,7 @@ def test_one_command_replays_the_fault_from_the_kept_batch(tmp_path, capsys):
 
 def test_a_diverged_run_continues_with_a_lower_rate_and_is_then_healthy(train):
     run = train("optimizer=sgd", "optimizer.learning_rate=1e6", exit_code=3)
-    assert findings_of(run)[0]["advice"] == "Lower optimizer.learning_rate from 1e+06."
+    assert findings_of(run)[0]["remedies"][0]["overrides"] == ["optimizer.learning_rate=0.01"]
     assert findings_of(harness.resume(run, "optimizer.learning_rate=0.01")) == []
     assert list((run.path / "faults").iterdir())
 

@@ -1,7 +1,9 @@
 """A run's history as one table of numbers, which is quick to read and to compute with."""
 
 import copy
+import math
 from collections import defaultdict
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -15,12 +17,35 @@ class Curve(NamedTuple):
     steps: Array
     values: Array
 
+    @property
+    def first(self) -> float:
+        return float(self.values[0]) if len(self.values) else math.nan
+
+    @property
+    def late_mean(self) -> float:
+        """The mean over the last quarter of the steps, or the last half if that has few rows."""
+        return self.mean_between(0.75 if len(self.steps) >= 12 else 0.5, 1.0)
+
+    def mean_between(self, start: float, end: float) -> float:
+        """`start` and `end` are shares of the way from the curve's first step to its last."""
+        steps, values = self
+        if not len(steps):
+            return math.nan
+        way = (steps - steps[0]) / (steps[-1] - steps[0]) if len(steps) > 1 else np.ones(1)
+        chosen = values[(way >= start) & (way <= end)]
+        return float(chosen.mean()) if len(chosen) else math.nan
+
+    def finite(self) -> "Curve":
+        rows = np.isfinite(self.values)
+        return Curve(self.steps[rows], self.values[rows])
+
 
 class Curves:
     """`values` and `logged` are [steps, tags]. What was not logged is NaN, and not `logged`."""
 
     def __init__(self, path: Path) -> None:
         self.damage: list[str] = []
+        self._readable: Collection[str] | None = None  # See `only`.
         blocks: dict[tuple[str, ...], list[Array]] = defaultdict(list)
         for row in read_rows(path, self.damage):
             blocks["step", *row.tags].append(np.append(row.step, row.values))
@@ -37,11 +62,12 @@ class Curves:
             self.values[cells], self.logged[cells] = table[:, 1:], True
 
     def __contains__(self, tag: str) -> bool:
+        self._check_readable(tag)
         return tag in self.columns
 
     def __getitem__(self, tag: str) -> Curve:
         """Empty for a tag that was never logged."""
-        if tag not in self.columns:
+        if tag not in self:
             return Curve(self.steps[:0], np.zeros(0))
         rows = self.logged[:, self.columns[tag]]
         return Curve(self.steps[rows], self.values[rows, self.columns[tag]])
@@ -66,8 +92,15 @@ class Curves:
         part.values, part.logged = self.values[rows][:, columns], self.logged[rows][:, columns]
         return part
 
+    def only(self, readable: Collection[str]) -> Self:
+        """The same history, where it is an error to read any but these tags and collections."""
+        part = copy.copy(self)
+        part._readable = readable
+        return part
+
     def names(self, collection: str) -> list[str]:
         """What follows `collection/` in the tags, without the joint norm `global`."""
+        self._check_readable(collection)
         names = (
             t.removeprefix(f"{collection}/") for t in self.tags if t.startswith(f"{collection}/")
         )
@@ -80,3 +113,8 @@ class Curves:
         values = self.values[:, [self.columns[tag] for tag in tags]]
         rows = np.isfinite(values).all(axis=1)
         return Curve(self.steps[rows], values[rows])
+
+    def _check_readable(self, tag: str) -> None:
+        readable = self._readable
+        if readable is not None and tag not in readable and tag.partition("/")[0] not in readable:
+            raise LookupError(f"A rule that declares the tags {readable} reads {tag}.")

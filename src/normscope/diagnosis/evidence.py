@@ -1,43 +1,52 @@
 """What the rules read, and the windows that they look through."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from normscope.config.fields import flatten
 from normscope.diagnosis.curves import Curve, Curves
-from normscope.diagnosis.layer_history import Layers, gradient_norms, update_ratios
-from normscope.diagnosis.outcome import Outcome, first, late
+from normscope.diagnosis.outcome import Outcome
 from normscope.interface import Array
+from normscope.runs import tags
 from normscope.runs.task import Layer, TaskDescription
 
 SUSTAINED = 3  # Logged steps in a row. One odd batch is no finding.
 _PATIENCE = 2000  # Steps. A run that still goes on may be on a plateau until then.
 
 
+class Layers(NamedTuple):
+    """`values` is [steps, layers]. `tags` has the curve of each layer's main variable."""
+
+    steps: Array
+    names: list[str]
+    tags: list[str]
+    values: Array
+
+
 @dataclass(frozen=True)
 class Evidence:
+    """All rules share `outcome`. The properties read `curves`, so a rule declares their tags."""
+
     curves: Curves
-    order: Mapping[str, Sequence[str]]
+    outcome: Outcome
     task: TaskDescription
+    variable_order: Sequence[str]  # From the input to the output. Empty if it is not known.
+    activation_order: Sequence[str]
     config: Mapping[str, Any]
     state: Mapping[str, Any]
     has_ended: bool
 
-    @property
-    def variable_order(self) -> Sequence[str]:
-        return self.order.get("variables", ())
-
-    @property
-    def activation_order(self) -> Sequence[str]:
-        return self.order.get("activations", ())
-
-    @property
-    def knows_order(self) -> bool:
-        return bool(self.variable_order)
+    def between(self, start: int, end: int) -> Self:
+        """Of the steps from `start` to `end` alone. A stretch that another follows has ended."""
+        curves = self.curves.until(end, since=start)
+        has_ended = self.has_ended or end < self.curves.steps[-1]
+        return replace(self, curves=curves, outcome=Outcome(curves, self.task), has_ended=has_ended)
 
     @property
     def first_step(self) -> int:
@@ -49,31 +58,22 @@ class Evidence:
         return self.has_ended or self.outcome.steps >= _PATIENCE
 
     @cached_property
-    def outcome(self) -> Outcome:
-        return Outcome(self.curves, self.task)
-
-    def advice(self, *, train: str, watch: str) -> str:
-        """In config keys for a run of `train`, and in Keras' arguments for a watched one."""
-        return watch if self.state.get("watched") else train
-
-    def change_rate(self, verb: str) -> str:
-        """The start of a sentence, such as `Lower optimizer.learning_rate from 0.1`."""
-        key = self.advice(train="optimizer.learning_rate", watch="the optimizer's learning_rate")
-        rate = (self.config.get("optimizer") or {}).get("learning_rate")
-        logged = self.curves["optimizer/learning_rate"].values
-        if self.state.get("watched") and len(logged):
-            rate = float(logged.max())
-        return f"{verb} {key} from {rate:.3g}" if isinstance(rate, int | float) else f"{verb} {key}"
+    def settings(self) -> dict[str, Any]:
+        """What an override can change, by dotted key. A watched run has no such settings."""
+        return {} if self.state.get("watched") else flatten(self.config)
 
     def at_start(self, collection: str) -> dict[str, float]:
         """The first value of each curve of a collection, in the order of the forward pass."""
-        return {n: first(self.curves[f"{collection}/{n}"]) for n in self._in_order(collection)}
+        return {n: self.curves[f"{collection}/{n}"].first for n in self._in_order(collection)}
 
     def at_end(self, collection: str) -> dict[str, float]:
-        return {n: late(self.curves[f"{collection}/{n}"]) for n in self._in_order(collection)}
+        return {n: self.curves[f"{collection}/{n}"].late_mean for n in self._in_order(collection)}
 
     def layer(self, path: str) -> Layer:
         return self.task.layers.get(path, Layer(kind=""))
+
+    def layers_of_kind(self, *kinds: str) -> list[str]:
+        return [path for path, layer in self.task.layers.items() if layer.kind in kinds]
 
     @cached_property
     def output_layers(self) -> set[str]:
@@ -86,22 +86,25 @@ class Evidence:
     @cached_property
     def trained_layers(self) -> set[str]:
         """Those that get gradients, with the layers that hold them."""
-        names = [name.split("/") for name in self.curves.names("gradients")]
+        names = [name.split("/") for name in self.curves.names(tags.GRADIENTS)]
         return {"/".join(parts[:end]) for parts in names for end in range(1, len(parts))}
 
     @cached_property
-    def ends(self) -> set[str]:
-        """The outputs of the model, or of its parts if only those are called."""
-        names = {name.partition("/call_")[0] for name in self.activation_order}
-        outputs = {name for name in names if name.partition("/")[0] == "output"}
-        return outputs or {name for name in names if "/" not in name}
+    def gradients(self) -> Layers:
+        """The joint norm of each layer's variables. A bias alone may well have no gradient."""
+        layers = self._tags_by_layer(tags.GRADIENTS)
+        steps, values = self.curves.table([tag for own in layers.values() for tag in own])
+        starts = np.cumsum([0, *map(len, layers.values())])[:-1]
+        joint = np.sqrt(np.add.reduceat(values**2, starts, axis=1)) if layers else values
+        return Layers(steps, list(layers), [own[0] for own in layers.values()], joint)
 
     @cached_property
-    def towers(self) -> set[str]:
-        """The outputs of a part that runs on both sides of a pair or a triplet."""
-        calls = [name for name in self.activation_order if name.endswith("/call_1")]
-        outermost = [name for name in calls if name.count("/") == 1 and name != "input/call_1"]
-        return set() if self.outcome.is_adversarial else set(outermost[-1:])
+    def updates(self) -> Layers:
+        """Of each layer's main variable. A bias starts at zero, where any update is large."""
+        layers = self._tags_by_layer(tags.UPDATES)
+        main = {name: own[0] for name, own in layers.items() if not is_bias(own[0])}
+        steps, ratios = self.curves.table(list(main.values()))
+        return Layers(steps, list(main), list(main.values()), ratios)
 
     @cached_property
     def median_update(self) -> Curve:
@@ -110,8 +113,8 @@ class Evidence:
         return Curve(steps, np.median(ratios, axis=1) if names else np.zeros(0))
 
     @cached_property
-    def travel(self) -> float:
-        """An estimate of all the median layer's updates together, over its norm."""
+    def total_update(self) -> float:
+        """An estimate of the sum of all the median layer's updates, over its norm."""
         steps, median = self.median_update
         if len(steps) < 2:
             return float("nan")
@@ -121,20 +124,21 @@ class Evidence:
         layers = [name.rpartition("/")[0] for name in self.variable_order]
         called = [name.partition("/call_")[0] for name in self.activation_order]
         names = self.curves.names(collection)
-        order = layers if set(names) <= set(layers) else called
-        ranks = {name: rank for rank, name in enumerate(dict.fromkeys(order))}
-        return sorted(names, key=lambda name: ranks.get(name, len(ranks)))
+        return _sorted_like(layers if set(names) <= set(layers) else called, names)
 
-    @cached_property
-    def gradients(self) -> Layers:
-        return gradient_norms(self.curves, self.variable_order)
-
-    @cached_property
-    def updates(self) -> Layers:
-        return update_ratios(self.curves, self.variable_order)
+    def _tags_by_layer(self, collection: str) -> dict[str, list[str]]:
+        """In the order of the forward pass, and in each layer with the biases last."""
+        layers = defaultdict(list)
+        for name in _sorted_like(self.variable_order, self.curves.names(collection)):
+            layers[name.rpartition("/")[0] or name].append(f"{collection}/{name}")
+        return {layer: sorted(own, key=is_bias) for layer, own in layers.items()}
 
 
-def held(condition: Array, length: int = SUSTAINED) -> Array:
+def is_bias(variable: str) -> bool:
+    return variable.rpartition("/")[2] in ("bias", "beta")
+
+
+def sustained(condition: Array, length: int = SUSTAINED) -> Array:
     """For each row, whether `condition` [steps, ...] holds there and in the next rows."""
     if len(condition) < length:
         return np.zeros((0, *condition.shape[1:]), bool)
@@ -168,3 +172,8 @@ def and_others(names: Sequence[str], place: str) -> str:
     if len(others) == 1:
         return f" The same holds for {others[0]}."
     return f" The same holds for {len(others)} more layers, from {others[0]} to {others[-1]}."
+
+
+def _sorted_like(order: Sequence[str], names: list[str]) -> list[str]:
+    ranks = {name: rank for rank, name in enumerate(dict.fromkeys(order))}
+    return sorted(names, key=lambda name: ranks.get(name, len(ranks)))

@@ -1,8 +1,9 @@
 """diagnosis.json: what went wrong in a run, where and when."""
 
 import json
+import shlex
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Literal, NamedTuple, Self
 
 from normscope.files import write_json
@@ -66,6 +67,18 @@ _CAUSE_IN_WORDS: dict[Cause, str] = {
 
 
 @dataclass(frozen=True)
+class Remedy:
+    sentence: str  # An instruction, with its full stop.
+    overrides: list[str] = field(default_factory=list)  # Empty if no config key can do it.
+
+    @property
+    def in_words(self) -> str:
+        if not self.overrides:
+            return self.sentence
+        return f"{self.sentence.removesuffix('.')} ({shlex.join(self.overrides)})."
+
+
+@dataclass(frozen=True)
 class Finding:
     kind: str  # What was seen.
     step: int  # The onset.
@@ -76,6 +89,13 @@ class Finding:
     phase: str | None = None  # Of a non-finite value: input, forward, loss, backward or update.
     cause: Cause = "unknown"  # What is most likely wrong.
     primary: bool = False  # True for the one finding of a run to act on.
+    remedies: list[Remedy] = field(default_factory=list)  # The best comes first.
+
+    def with_remedies(self, remedies: Sequence[Remedy]) -> Self:
+        """The advice is written from them."""
+        best, *others = [remedy.in_words for remedy in remedies]
+        alternatives = [f"Or {words[0].lower()}{words[1:]}" for words in others]
+        return replace(self, advice=" ".join([best, *alternatives]), remedies=list(remedies))
 
     @property
     def headline(self) -> str:
@@ -97,7 +117,9 @@ class Finding:
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> Self:
         values = migrate.finding(values)
-        return cls(**{f.name: values[f.name] for f in fields(cls) if f.name in values})
+        known = {f.name: values[f.name] for f in fields(cls) if f.name in values}
+        known["remedies"] = [Remedy(**remedy) for remedy in values["remedies"]]
+        return cls(**known)
 
 
 class Verdict(NamedTuple):

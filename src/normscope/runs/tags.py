@@ -40,6 +40,11 @@ NON_FINITE_TARGETS = "non_finite_targets"
 EVAL = "eval"
 EPOCH = "epoch"
 
+# Names under NORMS that mean something to the diagnosis, in whichever model they are collected.
+INNER_GRADIENT = "inner_gradient"  # In a step of an optimizer that runs inside the model.
+DISPARITY_SPREAD = "disparity/spread"  # A disparity map's deviation over its mean.
+EMBEDDING = "embedding"  # A vector that should differ from example to example.
+
 # Single tags. A mean or a maximum is over the steps since the row before.
 
 LOSS = "losses/total"

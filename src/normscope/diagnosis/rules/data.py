@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterator
 
 from normscope.diagnosis.evidence import Evidence, and_others
-from normscope.diagnosis.outcome import first
-from normscope.runs.findings import Cause, Finding
+from normscope.diagnosis.rule import finding, rule
+from normscope.runs import tags
+from normscope.runs.findings import Finding
 
 # Root mean squares. Initializers and default rates assume about 1.
 _LARGE, _HUGE, _TINY = 10, 50, 0.02
@@ -14,36 +15,35 @@ _SORTED = 0.5  # The share of the targets' variance that lies between batches.
 _SHIFTED, _RESCALED = 0.5, 2  # In standard deviations, and as their ratio.
 
 
+@rule("large_inputs", "tiny_inputs", reads=[tags.INPUTS_RMS, tags.INPUTS_RMS_MAX])
 def input_scale(evidence: Evidence) -> Iterator[Finding]:
     """Of what the first layer with a kernel gets, so scaling inside the model counts."""
     outcome = evidence.outcome
     if outcome.has_learnt and not (math.isnan(outcome.skill) and outcome.last_loss > _HUGE):
         return
     has_failed = outcome.has_blown_up or (outcome.is_poor and evidence.had_time)
-    typical = evidence.at_start("inputs_rms")
-    for layer, largest in evidence.at_start("inputs_rms_max").items():
+    typical = evidence.at_start(tags.INPUTS_RMS)
+    for layer, largest in evidence.at_start(tags.INPUTS_RMS_MAX).items():
         if largest > (_LARGE if has_failed else _HUGE):
             is_even = largest < _LARGE * typical[layer]
             if is_even and _is_normalized_next(evidence, layer) and not has_failed:
                 continue
-            kind, advice = "large_inputs", "Divide pixels by 255, and standardise other features"
+            kind, fix = "large_inputs", "Divide pixels by 255, and standardise other features"
             text = f"Its inputs have a root mean square of {typical[layer]:.3g}"
             if largest > 2 * typical[layer]:
                 text += f", and {largest:.3g} in one feature"
         elif largest < _TINY and _are_tiny(evidence) and (evidence.had_time or largest < _TINY / 4):
-            kind, advice = "tiny_inputs", "Check whether they are scaled twice. Standardise them"
+            kind, fix = "tiny_inputs", "Check whether they are scaled twice. Standardise them"
             text = f"Its inputs have a root mean square of {typical[layer]:.2g}"
         else:
             continue
         text += f". Initial weights and learning rates assume about 1.{_first_loss(evidence)}"
-        advice += evidence.advice(
-            train=" in the data.",
-            watch=", for example with a Normalization layer and its adapt(x).",
-        )
-        yield Finding(kind, 1, layer, text, advice, f"inputs_rms/{layer}", cause="input_scale")
+        fix += ", for example with a Normalization layer and its adapt(x)."
+        yield finding(kind, "input_scale", 1, layer, text, f"{tags.INPUTS_RMS}/{layer}", fix)
         return
 
 
+@rule("large_targets", "tiny_targets")
 def target_scale(evidence: Evidence) -> Iterator[Finding]:
     outcome = evidence.outcome
     if outcome.has_learnt:
@@ -65,18 +65,19 @@ def target_scale(evidence: Evidence) -> Iterator[Finding]:
                 f"The targets have mean {targets.mean:.3g} and deviation {targets.std:.3g}, while "
                 f"the outputs begin at a size of {reach:.2g}.{_first_loss(evidence)}"
             )
-            advice = "Standardise the targets for training, and scale the predictions back."
-            kind, where = "large_targets" if is_large else "tiny_targets", f"losses/{name}"
-            yield Finding(kind, 1, where, text, advice, where, cause="target_scale")
+            fix = "Standardise the targets for training, and scale the predictions back."
+            kind, where = "large_targets" if is_large else "tiny_targets", f"{tags.LOSSES}/{name}"
+            yield finding(kind, "target_scale", 1, where, text, where, fix)
             return
 
 
+@rule("sorted_data")
 def data_order(evidence: Evidence) -> Iterator[Finding]:
     outcome = evidence.outcome
     if outcome.is_adversarial or outcome.validation_skill > 0.8:
         return
     for name, term in evidence.task.terms.items():
-        is_apart, where = outcome.validation_gap > _APART, f"losses/{name}"
+        is_apart, where = outcome.validation_gap > _APART, f"{tags.LOSSES}/{name}"
         # A series is in order by nature, so there it must also do harm.
         are_classes = term.kind in ("sparse", "categorical", "binary")
         is_harmful = are_classes or (evidence.had_time and (is_apart or outcome.is_poor))
@@ -85,24 +86,20 @@ def data_order(evidence: Evidence) -> Iterator[Finding]:
                 f"{term.drift:.0%} of the targets' variance lies between batches. In shuffled data "
                 "next to none does."
             )
-            advice = "Shuffle the examples" + evidence.advice(
-                train=".",
-                watch=": arrays with fit(shuffle=True), tf.data with a buffer that holds it all.",
-            )
+            fix = "Shuffle the examples. With tf.data, the buffer must hold them all."
         elif (term.validation_offset or 0) > _SHIFTED and is_apart and are_classes:
             text = (
                 "Validation has another mix of classes than training, off by "
                 f"{term.validation_offset:.2g} standard deviations."
             )
-            advice = "Shuffle before splitting." + evidence.advice(
-                train="", watch=" validation_split takes the last rows as they are."
-            )
+            fix = "Shuffle before splitting. Keras' validation_split takes the last rows."
         else:
             continue
-        yield Finding("sorted_data", 1, where, text, advice, where, cause="data_order")
+        yield finding("sorted_data", "data_order", 1, where, text, where, fix)
         return
 
 
+@rule("validation_shift", reads=[tags.VALIDATION_LOSS])
 def preprocessing_mismatch(evidence: Evidence) -> Iterator[Finding]:
     if not evidence.outcome.validation_gap > _APART:
         return
@@ -114,14 +111,13 @@ def preprocessing_mismatch(evidence: Evidence) -> Iterator[Finding]:
                 f"validation {shift.validation.mean:.3g} and {shift.validation.std:.3g}. A typical "
                 f"feature is off by {shift.offset:.2g} deviations, and the loss is far higher."
             )
-            advice = "Prepare both alike, with the statistics of the training data."
-            tag = "eval/losses/total"
-            step = int(evidence.curves[tag].steps[0])
-            cause: Cause = "preprocessing_mismatch"
-            yield Finding("validation_shift", step, name, text, advice, tag, cause=cause)
+            fix = "Prepare both alike, with the statistics of the training data."
+            tag, step = tags.VALIDATION_LOSS, int(evidence.curves[tags.VALIDATION_LOSS].steps[0])
+            yield finding("validation_shift", "preprocessing_mismatch", step, name, text, tag, fix)
             return
 
 
+@rule("leak", reads=[tags.ATTENTION_AHEAD])
 def leakage(evidence: Evidence) -> Iterator[Finding]:
     for name, term in evidence.task.terms.items():
         leak, skill = term.leak, evidence.outcome.skill_of(name)
@@ -130,57 +126,53 @@ def leakage(evidence: Evidence) -> Iterator[Finding]:
         where = leak.input
         if leak.how == "feature":
             text = f"Its feature {leak.feature} follows the target with r = {leak.correlation:.3f}."
-            advice = "Leave that feature out, unless it is known before the target is."
+            fix = "Leave that feature out, unless it is known before the target is."
         elif leak.how == "same_tokens":
             text = "The labels are these very tokens, so the model only has to copy."
-            advice = "To predict the next token, shift the labels by one position."
+            fix = "To predict the next token, shift the labels by one position."
         else:
-            ahead = [layer for layer, v in evidence.at_end("attention_ahead").items() if v > 0.01]
-            ahead += [
-                p for p, layer in evidence.task.layers.items() if layer.kind == "Bidirectional"
-            ]
-            ahead += [] if ahead or not _sees_ahead(evidence, name) else ["model"]
+            weights = evidence.at_end(tags.ATTENTION_AHEAD)
+            ahead = [layer for layer, weight in weights.items() if weight > 0.01]
+            ahead += evidence.layers_of_kind("Bidirectional")
+            # With a convolution that is not causal, only the near-zero loss shows it.
+            if not ahead and evidence.layers_of_kind("Conv1D") and skill > 0.85:
+                ahead = ["model"]
             if not ahead:
                 continue
             where = ahead[0]
             text = f"Each label is the next token of {leak.input}, and this layer can see it."
             text += and_others(ahead, where)
-            advice = (
+            fix = (
                 'Hide later positions: use_causal_mask=True for attention, padding="causal" for a '
                 "convolution, and no Bidirectional."
             )
         text += f" {evidence.outcome.in_words()}"
-        yield Finding("leak", 1, where, text, advice, f"losses_sampled/{name}", cause="leakage")
+        yield finding("leak", "leakage", 1, where, text, f"{tags.LOSSES_SAMPLED}/{name}", fix)
         return
 
 
+@rule("memorized_labels", reads=[tags.VALIDATION_LOSS])
 def unrelated_labels(evidence: Evidence) -> Iterator[Finding]:
     """The model can fit its training examples, and nothing of that holds for others."""
-    outcome, steps = evidence.outcome, evidence.curves["eval/losses/total"]
-    if len(outcome.terms) != 1 or len(steps.values) < 2 or not evidence.had_time:
+    outcome, validation = evidence.outcome, evidence.curves[tags.VALIDATION_LOSS].values
+    if len(outcome.terms) != 1 or len(validation) < 2 or not evidence.had_time:
         return
     (name,) = outcome.terms
-    term, best = evidence.task.terms.get(name), 1 - steps.values.min() / outcome.constant(name)
+    term, best = evidence.task.terms.get(name), 1 - validation.min() / outcome.chance
     if term is None or term.linear_skill is None or term.linear_skill > 0.03:
         return
     if best < 0.03 and outcome.skill_of(name) > 0.05 and outcome.validation_skill < 0:
         text = (
             f"The training loss falls to {outcome.last_loss:.3g}, but the validation loss is never "
-            f"better than a constant's {outcome.constant(name):.3g}. A ridge regression finds no "
+            f"better than a constant's {outcome.chance:.3g}. A ridge regression finds no "
             "link between inputs and targets either."
         )
-        advice = (
+        fix = (
             "Look at a few examples beside their labels. Were the two shuffled or sorted apart? If "
             "they do match, the model needs more data."
         )
-        where, tag = f"losses/{name}", "eval/losses/total"
-        yield Finding("memorized_labels", 1, where, text, advice, tag, cause="labels")
-
-
-def _sees_ahead(evidence: Evidence, term: str) -> bool:
-    """With a convolution that is not causal, only the near-zero loss shows it."""
-    has_convolution = any(layer.kind == "Conv1D" for layer in evidence.task.layers.values())
-    return has_convolution and evidence.outcome.skill_of(term) > 0.85
+        where, tag = f"{tags.LOSSES}/{name}", tags.VALIDATION_LOSS
+        yield finding("memorized_labels", "labels", 1, where, text, tag, fix)
 
 
 def _is_normalized_next(evidence: Evidence, layer: str) -> bool:
@@ -192,15 +184,14 @@ def _is_normalized_next(evidence: Evidence, layer: str) -> bool:
 def _are_tiny(evidence: Evidence) -> bool:
     """The output of an embedding is small by design, and so is the mean of a sparse input."""
     given = [entry.values for entry in evidence.task.inputs.values()]
-    has_embedding = any(layer.kind == "Embedding" for layer in evidence.task.layers.values())
     is_sparse = any(values.high > 30 * math.hypot(values.mean, values.std) for values in given)
-    return not has_embedding and not is_sparse
+    return not evidence.layers_of_kind("Embedding") and not is_sparse
 
 
 def _first_loss(evidence: Evidence) -> str:
     """A sentence, if the first loss is far above chance."""
     for term in evidence.outcome.terms:
-        loss = first(evidence.curves[f"losses_sampled/{term}"])
+        loss = evidence.outcome.curves_of(term)[0].first
         chance = evidence.outcome.constant(term)
         if loss > 3 * chance > 0:
             return f" The first loss is {loss:.3g}, where a constant prediction gets {chance:.3g}."

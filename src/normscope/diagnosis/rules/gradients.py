@@ -8,16 +8,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from normscope.diagnosis import remedies
 from normscope.diagnosis.evidence import (
     SUSTAINED,
     Evidence,
     and_others,
     first_row,
-    held,
     start_of_stretch,
+    sustained,
 )
-from normscope.diagnosis.outcome import first
+from normscope.diagnosis.rule import finding, rule
 from normscope.interface import Array
+from normscope.runs import tags
 from normscope.runs.findings import Cause, Finding
 
 _BASELINE_ROWS = 8
@@ -30,13 +32,24 @@ _SPIKE = 100
 _ROUNDED_ENTROPY = 2e-7  # On some CPUs, the softmax of a single logit is a bit short of 1.
 
 
+@rule(
+    "gradient_spike",
+    reads=[
+        tags.GRADIENT_NORM,
+        tags.GRADIENT_NORM_MAX,
+        tags.GRADIENT_NORM_MAX_STEP,
+        tags.UPDATES,
+        tags.LOSS,
+        tags.LOSS_MAX,
+    ],
+)
 def gradient_spike(evidence: Evidence) -> Iterator[Finding]:
     """One step, maybe between two logged ones, that a calm run did nothing to bring about."""
-    curves, outcome, tag = evidence.curves, evidence.outcome, "gradients_max/global"
-    steps, table = curves.table([tag, "gradients_max_step/global"])
-    logged, norms = curves.table(["gradients/global"])
+    curves, outcome, tag = evidence.curves, evidence.outcome, tags.GRADIENT_NORM_MAX
+    steps, table = curves.table([tag, tags.GRADIENT_NORM_MAX_STEP])
+    logged, norms = curves.table([tags.GRADIENT_NORM])
     if not len(steps):  # Every step is logged.
-        tag, steps, table = "gradients/global", logged, np.column_stack([norms, logged])
+        tag, steps, table = tags.GRADIENT_NORM, logged, np.column_stack([norms, logged])
     if len(logged) < 2:
         return
     limit = _SPIKE * max(norms[0, 0], np.median(norms)) * (10 if outcome.has_learnt else 1)
@@ -48,77 +61,71 @@ def gradient_spike(evidence: Evidence) -> Iterator[Finding]:
     peak, step = table[row, 0], int(table[row, 1])
     before = norms[logged < (steps[row - 1] + 1 if row else 0), 0]
     updates = evidence.median_update
-    was_hasty = (updates.values[updates.steps < step] > 0.1).any()
+    had_large_updates = (updates.values[updates.steps < step] > 0.1).any()
     after = norms[logged > step, 0]
     has_recovered = len(after) and 0 < after[0] < limit / 10 and not outcome.learns_nothing
     was_calm = len(before) >= SUSTAINED and before[-1] < 10 * np.median(before)
-    if not len(before) or was_hasty or not (was_calm or has_recovered):
+    if not len(before) or had_large_updates or not (was_calm or has_recovered):
         return
-    losses = curves["losses_max/total" if "losses_max/total" in curves else "losses/total"]
+    losses = curves[tags.LOSS_MAX if tags.LOSS_MAX in curves else tags.LOSS]
     loss = losses.values[losses.steps == steps[row]].max(initial=0)
     text = f"The gradient norm reached {peak:.3g}, where {np.median(before):.3g} had been usual."
     cause: Cause = "bad_example"
-    advice = (
-        f"Look for an outlier in the batches up to that step. {_clip(evidence)} limits the harm."
-    )
+    fix = "Look for an outlier in the batches up to that step."
     if loss < 3 * abs(outcome.first_loss):
         cause, text = "numerics", f"{text} The loss stayed calm."
-        advice = f"Look for a root, a logarithm or a division near zero. {_clip(evidence)} helps."
-    yield Finding("gradient_spike", step, "gradients/global", text, advice, tag, cause=cause)
-
-
-def _clip(evidence: Evidence) -> str:
-    return evidence.advice(train="optimizer.clip_global_norm", watch="The optimizer's clipnorm")
+        fix = "Look for a root, a logarithm or a division near zero."
+    clip = remedies.clip_gradients(evidence, float(np.median(before)))
+    yield finding("gradient_spike", cause, step, tags.GRADIENT_NORM, text, tag, fix, clip)
 
 
 def _exploding(evidence: Evidence, step: int, where: str, text: str, tag: str) -> Finding:
-    advice = (
-        f"{evidence.change_rate('Lower')}, clip the gradients, or normalise that layer's input."
-    )
-    cause: Cause = "initialization" if step == evidence.first_step else "learning_rate_high"
-    if cause == "initialization":
-        advice = "Look after that layer for large weights or a large factor, or normalise there."
-    return Finding("exploding_gradients", step, where, text, advice, tag, cause=cause)
+    if step == evidence.first_step:
+        fix = "Look after that layer for large weights or a large factor, or normalise there."
+        return finding("exploding_gradients", "initialization", step, where, text, tag, fix)
+    clip = remedies.clip_gradients(evidence, float(np.linalg.norm(evidence.gradients.values[0])))
+    fixes = remedies.lower_rate(evidence), clip, "Normalise that layer's input."
+    return finding("exploding_gradients", "learning_rate_high", step, where, text, tag, *fixes)
 
 
+@rule("exploding_gradients", reads=[tags.GRADIENTS, tags.LEARNING_RATE])
 def exploding_gradients(evidence: Evidence) -> Iterator[Finding]:
-    steps, names, tags, norms = evidence.gradients
+    steps, names, main_tags, norms = evidence.gradients
     total = np.linalg.norm(norms, axis=1, keepdims=True)
     rises = _rises(norms, total) if len(steps) > 1 and names else None
     if rises is None:
-        if evidence.knows_order:
+        if evidence.variable_order:
             yield from _growth_towards_the_input(evidence)
         return
     row, baseline = rises
     rise = np.where(baseline > 0, norms / baseline, 0)
     peak = rise[row : row + SUSTAINED].max(axis=0)
-    leader = peak[(norms / total)[row : row + SUSTAINED].max(axis=0) > _DOMINANT_SHARE].max(
-        initial=1
-    )
+    leads = (norms / total)[row : row + SUSTAINED].max(axis=0) > _DOMINANT_SHARE
+    leader = peak[leads].max(initial=1)
     risen = np.flatnonzero(peak >= min(max(leader**0.5, leader / 30), peak.max()))
     place = risen[-1]
-    onset = start_of_stretch(
-        rise[:, place] > _ONSET_FACTOR, row + int(rise[row:, place][:SUSTAINED].argmax())
-    )
+    peak_row = row + int(rise[row : row + SUSTAINED, place].argmax())
+    onset = start_of_stretch(rise[:, place] > _ONSET_FACTOR, peak_row)
     text = (
         f"Its gradient norm rose from {baseline[place]:.3g} to "
         f"{baseline[place] * peak[place]:.3g}, {peak[place]:,.0f} times as much."
         + and_others([names[i] for i in risen], names[place])
     )
-    yield _exploding(evidence, int(steps[onset]), names[place], text, tags[place])
+    yield _exploding(evidence, int(steps[onset]), names[place], text, main_tags[place])
 
 
+@rule("vanishing_gradients", reads=[tags.GRADIENTS, tags.ATTENTION_ENTROPY])
 def vanishing_gradients(evidence: Evidence) -> Iterator[Finding]:
-    steps, names, tags, norms = evidence.gradients
+    steps, names, main_tags, norms = evidence.gradients
     if not names:
         return
-    largest = _largest_later(norms) if evidence.knows_order else norms.max(axis=1, keepdims=True)
+    largest = _largest_later(norms) if evidence.variable_order else norms.max(axis=1)[:, None]
     share = norms / largest
     over_one_key, parts = _over_one_key(evidence), (name.rpartition("/") for name in names)
     is_rounding = np.array(
         [owner in over_one_key and role in ("query", "key") for owner, _, role in parts]
     )
-    vanished = held((norms > 0) & (share < _VANISHED_SHARE) & ~is_rounding)
+    vanished = sustained((norms > 0) & (share < _VANISHED_SHARE) & ~is_rounding)
     row = first_row(vanished)
     if row is None:
         return
@@ -132,89 +139,78 @@ def vanishing_gradients(evidence: Evidence) -> Iterator[Finding]:
         f"Its gradient norm is {norms[row, place]:.2g}, which is {share[row, place]:.1g} of the "
         "largest on the way to the loss." + and_others([names[i] for i in affected], names[place])
     )
-    advice = (
-        "Look just after it for a saturated activation or a tiny scale. A residual connection or "
-        "a normalisation lets gradients through."
+    fixes = (
+        "Look just after it for a saturated activation or a tiny scale.",
+        "Let gradients through with a residual connection or a normalisation.",
     )
-    yield Finding(
-        "vanishing_gradients",
-        int(steps[onset]),
-        names[place],
-        text,
-        advice,
-        tags[place],
-        cause="hidden_activation",
-    )
+    step, where, tag = int(steps[onset]), names[place], main_tags[place]
+    yield finding("vanishing_gradients", "hidden_activation", step, where, text, tag, *fixes)
 
 
+@rule(
+    "no_gradient",
+    "dead_units",
+    reads=[tags.GRADIENTS, tags.WEIGHTS, tags.ATTENTION_ENTROPY, tags.LOSS, tags.LEARNING_RATE],
+)
 def no_gradient(evidence: Evidence) -> Iterator[Finding]:
-    steps, names, tags, norms = evidence.gradients
+    steps, names, main_tags, norms = evidence.gradients
     # To the end of the history: an expert or a head may sit out some batches.
     missing = np.logical_and.accumulate((norms == 0)[::-1])[::-1] & ~_idle_by_design(evidence)
     if len(steps) < SUSTAINED or not missing[-SUSTAINED].any():
         return
-    if evidence.curves["losses/total"].values[-1:].tolist() == [0]:  # Every margin is met.
+    if evidence.curves[tags.LOSS].values[-1:].tolist() == [0]:  # Every margin is met.
         return
     affected = np.flatnonzero(missing[-SUSTAINED])
     onsets = missing.argmax(axis=0)
     onset = onsets[affected].min()
     place = affected[onsets[affected] == onset][-1]
-    others = and_others([names[i] for i in affected], names[place])
-    has_next = evidence.knows_order and place + 1 < len(names)
-    if has_next and evidence.curves[tags[place + 1]].values[-1] == 0 < norms[-1, place + 1]:
-        # The next layer's offset still learns but its kernel does not, so its input is all zeros.
+    step, where, tag = int(steps[onset]), names[place], main_tags[place]
+    others = and_others([names[i] for i in affected], where)
+    has_next = evidence.variable_order and place + 1 < len(names)
+    if has_next and evidence.curves[main_tags[place + 1]].values[-1] == 0 < norms[-1, place + 1]:
+        # The next layer's bias still learns but its kernel does not, so its input is all zeros.
         text = f"All of its units are off: {names[place + 1]} receives only zeros.{others}"
-        yield _dead(evidence, int(steps[onset]), names[place], text, tags[place])
+        yield _dead(evidence, step, where, text, tag)
         return
     text = f"Its gradient has been exactly 0 at each of the last {len(steps) - onset} logged steps."
-    advice = (
+    fix = (
         "Look after it for a stop_gradient, a rounding, a mask or a ReLU that is always off, and "
-        "check that the loss uses its output. If this is meant, "
+        "check that the loss uses its output. If this is meant, freeze the layer."
     )
-    advice += evidence.advice(train="add it to trainer.freeze.", watch="set trainable=False.")
-    yield Finding(
-        "no_gradient",
-        int(steps[onset]),
-        names[place],
-        text + others,
-        advice,
-        tags[place],
-        cause="disconnected",
-    )
+    yield finding("no_gradient", "disconnected", step, where, text + others, tag, fix)
 
 
 def _dead(evidence: Evidence, step: int, where: str, text: str, tag: str) -> Finding:
-    cause: Cause = "hidden_activation"
-    advice = (
-        f"Use a leaky ReLU, or normalise the layer's input. {evidence.change_rate('Or lower')}."
-    )
-    if step == evidence.first_step and first(evidence.curves[f"weights/{where}/bias"]) > 1:
-        cause, advice = "initialization", "Its offsets start far from 0. Let them start at 0."
-    return Finding("dead_units", step, where, text, advice, tag, cause=cause)
+    if step == evidence.first_step and evidence.curves[f"{tags.WEIGHTS}/{where}/bias"].first > 1:
+        fix = "Let its biases start at 0. They start far from it."
+        return finding("dead_units", "initialization", step, where, text, tag, fix)
+    fixes = "Use a leaky ReLU, or normalise the layer's input.", remedies.lower_rate(evidence)
+    return finding("dead_units", "hidden_activation", step, where, text, tag, *fixes)
 
 
+@rule(
+    "dead_units", reads=[tags.DEAD_UNITS, tags.ACTIVATIONS_ZEROS, tags.WEIGHTS, tags.LEARNING_RATE]
+)
 def dead_units(evidence: Evidence) -> Iterator[Finding]:
-    """A unit that is off for a whole batch passes no gradient to its offset."""
+    """A unit that is off for a whole batch passes no gradient to its bias."""
     curves, found = evidence.curves, []
     if evidence.outcome.skill > 0.5:  # The others are enough.
         return
-    for collection, limit in (("dead_units", _DEAD_SHARE), ("activations_zeros", 0.99)):
+    for collection, limit in ((tags.DEAD_UNITS, _DEAD_SHARE), (tags.ACTIVATIONS_ZEROS, 0.99)):
         for name in curves.names(collection):
             steps, share = curves[f"{collection}/{name}"]
             # With no gradient at all, the layer may only be cut off from the loss.
-            dead = (share >= limit) & ((share < 1) | (collection != "dead_units"))
-            # Under a normalisation or a softmax an offset has no effect, and rounding gives zeros.
-            row = first_row(held(dead))
+            dead = (share >= limit) & ((share < 1) | (collection != tags.DEAD_UNITS))
+            # Under a normalisation or a softmax a bias has no effect, and rounding gives zeros.
+            row = first_row(sustained(dead))
             is_idle = name.endswith("key") or name in evidence.output_layers
             if row is not None and not is_idle and dead[-1]:
                 found.append((int(steps[row]), -share[row], name, collection))
     if found:
         step, share, name, collection = min(found)
-        what = (
-            "units got no gradient from any example"
-            if collection == "dead_units"
-            else "outputs are 0"
-        )
+        what = "units got no gradient from any example"
+        if collection == tags.ACTIVATIONS_ZEROS:
+            what = "outputs are 0"
         text = f"{-share:.0%} of its {what}, at {SUSTAINED} logged steps in a row."
         others = and_others(list(dict.fromkeys(item[2] for item in found)), name)
         yield _dead(evidence, step, name, text + others, f"{collection}/{name}")
@@ -224,12 +220,11 @@ def _rises(norms: Array, total: Array) -> tuple[int, Array] | None:
     """The first row from which a leading layer is far above its past, and that past [layers]."""
     leads = norms > _DOMINANT_SHARE * total
     start = np.median(norms[:_BASELINE_ROWS], axis=0)
-    slow = first_row(held(total > _SLOW_RISE * np.median(total[:_BASELINE_ROWS])))
+    slow = first_row(sustained(total > _SLOW_RISE * np.median(total[:_BASELINE_ROWS])))
     lowest = np.minimum.accumulate(norms, axis=0)
     # No median is below the lowest value so far, so only these rows are worth a closer look.
-    for row in 1 + np.flatnonzero(
-        (leads[1:] & (norms[1:] > _LASTING_RISE * lowest[:-1])).any(axis=1)
-    ):
+    candidates = (leads[1:] & (norms[1:] > _LASTING_RISE * lowest[:-1])).any(axis=1)
+    for row in 1 + np.flatnonzero(candidates):
         if slow is not None and row > slow:
             break
         # A late batch that is harder than its nearly perfect neighbours has not exploded.
@@ -238,18 +233,18 @@ def _rises(norms: Array, total: Array) -> tuple[int, Array] | None:
         baseline = np.median(norms[max(0, row - _BASELINE_ROWS) : row], axis=0)
         window = slice(row, row + SUSTAINED)
         rise = np.where(leads[window] & (baseline > 0), norms[window] / baseline, 0)
-        if (rise[0] > _SUDDEN_RISE).any() or held(rise > _LASTING_RISE).any():
+        if (rise[0] > _SUDDEN_RISE).any() or sustained(rise > _LASTING_RISE).any():
             return int(row), baseline
     return None if slow is None else (slow, start)
 
 
 def _growth_towards_the_input(evidence: Evidence) -> Iterator[Finding]:
-    steps, names, tags, norms = evidence.gradients
+    steps, names, main_tags, norms = evidence.gradients
     if len(names) < 2:
         return
     later = _largest_later(norms)
     growth = np.where(later > 0, norms / later, 0)
-    grown = held(growth > _SUDDEN_RISE)
+    grown = sustained(growth > _SUDDEN_RISE)
     row = first_row(grown)
     if row is not None:
         place = np.flatnonzero(grown[row])[-1]
@@ -257,7 +252,7 @@ def _growth_towards_the_input(evidence: Evidence) -> Iterator[Finding]:
             f"Its gradient norm is {norms[row, place]:.3g}, {growth[row, place]:,.0f} times the "
             "largest on the way to the loss."
         )
-        yield _exploding(evidence, int(steps[row]), names[place], text, tags[place])
+        yield _exploding(evidence, int(steps[row]), names[place], text, main_tags[place])
 
 
 def _largest_later(norms: Array) -> Array:
@@ -270,8 +265,8 @@ def _over_one_key(evidence: Evidence) -> set[str]:
     curves = evidence.curves
     return {
         "" if name == "model" else name
-        for name in curves.names("attention_entropy")
-        if (np.abs(curves[f"attention_entropy/{name}"].values) < _ROUNDED_ENTROPY).all()
+        for name in curves.names(tags.ATTENTION_ENTROPY)
+        if (np.abs(curves[f"{tags.ATTENTION_ENTROPY}/{name}"].values) < _ROUNDED_ENTROPY).all()
     }
 
 
@@ -285,10 +280,6 @@ def _idle_by_design(evidence: Evidence) -> Array:
         is_a_key = role in ("query", "key") and not never.get(f"{owner}/value", True)
         if never[name] and (is_a_key or owner in over_one_key):
             idle[index] = True
-            before = index - 1
-            idle[before] |= (
-                before >= 0
-                and layers.tags[before].endswith("/gamma")
-                and never[layers.names[before]]
-            )
+            if index and layers.tags[index - 1].endswith("/gamma"):
+                idle[index - 1] |= never[layers.names[index - 1]]
     return idle

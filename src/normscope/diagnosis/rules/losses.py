@@ -5,9 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from normscope.diagnosis.curves import Curve, Curves
-from normscope.diagnosis.evidence import SUSTAINED, Evidence, first_row, held
+from normscope.diagnosis import remedies
+from normscope.diagnosis.curves import Curves
+from normscope.diagnosis.evidence import SUSTAINED, Evidence, first_row, sustained
+from normscope.diagnosis.rule import finding, rule
 from normscope.interface import Array
+from normscope.runs import tags
 from normscope.runs.findings import Finding
 
 _RECENT_INTERVALS = 16
@@ -17,10 +20,11 @@ _SPIKE_SETBACK = 0.3  # Of the first loss, so that a hard batch near zero is no 
 _GAP = 0.25  # Of the loss at chance, or else of the first loss.
 
 
+@rule("unbounded_loss")
 def unbounded_loss(evidence: Evidence) -> Iterator[Finding]:
     """A likelihood may be negative, but it levels off. This one falls as the outputs grow."""
     outcome = evidence.outcome
-    steps, losses = _finite(outcome.losses)
+    steps, losses = outcome.losses.finite()
     if len(steps) < 4 or outcome.is_adversarial:
         return
     middle = losses[np.searchsorted(steps, steps[-1] / 2)]
@@ -29,21 +33,23 @@ def unbounded_loss(evidence: Evidence) -> Iterator[Finding]:
         text = (
             f"The loss has fallen from {outcome.first_loss:.3g} to {losses[-1]:.3g}, with no end."
         )
-        advice = "Check the loss's sign, and that its targets are in the range that it assumes."
-        step, tag = int(steps[np.argmax(losses < 0)]), "losses/total"
-        yield Finding("unbounded_loss", step, tag, text, advice, tag, cause="loss_function")
+        fix = "Check the loss's sign, and that its targets are in the range that it assumes."
+        step, tag = int(steps[np.argmax(losses < 0)]), tags.LOSS
+        yield finding("unbounded_loss", "loss_function", step, tag, text, tag, fix)
 
 
+@rule("rising_loss", reads=[tags.LEARNING_RATE])
 def rising_loss(evidence: Evidence) -> Iterator[Finding]:
     outcome = evidence.outcome
-    steps, losses = _finite(outcome.losses)
+    steps, losses = outcome.losses.finite()
     if outcome.has_blown_up and len(losses) and losses[-1] > 10 * abs(outcome.first_loss):
         text = f"The loss has risen from {outcome.first_loss:.3g} to {losses[-1]:.3g}."
-        advice, tag = f"{evidence.change_rate('Lower')} by a factor of ten.", "losses/total"
+        fix, tag = remedies.lower_rate(evidence), tags.LOSS
         step = int(steps[np.argmax(losses > 10 * abs(outcome.first_loss))])
-        yield Finding("rising_loss", step, tag, text, advice, tag, cause="learning_rate_high")
+        yield finding("rising_loss", "learning_rate_high", step, tag, text, tag, fix)
 
 
+@rule("loss_spike", reads=[tags.LOSS, tags.LOSS_MEAN, tags.LOSS_MAX, tags.LOSS_MAX_STEP])
 def loss_spike(evidence: Evidence) -> Iterator[Finding]:
     means, peaks, peak_steps, tag = _intervals(evidence.curves)
     if len(means) < 3 or evidence.outcome.is_adversarial:
@@ -62,23 +68,21 @@ def loss_spike(evidence: Evidence) -> Iterator[Finding]:
         )
         if len(spikes) > 1:
             text += f" It spiked {len(spikes)} times in all."
-        advice = (
+        fix = (
             "Look at that step's batch. To tell whether it is to blame, shuffle with another seed: "
             "a spike that stays at this step comes from the learning rate."
         )
-        step, where = int(peak_steps[row]), "losses/total"
-        yield Finding("loss_spike", step, where, text, advice, tag, cause="bad_example")
+        yield finding("loss_spike", "bad_example", int(peak_steps[row]), tags.LOSS, text, tag, fix)
 
 
+@rule("overfitting", reads=[tags.VALIDATION_LOSS])
 def overfitting(evidence: Evidence) -> Iterator[Finding]:
-    curves, tag = evidence.curves, "eval/losses/total"
-    steps, validation = _finite(curves[tag])
-    logged, losses = _finite(
-        curves["losses_mean/total" if "losses_mean/total" in curves else "losses/total"]
-    )
-    if len(steps) < 3 or not len(losses) or evidence.outcome.validation_skill > 0.8:
+    outcome, tag = evidence.outcome, tags.VALIDATION_LOSS
+    steps, validation = evidence.curves[tag].finite()
+    logged, losses = outcome.losses.finite()
+    if len(steps) < 3 or not len(losses) or outcome.validation_skill > 0.8:
         return
-    if evidence.outcome.is_adversarial:  # The total has both players' losses in it.
+    if outcome.is_adversarial:  # The total has both players' losses in it.
         return
     if evidence.state.get("stopped_early"):  # A callback has already done what would be advised.
         return
@@ -87,17 +91,16 @@ def overfitting(evidence: Evidence) -> Iterator[Finding]:
     starts = np.minimum((np.r_[0, ends[:-1]] + ends) // 2, ends - 1)
     training = np.array([losses[start:end].mean() for start, end in zip(starts, ends, strict=True)])
     # The last evaluation, as of each, that was clearly better than all before it.
-    gains = validation < np.r_[np.inf, np.minimum.accumulate(validation)[:-1]] - 0.02 * abs(
-        validation
-    )
+    lowest_before = np.r_[np.inf, np.minimum.accumulate(validation)[:-1]]
+    gains = validation < lowest_before - 0.02 * abs(validation)
     best = np.maximum.accumulate(np.where(gains, np.arange(len(steps)), 0))
     fall = (training[best] - training) / abs(training[best])
-    chance = sum(map(evidence.outcome.constant, evidence.outcome.terms))
+    chance = outcome.chance
     setback = 0.1 * np.maximum(chance, abs(validation[best]))
     worsens = (validation - validation[best] > setback) & (fall > 0.05)
     stalls = (fall > 0.25) & (validation - training > 0.5 * np.maximum(chance, abs(training)))
     is_apart = validation - training > _GAP * (chance or abs(losses[0]))
-    row = first_row(held((worsens | stalls) & is_apart, 2))
+    row = first_row(sustained((worsens | stalls) & is_apart, 2))
     if row is None:
         return
     last, onset = row + 1, best[row]
@@ -106,27 +109,23 @@ def overfitting(evidence: Evidence) -> Iterator[Finding]:
         f"{training[last]:.3g}, while the validation loss went from {validation[onset]:.3g} to "
         f"{validation[last]:.3g}."
     )
-    stop = evidence.advice(train="trainer.patience", watch="keras.callbacks.EarlyStopping")
-    advice = f"Stop earlier with {stop}, add data, or raise dropout or weight decay."
-    yield Finding("overfitting", int(steps[onset]), tag, text, advice, tag, cause="regularization")
-
-
-def _finite(curve: Curve) -> Curve:
-    return Curve(*(part[np.isfinite(curve.values)] for part in curve))
+    stop = remedies.change(evidence, "Use early stopping.", {"trainer.patience": 2})
+    fixes = stop, remedies.raise_weight_decay(evidence), "Add data or dropout."
+    yield finding("overfitting", "regularization", int(steps[onset]), tag, text, tag, *fixes)
 
 
 def _intervals(curves: Curves) -> tuple[Array, Array, Array, str]:
     """The mean loss, the highest and its step, for the first step and for stretches after it."""
-    tags = ["losses_mean/total", "losses_max/total", "losses_max_step/total"]
-    steps, table = curves.table(tags)
+    tag = tags.LOSS_MAX
+    steps, table = curves.table([tags.LOSS_MEAN, tags.LOSS_MAX, tags.LOSS_MAX_STEP])
     if not len(steps):
-        steps, losses = _finite(curves["losses/total"])
-        tags, table = ["losses/total"] * 2, np.stack([losses, losses, steps], axis=1)
+        steps, losses = curves[tags.LOSS].finite()
+        tag, table = tags.LOSS, np.stack([losses, losses, steps], axis=1)
     if len(steps) < 2:
-        return steps, steps, steps, tags[1]
+        return steps, steps, steps, tag
     # Fewer steps would show too little of the loss's usual swing.
     rows = int(np.ceil(_STEPS_PER_INTERVAL / np.median(np.diff(steps))))
-    rows = max(rows, 1 if len(tags) == 3 else SUSTAINED)
+    rows = max(rows, 1 if tag == tags.LOSS_MAX else SUSTAINED)
     parts = [table[:1], *(table[start : start + rows] for start in range(1, len(table), rows))]
     highest = np.array([part[part[:, 1].argmax()] for part in parts])
-    return np.array([part[:, 0].mean() for part in parts]), highest[:, 1], highest[:, 2], tags[1]
+    return np.array([part[:, 0].mean() for part in parts]), highest[:, 1], highest[:, 2], tag

@@ -1,54 +1,87 @@
 """Placing a non-finite value from a run's logs, and telling an overflow from a fault."""
 
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
 import numpy as np
 
+from normscope.diagnosis import remedies
 from normscope.diagnosis.evidence import Evidence
-from normscope.runs.findings import NON_FINITE, NON_FINITE_ADVICE, Cause, Finding
+from normscope.diagnosis.rule import finding, rule
+from normscope.runs import tags
+from normscope.runs.findings import NON_FINITE, NON_FINITE_ADVICE, Cause, Finding, Remedy
 
 _GROWN = 1e3  # Times the first value.
-_PLACED = "backward_fault/"
-_TARGETS = "non_finite_targets/"
+_MEASURED = (tags.NORMS, tags.LOSSES, tags.GRADIENTS, tags.WEIGHTS)
+_MARKS = (tags.BACKWARD_FAULT, tags.NON_FINITE_TARGETS)
+# The causes of earlier findings that can explain a fault in a calm run, and an overflow.
+_BEFORE_A_FAULT = ("labels", "final_activation", "input_scale", "initialization")
+_BEFORE_AN_OVERFLOW = (*_BEFORE_A_FAULT, "loss_function", "target_scale", "bad_example")
 
 
-def logged_fault(evidence: Evidence) -> Finding | None:
+@rule(NON_FINITE, reads=[*_MEASURED, *_MARKS, tags.LOSS_SCALE, tags.LEARNING_RATE])
+def logged_fault(evidence: Evidence) -> Iterator[Finding]:
     """For a run whose step could not be taken again: what its logs show of the divergence."""
     curves = evidence.curves
-    steps, loss = curves["losses/total"]
-    is_skipping = "optimizer/loss_scale" in curves  # Overflows are routine there.
+    steps, loss = curves[tags.LOSS]
+    is_skipping = tags.LOSS_SCALE in curves  # Overflows are routine there.
     if evidence.state["status"] != "diverged" and (is_skipping or np.isfinite(loss[-1:]).all()):
-        return None
-    spoilt = curves.logged & ~np.isfinite(curves.values)
-    trained = ("norms/", "losses/", "gradients/", "weights/")
-    spoilt[:, [not tag.startswith(trained) for tag in curves.tags]] = False
-    if not spoilt.any():
+        return
+    measured = {tag: curves[tag] for tag in _under(curves.tags, *_MEASURED)}
+    bad_steps = {tag: at[~np.isfinite(values)] for tag, (at, values) in measured.items()}
+    bad_steps = {tag: at for tag, at in bad_steps.items() if len(at)}
+    if not bad_steps:
         text = "The run diverged, but logged no value that shows where."
-        advice = f"{evidence.change_rate('Lower')}, or check that step's batch."
-        return Finding(NON_FINITE, evidence.state["step"], "an unknown place", text, advice)
-    rows = np.flatnonzero(spoilt.any(axis=1))
-    # A mask may be -inf for a whole healthy run, so the search starts from the loss or a weight.
-    vital = [tag.startswith(("losses/total", "gradients/", "weights/")) for tag in curves.tags]
-    fatal = np.flatnonzero(spoilt[:, vital].any(axis=1))
-    row = rows[-1] if is_skipping else (fatal if len(fatal) else rows)[0]
-    is_new = spoilt[row] & ~spoilt[: 0 if is_skipping else row].any(axis=0)
-    tags = [curves.tags[column] for column in np.flatnonzero(is_new)]
-    logged = [curves.tags[column] for column in np.flatnonzero(curves.logged[row])]
-    phase, tag = _first_in_the_step(evidence, tags, logged)
-    step, where = int(curves.steps[row]), tag if phase == "loss" else tag.partition("/")[2]
+        step, where = evidence.state["step"], "an unknown place"
+        fixes = remedies.lower_rate(evidence), "Check that step's batch."
+        yield finding(NON_FINITE, "unknown", step, where, text, None, *fixes)
+        return
+    if is_skipping:
+        step = int(max(at[-1] for at in bad_steps.values()))
+        new = [tag for tag, at in bad_steps.items() if at[-1] == step]
+    else:
+        # A mask may be -inf for a whole healthy run, so the loss and the variables decide.
+        vital = _under(bad_steps, tags.LOSS, tags.GRADIENTS, tags.WEIGHTS)
+        step = int(min(bad_steps[tag][0] for tag in vital or bad_steps))
+        new = [tag for tag, at in bad_steps.items() if at[0] == step]
+    marks = [tag for tag in _under(curves.tags, *_MARKS) if step in curves[tag].steps]
+    phase, tag = _first_in_the_step(evidence, new, marks)
+    collection, _, name = tag.partition("/")
+    where = tag if phase == "loss" else name
     text = f"{tag} is the first logged value that is not finite."
-    if tag.startswith(_PLACED):
+    if collection == tags.BACKWARD_FAULT:
         text = "The loss is finite, but this code turns a finite gradient into one that is not."
-        where, tag = where.removeprefix("the "), "gradients/global"
-    elif tag.startswith(_TARGETS):
-        where, text = "targets", f"The targets of {where} are not finite."
-        tag = "losses/total"
+        where, tag = name.removeprefix("the "), tags.GRADIENT_NORM
+    elif collection == tags.NON_FINITE_TARGETS:
+        where, text, tag = "targets", f"The targets of {name} are not finite.", tags.LOSS
     before = steps[steps < step][-1:]
     if len(before) and before[0] + 1 < step:
         text += f" It may have begun at any step after {before[0]}."
-    return Finding(NON_FINITE, step, where, text, NON_FINITE_ADVICE[phase], tag, phase)
+    found = finding(NON_FINITE, "unknown", step, where, text, tag, NON_FINITE_ADVICE[phase])
+    yield replace(found, phase=phase)
 
 
-def cause_of(fault: Finding, evidence: Evidence) -> Cause:
+def explained(fault: Finding, findings: list[Finding], evidence: Evidence) -> Finding:
+    """A non-finite value, with the cause and the remedies of what led up to it."""
+    cause = _cause_of(fault, evidence)
+    earlier_causes: tuple[str, ...] = ()
+    if cause == "learning_rate_high":
+        earlier_causes = _BEFORE_AN_OVERFLOW
+    elif cause == "numerics" and fault.phase in ("forward", "loss"):
+        earlier_causes = _BEFORE_A_FAULT
+    for earlier in findings:
+        if earlier.cause in earlier_causes and earlier.step <= fault.step:
+            return replace(fault, cause=earlier.cause).with_remedies(earlier.remedies)
+    fault = replace(fault, cause=cause)
+    if cause == "learning_rate_high":
+        return fault.with_remedies([remedies.lower_rate(evidence)])
+    return fault.with_remedies(_remedies_in(fault.phase, evidence)) if fault.phase else fault
+
+
+def _cause_of(fault: Finding, evidence: Evidence) -> Cause:
     """Apart from what other findings may explain."""
+    if fault.cause != "unknown":  # Taking the step again has settled it.
+        return fault.cause
     if fault.phase == "input":
         return "bad_example"
     if _had_grown(evidence, fault.step):
@@ -56,28 +89,46 @@ def cause_of(fault: Finding, evidence: Evidence) -> Cause:
     return "numerics" if fault.phase else "unknown"
 
 
-def _first_in_the_step(evidence: Evidence, tags: list[str], logged: list[str]) -> tuple[str, str]:
-    losses = [tag for tag in tags if tag.startswith("losses/")]
+def _remedies_in(phase: str, evidence: Evidence) -> list[Remedy]:
+    sentence = NON_FINITE_ADVICE[phase]
+    if phase == "update":
+        return [remedies.scale(evidence, sentence, 1000, "optimizer.epsilon")]
+    is_float16 = evidence.settings.get("hardware.precision") == "mixed_float16"
+    if phase in ("forward", "backward") and is_float16:
+        wider = "Use bfloat16, since float16 ends at 65504."
+        return [Remedy(sentence), Remedy(wider, ["hardware.precision=mixed_bfloat16"])]
+    return [Remedy(sentence)]
+
+
+def _first_in_the_step(evidence: Evidence, new: list[str], marks: list[str]) -> tuple[str, str]:
+    """The phase and the tag. `new` has the tags that have just become non-finite."""
+    norms, losses = _under(new, tags.NORMS), _under(new, tags.LOSSES)
+    variables = evidence.variable_order
     in_order = [
-        *(("input", tag) for tag in tags if "/input/" in f"{tag}/" and tag.startswith("norms/")),
-        *(("input", tag) for tag in logged if tag.startswith(_TARGETS) and losses),
-        *(("forward", f"norms/{name}") for name in evidence.activation_order),
-        *(("forward", tag) for tag in tags if tag.startswith("norms/")),
-        *(("loss", tag) for tag in sorted(losses, key="losses/total".__eq__)),
-        *(("backward", tag) for tag in logged if tag.startswith(_PLACED)),
-        *(("backward", f"gradients/{name}") for name in reversed(evidence.variable_order)),
-        *(("update", f"weights/{name}") for name in evidence.variable_order),
-        *(("backward" if tag.startswith("gradients/") else "update", tag) for tag in tags),
+        *(("input", tag) for tag in norms if "/input/" in f"{tag}/"),
+        *(("input", tag) for tag in _under(marks, tags.NON_FINITE_TARGETS) if losses),
+        *(("forward", f"{tags.NORMS}/{name}") for name in evidence.activation_order),
+        *(("forward", tag) for tag in norms),
+        *(("loss", tag) for tag in sorted(losses, key=lambda tag: tag == tags.LOSS)),
+        *(("backward", tag) for tag in _under(marks, tags.BACKWARD_FAULT)),
+        *(("backward", f"{tags.GRADIENTS}/{name}") for name in reversed(variables)),
+        *(("update", f"{tags.WEIGHTS}/{name}") for name in variables),
+        *(("backward", tag) for tag in _under(new, tags.GRADIENTS)),
+        *(("update", tag) for tag in new),
     ]
-    known = {*tags, *(tag for tag in logged if tag.startswith((_PLACED, _TARGETS)))}
-    return next(pair for pair in in_order if pair[1] in known)
+    return next((phase, tag) for phase, tag in in_order if tag in new or tag in marks)
+
+
+def _under(names: Iterable[str], *scopes: str) -> list[str]:
+    """Those of `names` that are one of `scopes`, or lie in one."""
+    return [name for name in names if name in scopes or name.partition("/")[0] in scopes]
 
 
 def _had_grown(evidence: Evidence, step: int) -> bool:
     """An overflow announces itself. A root or a logarithm at zero strikes a calm run."""
     curves = evidence.curves.until(step)
-    for tags in (("losses/total", "losses_max/total"), ("weights/global",)):
-        values = np.abs(np.concatenate([curves[tag].values for tag in tags]))
+    for names in ((tags.LOSS, tags.LOSS_MAX), (tags.WEIGHT_NORM,)):
+        values = np.abs(np.concatenate([curves[tag].values for tag in names]))
         finite = values[np.isfinite(values)]
         if len(finite) and finite.max() > _GROWN * finite[0] > 0:
             return True

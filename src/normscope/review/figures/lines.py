@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from normscope.diagnosis.curves import Curve
-from normscope.diagnosis.layer_history import is_offset
+from normscope.diagnosis.evidence import is_bias
 from normscope.errors import UserError
 from normscope.interface import Array
 from normscope.review.figures.series import Series, over_seeds
@@ -44,7 +44,7 @@ def draw_curves(
 def depth_names(runs: Sequence[LoadedRun], collection: str) -> list[str]:
     """Without biases, whose norms would make the line zigzag."""
     names = merged(run.layers.get(collection, ()) for run in runs)
-    return [name for name in names if not is_offset(name)] or names
+    return [name for name in names if not is_bias(name)] or names
 
 
 def depth_profile(run: LoadedRun, collection: str, names: Sequence[str], step: int) -> Curve:
