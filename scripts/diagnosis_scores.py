@@ -1,50 +1,64 @@
-"""Scoring the diagnosis on the trained runs of the study."""
+"""Scores the diagnosis on the stored logs of the corpus. It trains nothing."""
 
-from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from corpus.program import Program, is_harmful
+from corpus.program import is_harmful
 from diagnosis_cases import Case
+from diagnosis_logs import Results, findings_along_the_way, unpack
 
-from normscope.diagnosis.curves import Curves
 from normscope.diagnosis.verdict import diagnose
 from normscope.runs.directory import RunDirectory
 from normscope.runs.findings import NON_FINITE, Finding
 
-_LOOKS = 8  # At a healthy run while it is still going.
+
+@dataclass
+class Scores:
+    bugs: int = 0
+    flagged: int = 0  # Bugs with any finding.
+    healthy: int = 0
+    # By program, with the findings that it got.
+    not_named: dict[str, list[Finding]] = field(default_factory=dict)
+    false_alarms: dict[str, list[Finding]] = field(default_factory=dict)
+
+    @property
+    def named(self) -> int:
+        """Bugs whose primary finding has the true cause."""
+        return self.bugs - len(self.not_named)
 
 
-def alarms(run: RunDirectory) -> list[Finding]:
-    """At the end of a run, and what its user would have been told along the way."""
-    curves, findings = Curves(run.metrics_path), diagnose(run)
-    for step in curves.steps[:: max(len(curves.steps) // _LOOKS, 1)]:
-        findings += diagnose(run, curves.until(step), has_ended=False)
-    return findings
-
-
-def print_corpus_scores(part: str, programs: Sequence[Program], folder: Path) -> None:
-    """A bug that did no harm on this machine is left out, and its twin still counts."""
-    counts: Counter[str] = Counter()
-    for program in programs:
-        found = alarms(RunDirectory(program.directory(folder, buggy=False)))
-        counts.update(healthy=1, alarmed=bool(found))
+def score(results: Results, folder: Path) -> Scores:
+    """A bug that did no harm is left out, and its twin still counts."""
+    scores = Scores()
+    for name, result in results.items():
+        scores.healthy += 1
+        found = findings_along_the_way(RunDirectory(folder / f"{name}.healthy"))
         if found:
-            _print_miss(f"False alarm: {program.name}", found)
-        if not program.cause:
-            continue
-        if not is_harmful(program.result(folder) or {}):
-            print(f"Left out, since it did no harm: {program.name}")
-            continue
-        found = diagnose(RunDirectory(program.directory(folder, buggy=True)))
-        is_right = any(finding.primary and finding.cause == program.cause for finding in found)
-        counts.update(bugs=1, flagged=bool(found), right=is_right)
-        if not is_right:
-            _print_miss(f"Not named: {program.name}, whose cause is {program.cause}", found)
+            scores.false_alarms[name] = found
+        if result["cause"] and is_harmful(result):
+            found = diagnose(RunDirectory(folder / f"{name}.bug"))
+            scores.bugs += 1
+            scores.flagged += bool(found)
+            if not found or found[0].cause != result["cause"]:
+                scores.not_named[name] = found
+    return scores
+
+
+def print_corpus_scores(part: str, results: Results, folder: Path) -> None:
+    scores = score(results, folder)
+    for name, result in results.items():
+        if result["cause"] and not is_harmful(result):
+            print(f"Left out, since it did no harm: {name}")
+    for name, found in scores.false_alarms.items():
+        _print_miss(f"False alarm: {name}", found)
+    for name, found in scores.not_named.items():
+        _print_miss(f"Not named: {name}, whose cause is {results[name]['cause']}", found)
     print(
-        f"\n{part}: of {counts['bugs']} bugs, {counts['flagged']} were flagged and "
-        f"{counts['right']} got the true primary cause. Of {counts['healthy']} healthy runs, "
-        f"{counts['alarmed']} got a finding.\n"
+        f"\n{part}: of {scores.bugs} bugs, {scores.flagged} were flagged and {scores.named} got "
+        f"the true primary cause. Of {scores.healthy} healthy runs, {len(scores.false_alarms)} "
+        "got a finding.\n"
     )
 
 
@@ -65,3 +79,13 @@ def _print_miss(title: str, findings: Sequence[Finding]) -> None:
     by_kind = {finding.kind: finding for finding in reversed(findings)}
     for finding in reversed(by_kind.values()):
         print(f"    {finding.cause}: {finding.headline}. {finding.evidence}")
+
+
+def main() -> None:
+    for part in ("tuning", "scoring"):
+        with TemporaryDirectory() as folder:
+            print_corpus_scores(part, unpack(part, Path(folder)), Path(folder))
+
+
+if __name__ == "__main__":
+    main()

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from corpus.program import Program, is_harmful, programs
 from diagnosis_cases import Case, all_cases
+from diagnosis_logs import Results, store
 from diagnosis_scores import print_corpus_scores, print_placements
 
 from normscope.config.compose import Composer
@@ -58,6 +59,17 @@ def train_programs(chosen: Sequence[Program], folder: Path) -> None:
         print(f"{program.name}: {errors}{remark}", file=sys.stderr)
 
 
+def results_of(part: str, folder: Path) -> Results:
+    """Of the programs that have been trained."""
+    results: Results = {}
+    for program in programs(part):
+        result = program.result(folder)
+        if result:
+            del result["seconds"]
+            results[program.name] = {"cause": program.cause, **result}
+    return results
+
+
 def _has_diverged(path: Path) -> bool:
     return (path / "run.json").exists() and RunDirectory(path).state()["status"] == "diverged"
 
@@ -77,6 +89,7 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=_PARTS, default=_PARTS)
     parser.add_argument("--train", nargs="+", metavar="TEXT", help="only train runs named so")
     parser.add_argument("--no-training", action="store_true", help="score what FOLDER has")
+    parser.add_argument("--store", action="store_true", help="keep its logs in corpus/logs/")
     options = parser.parse_args()
     folder: Path = options.folder
     folder.mkdir(parents=True, exist_ok=True)
@@ -100,7 +113,9 @@ def main() -> None:
                 continue
             if not options.no_training:
                 train_programs([p for p in programs(part) if not p.result(folder)], folder)
-            print_corpus_scores(part, [p for p in programs(part) if p.result(folder)], folder)
+            print_corpus_scores(part, results_of(part, folder), folder)
+            if options.store:
+                store(part, results_of(part, folder), folder)
 
 
 if __name__ == "__main__":

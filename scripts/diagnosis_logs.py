@@ -1,0 +1,89 @@
+"""The logs of the corpus, thinned and stored, on which the rules are scored without training.
+
+An archive has what the diagnosis reads of each run, and each program's result in results.json.
+"""
+
+import json
+import re
+import tarfile
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from normscope.diagnosis.curves import Curves
+from normscope.diagnosis.verdict import diagnose
+from normscope.runs.directory import RunDirectory
+from normscope.runs.findings import Finding
+
+LOGS = Path(__file__).parent / "corpus" / "logs"
+_LOOKS = 8  # At a run while it is still going.
+_DIGITS = (3, 5, 17)  # A run keeps the fewest that leave its findings as they are.
+_STATE_KEYS = ("format", "status", "step", "watched", "stopped_early", "error", "fault")
+
+Results = dict[str, dict[str, Any]]  # By program: its `cause`, and the errors `healthy` and `bug`.
+
+
+def findings_along_the_way(run: RunDirectory) -> list[Finding]:
+    """At the end of a run, and what its user would have been told before."""
+    curves = Curves(run.metrics_path)
+    findings = diagnose(run, curves)
+    for step in curves.steps[:: max(len(curves.steps) // _LOOKS, 1)]:
+        findings += diagnose(run, curves.until(step), has_ended=False)
+    return findings
+
+
+def store(part: str, results: Results, folder: Path) -> None:
+    LOGS.mkdir(exist_ok=True)
+    with TemporaryDirectory() as scratch:
+        root = Path(scratch)
+        (root / "results.json").write_text(json.dumps(results, indent=1))
+        for name, result in results.items():
+            for twin in ("healthy", "bug") if result["cause"] else ("healthy",):
+                _copy_thinned(folder / f"{name}.{twin}", root / f"{name}.{twin}")
+        with tarfile.open(LOGS / f"{part}.tar.xz", "w:xz") as archive:
+            for path in sorted(path for path in root.rglob("*") if path.is_file()):
+                entry = tarfile.TarInfo(path.relative_to(root).as_posix())  # No owner, no date.
+                entry.size = path.stat().st_size
+                with path.open("rb") as file:
+                    archive.addfile(entry, file)
+
+
+def unpack(part: str, folder: Path) -> Results:
+    with tarfile.open(LOGS / f"{part}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    results: Results = json.loads((folder / "results.json").read_text())
+    return results
+
+
+def _copy_thinned(source: Path, target: Path) -> None:
+    """Every row and tag stays, so that a new rule can be scored too. Only digits go."""
+    target.mkdir()
+    for pattern in ("task.json", "layers.json", "faults/*/fault.json"):
+        for path in source.glob(pattern):
+            copy = target / path.relative_to(source)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(path.read_bytes())
+    state = json.loads((source / "run.json").read_text())
+    kept = {key: state[key] for key in _STATE_KEYS if key in state}
+    (target / "run.json").write_text(json.dumps(kept | {"metrics": {}}))
+    without_paths = re.sub(r"(?m): /.*$", ": null", (source / "config.yaml").read_text())
+    (target / "config.yaml").write_text(without_paths)
+    rows = [json.loads(line) for line in (source / "metrics.jsonl").read_text().splitlines()]
+    wanted = _verdicts(source)
+    for digits in _DIGITS:
+        rounded = [{tag: _rounded(value, digits) for tag, value in row.items()} for row in rows]
+        (target / "metrics.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rounded))
+        if _verdicts(target) == wanted:
+            return
+    raise RuntimeError(f"A copy of {source} gets other findings than the run itself.")
+
+
+def _rounded(value: Any, digits: int) -> Any:
+    """A whole number may be a step, so it stays exact."""
+    is_fraction = isinstance(value, float) and not value.is_integer()
+    return float(f"{value:.{digits}g}") if is_fraction else value
+
+
+def _verdicts(path: Path) -> list[tuple[Any, ...]]:
+    findings = findings_along_the_way(RunDirectory(path))
+    return [(f.kind, f.cause, f.where, f.step, f.primary) for f in findings]
