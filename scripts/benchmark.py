@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from benchmarks import whole_runs
+from benchmarks import tricks, whole_runs
 from benchmarks.contest import Contender, contest
 from benchmarks.large_sets import large_sets
 from benchmarks.layers_tab import opening_seconds
@@ -151,6 +151,7 @@ def parse_options() -> argparse.Namespace:
         nargs="+",
         choices=[
             *_USUAL_PARTS,
+            "tricks",
             "memory",
             "files",
             "watch",
@@ -200,6 +201,9 @@ def main() -> int:
             parts[part] = whole_runs.time_to_accuracy(
                 options.threads, options.release, options.seeds
             )
+        elif part == "tricks":
+            parts[part] = tricks.step_tricks(options.threads, options.repeats)
+            parts[part]["short_job"] = tricks.start_tricks(options.threads)
         elif part == "loading":
             parts[part] = loading(options.release)
         elif part == "large":

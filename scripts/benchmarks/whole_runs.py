@@ -51,13 +51,15 @@ def input_wait(data: Path | None, threads: int) -> dict[str, Any]:
 
 
 def start_up(threads: int, release: Path | None) -> dict[str, Any]:
-    """Medians of three turns, after one that fills the caches."""
+    """Medians of three turns, after a short run that fills the caches."""
     importing = [sys.executable, "-c", "import tensorflow, keras"]
     scripts = {"first_step_seconds": _TRAIN} | (
         {"release_seconds": release / "src/train.py"} if release else {}
     )
     seconds = defaultdict(list)
-    for _ in range(4):
+    for script in scripts.values():
+        _fill_caches(threads, script)
+    for _ in range(3):
         seconds["import_seconds"].append(
             timed(lambda: subprocess.run(importing, capture_output=True))
         )
@@ -65,8 +67,14 @@ def start_up(threads: int, release: Path | None) -> dict[str, Any]:
             seconds[name].append(
                 first_step(f"hardware.threads={threads}", script=script)["seconds"]
             )
-    found = {name: round(statistics.median(each[1:]), 1) for name, each in seconds.items()}
+    found = {name: round(statistics.median(each), 1) for name, each in seconds.items()}
     return found | {"first_step_over_import": found["first_step_seconds"] / found["import_seconds"]}
+
+
+def _fill_caches(threads: int, script: Path) -> None:
+    short = ["trainer.steps=3", "trainer.eval_batches=1", f"hardware.threads={threads}"]
+    with _training(*short, script=script) as (process, _):
+        process.communicate()
 
 
 def first_step(*overrides: str, **options: Any) -> dict[str, float]:
@@ -148,9 +156,10 @@ def _training(
         try:
             yield process, (line.split() for line in process.stdout if line.startswith("step "))
         finally:
-            for member in (*process.children(recursive=True), process):
-                member.kill()
-            process.communicate()
+            if process.returncode is None:
+                for member in (*process.children(recursive=True), process):
+                    member.kill()
+                process.communicate()
 
 
 def _steps(lines: Iterator[list[str]]) -> Iterator[int]:

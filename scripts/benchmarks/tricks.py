@@ -1,0 +1,118 @@
+"""What each speed trick gains, timed by taking that one away and leaving all the others.
+
+`python -m benchmarks.tricks step TRICK SHAPE THREADS` is a contender that takes steps without the
+trick. `python -m benchmarks.tricks train TRICK OVERRIDE...` is the `train` command without it.
+"""
+
+import math
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+from unittest.mock import Mock, patch
+
+from benchmarks import shapes
+from benchmarks.contest import Contender, contest, worker_environment
+from benchmarks.ours import config_of
+from benchmarks.worker import serve_steps, timed
+from normscope.startup import load_tensorflow
+
+NONE = "none"
+_NEVER = Mock(return_value=False)
+
+# What to replace, below `normscope.`, to take each trick away.
+_SWITCHES: dict[str, tuple[str, Any]] = {
+    "fused_chains": ("layers.fast_cpu.fusion.is_training_graph_on_cpu", _NEVER),
+    "hashed_dropout": ("layers.fast_cpu.dropout.is_on_cpu", _NEVER),
+    "narrowing_dense": ("layers.fast_cpu.dense.is_large", _NEVER),
+    "winograd": ("layers.fast_cpu.convolution.FEWEST_PRODUCTS", math.inf),
+    "small_maps": ("layers.fast_cpu.convolution.FEWEST_WEIGHTS", math.inf),
+    "thin_outputs": ("layers.fast_cpu.convolution.FEWEST_FOLDED", math.inf),
+    "fused_adam": ("training.optimizers.fuse_update", _NEVER),
+    "kept_memory": ("runtime.devices.keep_freed_memory", _NEVER),
+    "compile_cache": ("training.compile_cache._can_set_flags", _NEVER),
+    "rarer_garbage_collection": ("commands.main.collect_garbage_less_often", _NEVER),
+}
+_IN_THE_STEP = {
+    "default": ["fused_adam", "kept_memory"],
+    "vqa": ["fused_chains", "hashed_dropout", "narrowing_dense", "kept_memory"],
+    "depth": ["winograd", "small_maps", "thin_outputs", "fused_adam", "kept_memory"],
+}
+_AT_THE_START = ["compile_cache", "rarer_garbage_collection"]
+_SHORT_JOB = ["trainer.steps=50", "trainer.eval_batches=4"]
+_JOBS_TIMED = 3
+
+
+def step_tricks(threads: int, repeats: int) -> dict[str, Any]:
+    """By shape and trick, what taking it away adds to a step: a median over pairs of steps."""
+    found: dict[str, Any] = {}
+    for shape, tricks in _IN_THE_STEP.items():
+        whole, *others = contenders = [
+            Contender(trick, Path(sys.executable), "tricks", "step", trick, shape, str(threads))
+            for trick in (NONE, *tricks)
+        ]
+        contest(contenders, 2 * repeats, 10 if shape == "default" else 1)
+        found[shape] = {
+            other.name: {"failed": other.failed or whole.failed}
+            if other.failed or whole.failed
+            else _added(other.seconds["step"], whole.seconds["step"])
+            for other in others
+        }
+    return found
+
+
+def start_tricks(threads: int) -> dict[str, Any]:
+    """By trick, what taking it away adds to a whole job of 50 steps of the default model."""
+    seconds = defaultdict(list)
+    _short_job(NONE, threads)  # Fills the caches.
+    for _ in range(_JOBS_TIMED):
+        for trick in (NONE, *_AT_THE_START):
+            seconds[trick].append(timed(partial(_short_job, trick, threads)))
+    return {trick: _added(seconds[trick], seconds[NONE]) for trick in _AT_THE_START}
+
+
+def _added(without: list[float], whole: list[float]) -> dict[str, Any]:
+    shares = [slower / faster - 1 for slower, faster in zip(without, whole, strict=True)]
+    low, median, high = statistics.quantiles(shares, n=4, method="inclusive")
+    return {"added": median, "quartiles": [low, high], "seconds": statistics.median(whole)}
+
+
+def _short_job(trick: str, threads: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        overrides = [*_SHORT_JOB, f"hardware.threads={threads}", f"hydra.run.dir={folder}"]
+        command = [sys.executable, "-m", "benchmarks.tricks", "train", trick, *overrides]
+        subprocess.run(command, env=worker_environment(), stdout=subprocess.DEVNULL, check=True)
+
+
+def take_away(trick: str) -> None:
+    if trick != NONE:
+        name, replacement = _SWITCHES[trick]
+        patch(f"normscope.{name}", replacement).start()
+
+
+def _serve_steps(trick: str, shape: str, threads: str) -> None:
+    config = config_of(shape, f"hardware.threads={threads}")
+    load_tensorflow()
+    from normscope.runtime.devices import as_tensors
+    from normscope.training.job import Job
+
+    take_away(trick)
+    job = Job(config, None)
+    job.load_state()
+    batch = as_tensors(job.batches.at(1))
+    serve_steps(lambda: job.step(batch, 2, shapes.LEARNING_RATE, recording=False))
+
+
+def _train(trick: str, *overrides: str) -> None:
+    take_away(trick)
+    from normscope.commands.main import main
+
+    main(["train", *overrides])
+
+
+if __name__ == "__main__":
+    (_serve_steps if sys.argv[1] == "step" else _train)(*sys.argv[2:])
