@@ -248,21 +248,3 @@ def test_a_keras_optimizer_numbers_its_variables_and_can_skip_its_sum_over_repli
 def test_each_run_of_a_graph_has_its_scratch_variable_to_itself():
     count = tf.function(lambda: tf_internals.scratch_variable([], "int32").assign_add(1) + 0)
     assert [int(count()), int(count())] == [1, 1]
-
-
-def test_tensorflow_takes_grappler_s_settings_and_asks_one_function_for_an_op_s_stack(monkeypatch):
-    from tensorflow.python.eager import context
-    from tensorflow.python.util import tf_stack
-
-    tf_internals.optimize_graphs_briefly()
-    serialized = context.context().function_call_options.config_proto_serialized
-    passes = tf.compat.v1.ConfigProto.FromString(serialized).graph_options.rewrite_options
-    assert passes.meta_optimizer_iterations == passes.ONE
-
-    asked, stack = [], tf_stack.extract_stack()
-    monkeypatch.setattr(tf_stack, "extract_stack", lambda stacklevel=1: asked.append(1) or stack)
-    with tf_internals.op_origins_left_out():
-        tf.function(lambda x: x * x + x, autograph=False)(tf.ones(1))
-    assert len(asked) == 1
-    tf.function(lambda x: x * x + x, autograph=False)(tf.ones(1))
-    assert len(asked) > 3

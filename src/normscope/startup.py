@@ -1,4 +1,4 @@
-"""Loading TensorFlow quickly, and without its start-up chatter."""
+"""Setting up a process of our own, and loading TensorFlow without its start-up chatter."""
 
 import atexit
 import ctypes
@@ -9,18 +9,14 @@ import os
 import platform
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from types import ModuleType
-from typing import Any
 
 from normscope.errors import UserError
 
 # A level that the user set means that they want to read TensorFlow's own log.
 _VERBOSE = os.environ.get("TF_CPP_MIN_LOG_LEVEL", "3") != "3"
 _MALLOC_OPTIONS = {-1: 2**30, -2: 2**27, -3: 2**25}  # M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD
-# Keras imports these for audio files and galleries. They are a third of the whole import.
-_RARELY_USED = ("scipy.signal", "matplotlib.pyplot", "matplotlib.patches")
 
 
 @contextmanager
@@ -63,30 +59,6 @@ def keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(option, size)
 
 
-@contextmanager
-def imports_put_off(names: Iterable[str]) -> Iterator[None]:
-    """An import of one of these modules gives a stand-in, which loads it on first use."""
-    stand_ins = {name: _StandIn(name) for name in names if name not in sys.modules}
-    sys.modules.update(stand_ins)
-    try:
-        yield
-    finally:
-        for stand_in in stand_ins.values():
-            stand_in.withdraw()
-
-
-class _StandIn(ModuleType):
-    def withdraw(self) -> None:
-        if sys.modules.get(self.__name__) is self:
-            del sys.modules[self.__name__]
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):  # Python's own import asks for these.
-            raise AttributeError(name)
-        self.withdraw()
-        return getattr(importlib.import_module(self.__name__), name)
-
-
 def load_tensorflow() -> None:
     """Imports TensorFlow and Keras. Commands call this once their input has passed its checks."""
     if importlib.util.find_spec("tensorflow") is None:
@@ -96,7 +68,7 @@ def load_tensorflow() -> None:
         )
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    with native_log_hidden(), imports_put_off(_RARELY_USED):
+    with native_log_hidden():
         importlib.import_module("tensorflow")
         importlib.import_module("keras")
     if not _VERBOSE:

@@ -6,7 +6,6 @@ import pytest
 import tensorflow as tf
 
 import harness
-from normscope.layers import pooling
 from normscope.layers.fast_cpu import convolution, fusion
 from normscope.layers.fast_cpu.dropout import Dropout
 from normscope.layers.normalization import LayerNorm
@@ -187,14 +186,3 @@ def test_fast_cpu_ops_false_leaves_only_plain_ops(everything_is_large):
     layer = convolution.Conv2D(20, 3, padding="same")
     traced = tf.function(output_and_gradients, autograph=False).get_concrete_function(layer, x)
     assert [op.type for op in traced.graph.get_operations()].count("Conv2D") == 1
-
-
-def test_fused_pooling_is_tensorflow_s_even_among_equal_values(everything_is_large, monkeypatch):
-    monkeypatch.setattr(pooling, "FEWEST_POOLED", 1)
-    x = tf.constant(np.random.default_rng(0).integers(-4, 0, (2, 6, 8, 3)), tf.float32)
-    layer = keras.layers.Lambda(lambda x: pooling.max_pool(x, 2, 2, "SAME"))
-    plain = output_and_gradients(layer, x)
-    traced = tf.function(output_and_gradients, autograph=False).get_concrete_function(layer, x)
-    assert "MaxPool" not in {op.type for op in traced.graph.get_operations()}
-    for ours, expected in zip(traced(layer, x), plain, strict=True):
-        np.testing.assert_array_equal(ours, expected)

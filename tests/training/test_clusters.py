@@ -22,7 +22,7 @@ from normscope.errors import UserError
 from normscope.runs import locking
 from normscope.runs.directory import RunDirectory
 from normscope.runs.sweep import SweepDirectory
-from normscope.signals import stop_requests
+from normscope.stop_requests import stop_requests
 from normscope.sweeps.job import own_gpu
 
 
@@ -146,7 +146,7 @@ def test_nohup_keeps_its_effect():
 def test_printing_goes_on_after_the_terminal_has_closed():
     code = """
 import time
-from normscope.signals import stop_requests
+from normscope.stop_requests import stop_requests
 with stop_requests() as request:
     print("ready", flush=True)
     while not request.signal_number:

@@ -1,33 +1,14 @@
 """What shortens the time to the first step changes nothing else."""
 
-import importlib
 import os
 import sys
 import zipfile
 from pathlib import Path
 
-import keras
-import numpy as np
 import pytest
 
 import harness
-from normscope.startup import imports_put_off
 from normscope.training import compile_cache as module
-
-
-def test_an_import_that_is_put_off_happens_at_the_first_use(tmp_path, monkeypatch):
-    (tmp_path / "slow_to_load.py").write_text("answer = 42")
-    monkeypatch.syspath_prepend(tmp_path)
-    with imports_put_off(["slow_to_load"]):
-        early = importlib.import_module("slow_to_load")
-    assert "slow_to_load" not in sys.modules
-    assert early.answer == 42
-    assert sys.modules.pop("slow_to_load").__file__ == str(tmp_path / "slow_to_load.py")
-
-
-def test_keras_still_draws_its_galleries(tmp_path):
-    keras.visualization.plot_image_gallery(np.zeros((2, 4, 4, 3)), path=tmp_path / "gallery.png")
-    assert (tmp_path / "gallery.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.fixture
@@ -39,12 +20,11 @@ def launch(tmp_path, monkeypatch):
         config = harness.compose(*overrides)
         with monkeypatch.context() as patch:
             patch.delitem(sys.modules, "tensorflow")
-            with module.compile_cache(config) as keep:
+            with module.compile_cache(config):
                 folder = Path(os.environ["TF_XLA_FLAGS"].split('"')[1])
                 found = {path.stem: path.read_bytes() for path in folder.iterdir()}
                 for name, content in entries.items():
                     (folder / f"{name}.pb").write_bytes(content)
-                keep()
         assert not folder.exists() and "TF_XLA_FLAGS" not in os.environ
         return found
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from normscope.errors import UserError
 from normscope.runs.sweep import runs_under
-from normscope.signals import stop_requests
+from normscope.stop_requests import stop_requests
 
 _RESCAN_SECONDS = 20
 

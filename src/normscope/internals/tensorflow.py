@@ -8,7 +8,6 @@ import tensorflow as tf
 from tensorflow.python.eager import context, forwardprop_util, record
 from tensorflow.python.framework import config, op_callbacks
 from tensorflow.python.ops import resource_variable_ops
-from tensorflow.python.util import tf_stack
 
 from normscope.interface import Tensor
 
@@ -97,25 +96,3 @@ def rarely(
         if op.type in ("If", "StatelessIf"):
             op._set_attr("_lower_using_switch_merge", tf.compat.v1.AttrValue(b=False))
     return result
-
-
-def optimize_graphs_briefly() -> None:
-    """For a process on a CPU. One round of Grappler, without the passes that are for a GPU."""
-    settings = tf.compat.v1.ConfigProto()
-    passes = settings.graph_options.rewrite_options
-    passes.meta_optimizer_iterations = passes.ONE
-    passes.memory_optimization = passes.NO_MEM_OPT
-    passes.layout_optimizer = passes.OFF
-    context.context()._config = settings
-    context.context().function_call_options = None  # This thread's copy of the settings.
-
-
-@contextmanager
-def op_origins_left_out() -> Iterator[None]:
-    """TensorFlow notes each op's Python stack for its errors, which is a tenth of the tracing."""
-    extract, here = tf_stack.extract_stack, tf_stack.extract_stack()
-    tf_stack.extract_stack = lambda stacklevel=1: here
-    try:
-        yield
-    finally:
-        tf_stack.extract_stack = extract

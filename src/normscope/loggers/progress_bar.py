@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Self
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
@@ -33,14 +32,11 @@ class ProgressBar:
         # The first two steps trace the graphs, so timing starts after them.
         self._first_timed_step = done + 2
         self._started = self._paused_seconds = 0.0
-
-    def __enter__(self) -> Self:
-        if self._console.is_terminal:
+        if console.is_terminal:
             self._bar.start()
-        return self
 
-    def __exit__(self, *exception: object) -> None:
-        if self._console.is_terminal:
+    def close(self) -> None:
+        if self._bar.live.is_started:
             self._bar.stop()
 
     def advance(self, step: int, loss: float) -> None:

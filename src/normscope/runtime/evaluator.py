@@ -82,12 +82,6 @@ class Evaluator:
             summary.scalars[prefix + SCORED_SHARE] = scored / len(self._data.splits[split])
         return Evaluation(summary, scorer.files())
 
-    def trace(self, split: str) -> None:
-        """Builds the graph for a whole batch, and runs nothing."""
-        function: Any = self._run_batch
-        (first,) = evaluation_batches(self._data.splits[split], self._batch_size(), 1)
-        function.get_concrete_function(*self._arguments(*first))
-
     def samples(self, split: str) -> list[Sample]:
         """The same evenly spread examples each time, so that a dashboard shows them change."""
         examples = self._data.splits[split]

@@ -38,26 +38,26 @@ class Network:
     def __init__(
         self, config: Config, sizes: Mapping[str, Any], example: Arrays, devices: Devices
     ) -> None:
-        self.config, spec = config, spec_of(config.model)
-        self._sizes = {"batch_shapes": {k: list(v.shape[1:]) for k, v in example.items()}, **sizes}
-        missing = [name for name in spec.sizes if name not in self._sizes]
-        if missing:
-            raise UserError(
-                f"The model needs {some_of(missing)} from the data, which gives only: "
-                f"{some_of(sizes) or 'nothing'}."
-            )
-        if devices.owns_process:
-            keras.utils.set_random_seed(config.seed)
+        self.config = config
+        self._sizes = _checked_sizes(config.model, sizes, example)
         self.marks_norms = False  # Whether the model has a `collect("norms", ...)` of its own.
         self.variational = Variational(config.variational, {}, None)  # Until the model is built.
         self.trained_steps = 0  # Of the weights, for `context().step` outside training.
         self._pass = threading.local()
-        batch = tf.nest.map_structure(tf.convert_to_tensor, example)
-        with (
-            devices.strategy.scope(),
-            _unwrapping_user_errors(),
-            self.running(batch, training=False),
-        ):
+        if devices.owns_process:
+            keras.utils.set_random_seed(config.seed)
+        with devices.strategy.scope():
+            first_pass = self._build(example)
+            self._name_layers_and_weights()
+            self._choose_what_trains(first_pass)
+        self._adapt_layers(devices.replicas)
+
+    # The stages of the constructor.
+
+    def _build(self, example: Arrays) -> Taps:
+        """Makes the model and calls it. The taps that it returns know the order of the layers."""
+        config, batch = self.config, tf.nest.map_structure(tf.convert_to_tensor, example)
+        with _unwrapping_user_errors(), self.running(batch, training=False):
             self.built = build("model", config.model, **self._sizes_for(config.model))
             is_adapted = isinstance(self.built, Adapter)
             self.model = self.built.keras_model if is_adapted else self.built
@@ -71,42 +71,58 @@ class Network:
             if self.loss_is_a_layer:  # This builds it.
                 self.loss(batch, outputs, training=False)
         self.ends = {name: seen.origin(tensor) for name, tensor in outputs.items()}
+        return taps
+
+    def _name_layers_and_weights(self) -> None:
+        """Those of a loss that is a layer come last, below `loss/`."""
         self.layers = named_layers(self.model, numbering=True)
         self.weights = named_weights(self.model, numbering=True)
-        self.variables = list(self.model.variables)  # With the states of seed generators.
-        own_weights = set(self.weights)
+        variables = list(self.model.variables)  # With the states of seed generators.
         if self.loss_is_a_layer:
-            self._add_the_loss_s_parts(self.loss)
-        for layer in (self.model, *self.layers.values()):
-            # Keras keeps added losses on the layer, where the replicas' threads mix theirs up.
-            layer.add_loss = lambda loss: self.added_losses().extend(tf.nest.flatten(loss))
+            if "loss" in self.layers:
+                raise UserError("The model has a layer called loss, which is the loss's own name.")
+            self.layers["loss"] = self.loss
+            for path, layer in named_layers(self.loss, numbering=True).items():
+                self.layers[f"loss/{path}"] = layer
+            for name, weight in named_weights(self.loss, numbering=True).items():
+                self.weights[f"loss/{name}"] = weight
+            variables += self.loss.variables
+        known = {id(weight) for weight in self.weights.values()}
+        self.seed_states = [variable for variable in variables if id(variable) not in known]
+
+    def _choose_what_trains(self, first_pass: Taps) -> None:
+        """Freezes what the config says, adds variational scales, and forms the optimizer groups."""
+        config = self.config
         self.trainable = choose_trainable(config.trainer, self.weights, self.layers)
-        own = {name: weight for name, weight in self.trainable.items() if name in own_weights}
-        means = chosen_means(config.variational, own, self.batch_norms)
-        with devices.strategy.scope():
-            self.variational = Variational(
-                config.variational, means, sizes.get("training_examples")
-            )
+        of_the_loss = [n for n in self.trainable if self.loss_is_a_layer and n.startswith("loss/")]
+        of_the_model = {n: w for n, w in self.trainable.items() if n not in of_the_loss}
+        means = chosen_means(config.variational, of_the_model, self.batch_norms)
+        examples = self._sizes.get("training_examples")
+        self.variational = Variational(config.variational, means, examples)
         self.weights |= self.variational.scales
         self.trainable |= self.variational.scales
-        own_weights |= self.variational.scales.keys()
-        self.variable_order = taps.in_call_order(n for n in self.trainable if n in own_weights)
-        self.variable_order += [name for name in self.trainable if name not in own_weights]
+        in_call_order = first_pass.in_call_order([*of_the_model, *self.variational.scales])
+        self.variable_order = in_call_order + of_the_loss
         self.groups = make_groups(config.optimizer, list(self.trainable), self.variable_order)
-        if config.model.get(spec.dropout_key or "") == 0:
-            for layer in self.layers.values():
-                if isinstance(layer, keras.layers.Dropout):
-                    layer.rate = 0.0
-        if devices.replicas > 1:
-            self._synchronize_batch_norms(bool(config.hardware.xla))
-        known = {id(weight) for weight in self.weights.values()}
-        self.seed_states = [v for v in self.variables if id(v) not in known]
         self._statistics = [
             weight
             for name, weight in self.weights.items()
             if not weight.trainable
             and self.layers.get(name.rpartition("/")[0], self.model).trainable
         ]
+
+    def _adapt_layers(self, replicas: int) -> None:
+        for layer in (self.model, *self.layers.values()):
+            # Keras keeps added losses on the layer, where the replicas' threads mix theirs up.
+            layer.add_loss = lambda loss: self.added_losses().extend(tf.nest.flatten(loss))
+        if self.config.model.get(spec_of(self.config.model).dropout_key or "") == 0:
+            for layer in self.layers.values():
+                if isinstance(layer, keras.layers.Dropout):
+                    layer.rate = 0.0
+        if replicas > 1:
+            self._synchronize_batch_norms(bool(self.config.hardware.xla))
+
+    # Running the model.
 
     def __call__(self, batch: Tensors, *, training: bool) -> Tensors:
         """The model's outputs, with half precision raised to float32."""
@@ -216,14 +232,6 @@ class Network:
             for name, value in outputs.items()
         }
 
-    def _add_the_loss_s_parts(self, loss: keras.Layer) -> None:
-        if "loss" in self.layers:
-            raise UserError("The model has a layer called loss, which is the loss's own name.")
-        layers, weights = (find(loss, numbering=True) for find in (named_layers, named_weights))
-        self.layers |= {"loss": loss} | {f"loss/{path}": layer for path, layer in layers.items()}
-        self.weights |= {f"loss/{name}": weight for name, weight in weights.items()}
-        self.variables += loss.variables
-
     def _note_mark(self, tag: str) -> bool:
         self.marks_norms = True
         return False
@@ -237,6 +245,19 @@ class Network:
             )
         for layer in self.batch_norms.values():
             layer.synchronized = True
+
+
+def _checked_sizes(model: Component, sizes: Mapping[str, Any], example: Arrays) -> dict[str, Any]:
+    """The data's sizes with the batch's shapes, if they hold all that the model needs."""
+    shapes = {name: list(value.shape[1:]) for name, value in example.items()}
+    given = {"batch_shapes": shapes, **sizes}
+    missing = [name for name in spec_of(model).sizes if name not in given]
+    if missing:
+        raise UserError(
+            f"The model needs {some_of(missing)} from the data, which gives only: "
+            f"{some_of(sizes) or 'nothing'}."
+        )
+    return given
 
 
 def _names_a_layer(component: Component) -> bool:

@@ -20,7 +20,7 @@ from normscope.config.overrides import literal, merged, quoted
 from normscope.errors import UserError
 from normscope.runs.directory import RunDirectory
 from normscope.runs.sweep import NOT_STARTED, Plan, SweepDirectory, SweepJob
-from normscope.signals import STOP_SIGNALS, stop_requests
+from normscope.stop_requests import STOP_SIGNALS, stop_requests
 
 # A diverged job would only diverge again, and a running one is in other hands.
 LEFT_ALONE = ("finished", "diverged", "running", "unreadable")

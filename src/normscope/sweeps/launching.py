@@ -16,7 +16,7 @@ from normscope.config.gpus import visible_gpus
 from normscope.config.overrides import quoted
 from normscope.internals.hydra import new_launcher, sweep_context
 from normscope.runs.sweep import SweepDirectory, SweepJob
-from normscope.signals import StopRequest
+from normscope.stop_requests import StopRequest
 from normscope.sweeps.job import LEFT_ALONE, mark_failed, run_job
 from normscope.sweeps.job_status import StatusPrinter
 from normscope.sweeps.space import Space

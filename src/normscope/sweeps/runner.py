@@ -14,7 +14,7 @@ from normscope.config.stored import resumable_keys
 from normscope.config.trust import remember_as_own, require_trust
 from normscope.errors import UserError
 from normscope.runs.sweep import Plan, SweepDirectory
-from normscope.signals import stop_requests
+from normscope.stop_requests import stop_requests
 from normscope.sweeps.job_status import print_summary
 from normscope.sweeps.launching import Launcher
 from normscope.sweeps.space import Space, is_for_hydra, objective_of

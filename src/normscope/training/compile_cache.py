@@ -10,7 +10,7 @@ import sys
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -25,10 +25,10 @@ _CPU_INFO = Path("/proc/cpuinfo")
 
 
 @contextmanager
-def compile_cache(config: Config) -> Iterator[Callable[[], None]]:
-    """To be entered before TensorFlow loads. Yields a function that stores the new entries."""
+def compile_cache(config: Config) -> Iterator[None]:
+    """To be entered before TensorFlow loads. It stores the new entries on leaving."""
     if config.hardware.xla or not _CPU_INFO.exists() or not _can_set_flags():
-        yield lambda: None
+        yield
         return
     archive = cache_dir() / "compiled" / f"{_key(config)}.zip"
     with tempfile.TemporaryDirectory(prefix="normscope-compiled-") as folder:
@@ -38,7 +38,8 @@ def compile_cache(config: Config) -> Iterator[Callable[[], None]]:
             "--tf_xla_persistent_cache_device_types=CPU,XLA_CPU_JIT"
         )
         try:
-            yield lambda: _pack(Path(folder), archive, known)
+            yield
+            _pack(Path(folder), archive, known)
         finally:
             del os.environ[_FLAGS]
 

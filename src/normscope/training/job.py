@@ -2,12 +2,10 @@
 
 import copy
 import logging
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Generator
+from contextlib import closing
 from dataclasses import dataclass, field
-from functools import cached_property, partial
-from typing import TypeVar
+from functools import cached_property
 
 from normscope.config.checks import check_batch_divides
 from normscope.config.cluster import required_server_cluster
@@ -31,9 +29,13 @@ from normscope.runtime.evaluator import Evaluator
 from normscope.runtime.freezing import offer_frozen_encoders
 from normscope.runtime.network import Network
 from normscope.runtime.restoring import describe_data, example_batch
-from normscope.signals import StopRequest, stop_requests
+from normscope.stop_requests import StopRequest, stop_requests
 from normscope.training.divergence.locate import FaultLocator
-from normscope.training.divergence.rewind import Snapshot, first_failed_step
+from normscope.training.divergence.rewind import (
+    Snapshot,
+    first_failed_step,
+    steps_between_snapshots,
+)
 from normscope.training.early_stopping import is_out_of_patience
 from normscope.training.profiling import Profiler
 from normscope.training.servers.coordinator import Coordinator
@@ -54,9 +56,7 @@ from normscope.training.warm_start import warm_start
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 Shards = dict[int, Arrays]  # Of a batch, by replica.
-Chore = Callable[[Shards], None]
 
 _MOST_UNREAD_STEPS = 100  # Another worker's request to stop arrives with a step's results.
 
@@ -68,6 +68,17 @@ class Outcome:
     metrics: dict[str, float] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Due:
+    """What the loop has to do at one step."""
+
+    record: bool  # Take the step that also computes the collections.
+    log: bool
+    check: bool  # That the whole state is finite.
+    evaluate: bool
+    save: bool
+
+
 class Job:
     """Trains `config` into `run`, which is None on workers other than the chief.
 
@@ -77,14 +88,8 @@ class Job:
     """
 
     def __init__(
-        self,
-        config: Config,
-        run: RunDirectory | None,
-        earlier: RunDirectory | None = None,
-        *,
-        on_compiled: Callable[[], None] = lambda: None,
+        self, config: Config, run: RunDirectory | None, earlier: RunDirectory | None = None
     ) -> None:
-        self._on_compiled = on_compiled
         self.config, self._directory, self._earlier = config, run, earlier
         self._console = Console(quiet=run is None)
         coordinator = None
@@ -108,6 +113,7 @@ class Job:
         self.schedule = build("schedule", config.schedule)
         self.variables = self.step.updater.state()  # Weights, averages, optimizer, loss scale.
         self.progress = Progress()
+        self._check_every = steps_between_snapshots(self.variables)
 
     @cached_property
     def batches(self) -> Batches:
@@ -122,9 +128,8 @@ class Job:
             self._validation.check_monitor()
         if self._on_servers:
             self._on_servers.start(self.batches.at(1)[0])
-        graph = self.step.graph_def(
-            self.batches.at(1), recording=self._records(self.progress.step + 1)
-        )
+        first_step_records = self._due_at(self.progress.step + 1).record
+        graph = self.step.graph_def(self.batches.at(1), recording=first_step_records)
         self._console.opening(config, self.devices.describe(), data, self._directory)
         self._console.model_summary(self.network.weights, self.network.trainable, graph)
         description = describe_data(self._sizes, data.assets(), self._example, data.skipped_files)
@@ -148,6 +153,11 @@ class Job:
             diagnosis = LiveDiagnosis(self._directory, logger, draw_layer_views)
             with naming_automatic_xla(config, self.devices):
                 status = self._train(logger, diagnosis, request)
+            if status == "finished" and self.progress.step < self.total_steps:
+                self._console.say(
+                    f"Stopped early: {config.trainer.monitor} did not improve in "
+                    f"{config.trainer.patience} evaluations."
+                )
             if status == "finished" and "test" in data.splits:
                 self._validation.test(logger, self.progress)
             logger.flush()
@@ -173,104 +183,96 @@ class Job:
 
     def _train(self, logger: RunLogger, diagnosis: LiveDiagnosis, request: StopRequest) -> Status:
         trainer, progress, total = self.config.trainer, self.progress, self.total_steps
-        last_finite, launch = self._snapshot(), (self._on_servers or self.step).launch
-        unread: dict[int, Callable[[], StepResult]] = {}  # By step.
-        first = progress.step + 1
-        chores: list[Chore] = [partial(self._prepare_second_step, logger), self._prepare_evaluation]
-        with ExitStack() as stack:
-            bar = stack.enter_context(self._console.progress(progress.step, total, trainer))
-            folder = self._directory.tensorboard if self._directory else None
-            profiler = stack.enter_context(closing(Profiler(trainer.profile_steps, folder)))
-            batches = self.batches.between(
-                progress.step + 1, total, as_tensors, loading_workers(self.config.data)
-            )
-            stack.enter_context(closing(batches))
-            while progress.step < total and not is_out_of_patience(trainer, progress):
-                # Step.
-                step = progress.step + 1
-                should_record = self._records(step)
-                should_log = should_record or step % trainer.log_every == 0
-                should_evaluate = step == total or step % trainer.eval_every == 0
-                should_save = step == total or step % trainer.checkpoint_every == 0
-                is_old = last_finite.is_old_at(step) and not self._on_servers  # That costs traffic.
-                rate, stop = self._learning_rate(step), request.signal_number is not None
-                with profiler.step(step):
-                    shards = next(batches)
-                    start = partial(launch, shards, step, rate, recording=should_record, stop=stop)
-                    unread[step] = self._beside(start, chores.pop(0), shards) if chores else start()
-                progress.step, progress.stream_position = step, self.batches.position_after(step)
-
-                # A GPU gets the next step at once, unless something is due. All workers must agree
-                # on that, so a signal counts only where there is one. The first two steps compile.
-                is_due = should_log or should_evaluate or should_save or is_old or step < first + 2
-                is_due = is_due or (stop and self.devices.worker.count == 1)
-                if self.devices.on_gpu and not is_due and len(unread) < _MOST_UNREAD_STEPS:
-                    continue
-                result = self._read(unread, bar)
-                should_save = should_save or result.stop
+        last_finite = self._snapshot()
+        with (
+            closing(self._console.progress(progress.step, total, trainer)) as bar,
+            closing(self._steps(bar, request)) as steps,
+        ):
+            for shards, result in steps:
+                step, due = progress.step, self._due_at(progress.step)
 
                 # Log.
-                if should_record and self._directory and progress.step == step:
+                if due.record and self._directory:
                     with logger.warning_on_failure("Describing the task"):
                         result.summary.scalars.update(
                             self._task.scores(step, shards, result.losses)
                         )
-                if step == first:
-                    self._on_compiled()
                 if step == 1:
                     logger.write_layer_order(self.step.layer_order())
-                if should_log:
-                    logger.add(progress.step, result.summary)
+                if due.log:
+                    logger.add(step, result.summary)
 
                 # Check that the state is finite, before anything is made of it.
-                if result.diverged or should_evaluate or should_save or is_old:
+                if due.check or result.stop or result.diverged:
                     snapshot = self._snapshot()
                     if result.diverged or not snapshot.is_finite():
-                        stack.close()  # Ends the progress bar and the loading of batches.
-                        logger.add(progress.step, result.summary)  # Even if it was not due.
+                        steps.close()  # The search for the fault loads batches itself.
+                        bar.close()
+                        logger.add(step, result.summary)  # Even if it was not due.
                         self._explain_divergence(logger, last_finite)
                         return "diverged"
                     last_finite = snapshot
 
-                # Evaluate and save.
-                if should_evaluate and "validation" in self.data.splits:
+                # Evaluate.
+                is_best = False
+                if due.evaluate and "validation" in self.data.splits:
                     with bar.paused():
                         is_best = self._validation.validate(logger, progress)
-                    should_save = should_save or is_best or is_out_of_patience(trainer, progress)
+
+                # Save.
                 logger.flush()
-                if should_save:
+                if due.save or is_best or result.stop or is_out_of_patience(trainer, progress):
                     self._save(logger, self._snapshot())  # Validation has changed `progress`.
-                if (step == 1 or should_evaluate) and step < total:
+
+                # Diagnose.
+                if (step == 1 or due.evaluate) and step < total:
                     diagnosis.update()
                 if result.stop:
                     return "interrupted"
-        if progress.step < total:
-            self._console.say(
-                f"Stopped early: {trainer.monitor} did not improve in {trainer.patience} "
-                "evaluations."
-            )
         return "finished"
 
-    def _records(self, step: int) -> bool:
-        return step in (1, self.total_steps) or step % self.config.collections.every == 0
+    def _due_at(self, step: int) -> Due:
+        trainer, is_last = self.config.trainer, step == self.total_steps
+        record = step == 1 or is_last or step % self.config.collections.every == 0
+        log = record or step % trainer.log_every == 0
+        evaluate = is_last or step % trainer.eval_every == 0
+        save = is_last or step % trainer.checkpoint_every == 0
+        # Fetching the state from parameter servers costs traffic, so it needs a better reason.
+        check = evaluate or save or (step % self._check_every == 0 and not self._on_servers)
+        return Due(record, log, check, evaluate, save)
 
-    def _beside(self, step: Callable[[], T], chore: Chore, shards: Shards) -> T:
-        """TensorFlow compiles in each of the first two steps, and Python is free meanwhile."""
-        if self.config.hardware.eager or self.devices.replicas > 1 or self._on_servers:
-            return step()
-        with ThreadPoolExecutor(1) as pool:
-            compiling = pool.submit(step)
-            chore(shards)
-            return compiling.result()
+    def _steps(
+        self, bar: ProgressBar, request: StopRequest
+    ) -> Generator[tuple[Shards, StepResult], None, None]:
+        """Takes the remaining steps, and yields the batch and the result at `progress.step`.
 
-    def _prepare_second_step(self, logger: RunLogger, shards: Shards) -> None:
-        logger.open_dashboards()
-        following = min(self.progress.step + 2, self.total_steps)
-        self.step.graph(shards, recording=self._records(following))
+        On a CPU it yields after every step. A GPU would stand idle while the host reads a result,
+        so it is given the next step at once, until one comes at which something is due.
+        """
+        trainer, progress = self.config.trainer, self.progress
+        first, launch = progress.step + 1, (self._on_servers or self.step).launch
+        folder = self._directory.tensorboard if self._directory else None
+        workers = loading_workers(self.config.data)
+        unread: dict[int, Callable[[], StepResult]] = {}  # By step.
+        with (
+            closing(Profiler(trainer.profile_steps, folder)) as profiler,
+            closing(self.batches.between(first, self.total_steps, as_tensors, workers)) as batches,
+        ):
+            for step in range(first, self.total_steps + 1):
+                if is_out_of_patience(trainer, progress):
+                    return
+                due, stop = self._due_at(step), request.signal_number is not None
+                with profiler.step(step):
+                    shards, rate = next(batches), self._learning_rate(step)
+                    unread[step] = launch(shards, step, rate, recording=due.record, stop=stop)
+                progress.stream_position = self.batches.position_after(step)
 
-    def _prepare_evaluation(self, shards: Shards) -> None:
-        if "validation" in self.data.splits:
-            self.evaluator.trace("validation")
+                # All workers must wait at the same steps, so a signal counts only for a lone one.
+                is_stopping = stop and self.devices.worker.count == 1
+                is_compiling = step < first + 2  # The progress bar leaves these out of its speed.
+                must_wait = due.log or due.check or is_stopping or is_compiling
+                if must_wait or not self.devices.on_gpu or len(unread) >= _MOST_UNREAD_STEPS:
+                    yield shards, self._read(unread, bar)
 
     def _read(self, unread: dict[int, Callable[[], StepResult]], bar: ProgressBar) -> StepResult:
         """Waits for the steps in turn, up to the first that diverged. Gives the last result."""

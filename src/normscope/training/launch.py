@@ -6,8 +6,8 @@ TensorFlow loads only once the input has passed its checks.
 import logging
 import os
 import signal
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from normscope.config import slurm
@@ -23,8 +23,8 @@ from normscope.files import DISK_FULL, write_text
 from normscope.runs import provenance
 from normscope.runs.checkpoints import saved_steps
 from normscope.runs.directory import RunDirectory
-from normscope.signals import exit_on_signals
 from normscope.startup import load_tensorflow
+from normscope.stop_requests import exit_on_signals
 from normscope.training.compile_cache import compile_cache
 from normscope.training.memory import memory_advice
 
@@ -107,26 +107,18 @@ def resume(arguments: Sequence[str], composer: Composer) -> int:
 
 def _train(config: Config, run: RunDirectory | None, earlier: RunDirectory | None) -> int:
     exit_on_signals()
-    with compile_cache(config) as keep_compiled:
+    with compile_cache(config):
         load_tensorflow()
-        return _run_job(config, run, earlier, keep_compiled)
+        return _run_job(config, run, earlier)
 
 
-def _run_job(
-    config: Config,
-    run: RunDirectory | None,
-    earlier: RunDirectory | None,
-    keep_compiled: Callable[[], None],
-) -> int:
+def _run_job(config: Config, run: RunDirectory | None, earlier: RunDirectory | None) -> int:
     import tensorflow as tf
 
-    from normscope.internals.tensorflow import op_origins_left_out
     from normscope.training.job import Job
 
     try:
-        # An error in an op should name the line that made it, if that may be the user's.
-        with nullcontext() if foreign_code(config.model_dump()) else op_origins_left_out():
-            outcome = Job(config, run, earlier, on_compiled=keep_compiled).run()
+        outcome = Job(config, run, earlier).run()
     except tf.errors.ResourceExhaustedError as error:
         if "OOM" not in error.message and "memory" not in error.message.lower():
             raise  # A full disk has this class too.

@@ -54,12 +54,7 @@ class TrainStep:
         self._recording = self._quiet = devices.graph(partial(self._step, self._collector))
         if self._collector.costs_anything and config.collections.every > 1:
             self.collectors[False] = Collector(config.collections, network, active=False)
-            # Unneeded ops would stay inside XLA, in a loop over slices, or between replicas.
-            can_prune = is_on_cpu() and self.sharding.slices == 1 and not devices.xla
-            if can_prune and not config.hardware.eager:
-                self._quiet = devices.graph(self._pruned)
-            else:
-                self._quiet = devices.graph(partial(self._step, self.collectors[False]))
+            self._quiet = devices.graph(partial(self._step, self.collectors[False]))
 
     # The graph.
 
@@ -75,11 +70,6 @@ class TrainStep:
         result = self.devices.first(on_replicas)
         measured = self.measure(collector, result, after, (before, after), loss_scale)
         return measured | {"was_taken": was_taken, "stop": self.devices.on_any_worker(stop)}
-
-    def _pruned(self, *arguments: Any) -> dict[str, Any]:
-        """TensorFlow leaves out the ops that no result needs, which spares a second trace."""
-        found = self._recording(*arguments)
-        return found | {"aggregates": {}, "scalars": {}}
 
     def gradients(
         self, new_recorder: Callable[[], Recorder], shards: Any, step: Tensor, loss_scale: Tensor

@@ -5,9 +5,11 @@ every variable at every step would cost time, but a step is a function of the st
 its number. So a copy of the state now and then is enough to take the steps since again.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+
+import keras
 
 from normscope.data.batches import Batches
 from normscope.interface import Arrays
@@ -31,13 +33,11 @@ class Snapshot:
     def is_finite(self) -> bool:
         return not non_finite_names(self.arrays)
 
-    def is_old_at(self, step: int) -> bool:
-        """A large state is copied less often: once in as many steps as it has mebibytes."""
-        return step - self.progress.step >= max(_FEWEST_STEPS_BETWEEN_COPIES, self._mebibytes)
 
-    @cached_property
-    def _mebibytes(self) -> int:
-        return sum(array.nbytes for array in self.arrays.values()) >> 20
+def steps_between_snapshots(variables: Mapping[str, keras.Variable]) -> int:
+    """A large state is copied less often: once in as many steps as it has mebibytes in float32."""
+    mebibytes = 4 * sum(math.prod(variable.shape) for variable in variables.values()) // 2**20
+    return max(_FEWEST_STEPS_BETWEEN_COPIES, mebibytes)
 
 
 def first_failed_step(
