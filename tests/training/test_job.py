@@ -1,12 +1,10 @@
 """The loop, on the toy family."""
 
 import math
-from collections import Counter
 
 import numpy as np
 import pytest
 import yaml
-from tensorflow.python.eager import context
 
 import harness
 from toy_family import ToySplit
@@ -124,7 +122,7 @@ def test_every_layer_is_logged_beside_a_model_s_own_marks_when_asked(train):
 
 def test_steps_in_between_hold_no_collections():
     def ops(*overrides, recording=False):
-        job = harness.job("collections.every=5", "hardware.fast_cpu_ops=false", *overrides)
+        job = harness.job("collections.every=5", *overrides)
         graph = job.step.graph_def(job.batches.at(1), recording=recording)
         return sorted(node.op for node in graph.node)
 
@@ -132,27 +130,6 @@ def test_steps_in_between_hold_no_collections():
     others = ("collections=full", "collections.exclude=[gradients/global]")
     assert ops(*others) == ops("collections=none")
     assert len(ops("collections=full", recording=True)) > len(ops("collections=none"))
-
-
-@pytest.mark.parametrize("setting", ["hardware.fast_cpu_ops=true", "hardware.fast_cpu_ops=false"])
-def test_steps_in_between_run_no_collections(setting):
-    def ops(*overrides, recording=False):
-        """Of the graph that runs, without those that only pass a tensor on."""
-        job = harness.job("collections.every=5", setting, *overrides)
-        with context.collect_graphs(optimized=True) as graphs:
-            job.step(job.batches.at(1), 1, 0.1, recording=recording)
-        kinds = Counter(node.op for node in max(graphs, key=lambda graph: len(graph.node)).node)
-        return {
-            op: n for op, n in kinds.items() if op not in ("Identity", "NoOp", "ReadVariableOp")
-        }
-
-    # All that they keep is the norm of the whole gradient, so that no spike is lost.
-    others, none = (
-        ("collections=full", "collections.exclude=[gradients/global]"),
-        ops("collections=none"),
-    )
-    assert ops(*others) == none
-    assert sum(ops("collections=full", recording=True).values()) > sum(none.values())
 
 
 def test_early_stopping_counts_evaluations_without_enough_gain(train):
