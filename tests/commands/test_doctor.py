@@ -15,6 +15,14 @@ def test_the_stored_results_hold_for_a_repeated_batch_too(family):
     assert is_right and "examples/s" in text, text
 
 
+@pytest.mark.full
+@pytest.mark.parametrize("family", CASES)
+def test_each_case_fails_if_no_update_is_applied(family, monkeypatch):
+    monkeypatch.setattr(Updater, "_update_group", lambda *_: None)
+    is_right, text = examination.against_stored(family, ONE_THREAD)
+    assert not is_right and "but should be within 0.2%" in text, text
+
+
 def test_a_wrong_update_a_crash_and_an_unused_gpu_each_fail(monkeypatch, capsys):
     crashing = CASES["keras"]._replace(overrides=("model=nothing",))
     cases = {"meta": CASES["meta"], "keras": crashing}

@@ -9,7 +9,7 @@ from normscope.config.compose import Composer
 from normscope.config.schema import Config
 from normscope.interface import Arrays
 
-BATCH_SIZE, STEPS, LEARNING_RATE = 8, 3, 0.01
+BATCH_SIZE, STEPS = 8, 3
 _SIDE, _WORDS, _CLASSES = 32, 12, 4
 _CONVNET = ("model.backbone.widths=[8,16]", "model.backbone.depths=[1,1]")
 # Plain ops and no dropout, since a GPU would draw other masks.
@@ -20,6 +20,7 @@ class Case(NamedTuple):
     overrides: tuple[str, ...]
     sizes: dict[str, Any]
     stored: tuple[float, ...]  # On an x86-64 CPU: the first gradient's norm, and each step's loss.
+    learning_rate: float = 0.01  # The losses must fall by far more than the tolerance.
 
 
 CASES = {
@@ -46,7 +47,8 @@ CASES = {
     "depth": Case(
         ("model=depth_pose", *_CONVNET, "model.num_scales=1", "model.pose_widths=[8,16]"),
         {"num_sources": 2},
-        (0.145012, 1.33738, 1.33725, 1.33668),
+        (0.145012, 1.33738, 1.32371, 1.3035),
+        learning_rate=0.5,
     ),
     "meta": Case(("model=maml",), {}, (0.984406, 2.7898, 2.78006, 2.76505)),
     "keras": Case(("model=keras",), {}, (0.562701, 1.41434, 1.4112, 1.40553)),

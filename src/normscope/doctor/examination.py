@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from normscope.config.gpus import installed_gpus, why_gpus_are_unused
 from normscope.config.schema import Config
-from normscope.doctor.cases import BATCH_SIZE, CASES, LEARNING_RATE, STEPS, batch_of, config_of
+from normscope.doctor.cases import BATCH_SIZE, CASES, STEPS, batch_of, config_of
 from normscope.runtime.devices import Devices, as_tensors
 from normscope.runtime.network import Network
 from normscope.runtime.restoring import build_data
@@ -80,7 +80,7 @@ def _stepper(family: str, config: Config, copies: int) -> Callable[[int], StepRe
         sizes, batch = data.sizes(), data.splits["train"].load(rows, rows)
     step = TrainStep(config, Network(config, sizes, batch, devices), devices)
     shards = {0: as_tensors({key: np.concatenate([v] * copies) for key, v in batch.items()})}
-    return lambda number: step(shards, number, LEARNING_RATE, recording=False)
+    return lambda number: step(shards, number, CASES[family].learning_rate, recording=False)
 
 
 def _step_seconds(take_step: Callable[[int], StepResult]) -> float:
