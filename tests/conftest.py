@@ -10,7 +10,9 @@ import pytest
 from hypothesis import settings
 
 import harness
+import quick_hydra
 from normscope.startup import collect_garbage_less_often, load_tensorflow
+from warm_python import warm_python
 
 for name in [name for name in os.environ if name.startswith(("WANDB_", "SLURM_", "TF_CONFIG"))]:
     del os.environ[name]
@@ -22,11 +24,19 @@ os.environ |= {
     "PYTHONPATH": os.pathsep.join(str(Path(__file__).parent / part) for part in ("toy", ".")),
 }
 collect_garbage_less_often()
+quick_hydra.install()
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
 
 HAS_TENSORFLOW = pytest.StashKey[bool]()
 PLAIN_TIER = "plain and not full and not slow"
+# These files start first, so that no worker is left alone with a long one at the end.
+LONGEST_FILES = (
+    *("test_every_model_on_replicas.py", "test_every_model_hardware.py", "test_replicas.py"),
+    *("test_every_model.py", "test_parameter_servers.py", "test_backbones.py", "test_use.py"),
+    *("test_released_runs.py", "test_parity.py", "test_docs.py", "test_transformers.py"),
+    *("test_watch.py", "test_watch_steps.py", "test_speed_paths.py", "test_resume.py"),
+)
 
 
 def is_plain(path):
@@ -55,6 +65,12 @@ def pytest_collectstart(collector):
         stash[HAS_TENSORFLOW] = True
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    places = {name: place for place, name in enumerate(LONGEST_FILES)}
+    items.sort(key=lambda item: places.get(item.path.name, len(places)))
+
+
 def start_tensorflow():
     load_tensorflow()
     import tensorflow as tf
@@ -68,9 +84,14 @@ def start_tensorflow():
 
 @pytest.fixture(scope="session", autouse=True)
 def private_home(tmp_path_factory):
-    home = tmp_path_factory.mktemp("home")
-    for name in ("NORMSCOPE_CACHE", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "NETRC"):
+    """The workers of one session share a cache and the runs of `harness.trained`."""
+    home, session = tmp_path_factory.mktemp("home"), tmp_path_factory.getbasetemp()
+    for name in ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "NETRC"):
         os.environ[name] = str(home / name.lower())
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        session = session.parent
+    os.environ["NORMSCOPE_CACHE"] = str(session / "cache")
+    os.environ["SHARED_TEST_RUNS"] = str(session / "runs")
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -101,6 +122,12 @@ def train(tmp_path):
     return lambda *overrides, **options: harness.train(
         tmp_path / f"run{next(numbers)}", *overrides, **options
     )
+
+
+@pytest.fixture
+def warm_jobs(monkeypatch):
+    """The processes that the code under test starts, such as a sweep's jobs, skip the import."""
+    monkeypatch.setattr(sys, "executable", warm_python())
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -11,11 +12,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from filelock import FileLock
 from safetensors.numpy import load_file
 
 from normscope.commands import train as train_command
 from normscope.config.components import build
 from normscope.config.compose import Composer
+from warm_python import warm_python
 
 ROOT = Path(__file__).resolve().parents[1]
 TOY_CONF = ROOT / "tests" / "toy" / "conf"
@@ -26,6 +29,9 @@ THREADS = 1
 BRIEF = ("trainer.batch_size=8", "trainer.eval_batches=1", "trainer.log_every=1")
 # The shared promises are tested on these in the quick tier, and on the others in the full one.
 QUICK_MODELS = ("vqa_recurrent", "siamese", "constant")
+# Precisions and XLA are tested on one model of each kind, and on the others in the slow tier: a
+# plain one, one with batch norm, and one with an inner loop. Siamese pairs add an in-batch loss.
+MODEL_KINDS = ("vqa_recurrent", "taskonomy_feedforward", "maml")
 SMALL_ROOMS = {"rooms": 10, "image_size": 32}
 _CONVNET = ("model.backbone.widths=[8,16,32]", "model.backbone.depths=[1,1,1]")
 _STEM = ("model.backbone.widths=[16,32]", "data.image_size=16", "data.shift=1")
@@ -43,6 +49,10 @@ SHORT_UNROLLS = {
     "learned_optimizer": ("model.steps=4", "model.unroll=2", "data.problems=8"),
     "maml": ("model.eval_inner_steps=2",),
 }
+_SHARED_RUN = (
+    *("trainer.steps=5", "trainer.checkpoint_every=2"),
+    *("optimizer.ema_decay=0.5", "logger.samples=2"),
+)
 
 
 def config_options(group):
@@ -55,6 +65,11 @@ def tiered(cases, quick):
 
 
 every_model = pytest.mark.parametrize("model", tiered(config_options("model"), QUICK_MODELS))
+
+EACH_KIND_OR_SLOW = [
+    model if model in MODEL_KINDS else pytest.param(model, marks=pytest.mark.slow)
+    for model in config_options("model")
+]
 
 
 @cache
@@ -94,6 +109,18 @@ def train(folder, *overrides, exit_code=0):
     return Run(folder)
 
 
+def trained(model):
+    """The model's run that all tests and workers of a session share. Change only a copy of it."""
+    folder = Path(os.environ["SHARED_TEST_RUNS"])
+    folder.mkdir(exist_ok=True)
+    with FileLock(folder / f"{model}.lock"):
+        if not (folder / f"{model}.done").exists():
+            shutil.rmtree(folder / model, ignore_errors=True)
+            train(folder / model, *shallow(model), *_SHARED_RUN)
+            (folder / f"{model}.done").touch()
+    return Run(folder / model)
+
+
 def resume(run, *overrides):
     assert train_command.main([f"resume={run.path}", *overrides]) == 0
     return run
@@ -116,9 +143,9 @@ def exported(model, folder):
     return lambda **inputs: loaded.serve(**inputs)  # This keeps its variables alive.
 
 
-def start(*arguments, env=None, script=ROOT / "src" / "train.py", **options):
+def start(*arguments, env=None, script=ROOT / "src" / "train.py", python=None, **options):
     return subprocess.Popen(
-        [sys.executable, script, *map(str, arguments)],
+        [python or sys.executable, script, *map(str, arguments)],
         env=os.environ | (env or {}),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
@@ -126,6 +153,11 @@ def start(*arguments, env=None, script=ROOT / "src" / "train.py", **options):
         text=True,
         **options,
     )
+
+
+def start_warm(*arguments, **options):
+    """Spares the import of TensorFlow, also in a sweep's jobs. Not for tests of starting up."""
+    return start(*arguments, python=warm_python(), **options)
 
 
 def finish(process, exit_code=0):
@@ -162,7 +194,11 @@ def train_all(hardware, cases, folder):
     ]
     environments = worker_environments() if hardware == "multi_worker" else [{}]
     script = ROOT / "tests" / "train_many.py"
-    processes = [start(json.dumps(commands), script=script, env=env) for env in environments]
+    # A second worker starts cold, so that the two differ in their hash seeds, as real ones do.
+    processes = [
+        begin(json.dumps(commands), script=script, env=env)
+        for begin, env in zip((start_warm, start), environments, strict=False)
+    ]
     try:
         outputs = [finish(process)[0] for process in processes]
     finally:

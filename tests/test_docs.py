@@ -4,14 +4,17 @@ import csv
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from harness import ROOT, Run
+from warm_python import warm_python
 
 
 def blocks(page, language):
@@ -30,7 +33,12 @@ def test_the_tutorial_runs_outside_the_repo_from_a_wheel(page, tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content)
     commands = "\n".join(commands for _, commands in blocks(page, "bash"))
-    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])  # noqa: PTH120
+    (programs := tmp_path / "bin").mkdir()
+    (programs / "python").symlink_to(warm_python())
+    command = shlex.join([warm_python(), str(Path(sys.executable).with_name("normscope"))])
+    (programs / "normscope").write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+    (programs / "normscope").chmod(0o755)
+    path = os.pathsep.join([str(programs), os.environ["PATH"]])
     environment = os.environ | {"PATH": path, "PYTHONPATH": str(tmp_path)}
     subprocess.run(["bash", "-ec", commands], cwd=tmp_path, env=environment, check=True)
     state = Run(tmp_path / "outputs" / "first").state

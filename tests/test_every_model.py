@@ -1,35 +1,37 @@
 """Promises that hold for each option of the `model` group, present and future."""
 
+import json
 import shutil
 
 import numpy as np
 import pytest
 import tensorflow as tf
+from PIL import Image
 
 import harness
-from harness import Run, every_model, shallow
+from harness import EACH_KIND_OR_SLOW, Run, every_model, shallow
 from normscope.runtime.collector import Collector
 
 
 @every_model
-def test_a_run_logs_every_collection_and_resumes_exactly(model, train, tmp_path):
-    run = train(
-        *shallow(model),
-        "trainer.steps=5",
-        "trainer.checkpoint_every=2",
-        "optimizer.ema_decay=0.5",
-    )
+def test_a_run_logs_every_collection(model):
+    run = harness.trained(model)
     families = {tag.removeprefix("eval/").split("/")[0] for tag in run.tags}
     assert {"norms", "gradients", "weights", "updates", "losses", "test"} <= families
     assert any(tag.startswith("eval/norms/") for tag in run.tags)
     assert len(run.tags) < 600
     weights, last = run.arrays("model/"), run.rows[-1]
+    assert run.arrays("ema/")
     for name in run.arrays("ema/"):
         assert last[f"weights/{name}"] == pytest.approx(np.linalg.norm(weights[name]), rel=1e-4)
 
+
+@every_model
+def test_a_run_resumes_exactly(model, tmp_path):
+    run = harness.trained(model)
     killed = Run(shutil.copytree(run.path, tmp_path / "killed"))
     killed.rewind_to(2)
-    harness.assert_identical(harness.resume(killed), run)
+    harness.assert_identical(harness.resume(killed, "logger.samples=0"), run)
 
 
 @every_model
@@ -45,7 +47,7 @@ def test_dropout_zero_turns_all_dropout_off(model):
     assert not is_random("model.dropout=0", *(f"model.{key}=0.3" for key in rates))
 
 
-@every_model
+@pytest.mark.parametrize("model", EACH_KIND_OR_SLOW)
 def test_mixed_precision_keeps_float32_weights_and_nearly_the_same_norms(model):
     def norms(precision):
         job = harness.job(*shallow(model), f"hardware.precision={precision}")
@@ -64,8 +66,9 @@ def test_mixed_precision_keeps_float32_weights_and_nearly_the_same_norms(model):
 
 @every_model
 def test_samples_have_a_picture_and_a_row(model):
-    job = harness.job(*shallow(model), "logger.samples=2")
-    first, second = job.evaluator.samples("validation")
-    assert (first.picture.dtype, first.picture.shape[-1]) == (np.uint8, 3)
-    assert first.fields.keys() == second.fields.keys()
-    assert first.fields != second.fields
+    folder = harness.trained(model).path / "samples"
+    first, second = json.loads((folder / "eval.json").read_text())["samples"]
+    with Image.open(folder / first["picture"]) as picture:
+        assert picture.mode == "RGB"
+    assert first["fields"].keys() == second["fields"].keys()
+    assert first["fields"] != second["fields"]

@@ -1,8 +1,12 @@
-"""For every model, compiling, determinism and precision change nothing but the rounding."""
+"""Compiling, determinism and precision change nothing but the rounding."""
 
+from functools import cache
+
+import numpy as np
 import pytest
+from PIL import Image
 
-from harness import config_options, shallow, train_all
+from harness import BRIEF, EACH_KIND_OR_SLOW, FEWER_LAYERS, shallow, train_all
 
 pytestmark = pytest.mark.full
 
@@ -11,21 +15,37 @@ SETTINGS = (
     *("collections=none", "logger.samples=0"),
 )
 DETERMINISTIC = ("hardware.deterministic=true", "hardware.xla=true", "collections=norms")
-MODELS = config_options("model")
+PAIRS = "siamese_pairs"
 
 
 @pytest.fixture(scope="module")
-def deterministic(tmp_path_factory):
-    """In other processes, since that cannot be turned off again. One would run out of time."""
-    folder, runs = tmp_path_factory.mktemp("deterministic"), {}
-    for some in (MODELS[first::3] for first in range(3)):
-        runs |= train_all(
-            "cpu", {m: (*shallow(m), *SETTINGS, *DETERMINISTIC) for m in some}, folder
-        )
-    return runs
+def overrides_of(tmp_path_factory):
+    """No model's own loss compares examples, but that of pairs from a folder of classes does."""
+    folder, random = tmp_path_factory.mktemp("classes"), np.random.default_rng(0)
+    for label, number in np.ndindex(20, 2):
+        (folder / str(label)).mkdir(exist_ok=True)
+        pixels = random.integers(128, size=(16, 16, 3)) + 6 * label
+        Image.fromarray(pixels.astype(np.uint8)).save(folder / str(label) / f"{number}.png")
+    pairs = (
+        *("model=siamese", *FEWER_LAYERS["siamese"], *BRIEF, "loss=in_batch"),
+        *("data=image_folder", f"data.root={folder}", "data.image_size=16"),
+    )
+    return lambda model: (*(pairs if model == PAIRS else shallow(model)), *SETTINGS)
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.fixture(scope="module")
+def deterministic(overrides_of, tmp_path_factory):
+    """In another process, since that cannot be turned off again."""
+    folder = tmp_path_factory.mktemp("deterministic")
+
+    @cache
+    def run(model):
+        return train_all("cpu", {model: (*overrides_of(model), *DETERMINISTIC)}, folder)[model]
+
+    return run
+
+
+@pytest.mark.parametrize("model", [*EACH_KIND_OR_SLOW, PAIRS])
 @pytest.mark.parametrize(
     ("extra", "tolerance"),
     [
@@ -34,7 +54,9 @@ def deterministic(tmp_path_factory):
         ("hardware.precision=mixed_float16 hardware.loss_scale=256", 0.02),
     ],
 )
-def test_a_setting_changes_only_rounding(model, extra, tolerance, train, deterministic):
+def test_a_setting_changes_only_rounding(
+    model, extra, tolerance, train, overrides_of, deterministic
+):
     """The first setting takes a GPU's plain ops. It checks XLA with determinism as closely."""
-    found = train(*shallow(model), *SETTINGS, *extra.split()).curve("losses/total")
-    assert found == pytest.approx(deterministic[model].curve("losses/total"), rel=tolerance)
+    found = train(*overrides_of(model), *extra.split()).curve("losses/total")
+    assert found == pytest.approx(deterministic(model).curve("losses/total"), rel=tolerance)

@@ -1,9 +1,11 @@
 """Every model gives the same numbers on one device, two replicas and two worker processes."""
 
+from functools import cache
+
 import pytest
 
 import harness
-from harness import assert_agree, config_options, shallow, train_all
+from harness import MODEL_KINDS, assert_agree, config_options, shallow, train_all
 
 pytestmark = pytest.mark.full
 
@@ -23,11 +25,19 @@ def distributed(request, tmp_path_factory):
 @pytest.fixture(scope="module")
 def alone(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cpu")
-    return {m: harness.train(folder / m, *shallow(m), *SETTINGS, "hardware=cpu") for m in MODELS}
+    return cache(lambda m: harness.train(folder / m, *shallow(m), *SETTINGS, "hardware=cpu"))
 
 
 @pytest.mark.parametrize("model", MODELS)
 def test_replicas_agree_with_one_device(model, distributed, alone):
     # Among a million ReLUs rounding flips a few, and each flip makes the gradient jump.
     jumpy = ("gradients/", "updates/", "dead_units/", "norms_max/", "eval/norms_max/")
-    assert_agree(distributed[model], alone[model], first_step_only=jumpy)
+    assert_agree(distributed[model], alone(model), first_step_only=jumpy)
+
+
+@pytest.mark.parametrize("model", [model for model in MODELS if model not in MODEL_KINDS])
+def test_a_gpu_s_plain_ops_give_the_same_first_losses(model, alone, train):
+    """test_every_model_hardware.py has the other models."""
+    run = train(*shallow(model), *SETTINGS, "hardware.fast_cpu_ops=false", "collections=none")
+    found, expected = (list(r.curve("losses/total").values())[:3] for r in (run, alone(model)))
+    assert found == pytest.approx(expected, rel=1e-4)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from originals.harness import check_folder
 
-from harness import REFERENCE, ROOT, finish, start, tiered
+from harness import REFERENCE, ROOT, finish, start_warm, tiered
 
 RESULT = (
     r"^(output|loss|norms|grad|grad_norm|extra|training|end_points|greedy|target)/"
@@ -37,6 +37,6 @@ def test_the_script_fails_on_a_wrong_or_missing_array(tmp_path):
     case = dict(np.load(folder / "case.npz"))
     case |= {"norms/query": case["norms/query"] * 1.0003, "norms/invented": np.ones(4)}
     np.savez(folder / "case.npz", **case)
-    out, _ = finish(start(folder, script=ROOT / "scripts" / "parity.py"), exit_code=1)
+    out, _ = finish(start_warm(folder, script=ROOT / "scripts" / "parity.py"), exit_code=1)
     failed = [line.split()[-1] for line in out.splitlines() if "FAIL" in line]
     assert failed == ["norms/query", "norms/invented"]

@@ -17,7 +17,7 @@ from PIL import Image
 
 import harness
 import normscope
-from harness import brief
+from harness import FEWER_LAYERS, brief, shallow
 from normscope.commands import evaluate, export, predict
 from normscope.errors import UserError
 from normscope.families.vqa.graph_tokenizer import GraphTokenizer
@@ -27,13 +27,15 @@ from normscope.serving.ops import resize_like_pillow
 
 IMAGES = np.random.default_rng(0).integers(256, size=(5, 45, 70, 3), dtype=np.uint8)
 QUESTIONS = ["Is there a RED shape?", "what's the ćolor, 猫?"]
+SHARED = {
+    "vqa": "vqa_recurrent",
+    "pose": "siamese",
+    "depth": "depth_pose",
+    "layered": "layered_scene",
+}
 RUNS = {
-    "vqa": (*brief("vqa_recurrent"), "optimizer.ema_decay=0.5"),
-    "pose": brief("siamese"),
-    "dense": (*brief("taskonomy_dense"), "data.task=rgb2depth"),
+    "dense": (*shallow("taskonomy_dense"), "data.task=rgb2depth"),
     "labels": (*brief("constant"), "data.task=segmentsemantic"),
-    "depth": brief("depth_pose"),
-    "layered": brief("layered_scene"),
     "toy": (),
 }
 WITHOUT_NORMSCOPE = """
@@ -68,18 +70,21 @@ def run(tmp_path_factory, photos):
         Image.fromarray(np.roll(IMAGES[number % 5], number, 0)).save(path)
     own = ("data=image_folder", f"data.root={folder / 'images'}", "data.image_size=32")
     settings = RUNS | {
-        "pairs": ("model=siamese", *harness.BRIEF, *own, "data.validation_fraction=0"),
+        "pairs": (
+            *("model=siamese", *FEWER_LAYERS["siamese"], *harness.BRIEF),
+            *(*own, "data.validation_fraction=0"),
+        ),
         "classes": (
-            "model=taskonomy_feedforward",
-            *harness.BRIEF,
-            *own,
-            "data.task=classification",
+            *("model=taskonomy_feedforward", *FEWER_LAYERS["taskonomy_feedforward"]),
+            *(*harness.BRIEF, *own, "data.task=classification"),
         ),
     }
 
     cheap = ("trainer.steps=3", "collections=none", "logger.samples=0")
 
     def trained(name):
+        if name in SHARED:
+            return harness.trained(SHARED[name]).path
         if not (folder / name).exists():
             harness.train(folder / name, *settings[name], *cheap)
         return folder / name
@@ -105,7 +110,7 @@ def test_an_exported_model_gives_the_same_values_without_normscope(run, tmp_path
         "token": np.int32([1, 4]),
         "mask": np.ones((2, 3), "f"),
     }
-    for name in (*RUNS, "pairs", "classes"):
+    for name in (*SHARED, *RUNS, "pairs", "classes"):
         model, inputs = normscope.load(run(name)), {"image": IMAGES[:2]}
         if name == "vqa":
             inputs["question"] = np.char.encode(QUESTIONS)

@@ -23,8 +23,7 @@ from wandb_files import items_of, read_records
 def run(tmp_path_factory):
     return harness.train(
         tmp_path_factory.mktemp("run"),
-        "model=vqa_recurrent",
-        *harness.BRIEF,
+        *harness.shallow("vqa_recurrent"),
         "logger=all",
         "logger.samples=3",
         "collections=full",

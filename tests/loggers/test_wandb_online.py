@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import harness
-from harness import Run, arguments_for, finish, start
+from harness import Run, arguments_for, finish, start_warm
 from readers import jsonl_points, wandb_points
 from wandb_service import serving
 
@@ -28,8 +28,8 @@ def logged_in(port):
 @pytest.mark.full
 def test_a_logged_in_user_logs_online_under_one_id(server, tmp_path):
     env = logged_in(server.server_port)
-    out, _ = finish(start(*arguments_for(tmp_path, *SETTINGS), env=env))
-    finish(start(f"resume={tmp_path}", "trainer.steps=8", env=env))
+    out, _ = finish(start_warm(*arguments_for(tmp_path, *SETTINGS), env=env))
+    finish(start_warm(f"resume={tmp_path}", "trainer.steps=8", env=env))
     run = Run(tmp_path)
     assert server.run_ids == {run.state["wandb_id"]}
     assert f"/lab/normscope/runs/{run.state['wandb_id']}" in out
@@ -41,7 +41,9 @@ def test_a_logged_in_user_logs_online_under_one_id(server, tmp_path):
 @pytest.mark.full
 def test_maps_charts_tables_and_the_verdict_arrive(server, tmp_path):
     settings = ("logger=wandb", "logger.samples=2", "optimizer.learning_rate=50")
-    _, err = finish(start(*arguments_for(tmp_path, *settings), env=logged_in(server.server_port)))
+    _, err = finish(
+        start_warm(*arguments_for(tmp_path, *settings), env=logged_in(server.server_port))
+    )
     assert "warning" not in err
     run, logged = Run(tmp_path), {key: v for row in server.rows for key, v in row.items()}
 
@@ -69,7 +71,7 @@ def test_maps_charts_tables_and_the_verdict_arrive(server, tmp_path):
 @pytest.mark.full
 def test_offline_mode_ignores_a_login(server, tmp_path):
     arguments = arguments_for(tmp_path, *SETTINGS, "logger.wandb.mode=offline")
-    out, _ = finish(start(*arguments, env=logged_in(server.server_port)))
+    out, _ = finish(start_warm(*arguments, env=logged_in(server.server_port)))
     assert "wandb sync" in out
     assert not server.run_ids
 
@@ -77,7 +79,7 @@ def test_offline_mode_ignores_a_login(server, tmp_path):
 @pytest.mark.full
 def test_a_dead_server_costs_a_warning_and_the_run_is_kept_offline(tmp_path):
     arguments = arguments_for(tmp_path, *SETTINGS, "logger.wandb.timeout=2")
-    out, err = finish(start(*arguments, env=logged_in(harness.free_ports(1)[0])))
+    out, err = finish(start_warm(*arguments, env=logged_in(harness.free_ports(1)[0])))
     assert "W&B cannot be reached" in err
     assert "Traceback" not in err
     assert "wandb sync" in out
@@ -88,7 +90,7 @@ def test_a_dead_server_costs_a_warning_and_the_run_is_kept_offline(tmp_path):
 def test_a_server_that_fails_during_the_run_does_not_hold_it_up(server, tmp_path):
     server.refuses_rows = True
     arguments = arguments_for(tmp_path, *SETTINGS, "logger.wandb.timeout=4")
-    out, err = finish(start(*arguments, env=logged_in(server.server_port)))
+    out, err = finish(start_warm(*arguments, env=logged_in(server.server_port)))
     assert Run(tmp_path).state["status"] == "finished"
     assert "warning: W&B" in err
     assert "wandb sync --include-online" in out
@@ -98,7 +100,7 @@ def test_a_server_that_fails_during_the_run_does_not_hold_it_up(server, tmp_path
 def test_under_an_agent_the_run_takes_its_arguments_and_its_id(server, tmp_path):
     agent = {"WANDB_SWEEP_ID": "asweep", "WANDB_RUN_ID": "chosen1"}
     arguments = [*arguments_for(tmp_path, *SETTINGS), "--seed=3"]
-    finish(start(*arguments, env=logged_in(server.server_port) | agent))
+    finish(start_warm(*arguments, env=logged_in(server.server_port) | agent))
     state = Run(tmp_path).state
     assert "seed=3" in state["overrides"]
     assert {state["wandb_id"]} == set(server.run_ids) == {"chosen1"}

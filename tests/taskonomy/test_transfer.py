@@ -17,7 +17,7 @@ FAST = ("collections=none", "trainer.steps=2")
 @pytest.fixture(scope="module")
 def sources(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sources é")
-    settings = (*brief("taskonomy_feedforward"), *FAST)
+    settings = (*brief("taskonomy_feedforward"), *FAST, "logger.samples=0")
     tasks = ("vanishing_point", "room_layout")
     return [harness.train(folder / task, *settings, f"data.task={task}").path for task in tasks]
 

@@ -11,6 +11,8 @@ import sys
 import time
 from pathlib import Path
 
+from warm_python import warm_python
+
 TRAIN = Path(__file__).parents[2] / "src" / "train.py"
 LIMIT = 400  # Seconds.
 
@@ -27,8 +29,9 @@ def tf_config(counts, role, index):
 
 
 def start_task(arguments, config):
+    """Its server is this process's own, so that every fork stays inside the namespace."""
     return subprocess.Popen(
-        [sys.executable, TRAIN, *arguments],
+        [warm_python(), TRAIN, *arguments],
         env=os.environ | {"TF_CONFIG": config},
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,

@@ -9,7 +9,7 @@ from planted_faults import Fault, planted
 from safetensors.numpy import load_file
 
 import harness
-from harness import Run, finish, start
+from harness import Run, finish, start_warm
 from normscope.commands import diagnose
 from normscope.runs.directory import RunDirectory
 from normscope.training.job import Job
@@ -72,7 +72,7 @@ def test_placing_needs_no_particular_setting(tmp_path, phase, setting):
 
 @pytest.mark.full
 def test_a_fault_on_one_replica_is_placed(tmp_path):
-    finish(start(tmp_path, script=__file__, env={"PYTHONPATH": ":".join(sys.path)}))
+    finish(start_warm(tmp_path, script=__file__, env={"PYTHONPATH": ":".join(sys.path)}))
     assert findings_of(Run(tmp_path / "input"))[0]["evidence"].count("first in row 15")
 
 

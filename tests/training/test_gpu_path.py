@@ -96,7 +96,7 @@ ops = job.step.graph(job.batches.at(1)).get_operations()
 sums = [op for op in ops if op.type == "AddN" and op.outputs[0].shape == kernel]
 print(sum(len({tensor.device for tensor in op.inputs}) > 1 for op in sums))
 """
-    out, _ = harness.finish(harness.start(code, script="-c"))
+    out, _ = harness.finish(harness.start_warm(code, script="-c"))
     assert out.split()[-1] == "1"
 
 

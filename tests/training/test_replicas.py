@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import harness
-from harness import Run, arguments_for, assert_agree, finish, start, train_all
+from harness import Run, arguments_for, assert_agree, finish, start_warm, train_all
 from normscope.data.batches import TrainingBatches
 from toy_family import ToySplit
 
@@ -141,7 +141,7 @@ def test_the_extra_pass_of_an_in_batch_loss_leaves_batch_norm_alone(train):
 @pytest.mark.full
 def test_batch_norm_under_xla_on_replicas_is_refused_with_a_way_out(tmp_path):
     arguments = arguments_for(tmp_path / "run", "hardware=cpu_mirrored", "hardware.xla=true")
-    _, err = finish(start(*arguments), exit_code=2)
+    _, err = finish(start_warm(*arguments), exit_code=2)
     assert "Set hardware.xla=false" in err
 
 
@@ -152,7 +152,7 @@ def test_a_signal_to_one_worker_stops_both_and_they_resume_exactly(tmp_path):
     def both(arguments, exit_code=0, second=None):
         environments = harness.worker_environments()
         environments[1] |= second or {}
-        for process in [start(*arguments, env=env) for env in environments]:
+        for process in [start_warm(*arguments, env=env) for env in environments]:
             finish(process, exit_code)
 
     run = Run(tmp_path / "stopped")
@@ -172,6 +172,6 @@ def test_workers_find_each_other_from_slurm_variables(tmp_path, alone):
     }
     port = f"hardware.slurm_port={harness.free_ports(1)[0]}"
     arguments = arguments_for(tmp_path, *AGREEING["plain"], "hardware=multi_worker", port)
-    for process in [start(*arguments, env=step | {"SLURM_PROCID": rank}) for rank in "01"]:
+    for process in [start_warm(*arguments, env=step | {"SLURM_PROCID": rank}) for rank in "01"]:
         finish(process)
     assert_agree(Run(tmp_path), alone("plain"))

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import harness
-from harness import Run, arguments_for, assert_identical, finish, resume, start
+from harness import Run, arguments_for, assert_identical, finish, resume, start_warm
 from normscope import UserError
 from normscope.config import compose as compose_module
 from normscope.runs.directory import RunDirectory
@@ -39,11 +39,11 @@ def copy(straight, tmp_path):
 
 def test_a_killed_run_resumes_into_the_same_run_in_every_log(straight, tmp_path):
     arguments = arguments_for(tmp_path, *SETTINGS, "logger=all")
-    finish(start(*arguments, env={"TOY_SIGNAL": "SIGKILL:21"}), -signal.SIGKILL)
+    finish(start_warm(*arguments, env={"TOY_SIGNAL": "SIGKILL:21"}), -signal.SIGKILL)
     run = Run(tmp_path)
     assert run.state["status"] == "running"
     assert max(run.checkpoints) < run.rows[-1]["step"] < 30
-    finish(start(f"resume={tmp_path}"))
+    finish(start_warm(f"resume={tmp_path}"))
     assert_identical(run, straight)
     points = tensorboard_points(run)
     assert sorted(points) == sorted(jsonl_points(run))  # As lists, so nothing stands twice.
@@ -74,7 +74,7 @@ def test_kills_at_arbitrary_moments_lose_nothing(tmp_path, train):
     settings = (*SETTINGS, "trainer.steps=150", "trainer.checkpoint_every=1")
     run, arguments = Run(tmp_path / "killed"), arguments_for(tmp_path / "killed", *settings)
     for beyond in (10, 60):
-        process = start(*arguments)
+        process = start_warm(*arguments)
         while max(run.checkpoints, default=0) < beyond and process.poll() is None:
             time.sleep(0.003)
         process.kill()  # Most of this run's time goes into writing files.
@@ -90,7 +90,7 @@ def test_kills_at_arbitrary_moments_lose_nothing(tmp_path, train):
 @pytest.mark.full
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGUSR2"])
 def test_a_signal_saves_a_checkpoint_and_marks_the_run(name, straight, tmp_path):
-    process = start(*arguments_for(tmp_path, *SETTINGS), env={"TOY_SIGNAL": f"{name}:19"})
+    process = start_warm(*arguments_for(tmp_path, *SETTINGS), env={"TOY_SIGNAL": f"{name}:19"})
     out, err = finish(process, 128 + getattr(signal, name))
     run = Run(tmp_path)
     assert run.state["status"] == "interrupted"
@@ -110,7 +110,8 @@ def test_a_full_disk_stops_the_run_cleanly(limit, checkpoints, straight, tmp_pat
 
     run = Run(shutil.copytree(straight.path, tmp_path / "run"))
     run.rewind_to(0)
-    _, err = finish(start(f"resume={run.path}", preexec_fn=fill_disk), exit_code=1)
+    env = {"PYTHONDONTWRITEBYTECODE": "1"}  # Python would leave files of byte code cut short.
+    _, err = finish(start_warm(f"resume={run.path}", env=env, preexec_fn=fill_disk), exit_code=1)
     assert "Make room, then continue with resume=" in err
     assert "Traceback" not in err
     assert run.state["status"] == "failed"
@@ -222,7 +223,7 @@ def test_logging_and_the_rate_may_change(copy):
 @pytest.mark.full
 def test_two_processes_cannot_write_one_run(copy):
     with RunDirectory.reopen(copy.path):
-        _, err = finish(start(f"resume={copy.path}", "trainer.steps=40"), exit_code=2)
+        _, err = finish(start_warm(f"resume={copy.path}", "trainer.steps=40"), exit_code=2)
     assert "Another process is writing" in err
 
 

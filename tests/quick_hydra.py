@@ -1,0 +1,97 @@
+"""Lets Hydra remember its work on the repository's own option files, which no test changes.
+
+The tests compose some thousand configs from a few dozen choices of options. Most of Hydra's time
+goes into reading and merging the options' files, and the values on the command line come only after
+that. Any other folder, and every process that a test starts, gets Hydra as it is.
+"""
+
+import pickle
+from dataclasses import replace
+from functools import cache
+
+import omegaconf.base
+from hydra._internal import config_loader_impl
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.core_plugins.file_config_source import FileConfigSource
+from hydra._internal.core_plugins.importlib_resources_config_source import (
+    ImportlibResourcesConfigSource,
+)
+from hydra._internal.defaults_list import Overrides
+from hydra.core.override_parser.overrides_parser import OverridesParser
+
+from harness import ROOT, TOY_CONF
+
+_UNCHANGING = (str(ROOT / "conf"), str(TOY_CONF))
+_REMEMBERED = {}
+
+
+def _copy_of(key, compute):
+    """Hydra changes what it is given, and unpickling is the quickest way to a copy."""
+    if key not in _REMEMBERED:
+        _REMEMBERED[key] = pickle.dumps(compute())
+    return pickle.loads(_REMEMBERED[key])
+
+
+def _is_unchanging(source):
+    return source.scheme() != "file" or source.path in _UNCHANGING
+
+
+def _paths_of(repo):
+    """None if one of the folders is a test's own."""
+    sources = repo.get_sources()
+    return tuple(s.full_path() for s in sources) if all(map(_is_unchanging, sources)) else None
+
+
+def _reading_once(load_config):
+    def load(source, config_path):
+        if not _is_unchanging(source):
+            return load_config(source, config_path)
+        key = ("file", source.provider, source.full_path(), config_path)
+        return _copy_of(key, lambda: load_config(source, config_path))
+
+    return load
+
+
+def _parsing_once(parse_rule):
+    def parse(parser, text, rule_name):
+        return _copy_of(("override", text, rule_name), lambda: parse_rule(parser, text, rule_name))
+
+    return parse
+
+
+def _choosing_once(create_defaults_list):
+    def create(repo, config_name, overrides_list, **options):
+        def compute():
+            return create_defaults_list(repo, config_name, choices, **options)
+
+        if _paths_of(repo) is None:
+            return create_defaults_list(repo, config_name, overrides_list, **options)
+        values = Overrides(repo, overrides_list).config_overrides
+        choices = [one for one in overrides_list if not any(one is value for value in values)]
+        lines = tuple(choice.input_line for choice in choices)
+        key = ("defaults", _paths_of(repo), config_name, lines, *options.items())
+        return replace(_copy_of(key, compute), config_overrides=values)
+
+    return create
+
+
+def _merging_once(compose):
+    def merge(loader, defaults, repo):
+        if _paths_of(repo) is None:
+            return compose(loader, defaults, repo)
+        key = ("merged", _paths_of(repo), *((d.config_path, d.package) for d in defaults))
+        return _copy_of(key, lambda: compose(loader, defaults, repo))
+
+    return merge
+
+
+def install():
+    for owner, name, wrap in (
+        (FileConfigSource, "load_config", _reading_once),
+        (ImportlibResourcesConfigSource, "load_config", _reading_once),
+        (OverridesParser, "parse_rule", _parsing_once),
+        (config_loader_impl, "create_defaults_list", _choosing_once),
+        (ConfigLoaderImpl, "_compose_config_from_defaults_list", _merging_once),
+        (omegaconf.base, "parse", cache),  # Of an interpolation. Its result is only read.
+    ):
+        setattr(owner, name, wrap(getattr(owner, name)))
