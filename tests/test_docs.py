@@ -22,8 +22,15 @@ def blocks(page, language):
     return re.findall(rf"(?:`(\S+)`\n\n)?```(?:{language})\n(.*?)```", text, re.DOTALL)
 
 
+def tutorials():
+    """The released one runs by itself only where today's has other programs or commands."""
+    pages = ["docs/tutorial.md", "tests/released/tutorial.md"]
+    today, released = (blocks(page, "python|yaml|bash") for page in pages)
+    return pages[:1] if today == released else pages
+
+
 @pytest.mark.full
-@pytest.mark.parametrize("page", ["docs/tutorial.md", "tests/released/tutorial.md"])
+@pytest.mark.parametrize("page", tutorials())
 def test_the_tutorial_runs_outside_the_repo_from_a_wheel(page, tmp_path):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
     subprocess.run(build, cwd=ROOT, check=True)
@@ -44,9 +51,6 @@ def test_the_tutorial_runs_outside_the_repo_from_a_wheel(page, tmp_path):
     state = Run(tmp_path / "outputs" / "first").state
     assert state["commit"] is None  # So it was the wheel that ran.
     assert (tmp_path / "outputs/first/saved_model/saved_model.pb").exists()
-    if "released" in page:
-        assert state["metrics"]["test/accuracy"] == 1
-        return
     with (tmp_path / "counts" / "predictions.csv").open() as file:
         counts = [round(float(row["prediction"])) for row in csv.DictReader(file)]
     assert counts == np.load(tmp_path / "new.npy").sum(axis=(1, 2, 3)).tolist()

@@ -148,6 +148,6 @@ def test_a_pose_net_of_five_frames_is_scored_on_snippets_of_five(tmp_path):
     assert import_tf1.main(arguments) == 0
     config = (run / "config.yaml").read_text()
     assert "snippet_length: 5" in config
-    # The release stored 3.
+    # A run of format 1 may hold 3.
     (run / "config.yaml").write_text(config.replace("snippet_length: 5", "snippet_length: 3"))
     assert np.isfinite(normscope.load(run).evaluate()["test/snippet_ate"])

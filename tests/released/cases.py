@@ -3,6 +3,7 @@
 import hashlib
 import os
 import platform
+import shutil
 from importlib import metadata
 from pathlib import Path
 
@@ -15,51 +16,79 @@ _BRIEF = ("trainer.batch_size=8", "trainer.eval_batches=1", "trainer.log_every=1
 _LOCAL = ("logger=local", "logger.samples=0", "hardware.threads=1")
 _ROOMS = ("data.rooms=10", "data.image_size=32")
 _TINY = (*_BRIEF, *_LOCAL, "trainer.steps=3", "trainer.keep_checkpoints=1")
-_BACKBONE = (*_ROOMS, "model.backbone.widths=[4,4,4,4]", "model.backbone.depths=[1,1,1,1]")
-_ENCODER = (*_BACKBONE, "model.representation_dim=4")
-_CONSTANT = ("model=constant", *_ROOMS, *_TINY)
-_FEEDFORWARD = ("model=taskonomy_feedforward", *_ENCODER, "model.hidden_dim=8")
+_KERAS = ("model=keras", "model.folder=/")  # The default would put a path into the event files.
+_OWN_NETWORK = ("model=keras", "model.folder=own", "model.factory=own_code.network")
+_STROKES = (*_KERAS, "model.arguments.width=2", "data.size=100")
+_VQA = ("model=vqa_recurrent", "model.hidden_dim=8", "model.filter_dim=8", "data.image_size=16")
+_TRANSFORMER = ("hidden_dim=8", "filter_dim=32", "num_layers=2", "num_heads=2")
+_VIT = (*_TRANSFORMER, "patch_size=4", "pretrained_size=16", "weights=downloads/vit")
+_BERT = (*_TRANSFORMER, "max_positions=32", "weights=downloads/bert", "lora_rank=2")
 
-RUNS = {
-    "vqa": (
-        *("model=vqa_recurrent", "model.hidden_dim=8", "model.filter_dim=8", *_TINY),
-        *("model.backbone.widths=[4,4,4]", "optimizer.ema_decay=0.5"),
+# The finished runs of each commit. For 79f8f6a, with the settings that `record.py` gives them.
+RUNS_0B897FA = ("vqa", "siamese", "dense", "depth", "layered", "study/rgb2sfnorm__rgb2depth")
+RUNS_79F8F6A = {
+    "table": (
+        *(*_KERAS, "model.arguments.width=4", *_TINY),
+        *("data=table", "data.root=own/table.csv", "data.ignore=[id]"),
     ),
-    "siamese": ("model=siamese", *_ENCODER, "model.hidden_dim=8", *_TINY),
-    "dense": ("model=taskonomy_dense", *_ENCODER, "model.decoder_widths=[4,4,4,4]", *_TINY),
-    "depth": (
-        *("model=depth_pose", *_BACKBONE, *_TINY),
-        *("model.decoder_widths=[4,4,4,4]", "model.pose_widths=[4,4,4]"),
+    "arrays": (*_OWN_NETWORK, "data=arrays", "data.root=own/arrays.npz", *_TINY),
+    "dataset": (
+        *(*_OWN_NETWORK, *_TINY),
+        *("data=dataset", "data.folder=own", "data.factory=own_code.pipelines"),
     ),
-    "layered": ("model=layered_scene", *_ROOMS, "model.widths=[4,4]", *_TINY),
-    "diverged": (*_CONSTANT, "optimizer=sgd", "optimizer.learning_rate=1e30"),
+    "muon": (
+        *(*_STROKES, *_TINY, "optimizer=muon", "optimizer.groups.early.variables=[conv1]"),
+        *("optimizer.groups.early.learning_rate=0.02", "optimizer.groups.early.start_step=2"),
+    ),
+    "maml": (
+        *("model=maml", "model.widths=[8,8]", "model.eval_inner_steps=2", "model.learn_rates=true"),
+        *("data.tasks=8", *_TINY),
+    ),
+    "words": (
+        *(*_VQA, *_TINY, "model.backbone.widths=[4,4]", "head=words", "data.max_answer_words=2"),
+        *(f"model.head.{key}=4" for key in ("hidden_dim", "embedding_dim", "memory_dim")),
+    ),
+    "pretrained": (
+        *(*_VQA, *_TINY, "data.shift=0", "data.flip=false"),
+        *("backbone=vit_base", *(f"model.backbone.{setting}" for setting in _VIT)),
+        *("text_encoder=minilm", *(f"model.text_encoder.{setting}" for setting in _BERT)),
+    ),
+    "own_encoder": ("--config-dir=own/conf", "model=own_encoder", *_ROOMS, *_TINY),
+    "own_transfer": (
+        *("model=taskonomy_feedforward", "model.hidden_dim=4", *_ROOMS, *_TINY),
+        *("model.decoder_only=true", "data.representations=own_encoder"),
+    ),
 }
 MORE_STEPS = "trainer.steps=5"
-TRANSFER = ("dense", "--targets=rgb2depth", "model.decoder_widths=[4,4,4,4]", *_TINY)
 KILLED = (
-    *(*_FEEDFORWARD, *_BRIEF, "logger=tensorboard", "logger.samples=1", "hardware.threads=1"),
-    *("trainer.steps=80", "trainer.checkpoint_every=40", "trainer.eval_every=40"),
-    *("trainer.log_every=3", "collections.every=20", "optimizer=sgd"),
+    *(*_STROKES, *_BRIEF[:2], "logger=tensorboard", "logger.samples=1", "hardware.threads=1"),
+    *("trainer.steps=400", "trainer.checkpoint_every=100", "trainer.eval_every=100"),
+    *("trainer.log_every=30", "collections.every=120", "optimizer.ema_decay=0.9"),
 )
-_SEARCH = ("sweep=optuna", "hydra.sweeper.n_trials=4", *_CONSTANT)
-SWEEPS = {
-    "grid": (*_CONSTANT, "optimizer=sgd", "optimizer.learning_rate=0.01,1e30,0.02,0.03"),
-    "search": _SEARCH,
-    "stored_search": (
-        *_SEARCH,
-        "hydra.sweeper.storage=sqlite:///study.db",
-        "hydra.sweeper.study_name=rates",
-    ),
-}
+# The third trial is drawn from the results of the first two. The last key had no effect.
+SEARCH = (
+    *(*_STROKES, *_TINY, "sweep=optuna", "hydra.sweeper.n_trials=3"),
+    *("hydra.sweeper.sampler.n_startup_trials=2", "hydra.sweeper.max_failure_rate=0.5"),
+)
+TRANSFER = ("dense", "--targets=rgb2depth", "model.decoder_widths=[4,4,4,4]", *_TINY)
 CURVE = (*_BRIEF, *_LOCAL, "trainer.steps=5")
 
 IMAGES = np.random.default_rng(0).integers(256, size=(3, 40, 48, 3), dtype=np.uint8)
+_NUMBERS = np.random.default_rng(0).normal(size=(3, 30)).astype(np.float32)
 # The settings that the stored curves were made with, where the defaults are now others.
 _FIRST_DEFAULTS = {
     "vqa_recurrent": ("optimizer=adam",),
     "taskonomy_dense": ("data.normal_axes=y_up",),
     "layered_scene": ("model.geometry_first=false", "loss.smoothness=0.1"),
 }
+
+
+def copy_of_runs(folder):
+    """With the paths inside the runs pointing to the copy."""
+    shutil.copytree(HERE / "runs", folder)
+    for path in (*folder.rglob("*.json"), *folder.rglob("*.yaml")):
+        path.write_text(path.read_text().replace(ROOT_MARK, str(folder)))
+    return folder
 
 
 def curve_overrides(model):
@@ -71,19 +100,37 @@ def curve_overrides(model):
 
 def served_inputs(name):
     """What an exported model takes for the first of `predicted`'s examples."""
-    if name == "vqa":
+    if name in ("vqa", "words", "pretrained"):
         return {"image": IMAGES[:1], "question": ["What color is the circle?"]}
     if name == "siamese":
         return {"images": IMAGES[None, :2]}
     if name == "depth":
         return {"frames": IMAGES[None, [0, 0, 0]]}
+    if name == "table":  # The first row of its file.
+        return {"length": [1.5], "colour": ["red"]}
+    if name in ("arrays", "dataset"):
+        return {"input": _NUMBERS[:1, :4]}
+    if name in ("muon", "killed_keras"):
+        return {"input": IMAGES[:1, :16, :16, :1]}
+    if name == "maml":
+        points = _NUMBERS[:, None, :, None]
+        support = {"support_inputs": points[0, :, :10], "support_targets": points[1, :, :10]}
+        return support | {"query_inputs": points[2]}
     return {"image": IMAGES[:1]}
 
 
 def predicted(name, model):
-    options = {"question": served_inputs(name)["question"]} if name == "vqa" else {}
+    """The values for one example. The runs' folder must be the working directory."""
+    inputs = served_inputs(name)
+    if name == "table":
+        return model.predict("own/table.csv")[0].values
+    if name == "maml":
+        np.savez("task.npz", **inputs)
+        return model.predict("task.npz")[0].values
+    if "input" in inputs:
+        return model.predict(inputs["input"])[0].values
     images = IMAGES[:2] if name == "siamese" else IMAGES[:1]
-    return model.predict(*images, **options)[0].values
+    return model.predict(*images, question=inputs.get("question", ()))[0].values
 
 
 def machine():

@@ -1,12 +1,10 @@
-"""Stores runs, loss curves and public names as a release makes them. See README.md beside this.
+"""Adds runs, and the numbers that go with them, as the installed release makes them.
 
-Only commands and exported names are used, so that this runs against any release.
+See README.md beside this. Only commands and exported names are used.
 """
 
-import ast
 import json
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -16,22 +14,10 @@ import time
 from pathlib import Path
 
 import numpy as np
-from cases import (
-    CURVE,
-    HERE,
-    KILLED,
-    MORE_STEPS,
-    ROOT_MARK,
-    RUNS,
-    SWEEPS,
-    TRANSFER,
-    curve_overrides,
-    machine,
-    predicted,
-)
+from cases import HERE, KILLED, MORE_STEPS, ROOT_MARK, RUNS_79F8F6A, SEARCH, machine, predicted
 
 import normscope
-from normscope.commands import train, transfer
+from normscope.commands import train
 
 CHECKOUT = Path(normscope.__file__).parents[2]
 
@@ -51,6 +37,18 @@ def stop_when(path, text, number, *arguments):
     assert process.wait() != 0
 
 
+def generate_data(folder):
+    random = np.random.default_rng(0)
+    lines = ["id,length,colour,target", "0,1.5,red,long"]
+    for number in range(1, 80):
+        length, colour = random.uniform(0, 2), random.choice(["red", "green", "blue"])
+        cell = "" if number % 9 == 0 else f"{length:.2f}"
+        lines.append(f"{number},{cell},{colour},{'long' if length > 1 else 'short'}")
+    (folder / "table.csv").write_text("\n".join(lines) + "\n")
+    x = random.normal(size=(80, 4)).astype(np.float32)
+    np.savez(folder / "arrays.npz", x_train=x, y_train=100 + 20 * x[:, :2])
+
+
 def watched_run(folder):
     import keras
 
@@ -63,93 +61,69 @@ def watched_run(folder):
     model.fit(x, x[:, :1], 16, 2, validation_split=0.25, verbose=0, callbacks=[watcher])
 
 
-def record_runs(root, scratch):
-    for name, overrides in RUNS.items():
-        train.main([*overrides, f"hydra.run.dir={name}"])
-    assert transfer.main([*TRANSFER, "-o", "study"]) == 0
-    metrics = root / "killed" / "metrics.jsonl"
-    stop_when(metrics, '"step": 48,', signal.SIGKILL, *KILLED, "hydra.run.dir=killed")
-    assert train.main([*KILLED, f"hydra.run.dir={scratch}/whole"]) == 0
-    for name, overrides in SWEEPS.items():
-        third_job = root / name / "2" / "run.json"
-        stop_when(third_job, "running", signal.SIGTERM, "-m", *overrides, f"hydra.sweep.dir={name}")
-    watched_run(root / "watched")
+def numbers_of(name, scratch, *more_steps):
+    """What the release evaluates, predicts and continues with."""
+    model = normscope.load(name)
+    values = {key: np.asarray(value).tolist() for key, value in predicted(name, model).items()}
+    copy = shutil.copytree(name, scratch / name)
+    assert train.main([f"resume={copy}", *more_steps]) == 0
+    evaluated = model.evaluate("trainer.eval_batches=1")
+    return {"evaluated": evaluated, "predicted": values, "losses": losses(copy)}
 
-    expected = {"killed": losses(scratch / "whole")}
-    values = {}
-    trained = [name for name in RUNS if name != "diverged"]
-    for name in (*trained, "study/rgb2sfnorm__rgb2depth", "killed"):
-        for key, value in predicted(name, normscope.load(name)).items():
-            values[f"{name}:{key}"] = value
-        if name != "killed":
-            copy = shutil.copytree(name, scratch / name)
-            assert train.main([f"resume={copy}", MORE_STEPS]) == 0
-            expected[name] = losses(copy)
-    np.savez_compressed(HERE / "predictions.npz", **values)
-    (HERE / "resumed_losses.json").write_text(json.dumps(expected, indent=1) + "\n")
+
+def record_runs(root, scratch):
+    shutil.copytree(HERE / "runs" / "own", root / "own")
+    generate_data(root / "own")
+    sys.path.append(str(root / "own"))
+    downloads = shutil.copytree(CHECKOUT / "tests/backbones/transformers", root / "downloads")
+    for name, overrides in RUNS_79F8F6A.items():
+        assert train.main([*overrides, f"hydra.run.dir={name}"]) == 0
+    shutil.rmtree(downloads)  # A run needs none of its encoders' files.
+    numbers = {name: numbers_of(name, scratch, MORE_STEPS) for name in RUNS_79F8F6A}
+    (root / "task.npz").unlink()
+
+    metrics = root / "killed_keras" / "metrics.jsonl"
+    stop_when(metrics, '"step": 120,', signal.SIGKILL, *KILLED, "hydra.run.dir=killed_keras")
+    numbers["killed_keras"] = numbers_of("killed_keras", scratch)
+
+    second_job = root / "guided_search" / "1" / "run.json"
+    stop_when(second_job, "running", signal.SIGTERM, "-m", *SEARCH, "hydra.sweep.dir=guided_search")
+    search = shutil.copytree("guided_search", scratch / "guided_search")
+    assert train.main([f"resume={search}"]) == 0
+    jobs = json.loads((search / "sweep.json").read_text())["jobs"]
+    numbers["guided_search"] = {job["name"]: losses(search / job["directory"]) for job in jobs}
+
+    watched_run(root / "watched_task")
+    return numbers
 
 
 def store(root):
     """Takes out what names this machine: paths, the host's name and process ids."""
     for path in sorted(root.rglob("*")):
-        if path.name in (".lock", ".stop") or path.suffix in (".log", ".diff"):
+        if path.name in (".lock", ".stop", ".alive") or path.suffix in (".log", ".diff", ".pyc"):
             path.unlink()
         elif path.name.startswith("events.out"):
             path.rename(path.with_name(".".join(path.name.split(".")[:5])))
         elif path.suffix in (".json", ".yaml"):
             text = path.read_text().replace(str(root), ROOT_MARK)
             path.write_text(text.replace(str(CHECKOUT), "/checkout"))
-    shutil.rmtree(HERE / "runs", ignore_errors=True)
-    shutil.copytree(root, HERE / "runs")
+    shutil.copytree(root, HERE / "runs", dirs_exist_ok=True)
 
 
-def record_curves(scratch):
-    curves = {}
-    for model in sorted(path.stem for path in (CHECKOUT / "conf/model").glob("*.yaml")):
-        folder = scratch / "curves" / model
-        assert train.main([*curve_overrides(model), *CURVE, f"hydra.run.dir={folder}"]) == 0
-        curves[model] = list(losses(folder).values())
-    stored = {"machine": machine(), "losses": curves, "from_other_machines": {}}
-    (HERE / "curves.json").write_text(json.dumps(stored, indent=1) + "\n")
-
-
-def record_default_run(scratch):
-    folder = scratch / "default"
-    command = [sys.executable, "-m", "normscope", "train", "model=vqa_recurrent"]
-    subprocess.run([*command, "hardware.threads=2", f"hydra.run.dir={folder}"], check=True)
-    accuracy = json.loads((folder / "run.json").read_text())["metrics"]["test/accuracy"]
-    stored = {"machine": machine(), "accuracy": accuracy, "losses": losses(folder)}
-    (HERE / "default_run.json").write_text(json.dumps(stored, indent=1) + "\n")
-
-
-def record_names():
-    """Each module's public classes and functions, and whatever conf/ names."""
-    modules = {}
-    for path in sorted((CHECKOUT / "src/normscope").rglob("*.py")):
-        name = ".".join(path.relative_to(CHECKOUT / "src").with_suffix("").parts)
-        kinds = (ast.ClassDef, ast.FunctionDef)
-        defined = [n.name for n in ast.parse(path.read_text()).body if isinstance(n, kinds)]
-        if path.stem != "__main__":
-            modules[name.removesuffix(".__init__")] = " ".join(n for n in defined if n[0] != "_")
-    texts = "\n".join(path.read_text() for path in (CHECKOUT / "conf").rglob("*.yaml"))
-    named = sorted(set(re.findall(r"\bnormscope(?:\.\w+)+", texts)))
-    names = {"exported": normscope.__all__, "conf": named, "modules": modules}
-    (HERE / "names.json").write_text(json.dumps(names, indent=1) + "\n")
-    shutil.copy(CHECKOUT / "docs/tutorial.md", HERE)
+def write(name, numbers):
+    (HERE / name).write_text(json.dumps({"machine": machine()} | numbers, indent=1) + "\n")
 
 
 if __name__ == "__main__":
-    parts = sys.argv[1:]
-    with tempfile.TemporaryDirectory() as folder:
-        root, scratch = Path(folder, "runs"), Path(folder, "scratch")
-        root.mkdir()
-        os.chdir(root)
-        if "names" in parts:
-            record_names()
-        if "curves" in parts:
-            record_curves(scratch)
-        if "runs" in parts:
-            record_runs(root, scratch)
+    if sys.argv[1] == "default":
+        run = Path(sys.argv[2])
+        accuracy = json.loads((run / "run.json").read_text())["metrics"]["test/accuracy"]
+        write("default_run.json", {"accuracy": accuracy, "losses": losses(run)})
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            root, scratch = Path(folder, "runs"), Path(folder, "scratch")
+            root.mkdir()
+            os.chdir(root)
+            write("numbers.json", record_runs(root, scratch))
             store(root)
-        if "default" in parts:
-            record_default_run(scratch)
+        shutil.copy(CHECKOUT / "docs/tutorial.md", HERE)

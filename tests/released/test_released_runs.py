@@ -1,8 +1,7 @@
-"""What the release stored opens whole, and gives the numbers that the release gave."""
+"""What earlier versions stored opens whole, and gives the numbers that they gave."""
 
 import csv
 import json
-import shutil
 
 import numpy as np
 import pytest
@@ -12,103 +11,151 @@ import harness
 import normscope
 from harness import Run
 from normscope.commands import diagnose, report, train, transfer
+from normscope.config.trust import trusting
 from normscope.families.depth.evaluation import eigen
+from normscope.runs import directory
 from readers import jsonl_points, tensorboard_points
 from released import cases
 
-FAMILIES = ["vqa", "siamese", "dense", "depth", "layered", "study/rgb2sfnorm__rgb2depth"]
+FINISHED = [*cases.RUNS_0B897FA, *cases.RUNS_79F8F6A]
+WITH_OWN_CODE = ("arrays", "dataset", "own_encoder", "own_transfer")
 
 
 def stored(name):
     return json.loads((cases.HERE / name).read_text())
 
 
-def assert_same_losses(found, expected):
-    if cases.machine() == stored("curves.json")["machine"]:
-        assert found == expected
+NUMBERS = stored("numbers.json")
+IS_RECORDING_MACHINE = cases.machine() == NUMBERS["machine"]
+
+
+def assert_same(found, expected):
+    """Of a list or a dict of numbers."""
+    assert found == (expected if IS_RECORDING_MACHINE else pytest.approx(expected, rel=1e-3))
+
+
+def assert_same_losses(run, name):
+    older = stored("resumed_losses.json")
+    expected = older[name] if name in older else NUMBERS[name]["losses"]
+    assert_same(run.curve("losses/total"), {int(step): loss for step, loss in expected.items()})
+
+
+def assert_predicted(values, name):
+    if name in NUMBERS:
+        expected = {key: np.array(value) for key, value in NUMBERS[name]["predicted"].items()}
     else:
-        assert found == pytest.approx(expected, rel=1e-3)
+        with np.load(cases.HERE / "predictions.npz") as file:
+            expected = {k.split(":")[1]: file[k] for k in file if k.startswith(f"{name}:")}
+    assert values.keys() == expected.keys()
+    for key, array in expected.items():
+        if array.dtype.kind == "U":
+            assert np.array(values[key], "U").tolist() == array.tolist()
+        else:
+            np.testing.assert_allclose(values[key], array, 1e-4, 1e-5, err_msg=key)
+
+
+def content_of(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 @pytest.fixture
 def runs(tmp_path, monkeypatch):
     """A copy of the stored runs, as the working directory."""
-    root = shutil.copytree(cases.HERE / "runs", tmp_path / "runs")
-    for path in (*root.rglob("*.json"), *root.rglob("*.yaml")):
-        path.write_text(path.read_text().replace(cases.ROOT_MARK, str(root)))
+    root = cases.copy_of_runs(tmp_path / "runs")
     monkeypatch.chdir(root)
+    monkeypatch.syspath_prepend(root / "own")
     monkeypatch.delenv("NORMSCOPE_TRUST", raising=False)
     return root
 
 
-def every_family(*quick):
-    return pytest.mark.parametrize("name", harness.tiered(FAMILIES, quick))
-
-
-@every_family("vqa", "siamese", "dense", "study/rgb2sfnorm__rgb2depth")
+@pytest.mark.parametrize("name", harness.tiered(FINISHED, ["dense", "table", "own_transfer"]))
 def test_a_run_evaluates_predicts_and_exports_with_its_stored_numbers(name, runs):
-    model = normscope.load(name)
-    recorded = Run(runs / name).state["metrics"]
-    test_metrics = {tag: value for tag, value in recorded.items() if tag.startswith("test/")}
+    before = content_of(runs / name)
+    model = normscope.load(name, trust=name in WITH_OWN_CODE)
     found = model.evaluate("trainer.eval_batches=1")  # As the stored runs were tested.
-    found.pop("test/scored_share", None)
-    if name == "layered":  # Its depth was not scored when the run was stored.
-        for metric in eigen.NAMES:
-            del found[f"test/{metric}"], found[f"test/baseline/{metric}"]
-    assert found == pytest.approx(test_metrics, rel=1e-4, abs=1e-6)
+    if name in NUMBERS:
+        assert_same(found, NUMBERS[name]["evaluated"])
+    else:
+        found.pop("test/scored_share", None)
+        if name == "layered":  # Its depth was not scored when the run was stored.
+            for metric in eigen.NAMES:
+                del found[f"test/{metric}"], found[f"test/baseline/{metric}"]
+        recorded = Run(runs / name).state["metrics"]
+        expected = {tag: value for tag, value in recorded.items() if tag.startswith("test/")}
+        assert found == pytest.approx(expected, rel=1e-4, abs=1e-6)
+    assert_predicted(cases.predicted(name, model), name)
 
-    with np.load(cases.HERE / "predictions.npz") as file:
-        expected = {k.split(":")[1]: file[k] for k in file if k.startswith(f"{name}:")}
     inputs = {key: tf.constant(value) for key, value in cases.served_inputs(name).items()}
     exported = tf.saved_model.load(model.export("exported"))
-    served = {key: value.numpy()[0] for key, value in exported.serve(**inputs).items()}
-    for values in (cases.predicted(name, model), served):
-        assert values.keys() == expected.keys()
-        for key, array in expected.items():
-            if array.dtype.kind == "U":
-                assert np.array(values[key], "U").tolist() == array.tolist()
-            else:
-                np.testing.assert_allclose(values[key], array, 1e-4, 1e-5, err_msg=key)
+    served = exported.serve(**inputs)
+    assert_predicted({key: value.numpy()[0] for key, value in served.items()}, name)
+    assert content_of(runs / name) == before
 
 
-@every_family("dense", "study/rgb2sfnorm__rgb2depth")
-def test_a_finished_run_trains_on_as_the_release_would(name, runs):
-    run, targets = Run(runs / name), (runs / name / "config.yaml").read_text().split("_target_")
+@pytest.mark.parametrize("name", harness.tiered(FINISHED, ["study/rgb2sfnorm__rgb2depth", "muon"]))
+def test_a_finished_run_trains_on_as_its_version_would(name, runs):
+    run = Run(runs / name)
     before = run.rows
-    harness.resume(run, cases.MORE_STEPS)
+    with trusting(name in WITH_OWN_CODE):
+        harness.resume(run, cases.MORE_STEPS)
     assert run.rows[: len(before)] == before
-    expected = stored("resumed_losses.json")[name]
-    assert_same_losses(list(run.curve("losses/total").values()), list(expected.values()))
-    rewritten = (runs / name / "config.yaml").read_text().split("_target_")
-    assert [part.split()[:2] for part in rewritten] == [part.split()[:2] for part in targets]
+    assert_same_losses(run, name)
+    assert run.state["format"] == 2
 
 
-def test_a_killed_run_resumes_into_the_uninterrupted_one(runs):
-    run = Run(runs / "killed")
-    assert (run.state["status"], max(run.checkpoints)) == ("running", 40)
-    assert run.rows[-1]["step"] > 40
-    np.testing.assert_allclose(
-        cases.predicted("killed", normscope.load("killed"))["vector"],
-        np.load(cases.HERE / "predictions.npz")["killed:vector"],
-        atol=1e-4,
-    )
+@pytest.mark.parametrize(
+    ("name", "step"), [pytest.param("killed", 40, marks=pytest.mark.full), ("killed_keras", 100)]
+)
+def test_a_killed_run_resumes_into_the_uninterrupted_one(name, step, runs):
+    run = Run(runs / name)
+    assert (run.state["status"], max(run.checkpoints)) == ("running", step)
+    assert run.rows[-1]["step"] > step
+    assert_predicted(cases.predicted(name, normscope.load(name)), name)
     harness.resume(run)
-    expected = stored("resumed_losses.json")["killed"]
-    assert_same_losses(run.curve("losses/total"), {int(k): v for k, v in expected.items()})
+    assert_same_losses(run, name)
     assert sorted(tensorboard_points(run)) == sorted(jsonl_points(run))
 
 
+@pytest.mark.full
+def test_a_run_that_is_killed_as_it_turns_into_format_2_goes_on(runs, monkeypatch):
+    def killed_before_the_format_is_raised(path, content):
+        if path.name == "run.json" and content["format"] == 2:
+            raise SystemExit
+        write_json(path, content)
+
+    run, write_json = Run(runs / "dense"), directory.write_json
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(directory, "write_json", killed_before_the_format_is_raised)
+        harness.resume(run, cases.MORE_STEPS)
+    assert run.state["format"] == 1
+    assert "normscope.families.taskonomy" in (run.path / "config.yaml").read_text()
+    harness.resume(run)
+    assert_same_losses(run, "dense")
+
+
+@pytest.mark.full
+def test_a_source_that_was_rewritten_as_format_2_keeps_its_encoder_s_key(runs):
+    source = directory.RunDirectory("own_encoder")
+    source.write_config(source.config())
+    assert Run(source.path).state["format"] == 2
+    model = normscope.load("own_transfer", trust=True)
+    assert_predicted(cases.predicted("own_transfer", model), "own_transfer")
+
+
+@pytest.mark.full
 def test_generated_data_that_another_cpu_rounded_differently_still_resumes(runs, caplog):
-    run = Run(runs / "dense")
+    run = Run(runs / "muon")
     (run.path / "run.json").write_text(json.dumps(run.state | {"fingerprint": "other"}))
     harness.resume(run, cases.MORE_STEPS)
     assert "not bit for bit" in caplog.text
-    assert len(run.curve("losses/total")) == len(stored("resumed_losses.json")["dense"])
+    assert_same_losses(run, "muon")
 
 
-def test_all_runs_are_reported_and_diagnosed_as_before(runs, capsys):
-    assert report.main([".", "-o", "all.html", "-o", "all.csv"]) == 0
-    with (runs / "all.csv").open(encoding="utf-8-sig") as file:
+def test_all_runs_are_reported_and_diagnosed_as_before(runs, tmp_path, capsys):
+    before, table = content_of(runs), tmp_path / "all.csv"
+    assert report.main([".", "-o", str(tmp_path / "all.html"), "-o", str(table)]) == 0
+    assert content_of(runs) == before
+    with table.open(encoding="utf-8-sig") as file:
         rows = {row["run"].removeprefix("runs/"): row for row in csv.DictReader(file)}
     folders = {path.parent.relative_to(runs).as_posix() for path in runs.rglob("run.json")}
     assert rows.pop("grid/3")["status"] == "not started"
@@ -118,7 +165,7 @@ def test_all_runs_are_reported_and_diagnosed_as_before(runs, capsys):
         assert row["status"] == state["status"].replace("running", "killed")
         for tag in state["metrics"].keys() & {"eval/losses/total", "test/losses/total"}:
             assert float(row[tag]) == state["metrics"][tag]
-    for name in ("diverged", "watched"):
+    for name in ("diverged", "watched", "watched_task"):
         before = json.loads((runs / name / "diagnosis.json").read_text())
         capsys.readouterr()
         assert diagnose.main([name, "--json"]) == 0
@@ -149,13 +196,13 @@ def test_a_transfer_study_continues_without_training_again(runs):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("name", cases.SWEEPS)
+@pytest.mark.parametrize("name", ["grid", "search", "stored_search"])
 def test_an_interrupted_sweep_resumes_and_keeps_its_jobs(name, runs):
     def jobs():
         return json.loads((runs / name / "sweep.json").read_text())["jobs"]
 
     before, first = jobs(), Run(runs / name / "0").state
-    # A search's storage is among the settings that the release, too, wanted the flag for.
+    # A search's storage is among the settings that could name code.
     flags = ["--trust"] if name == "stored_search" else []
     assert train.main([f"resume={name}", *flags]) == (1 if name == "grid" else 0)
     assert jobs()[: len(before)] == before
@@ -163,6 +210,17 @@ def test_an_interrupted_sweep_resumes_and_keeps_its_jobs(name, runs):
     statuses = [Run(runs / name / job["directory"]).state["status"] for job in jobs()]
     assert statuses == ["finished", "diverged" if name == "grid" else "finished", *["finished"] * 2]
     assert Run(runs / name / "0").state == first
+
+
+@pytest.mark.full
+def test_an_interrupted_search_asks_for_the_trial_that_its_version_would(runs):
+    assert train.main(["resume=guided_search"]) == 0
+    plan = json.loads((runs / "guided_search" / "sweep.json").read_text())
+    assert [job["name"] for job in plan["jobs"]] == list(NUMBERS["guided_search"])
+    for job in plan["jobs"]:
+        found = Run(runs / "guided_search" / job["directory"]).curve("losses/total")
+        assert_same(list(found.values()), list(NUMBERS["guided_search"][job["name"]].values()))
+    assert plan["format"] == 2
 
 
 @harness.every_model
@@ -173,17 +231,18 @@ def test_every_model_gives_its_stored_losses(model, train):
     if model in later:
         assert found == pytest.approx(later[model], rel=1e-3)
     else:
-        assert_same_losses(found, curves[model])
+        assert_same(found, curves[model])
 
 
 @pytest.mark.slow
-def test_the_default_run_of_that_time_gives_its_stored_curve_and_accuracy(tmp_path):
-    defaults = ("model=vqa_recurrent", "optimizer=adam", "trainer.steps=3000")
-    arguments = (*defaults, "hardware.threads=2", f"hydra.run.dir={tmp_path}")
+def test_the_default_run_gives_its_stored_curve_and_accuracy(tmp_path):
+    arguments = ("model=vqa_recurrent", "hardware.threads=2", f"hydra.run.dir={tmp_path}")
     harness.finish(harness.start(*arguments))
     run, expected = Run(tmp_path), stored("default_run.json")
-    assert run.state["metrics"]["test/accuracy"] == pytest.approx(expected["accuracy"], abs=0.005)
-    # Over thousands of steps, another processor's rounding leads to another curve.
-    compared = None if cases.machine() == expected["machine"] else 1
-    found = list(run.curve("losses/total").values())
-    assert_same_losses(found[:compared], list(expected["losses"].values())[:compared])
+    accuracy, losses = run.state["metrics"]["test/accuracy"], run.curve("losses/total")
+    if cases.machine() == expected["machine"]:
+        assert {str(step): loss for step, loss in losses.items()} == expected["losses"]
+        assert accuracy == expected["accuracy"]
+    else:  # Over hundreds of steps, another processor's rounding leads to another curve.
+        assert losses[1] == pytest.approx(expected["losses"]["1"], rel=1e-3)
+        assert accuracy == pytest.approx(expected["accuracy"], abs=0.005)
