@@ -7,8 +7,6 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from normscope.runs.metrics import History
-
 # The file is a LevelDB log: blocks of chunks, each with a checksum, a length and a kind.
 _BLOCK_SIZE = 32768
 _FILE_HEADER_SIZE = 7
@@ -28,9 +26,9 @@ def items_of(items: Any) -> dict[str, Any]:
     return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
 
 
-def logged_scalars(folder: Path) -> History:
+def logged_scalars(folder: Path) -> dict[int, dict[str, float]]:
     """The scalars by training step, the last write counting."""
-    history: History = {}
+    history: dict[int, dict[str, float]] = {}
     for record in read_records(folder):
         # Histograms, pictures and tables are the items with nested keys.
         row = items_of(item for item in record.history.item if len(item.nested_key) < 2)
