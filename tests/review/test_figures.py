@@ -17,7 +17,7 @@ from normscope.review.report import load_report
 
 
 def drawn(folder, *tags, joined=True, **options):
-    series = series_of(load_report([folder], thinned=False), joined=joined)
+    series = series_of(load_report([folder]), joined=joined)
     return draw_figure(series, FigureRequest(tags, **options))
 
 

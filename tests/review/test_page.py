@@ -116,6 +116,18 @@ def test_the_page_names_the_layer_and_step_at_which_two_runs_part(page):
     assert "agree in every layer up to step 500" in page.inner_text("#verdict")
 
 
+def test_the_page_compares_long_runs_at_steps_that_it_does_not_draw(browser, tmp_path):
+    steps = np.arange(1, 3001)
+    for name, spike in (("a", 1), ("b", 50)):
+        norms = np.where((steps > 2001) & (steps < 2005), spike, 1)
+        write_run(tmp_path / "runs" / name, {"norms/late": norms}, steps=steps)
+    for page in page_of(browser, tmp_path / "runs", tmp_path):
+        for first, values in (("a", "1 against 50"), ("b", "50 against 1")):
+            page.select_option("#first", first)
+            assert f"step 2002, in norms/late: {values}." in page.inner_text("#verdict")
+        assert "step 2002 is not among them" in page.inner_text("#two-runs-hint")
+
+
 def test_means_over_seeds_and_their_exports_follow_the_filter(study, ablation, tmp_path):
     study.get_by_role("button", name="test/").click()
     assert listed(study) == "5432106", "the first sort puts the best run first"
@@ -184,9 +196,10 @@ def test_an_ablation_shows_the_added_layer_and_ranks_the_changed_one_first(study
     assert float(rows[1][5]) == pytest.approx(difference / noise, abs=0.05)
     by_chance = 34 * 2 * stats.t.sf(4 / np.sqrt(2 / 3), 4)
     assert f"Chance alone would give up to {by_chance:.2g}." in study.inner_text("#ranking-verdict")
-    for freedom in (2, 3, 7):
-        chance = study.evaluate(f"chanceBeyond(2.5, {freedom})")
-        assert chance == pytest.approx(2 * stats.t.sf(2.5, freedom))
+    study.select_option("#setting-a", "3")
+    assert f"it is {np.exp(-difference):.3g} times as large" in study.inner_text("#ranking-verdict")
+    study.fill("#filter", "-seed=0")
+    assert "count although they are not drawn: 3, 0." in study.inner_text("#ranking-hint")
 
     study.select_option("#first", "0")
     study.select_option("#second", "3")

@@ -77,19 +77,19 @@ def _content(kind: str, report: Report, options: argparse.Namespace) -> bytes:
     if kind in _PAGES:
         return report_page(report).encode(errors="replace")
     if kind in _FIGURES:
-        return _figure(kind, options)
+        return _figure(kind, report, options)
     is_for_a_paper = kind == "tex" and report.has_seeds and not options.each_run
     table = report.seeds_table if options.over_seeds or is_for_a_paper else report.runs_table
     text = table.export(kind).text()
     return for_spreadsheets(text) if kind == "csv" else text.encode(errors="replace")
 
 
-def _figure(kind: str, options: argparse.Namespace) -> bytes:
+def _figure(kind: str, report: Report, options: argparse.Namespace) -> bytes:
     # Imported here, because matplotlib takes longer to load than a page takes to write.
     from normscope.review.figures.document import FigureRequest, figure_bytes
     from normscope.review.figures.series import series_of
 
-    series = series_of(load_report(options.paths, thinned=False), joined=not options.each_run)
+    series = series_of(report, joined=not options.each_run)
     request = FigureRequest(
         options.tag, options.step, options.smoothing or 0.0, options.x or "step", options.scale
     )

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -19,9 +20,12 @@ from normscope.review.layer_names import layers_by_collection
 from normscope.runs.directory import RunDirectory
 from normscope.runs.findings import Finding
 from normscope.runs.metrics import EXAMPLES_SEEN
+from normscope.runs.tags import GRADIENTS, NORMS, UPDATES, WEIGHTS
 
 _MOST_POINTS = 1000  # Of a thinned curve.
 _LAST_POINTS = 12  # Never thinned, since they may be the steps that led to a divergence.
+# Within a step, causes come before effects: activations forwards, gradients backwards, the update.
+_CAUSAL_ORDER = (NORMS, GRADIENTS, UPDATES, WEIGHTS)
 
 
 class Block(NamedTuple):
@@ -30,6 +34,26 @@ class Block(NamedTuple):
     steps: Array
     tags: list[str]
     values: Array
+
+    def thinned(self) -> "Block":
+        """With few enough steps to draw."""
+        # A power of two, so that a longer run keeps steps that a shorter one has too.
+        stride = 2 ** max(0, math.ceil(math.log2(len(self.steps) / _MOST_POINTS)))
+        columns = np.arange(len(self.steps))
+        kept = np.union1d(columns[::stride], columns[-_LAST_POINTS:])
+        return Block(self.steps[kept], self.tags, self.values[:, kept])
+
+
+class NormTable(NamedTuple):
+    """`values` is [tags, steps], NaN where nothing was logged and inf where it is not finite."""
+
+    rows: dict[str, int]  # By tag, in the order in which a step computes them.
+    steps: Array
+    values: Array
+
+    def at(self, tags: Sequence[str], steps: Array) -> Array:
+        rows = self.values[[self.rows[tag] for tag in tags]]
+        return rows.take(np.searchsorted(self.steps, steps), axis=1)
 
 
 @dataclass
@@ -47,10 +71,28 @@ class LoadedRun:
             for tag, values in zip(block.tags, block.values, strict=True)
         }
 
+    @cached_property
+    def layer_norms(self) -> NormTable:
+        tags: list[str] = []
+        for collection in _CAUSAL_ORDER:
+            own = [f"{collection}/{name}" for name in self.layers.get(collection, ())]
+            tags += reversed(own) if collection == GRADIENTS else own
+        logged = (block.steps for block in self.blocks if not set(tags).isdisjoint(block.tags))
+        steps = np.unique(np.concatenate([np.zeros(0, np.int64), *logged]))
+        table = np.full((len(tags), len(steps)), np.nan, np.float32)
+        with np.errstate(over="ignore"):
+            for row, curve in enumerate(self.curves[tag] for tag in tags):
+                sizes = np.where(np.isnan(curve.values), np.inf, np.abs(curve.values))
+                table[row, np.searchsorted(steps, curve.steps)] = sizes
+        return NormTable({tag: row for row, tag in enumerate(tags)}, steps, table)
 
-def load_run(
-    run: RunDirectory, *, thinned: bool = True, findings: list[Finding] | None = None
-) -> LoadedRun:
+    def value_at(self, tag: str, step: int) -> float:
+        """The last value that was logged up to `step`."""
+        steps, values = self.curves[tag]
+        return float(values[np.searchsorted(steps, step, side="right") - 1])
+
+
+def load_run(run: RunDirectory, *, findings: list[Finding] | None = None) -> LoadedRun:
     """Whatever state the run is in. Without `findings`, it is diagnosed from its whole history."""
     curves = Curves(run.metrics_path)
     entry, order = read_entry(run, curves), {}
@@ -64,23 +106,17 @@ def load_run(
     batch_size = entry.settings.get("trainer.batch_size")
     if isinstance(batch_size, int) and len(curves.steps):  # An earlier version did not log these.
         curves.put(EXAMPLES_SEEN, curves.steps * batch_size)
-    blocks = _blocks(curves, thinned)
-    return LoadedRun(entry, findings or [], blocks, layers_by_collection(curves.tags, order))
+    layers = layers_by_collection(curves.tags, order)
+    return LoadedRun(entry, findings or [], _blocks(curves), layers)
 
 
-def _blocks(curves: Curves, thinned: bool) -> list[Block]:
+def _blocks(curves: Curves) -> list[Block]:
     alike: dict[bytes, list[int]] = defaultdict(list)
     for column, logged in enumerate(np.ascontiguousarray(curves.logged.T)):
         alike[logged.tobytes()].append(column)
     blocks = []
     for columns in alike.values():
-        rows = _kept(np.flatnonzero(curves.logged[:, columns[0]]), thinned)
+        rows = np.flatnonzero(curves.logged[:, columns[0]])
         values = curves.values[rows[:, None], columns].T
         blocks.append(Block(curves.steps[rows], [curves.tags[c] for c in columns], values))
     return blocks
-
-
-def _kept(rows: Array, thinned: bool) -> Array:
-    # A power of two, so that a longer run keeps steps that a shorter one has too.
-    stride = 2 ** max(0, math.ceil(math.log2(len(rows) / _MOST_POINTS))) if thinned else 1
-    return np.union1d(rows[::stride], rows[-_LAST_POINTS:])

@@ -11,7 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from normscope.interface import Array
 from normscope.review import layer_names
+from normscope.review.layer_comparison import CLEAR
 from normscope.review.loaded_run import LoadedRun
 from normscope.review.report import Report
 from normscope.review.tables import FORMATS, Table
@@ -20,6 +22,7 @@ from normscope.runs.findings import Finding
 from normscope.runs.samples import read_samples
 
 PICTURE_BYTES = 20_000_000  # For all the samples that are sent together.
+TOLERANCES = {1: "nothing", 1.01: "1%", 1.1: "10%", 2: "2 times", 10: "10 times"}  # As factors.
 
 
 def overview(report: Report, versions: Mapping[Path, str]) -> dict[str, Any]:
@@ -55,6 +58,8 @@ def overview(report: Report, versions: Mapping[Path, str]) -> dict[str, Any]:
         "leading": layer_names.LEADING,
         "linear": layer_names.LINEAR,
         "meanings": list(layer_names.MEANINGS.items()),
+        "tolerances": list(TOLERANCES.items()),
+        "clear": CLEAR,
     }
 
 
@@ -66,16 +71,21 @@ def run_ids(report: Report) -> list[str]:
 
 
 def blocks(run: LoadedRun, tags: Collection[str]) -> list[dict[str, Any]]:
-    """`values` is float32 [tags, steps], in base64."""
+    """Thinned, to be drawn. `values` is [tags, steps]."""
     found = []
     for block in run.blocks:
         rows = [row for row, tag in enumerate(block.tags) if tag in tags]
         if rows:
-            with np.errstate(over="ignore"):
-                values = base64.b64encode(block.values[rows].astype("<f4").tobytes()).decode()
-            names = [block.tags[row] for row in rows]
-            found.append({"steps": block.steps.tolist(), "tags": names, "values": values})
+            drawn = block.thinned()
+            names, values = [drawn.tags[row] for row in rows], as_float32(drawn.values[rows])
+            found.append({"steps": drawn.steps.tolist(), "tags": names, "values": values})
     return found
+
+
+def as_float32(values: Array) -> str:
+    """In base64."""
+    with np.errstate(over="ignore"):
+        return base64.b64encode(values.astype("<f4").tobytes()).decode()
 
 
 def samples(run: LoadedRun, budget: int) -> dict[str, Any]:
@@ -94,7 +104,7 @@ def samples(run: LoadedRun, budget: int) -> dict[str, Any]:
             title += f" ({len(items)} of {len(stored)})"
             break
         png = base64.b64encode(picture).decode()
-        items.append({"png": png, "fields": _strict(fields), "wrong": is_wrong})
+        items.append({"png": png, "fields": strict(fields), "wrong": is_wrong})
     return {"title": title, "items": items}
 
 
@@ -105,15 +115,15 @@ def _for_the_page(finding: Finding) -> dict[str, Any]:
 def _table(table: Table) -> dict[str, Any]:
     return {
         "columns": [column._asdict() for column in table.columns],
-        "rows": _strict(table.rows),
+        "rows": strict(table.rows),
         "exports": {name: table.export(name)._asdict() for name in FORMATS},
     }
 
 
-def _strict(value: Any) -> Any:
+def strict(value: Any) -> Any:
     """With non-finite numbers as text, as JSON needs them."""
-    if isinstance(value, list):
-        return [_strict(item) for item in value]
+    if isinstance(value, list | tuple):
+        return [strict(item) for item in value]
     if isinstance(value, dict):
-        return {key: _strict(item) for key, item in value.items()}
+        return {key: strict(item) for key, item in value.items()}
     return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -49,7 +49,9 @@ class LayersPlugin(base_plugin.TBPlugin):
             "/page.js": _route(_SCRIPT, lambda request: page_html.page_script()),
             "/plotly.js": _route(_SCRIPT, lambda request: page_html.plotly_script()),
             "/overview": _route(_JSON, self._overview),
-            "/details": _route(_JSON, self._details),
+            "/details": _json_route(self._runs.details),
+            "/two-runs": _json_route(lambda body: self._runs.two_runs(**body)),
+            "/two-settings": _json_route(lambda body: self._runs.two_settings(**body)),
         }
 
     def _overview(self, request: Request) -> str:
@@ -57,8 +59,12 @@ class LayersPlugin(base_plugin.TBPlugin):
         is_known = request.args.get("version") == overview["version"]
         return json.dumps(None if is_known else overview, allow_nan=False)
 
-    def _details(self, request: Request) -> str:
-        return json.dumps(self._runs.details(request.get_json(force=True)), allow_nan=False)
+
+def _json_route(answer: Callable[[Any], Any]) -> Any:
+    def content(request: Request) -> str:
+        return json.dumps(answer(request.get_json(force=True)), allow_nan=False)
+
+    return _route(_JSON, content)
 
 
 def _route(kind: str, content: Callable[[Request], str]) -> Any:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from normscope.review.comparison import (
+    FAILURES,
     differences,
     label_entries,
     runs_table,
@@ -41,7 +42,12 @@ class Report:
         return len(self.groups) < len(self.entries)
 
 
-def load_report(paths: Sequence[Path], *, thinned: bool = True) -> Report:
+def load_report(paths: Sequence[Path]) -> Report:
     runs = runs_under(paths)
-    loaded = [load_run(run, thinned=thinned) for run in runs]
-    return Report(paths, [*loaded, *map(LoadedRun, waiting_jobs(paths, runs))])
+    return Report(paths, [*map(load_run, runs), *map(LoadedRun, waiting_jobs(paths, runs))])
+
+
+def averaged_seeds(runs: Sequence[LoadedRun]) -> list[LoadedRun]:
+    """Of a setting's seeds, those that finished. Until one has, all that did not fail."""
+    finished = [run for run in runs if run.entry.status == "finished"]
+    return finished or [run for run in runs if run.entry.status not in FAILURES]

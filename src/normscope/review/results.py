@@ -73,7 +73,7 @@ def read(*paths: Place | Iterable[Place], tags: str | Sequence[str] = ()) -> Res
     given = [Path(path) for some in lists for path in some]
     if not given:
         raise UserError("normscope.read was given no path, but needs a run, a sweep or a folder.")
-    report = load_report(given, thinned=False)
+    report = load_report(given)
     patterns = [tags] if isinstance(tags, str) else list(tags)
     logged = sorted({tag for run in report.runs for tag in run.curves})
     for pattern in patterns:

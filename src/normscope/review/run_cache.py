@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from normscope.errors import UserError
-from normscope.review import page_data
+from normscope.review import page_comparisons, page_data
 from normscope.review.entries import waiting_jobs
+from normscope.review.layer_comparison import rank_layers
 from normscope.review.loaded_run import LoadedRun, load_run
 from normscope.review.report import Report
 from normscope.runs.directory import RunDirectory
@@ -57,6 +58,20 @@ class RunCache:
             if wanted[name]["samples"]:
                 replies[-1]["samples"] = page_data.samples(run, page_data.PICTURE_BYTES)
         return replies
+
+    def two_runs(self, first: str, second: str) -> Any:
+        """By their ids. None if one has gone since the overview."""
+        runs = self._with_ids([first, second])
+        return page_comparisons.two_runs(*runs) if len(runs) == 2 else None
+
+    def two_settings(self, first: Sequence[str], second: Sequence[str], until: int | None) -> Any:
+        """By the ids of their seeds. None if a setting has gone since the overview."""
+        a, b = self._with_ids(first), self._with_ids(second)
+        return page_comparisons.two_settings(rank_layers(a, b, until)) if a and b else None
+
+    def _with_ids(self, ids: Sequence[str]) -> list[LoadedRun]:
+        known = self._by_id
+        return [known[name][1] for name in ids if name in known]
 
     def _current(self, run: RunDirectory) -> tuple[str, LoadedRun]:
         """The version is taken first, so a write during the reading shows as a change next time."""

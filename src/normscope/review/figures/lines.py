@@ -15,6 +15,7 @@ from normscope.review.loaded_run import LoadedRun
 from normscope.runs.metrics import EXAMPLES_SEEN
 
 Scale = Literal["log", "linear"] | None
+_MOST_LABELS = 100
 
 
 def draw_curves(
@@ -51,10 +52,11 @@ def depth_profile(run: LoadedRun, collection: str, names: Sequence[str], step: i
     """Indices into `names`, with the value of each at its last logged step up to `step`."""
     indices, values = [], []
     for index, name in enumerate(names):
-        curve = run.curves.get(f"{collection}/{name}")
+        tag = f"{collection}/{name}"
+        curve = run.curves.get(tag)
         if curve and curve.steps[0] <= step <= curve.steps[-1]:
             indices.append(index)
-            values.append(curve.values[np.searchsorted(curve.steps, step, side="right") - 1])
+            values.append(run.value_at(tag, step))
     return Curve(np.array(indices), np.array(values, np.float64))
 
 
@@ -82,8 +84,8 @@ def draw_depth(
     label_layers(axes, names)
 
 
-def label_layers(axes: Any, names: Sequence[str], most: int = 100) -> None:
-    rows = range(0, len(names), -(-len(names) // most))
+def label_layers(axes: Any, names: Sequence[str]) -> None:
+    rows = range(0, len(names), -(-len(names) // _MOST_LABELS))
     axes.set_yticks(rows, [names[row] for row in rows], fontsize=6.5, parse_math=False)
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.set_ylabel("layer, from the input at the top")

@@ -9,7 +9,7 @@ from normscope.diagnosis.curves import Curve
 from normscope.interface import Array
 from normscope.review.comparison import FAILURES
 from normscope.review.loaded_run import LoadedRun
-from normscope.review.report import Report
+from normscope.review.report import Report, averaged_seeds
 
 _PALETTE = (
     *("#2456c9", "#e07b00", "#17915a", "#c7304f", "#7d4fd1"),
@@ -47,9 +47,7 @@ def series_of(report: Report, *, joined: bool) -> list[Series]:
     found = []
     for number, (members, label) in enumerate(zip(report.groups, report.group_labels, strict=True)):
         runs = [report.runs[index] for index in members if report.runs[index].blocks]
-        finished = [run for run in runs if run.entry.status == "finished"]
-        sound = finished or [run for run in runs if run.entry.status not in FAILURES]
-        sound = sound if joined else []
+        sound = averaged_seeds(runs) if joined else []
         colour, turn = _PALETTE[number % len(_PALETTE)], number // len(_PALETTE)
         if sound:
             count = f" (n={len(sound)})" if report.has_seeds else ""

@@ -41,6 +41,9 @@ function someOf(names, limit = 6) {
   return names.slice(0, limit).join(", ") + rest;
 }
 
+const NOT_IN_THE_FILE = "With so many runs, this file holds only the pairs that differ in the fewest settings. "
+  + "Make a report of fewer runs, or use normscope dashboard.";
+
 const FAILURES = ["diverged", "failed", "killed", "unreadable"];
 
 function statusBadge(status, text = status) {

@@ -5,6 +5,14 @@ const SAMPLES = Symbol("samples"); // Stands among a run's tags for its sample p
 let DATA = { version: "" }, RUNS = [];
 const received = new Map(); // By a run's id, then by tag: {version, content}.
 const wanted = new Map(); // By a run's id: the tags to ask for.
+const answers = new Map(), questions = new Map(); // By route, the latest comparison: {key, version, content}.
+const isAnythingWanted = () => wanted.size + questions.size > 0;
+
+function floatsIn(base64) {
+  const text = atob(base64), bytes = new Uint8Array(text.length);
+  for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
+  return new Float32Array(bytes.buffer);
+}
 
 function receiveOverview(overview) {
   const layouts = (overview.layouts ?? []).map(({ tags, layers }) => ({ tags: new Set(tags), layers: new Map(layers) }));
@@ -17,9 +25,7 @@ function receiveDetails(run, { blocks, samples }) {
   const own = received.get(run.id), { version } = run;
   if (samples) own.set(SAMPLES, { version, content: samples });
   for (const { steps, tags, values } of blocks) {
-    const text = atob(values), bytes = new Uint8Array(text.length);
-    for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
-    const numbers = new Float32Array(bytes.buffer);
+    const numbers = floatsIn(values);
     tags.forEach((tag, row) => own.set(tag,
       { version, content: { steps, values: numbers.subarray(row * steps.length, (row + 1) * steps.length) } }));
   }
@@ -40,6 +46,14 @@ function isLoaded(runs, tags) {
   return isAllHere;
 }
 
+// What Python makes of `question` about these runs, or nothing until it has answered. It is asked again when they change.
+function answerTo(route, question, runs) {
+  const key = JSON.stringify(question), version = runs.map((run) => run.version).join(), known = answers.get(route);
+  if (known?.key === key && known.version === version) questions.delete(route);
+  else questions.set(route, { key, version, content: question });
+  return known?.key === key ? known.content : undefined;
+}
+
 async function ask(route, body) {
   const response = await fetch(route, body && { method: "POST", body: JSON.stringify(body) });
   if (!response.ok) throw new Error(`${response.status} ${response.statusText}`);
@@ -54,9 +68,17 @@ async function fetchOverview() {
 }
 
 async function fetchWanted() {
+  const asked = [...questions];
+  questions.clear();
+  await Promise.all([fetchDetails(), ...asked.map(async ([route, { key, version, content }]) =>
+    answers.set(route, { key, version, content: await ask(route, content) }))]);
+  return true;
+}
+
+async function fetchDetails() {
   const asked = RUNS.filter((run) => wanted.has(run.id)).map((run) => [run, [...wanted.get(run.id)]]);
   wanted.clear();
-  if (!asked.length) return false;
+  if (!asked.length) return;
   const replies = await ask("details", Object.fromEntries(asked.map(([run, tags]) =>
     [run.id, { tags: tags.filter((tag) => tag !== SAMPLES), samples: tags.includes(SAMPLES) }])));
   for (const [run, tags] of asked) {
@@ -64,7 +86,6 @@ async function fetchWanted() {
     for (const tag of tags) received.get(run.id).set(tag, { version: run.version });
     receiveDetails(run, replies.find((reply) => reply.id === run.id) ?? { blocks: [] });
   }
-  return true;
 }
 
 // {steps, values}, or undefined if the run has no such tag.

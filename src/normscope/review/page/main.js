@@ -1,7 +1,7 @@
 // Drawing the whole page from the view, and following the runs while they train.
 
 const POLL_MILLISECONDS = 3000;
-// A section returns false while it waits for curves.
+// A section returns false while it waits for data.
 const SECTIONS = { findings: drawFindings, runs: drawTable, inside: drawInside, curves: drawCurves, depth: drawDepth,
   ranking: drawRanking, "two-runs": drawTwoRuns, "sample-predictions": drawSamples };
 let isFetching = false;
@@ -19,8 +19,8 @@ function draw() {
     fill("title", DATA.title);
     for (const [id, drawSection] of Object.entries(SECTIONS)) $(id).ariaBusy = String(drawSection() === false);
   }
-  document.body.ariaBusy = String(wanted.size > 0);
-  if (wanted.size) fetchAndDraw(fetchWanted);
+  document.body.ariaBusy = String(isAnythingWanted());
+  if (isAnythingWanted()) fetchAndDraw(fetchWanted);
 }
 
 // One request at a time. Drawing again after it asks for whatever was chosen meanwhile.
@@ -36,7 +36,7 @@ async function fetchAndDraw(fetchSome) {
   } finally {
     isFetching = false;
   }
-  if (isNew || wanted.size || !$("notice").hidden) draw();
+  if (isNew || isAnythingWanted() || !$("notice").hidden) draw();
 }
 
 function poll() {

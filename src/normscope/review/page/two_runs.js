@@ -1,10 +1,6 @@
-// Two runs: the first step and layer at which their norms differ, how many follow, and what only one has.
+// Two runs: the first step and layer at which their norms differ, from layer_comparison.py, and a map of their ratios.
 
-const TOLERANCES = [["1", "nothing"], ["1.01", "1%"], ["1.1", "10%"], ["2", "2 times"], ["10", "10 times"]];
-// Within a step, causes come before effects: activations forwards, gradients backwards, the update.
-const CAUSAL_ORDER = ["norms", "gradients", "updates", "weights"];
-
-const sharesLayers = (a, b) => CAUSAL_ORDER.some((collection) =>
+const sharesLayers = (a, b) => DATA.leading.some((collection) =>
   a.layers.get(collection)?.some((name) => b.tags.has(`${collection}/${name}`)));
 const peersOf = (run) => RUNS.filter((other) => other !== run && sharesLayers(run, other));
 
@@ -34,57 +30,59 @@ function chosenPair() {
   return [first, runWithId(menu("second", options(first ? peersOf(first) : []), fallback?.id, choose))];
 }
 
-// Each curve that both runs have, with its ratio at the steps that both logged, and where it first parts.
-function sharedCurves(first, second, tolerance) {
-  return CAUSAL_ORDER.flatMap((collection) => {
-    const names = layersOf([first], collection).filter((name) => second.tags.has(`${collection}/${name}`));
-    return (collection === "gradients" ? names.reverse() : names).map((name) => {
-      const tag = `${collection}/${name}`, [a, b] = [first, second].map((run) => byStep(curveOf(run, tag)));
-      const ratios = new Map([...a.keys()].filter((step) => b.has(step)).map((step) => [step, ratioOf(a.get(step), b.get(step))]));
-      const step = [...ratios].find(([, ratio]) => !(ratio <= tolerance && ratio >= 1 / tolerance))?.[0];
-      return { collection, name, tag, ratios, step, values: [a.get(step), b.get(step)] };
-    });
-  }).filter((curve) => curve.ratios.size);
+// Python compares them in the order of the table. Null if the file does not hold the pair.
+function comparisonOf(pair, tolerance) {
+  const [a, b] = pair.toSorted((x, y) => x.index - y.index);
+  const answer = EMBEDDED ? EMBEDDED.comparisons.runs[`${a.index} ${b.index}`] : answerTo("two-runs", { first: a.id, second: b.id }, pair);
+  if (!answer) return null;
+  const [shared, last, differences] = answer;
+  const [step, tag, valueA, valueB, atOnce, ever] = differences[DATA.tolerances.findIndex(([factor]) => factor === tolerance)] ?? [];
+  return { shared, last, step, tag, atOnce, ever, values: a === pair[0] ? [valueA, valueB] : [valueB, valueA] };
 }
 
-function differenceInWords(shared, found) {
-  if (!shared.length) return ["They logged no step in common."];
-  const last = endsOf(shared.map((curve) => [...curve.ratios.keys()].at(-1)))[1];
-  if (!found) return [`They agree in every layer up to step ${last}, in ${counted(shared.length, "shared curve")}.`];
-  const parted = shared.filter((curve) => curve.step !== undefined), atOnce = parted.filter((curve) => curve.step === found.step);
-  const later = parted.length > atOnce.length ? `, and ${parted.length} by step ${last}` : "";
-  return ["They first part ways at ", bold(`step ${found.step}`), ", in ", bold(found.tag), `: ${found.values.map((v) => shown(v)).join(" against ")}. `,
-    bold(`${atOnce.length} of ${shared.length}`), ` shared curves part at that step${later}.`];
+function differenceInWords({ shared, last, step, tag, values, atOnce, ever }) {
+  if (!shared) return ["They logged no step in common."];
+  if (!tag) return [`They agree in every layer up to step ${last}, in ${counted(shared, "shared curve")}.`];
+  const later = ever > atOnce ? `, and ${ever} by step ${last}` : "";
+  return ["They first part ways at ", bold(`step ${step}`), ", in ", bold(tag), `: ${values.map((v) => shown(v)).join(" against ")}. `,
+    bold(`${atOnce} of ${shared}`), ` shared curves part at that step${later}.`];
+}
+
+// By step, at the drawn steps that both runs logged.
+function drawnRatios(pair, tag) {
+  const [a, b] = pair.map((run) => byStep(curveOf(run, tag)));
+  return new Map([...a.keys()].filter((step) => b.has(step)).map((step) => [step, ratioOf(a.get(step), b.get(step))]));
 }
 
 function drawTwoRuns() {
-  const [first, second] = chosenPair(), tolerance = Number(menu("tolerance", TOLERANCES, "1.01"));
+  const pair = chosenPair(), [first, second] = pair, sides = ["first", "second"];
+  const tolerance = Number(menu("tolerance", DATA.tolerances.map(([factor, label]) => [String(factor), label]), "1.01"));
   if (!second) {
     fill("verdict", "This needs two runs with a layer in common that logged their norms.");
     fill("two-runs-tabs");
     fill("two-runs-hint");
     return clearPlot("two-runs-map");
   }
-  const pair = [first, second], tags = CAUSAL_ORDER.flatMap((name) => tagsIn(name, layersOf(pair, name)));
-  if (!isLoaded(pair, tags)) return false;
-  const shared = sharedCurves(first, second, tolerance);
-  const [found] = shared.filter((curve) => curve.step !== undefined).sort((a, b) => a.step - b.step);
-  const only = [tags.filter((tag) => !second.tags.has(tag)), tags.filter((tag) => !first.tags.has(tag))], sides = ["first", "second"];
-  fill("verdict", ...differenceInWords(shared, found),
+  const tags = DATA.leading.flatMap((name) => tagsIn(name, layersOf(pair, name))), found = comparisonOf(pair, tolerance);
+  if (!isLoaded(pair, tags) || !(found || EMBEDDED)) return false;
+  const only = [tags.filter((tag) => !second.tags.has(tag)), tags.filter((tag) => !first.tags.has(tag))];
+  fill("verdict", ...(found ? differenceInWords(found) : [NOT_IN_THE_FILE]),
     ...only.flatMap((own, side) => (own.length ? [` Only the ${sides[side]} has `, bold(someOf(own)), "."] : [])));
-  const offered = DATA.leading.filter((name) => shared.some((curve) => curve.collection === name));
-  const collection = tabs("two-runs-tabs", "two-runs-collection", offered, found?.collection, { resets: ["two-runs-map-y"] });
-  const ratios = new Map(shared.filter((curve) => curve.collection === collection).map((curve) => [curve.name, curve.ratios]));
-  if (!ratios.size) {
+  const offered = DATA.leading.filter((name) => tagsIn(name, layersOf([first], name)).some((tag) => second.tags.has(tag)));
+  const collection = tabs("two-runs-tabs", "two-runs-collection", offered, found?.tag?.split("/")[0], { resets: ["two-runs-map-y"] });
+  const names = layersOf(pair, collection), ratios = tagsIn(collection, names).map((tag) => drawnRatios(pair, tag));
+  const steps = unique(ratios.flatMap((own) => [...own.keys()])).sort(ascending);
+  if (!steps.length) {
     fill("two-runs-hint");
     return clearPlot("two-runs-map");
   }
-  const names = layersOf(pair, collection), steps = unique([...ratios.values()].flatMap((own) => [...own.keys()])).sort(ascending);
   const bands = [["#cfe8d5", "Green"], ["#e3d3f2", "Violet"]].map(([color, word], side) => ({
     color, label: `only in the ${sides[side]} run`, words: `${word} rows are only in the ${sides[side]} run.`,
     names: names.filter((name) => only[side].includes(`${collection}/${name}`)) }));
-  const colours = drawHeatMap("two-runs-map", names, steps, names.map((name) => steps.map((step) => ratios.get(name)?.get(step))), {
+  const colours = drawHeatMap("two-runs-map", names, steps, ratios.map((own) => steps.map((step) => own.get(step))), {
     scale: "ratio", label: "second run over first", name: `${collection}, ${second.label} over ${first.label}`, bands,
-    marked: found?.collection === collection ? [found.name] : [], onsets: found ? [found.step] : [] });
-  return fill("two-runs-hint", `The map shows the second run over the first. ${colours}`);
+    marked: names.filter((name) => `${collection}/${name}` === found?.tag), onsets: found?.tag ? [found.step] : [] });
+  const isLeftOut = found?.tag?.startsWith(`${collection}/`) && !steps.includes(found.step);
+  return fill("two-runs-hint", `The map shows the second run over the first. ${colours}`,
+    isLeftOut ? ` The runs are compared at every logged step, but the map draws only some, and step ${found.step} is not among them.` : "");
 }
