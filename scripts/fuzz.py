@@ -48,6 +48,7 @@ class Reader(NamedTuple):
 
 
 def readers() -> dict[str, list[Reader]]:
+    from normscope.data.cache_fill import Filled
     from normscope.data.tables import read_table
     from normscope.families.columns.cells import Cells, holds_numbers
     from normscope.families.depth.datasets import kitti_odometry, kitti_raw, prepared, tum
@@ -112,7 +113,9 @@ def readers() -> dict[str, list[Reader]]:
         ],
         "features": [
             Reader(
-                "a.tsv", lambda p: list(bottom_up._convert([p])), f"7\t9\t9\t2\tAA\t{features}\n"
+                "a.tsv",
+                lambda p: list(bottom_up._convert([p], Filled(0, []))),
+                f"7\t9\t9\t2\tAA\t{features}\n",
             )
         ],
     }

@@ -97,9 +97,9 @@ def _resizing(case: Arrays) -> Arrays:
     }
     examples = zip(case["augment/frames"], case["augment/intrinsics"], strict=True)
     draw = case["augment/scale_xy"], case["augment/offset_xy"]
-    frames, matrices = map(
-        np.array, zip(*(zoomed(*example, *draw) for example in examples), strict=True)
-    )
+    results = [zoomed(frame[None], matrix, *draw) for frame, matrix in examples]
+    frames = np.concatenate([frame for frame, _ in results])
+    matrices = np.array([matrix for _, matrix in results])
     # Truncating to bytes turns a rounding error into one grey level, which is therefore allowed.
     expected = case["augment/output_frames"]
     frames = np.where(np.abs(frames.astype(int) - expected) <= 1, expected, frames)

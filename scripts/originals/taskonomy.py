@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from normscope.families.siamese.model import chained
 from normscope.families.taskonomy import geometry, losses, metrics
 from normscope.families.taskonomy.adversarial import adversarial_terms
 from normscope.families.taskonomy.models.base import kernel_decay
-from normscope.families.taskonomy.models.poses import chained
 from normscope.families.taskonomy.tasks import TASKS
 from normscope.interface import Array, Arrays, Tensor
 from normscope.measuring.recorder import record

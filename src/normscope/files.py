@@ -6,8 +6,9 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,12 @@ DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 def cache_dir() -> Path:
     chosen = os.environ.get("NORMSCOPE_CACHE")
     return Path(chosen).expanduser() if chosen else user_cache_path("normscope")
+
+
+def module_place(name: str, folders: Sequence[str]) -> Path | None:
+    """The file or the package's folder of a top-level module, which is not imported."""
+    spec = PathFinder.find_spec(name, folders)
+    return spec and Path(next(iter(spec.submodule_search_locations or [spec.origin or ""])))
 
 
 @contextmanager

@@ -224,7 +224,7 @@ def test_a_text_encoder_needs_a_vqa_model_and_its_own_words_but_no_weights():
 
 @pytest.mark.full
 def test_counted_words_never_get_an_encoder_s_rows(real_data):
-    with pytest.raises(UserError, match=r"word_embeddings.weight .* has shape \[30522, 384\]"):
+    with pytest.raises(UserError, match=r"word_embeddings.weight has shape \[30522, 384\]"):
         harness.job(*SMALL_VQA, "text_encoder=minilm", "data.tokenizer=null")
 
 

@@ -22,8 +22,8 @@ from normscope.commands import evaluate, export, predict
 from normscope.errors import UserError
 from normscope.families.vqa.graph_tokenizer import GraphTokenizer
 from normscope.families.vqa.vocabulary import Vocabulary, split_words
-from normscope.serving.depth_files import point_cloud
 from normscope.serving.ops import resize_like_pillow
+from normscope.serving.outputs import point_cloud
 
 IMAGES = np.random.default_rng(0).integers(256, size=(5, 45, 70, 3), dtype=np.uint8)
 QUESTIONS = ["Is there a RED shape?", "what's the ćolor, 猫?"]

@@ -11,7 +11,7 @@ import harness
 from harness import BRIEF, data_for
 from normscope import UserError
 from normscope.families.siamese.losses import Contrastive, InBatch
-from normscope.families.siamese.scoring import OneShotScorer
+from normscope.families.siamese.pairs import OneShotScorer
 
 
 @pytest.fixture

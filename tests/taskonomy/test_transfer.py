@@ -9,7 +9,7 @@ import harness
 from harness import Run, brief
 from normscope import UserError, record
 from normscope.commands import evaluate, transfer
-from normscope.families.taskonomy.affinity import affinities, win_rates
+from normscope.families.taskonomy.study import affinities, win_rates
 
 FAST = ("collections=none", "trainer.steps=2")
 

@@ -16,8 +16,7 @@ from normscope.commands import evaluate
 from normscope.config.components import build
 from normscope.data import cached_rows
 from normscope.families.vqa import bottom_up
-from normscope.families.vqa.leaks import warn_of_shared_answers
-from normscope.families.vqa.questions import Question
+from normscope.families.vqa.questions import Question, warn_of_shared_answers
 
 SMALL = "data.image_size=16"
 

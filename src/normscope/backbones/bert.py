@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from normscope.backbones.transformers_weights import load_transformers_weights
+from normscope.backbones.safetensors_weights import load_transformers_weights
 from normscope.errors import UserError
 from normscope.interface import Tensor
 from normscope.layers.composite import Composite

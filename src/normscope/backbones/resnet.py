@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from normscope.backbones.base import Backbone, ConvNorm, pad_sides, standardize
-from normscope.backbones.timm_weights import load_timm_resnet
+from normscope.backbones.safetensors_weights import load_timm_resnet
 from normscope.errors import UserError
 from normscope.interface import Tensor
 from normscope.layers.composite import Composite

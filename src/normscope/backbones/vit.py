@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from normscope.backbones.base import Backbone
-from normscope.backbones.transformers_weights import load_transformers_weights
+from normscope.backbones.safetensors_weights import load_transformers_weights
 from normscope.errors import UserError
 from normscope.interface import Array, Tensor
 from normscope.layers.encoder_block import EncoderBlock

@@ -6,7 +6,8 @@ import tensorflow as tf
 
 from normscope.interface import Arrays, Tensor, Tensors
 from normscope.runtime.variational import Variational
-from normscope.serving.predictor import Fields, small_as_fields
+from normscope.serving.outputs import small_as_fields
+from normscope.serving.predictor import Fields
 
 
 def over_draws(

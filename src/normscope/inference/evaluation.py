@@ -1,6 +1,6 @@
 """Scoring a stored run."""
 
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 import tensorflow as tf
@@ -25,13 +25,6 @@ from normscope.runtime.restoring import (
     restored_network,
     stored_data,
 )
-
-
-class _Opened(NamedTuple):
-    network: Network
-    objective: Objective
-    data: DataSource
-    devices: Devices
 
 
 def evaluate(
@@ -67,7 +60,7 @@ def _open(
     split: str,
     which: Literal["best", "last"],
     devices: Devices | None = None,
-) -> _Opened:
+) -> tuple[Network, Objective, DataSource, Devices]:
     stored, devices = stored_data(run), devices or Devices(config.hardware)
     with taking_account() as account:
         data = build_data(config, devices)
@@ -90,7 +83,7 @@ def _open(
         _refuse_other_shapes(run, config, example)
         raise
     offer_frozen_encoders(network, data)
-    return _Opened(network, Objective(config, network), data, devices)
+    return network, Objective(config, network), data, devices
 
 
 def _refuse_other_shapes(run: RunDirectory, config: Config, example: Arrays) -> None:

@@ -11,7 +11,8 @@ from normscope.data.accounting import Account
 from normscope.data.csv_output import spreadsheet_bytes
 from normscope.files import new_folder_at, write_json
 from normscope.interface import Array, Arrays
-from normscope.serving.predictor import Example, Fields, Prediction, Predictor, large_as_files
+from normscope.serving.outputs import large_as_files
+from normscope.serving.predictor import Example, Fields, Prediction, Predictor
 
 
 def write_predictions(

@@ -14,7 +14,8 @@ import numpy as np
 import tensorflow as tf
 
 from normscope.config.checks import check_inputs
-from normscope.config.components import spec_of
+from normscope.config.components import locate, spec_of
+from normscope.config.tasks import chosen_task
 from normscope.config.trust import trusting
 from normscope.data.accounting import Account, taking_account
 from normscope.errors import UserError, some_of
@@ -22,7 +23,6 @@ from normscope.inference.draws import over_draws, with_draws
 from normscope.inference.evaluation import evaluate
 from normscope.inference.export import export
 from normscope.inference.prediction_files import write_predictions
-from normscope.inference.predictors import predictor_for
 from normscope.inference.stored import Weights, Which, config_for_use
 from normscope.interface import Array, Arrays, Tensor, Tensors
 from normscope.measuring.layer_end_points import LayerEndPoints
@@ -32,11 +32,8 @@ from normscope.patterns import matches
 from normscope.runs.directory import RunDirectory
 from normscope.runtime.devices import Devices
 from normscope.runtime.network import Network
-from normscope.runtime.restoring import (
-    restored_network,
-    source_encoder,
-    stored_data,
-)
+from normscope.runtime.restoring import restored_network, source_encoder, stored_data
+from normscope.serving.plain_predictor import PlainPredictor
 from normscope.serving.predictor import Prediction, PredictionRequest, Predictor, Source
 
 T = TypeVar("T")
@@ -127,7 +124,16 @@ class TrainedModel:
 
     @cached_property
     def predictor(self) -> Predictor:
-        return predictor_for(self.config, self._stored, self._top)
+        """The first of the model's `spec.predictors` that fits the run's data."""
+        config, stored = self.config, self._stored
+        spec, task = spec_of(config.model), chosen_task(config.data, config.choices["data"])
+        for name in spec.predictors:
+            kind = locate("model.spec.predictors", name)
+            if not (isinstance(kind, type) and issubclass(kind, Predictor)):
+                raise UserError(f"model.spec.predictors holds {name}, not a Predictor class.")
+            if kind.fits(stored, task):
+                return kind(config.data, stored, self._top, task)
+        return PlainPredictor(config.data, stored, self._top, spec.generate_takes or spec.takes)
 
     def forward(self, batch: Tensors) -> tuple[Tensors, Tensors]:
         """The outputs and the end points."""

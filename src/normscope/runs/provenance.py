@@ -6,11 +6,11 @@ import subprocess
 import sys
 from collections.abc import Iterable, Sequence
 from importlib import metadata
-from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import NamedTuple
 
 from normscope import __version__
+from normscope.files import module_place
 
 _PACKAGES = ("tensorflow", "tensorflow-cpu", "keras", "numpy", "hydra-core", "tensorboard", "wandb")
 _CHECKOUT = Path(__file__).resolve().parents[3]
@@ -47,9 +47,8 @@ def uncommitted_diff() -> str:
 def places_of(modules: Iterable[str], folders: Sequence[Path]) -> list[Path]:
     """The file or package of each module that is not an installed one. Nothing is imported."""
     search = [*map(str, folders), *sys.path]
-    specs = (PathFinder.find_spec(re.split("[.:]", module)[0], search) for module in modules)
-    found = [next(iter(s.submodule_search_locations or [s.origin or ""])) for s in specs if s]
-    return [Path(place).resolve() for place in dict.fromkeys(found) if "site-packages" not in place]
+    found = dict.fromkeys(module_place(re.split("[.:]", name)[0], search) for name in modules)
+    return [place.resolve() for place in found if place and "site-packages" not in str(place)]
 
 
 def user_code(places: Sequence[Path]) -> UserCode:

@@ -11,19 +11,10 @@ import tensorflow as tf
 
 from normscope.errors import UserError, some_of
 from normscope.interface import Array, Arrays, Tensors
+from normscope.serving.inputs import Photo, as_rows, examples_by_row, files_in, photos_in
 from normscope.serving.ops import image_spec, resize_like_pillow
-from normscope.serving.predictor import (
-    Example,
-    Fields,
-    Files,
-    Photo,
-    PredictionRequest,
-    Predictor,
-    files_in,
-    large_as_files,
-    photos_in,
-    small_as_fields,
-)
+from normscope.serving.outputs import large_as_files, small_as_fields
+from normscope.serving.predictor import Example, Fields, Files, PredictionRequest, Predictor
 
 
 class PlainPredictor(Predictor):
@@ -47,9 +38,9 @@ class PlainPredictor(Predictor):
         for number, source in enumerate(request.sources):
             if isinstance(source, Path):
                 for path in files_in(source, [".npz"]):
-                    examples += _rows_of(self._read(path), path.stem, {"file": str(path)})
+                    examples += examples_by_row(self._read(path), path.stem, {"file": str(path)})
             else:
-                examples += _rows_of(self._as_batch(source), f"array{number}", {})
+                examples += examples_by_row(self._as_batch(source), f"array{number}", {})
         return examples
 
     def signature(self) -> dict[str, Any]:
@@ -80,12 +71,7 @@ class PlainPredictor(Predictor):
             raise UserError(
                 f"This model takes {some_of(self._layout)}: give an .npz file, or call it."
             )
-        rows = array[None] if list(array.shape) == layout["shape"] else array
-        if list(rows.shape[1:]) != layout["shape"]:
-            raise UserError(
-                f"An array has shape {list(array.shape)}, but {key} has rows of {layout['shape']}."
-            )
-        return {key: rows.astype(layout["dtype"])}
+        return {key: as_rows(array, layout["shape"], "An array").astype(layout["dtype"])}
 
     def _read(self, path: Path) -> Arrays:
         wanted = some_of(f"{key} {v['shape']}" for key, v in self._layout.items())
@@ -100,10 +86,3 @@ class PlainPredictor(Predictor):
             found = some_of(f"{key} {list(value.shape)}" for key, value in batch.items())
             raise UserError(f"{wanted}, but has {found}.")
         return batch
-
-
-def _rows_of(batch: Arrays, name: str, fields: Fields) -> list[Example]:
-    return [
-        Example(f"{name}_{row}", fields | {"row": row}, dict(zip(batch, parts, strict=True)).copy)
-        for row, parts in enumerate(zip(*batch.values(), strict=True))
-    ]

@@ -10,10 +10,9 @@ import numpy as np
 
 from normscope.data import accounting
 from normscope.data.folders import contents, entries, image_files
-from normscope.data.formats import VIDEO_SUFFIXES as VIDEO_SUFFIXES
+from normscope.data.formats import VIDEO_SUFFIXES
 from normscope.errors import UserError, some_of
 from normscope.families.depth.clips import Frame, numbered
-from normscope.families.depth.video_files import video_frames as video_frames
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +36,12 @@ def footage_in(root: Path) -> list[Path]:
             f"data.root ({root}) should hold frames or videos, but has: {contents(root)}."
         )
     return inside
+
+
+def images_by_number(folder: Path) -> dict[int, Path]:
+    """Those whose whole name is a number, as in KITTI. A missing folder has none."""
+    paths = image_files(folder) if folder.is_dir() else []
+    return {int(path.stem): path for path in paths if path.stem.isdigit()}
 
 
 def numbered_frames(paths: Sequence[Path], *, one_rate: bool = False) -> list[Frame]:

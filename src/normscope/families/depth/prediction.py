@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from normscope.data import accounting
 from normscope.data.formats import IMAGE_SUFFIXES, VIDEO_SUFFIXES
+from normscope.data.pictures import png_bytes
 from normscope.errors import UserError
 from normscope.families.depth.clips import Clip, Frame, remark_on_gaps
 from normscope.families.depth.datasets.camera_files import matrix_for
@@ -26,20 +27,10 @@ from normscope.families.depth.video_files import usable_video
 from normscope.families.depth.videos import DepthVideo, track_plot
 from normscope.families.depth.windows import Window, windows_of
 from normscope.interface import Array, Arrays, Tensors
-from normscope.serving.depth_files import depth_files, point_cloud
+from normscope.serving.inputs import Photo, files_in, photos_in
 from normscope.serving.ops import image_spec, resize_like_pillow
-from normscope.serving.predictor import (
-    Example,
-    Fields,
-    Files,
-    Photo,
-    PredictionRequest,
-    Predictor,
-    Size,
-    files_in,
-    photos_in,
-    png_bytes,
-)
+from normscope.serving.outputs import depth_files, point_cloud
+from normscope.serving.predictor import Example, Fields, Files, PredictionRequest, Predictor, Size
 
 log = logging.getLogger(__name__)
 

@@ -14,6 +14,7 @@ from normscope.data.files_as_rows import FileRows
 from normscope.data.fingerprints import content_digest, digest_of_present, warn_of_shared_images
 from normscope.data.images import (
     DECODING_VERSION,
+    cached_features,
     image_remarks,
     image_size_of,
     read_image,
@@ -23,8 +24,7 @@ from normscope.errors import UserError, some_of
 from normscope.families.depth.clips import Clip, Splits
 from normscope.families.depth.evaluation.eigen import Protocol
 from normscope.families.depth.evaluation.scorers import PairScorer, SnippetScorer
-from normscope.families.depth.features import FrameFeatures, Place
-from normscope.families.depth.geometry.intrinsics import MIRROR, flipped, resized, zoomed_snippet
+from normscope.families.depth.geometry.intrinsics import MIRROR, flipped, resized, zoomed
 from normscope.families.depth.pictures import draw_pair, draw_snippet
 from normscope.families.depth.windows import Window, account_for_frames, windows_of
 from normscope.interface import Array, Arrays, DataSource, FrozenEncoder, Sample, Scorer, Split
@@ -32,6 +32,8 @@ from normscope.interface import Array, Arrays, DataSource, FrozenEncoder, Sample
 log = logging.getLogger(__name__)
 
 _STATIC_GREY_LEVELS, _STATIC_PROBES = 1.0, 7
+
+Place = tuple[int, int]  # A frame's row in the pixels, and its tile in that row.
 
 
 class ClipData(DataSource):
@@ -151,29 +153,27 @@ class ClipData(DataSource):
         motion = window.motion() if self._posed else np.eye(4)
         is_mirrored = False
         if seed is not None:
-            generator = np.random.default_rng(seed)
-            factors = offsets = np.zeros(2)
-            if self._zoom > 1:
-                # Whole pixels, so that the factor is the one that the frames really grow by.
-                sides = np.array(self._size[::-1])
-                spare = generator.integers((sides * (self._zoom - 1)).astype(int) + 1)
-                factors, offsets = (sides + spare + 1e-6) / sides, generator.integers(spare + 1)
-            is_mirrored = bool(self._flip and generator.integers(2))
-            if self._zoom > 1:
-                frames, intrinsics = zoomed_snippet(
-                    frames, intrinsics, factors, offsets, flip=is_mirrored
-                )
-            elif is_mirrored:
-                frames, intrinsics = frames[:, :, ::-1], flipped(frames[0], intrinsics)[1]
-            if is_mirrored:
-                motion = MIRROR @ motion @ MIRROR
-        example = {
-            "frames": frames,
-            "intrinsics": intrinsics.astype(np.float32),
-        }
+            frames, intrinsics, is_mirrored = self._augmented(frames, intrinsics, seed)
+        if is_mirrored:
+            motion = MIRROR @ motion @ MIRROR
+        example = {"frames": frames, "intrinsics": intrinsics.astype(np.float32)}
         if self._features is not None:
             example["features"] = self._features.of(self._place(window), is_mirrored=is_mirrored)
         return example | ({"motion": motion.astype(np.float32)} if self._posed else {})
+
+    def _augmented(self, frames: Array, intrinsics: Array, seed: int) -> tuple[Array, Array, bool]:
+        """Also returns whether the frames were mirrored."""
+        generator = np.random.default_rng(seed)
+        if self._zoom > 1:
+            # Whole pixels, so that the factor is the one that the frames really grow by.
+            sides = np.array(self._size[::-1])
+            spare = generator.integers((sides * (self._zoom - 1)).astype(int) + 1)
+            factors, offsets = (sides + spare + 1e-6) / sides, generator.integers(spare + 1)
+            is_mirrored = bool(self._flip and generator.integers(2))
+            return *zoomed(frames, intrinsics, factors, offsets, flip=is_mirrored), is_mirrored
+        if self._flip and generator.integers(2):
+            return frames[:, :, ::-1], flipped(intrinsics, frames.shape[2]), True
+        return frames, intrinsics, False
 
     def _place(self, window: Window) -> Place:
         return self._rows[window.target.path], window.target.tile
@@ -221,11 +221,12 @@ class ClipData(DataSource):
         windows = [window for split in self.windows.values() for window in split]
         depths = dict.fromkeys(w.target.depth_path for w in windows)
         cameras = [w.clip.intrinsics for w in windows] + [w.motion() for w in windows if w.is_posed]
+        rows = {
+            name: [[self._rows[frame.path] for frame in window.frames] for window in split]
+            for name, split in self.windows.items()
+        }
         return [
-            {
-                s: [[self._rows[f.path] for f in w.frames] for w in ws]
-                for s, ws in self.windows.items()
-            },
+            rows,
             # Rounded, since another machine's linear algebra may differ in the last digits.
             round(float(sum(np.abs(matrix).sum() for matrix in cameras)), 3),
             content_digest([path for path in depths if path]),
@@ -244,10 +245,8 @@ class ClipData(DataSource):
             change = probes[:, 1].astype(np.float32) - probes[:, 0]
             rows, columns = (side // 4 for side in self._size)
             blocks = change[:, : 4 * rows, : 4 * columns].reshape(-1, rows, 4, columns, 4, 3)
-            if (
-                np.median(np.abs(blocks.mean(axis=(2, 4, 5))).mean(axis=(1, 2)))
-                < _STATIC_GREY_LEVELS
-            ):
+            levels = np.abs(blocks.mean(axis=(2, 4, 5))).mean(axis=(1, 2))
+            if np.median(levels) < _STATIC_GREY_LEVELS:
                 static.append(name)
         if static:
             log.warning(
@@ -255,6 +254,30 @@ class ClipData(DataSource):
                 "such clips out, or raise data.frame_step.",
                 some_of(static),
             )
+
+
+class FrameFeatures:
+    """A frozen encoder's cached features of frames, and with `mirrored` of their mirror images."""
+
+    def __init__(
+        self, pixels: FileRows, places: Sequence[Place], encoder: FrozenEncoder, *, mirrored: bool
+    ) -> None:
+        sides = (False, True) if mirrored else (False,)
+        views = [(*place, side) for place in dict.fromkeys(places) for side in sides]
+        self._rows = {view: row for row, view in enumerate(views)}
+
+        def image_of(row: int, tile: int, is_mirrored: bool) -> Array:
+            image = pixels.take(np.array([row]))[0, tile]
+            return image[:, ::-1] if is_mirrored else image
+
+        def take(rows: Array) -> Array:
+            return np.array([image_of(*views[row]) for row in rows])
+
+        key = digest(pixels.key, views, encoder.key)
+        self._features = cached_features(encoder, key, take, len(views))
+
+    def of(self, place: Place, *, is_mirrored: bool) -> Array:
+        return self._features.take(np.array([self._rows[*place, is_mirrored]]))[0]
 
 
 class _Windows(Split):

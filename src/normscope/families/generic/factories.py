@@ -4,11 +4,11 @@ import importlib
 import inspect
 import sys
 from collections.abc import Callable, Mapping
-from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
 from normscope.errors import UserError, suggest
+from normscope.files import module_place
 
 
 class Factory:
@@ -52,12 +52,10 @@ class Factory:
 def _imported(name: str, folder: str, section: str) -> Any:
     top = name.partition(".")[0]
     importlib.invalidate_caches()
-    spec = None if top == "normscope" else PathFinder.find_spec(top, [folder, str(Path.cwd())])
-    home = []
-    if spec:
-        place = Path(next(iter(spec.submodule_search_locations or [spec.origin or ""])))
-        home = [str(place.parent)]
-        _forget_namesake(top, spec.origin)
+    place = None if top == "normscope" else module_place(top, [folder, str(Path.cwd())])
+    home = [str(place.parent)] if place else []
+    if place:
+        _forget_namesake(top, place / "__init__.py" if place.is_dir() else place)
     sys.path[:0] = home
     try:
         return importlib.import_module(name)
@@ -73,10 +71,10 @@ def _imported(name: str, folder: str, section: str) -> Any:
         sys.path += [path for path in home if path not in sys.path]
 
 
-def _forget_namesake(top: str, origin: str | None) -> None:
+def _forget_namesake(top: str, origin: Path) -> None:
     """Two runs in one process may each have a mine.py of their own."""
     earlier = getattr(sys.modules.get(top), "__file__", None)
     is_a_library = top in sys.stdlib_module_names or "site-packages" in (earlier or "")
-    if earlier and origin and earlier != origin and not is_a_library:
+    if earlier and origin.is_file() and Path(earlier) != origin and not is_a_library:
         for loaded in [name for name in sys.modules if name.partition(".")[0] == top]:
             del sys.modules[loaded]

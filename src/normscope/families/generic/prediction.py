@@ -18,20 +18,10 @@ from normscope.families.generic.arrays import read_arrays
 from normscope.families.generic.source import model_inputs
 from normscope.families.generic.targets import Target
 from normscope.interface import Array, Arrays, Tensors
+from normscope.serving.inputs import Photo, as_rows, examples_by_row, files_in, photos_in
 from normscope.serving.ops import ranked
-from normscope.serving.predictor import (
-    MOST_COLUMNS,
-    Example,
-    Fields,
-    Files,
-    Photo,
-    PredictionRequest,
-    Predictor,
-    files_in,
-    large_as_files,
-    photos_in,
-    ranked_fields,
-)
+from normscope.serving.outputs import MOST_COLUMNS, large_as_files, ranked_fields
+from normscope.serving.predictor import Example, Fields, Files, PredictionRequest, Predictor
 
 _ARRAY_SUFFIXES = (".npy", ".npz")
 _TABLES = (".csv", ".tsv", ".parquet", ".jsonl")
@@ -60,7 +50,7 @@ class _TargetPredictor(Predictor, ABC):
     def fields(self, example: Example, values: Mapping[str, Any]) -> Fields:
         if "classes" in values:
             return ranked_fields("class", values["classes"], values["probabilities"])
-        what, numbers = next(iter(self._main(values).items()))
+        what, numbers = next(iter(_without_logits(values).items()))
         if numbers.size > MOST_COLUMNS:
             return {}
         names = self.stored["assets"].get("target_columns") or range(numbers.size)
@@ -68,10 +58,7 @@ class _TargetPredictor(Predictor, ABC):
         return dict(zip(labels, numbers.ravel().tolist(), strict=True))
 
     def files(self, example: Example, values: Mapping[str, Any]) -> Files:
-        return {} if "classes" in values else large_as_files(self._main(values))
-
-    def _main(self, values: Mapping[str, Any]) -> Arrays:
-        return {name: np.asarray(value) for name, value in values.items() if name != "logits"}
+        return {} if "classes" in values else large_as_files(_without_logits(values))
 
 
 class ArrayPredictor(_TargetPredictor):
@@ -108,18 +95,12 @@ class ArrayPredictor(_TargetPredictor):
 
     def _of_array(self, array: Array, name: str, origin: str) -> list[Example]:
         shape, dtype = (self.stored["batch"]["input"][key] for key in ("shape", "dtype"))
-        rows = model_inputs(array[None] if list(array.shape) == shape else array, origin)
-        if list(rows.shape[1:]) != shape:
-            raise UserError(
-                f"{origin} has shape {list(array.shape)}, but the model takes rows of {shape}."
-            )
+        is_scalar_rows = array.ndim == 1 and shape == [1]  # `model_inputs` gives them their axis.
+        rows = model_inputs(array if is_scalar_rows else as_rows(array, shape, origin), origin)
         converted = rows.astype(dtype)
         if dtype != "float32" and (converted != rows).any():
             raise UserError(f"{origin} has values that are no {dtype}, which the model trained on.")
-        return [
-            Example(f"{name}_{row}", {"input": origin, "row": row}, {"input": values}.copy)
-            for row, values in enumerate(converted)
-        ]
+        return examples_by_row({"input": converted}, name, {"input": origin})
 
     def _pixels(self, photo: Photo) -> Arrays:
         shape = self.stored["batch"]["input"]["shape"]
@@ -164,6 +145,10 @@ class TablePredictor(_TargetPredictor):
     @cached_property
     def _encoder(self) -> ColumnEncoder:
         return ColumnEncoder.stored(self.stored["assets"], "input")
+
+
+def _without_logits(values: Mapping[str, Any]) -> Arrays:
+    return {name: np.asarray(value) for name, value in values.items() if name != "logits"}
 
 
 def _inputs_in(path: Path) -> Array:

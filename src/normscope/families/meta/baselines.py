@@ -32,13 +32,8 @@ class Baselines:
             return np.array([self._run(name, self._tuning, steps, r).mean(axis=0) for r in _RATES])
 
     def _run(self, name: str, batch: Arrays, steps: int, rate: float) -> Array:
-        given = (
-            batch["start"],
-            batch["inputs"],
-            batch["targets"],
-            np.float32(rate),
-            name == "adam",
-        )
+        problems = batch["start"], batch["inputs"], batch["targets"]
+        given = *problems, np.float32(rate), name == "adam"
         return self._traced(*map(tf.constant, given), steps).numpy()
 
     def _path(

@@ -11,17 +11,10 @@ import tensorflow as tf
 from normscope.errors import UserError, some_of
 from normscope.families.siamese.folders import ClassFolders
 from normscope.interface import Arrays, Tensors
-from normscope.serving.ops import resize_like_pillow
-from normscope.serving.predictor import (
-    Example,
-    Fields,
-    Photo,
-    PredictionRequest,
-    Predictor,
-    Size,
-    photos_in,
-    ranked_fields,
-)
+from normscope.serving.inputs import Photo, photos_in
+from normscope.serving.ops import image_spec, resize_like_pillow
+from normscope.serving.outputs import ranked_fields
+from normscope.serving.predictor import Example, Fields, PredictionRequest, Predictor, Size
 
 
 class FewShotPredictor(Predictor):
@@ -60,7 +53,7 @@ class FewShotPredictor(Predictor):
         return {
             "support_images": tf.TensorSpec([None, None, None, None, 3], tf.uint8),
             "support_labels": tf.TensorSpec([None, None], tf.int32),
-            "image": tf.TensorSpec([None, None, None, 3], tf.uint8),
+            "image": image_spec(),
         }
 
     def preprocessor(self) -> Callable[[Tensors], Tensors]:

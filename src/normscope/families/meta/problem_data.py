@@ -142,9 +142,8 @@ class _PathScorer(Scorer):
 def _clusters() -> DataSource:
     random = np.random.default_rng(0)
     labels = random.integers(_CLASSES, size=_POINTS)
-    points = random.normal(size=(_CLASSES, _FEATURES))[labels] + random.normal(
-        size=(_POINTS, _FEATURES)
-    )
+    centres = random.normal(size=(_CLASSES, _FEATURES))
+    points = centres[labels] + random.normal(size=(_POINTS, _FEATURES))
     given = {"x_train": points, "y_train": labels}
     return arrays.from_arrays(given, "the generated clusters", None, 0.1, 0.1)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from normscope.data.cache import digest
 from normscope.data.pictures import BLUE, GREY, ORANGE, Series, captioned, plotted
-from normscope.families.meta.drawn import drawn_splits
+from normscope.families.meta.drawn import DrawnSplit, drawn_splits
 from normscope.families.meta.scoring import FewShotScorer, task_scores
 from normscope.interface import Array, Arrays, DataSource, Sample, Scorer
 
@@ -15,11 +15,12 @@ _REACH = 5.0  # Of the inputs on either side of 0, and of the amplitude.
 
 class Sinusoids(DataSource):
     is_generated = True
+    splits: dict[str, DrawnSplit]
 
     def __init__(self, *, shots: int, queries: int, tasks: int) -> None:
         self._shots, self._queries = shots, queries
-        self._drawn = drawn_splits(self._task, tasks)
-        self.splits, self.fingerprint = self._drawn, digest("sinusoids", shots, queries, tasks)
+        self.splits = drawn_splits(self._task, tasks)
+        self.fingerprint = digest("sinusoids", shots, queries, tasks)
 
     def scorer(self, split: str) -> Scorer:
         return FewShotScorer("mse")
@@ -30,10 +31,10 @@ class Sinusoids(DataSource):
     def samples(
         self, split: str, indices: Array, outputs: Arrays, end_points: Arrays
     ) -> list[Sample]:
-        batch, samples = self._drawn[split].load(indices, None), []
+        batch, samples = self.splits[split].load(indices, None), []
         errors, grid = task_scores(batch, outputs), np.linspace(-_REACH, _REACH, 100)
         for row, index in enumerate(indices.tolist()):
-            amplitude, phase = _wave(self._drawn[split].generator(index))
+            amplitude, phase = _wave(self.splits[split].generator(index))
             queries, (before, *_, after) = batch["query_inputs"][row], outputs["by_step"][row]
             series = [
                 Series(grid, amplitude * np.sin(grid - phase), "black"),

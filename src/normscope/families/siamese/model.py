@@ -8,8 +8,8 @@ from normscope.errors import UserError
 from normscope.families.siamese.augmentation import TURNS
 from normscope.families.taskonomy.geometry import Scale
 from normscope.families.taskonomy.models.feedforward import Feedforward, Head, joined
-from normscope.families.taskonomy.models.poses import chained
 from normscope.interface import Tensor, Tensors
+from normscope.layers.rotations import about_axes
 from normscope.measuring.recorder import collect_activation, scope
 
 
@@ -28,11 +28,11 @@ class Siamese(Feedforward):
         elif all_turns:
             raise UserError("model.all_turns joins embeddings, so it needs data.task=pairs.")
         super().__init__(**common)
-        self._all_turns = self.needs_images = all_turns
+        self.needs_images = all_turns  # To turn them, which cached features do not allow.
 
     def call(self, batch: Tensors, training: bool = False) -> Tensors:
         outputs = super().call(batch, training=training)
-        if training or not self._all_turns:
+        if training or not self.needs_images:
             return outputs
         images = batch["images"]
         if images.shape[2] != images.shape[3]:
@@ -63,6 +63,30 @@ class Siamese(Feedforward):
             with scope(f"tower_{index}"):
                 vectors.append(collect_activation("embedding", self.head(joined([representation]))))
         return {"embeddings": tf.math.l2_normalize(tf.cast(tf.stack(vectors, 1), tf.float32), -1)}
+
+
+def chained(first: Tensor, second: Tensor, scale: Scale) -> Tensor:
+    """The standardised pose from view 1 to 3, from those [batch, 6] from 1 to 2 and 2 to 3.
+
+    `taskonomy.geometry` describes the frames.
+    """
+    (turn_12, move_12), (turn_23, move_23) = (
+        _parts(tf.cast(pose, tf.float32) * scale.std + scale.mean) for pose in (first, second)
+    )
+    r, move = turn_23 @ turn_12, tf.linalg.matvec(turn_23, move_12) + move_23
+    level = tf.sqrt(tf.square(r[:, 0, 0]) + tf.square(r[:, 1, 0]) + 1e-12)
+    angles = [
+        tf.atan2(r[:, 2, 1], r[:, 2, 2]),
+        tf.atan2(-r[:, 2, 0], level),
+        tf.atan2(r[:, 1, 0], r[:, 0, 0]),
+    ]
+    pose = tf.concat([tf.stack(angles, axis=-1), move], axis=-1)
+    return tf.cast((pose - scale.mean) / scale.std, first.dtype)
+
+
+def _parts(pose: Tensor) -> tuple[Tensor, Tensor]:
+    x, y, z = about_axes(pose[:, :3])
+    return z @ y @ x, pose[:, 3:]
 
 
 def _turned(images: Tensor, turn: int) -> Tensor:

@@ -12,10 +12,10 @@ from normscope.data.cache import digest
 from normscope.data.fingerprints import warn_of_shared_images
 from normscope.data.images import ImageStore, image_size_of
 from normscope.data.pictures import captioned, enlarged
+from normscope.data.ranking import roc_auc
 from normscope.families.siamese.augmentation import TURNS, check_turning, jittered, turned
 from normscope.families.siamese.class_splits import class_splits, family_of
 from normscope.families.siamese.folders import Classes, ClassFolders, Episode
-from normscope.families.siamese.scoring import OneShotScorer
 from normscope.interface import Array, Arrays, DataSource, FrozenEncoder, Sample, Scorer, Split
 
 
@@ -38,7 +38,7 @@ class PairData(DataSource):
         image_size: Sequence[int],
         cache: bool,
         flip: bool,
-        skip_bad_images: bool = False,
+        skip_bad_images: bool,
     ) -> None:
         size = image_size_of(image_size)
         check_turning(turned_classes, flip, size)
@@ -76,9 +76,8 @@ class PairData(DataSource):
         members = {split: pairs.tolist() for split, pairs in self._pairs.items()}
         self.fingerprint = digest(self._images.fingerprint, counts, members)
         # Official runs do not name their classes, so there each pair is an identity of its own.
-        self._classes = np.unique([str(path.parent) for path in self._paths], return_inverse=True)[
-            1
-        ]
+        folder_names = [str(path.parent) for path in self._paths]
+        _, self._classes = np.unique(folder_names, return_inverse=True)
         if official:
             for number, pair in enumerate(self._pairs["test"]):
                 self._classes[pair] = len(self._paths) + number
@@ -122,6 +121,36 @@ class PairData(DataSource):
         if seeds is not None and (self._jitter or self._flip):
             images = jittered(images, seeds, self._jitter, flip=self._flip)
         return {self._key: images, "identities": identities}
+
+
+class OneShotScorer(Scorer):
+    """N-way one-shot accuracy and ROC AUC, over episodes of these `lengths`, with a pair per class.
+
+    Each first image is given to the nearest second image of its episode. A tie is shared, so that
+    collapsed embeddings score no more than chance.
+    """
+
+    def __init__(self, lengths: Sequence[int]) -> None:
+        self._ends = np.cumsum(lengths)[:-1]
+        self._embeddings: list[Array] = []
+
+    def update(self, indices: Array, batch: Arrays, outputs: Arrays) -> None:
+        self._embeddings.append(outputs["embeddings"])
+
+    def metrics(self) -> dict[str, float]:
+        episodes = [e for e in np.split(np.concatenate(self._embeddings), self._ends) if len(e)]
+        credits, scores, same = [], [], []
+        for episode in episodes:
+            distances = np.linalg.norm(episode[:, None, 0] - episode[:, 1], axis=-1)
+            nearest = distances == distances.min(axis=-1, keepdims=True)
+            credits.append(nearest.diagonal() / np.maximum(nearest.sum(axis=-1), 1))
+            scores.append(-distances.ravel())
+            same.append(np.eye(len(episode), dtype=bool).ravel())
+        return {
+            "one_shot_accuracy": float(np.concatenate(credits).mean()),
+            "roc_auc": roc_auc(np.concatenate(scores), np.concatenate(same)),
+            "ways": float(np.mean([len(episode) for episode in episodes])),
+        }
 
 
 class _TrainingPairs(Split):

@@ -9,16 +9,10 @@ import numpy as np
 from normscope.data.csv_output import spreadsheet_bytes
 from normscope.families.taskonomy.prediction import input_size
 from normscope.interface import Arrays, Tensors
+from normscope.serving.inputs import Photo, photos_in
 from normscope.serving.ops import image_spec, resize_like_pillow
-from normscope.serving.predictor import (
-    Example,
-    Files,
-    Photo,
-    PredictionRequest,
-    Predictor,
-    npy_bytes,
-    photos_in,
-)
+from normscope.serving.outputs import npy_bytes
+from normscope.serving.predictor import Example, Files, PredictionRequest, Predictor
 
 
 class EmbeddingPredictor(Predictor):

@@ -9,26 +9,16 @@ import tensorflow as tf
 from PIL import Image
 
 from normscope.data.images import image_size_of
-from normscope.data.pictures import coloured, label_colours
+from normscope.data.pictures import coloured, label_colours, png_bytes
 from normscope.errors import UserError
 from normscope.families.taskonomy import colour_ops, maps, metrics
 from normscope.families.taskonomy.pictures import colorized, principal_colours
 from normscope.families.taskonomy.tasks import ViewTask
 from normscope.interface import Array, Arrays, Tensors
-from normscope.serving.depth_files import depth_files
+from normscope.serving.inputs import Photo, photos_in
 from normscope.serving.ops import image_spec, ranked, resize_like_pillow
-from normscope.serving.predictor import (
-    Example,
-    Fields,
-    Files,
-    Photo,
-    PredictionRequest,
-    Predictor,
-    npy_bytes,
-    photos_in,
-    png_bytes,
-    ranked_fields,
-)
+from normscope.serving.outputs import depth_files, npy_bytes, ranked_fields
+from normscope.serving.predictor import Example, Fields, Files, PredictionRequest, Predictor
 
 _POSE_PARTS = (*(f"rotation_{a}" for a in "xyz"), *(f"translation_{a}" for a in "xyz"))
 _POSE_PAIRS = {6: [""], 18: ["_12", "_13", "_23"]}
@@ -37,11 +27,13 @@ _POSE_PAIRS = {6: [""], 18: ["_12", "_13", "_23"]}
 class TaskPredictor(Predictor):
     """A task of n images gets every n consecutive ones."""
 
+    task: ViewTask
+
     def __init__(
         self, data: Mapping[str, Any], stored: Mapping[str, Any], top: int, task: ViewTask
     ) -> None:
         super().__init__(data, stored, top, task)
-        self._task, self._count = task, task.sees.count
+        self._count = task.sees.count
         self._key, self._size = "image" if self._count == 1 else "images", input_size(data, stored)
         self._target = stored["sizes"]["target"]
 
@@ -74,7 +66,7 @@ class TaskPredictor(Predictor):
         return lambda raw: {self._key: resize_like_pillow(raw[self._key], self._size)}
 
     def values(self, outputs: Tensors, end_points: Tensors) -> Tensors:
-        prediction, kind = outputs["prediction"], self._task.target.kind
+        prediction, kind = outputs["prediction"], self.task.target.kind
         if kind in ("label", "distribution"):
             classes, probabilities = ranked(prediction, self._class_names(), self.top)
             return {"classes": classes, "probabilities": probabilities, "logits": prediction}
@@ -82,14 +74,14 @@ class TaskPredictor(Predictor):
             return {"labels": tf.argmax(prediction, -1, tf.int32), "logits": prediction}
         if kind == "colours":
             return {"ab": colour_ops.mean_colours(prediction)}
-        published = self._task.target.scale
+        published = self.task.target.scale
         if published:  # An imported run has no scale of its own.
             mean, std = (
                 np.resize(self._target.get(key, values), prediction.shape[-1]).astype(np.float32)
                 for key, values in published._asdict().items()
             )
             prediction = prediction * std + mean
-        if self._task.metric is metrics.DEPTH:
+        if self.task.metric is metrics.DEPTH:
             logarithm = tf.clip_by_value(prediction[..., 0], 0, 2) * maps.LOG_RANGE
             return {"depth": tf.math.expm1(logarithm) / maps.UNITS_PER_METRE}
         return {"vector" if kind == "vector" else "map": prediction}
@@ -101,7 +93,7 @@ class TaskPredictor(Predictor):
             return {"median_depth": float(np.median(values["depth"]))}
         vector = values["vector"].tolist() if "vector" in values else []
         names = [f"value_{index}" for index in range(len(vector))]
-        if self._task.metric is metrics.POSES and len(vector) in _POSE_PAIRS:
+        if self.task.metric is metrics.POSES and len(vector) in _POSE_PAIRS:
             names = [part + pair for pair in _POSE_PAIRS[len(vector)] for part in _POSE_PARTS]
         return dict(zip(names, vector, strict=True))
 
@@ -129,7 +121,7 @@ class TaskPredictor(Predictor):
         return {self._key: images[0] if self._count == 1 else images}
 
     def _class_names(self) -> list[str]:
-        if self._task.metric is metrics.MATCH:
+        if self.task.metric is metrics.MATCH:
             return ["different", "same"]
         count, names = self._target["shape"][0], self.stored["assets"].get("classes", [])
         return names if self._count == 1 and len(names) == count else list(map(str, range(count)))

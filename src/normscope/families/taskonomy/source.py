@@ -45,6 +45,8 @@ class TaskData(DataSource):
     or through the encoders of the runs in `representations`, as `representation`.
     """
 
+    splits: dict[str, "_Examples"]
+
     def __init__(
         self,
         views: Views,
@@ -67,11 +69,12 @@ class TaskData(DataSource):
         stored = (self._size[0] * task.sees.zoom, self._size[1] * task.sees.zoom)
         views.skips_bad_files = skip_bad_images
         views.is_lazy = len(views.names) > MOST_VIEWS_READ_AT_ONCE if lazy is None else lazy
+        images = views.files("rgb")
         if views.is_lazy:
             log.info("Files are read when a batch needs them, and only a sample is checked now.")
             views.account_for("rgb")
         self._images = ImageStore(
-            views.files("rgb"), stored, cached=cache, skip_bad=skip_bad_images, lazy=views.is_lazy
+            images, stored, cached=cache, skip_bad=skip_bad_images, lazy=views.is_lazy
         )
         self._answers = task.target.open(views, self._size)
         self._settle_splits([*self._images.skipped.items(), *views.skipped])
@@ -89,15 +92,13 @@ class TaskData(DataSource):
         self._prior = self._fitted_prior(needed)
         if needed == "validation":
             self._examples["train"] = self._examples.pop("validation")
-        self.splits = self._splits = {
-            s: _Examples(self, e) for s, e in self._examples.items() if len(e.anchors)
-        }
+        self.splits = {s: _Examples(self, e) for s, e in self._examples.items() if len(e.anchors)}
         members = {split: examples.anchors.tolist() for split, examples in self._examples.items()}
         labels = None if views.labels is None else views.labels.tolist()
         self.fingerprint = digest(self._images.fingerprint, views.digests, members, labels)
 
     def scorer(self, split: str) -> Scorer:
-        return _TaskScorer(self, self._examples[split].anchors, self._splits[split].unread)
+        return _TaskScorer(self, self._examples[split].anchors, self.splits[split].unread)
 
     def sizes(self) -> dict[str, Any]:
         scale = {key: list(v) for key, v in self._scale._asdict().items()} if self._scale else {}
@@ -180,18 +181,9 @@ class TaskData(DataSource):
             )
         return samples
 
-    def load(
-        self,
-        examples: Examples,
-        indices: Array,
-        seeds: Array | None,
-        unread: set[int] | None = None,
-    ) -> Arrays:
-        """`unread` grows by the examples that have a bad file, and so got a stand-in."""
-        batch, loaded = self._read(partial(self._batch, seeds=seeds), examples, indices, seeds)
-        if unread is not None:
-            unread.update(indices[loaded != indices].tolist())
-        return batch
+    def load(self, examples: Examples, indices: Array, seeds: Array | None) -> tuple[Arrays, Array]:
+        """With the indices that were loaded, which differ where a bad file needed a stand-in."""
+        return self._read(partial(self._batch, seeds=seeds), examples, indices, seeds)
 
     def restored(self, standardized: Array) -> Array:
         return self._scale.undone(standardized) if self._scale else standardized
@@ -257,9 +249,9 @@ class TaskData(DataSource):
     def _checked_rows(self, split: str) -> list[int]:
         views = self.views
         rows = views.splits.get(split, np.zeros(0, int))
-        return (
-            rows[np.isin(rows, sample_rows(len(views.names)))] if views.is_lazy else rows
-        ).tolist()
+        if views.is_lazy:
+            rows = rows[np.isin(rows, sample_rows(len(views.names)))]
+        return rows.tolist()
 
     def _remark_on_targets(self) -> None:
         views = self.views
@@ -338,9 +330,10 @@ class _Examples(Split):
         return len(self._examples.anchors)
 
     def load(self, indices: Array, seeds: Array | None) -> Arrays:
-        return self._data.load(
-            self._examples, indices, seeds, self.unread if seeds is None else None
-        )
+        batch, loaded = self._data.load(self._examples, indices, seeds)
+        if seeds is None:
+            self.unread.update(indices[loaded != indices].tolist())
+        return batch
 
 
 class _TaskScorer(Scorer):

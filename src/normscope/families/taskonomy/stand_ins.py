@@ -31,7 +31,6 @@ class StandIns:
     def __init__(self, *, allowed: bool) -> None:
         self._allowed = allowed
         self.skipped: list[Path] = []
-        self._met: set[Path] = set()
         self._lock = threading.Lock()  # Several threads load batches.
 
     def load(
@@ -58,14 +57,13 @@ class StandIns:
 
     def _note(self, error: BadFilesError) -> None:
         with self._lock:
-            for path in [path for path in error.reasons if path not in self._met]:
-                self._met.add(path)
+            for path, reason in error.reasons.items():
+                if path in self.skipped:
+                    continue
                 self.skipped.append(path)
-                if len(self._met) <= _MOST_WARNINGS:
-                    log.warning(
-                        "%s (%s) cannot be read, and is skipped.", path, error.reasons[path]
-                    )
-                if len(self._met) == _MOST_WARNINGS:
+                if len(self.skipped) <= _MOST_WARNINGS:
+                    log.warning("%s (%s) cannot be read, and is skipped.", path, reason)
+                if len(self.skipped) == _MOST_WARNINGS:
                     log.warning(
                         "Further ones get no warning. Training lists all in skipped_later.txt."
                     )

@@ -1,4 +1,4 @@
-"""The tables and the heat map of a transfer study."""
+"""The results of a transfer study: win rates, affinities, their tables and their heat map."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,7 +9,6 @@ from PIL import Image, ImageDraw, ImageFont
 
 from normscope.data.csv_output import csv_text
 from normscope.data.pictures import coloured
-from normscope.families.taskonomy.affinity import affinities, win_rate, win_rates
 from normscope.files import replacing, write_text
 from normscope.interface import Array
 
@@ -26,6 +25,24 @@ class Transfer(NamedTuple):
     losses: Array  # By test example.
     expert_losses: Array | None  # Of a whole network trained on the target, if there is one.
     metrics: Mapping[str, float]
+
+
+def win_rate(losses: Array, other: Array) -> float:
+    """The share of examples with the lower loss. A tie counts half, so a pair's rates sum to 1."""
+    return float(np.mean((losses < other) + 0.5 * (losses == other)))
+
+
+def win_rates(losses: Array) -> Array:
+    """For `losses` [transfers, examples], how often the row's transfer beats the column's."""
+    return np.array([[win_rate(row, column) for column in losses] for row in losses])
+
+
+def affinities(wins: Array) -> Array:
+    """The principal eigenvector of the odds of winning, scaled to sum to 1."""
+    clipped = wins.clip(0.001, 0.999)
+    values, vectors = np.linalg.eig(clipped / clipped.T)
+    principal = vectors[:, values.real.argmax()].real
+    return principal / principal.sum()
 
 
 def summary_rows(transfers: Sequence[Transfer]) -> list[Row]:

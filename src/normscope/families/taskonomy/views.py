@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from normscope.data import accounting
 from normscope.data.files_as_rows import FileRows
 from normscope.data.fingerprints import content_digest, sampled_digest
 from normscope.errors import UserError, some_of
@@ -95,9 +94,9 @@ class Views(ABC):
             raise UserError(f"The room's layout needs bounding_box_ranges, which {listed} lacks.")
         return cameras.take
 
-    def account_for(self, domain: str) -> None:
-        """Counts the files of a domain that is read lazily as used."""
-        accounting.use_files(self.files(domain))
+    def account_for(self, domain: str) -> list[int]:
+        """For lazy reading: counts a domain's files as used, and gives the views without one."""
+        raise NotImplementedError
 
     def number_classes_as(self, names: Sequence[str]) -> None:
         """Renumbers `labels` by the class names of an earlier run."""
@@ -111,7 +110,7 @@ class Views(ABC):
         """`recipe` holds, as JSON values, all that the result of `read` depends on."""
         paths = self.files(domain)
         if self.is_lazy:
-            self.account_for(domain)
+            self.skipped += [(row, paths[row]) for row in self.account_for(domain)]
             self.digests[domain] = sampled_digest(paths)
             key = [self.digests[domain], *recipe]
         else:

@@ -84,9 +84,9 @@ def _tables(paths: Sequence[Path]) -> Iterator[tuple[str, IO[bytes]]]:
                 yield f"{name} in {path}", member
 
 
-def _convert(paths: Sequence[Path], filled: Filled | None = None) -> Iterator[Chunk]:
+def _convert(paths: Sequence[Path], filled: Filled) -> Iterator[Chunk]:
     log.info("Converting the region features, once.")
-    width, images, stored = None, 0, len(filled.notes) if filled else 0
+    width, images, stored = None, 0, len(filled.notes)
     for source, file in _tables(paths):
         lines = iter(partial(file.readline, LONGEST_FEATURE_LINE + 1), b"")
         try:

@@ -24,7 +24,7 @@ class EncodedQuestions(Split):
     """`columns` has the encoded rows of the table that the questions are from.
 
     `vocabulary` is asked only when ids are needed, so that a run's own can take its place first.
-    With the questions' `key`, the ids are kept in the cache.
+    The ids are kept in the cache, under the questions' `key`.
     """
 
     def __init__(
@@ -34,16 +34,16 @@ class EncodedQuestions(Split):
         max_length: int,
         image_rows: Mapping[str, int],
         visuals: Photos | Regions,
-        answer_words: AnswerWords | None = None,
-        columns: Arrays | None = None,
-        key: str | None = None,
+        answer_words: AnswerWords | None,
+        columns: Arrays,
+        key: str,
     ) -> None:
         self._key = key
         self._vocabulary, self._max_length = vocabulary, max_length
         self.features: Callable[[Array], Array] | None = None  # A text encoder's, by index.
         self._image_rows = np.array([image_rows[q.image] for q in questions])
         self._visuals, self._questions, self._answer_words = visuals, questions, answer_words
-        self._columns, self._table_rows = columns or {}, np.array([q.row for q in questions])
+        self._columns, self._table_rows = columns, np.array([q.row for q in questions])
 
     def __len__(self) -> int:
         return len(self._questions)
@@ -67,8 +67,6 @@ class EncodedQuestions(Split):
                 "answers": _padded([list(map(answer_id, q.answers)) for q in self._questions]),
             }
 
-        if self._key is None:
-            return encode()
         return cached_arrays("ids", digest(self._key, vocabulary.key, self._max_length), encode)
 
     def load(self, indices: Array, seeds: Array | None) -> Arrays:

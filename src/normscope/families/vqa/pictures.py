@@ -24,10 +24,8 @@ def attention_panels(
     if "word_attention" in found:
         notes = []
         for step, word in enumerate(written[:_MOST_WORDS]):
-            heat, on_words = (
-                found["word_attention"][step],
-                found["word_attention_on_question"][step],
-            )
+            heat = found["word_attention"][step]
+            on_words = found["word_attention_on_question"][step]
             panels.append(with_heat(image, heat))
             place = int(np.argmax(on_words))
             read = f", {on_words[place]:.0%} on '{asked[place]}'" if place < len(asked) else ""

@@ -11,7 +11,7 @@ import tensorflow as tf
 from normscope.data import accounting
 from normscope.data.files_as_rows import bad_files
 from normscope.data.folders import finder
-from normscope.data.pictures import captioned, enlarged
+from normscope.data.pictures import captioned, enlarged, png_bytes
 from normscope.data.tables import read_table
 from normscope.errors import UserError
 from normscope.families.columns.cells import Cells
@@ -23,20 +23,10 @@ from normscope.families.vqa.pictures import attention_panels
 from normscope.families.vqa.visuals import GREY
 from normscope.families.vqa.vocabulary import stored_vocabulary
 from normscope.interface import Array, Arrays, Tensors
+from normscope.serving.inputs import Photo, bad_images, files_in, photos_in
 from normscope.serving.ops import image_spec, ranked, resize_like_pillow
-from normscope.serving.predictor import (
-    Example,
-    Fields,
-    Files,
-    Photo,
-    PredictionRequest,
-    Predictor,
-    bad_images,
-    files_in,
-    photos_in,
-    png_bytes,
-    ranked_fields,
-)
+from normscope.serving.outputs import ranked_fields
+from normscope.serving.predictor import Example, Fields, Files, PredictionRequest, Predictor
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".parquet")
 _ATTENTION = ("attention", "word_attention", "word_attention_on_question")

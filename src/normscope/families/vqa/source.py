@@ -23,9 +23,8 @@ from normscope.families.columns.encoding import ColumnEncoder
 from normscope.families.vqa.answer_words import AnswerWords
 from normscope.families.vqa.bottom_up import BottomUpFeatures
 from normscope.families.vqa.encoded import EncodedQuestions, cache_question_features
-from normscope.families.vqa.leaks import warn_of_shared_answers
 from normscope.families.vqa.pictures import attention_panels
-from normscope.families.vqa.questions import Question
+from normscope.families.vqa.questions import Question, warn_of_shared_answers
 from normscope.families.vqa.scoring import VqaScorer, accuracy, predicted_answers
 from normscope.families.vqa.tokenizer_file import read_word_pieces
 from normscope.families.vqa.visuals import Photos, Regions
@@ -45,6 +44,8 @@ class VqaData(DataSource):
     `always_trained` questions join `train` after the carving. `submission_keys` are what the data
     set's own evaluator calls a question's id and its answer.
     """
+
+    splits: dict[str, EncodedQuestions]
 
     def __init__(
         self,
@@ -95,13 +96,8 @@ class VqaData(DataSource):
                 skip_bad=skip_bad_images,
             )
             self._leave_out(self._visuals.skipped)
-            train, test = (
-                [
-                    paths[self._rows[name]]
-                    for name in {q.image for q in self.questions.get(split, ())}
-                ]
-                for split in ("train", "test")
-            )
+            shown = ({q.image for q in self.questions.get(s, ())} for s in ("train", "test"))
+            train, test = ([paths[self._rows[name]] for name in own] for own in shown)
             warn_of_shared_images(train, test)
         # Whatever takes a pass over all words or answers is kept in the cache, under these keys.
         self._keys = {name: _cache_key(split) for name, split in self.questions.items()}
@@ -180,7 +176,7 @@ class VqaData(DataSource):
         cut = [q for q in asked if q.text in long]
         accounting.remark("questions", f"cut to data.max_question_length={most}", _named(cut))
         if not self._answer_words and "train" in self.questions:
-            rows = np.flatnonzero(~self._encoded["train"].answers.any(axis=1)).tolist()
+            rows = np.flatnonzero(~self.splits["train"].answers.any(axis=1)).tolist()
             idle = [self.questions["train"][row] for row in rows]
             text = "in training with no answer that the model can give"
             accounting.remark("questions", text, _named(idle))
@@ -190,7 +186,7 @@ class VqaData(DataSource):
             self._visuals.precompute(encoder)
 
     def precompute_text(self, encoder: FrozenEncoder) -> None:
-        cache_question_features(list(self._encoded.values()), encoder)
+        cache_question_features(list(self.splits.values()), encoder)
 
     def samples(
         self, split: str, indices: Array, outputs: Arrays, end_points: Arrays
@@ -218,16 +214,11 @@ class VqaData(DataSource):
             }
             picture, is_wrong = None, bool(score == 0) if question.answers else None
             if isinstance(self._visuals, Photos):
-                panels, lines = attention_panels(
-                    enlarged(self._visuals.pixels(np.array([self._rows[question.image]]))[0]),
-                    {
-                        name: values[position]
-                        for name, values in end_points.items()
-                        if "attention" in name
-                    },
-                    prediction.split(self._separator) if prediction else [],
-                    self.vocabulary.split(question.text),
-                )
+                (image,) = self._visuals.pixels(np.array([self._rows[question.image]]))
+                found = {name: v[position] for name, v in end_points.items() if "attention" in name}
+                written = prediction.split(self._separator) if prediction else []
+                asked = self.vocabulary.split(question.text)
+                panels, lines = attention_panels(enlarged(image), found, written, asked)
                 verdict = f"model: {prediction} ({fields['probability']:.0%})    answer: {truth}"
                 picture = captioned(panels, [*lines, question.text, verdict], is_wrong)
             samples.append(Sample(picture, fields, is_wrong))
@@ -269,7 +260,7 @@ class VqaData(DataSource):
                     f"The model takes {', '.join(encoder.sources())} from data.columns."
                 )
             encoded = encoder.of_tables([self._cells])
-        self.splits = self._encoded = {
+        self.splits = {
             name: EncodedQuestions(
                 questions,
                 lambda: self.vocabulary,

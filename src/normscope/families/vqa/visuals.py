@@ -28,7 +28,7 @@ class Photos:
         shift: int,
         flip: bool,
         blank: bool,
-        skip_bad: bool = False,
+        skip_bad: bool,
     ) -> None:
         self._store = ImageStore(paths, image_size_of(size), skip_bad=skip_bad)
         self.skipped = self._store.skipped

@@ -49,7 +49,9 @@ class CameraFile(NamedTuple):
 def matrix_for(given: Intrinsics, size: Size, origin: str) -> Array:
     """In pixels of frames of `size`. `origin` names the setting, for messages."""
     if not isinstance(given, str | Path):
-        matrix = cameras.given_matrix(given)
+        if len(given) != 4:
+            raise UserError(f"data.intrinsics is {list(given)}, but should be [fx, fy, cx, cy].")
+        matrix = cameras.camera_matrix(*given)
         cameras.require_pixels(matrix, size, origin)
         return matrix
     matrix, calibrated, is_distorted = read_camera(Path(given))

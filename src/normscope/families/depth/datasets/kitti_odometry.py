@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from normscope.data import accounting
-from normscope.data.folders import contents, image_files, subfolders
+from normscope.data.folders import contents, subfolders
 from normscope.errors import UserError, some_of
 from normscope.families.depth.clips import Clip, Frame, clip_of, divided
 from normscope.families.depth.datasets.numbers import LARGEST, read_calibration, read_rows
+from normscope.families.depth.footage import images_by_number
 from normscope.families.depth.geometry.trajectories import matrices
 from normscope.families.depth.source import ClipData
 from normscope.interface import Array
@@ -68,10 +69,7 @@ def read_poses(path: Path) -> dict[int, Array]:
 def _clip(folder: Path) -> Clip:
     """From the left colour camera, or else the left grey one."""
     camera = next((n for n in (2, 0) if (folder / f"image_{n}").is_dir()), 2)
-    images = folder / f"image_{camera}"
-    paths = (
-        {int(p.stem): p for p in image_files(images) if p.stem.isdigit()} if images.is_dir() else {}
-    )
+    paths = images_by_number(folder / f"image_{camera}")
     if not paths:
         raise UserError(
             f"{folder} should hold frames in image_2/ or image_0/, but has: {contents(folder)}."
@@ -80,10 +78,8 @@ def _clip(folder: Path) -> Clip:
     pose_file = folder.parents[1] / "poses" / f"{folder.name}.txt"
     poses = read_poses(pose_file) if pose_file.is_file() else {}
     times = read_rows(folder / "times.txt", 1)[:, 0] if (folder / "times.txt").is_file() else ()
-    for path, count in (
-        (folder / "times.txt", len(times)),
-        (pose_file, max(poses, default=-1) + 1),
-    ):
+    counts = {folder / "times.txt": len(times), pose_file: max(poses, default=-1) + 1}
+    for path, count in counts.items():
         if 0 < count <= max(paths):
             raise UserError(
                 f"{path} ends at frame {count - 1}, but the images go on to {max(paths)}."

@@ -10,47 +10,28 @@ from typing import Any, Literal
 import numpy as np
 
 from normscope.data import accounting
-from normscope.data.folders import contents, image_files
+from normscope.data.folders import contents
 from normscope.errors import UserError
 from normscope.families.depth.clips import Clip, Frame, Splits, clip_of, divided
 from normscope.families.depth.datasets.numbers import content_lines, read_calibration
 from normscope.families.depth.evaluation.eigen import scan_depth
+from normscope.families.depth.footage import images_by_number
 from normscope.families.depth.geometry.trajectories import matrices
 from normscope.families.depth.source import ClipData
 from normscope.interface import Array
 
+_EIGEN_TEST_NUMBERS = {
+    "2011_09_26": (
+        *(2, 9, 13, 20, 23, 27, 29, 36, 46, 48, 52),
+        *(56, 59, 64, 84, 86, 93, 96, 101, 106, 117),
+    ),
+    "2011_09_28": (2,),
+    "2011_09_29": (71,),
+    "2011_09_30": (16, 18, 27),
+    "2011_10_03": (27, 47),
+}
 _EIGEN_TEST_DRIVES = {
-    f"{date}_drive_{number:04}_sync"
-    for date, numbers in {
-        "2011_09_26": (
-            2,
-            9,
-            13,
-            20,
-            23,
-            27,
-            29,
-            36,
-            46,
-            48,
-            52,
-            56,
-            59,
-            64,
-            84,
-            86,
-            93,
-            96,
-            101,
-            106,
-            117,
-        ),
-        "2011_09_28": (2,),
-        "2011_09_29": (71,),
-        "2011_09_30": (16, 18, 27),
-        "2011_10_03": (27, 47),
-    }.items()
-    for number in numbers
+    f"{date}_drive_{n:04}_sync" for date, numbers in _EIGEN_TEST_NUMBERS.items() for n in numbers
 }
 _LISTED = re.compile(
     r"(\d{4}_\d\d_\d\d_drive_\d{4}_sync)(?:[/\\]image_02[/\\]data[/\\]|[\s,;\"]+)(\d{1,18})\b(?![.,]\d+[eE])"
@@ -143,12 +124,7 @@ def _cameras(drive: Path) -> Iterator[Clip]:
         int(p.stem): p for p in drive.glob("velodyne_points/data/[0-9]*.bin") if p.stem.isdigit()
     }
     for camera, own_scans in (("02", scans), ("03", {})):
-        folder = drive / f"image_{camera}" / "data"
-        paths = (
-            {int(p.stem): p for p in image_files(folder) if p.stem.isdigit()}
-            if folder.is_dir()
-            else {}
-        )
+        paths = images_by_number(drive / f"image_{camera}" / "data")
         if not paths:
             continue
         shapes = {f"P_rect_{camera}": (3, 4), "R_rect_00": (3, 3)}
@@ -162,10 +138,10 @@ def _cameras(drive: Path) -> Iterator[Clip]:
             laser = read_calibration(drive.parent / "calib_velo_to_cam.txt", R=(3, 3), T=(3, 1))
             to_image = laser_projection(projection, rectification, *laser)
             clip = replace(clip, read_depth=partial(_read_scan, to_image, clip.size))
-            for path in (
-                p for p in own_scans.values() if not p.stat().st_size or p.stat().st_size % 16
-            ):
-                raise UserError(f"{path} is cut short. A scan should hold rows of four float32s.")
+            for path in own_scans.values():
+                size = path.stat().st_size
+                if not size or size % 16:
+                    raise UserError(f"{path} is cut short. A scan should hold rows of 4 float32s.")
         yield clip
 
 

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Container, Sequence
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +57,7 @@ def load(
 
 
 def read_sequence(
-    folder: Path, intrinsics: Intrinsics = (), bad: Container[Path] = (), one_rate: bool = False
+    folder: Path, intrinsics: Intrinsics, bad: Container[Path] = (), one_rate: bool = False
 ) -> Clip:
     times, paths = read_stream(folder / "rgb.txt")
     depths: dict[int, Path] = {}
@@ -74,7 +74,8 @@ def read_sequence(
         poses = {a: tracked[b] for a, b in associate(times, pose_times, _TOLERANCE)}
         unposed = (file for n, file in enumerate(paths) if n not in poses)
         accounting.remark("frames", f"over {_TOLERANCE} s from any true pose", unposed)
-    _remark_on_another_aspect(paths, depths)
+    if depths and not have_one_aspect(first_size(paths), first_size(list(depths.values()))):
+        accounting.remark("targets", OTHER_ASPECT, list(depths.values()))
     frames = [
         Frame(paths[n], number, times[n], poses.get(n), depths.get(n))
         for n, number in enumerate(numbered(times.tolist(), one_rate=one_rate))
@@ -90,13 +91,6 @@ def read_sequence(
         )
     matrix = camera_matrix(*(_CAMERAS[named[0]] if named else _GENERIC_CAMERA))
     return clip_of(folder.name, frames, matrix, "TUM's camera (see data.intrinsics)", read_depth)
-
-
-def _remark_on_another_aspect(frames: Sequence[Path], depths: dict[int, Path]) -> None:
-    if depths:
-        files = list(depths.values())
-        if not have_one_aspect(first_size(frames), first_size(files)):
-            accounting.remark("targets", OTHER_ASPECT, files)
 
 
 def read_poses(path: Path) -> tuple[Array, Array]:

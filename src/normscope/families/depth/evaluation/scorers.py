@@ -43,18 +43,14 @@ class _Means(Scorer):
 
 
 class PairScorer(_Means):
-    """With a `protocol`, it also scores the depth of those `windows` that have a true one."""
+    """It also scores the depth of those `windows` that have a true one."""
 
-    def __init__(
-        self, windows: Sequence[Window] = (), protocol: eigen.Protocol | None = None
-    ) -> None:
+    def __init__(self, windows: Sequence[Window], protocol: eigen.Protocol) -> None:
         super().__init__()
         self._windows, self._protocol = windows, protocol
 
     def update(self, indices: Array, batch: Arrays, outputs: Arrays) -> None:
         self.add("synthesis_error", *pair_errors(batch, outputs))
-        if self._protocol is None:
-            return
         nearest = outputs["disparities"][:, 1, ..., 0].max(axis=1)  # The second view is the target.
         for index, disparity in zip(indices, nearest, strict=True):
             self.add_depth(self._windows[index], disparity, self._protocol)

@@ -21,10 +21,8 @@ class Synthesis(NamedTuple):
 
 def synthesize(batch: Arrays, outputs: Arrays) -> Synthesis:
     target, sources = target_and_sources(batch["frames"].astype(np.float32))
-    depth, motions = (
-        tf.constant(1 / outputs["disparity_0"]),
-        motion_matrix(tf.constant(outputs["pose"])),
-    )
+    depth = tf.constant(1 / outputs["disparity_0"])
+    motions = motion_matrix(tf.constant(outputs["pose"]))
     warped = [
         sample(source, project(depth, motions[:, index], tf.constant(batch["intrinsics"])), "edge")
         for index, source in enumerate(sources)

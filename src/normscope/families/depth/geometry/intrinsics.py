@@ -1,7 +1,5 @@
 """Camera matrices, and frames together with their matrix through a resize, crop or flip."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from normscope.data import accounting
@@ -17,12 +15,6 @@ MIRROR = np.diag([-1.0, 1, 1, 1])
 
 def camera_matrix(fx: float, fy: float, cx: float, cy: float) -> Array:
     return np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]], float)
-
-
-def given_matrix(values: Sequence[float]) -> Array:
-    if len(values) != 4:
-        raise UserError(f"data.intrinsics is {list(values)}, but should be [fx, fy, cx, cy].")
-    return camera_matrix(*values)
 
 
 def from_field_of_view(degrees: float, size: Size) -> Array:
@@ -67,26 +59,19 @@ def resized(matrix: Array, old: Size, new: Size) -> Array:
     return np.array([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2], [0, 0, 1]]) @ matrix
 
 
-def flipped(frames: Array, matrix: Array) -> tuple[Array, Array]:
-    """`frames` is [height, width, ...]."""
+def flipped(matrix: Array, width: int) -> Array:
     mirrored = matrix.copy()
-    mirrored[0, 2] = frames.shape[1] - 1 - matrix[0, 2]
-    return frames[:, ::-1], mirrored
+    mirrored[0, 2] = width - 1 - matrix[0, 2]
+    return mirrored
 
 
-def zoomed(frames: Array, matrix: Array, scale_xy: Array, offset_xy: Array) -> tuple[Array, Array]:
-    """SfMLearner's augmentation of 8-bit `frames` [height, width, ...]: enlarge, then crop back."""
-    (result,), moved = zoomed_snippet(frames[None], matrix, scale_xy, offset_xy)
-    return result, moved
-
-
-def zoomed_snippet(
+def zoomed(
     frames: Array, matrix: Array, scale_xy: Array, offset_xy: Array, *, flip: bool = False
 ) -> tuple[Array, Array]:
-    """The same for [count, height, width, ...], and then `flipped` in the same pass."""
+    """SfMLearner's augmentation of 8-bit frames [count, height, width, ...]: enlarge, then crop."""
     (height, width), (left, top) = frames.shape[1:3], offset_xy
     larger = (int(height * scale_xy[1]), int(width * scale_xy[0]))
     kept = (slice(top, top + height), slice(left, left + width))
     moved = np.array([[scale_xy[0], 0, -left], [0, scale_xy[1], -top], [0, 0, 1]]) @ matrix
-    moved = flipped(frames[0], moved)[1] if flip else moved
+    moved = flipped(moved, width) if flip else moved
     return enlarge_by_area(frames, larger, kept, mirrored=flip), moved

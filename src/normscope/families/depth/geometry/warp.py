@@ -45,11 +45,6 @@ def project(depth: Tensor, motion: Tensor, intrinsics: Tensor, epsilon: float = 
     return tf.stack(project_planes(depth, motion, intrinsics, epsilon), axis=-1)
 
 
-def inside(places: Tensor, height: int, width: int) -> Tensor:
-    """[..., 1]: 1 where all four neighbours exist, so not on the last row or column."""
-    return inside_planes(tf.unstack(places, axis=-1), height, width)[..., None]
-
-
 def sample(image: Tensor, places: Tensor, outside: Literal["zero", "edge"] = "zero") -> Tensor:
     """Bilinear, from `image` [batch, height, width, channels] at `places` [batch, ..., ..., 2]."""
     return tf.stack(sample_planes(image, tf.unstack(places, axis=-1), outside), axis=-1)
@@ -69,6 +64,7 @@ def project_planes(
 
 
 def inside_planes(places: list[Tensor], height: int, width: int) -> Tensor:
+    """1 where all four neighbours exist, so not on the last row or column."""
     x, y = places
     return tf.cast((x >= 0) & (x < width - 1) & (y >= 0) & (y < height - 1), tf.float32)
 

@@ -101,11 +101,8 @@ class Buildings(Views):
         self._point_of, self._view_of = np.divmod(keys, VIEWS_OF_A_POINT)
         self.names = ByRow(len(keys), lambda row: f"{self._building(row)}/{self._stem(row)}")
         groups = [self._building_names[number] for number in self._building_of.tolist()]
-        if (
-            assigned is None
-            and fractions[1] < 1
-            and len(set(groups)) < 1 + np.count_nonzero(fractions)
-        ):
+        has_too_few = len(set(groups)) < 1 + np.count_nonzero(fractions)
+        if assigned is None and fractions[1] < 1 and has_too_few:
             log.warning(
                 "%s has too few buildings to hold any out, so it is split by point. Its test "
                 "figures then say nothing about unseen rooms.",
@@ -114,6 +111,7 @@ class Buildings(Views):
             groups = [f"{building}/{point}" for building, point in self._points_by_row()]
         self.splits = split_by_group(groups, *fractions, assigned)
         self._found: dict[str, Sequence[Path]] = {}
+        self._missing: dict[str, list[int]] = {}  # By domain, the views without a file.
 
     def files(self, domain: str) -> Sequence[Path]:
         if domain not in self._found:
@@ -125,15 +123,17 @@ class Buildings(Views):
                 return folders[self._building_of[row]] / name
 
             paths = ByRow(len(names), path)
-            self._note_missing(domain, paths, np.flatnonzero(names == b"").tolist())
+            self._missing[domain] = np.flatnonzero(names == b"").tolist()
+            self._check_missing(domain, paths, self._missing[domain])
             self._found[domain] = paths if self.is_lazy else list(paths)
         return self._found[domain]
 
-    def account_for(self, domain: str) -> None:
+    def account_for(self, domain: str) -> list[int]:
         for building, found in self._listing(domain).items():
             accounting.use_folder(
                 self._folder(building, domain), int(np.count_nonzero(found.names)), found.others
             )
+        return [] if domain in _MAY_BE_MISSING else self._missing[domain]
 
     def points(self) -> tuple[Array, Array]:
         if not self.is_lazy:
@@ -180,7 +180,7 @@ class Buildings(Views):
             seen,
         )
 
-    def _note_missing(self, domain: str, paths: Sequence[Path], rows: list[int]) -> None:
+    def _check_missing(self, domain: str, paths: Sequence[Path], rows: list[int]) -> None:
         is_optional = domain in _MAY_BE_MISSING or (self.skips_bad_files and domain != "point_info")
         names = (self.names[row] for row in rows)
         if rows and (not is_optional or len(rows) == len(paths)):
@@ -190,8 +190,6 @@ class Buildings(Views):
             )
         if domain in _MAY_BE_MISSING:
             accounting.remark("views", f"without a {domain} file, and so a weight", names)
-        elif self.is_lazy:  # Otherwise, reading all files finds them.
-            self.skipped += [(row, paths[row]) for row in rows]
 
     def _building(self, row: int) -> str:
         return self._building_names[self._building_of[row]]

@@ -106,11 +106,10 @@ class PairedFolders(Views):
         found = self._images if domain == "rgb" else self._targets
         return [found.get(name) or self._folders[1] / name for name in self.names]
 
-    def account_for(self, domain: str) -> None:
+    def account_for(self, domain: str) -> list[int]:
         found = self._images if domain == "rgb" else self._targets
         accounting.use_files(found[name] for name in self.names if name in found)
-        paths = self.files(domain)
-        self.skipped += [(row, paths[row]) for row, n in enumerate(self.names) if n not in found]
+        return [row for row, name in enumerate(self.names) if name not in found]
 
     def _name_of(self, entry: str) -> str:
         last = re.split(r"[/\\]", entry)[-1]

@@ -168,11 +168,8 @@ class AdaptiveComputation(Recurrence):
         self.halting = _gate(1, 1.0, "halting")
 
     def states(self, first: Tensor, signalled: AtStep, block: AtStep) -> Iterator[Tensor]:
-        state, output, spent = (
-            first,
-            tf.zeros_like(first),
-            tf.zeros_like(first[..., :1], tf.float32),
-        )
+        state, output = first, tf.zeros_like(first)
+        spent = tf.zeros_like(first[..., :1], tf.float32)
         for step in range(self.options.num_steps):
             state = signalled(state, step)
             wanted = spent + tf.cast(self.halting(state), tf.float32)

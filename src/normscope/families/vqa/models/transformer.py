@@ -42,8 +42,8 @@ def layer_settings(
     return LayerSettings(hidden_dim, filter_dim, num_heads, dropout, rates[0], rates[1])
 
 
-def layer_norm(name: str, epsilon: float = 1e-6) -> keras.Layer:
-    return LayerNorm(epsilon=epsilon, name=name)
+def layer_norm(name: str) -> keras.Layer:
+    return LayerNorm(epsilon=1e-6, name=name)
 
 
 class FeedForward(Composite):

@@ -1,19 +1,35 @@
-"""Weights as the `transformers` library saves them: config.json and model.safetensors."""
+"""Pretrained weights as timm and the `transformers` library save them. No PyTorch is needed."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import keras
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from normscope.data.hub import model_file
+from normscope.data.hub import download, model_file
 from normscope.data.text import read_json
 from normscope.errors import UserError
 from normscope.interface import Array
 from normscope.measuring.naming import named_weights
 
+_TIMM_REPOSITORY = "timm/resnet{}.a1_in1k"
+_TIMM_COMMITS = {  # By depth. The others are taken as they stand on first use.
+    18: "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    34: "0e8757122c4c09b15fb9300c0fd09b3fe89e28bf",
+    50: "767268603ca0cb0bfe326fa87277f19c419566ef",
+}
+_TIMM_LEAVES = {
+    "kernel": "weight",
+    "bias": "bias",
+    "gamma": "weight",
+    "beta": "bias",
+    "moving_mean": "running_mean",
+    "moving_variance": "running_var",
+}
 _VIT_ATTENTION = {
     **{f"attention/{part}": f"attention.attention.{part}" for part in ("query", "key", "value")},
     "attention/output": "attention.output.dense",
@@ -76,6 +92,16 @@ _ONLY_VARIANT = {
 }
 
 
+def load_timm_resnet(resnet: keras.Layer, depth: int, source: str) -> None:
+    """`source` is "imagenet", for timm's weights on Hugging Face, or the path of such a file."""
+    path = Path(source)
+    if source == "imagenet":
+        advice = "Fetch it elsewhere, and set model.backbone.weights to that file."
+        repository, commit = _TIMM_REPOSITORY.format(depth), _TIMM_COMMITS.get(depth)
+        path = download(repository, "model.safetensors", commit, advice)
+    _load(resnet, path, "model.backbone.weights", f"timm's ResNet-{depth}", _timm_name)
+
+
 def load_transformers_weights(
     encoder: keras.Layer, source: str, model_type: str, settings: Mapping[str, Any]
 ) -> None:
@@ -83,23 +109,31 @@ def load_transformers_weights(
     section = f"model.{encoder.name}"
     _check_settings(section, source, model_type, settings)
     path = model_file(f"{section}.weights", source, "model.safetensors")
+    key_of = partial(_transformers_name, model_type)
+    _load(encoder, path, f"{section}.weights", f"this {model_type} encoder", key_of)
+
+
+def _load(
+    layer: keras.Layer, path: Path, setting: str, what: str, key_of: Callable[[str], str]
+) -> None:
+    """`key_of` maps our variables' names to the file's. `setting` and `what` are for messages."""
     try:
-        stored = {_plain_name(key, model_type): array for key, array in load_file(path).items()}
+        stored = {_plain_name(key): array for key, array in load_file(path).items()}
     except (SafetensorError, OSError, TypeError) as error:
         raise UserError(
-            f"{section}.weights: {path} should be a safetensors file in float32 or float16, but "
+            f"{setting}: {path} should be a safetensors file of {what} in float32 or float16, but "
             f"cannot be read as one ({error})."
         ) from None
-    for name, variable in named_weights(encoder).items():
+    for name, variable in named_weights(layer).items():
         if "_lora/" in name:
             continue
-        key = _their_name(name, model_type)
+        key = key_of(name)
         array = _in_our_layout(name, stored[key], variable.shape) if key in stored else None
         if array is None or array.shape != tuple(variable.shape):
             found = "is missing" if array is None else f"has shape {list(array.shape)}"
             raise UserError(
-                f"{section}.weights: {key} of {path} {found}, where {list(variable.shape)} is "
-                "needed."
+                f"{setting}: {path} does not fit {what}. Its {key} {found}, where "
+                f"{list(variable.shape)} is needed."
             )
         variable.assign(array.astype("float32"))
 
@@ -128,13 +162,21 @@ def _check_settings(section: str, source: str, model_type: str, own: Mapping[str
         )
 
 
-def _plain_name(key: str, model_type: str) -> str:
+def _plain_name(key: str) -> str:
     """A model with a head has a prefix, and the oldest files name a norm's variables otherwise."""
-    key = key.removeprefix(f"{model_type}.")
+    key = re.sub(rf"^({'|'.join(_NAMES)})\.", "", key)
     return re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", key))
 
 
-def _their_name(name: str, model_type: str) -> str:
+def _timm_name(name: str) -> str:
+    """`layer2_0/conv1/norm/gamma` is timm's `layer2.0.bn1.weight`."""
+    layer, _, leaf = name.rpartition("/")
+    layer = layer.replace("shortcut/conv", "downsample/0").replace("shortcut/norm", "downsample/1")
+    layer = re.sub(r"conv(\d)/norm", r"bn\1", layer).removesuffix("/conv")
+    return f"{re.sub('[/_]', '.', layer)}.{_TIMM_LEAVES[leaf]}"
+
+
+def _transformers_name(model_type: str, name: str) -> str:
     """`block1/mlp_in/kernel` is `encoder.layer.0.intermediate.dense.weight`."""
     names, prefix = _NAMES[model_type], ""
     in_block = re.fullmatch(r"block(\d+)/(.*)", name)

@@ -1,15 +1,47 @@
-"""A predicted depth map as files."""
+"""Predicted values as columns of the table, and as files."""
+
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from normscope.data.pictures import coloured
+from normscope.data.pictures import coloured, png_bytes
 from normscope.interface import Array
-from normscope.serving.predictor import Files, Size, png_bytes
+from normscope.serving.predictor import Fields, Files, Size
 
+MOST_COLUMNS = 16  # A value with more numbers goes into a file, not into the table.
 UNITS = 512  # PNG values per unit of depth, as in Taskonomy.
 
 _VERTEX = np.dtype([("position", "<f4", 3), ("colour", "u1", 3)])
+
+
+def npy_bytes(array: Array) -> bytes:
+    buffer = io.BytesIO()
+    np.save(buffer, array, allow_pickle=False)
+    return buffer.getvalue()
+
+
+def small_as_fields(values: Mapping[str, Any]) -> Fields:
+    return {
+        f"{name}_{index}" if np.size(value) > 1 else name: number
+        for name, value in values.items()
+        if np.size(value) <= MOST_COLUMNS
+        for index, number in enumerate(np.ravel(value).tolist())
+    }
+
+
+def large_as_files(values: Mapping[str, Any]) -> Files:
+    return {f".{k}.npy": npy_bytes(v) for k, v in values.items() if np.size(v) > MOST_COLUMNS}
+
+
+def ranked_fields(what: str, names: Sequence[str], probabilities: Array) -> Fields:
+    fields: Fields = {}
+    for rank, (name, probability) in enumerate(zip(names, probabilities, strict=True), start=1):
+        ending = "" if rank == 1 else f"_{rank}"
+        fields |= {f"{what}{ending}": name, f"probability{ending}": float(probability)}
+    return fields
 
 
 def depth_files(depth: Array, size: Size) -> Files:

@@ -1,0 +1,106 @@
+"""Finding and checking the files and arrays that a prediction is asked for."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from normscope.data import accounting
+from normscope.data.files_as_rows import bad_files
+from normscope.data.folders import IMAGE_SUFFIXES, contents, walk
+from normscope.data.images import image_remarks, read_upright, resized_rgb, size_on_disk
+from normscope.errors import UserError
+from normscope.interface import Array, Arrays
+from normscope.serving.predictor import Example, Fields, Size, Source
+
+_CHECKED_SIZE = (64, 64)
+
+
+@dataclass(frozen=True)
+class Photo:
+    source: Source
+    name: str
+
+    @property
+    def label(self) -> str:
+        return str(self.source) if isinstance(self.source, Path) else self.name
+
+    @property
+    def size(self) -> Size:
+        if isinstance(self.source, Path):
+            return size_on_disk(self.source)
+        return self.source.shape[0], self.source.shape[1]
+
+    def pixels(self, size: Size) -> Array:
+        given = self.source
+        image = read_upright(given) if isinstance(given, Path) else Image.fromarray(given)
+        return resized_rgb(image, size)
+
+
+def photos_in(sources: Sequence[Source], *, skip_bad: bool) -> list[Photo]:
+    """In the order given. A folder stands for all images below it, and a batch for its own."""
+    photos = []
+    singles: list[Source] = []
+    for given in sources:
+        singles += list(given) if not isinstance(given, Path) and given.ndim == 4 else [given]
+    for number, source in enumerate(singles):
+        if not isinstance(source, Path):
+            _require_pixels(source)
+            photos.append(Photo(source, f"image{number}"))
+        else:
+            photos += [Photo(path, path.stem) for path in files_in(source, IMAGE_SUFFIXES)]
+    bad = bad_images([p.source for p in photos if isinstance(p.source, Path)], skip_bad=skip_bad)
+    return [p for p in photos if not (isinstance(p.source, Path) and p.source in bad)]
+
+
+def bad_images(paths: Sequence[Path], *, skip_bad: bool) -> set[Path]:
+    remarks: dict[Path, list[str]] = {path: [] for path in paths}
+
+    def check(path: Path) -> None:
+        remarks[path] += image_remarks(path, resized_rgb(read_upright(path), _CHECKED_SIZE))
+
+    bad = bad_files(list(remarks), check, "images", skip_bad=skip_bad, option="--skip-bad-images")
+    for path, texts in remarks.items():
+        for text in texts:
+            accounting.remark("files", text, [path])
+    return set(bad)
+
+
+def files_in(path: Path, suffixes: Sequence[str]) -> list[Path]:
+    if not os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises on a very long name.
+        return [path]
+    accounting.look_through(path)
+    found = [file for file in walk(path) if file.suffix.lower() in suffixes and not file.is_dir()]
+    if not found:
+        wanted = ", ".join(suffixes[:3])
+        raise UserError(f"{path} should hold files such as {wanted}, but has: {contents(path)}.")
+    return found
+
+
+def as_rows(array: Array, shape: list[int], origin: str) -> Array:
+    """With a batch axis, whether `array` is one example of this `shape` or several."""
+    rows = array[None] if list(array.shape) == shape else array
+    if list(rows.shape[1:]) != shape:
+        raise UserError(
+            f"{origin} has shape {list(array.shape)}, but the model takes rows of {shape}."
+        )
+    return rows
+
+
+def examples_by_row(batch: Arrays, name: str, fields: Fields) -> list[Example]:
+    return [
+        Example(f"{name}_{row}", fields | {"row": row}, dict(zip(batch, parts, strict=True)).copy)
+        for row, parts in enumerate(zip(*batch.values(), strict=True))
+    ]
+
+
+def _require_pixels(array: Array) -> None:
+    is_shaped = array.ndim == 2 or (array.ndim == 3 and array.shape[-1] in (3, 4))
+    if array.dtype != np.uint8 or not is_shaped or not array.size:
+        raise UserError(
+            f"An image is {array.dtype} of shape {list(array.shape)}, but should be uint8 of "
+            "shape [height, width, 3], or a batch of such."
+        )
