@@ -28,7 +28,9 @@ def cache_dir() -> Path:
 def module_place(name: str, folders: Sequence[str]) -> Path | None:
     """The file or the package's folder of a top-level module, which is not imported."""
     spec = PathFinder.find_spec(name, folders)
-    return spec and Path(next(iter(spec.submodule_search_locations or [spec.origin or ""])))
+    if spec is None:
+        return None
+    return Path(next(iter(spec.submodule_search_locations or [spec.origin or ""])))
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 from playwright.sync_api import expect
+from scipy import stats
 
 from harness import finish, free_ports, start
 from histories import HOSTILE, STEPS, ablated, healthy, write_run
@@ -109,7 +110,10 @@ def test_the_tab_compares_the_chosen_runs_and_the_drawn_seeds(browser, ablation)
         norms = [[ablated(d, s)["norms/late"][window] for s in (1, 2)] for d in (1, 2)]
         first, second = np.log(np.mean(norms, axis=2)).mean(axis=1)
         assert "steps 150 to 300" in tab.inner_text("#ranking-hint")
-        assert f"it is {np.exp(second - first):.3g} times" in tab.inner_text("#ranking-verdict")
+        cells = tab.locator("#ranking-table tr", has_text="norms/late").inner_text().split("\t")
+        assert cells[1:3] == [f"{np.exp(level):.3g}" for level in (first, second)]
+        by_chance = 33 * 2 * stats.t.sf(4, 2)  # Of two seeds on either side.
+        assert f"would give up to {by_chance:.2g}," in tab.inner_text("#ranking-verdict")
 
 
 @pytest.mark.full

@@ -25,7 +25,6 @@ _SHOWN_TEST_METRICS = 2
 class Score(NamedTuple):
     tag: str
     value: float
-    higher_is_better: bool
     share: float = 1.0  # Of the validation split, that it was scored on.
 
     @property
@@ -43,7 +42,7 @@ def best_monitored(config: Mapping[str, Any], curves: Curves) -> Score | None:
     if not len(finite):
         return None
     share = float(curves[f"eval/{SCORED_SHARE}"].values.min(initial=1))
-    return Score(tag, float(finite.max() if higher else finite.min()), higher, share)
+    return Score(tag, float(finite.max() if higher else finite.min()), share)
 
 
 def read_entry(run: RunDirectory, curves: Curves | None = None) -> RunEntry:

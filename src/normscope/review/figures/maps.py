@@ -9,14 +9,16 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LogNorm, Normalize, to_rgba
 from matplotlib.patches import Patch
 
+from normscope.diagnosis.curves import Curve
 from normscope.interface import Array
 from normscope.review.figures.lines import Scale, label_layers
-from normscope.review.figures.series import Series
+from normscope.review.figures.series import Series, aligned
 from normscope.review.layer_names import LINEAR, MEANINGS
 
 _ZERO, _NOT_FINITE, _NOT_LOGGED = "zero", "not finite", "not logged"
 _COLOURS = {_ZERO: "#c9ced8", _NOT_FINITE: "#e5202e", _NOT_LOGGED: "white"}
 _KEPT_SHARES = (2, 99.5)  # Percentiles. A few extreme cells would take all the contrast.
+_ARROWS = {(0, 0): "neither", (0, 1): "max", (1, 0): "min", (1, 1): "both"}  # By the ends cut off.
 
 
 def draw_maps(
@@ -52,13 +54,7 @@ def draw_maps(
 def _table(one: Series, collection: str, names: Sequence[str]) -> tuple[Array, Array, Array]:
     """The steps, the means over seeds [layers, steps], and which of those were logged."""
     bands = [one.band(f"{collection}/{name}") for name in names]
-    steps = np.unique(np.concatenate([band.steps for band in bands]))
-    values = np.full((len(names), len(steps)), np.nan)
-    logged = np.zeros(values.shape, bool)
-    for row, band in enumerate(bands):
-        columns = np.searchsorted(steps, band.steps)
-        values[row, columns], logged[row, columns] = band.mean, True
-    return steps, values, logged
+    return aligned([Curve(band.steps, band.mean) for band in bands])
 
 
 def _colour_scale(values: Array, is_log: bool) -> tuple[Normalize, str]:
@@ -70,7 +66,5 @@ def _colour_scale(values: Array, is_log: bool) -> tuple[Normalize, str]:
         low, high = values.min(), values.max()
     if low == high:
         high = 10 * low if is_log else low + 1
-    extend = [["neither", "max"], ["min", "both"]][int(values.min() < low)][
-        int(values.max() > high)
-    ]
-    return (LogNorm if is_log else Normalize)(low, high), extend
+    is_cut = values.min() < low, values.max() > high
+    return (LogNorm if is_log else Normalize)(low, high), _ARROWS[is_cut]

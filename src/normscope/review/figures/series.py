@@ -72,19 +72,25 @@ def smoothed(values: Array, weight: float) -> Array:
     return result
 
 
+def aligned(curves: Sequence[Curve]) -> tuple[Array, Array, Array]:
+    """The steps that any curve has, the values [curves, steps], and which of those were logged."""
+    steps = np.unique(np.concatenate([[], *(curve.steps for curve in curves)]))
+    values = np.full((len(curves), len(steps)), np.nan)
+    logged = np.zeros(values.shape, bool)
+    for row, curve in enumerate(curves):
+        columns = np.searchsorted(steps, curve.steps)
+        values[row, columns], logged[row, columns] = curve.values, True
+    return steps, values, logged
+
+
 def over_seeds(curves: Sequence[Curve]) -> Band:
     """The mean, and one sample standard deviation to either side of it.
 
     Below positive values the band ends at the smallest of them, if it would otherwise pass zero.
     """
-    steps = np.unique(np.concatenate([[], *(curve.steps for curve in curves)]))
+    steps, values, logged = aligned(curves)
     if not len(steps):
         return Band(steps, steps, steps, steps)
-    values = np.zeros((len(curves), len(steps)))
-    logged = np.zeros(values.shape, bool)
-    for row, curve in enumerate(curves):
-        columns = np.searchsorted(steps, curve.steps)
-        values[row, columns], logged[row, columns] = curve.values, True
     with np.errstate(all="ignore"):
         mean = values.mean(axis=0, where=logged)
         squares = ((values - mean) ** 2).sum(axis=0, where=logged)
