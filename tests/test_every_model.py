@@ -10,7 +10,8 @@ from PIL import Image
 
 import harness
 from harness import EACH_KIND_OR_SLOW, Run, every_model, shallow
-from normscope.runtime.collector import Collector
+from normscope.measuring.aggregates import summarize
+from normscope.measuring.measurer import Measurer
 
 
 @every_model
@@ -53,10 +54,10 @@ def test_mixed_precision_keeps_float32_weights_and_nearly_the_same_norms(model):
         job = harness.job(*shallow(model), f"hardware.precision={precision}")
         assert {weight.dtype for weight in job.network.weights.values()} == {"float32"}
         batch = tf.nest.map_structure(tf.constant, job.batches.at(1)[0])
-        with Collector(job.config.collections, job.network).forward_recorder() as recorder:
+        with Measurer(job.config.collections, job.network).forward_pass() as aggregate:
             job.network(batch, training=False)
-        recorder.finish()
-        return {name: float(np.mean(value)) for name, value in recorder.found["norms"].items()}
+        scalars = summarize(aggregate()).scalars
+        return {tag: value for tag, value in scalars.items() if tag.startswith("norms/")}
 
     exact = norms("float32")
     for precision in ("mixed_bfloat16", "mixed_float16"):

@@ -1,11 +1,12 @@
 """What is said of a task from its examples, on data whose answer is known by construction."""
 
+import keras
 import numpy as np
 import pytest
 
 from normscope.measuring import task_statistics
 from normscope.measuring.best_constant import BestConstant, Labelled
-from normscope.measuring.task_probe import Head, Profile
+from normscope.measuring.task_probe import Head, TaskProbe
 
 RANDOM = np.random.default_rng(0)
 
@@ -68,9 +69,9 @@ def test_a_copy_of_the_target_is_a_leak_but_a_smooth_series_is_not():
 )
 @pytest.mark.parametrize("mean", [0, 900])
 def test_a_users_loss_is_tried_on_made_up_outputs(mean, loss, ignores_pairing, prefers_errors):
-    y, profile = RANDOM.normal(mean, 1 + mean / 10, size=(16, 1)), Profile()
+    y, probe = RANDOM.normal(mean, 1 + mean / 10, size=(16, 1)), TaskProbe()
     batch = Labelled(y, None, y.shape, lambda outputs: loss(y, outputs))
-    profile.add_head("own", Head("own", "other", False, "head", ()), np.zeros_like(y), batch)
-    profile.add_targets("own", batch, {})
-    term = profile.task().terms["own"]
+    probe.add_head("own", Head("own", "other", False, "head", ()), np.zeros_like(y), batch)
+    probe.add_targets("own", batch, {})
+    term = probe.describe(keras.Layer(), {}, []).terms["own"]
     assert (term.ignores_pairing, term.prefers_errors) == (ignores_pairing, prefers_errors)

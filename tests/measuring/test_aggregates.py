@@ -10,7 +10,8 @@ from normscope.measuring.recorder import Recorder
 
 
 def aggregate(collection, values, mask=None):
-    with Recorder([collection]) as recorder:
+    recorder = Recorder()
+    with recorder.recording([collection]):
         collect(collection, "x", values, mask)
     return aggregate_recorded(recorder, histograms=[collection])
 

@@ -9,7 +9,6 @@ from harness import Run, brief
 from normscope import UserError
 from normscope.families.meta.baselines import Baselines
 from normscope.families.meta.problems import Quadratic
-from normscope.measuring.recorder import Recorder
 
 
 @pytest.fixture(scope="module")
@@ -59,9 +58,10 @@ def test_another_model_moves_by_the_rule_and_resumes_exactly(rule, train, tmp_pa
     job = harness.job(*settings, "model.dropout=0")
     name, weights = next(iter(job.network.trainable)), rule.arrays("model/")
     cell = output = np.zeros((np.prod(job.network.trainable[name].shape), 3))
+    unmeasured = job.step.measurers[False].forward_pass
     for step in (1, 2):
         shards, before = job.batches.at(step), job.network.trainable[name].numpy()
-        found = job.step.gradients(lambda: Recorder([]), job.devices.distribute(shards), step, 1.0)
+        found = job.step.gradients(unmeasured, job.devices.distribute(shards), step, 1.0)
         x = np.hstack([found.gradients[name].numpy().reshape(-1, 1), output])
         i, j, f, o = np.split(x @ weights["lstm_1/kernel"] + weights["lstm_1/bias"], 4, axis=1)
         cell = expit(f + 1) * cell + expit(i) * np.tanh(j)

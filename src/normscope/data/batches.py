@@ -107,6 +107,12 @@ def evaluation_batches(
     return _prefetched(load, range(0, len(split), batch_size)[:limit], workers)
 
 
+def joined(shards: dict[int, Arrays]) -> Arrays:
+    """The whole batch, from the parts that the replicas get."""
+    parts = list(shards.values())
+    return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+
+
 def _prefetched(
     load: Callable[[T], U], items: Iterable[T], workers: int
 ) -> Generator[U, None, None]:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
@@ -25,9 +25,8 @@ from normscope.inference.export import export
 from normscope.inference.prediction_files import write_predictions
 from normscope.inference.stored import Weights, Which, config_for_use
 from normscope.interface import Array, Arrays, Tensor, Tensors
-from normscope.measuring.layer_end_points import LayerEndPoints
-from normscope.measuring.recorder import Recorder
-from normscope.measuring.taps import Taps
+from normscope.measuring.layer_end_points import layer_end_points
+from normscope.measuring.recorder import record
 from normscope.patterns import matches
 from normscope.runs.directory import RunDirectory
 from normscope.runtime.devices import Devices
@@ -137,7 +136,7 @@ class TrainedModel:
 
     def forward(self, batch: Tensors) -> tuple[Tensors, Tensors]:
         """The outputs and the end points."""
-        return self._forward(batch, Recorder(["end_points"]))
+        return self._forward(batch, nullcontext())
 
     def stream(
         self, request: PredictionRequest, end_points: Sequence[str] = ()
@@ -182,29 +181,32 @@ class TrainedModel:
     ) -> tuple[Tensors, Tensors, Tensors]:
         """The predictor's values, the end points that match these patterns, and `over_draws`."""
         predictor, variational = self.predictor, self._network.variational
-        with self._network.running(batch, training=False, rows=rows), ExitStack() as stack:
-            recorder = Recorder(["end_points"])
-            if end_points:
-                recorder = LayerEndPoints(stack.enter_context(closing(Taps(self.model))))
-            values = predictor.values(*self._forward(batch, recorder))
+        of_layers: Tensors = {}
+        observing = layer_end_points(self.model, of_layers) if end_points else nullcontext()
+        with self._network.running(batch, training=False, rows=rows):
+            outputs, marked = self._forward(batch, observing)
+            values = predictor.values(outputs, marked)
             drawn = over_draws(
                 variational,
                 lambda: predictor.values(*self.forward(batch)),
                 values,
                 predictor.first_ranked,
             )
-        every = recorder.end_points() if isinstance(recorder, LayerEndPoints) else {}
+        every = marked | {name: tensor for name, tensor in of_layers.items() if name not in marked}
         return values, _chosen(every, end_points), drawn
 
-    def _forward(self, batch: Tensors, recorder: Recorder) -> tuple[Tensors, Tensors]:
+    def _forward(
+        self, batch: Tensors, observing: AbstractContextManager[None]
+    ) -> tuple[Tensors, Tensors]:
         """With only what `generate` takes, the model itself is not called."""
         if self._encoders and "representation" not in batch:
             batch = {"representation": self._represent(batch)}
         spec, outputs = spec_of(self.config.model), {}
+        found: dict[str, Tensors] = {"end_points": {}}
         if not spec.generate_takes or all(batch.keys() & take.split("|") for take in spec.takes):
-            with recorder:
+            with record("end_points") as found, observing:
                 outputs = self._network(batch, training=False)
-        return outputs | self._network.generate(batch), recorder.found["end_points"]
+        return outputs | self._network.generate(batch), found["end_points"]
 
     def _build(self) -> tuple[Network, list[Network]]:
         network = restored_network(self.run, self.config, self._devices, self._checkpoint)

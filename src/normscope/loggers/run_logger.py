@@ -1,9 +1,12 @@
-"""A run's logs: its directory, where writing must succeed, and dashboards, which may fail."""
+"""Writing a run, from `begin` to `finish`, for `train` and `watch` alike.
+
+Writing to its directory must succeed. A dashboard may fail, and then there is a warning.
+"""
 
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -48,14 +51,14 @@ class RunLogger:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._close_dashboards("failed")  # After `close` there is none left.
+        self._close_dashboards("failed")  # After `finish` there is none left.
 
     def begin(
         self,
         progress: Progress,
-        fingerprint: str | None,
-        data: dict[str, Any],
-        graph: Any,
+        fingerprint: str | None = None,
+        data: dict[str, Any] | None = None,
+        graph: Any = None,
     ) -> None:
         """Opens the logs at `progress.step`, dropping what an earlier launch wrote after it.
 
@@ -121,9 +124,14 @@ class RunLogger:
         if self._run and any(order.values()):
             write_json(self._run.path / "layers.json", order)
 
-    def write_task(self, task: TaskDescription) -> None:
+    def write_task(self, describe: Callable[[], TaskDescription]) -> None:
         if self._run:
-            write_task(self._run, task)
+            with self.describing_the_task():
+                write_task(self._run, describe())
+
+    def describing_the_task(self) -> AbstractContextManager[None]:
+        """That calls the user's loss on made-up outputs, which must never stop their training."""
+        return self.warning_on_failure("Describing the task")
 
     def write_skipped(self, paths: Sequence[Path]) -> None:
         """Bad files that were met after the start, with those of earlier launches."""
@@ -184,9 +192,12 @@ class RunLogger:
                 **changes,
             )
 
-    def close(self, status: Status) -> None:
-        """Closes the dashboards, and prints the results and the verdict."""
+    def finish(self, progress: Progress, status: Status, diagnose: Callable[[], None]) -> None:
+        """Ends the run: its last row, its status, its findings, the dashboards and the console."""
         if self._run:
+            self.flush()
+            self.write_state(progress, status=status)
+            diagnose()
             hints = self._close_dashboards(status)
             self._console.results(self.metrics)
             self._printer.verdict(self._findings)
@@ -230,3 +241,12 @@ class RunLogger:
                 self._warned.add(name)
                 with suppress(OSError):
                     log.warning("%s failed, and training goes on: %r", name, error)
+
+
+def note_error(run: RunDirectory, error: BaseException) -> Status:
+    """Stores how an exception has ended the run, and returns that status."""
+    if isinstance(error, KeyboardInterrupt | SystemExit):
+        run.update_state(status="interrupted")
+        return "interrupted"
+    run.update_state(status="failed", error=f"{type(error).__name__}: {error}")
+    return "failed"

@@ -1,1 +1,1 @@
-"""Named collections: marking tensors, and reducing them to numbers."""
+"""Measuring a model, for `train` and `watch` alike. `measurer.py` puts the parts together."""

@@ -15,88 +15,69 @@ from normscope.measuring import signals
 from normscope.measuring.histogram import condense, count_bins
 from normscope.measuring.recorder import WHOLE_TENSOR_NORMS, Collected, Recorder
 from normscope.measuring.summary import Aggregate, Aggregates, Summary
-
-_MEAN_ONLY = (*WHOLE_TENSOR_NORMS, "updates", "losses")
-_FEWEST_UNITS = 4  # A narrower layer is an output, where one idle unit would be a large share.
+from normscope.runs import tags
 
 
 def aggregate_recorded(
     recorder: Recorder, histograms: Collection[str], *, spreads: bool = False
 ) -> Aggregates:
-    """Aggregates each entry by tag, with bins for the collections in `histograms`.
+    """An aggregate for each entry, by tag, with bins for the collections in `histograms`.
 
     With `spreads`, every norm gets its spread across the batch, and not only an embedding's.
     """
-    recorder.finish()
-    aggregates = dict(recorder.aggregates)
-    for (collection, name), entry in recorder.entries.items():
-        tag, with_bins = f"{collection}/{name}", collection in histograms
-        if collection in WHOLE_TENSOR_NORMS:
-            if with_bins and name != "global":
-                aggregates[tag] = _aggregate(entry.tensor, None, with_bins=True)
-        elif collection != "updates":
-            with_zeros = collection == "activations"
-            aggregates[tag] = _aggregate(
-                entry.value, entry.mask, with_bins=with_bins, with_zeros=with_zeros
+    found: Aggregates = {}
+    with tapes_paused():
+        for (collection, name), entry in recorder.entries.items():
+            found[f"{collection}/{name}"] = aggregate(
+                entry.value,
+                entry.mask,
+                with_bins=collection in histograms,
+                with_zeros=collection == "activations",
             )
-        if collection == "norms":
-            tensor = tf.stop_gradient(entry.tensor)
-            if _is_embedding(name, entry):
-                aggregates[f"signal:spread/{name}"] = signals.direction_spread(tensor)
-            elif spreads and (tensor.shape.rank or 0) > 1:
-                aggregates[f"signal:spread/{name}"] = signals.spread(tensor, entry.mask)
-    return aggregates
+            if collection == tags.NORMS and _is_embedding(name, entry):
+                found[f"signal:spread/{name}"] = signals.direction_spread(entry.tensor)
+            elif collection == tags.NORMS and spreads and (entry.tensor.shape.rank or 0) > 1:
+                found[f"signal:spread/{name}"] = signals.spread(entry.tensor, entry.mask)
+    return found
 
 
-def variable_scalars(recorder: Recorder) -> dict[str, Tensor]:
-    """The entries that are one number per variable, by tag."""
-    scalars = {}
-    for (collection, name), entry in recorder.entries.items():
-        if collection in (*WHOLE_TENSOR_NORMS, "updates"):
-            scalars[f"{collection}/{name}"] = entry.value
-        if collection == "gradients":
-            scalars |= dead_units(name, entry.tensor)
-    return scalars
-
-
-def dead_units(variable: str, gradient: Tensor) -> dict[str, Tensor]:
-    """A unit that no example of the batch switches on passes no gradient to its offset."""
-    layer, _, role = variable.rpartition("/")
-    if layer and role in ("bias", "beta") and gradient.shape.num_elements() >= _FEWEST_UNITS:
-        return {f"dead_units/{layer}": tf.reduce_mean(tf.cast(tf.equal(gradient, 0), tf.float32))}
-    return {}
+def aggregate(
+    tensor: Tensor, mask: Tensor | None = None, *, with_bins: bool, with_zeros: bool = False
+) -> Aggregate:
+    """Of the values of `tensor` at which `mask`, if there is one, is true."""
+    values = tf.reshape(tf.cast(tensor, tf.float32), [-1])
+    masks = [] if mask is None else [tf.reshape(mask, [-1])]
+    return _traced_aggregate(mask is not None, with_bins, with_zeros)(values, *masks)
 
 
 def merge(first: Aggregates, second: Aggregates) -> Aggregates:
     """The aggregates of both parts together."""
     return {
-        tag: Aggregate(
-            aggregate.sums + second[tag].sums, tf.maximum(aggregate.maxima, second[tag].maxima)
-        )
-        for tag, aggregate in first.items()
+        tag: Aggregate(sums + second[tag].sums, tf.maximum(maxima, second[tag].maxima))
+        for tag, (sums, maxima) in first.items()
     }
 
 
 def summarize(aggregates: Mapping[str, Aggregate], prefix: str = "") -> Summary:
     """Turns aggregates into tags, on the host. A fully masked tensor logs nothing."""
     summary = Summary({}, {})
-    for tag, aggregate in aggregates.items():
+    for tag, found in aggregates.items():
         collection, name = tag.split("/", 1)
-        sums = np.asarray(aggregate.sums, np.float64)
+        sums = np.asarray(found.sums, np.float64)
         if collection in signals.READERS:
             with np.errstate(all="ignore"):
-                values = signals.READERS[collection](sums, np.asarray(aggregate.maxima))
+                values = signals.READERS[collection](sums, np.asarray(found.maxima))
             summary.scalars.update({f"{prefix}{c}/{name}": float(v) for c, v in values.items()})
             continue
-        high, negated_low = np.asarray(aggregate.maxima).tolist()
+        high, negated_low = np.asarray(found.maxima).tolist()
         total, count, zeros = sums[:3].tolist()
         if not count:
             continue
         if collection == "activations":
-            summary.scalars[f"{prefix}activations_zeros/{name}"] = zeros / count
+            summary.scalars[f"{prefix}{tags.ACTIVATIONS_ZEROS}/{name}"] = zeros / count
         elif collection not in WHOLE_TENSOR_NORMS:
             summary.scalars[prefix + tag] = total / count
-            if collection not in _MEAN_ONLY:
+            if collection != tags.LOSSES:
                 summary.scalars[f"{prefix}{collection}_max/{name}"] = high
         histogram = condense(sums[3:], -negated_low, high)
         if histogram is not None:
@@ -110,15 +91,6 @@ def _is_embedding(name: str, entry: Collected) -> bool:
     return is_named and shape.rank == 2 and shape[1] is not None and entry.mask is None
 
 
-def _aggregate(
-    tensor: Tensor, mask: Tensor | None, *, with_bins: bool, with_zeros: bool = False
-) -> Aggregate:
-    values = tf.reshape(tf.cast(tf.stop_gradient(tensor), tf.float32), [-1])
-    masks = [] if mask is None else [tf.reshape(mask, [-1])]
-    with tapes_paused():
-        return _traced_aggregate(mask is not None, with_bins, with_zeros)(values, *masks)
-
-
 @cache
 def _traced_aggregate(
     is_masked: bool, with_bins: bool, with_zeros: bool
@@ -127,10 +99,10 @@ def _traced_aggregate(
     dtypes = [tf.float32, tf.bool] if is_masked else [tf.float32]
     vectors = [tf.TensorSpec([None], dtype) for dtype in dtypes]
 
-    def aggregate(values: Tensor, mask: Tensor | None = None) -> Aggregate:
+    def of_vector(values: Tensor, mask: Tensor | None = None) -> Aggregate:
         return _aggregate_vector(values, mask, with_bins, with_zeros)
 
-    return tf.function(aggregate, autograph=False).get_concrete_function(*vectors)
+    return tf.function(of_vector, autograph=False).get_concrete_function(*vectors)
 
 
 def _aggregate_vector(

@@ -8,6 +8,20 @@ import numpy as np
 
 from normscope.interface import Array, LossKind
 
+# By the name of the function in `keras.losses`. Any other loss is of the kind "other".
+LOSS_KINDS: dict[str, LossKind] = {
+    "mean_squared_error": "squared",
+    "mean_absolute_error": "absolute",
+    "huber": "absolute",
+    "log_cosh": "absolute",
+    "binary_crossentropy": "binary",
+    "binary_focal_crossentropy": "binary",
+    "categorical_crossentropy": "categorical",
+    "categorical_focal_crossentropy": "categorical",
+    "kl_divergence": "categorical",
+    "sparse_categorical_crossentropy": "sparse",
+}
+
 _KEPT_VALUES = 2**19
 _EDGE = 1e-6  # Keeps a probability's logarithm finite.
 

@@ -2,18 +2,16 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any, NamedTuple
 
 import keras
-import tensorflow as tf
 
 from normscope.interface import Tensor
 from normscope.internals.keras import is_shape_inference
 from normscope.internals.tensorflow import current_graph
-from normscope.measuring.layer_signals import LayerSignals
-from normscope.measuring.taps import Method, Taps
+from normscope.measuring.recorder import Recorder
+from normscope.measuring.taps import Method, Taps, is_float
 
 log = logging.getLogger(__name__)
 
@@ -31,55 +29,43 @@ class _Seen(NamedTuple):
     mask: Tensor | None
 
 
-class LayerNorms(LayerSignals):
-    """Collects each layer's output as `norms/<path>`, beside whatever `collect` marks.
+class LayerNorms:
+    """Notes each layer's output as `norms/<path>`, beside whatever `collect` marks.
 
-    What comes twice gets `/call_<n>`, so the names are given only by `finish`. With
-    `model_ends`, the model's own input and output are collected too.
+    What comes twice gets `/call_<n>`, so the names are known only after the pass. With
+    `model_ends`, the model's own input and output are noted too.
     """
 
-    def __init__(
-        self,
-        taps: Taps,
-        collections: Iterable[str],
-        keep: Callable[[str], bool] = lambda tag: True,
-        keep_layer: Callable[[str], bool] | None = None,
-        *,
-        model_ends: bool = False,
-    ) -> None:
-        super().__init__(taps, collections, keep, keep_layer)
-        self._model_ends = model_ends
+    def __init__(self, taps: Taps, *, model_ends: bool) -> None:
+        self._taps, self._model_ends, self._graph = taps, model_ends, current_graph()
         self._seen: list[_Seen] = []
         self._calls: Counter[_Source] = Counter()
 
-    def add(self, collection: str, name: str, tensor: Tensor, mask: Tensor | None) -> None:
-        if collection not in self.found or is_shape_inference(current_graph()):
+    def note_mark(self, collection: str, name: str, tensor: Tensor, mask: Tensor | None) -> None:
+        if is_shape_inference(current_graph()):
             return
-        if self.is_in_own_graph():
+        if current_graph() is self._graph:
             self._note(_Source(collection, name), [((), tensor)], mask)
         else:
             _warn_of_loop(f"{collection}/{name}")
 
-    def around_call(self, layer: keras.Layer, call: Method, args: Any, kwargs: Any) -> Any:
-        is_model = layer is self.taps.model
+    def observe(self, layer: keras.Layer, call: Method, /, *args: Any, **kwargs: Any) -> Any:
+        is_model = layer is self._taps.model
         is_logged = self._model_ends if is_model else not _is_cell(layer)
-        if not is_logged:
-            return super().around_call(layer, call, args, kwargs)
-        if is_model and args:
+        if is_logged and is_model and args:
             self._note(_Source("norms", "input"), _floats_in(args[0]))
-        outputs = super().around_call(layer, call, args, kwargs)
-        self._note(_Source("norms", "output" if is_model else id(layer)), _floats_in(outputs))
+        outputs = call(*args, **kwargs)
+        if is_logged:
+            self._note(_Source("norms", "output" if is_model else id(layer)), _floats_in(outputs))
         return outputs
 
-    def finish(self) -> None:
-        super().finish()
+    def add_to(self, recorder: Recorder) -> None:
         names = self._names()
         for source, call, place, tensor, mask in self._seen:
             numbered = [f"call_{call}"] if self._calls[source] > 1 else []
             name = "/".join([names[source], *numbered, *place])
-            is_new = name not in self.found[source.collection]
-            if is_new and self._keep(f"{source.collection}/{name}"):
-                self._enter(source.collection, name, tensor, mask)
+            if (source.collection, name) not in recorder.entries:
+                recorder.add(source.collection, name, tensor, mask)
 
     def _note(self, source: _Source, leaves: list[Any], mask: Tensor | None = None) -> None:
         for place, tensor in leaves:
@@ -88,7 +74,7 @@ class LayerNorms(LayerSignals):
 
     def _names(self) -> dict[_Source, str]:
         """A layer keeps its path. A mark, or an end of the model, of the same name is numbered."""
-        paths = self.taps.paths()
+        paths = self._taps.paths()
         names = {s: paths.get(s.owner, "removed") for s in self._calls if isinstance(s.owner, int)}
         taken = set(names.values())
         for source in self._calls.keys() - names.keys():
@@ -104,7 +90,7 @@ def _floats_in(structure: Any) -> list[tuple[tuple[str, ...], Tensor]]:
     return [
         (tuple(map(str, place)), leaf)
         for place, leaf in keras.tree.flatten_with_path(structure)
-        if isinstance(leaf, tf.Tensor) and leaf.dtype.is_floating
+        if is_float(leaf)
     ]
 
 

@@ -1,26 +1,37 @@
 """The one way of looking into a model whose code has no `collect`: a tap on each layer's `call`.
 
-The taps show every call to the open `LayerRecorder`. One kind of recorder takes the norm of each
-output, for `train` and `watch`; another looks for non-finite values, to locate a fault.
+The taps pass every call through the observers that are open. One observer takes the norm of each
+output, another notes the activation functions, and a third looks for non-finite values.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import partial, wraps
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 import keras
+import tensorflow as tf
 
 from normscope.internals.keras import sublayers
+from normscope.internals.tensorflow import current_graph
 from normscope.measuring.naming import named_layers
-from normscope.measuring.recorder import Recorder
 
 Method = Callable[..., Any]
 Around = Callable[[Method, tuple[Any, ...], dict[str, Any]], Any]
 """Gets a method and its arguments, and returns what the method should."""
 
-_OPEN: ContextVar[tuple["LayerRecorder", ...]] = ContextVar("layer_recorders", default=())
+Observer = Callable[..., Any]
+"""Gets a layer, its `call` and then that call's arguments. It makes the call for the layer."""
+
+
+class _Observation(NamedTuple):
+    taps: "Taps"
+    observer: Observer
+    graph: Any
+
+
+_OPEN: ContextVar[tuple[_Observation, ...]] = ContextVar("observations", default=())
 
 
 @contextmanager
@@ -39,8 +50,8 @@ def wrapped(owner: object, name: str, around: Around) -> Iterator[None]:
 class Taps:
     """Taps the model and all layers below it, until `close` leaves them as they were.
 
-    When a layer is called while no recorder is open, `new_pass` may open one for that call. It gets
-    the layer, its arguments, and whether the call asks for training.
+    When a layer is called while no observer is open, `new_pass` may open some for that call. It
+    gets the layer, its arguments, and whether the call asks for training.
     """
 
     def __init__(
@@ -58,12 +69,28 @@ class Taps:
     def close(self) -> None:
         self._stack.close()
 
+    @contextmanager
+    def observed_by(self, observer: Observer) -> Iterator[None]:
+        """An observer that is opened later runs inside the earlier ones, nearer to the layer."""
+        token = _OPEN.set((*_OPEN.get(), _Observation(self, observer, current_graph())))
+        try:
+            yield
+        finally:
+            _OPEN.reset(token)
+
+    def is_observed(self) -> bool:
+        return any(observation.taps is self for observation in _OPEN.get())
+
     def paths(self) -> Mapping[int, str]:
         """Each layer's path, by its id. The model's own is ""."""
         if not self._paths:
             layers = named_layers(self.model, numbering=True)
             self._paths = {id(self.model): ""} | {id(layer): p for p, layer in layers.items()}
         return self._paths
+
+    def name_of(self, layer: keras.Layer) -> str:
+        """Its path, or `model` for the model itself."""
+        return self.paths().get(id(layer)) or "model"
 
     def saw_a_call(self) -> bool:
         return bool(self._call_ranks)
@@ -89,35 +116,26 @@ class Taps:
     def _around(self, layer: keras.Layer, call: Method, args: Any, kwargs: Any) -> Any:
         self._tap(sublayers(layer))  # Its `build` may only just have made them.
         self._call_ranks.setdefault(id(layer), len(self._call_ranks))
-        recorder = next((r for r in _OPEN.get() if r.taps is self), None)
-        if recorder is None and self._new_pass:
-            with self._new_pass(layer, args, bool(kwargs.get("training"))):
+        if self._new_pass and not self.is_observed():
+            is_training = bool(kwargs.get("training"))
+            # The first observer only keeps the layers below from starting passes of their own.
+            with self.observed_by(_just_call), self._new_pass(layer, args, is_training):
                 return self._around(layer, call, args, kwargs)
-        # No tensor can leave a graph loop. Only the output of the layer that holds it is seen.
-        if recorder is None or not recorder.is_in_own_graph():
-            return call(*args, **kwargs)
-        return recorder.around_call(layer, call, args, kwargs)
-
-
-class LayerRecorder(Recorder):
-    """A recorder that sees each layer's call as well as what `collect` marks."""
-
-    def __init__(
-        self,
-        taps: Taps,
-        collections: Iterable[str] = (),
-        keep: Callable[[str], bool] = lambda tag: True,
-    ) -> None:
-        super().__init__(collections, keep)
-        self.taps = taps
-
-    def __enter__(self) -> Self:
-        self._open_token = _OPEN.set((*_OPEN.get(), self))
-        return super().__enter__()
-
-    def __exit__(self, *exception: object) -> None:
-        super().__exit__(*exception)
-        _OPEN.reset(self._open_token)
-
-    def around_call(self, layer: keras.Layer, call: Method, args: Any, kwargs: Any) -> Any:
+        for taps, observer, graph in reversed(_OPEN.get()):
+            # No tensor can leave a graph loop. Only the output of the layer that holds it is seen.
+            if taps is self and graph is current_graph():
+                call = partial(observer, layer, call)
         return call(*args, **kwargs)
+
+
+def is_float(value: Any) -> bool:
+    """A layer's arguments and results may hold anything."""
+    return isinstance(value, tf.Tensor) and value.dtype.is_floating
+
+
+def is_float_batch(value: Any) -> bool:
+    return is_float(value) and bool(value.shape.rank)
+
+
+def _just_call(layer: keras.Layer, call: Method, /, *args: Any, **kwargs: Any) -> Any:
+    return call(*args, **kwargs)

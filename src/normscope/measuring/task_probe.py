@@ -1,16 +1,19 @@
 """Describing a task from the first batches of a run. `train` and `watch` both feed this."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+import keras
 import numpy as np
 
 from normscope.interface import Array, Arrays, LossKind
 from normscope.measuring import task_statistics
 from normscope.measuring.best_constant import BestConstant, Labelled, element_weights
+from normscope.measuring.descriptions import describe_layers
 from normscope.measuring.excerpts import spread_out
-from normscope.runs.task import Input, TaskDescription, Term
+from normscope.runs import tags
+from normscope.runs.task import Input, Optimizer, TaskDescription, Term
 
 FEATURES = 1024  # Of each example of an input.
 _TARGET_FEATURES = 64
@@ -40,11 +43,11 @@ class _Seen:
     validation: list[Array] = field(default_factory=list)
 
 
-class Profile:
+class TaskProbe:
     """Keeps a bounded part of the batches that it is shown."""
 
     def __init__(self) -> None:
-        self.is_stale = False  # Whether `task` would now say something new.
+        self.is_stale = False  # Whether `describe` would now say something new.
         self._inputs: dict[str, list[Array]] = defaultdict(list)
         self._validation: dict[str, list[Array]] = defaultdict(list)
         self._terms: dict[str, _Seen] = {}
@@ -55,7 +58,7 @@ class Profile:
             self._keep(kept, _excerpt(values, FEATURES))
 
     def add_head(self, name: str, head: Head, outputs: Array, batch: Labelled) -> None:
-        """Before the first `add_targets` of a term."""
+        """Before the first `add_targets` or `scores` of a term."""
         if name not in self._terms:
             term = Term(
                 **vars(head),
@@ -85,16 +88,23 @@ class Profile:
             seen = self._terms[name]
             self._keep(seen.validation, _target_features(seen.term, targets))
 
-    def constant_loss(self, name: str, batch: Labelled) -> float | None:
-        return self._terms[name].constant.loss_on(batch)
+    def scores(self, name: str, batch: Labelled, loss: float) -> dict[str, float]:
+        """The tags that set the model's `loss` on a batch beside that of the best constant."""
+        constant = self._terms[name].constant.loss_on(batch)
+        if constant is None:
+            return {}
+        return {f"{tags.LOSSES_SAMPLED}/{name}": loss, f"{tags.LOSSES_CONSTANT}/{name}": constant}
 
-    def task(self) -> TaskDescription:
-        """Without layers and optimizers, which are not in the batches."""
+    def describe(
+        self, model: keras.Layer, layers: Mapping[str, keras.Layer], optimizers: Sequence[Optimizer]
+    ) -> TaskDescription:
         self.is_stale = False
         with np.errstate(all="ignore"):
-            terms = {name: _completed(seen) for name, seen in self._terms.items() if seen.targets}
             return TaskDescription(
-                inputs={name: self._input(name) for name in self._inputs}, terms=terms
+                inputs={name: self._input(name) for name in self._inputs},
+                terms={name: _completed(s) for name, s in self._terms.items() if s.targets},
+                layers=describe_layers(model, layers),
+                optimizers=list(optimizers),
             )
 
     def _input(self, name: str) -> Input:

@@ -8,6 +8,7 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
+from normscope.data.batches import joined
 from normscope.errors import UserError
 from normscope.files import replacing, write_json
 from normscope.interface import Arrays
@@ -27,12 +28,11 @@ class FailedStep:
 
 def keep_fault(run: RunDirectory, finding: Finding, failed: FailedStep) -> None:
     folder = new_folder(run.path / "faults" / f"step-{failed.step:08d}")
-    shards = list(failed.shards.values())
-    batch = {key: np.concatenate([shard[key] for shard in shards]) for key in shards[0]}
+    batch, replicas = joined(failed.shards), len(failed.shards)
     for name, arrays in (("state", failed.state), ("batch", batch)):
         with replacing(folder / f"{name}.safetensors") as scratch:
             scratch.write_bytes(save({k: np.require(v, None, "C") for k, v in arrays.items()}))
-    facts = {"step": failed.step, "learning_rate": failed.learning_rate, "replicas": len(shards)}
+    facts = {"step": failed.step, "learning_rate": failed.learning_rate, "replicas": replicas}
     write_json(folder / "fault.json", facts | {"finding": finding.to_json()})
     run.update_state(fault=folder.name)
 

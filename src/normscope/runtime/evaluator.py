@@ -12,10 +12,10 @@ from normscope.config.schema import Config
 from normscope.data.batches import evaluation_batches
 from normscope.interface import Array, Arrays, DataSource, Sample, Tensor, Tensors
 from normscope.measuring.aggregates import merge, summarize
+from normscope.measuring.measurer import Measurer
 from normscope.measuring.recorder import record
 from normscope.measuring.summary import Aggregate, Aggregates, Summary
 from normscope.runs.metrics import SCORED_SHARE
-from normscope.runtime.collector import Collector
 from normscope.runtime.devices import Devices, gather, merge_over_replicas, replica_id
 from normscope.runtime.network import Network
 from normscope.runtime.objective import Objective
@@ -42,7 +42,7 @@ class Evaluator:
     ) -> None:
         self._config, self._network, self._objective = config, network, objective
         self._data, self._devices = data, devices
-        self._collector = Collector(config.collections, network)
+        self._measurer = Measurer(config.collections, network)
         self._forward = devices.compiled(self._forward_recorded)
         self._run_batch = devices.graph(self._batch)
 
@@ -74,7 +74,7 @@ class Evaluator:
         summary = summarize(aggregates if split == "validation" else {}, prefix)
         for name, value in self._objective.with_total(losses).items():
             # An unlabelled test set has no loss, rather than one of 0.
-            if self._collector.logs_loss(name) and (split != "test" or counts.total()):
+            if self._measurer.logs_loss(name) and (split != "test" or counts.total()):
                 summary.scalars[f"{prefix}losses/{name}"] = value
         summary.scalars.update({prefix + name: v for name, v in scorer.metrics().items()})
         scored -= getattr(scorer, "unscored", 0)
@@ -128,14 +128,14 @@ class Evaluator:
         outputs, auxiliary, aggregates = self._devices.first(self._devices.strategy.run(on_replica))
         self._network.forget_added()
         with self._network.running(batch, training=False, step=step, rows=rows):
-            with self._collector.forward_recorder() as recorder:
+            with self._measurer.forward_pass() as aggregate:
                 terms: dict[str, Any] = self._objective.terms(batch, outputs, training=False)
             for name, value in self._objective.auxiliary().items():  # What the loss has added.
                 auxiliary[name] = auxiliary.get(name, 0.0) + value
             # On one device and outside XLA, so that it may loop freely and give strings.
             outputs = outputs | self._network.generate(batch)
         terms |= {name: (value * size, size) for name, value in auxiliary.items()}
-        return outputs, terms, {**aggregates, **self._collector.aggregate(recorder)}
+        return outputs, terms, {**aggregates, **aggregate()}
 
     def _forward_recorded(
         self, batch: Tensors, step: Tensor, rows: Tensor
@@ -143,7 +143,7 @@ class Evaluator:
         self._network.reseed(tf.stack([self._config.seed, rows[0]]))
         with (
             self._network.running(batch, training=False, step=step, rows=rows),
-            self._collector.forward_recorder() as recorder,
+            self._measurer.forward_pass() as aggregate,
         ):
             outputs = self._network(batch, training=False)
-        return outputs, self._objective.auxiliary(), self._collector.aggregate(recorder)
+        return outputs, self._objective.auxiliary(), aggregate()

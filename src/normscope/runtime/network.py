@@ -22,8 +22,9 @@ from normscope.interface import (
     Tensors,
 )
 from normscope.measuring.context import Context, has_context, within
-from normscope.measuring.layer_signals import LayerSignals
 from normscope.measuring.naming import named_layers, named_weights
+from normscope.measuring.output_tracker import OutputTracker
+from normscope.measuring.recorder import marks_sent_to
 from normscope.measuring.taps import Taps
 from normscope.runtime.devices import Devices
 from normscope.runtime.freezing import choose_trainable
@@ -64,13 +65,16 @@ class Network:
             self._call = self.built.adapted_call if is_adapted else self.model
             with (
                 closing(Taps(self.model)) as taps,
-                LayerSignals(taps, ["norms"], self._note_mark, lambda layer: True) as seen,
+                OutputTracker(taps).tracking() as tracker,
+                marks_sent_to(self._note_mark, ["norms"]),
             ):
                 outputs = self(batch, training=False)
             self.loss_is_a_layer = _names_a_layer(config.loss)
             if self.loss_is_a_layer:  # This builds it.
                 self.loss(batch, outputs, training=False)
-        self.ends = {name: seen.origin(tensor) for name, tensor in outputs.items()}
+        self.ends = {name: tracker.look_up(tensor) for name, tensor in outputs.items()}
+        # An adapter hands its Keras model the inputs alone, unless it hands on the dict.
+        self.takes_batch = any(isinstance(given, Mapping) for given in tracker.arguments)
         return taps
 
     def _name_layers_and_weights(self) -> None:
@@ -232,9 +236,8 @@ class Network:
             for name, value in outputs.items()
         }
 
-    def _note_mark(self, tag: str) -> bool:
+    def _note_mark(self, *mark: object) -> None:
         self.marks_norms = True
-        return False
 
     def _synchronize_batch_norms(self, xla: bool) -> None:
         if xla and self.batch_norms:

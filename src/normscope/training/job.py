@@ -37,6 +37,7 @@ from normscope.training.divergence.rewind import (
     steps_between_snapshots,
 )
 from normscope.training.early_stopping import is_out_of_patience
+from normscope.training.first_batches import FirstBatches
 from normscope.training.profiling import Profiler
 from normscope.training.servers.coordinator import Coordinator
 from normscope.training.servers.step import ServerStep
@@ -50,7 +51,6 @@ from normscope.training.setup import (
     wants_xla,
 )
 from normscope.training.step import StepResult, TrainStep
-from normscope.training.task_probe import TaskProbe
 from normscope.training.validation import Validation
 from normscope.training.warm_start import warm_start
 
@@ -146,10 +146,8 @@ class Job:
                 checkpoints.set_aside_after(self._directory.checkpoints, self.progress.step)
             logger.examples_at = lambda step: step * config.trainer.batch_size
             logger.begin(self.progress, data.fingerprint, description, graph)
-            self._task = TaskProbe(self.step, self.batches)
-            if self._directory:
-                with logger.warning_on_failure("Describing the task"):
-                    logger.write_task(self._task.describe(data.splits.get("validation")))
+            self._task = FirstBatches(self.step, self.batches)
+            logger.write_task(lambda: self._task.describe(data.splits.get("validation")))
             diagnosis = LiveDiagnosis(self._directory, logger, draw_layer_views)
             with naming_automatic_xla(config, self.devices):
                 status = self._train(logger, diagnosis, request)
@@ -160,11 +158,8 @@ class Job:
                 )
             if status == "finished" and "test" in data.splits:
                 self._validation.test(logger, self.progress)
-            logger.flush()
             logger.write_skipped(data.skipped_later)
-            logger.write_state(self.progress, status=status)
-            diagnosis.conclude()
-            logger.close(status)
+            logger.finish(self.progress, status, diagnosis.conclude)
         return Outcome(status, request.signal_number, logger.metrics)
 
     def load_state(self) -> None:
@@ -193,7 +188,7 @@ class Job:
 
                 # Log.
                 if due.record and self._directory:
-                    with logger.warning_on_failure("Describing the task"):
+                    with logger.describing_the_task():
                         result.summary.scalars.update(
                             self._task.scores(step, shards, result.losses)
                         )

@@ -20,6 +20,7 @@ from normscope.config.stored import resumable_keys, with_overrides
 from normscope.config.trust import foreign_code, remember_as_own
 from normscope.errors import ServerLostError, UserError
 from normscope.files import DISK_FULL, write_text
+from normscope.loggers.run_logger import note_error
 from normscope.runs import provenance
 from normscope.runs.checkpoints import saved_steps
 from normscope.runs.directory import RunDirectory
@@ -190,10 +191,8 @@ def _marking_failure(run: RunDirectory, *, resumed: bool = False) -> Iterator[No
         yield
     except BaseException as error:
         if not resumed or run.state() != before:
-            if isinstance(error, KeyboardInterrupt | SystemExit):
-                _mark(run, status="interrupted")
-            else:
-                _mark(run, status="failed", error=f"{type(error).__name__}: {error}")
+            with suppress(OSError):  # On a full disk even this may fail.
+                note_error(run, error)
         raise
 
 

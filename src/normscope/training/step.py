@@ -12,11 +12,10 @@ import tensorflow as tf
 from normscope.config.schema import Config
 from normscope.interface import Arrays, Tensor, Tensors
 from normscope.layers.fast_cpu.fusion import is_on_cpu
-from normscope.measuring.aggregates import summarize, variable_scalars
-from normscope.measuring.recorder import Recorder, joint_norm
+from normscope.measuring.aggregates import summarize
+from normscope.measuring.measurer import Measurer, PassObserver
 from normscope.measuring.summary import Summary
-from normscope.measuring.variables import collect_gradients, collect_updates, collect_weights
-from normscope.runtime.collector import Collector
+from normscope.measuring.variables import joint_norm
 from normscope.runtime.devices import Devices
 from normscope.runtime.network import Network
 from normscope.runtime.objective import Objective
@@ -49,36 +48,36 @@ class TrainStep:
         self.updater = Updater(config, network, devices)
         self.objective = Objective(config, network)
         self.sharding = Sharding(config, network, self.objective, devices, self._forward)
-        self._collector = Collector(config.collections, network, signals=True)
-        self.collectors = {True: self._collector, False: self._collector}  # By `recording`.
-        self._recording = self._quiet = devices.graph(partial(self._step, self._collector))
-        if self._collector.costs_anything and config.collections.every > 1:
-            self.collectors[False] = Collector(config.collections, network, active=False)
-            self._quiet = devices.graph(partial(self._step, self.collectors[False]))
+        self._measurer = Measurer(config.collections, network, signals=True)
+        self.measurers = {True: self._measurer, False: self._measurer}  # By `recording`.
+        self._recording = self._quiet = devices.graph(partial(self._step, self._measurer))
+        if self._measurer.costs_anything and config.collections.every > 1:
+            self.measurers[False] = Measurer(config.collections, network, active=False)
+            self._quiet = devices.graph(partial(self._step, self.measurers[False]))
 
     # The graph.
 
     def _step(
-        self, collector: Collector, shards: Any, step: Tensor, learning_rate: Tensor, stop: Tensor
+        self, measurer: Measurer, shards: Any, step: Tensor, learning_rate: Tensor, stop: Tensor
     ) -> dict[str, Any]:
         loss_scale = self.updater.current_scale()  # 1, except under mixed_float16.
         statistics = self.updater.statistics_to_restore()
-        on_replicas = self.gradients(collector.forward_recorder, shards, step, loss_scale)
-        before = self._read_weights() if "updates" in collector.names else {}
+        on_replicas = self.gradients(measurer.forward_pass, shards, step, loss_scale)
+        before = self._read_weights() if "updates" in measurer.names else {}
         was_taken = self.updater.apply(on_replicas.gradients, statistics, step, learning_rate)
-        after = self._read_weights() if collector.costs_anything else {}
+        after = self._read_weights() if measurer.costs_anything else {}
         result = self.devices.first(on_replicas)
-        measured = self.measure(collector, result, after, (before, after), loss_scale)
+        measured = self.measure(measurer, result, after, (before, after), loss_scale)
         return measured | {"was_taken": was_taken, "stop": self.devices.on_any_worker(stop)}
 
     def gradients(
-        self, new_recorder: Callable[[], Recorder], shards: Any, step: Tensor, loss_scale: Tensor
+        self, observe: PassObserver, shards: Any, step: Tensor, loss_scale: Tensor
     ) -> PassResult:
         """The gradients, losses and aggregates of the whole batch. Every replica gets the same."""
         variables = {name: weight.value for name, weight in self.network.trainable.items()}
 
         def of_slice(part: Slice, step: Tensor, loss_scale: Tensor) -> PassResult:
-            found = self.forward_and_backward(new_recorder, variables, part, step, loss_scale)
+            found = self.forward_and_backward(observe, variables, part, step, loss_scale)
             # Dense, because the norm of a sparse gradient is wrong where an index repeats.
             gradients = {name: tf.convert_to_tensor(g) for name, g in found.gradients.items()}
             if self.updater.scales_loss:
@@ -91,7 +90,7 @@ class TrainStep:
 
     def forward_and_backward(
         self,
-        new_recorder: Callable[[], Recorder],
+        observe: PassObserver,
         variables: Tensors,
         part: Slice,
         step: Tensor,
@@ -99,7 +98,7 @@ class TrainStep:
     ) -> PassResult:
         """One slice's share of the losses, and of their gradients by `variables`."""
         has_several_goals = any(group.minimizes for group in self.network.groups)
-        with tf.GradientTape(persistent=has_several_goals) as tape, new_recorder() as recorder:
+        with tf.GradientTape(persistent=has_several_goals) as tape, observe() as aggregate:
             outputs = self._forward(part.batch, step, part.number)
             # Unchanged, unless the loss compares examples across slices.
             batch, outputs, rows = self.sharding.as_the_loss_sees(part, outputs)
@@ -114,7 +113,7 @@ class TrainStep:
             for scaled_loss, names in goals:
                 own = {name: variables[name] for name in names}
                 gradients |= tape.gradient(scaled_loss, own, unconnected_gradients="zero")
-        return PassResult(gradients, losses, self._collector.aggregate(recorder))
+        return PassResult(gradients, losses, aggregate())
 
     def _forward(self, batch: Tensors, step: Tensor, slice_number: Tensor) -> Tensors:
         """Dropout follows from the seed, the step and the slice, so it needs no saved state."""
@@ -128,21 +127,17 @@ class TrainStep:
 
     def measure(
         self,
-        collector: Collector,
+        measurer: Measurer,
         result: PassResult,
         weights: Tensors,
         before_and_after: tuple[Tensors, Tensors],
         loss_scale: Tensor,
     ) -> dict[str, Any]:
         """Adds the norms of the gradients, of the weights after the update, and of the update."""
-        with collector.variable_recorder() as recorder:
-            collect_gradients(result.gradients)
-            collect_weights(weights)
-            collect_updates(*before_and_after)
-        scalars = variable_scalars(recorder)
-        if "weights" in collector.names:
+        scalars, histograms = measurer.variables(result.gradients, weights, *before_and_after)
+        if "weights" in measurer.names:
             spreads = self.network.variational.scalars()
-            scalars |= {tag: value for tag, value in spreads.items() if collector.keeps(tag)}
+            scalars |= {tag: value for tag, value in spreads.items() if measurer.keeps(tag)}
         # As one tensor, because fetching a tensor has a fixed cost. The key lists its tags.
         stacked = tf.stack([tf.cast(value, tf.float32) for value in scalars.values()])
         scaling = {}  # Apart from the scalars, since a quiet step needs these too.
@@ -150,14 +145,14 @@ class TrainStep:
             scaling["optimizer/loss_scale"] = loss_scale
             scaling["optimizer/skipped_steps"] = tf.identity(self.updater.skipped_steps.value)
         # Also in a quiet step, so that a spike between two logged steps is not lost.
-        follows_gradients = "gradients" in self._collector.names
+        follows_gradients = "gradients" in self._measurer.names
         follows_gradients &= self.config.collections.keeps("gradients/global")
         # A choice between two branches would make the host wait for a GPU.
         norm_of = partial(joint_norm, branching=is_on_cpu())
         return {
             "losses": result.losses,
             "gradient_norm": [norm_of(result.gradients.values())] if follows_gradients else [],
-            "aggregates": {**result.aggregates, **collector.aggregate(recorder)},
+            "aggregates": {**result.aggregates, **histograms},
             "scalars": {tuple(scalars): stacked} if scalars else {},
             "scaling": scaling,
         }
@@ -196,7 +191,7 @@ class TrainStep:
             summary.scalars.update(zip(tags, values.numpy().tolist(), strict=True))
         summary.scalars.update({tag: float(value) for tag, value in found["scaling"].items()})
         for name, value in losses.items():
-            if self._collector.logs_loss(name):
+            if self._measurer.logs_loss(name):
                 summary.scalars[f"losses/{name}"] = value
         summary.scalars.update(self.updater.rate_tags(step, learning_rate))
         for group in (group for group in self.network.groups if step < group.start_step):
@@ -215,7 +210,7 @@ class TrainStep:
 
     def layer_order(self) -> dict[str, list[str]]:
         """The content of layers.json, which is complete after the first recording step."""
-        activations = self._collector.activation_order()
+        activations = self._measurer.activation_order()
         return {"activations": activations, "variables": self.network.variable_order}
 
     def graph_def(self, shards: dict[int, Arrays], *, recording: bool = False) -> Any:
@@ -235,6 +230,6 @@ class TrainStep:
         return (self.devices.distribute(shards), *map(tf.convert_to_tensor, numbers))
 
     def _warn_of_idle_patterns(self) -> None:
-        idle = self._collector.idle_patterns()
+        idle = self._measurer.idle_patterns()
         if idle:
             log.warning("These patterns in `collections` match nothing: %s", ", ".join(idle))

@@ -3,10 +3,8 @@
 That works eagerly, in a `tf.function` and under XLA. Each replica has variables of its own.
 """
 
-from collections import defaultdict
 from collections.abc import Callable
 from math import prod
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -19,25 +17,25 @@ _MOST_EXAMPLES = 256
 _USUAL_VALUES, _MOST_VALUES = 2**18, 2**22  # Of one tensor's sample.
 
 
-class Switch:
+class Gate:
     """Lets the host decide, step by step, whether a part of the traced step runs."""
 
     def __init__(self) -> None:
-        self.is_on = True
+        self.is_open = True
         self._variable = local_variable(1.0)
 
-    def set(self, is_on: bool) -> None:
-        if is_on != self.is_on:
-            self.is_on = is_on
-            self._variable.assign(float(is_on))
+    def set(self, is_open: bool) -> None:
+        if is_open != self.is_open:
+            self.is_open = is_open
+            self._variable.assign(float(is_open))
 
-    def guard(self, action: Callable[[], None], also_if: Tensor = False) -> None:
+    def if_open(self, action: Callable[[], None], or_if: Tensor = False) -> None:
         def act() -> Tensor:
             action()
             return tf.constant(0.0)
 
         with tapes_paused():
-            rarely(tf.logical_or(self._variable > 0, also_if), act, lambda: tf.constant(0.0))
+            rarely(tf.logical_or(self._variable > 0, or_if), act, lambda: tf.constant(0.0))
 
 
 class Accumulator:
@@ -49,22 +47,13 @@ class Accumulator:
         self._slots: dict[tuple[int, tuple[tuple[str, int], ...]], tuple[tf.Variable, Array]] = {}
         self._take_all: Callable[[], Tensor] | None = None  # Traced anew when a slot is added.
 
-    def tags(self) -> list[str]:
-        """In the order in which they were first added."""
-        return list(dict.fromkeys(tag for _, layout in self._slots for tag, _ in layout))
-
     def add(self, aggregates: Aggregates) -> None:
         if not aggregates:
             return
-        key = (
-            _replica(),
-            tuple((tag, aggregate.sums.shape[0]) for tag, aggregate in aggregates.items()),
-        )
-        parts = [tf.ones(1), *(aggregate.sums for aggregate in aggregates.values())]
-        sums = tf.concat([tf.cast(part, tf.float64) for part in parts], axis=0)
-        maxima = tf.cast(
-            tf.concat([aggregate.maxima for aggregate in aggregates.values()], axis=0), tf.float64
-        )
+        key = _replica(), tuple((tag, part.sums.shape[0]) for tag, part in aggregates.items())
+        all_sums, all_maxima = zip(*aggregates.values(), strict=True)
+        sums = tf.concat([tf.cast(part, tf.float64) for part in (tf.ones(1), *all_sums)], axis=0)
+        maxima = tf.cast(tf.concat(all_maxima, axis=0), tf.float64)
         size = sums.shape[0]
         if key not in self._slots:
             empty = np.append(np.zeros(size), np.full(maxima.shape[0], -np.inf))
@@ -134,20 +123,17 @@ class Samples:
 
     def drain(self) -> Arrays:
         """Of the first replica that kept each name."""
-        found: dict[str, list[Any]] = defaultdict(list)
-        for (name, _, _, room), (kept_shape, values) in sorted(
-            self._slots.items(), key=lambda i: i[0]
-        ):
+        found: Arrays = {}
+        for key in sorted(self._slots):
+            (name, _, _, room), (kept_shape, values) = key, self._slots[key]
             examples, *shape = kept_shape.numpy().tolist()
             if not examples:
                 continue
             kept_shape.assign(np.zeros(len(shape) + 1, np.int64))
             examples = min(examples, _MOST_EXAMPLES, room // max(prod(shape), 1))
-            if examples:
-                found[name].append(
-                    values.numpy()[: examples * prod(shape)].reshape(examples, *shape)
-                )
-        return {name: parts[0] for name, parts in found.items()}
+            if examples and name not in found:
+                found[name] = values.numpy()[: examples * prod(shape)].reshape(examples, *shape)
+        return found
 
 
 def replicas() -> int:

@@ -1,4 +1,4 @@
-"""Turning the measurements of each watched step into the rows and findings of a run."""
+"""Turning what is measured of each watched step into the rows and findings of a run."""
 
 import logging
 import math
@@ -11,15 +11,15 @@ import tensorflow as tf
 from normscope.config.schema import CollectionsConfig
 from normscope.diagnosis.live import LiveDiagnosis
 from normscope.internals.tensorflow import tapes_paused
-from normscope.loggers.run_logger import RunLogger
+from normscope.loggers.run_logger import RunLogger, note_error
 from normscope.measuring.summary import Summary
 from normscope.review.figures.dashboard_views import draw_layer_views
-from normscope.runs.directory import RunDirectory
+from normscope.runs import tags
+from normscope.runs.directory import RunDirectory, Status
 from normscope.runs.metrics import EXAMPLES_SEEN
 from normscope.runs.progress import Progress
+from normscope.watching.hooks import StepHooks
 from normscope.watching.losses import step_losses
-from normscope.watching.measurements import Measurements
-from normscope.watching.task_probe import TaskProbe
 from normscope.watching.weights import WeightChanges
 
 log = logging.getLogger(__name__)
@@ -31,62 +31,63 @@ _ROWS_BETWEEN_DIAGNOSES = 10
 class History:
     def __init__(
         self,
-        model: keras.Layer,
         config: CollectionsConfig,
         run: RunDirectory,
         logger: RunLogger,
-        measurements: Measurements,
+        hooks: StepHooks,
         optimizers: Callable[[], list[keras.Optimizer]],
     ) -> None:
         self._config, self._run, self._logger = config, run, logger
-        self._measurements, self._optimizers = measurements, optimizers
-        self._weights, self._task = WeightChanges(config), TaskProbe(model, measurements)
+        self._hooks, self._optimizers = hooks, optimizers
+        self._weights = WeightChanges(hooks.measurer)
         self._diagnosis = LiveDiagnosis(run, logger, draw_layer_views)
-        self.progress, self.diverged = Progress(), False
+        self.progress, self._diverged = Progress(), False
         self._unlogged = Summary({}, {})  # Of the last step, if it had no row.
         self._updates: dict[str, float] = {}  # Of the last update, until a row has them.
         self._is_new_fit, self._examples = True, 0
         logger.examples_at = lambda step: self._examples
         self._variable_order: dict[str, None] = {}
-        measurements.before_update = self._copy_new_weights
+        hooks.before_update = self._copy_new_weights
 
     def begin_fit(self) -> None:
         """The model may have been compiled anew, and other layers may be trainable now."""
         self._is_new_fit = True
-        self._measurements.variables(afresh=True)
+        self._hooks.variables(afresh=True)
         self._weights.forget()
         self._prepare(measured=True, compared=True)
 
     def advance(self, steps: int, reported: Mapping[str, Any], steps_left: int | None) -> None:
         """After `steps` steps. `steps_left` is known in the last epoch of a `fit`."""
-        progress, every, measurements = self.progress, self._config.every, self._measurements
-        scalars = step_losses(measurements.read_step(), dict(reported))
+        progress, every, hooks = self.progress, self._config.every, self._hooks
+        scalars = step_losses(hooks.read_step(), dict(reported))
         examples = round(scalars.pop(EXAMPLES_SEEN, 0) * steps)
-        vital = [scalars.get(tag, 0.0) for tag in ("losses/total", "gradients/global")]
+        vital = [scalars.get(tag, 0.0) for tag in (tags.LOSS, tags.GRADIENT_NORM)]
         # Under loss scaling, a step without gradients was skipped, and its overflow is routine.
-        is_skipped = "gradients/global" not in scalars and bool(measurements.applied)
-        diverges = not (self.diverged or is_skipped or all(map(math.isfinite, vital)))
+        is_skipped = tags.GRADIENT_NORM not in scalars and bool(hooks.applied)
+        diverges = not (self._diverged or is_skipped or all(map(math.isfinite, vital)))
         if diverges:
             self._add_last_step()
         self._logger.flush()
         last, progress.step = progress.step, progress.step + steps
         self._examples += examples
-        if steps == 1:
-            if "losses/total" in scalars:
-                scalars |= progress.note_loss(scalars["losses/total"], every)
-            scalars |= progress.note_gradient(scalars.get("gradients/global"), every)
-        self._unlogged = Summary(scalars, {})
-        if measurements.switch.is_on or diverges:
-            self._add_details()
-        elif is_skipped:
-            measurements.forget_details()
         if self._is_new_fit:
             self._note_structure(scalars)
+        if not self._config.keeps(tags.GRADIENT_NORM):
+            scalars.pop(tags.GRADIENT_NORM, None)
+        if steps == 1:
+            if tags.LOSS in scalars:
+                scalars |= progress.note_loss(scalars[tags.LOSS], every)
+            scalars |= progress.note_gradient(scalars.get(tags.GRADIENT_NORM), every)
+        self._unlogged = Summary(scalars, {})
+        if hooks.gate.is_open or diverges:
+            self._add_details()
+        elif is_skipped:
+            hooks.forget_details()
         if not last or diverges or self._crosses(last, progress.step, every):
             self._add_last_step()
             self._logger.write_state(progress)
         if diverges:
-            self.diverged = True
+            self._diverged = True
             self._run.update_state(status="diverged")
         is_time = self._crosses(last, progress.step, _ROWS_BETWEEN_DIAGNOSES * every)
         if diverges or not last or is_time:
@@ -94,20 +95,21 @@ class History:
         self._prepare_next(steps, steps_left)
 
     def log(self, scalars: dict[str, float]) -> None:
-        if any(tag.startswith("eval/") for tag in scalars):
+        if any(tag.startswith(f"{tags.EVAL}/") for tag in scalars):
             self.read_validation()
         self._logger.add(self.progress.step, Summary(scalars, {}))
 
     def read_validation(self) -> None:
-        with self._describing():
-            self._task.read_validation()
+        with self._logger.describing_the_task():
+            self._hooks.batches.read_validation()
 
-    def conclude(self, status: str) -> None:
+    def conclude(self, error: BaseException | None) -> None:
+        status: Status = "diverged" if self._diverged else "finished"
+        if error is not None:
+            status = note_error(self._run, error)
         self._add_last_step()
-        self._logger.flush()
         self._write_task()
-        self._logger.write_state(self.progress, status=status)
-        self._diagnosis.conclude()
+        self._logger.finish(self.progress, status, self._diagnosis.conclude)
 
     def _prepare_next(self, steps: int, steps_left: int | None) -> None:
         now, every = self.progress.step, self._config.every
@@ -117,60 +119,51 @@ class History:
             return now < _EARLY_STEPS or ends or self._crosses(now, now + ahead, every)
 
         # That many steps hold exactly one update.
-        applied = self._measurements.applied.values()
+        applied = self._hooks.applied.values()
         accumulated = max((o.gradient_accumulation_steps or 1 for o in applied), default=1)
         self._prepare(
             measured=is_measured_within(steps), compared=is_measured_within(max(steps, accumulated))
         )
 
     def _prepare(self, *, measured: bool, compared: bool) -> None:
-        measurements = self._measurements
-        if measured and not measurements.switch.is_on:
-            measurements.forget_details()  # A harmless infinity may have let some through.
-        measurements.switch.set(measured)
+        hooks = self._hooks
+        if measured and not hooks.gate.is_open:
+            hooks.forget_details()  # A harmless infinity may have let some through.
+        hooks.gate.set(measured)
         if compared and not self._weights.has_copy:
             optimizers = [getattr(o, "inner_optimizer", o) for o in self._optimizers()]
-            self._weights.remember(self.progress.step, measurements.variables(), optimizers)
+            self._weights.remember(self.progress.step, hooks.variables(), optimizers)
 
     def _copy_new_weights(self) -> None:
         """A model may make its weights in its first step, whose update is the most telling."""
         if self.progress.step or self._weights.has_copy or tf.distribute.has_strategy():
             return
         with tf.init_scope(), tapes_paused():
-            weights = self._measurements.variables(afresh=True).values()
+            weights = self._hooks.variables(afresh=True).values()
             # They have values only by the time that TensorFlow traces the step again.
             if all(weight.value.is_initialized() for weight in weights):
                 self._prepare(measured=True, compared=True)
 
     def _add_details(self) -> None:
-        measurements, (scalars, histograms) = self._measurements, self._unlogged
-        applied = list(measurements.applied.values())
-        variables = measurements.variables(afresh=self._is_new_fit)
-        changes = self._weights.measure(self.progress.step, variables, applied)
+        hooks, (scalars, histograms) = self._hooks, self._unlogged
+        applied = list(hooks.applied.values())
+        changes = self._weights.measure(self.progress.step, hooks.variables(), applied)
         # Under accumulation, the step that is logged may not be one that updates.
-        self._updates |= {t: v for t, v in changes.scalars.items() if t.startswith("updates/")}
+        self._updates |= {t: v for t, v in changes.scalars.items() if t.startswith(tags.UPDATES)}
         changes.scalars.update(self._updates)
-        for part in (measurements.read_details(), changes):
+        for part in (hooks.read_details(), changes):
             scalars |= {tag: value for tag, value in part.scalars.items() if tag not in scalars}
             histograms |= part.histograms
         for index, optimizer in enumerate(applied):
-            tag = f"optimizer/learning_rate_{index}" if index else "optimizer/learning_rate"
+            tag = f"{tags.LEARNING_RATE}_{index}" if index else tags.LEARNING_RATE
             scalars[tag] = float(keras.ops.convert_to_numpy(optimizer.learning_rate))
-        with self._describing():
-            self._task.read_training()
+        with self._logger.describing_the_task():
+            scalars |= hooks.batches.read_training()
 
     def _add_last_step(self) -> None:
-        (scalars, histograms), self._unlogged = self._unlogged, Summary({}, {})
-        if scalars:
-            self._updates = {}
-            kept = {tag: value for tag, value in scalars.items() if self._keeps(tag)}
-            self._logger.add(self.progress.step, Summary(kept | self._task.scores(), histograms))
-
-    def _keeps(self, tag: str) -> bool:
-        """The filters have already been applied to all but the gradients."""
-        collection, _, name = tag.partition("/")
-        is_gradient = collection.startswith("gradients") or collection == "dead_units"
-        return not is_gradient or self._config.keeps(f"gradients/{name}")
+        if self._unlogged.scalars:
+            self._logger.add(self.progress.step, self._unlogged)
+            self._unlogged, self._updates = Summary({}, {}), {}
 
     def _update_diagnosis(self, *, now: bool) -> None:
         if now or self._diagnosis.is_due():
@@ -179,25 +172,21 @@ class History:
             self._diagnosis.update(now=True)
 
     def _write_task(self) -> None:
-        if self._task.is_stale or not (self._run.path / "task.json").exists():
-            with self._describing():
-                self._logger.write_task(self._task.describe(self._optimizers()))
-
-    def _describing(self) -> Any:
-        """It calls the user's loss on made-up outputs, which must never stop their training."""
-        return self._logger.warning_on_failure("Describing the task")
+        batches = self._hooks.batches
+        if batches.probe.is_stale or not (self._run.path / "task.json").exists():
+            self._logger.write_task(lambda: batches.describe(self._optimizers()))
 
     def _note_structure(self, scalars: Mapping[str, float]) -> None:
-        self._is_new_fit, measurements = False, self._measurements
-        self._variable_order |= dict.fromkeys(measurements.variables())
-        variables = measurements.taps.in_call_order(self._variable_order)
-        activations = measurements.activation_order()
+        self._is_new_fit, hooks = False, self._hooks
+        self._variable_order |= dict.fromkeys(hooks.variables(afresh=True))
+        variables = hooks.taps.in_call_order(self._variable_order)
+        activations = hooks.measurer.activation_order()
         self._logger.write_layer_order({"activations": activations, "variables": variables})
-        if not measurements.taps.saw_a_call():
+        if not hooks.taps.saw_a_call():
             log.warning(
                 "normscope.watch saw no layer run. Was the tf.function traced before `watch` began?"
             )
-        elif "gradients/global" not in scalars and not measurements.applied:
+        elif tags.GRADIENT_NORM not in scalars and not hooks.applied:
             log.warning("normscope.watch saw no gradients. Pass it optimizer=...")
 
     @staticmethod

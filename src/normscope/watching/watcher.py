@@ -22,12 +22,12 @@ from normscope.interface import Tensor
 from normscope.loggers.console import Console
 from normscope.loggers.run_logger import RunLogger
 from normscope.runs import provenance
-from normscope.runs.directory import RunDirectory, Status
+from normscope.runs.directory import RunDirectory
 from normscope.runs.progress import Progress
 from normscope.watching.config import watched_config
 from normscope.watching.history import History
+from normscope.watching.hooks import StepHooks
 from normscope.watching.losses import numbers_in
-from normscope.watching.measurements import Measurements
 
 log = logging.getLogger(__name__)
 
@@ -74,12 +74,13 @@ class Watcher(keras.callbacks.Callback):
     def __enter__(self) -> Self:
         self._open()
         self._is_entered = True
-        self._marks = self._measurements.marks_outside_passes().__enter__()
+        self._marks = self._hooks.marks_outside_passes()
+        self._marks.__enter__()
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._is_entered = False
-        self._marks.__exit__()
+        self._marks.__exit__(None, None, None)
         self.close(error)
 
     def step(self, loss: Tensor | None = None) -> None:
@@ -93,7 +94,7 @@ class Watcher(keras.callbacks.Callback):
     def gradients(self, gradients: Iterable[Any], variables: Iterable[Any]) -> None:
         """For a loop that updates without a Keras optimizer. It may be inside a `tf.function`."""
         self._require_open()
-        self._measurements.add_gradients(gradients, variables)
+        self._hooks.add_gradients(gradients, variables)
 
     def log(self, scalars: Mapping[str, float]) -> None:
         """Adds tags to the last step, such as `eval/losses/total` or `eval/accuracy`."""
@@ -108,22 +109,15 @@ class Watcher(keras.callbacks.Callback):
         if stack is None:
             return
         self._stack = None
-        status: Status = "diverged" if self._history.diverged else "finished"
         with stack:
-            if isinstance(error, KeyboardInterrupt | SystemExit):
-                status = "interrupted"
-            elif error is not None:
-                status = "failed"
-                self._run.update_state(error=f"{type(error).__name__}: {error}")
-            elif not self._history.progress.step:
+            if error is None and not self._history.progress.step:
                 log.warning("No step was seen. Pass fit callbacks=[watcher], or call watcher.step.")
-            self._history.conclude(status)
-            self._logger.close(status)
+            self._history.conclude(error)
 
     def on_train_begin(self, logs: Any = None) -> None:
         if not self._is_entered:
             self._open()
-        self._measurements.tap_optimizers(self._optimizers())  # It may have been compiled anew.
+        self._hooks.tap_optimizers(self._optimizers())  # It may have been compiled anew.
         self._history.begin_fit()
         self._retrace()
 
@@ -189,19 +183,14 @@ class Watcher(keras.callbacks.Callback):
                 )
             )
             self._logger = stack.enter_context(RunLogger(config, self._run, Console()))
-            self._logger.begin(Progress(), None, {}, None)
+            self._logger.begin(Progress())
             self._logger.open_dashboards()
             stack.callback(self._retrace)
-            self._measurements = Measurements(model, config.collections)
-            stack.callback(self._measurements.close)
-            self._measurements.tap_optimizers(self._optimizers())
+            self._hooks = StepHooks(model, config.collections)
+            stack.callback(self._hooks.close)
+            self._hooks.tap_optimizers(self._optimizers())
             self._history = History(
-                model,
-                config.collections,
-                self._run,
-                self._logger,
-                self._measurements,
-                self._optimizers,
+                config.collections, self._run, self._logger, self._hooks, self._optimizers
             )
             self._history.begin_fit()
             _OPEN[id(model)] = self

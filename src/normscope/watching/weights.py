@@ -6,19 +6,18 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from normscope.config.schema import CollectionsConfig
 from normscope.interface import Tensors
-from normscope.measuring.aggregates import aggregate_recorded, summarize, variable_scalars
-from normscope.measuring.recorder import Recorder
+from normscope.measuring.aggregates import summarize
+from normscope.measuring.measurer import Measurer
 from normscope.measuring.summary import Summary
-from normscope.measuring.variables import collect_updates, collect_weights
+from normscope.runs import tags
 
 
 class WeightChanges:
     """`remember` copies the weights, and `measure` compares with the copy and drops it."""
 
-    def __init__(self, config: CollectionsConfig) -> None:
-        self._config = config
+    def __init__(self, measurer: Measurer) -> None:
+        self._measurer = measurer
         self._before: Tensors = {}
         self._counts: dict[int, int] = {}  # Each optimizer's updates so far, by its id.
         self._step = 0
@@ -51,21 +50,18 @@ class WeightChanges:
         before = {name: old for name, old in self._before.items() if updates and name in weights}
         stacked, aggregates = self._compare(before, _values(weights))
         summary = summarize(aggregates)
-        for tags, values in stacked.items():
-            for tag, value in zip(tags, values.numpy().tolist(), strict=True):
-                summary.scalars[tag] = value / updates if tag.startswith("updates/") else value
+        for names, values in stacked.items():
+            for tag, value in zip(names, values.numpy().tolist(), strict=True):
+                summary.scalars[tag] = value / updates if tag.startswith(tags.UPDATES) else value
         if updates:
             self.forget()
         return summary
 
     def _compared(self, before: Tensors, variables: dict[str, tf.Variable]) -> tuple[Any, Any]:
-        with Recorder(["weights", "updates"], self._config.keeps) as recorder:
-            after = _copy(variables)
-            collect_weights(after)
-            collect_updates(before, after)
-        scalars = variable_scalars(recorder)
-        stacked = {tuple(scalars): tf.stack(list(scalars.values()))} if scalars else {}
-        return stacked, aggregate_recorded(recorder, self._config.histograms)
+        after = _copy(variables)
+        scalars, histograms = self._measurer.variables({}, after, before, after)
+        # As one tensor, because fetching a tensor has a fixed cost. The key lists its tags.
+        return {tuple(scalars): tf.stack(list(scalars.values()))}, histograms
 
 
 def _copy(variables: dict[str, tf.Variable]) -> Tensors:

@@ -11,17 +11,12 @@ import tensorflow as tf
 
 from normscope.errors import UserError, suggest
 from normscope.interface import Loss, LossKind, LossTerm, Supervision, Tensor, Tensors
+from normscope.measuring.best_constant import LOSS_KINDS
 
 _USUAL = {
     "label": "sparse_categorical_crossentropy",
     "labels": "binary_crossentropy",
     "vector": "mean_squared_error",
-}
-_KINDS: dict[str, LossKind] = {
-    "sparse_categorical_crossentropy": "sparse",
-    "binary_crossentropy": "binary",
-    "mean_squared_error": "squared",
-    "mean_absolute_error": "absolute",
 }
 _OF_THE_WHOLE_BATCH = ("dice", "tversky", "circle")
 
@@ -42,17 +37,23 @@ class KerasLoss(Loss):
         self._name, self._function = _function(name or _USUAL[self._key], arguments, self._key)
         self._weights = _class_weights(class_weights, target, class_counts)
         self.compares_examples = self._name in _OF_THE_WHOLE_BATCH
-        self.supervision = Supervision("prediction", self._key, _KINDS.get(self._name, "other"))
+        self._is_one_hot = self._key == "label" and not self._name.startswith(("sparse_", "circle"))
+        self.supervision = Supervision("prediction", self._key, self._kind())
 
     def __call__(self, batch: Tensors, outputs: Tensors, training: bool) -> dict[str, LossTerm]:
         truth, prediction = batch[self._key], outputs["prediction"]
-        wanted = truth
-        if self._key == "label" and not self._name.startswith(("sparse_", "circle")):
-            wanted = tf.one_hot(truth, prediction.shape[-1])
+        wanted = tf.one_hot(truth, prediction.shape[-1]) if self._is_one_hot else truth
         each = self._function(wanted, prediction)
         if self._weights is not None:
             each *= tf.gather(self._weights, truth)
         return {self._name: LossTerm(tf.reduce_sum(each), tf.size(each))}
+
+    def _kind(self) -> LossKind:
+        """Of the loss as the loop sees it: between the batch's targets and logits or amounts."""
+        kind = LOSS_KINDS.get(self._name, "other")
+        if self._is_one_hot:
+            return "sparse" if kind == "categorical" else "other"
+        return "other" if self._name == "kl_divergence" else kind  # That one takes no logits.
 
 
 def _function(name: str, arguments: Mapping[str, Any], kind: str) -> tuple[str, Callable[..., Any]]:

@@ -1,7 +1,7 @@
 """`model=keras`: the Keras model that a function of the user's returns."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Mapping, Sequence
+from contextlib import closing
 from math import prod
 from typing import Any
 
@@ -13,9 +13,9 @@ from normscope.families.columns.layer import FeatureColumns
 from normscope.families.generic.factories import Factory
 from normscope.interface import Tensor, Tensors
 from normscope.internals.keras import logits_behind, restart_automatic_names
-from normscope.internals.tensorflow import ops_reported_to
 from normscope.layers.composite import Composite
-from normscope.measuring.layer_signals import KEEPS_VALUES
+from normscope.measuring.output_tracker import OutputTracker
+from normscope.measuring.taps import Taps
 
 _EDGE = 1e-7  # Keeps the logarithm of a probability finite.
 
@@ -61,8 +61,7 @@ class KerasModel:
             # Still from 0 to 255: scaling is the model's part.
             inputs = tf.cast(inputs, tf.float32)
         try:
-            with self._noting_the_last_function() as functions:
-                output = self.keras_model(inputs, training=training)
+            output = self._call(inputs, training)
         except (ValueError, tf.errors.InvalidArgumentError) as error:
             if not tf.executing_eagerly():  # The first call is eager, and shows a misfit.
                 raise
@@ -75,32 +74,26 @@ class KerasModel:
                 f"The model of {self._label} gives {type(output).__name__}, but should give one "
                 "tensor. For several outputs, write a model class as in docs/tutorial.md."
             )
-        if self._last_function is None:
-            self._last_function = functions.get(id(output), (None, ""))[1]
         is_classified = self._kind in ("label", "labels")
         return {"prediction": self._fitted(self._logits(output) if is_classified else output)}
 
-    @contextmanager
-    def _noting_the_last_function(self) -> Iterator[dict[int, tuple[Tensor, str]]]:
-        """In the first call: by id, the tensors that hold a softmax or a sigmoid, and which."""
-        found: dict[int, tuple[Tensor, str]] = {}
-
-        def note(op: str, inputs: Any, outputs: Any) -> None:
-            if op in ("Softmax", "Sigmoid"):
-                found[id(outputs[0])] = outputs[0], op
-            elif op in KEEPS_VALUES and id(inputs[0]) in found:
-                found[id(outputs[0])] = outputs[0], found[id(inputs[0])][1]
-
-        with ops_reported_to(note) if self._last_function is None else nullcontext():
-            yield found
+    def _call(self, inputs: Any, training: bool) -> Any:
+        """The first call also finds the activation function that the output went through last."""
+        if self._last_function is not None:
+            return self.keras_model(inputs, training=training)
+        with closing(Taps(self.keras_model)) as taps, OutputTracker(taps).tracking() as tracker:
+            output = self.keras_model(inputs, training=training)
+        functions = tracker.look_up(output).functions
+        self._last_function = functions[-1] if functions else ""
+        return output
 
     def _logits(self, output: Tensor) -> Tensor:
         """Keras' own activations remember theirs. Any other softmax or sigmoid is inverted."""
         logits = logits_behind(output)
-        if logits is not output or not self._last_function:
+        if logits is not output or self._last_function not in ("softmax", "sigmoid"):
             return logits
         shares = tf.clip_by_value(tf.cast(output, tf.float32), _EDGE, 1 - _EDGE)
-        return tf.math.log(shares if self._last_function == "Softmax" else shares / (1 - shares))
+        return tf.math.log(shares if self._last_function == "softmax" else shares / (1 - shares))
 
     def _fitted(self, output: Tensor) -> Tensor:
         """In the targets' shape. Spare classes are allowed, and one unit may stand for two."""

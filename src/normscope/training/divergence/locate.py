@@ -1,20 +1,32 @@
 """Naming the phase and the place at which one step first goes non-finite."""
 
-import math
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from typing import Any, NamedTuple
 
 import numpy as np
+import tensorflow as tf
 
-from normscope.interface import Arrays
+from normscope.data.batches import joined
+from normscope.interface import Arrays, Tensor
+from normscope.measuring import faults
+from normscope.measuring.faults import Edge, FiniteChecks, Place, Reading
+from normscope.measuring.summary import Aggregate, Aggregates
+from normscope.measuring.taps import Taps
 from normscope.runs.faults import FailedStep
 from normscope.runs.findings import NON_FINITE, NON_FINITE_ADVICE, Cause, Finding
 from normscope.runtime.arrays import load_arrays, non_finite_names, read_arrays
-from normscope.training.divergence.probe import Boundary, ProbeResult, Reading, probe
 from normscope.training.step import TrainStep
 
 _LARGE_WEIGHT = 1e3
 
-Place = tuple[str, str, str]  # The phase, where, and the evidence.
+
+class _CheckedPass(NamedTuple):
+    values: dict[Edge, Reading]  # From the input to the loss.
+    gradients: list[tuple[Edge, Reading]]  # From the loss to the input.
+    losses: dict[str, float]
+    variable_gradients: dict[str, Reading]
 
 
 class FaultLocator:
@@ -50,34 +62,36 @@ class FaultLocator:
 
     def _inside(self, failed: FailedStep, shards: dict[int, Arrays]) -> Place | None:
         self._restore(failed)
-        probed = probe(self._step, shards, failed.step)
+        checked = _checked_pass(self._step, shards, failed.step)
         statistics = non_finite_names(read_arrays(self._network.weights))
+        gradients, order = checked.variable_gradients, self._network.variable_order
+        faulty = [name for name in reversed(order) if gradients[name].non_finite]
         return (
-            _in_forward(probed.boundaries, statistics)
-            or _in_loss(probed)
-            or _in_backward(probed, self._network.variable_order)
-            or self._in_update(failed, shards, probed)
+            faults.in_forward(checked.values, statistics)
+            or faults.in_loss(checked.losses, outputs=checked.values[max(checked.values)])
+            or faults.in_backward(checked.gradients, faulty)
+            or self._in_update(failed, shards, gradients)
         )
 
     def _in_update(
-        self, failed: FailedStep, shards: dict[int, Arrays], probed: ProbeResult
+        self, failed: FailedStep, shards: dict[int, Arrays], gradients: dict[str, Reading]
     ) -> Place | None:
         self._goes_wrong(failed, shards)
-        spoilt = non_finite_names(read_arrays(self._updater.state()))
-        if not spoilt:
+        faulty = non_finite_names(read_arrays(self._updater.state()))
+        if not faulty:
             return None
         order = self._network.variable_order
         # A weight comes before its average and its slots, which are named after it.
-        owners = (v for v in order for name in spoilt if f"/{v}/" in f"{name}/")
-        variable = next((v for v in order if f"model/{v}" in spoilt), None) or next(owners, None)
+        owners = (v for v in order for name in faulty if f"/{v}/" in f"{name}/")
+        variable = next((v for v in order if f"model/{v}" in faulty), None) or next(owners, None)
         if variable is None:
-            return "update", spoilt[0], "It was finite before the update."
-        first = next(name for name in spoilt if f"/{variable}/" in f"{name}/")
+            return Place("update", faulty[0], "It was finite before the update.")
+        first = next(name for name in faulty if f"/{variable}/" in f"{name}/")
         evidence = (
-            f"Its gradient was finite, up to {probed.gradients[variable].largest:.3g}, but {first} "
+            f"Its gradient was finite, up to {gradients[variable].largest:.3g}, but {first} "
             f"is not after an update with a learning rate of {failed.learning_rate:.3g}."
         )
-        return "update", variable, evidence
+        return Place("update", variable, evidence)
 
     def _goes_wrong(self, failed: FailedStep, shards: dict[int, Arrays]) -> bool:
         self._restore(failed)
@@ -102,74 +116,65 @@ def _repaired(shards: dict[int, Arrays]) -> dict[int, Arrays] | None:
 
 
 def _in_batch(shards: dict[int, Arrays]) -> Place:
-    key = next(key for shard in shards.values() for key in non_finite_names(shard))
-    rows = [row for shard in shards.values() for row in shard[key]]
-    spoilt = [str(index) for index, row in enumerate(rows) if not np.isfinite(row).all()]
+    key = non_finite_names(joined(shards))[0]
+    rows = joined(shards)[key]
+    faulty = [str(index) for index, row in enumerate(rows) if not np.isfinite(row).all()]
     evidence = (
-        f"In the batch, {key} is not finite in {len(spoilt)} of {len(rows)} examples, first in "
-        f"row {spoilt[0]}. With those values replaced, the step is finite."
+        f"In the batch, {key} is not finite in {len(faulty)} of {len(rows)} examples, first in "
+        f"row {faulty[0]}. With those values replaced, the step is finite."
     )
-    return "input", key, evidence
+    return Place("input", key, evidence)
 
 
-def _in_forward(boundaries: list[Boundary], statistics: list[str]) -> Place | None:
-    received: dict[str, Reading] = {}
-    for boundary in boundaries:
-        layer, share = boundary.layer, _share(boundary.values)
-        if boundary.is_input:
-            received[layer] = boundary.values
-            if boundary.values.non_finite:
-                evidence = f"{share} that its own code passes to {layer} are not finite."
-                return "forward", _named(boundary.caller), evidence
-            continue
-        came = f"Its inputs were finite, up to {received[layer].largest:.3g}, but " if layer else ""
-        if boundary.values.non_finite:
-            return "forward", _named(layer), f"{came}{share} that it returns are not finite."
-        own = [name for name in statistics if name.rpartition("/")[0] == layer]
-        if own:
-            return "forward", _named(layer), f"{came}{own[0]} is not finite."
-    return None
+def _checked_pass(step: TrainStep, shards: dict[int, Arrays], number: int) -> _CheckedPass:
+    """The step's own gradient code, with checks at every layer in place of the collections.
 
+    So it runs under the same strategy, accumulation, precision and compiler as training did.
+    """
+    devices = step.devices
+    edges: dict[Edge, None] = {}  # All slices and replicas have the same.
 
-def _in_loss(probed: ProbeResult) -> Place | None:
-    spoilt = [name for name, value in probed.losses.items() if not math.isfinite(value)]
-    if not spoilt:
-        return None
-    name = min(spoilt, key=lambda name: name == "total")
-    evidence = (
-        f"The model's outputs were finite, up to {probed.boundaries[-1].values.largest:.3g}, but "
-        f"this term is {probed.losses[name]}."
+    @contextmanager
+    def checking() -> Iterator[Callable[[], Aggregates]]:
+        gradients: dict[Edge, list[Tensor]] = defaultdict(list)
+        checks = FiniteChecks(taps, lambda edge, g: gradients[edge].append(g), every_layer=True)
+        with taps.observed_by(checks.observe):
+            yield lambda: _counted("values", checks.values) | _counted("gradients", gradients)
+        edges.update(dict.fromkeys(checks.values))
+
+    def run(batch: Any, number: Tensor) -> tuple[Any, ...]:
+        on_replicas = step.gradients(checking, batch, number, step.updater.current_scale())
+        gradients, losses, counts = devices.first(on_replicas)
+        return {name: _count([value]) for name, value in gradients.items()}, losses, counts
+
+    with closing(Taps(step.network.model)) as taps:
+        graph = devices.graph(run)
+        gradients, losses, counts = graph(devices.distribute(shards), tf.constant(number))
+    return _CheckedPass(
+        {edge: _reading(counts.get(f"values/{edge.number}")) for edge in edges},
+        [(edge, _reading(counts.get(f"gradients/{edge.number}"))) for edge in reversed(edges)],
+        {name: float(value) for name, value in losses.items()},
+        {name: _reading(count) for name, count in gradients.items()},
     )
-    return "loss", f"losses/{name}", evidence
 
 
-def _in_backward(probed: ProbeResult, order: list[str]) -> Place | None:
-    spoilt = [name for name in reversed(order) if probed.gradients[name].non_finite]
-    if not spoilt:
-        return None  # A gradient that reaches no variable does no harm.
-    first_calls = {b.layer: b for b in reversed(probed.boundaries) if b.is_input}
-    sound = "The loss and the gradient that reaches it are finite, but"
-    for boundary in reversed(probed.boundaries):
-        layer, share = boundary.layer, _share(boundary.gradients)
-        if boundary.gradients.non_finite and boundary.caller is None:
-            return "backward", "loss", f"The loss is finite, but {share} of its gradient are not."
-        if boundary.gradients.non_finite:
-            where = layer if boundary.is_input else _named(boundary.caller)
-            to = "its inputs" if boundary.is_input else layer
-            return "backward", where, f"{sound} {share} of the gradient for {to} are not."
-        own = [name for name in spoilt if name.rpartition("/")[0] == layer]
-        if own and boundary is first_calls.get(layer):  # Only now is a shared layer's sum whole.
-            return "backward", layer, f"{sound} the gradient of {own[0]} is not."
-    where = _named(spoilt[0].rpartition("/")[0])
-    return "backward", where, f"{sound} the gradient of {spoilt[0]} is not."
+def _counted(what: str, tensors: dict[Edge, list[Tensor]]) -> Aggregates:
+    return {f"{what}/{edge.number}": _count(some) for edge, some in tensors.items() if some}
 
 
-def _share(reading: Reading) -> str:
-    return f"{reading.non_finite:,} of the {reading.size:,} values"
+def _count(tensors: list[Tensor]) -> Aggregate:
+    """A `Reading` in the form that adds up over slices and replicas."""
+    sizes = tf.abs(tf.concat([tf.reshape(tf.cast(t, tf.float32), [-1]) for t in tensors], axis=0))
+    finite = tf.math.is_finite(sizes)
+    counts = tf.stack([tf.reduce_sum(tf.cast(~finite, tf.int32)), tf.size(sizes)])
+    return Aggregate(tf.cast(counts, tf.float32), tf.reduce_max(tf.where(finite, sizes, 0.0))[None])
 
 
-def _named(layer: str | None) -> str:
-    return layer or "model"
+def _reading(count: Aggregate | None) -> Reading:
+    if count is None:
+        return Reading()
+    non_finite, size = np.asarray(count.sums)
+    return Reading(int(non_finite), int(size), max(float(count.maxima[0]), 0.0))
 
 
 def _largest(state: Arrays, variables: Iterable[str]) -> tuple[str, float]:

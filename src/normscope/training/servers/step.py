@@ -14,8 +14,8 @@ import tensorflow as tf
 
 from normscope.errors import UserError, some_of
 from normscope.interface import Arrays, Tensor, Tensors
+from normscope.measuring.measurer import Measurer
 from normscope.measuring.recorder import l2_norm
-from normscope.runtime.collector import Collector
 from normscope.runtime.devices import as_tensors
 from normscope.training.servers.coordinator import Coordinator
 from normscope.training.servers.variables import ServerVariables, copy_state
@@ -45,7 +45,7 @@ class ServerStep:
         """Hands the chief's state to the servers, and refuses a model that cannot train there."""
         copy_state(self._step.updater.state(), self._updater.state(), up=True)
         self._example = as_tensors(batch)
-        self._graphs(self._step.collectors[True])
+        self._graphs(self._step.measurers[True])
         whole = [name for name, table in self._variables.tables.items() if table.is_read_whole]
         if whole:
             log.warning(
@@ -63,7 +63,7 @@ class ServerStep:
     def launch(
         self, shards: dict[int, Arrays], step: int, rate: float, *, recording: bool, stop: bool
     ) -> Callable[[], StepResult]:
-        of_slice, update = self._graphs(self._step.collectors[recording])
+        of_slice, update = self._graphs(self._step.measurers[recording])
         batch, number, self._is_ahead = as_tensors(shards[0]), tf.constant(step), True
         with self._coordinator.noticing_lost_servers():
             calls = [(part, number) for part in self._slices(batch, number)]
@@ -89,7 +89,7 @@ class ServerStep:
         with self._variables.standing_in():
             return self._step.sharding.rest_of_batch(batch, step)
 
-    def _trace(self, collector: Collector) -> tuple[Any, Any]:
+    def _trace(self, measurer: Measurer) -> tuple[Any, Any]:
         """A slice's result travels as one tensor of strings, since each tensor costs a message."""
         stored, layouts = self._variables.network.trainable, list[Any]()
         variables = {
@@ -100,7 +100,7 @@ class ServerStep:
         def of_slice(part: Slice, step: Tensor) -> Tensor:
             with self._variables.standing_in():
                 result = self._step.forward_and_backward(
-                    collector.forward_recorder, variables, part, step, tf.constant(1.0)
+                    measurer.forward_pass, variables, part, step, tf.constant(1.0)
                 )
             gradients = {
                 name: _for_the_way(gradient, is_table=whole in self._variables.tables)
@@ -114,7 +114,7 @@ class ServerStep:
         def update(packed: Tensor, step: Tensor, rate: Tensor) -> dict[str, Any]:
             results = [_unpacked(row, layouts[-1]) for row in tf.unstack(packed)]
             with self._variables.standing_in(), _near_the_variables(self._updater):
-                return self._update(collector, results, step, rate)
+                return self._update(measurer, results, step, rate)
 
         one = tf.constant(1)
         part = self._slices(self._example, one)[0]
@@ -123,7 +123,7 @@ class ServerStep:
         return traced, tf.function(update, autograph=False)
 
     def _update(
-        self, collector: Collector, results: list[PassResult], step: Tensor, rate: Tensor
+        self, measurer: Measurer, results: list[PassResult], step: Tensor, rate: Tensor
     ) -> dict[str, Any]:
         stored, gradients = self._variables.network.trainable, {}
         for name, variable in stored.items():
@@ -136,20 +136,20 @@ class ServerStep:
                 gradients[name] = tf.math.unsorted_segment_sum(values, rows, variable.shape[0])
 
         def read() -> Tensors:
-            wanted = stored if collector.costs_anything else {}
+            wanted = stored if measurer.costs_anything else {}
             return {name: variable.value.read_value() for name, variable in wanted.items()}
 
         before = read()
         was_taken = self._updater.apply(gradients, [], step, rate)
         after = read()
         total = reduce(PassResult.plus, [result._replace(gradients={}) for result in results])
-        binned = self._step.config.collections.histograms if collector.costs_anything else ()
+        binned = self._step.config.collections.histograms if measurer.costs_anything else ()
         total = total._replace(gradients=self._joined(gradients, whole="gradients" in binned))
         weights, ends = (
             self._joined(after, whole="weights" in binned),
             self._before_and_after(before, after),
         )
-        measured = self._step.measure(collector, total, weights, ends, tf.constant(1.0))
+        measured = self._step.measure(measurer, total, weights, ends, tf.constant(1.0))
         return measured | {"was_taken": was_taken}
 
     def _joined(self, tensors: Tensors, *, whole: bool = False) -> Tensors:

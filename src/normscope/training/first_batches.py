@@ -1,4 +1,4 @@
-"""Describing a job's task from its first batches, and scoring the best constant prediction."""
+"""What `train` shows the task probe: its first batches, and its loss on made-up outputs."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -7,11 +7,11 @@ import numpy as np
 import tensorflow as tf
 
 from normscope.config.components import spec_of
-from normscope.data.batches import Batches, evaluation_batches
+from normscope.data.batches import Batches, evaluation_batches, joined
 from normscope.interface import Array, Arrays, Split
 from normscope.measuring.best_constant import Labelled
-from normscope.measuring.descriptions import describe_layers, describe_optimizer
-from normscope.measuring.task_probe import Head, Profile
+from normscope.measuring.descriptions import describe_optimizer
+from normscope.measuring.task_probe import Head, TaskProbe
 from normscope.runs.task import TaskDescription
 from normscope.training.step import TrainStep
 
@@ -19,11 +19,11 @@ _EXAMPLES, _BYTES = 512, 2**24  # Loading stops at whichever comes first.
 _TERM = "total"
 
 
-class TaskProbe:
+class FirstBatches:
     """It reads the same first batches at every launch, so a resumed run logs the same numbers."""
 
     def __init__(self, step: TrainStep, batches: Batches) -> None:
-        self._step, self._batches, self._profile = step, batches, Profile()
+        self._step, self._batches, self._probe = step, batches, TaskProbe()
         self._supervision = step.objective.loss.supervision
         self._supervised_terms: set[str] = set()
         takes = spec_of(step.config.model).takes
@@ -34,20 +34,20 @@ class TaskProbe:
         batch_size, count, loaded = config.trainer.batch_size, 0, 0
         while count * batch_size < _EXAMPLES and loaded < _BYTES and count < 16:
             count += 1
-            batch = _whole(self._batches.everywhere(count))
+            batch = joined(self._batches.everywhere(count))
             loaded += sum(array.nbytes for array in batch.values())
             self._add_training(batch)
         if self._supervision is not None:  # The first batch that it scores settles the constant.
-            self._profile.constant_loss(_TERM, self._labelled(_whole(self._batches.everywhere(1))))
+            self.scores(1, self._batches.everywhere(1), {})
         if validation is not None:
             for _, batch in evaluation_batches(validation, batch_size, min(count, 4)):
-                self._profile.add_inputs(self._inputs(batch), validation=True)
-        task = self._profile.task()
-        task.layers = describe_layers(network.model, network.layers)
+                self._probe.add_inputs(self._inputs(batch), validation=True)
+        optimizers = []
         for group in network.groups:
             clipping = group.settings.clip_global_norm or group.settings.clip_variable_norm
             optimizer = self._step.updater.optimizers[group.name]
-            task.optimizers.append(describe_optimizer(optimizer, clipping))
+            optimizers.append(describe_optimizer(optimizer, clipping))
+        task = self._probe.describe(network.model, network.layers, optimizers)
         task.has_players = any(group.minimizes for group in network.groups)
         return task
 
@@ -59,15 +59,12 @@ class TaskProbe:
             return {}
         if len(shards) < self._step.devices.replicas:
             shards = self._batches.everywhere(step)
-        constant = self._profile.constant_loss(_TERM, self._labelled(_whole(shards)))
-        if constant is None:
-            return {}
         own_loss = sum(value for name, value in losses.items() if name in self._supervised_terms)
-        return {f"losses_sampled/{_TERM}": own_loss, f"losses_constant/{_TERM}": constant}
+        return self._probe.scores(_TERM, self._labelled(joined(shards)), own_loss)
 
     def _add_training(self, batch: Arrays) -> None:
         inputs, supervision = self._inputs(batch), self._supervision
-        self._profile.add_inputs(inputs)
+        self._probe.add_inputs(inputs)
         if supervision is not None:
             labelled, output = self._labelled(batch), self._step.network.ends[supervision.output]
             name = self._step.config.choices["loss"] or "loss"
@@ -75,8 +72,8 @@ class TaskProbe:
             head = Head(
                 name, supervision.kind, is_classified, output.layer or "model", output.functions
             )
-            self._profile.add_head(_TERM, head, np.asarray(output.tensor, np.float32), labelled)
-            self._profile.add_targets(_TERM, labelled, inputs)
+            self._probe.add_head(_TERM, head, np.asarray(output.tensor, np.float32), labelled)
+            self._probe.add_targets(_TERM, labelled, inputs)
 
     def _inputs(self, batch: Arrays) -> Arrays:
         """A model's `spec.takes` may also name the targets that it is made for."""
@@ -104,8 +101,3 @@ class TaskProbe:
 
         shape = self._step.network.ends[supervision.output].tensor.shape
         return Labelled(targets, weights, (len(targets), *shape[1:]), loss_of)
-
-
-def _whole(shards: Mapping[int, Arrays]) -> Arrays:
-    parts = list(shards.values())
-    return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}

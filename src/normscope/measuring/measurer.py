@@ -1,0 +1,134 @@
+"""The `collections` config, applied: what is measured of a pass and of the variables."""
+
+from collections.abc import Callable, Container, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Protocol
+
+from normscope.config.schema import CollectionsConfig
+from normscope.interface import Tensors
+from normscope.measuring.aggregates import aggregate, aggregate_recorded
+from normscope.measuring.layer_norms import LayerNorms
+from normscope.measuring.layer_signals import LayerSignals
+from normscope.measuring.output_tracker import OutputTracker
+from normscope.measuring.recorder import Recorder, marks_sent_to
+from normscope.measuring.summary import Aggregates
+from normscope.measuring.taps import Taps
+from normscope.measuring.variables import dead_units, norms_by_name, update_ratios
+from normscope.patterns import matches
+from normscope.runs import tags
+
+VARIABLE_COLLECTIONS = (tags.GRADIENTS, tags.WEIGHTS, tags.UPDATES)
+
+PassObserver = Callable[[], AbstractContextManager[Callable[[], Aggregates]]]
+"""Such as `Measurer.forward_pass`: a block around a pass, which yields the way to its results."""
+
+
+class MeasuredModel(Protocol):
+    marks_norms: bool  # Whether it has a `collect("norms", ...)` of its own.
+    takes_batch: bool  # Whether its input is the whole batch, with the targets in it.
+
+    @property
+    def taps(self) -> Taps: ...
+
+
+class Measurer:
+    """With `active` false it measures nothing, so a quiet step holds no trace of it.
+
+    `signals` adds what the diagnosis reads of a training pass.
+    """
+
+    def __init__(
+        self,
+        config: CollectionsConfig,
+        model: MeasuredModel,
+        *,
+        active: bool = True,
+        signals: bool = False,
+    ) -> None:
+        self._config, self._model, self._signals = config, model, signals
+        self.names = config.names if active else []
+        # The collections in which a pass takes what `collect` marks.
+        self.marked: Container[str] = set(self.names) - set(VARIABLE_COLLECTIONS)
+        self._offered: dict[str, None] = {}  # In the order of the forward pass.
+
+    @contextmanager
+    def forward_pass(
+        self, tracker: OutputTracker | None = None
+    ) -> Iterator[Callable[[], Aggregates]]:
+        """Observes the pass inside the block. What it yields then computes the aggregates.
+
+        A model that marks no norms itself gets that of every layer. A caller that wants to know
+        the model's last activations gives its own `tracker`.
+        """
+        model, recorder, has_norms = self._model, Recorder(self.keeps), tags.NORMS in self.names
+        norms, signals = None, None
+
+        def aggregates() -> Aggregates:
+            if norms:
+                norms.add_to(recorder)
+            found = aggregate_recorded(recorder, self._config.histograms, spreads=self._signals)
+            return found | (signals.aggregates(self._config.keeps) if signals else {})
+
+        with ExitStack() as stack:
+            if has_norms and (self._config.every_layer or not model.marks_norms):
+                norms = LayerNorms(model.taps, model_ends=not model.takes_batch)
+                stack.enter_context(model.taps.observed_by(norms.observe))
+                stack.enter_context(marks_sent_to(norms.note_mark, self.marked))
+            else:
+                stack.enter_context(recorder.recording(self.marked))
+            if has_norms and self._signals:
+                tracker = tracker or OutputTracker(model.taps)
+                signals = LayerSignals(model.taps, tracker)
+                stack.enter_context(tracker.tracking())
+                stack.enter_context(model.taps.observed_by(signals.observe))
+            yield aggregates
+
+    def variables(
+        self, gradients: Tensors, weights: Tensors, before: Tensors, after: Tensors
+    ) -> tuple[Tensors, Aggregates]:
+        """Numbers by tag, and aggregates for the histograms. Any of the four may be empty.
+
+        `gradients` are dense. `before` and `after` are the two sides of an update.
+        """
+        scalars: Tensors = {}
+        histograms: Aggregates = {}
+        for collection, tensors in ((tags.GRADIENTS, gradients), (tags.WEIGHTS, weights)):
+            if collection not in self.names or not tensors:
+                continue
+            scalars |= self._kept(collection, norms_by_name(tensors))
+            for name, tensor in tensors.items():
+                tag = f"{collection}/{name}"
+                if tag in scalars and collection == tags.GRADIENTS:
+                    scalars |= dead_units(name, tensor)
+                if tag in scalars and collection in self._config.histograms:
+                    histograms[tag] = aggregate(tensor, with_bins=True)
+        if tags.UPDATES in self.names and before:
+            scalars |= self._kept(tags.UPDATES, update_ratios(before, after))
+        return scalars, histograms
+
+    @property
+    def costs_anything(self) -> bool:
+        return bool(set(self.names) - {tags.LOSSES})
+
+    def keeps(self, tag: str) -> bool:
+        self._offered[tag] = None
+        return self._config.keeps(tag)
+
+    def logs_loss(self, name: str) -> bool:
+        is_on = tags.LOSSES in self._config.names
+        return name == "total" or (is_on and self.keeps(f"{tags.LOSSES}/{name}"))
+
+    def idle_patterns(self) -> list[str]:
+        """The filters that matched nothing so far, which are most likely typos."""
+        patterns = (*self._config.include, *self._config.exclude)
+        return [p for p in patterns if not any(matches(tag, [p]) for tag in self._offered)]
+
+    def activation_order(self) -> list[str]:
+        """The names that layers collected so far, from the input to the output."""
+        parts = (tag.split("/", 1) for tag in self._offered)
+        skipped = (*VARIABLE_COLLECTIONS, tags.LOSSES, "sigma", "signal_to_noise")
+        return list(dict.fromkeys(name for collection, name in parts if collection not in skipped))
+
+    def _kept(self, collection: str, values: Tensors) -> Tensors:
+        by_tag = {f"{collection}/{name}": value for name, value in values.items()}
+        return {tag: value for tag, value in by_tag.items() if self.keeps(tag)}

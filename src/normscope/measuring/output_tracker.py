@@ -1,0 +1,103 @@
+"""Finding out which layer gave a tensor, and which activation functions it went through last.
+
+The functions are recognised by their TensorFlow ops, so it does not matter whether a Keras layer
+or the user's own code applies them.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple, Self
+
+import keras
+import tensorflow as tf
+
+from normscope.interface import Tensor
+from normscope.internals.tensorflow import current_graph, ops_reported_to
+from normscope.measuring.taps import Method, Taps, is_float_batch
+
+_FUNCTIONS = {
+    "Softmax": "softmax",
+    "LogSoftmax": "log_softmax",
+    "Sigmoid": "sigmoid",
+    "Tanh": "tanh",
+    "Relu": "relu",
+    "Relu6": "relu6",
+    "Softplus": "softplus",
+    "Exp": "exp",
+    "Elu": "elu",
+    "Selu": "selu",
+}
+_KEEPS_VALUES = ("Identity", "Reshape", "Squeeze", "ExpandDims", "Cast")
+_WRAPPERS_OF_AN_OP = (keras.layers.Softmax, keras.layers.Activation)
+
+
+class Output(NamedTuple):
+    tensor: Tensor  # Held, so that its id stays its own.
+    layer: str | None  # The innermost layer that returned it.
+    functions: tuple[str, ...]  # The activation functions that were applied last, in order.
+
+
+class Attention(NamedTuple):
+    layer: str
+    logits: Tensor
+    weights: Tensor
+
+
+class OutputTracker:
+    def __init__(self, taps: Taps) -> None:
+        self.arguments: tuple[Any, ...] = ()  # Of the outermost call.
+        self.results: list[Output] = []  # Of the outermost call.
+        self.layer_outputs: list[Output] = []  # Each tensor once, however many layers pass it on.
+        self._taps = taps
+        self._callers: list[keras.Layer] = []
+        self._known: dict[int, Output] = {}  # By the id of the tensor.
+        self._softmaxes: list[Attention] = []
+
+    @contextmanager
+    def tracking(self) -> Iterator[Self]:
+        self._graph = current_graph()
+        with ops_reported_to(self._note_op), self._taps.observed_by(self._observe):
+            yield self
+
+    def look_up(self, tensor: Tensor) -> Output:
+        return self._known.get(id(tensor), Output(tensor, None, ()))
+
+    def note_copy(self, tensor: Tensor, copy: Tensor) -> None:
+        if id(tensor) in self._known:
+            self._known[id(copy)] = self.look_up(tensor)._replace(tensor=copy)
+
+    def attention(self) -> list[Attention]:
+        """Each softmax over positions. One that the model returns chooses a class instead."""
+        heads = {result.layer for result in self.results if "softmax" in result.functions}
+        return [seen for seen in self._softmaxes if self.look_up(seen.weights).layer not in heads]
+
+    def _observe(self, layer: keras.Layer, call: Method, /, *args: Any, **kwargs: Any) -> Any:
+        if not self._callers:
+            self.arguments = args
+        self._callers.append(layer)
+        try:
+            outputs = call(*args, **kwargs)
+        finally:
+            self._callers.pop()
+        returned = [leaf for leaf in tf.nest.flatten(outputs) if is_float_batch(leaf)]
+        for tensor in returned:
+            if self.look_up(tensor).layer is None:
+                output = self.look_up(tensor)._replace(layer=self._taps.name_of(layer))
+                self._known[id(tensor)] = output
+                self.layer_outputs.append(output)
+        if not self._callers:
+            self.results = [self.look_up(tensor) for tensor in returned]
+        return outputs
+
+    def _note_op(self, op_type: str, inputs: Any, outputs: Any) -> None:
+        if not (inputs and outputs and current_graph() is self._graph):
+            return
+        if op_type in _KEEPS_VALUES:
+            self.note_copy(inputs[0], outputs[0])
+        elif op_type in _FUNCTIONS and self._callers:
+            functions = (*self.look_up(inputs[0]).functions, _FUNCTIONS[op_type])
+            self._known[id(outputs[0])] = Output(outputs[0], None, functions)
+            if op_type == "Softmax" and (outputs[0].shape.rank or 0) > 2:
+                owners = [c for c in self._callers if not isinstance(c, _WRAPPERS_OF_AN_OP)]
+                layer = self._taps.name_of((owners or self._callers)[-1])
+                self._softmaxes.append(Attention(layer, inputs[0], outputs[0]))

@@ -1,0 +1,279 @@
+"""Hooking the measuring core into a training step that someone else wrote.
+
+Every step yields its losses and the norm of its gradient. All else is computed only while the gate
+is open, or when something is not finite, so a step between two logged ones costs next to nothing.
+"""
+
+import math
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from normscope.config.schema import CollectionsConfig
+from normscope.interface import Tensor, Tensors
+from normscope.internals.keras import built_variables, is_shape_inference
+from normscope.internals.tensorflow import current_graph, is_reachable, is_under_tape, tapes_paused
+from normscope.measuring import faults
+from normscope.measuring.aggregates import aggregate_recorded, summarize
+from normscope.measuring.descriptions import is_custom
+from normscope.measuring.faults import Edge, FiniteChecks, Reading
+from normscope.measuring.measurer import VARIABLE_COLLECTIONS, Measurer
+from normscope.measuring.naming import named_layers, named_weights
+from normscope.measuring.output_tracker import OutputTracker
+from normscope.measuring.recorder import Recorder, marks_sent_to
+from normscope.measuring.summary import Summary
+from normscope.measuring.taps import Method, Taps, is_float, wrapped
+from normscope.measuring.variables import joint_norm
+from normscope.runs import tags
+from normscope.runs.metrics import EXAMPLES_SEEN
+from normscope.watching.accumulator import Accumulator, Gate, replicas
+from normscope.watching.losses import LossHooks
+from normscope.watching.sampled_batches import SampledBatches
+
+
+class _EveryCollection:
+    """Under `watch`, no config lists the collections that the user's code marks."""
+
+    def __contains__(self, collection: object) -> bool:
+        return collection not in ("end_points", *VARIABLE_COLLECTIONS)
+
+
+class _ThreadState(threading.local):
+    """Each replica of a mirrored strategy runs in a thread of its own."""
+
+    def __init__(self) -> None:
+        # In the order of the backward pass: an edge, its gradient's sum, and that sum's graph.
+        self.gradient_sums: list[tuple[Edge, Tensor, Any]] = []
+
+
+class StepHooks:
+    """Until `close`, each training pass and each `optimizer.apply` adds to what can be read."""
+
+    marks_norms = takes_batch = False  # So every layer is measured, and the model's two ends.
+
+    def __init__(self, model: keras.Layer, config: CollectionsConfig) -> None:
+        self._model, self._config, self._stack = model, config, ExitStack()
+        self._thread = _ThreadState()
+        self.gate = Gate()
+        self.batches = SampledBatches(model, self.gate)
+        self.taps = self._stack.enter_context(closing(Taps(model, self._new_pass)))
+        self.measurer = Measurer(config, self, signals=True)
+        self.measurer.marked = _EveryCollection()
+        self._every_step, self._details = Accumulator(), Accumulator()  # These two hold means.
+        self._aggregates = Accumulator()
+        self._edges: dict[str, Edge] = {}  # By the key of its gradient's sum in `_details`.
+        self._tapped_optimizers: set[int] = set()
+        self._weights: dict[str, keras.Variable] = {}
+        self._names: dict[int, str | None] = {}  # By the id of a variable. None is not the model's.
+        self.applied: dict[int, keras.Optimizer] = {}  # By id, those that a step really uses.
+        self.before_update: Callable[[], None] = lambda: None  # Also called while tracing.
+        self._losses = LossHooks(self.batches, self.gate, self._every_step, self._details)
+        self._stack.enter_context(self._losses.hooked_into(model, self.marks_outside_passes))
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def tap_optimizers(self, optimizers: Sequence[keras.Optimizer]) -> None:
+        """Those that are new. A loss-scale optimizer hands the true gradients to its inner one."""
+        inner = {id(o): o for o in (getattr(o, "inner_optimizer", o) for o in optimizers)}
+        self.applied = {key: o for key, o in self.applied.items() if key in inner}
+        for key in inner.keys() - self._tapped_optimizers:
+            self._tapped_optimizers.add(key)
+            self._tap_optimizer(inner[key])
+
+    def marks_outside_passes(self) -> AbstractContextManager[None]:
+        """While this is open, what a loss or the step itself marks with `collect` is logged too."""
+
+        def add(collection: str, name: str, tensor: Tensor, mask: Tensor | None) -> None:
+            def measure() -> None:
+                recorder = Recorder(self.measurer.keeps)
+                recorder.add(collection, name, tensor, mask)
+                self._aggregates.add(aggregate_recorded(recorder, self._config.histograms))
+
+            if is_under_tape() and not self.taps.is_observed():
+                self.gate.if_open(measure)
+
+        return marks_sent_to(add, self.measurer.marked)
+
+    def add_gradients(
+        self, gradients: Iterable[Any], variables: Iterable[Any], scale: float = 1.0
+    ) -> None:
+        self.before_update()
+        pairs = zip(gradients, variables, strict=True)
+        by_name = {name: g for g, variable in pairs if (name := self._name_of(variable))}
+        edge_sums = self._take_edge_sums()
+        with tapes_paused():
+            found = _summed_over_replicas({n: g for n, g in by_name.items() if g is not None})
+            norm = joint_norm(map(_without_repeats, found.values())) / scale if found else 0.0
+            # A step may apply several optimizers, whose norms the host joins.
+            self._every_step.add_means({f"{tags.GRADIENTS}/{next(iter(by_name), '')}": norm})
+
+        def measure() -> None:
+            dense = {name: tf.convert_to_tensor(g) / scale for name, g in found.items()}
+            dense |= {n: tf.zeros(self._weights[n].shape) for n in by_name if n not in found}
+            scalars, histograms = self.measurer.variables(dense, {}, {}, {})
+            self._details.add_means(scalars | edge_sums)
+            self._aggregates.add(histograms)
+
+        self.gate.if_open(measure, or_if=~tf.math.is_finite(norm))
+
+    def variables(self, *, afresh: bool = False) -> dict[str, keras.Variable]:
+        """The trainable ones. Walking through a large model takes as long as a step of it."""
+        if afresh or not self._weights:
+            self._weights = named_weights(self._model, numbering=True)
+            for name, weight in self._weights.items():
+                self._names[id(weight)] = self._names[id(weight.value)] = name
+        return {name: weight for name, weight in self._weights.items() if weight.trainable}
+
+    def read_step(self) -> dict[str, float]:
+        """What every step yields, as means since the last call."""
+        self._thread.gradient_sums.clear()
+        self._losses.end_step()
+        means = self._every_step.means()
+        norms = [means.pop(tag) for tag in list(means) if tag.startswith(f"{tags.GRADIENTS}/")]
+        if norms:
+            means[tags.GRADIENT_NORM] = float(np.linalg.norm(norms))
+        return means
+
+    def read_details(self) -> Summary:
+        """What the gate, or a value that was not finite, has let through since the last call."""
+        summary, means = summarize(self._aggregates.drain()), self._details.means()
+        edges = [(self._edges[key], means.pop(key)) for key in list(means) if key in self._edges]
+        summary.scalars.update(means)
+        # These two are the step's own, whatever a layer has marked or one optimizer has seen.
+        for tag in (tags.LOSS, tags.GRADIENT_NORM):
+            summary.scalars.pop(tag, None)
+        source = self._source_of_fault(edges, summary.scalars)
+        if source:
+            summary.scalars[f"{tags.BACKWARD_FAULT}/{source}"] = 1.0
+        return summary
+
+    def forget_details(self) -> None:
+        for store in (self._aggregates, self._details, self.batches.training):
+            store.drain()
+
+    def _take_edge_sums(self) -> Tensors:
+        """Of the backward passes since the last update, under keys that `_edges` explains."""
+        sums = {}
+        for index, (edge, total, graph) in enumerate(self._thread.gradient_sums):
+            if is_reachable(graph):
+                key = f"edge:{index}/{edge}"
+                self._edges[key], sums[key] = edge, total
+        self._thread.gradient_sums.clear()
+        return sums
+
+    def _source_of_fault(
+        self, edge_sums: list[tuple[Edge, float]], scalars: dict[str, float]
+    ) -> str | None:
+        """The code that first turned a finite gradient into a non-finite one, if the user's did."""
+        parts = (tag.partition("/") for tag, value in scalars.items() if not math.isfinite(value))
+        faulty = [name for collection, _, name in parts if collection == tags.GRADIENTS]
+        readings = [(edge, Reading(int(not math.isfinite(total)))) for edge, total in edge_sums]
+        place = faults.in_backward(readings, self.taps.in_call_order(faulty)[::-1])
+        if place is None:
+            return None
+        if place.where == faults.LOSS:
+            return "the loss"
+        # Keras' own layers are not checked, so it began in the user's code around this one.
+        path, layers = place.where, named_layers(self._model, numbering=True)
+        while path in layers and not is_custom(layers[path]):
+            path = path.rpartition("/")[0]
+        return (path or "model") if is_custom(layers.get(path, self._model)) else None
+
+    def _name_of(self, variable: Any) -> str | None:
+        if id(variable) not in self._names:
+            self.variables(afresh=True)
+        return self._names.setdefault(id(variable), None)
+
+    @contextmanager
+    def _new_pass(self, layer: keras.Layer, args: Any, asks_for_training: bool) -> Iterator[None]:
+        """Validation and Keras' shape inference run without a tape, and are not measured."""
+        is_real = not is_shape_inference(current_graph())
+        inputs = _named_inputs(self.taps.paths().get(id(layer), ""), args)
+        if is_real and (is_under_tape() or asks_for_training):
+            with self._training_pass(inputs):
+                yield
+            return
+        yield
+        if is_real and layer is self._model and (self._losses.is_testing() or not current_graph()):
+            self.batches.keep_validation_inputs(inputs)
+
+    @contextmanager
+    def _training_pass(self, inputs: Tensors) -> Iterator[None]:
+        tracker, gradient_sums = OutputTracker(self.taps), self._thread.gradient_sums
+
+        def note_gradient(edge: Edge, gradient: Tensor) -> None:
+            gradient_sums.append((edge, _sum(gradient), current_graph()))
+
+        def measure() -> None:
+            self._aggregates.add(aggregate())
+            self.batches.keep_inputs(inputs)
+
+        checks = FiniteChecks(self.taps, note_gradient, tracker.note_copy, every_layer=False)
+        with (
+            self.measurer.forward_pass(tracker) as aggregate,
+            self.taps.observed_by(checks.observe),
+        ):
+            yield
+        self._losses.note_pass(tracker.results)
+        outputs = [t for edge, some in checks.values.items() if not edge.is_input for t in some]
+        with tapes_paused():
+            if inputs:  # A step may take several passes, as a GAN's does. Their mean size counts.
+                size = tf.shape(next(iter(inputs.values())))[0] * replicas()
+                self._every_step.add_means({EXAMPLES_SEEN: size})
+            sums = [_sum(tensor) for tensor in (*inputs.values(), *outputs) if is_float(tensor)]
+            is_faulty = ~tf.math.is_finite(tf.add_n(sums)) if sums else False
+        self.gate.if_open(measure, or_if=is_faulty)
+
+    def _tap_optimizer(self, optimizer: keras.Optimizer) -> None:
+        def apply(own: Method, grads: Any, trainable_variables: Any = None) -> Any:
+            self.applied[id(optimizer)] = optimizer
+            grads = list(grads)
+            given = None if trainable_variables is None else list(trainable_variables)
+            variables = built_variables(optimizer) if given is None else given
+            if len(variables) == len(grads):  # Else Keras has the message.
+                self.add_gradients(grads, variables, optimizer.loss_scale_factor or 1.0)
+            return own(grads, given)
+
+        self._stack.enter_context(
+            wrapped(optimizer, "apply", lambda own, args, kwargs: apply(own, *args, **kwargs))
+        )
+
+
+def _named_inputs(path: str, args: Sequence[Any]) -> Tensors:
+    """The numbers that a layer was called on. The model's own are `input`, or `input/<key>`."""
+    return {
+        "/".join([*filter(None, [path]), "input", *map(str, place)]): leaf
+        for place, leaf in keras.tree.flatten_with_path(args[0] if args else ())
+        if isinstance(leaf, tf.Tensor)
+        and leaf.shape.rank
+        and (leaf.dtype.is_floating or leaf.dtype.is_integer)
+    }
+
+
+def _sum(tensor: Tensor) -> Tensor:
+    """The cheapest number that is finite only if all the values are."""
+    return tf.reduce_sum(tf.cast(tensor, tf.float32))
+
+
+def _without_repeats(gradient: Any) -> Tensor:
+    """A sparse gradient's rows, with those of one index summed. A dense copy could be huge."""
+    if not isinstance(gradient, tf.IndexedSlices):
+        return gradient
+    order = tf.argsort(gradient.indices)
+    indices = tf.gather(gradient.indices, order)
+    rows = tf.cumsum(tf.cast(indices != tf.roll(indices, 1, 0), tf.int32)) % tf.size(indices)
+    return tf.math.unsorted_segment_sum(tf.gather(gradient.values, order), rows, tf.size(indices))
+
+
+def _summed_over_replicas(gradients: dict[Any, Any]) -> Tensors:
+    """Keras' optimizer sums them too, but only after it has clipped them."""
+    context = tf.distribute.get_replica_context()
+    if context is None or context.num_replicas_in_sync == 1 or not gradients:
+        return gradients
+    return dict(zip(gradients, context.all_reduce("SUM", list(gradients.values())), strict=True))
