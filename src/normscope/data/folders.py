@@ -9,8 +9,7 @@ from pathlib import Path
 
 from normscope.data import accounting
 from normscope.data.archives import unpacked
-from normscope.data.formats import IMAGE_SUFFIXES as IMAGE_SUFFIXES
-from normscope.data.formats import is_litter
+from normscope.data.formats import IMAGE_SUFFIXES, is_litter
 from normscope.errors import UserError, some_of
 
 

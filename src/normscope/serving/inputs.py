@@ -10,7 +10,8 @@ from PIL import Image
 
 from normscope.data import accounting
 from normscope.data.files_as_rows import bad_files
-from normscope.data.folders import IMAGE_SUFFIXES, contents, walk
+from normscope.data.folders import contents, walk
+from normscope.data.formats import IMAGE_SUFFIXES
 from normscope.data.images import image_remarks, read_upright, resized_rgb, size_on_disk
 from normscope.errors import UserError
 from normscope.interface import Array, Arrays

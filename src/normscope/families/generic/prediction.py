@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from normscope.data import accounting
-from normscope.data.folders import IMAGE_SUFFIXES
+from normscope.data.formats import IMAGE_SUFFIXES
 from normscope.errors import UserError, some_of
 from normscope.families.columns.cells import Cells
 from normscope.families.columns.encoding import ColumnEncoder

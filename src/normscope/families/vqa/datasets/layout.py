@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from normscope.data import accounting
-from normscope.data.folders import IMAGE_SUFFIXES, names_in, natural_key
+from normscope.data.folders import names_in, natural_key
+from normscope.data.formats import IMAGE_SUFFIXES
 from normscope.errors import UserError, some_of
 
 _PREFERRED = (".jpg", ".jpeg", ".png")  # Where an image is there in several formats.
