@@ -14,6 +14,7 @@ import harness
 import normscope
 from harness import Run, assert_identical
 from normscope import UserError
+from normscope.families.generic.losses import KerasLoss
 
 MINE = ("model=keras", "model.factory=mine.make", "trainer.batch_size=16", "trainer.log_every=1")
 VIT = """
@@ -205,3 +206,18 @@ def test_a_run_records_the_users_commit_and_changes_and_trusts_only_their_folder
     with pytest.raises(UserError, match=r"mine\.make in .* could run any code"):
         normscope.load(run.path)
     assert json.loads((run.path / "data.json").read_text())["sizes"]["target"]["shape"] == [4]
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "kind"),
+    [
+        ("huber", "vector", "absolute"),
+        ("categorical_crossentropy", "vector", "categorical"),
+        ("categorical_crossentropy", "label", "sparse"),  # The batch holds class numbers.
+        ("mse", "label", "other"),
+        ("kl_divergence", "vector", "other"),  # It gets probabilities, and not logits.
+    ],
+)
+def test_the_kind_of_a_loss_is_that_of_the_batchs_targets(name, target, kind):
+    loss = KerasLoss(name=name, arguments={}, class_weights=None, target={"kind": target})
+    assert loss.supervision.kind == kind

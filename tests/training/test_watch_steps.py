@@ -152,6 +152,32 @@ def test_a_second_fit_with_more_layers_keeps_the_findings_of_the_first(tmp_path)
     assert ("stuck", "head", "learning_rate_low") in found
 
 
+class HalfUsed(keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.idle, self.head = layers.Dense(4, name="idle"), layers.Dense(1, name="head")
+
+    def call(self, x):
+        self.idle(x)
+        return self.head(x)
+
+
+@pytest.mark.filterwarnings("ignore:Gradients do not exist")
+def test_a_missing_gradient_counts_as_zero_and_the_filters_choose_the_tags(tmp_path):
+    model = HalfUsed()
+    model.compile("sgd", "mse")
+    row = fit(model, tmp_path, X[:8], Y[:8], include=["gradients/idle"]).rows[0]
+    chosen = {tag: value for tag, value in row.items() if not tag.startswith(("losses", "epoch"))}
+    assert chosen == {
+        "gradients/idle/kernel": 0,
+        "gradients/idle/bias": 0,
+        "dead_units/idle": 1,
+        "optimizer/learning_rate": pytest.approx(0.01),
+        "examples_seen": 8,
+        "step": 1,
+    }
+
+
 def test_a_root_at_zero_is_placed_in_the_backward_pass_and_told_once(tmp_path, capsys):
     tower, left, right = small(), keras.Input([4]), keras.Input([4])
     root = layers.Lambda(lambda pair: ops.sqrt((pair[0] - pair[1]) ** 2), name="distance")

@@ -48,7 +48,7 @@ def main(arguments: Sequence[str]) -> int:
 def _replay(run: RunDirectory, *, eager: bool, as_json: bool) -> int:
     config, failed = parse_stored(run.config_to_build()), read_failed_step(run)
     load_tensorflow()
-    from normscope.training.divergence.replay import replay
+    from normscope.training.divergence.locate import replay
 
     finding, console = replay(run, config, failed, eager=eager), Console(quiet=as_json)
     if finding:

@@ -48,7 +48,8 @@ def update_ratios(before: Mapping[str, Tensor], after: Mapping[str, Tensor]) -> 
 def dead_units(variable: str, gradient: Tensor) -> Tensors:
     """A unit that no example of the batch switches on passes no gradient to its offset."""
     layer, _, role = variable.rpartition("/")
-    if layer and role in ("bias", "beta") and gradient.shape.num_elements() >= _FEWEST_UNITS:
+    units = gradient.shape.num_elements() or 0  # That of a sparse gradient may be unknown.
+    if layer and role in ("bias", "beta") and units >= _FEWEST_UNITS:
         is_dead = tf.cast(tf.equal(gradient, 0), tf.float32)
         return {f"{tags.DEAD_UNITS}/{layer}": tf.reduce_mean(is_dead)}
     return {}

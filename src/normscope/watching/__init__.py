@@ -1,1 +1,1 @@
-"""`normscope.watch`: norms from a model and a training step that someone else wrote."""
+"""`normscope.watch`: hooking `measuring` into a training step that someone else owns."""

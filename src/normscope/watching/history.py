@@ -29,6 +29,8 @@ _ROWS_BETWEEN_DIAGNOSES = 10
 
 
 class History:
+    """After each step it reads the hooks, and tells them whether to measure the next one."""
+
     def __init__(
         self,
         config: CollectionsConfig,

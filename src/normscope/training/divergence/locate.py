@@ -8,15 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from normscope.config.schema import Config
 from normscope.data.batches import joined
 from normscope.interface import Arrays, Tensor
 from normscope.measuring import faults
 from normscope.measuring.faults import Edge, FiniteChecks, Place, Reading
 from normscope.measuring.summary import Aggregate, Aggregates
 from normscope.measuring.taps import Taps
+from normscope.runs.directory import RunDirectory
 from normscope.runs.faults import FailedStep
 from normscope.runs.findings import NON_FINITE, NON_FINITE_ADVICE, Cause, Finding
 from normscope.runtime.arrays import load_arrays, non_finite_names, read_arrays
+from normscope.runtime.devices import Devices
+from normscope.runtime.restoring import rebuilt_network
 from normscope.training.step import TrainStep
 
 _LARGE_WEIGHT = 1e3
@@ -100,6 +104,23 @@ class FaultLocator:
 
     def _restore(self, failed: FailedStep) -> None:
         load_arrays(self._updater.state(), failed.state, "the fault's state")
+
+
+def replay(
+    run: RunDirectory, config: Config, failed: FailedStep, *, eager: bool = False
+) -> Finding | None:
+    """Takes the step again at which a stored run diverged. That needs no data."""
+    hardware, replicas = config.hardware, len(failed.shards)
+    # Dropout differs by replica, so their number is kept, whatever this machine has.
+    hardware.devices, hardware.cpu_replicas = "cpu" if replicas > 1 else "auto", replicas
+    if eager:
+        hardware.eager, hardware.xla = True, False
+    devices = Devices(hardware)
+    # Not built on the kept batch, which may hold a frozen backbone's features in place of images.
+    step = TrainStep(config, rebuilt_network(run, config, devices), devices)
+    load_arrays(step.updater.state(), failed.state, f"the fault in {run.path}")
+    step.network.finish_loading()
+    return FaultLocator(step)(failed)
 
 
 def _repaired(shards: dict[int, Arrays]) -> dict[int, Arrays] | None:
