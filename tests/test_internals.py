@@ -126,16 +126,13 @@ def test_keras_optimizers_keep_and_name_their_slots_as_expected():
     assert momentum.name == f"{keras_internals.slot_prefix(layer.bias)}_momentum"
 
 
-def test_hydra_composes_through_the_repository_that_parses_once(tmp_path):
-    (tmp_path / "group").mkdir()
-    (tmp_path / "main.yaml").write_text("defaults: [{group: a}]")
-    loader = hydra_internals.config_loader(tmp_path)
-    for number in (1, 2):  # A file that changes is parsed anew.
-        (tmp_path / "group" / "a.yaml").write_text(f"number: {number}")
-        for overrides, expected in ((["group.number=9"], 9), ([], number)):
-            assert (
-                loader.load_configuration("main", overrides, RunMode.RUN).group.number == expected
-            )
+def test_hydra_takes_an_option_from_the_folder_that_goes_before(tmp_path):
+    for number, folder in enumerate(["ours", "theirs"]):
+        (tmp_path / folder / "group").mkdir(parents=True)
+        (tmp_path / folder / "group" / "a.yaml").write_text(f"number: {number}")
+    (tmp_path / "ours" / "main.yaml").write_text("defaults: [{group: a}]")
+    loader = hydra_internals.config_loader(tmp_path / "ours", before=tmp_path / "theirs")
+    assert loader.load_configuration("main", [], RunMode.RUN).group.number == 1
     assert hydra_internals.chosen_options(loader, "main", [])["group"] == "a"
 
 
@@ -153,7 +150,7 @@ def test_hydra_makes_a_launcher_with_callbacks(tmp_path):
     (tmp_path / "main.yaml").write_text("number: 1")
     loader, seen = hydra_internals.config_loader(tmp_path), []
     quiet = ["hydra/hydra_logging=none", "hydra/job_logging=none", f"hydra.sweep.dir={tmp_path}"]
-    config = loader.load_configuration("main", quiet, RunMode.MULTIRUN)
+    config = loader.load_configuration("main", [*quiet, "hydra.job.chdir=false"], RunMode.MULTIRUN)
     hydra_internals.make_current(config)
     context = hydra_internals.sweep_context(loader, config)
     launcher = hydra_internals.new_launcher(context, lambda job: seen.append(job.number), config)

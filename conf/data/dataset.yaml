@@ -8,6 +8,7 @@ num_classes: null  # If the first training examples and the other splits may lac
 batched: null  # Whether its elements are batches, where their shapes do not tell.
 spec:
   kept: [task]
+  factory: factory
   rules:
     factory: {type: str, required: "a function that returns a tf.data.Dataset, as in mine.pipelines"}
     folder: {type: path}

@@ -18,6 +18,7 @@ model:
     sizes: [target, batch_shapes]
     optional_sizes: [columns]
     default_tasks: [classification, vanishing_point]
+    factory: factory
     predictors:
       - normscope.families.generic.prediction.TablePredictor
       - normscope.families.generic.prediction.ArrayPredictor

@@ -17,6 +17,7 @@ model:
     takes: [images]
     gives: [prediction, embeddings]
     default_tasks: [fix_pose, pairs]
+    evaluable: [all_turns]
     predictors:
       - normscope.families.siamese.prediction.EmbeddingPredictor
       - normscope.families.taskonomy.prediction.TaskPredictor

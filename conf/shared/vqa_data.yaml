@@ -16,6 +16,7 @@ spec:
   of_the_loop: [workers]
   takes: [logits|words]
   gives: [image, question, answers, answer_words]
+  breakdowns: [answer_type]
   kept: [image_size, max_question_length, blank_images, max_answer_words, columns, tokenizer]
   rules:
     workers: {ge: 1, le: 256}

@@ -20,6 +20,7 @@ model:
     max_positions: 512
     norm_epsilon: 1.0e-12
     spec:
+      takes: [question]
       rules:
         weights: {type: str, nullable: true}
         lora_rank: {ge: 0}

@@ -216,7 +216,7 @@ def test_a_run_without_an_encoder_lends_its_answers_but_not_its_words():
 
 
 def test_a_text_encoder_needs_a_vqa_model_and_its_own_words_but_no_weights():
-    with pytest.raises(UserError, match="text_encoder=minilm needs a VQA model"):
+    with pytest.raises(UserError, match="text_encoder needs a model that takes question"):
         harness.compose("model=siamese", "text_encoder=minilm")
     untrained = harness.compose(*SMALL_VQA, *tiny_text(), "model.text_encoder.weights=null")
     assert untrained.data["tokenizer"] is None

@@ -6,7 +6,10 @@ from harness import compose, config_options, tiered
 from normscope import UserError
 from normscope.config.compose import GROUPS, Composer
 
+pytestmark = pytest.mark.plain
+
 VQA = "model=vqa_recurrent"
+_LARGE_GROUPS = {"experiment", "data", "loss", "backbone"}
 
 
 @pytest.mark.parametrize(
@@ -81,7 +84,7 @@ def test_a_model_brings_defaults_that_the_command_line_overrides():
     assert changed.trainer.steps == 1000
 
 
-@pytest.mark.parametrize("group", tiered(GROUPS, set(GROUPS) - {"experiment"}))
+@pytest.mark.parametrize("group", tiered(GROUPS, set(GROUPS) - _LARGE_GROUPS))
 def test_every_option_of_every_group_composes(group):
     composer = Composer()
     for option in config_options(group):

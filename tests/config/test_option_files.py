@@ -1,9 +1,14 @@
 """The user's own option files, as editors save them."""
 
+import hydra
 import pytest
 
+from normscope.config import checks
 from normscope.config.compose import Composer
+from normscope.config.stored import with_overrides
 from normscope.errors import UserError
+
+pytestmark = pytest.mark.plain
 
 BODY = "name: café\nseed: 7\n"
 CLEAN = f"# @package _global_\n{BODY}"
@@ -34,7 +39,11 @@ def test_a_saved_file_reads_like_a_clean_one(tmp_path, content):
     ("content", "name", "message"),
     [
         (BODY.encode(), "mine.yaml", "mine.yaml should begin with the line `# @package _global_`"),
-        (f"{CLEAN}\ttags: [".encode(), "mine.yaml", "mine.yaml should be YAML.*line 4"),
+        (
+            f"{CLEAN}\ttags: [".encode(),
+            "mine.yaml",
+            "not valid YAML.*a_bad_file.*/mine.yaml.*line 4",
+        ),
         (CLEAN.encode("utf-16-le"), "mine.yaml", "mine.yaml should be text in UTF-8"),
         (CLEAN.encode(), "mine.yml", "mine.yml should end in .yaml"),
     ],
@@ -42,3 +51,27 @@ def test_a_saved_file_reads_like_a_clean_one(tmp_path, content):
 def test_a_bad_file_is_named_with_its_cause(tmp_path, content, name, message):
     with pytest.raises(UserError, match=message):
         composed(tmp_path, content, name)
+
+
+def test_a_train_yaml_and_a_broken_file_that_is_not_chosen_do_no_harm(tmp_path):
+    (tmp_path / "train.yaml").write_text("seed: 3")
+    (tmp_path / "broken.yaml").write_text("\ttags: [")
+    assert Composer(tmp_path).compose([]).config.seed == 0
+
+
+def test_a_stored_run_takes_only_the_keys_that_a_new_option_sets(tmp_path):
+    (tmp_path / "hardware").mkdir()
+    (tmp_path / "hardware" / "mine.yaml").write_text("defaults: [cpu, _self_]\nxla: true", "utf-16")
+    composer = Composer(tmp_path)
+    stored = composer.compose(["hardware.threads=7"]).config.model_dump()
+    hardware = with_overrides(stored, ["hardware=mine"], ["hardware"], composer).hardware
+    assert (hardware.devices, hardware.xla, hardware.threads) == ("cpu", True, 7)
+
+
+def test_a_program_that_uses_hydra_for_itself_can_read_a_stored_config(tmp_path):
+    config = Composer().compose([]).config
+    checks._built_in_defaults.cache_clear()
+    (tmp_path / "own.yaml").write_text("mine: 1")
+    with hydra.initialize_config_dir(str(tmp_path), version_base="1.3"):
+        assert checks.parse_stored(config.model_dump()) == config
+        assert hydra.compose("own") == {"mine": 1}

@@ -1,15 +1,15 @@
 """What an option declares in its `spec`, the machinery does, without knowing its keys."""
 
 import pytest
-import tensorflow as tf
 
-import harness
-import normscope
 from normscope import UserError
 from normscope.config import compose as compose_module
 from normscope.config.compose import Composer
-from normscope.config.stored import resumable_keys, with_overrides
-from normscope.runtime.freezing import frozen_backbone
+from normscope.config.stored import evaluable_keys, resumable_keys, with_overrides
+from normscope.loggers.console import Console
+from normscope.runs import migrate
+
+pytestmark = pytest.mark.plain
 
 MINE = """
 _target_: mine.Data
@@ -27,32 +27,47 @@ def test_an_option_s_own_paths_need_no_quoting_and_may_change_on_resuming(tmp_pa
     (tmp_path / "data").mkdir()
     (tmp_path / "data" / "mine.yaml").write_text(MINE)
     given = ["data=mine", "data.table=/é (1)/a=b.csv", "data.shards=[/é 1, /007]"]
-    data = Composer(tmp_path).compose(given, with_inputs=False).config.data
+    config = Composer(tmp_path).compose(given, with_inputs=False).config
+    data = config.data
     assert (data["table"], data["shards"]) == ("/é (1)/a=b.csv", ["/é 1", "/007"])
-    changeable = {key for key in resumable_keys(data) if key.startswith("data.")}
+    changeable = {key for key in resumable_keys(config.model_dump()) if key.startswith("data.")}
     assert changeable == {"data.table", "data.shards", "data.threads"}
 
 
-def test_a_model_names_its_own_predictor(train):
-    run = train("trainer.steps=1", "+model.spec.predictors=[toy_family.ToyPredictor]")
-    assert type(normscope.load(run.path).predictor).__name__ == "ToyPredictor"
-    run = train("trainer.steps=1", "+model.spec.predictors=[toy_family.ToyScorer]")
-    with pytest.raises(UserError, match="not a Predictor class"):
-        _ = normscope.load(run.path).predictor
+def test_a_model_s_key_may_change_in_an_evaluation_only_if_its_spec_says_so():
+    composer = Composer()
+    stored = composer.compose(["model=siamese"]).config.model_dump()
+    changed = with_overrides(stored, ["model.all_turns=true"], evaluable_keys(stored), composer)
+    assert changed.model["all_turns"]
+    del stored["model"]["spec"]["evaluable"]
+    with pytest.raises(UserError, match=r"model\.all_turns cannot change"):
+        with_overrides(stored, ["model.all_turns=true"], evaluable_keys(stored), composer)
 
 
-@pytest.mark.parametrize(("key", "rate"), [("dropout", 0.2), ("penalties", 0.0)])
-def test_the_key_that_turns_dropout_off_is_declared(key, rate):
-    # `penalties` is false, which is 0.
-    network = harness.job(f"+model.spec.dropout_key={key}").network
-    assert network.layers["dropout"].rate == rate
+def test_runs_of_format_1_keep_what_their_spec_did_not_yet_say():
+    composer = Composer()
+    siamese = composer.compose(["model=siamese", "optimizer=learned"], with_inputs=False).config
+    stored, vqa = siamese.model_dump(), composer.compose([]).config.model_dump()
+    del stored["model"]["spec"]["evaluable"], stored["optimizer"]["spec"]["resumable"]
+    del vqa["data"]["spec"]["breakdowns"]
+    assert "optimizer.run" not in resumable_keys(stored)
+    assert "optimizer.run" in resumable_keys(migrate.config(stored, 1))
+    assert "model.all_turns" in evaluable_keys(migrate.config(stored, 1))
+    assert migrate.config(vqa, 1)["data"]["spec"]["breakdowns"] == ["answer_type"]
 
 
-def test_a_frozen_backbone_needs_no_config_key_of_that_name():
-    network = harness.job().network
-    network.model.backbone, network.trainable = network.model.hidden, {}
-    network.model.hidden.trainable = False
-    assert frozen_backbone(network).encode(tf.ones([1, 6])).shape == (1, 8)
+def test_the_console_prints_the_breakdowns_that_the_data_names(capsys):
+    metrics = {"test/accuracy/answer_type/other": 0.5, "test/accuracy/question_type/why": 0.25}
+    Console().results(metrics, Composer().compose(["data=easy_vqa"]).config)
+    printed = capsys.readouterr().out
+    assert "answer_type/other" in printed and "question_type" not in printed
+
+
+def test_below_an_empty_mapping_the_user_chooses_the_names(tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data" / "mine.yaml").write_text("{_target_: mine.Data, rates: {}}")
+    config = Composer(tmp_path).compose(["data=mine", "data.rates.a=2"], with_inputs=False).config
+    assert config.data["rates"] == {"a": 2}
 
 
 @pytest.mark.parametrize(

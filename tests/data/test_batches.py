@@ -1,15 +1,13 @@
-import threading
-
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import harness
-from normscope.config.components import build, loading_workers
 from normscope.data.batches import TrainingBatches, evaluation_batches
 from normscope.data.holdout import held_out
 from normscope.interface import Split
+
+pytestmark = pytest.mark.plain
 
 
 class Numbers(Split):
@@ -57,18 +55,3 @@ def test_holding_out_ignores_order_and_repeats_and_never_takes_everything():
     assert chosen == held_out(names[::-1] + names[:5], 0.2, "validation")
     assert [len(held_out(names[:count], 0.01, "test")) for count in (1, 2)] == [0, 1]
     assert not held_out(names, 0, "test")
-
-
-@pytest.mark.parametrize("model", ["depth_pose", "siamese", "vqa_attention"])
-def test_any_number_of_workers_loads_the_same_batches(model):
-    zoom = ["data.zoom=1.15"] * (model == "depth_pose")
-    config = harness.compose(*harness.shallow(model), *zoom, "data.workers=3")
-    split, threads = build("data", config.data).splits["train"], threading.Barrier(3, timeout=60)
-    batches = TrainingBatches(split, seed=0, batch_size=4)
-
-    def together(shards):
-        threads.wait()  # It passes only if three batches are being loaded at once.
-        return shards
-
-    found = list(batches.between(1, 6, together, loading_workers(config.data)))
-    np.testing.assert_equal(found, list(batches.between(1, 6)))

@@ -5,6 +5,8 @@ from PIL import Image
 from normscope import UserError
 from normscope.data.images import ImageStore, augment, read_image, size_on_disk
 
+pytestmark = pytest.mark.plain
+
 GREY = np.repeat(np.uint8([[0, 255, 255], [0, 0, 255]]), 2, axis=0)
 RGB = np.stack([GREY] * 3, axis=-1)
 

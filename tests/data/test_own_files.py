@@ -5,6 +5,7 @@ import struct
 import zipfile
 import zlib
 
+import fuzz
 import numpy as np
 import pytest
 from hypothesis import given
@@ -22,6 +23,7 @@ from normscope.families.depth.datasets.numbers import read_calibration, read_row
 from normscope.families.taskonomy import maps
 from normscope.families.taskonomy.views import Encoding
 from normscope.families.vqa.datasets.daquar import read_triples
+from normscope.families.vqa.datasets.table import read_questions
 
 
 def save_noise(path, seed):
@@ -197,3 +199,28 @@ def test_quotes_that_open_a_sentence_stay_and_decimal_commas_are_refused(tmp_pat
     path.write_text("1,5 2,5")
     with pytest.raises(UserError, match=r"line 1 .*decimal commas"):
         read_rows(path, 4)
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "file_name,question,answer,other",
+        "img_name,question,answer,img_id",
+        "Figure_path,Question,Answer,Answer_label",
+        "image,question,multiple_choice_answer,image_id",
+    ],
+)
+def test_questions_are_found_under_the_names_of_public_sets(tmp_path, header):
+    cells = ["a.png", "Why?", "no", "7"]
+    (tmp_path / "t.csv").write_text(f"{header}\n{','.join(cells)}")
+    (tmp_path / "t.jsonl").write_text(json.dumps(dict(zip(header.split(","), cells, strict=True))))
+    for name in ("t.csv", "t.jsonl"):
+        (found,) = read_questions(tmp_path / name)["train"]
+        assert [found.image, found.text, *found.answers] == cells[:3]
+
+
+@pytest.mark.parametrize("parser", ["calibrations", "poses", "lists", "tables", "features"])
+def test_the_fuzzer_starts_from_files_that_its_readers_take(parser, tmp_path):
+    choices = fuzz.readers()[parser]
+    for number, reader in enumerate(choices):
+        assert len(fuzz.read_input(choices, tmp_path, fuzz.seed_of(number, reader)))

@@ -2,14 +2,14 @@ import csv
 import json
 import re
 
-import fuzz
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from normscope import UserError
 from normscope.data.tables import read_columns, read_table
-from normscope.families.vqa.datasets.table import read_questions
+
+pytestmark = pytest.mark.plain
 
 CLEAN = 'image,question,answer\na.png,"Café, or tea?",None\nb.png,How many?,007\n'
 CELLS = [
@@ -114,31 +114,6 @@ def test_a_refusal_gives_the_line_and_the_columns_found(tmp_path):
         UserError, match=r"line 7: image is missing.* It has: 'picture', 'question'"
     ):
         read(tmp_path, json.dumps(rows, indent=1), "table.json")
-
-
-@pytest.mark.parametrize(
-    "header",
-    [
-        "file_name,question,answer,other",
-        "img_name,question,answer,img_id",
-        "Figure_path,Question,Answer,Answer_label",
-        "image,question,multiple_choice_answer,image_id",
-    ],
-)
-def test_questions_are_found_under_the_names_of_public_sets(tmp_path, header):
-    cells = ["a.png", "Why?", "no", "7"]
-    (tmp_path / "t.csv").write_text(f"{header}\n{','.join(cells)}")
-    (tmp_path / "t.jsonl").write_text(json.dumps(dict(zip(header.split(","), cells, strict=True))))
-    for name in ("t.csv", "t.jsonl"):
-        (found,) = read_questions(tmp_path / name)["train"]
-        assert [found.image, found.text, *found.answers] == cells[:3]
-
-
-@pytest.mark.parametrize("parser", ["calibrations", "poses", "lists", "tables", "features"])
-def test_the_fuzzer_starts_from_files_that_its_readers_take(parser, tmp_path):
-    choices = fuzz.readers()[parser]
-    for number, reader in enumerate(choices):
-        assert len(fuzz.read_input(choices, tmp_path, fuzz.seed_of(number, reader)))
 
 
 def test_rows_under_a_key_and_cells_as_hugging_face_writes_them(tmp_path):

@@ -57,9 +57,9 @@ def test_a_spec_is_guessed_for_format_1_alone():
     old, new = migrate.config(stored, 1), migrate.config(stored, 2)
     assert spec_of(old["model"]).predictors == ["normscope.families.vqa.prediction.VqaPredictor"]
     assert spec_of(old["data"]).source_runs == "representations"
-    assert {"data.root", "data.cache"} <= set(resumable_keys(old["data"]))
+    assert {"data.root", "data.cache"} <= set(resumable_keys(old))
     assert (spec_of(new["model"]).predictors, spec_of(new["data"]).source_runs) == ([], None)
-    assert {"data.root", "data.cache"} & set(resumable_keys(new["data"])) == {"data.root"}
+    assert {"data.root", "data.cache"} & set(resumable_keys(new)) == {"data.root"}
 
 
 def test_a_run_that_has_lost_its_state_is_still_upgraded(runs):

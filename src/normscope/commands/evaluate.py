@@ -22,8 +22,12 @@ def main(arguments: Sequence[str]) -> int:
         "normscope evaluate", description="Score a run's weights. The run is left unchanged."
     )
     add_run_arguments(parser)
+    allowed = ", ".join([*EVALUABLE, "and the model's keys that its spec calls evaluable"])
     parser.add_argument(
-        "overrides", nargs="*", metavar="KEY=VALUE", help=f"any of: {', '.join(EVALUABLE)}"
+        "overrides",
+        nargs="*",
+        metavar="KEY=VALUE",
+        help=f"any of: {allowed}",
     )
     parser.add_argument("--split", choices=["test", "validation"], default="test")
     parser.add_argument("--json", action="store_true", help="print every metric as JSON")
@@ -47,5 +51,5 @@ def main(arguments: Sequence[str]) -> int:
     if options.json:
         print(json.dumps({tag: to_json(value) for tag, value in scalars.items()}, indent=1))
     else:
-        Console().results(scalars)
+        Console().results(scalars, config)
     return 0

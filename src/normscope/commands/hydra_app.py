@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import hydra
@@ -10,7 +11,6 @@ from omegaconf import DictConfig, OmegaConf
 
 from normscope.config.compose import Composer
 from normscope.config.option_files import CONF_DIR
-from normscope.config.overrides import with_free_keys
 
 
 def run_hydra(arguments: Sequence[str], composer: Composer) -> int:
@@ -27,16 +27,11 @@ def run_hydra(arguments: Sequence[str], composer: Composer) -> int:
         print(OmegaConf.to_yaml(config.model_dump()), end="")
         return 0
     # Under loss=by_task only the job knows the loss's keys, and it checks them.
-    prepared = [
-        f"++{a.lstrip('+')}" if a.startswith("loss.") else with_free_keys(a) for a in prepared
-    ]
+    prepared = [f"++{a}" if a.startswith("loss.") else composer.with_free_keys(a) for a in prepared]
     if Path(sys.argv[0]).name != "train.py":
         prepared.append("hydra.help.app_name=normscope train")
-    entry = hydra.main(str(CONF_DIR), "train", version_base="1.3")(refuse)
-    with patch.object(sys, "argv", [sys.argv[0], *prepared, *flags, *_folder_flags(composer)]):
-        entry()
+    argv = [sys.argv[0], *prepared, *flags, f"--config-dir={CONF_DIR}"]
+    with TemporaryDirectory() as copies, patch.object(sys, "argv", argv):
+        composer.copy_own_options(Path(copies))  # Hydra looks there first, and then in conf/.
+        hydra.main(copies, "train", version_base="1.3")(refuse)()
     return 0
-
-
-def _folder_flags(composer: Composer) -> list[str]:
-    return [f"--config-dir={folder}" for folder in composer.folders[1:]]

@@ -1,22 +1,28 @@
 """Turning a composed config into a typed one, and the checks that span several keys."""
 
+import copy
 import difflib
 import os
 from collections.abc import Mapping
-from typing import Any
+from functools import cache
+from typing import Any, cast
 
+from hydra.types import RunMode
+from omegaconf import OmegaConf
 from pydantic import ValidationError
 
 from normscope.config.cluster import find_worker
-from normscope.config.components import check_component, check_files, spec_of
+from normscope.config.components import check_component, check_files, is_component, spec_of
 from normscope.config.fields import explain, flatten
 from normscope.config.groups import group_configs, refuse_replaced_arguments
-from normscope.config.option_files import with_built_in_types
+from normscope.config.option_files import CONF_DIR, options_in
 from normscope.config.schema import Config, OptimizerConfig, VariationalConfig
 from normscope.config.tasks import BY_TASK, chosen_task
 from normscope.errors import UserError
+from normscope.internals.hydra import config_loader
 
 BUILT_IN_COLLECTIONS = ("norms", "gradients", "weights", "updates", "losses", "activations")
+_COMPONENTS = ("model", "data", "loss", "schedule")
 
 
 def parse(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> Config:
@@ -25,7 +31,7 @@ def parse(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> Config:
         config = Config.model_validate(dict(values))
     except ValidationError as error:
         raise explain(error, "", [*flatten(defaults), *defaults["choices"]]) from None
-    for key in ("model", "data", "loss", "schedule"):
+    for key in _COMPONENTS:
         setattr(config, key, check_component(key, values[key], defaults[key]))
     config.optimizer = _checked_optimizer(config.optimizer, defaults["optimizer"])
     if config.hardware.threads is None:
@@ -45,6 +51,34 @@ def parse_stored(values: Mapping[str, Any]) -> Config:
     return parse(values, with_built_in_types(values))
 
 
+def with_built_in_types(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A stored config as the schema of itself. Its file may have been edited or damaged since.
+
+    So where a section is one of our own options, that option's defaults give the keys' types.
+    """
+    schema, choices = copy.deepcopy(dict(stored)), stored["choices"]
+    ours = [group for group in _COMPONENTS if choices.get(group) in options_in(CONF_DIR, group)]
+    defaults = _built_in_defaults(*(f"{group}={choices[group]}" for group in ours))
+    for group in ours:
+        section, own = schema.get(group), defaults[group]
+        if not isinstance(section, dict) or section.get("_target_") != own.get("_target_"):
+            continue
+        ruled = spec_of(section, group).rules
+        for key, default in own.items():
+            is_plain = not isinstance(default, dict | None) and "${" not in str(default)
+            if is_plain and key in section:
+                section[key] = default
+            elif key in ruled and key not in section:
+                raise UserError(f"The run's config.yaml lacks {group}.{key}.")
+    return schema
+
+
+@cache
+def _built_in_defaults(*choices: str) -> dict[str, Any]:
+    composed = config_loader(CONF_DIR).load_configuration("train", list(choices), RunMode.RUN)
+    return cast(dict[str, Any], OmegaConf.to_container(composed))
+
+
 def check_inputs(config: Config, *, with_model_files: bool = True) -> None:
     """Checks that data, model and loss fit together, and that their files exist.
 
@@ -52,11 +86,14 @@ def check_inputs(config: Config, *, with_model_files: bool = True) -> None:
     """
     specs = {key: spec_of(getattr(config, key), key) for key in ("data", "model", "loss")}
     label = {key: f"{key}={config.choices.get(key)}" for key in specs}
-    if config.choices.get("text_encoder") and "question" not in specs["model"].takes:
-        raise UserError(
-            f"text_encoder={config.choices['text_encoder']} needs a VQA model, but "
-            f"{label['model']} takes no question."
-        )
+    parts = {name: part for name, part in config.model.items() if is_component(part)}
+    for name, part in parts.items():
+        for wanted in spec_of(part, f"model.{name}").takes:
+            if wanted not in specs["model"].takes:
+                raise UserError(
+                    f"model.{name} needs a model that takes {wanted}, but {label['model']} takes "
+                    f"only {', '.join(specs['model'].takes) or 'nothing'}."
+                )
     task = chosen_task(config.data, config.choices["data"])
     if task:
         specs["data"].gives = list(task.gives)

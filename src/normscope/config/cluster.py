@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 
 from normscope.config import slurm
@@ -23,12 +24,28 @@ class Worker:
     is_chief: bool
 
 
+@dataclass(frozen=True)
+class Cluster:
+    """The tasks that TF_CONFIG lists, and which of them this process is."""
+
+    addresses: dict[str, list[str]]  # By role.
+    role: str
+    index: int
+
+
 def find_worker(hardware: HardwareConfig) -> Worker:
     if hardware.devices != "multi_worker":
         return Worker(count=1, is_chief=True)
-    text = os.environ.get("TF_CONFIG")
-    if text:
-        return _from_tf_config(text)
+    if os.environ.get("TF_CONFIG"):
+        cluster = _listed_cluster()
+        if cluster is None or not set(cluster.addresses) <= {"chief", "worker"}:
+            raise UserError(
+                f"TF_CONFIG is {os.environ['TF_CONFIG']}, but should be JSON that lists the "
+                f"workers and this task's index among them, like {_EXAMPLE}"
+            )
+        is_first = not cluster.addresses.get("chief") and cluster.index == 0
+        count = sum(map(len, cluster.addresses.values()))
+        return Worker(count, is_chief=cluster.role == "chief" or is_first)
     if all(name in os.environ for name in slurm.STEP_VARIABLES):
         return Worker(len(slurm.step_tasks()), os.environ["SLURM_PROCID"] == "0")
     raise UserError(
@@ -37,49 +54,16 @@ def find_worker(hardware: HardwareConfig) -> Worker:
     )
 
 
-def _from_tf_config(text: str) -> Worker:
-    try:
-        parsed = json.loads(text)
-        cluster, role, index = parsed["cluster"], parsed["task"]["type"], parsed["task"]["index"]
-        roles_known = set(cluster) <= {"chief", "worker"}
-        addresses = [address for name in cluster for address in cluster[name]]
-        valid = roles_known and all(":" in a for a in addresses) and 0 <= index < len(cluster[role])
-    except (ValueError, KeyError, TypeError):
-        valid = False
-    if not valid:
-        raise UserError(
-            f"TF_CONFIG is {text}, but should be JSON that lists the workers and this task's "
-            f"index among them, like {_EXAMPLE}"
-        )
-    leads = role == "chief" or (not cluster.get("chief") and index == 0)
-    return Worker(len(addresses), leads)
+def server_cluster() -> Cluster | None:
+    """None unless TF_CONFIG lists one chief, workers and parameter servers."""
+    cluster = _listed_cluster()
+    if cluster is None or set(cluster.addresses) != {"chief", "worker", "ps"}:
+        return None
+    has_all = all(cluster.addresses.values()) and len(cluster.addresses["chief"]) == 1
+    return cluster if has_all else None
 
 
-@dataclass(frozen=True)
-class ServerCluster:
-    """The tasks of `hardware=parameter_server`, and which of them this process is."""
-
-    addresses: dict[str, list[str]]  # By role.
-    role: str
-    index: int
-
-
-def server_cluster() -> ServerCluster | None:
-    """None unless TF_CONFIG is whole, and lists one chief, workers and parameter servers."""
-    try:
-        parsed = json.loads(os.environ.get("TF_CONFIG", ""))
-        cluster, role, index = parsed["cluster"], parsed["task"]["type"], parsed["task"]["index"]
-        ports = [address.rpartition(":")[2] for name in cluster for address in cluster[name]]
-        has_all = set(cluster) == {"chief", "worker", "ps"} and all(cluster.values())
-        is_listed = 0 <= index < len(cluster[role]) and all(map(str.isdecimal, ports))
-        if has_all and is_listed and len(cluster["chief"]) == 1:
-            return ServerCluster(cluster, role, index)
-    except (ValueError, KeyError, TypeError, AttributeError):
-        pass
-    return None
-
-
-def required_server_cluster() -> ServerCluster:
+def required_server_cluster() -> Cluster:
     cluster = server_cluster()
     if cluster is None:
         raise UserError(
@@ -88,3 +72,14 @@ def required_server_cluster() -> ServerCluster:
             f"this task's place among them, like {_SERVER_EXAMPLE}"
         )
     return cluster
+
+
+def _listed_cluster() -> Cluster | None:
+    """None unless TF_CONFIG is whole: each address has a port, and this task is among them."""
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
+        parsed = json.loads(os.environ.get("TF_CONFIG", ""))
+        tasks, role, index = parsed["cluster"], parsed["task"]["type"], parsed["task"]["index"]
+        ports = [address.rsplit(":", 1)[1] for listed in tasks.values() for address in listed]
+        if 0 <= index < len(tasks[role]) and all(map(str.isdecimal, ports)):
+            return Cluster(tasks, role, index)
+    return None

@@ -64,9 +64,10 @@ class Spec(Section):
     tf1: str | None = None  # The module with the TensorFlow 1 name map.
     task_table: str | None = None  # Data: the table that `task` chooses from; see `tasks.py`.
     default_tasks: Texts = Field(default_factory=list)  # Model: the first that the data has.
-    resumable: Texts = Field(
-        default_factory=list
-    )  # Data: keys besides paths that a resume may change.
+    resumable: Texts = Field(default_factory=list)  # Keys that a resume may change.
+    evaluable: Texts = Field(default_factory=list)  # Model: keys that an evaluation may change.
+    breakdowns: Texts = Field(default_factory=list)  # Data: those of a metric that are printed.
+    factory: str | None = None  # The key that names a function, which is imported from `folder`.
     of_the_loop: Texts = Field(default_factory=list)  # Data: keys that its class does not get.
     source_runs: str | None = None  # Data: the key that lists the runs whose encoders it reads.
     predictors: Texts = Field(default_factory=list)  # Model: the first class that fits the data.
@@ -98,7 +99,7 @@ def check_component(key: str, values: Component, defaults: Component) -> Compone
                 raise unknown_key(f"{key}.{name}", known)
         elif isinstance(value, str) and rules.get(name, Rule()).or_file:
             fields[name] = (PathText, ...)
-        elif _is_component(defaults[name]):
+        elif is_component(defaults[name]):
             checked[name] = check_component(f"{key}.{name}", value, defaults[name])
         else:
             fields[name] = (_annotation(defaults[name], rules.get(name, Rule())), ...)
@@ -132,7 +133,7 @@ def check_files(key: str, component: Component) -> None:
             if not (Path(path).exists() or Path(f"{path}.index").exists()):
                 raise UserError(f"{key}.{name} is {path}, which does not exist.{wanted}")
     for name, value in component.items():
-        if _is_component(value):
+        if is_component(value):
             check_files(f"{key}.{name}", value)
 
 
@@ -153,7 +154,7 @@ def build(key: str, component: Mapping[str, Any], **extra: Any) -> Any:
     target = locate(f"{key}._target_", component["_target_"])
     withheld = spec_of(component).of_the_loop
     arguments = {
-        name: build(f"{key}.{name}", value) if _is_component(value) else value
+        name: build(f"{key}.{name}", value) if is_component(value) else value
         for name, value in _arguments(component).items()
         if name not in withheld
     }
@@ -186,7 +187,7 @@ def _arguments(component: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in component.items() if name not in ("_target_", "spec")}
 
 
-def _is_component(value: Any) -> bool:
+def is_component(value: Any) -> bool:
     return isinstance(value, Mapping) and "_target_" in value
 
 

@@ -2,13 +2,15 @@
 
 import copy
 import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, cast
 
+import hydra.version
 import yaml
 from hydra.errors import HydraException
 from hydra.types import RunMode
@@ -18,25 +20,19 @@ from omegaconf.errors import OmegaConfBaseException
 from normscope.config.checks import MisfitError, check_inputs, parse
 from normscope.config.components import spec_of, with_absolute_paths
 from normscope.config.fields import flatten, unknown_key
-from normscope.config.option_files import CONF_DIR, option_text, path_keys, read_files
-from normscope.config.overrides import (
-    is_under,
-    key_of,
-    parse_override,
-    prepare,
-    sets,
-    with_free_keys,
+from normscope.config.option_files import (
+    CONF_DIR,
+    built_in_sections,
+    options_in,
+    own_option_texts,
+    path_keys,
+    sections_in,
 )
+from normscope.config.overrides import is_under, key_of, parse_override, prepare, sets
 from normscope.config.schema import Config, OptimizerConfig
 from normscope.config.tasks import BY_TASK, implied_overrides, task_table
 from normscope.errors import UserError, some_of, suggest
-from normscope.internals.hydra import (
-    ConfigLoader,
-    chosen_options,
-    config_loader,
-    in_quotes,
-    make_current,
-)
+from normscope.internals.hydra import ConfigLoader, chosen_options, config_loader, make_current
 
 # Groups whose option files list their own valid keys. Presets only change values.
 _PARTS_OF_THE_MODEL = ("backbone", "head", "text_encoder")
@@ -50,7 +46,7 @@ _PLUGIN_EXTRAS = {
     "launcher/submitit_slurm": "slurm",
 }
 _LOOP_KEYS = OptimizerConfig.model_fields.keys() - {"learning_rate"}
-# By the content of all files and the choices. A sweep or a study asks for the same many times.
+# By the user's files and the choices. A sweep or a study asks for the same many times.
 _DEFAULTS: dict[tuple[Any, tuple[str, ...]], dict[str, Any]] = {}
 
 
@@ -73,23 +69,13 @@ class Composer:
 
     def options(self, group: str) -> dict[str, Path]:
         """The files of a group's options, by name. The user's go before ours."""
-        found: dict[str, Path] = {}
-        for folder in self.folders:
-            for path in sorted((folder / group).rglob("*.yaml")):
-                found[path.relative_to(folder / group).with_suffix("").as_posix()] = path
-        return found
+        return options_in(CONF_DIR, group) | options_in(self.folders[-1], group)
 
     def compose(self, arguments: Sequence[str], *, with_inputs: bool = True) -> Composed:
         """Composes and checks a run. Without `with_inputs`, no data needs to exist or fit."""
-        overrides = [
-            self._normalized(argument)
-            for argument in self.prepare(arguments)
-            if argument not in _NO_PRESET
-        ]
-        try:
+        overrides = self._normalized(self.prepare(arguments))
+        with self._explained(overrides):
             values, run_dir = self._values(overrides)
-        except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
-            raise self._explain(error, overrides) from None
         if sets(overrides, "trainer.steps"):
             values["trainer"]["epochs"] = None  # The command line wins over a recipe's epochs.
         self._require_global_package(values)
@@ -106,7 +92,13 @@ class Composer:
 
     def prepare(self, arguments: Sequence[str], *, sweeping: bool = False) -> list[str]:
         """Quotes what the options declare to be paths, and refuses what cannot be read."""
-        return prepare(arguments, path_keys(self._files), sweeping=sweeping)
+        return prepare(arguments, path_keys(self._sections), sweeping=sweeping)
+
+    def with_free_keys(self, argument: str) -> str:
+        """Below a key whose default is `{}`, the user chooses the names, and needs no `+`."""
+        free = {key for section in self._sections for key, value in section.items() if value == {}}
+        is_free = free.intersection(key_of(argument).split(".")[1:]) and argument[0] != "~"
+        return f"++{argument.lstrip('+')}" if is_free else argument
 
     def defaults(
         self, choices: dict[str, str | None], overrides: Sequence[str] = ()
@@ -117,15 +109,25 @@ class Composer:
             _DEFAULTS[key] = _resolved(self._hydra_compose(key[-1]))
         return copy.deepcopy(_DEFAULTS[key])
 
-    def for_hydra(self, arguments: Sequence[str]) -> tuple[DictConfig, ConfigLoader]:
-        """What Hydra's launchers want: its own config of a sweep, and its loader."""
-        overrides = [self._normalized(a) for a in arguments if a not in _NO_PRESET]
-        try:
+    def option_alone(self, group: str, option: str) -> dict[str, Any]:
+        """Only the keys that an option sets in its group's section."""
+        with self._explained([]):
+            composed = self._hydra_compose([], name=f"{group}/{option}")
+        return cast(dict[str, Any], OmegaConf.to_container(composed)).get(group, {})
+
+    def for_hydra(self, arguments: Sequence[str]) -> DictConfig:
+        """The config of a sweep, as Hydra's launchers want it."""
+        overrides = self._normalized(arguments)
+        with self._explained(overrides):
             config = self._hydra_compose(overrides, RunMode.MULTIRUN)
-        except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
-            raise self._explain(error, overrides) from None
         make_current(config)
-        return config, self._loader
+        return config
+
+    def copy_own_options(self, copies: Path) -> None:
+        """Hydra reads only plain UTF-8, so it is given copies of the user's files."""
+        for name, text in self._own_texts.items():
+            (copies / name).parent.mkdir(parents=True, exist_ok=True)
+            (copies / name).write_text(text, "utf-8")
 
     def check_choice(self, group: str, choice: Any) -> None:
         name = "null" if choice is None else str(choice)
@@ -144,13 +146,16 @@ class Composer:
                 path = self.options(group)[values["choices"][group]]
                 raise UserError(f"{path} should begin with the line `# @package _global_`.")
 
-    def _normalized(self, argument: str) -> str:
-        """Checks a group's choice. Hydra's customary `+experiment=x` also passes."""
-        group = key_of(argument)
-        if group not in GROUPS or argument.startswith("~"):
-            return with_free_keys(argument)
-        self.check_choice(group, parse_override(argument).value())
-        return argument.lstrip("+")
+    def _normalized(self, arguments: Sequence[str]) -> list[str]:
+        """Checks each group's choice. Hydra's customary `+experiment=x` also passes."""
+        overrides = []
+        for argument in arguments:
+            if key_of(argument) not in GROUPS or argument.startswith("~"):
+                overrides.append(self.with_free_keys(argument))
+            elif argument not in _NO_PRESET:
+                self.check_choice(key_of(argument), parse_override(argument).value())
+                overrides.append(argument.lstrip("+"))
+        return overrides
 
     def _values(self, overrides: list[str]) -> tuple[dict[str, Any], Path]:
         """Composes once, or twice if a task chooses the loss. Its choice joins `overrides`."""
@@ -179,16 +184,14 @@ class Composer:
             named.append("loss")
         if not (named and choices["experiment"]):
             return
-        recipe = [*self._search_path, f"experiment={choices['experiment']}"]
-        own = chosen_options(self._loader, "train", recipe)
+        own = self._options_brought_by("experiment", choices["experiment"])
         displaced = [group for group in named if own[group] not in (choices[group], BY_TASK)]
         if not displaced:
             return
-        if "model" in displaced and "backbone" not in named:
-            model_alone = [*self._search_path, f"model={choices['model']}"]
-            if not chosen_options(self._loader, "train", model_alone)["backbone"]:
-                choices["backbone"] = None
-                values["model"].pop("backbone", None)
+        model_decides = "model" in displaced and "backbone" not in named
+        if model_decides and not self._options_brought_by("model", choices["model"])["backbone"]:
+            choices["backbone"] = None
+            values["model"].pop("backbone", None)
         sections = [f"model.{g}" if g in _PARTS_OF_THE_MODEL else g for g in displaced]
         typed = [a for a in overrides if key_of(a) not in GROUPS and is_under(key_of(a), sections)]
         plain = self.defaults(choices, typed)
@@ -207,24 +210,43 @@ class Composer:
         self, choices: dict[str, str | None], overrides: Sequence[str] = ()
     ) -> tuple[Any, tuple[str, ...]]:
         chosen = [f"{group}={choices[group]}" for group in _OPTION_GROUPS if choices.get(group)]
-        return (*self.folders, *self._files), (*chosen, *overrides)
+        return tuple(self._own_texts.items()), (*chosen, *overrides)
 
-    def _hydra_compose(self, overrides: Sequence[str], mode: RunMode = RunMode.RUN) -> DictConfig:
-        arguments = [*self._search_path, *overrides]
-        return self._loader.load_configuration("train", arguments, mode, from_shell=False)
+    def _hydra_compose(
+        self, overrides: Sequence[str], mode: RunMode = RunMode.RUN, name: str = "train"
+    ) -> DictConfig:
+        with self._temporary_loader() as loader:
+            return loader.load_configuration(name, list(overrides), mode, from_shell=False)
+
+    def _options_brought_by(self, group: str, option: str) -> dict[str, str | None]:
+        with self._temporary_loader() as loader:
+            return chosen_options(loader, "train", [f"{group}={option}"])
+
+    @contextmanager
+    def _temporary_loader(self) -> Iterator[ConfigLoader]:
+        hydra.version.setbase("1.3")
+        with TemporaryDirectory() as copies:
+            self.copy_own_options(Path(copies))
+            try:
+                yield config_loader(CONF_DIR, before=Path(copies))
+            except yaml.YAMLError as error:
+                reason = " ".join(str(error).split()).replace(copies, str(self.folders[-1]))
+                raise UserError(f"An option is not valid YAML: {reason}") from None
 
     @cached_property
-    def _loader(self) -> ConfigLoader:
-        return config_loader(CONF_DIR, option_text)
+    def _own_texts(self) -> dict[str, str]:
+        return own_option_texts(self.folders[-1]) if self.folders[1:] else {}
 
     @cached_property
-    def _files(self) -> tuple[bytes, ...]:
-        return read_files(self.folders)
+    def _sections(self) -> list[Mapping[str, Any]]:
+        return built_in_sections() + sections_in(self._own_texts.values())
 
-    @property
-    def _search_path(self) -> list[str]:
-        extra = [in_quotes(f"file://{folder}") for folder in self.folders[1:]]
-        return [f"hydra.searchpath=[{','.join(extra)}]"] if extra else []
+    @contextmanager
+    def _explained(self, overrides: Sequence[str]) -> Iterator[None]:
+        try:
+            yield
+        except (HydraException, OmegaConfBaseException, ValueError, OSError) as error:
+            raise self._explain(error, overrides) from None
 
     def _explain(self, error: Exception, overrides: Sequence[str]) -> UserError:
         for option, extra in _PLUGIN_EXTRAS.items():

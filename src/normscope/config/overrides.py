@@ -14,10 +14,6 @@ _TEXT_KEYS = (
     *("name", "resume", "init.checkpoint", "hydra.run.dir", "hydra.sweep.dir"),
     *(f"logger.wandb.{key}" for key in ("name", "project", "entity", "group")),
 )
-_FREE_SECTIONS = (
-    *("optimizer.groups", "data.columns"),
-    *("model.arguments", "data.arguments", "loss.arguments"),
-)
 _SWEEP_FUNCTION = re.compile(r"(choice|glob|range|shuffle|sort|tag)\(.*\)")
 
 
@@ -33,12 +29,6 @@ def merged(*groups: Sequence[str]) -> list[str]:
 def is_under(key: str, sections: Sequence[str]) -> bool:
     """Whether `key` is one of `sections`, or lies in one."""
     return any(f"{key}.".startswith(f"{section}.") for section in sections)
-
-
-def with_free_keys(argument: str) -> str:
-    """Below some keys the user chooses the names, and need not write Hydra's `+` before them."""
-    is_free = is_under(key_of(argument), _FREE_SECTIONS) and not argument.startswith("~")
-    return f"++{argument.lstrip('+')}" if is_free else argument
 
 
 def quoted(key: str, value: str) -> str:

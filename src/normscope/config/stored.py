@@ -1,18 +1,15 @@
 """Applying the command line to the stored config of an earlier run."""
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from omegaconf import OmegaConf
-
-from normscope.config.checks import parse
+from normscope.config.checks import parse, with_built_in_types
 from normscope.config.components import PATH_KEY, spec_of
 from normscope.config.compose import GROUPS, Composer
 from normscope.config.fields import absolute, flatten, unknown_key
-from normscope.config.option_files import option_text, overlaid, with_built_in_types
 from normscope.config.overrides import is_under, key_of, parse_override, sets
-from normscope.config.schema import Component, Config
+from normscope.config.schema import Config
 from normscope.errors import UserError
 
 # What may change on resuming: none of it alters the model, the data, its order or the state kept.
@@ -23,7 +20,6 @@ _RESUMABLE = (
     "collections",
     "logger",
     "optimizer.learning_rate",
-    "optimizer.run",  # Only the rule's sizes count then, since a checkpoint has its weights.
     "optimizer.clip_global_norm",
     "optimizer.clip_variable_norm",
     "trainer.steps",
@@ -35,20 +31,23 @@ _RESUMABLE = (
     "trainer.patience",
     "trainer.profile_steps",
 )
-EVALUABLE = (
-    *("data", "hardware", "trainer.batch_size", "trainer.eval_batches", "trainer.eval_ema"),
-    "model.all_turns",
-)
+EVALUABLE = ("data", "hardware", "trainer.batch_size", "trainer.eval_batches", "trainer.eval_ema")
 
 
-def resumable_keys(data: Component, groups: Iterable[str] = ()) -> list[str]:
+def resumable_keys(stored: Mapping[str, Any]) -> list[str]:
     """The data's paths may change too. The fingerprint sees to it that the content does not."""
-    spec = spec_of(data)
+    spec = spec_of(stored["data"])
     paths = [key for key, rule in spec.rules.items() if rule.type == "path" or rule.or_file]
-    paths += [key for key in data if PATH_KEY.search(key)]
-    keys = dict.fromkeys([*paths, *spec.resumable, *spec.of_the_loop])
-    of_data = [f"data.{key}" for key in keys]
-    return [*of_data, *_RESUMABLE, *(f"optimizer.groups.{name}.learning_rate" for name in groups)]
+    paths += [key for key in stored["data"] if PATH_KEY.search(key)]
+    keys = [f"data.{key}" for key in (*paths, *spec.of_the_loop)]
+    for group in ("data", "model", "loss", "optimizer"):
+        keys += [f"{group}.{key}" for key in spec_of(stored[group]).resumable]
+    rates = [f"optimizer.groups.{name}.learning_rate" for name in stored["optimizer"]["groups"]]
+    return [*dict.fromkeys(keys), *_RESUMABLE, *rates]
+
+
+def evaluable_keys(stored: Mapping[str, Any]) -> list[str]:
+    return [*EVALUABLE, *(f"model.{key}" for key in spec_of(stored["model"]).evaluable)]
 
 
 def with_overrides(
@@ -108,6 +107,11 @@ def _switch_option(
         values["data"] = fresh | {key: values["data"][key] for key in kept if key in fresh}
         defaults["data"] = fresh
     else:
-        # Not by OmegaConf, which would take a `${...}` in a stored value for an interpolation.
-        changes = OmegaConf.create(option_text(composer.options(group)[option]))
-        values[group] = overlaid(values[group], OmegaConf.to_container(changes))
+        values[group] = _overlaid(values[group], composer.option_alone(group, option))
+
+
+def _overlaid(tree: Any, changes: Any) -> Any:
+    """OmegaConf's merge would take a `${...}` in a stored value for an interpolation."""
+    if not (isinstance(tree, dict) and isinstance(changes, dict)):
+        return changes
+    return tree | {key: _overlaid(tree.get(key), value) for key, value in changes.items()}

@@ -14,14 +14,13 @@ from pathlib import Path
 from typing import Any
 
 from normscope.config.fields import as_list
-from normscope.config.option_files import CONF_DIR, parsed, read_files
+from normscope.config.option_files import built_in_sections
 from normscope.errors import UserError, some_of
 from normscope.files import cache_dir
 
 FLAG_HELP = "import and run the classes that the run names, whatever they are"
 
 _IMPORTED_KEYS = ("_target_", "task_table", "tf1")
-_WITH_FACTORIES = "normscope.families.generic."
 _KERAS_CLASS = re.compile(r"keras\.(optimizers|losses)\.[A-Z][A-Za-z]*")
 _PLAIN_KEY = re.compile(r"\w+")
 _VARIABLE = "NORMSCOPE_TRUST"  # In the environment, so that a sweep's jobs inherit it.
@@ -75,7 +74,7 @@ def _imported_names(tree: Any) -> Iterator[str]:
                 yield f"{key}={value}"
             elif key in _IMPORTED_KEYS:
                 yield from map(str, as_list(value))
-            elif key == "factory" and str(tree.get("_target_")).startswith(_WITH_FACTORIES):
+            elif key == _factory_keys().get(str(tree.get("_target_"))):
                 # A name is the user's own only in the folder that they ran it from.
                 is_ours = str(value).startswith("normscope.")
                 yield str(value) if is_ours else f"{value} in {tree.get('folder')}"
@@ -90,8 +89,14 @@ def _imported_names(tree: Any) -> Iterator[str]:
 @cache
 def _built_in() -> frozenset[str]:
     """Whole names, since a dotted path can reach any module through normscope's own imports."""
-    trees = map(parsed, read_files([CONF_DIR]))
-    return frozenset(name for tree in trees for name in _imported_names(tree))
+    return frozenset(_imported_names(built_in_sections()))
+
+
+@cache
+def _factory_keys() -> dict[str, str]:
+    """By `_target_`. They come from conf/, since a stored `spec` could leave its factory out."""
+    options = [section for section in built_in_sections() if "factory" in section.get("spec", {})]
+    return {option["_target_"]: option["spec"]["factory"] for option in options}
 
 
 def _marker(name: str) -> Path:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from normscope.config.compose import Composer
 from normscope.config.schema import Config
-from normscope.config.stored import EVALUABLE, with_overrides
+from normscope.config.stored import evaluable_keys, with_overrides
 from normscope.errors import UserError
 from normscope.runs.directory import RunDirectory
 from normscope.runs.migrate import meets_other_normals
@@ -29,7 +29,7 @@ def config_for_use(
     stored["hardware"] |= {"devices": "auto", "cpu_replicas": 1, "threads": None}
     stored["choices"]["hardware"] = "auto"
     stored["trainer"]["eval_batches"] = None  # That limit was to save time in training.
-    config = with_overrides(stored, overrides, EVALUABLE, Composer(config_dir))
+    config = with_overrides(stored, overrides, evaluable_keys(stored), Composer(config_dir))
     changed = [key for key, value in stored["data"].items() if config.data.get(key) != value]
     if "root" not in changed and any(key.endswith("_fraction") for key in changed):
         log.warning(

@@ -1,84 +1,34 @@
 """Hydra's private interface, and the parts of `hydra.core` that it offers only to plugins."""
 
-import io
-import pickle
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import hydra
-import yaml
 from hydra._internal.callbacks import Callbacks
-from hydra._internal.config_repository import ConfigRepository
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.utils import create_config_search_path
 from hydra.core.config_loader import ConfigLoader as ConfigLoader
-from hydra.core.global_hydra import GlobalHydra
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.hydra_config import HydraConfig
-from hydra.core.object_type import ObjectType
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override as Override
 from hydra.core.override_parser.types import Quote, QuotedString, Transformer
 from hydra.core.plugins import Plugins
-from hydra.plugins.config_source import ConfigResult
+from hydra.core.utils import setup_globals
 from hydra.types import HydraContext, RunMode
-from omegaconf import DictConfig, OmegaConf
-
-from normscope.errors import UserError
-
-_PARSED_FILES: dict[tuple[str, str, bytes], bytes] = {}
+from omegaconf import DictConfig
 
 
-class _ParsingOnce(ConfigRepository):
-    """Left alone, Hydra parses every file again for each config, which is half of its time."""
+def config_loader(folder: Path, before: Path | None = None) -> ConfigLoader:
+    """Hydra's own loader, for which a file in `before` hides the one of its name in `folder`.
 
-    read_text: Callable[[Path], str]
-
-    def _find_object_source(self, config_path: str, object_type: ObjectType | None) -> Any:
-        """The user's file goes before ours of the same name. Hydra would take ours."""
-        if object_type == ObjectType.CONFIG and "/" in config_path:
-            for source in self.sources:
-                if source.provider.startswith("hydra.searchpath") and source.is_config(config_path):
-                    return source
-        return super()._find_object_source(config_path, object_type)
-
-    def load_config(self, config_path: str) -> Any:
-        source = self._find_object_source(config_path, ObjectType.CONFIG)
-        if source is None or source.scheme() == "structured":
-            return super().load_config(config_path)
-        content = b""  # A package's files do not change.
-        if source.scheme() == "file":
-            path = Path(source.path, source._normalize_file_name(config_path))
-            content = path.read_bytes()
-        key = (source.full_path(), config_path, content)
-        if key not in _PARSED_FILES:
-            is_file = source.scheme() == "file"
-            parsed = (
-                self._parse(source, path, config_path)
-                if is_file
-                else super().load_config(config_path)
-            )
-            _PARSED_FILES[key] = pickle.dumps(parsed)
-        return pickle.loads(_PARSED_FILES[key])  # A copy, since Hydra changes what it gets.
-
-    def _parse(self, source: Any, path: Path, config_path: str) -> ConfigResult:
-        """As Hydra does, but from the text that `read_text` gives."""
-        text = self.read_text(path)
-        try:
-            header, config = source._get_header_dict(text), OmegaConf.load(io.StringIO(text))
-        except (yaml.YAMLError, ValueError, OSError) as error:
-            reason = " ".join(str(error).replace('in "<file>", ', "at ").split())
-            raise UserError(f"{path} should be YAML with keys and values: {reason}") from None
-        result = ConfigResult(source.provider, source.full_path(), config, header)
-        defaults = self._extract_defaults_list(config_path, config)
-        result.defaults_list = self._create_defaults_list(config_path, defaults)
-        return result
-
-
-def config_loader(folder: Path, read_text: Callable[[Path], str] = Path.read_text) -> ConfigLoader:
-    with hydra.initialize_config_dir(str(folder), job_name="train", version_base="1.3"):
-        loader: Any = GlobalHydra.instance().config_loader()
-    loader.repository = _ParsingOnce(loader.get_search_path())
-    loader.repository.read_text = read_text
-    return loader
+    `hydra.initialize` would fail in a program that loads a run and uses Hydra for itself.
+    """
+    setup_globals()
+    search_path = create_config_search_path(f"file://{folder}")
+    if before:
+        search_path.prepend("user", f"file://{before}", SearchPathQuery(provider="main"))
+    return ConfigLoaderImpl(search_path)
 
 
 def chosen_options(loader: ConfigLoader, name: str, overrides: list[str]) -> dict[str, str | None]:

@@ -13,7 +13,8 @@ from rich import box
 from rich.console import Console as RichConsole
 from rich.table import Table
 
-from normscope.config.schema import Config, TrainerConfig
+from normscope.config.components import spec_of
+from normscope.config.schema import Config, LoggedConfig, TrainerConfig
 from normscope.errors import some_of
 from normscope.interface import DataSource
 from normscope.loggers.progress_bar import ProgressBar, clock, in_digits
@@ -22,7 +23,6 @@ from normscope.runs.faults import fault_folder
 from normscope.runs.metrics import SCORED_SHARE, in_percent, partial_scores
 
 _SUMMARY_ROWS = 24
-_SHOWN_BREAKDOWNS = ("/losses/total", "/answer_type/")
 
 
 class Console:
@@ -96,8 +96,10 @@ class Console:
         remarks = ([f"on {in_percent(share)} of the split"] if share else []) + ["best"] * is_best
         self.say(f"step {step}  {values}" + (f"  ({', '.join(remarks)})" if remarks else ""))
 
-    def results(self, metrics: Mapping[str, float]) -> None:
-        """Prints the metrics and total losses, without collections or long breakdowns."""
+    def results(self, metrics: Mapping[str, float], config: LoggedConfig) -> None:
+        """Prints the metrics, the total losses, and the breakdowns that the data's `spec` names."""
+        breakdowns = spec_of(config.data).breakdowns if isinstance(config, Config) else []
+        shown = ["/losses/total", *(f"/{name}/" for name in breakdowns)]
         baselines = {t.replace("/baseline", ""): v for t, v in metrics.items() if "/baseline/" in t}
         table = Table("result", "value", box=box.SIMPLE)
         if baselines:
@@ -105,7 +107,7 @@ class Console:
         for tag, value in sorted(metrics.items()):
             if tag.endswith(SCORED_SHARE):
                 continue
-            if tag.count("/") == 1 or any(part in tag for part in _SHOWN_BREAKDOWNS):
+            if tag.count("/") == 1 or any(part in tag for part in shown):
                 beside = [in_digits(baselines[tag])] if tag in baselines else []
                 table.add_row(tag, in_digits(value), *beside)
         if table.row_count:

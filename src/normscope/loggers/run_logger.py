@@ -199,7 +199,7 @@ class RunLogger:
             self.write_state(progress, status=status)
             diagnose()
             hints = self._close_dashboards(status)
-            self._console.results(self.metrics)
+            self._console.results(self.metrics, self._config)
             self._printer.verdict(self._findings)
             self._console.closing(self._run, self._config.trainer.monitor, self.metrics, hints)
 

@@ -66,6 +66,11 @@ _PREDICTORS_BY_OUTPUTS = {
     ("prediction",): "normscope.families.taskonomy.prediction.TaskPredictor",
 }
 _RESUMABLE_KEYS = ("cache", "features", "representations", "test_files", "static_frames")
+_LATER_SPECS = (  # A section, a key that it has, and what its `spec` then lacks.
+    ("model", "all_turns", {"evaluable": ["all_turns"]}),
+    ("optimizer", "run", {"resumable": ["run"]}),
+    ("data", "max_question_length", {"breakdowns": ["answer_type"]}),
+)
 
 # Overrides of a sweep: two settings that had no effect, and those that name code.
 _INERT_OVERRIDE = re.compile(r"[+~]*hydra\.sweeper\.(max_failure_rate|search_space)\b")
@@ -95,6 +100,10 @@ def config(stored: dict[str, Any], stored_format: int) -> dict[str, Any]:
     upgraded.setdefault("variational", {})
     for name, later in _LATER_SETTINGS.items():
         _add_missing(upgraded.get(name), later)
+    for group, key, spec in _LATER_SPECS:
+        section = upgraded.get(group)
+        if isinstance(section, dict) and key in section:
+            _add_missing(section.setdefault("spec", {}), spec)
     data, model = upgraded.get("data"), upgraded.get("model")
     if isinstance(data, dict):
         _add_missing(data, _LATER_DATA_SETTINGS.get(str(data.get("_target_")), {}))

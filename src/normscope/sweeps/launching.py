@@ -13,8 +13,9 @@ from unittest.mock import patch
 from omegaconf import DictConfig, read_write
 
 from normscope.config.gpus import visible_gpus
+from normscope.config.option_files import CONF_DIR
 from normscope.config.overrides import quoted
-from normscope.internals.hydra import new_launcher, sweep_context
+from normscope.internals.hydra import config_loader, new_launcher, sweep_context
 from normscope.runs.sweep import SweepDirectory, SweepJob
 from normscope.stop_requests import StopRequest
 from normscope.sweeps.job import LEFT_ALONE, mark_failed, run_job
@@ -39,7 +40,9 @@ class Launcher:
             self._config.hydra.sweep.dir = str(sweep.path).replace("${", "\\${")
             # Without a root, Hydra leaves this process's logging as it is.
             self._config.hydra.hydra_logging = self._config.hydra.job_logging = {"root": None}
-        self.context = sweep_context(space.loader, self._config)
+        copies = sweep.path / ".options"  # Here, a launcher's other machines can read them too.
+        space.composer.copy_own_options(copies)
+        self.context = sweep_context(config_loader(CONF_DIR, before=copies), self._config)
         kind = self._config.hydra.launcher._target_.rpartition(".")[2]
         self._in_turn, self._by_submitit = kind == "BasicLauncher", kind in _OF_SUBMITIT
         # Found here, because submitit's local executor overwrites CUDA_VISIBLE_DEVICES.

@@ -76,8 +76,8 @@ def resume(sweep: SweepDirectory, arguments: Sequence[str], composer: Composer) 
 
 def _check_changes(plan: Plan, space: Space, changes: Sequence[str], composer: Composer) -> None:
     """Anything else would make the remaining jobs unlike the finished ones."""
-    data = space.check(with_inputs=False)[0].data
-    allowed = [key for key in resumable_keys(data) if is_under(key, ["data", "hardware", "logger"])]
+    resumable = resumable_keys(space.check(with_inputs=False)[0].model_dump())
+    allowed = [key for key in resumable if is_under(key, ["data", "hardware", "logger"])]
     for key in map(key_of, changes):
         if not is_under(key, allowed):
             raise UserError(

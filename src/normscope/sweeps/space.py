@@ -25,7 +25,7 @@ def is_for_hydra(argument: str) -> bool:
 class Space:
     def __init__(self, arguments: Sequence[str], composer: Composer) -> None:
         prepared = composer.prepare(arguments, sweeping=True)
-        self._composer = composer
+        self.composer = composer
         self._for_hydra = [a for a in prepared if is_for_hydra(a) or key_of(a) == "sweep"]
         for argument in self._for_hydra:
             if _is_swept(argument):
@@ -33,7 +33,7 @@ class Space:
         typed = [argument for argument in prepared if argument not in self._for_hydra]
         # A recipe may choose the launcher, and the sweep's folder may be named after a setting.
         plain = [a for a in typed if key_of(a) in ("name", "seed", *GROUPS) and not _is_swept(a)]
-        self.hydra_config, self.loader = composer.for_hydra([*self._for_hydra, *plain])
+        self.hydra_config = composer.for_hydra([*self._for_hydra, *plain])
         self.presets = [a for a in prepared if key_of(a) == "sweep" and a != "sweep=null"]
         params = self.hydra_config.hydra.sweeper.get("params") or {}
         listed = composer.prepare(
@@ -63,7 +63,7 @@ class Space:
             for option in options[1:_CHECKED_VALUES_PER_KEY]
         ]
         jobs = (first, *others)
-        return [self._composer.compose(job, with_inputs=with_inputs).config for job in jobs]
+        return [self.composer.compose(job, with_inputs=with_inputs).config for job in jobs]
 
     def job(self, number: int, overrides: Sequence[str]) -> SweepJob:
         name = " ".join(_shortened(a) for a in overrides if key_of(a) in self.swept_keys)
@@ -80,7 +80,7 @@ class Space:
             return str(number)
         # Under loss=by_task only the job knows the loss's keys.
         own = [f"++{a}" if a.startswith("loss.") else a for a in overrides]
-        config, _ = self._composer.for_hydra([*self._for_hydra, *own])
+        config = self.composer.for_hydra([*self._for_hydra, *own])
         with read_write(config.hydra), open_dict(config.hydra):
             config.hydra.job.num = config.hydra.job.id = number
         try:
@@ -102,7 +102,7 @@ class Space:
             interval = parsed.value()
             return [f"{key}={getattr(interval, end)}" for end in ("start", "end")]
         if key in GROUPS and not (parsed.is_choice_sweep() or parsed.is_range_sweep()):
-            options = parsed.value().filter(list(self._composer.options(key)))  # type: ignore[union-attr]
+            options = parsed.value().filter(list(self.composer.options(key)))  # type: ignore[union-attr]
         else:
             options = list(parsed.sweep_string_iterator())
         if not options:

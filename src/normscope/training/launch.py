@@ -13,6 +13,7 @@ from pathlib import Path
 from normscope.config import slurm
 from normscope.config.checks import check_inputs
 from normscope.config.cluster import find_worker, required_server_cluster
+from normscope.config.components import spec_of
 from normscope.config.compose import Composed, Composer
 from normscope.config.overrides import key_of, parse_override, quoted
 from normscope.config.schema import Config
@@ -54,9 +55,7 @@ def start(overrides: Sequence[str], composer: Composer) -> int:
     if not find_worker(config.hardware).is_chief:
         return _train(config, None, None)
     folders = [
-        Path(part["folder"])
-        for part in (config.model, config.data)
-        if "factory" in part and "folder" in part
+        Path(part["folder"]) for part in (config.model, config.data) if spec_of(part).factory
     ]
     places = provenance.places_of(own_names, [*folders, Path.cwd()])
     user_code = provenance.user_code([*places, *composer.folders[1:]])
@@ -87,7 +86,7 @@ def resume(arguments: Sequence[str], composer: Composer) -> int:
         raise UserError("hydra.run.dir differs from resume, but a run continues in its own folder.")
     overrides = [a for a in arguments if key_of(a) not in ("resume", "hydra.run.dir")]
     stored = earlier.config_to_build()
-    allowed = resumable_keys(stored["data"], stored["optimizer"]["groups"])
+    allowed = resumable_keys(stored)
     config = with_overrides(stored, overrides, allowed, composer)
     if "imported_from" in earlier.state():
         raise UserError(f"{earlier.path} was imported. Train from it with init.checkpoint=RUN.")

@@ -10,7 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from normscope.config.cluster import ServerCluster
+from normscope.config.cluster import Cluster
 from normscope.config.schema import HardwareConfig
 from normscope.errors import ServerLostError
 from normscope.startup import native_log_hidden
@@ -24,7 +24,7 @@ _CHECK_EVERY = 2.0  # Seconds.
 class Coordinator:
     """Made before any tensor, since connecting gives TensorFlow a new set of devices."""
 
-    def __init__(self, cluster: ServerCluster, hardware: HardwareConfig) -> None:
+    def __init__(self, cluster: Cluster, hardware: HardwareConfig) -> None:
         self.cluster = cluster
         prepare_process(hardware)
         wait_for(others(cluster, "ps", "worker"))

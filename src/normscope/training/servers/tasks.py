@@ -6,7 +6,7 @@ import socket
 import time
 from typing import NoReturn
 
-from normscope.config.cluster import ServerCluster
+from normscope.config.cluster import Cluster
 from normscope.config.schema import HardwareConfig
 from normscope.errors import UserError
 from normscope.startup import load_tensorflow, native_log_hidden
@@ -29,7 +29,7 @@ def prepare_process(hardware: HardwareConfig) -> None:
     tf.config.threading.set_intra_op_parallelism_threads(hardware.threads)
 
 
-def serve(cluster: ServerCluster, hardware: HardwareConfig) -> NoReturn:
+def serve(cluster: Cluster, hardware: HardwareConfig) -> NoReturn:
     """Runs the graphs that the chief sends, until it ends. This needs neither data nor model."""
     own, (chief,) = cluster.addresses[cluster.role][cluster.index], cluster.addresses["chief"]
     if is_up(own):
@@ -48,7 +48,7 @@ def serve(cluster: ServerCluster, hardware: HardwareConfig) -> NoReturn:
     os._exit(0)  # TensorFlow cannot stop a server.
 
 
-def others(cluster: ServerCluster, *roles: str) -> dict[str, str]:
+def others(cluster: Cluster, *roles: str) -> dict[str, str]:
     """Addresses, by a name for messages."""
     words = {"ps": "parameter server", "worker": "worker"}
     return {
