@@ -48,8 +48,7 @@ class Reader(NamedTuple):
 
 
 def readers() -> dict[str, list[Reader]]:
-    from normscope.data.cache_fill import Filled
-
+    from normscope.data.cached_rows import Filled
     from normscope.data.tables import read_table
     from normscope.families.columns.cells import Cells, holds_numbers
     from normscope.families.depth.datasets import kitti_odometry, kitti_raw, prepared, tum

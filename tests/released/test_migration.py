@@ -53,7 +53,7 @@ def test_only_names_of_code_are_rewritten():
 def test_a_spec_is_guessed_for_format_1_alone():
     model = {"_target_": "mine.Model", "spec": {"gives": ["logits"]}}
     data = {"_target_": "mine.Data", "root": "here", "cache": True, "representations": []}
-    stored = {"model": model, "data": data, "hardware": {}}
+    stored = {"model": model, "data": data, "hardware": {}, "optimizer": {"groups": {}}}
     old, new = migrate.config(stored, 1), migrate.config(stored, 2)
     assert spec_of(old["model"]).predictors == ["normscope.families.vqa.prediction.VqaPredictor"]
     assert spec_of(old["data"]).source_runs == "representations"

@@ -57,7 +57,7 @@ def with_built_in_types(stored: Mapping[str, Any]) -> dict[str, Any]:
     So where a section is one of our own options, that option's defaults give the keys' types.
     """
     schema, choices = copy.deepcopy(dict(stored)), stored["choices"]
-    ours = [group for group in _COMPONENTS if choices.get(group) in options_in(CONF_DIR, group)]
+    ours = [key for key in _COMPONENTS if str(choices.get(key)) in options_in(CONF_DIR, key)]
     defaults = _built_in_defaults(*(f"{group}={choices[group]}" for group in ours))
     for group in ours:
         section, own = schema.get(group), defaults[group]

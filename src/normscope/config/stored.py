@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from normscope.config.checks import parse, with_built_in_types
-from normscope.config.components import PATH_KEY, spec_of
+from normscope.config.components import PATH_KEY, Spec, spec_of
 from normscope.config.compose import GROUPS, Composer
 from normscope.config.fields import absolute, flatten, unknown_key
 from normscope.config.overrides import is_under, key_of, parse_override, sets
@@ -41,13 +41,19 @@ def resumable_keys(stored: Mapping[str, Any]) -> list[str]:
     paths += [key for key in stored["data"] if PATH_KEY.search(key)]
     keys = [f"data.{key}" for key in (*paths, *spec.of_the_loop)]
     for group in ("data", "model", "loss", "optimizer"):
-        keys += [f"{group}.{key}" for key in spec_of(stored[group]).resumable]
+        keys += [f"{group}.{key}" for key in _stored_spec(stored, group).resumable]
     rates = [f"optimizer.groups.{name}.learning_rate" for name in stored["optimizer"]["groups"]]
     return [*dict.fromkeys(keys), *_RESUMABLE, *rates]
 
 
 def evaluable_keys(stored: Mapping[str, Any]) -> list[str]:
-    return [*EVALUABLE, *(f"model.{key}" for key in spec_of(stored["model"]).evaluable)]
+    return [*EVALUABLE, *(f"model.{key}" for key in _stored_spec(stored, "model").evaluable)]
+
+
+def _stored_spec(stored: Mapping[str, Any], group: str) -> Spec:
+    """A damaged section has none, and `parse` then says what is wrong with it."""
+    section = stored.get(group)
+    return spec_of(section, group) if isinstance(section, dict) else Spec()
 
 
 def with_overrides(

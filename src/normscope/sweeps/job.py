@@ -19,6 +19,7 @@ from normscope.config.compose import Composer
 from normscope.config.overrides import literal, merged, quoted
 from normscope.errors import UserError
 from normscope.runs.directory import RunDirectory
+from normscope.runs.findings import write_findings
 from normscope.runs.sweep import NOT_STARTED, Plan, SweepDirectory, SweepJob
 from normscope.stop_requests import STOP_SIGNALS, stop_requests
 
@@ -76,7 +77,7 @@ def mark_failed(sweep: SweepDirectory, plan: Plan, job: SweepJob, reason: str) -
             run.update_state()  # It has said why itself.
         if run.config():
             # In a process of its own, because W&B's client keeps settings and threads.
-            command = [sys.executable, "-Pm", "normscope.sweeps.closing", str(run.path)]
+            command = [sys.executable, "-Pm", "normscope.sweeps.job", str(run.path)]
             subprocess.run(command, stdin=subprocess.DEVNULL, start_new_session=True)
 
 
@@ -170,3 +171,19 @@ def _supervise(
         signal.raise_signal(request.signal_number)  # For the sweep's own handler.
     last = errors.rpartition("error: ")[2] if process.returncode == 2 else ""
     return process.returncode, stopped, last.strip()
+
+
+def _close_failed_run(path: str) -> None:
+    """Diagnoses the run and closes its dashboards. The launchers' workers need no such imports."""
+    from normscope.diagnosis.verdict import diagnose
+    from normscope.loggers.ended_runs import update_dashboards
+    from normscope.review.figures.dashboard_views import draw_layer_views
+
+    with RunDirectory.reopen(path) as run:
+        findings = diagnose(run)
+        write_findings(run, findings)
+        update_dashboards(run, findings, lambda: draw_layer_views(run))
+
+
+if __name__ == "__main__":  # As `mark_failed` starts it.
+    _close_failed_run(sys.argv[1])

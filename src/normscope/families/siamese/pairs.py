@@ -12,10 +12,10 @@ from normscope.data.cache import digest
 from normscope.data.fingerprints import warn_of_shared_images
 from normscope.data.images import ImageStore, image_size_of
 from normscope.data.pictures import captioned, enlarged
-from normscope.data.ranking import roc_auc
 from normscope.families.siamese.augmentation import TURNS, check_turning, jittered, turned
 from normscope.families.siamese.class_splits import class_splits, family_of
 from normscope.families.siamese.folders import Classes, ClassFolders, Episode
+from normscope.families.taskonomy.metrics import roc_auc
 from normscope.interface import Array, Arrays, DataSource, FrozenEncoder, Sample, Scorer, Split
 
 

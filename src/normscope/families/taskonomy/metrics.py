@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from normscope.data.ranking import roc_auc
 from normscope.families.taskonomy import colours
 from normscope.families.taskonomy.geometry import (
     degrees_between,
@@ -17,6 +16,15 @@ from normscope.families.taskonomy.geometry import (
 )
 from normscope.families.taskonomy.maps import metres
 from normscope.interface import Array, Arrays
+
+
+def roc_auc(scores: Array, positive: Array) -> float:
+    """The chance that a positive outscores a negative, a tie counting half. NaN without both."""
+    negatives, positives = np.sort(scores[~positive]), scores[positive]
+    if not (len(negatives) and len(positives)):
+        return float("nan")
+    below = np.searchsorted(negatives, positives) + np.searchsorted(negatives, positives, "right")
+    return float(below.mean() / 2 / len(negatives))
 
 
 def _means(values: Arrays) -> dict[str, float]:
