@@ -1,6 +1,7 @@
 """The cause and the verdict, on generated histories that each have one known mistake."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -19,7 +20,7 @@ from histories import STEPS, write_run
 from normscope.commands import diagnose as command
 from normscope.diagnosis.verdict import diagnose
 from normscope.runs.directory import RunDirectory
-from normscope.runs.findings import stored_findings
+from normscope.runs.findings import Finding, stored_findings
 
 pytestmark = pytest.mark.plain
 
@@ -143,6 +144,16 @@ def test_remedies_reach_the_json_the_stored_findings_and_the_results(tmp_path, c
     )
     assert stored_findings(run) == diagnose(run)
     assert normscope.read(run.path).findings[0]["remedies"] == printed["remedies"]
+
+
+def test_a_kept_fault_gets_remedies_even_if_the_logs_are_lost(tmp_path):
+    run = history(tmp_path / "run", status="diverged")
+    run.metrics_path.write_text("")
+    fault = Finding("non_finite", 7, "late", "It overflowed.", "", None, "forward")
+    (found,) = diagnose(run, fault=fault)
+    assert found.cause == "unknown" and "without a guard" in found.advice
+    (found,) = diagnose(run, fault=replace(fault, cause="learning_rate_high"))
+    assert found.remedies[0].overrides == ["optimizer.learning_rate=0.0001"]
 
 
 def test_a_label_that_stopped_tensorflow_is_named(tmp_path):

@@ -129,7 +129,7 @@ def _findings_of(
 ) -> list[Finding]:
     """The first is the one to act on. Its effects take its cause, and give no other advice."""
     if not len(evidence.curves.steps):
-        return [fault] if fault else outputs.rejected_label(evidence)
+        return [non_finite.advised(fault, evidence)] if fault else outputs.rejected_label(evidence)
     mistakes = _apply(_MISTAKES, evidence)
     symptoms = () if evidence.outcome.has_learnt else _SYMPTOMS
     others = _apply([rule for rule in (*_CAUSES, *symptoms) if rule not in skipped], evidence)

@@ -11,14 +11,6 @@ from normscope.runs import migrate
 from normscope.runs.directory import RunDirectory
 
 NON_FINITE = "non_finite"
-NON_FINITE_ADVICE = {  # By phase.
-    "input": "Repair or remove those examples, and check how they are prepared.",
-    "forward": "Look there for a division, root, logarithm or exponential without a guard.",
-    "loss": "Look in that term for a logarithm or a division without a guard.",
-    "backward": "Look there for a root, norm or arc cosine at the edge of its domain, or for a "
-    "`where` with a non-finite branch.",
-    "update": "Raise the optimizer's epsilon, or clip the gradients.",
-}
 
 Cause = Literal[
     "final_activation",

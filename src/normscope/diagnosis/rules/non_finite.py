@@ -9,7 +9,7 @@ from normscope.diagnosis import remedies
 from normscope.diagnosis.evidence import Evidence
 from normscope.diagnosis.rule import finding, rule
 from normscope.runs import tags
-from normscope.runs.findings import NON_FINITE, NON_FINITE_ADVICE, Cause, Finding, Remedy
+from normscope.runs.findings import NON_FINITE, Cause, Finding, Remedy
 
 _GROWN = 1e3  # Times the first value.
 _MEASURED = (tags.NORMS, tags.LOSSES, tags.GRADIENTS, tags.WEIGHTS)
@@ -17,6 +17,14 @@ _MARKS = (tags.BACKWARD_FAULT, tags.NON_FINITE_TARGETS)
 # The causes of earlier findings that can explain a fault in a calm run, and an overflow.
 _BEFORE_A_FAULT = ("labels", "final_activation", "input_scale", "initialization")
 _BEFORE_AN_OVERFLOW = (*_BEFORE_A_FAULT, "loss_function", "target_scale", "bad_example")
+_FIX_BY_PHASE = {
+    "input": "Repair or remove those examples, and check how they are prepared.",
+    "forward": "Look there for a division, root, logarithm or exponential without a guard.",
+    "loss": "Look in that term for a logarithm or a division without a guard.",
+    "backward": "Look there for a root, norm or arc cosine at the edge of its domain, or for a "
+    "`where` with a non-finite branch.",
+    "update": "Raise the optimizer's epsilon, or clip the gradients.",
+}
 
 
 @rule(NON_FINITE, reads=[*_MEASURED, *_MARKS, tags.LOSS_SCALE, tags.LEARNING_RATE])
@@ -57,7 +65,7 @@ def logged_fault(evidence: Evidence) -> Iterator[Finding]:
     before = steps[steps < step][-1:]
     if len(before) and before[0] + 1 < step:
         text += f" It may have begun at any step after {before[0]}."
-    found = finding(NON_FINITE, "unknown", step, where, text, tag, NON_FINITE_ADVICE[phase])
+    found = finding(NON_FINITE, "unknown", step, where, text, tag, _FIX_BY_PHASE[phase])
     yield replace(found, phase=phase)
 
 
@@ -72,10 +80,23 @@ def explained(fault: Finding, findings: list[Finding], evidence: Evidence) -> Fi
     for earlier in findings:
         if earlier.cause in earlier_causes and earlier.step <= fault.step:
             return replace(fault, cause=earlier.cause).with_remedies(earlier.remedies)
-    fault = replace(fault, cause=cause)
-    if cause == "learning_rate_high":
+    return advised(replace(fault, cause=cause), evidence)
+
+
+def advised(fault: Finding, evidence: Evidence) -> Finding:
+    """A non-finite value, with the remedies for its own cause and phase."""
+    if fault.cause == "learning_rate_high":
         return fault.with_remedies([remedies.lower_rate(evidence)])
-    return fault.with_remedies(_remedies_in(fault.phase, evidence)) if fault.phase else fault
+    if fault.phase not in _FIX_BY_PHASE:
+        return fault
+    fixes = [Remedy(_FIX_BY_PHASE[fault.phase])]
+    is_float16 = evidence.settings.get("hardware.precision") == "mixed_float16"
+    if fault.phase == "update":
+        fixes = [remedies.scale(evidence, fixes[0].sentence, 1000, "optimizer.epsilon")]
+    elif fault.phase in ("forward", "backward") and is_float16:
+        wider = ["hardware.precision=mixed_bfloat16"]
+        fixes.append(Remedy("Use bfloat16, since float16 ends at 65504.", wider))
+    return fault.with_remedies(fixes)
 
 
 def _cause_of(fault: Finding, evidence: Evidence) -> Cause:
@@ -87,17 +108,6 @@ def _cause_of(fault: Finding, evidence: Evidence) -> Cause:
     if _had_grown(evidence, fault.step):
         return "learning_rate_high"
     return "numerics" if fault.phase else "unknown"
-
-
-def _remedies_in(phase: str, evidence: Evidence) -> list[Remedy]:
-    sentence = NON_FINITE_ADVICE[phase]
-    if phase == "update":
-        return [remedies.scale(evidence, sentence, 1000, "optimizer.epsilon")]
-    is_float16 = evidence.settings.get("hardware.precision") == "mixed_float16"
-    if phase in ("forward", "backward") and is_float16:
-        wider = "Use bfloat16, since float16 ends at 65504."
-        return [Remedy(sentence), Remedy(wider, ["hardware.precision=mixed_bfloat16"])]
-    return [Remedy(sentence)]
 
 
 def _first_in_the_step(evidence: Evidence, new: list[str], marks: list[str]) -> tuple[str, str]:

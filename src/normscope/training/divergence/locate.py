@@ -17,7 +17,7 @@ from normscope.measuring.summary import Aggregate, Aggregates
 from normscope.measuring.taps import Taps
 from normscope.runs.directory import RunDirectory
 from normscope.runs.faults import FailedStep
-from normscope.runs.findings import NON_FINITE, NON_FINITE_ADVICE, Cause, Finding
+from normscope.runs.findings import NON_FINITE, Cause, Finding
 from normscope.runtime.arrays import load_arrays, non_finite_names, read_arrays
 from normscope.runtime.devices import Devices
 from normscope.runtime.restoring import rebuilt_network
@@ -50,19 +50,13 @@ class FaultLocator:
         if place is None:
             return None
         phase, where, evidence = place
-        advice = NON_FINITE_ADVICE[phase]
         cause: Cause = "unknown"  # The diagnosis has the history to decide by.
         name, size = _largest(failed.state, self._network.trainable)
         if phase != "input" and size > _LARGE_WEIGHT:
             evidence += f" Before this step, {name} had already grown to {size:.3g}."
-            rate = self._step.config.optimizer.learning_rate
-            advice = f"Lower optimizer.learning_rate from {rate:.3g}."
             cause = "learning_rate_high"
-        elif phase in ("forward", "backward") and self._updater.scales_loss:
-            advice += " float16 ends at 65504, which hardware.precision=mixed_bfloat16 lifts."
-        return Finding(
-            NON_FINITE, failed.step, where, evidence, advice, "losses/total", phase, cause
-        )
+        # The diagnosis adds the remedies, and writes the advice from them.
+        return Finding(NON_FINITE, failed.step, where, evidence, "", "losses/total", phase, cause)
 
     def _inside(self, failed: FailedStep, shards: dict[int, Arrays]) -> Place | None:
         self._restore(failed)
