@@ -2,6 +2,7 @@
 
 import json
 import struct
+import time
 from fractions import Fraction
 
 import av
@@ -104,6 +105,7 @@ def test_a_frame_that_was_zeroed_in_the_cache_is_decoded_again(tmp_path):
     video = film(tmp_path / "a.mp4", range(5))
     frame = video_frames(video, (16, 16)).frames[2].path
     whole = frame.read_bytes()
+    time.sleep(0.02)  # A file system's clock may tick only every few milliseconds.
     frame.write_bytes(bytes(len(whole)))
     assert video_frames(video, (16, 16)).frames[2].path.read_bytes() == whole
 
