@@ -150,3 +150,11 @@ def test_the_user_s_option_goes_before_ours_of_the_same_name(name, tmp_path):
     config = composer.compose([f"loss={name}"], with_inputs=False).config
     assert config.loss["_target_"] == "mine.Loss"
     assert composer.options("loss")[name].is_relative_to(tmp_path)
+
+
+def test_a_key_of_type_text_is_taken_as_it_is_typed():
+    assert Composer().prepare(["data.images=007", "data.targets=é[1]", "data.flip=007"]) == [
+        "data.images='007'",
+        "data.targets='é[1]'",
+        "data.flip=007",
+    ]

@@ -214,7 +214,7 @@ def test_an_interrupted_sweep_resumes_and_keeps_its_jobs(name, runs):
 
 @pytest.mark.full
 def test_an_interrupted_search_asks_for_the_trial_that_its_version_would(runs):
-    assert train.main(["resume=guided_search"]) == 0
+    assert train.main(["resume=guided_search", "--trust"]) == 0  # For its sampler's setting.
     plan = json.loads((runs / "guided_search" / "sweep.json").read_text())
     assert [job["name"] for job in plan["jobs"]] == list(NUMBERS["guided_search"])
     for job in plan["jobs"]:

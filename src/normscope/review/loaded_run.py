@@ -104,7 +104,7 @@ def load_run(run: RunDirectory, *, findings: list[Finding] | None = None) -> Loa
     if findings and not entry.note:
         entry.note = findings[0].headline
     batch_size = entry.settings.get("trainer.batch_size")
-    if isinstance(batch_size, int) and len(curves.steps):  # An earlier version did not log these.
+    if isinstance(batch_size, int) and len(curves.steps):  # Each step takes one batch.
         curves.put(EXAMPLES_SEEN, curves.steps * batch_size)
     layers = layers_by_collection(curves.tags, order)
     return LoadedRun(entry, findings or [], _blocks(curves), layers)

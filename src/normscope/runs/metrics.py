@@ -70,12 +70,12 @@ def read_rows(
     if not path.exists():
         return
     lost, quoted_prefix = LostRows(path), f'"{prefix}'.encode()
-    last_step, is_in_order = -1, True
+    offset, last_step, is_in_order = 0, -1, True
     with path.open("rb") as file:
         for line in file:
-            step = _step_of(line)
+            step, offset = _step_of(line), offset + len(line)
             is_in_order = is_in_order and step is not None and step > last_step
-            end = file.tell() if is_in_order else None
+            end = offset if is_in_order else None
             row = Row(step, [], _NO_VALUES, end) if step is not None else None
             if step is None or (parse(step) and quoted_prefix in line):
                 row = _parsed(line, end)
