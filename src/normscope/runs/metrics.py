@@ -96,7 +96,7 @@ def read_rows(
 def _step_of(line: bytes) -> int | None:
     """Without parsing the row. None unless the line begins and ends as `MetricsFile` writes."""
     start = _ROW_START.match(line)
-    is_whole = line.endswith(b"}\n") and b"\0" not in line and line.rfind(b'{"step"') == 0
+    is_whole = line.endswith(b"}\n") and b"\0" not in line and line.rfind(b"{") == 0
     return int(start[1]) if start and is_whole else None
 
 
