@@ -245,3 +245,12 @@ def test_a_keras_optimizer_numbers_its_variables_and_can_skip_its_sum_over_repli
 def test_each_run_of_a_graph_has_its_scratch_variable_to_itself():
     count = tf.function(lambda: tf_internals.scratch_variable([], "int32").assign_add(1) + 0)
     assert [int(count()), int(count())] == [1, 1]
+
+
+def test_tensorflow_takes_the_number_of_rounds_of_its_graph_optimiser():
+    from tensorflow.python.eager import context
+
+    tf_internals.optimize_graphs_once()
+    serialized = context.context().function_call_options.config_proto_serialized
+    rewriting = tf.compat.v1.ConfigProto.FromString(serialized).graph_options.rewrite_options
+    assert rewriting.meta_optimizer_iterations == rewriting.ONE

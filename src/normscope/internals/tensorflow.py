@@ -96,3 +96,16 @@ def rarely(
         if op.type in ("If", "StatelessIf"):
             op._set_attr("_lower_using_switch_merge", tf.compat.v1.AttrValue(b=False))
     return result
+
+
+def optimize_graphs_once() -> None:
+    """For a process of our own on a CPU: one round of TensorFlow's graph optimiser, not two.
+
+    A second round delays the first step. It also regroups some sums, so a stored run would go on
+    with other rounding than it began with.
+    """
+    settings = tf.compat.v1.ConfigProto()
+    rewriting = settings.graph_options.rewrite_options
+    rewriting.meta_optimizer_iterations = rewriting.ONE
+    context.context()._config = settings
+    context.context().function_call_options = None  # This thread's copy of the settings.

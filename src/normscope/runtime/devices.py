@@ -15,6 +15,7 @@ from normscope.config.gpus import installed_gpus, why_gpus_are_unused
 from normscope.config.schema import HardwareConfig
 from normscope.errors import UserError, some_of
 from normscope.interface import Arrays, Tensor
+from normscope.internals.tensorflow import optimize_graphs_once
 from normscope.layers.fast_cpu import fusion
 from normscope.measuring.summary import Aggregate, Aggregates
 from normscope.startup import keep_freed_memory, native_log_hidden
@@ -37,6 +38,8 @@ class Devices:
                 _configure_process(config)
                 self.strategy = _strategy(config.devices, config.cpu_replicas, config.slurm_port)
             self.on_gpu = bool(tf.config.list_logical_devices("GPU"))
+        if owns_process and not self.on_gpu:
+            optimize_graphs_once()
         if owns_process and not self.on_gpu and config.devices in ("auto", "multi_worker"):
             _warn_of_unused_gpus()
         self.xla = bool(config.xla)
