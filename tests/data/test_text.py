@@ -25,6 +25,13 @@ def test_short_files_and_text_that_looks_like_no_language_read_as_written(encodi
         assert read_text(tmp_path / "a.txt") == text
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_a_table_needs_no_byte_order_mark(encoding, tmp_path):
+    for text in (layout.format(word) for layout in LAYOUTS[2:] for word in WESTERN + OTHERS):
+        (tmp_path / "a.txt").write_text(text, encoding)
+        assert read_text(tmp_path / "a.txt") == text
+
+
 @given(
     st.text(st.characters(exclude_categories=["Cs", "Cc"], exclude_characters="\ufeff")),
     st.sampled_from([("", "utf-8"), ("\ufeff", "utf-16-le"), ("\ufeff", "utf-16-be")]),
@@ -46,13 +53,12 @@ def test_only_a_file_that_is_not_unicode_draws_a_warning(tmp_path, caplog):
 @pytest.mark.parametrize(
     "content",
     [
-        *("a,b\n1,Привет".encode(name) for name in ("utf-16-le", "utf-16-be", "utf-32-le")),
         "a,b\n1,2".encode("utf-16")[:-1],
         "これはテストです。".encode("shift_jis"),
         gzip.compress(b"a,b\n1,2"),
         b"PK\x03\x04" + random.Random(0).randbytes(1000),
     ],
-    ids=range(7),
+    ids=range(4),
 )
 def test_what_is_not_such_text_gets_the_one_message(content, tmp_path):
     (tmp_path / "a.csv").write_bytes(content)

@@ -2,11 +2,10 @@
 
 import json
 import logging
-import math
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
+import chardet
 
 from normscope.data import accounting
 from normscope.errors import UserError
@@ -14,6 +13,9 @@ from normscope.errors import UserError
 log = logging.getLogger(__name__)
 
 LARGEST_TEXT_FILE = 8 * 10**9  # Bytes. It is read whole.
+# Other code pages are left out, since a short Western table would often be taken for one of them.
+_UNICODE = ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"]
+_ENCODINGS = ["ascii", "utf-8-sig", *_UNICODE, "cp1252"]
 
 
 def read_text(path: Path) -> str:
@@ -44,25 +46,21 @@ def read_json(path: Path) -> Any:
 
 
 def _decode(path: Path, data: bytes) -> str:
-    # A table of names or numbers looks like no language, and is misread if it is judged as one.
-    # With a sample of one character, the first encoding in which all bytes are valid is taken.
-    reading = charset_normalizer.from_bytes(
-        data,
-        cp_isolation=["utf_32", "utf_16", "utf_8", "cp1252"],  # The first two need their mark.
-        steps=1,
-        chunk_size=1,
-        threshold=math.inf,
-        preemptive_behaviour=False,
-    ).best()
-    if reading is None or "\0" in str(reading)[:4]:  # As UTF-16 without its mark would begin.
+    found = chardet.detect(
+        data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1, compat_names=False
+    )
+    encoding = found["encoding"] or "utf-8"  # It names none if there are control characters.
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError:
         raise UserError(
-            f"{path} should be text in UTF-8, in UTF-16 with a byte-order mark, or in Western "
-            "Windows encoding. Save it as UTF-8 text, also if it is a workbook or compressed."
-        )
-    if reading.encoding == "cp1252":
+            f"{path} should be text in UTF-8, UTF-16 or Western Windows encoding. Save it as "
+            "UTF-8 text, also if it is a workbook or compressed."
+        ) from None
+    if encoding == "cp1252" and not text.isascii():
         log.warning(
             "%s is not UTF-8, so it is read as Western Windows text. If it has letters of other "
             "languages, they are misread: save it as UTF-8.",
             path,
         )
-    return str(reading)
+    return text
