@@ -125,6 +125,16 @@ def train(tmp_path):
 
 
 @pytest.fixture
+def zero_weights(monkeypatch):
+    """For counting the parameters of large models, whose weights take long to draw."""
+    import keras
+
+    for name in ("VarianceScaling", "TruncatedNormal", "RandomNormal", "RandomUniform"):
+        kind = getattr(keras.initializers, name)
+        monkeypatch.setattr(kind, "__call__", keras.initializers.Zeros.__call__)
+
+
+@pytest.fixture
 def warm_jobs(monkeypatch):
     """The processes that the code under test starts, such as a sweep's jobs, skip the import."""
     monkeypatch.setattr(sys, "executable", warm_python())

@@ -51,7 +51,7 @@ def stage_shapes(network, images=IMAGE):
         ("efficientnet_lite4", {"end_point": "logits"}, 13_006_568),
     ],
 )
-def test_parameter_counts(name, settings, count):
+def test_parameter_counts(name, settings, count, zero_weights):
     network = backbone(
         name, frozen=False, **settings, **({"weights": None} if "res" in name else {})
     )

@@ -42,7 +42,7 @@ def stem_arrays(width=32):
     ("name", "side", "count"),
     [("inception_v4", 299, 3_358_568), ("pnasnet_mobile", 224, 2_412_776)],
 )
-def test_auxiliary_heads_have_the_published_sizes(name, side, count):
+def test_auxiliary_heads_have_the_published_sizes(name, side, count, zero_weights):
     network, logits = built(name, side, end_point="aux_logits")
     assert logits.shape == (1, 1, 1, 1000)
     assert sum(np.prod(w.shape) for w in network.auxiliary.trainable_weights) == count

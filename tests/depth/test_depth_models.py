@@ -53,7 +53,7 @@ def loss_of(*overrides):
         ("experiment=layered_kitti model.trunk=plain", 2, 256, "", 36_365_512),
     ],
 )
-def test_published_parameter_counts(overrides, length, side, prefix, expected):
+def test_published_parameter_counts(overrides, length, side, prefix, expected, zero_weights):
     weights = named_weights(built(overrides, length, side)[1]).items()
     assert (
         sum(np.prod(w.shape) for n, w in weights if w.trainable and n.startswith(prefix))
@@ -231,6 +231,7 @@ def test_each_key_changes_the_loss(choice, changes):
     batch = job.batches.at(1)[0]
     outputs = job.network(tf.nest.map_structure(tf.constant, batch), training=True)
     plain = loss_of(*choice.split())(batch, outputs)
+    assert loss_of(*choice.split())(batch, outputs) == plain, "chance alone changes nothing"
     for change in changes.split():
         assert loss_of(*choice.split(), f"loss.{change}")(batch, outputs) != plain, change
 

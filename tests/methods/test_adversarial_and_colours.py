@@ -37,6 +37,13 @@ def terms_of(*overrides, step=300, prediction=0.1):
     return {name: float(t.total) / float(t.count) for name, t in terms.items()} | {"decay": decay}
 
 
+@pytest.fixture(scope="module")
+def default_terms():
+    terms = terms_of()
+    assert terms_of() == terms, "chance alone changes nothing"
+    return terms
+
+
 def test_the_term_starts_at_its_step_and_takes_its_share_from_the_pixel_loss():
     error = np.abs(BATCH["map"] - 0.1)[BATCH["mask"] > 0].mean()
     before, after = (terms_of("loss.adversarial_weight=0.25", step=step) for step in (199, 200))
@@ -52,8 +59,8 @@ def test_the_term_starts_at_its_step_and_takes_its_share_from_the_pixel_loss():
         *("kernels=[3,3,3]", "strides=[1,1,1]", "weight_decay=0.1"),
     ],
 )
-def test_every_key_changes_a_term(setting):
-    assert terms_of(f"loss.{setting}") != terms_of()
+def test_every_key_changes_a_term(setting, default_terms):
+    assert terms_of(f"loss.{setting}") != default_terms
 
 
 def test_a_prediction_cannot_sway_the_discriminator_by_huge_values():
@@ -87,7 +94,7 @@ def test_the_players_minimise_their_own_terms_from_their_start_and_resume(train,
         ("depth_adversarial", "map", [256, 256, 1], (43_246_114, 3_137_601)),
     ],
 )
-def test_recipes_have_the_sizes_that_they_state(recipe, key, shape, counts):
+def test_recipes_have_the_sizes_that_they_state(recipe, key, shape, counts, zero_weights):
     arguments = [f"experiment=taskonomy/{recipe}", "hardware.threads=1"]
     config = harness.Composer().compose(arguments, with_inputs=False).config
     batch = {"image": np.zeros((1, 256, 256, 3), np.uint8), key: np.zeros([1, *shape], np.float32)}

@@ -32,6 +32,13 @@ def outputs_of(*overrides):
     return job.network(tf.nest.map_structure(tf.constant, job.batches.at(1)[0]), training=False)
 
 
+@pytest.fixture(scope="module")
+def default_outputs(classes):
+    first, second = (outputs_of(*SMALL, f"data.root={classes}") for _ in range(2))
+    np.testing.assert_array_equal(first["prediction"], second["prediction"])  # No chance is in it.
+    return first
+
+
 @pytest.mark.parametrize("size", [(6, 7), (1, 2)])
 def test_each_task_s_convolution_is_tensorflow_s_own(size):
     random = np.random.default_rng(0)
@@ -77,8 +84,8 @@ def test_an_episode_has_unseen_classes_and_no_image_twice(classes):
 @pytest.mark.parametrize(
     "setting", ["model.grey=true", "model.invert=true", "model.inner_rate=0.1"]
 )
-def test_keys_for_images_change_the_prediction(setting, classes):
-    plain, changed = (outputs_of(*SMALL, f"data.root={classes}", *s) for s in ((), [setting]))
+def test_keys_for_images_change_the_prediction(setting, classes, default_outputs):
+    plain, changed = default_outputs, outputs_of(*SMALL, f"data.root={classes}", setting)
     assert plain["by_step"].shape[1] == 4  # Before adapting, and after each of three steps.
     assert not np.allclose(plain["prediction"], changed["prediction"])
 

@@ -1,5 +1,6 @@
 import json
 import re
+from functools import cache
 
 import keras
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import harness
-from harness import REFERENCE, brief
+from harness import REFERENCE, brief, shallow
 from normscope import UserError, record
 from normscope.config.components import build
 from normscope.config.compose import Composer
@@ -52,9 +53,16 @@ def forward(*overrides, training=False):
     return job, batch, outputs, found
 
 
+@cache
+def default_outputs(model):
+    first, second = (forward(*brief(model))[2] for _ in range(2))
+    np.testing.assert_array_equal(first["prediction"], second["prediction"])  # No chance is in it.
+    return first
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("recipe", PUBLISHED)
-def test_recipes_have_the_published_parameter_counts(recipe):
+def test_recipes_have_the_published_parameter_counts(recipe, zero_weights):
     outputs, expected = PUBLISHED[recipe]
     path = Composer().options("experiment")[f"taskonomy/{recipe}"]
     assert f"{expected:,}" in path.read_text()
@@ -70,7 +78,7 @@ def test_recipes_have_the_published_parameter_counts(recipe):
     assert config.loss["weight"] == 1 + (recipe in doubled)
 
 
-def test_the_encoder_has_the_original_s_count():
+def test_the_encoder_has_the_original_s_count(zero_weights):
     shapes = json.loads((REFERENCE / "taskonomy_dense" / "variables.json").read_text())
     original = [s for name, s in shapes.items() if not re.search("^decoder|moving", name)]
     config = Composer().compose(["experiment=taskonomy/dense"], with_inputs=False).config
@@ -82,7 +90,7 @@ def test_the_encoder_has_the_original_s_count():
 @pytest.mark.full
 @pytest.mark.parametrize("task", ROOM_TASKS)
 def test_every_task_of_the_rooms_reaches_every_weight(task):
-    job = harness.job(*brief(model_for(task)), f"data.task={task}", "trainer.batch_size=2")
+    job = harness.job(*shallow(model_for(task)), f"data.task={task}", "trainer.batch_size=2")
     batch = tf.nest.map_structure(tf.constant, job.batches.at(1)[0])
     with tf.GradientTape() as tape:
         outputs = job.network(batch, training=True)
@@ -155,7 +163,7 @@ def test_towers_share_weights_and_have_norms_of_their_own():
     ],
 )
 def test_each_key_changes_the_prediction(model, override):
-    plain, changed = (forward(*brief(model), *o)[2] for o in ((), (f"model.{override}",)))
+    plain, changed = default_outputs(model), forward(*brief(model), f"model.{override}")[2]
     assert plain["prediction"].shape == changed["prediction"].shape
     assert (plain["prediction"] != changed["prediction"]).numpy().any()
 

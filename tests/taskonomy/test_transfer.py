@@ -1,4 +1,5 @@
 import csv
+import json
 import shutil
 
 import numpy as np
@@ -73,7 +74,8 @@ def test_a_study_reports_its_runs_and_continues(sources, tmp_path, capsys):
     assert before == ((kept / "run.json").read_bytes(), (tmp_path / "transfers.csv").read_bytes())
     capsys.readouterr()
     assert evaluate.main([str(kept), "--json", "hardware.threads=1"]) == 0
-    assert str(Run(kept).state["metrics"]["test/centre_metres"])[:5] in capsys.readouterr().out
+    found = json.loads(capsys.readouterr().out)["test/centre_metres"]
+    assert found == pytest.approx(Run(kept).state["metrics"]["test/centre_metres"], rel=1e-5)
     with pytest.raises(UserError, match="study with other settings"):
         transfer.main([*arguments, "seed=1"])
     with pytest.raises(UserError, match="no encoder to transfer from"):

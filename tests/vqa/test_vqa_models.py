@@ -44,7 +44,7 @@ def small(model):
         ("published_recurrent_small", 15_067_064),
     ],
 )
-def test_recipes_have_the_published_parameter_counts(recipe, count):
+def test_recipes_have_the_published_parameter_counts(recipe, count, zero_weights):
     config = harness.Composer().compose([f"experiment={recipe}"], with_inputs=False).config
     batch = {"regions": np.ones((1, 2, 2048), np.float32), "question": np.int32([[1]])}
     sizes = (config.data["max_words"] + 2, config.data["max_answers"] + 1)
@@ -99,6 +99,7 @@ def test_every_key_changes_the_model(model):
 
     defaults = small(model)
     unchanged = logits(defaults)
+    np.testing.assert_array_equal(logits(defaults), unchanged)  # Chance alone changes nothing.
     for key, value in defaults.items():
         if key in ("_target_", "spec", "backbone", "modulation"):  # That one starts neutral.
             continue

@@ -121,6 +121,18 @@ def model_with(*overrides, model="vqa_attention", head="words"):
     return call
 
 
+def variational_outputs(*overrides):
+    call = model_with("model.dropout=0", *overrides, head="words_variational")
+    return {key: value.numpy() for key, value in call(BATCH, training=True).items()}
+
+
+@pytest.fixture(scope="module")
+def default_outputs():
+    outputs = variational_outputs()
+    np.testing.assert_equal(variational_outputs(), outputs)  # Chance alone changes nothing.
+    return outputs
+
+
 @pytest.mark.parametrize("head", ["words", "words_markup"])
 @pytest.mark.parametrize("model", [m for m in harness.config_options("model") if "vqa" in m])
 def test_padding_and_later_words_change_nothing(model, head):
@@ -145,12 +157,9 @@ def test_padding_and_later_words_change_nothing(model, head):
         *("latent_dim=3", "flow=false", "memory_dropout=0.5"),
     ],
 )
-def test_every_key_of_the_head_changes_its_outputs(setting):
-    plain, changed = (
-        model_with("model.dropout=0", *extra, head="words_variational")(BATCH, training=True)
-        for extra in ((), [f"model.head.{setting}"])
-    )
-    assert any(not np.array_equal(plain[key], changed[key]) for key in plain)
+def test_every_key_of_the_head_changes_its_outputs(setting, default_outputs):
+    changed = variational_outputs(f"model.head.{setting}")
+    assert any(not np.array_equal(value, changed[key]) for key, value in default_outputs.items())
 
 
 def test_agreement_is_a_share_of_the_draws():
