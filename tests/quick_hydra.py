@@ -5,6 +5,7 @@ goes into reading and merging the options' files, and the values on the command 
 that. Any other folder, and every process that a test starts, gets Hydra as it is.
 """
 
+import copy
 import pickle
 from dataclasses import replace
 from functools import cache
@@ -12,6 +13,7 @@ from functools import cache
 import omegaconf.base
 from hydra._internal import config_loader_impl
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.config_repository import CachingConfigRepository
 from hydra._internal.core_plugins.file_config_source import FileConfigSource
 from hydra._internal.core_plugins.importlib_resources_config_source import (
     ImportlibResourcesConfigSource,
@@ -85,10 +87,21 @@ def _merging_once(compose):
     return merge
 
 
+def _without_copying(init):
+    """Hydra copies the repository deeply, but only ever replaces its list of sources."""
+
+    def start(caching, delegate):
+        init(caching, None)
+        caching.delegate = copy.copy(delegate)
+
+    return start
+
+
 def install():
     for owner, name, wrap in (
         (FileConfigSource, "load_config", _reading_once),
         (ImportlibResourcesConfigSource, "load_config", _reading_once),
+        (CachingConfigRepository, "__init__", _without_copying),
         (OverridesParser, "parse_rule", _parsing_once),
         (config_loader_impl, "create_defaults_list", _choosing_once),
         (ConfigLoaderImpl, "_compose_config_from_defaults_list", _merging_once),

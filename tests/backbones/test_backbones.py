@@ -60,6 +60,7 @@ def test_parameter_counts(name, settings, count, zero_weights):
     assert sum(np.prod(weight.shape) for weight in network.trainable_weights) == count
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("style", "stride", "sides"),
     [
@@ -100,6 +101,7 @@ def test_stem_and_vgg_stages():
     assert stage_shapes(backbone("vgg16_truncated"), IMAGE[:, :64, :64])["conv5"] == (4, 512)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("name", "side", "shapes"),
     [
@@ -133,6 +135,7 @@ def test_a_keras_application_loads_its_weights_and_preprocesses_its_own_way(tmp_
     np.testing.assert_allclose(network(image), expected, atol=1e-3)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [

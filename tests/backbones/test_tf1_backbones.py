@@ -48,6 +48,7 @@ def test_auxiliary_heads_have_the_published_sizes(name, side, count, zero_weight
     assert sum(np.prod(w.shape) for w in network.auxiliary.trainable_weights) == count
 
 
+@pytest.mark.full
 def test_width_classes_and_momentum_are_settings():
     network, logits = built("inception_v2", 32, depth_multiplier=0.1, classes=7, end_point="logits")
     shapes = {name: tuple(weight.shape) for name, weight in named_weights(network).items()}

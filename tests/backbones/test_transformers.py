@@ -105,6 +105,7 @@ def test_several_blocks_are_joined_and_any_size_is_taken():
     ]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("lowercase", [True, False])
 def test_the_exported_tokenizer_is_the_library_s(lowercase):
     letters = "abAe\u00e9\u00c9\u03a3\u03c3\u732b\u0301\u0130i\ud55c\u1112\u1161\u11ab$?\u00bf"
@@ -142,6 +143,7 @@ def test_frozen_encoders_are_cached_and_a_run_needs_none_of_their_files(train, t
     np.testing.assert_allclose(served["logits"][0], predicted.values["logits"], atol=1e-4)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("model", ["vqa_attention", "vqa_recurrent", "vqa_self_attention"])
 def test_cached_features_give_what_the_encoder_gives(model):
     job = harness.job(*harness.shallow(model), *tiny_text(), "model.dropout=0.3")
@@ -165,6 +167,7 @@ def test_adapting_changes_the_adapters_alone_and_fine_tuning_all(setting, train)
     assert (moved, len(adapters)) == ((adapters, 16) if "lora" in setting else (own, 0))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("model", ["taskonomy_dense", "siamese", "depth_pose"])
 def test_the_other_families_reach_the_blocks(model):
     settings = (*tiny_image(), "model.backbone.frozen=false", "model.backbone.blocks=[1,2]")
@@ -177,6 +180,7 @@ def test_the_other_families_reach_the_blocks(model):
     assert np.abs(tape.gradient(total, kernel)).max() > 0
 
 
+@pytest.mark.full
 def test_a_snippet_s_cached_features_are_those_of_its_middle_frame_mirrored_or_not():
     settings = (*harness.brief("depth_pose"), *tiny_image(), "model.num_scales=2")
     job = harness.job(*settings, "data.flip=true")
@@ -206,6 +210,7 @@ def test_weights_that_do_not_fit_are_refused(change, message):
         loaded("backbone", (*tiny_image(), f"model.backbone.{change}"), THEIRS["dinov2/image"])
 
 
+@pytest.mark.full
 def test_a_run_without_an_encoder_lends_its_answers_but_not_its_words():
     plain, pretrained = (harness.job(*SMALL_VQA, *extra).data for extra in ((), tiny_text()))
     pieces, assets = pretrained.vocabulary.words, plain.assets()

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import harness
-from harness import Run, arguments_for, config_options, finish, start
+from harness import Run, arguments_for, config_options, finish, start, start_warm
 from normscope import UserError
 from normscope.config.compose import GROUPS
 from normscope.runs.directory import RunDirectory
@@ -112,7 +112,7 @@ def test_a_crash_is_marked_in_the_run(tmp_path):
 @pytest.mark.full
 def test_a_sweep_job_equals_the_same_run_alone(tmp_path, train):
     common = [f"--config-dir={harness.TOY_CONF}", *harness.overrides_for()]
-    finish(start(*common, "sweep=seeds", f"hydra.sweep.dir={tmp_path / 'a sweep'}"))
+    finish(start_warm(*common, "sweep=seeds", f"hydra.sweep.dir={tmp_path / 'a sweep'}"))
     harness.assert_identical(Run(tmp_path / "a sweep" / "1"), train("seed=1"))
     assert Run(tmp_path / "a sweep" / "0").rows != Run(tmp_path / "a sweep" / "1").rows
 
@@ -127,7 +127,7 @@ def test_a_typo_in_a_sweep_stops_it_before_the_first_job(tmp_path):
 @pytest.mark.full
 def test_a_signal_to_a_sweep_lets_its_job_save_and_starts_no_other(tmp_path):
     common = [f"--config-dir={harness.TOY_CONF}", *harness.overrides_for("trainer.steps=1e6")]
-    process = start("-m", *common, "seed=0,1", f"hydra.sweep.dir={tmp_path}")
+    process = start_warm("-m", *common, "seed=0,1", f"hydra.sweep.dir={tmp_path}")
     while not process.stdout.readline().startswith("step 2/") and process.poll() is None:
         pass
     process.terminate()

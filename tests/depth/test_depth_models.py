@@ -115,6 +115,7 @@ def test_the_mean_and_spread_of_disparity_are_logged():
     np.testing.assert_allclose(found["norms"]["disparity/spread"], spread, 1e-3)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [

@@ -79,13 +79,10 @@ def test_keras_augmentation_trains_whether_or_not_it_is_named(own_code, train):
     assert named.curve("losses/total") == plain.curve("losses/total")
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("mode", "precision"),
-    [
-        ("full", "float32"),
-        pytest.param("activations", "float32", marks=pytest.mark.full),
-        pytest.param("list_of_layers", "mixed_bfloat16", marks=pytest.mark.full),
-    ],
+    [("full", "float32"), ("activations", "float32"), ("list_of_layers", "mixed_bfloat16")],
 )
 def test_rematerialisation_changes_no_number(mode, precision, own_code, train):
     own_code("""

@@ -93,6 +93,7 @@ def test_mistakes_get_one_message(checkpoint, argument, message, tmp_path):
         imported(checkpoint, tmp_path / "run", argument)
 
 
+@pytest.mark.full
 def test_an_imported_run_is_evaluated_to_the_reference_loss_and_warm_starts(tmp_path, capsys):
     """The reference batch is written out as VQA v2 files, in which word n is `wn`."""
     case = np.load(FOLDER / "case.npz")
@@ -136,6 +137,7 @@ def test_an_imported_run_is_evaluated_to_the_reference_loss_and_warm_starts(tmp_
         harness.resume(run)
 
 
+@pytest.mark.full
 def test_a_pose_net_of_five_frames_is_scored_on_snippets_of_five(tmp_path):
     shapes = {"cnv1": (7, 7, 15, 4), "pose/pred": (1, 1, 4, 24)}
     arrays = {f"pose_exp_net/{k}/weights": np.ones(shape, "f4") for k, shape in shapes.items()}

@@ -172,6 +172,7 @@ def test_evaluation_gives_the_recorded_metrics_from_a_moved_run(run, tmp_path, c
         evaluate.main([str(run("toy")), "--weights=ema"])
 
 
+@pytest.mark.full
 def test_depth_in_metres_is_what_the_run_scored(run, tmp_path):
     data = harness.job(*RUNS["dense"]).data
     batch = data.splits["test"].load(np.arange(1), None)
@@ -242,6 +243,7 @@ def test_a_point_cloud_lies_on_the_rays_of_its_pixels():
     assert list(body[-3:]) == IMAGES[0, 1, 2].tolist()
 
 
+@pytest.mark.full
 def test_a_copy_is_the_most_similar_image_and_class_names_stay_text(run, photos, tmp_path):
     copy = shutil.copy(photos / "frame 3.PNG", tmp_path / "frame 3.png")
     predicted(run("pairs"), tmp_path / "pairs", copy, photos, "--top=2")
@@ -254,6 +256,7 @@ def test_a_copy_is_the_most_similar_image_and_class_names_stay_text(run, photos,
     assert total == pytest.approx(1, abs=1e-4)
 
 
+@pytest.mark.full
 def test_bad_requests_leave_nothing_behind(run, photos, tmp_path):
     (broken := tmp_path / "broken.jpg").write_text("")
     cases = [

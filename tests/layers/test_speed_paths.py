@@ -29,6 +29,7 @@ def output_and_gradients(layer, x):
     return [y, *tape.gradient(y, [x, *(w.value for w in layer.trainable_weights)], upstream)]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("kind", "arguments", "size", "rows", "convs"),
     [
@@ -170,6 +171,7 @@ def test_the_fused_update_is_keras_own(kind):
     np.testing.assert_allclose(trained(fuse_update), trained(lambda _: None), atol=1e-5)
 
 
+@pytest.mark.full
 def test_fast_cpu_ops_false_leaves_only_plain_ops(everything_is_large):
     def compiled_chains(setting):
         job = harness.job(*harness.brief("siamese"), f"hardware.fast_cpu_ops={setting}")

@@ -52,6 +52,7 @@ def test_the_term_starts_at_its_step_and_takes_its_share_from_the_pixel_loss():
     assert after["adversarial"] > 0
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "setting",
     [

@@ -52,6 +52,7 @@ def test_small_nets_take_their_sizes_from_the_keys_and_a_file(tmp_path):
     assert data.sizes()["problem"]["activation"] == "relu"
 
 
+@pytest.mark.full
 def test_another_model_moves_by_the_rule_and_resumes_exactly(rule, train, tmp_path):
     copy = shutil.copytree(rule.path, tmp_path / "rule")
     settings = ("optimizer=learned", f"optimizer.run={copy}", "optimizer.learning_rate=0.5")

@@ -81,6 +81,7 @@ def test_an_episode_has_unseen_classes_and_no_image_twice(classes):
     assert not images("train", np.arange(20)) & images("test", None)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "setting", ["model.grey=true", "model.invert=true", "model.inner_rate=0.1"]
 )

@@ -80,6 +80,7 @@ def test_the_sampled_divergence_from_a_mixture():
     assert float(found.divergence({"w": noise})) == pytest.approx(wanted, rel=1e-5)
 
 
+@pytest.mark.full
 def test_slices_draw_alike_the_term_warms_up_and_the_run_resumes(train, tmp_path):
     frozen = (*ON_THE_TOY, "trainer.freeze='*norm*'", "trainer.steps=4", "optimizer=sgd")
     scaled = ("variational.weight=3", "variational.examples=50", "variational.warmup_steps=4")

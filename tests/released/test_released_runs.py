@@ -197,7 +197,7 @@ def test_a_transfer_study_continues_without_training_again(runs):
 
 @pytest.mark.full
 @pytest.mark.parametrize("name", ["grid", "search", "stored_search"])
-def test_an_interrupted_sweep_resumes_and_keeps_its_jobs(name, runs):
+def test_an_interrupted_sweep_resumes_and_keeps_its_jobs(name, runs, warm_jobs):
     def jobs():
         return json.loads((runs / name / "sweep.json").read_text())["jobs"]
 
@@ -213,7 +213,7 @@ def test_an_interrupted_sweep_resumes_and_keeps_its_jobs(name, runs):
 
 
 @pytest.mark.full
-def test_an_interrupted_search_asks_for_the_trial_that_its_version_would(runs):
+def test_an_interrupted_search_asks_for_the_trial_that_its_version_would(runs, warm_jobs):
     assert train.main(["resume=guided_search", "--trust"]) == 0  # For its sampler's setting.
     plan = json.loads((runs / "guided_search" / "sweep.json").read_text())
     assert [job["name"] for job in plan["jobs"]] == list(NUMBERS["guided_search"])

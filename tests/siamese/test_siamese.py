@@ -178,6 +178,7 @@ def test_one_shot_accuracy_stays_within_episodes_and_collapse_scores_chance():
     assert scored(np.zeros((4, 2))) == {"one_shot_accuracy": 0.5, "roc_auc": 0.5, "ways": 2}
 
 
+@pytest.mark.full
 def test_all_turns_joins_the_embeddings_of_the_eight_symmetries(folder):
     data = ("data=image_folder", f"data.root={folder}", "data.image_size=8", "data.task=pairs")
     settings = ("model=siamese", *harness.FEWER_LAYERS["siamese"], *data, *BRIEF)

@@ -13,7 +13,7 @@ import pytest
 import yaml
 
 import harness
-from harness import Run, finish, start
+from harness import Run, finish, start, start_warm
 from histories import healthy, write_run
 from normscope.commands import train as train_command
 from normscope.errors import UserError
@@ -68,7 +68,7 @@ def test_a_sweep_outlives_a_killed_and_a_diverged_job_and_is_resumed(tmp_path, t
     assert second["name"] == "learning_rate=1e+06"
 
     before = {path: path.stat().st_mtime_ns for path in diverged.path.rglob("*.*")}
-    finish(start(f"resume={tmp_path}"), exit_code=1)
+    finish(start_warm(f"resume={tmp_path}"), exit_code=1)
     assert before == {path: path.stat().st_mtime_ns for path in diverged.path.rglob("*.*")}
     assert wandb_of(killed) == first | {"ending": ("finished", 0)}
     harness.assert_identical(killed, train(*common, "optimizer.learning_rate=0.01"))

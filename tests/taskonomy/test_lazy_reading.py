@@ -75,6 +75,7 @@ def test_a_large_set_is_neither_opened_nor_copied_before_it_is_needed(root, monk
     assert len(fewer.splits["train"]) == 11 and fewer.fingerprint != data.fingerprint
 
 
+@pytest.mark.full
 def test_a_bad_file_met_later_is_fatal_or_skipped_as_chosen(root, train, tmp_path, caplog):
     settings = (*TRAINING, f"data.root={root}")
     order = harness.job(*settings).batches.indices

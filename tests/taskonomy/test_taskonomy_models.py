@@ -175,6 +175,7 @@ def test_weight_decay_covers_kernels_once_and_the_head_apart():
     assert float(job.step.objective.weight_decay()) == pytest.approx(expected, rel=1e-4)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("backbone", ["stem", "vgg11", "resnet18"])
 def test_any_backbone_can_be_the_encoder(backbone):
     weights = ["model.backbone.weights=null"] if backbone == "resnet18" else []
@@ -183,6 +184,7 @@ def test_any_backbone_can_be_the_encoder(backbone):
     assert outputs["prediction"].shape == (8, 32, 32, 3)
 
 
+@pytest.mark.full
 def test_the_constant_learns_the_mean_of_its_targets(train):
     whole = ("trainer.batch_size=96", "trainer.steps=400", "trainer.eval_every=400")
     run = train(*brief("constant"), *whole, "trainer.log_every=100")
@@ -247,6 +249,7 @@ def test_the_model_chooses_the_task_and_the_task_the_loss(overrides, task, loss)
     assert ("backbone" in config.model) == ("constant" not in overrides)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [

@@ -64,9 +64,7 @@ OTHERS = {
 }
 
 
-@pytest.fixture(
-    scope="module", params=["cpu_mirrored", pytest.param("multi_worker", marks=pytest.mark.full)]
-)
+@pytest.fixture(scope="module", params=harness.tiered(["cpu_mirrored", "multi_worker"], quick=()))
 def distributed(request, tmp_path_factory):
     return train_all(request.param, AGREEING | OTHERS, tmp_path_factory.mktemp(request.param))
 
@@ -81,6 +79,12 @@ def alone(tmp_path_factory):
         return Run(folder / name)
 
     return run
+
+
+def test_two_replicas_agree_with_one_device_on_the_plain_case(alone, tmp_path):
+    """For the quick tier. The full one has all cases."""
+    runs = train_all("cpu_mirrored", {"plain": AGREEING["plain"]}, tmp_path)
+    assert_agree(runs["plain"], alone("plain"))
 
 
 @pytest.mark.parametrize("case", AGREEING)

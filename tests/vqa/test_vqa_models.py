@@ -92,7 +92,8 @@ OTHER_VALUES = {
 }
 
 
-@pytest.mark.parametrize("model", harness.tiered(MODELS, harness.QUICK_MODELS))
+@pytest.mark.full
+@pytest.mark.parametrize("model", MODELS)
 def test_every_key_changes_the_model(model):
     def logits(settings):
         return built(settings)(BATCH, training=True)["logits"].numpy()

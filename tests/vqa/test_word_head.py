@@ -133,6 +133,7 @@ def default_outputs():
     return outputs
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("head", ["words", "words_markup"])
 @pytest.mark.parametrize("model", [m for m in harness.config_options("model") if "vqa" in m])
 def test_padding_and_later_words_change_nothing(model, head):
@@ -149,6 +150,7 @@ def test_padding_and_later_words_change_nothing(model, head):
     np.testing.assert_array_equal(other["words"], plain["words"])
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "setting",
     [
