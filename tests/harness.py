@@ -194,9 +194,11 @@ def train_all(hardware, cases, folder):
     ]
     environments = worker_environments() if hardware == "multi_worker" else [{}]
     script = ROOT / "tests" / "train_many.py"
+    # These runs take a few steps, and no stored number depends on XLA's last bit here.
+    unoptimized = {"XLA_FLAGS": "--xla_backend_optimization_level=0"}
     # A second worker starts cold, so that the two differ in their hash seeds, as real ones do.
     processes = [
-        begin(json.dumps(commands), script=script, env=env)
+        begin(json.dumps(commands), script=script, env=env | unoptimized)
         for begin, env in zip((start_warm, start), environments, strict=False)
     ]
     try:

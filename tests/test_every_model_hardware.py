@@ -55,8 +55,9 @@ def deterministic(overrides_of, tmp_path_factory):
     ],
 )
 def test_a_setting_changes_only_rounding(
-    model, extra, tolerance, train, overrides_of, deterministic
+    model, extra, tolerance, overrides_of, deterministic, tmp_path
 ):
     """The first setting takes a GPU's plain ops. It checks XLA with determinism as closely."""
-    found = train(*overrides_of(model), *extra.split()).curve("losses/total")
+    run = train_all("cpu", {model: (*overrides_of(model), *extra.split())}, tmp_path)[model]
+    found = run.curve("losses/total")
     assert found == pytest.approx(deterministic(model).curve("losses/total"), rel=tolerance)

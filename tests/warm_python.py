@@ -71,6 +71,7 @@ def _serve(address):
             with suppress(ChildProcessError):
                 while os.waitpid(-1, os.WNOHANG)[0]:
                     pass
+    shutil.rmtree(Path(address).parent)
     os._exit(0)
 
 
@@ -129,7 +130,6 @@ def _run_as_python(arguments, executable, folder, environment, file_size):
 def warm_python():
     """The path of the stand-in. The first call starts its server, which ends with this process."""
     folder = Path(tempfile.mkdtemp(prefix="warm-python-"))
-    atexit.register(shutil.rmtree, folder)
     address, executable = str(folder / "socket"), folder / "python"
     environment = os.environ | {
         "PYTHONPATH": "",

@@ -23,6 +23,7 @@ def test_each_case_fails_if_no_update_is_applied(family, monkeypatch):
     assert not is_right and "but should be within 0.2%" in text, text
 
 
+@pytest.mark.full
 def test_a_wrong_update_a_crash_and_an_unused_gpu_each_fail(monkeypatch, capsys):
     crashing = CASES["keras"]._replace(overrides=("model=nothing",))
     cases = {"meta": CASES["meta"], "keras": crashing}

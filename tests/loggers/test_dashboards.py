@@ -99,6 +99,7 @@ def test_wandb_s_own_reader_sees_the_same_losses(run):
         assert repr(loss)[:8] in out.stdout.decode()
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("logger", ["local", "tensorboard", "wandb"])
 def test_the_logger_group_chooses_the_dashboards(logger, train):
     run = train(f"logger={logger}", "trainer.steps=1")
@@ -107,6 +108,7 @@ def test_the_logger_group_chooses_the_dashboards(logger, train):
     }
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("method", ["__init__", "write", "write_samples", "close"])
 def test_a_failing_dashboard_costs_one_warning(method, train, monkeypatch, caplog):
     monkeypatch.setattr(TensorBoardLogger, method, lambda *arguments: 1 / 0)

@@ -63,6 +63,7 @@ def test_each_task_gets_its_address_and_its_share_of_the_node_s_gpus(step):
         slurm.step_tasks()
 
 
+@pytest.mark.full
 def test_a_requeued_job_continues_its_own_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SLURM_JOB_ID", "41")

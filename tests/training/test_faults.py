@@ -76,6 +76,7 @@ def test_a_fault_on_one_replica_is_placed(tmp_path):
     assert findings_of(Run(tmp_path / "input"))[0]["evidence"].count("first in row 15")
 
 
+@pytest.mark.full
 def test_one_command_replays_the_fault_from_the_kept_batch(tmp_path, capsys):
     run = assert_placed(tmp_path, "input")
     batch = load_file(run.path / "faults" / "step-00000013" / "batch.safetensors")
@@ -93,6 +94,7 @@ def test_a_diverged_run_continues_with_a_lower_rate_and_is_then_healthy(train):
     assert list((run.path / "faults").iterdir())
 
 
+@pytest.mark.full
 def test_a_finding_is_told_during_training_and_reaches_both_dashboards(
     tmp_path, capsys, monkeypatch
 ):

@@ -54,6 +54,7 @@ def test_the_host_reads_only_at_logged_steps_and_logs_the_same(train, as_on_a_gp
     ]
 
 
+@pytest.mark.full
 def test_a_divergence_between_logged_steps_is_placed_at_its_own_step(train, as_on_a_gpu):
     example = TrainingBatches(ToySplit(100, 1), seed=0, batch_size=16).indices(3)[0]
     settings = (*SPARSE_LOGS, f"data.huge_example={example}", "optimizer=sgd")
@@ -69,6 +70,7 @@ def test_a_divergence_between_logged_steps_is_placed_at_its_own_step(train, as_o
     ]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("overrides", "expected"),
     [
@@ -128,6 +130,7 @@ def test_the_warp_and_the_splat_give_the_same_with_a_gpu_s_indices():
     np.testing.assert_equal(found[tf.int64], found[tf.int32])
 
 
+@pytest.mark.full
 def test_a_failure_under_automatic_xla_names_the_switch(train, as_on_a_gpu, monkeypatch):
     as_on_a_gpu()
     monkeypatch.setattr("normscope.training.job.Job._train", lambda *_: tf.ones([-1]))

@@ -114,6 +114,7 @@ def test_the_collections_group_chooses_what_is_logged_and_when(train):
     assert list(run.curve("losses/total")) == [1, 2, 3, 4, 5, 6]
 
 
+@pytest.mark.full
 def test_every_layer_is_logged_beside_a_model_s_own_marks_when_asked(train):
     marked, every = (train(f"collections.every_layer={flag}") for flag in ("false", "true"))
     assert "norms/head" in every.tags - marked.tags
@@ -162,6 +163,7 @@ def test_debug_quick_goes_through_everything_once(train):
     assert (run.state["step"], run.state["metrics"]["test/seen"]) == (2, 32)
 
 
+@pytest.mark.full
 def test_debug_overfit_learns_one_batch_by_heart(train):
     run = train("debug=overfit", "model.dropout=0", "model.hidden_dim=64")
     assert run.curve("losses/squared")[300] < 1e-3 < run.state["metrics"]["eval/losses/squared"]
@@ -182,6 +184,7 @@ def test_debug_eager_runs_python_at_every_step_and_gives_the_same_numbers(train,
     assert len(seen) == 10
 
 
+@pytest.mark.full
 def test_debug_profile_writes_a_trace(train):
     (trace,) = (train("debug=profile").path / "tensorboard").glob("plugins/profile/*/*.xplane.pb")
     assert b"MatMul" in trace.read_bytes()

@@ -74,6 +74,7 @@ def test_a_kernel_without_a_gradient_stays_where_it_is():
     assert not trained(Muon(), "kernel", np.zeros((2, 4, 4), "f")).any()
 
 
+@pytest.mark.full
 def test_patterns_name_variables_as_the_run_does_and_a_group_may_take_another_rule():
     def first_steps(*overrides):
         job = harness.job(*overrides, "collections=none")

@@ -127,6 +127,7 @@ def test_an_overflow_on_the_last_replica_skips_the_step_on_all(distributed):
     assert np.isfinite(run.curve("gradients/global")[4])
 
 
+@pytest.mark.full
 def test_an_in_batch_loss_sees_the_whole_batch_under_accumulation(train):
     whole = train(*NO_NORM, "loss=toy_in_batch")
     sliced = train(*NO_NORM, "loss=toy_in_batch", "optimizer.accumulate=4")
@@ -134,6 +135,7 @@ def test_an_in_batch_loss_sees_the_whole_batch_under_accumulation(train):
         assert sliced.curve(tag) == pytest.approx(whole.curve(tag), abs=1e-4)
 
 
+@pytest.mark.full
 def test_the_extra_pass_of_an_in_batch_loss_leaves_batch_norm_alone(train):
     one_step = ("trainer.steps=1", "optimizer.accumulate=2")
     previewed, plain = train(*one_step, "loss=toy_in_batch"), train(*one_step)

@@ -52,6 +52,7 @@ def test_a_killed_run_resumes_into_the_same_run_in_every_log(straight, tmp_path)
     assert [launch.name.split("-")[-1] for launch in launches] == [run.state["wandb_id"]] * 2
 
 
+@pytest.mark.full
 def test_rows_that_a_killed_wandb_client_lost_are_sent_again(train):
     run = train("logger=wandb")
     (file,) = (run.path / "wandb").glob("offline-run-*/*.wandb")
@@ -61,6 +62,7 @@ def test_rows_that_a_killed_wandb_client_lost_are_sent_again(train):
     assert wandb_points(resume(run, "trainer.steps=8")) == set(jsonl_points(run))
 
 
+@pytest.mark.full
 def test_rows_that_a_closed_wandb_client_took_are_not_sent_again(train):
     run = train("logger=wandb")
     time.sleep(1)
@@ -144,6 +146,7 @@ def test_a_kill_before_the_test_leaves_one_row_per_step(copy, straight):
     assert_identical(resume(copy), straight)
 
 
+@pytest.mark.full
 def test_the_evaluation_at_the_old_end_does_not_stay_the_best(train):
     # Asking for the largest loss makes the old end, the earliest evaluation, the best by far.
     run = train(*SETTINGS, "trainer.steps=2", "trainer.monitor_mode=max")
@@ -180,6 +183,7 @@ def test_a_finished_run_is_left_untouched(copy, straight):
     assert resume(copy, "model=toy", "seed=0").state == straight.state
 
 
+@pytest.mark.full
 def test_early_stopping_remembers_its_count(train):
     settings = ("trainer.steps=99", "trainer.eval_every=2", "trainer.checkpoint_every=1")
     run = train(
@@ -189,6 +193,7 @@ def test_early_stopping_remembers_its_count(train):
     assert resume(run).state["step"] == 10
 
 
+@pytest.mark.full
 def test_the_loss_scale_resumes(train):
     settings = ("hardware.precision=mixed_float16", "hardware.loss_scale_growth_every=3")
     run = train(*settings, "trainer.steps=12", "trainer.checkpoint_every=4")

@@ -59,6 +59,7 @@ def test_a_stream_that_breaks_its_terms_is_told_so(items, message):
         StreamBatches(Broken(), seed=0, batch_size=4).at(1)
 
 
+@pytest.mark.full
 def test_a_stream_that_cannot_go_back_says_so_and_still_resumes(train, caplog):
     run = train(TOY, "data.restores=false", "trainer.steps=3")
     assert "cannot go back to a position" in caplog.text
@@ -67,6 +68,7 @@ def test_a_stream_that_cannot_go_back_says_so_and_still_resumes(train, caplog):
         train(TOY, "trainer.epochs=1")
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("restores", ["true", "false"])
 def test_a_fault_in_a_stream_is_placed_and_replays(restores, train, capsys):
     run = train(TOY, f"data.restores={restores}", "data.spoilt_batch=5", exit_code=3)
@@ -77,6 +79,7 @@ def test_a_fault_in_a_stream_is_placed_and_replays(restores, train, capsys):
         assert (found["phase"], found["step"], found["where"]) == ("input", 5, "features")
 
 
+@pytest.mark.full
 def test_a_fault_in_a_group_s_update_is_placed(train):
     run = train(TOY, "optimizer=sgd", "optimizer.groups.critic.learning_rate=1e39", exit_code=3)
     found = json.loads((run.path / "diagnosis.json").read_text())[0]

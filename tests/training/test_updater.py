@@ -152,6 +152,7 @@ def test_logged_gradients_do_not_depend_on_the_loss_scale(scale):
     assert joint_norm(step.change) == pytest.approx(RATE * joint_norm(step.gradients), rel=5e-3)
 
 
+@pytest.mark.full
 def test_the_loss_scale_halves_on_overflow_and_grows_back(train):
     run = train(
         "hardware.precision=mixed_float16",
