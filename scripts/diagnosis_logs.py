@@ -48,6 +48,10 @@ def store(part: str, results: Results, folder: Path) -> None:
                     archive.addfile(entry, file)
 
 
+def stored_parts() -> list[str]:
+    return sorted(path.name.removesuffix(".tar.xz") for path in LOGS.glob("*.tar.xz"))
+
+
 def unpack(part: str, folder: Path) -> Results:
     with tarfile.open(LOGS / f"{part}.tar.xz") as archive:
         archive.extractall(folder, filter="data")

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 from corpus.program import is_harmful
 from diagnosis_cases import Case
-from diagnosis_logs import Results, findings_along_the_way, unpack
+from diagnosis_logs import Results, findings_along_the_way, stored_parts, unpack
 
 from normscope.diagnosis.verdict import diagnose
 from normscope.runs.directory import RunDirectory
@@ -82,7 +82,7 @@ def _print_miss(title: str, findings: Sequence[Finding]) -> None:
 
 
 def main() -> None:
-    for part in ("tuning", "scoring"):
+    for part in stored_parts():
         with TemporaryDirectory() as folder:
             print_corpus_scores(part, unpack(part, Path(folder)), Path(folder))
 
