@@ -93,6 +93,19 @@ class ConvNorm(Composite):
         return self.norm(self.conv(pad_sides(x, self._padding)))
 
 
+def require_side(images: Tensor, pixels: int, part: str) -> None:
+    if min(images.shape[1:3]) < pixels:
+        raise UserError(
+            f"data.image_size is {list(images.shape[1:3])}, but {part} needs {pixels} pixels "
+            "a side."
+        )
+
+
+def pooled(x: Tensor) -> Tensor:
+    """[batch, 1, 1, channels]: every stage is a feature map."""
+    return tf.reduce_mean(x, axis=[1, 2], keepdims=True)
+
+
 def pad_sides(x: Tensor, size: int) -> Tensor:
     return tf.pad(x, [[0, 0], [size, size], [size, size], [0, 0]]) if size else x
 

@@ -7,7 +7,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from normscope.backbones.tf1 import DropPath, NormedConv, Tf1Backbone, conv, pooled
+from normscope.backbones.base import pooled
+from normscope.backbones.tf1 import DropPath, NormedConv, Tf1Backbone, conv
 from normscope.interface import Tensor
 from normscope.layers.composite import Composite
 

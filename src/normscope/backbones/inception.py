@@ -6,7 +6,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from normscope.backbones.tf1 import NormedConv, Tf1Backbone, conv, pooled
+from normscope.backbones.base import pooled, require_side
+from normscope.backbones.tf1 import AuxiliaryHead, NormedConv, Tf1Backbone, conv
 from normscope.interface import Tensor
 from normscope.layers.composite import Composite
 from normscope.layers.pooling import max_pool
@@ -107,18 +108,20 @@ class InceptionV4(Tf1Backbone):
             for names, branches in _V4_MODULES.items()
             for letter in names[1:]
         ]
-        self.auxiliary = _AuxiliaryHead(self.classes, self.momentum)
+        narrow = _Conv("1b_1x1:128", self.momentum)
+        classifier = keras.layers.Dense(self.classes, name="Aux_logits")
+        self.auxiliary = AuxiliaryHead(narrow, "Conv2d_2a", classifier, name="AuxLogits")
         self.dropout = keras.layers.Dropout(0.2, name="dropout")
         self.classifier = keras.layers.Dense(self.classes, name="Logits")
 
     def stages(self, images: Tensor, training: bool) -> Iterator[tuple[str, Tensor]]:
-        self.require_side(images, 75, "Inception v4")
+        require_side(images, 75, "Inception v4")
         x = images / 127.5 - 1
         for layer in (*self.convs, *self.modules):
             x = layer(x)
             yield layer.name, x
             if layer.name == "Mixed_6h" and self.end_point == "aux_logits":
-                self.require_side(images, 107, "Inception v4's auxiliary head")
+                require_side(images, 107, "Inception v4's auxiliary head")
                 yield "aux_logits", self.auxiliary(x)
         if self.end_point is not None:
             yield "pooled", pooled(x)
@@ -161,22 +164,6 @@ class _Mixed(Composite):
 
     def call(self, x: Tensor) -> Tensor:
         return tf.concat([branch(x) for branch in self.branches], axis=-1)
-
-
-class _AuxiliaryHead(Composite):
-    def __init__(self, classes: int, momentum: float) -> None:
-        super().__init__(name="AuxLogits")
-        self._momentum = momentum
-        self.narrow = _Conv("1b_1x1:128", momentum)
-        self.classifier = keras.layers.Dense(classes, name="Aux_logits")
-
-    def build(self, input_shape: Any) -> None:
-        whole_map = conv(768, [(side - 2) // 3 for side in input_shape[1:3]], 1, "valid")
-        self.whole = NormedConv(whole_map, self._momentum, scale=False, name="Conv2d_2a")
-
-    def call(self, x: Tensor) -> Tensor:
-        x = self.narrow(tf.nn.avg_pool2d(x, 5, 3, "VALID"))
-        return self.classifier(tf.nn.relu(self.whole(x)))
 
 
 def _stride_and_padding(step: str) -> tuple[int, str]:

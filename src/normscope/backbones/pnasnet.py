@@ -6,7 +6,15 @@ from typing import Any, Literal
 import keras
 import tensorflow as tf
 
-from normscope.backbones.tf1 import DropPath, NormedConv, Tf1Backbone, batch_norm, conv, pooled
+from normscope.backbones.base import pooled, require_side
+from normscope.backbones.tf1 import (
+    AuxiliaryHead,
+    DropPath,
+    NormedConv,
+    Tf1Backbone,
+    batch_norm,
+    conv,
+)
 from normscope.interface import Tensor
 from normscope.layers.composite import Composite
 from normscope.layers.pooling import max_pool
@@ -61,8 +69,11 @@ class PnasNet(Tf1Backbone):
             )
             for index, settings in enumerate(layout)
         ]
-        self._before_auxiliary = f"Cell_{2 * count // 3 - 1}"
-        self.auxiliary = _AuxiliaryHead(self.classes, self.momentum, f"aux_{2 * count // 3 - 1}")
+        tapped = 2 * count // 3 - 1
+        self._before_auxiliary = f"Cell_{tapped}"
+        narrow = NormedConv(conv(128, 1), self.momentum, name="proj")
+        classifier = keras.layers.Dense(self.classes, name="FC")
+        self.auxiliary = AuxiliaryHead(narrow, "Conv", classifier, name=f"aux_{tapped}")
         self.dropout = keras.layers.Dropout(0.5, name="dropout")
         self.classifier = keras.layers.Dense(self.classes, name="FC")
 
@@ -76,8 +87,8 @@ class PnasNet(Tf1Backbone):
             )
             yield name, x
             if name == self._before_auxiliary and self.end_point == "aux_logits":
-                self.require_side(images, 67, "PNASNet's auxiliary head")
-                yield "aux_logits", self.auxiliary(x)
+                require_side(images, 67, "PNASNet's auxiliary head")
+                yield "aux_logits", self.auxiliary(tf.nn.relu(x))
         if self.end_point is not None:
             x = pooled(tf.nn.relu(x))
             yield "pooled", x
@@ -163,19 +174,3 @@ class _Side(Composite):
         for layer in self.convs:
             x = layer(x if self._op == "max" else tf.nn.relu(x))
         return x
-
-
-class _AuxiliaryHead(Composite):
-    def __init__(self, classes: int, momentum: float, name: str) -> None:
-        super().__init__(name=name)
-        self._momentum = momentum
-        self.narrow = NormedConv(conv(128, 1), momentum, name="proj")
-        self.classifier = keras.layers.Dense(classes, name="FC")
-
-    def build(self, input_shape: Any) -> None:
-        whole_map = conv(768, [(side - 2) // 3 for side in input_shape[1:3]], 1, "valid")
-        self.whole = NormedConv(whole_map, self._momentum, name="Conv")
-
-    def call(self, x: Tensor) -> Tensor:
-        x = self.narrow(tf.nn.avg_pool2d(tf.nn.relu(x), 5, 3, "VALID"))
-        return self.classifier(tf.nn.relu(self.whole(tf.nn.relu(x))))

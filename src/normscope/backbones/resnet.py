@@ -6,7 +6,7 @@ from typing import Any, Literal
 import keras
 import tensorflow as tf
 
-from normscope.backbones.base import Backbone, ConvNorm, pad_sides, standardize
+from normscope.backbones.base import Backbone, ConvNorm, pad_sides, pooled, standardize
 from normscope.backbones.safetensors_weights import load_timm_resnet
 from normscope.errors import UserError
 from normscope.interface import Tensor
@@ -72,9 +72,9 @@ class ResNet(Backbone):
                 collect("end_points", f"{self.name}/{unit.name}", x)
             yield self._stage_name(stage), x
         if self.end_point not in (None, self._stage_name(4)):
-            pooled = tf.reduce_mean(x, axis=[1, 2], keepdims=True)
-            yield "pooled", pooled
-            yield "logits", self.classifier(pooled)
+            x = pooled(x)
+            yield "pooled", x
+            yield "logits", self.classifier(x)
 
     def load_pretrained(self) -> None:
         if self._pretrained:

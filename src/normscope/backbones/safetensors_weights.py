@@ -19,7 +19,6 @@ from normscope.measuring.naming import named_weights
 _TIMM_REPOSITORY = "timm/resnet{}.a1_in1k"
 _TIMM_COMMITS = {  # By depth. The others are taken as they stand on first use.
     18: "491b427b45c94c7fb0e78b5474cc919aff584bbf",
-    34: "0e8757122c4c09b15fb9300c0fd09b3fe89e28bf",
     50: "767268603ca0cb0bfe326fa87277f19c419566ef",
 }
 _TIMM_LEAVES = {

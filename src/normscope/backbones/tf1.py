@@ -49,13 +49,6 @@ class Tf1Backbone(Backbone):
             len(checkpoint.shapes.keys() - variables.keys()),
         )
 
-    def require_side(self, images: Tensor, pixels: int, part: str) -> None:
-        if min(images.shape[1:3]) < pixels:
-            raise UserError(
-                f"data.image_size is {list(images.shape[1:3])}, but {part} needs {pixels} pixels "
-                "a side."
-            )
-
     def _require_fit(self, variables: dict[str, keras.Variable], checkpoint: Tf1Checkpoint) -> None:
         missing = [source for source in variables if source not in checkpoint.shapes]
         if missing:
@@ -89,6 +82,25 @@ class NormedConv(Composite):
 
     def call(self, x: Tensor) -> Tensor:
         return self.norm(self.conv(x))
+
+
+class AuxiliaryHead(Composite):
+    """Pooling, the 1x1 `narrow`, a convolution over the whole map with its kind of norm, logits."""
+
+    def __init__(
+        self, narrow: NormedConv, whole_name: str, classifier: keras.Layer, *, name: str
+    ) -> None:
+        super().__init__(name=name)
+        self.narrow, self._whole_name, self.classifier = narrow, whole_name, classifier
+
+    def build(self, input_shape: Any) -> None:
+        whole_map = conv(768, [(side - 2) // 3 for side in input_shape[1:3]], 1, "valid")
+        norm = self.narrow.norm
+        self.whole = NormedConv(whole_map, norm.momentum, scale=norm.scale, name=self._whole_name)
+
+    def call(self, x: Tensor) -> Tensor:
+        x = self.narrow(tf.nn.avg_pool2d(x, 5, 3, "VALID"))
+        return self.classifier(tf.nn.relu(self.whole(tf.nn.relu(x))))
 
 
 class DropPath(keras.layers.Dropout):
@@ -126,8 +138,3 @@ def conv(
     return keras.layers.Conv2D(
         width, kernel, stride, padding, use_bias=False, kernel_initializer=start, name=name
     )
-
-
-def pooled(x: Tensor) -> Tensor:
-    """[batch, 1, 1, channels]: every stage is a feature map."""
-    return tf.reduce_mean(x, axis=[1, 2], keepdims=True)

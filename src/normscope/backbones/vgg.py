@@ -5,15 +5,13 @@ from typing import Any
 
 import keras
 
-from normscope.backbones.base import Backbone, standardize
-from normscope.errors import UserError
+from normscope.backbones.base import Backbone, require_side, standardize
 from normscope.interface import Tensor
 from normscope.layers.pooling import max_pool
 from normscope.measuring.recorder import collect
 
 _CONVS = {11: (1, 1, 2, 2, 2), 16: (2, 2, 3, 3, 3), 19: (2, 2, 4, 4, 4)}
 _WIDTHS = (64, 128, 256, 512, 512)
-_FC6_KERNEL = 7
 
 
 class Vgg(Backbone):
@@ -28,7 +26,7 @@ class Vgg(Backbone):
             [_conv(width, 3, "same", f"conv{group}_{index + 1}") for index in range(count)]
             for group, (count, width) in enumerate(zip(_CONVS[depth], _WIDTHS, strict=True), 1)
         ]
-        self.hidden = [_conv(4096, _FC6_KERNEL, "valid", "fc6"), _conv(4096, 1, "valid", "fc7")]
+        self.hidden = [_conv(4096, 7, "valid", "fc6"), _conv(4096, 1, "valid", "fc7")]
         self.dropout = keras.layers.Dropout(0.5, name="dropout")
         self.classifier = keras.layers.Conv2D(1000, 1, name="fc8")
 
@@ -39,11 +37,11 @@ class Vgg(Backbone):
                 x = collect("activations", f"{self.name}/{conv.name}", conv(x))
                 collect("end_points", f"{self.name}/{conv.name}", x)
             yield f"conv{group}", x
-            _require_side(x, 2, f"pool{group}", 2**group)
+            require_side(images, 2**group, f"VGG's pool{group}")
             x = max_pool(x, 2, 2, "VALID")
             yield f"pool{group}", x
         if str(self.end_point).startswith("fc"):
-            _require_side(x, _FC6_KERNEL, "fc6", 224)
+            require_side(images, 224, "VGG's fc6")
             for conv in self.hidden:
                 x = conv(x)
                 yield conv.name, x
@@ -55,10 +53,3 @@ def _conv(width: int, kernel: int, padding: str, name: str) -> keras.Layer:
     return keras.layers.Conv2D(
         width, kernel, padding=padding, activation="relu", kernel_initializer="he_normal", name=name
     )
-
-
-def _require_side(x: Tensor, side: int, stage: str, pixels: int) -> None:
-    if min(x.shape[1:3]) < side:
-        raise UserError(
-            f"data.image_size is too small: VGG's {stage} needs {pixels} pixels a side."
-        )
