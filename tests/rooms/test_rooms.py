@@ -20,7 +20,7 @@ SIDE = 96
 
 @pytest.fixture(scope="module")
 def views():
-    rooms = Rooms(3, 0, SIDE, cache=True)
+    rooms = Rooms(3, 0, SIDE)
     domains = ("rgb", "depth_zbuffer", "depth_euclidean", "normal", "segment_unsup25d")
     found = []
     for row, path in enumerate(rooms.files("point_info")):

@@ -8,13 +8,13 @@ import numpy as np
 
 from normscope.data.cache import digest
 from normscope.data.fingerprints import warn_of_shared_images
-from normscope.data.images import ImageStore, image_size_of
+from normscope.data.images import ImageStore
 from normscope.data.pictures import captioned, enlarged
 from normscope.errors import UserError
 from normscope.families.meta.drawn import EPOCH, DrawnSplit
 from normscope.families.meta.scoring import FewShotScorer, task_scores
-from normscope.families.siamese.augmentation import TURNS, check_turning, jittered, turned
-from normscope.families.siamese.class_splits import class_splits
+from normscope.families.siamese.augmentation import TURNS, jittered, turned
+from normscope.families.siamese.class_splits import EpisodeOptions, class_splits
 from normscope.families.siamese.folders import ClassFolders
 from normscope.interface import Array, Arrays, DataSource, Sample, Scorer
 
@@ -28,32 +28,17 @@ class EpisodeData(DataSource):
     and as many `query_inputs` with `label`.
     """
 
-    def __init__(
-        self,
-        folders: ClassFolders,
-        *,
-        fractions: tuple[float, float],
-        ways: int,
-        shots: int,
-        episodes: int,
-        jitter: float,
-        turned_classes: bool,
-        image_size: Sequence[int],
-        cache: bool,
-        flip: bool,
-        skip_bad_images: bool,
-    ) -> None:
-        size = image_size_of(image_size)
-        check_turning(turned_classes, flip, size)
-        self._ways, self._shots = ways, shots
-        self._jitter, self._turned, self._flip = jitter, turned_classes, flip
-        if skip_bad_images:
-            self.skipped_files = folders.leave_out_bad_images(size)
-        found = class_splits(folders, *fractions, task="episodes", classes=ways, images=2 * shots)
+    def __init__(self, folders: ClassFolders, options: EpisodeOptions, shots: int) -> None:
+        self._options, self._ways, self._shots = options, options.ways, shots
+        if options.skip_bad_images:
+            self.skipped_files = folders.leave_out_bad_images(options.image_size)
+        found = class_splits(
+            folders, *options.fractions, task="episodes", classes=options.ways, images=2 * shots
+        )
         paths = {split: [p for c in each.values() for p in c] for split, each in found.items()}
         warn_of_shared_images(paths["train"], paths["test"])
         listed = [path for of_split in paths.values() for path in of_split]
-        self._images = ImageStore(listed, size, cached=cache)
+        self._images = ImageStore(listed, options.image_size, cached=options.cache)
         row_of = {path: row for row, path in enumerate(listed)}
         members = {
             split: [[row_of[path] for path in of_class] for of_class in classes.values()]
@@ -63,7 +48,7 @@ class EpisodeData(DataSource):
         self.splits = {
             split: DrawnSplit(
                 split,
-                EPOCH if split == "train" else episodes,
+                EPOCH if split == "train" else options.episodes,
                 partial(self._episode, classes, split == "train"),
             )
             for split, classes in members.items()
@@ -110,15 +95,15 @@ class EpisodeData(DataSource):
     def _episode(
         self, classes: Sequence[Sequence[int]], augmented: bool, generator: np.random.Generator
     ) -> Arrays:
-        ways, shots = self._ways, self._shots
+        options, ways, shots = self._options, self._ways, self._shots
         chosen = generator.choice(len(classes), ways, replace=False)
         rows = np.array([generator.permutation(classes[n])[: 2 * shots] for n in chosen])
         images = self._images.take(rows)  # [ways, 2 * shots, height, width, 3]
-        if augmented and self._turned:
+        if augmented and options.turned_classes:
             images = np.array(list(map(turned, images, generator.integers(TURNS, size=ways))))
-        if augmented and (self._jitter or self._flip):
+        if augmented and (options.jitter or options.flip):
             seeds = generator.integers(2**63, size=ways)
-            images = jittered(images, seeds, self._jitter, flip=self._flip)
+            images = jittered(images, seeds, options.jitter, flip=options.flip)
         labels = np.arange(ways, dtype=np.int32).repeat(shots)
         # In a fixed order, a query's place would give its class away.
         order = generator.permutation(len(labels))

@@ -3,15 +3,9 @@
 import numpy as np
 from PIL import Image
 
-from normscope.errors import UserError
 from normscope.interface import Array
 
 TURNS = 8  # Four quarter turns, each also mirrored.
-
-
-def check_turning(turned_classes: bool, flip: bool, size: tuple[int, int]) -> None:
-    if turned_classes and (flip or size[0] != size[1]):
-        raise UserError("data.turned_classes needs a square data.image_size and data.flip=false.")
 
 
 def turned(images: Array, turn: int) -> Array:

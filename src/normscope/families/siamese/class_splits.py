@@ -1,11 +1,34 @@
 """Dividing a folder's classes, for tasks that are scored on classes unseen in training."""
 
+from dataclasses import dataclass
+
 from normscope.data import accounting
 from normscope.data.holdout import held_out
 from normscope.errors import UserError, some_of
 from normscope.families.siamese.folders import Classes, ClassFolders
 
 _FEWEST_FAMILIES = 10
+
+
+@dataclass(frozen=True)
+class EpisodeOptions:
+    """What pairs and few-shot episodes share of `data`. image_folder.yaml explains the keys."""
+
+    image_size: tuple[int, int]
+    fractions: tuple[float, float]  # Of the classes, for validation and for test.
+    ways: int
+    episodes: int
+    jitter: float
+    turned_classes: bool
+    flip: bool
+    cache: bool
+    skip_bad_images: bool
+
+    def __post_init__(self) -> None:
+        if self.turned_classes and (self.flip or self.image_size[0] != self.image_size[1]):
+            raise UserError(
+                "data.turned_classes needs a square data.image_size and data.flip=false."
+            )
 
 
 def family_of(name: str) -> str:

@@ -7,8 +7,10 @@ import numpy as np
 
 from normscope.data import accounting
 from normscope.data.holdout import held_out
+from normscope.data.images import image_size_of
 from normscope.errors import UserError, some_of
 from normscope.families.meta.episodes import EpisodeData
+from normscope.families.siamese.class_splits import EpisodeOptions
 from normscope.families.siamese.folders import ClassFolders
 from normscope.families.siamese.pairs import PairData
 from normscope.families.taskonomy.source import TaskData
@@ -53,7 +55,7 @@ def load(
             raise UserError(
                 f"data.jitter and data.turned_classes are for pairs and episodes, not for {task}."
             )
-        views = ClassViews(folders, *fractions, cache=options["cache"])
+        views = ClassViews(folders, *fractions)
         if task == "classification":
             views.require_known_classes()
         return TaskData(views, task, _VIEW_TASKS[task], **options)
@@ -61,21 +63,23 @@ def load(
         raise UserError(
             f"data.task={task} takes neither data.representations nor data.train_split."
         )
-    shared = {key: options[key] for key in ("image_size", "cache", "flip")}
-    shared["skip_bad_images"] = options.get("skip_bad_images", False)
-    shared |= for_pairs | {key: for_pairs[key] or usual for key, usual in _USUAL[task].items()}
-    if task == "pairs":
-        return PairData(folders, fractions=fractions, **shared)
-    if shared.pop("family_run") != 1:
+    family_run = for_pairs.pop("family_run")
+    if family_run != 1 and task != "pairs":
         raise UserError("data.family_run is for data.task=pairs, not for episodes.")
-    return EpisodeData(folders, fractions=fractions, shots=shots, **shared)
+    keys: dict[str, Any] = {key: options[key] for key in ("cache", "flip")}
+    keys["skip_bad_images"] = options.get("skip_bad_images", False)
+    keys |= for_pairs | {key: for_pairs[key] or usual for key, usual in _USUAL[task].items()}
+    shared = EpisodeOptions(image_size_of(options["image_size"]), fractions, **keys)
+    if task == "pairs":
+        return PairData(folders, shared, family_run)
+    return EpisodeData(folders, shared, shots)
 
 
 class ClassViews(Views):
     """Splits without a folder of their own take a share of each class's training images."""
 
-    def __init__(self, folders: ClassFolders, validation: float, test: float, *, cache: bool):
-        super().__init__(cache=cache)
+    def __init__(self, folders: ClassFolders, validation: float, test: float) -> None:
+        super().__init__()
         found = [
             (name, path, split)
             for split in ("train", "validation", "test")

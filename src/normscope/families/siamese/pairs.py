@@ -10,10 +10,10 @@ import numpy as np
 from normscope.data import accounting
 from normscope.data.cache import digest
 from normscope.data.fingerprints import warn_of_shared_images
-from normscope.data.images import ImageStore, image_size_of
+from normscope.data.images import ImageStore
 from normscope.data.pictures import captioned, enlarged
-from normscope.families.siamese.augmentation import TURNS, check_turning, jittered, turned
-from normscope.families.siamese.class_splits import class_splits, family_of
+from normscope.families.siamese.augmentation import TURNS, jittered, turned
+from normscope.families.siamese.class_splits import EpisodeOptions, class_splits, family_of
 from normscope.families.siamese.folders import Classes, ClassFolders, Episode
 from normscope.families.taskonomy.metrics import roc_auc
 from normscope.interface import Array, Arrays, DataSource, FrozenEncoder, Sample, Scorer, Split
@@ -25,31 +25,16 @@ class PairData(DataSource):
     Validation and test are episodes laid end to end; see `OneShotScorer`.
     """
 
-    def __init__(
-        self,
-        folders: ClassFolders,
-        *,
-        fractions: tuple[float, float],
-        ways: int,
-        episodes: int,
-        jitter: float,
-        turned_classes: bool,
-        family_run: int,
-        image_size: Sequence[int],
-        cache: bool,
-        flip: bool,
-        skip_bad_images: bool,
-    ) -> None:
-        size = image_size_of(image_size)
-        check_turning(turned_classes, flip, size)
+    def __init__(self, folders: ClassFolders, options: EpisodeOptions, family_run: int) -> None:
+        self._options = options
         official = folders.official_episodes()
-        if skip_bad_images:  # Before any episode is drawn.
-            self.skipped_files = folders.leave_out_bad_images(size)
+        if options.skip_bad_images:  # Before any episode is drawn.
+            self.skipped_files = folders.leave_out_bad_images(options.image_size)
         classes = class_splits(
-            folders, *fractions, task="pairs", classes=2, images=2, with_test=not official
+            folders, *options.fractions, task="pairs", classes=2, images=2, with_test=not official
         )
         trained = classes.pop("train")
-        self._episodes = {s: _draw_episodes(c, s, ways, episodes) for s, c in classes.items() if c}
+        self._episodes = {s: _draw_episodes(c, s, options) for s, c in classes.items() if c}
         if official:
             self._episodes["test"] = official
         scored = [path for split in self._episodes.values() for e in split for p in e for path in p]
@@ -57,7 +42,7 @@ class PairData(DataSource):
         held_out = {path for split in classes.values() for c in split.values() for path in c}
         undrawn = sorted(held_out.difference(scored))
         accounting.leave_out("files", "of held-out classes that no episode drew", undrawn)
-        self._images = ImageStore(self._paths, size, cached=cache)
+        self._images = ImageStore(self._paths, options.image_size, cached=options.cache)
         tested = [path for episode in self._episodes.get("test", ()) for p in episode for path in p]
         warn_of_shared_images((path for paths in trained.values() for path in paths), tested)
         rows = {path: row for row, path in enumerate(self._paths)}
@@ -66,9 +51,8 @@ class PairData(DataSource):
             for split, drawn in self._episodes.items()
         }
         self._take, self._key = self._images.take, "images"
-        self._jitter, self._turned, self._flip = jitter, turned_classes, flip
         counts = [len(paths) for paths in trained.values()]
-        turns = TURNS if turned_classes else 1
+        turns = TURNS if options.turned_classes else 1
         training = {"train": _TrainingPairs(self, trained, turns, family_run)} if counts else {}
         self.splits = training | {
             split: _FixedPairs(self, pairs) for split, pairs in self._pairs.items()
@@ -89,7 +73,7 @@ class PairData(DataSource):
         return {"target": {"kind": "identities", "shape": []}}
 
     def precompute(self, encoder: FrozenEncoder) -> None:
-        if not (self._jitter or self._turned or self._flip):
+        if not (self._options.jitter or self._options.turned_classes or self._options.flip):
             self._take, self._key = self._images.encoded(encoder).take, "features"
 
     def samples(
@@ -115,11 +99,11 @@ class PairData(DataSource):
 
     def load(self, pairs: Array, seeds: Array | None, turns: Array | None = None) -> Arrays:
         images, identities = self._take(pairs), self._classes[pairs].astype(np.int32)
-        if turns is not None and self._turned:
+        if turns is not None and self._options.turned_classes:
             images = np.array([turned(*example) for example in zip(images, turns, strict=True)])
             identities = identities * TURNS + turns[:, None].astype(np.int32)
-        if seeds is not None and (self._jitter or self._flip):
-            images = jittered(images, seeds, self._jitter, flip=self._flip)
+        if seeds is not None and (self._options.jitter or self._options.flip):
+            images = jittered(images, seeds, self._options.jitter, flip=self._options.flip)
         return {self._key: images, "identities": identities}
 
 
@@ -195,14 +179,14 @@ class _FixedPairs(Split):
         return self._data.load(self._pairs[indices], None)
 
 
-def _draw_episodes(classes: Classes, split: str, ways: int, count: int) -> list[Episode]:
+def _draw_episodes(classes: Classes, split: str, options: EpisodeOptions) -> list[Episode]:
     """Within one family where any is large enough, which is harder. The run's seed has no say."""
-    families = defaultdict(list)
+    families, ways = defaultdict(list), options.ways
     for name in classes:
         families[family_of(name)].append(name)
     pools = [names for names in families.values() if len(names) >= ways] or [list(classes)]
     generator, episodes = np.random.default_rng(len(split)), []
-    for number in range(count):
+    for number in range(options.episodes):
         pool, episode = pools[number % len(pools)], []
         for name in generator.choice(pool, min(ways, len(pool)), replace=False):
             first, second = generator.choice(len(classes[name]), 2, replace=False)

@@ -57,9 +57,7 @@ class Adversarial(Loss, Composite):
         self._pixel = fitting[name](weight=weight)
         assert self._pixel.supervision is not None
         self.supervision = self._pixel.supervision._replace(terms=self._pixel_term)
-        self.discriminator = Discriminator(
-            widths=widths, kernels=kernels, strides=strides, weight_decay=weight_decay
-        )
+        self.discriminator = Discriminator(widths, kernels, strides, weight_decay)
 
     def call(self, batch: Tensors, outputs: Tensors, training: bool) -> dict[str, LossTerm]:
         missing = {"image", self._kind} - batch.keys()
@@ -123,17 +121,12 @@ class Discriminator(Composite):
     """`conv1`, `conv2`, ... with leaky ReLU, and a last one that gives a logit for each patch."""
 
     def __init__(
-        self,
-        *,
-        widths: Sequence[int],
-        kernels: Sequence[int],
-        strides: Sequence[int],
-        weight_decay: float,
+        self, widths: Sequence[int], kernels: Sequence[int], strides: Sequence[int], decay: float
     ) -> None:
         super().__init__(name="discriminator")
         layout = [*zip(widths, kernels, strides, strict=True), (1, 4, 1)]
         self.convs = [
-            _Conv(*sizes, weight_decay, normed=1 < number < len(layout), name=f"conv{number}")
+            _Conv(*sizes, decay, normed=1 < number < len(layout), name=f"conv{number}")
             for number, sizes in enumerate(layout, start=1)
         ]
 

@@ -67,7 +67,7 @@ class TaskData(DataSource):
         self._runs = [Path(run) for run in representations]
         self._check_options()
         stored = (self._size[0] * task.sees.zoom, self._size[1] * task.sees.zoom)
-        views.skips_bad_files = skip_bad_images
+        views.is_cached, views.skips_bad_files = cache, skip_bad_images
         views.is_lazy = len(views.names) > MOST_VIEWS_READ_AT_ONCE if lazy is None else lazy
         images = views.files("rgb")
         if views.is_lazy:
@@ -89,7 +89,8 @@ class TaskData(DataSource):
         self._scale = task.target.scale
         if self._scale and standardize == "fitted" and not only_scored:
             self._scale = self._fitted_scale(len(self._scale.mean))
-        self._prior = self._fitted_prior(needed)
+        prior = task.target.prior
+        self._prior = prior.fit(self._some_targets(needed)) if prior else []
         if needed == "validation":
             self._examples["train"] = self._examples.pop("validation")
         self.splits = {s: _Examples(self, e) for s, e in self._examples.items() if len(e.anchors)}
@@ -101,9 +102,8 @@ class TaskData(DataSource):
         return _TaskScorer(self, self._examples[split].anchors, self.splits[split].unread)
 
     def sizes(self) -> dict[str, Any]:
-        scale = {key: list(v) for key, v in self._scale._asdict().items()} if self._scale else {}
-        target = {"kind": self.task.gives[-1], "shape": [*self._answers.shape], **scale}
-        sizes = {"target": target, "task_loss": self.task.loss}
+        target = {"kind": self.task.gives[-1], "shape": [*self._answers.shape]}
+        sizes = {"target": target | self._scale_as_lists(), "task_loss": self.task.loss}
         if self.views.labels is None or "train" not in self._examples:
             return sizes
         labels = self.views.labels[self._examples["train"].anchors]
@@ -111,10 +111,8 @@ class TaskData(DataSource):
         return sizes | {"class_counts": counts.tolist()}
 
     def assets(self) -> dict[str, Any]:
-        described = self.sizes()["target"]
-        scale = {key: described[key] for key in Scale._fields if key in described}
         classes = list(self.views.class_names)
-        fitted = scale | ({"prior": self._prior} if self._prior else {})
+        fitted = self._scale_as_lists() | ({"prior": self._prior} if self._prior else {})
         return {"task": self._name, "classes": classes, "encoders": self._encoder_keys, **fitted}
 
     def adopt(self, assets: Mapping[str, Any]) -> None:
@@ -197,7 +195,10 @@ class TaskData(DataSource):
     ) -> tuple[T, Array]:
         def request(chosen: Array) -> TargetRequest:
             # Evaluation draws from each example's index, so that every pass sees the same.
-            return self._request(examples, chosen, chosen if seeds is None else seeds)
+            own_seeds = chosen if seeds is None else seeds
+            pairs = zip(examples.anchors[chosen].tolist(), own_seeds.tolist(), strict=True)
+            rows = np.array([examples.group(anchor, seed) for anchor, seed in pairs])
+            return TargetRequest(rows, own_seeds, lambda: self._images.take(rows[:, 0]))
 
         if not self.views.is_lazy:
             return read(request(indices)), indices
@@ -274,11 +275,6 @@ class TaskData(DataSource):
             and not have_one_aspect(size_on_disk(images[row]), size_on_disk(targets[row]))
         ]
 
-    def _request(self, examples: Examples, indices: Array, seeds: Array) -> TargetRequest:
-        pairs = zip(examples.anchors[indices].tolist(), seeds.tolist(), strict=True)
-        rows = np.array([examples.group(anchor, seed) for anchor, seed in pairs])
-        return TargetRequest(rows, seeds, lambda: self._images.take(rows[:, 0]))
-
     def _seen(self, asked: TargetRequest) -> Array:
         """[batch, count, height, width, 3]"""
         alter = self.task.sees.alter
@@ -298,9 +294,8 @@ class TaskData(DataSource):
         indices = np.arange(count) * len(examples.anchors) // count
         return self._read(self._answers.load, examples, indices, None)[0]
 
-    def _fitted_prior(self, split: str) -> list[float]:
-        prior = self.task.target.prior
-        return prior.fit(self._some_targets(split)) if prior else []
+    def _scale_as_lists(self) -> dict[str, Any]:
+        return {key: list(v) for key, v in self._scale._asdict().items()} if self._scale else {}
 
     def _fitted_scale(self, channels: int) -> Scale:
         truth = self._some_targets("train")

@@ -66,11 +66,12 @@ class Views(ABC):
     depth_marks_valid_pixels = True
     class_names: Sequence[str] = ()
     labels: Array | None = None  # By view, where whole images have classes.
+    # `TaskData` sets these three from the config.
+    is_cached = True
     skips_bad_files = False
     is_lazy = False  # Whether files are first read when a batch needs them.
 
-    def __init__(self, *, cache: bool) -> None:
-        self._cache = cache
+    def __init__(self) -> None:
         self.digests: dict[str, str] = {}  # Of each domain that was read.
         self.skipped: list[tuple[int, Path]] = []  # Views, and their files that cannot be used.
 
@@ -122,7 +123,7 @@ class Views(ABC):
             read,
             key,
             f"{domain} files",
-            cached=self._cache,
+            cached=self.is_cached,
             skip_bad=self.skips_bad_files,
             lazy=self.is_lazy,
         )

@@ -65,9 +65,7 @@ def load(
         raise UserError(f"data.root is the file {root}, but should be Taskonomy's folder.")
     accounting.look_through(folder)
     assigned = _read_splits(folder, split_file)
-    views = Buildings(
-        folder, assigned, (validation_fraction, test_fraction), cache=options["cache"]
-    )
+    views = Buildings(folder, assigned, (validation_fraction, test_fraction))
     return TaskData(views, task, TASKS[task], **options)
 
 
@@ -75,14 +73,9 @@ class Buildings(Views):
     """`assigned` gives each building's split. Without it, `fractions` of them are held out."""
 
     def __init__(
-        self,
-        root: Path,
-        assigned: Mapping[str, str] | None,
-        fractions: tuple[float, float] = (0, 0),
-        *,
-        cache: bool,
+        self, root: Path, assigned: Mapping[str, str] | None, fractions: tuple[float, float]
     ) -> None:
-        super().__init__(cache=cache)
+        super().__init__()
         self._root = root
         self._is_omnidata = (root / "rgb" / "taskonomy").is_dir()
         self._is_one_building = (root / "rgb").is_dir() and not self._is_omnidata

@@ -52,7 +52,7 @@ def load(
     image_folder = _folder(folder, "images", images, _FOLDER_WORDS["images"], target_folder)
     weights = (1.0,) * (num_classes or 0)
     encoding = Encoding(units_per_metre or 1.0, True, 0, tuple(ignored_labels), weights)
-    views = PairedFolders(image_folder, target_folder, encoding, cache=options["cache"])
+    views = PairedFolders(image_folder, target_folder, encoding)
     views.skips_bad_files = options.get("skip_bad_images", False)
     views.divide(read_name_lists(folder), validation_fraction, test_fraction)
     data = TaskData(views, task, PAIRED_TASKS[task], **options)
@@ -74,8 +74,8 @@ def _require_two_classes(split: Split, folder: Path, ignored: Sequence[int]) -> 
 class PairedFolders(Views):
     depth_marks_valid_pixels = False
 
-    def __init__(self, images: Path, targets: Path, encoding: Encoding, *, cache: bool) -> None:
-        super().__init__(cache=cache)
+    def __init__(self, images: Path, targets: Path, encoding: Encoding) -> None:
+        super().__init__()
         self.encoding, self._folders = encoding, (images, targets)
         self._images, self._targets = _by_name(images), _by_name(targets)
 

@@ -45,16 +45,14 @@ def load(
     *, task: str, rooms: int, rooms_seed: int, normal_axes: Axes = "taskonomy", **options: Any
 ) -> TaskData:
     side = max(image_size_of(options["image_size"]))
-    views = Rooms(rooms, rooms_seed, side, cache=options["cache"], normal_axes=normal_axes)
+    views = Rooms(rooms, rooms_seed, side, normal_axes)
     data = TaskData(views, task, ROOM_TASKS[task], **options)
     data.is_generated = True
     return data
 
 
 class Rooms(Buildings):
-    def __init__(
-        self, rooms: int, seed: int, side: int, *, cache: bool, normal_axes: Axes = "taskonomy"
-    ) -> None:
+    def __init__(self, rooms: int, seed: int, side: int, normal_axes: Axes = "taskonomy") -> None:
         self._seed, self._side = seed, side
         self._normals = "normal_y_down" if normal_axes == "taskonomy" else "normal"
         self._place = Path("rooms", digest(scene.VERSION, rooms, seed, side))
@@ -66,7 +64,7 @@ class Rooms(Buildings):
         self._rendered: set[str] = set()
         self._render("rgb")
         assigned = {name: split for name, (split, _) in self._rooms.items()}
-        super().__init__(cache_dir() / self._place, assigned, cache=cache)
+        super().__init__(cache_dir() / self._place, assigned, fractions=(0, 0))
 
     def files(self, domain: str) -> Sequence[Path]:
         domain = self._normals if domain == "normal" else domain
@@ -94,10 +92,8 @@ def _write_room(folder: Path, domain: str, generator: np.random.Generator, side:
         for view, camera in enumerate(cameras):
             path = folder / f"point_{point}_view_{view}_domain_{domain}.png"
             if domain == "point_info":
-                info = _point_info(room, camera, points, point) | {
-                    "view_id": view,
-                    "resolution": side,
-                }
+                info = _point_info(room, camera, points, point)
+                info |= {"view_id": view, "resolution": side}
                 path.with_suffix(".json").write_text(json.dumps(info))
             else:
                 Image.fromarray(_picture(room, camera, domain, side)).save(path, compress_level=1)
