@@ -14,8 +14,7 @@ import normscope
 from normscope import UserError, record
 from normscope.config.components import build
 from normscope.families.vqa.graph_tokenizer import graph_tokenizer
-from normscope.families.vqa.tokenizer_file import read_word_pieces
-from normscope.families.vqa.vocabulary import WordPieces
+from normscope.families.vqa.vocabulary import WordPieces, read_word_pieces
 
 FOLDER = harness.ROOT / "tests" / "backbones" / "transformers"  # scripts/transformers_reference.py
 THEIRS = dict(np.load(FOLDER / "outputs.npz"))

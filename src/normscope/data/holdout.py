@@ -8,7 +8,7 @@ import numpy as np
 
 from normscope.interface import Array
 
-_SPLIT_WORDS = {
+SPLIT_WORDS = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["val", "valid", "validation", "dev"], "validation"),
     **dict.fromkeys(["test", "testing"], "test"),
@@ -47,5 +47,5 @@ def split_by_group(
 
 def split_named(name: str) -> str | None:
     """The split that a folder or list stands for, from names like `val` or `seg_train`."""
-    found = {_SPLIT_WORDS[w] for w in re.findall("[a-z]+", name.lower()) if w in _SPLIT_WORDS}
+    found = {SPLIT_WORDS[w] for w in re.findall("[a-z]+", name.lower()) if w in SPLIT_WORDS}
     return found.pop() if len(found) == 1 else None

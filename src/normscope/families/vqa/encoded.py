@@ -2,7 +2,8 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cache, cached_property
 
 import numpy as np
@@ -20,33 +21,20 @@ log = logging.getLogger(__name__)
 _ENCODED_AT_ONCE = 64
 
 
+@dataclass(eq=False, repr=False)
 class EncodedQuestions(Split):
-    """`columns` has the encoded rows of the table that the questions are from.
-
-    `vocabulary` is asked only when ids are needed, so that a run's own can take its place first.
-    The ids are kept in the cache, under the questions' `key`.
-    """
-
-    def __init__(
-        self,
-        questions: Sequence[Question],
-        vocabulary: Callable[[], Vocabulary],
-        max_length: int,
-        image_rows: Mapping[str, int],
-        visuals: Photos | Regions,
-        answer_words: AnswerWords | None,
-        columns: Arrays,
-        key: str,
-    ) -> None:
-        self._key = key
-        self._vocabulary, self._max_length = vocabulary, max_length
-        self.features: Callable[[Array], Array] | None = None  # A text encoder's, by index.
-        self._image_rows = np.array([image_rows[q.image] for q in questions])
-        self._visuals, self._questions, self._answer_words = visuals, questions, answer_words
-        self._columns, self._table_rows = columns, np.array([q.row for q in questions])
+    questions: Sequence[Question]
+    vocabulary: Callable[[], Vocabulary]  # Asked late, so that a run's own can take its place.
+    max_length: int
+    image_rows: Array  # By question, its image's row in `visuals`.
+    visuals: Photos | Regions
+    answer_words: AnswerWords | None
+    columns: Arrays  # By question, a table's further columns.
+    key: str  # The ids are kept in the cache under it.
+    features: Callable[[Array], Array] | None = None  # A text encoder's, by index.
 
     def __len__(self) -> int:
-        return len(self._questions)
+        return len(self.questions)
 
     @property
     def words(self) -> Array:
@@ -58,38 +46,38 @@ class EncodedQuestions(Split):
 
     @cached_property
     def _ids(self) -> Arrays:
-        vocabulary = self._vocabulary()
+        vocabulary = self.vocabulary()
         word_ids, answer_id = cache(vocabulary.word_ids), cache(vocabulary.answer_id)
 
         def encode() -> Arrays:
             return {
-                "words": _padded([word_ids(q.text, self._max_length) for q in self._questions]),
-                "answers": _padded([list(map(answer_id, q.answers)) for q in self._questions]),
+                "words": _padded([word_ids(q.text, self.max_length) for q in self.questions]),
+                "answers": _padded([list(map(answer_id, q.answers)) for q in self.questions]),
             }
 
-        return cached_arrays("ids", digest(self._key, vocabulary.key, self._max_length), encode)
+        return cached_arrays("ids", digest(self.key, vocabulary.key, self.max_length), encode)
 
     def load(self, indices: Array, seeds: Array | None) -> Arrays:
         batch = {
             "question": self.words[indices],
             "answers": self.answers[indices],
-            **self._visuals.load(self._image_rows[indices], seeds),
-            **{key: values[self._table_rows[indices]] for key, values in self._columns.items()},
+            **self.visuals.load(self.image_rows[indices], seeds),
+            **{key: values[indices] for key, values in self.columns.items()},
         }
         if self.features:
             batch["question_features"] = self.features(indices)[:, : self.words.shape[1]]
-        if self._answer_words:
-            batch["answer_words"] = self._written(self._answer_words, indices, seeds)
+        if self.answer_words:
+            batch["answer_words"] = self._written(self.answer_words, indices, seeds)
         return batch
 
     def _written(self, words: AnswerWords, indices: Array, seeds: Array | None) -> Array:
         """Training draws one of the annotators. Evaluation takes their commonest answer."""
         rows = np.zeros((len(indices), words.steps), np.int32)
         for row, index in enumerate(indices.tolist()):
-            answers = self._questions[index].answers
+            answers = self.questions[index].answers
             if answers and seeds is None:
                 rows[row] = words.ids(max(answers, key=answers.count))
-            elif seeds is not None and answers:
+            elif answers and seeds is not None:
                 rows[row] = words.ids(answers[int(seeds[row]) % len(answers)])
         return rows
 

@@ -26,7 +26,7 @@ from normscope.interface import Array, Arrays, Tensors
 from normscope.serving.inputs import Photo, bad_images, files_in, photos_in
 from normscope.serving.ops import image_spec, ranked, resize_like_pillow
 from normscope.serving.outputs import ranked_fields
-from normscope.serving.predictor import Example, Fields, Files, PredictionRequest, Predictor
+from normscope.serving.predictor import Example, Fields, Files, PredictionRequest, Predictor, Source
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".parquet")
 _ATTENTION = ("attention", "word_attention", "word_attention_on_question")
@@ -57,7 +57,7 @@ class VqaPredictor(Predictor):
         return "num_answers" in stored["sizes"] and "question" in stored["batch"]
 
     def examples(self, request: PredictionRequest) -> list[Example]:
-        tables = [s for s in request.sources if _is_table(s)]
+        tables = [s for s in request.sources if isinstance(s, Path) and _is_table(s)]
         others = [s for s in request.sources if not _is_table(s)]
         if bool(others) != bool(request.questions) or not all(map(str.strip, request.questions)):
             raise UserError(
@@ -69,37 +69,11 @@ class VqaPredictor(Predictor):
                 "This run also takes further columns, so it needs a table with image, question, "
                 f"{', '.join(self.columns.sources())}."
             )
-        skip_bad = request.skip_bad_images
-        if self.key == "image":
-            photos = photos_in(others, skip_bad=skip_bad)
-        else:
-            files = [path for s in others if isinstance(s, Path) for path in files_in(s, [".npy"])]
-            photos = [Photo(path, path.stem) for path in files]
-            photos += [
-                Photo(s, f"image{i}") for i, s in enumerate(others) if not isinstance(s, Path)
-            ]
+        listed = [row for table in tables for row in _rows_of(table)]
+        photos, bad = self._checked(others, [path for path, _ in listed], request.skip_bad_images)
         asked = [(photo, question) for photo in photos for question in request.questions]
-        listed = [row for table in tables if isinstance(table, Path) for row in _rows_of(table)]
-        paths = [path for path, _ in listed]
-        if self.key == "image":
-            bad = bad_images(paths, skip_bad=skip_bad)
-        else:
-            paths += files
-            option = "--skip-bad-images"
-            bad = set(bad_files(paths, self._features, "files", skip_bad=skip_bad, option=option))
         asked += [(Photo(path, path.stem), question) for path, question in listed]
-        columns = self._columns_of([table for table in tables if isinstance(table, Path)])
-        self._account_for(asked, bad)
-        return [
-            Example(
-                p.name,
-                {"image": p.label, "question": q},
-                partial(self._load, p, q, columns, row),
-                p,
-            )
-            for row, (p, q) in enumerate(asked)
-            if not (isinstance(p.source, Path) and p.source in bad)
-        ]
+        return self._examples_of(asked, bad, self._columns_of(tables))
 
     def signature(self) -> dict[str, Any]:
         visual = image_spec() if self.key == "image" else tf.TensorSpec([None, *self.shape])
@@ -142,17 +116,37 @@ class VqaPredictor(Predictor):
         )
         return {".attention.png": png_bytes(captioned(panels, [*lines, question, verdict]))}
 
-    def _account_for(self, asked: list[tuple[Photo, str]], bad: set[Path]) -> None:
-        lost, cut = [], []
-        for number, (photo, question) in enumerate(asked, start=1):
-            name = f"number {number}, {question!r} on {photo.label}"
+    def _checked(
+        self, given: list[Source], listed: list[Path], skip_bad: bool
+    ) -> tuple[list[Photo], set[Path]]:
+        """The photos that are `given` one by one, and the bad files that are yet to be left out."""
+        if self.key == "image":
+            return photos_in(given, skip_bad=skip_bad), bad_images(listed, skip_bad=skip_bad)
+        files = [path for s in given if isinstance(s, Path) for path in files_in(s, [".npy"])]
+        photos = [Photo(path, path.stem) for path in files]
+        photos += [Photo(s, f"image{i}") for i, s in enumerate(given) if not isinstance(s, Path)]
+        option = "--skip-bad-images"
+        bad = bad_files(listed + files, self._features, "files", skip_bad=skip_bad, option=option)
+        return photos, set(bad)
+
+    def _examples_of(
+        self, asked: list[tuple[Photo, str]], bad: set[Path], columns: Arrays
+    ) -> list[Example]:
+        examples, lost, cut = [], [], []
+        for row, (photo, question) in enumerate(asked):
+            name = f"number {row + 1}, {question!r} on {photo.label}"
             if isinstance(photo.source, Path) and photo.source in bad:
                 lost.append(name)
-            elif len(self.vocabulary.split(question)) > self.length:
+                continue
+            if len(self.vocabulary.split(question)) > self.length:
                 cut.append(name)
-        accounting.use("questions", len(asked) - len(lost))
+            fields: Fields = {"image": photo.label, "question": question}
+            load = partial(self._load, photo, question, columns, row)
+            examples.append(Example(photo.name, fields, load, photo))
+        accounting.use("questions", len(examples))
         accounting.leave_out("questions", "on a missing or damaged image", lost)
         accounting.remark("questions", f"cut to the run's length of {self.length}", cut)
+        return examples
 
     def _columns_of(self, tables: list[Path]) -> Arrays:
         if self.columns is None or not tables:
@@ -170,7 +164,7 @@ class VqaPredictor(Predictor):
         padded = np.pad(np.array(ids, np.int32), (0, self.length - len(ids)))
         return {self.key: visual, "question": padded} | {k: v[row] for k, v in columns.items()}
 
-    def _features(self, source: Path | Array) -> Array:
+    def _features(self, source: Source) -> Array:
         """Fewer regions than in training are padded."""
         array = np.load(source, allow_pickle=False) if isinstance(source, Path) else source
         found = getattr(array, "shape", ())
@@ -208,7 +202,7 @@ def _written(outputs: Tensors, words: AnswerWords) -> Tensors:
     return values | ({"agreement": outputs["agreement"]} if "agreement" in outputs else {})
 
 
-def _is_table(source: Path | Array) -> bool:
+def _is_table(source: Source) -> bool:
     return isinstance(source, Path) and source.suffix.lower() in _TABLE_SUFFIXES
 
 

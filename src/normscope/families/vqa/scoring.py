@@ -4,6 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from statistics import fmean
 
 from normscope.families.vqa.answer_words import AnswerWords, split_answer
@@ -13,17 +14,13 @@ from normscope.families.vqa.vocabulary import Vocabulary
 from normscope.interface import Array, Arrays, Scorer
 
 
-def predicted_ids(logits: Array) -> Array:
-    """The best real answer: class 0 is padding."""
-    return logits[:, 1:].argmax(axis=-1) + 1
-
-
 def predicted_answers(
     outputs: Arrays, vocabulary: Vocabulary, words: AnswerWords | None
 ) -> list[str]:
     if words is not None and "words" in outputs:
         return [words.text(ids) for ids in outputs["words"].tolist()]
-    return [vocabulary.answers[number] for number in predicted_ids(outputs["logits"])]
+    best = outputs["logits"][:, 1:].argmax(axis=-1) + 1  # Class 0 is padding.
+    return [vocabulary.answers[number] for number in best]
 
 
 def accuracy(prediction: str, answers: Sequence[str], separator: str = " ") -> float:
@@ -33,37 +30,32 @@ def accuracy(prediction: str, answers: Sequence[str], separator: str = " ") -> f
     return vqa_accuracy(prediction, answers)
 
 
+@dataclass(eq=False, repr=False)
 class VqaScorer(Scorer):
     """Scores strings, so a question whose answer is outside the vocabulary counts as wrong."""
 
-    def __init__(
-        self,
-        questions: Sequence[Question],
-        vocabulary: Vocabulary,
-        words: AnswerWords | None = None,
-        separator: str = " ",
-        submission_keys: tuple[str, str] | None = None,
-    ) -> None:
-        self._submission_keys = submission_keys
-        self._words, self._separator = words, separator
-        self._questions, self._vocabulary = questions, vocabulary
-        self._predictions: dict[int, str] = {}
+    questions: Sequence[Question]
+    vocabulary: Vocabulary
+    words: AnswerWords | None = None
+    separator: str = " "
+    submission_keys: tuple[str, str] | None = None
+    _predictions: dict[int, str] = field(default_factory=dict, init=False)
 
     def update(self, indices: Array, batch: Arrays, outputs: Arrays) -> None:
         if "words" not in outputs:
-            self._words = None
-        answers = predicted_answers(outputs, self._vocabulary, self._words)
+            self.words = None
+        answers = predicted_answers(outputs, self.vocabulary, self.words)
         self._predictions.update(zip(indices.tolist(), answers, strict=True))
 
     def metrics(self) -> dict[str, float]:
         values = defaultdict(list)
         for index, prediction in self._predictions.items():
-            question = self._questions[index]
+            question = self.questions[index]
             if not question.answers:
                 continue
-            score = accuracy(prediction, question.answers, self._separator)
+            score = accuracy(prediction, question.answers, self.separator)
             values["accuracy"].append(score)
-            can_give = self._words.can_write if self._words else self._vocabulary.answer_id
+            can_give = self.words.can_write if self.words else self.vocabulary.answer_id
             known = any(map(can_give, question.answers))
             values["unanswerable"].append(float(not known))
             if len(question.answers) > 1:
@@ -82,10 +74,10 @@ class VqaScorer(Scorer):
         """
         rows = []
         for index, answer in self._predictions.items():
-            own_id = self._questions[index].id
+            own_id = self.questions[index].id
             rows.append({"question_id": index if own_id is None else own_id, "answer": answer})
         files = {"test.json": rows}
-        if keys := self._submission_keys:
+        if keys := self.submission_keys:
             files["submission.json"] = [dict(zip(keys, row.values(), strict=True)) for row in rows]
         return {name: json.dumps(own, ensure_ascii=False) + "\n" for name, own in files.items()}
 

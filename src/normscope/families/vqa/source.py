@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -23,12 +23,17 @@ from normscope.families.columns.encoding import ColumnEncoder
 from normscope.families.vqa.answer_words import AnswerWords
 from normscope.families.vqa.bottom_up import BottomUpFeatures
 from normscope.families.vqa.encoded import EncodedQuestions, cache_question_features
+from normscope.families.vqa.options import VqaOptions
 from normscope.families.vqa.pictures import attention_panels
 from normscope.families.vqa.questions import Question, warn_of_shared_answers
 from normscope.families.vqa.scoring import VqaScorer, accuracy, predicted_answers
-from normscope.families.vqa.tokenizer_file import read_word_pieces
 from normscope.families.vqa.visuals import Photos, Regions
-from normscope.families.vqa.vocabulary import Vocabulary, WordPieces, stored_vocabulary
+from normscope.families.vqa.vocabulary import (
+    Vocabulary,
+    WordPieces,
+    read_word_pieces,
+    stored_vocabulary,
+)
 from normscope.interface import Array, Arrays, DataSource, FrozenEncoder, Sample
 
 log = logging.getLogger(__name__)
@@ -42,7 +47,7 @@ class VqaData(DataSource):
     `images` finds an image's file from its name, or is a set of precomputed region features.
     `cells` are the table that `columns` chooses from. `separator` is between an answer's words.
     `always_trained` questions join `train` after the carving. `submission_keys` are what the data
-    set's own evaluator calls a question's id and its answer.
+    set's own evaluator calls a question's id and its answer. `keys` are the `VqaOptions`.
     """
 
     splits: dict[str, EncodedQuestions]
@@ -52,49 +57,25 @@ class VqaData(DataSource):
         given: Mapping[str, Sequence[Question]],
         images: Callable[[str], Path] | BottomUpFeatures,
         *,
-        image_size: Sequence[int],
-        shift: int,
-        flip: bool,
-        blank_images: bool,
-        validation_fraction: float,
-        validation_by: Literal["image", "question"],
-        max_question_length: int,
-        max_words: int | None,
-        max_answers: int | None,
-        test_fraction: float = 0.0,
-        skip_bad_images: bool = False,
-        max_answer_words: int | None = None,
         separator: str = " ",
         cells: Cells | None = None,
-        columns: Mapping[str, Any] | None = None,
-        tokenizer: str | None = None,
         always_trained: Sequence[Question] = (),
         submission_keys: tuple[str, str] | None = None,
+        **keys: Any,
     ) -> None:
-        self._submission_keys = submission_keys
-        if tokenizer and max_words:
-            raise UserError(
-                f"data.max_words is {max_words}, but the text encoder brings its own words. "
-                "Set data.max_words=null."
-            )
-        self.questions = _complete_splits(given, test_fraction, validation_fraction, validation_by)
+        self._options = options = VqaOptions(**keys)
+        self._separator, self._submission_keys = separator, submission_keys
+        self.questions = _complete_splits(given, options)
         if always_trained:
             self.questions["train"] = [*self.questions.get("train", ()), *always_trained]
         names = sorted({q.image for split in self.questions.values() for q in split})
         self._rows = {name: row for row, name in enumerate(names)}
         self._visuals: Photos | Regions
         if isinstance(images, BottomUpFeatures):
-            self._visuals = Regions(images, names, blank=blank_images)
+            self._visuals = Regions(images, names, blank=options.blank_images)
         else:
             paths = [images(name) for name in names]
-            self._visuals = Photos(
-                paths,
-                image_size,
-                shift=shift,
-                flip=flip,
-                blank=blank_images,
-                skip_bad=skip_bad_images,
-            )
+            self._visuals = Photos(paths, options)
             self._leave_out(self._visuals.skipped)
             shown = ({q.image for q in self.questions.get(s, ())} for s in ("train", "test"))
             train, test = ([paths[self._rows[name]] for name in own] for own in shown)
@@ -105,27 +86,27 @@ class VqaData(DataSource):
             "questions", digest([*self._keys.items()]), lambda: _questions_digest(self.questions)
         )
         self.fingerprint = digest(self._visuals.fingerprint, content)
-        self._max_question_length, self._separator = max_question_length, separator
         training = self.questions.get("train", ())
         warn_of_shared_answers(training, self.questions.get("test", ()))
-        self._tokenizer, self._max_words, self._max_answers = tokenizer, max_words, max_answers
         self._answer_words: AnswerWords | None = None
-        if max_answer_words:
-            self._answer_words = AnswerWords.count(training, max_answer_words, separator)
+        if options.max_answer_words:
+            self._answer_words = AnswerWords.count(training, options.max_answer_words, separator)
         self._cells, self._columns = cells, list[Column]()
-        if cells and columns:
-            self._fit_columns(cells, columns, training)
+        if cells and options.columns:
+            self._fit_columns(cells, options.columns, training)
         self._make_splits()
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
         """Unless `adopt` has set a run's own, which spares a resume the tokenizer's download."""
-        training, limits = self.questions.get("train", ()), (self._max_words, self._max_answers)
+        options, training = self._options, self.questions.get("train", ())
+        limits = (options.max_words, options.max_answers)
         key = digest(self._keys.get("train"), limits)
         counted = Vocabulary(
             **cached_value("vocabularies", key, lambda: vars(Vocabulary.count(training, *limits)))
         )
-        return read_word_pieces(self._tokenizer, counted.answers) if self._tokenizer else counted
+        tokenizer = options.tokenizer
+        return read_word_pieces(tokenizer, counted.answers) if tokenizer else counted
 
     def scorer(self, split: str) -> VqaScorer:
         return VqaScorer(
@@ -159,15 +140,15 @@ class VqaData(DataSource):
         if "columns" in assets:
             self._columns = [Column.stored(column) for column in assets["columns"]]
         self.vocabulary = stored_vocabulary(assets)
-        if self._tokenizer and not isinstance(self.vocabulary, WordPieces):
+        if self._options.tokenizer and not isinstance(self.vocabulary, WordPieces):
             # A run without a text encoder lends its answers, but the encoder needs its own words.
-            self.vocabulary = read_word_pieces(self._tokenizer, self.vocabulary.answers)
+            self.vocabulary = read_word_pieces(self._options.tokenizer, self.vocabulary.answers)
         self._make_splits()
 
     def add_to_account(self) -> None:
         asked = [q for questions in self.questions.values() for q in questions]
         accounting.use("questions", len(asked))
-        vocabulary, most = self.vocabulary, self._max_question_length
+        vocabulary, most = self.vocabulary, self._options.max_question_length
 
         def find_long() -> list[str]:
             return [text for text in {q.text for q in asked} if len(vocabulary.split(text)) > most]
@@ -264,11 +245,11 @@ class VqaData(DataSource):
             name: EncodedQuestions(
                 questions,
                 lambda: self.vocabulary,
-                self._max_question_length,
-                self._rows,
+                self._options.max_question_length,
+                np.array([self._rows[q.image] for q in questions]),
                 self._visuals,
                 self._answer_words,
-                encoded,
+                {key: values[[q.row for q in questions]] for key, values in encoded.items()},
                 self._keys[name],
             )
             for name, questions in self.questions.items()
@@ -282,10 +263,7 @@ def _named(questions: Sequence[Question]) -> list[str]:
 
 
 def _complete_splits(
-    given: Mapping[str, Sequence[Question]],
-    test_fraction: float,
-    validation_fraction: float,
-    validation_by: str,
+    given: Mapping[str, Sequence[Question]], options: VqaOptions
 ) -> dict[str, Sequence[Question]]:
     splits = {name: given.get(name, ()) for name in ("train", "validation", "test")}
 
@@ -302,11 +280,13 @@ def _complete_splits(
                 fraction,
             )
 
-    carve("test", test_fraction, lambda q: q.image)
-    if validation_by == "image":
-        carve("validation", validation_fraction, lambda q: q.image)
-    else:
-        carve("validation", validation_fraction, lambda q: q.paraphrases or f"{q.image}/{q.text}")
+    def group_of(q: Question) -> str:
+        if options.validation_by == "image":
+            return q.image
+        return q.paraphrases or f"{q.image}/{q.text}"
+
+    carve("test", options.test_fraction, lambda q: q.image)
+    carve("validation", options.validation_fraction, group_of)
     return {name: questions for name, questions in splits.items() if questions}
 
 

@@ -10,6 +10,7 @@ from normscope.data import accounting
 from normscope.data.images import ImageStore, augment, image_size_of
 from normscope.errors import UserError, some_of
 from normscope.families.vqa.bottom_up import BottomUpFeatures
+from normscope.families.vqa.options import VqaOptions
 from normscope.interface import Array, Arrays, FrozenEncoder
 
 log = logging.getLogger(__name__)
@@ -18,21 +19,13 @@ GREY = 128
 
 
 class Photos:
-    """With `blank`, every image is plain grey: the baseline that sees only the question."""
+    """With `blank_images`, every image is plain grey: the baseline that sees only the question."""
 
-    def __init__(
-        self,
-        paths: Sequence[Path],
-        size: Sequence[int],
-        *,
-        shift: int,
-        flip: bool,
-        blank: bool,
-        skip_bad: bool,
-    ) -> None:
-        self._store = ImageStore(paths, image_size_of(size), skip_bad=skip_bad)
+    def __init__(self, paths: Sequence[Path], options: VqaOptions) -> None:
+        size = image_size_of(options.image_size)
+        self._store = ImageStore(paths, size, skip_bad=options.skip_bad_images)
         self.skipped = self._store.skipped
-        self._shift, self._flip, self._blank = shift, flip, blank
+        self._shift, self._flip, self._blank = options.shift, options.flip, options.blank_images
         self._features: Callable[[Array], Array] | None = None
         self.fingerprint = self._store.fingerprint
 

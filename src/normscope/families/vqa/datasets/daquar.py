@@ -34,7 +34,7 @@ def read_triples(path: Path) -> list[Question]:
                 f"{path}, line {number}: is {image[:60]!r}, but each item should be three lines: "
                 "a question, an answer, and an image name such as image3."
             )
-        answer = ", ".join(part.strip() for part in item[1][1].split(","))
+        answer = SET_SEPARATOR.join(part.strip() for part in item[1][1].split(","))
         questions.append(Question(image.lower(), item[0][1], (answer,)))
     if not questions:
         raise UserError(f"{path} is empty, but should hold questions.")

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from normscope.data import accounting
-from normscope.data.folders import names_in, natural_key
+from normscope.data.folders import contents, names_in, natural_key
 from normscope.data.formats import IMAGE_SUFFIXES
-from normscope.errors import UserError, some_of
+from normscope.errors import UserError
 
 _PREFERRED = (".jpg", ".jpeg", ".png")  # Where an image is there in several formats.
 
@@ -32,8 +32,8 @@ def require(root: Path, *patterns: str) -> Path:
         raise UserError(
             f"data.root is the file {root}, but should be the folder with {patterns[0]}."
         )
-    content = some_of(sorted(path.name for path in root.iterdir())) or "nothing"
-    raise UserError(f"data.root ({root}) should hold {' or '.join(patterns)}, but has: {content}.")
+    wanted = " or ".join(patterns)
+    raise UserError(f"data.root ({root}) should hold {wanted}, but has: {contents(root)}.")
 
 
 def images_in(*folders: Path) -> Callable[[str], Path]:

@@ -10,6 +10,7 @@ from normscope.data import accounting
 from normscope.data.fingerprints import is_file
 from normscope.data.folders import finder
 from normscope.data.formats import IMAGE_SUFFIXES
+from normscope.data.holdout import SPLIT_WORDS
 from normscope.data.tables import Row, read_table
 from normscope.errors import UserError
 from normscope.families.columns.cells import Cells
@@ -26,14 +27,9 @@ OTHER_NAMES = {
     "question": ("question_text", "query", "sent"),
     "answer": ("multiple_choice_answer", "answer_text", "answer_str", "gt_answer", "answers"),
 }
-_SPLITS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("validation", "val", "valid", "dev"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
 
 
-def load(root: str, *, test_fraction: float, **options: Any) -> VqaData:
+def load(root: str, **options: Any) -> VqaData:
     path = Path(root)
     if path.is_dir():
         raise UserError(f"data.root is the folder {path}, but should be the table file itself.")
@@ -49,7 +45,7 @@ def load(root: str, *, test_fraction: float, **options: Any) -> VqaData:
             accounting.look_through(image.parent, is_owned=False)
         return image
 
-    return VqaData(questions, find_image, test_fraction=test_fraction, cells=cells, **options)
+    return VqaData(questions, find_image, cells=cells, **options)
 
 
 def read_questions(path: Path) -> dict[str, list[Question]]:
@@ -69,9 +65,9 @@ def read_questions(path: Path) -> dict[str, list[Question]]:
 
 def _split_of(path: Path, row: Row) -> str:
     name = row.cells["split"].lower()
-    if name not in _SPLITS:
+    if name not in SPLIT_WORDS:
         raise UserError(
             f"{path}, line {row.line}: split is {row.cells['split']!r}, but should be train, "
             "validation or test."
         )
-    return _SPLITS[name]
+    return SPLIT_WORDS[name]

@@ -23,6 +23,13 @@ class Inputs(NamedTuple):
     words: Tensor  # [batch, tokens, hidden_dim]
     word_mask: Tensor  # [batch, tokens]
 
+    def joint_mask(self) -> Tensor:
+        """[batch, regions + tokens]: false at padding."""
+        real = self.region_mask
+        if real is None:
+            real = tf.ones(tf.shape(self.regions)[:2], tf.bool)
+        return tf.concat([real, self.word_mask], axis=1)
+
 
 class VqaModel(Composite):
     """Maps a batch to `logits` [batch, num_answers], or with a `head` to a `WordHead`'s outputs.
@@ -83,35 +90,29 @@ class VqaModel(Composite):
         collect("end_points", "fused", fused)
         if not isinstance(self.head, WordHead):
             return {"logits": self.head(fused)}
-        if region_mask is None:
-            region_mask = tf.ones(tf.shape(regions)[:2], tf.bool)
-        real = tf.concat([region_mask, inputs.word_mask], axis=1)
-        answer = batch.get("answer_words")
+        real, answer = inputs.joint_mask(), batch.get("answer_words")
         outputs, weights = self.head(fused, regions, inputs.words, real, answer, training=training)
         on_regions, on_words = tf.split(weights, [regions.shape[1], -1], axis=-1)
-        collect(
-            "end_points", "word_attention", tf.reshape(on_regions, [-1, weights.shape[1], *grid])
-        )
-        collect(
-            "end_points", "word_attention_on_question", on_words[..., -batch["question"].shape[1] :]
-        )
+        on_grid = tf.reshape(on_regions, [-1, weights.shape[1], *grid])
+        on_question = on_words[..., -batch["question"].shape[1] :]
+        collect("end_points", "word_attention", on_grid)
+        collect("end_points", "word_attention_on_question", on_question)
         return outputs
 
     def _words(self, batch: Tensors) -> tuple[Tensor, Tensor]:
         ids = batch["question"]
+        real = ids != 0
         if self.text_encoder is None:
-            words, real = self.embedding(ids), ids != 0
+            words = self.embedding(ids)
         else:
             cached = batch.get("question_features")
             words = self.word_projection(self.text_encoder(ids) if cached is None else cached)
-            real = ids != 0
             words *= tf.cast(real, words.dtype)[..., None]
         if self.columns is None:
             return words, real
         word = self.column_word(collect("norms", "columns", self.columns(batch)))[:, None]
-        return tf.concat([word, words], axis=1), tf.pad(
-            real, [[0, 0], [1, 0]], constant_values=True
-        )
+        real = tf.pad(real, [[0, 0], [1, 0]], constant_values=True)
+        return tf.concat([word, words], axis=1), real
 
     def _encode(self, images: Tensor) -> Tensor:
         if self.backbone is None:

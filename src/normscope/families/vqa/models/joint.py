@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 
 from normscope.families.vqa.models.base import Inputs, VqaModel
-from normscope.families.vqa.models.transformer import first_query_attention, layer_settings
+from normscope.families.vqa.models.transformer import LayerSettings, first_query_attention
 from normscope.interface import Tensor
 from normscope.layers.attention import timing_signal
 from normscope.layers.fast_cpu.dense import NarrowingDense
@@ -36,7 +36,7 @@ class JointModel(VqaModel):
         **common: Any,
     ) -> None:
         super().__init__(hidden_dim=hidden_dim, **common)
-        self.settings = layer_settings(
+        self.settings = LayerSettings(
             hidden_dim, filter_dim, num_heads, dropout, attention_dropout, relu_dropout
         )
         self.region_projection = NarrowingDense(hidden_dim, name="region_projection")
@@ -58,13 +58,10 @@ class JointModel(VqaModel):
         words = collect("norms", "question_embedding", inputs.words, inputs.word_mask)
         if self.times_words:
             words += tf.constant(timing_signal(*words.shape[1:]), words.dtype)
-        region_mask = inputs.region_mask
-        if region_mask is None:
-            region_mask = tf.ones(tf.shape(regions)[:2], tf.bool)
         query = self.hidden_dim**0.5 * tf.convert_to_tensor(self.query)
         joint = Joint(
             self.dropout(tf.concat([regions, words], axis=1)),
-            tf.concat([region_mask, inputs.word_mask], axis=1),
+            inputs.joint_mask(),
             self.dropout(tf.tile(query[None, None], [tf.shape(words)[0], 1, 1])),
         )
         decoded, weights = self.decode(joint, inputs)

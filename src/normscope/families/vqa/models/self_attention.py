@@ -9,11 +9,11 @@ import tensorflow as tf
 from normscope.errors import UserError
 from normscope.families.vqa.models.base import Inputs, VqaModel
 from normscope.families.vqa.models.transformer import (
+    LayerSettings,
     Stack,
     encoder_norm_names,
     first_query_attention,
     layer_norm,
-    layer_settings,
 )
 from normscope.interface import Tensor
 from normscope.layers.attention import Attention, timing_signal
@@ -50,12 +50,10 @@ class SelfAttentionVqa(VqaModel):
         **common: Any,
     ) -> None:
         super().__init__(hidden_dim=hidden_dim, **common)
-        settings = replace(
-            layer_settings(
-                hidden_dim, filter_dim, num_heads, dropout, attention_dropout, relu_dropout
-            ),
-            scale_attention=scale_attention,
+        settings = LayerSettings(
+            hidden_dim, filter_dim, num_heads, dropout, attention_dropout, relu_dropout
         )
+        settings = replace(settings, scale_attention=scale_attention)
         self._image_width = image_hidden_dim or hidden_dim
         self._combine = _COMBINERS[combine]
         self.region_projection = (
@@ -82,7 +80,7 @@ class SelfAttentionVqa(VqaModel):
         self.attention = Attention(
             hidden_dim,
             num_heads,
-            dropout=settings.attention_dropout,
+            dropout=settings.rate(attention_dropout),
             scaled=scale_attention,
             project_output=False,
             name="attention",
@@ -90,9 +88,7 @@ class SelfAttentionVqa(VqaModel):
         self.mlp = [keras.layers.Dense(mlp_dim, name=f"mlp_{i}") for i in range(num_mlp_layers)]
         self.mlp_norms = [layer_norm(f"mlp_norm_{i}") for i in range(num_mlp_layers)]
         self.dropout = Dropout(dropout, name="dropout")
-        self.mlp_dropout = Dropout(
-            dropout if mlp_dropout is None else mlp_dropout, name="mlp_dropout"
-        )
+        self.mlp_dropout = Dropout(settings.rate(mlp_dropout), name="mlp_dropout")
 
     def fuse(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
         regions, question = self._read_regions(inputs), self._read_question(inputs)

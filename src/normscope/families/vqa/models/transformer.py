@@ -24,22 +24,13 @@ class LayerSettings:
     filter_dim: int
     num_heads: int
     dropout: float  # On each branch, before it is added.
-    attention_dropout: float
-    relu_dropout: float
+    attention_dropout: float | None
+    relu_dropout: float | None
     scale_attention: bool = True
 
-
-def layer_settings(
-    hidden_dim: int,
-    filter_dim: int,
-    num_heads: int,
-    dropout: float,
-    attention_dropout: float | None,
-    relu_dropout: float | None,
-) -> LayerSettings:
-    """A rate of None follows `dropout`."""
-    rates = [dropout if rate is None else rate for rate in (attention_dropout, relu_dropout)]
-    return LayerSettings(hidden_dim, filter_dim, num_heads, dropout, rates[0], rates[1])
+    def rate(self, own: float | None) -> float:
+        """A dropout rate of None follows `dropout`."""
+        return self.dropout if own is None else own
 
 
 def layer_norm(name: str) -> keras.Layer:
@@ -50,7 +41,7 @@ class FeedForward(Composite):
     def __init__(self, settings: LayerSettings) -> None:
         super().__init__(name="ffn")
         self.inner = keras.layers.Dense(settings.filter_dim, name="inner")
-        self.dropout = Dropout(settings.relu_dropout, name="dropout")
+        self.dropout = Dropout(settings.rate(settings.relu_dropout), name="dropout")
         self.outer = NarrowingDense(settings.hidden_dim, name="outer")
 
     def call(self, x: Tensor, real: Tensor | None, label: str) -> Tensor:
@@ -74,7 +65,8 @@ class TransformerLayer(Composite):
     ) -> None:
         super().__init__(name=name)
         self._norm_names = dict(norm_names or {})
-        shape, rate = (settings.hidden_dim, settings.num_heads), settings.attention_dropout
+        shape = (settings.hidden_dim, settings.num_heads)
+        rate = settings.rate(settings.attention_dropout)
         self.self_norm = layer_norm("self_norm")
         self.self_attention = Attention(
             *shape, dropout=rate, scaled=settings.scale_attention, name="self_attention"
