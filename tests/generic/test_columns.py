@@ -6,9 +6,11 @@ import harness
 import normscope
 from normscope import UserError
 from normscope.families.columns.cells import Cells
-from normscope.families.columns.column import Column, fitted_columns, layout_of
+from normscope.families.columns.column import fitted_columns, layout_of
 from normscope.families.columns.encoding import ColumnEncoder
 from normscope.families.columns.layer import FeatureColumns
+from normscope.runs.directory import RunDirectory
+from released import cases
 
 CELLS = Cells.of(
     "t.csv",
@@ -78,10 +80,17 @@ def test_close_boundaries_stay_apart_and_a_served_id_may_be_missing():
     np.testing.assert_array_equal(encoder(raw)["x"], np.eye(4, 6))
 
 
-def test_columns_that_were_stored_without_a_kind_are_read():
-    stored = {"name": "tags", "categories": ["", "a"], "mean": 0.0, "std": 1.0, "has_gaps": False}
-    batch = ColumnEncoder([Column.stored(stored)], "x").of_tables([CELLS])
-    assert batch["x"].tolist() == [[0, 0], [0, 0], [1, 0], [0, 1], [0, 0]]
+def test_columns_that_were_stored_without_a_kind_are_read(tmp_path):
+    columns = [
+        {"name": "tags", "categories": ["", "a"], "mean": 0.0, "std": 1.0, "has_gaps": False},
+        {"name": "age", "categories": None, "mean": 20.0, "std": 10.0, "has_gaps": False},
+    ]
+    run = RunDirectory(cases.copy_of_runs(tmp_path / "runs") / "table")
+    run.write_data({"sizes": {}, "batch": {}, "assets": {"columns": columns}})
+    batch = ColumnEncoder.stored(run.data()["assets"], "x").of_tables([CELLS])
+    assert batch["x"].tolist() == [[0, 0, -1], [0, 0, 0], [1, 0, 1], [0, 1, 0], [0, 0, 98]]
+    run.write_data({"sizes": {}, "batch": {}, "assets": {"columns": ["own", {"name": "own"}]}})
+    assert run.data()["assets"] == {"columns": ["own", {"name": "own"}]}
 
 
 @pytest.mark.full

@@ -104,7 +104,7 @@ class RunDirectory:
                 "may get the wrong names or scales. Put the file back or, if the change is yours, "
                 "remove data_checksum from run.json."
             )
-        return description
+        return migrate.data_description(description)
 
     def layer_order(self) -> dict[str, list[str]]:
         """The names of `activations` and of `variables` from input to output, if known."""

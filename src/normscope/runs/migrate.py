@@ -56,6 +56,7 @@ _LATER_PROGRESS = {
     "interval_gradient_max_step": 0,
     "stream_position": None,
 }
+_FIRST_COLUMN_KEYS = {"name", "categories", "mean", "std", "has_gaps"}
 
 # What format 1 took for granted of an option whose `spec` did not say it.
 _PREDICTORS_BY_OUTPUTS = {
@@ -118,6 +119,14 @@ def imported_config(config: dict[str, Any], description: Mapping[str, Any] | Non
     """Changes `config`. At first, a depth run from TensorFlow 1 kept the default snippet length."""
     if description and "num_sources" in description["sizes"]:
         config["data"]["snippet_length"] = description["sizes"]["num_sources"] + 1
+
+
+def data_description(stored: dict[str, Any]) -> dict[str, Any]:
+    """data.json. At first, a table's columns had no `kind`: each was a number or a category."""
+    assets = stored["assets"]
+    if not isinstance(assets.get("columns"), list):
+        return stored
+    return stored | {"assets": assets | {"columns": list(map(_with_a_kind, assets["columns"]))}}
 
 
 def sweep_plan(stored: dict[str, Any], path: Path) -> dict[str, Any]:
@@ -190,6 +199,14 @@ def _with_present_overrides(plan_or_job: dict[str, Any]) -> dict[str, Any]:
                 if not _INERT_OVERRIDE.match(text)
             ]
     return upgraded
+
+
+def _with_a_kind(column: Any) -> Any:
+    if not isinstance(column, dict) or column.keys() != _FIRST_COLUMN_KEYS:
+        return column  # A later one, or an asset of the user's own data source.
+    categories = column["categories"] or []
+    added = {"source": column["name"], "kind": "category" if categories else "number"}
+    return column | added | {"categories": categories, "ids": len(categories)}
 
 
 def _add_missing(section: Any, later: Mapping[str, Any]) -> None:

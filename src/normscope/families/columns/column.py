@@ -66,14 +66,6 @@ class Column:
     embedding: int | None = None
     combiner: Combiner = "mean"
 
-    @classmethod
-    def stored(cls, values: Mapping[str, Any]) -> "Column":
-        if "kind" in values:
-            return cls(**values)
-        categories = values["categories"] or []  # From before there were other kinds.
-        added = {"source": values["name"], "kind": "category" if categories else "number"}
-        return cls(**{**values, **added, "categories": categories, "ids": len(categories)})
-
     @property
     def is_text(self) -> bool:
         return self.kind not in ("number", "buckets")

@@ -27,7 +27,7 @@ class ColumnEncoder(tf.Module):
 
     @classmethod
     def stored(cls, assets: Mapping[str, Any], key: str) -> "ColumnEncoder":
-        return cls([Column.stored(values) for values in assets["columns"]], key)
+        return cls([Column(**values) for values in assets["columns"]], key)
 
     def signature(self) -> dict[str, Any]:
         return {

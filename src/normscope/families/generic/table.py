@@ -67,7 +67,7 @@ class TableData(ArrayData):
     def adopt(self, assets: Mapping[str, Any]) -> None:
         if "columns" not in assets:
             raise UserError("The run was trained on another kind of data than a table.")
-        self._columns = [Column.stored(column) for column in assets["columns"]]
+        self._columns = [Column(**column) for column in assets["columns"]]
         super().adopt(assets)
 
     def _encode(self) -> None:
@@ -82,7 +82,7 @@ class TableData(ArrayData):
         """A text may be a class, even one that reads `None`."""
         cells, found = self._cells, []
         for name in self._names:
-            texts, where = cells.columns[name], f"{cells.path}, column {name}"
+            texts, where = cells.columns[name], cells.where(name)
             is_number = name not in self._categories and holds_numbers(texts)
             gaps = cells.lines[[is_missing(text) if is_number else not text for text in texts]]
             if len(gaps):

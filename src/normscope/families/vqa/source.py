@@ -138,7 +138,7 @@ class VqaData(DataSource):
         if self._answer_words and "answer_words" in assets:
             self._answer_words = AnswerWords(**assets["answer_words"])
         if "columns" in assets:
-            self._columns = [Column.stored(column) for column in assets["columns"]]
+            self._columns = [Column(**column) for column in assets["columns"]]
         self.vocabulary = stored_vocabulary(assets)
         if self._options.tokenizer and not isinstance(self.vocabulary, WordPieces):
             # A run without a text encoder lends its answers, but the encoder needs its own words.
