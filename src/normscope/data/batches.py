@@ -107,6 +107,11 @@ def evaluation_batches(
     return _prefetched(load, range(0, len(split), batch_size)[:limit], workers)
 
 
+def stacked(examples: Sequence[Arrays]) -> Arrays:
+    """A batch, from examples without a batch axis."""
+    return {key: np.array([example[key] for example in examples]) for key in examples[0]}
+
+
 def joined(shards: dict[int, Arrays]) -> Arrays:
     """The whole batch, from the parts that the replicas get."""
     parts = list(shards.values())

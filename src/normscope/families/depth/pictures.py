@@ -26,7 +26,7 @@ def draw_snippet(name: str, batch: Arrays, outputs: Arrays, track: Track | None)
         mask, meaning = tf.sigmoid(odds).numpy()[0, ..., 0], "explainability"
     panels = [
         seen.target[0],
-        _disparity(disparity),
+        coloured(disparity, *np.percentile(np.nan_to_num(disparity), [0, 98])),
         seen.warped[last, 0],
         coloured(seen.errors[0], 0, _LARGE_ERROR),
         np.dstack([255 * mask] * 3),
@@ -64,10 +64,6 @@ def draw_pair(name: str, batch: Arrays, outputs: Arrays) -> Sample:
     ]
     picture = captioned([_rows_of_three([_enlarged(panel) for panel in panels])], lines)
     return Sample(picture, {"frame": name, "error": float(ours), "copy_error": float(copied)})
-
-
-def _disparity(values: Array) -> Array:
-    return coloured(values, *np.percentile(np.nan_to_num(values), [0, 98]))
 
 
 def _enlarged(panel: Array) -> Array:

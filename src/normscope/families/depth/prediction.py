@@ -106,21 +106,16 @@ class DepthPredictor(Predictor):
             if window and "motions" in own and np.isfinite(own["motions"]).all()
         }
         files: Files = {}
-        counts: dict[str, int] = defaultdict(int)
         clips = list(dict.fromkeys(id(window.clip) for window in motions))
         in_time = sorted(motions, key=lambda w: (clips.index(id(w.clip)), w.target.number))
         for track in tracks_of({window: motions[window] for window in in_time}):
-            name = track.windows[0].clip.name
-            counts[name] += 1
-            if counts[name] > 1:
-                name += f"-{counts[name]}"
+            name = _unused(track.windows[0].clip.name, ".tum.txt", files)
             times = np.array([frame.time for frame in track.frames])
             files[f"{name}.tum.txt"] = tum_text(times, track.poses).encode()
             files[f"{name}.kitti.txt"] = kitti_text(track.poses).encode()
             files[f"{name}.track.png"] = track_plot(track.poses)
         for video in dict.fromkeys(e.context.video for e in examples if e.context.video):
-            names = (f"{video.name}{f'-{n}' if n > 1 else ''}.depth.mp4" for n in count(1))
-            files[next(name for name in names if name not in files)] = video.finish()
+            files[_unused(video.name, ".depth.mp4", files) + ".depth.mp4"] = video.finish()
         return files
 
     def _of_photos(self, photos: Sequence[Photo], request: PredictionRequest) -> list[Example]:
@@ -260,6 +255,12 @@ def _footage_files(source: Path) -> list[Path]:
         together[source if clip == source else clip.parent].append(clip)
     kept = [clip for group in together.values() for clip in without_maps(group)]
     return [file for clip in kept for file in without_map_files(clips[clip])]
+
+
+def _unused(name: str, ending: str, files: Files) -> str:
+    """`name`, or else `name-2` and so on."""
+    names = (name if number == 1 else f"{name}-{number}" for number in count(1))
+    return next(option for option in names if option + ending not in files)
 
 
 def _is_video(source: Path | Array) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from normscope.data.batches import stacked
 from normscope.data.cache import digest
 from normscope.data.files_as_rows import FileRows
 from normscope.data.fingerprints import content_digest, digest_of_present, warn_of_shared_images
@@ -57,6 +58,7 @@ class ClipData(DataSource):
         max_depth: float = 80.0,
         garg_crop: bool = False,
         skip_bad_images: bool = False,
+        skipped: Sequence[Path] = (),  # The bad files that the clips' reader has left out.
     ) -> None:
         self._size, self._posed = image_size_of(image_size), task == "posed_pairs"
         self._length = 2 if self._posed else snippet_length
@@ -75,8 +77,8 @@ class ClipData(DataSource):
             skip_bad=skip_bad_images,
             inspect=image_remarks,
         )
-        self.skipped_files = list(self._pixels.skipped.values())
-        bad = set(self.skipped_files)
+        self.skipped_files = [*self._pixels.skipped.values(), *skipped]
+        bad = set(self._pixels.skipped.values())
         if bad:  # Each leaves a gap in its clip.
             sound = {
                 split: [c.only(f for f in c.frames if f.path not in bad) for c in members]
@@ -130,7 +132,7 @@ class ClipData(DataSource):
         self, split: str, indices: Array, outputs: Arrays, end_points: Arrays
     ) -> list[Sample]:
         windows = [self.windows[split][index] for index in indices]
-        batch, samples = self.load(windows, None), []
+        batch, samples = self.splits[split].load(indices, None), []
         for row, window in enumerate(windows):
             own = [{key: v[row : row + 1] for key, v in part.items()} for part in (batch, outputs)]
             if self._posed:
@@ -140,14 +142,7 @@ class ClipData(DataSource):
                 samples.append(draw_snippet(window.name, own[0], own[1], track))
         return samples
 
-    def load(self, windows: Sequence[Window], seeds: Array | None) -> Arrays:
-        examples = [
-            self._example(window, None if seeds is None else seeds[row])
-            for row, window in enumerate(windows)
-        ]
-        return {key: np.array([example[key] for example in examples]) for key in examples[0]}
-
-    def _example(self, window: Window, seed: int | None) -> Arrays:
+    def example(self, window: Window, seed: int | None) -> Arrays:
         frames = self._frames(window)
         intrinsics = resized(window.clip.intrinsics, window.clip.size, self._size)
         motion = window.motion() if self._posed else np.eye(4)
@@ -197,8 +192,7 @@ class ClipData(DataSource):
         found = {}
         for split, members in clips.items():
             cut = (windows_of(c, self._length, step, overlapping=split == "train") for c in members)
-            windows = list(chain.from_iterable(cut))
-            windows = [w for w in windows if not self._posed or w.is_posed]
+            windows = [w for w in chain.from_iterable(cut) if not self._posed or w.is_posed]
             if windows:
                 found[split] = windows
             elif members:
@@ -288,4 +282,6 @@ class _Windows(Split):
         return len(self._windows)
 
     def load(self, indices: Array, seeds: Array | None) -> Arrays:
-        return self._data.load([self._windows[index] for index in indices], seeds)
+        own_seeds = [None] * len(indices) if seeds is None else seeds
+        pairs = zip(indices, own_seeds, strict=True)
+        return stacked([self._data.example(self._windows[index], seed) for index, seed in pairs])

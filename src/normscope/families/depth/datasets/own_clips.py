@@ -61,9 +61,7 @@ def load(
         clips.append(Clip(path.name, frames, stored, matrix))
     if not clips:
         raise UserError(f"data.root ({root}) holds no video that can be read.")
-    data = ClipData(divided(clips, validation_fraction, test_fraction), **options)
-    data.skipped_files = [*data.skipped_files, *skipped]
-    return data
+    return ClipData(divided(clips, validation_fraction, test_fraction), skipped=skipped, **options)
 
 
 def _footage(root: Path, keeps_maps: bool) -> list[Path]:

@@ -38,10 +38,8 @@ def load(
     drives = {_drive_of(clip) for clip in clips}
     # Validation comes first: with few drives, fewer splits are better than shared frames.
     fractions = (validation_fraction * (len(drives) > 1), test_fraction * (len(drives) > 2))
-    fractions = (0, 1) if test_fraction == 1 else fractions
-    data = ClipData(divided(clips, fractions[0], fractions[1], _drive_of), **options)
-    data.skipped_files = [*data.skipped_files, *sorted(bad)]
-    return data
+    validation, test = (0, 1) if test_fraction == 1 else fractions
+    return ClipData(divided(clips, validation, test, _drive_of), skipped=sorted(bad), **options)
 
 
 def read_list(path: Path) -> list[Path]:

@@ -51,9 +51,7 @@ def load(
     skip_bad = options.get("skip_bad_images", False)
     bad = bad_files(depths, read_depth, "depth images", skip_bad=skip_bad)
     clips = [read_sequence(path.parent, intrinsics, set(bad), plain_reading) for path in lists]
-    data = ClipData(divided(clips, validation_fraction, test_fraction), **options)
-    data.skipped_files = [*data.skipped_files, *bad]
-    return data
+    return ClipData(divided(clips, validation_fraction, test_fraction), skipped=bad, **options)
 
 
 def read_sequence(

@@ -21,19 +21,20 @@ log = logging.getLogger(__name__)
 
 
 class _Means(Scorer):
-    def __init__(self) -> None:
+    def __init__(self, windows: Sequence[Window], protocol: eigen.Protocol) -> None:
+        self._windows, self._protocol = windows, protocol
         self.values: dict[str, list[float]] = defaultdict(list)
 
     def add(self, name: str, ours: Array, baseline: Array) -> None:
         self.values[name] += ours.ravel().tolist()
         self.values[f"baseline/{name}"] += baseline.ravel().tolist()
 
-    def add_depth(self, window: Window, disparity: Array, protocol: eigen.Protocol) -> None:
+    def add_depth(self, window: Window, disparity: Array) -> None:
         """Where the window's target has a true depth."""
         if window.target.depth_path and window.clip.read_depth:
             truth = window.clip.read_depth(window.target.depth_path)
-            ours = eigen.score(truth, 1 / disparity, protocol)
-            constant = eigen.score(truth, np.ones((1, 1)), protocol)
+            ours = eigen.score(truth, 1 / disparity, self._protocol)
+            constant = eigen.score(truth, np.ones((1, 1)), self._protocol)
             if ours is not None and constant is not None:
                 for name, *pair in zip(eigen.NAMES, ours, constant, strict=True):
                     self.add(name, *pair)
@@ -45,15 +46,11 @@ class _Means(Scorer):
 class PairScorer(_Means):
     """It also scores the depth of those `windows` that have a true one."""
 
-    def __init__(self, windows: Sequence[Window], protocol: eigen.Protocol) -> None:
-        super().__init__()
-        self._windows, self._protocol = windows, protocol
-
     def update(self, indices: Array, batch: Arrays, outputs: Arrays) -> None:
         self.add("synthesis_error", *pair_errors(batch, outputs))
         nearest = outputs["disparities"][:, 1, ..., 0].max(axis=1)  # The second view is the target.
         for index, disparity in zip(indices, nearest, strict=True):
-            self.add_depth(self._windows[index], disparity, self._protocol)
+            self.add_depth(self._windows[index], disparity)
 
     def files(self) -> dict[str, str]:
         text = (
@@ -75,8 +72,8 @@ class SnippetScorer(_Means):
         protocol: eigen.Protocol,
         split: str,
     ) -> None:
-        super().__init__()
-        self._windows, self._usual, self._protocol, self._split = windows, usual, protocol, split
+        super().__init__(windows, protocol)
+        self._usual, self._split = usual, split
         self._motions: dict[Window, Array] = {}
 
     def update(self, indices: Array, batch: Arrays, outputs: Arrays) -> None:
@@ -91,7 +88,7 @@ class SnippetScorer(_Means):
         for window, disparity, motion in zip(windows, disparities, motions, strict=True):
             if window.is_whole and np.isfinite(motion).all():
                 self._motions[window] = motion
-            self.add_depth(window, disparity, self._protocol)
+            self.add_depth(window, disparity)
 
     def metrics(self) -> dict[str, float]:
         tracks = self._tracks

@@ -1,5 +1,6 @@
 """DF-Net's losses for depth and pose, in both directions between the target and each source."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -26,14 +27,14 @@ class _Side(NamedTuple):
     places: Tensor  # Of its pixels in the other frame.
 
 
+@dataclass(kw_only=True, eq=False)
 class ForwardBackward(Loss):
     compares_examples = True  # The consistency is divided by the whole batch's visible pixels.
 
-    def __init__(
-        self, *, census: float, consistency: float, smoothness: float, occlusion_test: bool
-    ) -> None:
-        self._census, self._consistency, self._smoothness = census, consistency, smoothness
-        self._occlusion_test = occlusion_test
+    census: float
+    consistency: float
+    smoothness: float
+    occlusion_test: bool
 
     def __call__(self, batch: Tensors, outputs: Tensors, training: bool) -> dict[str, LossTerm]:
         target, sources = target_and_sources(tf.cast(batch["frames"], tf.float32) / 255)
@@ -44,7 +45,7 @@ class ForwardBackward(Loss):
         for scale, images in enumerate(zip(*pyramids, strict=True)):
             disparities = [own[scale], *tf.unstack(theirs[scale], axis=1)]
             for disparity, image in zip(disparities, images, strict=True):
-                terms["smoothness"] += self._smoothness * edge_aware(disparity, image)
+                terms["smoothness"] += self.smoothness * edge_aware(disparity, image)
             greys = [255 * tf.reduce_sum(image * _GREY, axis=-1, keepdims=True) for image in images]
             intrinsics = at_scale(batch["intrinsics"], scale)
             for index in range(len(sources)):
@@ -61,17 +62,17 @@ class ForwardBackward(Loss):
                     costs = census_costs(
                         a.grey, sample(b.grey, a.places), visible, _CENSUS_RADII[scale]
                     )
-                    terms["census"] += self._census * _CENSUS_WEIGHTS[scale] * costs
+                    terms["census"] += self.census * _CENSUS_WEIGHTS[scale] * costs
                     gaps = tf.reduce_sum(visible * tf.abs(sample(b.depth, a.places) - a.depth))
                     mean_gap = gaps / (tf.reduce_sum(visible) + 1e-3)
-                    terms["depth_consistency"] += self._consistency * mean_gap
+                    terms["depth_consistency"] += self.consistency * mean_gap
         return as_terms(terms, target.shape[0])
 
     def _visible(self, a: _Side, b: _Side) -> Tensor:
         height, width = a.depth.shape[1:3]
         within = (a.places >= 0) & (a.places <= [width - 1, height - 1])
         visible = tf.reduce_all(within, axis=-1)
-        if self._occlusion_test:
+        if self.occlusion_test:
             grid = pixel_grid(height, width)
             there, back = a.places - grid, sample(b.places - grid, a.places)
             miss, *lengths = (tf.reduce_sum(tf.square(v), -1) for v in (there + back, there, back))

@@ -1,30 +1,23 @@
 """The view-synthesis loss of layered scene inference. Terms are summed over a pair's two views."""
 
+from dataclasses import dataclass
+
 import tensorflow as tf
 
 from normscope.families.depth.losses.terms import as_terms, curvature
 from normscope.interface import Loss, LossTerm, Tensor, Tensors
 
 
+@dataclass(kw_only=True, eq=False)
 class LayeredSynthesis(Loss):
-    def __init__(
-        self,
-        *,
-        composite: float,
-        best_layer: float,
-        self_consistency: float,
-        ordering: float,
-        smoothness: float,
-        margin: float,
-    ) -> None:
-        self._weights = {
-            "composite": composite,
-            "best_layer": best_layer,
-            "self_consistency": self_consistency,
-            "ordering": ordering,
-            "smoothness": smoothness,
-        }
-        self._margin = margin
+    """Each setting but `margin` weighs the term of its name."""
+
+    composite: float
+    best_layer: float
+    self_consistency: float
+    ordering: float
+    smoothness: float
+    margin: float
 
     def __call__(self, batch: Tensors, outputs: Tensors, training: bool) -> dict[str, LossTerm]:
         images = tf.cast(batch["frames"], tf.float32) / 255
@@ -44,10 +37,10 @@ class LayeredSynthesis(Loss):
             "ordering": tf.reduce_sum(nearer) / max(nearer.shape.num_elements(), 1) / largest,
             "smoothness": curvature(tf.reshape(disparities, [-1, height, width, 1])) / largest**2,
         }
-        return as_terms({k: views * self._weights[k] * v for k, v in means.items()}, count)
+        return as_terms({k: views * getattr(self, k) * v for k, v in means.items()}, count)
 
     def _inner(self, images: Tensor) -> Tensor:
         """Without the margin, which often shows what the other view does not."""
         height, width = images.shape[-3:-1]
-        rows, columns = round(self._margin * height), round(self._margin * width)
+        rows, columns = round(self.margin * height), round(self.margin * width)
         return images[..., rows : height - rows, columns : width - columns, :]

@@ -1,6 +1,7 @@
 """The loss of Godard et al. 2019, written from its description. Images are in [0, 1]."""
 
 from collections import defaultdict
+from dataclasses import dataclass
 from functools import reduce
 
 import tensorflow as tf
@@ -15,21 +16,16 @@ from normscope.interface import Loss, LossTerm, Tensor, Tensors
 _TIE_BREAK = 1e-5
 
 
+@dataclass(kw_only=True, eq=False)
 class MinReprojection(Loss):
     """Each pixel is explained by the source that fits it best, or with `automask`, by no motion."""
 
-    def __init__(
-        self,
-        *,
-        ssim: float,
-        smoothness: float,
-        overhang: float,
-        automask: bool,
-        minimum: bool,
-        full_size: bool,
-    ) -> None:
-        self._ssim, self._smoothness, self._automask = ssim, smoothness, automask
-        self._minimum, self._full_size, self._overhang = minimum, full_size, overhang
+    ssim: float
+    smoothness: float
+    overhang: float
+    automask: bool
+    minimum: bool
+    full_size: bool
 
     def __call__(self, batch: Tensors, outputs: Tensors, training: bool) -> dict[str, LossTerm]:
         target, sources = target_and_sources(tf.cast(batch["frames"], tf.float32) / 255)
@@ -38,11 +34,11 @@ class MinReprojection(Loss):
         terms: dict[str, Tensor] = defaultdict(float)
         for scale, disparity in enumerate(disparities):
             slopes = edge_aware(over_mean((disparity - 0.01) / 10), targets[scale])
-            terms["smoothness"] += self._smoothness / 2**scale * slopes / len(disparities)
-            if self._overhang:
-                cost = self._overhang / 2**scale * overhang(disparity)
+            terms["smoothness"] += self.smoothness / 2**scale * slopes / len(disparities)
+            if self.overhang:
+                cost = self.overhang / 2**scale * overhang(disparity)
                 terms["overhang"] += cost / len(disparities)
-            level = 0 if self._full_size else scale
+            level = 0 if self.full_size else scale
             if level != scale:
                 disparity = tf.image.resize(disparity, target.shape[1:3])
             depth, intrinsics = 1 / disparity, at_scale(batch["intrinsics"], level)
@@ -51,7 +47,7 @@ class MinReprojection(Loss):
                 for index, source in enumerate(others)
             ]
             errors = self._errors(warped, targets[level])
-            if self._automask:
+            if self.automask:
                 unwarped = self._errors([source[level] for source in others], targets[level])
                 errors = tf.minimum(errors, unwarped + _TIE_BREAK)
             terms["photometric"] += tf.reduce_mean(errors) / len(disparities)
@@ -60,11 +56,11 @@ class MinReprojection(Loss):
     def _errors(self, images: list[Tensor], target: Tensor) -> Tensor:
         found = []
         for image in images:
-            error = (1 - self._ssim) * tf.abs(image - target)
-            if self._ssim:
-                error += self._ssim * tf.clip_by_value((1 - ssim(image, target)) / 2, 0, 1)
+            error = (1 - self.ssim) * tf.abs(image - target)
+            if self.ssim:
+                error += self.ssim * tf.clip_by_value((1 - ssim(image, target)) / 2, 0, 1)
             found.append(tf.reduce_mean(error, axis=-1))
-        return reduce(tf.minimum, found) if self._minimum else tf.add_n(found) / len(found)
+        return reduce(tf.minimum, found) if self.minimum else tf.add_n(found) / len(found)
 
 
 def ssim(a: Tensor, b: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """SfMLearner's loss. Terms are summed over scales and sources."""
 
 from collections import defaultdict
+from dataclasses import dataclass
 
 import tensorflow as tf
 
@@ -25,23 +26,16 @@ from normscope.interface import Loss, LossTerm, Tensor, Tensors
 from normscope.layers.fast_cpu.fusion import fused
 
 
+@dataclass(kw_only=True, eq=False)
 class SfmLearner(Loss):
-    def __init__(
-        self,
-        *,
-        smoothness: float,
-        explainability: float,
-        normalize_disparity: bool,
-        scale_anchor: float,
-        overhang: float,
-        ground: float,
-        camera_height: float,
-        outside: str,
-    ) -> None:
-        self._smoothness, self._explainability = smoothness, explainability
-        self._normalize, self._outside = normalize_disparity, outside
-        self._scale_anchor, self._overhang = scale_anchor, overhang
-        self._ground, self._camera_height = ground, camera_height
+    smoothness: float
+    explainability: float
+    normalize_disparity: bool
+    scale_anchor: float
+    overhang: float
+    ground: float
+    camera_height: float
+    outside: str
 
     def __call__(self, batch: Tensors, outputs: Tensors, training: bool) -> dict[str, LossTerm]:
         target, sources = target_and_sources(tf.cast(batch["frames"], tf.float32) / 127.5 - 1)
@@ -49,24 +43,24 @@ class SfmLearner(Loss):
         targets, *others = (pyramid(frame, len(disparities)) for frame in (target, *sources))
         terms: dict[str, Tensor] = defaultdict(float)
         for scale, disparity in enumerate(disparities):
-            smoothed = over_mean(disparity) if self._normalize else disparity
-            terms["smoothness"] += self._smoothness / 2**scale * curvature(smoothed)
-            if self._scale_anchor:
+            smoothed = over_mean(disparity) if self.normalize_disparity else disparity
+            terms["smoothness"] += self.smoothness / 2**scale * curvature(smoothed)
+            if self.scale_anchor:
                 drift = tf.math.log(tf.reduce_mean(disparity, axis=[1, 2]) / USUAL_DISPARITY)
-                terms["scale_anchor"] += self._scale_anchor * tf.reduce_mean(tf.square(drift))
-            if self._overhang:
-                terms["overhang"] += self._overhang / 2**scale * overhang(disparity)
+                terms["scale_anchor"] += self.scale_anchor * tf.reduce_mean(tf.square(drift))
+            if self.overhang:
+                terms["overhang"] += self.overhang / 2**scale * overhang(disparity)
             depth, intrinsics = 1 / disparity, at_scale(batch["intrinsics"], scale)
-            if self._ground:
-                sunk = below_ground(disparity, intrinsics, self._camera_height)
-                terms["ground"] += self._ground * sunk
+            if self.ground:
+                sunk = below_ground(disparity, intrinsics, self.camera_height)
+                terms["ground"] += self.ground * sunk
             for index, source in enumerate(others):
                 views = (intrinsics, source[scale], targets[scale])
-                errors = _errors(depth, motions[:, index], *views, outside=self._outside)
+                errors = _errors(depth, motions[:, index], *views, outside=self.outside)
                 odds = explainability_logits(outputs, scale, index)
                 if odds is not None:
                     errors *= tf.sigmoid(odds)
-                    cost = self._explainability * tf.reduce_mean(tf.nn.softplus(-odds))
+                    cost = self.explainability * tf.reduce_mean(tf.nn.softplus(-odds))
                     terms["explainability"] += cost
                 terms["photometric"] += tf.reduce_mean(errors)
         return as_terms(terms, target.shape[0])

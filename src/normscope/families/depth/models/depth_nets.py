@@ -65,8 +65,8 @@ class BackboneDecoder(Composite):
         super().__init__(name="depth_net")
         widths = [*widths, *[widths[-1]] * 8]  # Those that the backbone does not need stay unbuilt.
         self.dropout = keras.layers.Dropout(dropout, name="dropout")
-        self.ups = [_unpadded(width, f"up{i}") for i, width in enumerate(widths)]
-        self.joins = [_unpadded(width, f"join{i}") for i, width in enumerate(widths)]
+        self.ups = [keras.layers.Conv2D(w, 3, name=f"up{i}") for i, w in enumerate(widths)]
+        self.joins = [keras.layers.Conv2D(w, 3, name=f"join{i}") for i, w in enumerate(widths)]
         self.heads = [_flat_head(f"disp{i}") for i in range(scales)]
 
     def call(self, stages: list[Tensor], images: Tensor, training: bool = False) -> list[Tensor]:
@@ -93,10 +93,6 @@ class BackboneDecoder(Composite):
             if level < len(self.heads):
                 disparities.insert(0, disparity_of(self.heads[level](reflected(x))))
         return disparities
-
-
-def _unpadded(width: int, name: str) -> keras.Layer:
-    return keras.layers.Conv2D(width, 3, name=name)
 
 
 def _flat_head(name: str) -> keras.Layer:
