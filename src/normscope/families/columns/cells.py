@@ -56,8 +56,35 @@ class Cells:
         return f"{self.path}, column {name}"
 
     def numbers(self, name: str) -> Array:
-        """float64, with NaN where one is missing."""
-        return _numbers(self.columns[name], self.lines, self.where(name), name)
+        """float64, with NaN where one is missing.
+
+        A decimal comma is read as a point, unless every comma could also mark thousands.
+        """
+        texts = [normalize("NFKC", cell).replace("\u2212", "-") for cell in self.columns[name]]
+        where = self.where(name)
+        with_commas = [text for text in texts if _WITH_A_COMMA.fullmatch(text)]
+        if with_commas and all(map(_MAY_BE_THOUSANDS.fullmatch, with_commas)):
+            raise UserError(
+                f"{where}: the comma in {with_commas[0]} could mark decimals or thousands. Save "
+                "the numbers without grouping, and with a decimal point."
+            )
+        with_points = [text for text in texts if "." in text]
+        if with_commas and with_points:
+            raise UserError(
+                f"{where}: has both {with_commas[0]} and {with_points[0]}, so one of the marks may "
+                "be for thousands. Save the numbers without grouping."
+            )
+        values = np.full(len(texts), np.nan)
+        for row, text in enumerate(texts):
+            if _NUMBER.fullmatch(text) or _WITH_A_COMMA.fullmatch(text):
+                values[row] = float(text.replace(",", "."))
+            elif not is_missing(text):
+                raise UserError(
+                    f"{where}: holds numbers, but line {self.lines[row]} has {text!r}. Write "
+                    "plain numbers, without units or grouping, or make it a category with "
+                    f"data.columns.{name}=category."
+                )
+        return values
 
     def named(self, key: str, given: str) -> str:
         """The column that the setting `key` means by `given`."""
@@ -89,31 +116,3 @@ def _ends_in_its_sum(cells: Sequence[str]) -> bool:
         *values, last = (0 if is_missing(c) else float(c.replace(",", ".")) for c in cells)
         return bool(last) and math.isclose(sum(values), last, rel_tol=1e-3)
     return False
-
-
-def _numbers(cells: Array, lines: Array, where: str, name: str) -> Array:
-    """A decimal comma is read as a point, unless every comma could also mark thousands."""
-    texts = [normalize("NFKC", cell).replace("\u2212", "-") for cell in cells.tolist()]
-    with_commas = [text for text in texts if _WITH_A_COMMA.fullmatch(text)]
-    if with_commas and all(map(_MAY_BE_THOUSANDS.fullmatch, with_commas)):
-        raise UserError(
-            f"{where}: the comma in {with_commas[0]} could mark decimals or thousands. Save the "
-            "numbers without grouping, and with a decimal point."
-        )
-    with_points = [text for text in texts if "." in text]
-    if with_commas and with_points:
-        raise UserError(
-            f"{where}: has both {with_commas[0]} and {with_points[0]}, so one of the marks may be "
-            "for thousands. Save the numbers without grouping."
-        )
-    values = np.full(len(texts), np.nan)
-    for row, text in enumerate(texts):
-        if _NUMBER.fullmatch(text) or _WITH_A_COMMA.fullmatch(text):
-            values[row] = float(text.replace(",", "."))
-        elif not is_missing(text):
-            raise UserError(
-                f"{where}: holds numbers, but line {lines[row]} has {text!r}. Write plain numbers, "
-                f"without units or grouping, or make it a category with "
-                f"data.columns.{name}=category."
-            )
-    return values

@@ -29,11 +29,9 @@ _GREY = np.array([0.299, 0.587, 0.114])
 
 
 class _TargetPredictor(Predictor, ABC):
-    def __init__(
-        self, data: Mapping[str, Any], stored: Mapping[str, Any], top: int, task: Any = None
-    ) -> None:
-        super().__init__(data, stored, top, task)
-        self._target = Target(**stored["assets"]["target"])
+    @cached_property
+    def _target(self) -> Target:
+        return Target(**self.stored["assets"]["target"])
 
     def values(self, outputs: Tensors, end_points: Tensors) -> Tensors:
         target, scores = self._target, outputs["prediction"]

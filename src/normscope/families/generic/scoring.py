@@ -22,9 +22,7 @@ class TargetScorer(Scorer):
 
     def update(self, indices: Array, batch: Arrays, outputs: Arrays) -> None:
         target = self._target
-        truth, found = batch[target.key], decided(target, outputs["prediction"])
-        if target.task == "regression":
-            truth = target.restored(truth)
+        truth, found = target.restored(batch[target.key]), decided(target, outputs["prediction"])
         for name, value in _SUMS[target.task](truth, found, target.shape[-1]).items():
             self._sums[name] += value
         if truth[0].size <= _MOST_COLUMNS:

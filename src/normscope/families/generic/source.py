@@ -59,7 +59,7 @@ class ArrayData(DataSource):
     ) -> list[Sample]:
         target, batch = self.target, self.splits[split].load(indices, None)
         is_amount = target.task == "regression"
-        truths = target.restored(batch[target.key]) if is_amount else batch[target.key]
+        truths = target.restored(batch[target.key])
         rows, samples = self._examples[split].rows[indices].tolist(), []
         decisions = decided(target, outputs["prediction"])
         inputs = next(iter(batch.values()))

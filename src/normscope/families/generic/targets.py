@@ -83,7 +83,7 @@ class Target:
         return np.asarray((values - self.mean) / self.std if self.mean else values, np.float32)
 
     def restored(self, amounts: Any) -> Any:
-        """For arrays and tensors alike."""
+        """Undoes any standardising, of arrays and tensors alike."""
         std, mean = np.array([self.std, self.mean], np.float32)
         return amounts * std + mean if self.mean else amounts
 

@@ -11,7 +11,7 @@ from normscope.data.fingerprints import warn_of_shared_images
 from normscope.data.images import ImageStore
 from normscope.data.pictures import captioned, enlarged
 from normscope.errors import UserError
-from normscope.families.meta.drawn import EPOCH, DrawnSplit
+from normscope.families.meta.drawn import DrawnSplit
 from normscope.families.meta.scoring import FewShotScorer, task_scores
 from normscope.families.siamese.augmentation import TURNS, jittered, turned
 from normscope.families.siamese.class_splits import EpisodeOptions, class_splits
@@ -47,9 +47,7 @@ class EpisodeData(DataSource):
         }
         self.splits = {
             split: DrawnSplit(
-                split,
-                EPOCH if split == "train" else options.episodes,
-                partial(self._episode, classes, split == "train"),
+                split, options.episodes, partial(self._episode, classes, split == "train")
             )
             for split, classes in members.items()
         }

@@ -1,7 +1,7 @@
 """Sorting images into classes that MAML meets only now, as a folder of examples."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -25,12 +25,9 @@ class FewShotPredictor(Predictor):
 
     takes = ("support",)
 
-    def __init__(
-        self, data: Mapping[str, Any], stored: Mapping[str, Any], top: int, task: Any = None
-    ) -> None:
-        super().__init__(data, stored, top, task)
-        self._size: Size = tuple(stored["batch"]["query_inputs"]["shape"][1:3])
-        self._ways = stored["sizes"]["target"]["shape"][-1]
+    @cached_property
+    def _size(self) -> Size:
+        return tuple(self.stored["batch"]["query_inputs"]["shape"][1:3])
 
     @classmethod
     def fits(cls, stored: Mapping[str, Any], task: Any) -> bool:
@@ -83,10 +80,11 @@ class FewShotPredictor(Predictor):
         if not folder.exists():
             raise UserError(f"--support is {folder}, which does not exist.")
         classes = ClassFolders({"train": folder}).classes("train")
-        if len(classes) > self._ways:
+        ways = self.stored["sizes"]["target"]["shape"][-1]
+        if len(classes) > ways:
             raise UserError(
                 f"{folder} has {len(classes)} classes ({some_of(classes)}), but the run has room "
-                f"for data.ways={self._ways}."
+                f"for data.ways={ways}."
             )
         photos = [photos_in(paths, skip_bad=skip_bad) for paths in classes.values()]
         return list(classes), {

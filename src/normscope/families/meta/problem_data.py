@@ -1,7 +1,7 @@
 """`data=quadratics` and `data=small_nets`: problems for a learned optimizer, and its scores."""
 
-from collections.abc import Callable
-from functools import cached_property
+from collections import defaultdict
+from functools import cached_property, partial
 from math import prod
 from typing import Any
 
@@ -23,11 +23,16 @@ _POINTS, _FEATURES, _CLASSES = 4000, 16, 8  # Of the generated clusters.
 
 
 class ProblemData(DataSource):
-    """A batch has each problem's `start`, `inputs` and `targets`."""
+    """A batch has each problem's `start`, `inputs` and `targets`.
 
-    def __init__(self, problem: dict[str, Any], splits: dict[str, DrawnSplit], *identity: Any):
-        self._problem, self.splits = problem, splits
-        self.fingerprint = digest(problem, *identity)
+    `key` lists, as JSON values, what the problems depend on besides their description.
+    """
+
+    def __init__(
+        self, problem: dict[str, Any], splits: dict[str, DrawnSplit], key: Any, is_generated: bool
+    ) -> None:
+        self._problem, self.splits, self.is_generated = problem, splits, is_generated
+        self.fingerprint = digest(problem, *key)
 
     @cached_property
     def baselines(self) -> Baselines:
@@ -75,11 +80,8 @@ def quadratics(*, size: int, together: int, problems: int) -> ProblemData:
             "targets": generator.random((together, size), np.float32),
         }
 
-    data = ProblemData(
-        {"kind": "quadratic"}, drawn_splits(draw, problems), size, together, problems
-    )
-    data.is_generated = True
-    return data
+    splits = drawn_splits(draw, problems)
+    return ProblemData({"kind": "quadratic"}, splits, (size, together, problems), is_generated=True)
 
 
 def small_nets(
@@ -96,34 +98,28 @@ def small_nets(
     first = source.splits["train"].load(np.zeros(1, int), None)["input"]
     net = Classifier(first.size, hidden, source.sizes()["target"]["shape"][0], activation)
     shape = (batches, examples_per_step)
+    scale = np.float32(255 if first.dtype == np.uint8 else 1)
 
-    def drawing_from(split: Split) -> Callable[[np.random.Generator], Arrays]:
-        def draw(generator: np.random.Generator) -> Arrays:
-            drawn = split.load(generator.integers(len(split), size=prod(shape)), None)
-            scale = np.float32(255 if first.dtype == np.uint8 else 1)
-            return {
-                "start": _start(generator, sum(map(prod, net.shapes()))),
-                "inputs": drawn["input"].reshape(*shape, -1).astype(np.float32) / scale,
-                "targets": drawn["label"].reshape(shape),
-            }
-
-        return draw
+    def draw(split: Split, generator: np.random.Generator) -> Arrays:
+        drawn = split.load(generator.integers(len(split), size=prod(shape)), None)
+        return {
+            "start": _start(generator, sum(map(prod, net.shapes()))),
+            "inputs": drawn["input"].reshape(*shape, -1).astype(np.float32) / scale,
+            "targets": drawn["label"].reshape(shape),
+        }
 
     splits = {
-        name: drawn_splits(drawing_from(split), problems)[name]
+        name: DrawnSplit(name, problems, partial(draw, split))
         for name, split in source.splits.items()
     }
-    data = ProblemData(
-        {"kind": "classifier", **vars(net)}, splits, source.fingerprint, shape, problems
-    )
-    data.is_generated = root is None
-    return data
+    problem, key = {"kind": "classifier", **vars(net)}, (source.fingerprint, shape, problems)
+    return ProblemData(problem, splits, key, is_generated=root is None)
 
 
 class _PathScorer(Scorer):
     def __init__(self, baselines: Baselines | None) -> None:
         self._baselines = baselines
-        self._losses: dict[str, list[float]] = {}
+        self._losses: dict[str, list[float]] = defaultdict(list)
 
     def update(self, indices: Array, batch: Arrays, outputs: Arrays) -> None:
         learned = outputs["path_losses"]
@@ -133,7 +129,7 @@ class _PathScorer(Scorer):
             if self._baselines and step:
                 paths |= {f"{n}_loss": self._baselines.paths(n, batch, steps, step) for n in NAMES}
             for name, path in paths.items():
-                self._losses.setdefault(f"{name}_at_{step}", []).extend(path[:, step].tolist())
+                self._losses[f"{name}_at_{step}"] += path[:, step].tolist()
 
     def metrics(self) -> dict[str, float]:
         return {name: float(np.mean(losses)) for name, losses in self._losses.items()}
