@@ -54,12 +54,7 @@ def main(arguments: Sequence[str]) -> int:
         versions=provenance.versions(),
     ) as run:
         load_tensorflow()
-        from normscope.inference.tf1_import import (
-            import_weights,
-            imported_settings,
-            read_assets,
-            store,
-        )
+        from normscope.inference.tf1_import import import_weights, read_assets, store
         from normscope.tf1_checkpoint import Tf1Checkpoint
 
         checkpoint = Tf1Checkpoint(options.checkpoint, ema=options.ema)
@@ -78,7 +73,7 @@ def main(arguments: Sequence[str]) -> int:
                 "The checkpoint does not fit the model, as listed above. Correct the model's "
                 "settings, or pass --partial to keep the variables that fit."
             )
-        for key, value in imported_settings(config.model, imported.sizes).items():
+        for key, value in imported.data_settings.items():
             if config.data.get(key) != value and sets(options.overrides, f"data.{key}"):
                 raise UserError(
                     f"data.{key} is {config.data[key]}, but the checkpoint has {value}."

@@ -1,7 +1,5 @@
 """Scoring a stored run."""
 
-from typing import Literal
-
 import numpy as np
 import tensorflow as tf
 
@@ -10,6 +8,7 @@ from normscope.config.schema import Config
 from normscope.data.accounting import taking_account
 from normscope.data.batches import evaluation_batches
 from normscope.errors import UserError, some_of
+from normscope.inference.stored import Which
 from normscope.interface import Array, Arrays, DataSource
 from normscope.runs.directory import RunDirectory
 from normscope.runtime.arrays import MisshapenError
@@ -28,11 +27,7 @@ from normscope.runtime.restoring import (
 
 
 def evaluate(
-    run: RunDirectory,
-    config: Config,
-    split: str,
-    which: Literal["best", "last"],
-    devices: Devices | None = None,
+    run: RunDirectory, config: Config, split: str, which: Which, devices: Devices | None = None
 ) -> Evaluation:
     """Uses the run's own vocabularies, and its EMA weights if its evaluations did."""
     return Evaluator(config, *_open(run, config, split, which, devices))(split)
@@ -55,11 +50,7 @@ def example_losses(run: RunDirectory, config: Config, split: str) -> Array:
 
 
 def _open(
-    run: RunDirectory,
-    config: Config,
-    split: str,
-    which: Literal["best", "last"],
-    devices: Devices | None = None,
+    run: RunDirectory, config: Config, split: str, which: Which, devices: Devices | None = None
 ) -> tuple[Network, Objective, DataSource, Devices]:
     stored, devices = stored_data(run), devices or Devices(config.hardware)
     with taking_account() as account:

@@ -1,7 +1,7 @@
 """Writing predictions into a folder, one at a time."""
 
+import os
 import re
-import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -27,7 +27,6 @@ def write_predictions(
     kept: list[Arrays] = []
     names = _Names()
     with new_folder_at(path) as folder:
-        features = _Features(folder / "end_points")
         for prediction in predictions:
             example, values = prediction.example, prediction.values
             name, files = names.unique(example.name), predictor.files(example, values)
@@ -35,10 +34,11 @@ def write_predictions(
             for ending, content in files.items():
                 (folder / f"{name}{_safe(ending)}").write_bytes(content)
             rows.append(prediction.fields | ({"files": name} if files else {}))
-            features.add(prediction.end_points)
+            for key, features in prediction.end_points.items():
+                file = folder.joinpath("end_points", *map(_safe, f"{key}.npy".split("/")))
+                _append_row(file, features, len(rows))
             examples.append(example)
             kept.append({key: values[key].copy() for key in predictor.kept_values})
-        features.close(len(rows))
         for name, content in predictor.closing_files(examples, kept).items():
             (folder / _safe(name)).write_bytes(content)
         columns = list(dict.fromkeys(column for row in rows for column in row))
@@ -64,28 +64,14 @@ class _Names:
         return name
 
 
-class _Features:
-    """An .npy file per end point, with a row per prediction. It is never all in memory."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._last: dict[Path, Array] = {}
-
-    def add(self, end_points: Arrays) -> None:
-        for name, row in end_points.items():
-            path = self._folder.joinpath(*map(_safe, f"{name}.rows".split("/")))
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with path.open("ab") as file:
-                file.write(row.tobytes())
-            self._last[path] = row
-
-    def close(self, count: int) -> None:
-        for path, row in self._last.items():
-            header = {"descr": row.dtype.str, "fortran_order": False, "shape": (count, *row.shape)}
-            with path.with_suffix(".npy").open("wb") as file, path.open("rb") as rows:
-                np.lib.format.write_array_header_1_0(file, header)
-                shutil.copyfileobj(rows, file)
-            path.unlink()
+def _append_row(path: Path, row: Array, count: int) -> None:
+    """To an .npy file, which then has `count` rows. NumPy leaves its header room to grow."""
+    header = {"descr": row.dtype.str, "fortran_order": False, "shape": (count, *row.shape)}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("r+b" if count > 1 else "wb") as file:
+        np.lib.format.write_array_header_1_0(file, header)
+        file.seek(0, os.SEEK_END)
+        file.write(row.tobytes())
 
 
 def _safe(name: str) -> str:

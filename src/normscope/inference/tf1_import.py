@@ -29,8 +29,8 @@ from normscope.tf1_checkpoint import Tf1Checkpoint
 @dataclass(frozen=True)
 class Imported:
     network: Network
-    devices: Devices
     sizes: dict[str, Any]
+    data_settings: dict[str, Any]  # The data's keys that follow from the checkpoint's shapes.
     example: Arrays
     sources: dict[str, list[str]]  # By our variable, the checkpoint's parts that filled it.
     report: LoadReport
@@ -55,8 +55,7 @@ def name_map(config: Config) -> Any:
 def import_weights(config: Config, checkpoint: Tf1Checkpoint) -> Imported:
     family = name_map(config)
     sizes, example = family.describe(config.model, checkpoint.shapes)
-    devices = Devices(config.hardware)
-    network = Network(config, sizes, example, devices)
+    network = Network(config, sizes, example, Devices(config.hardware))
     report, sources, taken = LoadReport(), {}, set()
     for name, variable in network.weights.items():
         source = family.source_name(config.model, sizes, name)
@@ -74,14 +73,8 @@ def import_weights(config: Config, checkpoint: Tf1Checkpoint) -> Imported:
         else:
             report.add_misshapen(name, array.shape, variable.shape)
     report.unused = [name for name in checkpoint.shapes if name not in taken]
-    return Imported(network, devices, sizes, example, sources, report)
-
-
-def imported_settings(model: dict[str, Any], sizes: dict[str, Any]) -> dict[str, Any]:
-    """The data's keys that follow from a TensorFlow 1 checkpoint's shapes."""
-    module = spec_of(model).tf1
-    settings_for = getattr(import_module(module), "data_settings", None) if module else None
-    return settings_for(sizes) if settings_for and sizes else {}
+    settings = family.data_settings(sizes) if hasattr(family, "data_settings") else {}
+    return Imported(network, sizes, settings, example, sources, report)
 
 
 def read_assets(config: Config, files: dict[str, Path], sizes: dict[str, Any]) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from normscope.config.components import locate, spec_of
 from normscope.config.tasks import chosen_task
 from normscope.config.trust import trusting
 from normscope.data.accounting import Account, taking_account
+from normscope.data.batches import stacked
 from normscope.errors import UserError, some_of
 from normscope.inference.draws import over_draws, with_draws
 from normscope.inference.evaluation import evaluate
@@ -163,7 +164,7 @@ class TrainedModel:
             loaded = [example.load() for example in some]
             size = next(size for size in _BATCH_SIZES if size >= len(some))
             loaded += loaded[-1:] * (size - len(some))
-            batch = {key: tf.constant(np.array([x[key] for x in loaded])) for key in loaded[0]}
+            batch = {key: tf.constant(values) for key, values in stacked(loaded).items()}
             rows = tf.constant(np.arange(start, start + size, dtype=np.int32))
             parts = tf.nest.map_structure(_on_host, run(batch, rows))
             predictions = []

@@ -1,4 +1,4 @@
-"""Where `predict` and `export` meet a model family."""
+"""What a family implements for `predict` and `export`, and what goes in and comes out."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence

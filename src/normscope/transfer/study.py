@@ -9,11 +9,14 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from normscope.config.checks import parse_stored
 from normscope.config.compose import Composer
 from normscope.config.overrides import key_of, literal, merged, parse_override, quoted
 from normscope.config.schema import Config
 from normscope.config.tasks import task_table
+from normscope.data.images import image_size_of
 from normscope.errors import UserError, suggest
 from normscope.families.siamese.image_folder import PAIR_KEYS
 from normscope.families.taskonomy.study import SCRATCH, Transfer, summary_rows, write_study
@@ -67,18 +70,18 @@ def run_study(
         }
 
     configs = [composer.compose(job).config for (s, _), job in jobs(1).items() if s == SCRATCH]
-    for run in (run for run in sources.values() if not _split_like(run, configs[0])):
-        log.warning(
-            "%s was trained on another split than the transfers use. If the images are the same "
-            "ones, it may have learnt from their test split.",
-            run.path,
-        )
+    for run in sources.values():
+        if not _split_like(run, configs[0]):
+            log.warning(
+                "%s was trained on another split than the transfers use. If the images are the "
+                "same ones, it may have learnt from their test split.",
+                run.path,
+            )
     load_tensorflow()
     from normscope.inference.evaluation import example_losses
-    from normscope.transfer.encoders import shared_grid
 
     console, transfers = Console(), []
-    planned = jobs(shared_grid(list(sources.values()), configs[0]))
+    planned = jobs(_shared_grid(list(sources.values()), configs[0]))
     for number, ((source, target), overrides) in enumerate(planned.items(), start=1):
         run = RunDirectory(folder / f"{source}__{target}")
         console.say(f"{number}/{len(planned)}  {source} to {target}")
@@ -142,10 +145,27 @@ def _targets(names: str, common: Sequence[str], composer: Composer) -> dict[str,
         n: task for n, task in table.items() if isinstance(task, ViewTask) and not task.sees.alter
     }
     wanted = names.replace(",", " ").split()
-    for name in (name for name in wanted or [""] if name not in usable):
+    name = next((name for name in wanted or [""] if name not in usable), None)
+    if name is not None:
         reason = "cannot be learnt from stored representations" if name in table else "is no task"
         raise UserError(f"The target {name!r} {reason}. {suggest(name, usable)} See --targets.")
     return {name: usable[name] for name in wanted}
+
+
+def _shared_grid(sources: Sequence[RunDirectory], job: Config) -> int:
+    """The side of their representations. On unequal grids, the transfers would differ in size."""
+    from normscope.runtime.devices import Devices  # Both load TensorFlow.
+    from normscope.runtime.restoring import source_encoder
+
+    devices, grids = Devices(job.hardware), {}
+    image = np.zeros((1, *image_size_of(job.data["image_size"]), 3), np.uint8)
+    for run in sources:
+        _, encoder = source_encoder(run.path, devices)
+        grids[run.path] = encoder.encode(image).shape[1:3]
+    if len(set(grids.values())) > 1:
+        listed = ", ".join(f"{path} {rows}x{columns}" for path, (rows, columns) in grids.items())
+        raise UserError(f"The sources' representations should share one grid, but are: {listed}.")
+    return max(grids[sources[0].path])
 
 
 def _job_overrides(task: ViewTask, source: RunDirectory | None, grid: int) -> list[str]:
