@@ -1,5 +1,6 @@
 # @package model.backbone
-# Trained from scratch. For ImageNet weights: backbone=keras model.backbone.application=VGG16.
+# Trained from scratch. For ImageNet weights:
+# backbone=keras model.backbone.application=VGG16 model.backbone.weights=imagenet
 _target_: normscope.backbones.vgg.Vgg
 depth: 16
 frozen: false
