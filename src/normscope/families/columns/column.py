@@ -89,7 +89,7 @@ class Column:
             if unknown:
                 shown = some_of(map(repr, sorted(unknown)), 3)
                 where = cells.where(self.source)
-                log.info("%s: %s counts as empty, since training did not have it.", where, shown)
+                log.info("%s: %s becomes all zeros, since training did not have it.", where, shown)
         return texts
 
     def parts(self, text: str) -> list[str]:
