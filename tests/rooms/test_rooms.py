@@ -15,6 +15,8 @@ from normscope.families.rooms.scene import make_room, room_generator
 from normscope.families.taskonomy.datasets.rooms import Rooms
 from normscope.runs import migrate
 
+pytestmark = pytest.mark.plain
+
 SIDE = 96
 
 

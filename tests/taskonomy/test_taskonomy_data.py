@@ -16,6 +16,8 @@ from normscope.families.taskonomy import jigsaw
 from normscope.families.taskonomy.colours import BINS
 from normscope.families.taskonomy.tasks import TASKS
 
+pytestmark = pytest.mark.plain
+
 OLD_NAMES = {"depth_zbuffer": "depth", "point_info": "points"}
 RAMP = np.arange(256).reshape(16, 16)
 PLANES = {
