@@ -1,14 +1,15 @@
-"""Lets Hydra remember its work on the repository's own option files, which no test changes.
+"""Lets Hydra remember its work on option files that it has seen before.
 
 The tests compose some thousand configs from a few dozen choices of options. Most of Hydra's time
 goes into reading and merging the options' files, and the values on the command line come only after
-that. Any other folder, and every process that a test starts, gets Hydra as it is.
+that. Every process that a test starts gets Hydra as it is.
 """
 
 import copy
 import pickle
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 import omegaconf.base
 from hydra._internal import config_loader_impl
@@ -21,9 +22,9 @@ from hydra._internal.core_plugins.importlib_resources_config_source import (
 from hydra._internal.defaults_list import Overrides
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
-from harness import ROOT, TOY_CONF
+from harness import ROOT
 
-_UNCHANGING = (str(ROOT / "conf"), str(TOY_CONF))
+_CONF = str(ROOT / "conf")
 _REMEMBERED = {}
 
 
@@ -35,13 +36,19 @@ def _copy_of(key, compute):
 
 
 def _is_unchanging(source):
-    return source.scheme() != "file" or source.path in _UNCHANGING
+    return source.scheme() != "file" or source.path == _CONF
 
 
-def _paths_of(repo):
-    """None if one of the folders is a test's own."""
-    sources = repo.get_sources()
-    return tuple(s.full_path() for s in sources) if all(map(_is_unchanging, sources)) else None
+def _content_of(repo):
+    """A folder other than conf/ is known by its files, since each config gets a copy of it."""
+    content = []
+    for source in repo.get_sources():
+        if _is_unchanging(source):
+            content.append(source.full_path())
+        else:
+            paths = sorted(Path(source.path).rglob("*.yaml"))
+            content.append(tuple((p.relative_to(source.path), p.read_bytes()) for p in paths))
+    return tuple(content)
 
 
 def _reading_once(load_config):
@@ -66,12 +73,10 @@ def _choosing_once(create_defaults_list):
         def compute():
             return create_defaults_list(repo, config_name, choices, **options)
 
-        if _paths_of(repo) is None:
-            return create_defaults_list(repo, config_name, overrides_list, **options)
         values = Overrides(repo, overrides_list).config_overrides
         choices = [one for one in overrides_list if not any(one is value for value in values)]
         lines = tuple(choice.input_line for choice in choices)
-        key = ("defaults", _paths_of(repo), config_name, lines, *options.items())
+        key = ("defaults", _content_of(repo), config_name, lines, *options.items())
         return replace(_copy_of(key, compute), config_overrides=values)
 
     return create
@@ -79,9 +84,7 @@ def _choosing_once(create_defaults_list):
 
 def _merging_once(compose):
     def merge(loader, defaults, repo):
-        if _paths_of(repo) is None:
-            return compose(loader, defaults, repo)
-        key = ("merged", _paths_of(repo), *((d.config_path, d.package) for d in defaults))
+        key = ("merged", _content_of(repo), *((d.config_path, d.package) for d in defaults))
         return _copy_of(key, lambda: compose(loader, defaults, repo))
 
     return merge
