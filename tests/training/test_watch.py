@@ -134,6 +134,7 @@ def test_a_custom_loop_over_a_subclassed_model_with_a_custom_gradient(compiled, 
     assert "call" not in vars(model.shared) and "apply" not in vars(optimizer)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("option", [{}, {"jit_compile": True}, {"run_eagerly": True}])
 def test_dropout_and_weights_are_those_of_an_unwatched_fit(option, tmp_path):
     watched, plain = fit(sequential, tmp_path, **option), fit(sequential, **option)
@@ -143,6 +144,7 @@ def test_dropout_and_weights_are_those_of_an_unwatched_fit(option, tmp_path):
     assert {"norms/hidden", "dead_units/hidden", "gradients/global"} <= Run(tmp_path).tags
 
 
+@pytest.mark.full
 def test_loss_scaling_does_not_show_in_the_gradients(tmp_path):
     scaled = keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(0.1))
     fit(sequential, tmp_path / "scaled", optimizer=scaled)
@@ -185,6 +187,7 @@ def test_a_model_that_was_fitted_before_is_watched_and_no_run_is_overwritten(tmp
         model.fit(X, Y, callbacks=[normscope.watch(model, tmp_path)])
 
 
+@pytest.mark.full
 def test_a_recompiled_model_keeps_its_gradients_and_only_real_updates_are_logged(tmp_path):
     model = fit(sequential)
     with normscope.watch(model, tmp_path, every=1, logger="local") as watcher:
@@ -199,6 +202,7 @@ def test_a_recompiled_model_keeps_its_gradients_and_only_real_updates_are_logged
     assert json.loads((tmp_path / "diagnosis.json").read_text())[0]["phase"] == "input"
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("option", [{}, {"run_eagerly": True}])
 def test_the_first_update_of_a_model_that_was_not_yet_built_is_logged(option, tmp_path):
     fit(sequential, tmp_path, epochs=1, **option)

@@ -53,6 +53,7 @@ def pure():
     return lambda y, out: (y - out) ** 2
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("make_loss", [scaled_by_its_running_mean, with_label_noise, pure])
 def test_only_a_loss_without_state_is_called_outside_the_step(make_loss, tmp_path):
     watched, plain = small(), small()
@@ -122,6 +123,7 @@ def test_each_loss_of_a_custom_train_step_is_that_steps_own(tmp_path):
     assert list(run.curve("losses/d_loss")) == [1, 10, 20, 30, 40]
 
 
+@pytest.mark.full
 def test_a_gradient_spike_between_logged_steps_is_dated_and_blamed_on_its_batch(tmp_path):
     model, y = small(), Y.copy()
     y[8 * 32] = 1e5
@@ -133,6 +135,7 @@ def test_a_gradient_spike_between_logged_steps_is_dated_and_blamed_on_its_batch(
     assert (spike["step"], spike["cause"], spike["primary"]) == (33, "bad_example", True)
 
 
+@pytest.mark.full
 def test_accumulated_updates_are_logged_at_every_interval(tmp_path):
     model = small()
     model.compile(keras.optimizers.SGD(0.1, gradient_accumulation_steps=8), "mse")
@@ -141,6 +144,7 @@ def test_accumulated_updates_are_logged_at_every_interval(tmp_path):
     assert min(run.curve("updates/head/kernel").values()) > 0
 
 
+@pytest.mark.full
 def test_a_second_fit_with_more_layers_keeps_the_findings_of_the_first(tmp_path):
     model = small()
     with normscope.watch(model, tmp_path, every=5, logger="local") as watcher:
@@ -178,6 +182,7 @@ def test_a_missing_gradient_counts_as_zero_and_the_filters_choose_the_tags(tmp_p
     }
 
 
+@pytest.mark.full
 def test_a_root_at_zero_is_placed_in_the_backward_pass_and_told_once(tmp_path, capsys):
     tower, left, right = small(), keras.Input([4]), keras.Input([4])
     root = layers.Lambda(lambda pair: ops.sqrt((pair[0] - pair[1]) ** 2), name="distance")
@@ -209,6 +214,7 @@ def test_an_unreachable_output_is_told_at_the_first_step(tmp_path, capsys):
     assert out.count("Unreachable targets") == 1 and "(final_activation)" in out
 
 
+@pytest.mark.full
 def test_norms_do_not_overflow_before_their_values_do(tmp_path):
     model = keras.Sequential([layers.Dense(8, "relu"), layers.Dense(8, "relu"), layers.Dense(3)])
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
@@ -226,6 +232,7 @@ class Doubling(layers.Layer):
         return 2 * x
 
 
+@pytest.mark.full
 def test_marks_histograms_and_growth_over_calls_need_no_particular_names(tmp_path):
     given, cell = keras.Input([4]), Doubling(name="cell")
     x = given
