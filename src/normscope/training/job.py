@@ -36,7 +36,6 @@ from normscope.training.divergence.rewind import (
     first_failed_step,
     steps_between_snapshots,
 )
-from normscope.training.early_stopping import is_out_of_patience
 from normscope.training.first_batches import FirstBatches
 from normscope.training.profiling import Profiler
 from normscope.training.servers.coordinator import Coordinator
@@ -51,7 +50,7 @@ from normscope.training.setup import (
     wants_xla,
 )
 from normscope.training.step import StepResult, TrainStep
-from normscope.training.validation import Validation
+from normscope.training.validation import Validation, is_out_of_patience
 from normscope.training.warm_start import warm_start
 
 log = logging.getLogger(__name__)

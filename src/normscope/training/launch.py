@@ -28,7 +28,6 @@ from normscope.runs.directory import RunDirectory
 from normscope.startup import load_tensorflow
 from normscope.stop_requests import exit_on_signals
 from normscope.training.compile_cache import compile_cache
-from normscope.training.memory import memory_advice
 
 log = logging.getLogger(__name__)
 
@@ -124,32 +123,22 @@ def _run_job(config: Config, run: RunDirectory | None, earlier: RunDirectory | N
             raise  # A full disk has this class too.
         gpus = len(tf.config.list_logical_devices("GPU"))
         replicas = max(gpus, config.hardware.cpu_replicas) * find_worker(config.hardware).count
-        advice = memory_advice(config, replicas)
-        if run:
-            _mark(run, status="failed", error=advice)
-        log.error("%s", advice)
-        return EXIT_FAILED
+        advice = _memory_advice(config, replicas)
+        return _fail(run, reason=advice, message=advice)
     except ServerLostError as error:
         assert run is not None
-        _mark(run, status="failed", error=f"Lost {error}")
-        log.error(
-            "Lost %s, and its variables with it. The last checkpoint is intact. Start all tasks "
-            "again with resume=%s",
-            error,
-            run.path,
+        message = (
+            f"Lost {error}, and its variables with it. The last checkpoint is intact. Start all "
+            f"tasks again with resume={run.path}"
         )
-        return EXIT_FAILED
+        return _fail(run, reason=f"Lost {error}", message=message)
     except OSError as error:
         if error.errno not in DISK_FULL or run is None or not run.metrics_path.exists():
             raise
-        _mark(run, status="failed", error=os.strerror(error.errno))
-        log.error(
-            "Writing failed: %s.%s Make room, then continue with resume=%s",
-            os.strerror(error.errno),
-            " The last checkpoint is intact." if saved_steps(run.checkpoints) else "",
-            run.path,
-        )
-        return EXIT_FAILED
+        reason = os.strerror(error.errno)
+        intact = " The last checkpoint is intact." if saved_steps(run.checkpoints) else ""
+        advice = f"Make room, then continue with resume={run.path}"
+        return _fail(run, reason=reason, message=f"Writing failed: {reason}.{intact} {advice}")
     if outcome.status == "interrupted":
         return 128 + (outcome.signal_number or signal.SIGTERM)
     return EXIT_DIVERGED if outcome.status == "diverged" else 0
@@ -195,6 +184,26 @@ def _marking_failure(run: RunDirectory, *, resumed: bool = False) -> Iterator[No
         raise
 
 
-def _mark(run: RunDirectory, **changes: str) -> None:
-    with suppress(OSError):  # On a full disk even this may fail.
-        run.update_state(**changes)
+def _fail(run: RunDirectory | None, *, reason: str, message: str) -> int:
+    """The run stores the `reason`, and the user reads the `message`."""
+    if run:
+        with suppress(OSError):  # On a full disk even this may fail.
+            run.update_state(status="failed", error=reason)
+    log.error("%s", message)
+    return EXIT_FAILED
+
+
+def _memory_advice(config: Config, replicas: int) -> str:
+    shard, slices = config.trainer.batch_size // replicas, config.optimizer.accumulate
+    larger = [n for n in range(slices + 1, shard + 1) if not shard % n]
+    ways = []
+    if larger:
+        count = next((n for n in larger if n >= 2 * slices), larger[-1])
+        ways.append(
+            f"optimizer.accumulate={count}, which takes the same batch {shard // count} examples "
+            f"at a time instead of {shard // slices}"
+        )
+    if config.hardware.precision == "float32":
+        ways.append("hardware.precision=mixed_bfloat16")
+    ways.append("computing layers again in the backward pass, by keras.RematScope in your model")
+    return f"The device ran out of memory. Start again with {'; or '.join(ways)}."

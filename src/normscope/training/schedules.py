@@ -1,11 +1,11 @@
-"""Learning-rate schedules: a factor on `optimizer.learning_rate`, given the updates done so far."""
+"""Learning-rate schedules: a factor on `optimizer.learning_rate` for the next update.
+
+Each is called with the number of updates that are done, and the number in the whole run.
+"""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-
-Schedule = Callable[[int, int], float]
-"""Maps (updates done, updates in the whole run) to the factor for the next update."""
 
 
 @dataclass(frozen=True)

@@ -19,9 +19,8 @@ from normscope.measuring.variables import joint_norm
 from normscope.runtime.devices import Devices
 from normscope.runtime.network import Network
 from normscope.runtime.objective import Objective
-from normscope.training.randomness import Purpose, random_key
 from normscope.training.sharding import PassResult, Sharding, Slice
-from normscope.training.updates import Updater
+from normscope.training.updates import Purpose, Updater, random_key
 
 log = logging.getLogger(__name__)
 

@@ -5,6 +5,7 @@ for overflow on the first replica only. So the Keras optimizer does just its own
 """
 
 from collections import defaultdict
+from enum import IntEnum
 from functools import partial
 from typing import Any
 
@@ -19,10 +20,22 @@ from normscope.runtime.devices import Devices
 from normscope.runtime.groups import Group
 from normscope.runtime.network import Network
 from normscope.training.optimizers import build_optimizer, named_slots
-from normscope.training.randomness import Purpose, random_key
 
 _MAX_LOSS_SCALE = 2.0**24
 _WEIGHT_NOISE_UNIT = 0.001  # tensor2tensor's, so that its settings carry over.
+
+
+class Purpose(IntEnum):
+    MODEL = 0
+    GRADIENT_NOISE = 1
+    WEIGHT_NOISE = 2
+
+
+def random_key(seed: int, step: Tensor, purpose: Purpose, index: Tensor) -> Tensor:
+    """An int32 [2] key, so that a checkpoint needs no RNG state. `index` tells draws apart."""
+    key = tf.stack([tf.constant(seed, tf.int32), tf.cast(step, tf.int32)])
+    part = tf.cast(index, tf.int32) * len(Purpose) + purpose.value
+    return tf.random.fold_in(key, part, alg="philox")
 
 
 class Updater:

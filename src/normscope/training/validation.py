@@ -1,10 +1,12 @@
-"""Validating during training, remembering the best weights, and testing those at the end."""
+"""Validating during training, stopping early, and testing the best weights at the end."""
 
 import logging
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from normscope.config.schema import Config
+from normscope.config.schema import Config, TrainerConfig
+from normscope.errors import UserError, suggest
 from normscope.interface import Arrays
 from normscope.loggers.console import Console
 from normscope.loggers.run_logger import RunLogger
@@ -13,7 +15,6 @@ from normscope.runs.directory import RunDirectory
 from normscope.runs.progress import Progress
 from normscope.runtime.arrays import load_arrays, read_arrays
 from normscope.runtime.evaluator import Evaluator
-from normscope.training.early_stopping import monitored_value, note_evaluation
 from normscope.training.step import TrainStep
 
 log = logging.getLogger(__name__)
@@ -34,7 +35,7 @@ class Validation:
         """A typo should not cost hours of training. One batch nearly always shows the tag."""
         first = self._evaluator("validation", batches=1, eagerly=True)
         if self._trainer.monitor not in first.summary.scalars:
-            monitored_value(self._trainer, self._evaluator("validation").summary.scalars)
+            _monitored_value(self._trainer, self._evaluator("validation").summary.scalars)
 
     def load_best_weights(self, run: RunDirectory, progress: Progress) -> None:
         if progress.best_step is None:
@@ -56,8 +57,8 @@ class Validation:
             summary = self._evaluator("validation").summary
             logger.add(step, summary)
             logger.write_samples(step, "eval", lambda: self._evaluator.samples("validation"), step)
-        value = monitored_value(self._trainer, summary.scalars)
-        is_best = note_evaluation(self._trainer, progress, value)
+        value = _monitored_value(self._trainer, summary.scalars)
+        is_best = _note_evaluation(self._trainer, progress, value)
         if is_best:
             self._best_weights = weights
         self._console.evaluation(step, summary.scalars, self._trainer.monitor, is_best)
@@ -82,3 +83,39 @@ class Validation:
             yield
         finally:
             load_arrays(variables, live, "memory")
+
+
+def _monitored_value(trainer: TrainerConfig, scalars: Mapping[str, float]) -> float:
+    if trainer.monitor not in scalars:
+        raise UserError(
+            f"trainer.monitor is {trainer.monitor}, which evaluation does not log. "
+            + suggest(trainer.monitor, scalars)
+        )
+    return scalars[trainer.monitor]
+
+
+def _note_evaluation(trainer: TrainerConfig, progress: Progress, value: float) -> bool:
+    """Updates `progress` with the current step's score, and returns whether it is the best."""
+    sign = 1 if trainer.monitor_mode == "max" else -1
+
+    def gain_over(earlier: float | None) -> float:
+        if not math.isfinite(value):
+            return -math.inf
+        return math.inf if earlier is None else sign * (value - earlier)
+
+    # A tie goes to the later step, which has trained longer.
+    is_best = gain_over(progress.best_value) >= 0
+    if is_best:
+        progress.best_step, progress.best_value = progress.step, value
+    if progress.step % trainer.eval_every == 0:
+        progress.scheduled_best_step = progress.best_step
+        progress.scheduled_best_value = progress.best_value
+        if gain_over(progress.patience_value) > trainer.min_delta:
+            progress.patience_value, progress.stale_evaluations = value, 0
+        else:
+            progress.stale_evaluations += 1
+    return is_best
+
+
+def is_out_of_patience(trainer: TrainerConfig, progress: Progress) -> bool:
+    return trainer.patience is not None and progress.stale_evaluations >= trainer.patience

@@ -103,7 +103,7 @@ class ServerStep:
                     measurer.forward_pass, variables, part, step, tf.constant(1.0)
                 )
             gradients = {
-                name: _for_the_way(gradient, is_table=whole in self._variables.tables)
+                name: _for_sending(gradient, is_table=whole in self._variables.tables)
                 for whole, each in result.gradients.items()
                 for name, gradient in zip(self._variables.parts[whole], each, strict=True)
             }
@@ -187,7 +187,7 @@ class ServerStep:
             )
 
 
-def _for_the_way(gradient: Any, *, is_table: bool) -> Any:
+def _for_sending(gradient: Any, *, is_table: bool) -> Any:
     """A table's gradient travels as its values and their rows."""
     if is_table and isinstance(gradient, tf.IndexedSlices):
         return gradient.values, tf.cast(gradient.indices, tf.int32)

@@ -66,7 +66,8 @@ class ServerVariables:
         self._require_updates_by_row()
         weights = {}
         for name, weight in sorted(local.weights.items(), key=lambda item: -prod(item[1].shape)):
-            for part, values in zip(self.parts[name], self._cut(weight, name), strict=True):
+            parts = self.parts[name]
+            for part, values in zip(parts, _cut(weight, len(parts)), strict=True):
                 weights[part] = self._placed(part, values, weight.trainable)
         self.tables = {n: Shards([store_of(weights[p]) for p in self.parts[n]]) for n in tables}
         self.network = copy.copy(local)
@@ -92,10 +93,6 @@ class ServerVariables:
     def _all_parts(self, names: Any) -> list[str]:
         """Further shards come last, so that every variable keeps its number for random noise."""
         return [*names, *(part for name in names for part in self.parts[name][1:])]
-
-    def _cut(self, weight: keras.Variable, name: str) -> list[Array]:
-        count = len(self.parts[name])
-        return np.array_split(weight.numpy(), count) if count > 1 else [weight.numpy()]
 
     def _placed(self, name: str, values: Array, trainable: bool) -> keras.Variable:
         """On the server with the fewest bytes so far."""
@@ -130,13 +127,15 @@ def copy_state(
         parts[name.replace(f"{_MARK}{_shard_number(name)}", "")].append(variable)
     for name, shards in parts.items():
         if up:
-            values = whole[name].numpy()
-            blocks = np.array_split(values, len(shards)) if len(shards) > 1 else [values]
-            for shard, block in zip(shards, blocks, strict=True):
+            for shard, block in zip(shards, _cut(whole[name], len(shards)), strict=True):
                 shard.assign(block)
         else:
             blocks = [shard.numpy() for shard in shards]
             whole[name].assign(np.concatenate(blocks) if len(shards) > 1 else blocks[0])
+
+
+def _cut(variable: keras.Variable, count: int) -> list[Array]:
+    return np.array_split(variable.numpy(), count) if count > 1 else [variable.numpy()]
 
 
 def _shard_number(name: str) -> int:
