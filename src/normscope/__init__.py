@@ -7,59 +7,48 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from normscope.errors import UserError
-    from normscope.inference.trained import load
-    from normscope.interface import (
-        DataSource,
-        Loss,
-        LossTerm,
-        Sample,
-        Scorer,
-        Split,
-        Stream,
-        Supervision,
-    )
-    from normscope.measuring.context import context
-    from normscope.measuring.recorder import collect, record, scope
-    from normscope.measuring.variables import collect_gradients, collect_updates, collect_weights
-    from normscope.review.results import read
-    from normscope.watching.watcher import watch
+    from normscope.errors import UserError as UserError
+    from normscope.inference.trained import load as load
+    from normscope.interface import DataSource as DataSource
+    from normscope.interface import Loss as Loss
+    from normscope.interface import LossTerm as LossTerm
+    from normscope.interface import Sample as Sample
+    from normscope.interface import Scorer as Scorer
+    from normscope.interface import Split as Split
+    from normscope.interface import Stream as Stream
+    from normscope.interface import Supervision as Supervision
+    from normscope.measuring.context import context as context
+    from normscope.measuring.recorder import collect as collect
+    from normscope.measuring.recorder import record as record
+    from normscope.measuring.recorder import scope as scope
+    from normscope.measuring.variables import collect_gradients as collect_gradients
+    from normscope.measuring.variables import collect_updates as collect_updates
+    from normscope.measuring.variables import collect_weights as collect_weights
+    from normscope.review.results import read as read
+    from normscope.watching.watcher import watch as watch
 
 __version__ = "0.2.0"
-__all__ = [
-    "DataSource",
-    "Loss",
-    "LossTerm",
-    "Sample",
-    "Scorer",
-    "Split",
-    "Stream",
-    "Supervision",
-    "UserError",
-    "collect",
-    "collect_gradients",
-    "collect_updates",
-    "collect_weights",
-    "context",
-    "load",
-    "read",
-    "record",
-    "scope",
-    "watch",
-]
-_MODULES = {
-    "UserError": "errors",
-    **dict.fromkeys(["DataSource", "Loss", "LossTerm", "Sample", "Scorer", "Split"], "interface"),
-    **dict.fromkeys(["collect", "record", "scope"], "measuring.recorder"),
-    **dict.fromkeys(
-        ["collect_gradients", "collect_updates", "collect_weights"], "measuring.variables"
-    ),
-    **dict.fromkeys(["Stream", "Supervision"], "interface"),
-    "context": "measuring.context",
-    "load": "inference.trained",
-    "read": "review.results",
-    "watch": "watching.watcher",
+_EXPORTS = {
+    "errors": ["UserError"],
+    "inference.trained": ["load"],
+    "interface": [
+        "DataSource",
+        "Loss",
+        "LossTerm",
+        "Sample",
+        "Scorer",
+        "Split",
+        "Stream",
+        "Supervision",
+    ],
+    "measuring.context": ["context"],
+    "measuring.recorder": ["collect", "record", "scope"],
+    "measuring.variables": ["collect_gradients", "collect_updates", "collect_weights"],
+    "review.results": ["read"],
+    "watching.watcher": ["watch"],
 }
+_MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:

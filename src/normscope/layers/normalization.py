@@ -22,7 +22,9 @@ class BatchNorm(keras.layers.BatchNormalization):
         if not (training and self.trainable and is_plain):
             return super().call(inputs, training=training, mask=mask)
         if self.synchronized or not self.scale:
-            outputs, *moments = _normalize(self, inputs, self.batch_mean)
+            y, *moments = _standardize(inputs, self.batch_mean, self.epsilon)
+            scaled = y * self.gamma if self.scale else y
+            outputs = tf.cast(tf.nn.bias_add(scaled, self.beta), inputs.dtype)
         else:
             outputs, *moments = _batch_norm(inputs, self.gamma, self.beta, epsilon=self.epsilon)
         for average, value in zip((self.moving_mean, self.moving_variance), moments, strict=True):
@@ -62,18 +64,11 @@ def _channel_mean(x: Tensor) -> Tensor:
     return tf.reduce_mean(tf.reduce_mean(x, axis=list(range(1, x.shape.rank - 1))), axis=0)
 
 
-def _normalize(
-    layer: keras.Layer, inputs: Tensor, mean_of: Callable[[Tensor], Tensor]
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Returns the layer's output, and the mean and variance, which carry no gradient."""
-    y, mean, variance = _standardize(inputs, mean_of, layer.epsilon)
-    scaled = y * layer.gamma if layer.scale else y
-    return tf.cast(tf.nn.bias_add(scaled, layer.beta), inputs.dtype), mean, variance
-
-
 def _standardize(
     inputs: Tensor, mean_of: Callable[[Tensor], Tensor], epsilon: float
 ) -> tuple[Tensor, Tensor, Tensor]:
+    """Returns the result, and the mean and variance, which carry no gradient."""
+
     @tf.custom_gradient
     def standardize(x: Tensor) -> tuple[tuple[Tensor, Tensor, Tensor], Any]:
         mean = mean_of(x)
