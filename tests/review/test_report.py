@@ -129,7 +129,7 @@ def test_read_takes_several_paths_and_patterns_for_tags(ablation):
     results = normscope.read([ablation / "0"], ablation / "3", tags="losses/*")
     assert set(results.metrics[0]) == {"run", "step", "examples_seen", "losses/total"}
     assert len(results.metrics) == 2 * len(STEPS)
-    with pytest.raises(UserError, match=r"'loss/total', which no run logged.*losses/total"):
+    with pytest.raises(UserError, match=r"'loss/total' matches no logged tag.*losses/total"):
         normscope.read(ablation, tags="loss/total")
 
 

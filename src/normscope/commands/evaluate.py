@@ -49,7 +49,7 @@ def main(arguments: Sequence[str]) -> int:
             write_text(options.predictions / name, text)
     scalars = evaluation.summary.scalars
     if options.json:
-        print(json.dumps({tag: to_json(value) for tag, value in scalars.items()}, indent=1))
+        print(json.dumps(to_json(scalars), indent=1))
     else:
         Console().results(scalars, config)
     return 0

@@ -36,10 +36,7 @@ def main(arguments: Sequence[str]) -> int:
     predictions = model.stream(request, patterns)
     rows = write_predictions(folder, model.predictor, predictions, model.account)
     if options.json:
-        strict = [
-            {k: to_json(v) if isinstance(v, float) else v for k, v in r.items()} for r in rows
-        ]
-        print(json.dumps(strict, indent=1))
+        print(json.dumps(to_json(rows), indent=1))
     else:
         _show(rows, folder)
     return 0

@@ -22,9 +22,10 @@ from normscope.loggers.verdict import FindingsPrinter
 from normscope.measuring.summary import Summary
 from normscope.runs.directory import RunDirectory, Status
 from normscope.runs.findings import Finding, write_findings
-from normscope.runs.metrics import EXAMPLES_SEEN, MetricsFile, read_rows, to_json
+from normscope.runs.metrics import MetricsFile, read_rows, to_json
 from normscope.runs.progress import Progress
 from normscope.runs.samples import write_samples
+from normscope.runs.tags import EXAMPLES_SEEN
 from normscope.runs.task import TaskDescription, write_task
 
 log = logging.getLogger(__name__)

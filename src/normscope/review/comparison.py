@@ -8,8 +8,9 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from normscope.review.tables import Column, Table, setting_text
 
@@ -27,6 +28,7 @@ class RunEntry:
 
     path: Path
     status: str
+    name: str = ""  # This and the label are set by a `Comparison`.
     label: str = ""
     step: int | None = None
     seconds: float | None = None
@@ -38,12 +40,93 @@ class RunEntry:
     headline_metrics: list[str] = field(default_factory=list)
 
 
-class Differences(NamedTuple):
-    chosen: list[str]
-    implied: list[str]  # These only follow from a choice, as a model's width does from the model.
+class Comparison:
+    """Names and labels the entries, and sets them side by side."""
+
+    def __init__(self, entries: Sequence[RunEntry]) -> None:
+        self.entries = entries
+        self.chosen, implied = _differing_keys(entries)
+        self._incidental = _incidental_keys(entries, self.chosen)
+        self._settings = [Column(key, "setting", key in implied) for key in self.chosen + implied]
+        self._metrics = _metric_columns(entries)
+        _label(entries, self.chosen)
+
+    @cached_property
+    def runs_table(self) -> Table:
+        settings, metrics = self._settings, self._metrics
+        columns = [Column("run", "run"), Column("status", "status"), *settings]
+        columns += [Column("step", "count"), *metrics, Column("seconds", "count", extra=True)]
+        rows = [
+            [
+                entry.name,
+                entry.status,
+                *(_setting(entry, column.name) for column in settings),
+                entry.step,
+                *(entry.metrics.get(column.name) for column in metrics),
+                entry.seconds,
+                entry.note,
+            ]
+            for entry in self.entries
+        ]
+        return Table([*columns, Column("note", "note")], rows)
+
+    @cached_property
+    def groups(self) -> list[list[int]]:
+        """For each row of `seeds_table`, the indices of the entries that differ only in seed."""
+        groups: dict[tuple[str, ...], list[int]] = defaultdict(list)
+        keys = [key for key in self.chosen if key not in self._incidental]
+        for index, entry in enumerate(self.entries):
+            groups[tuple(_text(_setting(entry, key)) for key in keys)].append(index)
+        return list(groups.values())
+
+    @property
+    def has_seeds(self) -> bool:
+        return len(self.groups) < len(self.entries)
+
+    @cached_property
+    def group_labels(self) -> list[str]:
+        """Names each group of seeds by no more of its settings than tell the groups apart."""
+        known = [_best_known(self.entries[index] for index in group) for group in self.groups]
+        labels: list[list[str]] = [[] for _ in known]
+        seen: list[tuple[str, ...]] = [() for _ in known]
+        for key in self.chosen:
+            values = [_setting(entry, key) for entry in known]
+            longer = [(*own, _text(value)) for own, value in zip(seen, values, strict=True)]
+            if key not in self._incidental and len(set(longer)) > len(set(seen)):
+                seen, name = longer, _short_key(key, self.chosen)
+                for label, value in zip(labels, values, strict=True):
+                    if value is not None:
+                        label.append(f"{name}={_brief(value)}")
+        return [
+            " ".join(label) or str(entry.settings.get("name") or entry.path.name)
+            for label, entry in zip(labels, known, strict=True)
+        ]
+
+    @cached_property
+    def seeds_table(self) -> Table:
+        """Only finished runs are averaged. The spread is the sample standard deviation."""
+        settings = [column for column in self._settings if column.name not in self._incidental]
+        columns = [*settings, *(Column(name, "count") for name in ("n", "failed", "unfinished"))]
+        for metric in self._metrics:
+            columns.append(metric._replace(name=f"{metric.name} mean"))
+            columns.append(Column(f"{metric.name} std", "spread", metric.extra))
+        rows = []
+        for members in ([self.entries[index] for index in group] for group in self.groups):
+            finished = [entry for entry in members if entry.status == "finished"]
+            failed = sum(entry.status in FAILURES for entry in members)
+            row = [_setting(_best_known(members), column.name) for column in settings]
+            row += [len(finished), failed, len(members) - len(finished) - failed]
+            for metric in self._metrics:
+                values = [e.metrics[metric.name] for e in finished if metric.name in e.metrics]
+                has_spread = len(values) > 1 and all(map(math.isfinite, values))
+                row.append(sum(values) / len(values) if values else None)
+                row.append(statistics.stdev(values) if has_spread else None)
+            rows.append(row)
+        return Table(columns, rows)
 
 
-def differences(entries: Sequence[RunEntry]) -> Differences:
+def _differing_keys(entries: Sequence[RunEntry]) -> tuple[list[str], list[str]]:
+    """Those that were chosen, and those that only follow, as a width does from the model."""
     known = [entry for entry in entries if entry.settings]
     keys = dict.fromkeys(key for entry in known for key in entry.settings)
     texts = {key: [_text(e.settings.get(key, "")) for e in known] for key in keys}
@@ -60,96 +143,24 @@ def differences(entries: Sequence[RunEntry]) -> Differences:
         mirrors = any(texts[key] == texts[other] for other in chosen)
         if key not in chosen and (key in _SEEDS or not (follows or mirrors)):
             chosen.append(key)
-    return Differences(chosen, [key for key in differing if key not in chosen])
+    return chosen, [key for key in differing if key not in chosen]
 
 
-def label_entries(entries: Sequence[RunEntry], keys: Sequence[str]) -> None:
+def _label(entries: Sequence[RunEntry], keys: Sequence[str]) -> None:
     """Names each by as much of its path as tells it apart, and by its settings."""
     root = Path(os.path.commonpath([entry.path.parent for entry in entries]))
     for entry in entries:
         values = ((key, _setting(entry, key)) for key in keys[:4])
-        shown = [f"{_short_key(key, keys)}={brief(v)}" for key, v in values if v is not None]
-        place = entry.path.relative_to(root).as_posix()
-        entry.label = f"{place}: {' '.join(shown)}" if shown else place
+        shown = [f"{_short_key(key, keys)}={_brief(v)}" for key, v in values if v is not None]
+        entry.name = entry.path.relative_to(root).as_posix()
+        entry.label = f"{entry.name}: {' '.join(shown)}" if shown else entry.name
 
 
-def runs_table(entries: Sequence[RunEntry], keys: Differences) -> Table:
-    root = Path(os.path.commonpath([entry.path.parent for entry in entries]))
-    settings, metrics = _setting_columns(keys), _metric_columns(entries)
-    columns = [Column("run", "run"), Column("status", "status"), *settings]
-    columns += [Column("step", "count"), *metrics, Column("seconds", "count", extra=True)]
-    rows = [
-        [
-            entry.path.relative_to(root).as_posix(),
-            entry.status,
-            *(_setting(entry, column.name) for column in settings),
-            entry.step,
-            *(entry.metrics.get(column.name) for column in metrics),
-            entry.seconds,
-            entry.note,
-        ]
-        for entry in entries
-    ]
-    return Table([*columns, Column("note", "note")], rows)
+def _best_known(entries: Iterable[RunEntry]) -> RunEntry:
+    return max(entries, key=lambda entry: len(entry.settings))
 
 
-def seed_groups(entries: Sequence[RunEntry], keys: Differences) -> list[list[int]]:
-    """The indices of the entries that differ in nothing but their seed."""
-    groups: dict[tuple[str, ...], list[int]] = defaultdict(list)
-    incidental = _incidental_keys(entries, keys)
-    names = [key for key in keys.chosen if key not in incidental]
-    for index, entry in enumerate(entries):
-        groups[tuple(_text(_setting(entry, key)) for key in names)].append(index)
-    return list(groups.values())
-
-
-def setting_labels(
-    entries: Sequence[RunEntry], groups: Sequence[Sequence[int]], keys: Differences
-) -> list[str]:
-    """Names each group of seeds by no more of its settings than tell the groups apart."""
-    known = [max((entries[i] for i in group), key=lambda e: len(e.settings)) for group in groups]
-    labels: list[list[str]] = [[] for _ in known]
-    seen: list[tuple[str, ...]] = [() for _ in known]
-    incidental = _incidental_keys(entries, keys)
-    for key in keys.chosen:
-        values = [_setting(entry, key) for entry in known]
-        longer = [(*own, _text(value)) for own, value in zip(seen, values, strict=True)]
-        if key not in incidental and len(set(longer)) > len(set(seen)):
-            seen, name = longer, _short_key(key, keys.chosen)
-            for label, value in zip(labels, values, strict=True):
-                if value is not None:
-                    label.append(f"{name}={brief(value)}")
-    return [
-        " ".join(label) or str(entry.settings.get("name") or entry.path.name)
-        for label, entry in zip(labels, known, strict=True)
-    ]
-
-
-def seeds_table(entries: Sequence[RunEntry], keys: Differences) -> Table:
-    """Only finished runs are averaged. The spread is the sample standard deviation."""
-    incidental = _incidental_keys(entries, keys)
-    settings = [column for column in _setting_columns(keys) if column.name not in incidental]
-    metrics = _metric_columns(entries)
-    columns = [*settings, *(Column(name, "count") for name in ("n", "failed", "unfinished"))]
-    for metric in metrics:
-        columns.append(metric._replace(name=f"{metric.name} mean"))
-        columns.append(Column(f"{metric.name} std", "spread", metric.extra))
-    rows = []
-    for members in ([entries[index] for index in group] for group in seed_groups(entries, keys)):
-        finished = [entry for entry in members if entry.status == "finished"]
-        failed = sum(entry.status in FAILURES for entry in members)
-        row = [_setting(max(members, key=lambda e: len(e.settings)), c.name) for c in settings]
-        row += [len(finished), failed, len(members) - len(finished) - failed]
-        for metric in metrics:
-            values = [e.metrics[metric.name] for e in finished if metric.name in e.metrics]
-            has_spread = len(values) > 1 and all(map(math.isfinite, values))
-            row.append(sum(values) / len(values) if values else None)
-            row.append(statistics.stdev(values) if has_spread else None)
-        rows.append(row)
-    return Table(columns, rows)
-
-
-def brief(value: Any) -> str:
+def _brief(value: Any) -> str:
     text = setting_text(value) if isinstance(value, float) else _text(value)
     return text if len(text) <= 32 else f"…{text[-31:]}"
 
@@ -159,13 +170,13 @@ def _short_key(key: str, keys: Sequence[str]) -> str:
     return end if [other.rpartition(".")[2] for other in keys].count(end) == 1 else key
 
 
-def _incidental_keys(entries: Sequence[RunEntry], keys: Differences) -> set[str]:
+def _incidental_keys(entries: Sequence[RunEntry], chosen: Sequence[str]) -> set[str]:
     """Runs that differ only in these are seeds of one setting.
 
     A name counts as a setting where it is all that tells two runs apart, as of watched models.
     """
     known = [entry for entry in entries if entry.settings]
-    others = [key for key in keys.chosen if key not in ("name", "tags")]
+    others = [key for key in chosen if key not in ("name", "tags")]
     choices = {tuple(_text(_setting(entry, key)) for key in others) for entry in known}
     is_needless = len(choices) == len(known) and all(e.settings.keys() & _SEEDS for e in known)
     return {*_SEEDS, "tags", *(["name"] if is_needless else [])}
@@ -187,10 +198,6 @@ def _setting(entry: RunEntry, key: str) -> Any:
 
 def _text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-
-
-def _setting_columns(keys: Differences) -> list[Column]:
-    return [Column(key, "setting", key in keys.implied) for key in (*keys.chosen, *keys.implied)]
 
 
 def _metric_columns(entries: Sequence[RunEntry]) -> list[Column]:

@@ -17,9 +17,9 @@ from normscope.interface import Array
 from normscope.review.comparison import RunEntry
 from normscope.review.entries import read_entry
 from normscope.review.layer_names import layers_by_collection
+from normscope.runs import migrate
 from normscope.runs.directory import RunDirectory
 from normscope.runs.findings import Finding
-from normscope.runs.metrics import EXAMPLES_SEEN
 from normscope.runs.tags import GRADIENTS, NORMS, UPDATES, WEIGHTS
 
 _MOST_POINTS = 1000  # Of a thinned curve.
@@ -62,6 +62,7 @@ class LoadedRun:
     findings: list[Finding] = field(default_factory=list)
     blocks: list[Block] = field(default_factory=list)
     layers: dict[str, list[str]] = field(default_factory=dict)  # By collection, in order.
+    version: str = ""  # In the tab, this changes with the run's files.
 
     @cached_property
     def curves(self) -> dict[str, Curve]:
@@ -103,9 +104,8 @@ def load_run(run: RunDirectory, *, findings: list[Finding] | None = None) -> Loa
                 findings = diagnose(run, curves)
     if findings and not entry.note:
         entry.note = findings[0].headline
-    batch_size = entry.settings.get("trainer.batch_size")
-    if isinstance(batch_size, int) and len(curves.steps):  # Each step takes one batch.
-        curves.put(EXAMPLES_SEEN, curves.steps * batch_size)
+    for tag, values in migrate.later_curves(entry.settings, curves.steps).items():
+        curves.put(tag, values)
     layers = layers_by_collection(curves.tags, order)
     return LoadedRun(entry, findings or [], _blocks(curves), layers)
 

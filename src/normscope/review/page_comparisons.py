@@ -9,9 +9,10 @@ import numpy as np
 from normscope.review.layer_comparison import CLEAR, Ranking, compare_runs, rank_layers
 from normscope.review.layer_names import LEADING
 from normscope.review.loaded_run import LoadedRun
-from normscope.review.page_data import TOLERANCES, as_float32, strict
+from normscope.review.page_data import TOLERANCES, as_float32
 from normscope.review.report import Report, averaged_seeds
 from normscope.review.tables import Table
+from normscope.runs.metrics import to_json
 
 # Pairs grow quadratically. These are all the pairs of 100 runs, and of 50 settings.
 _MOST_RUN_PAIRS, _MOST_RANKINGS = 5000, 1250
@@ -19,7 +20,7 @@ _MOST_WINDOWS = 4  # Of one pair of settings. Each ends where the one before it 
 
 
 def two_runs(first: LoadedRun, second: LoadedRun) -> Any:
-    return strict(compare_runs(first, second, list(TOLERANCES)))
+    return to_json(compare_runs(first, second, list(TOLERANCES)))
 
 
 def two_settings(ranking: Ranking) -> dict[str, Any]:

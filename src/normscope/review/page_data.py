@@ -2,9 +2,8 @@
 
 import base64
 import json
-import math
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,14 +18,15 @@ from normscope.review.report import Report
 from normscope.review.tables import FORMATS, Table
 from normscope.runs.directory import RunDirectory
 from normscope.runs.findings import Finding
+from normscope.runs.metrics import to_json
 from normscope.runs.samples import read_samples
 
 PICTURE_BYTES = 20_000_000  # For all the samples that are sent together.
 TOLERANCES = {1: "nothing", 1.01: "1%", 1.1: "10%", 2: "2 times", 10: "10 times"}  # As factors.
 
 
-def overview(report: Report, versions: Mapping[Path, str]) -> dict[str, Any]:
-    """A run's version changes with its files. Runs with the same tags share a layout."""
+def overview(report: Report) -> dict[str, Any]:
+    """Runs with the same tags share a layout."""
     group_of = {index: group for group, members in enumerate(report.groups) for index in members}
     layouts: dict[str, int] = {}
     runs = []
@@ -35,7 +35,7 @@ def overview(report: Report, versions: Mapping[Path, str]) -> dict[str, Any]:
         runs.append(
             {
                 "id": name,
-                "version": versions.get(run.entry.path, ""),
+                "version": run.version,
                 "label": run.entry.label,
                 "status": run.entry.status,
                 "step": run.entry.step,
@@ -104,7 +104,7 @@ def samples(run: LoadedRun, budget: int) -> dict[str, Any]:
             title += f" ({len(items)} of {len(stored)})"
             break
         png = base64.b64encode(picture).decode()
-        items.append({"png": png, "fields": strict(fields), "wrong": is_wrong})
+        items.append({"png": png, "fields": to_json(fields), "wrong": is_wrong})
     return {"title": title, "items": items}
 
 
@@ -115,15 +115,6 @@ def _for_the_page(finding: Finding) -> dict[str, Any]:
 def _table(table: Table) -> dict[str, Any]:
     return {
         "columns": [column._asdict() for column in table.columns],
-        "rows": strict(table.rows),
+        "rows": to_json(table.rows),
         "exports": {name: table.export(name)._asdict() for name in FORMATS},
     }
-
-
-def strict(value: Any) -> Any:
-    """With non-finite numbers as text, as JSON needs them."""
-    if isinstance(value, list | tuple):
-        return [strict(item) for item in value]
-    if isinstance(value, dict):
-        return {key: strict(item) for key, item in value.items()}
-    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value

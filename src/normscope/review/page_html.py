@@ -28,7 +28,7 @@ def report_page(report: Report) -> str:
         {"blocks": page_data.blocks(run, run.curves), "samples": page_data.samples(run, budget)}
         for run in report.runs
     ]
-    content = {"overview": page_data.overview(report, {}), "details": details}
+    content = {"overview": page_data.overview(report), "details": details}
     content["comparisons"] = page_comparisons.for_a_file(report)
     # Without `<`, no text can end the script element.
     data = json.dumps(content, allow_nan=False).replace("<", "\\u003c")

@@ -8,10 +8,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from normscope.errors import UserError, suggest
-from normscope.patterns import matches
+from normscope.errors import UserError
+from normscope.patterns import matches, require_matches
 from normscope.review.report import Report, load_report
-from normscope.runs.metrics import EXAMPLES_SEEN
+from normscope.runs.tags import EXAMPLES_SEEN
 
 Rows = list[dict[str, Any]]
 Place = str | os.PathLike[str]
@@ -21,50 +21,44 @@ class Results:
     """Every row has `run`, by which the tables join."""
 
     def __init__(self, report: Report, tags: Sequence[str]) -> None:
-        self._report, self._tags = report, tags
-        names = (row[0] for row in report.runs_table.rows)
-        self._named = list(zip(names, report.runs, strict=True))
+        self._table, self._runs, self._tags = report.runs_table, report.runs, tags
 
     def __repr__(self) -> str:
-        return f"<Results of {len(self._named)} runs: .runs, .settings, .metrics, .findings>"
+        return f"<Results of {len(self._runs)} runs: .runs, .settings, .metrics, .findings>"
 
     @cached_property
     def runs(self) -> Rows:
         """A row for each run: its state, its verdict, the settings that differ, and its results."""
-        columns = [column.name for column in self._report.runs_table.columns]
-        return [
-            dict(zip(columns, row, strict=True))
-            | {
-                "cause": run.findings[0].cause if run.findings else None,
-                "path": str(run.entry.path),
-            }
-            for row, run in zip(self._report.runs_table.rows, self._report.runs, strict=True)
-        ]
+        columns, rows = [column.name for column in self._table.columns], []
+        for cells, run in zip(self._table.rows, self._runs, strict=True):
+            row = dict(zip(columns, cells, strict=True))
+            cause = run.findings[0].cause if run.findings else None
+            rows.append(row | {"cause": cause, "path": str(run.entry.path)})
+        return rows
 
     @cached_property
     def settings(self) -> Rows:
         """A row for each run, with all of its settings by their dotted keys."""
-        return [{"run": name} | run.entry.settings for name, run in self._named]
+        return [{"run": run.entry.name} | run.entry.settings for run in self._runs]
 
     @cached_property
     def metrics(self) -> Rows:
         """A row for each run and logged step, with the tags that were logged at that step."""
         rows = []
-        for name, run in self._named:
+        for run in self._runs:
             by_step: dict[int, dict[str, float]] = defaultdict(dict)
             for tag, (steps, values) in run.curves.items():
                 if not self._tags or tag == EXAMPLES_SEEN or matches(tag, self._tags):
                     for step, value in zip(steps.tolist(), values.tolist(), strict=True):
                         by_step[step][tag] = value
-            steps_kept = (
-                step for step in sorted(by_step) if by_step[step].keys() - {EXAMPLES_SEEN}
-            )
-            rows += [{"run": name, "step": step} | by_step[step] for step in steps_kept]
+            for step, scalars in sorted(by_step.items()):
+                if scalars.keys() - {EXAMPLES_SEEN}:
+                    rows.append({"run": run.entry.name, "step": step} | scalars)
         return rows
 
     @cached_property
     def findings(self) -> Rows:
-        return [{"run": name} | asdict(f) for name, run in self._named for f in run.findings]
+        return [{"run": run.entry.name} | asdict(f) for run in self._runs for f in run.findings]
 
 
 def read(*paths: Place | Iterable[Place], tags: str | Sequence[str] = ()) -> Results:
@@ -75,10 +69,6 @@ def read(*paths: Place | Iterable[Place], tags: str | Sequence[str] = ()) -> Res
         raise UserError("normscope.read was given no path, but needs a run, a sweep or a folder.")
     report = load_report(given)
     patterns = [tags] if isinstance(tags, str) else list(tags)
-    logged = sorted({tag for run in report.runs for tag in run.curves})
-    for pattern in patterns:
-        if not any(matches(tag, [pattern]) for tag in logged):
-            raise UserError(
-                f"tags has {pattern!r}, which no run logged. {suggest(pattern, logged)}"
-            )
+    logged = {tag for run in report.runs for tag in run.curves}
+    require_matches("tags", patterns, logged, "logged tag")
     return Results(report, patterns)

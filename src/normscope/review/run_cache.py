@@ -4,6 +4,7 @@ import hashlib
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +23,8 @@ _FILES = ("run.json", "config.yaml", "metrics.jsonl", "layers.json", "task.json"
 class RunCache:
     def __init__(self, paths: Sequence[Path]) -> None:
         self._paths, self._lock = paths, threading.Lock()
-        self._runs: dict[Path, tuple[str, LoadedRun]] = {}  # Each with its version.
-        self._by_id: dict[str, tuple[str, LoadedRun]] = {}
+        self._runs: dict[Path, LoadedRun] = {}
+        self._by_id: dict[str, LoadedRun] = {}
         self._overview: dict[str, Any] = {"version": "", "runs": []}
 
     def find(self) -> list[RunDirectory]:
@@ -39,22 +40,22 @@ class RunCache:
         with self._lock:
             found = self.find()
             self._runs = {run.path: self._current(run) for run in found}
-            versions = {path: version for path, (version, _) in self._runs.items()}
+            versions = {path: run.version for path, run in self._runs.items()}
             # A job that starts just now must not be listed twice.
             waiting = [job for job in waiting_jobs(self._paths, found) if job.path not in versions]
             version = _digest((versions, [job.path for job in waiting]))
             if version != self._overview["version"]:
-                runs = [*(run for _, run in self._runs.values()), *map(LoadedRun, waiting)]
-                self._overview = {"version": version} | self._describe(runs, versions)
+                runs = [*self._runs.values(), *map(LoadedRun, waiting)]
+                self._overview = {"version": version} | self._describe(runs)
             return self._overview
 
     def details(self, wanted: Mapping[str, Mapping[str, Any]]) -> list[dict[str, Any]]:
         """`wanted` has, by a run's id, its `tags` and whether its `samples` are wanted too."""
         known, replies = self._by_id, list[dict[str, Any]]()
         for name in wanted.keys() & known.keys():
-            version, run = known[name]
+            run = known[name]
             blocks = page_data.blocks(run, set(wanted[name]["tags"]))
-            replies.append({"id": name, "version": version, "blocks": blocks})
+            replies.append({"id": name, "version": run.version, "blocks": blocks})
             if wanted[name]["samples"]:
                 replies[-1]["samples"] = page_data.samples(run, page_data.PICTURE_BYTES)
         return replies
@@ -71,9 +72,9 @@ class RunCache:
 
     def _with_ids(self, ids: Sequence[str]) -> list[LoadedRun]:
         known = self._by_id
-        return [known[name][1] for name in ids if name in known]
+        return [known[name] for name in ids if name in known]
 
-    def _current(self, run: RunDirectory) -> tuple[str, LoadedRun]:
+    def _current(self, run: RunDirectory) -> LoadedRun:
         """The version is taken first, so a write during the reading shows as a change next time."""
         stamps: list[Any] = [run.is_being_written()]  # A kill changes no file.
         for name in _FILES:
@@ -81,18 +82,17 @@ class RunCache:
                 status = (run.path / name).stat()
                 stamps.append((name, status.st_mtime_ns, status.st_size))
         version, known = _digest(stamps), self._runs.get(run.path)
-        return known if known and known[0] == version else (version, load_run(run))
+        if known and known.version == version:
+            return known
+        return replace(load_run(run), version=version)
 
-    def _describe(self, runs: list[LoadedRun], versions: Mapping[Path, str]) -> dict[str, Any]:
+    def _describe(self, runs: list[LoadedRun]) -> dict[str, Any]:
         if not runs:
             self._by_id = {}
             return {"runs": []}
         report = Report(self._paths, runs)
-        self._by_id = {
-            name: (versions.get(run.entry.path, ""), run)
-            for name, run in zip(page_data.run_ids(report), runs, strict=True)
-        }
-        return page_data.overview(report, versions)
+        self._by_id = dict(zip(page_data.run_ids(report), runs, strict=True))
+        return page_data.overview(report)
 
 
 def _digest(value: object) -> str:

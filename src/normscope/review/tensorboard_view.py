@@ -16,7 +16,7 @@ from normscope.diagnosis.curves import Curves
 from normscope.errors import UserError
 from normscope.internals.tensorboard import keep_from_importing_tensorflow
 from normscope.loggers.events import EventFile, as_hparams, hparams_summary
-from normscope.review.comparison import RunEntry, differences, label_entries
+from normscope.review.comparison import Comparison, RunEntry
 from normscope.review.entries import read_entry
 from normscope.review.plugin import LayersLoader
 from normscope.runs.directory import RunDirectory
@@ -35,8 +35,7 @@ class View:
         if any(run.path not in self._names for run in runs):
             is_first = not self._names
             entries = [read_entry(r, Curves(r.metrics_path) if is_first else None) for r in runs]
-            keys = differences(entries).chosen
-            label_entries(entries, keys)
+            keys = Comparison(entries).chosen
             # A folder with an event file is a run, so the first run carries what describes all.
             description = _description(entries, keys) if is_first else None
             for run, entry in zip(runs, entries, strict=True):

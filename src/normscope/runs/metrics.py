@@ -8,7 +8,7 @@ import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic_core import from_json
@@ -18,7 +18,6 @@ from normscope.files import replacing
 from normscope.interface import Array
 from normscope.runs.metrics_damage import LostRows
 
-EXAMPLES_SEEN = "examples_seen"  # The tag of a second axis, in every row.
 SCORED_SHARE = "scored_share"  # Below eval/ or test/, if trainer.eval_batches cut that pass short.
 _ROW_START = re.compile(rb'\{"step": ([0-9]{1,18})[,}]')
 _NO_VALUES = np.zeros(0)
@@ -38,9 +37,13 @@ def partial_scores(metrics: Mapping[str, float]) -> str:
     return f"Partial scores: trainer.eval_batches took {' and '.join(parts)}." if parts else ""
 
 
-def to_json(value: float) -> float | str:
+def to_json(value: Any) -> Any:
     """Strict JSON has no non-finite numbers, so they become "NaN", "Infinity" and "-Infinity"."""
-    return value if math.isfinite(value) else json.dumps(value)
+    if isinstance(value, float):
+        return value if math.isfinite(value) else json.dumps(value)
+    if isinstance(value, dict):
+        return {key: to_json(item) for key, item in value.items()}
+    return [to_json(item) for item in value] if isinstance(value, list | tuple) else value
 
 
 class Row(NamedTuple):

@@ -14,6 +14,8 @@ from typing import Any
 
 from normscope.config.fields import as_list
 from normscope.errors import UserError
+from normscope.interface import Array
+from normscope.runs.tags import EXAMPLES_SEEN
 
 FORMAT = 2
 OLDEST_FORMAT = 1
@@ -161,6 +163,12 @@ def unrecorded_variables(stored: Collection[str], wanted: Collection[str]) -> se
     """The variables of the loss, if a checkpoint has none of them. At first they were not kept."""
     of_the_loss = {name for name in wanted if "loss" in name.split("/")[:2]}
     return of_the_loss if of_the_loss.isdisjoint(stored) else set()
+
+
+def later_curves(settings: Mapping[str, Any], steps: Array) -> dict[str, Array]:
+    """By tag, values at all logged `steps` that follow from the config. Early runs lack them."""
+    batch_size = settings.get("trainer.batch_size")
+    return {EXAMPLES_SEEN: steps * batch_size} if isinstance(batch_size, int) and len(steps) else {}
 
 
 def finding(stored: dict[str, Any]) -> dict[str, Any]:

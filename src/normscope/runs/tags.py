@@ -5,6 +5,8 @@ docs/collections.md says what each one measures.
 
 # Collections. A tag is `<collection>/<name>`, as in f"{NORMS}/{layer}".
 
+EXAMPLES_SEEN = "examples_seen"  # The tag of a second axis, in every row.
+
 # By activation.
 NORMS = "norms"
 NORMS_SPREAD = "norms_spread"

@@ -16,8 +16,8 @@ from normscope.measuring.summary import Summary
 from normscope.review.figures.dashboard_views import draw_layer_views
 from normscope.runs import tags
 from normscope.runs.directory import RunDirectory, Status
-from normscope.runs.metrics import EXAMPLES_SEEN
 from normscope.runs.progress import Progress
+from normscope.runs.tags import EXAMPLES_SEEN
 from normscope.watching.hooks import StepHooks
 from normscope.watching.losses import step_losses
 from normscope.watching.weights import WeightChanges

@@ -30,7 +30,7 @@ from normscope.measuring.summary import Summary
 from normscope.measuring.taps import Method, Taps, is_float, wrapped
 from normscope.measuring.variables import joint_norm
 from normscope.runs import tags
-from normscope.runs.metrics import EXAMPLES_SEEN
+from normscope.runs.tags import EXAMPLES_SEEN
 from normscope.watching.accumulator import Accumulator, Gate, replicas
 from normscope.watching.losses import LossHooks
 from normscope.watching.sampled_batches import SampledBatches

@@ -12,7 +12,7 @@ from normscope.interface import Array
 from normscope.review.figures.series import Series, over_seeds
 from normscope.review.layer_names import LINEAR, MEANINGS, merged
 from normscope.review.loaded_run import LoadedRun
-from normscope.runs.metrics import EXAMPLES_SEEN
+from normscope.runs.tags import EXAMPLES_SEEN
 
 Scale = Literal["log", "linear"] | None
 _MOST_LABELS = 100
