@@ -72,16 +72,6 @@ class Curves:
         rows = self.logged[:, self.columns[tag]]
         return Curve(self.steps[rows], self.values[rows, self.columns[tag]])
 
-    def put(self, tag: str, values: Array) -> None:
-        """Gives `tag` a value at every step."""
-        if tag not in self.columns:
-            self.columns[tag] = len(self.tags)
-            self.tags.append(tag)
-            self.values, self.logged = (
-                np.pad(table, [(0, 0), (0, 1)]) for table in (self.values, self.logged)
-            )
-        self.values[:, self.columns[tag]], self.logged[:, self.columns[tag]] = values, True
-
     def until(self, step: int, since: int = 0) -> Self:
         """The history as it stood at `step`, without the rows before `since`."""
         part, rows = copy.copy(self), (self.steps >= since) & (self.steps <= step)

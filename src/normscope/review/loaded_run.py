@@ -104,17 +104,18 @@ def load_run(run: RunDirectory, *, findings: list[Finding] | None = None) -> Loa
                 findings = diagnose(run, curves)
     if findings and not entry.note:
         entry.note = findings[0].headline
-    for tag, values in migrate.later_curves(entry.settings, curves.steps).items():
-        curves.put(tag, values)
+    blocks = _blocks(curves, migrate.later_curves(entry.settings, curves.steps))
     layers = layers_by_collection(curves.tags, order)
-    return LoadedRun(entry, findings or [], _blocks(curves), layers)
+    return LoadedRun(entry, findings or [], blocks, layers)
 
 
-def _blocks(curves: Curves) -> list[Block]:
+def _blocks(curves: Curves, derived: dict[str, Array]) -> list[Block]:
+    """`derived` has values at all steps, which take the place of any that were logged."""
     alike: dict[bytes, list[int]] = defaultdict(list)
     for column, logged in enumerate(np.ascontiguousarray(curves.logged.T)):
-        alike[logged.tobytes()].append(column)
-    blocks = []
+        if curves.tags[column] not in derived:
+            alike[logged.tobytes()].append(column)
+    blocks = [Block(curves.steps, [tag], values[None]) for tag, values in derived.items()]
     for columns in alike.values():
         rows = np.flatnonzero(curves.logged[:, columns[0]])
         values = curves.values[rows[:, None], columns].T

@@ -168,7 +168,9 @@ def unrecorded_variables(stored: Collection[str], wanted: Collection[str]) -> se
 def later_curves(settings: Mapping[str, Any], steps: Array) -> dict[str, Array]:
     """By tag, values at all logged `steps` that follow from the config. Early runs lack them."""
     batch_size = settings.get("trainer.batch_size")
-    return {EXAMPLES_SEEN: steps * batch_size} if isinstance(batch_size, int) and len(steps) else {}
+    if not (isinstance(batch_size, int) and len(steps)):
+        return {}
+    return {EXAMPLES_SEEN: steps * float(batch_size)}
 
 
 def finding(stored: dict[str, Any]) -> dict[str, Any]:

@@ -3,9 +3,9 @@
 docs/collections.md says what each one measures.
 """
 
-# Collections. A tag is `<collection>/<name>`, as in f"{NORMS}/{layer}".
-
 EXAMPLES_SEEN = "examples_seen"  # The tag of a second axis, in every row.
+
+# Collections. A tag is `<collection>/<name>`, as in f"{NORMS}/{layer}".
 
 # By activation.
 NORMS = "norms"

@@ -23,7 +23,7 @@ def draw_curves(
 ) -> None:
     """The axis fits the runs without findings, and a mark shows where another leaves it."""
     bands = [(one, one.band(tag, smoothing)) for one in series]
-    sound = [band for one, band in bands if _is_sound(one) and len(band.steps)]
+    sound = [band for one, band in bands if one.is_sound and len(band.steps)]
     fitted = _finite([part for band in sound for part in (band.low, band.high)])
     every = _finite([band.mean for _, band in bands])
     is_log = scale == "log" or (not scale and _spans_decades(fitted if len(fitted) else every))
@@ -89,10 +89,6 @@ def label_layers(axes: Any, names: Sequence[str]) -> None:
     axes.set_yticks(rows, [names[row] for row in rows], fontsize=6.5, parse_math=False)
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.set_ylabel("layer, from the input at the top")
-
-
-def _is_sound(one: Series) -> bool:
-    return not one.has_failed and not any(run.findings for run in one.runs)
 
 
 def _finite(parts: Sequence[Array]) -> Array:

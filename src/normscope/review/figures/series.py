@@ -25,8 +25,9 @@ class Series(NamedTuple):
     dash: str = "solid"
 
     @property
-    def has_failed(self) -> bool:
-        return self.runs[0].entry.status in FAILURES
+    def is_sound(self) -> bool:
+        has_failed = self.runs[0].entry.status in FAILURES
+        return not has_failed and not any(run.findings for run in self.runs)
 
     def band(self, tag: str, smoothing: float = 0.0) -> "Band":
         curves = [run.curves[tag] for run in self.runs if tag in run.curves]
