@@ -212,6 +212,16 @@ def test_a_grid_lists_its_jobs_first_and_resumes_those_that_never_started(
     assert launched == [0, 1, 2, 3]
 
 
+def test_a_resumed_sweep_does_not_compose_from_files_that_it_finds_in_its_folder(
+    tmp_path, launched, monkeypatch
+):
+    monkeypatch.setenv("STOP_AFTER", "1")
+    assert train_command.main(arguments(tmp_path, "optimizer.learning_rate=0.01,0.001")) == 143
+    (tmp_path / ".options" / "train.yaml").write_text("defaults: [an_option_that_is_gone]\n")
+    assert train_command.main([f"resume={tmp_path}"]) == 0
+    assert launched == [0, 1]
+
+
 def test_a_job_whose_options_do_not_fit_is_marked_failed_with_the_reason(tmp_path, capsys):
     swept = ("trainer.batch_size=16,15", "optimizer.accumulate=1,2")
     from normscope.sweeps.launching import run_job

@@ -1,6 +1,7 @@
 """Handing jobs to Hydra's launcher, and following them until each has ended."""
 
 import logging
+import shutil
 import signal
 import threading
 import time
@@ -41,6 +42,8 @@ class Launcher:
             # Without a root, Hydra leaves this process's logging as it is.
             self._config.hydra.hydra_logging = self._config.hydra.job_logging = {"root": None}
         copies = sweep.path / ".options"  # Here, a launcher's other machines can read them too.
+        if copies.exists():  # They may be stale, or from someone whose code is not trusted.
+            shutil.rmtree(copies)
         space.composer.copy_own_options(copies)
         self.context = sweep_context(config_loader(CONF_DIR, before=copies), self._config)
         kind = self._config.hydra.launcher._target_.rpartition(".")[2]
