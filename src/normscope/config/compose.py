@@ -61,15 +61,14 @@ class Composer:
     """Composes configs from conf/ and, optionally, the user's own folder of groups."""
 
     def __init__(self, config_dir: str | Path | None = None) -> None:
-        self.folders = [CONF_DIR]
-        if config_dir is not None:
-            self.folders.append(Path(config_dir).expanduser().absolute())
-            if not self.folders[-1].is_dir():
-                raise UserError(f"--config-dir is {config_dir}, which is not a folder.")
+        self.config_dir = None if config_dir is None else Path(config_dir).expanduser().absolute()
+        if self.config_dir and not self.config_dir.is_dir():
+            raise UserError(f"--config-dir is {config_dir}, which is not a folder.")
 
     def options(self, group: str) -> dict[str, Path]:
         """The files of a group's options, by name. The user's go before ours."""
-        return options_in(CONF_DIR, group) | options_in(self.folders[-1], group)
+        own = options_in(self.config_dir, group) if self.config_dir else {}
+        return options_in(CONF_DIR, group) | own
 
     def compose(self, arguments: Sequence[str], *, with_inputs: bool = True) -> Composed:
         """Composes and checks a run. Without `with_inputs`, no data needs to exist or fit."""
@@ -131,13 +130,12 @@ class Composer:
 
     def check_choice(self, group: str, choice: Any) -> None:
         name = "null" if choice is None else str(choice)
-        if name not in self.options(group):
-            for path in (folder / group / f"{name}.yml" for folder in self.folders[1:]):
-                if path.is_file():
-                    raise UserError(f"{path} should end in .yaml, to be found as {group}={name}.")
-            raise UserError(
-                f"{group}={name} is not an option. {suggest(name, self.options(group))}"
-            )
+        if name in self.options(group):
+            return
+        misnamed = (self.config_dir or CONF_DIR) / group / f"{name}.yml"
+        if misnamed.is_file():
+            raise UserError(f"{misnamed} should end in .yaml, to be found as {group}={name}.")
+        raise UserError(f"{group}={name} is not an option. {suggest(name, self.options(group))}")
 
     def _require_global_package(self, values: dict[str, Any]) -> None:
         """Without that line, a preset's keys land under the name of its group."""
@@ -230,12 +228,12 @@ class Composer:
             try:
                 yield config_loader(CONF_DIR, before=Path(copies))
             except yaml.YAMLError as error:
-                reason = " ".join(str(error).split()).replace(copies, str(self.folders[-1]))
+                reason = " ".join(str(error).split()).replace(copies, str(self.config_dir))
                 raise UserError(f"An option is not valid YAML: {reason}") from None
 
     @cached_property
     def _own_texts(self) -> dict[str, str]:
-        return own_option_texts(self.folders[-1]) if self.folders[1:] else {}
+        return own_option_texts(self.config_dir) if self.config_dir else {}
 
     @cached_property
     def _sections(self) -> list[Mapping[str, Any]]:

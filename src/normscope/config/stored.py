@@ -72,7 +72,7 @@ def with_overrides(
             if value != stored["choices"].get(key):
                 _require_allowed(key, stored["choices"].get(key), value, allowed)
                 composer.check_choice(key, value)
-                _switch_option(key, str(value), values, defaults, composer)
+                _change_option(key, str(value), values, defaults, composer)
             continue
         known = flatten(values)
         if key not in known:
@@ -102,7 +102,7 @@ def _require_allowed(key: str, old: Any, new: Any, allowed: Sequence[str]) -> No
         )
 
 
-def _switch_option(
+def _change_option(
     group: str, option: str, values: dict[str, Any], defaults: dict[str, Any], composer: Composer
 ) -> None:
     values["choices"][group] = option

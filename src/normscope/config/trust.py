@@ -43,11 +43,11 @@ def remember_as_own(names: Iterable[str]) -> None:
             _marker(name).touch()
 
 
-def require_trust(names: Iterable[str], origin: Path) -> None:
+def require_trust(names: Iterable[str], named_in: Path) -> None:
     unknown = [name for name in names if not _marker(name).exists()]
     if unknown and os.environ.get(_VARIABLE) != "1":
         raise UserError(
-            f"{origin} names {some_of(map(repr, unknown))}, which is not part of normscope or "
+            f"{named_in} names {some_of(map(repr, unknown))}, which is not part of normscope or "
             "Keras and could run any code. If you trust whoever made it, pass --trust, or "
             "trust=True in Python."
         )

@@ -1,7 +1,7 @@
 """Values and folders that are computed once and then read from disk, by any number of jobs.
 
 All that the cache keeps is stored with one `checksum`: a JSON value, the listing of a folder, and
-each row of `cached_rows.py`. A damaged entry is never served. It is computed again.
+each row of `cached_rows.py`. An entry that fails it is computed again.
 """
 
 import hashlib
@@ -90,7 +90,7 @@ def cached_folder(place: Path, fill: Callable[[Path], None]) -> Path:
 
 
 def _listing_digest(folder: Path) -> str:
-    """Of the files' sizes and times. Their content may take minutes to read, at every launch."""
+    """Of sizes and times, which any write changes. The content may take minutes to read."""
     listing = []
     for parent, _, names in os.walk(folder):
         below = parent.removeprefix(str(folder))

@@ -104,7 +104,7 @@ class FileRows:
         for path in self._paths:
             with suppress(*UNREADABLE, UserError):
                 return np.zeros_like(self._read(path))
-        refusals = _refusals(list(_decode_all(self._paths, self._read)))
+        refusals = _refusals(_decode_all(self._paths, self._read))
         raise UserError(_described(self._paths, refusals, self._what))
 
     def _fill(self, filled: Filled) -> Iterator[Chunk]:
@@ -151,7 +151,7 @@ def bad_files(
 ) -> list[Path]:
     """Refuses, all together, the files for which `check` fails; or with `skip_bad` returns them."""
     chunks = _decode_all(paths, lambda path: np.array(check(path) is None))
-    bad = _settle(paths, _refusals(list(chunks)), what, skip_bad, option)
+    bad = _settle(paths, _refusals(chunks), what, skip_bad, option)
     accounting.use_files(paths)
     return list(bad.values())
 
@@ -213,5 +213,5 @@ def _refusals_in(notes: Iterable[Mapping[str, Any]]) -> Refusals:
     return {row: reason for note in notes for row, reason in note["refused"]}
 
 
-def _refusals(chunks: Sequence[tuple[object, Refusals]]) -> Refusals:
+def _refusals(chunks: Iterable[tuple[object, Refusals]]) -> Refusals:
     return {row: reason for _, refused in chunks for row, reason in refused.items()}

@@ -1,6 +1,5 @@
 """A run's folder: claiming it, and its config, state and data description."""
 
-import itertools
 import json
 import logging
 import shutil
@@ -178,7 +177,7 @@ class RunDirectory:
 
     def refuse_if_taken(self) -> None:
         taken = [name for name in _OWN_NAMES if (self.path / name).exists()]
-        can_resume = self._has_whole_config() if taken else False
+        can_resume = self._has_whole_config()
         # A config alone is what a launch leaves that is killed before it writes run.json.
         if taken and not (taken == ["config.yaml"] and can_resume):
             advice = "Continue it with resume=DIR, or choose" if can_resume else "Choose"
@@ -261,16 +260,16 @@ def _checksum(description: dict[str, Any]) -> str:
 
 def new_folder(path: Path) -> Path:
     """Makes `path`, or the first of `path-2`, `path-3`, ... that no other process has made."""
-    for number in itertools.count(1):
-        candidate = path if number == 1 else path.with_name(f"{path.name}-{number}")
+    candidate, number = path, 1
+    while True:
         try:
             candidate.mkdir(parents=True)
+            return candidate
         except FileExistsError:
-            if candidate.exists():
-                continue
-            raise
-        return candidate
-    raise AssertionError("unreachable")
+            if not candidate.exists():
+                raise
+        number += 1
+        candidate = path.with_name(f"{path.name}-{number}")
 
 
 def now() -> str:

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
@@ -25,10 +26,8 @@ class UserCode(NamedTuple):
 def versions() -> dict[str, str]:
     found = {"normscope": __version__, "python": platform.python_version()}
     for package in _PACKAGES:
-        try:
+        with suppress(metadata.PackageNotFoundError):
             found[package.removesuffix("-cpu")] = metadata.version(package)
-        except metadata.PackageNotFoundError:
-            continue
     return found
 
 
@@ -41,7 +40,8 @@ def uncommitted_diff() -> str:
     """Changes to tracked files, and new files under src/ and conf/, as one patch."""
     if not (_CHECKOUT / ".git").exists():
         return ""
-    return _changes(_CHECKOUT) + _as_new(_CHECKOUT, _untracked(_CHECKOUT, ["src", "conf"]))
+    untracked = _listed_files(_CHECKOUT, "--others", "--exclude-standard", "src", "conf")
+    return _changes(_CHECKOUT) + _as_new(_CHECKOUT, untracked)
 
 
 def places_of(modules: Iterable[str], folders: Sequence[Path]) -> list[Path]:
@@ -61,7 +61,7 @@ def user_code(places: Sequence[Path]) -> UserCode:
     root, head = (Path(top), _head(home)) if top else (home, None)
     beside = [path for place in places if place.is_file() for path in place.parent.glob("*.py")]
     inside = [path for place in places for path in place.rglob("*") if path.suffix in _CODE]
-    tracked = {root / name for name in _git(root, "ls-files", "-z").split("\0")} if head else set()
+    tracked = {root / name for name in _listed_files(root)} if head else set()
     new = [path for path in sorted({*beside, *inside}) if path not in tracked]
     names = [str(path.relative_to(root) if path.is_relative_to(root) else path) for path in new]
     if root == _CHECKOUT:  # Its commit and its changes are recorded as normscope's.
@@ -77,9 +77,8 @@ def _changes(root: Path) -> str:
     return _git(root, "diff", "--no-color", "--no-ext-diff", "HEAD")
 
 
-def _untracked(root: Path, folders: Sequence[str]) -> list[str]:
-    listed = _git(root, "ls-files", "-z", "--others", "--exclude-standard", *folders)
-    return [name for name in listed.split("\0") if name]
+def _listed_files(root: Path, *options: str) -> list[str]:
+    return [name for name in _git(root, "ls-files", "-z", *options).split("\0") if name]
 
 
 def _as_new(root: Path, names: Iterable[str]) -> str:

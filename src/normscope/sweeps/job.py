@@ -41,8 +41,10 @@ def run_job(sweep: SweepDirectory, number: int, *, shown: bool, gpus: Sequence[s
     run = sweep.run(job)
     if sweep.status(job) != NOT_STARTED and not run.config():
         run.discard(keep_folder=True)  # It holds only the note that its config was refused.
-    arguments = [*_overrides(plan, job), literal("hydra.run.dir", str(run.path))]
-    if sweep.status(job) != NOT_STARTED:
+    if sweep.status(job) == NOT_STARTED:
+        arguments = merged(job.overrides, plan.amendments)
+        arguments.append(literal("hydra.run.dir", str(run.path)))
+    else:
         arguments = [quoted("resume", str(run.path)), *plan.amendments]
     if plan.config_dir:
         arguments.append(f"--config-dir={plan.config_dir}")
@@ -51,8 +53,7 @@ def run_job(sweep: SweepDirectory, number: int, *, shown: bool, gpus: Sequence[s
     with own_gpu(sweep, gpus) as environment:
         if sweep.is_stopping():
             return
-        command = ["train", *arguments]
-        code, stopped, complaint = _supervise(sweep, plan, job, command, shown, environment)
+        code, stopped, complaint = _supervise(sweep, plan, job, arguments, shown, environment)
     status = sweep.status(job)
     if status in LEFT_ALONE or (stopped and status != "killed"):
         return
@@ -100,14 +101,11 @@ def own_gpu(sweep: SweepDirectory, gpus: Sequence[str]) -> Iterator[dict[str, st
     yield {}
 
 
-def _overrides(plan: Plan, job: SweepJob) -> list[str]:
-    return merged(job.overrides, plan.amendments)
-
-
 def _config(plan: Plan, job: SweepJob) -> dict[str, Any]:
     """Of a job that was refused before it made its directory. Empty if that was for its config."""
+    overrides = merged(job.overrides, plan.amendments)
     try:
-        config = Composer(plan.config_dir).compose(_overrides(plan, job), with_inputs=False).config
+        config = Composer(plan.config_dir).compose(overrides, with_inputs=False).config
     except UserError:
         return {}
     wandb = config.logger.wandb
@@ -142,8 +140,8 @@ def _supervise(
         log_path.open(errors="replace") as written,
     ):
         written.seek(0, os.SEEK_END)
-        process = subprocess.Popen(
-            [sys.executable, "-Pm", "normscope", *arguments],  # -P: no code from the cwd.
+        process = subprocess.Popen(  # With -P, no code comes from the working directory.
+            [sys.executable, "-Pm", "normscope", "train", *arguments],
             stdout=None if shown else log,
             stderr=log,
             cwd=plan.working_dir if Path(plan.working_dir).is_dir() else None,

@@ -1,4 +1,4 @@
-"""Handing jobs to Hydra's launcher, and following them until each has ended."""
+"""Handing jobs to Hydra's launcher, and waiting until each has ended."""
 
 import logging
 import shutil
@@ -59,7 +59,8 @@ class Launcher:
                 broke = self._launch(waiting)
                 while any(self._sweep.status(job) == "running" for job in waiting):
                     time.sleep(_POLL_SECONDS)  # Their launcher is gone, but they are not.
-                for job in (job for job in waiting if self._sweep.status(job) == "killed"):
+                killed = [job for job in waiting if self._sweep.status(job) == "killed"]
+                for job in killed:
                     mark_failed(self._sweep, self._sweep.plan(), job, "Killed with its launcher.")
             # One dead worker ends a joblib launch, so the rest are launched again.
             can_relaunch = broke and not self._by_submitit
@@ -100,13 +101,13 @@ class Launcher:
         """Reports each job as it ends, and passes a signal on to jobs elsewhere."""
         done = threading.Event()
 
-        def follow() -> None:
+        def poll() -> None:
             while not done.wait(_POLL_SECONDS):
                 self.is_stopping()
                 if not self._in_turn:
                     self._printer.print_changes()
 
-        thread = threading.Thread(target=follow, daemon=True)
+        thread = threading.Thread(target=poll, daemon=True)
         thread.start()
         try:
             yield

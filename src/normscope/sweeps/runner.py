@@ -3,7 +3,6 @@
 import re
 import signal
 from collections.abc import Sequence
-from pathlib import Path
 
 from omegaconf import OmegaConf
 
@@ -28,7 +27,7 @@ def start(arguments: Sequence[str], composer: Composer) -> int:
     configs = space.check()
     objective = None if space.is_grid else objective_of(space, configs)
     sweep = SweepDirectory(space.folder())
-    plan = sweep.new_plan(arguments, composer.folders[1] if composer.folders[1:] else None)
+    plan = sweep.new_plan(arguments, composer.config_dir)
     if space.is_grid:
         plan.jobs = [space.job(number, overrides) for number, overrides in enumerate(space.grid())]
     if len({job.directory for job in plan.jobs}) < len(plan.jobs):
@@ -61,9 +60,9 @@ def resume(sweep: SweepDirectory, arguments: Sequence[str], composer: Composer) 
             kept = [a for a in kept if not key_of(a).startswith("hydra.launcher.")]
         plan.overrides = merged(kept, [argument for argument in new if is_for_hydra(argument)])
         plan.amendments = merged(plan.amendments, amendments)
-        if composer.folders[1:]:
-            plan.config_dir = str(composer.folders[1])
-        composer = Composer(plan.config_dir and Path(plan.config_dir))
+        if composer.config_dir:
+            plan.config_dir = str(composer.config_dir)
+        composer = Composer(plan.config_dir)
         space, objective = Space(plan.overrides, composer), None
         if amendments:
             _check_changes(plan, space, amendments, composer)

@@ -57,7 +57,7 @@ def start(overrides: Sequence[str], composer: Composer) -> int:
         Path(part["folder"]) for part in (config.model, config.data) if spec_of(part).factory
     ]
     places = provenance.places_of(own_names, [*folders, Path.cwd()])
-    user_code = provenance.user_code([*places, *composer.folders[1:]])
+    user_code = provenance.user_code([*places, *filter(None, [composer.config_dir])])
     with RunDirectory.create(
         composed.run_dir,
         config.model_dump(),
