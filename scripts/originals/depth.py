@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from normscope.data.resizing import resize_area
+from normscope.data.resizing import pixel_overlaps
 from normscope.families.depth.datasets.kitti_raw import laser_projection
 from normscope.families.depth.evaluation import eigen
 from normscope.families.depth.evaluation.odometry import snippet_ate
@@ -137,3 +137,16 @@ def _pose_scores(case: Arrays) -> Arrays:
     first, second = case["associate/first"], case["associate/second"]
     matches = np.array([(first[a], second[b]) for a, b in associate(first, second, 0.02)])
     return {"ate/predicted": predicted, "ate/value": np.array(values), "associate/matches": matches}
+
+
+def resize_area(image: Array, size: tuple[int, int]) -> Array:
+    """In float32: the mean over the part of the image that each new pixel covers.
+
+    This is the plain form of `enlarge_by_area`, to which a test holds that function bit for bit.
+    """
+    for axis, length in enumerate(size):
+        taps, shares = pixel_overlaps(image.shape[axis], length)
+        shares = shares.reshape(*shares.shape, *[1] * (image.ndim - axis - 1))
+        terms = [image.take(t, axis, mode="clip") * s for t, s in zip(taps, shares, strict=True)]
+        image = sum(terms[1:], terms[0])
+    return image

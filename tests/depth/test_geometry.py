@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from originals.depth import resize_area
 from scipy.ndimage import map_coordinates
 from scipy.spatial.transform import Rotation
 
-from normscope.data.resizing import enlarge_by_area, resize_area
+from normscope.data.resizing import enlarge_by_area
 from normscope.families.depth.datasets.kitti_odometry import read_poses
 from normscope.families.depth.evaluation.odometry import drifts, snippet_ate, trajectory_ate
 from normscope.families.depth.geometry import intrinsics as cameras
@@ -98,6 +99,6 @@ def test_the_quick_zoom_gives_every_bit_of_the_plain_one(size, top, left, mirror
     frames = np.random.default_rng(0).integers(256, size=(2, 40, 300, 3), dtype=np.uint8)
     frames[0, :, :50] = 200  # In a flat area, rounding decides between two grey levels.
     kept = (slice(top, top + 40), slice(left, left + 300))
-    plain = np.array([resize_area(frame, size, kept) for frame in frames]).astype(np.uint8)
+    plain = np.array([resize_area(frame, size)[kept] for frame in frames]).astype(np.uint8)
     found = enlarge_by_area(frames, size, kept, mirrored=mirrored)
     np.testing.assert_array_equal(found, plain[:, :, ::-1] if mirrored else plain)

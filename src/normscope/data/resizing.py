@@ -30,27 +30,15 @@ def resize_nearest(image: Array, size: tuple[int, int]) -> Array:
     return image
 
 
-def resize_area(
-    image: Array, size: tuple[int, int], kept: tuple[slice, slice] = (slice(None), slice(None))
-) -> Array:
-    """In float32: the mean over the part of the image that each new pixel covers.
-
-    Only the `kept` rows and columns of the result are computed.
-    """
-    for axis, length in enumerate(size):
-        taps, shares = _overlaps(image.shape[axis], length)
-        image = _weighted_sum(image, axis, taps[:, kept[axis]], shares[:, kept[axis]])
-    return image
-
-
 def enlarge_by_area(
     images: Array, size: tuple[int, int], kept: tuple[slice, slice], *, mirrored: bool = False
 ) -> Array:
-    """`resize_area` of 8-bit [count, height, width, ...] to a larger size, rounded down to 8 bits.
+    """The `kept` rows and columns of enlarged 8-bit [count, height, width, ...].
 
-    A new pixel then covers at most two old ones, and the second is where the next new pixel
-    begins. So the image is stretched once by repeating pixels, and then neighbours are mixed.
-    NumPy does that fastest on flat bands of rows that stay in the processor's cache.
+    A new pixel is the mean over the area that it covers, rounded down to 8 bits. It covers at most
+    two old ones, and the second is where the next new pixel begins. So the image is stretched once
+    by repeating pixels, and then neighbours are mixed. NumPy does that fastest on flat bands of
+    rows that stay in the processor's cache.
     """
     count, height, width = images.shape[:3]
     channels = images[0, 0, 0].size
@@ -68,12 +56,12 @@ def enlarge_by_area(
     values, other = np.empty((2, step + 1, line), np.float32)
     (left, right), flat = shares.reshape(2, -1), values.ravel()
     for top in range(0, len(rows) - 1, step):
-        own, following = down[:, top : top + step, None]
+        own, below = down[:, top : top + step, None]
         length, end = len(own), len(own) * line - channels
         upper, lower, spare = values[:length], values[1 : length + 1], other.ravel()[:end]
         for image, enlarged in zip(stretched, result, strict=True):
             values[: length + 1] = image.take(rows[top : top + step + 1], 0)
-            np.multiply(lower, following, out=other[:length])
+            np.multiply(lower, below, out=other[:length])
             upper *= own
             upper += other[:length]
             np.multiply(flat[channels : channels + end], right[:end], out=spare)
@@ -95,28 +83,15 @@ def _with_columns(lines: Array, columns: Array, channels: int, mirrored: bool) -
 
 def _beginnings(source: int, length: int, kept: slice) -> tuple[Array, Array]:
     """The old pixel that each kept new one begins in, and one more; and the shares [2, kept]."""
-    taps, shares = _overlaps(source, length)
+    taps, shares = pixel_overlaps(source, length)
     first, second = taps[:, kept]
     return np.append(first, min(second[-1], source - 1)), shares[:, kept]
 
 
 @lru_cache(maxsize=256)
-def _overlaps(source: int, length: int) -> tuple[Array, Array]:
+def pixel_overlaps(source: int, length: int) -> tuple[Array, Array]:
     """Both [terms, length]: the old pixels that a new one covers, and their shares of it."""
     edges = np.arange(length + 1) * source / length
     taps = edges[:-1].astype(int) + np.arange(-(-source // length) + 1)[:, None]
     overlaps = (np.minimum(taps + 1, edges[1:]) - np.maximum(taps, edges[:-1])).clip(0)
     return taps, (overlaps * length / source).astype(np.float32)
-
-
-def _weighted_sum(image: Array, axis: int, taps: Array, shares: Array) -> Array:
-    """`taps` and `shares` are [terms, new length]. NumPy is fastest in place, along whole rows."""
-    total = None
-    for places, weights in zip(taps, shares, strict=True):
-        term = image.take(places, axis, mode="clip").astype(
-            np.result_type(image, weights), copy=False
-        )
-        rows = term.reshape(len(term), -1)
-        rows *= weights.repeat(rows.shape[1] // len(weights)) if axis else weights[:, None]
-        total = term if total is None else np.add(total, term, out=total)
-    return np.asarray(total)
