@@ -81,7 +81,7 @@ class _Planter:
     def _changing(self, change: Callable[[Tensor], Tensor]) -> AbstractContextManager[Any]:
         """Changes the layer's output, or the first of several."""
 
-        def around(call: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        def around(call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
             output = call(*args, **kwargs)
             first, *rest = tf.nest.flatten(output)
             return tf.nest.pack_sequence_as(output, [change(first), *rest])

@@ -18,9 +18,6 @@ from normscope.internals.tensorflow import current_graph
 from normscope.measuring.naming import named_layers
 
 Method = Callable[..., Any]
-Around = Callable[[Method, tuple[Any, ...], dict[str, Any]], Any]
-"""Gets a method and its arguments, and returns what the method should."""
-
 Observer = Callable[..., Any]
 """Gets a layer, its `call` and then that call's arguments. It makes the call for the layer."""
 
@@ -35,10 +32,10 @@ _OPEN: ContextVar[tuple[_Observation, ...]] = ContextVar("observations", default
 
 
 @contextmanager
-def wrapped(owner: object, name: str, around: Around) -> Iterator[None]:
-    """Routes one object's method through `around`. Keras' attribute tracking is bypassed."""
+def wrapped(owner: object, name: str, around: Method) -> Iterator[None]:
+    """Routes one object's method to `around(method, ...)`, past Keras' attribute tracking."""
     earlier, method = vars(owner).get(name), getattr(owner, name)
-    vars(owner)[name] = wraps(method)(lambda *args, **kwargs: around(method, args, kwargs))
+    vars(owner)[name] = wraps(method)(lambda *args, **kwargs: around(method, *args, **kwargs))
     try:
         yield
     finally:
@@ -113,14 +110,14 @@ class Taps:
                 self._stack.enter_context(wrapped(layer, "call", partial(self._around, layer)))
                 self._paths = {}
 
-    def _around(self, layer: keras.Layer, call: Method, args: Any, kwargs: Any) -> Any:
+    def _around(self, layer: keras.Layer, call: Method, /, *args: Any, **kwargs: Any) -> Any:
         self._tap(sublayers(layer))  # Its `build` may only just have made them.
         self._call_ranks.setdefault(id(layer), len(self._call_ranks))
         if self._new_pass and not self.is_observed():
             is_training = bool(kwargs.get("training"))
             # The first observer only keeps the layers below from starting passes of their own.
             with self.observed_by(_just_call), self._new_pass(layer, args, is_training):
-                return self._around(layer, call, args, kwargs)
+                return self._around(layer, call, *args, **kwargs)
         for taps, observer, graph in reversed(_OPEN.get()):
             # No tensor can leave a graph loop. Only the output of the layer that holds it is seen.
             if taps is self and graph is current_graph():

@@ -49,10 +49,11 @@ class TrainStep:
         self.sharding = Sharding(config, network, self.objective, devices, self._forward)
         self._measurer = Measurer(config.collections, network, signals=True)
         self.measurers = {True: self._measurer, False: self._measurer}  # By `recording`.
-        self._recording = self._quiet = devices.graph(partial(self._step, self._measurer))
+        graph = devices.graph(partial(self._step, self._measurer))
+        self._graphs: dict[bool, Any] = {True: graph, False: graph}
         if self._measurer.costs_anything and config.collections.every > 1:
             self.measurers[False] = Measurer(config.collections, network, active=False)
-            self._quiet = devices.graph(partial(self._step, self.measurers[False]))
+            self._graphs[False] = devices.graph(partial(self._step, self.measurers[False]))
 
     # The graph.
 
@@ -162,15 +163,9 @@ class TrainStep:
     # The host.
 
     def __call__(
-        self,
-        shards: dict[int, Arrays],
-        step: int,
-        learning_rate: float,
-        *,
-        recording: bool,
-        stop: bool = False,
+        self, shards: dict[int, Arrays], step: int, learning_rate: float, *, recording: bool
     ) -> StepResult:
-        return self.launch(shards, step, learning_rate, recording=recording, stop=stop)()
+        return self.launch(shards, step, learning_rate, recording=recording, stop=False)()
 
     def launch(
         self, shards: dict[int, Arrays], step: int, rate: float, *, recording: bool, stop: bool
@@ -179,8 +174,7 @@ class TrainStep:
 
         What it returns waits for the device, and turns the step's numbers into tags.
         """
-        function = self._recording if recording else self._quiet
-        found = function(*self._arguments(shards, step, rate, stop))
+        found = self._graphs[recording](*self._arguments(shards, step, rate, stop))
         return partial(self.result_of, found, step, rate)
 
     def result_of(self, found: dict[str, Any], step: int, learning_rate: float) -> StepResult:
@@ -193,9 +187,10 @@ class TrainStep:
             if self._measurer.logs_loss(name):
                 summary.scalars[f"losses/{name}"] = value
         summary.scalars.update(self.updater.rate_tags(step, learning_rate))
-        for group in (group for group in self.network.groups if step < group.start_step):
-            for name in group.variables:  # A zero would read as a layer that is stuck.
-                summary.scalars.pop(f"updates/{name}", None)
+        for group in self.network.groups:
+            if step < group.start_step:
+                for name in group.variables:  # A zero would read as a layer that is stuck.
+                    summary.scalars.pop(f"updates/{name}", None)
         if step == 1:
             self._warn_of_idle_patterns()
         if self.updater.scales_loss:
@@ -219,8 +214,8 @@ class TrainStep:
         return self.graph(shards, recording=recording).as_graph_def()
 
     def graph(self, shards: dict[int, Arrays], *, recording: bool = False) -> Any:
-        function: Any = self._recording if recording else self._quiet
-        return function.get_concrete_function(*self._arguments(shards, 0, 0.0, False)).graph
+        arguments = self._arguments(shards, 0, 0.0, False)
+        return self._graphs[recording].get_concrete_function(*arguments).graph
 
     def _arguments(
         self, shards: dict[int, Arrays], step: int, learning_rate: float, stop: bool

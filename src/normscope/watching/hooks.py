@@ -8,6 +8,7 @@ import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from functools import partial
 from typing import Any
 
 import keras
@@ -84,7 +85,8 @@ class StepHooks:
         self.applied = {key: o for key, o in self.applied.items() if key in inner}
         for key in inner.keys() - self._tapped_optimizers:
             self._tapped_optimizers.add(key)
-            self._tap_optimizer(inner[key])
+            apply = partial(self._apply, inner[key])
+            self._stack.enter_context(wrapped(inner[key], "apply", apply))
 
     def marks_outside_passes(self) -> AbstractContextManager[None]:
         """While this is open, what a loss or the step itself marks with `collect` is logged too."""
@@ -230,19 +232,16 @@ class StepHooks:
             is_faulty = ~tf.math.is_finite(tf.add_n(sums)) if sums else False
         self.gate.if_open(measure, or_if=is_faulty)
 
-    def _tap_optimizer(self, optimizer: keras.Optimizer) -> None:
-        def apply(own: Method, grads: Any, trainable_variables: Any = None) -> Any:
-            self.applied[id(optimizer)] = optimizer
-            grads = list(grads)
-            given = None if trainable_variables is None else list(trainable_variables)
-            variables = built_variables(optimizer) if given is None else given
-            if len(variables) == len(grads):  # Else Keras has the message.
-                self.add_gradients(grads, variables, optimizer.loss_scale_factor or 1.0)
-            return own(grads, given)
-
-        self._stack.enter_context(
-            wrapped(optimizer, "apply", lambda own, args, kwargs: apply(own, *args, **kwargs))
-        )
+    def _apply(
+        self, optimizer: keras.Optimizer, apply: Method, grads: Any, trainable_variables: Any = None
+    ) -> Any:
+        self.applied[id(optimizer)] = optimizer
+        grads = list(grads)
+        given = None if trainable_variables is None else list(trainable_variables)
+        variables = built_variables(optimizer) if given is None else given
+        if len(variables) == len(grads):  # Else Keras has the message.
+            self.add_gradients(grads, variables, optimizer.loss_scale_factor or 1.0)
+        return apply(grads, given)
 
 
 def _named_inputs(path: str, args: Sequence[Any]) -> Tensors:

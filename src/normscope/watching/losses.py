@@ -52,7 +52,7 @@ class LossHooks:
     def hooked_into(
         self, model: keras.Layer, around_steps: Callable[[], AbstractContextManager[None]]
     ) -> Iterator[None]:
-        def around(name: str, step: Method, args: Any, kwargs: Any) -> Any:
+        def around(name: str, step: Method, /, *args: Any, **kwargs: Any) -> Any:
             self.end_step()
             self._thread.step = name
             try:
@@ -80,8 +80,8 @@ class LossHooks:
         self._thread.names.clear()
         self._thread.passes.clear()
 
-    def _on_total(self, model: keras.Model, compute_loss: Method, args: Any, kwargs: Any) -> Tensor:
-        loss = compute_loss(*args, **kwargs)
+    def _on_total(self, model: keras.Model, own: Method, /, *args: Any, **kwargs: Any) -> Tensor:
+        loss = own(*args, **kwargs)
         if is_under_tape():
             self._add(_COMPUTED + tags.LOSS, loss, times=replicas())  # Keras gives each a share.
             self._gate.if_open(lambda: self._details.add_means(_penalties(model)))
