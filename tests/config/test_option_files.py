@@ -27,6 +27,7 @@ def composed(folder, content, name="mine.yaml"):
         f"%YAML 1.1\n---\n# My recipe\n{CLEAN}...\n".encode(),
         CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
+        CLEAN.encode("utf-16-le"),
         CLEAN.encode("cp1252"),
     ],
 )
@@ -44,7 +45,7 @@ def test_a_saved_file_reads_like_a_clean_one(tmp_path, content):
             "mine.yaml",
             "not valid YAML.*a_bad_file.*/mine.yaml.*line 4",
         ),
-        (CLEAN.encode("utf-16-le"), "mine.yaml", "mine.yaml should be text in UTF-8"),
+        (bytes(range(256)), "mine.yaml", "mine.yaml should be text in UTF-8"),
         (CLEAN.encode(), "mine.yml", "mine.yml should end in .yaml"),
     ],
 )
