@@ -175,6 +175,13 @@ def test_all_runs_are_reported_and_diagnosed_as_before(runs, tmp_path, capsys):
         ]
 
 
+def test_a_run_that_diverged_from_a_huge_rate_is_still_told_to_lower_it(runs, capsys):
+    assert diagnose.main(["diverged", "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)[0]
+    assert found["cause"] == "learning_rate_high"
+    assert found["remedies"][0]["overrides"] == ["optimizer.learning_rate=0.01"]
+
+
 def test_a_kept_fault_replays(runs, capsys):
     before = json.loads((runs / "diverged" / "diagnosis.json").read_text())[0]
     assert diagnose.main(["diverged", "--replay", "--json"]) == 0

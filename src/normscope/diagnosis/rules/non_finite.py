@@ -142,5 +142,8 @@ def _had_grown(evidence: Evidence, step: int) -> bool:
         finite = values[np.isfinite(values)]
         if len(finite) and finite.max() > _GROWN * finite[0] > 0:
             return True
+    # Weights whose norm overflowed at an earlier step were huge, but still finite.
+    if np.isinf(curves.until(step - 1)[tags.WEIGHT_NORM].values).any():
+        return True
     updates = evidence.median_update
     return bool((updates.values[updates.steps <= step] > 1).any())
