@@ -233,12 +233,11 @@ def test_an_interrupted_search_asks_for_the_trial_that_its_version_would(runs, w
 @harness.every_model
 def test_every_model_gives_its_stored_losses(model, train):
     found = list(train(*cases.curve_overrides(model), *cases.CURVE).curve("losses/total").values())
-    curves, later = (stored("curves.json")[key] for key in ("losses", "from_other_machines"))
-    assert model in curves | later, f"Add {found} to tests/released/curves.json."
-    if model in later:
-        assert found == pytest.approx(later[model], rel=1e-3)
-    else:
-        assert_same(found, curves[model])
+    by_machine = stored("curves.json")
+    recorded = {machine: curves[model] for machine, curves in by_machine.items() if model in curves}
+    assert recorded, f"Add {found} to tests/released/curves.json, under {cases.machine()}."
+    for machine, losses in recorded.items():
+        assert found == (losses if machine == cases.machine() else pytest.approx(losses, rel=1e-3))
 
 
 @pytest.mark.slow
