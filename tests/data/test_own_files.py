@@ -158,7 +158,7 @@ def test_archives_unpack_inside_their_folder_and_within_the_limit(tmp_path, monk
 
 NUMBERS = st.floats(allow_nan=False, allow_infinity=False)
 SAVED_AS = st.tuples(
-    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"]),
     st.sampled_from(["\n", "\r\n", "\r", "\n\n"]),
     st.sampled_from([" ", "\t", ",", "; "]),
 )
