@@ -1,8 +1,8 @@
 """Footage as users have it: changing rates, cut files, depth beside colour, and camera files."""
 
 import json
+import os
 import struct
-import time
 from fractions import Fraction
 
 import av
@@ -101,11 +101,12 @@ def test_frames_that_are_stored_out_of_order_leave_no_gaps(tmp_path):
     assert account == {"used": {"files": 1, "frames": 40}, "left_out": [], "remarks": []}
 
 
-def test_a_frame_that_was_zeroed_in_the_cache_is_decoded_again(tmp_path):
+def test_a_frame_that_was_zeroed_in_the_cache_is_decoded_again(tmp_path, monkeypatch):
     video = film(tmp_path / "a.mp4", range(5))
     frame = video_frames(video, (16, 16)).frames[2].path
-    whole = frame.read_bytes()
-    time.sleep(0.02)  # A file system's clock may tick only every few milliseconds.
+    whole, stat, lstat = frame.read_bytes(), frame.lstat(), os.lstat
+    # As after a crash, the file keeps its size and its times.
+    monkeypatch.setattr(os, "lstat", lambda p, **k: stat if p == str(frame) else lstat(p, **k))
     frame.write_bytes(bytes(len(whole)))
     assert video_frames(video, (16, 16)).frames[2].path.read_bytes() == whole
 

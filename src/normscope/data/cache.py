@@ -56,16 +56,19 @@ def cached_value(kind: str, key: str, compute: Callable[[], T]) -> T:
     return value
 
 
-def cached_folder(place: Path, fill: Callable[[Path], None]) -> Path:
+def cached_folder(place: Path, fill: Callable[[Path], None], *, by_content: bool = False) -> Path:
     """The cache's folder `place`. `fill` writes it if it is new, or has changed since.
 
     It appears only when whole. An error in reading what `fill` copies from is left to the caller.
+    A change shows in the files' sizes and times. `by_content` also finds what a crash has zeroed,
+    but would take minutes for a large folder.
     """
     folder = cache_dir() / place
     scratch, record = (folder.with_name(f".{folder.name}.{end}") for end in ("partial", "json"))
 
     def is_whole() -> bool:
-        return folder.is_dir() and read_checked(record, folder.name) == _listing_digest(folder)
+        recorded = read_checked(record, folder.name)
+        return folder.is_dir() and recorded == _listing_digest(folder, by_content)
 
     if is_whole():
         return folder
@@ -79,7 +82,7 @@ def cached_folder(place: Path, fill: Callable[[Path], None]) -> Path:
                 is_filling = True
                 fill(scratch)
                 is_filling = False
-                write_checked(record, folder.name, _listing_digest(scratch))
+                write_checked(record, folder.name, _listing_digest(scratch, by_content))
                 shutil.rmtree(folder, ignore_errors=True)
                 scratch.rename(folder)
     except OSError as error:
@@ -89,15 +92,17 @@ def cached_folder(place: Path, fill: Callable[[Path], None]) -> Path:
     return folder
 
 
-def _listing_digest(folder: Path) -> str:
-    """Of sizes and times, which any write changes. The content may take minutes to read."""
+def _listing_digest(folder: Path, by_content: bool) -> str:
     listing = []
     for parent, _, names in os.walk(folder):
         below = parent.removeprefix(str(folder))
         for name in names:
             with suppress(FileNotFoundError):  # Another job is mending the folder.
                 stat = os.lstat(f"{parent}/{name}")
-                listing.append((below, name, stat.st_size, stat.st_ctime_ns))
+                mark = stat.st_ctime_ns
+                if by_content:
+                    mark = checksum(name, Path(parent, name).read_bytes())
+                listing.append((below, name, stat.st_size, mark))
     return digest(sorted(listing))
 
 

@@ -57,7 +57,7 @@ def video_frames(video: Path, size: Size, *, one_rate: bool = False) -> Video:
         raise BadVideoError(f"{video} is an empty file, but should be a video.")
     place = Path("videos", digest(content_digest([video]), size, _DECODING_VERSION))
     try:
-        folder = cached_folder(place, lambda folder: _decode(video, size, folder))
+        folder = cached_folder(place, lambda folder: _decode(video, size, folder), by_content=True)
     except OSError as error:
         raise _undecodable(video, error) from None
     accounting.mark_derived(folder)
