@@ -121,6 +121,14 @@ def test_a_tum_sequence_may_slow_down_except_in_a_released_run(tmp_path):
     assert len(build("data", migrate.config(config, 1)["data"]).splits["train"]) == 18
 
 
+def test_an_unusual_camera_file_of_a_tum_sequence_is_remarked_on_once(tmp_path):
+    save_frames(tmp_path / "rgb", NOISE[:4])
+    (tmp_path / "rgb.txt").write_text("".join(f"{n} rgb/{n:03}.png\n" for n in range(4)))
+    (camera := tmp_path / "camera.json").write_text('{"K": [50, 0, 10, 0, 50, 24, 0, 0, 1]}')
+    _, account = opened(tmp_path, "data=tum_rgbd", f"data.intrinsics={camera}", *WHOLE)
+    assert [(remark["what"], remark["count"]) for remark in account["remarks"]] == [("cameras", 1)]
+
+
 def test_predict_takes_the_frames_without_the_maps_below_or_among_them(tmp_path):
     save_frames(tmp_path / "scene", NOISE[:3])
     save_frames(tmp_path / "scene" / "d", NOISE[:3, ..., 0] * np.uint16(200))

@@ -44,18 +44,12 @@ class Clip:
 Splits = dict[str, list[Clip]]
 
 
-def clip_of(
-    name: str,
-    frames: Sequence[Frame],
-    intrinsics: Array,
-    origin: object,
-    read_depth: Callable[[Path], Array] | None = None,
-) -> Clip:
+def clip_of(name: str, frames: Sequence[Frame], intrinsics: Array, origin: Path) -> Clip:
     """Checks the intrinsics, which came from `origin`, against the first frame."""
     size = first_size([frame.path for frame in frames])
     require_pixels(intrinsics, size, str(origin))
     remark_on_gaps(name, frames)
-    return Clip(name, frames, size, intrinsics, read_depth)
+    return Clip(name, frames, size, intrinsics)
 
 
 def numbered(times: Sequence[float], *, one_rate: bool = False) -> list[int]:

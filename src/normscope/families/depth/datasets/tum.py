@@ -14,10 +14,9 @@ from normscope.data.folders import contents, finder
 from normscope.data.images import OTHER_ASPECT, first_size, have_one_aspect, open_image
 from normscope.data.text import read_text
 from normscope.errors import UserError
-from normscope.families.depth.clips import Clip, Frame, clip_of, divided, numbered
+from normscope.families.depth.clips import Clip, Frame, divided, numbered, remark_on_gaps
 from normscope.families.depth.datasets.camera_files import Intrinsics, matrix_for
 from normscope.families.depth.datasets.numbers import LARGEST, content_lines, numbers_in, read_rows
-from normscope.families.depth.geometry.intrinsics import camera_matrix
 from normscope.families.depth.geometry.trajectories import associate, from_tum_rows
 from normscope.families.depth.source import ClipData
 from normscope.interface import Array
@@ -78,17 +77,21 @@ def read_sequence(
         Frame(paths[n], number, times[n], poses.get(n), depths.get(n))
         for n, number in enumerate(numbered(times.tolist(), one_rate=one_rate))
     ]
-    if intrinsics:
-        matrix = matrix_for(intrinsics, first_size(paths), "data.intrinsics")
-        return clip_of(folder.name, frames, matrix, "data.intrinsics", read_depth)
-    # The lists' comments name the recording, and so the camera.
+    size, origin = first_size(paths), "data.intrinsics"
+    if not intrinsics:
+        intrinsics, origin = _named_camera(folder), "TUM's camera (see data.intrinsics)"
+    matrix = matrix_for(intrinsics, size, origin)
+    remark_on_gaps(folder.name, frames)
+    return Clip(folder.name, frames, size, matrix, read_depth)
+
+
+def _named_camera(folder: Path) -> Intrinsics:
+    """The lists' comments name the recording, and so the camera."""
     named = re.search(r"freiburg[123]", folder.name + read_text(folder / "rgb.txt")[:500])
-    if not named:
-        log.warning(
-            "%s names no known camera, so a generic one is used. See data.intrinsics.", folder
-        )
-    matrix = camera_matrix(*(_CAMERAS[named[0]] if named else _GENERIC_CAMERA))
-    return clip_of(folder.name, frames, matrix, "TUM's camera (see data.intrinsics)", read_depth)
+    if named:
+        return _CAMERAS[named[0]]
+    log.warning("%s names no known camera, so a generic one is used. See data.intrinsics.", folder)
+    return _GENERIC_CAMERA
 
 
 def read_poses(path: Path) -> tuple[Array, Array]:
