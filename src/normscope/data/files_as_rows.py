@@ -30,6 +30,7 @@ _OPTION = "data.skip_bad_images=true"
 Reader = Callable[[Path], Array]
 Inspector = Callable[[Path, Array], Iterable[str]]  # Remarks on a file and what it decoded to.
 Refusals = dict[int, str]  # The reason, by row.
+Decoded = dict[int, Array | str]  # By row, its array or the reason for its refusal.
 
 
 class BadFilesError(UserError):
@@ -85,18 +86,17 @@ class FileRows:
     def take(self, indices: Array) -> Array:
         if self._rows is not None:
             return self._rows.take(indices)
-        paths = [self._paths[index] for index in indices.flat]
-        chunks = list(_decode_all(paths, self._read))
-        refused = _refusals(chunks).items()
-        new = {i: why for i, why in refused if indices.flat[i] not in self.skipped}
+        wanted, decoded = indices.ravel().tolist(), {}
+        for chunk in _decode_all(self._paths, self._read, wanted):
+            decoded.update(chunk)
+        new = {row: why for row, why in _refusals([decoded]).items() if row not in self.skipped}
         if new:
-            reasons = {paths[i]: why for i, why in new.items()}
-            raise BadFilesError(reasons, [int(indices.flat[i]) for i in new])
-        rows = self._filled([row for chunk, _ in chunks for row in chunk])
+            raise BadFilesError({self._paths[row]: why for row, why in new.items()}, list(new))
+        rows = self._filled(decoded[row] for row in wanted)
         return rows.reshape(*indices.shape, *rows.shape[1:])
 
-    def _filled(self, rows: Sequence[Array | None]) -> Array:
-        return np.stack([self._blank if row is None else row for row in rows])
+    def _filled(self, rows: Iterable[Array | str]) -> Array:
+        return np.stack([self._blank if isinstance(row, str) else row for row in rows])
 
     @cached_property
     def _blank(self) -> Array:
@@ -104,7 +104,7 @@ class FileRows:
         for path in self._paths:
             with suppress(*UNREADABLE, UserError):
                 return np.zeros_like(self._read(path))
-        refusals = _refusals(_decode_all(self._paths, self._read))
+        refusals = _refusals(_decode_all(self._paths, self._read, range(len(self))))
         raise UserError(_described(self._paths, refusals, self._what))
 
     def _fill(self, filled: Filled) -> Iterator[Chunk]:
@@ -112,33 +112,30 @@ class FileRows:
         left = self._checked[filled.rows :]
         log.info("Decoding %d %s%s, once.", len(left), "more " * bool(filled.rows), self._what)
         refusals = _refusals_in(filled.notes)
-        for rows, note in self._noted(left):
-            refusals |= dict(note["refused"] if note else ())
+        for chunk in _decode_all(self._paths, self._read, left):
+            note = self._note(chunk)
+            refusals |= _refusals([chunk])
             if self._skip_bad or not refusals:
-                yield Chunk(self._filled(rows), note)
+                yield Chunk(self._filled(chunk.values()), note)
         if not self._skip_bad:
             _settle(self._paths, refusals, self._what, False)
 
     def _check(self) -> list[dict[str, Any]]:
         """Without a cache, files are still read once before training."""
         log.info("Checking %d %s, once.", len(self._checked), self._what)
-        return [note for _, note in self._noted(self._checked) if note]
+        chunks = _decode_all(self._paths, self._read, self._checked)
+        return [note for note in map(self._note, chunks) if note]
 
-    def _noted(
-        self, rows: Sequence[int]
-    ) -> Iterator[tuple[list[Array | None], dict[str, Any] | None]]:
-        """A few files' arrays at a time, with the refusals and remarks if there are any."""
-        start = 0
-        for arrays, refused in _decode_all([self._paths[row] for row in rows], self._read):
-            remarks = [
-                (row, text)
-                for row, array in zip(rows[start : start + len(arrays)], arrays, strict=True)
-                if array is not None
-                for text in self._inspect(self._paths[row], array)
-            ]
-            note = {"refused": [(rows[i], why) for i, why in refused.items()], "remarks": remarks}
-            yield arrays, note if refused or remarks else None
-            start += len(arrays)
+    def _note(self, chunk: Decoded) -> dict[str, Any] | None:
+        """The refusals and remarks, if there are any."""
+        refused = list(_refusals([chunk]).items())
+        remarks = [
+            (row, text)
+            for row, array in chunk.items()
+            if not isinstance(array, str)
+            for text in self._inspect(self._paths[row], array)
+        ]
+        return {"refused": refused, "remarks": remarks} if refused or remarks else None
 
 
 def bad_files(
@@ -150,7 +147,7 @@ def bad_files(
     option: str = _OPTION,
 ) -> list[Path]:
     """Refuses, all together, the files for which `check` fails; or with `skip_bad` returns them."""
-    chunks = _decode_all(paths, lambda path: np.array(check(path) is None))
+    chunks = _decode_all(paths, lambda path: np.array(check(path) is None), range(len(paths)))
     bad = _settle(paths, _refusals(chunks), what, skip_bad, option)
     accounting.use_files(paths)
     return list(bad.values())
@@ -173,12 +170,11 @@ def _settle(
     return {row: paths[row] for row in refusals}
 
 
-def _decode_all(
-    paths: Sequence[Path], read: Reader
-) -> Iterator[tuple[list[Array | None], Refusals]]:
-    """Yields a few files' arrays at a time, with None for those that are refused."""
+def _decode_all(paths: Sequence[Path], read: Reader, rows: Sequence[int]) -> Iterator[Decoded]:
+    """Yields a few of the `rows` at a time."""
 
-    def attempt(path: Path) -> Array | str:
+    def attempt(row: int) -> Array | str:
+        path = paths[row]
         try:
             return read(path)
         except (*UNREADABLE, UserError) as error:
@@ -186,10 +182,9 @@ def _decode_all(
             return reason if is_file(path) else _MISSING
 
     with ThreadPoolExecutor() as pool:
-        for start in range(0, len(paths), _DECODED_AT_ONCE):
-            found = list(pool.map(attempt, paths[start : start + _DECODED_AT_ONCE]))
-            refused = {start + i: why for i, why in enumerate(found) if isinstance(why, str)}
-            yield [None if isinstance(row, str) else row for row in found], refused
+        for start in range(0, len(rows), _DECODED_AT_ONCE):
+            few = rows[start : start + _DECODED_AT_ONCE]
+            yield dict(zip(few, pool.map(attempt, few), strict=True))
 
 
 def _described(paths: Sequence[Path], refusals: Mapping[int, str], what: str) -> str:
@@ -213,5 +208,5 @@ def _refusals_in(notes: Iterable[Mapping[str, Any]]) -> Refusals:
     return {row: reason for note in notes for row, reason in note["refused"]}
 
 
-def _refusals(chunks: Iterable[tuple[object, Refusals]]) -> Refusals:
-    return {row: reason for _, refused in chunks for row, reason in refused.items()}
+def _refusals(chunks: Iterable[Decoded]) -> Refusals:
+    return {row: why for chunk in chunks for row, why in chunk.items() if isinstance(why, str)}
