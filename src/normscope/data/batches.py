@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -18,29 +19,23 @@ _ORDER, _AUGMENTATION = 0, 1
 _PREFETCHED = 2
 
 
+@dataclass(kw_only=True, eq=False)
 class Batches(ABC):
     """The training batch of any step, counted from 1."""
 
-    def __init__(
-        self,
-        *,
-        seed: int,
-        batch_size: int,
-        replicas: int = 1,
-        local_replicas: Sequence[int] = (0,),
-        first_batch_only: bool = False,
-    ) -> None:
-        self._seed, self._batch_size = seed, batch_size
-        self._replicas, self._local_replicas = replicas, local_replicas
-        self._first_batch_only = first_batch_only
+    seed: int
+    batch_size: int
+    replicas: int = 1
+    local_replicas: Sequence[int] = (0,)
+    first_batch_only: bool = False
 
     def at(self, step: int) -> dict[int, Arrays]:
         """This worker's shards of a step's batch, by replica."""
-        return self._shards(step, self._local_replicas)
+        return self._shards(step, self.local_replicas)
 
     def everywhere(self, step: int) -> dict[int, Arrays]:
         """The shards of all workers."""
-        others = [r for r in range(self._replicas) if r not in self._local_replicas]
+        others = [r for r in range(self.replicas) if r not in self.local_replicas]
         return dict(sorted((self.at(step) | self._shards(step, others)).items()))
 
     def between(
@@ -74,24 +69,22 @@ class TrainingBatches(Batches):
         super().__init__(**settings)
         self._split = split
         self._order = lru_cache(maxsize=2)(
-            lambda epoch: split.shuffled(np.random.default_rng([self._seed, _ORDER, epoch]))
+            lambda epoch: split.shuffled(np.random.default_rng([self.seed, _ORDER, epoch]))
         )
 
     def indices(self, step: int) -> Array:
         """The global batch of a step."""
         size = len(self._split)
-        epochs, offsets = np.divmod(
-            (step - 1) * self._batch_size + np.arange(self._batch_size), size
-        )
+        epochs, offsets = np.divmod((step - 1) * self.batch_size + np.arange(self.batch_size), size)
         return np.concatenate(
             [self._order(int(e))[offsets[epochs == e]] for e in np.unique(epochs)]
         )
 
     def _shards(self, step: int, replicas: Sequence[int]) -> dict[int, Arrays]:
-        step = 1 if self._first_batch_only else step
-        generator = np.random.default_rng([self._seed, _AUGMENTATION, step])
-        seeds = generator.integers(2**63, size=self._batch_size).reshape(self._replicas, -1)
-        indices = self.indices(step).reshape(self._replicas, -1)
+        step = 1 if self.first_batch_only else step
+        generator = np.random.default_rng([self.seed, _AUGMENTATION, step])
+        seeds = generator.integers(2**63, size=self.batch_size).reshape(self.replicas, -1)
+        indices = self.indices(step).reshape(self.replicas, -1)
         return {r: self._split.load(indices[r], seeds[r]) for r in replicas}
 
 

@@ -135,30 +135,15 @@ def image_size_of(size: Sequence[int]) -> tuple[int, int]:
 
 
 class ImageStore(FileRows):
-    """Image files as resized RGB."""
+    """Image files as resized RGB. The `options` are those of `FileRows`."""
 
     def __init__(
-        self,
-        paths: Sequence[Path],
-        size: tuple[int, int],
-        *,
-        cached: bool = True,
-        skip_bad: bool = False,
-        lazy: bool = False,
+        self, paths: Sequence[Path], size: tuple[int, int], *, lazy: bool = False, **options: bool
     ) -> None:
         self.fingerprint = sampled_digest(paths) if lazy else digest_of_present(paths)
         key = (self.fingerprint, size, DECODING_VERSION)
         read = partial(read_image, size=size)
-        super().__init__(
-            paths,
-            read,
-            key,
-            "images",
-            cached=cached,
-            skip_bad=skip_bad,
-            lazy=lazy,
-            inspect=image_remarks,
-        )
+        super().__init__(paths, read, key, "images", lazy=lazy, inspect=image_remarks, **options)
 
     def encoded(self, encoder: FrozenEncoder) -> CachedRows:
         """Every image's features, keyed by the encoder's weights, the resizing and the files."""

@@ -39,11 +39,11 @@ class StreamBatches(Batches):
             }
 
     def _shards(self, step: int, replicas: Sequence[int]) -> dict[int, Arrays]:
-        batch, size = self._read(step)[0], self._batch_size // self._replicas
+        batch, size = self._read(step)[0], self.batch_size // self.replicas
         return {r: {k: v[r * size : (r + 1) * size] for k, v in batch.items()} for r in replicas}
 
     def _read(self, step: int) -> tuple[Arrays, Position]:
-        step = 1 if self._first_batch_only else step
+        step = 1 if self.first_batch_only else step
         with self._lock:
             if step in self._recent:
                 return self._recent[step]
@@ -65,23 +65,23 @@ class StreamBatches(Batches):
     def _passes(self, start: Position) -> Iterator[tuple[Arrays, Position]]:
         within = start["within"]
         for number in count(start["pass"]):
-            seed = int(np.random.default_rng([self._seed, number]).integers(2**31))
+            seed = int(np.random.default_rng([self.seed, number]).integers(2**31))
             is_empty = within is None
-            for batch, position in self._stream.read(self._batch_size, seed, within):
+            for batch, position in self._stream.read(self.batch_size, seed, within):
                 is_empty = False
                 yield self._checked(batch), {"pass": number, "within": self._copied(position)}
             if is_empty:
-                raise UserError(f"{self._name} gave no batch of {self._batch_size} examples.")
+                raise UserError(f"{self._name} gave no batch of {self.batch_size} examples.")
             within = None
 
     def _checked(self, batch: Arrays) -> Arrays:
         """Copied, since a stream may fill one buffer again and again."""
         arrays = {key: np.array(value) for key, value in batch.items()}
-        if not arrays or any(v.shape[:1] != (self._batch_size,) for v in arrays.values()):
+        if not arrays or any(v.shape[:1] != (self.batch_size,) for v in arrays.values()):
             found = some_of(f"{key} {list(value.shape)}" for key, value in arrays.items())
             raise UserError(
                 f"{self._name} gave a batch with {found or 'nothing'}, but each entry should have "
-                f"{self._batch_size} rows. Leave out a last, smaller batch."
+                f"{self.batch_size} rows. Leave out a last, smaller batch."
             )
         return arrays
 
