@@ -67,7 +67,7 @@ class Account:
         self.used_files = {p for p in self.used_files if not p.startswith(tuple(self.derived))}
         known = self.used_files | self._files_left_out
         parents = {*map(os.path.dirname, known), *self.used_folders}
-        holders = {str(above) for parent in parents for above in _upwards(parent)}
+        holders = {str(above) for p in map(Path, parents) for above in (p, *p.parents)}
         unused, visited = 0, set()
         waiting = sorted(self.folders.items(), key=lambda pair: (pair[1], pair[0]))
         while waiting:
@@ -152,27 +152,22 @@ def taking_account() -> Iterator[Account]:
 
 
 def use(what: str, count: int) -> None:
-    account = _OPEN.get()
-    if account:
-        account.used[what] += count
+    _current().used[what] += count
 
 
 def use_files(paths: Iterable[Path]) -> None:
-    account = _OPEN.get()
-    if account:
-        account.used_files.update(map(_plain, paths))
+    _current().used_files.update(map(_plain, paths))
 
 
 def use_folder(folder: Path, count: int, others: Iterable[str]) -> None:
     """For sets too large to keep every path: `count` files are used, and the `others` are not."""
-    account = _OPEN.get()
-    if account:
-        for name in others:
-            is_folder = (folder / name).is_dir()
-            reason = "from which nothing is read" if is_folder else _reason_for(name)
-            account.leave_out("folders" if is_folder else "files", reason, [folder / name])
-            count += not is_folder
-        account.used_folders[_plain(folder)] = count
+    account = _current()
+    for name in others:
+        is_folder = (folder / name).is_dir()
+        reason = "from which nothing is read" if is_folder else _reason_for(name)
+        account.leave_out("folders" if is_folder else "files", reason, [folder / name])
+        count += not is_folder
+    account.used_folders[_plain(folder)] = count
 
 
 def leave_out(what: str, reason: str, names: Iterable[object], files: Iterable[Path] = ()) -> None:
@@ -189,21 +184,23 @@ def remark(what: str, text: str, names: Iterable[object]) -> None:
 
 def look_through(folder: Path, *, is_owned: bool = True) -> None:
     """A folder that the data set does not own is searched only for media, and not below."""
-    account = _OPEN.get()
-    if account:
-        account.folders[_plain(folder)] = account.folders.get(_plain(folder)) or is_owned
+    folders = _current().folders
+    folders[_plain(folder)] = folders.get(_plain(folder)) or is_owned
 
 
 def mark_derived(folder: Path) -> None:
-    account = _OPEN.get()
-    if account:
-        account.derived.append(_plain(folder) + os.sep)
+    _current().derived.append(_plain(folder) + os.sep)
+
+
+def _current() -> Account:
+    """Without an open account, a new one that nobody keeps."""
+    return _OPEN.get() or Account()
 
 
 @contextmanager
 def _open_or_own() -> Iterator[Account]:
     """Without an open account, a new one that is reported at once."""
-    account = _OPEN.get() or Account()
+    account = _current()
     yield account
     if account is not _OPEN.get():
         account.report()
@@ -226,7 +223,3 @@ def _counted(count: int, what: str) -> str:
 
 def _plain(path: Any) -> str:
     return os.path.abspath(path)  # noqa: PTH100 - Unlike Path.absolute, it resolves "..".
-
-
-def _upwards(folder: str) -> list[Path]:
-    return [Path(folder), *Path(folder).parents]
