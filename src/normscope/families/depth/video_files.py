@@ -58,8 +58,10 @@ def video_frames(video: Path, size: Size, *, one_rate: bool = False) -> Video:
     place = Path("videos", digest(content_digest([video]), size, _DECODING_VERSION))
     try:
         folder = cached_folder(place, lambda folder: _decode(video, size, folder), by_content=True)
-    except OSError as error:
-        raise _undecodable(video, error) from None
+    except (OSError, av.FFmpegError) as error:
+        raise BadVideoError(
+            f"{video} should be a whole video, but cannot be decoded: {error.strerror or error}."
+        ) from None
     accounting.mark_derived(folder)
     found = json.loads((folder / "video.json").read_text())
     # Frames come in the order that they are shown in, but AVI gives them their packets' times.
@@ -78,31 +80,28 @@ def video_frames(video: Path, size: Size, *, one_rate: bool = False) -> Video:
 def _decode(video: Path, size: Size, folder: Path) -> None:
     log.info("Decoding %s, once.", video)
     times, filmed, shown = [], size, size
-    try:
-        # An open file, so that FFmpeg never takes the name for a protocol.
-        with video.open("rb") as file, av.open(file, "r") as container:
-            if not container.streams.video:
-                raise BadVideoError(f"{video} has no picture, but should be a video.")
-            reader = _Reader(container)
-            stream = reader.stream
-            if stream.width * stream.height > MOST_PIXELS:
-                raise BadVideoError(f"{video} has frames of over {MOST_PIXELS:,} pixels.")
-            for number, frame in enumerate(reader.frames()):
-                pixels = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
-                image = Image.fromarray(pixels).resize(size[::-1], Image.Resampling.BILINEAR)
-                image.save(folder / f"{number}.png", compress_level=1)
-                times.append(number if frame.time is None else frame.time)
-                filmed = (pixels.shape[0], pixels.shape[1])
-                aspect = stream.sample_aspect_ratio or 1
-                shown = (frame.height, round(frame.width * aspect))
-                shown = shown[::-1] if round(frame.rotation / 90) % 2 else shown
-            found = {
-                "lost": min(reader.frames_past_the_end(), _MOST_LOST_FRAMES),
-                "is_damaged": reader.is_damaged or reader.stops_before_the_end(),
-                "tracks": sum(not _is_a_cover(track) for track in container.streams.video),
-            }
-    except av.FFmpegError as error:
-        raise _undecodable(video, error) from None
+    # An open file, so that FFmpeg never takes the name for a protocol.
+    with video.open("rb") as file, av.open(file, "r") as container:
+        if not container.streams.video:
+            raise BadVideoError(f"{video} has no picture, but should be a video.")
+        reader = _Reader(container)
+        stream = reader.stream
+        if stream.width * stream.height > MOST_PIXELS:
+            raise BadVideoError(f"{video} has frames of over {MOST_PIXELS:,} pixels.")
+        for number, frame in enumerate(reader.frames()):
+            pixels = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
+            image = Image.fromarray(pixels).resize(size[::-1], Image.Resampling.BILINEAR)
+            image.save(folder / f"{number}.png", compress_level=1)
+            times.append(number if frame.time is None else frame.time)
+            filmed = (pixels.shape[0], pixels.shape[1])
+            aspect = stream.sample_aspect_ratio or 1
+            shown = (frame.height, round(frame.width * aspect))
+            shown = shown[::-1] if round(frame.rotation / 90) % 2 else shown
+        found = {
+            "lost": min(reader.frames_past_the_end(), _MOST_LOST_FRAMES),
+            "is_damaged": reader.is_damaged or reader.stops_before_the_end(),
+            "tracks": sum(not _is_a_cover(track) for track in container.streams.video),
+        }
     if len(times) < 2:
         raise BadVideoError(f"{video} has {len(times)} frames, but should be a video or a folder.")
     described = found | {"times": times, "filmed": filmed, "shown": shown}
@@ -153,8 +152,3 @@ class _Reader:
 
 def _is_a_cover(track: Any) -> bool:
     return bool(track.disposition & av.stream.Disposition.attached_pic)
-
-
-def _undecodable(video: Path, error: Exception) -> BadVideoError:
-    reason = getattr(error, "strerror", None) or error
-    return BadVideoError(f"{video} should be a whole video, but cannot be decoded: {reason}.")
