@@ -10,7 +10,7 @@ import tensorflow as tf
 from normscope.data.resizing import pixel_overlaps
 from normscope.families.depth.datasets.kitti_raw import laser_projection
 from normscope.families.depth.evaluation import eigen
-from normscope.families.depth.evaluation.odometry import snippet_ate
+from normscope.families.depth.evaluation.tracks import snippet_ate
 from normscope.families.depth.geometry.intrinsics import zoomed
 from normscope.families.depth.geometry.resize import fitted, legacy_bilinear
 from normscope.families.depth.geometry.trajectories import associate, of_snippet, tum_rows

@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from normscope.data.resizing import enlarge_by_area
 from normscope.families.depth.datasets.kitti_odometry import read_poses
-from normscope.families.depth.evaluation.odometry import drifts, snippet_ate, trajectory_ate
+from normscope.families.depth.evaluation.tracks import drifts, snippet_ate, trajectory_ate
 from normscope.families.depth.geometry import intrinsics as cameras
 from normscope.families.depth.geometry import trajectories
 from normscope.families.depth.geometry.splat import splat

@@ -1,4 +1,7 @@
-"""Joining the motions of consecutive snippets into trajectories, and scoring those."""
+"""Joining the motions of consecutive snippets into trajectories, and scoring those.
+
+Poses are camera-to-world matrices [frames, 4, 4], and the scale of estimated ones is unknown.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -8,17 +11,12 @@ from itertools import groupby
 import numpy as np
 
 from normscope.families.depth.clips import Frame
-from normscope.families.depth.evaluation.odometry import (
-    degrees_of,
-    drifts,
-    snippet_ate,
-    trajectory_ate,
-)
-from normscope.families.depth.geometry.trajectories import chained, of_snippet, steps_of
+from normscope.families.depth.geometry.trajectories import aligned, chained, of_snippet, steps_of
 from normscope.families.depth.windows import Window
 from normscope.interface import Array
 
 SNIPPET = 5  # Frames in the published snippet ATE.
+_LENGTHS, _EVERY = range(100, 900, 100), 10  # Metres, and frames between segments' starts.
 
 
 @dataclass(frozen=True)
@@ -80,3 +78,38 @@ def pose_metrics(tracks: Sequence[Track]) -> dict[str, float]:
             found["drift_degrees_per_100m"].append(degrees)
     metrics = {name: float(np.mean(values)) for name, values in found.items()}
     return metrics | ({"snippet_ate_std": float(np.std(found["snippet_ate"]))} if metrics else {})
+
+
+def snippet_ate(ours: Array, truth: Array) -> float:
+    """SfMLearner's, for positions in the first frame's axes: the RMSE over √frames."""
+    ours = ours + (truth[0] - ours[0])
+    size = np.square(ours).sum()
+    scale = (truth * ours).sum() / size if size else 0
+    return float(np.linalg.norm(scale * ours - truth) / len(ours))
+
+
+def trajectory_ate(ours: Array, truth: Array) -> float:
+    """The root mean square distance, after the best similarity alignment."""
+    gaps = aligned(ours, truth)[:, :3, 3] - truth[:, :3, 3]
+    return float(np.sqrt(np.square(gaps).sum(axis=-1).mean()))
+
+
+def drifts(ours: Array, truth: Array, first_number: int = 0) -> Array:
+    """KITTI's segments of 100 to 800 m, aligned, as rows of (percent, degrees per 100 m)."""
+    ours, positions = aligned(ours, truth), truth[:, :3, 3]
+    travelled = np.cumsum([0, *np.linalg.norm(np.diff(positions, axis=0), axis=-1)])
+    rows = []
+    for start in range(-first_number % _EVERY, len(truth), _EVERY):
+        for length in _LENGTHS:
+            end = np.searchsorted(travelled, travelled[start] + length, "right")
+            if end < len(truth):
+                estimated, true = (np.linalg.solve(p[start], p[end]) for p in (ours, truth))
+                error = np.linalg.solve(estimated, true)
+                drift = np.array([np.linalg.norm(error[:3, 3]), degrees_of(error)])
+                rows.append(drift * 100 / length)
+    return np.array(rows).reshape(-1, 2)
+
+
+def degrees_of(poses: Array) -> Array:
+    cosine = (np.trace(poses[..., :3, :3], axis1=-2, axis2=-1) - 1) / 2
+    return np.degrees(np.arccos(np.clip(cosine, -1, 1)))
