@@ -33,8 +33,13 @@ def load(
             "Set either data.intrinsics=[fx,fy,cx,cy], in pixels of the frames, or to a camera "
             "file; or data.field_of_view, in degrees across their width."
         )
+    footage = footage_in(Path(root))
+    if plain_reading:
+        remark_on_likely_maps(footage)
+    else:
+        footage = without_maps(footage)
     clips, skipped = [], []
-    for path in _distinct(_footage(Path(root), plain_reading)):
+    for path in _distinct(footage):
         if path.is_dir():
             frames = numbered_frames(image_files(path), one_rate=plain_reading)
             filmed = shown = stored = first_size([frame.path for frame in frames])
@@ -62,14 +67,6 @@ def load(
     if not clips:
         raise UserError(f"data.root ({root}) holds no video that can be read.")
     return ClipData(divided(clips, validation_fraction, test_fraction), skipped=skipped, **options)
-
-
-def _footage(root: Path, keeps_maps: bool) -> list[Path]:
-    footage = footage_in(root)
-    if not keeps_maps:
-        return without_maps(footage)
-    remark_on_likely_maps(footage)
-    return footage
 
 
 def _distinct(footage: list[Path]) -> list[Path]:

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from normscope.families.depth.geometry.warp import transfer
+from normscope.families.depth.geometry.warp import transfer_planes
 from normscope.interface import Tensor
 from normscope.layers.fast_cpu.fusion import index_dtype
 
@@ -31,7 +31,8 @@ def splat(
     """
     count, height, width = disparity.shape[:3]
     rows, columns = height // 2, width // 2
-    rays, shift = transfer(motion, intrinsics, height, width)
+    planes = transfer_planes(motion, intrinsics, height, width)
+    rays, shift = (tf.transpose(plane, [0, 2, 3, 1]) for plane in planes)
     x, y, z = tf.split(rays + shift * disparity, 3, axis=-1)
     z = tf.where(z == 0, 1e-8, z)
     weight = precedence(disparity / z, largest)

@@ -35,19 +35,16 @@ def of_snippet(motions: Array) -> Array:
     return complete[0] @ np.linalg.inv(complete)
 
 
-def similarity(points: Array, onto: Array) -> tuple[float, Array]:
-    """Umeyama's least-squares fit: scale the points, then apply the rigid 4x4 matrix."""
+def aligned(poses: Array, truth: Array) -> Array:
+    """By Umeyama's least-squares fit of the positions: scaled, and then moved rigidly."""
+    points, onto = poses[:, :3, 3], truth[:, :3, 3]
     ours, theirs = points - points.mean(axis=0), onto - onto.mean(axis=0)
     left, singular, right = np.linalg.svd(theirs.T @ ours)
     signs = np.array([1, 1, np.sign(np.linalg.det(left @ right))])
     spread = np.square(ours).sum()
     scale, turn = float(singular @ signs / spread) if spread else 0.0, left * signs @ right
-    return scale, matrices(turn, (onto.mean(axis=0) - scale * turn @ points.mean(axis=0))[None])[0]
-
-
-def aligned(poses: Array, truth: Array) -> Array:
-    scale, rigid = similarity(poses[:, :3, 3], truth[:, :3, 3])
-    return rigid @ matrices(poses[:, :3, :3], scale * poses[:, :3, 3])
+    rigid = matrices(turn, (onto.mean(axis=0) - scale * turn @ points.mean(axis=0))[None])[0]
+    return rigid @ matrices(poses[:, :3, :3], scale * points)
 
 
 def from_tum_rows(rows: Array) -> Array:

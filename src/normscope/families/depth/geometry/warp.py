@@ -28,15 +28,6 @@ def pixel_grid(height: int, width: int) -> Tensor:
     return tf.cast(tf.stack(tf.meshgrid(tf.range(width), tf.range(height)), axis=-1), tf.float32)
 
 
-def transfer(motion: Tensor, intrinsics: Tensor, height: int, width: int) -> tuple[Tensor, Tensor]:
-    """K R K⁻¹ (x, y, 1) as [batch, height, width, 3], and K t as [batch, 1, 1, 3].
-
-    A pixel at depth D lands at the homogeneous point D · first + second.
-    """
-    rays, shift = _transfer_planes(motion, intrinsics, height, width)
-    return tf.transpose(rays, [0, 2, 3, 1]), tf.transpose(shift, [0, 2, 3, 1])
-
-
 def project(depth: Tensor, motion: Tensor, intrinsics: Tensor, epsilon: float = 1e-10) -> Tensor:
     """Where each pixel of `depth` [batch, height, width, 1] lies in the source, as (x, y).
 
@@ -58,7 +49,7 @@ def project_planes(
     depth: Tensor, motion: Tensor, intrinsics: Tensor, epsilon: float = 1e-10
 ) -> list[Tensor]:
     _, height, width, _ = depth.shape
-    rays, shift = _transfer_planes(motion, intrinsics, height, width)
+    rays, shift = transfer_planes(motion, intrinsics, height, width)
     *planar, distance = tf.unstack(rays * tf.reshape(depth, [-1, 1, height, width]) + shift, axis=1)
     return [plane / (distance + epsilon) for plane in planar]
 
@@ -90,10 +81,13 @@ def sample_planes(
     return planes
 
 
-def _transfer_planes(
+def transfer_planes(
     motion: Tensor, intrinsics: Tensor, height: int, width: int
 ) -> tuple[Tensor, Tensor]:
-    """[batch, 3, height, width] and [batch, 3, 1, 1]."""
+    """K R K⁻¹ (x, y, 1) as [batch, 3, height, width], and K t as [batch, 3, 1, 1].
+
+    A pixel at depth D lands at the homogeneous point D · first + second.
+    """
     fx, fy, cx, cy = (intrinsics[:, i, j, None] for i, j in ((0, 0), (1, 1), (0, 2), (1, 2)))
     right = (tf.range(width, dtype=tf.float32) - cx) / fx
     down = (tf.range(height, dtype=tf.float32) - cy) / fy
