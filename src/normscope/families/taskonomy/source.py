@@ -202,12 +202,7 @@ class TaskData(DataSource):
 
         if not self.views.is_lazy:
             return read(request(indices)), indices
-        return self._stand_ins.load(
-            lambda chosen: read(request(chosen)),
-            lambda chosen: request(chosen).rows,
-            indices,
-            len(examples.anchors),
-        )
+        return self._stand_ins.load(read, request, indices, len(examples.anchors))
 
     def _batch(self, asked: TargetRequest, seeds: Array | None) -> Arrays:
         batch, kind = self._truth(asked), self.task.target.kind

@@ -12,6 +12,7 @@ import numpy as np
 from normscope.data.files_as_rows import BadFilesError
 from normscope.data.fingerprints import is_file
 from normscope.errors import UserError
+from normscope.families.taskonomy.targets import TargetRequest
 from normscope.interface import Array
 
 log = logging.getLogger(__name__)
@@ -35,23 +36,21 @@ class StandIns:
 
     def load(
         self,
-        load: Callable[[Array], T],
-        views_of: Callable[[Array], Array],
+        read: Callable[[TargetRequest], T],
+        request: Callable[[Array], TargetRequest],
         indices: Array,
         size: int,
     ) -> tuple[T, Array]:
-        """What `load` gives, and the indices that it was given in the end, out of `size`.
-
-        `views_of` maps indices to the rows [examples, views] that they read.
-        """
+        """What `read` gives, and the indices that were requested in the end, out of `size`."""
         for _ in range(_MOST_TRIES):
+            asked = request(indices)
             try:
-                return load(indices), indices
+                return read(asked), indices
             except BadFilesError as error:
                 if not self._allowed:
                     raise UserError(f"{error} {_advice(error)}") from None
                 self._note(error)
-                is_hit = np.isin(views_of(indices), error.rows).any(axis=1)
+                is_hit = np.isin(asked.rows, error.rows).any(axis=1)
                 indices, last = np.where(is_hit, (indices + _stride(size)) % size, indices), error
         raise UserError(f"{last} Nor can the {_MOST_TRIES} examples that were tried before it.")
 
