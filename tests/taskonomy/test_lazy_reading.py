@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +13,10 @@ import harness
 from normscope import UserError
 from normscope.data import fingerprints
 from normscope.data.accounting import taking_account
+from normscope.data.files_as_rows import BadFilesError
 from normscope.families.taskonomy import source
+from normscope.families.taskonomy.stand_ins import StandIns
+from normscope.families.taskonomy.targets import TargetRequest
 
 TRAINING = ("model=constant", "data=taskonomy", "data.task=rgb2depth", "data.image_size=8")
 TRAINING += ("data.lazy=true", "data.standardize=published", "trainer.batch_size=4")
@@ -105,6 +109,27 @@ def test_a_split_of_nothing_but_bad_files_ends_the_skipping(root):
         path.write_text(json.dumps({}))
     with pytest.raises(UserError, match="Nor can the 100 examples"):
         load(root, "room_layout", "data.lazy=true", "data.skip_bad_images=true")
+
+
+def test_a_bad_file_is_not_compared_with_all_that_were_skipped_before():
+    compared = []
+
+    class Counted(type(Path())):
+        __hash__ = Path.__hash__
+
+        def __eq__(self, other):
+            compared.append(other)
+            return super().__eq__(other)
+
+    def read(asked):
+        bad = [row for row in asked.rows.ravel().tolist() if row < 200]
+        if bad:
+            raise BadFilesError({Counted(f"{row}.png"): "cut off" for row in bad}, bad)
+
+    stand_ins = StandIns(allowed=True)
+    for _ in range(2):
+        stand_ins.load(read, lambda i: TargetRequest(i[:, None], i, None), np.arange(200), 1000)
+    assert len(stand_ins.skipped) == 200 and len(compared) <= 200
 
 
 def test_a_whole_batch_of_bad_files_in_validation_does_not_stop_the_start(root, train):

@@ -32,6 +32,7 @@ class StandIns:
     def __init__(self, *, allowed: bool) -> None:
         self._allowed = allowed
         self.skipped: list[Path] = []
+        self._met: set[Path] = set()  # The same files. There may be many thousands.
         self._lock = threading.Lock()  # Several threads load batches.
 
     def load(
@@ -57,8 +58,9 @@ class StandIns:
     def _note(self, error: BadFilesError) -> None:
         with self._lock:
             for path, reason in error.reasons.items():
-                if path in self.skipped:
+                if path in self._met:
                     continue
+                self._met.add(path)
                 self.skipped.append(path)
                 if len(self.skipped) <= _MOST_WARNINGS:
                     log.warning("%s (%s) cannot be read, and is skipped.", path, reason)
