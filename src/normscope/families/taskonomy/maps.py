@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+from scipy.ndimage import gaussian_filter
 
 from normscope.data.images import read_upright
 from normscope.data.resizing import resize_bilinear, resize_nearest
@@ -52,8 +53,10 @@ def texture_edges(path: Path, size: Size, encoding: Encoding) -> Array:
 
 
 def occlusion_edges(path: Path, size: Size, encoding: Encoding) -> Array:
-    # The original's blur is 4 pixels at a side of 256.
-    return _blurred(2 * _unit(path, size) / 0.00625 - 1, sigma=4 * size[1] / 256)
+    edges = 2 * _unit(path, size) / 0.00625 - 1
+    sigma = 4 * size[1] / 256  # The original's blur is 4 pixels at a side of 256.
+    radius = max(round(4 * sigma), 1)
+    return np.float32(gaussian_filter(edges, sigma, output=float, radius=radius, axes=(0, 1)))
 
 
 def texture_keypoints(path: Path, size: Size, encoding: Encoding) -> Array:
@@ -100,16 +103,3 @@ def _stored(path: Path, *, channels: int, indexed: bool = False) -> Array:
 def _unit(path: Path, size: Size, channels: int = 1) -> Array:
     stored = _stored(path, channels=channels)
     return resize_bilinear(stored, size) / np.iinfo(stored.dtype).max
-
-
-def _blurred(image: Array, sigma: float) -> Array:
-    """Gaussian, out to four sigma, with the image mirrored at its edges."""
-    radius = max(round(4 * sigma), 1)
-    taps = np.exp(-0.5 * np.square(np.arange(-radius, radius + 1) / sigma))
-    for axis in (0, 1):
-        padding = [(radius, radius) if other == axis else (0, 0) for other in range(3)]
-        padded = np.pad(image, padding, mode="symmetric")
-        image = (
-            np.lib.stride_tricks.sliding_window_view(padded, len(taps), axis) @ taps / taps.sum()
-        )
-    return image.astype(np.float32)
