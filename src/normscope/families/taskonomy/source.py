@@ -21,6 +21,7 @@ from normscope.data.images import (
     size_on_disk,
 )
 from normscope.errors import UserError, some_of
+from normscope.families.taskonomy.colours import bin_frequencies, by_frequency
 from normscope.families.taskonomy.geometry import Scale
 from normscope.families.taskonomy.inputs import Examples
 from normscope.families.taskonomy.pictures import draw
@@ -89,8 +90,9 @@ class TaskData(DataSource):
         self._scale = task.target.scale
         if self._scale and standardize == "fitted" and not only_scored:
             self._scale = self._fitted_scale(len(self._scale.mean))
-        prior = task.target.prior
-        self._prior = prior.fit(self._some_targets(needed)) if prior else []
+        self._prior: list[float] = []  # Colorization's share of each bin in the training targets.
+        if task.target.kind == "colours":
+            self._prior = bin_frequencies(self._some_targets(needed))
         if needed == "validation":
             self._examples["train"] = self._examples.pop("validation")
         self.splits = {s: _Examples(self, e) for s, e in self._examples.items() if len(e.anchors)}
@@ -280,8 +282,8 @@ class TaskData(DataSource):
         return altered.reshape(len(altered), self.task.sees.count, *self._size, 3)
 
     def _truth(self, asked: TargetRequest) -> Arrays:
-        truth, prior = self._answers.load(asked), self.task.target.prior
-        return truth | prior.apply(truth, np.array(self._prior)) if prior else truth
+        truth = self._answers.load(asked)
+        return truth | by_frequency(truth, np.array(self._prior)) if self._prior else truth
 
     def _some_targets(self, split: str) -> Arrays:
         examples = self._examples[split]

@@ -11,6 +11,7 @@ from PIL import Image
 from normscope.data.images import resized_rgb
 from normscope.families.taskonomy import colours, jigsaw, maps
 from normscope.families.taskonomy.geometry import Cameras, Scale
+from normscope.families.taskonomy.maps import Size
 from normscope.families.taskonomy.views import Encoding, Views
 from normscope.interface import Array, Arrays
 
@@ -24,7 +25,6 @@ _HOME_PLACES = (
     *(343, 346, 352, 358, 363),
 )
 
-Size = tuple[int, int]
 MapReader = Callable[[Path, Size, Encoding], Array]
 
 
@@ -39,20 +39,12 @@ class Answers(NamedTuple):
     load: Callable[[TargetRequest], Arrays]
 
 
-class Prior(NamedTuple):
-    """Statistics of the training targets, which a run stores, and what they add to a batch."""
-
-    fit: Callable[[Arrays], list[float]]
-    apply: Callable[[Arrays, Array], Arrays]
-
-
 @dataclass(frozen=True)
 class Target:
     kind: str
     open: Callable[[Views, Size], Answers]
     scale: Scale | None = None  # The original's, for a target that is standardised.
     mirrors: bool = False  # Whether a mirrored image simply has the mirrored target.
-    prior: Prior | None = None
 
 
 def geometric(compute: Callable[[Cameras], Array], size: int, scale: Scale | None) -> Target:
@@ -187,9 +179,7 @@ def _permutation(views: Views, size: Size) -> Answers:
 
 SEMANTIC = Target("label_map", _semantic, mirrors=True)
 IMAGE = Target("map", _image, mirrors=True)
-COLOURS = Target(
-    "colours", _colours, mirrors=True, prior=Prior(colours.bin_frequencies, colours.by_frequency)
-)
+COLOURS = Target("colours", _colours, mirrors=True)
 CLASS = Target("label", _class, mirrors=True)
 SAME_POINT = Target("label", _same_point)
 PERMUTATION = Target("label", _permutation)
