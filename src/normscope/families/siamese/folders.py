@@ -1,6 +1,5 @@
 """A folder or zip with a subfolder of images per class."""
 
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -77,18 +76,14 @@ class ClassFolders:
             self._read[split] = found
         return self._read[split]
 
-    def leave_out(self, find_bad: Callable[[list[Path]], Iterable[Path]]) -> list[Path]:
-        """Takes the images that `find_bad` picks out of their classes, and returns them."""
+    def leave_out_bad_images(self, size: tuple[int, int]) -> list[Path]:
+        """Takes them out of their classes, and returns them."""
         classes = [paths for split in self.splits for paths in self.classes(split).values()]
-        bad = set(find_bad([path for paths in classes for path in paths]))
+        listed = [path for paths in classes for path in paths]
+        bad = set(ImageStore(listed, size, cached=False, skip_bad=True).skipped.values())
         for paths in classes:
             paths[:] = [path for path in paths if path not in bad]
         return sorted(bad)
-
-    def leave_out_bad_images(self, size: tuple[int, int]) -> list[Path]:
-        return self.leave_out(
-            lambda paths: ImageStore(paths, size, cached=False, skip_bad=True).skipped.values()
-        )
 
     def official_episodes(self) -> list[Episode]:
         if self.runs is None:

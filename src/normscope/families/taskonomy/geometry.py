@@ -78,8 +78,9 @@ def angles_of(r: Array) -> Array:
     return np.stack([a, b, np.arctan2(r[..., 1, 0], r[..., 0, 0])], axis=-1)
 
 
-def degrees_between_rotations(first: Array, second: Array) -> Array:
-    cosine = ((first * second).sum(axis=(-2, -1)) - 1) / 2
+def degrees_of_turn(first: Array, second: Array) -> Array:
+    """Between two rotations, each given by its angles."""
+    cosine = ((rotation(first) * rotation(second)).sum(axis=(-2, -1)) - 1) / 2
     return np.degrees(np.arccos(cosine.clip(-1, 1)))
 
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,20 +24,17 @@ def _alone(views: Views, rows: Array) -> Examples:
     return Examples(rows, lambda row, seed: [row])
 
 
-def _fixated(count: int) -> Callable[[Views, Array], Examples]:
-    def examples(views: Views, rows: Array) -> Examples:
-        _, points = views.points()
-        by_point = _rows_by(rows, lambda row: [points[row]])
-        anchors = rows[[len(by_point[points[row]]) >= count for row in rows]]
-        return Examples(
-            anchors, lambda row, seed: [row, *_others(by_point[points[row]], row, count - 1, seed)]
-        )
-
-    return examples
+def _fixated(views: Views, rows: Array, count: int = 2) -> Examples:
+    _, points = views.points()
+    by_point = _rows_by(rows, lambda row: [points[row]])
+    anchors = rows[[len(by_point[points[row]]) >= count for row in rows]]
+    return Examples(
+        anchors, lambda row, seed: [row, *_others(by_point[points[row]], row, count - 1, seed)]
+    )
 
 
 def _overlapping(views: Views, rows: Array) -> Examples:
-    seen = views.sightings().seen
+    seen = views.sightings.seen
     by_point = _rows_by(rows, lambda row: seen[row])
 
     def shared(row: int) -> list[int]:
@@ -51,7 +49,7 @@ def _overlapping(views: Views, rows: Array) -> Examples:
 
 def _matching_or_not(views: Views, rows: Array) -> Examples:
     """Half show one point twice. The others show two points of one building."""
-    (buildings, points), matching = views.points(), _fixated(2)(views, rows)
+    (buildings, points), matching = views.points(), _fixated(views, rows)
     by_building = {b: np.array(r) for b, r in _rows_by(rows, lambda row: [buildings[row]]).items()}
     varied = {b for b, members in by_building.items() if np.ptp(points[members])}
 
@@ -103,7 +101,7 @@ NOISY_IMAGE = Inputs(alter=_noisy)
 HOLED_IMAGE = Inputs(alter=_holed)
 GREY_IMAGE = Inputs(alter=lambda image, seed, size: colours.greyed(image))
 TILES = Inputs(9, alter=jigsaw.tiles, zoom=2)  # Taskonomy's 512 pixels, for tiles of 256.
-FIXATED_PAIR = Inputs(2, _fixated(2), needs="two views of one point")
-FIXATED_TRIPLE = Inputs(3, _fixated(3), needs="three views of one point")
+FIXATED_PAIR = Inputs(2, _fixated, needs="two views of one point")
+FIXATED_TRIPLE = Inputs(3, partial(_fixated, count=3), needs="three views of one point")
 OVERLAPPING_PAIR = Inputs(2, _overlapping, needs="two views that see one point")
 MATCH_OR_NOT = Inputs(2, _matching_or_not, needs="two views of one point, and another point")

@@ -9,11 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from normscope.families.taskonomy import colours
-from normscope.families.taskonomy.geometry import (
-    degrees_between,
-    degrees_between_rotations,
-    rotation,
-)
+from normscope.families.taskonomy.geometry import degrees_between, degrees_of_turn
 from normscope.families.taskonomy.maps import metres
 from normscope.interface import Array, Arrays
 
@@ -64,14 +60,10 @@ def _axes(truth: Arrays, prediction: Array) -> Arrays:
     return {"angle_degrees": angles.mean(axis=-1)}
 
 
-def _turn(first: Array, second: Array) -> Array:
-    return degrees_between_rotations(rotation(first), rotation(second))
-
-
 def _poses(truth: Arrays, prediction: Array) -> Arrays:
     ours, true = (poses.reshape(len(poses), -1, 6) for poses in (prediction, truth["vector"]))
     return {
-        "rotation_degrees": _turn(ours[..., :3], true[..., :3]).mean(axis=-1),
+        "rotation_degrees": degrees_of_turn(ours[..., :3], true[..., :3]).mean(axis=-1),
         "translation_metres": np.linalg.norm(ours[..., 3:] - true[..., 3:], axis=-1).mean(axis=-1),
     }
 
@@ -80,7 +72,7 @@ def _layout(truth: Arrays, prediction: Array) -> Arrays:
     difference = prediction - truth["vector"]
     return {
         "centre_metres": np.linalg.norm(difference[:, :3], axis=-1),
-        "rotation_degrees": _turn(prediction[:, 3:6], truth["vector"][:, 3:6]),
+        "rotation_degrees": degrees_of_turn(prediction[:, 3:6], truth["vector"][:, 3:6]),
         "extent_metres": np.abs(difference[:, 6:]).mean(axis=-1),
     }
 

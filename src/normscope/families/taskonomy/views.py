@@ -79,16 +79,17 @@ class Views(ABC):
     def files(self, domain: str) -> Sequence[Path]:
         """One per view. Domains have the names of Taskonomy's folders."""
 
+    @property
     def sightings(self) -> Sightings:
         raise UserError("data.task needs camera poses, and this data has none.")
 
     def points(self) -> tuple[Array, Array]:
         """Each view's building, and the point in its middle."""
-        return self.sightings().buildings, self.sightings().points
+        return self.sightings.buildings, self.sightings.points
 
     def cameras(self, *, with_bounds: bool) -> Callable[[Array], Cameras]:
         """By rows. `with_bounds`, each must know its room's bounds."""
-        cameras = self.sightings().cameras
+        cameras = self.sightings.cameras
         rows = np.flatnonzero(np.isnan(cameras.bounds).any(axis=(1, 2))).tolist()
         if with_bounds and rows:
             listed = some_of(str(self.files("point_info")[row]) for row in rows)

@@ -152,11 +152,8 @@ class Buildings(Views):
 
         return take
 
-    def sightings(self) -> Sightings:
-        return self._sightings
-
     @cached_property
-    def _sightings(self) -> Sightings:
+    def sightings(self) -> Sightings:
         paths = list(self.files("point_info"))
         self.digests["point_info"] = content_digest(paths)
         positions, angles, bounds, others = zip(*map(_read_point_info, paths), strict=True)
