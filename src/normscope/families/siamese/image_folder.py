@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from normscope.data import accounting
-from normscope.data.holdout import held_out
+from normscope.data.holdout import split_by_group
 from normscope.data.images import image_size_of
 from normscope.errors import UserError, some_of
 from normscope.families.meta.episodes import EpisodeData
@@ -93,13 +93,13 @@ class ClassViews(Views):
         accounting.use("classes", len(numbers))
         self.labels = np.array([numbers[name] for name, _, _ in found])
         splits = np.array([split for _, _, split in found], object)
-        for split, fraction in (("test", test), ("validation", validation)):
-            if split in folders.splits:
-                continue
-            for label in range(self._trained):
-                rows = np.flatnonzero((self.labels == label) & (splits == "train"))
-                chosen = held_out((self.names[row] for row in rows), fraction, split)
-                splits[[row for row in rows if self.names[row] in chosen]] = split
+        validation = 0 if "validation" in folders.splits else validation
+        test = 0 if "test" in folders.splits else test
+        for label in range(self._trained):
+            rows = np.flatnonzero((self.labels == label) & (splits == "train"))
+            names = [self.names[row] for row in rows]
+            for split, chosen in split_by_group(names, validation, test).items():
+                splits[rows[chosen]] = split
         self.splits = {split: np.flatnonzero(splits == split) for split in dict.fromkeys(splits)}
 
     def files(self, domain: str) -> list[Path]:
