@@ -87,15 +87,12 @@ def own_gpu(sweep: SweepDirectory, gpus: Sequence[str]) -> Iterator[dict[str, st
     """Waits until a GPU is free of parallel jobs. Yields the environment that hides the others."""
     while gpus and not sweep.is_stopping():
         for number, gpu in enumerate(gpus):
-            lock = FileLock(sweep.path / f".gpu{number}.lock")
             try:
-                lock.acquire(timeout=0)
+                held = FileLock(sweep.path / f".gpu{number}.lock").acquire(timeout=0)
             except Timeout:
                 continue
-            try:
+            with held:
                 yield {"CUDA_VISIBLE_DEVICES": gpu}
-            finally:
-                lock.release()
             return
         time.sleep(_POLL_SECONDS)
     yield {}

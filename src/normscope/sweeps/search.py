@@ -21,7 +21,7 @@ from normscope.config.schema import TrainerConfig
 from normscope.diagnosis.curves import Curves
 from normscope.files import write_text
 from normscope.loggers.console import Console, short_path
-from normscope.review.entries import best_monitored
+from normscope.review.entries import Score, best_monitored
 from normscope.runs.sweep import SweepDirectory, SweepJob
 from normscope.sweeps.launching import Launcher
 from normscope.sweeps.space import Space
@@ -57,21 +57,20 @@ class Search:
         return number >= total
 
     def report_best(self) -> None:
-        best = min(self._sweep.plan().jobs, key=self._cost, default=None)
-        if best is None or self._cost(best) == math.inf:
+        jobs = self._sweep.plan().jobs
+        best = min(jobs, key=lambda job: self._sign * self._value(job), default=None)
+        score = self._score(best) if best else None
+        if best is None or score is None:
             Console().say(f"No trial finished with a value of {self._objective.monitor}.")
             return
         params = params_in(best.overrides, self._distributions)
-        results = {"name": "optuna", "best_params": params, "best_value": self._value(best)}
+        results = {"name": "optuna", "best_params": params, "best_value": score.value}
         text = yaml.safe_dump(results, sort_keys=False, allow_unicode=True)
         write_text(self._sweep.path / "optimization_results.yaml", text)
         chosen = " ".join(f"{key}={value}" for key, value in params.items())
-        run = self._sweep.run(best)
-        score = best_monitored(run.config(), Curves(run.metrics_path))
-        assert score is not None
         Console().say(
             f"Best: {self._objective.monitor} {score.text} with {chosen}, "
-            f"in {short_path(run.path)}",
+            f"in {short_path(self._sweep.run(best).path)}",
             "bold",
         )
 
@@ -139,12 +138,12 @@ class Search:
         return plan.jobs[number]
 
     def _value(self, job: SweepJob) -> float:
-        return self._sign * self._cost(job)
+        """A trial that did not finish is the worst, so the search avoids it."""
+        score = self._score(job)
+        return score.value if score else self._sign * math.inf
 
-    def _cost(self, job: SweepJob) -> float:
-        """Lower is better. A trial that did not finish is the worst, so the search avoids it."""
-        run = self._sweep.run(job)
+    def _score(self, job: SweepJob) -> Score | None:
         if self._sweep.status(job) != "finished":
-            return math.inf
-        score = best_monitored(run.config(), Curves(run.metrics_path))
-        return self._sign * score.value if score else math.inf
+            return None
+        run = self._sweep.run(job)
+        return best_monitored(run.config(), Curves(run.metrics_path))
