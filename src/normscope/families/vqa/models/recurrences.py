@@ -4,7 +4,6 @@ All are unrolled, because a norm collected inside a graph loop could not leave i
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import keras
@@ -19,50 +18,39 @@ from normscope.measuring.recorder import collect
 AtStep = Callable[[Tensor, int], Tensor]
 
 
-@dataclass(frozen=True)
-class RecurrenceSettings:
-    num_steps: int
-    step_signal: bool
-    mix_before_layers: int
-    highway_gate_inputs: str
-    highway_coupled: bool
-    gru_ffn: bool
-    act_epsilon: float
-
-
 class Recurrence(Composite):
     """The basic recurrence. The others override `states`."""
 
     def __init__(
         self,
-        settings: LayerSettings,
-        options: RecurrenceSettings,
         *,
+        settings: LayerSettings,
+        num_steps: int,
+        step_signal: bool,
+        mix_before_layers: int,
         cross: bool,
         feed_forward: bool = True,
         name: str,
     ) -> None:
         super().__init__(name=name)
-        self.options, self.width = options, settings.hidden_dim
+        self.num_steps, self.width = num_steps, settings.hidden_dim
         self.mix_blocks = [
             TransformerLayer(settings, cross=cross, name=f"mix_{index}")
-            for index in range(options.mix_before_layers)
+            for index in range(mix_before_layers)
         ]
         self.block = TransformerLayer(
             settings, cross=cross, feed_forward=feed_forward, name="block"
         )
         self.norm = layer_norm("norm")
-        if options.step_signal:
-            self.step_signal = self.add_weight(
-                name="step_signal",
-                shape=(options.num_steps, self.width),
-                initializer=unit_norm_initializer(self.width),
-            )
+        self.step_signal = None
+        if step_signal:
+            start = unit_norm_initializer(self.width)
+            self.step_signal = self.add_weight((num_steps, self.width), start, name="step_signal")
 
     def states(self, first: Tensor, signalled: AtStep, block: AtStep) -> Iterator[Tensor]:
         """Yields the state after each step."""
         state = first
-        for step in range(self.options.num_steps):
+        for step in range(self.num_steps):
             state = block(signalled(state, step), step)
             yield state
 
@@ -84,11 +72,10 @@ class Recurrence(Composite):
         memory, weights = self.block.remember(source, source_real), None
 
         def signalled(state: Tensor, step: int) -> Tensor:
-            if not self.options.step_signal:
+            if self.step_signal is None:
                 return state + positions
-            return state + (
-                positions + self.width**0.5 * tf.convert_to_tensor(self.step_signal)[step]
-            )
+            learned = self.width**0.5 * tf.convert_to_tensor(self.step_signal)[step]
+            return state + (positions + learned)
 
         def block(state: Tensor, step: int) -> Tensor:
             nonlocal weights
@@ -105,21 +92,21 @@ class Recurrence(Composite):
 class Highway(Recurrence):
     """Gates between the old state, which has no signal added, and the block's output."""
 
-    def __init__(self, settings: LayerSettings, options: RecurrenceSettings, **rest: Any) -> None:
-        super().__init__(settings, options, **rest)
-        count = len(options.highway_gate_inputs)
-        self.transform = NormedGate(self.width, count, bias=-1.0, name="transform")
-        if not options.highway_coupled:
-            self.carry = NormedGate(self.width, count, bias=1.0, name="carry")
+    def __init__(self, *, gate_inputs: str, coupled: bool, **common: Any) -> None:
+        super().__init__(**common)
+        self._gate_inputs, self._coupled = gate_inputs, coupled
+        self.transform = NormedGate(self.width, len(gate_inputs), bias=-1.0, name="transform")
+        if not coupled:
+            self.carry = NormedGate(self.width, len(gate_inputs), bias=1.0, name="carry")
 
     def states(self, first: Tensor, signalled: AtStep, block: AtStep) -> Iterator[Tensor]:
         state = first
-        for step in range(self.options.num_steps):
+        for step in range(self.num_steps):
             new = block(signalled(state, step), step)
             offered = {"s": state, "t": new, "i": first}
-            read = [v for key, v in offered.items() if key in self.options.highway_gate_inputs]
+            read = [v for key, v in offered.items() if key in self._gate_inputs]
             transform, normed = self.transform(read)
-            carry = 1 - transform if self.options.highway_coupled else self.carry(normed)[0]
+            carry = 1 - transform if self._coupled else self.carry(normed)[0]
             state = carry * state + transform * new
             yield state
 
@@ -138,8 +125,8 @@ class NormedGate(Composite):
 class Gru(Recurrence):
     """As in the original, the candidate is blended with the block's output, not the old state."""
 
-    def __init__(self, settings: LayerSettings, options: RecurrenceSettings, **rest: Any) -> None:
-        super().__init__(settings, options, feed_forward=options.gru_ffn, **rest)
+    def __init__(self, **common: Any) -> None:
+        super().__init__(**common)
         self.input_norm, self.state_norm = layer_norm("input_norm"), layer_norm("state_norm")
         self.update_gate = _gate(self.width, 1.0, "update")
         self.reset_gate = _gate(self.width, 1.0, "reset")
@@ -147,7 +134,7 @@ class Gru(Recurrence):
 
     def states(self, first: Tensor, signalled: AtStep, block: AtStep) -> Iterator[Tensor]:
         state = first
-        for step in range(self.options.num_steps):
+        for step in range(self.num_steps):
             new = self.input_norm(block(signalled(state, step), step))
             both = tf.concat([new, state], axis=-1)
             update = self.update_gate(both)
@@ -163,24 +150,22 @@ class AdaptiveComputation(Recurrence):
     them gives the same result.
     """
 
-    def __init__(self, settings: LayerSettings, options: RecurrenceSettings, **rest: Any) -> None:
-        super().__init__(settings, options, **rest)
+    def __init__(self, *, epsilon: float, **common: Any) -> None:
+        super().__init__(**common)
+        self._epsilon = epsilon
         self.halting = _gate(1, 1.0, "halting")
 
     def states(self, first: Tensor, signalled: AtStep, block: AtStep) -> Iterator[Tensor]:
         state, output = first, tf.zeros_like(first)
         spent = tf.zeros_like(first[..., :1], tf.float32)
-        for step in range(self.options.num_steps):
+        for step in range(self.num_steps):
             state = signalled(state, step)
             wanted = spent + tf.cast(self.halting(state), tf.float32)
-            reached = tf.where(wanted <= 1 - self.options.act_epsilon, wanted, 1.0)
+            reached = tf.where(wanted <= 1 - self._epsilon, wanted, 1.0)
             weight, spent = tf.cast(reached - spent, state.dtype), reached
             state = block(state, step)
             output = weight * state + (1 - weight) * output
             yield output
-
-
-RECURRENCES = {"basic": Recurrence, "highway": Highway, "gru": Gru, "act": AdaptiveComputation}
 
 
 def _gate(width: int, bias: float, name: str) -> keras.Layer:

@@ -1,12 +1,14 @@
 """`vqa_recurrent`: a joint encoder and a decoder, each with weights tied over depth."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
 
 from normscope.families.vqa.models.base import Inputs
 from normscope.families.vqa.models.joint import Joint, JointModel
-from normscope.families.vqa.models.recurrences import RECURRENCES, RecurrenceSettings
+from normscope.families.vqa.models.recurrences import AdaptiveComputation, Gru, Highway, Recurrence
 from normscope.interface import Tensor
 from normscope.layers.attention import timing_signal
 from normscope.measuring.recorder import collect
@@ -29,17 +31,21 @@ class RecurrentVqa(JointModel):
         **common: Any,
     ) -> None:
         super().__init__(**common)
-        options = RecurrenceSettings(
-            num_steps,
-            step_signal,
-            mix_before_layers,
-            highway_gate_inputs,
-            highway_coupled,
-            gru_ffn,
-            act_epsilon,
+        kinds: dict[str, Callable[..., Recurrence]] = {
+            "basic": Recurrence,
+            "highway": partial(Highway, gate_inputs=highway_gate_inputs, coupled=highway_coupled),
+            "gru": partial(Gru, feed_forward=gru_ffn),
+            "act": partial(AdaptiveComputation, epsilon=act_epsilon),
+        }
+        make = partial(
+            kinds[recurrence],
+            settings=self.settings,
+            num_steps=num_steps,
+            step_signal=step_signal,
+            mix_before_layers=mix_before_layers,
         )
-        self.encoder = RECURRENCES[recurrence](self.settings, options, cross=False, name="encoder")
-        self.decoder = RECURRENCES[recurrence](self.settings, options, cross=True, name="decoder")
+        self.encoder = make(cross=False, name="encoder")
+        self.decoder = make(cross=True, name="decoder")
 
     def decode(self, joint: Joint, inputs: Inputs) -> tuple[Tensor, Tensor]:
         signal = tf.constant(timing_signal(*joint.sequence.shape[1:]), joint.sequence.dtype)
