@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from normscope.families.vqa.models.base import Inputs
-from normscope.families.vqa.models.joint import Joint, JointModel
+from normscope.families.vqa.models.joint import JointModel
 from normscope.families.vqa.models.transformer import DECODER_NORM_NAMES, Stack, encoder_norm_names
 from normscope.interface import Tensor
 from normscope.measuring.recorder import collect, scope
@@ -38,10 +38,11 @@ class CombinedVqa(JointModel):
             name="decoder",
         )
 
-    def decode(self, joint: Joint, inputs: Inputs) -> tuple[Tensor, Tensor]:
-        encoded, _ = self.encoder(joint.sequence, real=joint.real)
-        collect("norms", "encoder_output", encoded, joint.real)
-        return self.decoder(joint.query, source=encoded, source_real=joint.real)
+    def decode(self, sequence: Tensor, query: Tensor, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        real = inputs.joint_mask()
+        encoded, _ = self.encoder(sequence, real=real)
+        collect("norms", "encoder_output", encoded, real)
+        return self.decoder(query, source=encoded, source_real=real)
 
 
 class IterativeVqa(CombinedVqa):
@@ -53,8 +54,8 @@ class IterativeVqa(CombinedVqa):
         super().__init__(**common)
         self._num_steps = num_steps
 
-    def decode(self, joint: Joint, inputs: Inputs) -> tuple[Tensor, Tensor]:
-        sequence, real, query = joint
+    def decode(self, sequence: Tensor, query: Tensor, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        real = inputs.joint_mask()
         for step in range(self._num_steps):
             # The original stopped after one round, so the first keeps the original's names.
             with scope(f"step_{step}") if step else nullcontext():

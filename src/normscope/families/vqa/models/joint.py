@@ -1,6 +1,6 @@
 """The base of the models that read regions and words as one sequence, then decode one query."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -12,12 +12,6 @@ from normscope.layers.attention import timing_signal
 from normscope.layers.fast_cpu.dense import NarrowingDense
 from normscope.layers.fast_cpu.dropout import Dropout
 from normscope.measuring.recorder import collect
-
-
-class Joint(NamedTuple):
-    sequence: Tensor  # [batch, regions + tokens, hidden_dim]
-    real: Tensor  # [batch, regions + tokens]
-    query: Tensor  # [batch, 1, hidden_dim]
 
 
 class JointModel(VqaModel):
@@ -48,8 +42,11 @@ class JointModel(VqaModel):
             initializer=keras.initializers.RandomUniform(-limit, limit),
         )
 
-    def decode(self, joint: Joint, inputs: Inputs) -> tuple[Tensor, Tensor]:
-        """Returns the final query [batch, 1, hidden_dim] and its last weights on the sequence."""
+    def decode(self, sequence: Tensor, query: Tensor, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        """Returns the final query [batch, 1, hidden_dim] and its last weights on the sequence.
+
+        `sequence` is [batch, regions + tokens, hidden_dim].
+        """
         raise NotImplementedError
 
     def fuse(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
@@ -59,11 +56,8 @@ class JointModel(VqaModel):
         if self.times_words:
             words += tf.constant(timing_signal(*words.shape[1:]), words.dtype)
         query = self.hidden_dim**0.5 * tf.convert_to_tensor(self.query)
-        joint = Joint(
-            self.dropout(tf.concat([regions, words], axis=1)),
-            inputs.joint_mask(),
-            self.dropout(tf.tile(query[None, None], [tf.shape(words)[0], 1, 1])),
-        )
-        decoded, weights = self.decode(joint, inputs)
+        sequence = self.dropout(tf.concat([regions, words], axis=1))
+        query = self.dropout(tf.tile(query[None, None], [tf.shape(words)[0], 1, 1]))
+        decoded, weights = self.decode(sequence, query, inputs)
         collect("norms", "decoder_output", decoded)
         return decoded[:, 0], first_query_attention(weights, regions.shape[1])

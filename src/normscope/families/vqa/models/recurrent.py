@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from normscope.families.vqa.models.base import Inputs
-from normscope.families.vqa.models.joint import Joint, JointModel
+from normscope.families.vqa.models.joint import JointModel
 from normscope.families.vqa.models.recurrences import AdaptiveComputation, Gru, Highway, Recurrence
 from normscope.interface import Tensor
 from normscope.layers.attention import timing_signal
@@ -47,11 +47,12 @@ class RecurrentVqa(JointModel):
         self.encoder = make(cross=False, name="encoder")
         self.decoder = make(cross=True, name="decoder")
 
-    def decode(self, joint: Joint, inputs: Inputs) -> tuple[Tensor, Tensor]:
-        signal = tf.constant(timing_signal(*joint.sequence.shape[1:]), joint.sequence.dtype)
-        encoded, _ = self.encoder(joint.sequence, _by_position(signal, inputs), real=joint.real)
-        collect("norms", "encoder_output", encoded, joint.real)
-        return self.decoder(joint.query, signal[:1], source=encoded, source_real=joint.real)
+    def decode(self, sequence: Tensor, query: Tensor, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        real = inputs.joint_mask()
+        signal = tf.constant(timing_signal(*sequence.shape[1:]), sequence.dtype)
+        encoded, _ = self.encoder(sequence, _by_position(signal, inputs), real=real)
+        collect("norms", "encoder_output", encoded, real)
+        return self.decoder(query, signal[:1], source=encoded, source_real=real)
 
 
 def _by_position(signal: Tensor, inputs: Inputs) -> Tensor:

@@ -61,22 +61,15 @@ class SelfAttentionVqa(VqaModel):
             if project_regions
             else None
         )
-
-        def encoder(name: str, prefix: str, **sizes: Any) -> Stack:
-            names = encoder_norm_names(prefix)
-            own = replace(settings, **sizes)
-            return Stack(own, num_encoder_layers, cross=False, norm_names=names, name=name)
-
-        image_sizes = {
-            "hidden_dim": self._image_width,
-            "filter_dim": image_filter_dim or filter_dim,
-        }
-        self.image_encoder = (
-            encoder("image_encoder", "image_feat", **image_sizes) if encode_regions else None
-        )
-        if not encode_regions:
+        self.image_encoder = None
+        if encode_regions:
+            own = replace(
+                settings, hidden_dim=self._image_width, filter_dim=image_filter_dim or filter_dim
+            )
+            self.image_encoder = _encoder(own, num_encoder_layers, "image_feat", "image_encoder")
+        else:
             self.region_norm = layer_norm("region_norm")
-        self.question_encoder = encoder("question_encoder", "query")
+        self.question_encoder = _encoder(settings, num_encoder_layers, "query", "question_encoder")
         self.attention = Attention(
             hidden_dim,
             num_heads,
@@ -124,3 +117,7 @@ class SelfAttentionVqa(VqaModel):
         encoded = collect("norms", "query_encode", self.question_encoder(words, real=real)[0], real)
         pooled = tf.reduce_max(tf.where(real[..., None], encoded, encoded.dtype.min), axis=1)
         return collect("norms", "query_maxpool", pooled)
+
+
+def _encoder(settings: LayerSettings, depth: int, prefix: str, name: str) -> Stack:
+    return Stack(settings, depth, cross=False, norm_names=encoder_norm_names(prefix), name=name)
