@@ -13,7 +13,7 @@ from normscope.families.columns.encoding import ColumnEncoder
 from normscope.families.columns.layer import FeatureColumns
 from normscope.families.vqa.losses import VariationalSequenceLoss, sequence_losses
 from normscope.interface import Arrays, Tensors
-from normscope.layers.attention_decoder import AttentionDecoder, Decoded
+from normscope.layers.attention_decoder import AttentionDecoder, Decoded, DecoderSettings
 from normscope.layers.latent import Bridge, Latent
 from normscope.measuring.naming import named_weights
 from normscope.patterns import rewritten
@@ -55,15 +55,15 @@ def attention_decoder(case: Arrays, hparams: Hparams, checkpoint: Tf1Checkpoint)
         raise UserError(f"hparams.json has cell={hparams['cell']}, but only lstm is built.")
     given = as_tensors({k.removeprefix("input/"): v for k, v in case.items()})
     memory, targets = given["attention_states"], given["targets"]
-    decoder = AttentionDecoder(
+    settings = DecoderSettings(
         variant=hparams["variant"],
-        symbols=hparams["num_symbols"],
         hidden_dim=hparams["hidden"],
         embedding_dim=hparams["embedding_size"],
         memory_dim=memory.shape[-1],
         num_heads=hparams.get("num_heads", 1),
         initial_attention=hparams.get("initial_state_attention", False),
     )
+    decoder = AttentionDecoder(settings, hparams["num_symbols"])
     symbols = given.get("decoder_inputs", tf.zeros_like(targets[:, :1]))
 
     def decode(symbols: Any) -> Decoded:

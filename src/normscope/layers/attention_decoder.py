@@ -4,6 +4,7 @@ The `legacy` variant is that of `legacy_seq2seq`. The `markup` one is im2latex's
 last output back in place of what it read.
 """
 
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import keras
@@ -16,7 +17,17 @@ from normscope.layers.fast_cpu.dropout import Dropout
 from normscope.layers.lstm import LstmCell
 from normscope.layers.table import Table
 
-Variant = Literal["legacy", "markup"]
+
+@dataclass(frozen=True, kw_only=True)
+class DecoderSettings:
+    variant: Literal["legacy", "markup"]
+    hidden_dim: int
+    embedding_dim: int
+    memory_dim: int
+    num_heads: int = 1
+    initial_attention: bool = False
+    peepholes: bool = False
+    dropout: float = 0.0
 
 
 class Decoded(NamedTuple):
@@ -27,31 +38,21 @@ class Decoded(NamedTuple):
 
 
 class AttentionDecoder(Composite):
-    def __init__(
-        self,
-        *,
-        variant: Variant,
-        symbols: int,
-        hidden_dim: int,
-        embedding_dim: int,
-        memory_dim: int,
-        num_heads: int = 1,
-        initial_attention: bool = False,
-        peepholes: bool = False,
-        dropout: float = 0.0,
-    ) -> None:
+    def __init__(self, settings: DecoderSettings, symbols: int) -> None:
         super().__init__(name="decoder")
-        dense, self._is_legacy = keras.layers.Dense, variant == "legacy"
-        self._initial_attention = initial_attention
+        dense, self._is_legacy = keras.layers.Dense, settings.variant == "legacy"
+        self._initial_attention = settings.initial_attention
         start = keras.initializers.RandomUniform(-(3**0.5), 3**0.5)
-        self.embedding = Table(symbols, embedding_dim, start, name="embedding")
-        self.heads = [_Head(memory_dim, f"attention_{number}") for number in range(num_heads)]
-        self.lstm = _Cell(hidden_dim, peepholes=peepholes)
+        self.embedding = Table(symbols, settings.embedding_dim, start, name="embedding")
+        self.heads = [
+            _Head(settings.memory_dim, f"attention_{n}") for n in range(settings.num_heads)
+        ]
+        self.lstm = _Cell(settings.hidden_dim, peepholes=settings.peepholes)
         if self._is_legacy:
-            self.mix = dense(embedding_dim, name="input")
+            self.mix = dense(settings.embedding_dim, name="input")
         else:
-            self.mix = dense(hidden_dim, "tanh", use_bias=False, name="output")
-        self.dropout = Dropout(dropout, name="dropout")
+            self.mix = dense(settings.hidden_dim, "tanh", use_bias=False, name="output")
+        self.dropout = Dropout(settings.dropout, name="dropout")
         self.classifier = dense(symbols, use_bias=self._is_legacy, name="logits")
 
     def call(

@@ -9,7 +9,7 @@ from normscope.errors import UserError
 from normscope.families.vqa.answer_words import END
 from normscope.families.vqa.models.transformer import layer_norm
 from normscope.interface import Tensor, Tensors
-from normscope.layers.attention_decoder import AttentionDecoder, Decoded, Variant
+from normscope.layers.attention_decoder import AttentionDecoder, Decoded, DecoderSettings
 from normscope.layers.composite import Composite
 from normscope.layers.fast_cpu.dropout import Dropout
 from normscope.layers.latent import Bridge, Latent, Posterior
@@ -17,19 +17,11 @@ from normscope.measuring.context import context, uniform_from
 from normscope.measuring.recorder import collect
 
 
-@dataclass(frozen=True)
-class WordSettings:
+@dataclass(frozen=True, kw_only=True)
+class WordSettings(DecoderSettings):
     """The keys of `model.head`. The last three are those of the variational option."""
 
-    variant: Variant
-    hidden_dim: int
-    embedding_dim: int
-    memory_dim: int
-    num_heads: int
-    initial_attention: bool
-    peepholes: bool
     teacher_forcing: bool
-    dropout: float
     memory_dropout: float
     latent_dim: int = 0
     flow: bool = True
@@ -59,17 +51,7 @@ class WordHead(Composite):
             self.latent = Latent(settings.latent_dim, flow=settings.flow)
         self.bridge = Bridge(2 * settings.hidden_dim, name="bridge")
         self.state_norm = layer_norm("state_norm")  # Else the state grows, and saturates the LSTM.
-        self.decoder = AttentionDecoder(
-            variant=settings.variant,
-            symbols=words,
-            hidden_dim=settings.hidden_dim,
-            embedding_dim=settings.embedding_dim,
-            memory_dim=width,
-            num_heads=settings.num_heads,
-            initial_attention=settings.initial_attention,
-            peepholes=settings.peepholes,
-            dropout=settings.dropout,
-        )
+        self.decoder = AttentionDecoder(settings, words)
 
     def call(
         self,
