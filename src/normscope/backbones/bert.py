@@ -9,7 +9,7 @@ from normscope.backbones.safetensors_weights import load_transformers_weights
 from normscope.errors import UserError
 from normscope.interface import Tensor
 from normscope.layers.composite import Composite
-from normscope.layers.encoder_block import EncoderBlock
+from normscope.layers.encoder_block import EncoderBlock, EncoderSizes
 from normscope.layers.fast_cpu.dropout import Dropout
 from normscope.layers.low_rank import freeze_all_but_adapters
 from normscope.layers.normalization import LayerNorm
@@ -36,14 +36,8 @@ class Bert(Composite):
     ) -> None:
         super().__init__(name="text_encoder")
         self._frozen, self._pretrained = frozen, weights
-        self._settings = {
-            "hidden_dim": hidden_dim,
-            "filter_dim": filter_dim,
-            "num_layers": num_layers,
-            "num_heads": num_heads,
-            "max_positions": max_positions,
-            "norm_epsilon": norm_epsilon,
-        }
+        sizes = EncoderSizes(hidden_dim, filter_dim, num_layers, num_heads, norm_epsilon)
+        self._settings = sizes._asdict() | {"max_positions": max_positions}
         self._hidden_dim, self._max_positions = hidden_dim, max_positions
         self.positions = self._table(max_positions, "positions")
         self.segments = self._table(1, "segments")  # A question is all of the first segment.
@@ -51,14 +45,7 @@ class Bert(Composite):
         self.dropout = Dropout(dropout, name="dropout")
         self.blocks = [
             EncoderBlock(
-                hidden_dim,
-                filter_dim,
-                num_heads,
-                norm_first=False,
-                epsilon=norm_epsilon,
-                lora_rank=lora_rank,
-                dropout=dropout,
-                name=f"block{number}",
+                sizes, norm_first=False, lora_rank=lora_rank, dropout=dropout, name=f"block{number}"
             )
             for number in range(1, num_layers + 1)
         ]

@@ -11,7 +11,7 @@ from normscope.backbones.base import Backbone
 from normscope.backbones.safetensors_weights import load_transformers_weights
 from normscope.errors import UserError
 from normscope.interface import Array, Tensor
-from normscope.layers.encoder_block import EncoderBlock
+from normscope.layers.encoder_block import EncoderBlock, EncoderSizes
 from normscope.layers.low_rank import freeze_all_but_adapters
 from normscope.layers.normalization import LayerNorm
 from normscope.measuring.recorder import collect
@@ -54,24 +54,16 @@ class VisionTransformer(Backbone):
             )
         self._style, self._pretrained, self._patch_size = style, weights, patch_size
         self._pixel_mean, self._pixel_std = tuple(pixel_mean), tuple(pixel_std)
-        self._settings = {
-            "hidden_dim": hidden_dim,
-            "filter_dim": filter_dim,
-            "num_layers": num_layers,
-            "num_heads": num_heads,
-            "patch_size": patch_size,
-            "pretrained_size": pretrained_size,
-            "norm_epsilon": norm_epsilon,
-        }
+        sizes = EncoderSizes(hidden_dim, filter_dim, num_layers, num_heads, norm_epsilon)
+        self._settings = dict(
+            sizes._asdict(), patch_size=patch_size, pretrained_size=pretrained_size
+        )
         self.patches = keras.layers.Conv2D(hidden_dim, patch_size, patch_size, name="patches")
         self.tokens = Tokens(pretrained_size // patch_size, hidden_dim)
         self.blocks = [
             EncoderBlock(
-                hidden_dim,
-                filter_dim,
-                num_heads,
+                sizes,
                 norm_first=True,
-                epsilon=norm_epsilon,
                 lora_rank=lora_rank,
                 layer_scale=style == "dinov2",
                 name=f"block{number}",

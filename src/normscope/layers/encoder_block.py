@@ -1,5 +1,7 @@
 """The transformer block of ViT, DINOv2 and BERT."""
 
+from typing import NamedTuple
+
 import keras
 import tensorflow as tf
 
@@ -10,17 +12,22 @@ from normscope.layers.fast_cpu.dropout import Dropout
 from normscope.layers.normalization import LayerNorm
 
 
+class EncoderSizes(NamedTuple):
+    hidden_dim: int
+    filter_dim: int
+    num_layers: int
+    num_heads: int
+    norm_epsilon: float
+
+
 class EncoderBlock(Composite):
     """With `norm_first`, each branch reads a normed input. Otherwise each sum is normed."""
 
     def __init__(
         self,
-        hidden_dim: int,
-        filter_dim: int,
-        num_heads: int,
+        sizes: EncoderSizes,
         *,
         norm_first: bool,
-        epsilon: float,
         lora_rank: int,
         layer_scale: bool = False,
         dropout: float = 0.0,
@@ -28,19 +35,19 @@ class EncoderBlock(Composite):
     ) -> None:
         super().__init__(name=name)
         self._norm_first = norm_first
-        self.attention_norm = LayerNorm(epsilon=epsilon, name="attention_norm")
+        self.attention_norm = LayerNorm(epsilon=sizes.norm_epsilon, name="attention_norm")
         self.attention = Attention(
-            hidden_dim,
-            num_heads,
+            sizes.hidden_dim,
+            sizes.num_heads,
             dropout=dropout,
             use_bias=True,
             lora_rank=lora_rank,
             name="attention",
         )
         self.attention_scale = LayerScale(name="attention_scale") if layer_scale else None
-        self.mlp_norm = LayerNorm(epsilon=epsilon, name="mlp_norm")
-        self.mlp_in = keras.layers.Dense(filter_dim, activation="gelu", name="mlp_in")
-        self.mlp_out = keras.layers.Dense(hidden_dim, name="mlp_out")
+        self.mlp_norm = LayerNorm(epsilon=sizes.norm_epsilon, name="mlp_norm")
+        self.mlp_in = keras.layers.Dense(sizes.filter_dim, activation="gelu", name="mlp_in")
+        self.mlp_out = keras.layers.Dense(sizes.hidden_dim, name="mlp_out")
         self.mlp_scale = LayerScale(name="mlp_scale") if layer_scale else None
         self.dropout = Dropout(dropout, name="dropout")
 
