@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
+import keras
 import numpy as np
 
 from normscope.data.cache import digest
@@ -36,36 +37,32 @@ class EncodedQuestions(Split):
     def __len__(self) -> int:
         return len(self.questions)
 
-    @property
-    def words(self) -> Array:
-        return self._ids["words"]
-
-    @property
-    def answers(self) -> Array:
-        return self._ids["answers"]
-
     @cached_property
-    def _ids(self) -> Arrays:
+    def ids(self) -> Arrays:
+        """`words` [questions, tokens] and `answers` [questions, annotators], padded with 0."""
         vocabulary = self.vocabulary()
         word_ids, answer_id = cache(vocabulary.word_ids), cache(vocabulary.answer_id)
 
         def encode() -> Arrays:
+            words = [word_ids(q.text, self.max_length) for q in self.questions]
+            answers = [list(map(answer_id, q.answers)) for q in self.questions]
             return {
-                "words": _padded([word_ids(q.text, self.max_length) for q in self.questions]),
-                "answers": _padded([list(map(answer_id, q.answers)) for q in self.questions]),
+                "words": keras.utils.pad_sequences(words, padding="post"),
+                "answers": keras.utils.pad_sequences(answers, padding="post"),
             }
 
         return cached_arrays("ids", digest(self.key, vocabulary.key, self.max_length), encode)
 
     def load(self, indices: Array, seeds: Array | None) -> Arrays:
+        words = self.ids["words"][indices]
         batch = {
-            "question": self.words[indices],
-            "answers": self.answers[indices],
+            "question": words,
+            "answers": self.ids["answers"][indices],
             **self.visuals.load(self.image_rows[indices], seeds),
             **{key: values[indices] for key, values in self.columns.items()},
         }
         if self.features:
-            batch["question_features"] = self.features(indices)[:, : self.words.shape[1]]
+            batch["question_features"] = self.features(indices)[:, : words.shape[1]]
         if self.answer_words:
             batch["answer_words"] = self._written(self.answer_words, indices, seeds)
         return batch
@@ -84,8 +81,9 @@ class EncodedQuestions(Split):
 
 def cache_question_features(splits: Sequence[EncodedQuestions], encoder: FrozenEncoder) -> None:
     """Each wording is encoded once for all splits, so the cache outlasts another division."""
-    length = max(split.words.shape[1] for split in splits)
-    padded = [np.pad(s.words, [(0, 0), (0, length - s.words.shape[1])]) for s in splits]
+    words = [split.ids["words"] for split in splits]
+    length = max(own.shape[1] for own in words)
+    padded = [np.pad(own, [(0, 0), (0, length - own.shape[1])]) for own in words]
     distinct, places = np.unique(np.concatenate(padded), axis=0, return_inverse=True)
 
     def compute(filled: Filled) -> Iterator[Chunk]:
@@ -104,10 +102,3 @@ def cache_question_features(splits: Sequence[EncodedQuestions], encoder: FrozenE
     ends = np.cumsum([len(split) for split in splits])
     for split, own_places in zip(splits, np.split(places, ends[:-1]), strict=True):
         split.features = reader(own_places)
-
-
-def _padded(rows: Sequence[Sequence[int]]) -> Array:
-    array = np.zeros((len(rows), max(map(len, rows))), np.int32)
-    for index, row in enumerate(rows):
-        array[index, : len(row)] = row
-    return array

@@ -157,7 +157,7 @@ class VqaData(DataSource):
         cut = [q for q in asked if q.text in long]
         accounting.remark("questions", f"cut to data.max_question_length={most}", _named(cut))
         if not self._answer_words and "train" in self.questions:
-            rows = np.flatnonzero(~self.splits["train"].answers.any(axis=1)).tolist()
+            rows = np.flatnonzero(~self.splits["train"].ids["answers"].any(axis=1)).tolist()
             idle = [self.questions["train"][row] for row in rows]
             text = "in training with no answer that the model can give"
             accounting.remark("questions", text, _named(idle))
