@@ -36,16 +36,13 @@ class Tf1Checkpoint:
                 f"{self.prefix} is an object-based TensorFlow 2 checkpoint, but should be a "
                 "name-based one from TensorFlow 1."
             )
-        self.training_state = sorted(name for name in stored if _is_training_state(name))
-        self.shapes = {
-            n: tuple(stored[n]) for n in sorted(stored.keys() - set(self.training_state))
-        }
+        self.shapes = {n: tuple(stored[n]) for n in sorted(stored) if not _is_training_state(n)}
         shadows = {name: name + _EMA_SUFFIX for name in self.shapes if name + _EMA_SUFFIX in stored}
         self.has_shadows = bool(shadows)
         if ema and not shadows:
             raise UserError(f"--ema was given, but {self.prefix} has no *{_EMA_SUFFIX} variables.")
         self._read_from = shadows if ema else {}
-        self.training_state = sorted(set(self.training_state) - set(self._read_from.values()))
+        self.training_state = sorted(stored.keys() - {*self.shapes, *self._read_from.values()})
 
     def parts_of(self, name: str) -> list[str]:
         """`name` itself, or its shards `name_0`, `name_1`, ... or `name/part_0`, ... in order.

@@ -40,11 +40,10 @@ class BatchNorm(keras.layers.BatchNormalization):
 
 
 class LayerNorm(keras.layers.LayerNormalization):
-    """Over the last axis."""
+    """Over the last axis, with a scale and an offset."""
 
     def call(self, inputs: Tensor) -> Tensor:
-        gamma = self.gamma if self.scale else tf.ones_like(self.beta)
-        return _layer_norm(inputs, gamma, self.beta, epsilon=self.epsilon)
+        return _layer_norm(inputs, self.gamma, self.beta, epsilon=self.epsilon)
 
 
 @fused()

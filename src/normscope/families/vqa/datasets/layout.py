@@ -36,12 +36,10 @@ def require(root: Path, *patterns: str) -> Path:
     raise UserError(f"data.root ({root}) should hold {wanted}, but has: {contents(root)}.")
 
 
-def images_in(*folders: Path) -> Callable[[str], Path]:
+def images_in(folder: Path) -> Callable[[str], Path]:
     """Finds an image by its name without the extension, since copies are often re-encoded."""
-    files = {
-        stem: (folder, name) for folder in folders for stem, name in image_names(folder).items()
-    }
-    return lambda stem: Path.joinpath(*files.get(stem, (folders[0], f"{stem}.jpg")))
+    names = image_names(folder)
+    return lambda stem: folder / names.get(stem, f"{stem}.jpg")
 
 
 def image_names(folder: Path) -> dict[str, str]:
