@@ -212,6 +212,9 @@ def test_a_run_records_the_users_commit_and_changes_and_trusts_only_their_folder
         ("categorical_crossentropy", "vector", "categorical"),
         ("categorical_crossentropy", "label", "sparse"),  # The batch holds class numbers.
         ("mse", "label", "other"),
+        ("huber", "labels", "other"),  # As "absolute", no logit would be tried as a constant.
+        ("mse", "labels", "other"),
+        ("binary_crossentropy", "labels", "binary"),
         ("kl_divergence", "vector", "other"),  # It gets probabilities, and not logits.
     ],
 )

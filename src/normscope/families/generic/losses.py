@@ -53,6 +53,8 @@ class KerasLoss(Loss):
         kind = LOSS_KINDS.get(self._name, "other")
         if self._is_one_hot:
             return "sparse" if kind == "categorical" else "other"
+        if self._key == "labels" and kind in ("squared", "absolute"):
+            return "other"  # It compares the labels with the sigmoid of the outputs.
         return "other" if self._name == "kl_divergence" else kind  # That one takes no logits.
 
 
