@@ -7,8 +7,10 @@ import pytest
 import harness
 from normscope.errors import UserError
 from normscope.runtime.arrays import read_arrays
+from normscope.runtime.groups import Group
 from normscope.training.fused_adam import fuse_update
 from normscope.training.muon import Muon
+from normscope.training.optimizers import can_update_by_row
 
 # A kernel's shape, and its number of units.
 SHAPES = {
@@ -90,6 +92,11 @@ def test_patterns_name_variables_as_the_run_does_and_a_group_may_take_another_ru
     ):
         muon = first_steps("optimizer=muon", *settings)
         assert {name for name in adam if (adam[name] != muon[name]).any()} == orthogonalised
+
+
+@pytest.mark.parametrize(("name", "can"), [("muon", True), ("sgd", True), ("adafactor", False)])
+def test_servers_may_cut_up_a_table_only_under_a_rule_that_keeps_rows_apart(name, can):
+    assert can_update_by_row(Group("", [], harness.compose(f"optimizer={name}").optimizer)) == can
 
 
 def test_a_mistyped_pattern_is_refused():

@@ -4,7 +4,7 @@ from collections.abc import Container, Mapping
 
 import keras
 
-from normscope.config.components import build
+from normscope.config.components import build, locate
 from normscope.errors import UserError
 from normscope.internals.keras import skip_replica_sum, slot_prefix
 from normscope.patterns import require_matches
@@ -15,6 +15,7 @@ from normscope.training.muon import Muon
 Variables = Mapping[str, keras.Variable]
 
 _USUAL_HEAD = "head"  # The default of `adam_variables`. Not every model has such a layer.
+_ELEMENTWISE = ("SGD", "Adam", "AdamW", "Adamax", "Nadam", "RMSprop", "Adagrad", "Adadelta", "Lion")
 
 
 def build_optimizer(
@@ -42,6 +43,12 @@ def build_optimizer(
     fuse_update(optimizer)
     skip_replica_sum(optimizer)  # The step has summed the gradients already.
     return optimizer
+
+
+def can_update_by_row(group: Group) -> bool:
+    """Whether a table may be cut up. It is no kernel, so under Muon it takes Adam's step."""
+    rule = locate(group.key, group.settings.component["_target_"])
+    return rule is Muon or any(rule is getattr(keras.optimizers, name) for name in _ELEMENTWISE)
 
 
 def named_slots(

@@ -18,11 +18,10 @@ from normscope.internals.keras import store_of, stored_in
 from normscope.internals.tensorflow import scratch_variable
 from normscope.layers.table import Table
 from normscope.runtime.network import Network
+from normscope.training.optimizers import can_update_by_row
 
 _SMALLEST_TABLE = 2**16  # Numbers. A smaller one travels whole, like any other variable.
 _MARK = "#"  # `<name>#1` is a table's second shard. Its first keeps the name.
-_ELEMENTWISE = ("SGD", "Adam", "AdamW", "Adamax", "Nadam", "RMSprop", "Adagrad", "Adadelta", "Lion")
-_MUON = "normscope.training.muon.Muon"  # A table is no kernel, so it takes Adam's step.
 
 
 class Shards:
@@ -105,11 +104,10 @@ class ServerVariables:
     def _require_updates_by_row(self) -> None:
         for group in self._local.groups:
             cut = [name for name in group.variables if len(self.parts[name]) > 1]
-            rule = group.settings.component["_target_"]
             keys = ("clip_variable_norm", "gradient_noise", "weight_noise")
             causes = [f"{group.key}.{key}" for key in keys if getattr(group.settings, key)]
-            if rule.removeprefix("keras.optimizers.") not in (*_ELEMENTWISE, _MUON):
-                causes.append(rule)
+            if not can_update_by_row(group):
+                causes.append(group.settings.component["_target_"])
             if cut and causes:
                 raise UserError(
                     f"{causes[0]} treats {some_of(cut, 2)} as a whole, but that is cut over the "
