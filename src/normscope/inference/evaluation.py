@@ -12,7 +12,7 @@ from normscope.inference.stored import Which
 from normscope.interface import Array, Arrays, DataSource
 from normscope.runs.directory import RunDirectory
 from normscope.runtime.arrays import MisshapenError
-from normscope.runtime.devices import Devices
+from normscope.runtime.devices import Devices, as_tensors
 from normscope.runtime.evaluator import Evaluation, Evaluator
 from normscope.runtime.freezing import offer_frozen_encoders
 from normscope.runtime.network import Network
@@ -30,7 +30,7 @@ def evaluate(
     run: RunDirectory, config: Config, split: str, which: Which, devices: Devices | None = None
 ) -> Evaluation:
     """Uses the run's own vocabularies, and its EMA weights if its evaluations did."""
-    return Evaluator(config, *_open(run, config, split, which, devices))(split)
+    return Evaluator(*_open(run, config, split, which, devices))(split)
 
 
 def example_losses(run: RunDirectory, config: Config, split: str) -> Array:
@@ -40,7 +40,7 @@ def example_losses(run: RunDirectory, config: Config, split: str) -> Array:
     for indices, arrays in evaluation_batches(
         data.splits[split], trainer.batch_size, trainer.eval_batches
     ):
-        batch = tf.nest.map_structure(tf.constant, arrays)
+        batch = as_tensors(arrays)
         both = (batch, network(batch, training=False))
         for row in range(len(indices)):
             alone = [{key: value[row : row + 1] for key, value in part.items()} for part in both]

@@ -67,10 +67,7 @@ class Devices:
     def distribute(self, shards: dict[int, Arrays]) -> Any:
         """Hands each local replica its shard of the batch."""
         return self.strategy.experimental_distribute_values_from_function(
-            lambda context: {
-                key: tf.convert_to_tensor(value)
-                for key, value in shards[context.replica_id_in_sync_group].items()
-            }
+            lambda context: as_tensors(shards[context.replica_id_in_sync_group])
         )
 
     def first(self, values: Any) -> Any:

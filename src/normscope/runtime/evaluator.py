@@ -8,15 +8,14 @@ import numpy as np
 import tensorflow as tf
 
 from normscope.config.components import loading_workers
-from normscope.config.schema import Config
 from normscope.data.batches import evaluation_batches
-from normscope.interface import Array, Arrays, DataSource, Sample, Tensor, Tensors
+from normscope.interface import Array, DataSource, Sample, Tensor, Tensors
 from normscope.measuring.aggregates import merge, summarize
 from normscope.measuring.measurer import Measurer
 from normscope.measuring.recorder import record
 from normscope.measuring.summary import Aggregate, Aggregates, Summary
 from normscope.runs.metrics import SCORED_SHARE
-from normscope.runtime.devices import Devices, gather, merge_over_replicas, replica_id
+from normscope.runtime.devices import Devices, as_tensors, gather, merge_over_replicas, replica_id
 from normscope.runtime.network import Network
 from normscope.runtime.objective import Objective
 
@@ -33,18 +32,16 @@ class Evaluator:
     """Every worker computes the same result, so all take the same decisions from it."""
 
     def __init__(
-        self,
-        config: Config,
-        network: Network,
-        objective: Objective,
-        data: DataSource,
-        devices: Devices,
+        self, network: Network, objective: Objective, data: DataSource, devices: Devices
     ) -> None:
-        self._config, self._network, self._objective = config, network, objective
+        self._config, self._network, self._objective = network.config, network, objective
         self._data, self._devices = data, devices
-        self._measurer = Measurer(config.collections, network)
+        self._measurer = Measurer(network.config.collections, network)
         self._forward = devices.compiled(self._forward_recorded)
         self._run_batch = devices.graph(self._batch)
+        # Accumulation is there because a whole batch does not fit in memory.
+        slices = 1 if objective.loss.compares_examples else network.config.optimizer.accumulate
+        self._batch_size = network.config.trainer.batch_size // slices
 
     def __call__(
         self, split: str, batches: int | None = None, *, eagerly: bool = False
@@ -58,8 +55,9 @@ class Evaluator:
         aggregates: Aggregates = {}
         limit, scored = batches or trainer.eval_batches, 0
         examples, workers = self._data.splits[split], loading_workers(self._config.data)
-        for indices, batch in evaluation_batches(examples, self._batch_size(), limit, workers):
-            outputs, terms, found = run_batch(*self._arguments(indices, batch))
+        for indices, batch in evaluation_batches(examples, self._batch_size, limit, workers):
+            given = (batch, np.int32(self._network.trained_steps), indices.astype(np.int32))
+            outputs, terms, found = run_batch(*as_tensors(given))
             scored += len(indices)
             scorer.update(indices, batch, {name: v.numpy() for name, v in outputs.items()})
             totals.update({name: float(total) for name, (total, _) in terms.items()})
@@ -78,8 +76,8 @@ class Evaluator:
                 summary.scalars[f"{prefix}losses/{name}"] = value
         summary.scalars.update({prefix + name: v for name, v in scorer.metrics().items()})
         scored -= getattr(scorer, "unscored", 0)
-        if scored < len(self._data.splits[split]):
-            summary.scalars[prefix + SCORED_SHARE] = scored / len(self._data.splits[split])
+        if scored < len(examples):
+            summary.scalars[prefix + SCORED_SHARE] = scored / len(examples)
         return Evaluation(summary, scorer.files())
 
     def samples(self, split: str) -> list[Sample]:
@@ -89,22 +87,13 @@ class Evaluator:
         if not count:
             return []
         indices: Array = np.arange(count) * len(examples) // count
-        batch = tf.nest.map_structure(tf.constant, examples.load(indices, None))
+        batch = as_tensors(examples.load(indices, None))
         with self._network.running(batch, training=False, rows=tf.constant(indices)):
             with record("end_points") as found:
                 outputs = self._network(batch, training=False)
             outputs |= self._network.generate(batch)
         outputs, end_points = tf.nest.map_structure(np.asarray, (outputs, found["end_points"]))
         return self._data.samples(split, indices, outputs, end_points)
-
-    def _batch_size(self) -> int:
-        """Accumulation is there because a whole batch does not fit in memory."""
-        slices = 1 if self._objective.loss.compares_examples else self._config.optimizer.accumulate
-        return self._config.trainer.batch_size // slices
-
-    def _arguments(self, indices: Array, batch: Arrays) -> tuple[Any, ...]:
-        given = (batch, np.int32(self._network.trained_steps), indices.astype(np.int32))
-        return tf.nest.map_structure(tf.constant, given)
 
     def _batch(self, batch: Tensors, step: Tensor, rows: Tensor) -> tuple[Any, ...]:
         size, replicas = next(iter(batch.values())).shape[0], self._devices.replicas

@@ -107,8 +107,8 @@ class Job:
             self._load_initial_weights()  # Before the optimizer and the averages copy them.
         self.step = TrainStep(config, self.network, devices)
         self._on_servers = ServerStep(self.step, coordinator) if coordinator else None
-        self.evaluator = Evaluator(config, self.network, self.step.objective, self.data, devices)
-        self._validation = Validation(config, self.evaluator, self.step, self._console)
+        self.evaluator = Evaluator(self.network, self.step.objective, self.data, devices)
+        self._validation = Validation(self.evaluator, self.step, self._console)
         self.schedule = build("schedule", config.schedule)
         self.variables = self.step.updater.state()  # Weights, averages, optimizer, loss scale.
         self.progress = Progress()

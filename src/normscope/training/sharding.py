@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from normscope.config.schema import Config
 from normscope.interface import Tensor, Tensors
 from normscope.measuring.aggregates import merge
 from normscope.measuring.summary import Aggregates
@@ -54,7 +53,6 @@ class Sharding:
 
     def __init__(
         self,
-        config: Config,
         network: Network,
         objective: Objective,
         devices: Devices,
@@ -62,12 +60,12 @@ class Sharding:
     ) -> None:
         self._network, self._objective, self._devices = network, objective, devices
         self._forward = devices.compiled(forward)
-        self._per_replica = config.optimizer.accumulate
+        self._per_replica = network.config.optimizer.accumulate
         self.slices = devices.replicas * self._per_replica
-        self._slice_size = config.trainer.batch_size // self.slices
+        self._slice_size = network.config.trainer.batch_size // self.slices
         # Synchronized batch norm talks to the other replicas, which a graph loop cannot do.
         is_synchronized = devices.replicas > 1 and network.batch_norms
-        self._unrolled = config.hardware.eager or is_synchronized or self._per_replica <= 2
+        self._unrolled = devices.config.eager or is_synchronized or self._per_replica <= 2
 
     def sum_over_slices(
         self,

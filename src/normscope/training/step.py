@@ -44,9 +44,9 @@ class TrainStep:
 
     def __init__(self, config: Config, network: Network, devices: Devices) -> None:
         self.config, self.network, self.devices = config, network, devices
-        self.updater = Updater(config, network, devices)
+        self.updater = Updater(network, devices)
         self.objective = Objective(config, network)
-        self.sharding = Sharding(config, network, self.objective, devices, self._forward)
+        self.sharding = Sharding(network, self.objective, devices, self._forward)
         self._measurer = Measurer(config.collections, network, signals=True)
         self.measurers = {True: self._measurer, False: self._measurer}  # By `recording`.
         graph = devices.graph(partial(self._step, self._measurer))

@@ -12,7 +12,6 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from normscope.config.schema import Config
 from normscope.interface import Tensor, Tensors
 from normscope.internals.tensorflow import replica_copy
 from normscope.patterns import matches
@@ -39,7 +38,8 @@ def random_key(seed: int, step: Tensor, purpose: Purpose, index: Tensor) -> Tens
 
 
 class Updater:
-    def __init__(self, config: Config, network: Network, devices: Devices) -> None:
+    def __init__(self, network: Network, devices: Devices) -> None:
+        config = network.config
         self._config, self._hardware, self._seed = config.optimizer, config.hardware, config.seed
         self._network, self._devices = network, devices
         self._indices = {name: index for index, name in enumerate(network.trainable)}

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from normscope.config.schema import Config, TrainerConfig
+from normscope.config.schema import TrainerConfig
 from normscope.errors import UserError, suggest
 from normscope.interface import Arrays
 from normscope.loggers.console import Console
@@ -23,12 +23,10 @@ log = logging.getLogger(__name__)
 class Validation:
     """The best weights stay in memory, so that workers need no shared disk for the test."""
 
-    def __init__(
-        self, config: Config, evaluator: Evaluator, step: TrainStep, console: Console
-    ) -> None:
-        self._trainer, self._evaluator, self._console = config.trainer, evaluator, console
+    def __init__(self, evaluator: Evaluator, step: TrainStep, console: Console) -> None:
+        self._trainer, self._evaluator, self._console = step.config.trainer, evaluator, console
         self._network, self._weights = step.network, step.network.weights
-        self._averages = step.updater.averages if config.trainer.eval_ema else {}
+        self._averages = step.updater.averages if self._trainer.eval_ema else {}
         self._best_weights: Arrays | None = None
 
     def check_monitor(self) -> None:

@@ -36,7 +36,7 @@ class ServerStep:
         servers = len(coordinator.cluster.addresses["ps"])
         shards = step.config.hardware.table_shards or servers
         self._variables = ServerVariables(step.network, servers, shards)
-        self._updater = Updater(step.config, self._variables.network, step.devices)
+        self._updater = Updater(self._variables.network, step.devices)
         self._is_ahead = False
         self._graphs = cache(self._trace)
         self._rest = tf.function(self._rest_of_batch, autograph=False)
