@@ -115,7 +115,7 @@ class Evaluator:
             )
 
         outputs, auxiliary, aggregates = self._devices.first(self._devices.strategy.run(on_replica))
-        self._network.forget_added()
+        self._network.added.clear()
         with self._network.running(batch, training=False, step=step, rows=rows):
             with self._measurer.forward_pass() as aggregate:
                 terms: dict[str, Any] = self._objective.terms(batch, outputs, training=False)

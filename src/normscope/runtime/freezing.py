@@ -1,18 +1,16 @@
-"""Which variables train, and running the parts that do not as frozen encoders."""
+"""Running the parts of a model that do not train as frozen encoders."""
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from normscope.config.components import spec_of
-from normscope.config.schema import TrainerConfig
-from normscope.errors import UserError
 from normscope.interface import (
     DataSource,
     Encoder,
@@ -21,39 +19,10 @@ from normscope.interface import (
     HasTextEncoder,
     Tensor,
 )
-from normscope.patterns import matches, require_matches
-
-if TYPE_CHECKING:
-    from normscope.runtime.network import Network
+from normscope.runtime.network import Network
 
 
-def choose_trainable(
-    trainer: TrainerConfig, weights: Mapping[str, keras.Variable], layers: Mapping[str, keras.Layer]
-) -> dict[str, keras.Variable]:
-    """Applies `train_only` and `freeze`. A layer with nothing left to train is marked as such."""
-    only, freeze = trainer.train_only, trainer.freeze
-    require_matches("trainer.train_only", only, weights)
-    require_matches("trainer.freeze", freeze, weights)
-    frozen = {
-        id(weight)
-        for name, weight in weights.items()
-        if matches(name, freeze) or (only and not matches(name, only))
-    }
-    for layer in layers.values():
-        learnt = layer.trainable_weights or layer.weights
-        if learnt and all(id(weight) in frozen for weight in learnt):
-            layer.trainable = False  # Batch norm then uses its statistics and keeps them.
-    trainable = {
-        name: weight
-        for name, weight in weights.items()
-        if weight.trainable and id(weight) not in frozen
-    }
-    if not trainable:
-        raise UserError("trainer.train_only and trainer.freeze leave no variable to train.")
-    return trainable
-
-
-def offer_frozen_encoders(network: "Network", data: DataSource) -> None:
+def offer_frozen_encoders(network: Network, data: DataSource) -> None:
     """The data may then serve their features, computed once."""
     backbone = frozen_backbone(network)
     if backbone:
@@ -64,7 +33,7 @@ def offer_frozen_encoders(network: "Network", data: DataSource) -> None:
         data.precompute_text(_frozen(text, [settings], text.weights))
 
 
-def frozen_backbone(network: "Network") -> FrozenEncoder | None:
+def frozen_backbone(network: Network) -> FrozenEncoder | None:
     """The model's `backbone`, if it has one and its features can never change.
 
     Features replace the images in a batch, so a loss that takes `image` rules them out, as does a
@@ -81,7 +50,7 @@ def frozen_backbone(network: "Network") -> FrozenEncoder | None:
     return replace(frozen, has_one_scale=getattr(backbone, "has_one_scale", False))
 
 
-def frozen_encoder(network: "Network") -> FrozenEncoder | None:
+def frozen_encoder(network: Network) -> FrozenEncoder | None:
     """The model's `encode`, for other runs to transfer from."""
     model = network.built
     if not isinstance(model, Encoder) or model.backbone is None:
@@ -89,14 +58,13 @@ def frozen_encoder(network: "Network") -> FrozenEncoder | None:
     return _frozen(model.encode, [_backbone_settings(network), "encode"], network.weights.values())
 
 
-def _never_changes(layer: keras.Layer | None, network: "Network") -> bool:
-    own = {id(weight) for weight in getattr(layer, "weights", ())}
-    if layer is None or not own:
+def _never_changes(layer: keras.Layer | None, network: Network) -> bool:
+    if layer is None or not getattr(layer, "weights", ()) or layer.trainable:
         return False
-    return not layer.trainable and not own & set(map(id, network.trainable.values()))
+    return set(map(id, layer.weights)).isdisjoint(map(id, network.trainable.values()))
 
 
-def _backbone_settings(network: "Network") -> dict[str, Any]:
+def _backbone_settings(network: Network) -> dict[str, Any]:
     """Stored runs hold keys that were made from these, so they must stay as they are."""
     model = network.config.model
     hashed = spec_of(model).hashed_settings

@@ -1,11 +1,13 @@
-"""Which variables make up each optimizer group, and which loss terms they minimise."""
+"""Which variables train, in which optimizer group, and which loss terms they minimise."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import keras
+
 from normscope.config.groups import group_configs
-from normscope.config.schema import OptimizerConfig
+from normscope.config.schema import OptimizerConfig, TrainerConfig
 from normscope.errors import UserError, some_of
 from normscope.patterns import matches, require_matches
 
@@ -25,6 +27,32 @@ class Group:
     def key(self) -> str:
         is_configured = self.name in self.settings.groups
         return f"optimizer.groups.{self.name}" if is_configured else "optimizer"
+
+
+def choose_trainable(
+    trainer: TrainerConfig, weights: Mapping[str, keras.Variable], layers: Mapping[str, keras.Layer]
+) -> dict[str, keras.Variable]:
+    """Applies `train_only` and `freeze`. A layer with nothing left to train is marked as such."""
+    only, freeze = trainer.train_only, trainer.freeze
+    require_matches("trainer.train_only", only, weights)
+    require_matches("trainer.freeze", freeze, weights)
+    frozen = {
+        id(weight)
+        for name, weight in weights.items()
+        if matches(name, freeze) or (only and not matches(name, only))
+    }
+    for layer in layers.values():
+        learnt = layer.trainable_weights or layer.weights
+        if learnt and all(id(weight) in frozen for weight in learnt):
+            layer.trainable = False  # Batch norm then uses its statistics and keeps them.
+    trainable = {
+        name: weight
+        for name, weight in weights.items()
+        if weight.trainable and id(weight) not in frozen
+    }
+    if not trainable:
+        raise UserError("trainer.train_only and trainer.freeze leave no variable to train.")
+    return trainable
 
 
 def make_groups(

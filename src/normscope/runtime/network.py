@@ -13,24 +13,28 @@ import tensorflow as tf
 from normscope.config.components import build, locate, spec_of
 from normscope.config.schema import Component, Config
 from normscope.errors import UserError, some_of
-from normscope.interface import (
-    Adapter,
-    Arrays,
-    Generates,
-    Pretrained,
-    Tensor,
-    Tensors,
-)
+from normscope.interface import Adapter, Arrays, Generates, Pretrained, Tensor, Tensors
 from normscope.measuring.context import Context, has_context, within
 from normscope.measuring.naming import named_layers, named_weights
 from normscope.measuring.output_tracker import OutputTracker
 from normscope.measuring.recorder import marks_sent_to
 from normscope.measuring.taps import Taps
-from normscope.runtime.devices import Devices
-from normscope.runtime.freezing import choose_trainable
-from normscope.runtime.groups import make_groups
+from normscope.runtime.devices import Devices, as_tensors
+from normscope.runtime.groups import choose_trainable, make_groups
 from normscope.runtime.recomputation import recomputing
 from normscope.runtime.variational import Variational, chosen_means
+
+
+class Added(threading.local):
+    """What layers added to the loss in the last forward pass. Each replica's thread has its own."""
+
+    def __init__(self) -> None:
+        self.losses: list[Tensor] = []  # From `add_loss`.
+        self.terms: Tensors = {}  # From `context().add_term`.
+
+    def clear(self) -> None:
+        self.losses.clear()
+        self.terms.clear()
 
 
 class Network:
@@ -44,7 +48,7 @@ class Network:
         self.marks_norms = False  # Whether the model has a `collect("norms", ...)` of its own.
         self.variational = Variational(config.variational, {}, None)  # Until the model is built.
         self.trained_steps = 0  # Of the weights, for `context().step` outside training.
-        self._pass = threading.local()
+        self.added = Added()
         if devices.owns_process:
             keras.utils.set_random_seed(config.seed)
         with devices.strategy.scope():
@@ -57,7 +61,7 @@ class Network:
 
     def _build(self, example: Arrays) -> Taps:
         """Makes the model and calls it. The taps that it returns know the order of the layers."""
-        config, batch = self.config, tf.nest.map_structure(tf.convert_to_tensor, example)
+        config, batch = self.config, as_tensors(example)
         with _unwrapping_user_errors(), self.running(batch, training=False):
             self.built = build("model", config.model, **self._sizes_for(config.model))
             is_adapted = isinstance(self.built, Adapter)
@@ -118,19 +122,26 @@ class Network:
     def _adapt_layers(self, replicas: int) -> None:
         for layer in (self.model, *self.layers.values()):
             # Keras keeps added losses on the layer, where the replicas' threads mix theirs up.
-            layer.add_loss = lambda loss: self.added_losses().extend(tf.nest.flatten(loss))
+            layer.add_loss = lambda loss: self.added.losses.extend(tf.nest.flatten(loss))
         if self.config.model.get(spec_of(self.config.model).dropout_key or "") == 0:
             for layer in self.layers.values():
                 if isinstance(layer, keras.layers.Dropout):
                     layer.rate = 0.0
         if replicas > 1:
-            self._synchronize_batch_norms(bool(self.config.hardware.xla))
+            if self.config.hardware.xla and self.batch_norms:
+                raise UserError(
+                    f"Batch norm ({some_of(self.batch_norms, 3)}) shares its statistics between "
+                    "replicas, which XLA cannot compile. Set hardware.xla=false, use one replica, "
+                    "or freeze those layers with trainer.freeze."
+                )
+            for layer in self.batch_norms.values():
+                layer.synchronized = True
 
     # Running the model.
 
     def __call__(self, batch: Tensors, *, training: bool) -> Tensors:
         """The model's outputs, with half precision raised to float32."""
-        self.forget_added()
+        self.added.clear()
         with self.in_a_pass(batch, training=training), self.variational.applied(training=training):
             return self._checked(self._call(dict(batch), training=training), "returned")
 
@@ -153,29 +164,17 @@ class Network:
     ) -> Iterator[None]:
         """Sets what `normscope.context()` gives. `rows` tell the examples' random keys apart."""
         step = tf.constant(self.trained_steps) if step is None else step
-        rows = tf.range(_size_of(batch)) if rows is None else rows
-        seed, terms = self.config.seed, self.added_terms()
+        rows = tf.range(tf.shape(next(iter(batch.values())))[0]) if rows is None else rows
+        seed, terms = self.config.seed, self.added.terms
         with (
             within(Context(step, training, seed, rows, lambda: self.loss, terms)),
-            recomputing(lambda: len(terms) + len(self.added_losses())),
+            recomputing(lambda: len(terms) + len(self.added.losses)),
         ):
             yield
 
     def in_a_pass(self, batch: Tensors, *, training: bool) -> AbstractContextManager[None]:
         """For a caller that has not said which step and rows these are."""
         return nullcontext() if has_context() else self.running(batch, training=training)
-
-    def added_losses(self) -> list[Tensor]:
-        """What layers passed to `add_loss` in this replica's last forward pass."""
-        return vars(self._pass).setdefault("losses", [])
-
-    def added_terms(self) -> Tensors:
-        """Likewise, what they passed to `context().add_term`."""
-        return vars(self._pass).setdefault("terms", {})
-
-    def forget_added(self) -> None:
-        self.added_losses().clear()
-        self.added_terms().clear()
 
     @cached_property
     def taps(self) -> Taps:
@@ -239,16 +238,6 @@ class Network:
     def _note_mark(self, *mark: object) -> None:
         self.marks_norms = True
 
-    def _synchronize_batch_norms(self, xla: bool) -> None:
-        if xla and self.batch_norms:
-            raise UserError(
-                f"Batch norm ({some_of(self.batch_norms, 3)}) shares its statistics between "
-                "replicas, which XLA cannot compile. Set hardware.xla=false, use one replica, "
-                "or freeze those layers with trainer.freeze."
-            )
-        for layer in self.batch_norms.values():
-            layer.synchronized = True
-
 
 def _checked_sizes(model: Component, sizes: Mapping[str, Any], example: Arrays) -> dict[str, Any]:
     """The data's sizes with the batch's shapes, if they hold all that the model needs."""
@@ -268,11 +257,6 @@ def _names_a_layer(component: Component) -> bool:
         target = locate("loss._target_", component["_target_"])
         return isinstance(target, type) and issubclass(target, keras.Layer)
     return False
-
-
-def _size_of(batch: Tensors) -> Tensor:
-    first = next(iter(batch.values()))
-    return tf.shape(first)[0] if first.shape[0] is None else first.shape[0]
 
 
 @contextmanager

@@ -90,11 +90,11 @@ class Objective:
 
     def auxiliary(self) -> Tensors:
         """What the last forward pass gave to `context().add_term`, and to `add_loss`."""
-        terms = dict(self._network.added_terms())
+        terms = dict(self._network.added.terms)
         clashes = terms.keys() & (RESERVED_TERMS | self.term_names)
         if clashes:
             raise UserError(f"add_term was given the name {min(clashes)}, which another term has.")
-        added = [tf.cast(loss, tf.float32) for loss in self._network.added_losses()]
+        added = [tf.cast(loss, tf.float32) for loss in self._network.added.losses]
         if added:
             terms["auxiliary"] = tf.add_n([tf.reduce_sum(loss) for loss in added])
         return terms
