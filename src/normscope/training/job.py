@@ -23,14 +23,14 @@ from normscope.runs import checkpoints
 from normscope.runs.directory import RunDirectory, Status
 from normscope.runs.faults import keep_fault
 from normscope.runs.progress import Progress
-from normscope.runtime.arrays import load_stored, read_arrays
+from normscope.runtime.arrays import load_stored, non_finite_names, read_arrays
 from normscope.runtime.devices import Devices, as_tensors
 from normscope.runtime.evaluator import Evaluator
 from normscope.runtime.freezing import offer_frozen_encoders
 from normscope.runtime.network import Network
 from normscope.runtime.restoring import describe_data, example_batch
 from normscope.stop_requests import StopRequest, stop_requests
-from normscope.training.divergence.locate import FaultLocator
+from normscope.training.divergence.locate import locate_fault
 from normscope.training.divergence.rewind import (
     Snapshot,
     first_failed_step,
@@ -199,7 +199,7 @@ class Job:
                 # Check that the state is finite, before anything is made of it.
                 if due.check or result.stop or result.diverged:
                     snapshot = self._snapshot()
-                    if result.diverged or not snapshot.is_finite():
+                    if result.diverged or non_finite_names(snapshot.arrays):
                         steps.close()  # The search for the fault loads batches itself.
                         bar.close()
                         logger.add(step, result.summary)  # Even if it was not due.
@@ -316,6 +316,6 @@ class Job:
                 self.step, self.batches, self._learning_rate, last_finite, last
             )
             logger.add_lead_up(lead_up)
-            finding = FaultLocator(self.step)(failed) if failed else None
+            finding = locate_fault(self.step, failed) if failed else None
             if self._directory and failed and finding:
                 keep_fault(self._directory, finding, failed)

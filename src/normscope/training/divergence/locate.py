@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -26,78 +26,25 @@ from normscope.training.step import TrainStep
 _LARGE_WEIGHT = 1e3
 
 
-class _CheckedPass(NamedTuple):
-    values: dict[Edge, Reading]  # From the input to the loss.
-    gradients: list[tuple[Edge, Reading]]  # From the loss to the input.
-    losses: dict[str, float]
-    variable_gradients: dict[str, Reading]
-
-
-class FaultLocator:
-    def __init__(self, step: TrainStep) -> None:
-        self._step, self._network, self._updater = step, step.network, step.updater
-
-    def __call__(self, failed: FailedStep) -> Finding | None:
-        """None if the step stays finite this time. The variables are left as before the step."""
-        shards = _repaired(failed.shards)
-        place = None
-        if shards is not None and not self._goes_wrong(failed, shards):
-            # Targets may hold NaN on purpose, so the batch is blamed only if repairing it helps.
-            place = _in_batch(failed.shards) if self._goes_wrong(failed, failed.shards) else None
-        else:
-            place = self._inside(failed, shards or failed.shards)
-        self._restore(failed)
-        if place is None:
-            return None
-        phase, where, evidence = place
-        cause: Cause = "unknown"  # The diagnosis has the history to decide by.
-        name, size = _largest(failed.state, self._network.trainable)
-        if phase != "input" and size > _LARGE_WEIGHT:
-            evidence += f" Before this step, {name} had already grown to {size:.3g}."
-            cause = "learning_rate_high"
-        # The diagnosis adds the remedies, and writes the advice from them.
-        return Finding(NON_FINITE, failed.step, where, evidence, "", "losses/total", phase, cause)
-
-    def _inside(self, failed: FailedStep, shards: dict[int, Arrays]) -> Place | None:
-        self._restore(failed)
-        checked = _checked_pass(self._step, shards, failed.step)
-        statistics = non_finite_names(read_arrays(self._network.weights))
-        gradients, order = checked.variable_gradients, self._network.variable_order
-        faulty = [name for name in reversed(order) if gradients[name].non_finite]
-        return (
-            faults.in_forward(checked.values, statistics)
-            or faults.in_loss(checked.losses, outputs=checked.values[max(checked.values)])
-            or faults.in_backward(checked.gradients, faulty)
-            or self._in_update(failed, shards, gradients)
-        )
-
-    def _in_update(
-        self, failed: FailedStep, shards: dict[int, Arrays], gradients: dict[str, Reading]
-    ) -> Place | None:
-        self._goes_wrong(failed, shards)
-        faulty = non_finite_names(read_arrays(self._updater.state()))
-        if not faulty:
-            return None
-        order = self._network.variable_order
-        # A weight comes before its average and its slots, which are named after it.
-        owners = (v for v in order for name in faulty if f"/{v}/" in f"{name}/")
-        variable = next((v for v in order if f"model/{v}" in faulty), None) or next(owners, None)
-        if variable is None:
-            return Place("update", faulty[0], "It was finite before the update.")
-        first = next(name for name in faulty if f"/{variable}/" in f"{name}/")
-        evidence = (
-            f"Its gradient was finite, up to {gradients[variable].largest:.3g}, but {first} "
-            f"is not after an update with a learning rate of {failed.learning_rate:.3g}."
-        )
-        return Place("update", variable, evidence)
-
-    def _goes_wrong(self, failed: FailedStep, shards: dict[int, Arrays]) -> bool:
-        self._restore(failed)
-        result = self._step(shards, failed.step, failed.learning_rate, recording=False)
-        return result.diverged or bool(non_finite_names(read_arrays(self._updater.state())))
-
-    def _restore(self, failed: FailedStep) -> None:
-        load_arrays(self._updater.state(), failed.state, "the fault's state")
+def locate_fault(step: TrainStep, failed: FailedStep) -> Finding | None:
+    """None if the step stays finite this time. The variables are left as before the step."""
+    shards = _repaired(failed.shards)
+    if shards is not None and not _goes_wrong(step, failed, shards):
+        # Targets may hold NaN on purpose, so the batch is blamed only if repairing it helps.
+        place = _in_batch(failed.shards) if _goes_wrong(step, failed, failed.shards) else None
+    else:
+        place = _in_step(step, failed, shards or failed.shards)
+    _restore(step, failed)
+    if place is None:
+        return None
+    phase, where, evidence = place
+    cause: Cause = "unknown"  # The diagnosis has the history to decide by.
+    name, size = _largest(failed.state, step.network.trainable)
+    if phase != "input" and size > _LARGE_WEIGHT:
+        evidence += f" Before this step, {name} had already grown to {size:.3g}."
+        cause = "learning_rate_high"
+    # The diagnosis adds the remedies, and writes the advice from them.
+    return Finding(NON_FINITE, failed.step, where, evidence, "", "losses/total", phase, cause)
 
 
 def replay(
@@ -114,7 +61,17 @@ def replay(
     step = TrainStep(config, rebuilt_network(run, config, devices), devices)
     load_arrays(step.updater.state(), failed.state, f"the fault in {run.path}")
     step.network.finish_loading()
-    return FaultLocator(step)(failed)
+    return locate_fault(step, failed)
+
+
+def _restore(step: TrainStep, failed: FailedStep) -> None:
+    load_arrays(step.updater.state(), failed.state, "the fault's state")
+
+
+def _goes_wrong(step: TrainStep, failed: FailedStep, shards: dict[int, Arrays]) -> bool:
+    _restore(step, failed)
+    result = step(shards, failed.step, failed.learning_rate, recording=False)
+    return result.diverged or bool(non_finite_names(read_arrays(step.updater.state())))
 
 
 def _repaired(shards: dict[int, Arrays]) -> dict[int, Arrays] | None:
@@ -141,8 +98,8 @@ def _in_batch(shards: dict[int, Arrays]) -> Place:
     return Place("input", key, evidence)
 
 
-def _checked_pass(step: TrainStep, shards: dict[int, Arrays], number: int) -> _CheckedPass:
-    """The step's own gradient code, with checks at every layer in place of the collections.
+def _in_step(step: TrainStep, failed: FailedStep, shards: dict[int, Arrays]) -> Place | None:
+    """Runs the step's own gradient code, with checks at every layer in place of the collections.
 
     So it runs under the same strategy, accumulation, precision and compiler as training did.
     """
@@ -162,15 +119,41 @@ def _checked_pass(step: TrainStep, shards: dict[int, Arrays], number: int) -> _C
         gradients, losses, counts = devices.first(on_replicas)
         return {name: _count([value]) for name, value in gradients.items()}, losses, counts
 
+    _restore(step, failed)
     with closing(Taps(step.network.model)) as taps:
         graph = devices.graph(run)
-        gradients, losses, counts = graph(devices.distribute(shards), tf.constant(number))
-    return _CheckedPass(
-        {edge: _reading(counts.get(f"values/{edge.number}")) for edge in edges},
-        [(edge, _reading(counts.get(f"gradients/{edge.number}"))) for edge in reversed(edges)],
-        {name: float(value) for name, value in losses.items()},
-        {name: _reading(count) for name, count in gradients.items()},
+        by_variable, losses, counts = graph(devices.distribute(shards), tf.constant(failed.step))
+    values = {edge: _reading(counts.get(f"values/{edge.number}")) for edge in edges}
+    backward = [(e, _reading(counts.get(f"gradients/{e.number}"))) for e in reversed(edges)]
+    gradients = {name: _reading(count) for name, count in by_variable.items()}
+    faulty = [name for name in reversed(step.network.variable_order) if gradients[name].non_finite]
+    return (
+        faults.in_forward(values, non_finite_names(read_arrays(step.network.weights)))
+        or faults.in_loss({k: float(v) for k, v in losses.items()}, outputs=values[max(values)])
+        or faults.in_backward(backward, faulty)
+        or _in_update(step, failed, shards, gradients)
     )
+
+
+def _in_update(
+    step: TrainStep, failed: FailedStep, shards: dict[int, Arrays], gradients: dict[str, Reading]
+) -> Place | None:
+    _goes_wrong(step, failed, shards)
+    faulty = non_finite_names(read_arrays(step.updater.state()))
+    if not faulty:
+        return None
+    order = step.network.variable_order
+    # A weight comes before its average and its slots, which are named after it.
+    owners = (v for v in order for name in faulty if f"/{v}/" in f"{name}/")
+    variable = next((v for v in order if f"model/{v}" in faulty), None) or next(owners, None)
+    if variable is None:
+        return Place("update", faulty[0], "It was finite before the update.")
+    first = next(name for name in faulty if f"/{variable}/" in f"{name}/")
+    evidence = (
+        f"Its gradient was finite, up to {gradients[variable].largest:.3g}, but {first} "
+        f"is not after an update with a learning rate of {failed.learning_rate:.3g}."
+    )
+    return Place("update", variable, evidence)
 
 
 def _counted(what: str, tensors: dict[Edge, list[Tensor]]) -> Aggregates:

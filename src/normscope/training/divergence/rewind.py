@@ -30,9 +30,6 @@ class Snapshot:
     arrays: Arrays
     progress: Progress
 
-    def is_finite(self) -> bool:
-        return not non_finite_names(self.arrays)
-
 
 def steps_between_snapshots(variables: Mapping[str, keras.Variable]) -> int:
     """A large state is copied less often: once in as many steps as it has mebibytes in float32."""
