@@ -25,11 +25,11 @@ def write_predictions(
     rows: list[Fields] = []
     examples: list[Example] = []
     kept: list[Arrays] = []
-    names = _Names()
+    names: dict[str, int] = {}
     with new_folder_at(path) as folder:
         for prediction in predictions:
             example, values = prediction.example, prediction.values
-            name, files = names.unique(example.name), predictor.files(example, values)
+            name, files = _unique(example.name, names), predictor.files(example, values)
             files |= large_as_files(prediction.over_draws)
             for ending, content in files.items():
                 (folder / f"{name}{_safe(ending)}").write_bytes(content)
@@ -49,19 +49,14 @@ def write_predictions(
     return rows
 
 
-class _Names:
-    """Distinct even on a disk that ignores letter case."""
-
-    def __init__(self) -> None:
-        self._counts: dict[str, int] = {}
-
-    def unique(self, wanted: str) -> str:
-        name = stem = _safe(wanted).encode(errors="replace")[:150].decode(errors="ignore")
-        while name.casefold() in self._counts:
-            self._counts[stem.casefold()] += 1
-            name = f"{stem}-{self._counts[stem.casefold()]}"
-        self._counts[name.casefold()] = 1
-        return name
+def _unique(wanted: str, counts: dict[str, int]) -> str:
+    """Distinct even on a disk that ignores letter case. `counts` notes the names so far."""
+    name = stem = _safe(wanted).encode(errors="replace")[:150].decode(errors="ignore")
+    while name.casefold() in counts:
+        counts[stem.casefold()] += 1
+        name = f"{stem}-{counts[stem.casefold()]}"
+    counts[name.casefold()] = 1
+    return name
 
 
 def _append_row(path: Path, row: Array, count: int) -> None:

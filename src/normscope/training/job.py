@@ -30,6 +30,7 @@ from normscope.runtime.freezing import offer_frozen_encoders
 from normscope.runtime.network import Network
 from normscope.runtime.restoring import describe_data, example_batch
 from normscope.stop_requests import StopRequest, stop_requests
+from normscope.training import setup
 from normscope.training.divergence.locate import locate_fault
 from normscope.training.divergence.rewind import (
     Snapshot,
@@ -40,15 +41,6 @@ from normscope.training.first_batches import FirstBatches
 from normscope.training.profiling import Profiler
 from normscope.training.servers.coordinator import Coordinator
 from normscope.training.servers.step import ServerStep
-from normscope.training.setup import (
-    checkpoint_to_resume,
-    naming_automatic_xla,
-    open_batches,
-    open_data,
-    planned_steps,
-    sizes_of,
-    wants_xla,
-)
 from normscope.training.step import StepResult, TrainStep
 from normscope.training.validation import Validation, is_out_of_patience
 from normscope.training.warm_start import warm_start
@@ -97,12 +89,12 @@ class Job:
         self.devices = devices = Devices(config.hardware)
         check_batch_divides(config, devices.replicas)
         with taking_account() as self._account:
-            self.data = open_data(config, earlier, devices)
+            self.data = setup.open_data(config, earlier, devices)
         self._example = example_batch(self.data)
-        self._sizes = sizes_of(config, self.data)
+        self._sizes = setup.sizes_of(config, self.data)
         self.network = Network(config, self._sizes, self._example, devices)
-        devices.xla = wants_xla(config, self.network, devices)
-        self._checkpoint = checkpoint_to_resume(earlier) if earlier else None
+        devices.xla = setup.wants_xla(config, self.network, devices)
+        self._checkpoint = setup.checkpoint_to_resume(earlier) if earlier else None
         if self._checkpoint is None:
             self._load_initial_weights()  # Before the optimizer and the averages copy them.
         self.step = TrainStep(config, self.network, devices)
@@ -117,7 +109,7 @@ class Job:
     @cached_property
     def batches(self) -> Batches:
         """Made on first use, because `load_state` may give the data other splits."""
-        return open_batches(self.config, self.data, self.devices)
+        return setup.open_batches(self.config, self.data, self.devices)
 
     def run(self) -> Outcome:
         config, data = self.config, self.data
@@ -148,7 +140,7 @@ class Job:
             self._task = FirstBatches(self.step, self.batches)
             logger.write_task(lambda: self._task.describe(data.splits.get("validation")))
             diagnosis = LiveDiagnosis(self._directory, logger, draw_layer_views)
-            with naming_automatic_xla(config, self.devices):
+            with setup.naming_automatic_xla(config, self.devices):
                 status = self._train(logger, diagnosis, request)
             if status == "finished" and self.progress.step < self.total_steps:
                 self._console.say(
@@ -168,7 +160,7 @@ class Job:
             self.progress, self._checkpoint = self._checkpoint.progress, None
         self.network.finish_loading()
         self.devices.require_agreement(self.progress.step, "the step to start from")
-        self.total_steps = planned_steps(self.config.trainer, self.data, self.progress.step)
+        self.total_steps = setup.planned_steps(self.config.trainer, self.data, self.progress.step)
         if self.total_steps > self.progress.step:
             self.progress.forget_closing_evaluation()
         if self._earlier:

@@ -35,19 +35,8 @@ def open_data(config: Config, earlier: RunDirectory | None, devices: Devices) ->
         raise UserError(f"data={config.choices['data']} has no training examples.")
     if config.trainer.patience and "validation" not in data.splits:
         raise UserError("trainer.patience needs a validation split, and this data has none.")
-    stored = earlier.data() if earlier else None
-    if earlier and stored:
-        expected = earlier.state().get("fingerprint")
-        if expected not in (None, data.fingerprint) and data.is_generated:
-            log.warning(
-                "The data that is generated here differs from the run's, as it does when another "
-                "kind of CPU rounds differently. The run goes on, but not bit for bit."
-            )
-        elif expected not in (None, data.fingerprint):
-            raise UserError(
-                f"{_origin(config)} holds other data than the run trained on: "
-                f"its fingerprint is {data.fingerprint}, and the run's is {expected}."
-            )
+    if earlier and earlier.data():
+        _check_fingerprint(config, data, earlier.state().get("fingerprint"))
         adopt_stored(data, earlier)
     elif config.init.checkpoint:
         _settle_assets(config, data)
@@ -133,6 +122,22 @@ def planned_steps(trainer: TrainerConfig, data: DataSource, done: int) -> int:
     return total
 
 
+def _check_fingerprint(config: Config, data: DataSource, expected: str | None) -> None:
+    if expected in (None, data.fingerprint):
+        return
+    if not data.is_generated:
+        root = config.data.get("root")
+        origin = f"data.root ({root})" if root else f"data={config.choices['data']}"
+        raise UserError(
+            f"{origin} holds other data than the run trained on: "
+            f"its fingerprint is {data.fingerprint}, and the run's is {expected}."
+        )
+    log.warning(
+        "The data that is generated here differs from the run's, as it does when another "
+        "kind of CPU rounds differently. The run goes on, but not bit for bit."
+    )
+
+
 def _settle_assets(config: Config, data: DataSource) -> None:
     source = source_run(config.init)
     assets = (source.data() or {}).get("assets") if source else None
@@ -149,8 +154,3 @@ def _settle_assets(config: Config, data: DataSource) -> None:
             "those layers out with init.exclude.",
             Path(str(config.init.checkpoint)),
         )
-
-
-def _origin(config: Config) -> str:
-    root = config.data.get("root")
-    return f"data.root ({root})" if root else f"data={config.choices['data']}"

@@ -191,8 +191,9 @@ class TrainStep:
             if step < group.start_step:
                 for name in group.variables:  # A zero would read as a layer that is stuck.
                     summary.scalars.pop(f"updates/{name}", None)
-        if step == 1:
-            self._warn_of_idle_patterns()
+        idle = self._measurer.idle_patterns() if step == 1 else []
+        if idle:
+            log.warning("These patterns in `collections` match nothing: %s", ", ".join(idle))
         if self.updater.scales_loss:
             # An overflow is routine while a smaller scale can cure it.
             diverged = summary.scalars["optimizer/loss_scale"] <= 1 and not found["was_taken"]
@@ -222,8 +223,3 @@ class TrainStep:
     ) -> tuple[Any, ...]:
         numbers = (np.int32(step), np.float32(learning_rate), np.float32(stop))
         return (self.devices.distribute(shards), *map(tf.convert_to_tensor, numbers))
-
-    def _warn_of_idle_patterns(self) -> None:
-        idle = self._measurer.idle_patterns()
-        if idle:
-            log.warning("These patterns in `collections` match nothing: %s", ", ".join(idle))

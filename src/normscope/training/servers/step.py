@@ -145,10 +145,8 @@ class ServerStep:
         total = reduce(PassResult.plus, [result._replace(gradients={}) for result in results])
         binned = self._step.config.collections.histograms if measurer.costs_anything else ()
         total = total._replace(gradients=self._joined(gradients, whole="gradients" in binned))
-        weights, ends = (
-            self._joined(after, whole="weights" in binned),
-            self._before_and_after(before, after),
-        )
+        weights = self._joined(after, whole="weights" in binned)
+        ends = self._before_and_after(before, after)
         measured = self._step.measure(measurer, total, weights, ends, tf.constant(1.0))
         return measured | {"was_taken": was_taken}
 
