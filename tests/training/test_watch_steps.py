@@ -183,12 +183,15 @@ def test_a_missing_gradient_counts_as_zero_and_the_filters_choose_the_tags(tmp_p
 
 
 @pytest.mark.full
-def test_a_root_at_zero_is_placed_in_the_backward_pass_and_told_once(tmp_path, capsys):
+@pytest.mark.parametrize("exclude", [[], ["gradients"]])
+def test_a_root_at_zero_is_placed_in_the_backward_pass_and_told_once(exclude, tmp_path, capsys):
     tower, left, right = small(), keras.Input([4]), keras.Input([4])
     root = layers.Lambda(lambda pair: ops.sqrt((pair[0] - pair[1]) ** 2), name="distance")
     model = keras.Model([left, right], root([tower(left), tower(right)]))
     model.compile("adam", "mse")
-    (found,) = findings_of(fit(model, tmp_path, [X[:32], X[:32]], np.ones(32)))
+    run = fit(model, tmp_path, [X[:32], X[:32]], np.ones(32), exclude=exclude)
+    (found,) = findings_of(run)
+    assert any("gradients/" in tag for tag in run.rows[0]) == (not exclude)
     keys = ("step", "phase", "where", "cause", "primary")
     assert [found[key] for key in keys] == [1, "backward", "distance", "numerics", True]
     assert capsys.readouterr().out.count("in distance") == 1

@@ -29,12 +29,14 @@ from normscope.measuring.output_tracker import OutputTracker
 from normscope.measuring.recorder import Recorder, marks_sent_to
 from normscope.measuring.summary import Summary
 from normscope.measuring.taps import Method, Taps, is_float, wrapped
-from normscope.measuring.variables import joint_norm
+from normscope.measuring.variables import joint_norm, l2_norm
 from normscope.runs import tags
 from normscope.runs.tags import EXAMPLES_SEEN
 from normscope.watching.accumulator import Accumulator, Gate, replicas
 from normscope.watching.losses import LossHooks
 from normscope.watching.sampled_batches import SampledBatches
+
+_HIDDEN = "hidden:"  # Before a tag that the filters leave out, but that locating a fault needs.
 
 
 class _EveryCollection:
@@ -119,6 +121,9 @@ class StepHooks:
             dense = {name: tf.convert_to_tensor(g) / scale for name, g in found.items()}
             dense |= {n: tf.zeros(self._weights[n].shape) for n in by_name if n not in found}
             scalars, histograms = self.measurer.variables(dense, {}, {}, {})
+            for name, gradient in dense.items():
+                if f"{tags.GRADIENTS}/{name}" not in scalars:
+                    scalars[f"{_HIDDEN}{tags.GRADIENTS}/{name}"] = l2_norm(gradient)
             self._details.add_means(scalars | edge_sums)
             self._aggregates.add(histograms)
 
@@ -146,11 +151,14 @@ class StepHooks:
         """What the gate, or a value that was not finite, has let through since the last call."""
         summary, means = summarize(self._aggregates.drain()), self._details.means()
         edges = [(self._edges[key], means.pop(key)) for key in list(means) if key in self._edges]
+        hidden = {
+            t.removeprefix(_HIDDEN): means.pop(t) for t in list(means) if t.startswith(_HIDDEN)
+        }
         summary.scalars.update(means)
         # These two are the step's own, whatever a layer has marked or one optimizer has seen.
         for tag in (tags.LOSS, tags.GRADIENT_NORM):
             summary.scalars.pop(tag, None)
-        source = self._source_of_fault(edges, summary.scalars)
+        source = self._source_of_fault(edges, summary.scalars | hidden)
         if source:
             summary.scalars[f"{tags.BACKWARD_FAULT}/{source}"] = 1.0
         return summary
