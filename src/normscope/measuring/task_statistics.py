@@ -17,10 +17,6 @@ def values_of(array: Array) -> Values:
     finite = array[np.isfinite(array)].astype(float)
     if not finite.size:
         finite = np.zeros(1)
-    row_sum = None
-    if array.ndim > 1 and array.size:
-        sums = array.astype(float).sum(axis=-1)
-        row_sum = float(sums.mean()) if np.ptp(sums) < 1e-2 else None
     return Values(
         low=finite.min(),
         high=finite.max(),
@@ -28,7 +24,6 @@ def values_of(array: Array) -> Values:
         std=finite.std(),
         whole=bool((finite == np.round(finite)).all()),
         distinct=len(np.unique(finite[:4096])),
-        row_sum=row_sum,
     )
 
 

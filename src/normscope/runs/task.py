@@ -18,7 +18,6 @@ class Values(BaseModel):
     std: float
     whole: bool
     distinct: int
-    row_sum: float | None = None  # Over the last axis, if that is the same everywhere.
 
 
 class Shift(BaseModel):
