@@ -92,15 +92,15 @@ class TensorBoardLogger:
     def _describe_run(self, config: LoggedConfig, run: RunDirectory, graph: Any) -> None:
         if graph is not None:
             self._file.write(0, graph_def=graph.SerializeToString())
-        settings = as_hparams(flatten(config.model_dump()))
+        settings = flatten(config.model_dump())
         trial = "/".join(run.path.parts[-2:])
-        described = hparams_summary(hparams.hparams_pb(settings, trial))
+        described = hparams_summary(hparams.hparams_pb(as_hparams(settings), trial))
         described.value.add(
             tag=layout_metadata.CONFIG_SUMMARY_TAG,
             metadata=layout_metadata.create_summary_metadata(),
             tensor=make_tensor_proto(_layout(config.collections.names).SerializeToString()),
         )
-        text = yaml.safe_dump(flatten(config.model_dump()), sort_keys=False, allow_unicode=True)
+        text = yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
         described.MergeFrom(text_summary("config", text))
         self._file.write(0, summary=described)
 

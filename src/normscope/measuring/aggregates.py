@@ -4,7 +4,7 @@ Summary ops do not run under XLA, so the step returns aggregates and the host tu
 """
 
 from collections.abc import Callable, Collection, Mapping
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import tensorflow as tf
@@ -98,15 +98,12 @@ def _traced_aggregate(
     """Traced once for all lengths, since it is some fifty ops for each of many tensors."""
     dtypes = [tf.float32, tf.bool] if is_masked else [tf.float32]
     vectors = [tf.TensorSpec([None], dtype) for dtype in dtypes]
-
-    def of_vector(values: Tensor, mask: Tensor | None = None) -> Aggregate:
-        return _aggregate_vector(values, mask, with_bins, with_zeros)
-
+    of_vector = partial(_aggregate_vector, with_bins=with_bins, with_zeros=with_zeros)
     return tf.function(of_vector, autograph=False).get_concrete_function(*vectors)
 
 
 def _aggregate_vector(
-    values: Tensor, mask: Tensor | None, with_bins: bool, with_zeros: bool
+    values: Tensor, mask: Tensor | None = None, *, with_bins: bool, with_zeros: bool
 ) -> Aggregate:
     """The minimum is needed only beside bins. What is not needed is left at 0."""
     counted = tf.ones_like(values, tf.bool) if mask is None else mask

@@ -1,15 +1,9 @@
 """Describing a model's layers and its optimizers."""
 
-from collections.abc import Mapping
-
 import keras
 
 from normscope.internals.keras import has_bare_ops
 from normscope.runs.task import Layer, Optimizer
-
-
-def describe_layers(model: keras.Layer, layers: Mapping[str, keras.Layer]) -> dict[str, Layer]:
-    return {path: _describe(layer) for path, layer in {"model": model, **layers}.items()}
 
 
 def describe_optimizer(optimizer: keras.Optimizer, clipping: float | None = None) -> Optimizer:
@@ -29,7 +23,7 @@ def is_custom(layer: keras.Layer) -> bool:
     return not is_from_keras or isinstance(layer, keras.layers.Lambda) or has_bare_ops(layer)
 
 
-def _describe(layer: keras.Layer) -> Layer:
+def describe_layer(layer: keras.Layer) -> Layer:
     activation = getattr(layer, "activation", None)
     regularizers = [layer.activity_regularizer, *(weight.regularizer for weight in layer.weights)]
     is_dropout = isinstance(layer, keras.layers.Dropout | keras.layers.GaussianDropout)

@@ -1,19 +1,16 @@
 """The norm of every layer's output, for a model that does not mark its tensors itself."""
 
-import logging
 from collections import Counter
-from functools import cache
 from typing import Any, NamedTuple
 
 import keras
 
+from normscope.errors import warn_once
 from normscope.interface import Tensor
 from normscope.internals.keras import is_shape_inference
 from normscope.internals.tensorflow import current_graph
 from normscope.measuring.recorder import Recorder
 from normscope.measuring.taps import Method, Taps, is_float
-
-log = logging.getLogger(__name__)
 
 
 class _Source(NamedTuple):
@@ -47,7 +44,7 @@ class LayerNorms:
         if current_graph() is self._graph:
             self._note(_Source(collection, name), [((), tensor)], mask)
         else:
-            _warn_of_loop(f"{collection}/{name}")
+            warn_once(f"{collection}/{name} is collected inside a graph loop, so it is not logged.")
 
     def observe(self, layer: keras.Layer, call: Method, /, *args: Any, **kwargs: Any) -> Any:
         is_model = layer is self._taps.model
@@ -97,8 +94,3 @@ def _floats_in(structure: Any) -> list[tuple[tuple[str, ...], Tensor]]:
 def _is_cell(layer: keras.Layer) -> bool:
     """Its output would get a name for each time step."""
     return hasattr(layer, "state_size") and not isinstance(layer, keras.layers.RNN)
-
-
-@cache
-def _warn_of_loop(tag: str) -> None:
-    log.warning("%s is collected inside a graph loop, so it is not logged.", tag)

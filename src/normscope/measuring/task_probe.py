@@ -10,7 +10,7 @@ import numpy as np
 from normscope.interface import Array, Arrays, LossKind
 from normscope.measuring import task_statistics
 from normscope.measuring.best_constant import BestConstant, Labelled, element_weights
-from normscope.measuring.descriptions import describe_layers
+from normscope.measuring.descriptions import describe_layer
 from normscope.measuring.excerpts import spread_out
 from normscope.runs import tags
 from normscope.runs.task import Input, Optimizer, TaskDescription, Term
@@ -99,11 +99,12 @@ class TaskProbe:
         self, model: keras.Layer, layers: Mapping[str, keras.Layer], optimizers: Sequence[Optimizer]
     ) -> TaskDescription:
         self.is_stale = False
+        layers = {"model": model, **layers}
         with np.errstate(all="ignore"):
             return TaskDescription(
                 inputs={name: self._input(name) for name in self._inputs},
                 terms={name: _completed(s) for name, s in self._terms.items() if s.targets},
-                layers=describe_layers(model, layers),
+                layers={path: describe_layer(layer) for path, layer in layers.items()},
                 optimizers=list(optimizers),
             )
 

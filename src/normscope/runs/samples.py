@@ -23,9 +23,10 @@ class StoredSample(NamedTuple):
 def write_samples(run: RunDirectory, step: int, prefix: str, samples: Sequence[Sample]) -> None:
     rows = []
     for number, sample in enumerate(samples):
-        name = None if sample.picture is None else f"{prefix}-{number}.png"
+        name = None
         if sample.picture is not None:
-            with replacing(run.path / "samples" / str(name)) as scratch:
+            name = f"{prefix}-{number}.png"
+            with replacing(run.path / "samples" / name) as scratch:
                 Image.fromarray(sample.picture).save(scratch, format="PNG", compress_level=1)
         fields = {
             k: v if isinstance(v, str) else to_json(float(v)) for k, v in sample.fields.items()
