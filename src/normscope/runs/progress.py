@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from normscope.runs import tags
+
 
 @dataclass
 class Progress:
@@ -45,9 +47,9 @@ class Progress:
         if not self.interval_steps:
             return {}
         return {
-            "losses_mean/total": self.interval_loss_sum / self.interval_steps,
-            "losses_max/total": self.interval_loss_max,
-            "losses_max_step/total": self.interval_loss_max_step,
+            tags.LOSS_MEAN: self.interval_loss_sum / self.interval_steps,
+            tags.LOSS_MAX: self.interval_loss_max,
+            tags.LOSS_MAX_STEP: self.interval_loss_max_step,
         }
 
     def note_gradient(self, norm: float | None, log_every: int) -> dict[str, float]:
@@ -63,6 +65,6 @@ class Progress:
         if not self.interval_gradient_max_step:
             return {}
         return {
-            "gradients_max/global": self.interval_gradient_max,
-            "gradients_max_step/global": self.interval_gradient_max_step,
+            tags.GRADIENT_NORM_MAX: self.interval_gradient_max,
+            tags.GRADIENT_NORM_MAX_STEP: self.interval_gradient_max_step,
         }

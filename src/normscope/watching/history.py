@@ -17,7 +17,6 @@ from normscope.review.figures.dashboard_views import draw_layer_views
 from normscope.runs import tags
 from normscope.runs.directory import RunDirectory, Status
 from normscope.runs.progress import Progress
-from normscope.runs.tags import EXAMPLES_SEEN
 from normscope.watching.hooks import StepHooks
 from normscope.watching.losses import step_losses
 from normscope.watching.weights import WeightChanges
@@ -61,8 +60,8 @@ class History:
     def advance(self, steps: int, reported: Mapping[str, Any], steps_left: int | None) -> None:
         """After `steps` steps. `steps_left` is known in the last epoch of a `fit`."""
         progress, every, hooks = self.progress, self._config.every, self._hooks
-        scalars = step_losses(hooks.read_step(), dict(reported))
-        examples = round(scalars.pop(EXAMPLES_SEEN, 0) * steps)
+        scalars = step_losses(hooks.read_step(), reported)
+        examples = round(scalars.pop(tags.EXAMPLES_SEEN, 0) * steps)
         vital = [scalars.get(tag, 0.0) for tag in (tags.LOSS, tags.GRADIENT_NORM)]
         # Under loss scaling, a step without gradients was skipped, and its overflow is routine.
         is_skipped = tags.GRADIENT_NORM not in scalars and bool(hooks.applied)

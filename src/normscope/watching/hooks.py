@@ -31,7 +31,6 @@ from normscope.measuring.summary import Summary
 from normscope.measuring.taps import Method, Taps, is_float, wrapped
 from normscope.measuring.variables import joint_norm, l2_norm
 from normscope.runs import tags
-from normscope.runs.tags import EXAMPLES_SEEN
 from normscope.watching.accumulator import Accumulator, Gate, replicas
 from normscope.watching.losses import LossHooks
 from normscope.watching.sampled_batches import SampledBatches
@@ -235,7 +234,7 @@ class StepHooks:
         with tapes_paused():
             if inputs:  # A step may take several passes, as a GAN's does. Their mean size counts.
                 size = tf.shape(next(iter(inputs.values())))[0] * replicas()
-                self._every_step.add_means({EXAMPLES_SEEN: size})
+                self._every_step.add_means({tags.EXAMPLES_SEEN: size})
             sums = [_sum(tensor) for tensor in (*inputs.values(), *outputs) if is_float(tensor)]
             is_faulty = ~tf.math.is_finite(tf.add_n(sums)) if sums else False
         self.gate.if_open(measure, or_if=is_faulty)

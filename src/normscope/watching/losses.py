@@ -188,7 +188,7 @@ def numbers_in(logs: Mapping[str, Any]) -> dict[str, float]:
     }
 
 
-def step_losses(measured: dict[str, float], reported: dict[str, Any]) -> dict[str, float]:
+def step_losses(measured: dict[str, float], reported: Mapping[str, Any]) -> dict[str, float]:
     """Settles each term's value. `reported` are the step's own logs, which may be running means."""
     scalars = {tag: v for tag, v in measured.items() if not tag.startswith((_TRACKED, _COMPUTED))}
     scalars = {t: v for t, v in scalars.items() if v or not t.startswith(tags.NON_FINITE_TARGETS)}

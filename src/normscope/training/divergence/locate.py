@@ -15,6 +15,7 @@ from normscope.measuring import faults
 from normscope.measuring.faults import Edge, FiniteChecks, Place, Reading
 from normscope.measuring.summary import Aggregate, Aggregates
 from normscope.measuring.taps import Taps
+from normscope.runs import tags
 from normscope.runs.directory import RunDirectory
 from normscope.runs.faults import FailedStep
 from normscope.runs.findings import NON_FINITE, Cause, Finding
@@ -44,7 +45,7 @@ def locate_fault(step: TrainStep, failed: FailedStep) -> Finding | None:
         evidence += f" Before this step, {name} had already grown to {size:.3g}."
         cause = "learning_rate_high"
     # The diagnosis adds the remedies, and writes the advice from them.
-    return Finding(NON_FINITE, failed.step, where, evidence, "", "losses/total", phase, cause)
+    return Finding(NON_FINITE, failed.step, where, evidence, "", tags.LOSS, phase, cause)
 
 
 def replay(
