@@ -5,7 +5,7 @@ import pytest
 
 from normscope.config import checks
 from normscope.config.compose import Composer
-from normscope.config.stored import with_overrides
+from normscope.config.stored import resumable_keys, with_overrides
 from normscope.errors import UserError
 
 pytestmark = pytest.mark.plain
@@ -57,7 +57,28 @@ def test_a_bad_file_is_named_with_its_cause(tmp_path, content, name, message):
 def test_a_train_yaml_and_a_broken_file_that_is_not_chosen_do_no_harm(tmp_path):
     (tmp_path / "train.yaml").write_text("seed: 3")
     (tmp_path / "broken.yaml").write_text("\ttags: [")
+    (tmp_path / "no_date.yaml").write_text("made: 2020-13-45")
+    (tmp_path / "ingress.yaml").write_text("spec: {rules: [{host: a}]}")
     assert Composer(tmp_path).compose([]).config.seed == 0
+
+
+def test_the_options_that_are_listed_are_those_that_compose(tmp_path):
+    group, linked = tmp_path / "conf" / "hardware", tmp_path / "elsewhere"
+    for folder in (group / ".ipynb_checkpoints", linked):
+        folder.mkdir(parents=True)
+        (folder / "mine.yaml").write_text("# @package hardware\ndevices: cpu\ncpu_replicas: 2")
+    (group / "lab").symlink_to(linked)
+    composer = Composer(group.parent)
+    assert [name for name in composer.options("hardware") if "mine" in name] == ["lab/mine"]
+    assert composer.compose(["hardware=lab/mine"]).config.hardware.cpu_replicas == 2
+
+
+@pytest.mark.parametrize("section", ["data", "model", "loss", "optimizer"])
+def test_resuming_names_a_section_that_the_stored_config_has_lost(section):
+    stored = Composer().compose([]).config.model_dump()
+    del stored[section]
+    with pytest.raises(UserError, match=f"{section} is missing from the config"):
+        with_overrides(stored, [], resumable_keys(stored), Composer())
 
 
 def test_a_stored_run_takes_only_the_keys_that_a_new_option_sets(tmp_path):

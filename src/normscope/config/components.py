@@ -25,6 +25,7 @@ from normscope.config.fields import (
     as_list,
     explain,
     flatten,
+    mapping_at,
     unknown_key,
 )
 from normscope.config.schema import Component
@@ -139,8 +140,7 @@ def check_files(key: str, component: Component) -> None:
 
 def with_absolute_paths(component: Component) -> Component:
     """For keys such as `root` or `csv_path` that name something, though no rule says `path`."""
-    spec = component.get("spec")
-    ruled = spec.get("rules") or {} if isinstance(spec, dict) else {}
+    ruled = mapping_at(mapping_at(component, "spec"), "rules")
     return component | {
         name: absolute(value)
         for name, value in component.items()

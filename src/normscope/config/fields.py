@@ -32,6 +32,12 @@ def as_list(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
 
+def mapping_at(tree: Mapping[str, Any], key: str) -> dict[str, Any]:
+    """Empty if the key is missing or holds something else, as in a file that is not yet checked."""
+    value = tree.get(key)
+    return value if isinstance(value, dict) else {}
+
+
 def absolute(path: str) -> str:
     """Stored paths are absolute, so that a run resumes from any working directory."""
     return str(Path(path).expanduser().absolute())

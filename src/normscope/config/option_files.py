@@ -10,6 +10,7 @@ from typing import Any
 
 import yaml
 
+from normscope.config.fields import mapping_at
 from normscope.data.text import read_text
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -21,19 +22,20 @@ SAFE_YAML = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 def options_in(folder: Path, group: str) -> dict[str, Path]:
     """The files of a group's options, by name."""
-    paths = sorted((folder / group).rglob("*.yaml"))
-    return {path.relative_to(folder / group).with_suffix("").as_posix(): path for path in paths}
+    return {name.removesuffix(".yaml"): path for name, path in _yaml_files(folder / group).items()}
 
 
 def own_option_texts(folder: Path) -> dict[str, str]:
     """The user's files by their path in `folder`. A train.yaml there does not replace ours."""
+    files = _yaml_files(folder)
+    files.pop("train.yaml", None)
+    return {name: _with_package_first(read_text(path)) for name, path in files.items()}
+
+
+def _yaml_files(folder: Path) -> dict[str, Path]:
     # Unlike Path.rglob, this follows links and passes over hidden files.
     names = sorted(glob.glob("**/*.yaml", root_dir=folder, recursive=True))  # noqa: PTH207
-    return {
-        name: _with_package_first(read_text(folder / name))
-        for name in names
-        if name != "train.yaml" and (folder / name).is_file()
-    }
+    return {Path(name).as_posix(): folder / name for name in names if (folder / name).is_file()}
 
 
 def _with_package_first(text: str) -> str:
@@ -50,14 +52,14 @@ def _with_package_first(text: str) -> str:
 @cache
 def built_in_sections() -> list[Mapping[str, Any]]:
     """Every mapping in the files of conf/, but for the options of Hydra's own groups."""
-    paths = [p for p in CONF_DIR.rglob("*.yaml") if not p.is_relative_to(CONF_DIR / "hydra")]
-    return sections_in(path.read_text("utf-8") for path in sorted(paths))
+    paths = [path for name, path in _yaml_files(CONF_DIR).items() if not name.startswith("hydra/")]
+    return sections_in(path.read_text("utf-8") for path in paths)
 
 
 def sections_in(texts: Iterable[str]) -> list[Mapping[str, Any]]:
     sections: list[Mapping[str, Any]] = []
     for text in texts:
-        with suppress(yaml.YAMLError):  # If the file is ever chosen, Hydra says what is wrong.
+        with suppress(yaml.YAMLError, ValueError):  # If it is chosen, Hydra says what is wrong.
             sections += _sections(yaml.load(text, SAFE_YAML))
     return sections
 
@@ -66,9 +68,7 @@ def path_keys(sections: Iterable[Mapping[str, Any]]) -> dict[str, bool]:
     """The keys that some option's `spec.rules` calls a path or text, and whether each is a list."""
     keys: dict[str, bool] = {}
     for section in sections:
-        spec = section.get("spec")
-        rules = spec.get("rules") if isinstance(spec, dict) else None
-        for key, rule in dict(rules or {}).items():
+        for key, rule in mapping_at(mapping_at(section, "spec"), "rules").items():
             if isinstance(rule, dict) and rule.get("type") in ("path", "text"):
                 keys[key] = keys.get(key) or isinstance(section.get(key), list)
     return keys

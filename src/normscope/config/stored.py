@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from normscope.config.checks import parse, with_built_in_types
-from normscope.config.components import PATH_KEY, Spec, spec_of
+from normscope.config.components import PATH_KEY, spec_of
 from normscope.config.compose import GROUPS, Composer
-from normscope.config.fields import absolute, flatten, unknown_key
+from normscope.config.fields import absolute, flatten, mapping_at, unknown_key
 from normscope.config.overrides import is_under, key_of, parse_override, sets
 from normscope.config.schema import Config
 from normscope.errors import UserError
@@ -36,24 +36,21 @@ EVALUABLE = ("data", "hardware", "trainer.batch_size", "trainer.eval_batches", "
 
 def resumable_keys(stored: Mapping[str, Any]) -> list[str]:
     """The data's paths may change too. The fingerprint sees to it that the content does not."""
-    spec = spec_of(stored["data"])
+    data = mapping_at(stored, "data")  # If a section is damaged, `parse` says so.
+    spec = spec_of(data, "data")
     paths = [key for key, rule in spec.rules.items() if rule.type == "path" or rule.or_file]
-    paths += [key for key in stored["data"] if PATH_KEY.search(key)]
+    paths += [key for key in data if PATH_KEY.search(key)]
     keys = [f"data.{key}" for key in (*paths, *spec.of_the_loop)]
     for group in ("data", "model", "loss", "optimizer"):
-        keys += [f"{group}.{key}" for key in _stored_spec(stored, group).resumable]
-    rates = [f"optimizer.groups.{name}.learning_rate" for name in stored["optimizer"]["groups"]]
+        keys += [f"{group}.{key}" for key in spec_of(mapping_at(stored, group), group).resumable]
+    groups = mapping_at(mapping_at(stored, "optimizer"), "groups")
+    rates = [f"optimizer.groups.{name}.learning_rate" for name in groups]
     return [*dict.fromkeys(keys), *_RESUMABLE, *rates]
 
 
 def evaluable_keys(stored: Mapping[str, Any]) -> list[str]:
-    return [*EVALUABLE, *(f"model.{key}" for key in _stored_spec(stored, "model").evaluable)]
-
-
-def _stored_spec(stored: Mapping[str, Any], group: str) -> Spec:
-    """A damaged section has none, and `parse` then says what is wrong with it."""
-    section = stored.get(group)
-    return spec_of(section, group) if isinstance(section, dict) else Spec()
+    spec = spec_of(mapping_at(stored, "model"), "model")
+    return [*EVALUABLE, *(f"model.{key}" for key in spec.evaluable)]
 
 
 def with_overrides(
