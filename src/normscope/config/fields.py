@@ -44,9 +44,6 @@ def absolute(path: str) -> str:
 
 
 Int = Annotated[int, BeforeValidator(_whole)]  # Takes 1e4.
-Count = Annotated[Int, Field(ge=1)]
-Positive = Annotated[float, Field(gt=0)]
-NonNegative = Annotated[float, Field(ge=0)]
 Text = Annotated[str, BeforeValidator(_text)]
 Texts = Annotated[list[Text], BeforeValidator(as_list)]
 PathText = Annotated[Text, Field(min_length=1), AfterValidator(absolute)]

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from pydantic import Field, ValidationError
 
 from normscope.config.components import check_component
-from normscope.config.fields import Count, Section, Texts, explain
-from normscope.config.schema import OptimizerConfig
+from normscope.config.fields import Section, Texts, explain
+from normscope.config.schema import Count, OptimizerConfig
 from normscope.errors import UserError
 
 _OF_THE_WHOLE_RUN = (

@@ -4,19 +4,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
-from normscope.config.fields import (
-    Count,
-    Int,
-    NonNegative,
-    PathText,
-    Positive,
-    Section,
-    Text,
-    Texts,
-    as_list,
-)
+from normscope.config.fields import Int, PathText, Section, Text, Texts, as_list
 from normscope.patterns import matches
 
+Count = Annotated[Int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
 Component = dict[str, Any]
 """A `_target_`, its arguments and a `spec`; see `normscope.config.components`."""
 
