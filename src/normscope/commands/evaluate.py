@@ -22,13 +22,8 @@ def main(arguments: Sequence[str]) -> int:
         "normscope evaluate", description="Score a run's weights. The run is left unchanged."
     )
     add_run_arguments(parser)
-    allowed = ", ".join([*EVALUABLE, "and the model's keys that its spec calls evaluable"])
-    parser.add_argument(
-        "overrides",
-        nargs="*",
-        metavar="KEY=VALUE",
-        help=f"any of: {allowed}",
-    )
+    allowed = f"any of: {', '.join(EVALUABLE)}, and the model's keys that its spec calls evaluable"
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help=allowed)
     parser.add_argument("--split", choices=["test", "validation"], default="test")
     parser.add_argument("--json", action="store_true", help="print every metric as JSON")
     parser.add_argument("--predictions", type=Path, metavar="DIR", help="write predictions here")

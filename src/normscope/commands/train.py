@@ -3,11 +3,18 @@
 import argparse
 import os
 import re
+import sys
 from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
-from normscope.commands.hydra_app import run_hydra
+import hydra
+from omegaconf import DictConfig, OmegaConf
+
 from normscope.config.cluster import server_cluster
 from normscope.config.compose import Composer
+from normscope.config.option_files import CONF_DIR
 from normscope.config.overrides import is_under, key_of, parse_override, sets
 from normscope.config.trust import trusting
 from normscope.errors import UserError
@@ -30,7 +37,7 @@ def main(arguments: Sequence[str]) -> int:
 
 def _dispatch(arguments: Sequence[str], composer: Composer, multirun: bool) -> int:
     if any(argument.startswith("-") for argument in arguments):
-        return run_hydra(arguments, composer)  # --help, --cfg, --info and the like.
+        return _run_hydra(arguments, composer)
     earlier_sweep = _sweep_to_resume(arguments, composer)
     is_sweep, cluster = earlier_sweep or multirun or sets(arguments, "sweep"), server_cluster()
     if cluster and is_sweep:
@@ -54,6 +61,32 @@ def _dispatch(arguments: Sequence[str], composer: Composer, multirun: bool) -> i
             "run, leave out -m."
         )
     return runner.start(arguments, composer)
+
+
+def _run_hydra(arguments: Sequence[str], composer: Composer) -> int:
+    """What Hydra's own front end serves: help, `--cfg` and `--info`."""
+
+    def refuse(config: DictConfig) -> None:
+        raise SystemExit("error: this flag cannot start a run. See --help.")
+
+    # Hydra wants flags and overrides apart, and reads them from sys.argv only.
+    overrides = [a for a in arguments if "=" in a and not a.startswith("-")]
+    flags = [argument for argument in arguments if argument not in overrides]
+    prepared = composer.prepare(overrides, sweeping=True)
+    if set(flags) - {"--resolve"} in ({"--cfg", "job"}, {"-c", "job"}, {"--cfg=job"}):
+        # Hydra's own answer would lack what the task and the recipe's options imply.
+        config = composer.compose(overrides, with_inputs=False).config
+        print(OmegaConf.to_yaml(config.model_dump()), end="")
+        return 0
+    # Under loss=by_task only the job knows the loss's keys, and it checks them.
+    prepared = [f"++{a}" if a.startswith("loss.") else composer.with_free_keys(a) for a in prepared]
+    if Path(sys.argv[0]).name != "train.py":
+        prepared.append("hydra.help.app_name=normscope train")
+    argv = [sys.argv[0], *prepared, *flags, f"--config-dir={CONF_DIR}"]
+    with TemporaryDirectory() as copies, patch.object(sys, "argv", argv):
+        composer.copy_own_options(Path(copies))  # Hydra looks there first, and then in conf/.
+        hydra.main(copies, "train", version_base="1.3")(refuse)()
+    return 0
 
 
 def _sweep_to_resume(arguments: Sequence[str], composer: Composer) -> SweepDirectory | None:
