@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,14 +13,32 @@ import numpy as np
 from normscope.config.fields import flatten
 from normscope.diagnosis.curves import Curves
 from normscope.errors import UserError
-from normscope.review.comparison import RunEntry
 from normscope.runs.directory import RunDirectory
 from normscope.runs.metrics import SCORED_SHARE, in_percent
 from normscope.runs.sweep import NOT_STARTED, SweepDirectory
 
+FAILURES = ("diverged", "failed", "killed", "unreadable")
 # These differ between any two jobs, and say nothing about either.
 _BOOKKEEPING = ("resume", "logger.wandb.name", "logger.wandb.group")
 _SHOWN_TEST_METRICS = 2
+
+
+@dataclass
+class RunEntry:
+    """A run, or a sweep's job that has none yet."""
+
+    path: Path
+    status: str
+    name: str = ""  # This and the label are set by a `Report`.
+    label: str = ""
+    step: int | None = None
+    seconds: float | None = None
+    note: str = ""  # Why it failed, or its first finding.
+    settings: dict[str, Any] = field(default_factory=dict)  # A group's choice is under its name.
+    groups: list[str] = field(default_factory=list)
+    typed: dict[str, str] = field(default_factory=dict)  # What its command line set.
+    metrics: dict[str, float] = field(default_factory=dict)
+    headline_metrics: list[str] = field(default_factory=list)
 
 
 class Score(NamedTuple):

@@ -14,8 +14,7 @@ from normscope.diagnosis.curves import Curve, Curves
 from normscope.diagnosis.verdict import diagnose
 from normscope.errors import UserError
 from normscope.interface import Array
-from normscope.review.comparison import RunEntry
-from normscope.review.entries import read_entry
+from normscope.review.entries import RunEntry, read_entry
 from normscope.review.layer_names import layers_by_collection
 from normscope.runs import migrate
 from normscope.runs.directory import RunDirectory

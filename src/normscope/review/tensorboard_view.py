@@ -16,9 +16,10 @@ from normscope.diagnosis.curves import Curves
 from normscope.errors import UserError
 from normscope.internals.tensorboard import keep_from_importing_tensorflow
 from normscope.loggers.events import EventFile, as_hparams, hparams_summary
-from normscope.review.comparison import Comparison, RunEntry
-from normscope.review.entries import read_entry
+from normscope.review.entries import RunEntry, read_entry
+from normscope.review.loaded_run import LoadedRun
 from normscope.review.plugin import LayersLoader
+from normscope.review.report import Report
 from normscope.runs.directory import RunDirectory
 from normscope.runs.metrics import read_rows
 
@@ -35,12 +36,11 @@ class View:
         if any(run.path not in self._names for run in runs):
             is_first = not self._names
             entries = [read_entry(r, Curves(r.metrics_path) if is_first else None) for r in runs]
-            keys = Comparison(entries).chosen
-            # A folder with an event file is a run, so the first run carries what describes all.
-            description = _description(entries, keys) if is_first else None
+            keys = Report([], list(map(LoadedRun, entries))).chosen
             for run, entry in zip(runs, entries, strict=True):
                 if run.path not in self._names:
-                    self._open(run, entry, None if self._names else description)
+                    # A folder with an event file is a run, so the first carries what describes all.
+                    self._open(run, entry, None if self._names else _description(entries, keys))
         for run in runs:
             for events in run.tensorboard.glob("*"):
                 link = self._names[run.path] / events.name
@@ -48,9 +48,8 @@ class View:
                     link.symlink_to(events)
 
     def _open(self, run: RunDirectory, entry: RunEntry, description: Any) -> None:
-        folder = (
-            self.folder / re.sub(r"[^\w .,=+()\[\]-]", "_", entry.label.replace(": ", " "))[:100]
-        )
+        name = re.sub(r"[^\w .,=+()\[\]-]", "_", entry.label.replace(": ", " "))
+        folder = self.folder / name[:100]
         while folder.exists():
             folder = folder.with_name(f"{folder.name}_")
         self._names[run.path] = folder

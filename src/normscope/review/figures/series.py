@@ -7,7 +7,7 @@ import numpy as np
 
 from normscope.diagnosis.curves import Curve
 from normscope.interface import Array
-from normscope.review.comparison import FAILURES
+from normscope.review.entries import FAILURES
 from normscope.review.loaded_run import LoadedRun
 from normscope.review.report import Report, averaged_seeds
 

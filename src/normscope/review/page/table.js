@@ -2,7 +2,7 @@
 
 const TABLE_LABELS = { runs: "Each run", seeds: "Over seeds" };
 
-// A setting's row, from those of its runs that pass the filter and are ticked. As in comparison.py.
+// A setting's row, from those of its runs that pass the filter and are ticked. As in report.py.
 function seedsRow(group, passing) {
   const unticked = untickedIds(), runs = passing.filter((run) => !unticked.has(run.id));
   const { columns, rows } = DATA.tables.runs, finished = runs.filter((run) => run.status === "finished");
