@@ -1,10 +1,11 @@
-"""What the page's scripts are told: an overview of all runs, and details of each."""
+"""What the page's scripts are told: an overview, details of each run, and comparisons of layers."""
 
 import base64
 import json
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,9 @@ import numpy as np
 
 from normscope.interface import Array
 from normscope.review import layer_names
-from normscope.review.layer_comparison import CLEAR
+from normscope.review.layer_comparison import CLEAR, Ranking, compare_runs, rank_layers
 from normscope.review.loaded_run import LoadedRun
-from normscope.review.report import Report
+from normscope.review.report import Report, averaged_seeds
 from normscope.review.tables import FORMATS, Table
 from normscope.runs.directory import RunDirectory
 from normscope.runs.findings import Finding
@@ -23,6 +24,9 @@ from normscope.runs.samples import read_samples
 
 PICTURE_BYTES = 20_000_000  # For all the samples that are sent together.
 TOLERANCES = {1: "nothing", 1.01: "1%", 1.1: "10%", 2: "2 times", 10: "10 times"}  # As factors.
+# Pairs grow quadratically. These are all the pairs of 100 runs, and of 50 settings.
+_MOST_RUN_PAIRS, _MOST_RANKINGS = 5000, 1250
+_MOST_WINDOWS = 4  # Of one pair of settings. Each ends where the one before it begins.
 
 
 def overview(report: Report) -> dict[str, Any]:
@@ -77,15 +81,9 @@ def blocks(run: LoadedRun, tags: Collection[str]) -> list[dict[str, Any]]:
         rows = [row for row, tag in enumerate(block.tags) if tag in tags]
         if rows:
             drawn = block.thinned()
-            names, values = [drawn.tags[row] for row in rows], as_float32(drawn.values[rows])
+            names, values = [drawn.tags[row] for row in rows], _as_float32(drawn.values[rows])
             found.append({"steps": drawn.steps.tolist(), "tags": names, "values": values})
     return found
-
-
-def as_float32(values: Array) -> str:
-    """In base64."""
-    with np.errstate(over="ignore"):
-        return base64.b64encode(values.astype("<f4").tobytes()).decode()
 
 
 def samples(run: LoadedRun, budget: int) -> dict[str, Any]:
@@ -106,6 +104,72 @@ def samples(run: LoadedRun, budget: int) -> dict[str, Any]:
         png = base64.b64encode(picture).decode()
         items.append({"png": png, "fields": to_json(fields), "wrong": is_wrong})
     return {"title": title, "items": items}
+
+
+def two_runs(first: LoadedRun, second: LoadedRun) -> Any:
+    return to_json(compare_runs(first, second, list(TOLERANCES)))
+
+
+def two_settings(ranking: Ranking) -> dict[str, Any]:
+    """`counts` has, for all curves and for each collection: ranked, clear, and clear by chance."""
+    collections = np.array([tag.partition("/")[0] for tag in ranking.tags], str)
+    is_ranked, counts = ~np.isnan(ranking.score), {}
+    for name in ("all", *layer_names.LEADING):
+        rows = is_ranked if name == "all" else is_ranked & (collections == name)
+        clear = (ranking.score[rows] >= CLEAR).sum()
+        counts[name] = [int(rows.sum()), int(clear), float(ranking.chance[rows].sum())]
+    columns = ranking.first_mean, ranking.second_mean, ranking.ratio, ranking.noise, ranking.score
+    return {
+        "since": ranking.since,
+        "until": ranking.until,
+        "tags": ranking.tags,
+        "values": _as_float32(np.column_stack(columns)),
+        "counts": counts,
+    }
+
+
+def comparisons(report: Report) -> dict[str, Any]:
+    """Those that a file holds, where the tab asks for one at a time.
+
+    A key names two rows of the runs' or the seeds' table. A ranking's tags index `tags`.
+    """
+    runs = {index: run for index, run in enumerate(report.runs) if run.layers}
+    pairs = _nearest_pairs(report.runs_table, runs, _MOST_RUN_PAIRS)
+    by_runs = {f"{a} {b}": two_runs(runs[a], runs[b]) for a, b in pairs}
+
+    seeds = {
+        row: averaged_seeds([runs[index] for index in group if index in runs])
+        for row, group in enumerate(report.groups)
+    }
+    seeds = {row: own for row, own in seeds.items() if len(own) > 1}
+    pairs = _nearest_pairs(report.seeds_table, seeds, _MOST_RANKINGS)
+    by_settings, numbers = {}, dict[str, int]()
+    for a, b in pairs:
+        rankings = [rank_layers(seeds[a], seeds[b])]
+        for _ in range(min(_MOST_WINDOWS, _MOST_RANKINGS // len(pairs)) - 1):
+            rankings.append(rank_layers(seeds[a], seeds[b], rankings[-1].since))
+        windows = [two_settings(one) for one in rankings if one.tags or one is rankings[0]]
+        for window in windows:
+            window["tags"] = [numbers.setdefault(tag, len(numbers)) for tag in window["tags"]]
+        by_settings[f"{a} {b}"] = windows
+    return {"runs": by_runs, "settings": by_settings, "tags": list(numbers)}
+
+
+def _nearest_pairs(table: Table, rows: Iterable[int], most: int) -> list[tuple[int, int]]:
+    """Of these rows of the table, the pairs that differ in the fewest settings."""
+    columns = [i for i, c in enumerate(table.columns) if c.role == "setting" and not c.extra]
+
+    def distance(pair: tuple[int, int]) -> int:
+        first, second = (table.rows[row] for row in pair)
+        return sum(first[column] != second[column] for column in columns)
+
+    return sorted(combinations(rows, 2), key=distance)[:most]
+
+
+def _as_float32(values: Array) -> str:
+    """In base64."""
+    with np.errstate(over="ignore"):
+        return base64.b64encode(values.astype("<f4").tobytes()).decode()
 
 
 def _for_the_page(finding: Finding) -> dict[str, Any]:

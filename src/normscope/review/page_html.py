@@ -9,7 +9,7 @@ import jinja2
 
 from normscope import __version__
 from normscope.errors import UserError
-from normscope.review import page_comparisons, page_data
+from normscope.review import page_data
 from normscope.review.report import Report
 from normscope.runs.directory import now
 
@@ -29,7 +29,7 @@ def report_page(report: Report) -> str:
         for run in report.runs
     ]
     content = {"overview": page_data.overview(report), "details": details}
-    content["comparisons"] = page_comparisons.for_a_file(report)
+    content["comparisons"] = page_data.comparisons(report)
     # Without `<`, no text can end the script element.
     data = json.dumps(content, allow_nan=False).replace("<", "\\u003c")
     return _render(

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from normscope.errors import UserError
-from normscope.review import page_comparisons, page_data
+from normscope.review import page_data
 from normscope.review.entries import waiting_jobs
 from normscope.review.layer_comparison import rank_layers
 from normscope.review.loaded_run import LoadedRun, load_run
@@ -63,12 +63,12 @@ class RunCache:
     def two_runs(self, first: str, second: str) -> Any:
         """By their ids. None if one has gone since the overview."""
         runs = self._with_ids([first, second])
-        return page_comparisons.two_runs(*runs) if len(runs) == 2 else None
+        return page_data.two_runs(*runs) if len(runs) == 2 else None
 
     def two_settings(self, first: Sequence[str], second: Sequence[str], until: int | None) -> Any:
         """By the ids of their seeds. None if a setting has gone since the overview."""
         a, b = self._with_ids(first), self._with_ids(second)
-        return page_comparisons.two_settings(rank_layers(a, b, until)) if a and b else None
+        return page_data.two_settings(rank_layers(a, b, until)) if a and b else None
 
     def _with_ids(self, ids: Sequence[str]) -> list[LoadedRun]:
         known = self._by_id
