@@ -124,12 +124,12 @@ class Evidence:
         layers = [name.rpartition("/")[0] for name in self.variable_order]
         called = [name.partition("/call_")[0] for name in self.activation_order]
         names = self.curves.names(collection)
-        return _sorted_like(layers if set(names) <= set(layers) else called, names)
+        return sorted_like(layers if set(names) <= set(layers) else called, names)
 
     def _tags_by_layer(self, collection: str) -> dict[str, list[str]]:
         """In the order of the forward pass, and in each layer with the biases last."""
         layers = defaultdict(list)
-        for name in _sorted_like(self.variable_order, self.curves.names(collection)):
+        for name in sorted_like(self.variable_order, self.curves.names(collection)):
             layers[name.rpartition("/")[0] or name].append(f"{collection}/{name}")
         return {layer: sorted(own, key=is_bias) for layer, own in layers.items()}
 
@@ -174,6 +174,7 @@ def and_others(names: Sequence[str], place: str) -> str:
     return f" The same holds for {len(others)} more layers, from {others[0]} to {others[-1]}."
 
 
-def _sorted_like(order: Sequence[str], names: list[str]) -> list[str]:
+def sorted_like(order: Sequence[str], names: list[str]) -> list[str]:
+    """Names that `order` lacks come last."""
     ranks = {name: rank for rank, name in enumerate(dict.fromkeys(order))}
     return sorted(names, key=lambda name: ranks.get(name, len(ranks)))

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
+from normscope.diagnosis.evidence import sorted_like
+
 LEADING = ("norms", "gradients", "weights", "updates")
 # What an axis or a colour bar calls the values of a collection.
 MEANINGS = {
@@ -48,12 +50,9 @@ def layers_by_collection(
     variables, activations = order.get("variables", ()), order.get("activations", ())
     owners = [name.rpartition("/")[0] for name in variables]
     called = [name.partition("/call_")[0] for name in activations]
-    rankings = [
-        {name: rank for rank, name in enumerate(dict.fromkeys(names))}
-        for names in (variables, activations, owners, called)
-    ]
+    orders = variables, activations, owners, called
     collections = dict.fromkeys([*(name for name in LEADING if name in found), *found])
-    return {name: _in_order(found[name], rankings) for name in collections}
+    return {name: _in_order(found[name], orders) for name in collections}
 
 
 def merged(orders: Iterable[Sequence[str]]) -> list[str]:
@@ -68,6 +67,6 @@ def merged(orders: Iterable[Sequence[str]]) -> list[str]:
     return names
 
 
-def _in_order(names: list[str], rankings: Sequence[Mapping[str, int]]) -> list[str]:
-    ranks = max(rankings, key=lambda ranks: len(ranks.keys() & names))
-    return sorted(names, key=lambda name: ranks.get(name, len(ranks)))
+def _in_order(names: list[str], orders: Sequence[Sequence[str]]) -> list[str]:
+    """By the order that has most of them."""
+    return sorted_like(max(orders, key=lambda order: len(set(order) & set(names))), names)

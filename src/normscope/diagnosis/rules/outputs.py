@@ -113,7 +113,7 @@ def softmax_in_the_loss_too(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _of_the_loss(term: Term) -> _Mismatch | None:
-    shapes = f"Outputs have shape {_shape(term.output_shape)}, targets {_shape(term.target_shape)}"
+    shapes = f"Outputs have shape {tuple(term.output_shape)}, targets {tuple(term.target_shape)}"
     if term.kind in ("categorical", "sparse") and _width(term) == 1:
         text = f"{term.loss} chooses among the units of the output, and there is only one."
         fix = "Use binary_crossentropy with one sigmoid unit, or one unit for each class."
@@ -278,7 +278,3 @@ def _last(term: Term) -> str:
 
 def _width(term: Term) -> int:
     return term.output_shape[-1] if len(term.output_shape) > 1 else 1
-
-
-def _shape(sizes: list[int]) -> str:
-    return str(tuple(sizes))
