@@ -56,7 +56,8 @@ def occlusion_edges(path: Path, size: Size, encoding: Encoding) -> Array:
     edges = 2 * _unit(path, size) / 0.00625 - 1
     sigma = 4 * size[1] / 256  # The original's blur is 4 pixels at a side of 256.
     radius = max(round(4 * sigma), 1)
-    return np.float32(gaussian_filter(edges, sigma, output=float, radius=radius, axes=(0, 1)))
+    blurred = gaussian_filter(edges, sigma, output=float, radius=radius, axes=(0, 1))
+    return blurred.astype(np.float32)
 
 
 def texture_keypoints(path: Path, size: Size, encoding: Encoding) -> Array:
