@@ -81,8 +81,6 @@ def test_json_numbers_keep_their_spelling(tmp_path):
         ("image,question,answer,Answer\na,b,c,d", "two columns called answer"),
         ('{"image": "a", "question": "b", "answer": ["c", "d"]}', "line 1: answer is a list"),
         ('\n{"image": "a",', "line 2: should be one whole JSON object"),
-        (CLEAN.encode() + b"c.png,\xe9,no", "line 4: not valid UTF-8"),
-        (CLEAN.replace("\n", "\r").encode() + b"\xe9.png,a,no", "line 4: not valid UTF-8"),
         (CLEAN + 'c.png,"Why?,no\nd.png,"How" so,so\n', "line 4: a double quote opens a cell"),
     ],
 )

@@ -58,10 +58,6 @@ def _decode(path: Path, data: bytes) -> str:
             "UTF-8 text, also if it is a workbook or compressed."
         ) from None
     if encoding == "cp1252" and not text.isascii():
-        if not data.decode(errors="ignore").isascii():  # One word would get two spellings.
-            before = data.decode(errors="replace").partition("\ufffd")[0]
-            line = len(f"{before}.".encode().splitlines())
-            raise UserError(f"{path}, line {line}: not valid UTF-8. Save the file as UTF-8.")
         log.warning(
             "%s is not UTF-8, so it is read as Western Windows text. If it has letters of other "
             "languages, they are misread: save it as UTF-8.",
