@@ -26,10 +26,10 @@ from normscope.measuring.faults import Edge, FiniteChecks, Reading
 from normscope.measuring.measurer import VARIABLE_COLLECTIONS, Measurer
 from normscope.measuring.naming import named_layers, named_weights
 from normscope.measuring.output_tracker import OutputTracker
-from normscope.measuring.recorder import Recorder, marks_sent_to
+from normscope.measuring.recorder import Recorder, l2_norm, marks_sent_to
 from normscope.measuring.summary import Summary
 from normscope.measuring.taps import Method, Taps, is_float, wrapped
-from normscope.measuring.variables import joint_norm, l2_norm
+from normscope.measuring.variables import joint_norm
 from normscope.runs import tags
 from normscope.watching.accumulator import Accumulator, Gate, replicas
 from normscope.watching.losses import LossHooks
