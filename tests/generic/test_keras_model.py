@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -190,12 +191,14 @@ def test_a_run_records_the_users_commit_and_changes_and_trusts_only_their_folder
     assert alone.state["user_commit"] is None
     assert f"+{code}" in (alone.path / "user.diff").read_text()
     git("init", "-q"), git("add", "mine.py"), git("commit", "-qm", "First")
-    own_code(code + "# A later thought.\n")
-    (folder / "blocks.py").write_text("WIDTH = 3\n")
+    own_code(code + "import own_blocks  # A later thought.\n")
+    (folder / "own_blocks.py").write_text("WIDTH = 3\n")
+    del sys.modules["mine"]  # As in a new process.
     run = train(*MINE, *brief)
     assert run.state["user_commit"] == git("rev-parse", "HEAD")
     diff = (run.path / "user.diff").read_text()
-    assert all(line in diff for line in ("+# A later thought.", "+WIDTH = 3", "+_target_: toy"))
+    assert "# A later thought." in diff
+    assert "+WIDTH = 3" in diff
     assert f"+{code}" not in diff
 
     config = run.path / "config.yaml"

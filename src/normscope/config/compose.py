@@ -32,7 +32,13 @@ from normscope.config.overrides import is_under, key_of, parse_override, prepare
 from normscope.config.schema import Config, OptimizerConfig
 from normscope.config.tasks import BY_TASK, implied_overrides, task_table
 from normscope.errors import UserError, some_of, suggest
-from normscope.internals.hydra import ConfigLoader, chosen_options, config_loader, make_current
+from normscope.internals.hydra import (
+    ConfigLoader,
+    chosen_options,
+    composed_files,
+    config_loader,
+    make_current,
+)
 
 # Groups whose option files list their own valid keys. Presets only change values.
 _PARTS_OF_THE_MODEL = ("backbone", "head", "text_encoder")
@@ -55,6 +61,7 @@ class Composed:
     config: Config
     run_dir: Path
     run_dir_is_default: bool
+    overrides: list[str]  # As Hydra got them, with what the task implies.
 
 
 class Composer:
@@ -87,7 +94,15 @@ class Composer:
                 check_inputs(config)
             except MisfitError as error:
                 raise UserError(f"{error}{self._fitting(config, error.group)}") from None
-        return Composed(config, run_dir, not sets(overrides, "hydra.run.dir"))
+        return Composed(config, run_dir, not sets(overrides, "hydra.run.dir"), overrides)
+
+    def files_used(self, overrides: list[str]) -> list[Path]:
+        """The user's files and ours that the `overrides` of a composed config have read."""
+        with self._temporary_loader() as loader:
+            names = composed_files(loader, "train", overrides)
+        own = self.config_dir or CONF_DIR
+        paths = [(own if name in self._own_texts else CONF_DIR) / name for name in names]
+        return [path for path in paths if path.is_file()]  # The others are Hydra's own.
 
     def prepare(self, arguments: Sequence[str], *, sweeping: bool = False) -> list[str]:
         """Quotes what the options declare to be paths, and refuses what cannot be read."""

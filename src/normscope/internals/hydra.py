@@ -36,6 +36,12 @@ def chosen_options(loader: ConfigLoader, name: str, overrides: list[str]) -> dic
     return dict(loader.compute_defaults_list(name, overrides, RunMode.RUN).overrides.known_choices)
 
 
+def composed_files(loader: ConfigLoader, name: str, overrides: list[str]) -> list[str]:
+    """By their paths in the config folder, those that other files include too."""
+    defaults = loader.compute_defaults_list(name, overrides, RunMode.RUN).defaults
+    return [f"{str(default.config_path).removesuffix('.yaml')}.yaml" for default in defaults]
+
+
 def make_current(config: DictConfig) -> None:
     """Lets `${hydra:...}` be resolved from this config."""
     HydraConfig.instance().set_config(config)

@@ -2,25 +2,20 @@
 
 import platform
 import re
+import stat
 import subprocess
 import sys
-from collections.abc import Iterable, Sequence
+import sysconfig
+from collections.abc import Iterable
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
-from typing import NamedTuple
 
 from normscope import __version__
-from normscope.files import module_place
+from normscope.files import module_place, replacing
 
 _PACKAGES = ("tensorflow", "tensorflow-cpu", "keras", "numpy", "hydra-core", "tensorboard", "wandb")
 _CHECKOUT = Path(__file__).resolve().parents[3]
-_CODE = (".py", ".yaml")
-
-
-class UserCode(NamedTuple):
-    commit: str | None  # None outside a repository, where the diff holds the files whole.
-    diff: str
 
 
 def versions() -> dict[str, str]:
@@ -36,59 +31,83 @@ def commit() -> str | None:
     return _head(_CHECKOUT) if (_CHECKOUT / ".git").exists() else None
 
 
-def uncommitted_diff() -> str:
-    """Changes to tracked files, and new files under src/ and conf/, as one patch."""
-    if not (_CHECKOUT / ".git").exists():
-        return ""
-    untracked = _listed_files(_CHECKOUT, "--others", "--exclude-standard", "src", "conf")
-    return _changes(_CHECKOUT) + _as_new(_CHECKOUT, untracked)
+class UsedCode:
+    """The modules and option files of a run. Other files are never copied: they may hold secrets.
 
-
-def places_of(modules: Iterable[str], folders: Sequence[Path]) -> list[Path]:
-    """The file or package of each module that is not an installed one. Nothing is imported."""
-    search = [*map(str, folders), *sys.path]
-    found = dict.fromkeys(module_place(re.split("[.:]", name)[0], search) for name in modules)
-    return [place.resolve() for place in found if place and "site-packages" not in str(place)]
-
-
-def user_code(places: Sequence[Path]) -> UserCode:
-    """Of the repository with the first of `places`, or without any, of the working directory.
-
-    Of files that git does not track, it takes the code in `places` and the modules beside them.
+    `names` are the dotted names of the user's own that the config holds. Their modules are sought
+    in `folders`, and then on Python's path.
     """
-    home = places[0].parent if places else Path.cwd()
-    top = _git(home, "rev-parse", "--show-toplevel").strip()
-    root, head = (Path(top), _head(home)) if top else (home, None)
-    beside = [path for place in places if place.is_file() for path in place.parent.glob("*.py")]
-    inside = [path for place in places for path in place.rglob("*") if path.suffix in _CODE]
-    tracked = {root / name for name in _listed_files(root)} if head else set()
-    new = [path for path in sorted({*beside, *inside}) if path not in tracked]
-    names = [str(path.relative_to(root) if path.is_relative_to(root) else path) for path in new]
-    if root == _CHECKOUT:  # Its commit and its changes are recorded as normscope's.
-        return UserCode(None, _as_new(root, names))
-    return UserCode(head, (_changes(root) if head else "") + _as_new(root, names))
+
+    def __init__(self, names: Iterable[str], folders: list[Path], options: list[Path]) -> None:
+        search = [*map(str, folders), *sys.path]
+        places = (module_place(re.split("[.:]", name)[0], search) for name in names)
+        self._options = {path.resolve() for path in options}
+        self._homes = [place.resolve().parent for place in places if place and _is_own(place)]
+        own_options = [path.parent for path in sorted(self._options) if not _is_normscopes(path)]
+        home = next(iter(self._homes + own_options), Path.cwd())
+        self._root = Path(_git(home, "rev-parse", "--show-toplevel").strip() or home)
+        self.user_commit = None if self._root == _CHECKOUT else _head(self._root)
+
+    def write_diffs(self, folder: Path) -> None:
+        """To be called once the model and the data are built, so that their imports are known."""
+        files = self._options.copy()
+        for module in list(sys.modules.values()):
+            name = getattr(module, "__dict__", {}).get("__file__")  # A lazy module stays unloaded.
+            if isinstance(name, str) and name.endswith(".py") and _is_own(name):
+                files.add(Path(name).resolve())
+        ours = set(filter(_is_normscopes, files))
+        # A library that was installed from a checkout of its own is none of the user's code.
+        places = [self._root, *self._homes, *self._options]
+        theirs = {file for file in files - ours if any(map(file.is_relative_to, places))}
+        if commit():
+            _write_diff(folder / "uncommitted.diff", _CHECKOUT, ours)
+        _write_diff(folder / "user.diff", self._root, theirs)
+
+
+def _is_own(module: str | Path) -> bool:
+    """Whether it belongs neither to Python nor to an installed package."""
+    is_installed = "site-packages" in str(module) or "dist-packages" in str(module)
+    return not is_installed and not str(module).startswith(sysconfig.get_path("stdlib"))
+
+
+def _is_normscopes(path: Path) -> bool:
+    folders = (Path(__file__).resolve().parents[1], _CHECKOUT / "src", _CHECKOUT / "conf")
+    return any(map(path.is_relative_to, folders))
+
+
+def _write_diff(path: Path, root: Path, files: set[Path]) -> None:
+    """One patch, with the changes since the last commit, and whole files that git doesn't track."""
+    tracked = _listed(root, "ls-files") if _head(root) else set()
+    unchanged = tracked - _listed(root, "diff", "HEAD", "--name-only")
+    sources, patch = sorted(files - unchanged), ""
+    for file in sources:
+        name = str(file.relative_to(root) if file.is_relative_to(root) else file)
+        against = ("HEAD", "--") if file in tracked else ("--no-index", "--", "/dev/null")
+        patch += _git(root, "diff", "--no-color", "--no-ext-diff", *against, name)
+    if patch:
+        with replacing(path) as scratch:
+            scratch.touch(0o666 if all(map(_anyone_can_read, sources)) else 0o600)
+            scratch.write_text(patch, encoding="utf-8")
+
+
+def _anyone_can_read(file: Path) -> bool:
+    if not (file.exists() and file.stat().st_mode & stat.S_IROTH):
+        return False
+    return all(folder.stat().st_mode & stat.S_IXOTH for folder in file.parents)
 
 
 def _head(folder: Path) -> str | None:
     return _git(folder, "rev-parse", "--verify", "HEAD").strip() or None
 
 
-def _changes(root: Path) -> str:
-    return _git(root, "diff", "--no-color", "--no-ext-diff", "HEAD")
-
-
-def _listed_files(root: Path, *options: str) -> list[str]:
-    return [name for name in _git(root, "ls-files", "-z", *options).split("\0") if name]
-
-
-def _as_new(root: Path, names: Iterable[str]) -> str:
-    flags = ("--no-color", "--no-ext-diff", "--no-index")
-    return "".join(_git(root, "diff", *flags, "--", "/dev/null", name) for name in names)
+def _listed(root: Path, *command: str) -> set[Path]:
+    return {root / name for name in _git(root, *command, "-z").split("\0") if name}
 
 
 def _git(folder: Path, *arguments: str) -> str:
+    command = ["git", "--literal-pathspecs", *arguments]
     try:
-        done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, timeout=20)
+        done = subprocess.run(command, cwd=folder, capture_output=True, timeout=20)
     except (OSError, subprocess.TimeoutExpired):
         return ""
     return done.stdout.decode(errors="replace")

@@ -44,6 +44,7 @@ class Launcher:
         copies = sweep.path / ".options"  # Here, a launcher's other machines can read them too.
         if copies.exists():  # They may be stale, or from someone whose code is not trusted.
             shutil.rmtree(copies)
+        copies.mkdir(0o700)  # Some of the user's files may be private.
         space.composer.copy_own_options(copies)
         self.context = sweep_context(config_loader(CONF_DIR, before=copies), self._config)
         kind = self._config.hydra.launcher._target_.rpartition(".")[2]

@@ -20,7 +20,7 @@ from normscope.config.schema import Config
 from normscope.config.stored import resumable_keys, with_overrides
 from normscope.config.trust import foreign_code, remember_as_own
 from normscope.errors import ServerLostError, UserError
-from normscope.files import DISK_FULL, write_text
+from normscope.files import DISK_FULL
 from normscope.loggers.run_logger import note_error
 from normscope.runs import provenance
 from normscope.runs.checkpoints import saved_steps
@@ -56,23 +56,20 @@ def start(overrides: Sequence[str], composer: Composer) -> int:
     folders = [
         Path(part["folder"]) for part in (config.model, config.data) if spec_of(part).factory
     ]
-    places = provenance.places_of(own_names, [*folders, Path.cwd()])
-    user_code = provenance.user_code([*places, *filter(None, [composer.config_dir])])
-    with RunDirectory.create(
+    options = composer.files_used(composed.overrides)
+    code = provenance.UsedCode(own_names, [*folders, Path.cwd()], options)
+    new_run = RunDirectory.create(
         composed.run_dir,
         config.model_dump(),
         numbered=composed.run_dir_is_default,
         overrides=list(overrides),
         slurm_job=slurm.job_id(),
         commit=provenance.commit(),
-        user_commit=user_code.commit,
+        user_commit=code.user_commit,
         versions=provenance.versions(),
-    ) as run:
-        diffs = {"uncommitted.diff": provenance.uncommitted_diff(), "user.diff": user_code.diff}
-        for name in (name for name, diff in diffs.items() if diff):
-            write_text(run.path / name, diffs[name])
-        with _marking_failure(run):
-            return _train(config, run, None)
+    )
+    with new_run as run, _marking_failure(run):
+        return _train(config, run, None, code)
 
 
 def resume(arguments: Sequence[str], composer: Composer) -> int:
@@ -104,20 +101,33 @@ def resume(arguments: Sequence[str], composer: Composer) -> int:
         return _train(config, run, run)
 
 
-def _train(config: Config, run: RunDirectory | None, earlier: RunDirectory | None) -> int:
+def _train(
+    config: Config,
+    run: RunDirectory | None,
+    earlier: RunDirectory | None,
+    code: provenance.UsedCode | None = None,
+) -> int:
     exit_on_signals()
     with compile_cache(config):
         load_tensorflow()
-        return _run_job(config, run, earlier)
+        return _run_job(config, run, earlier, code)
 
 
-def _run_job(config: Config, run: RunDirectory | None, earlier: RunDirectory | None) -> int:
+def _run_job(
+    config: Config,
+    run: RunDirectory | None,
+    earlier: RunDirectory | None,
+    code: provenance.UsedCode | None,
+) -> int:
     import tensorflow as tf
 
     from normscope.training.job import Job
 
     try:
-        outcome = Job(config, run, earlier).run()
+        job = Job(config, run, earlier)
+        if run and code:
+            code.write_diffs(run.path)
+        outcome = job.run()
     except tf.errors.ResourceExhaustedError as error:
         if "OOM" not in error.message and "memory" not in error.message.lower():
             raise  # A full disk has this class too.
