@@ -84,6 +84,7 @@ logger:
     name: ${oc.env:WANDB_NAME,null}  # Null means `name`, or in a sweep the job's settings.
     mode: auto
     timeout: 15.0  # Seconds.
+    send_samples: false  # Pictures and predictions of your own data. Generated data always goes.
 
 init:
   checkpoint: null

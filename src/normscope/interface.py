@@ -206,6 +206,8 @@ class DataSource(ABC):
     is_generated: bool = False
     """Whether the config alone decides the content, up to the rounding of the machine at hand."""
 
+    is_public: bool = False
+    """Whether its samples may go to W&B unasked, as those of generated data do."""
     skipped_files: Sequence[Path] = ()
     """Missing or damaged files that the user chose to leave out. The run records them."""
 

@@ -33,6 +33,7 @@ def run(tmp_path_factory):
         "tags=[a,b]",
         "logger.wandb.project=norms",
         "logger.wandb.entity=lab",
+        "logger.wandb.send_samples=true",
     )
 
 

@@ -2,13 +2,14 @@
 
 import io
 import json
+import shutil
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import harness
-from harness import Run, arguments_for, finish, start_warm
+from harness import Run, arguments_for, finish, start, start_warm
 from readers import jsonl_points, wandb_points
 from wandb_service import serving
 
@@ -41,9 +42,8 @@ def test_a_logged_in_user_logs_online_under_one_id(server, tmp_path):
 @pytest.mark.full
 def test_maps_charts_tables_and_the_verdict_arrive(server, tmp_path):
     settings = ("logger=wandb", "logger.samples=2", "optimizer.learning_rate=50")
-    _, err = finish(
-        start_warm(*arguments_for(tmp_path, *settings), env=logged_in(server.server_port))
-    )
+    arguments = arguments_for(tmp_path, *settings, "logger.wandb.send_samples=true")
+    _, err = finish(start_warm(*arguments, env=logged_in(server.server_port)))
     assert "warning" not in err
     run, logged = Run(tmp_path), {key: v for row in server.rows for key, v in row.items()}
 
@@ -66,6 +66,62 @@ def test_maps_charts_tables_and_the_verdict_arrive(server, tmp_path):
     assert server.committed
     examples = {row["step"]: row["examples_seen"] for row in server.rows if "losses/total" in row}
     assert examples == run.curve("examples_seen")
+
+
+@pytest.mark.full
+def test_samples_of_the_users_data_stay_on_their_machine_unless_asked_for(server, tmp_path):
+    arguments = arguments_for(tmp_path, "logger=wandb", "logger.samples=2")
+    out, _ = finish(start_warm(*arguments, env=logged_in(server.server_port)))
+    keys = {key.partition("/")[0] for row in server.rows for key in row}
+    assert "losses" in keys
+    assert not keys & {"samples", "predictions"}
+    assert not [name for name in server.files if "samples" in name or "predictions" in name]
+    assert "logger.wandb.send_samples=true" in out
+    assert list((tmp_path / "samples").iterdir())
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("model", ["keras", "vqa_recurrent"])
+def test_samples_of_the_built_in_generated_data_need_no_request(model, train):
+    run = train(*harness.shallow(model), "trainer.steps=1", "logger=wandb", "logger.samples=2")
+    assert list((run.path / "wandb").glob("offline-run-*/files/media/images/samples/*"))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("reason", ["the variable", "no login"])
+def test_a_run_that_began_offline_goes_online_only_on_request(reason, server, tmp_path):
+    env = logged_in(server.server_port)
+    at_first = env | {"WANDB_MODE": "offline"} if reason == "the variable" else {}
+    finish(start_warm(*arguments_for(tmp_path, *SETTINGS), env=at_first))
+    if reason == "the variable":
+        shutil.rmtree(tmp_path / "wandb")  # As if it had been killed before it wrote any.
+    out, _ = finish(start_warm(f"resume={tmp_path}", "trainer.steps=7", env=env))
+    assert "wandb sync" in out
+    assert not server.run_ids
+    online = ("trainer.steps=8", "logger.wandb.mode=online")
+    finish(start_warm(f"resume={tmp_path}", *online, env=env))
+    assert server.run_ids
+
+
+@pytest.mark.full
+def test_diagnose_sends_nothing_even_of_an_online_run(server, tmp_path):
+    env = logged_in(server.server_port)
+    finish(start_warm(*arguments_for(tmp_path, *SETTINGS, "optimizer.learning_rate=50"), env=env))
+    (tmp_path / "diagnosis.json").unlink()
+    server.run_ids.clear()
+    out, _ = finish(start("diagnose", tmp_path, script="-mnormscope", env=env))
+    assert not server.run_ids
+    assert f"wandb sync {tmp_path}/wandb/offline-run-" in out
+
+
+@pytest.mark.full
+def test_wandb_s_own_switch_keeps_a_run_offline(server, tmp_path):
+    (tmp_path / "wandb").mkdir()
+    (tmp_path / "wandb" / "settings").write_text("[default]\nmode = offline\n")  # `wandb offline`
+    arguments = arguments_for(tmp_path / "run", *SETTINGS)
+    out, _ = finish(start_warm(*arguments, env=logged_in(server.server_port), cwd=tmp_path))
+    assert "wandb sync" in out
+    assert not server.run_ids
 
 
 @pytest.mark.full

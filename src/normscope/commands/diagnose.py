@@ -34,12 +34,14 @@ def main(arguments: Sequence[str]) -> int:
     found = {}
     for run in runs:
         findings = diagnose(run)
-        store_findings(run, findings)
+        hints = store_findings(run, findings)
         found[str(run.path)] = [finding.to_json() for finding in findings]
         count = f"{len(findings) or 'no'} finding{'' if len(findings) == 1 else 's'}"
         console.say(f"{short_path(run.path)}: {run.status()}, {count}.", "bold")
         FindingsPrinter(console).verdict(findings)
         console.replay_hint(run)
+        for hint in hints:
+            console.say(hint)
     if options.json:
         print(json.dumps(found.get(str(RunDirectory(options.run).path), found), indent=1))
     return 0

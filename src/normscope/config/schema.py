@@ -1,8 +1,9 @@
 """The types and ranges of the keys that every run has. Their defaults are in conf/train.yaml."""
 
+import os
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ConfigDict, Field
+from pydantic import BeforeValidator, ConfigDict, Field, field_validator
 
 from normscope.config.fields import Int, PathText, Section, Text, Texts, as_list
 from normscope.patterns import matches
@@ -75,6 +76,14 @@ class WandbConfig(Section):
     timeout: Positive
     group: Text | None = None
     name: Text | None = None
+    send_samples: bool = False
+
+    @field_validator("mode")
+    @classmethod
+    def _keep_offline(cls, mode: str) -> str:
+        """The config is stored, so the run stays offline in a shell without the variable."""
+        is_offline = os.environ.get("WANDB_MODE") in ("offline", "dryrun", "disabled")
+        return "offline" if mode == "auto" and is_offline else mode
 
 
 class LoggerConfig(Section):

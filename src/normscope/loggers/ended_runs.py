@@ -15,23 +15,28 @@ from normscope.runs.findings import Finding, stored_findings, write_findings
 log = logging.getLogger(__name__)
 
 
-def store_findings(run: RunDirectory, findings: list[Finding]) -> None:
-    """A run that is still going stores its own."""
+def store_findings(run: RunDirectory, findings: list[Finding]) -> list[str]:
+    """Sends nothing, and returns how to upload them. A run that is still going stores its own."""
     is_news = findings != stored_findings(run)
     if run.is_being_written() or (not is_news and (run.path / "diagnosis.json").exists()):
-        return
+        return []
     try:
         with RunDirectory.reopen(run.path):
             write_findings(run, findings)
             if is_news:
-                update_dashboards(run, findings)
+                return update_dashboards(run, findings, offline=True)
     except (UserError, OSError) as error:
         log.warning("The findings were not stored: %s", error)
+    return []
 
 
 def update_dashboards(
-    run: RunDirectory, findings: Sequence[Finding], draw: Callable[[], LayerViews] | None = None
-) -> None:
+    run: RunDirectory,
+    findings: Sequence[Finding],
+    draw: Callable[[], LayerViews] | None = None,
+    *,
+    offline: bool = False,
+) -> list[str]:
     """Adds the findings, and gives the W&B run the status in run.json. Hold the run's lock."""
     state = run.state()
     try:
@@ -43,10 +48,13 @@ def update_dashboards(
             with closing(EventFile(run.tensorboard)) as file:
                 file.write(state["step"], summary=findings_summary(findings))
         if "wandb" in config.logger.dashboards:
+            if offline:
+                config.logger.wandb.mode = "offline"
             logger = WandbLogger(config, run)
             logger.write_findings(state["step"], findings)
             if draw:
                 logger.write_layer_views(state["step"], draw)
-            logger.close("failed" if state["status"] == "running" else state["status"])
+            return logger.close("failed" if state["status"] == "running" else state["status"])
     except Exception as error:
         log.warning("The dashboards of %s could not be updated: %r", run.path, error)
+    return []

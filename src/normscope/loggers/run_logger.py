@@ -46,6 +46,7 @@ class RunLogger:
         self._findings: list[Finding] = []
         self._printer = FindingsPrinter(console)
         self.examples_at: Callable[[int], float | None] = lambda step: None
+        self.is_data_public = False
         self.metrics: dict[str, float] = {}  # The last value of each eval/ and test/ tag.
 
     def __enter__(self) -> Self:
@@ -218,7 +219,7 @@ class RunLogger:
             return TensorBoardLogger(self._config, run, last_step, graph)
         from normscope.loggers.wandb import WandbLogger
 
-        return WandbLogger(self._config, run)
+        return WandbLogger(self._config, run, is_public=self.is_data_public)
 
     def _close_dashboards(self, status: Status) -> list[str]:
         self.open_dashboards()  # They also show a run that ended before its first row.

@@ -26,9 +26,12 @@ _OPEN: "WeakSet[WandbLogger]" = WeakSet()
 
 
 class WandbLogger:
-    """Rows carry the training step as `step`, because W&B renumbers its own after a resume."""
+    """Rows carry the training step as `step`, because W&B renumbers its own after a resume.
 
-    def __init__(self, config: LoggedConfig, run: RunDirectory) -> None:
+    Samples show the data itself, so they are sent only if it `is_public`, or on request.
+    """
+
+    def __init__(self, config: LoggedConfig, run: RunDirectory, *, is_public: bool = False) -> None:
         # Tables are staged under this folder, which would otherwise lie outside the run.
         os.environ["WANDB_DATA_DIR"] = str(run.path / "wandb" / "staging")
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
@@ -37,6 +40,8 @@ class WandbLogger:
 
         self._wandb: Any = wandb
         self._config, self._directory, self._folder = config, run, run.path / "wandb"
+        self._sends_samples = is_public or config.logger.wandb.send_samples
+        self._has_withheld_samples = False
         self._id = run.state().get("wandb_id") or secrets.token_hex(6)
         run.update_state(wandb_id=self._id)
         logged = read_rows(run.metrics_path, parse=lambda step: False)
@@ -71,6 +76,9 @@ class WandbLogger:
         self._last_step = step
 
     def write_samples(self, step: int, prefix: str, samples: Sequence[Sample]) -> None:
+        if not self._sends_samples:  # Not offline either, since that record is there to be synced.
+            self._has_withheld_samples = True
+            return
         columns = list(samples[0].fields)
         rows: list[list[Any]] = [[sample.fields[name] for name in columns] for sample in samples]
         if any(sample.is_wrong is not None for sample in samples):
@@ -125,6 +133,8 @@ class WandbLogger:
         hints = [f"W&B: {url}"] if url else []
         if pending:
             hints.append(f"W&B, to upload: {command_line('wandb', 'sync', *flags, *pending)}")
+        if self._has_withheld_samples:
+            hints.append("W&B gets samples of your data only with logger.wandb.send_samples=true.")
         return hints
 
     def _step_known_to_be_sent(self) -> int:
@@ -146,7 +156,10 @@ class WandbLogger:
 
     def _wants_online(self) -> bool:
         mode = self._config.logger.wandb.mode
-        if mode == "offline" or (mode == "auto" and os.environ.get("WANDB_MODE") == "offline"):
+        was_offline = any(self._folder.glob("offline-run-*")) and not any(
+            self._folder.glob("run-*")
+        )
+        if mode == "offline" or (mode == "auto" and was_offline):
             return False
         try:
             logged_in = bool(self._wandb.login(prompt=False, verify=False))
@@ -176,6 +189,7 @@ class WandbLogger:
             settings=self._wandb.Settings(
                 console="off",
                 silent=True,
+                save_code=False,  # An account's settings could upload a diff of the repository.
                 init_timeout=own.timeout,
                 finish_timeout=4 * own.timeout,
                 finish_timeout_raises=True,

@@ -12,7 +12,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from normscope.config.fields import as_list
+from normscope.config.fields import as_list, mapping_at
 from normscope.errors import UserError
 from normscope.interface import Array
 from normscope.runs.tags import EXAMPLES_SEEN
@@ -103,6 +103,7 @@ def config(stored: dict[str, Any], stored_format: int) -> dict[str, Any]:
     upgraded.setdefault("variational", {})
     for name, later in _LATER_SETTINGS.items():
         _add_missing(upgraded.get(name), later)
+    _add_missing(mapping_at(upgraded, "logger").get("wandb"), {"send_samples": False})
     for group, key, spec in _LATER_SPECS:
         section = upgraded.get(group)
         if isinstance(section, dict) and key in section:

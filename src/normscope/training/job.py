@@ -136,6 +136,7 @@ class Job:
             if self._directory:
                 checkpoints.set_aside_after(self._directory.checkpoints, self.progress.step)
             logger.examples_at = lambda step: step * config.trainer.batch_size
+            logger.is_data_public = data.is_generated or data.is_public
             logger.begin(self.progress, data.fingerprint, description, graph)
             self._task = FirstBatches(self.step, self.batches)
             logger.write_task(lambda: self._task.describe(data.splits.get("validation")))

@@ -25,4 +25,6 @@ def load(**options: Any) -> VqaData:
         ]
         files = getattr(easy_vqa, f"get_{split}_image_paths")()
         paths |= {f"{split}/{i}": Path(file) for i, file in files.items()}
-    return VqaData(given, paths.__getitem__, **options)
+    data = VqaData(given, paths.__getitem__, **options)
+    data.is_public = True
+    return data
