@@ -5,14 +5,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from normscope.families.depth.geometry import warp
 from normscope.families.depth.geometry.resize import pyramid
-from normscope.families.depth.geometry.warp import (
-    at_scale,
-    motion_matrix,
-    pixel_grid,
-    project,
-    sample,
-)
 from normscope.families.depth.losses.terms import as_terms, edge_aware
 from normscope.families.depth.snippets import by_scale, target_and_sources
 from normscope.interface import Loss, LossTerm, Tensor, Tensors
@@ -40,30 +34,29 @@ class ForwardBackward(Loss):
         target, sources = target_and_sources(tf.cast(batch["frames"], tf.float32) / 255)
         own, theirs = by_scale(outputs, "disparity"), by_scale(outputs, "source_disparity")
         pyramids = [pyramid(frame, len(own)) for frame in (target, *sources)]
-        motions = [motion_matrix(outputs[key]) for key in ("pose", "backward_pose")]
+        motions = [warp.motion_matrix(outputs[key]) for key in ("pose", "backward_pose")]
         terms = dict.fromkeys(["census", "depth_consistency", "smoothness"], 0.0)
         for scale, images in enumerate(zip(*pyramids, strict=True)):
             disparities = [own[scale], *tf.unstack(theirs[scale], axis=1)]
             for disparity, image in zip(disparities, images, strict=True):
                 terms["smoothness"] += self.smoothness * edge_aware(disparity, image)
             greys = [255 * tf.reduce_sum(image * _GREY, axis=-1, keepdims=True) for image in images]
-            intrinsics = at_scale(batch["intrinsics"], scale)
+            intrinsics = warp.at_scale(batch["intrinsics"], scale)
             for index in range(len(sources)):
                 sides = [
                     _Side(
                         greys[n],
                         1 / disparities[n],
-                        project(1 / disparities[n], m[:, index], intrinsics),
+                        warp.project(1 / disparities[n], m[:, index], intrinsics),
                     )
                     for n, m in zip((0, index + 1), motions, strict=True)
                 ]
                 for a, b in (sides, sides[::-1]):
                     visible = self._visible(a, b)
-                    costs = census_costs(
-                        a.grey, sample(b.grey, a.places), visible, _CENSUS_RADII[scale]
-                    )
+                    warped = warp.sample(b.grey, a.places)
+                    costs = census_costs(a.grey, warped, visible, _CENSUS_RADII[scale])
                     terms["census"] += self.census * _CENSUS_WEIGHTS[scale] * costs
-                    gaps = tf.reduce_sum(visible * tf.abs(sample(b.depth, a.places) - a.depth))
+                    gaps = tf.reduce_sum(visible * tf.abs(warp.sample(b.depth, a.places) - a.depth))
                     mean_gap = gaps / (tf.reduce_sum(visible) + 1e-3)
                     terms["depth_consistency"] += self.consistency * mean_gap
         return as_terms(terms, target.shape[0])
@@ -73,8 +66,8 @@ class ForwardBackward(Loss):
         within = (a.places >= 0) & (a.places <= [width - 1, height - 1])
         visible = tf.reduce_all(within, axis=-1)
         if self.occlusion_test:
-            grid = pixel_grid(height, width)
-            there, back = a.places - grid, sample(b.places - grid, a.places)
+            grid = warp.pixel_grid(height, width)
+            there, back = a.places - grid, warp.sample(b.places - grid, a.places)
             miss, *lengths = (tf.reduce_sum(tf.square(v), -1) for v in (there + back, there, back))
             visible &= miss <= 0.01 * tf.add_n(lengths) + 0.5
         return tf.cast(visible, tf.float32)[..., None]

@@ -5,14 +5,8 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
+from normscope.families.depth.geometry import warp
 from normscope.families.depth.geometry.resize import pyramid
-from normscope.families.depth.geometry.warp import (
-    at_scale,
-    inside_planes,
-    motion_matrix,
-    project_planes,
-    sample_planes,
-)
 from normscope.families.depth.losses.terms import (
     as_terms,
     below_ground,
@@ -39,7 +33,7 @@ class SfmLearner(Loss):
 
     def __call__(self, batch: Tensors, outputs: Tensors, training: bool) -> dict[str, LossTerm]:
         target, sources = target_and_sources(tf.cast(batch["frames"], tf.float32) / 127.5 - 1)
-        disparities, motions = by_scale(outputs, "disparity"), motion_matrix(outputs["pose"])
+        disparities, motions = by_scale(outputs, "disparity"), warp.motion_matrix(outputs["pose"])
         targets, *others = (pyramid(frame, len(disparities)) for frame in (target, *sources))
         terms: dict[str, Tensor] = defaultdict(float)
         for scale, disparity in enumerate(disparities):
@@ -50,7 +44,7 @@ class SfmLearner(Loss):
                 terms["scale_anchor"] += self.scale_anchor * tf.reduce_mean(tf.square(drift))
             if self.overhang:
                 terms["overhang"] += self.overhang / 2**scale * overhang(disparity)
-            depth, intrinsics = 1 / disparity, at_scale(batch["intrinsics"], scale)
+            depth, intrinsics = 1 / disparity, warp.at_scale(batch["intrinsics"], scale)
             if self.ground:
                 sunk = below_ground(disparity, intrinsics, self.camera_height)
                 terms["ground"] += self.ground * sunk
@@ -77,13 +71,13 @@ def _errors(
     outside: str,
 ) -> Tensor:
     """[batch, height, width, 1]: how far the warped source is from the target."""
-    places = project_planes(depth, motion, intrinsics)
-    warped = sample_planes(source, places, "zero" if outside == "grey" else "edge")
+    places = warp.project_planes(depth, motion, intrinsics)
+    warped = warp.sample_planes(source, places, "zero" if outside == "grey" else "edge")
     pairs = zip(warped, tf.unstack(tf.transpose(target, [3, 0, 1, 2])), strict=True)
     errors = tf.add_n([tf.abs(ours - true) for ours, true in pairs]) / len(warped)
     if outside == "ignore":
         # Each image's mean over the rest, so that pushing pixels out gains nothing.
-        seen = inside_planes(places, *depth.shape[1:3])
+        seen = warp.inside_planes(places, *depth.shape[1:3])
         share = tf.reduce_mean(seen, axis=[1, 2], keepdims=True)
         errors *= tf.where(share > 0.5, tf.math.divide_no_nan(seen, share), 1.0)
     return errors[..., None]
