@@ -7,7 +7,7 @@ import tensorflow as tf
 from PIL import Image, ImageDraw
 
 from normscope.data.pictures import PANEL_HEIGHT, captioned, coloured, enlarged
-from normscope.families.depth.evaluation.synthesis import pair_errors, synthesize
+from normscope.families.depth.evaluation.scorers import pair_errors, synthesize
 from normscope.families.depth.evaluation.tracks import Track
 from normscope.families.depth.geometry.trajectories import aligned
 from normscope.families.depth.snippets import explainability_logits

@@ -5,19 +5,55 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from normscope.families.depth.evaluation import eigen
-from normscope.families.depth.evaluation.synthesis import MARGIN, pair_errors, synthesize
 from normscope.families.depth.evaluation.tracks import SNIPPET, Track, pose_metrics, tracks_of
 from normscope.families.depth.geometry.trajectories import kitti_text, mean_step, tum_text
-from normscope.families.depth.geometry.warp import motion_matrix
+from normscope.families.depth.geometry.warp import motion_matrix, project, sample
+from normscope.families.depth.snippets import target_and_sources
 from normscope.families.depth.windows import Window
 from normscope.interface import Array, Arrays, Scorer
 
 log = logging.getLogger(__name__)
+
+MARGIN = 0.05  # Of each side of a rendered view. It often shows what the input cannot.
+
+
+class Synthesis(NamedTuple):
+    """What the model makes of the sources, in grey levels."""
+
+    target: Array
+    warped: Array  # [sources, batch, height, width, 3]
+    errors: Array  # [batch, height, width]: at each pixel, that of the best source.
+    unwarped_errors: Array
+
+
+def synthesize(batch: Arrays, outputs: Arrays) -> Synthesis:
+    target, sources = target_and_sources(batch["frames"].astype(np.float32))
+    depth = tf.constant(1 / outputs["disparity_0"])
+    motions = motion_matrix(tf.constant(outputs["pose"]))
+    warped = [
+        sample(source, project(depth, motions[:, index], tf.constant(batch["intrinsics"])), "edge")
+        for index, source in enumerate(sources)
+    ]
+    ours, plain = (np.abs(np.array(i) - target.numpy()).mean(-1).min(0) for i in (warped, sources))
+    return Synthesis(target.numpy(), np.array(warped), ours, plain)
+
+
+def pair_errors(batch: Arrays, outputs: Arrays) -> tuple[Array, Array]:
+    """Grey levels per example: of the rendered other views, and of the inputs taken for them."""
+    count, views, height, width, _ = batch["frames"].shape
+    halved = batch["frames"].reshape(count, views, height // 2, 2, width // 2, 2, 3).mean((3, 5))
+    rows, columns = (slice(round(MARGIN * n), n - round(MARGIN * n)) for n in halved.shape[2:4])
+    ours, copied = (
+        np.abs(images - halved[:, ::-1])[:, :, rows, columns].mean(axis=(1, 2, 3, 4))
+        for images in (255 * outputs["rendered"], halved)
+    )
+    return ours, copied
 
 
 class _Means(Scorer):
