@@ -11,6 +11,7 @@ import numpy as np
 
 from normscope.data.batches import stacked
 from normscope.data.cache import digest
+from normscope.data.cached_rows import CachedRows
 from normscope.data.files_as_rows import FileRows
 from normscope.data.fingerprints import content_digest, digest_of_present, warn_of_shared_images
 from normscope.data.images import (
@@ -34,7 +35,7 @@ log = logging.getLogger(__name__)
 
 _STATIC_GREY_LEVELS, _STATIC_PROBES = 1.0, 7
 
-Place = tuple[int, int]  # A frame's row in the pixels, and its tile in that row.
+View = tuple[int, int, bool]  # A frame's row in the pixels, its tile, and whether it is mirrored.
 
 
 class ClipData(DataSource):
@@ -95,7 +96,8 @@ class ClipData(DataSource):
         self.splits = {name: _Windows(self, windows) for name, windows in self.windows.items()}
         self.fingerprint = digest(content, self._arrangement())
         self._scorers: dict[str, SnippetScorer] = {}
-        self._features: FrameFeatures | None = None
+        self._features: CachedRows | None = None
+        self._feature_rows: dict[View, int] = {}
         self._warn_of_static_clips()
 
     def scorer(self, split: str) -> Scorer:
@@ -125,8 +127,16 @@ class ClipData(DataSource):
                 "data.zoom=1 would cache its features."
             )
             return
-        places = [self._place(window) for split in self.windows.values() for window in split]
-        self._features = FrameFeatures(self._pixels, places, encoder, mirrored=self._flip)
+        windows = chain.from_iterable(self.windows.values())
+        sides = (False, True) if self._flip else (False,)
+        views = list(dict.fromkeys(self._view(w, side) for w in windows for side in sides))
+
+        def take(rows: Array) -> Array:
+            return np.array([self._image(*views[row]) for row in rows])
+
+        key = digest(self._pixels.key, views, encoder.key)
+        self._features = cached_features(encoder, key, take, len(views))
+        self._feature_rows = {view: row for row, view in enumerate(views)}
 
     def samples(
         self, split: str, indices: Array, outputs: Arrays, end_points: Arrays
@@ -153,7 +163,8 @@ class ClipData(DataSource):
             motion = MIRROR @ motion @ MIRROR
         example = {"frames": frames, "intrinsics": intrinsics.astype(np.float32)}
         if self._features is not None:
-            example["features"] = self._features.of(self._place(window), is_mirrored=is_mirrored)
+            row = self._feature_rows[self._view(window, is_mirrored)]
+            example["features"] = self._features.take(np.array([row]))[0]
         return example | ({"motion": motion.astype(np.float32)} if self._posed else {})
 
     def _augmented(self, frames: Array, intrinsics: Array, seed: int) -> tuple[Array, Array, bool]:
@@ -170,8 +181,12 @@ class ClipData(DataSource):
             return frames[:, :, ::-1], flipped(intrinsics, frames.shape[2]), True
         return frames, intrinsics, False
 
-    def _place(self, window: Window) -> Place:
-        return self._rows[window.target.path], window.target.tile
+    def _view(self, window: Window, is_mirrored: bool) -> View:
+        return self._rows[window.target.path], window.target.tile, is_mirrored
+
+    def _image(self, row: int, tile: int, is_mirrored: bool) -> Array:
+        image = self._pixels.take(np.array([row]))[0, tile]
+        return image[:, ::-1] if is_mirrored else image
 
     def _frames(self, window: Window) -> Array:
         files = self._pixels.take(np.array([self._rows[frame.path] for frame in window.frames]))
@@ -248,30 +263,6 @@ class ClipData(DataSource):
                 "such clips out, or raise data.frame_step.",
                 some_of(static),
             )
-
-
-class FrameFeatures:
-    """A frozen encoder's cached features of frames, and with `mirrored` of their mirror images."""
-
-    def __init__(
-        self, pixels: FileRows, places: Sequence[Place], encoder: FrozenEncoder, *, mirrored: bool
-    ) -> None:
-        sides = (False, True) if mirrored else (False,)
-        views = [(*place, side) for place in dict.fromkeys(places) for side in sides]
-        self._rows = {view: row for row, view in enumerate(views)}
-
-        def image_of(row: int, tile: int, is_mirrored: bool) -> Array:
-            image = pixels.take(np.array([row]))[0, tile]
-            return image[:, ::-1] if is_mirrored else image
-
-        def take(rows: Array) -> Array:
-            return np.array([image_of(*views[row]) for row in rows])
-
-        key = digest(pixels.key, views, encoder.key)
-        self._features = cached_features(encoder, key, take, len(views))
-
-    def of(self, place: Place, *, is_mirrored: bool) -> Array:
-        return self._features.take(np.array([self._rows[*place, is_mirrored]]))[0]
 
 
 class _Windows(Split):
