@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from normscope.data import accounting
 from normscope.data.formats import IMAGE_SUFFIXES, VIDEO_SUFFIXES
+from normscope.data.images import read_image
 from normscope.data.pictures import png_bytes
 from normscope.errors import UserError
 from normscope.families.depth.clips import Clip, Frame, remark_on_gaps
@@ -156,16 +157,15 @@ class DepthPredictor(Predictor):
         return {window.target.path: window for window in cut}
 
     def _camera(self, request: PredictionRequest, filmed: Size, shown: Size) -> Array:
-        if not request.intrinsics:
-            own = self.stored["sizes"].get("camera")
-            is_alike = own and abs(own["aspect"] * filmed[0] / filmed[1] - 1) < 0.02
-            if is_alike and not request.field_of_view:
-                return np.array(own["intrinsics"])
-            degrees = request.field_of_view or self._own_degrees() or _ASSUMED_DEGREES
-            matrix = cameras.from_field_of_view(degrees, shown)
-            return cameras.resized(matrix, shown, self._size)
-        matrix = matrix_for(request.intrinsics, filmed, "--intrinsics")
-        return cameras.resized(matrix, filmed, self._size)
+        if request.intrinsics:
+            matrix = matrix_for(request.intrinsics, filmed, "--intrinsics")
+            return cameras.resized(matrix, filmed, self._size)
+        own = self.stored["sizes"].get("camera")
+        is_alike = own and abs(own["aspect"] * filmed[0] / filmed[1] - 1) < 0.02
+        if is_alike and not request.field_of_view:
+            return np.array(own["intrinsics"])
+        degrees = request.field_of_view or self._own_degrees() or _ASSUMED_DEGREES
+        return cameras.resized(cameras.from_field_of_view(degrees, shown), shown, self._size)
 
     def _own_degrees(self) -> float | None:
         """Across the images that the run trained on, if it knows."""
@@ -180,9 +180,7 @@ class DepthPredictor(Predictor):
     def _load(self, shot: _Shot) -> Arrays:
         if shot.window is None:  # Depth needs only the middle frame.
             return {"frames": np.array([shot.photo.pixels(self._size)] * self._length)}
-        return {
-            "frames": np.array([Photo(f.path, "").pixels(self._size) for f in shot.window.frames])
-        }
+        return {"frames": np.array([read_image(f.path, self._size) for f in shot.window.frames])}
 
 
 class LayeredPredictor(DepthPredictor):
