@@ -106,9 +106,8 @@ def _windows(room: Room, camera: Camera, size: tuple[int, int]) -> dict[int, tup
     seen = (corners - camera.position) @ camera.rotation
     ahead = seen[..., 2] < -1e-3
     scale = focal_length(size[1]) / np.where(ahead, -seen[..., 2], 1)
-    pixels = np.stack([-seen[..., 1], seen[..., 0]], axis=-1) * scale[..., None] + np.divide(
-        size, 2
-    )
+    middle = np.divide(size, 2)
+    pixels = np.stack([-seen[..., 1], seen[..., 0]], axis=-1) * scale[..., None] + middle
     whole = ahead.all(axis=1)[:, None]  # A box that reaches behind the camera may be anywhere.
     first = np.where(whole, pixels.min(axis=1) - 1, 0).clip(0, size).astype(int)
     last = np.where(whole, pixels.max(axis=1) + 2, size).clip(0, size).astype(int)

@@ -38,6 +38,7 @@ _COLMAP_MODELS = {
 # Keys, in lower case and without marks between their words.
 _MATRIX_KEYS = ("cameramatrix", "intrinsicmatrix", "intrinsics", "mtx", "k")
 _DISTORTION_KEYS = ("distortioncoefficients", "distcoeffs", "distcoeff", "distortion", "dist", "d")
+_MALFORMED = (ElementTree.ParseError, yaml.YAMLError, ValueError, OverflowError, RecursionError)
 
 
 class CameraFile(NamedTuple):
@@ -100,10 +101,8 @@ def _colmap_binary(path: Path) -> list[CameraFile]:
             for _ in range(struct.unpack("<Q", file.read(8))[0]):
                 _, number, *size = struct.unpack("<IIQQ", file.read(24))
                 model, (_, count) = list(_COLMAP_MODELS.items())[number]
-                values = np.array(
-                    [*size, *struct.unpack(f"<{count}d", file.read(8 * count))], float
-                )
-                found.append(_colmap_camera(str(path), model, values))
+                values = struct.unpack(f"<{count}d", file.read(8 * count))
+                found.append(_colmap_camera(str(path), model, np.array([*size, *values], float)))
             return found
     except OSError as error:
         raise UserError(f"{path} cannot be read: {error.strerror}.") from None
@@ -143,13 +142,7 @@ def _entries(path: Path, text: str) -> Mapping[Any, Any]:
             return json.loads(text, parse_int=str, parse_float=str)
         # OpenCV's first line and its tags are no valid YAML. This loader builds nothing but text.
         entries = yaml.load(re.sub(r"^%YAML.*", "", text), yaml.BaseLoader)
-    except (
-        ElementTree.ParseError,
-        yaml.YAMLError,
-        ValueError,
-        OverflowError,
-        RecursionError,
-    ) as error:
+    except _MALFORMED as error:
         reason = " ".join(str(error).split())[:200]
         raise UserError(f"{path} should be a camera file, but cannot be read: {reason}") from None
     return entries if isinstance(entries, dict) else {}

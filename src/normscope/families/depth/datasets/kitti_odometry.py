@@ -47,9 +47,8 @@ def load(
     absent = sorted({*train_sequences, *test_sequences} - folders.keys())
     if absent:
         log.warning("%s lacks the sequences %s.", home, some_of(map(str, absent), 12))
-    splits = (
-        divided([_clip(folders[n]) for n in training], validation_fraction, 0) if training else {}
-    )
+    clips = [_clip(folders[n]) for n in training]
+    splits = divided(clips, validation_fraction, 0) if clips else {}
     return ClipData(splits | {"test": [_clip(folders[n]) for n in testing]}, **options)
 
 

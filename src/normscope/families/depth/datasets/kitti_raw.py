@@ -74,9 +74,8 @@ def load(
     splits = divided(training, validation_fraction, 0, _drive_of) if training else {}
     testing = [c for name, drive in drives.items() if name in tested for c in _cameras(drive)]
     if stereo:
-        splits = {
-            s: list(_stereo_pairs(clips)) for s, clips in (splits | {"test": testing}).items()
-        }
+        splits["test"] = testing
+        splits = {split: list(_stereo_pairs(clips)) for split, clips in splits.items()}
     else:
         splits["test"] = _test_clips(testing, listed, test_files)
     return ClipData(splits, garg_crop=True, **options)
@@ -184,9 +183,8 @@ def _split_by_scans(clips: list[Clip], root: str) -> Splits:
                     f if f.number in numbers else f._replace(depth_path=None) for f in clip.frames
                 ]
                 scored = dict.fromkeys(numbers, False) | dict.fromkeys(unseen, True)
-                splits[split].append(
-                    replace(clip.only(frames), scored=dict(sorted(scored.items())))
-                )
+                in_order = dict(sorted(scored.items()))
+                splits[split].append(replace(clip, frames=frames, scored=in_order))
     if not splits["test"]:
         raise UserError(f"data.holdout=scans needs two or more scans, and {root} has fewer.")
     return splits

@@ -59,8 +59,7 @@ def _drive_of(clip: Clip) -> str:
 
 def _clip(path: Path, length: int) -> Clip:
     camera = path.with_name(f"{path.stem}_cam.txt")
-    lines = [line for _, line in content_lines(camera)]
-    text = ", ".join(lines)
+    text = ", ".join(line for _, line in content_lines(camera))
     matrix, (height, width) = numbers_in(text, [9], str(camera)).reshape(3, 3), size_on_disk(path)
     if width % length:
         raise UserError(
@@ -74,11 +73,10 @@ def _clip(path: Path, length: int) -> Clip:
             f"With data.snippet_length={length}, {camera} has cx={matrix[0, 2]:g}, far from the "
             f"middle of a frame. That fits data.snippet_length={fitting[0]}."
         )
-    require_pixels(
-        matrix, (height, width // length), f"With data.snippet_length={length}, {camera}"
-    )
+    size = (height, width // length)
+    require_pixels(matrix, size, f"With data.snippet_length={length}, {camera}")
     frames = [Frame(path, tile, tile, tile=tile) for tile in range(length)]
-    return Clip(path.parent.name, frames, (height, width // length), matrix, tiles=length)
+    return Clip(path.parent.name, frames, size, matrix, tiles=length)
 
 
 def _change(path: Path, length: int) -> float:

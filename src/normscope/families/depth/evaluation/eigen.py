@@ -40,12 +40,10 @@ def score(truth: Array, depth: Array, protocol: Protocol) -> Array | None:
     height, width = truth.shape
     counted = (truth > _NEAREST) & (truth < protocol.cap)
     if protocol.garg_crop:
-        rows, columns = (
-            slice(int(low * side), int(high * side))
-            for side, (low, high) in ((height, _GARG_ROWS), (width, _GARG_COLUMNS))
-        )
+        top, bottom = (int(share * height) for share in _GARG_ROWS)
+        left, right = (int(share * width) for share in _GARG_COLUMNS)
         crop = np.zeros_like(counted)
-        crop[rows, columns] = True
+        crop[top:bottom, left:right] = True
         counted &= crop
     if not counted.any():
         return None

@@ -65,10 +65,9 @@ def pose_metrics(tracks: Sequence[Track]) -> dict[str, float]:
         if truth is None or len(truth) < SNIPPET:
             continue
         for start in range(len(truth) - SNIPPET + 1):
-            ours = track.snippets[start] if track.snippets else track.poses[start : start + SNIPPET]
-            both = (
-                np.linalg.solve(p[0], p)[:, :3, 3] for p in (ours, truth[start : start + SNIPPET])
-            )
+            span = slice(start, start + SNIPPET)
+            ours = track.snippets[start] if track.snippets else track.poses[span]
+            both = (np.linalg.solve(p[0], p)[:, :3, 3] for p in (ours, truth[span]))
             found["snippet_ate"].append(snippet_ate(*both))
         turns = degrees_of(np.linalg.solve(steps_of(track.poses), steps_of(truth)))
         found["step_rotation_degrees"] += turns.tolist()

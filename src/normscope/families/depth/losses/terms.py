@@ -21,21 +21,19 @@ def differences(x: Tensor) -> tuple[Tensor, Tensor]:
 @fused()
 def curvature(disparity: Tensor) -> Tensor:
     """The mean size of all four second differences. A plane has none."""
-    along_x, along_y = differences(
-        tf.squeeze(disparity, -1) if disparity.shape[-1] == 1 else disparity
-    )
+    squeezed = tf.squeeze(disparity, -1) if disparity.shape[-1] == 1 else disparity
+    along_x, along_y = differences(squeezed)
     (xx, xy), yy = differences(along_x), differences(along_y)[1]
     return _mean(tf.abs(xx)) + 2 * _mean(tf.abs(xy)) + _mean(tf.abs(yy))
 
 
 def edge_aware(disparity: Tensor, image: Tensor) -> Tensor:
     """The mean slope of the disparity, forgiven where the image in [0, 1] has an edge."""
-    return tf.add_n(
-        [
-            _mean(tf.abs(slope) * tf.exp(-tf.reduce_mean(tf.abs(edge), axis=-1, keepdims=True)))
-            for slope, edge in zip(differences(disparity), differences(image), strict=True)
-        ]
-    )
+    costs = [
+        _mean(tf.abs(slope) * tf.exp(-tf.reduce_mean(tf.abs(edge), axis=-1, keepdims=True)))
+        for slope, edge in zip(differences(disparity), differences(image), strict=True)
+    ]
+    return tf.add_n(costs)
 
 
 def overhang(disparity: Tensor) -> Tensor:

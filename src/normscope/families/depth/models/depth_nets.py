@@ -47,9 +47,8 @@ class DispNet(Composite):
                 parts = [fitted(self.ups[level](x), size), *skips[level - 1 : level]]
                 if disparities:
                     parts.append(tf.cast(legacy_bilinear(disparities[0], size), x.dtype))
-                x = collect_activation(
-                    self.joins[level].name, self.joins[level](tf.concat(parts, axis=-1))
-                )
+                join = self.joins[level]
+                x = collect_activation(join.name, join(tf.concat(parts, axis=-1)))
                 if level < len(self.heads):
                     disparities.insert(0, disparity_of(self.heads[level](x)))
         return disparities
@@ -87,9 +86,8 @@ class BackboneDecoder(Composite):
             parts = [tf.nn.elu(self.ups[level](reflected(x)))]
             parts += [by_level[level]] if level in by_level else []
             x = tf.concat([_nearest(part, size) for part in parts], axis=-1)
-            x = collect_activation(
-                f"{self.name}/level{level}", tf.nn.elu(self.joins[level](reflected(x)))
-            )
+            x = tf.nn.elu(self.joins[level](reflected(x)))
+            x = collect_activation(f"{self.name}/level{level}", x)
             if level < len(self.heads):
                 disparities.insert(0, disparity_of(self.heads[level](reflected(x))))
         return disparities

@@ -31,14 +31,9 @@ class PoseNet(Composite):
         super().__init__(name="pose_net")
         self._kind, self._sources = kind, sources
         normed = momentum if kind == "batch_norm" else None
+        first = 1 if normed else 2  # The first stage's stride.
         self.convs = [
-            Conv(
-                w,
-                kernel_of(j),
-                name=f"cnv{j}",
-                stride=1 if j == 1 and normed else 2,
-                momentum=normed,
-            )
+            Conv(w, kernel_of(j), name=f"cnv{j}", stride=2 if j > 1 else first, momentum=normed)
             for j, w in enumerate(widths, start=1)
         ]
         self.last = linear(6 * sources * (2 if kind == "forward_backward" else 1), 1, "pred")
