@@ -21,12 +21,11 @@ def held_out(groups: Iterable[str], fraction: float, purpose: str) -> set[str]:
     The choice depends on the names alone, not on their order or the run's seed, so that runs with
     different seeds are scored on the same examples.
     """
-    ranked = sorted(
-        set(groups),
-        key=lambda name: hashlib.sha256(
-            f"{purpose}/{name}".encode(errors="surrogateescape")
-        ).digest(),
-    )
+
+    def rank(name: str) -> bytes:
+        return hashlib.sha256(f"{purpose}/{name}".encode(errors="surrogateescape")).digest()
+
+    ranked = sorted(set(groups), key=rank)
     count = max(round(fraction * len(ranked)), 1) if fraction else 0
     return set(ranked if fraction == 1 else ranked[: min(count, len(ranked) - 1)])
 

@@ -156,9 +156,8 @@ def cached_features(
     """The features of `count` images, which `take` gives by their rows."""
 
     def compute(filled: Filled) -> Iterator[Chunk]:
-        log.info(
-            "Computing the frozen backbone's features of %d images, once.", count - filled.rows
-        )
+        left = count - filled.rows
+        log.info("Computing the frozen backbone's features of %d images, once.", left)
         for start in range(filled.rows, count, _ENCODED_AT_ONCE):
             rows = np.arange(start, min(start + _ENCODED_AT_ONCE, count))
             yield Chunk(encoder.encode(take(rows)))

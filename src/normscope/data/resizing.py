@@ -49,9 +49,8 @@ def enlarge_by_area(
     line = stretched.shape[-1]  # It has one spare pixel.
     step, rows = _BAND_VALUES // line + 1, rows - rows[0]
     shares = np.zeros((2, step, line), np.float32)
-    shares[..., :-channels] = (across[::-1, ::-1] if mirrored else across).repeat(channels, 1)[
-        :, None
-    ]
+    across = across[::-1, ::-1] if mirrored else across
+    shares[..., :-channels] = across.repeat(channels, 1)[:, None]
     result = np.empty((count, len(rows) - 1, line), np.uint8)
     values, other = np.empty((2, step + 1, line), np.float32)
     (left, right), flat = shares.reshape(2, -1), values.ravel()

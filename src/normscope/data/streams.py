@@ -23,6 +23,7 @@ class StreamBatches(Batches):
     def __init__(self, stream: Stream, **settings: Any) -> None:
         super().__init__(**settings)
         self._stream, self._lock = stream, threading.Lock()
+        self._name = f"The stream {type(stream).__name__}"
         self._starts: dict[int, Position] = {0: {"pass": 0, "within": None}}  # After these steps.
         self._recent: dict[int, tuple[Arrays, Position]] = {}
         self._reader: Iterator[tuple[Arrays, Position]] | None = None
@@ -34,9 +35,8 @@ class StreamBatches(Batches):
     def continue_from(self, step: int, position: Position | None) -> None:
         if position and step:
             # A stream that cannot go on where it was begins a new pass, with a new seed.
-            self._starts[step] = position | {
-                "pass": position["pass"] + (position["within"] is None)
-            }
+            number = position["pass"] + (position["within"] is None)
+            self._starts[step] = position | {"pass": number}
 
     def _shards(self, step: int, replicas: Sequence[int]) -> dict[int, Arrays]:
         batch, size = self._read(step)[0], self.batch_size // self.replicas
@@ -92,7 +92,3 @@ class StreamBatches(Batches):
             raise UserError(
                 f"{self._name} gave a position that is no JSON value: {error}."
             ) from None
-
-    @property
-    def _name(self) -> str:
-        return f"The stream {type(self._stream).__name__}"
