@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from normscope import UserError
+from normscope.data.csv_output import csv_text
 from normscope.data.tables import read_columns, read_table
 
 pytestmark = pytest.mark.plain
@@ -122,3 +123,7 @@ def test_rows_under_a_key_and_cells_as_hugging_face_writes_them(tmp_path):
         for row in CELLS
     ]
     assert read(tmp_path, json.dumps({"data": rows}, indent=1), "table.json") == CELLS
+
+
+def test_written_row_numbers_keep_every_digit():
+    assert csv_text([[1_234_567, 1 / 3, True, "007"]]) == "1234567,0.333333,1,007\n"

@@ -3,19 +3,25 @@
 import csv
 import io
 from collections.abc import Iterable, Sequence
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def csv_text(rows: Iterable[Sequence[Any]], *, rounded: bool = True, line_end: str = "\n") -> str:
-    """With `rounded`, numbers have six significant digits."""
+    """With `rounded`, floats have six significant digits."""
     if rounded:
-        rows = ([f"{c:.6g}" if isinstance(c, Real) else c for c in row] for row in rows)
+        rows = ([_rounded(cell) for cell in row] for row in rows)
     text = io.StringIO()
     csv.writer(text, lineterminator=line_end).writerows(rows)
     return text.getvalue()
+
+
+def _rounded(cell: Any) -> Any:
+    if isinstance(cell, Integral):  # Such as a row's number, which needs every digit.
+        return f"{cell:d}"
+    return f"{cell:.6g}" if isinstance(cell, Real) else cell
 
 
 def spreadsheet_bytes(rows: Iterable[Sequence[object]]) -> bytes:
