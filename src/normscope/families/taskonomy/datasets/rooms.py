@@ -5,8 +5,7 @@ Each room is a building. A domain is rendered when a task first needs it.
 
 import json
 import logging
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,14 +16,7 @@ from normscope.data.cache import cached_folder, digest
 from normscope.data.images import image_size_of
 from normscope.families.rooms import scene
 from normscope.families.rooms.cameras import fixated_views
-from normscope.families.rooms.render import (
-    FIELD_OF_VIEW,
-    Camera,
-    Hits,
-    cast,
-    free_distance,
-    photograph,
-)
+from normscope.families.rooms.render import FIELD_OF_VIEW, Camera, cast, free_distance, photograph
 from normscope.families.rooms.scene import FACES, Room, make_room, room_counts, room_generator
 from normscope.families.taskonomy.datasets.buildings import Buildings
 from normscope.families.taskonomy.geometry import angles_of
@@ -123,55 +115,35 @@ def _picture(room: Room, camera: Camera, domain: str, side: int) -> Array:
     if domain == "edge_texture":
         grey = photograph(room, camera, (side, side)).mean(axis=-1) / 255
         return _integers(65535 * np.hypot(*np.gradient(grey)), np.uint16)
-    return _FROM_HITS[domain](room, camera, cast(room, camera, (side, side)))
+    hits = cast(room, camera, (side, side))
+    ray_lengths = np.linalg.norm(hits.rays, axis=0)
+    distance, objects = hits.depth * ray_lengths, room.objects[hits.faces // FACES]
+    match domain:
+        case "depth_zbuffer":
+            return _integers(512 * hits.depth, np.uint16)
+        case "depth_euclidean":
+            return _integers(512 * distance, np.uint16)
+        case "normal" | "normal_y_down":
+            # The camera's own axes are x right, y up and z towards the viewer.
+            signs = (1, 1, 1) if domain == "normal" else (1, -1, -1)
+            seen = np.moveaxis(hits.normals, 0, -1) @ camera.rotation
+            return _integers(127.5 * (seen * signs + 1), np.uint8)
+        case "reshading":  # A grey room, lit from the camera.
+            facing = -(hits.normals * hits.rays).sum(axis=0) / ray_lengths
+            return _integers(255 * facing / (1 + np.square(distance / 5)), np.uint8)
+        case "edge_occlusion":  # Where inverse depth, which is linear across a plane, jumps.
+            padded = np.pad(1 / hits.depth, 1, mode="reflect", reflect_type="odd")
+            around = padded[:-2, 1:-1] + padded[2:, 1:-1] + padded[1:-1, :-2] + padded[1:-1, 2:]
+            return _integers(410 * (np.abs(around * hits.depth - 4) > 0.08), np.uint16)
+        case "segment_unsup2d":  # By material.
+            return np.where(objects, objects + FACES, hits.faces + 1).astype(np.uint8)
+        case "segment_unsup25d":
+            return (hits.faces + 1).astype(np.uint8)
+        case "segment_semantic":
+            classes: Sequence[str] = list(TASKONOMY_CLASSES)
+            return np.array([classes.index(kind) + 1 for kind in room.kinds], np.uint8)[objects]
+    raise KeyError(domain)
 
 
 def _integers(values: Array, dtype: type[np.integer[Any]]) -> Array:
     return np.rint(values).clip(0, np.iinfo(dtype).max).astype(dtype)
-
-
-def _distance(hits: Hits) -> Array:
-    return hits.depth * np.linalg.norm(hits.rays, axis=0)
-
-
-def _normals(signs: Sequence[int], room: Room, camera: Camera, hits: Hits) -> Array:
-    """`signs` turn the camera's own axes, which are x right, y up and z towards the viewer."""
-    seen = np.moveaxis(hits.normals, 0, -1) @ camera.rotation
-    return _integers(127.5 * (seen * signs + 1), np.uint8)
-
-
-def _reshading(room: Room, camera: Camera, hits: Hits) -> Array:
-    """A grey room, lit from the camera."""
-    facing = -(hits.normals * hits.rays).sum(axis=0) / np.linalg.norm(hits.rays, axis=0)
-    return _integers(255 * facing / (1 + np.square(_distance(hits) / 5)), np.uint8)
-
-
-def _occlusion_edges(room: Room, camera: Camera, hits: Hits) -> Array:
-    """Where inverse depth, which is linear across a plane, jumps."""
-    padded = np.pad(1 / hits.depth, 1, mode="reflect", reflect_type="odd")
-    around = padded[:-2, 1:-1] + padded[2:, 1:-1] + padded[1:-1, :-2] + padded[1:-1, 2:]
-    return _integers(410 * (np.abs(around * hits.depth - 4) > 0.08), np.uint16)
-
-
-def _materials(room: Room, camera: Camera, hits: Hits) -> Array:
-    objects = room.objects[hits.faces // FACES]
-    return np.where(objects, objects + FACES, hits.faces + 1).astype(np.uint8)
-
-
-def _semantic(room: Room, camera: Camera, hits: Hits) -> Array:
-    classes: Sequence[str] = list(TASKONOMY_CLASSES)
-    labels = np.array([classes.index(kind) + 1 for kind in room.kinds], np.uint8)
-    return labels[room.objects[hits.faces // FACES]]
-
-
-_FROM_HITS: dict[str, Callable[[Room, Camera, Hits], Array]] = {
-    "depth_zbuffer": lambda room, camera, hits: _integers(512 * hits.depth, np.uint16),
-    "depth_euclidean": lambda room, camera, hits: _integers(512 * _distance(hits), np.uint16),
-    "normal": partial(_normals, (1, 1, 1)),
-    "normal_y_down": partial(_normals, (1, -1, -1)),
-    "reshading": _reshading,
-    "edge_occlusion": _occlusion_edges,
-    "segment_unsup2d": _materials,
-    "segment_unsup25d": lambda room, camera, hits: (hits.faces + 1).astype(np.uint8),
-    "segment_semantic": _semantic,
-}
