@@ -10,7 +10,7 @@ from PIL import Image
 
 from normscope.data.images import resized_rgb
 from normscope.families.taskonomy import colours, jigsaw, maps
-from normscope.families.taskonomy.geometry import Cameras, Scale
+from normscope.families.taskonomy.geometry import Cameras, Scale, room_layouts
 from normscope.families.taskonomy.maps import Size
 from normscope.families.taskonomy.views import Encoding, Views
 from normscope.interface import Array, Arrays
@@ -49,7 +49,7 @@ class Target:
 
 def geometric(compute: Callable[[Cameras], Array], size: int, scale: Scale | None) -> Target:
     def open_(views: Views, image_size: Size) -> Answers:
-        cameras = views.cameras(with_bounds=size == 9 and scale is not None)
+        cameras = views.cameras(with_bounds=compute is room_layouts)
         return Answers((size,), lambda asked: {"vector": compute(cameras(asked.rows))})
 
     return Target("vector", open_, scale)
@@ -71,15 +71,13 @@ def dense(domain: str, read: MapReader, channels: int = 1, *, masked: bool = Tru
     """With `masked`, pixels without a valid depth do not count."""
 
     def open_(views: Views, size: Size) -> Answers:
-        take = _taker(views, domain, read, size)
-        if masked and not views.depth_marks_valid_pixels:
-            return Answers((*size, channels), lambda asked: _where_unit(take(asked)))
+        take, shape = _taker(views, domain, read, size), (*size, channels)
         if not masked:
-            return Answers((*size, channels), lambda asked: _unmasked(take(asked)))
+            return Answers(shape, lambda asked: _unmasked(take(asked)))
+        if not views.depth_marks_valid_pixels:
+            return Answers(shape, lambda asked: _where_unit(take(asked)))
         depths = _taker(views, "depth_zbuffer", maps.depth, size)
-        return Answers(
-            (*size, channels), lambda asked: {"map": take(asked), "mask": depths(asked)[..., 1:]}
-        )
+        return Answers(shape, lambda asked: {"map": take(asked), "mask": depths(asked)[..., 1:]})
 
     return Target("map", open_, mirrors=read is not maps.normals)
 

@@ -3,12 +3,6 @@
 from dataclasses import dataclass
 
 from normscope.families.taskonomy import geometry, inputs, maps, metrics, targets
-from normscope.families.taskonomy.geometry import (
-    FIXATED_POSE_SCALE,
-    FREE_POSE_SCALE,
-    LAYOUT_SCALE,
-    Scale,
-)
 from normscope.families.taskonomy.targets import dense, depth, geometric, probabilities, segments
 
 
@@ -25,12 +19,13 @@ class ViewTask:
         return ["image" if self.sees.count == 1 else "images", self.target.kind, *triplet]
 
 
-def _poses(count: int, scale: Scale) -> targets.Target:
-    return geometric(geometry.relative_poses, 6 * count, scale)
-
-
 _OBJECTS = probabilities("class_object", targets.read_objects, 1000)
 _PLACES = probabilities("class_scene", targets.read_places, 63)
+_LAYOUT = geometric(geometry.room_layouts, 9, geometry.LAYOUT_SCALE)
+_AXES = geometric(geometry.vanishing_points, 9, None)
+_FIXATED_POSE = geometric(geometry.relative_poses, 6, geometry.FIXATED_POSE_SCALE)
+_FREE_POSE = geometric(geometry.relative_poses, 6, geometry.FREE_POSE_SCALE)
+_THREE_POSES = geometric(geometry.relative_poses, 18, geometry.FIXATED_POSE_SCALE)
 _EDGES_2D = dense("edge_texture", maps.texture_edges, masked=False)
 _KEYPOINTS_2D = dense("keypoints2d", maps.texture_keypoints, masked=False)
 
@@ -38,11 +33,11 @@ _KEYPOINTS_2D = dense("keypoints2d", maps.texture_keypoints, masked=False)
 TASKS = {
     "class_1000":       ViewTask(_OBJECTS, "soft_softmax", metrics.CLASSES),
     "class_places":     ViewTask(_PLACES, "soft_softmax", metrics.CLASSES),
-    "room_layout":      ViewTask(geometric(geometry.room_layouts, 9, LAYOUT_SCALE), "mse", metrics.LAYOUT),
-    "vanishing_point":  ViewTask(geometric(geometry.vanishing_points, 9, None), "mse", metrics.AXES),
-    "fix_pose":         ViewTask(_poses(1, FIXATED_POSE_SCALE), "l2_norm", metrics.POSES, inputs.FIXATED_PAIR),
-    "non_fixated_pose": ViewTask(_poses(1, FREE_POSE_SCALE), "l2_norm", metrics.POSES, inputs.OVERLAPPING_PAIR),
-    "ego_motion":       ViewTask(_poses(3, FIXATED_POSE_SCALE), "pose_triplet", metrics.POSES, inputs.FIXATED_TRIPLE),
+    "room_layout":      ViewTask(_LAYOUT, "mse", metrics.LAYOUT),
+    "vanishing_point":  ViewTask(_AXES, "mse", metrics.AXES),
+    "fix_pose":         ViewTask(_FIXATED_POSE, "l2_norm", metrics.POSES, inputs.FIXATED_PAIR),
+    "non_fixated_pose": ViewTask(_FREE_POSE, "l2_norm", metrics.POSES, inputs.OVERLAPPING_PAIR),
+    "ego_motion":       ViewTask(_THREE_POSES, "pose_triplet", metrics.POSES, inputs.FIXATED_TRIPLE),
     "point_match":      ViewTask(targets.SAME_POINT, "sparse_softmax", metrics.MATCH, inputs.MATCH_OR_NOT),
     "jigsaw":           ViewTask(targets.PERMUTATION, "sparse_softmax", metrics.CLASSES, inputs.TILES),
     "rgb2depth":        ViewTask(depth("depth_zbuffer"), "masked_l1", metrics.DEPTH),
