@@ -12,8 +12,8 @@ from scipy.spatial.transform import Rotation
 
 from harness import data_for
 from normscope import UserError
-from normscope.families.taskonomy import jigsaw
 from normscope.families.taskonomy.colours import BINS
+from normscope.families.taskonomy.inputs import jigsaw_labels, jigsaw_table, jigsaw_tiles
 from normscope.families.taskonomy.tasks import TASKS
 
 pytestmark = pytest.mark.plain
@@ -149,12 +149,12 @@ def test_altered_inputs_keep_the_clean_target(buildings):
 
 
 def test_jigsaw_tiles_follow_the_original_s_table():
-    table = jigsaw.permutation_table()
+    table = jigsaw_table()
     assert table[-1].tolist() == [2, 7, 0, 6, 8, 4, 1, 5, 3]
     assert len(np.unique(table, axis=0)) == 100
     cells = np.kron(np.arange(9).reshape(3, 3), np.ones((10, 10)))[..., None].astype(np.uint8)
-    assert (table[34] == jigsaw.tiles(cells, 1234, (4, 4)).reshape(9, -1).T).all()
-    assert jigsaw.label_of(np.array([1234])) == [34]
+    assert (table[34] == jigsaw_tiles(cells, 1234, (4, 4)).reshape(9, -1).T).all()
+    assert jigsaw_labels(np.array([1234])) == [34]
 
 
 def test_which_views_make_an_example(buildings):

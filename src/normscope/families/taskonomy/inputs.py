@@ -3,14 +3,19 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
 
-from normscope.families.taskonomy import colours, jigsaw
+from normscope.data.resizing import resize_bilinear
+from normscope.families.taskonomy import colours
 from normscope.families.taskonomy.views import Views
 from normscope.interface import Array
+
+JIGSAW_PERMUTATIONS = 100
+_FIRST_PERMUTATION = (6, 5, 2, 4, 7, 3, 1, 8, 0)
 
 
 class Examples(NamedTuple):
@@ -87,6 +92,36 @@ def _holed(image: Array, seed: int, size: tuple[int, int]) -> Array:
     return holed
 
 
+@cache
+def jigsaw_table() -> Array:
+    """[100, 9]. Each is the one with the largest sum of Hamming distances to those before it."""
+    every = np.array(list(permutations(range(9))), np.int8).T.copy()
+    chosen, distances = [np.array(_FIRST_PERMUTATION, np.int8)], np.zeros(every.shape[1])
+    while len(chosen) < JIGSAW_PERMUTATIONS:
+        differing = (every != chosen[-1][:, None]).sum(axis=0, dtype=np.int8)
+        # Ninths, added in this order: their rounding breaks ties as the original's table did.
+        distances += differing / 9
+        distances[differing == 0] = -np.inf
+        chosen.append(every[:, distances.argmax()])
+    return np.array(chosen)
+
+
+def jigsaw_labels(seeds: Array) -> Array:
+    return (seeds % JIGSAW_PERMUTATIONS).astype(np.int32)
+
+
+def jigsaw_tiles(image: Array, seed: int, size: tuple[int, int]) -> Array:
+    """[9, height, width, 3]: a random crop from each cell of a 3x3 grid, in the seed's order."""
+    generator = np.random.default_rng(seed)
+    cell = np.array(image.shape[:2]) // 3
+    height, width = crop = 9 * cell // 10
+    cut = []
+    for number in jigsaw_table()[seed % JIGSAW_PERMUTATIONS]:
+        top, left = cell * divmod(int(number), 3) + generator.integers(cell - crop + 1)
+        cut.append(resize_bilinear(image[top : top + height, left : left + width], size))
+    return np.rint(cut).astype(np.uint8)
+
+
 @dataclass(frozen=True)
 class Inputs:
     count: int = 1  # Images per example.
@@ -100,7 +135,7 @@ IMAGE = Inputs()
 NOISY_IMAGE = Inputs(alter=_noisy)
 HOLED_IMAGE = Inputs(alter=_holed)
 GREY_IMAGE = Inputs(alter=lambda image, seed, size: colours.greyed(image))
-TILES = Inputs(9, alter=jigsaw.tiles, zoom=2)  # Taskonomy's 512 pixels, for tiles of 256.
+TILES = Inputs(9, alter=jigsaw_tiles, zoom=2)  # Taskonomy's 512 pixels, for tiles of 256.
 FIXATED_PAIR = Inputs(2, _fixated, needs="two views of one point")
 FIXATED_TRIPLE = Inputs(3, partial(_fixated, count=3), needs="three views of one point")
 OVERLAPPING_PAIR = Inputs(2, _overlapping, needs="two views that see one point")

@@ -9,8 +9,9 @@ import numpy as np
 from PIL import Image
 
 from normscope.data.images import resized_rgb
-from normscope.families.taskonomy import colours, jigsaw, maps
+from normscope.families.taskonomy import colours, maps
 from normscope.families.taskonomy.geometry import Cameras, Scale, room_layouts
+from normscope.families.taskonomy.inputs import JIGSAW_PERMUTATIONS, jigsaw_labels
 from normscope.families.taskonomy.maps import Size
 from normscope.families.taskonomy.views import Encoding, Views
 from normscope.interface import Array, Arrays
@@ -172,7 +173,7 @@ def _same_point(views: Views, size: Size) -> Answers:
 
 
 def _permutation(views: Views, size: Size) -> Answers:
-    return Answers((jigsaw.COUNT,), lambda asked: {"label": jigsaw.label_of(asked.seeds)})
+    return Answers((JIGSAW_PERMUTATIONS,), lambda asked: {"label": jigsaw_labels(asked.seeds)})
 
 
 SEMANTIC = Target("label_map", _semantic, mirrors=True)
