@@ -3,7 +3,7 @@
 import logging
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import redirect_stdout
 from datetime import datetime
 from pathlib import Path
@@ -19,8 +19,9 @@ from normscope.config.tasks import task_table
 from normscope.data.images import image_size_of
 from normscope.errors import UserError, suggest
 from normscope.families.siamese.image_folder import PAIR_KEYS
-from normscope.families.taskonomy.study import SCRATCH, Transfer, summary_rows, write_study
+from normscope.families.taskonomy.study import SCRATCH, Study, Transfer, summary_rows, write_study
 from normscope.families.taskonomy.tasks import ViewTask
+from normscope.interface import Array
 from normscope.loggers.console import Console
 from normscope.runs.checkpoints import find_checkpoint
 from normscope.runs.directory import RunDirectory
@@ -80,7 +81,8 @@ def run_study(
     load_tensorflow()
     from normscope.inference.evaluation import example_losses
 
-    console, transfers = Console(), []
+    console = Console()
+    study: Study = {target: {} for target in targets}
     planned = jobs(_shared_grid(list(sources.values()), configs[0]))
     for number, ((source, target), overrides) in enumerate(planned.items(), start=1):
         run = RunDirectory(folder / f"{source}__{target}")
@@ -91,15 +93,11 @@ def run_study(
             return code
         config = parse_stored(run.config_to_build())
         losses = example_losses(run, config, "test")
-        # Once per target: a source trained on this very task, seen through the job's own loss.
-        experts = [r for r in sources.values() if source == SCRATCH and _trained_on(r, config)]
-        expert_losses = None
-        if experts:
-            expert_losses = example_losses(experts[0], _on_data_of(experts[0], config), "test")
-        transfers.append(Transfer(source, target, losses, expert_losses, run.state()["metrics"]))
-    write_study(folder, transfers)
-    console.table(summary_rows(transfers))
-    for remark in dict.fromkeys(partial_scores(transfer.metrics) for transfer in transfers):
+        expert = _expert_losses(sources.values(), config) if source == SCRATCH else None
+        study[target][source] = Transfer(losses, expert, run.state()["metrics"])
+    write_study(folder, study)
+    console.table(summary_rows(study))
+    for remark in dict.fromkeys(partial_scores(study[t][s].metrics) for s, t in planned):
         if remark:
             console.say(remark, "yellow")
     console.say(f"Study: {folder} (transfers.csv, win_rates.csv, affinity.csv, affinity.png)")
@@ -204,13 +202,15 @@ def _split_like(run: RunDirectory, job: Config) -> bool:
     return own["task"] != "pairs" and all(own.get(key) == job.data[key] for key in keys)
 
 
-def _trained_on(run: RunDirectory, job: Config) -> bool:
-    return run.config_to_build()["data"]["task"] == job.data["task"] and _split_like(run, job)
+def _expert_losses(sources: Iterable[RunDirectory], job: Config) -> Array | None:
+    """Of a source that was trained on this very task, seen through the job's own loss."""
+    from normscope.inference.evaluation import example_losses
 
-
-def _on_data_of(run: RunDirectory, job: Config) -> Config:
-    config = parse_stored(run.config_to_build())
-    config.loss, config.hardware = job.loss, job.hardware
-    config.trainer.batch_size = job.trainer.batch_size
-    config.trainer.eval_batches = job.trainer.eval_batches
-    return config
+    for run in sources:
+        if run.config_to_build()["data"]["task"] == job.data["task"] and _split_like(run, job):
+            config = parse_stored(run.config_to_build())
+            config.loss, config.hardware = job.loss, job.hardware
+            config.trainer.batch_size = job.trainer.batch_size
+            config.trainer.eval_batches = job.trainer.eval_batches
+            return example_losses(run, config, "test")
+    return None

@@ -20,11 +20,12 @@ Row = list[str | float]
 
 
 class Transfer(NamedTuple):
-    source: str
-    target: str
     losses: Array  # By test example.
     expert_losses: Array | None  # Of a whole network trained on the target, if there is one.
     metrics: Mapping[str, float]
+
+
+Study = dict[str, dict[str, Transfer]]  # By target, then by source.
 
 
 def win_rate(losses: Array, other: Array) -> float:
@@ -45,12 +46,12 @@ def affinities(wins: Array) -> Array:
     return principal / principal.sum()
 
 
-def summary_rows(transfers: Sequence[Transfer]) -> list[Row]:
+def summary_rows(study: Study) -> list[Row]:
     """Gain is the win rate against scratch, and quality that against the whole network."""
     rows: list[Row] = [
         ["target", "source", "loss", "metric", "value", "gain", "quality", "affinity"]
     ]
-    for target, group in _by_target(transfers).items():
+    for target, group in study.items():
         scratch, affinity = group[SCRATCH], _affinities(group)
         tags = [
             tag[5:] for tag in scratch.metrics if tag.startswith("test/") and tag.count("/") == 1
@@ -70,29 +71,19 @@ def summary_rows(transfers: Sequence[Transfer]) -> list[Row]:
     return rows
 
 
-def write_study(folder: Path, transfers: Sequence[Transfer]) -> None:
-    groups = _by_target(transfers)
-    matrix = {target: _affinities(group) for target, group in groups.items()}
-    tables: dict[str, list[Row]] = {
-        "transfers": summary_rows(transfers),
-        "affinity": [["target", *next(iter(matrix.values()))]],
-        "win_rates": [["target", "source", *next(iter(groups.values()))]],
-    }
-    for target, group in groups.items():
-        tables["affinity"].append([target, *matrix[target].values()])
+def write_study(folder: Path, study: Study) -> None:
+    first = next(iter(study.values()))
+    sources = [source for source in first if source != SCRATCH]
+    shares: list[Row] = [[target, *_affinities(group).values()] for target, group in study.items()]
+    rates: list[Row] = [["target", "source", *first]]
+    for target, group in study.items():
         wins = win_rates(np.array([transfer.losses for transfer in group.values()]))
-        tables["win_rates"] += [[target, s, *row] for s, row in zip(group, wins, strict=True)]
-    for name, rows in tables.items():
-        write_text(folder / f"{name}.csv", csv_text(rows))
+        rates += [[target, source, *row] for source, row in zip(group, wins, strict=True)]
+    write_text(folder / "transfers.csv", csv_text(summary_rows(study)))
+    write_text(folder / "affinity.csv", csv_text([["target", *sources], *shares]))
+    write_text(folder / "win_rates.csv", csv_text(rates))
     with replacing(folder / "affinity.png") as scratch:
-        _heat_map(matrix).save(scratch, "PNG")
-
-
-def _by_target(transfers: Sequence[Transfer]) -> dict[str, dict[str, Transfer]]:
-    groups: dict[str, dict[str, Transfer]] = {}
-    for transfer in transfers:
-        groups.setdefault(transfer.target, {})[transfer.source] = transfer
-    return groups
+        _heat_map([["target \\ source", *sources], *shares]).save(scratch, "PNG")
 
 
 def _affinities(group: Mapping[str, Transfer]) -> dict[str, float]:
@@ -101,12 +92,10 @@ def _affinities(group: Mapping[str, Transfer]) -> dict[str, float]:
     return dict(zip(sources, shares.tolist(), strict=True))
 
 
-def _heat_map(matrix: Mapping[str, Mapping[str, float]]) -> Image.Image:
-    """A row per target and a column per source."""
-    font, sources = ImageFont.load_default(15), list(next(iter(matrix.values())))
-    rows: list[Row] = [["target \\ source", *sources]]
-    rows += [[target, *shares.values()] for target, shares in matrix.items()]
-    width = 2 * _MARGIN + max(int(font.getlength(str(t))) for t in (*rows[0], *matrix))
+def _heat_map(rows: Sequence[Row]) -> Image.Image:
+    """Of a table with names in its first row and column, and shares elsewhere."""
+    font, names = ImageFont.load_default(15), [*rows[0], *(row[0] for row in rows)]
+    width = 2 * _MARGIN + max(int(font.getlength(str(name))) for name in names)
     image = Image.new("RGB", (width * len(rows[0]), _CELL_HEIGHT * len(rows)), "white")
     draw = ImageDraw.Draw(image)
     for row, cells in enumerate(rows):
