@@ -19,8 +19,7 @@ from normscope.families.columns.encoding import ColumnEncoder
 from normscope.families.vqa.answer_words import AnswerWords
 from normscope.families.vqa.datasets.table import OTHER_NAMES
 from normscope.families.vqa.graph_tokenizer import graph_tokenizer
-from normscope.families.vqa.pictures import attention_panels
-from normscope.families.vqa.visuals import GREY
+from normscope.families.vqa.visuals import GREY, attention_panels
 from normscope.families.vqa.vocabulary import stored_vocabulary
 from normscope.interface import Array, Arrays, Tensors
 from normscope.serving.inputs import Photo, bad_images, files_in, photos_in

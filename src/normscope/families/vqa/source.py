@@ -24,10 +24,9 @@ from normscope.families.vqa.answer_words import AnswerWords
 from normscope.families.vqa.bottom_up import BottomUpFeatures
 from normscope.families.vqa.encoded import EncodedQuestions, cache_question_features
 from normscope.families.vqa.options import VqaOptions
-from normscope.families.vqa.pictures import attention_panels
 from normscope.families.vqa.questions import Question, warn_of_shared_answers
 from normscope.families.vqa.scoring import VqaScorer, accuracy, predicted_answers
-from normscope.families.vqa.visuals import Photos, Regions
+from normscope.families.vqa.visuals import Photos, Regions, attention_panels
 from normscope.families.vqa.vocabulary import (
     Vocabulary,
     WordPieces,

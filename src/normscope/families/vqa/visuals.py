@@ -1,4 +1,4 @@
-"""The image side of a VQA batch: pixels, a frozen backbone's features, or detector regions."""
+"""The image side of VQA: pixels, a frozen backbone's features or regions, and attention maps."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -8,6 +8,7 @@ import numpy as np
 
 from normscope.data import accounting
 from normscope.data.images import ImageStore, augment, image_size_of
+from normscope.data.pictures import with_heat
 from normscope.errors import UserError, some_of
 from normscope.families.vqa.bottom_up import BottomUpFeatures
 from normscope.families.vqa.options import VqaOptions
@@ -16,6 +17,7 @@ from normscope.interface import Array, Arrays, FrozenEncoder
 log = logging.getLogger(__name__)
 
 GREY = 128
+_MOST_WORDS = 4
 
 
 class Photos:
@@ -76,3 +78,27 @@ class Regions:
         regions[~real] = 0
         # Ones, because a zero vector is padding.
         return {"regions": np.ones_like(regions) if self._blank else regions}
+
+
+def attention_panels(
+    image: Array, found: Arrays, written: Sequence[str], asked: Sequence[str]
+) -> tuple[list[Array], list[str]]:
+    """Where the model looked, as panels and their legend, from one example's end points.
+
+    `written` are the words of an answer that was written one by one, and `asked` the question's.
+    """
+    panels, lines = [image], []
+    if "attention" in found:
+        panels.append(with_heat(image, found["attention"]))
+        lines.append("image | in orange, where the model's attention lies")
+    if "word_attention" in found:
+        notes = []
+        for step, word in enumerate(written[:_MOST_WORDS]):
+            heat = found["word_attention"][step]
+            on_words = found["word_attention_on_question"][step]
+            panels.append(with_heat(image, heat))
+            place = int(np.argmax(on_words))
+            read = f", {on_words[place]:.0%} on '{asked[place]}'" if place < len(asked) else ""
+            notes.append(f"'{word}': {heat.sum():.0%} on the image{read}")
+        lines += ["then for each word. " + " | ".join(notes)] if notes else []
+    return panels, lines
