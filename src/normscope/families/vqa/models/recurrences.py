@@ -19,7 +19,7 @@ AtStep = Callable[[Tensor, int], Tensor]
 
 
 class Recurrence(Composite):
-    """The basic recurrence. The others override `states`."""
+    """The basic recurrence. The others override `updated`, or all of `states`."""
 
     def __init__(
         self,
@@ -51,8 +51,12 @@ class Recurrence(Composite):
         """Yields the state after each step."""
         state = first
         for step in range(self.num_steps):
-            state = block(signalled(state, step), step)
+            state = self.updated(state, block(signalled(state, step), step), first)
             yield state
+
+    def updated(self, state: Tensor, new: Tensor, first: Tensor) -> Tensor:
+        """The next state, from the old one and the block's output."""
+        return new
 
     def call(
         self,
@@ -99,16 +103,12 @@ class Highway(Recurrence):
         if not coupled:
             self.carry = NormedGate(self.width, len(gate_inputs), bias=1.0, name="carry")
 
-    def states(self, first: Tensor, signalled: AtStep, block: AtStep) -> Iterator[Tensor]:
-        state = first
-        for step in range(self.num_steps):
-            new = block(signalled(state, step), step)
-            offered = {"s": state, "t": new, "i": first}
-            read = [v for key, v in offered.items() if key in self._gate_inputs]
-            transform, normed = self.transform(read)
-            carry = 1 - transform if self._coupled else self.carry(normed)[0]
-            state = carry * state + transform * new
-            yield state
+    def updated(self, state: Tensor, new: Tensor, first: Tensor) -> Tensor:
+        offered = {"s": state, "t": new, "i": first}
+        read = [v for key, v in offered.items() if key in self._gate_inputs]
+        transform, normed = self.transform(read)
+        carry = 1 - transform if self._coupled else self.carry(normed)[0]
+        return carry * state + transform * new
 
 
 class NormedGate(Composite):
@@ -132,15 +132,12 @@ class Gru(Recurrence):
         self.reset_gate = _gate(self.width, 1.0, "reset")
         self.candidate = keras.layers.Dense(self.width, activation="tanh", name="candidate")
 
-    def states(self, first: Tensor, signalled: AtStep, block: AtStep) -> Iterator[Tensor]:
-        state = first
-        for step in range(self.num_steps):
-            new = self.input_norm(block(signalled(state, step), step))
-            both = tf.concat([new, state], axis=-1)
-            update = self.update_gate(both)
-            candidate = self.candidate(tf.concat([new, self.reset_gate(both) * state], axis=-1))
-            state = self.state_norm((1 - update) * new + update * candidate)
-            yield state
+    def updated(self, state: Tensor, new: Tensor, first: Tensor) -> Tensor:
+        new = self.input_norm(new)
+        both = tf.concat([new, state], axis=-1)
+        update = self.update_gate(both)
+        candidate = self.candidate(tf.concat([new, self.reset_gate(both) * state], axis=-1))
+        return self.state_norm((1 - update) * new + update * candidate)
 
 
 class AdaptiveComputation(Recurrence):
