@@ -8,10 +8,10 @@ import tensorflow as tf
 from normscope.backbones.safetensors_weights import load_transformers_weights
 from normscope.errors import UserError
 from normscope.interface import Tensor
+from normscope.layers.attention import freeze_all_but_adapters
 from normscope.layers.composite import Composite
 from normscope.layers.encoder_block import EncoderBlock, EncoderSizes
 from normscope.layers.fast_cpu.dropout import Dropout
-from normscope.layers.low_rank import freeze_all_but_adapters
 from normscope.layers.normalization import LayerNorm
 from normscope.layers.table import Table
 from normscope.measuring.recorder import collect

@@ -11,8 +11,8 @@ from normscope.backbones.base import Backbone
 from normscope.backbones.safetensors_weights import load_transformers_weights
 from normscope.errors import UserError
 from normscope.interface import Array, Tensor
+from normscope.layers.attention import freeze_all_but_adapters
 from normscope.layers.encoder_block import EncoderBlock, EncoderSizes
-from normscope.layers.low_rank import freeze_all_but_adapters
 from normscope.layers.normalization import LayerNorm
 from normscope.measuring.recorder import collect
 

@@ -1,4 +1,4 @@
-"""Multi-head attention, and the sinusoidal timing signal."""
+"""Multi-head attention, its low-rank adapters, and the sinusoidal timing signal."""
 
 from typing import NamedTuple
 
@@ -7,9 +7,9 @@ import numpy as np
 import tensorflow as tf
 
 from normscope.interface import Array, Tensor
+from normscope.internals.keras import sublayers
 from normscope.layers.composite import Composite
 from normscope.layers.fast_cpu.dropout import Dropout
-from normscope.layers.low_rank import LowRank
 
 _MASKED_SCORE = -1e9
 
@@ -72,6 +72,34 @@ class Attention(Composite):
     def _heads(self, x: Tensor) -> Tensor:
         shape = [-1, x.shape[1], self._num_heads, self._width // self._num_heads]
         return tf.transpose(tf.reshape(x, shape), [0, 2, 1, 3])
+
+
+class LowRank(Composite):
+    """LoRA (Hu et al., 2021): a trainable update of low rank beside a frozen projection.
+
+    It starts at zero, so that an adapted model starts as the pretrained one.
+    """
+
+    def __init__(self, width: int, rank: int, *, name: str) -> None:
+        super().__init__(name=name)
+        self.down = keras.layers.Dense(rank, use_bias=False, name="down")
+        self.up = keras.layers.Dense(width, use_bias=False, kernel_initializer="zeros", name="up")
+
+    def call(self, x: Tensor) -> Tensor:
+        return self.up(self.down(x))
+
+
+def freeze_all_but_adapters(layer: keras.Layer) -> None:
+    """A layer that holds an adapter must keep its variables in sublayers."""
+    if not _holds_an_adapter(layer):
+        layer.trainable = False
+    elif not isinstance(layer, LowRank):
+        for part in sublayers(layer):
+            freeze_all_but_adapters(part)
+
+
+def _holds_an_adapter(layer: keras.Layer) -> bool:
+    return isinstance(layer, LowRank) or any(map(_holds_an_adapter, sublayers(layer)))
 
 
 def masked_softmax(scores: Tensor, mask: Tensor | None) -> Tensor:
