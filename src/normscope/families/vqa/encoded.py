@@ -32,7 +32,8 @@ class EncodedQuestions(Split):
     answer_words: AnswerWords | None
     columns: Arrays  # By question, a table's further columns.
     key: str  # The ids are kept in the cache under it.
-    features: Callable[[Array], Array] | None = None  # A text encoder's, by index.
+    # A text encoder's features and, by question, its row in them.
+    features: tuple[CachedRows, Array] | None = None
 
     def __len__(self) -> int:
         return len(self.questions)
@@ -62,7 +63,8 @@ class EncodedQuestions(Split):
             **{key: values[indices] for key, values in self.columns.items()},
         }
         if self.features:
-            batch["question_features"] = self.features(indices)[:, : words.shape[1]]
+            cached, rows = self.features
+            batch["question_features"] = cached.take(rows[indices])[:, : words.shape[1]]
         if self.answer_words:
             batch["answer_words"] = self._written(self.answer_words, indices, seeds)
         return batch
@@ -95,10 +97,6 @@ def cache_question_features(splits: Sequence[EncodedQuestions], encoder: FrozenE
 
     key = digest(hashlib.sha256(distinct.tobytes()).hexdigest(), length, encoder.key)
     rows = CachedRows("features", key, compute, len(distinct))
-
-    def reader(own_places: Array) -> Callable[[Array], Array]:
-        return lambda indices: rows.take(own_places[indices])
-
     ends = np.cumsum([len(split) for split in splits])
     for split, own_places in zip(splits, np.split(places, ends[:-1]), strict=True):
-        split.features = reader(own_places)
+        split.features = (rows, own_places)
