@@ -158,6 +158,13 @@ def test_answers_for_a_table_are_those_of_the_runs_own_test_pass(run, tmp_path):
     np.testing.assert_allclose([float(row["probability"]) for row in rows], best, rtol=1e-4)
 
 
+def test_a_table_may_name_images_without_their_extension_as_in_training(run, tmp_path):
+    Image.fromarray(IMAGES[0]).save(image := tmp_path / "17.png")
+    (table := tmp_path / "asked.csv").write_text("image_id,question\n17,What shape is it?\n")
+    (row,) = predicted(run("vqa"), tmp_path / "out", table)
+    assert row["image"] == str(image)
+
+
 @pytest.mark.full
 def test_evaluation_gives_the_recorded_metrics_from_a_moved_run(run, tmp_path, capsys):
     for name in ("vqa", "pairs", "depth"):

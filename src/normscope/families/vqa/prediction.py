@@ -17,7 +17,7 @@ from normscope.errors import UserError
 from normscope.families.columns.cells import Cells
 from normscope.families.columns.encoding import ColumnEncoder
 from normscope.families.vqa.answer_words import AnswerWords
-from normscope.families.vqa.datasets.table import OTHER_NAMES
+from normscope.families.vqa.datasets.table import OTHER_NAMES, image_named
 from normscope.families.vqa.graph_tokenizer import graph_tokenizer
 from normscope.families.vqa.visuals import GREY, attention_panels
 from normscope.families.vqa.vocabulary import stored_vocabulary
@@ -207,4 +207,4 @@ def _is_table(source: Source) -> bool:
 
 def _rows_of(table: Path) -> list[tuple[Path, str]]:
     find, rows = finder(table.parent), read_table(table, ("image", "question"), (), OTHER_NAMES)
-    return [(find(row.cells["image"]), row.cells["question"]) for row in rows]
+    return [(image_named(row.cells["image"], find), row.cells["question"]) for row in rows]

@@ -3,6 +3,7 @@
 import os
 import unicodedata
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -38,14 +39,20 @@ def load(root: str, **options: Any) -> VqaData:
     find = finder(path.parent)
 
     def find_image(name: str) -> Path:
-        image = find(name)
-        if not is_file(image):  # An id, without the file's extension.
-            image = next(filter(is_file, (find(name + end) for end in IMAGE_SUFFIXES)), image)
+        image = image_named(name, find)
         if os.path.isdir(image.parent):  # noqa: PTH112 - Path.is_dir raises on a very long name.
             accounting.look_through(image.parent, is_owned=False)
         return image
 
     return VqaData(questions, find_image, cells=cells, **options)
+
+
+def image_named(name: str, find: Callable[[str], Path]) -> Path:
+    """`name` may be an id, without the file's extension."""
+    image = find(name)
+    if is_file(image):
+        return image
+    return next(filter(is_file, (find(name + end) for end in IMAGE_SUFFIXES)), image)
 
 
 def read_questions(path: Path) -> dict[str, list[Question]]:
