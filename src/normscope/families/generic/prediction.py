@@ -75,10 +75,12 @@ class ArrayPredictor(_TargetPredictor):
             if not isinstance(source, Path):
                 examples += self._of_array(source, f"array{number}", "An array")
                 continue
-            paths = files_in(source, suffixes)
-            images = [p for p in paths if takes_images and p.suffix.lower() not in _ARRAY_SUFFIXES]
-            for path in (path for path in paths if path not in set(images)):
-                examples += self._of_array(_inputs_in(path), path.stem, str(path))
+            images = []
+            for path in files_in(source, suffixes):
+                if takes_images and path.suffix.lower() not in _ARRAY_SUFFIXES:
+                    images.append(path)
+                else:
+                    examples += self._of_array(_inputs_in(path), path.stem, str(path))
             for photo in photos_in(images, skip_bad=request.skip_bad_images):
                 load = partial(self._pixels, photo)
                 examples.append(Example(photo.name, {"input": photo.label}, load))
