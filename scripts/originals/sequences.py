@@ -9,8 +9,7 @@ import tensorflow as tf
 from normscope.errors import UserError
 from normscope.families.columns.cells import Cells
 from normscope.families.columns.column import fitted_columns, layout_of
-from normscope.families.columns.encoding import ColumnEncoder
-from normscope.families.columns.layer import FeatureColumns
+from normscope.families.columns.encoding import ColumnEncoder, FeatureColumns
 from normscope.families.vqa.losses import VariationalSequenceLoss, sequence_losses
 from normscope.interface import Arrays, Tensors
 from normscope.layers.attention_decoder import AttentionDecoder, Decoded, DecoderSettings

@@ -7,8 +7,7 @@ import normscope
 from normscope import UserError
 from normscope.families.columns.cells import Cells
 from normscope.families.columns.column import fitted_columns, layout_of
-from normscope.families.columns.encoding import ColumnEncoder
-from normscope.families.columns.layer import FeatureColumns
+from normscope.families.columns.encoding import ColumnEncoder, FeatureColumns
 from normscope.runs.directory import RunDirectory
 from released import cases
 

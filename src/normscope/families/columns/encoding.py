@@ -1,8 +1,9 @@
-"""From cells to a batch, in TensorFlow ops: training and the exported model run the same ones."""
+"""From cells to a batch to one vector. Training and the exported model run the same ops."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -10,6 +11,8 @@ from normscope.errors import UserError, some_of
 from normscope.families.columns.cells import Cells
 from normscope.families.columns.column import WHOLE_NUMBER, ZERO_DECIMALS, Column, plain_name
 from normscope.interface import Arrays, Tensor, Tensors
+from normscope.layers.composite import Composite
+from normscope.layers.table import Table
 
 _TYPES = {"number": tf.float32, "buckets": tf.float64}  # Boundaries may be as close as seconds.
 
@@ -81,6 +84,44 @@ class ColumnEncoder(tf.Module):
             digits = tf.strings.regex_replace(tf.where(texts == "", "0", texts), r"[.]0*$", "")
             ids = tf.strings.to_number(digits, tf.int64) % column.ids
         return tf.where(texts == "", -1, tf.cast(ids, tf.int32))
+
+
+class FeatureColumns(Composite):
+    """TensorFlow 1's `input_from_feature_columns`: all columns of a batch as one vector.
+
+    `layout` is `layout_of(columns)`, and `key` that of their `ColumnEncoder`.
+    """
+
+    def __init__(self, layout: Sequence[Mapping[str, Any]], key: str) -> None:
+        super().__init__(name="columns")
+        self._key, self._widths = key, tuple(part["width"] for part in layout)
+        self._names = tuple(part.get("name") for part in layout)
+        self.embeddings = {part["name"]: _Embedded(**part) for part in layout if "name" in part}
+
+    def call(self, batch: Tensors) -> Tensor:
+        parts, start = [], 0
+        for name, width in zip(self._names, self._widths, strict=True):
+            if name:
+                parts.append(self.embeddings[name](batch[f"ids_{name}"]))
+            else:
+                parts.append(batch[self._key][:, start : start + width])
+                start += width
+        return tf.concat(parts, axis=1)
+
+
+class _Embedded(Table):
+    """Joins the rows of a cell's ids. A cell without any gives zeros."""
+
+    def __init__(self, *, name: str, ids: int, width: int, combiner: str) -> None:
+        start = keras.initializers.TruncatedNormal(stddev=width**-0.5)
+        super().__init__(ids, width, start, name=name)
+        self._power = {"sum": 0.0, "sqrtn": 0.5, "mean": 1.0}[combiner]
+
+    def call(self, ids: Tensor) -> Tensor:
+        rows = self.rows(tf.maximum(ids, 0))
+        is_given = tf.cast(ids >= 0, rows.dtype)[..., None]
+        counts = tf.maximum(tf.reduce_sum(is_given, axis=1), 1)
+        return tf.reduce_sum(rows * is_given, axis=1) / counts**self._power
 
 
 def _standardized(column: Column, values: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ import keras
 import tensorflow as tf
 
 from normscope.errors import UserError
-from normscope.families.columns.layer import FeatureColumns
+from normscope.families.columns.encoding import FeatureColumns
 from normscope.families.generic.factories import Factory
 from normscope.interface import Tensor, Tensors
 from normscope.internals.keras import logits_behind, restart_automatic_names

@@ -9,7 +9,7 @@ import tensorflow as tf
 from normscope.backbones.base import Backbone
 from normscope.backbones.bert import Bert
 from normscope.errors import UserError
-from normscope.families.columns.layer import FeatureColumns
+from normscope.families.columns.encoding import FeatureColumns
 from normscope.families.vqa.models.word_head import WordHead, WordSettings
 from normscope.interface import Tensor, Tensors
 from normscope.layers.composite import Composite
