@@ -66,13 +66,9 @@ class Column:
     embedding: int | None = None
     combiner: Combiner = "mean"
 
-    @property
-    def is_text(self) -> bool:
-        return self.kind not in ("number", "buckets")
-
     def raw(self, cells: Cells) -> Array:
         """What an exported model is given: texts, or numbers with NaN where one is missing."""
-        if not self.is_text:
+        if self.kind in ("number", "buckets"):
             return cells.numbers(self.source)
         texts = cells.columns[self.source]
         if self.kind == "integer":

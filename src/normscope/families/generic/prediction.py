@@ -124,9 +124,7 @@ class TablePredictor(_TargetPredictor):
         if not tables:
             return []
         batch = self._encoder.of_tables(tables)
-        places = [
-            (p, line) for p, t in zip(paths, tables, strict=True) for line in t.lines.tolist()
-        ]
+        places = [(Path(table.path), line) for table in tables for line in table.lines.tolist()]
         return [
             Example(
                 f"{path.stem}_{line}",
