@@ -32,19 +32,13 @@ class Baselines:
             return np.array([self._run(name, self._tuning, steps, r).mean(axis=0) for r in _RATES])
 
     def _run(self, name: str, batch: Arrays, steps: int, rate: float) -> Array:
-        problems = batch["start"], batch["inputs"], batch["targets"]
-        given = *problems, np.float32(rate), name == "adam"
-        return self._traced(*map(tf.constant, given), steps).numpy()
+        problems = [tf.constant(batch[key]) for key in ("start", "inputs", "targets")]
+        is_adam = tf.constant(name == "adam")
+        return self._traced(problems, tf.constant(np.float32(rate)), is_adam, steps).numpy()
 
-    def _path(
-        self,
-        start: Tensor,
-        inputs: Tensor,
-        targets: Tensor,
-        rate: Tensor,
-        is_adam: Tensor,
-        steps: int,
-    ) -> Tensor:
+    def _path(self, problems: list[Tensor], rate: Tensor, is_adam: Tensor, steps: int) -> Tensor:
+        start, inputs, targets = problems
+
         def advance(before: tuple[Tensor, ...], done: Tensor) -> tuple[Tensor, ...]:
             _, x, total, squares = before
             losses, gradient = self._problem.with_gradient(x, inputs, targets, done)
