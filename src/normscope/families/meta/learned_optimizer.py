@@ -1,6 +1,7 @@
 """Training an optimizer by gradient descent. One example of a batch is one whole problem."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import keras
@@ -126,10 +127,7 @@ def _collect(position: Position, losses: Tensor) -> None:
 
 def _built(name: str, shape: tuple[int, int]) -> keras.Layer:
     """Only a holder of weights. They start as in the original."""
-
-    def start() -> keras.Initializer:
-        return keras.initializers.TruncatedNormal(stddev=shape[0] ** -0.5)
-
+    start = partial(keras.initializers.TruncatedNormal, stddev=shape[0] ** -0.5)
     bias = "zeros" if name == "linear" else start()
     layer = keras.layers.Dense(shape[1], None, True, start(), bias, name=name)
     layer.build((None, shape[0]))

@@ -74,10 +74,8 @@ class DenseLearner(Composite):
             TaskDense(inputs, width, "glorot_uniform", f"dense{number}")
             for number, (inputs, width) in enumerate(pairwise(sizes), start=1)
         ]
-        self.adapted: list[keras.Layer] = [
-            *hidden,
-            TaskDense(sizes[-1], outputs, "glorot_uniform", "head"),
-        ]
+        head = TaskDense(sizes[-1], outputs, "glorot_uniform", "head")
+        self.adapted: list[keras.Layer] = [*hidden, head]
         self.dropout = keras.layers.Dropout(dropout, name="dropout")
 
     def call(self, inputs: Tensor, weights: Weights, training: bool = False) -> Tensor:
@@ -109,11 +107,8 @@ class ConvLearner(Composite):
             TaskConv(inputs, width, f"conv{number}")
             for number, (inputs, width) in enumerate(pairwise(sizes), start=1)
         ]
-        standard_normal = keras.initializers.RandomNormal(stddev=1.0)
-        self.adapted: list[keras.Layer] = [
-            *convs,
-            TaskDense(sizes[-1], outputs, standard_normal, "head"),
-        ]
+        head = TaskDense(sizes[-1], outputs, keras.initializers.RandomNormal(stddev=1.0), "head")
+        self.adapted: list[keras.Layer] = [*convs, head]
         self.norms = [SetNorm(width, f"norm{n}") for n, width in enumerate(widths, start=1)]
         self.dropout = keras.layers.Dropout(dropout, name="dropout")
 
