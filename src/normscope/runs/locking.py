@@ -31,21 +31,19 @@ def has_writer(folder: Path) -> bool:
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """The system drops the lock when its process dies, so it is never stale."""
-    lock = FileLock(folder / ".lock")
     taken = f"Another process is writing to {folder}. Stop it, or wait until it ends."
     try:
-        lock.acquire(timeout=0.3)  # A reader that looks at the lock holds it for an instant.
+        # A reader that looks at the lock holds it for an instant.
+        held = FileLock(folder / ".lock").acquire(timeout=0.3)
     except Timeout:
         raise UserError(taken) from None
     except OSError as error:
         raise UserError(f"{folder} cannot be written to: {error.strerror}.") from None
-    try:
+    with held:
         if _is_beating(folder):
             raise UserError(f"{taken} One that was killed counts for {_SILENCE_SECONDS} seconds.")
         with _beating(folder / HEARTBEAT):
             yield
-    finally:
-        lock.release()
 
 
 @contextmanager
