@@ -110,13 +110,13 @@ def _config(plan: Plan, job: SweepJob) -> dict[str, Any]:
     return config.model_dump()
 
 
-def _environment() -> dict[str, str]:
+def _environment(plan: Plan, job: SweepJob) -> dict[str, str]:
     """A relative PYTHONPATH means this process's folder, not the one that the plan names."""
-    given = os.environ.get("PYTHONPATH")
-    if not given:
-        return dict(os.environ)
-    folders = (str(Path(folder).absolute()) for folder in given.split(os.pathsep))
-    return os.environ | {"PYTHONPATH": os.pathsep.join(folders)}
+    environment = {"WANDB_RUN_GROUP": plan.group, "WANDB_NAME": job.name, **os.environ}
+    if environment.get("PYTHONPATH"):
+        folders = environment["PYTHONPATH"].split(os.pathsep)
+        environment["PYTHONPATH"] = os.pathsep.join(str(Path(f).absolute()) for f in folders)
+    return environment
 
 
 def _supervise(
@@ -142,9 +142,7 @@ def _supervise(
             stdout=None if shown else log,
             stderr=log,
             cwd=plan.working_dir if Path(plan.working_dir).is_dir() else None,
-            env={"WANDB_RUN_GROUP": plan.group, "WANDB_NAME": job.name}
-            | _environment()
-            | environment,
+            env=_environment(plan, job) | environment,
         )
         try:
             while True:
