@@ -42,11 +42,10 @@ def read_samples(run: RunDirectory) -> tuple[str, list[StoredSample]]:
     for prefix in ("test", "eval") if state["status"] == "finished" else ("eval",):
         try:
             stored = json.loads((folder / f"{prefix}.json").read_bytes())
-            title = f"Validation examples at step {stored['step']}"
+            split = "Test" if prefix == "test" else "Validation"
+            title = f"{split} examples at step {stored['step']}"
             if prefix == "test" and state.get("best_step"):
                 title = f"Test examples from the best checkpoint, step {state['best_step']}"
-            elif prefix == "test":
-                title = f"Test examples at step {stored['step']}"
             return title, [
                 StoredSample(
                     row["picture"] and folder / Path(row["picture"]).name,
