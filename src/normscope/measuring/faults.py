@@ -14,8 +14,7 @@ import tensorflow as tf
 
 from normscope.interface import Tensor
 from normscope.internals.keras import copy_logits, copy_mask
-from normscope.measuring.descriptions import is_custom
-from normscope.measuring.taps import Method, Taps, is_float
+from normscope.measuring.taps import Method, Taps, is_custom, is_float
 
 LOSS = "loss"
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from normscope.internals.keras import sublayers
+from normscope.internals.keras import has_bare_ops, sublayers
 from normscope.internals.tensorflow import current_graph
 from normscope.measuring.naming import named_layers
 
@@ -123,6 +123,14 @@ class Taps:
             if taps is self and graph is current_graph():
                 call = partial(observer, layer, call)
         return call(*args, **kwargs)
+
+
+def is_custom(layer: keras.Layer) -> bool:
+    """Keras' own layers keep finite values and gradients finite, short of an overflow."""
+    parts = [type(layer), getattr(layer, "activation", None) or keras.activations.linear]
+    modules = [getattr(part, "__module__", None) or "" for part in parts]
+    is_from_keras = all(module.startswith("keras.") for module in modules)
+    return not is_from_keras or isinstance(layer, keras.layers.Lambda) or has_bare_ops(layer)
 
 
 def is_float(value: Any) -> bool:

@@ -10,10 +10,10 @@ import numpy as np
 from normscope.interface import Array, Arrays, LossKind
 from normscope.measuring import task_statistics
 from normscope.measuring.best_constant import BestConstant, Labelled, element_weights
-from normscope.measuring.descriptions import describe_layer
 from normscope.measuring.excerpts import spread_out
+from normscope.measuring.taps import is_custom
 from normscope.runs import tags
-from normscope.runs.task import Input, Optimizer, TaskDescription, Term
+from normscope.runs.task import Input, Layer, Optimizer, TaskDescription, Term
 
 FEATURES = 1024  # Of each example of an input.
 _TARGET_FEATURES = 64
@@ -104,7 +104,7 @@ class TaskProbe:
             return TaskDescription(
                 inputs={name: self._input(name) for name in self._inputs},
                 terms={name: _completed(s) for name, s in self._terms.items() if s.targets},
-                layers={path: describe_layer(layer) for path, layer in layers.items()},
+                layers={path: _describe_layer(layer) for path, layer in layers.items()},
                 optimizers=list(optimizers),
             )
 
@@ -122,6 +122,32 @@ class TaskProbe:
         kept.append(rows)
         self.is_stale = True
         return True
+
+
+def describe_optimizer(optimizer: keras.Optimizer, clipping: float | None = None) -> Optimizer:
+    optimizer = getattr(optimizer, "inner_optimizer", optimizer)
+    return Optimizer(
+        kind=type(optimizer).__name__,
+        weight_decay=optimizer.weight_decay or 0.0,
+        clipping=clipping or optimizer.global_clipnorm or optimizer.clipnorm or optimizer.clipvalue,
+    )
+
+
+def _describe_layer(layer: keras.Layer) -> Layer:
+    activation = getattr(layer, "activation", None)
+    activation_name = getattr(activation, "__name__", type(activation).__name__)
+    regularizers = [layer.activity_regularizer, *(weight.regularizer for weight in layer.weights)]
+    is_dropout = isinstance(layer, keras.layers.Dropout | keras.layers.GaussianDropout)
+    is_batch_norm = isinstance(layer, keras.layers.BatchNormalization)
+    rate = layer.rate if is_dropout else getattr(layer, "dropout", None)
+    return Layer(
+        kind=type(layer).__name__,
+        activation=activation_name if activation else None,
+        is_custom=is_custom(layer),
+        rate=rate if isinstance(rate, float) else None,
+        momentum=layer.momentum if is_batch_norm else None,
+        is_regularized=any(regularizer is not None for regularizer in regularizers),
+    )
 
 
 def _completed(seen: _Seen) -> Term:

@@ -10,8 +10,7 @@ from normscope.config.components import spec_of
 from normscope.data.batches import Batches, evaluation_batches, joined
 from normscope.interface import Array, Arrays, Split
 from normscope.measuring.best_constant import Labelled
-from normscope.measuring.descriptions import describe_optimizer
-from normscope.measuring.task_probe import Head, TaskProbe
+from normscope.measuring.task_probe import Head, TaskProbe, describe_optimizer
 from normscope.runs.task import TaskDescription
 from normscope.training.step import TrainStep
 

@@ -21,14 +21,13 @@ from normscope.internals.keras import built_variables, is_shape_inference
 from normscope.internals.tensorflow import current_graph, is_reachable, is_under_tape, tapes_paused
 from normscope.measuring import faults
 from normscope.measuring.aggregates import aggregate_recorded, summarize
-from normscope.measuring.descriptions import is_custom
 from normscope.measuring.faults import Edge, FiniteChecks, Reading
 from normscope.measuring.measurer import VARIABLE_COLLECTIONS, Measurer
 from normscope.measuring.naming import named_layers, named_weights
 from normscope.measuring.output_tracker import OutputTracker
 from normscope.measuring.recorder import Recorder, l2_norm, marks_sent_to
 from normscope.measuring.summary import Summary
-from normscope.measuring.taps import Method, Taps, is_float, wrapped
+from normscope.measuring.taps import Method, Taps, is_custom, is_float, wrapped
 from normscope.measuring.variables import joint_norm
 from normscope.runs import tags
 from normscope.watching.accumulator import Accumulator, Gate, replicas

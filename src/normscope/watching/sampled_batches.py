@@ -13,11 +13,10 @@ from normscope.interface import Array, Arrays, Tensors
 from normscope.internals.keras import loss_arguments
 from normscope.internals.tensorflow import tapes_paused
 from normscope.measuring.best_constant import LOSS_KINDS, Labelled
-from normscope.measuring.descriptions import describe_optimizer
 from normscope.measuring.excerpts import coordinates
 from normscope.measuring.naming import named_layers
 from normscope.measuring.output_tracker import Output
-from normscope.measuring.task_probe import FEATURES, Head, TaskProbe
+from normscope.measuring.task_probe import FEATURES, Head, TaskProbe, describe_optimizer
 from normscope.runs.task import TaskDescription
 from normscope.watching.accumulator import Gate, Samples
 
