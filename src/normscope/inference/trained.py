@@ -26,7 +26,7 @@ from normscope.inference.export import export
 from normscope.inference.prediction_files import write_predictions
 from normscope.inference.stored import Weights, Which, config_for_use
 from normscope.interface import Array, Arrays, Tensor, Tensors
-from normscope.measuring.layer_end_points import layer_end_points
+from normscope.measuring.output_tracker import layer_end_points
 from normscope.measuring.recorder import record
 from normscope.patterns import matches
 from normscope.runs.directory import RunDirectory

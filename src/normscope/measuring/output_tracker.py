@@ -4,14 +4,15 @@ The functions are recognised by their TensorFlow ops, so it does not matter whet
 or the user's own code applies them.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any, NamedTuple, Self
 
 import keras
 import tensorflow as tf
 
-from normscope.interface import Tensor
+from normscope.interface import Tensor, Tensors
 from normscope.internals.tensorflow import current_graph, ops_reported_to
 from normscope.measuring.taps import Method, Taps, is_float_batch
 
@@ -101,3 +102,31 @@ class OutputTracker:
                 owners = [c for c in self._callers if not isinstance(c, _WRAPPERS_OF_AN_OP)]
                 layer = self._taps.name_of((owners or self._callers)[-1])
                 self._softmaxes.append(Attention(layer, inputs[0], outputs[0]))
+
+
+@contextmanager
+def layer_end_points(model: keras.Layer, found: Tensors) -> Iterator[None]:
+    """End points that no model has to mark: every layer's output, and all attention weights.
+
+    Adds to `found` when the block ends. Only a layer that gives one tensor has an end point.
+    A layer that is called again, as at each recurrent step, gets `/call_<n>`.
+    """
+    calls: dict[str, list[Tensor]] = defaultdict(list)
+
+    def observe(layer: keras.Layer, call: Method, /, *args: Any, **kwargs: Any) -> Any:
+        output = call(*args, **kwargs)
+        if layer is not model and isinstance(output, tf.Tensor) and output.shape.rank:
+            calls[f"layers/{taps.name_of(layer)}"].append(output)
+        return output
+
+    with (
+        closing(Taps(model)) as taps,
+        taps.observed_by(observe),
+        OutputTracker(taps).tracking() as tracker,
+    ):
+        yield
+    for layer, _, weights in tracker.attention():
+        calls[f"attention_weights/{layer}"].append(weights)
+    for name, tensors in calls.items():
+        for number, tensor in enumerate(tensors):
+            found[f"{name}/call_{number}" if len(tensors) > 1 else name] = tensor
