@@ -9,13 +9,26 @@ from functools import cache, partial
 import numpy as np
 import tensorflow as tf
 
-from normscope.interface import Tensor
+from normscope.interface import Array, Tensor
 from normscope.internals.tensorflow import tapes_paused
 from normscope.measuring import signals
-from normscope.measuring.histogram import condense, count_bins
 from normscope.measuring.recorder import WHOLE_TENSOR_NORMS, Collected, Recorder
-from normscope.measuring.summary import Aggregate, Aggregates, Summary
+from normscope.measuring.summary import Aggregate, Aggregates, Histogram, Summary
 from normscope.runs import tags
+
+# A histogram has fixed bins, so that counts add up over replicas, slices and batches. A bin is a
+# float32's sign, exponent and first four mantissa bits: 16 bins per power of two, from 2^-40 to
+# 2^24, with one bin around zero. Larger values fall into the outermost bins.
+_DROPPED_BITS = 23 - 4
+_FIRST_CODE = (127 - 40) * 16
+_BINS_PER_SIGN = (40 + 24) * 16
+_NUM_BINS = 2 * _BINS_PER_SIGN + 1
+
+_CODES = np.arange(_FIRST_CODE, _FIRST_CODE + _BINS_PER_SIGN + 1, dtype=np.int32)
+_POSITIVE_EDGES = (_CODES << _DROPPED_BITS).view(np.float32).astype(np.float64)
+_EDGES = np.concatenate([-_POSITIVE_EDGES[::-1], _POSITIVE_EDGES])
+
+_SHOWN_BINS = 48
 
 
 def aggregate_recorded(
@@ -79,7 +92,7 @@ def summarize(aggregates: Mapping[str, Aggregate], prefix: str = "") -> Summary:
             summary.scalars[prefix + tag] = total / count
             if collection != tags.LOSSES:
                 summary.scalars[f"{prefix}{collection}_max/{name}"] = high
-        histogram = condense(sums[3:], -negated_low, high)
+        histogram = _condense(sums[3:], -negated_low, high)
         if histogram is not None:
             summary.histograms[f"{prefix}histograms/{tag}"] = histogram
     return summary
@@ -120,6 +133,30 @@ def _aggregate_vector(
     sums = tf.stack([total, count(counted), zeros])
     negated_low = 0.0
     if with_bins:
-        sums = tf.concat([sums, tf.cast(count_bins(values, counted), tf.float64)], axis=0)
+        sums = tf.concat([sums, tf.cast(_count_bins(values, counted), tf.float64)], axis=0)
         negated_low = tf.reduce_max(selected(-values, -np.inf))
     return Aggregate(sums, tf.stack([tf.reduce_max(selected(values, -np.inf)), negated_low]))
+
+
+def _count_bins(values: Tensor, counted: Tensor) -> Tensor:
+    """Counts the finite float32 `values` [n] where `counted` [n] holds, into [_NUM_BINS]."""
+    codes = tf.bitwise.right_shift(tf.bitcast(tf.abs(values), tf.int32), _DROPPED_BITS)
+    # In int64, because beside a GPU TensorFlow computes int32 on the host.
+    distance = tf.clip_by_value(tf.cast(codes, tf.int64) - _FIRST_CODE + 1, 0, _BINS_PER_SIGN)
+    bins = _BINS_PER_SIGN + tf.where(values < 0, -distance, distance)
+    ones = tf.cast(counted & tf.math.is_finite(values), tf.int32)
+    return tf.cast(tf.math.unsorted_segment_sum(ones, bins, _NUM_BINS), tf.float32)
+
+
+def _condense(counts: Array, low: float, high: float) -> Histogram | None:
+    """Joins neighbouring bins into a few dozen between `low` and `high`. Counts stay exact."""
+    (filled,) = np.nonzero(counts)
+    if not filled.size:
+        return None
+    counts = counts[filled[0] : filled[-1] + 1]
+    edges = _EDGES[filled[0] : filled[-1] + 2].copy()
+    if np.isfinite(low) and np.isfinite(high):
+        edges[0], edges[-1] = low, high
+    marks = np.linspace(edges[0], edges[-1], _SHOWN_BINS, endpoint=False)
+    starts = np.unique([0, *(np.searchsorted(edges[:-1], marks[1:], side="right") - 1)])
+    return Histogram(np.add.reduceat(counts, starts), np.append(edges[starts], edges[-1]))
