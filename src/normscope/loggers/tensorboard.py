@@ -115,20 +115,16 @@ class TensorBoardLogger:
 def _layout(collections: Sequence[str]) -> Any:
     """The few curves of the whole model. Folded away, a chart per collection with all layers."""
 
-    def chart(prefix: str) -> Any:
-        lines = layout_pb2.MultilineChartContent(tag=[f"^{re.escape(prefix)}/"])
-        return layout_pb2.Chart(title=prefix, multiline=lines)
+    def chart(title: str, pattern: str) -> Any:
+        lines = layout_pb2.MultilineChartContent(tag=[pattern])
+        return layout_pb2.Chart(title=title, multiline=lines)
 
     prefixes = ["activations_zeros" if name == "activations" else name for name in collections]
     evaluated = [f"eval/{p}" for p in prefixes if p not in ("gradients", "weights", "updates")]
-    whole = [
-        layout_pb2.Chart(title=tag, multiline=layout_pb2.MultilineChartContent(tag=[f"^{tag}$"]))
-        for tag in ("losses/total", "eval/losses/total", "gradients/global", "weights/global")
-    ]
-    return layout_pb2.Layout(
-        category=[
-            layout_pb2.Category(title="whole model", chart=whole),
-            layout_pb2.Category(title="training", chart=map(chart, prefixes), closed=True),
-            layout_pb2.Category(title="evaluation", chart=map(chart, evaluated), closed=True),
-        ]
-    )
+    totals = ("losses/total", "eval/losses/total", "gradients/global", "weights/global")
+    whole = [chart(tag, f"^{tag}$") for tag in totals]
+    categories = [layout_pb2.Category(title="whole model", chart=whole)]
+    for title, shown in (("training", prefixes), ("evaluation", evaluated)):
+        charts = [chart(prefix, f"^{re.escape(prefix)}/") for prefix in shown]
+        categories.append(layout_pb2.Category(title=title, chart=charts, closed=True))
+    return layout_pb2.Layout(category=categories)
