@@ -24,7 +24,8 @@ from normscope.runs import tags
 from normscope.watching.accumulator import Accumulator, Gate, replicas
 from normscope.watching.sampled_batches import SampledBatches
 
-_TRACKED, _COMPUTED = "tracked:", "computed:"  # Before a tag: where its value was taken.
+_TRACKED = "tracked:"  # Before the name of a `Mean` tracker.
+_COMPUTED = "computed:total"  # What `compute_loss` returned.
 
 Listener = Callable[[Any, tuple[Any, ...], dict[str, Any], Any], None]
 """Gets the object, the arguments and the result of a call."""
@@ -83,13 +84,13 @@ class LossHooks:
     def _on_total(self, model: keras.Model, own: Method, /, *args: Any, **kwargs: Any) -> Tensor:
         loss = own(*args, **kwargs)
         if is_under_tape():
-            self._add(_COMPUTED + tags.LOSS, loss, times=replicas())  # Keras gives each a share.
+            self._add(_COMPUTED, loss, times=replicas())  # Keras gives each a share.
             self._gate.if_open(lambda: self._details.add_means(_penalties(model)))
         return loss
 
     def _on_mean(self, metric: Any, args: Any, kwargs: Any, result: Any) -> None:
         if type(metric) is keras.metrics.Mean and self._thread.step == "train_step":
-            self._add(f"{_TRACKED}losses/{metric.name}", args[0] if args else kwargs["values"])
+            self._add(_TRACKED + metric.name, args[0] if args else kwargs["values"])
 
     def _on_loss(self, loss: keras.Loss, args: Any, kwargs: Any, value: Tensor) -> None:
         given = dict(zip(("y_true", "y_pred", "sample_weight"), args, strict=False)) | kwargs
@@ -192,12 +193,8 @@ def step_losses(measured: dict[str, float], reported: Mapping[str, Any]) -> dict
     """Settles each term's value. `reported` are the step's own logs, which may be running means."""
     scalars = {tag: v for tag, v in measured.items() if not tag.startswith((_TRACKED, _COMPUTED))}
     scalars = {t: v for t, v in scalars.items() if v or not t.startswith(tags.NON_FINITE_TARGETS)}
-    named = {
-        tag.removeprefix(f"{_TRACKED}losses/"): value
-        for tag, value in measured.items()
-        if tag.startswith(_TRACKED)
-    }
-    total = named.pop("loss", measured.get(_COMPUTED + tags.LOSS))
+    named = {t.removeprefix(_TRACKED): v for t, v in measured.items() if t.startswith(_TRACKED)}
+    total = named.pop("loss", measured.get(_COMPUTED))
     for name, value in numbers_in(reported).items():
         if "loss" in name and name not in named:
             if name != "loss":
