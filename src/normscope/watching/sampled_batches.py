@@ -113,17 +113,14 @@ def _of_role(role: str, samples: Arrays) -> Arrays:
 
 
 def _labelled(name: str, samples: Arrays, loss: keras.Loss) -> tuple[Labelled, Array]:
-    roles = {
-        role: samples.get(f"{role}:{name}") for role in ("targets", "outputs", "weights", "mask")
-    }
-    count = min(len(array) for array in roles.values() if array is not None)
-    kept = {role: array[:count] for role, array in roles.items() if array is not None}
-    targets, weights = kept["targets"], kept.get("weights")
-    if "mask" in kept:
-        mask = kept["mask"]
-        weights = (
-            mask if weights is None else (mask.T * weights.reshape(mask.shape[: weights.ndim]).T).T
-        )
+    keys = {role: f"{role}:{name}" for role in ("targets", "outputs", "weights", "mask")}
+    count = min(len(samples[key]) for key in keys.values() if key in samples)
+    kept = {role: samples[key][:count] for role, key in keys.items() if key in samples}
+    targets, weights, mask = kept["targets"], kept.get("weights"), kept.get("mask")
+    if weights is None:
+        weights = mask
+    elif mask is not None:
+        weights = (mask.T * weights.reshape(mask.shape[: weights.ndim]).T).T
 
     def loss_of(outputs: Array) -> float:
         """The user's own loss. Its labels may be out of range, which the diagnosis will tell."""
