@@ -36,29 +36,26 @@ class Console:
         self, config: Config, hardware: str, data: DataSource, run: RunDirectory | None
     ) -> None:
         shown = ("model", "backbone", "head", "data", "loss", "optimizer", "schedule")
-        self.say(
-            " ".join(f"{g}={config.choices[g]}" for g in shown if config.choices.get(g)), "bold"
-        )
+        chosen = [f"{g}={config.choices[g]}" for g in shown if config.choices.get(g)]
+        self.say(" ".join(chosen), "bold")
         self.say(f"Run: {short_path(run.path) if run else ''}")
         self.say(f"Hardware: {hardware}")
         sizes = [f"{len(split):,} {name}" for name, split in data.splits.items()]
-        self.say(
-            "Examples: " + ", ".join(["a stream to train on", *sizes] if data.stream else sizes)
-        )
+        stream = ["a stream to train on"] if data.stream else []
+        self.say(f"Examples: {', '.join(stream + sizes)}")
 
     def model_summary(
         self, weights: Mapping[str, Any], trainable: Mapping[str, Any], graph: Any
     ) -> None:
         """Lists the layers as deep as fits on a screen."""
-        sizes = {name: prod(weight.shape) for name, weight in weights.items()}
         paths = {name: name.split("/")[:-1] or [name] for name in weights}
         depth = 3
         while depth > 1 and len({tuple(path[:depth]) for path in paths.values()}) > _SUMMARY_ROWS:
             depth -= 1
         trained: Counter[str] = Counter()
         fixed: Counter[str] = Counter()
-        for name, size in sizes.items():
-            layer = "/".join(paths[name][:depth])
+        for name, weight in weights.items():
+            layer, size = "/".join(paths[name][:depth]), prod(weight.shape)
             trained[layer] += size if name in trainable else 0
             fixed[layer] += 0 if name in trainable else size
         table = Table(box=box.SIMPLE, show_footer=True)
@@ -119,9 +116,8 @@ class Console:
         """The first row is the header."""
         table = Table(*map(str, rows[0]), box=box.SIMPLE)
         for row in rows[1:]:
-            table.add_row(
-                *(str(cell) if isinstance(cell, str | int) else f"{cell:.3f}" for cell in row)
-            )
+            cells = [str(cell) if isinstance(cell, str | int) else f"{cell:.3f}" for cell in row]
+            table.add_row(*cells)
         self._out.width = max(self._out.width, 0 if self._out.is_terminal else 200)
         self._out.print(table)
 

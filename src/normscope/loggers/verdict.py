@@ -43,9 +43,8 @@ class FindingsPrinter:
     def _tell(self, finding: Finding) -> None:
         if _key(finding) not in self._told:
             self._told[_key(finding)] = finding
-            self._console.say(
-                finding.headline, "bold red" if finding.kind == NON_FINITE else "bold yellow"
-            )
+            style = "bold red" if finding.kind == NON_FINITE else "bold yellow"
+            self._console.say(finding.headline, style)
             self._console.say(f"  {finding.evidence}\n  {finding.advice}")
 
     def _told_causes(self) -> set[str]:
