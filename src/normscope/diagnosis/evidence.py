@@ -164,16 +164,6 @@ def onset_of_lasting(condition: Array) -> int | None:
     return row if len(condition) - row >= SUSTAINED else None
 
 
-def and_others(names: Sequence[str], place: str) -> str:
-    """A sentence about the layers that share the trouble of `place`, if any do."""
-    others = [name for name in names if name != place]
-    if not others:
-        return ""
-    if len(others) == 1:
-        return f" The same holds for {others[0]}."
-    return f" The same holds for {len(others)} more layers, from {others[0]} to {others[-1]}."
-
-
 def sorted_like(order: Sequence[str], names: list[str]) -> list[str]:
     """Names that `order` lacks come last."""
     ranks = {name: rank for rank, name in enumerate(dict.fromkeys(order))}

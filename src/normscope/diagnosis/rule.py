@@ -1,4 +1,4 @@
-"""What a rule is. docs/diagnosis.md says how to add one."""
+"""What a rule is, and how it words a finding. docs/diagnosis.md says how to add one."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -33,3 +33,13 @@ def finding(
     """The best of `fixes` comes first. A string is a remedy that has no overrides."""
     remedies = [Remedy(fix) if isinstance(fix, str) else fix for fix in fixes]
     return Finding(kind, step, where, text, "", tag, cause=cause).with_remedies(remedies)
+
+
+def and_others(names: Sequence[str], place: str) -> str:
+    """A sentence about the layers that share the trouble of `place`, if any do."""
+    others = [name for name in names if name != place]
+    if not others:
+        return ""
+    if len(others) == 1:
+        return f" The same holds for {others[0]}."
+    return f" The same holds for {len(others)} more layers, from {others[0]} to {others[-1]}."

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from normscope.diagnosis import remedies
-from normscope.diagnosis.evidence import SUSTAINED, Evidence, and_others, first_row, sustained
-from normscope.diagnosis.rule import finding, rule
+from normscope.diagnosis.evidence import SUSTAINED, Evidence, first_row, sustained
+from normscope.diagnosis.rule import and_others, finding, rule
 from normscope.runs import tags
 from normscope.runs.findings import Cause, Finding, Remedy
 

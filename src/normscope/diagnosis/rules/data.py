@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator
 
-from normscope.diagnosis.evidence import Evidence, and_others
-from normscope.diagnosis.rule import finding, rule
+from normscope.diagnosis.evidence import Evidence
+from normscope.diagnosis.rule import and_others, finding, rule
 from normscope.runs import tags
 from normscope.runs.findings import Finding
 

@@ -9,15 +9,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from normscope.diagnosis import remedies
-from normscope.diagnosis.evidence import (
-    SUSTAINED,
-    Evidence,
-    and_others,
-    first_row,
-    start_of_stretch,
-    sustained,
-)
-from normscope.diagnosis.rule import finding, rule
+from normscope.diagnosis.evidence import SUSTAINED, Evidence, first_row, start_of_stretch, sustained
+from normscope.diagnosis.rule import and_others, finding, rule
 from normscope.interface import Array
 from normscope.runs import tags
 from normscope.runs.findings import Cause, Finding
