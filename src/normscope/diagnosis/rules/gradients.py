@@ -23,19 +23,10 @@ _DEAD_SHARE = 0.8
 _ONSET_FACTOR = 3
 _SPIKE = 100
 _ROUNDED_ENTROPY = 2e-7  # On some CPUs, the softmax of a single logit is a bit short of 1.
+_GLOBAL_NORM_TAGS = (tags.GRADIENT_NORM, tags.GRADIENT_NORM_MAX, tags.GRADIENT_NORM_MAX_STEP)
 
 
-@rule(
-    "gradient_spike",
-    reads=[
-        tags.GRADIENT_NORM,
-        tags.GRADIENT_NORM_MAX,
-        tags.GRADIENT_NORM_MAX_STEP,
-        tags.UPDATES,
-        tags.LOSS,
-        tags.LOSS_MAX,
-    ],
-)
+@rule("gradient_spike", reads=[*_GLOBAL_NORM_TAGS, tags.UPDATES, tags.LOSS, tags.LOSS_MAX])
 def gradient_spike(evidence: Evidence) -> Iterator[Finding]:
     """One step, maybe between two logged ones, that a calm run did nothing to bring about."""
     curves, outcome, tag = evidence.curves, evidence.outcome, tags.GRADIENT_NORM_MAX
