@@ -82,10 +82,10 @@ class Report:
             values = [_setting(entry, key) for entry in known]
             longer = [(*own, _text(value)) for own, value in zip(seen, values, strict=True)]
             if key not in self._incidental and len(set(longer)) > len(set(seen)):
-                seen, name = longer, _short_key(key, self.chosen)
+                seen = longer
                 for label, value in zip(labels, values, strict=True):
                     if value is not None:
-                        label.append(f"{name}={_brief(value)}")
+                        label.append(_brief(key, value, self.chosen))
         return [
             " ".join(label) or str(entry.settings.get("name") or entry.path.name)
             for label, entry in zip(labels, known, strict=True)
@@ -151,7 +151,7 @@ def _label(entries: Sequence[RunEntry], keys: Sequence[str]) -> None:
     root = Path(os.path.commonpath([entry.path.parent for entry in entries]))
     for entry in entries:
         values = ((key, _setting(entry, key)) for key in keys[:4])
-        shown = [f"{_short_key(key, keys)}={_brief(v)}" for key, v in values if v is not None]
+        shown = [_brief(key, value, keys) for key, value in values if value is not None]
         entry.name = entry.path.relative_to(root).as_posix()
         entry.label = f"{entry.name}: {' '.join(shown)}" if shown else entry.name
 
@@ -160,14 +160,12 @@ def _best_known(entries: Iterable[RunEntry]) -> RunEntry:
     return max(entries, key=lambda entry: len(entry.settings))
 
 
-def _brief(value: Any) -> str:
-    text = setting_text(value) if isinstance(value, float) else _text(value)
-    return text if len(text) <= 32 else f"…{text[-31:]}"
-
-
-def _short_key(key: str, keys: Sequence[str]) -> str:
+def _brief(key: str, value: Any, keys: Sequence[str]) -> str:
+    """`key=value` for a label. The key's last part will do if no other of `keys` ends in it."""
     end = key.rpartition(".")[2]
-    return end if [other.rpartition(".")[2] for other in keys].count(end) == 1 else key
+    name = end if [other.rpartition(".")[2] for other in keys].count(end) == 1 else key
+    text = setting_text(value) if isinstance(value, float) else _text(value)
+    return f"{name}={text}" if len(text) <= 32 else f"{name}=…{text[-31:]}"
 
 
 def _incidental_keys(entries: Sequence[RunEntry], chosen: Sequence[str]) -> set[str]:
