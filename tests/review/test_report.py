@@ -39,6 +39,10 @@ def test_a_job_that_waits_is_listed_from_a_folder_above_its_sweep(sweep, tmp_pat
     assert len(normscope.read(tmp_path / "outputs/sweeps/first/0").runs) == 1
 
 
+def test_a_job_that_waits_is_listed_if_the_sweep_is_given_by_its_plan(sweep):
+    assert normscope.read(sweep / "sweep.json").runs[-1]["status"] == "not started"
+
+
 def test_means_over_seeds_leave_out_and_count_the_runs_that_did_not_finish(sweep, tmp_path):
     low, high = csv.DictReader(io.StringIO(exported(sweep, tmp_path / "s.csv", "--over-seeds")))
     scores = [healthy()["eval/losses/total"].min() * (1 + number / 100) for number in range(4)]

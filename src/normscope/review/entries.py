@@ -92,7 +92,8 @@ def read_entry(run: RunDirectory, curves: Curves | None = None) -> RunEntry:
 
 def waiting_jobs(paths: Sequence[Path], runs: Sequence[RunDirectory]) -> Iterator[RunEntry]:
     """The jobs without a run, of the sweeps that are among `paths` or hold `runs` below them."""
-    tops = [Path(os.path.normpath(path.expanduser().absolute())) for path in paths]
+    given = [Path(os.path.normpath(path.expanduser().absolute())) for path in paths]
+    tops = [path.parent if path.is_file() else path for path in given]  # Such as sweep.json.
     holders = (f for run in runs for f in run.path.parents if any(map(f.is_relative_to, tops)))
     folders = dict.fromkeys([*tops, *holders])
     for sweep in filter(SweepDirectory.exists, map(SweepDirectory, folders)):
