@@ -32,6 +32,7 @@ from normscope.config.overrides import is_under, key_of, parse_override, prepare
 from normscope.config.schema import Config, OptimizerConfig
 from normscope.config.tasks import BY_TASK, implied_overrides, task_table
 from normscope.errors import UserError, some_of, suggest
+from normscope.files import DISK_FULL
 from normscope.internals.hydra import (
     ConfigLoader,
     chosen_options,
@@ -259,6 +260,8 @@ class Composer:
         try:
             yield
         except (HydraException, OmegaConfBaseException, ValueError, OSError) as error:
+            if isinstance(error, OSError) and error.errno in DISK_FULL:
+                raise  # In copying the user's options.
             raise self._explain(error, overrides) from None
 
     def _explain(self, error: Exception, overrides: Sequence[str]) -> UserError:

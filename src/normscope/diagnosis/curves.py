@@ -45,7 +45,7 @@ class Curves:
 
     def __init__(self, path: Path) -> None:
         self.damage: list[str] = []
-        self._readable: Collection[str] | None = None  # See `only`.
+        self.readable: Collection[str] | None = None  # See `only`.
         blocks: dict[tuple[str, ...], list[Array]] = defaultdict(list)
         for row in read_rows(path, self.damage):
             blocks["step", *row.tags].append(np.append(row.step, row.values))
@@ -85,7 +85,7 @@ class Curves:
     def only(self, readable: Collection[str]) -> Self:
         """The same history, where it is an error to read any but these tags and collections."""
         part = copy.copy(self)
-        part._readable = readable
+        part.readable = readable
         return part
 
     def names(self, collection: str) -> list[str]:
@@ -105,6 +105,6 @@ class Curves:
         return Curve(self.steps[rows], values[rows])
 
     def _check_readable(self, tag: str) -> None:
-        readable = self._readable
+        readable = self.readable
         if readable is not None and tag not in readable and tag.partition("/")[0] not in readable:
             raise LookupError(f"A rule that declares the tags {readable} reads {tag}.")
