@@ -12,7 +12,7 @@ from hypothesis import settings
 import harness
 import quick_hydra
 from normscope.startup import collect_garbage_less_often, load_tensorflow
-from warm_python import warm_python
+from warm_python import trace_without_stacks, warm_python
 
 for name in [name for name in os.environ if name.startswith(("WANDB_", "SLURM_", "TF_CONFIG"))]:
     del os.environ[name]
@@ -74,12 +74,9 @@ def pytest_collection_modifyitems(items):
 def start_tensorflow():
     load_tensorflow()
     import tensorflow as tf
-    from tensorflow.python.util import tf_stack
 
     tf.config.threading.set_intra_op_parallelism_threads(harness.THREADS)
-    # TensorFlow notes the Python stack of every op that it traces, and under pytest that is deep.
-    here = tf_stack.extract_stack()
-    tf_stack.extract_stack = lambda stacklevel=1: here
+    trace_without_stacks()
 
 
 @pytest.fixture(scope="session", autouse=True)

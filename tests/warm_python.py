@@ -26,6 +26,14 @@ from pathlib import Path
 _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR2)
 
 
+def trace_without_stacks():
+    """TensorFlow notes the Python stack of every op that it traces, which no test reads."""
+    from tensorflow.python.util import tf_stack
+
+    here = tf_stack.extract_stack()
+    tf_stack.extract_stack = lambda stacklevel=1: here
+
+
 def run_as_client(address):
     command = {
         "arguments": sys.argv[1:],
@@ -60,6 +68,7 @@ def _serve(address):
     gc.disable()
     import keras  # noqa: F401
 
+    trace_without_stacks()
     gc.freeze()
     gc.enable()
     with socket.create_server(address, family=socket.AF_UNIX) as listener:

@@ -13,7 +13,7 @@ from harness import Run, arguments_for, finish, start, start_warm
 from readers import jsonl_points, wandb_points
 from wandb_service import serving
 
-SETTINGS = ("logger=wandb", "logger.samples=0")
+SETTINGS = ("logger=wandb", "logger.samples=0", "collections=none")  # No layer maps to draw.
 
 
 @pytest.fixture
@@ -70,7 +70,7 @@ def test_maps_charts_tables_and_the_verdict_arrive(server, tmp_path):
 
 @pytest.mark.full
 def test_samples_of_the_users_data_stay_on_their_machine_unless_asked_for(server, tmp_path):
-    arguments = arguments_for(tmp_path, "logger=wandb", "logger.samples=2")
+    arguments = arguments_for(tmp_path, *SETTINGS, "logger.samples=2")
     out, _ = finish(start_warm(*arguments, env=logged_in(server.server_port)))
     keys = {key.partition("/")[0] for row in server.rows for key in row}
     assert "losses" in keys
@@ -83,7 +83,7 @@ def test_samples_of_the_users_data_stay_on_their_machine_unless_asked_for(server
 @pytest.mark.full
 @pytest.mark.parametrize("model", ["keras", "vqa_recurrent"])
 def test_samples_of_the_built_in_generated_data_need_no_request(model, train):
-    run = train(*harness.shallow(model), "trainer.steps=1", "logger=wandb", "logger.samples=2")
+    run = train(*harness.shallow(model), *SETTINGS, "trainer.steps=1", "logger.samples=2")
     assert list((run.path / "wandb").glob("offline-run-*/files/media/images/samples/*"))
 
 
@@ -106,7 +106,8 @@ def test_a_run_that_began_offline_goes_online_only_on_request(reason, server, tm
 @pytest.mark.full
 def test_diagnose_sends_nothing_even_of_an_online_run(server, tmp_path):
     env = logged_in(server.server_port)
-    finish(start_warm(*arguments_for(tmp_path, *SETTINGS, "optimizer.learning_rate=50"), env=env))
+    wild = ("optimizer.learning_rate=50", "collections=norms")
+    finish(start_warm(*arguments_for(tmp_path, *SETTINGS, *wild), env=env))
     (tmp_path / "diagnosis.json").unlink()
     server.run_ids.clear()
     out, _ = finish(start("diagnose", tmp_path, script="-mnormscope", env=env))
