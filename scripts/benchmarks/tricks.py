@@ -34,8 +34,6 @@ _SWITCHES: dict[str, tuple[str, Any]] = {
     "thin_outputs": ("layers.fast_cpu.convolution.FEWEST_FOLDED", math.inf),
     "fused_adam": ("training.optimizers.fuse_update", _NEVER),
     "kept_memory": ("runtime.devices.keep_freed_memory", _NEVER),
-    "one_optimiser_round": ("runtime.devices.optimize_graphs_once", _NEVER),
-    "compile_cache": ("training.compile_cache._can_set_flags", _NEVER),
     "rarer_garbage_collection": ("commands.main.collect_garbage_less_often", _NEVER),
 }
 _IN_THE_STEP = {
@@ -43,8 +41,7 @@ _IN_THE_STEP = {
     "vqa": ["fused_chains", "hashed_dropout", "narrowing_dense", "kept_memory"],
     "depth": ["winograd", "small_maps", "thin_outputs", "fused_adam", "kept_memory"],
 }
-_AT_THE_START = ["compile_cache", "one_optimiser_round", "rarer_garbage_collection"]
-_AFTER_THE_IMPORT = ["one_optimiser_round"]  # Its module loads TensorFlow.
+_AT_THE_START = ["rarer_garbage_collection"]
 _SHORT_JOB = ["trainer.steps=50", "trainer.eval_batches=4"]
 _JOBS_TIMED = 3
 
@@ -111,16 +108,8 @@ def _serve_steps(trick: str, shape: str, threads: str) -> None:
 
 def _train(trick: str, *overrides: str) -> None:
     from normscope.commands.main import main
-    from normscope.training import launch
 
-    def load_tensorflow_without_the_trick() -> None:
-        load_tensorflow()
-        take_away(trick)
-
-    if trick in _AFTER_THE_IMPORT:
-        patch.object(launch, "load_tensorflow", load_tensorflow_without_the_trick).start()
-    else:
-        take_away(trick)
+    take_away(trick)
     main(["train", *overrides])
 
 

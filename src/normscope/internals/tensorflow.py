@@ -101,8 +101,8 @@ def rarely(
 def optimize_graphs_once() -> None:
     """For a process of our own on a CPU: one round of TensorFlow's graph optimiser, not two.
 
-    A second round delays the first step. It also regroups some sums, so a stored run would go on
-    with other rounding than it began with.
+    A second round regroups some sums, so a stored run would go on with other rounding than it
+    began with.
     """
     settings = tf.compat.v1.ConfigProto()
     rewriting = settings.graph_options.rewrite_options

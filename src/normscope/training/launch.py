@@ -27,7 +27,6 @@ from normscope.runs.checkpoints import saved_steps
 from normscope.runs.directory import RunDirectory
 from normscope.startup import load_tensorflow
 from normscope.stop_requests import exit_on_signals
-from normscope.training.compile_cache import compile_cache
 
 log = logging.getLogger(__name__)
 
@@ -108,17 +107,7 @@ def _train(
     code: provenance.UsedCode | None = None,
 ) -> int:
     exit_on_signals()
-    with compile_cache(config):
-        load_tensorflow()
-        return _run_job(config, run, earlier, code)
-
-
-def _run_job(
-    config: Config,
-    run: RunDirectory | None,
-    earlier: RunDirectory | None,
-    code: provenance.UsedCode | None,
-) -> int:
+    load_tensorflow()
     import tensorflow as tf
 
     from normscope.training.job import Job
