@@ -74,19 +74,23 @@ def _generate_run(run: Path, number: int, random: np.random.Generator) -> None:
 
 
 def _read(kind: str, path: Path) -> None:
-    from normscope.commands import report
-    from normscope.data.folders import image_files
-    from normscope.data.images import ImageStore
-    from normscope.families.depth.datasets.numbers import read_rows
-    from normscope.families.vqa.datasets.table import read_questions
-
+    """The time includes the imports, so each kind loads only its own."""
     if kind == "table":
+        from normscope.families.vqa.datasets.table import read_questions
+
         read_questions(path)
     elif kind == "poses":
+        from normscope.families.depth.datasets.numbers import read_rows
+
         read_rows(path, 12)
     elif kind == "images":
+        from normscope.data.folders import image_files
+        from normscope.data.images import ImageStore
+
         ImageStore(image_files(path), (64, 64))
     else:
+        from normscope.commands import report
+
         report.main([str(path), "-o", f"{path}.html"])
 
 

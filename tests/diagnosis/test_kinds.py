@@ -630,7 +630,7 @@ def test_in_a_watched_run_a_rule_reads_all_it_declares_and_overrides_nothing(
 
     def note(curves, tag):
         check(curves, tag)
-        if curves._readable is rule.reads:
+        if curves.readable is rule.reads:
             read.update([tag, tag.partition("/")[0]])
 
     monkeypatch.setattr(Curves, "_check_readable", note)

@@ -111,19 +111,21 @@ def store(root):
 
 
 def write(name, numbers):
-    (HERE / name).write_text(json.dumps({"machine": machine()} | numbers, indent=1) + "\n")
+    (HERE / name).write_text(json.dumps(numbers, indent=1) + "\n")
 
 
 if __name__ == "__main__":
     if sys.argv[1] == "default":
         run = Path(sys.argv[2])
         accuracy = json.loads((run / "run.json").read_text())["metrics"]["test/accuracy"]
-        write("default_run.json", {"accuracy": accuracy, "losses": losses(run)})
+        by_machine = json.loads((HERE / "default_run.json").read_text())
+        by_machine[machine()] = {"accuracy": accuracy, "losses": losses(run)}
+        write("default_run.json", by_machine)
     else:
         with tempfile.TemporaryDirectory() as folder:
             root, scratch = Path(folder, "runs"), Path(folder, "scratch")
             root.mkdir()
             os.chdir(root)
-            write("numbers.json", record_runs(root, scratch))
+            write("numbers.json", {"machine": machine()} | record_runs(root, scratch))
             store(root)
         shutil.copy(CHECKOUT / "docs/tutorial.md", HERE)

@@ -244,11 +244,12 @@ def test_every_model_gives_its_stored_losses(model, train):
 def test_the_default_run_gives_its_stored_curve_and_accuracy(tmp_path):
     arguments = ("model=vqa_recurrent", "hardware.threads=2", f"hydra.run.dir={tmp_path}")
     harness.finish(harness.start(*arguments))
-    run, expected = Run(tmp_path), stored("default_run.json")
+    run = Run(tmp_path)
     accuracy, losses = run.state["metrics"]["test/accuracy"], run.curve("losses/total")
-    if cases.machine() == expected["machine"]:
-        assert {str(step): loss for step, loss in losses.items()} == expected["losses"]
-        assert accuracy == expected["accuracy"]
-    else:  # Over hundreds of steps, another processor's rounding leads to another curve.
-        assert losses[1] == pytest.approx(expected["losses"]["1"], rel=1e-3)
-        assert accuracy == pytest.approx(expected["accuracy"], abs=0.005)
+    for machine, expected in stored("default_run.json").items():
+        if machine == cases.machine():
+            assert {str(step): loss for step, loss in losses.items()} == expected["losses"]
+            assert accuracy == expected["accuracy"]
+        else:  # Over hundreds of steps, another processor's rounding leads to another curve.
+            assert losses[1] == pytest.approx(expected["losses"]["1"], rel=1e-3)
+            assert accuracy == pytest.approx(expected["accuracy"], abs=0.005)

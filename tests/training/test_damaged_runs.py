@@ -4,6 +4,7 @@ import errno
 import json
 import logging
 import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -132,9 +133,16 @@ def test_a_last_line_that_a_crash_tore_is_no_damage(run, caplog):
     assert len(logged_steps(run.path / "metrics.jsonl")) == 6 and not caplog.text
 
 
-def test_a_full_disk_at_the_start_is_one_message_and_leaves_nothing(tmp_path, monkeypatch, capsys):
-    def full(*arguments, **options):
-        raise OSError(errno.ENOSPC, "No space left on device")
+@pytest.mark.parametrize("disk", ["the run's", "the temporary files'"])
+def test_a_full_disk_at_the_start_is_one_message_and_leaves_nothing(
+    disk, tmp_path, monkeypatch, capsys
+):
+    write_text, is_the_runs = Path.write_text, disk == "the run's"
+
+    def full(path, *arguments, **options):
+        if path.is_relative_to(tmp_path) == is_the_runs:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return write_text(path, *arguments, **options)
 
     monkeypatch.setattr(Path, "write_text", full)
     logger = logging.getLogger("normscope")
@@ -142,7 +150,8 @@ def test_a_full_disk_at_the_start_is_one_message_and_leaves_nothing(tmp_path, mo
         monkeypatch.setattr(logger, name, getattr(logger, name))
     with pytest.raises(SystemExit, match="1"):
         main(["train", *harness.arguments_for(tmp_path / "run")])
-    assert "config.yaml failed: No space left on device" in capsys.readouterr().err
+    named = "config.yaml" if is_the_runs else tempfile.gettempdir()
+    assert f"{named} failed: No space left on device" in capsys.readouterr().err
     assert not (tmp_path / "run").exists()
 
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 from typing import Any, cast
 
 import hydra.version
@@ -261,7 +261,8 @@ class Composer:
             yield
         except (HydraException, OmegaConfBaseException, ValueError, OSError) as error:
             if isinstance(error, OSError) and error.errno in DISK_FULL:
-                raise  # In copying the user's options.
+                error.filename = error.filename or gettempdir()  # For the options' copies.
+                raise
             raise self._explain(error, overrides) from None
 
     def _explain(self, error: Exception, overrides: Sequence[str]) -> UserError:
