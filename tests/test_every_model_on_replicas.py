@@ -12,6 +12,7 @@ pytestmark = pytest.mark.full
 SETTINGS = (
     *("optimizer=sgd", "optimizer.learning_rate=0.003", "optimizer.clip_global_norm=0.5"),
     *("model.dropout=0", "trainer.steps=20", "logger.samples=0"),
+    "collections.every=1",  # Every step is compared in full, and only one kind of step is traced.
 )
 MODELS = config_options("model")
 
