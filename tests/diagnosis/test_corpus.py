@@ -7,6 +7,17 @@ from diagnosis_scores import score
 pytestmark = [pytest.mark.plain, pytest.mark.full]
 
 PUBLISHED = {
+    "tuning": {
+        "bugs": 56,
+        "flagged": 55,
+        "not_named": {
+            "tuning.small.xor_without_activation",
+            "tuning.tabular.classes_one_and_two",
+            "tuning.tabular.nothing_against_overfitting",
+        },
+        "healthy": 87,
+        "false_alarms": set(),
+    },
     "scoring": {
         "bugs": 41,
         "flagged": 38,
