@@ -2,6 +2,7 @@
 task: null  # The model's own.
 image_size: [64, 64]  # Height and width. The whole image is resized, not cropped.
 cache: true  # False decodes the files at every step, and needs no disk.
+bit_depth: null  # The bits in use in 16-bit images, such as 12. Null finds it from the files.
 skip_bad_images: false  # Leaves out missing and damaged images, instead of refusing them.
 flip: false  # Augmentation. Refused where a mirror would falsify the target.
 standardize: fitted  # Poses, layouts and depth: by the training split, or as `published`.
@@ -12,10 +13,11 @@ spec:
   of_the_loop: [workers]
   resumable: [cache]
   source_runs: representations
-  kept: [task, image_size, standardize, representations]
+  kept: [task, image_size, bit_depth, standardize, representations]
   rules:
     workers: {ge: 1, le: 256}
     task: {type: str}
+    bit_depth: {type: int, ge: 1, le: 32}
     image_size: {ge: 8, le: 4096, not_empty: true}
     standardize: {choices: [fitted, published]}
     representations: {type: path}

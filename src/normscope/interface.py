@@ -211,6 +211,9 @@ class DataSource(ABC):
     skipped_files: Sequence[Path] = ()
     """Missing or damaged files that the user chose to leave out. The run records them."""
 
+    bit_depth: int | None = None
+    """Of its images with more than 8 bits. The run keeps it as `data.bit_depth`."""
+
     skipped_later: Sequence[Path] = ()
     """Those that were met only in loading batches. It may grow during the run."""
 

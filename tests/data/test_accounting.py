@@ -180,7 +180,7 @@ def test_images_that_read_as_black_or_in_part_are_named_on_every_launch(tmp_path
     page.save(tmp_path / "b" / "stack.tif", save_all=True, append_images=[page])
     config = config_of("data=image_folder", "data.task=classification", f"data.cache={cached}")
     for _ in range(2):
-        found = account_of(config, root=str(tmp_path))[1]["remarks"]
+        found = account_of(config, root=str(tmp_path), bit_depth=16)[1]["remarks"]
         assert {Path(entry["example"]).stem: entry["count"] for entry in found} == dict.fromkeys(
             ["one_bit", "signed", "twelve_bits", "stack"], 1
         )

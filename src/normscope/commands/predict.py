@@ -30,6 +30,7 @@ def main(arguments: Sequence[str]) -> int:
         options.field_of_view,
         options.skip_bad_images,
         options.support and options.support.expanduser(),
+        options.bit_depth,
     )
     model = load_model(options)
     patterns = [pattern for given in options.end_points for pattern in given.split(",")]
@@ -58,6 +59,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--intrinsics", metavar="FX,FY,CX,CY", help="for point clouds, in pixels; or a camera file")
     add("--field-of-view", type=float, metavar="DEGREES", help="or instead, across the width")
     add("--support", type=Path, metavar="DIR", help="for MAML: a subfolder of examples per class")
+    add("--bit-depth", type=int, metavar="BITS", help="in use in 16-bit images (the run's)")
     add(
         "--skip-bad-images",
         action="store_true",

@@ -9,11 +9,21 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL.PngImagePlugin import PngImageFile
+from PIL.PpmImagePlugin import PpmImageFile
+from PIL.TiffImagePlugin import BITSPERSAMPLE, TiffImageFile
 
-from normscope.data.cache import digest
+from normscope.data.bit_depth import (
+    FULL_DEPTH,
+    ValueRange,
+    depth_of_set,
+    to_eight_bits,
+    value_range,
+)
+from normscope.data.cache import cached_value, digest
 from normscope.data.cached_rows import CachedRows, Chunk, Filled
 from normscope.data.files_as_rows import UNREADABLE, FileRows
-from normscope.data.fingerprints import digest_of_present, sampled_digest
+from normscope.data.fingerprints import digest_of_present, sample_rows, sampled_digest
 from normscope.errors import UserError
 from normscope.interface import Array, FrozenEncoder
 
@@ -24,9 +34,10 @@ OTHER_ASPECT = "with another aspect ratio than the image, and stretched over it"
 
 DECODING_VERSION = 2  # Part of the cache key: raise it when `read_image` changes its result.
 _ENCODED_AT_ONCE = 16
-_NEARLY_BLACK = 32  # Of 255. This is as bright as 13 bits get in a 16-bit file.
+_NEARLY_BLACK = 32  # Of 255.
 _LATE_METADATA = 2**17  # The bytes at the end of a PNG that are searched for an orientation.
 _ORIENTATION = 0x0112  # The EXIF tag.
+_FLIPPED_AXES = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}  # By orientation.
 # By content, whatever the name says. Pillow would hand some other formats to outside programs.
 _FORMATS = ["PNG", "JPEG", "PPM", "BMP", "GIF", "TIFF", "WEBP", "JPEG2000"]
 if ".avif" in Image.registered_extensions():
@@ -57,39 +68,99 @@ def read_upright(path: Path) -> Image.Image:
         return ImageOps.exif_transpose(opened)
 
 
-def read_image(path: Path, size: tuple[int, int]) -> Array:
-    """Returns upright 8-bit RGB of `size` (height, width), with transparency laid over white."""
-    return resized_rgb(read_upright(path), size)
+def read_image(path: Path, size: tuple[int, int], bit_depth: int | None = None) -> Array:
+    """Returns upright 8-bit RGB of `size` (height, width), with transparency laid over white.
+
+    `bit_depth` is that of the set, and applies to its files of more than 8 bits.
+    """
+    with open_image(path) as opened:
+        values = _deep_values(opened, path, bit_depth)
+        image = ImageOps.exif_transpose(opened) if values is None else deep_image(values, bit_depth)
+    return resized_rgb(image, size)
+
+
+def deep_image(values: Array, bit_depth: int | None) -> Image.Image:
+    """An 8-bit image from grey, RGB or RGBA `values`. Alpha always spans 16 bits."""
+    if values.shape[2:] != (4,):
+        return Image.fromarray(to_eight_bits(values, bit_depth))
+    colour, alpha = np.split(values, [3], axis=-1)
+    return Image.fromarray(np.dstack([to_eight_bits(colour, bit_depth), np.uint8(alpha >> 8)]))
 
 
 def resized_rgb(image: Image.Image, size: tuple[int, int]) -> Array:
     if image.mode == "F":
         raise ValueError("holds floating-point numbers, whose range is unknown")
-    if image.mode.startswith("I"):  # 16 bits, which Pillow would clip rather than scale.
-        image = Image.fromarray(np.rint(np.asarray(image) / 257).clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return np.asarray(image.convert("RGB").resize(size[::-1], Image.Resampling.BILINEAR))
 
 
-def image_remarks(path: Path, pixels: Array) -> Iterator[str]:
+def find_bit_depth(paths: Sequence[Path], content: str) -> int | None:
+    """None if no file has more than 8 bits. `content` is the files' digest."""
+
+    def range_of(path: Path) -> ValueRange | None:
+        with suppress(*UNREADABLE), open_image(path) as image:  # Reading reports the bad files.
+            values = _deep_values(image, path)
+            return None if values is None else value_range(np.atleast_3d(values)[..., :3])
+        return None
+
+    def find() -> int:
+        ranges = {path: own for path in paths if (own := range_of(path))}
+        return depth_of_set(ranges) if ranges else 0
+
+    bits = cached_value("bit_depths", digest(content, DECODING_VERSION), find)
+    if bits:
+        log.info("The images use %d bits, so %d is white (data.bit_depth).", bits, 2**bits - 1)
+    return bits or None
+
+
+def image_remarks(path: Path, pixels: Array, bit_depth: int | None) -> Iterator[str]:
     """What is lost when the file becomes these 8-bit `pixels`."""
     with open_image(path) as image:
-        bits = 16 if image.mode.startswith("I") else 8
-        if bits == 16:  # A few saturated pixels do not make the rest visible.
-            is_dark = bool(np.percentile(pixels, 95) <= _NEARLY_BLACK)
+        values = _deep_values(image, path, bit_depth)
+        if values is not None:  # A few saturated pixels do not make the rest visible.
+            bits, is_dark = bit_depth or FULL_DEPTH, np.percentile(pixels, 95) <= _NEARLY_BLACK
+            colour = np.atleast_3d(values)[..., :3]
+            if colour.min() < 0 or int(colour.max()) >= 2**bits:
+                yield f"with values outside 0 to {2**bits - 1}, which are clipped"
         else:  # Thin bright lines fade in `pixels`, so the file has the last word.
-            is_dark = pixels.max() <= _NEARLY_BLACK
+            bits, is_dark = 8, pixels.max() <= _NEARLY_BLACK
             is_dark = is_dark and np.asarray(image.convert("RGB")).max() <= _NEARLY_BLACK
         if is_dark:
             yield f"nearly black, with values in the lowest eighth of the {bits}-bit range"
-        if image.mode == "I":
-            values = np.asarray(image)
-            if values.min() < 0 or values.max() > 65535:
-                yield "with values outside 0 to 65535, which are clipped"
         # A camera's JPEG may hold previews as further frames.
         if getattr(image, "is_animated", False) and image.format != "MPO":
             yield "with several pages or frames, of which only the first is read"
+
+
+def _deep_values(image: Image.Image, path: Path, bit_depth: int | None = None) -> Array | None:
+    """The upright integers of a newly opened image, or None if Pillow's 8 bits will do."""
+    if image.mode.startswith("I"):
+        return np.asarray(ImageOps.exif_transpose(image))
+    if bit_depth == FULL_DEPTH or not _has_deep_colour(image):
+        return None
+    import av  # Of 16-bit colour, Pillow keeps only the upper 8 bits.
+
+    try:
+        decoder = av.CodecContext.create(str(image.format).lower(), "r")
+        assert isinstance(decoder, av.VideoCodecContext)
+        (frame,) = decoder.decode(av.Packet(path.read_bytes())) + decoder.decode(None)
+        values = frame.to_ndarray(format="rgba64le" if image.mode == "RGBA" else "rgb48le")
+    except (av.FFmpegError, ValueError):
+        raise ValueError("has 16-bit colour that cannot be decoded") from None
+    orientation = image.getexif().get(_ORIENTATION, 1)
+    values = values.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else values
+    return np.flip(values, _FLIPPED_AXES.get(orientation, ()))
+
+
+def _has_deep_colour(image: Image.Image) -> bool:
+    if image.mode not in ("RGB", "RGBA"):
+        return False
+    if isinstance(image, TiffImageFile):
+        return 16 in image.tag_v2.get(BITSPERSAMPLE, ())
+    if isinstance(image, PngImageFile | PpmImageFile):  # Pillow scales by a PPM's lower maximum.
+        return image.tile[0].args in ("RGB;16B", "RGBA;16B", "LA;16B", ("RGB", 65535))
+    return False
 
 
 def size_on_disk(path: Path) -> tuple[int, int]:
@@ -138,12 +209,21 @@ class ImageStore(FileRows):
     """Image files as resized RGB. The `options` are those of `FileRows`."""
 
     def __init__(
-        self, paths: Sequence[Path], size: tuple[int, int], *, lazy: bool = False, **options: bool
+        self,
+        paths: Sequence[Path],
+        size: tuple[int, int],
+        *,
+        lazy: bool = False,
+        bit_depth: int | None = None,
+        **options: bool,
     ) -> None:
         self.fingerprint = sampled_digest(paths) if lazy else digest_of_present(paths)
-        key = (self.fingerprint, size, DECODING_VERSION)
-        read = partial(read_image, size=size)
-        super().__init__(paths, read, key, "images", lazy=lazy, inspect=image_remarks, **options)
+        checked = [paths[row] for row in sample_rows(len(paths))] if lazy else paths
+        self.bit_depth = bit_depth or find_bit_depth(checked, self.fingerprint)
+        key = (self.fingerprint, size, self.bit_depth, DECODING_VERSION)
+        read = partial(read_image, size=size, bit_depth=self.bit_depth)
+        inspect = partial(image_remarks, bit_depth=self.bit_depth)
+        super().__init__(paths, read, key, "images", lazy=lazy, inspect=inspect, **options)
 
     def encoded(self, encoder: FrozenEncoder) -> CachedRows:
         """Every image's features, keyed by the encoder's weights, the resizing and the files."""

@@ -6,8 +6,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from normscope.data.bit_depth import FULL_DEPTH
 from normscope.files import new_folder_at
 from normscope.interface import Tensors
+from normscope.serving.ops import to_eight_bits
 from normscope.serving.predictor import Predictor
 
 
@@ -31,6 +33,16 @@ def export(
     specs = {name: tf.TensorSpec(s.shape, s.dtype, name) for name, s in signature.items()}
     module.serve = tf.function(serve, autograph=False)
     signatures = {"serving_default": module.serve.get_concrete_function(**specs)}
+    bit_depth = predictor.data.get("bit_depth") or FULL_DEPTH
+    if bit_depth < FULL_DEPTH:  # A caller could not guess this scale.
+        images = [name for name, spec in specs.items() if spec.dtype == tf.uint8]
+
+        def serve_uint16(**raw: Any) -> Tensors:
+            return module.serve(**raw | {n: to_eight_bits(raw[n], bit_depth) for n in images})
+
+        deep = specs | {name: tf.TensorSpec(specs[name].shape, tf.uint16, name) for name in images}
+        module.serve_uint16 = tf.function(serve_uint16, autograph=False)
+        signatures["serve_uint16"] = module.serve_uint16.get_concrete_function(**deep)
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     with new_folder_at(path) as scratch:
         tf.saved_model.save(module, str(scratch), signatures, options)

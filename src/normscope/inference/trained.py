@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
@@ -84,6 +85,7 @@ class TrainedModel:
         skip_bad_images: bool = False,
         output: PathLike | None = None,
         support: PathLike | None = None,
+        bit_depth: int | None = None,
     ) -> list[Prediction]:
         """`inputs` are files, folders or arrays. `output` is a new folder for the files."""
         sources = [_as_source(x) for given in inputs for x in _listed(given)]
@@ -96,6 +98,7 @@ class TrainedModel:
             field_of_view,
             skip_bad_images,
             None if support is None else Path(support).expanduser(),
+            bit_depth,
         )
         predictions = list(self.stream(request, _listed(end_points)))
         if output is not None:
@@ -147,6 +150,10 @@ class TrainedModel:
         for name in ("questions", "intrinsics", "field_of_view", "support"):
             if getattr(request, name) and name not in predictor.takes:
                 raise UserError(f"model={self.config.choices['model']} has no use for {name}.")
+        if request.bit_depth is None:
+            request = replace(request, bit_depth=self.config.data.get("bit_depth"))
+        elif not 1 <= request.bit_depth <= 32:
+            raise UserError(f"The bit depth is {request.bit_depth}, but should be from 1 to 32.")
         with taking_account() as account:
             examples = predictor.examples(request)
         account.report()

@@ -112,6 +112,7 @@ def config(stored: dict[str, Any], stored_format: int) -> dict[str, Any]:
     if isinstance(data, dict):
         _add_missing(data, _LATER_DATA_SETTINGS.get(str(data.get("_target_")), {}))
         _complete_data_spec(data)
+        _keep_sixteen_bits(data)
     if isinstance(model, dict):
         _complete_model_spec(model)
         _keep_encoder_key(model, stored["model"])
@@ -236,6 +237,18 @@ def _complete_data_spec(data: dict[str, Any]) -> None:
         data["spec"] = spec = spec | {"resumable": [*listed, *implied]}
     if "representations" in data:
         data["spec"] = {"source_runs": "representations"} | spec
+
+
+def _keep_sixteen_bits(data: dict[str, Any]) -> None:
+    """The built-in readers of images took every 16-bit file to use all of its bits."""
+    spec, is_built_in = (
+        data.get("spec"),
+        str(data.get("_target_")).startswith("normscope.families."),
+    )
+    if is_built_in and "image_size" in data and "bit_depth" not in data and isinstance(spec, dict):
+        data["bit_depth"] = 16
+        spec["kept"] = [*as_list(spec.get("kept", [])), "bit_depth"]
+        _add_missing(spec.get("rules"), {"bit_depth": {"type": "int", "ge": 1, "le": 32}})
 
 
 def _complete_model_spec(model: dict[str, Any]) -> None:

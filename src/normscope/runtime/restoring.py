@@ -36,6 +36,8 @@ class LoadReport:
 
 def build_data(config: Config, devices: Devices) -> DataSource:
     data: DataSource = build("data", config.data)
+    if "bit_depth" in config.data:  # So that every later command reads images alike.
+        config.data["bit_depth"] = config.data["bit_depth"] or data.bit_depth
     data.use_earlier_runs(lambda path: source_encoder(path, devices)[1])
     return data
 

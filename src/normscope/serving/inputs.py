@@ -12,10 +12,10 @@ from normscope.data import accounting
 from normscope.data.files_as_rows import bad_files
 from normscope.data.folders import contents, walk
 from normscope.data.formats import IMAGE_SUFFIXES
-from normscope.data.images import image_remarks, read_upright, resized_rgb, size_on_disk
+from normscope.data.images import deep_image, image_remarks, read_image, resized_rgb, size_on_disk
 from normscope.errors import UserError
 from normscope.interface import Array, Arrays
-from normscope.serving.predictor import Example, Fields, Size, Source
+from normscope.serving.predictor import Example, Fields, PredictionRequest, Size, Source
 
 _CHECKED_SIZE = (64, 64)
 
@@ -24,6 +24,7 @@ _CHECKED_SIZE = (64, 64)
 class Photo:
     source: Source
     name: str
+    bit_depth: int | None = None
 
     @property
     def label(self) -> str:
@@ -37,11 +38,17 @@ class Photo:
 
     def pixels(self, size: Size) -> Array:
         given = self.source
-        image = read_upright(given) if isinstance(given, Path) else Image.fromarray(given)
-        return resized_rgb(image, size)
+        if isinstance(given, Path):
+            return read_image(given, size, self.bit_depth)
+        if given.dtype == np.uint8:
+            return resized_rgb(Image.fromarray(given), size)
+        try:
+            return resized_rgb(deep_image(given, self.bit_depth), size)
+        except ValueError as error:
+            raise UserError(f"The array {self.name} {error}.") from None
 
 
-def photos_in(sources: Sequence[Source], *, skip_bad: bool) -> list[Photo]:
+def photos_in(sources: Sequence[Source], request: PredictionRequest) -> list[Photo]:
     """In the order given. A folder stands for all images below it, and a batch for its own."""
     photos = []
     singles: list[Source] = []
@@ -50,18 +57,22 @@ def photos_in(sources: Sequence[Source], *, skip_bad: bool) -> list[Photo]:
     for number, source in enumerate(singles):
         if not isinstance(source, Path):
             _require_pixels(source)
-            photos.append(Photo(source, f"image{number}"))
+            photos.append(Photo(source, f"image{number}", request.bit_depth))
         else:
-            photos += [Photo(path, path.stem) for path in files_in(source, IMAGE_SUFFIXES)]
-    bad = bad_images([p.source for p in photos if isinstance(p.source, Path)], skip_bad=skip_bad)
+            photos += [
+                Photo(path, path.stem, request.bit_depth)
+                for path in files_in(source, IMAGE_SUFFIXES)
+            ]
+    bad = bad_images([p.source for p in photos if isinstance(p.source, Path)], request)
     return [p for p in photos if not (isinstance(p.source, Path) and p.source in bad)]
 
 
-def bad_images(paths: Sequence[Path], *, skip_bad: bool) -> set[Path]:
+def bad_images(paths: Sequence[Path], request: PredictionRequest) -> set[Path]:
+    bit_depth, skip_bad = request.bit_depth, request.skip_bad_images
     remarks: dict[Path, list[str]] = {path: [] for path in paths}
 
     def check(path: Path) -> None:
-        remarks[path] += image_remarks(path, resized_rgb(read_upright(path), _CHECKED_SIZE))
+        remarks[path] += image_remarks(path, read_image(path, _CHECKED_SIZE, bit_depth), bit_depth)
 
     bad = bad_files(list(remarks), check, "images", skip_bad=skip_bad, option="--skip-bad-images")
     for path, texts in remarks.items():
@@ -100,8 +111,8 @@ def examples_by_row(batch: Arrays, name: str, fields: Fields) -> list[Example]:
 
 def _require_pixels(array: Array) -> None:
     is_shaped = array.ndim == 2 or (array.ndim == 3 and array.shape[-1] in (3, 4))
-    if array.dtype != np.uint8 or not is_shaped or not array.size:
+    if array.dtype not in (np.uint8, np.uint16) or not is_shaped or not array.size:
         raise UserError(
-            f"An image is {array.dtype} of shape {list(array.shape)}, but should be uint8 of "
-            "shape [height, width, 3], or a batch of such."
+            f"An image is {array.dtype} of shape {list(array.shape)}, but should be uint8 or "
+            "uint16 of shape [height, width, 3], or a batch of such."
         )

@@ -14,6 +14,12 @@ def image_spec(*leading: int) -> tf.TensorSpec:
     return tf.TensorSpec([None, *leading, None, None, 3], tf.uint8)
 
 
+def to_eight_bits(images: Tensor, bit_depth: int) -> Tensor:
+    """As in `data.bit_depth`, but an image that is too bright is clipped and not refused."""
+    scaled = tf.round(tf.cast(images, tf.float64) * (255 / (2**bit_depth - 1)))
+    return tf.cast(tf.minimum(scaled, 255), tf.uint8)
+
+
 def resize_like_pillow(images: Tensor, size: Sequence[int]) -> Tensor:
     """Bilinear, from uint8 [..., height, width, 3] to the very bytes that Pillow gives.
 

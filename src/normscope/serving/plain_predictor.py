@@ -32,7 +32,7 @@ class PlainPredictor(Predictor):
 
     def examples(self, request: PredictionRequest) -> list[Example]:
         if self._size:
-            photos = photos_in(request.sources, skip_bad=request.skip_bad_images)
+            photos = photos_in(request.sources, request)
             return [Example(p.name, {"image": p.label}, partial(self._load, p)) for p in photos]
         examples = []
         for number, source in enumerate(request.sources):

@@ -22,6 +22,7 @@ class PredictionRequest:
     field_of_view: float | None = None
     skip_bad_images: bool = False
     support: Path | None = None  # Examples that the model adapts to first.
+    bit_depth: int | None = None  # Of images with more than 8 bits. By default, the run's.
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,7 @@ class DepthPredictor(Predictor):
             for source in request.sources
             for path in (_footage_files(source) if isinstance(source, Path) else [source])
         ]
-        photos = photos_in([s for s in found if not _is_video(s)], skip_bad=request.skip_bad_images)
+        photos = photos_in([s for s in found if not _is_video(s)], request)
         examples = []
         for _, group in groupby(photos, lambda p: getattr(p.source, "parent", None)):
             examples += self._of_photos(list(group), request)
@@ -180,7 +180,11 @@ class DepthPredictor(Predictor):
     def _load(self, shot: _Shot) -> Arrays:
         if shot.window is None:  # Depth needs only the middle frame.
             return {"frames": np.array([shot.photo.pixels(self._size)] * self._length)}
-        return {"frames": np.array([read_image(f.path, self._size) for f in shot.window.frames])}
+        return {
+            "frames": np.array(
+                [read_image(f.path, self._size, shot.photo.bit_depth) for f in shot.window.frames]
+            )
+        }
 
 
 class LayeredPredictor(DepthPredictor):

@@ -17,6 +17,7 @@ from normscope.data.fingerprints import content_digest, digest_of_present, warn_
 from normscope.data.images import (
     DECODING_VERSION,
     cached_features,
+    find_bit_depth,
     image_remarks,
     image_size_of,
     read_image,
@@ -59,6 +60,7 @@ class ClipData(DataSource):
         max_depth: float = 80.0,
         garg_crop: bool = False,
         skip_bad_images: bool = False,
+        bit_depth: int | None = None,
         skipped: Sequence[Path] = (),  # The bad files that the clips' reader has left out.
     ) -> None:
         self._size, self._posed = image_size_of(image_size), task == "posed_pairs"
@@ -69,14 +71,15 @@ class ClipData(DataSource):
         owners = {frame.path: clip for clip, frame in used}
         self._rows = {path: row for row, path in enumerate(owners)}
         content = digest_of_present(list(owners))
+        self.bit_depth = bit_depth or find_bit_depth(list(owners), content)
         self._pixels = FileRows(
             list(owners),
             lambda path: self._read(path, owners[path]),
-            [content, self._size, used[0][0].tiles, "frames", DECODING_VERSION],
+            [content, self._size, used[0][0].tiles, "frames", self.bit_depth, DECODING_VERSION],
             "frames",
             cached=cache,
             skip_bad=skip_bad_images,
-            inspect=image_remarks,
+            inspect=lambda path, pixels: image_remarks(path, pixels, self.bit_depth),
         )
         self.skipped_files = [*self._pixels.skipped.values(), *skipped]
         bad = set(self._pixels.skipped.values())
@@ -200,7 +203,7 @@ class ClipData(DataSource):
         found = size_on_disk(path)
         if found != wanted:
             raise ValueError(f"{found[1]}x{found[0]}, but its clip is {wanted[1]}x{wanted[0]}")
-        strip = read_image(path, (self._size[0], self._size[1] * clip.tiles))
+        strip = read_image(path, (self._size[0], self._size[1] * clip.tiles), self.bit_depth)
         return np.stack(np.split(strip, clip.tiles, axis=1))
 
     def _windows(self, clips: Splits, step: int) -> dict[str, list[Window]]:

@@ -81,7 +81,7 @@ class ArrayPredictor(_TargetPredictor):
                     images.append(path)
                 else:
                     examples += self._of_array(_inputs_in(path), path.stem, str(path))
-            for photo in photos_in(images, skip_bad=request.skip_bad_images):
+            for photo in photos_in(images, request):
                 load = partial(self._pixels, photo)
                 examples.append(Example(photo.name, {"input": photo.label}, load))
         return examples

@@ -31,14 +31,17 @@ class EpisodeData(DataSource):
     def __init__(self, folders: ClassFolders, options: EpisodeOptions, shots: int) -> None:
         self._options, self._ways, self._shots = options, options.ways, shots
         if options.skip_bad_images:
-            self.skipped_files = folders.leave_out_bad_images(options.image_size)
+            self.skipped_files = folders.leave_out_bad_images(options.image_size, options.bit_depth)
         found = class_splits(
             folders, *options.fractions, task="episodes", classes=options.ways, images=2 * shots
         )
         paths = {split: [p for c in each.values() for p in c] for split, each in found.items()}
         warn_of_shared_images(paths["train"], paths["test"])
         listed = [path for of_split in paths.values() for path in of_split]
-        self._images = ImageStore(listed, options.image_size, cached=options.cache)
+        self._images = ImageStore(
+            listed, options.image_size, bit_depth=options.bit_depth, cached=options.cache
+        )
+        self.bit_depth = self._images.bit_depth
         row_of = {path: row for row, path in enumerate(listed)}
         members = {
             split: [[row_of[path] for path in of_class] for of_class in classes.values()]

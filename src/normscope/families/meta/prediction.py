@@ -40,10 +40,10 @@ class FewShotPredictor(Predictor):
                 "This model learns its classes from examples. Name a folder with a subfolder of "
                 "images for each class, by --support, or support= in Python."
             )
-        names, support = self._support(request.support, request.skip_bad_images)
+        names, support = self._support(request.support, request)
         return [
             Example(photo.name, {"image": photo.label}, partial(self._load, support, photo), names)
-            for photo in photos_in(request.sources, skip_bad=request.skip_bad_images)
+            for photo in photos_in(request.sources, request)
         ]
 
     def signature(self) -> dict[str, Any]:
@@ -76,7 +76,7 @@ class FewShotPredictor(Predictor):
         order = np.argsort(-odds)[: self.top]
         return ranked_fields("class", [names[n] for n in order], odds[order] / odds.sum())
 
-    def _support(self, folder: Path, skip_bad: bool) -> tuple[list[str], Arrays]:
+    def _support(self, folder: Path, request: PredictionRequest) -> tuple[list[str], Arrays]:
         if not folder.exists():
             raise UserError(f"--support is {folder}, which does not exist.")
         classes = ClassFolders({"train": folder}).classes("train")
@@ -86,7 +86,7 @@ class FewShotPredictor(Predictor):
                 f"{folder} has {len(classes)} classes ({some_of(classes)}), but the run has room "
                 f"for data.ways={ways}."
             )
-        photos = [photos_in(paths, skip_bad=skip_bad) for paths in classes.values()]
+        photos = [photos_in(paths, request) for paths in classes.values()]
         return list(classes), {
             "support_inputs": np.array([p.pixels(self._size) for each in photos for p in each]),
             "support_targets": np.arange(len(photos), dtype=np.int32).repeat([*map(len, photos)]),

@@ -23,6 +23,7 @@ class EpisodeOptions:
     flip: bool
     cache: bool
     skip_bad_images: bool
+    bit_depth: int | None
 
     def __post_init__(self) -> None:
         if self.turned_classes and (self.flip or self.image_size[0] != self.image_size[1]):

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from normscope.data import accounting
+from normscope.data.bit_depth import FULL_DEPTH
 from normscope.data.folders import as_folder, contents, entries, image_files, subfolders, walk
 from normscope.data.holdout import split_named
 from normscope.data.images import ImageStore
@@ -76,11 +77,14 @@ class ClassFolders:
             self._read[split] = found
         return self._read[split]
 
-    def leave_out_bad_images(self, size: tuple[int, int]) -> list[Path]:
+    def leave_out_bad_images(self, size: tuple[int, int], bit_depth: int | None) -> list[Path]:
         """Takes them out of their classes, and returns them."""
         classes = [paths for split in self.splits for paths in self.classes(split).values()]
         listed = [path for paths in classes for path in paths]
-        bad = set(ImageStore(listed, size, cached=False, skip_bad=True).skipped.values())
+        store = ImageStore(
+            listed, size, bit_depth=bit_depth or FULL_DEPTH, cached=False, skip_bad=True
+        )
+        bad = set(store.skipped.values())
         for paths in classes:
             paths[:] = [path for path in paths if path not in bad]
         return sorted(bad)

@@ -66,7 +66,7 @@ def load(
     family_run = for_pairs.pop("family_run")
     if family_run != 1 and task != "pairs":
         raise UserError("data.family_run is for data.task=pairs, not for episodes.")
-    keys: dict[str, Any] = {key: options[key] for key in ("cache", "flip")}
+    keys: dict[str, Any] = {key: options[key] for key in ("cache", "flip", "bit_depth")}
     keys["skip_bad_images"] = options.get("skip_bad_images", False)
     keys |= for_pairs | {key: for_pairs[key] or usual for key, usual in _USUAL[task].items()}
     shared = EpisodeOptions(image_size_of(options["image_size"]), fractions, **keys)

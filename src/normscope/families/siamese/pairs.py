@@ -29,7 +29,7 @@ class PairData(DataSource):
         self._options = options
         official = folders.official_episodes()
         if options.skip_bad_images:  # Before any episode is drawn.
-            self.skipped_files = folders.leave_out_bad_images(options.image_size)
+            self.skipped_files = folders.leave_out_bad_images(options.image_size, options.bit_depth)
         classes = class_splits(
             folders, *options.fractions, task="pairs", classes=2, images=2, with_test=not official
         )
@@ -42,7 +42,10 @@ class PairData(DataSource):
         held_out = {path for split in classes.values() for c in split.values() for path in c}
         undrawn = sorted(held_out.difference(scored))
         accounting.leave_out("files", "of held-out classes that no episode drew", undrawn)
-        self._images = ImageStore(self._paths, options.image_size, cached=options.cache)
+        self._images = ImageStore(
+            self._paths, options.image_size, bit_depth=options.bit_depth, cached=options.cache
+        )
+        self.bit_depth = self._images.bit_depth
         tested = [path for episode in self._episodes.get("test", ()) for p in episode for path in p]
         warn_of_shared_images((path for paths in trained.values() for path in paths), tested)
         rows = {path: row for row, path in enumerate(self._paths)}

@@ -23,7 +23,7 @@ class EmbeddingPredictor(Predictor):
         return "identities" in stored["batch"]
 
     def examples(self, request: PredictionRequest) -> list[Example]:
-        photos = photos_in(request.sources, skip_bad=request.skip_bad_images)
+        photos = photos_in(request.sources, request)
         return [Example(p.name, {"image": p.label}, partial(self._load, p)) for p in photos]
 
     def signature(self) -> dict[str, Any]:

@@ -42,7 +42,7 @@ class TaskPredictor(Predictor):
         return isinstance(task, ViewTask)
 
     def examples(self, request: PredictionRequest) -> list[Example]:
-        photos, count = photos_in(request.sources, skip_bad=request.skip_bad_images), self._count
+        photos, count = photos_in(request.sources, request), self._count
         if len(photos) < count:
             raise UserError(
                 f"data.task={self.data['task']} takes {count} images at a time, but got "

@@ -62,6 +62,7 @@ class TaskData(DataSource):
         train_split: Literal["train", "validation"],
         skip_bad_images: bool = False,
         lazy: bool | None = False,
+        bit_depth: int | None = None,
     ) -> None:
         self.views, self.task, self._name = views, task, name
         self._size, self._flip = image_size_of(image_size), flip
@@ -75,8 +76,14 @@ class TaskData(DataSource):
             log.info("Files are read when a batch needs them, and only a sample is checked now.")
             views.account_for("rgb")
         self._images = ImageStore(
-            images, stored, cached=cache, skip_bad=skip_bad_images, lazy=views.is_lazy
+            images,
+            stored,
+            cached=cache,
+            skip_bad=skip_bad_images,
+            lazy=views.is_lazy,
+            bit_depth=bit_depth,
         )
+        self.bit_depth = self._images.bit_depth
         self._answers = task.target.open(views, self._size)
         self._settle_splits([*self._images.skipped.items(), *views.skipped])
         self._encoder_keys: list[str] = []

@@ -20,6 +20,7 @@ class VqaOptions:
     max_answers: int | None
     test_fraction: float = 0.0
     skip_bad_images: bool = False
+    bit_depth: int | None = None
     max_answer_words: int | None = None
     columns: Mapping[str, Any] | None = None
     tokenizer: str | None = None

@@ -69,9 +69,11 @@ class VqaPredictor(Predictor):
                 f"{', '.join(self.columns.sources())}."
             )
         listed = [row for table in tables for row in _rows_of(table)]
-        photos, bad = self._checked(others, [path for path, _ in listed], request.skip_bad_images)
+        photos, bad = self._checked(others, [path for path, _ in listed], request)
         asked = [(photo, question) for photo in photos for question in request.questions]
-        asked += [(Photo(path, path.stem), question) for path, question in listed]
+        asked += [
+            (Photo(path, path.stem, request.bit_depth), question) for path, question in listed
+        ]
         return self._examples_of(asked, bad, self._columns_of(tables))
 
     def signature(self) -> dict[str, Any]:
@@ -116,15 +118,15 @@ class VqaPredictor(Predictor):
         return {".attention.png": png_bytes(captioned(panels, [*lines, question, verdict]))}
 
     def _checked(
-        self, given: list[Source], listed: list[Path], skip_bad: bool
+        self, given: list[Source], listed: list[Path], request: PredictionRequest
     ) -> tuple[list[Photo], set[Path]]:
         """The photos that are `given` one by one, and the bad files that are yet to be left out."""
         if self.key == "image":
-            return photos_in(given, skip_bad=skip_bad), bad_images(listed, skip_bad=skip_bad)
+            return photos_in(given, request), bad_images(listed, request)
         files = [path for s in given if isinstance(s, Path) for path in files_in(s, [".npy"])]
         photos = [Photo(path, path.stem) for path in files]
         photos += [Photo(s, f"image{i}") for i, s in enumerate(given) if not isinstance(s, Path)]
-        option = "--skip-bad-images"
+        skip_bad, option = request.skip_bad_images, "--skip-bad-images"
         bad = bad_files(listed + files, self._features, "files", skip_bad=skip_bad, option=option)
         return photos, set(bad)
 

@@ -75,6 +75,7 @@ class VqaData(DataSource):
         else:
             paths = [images(name) for name in names]
             self._visuals = Photos(paths, options)
+            self.bit_depth = self._visuals.bit_depth
             self._leave_out(self._visuals.skipped)
             shown = ({q.image for q in self.questions.get(s, ())} for s in ("train", "test"))
             train, test = ([paths[self._rows[name]] for name in own] for own in shown)

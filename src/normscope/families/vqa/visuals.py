@@ -25,8 +25,10 @@ class Photos:
 
     def __init__(self, paths: Sequence[Path], options: VqaOptions) -> None:
         size = image_size_of(options.image_size)
-        self._store = ImageStore(paths, size, skip_bad=options.skip_bad_images)
-        self.skipped = self._store.skipped
+        self._store = ImageStore(
+            paths, size, bit_depth=options.bit_depth, skip_bad=options.skip_bad_images
+        )
+        self.skipped, self.bit_depth = self._store.skipped, self._store.bit_depth
         self._shift, self._flip, self._blank = options.shift, options.flip, options.blank_images
         self._features: Callable[[Array], Array] | None = None
         self.fingerprint = self._store.fingerprint
