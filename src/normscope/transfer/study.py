@@ -13,6 +13,7 @@ import numpy as np
 
 from normscope.config.checks import parse_stored
 from normscope.config.compose import Composer
+from normscope.config.fields import flatten
 from normscope.config.overrides import key_of, literal, merged, parse_override, quoted
 from normscope.config.schema import Config
 from normscope.config.tasks import task_table
@@ -181,7 +182,7 @@ def _finish_job(run: RunDirectory, overrides: Sequence[str], composer: Composer)
     """Trains or continues a job, with its console output in a log beside it."""
     arguments = [*overrides, literal("hydra.run.dir", str(run.path))]
     started = (run.path / "run.json").is_file()
-    if started and _settings(run.state().get("overrides", [])[:-1]) != _settings(overrides):
+    if started and not _has_settings(run, overrides):
         raise UserError(f"{run.path} belongs to a study with other settings. Choose a new -o.")
     run.path.parent.mkdir(parents=True, exist_ok=True)
     with Path(f"{run.path}.log").open("a", encoding="utf-8") as file, redirect_stdout(file):
@@ -190,14 +191,23 @@ def _finish_job(run: RunDirectory, overrides: Sequence[str], composer: Composer)
         return launch.start(arguments, composer)
 
 
-def _settings(overrides: Sequence[str]) -> list[tuple[str, Any]]:
+def _has_settings(run: RunDirectory, overrides: Sequence[str]) -> bool:
+    """Whether it was started with them, or has by default those that it was not given."""
+    given, wanted = _settings(run.state().get("overrides", [])[:-1]), _settings(overrides)
+    own = flatten(run.config()) | given
+    return given.keys() <= wanted.keys() and all(own.get(k) == v for k, v in wanted.items())
+
+
+def _settings(overrides: Sequence[str]) -> dict[str, Any]:
     """Whichever way their lists and texts are written."""
-    return [(key_of(override), parse_override(override).value()) for override in overrides]
+    return {key_of(override): parse_override(override).value() for override in overrides}
 
 
 def _split_like(run: RunDirectory, job: Config) -> bool:
     own = run.config_to_build()["data"]
-    keys = [key for key in job.data if key not in (*_NOT_INHERITED, "cache", "workers")]
+    keys = [
+        key for key in job.data if key not in (*_NOT_INHERITED, "cache", "workers", "bit_depth")
+    ]
     # Pairs hold out whole classes, and the other tasks some images of each.
     return own["task"] != "pairs" and all(own.get(key) == job.data[key] for key in keys)
 
