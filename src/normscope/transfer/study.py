@@ -205,9 +205,8 @@ def _settings(overrides: Sequence[str]) -> dict[str, Any]:
 
 def _split_like(run: RunDirectory, job: Config) -> bool:
     own = run.config_to_build()["data"]
-    keys = [
-        key for key in job.data if key not in (*_NOT_INHERITED, "cache", "workers", "bit_depth")
-    ]
+    ignored = (*_NOT_INHERITED, "cache", "workers", "bit_depth")
+    keys = [key for key in job.data if key not in ignored]
     # Pairs hold out whole classes, and the other tasks some images of each.
     return own["task"] != "pairs" and all(own.get(key) == job.data[key] for key in keys)
 
