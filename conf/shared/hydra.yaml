@@ -39,6 +39,8 @@ hydra:
         --config-dir DIR   also take options from your own folder of groups
         -m, --multirun     run each combination of the comma-separated values
         --trust            resume a run or sweep that names classes outside normscope
+        --allow-changed-code
+                           resume, or transfer from, a run whose code you have edited
         --hydra-help       list Hydra's other flags
 
       docs/configuration.md describes every key.

@@ -8,7 +8,7 @@ from pathlib import Path
 from normscope.commands.run_options import add_run_arguments
 from normscope.config.checks import check_inputs
 from normscope.config.stored import EVALUABLE
-from normscope.config.trust import trusting
+from normscope.config.trust import allowing_changed_code, trusting
 from normscope.files import require_new_folder, write_text
 from normscope.inference.stored import config_for_use
 from normscope.loggers.console import Console
@@ -30,7 +30,7 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("--config-dir", help="your own folder of config groups")
     options = parser.parse_intermixed_args(arguments)
     run = RunDirectory(options.run)
-    with trusting(options.trust):
+    with trusting(options.trust), allowing_changed_code(options.allow_changed_code):
         config = config_for_use(run, options.overrides, options.weights, options.config_dir)
         check_inputs(config, with_model_files=False)
         if options.predictions:

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from normscope.config.trust import FLAG_HELP, trusting
+from normscope.config.trust import CHANGED_CODE_HELP, FLAG_HELP, trusting
 from normscope.inference.stored import config_for_use
 from normscope.runs.directory import RunDirectory
 from normscope.startup import load_tensorflow, native_log_hidden
@@ -20,6 +20,7 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
         "--weights", choices=["live", "ema"], help="by default, those that the run was scored with"
     )
     parser.add_argument("--trust", action="store_true", help=FLAG_HELP)
+    parser.add_argument("--allow-changed-code", action="store_true", help=CHANGED_CODE_HELP)
 
 
 def load_model(options: argparse.Namespace) -> "TrainedModel":
@@ -35,4 +36,5 @@ def load_model(options: argparse.Namespace) -> "TrainedModel":
             weights=options.weights,
             top=options.top,
             trust=options.trust,
+            allow_changed_code=options.allow_changed_code,
         )

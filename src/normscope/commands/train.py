@@ -16,7 +16,7 @@ from normscope.config.cluster import server_cluster
 from normscope.config.compose import Composer
 from normscope.config.option_files import CONF_DIR
 from normscope.config.overrides import is_under, key_of, parse_override, sets
-from normscope.config.trust import trusting
+from normscope.config.trust import allowing_changed_code, trusting
 from normscope.errors import UserError
 from normscope.runs.sweep import SweepDirectory
 from normscope.training.launch import resume, start
@@ -28,10 +28,11 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("--config-dir", "-cd")
     parser.add_argument("--multirun", "-m", action="store_true")
     parser.add_argument("--trust", action="store_true")
+    parser.add_argument("--allow-changed-code", action="store_true")
     options, rest = parser.parse_known_args(arguments)
     if os.environ.get("WANDB_SWEEP_ID"):  # By default, `wandb agent` writes --key=value.
         rest = [re.sub(r"^--(?=[\w./]+=)", "", argument) for argument in rest]
-    with trusting(options.trust):
+    with trusting(options.trust), allowing_changed_code(options.allow_changed_code):
         return _dispatch(rest, Composer(options.config_dir), options.multirun)
 
 

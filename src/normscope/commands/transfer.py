@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from normscope.config.compose import Composer
-from normscope.config.trust import FLAG_HELP, trusting
+from normscope.config.trust import CHANGED_CODE_HELP, FLAG_HELP, allowing_changed_code, trusting
 from normscope.transfer.study import run_study
 
 
@@ -29,10 +29,11 @@ def main(arguments: Sequence[str]) -> int:
     )
     parser.add_argument("--config-dir", help="your own folder of config groups")
     parser.add_argument("--trust", action="store_true", help=FLAG_HELP)
+    parser.add_argument("--allow-changed-code", action="store_true", help=CHANGED_CODE_HELP)
     options = parser.parse_intermixed_args(arguments)
     given = [a for a in options.arguments if "=" in a and not Path(a).is_dir()]
     paths = [argument for argument in options.arguments if argument not in given]
-    with trusting(options.trust):
+    with trusting(options.trust), allowing_changed_code(options.allow_changed_code):
         return run_study(
             paths, given, options.targets, options.output, Composer(options.config_dir)
         )

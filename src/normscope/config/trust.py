@@ -8,7 +8,7 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -19,11 +19,13 @@ from normscope.errors import UserError, some_of
 from normscope.files import cache_dir
 
 FLAG_HELP = "import and run the classes that the run names, whatever they are"
+CHANGED_CODE_HELP = "go on although your code no longer gives the outputs that the run stored"
 
 _IMPORTED_KEYS = ("_target_", "task_table", "tf1")
 _KERAS_CLASS = re.compile(r"keras\.(optimizers|losses)\.[A-Z][A-Za-z]*")
 _PLAIN_KEY = re.compile(r"\w+")
 _VARIABLE = "NORMSCOPE_TRUST"  # In the environment, so that a sweep's jobs inherit it.
+_CHANGED_CODE_VARIABLE = "NORMSCOPE_ALLOW_CHANGED_CODE"
 
 
 def foreign_code(config: Any) -> list[str]:
@@ -53,17 +55,30 @@ def require_trust(names: Iterable[str], named_in: Path) -> None:
         )
 
 
-@contextmanager
-def trusting(is_asked_for: bool) -> Iterator[None]:
+def trusting(is_asked_for: bool) -> AbstractContextManager[None]:
     """Inside, `require_trust` lets everything pass."""
-    changes = is_asked_for and os.environ.get(_VARIABLE) != "1"
+    return _setting(_VARIABLE, is_asked_for)
+
+
+def allowing_changed_code(is_asked_for: bool) -> AbstractContextManager[None]:
+    """Inside, a run's weights may go into code that computes something else than it did."""
+    return _setting(_CHANGED_CODE_VARIABLE, is_asked_for)
+
+
+def is_changed_code_allowed() -> bool:
+    return os.environ.get(_CHANGED_CODE_VARIABLE) == "1"
+
+
+@contextmanager
+def _setting(variable: str, is_asked_for: bool) -> Iterator[None]:
+    changes = is_asked_for and os.environ.get(variable) != "1"
     if changes:
-        os.environ[_VARIABLE] = "1"
+        os.environ[variable] = "1"
     try:
         yield
     finally:
         if changes:
-            del os.environ[_VARIABLE]
+            del os.environ[variable]
 
 
 def _imported_names(tree: Any) -> Iterator[str]:

@@ -1,14 +1,13 @@
 """`normscope.load`: a stored run's model, to call, predict with, score and export."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import keras
 import numpy as np
@@ -17,7 +16,7 @@ import tensorflow as tf
 from normscope.config.checks import check_inputs
 from normscope.config.components import locate, spec_of
 from normscope.config.tasks import chosen_task
-from normscope.config.trust import trusting
+from normscope.config.trust import allowing_changed_code, trusting
 from normscope.data.accounting import Account, taking_account
 from normscope.data.batches import stacked
 from normscope.errors import UserError, some_of
@@ -33,11 +32,10 @@ from normscope.patterns import matches
 from normscope.runs.directory import RunDirectory
 from normscope.runtime.devices import Devices
 from normscope.runtime.network import Network
-from normscope.runtime.restoring import restored_network, source_encoder, stored_data
+from normscope.runtime.restoring import apart, restored_network, source_encoder, stored_data
 from normscope.serving.plain_predictor import PlainPredictor
 from normscope.serving.predictor import Prediction, PredictionRequest, Predictor, Source
 
-T = TypeVar("T")
 PathLike = str | os.PathLike[str]
 
 _BATCH_SIZES = (1, 4, 16)  # A batch is filled up to one of these, since each size is traced once.
@@ -54,6 +52,7 @@ class TrainedModel:
         weights: Weights = None,
         top: int = 5,
         trust: bool = False,
+        allow_changed_code: bool = False,
     ) -> None:
         if checkpoint not in ("best", "last"):
             raise UserError(f"checkpoint is {checkpoint!r}, but should be 'best' or 'last'.")
@@ -61,11 +60,12 @@ class TrainedModel:
             raise UserError(f"top is {top}, but should be 1 or more.")
         self.run = RunDirectory(Path(run))
         self._checkpoint, self._weights, self._top, self._trust = checkpoint, weights, top, trust
-        with trusting(trust):
+        self._allow_changed_code = allow_changed_code
+        with trusting(trust), allowing_changed_code(allow_changed_code):
             self.config = config_for_use(self.run, weights=weights)
             self._stored = stored_data(self.run)
             self._devices = Devices(self.config.hardware, owns_process=False)
-            self._network, self._encoders = self._apart(self._build)
+            self._network, self._encoders = apart(self.config.hardware.precision, self._build)
         self.model: keras.Layer = self._network.model
         self.account = Account()  # Of the files that the last prediction was given.
         self._functions: dict[tuple[str, ...], Any] = {}  # By the end points that they give.
@@ -107,11 +107,12 @@ class TrainedModel:
 
     def evaluate(self, *overrides: str, split: str = "test") -> dict[str, float]:
         """`overrides` are those of `normscope evaluate`, such as "data.root=other"."""
-        with trusting(self._trust):
+        with trusting(self._trust), allowing_changed_code(self._allow_changed_code):
             config = config_for_use(self.run, overrides, self._weights)
             check_inputs(config, with_model_files=False)
             arguments = (self.run, config, split, self._checkpoint, self._devices)
-            return self._apart(lambda: evaluate(*arguments)).summary.scalars
+            precision = self.config.hardware.precision
+            return apart(precision, lambda: evaluate(*arguments)).summary.scalars
 
     def export(self, path: PathLike) -> Path:
         """Writes a SavedModel into a new folder."""
@@ -235,16 +236,6 @@ class TrainedModel:
         if "image" in batch:
             return encode(batch["image"])
         return tf.stack([encode(images) for images in tf.unstack(batch["images"], axis=1)], axis=1)
-
-    def _apart(self, function: Callable[[], T]) -> T:
-        """Keras keeps its precision policy, and the counters that name layers, per thread."""
-
-        def under_policy() -> T:
-            keras.config.set_dtype_policy(self.config.hardware.precision)
-            return function()
-
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(under_policy).result()
 
 
 load = TrainedModel

@@ -4,7 +4,7 @@ import json
 import logging
 import re
 import zlib
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal
 
@@ -22,12 +22,36 @@ from normscope.runs.progress import Progress
 log = logging.getLogger(__name__)
 
 _FILE_NAME = re.compile(r"step-(\d+)\.safetensors")
-_PROGRESS_FIELDS = [field.name for field in fields(Progress)]
+_PROGRESS_FIELDS = [each.name for each in fields(Progress)]
+
+
+@dataclass
+class Probe:
+    """What the user's code gave for a batch, with a checkpoint's weights. See `probe_batch.py`."""
+
+    batch: Arrays
+    settings: dict[str, Any]  # By dotted key.
+    values: Arrays = field(default_factory=dict)  # As in `live/outputs/logits`, `ema/losses/total`.
+    margins: dict[str, float] = field(default_factory=dict)  # How far each value may be off.
+
+    def as_arrays(self) -> Arrays:
+        """Texts go into the JSON, since safetensors holds none."""
+        texts = {
+            key: np.vectorize(lambda text: _as_bytes(text).hex())(values).tolist()
+            for key, values in self.batch.items()
+            if values.dtype.kind in "OSU"
+        }
+        notes = json.dumps({"settings": self.settings, "margins": self.margins, "texts": texts})
+        return {
+            **{f"probe/batch/{key}": v for key, v in self.batch.items() if key not in texts},
+            **{f"probe/values/{name}": value for name, value in self.values.items()},
+            "probe/json": np.frombuffer(notes.encode(), np.uint8),
+        }
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """`arrays` are named `model/<variable>`, `ema/<variable>`, `optimizer/...`, `loop/...`."""
+    """`arrays` are named `model/<variable>`, `ema/<variable>`, `optimizer/`, `loop/`, `probe/`."""
 
     path: Path
     arrays: Arrays
@@ -36,19 +60,29 @@ class Checkpoint:
 
     def weights(self, *, ema: bool) -> Arrays:
         """The model's variables by name, with their moving averages in place if asked for."""
-        live, averages = self._under("model/"), self._under("ema/")
-        if ema and not averages:
+        if ema and not _under(self.arrays, "ema/"):
             raise UserError(
                 f"{self.path} has no EMA weights, since its run had no optimizer.ema_decay."
             )
-        return live | averages if ema else live
+        return weights_in(self.arrays, ema=ema)
 
-    def _under(self, prefix: str) -> Arrays:
-        return {k.removeprefix(prefix): v for k, v in self.arrays.items() if k.startswith(prefix)}
+    def probe(self) -> Probe | None:
+        """Only a run of the user's own model or loss has one."""
+        if "probe/json" not in self.arrays:
+            return None
+        notes = json.loads(self.arrays["probe/json"].tobytes())
+        batch, values = _under(self.arrays, "probe/batch/"), _under(self.arrays, "probe/values/")
+        for key, texts in notes["texts"].items():
+            batch[key] = np.vectorize(bytes.fromhex, otypes=[object])(texts)
+        return Probe(batch, notes["settings"], values, notes["margins"])
 
 
 class DamagedCheckpointError(UserError):
     pass
+
+
+def weights_in(arrays: Arrays, *, ema: bool) -> Arrays:
+    return _under(arrays, "model/") | (_under(arrays, "ema/") if ema else {})
 
 
 def checkpoint_path(folder: Path, step: int) -> Path:
@@ -145,6 +179,14 @@ def _stored_progress(path: Path, metadata: dict[str, str]) -> dict[str, Any]:
 def _progress(stored: dict[str, Any]) -> Progress:
     upgraded = migrate.progress(stored)
     return Progress(**{name: upgraded[name] for name in _PROGRESS_FIELDS if name in upgraded})
+
+
+def _under(arrays: Arrays, prefix: str) -> Arrays:
+    return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
+
+
+def _as_bytes(text: str | bytes) -> bytes:
+    return text.encode() if isinstance(text, str) else text
 
 
 def _checksum(arrays: Arrays, state: str) -> int:

@@ -30,6 +30,12 @@ class Progress:
         """A run that goes on must not remember the extra evaluation at its old end."""
         self.best_step, self.best_value = self.scheduled_best_step, self.scheduled_best_value
 
+    def forget_evaluations(self) -> None:
+        """The search for the best weights starts again, and so does the patience."""
+        self.scheduled_best_step = self.scheduled_best_value = self.patience_value = None
+        self.stale_evaluations = 0
+        self.forget_closing_evaluation()
+
     def note_loss(self, loss: float, log_every: int) -> dict[str, float]:
         """Adds this step's loss to those since the last logged step, and returns their tags.
 

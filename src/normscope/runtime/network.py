@@ -45,6 +45,7 @@ class Network:
     ) -> None:
         self.config = config
         self._sizes = _checked_sizes(config.model, sizes, example)
+        self.batch_shapes: dict[str, list[int]] = self._sizes["batch_shapes"]
         self.marks_norms = False  # Whether the model has a `collect("norms", ...)` of its own.
         self.variational = Variational(config.variational, {}, None)  # Until the model is built.
         self.trained_steps = 0  # Of the weights, for `context().step` outside training.

@@ -1,6 +1,5 @@
 """What is minimised: the loss's terms, those that the model adds, and weight decay."""
 
-import logging
 from collections.abc import Mapping
 
 import keras
@@ -8,14 +7,12 @@ import tensorflow as tf
 
 from normscope.config.components import spec_of
 from normscope.config.schema import Config
-from normscope.errors import UserError
+from normscope.errors import UserError, warn_once
 from normscope.interface import Loss, LossTerm, Tensor, Tensors
 from normscope.measuring.context import context
 from normscope.patterns import matches
 from normscope.runtime.groups import variables_by_terms
 from normscope.runtime.network import Network
-
-log = logging.getLogger(__name__)
 
 RESERVED_TERMS = {"total", "weight_decay", "auxiliary"}
 
@@ -122,8 +119,7 @@ def _warn_of_variables(loss: Loss) -> None:
     parts = [loss, *keras.tree.flatten(list(getattr(loss, "__dict__", {}).values()))]
     holders = (keras.Layer, keras.Variable, tf.Variable)
     if any(isinstance(part, holders) and part.trainable for part in parts):
-        log.warning(
-            "%s holds trainable layers or variables, which are neither trained nor saved. For "
-            "that, name a class in loss._target_ that derives from keras.Layer too.",
-            type(loss).__name__,
+        warn_once(
+            f"{type(loss).__name__} holds trainable layers or variables, which are neither trained "
+            "nor saved. For that, name a class in loss._target_ that derives from keras.Layer too."
         )

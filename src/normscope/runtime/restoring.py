@@ -1,24 +1,33 @@
 """Rebuilding the network of a stored run from its data.json, and opening data for a network."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
+import keras
 import numpy as np
 
 from normscope.config.checks import parse_stored
 from normscope.config.components import build
 from normscope.config.fields import flatten
 from normscope.config.schema import Config
-from normscope.errors import UserError
+from normscope.config.trust import foreign_code, is_changed_code_allowed, require_trust
+from normscope.errors import UserError, some_of
 from normscope.interface import Arrays, DataSource, FrozenEncoder
-from normscope.runs.checkpoints import find_checkpoint
+from normscope.runs.checkpoints import Checkpoint, Probe, find_checkpoint
 from normscope.runs.directory import RunDirectory
 from normscope.runtime.arrays import load_stored
 from normscope.runtime.devices import Devices
 from normscope.runtime.freezing import frozen_encoder
 from normscope.runtime.network import Network
+from normscope.runtime.probe_batch import changed_values, probe_settings
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -64,6 +73,14 @@ def example_batch(data: DataSource) -> Arrays:
     return next(iter(data.splits.values())).load(np.zeros(2, np.int64), None)
 
 
+def sample_batch(data: DataSource, size: int) -> Arrays:
+    """Examples from all over a split. A stream gives only its first two."""
+    if not data.splits:
+        return example_batch(data)
+    split = next(iter(data.splits.values()))
+    return split.load(np.unique(np.arange(size) * len(split) // size), None)
+
+
 def describe_data(
     sizes: dict[str, Any], assets: dict[str, Any], example: Arrays, skipped: Sequence[Path] = ()
 ) -> dict[str, Any]:
@@ -99,14 +116,69 @@ def restored_network(
     which: Literal["best", "last"],
     example: Arrays | None = None,
 ) -> Network:
-    """With the run's EMA weights if its evaluations used them."""
+    """With the run's EMA weights if its evaluations used them.
+
+    Whoever brings an `example` of the data will also compute the loss, so that is checked too.
+    """
     checkpoint = find_checkpoint(run.path, which)
     network = rebuilt_network(run, config, devices, example)
     ema = bool(config.optimizer.ema_decay) and config.trainer.eval_ema
-    load_stored(network.weights, checkpoint.weights(ema=ema), checkpoint.path)
-    network.trained_steps = checkpoint.progress.step
-    network.finish_loading()
+    _load(network, checkpoint, ema=ema)
+    check_code(run, checkpoint, network, ema=ema, with_loss=example is not None)
     return network
+
+
+def check_code(
+    run: RunDirectory, checkpoint: Checkpoint, network: Network, *, ema: bool, with_loss: bool
+) -> bool:
+    """Refuses a network that holds the checkpoint's weights, but computes something else.
+
+    Returns whether the code has changed, which it may have if the user allows that.
+    """
+    probe = checkpoint.probe()
+    if probe is None:
+        return False
+
+    def changes_of(probed: Network) -> list[str]:
+        return changed_values(probed, probe, checkpoint.progress.step, ema=ema, with_loss=with_loss)
+
+    shapes = {key: list(values.shape[1:]) for key, values in probe.batch.items()}
+    try:
+        if probe.settings == probe_settings(network.config) and shapes == network.batch_shapes:
+            changed = changes_of(network)
+        else:
+            precision = probe.settings["hardware.precision"]
+            changed = apart(precision, lambda: changes_of(_as_probed(run, checkpoint, probe, ema)))
+        finding = f"gives other values for {some_of(changed, 4)}" if changed else None
+    except UserError:
+        raise
+    except Exception as error:  # The user's code may raise anything.
+        finding = f"fails with {error!r}"
+    if finding is None:
+        return False
+    names = some_of(foreign_code([network.config.model, network.config.loss]))
+    problem = (
+        f"The code of {names} has changed since {run.path} was trained: on the probe batch of "
+        f"{checkpoint.path.name}, it {finding}."
+    )
+    if not is_changed_code_allowed():
+        raise UserError(
+            f"{problem} {_place_of_the_code(run)} To put the old weights into the new code, pass "
+            "--allow-changed-code, or allow_changed_code=True in Python."
+        )
+    log.warning("%s Going on with the new code, as asked.", problem)
+    return True
+
+
+def apart(precision: str, function: Callable[[], T]) -> T:
+    """Keras keeps its precision policy, and the counters that name layers, per thread."""
+
+    def under_policy() -> T:
+        keras.config.set_dtype_policy(precision)
+        return function()
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(under_policy).result()
 
 
 def source_encoder(path: Path, devices: Devices) -> tuple[Network, FrozenEncoder]:
@@ -122,3 +194,29 @@ def source_encoder(path: Path, devices: Devices) -> tuple[Network, FrozenEncoder
             "`encode` method, as Taskonomy's have without model.decoder_only."
         )
     return network, encoder
+
+
+def _load(network: Network, checkpoint: Checkpoint, *, ema: bool) -> None:
+    load_stored(network.weights, checkpoint.weights(ema=ema), checkpoint.path)
+    network.trained_steps = checkpoint.progress.step
+    network.finish_loading()
+
+
+def _as_probed(run: RunDirectory, checkpoint: Checkpoint, probe: Probe, ema: bool) -> Network:
+    """A second network, with the settings and the input shapes that the probe was taken with."""
+    config = parse_stored(run.config_to_build())
+    for group, section in (("model", config.model), ("loss", config.loss)):
+        section |= {key: probe.settings.get(f"{group}.{key}", section[key]) for key in section}
+    require_trust(foreign_code([config.model, config.loss]), checkpoint.path)
+    devices = Devices(config.hardware, owns_process=False)
+    network = rebuilt_network(run, config, devices, probe.batch)
+    _load(network, checkpoint, ema=ema)
+    return network
+
+
+def _place_of_the_code(run: RunDirectory) -> str:
+    commit, diff = run.state().get("user_commit"), run.path / "user.diff"
+    places = [f"your commit {commit}"] * bool(commit) + [f"the patch {diff}"] * diff.exists()
+    if not places:
+        return "Put the earlier version back; the run has no copy of it."
+    return f"The run started with the code in {', plus '.join(places)}. Put that back."

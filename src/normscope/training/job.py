@@ -11,6 +11,7 @@ from normscope.config.checks import check_batch_divides
 from normscope.config.cluster import required_server_cluster
 from normscope.config.components import build, loading_workers
 from normscope.config.schema import Config
+from normscope.config.trust import foreign_code
 from normscope.data.accounting import taking_account
 from normscope.data.batches import Batches
 from normscope.diagnosis.live import LiveDiagnosis
@@ -28,7 +29,8 @@ from normscope.runtime.devices import Devices, as_tensors
 from normscope.runtime.evaluator import Evaluator
 from normscope.runtime.freezing import offer_frozen_encoders
 from normscope.runtime.network import Network
-from normscope.runtime.restoring import describe_data, example_batch
+from normscope.runtime.probe_batch import SAMPLE_SIZE, ProbeRecorder
+from normscope.runtime.restoring import check_code, describe_data, example_batch, sample_batch
 from normscope.stop_requests import StopRequest, stop_requests
 from normscope.training import setup
 from normscope.training.divergence.locate import locate_fault
@@ -91,6 +93,8 @@ class Job:
         with taking_account() as self._account:
             self.data = setup.open_data(config, earlier, devices)
         self._example = example_batch(self.data)
+        has_probe = run and foreign_code([config.model, config.loss])
+        sample = sample_batch(self.data, SAMPLE_SIZE) if has_probe else None
         self._sizes = setup.sizes_of(config, self.data)
         self.network = Network(config, self._sizes, self._example, devices)
         devices.xla = setup.wants_xla(config, self.network, devices)
@@ -101,6 +105,7 @@ class Job:
         self._on_servers = ServerStep(self.step, coordinator) if coordinator else None
         self.evaluator = Evaluator(self.network, self.step.objective, self.data, devices)
         self._validation = Validation(self.evaluator, self.step, self._console)
+        self._probe = ProbeRecorder(self.network, self.step.objective, sample) if sample else None
         self.schedule = build("schedule", config.schedule)
         self.variables = self.step.updater.state()  # Weights, averages, optimizer, loss scale.
         self.progress = Progress()
@@ -156,10 +161,14 @@ class Job:
 
     def load_state(self) -> None:
         """Restores the checkpoint, if there is one, and settles what depends on the state."""
-        if self._checkpoint:
-            load_stored(self.variables, self._checkpoint.arrays, self._checkpoint.path)
-            self.progress, self._checkpoint = self._checkpoint.progress, None
+        checkpoint, self._checkpoint = self._checkpoint, None
+        if checkpoint:
+            load_stored(self.variables, checkpoint.arrays, checkpoint.path)
+            self.progress = checkpoint.progress
         self.network.finish_loading()
+        run, network = self._earlier, self.network
+        if run and checkpoint and check_code(run, checkpoint, network, ema=False, with_loss=True):
+            self.progress.forget_evaluations()  # They scored another model.
         self.devices.require_agreement(self.progress.step, "the step to start from")
         self.total_steps = setup.planned_steps(self.config.trainer, self.data, self.progress.step)
         if self.total_steps > self.progress.step:
@@ -291,8 +300,9 @@ class Job:
     def _save(self, logger: RunLogger, snapshot: Snapshot) -> None:
         if self._directory:
             logger.sync()  # No checkpoint is ever ahead of the log.
+            probe = self._probe(snapshot.arrays, snapshot.progress.step) if self._probe else {}
             checkpoints.write_checkpoint(
-                self._directory.checkpoints, snapshot.arrays, snapshot.progress
+                self._directory.checkpoints, snapshot.arrays | probe, snapshot.progress
             )
             checkpoints.prune(self._directory.checkpoints, self.config.trainer.keep_checkpoints)
             logger.write_skipped(self.data.skipped_later)
