@@ -10,7 +10,7 @@ methods of `DataSource` that are not abstract. An option's YAML file declares th
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, runtime_checkable
@@ -126,6 +126,9 @@ class Loss(ABC):  # noqa: B024
 
 class Split(ABC):
     """Examples that can be read in any order."""
+
+    unread: Set[int] = frozenset()
+    """The examples for which `load` has given a stand-in. Evaluation leaves them out."""
 
     @abstractmethod
     def __len__(self) -> int: ...

@@ -104,6 +104,20 @@ def test_a_bad_file_met_later_is_fatal_or_skipped_as_chosen(root, train, tmp_pat
     np.testing.assert_equal(stopped.arrays(), skipping.arrays())
 
 
+def test_a_stand_in_counts_in_no_evaluation(root):
+    for point, view in ((0, 1), (1, 0), (1, 1)):
+        depth_file(root, 2, point, view).write_bytes(b"")
+    settings = (*TRAINING, f"data.root={root}", "data.skip_bad_images=true", "logger.samples=12")
+    lazy, eager = (
+        harness.job(*settings, "data.standardize=published", f"data.lazy={is_lazy}").evaluator
+        for is_lazy in (True, False)
+    )
+    found, expected = (evaluator("test", eagerly=True) for evaluator in (lazy, eager))
+    assert found.summary.scalars.pop("test/scored_share") < 1
+    assert found == expected
+    assert [s.fields for s in lazy.samples("test")] == [s.fields for s in eager.samples("test")]
+
+
 def test_a_split_of_nothing_but_bad_files_ends_the_skipping(root):
     for path in (root / "building0" / "point_info").iterdir():
         path.write_text(json.dumps({}))

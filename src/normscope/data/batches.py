@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -90,14 +91,24 @@ class TrainingBatches(Batches):
 
 def evaluation_batches(
     split: Split, batch_size: int, limit: int | None = None, workers: int = 1
-) -> Generator[tuple[Array, Arrays], None, None]:
+) -> Iterator[tuple[Array, Arrays]]:
     """Yields indices and their batch, in order. The last batch may be smaller."""
 
     def load(start: int) -> tuple[Array, Arrays]:
-        indices = np.arange(start, min(start + batch_size, len(split)))
-        return indices, split.load(indices, None)
+        return without_stand_ins(split, np.arange(start, min(start + batch_size, len(split))))
 
-    return _prefetched(load, range(0, len(split), batch_size)[:limit], workers)
+    starts = range(0, len(split), batch_size)
+    planned = starts[:limit]
+    spare = starts[len(planned) :]  # Loaded only to make up for examples that cannot be read.
+    parts = chain(_prefetched(load, planned, workers), map(load, spare))
+    return islice(_in_full_batches(parts, batch_size), limit)
+
+
+def without_stand_ins(split: Split, indices: Array) -> tuple[Array, Arrays]:
+    """Those of the `indices` that can be read, and their batch for evaluation."""
+    batch = split.load(indices, None)
+    is_own = np.array([index not in split.unread for index in indices.tolist()])
+    return (indices, batch) if is_own.all() else _rows_of(indices, batch, is_own)
 
 
 def stacked(examples: Sequence[Arrays]) -> Arrays:
@@ -109,6 +120,29 @@ def joined(shards: dict[int, Arrays]) -> Arrays:
     """The whole batch, from the parts that the replicas get."""
     parts = list(shards.values())
     return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+
+
+def _in_full_batches(
+    parts: Iterable[tuple[Array, Arrays]], size: int
+) -> Iterator[tuple[Array, Arrays]]:
+    """Each further batch size would be traced and compiled anew."""
+    waiting, rest = np.zeros(0, int), Arrays()
+    for indices, batch in parts:
+        if len(waiting):
+            indices, batch = np.concatenate([waiting, indices]), joined({0: rest, 1: batch})
+        elif len(indices) == size:
+            yield indices, batch
+            continue
+        if len(indices) >= size:
+            yield _rows_of(indices, batch, slice(size))
+            indices, batch = _rows_of(indices, batch, slice(size, None))
+        waiting, rest = indices, batch
+    if len(waiting):
+        yield waiting, rest
+
+
+def _rows_of(indices: Array, batch: Arrays, rows: Array | slice) -> tuple[Array, Arrays]:
+    return indices[rows], {key: values[rows] for key, values in batch.items()}
 
 
 def _prefetched(

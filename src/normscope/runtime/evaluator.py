@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from normscope.config.components import loading_workers
-from normscope.data.batches import evaluation_batches
-from normscope.interface import Array, DataSource, Sample, Tensor, Tensors
+from normscope.data.batches import evaluation_batches, without_stand_ins
+from normscope.interface import DataSource, Sample, Tensor, Tensors
 from normscope.measuring.aggregates import merge, summarize
 from normscope.measuring.measurer import Measurer
 from normscope.measuring.recorder import record
@@ -86,8 +86,10 @@ class Evaluator:
         count = min(self._config.logger.samples, len(examples))
         if not count:
             return []
-        indices: Array = np.arange(count) * len(examples) // count
-        batch = as_tensors(examples.load(indices, None))
+        indices, arrays = without_stand_ins(examples, np.arange(count) * len(examples) // count)
+        if not len(indices):
+            return []
+        batch = as_tensors(arrays)
         with self._network.running(batch, training=False, rows=tf.constant(indices)):
             with record("end_points") as found:
                 outputs = self._network(batch, training=False)

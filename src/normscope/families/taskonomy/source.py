@@ -108,7 +108,7 @@ class TaskData(DataSource):
         self.fingerprint = digest(self._images.fingerprint, views.digests, members, labels)
 
     def scorer(self, split: str) -> Scorer:
-        return _TaskScorer(self, self._examples[split].anchors, self.splits[split].unread)
+        return _TaskScorer(self, self._examples[split].anchors)
 
     def sizes(self) -> dict[str, Any]:
         target = {"kind": self.task.gives[-1], "shape": [*self._answers.shape]}
@@ -323,7 +323,7 @@ class TaskData(DataSource):
 class _Examples(Split):
     def __init__(self, data: TaskData, examples: Examples) -> None:
         self._data, self._examples = data, examples
-        self.unread: set[int] = set()  # The examples that evaluation has met a bad file in.
+        self.unread: set[int] = set()
 
     def __len__(self) -> int:
         return len(self._examples.anchors)
@@ -336,20 +336,12 @@ class _Examples(Split):
 
 
 class _TaskScorer(Scorer):
-    def __init__(self, data: TaskData, anchors: Array, unread: set[int]) -> None:
-        self._data, self._anchors, self._unread = data, anchors, unread
+    def __init__(self, data: TaskData, anchors: Array) -> None:
+        self._data, self._anchors = data, anchors
         self._scored: list[int] = []  # Views.
         self._measured: list[Arrays] = []
 
     def update(self, indices: Array, batch: Arrays, outputs: Arrays) -> None:
-        is_own = np.array([index not in self._unread for index in indices.tolist()])
-        self.unscored += int((~is_own).sum())
-        if not is_own.any():
-            return
-        if not is_own.all():  # A stand-in is scored in its own place.
-            indices = indices[is_own]
-            batch = {key: value[is_own] for key, value in batch.items()}
-            outputs = {"prediction": outputs["prediction"][is_own]}
         self._scored += self._anchors[indices].tolist()
         task, restored = self._data.task, self._data.restored
         truth = batch | {task.target.kind: restored(batch[task.target.kind])}
