@@ -162,7 +162,6 @@ def test_tensorboard_reads_records_up_to_a_torn_one(tmp_path):
     file = EventFile(tmp_path)
     file.write(1, graph_def=b"x" * 100)
     file.write(2, graph_def=b"y" * 100)
-    file.close()
     written = [record.numpy() for record in tf.data.TFRecordDataset(str(file.path))]
     assert len(written) == 3
     file.path.write_bytes(file.path.read_bytes()[:-20])

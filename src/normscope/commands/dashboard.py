@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from normscope.errors import UserError
+from normscope.files import local_path
 from normscope.runs.sweep import runs_under
 from normscope.stop_requests import stop_requests
 
@@ -19,7 +20,7 @@ def main(arguments: Sequence[str]) -> int:
         "normscope dashboard", description="Open TensorBoard on this machine only, until Ctrl-C."
     )
     parser.add_argument(
-        "paths", nargs="*", type=Path, metavar="DIR", help="runs, sweeps or folders (outputs)"
+        "paths", nargs="*", type=local_path, metavar="DIR", help="runs, sweeps or folders (outputs)"
     )
     parser.add_argument("--port", type=int, help="6006 or the next free one; 0 takes any")
     options = parser.parse_intermixed_args(arguments)

@@ -3,11 +3,11 @@
 import argparse
 import json
 from collections.abc import Sequence
-from pathlib import Path
 
 from normscope.config.checks import parse_stored
 from normscope.config.trust import FLAG_HELP, trusting
 from normscope.diagnosis.verdict import diagnose
+from normscope.files import local_path
 from normscope.loggers.console import Console, short_path
 from normscope.loggers.ended_runs import store_findings
 from normscope.loggers.verdict import FindingsPrinter
@@ -21,7 +21,7 @@ def main(arguments: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(
         "normscope diagnose", description="Say what went wrong in a run, where and when."
     )
-    parser.add_argument("run", type=Path, help="a run directory, or a folder of them")
+    parser.add_argument("run", type=local_path, help="a run directory, or a folder of them")
     parser.add_argument("--json", action="store_true", help="print the findings as JSON")
     parser.add_argument("--replay", action="store_true", help="take the step again that diverged")
     parser.add_argument("--eager", action="store_true", help="replay op by op, for a debugger")

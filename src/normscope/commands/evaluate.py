@@ -3,13 +3,12 @@
 import argparse
 import json
 from collections.abc import Sequence
-from pathlib import Path
 
 from normscope.commands.run_options import add_run_arguments
 from normscope.config.checks import check_inputs
 from normscope.config.stored import EVALUABLE
 from normscope.config.trust import allowing_changed_code, trusting
-from normscope.files import require_new_folder, write_text
+from normscope.files import local_path, new_folder_at, require_new_folder, write_text
 from normscope.inference.stored import config_for_use
 from normscope.loggers.console import Console
 from normscope.runs.directory import RunDirectory
@@ -26,7 +25,9 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help=allowed)
     parser.add_argument("--split", choices=["test", "validation"], default="test")
     parser.add_argument("--json", action="store_true", help="print every metric as JSON")
-    parser.add_argument("--predictions", type=Path, metavar="DIR", help="write predictions here")
+    parser.add_argument(
+        "--predictions", type=local_path, metavar="DIR", help="write predictions here"
+    )
     parser.add_argument("--config-dir", help="your own folder of config groups")
     options = parser.parse_intermixed_args(arguments)
     run = RunDirectory(options.run)
@@ -40,8 +41,9 @@ def main(arguments: Sequence[str]) -> int:
 
         evaluation = evaluate(run, config, options.split, options.checkpoint)
     if options.predictions:
-        for name, text in evaluation.files.items():
-            write_text(options.predictions / name, text)
+        with new_folder_at(options.predictions) as folder:
+            for name, text in evaluation.files.items():
+                write_text(folder / name, text)
     scalars = evaluation.summary.scalars
     if options.json:
         print(json.dumps(to_json(scalars), indent=1))

@@ -2,10 +2,9 @@
 
 import argparse
 from collections.abc import Sequence
-from pathlib import Path
 
 from normscope.commands.run_options import add_run_arguments, load_model
-from normscope.files import require_new_folder
+from normscope.files import local_path, require_new_folder
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -15,13 +14,13 @@ def main(arguments: Sequence[str]) -> int:
     )
     add_run_arguments(parser)
     parser.add_argument(
-        "-o", "--output", type=Path, metavar="DIR", help="a new folder (RUN/saved_model)"
+        "-o", "--output", type=local_path, metavar="DIR", help="a new folder (RUN/saved_model)"
     )
     parser.add_argument(
         "--top", type=int, default=5, help="how many answers or classes to rank (5)"
     )
     options = parser.parse_args(arguments)
-    folder = (options.output or options.run / "saved_model").expanduser()
+    folder = options.output or options.run / "saved_model"
     require_new_folder(folder, "-o")
     model = load_model(options)
     model.export(folder)

@@ -2,12 +2,12 @@
 
 import argparse
 from collections.abc import Sequence
-from pathlib import Path
 
 from normscope.config.compose import Composer
 from normscope.config.overrides import sets
 from normscope.config.trust import foreign_code, remember_as_own
 from normscope.errors import UserError
+from normscope.files import local_path
 from normscope.loggers.console import Console
 from normscope.runs import provenance
 from normscope.runs.directory import RunDirectory
@@ -21,11 +21,15 @@ def main(arguments: Sequence[str]) -> int:
         epilog="example: normscope import-tf1 old/model.ckpt-600000 -o outputs/imported "
         "experiment=published_recurrent",
     )
-    parser.add_argument("checkpoint", type=Path, help="its prefix, one of its files, or its folder")
+    parser.add_argument(
+        "checkpoint", type=local_path, help="its prefix, one of its files, or its folder"
+    )
     parser.add_argument(
         "overrides", nargs="*", metavar="KEY=VALUE", help="the model and its sizes, as for train"
     )
-    parser.add_argument("-o", "--output", type=Path, required=True, help="the new run directory")
+    parser.add_argument(
+        "-o", "--output", type=local_path, required=True, help="the new run directory"
+    )
     parser.add_argument("--ema", action="store_true", help="take the moving-average shadows")
     parser.add_argument(
         "--partial", action="store_true", help="allow missing, unused and misshapen variables"
@@ -42,7 +46,7 @@ def main(arguments: Sequence[str]) -> int:
     pairs = [asset.partition("=") for asset in options.asset]
     if not all(file for _, _, file in pairs):
         raise UserError(f"--asset is {' '.join(options.asset)}, but should be NAME=FILE.")
-    files = {name: Path(file).expanduser() for name, _, file in pairs}
+    files = {name: local_path(file, "--asset") for name, _, file in pairs}
     config = Composer(options.config_dir).compose(options.overrides, with_inputs=False).config
     remember_as_own(foreign_code(config.model_dump()))
     with RunDirectory.create(

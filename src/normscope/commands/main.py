@@ -2,14 +2,16 @@
 
 import io
 import logging
+import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from importlib import import_module
 from typing import NoReturn
 
 from normscope.errors import UserError, suggest
-from normscope.files import DISK_FULL
+from normscope.files import full_disk_reason
 from normscope.startup import collect_garbage_less_often
 
 COMMANDS = {
@@ -41,21 +43,29 @@ def run_command(command: Callable[[], int]) -> NoReturn:
     logging.getLogger("hydra").setLevel(logging.CRITICAL)  # It logs what it then raises.
     collect_garbage_less_often()
     try:
-        sys.exit(command())
+        code = command()
+        sys.stdout.flush()  # It may go to a file on a full disk.
+        sys.exit(code)
     except UserError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
-    except OSError as error:
-        if error.errno not in DISK_FULL:
+        _exit_with(str(error), 2)
+    except Exception as error:
+        reason = full_disk_reason(error)
+        if reason is None:
             raise
-        what = f" {error.filename}" if error.filename else ""
-        print(
-            f"error: Writing{what} failed: {error.strerror}. Make room, and try again.",
-            file=sys.stderr,
-        )
-        sys.exit(1)
+        what = f" {error.filename}" if isinstance(error, OSError) and error.filename else ""
+        _exit_with(f"Writing{what} failed: {reason}. Make room, and try again.", 1)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
+
+
+def _exit_with(message: str, code: int) -> NoReturn:
+    try:
+        sys.stdout.flush()
+    except OSError:  # Python would try again as it exits, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    with suppress(OSError):
+        print(f"error: {message}", file=sys.stderr)
+    sys.exit(code)
 
 
 def _dispatch(arguments: Sequence[str]) -> int:

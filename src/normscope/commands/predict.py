@@ -10,7 +10,7 @@ from pathlib import Path
 
 from normscope.commands.run_options import add_run_arguments, load_model
 from normscope.errors import UserError
-from normscope.files import require_new_folder
+from normscope.files import local_path, require_new_folder
 from normscope.inference.prediction_files import write_predictions
 from normscope.loggers.console import Console
 from normscope.runs.metrics import to_json
@@ -21,15 +21,15 @@ _SHOWN_ROWS, _SHOWN_COLUMNS = 20, 8
 
 def main(arguments: Sequence[str]) -> int:
     options = _parser().parse_intermixed_args(arguments)
-    folder = options.output.expanduser() if options.output else _unused(Path("predictions"))
+    folder = options.output or _unused(Path("predictions"))
     require_new_folder(folder, "-o")
     request = PredictionRequest(
-        [path.expanduser() for path in options.inputs],
+        options.inputs,
         options.question,
         _numbers_or_file(options.intrinsics),
         options.field_of_view,
         options.skip_bad_images,
-        options.support and options.support.expanduser(),
+        options.support,
         options.bit_depth,
     )
     model = load_model(options)
@@ -51,14 +51,25 @@ def _parser() -> argparse.ArgumentParser:
     )
     add_run_arguments(parser)
     add = parser.add_argument
-    add("inputs", nargs="+", type=Path, metavar="FILE", help="images, folders, videos or tables")
-    add("-o", "--output", type=Path, metavar="DIR", help="a new folder (predictions)")
+    add(
+        "inputs",
+        nargs="+",
+        type=local_path,
+        metavar="FILE",
+        help="images, folders, videos or tables",
+    )
+    add("-o", "--output", type=local_path, metavar="DIR", help="a new folder (predictions)")
     add("-q", "--question", action="append", default=[], help="for VQA; may be repeated")
     add("--top", type=int, default=5, help="how many answers, classes or neighbours to rank (5)")
     add("--end-points", action="append", default=[], metavar="PATTERN", help="save these features")
     add("--intrinsics", metavar="FX,FY,CX,CY", help="for point clouds, in pixels; or a camera file")
     add("--field-of-view", type=float, metavar="DEGREES", help="or instead, across the width")
-    add("--support", type=Path, metavar="DIR", help="for MAML: a subfolder of examples per class")
+    add(
+        "--support",
+        type=local_path,
+        metavar="DIR",
+        help="for MAML: a subfolder of examples per class",
+    )
     add("--bit-depth", type=int, metavar="BITS", help="in use in 16-bit images (the run's)")
     add(
         "--skip-bad-images",
@@ -75,7 +86,7 @@ def _unused(path: Path) -> Path:
 
 
 def _numbers_or_file(text: str | None) -> list[float] | Path:
-    if text and os.path.isfile(Path(text).expanduser()):  # noqa: PTH113
+    if text and os.path.isfile(local_path(text, "--intrinsics")):  # noqa: PTH113
         return Path(text).expanduser()
     try:
         return [float(word) for word in (text or "").strip("[]()").replace(",", " ").split()]

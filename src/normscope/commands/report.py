@@ -7,7 +7,7 @@ from pathlib import Path
 
 from normscope.data.csv_output import for_spreadsheets
 from normscope.errors import UserError
-from normscope.files import replacing
+from normscope.files import local_path, replacing
 from normscope.review.page_html import SIGNATURE, report_page
 from normscope.review.report import Report, load_report
 from normscope.review.tables import FORMATS
@@ -19,7 +19,7 @@ _DOTS_PER_INCH = 300
 
 def main(arguments: Sequence[str]) -> int:
     options = _parser().parse_intermixed_args(arguments)
-    outputs = [path.expanduser() for path in options.output or [Path("report.html")]]
+    outputs = options.output or [Path("report.html")]
     for path in outputs:
         _check_output(path, options.overwrite)
     _check_figure_options(options, [path for path in outputs if _kind(path) in _FIGURES])
@@ -42,11 +42,11 @@ def _parser() -> argparse.ArgumentParser:
         description="Compare runs: on one page that opens offline, in a table, or in a figure.",
     )
     add = parser.add_argument
-    add("paths", nargs="+", type=Path, metavar="RUN_OR_SWEEP", help="or any folder of them")
+    add("paths", nargs="+", type=local_path, metavar="RUN_OR_SWEEP", help="or any folder of them")
     add(
         "-o",
         "--output",
-        type=Path,
+        type=local_path,
         action="append",
         metavar="FILE",
         help="the page as .html (report.html), its table as .csv, .md or .tex, or a figure as "

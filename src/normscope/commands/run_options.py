@@ -1,10 +1,10 @@
 """The arguments of the commands that use a trained run."""
 
 import argparse
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from normscope.config.trust import CHANGED_CODE_HELP, FLAG_HELP, trusting
+from normscope.files import local_path
 from normscope.inference.stored import config_for_use
 from normscope.runs.directory import RunDirectory
 from normscope.startup import load_tensorflow, native_log_hidden
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", type=Path, help="a run directory")
+    parser.add_argument("run", type=local_path, help="a run directory")
     parser.add_argument("--checkpoint", choices=["best", "last"], default="best")
     parser.add_argument(
         "--weights", choices=["live", "ema"], help="by default, those that the run was scored with"

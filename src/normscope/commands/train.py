@@ -18,6 +18,7 @@ from normscope.config.option_files import CONF_DIR
 from normscope.config.overrides import is_under, key_of, parse_override, sets
 from normscope.config.trust import allowing_changed_code, trusting
 from normscope.errors import UserError
+from normscope.files import local_path
 from normscope.runs.sweep import SweepDirectory
 from normscope.training.launch import resume, start
 from normscope.training.servers.tasks import serve
@@ -92,7 +93,7 @@ def _run_hydra(arguments: Sequence[str], composer: Composer) -> int:
 
 def _sweep_to_resume(arguments: Sequence[str], composer: Composer) -> SweepDirectory | None:
     for argument in composer.prepare([a for a in arguments if key_of(a) == "resume"]):
-        sweep = SweepDirectory(str(parse_override(argument).value()))
+        sweep = SweepDirectory(local_path(str(parse_override(argument).value()), "resume"))
         if sweep.exists():
             return sweep
     return None

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from normscope.config.compose import Composer
 from normscope.config.trust import CHANGED_CODE_HELP, FLAG_HELP, allowing_changed_code, trusting
+from normscope.files import local_path
 from normscope.transfer.study import run_study
 
 
@@ -25,7 +26,10 @@ def main(arguments: Sequence[str]) -> int:
     )
     parser.add_argument("--targets", metavar="TASK,...", help="by default, the sources' own tasks")
     parser.add_argument(
-        "-o", "--output", type=Path, help="the study's folder; give it again to continue a study"
+        "-o",
+        "--output",
+        type=local_path,
+        help="the study's folder; give it again to continue a study",
     )
     parser.add_argument("--config-dir", help="your own folder of config groups")
     parser.add_argument("--trust", action="store_true", help=FLAG_HELP)

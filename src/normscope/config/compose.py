@@ -32,7 +32,7 @@ from normscope.config.overrides import is_under, key_of, parse_override, prepare
 from normscope.config.schema import Config, OptimizerConfig
 from normscope.config.tasks import BY_TASK, implied_overrides, task_table
 from normscope.errors import UserError, some_of, suggest
-from normscope.files import DISK_FULL
+from normscope.files import DISK_FULL, local_path
 from normscope.internals.hydra import (
     ConfigLoader,
     chosen_options,
@@ -69,7 +69,9 @@ class Composer:
     """Composes configs from conf/ and, optionally, the user's own folder of groups."""
 
     def __init__(self, config_dir: str | Path | None = None) -> None:
-        self.config_dir = None if config_dir is None else Path(config_dir).expanduser().absolute()
+        self.config_dir = (
+            None if config_dir is None else local_path(config_dir, "--config-dir").absolute()
+        )
         if self.config_dir and not self.config_dir.is_dir():
             raise UserError(f"--config-dir is {config_dir}, which is not a folder.")
 
@@ -181,7 +183,7 @@ class Composer:
 
     def _composed_values(self, overrides: Sequence[str]) -> tuple[dict[str, Any], Path]:
         composed = self._hydra_compose(overrides)
-        values, run_dir = _resolved(composed), Path(composed.hydra.run.dir).expanduser()
+        values, run_dir = _resolved(composed), local_path(composed.hydra.run.dir, "hydra.run.dir")
         if all(key_of(override) in _OPTION_GROUPS for override in overrides):
             # With nothing but choices of options, this is their schema as well.
             _DEFAULTS[self._defaults_key(values["choices"])] = copy.deepcopy(values)

@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic_core import PydanticCustomError
 
 from normscope.errors import UserError, suggest
+from normscope.files import is_url, url_refusal
 
 
 class Section(BaseModel):
@@ -43,10 +45,16 @@ def absolute(path: str) -> str:
     return str(Path(path).expanduser().absolute())
 
 
+def _local(path: str) -> str:
+    if is_url(path):
+        raise PydanticCustomError("url", "should be a path")
+    return absolute(path)
+
+
 Int = Annotated[int, BeforeValidator(_whole)]  # Takes 1e4.
 Text = Annotated[str, BeforeValidator(_text)]
 Texts = Annotated[list[Text], BeforeValidator(as_list)]
-PathText = Annotated[Text, Field(min_length=1), AfterValidator(absolute)]
+PathText = Annotated[Text, Field(min_length=1), AfterValidator(_local)]
 
 
 def unknown_key(key: str, known: Iterable[str]) -> UserError:
@@ -81,6 +89,8 @@ def explain(error: ValidationError, prefix: str, known: Iterable[str]) -> UserEr
             child, found = next(iter(found.items()))
             key = f"{key}.{child}"
         return unknown_key(key, known)
+    if first["type"] == "url":
+        return url_refusal(key, found)
     if first["type"] == "missing":
         return UserError(f"{key} is missing from the config, and has no default.")
     if first["type"] == "literal_error":

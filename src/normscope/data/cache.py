@@ -80,7 +80,11 @@ def cached_folder(place: Path, fill: Callable[[Path], None], *, by_content: bool
                 shutil.rmtree(scratch, ignore_errors=True)
                 scratch.mkdir()
                 is_filling = True
-                fill(scratch)
+                try:
+                    fill(scratch)
+                except OSError:  # Half a folder would keep a full disk full.
+                    shutil.rmtree(scratch, ignore_errors=True)
+                    raise
                 is_filling = False
                 write_checked(record, folder.name, _listing_digest(scratch, by_content))
                 shutil.rmtree(folder, ignore_errors=True)

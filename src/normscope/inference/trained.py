@@ -20,6 +20,7 @@ from normscope.config.trust import allowing_changed_code, trusting
 from normscope.data.accounting import Account, taking_account
 from normscope.data.batches import stacked
 from normscope.errors import UserError, some_of
+from normscope.files import local_path
 from normscope.inference.draws import over_draws, with_draws
 from normscope.inference.evaluation import evaluate
 from normscope.inference.export import export
@@ -58,7 +59,7 @@ class TrainedModel:
             raise UserError(f"checkpoint is {checkpoint!r}, but should be 'best' or 'last'.")
         if top < 1:
             raise UserError(f"top is {top}, but should be 1 or more.")
-        self.run = RunDirectory(Path(run))
+        self.run = RunDirectory(local_path(run))
         self._checkpoint, self._weights, self._top, self._trust = checkpoint, weights, top, trust
         self._allow_changed_code = allow_changed_code
         with trusting(trust), allowing_changed_code(allow_changed_code):
@@ -92,17 +93,17 @@ class TrainedModel:
         request = PredictionRequest(
             sources,
             _listed(question),
-            Path(intrinsics).expanduser()
+            local_path(intrinsics)
             if isinstance(intrinsics, str | os.PathLike)
             else list(intrinsics),
             field_of_view,
             skip_bad_images,
-            None if support is None else Path(support).expanduser(),
+            None if support is None else local_path(support),
             bit_depth,
         )
         predictions = list(self.stream(request, _listed(end_points)))
         if output is not None:
-            write_predictions(Path(output).expanduser(), self.predictor, predictions, self.account)
+            write_predictions(local_path(output), self.predictor, predictions, self.account)
         return predictions
 
     def evaluate(self, *overrides: str, split: str = "test") -> dict[str, float]:
@@ -124,7 +125,7 @@ class TrainedModel:
             values, _, drawn = self._values((), batch, None)
             return values | drawn
 
-        return export(Path(path).expanduser(), values_of, variables, self.predictor)
+        return export(local_path(path), values_of, variables, self.predictor)
 
     @cached_property
     def predictor(self) -> Predictor:
@@ -262,4 +263,4 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _as_source(given: Any) -> Source:
-    return Path(given).expanduser() if isinstance(given, str | os.PathLike) else np.asarray(given)
+    return local_path(given) if isinstance(given, str | os.PathLike) else np.asarray(given)

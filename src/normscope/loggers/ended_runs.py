@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from contextlib import closing
 
 from normscope.config.checks import parse_stored
 from normscope.config.schema import WatchedConfig
@@ -45,8 +44,7 @@ def update_dashboards(
         if run.tensorboard.is_dir():
             from normscope.loggers.events import EventFile, findings_summary  # Slow to import.
 
-            with closing(EventFile(run.tensorboard)) as file:
-                file.write(state["step"], summary=findings_summary(findings))
+            EventFile(run.tensorboard).write(state["step"], summary=findings_summary(findings))
         if "wandb" in config.logger.dashboards:
             if offline:
                 config.logger.wandb.mode = "offline"

@@ -15,10 +15,12 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.text import metadata as text_metadata
 from tensorboard.util.tensor_util import make_tensor_proto
 
+from normscope.files import append_bytes
 from normscope.internals.tensorboard import read_records
 from normscope.runs.findings import Finding
 
 _FRAMING_BYTES = 16  # A record's length, and the checksums of that and of its content.
+_MOST_UNWRITTEN_BYTES = 2**24
 
 
 class EventFile:
@@ -28,15 +30,18 @@ class EventFile:
         folder.mkdir(parents=True, exist_ok=True)
         name = f"events.out.tfevents.{int(time.time())}.{len(event_files(folder)):04d}"
         self.path = folder / f"{name}.{socket.gethostname()}.{os.getpid()}"
-        self._file = self.path.open("wb")
+        self._unwritten = b""
         self.write(0, file_version="brain.Event:2")
 
     def write(self, step: int, **content: Any) -> None:
-        self._file.write(_record(Event(wall_time=time.time(), step=step, **content)))
-        self._file.flush()
+        """An event that finds the disk full is written with the next one."""
+        if len(self._unwritten) < _MOST_UNWRITTEN_BYTES:
+            self._unwritten += _record(Event(wall_time=time.time(), step=step, **content))
+        self.flush()
 
-    def close(self) -> None:
-        self._file.close()
+    def flush(self) -> None:
+        append_bytes(self.path, self._unwritten)
+        self._unwritten = b""
 
 
 def event_files(folder: Path) -> list[Path]:

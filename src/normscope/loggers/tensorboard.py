@@ -83,7 +83,7 @@ class TensorBoardLogger:
         """The Layers tab draws them from the run directory."""
 
     def close(self, status: Status) -> list[str]:
-        self._file.close()
+        self._file.flush()
         return [
             f"Layers: {command_line('normscope', 'dashboard', self._folder.parent)}",
             f"TensorBoard: {command_line('tensorboard', '--logdir', self._folder)}",

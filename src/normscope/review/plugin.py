@@ -1,6 +1,7 @@
 """TensorBoard's Layers tab. It serves the report's page, with data from the run directories."""
 
 import json
+import logging
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -9,8 +10,12 @@ from typing import Any
 from tensorboard.plugins import base_plugin
 from werkzeug import Request, Response
 
+from normscope.errors import UserError
+from normscope.files import is_url, local_path
 from normscope.review import page_html
 from normscope.review.run_cache import RunCache
+
+log = logging.getLogger(__name__)
 
 # TensorBoard runs this module in a frame of its own, which then becomes the page.
 _ENTRY = 'export function render() { location.replace(new URL("page", import.meta.url)); }'
@@ -84,6 +89,12 @@ def _route(kind: str, content: Callable[[Request], str]) -> Any:
 
 def _log_folders(flags: Any) -> list[Path]:
     """`--logdir_spec` is `name:path,name:path`. A run's own `tensorboard/` stands for the run."""
-    named = [part.rpartition(":")[2] for part in flags.logdir_spec.split(",") if part]
-    folders = [Path(text).expanduser().absolute() for text in [flags.logdir, *named] if text]
+    parts = flags.logdir_spec.split(",")
+    named = [p if is_url(p) or p.startswith("/") else p.split(":", 1)[-1] for p in parts]
+    folders = []
+    for text in filter(None, [flags.logdir, *named]):
+        try:
+            folders.append(local_path(text, "The log folder").absolute())
+        except UserError as error:  # TensorBoard's own tabs can read it.
+            log.warning("The Layers tab leaves out a folder. %s", error)
     return [path.parent if (path.parent / "run.json").is_file() else path for path in folders]

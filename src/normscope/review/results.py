@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from normscope.errors import UserError
+from normscope.files import local_path
 from normscope.patterns import matches, require_matches
 from normscope.review.report import Report, load_report
 from normscope.runs.tags import EXAMPLES_SEEN
@@ -64,7 +64,7 @@ class Results:
 def read(*paths: Place | Iterable[Place], tags: str | Sequence[str] = ()) -> Results:
     """Reads runs, sweeps or folders of them. `tags` are patterns for the columns of `metrics`."""
     lists = ([one] if isinstance(one, str | os.PathLike) else one for one in paths)
-    given = [Path(path) for some in lists for path in some]
+    given = [local_path(path) for some in lists for path in some]
     if not given:
         raise UserError("normscope.read was given no path, but needs a run, a sweep or a folder.")
     report = load_report(given)

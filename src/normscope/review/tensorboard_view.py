@@ -4,7 +4,7 @@ import io
 import logging
 import re
 from collections.abc import Sequence
-from contextlib import closing, redirect_stderr
+from contextlib import redirect_stderr
 from pathlib import Path
 from typing import Any
 
@@ -56,14 +56,14 @@ class View:
         # TensorBoard keeps a tag's first description, and this file sorts before the run's own.
         described = hparams.hparams_pb(as_hparams(entry.settings), folder.name)
         logs_itself = "tensorboard" in entry.settings.get("logger.dashboards", ())
-        with closing(EventFile(folder)) as file:
-            file.write(0, summary=hparams_summary(described))
-            if description:
-                file.write(0, summary=description)
-            if not (logs_itself or run.tensorboard.is_dir()):
-                for row in read_rows(run.metrics_path):
-                    values = [Summary.Value(tag=t, simple_value=v) for t, v in row.scalars.items()]
-                    file.write(row.step, summary=Summary(value=values))
+        file = EventFile(folder)
+        file.write(0, summary=hparams_summary(described))
+        if description:
+            file.write(0, summary=description)
+        if not (logs_itself or run.tensorboard.is_dir()):
+            for row in read_rows(run.metrics_path):
+                values = [Summary.Value(tag=t, simple_value=v) for t, v in row.scalars.items()]
+                file.write(row.step, summary=Summary(value=values))
         file.path.rename(folder / "events.out.tfevents.0")
 
 

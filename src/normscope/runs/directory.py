@@ -15,7 +15,7 @@ from normscope.config.option_files import SAFE_YAML
 from normscope.config.trust import foreign_code, require_trust
 from normscope.data.cache import digest
 from normscope.errors import UserError, warn_once
-from normscope.files import DISK_FULL, remove_partial_files, write_json, write_text
+from normscope.files import DISK_FULL, local_path, remove_partial_files, write_json, write_text
 from normscope.runs import migrate
 from normscope.runs.locking import HEARTBEAT, has_writer, locked
 from normscope.runs.migrate import FORMAT, OLDEST_FORMAT
@@ -50,7 +50,7 @@ class RunDirectory:
     """Reads a run, and writes it while `create` or `reopen` holds its lock."""
 
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser().absolute()
+        self.path = local_path(path, "The run").absolute()
         self.metrics_path = self.path / "metrics.jsonl"
         self.checkpoints = self.path / "checkpoints"
         self.tensorboard = self.path / "tensorboard"

@@ -14,7 +14,7 @@ import numpy as np
 from pydantic_core import from_json
 
 from normscope.errors import warn_once
-from normscope.files import replacing
+from normscope.files import append_bytes, replacing
 from normscope.interface import Array
 from normscope.runs.metrics_damage import LostRows
 
@@ -134,10 +134,7 @@ class MetricsFile:
         if step == self._newest_step:
             self._extend_newest_row(scalars)
             return
-        with self._path.open("ab") as file:
-            offset = file.tell()
-            file.write(_line(step, scalars))
-        self._note_row(step, offset)
+        self._note_row(step, append_bytes(self._path, _line(step, scalars)))
 
     def sync(self) -> None:
         """Puts the rows on disk, so that no checkpoint is ever ahead of them."""
@@ -177,22 +174,31 @@ class MetricsFile:
         """Through a journal, from which the next launch mends the row if a kill tears it."""
         with self._path.open("rb") as file:
             file.seek(self._newest_offset)
-            earlier = {tag: float(value) for tag, value in json.loads(file.read()).items()}
+            old_line = file.read()
+        earlier = {tag: float(value) for tag, value in json.loads(old_line).items()}
         del earlier["step"]
         line = _line(self._newest_step, earlier | dict(scalars))
         with replacing(self._journal) as scratch:
             scratch.write_bytes(b"%d\n%b" % (self._newest_offset, line))
-        self._apply_journal()
+        try:
+            self._apply_journal()
+        except OSError:  # The disk is full, but the old row fits where it was.
+            self._journal.unlink()
+            self._end_with(self._newest_offset, old_line)
+            raise
 
     def _apply_journal(self) -> None:
         """It holds an offset, and the row that should end the file from there."""
         offset, _, line = self._journal.read_bytes().partition(b"\n")
+        self._end_with(int(offset), line)
+        self._journal.unlink()
+
+    def _end_with(self, offset: int, line: bytes) -> None:
         with self._path.open("rb+") as file:
-            file.seek(int(offset))
+            file.seek(offset)
             file.write(line)
             file.truncate()
         self.sync()
-        self._journal.unlink()
 
 
 def _line(step: int, scalars: Mapping[str, float]) -> bytes:
