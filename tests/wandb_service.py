@@ -13,7 +13,7 @@ from urllib.parse import quote, unquote
 def serving():
     """`files` has the run's own below `run/`, and those of artifacts below `artifact/`."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Service) as server:
-        server.rows, server.summary, server.files = [], {}, {}
+        server.rows, server.summary, server.files, server.bodies = [], {}, {}, []
         server.run_ids, server.committed, server.refuses_rows = set(), set(), False
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
@@ -26,8 +26,7 @@ class Service(BaseHTTPRequestHandler):
         self.reply({})
 
     def do_POST(self):
-        body = self.body()
-        request = json.loads(gzip.decompress(body) if body[:2] == b"\x1f\x8b" else body)
+        request = json.loads(self.body())
         if not self.path.endswith("file_stream"):
             operation = re.search(r"(?:query|mutation) (\w+)", request["query"])[1]
             return self.reply({"data": self.answer(operation, request.get("variables") or {})})
@@ -78,7 +77,9 @@ class Service(BaseHTTPRequestHandler):
         return {"uploadUrl": address, "uploadHeaders": []}
 
     def body(self):
-        return self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.server.bodies.append(gzip.decompress(body) if body[:2] == b"\x1f\x8b" else body)
+        return self.server.bodies[-1]
 
     def reply(self, value, status=200):
         body = json.dumps(value).encode()

@@ -2,7 +2,9 @@
 
 import io
 import json
+import re
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -80,6 +82,35 @@ def test_samples_of_the_users_data_stay_on_their_machine_unless_asked_for(server
     assert list((tmp_path / "samples").iterdir())
 
 
+PROGRAM = """# private-source
+from pathlib import Path
+from normscope.loggers.wandb import WandbLogger
+from normscope.runs.directory import RunDirectory
+from normscope.watching.config import watched_config
+
+settings = {"num_tokens": 7, "db": {"hub_token": "private-1"}, "urls": ["x://me:private-2@place/a"]}
+config = watched_config("net", [], settings, 1, "wandb", [], [], [])
+with RunDirectory.create(Path("run"), config.model_dump()) as run:
+    logger = WandbLogger(config, run)
+    print("private-output")
+    logger.write(1, {"losses/total": 0.5}, {})
+    logger.close("finished")
+"""
+
+
+@pytest.mark.full
+def test_the_client_captures_nothing_of_the_program_and_passwords_are_hidden(server, tmp_path):
+    (tmp_path / "private-name.py").write_text(PROGRAM)
+    for command in (["init"], ["remote", "add", "origin", "/private-remote"]):
+        subprocess.run(["git", *command], cwd=tmp_path, check=True, capture_output=True)
+    env = logged_in(server.server_port) | {"WANDB_SAVE_CODE": "true", "WANDB_HOST": "private-host"}
+    finish(start("--key=private-argument", script="private-name.py", env=env, cwd=tmp_path))
+    sent = b"".join(server.bodies)
+    assert b"num_tokens" in sent and b"@place/a" in sent
+    assert not re.findall(rb"private-\w+", sent)
+    assert set(server.files) == {"run/config.yaml", "run/wandb-summary.json"}
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("model", ["keras", "vqa_recurrent"])
 def test_samples_of_the_built_in_generated_data_need_no_request(model, train):
@@ -109,9 +140,9 @@ def test_diagnose_sends_nothing_even_of_an_online_run(server, tmp_path):
     wild = ("optimizer.learning_rate=50", "collections=norms")
     finish(start_warm(*arguments_for(tmp_path, *SETTINGS, *wild), env=env))
     (tmp_path / "diagnosis.json").unlink()
-    server.run_ids.clear()
+    server.bodies.clear()
     out, _ = finish(start("diagnose", tmp_path, script="-mnormscope", env=env))
-    assert not server.run_ids
+    assert not server.bodies
     assert f"wandb sync {tmp_path}/wandb/offline-run-" in out
 
 

@@ -3,6 +3,7 @@
 import io
 import logging
 import os
+import re
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -23,6 +24,22 @@ from normscope.runs.metrics import read_rows
 log = logging.getLogger(__name__)
 
 _OPEN: "WeakSet[WandbLogger]" = WeakSet()
+# Left alone, the client sends the output, the command line, the git remote, the host's name and
+# the installed packages, and under some accounts' settings the script and the repository's diff.
+_NOTHING_CAPTURED: dict[str, Any] = {
+    "console": "off",
+    "save_code": False,
+    "disable_git": True,
+    "x_disable_meta": True,
+    "x_save_requirements": False,
+    "host": "",
+    "program": "normscope",
+}
+_SECRET_KEY = re.compile(
+    r"(password|passwd|secret|token|credentials?|(api|access|secret|private)[_-]?key)$", re.I
+)
+_SECRET_IN_URL = re.compile(r"(?<=://)[^/\s]+(?=@)|(?<=\?)\S*=\S*")  # A login, or a query.
+_HIDDEN = "<hidden>"
 
 
 class WandbLogger:
@@ -38,6 +55,8 @@ class WandbLogger:
         os.environ.setdefault("WANDB_SILENT", "true")
         import wandb  # It reads the variables above as it starts.
 
+        # On a full disk, each line of its debug.log would print a traceback.
+        logging.getLogger("wandb").setLevel(logging.WARNING)
         self._wandb: Any = wandb
         self._config, self._directory, self._folder = config, run, run.path / "wandb"
         self._sends_samples = is_public or config.logger.wandb.send_samples
@@ -156,10 +175,7 @@ class WandbLogger:
 
     def _wants_online(self) -> bool:
         mode = self._config.logger.wandb.mode
-        was_offline = any(self._folder.glob("offline-run-*")) and not any(
-            self._folder.glob("run-*")
-        )
-        if mode == "offline" or (mode == "auto" and was_offline):
+        if mode == "offline" or (mode == "auto" and mode_so_far(self._directory) == "offline"):
             return False
         try:
             logged_in = bool(self._wandb.login(prompt=False, verify=False))
@@ -184,12 +200,11 @@ class WandbLogger:
             name=own.name or config.name,
             tags=config.tags,
             group=own.group,
-            config=_without_specs(config.model_dump()),
+            config=_shareable(config.model_dump()),
             allow_val_change=True,
             settings=self._wandb.Settings(
-                console="off",
+                **_NOTHING_CAPTURED,
                 silent=True,
-                save_code=False,  # An account's settings could upload a diff of the repository.
                 init_timeout=own.timeout,
                 finish_timeout=4 * own.timeout,
                 finish_timeout_raises=True,
@@ -197,10 +212,23 @@ class WandbLogger:
         )
 
 
-def _without_specs(tree: Any) -> Any:
-    if not isinstance(tree, dict):
+def mode_so_far(run: RunDirectory) -> str | None:
+    """`online` if any launch was, else `offline`, or None if no launch has logged to W&B."""
+    for mode, pattern in (("online", "run-*"), ("offline", "offline-run-*")):
+        if any((run.path / "wandb").glob(pattern)):
+            return mode
+    return None
+
+
+def _shareable(tree: Any, key: str = "") -> Any:
+    """A config without its `spec`s, and without what looks like a password."""
+    if isinstance(tree, dict):
+        return {k: _shareable(value, str(k)) for k, value in tree.items() if k != "spec"}
+    if isinstance(tree, list):
+        return [_shareable(item, key) for item in tree]
+    if not isinstance(tree, str):
         return tree
-    return {key: _without_specs(value) for key, value in tree.items() if key != "spec"}
+    return _HIDDEN if _SECRET_KEY.search(key) else _SECRET_IN_URL.sub(_HIDDEN, tree)
 
 
 def _of_one_size(samples: Sequence[Sample]) -> list[Array]:
