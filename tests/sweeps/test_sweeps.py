@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import shutil
 import signal
 import time
 from pathlib import Path
@@ -17,6 +18,7 @@ from harness import Run, finish, start, start_warm
 from histories import healthy, write_run
 from normscope.commands import train as train_command
 from normscope.errors import UserError
+from normscope.sweeps import studies
 from wandb_files import items_of, read_records
 
 
@@ -103,9 +105,9 @@ def launched():
         rate = float(dict(o.split("=") for o in job["overrides"])["optimizer.learning_rate"])
         curves = healthy()
         curves["eval/losses/total"] += abs(math.log10(rate) + 3)
-        write_run(
-            sweep.path / job["directory"], curves, status="diverged" if rate > 0.02 else "finished"
-        )
+        status = "diverged" if rate > 0.02 else "finished"
+        shutil.rmtree(sweep.path / job["directory"], ignore_errors=True)
+        write_run(sweep.path / job["directory"], curves, status=os.getenv(f"JOB_{number}", status))
         numbers.append(number)
         if len(numbers) == int(os.environ.get("STOP_AFTER", -1)):
             sweep.request_stop()
@@ -185,6 +187,50 @@ def test_a_search_learns_from_recorded_trials_that_it_would_not_ask_for(
     assert told == [float(job["overrides"][0].split("=")[1]) for job in jobs_of(tmp_path)]
 
 
+def stored_search(folder, database, *overrides):
+    search = ("sweep=optuna", "optimizer.learning_rate=interval(1e-4,1e-2)")
+    stored = (f"hydra.sweeper.storage=sqlite:///{database}", "hydra.sweeper.study_name=shared")
+    return train_command.main(arguments(folder, *search, *stored, *overrides))
+
+
+def test_only_a_diverged_trial_is_the_worst_and_a_study_holds_one_metric(
+    tmp_path, launched, monkeypatch, capsys
+):
+    database = tmp_path / "study.db"
+    for number, status in enumerate(["interrupted", "failed", "diverged"]):
+        monkeypatch.setenv(f"JOB_{number}", status)
+    assert stored_search(tmp_path / "a", database, "hydra.sweeper.n_trials=4") == 1
+    study = optuna.load_study(study_name="shared", storage=f"sqlite:///{database}")
+    assert [trial.value for trial in study.trials[:3]] == [None, None, math.inf]
+    assert "were not compared: 0, 1." in capsys.readouterr().out
+
+    monkeypatch.delenv("JOB_0")
+    train_command.main([f"resume={tmp_path / 'a'}"])
+    assert len(study.trials) == 5 and study.trials[4].params == study.trials[0].params
+    assert math.isfinite(study.trials[4].value)
+
+    assert stored_search(tmp_path / "b", database, "hydra.sweeper.n_trials=1") == 0
+    assert study.trials[5].params not in [trial.params for trial in study.trials[:5]]
+    with pytest.raises(UserError, match="holds values of eval/losses/total"):
+        stored_search(tmp_path / "c", database, "trainer.monitor=eval/losses/other")
+    with pytest.raises(UserError, match="made to minimize, but this search should maximize"):
+        stored_search(tmp_path / "c", database, "trainer.monitor=eval/accuracy")
+    assert not (tmp_path / "c").exists()
+
+
+def test_an_older_database_is_upgraded_only_beside_a_copy(tmp_path, monkeypatch):
+    released = harness.ROOT / "tests" / "released" / "runs" / "study.db"
+    database, before = shutil.copy(released, tmp_path), released.read_bytes()
+    with monkeypatch.context() as other, pytest.raises(UserError, match="Back it up"):
+        other.setattr("sqlalchemy.Engine.name", "postgresql")
+        studies._storage(f"sqlite:///{database}")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
+    (study,) = studies._storage(f"sqlite:///{database}").get_all_studies()
+    assert [path.read_bytes() for path in tmp_path.glob("study.db.*")] == [before]
+    with pytest.raises(UserError, match="does not say what its values are"):
+        stored_search(tmp_path / "new", database, f"hydra.sweeper.study_name={study.study_name}")
+
+
 def test_a_custom_search_space_adds_its_keys(tmp_path, launched):
     own = "hydra.sweeper.custom_search_space=histories.suggest_width"
     train_command.main(arguments(tmp_path, "sweep=optuna", "hydra.sweeper.n_trials=1", own))
@@ -204,12 +250,15 @@ def test_a_grid_lists_its_jobs_first_and_resumes_those_that_never_started(
         "0.001-0",
         "0.001-1",
     ]
+    (tmp_path / "0.01-0" / "wandb" / "offline-run-1").mkdir(parents=True)
     with pytest.raises(UserError, match="already holds a sweep"):
         train_command.main(command)
     with pytest.raises(UserError, match="seed cannot change"):
         train_command.main([f"resume={tmp_path}", "seed=5"])
     assert train_command.main([*command, f"resume={tmp_path}"]) == 0
     assert launched == [0, 1, 2, 3]
+    plan = json.loads((tmp_path / "sweep.json").read_text())
+    assert plan["amendments"] == ["logger.wandb.mode=offline"]  # As the first job was.
 
 
 def test_a_resumed_sweep_does_not_compose_from_files_that_it_finds_in_its_folder(

@@ -172,7 +172,8 @@ def _close_failed_run(path: str) -> None:
     from normscope.loggers.ended_runs import update_dashboards
     from normscope.review.figures.dashboard_views import draw_layer_views
 
-    with RunDirectory.reopen(path) as run:
+    # On a full disk the job has said so already.
+    with suppress(UserError, OSError), RunDirectory.reopen(path) as run:
         findings = diagnose(run)
         write_findings(run, findings)
         update_dashboards(run, findings, lambda: draw_layer_views(run))

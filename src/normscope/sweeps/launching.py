@@ -16,6 +16,7 @@ from omegaconf import DictConfig, read_write
 from normscope.config.gpus import visible_gpus
 from normscope.config.option_files import CONF_DIR
 from normscope.config.overrides import quoted
+from normscope.files import full_disk_reason
 from normscope.internals.hydra import config_loader, new_launcher, sweep_context
 from normscope.runs.sweep import SweepDirectory, SweepJob
 from normscope.stop_requests import StopRequest
@@ -87,6 +88,8 @@ class Launcher:
             for result in results:
                 _ = result.return_value  # Raises what the task raised.
         except Exception as error:
+            if full_disk_reason(error):
+                raise
             if not self.is_stopping():
                 log.error("The launcher failed: %s", str(error).strip() or repr(error))
             return True

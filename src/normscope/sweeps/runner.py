@@ -3,20 +3,28 @@
 import re
 import signal
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from omegaconf import OmegaConf
 
 from normscope.config.compose import Composer
-from normscope.config.overrides import is_under, key_of, merged
-from normscope.config.schema import TrainerConfig
+from normscope.config.fields import flatten
+from normscope.config.overrides import is_under, key_of, merged, sets
+from normscope.config.schema import Config
 from normscope.config.stored import resumable_keys
 from normscope.config.trust import remember_as_own, require_trust
 from normscope.errors import UserError
+from normscope.files import replacing
+from normscope.loggers.wandb import mode_so_far
 from normscope.runs.sweep import Plan, SweepDirectory
 from normscope.stop_requests import stop_requests
 from normscope.sweeps.job_status import print_summary
 from normscope.sweeps.launching import Launcher
-from normscope.sweeps.space import Space, is_for_hydra, objective_of
+from normscope.sweeps.space import Space, check_search, is_for_hydra
+
+if TYPE_CHECKING:
+    from normscope.sweeps.search import Search
 
 _NAMES_CODE = re.compile(r"^-|_target_|\bspec\b|\$\{|\.\./|@.*=|^[^.=]*=['\"]?/")
 _PLAIN_HYDRA = re.compile(r"hydra(/launcher=\w+$|\.(sweep\.(sub)?dir|\w+\.n_(jobs|trials))=)")
@@ -25,7 +33,6 @@ _PLAIN_HYDRA = re.compile(r"hydra(/launcher=\w+$|\.(sweep\.(sub)?dir|\w+\.n_(job
 def start(arguments: Sequence[str], composer: Composer) -> int:
     space = Space(arguments, composer)
     configs = space.check()
-    objective = None if space.is_grid else objective_of(space, configs)
     sweep = SweepDirectory(space.folder())
     plan = sweep.new_plan(arguments, composer.config_dir)
     if space.is_grid:
@@ -34,6 +41,7 @@ def start(arguments: Sequence[str], composer: Composer) -> int:
         raise UserError(
             "hydra.sweep.subdir gives several jobs the same folder. Each needs its own."
         )
+    search = None if space.is_grid else _search(sweep, plan, space, configs)
     with sweep.claimed():
         if sweep.exists() or (sweep.path / "run.json").exists():
             raise UserError(
@@ -44,8 +52,10 @@ def start(arguments: Sequence[str], composer: Composer) -> int:
             sweep.run(job).refuse_if_taken()
         remember_as_own(_risky_parts(plan))
         sweep.write(plan)
-        OmegaConf.save(space.hydra_config, sweep.path / "multirun.yaml")
-        return _run(sweep, space, objective)
+        with replacing(sweep.path / "multirun.yaml") as scratch:
+            scratch.touch(0o600)  # It has the values of the user's files, which may be private.
+            OmegaConf.save(space.hydra_config, scratch)
+        return _run(sweep, space, search)
 
 
 def resume(sweep: SweepDirectory, arguments: Sequence[str], composer: Composer) -> int:
@@ -60,17 +70,36 @@ def resume(sweep: SweepDirectory, arguments: Sequence[str], composer: Composer) 
             kept = [a for a in kept if not key_of(a).startswith("hydra.launcher.")]
         plan.overrides = merged(kept, [argument for argument in new if is_for_hydra(argument)])
         plan.amendments = merged(plan.amendments, amendments)
+        _keep_offline(sweep, plan)
         if composer.config_dir:
             plan.config_dir = str(composer.config_dir)
         composer = Composer(plan.config_dir)
-        space, objective = Space(plan.overrides, composer), None
+        space, search = Space(plan.overrides, composer), None
         if amendments:
             _check_changes(plan, space, amendments, composer)
         if not space.is_grid:
-            objective = objective_of(space, space.check(with_inputs=False))
+            search = _search(sweep, plan, space, space.check(with_inputs=False))
         remember_as_own(_risky_parts(plan))
         sweep.write(plan)
-        return _run(sweep, space, objective)
+        return _run(sweep, space, search)
+
+
+def _search(sweep: SweepDirectory, plan: Plan, space: Space, configs: list[Config]) -> "Search":
+    check_search(space, configs)
+    from normscope.sweeps.search import Search  # Optuna is an extra.
+
+    return Search(sweep, plan, space, configs[0])
+
+
+def _keep_offline(sweep: SweepDirectory, plan: Plan) -> None:
+    """The jobs that are still to come stay offline like the earlier ones, unless told otherwise."""
+    key, modes = "logger.wandb.mode", set()
+    for run in map(sweep.run, plan.jobs):
+        modes.add(mode_so_far(run))
+        with suppress(UserError):  # It may have ended before it logged anything.
+            modes |= {flatten(run.config()).get(key)} & {"offline"}
+    if modes - {None} == {"offline"} and not sets([*plan.overrides, *plan.amendments], key):
+        plan.amendments.append(f"{key}=offline")
 
 
 def _check_changes(plan: Plan, space: Space, changes: Sequence[str], composer: Composer) -> None:
@@ -100,17 +129,12 @@ def _risky_parts(plan: Plan) -> list[str]:
     return list(dict.fromkeys([*folder, *risky]))
 
 
-def _run(sweep: SweepDirectory, space: Space, objective: TrainerConfig | None) -> int:
+def _run(sweep: SweepDirectory, space: Space, search: "Search | None") -> int:
     with stop_requests() as request:
         launcher = Launcher(sweep, space, request)
         launcher.context.callbacks.on_multirun_start(space.hydra_config, config_name="train")
-        search = None
-        if objective:
-            from normscope.sweeps.search import Search  # Optuna is an extra.
-
-            search = Search(sweep, space, launcher, objective)
         launcher(sweep.plan().jobs)
-        is_whole = search is None or search.run()
+        is_whole = search is None or search.run(launcher)
         launcher.context.callbacks.on_multirun_end(space.hydra_config, config_name="train")
     all_finished = print_summary(sweep, unasked_trials=not is_whole)
     if search:

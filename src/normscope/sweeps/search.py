@@ -5,7 +5,6 @@ results, and goes on as if it had never stopped. Where it asks for another trial
 another version of Optuna began the search, it learns of the recorded one instead.
 """
 
-import logging
 import math
 import warnings
 from collections.abc import Sequence
@@ -17,52 +16,53 @@ from hydra.utils import get_object
 from optuna.trial import TrialState
 
 from normscope.config.overrides import key_of, merged
-from normscope.config.schema import TrainerConfig
+from normscope.config.schema import Config
 from normscope.diagnosis.curves import Curves
+from normscope.errors import some_of
 from normscope.files import write_text
 from normscope.loggers.console import Console, short_path
 from normscope.review.entries import Score, best_monitored
-from normscope.runs.sweep import SweepDirectory, SweepJob
+from normscope.runs.sweep import Plan, SweepDirectory, SweepJob
 from normscope.sweeps.launching import Launcher
 from normscope.sweeps.space import Space
 from normscope.sweeps.studies import distribution_of, grid_points, open_study, params_in
 
 
 class Search:
-    def __init__(
-        self, sweep: SweepDirectory, space: Space, launcher: Launcher, objective: TrainerConfig
-    ) -> None:
-        self._sweep, self._space, self._launcher = sweep, space, launcher
-        self._objective, self._settings = objective, space.hydra_config.hydra.sweeper
-        self._sign = -1 if objective.monitor_mode == "max" else 1
+    """Making one opens its study, and so refuses a study that does not fit before any job runs."""
+
+    def __init__(self, sweep: SweepDirectory, plan: Plan, space: Space, config: Config) -> None:
+        self._sweep, self._space = sweep, space
+        self._objective, self._settings = config.trainer, space.hydra_config.hydra.sweeper
+        self._sign = -1 if config.trainer.monitor_mode == "max" else 1
         swept = [a for a in space.overrides if key_of(a) in space.swept_keys]
         self._distributions = {a.partition("=")[0]: distribution_of(a) for a in swept}
+        self._study = open_study(self._settings, config, plan)
 
-    def run(self) -> bool:
+    def run(self, launcher: Launcher) -> bool:
         """Returns whether all trials were asked for."""
-        optuna.logging.set_verbosity(logging.ERROR)
         with warnings.catch_warnings(action="ignore"):
-            study, number, total = self._study()
+            number, total = self._prepare(is_stopping=launcher.is_stopping())
             recorded = len(self._sweep.plan().jobs)
-            while number < total and not self._launcher.is_stopping():
+            while number < total and not launcher.is_stopping():
                 numbers = range(number, min(number + self._settings.n_jobs, total))
-                trials = [self._ask(study) for _ in numbers]
+                trials = [self._ask() for _ in numbers]
                 jobs = [self._job(n, trial) for n, trial in zip(numbers, trials, strict=True)]
-                self._launcher([job for job in jobs if job.number >= recorded])
-                if self._launcher.is_stopping():
+                launcher([job for job in jobs if job.number >= recorded])
+                if launcher.is_stopping():
                     return False
                 for trial, job in zip(trials, jobs, strict=True):
-                    self._tell(study, trial, job)
+                    self._tell(trial, job)
                 number = numbers.stop
         return number >= total
 
     def report_best(self) -> None:
         jobs = self._sweep.plan().jobs
-        best = min(jobs, key=lambda job: self._sign * self._value(job), default=None)
-        score = self._score(best) if best else None
-        if best is None or score is None:
+        scored = [(job, score) for job in jobs if (score := self._score(job))]
+        if not scored:
             Console().say(f"No trial finished with a value of {self._objective.monitor}.")
             return
+        best, score = min(scored, key=lambda pair: self._sign * pair[1].value)
         params = params_in(best.overrides, self._distributions)
         results = {"name": "optuna", "best_params": params, "best_value": score.value}
         text = yaml.safe_dump(results, sort_keys=False, allow_unicode=True)
@@ -73,17 +73,18 @@ class Search:
             f"in {short_path(self._sweep.run(best).path)}",
             "bold",
         )
+        unscored = [str(job.number) for job in jobs if self._value(job) is None]
+        if unscored:
+            Console().say(f"These jobs have no score, and were not compared: {some_of(unscored)}.")
 
-    def _study(self) -> tuple[optuna.Study, int, int]:
-        """The study, the number of the first trial to ask for, and the number of trials."""
-        plan, total = self._sweep.plan(), self._settings.n_trials
+    def _prepare(self, *, is_stopping: bool) -> tuple[int, int]:
+        """Returns the number of the first trial to ask for, and the number of trials."""
+        study, total = self._study, self._settings.n_trials
         is_grid = self._settings.sampler["_target_"].endswith(".GridSampler")
         # A stored study goes on from where it was, and a grid with the points that are left.
-        known = plan.jobs if self._settings.storage or is_grid else []
-        direction = "maximize" if self._sign < 0 else "minimize"
-        study = open_study(self._settings, direction, plan.group, seed_offset=len(known))
-        if not self._launcher.is_stopping():
-            self._catch_up(study, known)
+        known = self._sweep.plan().jobs if self._settings.storage or is_grid else []
+        if not is_stopping:
+            self._catch_up(known)
         if is_grid:
             done = [params_in(job.overrides, self._distributions) for job in known]
             left = [point for point in grid_points(self._distributions) if point not in done]
@@ -91,39 +92,47 @@ class Search:
             queued = len(study.get_trials(deepcopy=False, states=[TrialState.WAITING]))
             for point in left[queued : max(total - len(known), 0)]:
                 study.enqueue_trial(point)
-        return study, len(known), total
+        return len(known), total
 
-    def _catch_up(self, study: optuna.Study, jobs: Sequence[SweepJob]) -> None:
+    def _catch_up(self, jobs: Sequence[SweepJob]) -> None:
         """Gives the study the results of these jobs that it does not have yet."""
-        trials = study.get_trials(deepcopy=False, states=[TrialState.RUNNING, TrialState.COMPLETE])
+        states = [TrialState.RUNNING, TrialState.COMPLETE]
+        trials = self._study.get_trials(deepcopy=False, states=states)
         for job in jobs:
-            trial = next((t for t in trials if self._overrides(t.params) == job.overrides), None)
+            value = self._value(job)
+            own = (t for t in trials if self._overrides(t.params) == job.overrides)
+            trial = next((t for t in own if t.value in (None, value)), None)
             if trial is None:
-                self._add(study, job, self._distributions)
+                self._add(job, self._distributions)
                 continue
             trials.remove(trial)
             if trial.state == TrialState.RUNNING:
-                study.tell(trial.number, self._value(job))
+                self._end(trial.number, value)
 
-    def _ask(self, study: optuna.Study) -> optuna.Trial:
-        trial = study.ask(self._distributions)
+    def _ask(self) -> optuna.Trial:
+        trial = self._study.ask(self._distributions)
         if self._settings.custom_search_space:
             get_object(self._settings.custom_search_space)(self._space.hydra_config, trial)
         return trial
 
-    def _tell(self, study: optuna.Study, trial: optuna.Trial, job: SweepJob) -> None:
+    def _tell(self, trial: optuna.Trial, job: SweepJob) -> None:
         if self._overrides(trial.params) == job.overrides:
-            study.tell(trial, self._value(job))
+            self._end(trial.number, self._value(job))
         else:
-            study.tell(trial, state=TrialState.FAIL)
-            self._add(study, job, trial.distributions)
+            self._end(trial.number, None)
+            self._add(job, trial.distributions)
 
-    def _add(self, study: optuna.Study, job: SweepJob, distributions: dict[str, Any]) -> None:
-        params = params_in(job.overrides, distributions)
-        own = {key: distributions[key] for key in params}
-        study.add_trial(
-            optuna.create_trial(params=params, distributions=own, value=self._value(job))
-        )
+    def _end(self, number: int, value: float | None) -> None:
+        """A sampler learns nothing from a failed trial."""
+        self._study.tell(number, value, TrialState.FAIL if value is None else TrialState.COMPLETE)
+
+    def _add(self, job: SweepJob, distributions: dict[str, Any]) -> None:
+        params, value = params_in(job.overrides, distributions), self._value(job)
+        if value is not None:
+            own = {key: distributions[key] for key in params}
+            self._study.add_trial(
+                optuna.create_trial(params=params, distributions=own, value=value)
+            )
 
     def _overrides(self, params: dict[str, Any]) -> list[str]:
         return merged(self._space.overrides, [f"{key}={value}" for key, value in params.items()])
@@ -137,10 +146,17 @@ class Search:
             self._sweep.write(plan)
         return plan.jobs[number]
 
-    def _value(self, job: SweepJob) -> float:
-        """A trial that did not finish is the worst, so the search avoids it."""
-        score = self._score(job)
-        return score.value if score else self._sign * math.inf
+    def _value(self, job: SweepJob) -> float | None:
+        """A trial that diverged is the worst, so the search avoids it.
+
+        None for one that ran out of time or memory, was stopped or failed. It might have been best.
+        """
+        score, status = self._score(job), self._sweep.status(job)
+        if score:
+            return score.value
+        curves = Curves(self._sweep.run(job).metrics_path) if status == "finished" else None
+        was_never_finite = curves is not None and len(curves[self._objective.monitor].values)
+        return self._sign * math.inf if status == "diverged" or was_never_finite else None
 
     def _score(self, job: SweepJob) -> Score | None:
         if self._sweep.status(job) != "finished":

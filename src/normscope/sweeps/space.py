@@ -11,8 +11,9 @@ from omegaconf.errors import OmegaConfBaseException
 
 from normscope.config.compose import GROUPS, Composer
 from normscope.config.overrides import key_of, merged, parse_override
-from normscope.config.schema import Config, TrainerConfig
+from normscope.config.schema import Config
 from normscope.errors import UserError
+from normscope.files import local_path
 from normscope.runs.sweep import SweepJob
 
 _CHECKED_VALUES_PER_KEY = 10
@@ -45,7 +46,7 @@ class Space:
 
     def folder(self) -> Path:
         try:
-            return Path(self.hydra_config.hydra.sweep.dir).expanduser()
+            return local_path(self.hydra_config.hydra.sweep.dir, "hydra.sweep.dir")
         except OmegaConfBaseException as error:
             raise UserError(f"hydra.sweep.dir cannot be resolved: {error}") from None
 
@@ -110,8 +111,7 @@ class Space:
         return [f"{key}={value}" for value in options]
 
 
-def objective_of(space: Space, configs: Sequence[Config]) -> TrainerConfig:
-    """Checks the search, and returns the settings that name its metric."""
+def check_search(space: Space, configs: Sequence[Config]) -> None:
     sweeper, trainer = space.hydra_config.hydra.sweeper, configs[0].trainer
     if not sweeper._target_.endswith((".Search", ".OptunaSweeper")):
         raise UserError(f"hydra/sweeper is {sweeper._target_}, but should be basic or optuna.")
@@ -133,13 +133,14 @@ def objective_of(space: Space, configs: Sequence[Config]) -> TrainerConfig:
             f"The trials would be scored by {' and '.join(monitors)}. Choose one for all with "
             "trainer.monitor."
         )
+    if len({config.trainer.monitor_mode for config in configs}) > 1:
+        raise UserError("trainer.monitor_mode differs between the trials. Choose one for all.")
     for typed in space.hydra_config.hydra.overrides.hydra:
         if key_of(typed) == "hydra.sweeper.direction" and f"={trainer.monitor_mode}" not in typed:
             raise UserError(
                 f"{typed} contradicts trainer.monitor={trainer.monitor}, whose best is its "
                 f"{trainer.monitor_mode}. Set trainer.monitor and trainer.monitor_mode instead."
             )
-    return trainer
 
 
 def _is_swept(argument: str) -> bool:
