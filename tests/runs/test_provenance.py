@@ -89,3 +89,11 @@ def test_the_patch_is_no_more_readable_than_its_sources(name, mode, wanted, proj
     (project / name).chmod(mode)
     _, diff = recorded(project, tmp_path)
     assert stat.S_IMODE(diff.stat().st_mode) == wanted
+
+
+@pytest.mark.parametrize(("mode", "wanted"), [(0o644, 0o755), (0o640, 0o750), (0o600, 0o700)])
+def test_a_run_is_as_private_as_its_option_files(mode, wanted, project):
+    write(project, {"mine.yaml": "token: secret\n", "run/config.yaml": "token: secret\n"})
+    (project / "mine.yaml").chmod(mode)
+    UsedCode([], [project], [project / "mine.yaml"]).keep_options_private(project / "run")
+    assert stat.S_IMODE((project / "run").stat().st_mode) == wanted

@@ -25,9 +25,16 @@ from normscope.runs.metrics import SCORED_SHARE, in_percent, partial_scores
 _SUMMARY_ROWS = 24
 
 
+class _OutlivingConsole(RichConsole):
+    def on_broken_pipe(self) -> None:
+        """Rich would end the program."""
+        self.quiet = True
+
+
 class Console:
-    def __init__(self, *, quiet: bool = False) -> None:
-        self._out = RichConsole(quiet=quiet, markup=False, emoji=False, highlight=False)
+    def __init__(self, *, quiet: bool = False, outlives_reader: bool = False) -> None:
+        kind = _OutlivingConsole if outlives_reader else RichConsole
+        self._out = kind(quiet=quiet, markup=False, emoji=False, highlight=False)
 
     def say(self, text: str, style: str | None = None) -> None:
         self._out.print(text, style=style, soft_wrap=True)  # Unwrapped, for copying.

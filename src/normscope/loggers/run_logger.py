@@ -3,10 +3,9 @@
 Writing to its directory must succeed. A dashboard may fail, and then there is a warning.
 """
 
-import logging
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -14,10 +13,11 @@ from typing import Any, Self
 import numpy as np
 
 from normscope.config.schema import LoggedConfig
-from normscope.files import write_json, write_text
+from normscope.files import full_disk_reason, write_json, write_text
 from normscope.interface import Sample
 from normscope.loggers.console import Console
 from normscope.loggers.dashboard import Dashboard, LayerViews
+from normscope.loggers.failures import Failures
 from normscope.loggers.verdict import FindingsPrinter
 from normscope.measuring.summary import Summary
 from normscope.runs.directory import RunDirectory, Status
@@ -28,17 +28,23 @@ from normscope.runs.samples import write_samples
 from normscope.runs.tags import EXAMPLES_SEEN
 from normscope.runs.task import TaskDescription, write_task
 
-log = logging.getLogger(__name__)
+DESCRIBING = "Describing the task"
 
 
 class RunLogger:
     """Gathers a step's tags into one row. With no `run`, as on other workers, it writes nothing."""
 
-    def __init__(self, config: LoggedConfig, run: RunDirectory | None, console: Console) -> None:
+    def __init__(
+        self,
+        config: LoggedConfig,
+        run: RunDirectory | None,
+        console: Console,
+        failures: Failures | None = None,
+    ) -> None:
         self._config, self._run, self._console = config, run, console
         self._dashboards: dict[str, Dashboard] = {}
         self._unopened: dict[str, Callable[[], Dashboard]] = {}
-        self._warned: set[str] = set()
+        self._failures = failures or Failures()
         self._step, self._row = 0, Summary({}, {})
         self._written_step = 0
         self._started = time.monotonic()
@@ -52,7 +58,9 @@ class RunLogger:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if full_disk_reason(error):
+            self._close_wandb_with_gaps("failed")
         self._close_dashboards("failed")  # After `finish` there is none left.
 
     def begin(
@@ -90,11 +98,15 @@ class RunLogger:
         }
 
     def open_dashboards(self) -> None:
-        """Takes a second or more, mostly for W&B's client."""
-        while self._unopened:
-            name = next(iter(self._unopened))
-            with self.warning_on_failure(name):
-                self._dashboards[name] = self._unopened.pop(name)()
+        """Takes a second or more, mostly for W&B's client. After a full disk, it tries again."""
+        for name in list(self._unopened):
+            open_dashboard = self._unopened.pop(name)
+            try:
+                self._dashboards[name] = open_dashboard()
+            except Exception as error:
+                self._failures.note(name, error)
+                if full_disk_reason(error):
+                    self._unopened[name] = open_dashboard
 
     def add(self, step: int, summary: Summary) -> None:
         self._step = step
@@ -133,7 +145,7 @@ class RunLogger:
 
     def describing_the_task(self) -> AbstractContextManager[None]:
         """That calls the user's loss on made-up outputs, which must never stop their training."""
-        return self.warning_on_failure("Describing the task")
+        return self.warning_on_failure(DESCRIBING)
 
     def write_skipped(self, paths: Sequence[Path]) -> None:
         """Bad files that were met after the start, with those of earlier launches."""
@@ -176,7 +188,9 @@ class RunLogger:
         scalars = dict(sorted(row.scalars.items()))
         self._file.write(self._step, scalars)
         self._written_step = self._step
-        self._to_dashboards(lambda dashboard: dashboard.write(self._step, scalars, row.histograms))
+        for name, dashboard in self._dashboards.items():
+            with self.warning_on_failure(name):
+                dashboard.write(self._step, scalars, row.histograms)
 
     def sync(self) -> None:
         """Puts the rows that were flushed on disk."""
@@ -199,8 +213,11 @@ class RunLogger:
         if self._run:
             self.flush()
             self.write_state(progress, status=status)
+            if self._failures.met_full_disk and self._close_wandb_with_gaps(status):
+                self._unopened["wandb"] = partial(self._open, "wandb", self._run, self._step, None)
             diagnose()
             hints = self._close_dashboards(status)
+            self._failures.tell_postponed()
             self._console.results(self.metrics, self._config)
             self._printer.verdict(self._findings)
             self._console.closing(self._run, self._config.trainer.monitor, self.metrics, hints)
@@ -223,32 +240,32 @@ class RunLogger:
 
     def _close_dashboards(self, status: Status) -> list[str]:
         self.open_dashboards()  # They also show a run that ended before its first row.
-        hints = []
+        self._unopened, hints = {}, []
         while self._dashboards:
             name = next(iter(self._dashboards))
             with self.warning_on_failure(name):
                 hints += self._dashboards.pop(name).close(status)
         return hints
 
+    def _close_wandb_with_gaps(self, status: Status) -> bool:
+        """After a full disk its client records no more, in silence. The next sends all rows."""
+        dashboard = self._dashboards.pop("wandb", None)
+        if dashboard and self._run:
+            with self.warning_on_failure("wandb"):
+                dashboard.close(status)
+                self._run.update_state(wandb_sent=None)
+        return dashboard is not None
+
     def _note_metrics(self, scalars: Mapping[str, float]) -> None:
         self.metrics |= {k: v for k, v in scalars.items() if k.startswith(("eval/", "test/"))}
 
-    @contextmanager
-    def warning_on_failure(self, name: str) -> Iterator[None]:
+    def warning_on_failure(self, name: str) -> AbstractContextManager[None]:
         """Warns of the first failure of `name`. Later writes are still tried."""
-        try:
-            yield
-        except Exception as error:
-            if name not in self._warned:
-                self._warned.add(name)
-                with suppress(OSError):
-                    log.warning("%s failed, and training goes on: %r", name, error)
+        return self._failures.tolerated(name)
 
 
-def note_error(run: RunDirectory, error: BaseException) -> Status:
-    """Stores how an exception has ended the run, and returns that status."""
+def state_after(error: BaseException) -> dict[str, str]:
+    """What run.json says of a run that an exception has ended."""
     if isinstance(error, KeyboardInterrupt | SystemExit):
-        run.update_state(status="interrupted")
-        return "interrupted"
-    run.update_state(status="failed", error=f"{type(error).__name__}: {error}")
-    return "failed"
+        return {"status": "interrupted"}
+    return {"status": "failed", "error": f"{type(error).__name__}: {error}"}

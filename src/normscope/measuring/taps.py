@@ -48,15 +48,16 @@ class Taps:
     """Taps the model and all layers below it, until `close` leaves them as they were.
 
     When a layer is called while no observer is open, `new_pass` may open some for that call. It
-    gets the layer, its arguments, and whether the call asks for training.
+    gets the layer, its arguments, and whether the call asks for training. `guard` wraps each tap.
     """
 
     def __init__(
         self,
         model: keras.Layer,
         new_pass: Callable[[keras.Layer, Any, bool], AbstractContextManager[Any]] | None = None,
+        guard: Callable[[Method], Method] = lambda tap: tap,
     ) -> None:
-        self.model, self._new_pass = model, new_pass
+        self.model, self._new_pass, self._guard = model, new_pass, guard
         self._stack = ExitStack()
         self._tapped: set[int] = set()
         self._call_ranks: dict[int, int] = {}  # By layer id, in the order of first calls.
@@ -107,7 +108,8 @@ class Taps:
         for layer in layers:
             if id(layer) not in self._tapped:
                 self._tapped.add(id(layer))
-                self._stack.enter_context(wrapped(layer, "call", partial(self._around, layer)))
+                tap = self._guard(partial(self._around, layer))
+                self._stack.enter_context(wrapped(layer, "call", tap))
                 self._paths = {}
 
     def _around(self, layer: keras.Layer, call: Method, /, *args: Any, **kwargs: Any) -> Any:

@@ -1,5 +1,6 @@
 """Which code and packages made a run: normscope's own, and the user's."""
 
+import logging
 import platform
 import re
 import stat
@@ -13,6 +14,8 @@ from pathlib import Path
 
 from normscope import __version__
 from normscope.files import module_place, replacing
+
+log = logging.getLogger(__name__)
 
 _PACKAGES = ("tensorflow", "tensorflow-cpu", "keras", "numpy", "hydra-core", "tensorboard", "wandb")
 _CHECKOUT = Path(__file__).resolve().parents[3]
@@ -46,7 +49,20 @@ class UsedCode:
         own_options = [path.parent for path in sorted(self._options) if not _is_normscopes(path)]
         home = next(iter(self._homes + own_options), Path.cwd())
         self._root = Path(_git(home, "rev-parse", "--show-toplevel").strip() or home)
-        self.user_commit = None if self._root == _CHECKOUT else _head(self._root)
+        self._head = _head(self._root)
+        self.user_commit = None if self._root == _CHECKOUT else self._head
+
+    def keep_options_private(self, folder: Path) -> None:
+        """Their values are all over a run, so it is closed to whom one of their files is closed."""
+        mode = wanted = stat.S_IMODE(folder.stat().st_mode)
+        for file in (file for file in self._options if not _is_normscopes(file)):
+            for read, every in ((stat.S_IRGRP, stat.S_IRWXG), (stat.S_IROTH, stat.S_IRWXO)):
+                if not file.stat().st_mode & read:
+                    wanted &= ~every
+        if wanted != mode:
+            with suppress(PermissionError):  # The folder is someone else's, who gave it its mode.
+                folder.chmod(wanted)
+                log.info("%s is as private as the option files that it was made from.", folder)
 
     def write_diffs(self, folder: Path) -> None:
         """To be called once the model and the data are built, so that their imports are known."""
@@ -60,8 +76,8 @@ class UsedCode:
         places = [self._root, *self._homes, *self._options]
         theirs = {file for file in files - ours if any(map(file.is_relative_to, places))}
         if commit():
-            _write_diff(folder / "uncommitted.diff", _CHECKOUT, ours)
-        _write_diff(folder / "user.diff", self._root, theirs)
+            _write_diff(folder / "uncommitted.diff", _CHECKOUT, ours, has_commit=True)
+        _write_diff(folder / "user.diff", self._root, theirs, has_commit=self._head is not None)
 
 
 def _is_own(module: str | Path) -> bool:
@@ -75,11 +91,11 @@ def _is_normscopes(path: Path) -> bool:
     return any(map(path.is_relative_to, folders))
 
 
-def _write_diff(path: Path, root: Path, files: set[Path]) -> None:
+def _write_diff(path: Path, root: Path, files: set[Path], *, has_commit: bool) -> None:
     """One patch, with the changes since the last commit, and whole files that git doesn't track."""
-    tracked = _listed(root, "ls-files") if _head(root) else set()
-    unchanged = tracked - _listed(root, "diff", "HEAD", "--name-only")
-    sources, patch = sorted(files - unchanged), ""
+    tracked = files & _listed(root, "ls-files") if has_commit else set()
+    changed = _listed(root, "diff", "HEAD", "--name-only") if tracked else set()
+    sources, patch = sorted(files - (tracked - changed)), ""
     for file in sources:
         name = str(file.relative_to(root) if file.is_relative_to(root) else file)
         against = ("HEAD", "--") if file in tracked else ("--no-index", "--", "/dev/null")

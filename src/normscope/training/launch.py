@@ -21,7 +21,7 @@ from normscope.config.stored import resumable_keys, with_overrides
 from normscope.config.trust import foreign_code, remember_as_own
 from normscope.errors import ServerLostError, UserError
 from normscope.files import DISK_FULL
-from normscope.loggers.run_logger import note_error
+from normscope.loggers.run_logger import state_after
 from normscope.runs import provenance
 from normscope.runs.checkpoints import saved_steps
 from normscope.runs.directory import RunDirectory
@@ -68,6 +68,7 @@ def start(overrides: Sequence[str], composer: Composer) -> int:
         versions=provenance.versions(),
     )
     with new_run as run, _marking_failure(run):
+        code.keep_options_private(run.path)
         return _train(config, run, None, code)
 
 
@@ -179,7 +180,7 @@ def _marking_failure(run: RunDirectory, *, resumed: bool = False) -> Iterator[No
     except BaseException as error:
         if not resumed or run.state() != before:
             with suppress(OSError):  # On a full disk even this may fail.
-                note_error(run, error)
+                run.update_state(**state_after(error))
         raise
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
@@ -10,6 +11,8 @@ from pydantic import ValidationError
 from normscope.config.fields import explain
 from normscope.config.schema import WatchedConfig
 from normscope.errors import UserError, suggest
+from normscope.files import local_path
+from normscope.runs.directory import RunDirectory
 
 _DASHBOARDS = {
     "all": ["tensorboard", "wandb"],
@@ -61,6 +64,23 @@ def watched_config(
         return WatchedConfig.model_validate(values)
     except ValidationError as error:
         raise explain(error, "", []) from None
+
+
+def checked_directory(directory: str | os.PathLike[str]) -> Path:
+    """Refuses a place where no run could ever be written. A full disk may get room."""
+    path = local_path(directory, "directory").absolute()
+    if os.path.exists(path / "run.json"):  # noqa: PTH110 - It may not be readable.
+        raise UserError(
+            f"{directory} already holds a run, and a run is never overwritten. Choose another "
+            "directory, or join several fits in one `with normscope.watch(...)`."
+        )
+    nearest = next(place for place in (path, *path.parents) if os.path.lexists(place))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        raise UserError(
+            f"directory is {directory}, but {nearest} is no folder that you can write to."
+        )
+    RunDirectory(path).refuse_if_taken()
+    return path
 
 
 def _listed(texts: Sequence[str]) -> list[str]:

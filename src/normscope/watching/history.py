@@ -9,17 +9,17 @@ import keras
 import tensorflow as tf
 
 from normscope.config.schema import CollectionsConfig
-from normscope.diagnosis.live import LiveDiagnosis
 from normscope.internals.tensorflow import tapes_paused
-from normscope.loggers.run_logger import RunLogger, note_error
+from normscope.loggers.failures import Failures
+from normscope.loggers.run_logger import DESCRIBING, state_after
 from normscope.measuring.summary import Summary
-from normscope.review.figures.dashboard_views import draw_layer_views
 from normscope.runs import tags
-from normscope.runs.directory import RunDirectory, Status
 from normscope.runs.progress import Progress
+from normscope.runs.task import TaskDescription
 from normscope.watching.hooks import StepHooks
-from normscope.watching.losses import step_losses
+from normscope.watching.losses import MEASURING, step_losses
 from normscope.watching.weights import WeightChanges
+from normscope.watching.writer import RunWriter
 
 log = logging.getLogger(__name__)
 
@@ -33,20 +33,18 @@ class History:
     def __init__(
         self,
         config: CollectionsConfig,
-        run: RunDirectory,
-        logger: RunLogger,
+        writer: RunWriter,
         hooks: StepHooks,
         optimizers: Callable[[], list[keras.Optimizer]],
+        failures: Failures,
     ) -> None:
-        self._config, self._run, self._logger = config, run, logger
+        self._config, self._writer, self._failures = config, writer, failures
         self._hooks, self._optimizers = hooks, optimizers
         self._weights = WeightChanges(hooks.measurer)
-        self._diagnosis = LiveDiagnosis(run, logger, draw_layer_views)
         self.progress, self._diverged = Progress(), False
         self._unlogged = Summary({}, {})  # Of the last step, if it had no row.
         self._updates: dict[str, float] = {}  # Of the last update, until a row has them.
-        self._is_new_fit, self._examples = True, 0
-        logger.examples_at = lambda step: self._examples
+        self._is_new_fit, self._examples, self._newest_row = True, 0, 0
         self._variable_order: dict[str, None] = {}
         hooks.before_update = self._copy_new_weights
 
@@ -60,7 +58,10 @@ class History:
     def advance(self, steps: int, reported: Mapping[str, Any], steps_left: int | None) -> None:
         """After `steps` steps. `steps_left` is known in the last epoch of a `fit`."""
         progress, every, hooks = self.progress, self._config.every, self._hooks
-        scalars = step_losses(hooks.read_step(), reported)
+        measured: dict[str, float] = {}
+        with self._failures.tolerated(MEASURING):
+            measured = hooks.read_step()
+        scalars = step_losses(measured, reported)
         examples = round(scalars.pop(tags.EXAMPLES_SEEN, 0) * steps)
         vital = [scalars.get(tag, 0.0) for tag in (tags.LOSS, tags.GRADIENT_NORM)]
         # Under loss scaling, a step without gradients was skipped, and its overflow is routine.
@@ -68,11 +69,12 @@ class History:
         diverges = not (self._diverged or is_skipped or all(map(math.isfinite, vital)))
         if diverges:
             self._add_last_step()
-        self._logger.flush()
+        self._writer.flush()
         last, progress.step = progress.step, progress.step + steps
         self._examples += examples
         if self._is_new_fit:
-            self._note_structure(scalars)
+            with self._failures.tolerated(MEASURING):
+                self._note_structure(scalars)
         if not self._config.keeps(tags.GRADIENT_NORM):
             scalars.pop(tags.GRADIENT_NORM, None)
         if steps == 1:
@@ -80,37 +82,35 @@ class History:
                 scalars |= progress.note_loss(scalars[tags.LOSS], every)
             scalars |= progress.note_gradient(scalars.get(tags.GRADIENT_NORM), every)
         self._unlogged = Summary(scalars, {})
-        if hooks.gate.is_open or diverges:
-            self._add_details()
-        elif is_skipped:
-            hooks.forget_details()
+        with self._failures.tolerated(MEASURING):
+            if hooks.gate.is_open or diverges:
+                self._add_details()
+            elif is_skipped:
+                hooks.forget_details()
         if not last or diverges or self._crosses(last, progress.step, every):
             self._add_last_step()
-            self._logger.write_state(progress)
         if diverges:
             self._diverged = True
-            self._run.update_state(status="diverged")
+            self._writer.update_state(status="diverged")
         is_time = self._crosses(last, progress.step, _ROWS_BETWEEN_DIAGNOSES * every)
-        if diverges or not last or is_time:
-            self._update_diagnosis(now=diverges)
+        if diverges or ((not last or is_time) and self._writer.is_diagnosis_due()):
+            self._writer.diagnose(self._describe_task, is_new=hooks.batches.probe.is_stale)
         self._prepare_next(steps, steps_left)
 
     def log(self, scalars: dict[str, float]) -> None:
         if any(tag.startswith(f"{tags.EVAL}/") for tag in scalars):
             self.read_validation()
-        self._logger.add(self.progress.step, Summary(scalars, {}))
+        self._add(Summary(scalars, {}))
 
     def read_validation(self) -> None:
-        with self._logger.describing_the_task():
+        with self._failures.tolerated(DESCRIBING):
             self._hooks.batches.read_validation()
 
     def conclude(self, error: BaseException | None) -> None:
-        status: Status = "diverged" if self._diverged else "finished"
-        if error is not None:
-            status = note_error(self._run, error)
+        ending = {"status": "diverged" if self._diverged else "finished"}
+        self._writer.update_state(**(ending if error is None else state_after(error)))
         self._add_last_step()
-        self._write_task()
-        self._logger.finish(self.progress, status, self._diagnosis.conclude)
+        self._writer.finish(self.progress.step, self._describe_task)
 
     def _prepare_next(self, steps: int, steps_left: int | None) -> None:
         now, every = self.progress.step, self._config.every
@@ -158,31 +158,31 @@ class History:
         for index, optimizer in enumerate(applied):
             tag = f"{tags.LEARNING_RATE}_{index}" if index else tags.LEARNING_RATE
             scalars[tag] = float(keras.ops.convert_to_numpy(optimizer.learning_rate))
-        with self._logger.describing_the_task():
+        with self._failures.tolerated(DESCRIBING):
             scalars |= hooks.batches.read_training()
 
     def _add_last_step(self) -> None:
         if self._unlogged.scalars:
-            self._logger.add(self.progress.step, self._unlogged)
+            self._add(self._unlogged)
             self._unlogged, self._updates = Summary({}, {}), {}
 
-    def _update_diagnosis(self, *, now: bool) -> None:
-        if now or self._diagnosis.is_due():
-            self._logger.flush()
-            self._write_task()
-            self._diagnosis.update(now=True)
+    def _add(self, summary: Summary) -> None:
+        step = self.progress.step
+        if self._examples and step > self._newest_row:  # Once a step.
+            summary.scalars[tags.EXAMPLES_SEEN] = self._examples
+        if summary.scalars:
+            self._newest_row = step
+            self._writer.add(step, summary)
 
-    def _write_task(self) -> None:
-        batches = self._hooks.batches
-        if batches.probe.is_stale or not (self._run.path / "task.json").exists():
-            self._logger.write_task(lambda: batches.describe(self._optimizers()))
+    def _describe_task(self) -> TaskDescription:
+        return self._hooks.batches.describe(self._optimizers())
 
     def _note_structure(self, scalars: Mapping[str, float]) -> None:
         self._is_new_fit, hooks = False, self._hooks
         self._variable_order |= dict.fromkeys(hooks.variables(afresh=True))
         variables = hooks.taps.in_call_order(self._variable_order)
         activations = hooks.measurer.activation_order()
-        self._logger.write_layer_order({"activations": activations, "variables": variables})
+        self._writer.set_layer_order({"activations": activations, "variables": variables})
         if not hooks.taps.saw_a_call():
             log.warning(
                 "normscope.watch saw no layer run. Was the tf.function traced before `watch` began?"

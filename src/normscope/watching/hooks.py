@@ -19,6 +19,7 @@ from normscope.config.schema import CollectionsConfig
 from normscope.interface import Tensor, Tensors
 from normscope.internals.keras import built_variables, is_shape_inference
 from normscope.internals.tensorflow import current_graph, is_reachable, is_under_tape, tapes_paused
+from normscope.loggers.failures import Failures
 from normscope.measuring import faults
 from normscope.measuring.aggregates import aggregate_recorded, summarize
 from normscope.measuring.faults import Edge, FiniteChecks, Reading
@@ -31,7 +32,7 @@ from normscope.measuring.taps import Method, Taps, is_custom, is_float, wrapped
 from normscope.measuring.variables import joint_norm
 from normscope.runs import tags
 from normscope.watching.accumulator import Accumulator, Gate, replicas
-from normscope.watching.losses import LossHooks
+from normscope.watching.losses import MEASURING, LossHooks
 from normscope.watching.sampled_batches import SampledBatches
 
 _HIDDEN = "hidden:"  # Before a tag that the filters leave out, but that locating a fault needs.
@@ -53,16 +54,19 @@ class _ThreadState(threading.local):
 
 
 class StepHooks:
-    """Until `close`, each training pass and each `optimizer.apply` adds to what can be read."""
+    """Until `close`, each training pass and each `optimizer.apply` adds to what can be read.
+
+    A hook that fails leaves the user's step as it would be without it.
+    """
 
     marks_norms = takes_batch = False  # So every layer is measured, and the model's two ends.
 
-    def __init__(self, model: keras.Layer, config: CollectionsConfig) -> None:
-        self._model, self._config, self._stack = model, config, ExitStack()
+    def __init__(self, model: keras.Layer, config: CollectionsConfig, failures: Failures) -> None:
+        self._model, self._config, self._failures = model, config, failures
+        self._guard = partial(failures.tolerated_around, MEASURING)
         self._thread = _ThreadState()
         self.gate = Gate()
         self.batches = SampledBatches(model, self.gate)
-        self.taps = self._stack.enter_context(closing(Taps(model, self._new_pass)))
         self.measurer = Measurer(config, self, signals=True)
         self.measurer.marked = _EveryCollection()
         self._every_step, self._details = Accumulator(), Accumulator()  # These two hold means.
@@ -73,8 +77,11 @@ class StepHooks:
         self._names: dict[int, str | None] = {}  # By the id of a variable. None is not the model's.
         self.applied: dict[int, keras.Optimizer] = {}  # By id, those that a step really uses.
         self.before_update: Callable[[], None] = lambda: None  # Also called while tracing.
-        self._losses = LossHooks(self.batches, self.gate, self._every_step, self._details)
-        self._stack.enter_context(self._losses.hooked_into(model, self.marks_outside_passes))
+        self._losses = LossHooks(self.batches, self.gate, self._every_step, self._details, failures)
+        with ExitStack() as stack:
+            self.taps = stack.enter_context(closing(Taps(model, self._new_pass, self._guard)))
+            stack.enter_context(self._losses.hooked_into(model, self.marks_outside_passes))
+            self._stack = stack.pop_all()
 
     def close(self) -> None:
         self._stack.close()
@@ -85,7 +92,7 @@ class StepHooks:
         self.applied = {key: o for key, o in self.applied.items() if key in inner}
         for key in inner.keys() - self._tapped_optimizers:
             self._tapped_optimizers.add(key)
-            apply = partial(self._apply, inner[key])
+            apply = self._guard(partial(self._apply, inner[key]))
             self._stack.enter_context(wrapped(inner[key], "apply", apply))
 
     def marks_outside_passes(self) -> AbstractContextManager[None]:
@@ -100,7 +107,7 @@ class StepHooks:
             if is_under_tape() and not self.taps.is_observed():
                 self.gate.if_open(measure)
 
-        return marks_sent_to(add, self.measurer.marked)
+        return marks_sent_to(self._failures.tolerated(MEASURING)(add), self.measurer.marked)
 
     def add_gradients(
         self, gradients: Iterable[Any], variables: Iterable[Any], scale: float = 1.0
@@ -216,7 +223,8 @@ class StepHooks:
         tracker, gradient_sums = OutputTracker(self.taps), self._thread.gradient_sums
 
         def note_gradient(edge: Edge, gradient: Tensor) -> None:
-            gradient_sums.append((edge, _sum(gradient), current_graph()))
+            with self._failures.tolerated(MEASURING):  # The backward pass is outside any tap.
+                gradient_sums.append((edge, _sum(gradient), current_graph()))
 
         def measure() -> None:
             self._aggregates.add(aggregate())
@@ -239,15 +247,23 @@ class StepHooks:
         self.gate.if_open(measure, or_if=is_faulty)
 
     def _apply(
-        self, optimizer: keras.Optimizer, apply: Method, grads: Any, trainable_variables: Any = None
+        self,
+        optimizer: keras.Optimizer,
+        apply: Method,
+        /,
+        grads: Any,
+        trainable_variables: Any = None,
+        *args: Any,
+        **kwargs: Any,
     ) -> Any:
         self.applied[id(optimizer)] = optimizer
         grads = list(grads)
         given = None if trainable_variables is None else list(trainable_variables)
-        variables = built_variables(optimizer) if given is None else given
-        if len(variables) == len(grads):  # Else Keras has the message.
-            self.add_gradients(grads, variables, optimizer.loss_scale_factor or 1.0)
-        return apply(grads, given)
+        with self._failures.tolerated(MEASURING):  # Iterators among the arguments are used up.
+            variables = built_variables(optimizer) if given is None else given
+            if len(variables) == len(grads):  # Else Keras has the message.
+                self.add_gradients(grads, variables, optimizer.loss_scale_factor or 1.0)
+        return apply(grads, given, *args, **kwargs)
 
 
 def _named_inputs(path: str, args: Sequence[Any]) -> Tensors:

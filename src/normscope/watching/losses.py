@@ -18,12 +18,14 @@ import tensorflow as tf
 from normscope.interface import Tensor
 from normscope.internals.keras import is_container_of_losses, mask_of
 from normscope.internals.tensorflow import current_graph, is_under_tape, tapes_paused
+from normscope.loggers.failures import Failures
 from normscope.measuring.output_tracker import Output
 from normscope.measuring.taps import Method, wrapped
 from normscope.runs import tags
 from normscope.watching.accumulator import Accumulator, Gate, replicas
 from normscope.watching.sampled_batches import SampledBatches
 
+MEASURING = "Measuring the model"  # What a warning says has failed.
 _TRACKED = "tracked:"  # Before the name of a `Mean` tracker.
 _COMPUTED = "computed:total"  # What `compute_loss` returned.
 
@@ -43,9 +45,14 @@ class LossHooks:
     """Adds the terms to `every_step`, and the penalties to `details` while the gate is open."""
 
     def __init__(
-        self, batches: SampledBatches, gate: Gate, every_step: Accumulator, details: Accumulator
+        self,
+        batches: SampledBatches,
+        gate: Gate,
+        every_step: Accumulator,
+        details: Accumulator,
+        failures: Failures,
     ) -> None:
-        self._batches, self._gate = batches, gate
+        self._batches, self._gate, self._failures = batches, gate, failures
         self._every_step, self._details = every_step, details
         self._thread = _ThreadState()
 
@@ -62,13 +69,18 @@ class LossHooks:
             finally:
                 self._thread.step = None
 
+        guard = partial(self._failures.tolerated_around, MEASURING)
+        tolerated = self._failures.tolerated(MEASURING)
         with ExitStack() as stack:
-            stack.enter_context(_listening(keras.Loss, "__call__", self._on_loss))
-            stack.enter_context(_listening(keras.metrics.Mean, "update_state", self._on_mean))
+            stack.enter_context(_listening(keras.Loss, "__call__", tolerated(self._on_loss)))
+            stack.enter_context(
+                _listening(keras.metrics.Mean, "update_state", tolerated(self._on_mean))
+            )
             if isinstance(model, keras.Model):
-                stack.enter_context(wrapped(model, "compute_loss", partial(self._on_total, model)))
+                on_total = guard(partial(self._on_total, model))
+                stack.enter_context(wrapped(model, "compute_loss", on_total))
                 for name in ("train_step", "test_step"):
-                    stack.enter_context(wrapped(model, name, partial(around, name)))
+                    stack.enter_context(wrapped(model, name, guard(partial(around, name))))
             yield
 
     def is_testing(self) -> bool:

@@ -4,11 +4,9 @@ import atexit
 import json
 import logging
 import os
-import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,15 +17,13 @@ import tensorflow as tf
 from normscope.config.schema import WatchedConfig
 from normscope.errors import UserError
 from normscope.interface import Tensor
-from normscope.loggers.console import Console
-from normscope.loggers.run_logger import RunLogger
-from normscope.runs import provenance
-from normscope.runs.directory import RunDirectory
-from normscope.runs.progress import Progress
-from normscope.watching.config import watched_config
+from normscope.loggers.failures import Failures
+from normscope.loggers.run_logger import state_after
+from normscope.watching.config import checked_directory, watched_config
 from normscope.watching.history import History
 from normscope.watching.hooks import StepHooks
-from normscope.watching.losses import numbers_in
+from normscope.watching.losses import MEASURING, numbers_in
+from normscope.watching.writer import FULL_DISK_ADVICE, RunWriter
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +35,8 @@ class Watcher(keras.callbacks.Callback):
 
     `directory` must be new, and is by default under outputs/. `optimizer` is for a custom loop,
     and may be several. `settings` are shown in the report and the dashboards.
+
+    Wrong arguments are refused here. From then on, an error of the watcher's own costs a warning.
     """
 
     def __init__(
@@ -62,144 +60,151 @@ class Watcher(keras.callbacks.Callback):
                 f"normscope.watch needs a Keras model on the TensorFlow backend, but got "
                 f"{type(model).__name__} on {keras.backend.backend()}."
             )
-        self._watched_model, self._directory = model, directory
+        _require_known_strategy(model)
+        self._watched_model = model
+        self._directory = checked_directory(directory) if directory else None
         self._given = [] if optimizer is None else list(keras.tree.flatten(optimizer))
         self._config = watched_config(
             name or model.name, tags, settings or {}, every, logger, include, exclude, histograms
         )
-        self._stack: ExitStack | None = None
-        self._is_entered = False
-        self.path: Path | None = None  # The run directory, once there is one.
+        self._failures = Failures(FULL_DISK_ADVICE)
+        self._writer: RunWriter | None = None  # It stays when the run ends.
+        self._history: History | None = None  # Only while the run is open.
+        self._is_entered, self._marks = False, ExitStack()
+        self._batches, self._is_last_epoch = 0, False
+
+    @property
+    def path(self) -> Path | None:
+        """The run directory, once there is one."""
+        return self._writer.run.path if self._writer and self._writer.run else None
 
     def __enter__(self) -> Self:
         self._open()
         self._is_entered = True
-        self._marks = self._hooks.marks_outside_passes()
-        self._marks.__enter__()
+        if self._history:
+            self._marks.enter_context(self._hooks.marks_outside_passes())
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._is_entered = False
-        self._marks.__exit__(None, None, None)
+        with self._failures.tolerated(MEASURING):
+            self._marks.close()
         self.close(error)
 
     def step(self, loss: Tensor | None = None) -> None:
         """Call this after each update, outside any `tf.function`."""
         if not tf.executing_eagerly():
             raise UserError("watcher.step belongs after the compiled step, not inside it.")
-        self._require_open()
-        reported = {} if loss is None else {"loss": _mean_of(loss)}
-        self._history.advance(1, reported, steps_left=None)
+        self._require_opened()
+        reported = {}
+        with self._failures.tolerated("Reading the loss that watcher.step was given"):
+            reported = {} if loss is None else {"loss": _mean_of(loss)}
+        self._advance(1, reported, steps_left=None)
 
+    @tf.autograph.experimental.do_not_convert
     def gradients(self, gradients: Iterable[Any], variables: Iterable[Any]) -> None:
         """For a loop that updates without a Keras optimizer. It may be inside a `tf.function`."""
-        self._require_open()
-        self._hooks.add_gradients(gradients, variables)
+        self._require_opened()
+        if self._history:
+            with self._failures.tolerated(MEASURING):
+                self._hooks.add_gradients(gradients, variables)
 
     def log(self, scalars: Mapping[str, float]) -> None:
         """Adds tags to the last step, such as `eval/losses/total` or `eval/accuracy`."""
-        self._require_open()
-        if "step" in scalars:
-            raise UserError("watcher.log was given the tag `step`, which numbers the rows.")
-        self._history.log({str(tag): float(value) for tag, value in scalars.items()})
+        self._require_opened()
+        with self._failures.tolerated("watcher.log"):
+            numbers = {}
+            for tag, value in scalars.items():
+                with self._failures.tolerated(f"Logging {tag}"):
+                    if tag == "step":
+                        raise UserError("That tag numbers the rows.")
+                    numbers[str(tag)] = float(value)
+            if self._history:
+                self._history.log(numbers)
 
     def close(self, error: BaseException | None = None) -> None:
         """Takes the taps out and ends the run. `fit` and `with` do this by themselves."""
-        stack = self._stack
-        if stack is None:
+        history, self._history = self._history, None
+        if history is None:
             return
-        self._stack = None
-        with stack:
-            if error is None and not self._history.progress.step:
+        with self._failures.tolerated(MEASURING), self._stack:
+            if error is None and not history.progress.step:
                 log.warning("No step was seen. Pass fit callbacks=[watcher], or call watcher.step.")
-            self._history.conclude(error)
+            history.conclude(error)
 
     def on_train_begin(self, logs: Any = None) -> None:
         if not self._is_entered:
             self._open()
-        self._hooks.tap_optimizers(self._optimizers())  # It may have been compiled anew.
-        self._history.begin_fit()
-        self._retrace()
+        else:
+            self._begin_fit()  # The model may have been compiled anew.
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._batches, self._is_last_epoch = 0, epoch + 1 == (self.params or {}).get("epochs")
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         # Under steps_per_execution, one call stands for several, and the last may overshoot.
-        self._require_open()
         planned = (self.params or {}).get("steps")
         done = min(batch + 1, planned or batch + 1)
         steps, self._batches = max(done - self._batches, 1), done
         steps_left = planned - done if planned and self._is_last_epoch else None
-        self._history.advance(steps, logs or {}, steps_left)
+        self._advance(steps, logs or {}, steps_left)
 
     def on_test_batch_end(self, batch: int, logs: Any = None) -> None:
-        if self._stack is not None:
+        if self._history:
             self._history.read_validation()
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         tags = {"val_loss": "eval/losses/total", "loss": "epoch/loss"}
-        numbers = numbers_in(logs or {})
-        for name in numbers.keys() - tags.keys():
-            tags[name] = f"eval/{name[4:]}" if name.startswith("val_") else f"epoch/{name}"
-        self.log({tags[name]: value for name, value in numbers.items()})
+        with self._failures.tolerated("Reading Keras' logs"):
+            numbers = numbers_in(logs or {})
+            for name in numbers.keys() - tags.keys():
+                tags[name] = f"eval/{name[4:]}" if name.startswith("val_") else f"epoch/{name}"
+            self.log({tags[name]: value for name, value in numbers.items()})
 
     def on_train_end(self, logs: Any = None) -> None:
-        if self._stack is not None:
-            self._run.update_state(stopped_early=bool(self.model.stop_training))
+        if self._writer:
+            self._writer.update_state(stopped_early=bool(getattr(self.model, "stop_training", 0)))
         if not self._is_entered:
             self.close()
 
+    def _advance(self, steps: int, reported: Mapping[str, Any], steps_left: int | None) -> None:
+        if self._history:
+            with self._failures.tolerated(MEASURING):
+                self._history.advance(steps, reported, steps_left)
+
     def _open(self) -> None:
-        model = self._watched_model
-        strategy = getattr(model, "distribute_strategy", None) or tf.distribute.get_strategy()
-        if (
-            strategy.num_replicas_in_sync > 1
-            and type(strategy) is not tf.distribute.MirroredStrategy
-        ):
-            raise UserError(
-                "normscope.watch works on one device or under MirroredStrategy, but the model is "
-                f"under {type(strategy).__name__}."
-            )
-        earlier = _OPEN.get(id(model))
+        earlier = _OPEN.get(id(self._watched_model))
         if earlier:  # Keras tells no callback when `fit` raises.
             earlier.close(KeyboardInterrupt())
-        if self._directory and Path(self._directory).expanduser().joinpath("run.json").exists():
-            raise UserError(
-                f"{self._directory} already holds a run, and a run is never overwritten. Choose "
-                "another directory, or join several fits in one `with normscope.watch(...)`."
-            )
-        config = self._described()
-        folder = re.sub(r"[^\w.-]+", "_", config.name)
-        default = Path("outputs", folder, f"{datetime.now():%Y-%m-%d_%H-%M-%S}")
+        self._writer = writer = RunWriter(self._described(), self._directory, self._failures)
+        writer.flush()
+        try:
+            self._hook_in(writer)
+        except Exception as error:
+            self._failures.note(MEASURING, error)
+            writer.update_state(**state_after(error))
+            writer.finish(0)
+        self._begin_fit()
+
+    def _hook_in(self, writer: RunWriter) -> None:
+        model, collections = self._watched_model, self._config.collections
         with ExitStack() as stack:
-            self._run = stack.enter_context(
-                RunDirectory.create(
-                    Path(self._directory or default),
-                    config.model_dump(),
-                    numbered=self._directory is None,
-                    watched=True,
-                    versions=provenance.versions(),
-                )
-            )
-            self._logger = stack.enter_context(RunLogger(config, self._run, Console()))
-            self._logger.begin(Progress())
-            self._logger.open_dashboards()
             stack.callback(self._retrace)
-            self._hooks = StepHooks(model, config.collections)
-            stack.callback(self._hooks.close)
-            self._hooks.tap_optimizers(self._optimizers())
-            self._history = History(
-                config.collections, self._run, self._logger, self._hooks, self._optimizers
-            )
-            self._history.begin_fit()
+            self._hooks = hooks = StepHooks(model, collections, self._failures)
+            stack.callback(hooks.close)
             _OPEN[id(model)] = self
             stack.callback(_OPEN.pop, id(model))
             atexit.register(self._close_at_exit)
             stack.callback(atexit.unregister, self._close_at_exit)
+            self._history = History(collections, writer, hooks, self._optimizers, self._failures)
             self._stack = stack.pop_all()
-        self.path, self._batches, self._is_last_epoch = self._run.path, 0, False
-        self._retrace()
+
+    def _begin_fit(self) -> None:
+        if self._history:
+            with self._failures.tolerated(MEASURING):
+                self._retrace()
+                self._hooks.tap_optimizers(self._optimizers())
+                self._history.begin_fit()
 
     def _optimizers(self) -> list[keras.Optimizer]:
         """Unless given: the compiled one, and any that a `train_step` of its own keeps."""
@@ -207,12 +212,10 @@ class Watcher(keras.callbacks.Callback):
         return self._given or [value for value in owned if isinstance(value, keras.Optimizer)]
 
     def _described(self) -> WatchedConfig:
-        optimizers = self._optimizers()
-        optimizer = optimizers[0].get_config() if optimizers else {}
-        changes = {
-            "model": {"class": type(self._watched_model).__name__},
-            "optimizer": json.loads(json.dumps(optimizer, default=str)),
-        }
+        changes: dict[str, Any] = {"model": {"class": type(self._watched_model).__name__}}
+        with self._failures.tolerated("Describing the optimizer"):  # A schedule may have no config.
+            for optimizer in self._optimizers()[:1]:
+                changes["optimizer"] = json.loads(json.dumps(optimizer.get_config(), default=str))
         return self._config.model_copy(update=changes)
 
     def _retrace(self) -> None:
@@ -221,12 +224,22 @@ class Watcher(keras.callbacks.Callback):
             if getattr(self._watched_model, name, None) is not None:
                 getattr(self._watched_model, f"make_{name}")(force=True)
 
-    def _require_open(self) -> None:
-        if self._stack is None:
+    def _require_opened(self) -> None:
+        """This mistake shows at the first step. After `close`, the loop goes on unwatched."""
+        if self._writer is None:
             raise UserError("The watcher is not open. Put the loop in `with normscope.watch(...)`.")
 
     def _close_at_exit(self) -> None:
         self.close(getattr(sys, "last_value", None) or SystemExit())
+
+
+def _require_known_strategy(model: keras.Layer) -> None:
+    strategy = getattr(model, "distribute_strategy", None) or tf.distribute.get_strategy()
+    if strategy.num_replicas_in_sync > 1 and type(strategy) is not tf.distribute.MirroredStrategy:
+        raise UserError(
+            "normscope.watch works on one device or under MirroredStrategy, but the model is "
+            f"under {type(strategy).__name__}."
+        )
 
 
 def _mean_of(loss: Any) -> float:
