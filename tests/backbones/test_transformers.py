@@ -122,6 +122,16 @@ def test_the_exported_tokenizer_is_the_library_s(lowercase):
     given(st.lists(texts, min_size=1, max_size=3))(check)()
 
 
+def test_the_exported_tokenizer_reads_rare_characters_as_the_library_does():
+    # Marks, punctuation and letters that the versions of Unicode disagree on, and non-characters.
+    rare = "\u07fd\u0898\u1734\u166d\u2e43\u2e5d\u0890\u1c89\ua7cb\ufdd0\uffff\U00011938\U0001f970"
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "a", "##a", "##\u1c8a", "##\u0264", "##\uffff"]
+    pieces = WordPieces(words, [], unknown=1, tokenizer="word_pieces")
+    texts = [f"a{character}a" for character in rare]
+    found = [row[row != 0].tolist() for row in graph_tokenizer(pieces, 8)(texts).numpy()]
+    assert found == [pieces.word_ids(text) for text in texts]
+
+
 @pytest.mark.full
 def test_frozen_encoders_are_cached_and_a_run_needs_none_of_their_files(train, tmp_path):
     copy = shutil.copytree(FOLDER, tmp_path / "models")

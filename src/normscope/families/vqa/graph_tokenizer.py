@@ -4,7 +4,6 @@ TensorFlow has no Unicode normalisation. So each character is looked up in a tab
 `split_words` makes of it, and words are compared with their accents as separate marks.
 """
 
-import string
 import sys
 import unicodedata
 
@@ -21,12 +20,10 @@ from normscope.families.vqa.vocabulary import (
 from normscope.interface import Tensor
 
 _NO_LETTERS = ("Cn", "Co", "Cs")
-_CHINESE = (
-    *(range(0x3400, 0x4DC0), range(0x4E00, 0xA000), range(0xF900, 0xFB00)),
-    *(range(0x20000, 0x2A6E0), range(0x2A700, 0x2B820), range(0x2B920, 0x2CEB0)),
-    range(0x2F800, 0x2FA20),
-)
+_SURROGATES = range(0xD800, 0xE000)
 _UNCHANGED = "unchanged"
+_BETWEEN = "xy"  # Letters, so that a word's end shows. No single character turns into these.
+_ASKED_AT_ONCE = 2**12
 
 
 def graph_tokenizer(vocabulary: Vocabulary, length: int) -> tf.Module:
@@ -75,7 +72,7 @@ class GraphWordPieces(tf.Module):
         """From strings [batch] to ids [batch, length]."""
         codes = tf.strings.unicode_decode(questions, "UTF-8")
         replaced = self._characters.lookup(codes.values)
-        kept = tf.strings.unicode_encode(codes.values[:, None], "UTF-8")
+        kept = tf.strings.unicode_split(questions, "UTF-8").values
         characters = codes.with_values(tf.where(replaced == _UNCHANGED, kept, replaced))
         words = tf.strings.split(tf.strings.reduce_join(characters, axis=-1))
         pieces = words.with_values(self._cut(words.values)).merge_dims(1, 2)
@@ -114,32 +111,24 @@ class GraphWordPieces(tf.Module):
 
 
 def _bert_replacements(vocabulary: WordPieces) -> dict[int, str]:
-    """What BERT's tokenizer makes of each character that it changes, or sets apart by spaces."""
-    characters = map(chr, range(sys.maxunicode + 1))
-    known = (c for c in characters if unicodedata.category(c) not in ("Cn", "Cs"))
-    replaced = {ord(character): _as_bert_reads(character, vocabulary) for character in known}
-    return {code: text for code, text in replaced.items() if text != chr(code)}
+    """What BERT's tokenizer makes of each character that it changes, or sets apart by spaces.
 
+    The library is asked, since its Unicode tables are of other versions than Python's. It gives
+    only ids, so here it gets a model whose ids are the bytes of each word and of a closing space.
+    """
+    from tokenizers import models
 
-def _as_bert_reads(character: str, vocabulary: WordPieces) -> str:
-    category = unicodedata.category(character)
-    if category[0] == "Z" or character in "\t\n\r":
-        return " "
-    if category[0] == "C" or character == "\ufffd":
-        return ""
-    text, strips = character, vocabulary.strip_accents
-    if strips or (strips is None and vocabulary.lowercase):
-        parts = unicodedata.normalize("NFD", text)
-        text = "".join(part for part in parts if unicodedata.category(part) != "Mn")
-    if vocabulary.lowercase:
-        text = text.lower()
-    if vocabulary.handle_chinese_chars and any(ord(character) in block for block in _CHINESE):
-        return f" {text} "
-    return "".join(f" {part} " if _is_punctuation(part) else part for part in text)
-
-
-def _is_punctuation(character: str) -> bool:
-    return character in string.punctuation or unicodedata.category(character)[0] == "P"
+    ids = {f"<0x{byte:02X}>": byte for byte in range(256)}
+    pipeline = vocabulary.pipeline_for(
+        models.BPE(ids, [], byte_fallback=True, end_of_word_suffix=" ")
+    )
+    replaced: dict[int, str] = {}
+    for start in range(0, sys.maxunicode + 1, _ASKED_AT_ONCE):
+        asked = [chr(n) for n in range(start, start + _ASKED_AT_ONCE) if n not in _SURROGATES]
+        text = bytes(pipeline.encode(_BETWEEN.join(["", *asked, ""])).ids).decode()
+        pairs = zip(asked, text.split(_BETWEEN)[1:-1], strict=True)
+        replaced |= {ord(character): read for character, read in pairs if read != character}
+    return replaced
 
 
 def _replacements() -> dict[int, str]:

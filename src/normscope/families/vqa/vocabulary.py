@@ -16,6 +16,7 @@ from normscope.families.vqa.questions import Question, plain
 
 if TYPE_CHECKING:
     from tokenizers import CompiledTokenizer
+    from tokenizers.models import Model
 
 PADDING, UNKNOWN = "<padding>", "<unknown>"
 START, END = "[CLS]", "[SEP]"
@@ -93,13 +94,10 @@ class WordPieces(Vocabulary):
     def split(self, text: str) -> list[str]:
         return [self.words[number] for number in self.word_ids(text)]
 
-    @cached_property
-    def _pipeline(self) -> "CompiledTokenizer":
-        from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
+    def pipeline_for(self, model: "Model") -> "CompiledTokenizer":
+        """BERT's cleaning and splitting into words, which `model` then gives ids."""
+        from tokenizers import Tokenizer, normalizers, pre_tokenizers
 
-        ids = {word: number for number, word in enumerate(self.words)}
-        unknown = self.words[self.unknown]
-        model = models.WordPiece(ids, unk_token=unknown, max_input_chars_per_word=LONGEST_WORD)
         pipeline = Tokenizer(model)
         pipeline.normalizer = normalizers.BertNormalizer(
             lowercase=self.lowercase,
@@ -108,6 +106,15 @@ class WordPieces(Vocabulary):
         )
         pipeline.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
         return pipeline.compile()
+
+    @cached_property
+    def _pipeline(self) -> "CompiledTokenizer":
+        from tokenizers import models
+
+        ids = {word: number for number, word in enumerate(self.words)}
+        unknown = self.words[self.unknown]
+        model = models.WordPiece(ids, unk_token=unknown, max_input_chars_per_word=LONGEST_WORD)
+        return self.pipeline_for(model)
 
 
 def read_word_pieces(source: str, answers: list[str]) -> WordPieces:
