@@ -28,7 +28,7 @@ spec:
     validation_by: {choices: [image, question]}
     test_fraction: {ge: 0, le: 1}
     max_question_length: {ge: 1}
-    tokenizer: {type: str, nullable: true}
+    tokenizer: {type: str, nullable: true, hub_model: true}
     max_words: {type: int, ge: 1, nullable: true}
     max_answer_words: {type: int, ge: 1, nullable: true}
     max_answers: {type: int, ge: 1, nullable: true}

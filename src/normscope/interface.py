@@ -33,6 +33,15 @@ class Pretrained(Protocol):
 
 
 @runtime_checkable
+class Resolves(Protocol):
+    """The class of a model's part, with settings that are known only once its files are found."""
+
+    @staticmethod
+    def resolved(settings: Mapping[str, Any], pin: Callable[[str], str]) -> dict[str, Any]:
+        """What a new run stores in their place. `pin` adds its commit to a hub model's name."""
+
+
+@runtime_checkable
 class HasBackbone(Protocol):
     """A model whose `backbone` maps `image` to features.
 

@@ -12,8 +12,8 @@ from normscope.layers.composite import Composite
 from normscope.layers.normalization import BatchNorm
 from normscope.measuring.recorder import collect
 
-_IMAGENET_MEAN = (0.485, 0.456, 0.406)
-_IMAGENET_STD = (0.229, 0.224, 0.225)
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
 class Backbone(Composite):
@@ -112,4 +112,4 @@ def pad_sides(x: Tensor, size: int) -> Tensor:
 
 def standardize(images: Tensor) -> Tensor:
     """Scales 0..255 by ImageNet's channel statistics."""
-    return (images / 255 - _IMAGENET_MEAN) / _IMAGENET_STD
+    return (images / 255 - IMAGENET_MEAN) / IMAGENET_STD

@@ -1,5 +1,6 @@
 """The BERT family of text encoders (Devlin et al., 2019)."""
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import keras
@@ -78,6 +79,10 @@ class Bert(Composite):
     def load_pretrained(self) -> None:
         if self._pretrained:
             load_transformers_weights(self, self._pretrained, "bert", self._settings)
+
+    @staticmethod
+    def resolved(settings: Mapping[str, Any], pin: Callable[[str], str]) -> dict[str, Any]:
+        return {"weights": pin(settings["weights"])} if settings.get("weights") else {}
 
     def _table(self, count: int, name: str) -> Table:
         initializer = keras.initializers.TruncatedNormal(stddev=0.02)

@@ -1,13 +1,13 @@
 """ResNet 18, 50, 101 and 152, in timm's layout or TF-Slim's. The two do not share weights."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
 import keras
 import tensorflow as tf
 
 from normscope.backbones.base import Backbone, ConvNorm, pad_sides, pooled, standardize
-from normscope.backbones.safetensors_weights import load_timm_resnet
+from normscope.backbones.safetensors_weights import load_timm_resnet, timm_source
 from normscope.errors import UserError
 from normscope.interface import Tensor
 from normscope.layers.composite import Composite
@@ -33,6 +33,7 @@ class ResNet(Backbone):
         style: Literal["timm", "slim", "taskonomy"] = "timm",
         output_stride: int = 32,
         weights: str | None = None,
+        commit: str | None = None,
         **common: Any,
     ) -> None:
         super().__init__(**common)
@@ -42,6 +43,7 @@ class ResNet(Backbone):
                 "Set model.backbone.weights=null or model.backbone.style=timm."
             )
         self._depth, self._slim, self._pretrained = depth, style != "timm", weights
+        self._commit = commit
         self._taskonomy = self.takes_one_channel = style == "taskonomy"
         self.stem = ConvNorm(64, 7, stride=2, name="conv1")
         self.units: list[list[Unit]] = []
@@ -78,7 +80,14 @@ class ResNet(Backbone):
 
     def load_pretrained(self) -> None:
         if self._pretrained:
-            load_timm_resnet(self, self._depth, self._pretrained)
+            load_timm_resnet(self, self._depth, self._pretrained, self._commit)
+
+    @staticmethod
+    def resolved(settings: Mapping[str, Any], pin: Callable[[str], str]) -> dict[str, Any]:
+        if settings.get("weights") != "imagenet":
+            return {}
+        source = pin(timm_source(settings["depth"], settings.get("commit")))
+        return {"commit": source.partition("@")[2]}
 
     def _stage_name(self, stage: int) -> str:
         return f"block{stage}" if self._slim else f"layer{stage}"

@@ -10,14 +10,14 @@ import keras
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from normscope.data.hub import download, model_file
+from normscope.data.hub import model_file
 from normscope.data.text import read_json
 from normscope.errors import UserError
 from normscope.interface import Array
 from normscope.measuring.naming import named_weights
 
 _TIMM_REPOSITORY = "timm/resnet{}.a1_in1k"
-_TIMM_COMMITS = {  # By depth. The others are taken as they stand on first use.
+_TIMM_COMMITS = {  # By depth. The others are resolved when a run starts.
     18: "491b427b45c94c7fb0e78b5474cc919aff584bbf",
     50: "767268603ca0cb0bfe326fa87277f19c419566ef",
 }
@@ -91,14 +91,19 @@ _ONLY_VARIANT = {
 }
 
 
-def load_timm_resnet(resnet: keras.Layer, depth: int, source: str) -> None:
-    """`source` is "imagenet", for timm's weights on Hugging Face, or the path of such a file."""
-    path = Path(source)
+def timm_source(depth: int, commit: str | None) -> str:
+    """On Hugging Face, where the weights called "imagenet" are."""
+    return f"{_TIMM_REPOSITORY.format(depth)}@{commit or _TIMM_COMMITS.get(depth, 'main')}"
+
+
+def load_timm_resnet(resnet: keras.Layer, depth: int, source: str, commit: str | None) -> None:
+    """`source` is "imagenet", or the path of timm's model.safetensors or of its folder."""
+    key, path = "model.backbone.weights", Path(source)
     if source == "imagenet":
-        advice = "Fetch it elsewhere, and set model.backbone.weights to that file."
-        repository, commit = _TIMM_REPOSITORY.format(depth), _TIMM_COMMITS.get(depth)
-        path = download(repository, "model.safetensors", commit, advice)
-    _load(resnet, path, "model.backbone.weights", f"timm's ResNet-{depth}", _timm_name)
+        path = model_file(key, timm_source(depth, commit), "model.safetensors")
+    elif path.is_dir():
+        path = model_file(key, source, "model.safetensors")
+    _load(resnet, path, key, f"timm's ResNet-{depth}", _timm_name)
 
 
 def load_transformers_weights(

@@ -1,6 +1,6 @@
 """Vision transformers: ViT (Dosovitskiy et al., 2021) and DINOv2 (Oquab et al., 2023)."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import keras
@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from normscope.backbones.base import Backbone
+from normscope.backbones.pixel_statistics import pixel_statistics
 from normscope.backbones.safetensors_weights import load_transformers_weights
 from normscope.errors import UserError
 from normscope.interface import Array, Tensor
@@ -39,8 +40,8 @@ class VisionTransformer(Backbone):
         patch_size: int,
         pretrained_size: int,
         norm_epsilon: float,
-        pixel_mean: Sequence[float],
-        pixel_std: Sequence[float],
+        pixel_mean: Sequence[float] | None = None,
+        pixel_std: Sequence[float] | None = None,
         blocks: Sequence[int] = (),
         lora_rank: int = 0,
         weights: str | None = None,
@@ -53,7 +54,9 @@ class VisionTransformer(Backbone):
                 f"model.backbone.blocks is {list(blocks)}, but the blocks are 1 to {num_layers}."
             )
         self._style, self._pretrained, self._patch_size = style, weights, patch_size
-        self._pixel_mean, self._pixel_std = tuple(pixel_mean), tuple(pixel_std)
+        self._pixel_mean, self._pixel_std = map(
+            tuple, pixel_statistics(style, weights, pixel_mean, pixel_std)
+        )
         sizes = EncoderSizes(hidden_dim, filter_dim, num_layers, num_heads, norm_epsilon)
         self._settings = dict(
             sizes._asdict(), patch_size=patch_size, pretrained_size=pretrained_size
@@ -101,6 +104,13 @@ class VisionTransformer(Backbone):
     def load_pretrained(self) -> None:
         if self._pretrained:
             load_transformers_weights(self, self._pretrained, self._style, self._settings)
+
+    @staticmethod
+    def resolved(settings: Mapping[str, Any], pin: Callable[[str], str]) -> dict[str, Any]:
+        weights = pin(settings["weights"]) if settings.get("weights") else None
+        given = (settings.get("pixel_mean"), settings.get("pixel_std"))
+        mean, std = pixel_statistics(settings["style"], weights, *given)
+        return {"weights": weights, "pixel_mean": mean, "pixel_std": std}
 
     def _in_whole_patches(self, images: Tensor) -> Tensor:
         """Resized, since cropping would move a dense prediction against its target."""

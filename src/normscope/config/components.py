@@ -42,6 +42,7 @@ class Rule(Section):
     type: Literal["bool", "int", "float", "str", "text", "path"] | None = None
     nullable: bool = False
     or_file: bool = False  # A path may stand in place of the values.
+    hub_model: bool = False  # Data: it may name a model on Hugging Face, whose commit is stored.
     required: str | None = None  # Describes a value that has no default.
     ge: int | float | None = None
     gt: int | float | None = None

@@ -90,6 +90,8 @@ class Job:
             coordinator = Coordinator(required_server_cluster(), config.hardware)
         self.devices = devices = Devices(config.hardware)
         check_batch_divides(config, devices.replicas)
+        if not (earlier and earlier.data()):
+            setup.resolve_pretrained(config)
         with taking_account() as self._account:
             self.data = setup.open_data(config, earlier, devices)
         self._example = example_batch(self.data)

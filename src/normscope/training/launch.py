@@ -15,7 +15,7 @@ from normscope.config.checks import check_inputs
 from normscope.config.cluster import find_worker, required_server_cluster
 from normscope.config.components import spec_of
 from normscope.config.compose import Composed, Composer
-from normscope.config.overrides import key_of, parse_override, quoted
+from normscope.config.overrides import is_under, key_of, parse_override, quoted
 from normscope.config.schema import Config
 from normscope.config.stored import resumable_keys, with_overrides
 from normscope.config.trust import foreign_code, remember_as_own
@@ -82,7 +82,9 @@ def resume(arguments: Sequence[str], composer: Composer) -> int:
         raise UserError("hydra.run.dir differs from resume, but a run continues in its own folder.")
     overrides = [a for a in arguments if key_of(a) not in ("resume", "hydra.run.dir")]
     stored = earlier.config_to_build()
-    allowed = resumable_keys(stored)
+    allowed, first = resumable_keys(stored), earlier.state().get("overrides", ())
+    # The first command may be repeated, though the run has resolved `@main` or a null in it.
+    overrides = [a for a in overrides if a not in first or is_under(key_of(a), allowed)]
     config = with_overrides(stored, overrides, allowed, composer)
     if "imported_from" in earlier.state():
         raise UserError(f"{earlier.path} was imported. Train from it with init.checkpoint=RUN.")

@@ -4,17 +4,20 @@ import logging
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
+from normscope.config.components import is_component, locate, spec_of
 from normscope.config.schema import Config, TrainerConfig
 from normscope.config.trust import foreign_code
 from normscope.data.batches import Batches, TrainingBatches
+from normscope.data.hub import pinned
 from normscope.data.streams import StreamBatches
 from normscope.errors import UserError, some_of
-from normscope.interface import DataSource
+from normscope.interface import DataSource, Resolves
 from normscope.runs.checkpoints import Checkpoint, last_good_checkpoint, saved_steps
 from normscope.runs.directory import RunDirectory
 from normscope.runs.migrate import meets_other_normals
@@ -24,6 +27,25 @@ from normscope.runtime.restoring import adopt_stored, build_data
 from normscope.training.warm_start import source_run
 
 log = logging.getLogger(__name__)
+
+
+def resolve_pretrained(config: Config) -> None:
+    """Changes a new run's `config`, so that it says what was used and needs no files later."""
+    sources: dict[str, str] = {}  # A branch may move between two requests.
+
+    def pin(key: str, source: str) -> str:
+        if source not in sources:
+            sources[source] = pinned(key, source)
+        return sources[source]
+
+    for name, part in config.model.items():
+        kind = locate(f"model.{name}._target_", part["_target_"]) if is_component(part) else None
+        if isinstance(kind, Resolves):
+            found = kind.resolved(part, partial(pin, f"model.{name}.weights"))
+            part |= {key: value for key, value in found.items() if key in part}
+    for key, rule in spec_of(config.data).rules.items():
+        if rule.hub_model and config.data.get(key):
+            config.data[key] = pin(f"data.{key}", config.data[key])
 
 
 def open_data(config: Config, earlier: RunDirectory | None, devices: Devices) -> DataSource:
