@@ -52,7 +52,7 @@ def readers() -> dict[str, list[Reader]]:
     from normscope.data.tables import read_table
     from normscope.families.columns.cells import Cells, holds_numbers
     from normscope.families.depth.datasets import kitti_odometry, kitti_raw, prepared, tum
-    from normscope.families.depth.datasets.camera_files import matrix_for
+    from normscope.families.depth.datasets.cameras import Framing, camera_for
     from normscope.families.depth.datasets.numbers import read_calibration, read_rows
     from normscope.families.siamese.folders import read_run
     from normscope.families.taskonomy.datasets import buildings, paired
@@ -60,7 +60,7 @@ def readers() -> dict[str, list[Reader]]:
     from normscope.families.vqa.datasets import daquar, table
 
     def camera(path: Path) -> object:
-        return matrix_for(path, (48, 64), "")
+        return camera_for(path, Framing((48, 64), (48, 64)), "")
 
     def columns(path: Path) -> object:
         cells = Cells.read(path, ["y"])
@@ -69,12 +69,16 @@ def readers() -> dict[str, list[Reader]]:
     matrix, pose = "50, 0, 31.5, 0, 52, 23.5, 0, 0, 1", "1 0 0 0.5 0 1 0 0 0 0 1 2e-1\n"
     row = '{"file_name": "a.png", "question": "Why?", "answer": 3, "split": "val"}'
     features = base64.b64encode(struct.pack("<4f", 1, 2, 3, 4)).decode()
-    size = "image_width: 64\nimage_height: 48\nD: [0, 0, 0, 0.1]\n"
+    size = "image_width: 64\nimage_height: 48\nD: [0, 0, 0, 0, 0.1]\n"
     xml = f"<opencv_storage><K><data>{matrix}</data></K><width>64</width></opencv_storage>"
     return {
         "calibrations": [
             Reader("calib.txt", lambda p: read_calibration(p, P2=(3, 4)), f"# x\nP2: {pose}"),
             Reader("camera.yml", camera, f"%YAML:1.0\n{size}K: !!opencv-matrix\n data: [{matrix}]"),
+            Reader(
+                "camchain.yaml", camera, "cam0:\n camera_model: ds\n intrinsics: [0,.6,50,52,31,23]"
+            ),
+            Reader("orb.yaml", camera, "Camera.fx: 50\nCamera.fy: 52\nCamera.cx: 31\nCamera.cy:23"),
             Reader("camera.xml", camera, xml),
             Reader("camera.json", camera, f'{{"mtx": [{matrix}], "width": 64, "height": 48}}'),
             Reader(

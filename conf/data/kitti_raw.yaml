@@ -3,6 +3,7 @@ _target_: normscope.families.depth.datasets.kitti_raw.load
 root: null
 test_files: null  # The Eigen test list. Without it: every scan of the Eigen test drives.
 static_frames: null  # A list of frames to leave out of training.
+skip_still: true  # Without that list: leaves out training frames in which the camera hardly moves.
 holdout: drives  # Or `scans`, for a single drive: its frames are trained on and scored.
 validation_fraction: 0.1  # Of the drives, under holdout=drives.
 max_depth: 80.0  # The cap in metres.

@@ -4,6 +4,7 @@ _target_: normscope.families.depth.datasets.prepared.load
 root: null
 validation_fraction: 0.1
 test_fraction: 0.1
+skip_still: true  # Leaves out the frames in which the camera hardly moves.
 spec:
   task_table: normscope.families.depth.tasks.UNPOSED_TASKS
   rules:

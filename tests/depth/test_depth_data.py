@@ -170,21 +170,6 @@ def test_the_number_that_varies_tells_the_gaps_and_a_copy_is_left_out(frames):
     assert len(names(load("video", frames.parent, "data.field_of_view=60", *NO_HOLDOUT))) == 7
 
 
-def test_only_a_static_clip_draws_a_warning(frames, monkeypatch):
-    warnings = []
-    monkeypatch.setattr(
-        "normscope.families.depth.source.log.warning", lambda _, name: warnings.append(name)
-    )
-    (frames.parent / "tripod").mkdir()
-    for number in range(8):
-        noisy = TEXTURE[:, :64] + np.random.default_rng(number).normal(0, 3, (32, 64, 3))
-        Image.fromarray(noisy.clip(0, 255).astype(np.uint8)).save(
-            frames.parent / "tripod" / f"{number}.png"
-        )
-    load("video", frames.parent, "data.field_of_view=60", "data.image_size=[32,64]", *NO_HOLDOUT)
-    assert warnings == ["tripod"]
-
-
 @pytest.fixture
 def kitti(tmp_path):
     """A wall 10 m ahead, in two drives of six frames."""

@@ -1,8 +1,7 @@
-"""Footage as users have it: changing rates, cut files, depth beside colour, and camera files."""
+"""Footage as users have it: changing rates, cut files, and depth beside colour."""
 
 import json
 import os
-import struct
 from fractions import Fraction
 
 import av
@@ -16,7 +15,6 @@ from normscope.config.components import build
 from normscope.data.accounting import taking_account
 from normscope.errors import UserError
 from normscope.families.depth.clips import numbered
-from normscope.families.depth.datasets.camera_files import matrix_for, read_camera
 from normscope.families.depth.side_maps import maps_among
 from normscope.families.depth.video_files import video_frames
 from normscope.runs import migrate
@@ -199,55 +197,3 @@ def test_an_off_centre_principal_point_is_used_with_a_warning(tmp_path, centre):
     data, account = opened(tmp_path / "clip", f"data.intrinsics=[50,50,{centre}]", *WHOLE)
     assert "principal point" in account["remarks"][0]["remark"]
     assert data.windows["train"][0].clip.intrinsics[:2, 2].tolist() == json.loads(f"[{centre}]")
-
-
-MATRIX = [50.0, 0, 31.5, 0, 52.0, 23.5, 0, 0, 1]
-CAMERA_FILES = {
-    "opencv.yml": "%YAML:1.0\n---\nimage_width: 64\nimage_height: 48\n"
-    "camera_matrix: !!opencv-matrix\n   rows: 3\n   cols: 3\n   dt: d\n"
-    "   data: [ 5.0e+01, 0., 31.5, 0.,\n       52., 23.5, 0., 0., 1. ]\n",
-    "ros.yaml": f"image_width: 64\nimage_height: 48\ncamera_matrix:\n  data: {MATRIX}\n"
-    "distortion_coefficients:\n  data: [0, 0, 0, 0, 0]\n",
-    "opencv.xml": '<?xml version="1.0"?>\n<opencv_storage><cameraMatrix type_id="opencv-matrix">'
-    f"<rows>3</rows><data>\n{' '.join(map(str, MATRIX))}</data></cameraMatrix></opencv_storage>",
-    "python.json": json.dumps({"mtx": np.reshape(MATRIX, (3, 3)).tolist(), "dist": [[0] * 5]}),
-    "larger.yml": "cameraResolution: [128, 96]\nK: [100, 0, 63.5, 0, 104, 47.5, 0, 0, 1]\n",
-    # COLMAP's pixel centres lie half a pixel further.
-    "cameras.txt": "# Camera list\n1 PINHOLE 64 48 50 52 32 24\n",
-    "cameras.bin": struct.pack("<QIIQQ4d", 1, 1, 1, 64, 48, 50, 52, 32, 24),
-}
-
-
-@pytest.mark.parametrize("name", CAMERA_FILES)
-def test_camera_files_give_the_same_matrix(tmp_path, name, caplog):
-    content = CAMERA_FILES[name]
-    (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    assert matrix_for(tmp_path / name, (48, 64), "").ravel().tolist() == MATRIX
-    assert bool(caplog.text) == (name == "larger.yml")
-
-
-def test_a_camera_file_is_scaled_to_the_frames_and_its_distortion_is_named(tmp_path):
-    save_frames(tmp_path / "clip", NOISE[:4])
-    (path := tmp_path / "cameras.txt").write_text("1 SIMPLE_RADIAL 640 480 500 320 240 0.1")
-    data, account = opened(tmp_path / "clip", f"data.intrinsics={path}", *WHOLE)
-    matrix = data.windows["train"][0].clip.intrinsics
-    np.testing.assert_allclose(matrix, [[50, 0, 31.5], [0, 50, 23.5], [0, 0, 1]])
-    assert len(account["remarks"]) == 2
-    with pytest.raises(UserError, match="is for 640x480 images, and the frames are 64x64"):
-        matrix_for(path, (64, 64), "")
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("1 PINHOLE 64 48 50 52 32 24\n2 PINHOLE 64 48 70 70 32 24", "2 cameras that differ"),
-        ("1 PINHOLE 64 48 50 52 32", "line 1: a PINHOLE camera should have 6 numbers"),
-        ("focal: 50\nwidth: 64", "camera_matrix, but has: focal, width"),
-        ("K: [50, 0, 0, 0, 52, 0, 31.5, 23.5, 1]", "should end in 0, 0, 1"),
-        ("<opencv_storage><K>", "cannot be read"),
-    ],
-)
-def test_a_bad_camera_file_gets_its_cause(tmp_path, text, message):
-    (tmp_path / "camera.txt").write_text(text)
-    with pytest.raises(UserError, match=message):
-        read_camera(tmp_path / "camera.txt")

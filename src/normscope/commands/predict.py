@@ -86,7 +86,7 @@ def _unused(path: Path) -> Path:
 
 
 def _numbers_or_file(text: str | None) -> list[float] | Path:
-    if text and os.path.isfile(local_path(text, "--intrinsics")):  # noqa: PTH113
+    if text and os.path.exists(local_path(text, "--intrinsics")):  # noqa: PTH110
         return Path(text).expanduser()
     try:
         return [float(word) for word in (text or "").strip("[]()").replace(",", " ").split()]

@@ -47,10 +47,14 @@ _LATER_SETTINGS: dict[str, dict[str, Any]] = {
     },
     "choices": {"head": None, "text_encoder": None},
 }
+_PLAIN_CLIPS = {"plain_reading": True, "undistort": False, "skip_still": False}
 # By the data's `_target_`. Its reading has been corrected since, but a run goes on as it began.
 _LATER_DATA_SETTINGS: dict[str, dict[str, Any]] = {
-    "normscope.families.depth.datasets.own_clips.load": {"plain_reading": True},
-    "normscope.families.depth.datasets.tum.load": {"plain_reading": True},
+    "normscope.families.depth.datasets.own_clips.load": _PLAIN_CLIPS | {"mirror_videos": False},
+    "normscope.families.depth.datasets.tum.load": _PLAIN_CLIPS,
+    "normscope.families.depth.datasets.kitti_raw.load": {"skip_still": False},
+    "normscope.families.depth.datasets.kitti_odometry.load": {"skip_still": False},
+    "normscope.families.depth.datasets.prepared.load": {"skip_still": False},
     "normscope.families.taskonomy.datasets.rooms.load": {"normal_axes": "y_up"},
 }
 _LATER_PROGRESS = {

@@ -12,6 +12,7 @@ from normscope.data import accounting
 from normscope.data.holdout import split_by_group
 from normscope.data.images import first_size
 from normscope.families.depth.geometry.intrinsics import require_pixels
+from normscope.families.depth.geometry.undistortion import Undistortion
 from normscope.interface import Array
 
 _NEARBY_STEPS = 9  # A rate that lasts for most of so many frames is a rate, not lost frames.
@@ -36,6 +37,12 @@ class Clip:
     tiles: int = 1
     # Frames to score even without neighbours, by number. Empty means every whole snippet.
     scored: Mapping[int, bool] = field(default_factory=dict)  # True if training never saw it.
+    undistortion: Undistortion | None = None  # The intrinsics are those of its result.
+    filmed: tuple[int, int] | None = None  # The size of a video, whose frames on disk are resized.
+
+    def name_of(self, frame: Frame) -> str:
+        tile = f", frame {frame.tile}" if self.tiles > 1 else ""
+        return f"{self.name}/{frame.path.stem}{tile}"
 
     def only(self, frames: Iterable[Frame]) -> "Clip":
         return replace(self, frames=list(frames))

@@ -3,31 +3,44 @@
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 from itertools import count, groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from PIL import Image
 
 from normscope.data import accounting
 from normscope.data.formats import IMAGE_SUFFIXES, VIDEO_SUFFIXES
-from normscope.data.images import read_image
 from normscope.data.pictures import png_bytes
 from normscope.errors import UserError
 from normscope.families.depth.clips import Clip, Frame, remark_on_gaps
-from normscope.families.depth.datasets.camera_files import matrix_for
+from normscope.families.depth.datasets.cameras import (
+    Camera,
+    Framing,
+    camera_for,
+    framing_of,
+    has_a_lens,
+)
 from normscope.families.depth.evaluation.tracks import tracks_of
 from normscope.families.depth.footage import numbered_frames
 from normscope.families.depth.geometry import intrinsics as cameras
 from normscope.families.depth.geometry.trajectories import kitti_text, tum_text
+from normscope.families.depth.geometry.undistortion import (
+    Undistortion,
+    as_pinhole,
+    oversampled,
+    taps,
+)
 from normscope.families.depth.geometry.warp import motion_matrix
 from normscope.families.depth.side_maps import without_map_files, without_maps
 from normscope.families.depth.video_files import usable_video
 from normscope.families.depth.videos import DepthVideo, track_plot
 from normscope.families.depth.windows import Window, windows_of
-from normscope.interface import Array, Arrays, Tensors
+from normscope.interface import Array, Arrays, Tensor, Tensors
 from normscope.serving.inputs import Photo, files_in, photos_in
 from normscope.serving.ops import image_spec, resize_like_pillow
 from normscope.serving.outputs import depth_files, point_cloud
@@ -36,12 +49,13 @@ from normscope.serving.predictor import Example, Fields, Files, PredictionReques
 log = logging.getLogger(__name__)
 
 _ASSUMED_DEGREES = 60.0
+_ALIKE = 0.02  # Frames whose proportions differ by less may be from the run's own camera.
 
 
 class _Shot(NamedTuple):
     photo: Photo
-    size: Size  # As filmed.
-    intrinsics: Array  # At the model's size.
+    framing: Framing
+    camera: Camera  # At the model's size.
     window: Window | None = None  # None without neighbours.
     video: DepthVideo | None = None
 
@@ -57,7 +71,9 @@ class DepthPredictor(Predictor):
     ) -> None:
         super().__init__(data, stored, top, task)
         self._length, height, width, _ = stored["batch"]["frames"]["shape"]
-        self._size = (height, width)
+        self._size, self._own = (height, width), stored["sizes"].get("camera") or {}
+        lens = self._own.get("undistortion")
+        self._own_lens = Undistortion.from_json(lens) if lens else None
 
     @classmethod
     def fits(cls, stored: Mapping[str, Any], task: Any) -> bool:
@@ -83,7 +99,7 @@ class DepthPredictor(Predictor):
         return {"frames": image_spec(self._length)}
 
     def preprocessor(self) -> Callable[[Tensors], Tensors]:
-        return lambda raw: {"frames": resize_like_pillow(raw["frames"], self._size)}
+        return lambda raw: {"frames": self._prepared(raw["frames"])}
 
     def values(self, outputs: Tensors, end_points: Tensors) -> Tensors:
         depth = 1 / outputs["disparity_0"][..., 0]
@@ -94,11 +110,14 @@ class DepthPredictor(Predictor):
 
     def files(self, example: Example, values: Mapping[str, Any]) -> Files:
         shot, depth = example.context, values["depth"]
-        pixels = shot.photo.pixels(self._size)
+        pixels, size = self._pixels(shot.photo.pixels, shot), shot.framing.size
         if shot.video:
-            shot.video.add(pixels, depth, shot.size)
-        cloud = point_cloud(depth, pixels, shot.intrinsics)
-        return depth_files(depth, shot.size) | {".ply": cloud}
+            shot.video.add(pixels, depth, shot.framing.shown)
+        files = depth_files(depth, size) | {".ply": point_cloud(depth, pixels, shot.camera.matrix)}
+        if shot.camera.undistortion:  # The maps line up with this, and not with the input.
+            picture = Image.fromarray(pixels).resize(size[::-1], Image.Resampling.BILINEAR)
+            files[".undistorted.png"] = png_bytes(picture)
+        return files
 
     def closing_files(self, examples: Sequence[Example], values: Sequence[Arrays]) -> Files:
         motions = {
@@ -127,25 +146,37 @@ class DepthPredictor(Predictor):
                 windows = self._windows(paths[0].absolute().parent.name, numbered_frames(paths))
             except UserError as error:
                 log.info("These images are no clip, so they get no track: %s", error)
-        examples = []
+        examples, camera_of = [], cache(partial(self._camera, request))
         for photo in photos:
             window = windows.get(photo.source) if isinstance(photo.source, Path) else None
-            size = photo.size
-            shot = _Shot(photo, size, self._camera(request, size, size), window)
+            is_a_file = isinstance(photo.source, Path)
+            framing = (
+                framing_of([Path(photo.label)]) if is_a_file else Framing(photo.size, photo.size)
+            )
+            shot = _Shot(photo, framing, camera_of(framing), window)
             examples.append(self._example(photo.name, {"image": photo.label}, shot))
         return examples
 
     def _of_video(self, video: Path, request: PredictionRequest) -> list[Example]:
-        skip_bad = request.skip_bad_images
-        decoded = usable_video(video, self._size, skip_bad=skip_bad, option="--skip-bad-images")
+        if request.intrinsics or request.field_of_view:
+            is_distorted = self.data.get("undistort", True) and has_a_lens(request.intrinsics)
+        else:
+            is_distorted = self._own_lens is not None
+        decoded = usable_video(
+            video,
+            oversampled(self._size) if is_distorted else self._size,
+            skip_bad=request.skip_bad_images,
+            option="--skip-bad-images",
+            mirror=self.data.get("mirror_videos", True),
+        )
         if decoded is None:
             return []
-        frames, filmed, shown = decoded
-        camera, windows = self._camera(request, filmed, shown), self._windows(video.stem, frames)
+        frames, framing = decoded
+        camera, windows = self._camera(request, framing), self._windows(video.stem, frames)
         examples, film = [], DepthVideo(video.stem, [frame.time for frame in frames])
         for number, frame in enumerate(frames):
             name = f"{video.stem}_{number:06d}"
-            shot = _Shot(Photo(frame.path, name), filmed, camera, windows.get(frame.path), film)
+            shot = _Shot(Photo(frame.path, name), framing, camera, windows.get(frame.path), film)
             examples.append(self._example(name, {"image": str(video), "seconds": frame.time}, shot))
         return examples
 
@@ -156,35 +187,63 @@ class DepthPredictor(Predictor):
         cut = windows_of(clip, self._length, step, overlapping=False)
         return {window.target.path: window for window in cut}
 
-    def _camera(self, request: PredictionRequest, filmed: Size, shown: Size) -> Array:
+    def _camera(self, request: PredictionRequest, framing: Framing) -> Camera:
         if request.intrinsics:
-            matrix = matrix_for(request.intrinsics, filmed, "--intrinsics")
-            return cameras.resized(matrix, filmed, self._size)
-        own = self.stored["sizes"].get("camera")
-        is_alike = own and abs(own["aspect"] * filmed[0] / filmed[1] - 1) < 0.02
-        if is_alike and not request.field_of_view:
-            return np.array(own["intrinsics"])
+            undistort = self.data.get("undistort", True)
+            matrix, lens = camera_for(
+                request.intrinsics, framing, "--intrinsics", undistort=undistort
+            )
+            return Camera(cameras.resized(matrix, framing.size, self._size), lens)
+        if self._own and not request.field_of_view:
+            is_alike = abs(self._own["aspect"] * framing.size[0] / framing.size[1] - 1) < _ALIKE
+            if self._own_lens:
+                text = "undistorted with the lens of the run's own camera (see --intrinsics)"
+                if not is_alike:
+                    text = "taken for undistorted, since the run's own lens has other proportions"
+                accounting.remark("inputs", text, [framing.source or "an array"])
+            if is_alike:
+                lens = self._own_lens
+                matrix = lens.intrinsics(self._size) if lens else np.array(self._own["intrinsics"])
+                return Camera(matrix, lens)
         degrees = request.field_of_view or self._own_degrees() or _ASSUMED_DEGREES
-        return cameras.resized(cameras.from_field_of_view(degrees, shown), shown, self._size)
+        matrix = cameras.from_field_of_view(degrees, framing.shown)
+        return Camera(cameras.resized(matrix, framing.shown, self._size))
 
     def _own_degrees(self) -> float | None:
         """Across the images that the run trained on, if it knows."""
-        own = self.stored["sizes"].get("camera")
-        if not own:
+        if not self._own:
             return self.data.get("field_of_view")
-        return float(np.degrees(2 * np.arctan(self._size[1] / 2 / own["intrinsics"][0][0])))
+        return float(np.degrees(2 * np.arctan(self._size[1] / 2 / self._own["intrinsics"][0][0])))
+
+    def _pixels(self, read: Callable[[Size], Array], shot: _Shot) -> Array:
+        return as_pinhole(read, self._size, shot.camera.undistortion)
+
+    def _prepared(self, images: Tensor) -> Tensor:
+        """`_pixels` in TensorFlow, with the run's own camera."""
+        resized = partial(resize_like_pillow, images, self._size)
+        if self._own_lens is None:
+            return resized()
+        size = oversampled(self._size)
+        rows, shares = taps(self._own_lens, size)
+
+        def undistorted() -> Tensor:
+            large = tf.cast(resize_like_pillow(images, size), tf.float32)
+            flat = tf.reshape(large, [-1, *images.shape[1:-3], size[0] * size[1], 3])
+            mixed = tf.gather(flat, rows, axis=flat.shape.rank - 2) * shares
+            return tf.cast(tf.round(tf.reduce_sum(mixed, axis=-4)), tf.uint8)
+
+        height, width = tf.unstack(tf.cast(tf.shape(images)[-3:-1], tf.float32))
+        is_alike = tf.abs(self._own["aspect"] * height / width - 1) < _ALIKE
+        return tf.cond(is_alike, undistorted, resized)
 
     def _example(self, name: str, fields: Fields, shot: _Shot) -> Example:
         return Example(name, fields, partial(self._load, shot), shot)
 
     def _load(self, shot: _Shot) -> Arrays:
         if shot.window is None:  # Depth needs only the middle frame.
-            return {"frames": np.array([shot.photo.pixels(self._size)] * self._length)}
-        return {
-            "frames": np.array(
-                [read_image(f.path, self._size, shot.photo.bit_depth) for f in shot.window.frames]
-            )
-        }
+            return {"frames": np.array([self._pixels(shot.photo.pixels, shot)] * self._length)}
+        photos = (replace(shot.photo, source=frame.path) for frame in shot.window.frames)
+        return {"frames": np.array([self._pixels(photo.pixels, shot) for photo in photos])}
 
 
 class LayeredPredictor(DepthPredictor):
@@ -197,7 +256,7 @@ class LayeredPredictor(DepthPredictor):
 
     def preprocessor(self) -> Callable[[Tensors], Tensors]:
         def preprocess(raw: Tensors) -> Tensors:
-            image = resize_like_pillow(raw["image"], self._size)
+            image = self._prepared(raw["image"])
             leading = tf.shape(image)[:1]
             still = {
                 "intrinsics": tf.eye(3, batch_shape=leading),

@@ -1,8 +1,9 @@
 """From clips to splits of snippets, or of pairs with a known motion."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import asdict
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -28,13 +29,12 @@ from normscope.families.depth.clips import Clip, Splits
 from normscope.families.depth.evaluation.eigen import Protocol
 from normscope.families.depth.evaluation.scorers import PairScorer, SnippetScorer
 from normscope.families.depth.geometry.intrinsics import MIRROR, flipped, resized, zoomed
+from normscope.families.depth.geometry.undistortion import as_pinhole
 from normscope.families.depth.pictures import draw_pair, draw_snippet
 from normscope.families.depth.windows import Window, account_for_frames, windows_of
 from normscope.interface import Array, Arrays, DataSource, FrozenEncoder, Sample, Scorer, Split
 
 log = logging.getLogger(__name__)
-
-_STATIC_GREY_LEVELS, _STATIC_PROBES = 1.0, 7
 
 View = tuple[int, int, bool]  # A frame's row in the pixels, its tile, and whether it is mirrored.
 
@@ -72,10 +72,19 @@ class ClipData(DataSource):
         self._rows = {path: row for row, path in enumerate(owners)}
         content = digest_of_present(list(owners))
         self.bit_depth = bit_depth or find_bit_depth(list(owners), content)
+        lenses = [asdict(clip.undistortion) for clip in self._clips() if clip.undistortion]
         self._pixels = FileRows(
             list(owners),
             lambda path: self._read(path, owners[path]),
-            [content, self._size, used[0][0].tiles, "frames", self.bit_depth, DECODING_VERSION],
+            [
+                content,
+                self._size,
+                used[0][0].tiles,
+                "frames",
+                self.bit_depth,
+                DECODING_VERSION,
+                *lenses,
+            ],
             "frames",
             cached=cache,
             skip_bad=skip_bad_images,
@@ -97,11 +106,10 @@ class ClipData(DataSource):
         )
         warn_of_shared_images(train, test)
         self.splits = {name: _Windows(self, windows) for name, windows in self.windows.items()}
-        self.fingerprint = digest(content, self._arrangement())
+        self.fingerprint = digest(content, self._arrangement(), *(own["lens"] for own in lenses))
         self._scorers: dict[str, SnippetScorer] = {}
         self._features: CachedRows | None = None
         self._feature_rows: dict[View, int] = {}
-        self._warn_of_static_clips()
 
     def scorer(self, split: str) -> Scorer:
         if self._posed:
@@ -113,13 +121,15 @@ class ClipData(DataSource):
 
     def sizes(self) -> dict[str, Any]:
         """With the `camera` at the model's size, if all clips were filmed with about the same."""
-        clips = {id(w.clip): w.clip for split in self.windows.values() for w in split}.values()
+        clips = self._clips()
         matrices = np.array([resized(clip.intrinsics, clip.size, self._size) for clip in clips])
         typical, sizes = np.median(matrices, axis=0), {"num_sources": self._length - 1}
         if not np.allclose(matrices, typical, rtol=0.1):
             return sizes
-        aspect = float(np.median([clip.size[1] / clip.size[0] for clip in clips]))
-        return sizes | {"camera": {"intrinsics": typical.tolist(), "aspect": aspect}}
+        heights, widths = np.transpose([clip.filmed or clip.size for clip in clips])
+        camera = {"intrinsics": typical.tolist(), "aspect": float(np.median(widths / heights))}
+        lens = clips[0].undistortion
+        return sizes | {"camera": camera | ({"undistortion": asdict(lens)} if lens else {})}
 
     def precompute(self, encoder: FrozenEncoder) -> None:
         if self._posed or not encoder.has_one_scale:
@@ -184,6 +194,9 @@ class ClipData(DataSource):
             return frames[:, :, ::-1], flipped(intrinsics, frames.shape[2]), True
         return frames, intrinsics, False
 
+    def _clips(self) -> list[Clip]:
+        return list({id(w.clip): w.clip for own in self.windows.values() for w in own}.values())
+
     def _view(self, window: Window, is_mirrored: bool) -> View:
         return self._rows[window.target.path], window.target.tile, is_mirrored
 
@@ -203,7 +216,10 @@ class ClipData(DataSource):
         found = size_on_disk(path)
         if found != wanted:
             raise ValueError(f"{found[1]}x{found[0]}, but its clip is {wanted[1]}x{wanted[0]}")
-        strip = read_image(path, (self._size[0], self._size[1] * clip.tiles), self.bit_depth)
+        size = (self._size[0], self._size[1] * clip.tiles)
+        strip = as_pinhole(
+            partial(read_image, path, bit_depth=self.bit_depth), size, clip.undistortion
+        )
         return np.stack(np.split(strip, clip.tiles, axis=1))
 
     def _windows(self, clips: Splits, step: int) -> dict[str, list[Window]]:
@@ -243,29 +259,6 @@ class ClipData(DataSource):
             round(float(sum(np.abs(matrix).sum() for matrix in cameras)), 3),
             content_digest([path for path in depths if path]),
         ]
-
-    def _warn_of_static_clips(self) -> None:
-        by_clip = defaultdict(list)
-        for window in self.windows.get("train", ()):
-            by_clip[window.clip.name].append(window)
-        static = []
-        for name, windows in by_clip.items():
-            probes = np.array(
-                [self._frames(w) for w in windows[:: len(windows) // _STATIC_PROBES + 1]]
-            )
-            # Over 4x4 blocks, in which sensor noise cancels.
-            change = probes[:, 1].astype(np.float32) - probes[:, 0]
-            rows, columns = (side // 4 for side in self._size)
-            blocks = change[:, : 4 * rows, : 4 * columns].reshape(-1, rows, 4, columns, 4, 3)
-            levels = np.abs(blocks.mean(axis=(2, 4, 5))).mean(axis=(1, 2))
-            if np.median(levels) < _STATIC_GREY_LEVELS:
-                static.append(name)
-        if static:
-            log.warning(
-                "The camera hardly moves in %s, and depth can only be learnt from motion. Leave "
-                "such clips out, or raise data.frame_step.",
-                some_of(static),
-            )
 
 
 class _Windows(Split):

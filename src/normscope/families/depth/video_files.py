@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,11 +17,18 @@ from normscope.data.fingerprints import content_digest, is_file
 from normscope.data.images import MOST_PIXELS
 from normscope.errors import UserError
 from normscope.families.depth.clips import Frame, numbered
+from normscope.families.depth.datasets.cameras import Framing
 from normscope.families.depth.geometry.intrinsics import Size
+from normscope.families.depth.geometry.orientation import (
+    BY_QUARTER_TURNS,
+    UPRIGHT,
+    Orientation,
+    of_display_matrix,
+)
 
 log = logging.getLogger(__name__)
 
-_DECODING_VERSION = 2  # Part of the cache key.
+_DECODING_VERSION = 3  # Part of the cache key.
 _MOST_LOST_FRAMES = 10**6  # A damaged header may announce any number.
 
 
@@ -30,16 +38,15 @@ class BadVideoError(UserError):
 
 class Video(NamedTuple):
     frames: list[Frame]
-    filmed: Size  # In pixels.
-    shown: Size  # It differs if the pixels are not square.
+    framing: Framing
 
 
 def usable_video(
-    path: Path, size: Size, *, skip_bad: bool, option: str, one_rate: bool = False
+    path: Path, size: Size, *, skip_bad: bool, option: str, **reading: bool
 ) -> Video | None:
     """None for a missing or damaged file that is skipped."""
     try:
-        return video_frames(path, size, one_rate=one_rate)
+        return video_frames(path, size, **reading)
     except BadVideoError as error:
         if not skip_bad:
             raise UserError(f"{error} Repair it, or leave it out with {option}.") from None
@@ -49,15 +56,15 @@ def usable_video(
         return None
 
 
-def video_frames(video: Path, size: Size, *, one_rate: bool = False) -> Video:
-    """Decoded once, upright and resized."""
+def video_frames(video: Path, size: Size, *, one_rate: bool = False, mirror: bool = True) -> Video:
+    """Decoded once, as a player shows it, and resized. Unless `mirror`, it is only turned."""
     if not is_file(video):
         raise BadVideoError(f"{video} does not exist.")
     if not video.stat().st_size:
         raise BadVideoError(f"{video} is an empty file, but should be a video.")
-    place = Path("videos", digest(content_digest([video]), size, _DECODING_VERSION))
+    place = Path("videos", digest(content_digest([video]), size, mirror, _DECODING_VERSION))
     try:
-        folder = cached_folder(place, lambda folder: _decode(video, size, folder), by_content=True)
+        folder = cached_folder(place, partial(_decode, video, size, mirror), by_content=True)
     except (OSError, av.FFmpegError) as error:
         raise BadVideoError(
             f"{video} should be a whole video, but cannot be decoded: {error.strerror or error}."
@@ -74,12 +81,16 @@ def video_frames(video: Path, size: Size, *, one_rate: bool = False) -> Video:
     if found["tracks"] > 1:
         accounting.remark("videos", "with several tracks, of which only the first is read", [video])
     frames = [Frame(folder / f"{n}.png", number, times[n]) for n, number in enumerate(numbers)]
-    return Video(frames, tuple(found["filmed"]), tuple(found["shown"]))
+    turn = Orientation(*found["orientation"])
+    if found["is_mirrored"] and not mirror:
+        text = "that a player mirrors, but that data.mirror_videos=false only turns"
+        accounting.remark("videos", text, [video])
+    return Video(frames, Framing(tuple(found["filmed"]), tuple(found["shown"]), turn, video))
 
 
-def _decode(video: Path, size: Size, folder: Path) -> None:
+def _decode(video: Path, size: Size, mirror: bool, folder: Path) -> None:
     log.info("Decoding %s, once.", video)
-    times, filmed, shown = [], size, size
+    times, filmed, shown, turn, displayed = [], size, size, UPRIGHT, UPRIGHT
     # An open file, so that FFmpeg never takes the name for a protocol.
     with video.open("rb") as file, av.open(file, "r") as container:
         if not container.streams.video:
@@ -89,15 +100,19 @@ def _decode(video: Path, size: Size, folder: Path) -> None:
         if stream.width * stream.height > MOST_PIXELS:
             raise BadVideoError(f"{video} has frames of over {MOST_PIXELS:,} pixels.")
         for number, frame in enumerate(reader.frames()):
-            pixels = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
+            if not number:  # Some codecs give only the first frame a display matrix.
+                displayed = _orientation(frame)
+            turn = displayed if mirror else BY_QUARTER_TURNS[round(frame.rotation / 90) % 4]
+            pixels = turn.of_image(frame.to_ndarray(format="rgb24"))
             image = Image.fromarray(pixels).resize(size[::-1], Image.Resampling.BILINEAR)
             image.save(folder / f"{number}.png", compress_level=1)
             times.append(number if frame.time is None else frame.time)
             filmed = (pixels.shape[0], pixels.shape[1])
             aspect = stream.sample_aspect_ratio or 1
-            shown = (frame.height, round(frame.width * aspect))
-            shown = shown[::-1] if round(frame.rotation / 90) % 2 else shown
+            shown = turn.of_size((frame.height, round(frame.width * aspect)))
         found = {
+            "orientation": turn,
+            "is_mirrored": displayed not in BY_QUARTER_TURNS,
             "lost": min(reader.frames_past_the_end(), _MOST_LOST_FRAMES),
             "is_damaged": reader.is_damaged or reader.stops_before_the_end(),
             "tracks": sum(not _is_a_cover(track) for track in container.streams.video),
@@ -106,6 +121,11 @@ def _decode(video: Path, size: Size, folder: Path) -> None:
         raise BadVideoError(f"{video} has {len(times)} frames, but should be a video or a folder.")
     described = found | {"times": times, "filmed": filmed, "shown": shown}
     (folder / "video.json").write_text(json.dumps(described))
+
+
+def _orientation(frame: Any) -> Orientation:
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    return UPRIGHT if matrix is None else of_display_matrix(np.frombuffer(matrix, np.int32))
 
 
 class _Reader:

@@ -73,6 +73,4 @@ def account_for_frames(
                 reason = f"that data.frame_step={step} passes over in evaluation"
             else:
                 reason = "with too few usable neighbours for an example"
-            tile = f", frame {frame.tile}" if clip.tiles > 1 else ""
-            name = f"{clip.name}/{frame.path.stem}{tile}"
-            accounting.leave_out("frames", reason, [name], [frame.path])
+            accounting.leave_out("frames", reason, [clip.name_of(frame)], [frame.path])

@@ -1,4 +1,4 @@
-"""A camera's intrinsics as the user gives them: four numbers, or an OpenCV, ROS or COLMAP file."""
+"""Reading the camera files of OpenCV, ROS, Kalibr, ORB-SLAM and COLMAP."""
 
 import json
 import re
@@ -12,76 +12,99 @@ import numpy as np
 import yaml
 
 from normscope.data import accounting
+from normscope.data.folders import contents
 from normscope.data.text import read_text
 from normscope.errors import UserError, some_of
 from normscope.families.depth.datasets.numbers import content_lines, numbers_in, words_of
-from normscope.families.depth.geometry import intrinsics as cameras
-from normscope.families.depth.geometry.intrinsics import Size
+from normscope.families.depth.geometry.intrinsics import Size, camera_matrix
+from normscope.families.depth.geometry.lenses import Lens
 from normscope.interface import Array
 
-Intrinsics = Sequence[float] | str | Path
-
-# In the order of their ids: how many focal lengths and how many parameters in all each one has.
+# In the order of their ids: how many focal lengths and parameters in all each has, and its lens.
 _COLMAP_MODELS = {
-    "SIMPLE_PINHOLE": (1, 3),
-    "PINHOLE": (2, 4),
-    "SIMPLE_RADIAL": (1, 4),
-    "RADIAL": (1, 5),
-    "OPENCV": (2, 8),
-    "OPENCV_FISHEYE": (2, 8),
-    "FULL_OPENCV": (2, 12),
-    "FOV": (2, 5),
-    "SIMPLE_RADIAL_FISHEYE": (1, 4),
-    "RADIAL_FISHEYE": (1, 5),
-    "THIN_PRISM_FISHEYE": (2, 12),
+    "SIMPLE_PINHOLE": (1, 3, "radtan"),
+    "PINHOLE": (2, 4, "radtan"),
+    "SIMPLE_RADIAL": (1, 4, "radtan"),
+    "RADIAL": (1, 5, "radtan"),
+    "OPENCV": (2, 8, "radtan"),
+    "OPENCV_FISHEYE": (2, 8, "equidistant"),
+    "FULL_OPENCV": (2, 12, "radtan"),
+    "FOV": (2, 5, "fov"),
+    "SIMPLE_RADIAL_FISHEYE": (1, 4, "equidistant"),
+    "RADIAL_FISHEYE": (1, 5, "equidistant"),
+    "THIN_PRISM_FISHEYE": (2, 12, "thin_prism_fisheye"),
+    "RAD_TAN_THIN_PRISM_FISHEYE": (2, 16, "fisheye624"),
+    "SIMPLE_DIVISION": (1, 4, "division"),
+    "DIVISION": (2, 5, "division"),
+    "SIMPLE_FISHEYE": (1, 3, "equidistant"),
+    "FISHEYE": (2, 4, "equidistant"),
+    "EUCM": (2, 6, "eucm"),
 }
-# Keys, in lower case and without marks between their words.
+_COLMAP_PLACES = (".", "0", "sparse", "sparse/0")
+# Keys and names, in lower case and without marks between their words.
 _MATRIX_KEYS = ("cameramatrix", "intrinsicmatrix", "intrinsics", "mtx", "k")
-_DISTORTION_KEYS = ("distortioncoefficients", "distcoeffs", "distcoeff", "distortion", "dist", "d")
+_DISTORTION_KEYS = (
+    *("distortioncoefficients", "distortioncoeffs", "distortioncoefs", "distortionparameters"),
+    *("distcoefficients", "distcoeffs", "distcoeff", "distcoefs", "distcoef"),
+    *("distortion", "dist", "d"),
+)
+_MODEL_KEYS = ("distortionmodel", "distortiontype", "cameramodel", "type", "model")
+_LENS_NAMES = {
+    **dict.fromkeys(("plumbbob", "rationalpolynomial", "radialtangential", "opencv"), "radtan"),
+    **dict.fromkeys(("brownconrady", "perspective", "rectified", "none"), "radtan"),
+    **dict.fromkeys(("equi", "fisheye", "opencvfisheye", "kb4"), "equidistant"),
+    **dict.fromkeys(("kannalabrandt", "kannalabrandt4", "kannalabrandt8"), "equidistant"),
+}
+_PINHOLES_AT_ZERO = ("", "radtan", "fov", "division")
+_KALIBR_EXTRAS = {"omni": 1, "eucm": 2, "ds": 2}  # Numbers before fx in its `intrinsics`.
 _MALFORMED = (ElementTree.ParseError, yaml.YAMLError, ValueError, OverflowError, RecursionError)
 
 
-class CameraFile(NamedTuple):
+class Calibration(NamedTuple):
     matrix: Array  # The centre of the first pixel is at (0, 0).
     size: Size | None  # Of the images that were calibrated.
-    is_distorted: bool
+    lens: Lens | None = None  # None for a pinhole. Its model is empty if the file leaves it open.
+    name: str = ""  # In a rig.
 
 
-def matrix_for(given: Intrinsics, size: Size, origin: str) -> Array:
-    """In pixels of frames of `size`. `origin` names the setting, for messages."""
-    if not isinstance(given, str | Path):
-        if len(given) != 4:
-            raise UserError(f"data.intrinsics is {list(given)}, but should be [fx, fy, cx, cy].")
-        matrix = cameras.camera_matrix(*given)
-        cameras.require_pixels(matrix, size, origin)
-        return matrix
-    matrix, calibrated, is_distorted = read_camera(Path(given))
-    if calibrated and calibrated != size:
-        sizes = f"{calibrated[1]}x{calibrated[0]} images, and the frames are {size[1]}x{size[0]}"
-        if abs(calibrated[0] * size[1] / (calibrated[1] * size[0]) - 1) > 0.02:
-            raise UserError(
-                f"{given} is for {sizes}. If they were cropped or turned, give their own "
-                "fx, fy, cx and cy."
-            )
-        accounting.remark("cameras", "scaled to the frames' size", [f"{given}, for {sizes}"])
-        matrix = cameras.resized(matrix, calibrated, size)
-    if is_distorted:
-        accounting.remark("cameras", "with lens distortion, which is not undone", [given])
-    cameras.require_pixels(matrix, size, str(given))
-    return matrix
+def read_cameras(path: Path) -> list[Calibration]:
+    """`path` may also be the folder of a COLMAP model or project."""
+    path = _colmap_file(path) if path.is_dir() else path
+    found = _colmap_binary(path) if path.suffix.lower() == ".bin" else _text_cameras(path)
+    if not found:
+        raise UserError(f"{path} lists no camera.")
+    return found
 
 
-def read_camera(path: Path) -> CameraFile:
-    if path.suffix.lower() == ".bin":
-        return _one_of(path, _colmap_binary(path))
-    text = read_text(path).strip()
-    lines = list(content_lines(path))
+def _text_cameras(path: Path) -> list[Calibration]:
+    text, lines = read_text(path).strip(), list(content_lines(path))
     if lines and re.match(r"\d+[\s,;]+[A-Za-z_]{3}", lines[0][1]):
-        return _one_of(path, [_colmap_line(f"{path}, line {n}", line) for n, line in lines])
-    return _opencv(path, _entries(path, text))
+        return [_colmap_line(f"{path}, line {number}", line) for number, line in lines]
+    entries = _Entries(str(path), _top_level(path, text))
+    if "leftk" in entries:  # ORB-SLAM 2 rectifies these frames itself, into those of `Camera`.
+        rig = [name for name in ("left", "right") if f"{name}k" in entries]
+    else:
+        rig = [key for key in entries if re.fullmatch(r"cam\d+", key)]  # Kalibr.
+    if rig:
+        return [_calibration(entries.below(name))._replace(name=name) for name in sorted(rig)]
+    rig = [name for name in ("camera", "camera1", "camera2") if f"{name}fx" in entries]  # ORB-SLAM.
+    shared = entries.below("camera")
+    found = [_calibration(entries.below(name, shared))._replace(name=name) for name in rig]
+    return found or [_calibration(entries)]
 
 
-def _colmap_line(where: str, line: str) -> CameraFile:
+def _colmap_file(folder: Path) -> Path:
+    for place in _COLMAP_PLACES:
+        for name in ("cameras.bin", "cameras.txt"):  # In COLMAP's own order of preference.
+            if (folder / place / name).is_file():
+                return folder / place / name
+    raise UserError(
+        f"{folder} should be a camera file, or hold COLMAP's cameras.bin or cameras.txt, but has: "
+        f"{contents(folder)}."
+    )
+
+
+def _colmap_line(where: str, line: str) -> Calibration:
     _, model, *_ = [*words_of(line), "", ""]
     if model.upper() not in _COLMAP_MODELS:
         raise UserError(
@@ -93,46 +116,40 @@ def _colmap_line(where: str, line: str) -> CameraFile:
     return _colmap_camera(where, model.upper(), values)
 
 
-def _colmap_binary(path: Path) -> list[CameraFile]:
+def _colmap_binary(path: Path) -> list[Calibration]:
     accounting.use_files([path])
     try:
         with path.open("rb") as file:
             found = []
             for _ in range(struct.unpack("<Q", file.read(8))[0]):
                 _, number, *size = struct.unpack("<IIQQ", file.read(24))
-                model, (_, count) = list(_COLMAP_MODELS.items())[number]
+                if number >= len(_COLMAP_MODELS):
+                    raise UserError(
+                        f"{path}: the camera model has the id {number}, but should be one of the "
+                        f"first {len(_COLMAP_MODELS)}: {', '.join(_COLMAP_MODELS)}."
+                    )
+                model, (_, count, _) = list(_COLMAP_MODELS.items())[number]
                 values = struct.unpack(f"<{count}d", file.read(8 * count))
                 found.append(_colmap_camera(str(path), model, np.array([*size, *values], float)))
             return found
     except OSError as error:
         raise UserError(f"{path} cannot be read: {error.strerror}.") from None
-    except (struct.error, IndexError):
+    except struct.error:
         raise UserError(f"{path} should be a whole cameras.bin of COLMAP's, but is not.") from None
 
 
-def _colmap_camera(where: str, model: str, values: Array) -> CameraFile:
+def _colmap_camera(where: str, model: str, values: Array) -> Calibration:
     """`values` are the width, the height and the model's parameters."""
     if not np.isfinite(values).all():
         raise UserError(f"{where}: a camera's numbers should be finite.")
-    focals, (cx, cy), distortion = np.split(values[2:], np.array([0, 2]) + _COLMAP_MODELS[model][0])
+    count, _, lens = _COLMAP_MODELS[model]
+    focals, (cx, cy), distortion = np.split(values[2:], [count, count + 2])
     # COLMAP has the first pixel's centre at (0.5, 0.5).
-    matrix = cameras.camera_matrix(focals[0], focals[-1], cx - 0.5, cy - 0.5)
-    size = _size(where, values[0], values[1])
-    return CameraFile(matrix, size, "FISHEYE" in model or bool(distortion.any()))
+    matrix = camera_matrix(focals[0], focals[-1], cx - 0.5, cy - 0.5)
+    return Calibration(matrix, _size(where, values[0], values[1]), _lens(lens, distortion))
 
 
-def _one_of(path: Path, found: list[CameraFile]) -> CameraFile:
-    """COLMAP fits a camera to each image, unless it is told that they share one."""
-    if not found:
-        raise UserError(f"{path} lists no camera.")
-    matrices = np.array([camera.matrix for camera in found])
-    typical = np.sort(matrices, axis=0)[len(found) // 2]
-    if len({camera.size for camera in found}) > 1 or not np.allclose(matrices, typical, rtol=0.05):
-        raise UserError(f"{path} lists {len(found)} cameras that differ. Keep the frames' own.")
-    return CameraFile(typical, found[0].size, any(camera.is_distorted for camera in found))
-
-
-def _entries(path: Path, text: str) -> Mapping[Any, Any]:
+def _top_level(path: Path, text: str) -> Mapping[Any, Any]:
     """The top level of an XML, JSON or YAML file, with its numbers as text."""
     try:
         if text.startswith("<"):
@@ -140,39 +157,103 @@ def _entries(path: Path, text: str) -> Mapping[Any, Any]:
             return {child.tag: child.findtext("data") or child.text for child in root}
         if text.startswith("{"):
             return json.loads(text, parse_int=str, parse_float=str)
-        # OpenCV's first line and its tags are no valid YAML. This loader builds nothing but text.
-        entries = yaml.load(re.sub(r"^%YAML.*", "", text), yaml.BaseLoader)
+        # OpenCV's first line, its tags, its tabs and its `key:value` are no valid YAML.
+        text = re.sub(r"(?m)^%YAML.*", "", text).expandtabs(4)
+        text = re.sub(r"(?m)^( *[\w.]+:)(?=\S)", r"\1 ", text)
+        entries = yaml.load(text, yaml.BaseLoader)  # This loader builds nothing but text.
     except _MALFORMED as error:
         reason = " ".join(str(error).split())[:200]
         raise UserError(f"{path} should be a camera file, but cannot be read: {reason}") from None
     return entries if isinstance(entries, dict) else {}
 
 
-def _opencv(path: Path, entries: Mapping[Any, Any]) -> CameraFile:
-    named = {re.sub(r"[\W_]", "", str(key).lower()): value for key, value in entries.items()}
+class _Entries(dict[str, Any]):
+    """By keys in lower case and without marks between their words."""
 
-    def numbers(keys: Sequence[str], counts: Sequence[int]) -> Array | None:
-        key = next((key for key in keys if key in named), None)
-        return None if key is None else numbers_in(_as_text(named[key]), counts, f"{path}: {key}")
+    def __init__(self, where: str, given: Mapping[Any, Any]) -> None:
+        super().__init__((_plain(key), value) for key, value in given.items())
+        self.where, self.spelled = where, list(map(str, given))
 
-    values = numbers(_MATRIX_KEYS, [9])
+    def below(self, name: str, shared: Mapping[str, Any] | None = None) -> "_Entries":
+        """The mapping under `name`, or the keys that start with it, as in `Camera.fx`."""
+        own = self.get(name)
+        if not isinstance(own, dict):
+            own = {key.removeprefix(name): self[key] for key in self if key.startswith(name)}
+        return _Entries(f"{self.where}: {name}", {**(shared or {}), **own})
+
+    def numbers(self, keys: Sequence[str], counts: Sequence[int]) -> Array | None:
+        """Under the first of the `keys` that is there."""
+        key = next((key for key in keys if key in self), None)
+        return (
+            None if key is None else numbers_in(_as_text(self[key]), counts, f"{self.where}: {key}")
+        )
+
+    def each(self, *keys: str) -> Array:
+        """A number for every key, and 0 for a missing one."""
+        found = (self.numbers([key], [1]) for key in keys)
+        return np.array([0 if value is None else value[0] for value in found], float)
+
+
+def _calibration(entries: _Entries) -> Calibration:
+    projection = _plain(entries.get("cameramodel", "pinhole"))
+    extras = _KALIBR_EXTRAS.get(projection, 0)
+    values = entries.numbers(_MATRIX_KEYS, [4 + extras] if extras else [9, 4])
+    if values is None and entries.keys() >= {"fx", "fy", "cx", "cy"}:
+        values, extras = entries.each("fx", "fy", "cx", "cy"), 0
     if values is None:
         raise UserError(
-            f"{path} should be COLMAP's cameras.txt, or have OpenCV's camera_matrix, but has: "
-            f"{some_of(map(str, entries), 20) or 'no keys'}."
+            f"{entries.where} should be COLMAP's cameras.txt, or have Kalibr's cam0, ORB-SLAM's "
+            "Camera.fx, fy, cx and cy, or OpenCV's camera_matrix, but has: "
+            f"{some_of(entries.spelled, 20) or 'no keys'}."
         )
-    matrix = values.reshape(3, 3)
+    matrix = values.reshape(3, 3) if len(values) == 9 else camera_matrix(*values[extras:])
     if not np.allclose(matrix[2], [0, 0, 1]):
         raise UserError(
-            f"{path}: the camera matrix should end in 0, 0, 1, but is {values.tolist()}."
+            f"{entries.where}: the camera matrix should end in 0, 0, 1, but is {values.tolist()}."
         )
-    width, height = (numbers([f"image{side}", side], [1]) for side in ("width", "height"))
-    size = None if width is None or height is None else _size(str(path), width[0], height[0])
-    both = numbers(("imagesize", "cameraresolution", "resolution"), [2])
-    if size is None and both is not None:
-        size = _size(str(path), *both)
-    distortion = numbers(_DISTORTION_KEYS, [0, 4, 5, 8, 12, 14])
-    return CameraFile(matrix, size, distortion is not None and bool(distortion.any()))
+    model, coefficients = _distortion(entries)
+    if extras or "xi" in entries:  # OpenCV's omnidir module has a key for it.
+        first = values[:extras] if extras else entries.each("xi")
+        is_plain = model in ("", "radtan")
+        model = (projection if extras else "omni") + ("" if is_plain else f" with {model}")
+        coefficients = np.append(first, coefficients)
+    return Calibration(matrix, _calibrated_size(entries), _lens(model, coefficients))
+
+
+def _distortion(entries: _Entries) -> tuple[str, Array]:
+    names = (_plain(entries[key]) for key in _MODEL_KEYS if key in entries)
+    # A `camera_model` of pinhole is the projection, whatever the distortion.
+    others = (name for name in names if name not in ("", "pinhole", *_KALIBR_EXTRAS))
+    model = next((_LENS_NAMES.get(name, name) for name in others), "")
+    if any(_plain(entries.get(key)) in ("1", "true") for key in ("fisheyemodel", "fisheye")):
+        model = "equidistant"
+    listed = entries.numbers(_DISTORTION_KEYS, [0, 1, 2, 4, 5, 8, 12, 14])
+    if listed is not None:
+        # OpenCV's fisheye has four. Its ordinary lens has five or more, but may have four too.
+        is_told = len(listed) != 4 or "fisheyemodel" in entries
+        return model or ("radtan" if is_told else ""), listed
+    if model == "equidistant" or (not model and "k4" in entries and "p1" not in entries):
+        return "equidistant", entries.each("k1", "k2", "k3", "k4")
+    return model or "radtan", entries.each("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6")
+
+
+def _lens(model: str, coefficients: Array) -> Lens | None:
+    if model in _PINHOLES_AT_ZERO and not coefficients.any():
+        return None
+    return Lens(model, tuple(np.trim_zeros(coefficients, "b").tolist()))
+
+
+def _calibrated_size(entries: _Entries) -> Size | None:
+    width = entries.numbers(["imagewidth", "width", "cols"], [1])
+    height = entries.numbers(["imageheight", "height", "rows"], [1])
+    if width is not None and height is not None:
+        return _size(entries.where, width[0], height[0])
+    both = entries.numbers(("imagesize", "cameraresolution", "resolution", "dim"), [2])
+    return None if both is None else _size(entries.where, *both)
+
+
+def _plain(name: Any) -> str:
+    return re.sub(r"[\W_]", "", str(name).lower()) if isinstance(name, str | int) else ""
 
 
 def _as_text(value: Any) -> str:

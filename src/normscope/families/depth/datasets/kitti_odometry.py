@@ -15,6 +15,7 @@ from normscope.families.depth.datasets.numbers import LARGEST, read_calibration,
 from normscope.families.depth.footage import images_by_number
 from normscope.families.depth.geometry.trajectories import matrices
 from normscope.families.depth.source import ClipData
+from normscope.families.depth.still_frames import moving_parts
 from normscope.interface import Array
 
 log = logging.getLogger(__name__)
@@ -28,6 +29,7 @@ def load(
     train_sequences: Sequence[int],
     test_sequences: Sequence[int],
     validation_fraction: float,
+    skip_still: bool = False,
     **options: Any,
 ) -> ClipData:
     home = Path(root) / "dataset" if (Path(root) / "dataset").is_dir() else Path(root)
@@ -47,7 +49,7 @@ def load(
     absent = sorted({*train_sequences, *test_sequences} - folders.keys())
     if absent:
         log.warning("%s lacks the sequences %s.", home, some_of(map(str, absent), 12))
-    clips = [_clip(folders[n]) for n in training]
+    clips = moving_parts([_clip(folders[n]) for n in training], options, skip_still=skip_still)
     splits = divided(clips, validation_fraction, 0) if clips else {}
     return ClipData(splits | {"test": [_clip(folders[n]) for n in testing]}, **options)
 

@@ -18,6 +18,7 @@ from normscope.families.depth.evaluation.eigen import scan_depth
 from normscope.families.depth.footage import images_by_number
 from normscope.families.depth.geometry.trajectories import matrices
 from normscope.families.depth.source import ClipData
+from normscope.families.depth.still_frames import moving_parts
 from normscope.interface import Array
 
 _EIGEN_TEST_NUMBERS = {
@@ -47,6 +48,7 @@ def load(
     static_frames: str | None,
     holdout: Literal["drives", "scans"],
     validation_fraction: float,
+    skip_still: bool = True,
     **options: Any,
 ) -> ClipData:
     drives = _drives(Path(root))
@@ -69,8 +71,13 @@ def load(
             accounting.leave_out("frames", "that data.static_frames lists", still, still)
             if frames:
                 training.append(clip.only(frames))
+    skip_still = skip_still and not static  # A list of them is the published protocol.
     if holdout == "scans":
-        return ClipData(_split_by_scans(training, root), garg_crop=True, **options)
+        splits = _split_by_scans(training, root)
+        splits["train"] = moving_parts(splits["train"], options, skip_still=skip_still)
+        return ClipData(splits, garg_crop=True, **options)
+    if not stereo:  # Two cameras see depth while they stand.
+        training = moving_parts(training, options, skip_still=skip_still)
     splits = divided(training, validation_fraction, 0, _drive_of) if training else {}
     testing = [c for name, drive in drives.items() if name in tested for c in _cameras(drive)]
     if stereo:

@@ -6,14 +6,16 @@ from typing import Any
 from normscope.data import accounting
 from normscope.data.fingerprints import content_digest
 from normscope.data.folders import image_files
-from normscope.data.images import first_size, image_size_of
+from normscope.data.images import image_size_of
 from normscope.errors import UserError
 from normscope.families.depth.clips import Clip, divided, remark_on_gaps
-from normscope.families.depth.datasets.camera_files import Intrinsics, matrix_for
+from normscope.families.depth.datasets.cameras import Intrinsics, camera_for, framing_of, has_a_lens
 from normscope.families.depth.footage import footage_in, numbered_frames
 from normscope.families.depth.geometry import intrinsics as cameras
+from normscope.families.depth.geometry.undistortion import oversampled
 from normscope.families.depth.side_maps import remark_on_likely_maps, without_maps
 from normscope.families.depth.source import ClipData
+from normscope.families.depth.still_frames import moving_parts
 from normscope.families.depth.video_files import usable_video
 
 
@@ -25,6 +27,9 @@ def load(
     validation_fraction: float,
     test_fraction: float,
     plain_reading: bool = False,
+    undistort: bool = True,
+    mirror_videos: bool = True,
+    skip_still: bool = True,
     **options: Any,
 ) -> ClipData:
     """With `plain_reading`, every folder is a clip, and every clip has one rate."""
@@ -38,34 +43,42 @@ def load(
         remark_on_likely_maps(footage)
     else:
         footage = without_maps(footage)
+    decoded = image_size_of(options["image_size"])
+    decoded = oversampled(decoded) if undistort and has_a_lens(intrinsics) else decoded
     clips, skipped = [], []
     for path in _distinct(footage):
         if path.is_dir():
             frames = numbered_frames(image_files(path), one_rate=plain_reading)
-            filmed = shown = stored = first_size([frame.path for frame in frames])
+            framing = framing_of([frame.path for frame in frames])
+            stored = framing.size
         else:
-            stored = image_size_of(options["image_size"])
+            stored = decoded
             video = usable_video(
                 path,
                 stored,
                 skip_bad=options.get("skip_bad_images", False),
                 option="data.skip_bad_images=true",
                 one_rate=plain_reading,
+                mirror=mirror_videos,
             )
             if video is None:
                 skipped.append(path)
                 continue
-            frames, filmed, shown = video
+            frames, framing = video
         if field_of_view:
-            matrix = cameras.from_field_of_view(field_of_view, shown)
-            matrix = cameras.resized(matrix, shown, stored)
+            matrix, lens = cameras.from_field_of_view(field_of_view, framing.shown), None
+            matrix = cameras.resized(matrix, framing.shown, stored)
         else:
-            matrix = matrix_for(intrinsics, filmed, f"data.intrinsics, for {path},")
-            matrix = cameras.resized(matrix, filmed, stored)
+            origin = f"data.intrinsics, for {path},"
+            matrix, lens = camera_for(intrinsics, framing, origin, undistort=undistort)
+            matrix = cameras.resized(matrix, framing.size, stored)
         remark_on_gaps(path.name, frames)
-        clips.append(Clip(path.name, frames, stored, matrix))
+        clips.append(
+            Clip(path.name, frames, stored, matrix, undistortion=lens, filmed=framing.size)
+        )
     if not clips:
         raise UserError(f"data.root ({root}) holds no video that can be read.")
+    clips = moving_parts(clips, options, skip_still=skip_still and test_fraction < 1)
     return ClipData(divided(clips, validation_fraction, test_fraction), skipped=skipped, **options)
 
 

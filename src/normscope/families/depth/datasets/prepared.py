@@ -15,10 +15,16 @@ from normscope.families.depth.clips import Clip, Frame, divided
 from normscope.families.depth.datasets.numbers import content_lines, numbers_in, words_of
 from normscope.families.depth.geometry.intrinsics import is_centred, require_pixels
 from normscope.families.depth.source import ClipData
+from normscope.families.depth.still_frames import moving_parts
 
 
 def load(
-    *, root: str, validation_fraction: float, test_fraction: float, **options: Any
+    *,
+    root: str,
+    validation_fraction: float,
+    test_fraction: float,
+    skip_still: bool = True,
+    **options: Any,
 ) -> ClipData:
     """val.txt shares frames with train.txt, so both are pooled and split again by drive."""
     lists = [path for path in (Path(root, "train.txt"), Path(root, "val.txt")) if path.is_file()]
@@ -35,6 +41,7 @@ def load(
     skip_bad = options.get("skip_bad_images", False)
     bad = set(bad_files(paths, size_on_disk, "snippets", skip_bad=skip_bad))
     clips = [_clip(path, options["snippet_length"]) for path in paths if path not in bad]
+    clips = moving_parts(clips, options, skip_still=skip_still and test_fraction < 1)
     drives = {_drive_of(clip) for clip in clips}
     # Validation comes first: with few drives, fewer splits are better than shared frames.
     fractions = (validation_fraction * (len(drives) > 1), test_fraction * (len(drives) > 2))

@@ -15,14 +15,16 @@ from normscope.data.images import OTHER_ASPECT, first_size, have_one_aspect, ope
 from normscope.data.text import read_text
 from normscope.errors import UserError
 from normscope.families.depth.clips import Clip, Frame, divided, numbered, remark_on_gaps
-from normscope.families.depth.datasets.camera_files import Intrinsics, matrix_for
+from normscope.families.depth.datasets.cameras import Intrinsics, camera_for, framing_of
 from normscope.families.depth.datasets.numbers import LARGEST, content_lines, numbers_in, read_rows
 from normscope.families.depth.geometry.trajectories import associate, from_tum_rows
 from normscope.families.depth.source import ClipData
+from normscope.families.depth.still_frames import moving_parts
 from normscope.interface import Array
 
 log = logging.getLogger(__name__)
 
+# Without distortion: the benchmark's authors advise against undistorting its registered frames.
 _CAMERAS = {
     "freiburg1": (517.3, 516.5, 318.6, 255.3),
     "freiburg2": (520.9, 521.0, 325.1, 249.7),
@@ -39,6 +41,8 @@ def load(
     validation_fraction: float,
     test_fraction: float,
     plain_reading: bool = False,
+    undistort: bool = True,
+    skip_still: bool = True,
     **options: Any,
 ) -> ClipData:
     lists = sorted(Path(root).glob("rgb.txt")) or sorted(Path(root).glob("*/rgb.txt"))
@@ -49,12 +53,19 @@ def load(
     depths = [file for path in depth_lists for file in read_stream(path)[1]]
     skip_bad = options.get("skip_bad_images", False)
     bad = bad_files(depths, read_depth, "depth images", skip_bad=skip_bad)
-    clips = [read_sequence(path.parent, intrinsics, set(bad), plain_reading) for path in lists]
+    clips = [
+        read_sequence(path.parent, intrinsics, set(bad), plain_reading, undistort) for path in lists
+    ]
+    clips = moving_parts(clips, options, skip_still=skip_still and test_fraction < 1)
     return ClipData(divided(clips, validation_fraction, test_fraction), skipped=bad, **options)
 
 
 def read_sequence(
-    folder: Path, intrinsics: Intrinsics, bad: Container[Path] = (), one_rate: bool = False
+    folder: Path,
+    intrinsics: Intrinsics,
+    bad: Container[Path] = (),
+    one_rate: bool = False,
+    undistort: bool = True,
 ) -> Clip:
     times, paths = read_stream(folder / "rgb.txt")
     depths: dict[int, Path] = {}
@@ -77,12 +88,12 @@ def read_sequence(
         Frame(paths[n], number, times[n], poses.get(n), depths.get(n))
         for n, number in enumerate(numbered(times.tolist(), one_rate=one_rate))
     ]
-    size, origin = first_size(paths), "data.intrinsics"
+    framing, origin = framing_of(paths), "data.intrinsics"
     if not intrinsics:
         intrinsics, origin = _named_camera(folder), "TUM's camera (see data.intrinsics)"
-    matrix = matrix_for(intrinsics, size, origin)
+    matrix, lens = camera_for(intrinsics, framing, origin, undistort=undistort)
     remark_on_gaps(folder.name, frames)
-    return Clip(folder.name, frames, size, matrix, read_depth)
+    return Clip(folder.name, frames, framing.size, matrix, read_depth, undistortion=lens)
 
 
 def _named_camera(folder: Path) -> Intrinsics:

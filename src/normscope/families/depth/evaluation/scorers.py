@@ -69,6 +69,8 @@ class _Means(Scorer):
         """Where the window's target has a true depth."""
         if window.target.depth_path and window.clip.read_depth:
             truth = window.clip.read_depth(window.target.depth_path)
+            if window.clip.undistortion:
+                truth = window.clip.undistortion.of_depth(truth)
             ours = eigen.score(truth, 1 / disparity, self._protocol)
             constant = eigen.score(truth, np.ones((1, 1)), self._protocol)
             if ours is not None and constant is not None:
