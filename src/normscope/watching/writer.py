@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from datetime import datetime
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 FULL_DISK_ADVICE = "The run's rows wait in memory until there is room, or are lost when it ends."
 _WRITING = "Writing the run"
 _MOST_WAITING_TAGS = 500_000  # Over all rows. With their histograms, that is about 100 MB.
+_SECONDS_BETWEEN_STATES = 1  # Replacing run.json takes longer than a small model's epoch.
 _RESERVE, _RESERVED_BYTES = ".reserve", 2**14  # Given up to store how the run ended.
 
 
@@ -44,6 +46,7 @@ class RunWriter:
         self._has_news = True
         self._progress = Progress()
         self._state: dict[str, Any] = {}
+        self._state_due = 0.0
         self._layer_order: Mapping[str, list[str]] = {}
 
     def add(self, step: int, summary: Summary) -> None:
@@ -54,6 +57,7 @@ class RunWriter:
 
     def update_state(self, **changes: Any) -> None:
         self._state |= changes
+        self._state_due = 0.0
 
     def set_layer_order(self, order: Mapping[str, list[str]]) -> None:
         self._layer_order = order
@@ -70,6 +74,7 @@ class RunWriter:
 
     def diagnose(self, describe: Callable[[], TaskDescription], *, is_new: bool) -> None:
         """`is_new` says whether the task's description has changed, which takes time to make."""
+        self._state_due = 0.0  # The diagnosis reads it.
         self.flush()
         if self.run and self._logger and not self._rows:
             if is_new or not os.path.exists(self.run.path / "task.json"):  # noqa: PTH110
@@ -101,7 +106,9 @@ class RunWriter:
             logger.add(step, self._rows[step])
             logger.flush()
             del self._rows[step]
-        logger.write_state(self._progress, **self._state)
+        if time.monotonic() >= self._state_due:
+            logger.write_state(self._progress, **self._state)
+            self._state_due = time.monotonic() + _SECONDS_BETWEEN_STATES
 
     def _create(self) -> RunDirectory:
         """A folder that has been taken since `watch` checked it gets a numbered sibling."""
