@@ -1,9 +1,13 @@
-defaults: [/shared/supervised_data, _self_]
+defaults: [/shared/supervised_data, /shared/own_splits, _self_]
 _target_: normscope.families.generic.arrays.load
 root: null
 validation_fraction: 0.1  # Of the training examples, if the file has no such split.
 test_fraction: 0.1
+group: auto  # The array whose equal values stay in one split, or null.
+order_by: auto  # The array by which the latest examples are held out, or null.
 spec:
   kept: [task]
   rules:
+    group: {type: text, nullable: true}
+    order_by: {type: text, nullable: true}
     root: {type: path, required: "an .npz file with x_train and y_train"}

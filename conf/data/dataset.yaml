@@ -6,6 +6,7 @@ folder: .
 arguments: {}
 num_classes: null  # If the first training examples and the other splits may lack the last class.
 batched: null  # Whether its elements are batches, where their shapes do not tell.
+plain_split: false  # True trains on the examples just as they come, even on those that are scored.
 spec:
   kept: [task]
   factory: factory

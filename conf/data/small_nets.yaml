@@ -6,6 +6,7 @@ activation: sigmoid
 examples_per_step: 64
 batches: 20  # Of a problem. Its steps go through them in turn.
 problems: 8  # In validation and in test. Training draws new ones at every step.
+plain_split: false  # As for data=arrays.
 spec:
   takes: [path_losses]
   gives: [start, inputs, targets]

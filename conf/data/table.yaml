@@ -1,4 +1,4 @@
-defaults: [/shared/supervised_data, _self_]
+defaults: [/shared/supervised_data, /shared/own_splits, _self_]
 _target_: normscope.families.generic.table.TableData
 root: null
 target: [target]  # The column to predict, or several.
@@ -7,9 +7,13 @@ categories: []  # Columns that look like numbers but are none, such as a postcod
 columns: {}  # Other kinds, and embeddings. See docs/columns.md.
 validation_fraction: 0.1  # Of the training rows, if no `split` column gives that split.
 test_fraction: 0.1
+group: auto  # The column whose equal values stay in one split, or null.
+order_by: auto  # The column by which the latest rows are held out, or null.
 spec:
   kept: [task, target, ignore, categories, columns]
   rules:
+    group: {type: text, nullable: true}
+    order_by: {type: text, nullable: true}
     root: {type: path, required: "a CSV or Parquet file with a row for each example"}
     target: {not_empty: true}
     ignore: {type: str}

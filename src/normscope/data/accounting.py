@@ -39,6 +39,7 @@ class Account:
         self.folders: dict[str, bool] = {}  # Whether the data set owns all that is in each.
         self.used_folders: dict[str, int] = {}  # With the number of files that each has.
         self.derived: list[str] = []  # Folders in the cache, whose files are not the user's.
+        self.choices: list[str] = []  # Sentences on what a reader chose for the user.
         self._left_out: dict[tuple[str, str], _Entry] = {}
         self._remarks: dict[tuple[str, str], _Entry] = {}
         self._files_left_out: set[str] = set()
@@ -110,6 +111,7 @@ class Account:
         used = {"files": singly + by_folder, **self.used}
         return {
             "used": {what: count for what, count in used.items() if count},
+            "choices": self.choices,
             "left_out": [
                 _described(what, entry) | {"reason": reason, "files": entry.files}
                 for (what, reason), entry in self._left_out.items()
@@ -124,6 +126,7 @@ class Account:
         described = self.as_json()
         used = ", ".join(_counted(count, what) for what, count in described["used"].items())
         lines = [f"The data in use: {used}." if used else "Of the data:"]
+        lines += [f"  {sentence}" for sentence in self.choices]
         for entry in described["left_out"]:
             amount = _counted(entry["count"], entry["what"])
             if entry["files"] and entry["what"] != "files":
@@ -180,6 +183,12 @@ def remark(what: str, text: str, names: Iterable[object]) -> None:
     """On data that is used, but only in part, or that may not be what the user thinks."""
     with _open_or_own() as account:
         account.remark(what, text, names)
+
+
+def say(sentence: str) -> None:
+    """What a reader has chosen, and the setting that chooses otherwise."""
+    with _open_or_own() as account:
+        account.choices.append(sentence)
 
 
 def look_through(folder: Path, *, is_owned: bool = True) -> None:

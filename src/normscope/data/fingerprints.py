@@ -35,6 +35,12 @@ def digest_of_present(paths: Sequence[Path]) -> str:
     return digest(content, sorted(missing)) if missing else content
 
 
+def listing_digest(paths: Sequence[Path]) -> str:
+    """It changes when one of the files is edited, removed or added. No file is read."""
+    present = [str(path) for path in paths if is_file(path)]
+    return digest(list(map(str, paths)), _listing(present))
+
+
 def sample_rows(count: int) -> list[int]:
     """The few files of a lazily read set that are looked at before training, evenly spread."""
     size = min(count, SAMPLED_FILES)

@@ -1,4 +1,7 @@
-"""Setting aside part of a split, in whole groups."""
+"""Plain splits: exact shares of a fixed set, by name or by position, whatever the content.
+
+Public benchmarks, generated data and `data.plain_split` use these. Other data goes to `splitter`.
+"""
 
 import hashlib
 import re
@@ -42,6 +45,20 @@ def split_by_group(
     named = np.array([splits[group] for group in groups])
     found = {name: np.flatnonzero(named == name) for name in ("train", "validation", "test")}
     return {name: rows for name, rows in found.items() if len(rows)}
+
+
+def split_by_position(
+    given: Mapping[str, Array], validation: float, test: float
+) -> dict[str, Array]:
+    """A split that is missing is taken from `train`, at random but the same for every seed."""
+    splits = dict(given)
+    for name, fraction in (("test", test), ("validation", validation)):
+        if name not in splits and len(splits.get("train", ())) and fraction:
+            train = splits["train"]
+            order = np.random.default_rng(0).permutation(len(train))
+            count = max(round(fraction * len(order)), 1)
+            splits[name], splits["train"] = (train[np.sort(p)] for p in np.split(order, [count]))
+    return splits
 
 
 def split_named(name: str) -> str | None:

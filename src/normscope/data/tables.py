@@ -6,7 +6,7 @@ import json
 import logging
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -33,6 +33,7 @@ class MissingColumnError(UserError):
 class Row(NamedTuple):
     line: int
     cells: dict[str, str]  # Never converted, so that `None`, `NA` and `007` stay what they are.
+    others: dict[str, str]  # The further cells that hold one text or number.
 
 
 def read_table(
@@ -44,16 +45,17 @@ def read_table(
     """Returns the named columns. A required cell must be filled; an optional one may be ""."""
     blank = dict.fromkeys([*required, *optional], "")
     rows = []
-    for line, cells, labels in _rows(path, required, other_names or {}, blank):
+    for line, cells, pairs in _rows(path, required, other_names or {}, blank):
         for name in required:
             if not cells.get(name):
-                found = some_of(map(repr, labels), 20) or "nothing"
+                found = some_of((repr(label) for label, _ in pairs), 20) or "nothing"
                 raise UserError(
                     f"{path}, line {line}: {name} is {'empty' if name in cells else 'missing'}, "
                     f"but every row needs {', '.join(required)}."
                     + ("" if name in cells else f" It has: {found}.")
                 )
-        rows.append(Row(line, blank | cells))
+        others = {column_name(k): v.strip() for k, v in pairs if isinstance(v, str)}
+        rows.append(Row(line, blank | cells, others))
     return rows
 
 
@@ -78,6 +80,7 @@ def read_columns(
     return lines, {name: cells for name, cells in columns.items() if not _is_an_index(name)}
 
 
+@lru_cache(1024)
 def column_name(label: str) -> str:
     return re.sub(r"[\s_-]+", "_", label.strip().strip("\"'#").strip().lower())
 
@@ -92,8 +95,8 @@ def _rows(
     required: Sequence[str],
     other_names: OtherNames,
     wanted: Collection[str] | None = None,
-) -> Iterator[tuple[int, dict[str, str], tuple[str, ...]]]:
-    """Each row's line, its `wanted` cells or else all that have a name, and the file's labels."""
+) -> Iterator[tuple[int, dict[str, str], Sequence[tuple[str, Any]]]]:
+    """Each row's line, its `wanted` cells or else all that have a name, and all its values."""
 
     @cache
     def places_of(labels: tuple[str, ...]) -> dict[str, int]:
@@ -111,7 +114,7 @@ def _rows(
     for line, pairs in _records(path, required, other_names):
         labels = tuple(label for label, _ in pairs)
         places = places_of(labels).items()
-        yield line, {name: _text(pairs[i][1], path, line, name) for name, i in places}, labels
+        yield line, {name: _text(pairs[i][1], path, line, name) for name, i in places}, pairs
     if not line:
         raise UserError(f"{path} has no rows, but should list {', '.join(required)}.")
 
@@ -127,8 +130,16 @@ def _names(labels: Iterable[str], other_names: OtherNames) -> list[str]:
 def _text(value: Any, path: Path, line: int, name: str) -> str:
     if isinstance(value, dict | tuple) and not dict(value).get("bytes"):
         value = dict(value).get("path") or value  # An image, as Hugging Face's sets hold one.
-    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], str):
+    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], str | bytes):
         value = value[0]
+    if isinstance(value, bytes):  # Some writers of Parquet do not mark their texts as such.
+        try:
+            value = value.decode()
+        except UnicodeDecodeError:
+            raise UserError(
+                f"{path}, line {line}: {name} holds bytes that are no UTF-8 text, but should be "
+                "one text or number."
+            ) from None
     if not isinstance(value, str | bool | None):
         raise UserError(
             f"{path}, line {line}: {name} is a list or an object, but should be one text or number."
@@ -163,7 +174,7 @@ def _parquet_records(path: Path) -> Records:
         raise UserError(f"{path} should be a Parquet file, but cannot be read: {error}") from None
     rows = (row for batch in table.to_batches(10_000) for row in batch.to_pylist())
     for number, row in enumerate(rows, start=1):
-        kept = (bool, list, dict, type(None))
+        kept = (bool, bytes, list, dict, type(None))
         yield number, [(k, v if isinstance(v, kept) else str(v)) for k, v in row.items()]
 
 

@@ -19,11 +19,11 @@ from normscope.runtime.network import Network
 from normscope.runtime.objective import Objective
 from normscope.runtime.restoring import (
     adopt_stored,
-    build_data,
     example_batch,
     restored_network,
     stored_data,
 )
+from normscope.runtime.stored_splits import data_to_score
 
 
 def evaluate(
@@ -54,7 +54,7 @@ def _open(
 ) -> tuple[Network, Objective, DataSource, Devices]:
     stored, devices = stored_data(run), devices or Devices(config.hardware)
     with taking_account() as account:
-        data = build_data(config, devices)
+        data = data_to_score(run, config, split, devices)
         adopt_stored(data, run)
         data.add_to_account()
     if not data.is_generated:

@@ -30,11 +30,6 @@ def config_for_use(
     stored["choices"]["hardware"] = "auto"
     stored["trainer"]["eval_batches"] = None  # That limit was to save time in training.
     config = with_overrides(stored, overrides, evaluable_keys(stored), Composer(config_dir))
-    changed = [key for key, value in stored["data"].items() if config.data.get(key) != value]
-    if "root" not in changed and any(key.endswith("_fraction") for key in changed):
-        log.warning(
-            "The run's own data is split anew, so examples that it trained on may be scored."
-        )
     if meets_other_normals(stored["data"], config.data):
         log.warning(
             "The run learnt normals with other axes than this data's: y and z point the other "

@@ -31,6 +31,7 @@ _OWN_NAMES = (
     "run.json",
     "config.yaml",
     "data.json",
+    "splits.npz",
     "metrics.jsonl",
     "layers.json",
     "task.json",
@@ -52,6 +53,7 @@ class RunDirectory:
     def __init__(self, path: str | Path) -> None:
         self.path = local_path(path, "The run").absolute()
         self.metrics_path = self.path / "metrics.jsonl"
+        self.splits_path = self.path / "splits.npz"
         self.checkpoints = self.path / "checkpoints"
         self.tensorboard = self.path / "tensorboard"
 

@@ -57,6 +57,16 @@ _LATER_DATA_SETTINGS: dict[str, dict[str, Any]] = {
     "normscope.families.depth.datasets.prepared.load": {"skip_still": False},
     "normscope.families.taskonomy.datasets.rooms.load": {"normal_axes": "y_up"},
 }
+_PLAINLY_SPLIT = (  # These readers went by name or position, not by content.
+    "normscope.families.generic.arrays.load",
+    "normscope.families.generic.table.TableData",
+    "normscope.families.generic.tf_data.load",
+    "normscope.families.siamese.image_folder.load",
+    "normscope.families.taskonomy.datasets.paired.load",
+    "normscope.families.vqa.datasets.table.load",
+    "normscope.families.depth.datasets.own_clips.load",
+    "normscope.families.meta.problem_data.small_nets",
+)
 _LATER_PROGRESS = {
     "interval_gradient_max": 0.0,
     "interval_gradient_max_step": 0,
@@ -115,6 +125,8 @@ def config(stored: dict[str, Any], stored_format: int) -> dict[str, Any]:
     data, model = upgraded.get("data"), upgraded.get("model")
     if isinstance(data, dict):
         _add_missing(data, _LATER_DATA_SETTINGS.get(str(data.get("_target_")), {}))
+        if data.get("_target_") in _PLAINLY_SPLIT:
+            data.setdefault("plain_split", True)
         _complete_data_spec(data)
         _keep_sixteen_bits(data)
     if isinstance(model, dict):

@@ -93,7 +93,7 @@ class Job:
         if not (earlier and earlier.data()):
             setup.resolve_pretrained(config)
         with taking_account() as self._account:
-            self.data = setup.open_data(config, earlier, devices)
+            self.data, self._split_record = setup.open_data(config, earlier, devices)
         self._example = example_batch(self.data)
         has_probe = run and foreign_code([config.model, config.loss])
         sample = sample_batch(self.data, SAMPLE_SIZE) if has_probe else None
@@ -142,6 +142,8 @@ class Job:
         ):
             if self._directory:
                 checkpoints.set_aside_after(self._directory.checkpoints, self.progress.step)
+                if self._split_record:
+                    self._split_record.write(self._directory.splits_path)
             logger.examples_at = lambda step: step * config.trainer.batch_size
             logger.is_data_public = data.is_generated or data.is_public
             logger.begin(self.progress, data.fingerprint, description, graph)

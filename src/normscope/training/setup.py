@@ -15,6 +15,7 @@ from normscope.config.schema import Config, TrainerConfig
 from normscope.config.trust import foreign_code
 from normscope.data.batches import Batches, TrainingBatches
 from normscope.data.hub import pinned
+from normscope.data.split_record import SplitRecord, keeping_splits
 from normscope.data.streams import StreamBatches
 from normscope.errors import UserError, some_of
 from normscope.interface import DataSource, Resolves
@@ -24,6 +25,7 @@ from normscope.runs.migrate import meets_other_normals
 from normscope.runtime.devices import Devices
 from normscope.runtime.network import Network
 from normscope.runtime.restoring import adopt_stored, build_data
+from normscope.runtime.stored_splits import splits_of
 from normscope.training.warm_start import source_run
 
 log = logging.getLogger(__name__)
@@ -48,9 +50,17 @@ def resolve_pretrained(config: Config) -> None:
             config.data[key] = pin(f"data.{key}", config.data[key])
 
 
-def open_data(config: Config, earlier: RunDirectory | None, devices: Devices) -> DataSource:
+def open_data(
+    config: Config, earlier: RunDirectory | None, devices: Devices
+) -> tuple[DataSource, SplitRecord | None]:
     """With the vocabularies of the `earlier` run, or of the warm start if that asks for them."""
-    data = build_data(config, devices)
+    record = SplitRecord.read(earlier.splits_path) if earlier else None
+    restores = record is not None
+    source = source_run(config.init) if config.init.checkpoint else None
+    if source and not (earlier and earlier.data()):
+        record, restores = splits_of(source, devices), False
+    with keeping_splits(record, restores=restores) as keeper:
+        data = build_data(config, devices)
     if data.stream and config.trainer.epochs:
         raise UserError("trainer.epochs is set, but a stream has no length. Set trainer.steps.")
     if not (data.stream or len(data.splits.get("train", ()))):
@@ -64,7 +74,7 @@ def open_data(config: Config, earlier: RunDirectory | None, devices: Devices) ->
         _settle_assets(config, data)
     data.add_to_account()
     devices.require_agreement(int(data.fingerprint.encode().hex()[:15], 16), "the data")
-    return data
+    return data, None if data.is_generated else keeper.record
 
 
 def sizes_of(config: Config, data: DataSource) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 from unicodedata import normalize
@@ -32,6 +32,7 @@ class Cells:
     path: str
     lines: Array
     columns: dict[str, Array]
+    keys: dict[str, Array] = field(default_factory=dict)  # Those that `roles.cell_keys` has made.
 
     @classmethod
     def read(

@@ -41,6 +41,6 @@ def strokes(*, size: int) -> ArrayData:
     images = random.integers(128, size=is_on_the_line.shape) + 127 * is_on_the_line
     names = np.array(["flat", "rising", "upright", "falling"])
     arrays = {"x_train": images[..., None].astype(np.uint8), "y_train": names[labels]}
-    data = from_arrays(arrays, "the generated strokes", None, 0.1, 0.1)
+    data = from_arrays(arrays, "the generated strokes")
     data.is_generated = True
     return data

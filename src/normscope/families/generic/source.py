@@ -8,7 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from normscope.data.example_keys import ExampleKeys, row_keys, text_keys, told_apart_if_common
+from normscope.data.holdout import split_by_position
 from normscope.data.pictures import captioned, enlarged
+from normscope.data.split_record import recorded
+from normscope.data.splitter import SplitOptions, Splits, divide
 from normscope.errors import UserError
 from normscope.families.generic.scoring import TargetScorer, decided, in_words
 from normscope.families.generic.targets import Target
@@ -124,20 +128,40 @@ def model_inputs(array: Array, name: str) -> Array:
     return array[:, None] if array.ndim == 1 else array
 
 
-def with_held_out(
-    examples: Mapping[str, Examples], validation: float, test: float
-) -> dict[str, Examples]:
-    """A split that is missing is taken from `train`, at random but the same for every seed."""
-    splits = dict(examples)
-    for name, fraction in (("test", test), ("validation", validation)):
-        if name not in splits and "train" in splits and fraction:
-            train = splits.pop("train")
-            order = np.random.default_rng(0).permutation(len(train.rows))
-            count = max(round(fraction * len(order)), 1)
-            splits[name] = train.only(np.sort(order[:count]))
-            if count < len(order):
-                splits["train"] = train.only(np.sort(order[count:]))
-    return {name: splits[name] for name in ("train", "validation", "test") if name in splits}
+def joined(parts: Sequence[Examples]) -> Examples:
+    if len(parts) == 1:
+        return parts[0]
+    shape = parts[0].targets.shape[1:]  # One split's labels may be a column, and another's a list.
+    return Examples(
+        np.concatenate([part.inputs for part in parts]),
+        np.concatenate([part.targets.reshape(-1, *shape) for part in parts]),
+        np.concatenate([part.rows for part in parts]),
+        parts[0].origin,
+    )
+
+
+def split_examples(
+    keys: ExampleKeys,
+    given: Mapping[str, Array],
+    options: SplitOptions,
+    columns: Mapping[str, Any] | None = None,
+) -> Splits:
+    if options.plain_split:
+        return recorded(keys, split_by_position(given, *options.fractions), columns=columns)
+    return recorded(keys, divide(keys, given, options), columns=columns)
+
+
+def classes_of(target: Target, targets: Array, origin: str) -> Array | None:
+    """Each example's class, if it has exactly one."""
+    has_one = target.task == "classification" and len(target.shape) == 1
+    return target.encoded(targets, origin) if has_one else None
+
+
+def array_keys(inputs: Array, targets: Array) -> tuple[Array, Array]:
+    """As `told_apart_if_common` gives them."""
+    columns = inputs.reshape(len(inputs), -1).T
+    of_targets = text_keys(map(str, targets.tolist())) if targets.ndim == 1 else row_keys(targets)
+    return told_apart_if_common(row_keys(inputs), of_targets, columns)
 
 
 def digest_of(arrays: Sequence[Array]) -> str:

@@ -8,13 +8,30 @@ from typing import Any
 import numpy as np
 
 from normscope.data import accounting
+from normscope.data.example_keys import ExampleKeys, first_of_each, rows_of, told_apart_if_common
 from normscope.data.holdout import split_named
+from normscope.data.split_record import earlier_columns
+from normscope.data.splitter import SplitOptions
 from normscope.data.tables import MissingColumnError, column_name
 from normscope.errors import UserError, some_of
 from normscope.families.columns.cells import Cells, holds_numbers, is_missing
 from normscope.families.columns.column import Column, fitted_columns, layout_of, source_of
 from normscope.families.columns.encoding import ColumnEncoder
-from normscope.families.generic.source import ArrayData, Examples, digest_of, with_held_out
+from normscope.families.columns.roles import (
+    AUTO,
+    Roles,
+    cell_keys,
+    joint_keys,
+    roles_of,
+    without_choices,
+)
+from normscope.families.generic.source import (
+    ArrayData,
+    Examples,
+    classes_of,
+    digest_of,
+    split_examples,
+)
 from normscope.families.generic.targets import Target
 from normscope.interface import Array, Arrays
 
@@ -30,31 +47,55 @@ class TableData(ArrayData):
         ignore: Sequence[str],
         categories: Sequence[str],
         task: str | None,
-        validation_fraction: float,
-        test_fraction: float,
         columns: Mapping[str, Any] | None = None,
+        group: str | None = AUTO,
+        order_by: str | None = AUTO,
+        **split_options: Any,
     ) -> None:
+        options = SplitOptions(**split_options)
         self._names = [column_name(name) for name in target]
         try:
             self._cells = cells = Cells.read(Path(root), self._names)
         except MissingColumnError as error:
             raise UserError(f"{error} data.target names the column to predict.") from None
-        accounting.use("rows", len(cells.lines))
         self._categories = [cells.named("data.categories", name) for name in categories]
         targets, origin = self._targets(), f"{some_of(self._names)} in {root}"
         everything = Examples(np.arange(len(targets)), targets, cells.lines, origin)
-        examples = with_held_out(self._given_splits(everything), validation_fraction, test_fraction)
+        described = Target.of([targets], task, origin)
+
+        # A run's own choices hold for any other table that it meets.
+        earlier = earlier_columns()
+        group, order_by = (
+            setting if setting != AUTO or key not in earlier else self._if_there(earlier[key])
+            for key, setting in (("group", group), ("order_by", order_by))
+        )
+        entries = self._entries(columns or {}, ignore)
+        sources = {name: source_of(cells, name, entry) for name, entry in entries.items()}
+        if options.plain_split:
+            roles = Roles(*without_choices(group, order_by))
+        else:
+            asked_for = {sources[name] for name, entry in entries.items() if entry is not None}
+            roles = roles_of(cells, group, order_by, targets=self._names, inputs=asked_for)
+            entries = self._without_identifiers(entries, roles)
+        inputs = earlier.get("inputs") or sorted({sources[name] for name in entries})
+        keys = self._keys(roles, inputs, classes_of(described, targets, origin))
+        chosen = {"inputs": inputs, "group": roles.group, "order_by": roles.order_by}
+        splits = split_examples(keys, self._given_splits(), options, chosen)
+        accounting.use("rows", sum(map(len, splits.values())))
+
+        examples = {name: everything.only(places) for name, places in splits.items()}
         self._columns: list[Column] = []
         if "train" in examples:
-            entries = self._entries(columns or {}, ignore)
             self._columns = fitted_columns(cells, entries, examples["train"].inputs)
-        described = Target.of([targets], task, origin)
         if described.task == "regression":
             described.standardize_by(examples.get("train", everything).targets)
         if described.task == "multilabel" or described.is_one_hot:
             described.classes = self._names
         super().__init__(examples, described)
-        self.fingerprint = digest_of([np.array([self.fingerprint]), *cells.columns.values()])
+        header = [] if options.plain_split else [np.array(list(cells.columns))]
+        self.fingerprint = digest_of(
+            [np.array([self.fingerprint]), *cells.columns.values(), *header]
+        )
 
     def sizes(self) -> dict[str, Any]:
         is_embedded = any(column.embedding for column in self._columns)
@@ -95,18 +136,57 @@ class TableData(ArrayData):
             raise UserError("data.target lists several columns, which must then hold numbers.")
         return np.stack(found, axis=1)
 
-    def _given_splits(self, everything: Examples) -> dict[str, Examples]:
-        if "split" not in self._cells.columns or "split" in self._names:
-            return {"train": everything}
-        texts = self._cells.columns["split"]
+    def _given_splits(self) -> dict[str, Array]:
+        cells = self._cells
+        if "split" not in cells.columns or "split" in self._names:
+            return {"train": np.arange(len(cells.lines))}
+        texts = cells.columns["split"]
         names = np.array([split_named(text) or "" for text in texts])
         if (names == "").any():
             row = np.argmax(names == "")
             raise UserError(
-                f"{self._cells.path}, line {everything.rows[row]}: split is {texts[row]!r}, but "
-                "should be train, validation or test."
+                f"{cells.path}, line {cells.lines[row]}: split is {texts[row]!r}, but should be "
+                "train, validation or test."
             )
-        return {name: everything.only(names == name) for name in dict.fromkeys(names.tolist())}
+        return rows_of(names)
+
+    def _keys(self, roles: Roles, inputs: Sequence[str], classes: Array | None) -> ExampleKeys:
+        cells = self._cells
+        inputs = [name for name in inputs if name in cells.columns]  # `adopt` refuses a lost one.
+        content, is_common = told_apart_if_common(
+            joint_keys(cells, inputs),
+            joint_keys(cells, self._names),
+            (cell_keys(cells, name) for name in inputs),
+        )
+        # Ignored columns count too, so that leaving out an input moves no row to another split.
+        others = {*self._names, *roles.counters, "split"} - set(inputs)
+        whole_rows = joint_keys(cells, (name for name in cells.columns if name not in others))
+        return ExampleKeys(
+            "rows",
+            lambda place: f"{cells.path}, line {cells.lines[place]}",
+            content,
+            drawn_by=np.where(is_common, content, first_of_each(content, whole_rows)),
+            classes=classes,
+            is_common=is_common,
+            **roles.split_keys(cells, content),
+        )
+
+    def _if_there(self, name: str | None) -> str | None:
+        return name if name in self._cells.columns else None
+
+    def _without_identifiers(self, entries: dict[str, Any], roles: Roles) -> dict[str, Any]:
+        """Held-out rows have other groups and later dates, of which a model learns nothing."""
+        cells, idle = self._cells, [*roles.counters, roles.group]
+        if roles.order_by and not holds_numbers(cells.columns[roles.order_by]):
+            idle.append(roles.order_by)
+        kept = {n: entry for n, entry in entries.items() if entry is not None or n not in idle}
+        if not kept:
+            return entries
+        for name in (name for name in entries if name not in kept):
+            kind = "number" if holds_numbers(cells.columns[name]) else "category"
+            role = "numbers the rows" if name in roles.counters else "splits the rows"
+            accounting.say(f"{name} {role}, and is no input. data.columns.{name}={kind} uses it.")
+        return kept
 
     def _entries(self, columns: Mapping[str, Any], ignore: Sequence[str]) -> dict[str, Any]:
         """Every other column is an input, in the table's order."""

@@ -2,25 +2,37 @@
 
 import logging
 from collections.abc import Iterator, Mapping
-from itertools import islice
+from itertools import compress, islice
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from normscope.data import accounting
+from normscope.data.example_keys import ExampleKeys, row_keys, rows_of
 from normscope.data.holdout import split_named
-from normscope.errors import UserError
+from normscope.data.splitter import SplitOptions, divide
+from normscope.errors import UserError, warn_once
 from normscope.families.generic.factories import Factory
-from normscope.families.generic.source import ArrayData, Examples, digest_of, examples_of
+from normscope.families.generic.source import (
+    ArrayData,
+    Examples,
+    array_keys,
+    digest_of,
+    examples_of,
+    joined,
+)
 from normscope.families.generic.targets import Target
-from normscope.interface import Arrays, Stream
+from normscope.interface import Array, Arrays, Stream
 
 log = logging.getLogger(__name__)
 
 _PEEKED = 2048  # Training examples that tell the task, and whether the pipeline repeats.
 _CHUNK = 64
 _MOST_BYTES = 2**32  # Of a split that is scored, which is held in memory.
+
+Pair = tuple[Any, Any]  # A batch's inputs and targets.
 
 
 def load(
@@ -31,7 +43,9 @@ def load(
     task: str | None,
     num_classes: int | None,
     batched: bool | None,
+    plain_split: bool = False,
 ) -> ArrayData:
+    """With `plain_split`, training takes the pipeline's examples just as they come."""
     pipelines = Pipelines(Factory("data", factory, folder, arguments), batched)
     made, again = pipelines.make(0, reseeds=True), pipelines.make(0, reseeds=True)
     peeked, repeated = (pipelines.read(one["train"], "train", _PEEKED) for one in (made, again))
@@ -47,13 +61,16 @@ def load(
                 f"{pipelines.label} gives other {name} examples each time that it is called, so "
                 "training might see them. Split with a fixed seed."
             )
-        shared = len(own & _distinct(peeked))
-        if shared:
-            log.warning(
-                "%d %s examples are in the training data too. A shuffle before take and skip "
-                "needs reshuffle_each_iteration=False.",
-                *(shared, name),
+        if not plain_split and own != _distinct(pipelines.read(made[name], name)):
+            raise UserError(
+                f"The {name} data of {pipelines.label} has other examples in each pass, so "
+                "training might see them. A shuffle before take and skip needs "
+                f"reshuffle_each_iteration=False, and {name} examples need no augmentation."
             )
+    held_out, buffer = np.zeros(0, np.uint64), 0
+    if not plain_split:
+        scored, held_out = _without_shared(peeked, scored, pipelines.label)
+        buffer = _buffer_for_the_seed(pipelines, made["train"], peeked)
     parts = [part.targets for part in (peeked, *scored.values())]
     target = Target.of(parts, "classification" if num_classes else task, peeked.origin)
     if num_classes:
@@ -63,10 +80,38 @@ def load(
     if not scored:
         log.warning("%s gives only training data, so nothing is scored.", pipelines.label)
     data = ArrayData(scored, target)
-    data.stream = DatasetStream(pipelines, data, repeats)
+    data.stream = DatasetStream(pipelines, data, repeats, held_out, buffer)
     if repeats:
         data.fingerprint = digest_of([np.array([data.fingerprint]), *peeked[:2]])
     return data
+
+
+def _without_shared(
+    peeked: Examples, scored: dict[str, Examples], label: str
+) -> tuple[dict[str, Examples], Array]:
+    """The splits to score, and the keys of their inputs, which training must pass over."""
+    parts = {"train": peeked, **scored}
+    if len({(part.inputs.shape[1:], part.inputs.dtype) for part in parts.values()}) > 1:
+        return scored, np.zeros(0, np.uint64)
+    everything = joined(list(parts.values()))
+    given = np.repeat(list(parts), [len(part.rows) for part in parts.values()])
+    content, is_common = array_keys(everything.inputs, everything.targets)
+    keys = ExampleKeys("examples", lambda n: f"number {everything.rows[n]} of {label}", content)
+    splits = divide(keys, rows_of(given), SplitOptions(0, 0))
+    kept = {
+        name: scored[name].only(everything.rows[splits[name]]) for name in scored if name in splits
+    }
+    return kept, content[(given != "train") & ~is_common]
+
+
+def _buffer_for_the_seed(pipelines: "Pipelines", train: Any, peeked: Examples) -> int:
+    """How many examples are shuffled again, so that the order follows from the run's seed."""
+    if pipelines.is_made_each_epoch:
+        return 0
+    if digest_of(pipelines.read(train, "train", _PEEKED)[:2]) == digest_of(peeked[:2]):
+        accounting.say("The training pipeline has one order in every pass, and so for every seed.")
+        return 0
+    return len(peeked.rows)
 
 
 class Pipelines:
@@ -111,7 +156,7 @@ class Pipelines:
             raise UserError(f"The {split} data of {self.label} is empty.")
         return self.checked([np.concatenate(part) for part in zip(*chunks, strict=True)], split)
 
-    def batches(self, dataset: Any) -> Iterator[tuple[Any, Any]]:
+    def batches(self, dataset: Any) -> Iterator[Pair]:
         try:
             yield from dataset.as_numpy_iterator()
         except tf.errors.OpError as error:
@@ -141,8 +186,11 @@ class Pipelines:
 class DatasetStream(Stream):
     """A position is the number of batches so far. Going back to it reads those again."""
 
-    def __init__(self, pipelines: Pipelines, data: ArrayData, repeats: bool) -> None:
+    def __init__(
+        self, pipelines: Pipelines, data: ArrayData, repeats: bool, held_out: Array, buffer: int
+    ) -> None:
         self._pipelines, self._data, self._repeats = pipelines, data, repeats
+        self._held_out, self._buffer = set(held_out.tolist()), buffer
         self._was_read = False
 
     def read(self, batch_size: int, seed: int, position: Any) -> Iterator[tuple[Arrays, Any]]:
@@ -150,9 +198,13 @@ class DatasetStream(Stream):
         # Seeding empties TensorFlow's caches, which must not happen at each epoch.
         dataset = self._pipelines.make(seed, reseeds=is_one_pass or not self._was_read)["train"]
         self._was_read = True
+        if self._buffer:
+            dataset = dataset.shuffle(self._buffer, seed)
         dataset = dataset.repeat() if is_one_pass else dataset
         done, last = position or (0, None)
         pairs = self._pipelines.batches(dataset.batch(batch_size, drop_remainder=True).prefetch(1))
+        if self._held_out:
+            pairs = self._without_held_out(pairs, batch_size)
         if done:
             log.info("Reading %d batches again, to reach the stream's position.", done)
             if _ends_of(next(islice(pairs, done - 1, None), ())) != last:
@@ -166,9 +218,28 @@ class DatasetStream(Stream):
             reached = [number, _ends_of(pair)] if self._repeats else None
             yield {"input": examples.inputs, target.key: encoded}, reached
 
+    def _without_held_out(self, pairs: Iterator[Pair], size: int) -> Iterator[Pair]:
+        """Whole batches again. Only the first examples could be looked through beforehand."""
+        waiting: list[tuple[Any, Any]] = []
+        for pair in pairs:
+            keys = row_keys(self._pipelines.checked(pair, "train").inputs)
+            is_kept = [key not in self._held_out for key in keys.tolist()]
+            if all(is_kept) and not waiting:
+                yield pair
+                continue
+            warn_once(
+                f"Training passes over the examples of {self._pipelines.label} that are in its "
+                "validation or test data too."
+            )
+            waiting += compress(zip(*pair, strict=True), is_kept)
+            if len(waiting) >= size:
+                inputs, targets = zip(*waiting[:size], strict=True)
+                del waiting[:size]
+                yield np.array(inputs), np.array(targets)
+
 
 def _distinct(examples: Examples) -> set[int]:
-    return {hash(row.tobytes()) for row in examples.inputs}
+    return set(row_keys(examples.inputs).tolist())
 
 
 def _ends_of(pair: Any) -> str:

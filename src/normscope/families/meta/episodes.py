@@ -33,7 +33,7 @@ class EpisodeData(DataSource):
         if options.skip_bad_images:
             self.skipped_files = folders.leave_out_bad_images(options.image_size, options.bit_depth)
         found = class_splits(
-            folders, *options.fractions, task="episodes", classes=options.ways, images=2 * shots
+            folders, options.split, task="episodes", classes=options.ways, images=2 * shots
         )
         paths = {split: [p for c in each.values() for p in c] for split, each in found.items()}
         warn_of_shared_images(paths["train"], paths["test"])

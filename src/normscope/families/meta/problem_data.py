@@ -92,9 +92,10 @@ def small_nets(
     examples_per_step: int,
     batches: int,
     problems: int,
+    plain_split: bool = False,
 ) -> ProblemData:
     """Each split's problems draw their examples from the same split of the arrays."""
-    source = _clusters() if root is None else _classes_in(root)
+    source = _clusters() if root is None else _classes_in(root, plain_split)
     first = source.splits["train"].load(np.zeros(1, int), None)["input"]
     net = Classifier(first.size, hidden, source.sizes()["target"]["shape"][0], activation)
     shape = (batches, examples_per_step)
@@ -141,11 +142,13 @@ def _clusters() -> DataSource:
     centres = random.normal(size=(_CLASSES, _FEATURES))
     points = centres[labels] + random.normal(size=(_POINTS, _FEATURES))
     given = {"x_train": points, "y_train": labels}
-    return arrays.from_arrays(given, "the generated clusters", None, 0.1, 0.1)
+    return arrays.from_arrays(given, "the generated clusters")
 
 
-def _classes_in(root: str) -> DataSource:
-    source = arrays.load(root=root, task=None, validation_fraction=0.1, test_fraction=0.1)
+def _classes_in(root: str, plain_split: bool) -> DataSource:
+    source = arrays.load(
+        root=root, task=None, validation_fraction=0.1, test_fraction=0.1, plain_split=plain_split
+    )
     target = source.sizes()["target"]
     if target["kind"] != "label" or len(target["shape"]) > 1:
         raise UserError(f"data=small_nets needs one class for each example, which {root} lacks.")

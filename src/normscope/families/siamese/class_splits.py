@@ -1,9 +1,16 @@
 """Dividing a folder's classes, for tasks that are scored on classes unseen in training."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
+from pathlib import Path
 
-from normscope.data import accounting
-from normscope.data.holdout import held_out
+import numpy as np
+
+from normscope.data import accounting, holdout, splitter
+from normscope.data.example_keys import ExampleKeys, rows_of, text_keys
+from normscope.data.image_keys import image_keys
+from normscope.data.split_record import recorded
+from normscope.data.splitter import SplitOptions
 from normscope.errors import UserError, some_of
 from normscope.families.siamese.folders import Classes, ClassFolders
 
@@ -15,7 +22,7 @@ class EpisodeOptions:
     """What pairs and few-shot episodes share of `data`. image_folder.yaml explains the keys."""
 
     image_size: tuple[int, int]
-    fractions: tuple[float, float]  # Of the classes, for validation and for test.
+    split: SplitOptions  # The fractions are of the classes.
     ways: int
     episodes: int
     jitter: float
@@ -39,8 +46,7 @@ def family_of(name: str) -> str:
 
 def class_splits(
     folders: ClassFolders,
-    validation: float,
-    test: float,
+    options: SplitOptions,
     *,
     task: str,
     classes: int,
@@ -49,7 +55,12 @@ def class_splits(
 ) -> dict[str, Classes]:
     """A split that is not empty has at least that many `classes`, each of that many `images`."""
     names = ["train", "validation", "test"] if with_test else ["train", "validation"]
-    splits = {split: _large_enough(folders.classes(split), images) for split in names}
+    splits = {split: folders.classes(split) for split in names}
+    if folders.is_omniglot and not options.folds:
+        options = replace(options, plain_split=True)
+    if not options.plain_split:
+        splits = _without_copies(splits)
+    splits = {split: _large_enough(found, images) for split, found in splits.items()}
     train = splits["train"]
     for split in names[1:]:
         seen = [name for name in splits[split] if name in train]
@@ -60,13 +71,25 @@ def class_splits(
             )
     # Whole families are held out where there are enough, as Omniglot's own split does.
     group = family_of if len(set(map(family_of, train))) >= _FEWEST_FAMILIES else str
-    for split, fraction in (("test", test), ("validation", validation)):
-        if split in splits and split not in folders.splits:
-            least = classes / max(len(train), classes) if group is str and fraction else 0
-            chosen = held_out(map(group, train), max(fraction, least), split)
-            splits[split] = {n: train.pop(n) for n in list(train) if group(n) in chosen}
+    missing = [split for split in names[:0:-1] if split not in folders.splits]
+    fold = options.fold_among(missing)
+    for split in missing:
+        fraction, units = options.fraction_of(split), list(map(group, train))
+        least = classes if group is str else 1
+        if options.plain_split or fraction == 1:
+            share = classes / max(len(train), classes) if group is str and fraction else 0
+            chosen = holdout.held_out(units, max(fraction, share), split)
+        elif units and (fraction or fold):
+            is_held = splitter.held_out(text_keys(units), None, split, fraction, fold, least)
+            chosen = set(compress(units, is_held))
+        else:
+            continue
+        splits[split] = {n: train.pop(n) for n in list(train) if group(n) in chosen}
+        fold = None
+    if not folders.is_omniglot:
+        splits = {split: _large_enough(found, images) for split, found in _recorded(splits).items()}
     for split, found in splits.items():
-        if len(found) < classes and (found or (split == "train" and test < 1)):
+        if len(found) < classes and (found or (split == "train" and options.test_fraction < 1)):
             fewer = ", lower data.ways" if classes > 2 else ""
             raise UserError(
                 f"data.task={task} needs {classes} classes of {images} or more images in each "
@@ -79,6 +102,40 @@ def class_splits(
         files = [path for paths in replaced.values() for path in paths]
         accounting.leave_out("classes", "whose test the official runs replace", replaced, files)
     return splits
+
+
+def _without_copies(splits: dict[str, Classes]) -> dict[str, Classes]:
+    """A copy would be recognised in its class, or from training. Test keeps its images first."""
+    listed = _listed(dict(reversed(splits.items())))
+    firsts = np.unique(image_keys([path for _, _, path in listed]), return_index=True)[1]
+    copies = [listed[row][2] for row in np.setdiff1d(np.arange(len(listed)), firsts)]
+    accounting.leave_out("files", "with the same pixels as another", copies)
+    kept = {listed[row][2] for row in firsts}
+    return {
+        split: {name: [path for path in paths if path in kept] for name, paths in classes.items()}
+        for split, classes in splits.items()
+    }
+
+
+def _recorded(splits: dict[str, Classes]) -> dict[str, Classes]:
+    listed = _listed(splits)
+    paths = [path for _, _, path in listed]
+    keys = ExampleKeys("images", lambda row: str(paths[row]), image_keys(paths), "pixels")
+    found: dict[str, Classes] = {split: {} for split in splits}
+    for split, rows in recorded(keys, rows_of([split for split, _, _ in listed])).items():
+        for _, name, path in (listed[row] for row in rows):
+            found[split].setdefault(name, []).append(path)
+    return found
+
+
+def _listed(splits: dict[str, Classes]) -> list[tuple[str, str, Path]]:
+    """Each image with its split and its class."""
+    return [
+        (split, name, path)
+        for split, classes in splits.items()
+        for name, paths in classes.items()
+        for path in paths
+    ]
 
 
 def _large_enough(classes: Classes, images: int) -> Classes:

@@ -51,6 +51,10 @@ class ClassFolders:
             accounting.leave_out("folders", "beside the splits", [path], files)
         return cls(splits, runs, needs_classes=needs_classes)
 
+    @property
+    def is_omniglot(self) -> bool:
+        return self.splits["train"].stem.lower() in _OMNIGLOT_SPLITS
+
     def classes(self, split: str) -> Classes:
         if split not in self.splits:
             return {}

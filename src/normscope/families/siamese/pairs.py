@@ -31,7 +31,7 @@ class PairData(DataSource):
         if options.skip_bad_images:  # Before any episode is drawn.
             self.skipped_files = folders.leave_out_bad_images(options.image_size, options.bit_depth)
         classes = class_splits(
-            folders, *options.fractions, task="pairs", classes=2, images=2, with_test=not official
+            folders, options.split, task="pairs", classes=2, images=2, with_test=not official
         )
         trained = classes.pop("train")
         self._episodes = {s: _draw_episodes(c, s, options) for s, c in classes.items() if c}

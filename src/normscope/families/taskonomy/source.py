@@ -20,6 +20,7 @@ from normscope.data.images import (
     image_size_of,
     size_on_disk,
 )
+from normscope.data.split_record import recorded
 from normscope.errors import UserError, some_of
 from normscope.families.taskonomy.colours import bin_frequencies, by_frequency
 from normscope.families.taskonomy.geometry import Scale
@@ -37,6 +38,10 @@ T = TypeVar("T")
 
 _FITTED_ON = 1024  # Training examples, evenly spread.
 MOST_VIEWS_READ_AT_ONCE = 100_000
+
+
+def reads_lazily(setting: bool | None, views: int) -> bool:
+    return views > MOST_VIEWS_READ_AT_ONCE if setting is None else setting
 
 
 class TaskData(DataSource):
@@ -70,7 +75,10 @@ class TaskData(DataSource):
         self._check_options()
         stored = (self._size[0] * task.sees.zoom, self._size[1] * task.sees.zoom)
         views.is_cached, views.skips_bad_files = cache, skip_bad_images
-        views.is_lazy = len(views.names) > MOST_VIEWS_READ_AT_ONCE if lazy is None else lazy
+        views.is_lazy = reads_lazily(lazy, len(views.names))
+        if views.keys:
+            kept = recorded(views.keys, views.splits, trained_split=train_split)
+            views.splits = {name: kept[name] for name in (*views.splits, *kept) if name in kept}
         images = views.files("rgb")
         if views.is_lazy:
             log.info("Files are read when a batch needs them, and only a sample is checked now.")
@@ -246,8 +254,8 @@ class TaskData(DataSource):
             accounting.leave_out(
                 "views", "with a missing or damaged file", names, filter(is_file, own)
             )
-        accounting.use("views", len(files) - len(set(bad)))
         views.splits = {name: rows[~np.isin(rows, bad)] for name, rows in views.splits.items()}
+        accounting.use("views", sum(map(len, views.splits.values())))
         train, test = ([files[row] for row in self._checked_rows(s)] for s in ("train", "test"))
         warn_of_shared_images(train, test)
 

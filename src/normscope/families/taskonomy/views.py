@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from normscope.data.example_keys import ExampleKeys
 from normscope.data.files_as_rows import FileRows
 from normscope.data.fingerprints import content_digest, sampled_digest
 from normscope.errors import UserError, some_of
@@ -62,6 +63,7 @@ class Views(ABC):
 
     names: Sequence[str]
     splits: Mapping[str, Array]
+    keys: ExampleKeys | None = None  # For a run to record its splits by.
     encoding = Encoding()
     depth_marks_valid_pixels = True
     class_names: Sequence[str] = ()

@@ -1,7 +1,6 @@
 """From questions and images to splits of batches, for every VQA data set."""
 
 import hashlib
-import logging
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
@@ -14,7 +13,6 @@ import numpy as np
 from normscope.data import accounting
 from normscope.data.cache import cached_value, digest
 from normscope.data.fingerprints import warn_of_shared_images
-from normscope.data.holdout import held_out
 from normscope.data.pictures import captioned, enlarged
 from normscope.errors import UserError
 from normscope.families.columns.cells import Cells
@@ -26,6 +24,7 @@ from normscope.families.vqa.encoded import EncodedQuestions, cache_question_feat
 from normscope.families.vqa.options import VqaOptions
 from normscope.families.vqa.questions import Question, warn_of_shared_answers
 from normscope.families.vqa.scoring import VqaScorer, accuracy, predicted_answers
+from normscope.families.vqa.splits import plain_splits
 from normscope.families.vqa.visuals import Photos, Regions, attention_panels
 from normscope.families.vqa.vocabulary import (
     Vocabulary,
@@ -34,8 +33,6 @@ from normscope.families.vqa.vocabulary import (
     stored_vocabulary,
 )
 from normscope.interface import Array, Arrays, DataSource, FrozenEncoder, Sample
-
-log = logging.getLogger(__name__)
 
 _COUNTING_VERSION = 1  # Part of cache keys: raise it when words or answers get other ids.
 
@@ -64,7 +61,12 @@ class VqaData(DataSource):
     ) -> None:
         self._options = options = VqaOptions(**keys)
         self._separator, self._submission_keys = separator, submission_keys
-        self.questions = _complete_splits(given, options)
+        self.questions = plain_splits(
+            given,
+            options.validation_fraction,
+            options.test_fraction,
+            options.validation_by == "question",
+        )
         if always_trained:
             self.questions["train"] = [*self.questions.get("train", ()), *always_trained]
         names = sorted({q.image for split in self.questions.values() for q in split})
@@ -260,34 +262,6 @@ def _named(questions: Sequence[Question]) -> list[str]:
     """A question that stands in the data twice counts twice."""
     counts = Counter(f"{q.text!r} on {q.image}" for q in questions)
     return [f"{name} ({n + 1})" if n else name for name in counts for n in range(counts[name])]
-
-
-def _complete_splits(
-    given: Mapping[str, Sequence[Question]], options: VqaOptions
-) -> dict[str, Sequence[Question]]:
-    splits = {name: given.get(name, ()) for name in ("train", "validation", "test")}
-
-    def carve(name: str, fraction: float, group: Callable[[Question], str]) -> None:
-        if splits[name] or not fraction:
-            return
-        chosen = held_out(map(group, splits["train"]), fraction, name)
-        splits[name] = [q for q in splits["train"] if group(q) in chosen]
-        splits["train"] = [q for q in splits["train"] if group(q) not in chosen]
-        if name == "test" and chosen:
-            log.info(
-                "The data has no test split, so %d of its images form one (data.test_fraction=%s).",
-                len(chosen),
-                fraction,
-            )
-
-    def group_of(q: Question) -> str:
-        if options.validation_by == "image":
-            return q.image
-        return q.paraphrases or f"{q.image}/{q.text}"
-
-    carve("test", options.test_fraction, lambda q: q.image)
-    carve("validation", options.validation_fraction, group_of)
-    return {name: questions for name, questions in splits.items() if questions}
 
 
 def _cache_key(questions: Sequence[Question]) -> str:

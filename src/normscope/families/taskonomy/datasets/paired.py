@@ -9,11 +9,14 @@ from typing import Any
 import numpy as np
 
 from normscope.data import accounting
+from normscope.data.example_keys import ExampleKeys, rows_of, text_keys
 from normscope.data.folders import as_folder, contents, image_files, subfolders
 from normscope.data.holdout import split_by_group, split_named
+from normscope.data.image_keys import groups_in_names, image_keys
+from normscope.data.splitter import SplitOptions, divide
 from normscope.data.text import read_text
 from normscope.errors import UserError, some_of
-from normscope.families.taskonomy.source import TaskData
+from normscope.families.taskonomy.source import TaskData, reads_lazily
 from normscope.families.taskonomy.tasks import PAIRED_TASKS
 from normscope.families.taskonomy.views import Encoding, Views
 from normscope.interface import Split
@@ -36,8 +39,7 @@ def load(
     units_per_metre: float | None,
     num_classes: int | None,
     ignored_labels: Sequence[int],
-    validation_fraction: float,
-    test_fraction: float,
+    group: str | None = None,
     **options: Any,
 ) -> TaskData:
     if task == "rgb2depth" and units_per_metre is None:
@@ -52,9 +54,9 @@ def load(
     image_folder = _folder(folder, "images", images, _FOLDER_WORDS["images"], target_folder)
     weights = (1.0,) * (num_classes or 0)
     encoding = Encoding(units_per_metre or 1.0, True, 0, tuple(ignored_labels), weights)
-    views = PairedFolders(image_folder, target_folder, encoding)
+    views = PairedFolders(image_folder, target_folder, encoding, options.get("lazy"))
     views.skips_bad_files = options.get("skip_bad_images", False)
-    views.divide(read_name_lists(folder), validation_fraction, test_fraction)
+    views.divide(read_name_lists(folder), SplitOptions.taken_from(options), group)
     data = TaskData(views, task, PAIRED_TASKS[task], **options)
     if task == "segmentsemantic":
         _require_two_classes(next(iter(data.splits.values())), target_folder, ignored_labels)
@@ -74,12 +76,13 @@ def _require_two_classes(split: Split, folder: Path, ignored: Sequence[int]) -> 
 class PairedFolders(Views):
     depth_marks_valid_pixels = False
 
-    def __init__(self, images: Path, targets: Path, encoding: Encoding) -> None:
+    def __init__(self, images: Path, targets: Path, encoding: Encoding, lazy: bool | None) -> None:
         super().__init__()
         self.encoding, self._folders = encoding, (images, targets)
         self._images, self._targets = _by_name(images), _by_name(targets)
+        self.is_lazy = reads_lazily(lazy, len(self._images))
 
-    def divide(self, assigned: dict[str, str], validation: float, test: float) -> None:
+    def divide(self, assigned: dict[str, str], options: SplitOptions, group: str | None) -> None:
         """Only the images that `assigned` names take part, unless it is empty."""
         listed, assigned = assigned, {}
         for entry, split in listed.items():
@@ -100,7 +103,14 @@ class PairedFolders(Views):
                 f"{self._folders[1]} has no target for {len(missing)} of {len(self.names)} images: "
                 f"{some_of(missing)}. A target has its image's name, with any extension."
             )
-        self.splits = split_by_group(self.names, validation, test, assigned)
+        # A set that is read lazily is too large to look through for copies.
+        content = text_keys(self.names) if self.is_lazy else image_keys(self.files("rgb"))
+        groups = groups_in_names(self.names, group, options)
+        self.keys = ExampleKeys("views", self.names.__getitem__, content, "image", **groups)
+        if options.plain_split:
+            self.splits = split_by_group(self.names, *options.fractions, assigned)
+        else:
+            self.splits = divide(self.keys, rows_of([assigned[n] for n in self.names]), options)
 
     def files(self, domain: str) -> list[Path]:
         found = self._images if domain == "rgb" else self._targets

@@ -3,7 +3,7 @@
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,15 @@ from normscope.data.fingerprints import is_file
 from normscope.data.folders import finder
 from normscope.data.formats import IMAGE_SUFFIXES
 from normscope.data.holdout import SPLIT_WORDS
+from normscope.data.splitter import SplitOptions
 from normscope.data.tables import Row, read_table
 from normscope.errors import UserError
 from normscope.families.columns.cells import Cells
+from normscope.families.columns.column import source_of
+from normscope.families.columns.roles import AUTO, roles_of, without_choices
 from normscope.families.vqa.questions import Question
 from normscope.families.vqa.source import VqaData
+from normscope.families.vqa.splits import split_questions
 
 _COLUMNS = ("image", "question", "answer")
 # As in Hugging Face's image folders, SLAKE, VQA-RAD, PMC-VQA and others. The first found counts.
@@ -30,11 +34,14 @@ OTHER_NAMES = {
 }
 
 
-def load(root: str, **options: Any) -> VqaData:
+def load(
+    root: str, group: str | None = AUTO, order_by: str | None = AUTO, **options: Any
+) -> VqaData:
     path = Path(root)
     if path.is_dir():
         raise UserError(f"data.root is the folder {path}, but should be the table file itself.")
-    questions = read_questions(path)
+    rows = _read_rows(path)
+    questions = _questions_in(path, rows)
     cells = Cells.read(path, _COLUMNS, OTHER_NAMES) if options.get("columns") else None
     find = finder(path.parent)
 
@@ -44,7 +51,20 @@ def load(root: str, **options: Any) -> VqaData:
             accounting.look_through(image.parent, is_owned=False)
         return image
 
-    return VqaData(questions, find_image, cells=cells, **options)
+    split_options, by_question = (
+        SplitOptions.taken_from(options),
+        options["validation_by"] == "question",
+    )
+    if split_options.plain_split:
+        group, order_by = without_choices(group, order_by)
+    further = _further_cells(path, rows)
+    # An identifier can only be a group if it holds whole images, as a patient does.
+    unfit = [n for n in further.columns if by_question or not _joins_images(further, n)]
+    columns = (options.get("columns") or {}).items()
+    inputs = [source_of(cells, name, entry) for name, entry in columns if cells]
+    roles = roles_of(further, group, order_by, targets=_COLUMNS, inputs=[*inputs, *unfit])
+    splits = split_questions(questions, find_image, further, roles, split_options, by_question)
+    return VqaData(splits, find_image, cells=cells, validation_fraction=0, **options)
 
 
 def image_named(name: str, find: Callable[[str], Path]) -> Path:
@@ -56,7 +76,14 @@ def image_named(name: str, find: Callable[[str], Path]) -> Path:
 
 
 def read_questions(path: Path) -> dict[str, list[Question]]:
-    rows = read_table(path, _COLUMNS, ("split",), OTHER_NAMES)
+    return _questions_in(path, _read_rows(path))
+
+
+def _read_rows(path: Path) -> list[Row]:
+    return read_table(path, _COLUMNS, ("split",), OTHER_NAMES)
+
+
+def _questions_in(path: Path, rows: Sequence[Row]) -> dict[str, list[Question]]:
     has_splits = any(row.cells["split"] for row in rows)
     given = defaultdict(list)
     for number, row in enumerate(rows):
@@ -68,6 +95,19 @@ def read_questions(path: Path) -> dict[str, list[Question]]:
         )
         given[_split_of(path, row) if has_splits else "train"].append(question)
     return dict(given)
+
+
+def _further_cells(path: Path, rows: Sequence[Row]) -> Cells:
+    """Those that are no lists or objects, and `image`."""
+    names = dict.fromkeys(name for row in rows for name in row.others if name)
+    columns = {name: [row.others.get(name, "") for row in rows] for name in names}
+    columns["image"] = [row.cells["image"] for row in rows]
+    return Cells.of(str(path), [row.line for row in rows], columns)
+
+
+def _joins_images(cells: Cells, name: str) -> bool:
+    images, values = cells.columns["image"], cells.columns[name]
+    return len(set(values)) < len(set(images)) == len(set(zip(images, values, strict=True)))
 
 
 def _split_of(path: Path, row: Row) -> str:

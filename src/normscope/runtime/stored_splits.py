@@ -1,0 +1,79 @@
+"""Opening data for a trained model, so that no example that it was trained on is scored."""
+
+import logging
+from contextlib import suppress
+from pathlib import Path
+
+from normscope.config.checks import parse_stored
+from normscope.config.schema import Config
+from normscope.data.accounting import taking_account
+from normscope.data.split_record import SplitRecord, keeping_splits
+from normscope.errors import UserError
+from normscope.interface import DataSource
+from normscope.runs.directory import RunDirectory
+from normscope.runtime.devices import Devices
+from normscope.runtime.restoring import build_data
+
+log = logging.getLogger(__name__)
+
+_KEYS_THAT_SPLIT = (
+    *("validation_fraction", "test_fraction", "validation_by", "split_file"),
+    *("group", "order_by", "folds", "fold", "plain_split"),
+)
+
+
+def splits_of(run: RunDirectory, devices: Devices) -> SplitRecord | None:
+    """A run without splits.npz is split again, if its data is still there and unchanged."""
+    record, settings = SplitRecord.read(run.splits_path), run.config().get("data") or {}
+    if record or not ("plain_split" in settings and settings.get("root")):
+        return record
+    with suppress(UserError), taking_account(), keeping_splits() as keeper:
+        if Path(settings["root"]).exists():
+            data = build_data(parse_stored(run.config_to_build()), devices)
+            record = keeper.record if data.fingerprint == run.state().get("fingerprint") else None
+    return record
+
+
+def data_to_score(run: RunDirectory, config: Config, split: str, devices: Devices) -> DataSource:
+    """The run's own examples of `split`, unless `config` names other data or splits it anew."""
+    own = run.config()["data"]
+    changed = [key for key, value in config.data.items() if own.get(key) != value]
+    new_split = [key for key in changed if key in _KEYS_THAT_SPLIT]
+    is_other = bool({"_target_", "root", "factory"} & set(changed))
+    is_own = not (new_split or is_other)
+    record = SplitRecord.read(run.splits_path) if is_own else splits_of(run, devices)
+    with keeping_splits(record, restores=is_own) as keeper:
+        data = build_data(config, devices)
+
+    origin = f"data.root ({own['root']})" if own.get("root") else f"data={config.choices['data']}"
+    is_unchanged = run.state().get("fingerprint") in (None, data.fingerprint)
+    if keeper.gone.get(split):
+        raise UserError(
+            f"{origin} has changed: {keeper.gone[split]:,} of the run's {split} examples are no "
+            "longer in it. Put them back, or score all that the run was not trained on with "
+            "data.test_fraction=1."
+        )
+    if keeper.seen.get(split) and split not in data.splits:
+        raise UserError(
+            f"The run was trained on all {keeper.seen[split]:,} examples of this {split} split, so "
+            "its scores would mean nothing. Give other data, or use normscope predict."
+        )
+    if is_unchanged or (record and keeper.record) or "imported_from" in run.state():
+        return data
+
+    # Neither the examples nor the fingerprint can vouch for this data.
+    # The test split is taken first, so the keys of validation do not move it.
+    moving = [key for key in new_split if split != "test" or not key.startswith("validation_")]
+    if moving and not is_other:
+        raise UserError(
+            f"data.{moving[0]} splits the run's own data anew, so examples that it was trained "
+            "on could be scored. Leave it out, or give other data with data.root."
+        )
+    if not (changed or data.is_generated):
+        raise UserError(
+            f"{origin} has changed since the run was trained, so examples that it was trained on "
+            "could be scored. Put the data back, or give other data with data.root."
+        )
+    if is_other and "_target_" not in changed:
+        log.warning("The run has no list of its examples, so any that this data shares are scored.")
+    return data
