@@ -101,11 +101,12 @@ def test_a_long_list_of_bad_images_is_written_out_whole(tmp_path):
         assert len(file.readlines()) == 30
 
 
-def test_a_renamed_copy_in_the_test_split_draws_a_warning(tmp_path, caplog):
-    for seed, name in enumerate(["train/a/1", "train/b/1", "test/a/2", "test/b/2"]):
-        save_noise(tmp_path / f"{name}.bmp", seed % 3)
-    data_in(tmp_path, ("data=image_folder", "data.root={}", "data.task=classification"))
-    assert "1 images are in both train and test" in caplog.text and "b/2.bmp" in caplog.text
+def test_a_copy_of_a_test_image_is_not_trained_on(tmp_path, caplog):
+    for seed, name in enumerate(["train/a/1.png", "train/b/1.png", "test/a/2.png", "test/b/2.bmp"]):
+        save_noise(tmp_path / name, seed % 3)
+    data = data_in(tmp_path, ("data=image_folder", "data.root={}", "data.task=classification"))
+    assert [len(split) for split in data.splits.values()] == [1, 2]
+    assert "1 image of train with the same pixels" in caplog.text and "a/1.png" in caplog.text
 
 
 def test_a_target_is_turned_like_its_image(tmp_path):

@@ -1,6 +1,7 @@
 """Arrays, tables and tf.data pipelines, with the losses and metrics of their tasks."""
 
 import shutil
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -49,13 +50,9 @@ def whole(split):
     ],
 )
 def test_the_targets_tell_the_task(y, task, kind, shape, tmp_path):
-    data = arrays_of(tmp_path, f"data.task={task}", x_train=X, y_train=y, X_val=X[:9], y_val=y[:9])
+    data = arrays_of(tmp_path, f"data.task={task}", x_train=X, y_train=y, X_val=-X[:9], y_val=y[:9])
     assert data.sizes()["target"] == {"kind": kind, "shape": shape}
-    assert {name: len(split) for name, split in data.splits.items()} == {
-        "train": 180,
-        "validation": 9,
-        "test": 20,
-    }
+    assert len(data.splits["validation"]) == 9
     if shape == [3]:
         np.testing.assert_array_equal(whole(data.splits["validation"])["label"], CLASSES[:9])
     inputs = [whole(data.splits[name])["input"] for name in ("train", "test")]
@@ -192,7 +189,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path):
 @pytest.mark.parametrize(
     ("cells", "setting", "message"),
     [
-        ({}, "data.ignore=[]", "column id: has .* different texts.*data.ignore"),
+        ({"ID": "h0"}, "data.ignore=[] data.group=null", "id: has .* different texts.*data.ignore"),
         ({}, "data.ignore=[twon]", "twon, no column.*town"),
         ({}, "data.target=cost", "needs a header with the columns cost.*data.target"),
         ({"age": "12 years"}, "", "column age: holds numbers, but line 5 has '12 years'"),
@@ -249,7 +246,14 @@ PIPELINES = """
 
     def plain():
         noisy = EXAMPLES.shuffle(70).map(lambda x, y: (x + tf.random.normal([4]) / 9, y))
-        return {"train": noisy.batch(5), "val": EXAMPLES.batch(32), "test": EXAMPLES.take(9)}
+        others = EXAMPLES.map(lambda x, y: (2 * x, y))
+        return {"train": noisy.batch(5), "val": others.skip(9).batch(32), "test": others.take(9)}
+
+    def overlapping():
+        return EXAMPLES.shuffle(70), EXAMPLES.take(20), EXAMPLES.skip(15).take(10)
+
+    def in_order():
+        return EXAMPLES
 
     def seeded(epoch_seed):
         return EXAMPLES.skip(20).shuffle(70, seed=epoch_seed), EXAMPLES.take(20)
@@ -295,11 +299,34 @@ def test_training_never_sees_what_a_factory_holds_out(own_code, caplog):
     trained = {x for step in range(1, 12) for x in job.batches.at(step)[0]["input"][:, 0]}
     held_out = set(whole(job.data.splits["validation"])["input"][:, 0])
     assert (len(trained), len(held_out), trained & held_out) == (50, 20, set())
-    assert "training data too" not in caplog.text
-    opened("data=dataset", "data.factory=mine.reshuffled")
-    assert "validation examples are in the training data too" in caplog.text
+    assert "Left out" not in caplog.text
+    with pytest.raises(UserError, match="reshuffle_each_iteration=False"):
+        opened("data=dataset", "data.factory=mine.reshuffled")
     with pytest.raises(UserError, match="other validation examples each time"):
         opened("data=dataset", "data.factory=mine.split_each_epoch")
+
+
+def streamed(factory, seed, *overrides):
+    data = opened("data=dataset", f"data.factory=mine.{factory}", *overrides)
+    batches = islice(data.stream.read(10, seed, None), 14)
+    return data, np.concatenate([batch["input"][:, 0] for batch, _ in batches]).tolist()
+
+
+def test_training_passes_over_what_a_pipeline_also_scores(own_code, caplog):
+    own_code(PIPELINES)
+    firsts = np.random.default_rng(0).normal(size=(70, 4)).astype("f")[:, 0].tolist()
+    data, trained = streamed("overlapping", 0)
+    assert (len(trained), set(trained)) == (140, set(firsts[25:]))
+    assert whole(data.splits["validation"])["input"][:, 0].tolist() == firsts[:15]
+    assert "10 examples of train with the same inputs as one of test" in caplog.text
+    assert set(streamed("overlapping", 0, "data.plain_split=true")[1]) == set(firsts)
+
+
+def test_a_pipeline_that_shuffles_has_an_order_for_each_seed(own_code):
+    own_code(PIPELINES)
+    first, again, other = (streamed("overlapping", seed)[1] for seed in (1, 1, 2))
+    assert first == again != other
+    assert streamed("in_order", 1)[1] == streamed("in_order", 2)[1]
 
 
 def test_pipelines_that_cannot_repeat_or_be_read_say_so(own_code, caplog):

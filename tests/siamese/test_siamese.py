@@ -47,12 +47,14 @@ def test_classification_shares_every_class_out_and_a_zip_reads_alike(folder, tmp
     data = load(folder)
     assert data.assets()["classes"] == [f"s{n}" for n in range(1, 11)]
     seen = set()
-    for name, each in (("train", 3), ("validation", 1), ("test", 1)):
-        batch = whole(data.splits[name])
-        assert np.bincount(batch["label"]).tolist() == [each] * 10
+    for name, split in data.splits.items():
+        batch = whole(split)
+        assert len(set(batch["label"])) == 10 or name == "validation"  # Its share is below a half.
         assert (batch["image"][:, 0, 0, 0] == 20 * batch["label"]).all()
         seen |= {image.tobytes() for image in batch["image"]}
     assert len(seen) == 50
+    exact = load(folder, "data.plain_split=true").splits
+    assert [set(np.bincount(whole(split)["label"])) for split in exact.values()] == [{3}, {1}, {1}]
     archive = shutil.make_archive(tmp_path / "packed", "zip", tmp_path, folder.name)
     assert load(archive).fingerprint == data.fingerprint
 
@@ -111,7 +113,7 @@ def test_turned_classes_are_new_identities_and_jitter_follows_the_seed(folder):
 def test_a_family_run_keeps_related_classes_together(folder, tmp_path):
     for name in "abc":
         shutil.copytree(folder, tmp_path / "nested" / name)
-    whole_set = ("data.validation_fraction=0", "data.test_fraction=0")
+    whole_set = ("data.validation_fraction=0", "data.test_fraction=0", "data.plain_split=true")
     for run, together in ((10, True), (1, False)):
         split = pairs(tmp_path / "nested", *whole_set, f"data.family_run={run}").splits["train"]
         order = split.shuffled(np.random.default_rng(0))
@@ -144,7 +146,7 @@ def test_folders_as_people_name_them(folder, tmp_path):
     (folder / "s2" / "up").unlink()
     for name in ("seg_train", "Seg-Test"):
         shutil.copytree(folder, tmp_path / "named" / name)
-    assert len(load(tmp_path / "named").splits["test"]) == 50
+    assert len(load(tmp_path / "named", "data.plain_split=true").splits["test"]) == 50
 
 
 def test_embedding_losses_match_numpy():

@@ -329,7 +329,7 @@ def paired(tmp_path):
     for folder in ("RGB", "depths", "masks"):
         (tmp_path / folder).mkdir()
     for number in range(10):
-        Image.fromarray(PLANES["rgb"]).save(tmp_path / "RGB" / f"é{number}.JPG")
+        Image.fromarray(PLANES["rgb"] ^ 16 * number).save(tmp_path / "RGB" / f"é{number}.JPG")
         depth = np.where(RAMP, 1000 * (number + 1), 0).astype(np.uint16)
         Image.fromarray(depth).save(tmp_path / "depths" / f"é{number}.png")
         labels = Image.fromarray(np.where(RAMP < 16, 255, 1 + RAMP % 2).astype(np.uint8))
@@ -341,7 +341,7 @@ def paired(tmp_path):
 
 def test_paired_folders_give_depth_in_metres_and_palette_labels(paired):
     data = data_for(*paired, "data.units_per_metre=1000")
-    assert [len(split) for split in data.splits.values()] == [7, 1, 2]
+    assert (sum(map(len, data.splits.values())), len(data.splits["test"])) == (10, 2)
     batch = data.splits["test"].load(np.arange(2), None)
     assert (65536 ** data.restored(batch["map"])[:, 5, 5, 0] - 1) / 512 == pytest.approx(
         [4, 8], 1e-4

@@ -54,21 +54,21 @@ def table(tmp_path):
 
 def test_splits_are_carved_by_image_and_vocabularies_come_from_training_alone(table):
     data = load("vqa_table", table)
-    assert sizes(data) == {"train": 32, "validation": 4, "test": 4}
+    assert sum(sizes(data).values()) == 40
     assert len({image for split in data.splits for image in images_of(data, split)}) == 20
     trained = {re.search(r"\d+", image)[0] for image in images_of(data, "train")}
     assert set(data.vocabulary.answers) == {"<padding>", "yes", *(f"a{n}" for n in trained)}
     assert {w[4:] for w in data.vocabulary.words if w.startswith("word")} == trained
     assert everything(data, "train")["answers"].min() == 1, "every training answer is learnable"
     test = everything(data, "test")
-    assert test["answers"][:, 0].tolist() == [0, 1, 0, 1]
+    assert test["answers"][:, 0].tolist() == [0, 1] * len(images_of(data, "test"))
     levels = [10 * int(re.search(r"\d+", q.image)[0]) for q in data.questions["test"]]
     assert test["image"][:, 0, 0, 0].tolist() == levels
 
 
 def test_each_data_key_does_its_job(table):
     def with_(*overrides):
-        return load("vqa_table", table, *overrides)
+        return load("vqa_table", table, "data.plain_split=true", *overrides)
 
     assert sizes(with_("data.validation_fraction=0", "data.test_fraction=0.5")) == {
         "train": 20,
@@ -89,8 +89,9 @@ def test_a_split_column_is_followed_and_checked(table, caplog):
     lines = table.read_text(encoding="utf-8").split("\n")
     marks = ["split", *["Train"] * 35, "TEST", "test", "test", "val", "val"]
     table.write_text("\n".join(map(",".join, zip(lines, marks, strict=True))), encoding="utf-8")
-    assert sizes(load("vqa_table", table)) == {"train": 35, "validation": 2, "test": 3}
-    assert "1 images are in both train and test" in caplog.text
+    assert sizes(load("vqa_table", table)) == {"train": 34, "validation": 2, "test": 3}
+    assert "1 question of train with the same image as one of test" in caplog.text
+    assert sizes(load("vqa_table", table, "data.validation_by=question"))["train"] == 35
     table.write_text(table.read_text(encoding="utf-8").replace("TEST", "tset"), encoding="utf-8")
     with pytest.raises(UserError, match="line 37: split is 'tset'"):
         load("vqa_table", table)
@@ -103,9 +104,13 @@ def test_data_may_move_between_launches_but_not_change(table, train, tmp_path):
     whole = ["data.test_fraction=1", f"--predictions={tmp_path / 'all'}", "hardware.threads=1"]
     assert evaluate.main([str(run.path), *whole]) == 0
     answered = json.loads((tmp_path / "all" / "test.json").read_text())
-    assert [row["question_id"] for row in answered] == list(range(40))
+    held_out = load("vqa_table", table).questions
+    unseen = sorted(q.id for split in ("validation", "test") for q in held_out[split])
+    assert [row["question_id"] for row in answered] == unseen
     assert run.state["metrics"]["test/unanswerable"] == 0.5
-    assert len(json.loads((run.path / "predictions" / "test.json").read_text())) == 4
+    assert len(json.loads((run.path / "predictions" / "test.json").read_text())) == len(
+        held_out["test"]
+    )
     moved = table.parent.rename(tmp_path / "moved") / table.name
     assert sorted(path.name for path in moved.parent.iterdir()) == ["pictures", "questions.csv"]
     harness.resume(run, "trainer.steps=2", f"data.root={moved}")

@@ -93,11 +93,10 @@ def held_out(
     split: str,
     fraction: float,
     fold: Fold | None = None,
-    least: int = 1,
 ) -> Array:
     """Whether each example goes to `split`. The examples with one key are a unit, and go together.
 
-    A `fold` replaces the `fraction`. The split gets at `least` so many units.
+    A `fold` replaces the `fraction`.
     """
     classes = np.zeros(len(keys)) if classes is None else classes
     units, unit_of = np.unique(mixed(keys, split), return_inverse=True)
@@ -112,10 +111,8 @@ def held_out(
         # Only in a small class can chance give none, or more than twice the share.
         count = min(max(count, share >= 0.5), ceil(2 * share), len(members) - 1)
         is_held[members[:count]] = True
-    lacking = min(least, len(units) - 1) - int(is_held.sum())
-    is_alone = np.bincount(strata)[strata] == 1
-    spare = np.flatnonzero(~is_held)
-    is_held[spare[np.argsort(is_alone[spare], kind="stable")][: max(lacking, 0)]] = True
+    if len(units) > 1 and not is_held.any():
+        is_held[np.bincount(strata)[strata].argmax()] = True  # Of the largest class.
     return is_held[unit_of]
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,8 @@ class Roles:
     order_by: str | None = None
     times: Array | None = None
     counters: tuple[str, ...] = ()  # They have another value in each row.
+    # What tells a model only which row, whose or when it is, and so is no input. With the reason.
+    not_inputs: dict[str, str] = field(default_factory=dict)
 
     def split_keys(self, cells: Cells, content: Array) -> dict[str, Any]:
         """For `ExampleKeys`. A row without a group is a group of its own, with its copies."""
@@ -55,25 +57,15 @@ def roles_of(
     inputs: Collection[str] = (),
 ) -> Roles:
     """`group` and `order_by` are the settings. `inputs` are those that the user has asked for."""
-    free = [name for name in cells.columns if name not in (*targets, "split")]
-    if order_by == AUTO:
-        order_by, times = _ordered_dates(cells, free)
-    elif order_by is not None:
-        order_by = cells.named("data.order_by", order_by)
-        times = _times_in(cells, order_by)
-    else:
-        times = None
-    if order_by and times is not None:
-        times = _with_gaps_first(cells, order_by, times)
-        accounting.say(
-            f"Split in time, by {order_by}: the latest rows are held out. data.order_by=null "
-            "splits at random."
-        )
-    free = [name for name in free if name not in inputs]
+    others = [name for name in cells.columns if name not in (*targets, "split")]
+    free = [name for name in others if name not in inputs]
     distinct = np.unique(joint_keys(cells, cells.columns), return_index=True)[1]  # Rows.
-    counters = tuple(n for n in free if n != group and _is_a_counter(n, cells.columns[n][distinct]))
+    counters = tuple(name for name in free if _is_a_counter(name, cells.columns[name][distinct]))
+    identifier = _repeating_identifier(cells, [n for n in free if n not in counters], distinct)
+    dates, times = _ordered_dates(cells, others)
+
     if group == AUTO:
-        group = _repeating_identifier(cells, [n for n in free if n not in counters], distinct)
+        group = identifier
     elif group is not None:
         group = cells.named("data.group", group)
     if group:
@@ -82,7 +74,24 @@ def roles_of(
             f"Split by {group}: the rows of each of its {count:,} values stay together. "
             "data.group=null splits by row."
         )
-    return Roles(group, order_by, times, counters)
+    if order_by == AUTO:
+        order_by = dates
+    elif order_by is not None:
+        order_by = cells.named("data.order_by", order_by)
+        times = _times_in(cells, order_by)
+    if order_by and times is not None:
+        times = _with_gaps_first(cells, order_by, times)
+        accounting.say(
+            f"Split in time, by {order_by}: the latest rows are held out. data.order_by=null "
+            "splits at random."
+        )
+
+    not_inputs = dict.fromkeys(counters, "numbers the rows")
+    not_inputs |= {name: "is an identifier" for name in (identifier, group) if name}
+    for name in filter(None, (dates, order_by)):
+        if not _as_plain_numbers(cells.columns[name]):
+            not_inputs[name] = "holds dates"
+    return Roles(group, order_by, times if order_by else None, counters, not_inputs)
 
 
 def without_choices(group: str | None, order_by: str | None) -> tuple[None, None]:

@@ -47,12 +47,16 @@ class TableData(ArrayData):
         ignore: Sequence[str],
         categories: Sequence[str],
         task: str | None,
+        validation_fraction: float,
+        test_fraction: float,
         columns: Mapping[str, Any] | None = None,
         group: str | None = AUTO,
         order_by: str | None = AUTO,
-        **split_options: Any,
+        folds: int | None = None,
+        fold: int | None = None,
+        plain_split: bool = False,
     ) -> None:
-        options = SplitOptions(**split_options)
+        options = SplitOptions(validation_fraction, test_fraction, folds, fold, plain_split)
         self._names = [column_name(name) for name in target]
         try:
             self._cells = cells = Cells.read(Path(root), self._names)
@@ -175,18 +179,15 @@ class TableData(ArrayData):
         return name if name in self._cells.columns else None
 
     def _without_identifiers(self, entries: dict[str, Any], roles: Roles) -> dict[str, Any]:
-        """Held-out rows have other groups and later dates, of which a model learns nothing."""
-        cells, idle = self._cells, [*roles.counters, roles.group]
-        if roles.order_by and not holds_numbers(cells.columns[roles.order_by]):
-            idle.append(roles.order_by)
-        kept = {n: entry for n, entry in entries.items() if entry is not None or n not in idle}
-        if not kept:
+        """Unless the user has asked for them, or the table has nothing else."""
+        left = [n for n, entry in entries.items() if entry is None and n in roles.not_inputs]
+        if len(left) == len(entries):
             return entries
-        for name in (name for name in entries if name not in kept):
-            kind = "number" if holds_numbers(cells.columns[name]) else "category"
-            role = "numbers the rows" if name in roles.counters else "splits the rows"
-            accounting.say(f"{name} {role}, and is no input. data.columns.{name}={kind} uses it.")
-        return kept
+        for name in left:
+            accounting.say(
+                f"{name} {roles.not_inputs[name]}, and is no input unless data.columns has it."
+            )
+        return {name: entry for name, entry in entries.items() if name not in left}
 
     def _entries(self, columns: Mapping[str, Any], ignore: Sequence[str]) -> dict[str, Any]:
         """Every other column is an input, in the table's order."""

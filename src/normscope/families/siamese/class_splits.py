@@ -1,6 +1,6 @@
 """Dividing a folder's classes, for tasks that are scored on classes unseen in training."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
 
@@ -56,9 +56,7 @@ def class_splits(
     """A split that is not empty has at least that many `classes`, each of that many `images`."""
     names = ["train", "validation", "test"] if with_test else ["train", "validation"]
     splits = {split: folders.classes(split) for split in names}
-    if folders.is_omniglot and not options.folds:
-        options = replace(options, plain_split=True)
-    if not options.plain_split:
+    if not (options.plain_split or folders.is_omniglot):
         splits = _without_copies(splits)
     splits = {split: _large_enough(found, images) for split, found in splits.items()}
     train = splits["train"]
@@ -75,15 +73,11 @@ def class_splits(
     fold = options.fold_among(missing)
     for split in missing:
         fraction, units = options.fraction_of(split), list(map(group, train))
-        least = classes if group is str else 1
-        if options.plain_split or fraction == 1:
-            share = classes / max(len(train), classes) if group is str and fraction else 0
-            chosen = holdout.held_out(units, max(fraction, share), split)
-        elif units and (fraction or fold):
-            is_held = splitter.held_out(text_keys(units), None, split, fraction, fold, least)
-            chosen = set(compress(units, is_held))
-        else:
-            continue
+        if fold:
+            chosen = set(compress(units, splitter.held_out(text_keys(units), None, split, 0, fold)))
+        else:  # By name, so an image that is added moves nothing.
+            least = classes / max(len(train), classes) if group is str and fraction else 0
+            chosen = holdout.held_out(units, max(fraction, least), split)
         splits[split] = {n: train.pop(n) for n in list(train) if group(n) in chosen}
         fold = None
     if not folders.is_omniglot:
