@@ -276,8 +276,14 @@ def test_counters_and_identifiers_are_told_from_inputs(tmp_path, name, cells, ro
 
 
 def test_each_choice_has_a_setting_that_overrides_it(tmp_path):
-    columns = {"id": ROWS, "patient": ROWS // 5, "date": ROWS + 20200101} | noise(200)
-    settings = {"group": None, "order_by": None, "columns": dict.fromkeys(["id", "patient"], "number")}
+    columns = {"id": ROWS, "patient": ROWS // 5, "date": [day(n, "%Y%m%d") for n in ROWS]} | noise(
+        200
+    )
+    settings = {
+        "group": None,
+        "order_by": None,
+        "columns": dict.fromkeys(["id", "patient"], "number"),
+    }
     with taking_account() as account:
         data = table_of(tmp_path, columns, **settings)
     assert (len(data.assets()["columns"]), account.choices) == (6, [])

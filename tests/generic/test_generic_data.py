@@ -189,7 +189,6 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path):
 @pytest.mark.parametrize(
     ("cells", "setting", "message"),
     [
-        ({"ID": "h0"}, "data.ignore=[] data.group=null", "id: has .* different texts.*data.ignore"),
         ({}, "data.ignore=[twon]", "twon, no column.*town"),
         ({}, "data.target=cost", "needs a header with the columns cost.*data.target"),
         ({"age": "12 years"}, "", "column age: holds numbers, but line 5 has '12 years'"),
@@ -206,6 +205,24 @@ def test_bad_tables_get_one_message(cells, setting, message, tmp_path):
     table.to_csv(tmp_path / "bad.csv", index=False)
     with pytest.raises(UserError, match=message):
         opened(*TABLE, f"data.root={tmp_path}/bad.csv", *setting.split())
+
+
+def test_a_column_of_free_text_is_refused(tmp_path):
+    houses().rename(columns={"ID": "note"}).to_csv(tmp_path / "t.csv", index=False)
+    with pytest.raises(UserError, match=r"column note: has .* different texts.*data\.ignore"):
+        opened("data=table", "data.target=Price", f"data.root={tmp_path}/t.csv")
+
+
+def test_bytes_in_parquet_are_read_as_text(tmp_path):
+    table = houses()
+    table.assign(town=table.town.str.encode("utf-8")).to_parquet(path := tmp_path / "t.parquet")
+    assert opened(*TABLE, f"data.root={path}").assets()["columns"][1]["categories"] == [
+        "Köln",
+        "None",
+    ]
+    table.assign(town=b"\xff").to_parquet(path)
+    with pytest.raises(UserError, match="line 1: town holds bytes that are no UTF-8 text"):
+        opened(*TABLE, f"data.root={path}")
 
 
 @pytest.mark.parametrize("form", ["{:,.2f}", "${:.0f}", "{:.0f} kg"])

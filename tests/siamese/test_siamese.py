@@ -54,7 +54,8 @@ def test_classification_shares_every_class_out_and_a_zip_reads_alike(folder, tmp
         seen |= {image.tobytes() for image in batch["image"]}
     assert len(seen) == 50
     exact = load(folder, "data.plain_split=true").splits
-    assert [set(np.bincount(whole(split)["label"])) for split in exact.values()] == [{3}, {1}, {1}]
+    counts = {name: set(np.bincount(whole(split)["label"])) for name, split in exact.items()}
+    assert counts == {"train": {3}, "validation": {1}, "test": {1}}
     archive = shutil.make_archive(tmp_path / "packed", "zip", tmp_path, folder.name)
     assert load(archive).fingerprint == data.fingerprint
 

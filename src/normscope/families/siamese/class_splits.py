@@ -55,18 +55,18 @@ def class_splits(
 ) -> dict[str, Classes]:
     """A split that is not empty has at least that many `classes`, each of that many `images`."""
     names = ["train", "validation", "test"] if with_test else ["train", "validation"]
-    splits = {split: folders.classes(split) for split in names}
-    if not (options.plain_split or folders.is_omniglot):
-        splits = _without_copies(splits)
-    splits = {split: _large_enough(found, images) for split, found in splits.items()}
-    train = splits["train"]
+    splits = {split: _large_enough(folders.classes(split), images) for split in names}
     for split in names[1:]:
-        seen = [name for name in splits[split] if name in train]
+        seen = [name for name in splits[split] if name in splits["train"]]
         if seen:
             raise UserError(
                 f"data.task={task} scores unseen classes, but {some_of(seen)} are in both train "
                 f"and {split}. Point data.root at a folder without splits."
             )
+    if not (options.plain_split or folders.is_omniglot):
+        distinct = _without_copies(splits)
+        splits = {split: _large_enough(found, images) for split, found in distinct.items()}
+    train = splits["train"]
     # Whole families are held out where there are enough, as Omniglot's own split does.
     group = family_of if len(set(map(family_of, train))) >= _FEWEST_FAMILIES else str
     missing = [split for split in names[:0:-1] if split not in folders.splits]
