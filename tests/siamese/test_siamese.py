@@ -135,7 +135,7 @@ def test_unfit_folders_are_refused(folder, tmp_path):
         pairs(tmp_path / "both")
     shutil.rmtree(tmp_path / "both" / "train" / "s3")
     with pytest.raises(UserError, match="training split has no images of s3"):
-        load(tmp_path / "both")
+        load(tmp_path / "both", "data.plain_split=true")
 
 
 def test_folders_as_people_name_them(folder, tmp_path):

@@ -42,9 +42,9 @@ class SplitRecord:
             raise UserError(f"{path} cannot be read: {error}. Put it back, or delete it.") from None
 
     def write(self, path: Path) -> None:
-        arrays: dict[str, Any] = {"trained": self.trained, "columns": json.dumps(self.columns)}
+        arrays: dict[str, Any] = {**self.ids, "trained": self.trained}
         with replacing(path) as scratch, scratch.open("wb") as file:
-            np.savez(file, **(self.ids | arrays))
+            np.savez(file, columns=json.dumps(self.columns), **arrays)
 
 
 @dataclass
