@@ -35,13 +35,21 @@ def write_png(path, values):
     return path
 
 
-def write_tiff(path, rgb, orientation=1):
+def write_tiff(path, rgb, orientation=1, is_planar=False):
     height, width, _ = rgb.shape
     tags = {256: width, 257: height, 258: 16, 259: 1, 262: 2, 273: 8, 274: orientation, 277: 3}
     tags |= {278: height, 279: 2 * rgb.size}
-    entries = b"".join(struct.pack("<HHIHH", tag, 3, 1, value, 0) for tag, value in tags.items())
-    start = b"II*\0" + struct.pack("<I", 8 + 2 * rgb.size) + rgb.astype("<u2").tobytes()
-    path.write_bytes(start + struct.pack("<H", len(tags)) + entries + bytes(4))
+    entries = [struct.pack("<HHIHH", tag, 3, 1, value, 0) for tag, value in tags.items()]
+    content = rgb.astype("<u2").tobytes()
+    if is_planar:  # A strip for each channel. Their offsets and sizes follow the pixels.
+        end, size = 8 + len(content), len(content) // 3
+        content = np.moveaxis(rgb, 2, 0).astype("<u2").tobytes()
+        content += struct.pack("<6I", 8, 8 + size, 8 + 2 * size, size, size, size)
+        entries[5] = struct.pack("<HHII", 273, 4, 3, end)
+        entries[-1] = struct.pack("<HHII", 279, 4, 3, end + 12)
+        entries.append(struct.pack("<HHIHH", 284, 3, 1, 2, 0))
+    start = b"II*\0" + struct.pack("<I", 8 + len(content)) + content
+    path.write_bytes(start + struct.pack("<H", len(entries)) + b"".join(entries) + bytes(4))
     return path
 
 
@@ -74,19 +82,20 @@ def test_colour_keeps_its_lower_bits(tmp_path, write):
 
 @pytest.mark.plain
 @pytest.mark.parametrize("channels", [1, 3])
-def test_alpha_has_no_say_in_the_depth(tmp_path, channels):
-    alpha = np.where(RAMP < 16, 0, 65500)
+@pytest.mark.parametrize("opaque", [4095, 65500])
+def test_alpha_has_no_say_in_the_depth(tmp_path, channels, opaque):
+    alpha = np.where(RAMP < 16, 0, opaque)
     path = write_png(tmp_path / "a.png", np.dstack([*[with_bits(RAMP, 12)] * channels, alpha]))
     np.testing.assert_array_equal(read_all([path])[0, ..., 1], np.where(alpha, RAMP, 255))
 
 
 @pytest.mark.plain
 @pytest.mark.parametrize("orientation", range(1, 9))
-def test_deep_colour_is_turned_as_pillow_turns_it(tmp_path, orientation):
+@pytest.mark.parametrize("is_planar", [False, True])
+def test_deep_colour_is_turned_as_pillow_turns_it(tmp_path, orientation, is_planar):
     rgb = np.dstack([RAMP, RAMP.T, 255 - RAMP])
-    full, deep = (
-        write_tiff(tmp_path / f"{bits}.tif", with_bits(rgb, bits), orientation) for bits in (16, 12)
-    )
+    full = write_tiff(tmp_path / "full.tif", with_bits(rgb, 16), orientation)
+    deep = write_tiff(tmp_path / "deep.tif", with_bits(rgb, 12), orientation, is_planar)
     np.testing.assert_array_equal(read_image(deep, SIZE, 12), read_image(full, SIZE, 16))
 
 

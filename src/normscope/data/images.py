@@ -1,6 +1,7 @@
 """Reading image files, and serving them resized, augmented or encoded."""
 
 import logging
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -11,7 +12,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 from PIL.PngImagePlugin import PngImageFile
 from PIL.PpmImagePlugin import PpmImageFile
-from PIL.TiffImagePlugin import BITSPERSAMPLE, TiffImageFile
+from PIL.TiffImagePlugin import BITSPERSAMPLE, PLANAR_CONFIGURATION, TILEWIDTH, TiffImageFile
 
 from normscope.data.bit_depth import (
     FULL_DEPTH,
@@ -80,11 +81,13 @@ def read_image(path: Path, size: tuple[int, int], bit_depth: int | None = None) 
 
 
 def deep_image(values: Array, bit_depth: int | None) -> Image.Image:
-    """An 8-bit image from grey, RGB or RGBA `values`. Alpha always spans 16 bits."""
+    """An 8-bit image from grey, RGB or RGBA `values`."""
     if values.shape[2:] != (4,):
         return Image.fromarray(to_eight_bits(values, bit_depth))
     colour, alpha = np.split(values, [3], axis=-1)
-    return Image.fromarray(np.dstack([to_eight_bits(colour, bit_depth), np.uint8(alpha >> 8)]))
+    spans_all_bits = bit_depth is None or int(alpha.max()) >= 2**bit_depth
+    alpha = to_eight_bits(alpha, FULL_DEPTH if spans_all_bits else bit_depth)
+    return Image.fromarray(np.dstack([to_eight_bits(colour, bit_depth), alpha]))
 
 
 def resized_rgb(image: Image.Image, size: tuple[int, int]) -> Array:
@@ -139,18 +142,41 @@ def _deep_values(image: Image.Image, path: Path, bit_depth: int | None = None) -
         return np.asarray(ImageOps.exif_transpose(image))
     if bit_depth == FULL_DEPTH or not _has_deep_colour(image):
         return None
-    import av  # Of 16-bit colour, Pillow keeps only the upper 8 bits.
-
-    try:
-        decoder = av.CodecContext.create(str(image.format).lower(), "r")
-        assert isinstance(decoder, av.VideoCodecContext)
-        (frame,) = decoder.decode(av.Packet(path.read_bytes())) + decoder.decode(None)
-        values = frame.to_ndarray(format="rgba64le" if image.mode == "RGBA" else "rgb48le")
-    except (av.FFmpegError, ValueError):
-        raise ValueError("has 16-bit colour that cannot be decoded") from None
+    # Of 16-bit colour, Pillow keeps only the upper 8 bits. FFmpeg misreads a TIFF's tiles.
+    if isinstance(image, TiffImageFile) and image.tag_v2.get(PLANAR_CONFIGURATION, 1) == 1:
+        upper = np.asarray(ImageOps.exif_transpose(image), np.uint16)
+        return upper << 8 | _lower_bytes(path)
+    if isinstance(image, TiffImageFile) and TILEWIDTH in image.tag_v2:
+        raise ValueError("has 16-bit colour in tiles of separate planes, which is not read")
+    values = _by_ffmpeg(path, str(image.format).lower(), has_alpha=image.mode == "RGBA")
     orientation = image.getexif().get(_ORIENTATION, 1)
     values = values.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else values
     return np.flip(values, _FLIPPED_AXES.get(orientation, ()))
+
+
+def _lower_bytes(path: Path) -> Array:
+    """Of a TIFF with 16-bit colour: what Pillow keeps if it is told the opposite byte order."""
+    with open_image(path) as image:
+        assert isinstance(image, TiffImageFile)
+        for number, tile in enumerate(image.tile):
+            assert isinstance(tile.args, tuple)
+            layout, *others = tile.args  # Such as RGB;16L. N is for this machine's order.
+            order = sys.byteorder[0].upper() if layout[-1] == "N" else layout[-1]
+            swapped = layout[:-1] + ("B" if order == "L" else "L")
+            image.tile[number] = tile._replace(args=(swapped, *others))
+        return np.asarray(ImageOps.exif_transpose(image))
+
+
+def _by_ffmpeg(path: Path, codec: str, *, has_alpha: bool) -> Array:
+    import av
+
+    try:
+        decoder = av.CodecContext.create(codec, "r")
+        assert isinstance(decoder, av.VideoCodecContext)
+        (frame,) = decoder.decode(av.Packet(path.read_bytes())) + decoder.decode(None)
+        return frame.to_ndarray(format="rgba64le" if has_alpha else "rgb48le")
+    except (av.FFmpegError, ValueError):
+        raise ValueError("has 16-bit colour that cannot be decoded") from None
 
 
 def _has_deep_colour(image: Image.Image) -> bool:
