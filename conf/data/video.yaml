@@ -1,4 +1,4 @@
-defaults: [/shared/clip_data, _self_]
+defaults: [/shared/clip_data, /shared/own_splits, _self_]
 _target_: normscope.families.depth.datasets.own_clips.load
 root: null
 image_size: [96, 160]

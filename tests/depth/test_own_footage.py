@@ -80,7 +80,8 @@ def test_a_slowing_video_keeps_all_its_snippets(tmp_path):
     video = film(tmp_path / "walk.mp4", np.cumsum([0] + [1] * 46 + [2] * 33))
     data, account = opened(video, VIEW)
     assert (sum(map(len, data.splits.values())), len(data.splits)) == (74, 3)
-    assert account == {"used": {"files": 1, "frames": 80}, "left_out": [], "remarks": []}
+    assert account["used"] == {"files": 1, "frames": 80}
+    assert not account["left_out"] + account["remarks"]
 
 
 @pytest.mark.parametrize(("name", "codec"), [("a.mkv", "libx264"), ("a.avi", "mpeg4")])
@@ -96,7 +97,8 @@ def test_the_frames_that_a_cut_video_lacks_are_counted(tmp_path, name, codec):
 
 def test_frames_that_are_stored_out_of_order_leave_no_gaps(tmp_path):
     account = opened(film(tmp_path / "a.avi", range(40), frames=SLIDING), VIEW, *WHOLE)[1]
-    assert account == {"used": {"files": 1, "frames": 40}, "left_out": [], "remarks": []}
+    assert account["used"] == {"files": 1, "frames": 40}
+    assert not account["left_out"] + account["remarks"]
 
 
 def test_a_frame_that_was_zeroed_in_the_cache_is_decoded_again(tmp_path, monkeypatch):

@@ -107,16 +107,16 @@ def test_a_disk_that_stays_full_leaves_a_run_that_says_what_it_lacks(tmp_path, c
     ("broken", "has_losses"),
     [
         ("normscope.measuring.layer_norms.LayerNorms._note", True),  # Before and after a layer.
-        pytest.param("normscope.watching.hooks.joint_norm", True, marks=pytest.mark.slow),
+        pytest.param("normscope.watching.hooks.joint_norm", True, marks=pytest.mark.full),
         ("normscope.watching.hooks._sum", True),  # Also in the backward pass.
         ("normscope.watching.losses.LossHooks._add", True),
         pytest.param(
-            "normscope.watching.weights.WeightChanges.measure", True, marks=pytest.mark.slow
+            "normscope.watching.weights.WeightChanges.measure", True, marks=pytest.mark.full
         ),
         pytest.param(
-            "normscope.watching.accumulator.Accumulator.drain", True, marks=pytest.mark.slow
+            "normscope.watching.accumulator.Accumulator.drain", True, marks=pytest.mark.full
         ),
-        pytest.param("normscope.loggers.console.Console.say", True, marks=pytest.mark.slow),
+        pytest.param("normscope.loggers.console.Console.say", True, marks=pytest.mark.full),
         ("normscope.watching.hooks.Taps", False),
     ],
 )

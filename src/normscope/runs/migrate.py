@@ -64,6 +64,7 @@ _PLAINLY_SPLIT = (  # These readers went by name or position, not by content.
     "normscope.families.siamese.image_folder.load",
     "normscope.families.taskonomy.datasets.paired.load",
     "normscope.families.vqa.datasets.table.load",
+    "normscope.families.depth.datasets.own_clips.load",
     "normscope.families.meta.problem_data.small_nets",
 )
 _LATER_PROGRESS = {

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from normscope.data import accounting
-from normscope.data.holdout import split_by_group
 from normscope.data.images import first_size
 from normscope.families.depth.geometry.intrinsics import require_pixels
 from normscope.families.depth.geometry.undistortion import Undistortion
@@ -81,26 +80,3 @@ def remark_on_gaps(name: str, frames: Sequence[Frame]) -> None:
     after = (a.path.stem for a, b in pairwise(frames) if b.number != a.number + 1)
     places = (f"{name}, after frame {stem}" for stem in after)
     accounting.remark("gaps", "in time, which no snippet spans", places)
-
-
-def divided(
-    clips: Sequence[Clip],
-    validation: float,
-    test: float,
-    group: Callable[[Clip], str] = lambda clip: clip.name,
-) -> Splits:
-    """By whole groups. With too few of those, by time, so that no frame is in two splits."""
-    groups = [group(clip) for clip in clips]
-    if test == 1 or len(set(groups)) > np.count_nonzero([validation, test]):
-        rows = split_by_group(groups, validation, test)
-        return {split: [clips[row] for row in members] for split, members in rows.items()}
-    splits: Splits = {"train": [], "validation": [], "test": []}
-    for clip in clips:
-        first, last = clip.frames[0].number, clip.frames[-1].number + 1
-        ends = first + (last - first) * np.array([(1 - test) * (1 - validation), 1 - test])
-        parts = np.searchsorted(ends.round(), [frame.number for frame in clip.frames], "right")
-        for index, members in enumerate(splits.values()):
-            frames = [f for f, part in zip(clip.frames, parts, strict=True) if part == index]
-            if frames:
-                members.append(clip.only(frames))
-    return splits

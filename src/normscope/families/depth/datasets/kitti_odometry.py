@@ -10,11 +10,12 @@ import numpy as np
 from normscope.data import accounting
 from normscope.data.folders import contents, subfolders
 from normscope.errors import UserError, some_of
-from normscope.families.depth.clips import Clip, Frame, clip_of, divided
+from normscope.families.depth.clips import Clip, Frame, clip_of
 from normscope.families.depth.datasets.numbers import LARGEST, read_calibration, read_rows
 from normscope.families.depth.footage import images_by_number
 from normscope.families.depth.geometry.trajectories import matrices
 from normscope.families.depth.source import ClipData
+from normscope.families.depth.splits import divided
 from normscope.families.depth.still_frames import moving_parts
 from normscope.interface import Array
 

@@ -12,12 +12,13 @@ import numpy as np
 from normscope.data import accounting
 from normscope.data.folders import contents
 from normscope.errors import UserError
-from normscope.families.depth.clips import Clip, Frame, Splits, clip_of, divided
+from normscope.families.depth.clips import Clip, Frame, Splits, clip_of
 from normscope.families.depth.datasets.numbers import content_lines, read_calibration
 from normscope.families.depth.evaluation.eigen import scan_depth
 from normscope.families.depth.footage import images_by_number
 from normscope.families.depth.geometry.trajectories import matrices
 from normscope.families.depth.source import ClipData
+from normscope.families.depth.splits import divided
 from normscope.families.depth.still_frames import moving_parts
 from normscope.interface import Array
 

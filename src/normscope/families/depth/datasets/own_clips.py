@@ -7,14 +7,16 @@ from normscope.data import accounting
 from normscope.data.fingerprints import content_digest
 from normscope.data.folders import image_files
 from normscope.data.images import image_size_of
+from normscope.data.splitter import SplitOptions
 from normscope.errors import UserError
-from normscope.families.depth.clips import Clip, divided, remark_on_gaps
+from normscope.families.depth.clips import Clip, remark_on_gaps
 from normscope.families.depth.datasets.cameras import Intrinsics, camera_for, framing_of, has_a_lens
 from normscope.families.depth.footage import footage_in, numbered_frames
 from normscope.families.depth.geometry import intrinsics as cameras
 from normscope.families.depth.geometry.undistortion import oversampled
 from normscope.families.depth.side_maps import remark_on_likely_maps, without_maps
 from normscope.families.depth.source import ClipData
+from normscope.families.depth.splits import split_footage
 from normscope.families.depth.still_frames import moving_parts
 from normscope.families.depth.video_files import usable_video
 
@@ -24,8 +26,6 @@ def load(
     root: str,
     intrinsics: Intrinsics,
     field_of_view: float | None,
-    validation_fraction: float,
-    test_fraction: float,
     plain_reading: bool = False,
     undistort: bool = True,
     mirror_videos: bool = True,
@@ -38,7 +38,7 @@ def load(
             "Set either data.intrinsics=[fx,fy,cx,cy], in pixels of the frames, or to a camera "
             "file; or data.field_of_view, in degrees across their width."
         )
-    footage = footage_in(Path(root))
+    split, footage = SplitOptions.taken_from(options), footage_in(Path(root))
     if plain_reading:
         remark_on_likely_maps(footage)
     else:
@@ -78,8 +78,8 @@ def load(
         )
     if not clips:
         raise UserError(f"data.root ({root}) holds no video that can be read.")
-    clips = moving_parts(clips, options, skip_still=skip_still and test_fraction < 1)
-    return ClipData(divided(clips, validation_fraction, test_fraction), skipped=skipped, **options)
+    clips = moving_parts(clips, options, skip_still=skip_still and split.test_fraction < 1)
+    return ClipData(split_footage(clips, split), skipped=skipped, **options)
 
 
 def _distinct(footage: list[Path]) -> list[Path]:

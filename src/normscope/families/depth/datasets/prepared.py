@@ -11,10 +11,11 @@ from normscope.data.files_as_rows import bad_files
 from normscope.data.folders import contents, finder
 from normscope.data.images import read_image, size_on_disk
 from normscope.errors import UserError
-from normscope.families.depth.clips import Clip, Frame, divided
+from normscope.families.depth.clips import Clip, Frame
 from normscope.families.depth.datasets.numbers import content_lines, numbers_in, words_of
 from normscope.families.depth.geometry.intrinsics import is_centred, require_pixels
 from normscope.families.depth.source import ClipData
+from normscope.families.depth.splits import divided
 from normscope.families.depth.still_frames import moving_parts
 
 

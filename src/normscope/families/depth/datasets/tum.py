@@ -14,11 +14,12 @@ from normscope.data.folders import contents, finder
 from normscope.data.images import OTHER_ASPECT, first_size, have_one_aspect, open_image
 from normscope.data.text import read_text
 from normscope.errors import UserError
-from normscope.families.depth.clips import Clip, Frame, divided, numbered, remark_on_gaps
+from normscope.families.depth.clips import Clip, Frame, numbered, remark_on_gaps
 from normscope.families.depth.datasets.cameras import Intrinsics, camera_for, framing_of
 from normscope.families.depth.datasets.numbers import LARGEST, content_lines, numbers_in, read_rows
 from normscope.families.depth.geometry.trajectories import associate, from_tum_rows
 from normscope.families.depth.source import ClipData
+from normscope.families.depth.splits import divided
 from normscope.families.depth.still_frames import moving_parts
 from normscope.interface import Array
 
