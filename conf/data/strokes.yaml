@@ -4,5 +4,6 @@ size: 2000
 spec:
   takes: [prediction]
   gives: [input, label]
+  vocabularies: normscope.families.generic.vocabularies
   rules:
     size: {ge: 10}

@@ -3,6 +3,7 @@ task: null  # Whole-number targets are classes, rows of 0 and 1 are labels, and 
 spec:
   takes: [prediction]
   gives: [input, label, labels, vector]  # Of the last three, the one that the task has.
+  vocabularies: normscope.families.generic.vocabularies
   rules:
     task: {choices: [classification, multilabel, regression]}
     validation_fraction: {ge: 0, lt: 1}

@@ -14,6 +14,7 @@ spec:
   resumable: [cache]
   source_runs: representations
   kept: [task, image_size, bit_depth, standardize, representations]
+  vocabularies: normscope.families.taskonomy.vocabularies
   rules:
     workers: {ge: 1, le: 256}
     task: {type: str}

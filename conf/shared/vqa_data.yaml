@@ -19,6 +19,7 @@ spec:
   gives: [image, question, answers, answer_words]
   breakdowns: [answer_type]
   kept: [image_size, bit_depth, max_question_length, blank_images, max_answer_words, columns, tokenizer]
+  vocabularies: normscope.families.vqa.vocabularies
   rules:
     workers: {ge: 1, le: 256}
     bit_depth: {type: int, ge: 1, le: 32}

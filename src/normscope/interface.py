@@ -203,6 +203,19 @@ class FrozenEncoder:
     """Whether all its stages have one size, so that a U-Net decoder needs only the last."""
 
 
+@dataclass(frozen=True)
+class Vocabulary:
+    """What the places along one axis stand for, so that a warm start can match them by name.
+
+    The module that a data option's `spec.vocabularies` names makes these from a run's assets.
+    """
+
+    names: Sequence[str]
+    output: str | None = None  # The model's output whose last axis it is.
+    ids: str | None = None  # The entry of the batch that holds places in `names`.
+    features: Sequence[str] = ()  # The entries whose values, or embeddings, are joined to it.
+
+
 class DataSource(ABC):
     """A data set and the way it is scored. The constructor reads and checks the files."""
 

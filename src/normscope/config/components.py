@@ -65,6 +65,7 @@ class Spec(Section):
     kept: Texts = Field(default_factory=list)  # Keys that carry over when a run meets other data.
     tf1: str | None = None  # The module with the TensorFlow 1 name map.
     task_table: str | None = None  # Data: the table that `task` chooses from; see `tasks.py`.
+    vocabularies: str | None = None  # Data: the module that names its classes for a warm start.
     default_tasks: Texts = Field(default_factory=list)  # Model: the first that the data has.
     resumable: Texts = Field(default_factory=list)  # Keys that a resume may change.
     evaluable: Texts = Field(default_factory=list)  # Model: keys that an evaluation may change.

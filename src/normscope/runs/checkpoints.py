@@ -51,7 +51,7 @@ class Probe:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """`arrays` are named `model/<variable>`, `ema/<variable>`, `optimizer/`, `loop/`, `probe/`."""
+    """`arrays` are named `model/<variable>`, `ema/<variable>`, `optimizer/...` and so on."""
 
     path: Path
     arrays: Arrays

@@ -45,7 +45,7 @@ from normscope.training.servers.coordinator import Coordinator
 from normscope.training.servers.step import ServerStep
 from normscope.training.step import StepResult, TrainStep
 from normscope.training.validation import Validation, is_out_of_patience
-from normscope.training.warm_start import warm_start
+from normscope.training.warm_start import vocabulary_checksums, warm_start
 
 log = logging.getLogger(__name__)
 
@@ -290,8 +290,10 @@ class Job:
     def _load_initial_weights(self) -> None:
         self.network.load_pretrained()
         if self.config.init.checkpoint:
-            source, report = warm_start(self.config.init, self.network.weights)
+            source, report, notes = warm_start(self.config, self.network, self.data, self._example)
             self._console.load_report(f"Warm start from {source}", **vars(report))
+            for note in notes:
+                self._console.say(f"  {note}")
 
     def _learning_rate(self, step: int) -> float:
         return self.config.optimizer.learning_rate * self.schedule(step - 1, self.total_steps)
@@ -304,10 +306,10 @@ class Job:
     def _save(self, logger: RunLogger, snapshot: Snapshot) -> None:
         if self._directory:
             logger.sync()  # No checkpoint is ever ahead of the log.
-            probe = self._probe(snapshot.arrays, snapshot.progress.step) if self._probe else {}
-            checkpoints.write_checkpoint(
-                self._directory.checkpoints, snapshot.arrays | probe, snapshot.progress
-            )
+            arrays = snapshot.arrays | vocabulary_checksums(self.config, self.data)
+            if self._probe:
+                arrays |= self._probe(snapshot.arrays, snapshot.progress.step)
+            checkpoints.write_checkpoint(self._directory.checkpoints, arrays, snapshot.progress)
             checkpoints.prune(self._directory.checkpoints, self.config.trainer.keep_checkpoints)
             logger.write_skipped(self.data.skipped_later)
             logger.write_state(snapshot.progress)

@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
@@ -21,12 +20,11 @@ from normscope.errors import UserError, some_of
 from normscope.interface import DataSource, Resolves
 from normscope.runs.checkpoints import Checkpoint, last_good_checkpoint, saved_steps
 from normscope.runs.directory import RunDirectory
-from normscope.runs.migrate import meets_other_normals
 from normscope.runtime.devices import Devices
 from normscope.runtime.network import Network
 from normscope.runtime.restoring import adopt_stored, build_data
 from normscope.runtime.stored_splits import splits_of
-from normscope.training.warm_start import source_run
+from normscope.training.warm_start import settle_assets, source_run
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +69,7 @@ def open_data(
         _check_fingerprint(config, data, earlier.state().get("fingerprint"))
         adopt_stored(data, earlier)
     elif config.init.checkpoint:
-        _settle_assets(config, data)
+        settle_assets(config, data)
     data.add_to_account()
     devices.require_agreement(int(data.fingerprint.encode().hex()[:15], 16), "the data")
     return data, None if data.is_generated else keeper.record
@@ -168,21 +166,3 @@ def _check_fingerprint(config: Config, data: DataSource, expected: str | None) -
         "The data that is generated here differs from the run's, as it does when another "
         "kind of CPU rounds differently. The run goes on, but not bit for bit."
     )
-
-
-def _settle_assets(config: Config, data: DataSource) -> None:
-    source = source_run(config.init)
-    assets = (source.data() or {}).get("assets") if source else None
-    if source and meets_other_normals(source.config().get("data", {}), config.data):
-        log.warning("%s learnt normals with other axes. See data.normal_axes.", source.path)
-    if config.init.assets:
-        if not assets:
-            raise UserError(f"init.assets: {config.init.checkpoint} stores no vocabulary.")
-        data.adopt(assets)
-    elif assets and assets != data.assets():
-        log.warning(
-            "%s has another vocabulary or other labels than this data, so loaded embeddings "
-            "and heads would mean something else. Reuse them with init.assets=true, or leave "
-            "those layers out with init.exclude.",
-            Path(str(config.init.checkpoint)),
-        )

@@ -1,0 +1,95 @@
+"""For warm starts: what the inputs and outputs of a model of arrays or a table stand for."""
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from normscope.families.columns.column import plain_name
+from normscope.interface import Vocabulary
+
+Values = Mapping[str, Any]
+Scale = tuple[float, float]  # A mean and a deviation.
+
+_FARTHEST = 10  # Deviations between two means, and the ratio of two deviations.
+
+
+def vocabularies(data: Values, sizes: Values, assets: Values) -> dict[str, Vocabulary]:
+    if "target" not in assets:
+        return {}
+    what = "targets" if assets["target"]["task"] == "regression" else "classes"
+    found = {what: Vocabulary(_output_names(assets), output="prediction")}
+    return found | of_columns(assets.get("columns", []), "input")
+
+
+def with_earlier_scales(data: Values, assets: Values, earlier: Values) -> dict[str, Any]:
+    found, target, other = dict(assets), assets.get("target", {}), earlier.get("target", {})
+    if target.get("mean") and other.get("mean"):
+        scales = zip(other["mean"], other["std"], strict=True)
+        by_name = dict(zip(_output_names(earlier), scales, strict=True))
+        own = zip(_output_names(assets), target["mean"], target["std"], strict=True)
+        kept = [scale_to_use((mean, std), by_name.get(name)) for name, mean, std in own]
+        found["target"] = target | {"mean": [m for m, _ in kept], "std": [s for _, s in kept]}
+    return found | columns_with_earlier_scales(assets, earlier)
+
+
+def of_columns(columns: Sequence[Values], key: str) -> dict[str, Vocabulary]:
+    """The vector that all columns are joined to, and the table of each that is embedded."""
+    found, joined, keys = {}, [], [key]
+    for column in columns:
+        name, names = column["name"], _value_names(column)
+        if column["embedding"]:
+            keys.append(f"ids_{plain_name(name)}")
+            found[f"values of {name}"] = Vocabulary(names, ids=keys[-1])
+            names = [f"{name}[{place}]" for place in range(column["embedding"])]
+        joined += names
+    return found | ({"columns": Vocabulary(joined, features=keys)} if columns else {})
+
+
+def columns_with_earlier_scales(assets: Values, earlier: Values) -> dict[str, Any]:
+    scales = {c["name"]: (c["mean"], c["std"]) for c in earlier.get("columns", []) if _is_scaled(c)}
+    columns = [dict(column) for column in assets.get("columns", [])]
+    for column in filter(_is_scaled, columns):
+        own = (column["mean"], column["std"])
+        column["mean"], column["std"] = scale_to_use(own, scales.get(column["name"]))
+    return {"columns": columns} if columns else {}
+
+
+def scale_to_use(own: Scale, earlier: Scale | None) -> Scale:
+    """The earlier one, under which the weights were learnt.
+
+    If that is far off, the unit has probably changed, which the data's own scale makes up for.
+    """
+    if earlier is None:
+        return own
+    distance, ratio = abs(own[0] - earlier[0]) / earlier[1], own[1] / earlier[1]
+    return earlier if max(distance, ratio, 1 / ratio) < _FARTHEST else own
+
+
+def _output_names(assets: Values) -> list[str]:
+    """Classes that are mere numbers mean something else in another column."""
+    target, columns = assets["target"], assets.get("target_columns", [])
+    if target["classes"]:
+        return list(target["classes"])
+    if columns and target["task"] == "regression":
+        return list(columns)
+    return ["=".join([*columns, str(number)]) for number in range(target["shape"][-1])]
+
+
+def _value_names(column: Values) -> list[str]:
+    name, kind = column["name"], column["kind"]
+    if kind == "number":
+        names = [name if _is_scaled(column) else f"{name} (unscaled)", f"{name} (missing)"]
+        return names[: 1 + column["has_gaps"]]
+    if kind == "category":
+        return [f"{name}={category}" for category in column["categories"]]
+    if kind == "buckets":
+        edges = pairwise([-np.inf, *column["boundaries"], np.inf])
+        return [f"{float(low)}<={name}<{float(high)}" for low, high in edges]
+    suffix = f" (hash of {column['ids']})" if kind == "hash" else ""
+    return [f"{name}={number}{suffix}" for number in range(column["ids"])]
+
+
+def _is_scaled(column: Values) -> bool:
+    return (column["mean"], column["std"]) != (0, 1)
