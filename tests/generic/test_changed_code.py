@@ -9,7 +9,11 @@ import pytest
 import harness
 import normscope
 from normscope import UserError
+from normscope.backbones.convnet import ConvNet
 from normscope.commands import evaluate, export, predict
+from normscope.runtime.devices import Devices
+from normscope.runtime.freezing import frozen_backbone
+from normscope.runtime.network import Network
 
 CODE = """
 import keras, tensorflow as tf
@@ -36,6 +40,13 @@ def make(input_shape, num_classes):
 """
 THREADS = f"hardware.threads={harness.THREADS}"
 X = np.random.default_rng(0).integers(256, size=(60, 8), dtype=np.uint8)
+
+
+class OwnBackbone(ConvNet):
+    scale = 1.0
+
+    def stages(self, images, training):
+        return super().stages(images * self.scale, training)
 
 
 def write(folder, code):
@@ -122,6 +133,19 @@ def test_the_probe_batch_holds_no_example(run):
     assert probe.dtype == X.dtype
     assert probe.std() > X.std() / 2
     assert not (probe[:, None] == X).all(axis=-1).any()
+
+
+def test_an_edited_frozen_backbone_gets_features_of_its_own(monkeypatch):
+    def key():
+        own = (f"model.backbone._target_={__name__}.OwnBackbone", "model.backbone.frozen=true")
+        config = harness.compose(*harness.shallow("taskonomy_feedforward"), *own)
+        sizes, example = {"target": {"shape": [2]}}, {"image": np.zeros((2, 8, 8, 3), np.uint8)}
+        return frozen_backbone(Network(config, sizes, example, Devices(config.hardware))).key
+
+    before = key()
+    assert key() == before
+    monkeypatch.setattr(OwnBackbone, "scale", 0.5)
+    assert key() != before
 
 
 def test_noise_without_a_seed_is_no_change_and_hides_none(own_code, train):

@@ -46,7 +46,10 @@ def frozen_backbone(network: Network) -> FrozenEncoder | None:
     backbone: Any = network.built.backbone if isinstance(network.built, HasBackbone) else None
     if not _never_changes(backbone, network):
         return None
-    frozen = _frozen(backbone, [_backbone_settings(network)], backbone.weights)
+    settings: list[Any] = [_backbone_settings(network)]
+    if not type(backbone).__module__.startswith("normscope.") and "image" in network.batch_shapes:
+        settings.append(_signature(backbone, network.batch_shapes["image"]))
+    frozen = _frozen(backbone, settings, backbone.weights)
     return replace(frozen, has_one_scale=getattr(backbone, "has_one_scale", False))
 
 
@@ -62,6 +65,14 @@ def _never_changes(layer: keras.Layer | None, network: Network) -> bool:
     if layer is None or not getattr(layer, "weights", ()) or layer.trainable:
         return False
     return set(map(id, layer.weights)).isdisjoint(map(id, network.trainable.values()))
+
+
+def _signature(backbone: keras.Layer, shape: list[int]) -> str:
+    """A number that an edit of the user's code changes, so that no cache serves old features."""
+    random = np.random.default_rng(0)
+    image = random.integers(256, size=(1, *shape), dtype=np.uint8)
+    features = np.asarray(backbone(tf.constant(image)), np.float32).ravel()
+    return f"{features @ random.normal(size=features.size):.4g}"
 
 
 def _backbone_settings(network: Network) -> dict[str, Any]:
