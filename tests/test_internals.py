@@ -134,6 +134,7 @@ def test_hydra_takes_an_option_from_the_folder_that_goes_before(tmp_path):
     loader = hydra_internals.config_loader(tmp_path / "ours", before=tmp_path / "theirs")
     assert loader.load_configuration("main", [], RunMode.RUN).group.number == 1
     assert hydra_internals.chosen_options(loader, "main", [])["group"] == "a"
+    assert ("group", {"group": {"number": 1}}) in hydra_internals.composed_parts(loader, "main", [])
 
 
 def test_hydra_parses_and_quotes_overrides():

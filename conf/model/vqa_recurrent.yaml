@@ -19,6 +19,7 @@ model:
   gru_ffn: false
   act_epsilon: 0.01
   spec:
+    tuned_for: {optimizer: [trainer.steps]}
     rules:
       recurrence: {choices: [basic, highway, gru, act]}
       mix_before_layers: {ge: 0}
@@ -26,4 +27,4 @@ model:
       act_epsilon: {gt: 0, lt: 1}
 
 trainer:
-  steps: 1250  # With optimizer=adam it needs 3000.
+  steps: 1250  # Another optimizer gets the 3000 of the other VQA models.

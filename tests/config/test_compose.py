@@ -5,6 +5,7 @@ import pytest
 from harness import compose, config_options, tiered
 from normscope import UserError
 from normscope.config.compose import GROUPS, Composer
+from normscope.config.fields import flatten
 
 pytestmark = pytest.mark.plain
 
@@ -140,6 +141,99 @@ def test_another_optimizer_class_gets_only_the_arguments_that_were_set():
         "_target_": "keras.optimizers.RMSprop",
         "momentum": 0.9,
     }
+
+
+LION = "optimizer._target_=keras.optimizers.Lion"
+CRITIC = "optimizer.groups.discriminator"
+GAN = "model=taskonomy_dense loss=adversarial"
+OWN_FILES = {
+    "model/tuned": """
+defaults: [vqa_attention, _self_]
+model: {backbone: {frozen: true}}
+loss: {label_smoothing: 0.2}
+schedule: {warmup_steps: 700}
+optimizer:
+  learning_rate: 0.005
+  beta_1: 0.5
+  clip_global_norm: 2.0
+  groups: {slow: {variables: [backbone], learning_rate: 0.0005, beta_2: 0.9}}
+""",
+    "model/lion": "{defaults: [keras, _self_], optimizer: {_target_: keras.optimizers.Lion}}",
+    "experiment/lion": "optimizer: {_target_: keras.optimizers.Lion}",
+    "experiment/lion_rate": "optimizer: {_target_: keras.optimizers.Lion, learning_rate: 0.002}",
+    "experiment/sgd": "defaults: [{override /optimizer: sgd}]",
+    "optimizer/bare": "optimizer: {_target_: keras.optimizers.SGD}",
+}
+
+
+@pytest.mark.parametrize(
+    ("overrides", "key", "expected"),
+    [
+        (f"optimizer=sgd {LION}", "optimizer.learning_rate", 0.001),
+        (f"optimizer=sgd {LION} optimizer.learning_rate=0.03", "optimizer.learning_rate", 0.03),
+        ("optimizer=sgd optimizer._target_=keras.optimizers.SGD", "optimizer.learning_rate", 0.03),
+        (f"experiment=daquar {LION}", "optimizer.learning_rate", 0.001),
+        ("experiment=daquar model=vqa_recurrent", "optimizer.learning_rate", 0.004),
+        ("experiment=lion", "optimizer.learning_rate", 0.001),
+        ("experiment=lion_rate", "optimizer.learning_rate", 0.002),
+        ("optimizer=bare", "optimizer.learning_rate", 0.01),
+        ("model=lion", "optimizer.epsilon", None),
+        ("model=lion optimizer=sgd", "optimizer._target_", "keras.optimizers.SGD"),
+        ("optimizer=muon", "trainer.steps", 1250),
+        ("optimizer=adam", "trainer.steps", 3000),
+        (LION, "trainer.steps", 3000),
+        ("experiment=sgd", "trainer.steps", 3000),
+        ("optimizer=adam trainer.steps=1250", "trainer.steps", 1250),
+        ("optimizer=adam debug=quick", "trainer.steps", 2),
+        ("experiment=taskonomy/segmentsemantic", "loss.weight", 2),
+        ("experiment=taskonomy/segmentsemantic loss=adversarial", "loss.weight", 1),
+        (f"{GAN} optimizer=sgd", f"{CRITIC}.learning_rate", 0.0005),
+        (f"{GAN} {CRITIC}._target_=keras.optimizers.SGD", f"{CRITIC}.learning_rate", 0.01),
+        (f"{GAN} {CRITIC}._target_=keras.optimizers.SGD", f"{CRITIC}.beta_1", None),
+        (
+            "optimizer.groups.a.variables=head optimizer.groups.a._target_=keras.optimizers.SGD",
+            "optimizer.groups.a.learning_rate",
+            0.01,
+        ),
+        ("model=tuned optimizer=adam", "optimizer.learning_rate", 0.005),
+        ("model=tuned optimizer=sgd", "optimizer.learning_rate", 0.03),
+        ("model=tuned optimizer=sgd", "optimizer.beta_1", None),
+        ("model=tuned optimizer=sgd", "optimizer.clip_global_norm", 2),
+        ("model=tuned optimizer=sgd", "optimizer.groups.slow.learning_rate", 0.003),
+        (f"model=tuned {LION}", "optimizer.groups.slow.learning_rate", 0.0001),
+        (f"model=tuned {LION}", "optimizer.groups.slow.beta_2", None),
+        ("model=tuned schedule=inverse_sqrt", "schedule.warmup_steps", 100),
+        ("model=tuned loss=vqa_soft_scores", "loss.label_smoothing", None),
+        ("model=tuned backbone=convnet", "model.backbone.frozen", False),
+    ],
+)
+def test_a_setting_leaves_with_the_option_or_class_that_it_was_for(
+    overrides, key, expected, tmp_path
+):
+    for name, text in OWN_FILES.items():
+        if name.replace("/", "=") in overrides.split():
+            (tmp_path / name).parent.mkdir()
+            (tmp_path / f"{name}.yaml").write_text(f"# @package _global_\n{text}")
+    config = Composer(tmp_path).compose(overrides.split(), with_inputs=False).config
+    assert flatten(config.model_dump()).get(key) == expected
+
+
+def test_a_class_of_the_user_s_takes_its_own_defaults_and_the_arguments_that_it_needs(
+    tmp_path, monkeypatch
+):
+    (tmp_path / "own_classes.py").write_text(
+        "class Ramp:\n"
+        "    def __init__(self, decay_until, warmup_steps=7, final_factor=0.5): ...\n"
+        "class Rule:\n"
+        "    def __init__(self, learning_rate): ...\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    ramp = ("schedule._target_=own_classes.Ramp", "schedule.final_factor=0")
+    schedule = compose("schedule=cosine", *ramp).schedule
+    found = [schedule[key] for key in ("decay_until", "warmup_steps", "final_factor")]
+    assert found == [None, 7, 0]
+    with pytest.raises(UserError, match=r"no default learning rate.*optimizer.learning_rate=0.001"):
+        compose("optimizer._target_=own_classes.Rule")
 
 
 @pytest.mark.parametrize("name", ["adversarial", "l1"])

@@ -16,7 +16,8 @@ HEAD = "optimizer.groups.head.variables=[head]"
 
 
 def test_each_player_descends_its_own_terms_at_its_own_rate_from_its_own_step():
-    job = harness.job("model=toy_additions", *PLAIN_SGD, "hardware.eager=true")
+    rate = "optimizer.groups.critic.learning_rate=0.01"
+    job = harness.job("model=toy_additions", *PLAIN_SGD, rate, "hardware.eager=true")
     batch, before = job.batches.at(3)[0], read_arrays(job.network.weights)
     job.step({0: batch}, 2, 0.0, recording=False)
     np.testing.assert_equal(read_arrays(job.network.weights), before)

@@ -1,10 +1,12 @@
 """One step by hand, against NumPy."""
 
+import keras
 import numpy as np
 import pytest
 
 import harness
 from normscope import UserError
+from normscope.config.class_defaults import KERAS_RATES, default_rate
 from normscope.runtime.arrays import read_arrays
 
 PLAIN = ("model.batch_norm=false", "model.dropout=0")
@@ -231,3 +233,9 @@ def test_schedules_set_the_rate_that_is_applied(overrides, factors, train):
     previous, last = run.rows[-2:]
     moved = last["updates/head/kernel"] * previous["weights/head/kernel"]
     assert moved == pytest.approx(rates[-1] * last["gradients/head/kernel"], rel=1e-3)
+
+
+def test_a_swapped_class_gets_the_rate_that_it_has_in_keras():
+    for name in (*KERAS_RATES, "ScheduleFreeAdamW"):
+        found = default_rate("optimizer", f"keras.optimizers.{name}")
+        assert found == pytest.approx(float(getattr(keras.optimizers, name)().learning_rate))

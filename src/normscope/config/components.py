@@ -76,6 +76,8 @@ class Spec(Section):
     predictors: Texts = Field(default_factory=list)  # Model: the first class that fits the data.
     dropout_key: str | None = "dropout"  # Model: where this is 0, every Dropout layer is off.
     hashed_settings: str | None = None  # Model: JSON to hash in place of its backbone's settings.
+    # Model: by group, the keys that its file sets only for its own option of that group.
+    tuned_for: dict[str, list[str]] = Field(default_factory=dict)
     rules: dict[str, Rule] = Field(default_factory=dict)
 
 
@@ -223,14 +225,14 @@ def _annotation(default: Any, rule: Rule) -> Any:
 def _check_relations(key: str, name: str, rule: Rule, values: Component) -> None:
     value, found = values[name], f"{key}.{name} is {values[name]}"
     other = rule.multiple_of
-    if other and value % values[other]:
+    if other in values and value % values[other]:
         nearest = max(1, round(value / values[other])) * values[other]
         raise UserError(
             f"{found}, but should be a multiple of {key}.{other} ({values[other]}), "
             f"such as {nearest}."
         )
     other = rule.same_length_as
-    if other and len(value) != len(values[other]):
+    if other in values and len(value) != len(values[other]):
         raise UserError(f"{found}, but should be as long as {key}.{other} ({values[other]}).")
     if rule.increasing and any(a >= b for a, b in pairwise(value)):
         raise UserError(f"{found}, but should be increasing.")

@@ -2,10 +2,10 @@
 
 import copy
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
 from typing import Any, cast
@@ -14,7 +14,7 @@ import hydra.version
 import yaml
 from hydra.errors import HydraException
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 from omegaconf.errors import OmegaConfBaseException
 
 from normscope.config.checks import MisfitError, check_inputs, parse
@@ -28,8 +28,16 @@ from normscope.config.option_files import (
     path_keys,
     sections_in,
 )
-from normscope.config.overrides import is_under, key_of, parse_override, prepare, sets
-from normscope.config.schema import Config, OptimizerConfig
+from normscope.config.overrides import key_of, parse_override, prepare, sets
+from normscope.config.replacing import (
+    COMMAND_LINE,
+    OPTION_GROUPS,
+    PRESETS,
+    Replacements,
+    Source,
+    leaves,
+)
+from normscope.config.schema import Config
 from normscope.config.tasks import BY_TASK, implied_overrides, task_table
 from normscope.errors import UserError, some_of, suggest
 from normscope.files import DISK_FULL, local_path
@@ -37,14 +45,12 @@ from normscope.internals.hydra import (
     ConfigLoader,
     chosen_options,
     composed_files,
+    composed_parts,
     config_loader,
     make_current,
 )
 
-# Groups whose option files list their own valid keys. Presets only change values.
-_PARTS_OF_THE_MODEL = ("backbone", "head", "text_encoder")
-_OPTION_GROUPS = ("model", *_PARTS_OF_THE_MODEL, "data", "loss", "optimizer", "schedule")
-GROUPS = (*_OPTION_GROUPS, "hardware", "collections", "logger", "experiment", "debug", "sweep")
+GROUPS = (*OPTION_GROUPS, "hardware", "collections", "logger", "experiment", "debug", "sweep")
 # Such as in `-m debug=null,quick`.
 _NO_PRESET = ("head=null", "text_encoder=null", "experiment=null", "debug=null", "sweep=null")
 _PLUGIN_EXTRAS = {
@@ -52,9 +58,9 @@ _PLUGIN_EXTRAS = {
     "launcher/submitit_local": "slurm",
     "launcher/submitit_slurm": "slurm",
 }
-_LOOP_KEYS = OptimizerConfig.model_fields.keys() - {"learning_rate"}
 # By the user's files and the choices. A sweep or a study asks for the same many times.
 _DEFAULTS: dict[tuple[Any, tuple[str, ...]], dict[str, Any]] = {}
+_READ: dict[tuple[Any, ...], Any] = {}
 
 
 @dataclass(frozen=True)
@@ -89,7 +95,6 @@ class Composer:
             values["trainer"]["epochs"] = None  # The command line wins over a recipe's epochs.
         self._require_global_package(values)
         defaults = self.defaults(values["choices"])
-        _drop_foreign_optimizer_arguments(values["optimizer"], defaults["optimizer"], overrides)
         values["data"] = with_absolute_paths(values["data"])
         config = parse(values, defaults)
         if with_inputs:
@@ -117,13 +122,15 @@ class Composer:
         is_free = free.intersection(key_of(argument).split(".")[1:]) and argument[0] != "~"
         return f"++{argument.lstrip('+')}" if is_free else argument
 
-    def defaults(
-        self, choices: dict[str, str | None], overrides: Sequence[str] = ()
-    ) -> dict[str, Any]:
+    def defaults(self, choices: dict[str, str | None]) -> dict[str, Any]:
         """The config of these options without any preset: the schema of their keys."""
-        key = self._defaults_key(choices, overrides)
+        key = self._defaults_key(choices)
         if key not in _DEFAULTS:
-            _DEFAULTS[key] = _resolved(self._hydra_compose(key[-1]))
+            composed = self._hydra_compose(key[-1])
+            if self._own_texts:  # A user's model may hold a whole loss, say, that is replaced.
+                with open_dict(composed):
+                    self._replace_options(composed, key[-1])
+            _DEFAULTS[key] = _resolved(composed)
         return copy.deepcopy(_DEFAULTS[key])
 
     def option_alone(self, group: str, option: str) -> dict[str, Any]:
@@ -183,50 +190,57 @@ class Composer:
 
     def _composed_values(self, overrides: Sequence[str]) -> tuple[dict[str, Any], Path]:
         composed = self._hydra_compose(overrides)
-        values, run_dir = _resolved(composed), local_path(composed.hydra.run.dir, "hydra.run.dir")
-        if all(key_of(override) in _OPTION_GROUPS for override in overrides):
-            # With nothing but choices of options, this is their schema as well.
-            _DEFAULTS[self._defaults_key(values["choices"])] = copy.deepcopy(values)
-        self._drop_displaced_recipe_settings(values, overrides)
-        return values, run_dir
+        keys = {key_of(override) for override in overrides}
+        if keys <= set(OPTION_GROUPS) and not self._own_texts:
+            schema = _resolved(composed)  # With nothing but our options, this is their schema too.
+            _DEFAULTS[self._defaults_key(schema["choices"])] = schema
+        # One of our models on its own replaces nothing.
+        replaces = keys & {*OPTION_GROUPS, "experiment"} - {"model"} or self._own_texts
+        if replaces or any("_target_" in override for override in overrides):
+            with open_dict(composed):
+                replacements = self._replace_options(composed, overrides)
+                replacements.replace_classes()
+                replacements.follow_the_optimizer(partial(self._rate_of, composed))
+        return _resolved(composed), local_path(composed.hydra.run.dir, "hydra.run.dir")
 
-    def _drop_displaced_recipe_settings(
-        self, values: dict[str, Any], overrides: Sequence[str]
-    ) -> None:
-        """What a recipe set for one option says nothing about the option that replaces it."""
-        choices = values["choices"]
-        named = [group for group in _OPTION_GROUPS if sets(overrides, group)]
-        if "head" in named and "loss" not in named:  # A head brings its own.
-            named.append("loss")
-        if not (named and choices["experiment"]):
-            return
-        own = self._options_brought_by("experiment", choices["experiment"])
-        displaced = [group for group in named if own[group] not in (choices[group], BY_TASK)]
-        if not displaced:
-            return
-        model_decides = "model" in displaced and "backbone" not in named
-        if model_decides and not self._options_brought_by("model", choices["model"])["backbone"]:
-            choices["backbone"] = None
-            values["model"].pop("backbone", None)
-        sections = [f"model.{g}" if g in _PARTS_OF_THE_MODEL else g for g in displaced]
-        typed = [a for a in overrides if key_of(a) not in GROUPS and is_under(key_of(a), sections)]
-        plain = self.defaults(choices, typed)
-        for group in displaced:
-            if group in _PARTS_OF_THE_MODEL:
-                values["model"][group] = plain["model"][group]
-                continue
-            common = {"model": {"backbone"}, "optimizer": _LOOP_KEYS}.get(group, set())
-            if group == "data":  # These belong to the recipe's model as much as to its data.
-                common = set(spec_of(plain["data"]).kept)
-                if values["data"].get("task") not in task_table(plain["data"]):
-                    common -= {"task"}
-            values[group] = plain[group] | {k: v for k, v in values[group].items() if k in common}
+    def _replace_options(self, composed: DictConfig, overrides: Sequence[str]) -> Replacements:
+        """What a model or a recipe set for one option says nothing about another."""
+        make_current(composed)
+        choices = composed.hydra.runtime.choices
+        replacements = Replacements(composed, self._sources(overrides))
+        for preset in filter(choices.get, PRESETS):
+            own = self._options_brought_by(preset, choices[preset])
+            if own["loss"] == BY_TASK:
+                own["loss"] = _loss_of_the_task(composed) or choices["loss"]
+            for group in PRESETS[preset]:
+                if choices[group] not in (own[group], BY_TASK):
+                    replacements.replace_option(preset, group)
+            model_decides = own["model"] != choices["model"] and not sets(overrides, "backbone")
+            if model_decides and not self._options_brought_by("model", choices.model)["backbone"]:
+                with read_write(choices):
+                    choices["backbone"] = None
+                composed.model.pop("backbone", None)
+        return replacements
 
-    def _defaults_key(
-        self, choices: dict[str, str | None], overrides: Sequence[str] = ()
-    ) -> tuple[Any, tuple[str, ...]]:
-        chosen = [f"{group}={choices[group]}" for group in _OPTION_GROUPS if choices.get(group)]
-        return tuple(self._own_texts.items()), (*chosen, *overrides)
+    def _sources(self, overrides: Sequence[str]) -> list[Source]:
+        groups = {*GROUPS, *(name.rpartition("/")[0] for name in self._own_texts)}
+        choices = [a for a in overrides if key_of(a).partition("@")[0] in groups]
+        files = self._remembered(composed_parts, tuple(choices))
+        sources = [Source(group, dict(leaves(content))) for group, content in files]
+        for override in map(parse_override, (a for a in overrides if a not in choices)):
+            if not override.is_delete():
+                key = tuple(override.key_or_group.split("."))
+                sources.append(Source(COMMAND_LINE, dict(leaves(override.value(), key))))
+        return sources
+
+    def _rate_of(self, composed: DictConfig, preset: str) -> Any:
+        """The learning rate that the model or the recipe has on its own."""
+        choice = f"{preset}={composed.hydra.runtime.choices[preset]}"
+        return self._hydra_compose([choice]).optimizer.get("learning_rate")
+
+    def _defaults_key(self, choices: dict[str, str | None]) -> tuple[Any, tuple[str, ...]]:
+        chosen = [f"{group}={choices[group]}" for group in OPTION_GROUPS if choices.get(group)]
+        return tuple(self._own_texts.items()), tuple(chosen)
 
     def _hydra_compose(
         self, overrides: Sequence[str], mode: RunMode = RunMode.RUN, name: str = "train"
@@ -235,8 +249,14 @@ class Composer:
             return loader.load_configuration(name, list(overrides), mode, from_shell=False)
 
     def _options_brought_by(self, group: str, option: str) -> dict[str, str | None]:
-        with self._temporary_loader() as loader:
-            return chosen_options(loader, "train", [f"{group}={option}"])
+        return dict(self._remembered(chosen_options, (f"{group}={option}",)))
+
+    def _remembered(self, read: Callable[..., Any], choices: tuple[str, ...]) -> Any:
+        key = (read, *self._own_texts.items(), *choices)
+        if key not in _READ:
+            with self._temporary_loader() as loader:
+                _READ[key] = read(loader, "train", list(choices))
+        return _READ[key]
 
     @contextmanager
     def _temporary_loader(self) -> Iterator[ConfigLoader]:
@@ -297,14 +317,10 @@ class Composer:
         return "" if own == config.choices[group] else f" The model's own choice is {group}={own}."
 
 
-def _drop_foreign_optimizer_arguments(
-    optimizer: dict[str, Any], defaults: dict[str, Any], overrides: Sequence[str]
-) -> None:
-    """With another `_target_`, the option's untouched arguments were meant for its own class."""
-    if optimizer["_target_"] != defaults["_target_"]:
-        for key in defaults.keys() - OptimizerConfig.model_fields.keys():
-            if optimizer.get(key) == defaults[key] and not sets(overrides, f"optimizer.{key}"):
-                del optimizer[key]
+def _loss_of_the_task(composed: DictConfig) -> str | None:
+    data = cast(dict[str, Any], OmegaConf.to_container(composed.data))
+    task = task_table(data).get(str(data.get("task")))
+    return task.loss if task else None
 
 
 def _resolved(composed: DictConfig) -> dict[str, Any]:

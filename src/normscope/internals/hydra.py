@@ -6,6 +6,7 @@ from typing import Any
 
 from hydra._internal.callbacks import Callbacks
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.config_repository import CachingConfigRepository
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_loader import ConfigLoader as ConfigLoader
 from hydra.core.config_search_path import SearchPathQuery
@@ -16,7 +17,7 @@ from hydra.core.override_parser.types import Quote, QuotedString, Transformer
 from hydra.core.plugins import Plugins
 from hydra.core.utils import setup_globals
 from hydra.types import HydraContext, RunMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 
 def config_loader(folder: Path, before: Path | None = None) -> ConfigLoader:
@@ -40,6 +41,21 @@ def composed_files(loader: ConfigLoader, name: str, overrides: list[str]) -> lis
     """By their paths in the config folder, those that other files include too."""
     defaults = loader.compute_defaults_list(name, overrides, RunMode.RUN).defaults
     return [f"{str(default.config_path).removesuffix('.yaml')}.yaml" for default in defaults]
+
+
+def composed_parts(loader: ConfigLoader, name: str, overrides: list[str]) -> list[tuple[str, Any]]:
+    """In the order of merging: the group that brings each file in, and the file's content."""
+    assert isinstance(loader, ConfigLoaderImpl)
+    defaults = loader.compute_defaults_list(name, overrides, RunMode.RUN).defaults
+    parents, parts = {default.config_path: default.parent for default in defaults}, []
+    repository = CachingConfigRepository(loader.repository)
+    for default in (d for d in defaults if not str(d.config_path).startswith("hydra/")):
+        path = default.config_path
+        while parents.get(path) not in (None, name, "<root>"):
+            path = parents[path]
+        content = OmegaConf.to_container(loader._load_single_config(default, repository).config)
+        parts.append((str(path).partition("/")[0], content))
+    return parts
 
 
 def make_current(config: DictConfig) -> None:
