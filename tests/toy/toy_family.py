@@ -46,6 +46,16 @@ class ToyModel(keras.Model):
         return {"prediction": collect("end_points", "prediction", self.head(x * kept))}
 
 
+class DrawingModel(ToyModel):
+    """It draws without a seed generator, in evaluation too."""
+
+    def call(self, batch, training=False):
+        x = batch["features"]
+        x += keras.random.normal(tf.shape(x)) + tf.random.normal(tf.shape(x))
+        collect("kept", "coin", tf.round(tf.random.uniform([x.shape[0], 1])))
+        return super().call(batch | {"features": x}, training=training)
+
+
 class UnmarkedModel(keras.Model):
     """It has no `collect`, and calls one layer twice."""
 
@@ -71,6 +81,18 @@ class MaskedSquaredError(Loss):
             "squared": LossTerm(tf.reduce_sum(mask * error**2), tf.reduce_sum(mask)),
             "absolute": LossTerm(0.1 * tf.reduce_sum(tf.abs(error[:, 0])), tf.shape(error)[0]),
         }
+
+
+class DrawingLoss(Loss):
+    """Even its count is drawn, from a generator that no layer holds."""
+
+    def __init__(self):
+        self._generator = keras.random.SeedGenerator(1)
+
+    def __call__(self, batch, outputs, training):
+        errors = outputs["prediction"] - batch["target"]
+        weights = keras.random.uniform(tf.shape(errors), seed=self._generator)
+        return {"squared": LossTerm(tf.reduce_sum(weights * errors**2), tf.reduce_sum(weights))}
 
 
 class InBatchLoss(Loss):

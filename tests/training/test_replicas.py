@@ -18,6 +18,7 @@ SGD = (
     "trainer.eval_every=10",
 )
 NO_NORM = (*SGD, "model.batch_norm=false")
+ADDITIONS = ("model=toy_additions", "optimizer.groups.critic.learning_rate=0.01")
 EXTRAS = (
     "optimizer.gradient_noise=0.01",
     "optimizer.weight_noise=10",
@@ -32,8 +33,8 @@ AGREEING = {
     "in_batch": (*SGD, "loss=toy_in_batch", "optimizer.accumulate=2"),
     "xla_loop": (*NO_NORM, *EXTRAS, "hardware.xla=true", "optimizer.accumulate=4"),
     "xla_in_batch": (*NO_NORM, "hardware.xla=true", "loss=toy_in_batch"),
-    "additions": (*SGD, *EXTRAS[:-1], "model=toy_additions", "optimizer.accumulate=4"),
-    "xla_additions": (*SGD, "model=toy_additions", "hardware.xla=true", "optimizer.accumulate=2"),
+    "additions": (*SGD, *EXTRAS[:-1], *ADDITIONS, "optimizer.accumulate=4"),
+    "xla_additions": (*SGD, *ADDITIONS, "hardware.xla=true", "optimizer.accumulate=2"),
     "gpu_ops": (*SGD, "hardware.fast_cpu_ops=false"),
     "eager": (*SGD, "hardware.eager=true", "trainer.steps=3"),
 }
@@ -46,6 +47,10 @@ OTHERS = {
         "model.hidden_dim=1",
         "trainer.steps=40",
     ),
+    "own_noise": (
+        *("model._target_=toy_family.DrawingModel", "loss._target_=toy_family.DrawingLoss"),
+        *("collections.names=[kept]", "trainer.batch_size=2", "trainer.steps=40"),
+    ),
     "overflow": (
         *SGD,
         "hardware.precision=mixed_float16",
@@ -57,7 +62,7 @@ OTHERS = {
         "trainer.checkpoint_every=1",
     ),
     "float16_additions": (
-        *(*SGD, "model=toy_additions"),
+        *(*SGD, *ADDITIONS),
         *("hardware.precision=mixed_float16", "hardware.loss_scale=256"),
     ),
     "bfloat16": (*SGD, "hardware.precision=mixed_bfloat16"),
@@ -116,6 +121,10 @@ def test_groups_streams_and_the_context_bear_loss_scaling(distributed, alone):
 def test_dropout_masks_differ_between_replicas(distributed):
     # Each replica keeps its one unit (2) or drops it (0), so a mean of 1 means that they differ.
     assert set(distributed["dropout"].curve("kept/units").values()) == {0, 1, 2}
+
+
+def test_noise_without_a_seed_generator_differs_between_replicas(distributed):
+    assert set(distributed["own_noise"].curve("kept/coin").values()) == {0, 0.5, 1}
 
 
 def test_an_overflow_on_the_last_replica_skips_the_step_on_all(distributed):

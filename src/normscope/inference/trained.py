@@ -119,6 +119,7 @@ class TrainedModel:
         """Writes a SavedModel into a new folder."""
         networks = (self._network, *self._encoders)
         variables = [v.value for network in networks for v in network.model.variables]
+        variables += [state.value for network in networks for state in network.seed_states]
         variables += [scale.value for scale in self._network.variational.scales.values()]
 
         def values_of(batch: Tensors) -> Tensors:

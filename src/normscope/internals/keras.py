@@ -72,6 +72,25 @@ def replace_remat(replacement: Callable[[Any, Any], Any]) -> None:
     remat.remat = partial(replacement, remat.remat)
 
 
+def replace_next_seed(replacement: Callable[..., Tensor]) -> None:
+    """What a seed generator gives a draw. `replacement` gets Keras' own, then the generator."""
+    keras_own = keras.random.SeedGenerator.next
+    keras.random.SeedGenerator.next = lambda *args, **kwargs: replacement(
+        keras_own, *args, **kwargs
+    )
+
+
+@contextmanager
+def as_global_generator(generator: keras.random.SeedGenerator) -> Iterator[None]:
+    """Inside, `keras.random` takes this one on the calling thread, if it is given no seed."""
+    earlier = global_state.get_global_attribute("global_seed_generator")
+    global_state.set_global_attribute("global_seed_generator", generator)
+    try:
+        yield
+    finally:
+        global_state.set_global_attribute("global_seed_generator", earlier)
+
+
 def call_state() -> dict[str, Any]:
     """What the calls that are under way pass down unseen: `training`, and the dtype to cast to."""
     keys = ("current_call_ctx", "autocast_scope")

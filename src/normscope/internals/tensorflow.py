@@ -1,13 +1,15 @@
 """TensorFlow's private interface."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.eager import context, forwardprop_util, record
-from tensorflow.python.framework import config, op_callbacks
-from tensorflow.python.ops import resource_variable_ops
+from tensorflow.python.framework import config, op_callbacks, random_seed
+from tensorflow.python.ops import gen_random_ops, gen_stateful_random_ops, resource_variable_ops
 
 from normscope.interface import Tensor
 
@@ -67,6 +69,33 @@ def ops_reported_to(listener: Callable[[str, Any, Any], None]) -> Iterator[None]
         yield
     finally:
         op_callbacks.remove_op_callback(callback)
+
+
+def replace_random_op(name: str, replacement: Callable[..., Tensor]) -> None:
+    """A function with which `tf.random` makes an op. `replacement` gets TensorFlow's own first."""
+    setattr(gen_random_ops, name, partial(replacement, getattr(gen_random_ops, name)))
+
+
+def replace_generator_state(replacement: Callable[..., Tensor]) -> None:
+    """Likewise for the op that reads and advances the state of a `tf.random.Generator`."""
+    ops = gen_stateful_random_ops
+    ops.rng_read_and_skip = partial(replacement, ops.rng_read_and_skip)
+
+
+def report_op_seeds(listener: Callable[[int | None], None]) -> None:
+    """Tells the `seed` argument of each `tf.random` call, just before the call makes its op."""
+    get_seed = random_seed.get_seed
+
+    def reporting(op_seed: int | None) -> Any:
+        listener(op_seed)
+        return get_seed(op_seed)
+
+    random_seed.get_seed = reporting
+
+
+def is_vectorizing() -> bool:
+    """Whether `tf.vectorized_map` is tracing its function, or rewriting the ops of that trace."""
+    return bool(re.search(r"(^|/)(loop_body|pfor)(_\d+)?(/|$)", tf.get_current_name_scope()))
 
 
 def local_variable(value: Any) -> tf.Variable:

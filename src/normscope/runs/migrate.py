@@ -67,6 +67,7 @@ _PLAINLY_SPLIT = (  # These readers went by name or position, not by content.
     "normscope.families.depth.datasets.own_clips.load",
     "normscope.families.meta.problem_data.small_nets",
 )
+_MUON = "normscope.training.muon.Muon"  # It has since learnt to read the model.
 _LATER_PROGRESS = {
     "interval_gradient_max": 0.0,
     "interval_gradient_max_step": 0,
@@ -122,6 +123,10 @@ def config(stored: dict[str, Any], stored_format: int) -> dict[str, Any]:
         section = upgraded.get(group)
         if isinstance(section, dict) and key in section:
             _add_missing(section.setdefault("spec", {}), spec)
+    optimizer = mapping_at(upgraded, "optimizer")
+    for settings in (optimizer, *mapping_at(optimizer, "groups").values()):
+        if isinstance(settings, dict) and settings.get("_target_") == _MUON:
+            settings.setdefault("plain_layouts", True)
     data, model = upgraded.get("data"), upgraded.get("model")
     if isinstance(data, dict):
         _add_missing(data, _LATER_DATA_SETTINGS.get(str(data.get("_target_")), {}))

@@ -21,6 +21,8 @@ from normscope.measuring.recorder import marks_sent_to
 from normscope.measuring.taps import Taps
 from normscope.runtime.devices import Devices, as_tensors
 from normscope.runtime.groups import choose_trainable, make_groups
+from normscope.runtime.noise import drawing_from
+from normscope.runtime.output_layers import last_matrices
 from normscope.runtime.recomputation import recomputing
 from normscope.runtime.variational import Variational, chosen_means
 
@@ -43,19 +45,22 @@ class Network:
     def __init__(
         self, config: Config, sizes: Mapping[str, Any], example: Arrays, devices: Devices
     ) -> None:
-        self.config = config
+        self.config, self._example = config, example
         self._sizes = _checked_sizes(config.model, sizes, example)
         self.batch_shapes: dict[str, list[int]] = self._sizes["batch_shapes"]
         self.marks_norms = False  # Whether the model has a `collect("norms", ...)` of its own.
         self.variational = Variational(config.variational, {}, None)  # Until the model is built.
         self.trained_steps = 0  # Of the weights, for `context().step` outside training.
         self.added = Added()
+        self._spare: keras.random.SeedGenerator | None = None  # Building draws as it always does.
         if devices.owns_process:
             keras.utils.set_random_seed(config.seed)
         with devices.strategy.scope():
             first_pass = self._build(example)
             self._name_layers_and_weights()
             self._choose_what_trains(first_pass)
+            self._spare = keras.random.SeedGenerator(config.seed, name="spare_seed_generator")
+            self.seed_states.append(self._spare.state)
         self._adapt_layers(devices.replicas)
 
     # The stages of the constructor.
@@ -166,16 +171,35 @@ class Network:
         """Sets what `normscope.context()` gives. `rows` tell the examples' random keys apart."""
         step = tf.constant(self.trained_steps) if step is None else step
         rows = tf.range(tf.shape(next(iter(batch.values())))[0]) if rows is None else rows
-        seed, terms = self.config.seed, self.added.terms
+        seed, terms, spare = self.config.seed, self.added.terms, self._spare
         with (
             within(Context(step, training, seed, rows, lambda: self.loss, terms)),
-            recomputing(lambda: len(terms) + len(self.added.losses)),
+            recomputing(
+                lambda: len(terms) + len(self.added.losses), [spare.state] if spare else []
+            ),
+            drawing_from(spare, self.seed_states) if spare else nullcontext(),
         ):
             yield
 
     def in_a_pass(self, batch: Tensors, *, training: bool) -> AbstractContextManager[None]:
         """For a caller that has not said which step and rows these are."""
         return nullcontext() if has_context() else self.running(batch, training=training)
+
+    @cached_property
+    def output_matrices(self) -> set[str]:
+        """The weights of the output layers, also those of a loss that is a layer."""
+        batch = as_tensors(self._example)
+
+        def ends() -> list[Any]:
+            with self.running(batch, training=False):
+                outputs = self(batch, training=False)
+                terms = self.loss(batch, outputs, training=False) if self.loss_is_a_layer else {}
+            return [outputs, terms]
+
+        statistics = self.read_statistics()
+        found = last_matrices(ends, self.weights)
+        self.restore_statistics(statistics)
+        return found
 
     @cached_property
     def taps(self) -> Taps:

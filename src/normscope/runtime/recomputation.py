@@ -5,7 +5,7 @@ second pass would also forget `training`, draw other dropout masks, and update s
 """
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache, partial
@@ -27,31 +27,39 @@ from normscope.internals.tensorflow import is_under_tape, replica_copy
 
 Function = Callable[..., Any]
 
-_COUNT_ADDED: ContextVar[Callable[[], int] | None] = ContextVar("count_added", default=None)
+_OPEN: ContextVar[Function | None] = ContextVar("recomputed", default=None)
 
 
 @contextmanager
-def recomputing(count_added: Callable[[], int]) -> Iterator[None]:
-    """Outside, Keras does as it always does. `count_added` counts the pass's added loss terms."""
+def recomputing(count_added: Callable[[], int], seeds: Sequence[keras.Variable]) -> Iterator[None]:
+    """Outside, Keras does as it always does.
+
+    `count_added` counts the pass's added loss terms. Any layer may draw from the `seeds`.
+    """
     _install()
-    token = _COUNT_ADDED.set(count_added)
+    token = _OPEN.set(partial(_recomputed, count_added, seeds))
     try:
         yield
     finally:
-        _COUNT_ADDED.reset(token)
+        _OPEN.reset(token)
 
 
 @cache
 def _install() -> None:
     def remat(keras_own: Function, function: Function) -> Function:
-        count_added = _COUNT_ADDED.get()
-        return partial(_recomputed, function, count_added) if count_added else keras_own(function)
+        recomputed = _OPEN.get()
+        return partial(recomputed, function) if recomputed else keras_own(function)
 
     replace_remat(remat)
 
 
 def _recomputed(
-    function: Function, count_added: Callable[[], int], /, *args: Any, **kwargs: Any
+    count_added: Callable[[], int],
+    seeds: Sequence[keras.Variable],
+    function: Function,
+    /,
+    *args: Any,
+    **kwargs: Any,
 ) -> Any:
     leaves = tf.nest.flatten((args, kwargs))
     floats = {i: x for i, x in enumerate(leaves) if _is_float(x)}
@@ -64,7 +72,8 @@ def _recomputed(
             "get no gradient. Leave it out of variational.variables, or out of the RematScope."
         )
     variables = layer.non_trainable_variables if isinstance(layer, keras.Layer) else []
-    state = [replica_copy(variable.value) for variable in variables]  # Seeds and statistics.
+    # Seeds and statistics.
+    state = [replica_copy(variable.value) for variable in (*variables, *seeds)]
     before, calls = [variable.read_value() for variable in state], call_state()
     structures: list[Any] = []  # What each pass returned.
 

@@ -7,19 +7,11 @@ import tensorflow as tf
 
 from normscope.interface import Tensor
 from normscope.internals.keras import adam_moments
-from normscope.training.muon import Muon
-
-_ADAM_STEPS = {
-    keras.optimizers.Adam: "update_step",
-    keras.optimizers.AdamW: "update_step",
-    Muon: "adam_step",
-}
 
 
-def fuse_update(optimizer: keras.optimizers.Optimizer) -> None:
-    """The formula and the slots stay Keras' own. Any other optimizer is left as it is."""
-    method = _ADAM_STEPS.get(type(optimizer))
-    if method is None or optimizer.amsgrad:
+def fuse_update(optimizer: keras.optimizers.Adam, method: str = "update_step") -> None:
+    """Replaces the `method` that takes Adam's step. The formula and the slots stay Keras' own."""
+    if optimizer.amsgrad:
         return
     plain = getattr(optimizer, method)
 

@@ -4,25 +4,39 @@ Adam's step for a kernel is dominated by a few directions. Here the weak ones co
 strong, which shortens the plateaus on which a model has yet to find how two inputs interact.
 """
 
-from collections.abc import Sequence
+import re
+from collections.abc import Container, Mapping, Sequence
+from functools import partial
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 
 from normscope.interface import Tensor
 from normscope.internals.keras import adam_moments, variable_index
-from normscope.patterns import matches
+from normscope.patterns import matches, require_matches
+from normscope.runtime.groups import Group
+from normscope.runtime.network import Network
 
 # Of the odd polynomial that each Newton-Schulz iteration applies to the singular values.
 _LINEAR, _CUBIC, _QUINTIC = 3.4445, -4.7750, 2.0315
+_DEPTHWISE = (keras.layers.DepthwiseConv1D, keras.layers.DepthwiseConv2D)
+
+
+class Layout(NamedTuple):
+    """A kernel as a matrix, or as a stack of them if each position or expert has its own."""
+
+    axes: tuple[int, ...]  # The kernel's, in the order of `shape`.
+    shape: tuple[int, ...]  # [inputs, units], or [stack, inputs, units].
 
 
 class Muon(keras.optimizers.Adam):
-    """What is not a kernel, or matches a pattern of `adam_variables`, takes Adam's step.
+    """Hidden kernels take Muon's step, unless `adam_variables` matches them. All else takes Adam's.
 
     A kernel's step has a root mean square of up to about `gain` times the learning rate.
+    `plain_layouts` is for stored runs that cut each kernel as squarely as it goes, and knew an
+    output layer only by `adam_variables`.
     """
 
     def __init__(
@@ -31,29 +45,41 @@ class Muon(keras.optimizers.Adam):
         gain: float = 0.25,
         orthogonal_steps: int = 3,
         adam_variables: Sequence[str] = (),
+        plain_layouts: bool = False,
         name: str = "muon",
         **adam: Any,
     ) -> None:
         super().__init__(name=name, **adam)
         self.gain, self.orthogonal_steps = gain, orthogonal_steps
-        self.adam_variables = list(adam_variables)
+        self.adam_variables, self.plain_layouts = list(adam_variables), plain_layouts
         self._kernel_step = tf.function(self._momentum_and_direction, autograph=False)
 
     def build(self, var_list: Sequence[keras.Variable]) -> None:
         super().build(var_list)
-        self.variable_names = [variable.path for variable in var_list]  # The loop sets its own.
+        self._layouts = [self._layout_for(v.path, v.shape, {}, ()) for v in var_list]
+
+    def choose_kernels(self, group: Group, network: Network) -> None:
+        """After `build`, which knows neither the variables' layers nor the model's outputs."""
+        weights, outputs = network.trainable, set[str]()
+        if not self.plain_layouts:
+            require_matches(f"{group.key}.adam_variables", self.adam_variables, weights)
+            outputs = network.output_matrices
+        layers = {"": network.model, **network.layers}
+        self._layouts = [
+            self._layout_for(name, weights[name].shape, layers, outputs) for name in group.variables
+        ]
 
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
-        name = self.variable_names[variable_index(self, variable)]
-        is_kernel = name.endswith("kernel") and min(matrix_shape(variable.shape)) > 1
-        if not is_kernel or matches(name, self.adam_variables):
+        layout = self._layouts[variable_index(self, variable)]
+        if layout is None:
             self.adam_step(gradient, variable, learning_rate)
             return
         momentum, _ = adam_moments(self, variable)
         gradient = tf.cast(tf.convert_to_tensor(gradient), variable.dtype)
         arguments = (tf.convert_to_tensor(momentum), gradient)
         # Asked for by shape, since TensorFlow warns of a function that calls have traced often.
-        moved, direction = self._kernel_step.get_concrete_function(*arguments)(*arguments)
+        kernel_step = self._kernel_step.get_concrete_function(*arguments, layout)
+        moved, direction = kernel_step(*arguments, layout)
         self.assign(momentum, moved)
         self.assign_sub(variable, tf.cast(learning_rate, variable.dtype) * direction)
 
@@ -61,27 +87,70 @@ class Muon(keras.optimizers.Adam):
         super().update_step(gradient, variable, learning_rate)
 
     def get_config(self) -> dict[str, Any]:
-        own = ("gain", "orthogonal_steps", "adam_variables")
+        own = ("gain", "orthogonal_steps", "adam_variables", "plain_layouts")
         return super().get_config() | {key: getattr(self, key) for key in own}
 
-    def _momentum_and_direction(self, momentum: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
+    def _layout_for(
+        self,
+        name: str,
+        shape: Sequence[int],
+        layers: Mapping[str, keras.Layer],
+        outputs: Container[str],
+    ) -> Layout | None:
+        """None for a variable that takes Adam's step."""
+        if not name.endswith("kernel") or name in outputs or matches(name, self.adam_variables):
+            return None
+        layer = layers.get(name.rpartition("/")[0])
+        layout = _most_nearly_square(shape) if self.plain_layouts else layout_of(name, shape, layer)
+        return layout if min(layout.shape[-2:]) > 1 else None
+
+    def _momentum_and_direction(
+        self, momentum: Tensor, gradient: Tensor, layout: Layout
+    ) -> tuple[Tensor, Tensor]:
         fresh = (1 - self.beta_1) * gradient
         momentum = self.beta_1 * momentum + fresh
         ahead = self.beta_1 * momentum + fresh  # Nesterov's.
-        matrix = tf.reshape(ahead, matrix_shape(gradient.shape))
-        direction = orthogonalized(matrix, self.orthogonal_steps, self.epsilon)
-        return momentum, tf.reshape(direction, gradient.shape) * (
-            self.gain * max(matrix.shape) ** 0.5
-        )
+        is_in_order = list(layout.axes) == sorted(layout.axes)
+        ordered = ahead if is_in_order else tf.transpose(ahead, layout.axes)
+        matrices = tf.reshape(ordered, layout.shape)
+        of_one = partial(orthogonalized, steps=self.orthogonal_steps, epsilon=self.epsilon)
+        direction = of_one(matrices) if len(layout.shape) == 2 else tf.map_fn(of_one, matrices)
+        direction = tf.reshape(direction, ordered.shape)
+        if not is_in_order:
+            direction = tf.transpose(direction, tf.math.invert_permutation(layout.axes))
+        return momentum, direction * (self.gain * max(layout.shape[-2:]) ** 0.5)
 
 
-def matrix_shape(shape: Sequence[int]) -> tuple[int, int]:
-    """The most nearly square of the ways to cut the axes into inputs and units.
+def layout_of(name: str, shape: Sequence[int], layer: keras.Layer | None) -> Layout:
+    """A kernel's inputs against its units, which is how the reference cuts PyTorch's weights.
 
-    So [3, 3, 16, 32] of a convolution is [144, 32], and [64, 4, 16] of attention is [64, 64].
+    So [7, 7, 3, 32] of a convolution is [147, 32], and [64, 4, 16] of a query is [64, 64].
     """
-    cuts = range(len(shape), -1, -1)
-    return max(((prod(shape[:cut]), prod(shape[cut:])) for cut in cuts), key=min)
+    axes = list(range(len(shape)))
+    if isinstance(layer, keras.layers.EinsumDense) and name.endswith("/kernel"):
+        given, own, result = re.split(",|->", layer.equation)
+        stack = [axis for axis in axes if own[axis] in given and own[axis] in result]
+        inputs = [axis for axis in axes if own[axis] not in result]
+        return _layout(shape, stack, inputs)
+    if isinstance(layer, _DEPTHWISE) or name.endswith("depthwise_kernel"):
+        return _layout(shape, [], axes[:-2])  # Each channel times each multiple is a unit.
+    if layer is None and re.search("(query|key|value)/kernel$", name):  # Outside the loop.
+        return _layout(shape, [], axes[:1])
+    if layer is None and "depthwise" in name:
+        return _layout(shape, [], axes[:-2])
+    return _layout(shape, [], axes[:-1])
+
+
+def _layout(shape: Sequence[int], stack: list[int], inputs: list[int]) -> Layout:
+    units = [axis for axis in range(len(shape)) if axis not in (*stack, *inputs)]
+    parts = (stack, inputs, units) if stack else (inputs, units)
+    sizes = tuple(prod(shape[axis] for axis in part) for part in parts)
+    return Layout((*stack, *inputs, *units), sizes)
+
+
+def _most_nearly_square(shape: Sequence[int]) -> Layout:
+    cuts = [_layout(shape, [], list(range(cut))) for cut in range(len(shape), -1, -1)]
+    return max(cuts, key=lambda layout: min(layout.shape))
 
 
 def orthogonalized(matrix: Tensor, steps: int, epsilon: float) -> Tensor:

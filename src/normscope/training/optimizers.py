@@ -1,27 +1,29 @@
 """A group's Keras optimizer, and the names that its variables have in a checkpoint."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 
 import keras
 
 from normscope.config.components import build, locate
 from normscope.errors import UserError
 from normscope.internals.keras import skip_replica_sum, slot_prefix
-from normscope.patterns import require_matches
 from normscope.runtime.groups import Group
+from normscope.runtime.network import Network
 from normscope.training.fused_adam import fuse_update
 from normscope.training.muon import Muon
 
 Variables = Mapping[str, keras.Variable]
 
-_USUAL_HEAD = "head"  # The default of `adam_variables`. Not every model has such a layer.
+_ADAM_STEPS = {  # A class that derives from one of these may have another formula.
+    keras.optimizers.Adam: "update_step",
+    keras.optimizers.AdamW: "update_step",
+    Muon: "adam_step",
+}
 _ELEMENTWISE = ("SGD", "Adam", "AdamW", "Adamax", "Nadam", "RMSprop", "Adagrad", "Adadelta", "Lion")
 
 
-def build_optimizer(
-    group: Group, weights: Variables, undecayed: Container[str] = ()
-) -> keras.optimizers.Optimizer:
-    component = group.settings.component
+def build_optimizer(group: Group, network: Network) -> keras.optimizers.Optimizer:
+    component, weights, undecayed = group.settings.component, network.trainable, network.variational
     try:
         optimizer = build(group.key, component, learning_rate=group.settings.learning_rate)
     except (TypeError, ValueError) as error:
@@ -37,10 +39,9 @@ def build_optimizer(
         optimizer.exclude_from_weight_decay(var_list=spared)
     optimizer.build(own)
     if isinstance(optimizer, Muon):
-        optimizer.variable_names = list(group.variables)
-        chosen = [pattern for pattern in optimizer.adam_variables if pattern != _USUAL_HEAD]
-        require_matches(f"{group.key}.adam_variables", chosen, weights)
-    fuse_update(optimizer)
+        optimizer.choose_kernels(group, network)
+    if type(optimizer) in _ADAM_STEPS:
+        fuse_update(optimizer, _ADAM_STEPS[type(optimizer)])
     skip_replica_sum(optimizer)  # The step has summed the gradients already.
     return optimizer
 

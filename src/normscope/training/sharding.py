@@ -21,6 +21,7 @@ from normscope.runtime.devices import (
 )
 from normscope.runtime.network import Network
 from normscope.runtime.objective import Objective
+from normscope.training.updates import Purpose, random_key
 
 
 class Slice(NamedTuple):
@@ -145,6 +146,8 @@ class Sharding:
             statistics = self._network.read_statistics() if self._network.loss_is_a_layer else []
             size = self._slice_size * self._per_replica
             rows = replica_id() * size + tf.range(size)
+            number = replica_id() * self._per_replica  # A count may depend on the loss's noise.
+            self._network.reseed(random_key(self._network.config.seed, step, Purpose.MODEL, number))
             with self._network.running(shard, training=True, step=step, rows=rows):
                 outputs = self._network(shard, training=False)
                 terms = self._objective.terms(shard, outputs, training=True)

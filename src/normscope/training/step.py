@@ -18,6 +18,7 @@ from normscope.measuring.summary import Summary
 from normscope.measuring.variables import joint_norm
 from normscope.runtime.devices import Devices
 from normscope.runtime.network import Network
+from normscope.runtime.noise import warn_of_hidden_state
 from normscope.runtime.objective import Objective
 from normscope.training.sharding import PassResult, Sharding, Slice
 from normscope.training.updates import Purpose, Updater, random_key
@@ -116,7 +117,7 @@ class TrainStep:
         return PassResult(gradients, losses, aggregate())
 
     def _forward(self, batch: Tensors, step: Tensor, slice_number: Tensor) -> Tensors:
-        """Dropout follows from the seed, the step and the slice, so it needs no saved state."""
+        """All noise follows from the seed, the step and the slice, so it needs no saved state."""
         self.network.reseed(random_key(self.config.seed, step, Purpose.MODEL, slice_number))
         with self._running(batch, step, slice_number):
             return self.network(batch, training=True)
@@ -175,6 +176,8 @@ class TrainStep:
         What it returns waits for the device, and turns the step's numbers into tags.
         """
         found = self._graphs[recording](*self._arguments(shards, step, rate, stop))
+        if step == 1 and not self.devices.config.eager:
+            warn_of_hidden_state(self.graph_def(shards, recording=recording))
         return partial(self.result_of, found, step, rate)
 
     def result_of(self, found: dict[str, Any], step: int, learning_rate: float) -> StepResult:

@@ -45,10 +45,7 @@ class Updater:
         self._indices = {name: index for index, name in enumerate(network.trainable)}
         self.scales_loss = config.hardware.precision == "mixed_float16"
         with devices.strategy.scope():
-            self.optimizers = {
-                g.name: build_optimizer(g, network.trainable, network.variational)
-                for g in network.groups
-            }
+            self.optimizers = {g.name: build_optimizer(g, network) for g in network.groups}
             self.averages = {
                 name: self._average_of(weight)
                 for name, weight in network.trainable.items()
