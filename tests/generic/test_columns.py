@@ -119,6 +119,12 @@ def test_two_spellings_of_a_category_are_one():
     assert encoded.tolist() == [[0, 1], [0, 1], [1, 0], [1, 0]]
 
 
+@pytest.mark.parametrize(("last", "rows"), [(",6,9", 3), (",6,8", 4)])
+def test_a_row_that_sums_up_several_columns_needs_no_name(tmp_path, last, rows):
+    (tmp_path / "t.csv").write_text(f"firm,x,y\na,1,2\nb,2,3\nc,3,4\n{last}\n")
+    assert len(Cells.read(tmp_path / "t.csv", ["y"]).lines) == rows
+
+
 @pytest.mark.parametrize(("last", "rows"), [("Total,3.5", 2), ("Total,4", 3), ("c,3.5", 3)])
 def test_a_row_of_totals_is_left_out_and_a_firm_of_that_name_is_not(tmp_path, last, rows, caplog):
     (tmp_path / "t.csv").write_text(f"firm,y\na,1.5\nb,2\n{last}\n")

@@ -80,6 +80,8 @@ def test_a_study_reports_its_runs_and_continues(sources, tmp_path, capsys):
         transfer.main([*arguments, "seed=1"])
     with pytest.raises(UserError, match="no encoder to transfer from"):
         transfer.main([str(kept)])
+    with pytest.raises(UserError, match="another split of the transfers' images"):
+        transfer.main([*arguments[:-2], "data.rooms=9", "-o", str(tmp_path / "other")])
     with pytest.raises(UserError, match="cannot be learnt from stored representations"):
         transfer.main([str(sources[0]), "--targets", "jigsaw"])
 

@@ -133,9 +133,9 @@ def test_mistakes_are_refused_by_name(settings, message, train, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_loss_that_would_lose_its_variables_is_warned_of(caplog):
-    harness.job("loss._target_=toy_additions.Forgetful")
-    assert "Forgetful holds trainable layers or variables" in caplog.text
+def test_a_loss_that_would_lose_its_variables_is_refused():
+    with pytest.raises(UserError, match="Forgetful holds trainable layers or variables"):
+        harness.job("loss._target_=toy_additions.Forgetful")
 
 
 def test_a_model_whose_only_loss_is_its_own_add_loss_minimises_that():

@@ -5,10 +5,10 @@ Readers pass their splits through `recorded` while a `SplitKeeper` is open.
 
 import json
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -40,6 +40,13 @@ class SplitRecord:
                 return cls(ids, stored["trained"], json.loads(str(stored["columns"])))
         except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
             raise UserError(f"{path} cannot be read: {error}. Put it back, or delete it.") from None
+
+    @classmethod
+    def joined(cls, records: Iterable[Self | None]) -> Self | None:
+        """The first, with all that any of them was trained on."""
+        found = [record for record in records if record]
+        trained = [record.trained for record in found]
+        return replace(found[0], trained=np.concatenate(trained)) if found else None
 
     def write(self, path: Path) -> None:
         arrays: dict[str, Any] = {**self.ids, "trained": self.trained}

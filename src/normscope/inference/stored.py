@@ -1,6 +1,5 @@
 """A stored run's config, as this machine should use it. This loads no TensorFlow."""
 
-import logging
 from collections.abc import Sequence
 from typing import Literal
 
@@ -10,8 +9,6 @@ from normscope.config.stored import evaluable_keys, with_overrides
 from normscope.errors import UserError
 from normscope.runs.directory import RunDirectory
 from normscope.runs.migrate import meets_other_normals
-
-log = logging.getLogger(__name__)
 
 Which = Literal["best", "last"]
 Weights = Literal["live", "ema"] | None
@@ -31,9 +28,10 @@ def config_for_use(
     stored["trainer"]["eval_batches"] = None  # That limit was to save time in training.
     config = with_overrides(stored, overrides, evaluable_keys(stored), Composer(config_dir))
     if meets_other_normals(stored["data"], config.data):
-        log.warning(
+        raise UserError(
             "The run learnt normals with other axes than this data's: y and z point the other "
-            "way. See data.normal_axes."
+            "way. Score it on generated rooms with its own data.normal_axes, or fine-tune it "
+            "with init.checkpoint=RUN."
         )
     if weights not in (None, "live", "ema"):
         raise UserError(f"weights is {weights!r}, but should be 'live' or 'ema'.")

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from normscope.config.components import spec_of
 from normscope.config.schema import Config
-from normscope.errors import UserError, warn_once
+from normscope.errors import UserError
 from normscope.interface import Loss, LossTerm, Tensor, Tensors
 from normscope.measuring.context import context
 from normscope.patterns import matches
@@ -23,8 +23,6 @@ class Objective:
         self.term_names: set[str] = set()  # Of the loss itself, once it has been called.
         self._takes = {key for take in spec_of(config.loss).takes for key in take.split("|")}
         self._network, self._config = network, config.optimizer
-        if not network.loss_is_a_layer:
-            _warn_of_variables(self.loss)
 
     def losses(
         self,
@@ -113,13 +111,3 @@ class Objective:
     def with_total(self, values: Mapping[str, Tensor]) -> Tensors:
         left_out = () if self._config.weight_decay_in_total else ("weight_decay",)
         return {**values, "total": sum(v for name, v in values.items() if name not in left_out)}
-
-
-def _warn_of_variables(loss: Loss) -> None:
-    parts = [loss, *keras.tree.flatten(list(getattr(loss, "__dict__", {}).values()))]
-    holders = (keras.Layer, keras.Variable, tf.Variable)
-    if any(isinstance(part, holders) and part.trainable for part in parts):
-        warn_once(
-            f"{type(loss).__name__} holds trainable layers or variables, which are neither trained "
-            "nor saved. For that, name a class in loss._target_ that derives from keras.Layer too."
-        )

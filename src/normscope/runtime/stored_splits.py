@@ -34,6 +34,13 @@ def splits_of(run: RunDirectory, devices: Devices) -> SplitRecord | None:
     return record
 
 
+def tested_on_seen(run: RunDirectory, config: Config, devices: Devices) -> int | None:
+    """How many test examples of `config` the run was trained on, or None if that is unknown."""
+    with taking_account(), keeping_splits(splits_of(run, devices)) as keeper:
+        build_data(config, devices)
+    return keeper.seen.get("test", 0) if keeper.earlier and keeper.record else None
+
+
 def data_to_score(run: RunDirectory, config: Config, split: str, devices: Devices) -> DataSource:
     """The run's own examples of `split`, unless `config` names other data or splits it anew."""
     own = run.config()["data"]

@@ -99,6 +99,8 @@ class Job:
         sample = sample_batch(self.data, SAMPLE_SIZE) if has_probe else None
         self._sizes = setup.sizes_of(config, self.data)
         self.network = Network(config, self._sizes, self._example, devices)
+        if not earlier:
+            setup.refuse_untrained_variables(self.network)
         devices.xla = setup.wants_xla(config, self.network, devices)
         self._checkpoint = setup.checkpoint_to_resume(earlier) if earlier else None
         if self._checkpoint is None:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from normscope.config.components import is_component, locate, spec_of
@@ -54,9 +55,11 @@ def open_data(
     """With the vocabularies of the `earlier` run, or of the warm start if that asks for them."""
     record = SplitRecord.read(earlier.splits_path) if earlier else None
     restores = record is not None
-    source = source_run(config.init) if config.init.checkpoint else None
-    if source and not (earlier and earlier.data()):
-        record, restores = splits_of(source, devices), False
+    if not (earlier and earlier.data()):
+        source = source_run(config.init) if config.init.checkpoint else None
+        encoders = config.data.get(spec_of(config.data).source_runs or "") or ()
+        sources = [*filter(None, [source]), *map(RunDirectory, encoders)]
+        record, restores = SplitRecord.joined([splits_of(run, devices) for run in sources]), False
     with keeping_splits(record, restores=restores) as keeper:
         data = build_data(config, devices)
     if data.stream and config.trainer.epochs:
@@ -80,6 +83,19 @@ def sizes_of(config: Config, data: DataSource) -> dict[str, Any]:
     if config.variational.variables and "train" in data.splits:
         return data.sizes() | {"training_examples": len(data.splits["train"])}
     return data.sizes()
+
+
+def refuse_untrained_variables(network: Network) -> None:
+    """Only a loss that is a layer has its variables trained and saved."""
+    loss = network.loss
+    parts = [loss, *keras.tree.flatten(list(getattr(loss, "__dict__", {}).values()))]
+    holders = (keras.Layer, keras.Variable, tf.Variable)
+    if not network.loss_is_a_layer and any(isinstance(p, holders) and p.trainable for p in parts):
+        raise UserError(
+            f"{type(loss).__name__} holds trainable layers or variables, which would be neither "
+            "trained nor saved. To train them, name a class in loss._target_ that derives from "
+            "keras.Layer too. If they are meant to stay fixed, give them trainable=False."
+        )
 
 
 def wants_xla(config: Config, network: Network, devices: Devices) -> bool:

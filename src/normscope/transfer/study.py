@@ -1,6 +1,5 @@
 """Training a small transfer from each source's encoder to each target task, and comparing them."""
 
-import logging
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -30,11 +29,11 @@ from normscope.runs.metrics import partial_scores
 from normscope.startup import load_tensorflow
 from normscope.training import launch
 
-log = logging.getLogger(__name__)
-
 _DEFAULT_LENGTH = "trainer.steps=400"
 _DEFAULTS = (_DEFAULT_LENGTH, "trainer.batch_size=32", "data.train_split=validation")
 _SET_PER_JOB = ("model", "name", "resume", "hydra.run.dir", "data.task", "data.representations")
+_KEYS_THAT_NAME_IMAGES = {"_target_", "root", "rooms_seed"}
+_KEYS_THAT_SPLIT = {"validation_fraction", "test_fraction", "split_file", "rooms"}
 _NOT_INHERITED = (
     *("_target_", "spec", "task", "representations", "train_split", "flip", "normal_axes"),
     *PAIR_KEYS,
@@ -72,14 +71,9 @@ def run_study(
         }
 
     configs = [composer.compose(job).config for (s, _), job in jobs(1).items() if s == SCRATCH]
-    for run in sources.values():
-        if not _split_like(run, configs[0]):
-            log.warning(
-                "%s was trained on another split than the transfers use. If the images are the "
-                "same ones, it may have learnt from their test split.",
-                run.path,
-            )
     load_tensorflow()
+    if not any(folder.glob("*/run.json")):  # A study that has begun goes on as it is.
+        _require_unseen_tests(sources.values(), configs[0])
     from normscope.inference.evaluation import example_losses
 
     console = Console()
@@ -201,6 +195,23 @@ def _has_settings(run: RunDirectory, overrides: Sequence[str]) -> bool:
 def _settings(overrides: Sequence[str]) -> dict[str, Any]:
     """Whichever way their lists and texts are written."""
     return {key_of(override): parse_override(override).value() for override in overrides}
+
+
+def _require_unseen_tests(sources: Iterable[RunDirectory], job: Config) -> None:
+    """All transfers are compared on the same examples, so none can be left out for one source."""
+    from normscope.runtime.devices import Devices  # Both load TensorFlow.
+    from normscope.runtime.stored_splits import tested_on_seen
+
+    for run in (run for run in sources if not _split_like(run, job)):
+        seen, own = tested_on_seen(run, job, Devices(job.hardware)), run.config()["data"]
+        changed = {key for key, value in job.data.items() if own.get(key) != value}
+        is_split_anew = changed & _KEYS_THAT_SPLIT and not changed & _KEYS_THAT_NAME_IMAGES
+        if seen or (seen is None and is_split_anew):
+            raise UserError(
+                f"{run.path} was trained on another split of the transfers' images, and so on "
+                f"{seen or 'some'} of their test examples. Give the transfers other images, or "
+                "train the sources on one split."
+            )
 
 
 def _split_like(run: RunDirectory, job: Config) -> bool:

@@ -42,9 +42,6 @@ class Cells:
         if _ends_in_totals(columns):
             accounting.leave_out("rows", "of totals", [f"{path}, line {lines[-1]}"])
             lines, columns = lines[:-1], {name: cells[:-1] for name, cells in columns.items()}
-        elif len(lines) > 3 and sum(map(_ends_in_its_sum, columns.values())) > 1:
-            text = "with the sums of the rows above, as a row of totals has"
-            accounting.remark("rows", text, [f"{path}, line {lines[-1]}"])
         return cls.of(str(path), lines, columns)
 
     @classmethod
@@ -107,13 +104,16 @@ def holds_numbers(cells: Array) -> bool:
 
 
 def _ends_in_totals(columns: Mapping[str, Sequence[str]]) -> bool:
-    """The last row alone is called a total, and holds the sum of some column."""
+    """The last row alone is called a total and holds a column's sum, or it holds several sums."""
     is_called_so = any(_TOTAL.fullmatch(c[-1]) and c[-1] not in c[:-1] for c in columns.values())
-    return is_called_so and any(map(_ends_in_its_sum, columns.values()))
+    if is_called_so:
+        return any(map(_ends_in_its_sum, columns.values()))
+    return sum(_ends_in_its_sum(cells, least_terms=3) for cells in columns.values()) > 1
 
 
-def _ends_in_its_sum(cells: Sequence[str]) -> bool:
+def _ends_in_its_sum(cells: Sequence[str], least_terms: int = 1) -> bool:
     with suppress(ValueError):
         *values, last = (0 if is_missing(c) else float(c.replace(",", ".")) for c in cells)
-        return bool(last) and math.isclose(sum(values), last, rel_tol=1e-3)
+        has_enough = np.count_nonzero(values) >= least_terms
+        return bool(last) and has_enough and math.isclose(sum(values), last, rel_tol=1e-3)
     return False
