@@ -148,8 +148,9 @@ def test_an_edited_frozen_backbone_gets_features_of_its_own(monkeypatch):
     assert key() != before
 
 
-def test_noise_without_a_seed_is_no_change_and_hides_none(own_code, train):
-    folder, noisy = own_code(""), CODE.replace("x + 0.5", "x + tf.random.normal(tf.shape(x)) / 50")
+def test_noise_that_the_loop_cannot_seed_is_no_change_and_hides_none(own_code, train):
+    folder, noisy = own_code(""), CODE.replace("x + 0.5", "x + RANDOM.normal(0, 0.02, 8)")
+    noisy += "import numpy\nRANDOM = numpy.random.default_rng(0)\n"
     write(folder, noisy)
     run = train(*settings(folder), "trainer.steps=1")
     normscope.load(run.path)

@@ -122,7 +122,7 @@ def _like(values: Array, rows: int, random: np.random.Generator) -> Array:
 def _measure(
     network: Network, objective: Objective | None, batch: Arrays, step: int
 ) -> tuple[Arrays, dict[str, float]]:
-    """The values, and by how much each may be off. Noise that takes no seed is averaged."""
+    """The values, and by how much each may be off. Noise that has no seed is averaged."""
     types = {layer.compute_dtype for layer in (network.model, *network.layers.values())}
     tolerance = max(_TOLERANCES.get(name, _TOLERANCES["float32"]) for name in types)
 
