@@ -12,11 +12,13 @@ from normscope.config.checks import parse_stored
 from normscope.config.components import spec_of
 from normscope.config.stored import resumable_keys
 from normscope.config.trust import foreign_code
+from normscope.inference.stored import config_for_use
 from normscope.runs import migrate
 from normscope.runs.checkpoints import find_checkpoint
 from normscope.runs.directory import RunDirectory
 from normscope.runs.findings import stored_findings
 from normscope.runs.sweep import SweepDirectory, runs_under
+from normscope.sweeps import job as sweep_job
 from released import cases
 
 pytestmark = pytest.mark.plain
@@ -81,6 +83,23 @@ def test_a_sweep_loses_its_inert_settings_and_its_old_paths(runs):
     edit_json(runs / "search" / "sweep.json", overrides=[*inert, *kept, moved])
     plan = SweepDirectory(runs / "search").plan()
     assert plan.overrides == [*kept, moved.replace("normscope.", "normscope.families.")]
+
+
+def test_the_later_jobs_of_an_old_sweep_split_their_data_like_the_earlier_ones(runs, monkeypatch):
+    sweep, started = SweepDirectory(runs / "grid"), []
+    job = {"number": 0, "directory": "new", "name": "", "overrides": ["model=keras", "data=table"]}
+    edit_json(sweep.path / "sweep.json", jobs=[job], config_dir=None)
+    monkeypatch.setattr(sweep_job, "_supervise", lambda *a: started.append(a[3]) or (0, True, ""))
+    sweep.write(sweep.plan())  # As resuming does, under the present format.
+    sweep_job.run_job(sweep, 0, shown=False)
+    edit_json(sweep.path / "sweep.json", first_format=2)
+    sweep_job.run_job(sweep, 0, shown=False)
+    assert started[0] == ["data.plain_split=true", *started[1]]
+
+
+def test_a_run_is_not_scored_on_normals_with_other_axes():
+    with pytest.raises(UserError, match="normals with other axes"):
+        config_for_use(RunDirectory(STORED / "dense"), ["data.normal_axes=taskonomy"])
 
 
 def test_an_old_checkpoint_and_old_findings_get_the_later_fields():

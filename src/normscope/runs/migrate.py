@@ -8,7 +8,7 @@ run that has lost its run.json is read as the oldest format. docs/runs.md says h
 import copy
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +68,15 @@ _PLAINLY_SPLIT = (  # These readers went by name or position, not by content.
     "normscope.families.meta.problem_data.small_nets",
 )
 _MUON = "normscope.training.muon.Muon"  # It has since learnt to read the model.
+# What the jobs of format 1 did without being told, for the later jobs of their sweep.
+_SWEEP_SETTINGS = {
+    "data.plain_split": "true",
+    "data.bit_depth": "16",
+    "data.undistort": "false",
+    "data.mirror_videos": "false",
+    "data.skip_still": "false",
+    "optimizer.plain_layouts": "true",
+}
 _LATER_PROGRESS = {
     "interval_gradient_max": 0.0,
     "interval_gradient_max_step": 0,
@@ -161,7 +170,16 @@ def sweep_plan(stored: dict[str, Any], path: Path) -> dict[str, Any]:
     if stored_format >= 2:
         return stored
     jobs = [_with_present_overrides(job) for job in stored.get("jobs", [])]
-    return _with_present_overrides(stored) | {"format": 2, "jobs": jobs}
+    return _with_present_overrides(stored) | {"format": 2, "first_format": 1, "jobs": jobs}
+
+
+def job_overrides(first_format: int, keys: Callable[[], Collection[str]]) -> list[str]:
+    """Those by which a job that starts now is like the ones that its sweep began with.
+
+    `keys` gives those of the job's config.
+    """
+    own = keys() if first_format < 2 else ()
+    return [f"{key}={value}" for key, value in _SWEEP_SETTINGS.items() if key in own]
 
 
 def progress(stored: dict[str, Any]) -> dict[str, Any]:
@@ -262,10 +280,8 @@ def _complete_data_spec(data: dict[str, Any]) -> None:
 
 def _keep_sixteen_bits(data: dict[str, Any]) -> None:
     """The built-in readers of images took every 16-bit file to use all of its bits."""
-    spec, is_built_in = (
-        data.get("spec"),
-        str(data.get("_target_")).startswith("normscope.families."),
-    )
+    spec = data.get("spec")
+    is_built_in = str(data.get("_target_")).startswith("normscope.families.")
     if is_built_in and "image_size" in data and "bit_depth" not in data and isinstance(spec, dict):
         data["bit_depth"] = 16
         spec["kept"] = [*as_list(spec.get("kept", [])), "bit_depth"]

@@ -30,6 +30,7 @@ class Plan(BaseModel):
     """The content of sweep.json."""
 
     format: int = migrate.FORMAT
+    first_format: int = migrate.FORMAT  # Under which it began.
     created: str = Field(default_factory=now)
     group: str  # In W&B.
     overrides: list[str]  # Of the command.

@@ -16,8 +16,10 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from normscope.config.compose import Composer
+from normscope.config.fields import flatten
 from normscope.config.overrides import literal, merged, quoted
 from normscope.errors import UserError
+from normscope.runs import migrate
 from normscope.runs.directory import RunDirectory
 from normscope.runs.findings import write_findings
 from normscope.runs.sweep import NOT_STARTED, Plan, SweepDirectory, SweepJob
@@ -42,7 +44,8 @@ def run_job(sweep: SweepDirectory, number: int, *, shown: bool, gpus: Sequence[s
     if sweep.status(job) != NOT_STARTED and not run.config():
         run.discard(keep_folder=True)  # It holds only the note that its config was refused.
     if sweep.status(job) == NOT_STARTED:
-        arguments = merged(job.overrides, plan.amendments)
+        kept = migrate.job_overrides(plan.first_format, lambda: flatten(_config(plan, job)))
+        arguments = merged(kept, job.overrides, plan.amendments)
         arguments.append(literal("hydra.run.dir", str(run.path)))
     else:
         arguments = [quoted("resume", str(run.path)), *plan.amendments]

@@ -115,5 +115,5 @@ def _ends_in_its_sum(cells: Sequence[str], least_terms: int = 1) -> bool:
     with suppress(ValueError):
         *values, last = (0 if is_missing(c) else float(c.replace(",", ".")) for c in cells)
         has_enough = np.count_nonzero(values) >= least_terms
-        return bool(last) and has_enough and math.isclose(sum(values), last, rel_tol=1e-3)
+        return bool(last and has_enough) and math.isclose(sum(values), last, rel_tol=1e-3)
     return False

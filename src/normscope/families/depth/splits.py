@@ -31,7 +31,7 @@ def split_footage(clips: Sequence[Clip], options: SplitOptions) -> Splits:
             split: np.array([row_of[c.name, f.number] for c in members for f in c.frames], int)
             for split, members in divided(clips, *options.fractions).items()
         }
-    elif len(clips) > max(np.count_nonzero(options.fractions), options.folds or 0):
+    elif len(clips) > max(sum(map(bool, options.fractions)), options.folds or 0):
         rows = divide(keys, rows, options)
     else:
         shares = [np.arange(len(clip.frames)) / len(clip.frames) for clip in clips]
