@@ -129,10 +129,9 @@ def unlearnable(seed, copies, visits, days):
     patient, period = np.arange(count) // visits, np.arange(count) // days
     if visits > 1 and days > 1:
         patient = random.permutation(patient)
-    traits = random.uniform(0, 250, (2, count, WIDTH // 2))
-    x = np.c_[traits[0][patient], traits[1][period]] + random.uniform(0, 5, (count, WIDTH))
-    labels = random.integers(2, size=(2, count))
-    y = np.where(seed % 2 or days == 1, labels[0][patient], labels[1][period])
+    source = patient if days == 1 or (visits > 1 and seed % 2) else period
+    x = random.uniform(0, 250, (count, WIDTH))[source] + random.uniform(0, 5, (count, WIDTH))
+    y = random.integers(2, size=count)[source]
     extras = {"patient_id": np.char.add("p", patient.astype(str))} if visits > 1 else {}
     extras |= {"date": np.array(list(map(day, period)))} if days > 1 else {}
     rows = np.tile(np.arange(count), copies)
@@ -257,8 +256,12 @@ SHUFFLED = np.random.default_rng(0).permutation(200)
         ("uuid", [f"{n:x}f" for n in SHUFFLED], "numbers the rows"),
         ("patient_id", ROWS // 5, "Split by patient_id"),
         ("Subject", ROWS // 40, "Split by subject"),
-        ("lesion", [f"HAM_{n // 2}" for n in SHUFFLED], "Split by lesion"),
-        ("owner", [f"{chr(97 + n % 25)}nn" for n in ROWS], "Split by owner"),
+        ("row", ROWS % 100 * 10, "numbers the rows"),
+        ("lesion_id", [f"HAM_{n // 2}" for n in SHUFFLED], "Split by lesion_id"),
+        ("country", [f"{chr(97 + n % 25)}ia" for n in ROWS], None),
+        ("temperature", SHUFFLED + 20, None),
+        ("group", ROWS % 3, None),
+        ("category_id", ROWS % 12, None),
         ("income", ROWS**2, None),
         ("age", ROWS % 60, None),
         ("paid", ROWS // 5, None),
@@ -273,6 +276,52 @@ def test_counters_and_identifiers_are_told_from_inputs(tmp_path, name, cells, ro
         data = table_of(tmp_path, {name: cells} | noise(200))
     assert len(data.assets()["columns"]) == (3 if role else 4)
     assert role in account.choices[0] if role else not account.choices
+
+
+@pytest.mark.parametrize("shared", [("target",), ("f0", "f1")])
+@pytest.mark.parametrize("others", [{}, {"doctor": ROWS % 25, "session": ROWS % 5}])
+def test_an_identifier_of_any_name_is_found_by_what_its_rows_share(tmp_path, shared, others):
+    columns = noise(200) | {name: np.repeat(noise(40)[name], 5) for name in shared}
+    others = others if shared == ("target",) else dict(list(others.items())[:1])
+    found = rows_in(table_of(tmp_path, {"mrn": ROWS // 5 * 7} | others | columns))
+    assert sum(len({row // 5 for row in rows}) for rows in found.values()) == 40
+
+
+def test_the_group_is_the_widest_identifier_that_holds_the_others(tmp_path):
+    columns = {"slice_id": ROWS // 2, "scan_id": ROWS // 8, "viewer_id": ROWS % 21} | noise(200)
+    with taking_account() as account:
+        table_of(tmp_path, columns)
+    assert "Split by scan_id" in account.choices[0]
+
+
+def test_with_groups_and_dates_the_test_is_later_and_of_other_groups(tmp_path):
+    columns = noise(200) | {"patient": ROWS % 10, "year": 1990 + ROWS // 10}
+    for fold in range(3):
+        found = rows_in(table_of(tmp_path, columns, folds=3, fold=fold))
+        assert max(found["train"]) < min(found["test"])
+        assert not {row % 10 for row in found["train"]} & {row % 10 for row in found["test"]}
+
+
+def test_another_table_is_split_by_its_own_columns_after_a_warm_start(tmp_path):
+    with keeping_splits() as source:
+        table_of(tmp_path, noise(50))
+    columns = {"patient": ROWS // 5, "age": ROWS**2, "target": noise(200)["target"]}
+    with keeping_splits(source.record):
+        warm = rows_in(table_of(tmp_path, columns))
+    assert warm == rows_in(table_of(tmp_path, columns))
+
+
+def test_a_grown_table_of_categories_keeps_its_run_s_examples(tmp_path):
+    random = np.random.default_rng(0)
+    sizes = {"a": 4, "b": 4, "c": 3, "target": 2}  # About ten rows have each input.
+    columns = {name: random.choice(list("wxyz"[:size]), 520) for name, size in sizes.items()}
+    with keeping_splits() as run:
+        first = rows_in(table_of(tmp_path, only(columns, range(500))))
+    with keeping_splits(run.record, restores=True):
+        assert rows_in(table_of(tmp_path, columns)) == first
+    with keeping_splits(run.record):
+        everything = table_of(tmp_path, columns, test_fraction=1)
+    assert len(everything.splits["test"]) <= 520 - len(first["train"])
 
 
 def test_each_choice_has_a_setting_that_overrides_it(tmp_path):
@@ -319,6 +368,7 @@ def test_what_given_splits_share_is_left_out_of_training(tmp_path):
         ({}, {"group": "f0", "plain_split": True}, "needs data.plain_split=false"),
         ({"site": [1, 2] * 20}, {"group": "site", "folds": 3}, "only 2 examples or groups"),
         ({"on": ["soon"] * 40}, {"order_by": "on"}, "'soon', but should hold numbers, or dates"),
+        ({"site": [1] * 40}, {"group": "site"}, "only one site"),
         ({"on": [5] * 40}, {"order_by": "on"}, "too few to hold out a later period"),
         ({"on": ["1/2/2020", "2/1/2020"] * 20}, {"order_by": "on"}, "day or the month first"),
         ({"split": ["train", "val", "test", "train"] * 10}, {"folds": 2}, "its own validation"),

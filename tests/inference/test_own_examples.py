@@ -63,6 +63,12 @@ def test_a_table_that_has_lost_test_rows_is_refused(run, trained, change):
         scored(run)
 
 
+def test_edited_training_rows_cannot_be_scored_as_new_ones(run, trained):
+    save(trained.parent / "t.csv", [row.replace(".5,", ".51,") for row in ROWS[:100]])
+    with pytest.raises(UserError, match="81 of the run's training examples are no longer"):
+        scored(run, "data.test_fraction=1")
+
+
 def test_other_data_is_scored_without_the_training_examples(run, tmp_path):
     other = save(tmp_path / "other.csv", ROWS[75:85] + ROWS[120:122])
     assert scored(run, other, "data.test_fraction=1") == [81, 82, 83, 84, 120, 121]

@@ -12,6 +12,7 @@ import numpy as np
 from normscope.interface import Array
 
 _COMMON = 10  # Examples that chance alone would give the same inputs.
+_FEWEST_TO_SPLIT = 50  # Different inputs. Fewer are taken for all that there can be.
 
 
 @dataclass(frozen=True)
@@ -27,12 +28,18 @@ class ExampleKeys:
     times: Array | None = None  # Numbers, which are larger for later examples.
     classes: Array | None = None
     drawn_by: Array | None = None  # Keys that decide the split, if not the groups or the content.
+    targets: Array | None = None  # Keys.
     details: Array | None = None  # Keys that tell apart examples of one content.
-    is_common: Array | None = None  # From `told_apart_if_common`.
+    is_common: Array | None = None  # From `common_by_chance`. Such examples are no copies.
 
     def ids(self) -> Array:
         """A key for each example that no other has."""
-        return numbered(self.content if self.details is None else self.content + self.details)
+        parts = (self.content, self.targets, self.details)
+        return numbered(np.sum([part for part in parts if part is not None], axis=0))
+
+    def unless_common(self, keys: Array) -> Array:
+        """`keys`, but each common example gets one of its own."""
+        return keys if self.is_common is None else np.where(self.is_common, self.ids(), keys)
 
 
 def text_keys(texts: Iterable[str]) -> Array:
@@ -64,26 +71,22 @@ def numbered(keys: Array) -> Array:
     return mixed(keys, "numbered") + numbers
 
 
-def told_apart_if_common(
-    content: Array, targets: Array, columns: Iterable[Array]
-) -> tuple[Array, Array]:
-    """New content keys, and whether each example's inputs are common.
+def common_by_chance(content: Array, targets: Array, columns: Iterable[Array]) -> Array:
+    """Whether chance alone would give many examples the same inputs as each one.
 
-    Inputs with few possible values, such as a sex and an age group, are equal in many examples
-    that are no copies. Such examples get keys of their own. `targets` are keys too, and `columns`
-    are the inputs' values, one input at a time.
+    Inputs with few possible values, such as a sex and an age group, are equal in examples that are
+    no copies. `targets` are keys too, and `columns` are the inputs' values, one input at a time.
     """
     _, first, kind, counts = np.unique(content, True, True, True)
     _, of_whole_examples = np.unique(content + targets, return_counts=True)
-    is_repeated_whole = np.gcd.reduce(of_whole_examples) > 1
+    is_repeated_whole = np.gcd.reduce(of_whole_examples) > 1 and len(counts) >= _FEWEST_TO_SPLIT
     expected = np.where(counts >= _COMMON, 0.0 if is_repeated_whole else len(content), 0.0)
     for column in columns:
         if expected.max() < _COMMON:
             break
         value = np.unique(column[first], return_inverse=True)[1]
         expected *= np.bincount(value, counts)[value] / len(content)
-    is_common = (expected >= _COMMON)[kind]
-    return np.where(is_common, numbered(content + targets), content), is_common
+    return (expected >= _COMMON)[kind]
 
 
 def first_of_each(kinds: Array, values: Array) -> Array:

@@ -96,12 +96,16 @@ def recorded(
     if keeper is None:
         return found
     ids, earlier = examples.ids(), keeper.earlier
+    if earlier:
+        keeper.gone = {name: len(np.setdiff1d(own, ids)) for name, own in earlier.ids.items()}
     if earlier and keeper.restores:
-        found = _restored(examples, ids, found, earlier, keeper)
+        found = _restored(examples, ids, found, earlier)
     elif earlier and not _are_the_same(ids, found, earlier):
         found = _without_seen(examples, found, earlier, keeper, trained_split)
     rows = found.get(trained_split, np.zeros(0, int))
-    trained = [keys[rows] for keys in (examples.content, examples.groups) if keys is not None]
+    is_rare = slice(None) if examples.is_common is None else ~examples.is_common[rows]
+    trained = [examples.content[rows][is_rare]]
+    trained += [] if examples.groups is None else [examples.groups[rows]]
     keeper.record = SplitRecord(
         {name: ids[rows] for name, rows in found.items()},
         np.unique(np.concatenate([*trained, *([earlier.trained] if earlier else [])])),
@@ -116,11 +120,8 @@ def _are_the_same(ids: Array, splits: Splits, earlier: SplitRecord) -> bool:
     )
 
 
-def _restored(
-    examples: ExampleKeys, ids: Array, splits: Splits, earlier: SplitRecord, keeper: SplitKeeper
-) -> Splits:
+def _restored(examples: ExampleKeys, ids: Array, splits: Splits, earlier: SplitRecord) -> Splits:
     own = {name: np.flatnonzero(np.isin(ids, stored)) for name, stored in earlier.ids.items()}
-    keeper.gone = {name: len(earlier.ids[name]) - len(rows) for name, rows in own.items()}
     new = np.setdiff1d(np.concatenate([*splits.values()]), np.concatenate([*own.values()]))
     names = map(examples.name, new.tolist())
     accounting.leave_out(examples.what, "in none of the run's own splits", names)
@@ -137,8 +138,9 @@ def _without_seen(
     is_seen = np.isin(examples.content, earlier.trained)
     if examples.is_common is not None:
         # Common inputs are in any data set. They are the run's only if all of its data is here.
-        has_all = np.isin(earlier.ids.get("train", []), examples.ids()).all()
-        is_seen &= has_all | ~examples.is_common
+        is_seen &= ~examples.is_common
+        if not keeper.gone.get("train"):
+            is_seen |= np.isin(examples.ids(), earlier.ids.get("train", ()))
     kinds = {"that the weights were trained on": is_seen}
     if examples.groups is not None:
         reason = f"whose {examples.group_name} the weights were trained on"

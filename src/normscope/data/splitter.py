@@ -77,11 +77,15 @@ def divide(examples: ExampleKeys, given: Mapping[str, Array], options: SplitOpti
         elif examples.times is not None:
             kept, held = _by_time(examples, examples.times, train, fraction, fold)
         else:
-            choices = (examples.groups, examples.drawn_by, examples.content)
-            units = next(keys for keys in choices if keys is not None)
+            units = _units(examples)
             classes = None if examples.classes is None else examples.classes[train]
             is_held = held_out(units[train], classes, name, fraction, fold)
             kept, held = train[~is_held], train[is_held]
+            if not len(held) and examples.groups is not None:
+                raise UserError(
+                    f"The training data has only one {examples.group_name}, so none can be held "
+                    f"out for {name}. Set data.{name}_fraction=0, or another data.group."
+                )
         splits = without_empty(splits | {"train": kept, name: held})
         fold = None
     return _without_shared(examples, splits)
@@ -118,6 +122,15 @@ def held_out(
 
 def without_empty(splits: Mapping[str, Array]) -> Splits:
     return {name: splits[name] for name in SPLITS if len(splits.get(name, ()))}
+
+
+def _units(examples: ExampleKeys) -> Array:
+    """Keys that the examples share which must go to one split."""
+    if examples.groups is not None:
+        return examples.groups
+    return examples.unless_common(
+        examples.content if examples.drawn_by is None else examples.drawn_by
+    )
 
 
 def _rarest_class_of_units(unit_of: Array, classes: Array, count: int) -> Array:
@@ -174,12 +187,13 @@ def _by_time(
         return early, late
 
     # Scored examples must be both later and of other groups. The groups that cost the fewest
-    # earlier examples are held out, until as many of those are lost as the period has examples.
+    # earlier examples are held out, as long as no more of those are lost than are gained.
     groups, group_of = np.unique(examples.groups, return_inverse=True)
     costs = np.bincount(group_of[early], minlength=len(groups))
     candidates = np.unique(group_of[late])
     candidates = candidates[np.argsort(costs[candidates], kind="stable")]
-    count = max(np.searchsorted(costs[candidates].cumsum(), len(late), "right"), 1)
+    most_lost = min(len(late), len(early) // 3)
+    count = max(np.searchsorted(costs[candidates].cumsum(), most_lost, "right"), 1)
     is_held = np.isin(group_of, candidates[:count])
     lost = np.concatenate([early[is_held[early]], late[~is_held[late]]])
     _leave_out(examples, f"whose time and {examples.group_name} belong to different splits", lost)
@@ -189,7 +203,13 @@ def _by_time(
 def _without_shared(examples: ExampleKeys, given: Mapping[str, Array]) -> Splits:
     """What two splits share stays in the one that is scored last."""
     splits = without_empty(given)
-    kinds = [(examples.content, examples.content_name), (examples.groups, examples.group_name)]
+    copies = examples.content
+    if examples.times is not None and examples.targets is not None:
+        copies = copies + examples.targets  # The same inputs may well recur, with another outcome.
+    kinds = [
+        (examples.unless_common(copies), examples.content_name),
+        (examples.groups, examples.group_name),
+    ]
     for name, other in (("validation", "test"), ("train", "test"), ("train", "validation")):
         for keys, kind in kinds:
             if keys is None or name not in splits or other not in splits:

@@ -54,11 +54,16 @@ def data_to_score(run: RunDirectory, config: Config, split: str, devices: Device
 
     origin = f"data.root ({own['root']})" if own.get("root") else f"data={config.choices['data']}"
     is_unchanged = run.state().get("fingerprint") in (None, data.fingerprint)
-    if keeper.gone.get(split):
+    if is_own and keeper.gone.get(split):
+        others = ", or score all that it was not trained on with data.test_fraction=1"
         raise UserError(
             f"{origin} has changed: {keeper.gone[split]:,} of the run's {split} examples are no "
-            "longer in it. Put them back, or score all that the run was not trained on with "
-            "data.test_fraction=1."
+            f"longer in it. Put them back{'' if keeper.gone.get('train') else others}."
+        )
+    if new_split and not is_other and keeper.gone.get("train"):
+        raise UserError(
+            f"{origin} has changed: {keeper.gone['train']:,} of the run's training examples are no "
+            "longer in it. If they were edited, they could be scored as new ones. Put them back."
         )
     if keeper.seen.get(split) and split not in data.splits:
         raise UserError(
@@ -79,7 +84,7 @@ def data_to_score(run: RunDirectory, config: Config, split: str, devices: Device
     if not (changed or data.is_generated):
         raise UserError(
             f"{origin} has changed since the run was trained, so examples that it was trained on "
-            "could be scored. Put the data back, or give other data with data.root."
+            "could be scored. Put it back as it was. Give new examples in a data.root of their own."
         )
     if is_other and "_target_" not in changed:
         log.warning("The run has no list of its examples, so any that this data shares are scored.")

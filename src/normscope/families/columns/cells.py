@@ -32,7 +32,7 @@ class Cells:
     path: str
     lines: Array
     columns: dict[str, Array]
-    keys: dict[str, Array] = field(default_factory=dict)  # Those that `roles.cell_keys` has made.
+    keys: dict[str, Array] = field(default_factory=dict)  # Those that `cell_keys` has made.
 
     @classmethod
     def read(

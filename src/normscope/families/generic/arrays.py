@@ -4,6 +4,7 @@ import re
 import zipfile
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,14 @@ from typing import Any
 import numpy as np
 
 from normscope.data import accounting
-from normscope.data.example_keys import ExampleKeys, rows_of
+from normscope.data.example_keys import rows_of
 from normscope.data.holdout import SPLIT_WORDS, split_named
+from normscope.data.split_record import recorded
 from normscope.data.splitter import SplitOptions
 from normscope.data.tables import column_name
 from normscope.errors import UserError, some_of
 from normscope.families.columns.cells import Cells
+from normscope.families.columns.identifiers import is_named_as_an_identifier
 from normscope.families.columns.roles import AUTO, roles_of, without_choices
 from normscope.families.generic.source import (
     ArrayData,
@@ -70,33 +73,51 @@ def from_arrays(
     target = Target.of([part.targets for part in examples.values()], task, f"y in {origin}")
     everything = joined(list(examples.values()))
     given = np.repeat(list(examples), [len(part.rows) for part in examples.values()])
-    others = {n: array for n, array in arrays.items() if n not in chain(*pairs.values())}
-    cells, names = _as_a_table(others, given, origin)
+    keys = array_keys(
+        everything,
+        lambda place: f"row {everything.rows[place]} of {pairs[given[place]][0]}",
+        classes=classes_of(target, everything.targets, everything.origin),
+    )
     if options.plain_split:
         group, order_by = without_choices(group, order_by)
-    roles = roles_of(cells, group, order_by)
+    others = {n: array for n, array in arrays.items() if n not in chain(*pairs.values())}
+    keys = _with_groups_and_times(keys, others, given, origin, group, order_by)
+    chosen = {}
+    for name, places in recorded(keys, split_examples(keys, rows_of(given), options)).items():
+        source, *more = set(given[places].tolist())
+        # Where possible from the user's own array, whose shape a stored run's fingerprint covers.
+        own_rows = everything.rows[places]
+        chosen[name] = everything.only(places) if more else examples[source].only(own_rows)
+    return ArrayData(chosen, target)
+
+
+def _with_groups_and_times(
+    keys: ExampleKeys,
+    others: Arrays,
+    given: Array,
+    origin: str,
+    group: str | None,
+    order_by: str | None,
+) -> ExampleKeys:
+    """`others` are the arrays besides x and y, and `given` has each example's split in the file."""
+    cells, names = _as_a_table(others, given, origin)
+    for key, name in (("group", group), ("order_by", order_by)):
+        if name in others and name not in chain(*names.values()):
+            raise UserError(
+                f"data.{key} is {name}, which has shape {list(others[name].shape)}, but should "
+                f"have a value for each example of x_train. Save the test's as {name}_test."
+            )
+    plural = next(filter(_is_a_plural_identifier, cells.columns), None)
+    roles = roles_of(cells, group, order_by, content=keys.content, usual_group=plural)
     used = [*names.get(roles.group or "", ()), *names.get(roles.order_by or "", ())]
     unused = [name for name in others if name not in used]
     accounting.leave_out("arrays", f"that {origin} holds besides each split's x and y", unused)
-    content, is_common = array_keys(everything.inputs, everything.targets)
-    keys = ExampleKeys(
-        "examples",
-        lambda place: f"row {everything.rows[place]} of {pairs[given[place]][0]}",
-        content,
-        classes=classes_of(target, everything.targets, everything.origin),
-        is_common=is_common,
-        **roles.split_keys(cells, content),
-    )
-    splits = split_examples(keys, rows_of(given), options)
-    # From the user's own arrays, whose shapes and types a stored run's fingerprint covers.
-    starts = {name: np.argmax(given == name) for name in examples}
-    chosen = {}
-    for name, places in splits.items():
-        source = given[places[0]]
-        is_from_one = (given[places] == source).all()
-        own = (examples[source], places - starts[source]) if is_from_one else (everything, places)
-        chosen[name] = own[0].only(own[1])
-    return ArrayData(chosen, target)
+    return replace(keys, **roles.split_keys(cells, keys.content))
+
+
+def _is_a_plural_identifier(name: str) -> bool:
+    """As arrays are named. scikit-learn calls them `groups`."""
+    return name in ("group", "groups") or (name[-1] == "s" and is_named_as_an_identifier(name[:-1]))
 
 
 def _as_a_table(arrays: Arrays, given: Array, origin: str) -> tuple[Cells, dict[str, list[str]]]:

@@ -2,16 +2,16 @@
 
 import hashlib
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from normscope.data.example_keys import ExampleKeys, row_keys, text_keys, told_apart_if_common
+from normscope.data import accounting
+from normscope.data.example_keys import ExampleKeys, common_by_chance, row_keys, text_keys
 from normscope.data.holdout import split_by_position
 from normscope.data.pictures import captioned, enlarged
-from normscope.data.split_record import recorded
 from normscope.data.splitter import SplitOptions, Splits, divide
 from normscope.errors import UserError
 from normscope.families.generic.scoring import TargetScorer, decided, in_words
@@ -140,15 +140,17 @@ def joined(parts: Sequence[Examples]) -> Examples:
     )
 
 
-def split_examples(
-    keys: ExampleKeys,
-    given: Mapping[str, Array],
-    options: SplitOptions,
-    columns: Mapping[str, Any] | None = None,
-) -> Splits:
+def split_examples(keys: ExampleKeys, given: Mapping[str, Array], options: SplitOptions) -> Splits:
     if options.plain_split:
-        return recorded(keys, split_by_position(given, *options.fractions), columns=columns)
-    return recorded(keys, divide(keys, given, options), columns=columns)
+        return split_by_position(given, *options.fractions)
+    splits = divide(keys, given, options)
+    different = len(np.unique(keys.unless_common(keys.content)))
+    if different < len(keys.content) / 2 and keys.groups is None and keys.times is None:
+        accounting.say(
+            f"The {len(keys.content):,} {keys.what} have only {different:,} different inputs, and "
+            "equal ones stay in one split. If they are no copies, set data.plain_split=true."
+        )
+    return splits
 
 
 def classes_of(target: Target, targets: Array, origin: str) -> Array | None:
@@ -157,11 +159,15 @@ def classes_of(target: Target, targets: Array, origin: str) -> Array | None:
     return target.encoded(targets, origin) if has_one else None
 
 
-def array_keys(inputs: Array, targets: Array) -> tuple[Array, Array]:
-    """As `told_apart_if_common` gives them."""
-    columns = inputs.reshape(len(inputs), -1).T
-    of_targets = text_keys(map(str, targets.tolist())) if targets.ndim == 1 else row_keys(targets)
-    return told_apart_if_common(row_keys(inputs), of_targets, columns)
+def array_keys(examples: Examples, name: Callable[[int], str], **more: Any) -> ExampleKeys:
+    inputs, targets = examples.inputs, examples.targets.reshape(len(examples.rows), -1)
+    # By value, since the type of an array of texts changes with its longest one.
+    of_targets = (
+        row_keys(targets) if targets.shape[1] > 1 else text_keys(map(str, targets.tolist()))
+    )
+    content = row_keys(inputs)
+    is_common = common_by_chance(content, of_targets, inputs.reshape(len(inputs), -1).T)
+    return ExampleKeys("examples", name, content, targets=of_targets, is_common=is_common, **more)
 
 
 def digest_of(arrays: Sequence[Array]) -> str:

@@ -8,20 +8,19 @@ from typing import Any
 import numpy as np
 
 from normscope.data import accounting
-from normscope.data.example_keys import ExampleKeys, first_of_each, rows_of, told_apart_if_common
+from normscope.data.example_keys import ExampleKeys, common_by_chance, first_of_each, rows_of
 from normscope.data.holdout import split_named
-from normscope.data.split_record import earlier_columns
+from normscope.data.split_record import earlier_columns, recorded
 from normscope.data.splitter import SplitOptions
 from normscope.data.tables import MissingColumnError, column_name
 from normscope.errors import UserError, some_of
+from normscope.families.columns.cell_keys import cell_keys, joint_keys
 from normscope.families.columns.cells import Cells, holds_numbers, is_missing
 from normscope.families.columns.column import Column, fitted_columns, layout_of, source_of
 from normscope.families.columns.encoding import ColumnEncoder
 from normscope.families.columns.roles import (
     AUTO,
     Roles,
-    cell_keys,
-    joint_keys,
     roles_of,
     without_choices,
 )
@@ -67,24 +66,30 @@ class TableData(ArrayData):
         everything = Examples(np.arange(len(targets)), targets, cells.lines, origin)
         described = Target.of([targets], task, origin)
 
-        # A run's own choices hold for any other table that it meets.
         earlier = earlier_columns()
-        group, order_by = (
-            setting if setting != AUTO or key not in earlier else self._if_there(earlier[key])
-            for key, setting in (("group", group), ("order_by", order_by))
-        )
         entries = self._entries(columns or {}, ignore)
         sources = {name: source_of(cells, name, entry) for name, entry in entries.items()}
         if options.plain_split:
             roles = Roles(*without_choices(group, order_by))
         else:
             asked_for = {sources[name] for name, entry in entries.items() if entry is not None}
-            roles = roles_of(cells, group, order_by, targets=self._names, inputs=asked_for)
+            roles = roles_of(
+                cells,
+                group,
+                order_by,
+                targets=self._names,
+                inputs=asked_for,
+                usual_group=earlier.get("group"),
+            )
             entries = self._without_identifiers(entries, roles)
-        inputs = earlier.get("inputs") or sorted({sources[name] for name in entries})
+        inputs = sorted({sources[name] for name in entries})
         keys = self._keys(roles, inputs, classes_of(described, targets, origin))
-        chosen = {"inputs": inputs, "group": roles.group, "order_by": roles.order_by}
-        splits = split_examples(keys, self._given_splits(), options, chosen)
+        splits = split_examples(keys, self._given_splits(), options)
+        # The rows that an earlier run was trained on are known by the inputs that it had.
+        if earlier.get("inputs", inputs) != inputs and cells.columns.keys() >= {*earlier["inputs"]}:
+            inputs = earlier["inputs"]
+            keys = self._keys(roles, inputs, keys.classes)
+        splits = recorded(keys, splits, columns={"inputs": inputs, "group": roles.group})
         accounting.use("rows", sum(map(len, splits.values())))
 
         examples = {name: everything.only(places) for name, places in splits.items()}
@@ -156,12 +161,7 @@ class TableData(ArrayData):
 
     def _keys(self, roles: Roles, inputs: Sequence[str], classes: Array | None) -> ExampleKeys:
         cells = self._cells
-        inputs = [name for name in inputs if name in cells.columns]  # `adopt` refuses a lost one.
-        content, is_common = told_apart_if_common(
-            joint_keys(cells, inputs),
-            joint_keys(cells, self._names),
-            (cell_keys(cells, name) for name in inputs),
-        )
+        content, targets = joint_keys(cells, inputs), joint_keys(cells, self._names)
         # Ignored columns count too, so that leaving out an input moves no row to another split.
         others = {*self._names, *roles.counters, "split"} - set(inputs)
         whole_rows = joint_keys(cells, (name for name in cells.columns if name not in others))
@@ -169,14 +169,12 @@ class TableData(ArrayData):
             "rows",
             lambda place: f"{cells.path}, line {cells.lines[place]}",
             content,
-            drawn_by=np.where(is_common, content, first_of_each(content, whole_rows)),
+            drawn_by=first_of_each(content, whole_rows),
             classes=classes,
-            is_common=is_common,
+            targets=targets,
+            is_common=common_by_chance(content, targets, (cell_keys(cells, n) for n in inputs)),
             **roles.split_keys(cells, content),
         )
-
-    def _if_there(self, name: str | None) -> str | None:
-        return name if name in self._cells.columns else None
 
     def _without_identifiers(self, entries: dict[str, Any], roles: Roles) -> dict[str, Any]:
         """Unless the user has asked for them, or the table has nothing else."""

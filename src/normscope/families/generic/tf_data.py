@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from normscope.data import accounting
-from normscope.data.example_keys import ExampleKeys, row_keys, rows_of
+from normscope.data.example_keys import row_keys, rows_of
 from normscope.data.holdout import split_named
 from normscope.data.splitter import SplitOptions, divide
 from normscope.errors import UserError, warn_once
@@ -65,11 +65,12 @@ def load(
             raise UserError(
                 f"The {name} data of {pipelines.label} has other examples in each pass, so "
                 "training might see them. A shuffle before take and skip needs "
-                f"reshuffle_each_iteration=False, and {name} examples need no augmentation."
+                f"reshuffle_each_iteration=False, and {name} examples should be neither "
+                "shuffled nor augmented."
             )
     held_out, buffer = np.zeros(0, np.uint64), 0
     if not plain_split:
-        scored, held_out = _without_shared(peeked, scored, pipelines.label)
+        scored, held_out = _scored_and_held_out(peeked, scored, pipelines.label)
         buffer = _buffer_for_the_seed(pipelines, made["train"], peeked)
     parts = [part.targets for part in (peeked, *scored.values())]
     target = Target.of(parts, "classification" if num_classes else task, peeked.origin)
@@ -86,7 +87,7 @@ def load(
     return data
 
 
-def _without_shared(
+def _scored_and_held_out(
     peeked: Examples, scored: dict[str, Examples], label: str
 ) -> tuple[dict[str, Examples], Array]:
     """The splits to score, and the keys of their inputs, which training must pass over."""
@@ -95,13 +96,12 @@ def _without_shared(
         return scored, np.zeros(0, np.uint64)
     everything = joined(list(parts.values()))
     given = np.repeat(list(parts), [len(part.rows) for part in parts.values()])
-    content, is_common = array_keys(everything.inputs, everything.targets)
-    keys = ExampleKeys("examples", lambda n: f"number {everything.rows[n]} of {label}", content)
+    keys = array_keys(everything, lambda place: f"number {everything.rows[place]} of {label}")
     splits = divide(keys, rows_of(given), SplitOptions(0, 0))
     kept = {
         name: scored[name].only(everything.rows[splits[name]]) for name in scored if name in splits
     }
-    return kept, content[(given != "train") & ~is_common]
+    return kept, keys.unless_common(keys.content)[given != "train"]
 
 
 def _buffer_for_the_seed(pipelines: "Pipelines", train: Any, peeked: Examples) -> int:

@@ -51,6 +51,7 @@ def split_questions(
         options = replace(options, test_fraction=0, folds=None, fold=None)
     if by_question:
         keys = replace(keys, content=mixed(images, "asked") + texts, content_name="image and text")
+        keys = keys if "test" in given else replace(keys, groups=None)
     if options.plain_split:
         splits = _rows(plain_splits(given, *options.fractions, by_question))
     else:

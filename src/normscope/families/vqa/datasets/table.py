@@ -4,6 +4,7 @@ import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -51,18 +52,22 @@ def load(
             accounting.look_through(image.parent, is_owned=False)
         return image
 
-    split_options, by_question = (
-        SplitOptions.taken_from(options),
-        options["validation_by"] == "question",
-    )
+    split_options = SplitOptions.taken_from(options)
+    by_question = options["validation_by"] == "question"
     if split_options.plain_split:
         group, order_by = without_choices(group, order_by)
+    if group == AUTO and by_question and "test" in questions:
+        group = None  # Splits that may share images may share patients.
     further = _further_cells(path, rows)
-    # An identifier can only be a group if it holds whole images, as a patient does.
-    unfit = [n for n in further.columns if by_question or not _joins_images(further, n)]
     columns = (options.get("columns") or {}).items()
-    inputs = [source_of(cells, name, entry) for name, entry in columns if cells]
-    roles = roles_of(further, group, order_by, targets=_COLUMNS, inputs=[*inputs, *unfit])
+    roles = roles_of(
+        further,
+        group,
+        order_by,
+        targets=["answer"],
+        inputs=[source_of(cells, name, entry) for name, entry in columns if cells],
+        may_be_group=partial(_joins_images, further),
+    )
     splits = split_questions(questions, find_image, further, roles, split_options, by_question)
     return VqaData(splits, find_image, cells=cells, validation_fraction=0, **options)
 
@@ -87,27 +92,32 @@ def _questions_in(path: Path, rows: Sequence[Row]) -> dict[str, list[Question]]:
     has_splits = any(row.cells["split"] for row in rows)
     given = defaultdict(list)
     for number, row in enumerate(rows):
-        image = os.path.normpath(
-            unicodedata.normalize("NFC", row.cells["image"].replace("\\", "/"))
-        )
         question = Question(
-            image, row.cells["question"], (row.cells["answer"],), number, row=number
+            _image_name(row), row.cells["question"], (row.cells["answer"],), number, row=number
         )
         given[_split_of(path, row) if has_splits else "train"].append(question)
     return dict(given)
 
 
+def _image_name(row: Row) -> str:
+    return os.path.normpath(unicodedata.normalize("NFC", row.cells["image"].replace("\\", "/")))
+
+
 def _further_cells(path: Path, rows: Sequence[Row]) -> Cells:
-    """Those that are no lists or objects, and `image`."""
+    """All but the lists and objects."""
     names = dict.fromkeys(name for row in rows for name in row.others if name)
     columns = {name: [row.others.get(name, "") for row in rows] for name in names}
-    columns["image"] = [row.cells["image"] for row in rows]
+    columns |= {name: [row.cells[name] for row in rows] for name in _COLUMNS}
+    columns["image"] = list(map(_image_name, rows))
     return Cells.of(str(path), [row.line for row in rows], columns)
 
 
 def _joins_images(cells: Cells, name: str) -> bool:
+    """Whether each image has one value, which others share, as with a patient."""
     images, values = cells.columns["image"], cells.columns[name]
-    return len(set(values)) < len(set(images)) == len(set(zip(images, values, strict=True)))
+    return name != "question" and len(set(values)) < len(set(images)) == len(
+        set(zip(images, values, strict=True))
+    )
 
 
 def _split_of(path: Path, row: Row) -> str:
