@@ -75,7 +75,6 @@ _SWEEP_SETTINGS = {
     "data.undistort": "false",
     "data.mirror_videos": "false",
     "data.skip_still": "false",
-    "optimizer.plain_layouts": "true",
 }
 _LATER_PROGRESS = {
     "interval_gradient_max": 0.0,

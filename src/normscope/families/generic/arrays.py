@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from normscope.data import accounting
-from normscope.data.example_keys import rows_of
+from normscope.data.example_keys import ExampleKeys, rows_of
 from normscope.data.holdout import SPLIT_WORDS, split_named
 from normscope.data.split_record import recorded
 from normscope.data.splitter import SplitOptions
