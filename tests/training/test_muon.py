@@ -12,7 +12,7 @@ from normscope.errors import UserError
 from normscope.measuring.naming import named_weights
 from normscope.runtime.arrays import read_arrays
 from normscope.runtime.groups import Group
-from normscope.runtime.output_layers import last_matrices
+from normscope.runtime.wiring import Wiring
 from normscope.training.muon import Muon
 from normscope.training.optimizers import can_update_by_row
 
@@ -88,9 +88,8 @@ def test_a_kernel_follows_its_orthogonalised_nesterov_momentum(case, gain, steps
     name, gradients = f"layer/{kernel.name}", gradients_of(kernel.shape)
     optimizer = Muon(learning_rate=0.1, beta_1=0.8, gain=gain, orthogonal_steps=steps)
     optimizer.build([kernel])
-    network = SimpleNamespace(
-        trainable={name: kernel}, model=None, layers={"layer": layer}, output_matrices=()
-    )
+    network = SimpleNamespace(trainable={name: kernel}, model=None, layers={"layer": layer})
+    network.wiring = SimpleNamespace(last={})
     optimizer.choose_kernels(SimpleNamespace(key="", variables=[name]), network)
     expected, momentum = 0, 0
     for gradient in gradients:
@@ -169,13 +168,17 @@ def tied(x):
 def test_output_layers_are_found_by_the_graph(connect, expected):
     inputs = keras.Input([3, 4])
     model = keras.Model(inputs, connect(inputs))
-    assert last_matrices(lambda: model(tf.ones([2, 3, 4])), named_weights(model)) == expected
+    batch, weights = {"x": tf.ones([2, 3, 4])}, named_weights(model)
+    wiring = Wiring(lambda: dict(enumerate(tf.nest.flatten(model(batch["x"])))), batch, weights)
+    assert {n for last in wiring.last.values() for n in last if weights[n].ndim > 1} == expected
 
 
 @pytest.mark.full
 def test_the_output_layer_is_found_behind_inner_steps():
     network = harness.job(*harness.shallow("maml"), "optimizer=muon").network
-    assert network.output_matrices == {"learner/head/kernel"}
+    assert {n for n in network.wiring.last["prediction"] if "kernel" in n} == {
+        "learner/head/kernel"
+    }
 
 
 @pytest.mark.parametrize(

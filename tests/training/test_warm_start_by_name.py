@@ -9,6 +9,7 @@ import shutil
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from PIL import Image
 
 import harness
@@ -20,7 +21,8 @@ from normscope.runtime.devices import Devices, as_tensors
 from normscope.runtime.network import Network
 from normscope.runtime.restoring import describe_data, example_batch
 from normscope.training import setup
-from normscope.training.warm_start import vocabulary_checksums, warm_start
+from normscope.training.vocabularies import vocabulary_checksums
+from normscope.training.warm_start import warm_start
 
 RANDOM = np.random.default_rng(0)
 FACTORY = ("model=keras", f"model.factory={__name__}.wide_and_deep")
@@ -35,6 +37,35 @@ def wide_and_deep(input_shape, num_outputs):
     return keras.Model(inputs, deep + layers.Dense(num_outputs, name="wide")(x))
 
 
+class Cosine(keras.Model):
+    """Its head is never called, its input is scaled from copies of variables, and it is traced."""
+
+    def __init__(self, num_outputs):
+        super().__init__()
+        self.norm, self.hidden = keras.layers.Normalization(), keras.layers.Dense(3, "tanh")
+        self.head = keras.layers.Dense(num_outputs, use_bias=False, name="head")
+        for layer in (self.norm, self.hidden, self.head):
+            layer.build((None, 3))
+
+    @tf.function(autograph=False)
+    def cosines(self, hidden):
+        return tf.nn.l2_normalize(hidden, 1) @ tf.nn.l2_normalize(self.head.kernel, 0)
+
+    def call(self, x):
+        return self.cosines(self.hidden(self.norm(x)))
+
+
+def with_prototypes(input_shape, num_outputs):
+    class Distances(keras.Layer):
+        def build(self, shape):
+            self.prototypes = self.add_weight((num_outputs, shape[-1]), name="prototypes")
+
+        def call(self, x):
+            return -tf.reduce_sum((x[:, None] - self.prototypes) ** 2, axis=-1)
+
+    return keras.Sequential([keras.layers.Dense(4, name="hidden"), Distances(name="head")])
+
+
 class Started:
     """What a job does before its first step, without the cost of a step."""
 
@@ -46,9 +77,7 @@ class Started:
         self.network = Network(self.config, self.data.sizes(), self.example, devices)
         self.fresh = read_arrays(self.network.weights)
         if self.config.init.checkpoint:
-            _, self.report, self.notes = warm_start(
-                self.config, self.network, self.data, self.example
-            )
+            _, self.report, self.notes = warm_start(self.network, self.data)
         self.weights = read_arrays(self.network.weights)
 
     def stored_in(self, folder):
@@ -64,6 +93,7 @@ class Started:
         return f"init.checkpoint={folder}"
 
     def first_prediction(self):
+        self.network.finish_loading()
         batch = as_tensors(self.data.splits["train"].load(np.array([0]), None))
         return self.network(batch, training=False)["prediction"].numpy()[0]
 
@@ -100,6 +130,17 @@ def test_classes_and_columns_are_told_from_each_other_and_from_hidden_units(tmp_
     np.testing.assert_equal(same.weights, source.weights)
 
 
+@pytest.mark.parametrize("factory", ["Cosine", "with_prototypes"])
+def test_a_head_is_found_however_it_is_applied(factory, tmp_path):
+    common = ("model=keras", f"model.factory={__name__}.{factory}", "data=table")
+    old = {"a": numbers(1), "b": numbers(2), "c": numbers(3), "target": ["cat", "dog", "fox"] * 4}
+    new = {"c": numbers(3), "a": numbers(1), "b": numbers(2), "target": ["cat", "dog", "bear"] * 4}
+    source = Started(*common, table(tmp_path / "old.csv", **old))
+    warm = Started(*common, table(tmp_path / "new.csv", **new), source.stored_in(tmp_path / "run"))
+    assert not warm.report.fresh
+    np.testing.assert_allclose(warm.first_prediction()[1:], source.first_prediction()[:2], 1e-5)
+
+
 def test_amounts_and_categories_keep_their_meaning_when_there_are_more_of_them(tmp_path):
     common = (*FACTORY, "data=table", "data.columns.town.embedding=3")
     old = {"town": ["m", "n", "o"] * 4, "kind": ["x", "y"] * 6, "y": numbers(0.5)}
@@ -122,7 +163,7 @@ def pictures(folder, names):
 @pytest.mark.parametrize("is_declared", [True, False])
 def test_the_classes_of_an_image_folder_are_matched(is_declared, tmp_path, monkeypatch):
     if not is_declared:  # As for a data source of the user's, with only a list in its assets.
-        monkeypatch.setattr("normscope.training.warm_start._vocabulary_module", lambda _: None)
+        monkeypatch.setattr("normscope.training.vocabularies.vocabulary_module", lambda _: None)
     pictures(
         tmp_path,
         ["old/cat/0.png", "old/dog/0.png", *(f"new/{n}/0.png" for n in ("ant", "bee", "cat"))],

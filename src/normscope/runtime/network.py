@@ -22,9 +22,9 @@ from normscope.measuring.taps import Taps
 from normscope.runtime.devices import Devices, as_tensors
 from normscope.runtime.groups import choose_trainable, make_groups
 from normscope.runtime.noise import drawing_from
-from normscope.runtime.output_layers import last_matrices
 from normscope.runtime.recomputation import recomputing
 from normscope.runtime.variational import Variational, chosen_means
+from normscope.runtime.wiring import Wiring
 
 
 class Added(threading.local):
@@ -186,18 +186,19 @@ class Network:
         return nullcontext() if has_context() else self.running(batch, training=training)
 
     @cached_property
-    def output_matrices(self) -> set[str]:
-        """The weights of the output layers, also those of a loss that is a layer."""
+    def wiring(self) -> Wiring:
+        """The terms of a loss that is a layer count as outputs, below `loss/`."""
         batch = as_tensors(self._example)
 
-        def ends() -> list[Any]:
+        def forward() -> Tensors:
+            self.finish_loading()  # So that Normalization's copies are traced to its variables.
             with self.running(batch, training=False):
                 outputs = self(batch, training=False)
                 terms = self.loss(batch, outputs, training=False) if self.loss_is_a_layer else {}
-            return [outputs, terms]
+            return outputs | {f"loss/{name}": total for name, (total, _) in terms.items()}
 
         statistics = self.read_statistics()
-        found = last_matrices(ends, self.weights)
+        found = Wiring(forward, batch, self.weights)
         self.restore_statistics(statistics)
         return found
 

@@ -45,7 +45,8 @@ from normscope.training.servers.coordinator import Coordinator
 from normscope.training.servers.step import ServerStep
 from normscope.training.step import StepResult, TrainStep
 from normscope.training.validation import Validation, is_out_of_patience
-from normscope.training.warm_start import vocabulary_checksums, warm_start
+from normscope.training.vocabularies import vocabulary_checksums
+from normscope.training.warm_start import warm_start
 
 log = logging.getLogger(__name__)
 
@@ -292,7 +293,7 @@ class Job:
     def _load_initial_weights(self) -> None:
         self.network.load_pretrained()
         if self.config.init.checkpoint:
-            source, report, notes = warm_start(self.config, self.network, self.data, self._example)
+            source, report, notes = warm_start(self.network, self.data)
             self._console.load_report(f"Warm start from {source}", **vars(report))
             for note in notes:
                 self._console.say(f"  {note}")

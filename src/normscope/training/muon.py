@@ -63,7 +63,7 @@ class Muon(keras.optimizers.Adam):
         weights, outputs = network.trainable, set[str]()
         if not self.plain_layouts:
             require_matches(f"{group.key}.adam_variables", self.adam_variables, weights)
-            outputs = network.output_matrices
+            outputs = outputs.union(*network.wiring.last.values())
         layers = {"": network.model, **network.layers}
         self._layouts = [
             self._layout_for(name, weights[name].shape, layers, outputs) for name in group.variables

@@ -1,0 +1,114 @@
+"""Which weights come first and last in a model, found by following a forward pass op by op.
+
+So the names, classes and nesting of its layers do not matter. A matrix is any weight with several
+axes. It mixes its input's channels, whereas a bias, a norm or an activation keeps them in place.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from normscope.interface import Tensor, Tensors
+from normscope.internals.tensorflow import ops_reported_to
+
+_PRODUCT = re.compile(r"MatMul|Einsum|Conv[23]D|Conv$|DepthwiseConv|CudnnRNN")
+_MAY_BROADCAST = ("Mul", "Sub", "SquaredDifference")
+_FORGETS_ITS_INPUT = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike", "ArgMax")
+
+
+class Entry(NamedTuple):
+    """Of the batch."""
+
+    key: str
+    is_embedded: bool = False  # What a table has made of it.
+
+
+class _Origin(NamedTuple):
+    tensor: Tensor  # Held, so that its id stays its own.
+    weights: frozenset[str] = frozenset()  # On each way here, the last matrix and all after it.
+    entries: frozenset[Entry] = frozenset()  # Those that no matrix has mixed on the way here.
+    is_weight: bool = False  # Perhaps cast, reshaped or adapted, but not yet applied.
+
+
+class Wiring:
+    """`forward` runs the model on `batch`, and returns tensors by name."""
+
+    def __init__(
+        self, forward: Callable[[], Tensors], batch: Tensors, weights: Mapping[str, keras.Variable]
+    ) -> None:
+        self.reads: dict[str, set[Entry]] = defaultdict(set)  # By weight.
+        self.tables: set[str] = set()  # The weights whose rows are looked up.
+        self._shapes = {name: tuple(weight.shape) for name, weight in weights.items()}
+        self._origins = {id(t): _Origin(t, entries=frozenset([Entry(k)])) for k, t in batch.items()}
+        for name, weight in weights.items():
+            copies = tf.distribute.get_strategy().experimental_local_results(weight.value)
+            for variable in copies if weight.shape else ():
+                for tensor in (variable, variable.handle):
+                    self._origins[id(tensor)] = _Origin(tensor, frozenset([name]), is_weight=True)
+
+        was_eager = tf.config.functions_run_eagerly()
+        tf.config.run_functions_eagerly(True)  # A `tf.function` would be one op.
+        try:
+            with ops_reported_to(self._note):
+                outputs = forward()
+        finally:
+            tf.config.run_functions_eagerly(was_eager)
+        # By output: the weights that reach it without a product with another matrix.
+        self.last = {key: _weights_of(self._known(output)) for key, output in outputs.items()}
+        self.output_shapes = {key: tuple(np.shape(output)) for key, output in outputs.items()}
+        self._origins.clear()
+
+    def _note(self, op_type: str, inputs: Sequence[Any], outputs: Sequence[Tensor] | None) -> None:
+        given = self._known(inputs)
+        if not given or not outputs or op_type in _FORGETS_ITS_INPUT:
+            return
+        applied = [origin for origin in given if origin.is_weight]
+        matrices = [origin for origin in applied if self._matrices_of(origin)]
+        entries = frozenset(entry for origin in given for entry in origin.entries)
+        for name in _weights_of(applied):
+            self.reads[name] |= entries
+        for output in outputs:
+            last, kept, is_weight = given, entries, len(applied) == len(given)
+            if matrices and "Gather" in op_type:
+                self.tables |= _weights_of(matrices)
+                kept = frozenset(Entry(entry.key, is_embedded=True) for entry in entries)
+                last, is_weight = matrices, any(map(self._kernel_of, matrices))  # An expert's.
+            elif _PRODUCT.search(op_type) or (not is_weight and _is_outer(op_type, inputs, output)):
+                last, kept, is_weight = matrices or given, frozenset() if matrices else kept, False
+            elif any(self._is_adapted(origin, output) for origin in matrices):
+                last, kept, is_weight = matrices, frozenset(), True
+            if output.dtype.is_floating:
+                self._origins[id(output)] = _Origin(output, _weights_of(last), kept, is_weight)
+            elif output.dtype != tf.bool:  # Ids carry the batch on, but a mask carries nothing.
+                self._origins[id(output)] = _Origin(output, entries=kept)
+
+    def _known(self, tensors: Any) -> list[_Origin]:
+        return [self._origins[id(t)] for t in tf.nest.flatten(tensors) if id(t) in self._origins]
+
+    def _matrices_of(self, origin: _Origin) -> list[str]:
+        return [name for name in origin.weights if len(self._shapes[name]) > 1]
+
+    def _kernel_of(self, origin: _Origin) -> str | None:
+        name, *others = self._matrices_of(origin)
+        return name if name.endswith("kernel") and not others else None
+
+    def _is_adapted(self, origin: _Origin, output: Tensor) -> bool:
+        """A kernel plus a low-rank update, or after a step of MAML, is still that kernel."""
+        name = self._kernel_of(origin)
+        return name is not None and output.shape[-len(self._shapes[name]) :] == self._shapes[name]
+
+
+def _weights_of(origins: Sequence[_Origin]) -> frozenset[str]:
+    return frozenset(name for origin in origins for name in origin.weights)
+
+
+def _is_outer(op_type: str, inputs: Sequence[Any], output: Tensor) -> bool:
+    """A product by broadcasting, as of [batch, 1, width] and prototypes [classes, width]."""
+    if op_type not in _MAY_BROADCAST or not output.shape.is_fully_defined():
+        return False
+    return all(tuple(np.shape(each)) != tuple(output.shape) for each in inputs)
