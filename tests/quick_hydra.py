@@ -9,18 +9,16 @@ import copy
 import pickle
 from dataclasses import replace
 from functools import cache
+from io import TextIOWrapper
 from pathlib import Path
 
 import omegaconf.base
 from hydra._internal import config_loader_impl
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.config_repository import CachingConfigRepository
-from hydra._internal.core_plugins.file_config_source import FileConfigSource
-from hydra._internal.core_plugins.importlib_resources_config_source import (
-    ImportlibResourcesConfigSource,
-)
 from hydra._internal.defaults_list import Overrides
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from omegaconf import OmegaConf
 
 from harness import ROOT
 
@@ -51,14 +49,17 @@ def _content_of(repo):
     return tuple(content)
 
 
-def _reading_once(load_config):
-    def load(source, config_path):
-        if not _is_unchanging(source):
-            return load_config(source, config_path)
-        key = ("file", source.provider, source.full_path(), config_path)
-        return _copy_of(key, lambda: load_config(source, config_path))
+def _reading_once(load):
+    """Hydra's own readers cannot be wrapped, since its search for plugins defines them anew."""
 
-    return load
+    def read(file):
+        if not isinstance(file, TextIOWrapper):
+            return load(file)
+        text = file.read()
+        file.seek(0)
+        return _copy_of(("file", text), lambda: load(file))
+
+    return staticmethod(read)
 
 
 def _parsing_once(parse_rule):
@@ -102,8 +103,7 @@ def _without_copying(init):
 
 def install():
     for owner, name, wrap in (
-        (FileConfigSource, "load_config", _reading_once),
-        (ImportlibResourcesConfigSource, "load_config", _reading_once),
+        (OmegaConf, "load", _reading_once),
         (CachingConfigRepository, "__init__", _without_copying),
         (OverridesParser, "parse_rule", _parsing_once),
         (config_loader_impl, "create_defaults_list", _choosing_once),

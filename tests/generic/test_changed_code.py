@@ -1,5 +1,6 @@
 """A run's weights go only into code that computes what the run's own did."""
 
+import importlib
 import shutil
 import sys
 
@@ -60,6 +61,7 @@ def settings(folder):
     return (
         *("model=keras", "model.factory=edited.make", f"model.folder={folder}", "data=arrays"),
         *(f"data.root={folder}/data.npz", "collections=none", "trainer.batch_size=6"),
+        "hardware.eager=true",  # These few steps take less time than their trace.
     )
 
 
@@ -69,6 +71,7 @@ def run(tmp_path_factory):
     write(folder, CODE)
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(folder)
+        importlib.import_module("edited")  # Or a second process would read its defaults.
         yield harness.train(
             folder / "run",
             *settings(folder),
@@ -136,10 +139,12 @@ def test_the_probe_batch_holds_no_example(run):
 
 
 def test_an_edited_frozen_backbone_gets_features_of_its_own(monkeypatch):
+    own = (f"model.backbone._target_={__name__}.OwnBackbone", "model.backbone.frozen=true")
+    small = ("model.backbone.widths=[4]", "model.backbone.depths=[1]")
+    config = harness.compose("model=taskonomy_feedforward", *own, *small)
+    sizes, example = {"target": {"shape": [2]}}, {"image": np.zeros((2, 8, 8, 3), np.uint8)}
+
     def key():
-        own = (f"model.backbone._target_={__name__}.OwnBackbone", "model.backbone.frozen=true")
-        config = harness.compose(*harness.shallow("taskonomy_feedforward"), *own)
-        sizes, example = {"target": {"shape": [2]}}, {"image": np.zeros((2, 8, 8, 3), np.uint8)}
         return frozen_backbone(Network(config, sizes, example, Devices(config.hardware))).key
 
     before = key()

@@ -204,7 +204,7 @@ def test_a_kernel_without_a_gradient_stays_where_it_is():
 @pytest.mark.full
 def test_patterns_name_variables_as_the_run_does_and_a_group_may_take_another_rule():
     def first_steps(*overrides):
-        job = harness.job(*overrides, "collections=none")
+        job = harness.job(*overrides, "collections=none", "hardware.eager=true")
         job.step(job.batches.at(1), 1, 0.01, recording=False)
         return read_arrays(job.network.trainable)
 

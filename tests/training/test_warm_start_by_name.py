@@ -177,11 +177,11 @@ def test_the_classes_of_an_image_folder_are_matched(is_declared, tmp_path, monke
     np.testing.assert_equal(warm.weights, wanted)
 
 
-@pytest.mark.parametrize("head", [None, "words"])
-def test_the_words_of_questions_and_answers_are_matched(head, tmp_path):
+@pytest.mark.parametrize(("model", "head"), [("vqa_recurrent", None), ("vqa_attention", "words")])
+def test_the_words_of_questions_and_answers_are_matched(model, head, tmp_path):
     pictures(tmp_path, ["0.png"])
     common = (
-        "model=vqa_attention",
+        f"model={model}",
         "data=vqa_table",
         "data.image_size=8",
         f"head={head or 'null'}",
