@@ -171,6 +171,8 @@ optimizer:
     [
         (f"optimizer=sgd {LION}", "optimizer.learning_rate", 0.001),
         (f"optimizer=sgd {LION} optimizer.learning_rate=0.03", "optimizer.learning_rate", 0.03),
+        (f"optimizer=sgd optimizer.learning_rate=0.02 {LION}", "optimizer.learning_rate", 0.02),
+        (f"optimizer=muon optimizer.beta_1=0.5 {LION}", "optimizer.beta_1", 0.5),
         ("optimizer=sgd optimizer._target_=keras.optimizers.SGD", "optimizer.learning_rate", 0.03),
         (f"experiment=daquar {LION}", "optimizer.learning_rate", 0.001),
         ("experiment=daquar model=vqa_recurrent", "optimizer.learning_rate", 0.004),
@@ -228,7 +230,7 @@ def test_a_class_of_the_user_s_takes_its_own_defaults_and_the_arguments_that_it_
         "    def __init__(self, learning_rate): ...\n"
     )
     monkeypatch.syspath_prepend(tmp_path)
-    ramp = ("schedule._target_=own_classes.Ramp", "schedule.final_factor=0")
+    ramp = ("schedule.final_factor=0", "schedule._target_=own_classes.Ramp")
     schedule = compose("schedule=cosine", *ramp).schedule
     found = [schedule[key] for key in ("decay_until", "warmup_steps", "final_factor")]
     assert found == [None, 7, 0]

@@ -33,6 +33,7 @@ from normscope.config.replacing import (
     COMMAND_LINE,
     OPTION_GROUPS,
     PRESETS,
+    Key,
     Replacements,
     Source,
     leaves,
@@ -227,11 +228,11 @@ class Composer:
         choices = [a for a in overrides if key_of(a).partition("@")[0] in groups]
         files = self._remembered(composed_parts, tuple(choices))
         sources = [Source(group, dict(leaves(content))) for group, content in files]
+        typed: dict[Key, Any] = {}  # As one source, since their order does not matter.
         for override in map(parse_override, (a for a in overrides if a not in choices)):
             if not override.is_delete():
-                key = tuple(override.key_or_group.split("."))
-                sources.append(Source(COMMAND_LINE, dict(leaves(override.value(), key))))
-        return sources
+                typed |= leaves(override.value(), tuple(override.key_or_group.split(".")))
+        return [*sources, Source(COMMAND_LINE, typed)]
 
     def _rate_of(self, composed: DictConfig, preset: str) -> Any:
         """The learning rate that the model or the recipe has on its own."""
