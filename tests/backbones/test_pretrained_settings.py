@@ -4,6 +4,7 @@ import hashlib
 import json
 import shutil
 import threading
+from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
@@ -74,8 +75,13 @@ def unstated(style, weights):
     return (*keys, f"model.backbone.weights={weights}")
 
 
+@cache
+def composed(*overrides):
+    return harness.compose("model=vqa_attention", *overrides)
+
+
 def resolved(*overrides):
-    config = harness.compose("model=vqa_attention", *overrides)
+    config = composed(*overrides).model_copy(deep=True)
     resolve_pretrained(config)
     return config.model["backbone"]
 
@@ -128,7 +134,8 @@ def test_a_run_keeps_one_commit_for_its_weights_and_its_tokenizer(hub, train, tm
     text = (*tiny_text()[:-1], "model.text_encoder.weights=lab/bert@main")
     write_set(tmp_path / "set", 16)
     data = ("data=vqa_table", f"data.root={tmp_path / 'set/table.csv'}", "data.test_fraction=0")
-    settings = (*SMALL_VQA, *unstated("vit", "lab/vit@v1"), *text, *data, "trainer.steps=1")
+    brief = ("trainer.steps=1", "data.validation_fraction=0", "hardware.eager=true")
+    settings = (*SMALL_VQA, *unstated("vit", "lab/vit@v1"), *text, *data, *brief)
     run = train(*settings)
     config = yaml.safe_load((run.path / "config.yaml").read_text())
     backbone, encoder = (config["model"][part] for part in ("backbone", "text_encoder"))

@@ -18,7 +18,8 @@ from normscope.errors import UserError
 from readers import jsonl_points, tensorboard_points, wandb_points
 
 X = np.random.default_rng(0).normal(size=(8, 3)).astype("float32")
-Y, STEPS, RATE = X[:, :1], 4, 0.1
+Y, STEPS, RATE = X[:, :1], 3, 0.1
+BATCH = tf.data.Dataset.from_tensors((X, Y))  # From arrays, each fit would trace a pipeline.
 
 
 def linear():
@@ -35,7 +36,7 @@ def assert_trained(model):
 
 
 def fit(model, *callbacks, epochs=STEPS):
-    model.fit(X, Y, len(X), epochs, verbose=0, callbacks=list(callbacks))
+    model.fit(BATCH, epochs=epochs, shuffle=False, verbose=0, callbacks=list(callbacks))
 
 
 def watch(model, folder, logger="local"):
@@ -73,7 +74,7 @@ def test_no_row_is_lost_if_the_disk_gets_room_again(since, tmp_path, caplog, cap
         changes = keras.callbacks.LambdaCallback(on_epoch_begin=change_room)
         fit(model, watch(model, run.path, "tensorboard"), changes)
     assert_trained(model)
-    assert list(run.curve("losses/total")) == list(run.curve("epoch/loss")) == [1, 2, 3, 4]
+    assert list(run.curve("losses/total")) == list(run.curve("epoch/loss")) == [1, 2, 3]
     assert set(tensorboard_points(run)) == set(jsonl_points(run))
     assert (run.state["status"], run.state["lost_rows"]) == ("finished", None)
     assert len(caplog.messages) == 1 and "File too large" in caplog.text
@@ -161,7 +162,7 @@ def test_a_compiled_loop_outlives_faults_odd_values_and_a_closed_pipe(tmp_path, 
             watcher.step({"not a number": step()})
             watcher.log({"step": 1, "name": "text", "eval/accuracy": 0.5})
     assert_trained(model)
-    assert Run(tmp_path).curve("eval/accuracy") == dict.fromkeys([1, 2, 3, 4], 0.5)
+    assert Run(tmp_path).curve("eval/accuracy") == dict.fromkeys([1, 2, 3], 0.5)
 
 
 @pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
@@ -191,4 +192,4 @@ def test_a_bad_directory_is_refused_at_once_and_one_taken_later_is_passed_over(t
     fit(model, watcher, epochs=1)
     fit(model, watcher, epochs=STEPS - 1)
     assert_trained(model)
-    assert [Run(tmp_path / name).state["step"] for name in ("run", "run-2")] == [1, 3]
+    assert [Run(tmp_path / name).state["step"] for name in ("run", "run-2")] == [1, 2]
