@@ -10,6 +10,7 @@ from PIL import Image
 import harness
 import normscope
 from normscope import UserError
+from normscope.config.components import build
 from normscope.data.images import ImageStore, read_image
 from normscope.runs.directory import RunDirectory
 from released import cases
@@ -62,7 +63,6 @@ def read_all(paths, **options):
     return ImageStore(paths, SIZE, **options).take(np.arange(len(paths)))
 
 
-@pytest.mark.plain
 @pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
 @pytest.mark.parametrize("options", [{}, {"cached": False}, {"lazy": True}])
 def test_a_set_has_one_scale_and_its_8_bit_files_stay_as_they_are(tmp_path, bits, options):
@@ -73,14 +73,12 @@ def test_a_set_has_one_scale_and_its_8_bit_files_stay_as_they_are(tmp_path, bits
     np.testing.assert_array_equal(found[..., 0], levels)
 
 
-@pytest.mark.plain
 @pytest.mark.parametrize("write", [write_png, write_tiff, write_ppm])
 def test_colour_keeps_its_lower_bits(tmp_path, write):
     rgb = np.dstack([RAMP, RAMP.T, 255 - RAMP])
     np.testing.assert_array_equal(read_all([write(tmp_path / "a", with_bits(rgb, 10))])[0], rgb)
 
 
-@pytest.mark.plain
 @pytest.mark.parametrize("channels", [1, 3])
 @pytest.mark.parametrize("opaque", [4095, 65500])
 def test_alpha_has_no_say_in_the_depth(tmp_path, channels, opaque):
@@ -89,7 +87,6 @@ def test_alpha_has_no_say_in_the_depth(tmp_path, channels, opaque):
     np.testing.assert_array_equal(read_all([path])[0, ..., 1], np.where(alpha, RAMP, 255))
 
 
-@pytest.mark.plain
 @pytest.mark.parametrize("orientation", range(1, 9))
 @pytest.mark.parametrize("is_planar", [False, True])
 def test_deep_colour_is_turned_as_pillow_turns_it(tmp_path, orientation, is_planar):
@@ -99,13 +96,11 @@ def test_deep_colour_is_turned_as_pillow_turns_it(tmp_path, orientation, is_plan
     np.testing.assert_array_equal(read_image(deep, SIZE, 12), read_image(full, SIZE, 16))
 
 
-@pytest.mark.plain
 def test_a_set_depth_overrides_the_found_one_and_has_its_own_cache_entry(tmp_path):
     paths = [write_png(tmp_path / "a.png", with_bits(RAMP, 10))]
     assert [read_all(paths, bit_depth=bits).max() for bits in (None, 12, 16)] == [255, 64, 4]
 
 
-@pytest.mark.plain
 def test_stray_values_do_not_crush_the_set(tmp_path):
     def with_one(value):
         return [write_png(tmp_path / f"{value}.png", np.where(RAMP, with_bits(RAMP, 12), value))]
@@ -120,13 +115,18 @@ def test_stray_values_do_not_crush_the_set(tmp_path):
         read_all([tmp_path / "signed.tif"])
 
 
-@pytest.mark.plain
+def test_an_offset_that_would_crush_the_set_is_refused(tmp_path):
+    paths = [write_png(tmp_path / "scan.png", 32768 + with_bits(RAMP, 12))]
+    with pytest.raises(UserError, match=r"scan\.png .* and 36863, but should start near 0"):
+        read_all(paths)
+    assert len(np.unique(read_all(paths, bit_depth=16))) <= 17
+
+
 def test_without_a_depth_a_file_is_refused_rather_than_crushed(tmp_path):
     with pytest.raises(ValueError, match=r"only up to 4095.*--bit-depth"):
         read_image(write_png(tmp_path / "a.png", with_bits(RAMP, 12)), SIZE)
 
 
-@pytest.mark.plain
 @pytest.mark.parametrize("name", ["siamese", "depth", "dense", "vqa"])
 def test_a_released_run_goes_on_with_all_16_bits(name):
     data = RunDirectory(cases.HERE / "runs" / name).config()["data"]
@@ -160,9 +160,9 @@ def test_every_family_reads_by_the_depth(tmp_path, key, overrides):
     levels = {own.tobytes() for own in write_set(tmp_path, 12).values()}
     root = tmp_path / "table.csv" if key == "image" else tmp_path
     whole = ("data.validation_fraction=0", "data.test_fraction=0", "data.image_size=16")
-    for given, bits in (("null", 12), ("14", 14)):
-        settings = (*overrides.split(), f"data.root={root}", *whole, f"data.bit_depth={given}")
-        data = harness.data_for(*settings)
+    settings = harness.compose(*overrides.split(), f"data.root={root}", *whole).data
+    for given, bits in (({}, 12), ({"bit_depth": 14}, 14)):
+        data = build("data", settings | given)
         image = data.splits["train"].load(np.array([0]), None)[key].reshape(-1, *SIZE, 3)[0]
         assert (data.bit_depth, image[..., 0].tobytes() in levels) == (bits, bits == 12)
 
@@ -172,7 +172,8 @@ def test_a_run_keeps_its_depth_for_other_files_and_for_its_export(tmp_path, trai
 
     write_set(tmp_path / "own", 12)
     settings = ("model=keras", "data=image_folder", "data.image_size=16", "trainer.steps=1")
-    run = train(*settings, f"data.root={tmp_path / 'own'}", "data.validation_fraction=0")
+    brief = ("data.validation_fraction=0", "data.test_fraction=0", "hardware.eager=true")
+    run = train(*settings, f"data.root={tmp_path / 'own'}", *brief)
     model = normscope.load(run.path)
     assert model.config.data["bit_depth"] == 12
     dim = write_set(tmp_path / "dim", 12, brightest=60)  # By itself, this would have 10 bits.

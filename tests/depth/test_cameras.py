@@ -3,6 +3,7 @@
 import json
 import struct
 from fractions import Fraction
+from functools import cache
 
 import av
 import numpy as np
@@ -18,22 +19,27 @@ from normscope.errors import UserError
 from normscope.families.depth.datasets.camera_files import read_cameras
 from normscope.families.depth.datasets.cameras import Framing, camera_for
 from normscope.families.depth.geometry.lenses import Lens
+from normscope.families.depth.prediction import DepthPredictor
 from normscope.families.depth.still_frames import still_among
 from normscope.families.depth.video_files import video_frames
 from normscope.runs import migrate
 from normscope.serving.predictor import PredictionRequest
 
-plain = pytest.mark.plain
-
 FRAMING = Framing((48, 64), (48, 64))
-WHOLE = ("data.validation_fraction=0", "data.test_fraction=0")
-VIEW = "data.field_of_view=60"
 TEXTURE = gaussian_filter(np.random.default_rng(0).normal(128, 300, (96, 400)), 2)
 
 
-def config_of(root, *overrides):
-    chosen = ("model=depth_pose", "data=video", f"data.root={root}", "data.image_size=[48,64]")
-    return harness.compose(*chosen, *overrides).model_dump()
+@cache
+def composed(data):
+    overrides = ("model=depth_pose", f"data={data}", "data.image_size=[48,64]")
+    whole = ("data.validation_fraction=0", "data.test_fraction=0")
+    return harness.compose(*overrides, *whole, with_inputs=False).model_dump()
+
+
+def config_of(root, camera=None, data="video", **settings):
+    """Composing takes longer than reading these clips, so it is done once."""
+    settings |= {"intrinsics": str(camera)} if camera else {"field_of_view": 60}
+    return composed(data) | {"data": composed(data)["data"] | {"root": str(root), **settings}}
 
 
 def opened(config):
@@ -109,6 +115,7 @@ CAMERA_FILES = {
     "opencv.xml": '<?xml version="1.0"?>\n<opencv_storage><cameraMatrix type_id="opencv-matrix">'
     f"<rows>3</rows><data>\n{' '.join(map(str, MATRIX))}</data></cameraMatrix></opencv_storage>",
     "python.json": json.dumps({"mtx": np.reshape(MATRIX, (3, 3)).tolist(), "dist": [[0] * 5]}),
+    "other_keys.yml": f"K: {MATRIX}\nradial_distortion: [0.0, 0.0]\nboard_distance: 2\n",
     "larger.yml": "cameraResolution: [128, 96]\nK: [100, 0, 63.5, 0, 104, 47.5, 0, 0, 1]\n",
     # COLMAP's pixel centres lie half a pixel further.
     "cameras.txt": "# Camera list\n1 PINHOLE 64 48 50 52 32 24\n",
@@ -120,7 +127,6 @@ CAMERA_FILES = {
 }
 
 
-@plain
 @pytest.mark.parametrize("name", CAMERA_FILES)
 def test_camera_files_give_the_same_matrix(tmp_path, name, caplog):
     written(tmp_path / name, CAMERA_FILES[name])
@@ -143,7 +149,6 @@ STEREO = (
 )
 
 
-@plain
 @pytest.mark.parametrize(
     ("text", "pixel"),
     [
@@ -189,7 +194,6 @@ def test_a_ray_lands_where_the_calibration_tool_puts_it(tmp_path, text, pixel):
     np.testing.assert_allclose((camera.matrix @ [x, y, 1])[:2], pixel, atol=1e-4)
 
 
-@plain
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -202,6 +206,7 @@ def test_a_ray_lands_where_the_calibration_tool_puts_it(tmp_path, text, pixel):
         ("focal: 50\nwidth: 64", "camera_matrix, but has: focal, width"),
         ("K: [50, 0, 0, 0, 52, 0, 31.5, 23.5, 1]", "should end in 0, 0, 1"),
         ("<opencv_storage><K>", "cannot be read"),
+        (f"K: {MATRIX}\nRadialDistortion: [-0.2, 0.1]", "radialdistortion, which is not read"),
         (opencv(FISHEYE), "Add the key distortion_model"),
         (opencv([0.1] * 14), "with 14 coefficients, which cannot be undistorted"),
         (orb_slam(kind="Scaramuzza"), "'scaramuzza' with 0 coefficients"),
@@ -213,7 +218,6 @@ def test_a_bad_camera_file_gets_its_cause(tmp_path, text, message):
         camera_for(written(tmp_path / "camera.txt", text), FRAMING, "")
 
 
-@plain
 def test_the_frames_folder_chooses_a_rig_s_camera(tmp_path):
     path = written(tmp_path / "camchain.yaml", kalibr() + kalibr("cam1", fx=70))
     assert camera_for(path, FRAMING._replace(source=tmp_path / "cam1/data"), "").matrix[0, 0] == 70
@@ -245,19 +249,17 @@ def error_as_pinhole(example):
     return np.abs(example["frames"][1, ..., 0] - wall(*rays, 1)).max()
 
 
-@plain
 @pytest.mark.parametrize("is_a_video", [False, True])
 def test_fisheye_frames_become_a_pinhole_s_except_in_a_released_run(tmp_path, is_a_video):
     root = tmp_path / "clip.mp4"
     (film if is_a_video else save_frames)(root, FISHEYE_FRAMES)
     camera = written(tmp_path / "cameras.txt", FISHEYE_FILE)
-    config = config_of(root, f"data.intrinsics={camera}", *WHOLE)
+    config = config_of(root, camera)
     assert error_as_pinhole(first_example(opened(config)[0])) < 4
     data, account = opened(as_released(config))
     assert error_as_pinhole(first_example(data)) > 40 and "not undone" in str(account["remarks"])
 
 
-@plain
 @pytest.mark.parametrize("k1", [0.4, -0.9])  # Blank corners, and a polynomial that folds back.
 def test_the_pinhole_sees_nothing_but_the_frame(tmp_path, k1):
     matrix = camera_for(written(tmp_path / "a.yml", opencv([k1, 0, 0, 0, 0])), FRAMING, "").matrix
@@ -267,7 +269,6 @@ def test_the_pinhole_sees_nothing_but_the_frame(tmp_path, k1):
     assert (0.95 if k1 > 0 else 0.5) < reach <= 1 and (1 + 3 * k1 * r2).min() > -0.5
 
 
-@plain
 def test_a_camera_for_the_stored_pixels_is_turned_with_them(tmp_path):
     rows, columns = np.indices((48, 64))
     x, y = np.array([0.4, -0.3])
@@ -277,8 +278,8 @@ def test_a_camera_for_the_stored_pixels_is_turned_with_them(tmp_path):
     exif[0x0112] = 6  # A quarter turn clockwise, which shows the ray at (-y, x).
     root = save_frames(tmp_path / "clip", [spot] * 3, exif=exif)
     line = f"1 OPENCV 64 48 50 56 29.5 25.5 {' '.join(map(str, RADTAN))}"
-    camera = f"data.intrinsics={written(tmp_path / 'cameras.txt', line)}"
-    example = first_example(opened(config_of(root, camera, "data.skip_still=false", *WHOLE))[0])
+    camera = written(tmp_path / "cameras.txt", line)
+    example = first_example(opened(config_of(root, camera, skip_still=False))[0])
     seen = example["frames"][0, ..., 0] ** 4.0  # The lens bends the spot's rim.
     centre = (pinhole_rays(example["intrinsics"], (48, 64)) * seen).sum(axis=(1, 2)) / seen.sum()
     np.testing.assert_allclose(centre, [-y, x], atol=0.002)
@@ -292,8 +293,8 @@ def test_true_depth_is_undistorted_with_its_frames(tmp_path):
     for name, frames in {"rgb": FISHEYE_FRAMES, "depth": [depth] * 4}.items():
         save_frames(tmp_path / name, frames)
         written(tmp_path / f"{name}.txt", "".join(f"{n} {name}/{n:03}.png\n" for n in range(4)))
-    camera = f"data.intrinsics={written(tmp_path / 'cameras.txt', FISHEYE_FILE)}"
-    data, _ = opened(config_of(tmp_path, "data=tum_rgbd", camera, *WHOLE))
+    camera = written(tmp_path / "cameras.txt", FISHEYE_FILE)
+    data, _ = opened(config_of(tmp_path, camera, "tum_rgbd"))
     batch, scorer = data.splits["train"].load(np.arange(1), None), data.scorer("train")
     disparity = 1 / ground(*pinhole_rays(batch["intrinsics"][0], (48, 64)))
     outputs = {"disparity_0": np.float32(disparity)[None, ..., None]}
@@ -302,11 +303,9 @@ def test_true_depth_is_undistorted_with_its_frames(tmp_path):
 
 
 def test_predict_and_export_see_a_video_as_training_did(tmp_path):
-    from normscope.families.depth.prediction import DepthPredictor
-
     video = film(tmp_path / "clip.mp4", [f[:, ::-1] for f in FISHEYE_FRAMES], hflip=True)
     camera = written(tmp_path / "cameras.txt", FISHEYE_FILE)
-    config = config_of(video, f"data.intrinsics={camera}", "data.image_size=32", *WHOLE)
+    config = config_of(video, camera, image_size=[32])
     data, _ = opened(config)
     trained_on = first_example(data)
     stored = {"sizes": data.sizes(), "batch": {"frames": {"shape": [3, 32, 32, 3]}}}
@@ -332,7 +331,6 @@ def test_predict_writes_the_undistorted_frame_and_a_video_of_square_pixels(tmp_p
     assert Image.open(tmp_path / "o" / "a_000001.undistorted.png").size == (64, 96)
 
 
-@plain
 @pytest.mark.parametrize("hflip", [False, True])
 @pytest.mark.parametrize("turns", range(4))
 def test_a_video_is_read_as_a_player_shows_it(tmp_path, turns, hflip):
@@ -345,10 +343,9 @@ def test_a_video_is_read_as_a_player_shows_it(tmp_path, turns, hflip):
     np.testing.assert_allclose(np.asarray(Image.open(frames[1].path))[..., 0], shown, atol=2)
 
 
-@plain
 def test_a_released_run_still_reads_a_mirrored_video_upside_down(tmp_path):
     frames = [grey(TEXTURE[:48, number : number + 64]) for number in range(3)]
-    config = config_of(film(tmp_path / "a.mp4", frames, hflip=True), VIEW, *WHOLE)
+    config = config_of(film(tmp_path / "a.mp4", frames, hflip=True))
     seen = first_example(opened(as_released(config))[0])["frames"][0, ..., 0]
     np.testing.assert_allclose(seen, frames[0][::-1, ::-1], atol=2)
 
@@ -367,7 +364,6 @@ def behind(frames, rows, cover):
     return [np.where(np.isin(np.arange(96), rows)[:, None], grey(cover), frame) for frame in frames]
 
 
-@plain
 def test_the_background_tells_whether_the_camera_moves():
     for people, noise in ((0, 0), (0, 8), (3, 2)):
         assert still_among(list(street([0] * 20, people, noise))).all()
@@ -383,22 +379,21 @@ def test_the_background_tells_whether_the_camera_moves():
     assert still_among(crawling).all() and not still_among(crawling, step=4).any()
 
 
-@plain
 def test_still_frames_are_left_out_and_a_still_set_is_refused(tmp_path):
     save_frames(tmp_path / "stop", street([*range(0, 10, 2), *[10] * 10, *range(12, 22, 2)], 2))
     tripod = save_frames(tmp_path / "tripod", street([0] * 10, 2))
-    data, account = opened(config_of(tmp_path, VIEW, *WHOLE))
+    data, account = opened(config_of(tmp_path))
     assert [w.name for w in data.windows["train"]] == [
         f"stop/{n:03}" for n in (1, 2, 3, 16, 17, 18)
     ]
     (entry,) = account["left_out"]
     assert "hardly moves" in entry["reason"] and (entry["count"], entry["files"]) == (20, 20)
     with pytest.raises(UserError, match=r"hardly moves in tripod.*data.skip_still=false"):
-        opened(config_of(tripod, VIEW, *WHOLE))
+        opened(config_of(tripod))
     for config in (
-        config_of(tripod, VIEW, *WHOLE, "data.skip_still=false"),
-        config_of(tripod, VIEW, "data.test_fraction=1"),
-        as_released(config_of(tripod, VIEW, *WHOLE)),
+        config_of(tripod, skip_still=False),
+        config_of(tripod, test_fraction=1),
+        as_released(config_of(tripod)),
     ):
         data, account = opened(config)
         assert sum(map(len, data.splits.values())) == 8 and "hardly moves" in str(

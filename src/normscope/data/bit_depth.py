@@ -22,15 +22,16 @@ _CRUSHING_BITS = 4  # If so many are unused, 17 grey levels are left.
 class ValueRange(NamedTuple):
     """Of one file."""
 
+    least: int  # But for stray pixels.
     peak: int
     bulk: int  # All but stray pixels lie below this. A black background does not count.
-    is_signed: bool
 
 
 def value_range(values: Array) -> ValueRange:
     lit = values[(values > 0) & (values != _SATURATED)]
     bulk = np.quantile(lit, 1 - _STRAY_SHARE, method="lower") if lit.size else 0
-    return ValueRange(int(lit.max(initial=0)), int(bulk), bool(np.mean(values < 0) > _STRAY_SHARE))
+    least = np.quantile(values, _STRAY_SHARE, method="higher")
+    return ValueRange(int(least), int(lit.max(initial=0)), int(bulk))
 
 
 def depth_of_set(ranges: Mapping[Path, ValueRange]) -> int:
@@ -41,16 +42,24 @@ def depth_of_set(ranges: Mapping[Path, ValueRange]) -> int:
     brightest = max(lit, key=lambda path: lit[path].peak)
     bits = _bits_for(lit[brightest].peak)
     usual = _bits_for(int(np.quantile([own.bulk for own in lit.values()], 0.9, method="higher")))
-    for path in (path for path, own in ranges.items() if own.is_signed):
+    darkest = min(ranges, key=lambda path: ranges[path].least)
+    least, peak = ranges[darkest].least, lit[brightest].peak
+    if least < 0:
         raise UserError(
-            f"{path} has negative values, but an image's should start at 0. Shift them, or set "
+            f"{darkest} has negative values, but an image's should start at 0. Shift them, or set "
             f"data.bit_depth={bits}, which reads them as black."
         )
     if bits - usual >= _CRUSHING_BITS:
         raise UserError(
             f"Nearly all pixels of the images fit into {usual} bits, but {brightest} reaches "
-            f"{lit[brightest].peak}. Set data.bit_depth={usual}, which clips stray pixels, or "
+            f"{peak}. Set data.bit_depth={usual}, which clips stray pixels, or "
             f"data.bit_depth={bits}, which leaves the others few grey levels."
+        )
+    if 2**_CRUSHING_BITS <= peak - least < 2 ** (bits - _CRUSHING_BITS):
+        raise UserError(
+            f"The values of {brightest} and the other images lie between {least} and {peak}, but "
+            f"should start near 0. Subtract their offset, or set data.bit_depth={bits}, which "
+            "leaves them few grey levels."
         )
     return bits
 

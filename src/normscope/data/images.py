@@ -1,7 +1,6 @@
 """Reading image files, and serving them resized, augmented or encoded."""
 
 import logging
-import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -9,20 +8,17 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
-from PIL.PngImagePlugin import PngImageFile
-from PIL.PpmImagePlugin import PpmImageFile
-from PIL.TiffImagePlugin import BITSPERSAMPLE, PLANAR_CONFIGURATION, TILEWIDTH, TiffImageFile
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from normscope.data.bit_depth import (
     FULL_DEPTH,
     ValueRange,
     depth_of_set,
-    to_eight_bits,
     value_range,
 )
 from normscope.data.cache import cached_value, digest
 from normscope.data.cached_rows import CachedRows, Chunk, Filled
+from normscope.data.deep_images import deep_values, eight_bit_image
 from normscope.data.files_as_rows import UNREADABLE, FileRows
 from normscope.data.fingerprints import digest_of_present, sample_rows, sampled_digest
 from normscope.errors import UserError
@@ -37,8 +33,6 @@ DECODING_VERSION = 2  # Part of the cache key: raise it when `read_image` change
 _ENCODED_AT_ONCE = 16
 _NEARLY_BLACK = 32  # Of 255.
 _LATE_METADATA = 2**17  # The bytes at the end of a PNG that are searched for an orientation.
-_ORIENTATION = 0x0112  # The EXIF tag.
-_FLIPPED_AXES = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}  # By orientation.
 # By content, whatever the name says. Pillow would hand some other formats to outside programs.
 _FORMATS = ["PNG", "JPEG", "PPM", "BMP", "GIF", "TIFF", "WEBP", "JPEG2000"]
 if ".avif" in Image.registered_extensions():
@@ -75,19 +69,13 @@ def read_image(path: Path, size: tuple[int, int], bit_depth: int | None = None) 
     `bit_depth` is that of the set, and applies to its files of more than 8 bits.
     """
     with open_image(path) as opened:
-        values = _deep_values(opened, path, bit_depth)
-        image = ImageOps.exif_transpose(opened) if values is None else deep_image(values, bit_depth)
+        values = deep_values(opened, path, bit_depth)
+        image = (
+            ImageOps.exif_transpose(opened)
+            if values is None
+            else eight_bit_image(values, bit_depth)
+        )
     return resized_rgb(image, size)
-
-
-def deep_image(values: Array, bit_depth: int | None) -> Image.Image:
-    """An 8-bit image from grey, RGB or RGBA `values`."""
-    if values.shape[2:] != (4,):
-        return Image.fromarray(to_eight_bits(values, bit_depth))
-    colour, alpha = np.split(values, [3], axis=-1)
-    spans_all_bits = bit_depth is None or int(alpha.max()) >= 2**bit_depth
-    alpha = to_eight_bits(alpha, FULL_DEPTH if spans_all_bits else bit_depth)
-    return Image.fromarray(np.dstack([to_eight_bits(colour, bit_depth), alpha]))
 
 
 def resized_rgb(image: Image.Image, size: tuple[int, int]) -> Array:
@@ -103,7 +91,7 @@ def find_bit_depth(paths: Sequence[Path], content: str) -> int | None:
 
     def range_of(path: Path) -> ValueRange | None:
         with suppress(*UNREADABLE), open_image(path) as image:  # Reading reports the bad files.
-            values = _deep_values(image, path)
+            values = deep_values(image, path)
             return None if values is None else value_range(np.atleast_3d(values)[..., :3])
         return None
 
@@ -120,7 +108,7 @@ def find_bit_depth(paths: Sequence[Path], content: str) -> int | None:
 def image_remarks(path: Path, pixels: Array, bit_depth: int | None) -> Iterator[str]:
     """What is lost when the file becomes these 8-bit `pixels`."""
     with open_image(path) as image:
-        values = _deep_values(image, path, bit_depth)
+        values = deep_values(image, path, bit_depth)
         if values is not None:  # A few saturated pixels do not make the rest visible.
             bits, is_dark = bit_depth or FULL_DEPTH, np.percentile(pixels, 95) <= _NEARLY_BLACK
             colour = np.atleast_3d(values)[..., :3]
@@ -136,59 +124,6 @@ def image_remarks(path: Path, pixels: Array, bit_depth: int | None) -> Iterator[
             yield "with several pages or frames, of which only the first is read"
 
 
-def _deep_values(image: Image.Image, path: Path, bit_depth: int | None = None) -> Array | None:
-    """The upright integers of a newly opened image, or None if Pillow's 8 bits will do."""
-    if image.mode.startswith("I"):
-        return np.asarray(ImageOps.exif_transpose(image))
-    if bit_depth == FULL_DEPTH or not _has_deep_colour(image):
-        return None
-    # Of 16-bit colour, Pillow keeps only the upper 8 bits. FFmpeg misreads a TIFF's tiles.
-    if isinstance(image, TiffImageFile) and image.tag_v2.get(PLANAR_CONFIGURATION, 1) == 1:
-        upper = np.asarray(ImageOps.exif_transpose(image), np.uint16)
-        return upper << 8 | _lower_bytes(path)
-    if isinstance(image, TiffImageFile) and TILEWIDTH in image.tag_v2:
-        raise ValueError("has 16-bit colour in tiles of separate planes, which is not read")
-    values = _by_ffmpeg(path, str(image.format).lower(), has_alpha=image.mode == "RGBA")
-    orientation = image.getexif().get(_ORIENTATION, 1)
-    values = values.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else values
-    return np.flip(values, _FLIPPED_AXES.get(orientation, ()))
-
-
-def _lower_bytes(path: Path) -> Array:
-    """Of a TIFF with 16-bit colour: what Pillow keeps if it is told the opposite byte order."""
-    with open_image(path) as image:
-        assert isinstance(image, TiffImageFile)
-        for number, tile in enumerate(image.tile):
-            assert isinstance(tile.args, tuple)
-            layout, *others = tile.args  # Such as RGB;16L. N is for this machine's order.
-            order = sys.byteorder[0].upper() if layout[-1] == "N" else layout[-1]
-            swapped = layout[:-1] + ("B" if order == "L" else "L")
-            image.tile[number] = tile._replace(args=(swapped, *others))
-        return np.asarray(ImageOps.exif_transpose(image))
-
-
-def _by_ffmpeg(path: Path, codec: str, *, has_alpha: bool) -> Array:
-    import av
-
-    try:
-        decoder = av.CodecContext.create(codec, "r")
-        assert isinstance(decoder, av.VideoCodecContext)
-        (frame,) = decoder.decode(av.Packet(path.read_bytes())) + decoder.decode(None)
-        return frame.to_ndarray(format="rgba64le" if has_alpha else "rgb48le")
-    except (av.FFmpegError, ValueError):
-        raise ValueError("has 16-bit colour that cannot be decoded") from None
-
-
-def _has_deep_colour(image: Image.Image) -> bool:
-    if image.mode not in ("RGB", "RGBA"):
-        return False
-    if isinstance(image, TiffImageFile):
-        return 16 in image.tag_v2.get(BITSPERSAMPLE, ())
-    if isinstance(image, PngImageFile | PpmImageFile):  # Pillow scales by a PPM's lower maximum.
-        return image.tile[0].args in ("RGB;16B", "RGBA;16B", "LA;16B", ("RGB", 65535))
-    return False
-
-
 def size_on_disk(path: Path) -> tuple[int, int]:
     """The upright image's height and width, from its header."""
     try:
@@ -197,7 +132,7 @@ def size_on_disk(path: Path) -> tuple[int, int]:
                 return ImageOps.exif_transpose(image).size[::-1]
             if image.format == "TIFF":  # Pillow has turned its size already.
                 return image.height, image.width
-            on_its_side = Image.Image.getexif(image).get(_ORIENTATION, 1) > 4
+            on_its_side = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1) > 4
             return image.size if on_its_side else (image.height, image.width)
     except UNREADABLE as error:
         raise UserError(f"{path} cannot be read as an image: {error}.") from None

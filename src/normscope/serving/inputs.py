@@ -9,10 +9,11 @@ import numpy as np
 from PIL import Image
 
 from normscope.data import accounting
+from normscope.data.deep_images import eight_bit_image
 from normscope.data.files_as_rows import bad_files
 from normscope.data.folders import contents, walk
 from normscope.data.formats import IMAGE_SUFFIXES
-from normscope.data.images import deep_image, image_remarks, read_image, resized_rgb, size_on_disk
+from normscope.data.images import image_remarks, read_image, resized_rgb, size_on_disk
 from normscope.errors import UserError
 from normscope.interface import Array, Arrays
 from normscope.serving.predictor import Example, Fields, PredictionRequest, Size, Source
@@ -43,7 +44,7 @@ class Photo:
         if given.dtype == np.uint8:
             return resized_rgb(Image.fromarray(given), size)
         try:
-            return resized_rgb(deep_image(given, self.bit_depth), size)
+            return resized_rgb(eight_bit_image(given, self.bit_depth), size)
         except ValueError as error:
             raise UserError(f"The array {self.name} {error}.") from None
 

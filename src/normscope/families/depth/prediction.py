@@ -21,35 +21,28 @@ from normscope.families.depth.clips import Clip, Frame, remark_on_gaps
 from normscope.families.depth.datasets.cameras import (
     Camera,
     Framing,
-    camera_for,
     framing_of,
-    has_a_lens,
 )
 from normscope.families.depth.evaluation.tracks import tracks_of
 from normscope.families.depth.footage import numbered_frames
-from normscope.families.depth.geometry import intrinsics as cameras
 from normscope.families.depth.geometry.trajectories import kitti_text, tum_text
 from normscope.families.depth.geometry.undistortion import (
-    Undistortion,
     as_pinhole,
     oversampled,
-    taps,
 )
 from normscope.families.depth.geometry.warp import motion_matrix
+from normscope.families.depth.input_cameras import InputCameras
 from normscope.families.depth.side_maps import without_map_files, without_maps
 from normscope.families.depth.video_files import usable_video
 from normscope.families.depth.videos import DepthVideo, track_plot
 from normscope.families.depth.windows import Window, windows_of
-from normscope.interface import Array, Arrays, Tensor, Tensors
+from normscope.interface import Array, Arrays, Tensors
 from normscope.serving.inputs import Photo, files_in, photos_in
-from normscope.serving.ops import image_spec, resize_like_pillow
+from normscope.serving.ops import image_spec
 from normscope.serving.outputs import depth_files, point_cloud
 from normscope.serving.predictor import Example, Fields, Files, PredictionRequest, Predictor, Size
 
 log = logging.getLogger(__name__)
-
-_ASSUMED_DEGREES = 60.0
-_ALIKE = 0.02  # Frames whose proportions differ by less may be from the run's own camera.
 
 
 class _Shot(NamedTuple):
@@ -71,16 +64,15 @@ class DepthPredictor(Predictor):
     ) -> None:
         super().__init__(data, stored, top, task)
         self._length, height, width, _ = stored["batch"]["frames"]["shape"]
-        self._size, self._own = (height, width), stored["sizes"].get("camera") or {}
-        lens = self._own.get("undistortion")
-        self._own_lens = Undistortion.from_json(lens) if lens else None
+        self._size = (height, width)
+        self._cameras = InputCameras(data, stored["sizes"].get("camera"), self._size)
 
     @classmethod
     def fits(cls, stored: Mapping[str, Any], task: Any) -> bool:
         return "frames" in stored["batch"]
 
     def examples(self, request: PredictionRequest) -> list[Example]:
-        _check_camera(request, self._own_degrees())
+        self._cameras.check(request)
         found = [
             path
             for source in request.sources
@@ -99,7 +91,7 @@ class DepthPredictor(Predictor):
         return {"frames": image_spec(self._length)}
 
     def preprocessor(self) -> Callable[[Tensors], Tensors]:
-        return lambda raw: {"frames": self._prepared(raw["frames"])}
+        return lambda raw: {"frames": self._cameras.as_pinhole(raw["frames"])}
 
     def values(self, outputs: Tensors, end_points: Tensors) -> Tensors:
         depth = 1 / outputs["disparity_0"][..., 0]
@@ -146,7 +138,7 @@ class DepthPredictor(Predictor):
                 windows = self._windows(paths[0].absolute().parent.name, numbered_frames(paths))
             except UserError as error:
                 log.info("These images are no clip, so they get no track: %s", error)
-        examples, camera_of = [], cache(partial(self._camera, request))
+        examples, camera_of = [], cache(partial(self._cameras.of, request))
         for photo in photos:
             window = windows.get(photo.source) if isinstance(photo.source, Path) else None
             is_a_file = isinstance(photo.source, Path)
@@ -158,13 +150,9 @@ class DepthPredictor(Predictor):
         return examples
 
     def _of_video(self, video: Path, request: PredictionRequest) -> list[Example]:
-        if request.intrinsics or request.field_of_view:
-            is_distorted = self.data.get("undistort", True) and has_a_lens(request.intrinsics)
-        else:
-            is_distorted = self._own_lens is not None
         decoded = usable_video(
             video,
-            oversampled(self._size) if is_distorted else self._size,
+            oversampled(self._size) if self._cameras.may_distort(request) else self._size,
             skip_bad=request.skip_bad_images,
             option="--skip-bad-images",
             mirror=self.data.get("mirror_videos", True),
@@ -172,7 +160,7 @@ class DepthPredictor(Predictor):
         if decoded is None:
             return []
         frames, framing = decoded
-        camera, windows = self._camera(request, framing), self._windows(video.stem, frames)
+        camera, windows = self._cameras.of(request, framing), self._windows(video.stem, frames)
         examples, film = [], DepthVideo(video.stem, [frame.time for frame in frames])
         for number, frame in enumerate(frames):
             name = f"{video.stem}_{number:06d}"
@@ -187,54 +175,8 @@ class DepthPredictor(Predictor):
         cut = windows_of(clip, self._length, step, overlapping=False)
         return {window.target.path: window for window in cut}
 
-    def _camera(self, request: PredictionRequest, framing: Framing) -> Camera:
-        if request.intrinsics:
-            undistort = self.data.get("undistort", True)
-            matrix, lens = camera_for(
-                request.intrinsics, framing, "--intrinsics", undistort=undistort
-            )
-            return Camera(cameras.resized(matrix, framing.size, self._size), lens)
-        if self._own and not request.field_of_view:
-            is_alike = abs(self._own["aspect"] * framing.size[0] / framing.size[1] - 1) < _ALIKE
-            if self._own_lens:
-                text = "undistorted with the lens of the run's own camera (see --intrinsics)"
-                if not is_alike:
-                    text = "taken for undistorted, since the run's own lens has other proportions"
-                accounting.remark("inputs", text, [framing.source or "an array"])
-            if is_alike:
-                lens = self._own_lens
-                matrix = lens.intrinsics(self._size) if lens else np.array(self._own["intrinsics"])
-                return Camera(matrix, lens)
-        degrees = request.field_of_view or self._own_degrees() or _ASSUMED_DEGREES
-        matrix = cameras.from_field_of_view(degrees, framing.shown)
-        return Camera(cameras.resized(matrix, framing.shown, self._size))
-
-    def _own_degrees(self) -> float | None:
-        """Across the images that the run trained on, if it knows."""
-        if not self._own:
-            return self.data.get("field_of_view")
-        return float(np.degrees(2 * np.arctan(self._size[1] / 2 / self._own["intrinsics"][0][0])))
-
     def _pixels(self, read: Callable[[Size], Array], shot: _Shot) -> Array:
         return as_pinhole(read, self._size, shot.camera.undistortion)
-
-    def _prepared(self, images: Tensor) -> Tensor:
-        """`_pixels` in TensorFlow, with the run's own camera."""
-        resized = partial(resize_like_pillow, images, self._size)
-        if self._own_lens is None:
-            return resized()
-        size = oversampled(self._size)
-        rows, shares = taps(self._own_lens, size)
-
-        def undistorted() -> Tensor:
-            large = tf.cast(resize_like_pillow(images, size), tf.float32)
-            flat = tf.reshape(large, [-1, *images.shape[1:-3], size[0] * size[1], 3])
-            mixed = tf.gather(flat, rows, axis=flat.shape.rank - 2) * shares
-            return tf.cast(tf.round(tf.reduce_sum(mixed, axis=-4)), tf.uint8)
-
-        height, width = tf.unstack(tf.cast(tf.shape(images)[-3:-1], tf.float32))
-        is_alike = tf.abs(self._own["aspect"] * height / width - 1) < _ALIKE
-        return tf.cond(is_alike, undistorted, resized)
 
     def _example(self, name: str, fields: Fields, shot: _Shot) -> Example:
         return Example(name, fields, partial(self._load, shot), shot)
@@ -256,7 +198,7 @@ class LayeredPredictor(DepthPredictor):
 
     def preprocessor(self) -> Callable[[Tensors], Tensors]:
         def preprocess(raw: Tensors) -> Tensors:
-            image = self._prepared(raw["image"])
+            image = self._cameras.as_pinhole(raw["image"])
             leading = tf.shape(image)[:1]
             still = {
                 "intrinsics": tf.eye(3, batch_shape=leading),
@@ -285,22 +227,6 @@ class LayeredPredictor(DepthPredictor):
     def _load(self, shot: _Shot) -> Arrays:
         still = {"intrinsics": np.eye(3, dtype=np.float32), "motion": np.eye(4, dtype=np.float32)}
         return super()._load(shot) | still
-
-
-def _check_camera(request: PredictionRequest, own_degrees: float | None) -> None:
-    is_whole = isinstance(request.intrinsics, Path) or len(request.intrinsics) == 4
-    if request.intrinsics and (not is_whole or request.field_of_view):
-        raise UserError(
-            "--intrinsics should be fx,fy,cx,cy or a camera file, and come without --field-of-view."
-        )
-    if request.field_of_view is not None and not 5 <= request.field_of_view <= 160:
-        raise UserError(f"--field-of-view is {request.field_of_view}, but should be 5 to 160.")
-    if not (request.intrinsics or request.field_of_view):
-        log.info(
-            "The point clouds assume %s%.3g degrees across the image. See --field-of-view.",
-            "the run's own camera, with " if own_degrees else "",
-            own_degrees or _ASSUMED_DEGREES,
-        )
 
 
 def _footage_files(source: Path) -> list[Path]:

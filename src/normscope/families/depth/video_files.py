@@ -15,16 +15,16 @@ from normscope.data import accounting
 from normscope.data.cache import cached_folder, digest
 from normscope.data.fingerprints import content_digest, is_file
 from normscope.data.images import MOST_PIXELS
+from normscope.data.orientation import (
+    BY_QUARTER_TURNS,
+    UPRIGHT,
+    Orientation,
+    display_orientation,
+)
 from normscope.errors import UserError
 from normscope.families.depth.clips import Frame, numbered
 from normscope.families.depth.datasets.cameras import Framing
 from normscope.families.depth.geometry.intrinsics import Size
-from normscope.families.depth.geometry.orientation import (
-    BY_QUARTER_TURNS,
-    UPRIGHT,
-    Orientation,
-    of_display_matrix,
-)
 
 log = logging.getLogger(__name__)
 
@@ -125,7 +125,7 @@ def _decode(video: Path, size: Size, mirror: bool, folder: Path) -> None:
 
 def _orientation(frame: Any) -> Orientation:
     matrix = frame.side_data.get("DISPLAYMATRIX")
-    return UPRIGHT if matrix is None else of_display_matrix(np.frombuffer(matrix, np.int32))
+    return UPRIGHT if matrix is None else display_orientation(np.frombuffer(matrix, np.int32))
 
 
 class _Reader:

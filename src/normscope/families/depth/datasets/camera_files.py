@@ -2,45 +2,22 @@
 
 import json
 import re
-import struct
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
 import yaml
 
-from normscope.data import accounting
-from normscope.data.folders import contents
 from normscope.data.text import read_text
 from normscope.errors import UserError, some_of
-from normscope.families.depth.datasets.numbers import content_lines, numbers_in, words_of
+from normscope.families.depth.datasets import colmap
+from normscope.families.depth.datasets.calibration import Calibration, checked_size, lens_of
+from normscope.families.depth.datasets.numbers import content_lines, numbers_in
 from normscope.families.depth.geometry.intrinsics import Size, camera_matrix
-from normscope.families.depth.geometry.lenses import Lens
 from normscope.interface import Array
 
-# In the order of their ids: how many focal lengths and parameters in all each has, and its lens.
-_COLMAP_MODELS = {
-    "SIMPLE_PINHOLE": (1, 3, "radtan"),
-    "PINHOLE": (2, 4, "radtan"),
-    "SIMPLE_RADIAL": (1, 4, "radtan"),
-    "RADIAL": (1, 5, "radtan"),
-    "OPENCV": (2, 8, "radtan"),
-    "OPENCV_FISHEYE": (2, 8, "equidistant"),
-    "FULL_OPENCV": (2, 12, "radtan"),
-    "FOV": (2, 5, "fov"),
-    "SIMPLE_RADIAL_FISHEYE": (1, 4, "equidistant"),
-    "RADIAL_FISHEYE": (1, 5, "equidistant"),
-    "THIN_PRISM_FISHEYE": (2, 12, "thin_prism_fisheye"),
-    "RAD_TAN_THIN_PRISM_FISHEYE": (2, 16, "fisheye624"),
-    "SIMPLE_DIVISION": (1, 4, "division"),
-    "DIVISION": (2, 5, "division"),
-    "SIMPLE_FISHEYE": (1, 3, "equidistant"),
-    "FISHEYE": (2, 4, "equidistant"),
-    "EUCM": (2, 6, "eucm"),
-}
-_COLMAP_PLACES = (".", "0", "sparse", "sparse/0")
 # Keys and names, in lower case and without marks between their words.
 _MATRIX_KEYS = ("cameramatrix", "intrinsicmatrix", "intrinsics", "mtx", "k")
 _DISTORTION_KEYS = (
@@ -55,22 +32,14 @@ _LENS_NAMES = {
     **dict.fromkeys(("equi", "fisheye", "opencvfisheye", "kb4"), "equidistant"),
     **dict.fromkeys(("kannalabrandt", "kannalabrandt4", "kannalabrandt8"), "equidistant"),
 }
-_PINHOLES_AT_ZERO = ("", "radtan", "fov", "division")
 _KALIBR_EXTRAS = {"omni": 1, "eucm": 2, "ds": 2}  # Numbers before fx in its `intrinsics`.
 _MALFORMED = (ElementTree.ParseError, yaml.YAMLError, ValueError, OverflowError, RecursionError)
 
 
-class Calibration(NamedTuple):
-    matrix: Array  # The centre of the first pixel is at (0, 0).
-    size: Size | None  # Of the images that were calibrated.
-    lens: Lens | None = None  # None for a pinhole. Its model is empty if the file leaves it open.
-    name: str = ""  # In a rig.
-
-
 def read_cameras(path: Path) -> list[Calibration]:
     """`path` may also be the folder of a COLMAP model or project."""
-    path = _colmap_file(path) if path.is_dir() else path
-    found = _colmap_binary(path) if path.suffix.lower() == ".bin" else _text_cameras(path)
+    path = colmap.file_in(path) if path.is_dir() else path
+    found = colmap.read_binary(path) if path.suffix.lower() == ".bin" else _text_cameras(path)
     if not found:
         raise UserError(f"{path} lists no camera.")
     return found
@@ -79,7 +48,7 @@ def read_cameras(path: Path) -> list[Calibration]:
 def _text_cameras(path: Path) -> list[Calibration]:
     text, lines = read_text(path).strip(), list(content_lines(path))
     if lines and re.match(r"\d+[\s,;]+[A-Za-z_]{3}", lines[0][1]):
-        return [_colmap_line(f"{path}, line {number}", line) for number, line in lines]
+        return [colmap.camera_in_line(f"{path}, line {number}", line) for number, line in lines]
     entries = _Entries(str(path), _top_level(path, text))
     if "leftk" in entries:  # ORB-SLAM 2 rectifies these frames itself, into those of `Camera`.
         rig = [name for name in ("left", "right") if f"{name}k" in entries]
@@ -91,62 +60,6 @@ def _text_cameras(path: Path) -> list[Calibration]:
     shared = entries.below("camera")
     found = [_calibration(entries.below(name, shared))._replace(name=name) for name in rig]
     return found or [_calibration(entries)]
-
-
-def _colmap_file(folder: Path) -> Path:
-    for place in _COLMAP_PLACES:
-        for name in ("cameras.bin", "cameras.txt"):  # In COLMAP's own order of preference.
-            if (folder / place / name).is_file():
-                return folder / place / name
-    raise UserError(
-        f"{folder} should be a camera file, or hold COLMAP's cameras.bin or cameras.txt, but has: "
-        f"{contents(folder)}."
-    )
-
-
-def _colmap_line(where: str, line: str) -> Calibration:
-    _, model, *_ = [*words_of(line), "", ""]
-    if model.upper() not in _COLMAP_MODELS:
-        raise UserError(
-            f"{where}: the camera model is {model[:40]!r}, but should be one of: "
-            f"{', '.join(_COLMAP_MODELS)}."
-        )
-    count = 2 + _COLMAP_MODELS[model.upper()][1]
-    values = numbers_in(line.split(model, 1)[1], [count], f"{where}: a {model} camera")
-    return _colmap_camera(where, model.upper(), values)
-
-
-def _colmap_binary(path: Path) -> list[Calibration]:
-    accounting.use_files([path])
-    try:
-        with path.open("rb") as file:
-            found = []
-            for _ in range(struct.unpack("<Q", file.read(8))[0]):
-                _, number, *size = struct.unpack("<IIQQ", file.read(24))
-                if number >= len(_COLMAP_MODELS):
-                    raise UserError(
-                        f"{path}: the camera model has the id {number}, but should be one of the "
-                        f"first {len(_COLMAP_MODELS)}: {', '.join(_COLMAP_MODELS)}."
-                    )
-                model, (_, count, _) = list(_COLMAP_MODELS.items())[number]
-                values = struct.unpack(f"<{count}d", file.read(8 * count))
-                found.append(_colmap_camera(str(path), model, np.array([*size, *values], float)))
-            return found
-    except OSError as error:
-        raise UserError(f"{path} cannot be read: {error.strerror}.") from None
-    except struct.error:
-        raise UserError(f"{path} should be a whole cameras.bin of COLMAP's, but is not.") from None
-
-
-def _colmap_camera(where: str, model: str, values: Array) -> Calibration:
-    """`values` are the width, the height and the model's parameters."""
-    if not np.isfinite(values).all():
-        raise UserError(f"{where}: a camera's numbers should be finite.")
-    count, _, lens = _COLMAP_MODELS[model]
-    focals, (cx, cy), distortion = np.split(values[2:], [count, count + 2])
-    # COLMAP has the first pixel's centre at (0.5, 0.5).
-    matrix = camera_matrix(focals[0], focals[-1], cx - 0.5, cy - 0.5)
-    return Calibration(matrix, _size(where, values[0], values[1]), _lens(lens, distortion))
 
 
 def _top_level(path: Path, text: str) -> Mapping[Any, Any]:
@@ -217,10 +130,11 @@ def _calibration(entries: _Entries) -> Calibration:
         is_plain = model in ("", "radtan")
         model = (projection if extras else "omni") + ("" if is_plain else f" with {model}")
         coefficients = np.append(first, coefficients)
-    return Calibration(matrix, _calibrated_size(entries), _lens(model, coefficients))
+    return Calibration(matrix, _calibrated_size(entries), lens_of(model, coefficients))
 
 
 def _distortion(entries: _Entries) -> tuple[str, Array]:
+    """The lens model, which is empty if the file leaves it open, and its coefficients."""
     names = (_plain(entries[key]) for key in _MODEL_KEYS if key in entries)
     # A `camera_model` of pinhole is the projection, whatever the distortion.
     others = (name for name in names if name not in ("", "pinhole", *_KALIBR_EXTRAS))
@@ -230,26 +144,32 @@ def _distortion(entries: _Entries) -> tuple[str, Array]:
     listed = entries.numbers(_DISTORTION_KEYS, [0, 1, 2, 4, 5, 8, 12, 14])
     if listed is not None:
         # OpenCV's fisheye has four. Its ordinary lens has five or more, but may have four too.
-        is_told = len(listed) != 4 or "fisheyemodel" in entries
-        return model or ("radtan" if is_told else ""), listed
+        is_ordinary = len(listed) != 4 or "fisheyemodel" in entries
+        return model or ("radtan" if is_ordinary else ""), listed
+    _refuse_unread_distortion(entries)
     if model == "equidistant" or (not model and "k4" in entries and "p1" not in entries):
         return "equidistant", entries.each("k1", "k2", "k3", "k4")
     return model or "radtan", entries.each("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6")
 
 
-def _lens(model: str, coefficients: Array) -> Lens | None:
-    if model in _PINHOLES_AT_ZERO and not coefficients.any():
-        return None
-    return Lens(model, tuple(np.trim_zeros(coefficients, "b").tolist()))
+def _refuse_unread_distortion(entries: _Entries) -> None:
+    """Under a key that we do not know, it would leave the lens to be taken for a pinhole."""
+    for key, value in entries.items():
+        is_named_so = re.search("dist(?!ance)|coef", key) and key not in _MODEL_KEYS
+        if is_named_so and re.search("[1-9]", _as_text(value)):
+            raise UserError(
+                f"{entries.where} has the key {key}, which is not read. Give the lens' "
+                "distortion as distortion_coefficients, in OpenCV's order k1, k2, p1, p2, k3."
+            )
 
 
 def _calibrated_size(entries: _Entries) -> Size | None:
     width = entries.numbers(["imagewidth", "width", "cols"], [1])
     height = entries.numbers(["imageheight", "height", "rows"], [1])
     if width is not None and height is not None:
-        return _size(entries.where, width[0], height[0])
+        return checked_size(entries.where, width[0], height[0])
     both = entries.numbers(("imagesize", "cameraresolution", "resolution", "dim"), [2])
-    return None if both is None else _size(entries.where, *both)
+    return None if both is None else checked_size(entries.where, *both)
 
 
 def _plain(name: Any) -> str:
@@ -262,9 +182,3 @@ def _as_text(value: Any) -> str:
     rows = value[:20] if isinstance(value, list) else [value]
     cells = (cell for row in rows for cell in (row[:20] if isinstance(row, list) else [row]))
     return " ".join(cell if isinstance(cell, str) else "?" for cell in cells)
-
-
-def _size(where: str, width: float, height: float) -> Size:
-    if min(width, height) < 1:
-        raise UserError(f"{where}: the images' size is {width:g}x{height:g}, but should be pixels.")
-    return round(height), round(width)

@@ -7,21 +7,23 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags
 
 from normscope.data import accounting
 from normscope.data.files_as_rows import UNREADABLE
 from normscope.data.images import first_size, open_image
+from normscope.data.orientation import UPRIGHT, Orientation, exif_orientation
 from normscope.errors import UserError, some_of
-from normscope.families.depth.datasets.camera_files import Calibration, read_cameras
+from normscope.families.depth.datasets.calibration import Calibration
+from normscope.families.depth.datasets.camera_files import read_cameras
 from normscope.families.depth.geometry.intrinsics import (
     Size,
     camera_matrix,
+    parameters_of,
     require_pixels,
     resized,
+    turned,
 )
 from normscope.families.depth.geometry.lenses import MODELS, Lens
-from normscope.families.depth.geometry.orientation import BY_EXIF_TAG, UPRIGHT, Orientation
 from normscope.families.depth.geometry.undistortion import Undistortion, fitted_to
 from normscope.interface import Array
 
@@ -29,8 +31,8 @@ log = logging.getLogger(__name__)
 
 Intrinsics = Sequence[float] | str | Path
 
-_AGREEMENT = 0.05
-_SIDEWAYS_RAY = (np.array(0.5), np.array(0.3))
+_AGREEMENT = 0.05  # Cameras whose numbers differ by less count as one.
+_SIDEWAYS_RAY = (np.array(0.5), np.array(0.3))  # Two lenses are compared by where they put it.
 _AS_THEY_ARE = "If the frames are undistorted already, give their own fx, fy, cx and cy instead."
 
 
@@ -49,13 +51,13 @@ class Camera(NamedTuple):
 
 
 def framing_of(images: Sequence[Path]) -> Framing:
-    size, tag = first_size(images), 1
+    size, orientation = first_size(images), UPRIGHT
     with suppress(*UNREADABLE), open_image(images[0]) as image:
-        tag = image.getexif().get(ExifTags.Base.Orientation, 1)
-    return Framing(size, size, BY_EXIF_TAG.get(tag, UPRIGHT), images[0].parent)
+        orientation = exif_orientation(image)
+    return Framing(size, size, orientation, images[0].parent)
 
 
-def has_a_lens(given: Intrinsics) -> bool:
+def has_distortion(given: Intrinsics) -> bool:
     return isinstance(given, str | Path) and any(found.lens for found in read_cameras(Path(given)))
 
 
@@ -88,7 +90,7 @@ def camera_for(
     log.info(
         "%s: the frames are undistorted from the %s model, into a pinhole camera with fx=%.5g, "
         "fy=%.5g, cx=%.5g, cy=%.5g.",
-        *(frames.source or given, chosen.lens.model, *matrix[[0, 1, 0, 1], [0, 1, 2, 2]]),
+        *(frames.source or given, chosen.lens.model, *parameters_of(matrix)),
     )
     return Camera(matrix, undistortion)
 
@@ -159,7 +161,7 @@ def _in_pixels_of(
             accounting.remark("cameras", text, [path])
         matrix, turn = camera.matrix, UPRIGHT
     elif fits(turn.of_size(calibrated)):  # COLMAP, for one, calibrates the pixels as stored.
-        matrix, calibrated = turn.of_camera(camera.matrix, calibrated), turn.of_size(calibrated)
+        matrix, calibrated = turned(camera.matrix, calibrated, turn), turn.of_size(calibrated)
     else:
         raise UserError(
             f"{path} is for {sizes}. If they were cropped or turned, give their own "

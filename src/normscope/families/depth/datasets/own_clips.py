@@ -10,7 +10,12 @@ from normscope.data.images import image_size_of
 from normscope.data.splitter import SplitOptions
 from normscope.errors import UserError
 from normscope.families.depth.clips import Clip, remark_on_gaps
-from normscope.families.depth.datasets.cameras import Intrinsics, camera_for, framing_of, has_a_lens
+from normscope.families.depth.datasets.cameras import (
+    Intrinsics,
+    camera_for,
+    framing_of,
+    has_distortion,
+)
 from normscope.families.depth.footage import footage_in, numbered_frames
 from normscope.families.depth.geometry import intrinsics as cameras
 from normscope.families.depth.geometry.undistortion import oversampled
@@ -44,7 +49,7 @@ def load(
     else:
         footage = without_maps(footage)
     decoded = image_size_of(options["image_size"])
-    decoded = oversampled(decoded) if undistort and has_a_lens(intrinsics) else decoded
+    decoded = oversampled(decoded) if undistort and has_distortion(intrinsics) else decoded
     clips, skipped = [], []
     for path in _distinct(footage):
         if path.is_dir():

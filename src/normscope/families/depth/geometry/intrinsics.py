@@ -3,6 +3,7 @@
 import numpy as np
 
 from normscope.data import accounting
+from normscope.data.orientation import Orientation
 from normscope.data.resizing import enlarge_by_area
 from normscope.errors import UserError
 from normscope.interface import Array
@@ -15,6 +16,11 @@ MIRROR = np.diag([-1.0, 1, 1, 1])
 
 def camera_matrix(fx: float, fy: float, cx: float, cy: float) -> Array:
     return np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]], float)
+
+
+def parameters_of(matrix: Array) -> tuple[float, ...]:
+    """fx, fy, cx and cy."""
+    return tuple(matrix[[0, 1, 0, 1], [0, 1, 2, 2]].tolist())
 
 
 def from_field_of_view(degrees: float, size: Size) -> Array:
@@ -63,6 +69,15 @@ def flipped(matrix: Array, width: int) -> Array:
     mirrored = matrix.copy()
     mirrored[0, 2] = width - 1 - matrix[0, 2]
     return mirrored
+
+
+def turned(matrix: Array, size: Size, orientation: Orientation) -> Array:
+    """The matrix of the shown frames, from that of the stored ones, which have `size`."""
+    axes, centre = orientation.axes(), np.array([size[1] - 1, size[0] - 1]) / 2
+    shown = np.eye(3)
+    shown[:2, :2] = axes @ matrix[:2, :2] @ axes.T
+    shown[:2, 2] = axes @ (matrix[:2, 2] - centre) + np.abs(axes) @ centre
+    return shown
 
 
 def zoomed(

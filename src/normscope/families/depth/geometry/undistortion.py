@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from normscope.families.depth.geometry.intrinsics import Size, camera_matrix, resized
+from normscope.data.orientation import UPRIGHT, Orientation
+from normscope.families.depth.geometry.intrinsics import Size, camera_matrix, parameters_of, resized
 from normscope.families.depth.geometry.lenses import Lens
-from normscope.families.depth.geometry.orientation import UPRIGHT, Orientation
 from normscope.interface import Array
 
 OVERSAMPLING = 2  # Frames are resampled at this multiple of the wanted size, to stay sharp.
@@ -18,8 +18,8 @@ OVERSAMPLING = 2  # Frames are resampled at this multiple of the wanted size, to
 # a fisheye's image circle may have ended.
 _WIDEST_DEGREES = 65
 _ZOOMS = 1.01 ** np.arange(140)  # Up to 4.
-_CHECKED = 65  # Points along each side.
-_WHOLE = (1, 1)
+_CHECKED = 65  # Points along each side of the grid on which a zoom is tried.
+_ONE_PIXEL = (1, 1)
 
 Numbers = tuple[float, ...]
 
@@ -41,11 +41,11 @@ class Undistortion:
 
     def intrinsics(self, size: Size) -> Array:
         """Of the undistorted frames."""
-        return resized(camera_matrix(*self.pinhole), _WHOLE, size)
+        return resized(camera_matrix(*self.pinhole), _ONE_PIXEL, size)
 
     def of_image(self, image: Array) -> Array:
         """8-bit [height, width, 3], to a size that is `OVERSAMPLING` times smaller."""
-        rows, shares = taps(self, (image.shape[0], image.shape[1]))
+        rows, shares = bilinear_taps(self, (image.shape[0], image.shape[1]))
         return np.rint((image.reshape(-1, 3)[rows] * shares).sum(axis=0)).astype(np.uint8)
 
     def of_depth(self, depth: Array) -> Array:
@@ -69,9 +69,7 @@ def fitted_to(
 
     None if no zoom achieves that.
     """
-    fx, fy, cx, cy = camera = tuple(
-        resized(matrix, size, _WHOLE)[[0, 1, 0, 1], [0, 1, 2, 2]].tolist()
-    )
+    fx, fy, cx, cy = camera = parameters_of(resized(matrix, size, _ONE_PIXEL))
     # In some models, the focal length alone is not the scale in the middle.
     scale = float(np.diff(lens.distort(np.array([-1e-6, 1e-6]), np.zeros(2))[0])[0]) / 2e-6
     if not scale > 0:
@@ -99,7 +97,7 @@ def oversampled(size: Size) -> Size:
 
 
 @lru_cache(maxsize=4)
-def taps(undistortion: Undistortion, size: Size) -> tuple[Array, Array]:
+def bilinear_taps(undistortion: Undistortion, size: Size) -> tuple[Array, Array]:
     """For each new pixel, the rows [taps, ., .] of the flat image that it mixes, and their shares.
 
     It is the mean of a block of bilinear samples.

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from PIL import ExifTags, Image
 
 from normscope.interface import Array
 
@@ -21,14 +22,6 @@ class Orientation(NamedTuple):
     def of_size(self, size: tuple[int, int]) -> tuple[int, int]:
         return size[::-1] if self.transposed else size
 
-    def of_camera(self, matrix: Array, size: tuple[int, int]) -> Array:
-        """The matrix of the shown frames, from that of the stored ones, which have `size`."""
-        axes, centre = self.axes(), np.array([size[1] - 1, size[0] - 1]) / 2
-        turned = np.eye(3)
-        turned[:2, :2] = axes @ matrix[:2, :2] @ axes.T
-        turned[:2, 2] = axes @ (matrix[:2, 2] - centre) + np.abs(axes) @ centre
-        return turned
-
     def axes(self) -> Array:
         """The 2x2 matrix that carries a stored direction (x, y) to the shown one."""
         signs = np.diag([-1 if self.mirrored_x else 1, -1 if self.mirrored_y else 1])
@@ -36,7 +29,7 @@ class Orientation(NamedTuple):
 
 
 UPRIGHT = Orientation()
-BY_EXIF_TAG = {
+_BY_EXIF_TAG = {
     2: Orientation(False, True, False),
     3: Orientation(False, True, True),
     4: Orientation(False, False, True),
@@ -45,10 +38,14 @@ BY_EXIF_TAG = {
     7: Orientation(True, True, True),
     8: Orientation(True, False, True),
 }
-BY_QUARTER_TURNS = (UPRIGHT, BY_EXIF_TAG[8], BY_EXIF_TAG[3], BY_EXIF_TAG[6])  # Anticlockwise.
+BY_QUARTER_TURNS = (UPRIGHT, *(_BY_EXIF_TAG[tag] for tag in (8, 3, 6)))  # Anticlockwise.
 
 
-def of_display_matrix(matrix: Array) -> Orientation:
+def exif_orientation(image: Image.Image) -> Orientation:
+    return _BY_EXIF_TAG.get(image.getexif().get(ExifTags.Base.Orientation, 1), UPRIGHT)
+
+
+def display_orientation(matrix: Array) -> Orientation:
     """FFmpeg's nine numbers show (x, y) at (a x + c y, b x + d y). This is the nearest of eight."""
     a, b, _, c, d = matrix[:5].tolist()
     if abs(b) + abs(c) > abs(a) + abs(d):
