@@ -163,8 +163,10 @@ def check_code(
     )
     if not is_changed_code_allowed():
         raise UserError(
-            f"{problem} {_place_of_the_code(run)} To put the old weights into the new code, pass "
-            "--allow-changed-code, or allow_changed_code=True in Python."
+            f"{problem} {_place_of_the_code(run)} If you edited nothing, the code may depend on a "
+            "file, or on a random constant that is no variable and has no seed. To put the old "
+            "weights into the new code, pass --allow-changed-code, or allow_changed_code=True in "
+            "Python."
         )
     log.warning("%s Going on with the new code, as asked.", problem)
     return True

@@ -74,12 +74,14 @@ class Wiring:
             self.reads[name] |= entries
         for output in outputs:
             last, kept, is_weight = given, entries, len(applied) == len(given)
-            if matrices and "Gather" in op_type:
+            if matrices and "Gather" in op_type:  # A table's rows, or the kernel of an expert.
                 self.tables |= _weights_of(matrices)
+                last, is_weight = matrices, any(map(self._kernel_of, matrices))
                 kept = frozenset(Entry(entry.key, is_embedded=True) for entry in entries)
-                last, is_weight = matrices, any(map(self._kernel_of, matrices))  # An expert's.
             elif _PRODUCT.search(op_type) or (not is_weight and _is_outer(op_type, inputs, output)):
-                last, kept, is_weight = matrices or given, frozenset() if matrices else kept, False
+                is_weight = False
+                if matrices:  # A product of two activations, as in attention, hides nothing.
+                    last, kept = matrices, frozenset()
             elif any(self._is_adapted(origin, output) for origin in matrices):
                 last, kept, is_weight = matrices, frozenset(), True
             if output.dtype.is_floating:

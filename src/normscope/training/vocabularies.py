@@ -92,7 +92,8 @@ def indexed_axes(network: Network, vocabulary: Vocabulary) -> dict[str, int | No
     for key, shape in wiring.output_shapes.items():
         width = shape[-1] if len(shape) > 1 else 0  # A head may have spare units.
         if key == vocabulary.output or (not is_placed and width == size):
-            found |= {n: _axis(network, n, max(width, size), True) for n in wiring.last[key]}
+            for name in wiring.last[key]:
+                found[name] = _axis(network, name, max(width, size), is_output=True)
     features = {Entry(key, embedded) for key in vocabulary.features for embedded in (False, True)}
     for name, weight in network.weights.items():
         shape, entries = tuple(weight.shape), wiring.reads[name]
@@ -102,10 +103,13 @@ def indexed_axes(network: Network, vocabulary: Vocabulary) -> dict[str, int | No
             may_read = not is_placed or (vocabulary.ids and vocabulary.output and not entries)
             if reads_ids or (may_read and shape[0] == size):
                 found[name] = 0 if shape[0] >= size else None
-        elif entries & features or (reads_ids and _axis(network, name, size, False) is not None):
-            found[name] = _axis(network, name, size, False)
-        if network.loss_is_a_layer and name.startswith("loss/") and vocabulary.output:
-            found |= {name: None} if size in shape else {}  # Such as a centre for each class.
+        elif entries & features:
+            found[name] = _axis(network, name, size, is_output=False)
+        elif reads_ids and (axis := _axis(network, name, size, is_output=False)) is not None:
+            found[name] = axis  # The ids have become one-hot vectors, and not merely a mask.
+        is_of_the_loss = network.loss_is_a_layer and name.startswith("loss/")
+        if is_of_the_loss and vocabulary.output and size in shape:
+            found[name] = None  # Such as a centre for each class.
     return {name: found[name] for name in network.weights if name in found}
 
 
@@ -120,7 +124,7 @@ def vocabulary_module(config: Config) -> Any:
     return locate("data.spec.vocabularies", name) if name else None
 
 
-def _axis(network: Network, name: str, size: int, is_output: bool) -> int | None:
+def _axis(network: Network, name: str, size: int, *, is_output: bool) -> int | None:
     """Keras' kernels are [..., inputs, outputs], and a transposed convolution's are reversed."""
     shape, layer = tuple(network.weights[name].shape), network.layers.get(name.rpartition("/")[0])
     if len(shape) == 2 and not name.endswith("kernel"):  # It may lie either way round.
