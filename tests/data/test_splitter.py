@@ -101,12 +101,12 @@ def read_image_folder(folder, x, y, extras):
     return image_folder.load(root=str(folder), task="classification", **keys), "image", "label"
 
 
-def read_paired_folders(folder, x, y, extras):
+def read_paired_folders(folder, x, y, extras, lazy=False):
     names, keys = file_names(len(x), extras)
     save_images(x, [folder / "images" / name for name in names])
     save_images(np.repeat(y, WIDTH).reshape(-1, WIDTH), [folder / "masks" / name for name in names])
     keys |= dict.fromkeys(["images", "targets", "units_per_metre"]) | OF_IMAGES | OF_VIEWS
-    keys |= {"task": "segmentsemantic", "num_classes": 2, "ignored_labels": []}
+    keys |= {"task": "segmentsemantic", "num_classes": 2, "ignored_labels": [], "lazy": lazy}
     return paired.load(root=str(folder), **keys), "image", "label_map"
 
 
@@ -188,6 +188,13 @@ def test_that_check_fails_for_a_split_by_position(tmp_path, leak):
     data = arrays.load(root=str(tmp_path / "a.npz"), task=None, plain_split=True, **FRACTIONS)
     parts = (loaded(data, "input", "label", split) for split in ("train", "test"))
     assert sigmas_above_chance(*parts) > 3
+
+
+def test_a_set_that_is_read_lazily_keeps_its_copies_together(tmp_path):
+    x, y, _ = unlearnable(0, 2, 1, 1)
+    found = read_paired_folders(tmp_path, x, y, {}, lazy=True)
+    train, test = (set(map(bytes, loaded(*found, split)[0])) for split in ("train", "test"))
+    assert len(test) > 20 and not train & test
 
 
 def test_keys_are_those_that_runs_have_stored():

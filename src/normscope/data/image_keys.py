@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from normscope.data.cache import cached_value
+from normscope.data.cache import cached_value, digest
 from normscope.data.example_keys import byte_keys, text_keys
 from normscope.data.files_as_rows import UNREADABLE
 from normscope.data.fingerprints import listing_digest
@@ -17,19 +17,15 @@ from normscope.data.splitter import SplitOptions
 from normscope.errors import UserError
 from normscope.interface import Array
 
+_BLOCK = 2**14  # Bytes.
 
-def image_keys(paths: Sequence[Path]) -> Array:
-    """By pixels, so a copy may have another format. A JPEG's is by bytes, as decoders differ."""
+
+def image_keys(paths: Sequence[Path], *, lazy: bool = False) -> Array:
+    """By pixels, so a copy may have another format. If `lazy`, by a few of the file's bytes."""
 
     def key(path: Path) -> int:
         try:
-            with open_image(path) as image:
-                if image.format in ("JPEG", "MPO"):
-                    content = path.read_bytes()
-                else:
-                    is_deep = image.mode.startswith(("I", "F"))
-                    pixels = np.asarray(image if is_deep else image.convert("RGBA"))
-                    content = str(pixels.shape).encode() + pixels.tobytes()
+            content = _some_bytes(path) if lazy else _pixels(path)
         except UNREADABLE:  # Its reader refuses or skips it, together with the other bad files.
             return int(text_keys(["/".join(path.parts[-2:])])[0])
         return int(byte_keys([content])[0])
@@ -38,7 +34,8 @@ def image_keys(paths: Sequence[Path]) -> Array:
         with ThreadPoolExecutor() as pool:
             return list(pool.map(key, paths))
 
-    return np.array(cached_value("image_keys", listing_digest(paths), compute), np.uint64)
+    found = cached_value("image_keys", digest(listing_digest(paths), lazy), compute)
+    return np.array(found, np.uint64)
 
 
 def groups_in_names(
@@ -60,3 +57,19 @@ def groups_in_names(
                 f"does not match {name}."
             )
     return {"groups": text_keys(match[0] for match in matches if match)}
+
+
+def _pixels(path: Path) -> bytes:
+    with open_image(path) as image:
+        if image.format in ("JPEG", "MPO"):  # Decoders differ in their rounding.
+            return path.read_bytes()
+        pixels = np.asarray(image if image.mode.startswith(("I", "F")) else image.convert("RGBA"))
+        return str(pixels.shape).encode() + pixels.tobytes()
+
+
+def _some_bytes(path: Path) -> bytes:
+    """The size, and a block from the middle, where an uncompressed picture is seldom blank."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        file.seek(max(size - _BLOCK, 0) // 2)
+        return str(size).encode() + file.read(_BLOCK)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from normscope.data import accounting
-from normscope.data.example_keys import ExampleKeys, rows_of, text_keys
+from normscope.data.example_keys import ExampleKeys, rows_of
 from normscope.data.folders import as_folder, contents, image_files, subfolders
 from normscope.data.holdout import split_by_group, split_named
 from normscope.data.image_keys import groups_in_names, image_keys
@@ -103,8 +103,7 @@ class PairedFolders(Views):
                 f"{self._folders[1]} has no target for {len(missing)} of {len(self.names)} images: "
                 f"{some_of(missing)}. A target has its image's name, with any extension."
             )
-        # A set that is read lazily is too large to look through for copies.
-        content = text_keys(self.names) if self.is_lazy else image_keys(self.files("rgb"))
+        content = image_keys(self.files("rgb"), lazy=self.is_lazy)
         groups = groups_in_names(self.names, group, options)
         self.keys = ExampleKeys("views", self.names.__getitem__, content, "image", **groups)
         if options.plain_split:
