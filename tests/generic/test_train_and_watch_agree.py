@@ -54,6 +54,7 @@ def both_ways(own_code, train, tmp_path):
         settings = (
             *("model=keras", "model.factory=mine.make", f"model.arguments.flaw={flaw}"),
             *("data=arrays", "data.root=data.npz", "schedule=constant", "logger.samples=0"),
+            "data.plain_split=true",
             *("optimizer=sgd", f"optimizer.learning_rate={RATE}", "optimizer.clip_global_norm=1"),
             *(f"trainer.steps={STEPS}", f"trainer.batch_size={BATCH_SIZE}"),
             *(f"trainer.log_every={EVERY}", f"trainer.eval_every={STEPS}"),

@@ -120,7 +120,7 @@ def test_it_learns_a_folder_logs_each_inner_step_and_serves_new_classes(classes,
     with pytest.raises(UserError, match="--support"):
         model.predict(queries)
     with pytest.raises(UserError, match="an output for each of 3 classes"):
-        model.evaluate("data.ways=4")
+        model.evaluate("data.ways=2")
 
 
 @pytest.mark.full

@@ -45,6 +45,7 @@ def on_a_table(tmp_path_factory):
         *(
             "model=keras",
             "data=table",
+            "data.group=null",
             f"data.root={path}",
             "model.dropout=0.2",
             "logger.samples=0",

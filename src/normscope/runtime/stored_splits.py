@@ -20,6 +20,7 @@ _KEYS_THAT_SPLIT = (
     *("validation_fraction", "test_fraction", "validation_by", "split_file"),
     *("group", "order_by", "folds", "fold", "plain_split"),
 )
+_KEYS_FOR_SPEED = ("cache", "workers")
 
 
 def splits_of(run: RunDirectory, devices: Devices) -> SplitRecord | None:
@@ -45,6 +46,7 @@ def data_to_score(run: RunDirectory, config: Config, split: str, devices: Device
     """The run's own examples of `split`, unless `config` names other data or splits it anew."""
     own = run.config()["data"]
     changed = [key for key, value in config.data.items() if own.get(key) != value]
+    changed = [key for key in changed if key not in _KEYS_FOR_SPEED]
     new_split = [key for key in changed if key in _KEYS_THAT_SPLIT]
     is_other = bool({"_target_", "root", "factory"} & set(changed))
     is_own = not (new_split or is_other)
@@ -66,15 +68,17 @@ def data_to_score(run: RunDirectory, config: Config, split: str, devices: Device
             "longer in it. If they were edited, they could be scored as new ones. Put them back."
         )
     if keeper.seen.get(split) and split not in data.splits:
+        has_groups = record and record.columns.get("group")
         raise UserError(
             f"The run was trained on all {keeper.seen[split]:,} examples of this {split} split, so "
             "its scores would mean nothing. Give other data, or use normscope predict."
+            + (" If only the identifiers recur, set data.group=null." if has_groups else "")
         )
     if is_unchanged or (record and keeper.record) or "imported_from" in run.state():
         return data
 
-    # Neither the examples nor the fingerprint can vouch for this data.
-    # The test split is taken first, so the keys of validation do not move it.
+    # Neither a list nor the fingerprint vouches for this data. The test split is taken first, so
+    # the keys of validation do not move it.
     moving = [key for key in new_split if split != "test" or not key.startswith("validation_")]
     if moving and not is_other:
         raise UserError(
