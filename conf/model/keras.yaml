@@ -12,6 +12,7 @@ model:
   folder: .  # Where the factory's module is, unless it is installed.
   arguments: {}  # For the factory, as in model.arguments.width=64.
   dropout: null  # For a factory that takes it. With any, 0 turns every Dropout layer off.
+  compiled: true  # False passes over the loss, metrics and optimizer that it was compiled with.
   spec:
     takes: [input|image]
     gives: [prediction]

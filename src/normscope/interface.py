@@ -88,6 +88,18 @@ class Adapter(Protocol):
     def adapted_call(self, batch: Tensors, training: bool) -> Tensors: ...
 
 
+@runtime_checkable
+class Consults(Protocol):
+    """The class of an adapter, whose Keras model says how it is meant to be trained."""
+
+    @staticmethod
+    def consult(settings: Mapping[str, Any], loss: Mapping[str, Any], data: "DataSource") -> Any:
+        """Called before a new run's model is built, with the config's `model` and `loss`.
+
+        It may change how `data` encodes its examples. It returns the compiled optimizer, or None.
+        """
+
+
 class LossTerm(NamedTuple):
     """One named loss, as a sum and the count that divides it.
 

@@ -204,7 +204,8 @@ def _parameter_names(target: Any) -> set[str] | None:
         names |= {p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
         if all(p.kind != p.VAR_KEYWORD for p in parameters):
             return names - {"self"}
-    return names - {"self"} if inspect.isclass(target) and len(names) > 1 else None
+    is_derived = inspect.isclass(target) and len(target.__mro__) > 2
+    return names - {"self"} if is_derived and len(names) > 1 else None
 
 
 def _annotation(default: Any, rule: Rule) -> Any:

@@ -57,6 +57,9 @@ _LATER_DATA_SETTINGS: dict[str, dict[str, Any]] = {
     "normscope.families.depth.datasets.prepared.load": {"skip_still": False},
     "normscope.families.taskonomy.datasets.rooms.load": {"normal_axes": "y_up"},
 }
+_LATER_MODEL_SETTINGS: dict[str, dict[str, Any]] = {
+    "normscope.families.generic.model.KerasModel": {"compiled": False},
+}
 _PLAINLY_SPLIT = (  # These readers went by name or position, not by content.
     "normscope.families.generic.arrays.load",
     "normscope.families.generic.table.TableData",
@@ -70,6 +73,7 @@ _PLAINLY_SPLIT = (  # These readers went by name or position, not by content.
 _MUON = "normscope.training.muon.Muon"  # It has since learnt to read the model.
 # What the jobs of format 1 did without being told, for the later jobs of their sweep.
 _SWEEP_SETTINGS = {
+    "model.compiled": "false",
     "data.plain_split": "true",
     "data.bit_depth": "16",
     "data.undistort": "false",
@@ -145,6 +149,7 @@ def config(stored: dict[str, Any], stored_format: int) -> dict[str, Any]:
     if isinstance(model, dict):
         _complete_model_spec(model)
         _keep_encoder_key(model, stored["model"])
+        _add_missing(model, _LATER_MODEL_SETTINGS.get(str(model.get("_target_")), {}))
     return upgraded
 
 

@@ -18,13 +18,14 @@ from normscope.data.hub import pinned
 from normscope.data.split_record import SplitRecord, keeping_splits
 from normscope.data.streams import StreamBatches
 from normscope.errors import UserError, some_of
-from normscope.interface import DataSource, Resolves
+from normscope.interface import Consults, DataSource, Resolves
 from normscope.runs.checkpoints import Checkpoint, last_good_checkpoint, saved_steps
 from normscope.runs.directory import RunDirectory
 from normscope.runtime.devices import Devices
 from normscope.runtime.network import Network
 from normscope.runtime.restoring import adopt_stored, build_data
 from normscope.runtime.stored_splits import splits_of
+from normscope.training import compiled_optimizer
 from normscope.training.warm_start import settle_assets, source_run
 
 log = logging.getLogger(__name__)
@@ -68,6 +69,8 @@ def open_data(
         raise UserError(f"data={config.choices['data']} has no training examples.")
     if config.trainer.patience and "validation" not in data.splits:
         raise UserError("trainer.patience needs a validation split, and this data has none.")
+    if not (earlier and earlier.data()):
+        _consult_model(config, data)
     if earlier and earlier.data():
         _check_fingerprint(config, data, earlier.state().get("fingerprint"))
         adopt_stored(data, earlier)
@@ -166,6 +169,15 @@ def planned_steps(trainer: TrainerConfig, data: DataSource, done: int) -> int:
     if total < done:
         raise UserError(f"trainer.steps comes to {total}, but the run is at step {done}.")
     return total
+
+
+def _consult_model(config: Config, data: DataSource) -> None:
+    kind = locate("model._target_", config.model["_target_"])
+    if isinstance(kind, Consults):
+        settings = {k: v for k, v in config.model.items() if k not in ("_target_", "spec")}
+        optimizer = kind.consult(settings, config.loss, data)
+        if optimizer is not None:
+            compiled_optimizer.adopt(config, optimizer)
 
 
 def _check_fingerprint(config: Config, data: DataSource, expected: str | None) -> None:

@@ -6,13 +6,14 @@ from math import prod
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from normscope.errors import UserError
 from normscope.families.columns.encoding import FeatureColumns
-from normscope.families.generic.factories import Factory
-from normscope.interface import Tensor, Tensors
-from normscope.internals.keras import logits_behind, restart_automatic_names
+from normscope.families.generic.making import ModelMaker
+from normscope.interface import DataSource, Tensor, Tensors
+from normscope.internals.keras import logits_behind
 from normscope.layers.composite import Composite
 from normscope.measuring.output_tracker import OutputTracker
 from normscope.measuring.taps import Taps
@@ -26,33 +27,40 @@ class KerasModel:
     def __init__(
         self,
         *,
-        factory: str,
-        folder: str,
-        arguments: Mapping[str, Any],
-        dropout: float | None,
+        compiled: bool,
         target: Mapping[str, Any],
         batch_shapes: Mapping[str, list[int]],
         columns: Sequence[Mapping[str, Any]] = (),
+        **making: Any,
     ) -> None:
         self._key = "input" if "input" in batch_shapes else "image"
         self._kind, self._shape = target["kind"], list(target["shape"])
         embedded = [sum(part["width"] for part in columns)]
         self._input_shape = tuple(embedded if columns else batch_shapes[self._key])
-        make = Factory("model", factory, folder, arguments)
+        make = ModelMaker(**making)
         self._label = make.label
         self._last_function: str | None = None  # Known after the first call.
-        if dropout and not make.takes("dropout"):
-            raise UserError(f"model.dropout is {dropout}, but {make.label} takes no `dropout`.")
         width = self._shape[-1]
-        offered = {"input_shape": self._input_shape, "num_outputs": width, "num_classes": width}
-        # A layer without a name must get the same one whenever this run is rebuilt.
-        restart_automatic_names()
-        self.keras_model = make(**offered, **({} if dropout is None else {"dropout": dropout}))
-        if not isinstance(self.keras_model, keras.Layer):
-            found = type(self.keras_model).__name__
-            raise UserError(f"{make.label} returned {found}, but should return a Keras model.")
+        self.keras_model = make(input_shape=self._input_shape, num_outputs=width, num_classes=width)
         if columns:
             self.keras_model = _AfterColumns(FeatureColumns(columns, "input"), self.keras_model)
+
+    @staticmethod
+    def consult(settings: Mapping[str, Any], loss: Mapping[str, Any], data: DataSource) -> Any:
+        making = {key: value for key, value in settings.items() if key != "compiled"}
+        example = next(iter(data.splits.values()), None)
+        if example is None:
+            batch = next(data.stream.read(2, 0, None))[0]  # type: ignore[union-attr]
+        else:
+            batch = example.load(np.zeros(2, int), None)
+        shape = batch["input" if "input" in batch else "image"].shape[1:]
+        width = data.sizes()["target"]["shape"][-1]
+        model = ModelMaker(**making)(input_shape=shape, num_outputs=width, num_classes=width)
+        return getattr(model, "optimizer", None) if settings["compiled"] else None
+
+    def standalone(self) -> keras.Layer:
+        """The model for a .keras file, which takes and gives what the user's data holds."""
+        return self.keras_model
 
     def adapted_call(self, batch: Tensors, training: bool) -> Tensors:
         takes_columns = isinstance(self.keras_model, _AfterColumns)
