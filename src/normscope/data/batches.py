@@ -113,13 +113,18 @@ def without_stand_ins(split: Split, indices: Array) -> tuple[Array, Arrays]:
 
 def stacked(examples: Sequence[Arrays]) -> Arrays:
     """A batch, from examples without a batch axis."""
-    return {key: np.array([example[key] for example in examples]) for key in examples[0]}
+    return {key: _stack([example[key] for example in examples]) for key in examples[0]}
 
 
 def joined(shards: dict[int, Arrays]) -> Arrays:
     """The whole batch, from the parts that the replicas get."""
     parts = list(shards.values())
     return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+
+
+def _stack(values: list[Any]) -> Array:
+    """NumPy's own type for bytes would drop the zero bytes at their ends."""
+    return np.array(values, object if isinstance(values[0], bytes) else None)
 
 
 def _in_full_batches(

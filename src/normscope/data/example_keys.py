@@ -3,12 +3,14 @@
 Splits are drawn from them and runs store them, so a change here needs a new run format.
 """
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
 
 import numpy as np
 
+from normscope.data.strings import as_bytes, holds_strings
 from normscope.interface import Array
 
 _COMMON = 10  # Examples that chance alone would give the same inputs.
@@ -47,6 +49,9 @@ def text_keys(texts: Iterable[str]) -> Array:
 
 
 def row_keys(array: Array) -> Array:
+    if holds_strings(array):  # By value. Their bytes in the array are padded, or are addresses.
+        rows = as_bytes(array).reshape(len(array), math.prod(array.shape[1:]))
+        return byte_keys(b"".join(b"%d:%b" % (len(text), text) for text in row) for row in rows)
     return byte_keys(row.tobytes() for row in array)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from normscope.data.bit_depth import FULL_DEPTH
@@ -16,11 +17,12 @@ from normscope.serving.predictor import Predictor
 def export(
     path: Path,
     values_of: Callable[[Tensors], Tensors],
-    variables: Sequence[Any],
+    state: Sequence[Any],
     predictor: Predictor,
 ) -> Path:
+    """`state` is all that `values_of` reads: variables and lookup tables."""
     module, signature = tf.Module(), predictor.signature()
-    module.weights, module.preprocessor = list(variables), predictor.preprocessor()
+    module.weights, module.preprocessor = list(state), predictor.preprocessor()
 
     def serve(**raw: Any) -> Tensors:
         batch = module.preprocessor(raw)
@@ -47,6 +49,12 @@ def export(
     with new_folder_at(path) as scratch:
         tf.saved_model.save(module, str(scratch), signatures, options)
     return path
+
+
+def tables_in(model: keras.Layer) -> list[Any]:
+    """Those of its lookup layers, and any that it has made with `tf.lookup`."""
+    parts = tf.train.TrackableView(model).descendants()
+    return [p for p in parts if isinstance(p, tf.saved_model.experimental.TrackableResource)]
 
 
 def _one_at_a_time(function: Callable[[Tensors], Tensors], batch: Tensors) -> Tensors:

@@ -19,11 +19,12 @@ from normscope.config.tasks import chosen_task
 from normscope.config.trust import allowing_changed_code, trusting
 from normscope.data.accounting import Account, taking_account
 from normscope.data.batches import stacked
+from normscope.data.strings import as_texts
 from normscope.errors import UserError, some_of
 from normscope.files import local_path
 from normscope.inference.draws import over_draws, with_draws
 from normscope.inference.evaluation import evaluate
-from normscope.inference.export import export
+from normscope.inference.export import export, tables_in
 from normscope.inference.prediction_files import write_predictions
 from normscope.inference.stored import Weights, Which, config_for_use
 from normscope.interface import Array, Arrays, Tensor, Tensors
@@ -121,12 +122,13 @@ class TrainedModel:
         variables = [v.value for network in networks for v in network.model.variables]
         variables += [state.value for network in networks for state in network.seed_states]
         variables += [scale.value for scale in self._network.variational.scales.values()]
+        tables = tables_in(self.model)
 
         def values_of(batch: Tensors) -> Tensors:
             values, _, drawn = self._values((), batch, None)
             return values | drawn
 
-        return export(local_path(path), values_of, variables, self.predictor)
+        return export(local_path(path), values_of, variables + tables, self.predictor)
 
     @cached_property
     def predictor(self) -> Predictor:
@@ -255,7 +257,7 @@ def _chosen(found: Tensors, patterns: Sequence[str]) -> Tensors:
 
 def _on_host(tensor: Any) -> Any:
     if tensor.dtype == tf.string:
-        return np.vectorize(bytes.decode, otypes=[object])(tensor.numpy()).tolist()
+        return as_texts(tensor.numpy()).tolist()
     return tensor.numpy()
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import keras
 import numpy as np
 
+from normscope.data.strings import holds_strings
 from normscope.interface import Array, Arrays, LossKind
 from normscope.measuring import task_statistics
 from normscope.measuring.best_constant import BestConstant, Labelled, element_weights
@@ -53,7 +54,7 @@ class TaskProbe:
         self._terms: dict[str, _Seen] = {}
 
     def add_inputs(self, inputs: Arrays, *, validation: bool = False) -> None:
-        for name, values in inputs.items():
+        for name, values in _numbers_in(inputs).items():
             kept = (self._validation if validation else self._inputs)[name]
             self._keep(kept, _excerpt(values, FEATURES))
 
@@ -78,7 +79,7 @@ class TaskProbe:
             counted = np.where(element_weights(batch) > 0, batch.targets, np.nan)
             seen.targets.append(counted[:_KEPT_EXAMPLES])
             size = len(seen.features[-1])
-            excerpts = {key: _excerpt(values, FEATURES) for key, values in inputs.items()}
+            excerpts = {key: _excerpt(v, FEATURES) for key, v in _numbers_in(inputs).items()}
             seen.inputs.append({k: v[:size] for k, v in excerpts.items() if len(v) >= size})
             if sum(targets.size for targets in seen.targets) > 2**20 and len(seen.targets) > 1:
                 seen.targets.pop()
@@ -178,6 +179,10 @@ def _joined(batches: list[Arrays]) -> Mapping[str, Array]:
         for key, first in batches[0].items()
         if all(key in batch and batch[key].shape[1] == first.shape[1] for batch in batches)
     }
+
+
+def _numbers_in(inputs: Arrays) -> Arrays:
+    return {name: values for name, values in inputs.items() if not holds_strings(values)}
 
 
 def _excerpt(values: Array, width: int) -> Array:

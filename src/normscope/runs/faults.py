@@ -9,6 +9,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from normscope.data.batches import joined
+from normscope.data.strings import packed, unpacked
 from normscope.errors import UserError
 from normscope.files import replacing, write_json
 from normscope.interface import Arrays
@@ -29,7 +30,7 @@ class FailedStep:
 def keep_fault(run: RunDirectory, finding: Finding, failed: FailedStep) -> None:
     folder = new_folder(run.path / "faults" / f"step-{failed.step:08d}")
     batch, replicas = joined(failed.shards), len(failed.shards)
-    for name, arrays in (("state", failed.state), ("batch", batch)):
+    for name, arrays in (("state", failed.state), ("batch", packed(batch))):
         with replacing(folder / f"{name}.safetensors") as scratch:
             scratch.write_bytes(save({k: np.require(v, None, "C") for k, v in arrays.items()}))
     facts = {"step": failed.step, "learning_rate": failed.learning_rate, "replicas": replicas}
@@ -63,7 +64,7 @@ def read_failed_step(run: RunDirectory) -> FailedStep:
     try:
         facts = json.loads((folder / "fault.json").read_bytes())
         state, batch = (load_file(folder / f"{name}.safetensors") for name in ("state", "batch"))
-        parts = {key: np.split(value, facts["replicas"]) for key, value in batch.items()}
+        parts = {key: np.split(value, facts["replicas"]) for key, value in unpacked(batch).items()}
         shards = {i: {key: parts[key][i] for key in parts} for i in range(facts["replicas"])}
         return FailedStep(facts["step"], facts["learning_rate"], state, shards)
     except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:

@@ -85,6 +85,7 @@ _LATER_PROGRESS = {
     "interval_gradient_max_step": 0,
     "stream_position": None,
 }
+_NUMPY_STRINGS = re.compile(r"(str|bytes)\d*|object")  # As a batch's dtypes were once named.
 _FIRST_COLUMN_KEYS = {"name", "categories", "mean", "std", "has_gaps"}
 
 # What format 1 took for granted of an option whose `spec` did not say it.
@@ -161,6 +162,7 @@ def imported_config(config: dict[str, Any], description: Mapping[str, Any] | Non
 
 def data_description(stored: dict[str, Any]) -> dict[str, Any]:
     """data.json. At first, a table's columns had no `kind`: each was a number or a category."""
+    stored = stored | {"batch": {key: _with_plain_strings(v) for key, v in stored["batch"].items()}}
     assets = stored["assets"]
     if not isinstance(assets.get("columns"), list):
         return stored
@@ -254,6 +256,11 @@ def _with_present_overrides(plan_or_job: dict[str, Any]) -> dict[str, Any]:
                 if not _INERT_OVERRIDE.match(text)
             ]
     return upgraded
+
+
+def _with_plain_strings(layout: Any) -> Any:
+    is_string = isinstance(layout, dict) and _NUMPY_STRINGS.fullmatch(str(layout.get("dtype")))
+    return layout | {"dtype": "string"} if is_string else layout
 
 
 def _with_a_kind(column: Any) -> Any:

@@ -15,6 +15,7 @@ from normscope.config.components import build
 from normscope.config.fields import flatten
 from normscope.config.schema import Config
 from normscope.config.trust import foreign_code, is_changed_code_allowed, require_trust
+from normscope.data.strings import dtype_name, placeholder
 from normscope.errors import UserError, some_of
 from normscope.interface import Arrays, DataSource, FrozenEncoder
 from normscope.runs.checkpoints import Checkpoint, Probe, find_checkpoint
@@ -85,7 +86,7 @@ def describe_data(
     sizes: dict[str, Any], assets: dict[str, Any], example: Arrays, skipped: Sequence[Path] = ()
 ) -> dict[str, Any]:
     """The content of data.json: enough to rebuild the model without the data."""
-    layout = {key: {"shape": v.shape[1:], "dtype": v.dtype.name} for key, v in example.items()}
+    layout = {key: {"shape": v.shape[1:], "dtype": dtype_name(v)} for key, v in example.items()}
     description: dict[str, Any] = {"sizes": sizes, "batch": layout, "assets": assets}
     if skipped:
         description["skipped_files"] = list(map(str, skipped))
@@ -105,7 +106,7 @@ def rebuilt_network(
     """With fresh weights. Without an `example` batch, it is built on zeros of the stored layout."""
     stored = stored_data(run)
     if example is None:
-        example = {k: np.zeros([2, *v["shape"]], v["dtype"]) for k, v in stored["batch"].items()}
+        example = {key: placeholder(layout, 2) for key, layout in stored["batch"].items()}
     return Network(config, stored["sizes"], example, devices)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from normscope.data.strings import as_dtype
 from normscope.errors import UserError, some_of
 from normscope.interface import Array, Arrays, Tensors
 from normscope.serving.inputs import Photo, as_rows, examples_by_row, files_in, photos_in
@@ -71,14 +72,14 @@ class PlainPredictor(Predictor):
             raise UserError(
                 f"This model takes {some_of(self._layout)}: give an .npz file, or call it."
             )
-        return {key: as_rows(array, layout["shape"], "An array").astype(layout["dtype"])}
+        return {key: as_dtype(as_rows(array, layout["shape"], "An array"), layout["dtype"])}
 
     def _read(self, path: Path) -> Arrays:
         wanted = some_of(f"{key} {v['shape']}" for key, v in self._layout.items())
         wanted = f"{path} should be an .npz file with rows of {wanted}"
         try:
             with np.load(path, allow_pickle=False) as file:
-                batch = {key: file[key].astype(v["dtype"]) for key, v in self._layout.items()}
+                batch = {key: as_dtype(file[key], v["dtype"]) for key, v in self._layout.items()}
         except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
             raise UserError(f"{wanted}: {error}") from None
         count = next(iter(batch.values())).shape[:1]
