@@ -12,6 +12,7 @@ from PIL import Image
 from playwright.sync_api import expect
 from scipy import stats
 
+import normscope
 from histories import HOSTILE, STEPS, ablated, healthy, write_run
 from normscope.commands import report
 from pages import axis_range, downloaded, drawn_runs, lines, listed, map_row, opened, press
@@ -240,3 +241,20 @@ def test_saved_charts_have_a_legend_axis_names_a_name_and_print_resolution(study
     drawing = downloaded(study, lambda: press(study, "depth-chart", "Save as SVG"))
     texts = set(ElementTree.parse(drawing.path()).getroot().itertext())
     assert {DEEP, SHALLOW, "activation norm at step 500", "added"} <= texts
+
+
+def test_a_notebook_shows_the_page_in_a_frame_that_cannot_reach_it(browser, sweep, tmp_path):
+    output = normscope.read(sweep)._repr_html_()
+    assert len(output) < 2_500_000
+    (tmp_path / "notebook.html").write_text(f"<!doctype html>{output}<p style='height: 200vh'>")
+    with opened(browser, (tmp_path / "notebook.html").as_uri()) as notebook:
+        page, visited = notebook.frames[1], notebook.evaluate("history.length")
+        expect(page.locator("#finding-list")).to_contain_text("(forward) in middle")
+        page.fill("#filter", "learning_rate=1e-2 -killed")
+        assert (listed(page), drawn_runs(page)) == ("346", ["3", "4"])
+        table = downloaded(notebook, lambda: page.locator("#export-csv").dispatch_event("click"))
+        assert len(table.path().read_text().splitlines()) == 4
+        page.locator("button.finding").first.dispatch_event("click")
+        assert page.evaluate("scrollY") > 0
+        assert notebook.evaluate("[scrollY, history.length]") == [0, visited]
+        assert page.evaluate("origin") == "null"

@@ -1,5 +1,8 @@
-"""The page: as one file with everything inside, or as the tab that asks TensorBoard for data."""
+"""The page: as one file with everything inside, in a notebook, or as the tab in TensorBoard."""
 
+import base64
+import gzip
+import html
 import json
 from importlib.util import find_spec
 from pathlib import Path
@@ -20,10 +23,11 @@ _SCRIPTS = (
     *("filter", "table", "exports", "findings", "inside", "curves", "depth", "ranking", "two_runs"),
     "main",
 )
+_INLINE_PICTURE_BYTES = 2_000_000  # A notebook stores each page that it shows.
 
 
-def report_page(report: Report) -> str:
-    budget = page_data.PICTURE_BYTES // len(report.runs)
+def report_page(report: Report, picture_bytes: int = page_data.PICTURE_BYTES) -> str:
+    budget = picture_bytes // len(report.runs)
     details = [
         {"blocks": page_data.blocks(run, run.curves), "samples": page_data.samples(run, budget)}
         for run in report.runs
@@ -34,6 +38,19 @@ def report_page(report: Report) -> str:
     data = json.dumps(content, allow_nan=False).replace("<", "\\u003c")
     return _render(
         title=report.title, written=now(), data=data, plotly=plotly_script(), script=page_script()
+    )
+
+
+def inline_page(report: Report) -> str:
+    """A frame whose scripts cannot reach the notebook. Packing it saves three fifths."""
+    page = report_page(report, _INLINE_PICTURE_BYTES).encode(errors="replace")
+    packed = base64.b64encode(gzip.compress(page, compresslevel=6)).decode()
+    unpacker = (_PAGE / "unpack.js").read_text(encoding="utf-8")
+    document = f'<!doctype html><script data-page="{packed}">{unpacker}</script>'
+    return (
+        '<iframe title="normscope report" sandbox="allow-scripts allow-downloads" '
+        'style="width: 100%; height: 720px; border: 0; resize: vertical" '
+        f'srcdoc="{html.escape(document)}"></iframe>'
     )
 
 

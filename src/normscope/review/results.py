@@ -1,15 +1,18 @@
 """`normscope.read`: runs, settings and metrics as rows, each list ready for `pandas.DataFrame`."""
 
+import html
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from normscope.errors import UserError
 from normscope.files import local_path
 from normscope.patterns import matches, require_matches
+from normscope.review.entries import RunEntry
+from normscope.review.page_html import inline_page
 from normscope.review.report import Report, load_report
 from normscope.runs.tags import EXAMPLES_SEEN
 
@@ -18,19 +21,52 @@ Place = str | os.PathLike[str]
 
 
 class Results:
-    """Every row has `run`, by which the tables join."""
+    """One run or several. Every row has `run`, by which the tables join."""
 
     def __init__(self, report: Report, tags: Sequence[str]) -> None:
-        self._table, self._runs, self._tags = report.runs_table, report.runs, tags
+        self._report, self._runs, self._tags = report, report.runs, tags
+        self._folders = [path.absolute() for path in report.paths]
 
     def __repr__(self) -> str:
-        return f"<Results of {len(self._runs)} runs: .runs, .settings, .metrics, .findings>"
+        if len(self._runs) > 1:
+            counts = Counter(run.entry.status for run in self._runs)
+            states = ", ".join(f"{count} {status}" for status, count in counts.items())
+            return f"<{len(self._runs)} runs, {states}: .runs, .settings, .metrics, .findings>"
+        entry = self._runs[0].entry
+        tags = [tag for tag in entry.headline_metrics if tag in entry.metrics]
+        parts = [entry.status + (f" at step {entry.step}" if entry.step else "")]
+        parts += [f"{tag} {entry.metrics[tag]:.4g}" for tag in tags]
+        return f"<Run {entry.path}: {', '.join(parts)}. {entry.note or 'No findings'}>"
+
+    def _repr_html_(self) -> str:
+        """The line of text is what remains where a viewer removes frames, as GitHub does."""
+        return f"<p><code>{html.escape(repr(self))}</code></p>{inline_page(self._report)}"
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @property
+    def path(self) -> Path:
+        """The run's directory, or the one folder from which several runs were read."""
+        if len(self._runs) > 1 and len(self._folders) == 1:
+            return self._folders[0]
+        return self._only_run("path").path
+
+    @property
+    def status(self) -> str:
+        return self._only_run("status").status
+
+    @property
+    def final_metrics(self) -> dict[str, float]:
+        """The test's metrics, the last validation's, and the best value of the monitored one."""
+        return dict(self._only_run("final_metrics").metrics)
 
     @cached_property
     def runs(self) -> Rows:
         """A row for each run: its state, its verdict, the settings that differ, and its results."""
-        columns, rows = [column.name for column in self._table.columns], []
-        for cells, run in zip(self._table.rows, self._runs, strict=True):
+        table = self._report.runs_table
+        columns, rows = [column.name for column in table.columns], []
+        for cells, run in zip(table.rows, self._runs, strict=True):
             row = dict(zip(columns, cells, strict=True))
             cause = run.findings[0].cause if run.findings else None
             rows.append(row | {"cause": cause, "path": str(run.entry.path)})
@@ -58,7 +94,16 @@ class Results:
 
     @cached_property
     def findings(self) -> Rows:
-        return [{"run": run.entry.name} | asdict(f) for run in self._runs for f in run.findings]
+        """A row for each finding. Of a run's findings, the primary one comes first."""
+        return [{"run": run.entry.name} | f.to_json() for run in self._runs for f in run.findings]
+
+    def _only_run(self, member: str) -> RunEntry:
+        if len(self._runs) > 1:
+            raise UserError(
+                f"{member} is of one run, but these are {len(self._runs)}. Each has a row in "
+                '`.runs`, and normscope.read(row["path"]) reads it alone.'
+            )
+        return self._runs[0].entry
 
 
 def read(*paths: Place | Iterable[Place], tags: str | Sequence[str] = ()) -> Results:

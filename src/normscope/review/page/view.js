@@ -2,6 +2,7 @@
 
 // In the tab, the address is TensorBoard's, which leaves keys with this prefix to the plugin.
 const IS_IN_TAB = !EMBEDDED && parent !== window;
+const IS_INLINE = EMBEDDED && parent !== window; // A notebook's frame has no address, and Back is the notebook's.
 const HOST = IS_IN_TAB ? parent : window;
 const PREFIX = IS_IN_TAB ? "p.normscope." : "";
 let view = {}; // Texts by key. What is missing has its default.
@@ -16,11 +17,15 @@ function readAddress() {
 // A value of null returns a key to its default. With `isStep`, Back returns to the view before.
 function change(changes, { isStep = false } = {}) {
   view = Object.fromEntries(Object.entries({ ...view, ...changes }).filter(([, value]) => value !== null && value !== ""));
+  if (!IS_INLINE) writeAddress(isStep);
+  draw();
+}
+
+function writeAddress(isStep) {
   const others = IS_IN_TAB ? addressParts().filter((part) => !part.startsWith(PREFIX)) : [];
   const own = Object.entries(view).map(([key, value]) => `${PREFIX}${key}=${encodeURIComponent(value)}`);
   const address = new URL(`#${[...others, ...own].join("&")}`, HOST.location.href);
   HOST.history[isStep ? "pushState" : "replaceState"](HOST.history.state, "", address);
-  draw();
 }
 
 // Each of these shows a control's value, which it returns, and lets the control change the view.
@@ -65,5 +70,5 @@ function tabs(id, key, names, fallback, { resets = [], leading = names, labelOf 
 }
 
 function showSection(id) {
-  $(id).scrollIntoView();
+  scrollBy(0, $(id).getBoundingClientRect().top); // `scrollIntoView` would also scroll a notebook around the page.
 }
