@@ -19,6 +19,7 @@ SUBJECTS = {
     "load": "normscope.inference.trained.TrainedModel",
     "normscope.serving.predictor.Predictor": "normscope.serving.predictor.Predictor",
     "watch": "normscope.watching.watcher.Watcher",
+    "train": "normscope.train",
     "read": "normscope.review.results.Results",
 }
 

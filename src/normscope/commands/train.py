@@ -19,12 +19,13 @@ from normscope.config.overrides import is_under, key_of, parse_override, sets
 from normscope.config.trust import allowing_changed_code, trusting
 from normscope.errors import UserError
 from normscope.files import local_path
+from normscope.runs.directory import Announce
 from normscope.runs.sweep import SweepDirectory
 from normscope.training.launch import resume, start
 from normscope.training.servers.tasks import serve
 
 
-def main(arguments: Sequence[str]) -> int:
+def main(arguments: Sequence[str], announce: Announce = lambda _: None) -> int:
     parser = argparse.ArgumentParser("normscope train", add_help=False, allow_abbrev=False)
     parser.add_argument("--config-dir", "-cd")
     parser.add_argument("--multirun", "-m", action="store_true")
@@ -34,10 +35,12 @@ def main(arguments: Sequence[str]) -> int:
     if os.environ.get("WANDB_SWEEP_ID"):  # By default, `wandb agent` writes --key=value.
         rest = [re.sub(r"^--(?=[\w./]+=)", "", argument) for argument in rest]
     with trusting(options.trust), allowing_changed_code(options.allow_changed_code):
-        return _dispatch(rest, Composer(options.config_dir), options.multirun)
+        return _dispatch(rest, Composer(options.config_dir), options.multirun, announce)
 
 
-def _dispatch(arguments: Sequence[str], composer: Composer, multirun: bool) -> int:
+def _dispatch(
+    arguments: Sequence[str], composer: Composer, multirun: bool, announce: Announce
+) -> int:
     if any(argument.startswith("-") for argument in arguments):
         return _run_hydra(arguments, composer)
     earlier_sweep = _sweep_to_resume(arguments, composer)
@@ -48,12 +51,11 @@ def _dispatch(arguments: Sequence[str], composer: Composer, multirun: bool) -> i
         own = [argument for argument in arguments if is_under(key_of(argument), ["hardware"])]
         serve(cluster, composer.compose(own).config.hardware)
     if not is_sweep:
-        return (
-            resume(arguments, composer) if sets(arguments, "resume") else start(arguments, composer)
-        )
+        return (resume if sets(arguments, "resume") else start)(arguments, composer, announce)
     from normscope.sweeps import runner  # A single run should not wait for this import.
 
     if earlier_sweep:
+        announce(earlier_sweep.path)
         return runner.resume(
             earlier_sweep, [a for a in arguments if key_of(a) != "resume"], composer
         )
@@ -62,7 +64,7 @@ def _dispatch(arguments: Sequence[str], composer: Composer, multirun: bool) -> i
             "With -m, resume should name a sweep, whose folder has a sweep.json. To continue one "
             "run, leave out -m."
         )
-    return runner.start(arguments, composer)
+    return runner.start(arguments, composer, announce)
 
 
 def _run_hydra(arguments: Sequence[str], composer: Composer) -> int:

@@ -38,17 +38,18 @@ def quoted(key: str, value: str) -> str:
 
 def literal(key: str, value: Any) -> str:
     """The override for a stored value, in which `${...}` is text and no interpolation."""
-    return f"{'.'.join(map(_key, key.split('.')))}={_written(value)}"
+    return f"{'.'.join(map(_key, key.split('.')))}={written(value)}"
 
 
-def _written(value: Any) -> str:
+def written(value: Any) -> str:
+    """The value in Hydra's grammar."""
     if isinstance(value, str):
         # OmegaConf halves the backslashes before `${`, and takes an odd one for an escape.
         return in_quotes(re.sub(r"(\\*)\$\{", r"\1\1\\${", value))
     if isinstance(value, list):
-        return f"[{','.join(map(_written, value))}]"
+        return f"[{','.join(map(written, value))}]"
     if isinstance(value, dict):
-        return "{" + ",".join(f"{_key(k)}:{_written(v)}" for k, v in value.items()) + "}"
+        return "{" + ",".join(f"{_key(k)}:{written(v)}" for k, v in value.items()) + "}"
     return json.dumps(value)
 
 

@@ -3,7 +3,7 @@
 import json
 import logging
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -26,6 +26,7 @@ _FIRST_STATE: dict[str, Any] = {"format": FORMAT, "status": "running", "step": 0
 _MODEL_FACTS = ("sizes", "batch", "assets")  # The parts of data.json that the weights go with.
 
 Status = Literal["running", "finished", "interrupted", "diverged", "failed"]
+Announce = Callable[[Path], object]  # Is told the folder of a run or a sweep, once that is known.
 
 _OWN_NAMES = (
     "run.json",

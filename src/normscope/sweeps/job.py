@@ -62,11 +62,14 @@ def run_job(sweep: SweepDirectory, number: int, *, shown: bool, gpus: Sequence[s
         return
     if code - 128 in STOP_SIGNALS and status == "interrupted":
         return  # Someone stopped just this job.
-    if code < 0:
-        complaint = f"Killed by {signal.Signals(-code).name}."
-        if -code == signal.SIGKILL:
-            complaint += " The system does that when memory runs out."
-    mark_failed(sweep, plan, job, complaint or f"It ended with exit code {code}.")
+    mark_failed(sweep, plan, job, complaint or exit_in_words(code))
+
+
+def exit_in_words(code: int) -> str:
+    if code >= 0:
+        return f"It ended with exit code {code}."
+    hint = " The system does that when memory runs out." if -code == signal.SIGKILL else ""
+    return f"Killed by {signal.Signals(-code).name}.{hint}"
 
 
 def mark_failed(sweep: SweepDirectory, plan: Plan, job: SweepJob, reason: str) -> None:

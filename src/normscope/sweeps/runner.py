@@ -17,6 +17,7 @@ from normscope.config.trust import remember_as_own, require_trust
 from normscope.errors import UserError
 from normscope.files import replacing
 from normscope.loggers.wandb import mode_so_far
+from normscope.runs.directory import Announce
 from normscope.runs.sweep import Plan, SweepDirectory
 from normscope.stop_requests import stop_requests
 from normscope.sweeps.job_status import print_summary
@@ -30,7 +31,7 @@ _NAMES_CODE = re.compile(r"^-|_target_|\bspec\b|\$\{|\.\./|@.*=|^[^.=]*=['\"]?/"
 _PLAIN_HYDRA = re.compile(r"hydra(/launcher=\w+$|\.(sweep\.(sub)?dir|\w+\.n_(jobs|trials))=)")
 
 
-def start(arguments: Sequence[str], composer: Composer) -> int:
+def start(arguments: Sequence[str], composer: Composer, announce: Announce) -> int:
     space = Space(arguments, composer)
     configs = space.check()
     sweep = SweepDirectory(space.folder())
@@ -52,6 +53,7 @@ def start(arguments: Sequence[str], composer: Composer) -> int:
             sweep.run(job).refuse_if_taken()
         remember_as_own(_risky_parts(plan))
         sweep.write(plan)
+        announce(sweep.path)
         with replacing(sweep.path / "multirun.yaml") as scratch:
             scratch.touch(0o600)  # It has the values of the user's files, which may be private.
             OmegaConf.save(space.hydra_config, scratch)

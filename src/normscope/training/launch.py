@@ -24,7 +24,7 @@ from normscope.files import DISK_FULL
 from normscope.loggers.run_logger import state_after
 from normscope.runs import provenance
 from normscope.runs.checkpoints import saved_steps
-from normscope.runs.directory import RunDirectory
+from normscope.runs.directory import Announce, RunDirectory
 from normscope.startup import load_tensorflow
 from normscope.stop_requests import exit_on_signals
 
@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 EXIT_FAILED, EXIT_DIVERGED = 1, 3
 
 
-def start(overrides: Sequence[str], composer: Composer) -> int:
+def start(overrides: Sequence[str], composer: Composer, announce: Announce = lambda _: None) -> int:
     composed = composer.compose(overrides)
     config = composed.config
     if config.resume:
@@ -41,7 +41,7 @@ def start(overrides: Sequence[str], composer: Composer) -> int:
     requeued = _run_before_requeueing(composed, overrides)
     if requeued:
         log.info("SLURM has requeued this job, so it continues %s.", requeued.path)
-        return resume([quoted("resume", str(requeued.path))], composer)
+        return resume([quoted("resume", str(requeued.path))], composer, announce)
     _give_each_worker_a_slice(config)
     if config.init.checkpoint and not Path(config.init.checkpoint).exists():
         raise UserError(
@@ -68,11 +68,14 @@ def start(overrides: Sequence[str], composer: Composer) -> int:
         versions=provenance.versions(),
     )
     with new_run as run, _marking_failure(run):
+        announce(run.path)
         code.keep_options_private(run.path)
         return _train(config, run, None, code)
 
 
-def resume(arguments: Sequence[str], composer: Composer) -> int:
+def resume(
+    arguments: Sequence[str], composer: Composer, announce: Announce = lambda _: None
+) -> int:
     given = {
         key_of(argument): parse_override(argument).value()
         for argument in composer.prepare(arguments)
@@ -82,6 +85,7 @@ def resume(arguments: Sequence[str], composer: Composer) -> int:
         raise UserError("hydra.run.dir differs from resume, but a run continues in its own folder.")
     overrides = [a for a in arguments if key_of(a) not in ("resume", "hydra.run.dir")]
     stored = earlier.config_to_build()
+    announce(earlier.path)
     allowed, first = resumable_keys(stored), earlier.state().get("overrides", ())
     # The first command may be repeated, though the run has resolved `@main` or a null in it.
     overrides = [a for a in overrides if a not in first or is_under(key_of(a), allowed)]

@@ -7,8 +7,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from normscope.errors import UserError, suggest
 from normscope.files import module_place
+
+_READ: dict[Path, tuple[float, int]] = {}  # The time and size that each module had when read.
 
 
 class Factory:
@@ -58,7 +62,7 @@ def _imported(name: str, folder: str, section: str) -> Any:
         _forget_namesake(top, place / "__init__.py" if place.is_dir() else place)
     sys.path[:0] = home
     try:
-        return importlib.import_module(name)
+        return _as_it_is_now(name) if place else importlib.import_module(name)
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
             raise  # An import in the user's own file, whose traceback shows the line.
@@ -69,6 +73,21 @@ def _imported(name: str, folder: str, section: str) -> Any:
     finally:  # It stays last, for what the module imports later.
         del sys.path[: len(home)]
         sys.path += [path for path in home if path not in sys.path]
+
+
+def _as_it_is_now(name: str) -> Any:
+    """A notebook's kernel may have imported the module before its file was edited."""
+    was_imported, module = name in sys.modules, importlib.import_module(name)
+    file = Path(getattr(module, "__file__", None) or "")
+    if not file.is_file():
+        return module
+    now = file.stat().st_mtime, file.stat().st_size
+    # If it was the user who imported it, that may have been at any time since the process began.
+    is_edited = _READ[file] != now if file in _READ else now[0] > psutil.Process().create_time()
+    if was_imported and is_edited:
+        importlib.reload(module)
+    _READ[file] = now
+    return module
 
 
 def _forget_namesake(top: str, origin: Path) -> None:

@@ -1,0 +1,108 @@
+"""Storing a function from a notebook's cell as a module, which any process can import.
+
+The module is named after its content, so a run keeps the function that it was trained with,
+however the cell is edited later.
+"""
+
+import hashlib
+import io
+import linecache
+import marshal
+import pickle
+import sys
+from pathlib import Path
+from types import CodeType
+from typing import IO, Any
+
+from normscope.errors import UserError
+from normscope.files import replacing, write_text
+from normscope.internals.cloudpickle import CopyingPickler
+
+FOLDER = Path("outputs", "cells")
+_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+_MODULE = '''"""A notebook's function. The .pickle file of this name holds it and all it uses."""
+
+from normscope.notebook.cells import restored_function
+
+{name} = restored_function(__file__)
+'''
+
+
+class _PicklerWithSources(CopyingPickler):
+    """Keeps the text of each function's cell, which AutoGraph and tracebacks need."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        super().__init__(file)
+        self.sources: dict[str, list[str]] = {}
+
+    def reducer_override(self, value: Any) -> Any:
+        if not isinstance(value, CodeType):
+            return super().reducer_override(value)
+        lines = linecache.getlines(value.co_filename)
+        name = f"<cell {_digest(''.join(lines).encode())}>"  # Its own name differs by kernel.
+        self.sources[name] = lines
+        # The bytes of later marshal versions depend on reference counts.
+        return marshal.loads, (marshal.dumps(_in_file(value, name), 2),)
+
+
+def stored_function(key: str, function: Any) -> tuple[str, Path]:
+    """Returns the function's new dotted name, and the folder of its module."""
+    pickled = io.BytesIO()
+    pickler = _PicklerWithSources(pickled)
+    try:
+        pickler.dump(function)
+    except Exception as error:  # Each object that the function uses pickles itself.
+        raise UserError(
+            f"{key} uses an object that cannot be stored ({error}). Make that object inside the "
+            "function, or put the code into a module: begin its cell with `%%writefile mine.py`, "
+            f"and give {key}=mine.NAME."
+        ) from None
+    name = getattr(function, "__name__", "")
+    name = name if name.isidentifier() else "make"  # A lambda or a partial has none.
+    module = FOLDER.absolute() / f"cell_{_digest(pickled.getvalue())}.py"
+    setting = {
+        "python": _PYTHON,
+        "folders": _own_folders(),
+        "sources": pickler.sources,
+    }
+    try:
+        with replacing(module.with_suffix(".pickle")) as scratch:
+            scratch.write_bytes(pickle.dumps(setting) + pickled.getvalue())
+        write_text(module, _MODULE.format(name=name))
+    except OSError as error:
+        raise UserError(f"{key} cannot be stored in {module.parent}: {error.strerror}.") from None
+    return f"{module.stem}.{name}", module.parent
+
+
+def restored_function(module: str) -> Any:
+    path = Path(module).with_suffix(".pickle")
+    if not path.is_file():
+        raise UserError(f"{path} holds the run's function, but does not exist. Put the file back.")
+    with path.open("rb") as file:
+        setting = pickle.load(file)
+        if setting["python"] != _PYTHON:  # Another version would misread the bytecode.
+            raise UserError(
+                f"{path} holds a function for Python {setting['python']}, but this is {_PYTHON}. "
+                f"Use that version, or replace the text of {module} with the function's code."
+            )
+        sys.path += [folder for folder in setting["folders"] if folder not in sys.path]
+        for name, lines in setting["sources"].items():
+            linecache.cache.setdefault(name, (sum(map(len, lines)), None, lines, name))
+        return pickle.load(file)
+
+
+def _own_folders() -> list[str]:
+    """Where the modules are that the function may use, apart from installed ones."""
+    folders = (Path(folder).absolute() for folder in sys.path)
+    return [
+        str(f) for f in folders if not any(map(f.is_relative_to, (sys.prefix, sys.base_prefix)))
+    ]
+
+
+def _in_file(code: CodeType, name: str) -> CodeType:
+    inner = tuple(_in_file(c, name) if isinstance(c, CodeType) else c for c in code.co_consts)
+    return code.replace(co_filename=name, co_consts=inner)
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:12]
