@@ -11,6 +11,10 @@ model:
   factory: normscope.families.generic.examples.small_network
   folder: .  # Where the factory's module is, unless it is installed.
   arguments: {}  # For the factory, as in model.arguments.width=64.
+  file: null  # A .keras file to fine-tune, in place of a factory.
+  custom_objects: []  # The modules with the classes and functions of yours that the file names.
+  safe_mode: true  # False lets Keras run the Python lambdas in the file.
+  layers: {}  # Arguments by layer pattern, as in model.layers.head.activation=softmax.
   dropout: null  # For a factory that takes it. With any, 0 turns every Dropout layer off.
   compiled: true  # False passes over the loss, metrics and optimizer that it was compiled with.
   spec:
@@ -20,10 +24,14 @@ model:
     optional_sizes: [columns]
     default_tasks: [classification, vanishing_point]
     factory: factory
+    model_file: file
     predictors:
       - normscope.families.generic.prediction.TablePredictor
       - normscope.families.generic.prediction.ArrayPredictor
       - normscope.families.taskonomy.prediction.TaskPredictor
     rules:
+      factory: {nullable: true}
       folder: {type: path}
+      file: {type: path}
+      custom_objects: {type: str}
       dropout: {type: float, ge: 0, lt: 1}

@@ -254,3 +254,28 @@ def test_a_key_of_type_text_is_taken_as_it_is_typed():
         "data.targets='é[1]'",
         "data.flip=007",
     ]
+
+
+def test_layer_patterns_pass_hydra_and_join_those_of_a_file(tmp_path):
+    (tmp_path / "experiment").mkdir()
+    recipe = "defaults: [override /model: keras]\nmodel:\n  layers:\n"
+    recipe += "    dense*: {units: 4, use_bias: false}\n"
+    (tmp_path / "experiment" / "mine.yaml").write_text(f"# @package _global_\n{recipe}")
+    typed = ["dense*.units=8", "encoder/conv[12].features=3", "*.activation=null", "é?.rate=0.5"]
+    arguments = ["model=keras", "experiment=mine", *(f"model.layers.{a}" for a in typed)]
+    assert Composer(tmp_path).compose(arguments).config.model["layers"] == {
+        "dense*": {"units": 8, "use_bias": False},
+        "encoder/conv[12]": {"features": 3},
+        "*": {"activation": None},
+        "é?": {"rate": 0.5},
+    }
+    with pytest.raises(UserError, match=r"trainer\.st\*ps is not a config key"):
+        Composer().compose(["trainer.st*ps=3"])
+
+
+def test_a_model_file_takes_the_place_of_the_default_factory_only(tmp_path):
+    (file := tmp_path / "mine (1).keras").touch()
+    arguments = ["model=keras", f"model.file={file}"]
+    assert Composer().compose(arguments).config.model["factory"] is None
+    with pytest.raises(UserError, match=r"model.file and model.factory \(mine.make\)"):
+        Composer().compose([*arguments, "model.factory=mine.make"])

@@ -61,6 +61,15 @@ def test_ones_own_classes_need_the_flag_only_on_another_machine(train, tmp_path,
         evaluate.main([run, "hardware.threads=1"])
 
 
+def test_the_code_that_a_saved_model_needs_is_foreign(tmp_path):
+    (file := tmp_path / "mine.keras").write_text("abc")
+    model = Composer().compose(["model=keras", f"model.file={file}"]).config.model
+    assert foreign_code(model) == []
+    assert foreign_code(model | {"custom_objects": ["mine"]}) == [f"mine in {model['folder']}"]
+    (lambdas,) = foreign_code(model | {"safe_mode": False})
+    assert "SHA-256 ba7816bf8f01cfea" in lambdas
+
+
 @pytest.mark.parametrize(
     "name",
     [

@@ -10,7 +10,8 @@ from normscope.files import local_path, require_new_folder
 def main(arguments: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(
         "normscope export",
-        description="Write a SavedModel with the preprocessing and the vocabulary inside.",
+        description="Write a SavedModel with the preprocessing and the vocabulary inside, and "
+        "model.keras beside it where the model allows.",
     )
     add_run_arguments(parser)
     parser.add_argument(

@@ -18,7 +18,7 @@ COMMANDS = {
     "train": "Train a model, sweep over settings, or resume a run.",
     "evaluate": "Score a run's weights on its own data or on other data.",
     "predict": "Apply a run's model to images, folders or videos.",
-    "export": "Write a run's model as a SavedModel that needs only TensorFlow.",
+    "export": "Write a run's model as a SavedModel, and as a .keras file.",
     "diagnose": "Say what went wrong in a run, where and when.",
     "report": "Compare runs on one page that opens offline.",
     "dashboard": "Open TensorBoard on a folder of runs.",

@@ -12,7 +12,13 @@ from omegaconf import OmegaConf
 from pydantic import ValidationError
 
 from normscope.config.cluster import find_worker
-from normscope.config.components import check_component, check_files, is_component, spec_of
+from normscope.config.components import (
+    check_component,
+    check_files,
+    is_component,
+    model_file,
+    spec_of,
+)
 from normscope.config.fields import explain, flatten
 from normscope.config.groups import group_configs, refuse_replaced_arguments
 from normscope.config.option_files import CONF_DIR, options_in
@@ -38,6 +44,7 @@ def parse(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> Config:
         # Results depend on the thread count, so the run records the one it used.
         affinity = getattr(os, "sched_getaffinity", None)
         config.hardware.threads = len(affinity(0)) if affinity else os.cpu_count() or 1
+    _check_model_file(config.model, defaults["model"])
     _check_trainer(config)
     _check_hardware(config)
     _check_collections(config)
@@ -144,6 +151,19 @@ def _checked_optimizer(optimizer: OptimizerConfig, defaults: Mapping[str, Any]) 
     if checked.layer_decay_starts and checked.layer_decay is None:
         raise UserError("optimizer.layer_decay_starts is set, but optimizer.layer_decay is not.")
     return checked
+
+
+def _check_model_file(model: dict[str, Any], defaults: Mapping[str, Any]) -> None:
+    """The default factory gives way to a file, so that the config shows what is used."""
+    spec = spec_of(model)
+    if model_file(model) and spec.factory:
+        factory, model[spec.factory] = model[spec.factory], None
+        if factory and factory != defaults.get(spec.factory):
+            raise UserError(
+                f"model.{spec.model_file} and model.{spec.factory} ({factory}) each name a model. "
+                "Set one of them to null. For classes of yours that the file needs, there is "
+                "model.custom_objects."
+            )
 
 
 def _check_trainer(config: Config) -> None:

@@ -71,6 +71,7 @@ class Spec(Section):
     evaluable: Texts = Field(default_factory=list)  # Model: keys that an evaluation may change.
     breakdowns: Texts = Field(default_factory=list)  # Data: those of a metric that are printed.
     factory: str | None = None  # The key that names a function, which is imported from `folder`.
+    model_file: str | None = None  # The key of a saved model, which stands in for the factory.
     of_the_loop: Texts = Field(default_factory=list)  # Data: keys that its class does not get.
     source_runs: str | None = None  # Data: the key that lists the runs whose encoders it reads.
     predictors: Texts = Field(default_factory=list)  # Model: the first class that fits the data.
@@ -170,6 +171,11 @@ def build(key: str, component: Mapping[str, Any], **extra: Any) -> Any:
                 + suggest(name, sorted(accepted))
             )
     return target(**arguments, **extra)
+
+
+def model_file(model: Mapping[str, Any]) -> str | None:
+    """The path of the saved model that this one is loaded from."""
+    return model.get(spec_of(model, "model").model_file or "")
 
 
 def loading_workers(data: Mapping[str, Any]) -> int:

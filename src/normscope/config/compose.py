@@ -28,7 +28,15 @@ from normscope.config.option_files import (
     path_keys,
     sections_in,
 )
-from normscope.config.overrides import key_of, parse_override, prepare, sets
+from normscope.config.overrides import (
+    key_of,
+    parse_override,
+    prepare,
+    sets,
+    unescaped,
+    with_escaped_key,
+    with_unescaped_keys,
+)
 from normscope.config.replacing import (
     COMMAND_LINE,
     OPTION_GROUPS,
@@ -121,7 +129,7 @@ class Composer:
         """Below a key whose default is `{}`, the user chooses the names, and needs no `+`."""
         free = {key for section in self._sections for key, value in section.items() if value == {}}
         is_free = free.intersection(key_of(argument).split(".")[1:]) and argument[0] != "~"
-        return f"++{argument.lstrip('+')}" if is_free else argument
+        return with_escaped_key(f"++{argument.lstrip('+')}" if is_free else argument)
 
     def defaults(self, choices: dict[str, str | None]) -> dict[str, Any]:
         """The config of these options without any preset: the schema of their keys."""
@@ -300,7 +308,8 @@ class Composer:
             with suppress(HydraException, OmegaConfBaseException):
                 chosen = self._hydra_compose([a for a in overrides if key_of(a) in GROUPS])
                 known = [*flatten(_resolved(chosen)), *GROUPS, "hydra.run.dir", "hydra.sweep.dir"]
-                return unknown_key(found[1], [k for k in known if not k.startswith("choices.")])
+                known = [key for key in known if not key.startswith("choices.")]
+                return unknown_key(unescaped(found[1]), known)
         cause = error.__cause__ if isinstance(error.__cause__, OmegaConfBaseException) else error
         reason = str(cause).split("\n\n")[0].split("\n    full_key")[0]
         key = getattr(cause, "full_key", None)
@@ -327,6 +336,6 @@ def _loss_of_the_task(composed: DictConfig) -> str | None:
 def _resolved(composed: DictConfig) -> dict[str, Any]:
     job = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
     make_current(composed)
-    values = cast(dict[str, Any], OmegaConf.to_container(job, resolve=True, throw_on_missing=True))
+    values = with_unescaped_keys(OmegaConf.to_container(job, resolve=True, throw_on_missing=True))
     choices = composed.hydra.runtime.choices
     return values | {"choices": {group: choices.get(group) for group in GROUPS}}

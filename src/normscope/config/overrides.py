@@ -1,6 +1,7 @@
 """Reading `key=value` arguments as people type them."""
 
 import json
+import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,6 +16,8 @@ _TEXT_KEYS = (
     *(f"logger.wandb.{key}" for key in ("name", "project", "entity", "group")),
 )
 _SWEEP_FUNCTION = re.compile(r"(choice|glob|range|shuffle|sort|tag)\(.*\)")
+_HYDRA_NAME = re.compile(r"[A-Za-z_$][\w$-]*|0|[1-9]\d*", re.ASCII)
+_ESCAPED = re.compile(r"\$x((?:[0-9a-f]{2})+)")
 
 
 def key_of(argument: str) -> str:
@@ -29,6 +32,39 @@ def merged(*groups: Sequence[str]) -> list[str]:
 def is_under(key: str, sections: Sequence[str]) -> bool:
     """Whether `key` is one of `sections`, or lies in one."""
     return any(f"{key}.".startswith(f"{section}.") for section in sections)
+
+
+def with_escaped_key(argument: str) -> str:
+    """Hydra's keys are plain words, so a pattern, as in model.layers.dense*.units, goes as hex."""
+    key, equals, value = argument.partition("=")
+    first, *names = key.split(".")
+    if not re.search(r"[\s@]", key):
+        names = [
+            n if _HYDRA_NAME.fullmatch(n) or not n else f"$x{os.fsencode(n).hex()}" for n in names
+        ]
+    return ".".join([first, *names]) + equals + value
+
+
+def unescaped(text: str) -> str:
+    return _ESCAPED.sub(lambda found: os.fsdecode(bytes.fromhex(found[1])), text)
+
+
+def with_unescaped_keys(tree: Any) -> Any:
+    """A pattern from the command line joins the same one from a file."""
+    if not isinstance(tree, dict):
+        return tree
+    found: dict[Any, Any] = {}
+    for key, value in tree.items():
+        name = unescaped(key) if isinstance(key, str) else key
+        found[name] = overlaid(found.get(name), with_unescaped_keys(value))
+    return found
+
+
+def overlaid(tree: Any, changes: Any) -> Any:
+    """OmegaConf's merge would take a `${...}` in a stored value for an interpolation."""
+    if not (isinstance(tree, dict) and isinstance(changes, dict)):
+        return changes
+    return tree | {key: overlaid(tree.get(key), value) for key, value in changes.items()}
 
 
 def quoted(key: str, value: str) -> str:
@@ -87,7 +123,7 @@ def sets(arguments: Sequence[str], key: str) -> bool:
 
 def parse_override(argument: str) -> Override:
     try:
-        return parsed_override(argument)
+        return parsed_override(with_escaped_key(argument))
     except HydraException:
         key, equals, value = argument.partition("=")
         if not equals:
@@ -102,7 +138,8 @@ def _quote_if_text(argument: str, path_keys: Mapping[str, bool], sweeping: bool)
     key, equals, value = argument.partition("=")
     name = key_of(key)
     # An option's key counts by its last part, since the option may be nested in another.
-    holds_list = path_keys.get(name.rpartition(".")[2])
+    # A layer's argument is no option's key.
+    holds_list = None if ".layers." in name else path_keys.get(name.rpartition(".")[2])
     is_text = name in _TEXT_KEYS or holds_list is not None
     is_quoted = len(value) > 1 and value[0] in "'\"" and value[-1] == value[0]
     if not (equals and is_text) or is_quoted or value == "null":

@@ -8,7 +8,7 @@ from normscope.config.checks import parse, with_built_in_types
 from normscope.config.components import PATH_KEY, spec_of
 from normscope.config.compose import GROUPS, Composer
 from normscope.config.fields import absolute, flatten, mapping_at, unknown_key
-from normscope.config.overrides import is_under, key_of, parse_override, sets
+from normscope.config.overrides import is_under, key_of, overlaid, parse_override, sets
 from normscope.config.schema import Config
 from normscope.errors import UserError
 
@@ -110,11 +110,4 @@ def _change_option(
         values["data"] = fresh | {key: values["data"][key] for key in kept if key in fresh}
         defaults["data"] = fresh
     else:
-        values[group] = _overlaid(values[group], composer.option_alone(group, option))
-
-
-def _overlaid(tree: Any, changes: Any) -> Any:
-    """OmegaConf's merge would take a `${...}` in a stored value for an interpolation."""
-    if not (isinstance(tree, dict) and isinstance(changes, dict)):
-        return changes
-    return tree | {key: _overlaid(tree.get(key), value) for key, value in changes.items()}
+        values[group] = overlaid(values[group], composer.option_alone(group, option))

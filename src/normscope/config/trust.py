@@ -89,7 +89,11 @@ def _imported_names(tree: Any) -> Iterator[str]:
                 yield f"{key}={value}"
             elif key in _IMPORTED_KEYS:
                 yield from map(str, as_list(value))
-            elif key == _factory_keys().get(str(tree.get("_target_"))):
+            elif key == "custom_objects" and "_target_" in tree:
+                yield from (f"{module} in {tree.get('folder')}" for module in as_list(value))
+            elif key == "safe_mode" and "_target_" in tree and value is not True:
+                yield f"the lambdas of a .keras file ({_checksum(tree.get('file'))})"
+            elif key == _factory_keys().get(str(tree.get("_target_"))) and value is not None:
                 # A name is the user's own only in the folder that they ran it from.
                 is_ours = str(value).startswith("normscope.")
                 yield str(value) if is_ours else f"{value} in {tree.get('folder')}"
@@ -113,6 +117,14 @@ def _factory_keys() -> dict[str, str]:
     """By `_target_`. They come from conf/, since a stored `spec` could leave its factory out."""
     options = [section for section in built_in_sections() if "factory" in section.get("spec", {})]
     return {option["_target_"]: option["spec"]["factory"] for option in options}
+
+
+def _checksum(file: Any) -> str:
+    """The file's code is the user's own by its content, since a run has it under another name."""
+    if not Path(str(file)).is_file():
+        return "missing"
+    with Path(file).open("rb") as content:
+        return f"SHA-256 {hashlib.file_digest(content, 'sha256').hexdigest()}"
 
 
 def _marker(name: str) -> Path:

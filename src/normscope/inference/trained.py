@@ -19,12 +19,13 @@ from normscope.config.tasks import chosen_task
 from normscope.config.trust import allowing_changed_code, trusting
 from normscope.data.accounting import Account, taking_account
 from normscope.data.batches import stacked
-from normscope.data.strings import as_texts
+from normscope.data.strings import as_texts, placeholder
 from normscope.errors import UserError, some_of
 from normscope.files import local_path
 from normscope.inference.draws import over_draws, with_draws
 from normscope.inference.evaluation import evaluate
 from normscope.inference.export import export, tables_in
+from normscope.inference.keras_file import export_keras_file
 from normscope.inference.prediction_files import write_predictions
 from normscope.inference.stored import Weights, Which, config_for_use
 from normscope.interface import Array, Arrays, Tensor, Tensors
@@ -32,7 +33,7 @@ from normscope.measuring.output_tracker import layer_end_points
 from normscope.measuring.recorder import record
 from normscope.patterns import matches
 from normscope.runs.directory import RunDirectory
-from normscope.runtime.devices import Devices
+from normscope.runtime.devices import Devices, as_tensors
 from normscope.runtime.network import Network
 from normscope.runtime.restoring import apart, restored_network, source_encoder, stored_data
 from normscope.serving.plain_predictor import PlainPredictor
@@ -117,7 +118,7 @@ class TrainedModel:
             return apart(precision, lambda: evaluate(*arguments)).summary.scalars
 
     def export(self, path: PathLike) -> Path:
-        """Writes a SavedModel into a new folder."""
+        """Writes a SavedModel into a new folder, and a .keras file where the model allows."""
         networks = (self._network, *self._encoders)
         variables = [v.value for network in networks for v in network.model.variables]
         variables += [state.value for network in networks for state in network.seed_states]
@@ -128,7 +129,11 @@ class TrainedModel:
             values, _, drawn = self._values((), batch, None)
             return values | drawn
 
-        return export(local_path(path), values_of, variables + tables, self.predictor)
+        folder = export(local_path(path), values_of, variables + tables, self.predictor)
+        batch = {key: placeholder(layout, 2) for key, layout in self._stored["batch"].items()}
+        as_keras = partial(export_keras_file, folder, self._network, as_tensors(batch))
+        apart(self.config.hardware.precision, as_keras)
+        return folder
 
     @cached_property
     def predictor(self) -> Predictor:

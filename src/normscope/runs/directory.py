@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,11 +12,20 @@ from typing import Any, Literal
 
 import yaml
 
+from normscope.config.components import model_file, spec_of
+from normscope.config.fields import mapping_at
 from normscope.config.option_files import SAFE_YAML
 from normscope.config.trust import foreign_code, require_trust
 from normscope.data.cache import digest
 from normscope.errors import UserError, warn_once
-from normscope.files import DISK_FULL, local_path, remove_partial_files, write_json, write_text
+from normscope.files import (
+    DISK_FULL,
+    local_path,
+    remove_partial_files,
+    replacing,
+    write_json,
+    write_text,
+)
 from normscope.runs import migrate
 from normscope.runs.locking import HEARTBEAT, has_writer, locked
 from normscope.runs.migrate import FORMAT, OLDEST_FORMAT
@@ -33,6 +43,7 @@ _OWN_NAMES = (
     "config.yaml",
     "data.json",
     "splits.npz",
+    "initial.keras",
     "metrics.jsonl",
     "layers.json",
     "task.json",
@@ -55,6 +66,7 @@ class RunDirectory:
         self.path = local_path(path, "The run").absolute()
         self.metrics_path = self.path / "metrics.jsonl"
         self.splits_path = self.path / "splits.npz"
+        self.initial_model = self.path / "initial.keras"  # A copy of `model.file`.
         self.checkpoints = self.path / "checkpoints"
         self.tensorboard = self.path / "tensorboard"
 
@@ -87,6 +99,8 @@ class RunDirectory:
         config = self.config()
         if not isinstance(config.get("choices"), dict) or "hardware" not in config:
             raise UserError(f"{self.path / 'config.yaml'} is not the whole config of a run.")
+        if self.initial_model.is_file():  # The original may have moved or changed.
+            config = _with_model_file(config, str(self.initial_model))
         require_trust(foreign_code(config), self.path / "config.yaml")
         if "imported_from" in self.state():
             migrate.imported_config(config, self.data())
@@ -132,8 +146,18 @@ class RunDirectory:
 
     def write_config(self, config: dict[str, Any]) -> None:
         """The format is raised afterwards, so that a kill never leaves an old config under it."""
+        if model_file(mapping_at(config, "model")) == str(self.initial_model):
+            config = _with_model_file(config, model_file(self.config()["model"]))
         _write_yaml(self.path / "config.yaml", config)
         self.update_state(format=FORMAT)
+
+    def keep_model_file(self, config: dict[str, Any]) -> None:
+        """Later commands rebuild the model from this copy, which is as private as the original."""
+        file = model_file(config["model"])
+        if file and Path(file).is_file() and os.access(file, os.R_OK):  # Or the model refuses it.
+            with replacing(self.initial_model) as scratch:
+                scratch.touch(Path(file).stat().st_mode & 0o666 | 0o600)
+                shutil.copyfile(file, scratch)
 
     def write_data(self, description: dict[str, Any]) -> None:
         self.update_state(data_checksum=None)  # A kill may come between the two files.
@@ -254,6 +278,12 @@ class RunDirectory:
 
 def _write_yaml(path: Path, content: dict[str, Any]) -> None:
     write_text(path, yaml.safe_dump(content, sort_keys=False, allow_unicode=True))
+
+
+def _with_model_file(config: dict[str, Any], file: str | None) -> dict[str, Any]:
+    model = mapping_at(config, "model")
+    key = spec_of(model, "model").model_file
+    return config | {"model": model | {key: file}} if model_file(model) else config
 
 
 def _checksum(description: dict[str, Any]) -> str:

@@ -58,7 +58,13 @@ _LATER_DATA_SETTINGS: dict[str, dict[str, Any]] = {
     "normscope.families.taskonomy.datasets.rooms.load": {"normal_axes": "y_up"},
 }
 _LATER_MODEL_SETTINGS: dict[str, dict[str, Any]] = {
-    "normscope.families.generic.model.KerasModel": {"compiled": False},
+    "normscope.families.generic.model.KerasModel": {
+        "file": None,
+        "custom_objects": [],
+        "safe_mode": True,
+        "layers": {},
+        "compiled": False,
+    },
 }
 _PLAINLY_SPLIT = (  # These readers went by name or position, not by content.
     "normscope.families.generic.arrays.load",

@@ -27,7 +27,9 @@ from normscope.sweeps.space import Space, check_search, is_for_hydra
 if TYPE_CHECKING:
     from normscope.sweeps.search import Search
 
-_NAMES_CODE = re.compile(r"^-|_target_|\bspec\b|\$\{|\.\./|@.*=|^[^.=]*=['\"]?/")
+_NAMES_CODE = re.compile(
+    r"^-|_target_|\b(spec|custom_objects|safe_mode)\b|\$\{|\.\./|@.*=|^[^.=]*=['\"]?/"
+)
 _PLAIN_HYDRA = re.compile(r"hydra(/launcher=\w+$|\.(sweep\.(sub)?dir|\w+\.n_(jobs|trials))=)")
 
 

@@ -70,6 +70,7 @@ def start(overrides: Sequence[str], composer: Composer, announce: Announce = lam
     with new_run as run, _marking_failure(run):
         announce(run.path)
         code.keep_options_private(run.path)
+        run.keep_model_file(config.model_dump())
         return _train(config, run, None, code)
 
 

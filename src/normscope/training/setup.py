@@ -10,7 +10,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from normscope.config.components import is_component, locate, spec_of
+from normscope.config.components import is_component, locate, model_file, spec_of
 from normscope.config.schema import Config, TrainerConfig
 from normscope.config.trust import foreign_code
 from normscope.data.batches import Batches, TrainingBatches
@@ -112,7 +112,8 @@ def wants_xla(config: Config, network: Network, devices: Devices) -> bool:
     if hardware.eager or hardware.deterministic or hardware.devices == "parameter_server":
         return False
     is_synchronized = devices.replicas > 1 and bool(network.batch_norms)
-    return devices.on_gpu and not is_synchronized and not foreign_code([config.model, config.loss])
+    is_foreign = foreign_code([config.model, config.loss]) or model_file(config.model)
+    return devices.on_gpu and not is_synchronized and not is_foreign
 
 
 @contextmanager

@@ -26,7 +26,7 @@ class Factory:
                 f"{section}.factory is {name}, but should be module.function: mine.make for `make` "
                 f"in mine.py. If that file is elsewhere, name its folder in {section}.folder."
             )
-        module = _imported(module_name, folder, section)
+        module = imported(module_name, folder, f"{section}.factory")
         function = getattr(module, function_name, None)
         if not callable(function):
             own = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
@@ -53,8 +53,9 @@ class Factory:
         return self._function(**given | self._arguments)
 
 
-def _imported(name: str, folder: str, section: str) -> Any:
-    top = name.partition(".")[0]
+def imported(name: str, folder: str, key: str) -> Any:
+    """The module that the config's `key` names."""
+    section, top = key.partition(".")[0], name.partition(".")[0]
     importlib.invalidate_caches()
     place = None if top == "normscope" else module_place(top, [folder, str(Path.cwd())])
     home = [str(place.parent)] if place else []
@@ -67,7 +68,7 @@ def _imported(name: str, folder: str, section: str) -> Any:
         if not f"{name}.".startswith(f"{error.name}."):
             raise  # An import in the user's own file, whose traceback shows the line.
         raise UserError(
-            f"{section}.factory needs the module {name}, which is not in {section}.folder "
+            f"{key} needs the module {name}, which is not in {section}.folder "
             f"({folder}), in the working directory or on PYTHONPATH."
         ) from None
     finally:  # It stays last, for what the module imports later.

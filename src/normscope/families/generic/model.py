@@ -55,7 +55,9 @@ class KerasModel:
             batch = example.load(np.zeros(2, int), None)
         shape = batch["input" if "input" in batch else "image"].shape[1:]
         width = data.sizes()["target"]["shape"][-1]
-        model = ModelMaker(**making)(input_shape=shape, num_outputs=width, num_classes=width)
+        make = ModelMaker(**making)
+        model = make(input_shape=shape, num_outputs=width, num_classes=width)
+        make.report()
         return getattr(model, "optimizer", None) if settings["compiled"] else None
 
     def standalone(self) -> keras.Layer:
