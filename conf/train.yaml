@@ -44,7 +44,10 @@ trainer:
 optimizer:
   clip_global_norm: null
   clip_variable_norm: null
+  clip_value: null
   accumulate: 1
+  update_every: 1  # Steps whose gradients are averaged for one update.
+  weight_decay_exclude: null  # Of the class's own decay. Null spares biases and norm scales.
   weight_decay_loss: 0.0
   weight_decay_loss_exclude: ["*bias", "*beta"]
   weight_decay_in_total: true
@@ -53,6 +56,9 @@ optimizer:
   weight_noise_exclude: []
   gradient_noise: 0.0
   ema_decay: null
+  ema_overwrite_every: null
+  like_fit: false  # A compiled model turns this on. See docs/configuration.md.
+  earlier_steps: 0  # Those that a saved model's optimizer has taken.
   groups: {}  # By name: `variables`, `minimizes`, `start_step`, and optimizer keys of its own.
   layer_decay: null
   layer_decay_starts: []
@@ -64,7 +70,8 @@ hardware:
   deterministic: false
   fast_cpu_ops: true  # False takes TensorFlow's plain ops, as a GPU does.
   precision: float32
-  loss_scale: 32768.0  # The first one, under mixed_float16.
+  loss_scaling: null  # Under mixed_float16.
+  loss_scale: 32768.0  # The first one.
   loss_scale_growth_every: 2000
   slurm_port: 23456
   table_shards: null  # Under parameter_server: parts of a large embedding. Null is one a server.

@@ -3,7 +3,8 @@
 defaults:
   - override /data: strokes
   - override /loss: keras
-  - override /optimizer: adam
+  - override /optimizer: compiled
+  - override /schedule: compiled
   - _self_
 
 model:

@@ -12,6 +12,7 @@ from omegaconf import OmegaConf
 from pydantic import ValidationError
 
 from normscope.config.cluster import find_worker
+from normscope.config.compiled import given_keys
 from normscope.config.components import (
     check_component,
     check_files,
@@ -22,7 +23,7 @@ from normscope.config.components import (
 from normscope.config.fields import explain, flatten
 from normscope.config.groups import group_configs, refuse_replaced_arguments
 from normscope.config.option_files import CONF_DIR, options_in
-from normscope.config.schema import Config, OptimizerConfig, VariationalConfig
+from normscope.config.schema import Config, HardwareConfig, OptimizerConfig, VariationalConfig
 from normscope.config.tasks import BY_TASK, chosen_task
 from normscope.errors import UserError
 from normscope.internals.hydra import config_loader
@@ -39,7 +40,7 @@ def parse(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> Config:
         raise explain(error, "", [*flatten(defaults), *defaults["choices"]]) from None
     for key in _COMPONENTS:
         setattr(config, key, check_component(key, values[key], defaults[key]))
-    config.optimizer = _checked_optimizer(config.optimizer, defaults["optimizer"])
+    config.optimizer = checked_optimizer(config.optimizer, defaults["optimizer"])
     if config.hardware.threads is None:
         # Results depend on the thread count, so the run records the one it used.
         affinity = getattr(os, "sched_getaffinity", None)
@@ -142,12 +143,15 @@ def check_batch_divides(config: Config, replicas: int) -> None:
         )
 
 
-def _checked_optimizer(optimizer: OptimizerConfig, defaults: Mapping[str, Any]) -> OptimizerConfig:
+def checked_optimizer(optimizer: OptimizerConfig, defaults: Mapping[str, Any]) -> OptimizerConfig:
     shared = {key: getattr(optimizer, key) for key in OptimizerConfig.model_fields}
     own = optimizer.component
     refuse_replaced_arguments("optimizer", own)
     checked = OptimizerConfig(**shared, **check_component("optimizer", own, dict(defaults)))
     group_configs(checked)
+    may_get_an_average = given_keys(own) is not None
+    if checked.ema_overwrite_every and not (checked.ema_decay or may_get_an_average):
+        raise UserError("optimizer.ema_overwrite_every is set, but optimizer.ema_decay is not.")
     if checked.layer_decay_starts and checked.layer_decay is None:
         raise UserError("optimizer.layer_decay_starts is set, but optimizer.layer_decay is not.")
     return checked
@@ -164,6 +168,14 @@ def _check_model_file(model: dict[str, Any], defaults: Mapping[str, Any]) -> Non
                 "Set one of them to null. For classes of yours that the file needs, there is "
                 "model.custom_objects."
             )
+
+
+def check_loss_scaling(hardware: HardwareConfig) -> None:
+    if hardware.devices == "parameter_server" and hardware.loss_scaling:
+        raise UserError(
+            "hardware=parameter_server cannot scale the loss. Use hardware=multi_worker or, for a "
+            "model that does not compute in float16, set hardware.loss_scaling=false."
+        )
 
 
 def _check_trainer(config: Config) -> None:
@@ -208,6 +220,7 @@ def _check_hardware(config: Config) -> None:
             "scaling. Set hardware.xla=false and hardware.eager=false, and for half precision "
             "hardware.precision=mixed_bfloat16. Or use hardware=multi_worker."
         )
+    check_loss_scaling(hardware)
     check_batch_divides(config, hardware.cpu_replicas * find_worker(hardware).count)
 
 

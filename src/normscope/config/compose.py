@@ -18,8 +18,9 @@ from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 from omegaconf.errors import OmegaConfBaseException
 
 from normscope.config.checks import MisfitError, check_inputs, parse
+from normscope.config.compiled import COMPILED, FALLBACKS, fall_back, is_same_option, note_given
 from normscope.config.components import spec_of, with_absolute_paths
-from normscope.config.fields import flatten, unknown_key
+from normscope.config.fields import flatten, mapping_at, unknown_key
 from normscope.config.option_files import (
     CONF_DIR,
     built_in_sections,
@@ -46,7 +47,7 @@ from normscope.config.replacing import (
     Source,
     leaves,
 )
-from normscope.config.schema import Config
+from normscope.config.schema import Config, OptimizerConfig
 from normscope.config.tasks import BY_TASK, implied_overrides, task_table
 from normscope.errors import UserError, some_of, suggest
 from normscope.files import DISK_FULL, local_path
@@ -104,6 +105,10 @@ class Composer:
             values["trainer"]["epochs"] = None  # The command line wins over a recipe's epochs.
         self._require_global_package(values)
         defaults = self.defaults(values["choices"])
+        if mapping_at(values, "model").get("compiled") is False:
+            fall_back(values["choices"])
+        for group in (group for group in FALLBACKS if values["choices"][group] == COMPILED):
+            defaults[group] = dict.fromkeys(values[group]) | defaults[group]  # Any key may be one.
         values["data"] = with_absolute_paths(values["data"])
         config = parse(values, defaults)
         if with_inputs:
@@ -187,7 +192,17 @@ class Composer:
             elif argument not in _NO_PRESET:
                 self.check_choice(key_of(argument), parse_override(argument).value())
                 overrides.append(argument.lstrip("+"))
-        return overrides
+        with self._explained(overrides):
+            return [self._with_compiled_keys(argument, overrides) for argument in overrides]
+
+    def _with_compiled_keys(self, argument: str, overrides: Sequence[str]) -> str:
+        """Only the model knows the arguments of what it was compiled with, so they need no `+`."""
+        group, _, key = key_of(argument).partition(".")
+        is_shared = key.partition(".")[0] in ("", *OptimizerConfig.model_fields)
+        if group not in FALLBACKS or is_shared or argument[0] == "~":
+            return argument
+        chosen = self._remembered(chosen_options, tuple(self._choices_in(overrides)))
+        return f"++{argument.lstrip('+')}" if chosen.get(group) == COMPILED else argument
 
     def _values(self, overrides: list[str]) -> tuple[dict[str, Any], Path]:
         """Composes once, or twice if a task chooses the loss. Its choice joins `overrides`."""
@@ -205,12 +220,18 @@ class Composer:
             _DEFAULTS[self._defaults_key(schema["choices"])] = schema
         # One of our models on its own replaces nothing.
         replaces = keys & {*OPTION_GROUPS, "experiment"} - {"model"} or self._own_texts
+        replacements = None
         if replaces or any("_target_" in override for override in overrides):
             with open_dict(composed):
                 replacements = self._replace_options(composed, overrides)
                 replacements.replace_classes()
                 replacements.follow_the_optimizer(partial(self._rate_of, composed))
-        return _resolved(composed), local_path(composed.hydra.run.dir, "hydra.run.dir")
+        values = _resolved(composed)
+        open_groups = [group for group in FALLBACKS if values["choices"][group] == COMPILED]
+        if open_groups or "compiled" in mapping_at(values, "model"):
+            replacements = replacements or Replacements(composed, self._sources(overrides))
+            note_given(values, replacements.keys_set(but_by=["train", *open_groups]))
+        return values, local_path(composed.hydra.run.dir, "hydra.run.dir")
 
     def _replace_options(self, composed: DictConfig, overrides: Sequence[str]) -> Replacements:
         """What a model or a recipe set for one option says nothing about another."""
@@ -222,7 +243,8 @@ class Composer:
             if own["loss"] == BY_TASK:
                 own["loss"] = _loss_of_the_task(composed) or choices["loss"]
             for group in PRESETS[preset]:
-                if choices[group] not in (own[group], BY_TASK):
+                is_kept = is_same_option(group, choices[group], own[group])
+                if not is_kept and choices[group] != BY_TASK:
                     replacements.replace_option(preset, group)
             model_decides = own["model"] != choices["model"] and not sets(overrides, "backbone")
             if model_decides and not self._options_brought_by("model", choices.model)["backbone"]:
@@ -231,11 +253,18 @@ class Composer:
                 composed.model.pop("backbone", None)
         return replacements
 
-    def _sources(self, overrides: Sequence[str]) -> list[Source]:
+    def _choices_in(self, overrides: Sequence[str]) -> list[str]:
         groups = {*GROUPS, *(name.rpartition("/")[0] for name in self._own_texts)}
-        choices = [a for a in overrides if key_of(a).partition("@")[0] in groups]
+        return [a for a in overrides if key_of(a).partition("@")[0] in groups]
+
+    def _sources(self, overrides: Sequence[str]) -> list[Source]:
+        choices = self._choices_in(overrides)
         files = self._remembered(composed_parts, tuple(choices))
-        sources = [Source(group, dict(leaves(content))) for group, content in files]
+        sources = [
+            Source(group, dict(leaves(content)))
+            for group, content in files
+            if content != {group: {}}
+        ]
         typed: dict[Key, Any] = {}  # As one source, since their order does not matter.
         for override in map(parse_override, (a for a in overrides if a not in choices)):
             if not override.is_delete():

@@ -14,15 +14,17 @@ from normscope.errors import UserError
 _OF_THE_WHOLE_RUN = (
     *("accumulate", "ema_decay", "weight_decay_in_total", "weight_decay_start_step"),
     *("groups", "layer_decay", "layer_decay_starts"),
+    *("update_every", "ema_overwrite_every", "like_fit", "earlier_steps"),
 )
 # Keras applies these per replica or not at all under tf.distribute, so the loop has its own.
 _REPLACED_KERAS_ARGUMENTS = {
     "clipnorm": "optimizer.clip_variable_norm",
-    "clipvalue": "optimizer.clip_variable_norm",
+    "clipvalue": "optimizer.clip_value",
     "global_clipnorm": "optimizer.clip_global_norm",
-    "gradient_accumulation_steps": "optimizer.accumulate",
+    "gradient_accumulation_steps": "optimizer.accumulate or optimizer.update_every",
     "use_ema": "optimizer.ema_decay",
     "ema_momentum": "optimizer.ema_decay",
+    "ema_overwrite_frequency": "optimizer.ema_overwrite_every",
     "loss_scale_factor": "hardware.loss_scale",
 }
 

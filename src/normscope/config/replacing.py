@@ -51,6 +51,11 @@ class Replacements:
         self._config, self._sources = config, sources
         self._with_other_optimizer: set[str] = set()  # Presets.
 
+    def keys_set(self, *, but_by: Iterable[str]) -> list[str]:
+        """The dotted keys that the sources still set, apart from those of some groups."""
+        sources = [source for source in self._sources if source.group not in but_by]
+        return [".".join(map(str, key)) for source in sources for key in source.settings]
+
     def replace_option(self, preset: str, group: str) -> None:
         """Drops what the preset's files set for the option of `group` that it had chosen."""
         section, stays = _section_of(group), self._what_stays(group)

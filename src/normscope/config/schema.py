@@ -35,6 +35,18 @@ class OptimizerConfig(Section):
     weight_decay_start_step: Count = 1
     layer_decay: Annotated[float, Field(gt=0, le=1)] | None = None
     layer_decay_starts: Texts = Field(default_factory=list)
+    clip_value: Positive | None = None
+    update_every: Count = 1
+    weight_decay_exclude: Texts | None = None
+    ema_overwrite_every: Count | None = None
+    like_fit: bool = False
+    earlier_steps: Annotated[Int, Field(ge=0)] = 0
+
+    @field_validator("weight_decay_exclude", mode="wrap")
+    @classmethod
+    def _keep_null(cls, value: Any, checked: Any) -> Any:
+        """Here null is not an empty list."""
+        return None if value is None else checked(value)
 
     @property
     def component(self) -> Component:
@@ -54,6 +66,12 @@ class HardwareConfig(Section):
     loss_scale_growth_every: Count
     slurm_port: Annotated[Int, Field(ge=1024, le=65000)]
     table_shards: Count | None = None
+    loss_scaling: bool | None = None
+
+    @property
+    def scales_loss(self) -> bool:
+        is_half = self.precision == "mixed_float16"
+        return is_half if self.loss_scaling is None else self.loss_scaling
 
 
 class CollectionsConfig(Section):

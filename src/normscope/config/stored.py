@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from normscope.config.checks import parse, with_built_in_types
+from normscope.config.compiled import given_keys, note_given
 from normscope.config.components import PATH_KEY, spec_of
 from normscope.config.compose import GROUPS, Composer
 from normscope.config.fields import absolute, flatten, mapping_at, unknown_key
@@ -22,6 +23,7 @@ _RESUMABLE = (
     "optimizer.learning_rate",
     "optimizer.clip_global_norm",
     "optimizer.clip_variable_norm",
+    "optimizer.clip_value",
     "trainer.steps",
     "trainer.epochs",
     "trainer.log_every",
@@ -83,6 +85,8 @@ def with_overrides(
             section[leaf] = value
     if sets(overrides, "trainer.steps"):
         values["trainer"]["epochs"] = None
+    if given_keys(mapping_at(values, "optimizer")) is not None:
+        note_given(values, map(key_of, overrides))
     config = parse(values, defaults)
     old, new = flatten(stored), flatten(config.model_dump())
     for key in map(key_of, overrides):

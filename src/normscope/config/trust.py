@@ -13,6 +13,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from normscope.config.compiled import KERAS_SCHEDULE, MODELS_OPTIMIZER
 from normscope.config.fields import as_list
 from normscope.config.option_files import built_in_sections
 from normscope.errors import UserError, some_of
@@ -109,7 +110,7 @@ def _imported_names(tree: Any) -> Iterator[str]:
 @cache
 def _built_in() -> frozenset[str]:
     """Whole names, since a dotted path can reach any module through normscope's own imports."""
-    return frozenset(_imported_names(built_in_sections()))
+    return frozenset({*_imported_names(built_in_sections()), KERAS_SCHEDULE, MODELS_OPTIMIZER})
 
 
 @cache

@@ -50,7 +50,7 @@ def loosen_clipping(evidence: Evidence) -> list[Remedy]:
     """Empty for a run that does not clip."""
     if not any(optimizer.clipping for optimizer in evidence.task.optimizers):
         return []
-    keys = ("optimizer.clip_global_norm", "optimizer.clip_variable_norm")
+    keys = ("optimizer.clip_global_norm", "optimizer.clip_variable_norm", "optimizer.clip_value")
     return [scale(evidence, "Loosen the clipping.", 100, *keys)]
 
 

@@ -35,6 +35,30 @@ def built_variables(optimizer: keras.Optimizer) -> list[keras.Variable]:
     return list(optimizer._trainable_variables) if optimizer.built else []
 
 
+def rate_source(optimizer: keras.Optimizer) -> Any:
+    """A variable, a schedule or a function. `learning_rate` gives only its present value."""
+    return optimizer._learning_rate
+
+
+@contextmanager
+def with_plain_rate(optimizer: keras.Optimizer) -> Iterator[None]:
+    """Inside, the optimizer has a number in the place of its schedule."""
+    source, vars(optimizer)["_learning_rate"] = rate_source(optimizer), 0.0
+    try:
+        yield
+    finally:
+        vars(optimizer)["_learning_rate"] = source
+
+
+def steps_taken(optimizer: Any) -> keras.Variable:
+    """What a schedule is called with. Under accumulation, `iterations` counts only the updates."""
+    return optimizer._iterations
+
+
+def is_spared_from_decay(optimizer: keras.Optimizer, variable: keras.Variable) -> bool:
+    return optimizer._is_excluded_from_weight_decay(variable)
+
+
 def variable_index(optimizer: keras.Optimizer, variable: Any) -> int:
     """Its place among the variables that the optimizer was built for."""
     return optimizer._get_variable_index(variable)

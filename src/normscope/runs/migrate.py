@@ -26,13 +26,19 @@ _KEYS_THAT_NAME_CODE = ("_target_", "task_table", "tf1", "predictors")
 
 # The keys that came later, with the values that do what a run without them did.
 _LATER_SETTINGS: dict[str, dict[str, Any]] = {
-    "hardware": {"fast_cpu_ops": True, "table_shards": None},
+    "hardware": {"fast_cpu_ops": True, "table_shards": None, "loss_scaling": None},
     "collections": {"every_layer": False},
     "optimizer": {
         "groups": {},
         "weight_decay_start_step": 1,
         "layer_decay": None,
         "layer_decay_starts": [],
+        "clip_value": None,
+        "update_every": 1,
+        "weight_decay_exclude": None,
+        "ema_overwrite_every": None,
+        "like_fit": False,
+        "earlier_steps": 0,
     },
     "variational": {
         "variables": [],

@@ -124,7 +124,7 @@ def gather(tensor: Tensor) -> Tensor:
     # Collective ops take few types.
     carrier = tensor.dtype if tensor.dtype in (tf.float32, tf.float64, tf.int64) else tf.float64
     joined = tf.cast(context.all_gather(tf.cast(tensor, carrier), axis=0), tensor.dtype)
-    rows = tensor.shape[0] * context.num_replicas_in_sync
+    rows = tensor.shape[0] and tensor.shape[0] * context.num_replicas_in_sync
     return tf.ensure_shape(joined, [rows, *tensor.shape[1:]])
 
 

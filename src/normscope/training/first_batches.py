@@ -43,7 +43,8 @@ class FirstBatches:
                 self._probe.add_inputs(self._inputs(batch), validation=True)
         optimizers = []
         for group in network.groups:
-            clipping = group.settings.clip_global_norm or group.settings.clip_variable_norm
+            limits = group.settings
+            clipping = limits.clip_global_norm or limits.clip_variable_norm or limits.clip_value
             optimizer = self._step.updater.optimizers[group.name]
             optimizers.append(describe_optimizer(optimizer, clipping))
         task = self._probe.describe(network.model, network.layers, optimizers)

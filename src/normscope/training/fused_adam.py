@@ -30,7 +30,7 @@ def fuse_update(optimizer: keras.optimizers.Adam, method: str = "update_step") -
     shared: dict[str, Tensor] = {}
 
     def update_step(gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
-        if variable.dtype != tf.float32:
+        if variable.dtype != tf.float32 or isinstance(gradient, tf.IndexedSlices):
             plain(gradient, variable, learning_rate)
             return
         momentum, velocity = adam_moments(optimizer, variable)

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from normscope.config.checks import check_batch_divides
 from normscope.config.cluster import required_server_cluster
-from normscope.config.components import build, loading_workers
+from normscope.config.components import loading_workers
 from normscope.config.schema import Config
 from normscope.config.trust import foreign_code
 from normscope.data.accounting import taking_account
@@ -32,7 +32,7 @@ from normscope.runtime.network import Network
 from normscope.runtime.probe_batch import SAMPLE_SIZE, ProbeRecorder
 from normscope.runtime.restoring import check_code, describe_data, example_batch, sample_batch
 from normscope.stop_requests import StopRequest, stop_requests
-from normscope.training import setup
+from normscope.training import compiled_optimizer, setup
 from normscope.training.divergence.locate import locate_fault
 from normscope.training.divergence.rewind import (
     Snapshot,
@@ -40,6 +40,7 @@ from normscope.training.divergence.rewind import (
     steps_between_snapshots,
 )
 from normscope.training.first_batches import FirstBatches
+from normscope.training.learning_rates import LearningRates
 from normscope.training.profiling import Profiler
 from normscope.training.servers.coordinator import Coordinator
 from normscope.training.servers.step import ServerStep
@@ -102,16 +103,18 @@ class Job:
         self.network = Network(config, self._sizes, self._example, devices)
         if not earlier:
             setup.refuse_untrained_variables(self.network)
+        self._from_compile = compiled_optimizer.adopt(config, self.network)
         devices.xla = setup.wants_xla(config, self.network, devices)
         self._checkpoint = setup.checkpoint_to_resume(earlier) if earlier else None
         if self._checkpoint is None:
             self._load_initial_weights()  # Before the optimizer and the averages copy them.
         self.step = TrainStep(config, self.network, devices)
+        compiled_optimizer.continue_saved(self.network, self.step.updater)
         self._on_servers = ServerStep(self.step, coordinator) if coordinator else None
         self.evaluator = Evaluator(self.network, self.step.objective, self.data, devices)
         self._validation = Validation(self.evaluator, self.step, self._console)
         self._probe = ProbeRecorder(self.network, self.step.objective, sample) if sample else None
-        self.schedule = build("schedule", config.schedule)
+        self._rates = LearningRates(self.network, self.step.updater)
         self.variables = self.step.updater.state()  # Weights, averages, optimizer, loss scale.
         self.progress = Progress()
         self._check_every = steps_between_snapshots(self.variables)
@@ -132,6 +135,8 @@ class Job:
         first_step_records = self._due_at(self.progress.step + 1).record
         graph = self.step.graph_def(self.batches.at(1), recording=first_step_records)
         self._console.opening(config, self.devices.describe(), data, self._directory)
+        if self._from_compile:
+            self._console.say(self._from_compile)
         self._console.model_summary(self.network.weights, self.network.trainable, graph)
         description = describe_data(self._sizes, data.assets(), self._example, data.skipped_files)
         description["fingerprint"] = data.fingerprint  # In case run.json is lost.
@@ -299,7 +304,7 @@ class Job:
                 self._console.say(f"  {note}")
 
     def _learning_rate(self, step: int) -> float:
-        return self.config.optimizer.learning_rate * self.schedule(step - 1, self.total_steps)
+        return self._rates.at(step, self.total_steps)
 
     def _snapshot(self) -> Snapshot:
         if self._on_servers:

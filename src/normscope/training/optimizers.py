@@ -1,19 +1,25 @@
 """A group's Keras optimizer, and the names that its variables have in a checkpoint."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import keras
+import tensorflow as tf
 
+from normscope.config.compiled import MODELS_OPTIMIZER
 from normscope.config.components import build, locate
 from normscope.errors import UserError
 from normscope.internals.keras import skip_replica_sum, slot_prefix
+from normscope.patterns import matches, require_matches
 from normscope.runtime.groups import Group
 from normscope.runtime.network import Network
+from normscope.training.compiled_parts import optimizer_of
 from normscope.training.fused_adam import fuse_update
 from normscope.training.muon import Muon
 
 Variables = Mapping[str, keras.Variable]
 
+SHARD_MARK = "#"  # `<name>#1` is the second shard of a table on parameter servers.
 _ADAM_STEPS = {  # A class that derives from one of these may have another formula.
     keras.optimizers.Adam: "update_step",
     keras.optimizers.AdamW: "update_step",
@@ -23,27 +29,50 @@ _ELEMENTWISE = ("SGD", "Adam", "AdamW", "Adamax", "Nadam", "RMSprop", "Adagrad",
 
 
 def build_optimizer(group: Group, network: Network) -> keras.optimizers.Optimizer:
-    component, weights, undecayed = group.settings.component, network.trainable, network.variational
+    component, weights = group.settings.component, network.trainable
+    extra: dict[str, Any] = {"learning_rate": group.settings.learning_rate}
+    if component["_target_"] == MODELS_OPTIMIZER:
+        extra["compiled"] = optimizer_of(network)
     try:
-        optimizer = build(group.key, component, learning_rate=group.settings.learning_rate)
+        optimizer = build(group.key, component, **extra)
     except (TypeError, ValueError) as error:
-        raise UserError(f"{group.key}: {component['_target_']} refuses: {error}") from None
+        kind = component.get("keras_class", component["_target_"])
+        raise UserError(f"{group.key}: {kind} refuses: {error}") from None
     if not isinstance(optimizer, keras.optimizers.Optimizer):
         raise UserError(
             f"{group.key}._target_ is {component['_target_']}, but should be a Keras optimizer."
         )
     own = [weights[name] for name in group.variables]
-    # Biases and norm scales are the variables with fewer than two axes.
-    spared = [weights[n] for n in group.variables if len(weights[n].shape) < 2 or n in undecayed]
-    if spared:
+    if spared := [weights[name] for name in _undecayed(group, network)]:
         optimizer.exclude_from_weight_decay(var_list=spared)
     optimizer.build(own)
     if isinstance(optimizer, Muon):
         optimizer.choose_kernels(group, network)
     if type(optimizer) in _ADAM_STEPS:
         fuse_update(optimizer, _ADAM_STEPS[type(optimizer)])
+    if group.settings.like_fit:
+        _add_rows_in_order(optimizer)
     skip_replica_sum(optimizer)  # The step has summed the gradients already.
     return optimizer
+
+
+def _add_rows_in_order(optimizer: keras.Optimizer) -> None:
+    """TensorFlow's threads scatter rows in any order, and a resume would round differently."""
+    add, subtract = optimizer.assign_add, optimizer.assign_sub
+    optimizer.assign_add = lambda variable, value: add(variable, tf.convert_to_tensor(value))
+    optimizer.assign_sub = lambda variable, value: subtract(variable, tf.convert_to_tensor(value))
+
+
+def _undecayed(group: Group, network: Network) -> list[str]:
+    patterns, weights = group.settings.weight_decay_exclude, network.trainable
+    require_matches(f"{group.key}.weight_decay_exclude", patterns or (), network.weights)
+
+    def is_spared(name: str) -> bool:
+        if patterns is None:  # Biases and norm scales are the variables with fewer than two axes.
+            return len(weights[name].shape) < 2
+        return matches(name.partition(SHARD_MARK)[0], patterns)
+
+    return [name for name in group.variables if is_spared(name) or name in network.variational]
 
 
 def can_update_by_row(group: Group) -> bool:

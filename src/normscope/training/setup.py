@@ -25,7 +25,6 @@ from normscope.runtime.devices import Devices
 from normscope.runtime.network import Network
 from normscope.runtime.restoring import adopt_stored, build_data
 from normscope.runtime.stored_splits import splits_of
-from normscope.training import compiled_optimizer
 from normscope.training.warm_start import settle_assets, source_run
 
 log = logging.getLogger(__name__)
@@ -176,9 +175,7 @@ def _consult_model(config: Config, data: DataSource) -> None:
     kind = locate("model._target_", config.model["_target_"])
     if isinstance(kind, Consults):
         settings = {k: v for k, v in config.model.items() if k not in ("_target_", "spec")}
-        optimizer = kind.consult(settings, config.loss, data)
-        if optimizer is not None:
-            compiled_optimizer.adopt(config, optimizer)
+        kind.consult(settings, config.loss, data)
 
 
 def _check_fingerprint(config: Config, data: DataSource, expected: str | None) -> None:

@@ -4,7 +4,7 @@ A batch is cut into one shard per replica, and a shard into `optimizer.accumulat
 slice yields its share of every loss value and of the gradient, and the shares simply add up.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -40,12 +40,15 @@ class PassResult(NamedTuple):
     gradients: Tensors  # By variable name.
     losses: Tensors
     aggregates: Aggregates
+    # Under `optimizer.like_fit`, an embedding's gradient once more: a row and its index per lookup.
+    lookups: Mapping[str, tuple[Tensor, Tensor]] = {}
 
     def plus(self, other: "PassResult") -> "PassResult":
         return PassResult(
             tf.nest.map_structure(tf.add, self.gradients, other.gradients),
             tf.nest.map_structure(tf.add, self.losses, other.losses),
             merge(self.aggregates, other.aggregates),
+            tf.nest.map_structure(lambda *both: tf.concat(both, 0), self.lookups, other.lookups),
         )
 
 
@@ -87,7 +90,8 @@ class Sharding:
 
             total = self._accumulate(of_slice)
             gradients, losses = sum_over_replicas((total.gradients, total.losses))
-            return PassResult(gradients, losses, merge_over_replicas(total.aggregates))
+            lookups = tf.nest.map_structure(gather, total.lookups)
+            return PassResult(gradients, losses, merge_over_replicas(total.aggregates), lookups)
 
         return self._devices.strategy.run(on_replica, (shards,))
 
@@ -115,7 +119,7 @@ class Sharding:
             return index + 1, so_far.plus(new)
 
         index, total = tf.constant(1), of_slice(tf.constant(0))
-        if self._unrolled:
+        if self._unrolled or total.lookups:  # Those grow with each slice.
             for _ in range(1, self._per_replica):
                 index, total = add_next(index, total)
             return total

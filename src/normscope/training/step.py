@@ -61,11 +61,13 @@ class TrainStep:
     def _step(
         self, measurer: Measurer, shards: Any, step: Tensor, learning_rate: Tensor, stop: Tensor
     ) -> dict[str, Any]:
-        loss_scale = self.updater.current_scale()  # 1, except under mixed_float16.
+        loss_scale = self.updater.current_scale()  # 1, unless the loss is scaled.
         statistics = self.updater.statistics_to_restore()
         on_replicas = self.gradients(measurer.forward_pass, shards, step, loss_scale)
         before = self._read_weights() if "updates" in measurer.names else {}
-        was_taken = self.updater.apply(on_replicas.gradients, statistics, step, learning_rate)
+        was_taken = self.updater.apply(
+            on_replicas.gradients, statistics, step, learning_rate, on_replicas.lookups
+        )
         after = self._read_weights() if measurer.costs_anything else {}
         result = self.devices.first(on_replicas)
         measured = self.measure(measurer, result, after, (before, after), loss_scale)
@@ -83,7 +85,12 @@ class TrainStep:
             gradients = {name: tf.convert_to_tensor(g) for name, g in found.gradients.items()}
             if self.updater.scales_loss:
                 gradients = {name: value / loss_scale for name, value in gradients.items()}
-            return found._replace(gradients=gradients)
+            lookups = {
+                name: (g.values / tf.cast(loss_scale, g.dtype), g.indices)
+                for name, g in found.gradients.items()
+                if isinstance(g, tf.IndexedSlices) and name in self.updater.takes_lookups
+            }
+            return found._replace(gradients=gradients, lookups=lookups)
 
         # With one device and no accumulation, this is one call, on the whole batch. With
         # `hardware.xla`, that call is what gets compiled.
@@ -113,7 +120,11 @@ class TrainStep:
         with self._running(part.batch, step, part.number):
             for scaled_loss, names in goals:
                 own = {name: variables[name] for name in names}
-                gradients |= tape.gradient(scaled_loss, own, unconnected_gradients="zero")
+                gradients |= tape.gradient(scaled_loss, own)
+        for name, each in gradients.items():  # On parameter servers, a list with one per shard.
+            if any(gradient is not None for gradient in tf.nest.flatten(each)):
+                self.updater.reached.add(name)
+            gradients[name] = tf.nest.map_structure(_or_zeros, each, variables[name])
         return PassResult(gradients, losses, aggregate())
 
     def _forward(self, batch: Tensors, step: Tensor, slice_number: Tensor) -> Tensors:
@@ -190,8 +201,10 @@ class TrainStep:
             if self._measurer.logs_loss(name):
                 summary.scalars[f"losses/{name}"] = value
         summary.scalars.update(self.updater.rate_tags(step, learning_rate))
+        skipped = int(summary.scalars.get("optimizer/skipped_steps", 0))
+        is_waiting = not self.updater.updates_at(step - skipped)
         for group in self.network.groups:
-            if step < group.start_step:
+            if step < group.start_step or is_waiting:
                 for name in group.variables:  # A zero would read as a layer that is stuck.
                     summary.scalars.pop(f"updates/{name}", None)
         idle = self._measurer.idle_patterns() if step == 1 else []
@@ -226,3 +239,7 @@ class TrainStep:
     ) -> tuple[Any, ...]:
         numbers = (np.int32(step), np.float32(learning_rate), np.float32(stop))
         return (self.devices.distribute(shards), *map(tf.convert_to_tensor, numbers))
+
+
+def _or_zeros(gradient: Tensor | None, variable: Tensor) -> Tensor:
+    return tf.zeros(variable.shape, variable.dtype) if gradient is None else gradient

@@ -42,6 +42,7 @@ class KerasModel:
         self._last_function: str | None = None  # Known after the first call.
         width = self._shape[-1]
         self.keras_model = make(input_shape=self._input_shape, num_outputs=width, num_classes=width)
+        self.compiled_optimizer = getattr(self.keras_model, "optimizer", None) if compiled else None
         if columns:
             self.keras_model = _AfterColumns(FeatureColumns(columns, "input"), self.keras_model)
 

@@ -117,7 +117,7 @@ def _in_step(step: TrainStep, failed: FailedStep, shards: dict[int, Arrays]) -> 
 
     def run(batch: Any, number: Tensor) -> tuple[Any, ...]:
         on_replicas = step.gradients(checking, batch, number, step.updater.current_scale())
-        gradients, losses, counts = devices.first(on_replicas)
+        gradients, losses, counts, _ = devices.first(on_replicas)
         return {name: _count([value]) for name, value in gradients.items()}, losses, counts
 
     _restore(step, failed)

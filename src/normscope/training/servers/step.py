@@ -37,6 +37,7 @@ class ServerStep:
         shards = step.config.hardware.table_shards or servers
         self._variables = ServerVariables(step.network, servers, shards)
         self._updater = Updater(self._variables.network, step.devices)
+        self._updater.reached = step.updater.reached
         self._is_ahead = False
         self._graphs = cache(self._trace)
         self._rest = tf.function(self._rest_of_batch, autograph=False)

@@ -18,10 +18,9 @@ from normscope.internals.keras import store_of, stored_in
 from normscope.internals.tensorflow import scratch_variable
 from normscope.layers.table import Table
 from normscope.runtime.network import Network
-from normscope.training.optimizers import can_update_by_row
+from normscope.training.optimizers import SHARD_MARK, can_update_by_row
 
 _SMALLEST_TABLE = 2**16  # Numbers. A smaller one travels whole, like any other variable.
-_MARK = "#"  # `<name>#1` is a table's second shard. Its first keeps the name.
 
 
 class Shards:
@@ -61,13 +60,14 @@ class ServerVariables:
         self.parts = {name: [name] for name in local.weights}  # The names of a variable's shards.
         for name in tables:
             count = min(shards, local.weights[name].shape[0])
-            self.parts[name] += [f"{name}{_MARK}{number}" for number in range(1, count)]
+            self.parts[name] += [f"{name}{SHARD_MARK}{number}" for number in range(1, count)]
         self._require_updates_by_row()
         weights = {}
         for name, weight in sorted(local.weights.items(), key=lambda item: -prod(item[1].shape)):
             parts = self.parts[name]
             for part, values in zip(parts, _cut(weight, len(parts)), strict=True):
                 weights[part] = self._placed(part, values, weight.trainable)
+                weights[part].constraint = weight.constraint
         self.tables = {n: Shards([store_of(weights[p]) for p in self.parts[n]]) for n in tables}
         self.network = copy.copy(local)
         self.network.weights = weights
@@ -106,6 +106,8 @@ class ServerVariables:
             cut = [name for name in group.variables if len(self.parts[name]) > 1]
             keys = ("clip_variable_norm", "gradient_noise", "weight_noise")
             causes = [f"{group.key}.{key}" for key in keys if getattr(group.settings, key)]
+            if any(self._local.weights[name].constraint for name in cut):
+                causes.append("A constraint")
             if not can_update_by_row(group):
                 causes.append(group.settings.component["_target_"])
             if cut and causes:
@@ -122,7 +124,7 @@ def copy_state(
     """Between the chief's state and the servers'. Both are named as in a checkpoint."""
     parts: dict[str, list[keras.Variable]] = {name: [] for name in whole}
     for name, variable in sorted(cut.items(), key=lambda item: _shard_number(item[0])):
-        parts[name.replace(f"{_MARK}{_shard_number(name)}", "")].append(variable)
+        parts[name.replace(f"{SHARD_MARK}{_shard_number(name)}", "")].append(variable)
     for name, shards in parts.items():
         if up:
             for shard, block in zip(shards, _cut(whole[name], len(shards)), strict=True):
@@ -137,7 +139,7 @@ def _cut(variable: keras.Variable, count: int) -> list[Array]:
 
 
 def _shard_number(name: str) -> int:
-    number = name.rpartition(_MARK)[2].partition("/")[0]
+    number = name.rpartition(SHARD_MARK)[2].partition("/")[0]
     return int(number) if number.isdecimal() else 0
 
 
