@@ -5,9 +5,11 @@ validation_fraction: 0.1  # Of the training examples, if the file has no such sp
 test_fraction: 0.1
 group: auto  # The array whose equal values stay in one split, or null.
 order_by: auto  # The array by which the latest examples are held out, or null.
+sample_weight: auto  # The arrays that weight the examples, as sample_weight_train does, or null.
 spec:
-  kept: [task]
+  kept: [task, sample_weight]
   rules:
     group: {type: text, nullable: true}
     order_by: {type: text, nullable: true}
+    sample_weight: {type: text, nullable: true}
     root: {type: path, required: "an .npz file with x_train and y_train"}

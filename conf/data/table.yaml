@@ -9,11 +9,17 @@ validation_fraction: 0.1  # Of the training rows, if no `split` column gives tha
 test_fraction: 0.1
 group: auto  # The column whose equal values stay in one split, or null.
 order_by: auto  # The column by which the latest rows are held out, or null.
+sample_weight: auto  # The column that weights the rows, as one called sample_weight does, or null.
+inputs: {}  # Columns that the model takes whole, as in {title: text}. By default, its own inputs.
+scale_targets: null  # Where that changes no meaning. True always standardises them, and false never.
 spec:
-  kept: [task, target, ignore, categories, columns]
+  named_inputs: inputs
+  kept: [task, target, ignore, categories, columns, sample_weight, inputs, scale_targets]
   rules:
     group: {type: text, nullable: true}
     order_by: {type: text, nullable: true}
+    sample_weight: {type: text, nullable: true}
+    scale_targets: {type: bool}
     root: {type: path, required: "a CSV or Parquet file with a row for each example"}
     target: {not_empty: true}
     ignore: {type: str}

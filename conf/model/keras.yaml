@@ -18,14 +18,16 @@ model:
   layers: {}  # Arguments by layer pattern, as in model.layers.head.activation=softmax.
   dropout: null  # For a factory that takes it. With any, 0 turns every Dropout layer off.
   compiled: true  # False passes over the loss, metrics and optimizer that it was compiled with.
+  masks: true  # False counts masked positions in the loss and the metrics.
   spec:
     takes: [input|image]
     gives: [prediction]
     sizes: [target, batch_shapes]
-    optional_sizes: [columns]
+    optional_sizes: [batch_dtypes, columns, input_scale]
     default_tasks: [classification, vanishing_point]
     factory: factory
     model_file: file
+    consultant: normscope.families.generic.consulting.Consultant
     predictors:
       - normscope.families.generic.prediction.TablePredictor
       - normscope.families.generic.prediction.ArrayPredictor

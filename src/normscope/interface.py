@@ -88,16 +88,17 @@ class Adapter(Protocol):
     def adapted_call(self, batch: Tensors, training: bool) -> Tensors: ...
 
 
-@runtime_checkable
-class Consults(Protocol):
-    """The class of an adapter, whose Keras model says how it is meant to be trained."""
+class Consultant(Protocol):
+    """Asks a model, before a new run, what it takes and how it is meant to be trained.
 
-    @staticmethod
-    def consult(settings: Mapping[str, Any], loss: Mapping[str, Any], data: "DataSource") -> Any:
-        """Called before a new run's model is built, with the config's `model` and `loss`.
+    A model's `spec.consultant` names the class, which gets the config's `model` and `loss`.
+    """
 
-        It may change how `data` encodes its examples. It returns the compiled optimizer, or None.
-        """
+    def named_inputs(self) -> dict[str, str]:
+        """By name, whether each is a `text`, a `number` or an `integer`. Empty for one vector."""
+
+    def suit(self, data: "DataSource", example: Callable[[], Arrays]) -> None:
+        """May change how `data` encodes its examples, or refuse. `example` loads a batch."""
 
 
 class LossTerm(NamedTuple):
@@ -115,15 +116,17 @@ LossKind: TypeAlias = Literal["squared", "absolute", "binary", "categorical", "s
 
 
 class Supervision(NamedTuple):
-    """Which output a loss compares with which entry of the batch. Class scores are logits."""
+    """Which output a loss compares with which entry of the batch."""
 
     output: str
     target: str
     kind: LossKind = "other"
-    mask: str | None = None  # The entry of the batch that is 0 where a target does not count.
+    mask: str | None = None  # The entry of the batch or output that is 0 where no target counts.
     padding: int | None = None  # Or the label that stands for no label.
     # Where only some terms compare the two: those, from a batch and the outputs.
     terms: Callable[[Tensors, Tensors], dict[str, LossTerm]] | None = None
+    from_logits: bool = True  # Whether class scores are logits, and not probabilities.
+    name: str | None = None  # Of the loss, in a finding. By default, its option's.
 
 
 class Loss(ABC):  # noqa: B024
@@ -135,14 +138,25 @@ class Loss(ABC):  # noqa: B024
     compares_examples: bool = False
     """Set this for a loss that is not a sum over examples. It then sees the global batch."""
 
-    supervision: Supervision | None = None
+    supervision: Supervision | list[Supervision] | None = None
     """With this, the diagnosis checks the targets, and compares the loss with a constant's."""
+
+    includes_penalties: bool = False
+    """Set this for a loss that itself adds the model's regularisers and `add_loss` terms."""
 
     def __call__(self, batch: Tensors, outputs: Tensors, training: bool) -> dict[str, LossTerm]:
         as_a_layer = getattr(super(), "__call__", None)  # noqa: B004
         if as_a_layer is None:
             raise NotImplementedError(f"{type(self).__name__} has no __call__ of its own.")
         return as_a_layer(batch, outputs, training=training)
+
+    def scorer(self) -> "Scorer | None":
+        """For metrics of its own, which go before those of the data. Called for each evaluation."""
+        return None
+
+    def settled(self) -> dict[str, Any]:
+        """Those of its settings that it has taken from the model. A new run stores them."""
+        return {}
 
 
 class Split(ABC):

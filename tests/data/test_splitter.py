@@ -54,7 +54,7 @@ def rows_in(data):
 
 def samples_of(data, split):
     size = len(data.splits[split])
-    outputs = {"prediction": np.zeros((size, *data.target.shape), "f")}
+    outputs = {"prediction": np.zeros((size, *data.targets[""].shape), "f")}
     return data.samples(split, np.arange(size), outputs, {})
 
 

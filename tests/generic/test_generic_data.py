@@ -24,7 +24,9 @@ KERAS = ("model=keras", "trainer.batch_size=16")
 
 
 def opened(*overrides):
-    return build("data", harness.compose(*KERAS, *overrides).data)
+    data = build("data", harness.compose(*KERAS, *overrides).data)
+    data.add_to_account()
+    return data
 
 
 def arrays_of(folder, *overrides, **arrays):
@@ -63,7 +65,7 @@ def test_the_targets_tell_the_task(y, task, kind, shape, tmp_path):
     ("arrays", "message"),
     [
         ({"a": X}, "should hold x_train and y_train.*but has: a"),
-        ({"x_train": X}, "has no y_train"),
+        ({"x_train": X, "y_train": CLASSES, "x_test": X}, "has no y_test"),
         ({"x_train": X, "y_train": CLASSES[1:]}, r"\[200, 4\] and y_train .* \[199\]"),
         ({"x_train": np.where(X > 2.5, np.nan, X), "y_train": CLASSES}, "NaN or infinite in"),
         ({"x_train": X, "y_train": np.arange(200) * 90}, "only 200 different ones. Set data.task"),
@@ -144,7 +146,7 @@ def test_losses_match_numpy():
     ],
 )
 def test_metrics_are_those_worked_out_by_hand(target, truth, prediction, expected):
-    scorer = TargetScorer(target, np.arange(4))
+    scorer = TargetScorer({"": target}, np.arange(4))
     for rows in (np.arange(3), np.array([3])):
         batch, outputs = (
             {target.key: np.array(truth)[rows]},

@@ -85,9 +85,9 @@ def ending_in(layer):
 
 
 def loaded(path, **keys):
-    return ModelMaker(
-        factory=None, folder=".", arguments={}, dropout=None, file=str(path), **keys
-    )()
+    return ModelMaker(factory=None, folder=".", arguments={}, dropout=None, file=str(path), **keys)(
+        lambda model: None
+    )
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -223,4 +223,4 @@ def test_a_run_records_the_users_commit_and_changes_and_trusts_only_their_folder
 )
 def test_the_kind_of_a_loss_is_that_of_the_batchs_targets(name, target, kind):
     loss = KerasLoss(name=name, arguments={}, class_weights=None, target={"kind": target})
-    assert loss.supervision.kind == kind
+    assert loss.supervision[0].kind == kind

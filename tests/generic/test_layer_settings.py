@@ -90,7 +90,7 @@ def make(factory, settings=None, **arguments):
     keras.utils.set_random_seed(0)
     keys = {"folder": ".", "dropout": None, "arguments": arguments, "layers": settings}
     maker = ModelMaker(factory=f"{__name__}.{factory}", **keys)
-    model = maker(input_shape=X.shape[1:])
+    model = maker(lambda model: model(np.zeros((2, *X.shape[1:]), "f4")), input_shape=X.shape[1:])
     maker.report()
     return model
 

@@ -94,7 +94,9 @@ def test_the_later_jobs_of_an_old_sweep_split_their_data_like_the_earlier_ones(r
     sweep_job.run_job(sweep, 0, shown=False)
     edit_json(sweep.path / "sweep.json", first_format=2)
     sweep_job.run_job(sweep, 0, shown=False)
-    assert started[0] == ["data.plain_split=true", *started[1]]
+    of_the_model = ["model.compiled=false", "model.masks=false"]
+    of_the_data = ["data.sample_weight=null", "data.scale_targets=true", "data.plain_split=true"]
+    assert started[0] == [*of_the_model, *of_the_data, *started[1]]
 
 
 def test_a_run_is_not_scored_on_normals_with_other_axes():

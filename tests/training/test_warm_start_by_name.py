@@ -150,7 +150,7 @@ def test_amounts_and_categories_keep_their_meaning_when_there_are_more_of_them(t
     root = table(tmp_path / "new.csv", **new, z=numbers(0.1))
     warm = Started(*common, root, "data.target=[z,y]", init)
     # A new input of 0 adds nothing, since a fresh batch norm leaves it at 0.
-    found, wanted = (each.data.target.restored(each.first_prediction()) for each in (warm, source))
+    found, wanted = (each.first_prediction() for each in (warm, source))
     np.testing.assert_allclose(found[1], wanted[0], 1e-5)
 
 

@@ -72,6 +72,8 @@ class Spec(Section):
     breakdowns: Texts = Field(default_factory=list)  # Data: those of a metric that are printed.
     factory: str | None = None  # The key that names a function, which is imported from `folder`.
     model_file: str | None = None  # The key of a saved model, which stands in for the factory.
+    consultant: str | None = None  # Model: see `interface.Consultant`.
+    named_inputs: str | None = None  # Data: the key that is given the consultant's `named_inputs`.
     of_the_loop: Texts = Field(default_factory=list)  # Data: keys that its class does not get.
     source_runs: str | None = None  # Data: the key that lists the runs whose encoders it reads.
     predictors: Texts = Field(default_factory=list)  # Model: the first class that fits the data.
@@ -192,6 +194,11 @@ def locate(key: str, dotted_path: str) -> Any:
             f"{key} is {dotted_path}, which cannot be imported: "
             f"{error.__cause__ or error}. Is the name right, and its folder on PYTHONPATH?"
         ) from None
+
+
+def is_taken(key: str, takes: Iterable[str]) -> bool:
+    """Whether a `spec.takes` names this entry of a batch. `input/title` counts as `input`."""
+    return any({key, key.partition("/")[0]} & set(take.split("|")) for take in takes)
 
 
 def _arguments(component: Mapping[str, Any]) -> dict[str, Any]:

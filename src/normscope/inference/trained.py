@@ -123,6 +123,8 @@ class TrainedModel:
         variables = [v.value for network in networks for v in network.model.variables]
         variables += [state.value for network in networks for state in network.seed_states]
         variables += [scale.value for scale in self._network.variational.scales.values()]
+        layers = (self.model, *self._network.layers.values())  # Their `call` may update metrics.
+        variables += [v.value for layer in layers for v in layer.metrics_variables]
         tables = tables_in(self.model)
 
         def values_of(batch: Tensors) -> Tensors:

@@ -2,13 +2,16 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import keras
+import tensorflow as tf
 from keras.src.backend.common import global_state, remat
+from keras.src.losses import loss as loss_module
+from keras.src.losses.losses import LossFunctionWrapper
 
 from normscope.interface import Tensor
 
@@ -152,6 +155,83 @@ def is_container_of_losses(loss: keras.Loss) -> bool:
 def loss_arguments(loss: keras.Loss) -> dict[str, Any]:
     """Such as `from_logits`, also for a function that Keras has wrapped."""
     return vars(loss) | getattr(loss, "_fn_kwargs", {})
+
+
+def function_of(loss: keras.Loss) -> Callable[..., Any] | None:
+    """Most of Keras' losses wrap a function, and so does a user's function once it is compiled."""
+    return loss.fn if isinstance(loss, LossFunctionWrapper) else None
+
+
+def as_loss(function: Callable[..., Any], arguments: Mapping[str, Any]) -> keras.Loss:
+    return LossFunctionWrapper(function, name=function.__name__, **arguments)
+
+
+def changed_copy(loss: keras.Loss, arguments: Mapping[str, Any]) -> keras.Loss:
+    """With other `loss_arguments`. Keras copies by a config, which a user's loss may not have."""
+    changed = object.__new__(type(loss))
+    vars(changed).update(vars(loss) | dict(arguments))
+    if function_of(loss):
+        own = {name: value for name, value in arguments.items() if name != "reduction"}
+        changed._fn_kwargs = loss._fn_kwargs | own
+    return changed
+
+
+def compiled_losses(model: keras.Layer, outputs: Any) -> list[tuple[Any, keras.Loss, Any]]:
+    """Each with its path in the model's `outputs` and its weight, as Keras itself pairs them."""
+    own = getattr(model, "_compile_loss", None)
+    if own is None:
+        return []
+    fresh = type(own)(own._user_loss, own._user_loss_weights, output_names=own.output_names)
+    fresh.build(outputs, outputs)
+    return [(p, loss, 1 if weight is None else weight) for p, loss, weight, _ in fresh._flat_losses]
+
+
+def compile_arguments(model: keras.Model) -> dict[str, Any]:
+    return dict(model._compile_config.config)
+
+
+def own_added_losses(model: keras.Layer) -> list[Tensor]:
+    """What the last call gave to `add_loss`, without the regularisers of weights."""
+    return [loss for layer in model._flatten_layers() for loss in layer._get_own_losses()]
+
+
+def computed_loss(model: keras.Model, *given: Any, training: bool, added: list[Tensor]) -> Tensor:
+    """From `compute_loss`, which finds what was `added` elsewhere among the model's `losses`."""
+    vars(model)["_losses_override"] = added + model.losses
+    try:
+        return model._compute_loss(*given, training=training)
+    finally:
+        vars(model)["_losses_override"] = []
+
+
+def unshare_metrics(model: keras.Layer) -> None:
+    """Gives all replicas one variable for each sum of a metric, which the host can update too."""
+    for variable in model.metrics_variables:
+        if isinstance(variable._value, tf.distribute.DistributedValues):
+            variable._value = tf.Variable(tf.zeros(variable.shape, variable.dtype), trainable=False)
+
+
+@cache
+def keep_losses_unscaled(is_wanted: Callable[[], bool]) -> None:
+    """A `keras.Loss` divides its mean by the number of replicas, except while this `is_wanted`."""
+    for name in ("scale_loss_for_distribution", "unscale_loss_for_distribution"):
+        own = getattr(loss_module, name)
+        setattr(loss_module, name, lambda value, own=own: value if is_wanted() else own(value))
+
+
+def with_keras_attributes(tensor: Tensor, *, mask: Tensor = None, logits: Tensor = None) -> Tensor:
+    """A copy on which `mask_of` and `logits_behind` find these."""
+    tensor = tf.identity(tensor)
+    if mask is not None:
+        tensor._keras_mask = mask
+    if logits is not None:
+        tensor._keras_logits = logits
+    return tensor
+
+
+def is_optional(declared: keras.KerasTensor) -> bool:
+    """Of what `keras.Input` returned."""
+    return getattr(declared._keras_history.operation, "optional", False)
 
 
 def has_bare_ops(layer: keras.Layer) -> bool:

@@ -103,7 +103,9 @@ class Console:
     def results(self, metrics: Mapping[str, float], config: LoggedConfig) -> None:
         """Prints the metrics, the total losses, and the breakdowns that the data's `spec` names."""
         breakdowns = spec_of(config.data).breakdowns if isinstance(config, Config) else []
+        outputs = config.loss.get("outputs") or () if isinstance(config, Config) else ()
         shown = ["/losses/total", *(f"/{name}/" for name in breakdowns)]
+        by_output = tuple(f"{split}/{name}/" for name in outputs for split in ("eval", "test"))
         baselines = {t.replace("/baseline", ""): v for t, v in metrics.items() if "/baseline/" in t}
         table = Table("result", "value", box=box.SIMPLE)
         if baselines:
@@ -111,7 +113,11 @@ class Console:
         for tag, value in sorted(metrics.items()):
             if tag.endswith(SCORED_SHARE):
                 continue
-            if tag.count("/") == 1 or any(part in tag for part in shown):
+            if (
+                tag.count("/") == 1
+                or tag.startswith(by_output)
+                or any(part in tag for part in shown)
+            ):
                 beside = [in_digits(baselines[tag])] if tag in baselines else []
                 table.add_row(tag, in_digits(value), *beside)
         if table.row_count:

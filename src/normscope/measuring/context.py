@@ -30,6 +30,7 @@ class Context:
     _rows: Tensor  # Each example's place in the whole batch, or in evaluation in its split.
     _loss: Callable[[], Loss]
     _terms: Tensors = field(default_factory=dict)
+    added_losses: list[Tensor] = field(default_factory=list)  # What `add_loss` has got so far.
 
     @property
     def loss(self) -> Loss:
@@ -86,6 +87,11 @@ def context() -> Context:
             "trained model yourself, call what normscope.load returns, not its `model`."
         )
     return found
+
+
+def blank_context(seed: int, rows: int) -> Context:
+    """For calling a model that no run holds yet."""
+    return Context(tf.constant(0), False, seed, tf.range(rows), _no_loss)
 
 
 def has_context() -> bool:

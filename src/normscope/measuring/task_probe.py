@@ -208,12 +208,16 @@ def _ignores_pairing(batch: Labelled) -> bool:
     if len(batch.targets) < 4 or not np.ptp(batch.targets, axis=0).any():
         return False
     random = np.random.default_rng(0)
-    outputs = random.uniform(0.05, 0.95, batch.output_shape).astype("f4")
-    if outputs.size == batch.targets.size:  # Below all targets, an absolute error ignores it too.
-        outputs = (batch.targets.min() + outputs * np.ptp(batch.targets.astype(float))).astype("f4")
-    losses = [batch.loss_of(random.permutation(outputs)) for _ in range(4)]
-    change = abs(batch.loss_of(outputs[::-1] / 2) - losses[0])
-    return bool(np.ptp(losses) < 1e-5 * change)
+    shares = random.uniform(0.05, 0.95, batch.output_shape)
+    # Below all targets, an absolute error ignores the pairing too.
+    amounts = batch.targets.min() + shares * np.ptp(batch.targets.astype(float))
+
+    def is_ignored(outputs: Array) -> bool:
+        losses = [batch.loss_of(random.permutation(outputs)) for _ in range(4)]
+        return bool(np.ptp(losses) < 1e-5 * abs(batch.loss_of(outputs[::-1] / 2) - losses[0]))
+
+    tried = [amounts] if shares.size == batch.targets.size else [shares, amounts]
+    return all(is_ignored(outputs.astype("f4")) for outputs in tried)
 
 
 def _prefers_errors(head: Head, batch: Labelled) -> bool:

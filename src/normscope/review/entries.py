@@ -131,7 +131,9 @@ def _add_metrics(
     best = best_monitored(config, curves)
     if best:
         entry.metrics[f"best {best.tag}"] = best.value
-    leading = [t for t in state["metrics"] if t.startswith("test/") and t.count("/") == 1]
+    outputs = ("", *((config.get("loss") or {}).get("outputs") or ()))
+    groups = {f"test/{name}".rstrip("/") for name in outputs}
+    leading = [tag for tag in state["metrics"] if tag.rpartition("/")[0] in groups]
     leading = [tag for tag in leading if not tag.endswith(SCORED_SHARE)]
     twin = best.tag.replace("eval/", "test/", 1) if best else ""
     if twin in leading:

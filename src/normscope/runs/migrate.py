@@ -61,6 +61,8 @@ _LATER_DATA_SETTINGS: dict[str, dict[str, Any]] = {
     "normscope.families.depth.datasets.kitti_raw.load": {"skip_still": False},
     "normscope.families.depth.datasets.kitti_odometry.load": {"skip_still": False},
     "normscope.families.depth.datasets.prepared.load": {"skip_still": False},
+    "normscope.families.generic.arrays.load": {"sample_weight": None},
+    "normscope.families.generic.table.TableData": {"sample_weight": None, "scale_targets": True},
     "normscope.families.taskonomy.datasets.rooms.load": {"normal_axes": "y_up"},
 }
 _LATER_MODEL_SETTINGS: dict[str, dict[str, Any]] = {
@@ -70,6 +72,7 @@ _LATER_MODEL_SETTINGS: dict[str, dict[str, Any]] = {
         "safe_mode": True,
         "layers": {},
         "compiled": False,
+        "masks": False,
     },
 }
 _PLAINLY_SPLIT = (  # These readers went by name or position, not by content.
@@ -86,6 +89,9 @@ _MUON = "normscope.training.muon.Muon"  # It has since learnt to read the model.
 # What the jobs of format 1 did without being told, for the later jobs of their sweep.
 _SWEEP_SETTINGS = {
     "model.compiled": "false",
+    "model.masks": "false",
+    "data.sample_weight": "null",
+    "data.scale_targets": "true",
     "data.plain_split": "true",
     "data.bit_depth": "16",
     "data.undistort": "false",
@@ -155,6 +161,9 @@ def config(stored: dict[str, Any], stored_format: int) -> dict[str, Any]:
     data, model = upgraded.get("data"), upgraded.get("model")
     if isinstance(data, dict):
         _add_missing(data, _LATER_DATA_SETTINGS.get(str(data.get("_target_")), {}))
+        if "sample_weight" in _LATER_DATA_SETTINGS.get(str(data.get("_target_")), {}):
+            rules = mapping_at(data, "spec").get("rules")
+            _add_missing(rules, {"sample_weight": {"type": "text", "nullable": True}})
         if data.get("_target_") in _PLAINLY_SPLIT:
             data.setdefault("plain_split", True)
         _complete_data_spec(data)

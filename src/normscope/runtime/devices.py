@@ -112,7 +112,8 @@ def replica_id() -> Tensor:
 
 def sum_over_replicas(values: Any) -> Any:
     context = tf.distribute.get_replica_context()
-    return context.all_reduce("SUM", values) if context.num_replicas_in_sync > 1 else values
+    is_needed = context.num_replicas_in_sync > 1 and tf.nest.flatten(values)
+    return context.all_reduce("SUM", values) if is_needed else values
 
 
 def gather(tensor: Tensor) -> Tensor:

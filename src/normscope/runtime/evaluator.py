@@ -50,6 +50,7 @@ class Evaluator:
         trainer, prefix = self._config.trainer, PREFIXES[split]
         run_batch = self._batch if eagerly and self._devices.replicas == 1 else self._run_batch
         scorer = self._data.scorer(split)
+        scorers = [scorer, *filter(None, [self._objective.loss.scorer()])]
         totals: Counter[str] = Counter()
         counts: Counter[str] = Counter()
         aggregates: Aggregates = {}
@@ -59,7 +60,9 @@ class Evaluator:
             given = (batch, np.int32(self._network.trained_steps), indices.astype(np.int32))
             outputs, terms, found = run_batch(*as_tensors(given))
             scored += len(indices)
-            scorer.update(indices, batch, {name: v.numpy() for name, v in outputs.items()})
+            outputs = {name: value.numpy() for name, value in outputs.items()}
+            for each in scorers:
+                each.update(indices, batch, outputs)
             totals.update({name: float(total) for name, (total, _) in terms.items()})
             counts.update({name: float(count) for name, (_, count) in terms.items()})
             found = {
@@ -74,7 +77,8 @@ class Evaluator:
             # An unlabelled test set has no loss, rather than one of 0.
             if self._measurer.logs_loss(name) and (split != "test" or counts.total()):
                 summary.scalars[f"{prefix}losses/{name}"] = value
-        summary.scalars.update({prefix + name: v for name, v in scorer.metrics().items()})
+        for each in scorers:
+            summary.scalars.update({prefix + name: v for name, v in each.metrics().items()})
         scored -= getattr(scorer, "unscored", 0)
         if scored < len(examples):
             summary.scalars[prefix + SCORED_SHARE] = scored / len(examples)

@@ -12,8 +12,10 @@ import tensorflow as tf
 
 from normscope.config.components import build, locate, spec_of
 from normscope.config.schema import Component, Config
+from normscope.data.strings import dtype_name
 from normscope.errors import UserError, some_of
 from normscope.interface import Adapter, Arrays, Generates, Pretrained, Tensor, Tensors
+from normscope.internals.keras import keep_losses_unscaled
 from normscope.measuring.context import Context, has_context, within
 from normscope.measuring.naming import named_layers, named_weights
 from normscope.measuring.output_tracker import OutputTracker
@@ -68,7 +70,7 @@ class Network:
     def _build(self, example: Arrays) -> Taps:
         """Makes the model and calls it. The taps that it returns know the order of the layers."""
         config, batch = self.config, as_tensors(example)
-        with _unwrapping_user_errors(), self.running(batch, training=False):
+        with unwrapping_user_errors(), self.running(batch, training=False):
             self.built = build("model", config.model, **self._sizes_for(config.model))
             is_adapted = isinstance(self.built, Adapter)
             self.model = self.built.keras_model if is_adapted else self.built
@@ -134,6 +136,7 @@ class Network:
                 if isinstance(layer, keras.layers.Dropout):
                     layer.rate = 0.0
         if replicas > 1:
+            keep_losses_unscaled(has_context)  # The step weighs each slice itself.
             if self.config.hardware.xla and self.batch_norms:
                 raise UserError(
                     f"Batch norm ({some_of(self.batch_norms, 3)}) shares its statistics between "
@@ -162,6 +165,7 @@ class Network:
     @cached_property
     def loss(self) -> Any:
         """Built only when it is needed, unless it is a layer. Prediction needs none."""
+        self._sizes["model"] = self.built
         return build("loss", self.config.loss, **self._sizes_for(self.config.loss))
 
     @contextmanager
@@ -173,7 +177,9 @@ class Network:
         rows = tf.range(tf.shape(next(iter(batch.values())))[0]) if rows is None else rows
         seed, terms, spare = self.config.seed, self.added.terms, self._spare
         with (
-            within(Context(step, training, seed, rows, lambda: self.loss, terms)),
+            within(
+                Context(step, training, seed, rows, lambda: self.loss, terms, self.added.losses)
+            ),
             recomputing(
                 lambda: len(terms) + len(self.added.losses), [spare.state] if spare else []
             ),
@@ -268,7 +274,8 @@ class Network:
 def _checked_sizes(model: Component, sizes: Mapping[str, Any], example: Arrays) -> dict[str, Any]:
     """The data's sizes with the batch's shapes, if they hold all that the model needs."""
     shapes = {name: list(value.shape[1:]) for name, value in example.items()}
-    given = {"batch_shapes": shapes, **sizes}
+    dtypes = {name: dtype_name(value) for name, value in example.items()}
+    given = {"batch_shapes": shapes, "batch_dtypes": dtypes, **sizes}
     missing = [name for name in spec_of(model).sizes if name not in given]
     if missing:
         raise UserError(
@@ -286,7 +293,7 @@ def _names_a_layer(component: Component) -> bool:
 
 
 @contextmanager
-def _unwrapping_user_errors() -> Iterator[None]:
+def unwrapping_user_errors() -> Iterator[None]:
     """Keras wraps an error from inside `call` in a dump of the call's arguments."""
     was_filtering = keras.config.is_traceback_filtering_enabled()
     keras.config.disable_traceback_filtering()

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import keras
 import tensorflow as tf
 
-from normscope.config.components import spec_of
+from normscope.config.components import is_taken, spec_of
 from normscope.config.schema import Config
 from normscope.errors import UserError
 from normscope.interface import Loss, LossTerm, Tensor, Tensors
@@ -21,7 +21,7 @@ class Objective:
     def __init__(self, config: Config, network: Network) -> None:
         self.loss: Loss = network.loss
         self.term_names: set[str] = set()  # Of the loss itself, once it has been called.
-        self._takes = {key for take in spec_of(config.loss).takes for key in take.split("|")}
+        self._takes = spec_of(config.loss).takes
         self._network, self._config = network, config.optimizer
 
     def losses(
@@ -66,7 +66,7 @@ class Objective:
 
     def inputs(self, batch: Tensors) -> Tensors:
         """The part of a batch that the loss declares it reads."""
-        return {k: v for k, v in batch.items() if k in self._takes or not self._takes}
+        return {k: v for k, v in batch.items() if is_taken(k, self._takes) or not self._takes}
 
     def terms(self, batch: Tensors, outputs: Tensors, *, training: bool) -> dict[str, LossTerm]:
         with self._network.in_a_pass(batch, training=training):
@@ -90,7 +90,7 @@ class Objective:
         if clashes:
             raise UserError(f"add_term was given the name {min(clashes)}, which another term has.")
         added = [tf.cast(loss, tf.float32) for loss in self._network.added.losses]
-        if added:
+        if added and not self.loss.includes_penalties:
             terms["auxiliary"] = tf.add_n([tf.reduce_sum(loss) for loss in added])
         return terms
 
@@ -104,7 +104,7 @@ class Objective:
             config = settings[name]
             if config.weight_decay_loss and not matches(name, config.weight_decay_loss_exclude):
                 parts.append(config.weight_decay_loss * tf.nn.l2_loss(weight.value))
-            if weight.regularizer is not None:
+            if weight.regularizer is not None and not self.loss.includes_penalties:
                 parts.append(tf.cast(weight.regularizer(weight.value), tf.float32))
         return tf.add_n(parts)
 

@@ -1,21 +1,22 @@
 """What `train` shows the task probe: its first batches, and its loss on made-up outputs."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
 import tensorflow as tf
 
-from normscope.config.components import spec_of
+from normscope.config.components import is_taken, spec_of
 from normscope.data.batches import Batches, evaluation_batches, joined
-from normscope.interface import Array, Arrays, Split
+from normscope.interface import Array, Arrays, Split, Tensors
 from normscope.measuring.best_constant import Labelled
 from normscope.measuring.task_probe import Head, TaskProbe, describe_optimizer
 from normscope.runs.task import TaskDescription
+from normscope.runtime.devices import as_tensors
 from normscope.training.step import TrainStep
 
 _EXAMPLES, _BYTES = 512, 2**24  # Loading stops at whichever comes first.
-_TERM = "total"
 
 
 class FirstBatches:
@@ -23,10 +24,14 @@ class FirstBatches:
 
     def __init__(self, step: TrainStep, batches: Batches) -> None:
         self._step, self._batches, self._probe = step, batches, TaskProbe()
-        self._supervision = step.objective.loss.supervision
-        self._supervised_terms: set[str] = set()
-        takes = spec_of(step.config.model).takes
-        self._input_keys = {key for take in takes for key in take.split("|")}
+        given = step.objective.loss.supervision or []
+        listed = given if isinstance(given, list) else [given]
+        # By the name of the term in task.json. Several are named after their outputs.
+        self._supervisions = {
+            each.output.rpartition("/")[2] if len(listed) > 1 else "total": each for each in listed
+        }
+        self._supervised_terms: dict[str, set[str]] = defaultdict(set)
+        self._masks = step.devices.graph(self._masks_of_outputs)
 
     def describe(self, validation: Split | None) -> TaskDescription:
         config, network = self._step.config, self._step.network
@@ -36,7 +41,7 @@ class FirstBatches:
             batch = joined(self._batches.everywhere(count))
             loaded += sum(array.nbytes for array in batch.values())
             self._add_training(batch)
-        if self._supervision is not None:  # The first batch that it scores settles the constant.
+        if self._supervisions:  # The first batch that it scores settles the constant.
             self.scores(1, self._batches.everywhere(1), {})
         if validation is not None:
             for _, batch in evaluation_batches(validation, batch_size, min(count, 4)):
@@ -55,49 +60,63 @@ class FirstBatches:
         self, step: int, shards: dict[int, Arrays], losses: Mapping[str, float]
     ) -> dict[str, float]:
         """The tags that set the model's loss on a step's batch beside the constant's."""
-        if self._supervision is None:
-            return {}
-        if len(shards) < self._step.devices.replicas:
+        if self._supervisions and len(shards) < self._step.devices.replicas:
             shards = self._batches.everywhere(step)
-        own_loss = sum(value for name, value in losses.items() if name in self._supervised_terms)
-        return self._probe.scores(_TERM, self._labelled(joined(shards)), own_loss)
+        found: dict[str, float] = {}
+        for name in self._supervisions:
+            own_loss = sum(v for term, v in losses.items() if term in self._supervised_terms[name])
+            found |= self._probe.scores(name, self._labelled(name, joined(shards)), own_loss)
+        return found
 
     def _add_training(self, batch: Arrays) -> None:
-        inputs, supervision = self._inputs(batch), self._supervision
+        inputs = self._inputs(batch)
         self._probe.add_inputs(inputs)
-        if supervision is not None:
-            labelled, output = self._labelled(batch), self._step.network.ends[supervision.output]
-            name = self._step.config.choices["loss"] or "loss"
-            is_classified = supervision.kind in ("sparse", "categorical", "binary")
-            head = Head(
-                name, supervision.kind, is_classified, output.layer or "model", output.functions
+        for name, supervision in self._supervisions.items():
+            labelled, output = (
+                self._labelled(name, batch),
+                self._step.network.ends[supervision.output],
             )
-            self._probe.add_head(_TERM, head, np.asarray(output.tensor, np.float32), labelled)
-            self._probe.add_targets(_TERM, labelled, inputs)
+            loss = supervision.name or self._step.config.choices["loss"] or "loss"
+            is_classified = supervision.kind in ("sparse", "categorical", "binary")
+            from_logits = is_classified and supervision.from_logits
+            head = Head(
+                loss, supervision.kind, from_logits, output.layer or "model", output.functions
+            )
+            self._probe.add_head(name, head, np.asarray(output.tensor, np.float32), labelled)
+            self._probe.add_targets(name, labelled, inputs)
 
     def _inputs(self, batch: Arrays) -> Arrays:
         """A model's `spec.takes` may also name the targets that it is made for."""
-        target = self._supervision.target if self._supervision else None
-        return {key: batch[key] for key in sorted(self._input_keys & batch.keys() - {target})}
+        takes = spec_of(self._step.config.model).takes
+        keys = batch.keys() - {supervision.target for supervision in self._supervisions.values()}
+        return {key: batch[key] for key in sorted(keys) if is_taken(key, takes)}
 
-    def _labelled(self, batch: Arrays) -> Labelled:
-        supervision, objective = self._supervision, self._step.objective
-        assert supervision is not None
-        targets = batch[supervision.target]
-        weights = batch.get(supervision.mask or "")
+    def _labelled(self, name: str, batch: Arrays) -> Labelled:
+        supervision, ends = self._supervisions[name], self._step.network.ends
+        tensors, mask = as_tensors(batch), supervision.mask or ""
+        given = {mask: self._masks(tensors)[mask]} if mask in ends and mask not in batch else {}
+        targets, weights = batch[supervision.target], (batch | given).get(mask)
+        weights = None if weights is None else np.asarray(weights)
         if supervision.padding is not None:
-            weights = targets != supervision.padding
-        tensors = {key: tf.convert_to_tensor(value) for key, value in batch.items()}
+            is_label = targets != supervision.padding
+            weights = is_label if weights is None else is_label * weights.reshape(is_label.shape)
 
         def loss_of(outputs: Array) -> float:
-            given = {supervision.output: tf.convert_to_tensor(outputs)}
-            terms = (supervision.terms or partial(objective.terms, training=True))(tensors, given)
-            self._supervised_terms = set(terms)
+            compute = supervision.terms or partial(self._step.objective.terms, training=True)
+            terms = compute(tensors, given | {supervision.output: tf.convert_to_tensor(outputs)})
+            self._supervised_terms[name] = set(terms)
             return sum(
                 float(term.total) / float(term.count)
                 for term in terms.values()
                 if float(term.count)
             )
 
-        shape = self._step.network.ends[supervision.output].tensor.shape
+        shape = ends[supervision.output].tensor.shape
         return Labelled(targets, weights, (len(targets), *shape[1:]), loss_of)
+
+    def _masks_of_outputs(self, batch: Tensors) -> Tensors:
+        """A mask depends on the batch alone, so the graph keeps little of the model."""
+        masks = {supervision.mask for supervision in self._supervisions.values()}
+        outputs = self._step.network(batch, training=False)
+        self._step.network.added.clear()
+        return {name: value for name, value in outputs.items() if name in masks}

@@ -104,6 +104,8 @@ class Job:
         if not earlier:
             setup.refuse_untrained_variables(self.network)
         self._from_compile = compiled_optimizer.adopt(config, self.network)
+        if not (earlier and earlier.data()):
+            config.loss |= self.network.loss.settled()
         devices.xla = setup.wants_xla(config, self.network, devices)
         self._checkpoint = setup.checkpoint_to_resume(earlier) if earlier else None
         if self._checkpoint is None:

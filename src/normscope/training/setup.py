@@ -18,12 +18,13 @@ from normscope.data.hub import pinned
 from normscope.data.split_record import SplitRecord, keeping_splits
 from normscope.data.streams import StreamBatches
 from normscope.errors import UserError, some_of
-from normscope.interface import Consults, DataSource, Resolves
+from normscope.interface import Consultant, DataSource, Resolves
+from normscope.measuring.context import blank_context, within
 from normscope.runs.checkpoints import Checkpoint, last_good_checkpoint, saved_steps
 from normscope.runs.directory import RunDirectory
 from normscope.runtime.devices import Devices
-from normscope.runtime.network import Network
-from normscope.runtime.restoring import adopt_stored, build_data
+from normscope.runtime.network import Network, unwrapping_user_errors
+from normscope.runtime.restoring import adopt_stored, build_data, example_batch
 from normscope.runtime.stored_splits import splits_of
 from normscope.training.warm_start import settle_assets, source_run
 
@@ -60,6 +61,9 @@ def open_data(
         encoders = config.data.get(spec_of(config.data).source_runs or "") or ()
         sources = [*filter(None, [source]), *map(RunDirectory, encoders)]
         record, restores = SplitRecord.joined([splits_of(run, devices) for run in sources]), False
+    consultant = None if earlier and earlier.data() else _consultant(config)
+    if consultant and (key := spec_of(config.data).named_inputs) and not config.data[key]:
+        config.data[key] = consultant.named_inputs()
     with keeping_splits(record, restores=restores) as keeper:
         data = build_data(config, devices)
     if data.stream and config.trainer.epochs:
@@ -68,8 +72,9 @@ def open_data(
         raise UserError(f"data={config.choices['data']} has no training examples.")
     if config.trainer.patience and "validation" not in data.splits:
         raise UserError("trainer.patience needs a validation split, and this data has none.")
-    if not (earlier and earlier.data()):
-        _consult_model(config, data)
+    if consultant:
+        with unwrapping_user_errors(), within(blank_context(config.seed, rows=2)):
+            consultant.suit(data, partial(example_batch, data))
     if earlier and earlier.data():
         _check_fingerprint(config, data, earlier.state().get("fingerprint"))
         adopt_stored(data, earlier)
@@ -171,11 +176,9 @@ def planned_steps(trainer: TrainerConfig, data: DataSource, done: int) -> int:
     return total
 
 
-def _consult_model(config: Config, data: DataSource) -> None:
-    kind = locate("model._target_", config.model["_target_"])
-    if isinstance(kind, Consults):
-        settings = {k: v for k, v in config.model.items() if k not in ("_target_", "spec")}
-        kind.consult(settings, config.loss, data)
+def _consultant(config: Config) -> Consultant | None:
+    name = spec_of(config.model).consultant
+    return locate("model.spec.consultant", name)(config.model, config.loss) if name else None
 
 
 def _check_fingerprint(config: Config, data: DataSource, expected: str | None) -> None:

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any, Literal
 from unicodedata import normalize
@@ -58,6 +58,7 @@ class Column:
     kind: Kind
     mean: float = 0.0
     std: float = 1.0
+    fill: float = 0.0  # What a missing number becomes.
     has_gaps: bool = False  # Then a number gets a second input, which is 1 where it is missing.
     boundaries: list[float] = field(default_factory=list)
     categories: list[str] = field(default_factory=list)
@@ -65,6 +66,9 @@ class Column:
     separator: str | None = None
     embedding: int | None = None
     combiner: Combiner = "mean"
+
+    def in_own_units(self) -> "Column":
+        return replace(self, mean=0.0, std=1.0, fill=self.mean)
 
     def raw(self, cells: Cells) -> Array:
         """What an exported model is given: texts, or numbers with NaN where one is missing."""
@@ -201,6 +205,14 @@ def layout_of(columns: Sequence[Column]) -> list[dict[str, Any]]:
             name = plain_name(column.name)
             layout[-1] |= {"name": name, "ids": column.ids, "combiner": column.combiner}
     return layout
+
+
+def scales_of(columns: Sequence[Column]) -> list[list[float]]:
+    """The means and the deviations by which each value of the joined vector was standardised."""
+    pairs: list[tuple[float, float]] = []
+    for column in columns:
+        pairs += [(0, 1)] * column.ids or [(column.mean, column.std), (0, 1)][: 1 + column.has_gaps]
+    return [list(part) for part in zip(*pairs, strict=True)]
 
 
 def plain_name(name: str) -> str:

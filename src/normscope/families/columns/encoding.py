@@ -127,7 +127,7 @@ class _Embedded(Table):
 def _standardized(column: Column, values: Tensor) -> Tensor:
     is_missing = tf.math.is_nan(values)
     scaled = tf.cast((tf.cast(values, tf.float64) - column.mean) / column.std, tf.float32)
-    both = [tf.where(is_missing, 0.0, scaled), tf.cast(is_missing, tf.float32)]
+    both = [tf.where(is_missing, column.fill, scaled), tf.cast(is_missing, tf.float32)]
     return tf.stack(both[: 1 + column.has_gaps], axis=1)
 
 

@@ -3,8 +3,9 @@
 import re
 import zipfile
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 
 from normscope.data import accounting
 from normscope.data.example_keys import ExampleKeys, rows_of
+from normscope.data.folders import natural_key
 from normscope.data.holdout import SPLIT_WORDS, split_named
 from normscope.data.split_record import recorded
 from normscope.data.splitter import SplitOptions
@@ -21,19 +23,14 @@ from normscope.errors import UserError, some_of
 from normscope.families.columns.cells import Cells
 from normscope.families.columns.identifiers import is_named_as_an_identifier
 from normscope.families.columns.roles import AUTO, roles_of, without_choices
-from normscope.families.generic.source import (
-    ArrayData,
-    array_keys,
-    classes_of,
-    examples_of,
-    joined,
-    split_examples,
-)
-from normscope.families.generic.targets import Target
+from normscope.families.generic.rows import examples_of, joined, keys_of, made_alike
+from normscope.families.generic.source import ArrayData, classes_of, split_examples
 from normscope.interface import Array, Arrays
 
 _WANTED = "x_train and y_train, as from np.savez(path, x_train=..., y_train=...)"
 _FOR_GENERATED_DATA = SplitOptions(0.1, 0.1, plain_split=True)
+
+Roles = dict[str, dict[str, str]]  # For inputs, targets and weights: by name, the key in the file.
 
 
 def load(
@@ -42,10 +39,11 @@ def load(
     task: str | None,
     group: str | None = AUTO,
     order_by: str | None = AUTO,
+    sample_weight: str | None = AUTO,
     **options: Any,
 ) -> ArrayData:
     arrays = read_arrays(Path(root), f"an .npz file with {_WANTED}")
-    return from_arrays(arrays, root, task, SplitOptions(**options), group, order_by)
+    return from_arrays(arrays, root, task, SplitOptions(**options), group, order_by, sample_weight)
 
 
 def from_arrays(
@@ -55,32 +53,27 @@ def from_arrays(
     options: SplitOptions = _FOR_GENERATED_DATA,
     group: str | None = None,
     order_by: str | None = None,
+    sample_weight: str | None = None,
 ) -> ArrayData:
-    pairs = _pairs(arrays, origin)
-    examples = {
-        split: examples_of(arrays[x], arrays[y], (f"{x} in {origin}", f"{y} in {origin}"))
-        for split, (x, y) in pairs.items()
-    }
-    for role, shapes in (
-        ("inputs", {split: list(part.inputs.shape[1:]) for split, part in examples.items()}),
-        ("targets", {s: list(p.targets[0].squeeze().shape) for s, p in examples.items()}),
-    ):
-        if len(set(map(tuple, shapes.values()))) > 1:
-            found = ", ".join(f"{shape} in {split}" for split, shape in shapes.items())
-            raise UserError(f"The {role} in {origin} should have one shape, but have {found}.")
-    if len({part.inputs.dtype for part in examples.values()}) > 1:
-        examples = {s: p._replace(inputs=p.inputs.astype("f4")) for s, p in examples.items()}
-    target = Target.of([part.targets for part in examples.values()], task, f"y in {origin}")
+    names = _names_by_split(arrays, origin, sample_weight, plain=options.plain_split)
+    examples = {}
+    for split, roles in names.items():
+        parts = ({name: arrays[key] for name, key in own.items()} for own in roles.values())
+        label = partial(_label, roles, origin)
+        examples[split] = examples_of(*parts, label, plain=options.plain_split)  # type: ignore
+    examples = made_alike(examples, origin)
     everything = joined(list(examples.values()))
     given = np.repeat(list(examples), [len(part.rows) for part in examples.values()])
-    keys = array_keys(
+    firsts = {split: next(iter(roles["inputs"].values())) for split, roles in names.items()}
+    keys = keys_of(
         everything,
-        lambda place: f"row {everything.rows[place]} of {pairs[given[place]][0]}",
-        classes=classes_of(target, everything.targets, everything.origin),
+        lambda place: f"row {everything.rows[place]} of {firsts[given[place]]}",
+        classes_of(list(everything.targets.values()), task),
     )
     if options.plain_split:
         group, order_by = without_choices(group, order_by)
-    others = {n: array for n, array in arrays.items() if n not in chain(*pairs.values())}
+    used = {key for roles in names.values() for own in roles.values() for key in own.values()}
+    others = {name: array for name, array in arrays.items() if name not in used}
     keys = _with_groups_and_times(keys, others, given, origin, group, order_by)
     chosen = {}
     for name, places in recorded(keys, split_examples(keys, rows_of(given), options)).items():
@@ -88,7 +81,11 @@ def from_arrays(
         # Where possible from the user's own array, whose shape a stored run's fingerprint covers.
         own_rows = everything.rows[places]
         chosen[name] = everything.only(places) if more else examples[source].only(own_rows)
-    return ArrayData(chosen, target)
+    return ArrayData(chosen, task)
+
+
+def _label(roles: Roles, origin: str, role: str, name: str) -> str:
+    return f"{roles[role][name]} in {origin}"
 
 
 def _with_groups_and_times(
@@ -155,20 +152,53 @@ def read_arrays(path: Path, wanted: str) -> Arrays:
         raise UserError(f"{path} should be {wanted}, but cannot be read: {reason}.") from None
 
 
-def _pairs(arrays: Mapping[str, object], origin: str) -> dict[str, tuple[str, str]]:
-    """By split, the names of its inputs and targets. `X_val` and `test_y` will do too."""
-    names: dict[tuple[str, str], str] = {}
-    for name in arrays:
-        roles = {"x", "y"} & set(re.findall("[a-z]+", name.lower()))
-        split = "train" if name.lower() in roles else split_named(name)
-        if len(roles) == 1 and split:
-            earlier = names.setdefault((split, roles.pop()), name)
-            if earlier != name:
-                raise UserError(f"{origin} has both {earlier} and {name}. Keep one.")
-    splits = dict.fromkeys(split for split, _ in names)
-    if not splits:
+def _names_by_split(
+    arrays: Collection[str], origin: str, sample_weight: str | None, *, plain: bool
+) -> dict[str, Roles]:
+    """`X_val`, `test_y` and `x_train.NAME` will all do. With `plain`, a lone part has no name."""
+    of_weights = "sample_weight" if sample_weight == AUTO else sample_weight
+    found: dict[str, Roles] = defaultdict(lambda: {"inputs": {}, "targets": {}, "weights": {}})
+    for key in arrays:
+        stem, _, name = key.partition(".")
+        if name.lower() in SPLIT_WORDS and not split_named(stem):
+            stem, name = key, ""  # As in x.train.
+        words = re.findall("[a-z]+", stem.lower())
+        matched = [role for word, role in (("x", "inputs"), ("y", "targets")) if word in words]
+        if of_weights and _plain(stem) == _plain(of_weights):
+            matched = ["weights"]
+        is_bare = stem.lower() in ("x", "y") or matched == ["weights"]
+        split = split_named(stem) or ("train" if is_bare else None)
+        if len(matched) == 1 and split:
+            earlier = found[split][matched[0]].setdefault(name, key)
+            if earlier != key:
+                raise UserError(f"{origin} has both {earlier} and {key}. Keep one.")
+    if not found:
         raise UserError(f"{origin} should hold {_WANTED}, but has: {some_of(arrays) or 'nothing'}.")
-    missing = [f"{role}_{s}" for s in splits for role in "xy" if (s, role) not in names]
-    if missing:
-        raise UserError(f"{origin} has no {missing[0]}, only: {some_of(arrays)}.")
-    return {split: (names[split, "x"], names[split, "y"]) for split in splits}
+    if sample_weight not in (None, AUTO) and not any(r["weights"] for r in found.values()):
+        raise UserError(
+            f"data.sample_weight is {sample_weight}, but {origin} has {some_of(arrays)}."
+        )
+    for letter, role in (("x", "inputs"), ("y", "targets")):
+        names = sorted({name for roles in found.values() for name in roles[role]}, key=natural_key)
+        if "" in names[:-1]:
+            raise UserError(
+                f"{origin} has {letter} both without a name and as {letter}_train.{names[1]}. "
+                "Give every one a name."
+            )
+        for split, roles in found.items():
+            for name in names or [""] * (role == "inputs"):
+                if name not in roles[role]:
+                    missing = f"{letter}_{split}.{name}".rstrip(".")
+                    raise UserError(f"{origin} has no {missing}, only: {some_of(arrays)}.")
+            is_lone = plain and len(names) == 1
+            roles[role] = {"" if is_lone else name: roles[role][name] for name in names}
+    for roles in found.values():
+        for name, key in roles["weights"].items():
+            if name and name not in roles["targets"]:
+                raise UserError(f"{origin} has {key}, but no targets of the name {name}.")
+    return found
+
+
+def _plain(name: str) -> str:
+    words = [word for word in re.findall("[a-z]+", name.lower()) if word not in SPLIT_WORDS]
+    return "_".join(words).removesuffix("s")

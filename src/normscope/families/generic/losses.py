@@ -1,28 +1,26 @@
-"""`loss=keras`: the usual loss of the task, or any of Keras' losses by name."""
+"""`loss=keras`: what the model was compiled with, any of Keras' losses, or the task's usual one."""
 
-import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
-from normscope.errors import UserError, suggest
-from normscope.interface import Loss, LossKind, LossTerm, Supervision, Tensor, Tensors
-from normscope.measuring.best_constant import LOSS_KINDS
-
-_USUAL = {
-    "label": "sparse_categorical_crossentropy",
-    "labels": "binary_crossentropy",
-    "vector": "mean_squared_error",
-}
-_OF_THE_WHOLE_BATCH = ("dice", "tversky", "circle")
+from normscope.errors import UserError, some_of
+from normscope.families.generic.compiled import Compiled, arguments_of
+from normscope.families.generic.entries import by_output, entry, nested
+from normscope.families.generic.keras_metrics import KerasMetrics
+from normscope.families.generic.loss_settings import OutputSettings, key_of, require_outputs
+from normscope.families.generic.model import KerasModel
+from normscope.families.generic.output_loss import OutputLoss, keras_target
+from normscope.interface import Loss, LossTerm, Scorer, Tensor, Tensors
+from normscope.internals.keras import computed_loss, unshare_metrics
+from normscope.measuring.context import context, has_context
 
 
 class KerasLoss(Loss):
-    """A loss for classes gets logits if it can take them, and otherwise probabilities."""
+    """It has a term for each output. `model` is whatever the config's `model` has built."""
 
     def __init__(
         self,
@@ -32,79 +30,146 @@ class KerasLoss(Loss):
         class_weights: Any,
         target: Mapping[str, Any],
         class_counts: Sequence[int] = (),
+        model: Any = None,
+        weight: float | None = None,
+        metrics: Sequence[str] | None = None,
+        outputs: Mapping[str, Any] | None = None,
     ) -> None:
-        self._key = target["kind"]
-        self._name, self._function = _function(name or _USUAL[self._key], arguments, self._key)
-        self._weights = _class_weights(class_weights, target, class_counts)
-        self.compares_examples = self._name in _OF_THE_WHOLE_BATCH
-        self._is_one_hot = self._key == "label" and not self._name.startswith(("sparse_", "circle"))
-        self.supervision = Supervision("prediction", self._key, self._kind())
+        keys = {"name": name, "arguments": arguments, "weight": weight, "metrics": metrics}
+        keys["outputs"] = outputs
+        self._targets = by_output(target)
+        self._model = model if isinstance(model, KerasModel) else None
+        compiled = self._model.compiled if self._model else Compiled()
+        require_outputs(keys, self._targets)
+        self._settings = {name: OutputSettings.of(keys, name) for name in self._targets or [""]}
+        kept = [name for name, own in self._settings.items() if own.keeps(compiled, name)]
+        self._whole = compiled.whole if kept else None
+        self._parts: dict[str, OutputLoss] = {}
+        if self._whole:
+            self._require_no_parts(kept)
+        else:
+            self._parts = {
+                name: OutputLoss(name, self._targets[name], own, compiled)
+                for name, own in self._settings.items()
+                if name in self._targets and (name in kept or own.name or not compiled.losses)
+            }
+        self._class_weights = _class_weights(class_weights, self._targets, class_counts)
+        self.compares_examples = any(part.compares_examples for part in self._parts.values())
+        self.supervision = [
+            part.supervision()._replace(terms=partial(self._terms, [name], training=True))
+            for name, part in self._parts.items()
+        ]
+        if self._model and compiled.is_compiled:
+            unshare_metrics(self._model.user_model)
+        if self._model and self._whole == "compute_loss":
+            self.includes_penalties, self._model.after_call = True, self._add_own_loss
+        self._metrics = KerasMetrics(self._model, self._targets, self._settings, self._parts)
+        if self._model and compiled.is_compiled:
+            self._try_once(self._model)
+        self._metrics.add_named_metrics()
 
     def __call__(self, batch: Tensors, outputs: Tensors, training: bool) -> dict[str, LossTerm]:
-        truth, prediction = batch[self._key], outputs["prediction"]
-        wanted = tf.one_hot(truth, prediction.shape[-1]) if self._is_one_hot else truth
-        each = self._function(wanted, prediction)
-        if self._weights is not None:
-            each *= tf.gather(self._weights, truth)
-        return {self._name: LossTerm(tf.reduce_sum(each), tf.size(each))}
+        return self._terms(list(self._parts), batch, outputs, training)
 
-    def _kind(self) -> LossKind:
-        """Of the loss as the loop sees it: between the batch's targets and logits or amounts."""
-        kind = LOSS_KINDS.get(self._name, "other")
-        if self._is_one_hot:
-            return "sparse" if kind == "categorical" else "other"
-        if self._key == "labels" and kind in ("squared", "absolute"):
-            return "other"  # It compares the labels with the sigmoid of the outputs.
-        return "other" if self._name == "kl_divergence" else kind  # That one takes no logits.
+    def scorer(self) -> Scorer:
+        return self._metrics.begin()
+
+    def settled(self) -> dict[str, Any]:
+        used = {}
+        for name, own in self._settings.items():
+            used[name] = own.model_dump() | {"metrics": self._metrics.names(name)}
+            if part := self._parts.get(name):
+                used[name] |= {"name": part.name, "weight": part.weight}
+                if part.is_compiled:
+                    used[name]["arguments"] = arguments_of(part.loss)
+                elif own.name:  # As it was typed, which tells it from the compiled loss.
+                    used[name]["name"] = own.name
+            elif self._whole:
+                used[name]["name"] = self._whole
+        return used.get("") or {"outputs": used}
+
+    def _terms(
+        self, names: Sequence[str], batch: Tensors, outputs: Tensors, training: bool
+    ) -> dict[str, LossTerm]:
+        terms = {}
+        for name in names:
+            part = self._parts[name]
+            # Keras leaves class weights out of an evaluation.
+            weights = self._weights(batch, name, by_class=training or not part.is_compiled)
+            total, count = part(batch, outputs, weights)
+            terms[name or part.name] = LossTerm(part.weight * total, count)
+        return terms
+
+    def _weights(self, batch: Tensors, name: str, *, by_class: bool) -> Tensor | None:
+        weights = batch.get(entry("sample_weight", name), batch.get("sample_weight"))
+        if self._class_weights is None or not by_class:
+            return weights
+        labels = tf.clip_by_value(batch["label"], 0, len(self._class_weights) - 1)  # If ignored.
+        of_classes = tf.gather(self._class_weights, labels)
+        if weights is None:
+            return of_classes
+        return tf.transpose(tf.transpose(of_classes) * tf.transpose(weights))
+
+    def _add_own_loss(self, batch: Tensors, inputs: Any, outputs: Any, training: bool) -> None:
+        """Within the model's pass, since `compute_loss` may read what `call` has left behind."""
+        context().add_term("compute_loss", self._own_loss(batch, inputs, outputs, training))
+
+    def _own_loss(self, batch: Tensors, inputs: Any, outputs: Any, training: bool) -> Tensor:
+        assert self._model is not None
+        found, truths, weights = self._model.by_name(outputs), {}, {}
+        for name, target in self._targets.items():
+            source = target.get("sources", [""])[0]
+            truths[source] = keras_target(batch, name, target["kind"], found[name], True)
+            weights[source] = self._weights(batch, name, by_class=training)
+        is_shared = not any(key.startswith("sample_weight/") for key in batch)
+        shared = next(iter(weights.values()), batch.get("sample_weight"))
+        given = (inputs, nested(truths), outputs, shared if is_shared else nested(weights))
+        added = context().added_losses if has_context() else []
+        return computed_loss(self._model.user_model, *given, training=training, added=added)
+
+    def _require_no_parts(self, kept: Sequence[str]) -> None:
+        for name, own in self._settings.items():
+            if name not in kept or own.arguments or own.weight is not None:
+                raise UserError(
+                    f"{key_of(name)} changes a part of the loss, but the model makes the whole of "
+                    f"it, by {self._whole}. loss.name replaces that for every output."
+                )
+
+    def _try_once(self, model: KerasModel) -> None:
+        """Shows a misfit before training, and lets Keras make its variables outside any graph."""
+        first = model.first_pass
+        try:
+            if self._whole == "compute_loss":
+                self._own_loss(first.batch, first.inputs, first.outputs, False)
+            self(first.batch, first.entries, True)
+            self._metrics.begin().add(first.batch, first.entries)
+        except (ValueError, TypeError, KeyError, tf.errors.InvalidArgumentError) as error:
+            shapes = some_of(f"{key} {list(value.shape[1:])}" for key, value in first.batch.items())
+            raise UserError(
+                f"What {model.label} was compiled with fails on a batch of {shapes}: {error}"
+            ) from error
 
 
-def _function(name: str, arguments: Mapping[str, Any], kind: str) -> tuple[str, Callable[..., Any]]:
-    """Keras has each loss as a function and as a class. Either name will do, and so will `mse`."""
-    functions = {
-        key.replace("_", ""): value
-        for key, value in vars(keras.losses).items()
-        if inspect.isfunction(value) and "y_pred" in inspect.signature(value).parameters
-    }
-    function = functions.get(name.lower().replace("_", ""))
-    try:
-        function = function or keras.losses.get(name)
-    except ValueError:
-        function = None
-    if not inspect.isfunction(function):
-        known = sorted(each.__name__ for each in functions.values())
-        raise UserError(f"loss.name is {name}, which is no Keras loss. {suggest(name, known)}")
-    accepted = list(inspect.signature(function).parameters)[2:]
-    unknown = [key for key in arguments if key not in accepted]
-    if unknown:
-        raise UserError(
-            f"loss.arguments.{unknown[0]} is not an argument of {function.__name__}, which "
-            f"takes: {', '.join(accepted) or 'none'}."
-        )
-    is_for_classes = "from_logits" in accepted
-    if is_for_classes and kind == "vector" and function.__name__.startswith("sparse_"):
-        raise UserError(f"loss.name is {name}, which is for classes, but the task is regression.")
-    bound = partial(function, **({"from_logits": True} if is_for_classes else {}) | dict(arguments))
-    takes_scores = is_for_classes or "hinge" in function.__name__ or function.__name__ == "circle"
-    if kind == "vector" or takes_scores:
-        return function.__name__, bound
-    squash = tf.nn.softmax if kind == "label" else tf.sigmoid
-    return function.__name__, lambda truth, logits: bound(truth, squash(logits))
-
-
-def _class_weights(given: Any, target: Mapping[str, Any], counts: Sequence[int]) -> Tensor:
+def _class_weights(given: Any, targets: Mapping[str, Any], counts: Sequence[int]) -> Tensor:
     """`balanced` gives every class the same weight in all, and an example 1 on average."""
     if given is None:
         return None
-    classes = target["shape"][-1]
-    if target["kind"] != "label":
-        raise UserError("loss.class_weights is for classification, which this task is not.")
+    if "" not in targets or targets[""]["kind"] != "label":
+        raise UserError(
+            "loss.class_weights is for a classifier with one output, which this is not. Give the "
+            "data sample weights instead."
+        )
+    classes = targets[""]["shape"][-1]
     if given == "balanced" and counts:
         shares = np.array(counts) * np.count_nonzero(counts) / sum(counts)
         return np.divide(1, shares, out=np.ones(classes), where=shares > 0).astype(np.float32)
-    are_numbers = isinstance(given, list) and all(type(w) in (int, float) and w >= 0 for w in given)
-    if not are_numbers or len(given) != classes:
+    weights = given
+    if isinstance(given, dict) and set(map(str, given)) <= set(map(str, range(classes))):
+        weights = [given.get(number, given.get(str(number), 1)) for number in range(classes)]
+    are_numbers = isinstance(weights, list) and all(type(w) in (int, float) for w in weights)
+    if not are_numbers or len(weights) != classes or min(weights) < 0:
         raise UserError(
             f"loss.class_weights is {given}, but should be a list of {classes} weights, or "
             "`balanced` for data whose classes can be counted."
         )
-    return np.array(given, np.float32)
+    return np.array(weights, np.float32)

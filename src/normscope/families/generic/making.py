@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
-import numpy as np
 
 from normscope.errors import UserError, some_of
 from normscope.families.generic.factories import Factory
@@ -63,20 +62,14 @@ class ModelMaker:
         """Whether the model depends on what is offered under this name."""
         return isinstance(self._source, Factory) and self._source.takes(name)
 
-    def __call__(
-        self, first_call: Callable[[keras.Layer], Any] | None = None, /, **offered: Any
-    ) -> keras.Layer:
+    def __call__(self, first_call: Callable[[keras.Layer], Any], /, **offered: Any) -> keras.Layer:
         """A new model, which may not be built yet. `offered` has sizes of the data.
 
         `first_call` runs a model on some inputs, in case that makes more of its layers.
         """
-
-        def on_zeros(model: keras.Layer) -> None:
-            model(np.zeros((2, *offered["input_shape"]), np.float32))
-
         if self._settings:
             model, self._fresh = made_with(
-                self._settings, lambda: self._whole(self._make(offered), first_call or on_zeros)
+                self._settings, lambda: self._whole(self._make(offered), first_call)
             )
         else:
             model = self._make(offered)

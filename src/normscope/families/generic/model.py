@@ -1,128 +1,230 @@
-"""`model=keras`: the Keras model that a function of the user's returns."""
+"""`model=keras`: any Keras model that `fit` could train, as a model of batches."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
-import numpy as np
 import tensorflow as tf
 
-from normscope.errors import UserError
+from normscope.data.strings import placeholder
+from normscope.errors import UserError, some_of
 from normscope.families.columns.encoding import FeatureColumns
+from normscope.families.generic.compiled import Compiled
+from normscope.families.generic.entries import by_output, entries_of, entry, nested
 from normscope.families.generic.making import ModelMaker
-from normscope.interface import DataSource, Tensor, Tensors
-from normscope.internals.keras import logits_behind
+from normscope.families.generic.output_loss import with_gradient_times
+from normscope.families.generic.ports import Inputs, Port, output_ports
+from normscope.families.generic.targets import fits
+from normscope.families.generic.units import in_own_units
+from normscope.interface import Tensor, Tensors
+from normscope.internals.keras import logits_behind, mask_of, own_added_losses
 from normscope.layers.composite import Composite
-from normscope.measuring.output_tracker import OutputTracker
+from normscope.measuring.output_tracker import Output, OutputTracker
 from normscope.measuring.taps import Taps
 
 _EDGE = 1e-7  # Keeps the logarithm of a probability finite.
 
 
+class FirstPass(NamedTuple):
+    """The first call, which is eager."""
+
+    batch: Tensors
+    inputs: Any  # These two are as the user's model takes and gives them.
+    outputs: Any
+    ports: list[Port]
+    ends: dict[str, Output]  # By output: the layer and the activation that gave it.
+    adds_losses: bool
+    entries: Tensors
+
+
 class KerasModel:
-    """An `Adapter` from `input` or `image` to `prediction`. Class scores are logits."""
+    """An `Adapter` from `input` or `image` to `prediction`, in which class scores are logits.
+
+    Where there is one, `mask` is the output's Keras mask. A compiled model also gives what its
+    losses and metrics take: its own `output`, and any `logits` behind that. See `entries` for
+    several outputs. `making` are the arguments of a `ModelMaker`.
+    """
 
     def __init__(
         self,
         *,
         compiled: bool,
+        masks: bool,
         target: Mapping[str, Any],
         batch_shapes: Mapping[str, list[int]],
+        batch_dtypes: Mapping[str, str] | None = None,
         columns: Sequence[Mapping[str, Any]] = (),
+        input_scale: Sequence[Sequence[float]] = (),
+        widths: Any = None,
         **making: Any,
     ) -> None:
-        self._key = "input" if "input" in batch_shapes else "image"
-        self._kind, self._shape = target["kind"], list(target["shape"])
-        embedded = [sum(part["width"] for part in columns)]
-        self._input_shape = tuple(embedded if columns else batch_shapes[self._key])
-        make = ModelMaker(**making)
-        self._label = make.label
-        self._last_function: str | None = None  # Known after the first call.
-        width = self._shape[-1]
-        self.keras_model = make(input_shape=self._input_shape, num_outputs=width, num_classes=width)
-        self.compiled_optimizer = getattr(self.keras_model, "optimizer", None) if compiled else None
+        self._targets, self._input_scale = by_output(target), input_scale
+        self._uses_compile, self._uses_masks = compiled, masks
+        self._shapes = {n: tuple(shape) for n, shape in entries_of("input", batch_shapes).items()}
+        self._kind, self._dtypes = "input" if self._shapes else "image", batch_dtypes or {}
         if columns:
-            self.keras_model = _AfterColumns(FeatureColumns(columns, "input"), self.keras_model)
+            self._shapes = {"": (sum(part["width"] for part in columns),)}
+        self._shapes = self._shapes or {"": tuple(batch_shapes["image"])}
+        widths = widths or nested(
+            {
+                t.get("sources", [""])[0] if name else "": (t["shape"] or [1])[-1]
+                for name, t in self._targets.items()
+            }
+        )
+        self.maker = ModelMaker(**making)
+        self.label = self.maker.label
+        self.user_model = self.keras_model = self.maker(
+            self._call_on_zeros,
+            input_shape=nested(self._shapes),
+            num_outputs=widths,
+            num_classes=widths,
+        )
+        self.compiled_optimizer = getattr(self.user_model, "optimizer", None) if compiled else None
+        self.inputs = Inputs(self.user_model, list(self._shapes), self.label)
+        if columns:
+            self.keras_model = _AfterColumns(FeatureColumns(columns, "input"), self.user_model)
+        # The first call makes these known.
+        self.first_pass: FirstPass
+        self.names: list[str] = []  # Of the outputs.
+        self.compiled = Compiled()
+        # A loss may set this. It gets the batch, the model's inputs and outputs, and `training`.
+        self.after_call: Callable[[Tensors, Any, Any, bool], None] | None = None
 
-    @staticmethod
-    def consult(settings: Mapping[str, Any], loss: Mapping[str, Any], data: DataSource) -> Any:
-        making = {key: value for key, value in settings.items() if key != "compiled"}
-        example = next(iter(data.splits.values()), None)
-        if example is None:
-            batch = next(data.stream.read(2, 0, None))[0]  # type: ignore[union-attr]
-        else:
-            batch = example.load(np.zeros(2, int), None)
-        shape = batch["input" if "input" in batch else "image"].shape[1:]
-        width = data.sizes()["target"]["shape"][-1]
-        make = ModelMaker(**making)
-        model = make(input_shape=shape, num_outputs=width, num_classes=width)
-        make.report()
-        return getattr(model, "optimizer", None) if settings["compiled"] else None
+    def adapted_call(self, batch: Tensors, training: bool) -> Tensors:
+        outputs = self._call(batch, training) if self.names else self._first_call(batch, training)
+        if self.after_call:
+            self.after_call(batch, self.inputs_in(batch), outputs, training)
+        entries = {
+            entry(kind, name): value
+            for name, output in self.by_name(outputs).items()
+            for kind, value in self._entries(name, output).items()
+        }
+        if not self.first_pass.entries:
+            self.first_pass.entries.update(entries)
+        return entries
 
     def standalone(self) -> keras.Layer:
         """The model for a .keras file, which takes and gives what the user's data holds."""
-        return self.keras_model
+        if self.keras_model is not self.user_model:
+            return self.keras_model
+        output_scale = self._targets.get("", {}).get("scale", ())
+        return in_own_units(self.user_model, self._input_scale, output_scale[:2])
 
-    def adapted_call(self, batch: Tensors, training: bool) -> Tensors:
+    def inputs_in(self, batch: Tensors) -> Any:
+        """As the user's model takes them. Bytes stay from 0 to 255: scaling is the model's part."""
+        if isinstance(self.keras_model, _AfterColumns):
+            return self.keras_model.columns(batch)
+        return self.inputs.arranged(
+            {name: _bytes_as_floats(batch[entry(self._kind, name)]) for name in self.inputs.taken}
+        )
+
+    def by_name(self, outputs: Any) -> Tensors:
+        """Those of the model's outputs that have a row for each example."""
+        pairs = zip(self.names, keras.tree.flatten(outputs), strict=True)
+        return {name: value for name, value in pairs if tf.is_tensor(value) and value.shape.rank}
+
+    def as_outputs(self, by_name: Tensors) -> Any:
+        """Undoes `by_name`."""
+        return keras.tree.pack_sequence_as(self.first_pass.outputs, [*map(by_name.get, self.names)])
+
+    def _call_on_zeros(self, model: keras.Layer) -> None:
+        zeros = {}
+        for name, shape in self._shapes.items():
+            layout = {"shape": shape, "dtype": self._dtypes.get(entry(self._kind, name), "float32")}
+            zeros[name] = _bytes_as_floats(tf.constant(placeholder(layout, 2)))
+        model(Inputs(model, list(zeros), self.label).arranged(zeros))
+
+    def _call(self, batch: Tensors, training: bool) -> Any:
         takes_columns = isinstance(self.keras_model, _AfterColumns)
-        inputs = batch if takes_columns else batch[self._key]
-        if not takes_columns and batch[self._key].dtype == tf.uint8:
-            # Still from 0 to 255: scaling is the model's part.
-            inputs = tf.cast(inputs, tf.float32)
+        return self.keras_model(
+            batch if takes_columns else self.inputs_in(batch), training=training
+        )
+
+    def _first_call(self, batch: Tensors, training: bool) -> Any:
+        model = self.user_model
         try:
-            output = self._call(inputs, training)
-        except (ValueError, tf.errors.InvalidArgumentError) as error:
-            if not tf.executing_eagerly():  # The first call is eager, and shows a misfit.
-                raise
-            raise UserError(
-                f"The model of {self._label} fails on inputs of shape {list(self._input_shape)}: "
-                f"{error}"
-            ) from error
-        if not tf.is_tensor(output):
-            raise UserError(
-                f"The model of {self._label} gives {type(output).__name__}, but should give one "
-                "tensor. For several outputs, write a model class as in docs/tutorial.md."
+            with closing(Taps(self.keras_model)) as taps, OutputTracker(taps).tracking() as tracker:
+                outputs = self._call(batch, training)
+        except (ValueError, TypeError, KeyError, tf.errors.OpError) as error:
+            shapes = some_of(
+                f"{name} {list(shape)}".strip() for name, shape in self._shapes.items()
             )
-        is_classified = self._kind in ("label", "labels")
-        return {"prediction": self._fitted(self._logits(output) if is_classified else output)}
+            raise UserError(
+                f"The model of {self.label} fails on inputs of shape {shapes}: "
+                f"{type(error).__name__}: {error}"
+            ) from error
+        ports = output_ports(model, outputs)
+        self.names = [port.name for port in ports] if len(ports) > 1 else [""]
+        ends = {name: tracker.look_up(output) for name, output in self.by_name(outputs).items()}
+        if not ends or self._targets.keys() - ends.keys():
+            given = some_of(filter(None, ends)) or type(outputs).__name__
+            wanted = some_of(filter(None, self._targets)) or "its target"
+            raise UserError(
+                f"The model of {self.label} gives {given}, but should give a tensor for {wanted}."
+            )
+        adds_losses = bool(own_added_losses(model))
+        if self._uses_compile:
+            self.compiled = Compiled.of(model, outputs, self.names, adds_losses)
+        inputs = self.inputs_in(batch)
+        self.first_pass = FirstPass(batch, inputs, outputs, ports, ends, adds_losses, {})
+        return outputs
 
-    def _call(self, inputs: Any, training: bool) -> Any:
-        """The first call also finds the activation function that the output went through last."""
-        if self._last_function is not None:
-            return self.keras_model(inputs, training=training)
-        with closing(Taps(self.keras_model)) as taps, OutputTracker(taps).tracking() as tracker:
-            output = self.keras_model(inputs, training=training)
-        functions = tracker.look_up(output).functions
-        self._last_function = functions[-1] if functions else ""
-        return output
+    def _entries(self, name: str, output: Tensor) -> Tensors:
+        """By kind."""
+        found, target = {}, self._targets.get(name, {"kind": None})
+        mask, logits = mask_of(output), logits_behind(output)
+        if self._uses_masks and mask is not None:
+            found["mask"] = tf.cast(mask, tf.float32)
+        if self.compiled.is_compiled and logits is not output:
+            found["logits"] = logits
+        if "scale" in target:
+            mean, std, factors = target["scale"]
+            output = with_gradient_times(tf.cast(output, tf.float32), factors) * std + mean
+        if self.compiled.is_compiled:
+            found["output"] = output
+        found["prediction"] = output
+        if target["kind"] in ("label", "labels"):
+            found["prediction"] = self._logits(name, output)
+        if target["kind"] not in (None, "y"):
+            found["prediction"] = self._fitted(name, found["prediction"])
+        return {k: tf.cast(v, tf.float32) if v.dtype.is_floating else v for k, v in found.items()}
 
-    def _logits(self, output: Tensor) -> Tensor:
-        """Keras' own activations remember theirs. Any other softmax or sigmoid is inverted."""
-        logits = logits_behind(output)
-        if logits is not output or self._last_function not in ("softmax", "sigmoid"):
+    def _logits(self, name: str, output: Tensor) -> Tensor:
+        """Keras' own activations remember theirs. Any other probability is inverted."""
+        logits, target = logits_behind(output), self._targets[name]
+        function = "".join(self.first_pass.ends[name].functions[-1:])
+        if function not in ("softmax", "sigmoid") and target.get("is_probability"):
+            is_one_of_many = target["kind"] == "label" and list(output.shape[1:])[-1:] > [1]
+            function = "softmax" if is_one_of_many else "sigmoid"
+        if logits is not output or function not in ("softmax", "sigmoid"):
             return logits
         shares = tf.clip_by_value(tf.cast(output, tf.float32), _EDGE, 1 - _EDGE)
-        return tf.math.log(shares if self._last_function == "softmax" else shares / (1 - shares))
+        return tf.math.log(shares if function == "softmax" else shares / (1 - shares))
 
-    def _fitted(self, output: Tensor) -> Tensor:
-        """In the targets' shape. Spare classes are allowed, and one unit may stand for two."""
-        found, (*places, width) = output.shape[1:].as_list(), self._shape
-        if self._kind == "label":
-            if width == 2 and found in (places, [*places, 1]):
-                odds = tf.reshape(output, [-1, *places, 1])
-                return tf.concat([tf.zeros_like(odds), odds], axis=-1)
-            if found[:-1] == places and found and found[-1] >= width:
-                return output
-        elif [n for n in found if n != 1] == [n for n in self._shape if n != 1]:
-            return output if found == self._shape else tf.reshape(output, [-1, *self._shape])
-        meaning = {"label": f"{width} classes", "labels": f"{width} labels"}.get(self._kind)
-        advice = " If they are amounts, set data.task=regression." if prod(found) == 1 else ""
-        raise UserError(
-            f"The model of {self._label} gives {found} for an example, but the targets need "
-            f"{self._shape}" + (f", since they are read as {meaning}.{advice}" if meaning else ".")
-        )
+    def _fitted(self, name: str, output: Tensor) -> Tensor:
+        """In the targets' shape. One unit for two classes becomes two."""
+        kind, wanted = self._targets[name]["kind"], list(self._targets[name]["shape"])
+        found = list(self.first_pass.ends[name].tensor.shape[1:])
+        if not fits(kind, wanted, found):
+            meaning = {"label": f"{wanted[-1]} classes", "labels": f"{wanted[-1]} labels"}.get(kind)
+            advice = " If they are amounts, set data.task=regression." if prod(found) == 1 else ""
+            reading = f", since they are read as {meaning}.{advice}" if meaning else "."
+            raise UserError(
+                f"The model of {self.label} gives {found} for an example, but the targets "
+                f"{f'of {name} ' if name else ''}need {wanted}{reading}"
+            )
+        if kind != "label":
+            return output if found == wanted else tf.reshape(output, [-1, *wanted])
+        if found in (wanted[:-1], [*wanted[:-1], 1]):
+            odds = tf.reshape(output, [-1, *wanted[:-1], 1])
+            return tf.concat([tf.zeros_like(odds), odds], axis=-1)
+        return output
+
+
+def _bytes_as_floats(values: Tensor) -> Tensor:
+    return tf.cast(values, tf.float32) if values.dtype == tf.uint8 else values
 
 
 class _AfterColumns(Composite):
@@ -132,5 +234,5 @@ class _AfterColumns(Composite):
         super().__init__(name="with_columns")
         self.columns, self.model = columns, model
 
-    def call(self, batch: Tensors, training: bool = False) -> Tensor:
+    def call(self, batch: Tensors, training: bool = False) -> Any:
         return self.model(self.columns(batch), training=training)

@@ -13,11 +13,14 @@ from normscope.data import accounting
 from normscope.data.formats import IMAGE_SUFFIXES
 from normscope.errors import UserError, some_of
 from normscope.families.columns.cells import Cells
+from normscope.families.columns.column import plain_name
 from normscope.families.columns.encoding import ColumnEncoder
+from normscope.families.columns.whole_columns import WholeColumn, read_whole
 from normscope.families.generic.arrays import read_arrays
-from normscope.families.generic.source import model_inputs
+from normscope.families.generic.entries import by_output, entries_of, entry, flattened, metric_name
+from normscope.families.generic.rows import model_input
 from normscope.families.generic.targets import Target
-from normscope.interface import Array, Arrays, Tensors
+from normscope.interface import Array, Arrays, Tensor, Tensors
 from normscope.serving.inputs import Photo, as_rows, examples_by_row, files_in, photos_in
 from normscope.serving.ops import ranked
 from normscope.serving.outputs import MOST_COLUMNS, large_as_files, ranked_fields
@@ -29,14 +32,38 @@ _GREY = np.array([0.299, 0.587, 0.114])
 
 
 class _TargetPredictor(Predictor, ABC):
+    """The values of one of several outputs are called `NAME/classes` and so on."""
+
     @cached_property
-    def _target(self) -> Target:
-        return Target(**self.stored["assets"]["target"])
+    def _targets(self) -> dict[str, Target]:
+        return {name: Target(**t) for name, t in by_output(self.stored["assets"]["target"]).items()}
 
     def values(self, outputs: Tensors, end_points: Tensors) -> Tensors:
-        target, scores = self._target, outputs["prediction"]
-        if target.task == "regression":
-            return {"prediction": target.restored(scores)}
+        return {
+            metric_name(name, kind): value
+            for name, scores in entries_of("prediction", outputs).items()
+            for kind, value in self._values_of(self._targets.get(name), scores).items()
+        }
+
+    def fields(self, example: Example, values: Mapping[str, Any]) -> Fields:
+        return {
+            metric_name(name, column): field
+            for name, own in _by_output(values).items()
+            for column, field in self._fields_of(name, own).items()
+        }
+
+    def files(self, example: Example, values: Mapping[str, Any]) -> Files:
+        large = {
+            metric_name(name, kind): np.asarray(value)
+            for name, own in _by_output(values).items()
+            for kind, value in own.items()
+            if "classes" not in own
+        }
+        return large_as_files(large)
+
+    def _values_of(self, target: Target | None, scores: Tensor) -> Tensors:
+        if target is None or target.task in ("regression", "other"):
+            return {"prediction": target.restored(scores) if target else scores}
         if target.task == "multilabel":
             return {"probabilities": tf.sigmoid(scores), "logits": scores}
         if len(target.shape) > 1:
@@ -45,18 +72,16 @@ class _TargetPredictor(Predictor, ABC):
         classes, probabilities = ranked(scores, [*target.names, *spare], self.top)
         return {"classes": classes, "probabilities": probabilities, "logits": scores}
 
-    def fields(self, example: Example, values: Mapping[str, Any]) -> Fields:
+    def _fields_of(self, output: str, values: Mapping[str, Any]) -> Fields:
         if "classes" in values:
             return ranked_fields("class", values["classes"], values["probabilities"])
-        what, numbers = next(iter(_without_logits(values).items()))
+        what, numbers = next((kind, np.ravel(value)) for kind, value in values.items())
         if numbers.size > MOST_COLUMNS:
             return {}
-        names = self.stored["assets"].get("target_columns") or range(numbers.size)
+        columns = self.stored["assets"].get("target_columns", ())
+        names = columns if len(columns) == numbers.size and not output else range(numbers.size)
         labels = [what] if numbers.size == 1 else [f"{what}_{name}" for name in names]
-        return dict(zip(labels, numbers.ravel().tolist(), strict=True))
-
-    def files(self, example: Example, values: Mapping[str, Any]) -> Files:
-        return {} if "classes" in values else large_as_files(_without_logits(values))
+        return dict(zip(labels, numbers.tolist(), strict=True))
 
 
 class ArrayPredictor(_TargetPredictor):
@@ -64,49 +89,91 @@ class ArrayPredictor(_TargetPredictor):
 
     @classmethod
     def fits(cls, stored: Mapping[str, Any], task: Any) -> bool:
-        return "input" in stored["batch"] and "target" in stored["assets"]
+        return bool(entries_of("input", stored["batch"])) and "target" in stored["assets"]
+
+    @cached_property
+    def _layouts(self) -> dict[str, Any]:
+        """By input."""
+        return entries_of("input", self.stored["batch"])
 
     def examples(self, request: PredictionRequest) -> list[Example]:
-        layout, examples = self.stored["batch"]["input"], []
-        takes_images = layout["dtype"] == "uint8" and len(layout["shape"]) > 1
+        (layout, *others), examples = self._layouts.values(), []
+        takes_images = layout["dtype"] == "uint8" and len(layout["shape"]) > 1 and not others
         takes_images &= layout["shape"][2:] in ([], [1], [3])
-        suffixes = (*_ARRAY_SUFFIXES, *(IMAGE_SUFFIXES if takes_images else ()))
+        takes_lines = layout["dtype"] == "string" and layout["shape"] in ([], [1]) and not others
+        suffixes = (*_ARRAY_SUFFIXES, *IMAGE_SUFFIXES * takes_images, *[".txt"] * takes_lines)
         for number, source in enumerate(request.sources):
             if not isinstance(source, Path):
-                examples += self._of_array(source, f"array{number}", "An array")
+                examples += self._of_arrays(flattened(source), f"array{number}", "An array")
                 continue
             images = []
             for path in files_in(source, suffixes):
                 if takes_images and path.suffix.lower() not in _ARRAY_SUFFIXES:
                     images.append(path)
+                elif takes_lines and path.suffix.lower() == ".txt":
+                    examples += self._of_arrays(
+                        {"": np.array(path.read_text().splitlines())}, path.stem, str(path)
+                    )
                 else:
-                    examples += self._of_array(_inputs_in(path), path.stem, str(path))
+                    examples += self._of_arrays(self._inputs_in(path), path.stem, str(path))
             for photo in photos_in(images, request):
                 load = partial(self._pixels, photo)
                 examples.append(Example(photo.name, {"input": photo.label}, load))
         return examples
 
     def signature(self) -> dict[str, Any]:
-        layout = self.stored["batch"]["input"]
-        return {"input": tf.TensorSpec([None, *layout["shape"]], layout["dtype"])}
+        return {
+            plain_name(name or "input"): tf.TensorSpec([None, *layout["shape"]], layout["dtype"])
+            for name, layout in self._layouts.items()
+        }
 
     def preprocessor(self) -> Callable[[Tensors], Tensors]:
-        return lambda raw: raw
+        names = list(self._layouts)
+        return lambda raw: {entry("input", n): raw[plain_name(n or "input")] for n in names}
 
-    def _of_array(self, array: Array, name: str, origin: str) -> list[Example]:
-        shape, dtype = (self.stored["batch"]["input"][key] for key in ("shape", "dtype"))
-        is_scalar_rows = array.ndim == 1 and shape == [1]  # `model_inputs` gives them their axis.
-        rows = model_inputs(array if is_scalar_rows else as_rows(array, shape, origin), origin)
-        converted = rows.astype(dtype)
-        if dtype != "float32" and (converted != rows).any():
-            raise UserError(f"{origin} has values that are no {dtype}, which the model trained on.")
-        return examples_by_row({"input": converted}, name, {"input": origin})
+    def _inputs_in(self, path: Path) -> Arrays:
+        arrays = read_arrays(path, "an .npy or .npz file of inputs")
+        keys = {}
+        for name in self._layouts:
+            stems = ("x", "x_test", "input")
+            usual = [name, *(f"{stem}.{name}" for stem in stems)] if name else list(stems)
+            found = [key for key in arrays if key in usual]
+            if not found and len(self._layouts) == 1:
+                found = list(arrays)
+            if len(found) != 1:
+                raise UserError(
+                    f"{path} should hold one array that is called {' or '.join(usual[:3])}, but "
+                    f"has {some_of(arrays)}."
+                )
+            keys[name] = found[0]
+        others = (f"{key} in {path}" for key in arrays if key not in keys.values())
+        accounting.leave_out("arrays", "besides the inputs", others)
+        return {name: arrays[key] for name, key in keys.items()}
+
+    def _of_arrays(self, arrays: Arrays, name: str, origin: str) -> list[Example]:
+        if len(arrays) == len(self._layouts) == 1:
+            arrays = dict(zip(self._layouts, arrays.values(), strict=True))
+        if not arrays.keys() >= self._layouts.keys():
+            raise UserError(
+                f"This model takes {some_of(self._layouts)}. Give a dict of those, or an .npz file."
+            )
+        batch = {
+            entry("input", own): _as_trained_on(
+                arrays[own], layout, f"{own} in {origin}" if own else origin
+            )
+            for own, layout in self._layouts.items()
+        }
+        if len(set(map(len, batch.values()))) > 1:
+            found = some_of(f"{len(batch[entry('input', own)])} of {own}" for own in self._layouts)
+            raise UserError(f"{origin} should have as many rows of each input, but has {found}.")
+        return examples_by_row(batch, name, {"input": origin})
 
     def _pixels(self, photo: Photo) -> Arrays:
-        shape = self.stored["batch"]["input"]["shape"]
+        ((name, layout),) = self._layouts.items()
+        shape = layout["shape"]
         pixels = photo.pixels(tuple(shape[:2]))
         grey = np.rint(pixels @ _GREY).astype(np.uint8)
-        return {"input": pixels if shape[2:] == [3] else grey.reshape(shape)}
+        return {entry("input", name): pixels if shape[2:] == [3] else grey.reshape(shape)}
 
 
 class TablePredictor(_TargetPredictor):
@@ -120,10 +187,14 @@ class TablePredictor(_TargetPredictor):
         if not all(isinstance(source, Path) for source in request.sources):
             raise UserError("This model takes CSV or Parquet files, but was given an array.")
         paths = [p for s in request.sources if isinstance(s, Path) for p in files_in(s, _TABLES)]
-        tables = [Cells.read(path, self._encoder.sources()) for path in paths]
+        sources = [column.source for column in self._whole] or self._encoder.sources()
+        tables = [Cells.read(path, sources) for path in paths]
         if not tables:
             return []
-        batch = self._encoder.of_tables(tables)
+        if self._whole:
+            batch = {entry("input", n): a for n, a in read_whole(self._whole, tables).items()}
+        else:
+            batch = self._encoder.of_tables(tables)
         places = [(Path(table.path), line) for table in tables for line in table.lines.tolist()]
         return [
             Example(
@@ -135,25 +206,42 @@ class TablePredictor(_TargetPredictor):
         ]
 
     def signature(self) -> dict[str, Any]:
-        return self._encoder.signature()
+        whole = {plain_name(c.source): tf.TensorSpec([None], c.dtype) for c in self._whole}
+        return whole or self._encoder.signature()
 
     def preprocessor(self) -> Callable[[Tensors], Tensors]:
-        return self._encoder
+        names = {entry("input", column.name): plain_name(column.source) for column in self._whole}
+        return (lambda raw: {key: raw[n] for key, n in names.items()}) if names else self._encoder
+
+    @cached_property
+    def _whole(self) -> list[WholeColumn]:
+        return [WholeColumn(**own) for own in self.stored["assets"].get("whole_columns", [])]
 
     @cached_property
     def _encoder(self) -> ColumnEncoder:
         return ColumnEncoder.stored(self.stored["assets"], "input")
 
 
-def _without_logits(values: Mapping[str, Any]) -> Arrays:
-    return {name: np.asarray(value) for name, value in values.items() if name != "logits"}
+def _by_output(values: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Without the logits."""
+    found: dict[str, dict[str, Any]] = {}
+    for key, value in values.items():
+        output, _, kind = key.rpartition("/")
+        if kind != "logits":
+            found.setdefault(output, {})[kind] = value
+    return found
 
 
-def _inputs_in(path: Path) -> Array:
-    arrays = read_arrays(path, "an .npy or .npz file of inputs")
-    names = [name for name in arrays if name in ("x", "x_test", "input")] or list(arrays)
-    if len(names) != 1:
-        raise UserError(f"{path} should hold one array, or x or x_test, but has {some_of(arrays)}.")
-    others = (f"{name} in {path}" for name in arrays if name != names[0])
-    accounting.leave_out("arrays", "besides the inputs", others)
-    return arrays[names[0]]
+def _as_trained_on(array: Array, layout: Mapping[str, Any], origin: str) -> Array:
+    """Rows of the shape and the type that an input had in training."""
+    shape, dtype, array = layout["shape"], layout["dtype"], np.asarray(array)
+    if array.ndim < 2 and shape == [1]:
+        array = array.reshape(-1, 1)
+    rows = model_input(as_rows(array, shape, origin), origin, "named")
+    if (rows.dtype == object) != (dtype == "string"):
+        wanted = "texts" if dtype == "string" else "numbers"
+        raise UserError(f"{origin} should hold {wanted}, which the model trained on.")
+    converted = rows if dtype == "string" else rows.astype(dtype)
+    if dtype != "float32" and (converted != rows).any():
+        raise UserError(f"{origin} has values that are no {dtype}, which the model trained on.")
+    return converted

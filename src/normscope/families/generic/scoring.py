@@ -1,52 +1,118 @@
 """The metrics of each task, from sums, so that a split need not fit in memory twice."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from normscope.data.csv_output import csv_text
+from normscope.families.generic.entries import entry, metric_name
 from normscope.families.generic.targets import Target
 from normscope.interface import Array, Arrays, Scorer
 
 _MOST_COLUMNS = 16
 
+Sums = dict[str, Any]
+
 
 class TargetScorer(Scorer):
-    """`rows` says where each example of the split is in the user's file."""
+    """`targets` are by output. `rows` says where each example is in the user's file."""
 
-    def __init__(self, target: Target, rows: Array) -> None:
-        self._target, self._rows = target, rows
-        self._sums: dict[str, Any] = defaultdict(float)
-        self._table: list[list[Any]] = []
+    def __init__(self, targets: Mapping[str, Target], rows: Array) -> None:
+        self._targets, self._rows = _with_a_known_task(targets), rows
+        self._sums: dict[str, Sums] = {name: defaultdict(float) for name in self._targets}
+        self._table: list[dict[str, Any]] = []
 
     def update(self, indices: Array, batch: Arrays, outputs: Arrays) -> None:
-        target = self._target
-        truth, found = target.restored(batch[target.key]), decided(target, outputs["prediction"])
-        for name, value in _SUMS[target.task](truth, found, target.shape[-1]).items():
-            self._sums[name] += value
-        if truth[0].size <= _MOST_COLUMNS:
-            for row, *pair in zip(self._rows[indices].tolist(), truth, found, strict=True):
-                self._table.append([row, *(in_words(target, values) for values in pair)])
+        small = {}
+        for name, target in self._targets.items():
+            truth, found, counted = _compared(name, target, batch, outputs)
+            if truth[0].size <= _MOST_COLUMNS:
+                small[name] = target
+            width = target.shape[-1]
+            if counted is not None:
+                is_by_value = counted.ndim == truth.ndim and target.task != "classification"
+                truth, found, width = truth[counted], found[counted], 1 if is_by_value else width
+            for key, value in _SUMS[target.task](truth, found, width).items():
+                self._sums[name][key] += value
+        if small:
+            pairs = zip(self._rows[indices].tolist(), shown(small, batch, outputs), strict=True)
+            self._table += [{"row": row, **fields} for row, (fields, _) in pairs]
 
     def metrics(self) -> dict[str, float]:
-        sums = self._sums
-        if self._target.task == "regression":
-            errors, count = sums["squared"].sum(), sums["rows"] * len(sums["squared"])
-            variation = (sums["squares"] - sums["total"] ** 2 / sums["rows"]).sum()
-            r2 = 1 - errors / variation if variation > 0 else np.nan
-            return {"mse": errors / count, "mae": sums["absolute"] / count, "r2": float(r2)}
-        occurs, is_seen = sums["true"] > 0, sums["true"] + sums["chosen"] > 0
-        f1 = 2 * sums["hits"][is_seen] / (sums["true"] + sums["chosen"])[is_seen]
-        found = {"accuracy": sums["right"] / sums["count"], "macro_f1": float(f1.mean())}
-        if self._target.task == "multilabel":
-            return found | {"exact_match": sums["all_right"] / sums["rows"]}
-        recalls = sums["hits"][occurs] / sums["true"][occurs]
-        return found | {"balanced_accuracy": float(recalls.mean())}
+        return {
+            metric_name(name, metric): value
+            for name, target in self._targets.items()
+            if self._sums[name]["count"]
+            for metric, value in _metrics(target.task, self._sums[name]).items()
+        }
 
     def files(self) -> dict[str, str]:
-        table = [["row", "target", "prediction"], *self._table]
-        return {"examples.csv": csv_text(table)} if self._table else {}
+        if not self._table:
+            return {}
+        rows = (list(row.values()) for row in self._table)
+        return {"examples.csv": csv_text([list(self._table[0]), *rows])}
+
+
+def shown(
+    targets: Mapping[str, Target], batch: Arrays, outputs: Arrays
+) -> list[tuple[dict[str, str], bool | None]]:
+    """For each example, its targets and predictions in words, and whether one is a wrong class."""
+    count = len(next(iter(batch.values())))
+    fields: list[dict[str, str]] = [{} for _ in range(count)]
+    wrong: list[bool | None] = [None] * count
+    for name, target in _with_a_known_task(targets).items():
+        truth, found, counted = _compared(name, target, batch, outputs)
+        is_judged = target.task != "regression" and truth[0].size <= target.shape[-1]
+        for row in range(count):
+            kept = ... if counted is None or target.task == "multilabel" else counted[row]
+            wanted, answer = (
+                in_words(target, np.asarray(values[row])[kept]) for values in (truth, found)
+            )
+            fields[row] |= {metric_name(name, "target"): wanted}
+            fields[row] |= {metric_name(name, "prediction"): answer}
+            if is_judged:
+                wrong[row] = wrong[row] or wanted != answer
+    return list(zip(fields, wrong, strict=True))
+
+
+def _with_a_known_task(targets: Mapping[str, Target]) -> dict[str, Target]:
+    return {name: target for name, target in targets.items() if target.task != "other"}
+
+
+def _compared(
+    name: str, target: Target, batch: Arrays, outputs: Arrays
+) -> tuple[Array, Array, Array | None]:
+    """The targets, the decisions, and which positions count if not all do.
+
+    A position does not count if it is masked, has the ignored label or has a weight of 0.
+    """
+    truth = target.restored(batch[entry(target.key, name)])
+    weights = batch.get(entry("sample_weight", name), batch.get("sample_weight"))
+    masks = [outputs.get(entry("mask", name))]
+    masks.append(weights if weights is not None and weights[0].size > 1 else None)
+    masks.append(None if target.ignored is None else truth != target.ignored)
+    fitting = [m != 0 for m in masks if m is not None and m.shape == truth.shape[: m.ndim]]
+    counted = None
+    for mask in sorted(fitting, key=np.ndim, reverse=True):
+        counted = mask if counted is None else (counted.T & mask.T).T
+    return truth, decided(target, outputs[entry("prediction", name)]), counted
+
+
+def _metrics(task: str, sums: Sums) -> dict[str, float]:
+    if task == "regression":
+        errors, count = sums["squared"].sum(), sums["count"]
+        variation = (sums["squares"] - sums["total"] ** 2 / sums["rows"]).sum()
+        r2 = 1 - errors / variation if variation > 0 else np.nan
+        return {"mse": errors / count, "mae": sums["absolute"] / count, "r2": float(r2)}
+    occurs, is_seen = sums["true"] > 0, sums["true"] + sums["chosen"] > 0
+    f1 = 2 * sums["hits"][is_seen] / (sums["true"] + sums["chosen"])[is_seen]
+    found = {"accuracy": sums["right"] / sums["count"], "macro_f1": float(f1.mean())}
+    if task == "multilabel":
+        return found | {"exact_match": sums["all_right"] / sums["rows"]}
+    recalls = sums["hits"][occurs] / sums["true"][occurs]
+    return found | {"balanced_accuracy": float(recalls.mean())}
 
 
 def decided(target: Target, prediction: Array) -> Array:
@@ -85,7 +151,7 @@ def _of_labels(truth: Array, found: Array, width: int) -> dict[str, Any]:
 def _of_amounts(truth: Array, found: Array, width: int) -> dict[str, Any]:
     truth = truth.reshape(-1, width).astype(float)
     errors = found.reshape(-1, width) - truth
-    of_errors = {"squared": (errors**2).sum(0), "absolute": abs(errors).sum()}
+    of_errors = {"squared": (errors**2).sum(0), "absolute": abs(errors).sum(), "count": truth.size}
     return of_errors | {"total": truth.sum(0), "squares": (truth**2).sum(0), "rows": len(truth)}
 
 

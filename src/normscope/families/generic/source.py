@@ -1,143 +1,186 @@
-"""Inputs and targets in memory, as splits of batches with `input` and the target."""
+"""Examples in memory, as splits of batches."""
 
-import hashlib
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from normscope.data import accounting
-from normscope.data.example_keys import ExampleKeys, common_by_chance, row_keys, text_keys
+from normscope.data.example_keys import ExampleKeys
 from normscope.data.holdout import split_by_position
 from normscope.data.pictures import captioned, enlarged
 from normscope.data.splitter import SplitOptions, Splits, divide
-from normscope.errors import UserError
-from normscope.families.generic.scoring import TargetScorer, decided, in_words
-from normscope.families.generic.targets import Target
+from normscope.errors import UserError, some_of
+from normscope.families.generic.entries import as_described, by_output, entries_of, entry
+from normscope.families.generic.expectations import Expectation, expected_target
+from normscope.families.generic.rows import Examples, digest_of
+from normscope.families.generic.scoring import TargetScorer, shown
+from normscope.families.generic.targets import Target, squeezed
 from normscope.interface import Array, Arrays, DataSource, Sample, Scorer, Split
 
 log = logging.getLogger(__name__)
 
 
-class Examples(NamedTuple):
-    inputs: Array
-    targets: Array  # As the user gave them.
-    rows: Array  # Where each is in the user's file.
-    origin: str  # Names the targets in a message.
-
-    def only(self, kept: Array) -> "Examples":
-        return Examples(self.inputs[kept], self.targets[kept], self.rows[kept], self.origin)
-
-
 class ArrayData(DataSource):
-    def __init__(self, examples: Mapping[str, Examples], target: Target) -> None:
-        self._examples, self.target = examples, target
-        self.fingerprint = digest_of([a for part in examples.values() for a in part[:2]])
-        self._encode()
-        log.info("Task: %s, with predictions of shape %s.", target.task, target.shape)
+    """The targets are encoded as late as possible, since a model or a stored run may say how.
+
+    `peeked` are examples of a training stream, which help to tell the task.
+    """
+
+    def __init__(
+        self, examples: Mapping[str, Examples], task: str | None, peeked: Examples | None = None
+    ) -> None:
+        self._examples, self._task = examples, task
+        self._seen = [*filter(None, [peeked]), *examples.values()]
+        self.input_names, self.target_names = [*self._seen[0].inputs], [*self._seen[0].targets]
+        self.fingerprint = digest_of([a for part in examples.values() for a in part.arrays()])
+        self._encoded: dict[str, Arrays] = {}  # By split.
+        self.splits = {
+            name: _InMemory(len(part.rows), partial(self._split, name))
+            for name, part in examples.items()
+        }
+
+    @cached_property
+    def targets(self) -> dict[str, Target]:
+        """By output. Until a model is consulted or a run adopted, the targets alone decide."""
+        return {name: self._target([name] if name else [], None) for name in self.target_names}
+
+    # What a model is asked with, and what follows from its answer.
+
+    def first_inputs(self) -> Arrays:
+        """The entries of a batch of two examples."""
+        return self._inputs(self._seen[0].only(np.zeros(2, int)))
+
+    def input_sizes(self) -> dict[str, Any]:
+        """The part of `sizes` that does not depend on the targets."""
+        return {}
+
+    def likely_width(self, sources: Sequence[str]) -> int:
+        """Of a prediction, if the targets alone leave no doubt."""
+        with suppress(UserError):
+            return self._target(sources, None).shape[-1]
+        return 2
+
+    def suit(self, inputs: Sequence[str], outputs: Mapping[str, Expectation]) -> None:
+        """For a model that takes these `inputs`. Its `outputs` are those that have a target."""
+        untaken = [name for name in self.input_names if name not in inputs]
+        names = (self._seen[0].label("inputs", name) for name in untaken)
+        accounting.leave_out("arrays", "that the model does not take", names)
+        self.input_names = [name for name in self.input_names if name not in untaken]
+        self.targets = {name: self._target(e.sources, e) for name, e in outputs.items()}
+        self._encoded.clear()
+
+    def _target(self, sources: Sequence[str], expected: Expectation | None) -> Target:
+        parts, origins = zip(*(self._given(part, sources) for part in self._seen), strict=True)
+        values = np.concatenate([part.reshape(-1, *parts[0].shape[1:]) for part in parts])
+        if expected:
+            return expected_target(values, self._task, origins[0], expected)
+        target = Target.of(values, self._task, origins[0])
+        target.sources = list(sources)
+        return target
+
+    # The data source.
 
     def scorer(self, split: str) -> Scorer:
-        return TargetScorer(self.target, self._examples[split].rows)
+        return TargetScorer(self.targets, self._examples[split].rows)
 
     def sizes(self) -> dict[str, Any]:
-        sizes: dict[str, Any] = {"target": {"kind": self.target.key, "shape": self.target.shape}}
-        train = self._examples.get("train")
-        if train and self.target.task == "classification":
-            labels = self.target.encoded(train.targets, train.origin).ravel()
-            sizes["class_counts"] = np.bincount(labels, minlength=self.target.shape[-1]).tolist()
-        return sizes
+        sizes = {"target": as_described({name: t.sizes() for name, t in self.targets.items()})}
+        sizes |= self.input_sizes()
+        target = self.targets.get("")
+        if "train" not in self.splits or not target or target.task != "classification":
+            return sizes
+        labels = self._split("train")["label"].ravel()
+        counts = np.bincount(labels[labels != target.ignored], minlength=target.shape[-1])
+        return sizes | {"class_counts": counts.tolist()}
 
     def assets(self) -> dict[str, Any]:
-        return {"target": asdict(self.target)}
+        targets = as_described({name: asdict(target) for name, target in self.targets.items()})
+        return {"target": targets} | (
+            {} if "" in self.input_names else {"inputs": self.input_names}
+        )
 
     def adopt(self, assets: Mapping[str, Any]) -> None:
         if "target" not in assets:
             raise UserError("The run was trained on another kind of data than arrays or a table.")
-        self.target = Target(**assets["target"])
-        self._encode()
+        self.targets = {name: Target(**t) for name, t in by_output(assets["target"]).items()}
+        self.input_names = list(assets.get("inputs", [""]))
+        sources = [source for target in self.targets.values() for source in target.sources]
+        for role, wanted in (("inputs", self.input_names), ("targets", sources)):
+            given = getattr(self._seen[0], role)
+            if missing := [name for name in wanted if name not in given]:
+                found = some_of(self._seen[0].label(role, name) for name in given)
+                raise UserError(
+                    f"The run was trained on the {role} {some_of(missing) or 'without a name'}, "
+                    f"but the data has {found or 'none'}."
+                )
+        self._encoded.clear()
+
+    def add_to_account(self) -> None:
+        for split in self.splits:  # So that whatever is wrong with the targets is said now.
+            self._split(split)
+        for name, target in self.targets.items():
+            of_it = f" of {name}" if name else ""
+            if target.task != "other":
+                log.info(
+                    "Task%s: %s, with predictions of shape %s.", of_it, target.task, target.shape
+                )
 
     def samples(
         self, split: str, indices: Array, outputs: Arrays, end_points: Arrays
     ) -> list[Sample]:
-        target, batch = self.target, self.splits[split].load(indices, None)
-        is_amount = target.task == "regression"
-        truths = target.restored(batch[target.key])
-        rows, samples = self._examples[split].rows[indices].tolist(), []
-        decisions = decided(target, outputs["prediction"])
-        inputs = next(iter(batch.values()))
-        for row, given, truth, found in zip(rows, inputs, truths, decisions, strict=True):
-            wanted, answer = in_words(target, truth), in_words(target, found)
-            is_wrong = None if is_amount or truth.size > target.shape[-1] else wanted != answer
-            picture = _as_picture(given)
-            if picture is not None:
-                picture = captioned([picture], [f"model: {answer}    target: {wanted}"], is_wrong)
-            fields: dict[str, Any] = {"row": row, "target": wanted, "prediction": answer}
-            samples.append(Sample(picture, fields, is_wrong))
+        batch, samples = self.splits[split].load(indices, None), []
+        inputs, rows = entries_of("input", batch), self._examples[split].rows[indices].tolist()
+        for place, (fields, is_wrong) in enumerate(shown(self.targets, batch, outputs)):
+            own = {name: values[place] for name, values in inputs.items()}
+            pictures = [p for p in map(_as_picture, own.values()) if p is not None]
+            caption = "    ".join(f"{key}: {text}" for key, text in fields.items())
+            picture = captioned(pictures[:1], [caption], is_wrong) if pictures else None
+            texts = {entry("input", name): _as_text(values) for name, values in own.items()}
+            texts = {key: text for key, text in texts.items() if text}
+            samples.append(Sample(picture, {"row": rows[place], **texts, **fields}, is_wrong))
         return samples
 
-    def _inputs(self, examples: Examples) -> Arrays:
-        return {"input": examples.inputs}
+    def batch_of(self, examples: Examples) -> Arrays:
+        batch = self._inputs(examples)
+        for name, target in self.targets.items():
+            encoded = target.entries(*self._given(examples, target.sources))
+            batch |= {entry(kind, name): values for kind, values in encoded.items()}
+            source = (target.sources or self.target_names)[0]
+            if source in examples.weights:
+                batch[entry("sample_weight", name)] = examples.weights[source]
+        return batch | ({"sample_weight": examples.weights[""]} if "" in examples.weights else {})
 
-    def _encode(self) -> None:
-        key = self.target.key
-        self.splits = {
-            name: _InMemory(
-                self._inputs(part) | {key: self.target.encoded(part.targets, part.origin)}
-            )
-            for name, part in self._examples.items()
-        }
+    def _split(self, name: str) -> Arrays:
+        if name not in self._encoded:
+            self._encoded[name] = self.batch_of(self._examples[name])
+        return self._encoded[name]
+
+    def _inputs(self, examples: Examples) -> Arrays:
+        return {entry("input", name): examples.inputs[name] for name in self.input_names}
+
+    def _given(self, examples: Examples, sources: Sequence[str]) -> tuple[Array, str]:
+        """The targets of one output, and their name in a message."""
+        names = sources or self.target_names
+        if len(names) != 1:
+            found = some_of(names) or "none"
+            raise UserError(f"The model has one output, but the data's targets are: {found}.")
+        return examples.targets[names[0]], examples.label("targets", names[0])
 
 
 class _InMemory(Split):
-    def __init__(self, arrays: Arrays) -> None:
-        self._arrays = arrays
+    def __init__(self, length: int, arrays: Callable[[], Arrays]) -> None:
+        self._length, self._arrays = length, arrays
 
     def __len__(self) -> int:
-        return len(next(iter(self._arrays.values())))
+        return self._length
 
     def load(self, indices: Array, seeds: Array | None) -> Arrays:
-        return {key: array[indices] for key, array in self._arrays.items()}
-
-
-def examples_of(inputs: Any, targets: Any, names: tuple[str, str]) -> Examples:
-    """Checks a pair of arrays, which are called `names` in a message."""
-    inputs, targets = model_inputs(np.asarray(inputs), names[0]), np.asarray(targets)
-    if not targets.ndim or len(inputs) != len(targets) or not len(inputs):
-        raise UserError(
-            f"{names[0]} has shape {list(inputs.shape)} and {names[1]} {list(targets.shape)}, but "
-            "both should have a row for each example."
-        )
-    _require_finite(targets, names[1])
-    return Examples(inputs, targets, np.arange(len(inputs)), names[1])
-
-
-def model_inputs(array: Array, name: str) -> Array:
-    """Bytes stay bytes, other whole numbers become int32, and the rest float32."""
-    if array.dtype.kind not in "biuf" or not array.ndim:
-        raise UserError(
-            f"{name} holds {array.dtype.name} of shape {list(array.shape)}, but should be one "
-            "array of numbers. For text or several inputs, write a model as in docs/tutorial.md."
-        )
-    fits = array.dtype.kind in "iu" and np.abs(array).max(initial=0) < 2**31
-    with np.errstate(over="ignore"):
-        if array.dtype != np.uint8:
-            array = array.astype(np.int32 if fits else np.float32, copy=False)
-    _require_finite(array, name)
-    return array[:, None] if array.ndim == 1 else array
-
-
-def joined(parts: Sequence[Examples]) -> Examples:
-    if len(parts) == 1:
-        return parts[0]
-    shape = parts[0].targets.shape[1:]  # One split's labels may be a column, and another's a list.
-    return Examples(
-        np.concatenate([part.inputs for part in parts]),
-        np.concatenate([part.targets.reshape(-1, *shape) for part in parts]),
-        np.concatenate([part.rows for part in parts]),
-        parts[0].origin,
-    )
+        return {key: array[indices] for key, array in self._arrays().items()}
 
 
 def split_examples(keys: ExampleKeys, given: Mapping[str, Array], options: SplitOptions) -> Splits:
@@ -153,47 +196,30 @@ def split_examples(keys: ExampleKeys, given: Mapping[str, Array], options: Split
     return splits
 
 
-def classes_of(target: Target, targets: Array, origin: str) -> Array | None:
-    """Each example's class, if it has exactly one."""
-    has_one = target.task == "classification" and len(target.shape) == 1
-    return target.encoded(targets, origin) if has_one else None
+def classes_of(targets: Sequence[Array], task: str | None) -> Array | None:
+    """Each example's class, for the splitter: from the first of the `targets` that has one."""
+    for values in map(squeezed, targets):
+        with suppress(UserError):
+            target = Target.of(values, task, "")
+            if target.task == "classification" and len(target.shape) == 1:
+                return target.encoded(values, "")
+    return None
 
 
-def array_keys(examples: Examples, name: Callable[[int], str], **more: Any) -> ExampleKeys:
-    inputs, targets = examples.inputs, examples.targets.reshape(len(examples.rows), -1)
-    # By value, since the type of an array of texts changes with its longest one.
-    of_targets = (
-        row_keys(targets) if targets.shape[1] > 1 else text_keys(map(str, targets.tolist()))
-    )
-    content = row_keys(inputs)
-    is_common = common_by_chance(content, of_targets, inputs.reshape(len(inputs), -1).T)
-    return ExampleKeys("examples", name, content, targets=of_targets, is_common=is_common, **more)
-
-
-def digest_of(arrays: Sequence[Array]) -> str:
-    digest = hashlib.sha256()
-    for array in arrays:
-        plain = array.astype(str) if array.dtype == object else array
-        digest.update(str(plain.shape).encode())
-        digest.update(np.ascontiguousarray(plain).data)
-    return digest.hexdigest()[:32]
-
-
-def _require_finite(array: Array, name: str) -> None:
-    if array.dtype.kind == "f" and not np.isfinite(array).all():
-        rows = np.flatnonzero(~np.isfinite(array).reshape(len(array), -1).all(axis=1))
-        raise UserError(
-            f"{name} is NaN or infinite in {len(rows):,} rows, first in row {rows[0]}. Fill or "
-            "drop those."
-        )
-
-
-def _as_picture(values: Array) -> Array | None:
+def _as_picture(values: Any) -> Array | None:
     """For an input that looks like an image, whatever its range."""
+    values = np.asarray(values)
     pixels = values[..., None] if values.ndim == 2 else values
     is_image = pixels.ndim == 3 and pixels.shape[-1] in (1, 3) and min(pixels.shape[:2]) >= 8
-    if not is_image or max(pixels.shape[:2]) > 4 * min(pixels.shape[:2]):
+    if not is_image or max(pixels.shape[:2]) > 4 * min(pixels.shape[:2]) or pixels.dtype == object:
         return None
     if pixels.dtype != np.uint8:
+        pixels = pixels.astype(float)
         pixels = (255 * (pixels - pixels.min()) / (np.ptp(pixels) or 1)).astype(np.uint8)
     return enlarged(np.broadcast_to(pixels, (*pixels.shape[:2], 3)))
+
+
+def _as_text(values: Any, most: int = 300) -> str:
+    """The beginning of an input of texts, and "" for any other."""
+    texts = [values] if isinstance(values, bytes) else values.flat if values.dtype == object else []
+    return b" ".join(texts).decode(errors="replace")[:most]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,13 @@ from normscope.data.tables import MissingColumnError, column_name
 from normscope.errors import UserError, some_of
 from normscope.families.columns.cell_keys import cell_keys, joint_keys
 from normscope.families.columns.cells import Cells, holds_numbers, is_missing
-from normscope.families.columns.column import Column, fitted_columns, layout_of, source_of
+from normscope.families.columns.column import (
+    Column,
+    fitted_columns,
+    layout_of,
+    scales_of,
+    source_of,
+)
 from normscope.families.columns.encoding import ColumnEncoder
 from normscope.families.columns.roles import (
     AUTO,
@@ -24,19 +31,17 @@ from normscope.families.columns.roles import (
     roles_of,
     without_choices,
 )
-from normscope.families.generic.source import (
-    ArrayData,
-    Examples,
-    classes_of,
-    digest_of,
-    split_examples,
-)
+from normscope.families.columns.whole_columns import WholeColumn, read_whole, whole_columns
+from normscope.families.generic.entries import entry
+from normscope.families.generic.expectations import Expectation, with_scaled_outputs
+from normscope.families.generic.rows import Examples, digest_of
+from normscope.families.generic.source import ArrayData, classes_of, split_examples
 from normscope.families.generic.targets import Target
 from normscope.interface import Array, Arrays
 
 
 class TableData(ArrayData):
-    """An example's `inputs` is its place in the table, until the columns' scales are known."""
+    """An example's input is its place in the table, by which its encoded columns are looked up."""
 
     def __init__(
         self,
@@ -54,6 +59,9 @@ class TableData(ArrayData):
         folds: int | None = None,
         fold: int | None = None,
         plain_split: bool = False,
+        inputs: Mapping[str, str] | None = None,
+        sample_weight: str | None = AUTO,
+        scale_targets: bool | None = None,
     ) -> None:
         options = SplitOptions(validation_fraction, test_fraction, folds, fold, plain_split)
         self._names = [column_name(name) for name in target]
@@ -62,12 +70,17 @@ class TableData(ArrayData):
         except MissingColumnError as error:
             raise UserError(f"{error} data.target names the column to predict.") from None
         self._categories = [cells.named("data.categories", name) for name in categories]
-        targets, origin = self._targets(), f"{some_of(self._names)} in {root}"
-        everything = Examples(np.arange(len(targets)), targets, cells.lines, origin)
-        described = Target.of([targets], task, origin)
+        self._scale_targets, targets = scale_targets, self._targets()
+        weighted_by = self._weight_column(sample_weight)
+        weights = {"": self._weights(weighted_by)} if weighted_by else {}
+        places = {"": np.arange(len(cells.lines))}
+        everything = Examples(places, targets, weights, cells.lines, lambda _, n: f"{n} in {root}")
 
         earlier = earlier_columns()
-        entries = self._entries(columns or {}, ignore)
+        entries = self._entries(columns or {}, [*ignore, *filter(None, [weighted_by])])
+        self._whole = whole_columns(cells, inputs or {}, entries)
+        if self._whole:
+            entries = {column.source: {} for column in self._whole}
         sources = {name: source_of(cells, name, entry) for name, entry in entries.items()}
         if options.plain_split:
             roles = Roles(*without_choices(group, order_by))
@@ -82,55 +95,125 @@ class TableData(ArrayData):
                 usual_group=earlier.get("group"),
             )
             entries = self._without_identifiers(entries, roles)
-        inputs = sorted({sources[name] for name in entries})
-        keys = self._keys(roles, inputs, classes_of(described, targets, origin))
+        used = sorted({sources[name] for name in entries})
+        keys = self._keys(roles, used, classes_of([np.hstack(list(targets.values()))], task))
         splits = split_examples(keys, self._given_splits(), options)
         # The rows that an earlier run was trained on are known by the inputs that it had.
-        if earlier.get("inputs", inputs) != inputs and cells.columns.keys() >= {*earlier["inputs"]}:
-            inputs = earlier["inputs"]
-            keys = self._keys(roles, inputs, keys.classes)
-        splits = recorded(keys, splits, columns={"inputs": inputs, "group": roles.group})
+        if earlier.get("inputs", used) != used and cells.columns.keys() >= {*earlier["inputs"]}:
+            used = earlier["inputs"]
+            keys = self._keys(roles, used, keys.classes)
+        splits = recorded(keys, splits, columns={"inputs": used, "group": roles.group})
         accounting.use("rows", sum(map(len, splits.values())))
 
         examples = {name: everything.only(places) for name, places in splits.items()}
+        super().__init__(examples, task)
+        self._train = examples.get("train", everything)
         self._columns: list[Column] = []
-        if "train" in examples:
-            self._columns = fitted_columns(cells, entries, examples["train"].inputs)
-        if described.task == "regression":
-            described.standardize_by(examples.get("train", everything).targets)
-        if described.task == "multilabel" or described.is_one_hot:
-            described.classes = self._names
-        super().__init__(examples, described)
+        if "train" in examples and not self._whole:
+            self._columns = fitted_columns(cells, entries, self._train.inputs[""])
         header = [] if options.plain_split else [np.array(list(cells.columns))]
+        rows = [
+            a for e in examples.values() for a in (e.inputs[""], np.hstack([*e.targets.values()]))
+        ]
         self.fingerprint = digest_of(
-            [np.array([self.fingerprint]), *cells.columns.values(), *header]
+            [np.array([digest_of(rows)]), *cells.columns.values(), *header]
         )
 
-    def sizes(self) -> dict[str, Any]:
-        is_embedded = any(column.embedding for column in self._columns)
-        return super().sizes() | ({"columns": layout_of(self._columns)} if is_embedded else {})
+    @cached_property
+    def targets(self) -> dict[str, Target]:
+        """For a model that was not consulted: one output for all target columns."""
+        return {"": self._target([], None)}
+
+    def suit(self, inputs: Sequence[str], outputs: Mapping[str, Expectation]) -> None:
+        super().suit(self.input_names, outputs)  # `data.inputs` has chosen the columns.
+
+    def keep_units(self) -> None:
+        """For a model that takes numbers as the table has them."""
+        if self._whole:
+            return
+        self._columns = [column.in_own_units() for column in self._columns]
+        self._forget_inputs()
+        accounting.say("The model gets the table's numbers as they are, not standardised.")
+
+    def input_sizes(self) -> dict[str, Any]:
+        if any(column.embedding for column in self._columns):
+            return {"columns": layout_of(self._columns)}
+        return {"input_scale": scales_of(self._columns)} if self._columns else {}
 
     def assets(self) -> dict[str, Any]:
-        columns = [asdict(column) for column in self._columns]
-        return super().assets() | {"columns": columns, "target_columns": self._names}
+        own = {"columns": list(map(asdict, self._columns)), "target_columns": self._names}
+        whole = {"whole_columns": list(map(asdict, self._whole))} if self._whole else {}
+        return super().assets() | own | whole
 
     def adopt(self, assets: Mapping[str, Any]) -> None:
         if "columns" not in assets:
             raise UserError("The run was trained on another kind of data than a table.")
         self._columns = [Column(**column) for column in assets["columns"]]
+        self._whole = [WholeColumn(**column) for column in assets.get("whole_columns", [])]
+        self._forget_inputs()
         super().adopt(assets)
 
-    def _encode(self) -> None:
-        self._encoded = ColumnEncoder(self._columns, "input").of_tables([self._cells])
-        super()._encode()
+    def _target(self, sources: Sequence[str], expected: Expectation | None) -> Target:
+        target, names = super()._target(sources, expected), list(sources or self._names)
+        if target.task == "multilabel" or target.is_one_hot:
+            target.classes = names
+        if target.task != "regression" or self._scale_targets is False:
+            return target
+        amounts = self._given(self._train, sources)[0]
+        if expected is None or self._scale_targets:
+            target.standardize_by(amounts)
+            target.keeps_given = False
+        elif not expected.against_scaling:
+            return with_scaled_outputs(target, amounts, expected)
+        else:
+            accounting.say(
+                f"{some_of(names)} is learnt in its own units, since {expected.against_scaling}."
+            )
+        return target
+
+    def _given(self, examples: Examples, sources: Sequence[str]) -> tuple[Array, str]:
+        names = sources or self._names
+        columns = [examples.targets[name] for name in names]
+        if len(columns) > 1 and any(values.dtype.kind == "U" for values in columns):
+            raise UserError(
+                "data.target lists several columns, which must then hold numbers, or have an "
+                "output each."
+            )
+        return np.hstack(columns), examples.label("targets", some_of(names))
 
     def _inputs(self, examples: Examples) -> Arrays:
-        """A table that is only scored has no inputs until it adopts a run's columns."""
-        return {key: values[examples.inputs] for key, values in self._encoded.items()}
+        return {key: values[examples.inputs[""]] for key, values in self._all_inputs.items()}
 
-    def _targets(self) -> Array:
-        """A text may be a class, even one that reads `None`."""
-        cells, found = self._cells, []
+    @cached_property
+    def _all_inputs(self) -> Arrays:
+        """A table that is only scored has none until it adopts a run's columns."""
+        if self._whole:
+            found = read_whole(self._whole, [self._cells])
+            return {entry("input", name): values for name, values in found.items()}
+        return ColumnEncoder(self._columns, "input").of_tables([self._cells])
+
+    def _forget_inputs(self) -> None:
+        vars(self).pop("_all_inputs", None)
+        self._encoded.clear()
+
+    def _weight_column(self, setting: str | None) -> str | None:
+        if setting == AUTO:
+            is_there = "sample_weight" in self._cells.columns.keys() - self._names
+            return "sample_weight" if is_there else None
+        return setting and self._cells.named("data.sample_weight", setting)
+
+    def _weights(self, name: str) -> Array:
+        weights = self._cells.numbers(name)
+        if len(gaps := self._cells.lines[~np.isfinite(weights)]):
+            raise UserError(f"{self._cells.where(name)}: has no weight on line {gaps[0]}.")
+        accounting.say(
+            f"Each row is weighted by its {name}. data.sample_weight=null turns that off."
+        )
+        return weights.astype(np.float32)
+
+    def _targets(self) -> Arrays:
+        """Each is [rows, 1]. A text may be a class, even one that reads `None`."""
+        cells, found = self._cells, {}
         for name in self._names:
             texts, where = cells.columns[name], cells.where(name)
             is_number = name not in self._categories and holds_numbers(texts)
@@ -140,10 +223,8 @@ class TableData(ArrayData):
                     f"{where}: has no target in {len(gaps):,} rows, first on line {gaps[0]}. Fill "
                     "or drop those."
                 )
-            found.append(cells.numbers(name) if is_number else texts.astype(str))
-        if len(found) > 1 and any(values.dtype.kind == "U" for values in found):
-            raise UserError("data.target lists several columns, which must then hold numbers.")
-        return np.stack(found, axis=1)
+            found[name] = (cells.numbers(name) if is_number else texts.astype(str))[:, None]
+        return found
 
     def _given_splits(self) -> dict[str, Array]:
         cells = self._cells

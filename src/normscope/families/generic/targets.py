@@ -8,53 +8,69 @@ import numpy as np
 
 from normscope.data.folders import natural_key
 from normscope.errors import UserError, some_of
-from normscope.interface import Array
+from normscope.interface import Array, Arrays
 
-KEYS = {"classification": "label", "multilabel": "labels", "regression": "vector"}  # In a batch.
+# In a batch. A task is `other` if only the model's own loss knows what its targets mean.
+KEYS = {"classification": "label", "multilabel": "labels", "regression": "vector", "other": "y"}
 _MOST_CLASSES = 100_000
 
 
 @dataclass
 class Target:
+    """Of one output. A run stores it."""
+
     task: str
     shape: list[int]  # Of a prediction.
     classes: list[str] = field(default_factory=list)  # Empty if the targets are their numbers.
-    is_one_hot: bool = False
-    mean: list[float] = field(default_factory=list)  # Of amounts that are standardised.
+    is_one_hot: bool = False  # Or a row of shares, whose largest is taken for the class.
+    mean: list[float] = field(default_factory=list)  # Of amounts that are learnt standardised.
     std: list[float] = field(default_factory=list)
+    # With these, the model's outputs are scaled up to the amounts, and their gradients by these
+    # factors. Without, the amounts are scaled down.
+    gradient_factors: list[float] = field(default_factory=list)
+    sources: list[str] = field(default_factory=list)  # The data's targets, if it is not all.
+    ignored: int | None = None  # The label that stands for no label.
+    keeps_given: bool = False  # Whether a batch also has the targets as they were given, as `y`.
+    is_probability: bool = False  # Whether the loss takes the model's output for one.
 
     @classmethod
-    def of(cls, parts: Sequence[Array], task: str | None, origin: str) -> Self:
-        """`parts` are the targets of the splits. Whole numbers are classes, unless `task` says."""
-        values = np.concatenate([_squeezed(part) for part in parts])
+    def of(cls, values: Array, task: str | None, origin: str) -> Self:
+        """From the targets alone. Whole numbers are classes, unless `task` says otherwise."""
+        values = squeezed(values)
         if values.dtype.kind == "U":
             if task not in (None, "classification"):
                 raise UserError(f"data.task is {task}, but {origin} holds text: {values.flat[0]}.")
             names = sorted(np.unique(values).tolist(), key=natural_key)
             return cls("classification", [*values.shape[1:], len(names)], names)
-        is_whole = values.dtype.kind != "f" or bool((values == np.round(values)).all())
-        are_flags = values.ndim > 1 and bool(np.isin(values, (0, 1)).all())
-        is_one_hot = are_flags and bool((values.sum(axis=-1) == 1).all())
+        are_rows_of_flags = values.ndim > 1 and are_flags(values)
+        is_one_hot = are_rows_of_flags and bool((values.sum(axis=-1) == 1).all())
         is_inferred = task is None
         if task is None:
-            task = "multilabel" if are_flags and not is_one_hot else "classification"
-            task = task if is_whole else "regression"
+            task = "multilabel" if are_rows_of_flags and not is_one_hot else "classification"
+            task = task if are_whole(values) else "regression"
         if task != "classification":
             return cls(task, list(values.shape[1:]) or [1])
         if is_one_hot:
             return cls(task, list(values.shape[1:]), is_one_hot=True)
-        if not is_whole or values.min() < 0 or values.max() >= _MOST_CLASSES:
-            raise UserError(
-                f"{origin} runs from {values.min():g} to {values.max():g}, but classes should be "
-                "whole numbers from 0. Number them so, or for amounts set data.task=regression."
-            )
-        classes, found = max(int(values.max()) + 1, 2), len(np.unique(values))
+        target = cls.of_class_numbers(values, origin)
+        classes, found = target.shape[-1], len(np.unique(values))
         if is_inferred and values.ndim == 1 and classes > max(100, 4 * found):
             raise UserError(
                 f"{origin} holds whole numbers up to {classes - 1:,}, but only {found:,} different "
                 "ones. Set data.task=regression for amounts, or data.task=classification."
             )
-        return cls(task, [*values.shape[1:], classes])
+        return target
+
+    @classmethod
+    def of_class_numbers(cls, values: Array, origin: str, ignored: int | None = None) -> Self:
+        labels = values if ignored is None else np.where(values == ignored, 0, values)
+        if not are_whole(labels) or labels.min() < 0 or labels.max() >= _MOST_CLASSES:
+            raise UserError(
+                f"{origin} runs from {values.min():g} to {values.max():g}, but classes should be "
+                "whole numbers from 0. Number them so, or for amounts set data.task=regression."
+            )
+        classes = max(int(labels.max()) + 1, 2)
+        return cls("classification", [*values.shape[1:], classes], ignored=ignored)
 
     @property
     def key(self) -> str:
@@ -69,9 +85,27 @@ class Target:
         self.mean = rows.mean(axis=0).tolist()
         self.std = np.where(rows.std(axis=0) > 0, rows.std(axis=0), 1).tolist()
 
+    def sizes(self) -> dict[str, Any]:
+        """What a model and a loss are told of it."""
+        sizes: dict[str, Any] = {"kind": self.key, "shape": self.shape}
+        if self.gradient_factors:
+            sizes["scale"] = [self.mean, self.std, self.gradient_factors]
+        if self.ignored is not None:
+            sizes["ignored"] = self.ignored
+        flags = ("sources", "keeps_given", "is_probability")
+        return sizes | {name: getattr(self, name) for name in flags if getattr(self, name)}
+
+    def entries(self, values: Array, origin: str) -> Arrays:
+        """As a batch holds them, by the kind of entry."""
+        found = {} if self.task == "other" else {self.key: self.encoded(values, origin)}
+        if self.keeps_given:
+            found["y"] = (
+                values.astype(np.float32, copy=False) if values.dtype.kind == "f" else values
+            )
+        return found
+
     def encoded(self, values: Array, origin: str) -> Array:
-        """As a batch holds them."""
-        values = _squeezed(values)
+        values = squeezed(values)
         if self.task == "classification":
             labels = self._labels(values, origin)
             self._require_shape(labels, self.shape[:-1], origin)
@@ -80,12 +114,16 @@ class Target:
         self._require_shape(values, self.shape, origin)
         if self.task == "multilabel" and not 0 <= values.min() <= values.max() <= 1:
             raise UserError(f"{origin} should be from 0 to 1, since data.task is multilabel.")
-        return np.asarray((values - self.mean) / self.std if self.mean else values, np.float32)
+        return np.asarray((values - self.mean) / self.std if self._is_scaled else values, "f4")
 
     def restored(self, amounts: Any) -> Any:
         """Undoes any standardising, of arrays and tensors alike."""
         std, mean = np.array([self.std, self.mean], np.float32)
-        return amounts * std + mean if self.mean else amounts
+        return amounts * std + mean if self._is_scaled else amounts
+
+    @property
+    def _is_scaled(self) -> bool:
+        return bool(self.mean) and not self.gradient_factors
 
     def _labels(self, values: Array, origin: str) -> Array:
         if self.is_one_hot:
@@ -97,7 +135,8 @@ class Target:
             if not unknown:
                 return np.array([numbers[n] for n in found], np.int32)[places].reshape(values.shape)
         else:
-            unknown = np.setdiff1d(values, np.arange(self.shape[-1])).astype(str).tolist()
+            known = [*range(self.shape[-1]), self.ignored or 0]
+            unknown = np.setdiff1d(values, known).astype(str).tolist()
         if unknown:
             raise UserError(
                 f"{origin} has the classes {some_of(unknown)}, but the run knows only "
@@ -110,8 +149,29 @@ class Target:
             raise UserError(f"{origin} has rows of shape {list(values.shape[1:])}, not {shape}.")
 
 
-def _squeezed(values: Array) -> Array:
+def fits(kind: str, wanted: Sequence[int], found: Sequence[int]) -> bool:
+    """Whether outputs of the `found` shape can be a prediction of the `wanted` one.
+
+    Spare classes are allowed, and one unit may stand for two.
+    """
+    *places, width = wanted
+    if kind != "label":
+        return [size for size in found if size != 1] == [size for size in wanted if size != 1]
+    is_one_unit = width == 2 and list(found) in (places, [*places, 1])
+    return is_one_unit or (bool(found) and list(found[:-1]) == places and found[-1] >= width)
+
+
+def are_whole(values: Array) -> bool:
+    return values.dtype.kind != "f" or bool((values == np.round(values)).all())
+
+
+def are_flags(values: Array) -> bool:
+    return bool(((values == 0) | (values == 1)).all())
+
+
+def squeezed(values: Array) -> Array:
     """A column of labels, [examples, 1], is as good as a list of them."""
-    values = values.astype(str) if values.dtype.kind in "SO" else values
+    if values.dtype.kind in "SO":
+        values = np.char.decode(values.astype(bytes), errors="replace")
     values = values.astype(np.uint8) if values.dtype == bool else values
     return values[:, 0] if values.shape[1:] == (1,) else values

@@ -1,8 +1,9 @@
 """`data=dataset`: the `tf.data` pipelines that a function of the user's returns."""
 
 import logging
-from collections.abc import Iterator, Mapping
-from itertools import compress, islice
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from operator import itemgetter
 from typing import Any
 
 import keras
@@ -10,19 +11,23 @@ import numpy as np
 import tensorflow as tf
 
 from normscope.data import accounting
-from normscope.data.example_keys import row_keys, rows_of
+from normscope.data.example_keys import rows_of
 from normscope.data.holdout import split_named
 from normscope.data.splitter import SplitOptions, divide
 from normscope.errors import UserError, warn_once
+from normscope.families.generic.entries import flattened
+from normscope.families.generic.expectations import Expectation
 from normscope.families.generic.factories import Factory
-from normscope.families.generic.source import (
-    ArrayData,
+from normscope.families.generic.rows import (
     Examples,
-    array_keys,
     digest_of,
     examples_of,
+    input_keys,
     joined,
+    keys_of,
+    made_alike,
 )
+from normscope.families.generic.source import ArrayData
 from normscope.families.generic.targets import Target
 from normscope.interface import Array, Arrays, Stream
 
@@ -32,7 +37,7 @@ _PEEKED = 2048  # Training examples that tell the task, and whether the pipeline
 _CHUNK = 64
 _MOST_BYTES = 2**32  # Of a split that is scored, which is held in memory.
 
-Pair = tuple[Any, Any]  # A batch's inputs and targets.
+Batch = tuple[Any, ...]  # As a pipeline gives it: the inputs, and then any targets and weights.
 
 
 def load(
@@ -46,10 +51,10 @@ def load(
     plain_split: bool = False,
 ) -> ArrayData:
     """With `plain_split`, training takes the pipeline's examples just as they come."""
-    pipelines = Pipelines(Factory("data", factory, folder, arguments), batched)
+    pipelines = Pipelines(Factory("data", factory, folder, arguments), batched, plain_split)
     made, again = pipelines.make(0, reseeds=True), pipelines.make(0, reseeds=True)
     peeked, repeated = (pipelines.read(one["train"], "train", _PEEKED) for one in (made, again))
-    repeats = digest_of(peeked[:2]) == digest_of(repeated[:2])
+    repeats = digest_of(peeked.arrays()) == digest_of(repeated.arrays())
     scored = {name: pipelines.read(made[name], name) for name in made if name != "train"}
     if pipelines.is_made_each_epoch:
         again = pipelines.make(1, reseeds=False)
@@ -70,21 +75,40 @@ def load(
             )
     held_out, buffer = np.zeros(0, np.uint64), 0
     if not plain_split:
-        scored, held_out = _scored_and_held_out(peeked, scored, pipelines.label)
         buffer = _buffer_for_the_seed(pipelines, made["train"], peeked)
-    parts = [part.targets for part in (peeked, *scored.values())]
-    target = Target.of(parts, "classification" if num_classes else task, peeked.origin)
-    if num_classes:
-        if task not in (None, "classification") or target.classes or target.shape[-1] > num_classes:
-            raise UserError(f"data.num_classes is {num_classes}, but the targets do not fit that.")
-        target.shape[-1] = num_classes
+        scored = made_alike({"train": peeked, **scored}, pipelines.label)
+        peeked = scored.pop("train")
+        pipelines.example = peeked.only(np.zeros(1, int))
+        scored, held_out = _scored_and_held_out(peeked, scored, pipelines.label)
     if not scored:
         log.warning("%s gives only training data, so nothing is scored.", pipelines.label)
-    data = ArrayData(scored, target)
+    data = _StreamedData(scored, task, peeked, num_classes)
     data.stream = DatasetStream(pipelines, data, repeats, held_out, buffer)
     if repeats:
-        data.fingerprint = digest_of([np.array([data.fingerprint]), *peeked[:2]])
+        data.fingerprint = digest_of([np.array([data.fingerprint]), *peeked.arrays()])
     return data
+
+
+class _StreamedData(ArrayData):
+    """Only the first training examples are known, which may lack the last classes."""
+
+    def __init__(
+        self, scored: dict[str, Examples], task: str | None, peeked: Examples, classes: int | None
+    ) -> None:
+        if classes and (task not in (None, "classification") or len(peeked.targets) != 1):
+            raise UserError(f"data.num_classes is {classes}, but the targets do not fit that.")
+        super().__init__(scored, "classification" if classes else task, peeked)
+        self._classes = classes
+
+    def _target(self, sources: Sequence[str], expected: Expectation | None) -> Target:
+        target, classes = super()._target(sources, expected), self._classes
+        if classes and (target.classes or target.shape[-1] > classes):
+            raise UserError(f"data.num_classes is {classes}, but the targets do not fit that.")
+        if target.task == "classification" and not (target.classes or target.is_one_hot):
+            is_told = expected and expected.says_the_task and not expected.follows_the_data
+            width = expected.shape[-1] if expected and is_told and expected.shape else 0
+            target.shape[-1] = classes or max(target.shape[-1], width)
+        return target
 
 
 def _scored_and_held_out(
@@ -92,11 +116,9 @@ def _scored_and_held_out(
 ) -> tuple[dict[str, Examples], Array]:
     """The splits to score, and the keys of their inputs, which training must pass over."""
     parts = {"train": peeked, **scored}
-    if len({(part.inputs.shape[1:], part.inputs.dtype) for part in parts.values()}) > 1:
-        return scored, np.zeros(0, np.uint64)
     everything = joined(list(parts.values()))
     given = np.repeat(list(parts), [len(part.rows) for part in parts.values()])
-    keys = array_keys(everything, lambda place: f"number {everything.rows[place]} of {label}")
+    keys = keys_of(everything, lambda place: f"number {everything.rows[place]} of {label}", None)
     splits = divide(keys, rows_of(given), SplitOptions(0, 0))
     kept = {
         name: scored[name].only(everything.rows[splits[name]]) for name in scored if name in splits
@@ -108,15 +130,17 @@ def _buffer_for_the_seed(pipelines: "Pipelines", train: Any, peeked: Examples) -
     """How many examples are shuffled again, so that the order follows from the run's seed."""
     if pipelines.is_made_each_epoch:
         return 0
-    if digest_of(pipelines.read(train, "train", _PEEKED)[:2]) == digest_of(peeked[:2]):
+    if digest_of(pipelines.read(train, "train", _PEEKED).arrays()) == digest_of(peeked.arrays()):
         accounting.say("The training pipeline has one order in every pass, and so for every seed.")
         return 0
     return len(peeked.rows)
 
 
 class Pipelines:
-    def __init__(self, factory: Factory, batched: bool | None) -> None:
+    def __init__(self, factory: Factory, batched: bool | None, plain: bool) -> None:
         self._factory, self._batched, self.label = factory, batched, factory.label
+        self._plain = plain
+        self.example: Examples | None = None  # With the arrays and types that all splits have.
         self.is_made_each_epoch = factory.takes("epoch_seed")
 
     def make(self, epoch_seed: int, *, reseeds: bool) -> dict[str, Any]:
@@ -144,7 +168,7 @@ class Pipelines:
         chunks, size = [], 0
         for chunk in self.batches(dataset.take(limit or -1).batch(_CHUNK)):
             chunks.append(chunk)
-            size += chunk[0].nbytes
+            size += sum(map(_bytes_in, flattened(chunk[0]).values()))
             if limit and size > _MOST_BYTES / 16:
                 break
             if size > _MOST_BYTES or dataset.take(limit or -1).cardinality() == -1:
@@ -154,30 +178,52 @@ class Pipelines:
                 )
         if not chunks:
             raise UserError(f"The {split} data of {self.label} is empty.")
-        return self.checked([np.concatenate(part) for part in zip(*chunks, strict=True)], split)
+        try:
+            whole = _concatenated(chunks)
+        except ValueError:
+            raise self._of_several_shapes() from None
+        return self.checked(whole, split)
 
-    def batches(self, dataset: Any) -> Iterator[Pair]:
+    def batches(self, dataset: Any) -> Iterator[Batch]:
         try:
             yield from dataset.as_numpy_iterator()
         except tf.errors.OpError as error:
+            if "Cannot batch tensors with different shapes" in error.message:
+                raise self._of_several_shapes() from None
             raise UserError(f"The pipeline of {self.label} fails: {error.message}") from None
 
-    def checked(self, pair: Any, split: str) -> Examples:
-        names = (f"the {split} input of {self.label}", f"the {split} target of {self.label}")
-        return examples_of(pair[0], pair[1], names)
+    def checked(self, batch: Batch, split: str) -> Examples:
+        def label(role: str, name: str) -> str:
+            return " ".join(filter(None, ("the", split, role[:-1], name, "of", self.label)))
+
+        inputs, targets, weights = (
+            {} if p is None else flattened(p) for p in (*batch, None, None)[:3]
+        )
+        return examples_of(inputs, targets, weights, label, plain=self._plain)
+
+    def _of_several_shapes(self) -> UserError:
+        return UserError(
+            f"The examples of {self.label} have different shapes, but should all have one. Pad "
+            "them to one length, as with padded_batch(size, padded_shapes=...)."
+        )
 
     def _of_examples(self, dataset: Any) -> Any:
-        specs = dataset.element_spec
-        is_pair = isinstance(specs, tuple) and len(specs) == 2
-        if not is_pair or not all(isinstance(spec, tf.TensorSpec) for spec in specs):
-            raise UserError(f"{self.label} gives {specs}, but should give (input, target) tensors.")
+        if not isinstance(dataset.element_spec, tuple):
+            dataset = dataset.map(lambda inputs: (inputs,))
+        specs = tf.nest.flatten(dataset.element_spec)
+        are_tensors = all(isinstance(spec, tf.TensorSpec) for spec in specs)
+        if len(dataset.element_spec) > 3 or not are_tensors:
+            raise UserError(
+                f"{self.label} gives {dataset.element_spec}, but should give inputs, (inputs, "
+                "targets) or (inputs, targets, weights), as dense tensors, perhaps in dicts."
+            )
         leading = [spec.shape[0] if spec.shape.rank else 0 for spec in specs]
-        if self._batched is None and leading[0] == leading[1] and leading[0] not in (None, 0):
+        if self._batched is None and len(set(leading)) == 1 and leading[0] not in (None, 0):
             raise UserError(
                 f"The inputs and targets of {self.label} both have {leading[0]} rows. Set "
                 "data.batched=true if those are examples, or data.batched=false if they are not."
             )
-        is_batched = leading == [None, None] if self._batched is None else self._batched
+        is_batched = set(leading) == {None} if self._batched is None else self._batched
         options = tf.data.Options()
         options.deterministic = True
         return (dataset.unbatch() if is_batched else dataset).with_options(options)
@@ -202,46 +248,61 @@ class DatasetStream(Stream):
             dataset = dataset.shuffle(self._buffer, seed)
         dataset = dataset.repeat() if is_one_pass else dataset
         done, last = position or (0, None)
-        pairs = self._pipelines.batches(dataset.batch(batch_size, drop_remainder=True).prefetch(1))
+        batches = self._pipelines.batches(
+            dataset.batch(batch_size, drop_remainder=True).prefetch(1)
+        )
         if self._held_out:
-            pairs = self._without_held_out(pairs, batch_size)
+            batches = self._without_held_out(batches, batch_size)
         if done:
             log.info("Reading %d batches again, to reach the stream's position.", done)
-            if _ends_of(next(islice(pairs, done - 1, None), ())) != last:
+            if _ends_of(next(islice(batches, done - 1, None), ())) != last:
                 log.warning("The pipeline gave other data this time, so the run goes on inexactly.")
-        for number, pair in enumerate(pairs, start=done + 1):
-            examples, target = self._pipelines.checked(pair, "train"), self._data.target
+        for number, given in enumerate(batches, start=done + 1):
+            examples = self._examples_in(given)
             try:
-                encoded = target.encoded(examples.targets, examples.origin)
+                batch = self._data.batch_of(examples)
             except UserError as error:
                 raise UserError(f"{error} data.num_classes allows for rare ones.") from None
-            reached = [number, _ends_of(pair)] if self._repeats else None
-            yield {"input": examples.inputs, target.key: encoded}, reached
+            yield batch, [number, _ends_of(given)] if self._repeats else None
 
-    def _without_held_out(self, pairs: Iterator[Pair], size: int) -> Iterator[Pair]:
+    def _examples_in(self, batch: Batch) -> Examples:
+        examples = self._pipelines.checked(batch, "train")
+        if self._pipelines.example is None:
+            return examples
+        both = {"its first examples": self._pipelines.example, "later ones": examples}
+        return made_alike(both, self._pipelines.label)["later ones"]
+
+    def _without_held_out(self, batches: Iterator[Batch], size: int) -> Iterator[Batch]:
         """Whole batches again. Only the first examples could be looked through beforehand."""
-        waiting: list[tuple[Any, Any]] = []
-        for pair in pairs:
-            keys = row_keys(self._pipelines.checked(pair, "train").inputs)
-            is_kept = [key not in self._held_out for key in keys.tolist()]
-            if all(is_kept) and not waiting:
-                yield pair
+        waiting: list[Batch] = []  # Single examples.
+        for batch in batches:
+            keys = input_keys(self._examples_in(batch)).tolist()
+            kept = [place for place, key in enumerate(keys) if key not in self._held_out]
+            if len(kept) == size and not waiting:
+                yield batch
                 continue
             warn_once(
                 f"Training passes over the examples of {self._pipelines.label} that are in its "
                 "validation or test data too."
             )
-            waiting += compress(zip(*pair, strict=True), is_kept)
+            waiting += [tf.nest.map_structure(itemgetter([place]), batch) for place in kept]
             if len(waiting) >= size:
-                inputs, targets = zip(*waiting[:size], strict=True)
+                yield _concatenated(waiting[:size])
                 del waiting[:size]
-                yield np.array(inputs), np.array(targets)
+
+
+def _concatenated(batches: Sequence[Batch]) -> Batch:
+    return tuple(tf.nest.map_structure(lambda *parts: np.concatenate(parts), *batches))
 
 
 def _distinct(examples: Examples) -> set[int]:
-    return set(row_keys(examples.inputs).tolist())
+    return set(input_keys(examples).tolist())
 
 
-def _ends_of(pair: Any) -> str:
+def _bytes_in(array: Array) -> int:
+    return sum(map(len, array.flat)) if array.dtype == object else array.nbytes
+
+
+def _ends_of(batch: Batch) -> str:
     """A digest of a batch's first and last example, which is enough to tell it from another."""
-    return digest_of([part[[0, -1]] for part in pair])
+    return digest_of([part[[0, -1]] for part in tf.nest.flatten(batch)])

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from normscope.families.columns.column import plain_name
+from normscope.families.generic.entries import by_output, entry
 from normscope.interface import Vocabulary
 
 Values = Mapping[str, Any]
@@ -18,17 +19,21 @@ _FARTHEST = 10  # Deviations between two means, and the ratio of two deviations.
 def vocabularies(data: Values, sizes: Values, assets: Values) -> dict[str, Vocabulary]:
     if "target" not in assets:
         return {}
-    what = "targets" if assets["target"]["task"] == "regression" else "classes"
-    found = {what: Vocabulary(_output_names(assets), output="prediction")}
-    return found | of_columns(assets.get("columns", []), "input")
+    found = of_columns(assets.get("columns", []), "input")
+    for name, target in by_output(assets["target"]).items():
+        if target["task"] != "other":
+            what = "targets" if target["task"] == "regression" else "classes"
+            own = Vocabulary(_output_names(target, assets), output=entry("prediction", name))
+            found = {f"{what} of {name}" if name else what: own} | found
+    return found
 
 
 def with_earlier_scales(data: Values, assets: Values, earlier: Values) -> dict[str, Any]:
     found, target, other = dict(assets), assets.get("target", {}), earlier.get("target", {})
     if target.get("mean") and other.get("mean"):
         scales = zip(other["mean"], other["std"], strict=True)
-        by_name = dict(zip(_output_names(earlier), scales, strict=True))
-        own = zip(_output_names(assets), target["mean"], target["std"], strict=True)
+        by_name = dict(zip(_output_names(other, earlier), scales, strict=True))
+        own = zip(_output_names(target, assets), target["mean"], target["std"], strict=True)
         kept = [scale_to_use((mean, std), by_name.get(name)) for name, mean, std in own]
         found["target"] = target | {"mean": [m for m, _ in kept], "std": [s for _, s in kept]}
     return found | columns_with_earlier_scales(assets, earlier)
@@ -67,9 +72,10 @@ def scale_to_use(own: Scale, earlier: Scale | None) -> Scale:
     return earlier if max(distance, ratio, 1 / ratio) < _FARTHEST else own
 
 
-def _output_names(assets: Values) -> list[str]:
+def _output_names(target: Values, assets: Values) -> list[str]:
     """Classes that are mere numbers mean something else in another column."""
-    target, columns = assets["target"], assets.get("target_columns", [])
+    columns = assets.get("target_columns", [])
+    columns = [name for name in columns if name in (target.get("sources") or columns)]
     if target["classes"]:
         return list(target["classes"])
     if columns and target["task"] == "regression":

@@ -9,7 +9,7 @@ import tensorflow as tf
 from normscope.errors import UserError
 from normscope.families.taskonomy import colour_ops, losses
 from normscope.families.taskonomy.models.base import kernel_decay
-from normscope.interface import Loss, LossTerm, Tensor, Tensors
+from normscope.interface import Loss, LossTerm, Supervision, Tensor, Tensors
 from normscope.layers.composite import Composite
 from normscope.layers.normalization import BatchNorm
 from normscope.measuring.context import context
@@ -55,7 +55,7 @@ class Adversarial(Loss, Composite):
         if name not in fitting:
             raise UserError(f"loss.pixel is {name}, but this task takes {' or '.join(fitting)}.")
         self._pixel = fitting[name](weight=weight)
-        assert self._pixel.supervision is not None
+        assert isinstance(self._pixel.supervision, Supervision)
         self.supervision = self._pixel.supervision._replace(terms=self._pixel_term)
         self.discriminator = Discriminator(widths, kernels, strides, weight_decay)
 

@@ -1,0 +1,167 @@
+"""Asking a Keras model, before a new run, what it takes and how it is meant to be trained."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from normscope.errors import UserError
+from normscope.families.generic.compiled import is_from_keras, name_of, overrides
+from normscope.families.generic.entries import as_described, nested
+from normscope.families.generic.expectations import Expectation
+from normscope.families.generic.loss_settings import OutputSettings, key_of, named_loss
+from normscope.families.generic.making import ModelMaker
+from normscope.families.generic.model import KerasModel
+from normscope.families.generic.ports import declared_inputs, sources_by_output
+from normscope.families.generic.source import ArrayData
+from normscope.families.generic.table import TableData
+from normscope.interface import Arrays, DataSource
+from normscope.internals.keras import loss_arguments
+from normscope.measuring.best_constant import LOSS_KINDS
+from normscope.measuring.naming import named_layers
+
+_CROSS_ENTROPIES = ("sparse", "categorical", "binary")
+_READERS_OF_TEXT = (keras.layers.TextVectorization, keras.layers.StringLookup)
+
+
+class Consultant:
+    """`model` and `loss` are those sections of the config. Each question makes the model anew."""
+
+    def __init__(self, model: Mapping[str, Any], loss: Mapping[str, Any]) -> None:
+        self._settings = {key: v for key, v in model.items() if key not in ("_target_", "spec")}
+        self._is_keras_loss = str(loss["_target_"]).endswith(".KerasLoss")
+        self._loss = loss if self._is_keras_loss else {}
+
+    def named_inputs(self) -> dict[str, str]:
+        making = {k: v for k, v in self._settings.items() if k not in ("compiled", "masks")}
+        maker = ModelMaker(**making | {"layers": {}})  # Those change no input, and need a call.
+        if maker.takes("input_shape"):
+            return {}
+        model = maker(lambda _: None, num_outputs=2, num_classes=2)
+        declared = declared_inputs(model)
+        if not declared:
+            return {"text": "text"} if isinstance(_first_layer(model), _READERS_OF_TEXT) else {}
+        kinds = {port.name: _kind_of(tensor.dtype) for port, tensor in declared.items()}
+        return kinds if len(kinds) > 1 or "text" in kinds.values() else {}
+
+    def suit(self, data: DataSource, example: Callable[[], Arrays]) -> None:
+        if isinstance(data, ArrayData):
+            self._suit_arrays(data, self._model_for(data))
+        elif target := data.sizes().get("target"):  # Without one, the network says what it lacks.
+            shapes = {key: list(value.shape[1:]) for key, value in example().items()}
+            self._made(target=target, batch_shapes=shapes)
+
+    def _made(self, **sizes: Any) -> KerasModel:
+        model = KerasModel(**self._settings, **sizes)
+        for method in ("train_step", "test_step") if self._settings["compiled"] else ():
+            if overrides(model.user_model, method):
+                raise UserError(
+                    f"The model of {model.label} has a {method} of its own, which normscope's step "
+                    "would not run. Keep your `fit`, and add normscope.watch(model) to its "
+                    "callbacks (docs/watch.md). Or move the loss into compute_loss or add_loss, "
+                    "or pass over that method with model.compiled=false."
+                )
+        model.maker.report()
+        return model
+
+    def _model_for(self, data: ArrayData) -> KerasModel:
+        """Without targets, but with the widths that they suggest, and called once."""
+        batch = {key: tf.convert_to_tensor(value) for key, value in data.first_inputs().items()}
+        widths = data.likely_width([]) if data.target_names else None
+        if len(data.target_names) > 1 and not isinstance(data, TableData):
+            widths = nested({name: data.likely_width([name]) for name in data.target_names})
+        model = self._made(
+            target=as_described({}),
+            batch_shapes={key: list(value.shape[1:]) for key, value in batch.items()},
+            batch_dtypes={key: value.dtype.name for key, value in batch.items()},
+            widths=widths,
+            **data.input_sizes(),
+        )
+        model.adapted_call(batch, training=False)
+        return model
+
+    def _suit_arrays(self, data: ArrayData, model: KerasModel) -> None:
+        compiled, first = model.compiled, model.first_pass
+        needs_targets = compiled.losses or not (compiled.whole or first.adds_losses)
+        if self._is_keras_loss and needs_targets and not data.target_names:
+            raise UserError(
+                f"The data has no targets, but the model of {model.label} makes no loss without "
+                "them. In an .npz file they are y_train. For an autoencoder, that is x_train again."
+            )
+        takes_own_units = model.maker.is_saved or _begins_with_a_fitted_scale(model.user_model)
+        if isinstance(data, TableData) and takes_own_units:
+            data.keep_units()
+        is_as_in_fit = takes_own_units or "" not in model.inputs.taken
+        sources = sources_by_output(first.ports, data.target_names, compiled.losses, model.label)
+        expected = {
+            name: self._expectation(model, name, own, is_as_in_fit) for name, own in sources.items()
+        }
+        data.suit(model.inputs.taken, expected)
+
+    def _expectation(
+        self, model: KerasModel, name: str, sources: list[str], is_as_in_fit: bool
+    ) -> Expectation:
+        compiled, end = model.compiled, model.first_pass.ends[name]
+        settings = OutputSettings.of(self._loss, name)
+        is_kept = self._is_keras_loss and settings.keeps(compiled, name)
+        loss = settings.compiled_loss(compiled, name) if is_kept else None
+        if settings.name and not is_kept:
+            loss = named_loss(settings.name, settings.arguments, key_of(name))
+        arguments = loss_arguments(loss) if loss else settings.arguments
+        kind = LOSS_KINDS.get(name_of(loss), "other") if loss else "other"
+        if kind not in _CROSS_ENTROPIES and not is_kept and name in compiled.losses:
+            # Another loss does not change what the outputs stand for, unless it is for classes.
+            meant = LOSS_KINDS.get(name_of(compiled.losses[name]), "other")
+            kind = meant if meant in _CROSS_ENTROPIES else kind
+        return Expectation(
+            sources=sources,
+            shape=list(end.tensor.shape[1:]),
+            follows_the_data=model.maker.takes("num_outputs") or model.maker.takes("num_classes"),
+            function="".join(end.functions[-1:]),
+            is_compiled=compiled.is_compiled,
+            says_the_task=compiled.name_for(name) is not None,
+            loss=kind,
+            is_own_loss=loss is None or not is_from_keras(loss),
+            is_default_loss=self._is_keras_loss and not (loss or is_kept),
+            takes_probabilities=is_kept
+            and kind in _CROSS_ENTROPIES
+            and not arguments.get("from_logits"),
+            ignored=arguments.get("ignore_class"),
+            against_scaling=_against_scaling(model, name, is_as_in_fit),
+        )
+
+
+def _against_scaling(model: KerasModel, name: str, is_as_in_fit: bool) -> str | None:
+    end, compiled = model.first_pass.ends[name], model.compiled
+    last = {"model": model.keras_model, **named_layers(model.keras_model, numbering=True)}.get(
+        end.layer or ""
+    )
+    bias = getattr(last, "bias", None)
+    if name:
+        return "the model has several outputs"
+    if bias is None or getattr(last, "activation", None) is not keras.activations.linear:
+        return "the model does not end in a linear layer with a bias"
+    if model.maker.is_saved or np.any(bias.numpy()) or not bias.trainable:
+        return "the model's last layer was trained or set before"
+    if compiled.is_compiled and is_as_in_fit:
+        return "the model takes the table's columns as they are, too"
+    if compiled.is_compiled and (compiled.whole or model.user_model.losses):
+        return "the model has loss terms whose balance would change"
+    return None
+
+
+def _begins_with_a_fitted_scale(model: keras.Layer) -> bool:
+    first = _first_layer(model)
+    return isinstance(first, keras.layers.Normalization) and bool(np.any(first.mean))
+
+
+def _first_layer(model: keras.Layer) -> keras.Layer | None:
+    wrappers = (keras.layers.InputLayer, keras.Model)
+    layers = named_layers(model, numbering=True).values()
+    return next((layer for layer in layers if not isinstance(layer, wrappers)), None)
+
+
+def _kind_of(dtype: str) -> str:
+    return "text" if dtype == "string" else "integer" if "int" in dtype else "number"

@@ -1,0 +1,180 @@
+"""Examples as the user gave them: arrays of inputs, targets and weights, with a row for each."""
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from normscope.data.example_keys import ExampleKeys, common_by_chance, mixed, row_keys, text_keys
+from normscope.data.strings import as_bytes, holds_strings
+from normscope.errors import UserError
+from normscope.interface import Array, Arrays
+
+_ROLES = ("inputs", "targets", "weights")
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Each dict is by the names of `entries`. The weights named "" are for every target."""
+
+    inputs: Arrays
+    targets: Arrays
+    weights: Arrays
+    rows: Array  # Where each is in the user's file.
+    label: Callable[[str, str], str]  # Names an array in a message, from its role and its name.
+
+    def only(self, kept: Array) -> "Examples":
+        roles = {role: {n: a[kept] for n, a in getattr(self, role).items()} for role in _ROLES}
+        return replace(self, rows=self.rows[kept], **roles)  # type: ignore[arg-type]
+
+    def arrays(self) -> list[Array]:
+        return [array for role in _ROLES for array in getattr(self, role).values()]
+
+
+def examples_of(
+    inputs: Arrays,
+    targets: Arrays,
+    weights: Arrays,
+    label: Callable[[str, str], str],
+    *,
+    plain: bool = False,
+) -> Examples:
+    """Checks the arrays. With `plain`, whole numbers that are too large for int32 become floats."""
+    inputs = {n: model_input(a, label("inputs", n), n, plain=plain) for n, a in inputs.items()}
+    first, shape = next((label("inputs", name), a.shape) for name, a in inputs.items())
+    for role, arrays in zip(_ROLES, (inputs, targets, weights), strict=True):
+        for name, array in arrays.items():
+            if array.shape[:1] != shape[:1] or not shape[0]:
+                raise UserError(
+                    f"{first} has shape {list(shape)} and {label(role, name)} {list(array.shape)}, "
+                    "but both should have a row for each example."
+                )
+            if role == "weights" and array.dtype.kind not in "biuf":
+                raise UserError(f"{label(role, name)} holds text, but should hold numbers.")
+            if role != "inputs":
+                _require_finite(array, label(role, name))
+    weights = {name: array.astype(np.float32) for name, array in weights.items()}
+    return Examples(inputs, targets, weights, np.arange(shape[0]), label)
+
+
+def model_input(array: Array, origin: str, name: str = "", *, plain: bool = False) -> Array:
+    """Texts become UTF-8. Bytes stay bytes, whole numbers stay whole, and the rest is float32.
+
+    A lone input of numbers is at least a column, and never boolean.
+    """
+    if array.dtype.kind not in "biufUSO" or not array.ndim:
+        raise UserError(
+            f"{origin} holds {array.dtype.name} of shape {list(array.shape)}, but should have a "
+            "row of numbers or of texts for each example."
+        )
+    if holds_strings(array):
+        return as_bytes(array)
+    dtype: type = np.float32
+    if array.dtype == np.uint8 or (array.dtype == bool and name):
+        dtype = array.dtype.type
+    elif array.dtype.kind in "iu":
+        is_small = np.abs(array).max(initial=0) < 2**31
+        dtype = np.int32 if is_small else np.float32 if plain else np.int64
+    with np.errstate(over="ignore"):
+        array = array.astype(dtype, copy=False)
+    _require_finite(array, origin)
+    return array[:, None] if array.ndim == 1 and not name else array
+
+
+def made_alike(splits: Mapping[str, Examples], origin: str) -> dict[str, Examples]:
+    """All with the same arrays, shapes and types. Where a split has no weights, they are 1."""
+    for role in _ROLES:
+        shapes = {
+            split: {name: _row_shape(array, role) for name, array in getattr(part, role).items()}
+            for split, part in splits.items()
+            if role != "weights" or part.weights
+        }
+        if any(each != next(iter(shapes.values())) for each in shapes.values()):
+            found = ", ".join(f"{s.get('', s) or '[]'} in {split}" for split, s in shapes.items())
+            raise UserError(f"The {role} in {origin} should have one shape, but have {found}.")
+    types = {}
+    for name in next(iter(splits.values())).inputs:
+        own = {part.inputs[name].dtype for part in splits.values()}
+        if len(own) > 1 and np.dtype(object) in own:
+            label = next(iter(splits.values())).label("inputs", name)
+            raise UserError(f"{label} should hold texts in all splits, or numbers in all.")
+        is_one_type = len(own) == 1 or np.result_type(*own) == np.int64
+        types[name] = np.result_type(*own) if is_one_type else np.float32
+    weights = next((part.weights for part in splits.values() if part.weights), {})
+    return {
+        split: replace(
+            part,
+            inputs={name: part.inputs[name].astype(t, copy=False) for name, t in types.items()},
+            weights=part.weights
+            or {n: np.ones((len(part.rows), *w.shape[1:]), w.dtype) for n, w in weights.items()},
+        )
+        for split, part in splits.items()
+    }
+
+
+def joined(parts: Sequence[Examples]) -> Examples:
+    """Of parts that are alike, though one's labels may be a column, and another's a list."""
+    if len(parts) == 1:
+        return parts[0]
+    roles = {
+        role: {
+            name: np.concatenate(
+                [getattr(part, role)[name].reshape(-1, *first.shape[1:]) for part in parts]
+            )
+            for name, first in getattr(parts[0], role).items()
+        }
+        for role in _ROLES
+    }
+    return Examples(**roles, rows=np.concatenate([p.rows for p in parts]), label=parts[0].label)
+
+
+def input_keys(examples: Examples) -> Array:
+    """Equal for examples whose inputs are all equal."""
+    return _joint({name: row_keys(array) for name, array in examples.inputs.items()})
+
+
+def keys_of(examples: Examples, name: Callable[[int], str], classes: Array | None) -> ExampleKeys:
+    count, content = len(examples.rows), input_keys(examples)
+    of_targets = np.zeros(count, np.uint64)
+    if examples.targets:
+        of_targets = _joint({name: _target_keys(a) for name, a in examples.targets.items()})
+    columns = (column for a in examples.inputs.values() for column in a.reshape(count, -1).T)
+    is_common = common_by_chance(content, of_targets, columns)
+    return ExampleKeys(
+        "examples", name, content, targets=of_targets, is_common=is_common, classes=classes
+    )
+
+
+def digest_of(arrays: Sequence[Array]) -> str:
+    digest = hashlib.sha256()
+    for array in arrays:
+        if array.dtype == object:
+            holds_bytes = array.size and isinstance(array.flat[0], bytes)
+            array = row_keys(array) if holds_bytes else array.astype(str)
+        digest.update(str(array.shape).encode())
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()[:32]
+
+
+def _target_keys(targets: Array) -> Array:
+    """By value, since the type of an array of texts changes with its longest one."""
+    rows = targets.reshape(len(targets), -1)
+    return row_keys(rows) if rows.shape[1] > 1 else text_keys(map(str, rows.tolist()))
+
+
+def _joint(keys: Arrays) -> Array:
+    return np.asarray(np.sum([mixed(k, name) if name else k for name, k in keys.items()], axis=0))
+
+
+def _row_shape(array: Array, role: str) -> list[int]:
+    return [size for size in array.shape[1:] if size != 1 or role == "inputs"]
+
+
+def _require_finite(array: Array, origin: str) -> None:
+    if array.dtype.kind == "f" and not np.isfinite(array).all():
+        rows = np.flatnonzero(~np.isfinite(array).reshape(len(array), -1).all(axis=1))
+        raise UserError(
+            f"{origin} is NaN or infinite in {len(rows):,} rows, first in row {rows[0]}. Fill or "
+            "drop those."
+        )
