@@ -25,6 +25,7 @@ def in_a_new_folder(tmp_path, monkeypatch):
 
 
 def test_an_interrupted_cell_resumes_and_loads_and_leaves_the_kernel_alone(monkeypatch):
+    @keras.saving.register_keras_serializable("cell")
     class Doubled(keras.Layer):
         def call(self, x):
             return 2 * x
@@ -60,8 +61,10 @@ def test_an_interrupted_cell_resumes_and_loads_and_leaves_the_kernel_alone(monke
     assert run.final_metrics["test/accuracy"] == stored.state["metrics"]["test/accuracy"]
     assert kernel() == before
     weights = {name.rpartition("/")[2]: w for name, w in stored.arrays("model/").items()}
-    outputs = normscope.load(run, checkpoint="last").model(X)
-    np.testing.assert_allclose(outputs, 2 * X @ weights["kernel"] + weights["bias"], atol=1e-5)
+    model = normscope.load(run, checkpoint="last").model
+    np.testing.assert_allclose(model(X), 2 * X @ weights["kernel"] + weights["bias"], atol=1e-5)
+    saved = keras.saving.serialize_keras_object(model.layers[0])
+    assert type(keras.saving.deserialize_keras_object(saved)) is Doubled
 
 
 def test_a_diverged_run_is_returned():

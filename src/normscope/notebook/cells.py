@@ -34,8 +34,10 @@ class _PicklerWithSources(CopyingPickler):
     def __init__(self, file: IO[bytes]) -> None:
         super().__init__(file)
         self.sources: dict[str, list[str]] = {}
+        self.met: list[Any] = []
 
     def reducer_override(self, value: Any) -> Any:
+        self.met.append(value)
         if not isinstance(value, CodeType):
             return super().reducer_override(value)
         lines = linecache.getlines(value.co_filename)
@@ -51,6 +53,7 @@ def stored_function(key: str, function: Any) -> tuple[str, Path]:
     pickler = _PicklerWithSources(pickled)
     try:
         pickler.dump(function)
+        pickler.dump(_registered_among(pickler.met))
     except Exception as error:  # Each object that the function uses pickles itself.
         raise UserError(
             f"{key} uses an object that cannot be stored ({error}). Make that object inside the "
@@ -88,7 +91,28 @@ def restored_function(module: str) -> Any:
         sys.path += [folder for folder in setting["folders"] if folder not in sys.path]
         for name, lines in setting["sources"].items():
             linecache.cache.setdefault(name, (sum(map(len, lines)), None, lines, name))
-        return pickle.load(file)
+        unpickler = pickle.Unpickler(file)
+        function, registered = unpickler.load(), unpickler.load()
+    for name, value in registered.items():
+        _register(name, value)
+    return function
+
+
+def _registered_among(values: list[Any]) -> dict[str, Any]:
+    """What `register_keras_serializable` did in the cell, since that will not run again."""
+    known = sys.modules["keras"].saving.get_custom_objects() if "keras" in sys.modules else {}
+    ids = set(map(id, values))
+    return {name: value for name, value in known.items() if id(value) in ids and ">" in name}
+
+
+def _register(name: str, value: Any) -> None:
+    """The copy is saved under that name. Where the original exists, the name still loads that."""
+    import keras
+
+    known = keras.saving.get_custom_objects()
+    original = known.get(name, value)
+    keras.saving.register_keras_serializable(*name.split(">", 1))(value)
+    known[name] = original
 
 
 def _own_folders() -> list[str]:
