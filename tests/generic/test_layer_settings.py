@@ -173,8 +173,22 @@ def test_loaded_weights_stay_where_shape_and_initializer_do(way, tmp_path, caplo
 CACHED = layers.Dense(2, name="kept")
 
 
+def test_a_saved_model_follows_a_width_and_keeps_the_weights_of_its_attention(tmp_path):
+    x = keras.Input((3, 5))
+    attend = keras.Model(x, layers.MultiHeadAttention(1, 2)(x, x))
+    tail = keras.Sequential([layers.LayerNormalization(), layers.Dense(2)], name="tail")
+    saved = keras.Sequential([keras.Input((3, 5)), attend, layers.Dense(3, name="wide"), tail])
+    saved.save(path := tmp_path / "saved.keras")
+    settings = {"wide": {"units": 6}, "MultiHeadAttention": {"dropout": 0.5}}
+    model = make("pretrained", settings, way="load_model", path=str(path))
+    assert model(X).shape == (4, 3, 2)
+    assert values(model)[f"tail/{tail.layers[1].name}/kernel"].shape == (6, 2)
+    np.testing.assert_equal(values(model.layers[0]), values(attend))
+
+
 def small(cached=False):
     inner = keras.Sequential([layers.Dense(3, name="hidden")], name="encoder")
+    inner.layers[0].activation = keras.activations.relu
     return keras.Sequential([inner, layers.Dropout(0.1), CACHED if cached else layers.Dense(2)])
 
 
@@ -188,6 +202,7 @@ def small(cached=False):
         ({"dense": {"use_bias": "no"}}, "should be true or false"),
         ({"dense": {"name": "other"}}, "cannot be set"),
         ({"dense": 3}, "should name layers and an argument"),
+        ({"encoder": {"activation": "tanh"}}, "sets `activation` of encoder/hidden after"),
         ({"kept": {"units": 3}}, "exists before the factory is called"),
     ],
 )

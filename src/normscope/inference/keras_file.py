@@ -26,6 +26,11 @@ log = logging.getLogger(__name__)
 
 NAME = "model.keras"
 
+_ADVICE = (
+    "A class of yours needs a `get_config` and a `build` that give the layers as they were "
+    "trained, also those that model.layers has changed"
+)
+
 
 class _NotPortableError(Exception):
     """Its message completes "No .keras file is written, since"."""
@@ -78,7 +83,12 @@ def _save(model: keras.Layer, path: Path, example: Any) -> str:
         for key, part in parts.items()
     }
     found = {key: value for key, value in objects.items() if value is not None}
-    _require_same(model, keras.saving.load_model(path, found, safe_mode=is_safe), example)
+    try:
+        loaded = keras.saving.load_model(path, found, safe_mode=is_safe)
+    except Exception as error:
+        reason = brief_reason(error).split(". ")[0]
+        raise _NotPortableError(f"Keras cannot load it back ({reason}). {_ADVICE}") from error
+    _require_same(model, loaded, example)
     if parts:
         notes += f" Loading needs your {some_of(parts)} as custom_objects."
     if not is_safe:
@@ -120,12 +130,11 @@ def _example(model: keras.Layer, network: Network, batch: Tensors) -> Any:
 
 
 def _require_same(model: keras.Layer, loaded: keras.Layer, example: Any) -> None:
-    advice = "Does get_config return all of each constructor's arguments"
     expected, again, found = (_outputs(each, example) for each in (model, model, loaded))
     if _settings(model) != _settings(loaded) or not _agree(model.weights, loaded.weights):
-        raise _NotPortableError(f"it loads back with other layers or weights ({advice}?)")
+        raise _NotPortableError(f"it loads back with other layers or weights. {_ADVICE}")
     if _agree(expected, again) and not _agree(expected, found):  # A model may draw noise.
-        raise _NotPortableError(f"it loads back with other outputs ({advice}?)")
+        raise _NotPortableError(f"it loads back with other outputs. {_ADVICE}")
 
 
 def _outputs(model: keras.Layer, example: Any) -> list[Tensor]:

@@ -36,8 +36,13 @@ def routed(owner: Any, name: str, around: Callable[..., Any]) -> Iterator[None]:
 
 
 @contextmanager
-def changing_arguments(changes_for: Callable[[keras.Layer], dict[str, Any]]) -> Iterator[None]:
-    """`changes_for` sees each new layer before its constructor, and gives arguments to replace."""
+def changing_arguments(
+    changes_for: Callable[[keras.Layer], dict[str, Any]], on_made: Callable[[keras.Layer], None]
+) -> Iterator[None]:
+    """`changes_for` sees each new layer before its constructor, and gives arguments to replace.
+
+    `on_made` sees a changed layer after the constructor of each of its classes.
+    """
     stack, pending, patched = ExitStack(), dict[int, dict[str, Any]](), set[type]()
 
     def new(keras_own: Callable[..., Any], kind: type, *args: Any, **kwargs: Any) -> keras.Layer:
@@ -61,6 +66,8 @@ def changing_arguments(changes_for: Callable[[keras.Layer], dict[str, Any]]) -> 
         for name in changes.keys() & call.signature.parameters.keys():
             call.arguments[name] = changes.pop(name)
         init(*call.args, **call.kwargs)
+        if id(layer) in pending:
+            on_made(layer)
 
     with routed(keras.Layer, "__new__", new), stack:
         yield

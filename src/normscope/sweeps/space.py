@@ -150,4 +150,5 @@ def _is_swept(argument: str) -> bool:
 def _shortened(argument: str) -> str:
     """`optimizer.learning_rate=0.00123456` is told as `learning_rate=0.00123`."""
     key, value = key_of(argument), parse_override(argument).value()
-    return f"{key.rpartition('.')[2]}={f'{value:.3g}' if isinstance(value, float) else value}"
+    name = key.partition(".layers.")[2] or key.rpartition(".")[2]  # Several layers have `units`.
+    return f"{name}={f'{value:.3g}' if isinstance(value, float) else value}"

@@ -5,7 +5,9 @@ its code runs again, while the chosen constructors get the new arguments. The re
 that the edited code would give: its class, its compile settings and its later widths all follow.
 """
 
+import inspect
 import random
+import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
@@ -46,19 +48,22 @@ def made_with(settings: list[Setting], make: Callable[[], keras.Layer]) -> tuple
         plan, known_shapes = last.plan_for(settings), dict(shapes)
         if plan == last.plan:
             require_layers(last.model, settings)
+            last.refuse_undone(settings)
             _set_trainable(last.model, settings)
             return last.model, [] if last is first else last.take_weights()
         random.setstate(states[0])  # The initializers draw their seeds from it.
         np.random.set_state(states[1])
         attempt = _Attempt(plan, shapes, first)
         try:
-            attempt.run(make)
-            last = attempt
+            with warnings.catch_warnings(action="ignore"):  # The first attempt has given them.
+                attempt.run(make)
         except Exception as error:  # The user's code may raise anything.
             if shapes == known_shapes:
                 given = some_of(f"{setting.key}={setting.given}" for setting in settings)
                 reason = error if isinstance(error, UserError) else brief_reason(error)
                 raise UserError(f"The model cannot be made with {given}. {reason}") from error
+        if shapes == known_shapes:  # Keras' loader passes over the error that says otherwise.
+            last = attempt
     raise UserError(
         "model.layers cannot be applied, since the model has other layers each time it is made."
     )
@@ -76,6 +81,7 @@ class _Attempt:
         self._births: dict[int, tuple[Birth, keras.Layer]] = {}
         self._initializers: dict[int, tuple[Any, keras.Variable]] = {}
         self.assigned: set[int] = set()
+        self._attributes: dict[int, dict[str, Any]] = {}  # As the constructors left them.
         self._originals: dict[int, keras.Layer] = {}  # That a Bidirectional has copied.
 
     def run(self, make: Callable[[], keras.Layer]) -> None:
@@ -85,7 +91,7 @@ class _Attempt:
             routed(keras.layers.Bidirectional, "__init__", self._note_original),
             routed(keras.Model, "__call__", self._follow_shapes),
             nullcontext() if self is self._first else loading_no_weights(self._note_skip),
-            changing_arguments(self._changes_for),
+            changing_arguments(self._changes_for, self._note_attributes),
         ):
             self.model = make()
 
@@ -107,17 +113,32 @@ class _Attempt:
                     plan[self._births[id(original)][0]] = wanted  # The wrapper goes by it.
         return plan
 
+    def refuse_undone(self, settings: list[Setting]) -> None:
+        """Code such as `layer.momentum = 0.9` would put back what the model had."""
+        layers, earlier = reachable_layers(self.model), reachable_layers(self._first.model)
+        for path, chosen in settings_by_layer(self.model, settings).items():
+            for name in chosen.keys() & self._attributes.get(id(layers[path]), {}).keys():
+                made, now = self._attributes[id(layers[path])][name], vars(layers[path]).get(name)
+                is_plain = isinstance(now, float | str) or inspect.isfunction(now)
+                if is_plain and made != now == getattr(earlier.get(path), name, None):
+                    raise UserError(
+                        f"{chosen[name].key} would have no effect, since the model's code sets "
+                        f"`{name}` of {path} after making that layer. Pass it to the constructor."
+                    )
+
     def take_weights(self) -> list[str]:
         """What the first attempt loaded or assigned, wherever it fits. Names the variables left."""
         first, fresh = self._first, []
         earlier = named_weights(first.model, numbering=True)
+        changed = [layer for birth, layer in self._births.values() if birth in self.plan]
+        inside = {id(weight) for layer in changed for weight in layer.weights}
         given = {name: old for name, old in earlier.items() if id(old) in first.assigned}
         for name, weight in named_weights(self.model, numbering=True).items():
             old = given.get(name)
             is_set = id(weight) in self.assigned and not self._has_skipped_loading
             if old is None or id(weight) not in self._initializers:
                 fresh += [name] if given and name not in earlier else []
-            elif self.initializer_of(weight) != first.initializer_of(old):
+            elif id(weight) in inside and self.initializer_of(weight) != first.initializer_of(old):
                 weight.assign(self._initializers[id(weight)][0](weight.shape, dtype=weight.dtype))
                 fresh.append(name)
             elif not is_set and old.shape == weight.shape:
@@ -130,10 +151,10 @@ class _Attempt:
         return fresh
 
     def initializer_of(self, weight: keras.Variable) -> Any:
-        """In a form that compares equal between attempts."""
+        """Without its seed, which a layer may draw anew for each of its parts."""
         found = self._initializers[id(weight)][0]
         if isinstance(found, keras.Initializer):
-            return type(found).__name__, repr(found.get_config())
+            return type(found).__name__, repr(found.get_config() | {"seed": None})
         return getattr(found, "__name__", None)
 
     # What Keras' calls are routed to.
@@ -146,6 +167,9 @@ class _Attempt:
         if birth in self._shapes:
             return {"shape": None, "batch_size": None, "batch_shape": self._shapes[birth]}
         return {name: setting.value() for name, setting in self.plan.get(birth, {}).items()}
+
+    def _note_attributes(self, layer: keras.Layer) -> None:
+        self._attributes[id(layer)] = dict(vars(layer))
 
     def _note_skip(self) -> None:
         self._has_skipped_loading = True
