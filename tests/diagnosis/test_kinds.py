@@ -224,6 +224,12 @@ CASES = [
         {"curves": {"eval/losses/total": 0.6}},  # The shift does no harm.
     ),
     Case(
+        data.vocabulary_mismatch,
+        "unknown_tokens",
+        {"skill": 0.0, "task": {"unknown_tokens": {"words": 0.6}}},
+        {"task": {"unknown_tokens": {"words": 0.4}}},
+    ),
+    Case(
         data.leakage,
         "leak",
         {"skill": 0.75, "term": {"leak": {"how": "feature", "input": "x"}}},

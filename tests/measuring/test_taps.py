@@ -1,5 +1,7 @@
 """One set of taps serves `train` on an unmarked model, `watch` on a marked one, and faults."""
 
+from types import SimpleNamespace
+
 import keras
 import numpy as np
 import pytest
@@ -8,6 +10,9 @@ import tensorflow as tf
 import harness
 import normscope
 from harness import Run
+from normscope.measuring.aggregates import summarize
+from normscope.measuring.measurer import Measurer
+from normscope.measuring.taps import Taps
 
 UNMARKED = ("model=toy", "model._target_=toy_family.UnmarkedModel", "optimizer.learning_rate=0")
 X = np.random.default_rng(0).normal(size=(8, 3)).astype("float32")
@@ -75,3 +80,36 @@ def test_the_layers_inside_one_with_a_state_size_are_logged(tmp_path):
     model.compile("sgd", "mse")
     model.fit(X, X[:, :2], verbose=0, callbacks=[normscope.watch(model, tmp_path, logger="local")])
     assert "norms/agent/inner" in Run(tmp_path).tags
+
+
+class EveryOther(keras.Layer):
+    """It passes on a mask that no longer fits."""
+
+    def __init__(self):
+        super().__init__(name="every_other")
+        self.supports_masking = True
+
+    def call(self, x):
+        return x[:, ::2] + 1
+
+
+@pytest.mark.parametrize("length", [4, None])
+def test_masked_positions_stay_out_of_the_norms(length):
+    dense = keras.layers.Dense(2, bias_initializer="ones", name="dense")
+    model = keras.Sequential([keras.Input([None, 3]), keras.layers.Masking(), dense, EveryOther()])
+    x = X.reshape(2, 4, 3) * np.float32([[1, 1, 1, 0], [1, 0, 0, 0]])[..., None]
+    measured = SimpleNamespace(marks_norms=False, takes_batch=False, taps=Taps(model))
+
+    @tf.function(input_signature=[tf.TensorSpec([None, length, 3])], autograph=False)
+    def measure(inputs):
+        with Measurer(harness.compose().collections, measured).forward_pass() as aggregates:
+            model(inputs)
+        return aggregates()
+
+    found, outputs = summarize(measure(x)).scalars, x @ dense.kernel.numpy() + 1
+    norms = np.linalg.norm(outputs[x.any(axis=-1)], axis=-1)
+    assert [found["norms/dense"], found["norms_max/dense"]] == pytest.approx(
+        [norms.mean(), norms.max()]
+    )
+    strided = np.linalg.norm(outputs[:, ::2] + 1, axis=-1)
+    assert found["norms/every_other"] == pytest.approx(strided.mean())

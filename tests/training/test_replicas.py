@@ -19,6 +19,11 @@ SGD = (
 )
 NO_NORM = (*SGD, "model.batch_norm=false")
 ADDITIONS = ("model=toy_additions", "optimizer.groups.critic.learning_rate=0.01")
+STRINGS = (
+    *("model=toy_texts", f"model.corpus={harness.ROOT / 'tests/toy/reviews.txt'}"),
+    *("loss._target_=toy_texts.AlikeByCity", "loss.spec.takes=[prediction/score,city]"),
+    *("collections.names=[gradients]", "trainer.steps=1", "optimizer.clip_global_norm=0.5"),
+)
 EXTRAS = (
     "optimizer.gradient_noise=0.01",
     "optimizer.weight_noise=10",
@@ -36,6 +41,7 @@ AGREEING = {
     "additions": (*SGD, *EXTRAS[:-1], *ADDITIONS, "optimizer.accumulate=4"),
     "xla_additions": (*SGD, *ADDITIONS, "hardware.xla=true", "optimizer.accumulate=2"),
     "gpu_ops": (*SGD, "hardware.fast_cpu_ops=false"),
+    "strings": (*STRINGS, "optimizer.accumulate=2"),
     "eager": (*SGD, "hardware.eager=true", "trainer.steps=3"),
 }
 OTHERS = {

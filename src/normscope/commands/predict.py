@@ -56,7 +56,7 @@ def _parser() -> argparse.ArgumentParser:
         nargs="+",
         type=local_path,
         metavar="FILE",
-        help="images, folders, videos or tables",
+        help="images, folders, videos, tables, arrays or text files",
     )
     add("-o", "--output", type=local_path, metavar="DIR", help="a new folder (predictions)")
     add("-q", "--question", action="append", default=[], help="for VQA; may be repeated")

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from normscope.data.batches import Batches
+from normscope.data.strings import size_in_bytes
 from normscope.errors import UserError, some_of
 from normscope.interface import Arrays, Stream
 
@@ -58,7 +59,7 @@ class StreamBatches(Batches):
     def _keep(self, step: int, batch: Arrays, position: Position) -> None:
         self._recent.pop(step, None)
         self._recent[step] = batch, position
-        size = sum(array.nbytes for array in batch.values())
+        size = sum(map(size_in_bytes, batch.values()))
         while len(self._recent) > np.clip(_KEPT_BYTES // size, _FEWEST_KEPT, _MOST_KEPT):
             del self._recent[next(iter(self._recent))]
 

@@ -14,7 +14,7 @@ _BYTES, _LENGTHS = ":bytes", ":lengths"
 
 
 def holds_strings(array: Array) -> bool:
-    return array.dtype.kind in "OSU"
+    return array.dtype.kind in "OSUT"
 
 
 def dtype_name(array: Array) -> str:
@@ -35,6 +35,11 @@ def as_texts(strings: Any) -> Array:
     """An object array of `str`, to show. A byte that is not UTF-8 reads as in `\\xff`."""
     decoded = np.vectorize(lambda text: text.decode(errors="backslashreplace"), otypes=[object])
     return decoded(as_bytes(strings))
+
+
+def size_in_bytes(array: Array) -> int:
+    """`nbytes` counts only the addresses in an object array."""
+    return array.nbytes + (sum(map(len, array.flat)) if array.dtype == object else 0)
 
 
 def placeholder(layout: Mapping[str, Any], rows: int) -> Array:

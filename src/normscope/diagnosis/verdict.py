@@ -34,6 +34,7 @@ _MISTAKES = (  # Seen in the setup itself, so no other finding explains them.
     outputs.one_label,
     outputs.softmax_in_the_loss_too,
     data.leakage,
+    data.vocabulary_mismatch,
     data.input_scale,
     data.target_scale,
     weights.identical_units,

@@ -1,15 +1,18 @@
 """A SavedModel that needs nothing but TensorFlow: raw inputs in, named values out."""
 
+import re
 from collections.abc import Callable, Sequence
+from keyword import iskeyword
 from pathlib import Path
 from typing import Any
 
-import keras
 import tensorflow as tf
 
 from normscope.data.bit_depth import FULL_DEPTH
+from normscope.errors import UserError
 from normscope.files import new_folder_at
 from normscope.interface import Tensors
+from normscope.internals.tensorflow import owner_of
 from normscope.serving.ops import to_eight_bits
 from normscope.serving.predictor import Predictor
 
@@ -17,24 +20,33 @@ from normscope.serving.predictor import Predictor
 def export(
     path: Path,
     values_of: Callable[[Tensors], Tensors],
-    state: Sequence[Any],
+    variables: Sequence[Any],
     predictor: Predictor,
 ) -> Path:
-    """`state` is all that `values_of` reads: variables and lookup tables."""
     module, signature = tf.Module(), predictor.signature()
-    module.weights, module.preprocessor = list(state), predictor.preprocessor()
+    module.weights, module.preprocessor = list(variables), predictor.preprocessor()
+    keys = {_argument_name(key): key for key in signature}
+    if len(keys) < len(signature):
+        alike = [key for key in signature if keys[_argument_name(key)] != key]
+        raise UserError(
+            f"The inputs {alike[0]} and {keys[_argument_name(alike[0])]} would both be called "
+            f"{_argument_name(alike[0])} in a SavedModel. Rename one of them."
+        )
 
     def serve(**raw: Any) -> Tensors:
-        batch = module.preprocessor(raw)
+        batch = module.preprocessor({keys[name]: value for name, value in raw.items()})
         try:
             whole = tf.function(values_of, autograph=False).get_concrete_function(batch)
         except (TypeError, ValueError):  # The model needs to know its batch size.
             return _one_at_a_time(values_of, batch)
         return whole(batch)
 
-    specs = {name: tf.TensorSpec(s.shape, s.dtype, name) for name, s in signature.items()}
+    specs = {name: tf.TensorSpec.from_spec(signature[key], name) for name, key in keys.items()}
     module.serve = tf.function(serve, autograph=False)
     signatures = {"serving_default": module.serve.get_concrete_function(**specs)}
+    # It is saved only with all that it reads, which includes the tables of lookup layers.
+    owners = map(owner_of, signatures["serving_default"].captured_inputs)
+    module.resources = [owner for owner in owners if owner is not None]
     bit_depth = predictor.data.get("bit_depth") or FULL_DEPTH
     if bit_depth < FULL_DEPTH:  # A caller could not guess this scale.
         images = [name for name, spec in specs.items() if spec.dtype == tf.uint8]
@@ -51,10 +63,11 @@ def export(
     return path
 
 
-def tables_in(model: keras.Layer) -> list[Any]:
-    """Those of its lookup layers, and any that it has made with `tf.lookup`."""
-    parts = tf.train.TrackableView(model).descendants()
-    return [p for p in parts if isinstance(p, tf.saved_model.experimental.TrackableResource)]
+def _argument_name(key: str) -> str:
+    """TensorFlow's own rule, as in `input_text` for `input/text`. It fails on Python's keywords."""
+    name = re.sub(r"\W", "_", key)
+    name = name if name[:1].isalpha() else f"arg_{name}"
+    return f"{name}_" if iskeyword(name) else name
 
 
 def _one_at_a_time(function: Callable[[Tensors], Tensors], batch: Tensors) -> Tensors:

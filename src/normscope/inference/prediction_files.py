@@ -9,6 +9,7 @@ import numpy as np
 
 from normscope.data.accounting import Account
 from normscope.data.csv_output import spreadsheet_bytes
+from normscope.errors import UserError
 from normscope.files import new_folder_at, write_json
 from normscope.interface import Array, Arrays
 from normscope.serving.outputs import large_as_files
@@ -64,6 +65,16 @@ def _append_row(path: Path, row: Array, count: int) -> None:
     header = {"descr": row.dtype.str, "fortran_order": False, "shape": (count, *row.shape)}
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("r+b" if count > 1 else "wb") as file:
+        if count > 1:
+            np.lib.format.read_magic(file)
+            shape = np.lib.format.read_array_header_1_0(file)[0][1:]
+            if shape != row.shape:
+                raise UserError(
+                    f"The end point {path.stem} has shape {list(row.shape)} in row {count - 1}, "
+                    f"but {list(shape)} before, and one array cannot hold both. Choose one whose "
+                    "shape is fixed, or take it from predict() in Python."
+                )
+            file.seek(0)
         np.lib.format.write_array_header_1_0(file, header)
         file.seek(0, os.SEEK_END)
         file.write(row.tobytes())

@@ -19,12 +19,12 @@ from normscope.config.tasks import chosen_task
 from normscope.config.trust import allowing_changed_code, trusting
 from normscope.data.accounting import Account, taking_account
 from normscope.data.batches import stacked
-from normscope.data.strings import as_texts, placeholder
+from normscope.data.strings import STRING, as_texts
 from normscope.errors import UserError, some_of
 from normscope.files import local_path
 from normscope.inference.draws import over_draws, with_draws
 from normscope.inference.evaluation import evaluate
-from normscope.inference.export import export, tables_in
+from normscope.inference.export import export
 from normscope.inference.keras_file import export_keras_file
 from normscope.inference.prediction_files import write_predictions
 from normscope.inference.stored import Weights, Which, config_for_use
@@ -33,7 +33,7 @@ from normscope.measuring.output_tracker import layer_end_points
 from normscope.measuring.recorder import record
 from normscope.patterns import matches
 from normscope.runs.directory import RunDirectory
-from normscope.runtime.devices import Devices, as_tensors
+from normscope.runtime.devices import Devices, as_tensor, as_tensors
 from normscope.runtime.network import Network
 from normscope.runtime.restoring import apart, restored_network, source_encoder, stored_data
 from normscope.serving.plain_predictor import PlainPredictor
@@ -42,6 +42,7 @@ from normscope.serving.predictor import Prediction, PredictionRequest, Predictor
 PathLike = str | os.PathLike[str]
 
 _BATCH_SIZES = (1, 4, 16)  # A batch is filled up to one of these, since each size is traced once.
+_FILE_ENDINGS = (".txt", ".npz", ".npy", ".csv", ".tsv", ".json", ".jsonl", ".parquet", "/")
 
 
 class TrainedModel:
@@ -75,12 +76,12 @@ class TrainedModel:
 
     def __call__(self, batch: Mapping[str, Any]) -> Arrays:
         """The model's own outputs for a batch like those of training."""
-        outputs, _ = self.forward({key: tf.convert_to_tensor(v) for key, v in batch.items()})
+        outputs, _ = self.forward({key: as_tensor(values) for key, values in batch.items()})
         return {name: value.numpy() for name, value in outputs.items()}
 
     def predict(
         self,
-        *inputs: PathLike | Array,
+        *inputs: PathLike | Array | Sequence[Any],
         question: str | Sequence[str] = (),
         end_points: str | Sequence[str] = (),
         intrinsics: Sequence[float] | PathLike = (),
@@ -90,7 +91,9 @@ class TrainedModel:
         support: PathLike | None = None,
         bit_depth: int | None = None,
     ) -> list[Prediction]:
-        """`inputs` are files, folders or arrays. `output` is a new folder for the files."""
+        """`inputs` are files, folders, arrays or lists of texts. `output` is a new folder."""
+        if any(layout["dtype"] == STRING for layout in self._stored["batch"].values()):
+            inputs = tuple(np.array(x, object) if _are_texts(x) else x for x in inputs)
         sources = [_as_source(x) for given in inputs for x in _listed(given)]
         request = PredictionRequest(
             sources,
@@ -125,15 +128,15 @@ class TrainedModel:
         variables += [scale.value for scale in self._network.variational.scales.values()]
         layers = (self.model, *self._network.layers.values())  # Their `call` may update metrics.
         variables += [v.value for layer in layers for v in layer.metrics_variables]
-        tables = tables_in(self.model)
 
         def values_of(batch: Tensors) -> Tensors:
             values, _, drawn = self._values((), batch, None)
             return values | drawn
 
-        folder = export(local_path(path), values_of, variables + tables, self.predictor)
-        batch = {key: placeholder(layout, 2) for key, layout in self._stored["batch"].items()}
-        as_keras = partial(export_keras_file, folder, self._network, as_tensors(batch))
+        folder = export(local_path(path), values_of, variables, self.predictor)
+        as_keras = partial(
+            export_keras_file, folder, self._network, as_tensors(self._network.example)
+        )
         apart(self.config.hardware.precision, as_keras)
         return folder
 
@@ -253,6 +256,7 @@ load = TrainedModel
 
 
 def _chosen(found: Tensors, patterns: Sequence[str]) -> Tensors:
+    found = {name: value for name, value in found.items() if value.dtype != tf.string}
     for pattern in patterns:
         if not any(matches(name, [pattern]) for name in found):
             raise UserError(
@@ -270,6 +274,15 @@ def _on_host(tensor: Any) -> Any:
 
 def _listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _are_texts(given: Any) -> bool:
+    """A list of strings holds texts, unless each ends as the name of a file of examples does."""
+    if not isinstance(given, list | tuple):
+        return False
+    strings = tf.nest.flatten(given)
+    names_files = all(isinstance(x, str) and x.lower().endswith(_FILE_ENDINGS) for x in given)
+    return all(isinstance(x, str | bytes) for x in strings) and not names_files
 
 
 def _as_source(given: Any) -> Source:

@@ -47,6 +47,12 @@ def replica_copy(variable: tf.Variable) -> tf.Variable:
     return variable
 
 
+def owner_of(handle: Tensor) -> Any:
+    """The lookup table or the variable that a tensor stands for, or None."""
+    reference = getattr(handle, "_parent_trackable", None)
+    return reference() if reference else None
+
+
 def is_reachable(graph: Any) -> bool:
     """Whether the code that is being traced or run may use the tensors of `graph`."""
     inner = current_graph()

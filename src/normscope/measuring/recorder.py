@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 import tensorflow as tf
 
 from normscope.interface import Tensor, Tensors
-from normscope.internals.keras import is_shape_inference
+from normscope.internals.keras import is_shape_inference, mask_of
 from normscope.internals.tensorflow import current_graph
 
 T = TypeVar("T")
@@ -52,6 +52,7 @@ class Recorder:
             )
         tensor = tf.convert_to_tensor(tensor)  # Sums the repeated rows of a sparse gradient.
         value = _held_value(collection, tensor)
+        mask = _padding_mask(tensor) if mask is None else mask
         if mask is not None:
             mask = _fit_mask(tag, tf.convert_to_tensor(mask), value)
         self.found.setdefault(collection, {})[name] = value
@@ -80,7 +81,8 @@ class Recorder:
 def collect(collection: str, name: str, tensor: T, mask: Tensor | None = None) -> T:
     """Offers `tensor` to a collection and returns it. Does nothing unless that collection is on.
 
-    `mask` covers the leading axes. Positions where it is zero stay out of logged reductions.
+    `mask` covers the leading axes. Positions where it is zero stay out of logged reductions. By
+    default it is the padding mask that Keras has given the tensor, if any.
     """
     for listener, collections in _LISTENERS.get():
         if collection in collections:
@@ -146,6 +148,21 @@ def _held_value(collection: str, tensor: Tensor) -> Tensor:
     if collection == "norms":
         return l2_norm(tensor, axis=None if tensor.shape.rank == 0 else -1)
     return l2_norm(tensor) if collection in WHOLE_TENSOR_NORMS else tensor
+
+
+def _padding_mask(tensor: Tensor) -> Tensor | None:
+    """Keras' own, unless a layer has pooled or strided the tensor but passed the mask on."""
+    mask = mask_of(tensor)
+    if not isinstance(mask, tf.Tensor) or not 0 < (mask.shape.rank or 0) < (tensor.shape.rank or 0):
+        return None
+    leading = tensor.shape[: mask.shape.rank]
+    if not mask.shape.is_compatible_with(leading):
+        return None
+    if mask.shape[1:].is_fully_defined() and leading[1:].is_fully_defined():
+        return mask
+    shape, flags = tf.shape(tensor)[: mask.shape.rank], tf.cast(mask, tf.bool)
+    fits = tf.reduce_all(tf.shape(mask) == shape)
+    return tf.cond(fits, lambda: flags, lambda: tf.ensure_shape(tf.ones(shape, tf.bool), leading))
 
 
 def _fit_mask(tag: str, mask: Tensor, value: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from normscope.data.strings import packed, unpacked
 from normscope.errors import UserError
 from normscope.files import replacing
 from normscope.interface import Arrays
@@ -35,15 +36,9 @@ class Probe:
     margins: dict[str, float] = field(default_factory=dict)  # How far each value may be off.
 
     def as_arrays(self) -> Arrays:
-        """Texts go into the JSON, since safetensors holds none."""
-        texts = {
-            key: np.vectorize(lambda text: _as_bytes(text).hex())(values).tolist()
-            for key, values in self.batch.items()
-            if values.dtype.kind in "OSU"
-        }
-        notes = json.dumps({"settings": self.settings, "margins": self.margins, "texts": texts})
+        notes = json.dumps({"settings": self.settings, "margins": self.margins})
         return {
-            **{f"probe/batch/{key}": v for key, v in self.batch.items() if key not in texts},
+            **{f"probe/batch/{key}": v for key, v in packed(self.batch).items()},
             **{f"probe/values/{name}": value for name, value in self.values.items()},
             "probe/json": np.frombuffer(notes.encode(), np.uint8),
         }
@@ -66,15 +61,21 @@ class Checkpoint:
             )
         return weights_in(self.arrays, ema=ema)
 
+    def lookups(self) -> dict[str, Arrays]:
+        """By layer, the vocabulary that it was trained with. See `runtime/lookups.py`."""
+        states: dict[str, Arrays] = {}
+        for name, values in unpacked(_under(self.arrays, "lookups/")).items():
+            path, _, key = name.rpartition("/")
+            states.setdefault(path, {})[key] = values
+        return states
+
     def probe(self) -> Probe | None:
         """Only a run of the user's own model or loss has one."""
         if "probe/json" not in self.arrays:
             return None
         notes = json.loads(self.arrays["probe/json"].tobytes())
         batch, values = _under(self.arrays, "probe/batch/"), _under(self.arrays, "probe/values/")
-        for key, texts in notes["texts"].items():
-            batch[key] = np.vectorize(bytes.fromhex, otypes=[object])(texts)
-        return Probe(batch, notes["settings"], values, notes["margins"])
+        return Probe(unpacked(batch), notes["settings"], values, notes["margins"])
 
 
 class DamagedCheckpointError(UserError):
@@ -98,7 +99,7 @@ def write_checkpoint(folder: Path, arrays: Arrays, progress: Progress) -> None:
     arrays = {name: np.require(array, requirements="C") for name, array in arrays.items()}
     state = json.dumps(asdict(progress))
     metadata = {"format": str(migrate.FORMAT), "progress": state}
-    metadata["crc32"] = str(_checksum(arrays, state))
+    metadata["crc32"] = str(checksum(arrays, state))
     with replacing(checkpoint_path(folder, progress.step)) as scratch:
         scratch.write_bytes(save(arrays, metadata))
 
@@ -115,7 +116,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
     except OSError as error:  # The file may be fine, so it must not be passed over.
         raise UserError(f"{path} cannot be read: {error}.") from None
     can_be_checked = "crc32" in metadata and "progress" in metadata
-    if can_be_checked and metadata["crc32"] != str(_checksum(arrays, metadata["progress"])):
+    if can_be_checked and metadata["crc32"] != str(checksum(arrays, metadata["progress"])):
         raise DamagedCheckpointError(f"{path} is not a whole checkpoint (its checksum is wrong).")
     stored = _stored_progress(path, metadata)
     missing = migrate.unrecorded_progress(stored, _PROGRESS_FIELDS)
@@ -167,6 +168,13 @@ def set_aside_after(folder: Path, step: int) -> None:
         path.replace(path.with_suffix(".damaged"))
 
 
+def checksum(arrays: Arrays, state: str = "") -> int:
+    crc = zlib.crc32(state.encode())
+    for name in sorted(arrays):
+        crc = zlib.crc32(arrays[name].tobytes(), zlib.crc32(name.encode(), crc))
+    return crc
+
+
 def _stored_progress(path: Path, metadata: dict[str, str]) -> dict[str, Any]:
     """The file's name also tells the step."""
     named = _FILE_NAME.fullmatch(path.name)
@@ -183,14 +191,3 @@ def _progress(stored: dict[str, Any]) -> Progress:
 
 def _under(arrays: Arrays, prefix: str) -> Arrays:
     return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
-
-
-def _as_bytes(text: str | bytes) -> bytes:
-    return text.encode() if isinstance(text, str) else text
-
-
-def _checksum(arrays: Arrays, state: str) -> int:
-    checksum = zlib.crc32(state.encode())
-    for name in sorted(arrays):
-        checksum = zlib.crc32(arrays[name].tobytes(), zlib.crc32(name.encode(), checksum))
-    return checksum

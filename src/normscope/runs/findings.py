@@ -41,7 +41,7 @@ _CAUSE_IN_WORDS: dict[Cause, str] = {
     "target_scale": "the targets are badly scaled",
     "labels": "the labels are wrong",
     "data_order": "the data is not shuffled",
-    "preprocessing_mismatch": "validation data is prepared differently from training data",
+    "preprocessing_mismatch": "validation data or a vocabulary does not match the training data",
     "leakage": "the answer leaks into the input",
     "learning_rate_high": "the learning rate is too high",
     "learning_rate_low": "the learning rate is too low",

@@ -81,6 +81,7 @@ class TaskDescription(BaseModel):
     layers: dict[str, Layer] = {}  # By path. The model's own is "model".
     optimizers: list[Optimizer] = []
     has_players: bool = False  # Whether groups of variables minimise losses of their own.
+    unknown_tokens: dict[str, float] = {}  # By lookup layer: their share in the first batch.
 
 
 def write_task(run: RunDirectory, task: TaskDescription) -> None:

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from normscope.config import slurm
@@ -103,7 +104,13 @@ class Devices:
 
 def as_tensors(arrays: Any) -> Any:
     """The copy takes about a millisecond per megabyte, which the step should not wait for."""
-    return tf.nest.map_structure(tf.convert_to_tensor, arrays)
+    return tf.nest.map_structure(as_tensor, arrays)
+
+
+def as_tensor(values: Any) -> Tensor:
+    """TensorFlow takes all of NumPy's types for strings but the newest, StringDType."""
+    is_newest = isinstance(values, np.ndarray) and values.dtype.kind == "T"
+    return tf.convert_to_tensor(values.astype(object) if is_newest else values)
 
 
 def replica_id() -> Tensor:
@@ -123,9 +130,11 @@ def gather(tensor: Tensor) -> Tensor:
     if context.num_replicas_in_sync == 1:
         return tensor
     # Collective ops take few types.
+    if tensor.dtype == tf.string:
+        return _gather_strings(tensor)
     carrier = tensor.dtype if tensor.dtype in (tf.float32, tf.float64, tf.int64) else tf.float64
     joined = tf.cast(context.all_gather(tf.cast(tensor, carrier), axis=0), tensor.dtype)
-    rows = tensor.shape[0] and tensor.shape[0] * context.num_replicas_in_sync
+    rows = tensor.shape[0] and tensor.shape[0] * context.num_replicas_in_sync  # It may be None.
     return tf.ensure_shape(joined, [rows, *tensor.shape[1:]])
 
 
@@ -143,6 +152,16 @@ def merge_over_replicas(aggregates: Aggregates) -> Aggregates:
         )
         for tag, sums, maxima in zip(tags, columns[::2], columns[1::2], strict=True)
     }
+
+
+def _gather_strings(strings: Tensor) -> Tensor:
+    """They travel as rows of bytes, all as long as the longest."""
+    lengths = gather(tf.strings.length(strings))
+    longest = tf.maximum(tf.reduce_max(lengths), 1)
+    codes = gather(tf.io.decode_raw(strings, tf.uint8, fixed_length=longest))
+    letters = tf.gather([bytes([code]) for code in range(256)], tf.cast(codes, tf.int32))
+    padded = tf.strings.reduce_join(letters, axis=-1)
+    return tf.ensure_shape(tf.strings.substr(padded, 0 * lengths, lengths), lengths.shape)
 
 
 def _configure_process(config: HardwareConfig) -> None:

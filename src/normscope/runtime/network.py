@@ -47,7 +47,7 @@ class Network:
     def __init__(
         self, config: Config, sizes: Mapping[str, Any], example: Arrays, devices: Devices
     ) -> None:
-        self.config, self._example = config, example
+        self.config, self.example = config, example
         self._sizes = _checked_sizes(config.model, sizes, example)
         self.batch_shapes: dict[str, list[int]] = self._sizes["batch_shapes"]
         self.marks_norms = False  # Whether the model has a `collect("norms", ...)` of its own.
@@ -194,7 +194,7 @@ class Network:
     @cached_property
     def wiring(self) -> Wiring:
         """The terms of a loss that is a layer count as outputs, below `loss/`."""
-        batch = as_tensors(self._example)
+        batch = as_tensors(self.example)
 
         def forward() -> Tensors:
             self.finish_loading()  # So that Normalization's copies are traced to its variables.

@@ -5,6 +5,7 @@ the same function of its weights. The passes are eager, since a trace would cost
 """
 
 import logging
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -14,11 +15,13 @@ import tensorflow as tf
 
 from normscope.config.components import spec_of
 from normscope.config.schema import Config
+from normscope.data.strings import as_bytes, holds_strings, size_in_bytes
 from normscope.errors import warn_once
 from normscope.interface import Array, Arrays, Encoder
 from normscope.runs.checkpoints import Probe, weights_in
 from normscope.runtime.arrays import load_arrays, read_arrays
 from normscope.runtime.devices import as_tensors
+from normscope.runtime.lookups import lookups_of
 from normscope.runtime.network import Network
 from normscope.runtime.objective import Objective
 
@@ -29,6 +32,7 @@ SAMPLE_SIZE = 16  # Examples that tell the range of the inputs.
 _ROWS, _MOST_BYTES = 8, 2**21  # Large examples make for fewer rows.
 _MOST_VALUES = 512  # That are kept of one row of an output.
 _MOST_FEATURES = 4096  # That get a range each.
+_MOST_WORDS = 64  # In a generated text.
 _NOISY_PASSES = 8
 _LARGEST, _NAN = 1e30, 2e30  # All that a checkpoint holds is finite.
 # What another machine's rounding may do to an output, as a share of its root mean square.
@@ -40,9 +44,15 @@ class ProbeRecorder:
 
     def __init__(self, network: Network, objective: Objective, sample: Arrays) -> None:
         self._network, self._objective = network, objective
-        row_bytes = sum(values[:1].nbytes for values in sample.values())
+        row_bytes = sum(size_in_bytes(values[:1]) for values in sample.values())
         rows, random = np.clip(_MOST_BYTES // row_bytes, 2, _ROWS), np.random.default_rng(0)
-        self._generated = {key: _like(values, rows, random) for key, values in sample.items()}
+        vocabularies = _vocabularies_of(network) if any(map(holds_strings, sample.values())) else []
+        self._generated = {
+            key: _texts_like(values, rows, random, vocabularies)
+            if holds_strings(values)
+            else _like(values, rows, random)
+            for key, values in sample.items()
+        }
         self._real = {key: values[:rows] for key, values in sample.items()}
 
     def __call__(self, state: Arrays, step: int) -> Arrays:
@@ -107,9 +117,6 @@ def _like(values: Array, rows: int, random: np.random.Generator) -> Array:
     shape = (rows, *values.shape[1:])
     if not values.size:
         return np.empty(shape, values.dtype)
-    if values.dtype.kind in "OSU":
-        words = random.integers(ord("a"), ord("z") + 1, (*shape, 6), np.uint8)
-        return words.view("S6")[..., 0]
     numbers = np.nan_to_num(values.astype(float), posinf=0, neginf=0)
     # The means and spreads of a few examples, feature by feature, would give those away.
     axis = 0 if len(values) >= _ROWS and values[0].size <= _MOST_FEATURES else None
@@ -117,6 +124,29 @@ def _like(values: Array, rows: int, random: np.random.Generator) -> Array:
     if (numbers == numbers.round()).all():  # Ids, pixels and masks, of whatever type.
         drawn = np.floor(drawn + random.random(shape))
     return np.asarray(drawn.clip(numbers.min(), numbers.max()), values.dtype)
+
+
+def _vocabularies_of(network: Network) -> list[set[bytes]]:
+    """Of the tables in which the model looks strings up."""
+    tables = [each.table for each in lookups_of(network, network.example)]
+    return [set(table.export()[0].numpy()) for table in tables if table.key_dtype == tf.string]
+
+
+def _texts_like(
+    values: Array, rows: int, random: np.random.Generator, vocabularies: list[set[bytes]]
+) -> Array:
+    """Of random tokens that the model knows, since it would make the same of all other texts."""
+    texts, shape = as_bytes(values).ravel().tolist(), (rows, *values.shape[1:])
+    words = [word for text in texts for word in text.lower().split()]
+    known = max(
+        vocabularies, key=lambda v: sum(x in v for x in texts + words), default=set[bytes]()
+    )
+    letters = random.integers(ord("a"), ord("z") + 1, (_MOST_WORDS, 6), np.uint8)
+    tokens = np.array(sorted(known) or list(map(bytes, letters)), object)
+    is_category = 2 * sum(text in known for text in texts) >= len(texts)  # Such as "New York".
+    length = 1 if is_category else np.clip(len(words) // len(texts), 1, _MOST_WORDS)
+    drawn = [b" ".join(random.choice(tokens, length)) for _ in range(math.prod(shape))]
+    return np.array(drawn, object).reshape(shape)
 
 
 def _measure(

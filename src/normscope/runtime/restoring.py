@@ -23,6 +23,7 @@ from normscope.runs.directory import RunDirectory
 from normscope.runtime.arrays import load_stored
 from normscope.runtime.devices import Devices
 from normscope.runtime.freezing import frozen_encoder
+from normscope.runtime.lookups import network_with_lookups
 from normscope.runtime.network import Network
 from normscope.runtime.probe_batch import changed_values, probe_settings
 
@@ -101,13 +102,25 @@ def stored_data(run: RunDirectory) -> dict[str, Any]:
 
 
 def rebuilt_network(
-    run: RunDirectory, config: Config, devices: Devices, example: Arrays | None = None
+    run: RunDirectory,
+    config: Config,
+    devices: Devices,
+    checkpoint: Checkpoint | None,
+    example: Arrays | None = None,
 ) -> Network:
-    """With fresh weights. Without an `example` batch, it is built on zeros of the stored layout."""
+    """With fresh weights, and the checkpoint's vocabularies.
+
+    Without an `example`, it is built on the probe batch, which the model is known to take, or else
+    on zeros of the stored layout.
+    """
     stored = stored_data(run)
     if example is None:
+        probe = checkpoint.probe() if checkpoint else None
         example = {key: placeholder(layout, 2) for key, layout in stored["batch"].items()}
-    return Network(config, stored["sizes"], example, devices)
+        for key, values in probe.batch.items() if probe else ():
+            if key in example and values[:2].shape == example[key].shape:
+                example[key] = values[:2]
+    return network_with_lookups(config, stored["sizes"], example, devices, checkpoint)
 
 
 def restored_network(
@@ -122,7 +135,7 @@ def restored_network(
     Whoever brings an `example` of the data will also compute the loss, so that is checked too.
     """
     checkpoint = find_checkpoint(run.path, which)
-    network = rebuilt_network(run, config, devices, example)
+    network = rebuilt_network(run, config, devices, checkpoint, example)
     ema = bool(config.optimizer.ema_decay) and config.trainer.eval_ema
     _load(network, checkpoint, ema=ema)
     check_code(run, checkpoint, network, ema=ema, with_loss=example is not None)
@@ -212,7 +225,7 @@ def _as_probed(run: RunDirectory, checkpoint: Checkpoint, probe: Probe, ema: boo
         section |= {key: probe.settings.get(f"{group}.{key}", section[key]) for key in section}
     require_trust(foreign_code([config.model, config.loss]), checkpoint.path)
     devices = Devices(config.hardware, owns_process=False)
-    network = rebuilt_network(run, config, devices, probe.batch)
+    network = rebuilt_network(run, config, devices, checkpoint, probe.batch)
     _load(network, checkpoint, ema=ema)
     return network
 

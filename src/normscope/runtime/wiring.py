@@ -16,16 +16,22 @@ import tensorflow as tf
 from normscope.interface import Tensor, Tensors
 from normscope.internals.tensorflow import ops_reported_to
 
+LOOKUP_OP = "LookupTableFindV2"  # Its inputs are a table, the keys and the default value.
+
 _PRODUCT = re.compile(r"MatMul|Einsum|Conv[23]D|Conv$|DepthwiseConv|CudnnRNN")
 _MAY_BROADCAST = ("Mul", "Sub", "SquaredDifference")
 _FORGETS_ITS_INPUT = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike", "ArgMax")
 
 
 class Entry(NamedTuple):
-    """Of the batch."""
+    """Of the batch, or the ids that a lookup table gives."""
 
     key: str
     is_embedded: bool = False  # What a table has made of it.
+
+
+def ids_from(table_handle: Tensor) -> Entry:
+    return Entry(f"the table at {id(table_handle)}")
 
 
 class _Origin(NamedTuple):
@@ -65,6 +71,8 @@ class Wiring:
 
     def _note(self, op_type: str, inputs: Sequence[Any], outputs: Sequence[Tensor] | None) -> None:
         given = self._known(inputs)
+        if op_type == LOOKUP_OP:
+            given.append(_Origin(inputs[0], entries=frozenset([ids_from(inputs[0])])))
         if not given or not outputs or op_type in _FORGETS_ITS_INPUT:
             return
         applied = [origin for origin in given if origin.is_weight]

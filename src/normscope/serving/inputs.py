@@ -14,6 +14,8 @@ from normscope.data.files_as_rows import bad_files
 from normscope.data.folders import contents, walk
 from normscope.data.formats import IMAGE_SUFFIXES
 from normscope.data.images import image_remarks, read_image, resized_rgb, size_on_disk
+from normscope.data.strings import as_bytes, as_texts, holds_strings
+from normscope.data.text import read_text
 from normscope.errors import UserError
 from normscope.interface import Array, Arrays
 from normscope.serving.predictor import Example, Fields, PredictionRequest, Size, Source
@@ -93,6 +95,12 @@ def files_in(path: Path, suffixes: Sequence[str]) -> list[Path]:
     return found
 
 
+def lines_of(path: Path) -> Array:
+    """A text file's examples. An empty line among them counts, to keep rows in step."""
+    text = read_text(path).rstrip("\n")
+    return as_bytes(text.split("\n") if text else [])
+
+
 def as_rows(array: Array, shape: list[int], origin: str) -> Array:
     """With a batch axis, whether `array` is one example of this `shape` or several."""
     rows = array[None] if list(array.shape) == shape else array
@@ -104,8 +112,18 @@ def as_rows(array: Array, shape: list[int], origin: str) -> Array:
 
 
 def examples_by_row(batch: Arrays, name: str, fields: Fields) -> list[Example]:
+    """An input that is one text for each example is also shown in the table."""
+    texts = {
+        key: as_texts(values).ravel()
+        for key, values in batch.items()
+        if holds_strings(values) and values.size == len(values)
+    }
     return [
-        Example(f"{name}_{row}", fields | {"row": row}, dict(zip(batch, parts, strict=True)).copy)
+        Example(
+            f"{name}_{row}",
+            fields | {"row": row} | {key: column[row] for key, column in texts.items()},
+            dict(zip(batch, parts, strict=True)).copy,
+        )
         for row, parts in enumerate(zip(*batch.values(), strict=True))
     ]
 

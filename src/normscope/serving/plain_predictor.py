@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from normscope.data.strings import as_dtype
+from normscope.data.strings import STRING, as_dtype
 from normscope.errors import UserError, some_of
 from normscope.interface import Array, Arrays, Tensors
-from normscope.serving.inputs import Photo, as_rows, examples_by_row, files_in, photos_in
+from normscope.serving.inputs import Photo, as_rows, examples_by_row, files_in, lines_of, photos_in
 from normscope.serving.ops import image_spec, resize_like_pillow
 from normscope.serving.outputs import large_as_files, small_as_fields
 from normscope.serving.predictor import Example, Fields, Files, PredictionRequest, Predictor
 
 
 class PlainPredictor(Predictor):
-    """Takes image files if the model reads only an 8-bit `image`, and otherwise .npz batches."""
+    """Takes image files for a lone 8-bit `image`, or else .npz batches, and .txt for one text."""
 
     def __init__(
         self, data: Mapping[str, Any], stored: Mapping[str, Any], top: int, takes: Sequence[str]
@@ -30,6 +30,8 @@ class PlainPredictor(Predictor):
         image = self._layout.get("image", {"dtype": None})
         is_rgb = image["dtype"] == "uint8" and image["shape"][2:] == [3]
         self._size = tuple(image["shape"][:2]) if is_rgb and len(self._layout) == 1 else None
+        only, *others = self._layout.values()
+        self._takes_lines = not others and only["dtype"] == STRING and only["shape"] in ([], [1])
 
     def examples(self, request: PredictionRequest) -> list[Example]:
         if self._size:
@@ -38,7 +40,7 @@ class PlainPredictor(Predictor):
         examples = []
         for number, source in enumerate(request.sources):
             if isinstance(source, Path):
-                for path in files_in(source, [".npz"]):
+                for path in files_in(source, [".npz", *[".txt"] * self._takes_lines]):
                     examples += examples_by_row(self._read(path), path.stem, {"file": str(path)})
             else:
                 examples += examples_by_row(self._as_batch(source), f"array{number}", {})
@@ -72,11 +74,20 @@ class PlainPredictor(Predictor):
             raise UserError(
                 f"This model takes {some_of(self._layout)}: give an .npz file, or call it."
             )
-        return {key: as_dtype(as_rows(array, layout["shape"], "An array"), layout["dtype"])}
+        if self._takes_lines and array.ndim == 1:
+            array = array.reshape(len(array), *layout["shape"])
+        try:
+            return {key: as_dtype(as_rows(array, layout["shape"], "An array"), layout["dtype"])}
+        except (TypeError, ValueError) as error:
+            raise UserError(f"The model's {key} has the type {layout['dtype']}: {error}.") from None
 
     def _read(self, path: Path) -> Arrays:
+        if self._takes_lines and path.suffix.lower() == ".txt":
+            return self._as_batch(lines_of(path))
         wanted = some_of(f"{key} {v['shape']}" for key, v in self._layout.items())
         wanted = f"{path} should be an .npz file with rows of {wanted}"
+        if self._takes_lines:
+            wanted += ", or a .txt file with a text in each line (in Python, give a list of texts)"
         try:
             with np.load(path, allow_pickle=False) as file:
                 batch = {key: as_dtype(file[key], v["dtype"]) for key, v in self._layout.items()}

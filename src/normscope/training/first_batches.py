@@ -9,11 +9,13 @@ import tensorflow as tf
 
 from normscope.config.components import is_taken, spec_of
 from normscope.data.batches import Batches, evaluation_batches, joined
+from normscope.data.strings import size_in_bytes
 from normscope.interface import Array, Arrays, Split, Tensors
 from normscope.measuring.best_constant import Labelled
 from normscope.measuring.task_probe import Head, TaskProbe, describe_optimizer
 from normscope.runs.task import TaskDescription
 from normscope.runtime.devices import as_tensors
+from normscope.runtime.lookups import unknown_shares
 from normscope.training.step import TrainStep
 
 _EXAMPLES, _BYTES = 512, 2**24  # Loading stops at whichever comes first.
@@ -39,7 +41,7 @@ class FirstBatches:
         while count * batch_size < _EXAMPLES and loaded < _BYTES and count < 16:
             count += 1
             batch = joined(self._batches.everywhere(count))
-            loaded += sum(array.nbytes for array in batch.values())
+            loaded += sum(map(size_in_bytes, batch.values()))
             self._add_training(batch)
         if self._supervisions:  # The first batch that it scores settles the constant.
             self.scores(1, self._batches.everywhere(1), {})
@@ -54,6 +56,7 @@ class FirstBatches:
             optimizers.append(describe_optimizer(optimizer, clipping))
         task = self._probe.describe(network.model, network.layers, optimizers)
         task.has_players = any(group.minimizes for group in network.groups)
+        task.unknown_tokens = unknown_shares(network, joined(self._batches.everywhere(1)))
         return task
 
     def scores(

@@ -14,6 +14,7 @@ from normscope.config.schema import Config
 from normscope.config.trust import foreign_code
 from normscope.data.accounting import taking_account
 from normscope.data.batches import Batches
+from normscope.data.strings import holds_strings
 from normscope.diagnosis.live import LiveDiagnosis
 from normscope.interface import Arrays
 from normscope.loggers.console import Console
@@ -28,7 +29,7 @@ from normscope.runtime.arrays import load_stored, non_finite_names, read_arrays
 from normscope.runtime.devices import Devices, as_tensors
 from normscope.runtime.evaluator import Evaluator
 from normscope.runtime.freezing import offer_frozen_encoders
-from normscope.runtime.network import Network
+from normscope.runtime.lookups import lookup_arrays
 from normscope.runtime.probe_batch import SAMPLE_SIZE, ProbeRecorder
 from normscope.runtime.restoring import check_code, describe_data, example_batch, sample_batch
 from normscope.stop_requests import StopRequest, stop_requests
@@ -97,17 +98,21 @@ class Job:
         with taking_account() as self._account:
             self.data, self._split_record = setup.open_data(config, earlier, devices)
         self._example = example_batch(self.data)
-        has_probe = run and foreign_code([config.model, config.loss])
+        has_strings = any(map(holds_strings, self._example.values()))
+        has_probe = run and (has_strings or foreign_code([config.model, config.loss]))
         sample = sample_batch(self.data, SAMPLE_SIZE) if has_probe else None
         self._sizes = setup.sizes_of(config, self.data)
-        self.network = Network(config, self._sizes, self._example, devices)
+        self._checkpoint = setup.checkpoint_to_resume(earlier) if earlier else None
+        self.network = setup.open_network(
+            config, self._sizes, self._example, devices, self._checkpoint
+        )
+        self._lookups = lookup_arrays(self.network)
         if not earlier:
             setup.refuse_untrained_variables(self.network)
         self._from_compile = compiled_optimizer.adopt(config, self.network)
         if not (earlier and earlier.data()):
             config.loss |= self.network.loss.settled()
         devices.xla = setup.wants_xla(config, self.network, devices)
-        self._checkpoint = setup.checkpoint_to_resume(earlier) if earlier else None
         if self._checkpoint is None:
             self._load_initial_weights()  # Before the optimizer and the averages copy them.
         self.step = TrainStep(config, self.network, devices)
@@ -316,7 +321,7 @@ class Job:
     def _save(self, logger: RunLogger, snapshot: Snapshot) -> None:
         if self._directory:
             logger.sync()  # No checkpoint is ever ahead of the log.
-            arrays = snapshot.arrays | vocabulary_checksums(self.config, self.data)
+            arrays = snapshot.arrays | self._lookups | vocabulary_checksums(self.config, self.data)
             if self._probe:
                 arrays |= self._probe(snapshot.arrays, snapshot.progress.step)
             checkpoints.write_checkpoint(self._directory.checkpoints, arrays, snapshot.progress)

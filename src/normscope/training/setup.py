@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -18,11 +19,18 @@ from normscope.data.hub import pinned
 from normscope.data.split_record import SplitRecord, keeping_splits
 from normscope.data.streams import StreamBatches
 from normscope.errors import UserError, some_of
-from normscope.interface import Consultant, DataSource, Resolves
+from normscope.interface import Arrays, Consultant, DataSource, Resolves
 from normscope.measuring.context import blank_context, within
-from normscope.runs.checkpoints import Checkpoint, last_good_checkpoint, saved_steps
+from normscope.runs.checkpoints import (
+    Checkpoint,
+    checksum,
+    find_checkpoint,
+    last_good_checkpoint,
+    saved_steps,
+)
 from normscope.runs.directory import RunDirectory
 from normscope.runtime.devices import Devices
+from normscope.runtime.lookups import beyond_xla, lookup_arrays, network_with_lookups, putting_back
 from normscope.runtime.network import Network, unwrapping_user_errors
 from normscope.runtime.restoring import adopt_stored, build_data, example_batch
 from normscope.runtime.stored_splits import splits_of
@@ -63,7 +71,8 @@ def open_data(
         record, restores = SplitRecord.joined([splits_of(run, devices) for run in sources]), False
     consultant = None if earlier and earlier.data() else _consultant(config)
     if consultant and (key := spec_of(config.data).named_inputs) and not config.data[key]:
-        config.data[key] = consultant.named_inputs()
+        with putting_back(None):
+            config.data[key] = consultant.named_inputs()
     with keeping_splits(record, restores=restores) as keeper:
         data = build_data(config, devices)
     if data.stream and config.trainer.epochs:
@@ -73,7 +82,11 @@ def open_data(
     if config.trainer.patience and "validation" not in data.splits:
         raise UserError("trainer.patience needs a validation split, and this data has none.")
     if consultant:
-        with unwrapping_user_errors(), within(blank_context(config.seed, rows=2)):
+        with (
+            putting_back(None),
+            unwrapping_user_errors(),
+            within(blank_context(config.seed, rows=2)),
+        ):
             consultant.suit(data, partial(example_batch, data))
     if earlier and earlier.data():
         _check_fingerprint(config, data, earlier.state().get("fingerprint"))
@@ -90,6 +103,25 @@ def sizes_of(config: Config, data: DataSource) -> dict[str, Any]:
     if config.variational.variables and "train" in data.splits:
         return data.sizes() | {"training_examples": len(data.splits["train"])}
     return data.sizes()
+
+
+def open_network(
+    config: Config,
+    sizes: dict[str, Any],
+    example: Arrays,
+    devices: Devices,
+    resumed: Checkpoint | None,
+) -> Network:
+    """Its lookup layers have the vocabularies of the `resumed` checkpoint, or of `init.assets`."""
+    init, source = config.init, resumed
+    if not resumed and init.checkpoint and init.assets:
+        source = find_checkpoint(Path(init.checkpoint), init.which)
+    network = network_with_lookups(
+        config, sizes, example, devices, source, is_warm_start=not resumed
+    )
+    if arrays := lookup_arrays(network):
+        devices.require_agreement(checksum(arrays), "the vocabularies of the lookup layers")
+    return network
 
 
 def refuse_untrained_variables(network: Network) -> None:
@@ -117,7 +149,7 @@ def wants_xla(config: Config, network: Network, devices: Devices) -> bool:
         return False
     is_synchronized = devices.replicas > 1 and bool(network.batch_norms)
     is_foreign = foreign_code([config.model, config.loss]) or model_file(config.model)
-    return devices.on_gpu and not is_synchronized and not is_foreign
+    return devices.on_gpu and not (is_synchronized or is_foreign or beyond_xla(network))
 
 
 @contextmanager

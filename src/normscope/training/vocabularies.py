@@ -3,6 +3,8 @@
 import logging
 import zlib
 from collections.abc import Mapping
+from itertools import permutations
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import keras
@@ -11,12 +13,15 @@ import numpy as np
 from normscope.config.components import locate, spec_of
 from normscope.config.fields import flatten
 from normscope.config.schema import Config
+from normscope.data.strings import as_texts, holds_strings
 from normscope.errors import some_of
 from normscope.interface import Array, Arrays, DataSource, Vocabulary
+from normscope.internals.lookups import adapted_state, index_of, set_adapted_state
 from normscope.runs.checkpoints import Checkpoint
 from normscope.runs.directory import RunDirectory
+from normscope.runtime.lookups import lookup_layers
 from normscope.runtime.network import Network
-from normscope.runtime.wiring import Entry
+from normscope.runtime.wiring import Entry, ids_from
 
 log = logging.getLogger(__name__)
 
@@ -113,6 +118,37 @@ def indexed_axes(network: Network, vocabulary: Vocabulary) -> dict[str, int | No
     return {name: found[name] for name in network.weights if name in found}
 
 
+def changed_lookups(network: Network, stored: dict[str, Arrays], origin: Path) -> list[Change]:
+    """The same for the model's lookup layers. `stored` has the source's, by this model's paths.
+
+    Bins have no names to match, so a Discretization takes the source's boundaries instead.
+    """
+    layers = {path: layer for path, layer in lookup_layers(network).items() if adapted_state(layer)}
+    if layers and not stored:
+        log.warning(
+            "%s does not say what the vocabularies of %s were, so they are taken to be the same.",
+            *(origin, some_of(layers)),
+        )
+        return []
+    new, gone = layers.keys() - stored.keys(), stored.keys() - layers.keys()
+    if len(new) == len(gone) == 1:  # It has only been renamed.
+        stored = stored | {new.pop(): stored[gone.pop()]}
+    changes: list[Change] = []
+    for path, layer in layers.items():
+        own, earlier = adapted_state(layer), stored.get(path, {})
+        if "bin_boundaries" in own:
+            if len(earlier.get("bin_boundaries", ())) == len(own["bin_boundaries"]):
+                set_adapted_state(layer, earlier)
+            continue
+        names, before = _token_names(own), _token_names(earlier)
+        if names != before and (axes := _lookup_axes(network, layer, len(names))):
+            changes.append(Change(f"tokens of {path}", names, before, axes))
+    for one, other in permutations(changes, 2):  # Such as a table for the crossing of two.
+        if (one.names, one.earlier) != (other.names, other.earlier):
+            one.axes.update({n: None for n, axis in one.axes.items() if other.axes.get(n) == axis})
+    return changes
+
+
 def vocabulary_checksums(config: Config, data: DataSource) -> Arrays:
     """For a checkpoint, which may be taken out of its run and so lose the names themselves."""
     own = _vocabularies(config, config.data, data.sizes(), data.assets())
@@ -122,6 +158,35 @@ def vocabulary_checksums(config: Config, data: DataSource) -> Arrays:
 def vocabulary_module(config: Config) -> Any:
     name = spec_of(config.data).vocabularies
     return locate("data.spec.vocabularies", name) if name else None
+
+
+def _token_names(state: Arrays) -> list[str]:
+    """By id. The first few ids stand for padding and for unknown tokens."""
+    if "tokens" not in state:
+        return []
+    tokens = as_texts(state["tokens"]) if holds_strings(state["tokens"]) else state["tokens"]
+    return [*(f"(reserved id {n})" for n in range(state["first_id"])), *map(str, tokens)]
+
+
+def _lookup_axes(network: Network, layer: keras.Layer, size: int) -> dict[str, int | None]:
+    """Of the variables that read its ids, or that make an output with a unit for each id."""
+    wiring, index = network.wiring, index_of(layer)
+    ids = ids_from(index.lookup_table.resource_handle)
+    width = index.max_tokens if index.pad_to_max_tokens else size
+    found: dict[str, int | None] = {}
+    for name, weight in network.weights.items():
+        if ids in wiring.reads[name] and name in wiring.tables:
+            found[name] = 0 if weight.shape[0] >= size else None
+        elif ids in wiring.reads[name]:
+            found[name] = _axis(network, name, width, is_output=False)
+    # An input's three categories and an output's three classes may be unrelated.
+    is_for_outputs = not found or isinstance(layer, keras.layers.TextVectorization)
+    for key, shape in wiring.output_shapes.items():
+        if len(shape) > 1 and shape[-1] in (size, index.max_tokens):
+            for name in wiring.last[key] - found.keys():
+                axis = _axis(network, name, shape[-1], is_output=True)
+                found[name] = axis if is_for_outputs else None
+    return {name: found[name] for name in network.weights if name in found}
 
 
 def _axis(network: Network, name: str, size: int, *, is_output: bool) -> int | None:

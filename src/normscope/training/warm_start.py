@@ -1,19 +1,25 @@
 """Initialising a model from another run's weights, and accounting for every variable."""
 
 import logging
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
 from normscope.config.schema import Config, InitConfig
 from normscope.errors import UserError, some_of
-from normscope.interface import Array, Arrays, DataSource
+from normscope.interface import Array, DataSource
 from normscope.patterns import matches, require_matches
 from normscope.runs.checkpoints import find_checkpoint
 from normscope.runs.directory import RunDirectory
 from normscope.runtime.network import Network
 from normscope.runtime.restoring import LoadReport
-from normscope.training.vocabularies import Change, changed_vocabularies, vocabulary_module
+from normscope.training.vocabularies import (
+    Change,
+    changed_lookups,
+    changed_vocabularies,
+    vocabulary_module,
+)
 
 log = logging.getLogger(__name__)
 
@@ -23,9 +29,10 @@ def settle_assets(config: Config, data: DataSource) -> None:
     source = source_run(config.init)
     earlier = (source.data() or {}).get("assets") if source else None
     if config.init.assets:
-        if not earlier:
+        if earlier:
+            data.adopt(earlier)
+        elif not find_checkpoint(Path(str(config.init.checkpoint)), config.init.which).lookups():
             raise UserError(f"init.assets: {config.init.checkpoint} stores no vocabulary.")
-        data.adopt(earlier)
     elif earlier and hasattr(module := vocabulary_module(config), "with_earlier_scales"):
         own = data.assets()
         assets = module.with_earlier_scales(config.data, own, earlier)
@@ -42,11 +49,16 @@ def warm_start(network: Network, data: DataSource) -> tuple[Path, LoadReport, li
     init, weights = network.config.init, network.weights
     checkpoint = find_checkpoint(Path(str(init.checkpoint)), init.which)
     stored = checkpoint.weights(ema=init.weights == "ema")
+    olds = [rule.partition(":")[0].strip("/") or "*" for rule in init.rename]
+    require_matches("init.rename", olds, [*stored, *checkpoint.lookups()])
     sources = _renamed(stored, init.rename)
     require_matches("init.include", init.include, weights)
     require_matches("init.exclude", init.exclude, [*weights, *sources])
 
     changes = changed_vocabularies(network, data, source_run(init), checkpoint)
+    lookups = checkpoint.lookups()
+    lookups = {new: lookups[old] for new, old in _renamed(lookups, init.rename).items()}
+    changes += changed_lookups(network, lookups, checkpoint.path)
 
     report = LoadReport()
     for name, weight in weights.items():
@@ -105,10 +117,9 @@ def _merged(fresh: Array, stored: Array, changes: dict[int | None, Change]) -> A
     return fresh
 
 
-def _renamed(stored: Arrays, rules: list[str]) -> dict[str, str]:
+def _renamed(stored: Iterable[str], rules: list[str]) -> dict[str, str]:
     """Maps new names to stored ones. The first rule that fits a name applies."""
     pairs = [[side.strip("/") for side in rule.split(":")] for rule in rules]
-    require_matches("init.rename", [old or "*" for old, _ in pairs], stored)
     moved: dict[str, str] = {}
     kept = {}
     for name in stored:

@@ -13,6 +13,7 @@ _LARGE, _HUGE, _TINY = 10, 50, 0.02
 _APART = 0.15  # Between the validation and training losses, as a share of the loss at chance.
 _SORTED = 0.5  # The share of the targets' variance that lies between batches.
 _SHIFTED, _RESCALED = 0.5, 2  # In standard deviations, and as their ratio.
+_MOSTLY_UNKNOWN = 0.5  # The share of the tokens that a lookup layer gets.
 
 
 @rule("large_inputs", "tiny_inputs", reads=[tags.INPUTS_RMS, tags.INPUTS_RMS_MAX])
@@ -115,6 +116,18 @@ def preprocessing_mismatch(evidence: Evidence) -> Iterator[Finding]:
             tag, step = tags.VALIDATION_LOSS, int(evidence.curves[tags.VALIDATION_LOSS].steps[0])
             yield finding("validation_shift", "preprocessing_mismatch", step, name, text, tag, fix)
             return
+
+
+@rule("unknown_tokens")
+def vocabulary_mismatch(evidence: Evidence) -> Iterator[Finding]:
+    for layer, share in evidence.task.unknown_tokens.items():
+        if share == 1 or (share > _MOSTLY_UNKNOWN and not evidence.outcome.has_learnt):
+            text = f"{share:.0%} of the tokens in the first batch are not in its vocabulary."
+            fix = (
+                "Adapt it on the training examples of this input, with a max_tokens that is large "
+                "enough. A vocabulary that you pass must be in lower case if the layer's texts are."
+            )
+            yield finding("unknown_tokens", "preprocessing_mismatch", 1, layer, text, None, fix)
 
 
 @rule("leak", reads=[tags.ATTENTION_AHEAD])

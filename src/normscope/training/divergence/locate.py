@@ -16,6 +16,7 @@ from normscope.measuring.faults import Edge, FiniteChecks, Place, Reading
 from normscope.measuring.summary import Aggregate, Aggregates
 from normscope.measuring.taps import Taps
 from normscope.runs import tags
+from normscope.runs.checkpoints import last_good_checkpoint
 from normscope.runs.directory import RunDirectory
 from normscope.runs.faults import FailedStep
 from normscope.runs.findings import NON_FINITE, Cause, Finding
@@ -59,7 +60,8 @@ def replay(
         hardware.eager, hardware.xla = True, False
     devices = Devices(hardware)
     # Not built on the kept batch, which may hold a frozen backbone's features in place of images.
-    step = TrainStep(config, rebuilt_network(run, config, devices), devices)
+    network = rebuilt_network(run, config, devices, last_good_checkpoint(run.checkpoints))
+    step = TrainStep(config, network, devices)
     load_arrays(step.updater.state(), failed.state, f"the fault in {run.path}")
     step.network.finish_loading()
     return locate_fault(step, failed)

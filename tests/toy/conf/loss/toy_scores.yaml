@@ -1,0 +1,3 @@
+_target_: toy_texts.Squared
+spec:
+  takes: [prediction/score, label/score, city]
