@@ -81,7 +81,10 @@ class Generates(Protocol):
 
 @runtime_checkable
 class Adapter(Protocol):
-    """Stands in for a Keras model that takes no dict. Tags and checkpoints name its parts."""
+    """Stands in for a Keras model that takes no dict. Tags and checkpoints name its parts.
+
+    It may have a `compiled_optimizer`, which `optimizer=compiled` then takes its settings from.
+    """
 
     keras_model: Any
 

@@ -58,6 +58,8 @@ def make(input_shape):
     model(np.zeros((1, *input_shape), "f"))
     if optimizer := {optimizer}:
         model.compile(optimizer, "mse")
+        for _ in range({earlier_steps}):  # As if it had been saved after some training.
+            optimizer.apply([tf.ones(w.shape) for w in model.weights], model.weights)
     return model
 """
 SGD = "optimizers.SGD(schedules.ExponentialDecay(0.05, 2, 0.5), 0.9, global_clipnorm=0.3)"
@@ -65,8 +67,10 @@ SGD = "optimizers.SGD(schedules.ExponentialDecay(0.05, 2, 0.5), 0.9, global_clip
 
 @pytest.fixture
 def compiled_with(own_code):
-    def write(optimizer, dtype=None):
-        folder = own_code(CODE.format(optimizer=optimizer, dtype=dtype))
+    def write(optimizer, dtype=None, earlier_steps=0):
+        folder = own_code(
+            CODE.format(optimizer=optimizer, dtype=dtype, earlier_steps=earlier_steps)
+        )
         x = np.random.default_rng(0).normal(size=(60, 3)).astype("f")
         np.savez(folder / "d.npz", x_train=x, y_train=np.sin(x).sum(axis=1, keepdims=True))
 
@@ -80,9 +84,7 @@ def fitted(job, steps=6):
     model = mine.make((3,))
     model.set_weights(job.network.model.get_weights())
     batches = [job.batches.at(step)[0] for step in range(1, steps + 1)]
-    x, y = (
-        np.concatenate([batch[key] for batch in batches]) for key in ("input", job.data.target.key)
-    )
+    x, y = (np.concatenate([batch[key] for batch in batches]) for key in ("input", "vector"))
     rates = []
     note = keras.callbacks.LambdaCallback(
         on_train_batch_begin=lambda batch, logs: rates.append(float(model.optimizer.learning_rate))
@@ -104,17 +106,23 @@ def assert_trains_like_fit(job, tolerance=1e-5):
 
 @pytest.mark.filterwarnings("ignore:Gradients do not exist")
 @pytest.mark.parametrize(
-    "optimizer",
+    ("optimizer", "earlier_steps"),
     [
-        "sparing(optimizers.AdamW(schedules.CosineDecay(0.0, 3, 0.1, warmup_target=0.05, "
-        "warmup_steps=2), 0.5, clipvalue=0.1), model)",
-        "Signs(Warm(), 3.0, clipnorm=0.2, gradient_accumulation_steps=2, use_ema=True, "
-        "ema_momentum=0.6, ema_overwrite_frequency=2)",
+        (
+            "sparing(optimizers.AdamW(schedules.CosineDecay(0.0, 3, 0.1, warmup_target=0.05, "
+            "warmup_steps=2), 0.5, clipvalue=0.1), model)",
+            1,
+        ),
+        (
+            "Signs(Warm(), 3.0, clipnorm=0.2, gradient_accumulation_steps=2, use_ema=True, "
+            "ema_momentum=0.6, ema_overwrite_frequency=2)",
+            0,
+        ),
     ],
     ids=["of_keras", "own"],
 )
-def test_weights_and_rates_are_those_of_fit(compiled_with, optimizer):
-    compiled_with(optimizer)
+def test_weights_and_rates_are_those_of_fit(compiled_with, optimizer, earlier_steps):
+    compiled_with(optimizer, earlier_steps=earlier_steps)
     job = harness.job(*MINE)
     assert foreign_code([job.config.optimizer.component, job.config.schedule]) == []
     assert_trains_like_fit(job)
@@ -138,8 +146,8 @@ def adopted(compiled_with, monkeypatch):
     def stop(*_):
         raise AdoptedError
 
-    def adopt(optimizer, *overrides):
-        compiled_with(optimizer)
+    def adopt(optimizer, *overrides, **options):
+        compiled_with(optimizer, **options)
         config = harness.compose(*MINE, *overrides)
         with monkeypatch.context() as patch, pytest.raises(AdoptedError):
             patch.setattr("normscope.training.job.TrainStep", stop)
@@ -197,6 +205,11 @@ def test_a_warm_up_is_added_to_a_constant_rate_without_a_decay(adopted):
     found = adopted("'adam'", "schedule.warmup_steps=5")
     assert (found["schedule.warmup_steps"], found["schedule.final_factor"]) == (5, 1.0)
     assert (found["optimizer.learning_rate"], found["optimizer.epsilon"]) == (0.001, 1e-7)
+
+
+def test_a_saved_schedule_that_has_ended_starts_afresh(adopted):
+    found = adopted("optimizers.SGD(schedules.PolynomialDecay(0.1, 2, 0.0))", earlier_steps=2)
+    assert found["optimizer.earlier_steps"] == 0
 
 
 def test_a_model_that_is_not_compiled_keeps_adam_and_cosine(adopted):

@@ -46,7 +46,7 @@ def test_a_run_from_a_file_outlives_it_and_hands_back_a_plain_one(
     )
     steps = ("trainer.steps=2", "trainer.checkpoint_every=1", "optimizer.ema_decay=0.5")
     run = train(*data, *start, *steps, "model.layers.Dropout.rate=0.25", "collections=none")
-    assert "without its optimizer's state" in caplog.text
+    assert "Starting from the weights of model.file" in caplog.text
     assert file.read_bytes() == before
     np.testing.assert_array_equal(run.arrays("model/")["hidden/kernel"], saved.weights[0])
 

@@ -31,10 +31,14 @@ EXTRAS = (
     "optimizer.ema_decay=0.5",
     "model.penalties=true",
 )
+OF_COMPILE = (
+    *("optimizer.like_fit=true", "optimizer.clip_value=0.2"),
+    *("optimizer.update_every=2", "optimizer.ema_overwrite_every=3"),
+)
 LAST_OF_STEP_3 = TrainingBatches(ToySplit(100, 1), seed=0, batch_size=16).indices(3)[-1]
 AGREEING = {
     "plain": (*SGD, "collections=full"),
-    "extras": (*SGD, *EXTRAS, "optimizer.accumulate=4"),
+    "extras": (*SGD, *EXTRAS, *OF_COMPILE, "optimizer.accumulate=4"),
     "in_batch": (*SGD, "loss=toy_in_batch", "optimizer.accumulate=2"),
     "xla_loop": (*NO_NORM, *EXTRAS, "hardware.xla=true", "optimizer.accumulate=4"),
     "xla_in_batch": (*NO_NORM, "hardware.xla=true", "loss=toy_in_batch"),

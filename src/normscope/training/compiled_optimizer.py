@@ -1,5 +1,6 @@
 """The optimizer that a Keras model was compiled with, as the config of a new run."""
 
+import logging
 from collections.abc import Collection, Mapping
 from glob import escape
 from typing import Any
@@ -27,6 +28,8 @@ from normscope.runtime.groups import make_groups
 from normscope.runtime.network import Network
 from normscope.training import compiled_parts as parts
 from normscope.training.updates import Updater
+
+log = logging.getLogger(__name__)
 
 # Where a schedule's peak is sought: every step up to 100, and round ones up to a million.
 _STEPS = [*range(100), *(n * 10**power for power in range(1, 5) for n in range(10, 100))]
@@ -57,8 +60,11 @@ def adopt(config: Config, network: Network) -> str | None:
         values = shared | _changed("optimizer", rule, changes, parts.class_name(compiled))
         found |= {"learning_rate": peak, "weight_decay_exclude": _spared(compiled, network)}
         found["like_fit"] = True
-        if not config.init.checkpoint:
-            found["earlier_steps"] = int(steps_taken(compiled).numpy())
+        if steps_taken(compiled).numpy() and "earlier_steps" not in own:
+            if reason := _why_afresh(config, compiled):
+                log.info("The model's optimizer starts afresh, since %s.", reason)
+            else:
+                found["earlier_steps"] = int(steps_taken(compiled).numpy())
         taken.insert(0, f"the optimizer {type(compiled).__name__}")
     if "ema_decay" in own and not values["ema_decay"]:
         found.pop("ema_overwrite_every", None)
@@ -148,6 +154,15 @@ def _loop_settings(compiled: keras.Optimizer) -> dict[str, Any]:
         found["ema_decay"] = float(compiled.ema_momentum)
         found["ema_overwrite_every"] = compiled.ema_overwrite_frequency or None
     return found
+
+
+def _why_afresh(config: Config, compiled: keras.Optimizer) -> str | None:
+    """Why a saved optimizer should not go on from its state."""
+    if config.init.checkpoint or config.model.get("layers"):
+        return "its state belongs to other weights or layers"
+    if config.schedule["_target_"] == KERAS_SCHEDULE and not float(compiled.learning_rate):
+        return "its schedule has come down to 0"
+    return None
 
 
 def _spared(compiled: keras.Optimizer, network: Network) -> list[str]:

@@ -2,7 +2,6 @@
 
 from normscope.config.compiled import KERAS_SCHEDULE
 from normscope.config.components import build
-from normscope.errors import UserError
 from normscope.runtime.network import Network
 from normscope.training.compiled_parts import optimizer_of
 from normscope.training.updates import Updater
@@ -11,17 +10,10 @@ from normscope.training.updates import Updater
 class LearningRates:
     def __init__(self, network: Network, updater: Updater) -> None:
         self._config, self._updater = network.config.optimizer, updater
-        component, earlier = network.config.schedule, self._config.earlier_steps
+        component = network.config.schedule
         self._is_of_keras = component["_target_"] == KERAS_SCHEDULE
         of_the_model = {"compiled": optimizer_of(network)} if self._is_of_keras else {}
         self._schedule = build("schedule", component, **of_the_model)
-        is_continued = self._is_of_keras and earlier
-        if is_continued and not any(self._schedule(earlier + later, 0) for later in (0, 1)):
-            raise UserError(
-                f"The model's optimizer has taken {earlier} steps, after which its schedule gives "
-                "the rate 0. Start both afresh with optimizer.earlier_steps=0, or set "
-                "schedule=constant."
-            )
 
     def at(self, step: int, total: int) -> float:
         """Of the step that comes next. Keras' schedules do not count the steps that overflowed."""

@@ -80,7 +80,7 @@ class ModelMaker:
     def report(self) -> None:
         """Says what the last model lacks of the one that it was made from. For a new run."""
         if self.is_saved:
-            log.info("Starting from the weights of %s, without its optimizer's state.", self.label)
+            log.info("Starting from the weights of %s.", self.label)
         if self._fresh:
             log.info("Under model.layers, these variables start afresh: %s.", some_of(self._fresh))
 
