@@ -105,10 +105,6 @@ class Evaluator:
         size, replicas = next(iter(batch.values())).shape[0], self._devices.replicas
 
         def on_replica() -> tuple[Any, ...]:
-            if replicas == 1 or size % replicas:
-                # Each replica takes all of a last, ragged batch: padding would need a mask in
-                # every model, loss and metric.
-                return self._forward(batch, step, rows)
             shard, own_rows = tf.nest.map_structure(
                 lambda v: tf.reshape(v, [replicas, size // replicas, *v.shape[1:]])[replica_id()],
                 (batch, rows),
@@ -120,7 +116,13 @@ class Evaluator:
                 merge_over_replicas(aggregates),
             )
 
-        outputs, auxiliary, aggregates = self._devices.first(self._devices.strategy.run(on_replica))
+        if replicas == 1 or size % replicas:
+            # One device takes all of a last, ragged batch: padding would need a mask in every
+            # model, loss and metric.
+            outputs, auxiliary, aggregates = self._forward(batch, step, rows)
+        else:
+            on_replicas = self._devices.strategy.run(on_replica)
+            outputs, auxiliary, aggregates = self._devices.first(on_replicas)
         self._network.added.clear()
         with self._network.running(batch, training=False, step=step, rows=rows):
             with self._measurer.forward_pass() as aggregate:

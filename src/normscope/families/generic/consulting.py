@@ -36,7 +36,8 @@ class Consultant:
 
     def named_inputs(self) -> dict[str, str]:
         making = {k: v for k, v in self._settings.items() if k not in ("compiled", "masks")}
-        maker = ModelMaker(**making | {"layers": {}})  # Those change no input, and need a call.
+        making["layers"] = {}  # Those change no input, and may need a call.
+        maker = ModelMaker(**making)
         if maker.takes("input_shape"):
             return {}
         model = maker(lambda _: None, num_outputs=2, num_classes=2)

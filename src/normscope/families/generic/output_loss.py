@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import keras
 import tensorflow as tf
 
 from normscope.errors import UserError
@@ -34,16 +33,14 @@ class OutputLoss:
     ) -> None:
         self.output, self._target, self._kind = output, target, target["kind"]
         kept, key = settings.compiled_loss(compiled, output), key_of(output)
-        self.is_compiled = kept is not None and not compiled.whole
+        self.is_compiled = kept is not None
         if not self.is_compiled and self._kind not in _USUAL:
             raise UserError(
                 f"{key}.name is {settings.name}, but only the compiled loss knows what these "
                 "targets mean. Say so with data.task."
             )
         name = settings.name or _USUAL.get(self._kind, "")
-        self.loss: keras.Loss = (
-            kept if self.is_compiled else named_loss(name, settings.arguments, key)
-        )
+        self.loss = kept if kept is not None else named_loss(name, settings.arguments, key)
         self.name = name_of(self.loss)
         self.weight = (
             compiled.weights.get(output, 1.0) if settings.weight is None else settings.weight
