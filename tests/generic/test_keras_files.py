@@ -114,6 +114,10 @@ def test_files_that_are_no_whole_and_safe_model_are_refused(tmp_path):
     }.items():
         with pytest.raises(UserError, match=message):
             loaded(tmp_path / name)
+    keras.config.set_dtype_policy("mixed_bfloat16")
+    maker = ModelMaker(factory=None, folder=".", arguments={}, dropout=None, file=str(whole))
+    with pytest.raises(UserError, match="saved with float32"):
+        maker.review(own)
     np.testing.assert_array_equal(loaded(tmp_path / "lambda.keras", safe_mode=False)(X), model(X))
     np.testing.assert_array_equal(
         loaded(tmp_path / "own.keras", custom_objects=[__name__])(X), own(X)

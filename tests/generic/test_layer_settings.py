@@ -91,7 +91,7 @@ def make(factory, settings=None, **arguments):
     keys = {"folder": ".", "dropout": None, "arguments": arguments, "layers": settings}
     maker = ModelMaker(factory=f"{__name__}.{factory}", **keys)
     model = maker(lambda model: model(np.zeros((2, *X.shape[1:]), "f4")), input_shape=X.shape[1:])
-    maker.report()
+    maker.review(model)
     return model
 
 

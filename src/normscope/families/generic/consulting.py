@@ -64,7 +64,7 @@ class Consultant:
                     "callbacks (docs/watch.md). Or move the loss into compute_loss or add_loss, "
                     "or pass over that method with model.compiled=false."
                 )
-        model.maker.report()
+        model.maker.review(model.user_model)
         return model
 
     def _model_for(self, data: ArrayData) -> KerasModel:

@@ -73,13 +73,12 @@ class ModelMaker:
             )
         else:
             model = self._make(offered)
-        if self.is_saved:
-            self._check_precision(model)
         return model
 
-    def report(self) -> None:
-        """Says what the last model lacks of the one that it was made from. For a new run."""
+    def review(self, model: keras.Layer) -> None:
+        """For a new run: checks the last model, and says what it lacks of its source."""
         if self.is_saved:
+            self._check_precision(model)
             log.info("Starting from the weights of %s.", self.label)
         if self._fresh:
             log.info("Under model.layers, these variables start afresh: %s.", some_of(self._fresh))
