@@ -23,10 +23,10 @@ def blocks(page, language):
 
 
 def tutorials():
-    """The released one runs by itself only where today's has other programs or commands."""
+    """The released one runs by itself only where today's lacks one of its programs or commands."""
     pages = ["docs/tutorial.md", "tests/released/tutorial.md"]
     today, released = (blocks(page, "python|yaml|bash") for page in pages)
-    return pages[:1] if today == released else pages
+    return pages[:1] if all(block in today for block in released) else pages
 
 
 @pytest.mark.full
@@ -56,6 +56,10 @@ def test_the_tutorial_runs_outside_the_repo_from_a_wheel(page, tmp_path):
     assert counts == np.load(tmp_path / "new.npy").sum(axis=(1, 2, 3)).tolist()
     assert Run(tmp_path / "outputs/cautious").state["metrics"]["test/r2"] > 0.9
     assert Run(tmp_path / "outputs/gan").state["metrics"]["test/distance"] < 0.4
+    if page.startswith("docs"):
+        metrics = Run(tmp_path / "outputs/tickets").state["metrics"]
+        assert metrics["test/team/accuracy"] > 0.95
+        assert metrics["test/urgency/r2"] > 0.9
 
 
 @pytest.mark.full

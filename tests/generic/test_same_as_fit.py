@@ -169,6 +169,11 @@ def test_it_trains_scores_resumes_predicts_and_exports_as_keras_does(name, kind,
         own = tf.nn.softmax(found[key]).numpy() if is_squashed else found[key]
         np.testing.assert_allclose(own[..., -output.shape[-1] :], output, atol=1e-5)
 
+    if kind == "arrays" and isinstance(x, dict):
+        assert [p.fields["department/class"] for p in model.predict(x)] == [
+            p.fields["department/class"] for p in predictions
+        ]
+
     loaded = tf.saved_model.load(model.export(tmp_path / "saved"))
     specs = loaded.signatures["serving_default"].structured_input_signature[1]
     raw = {

@@ -81,7 +81,7 @@ class TrainedModel:
 
     def predict(
         self,
-        *inputs: PathLike | Array | Sequence[Any],
+        *inputs: PathLike | Array | Sequence[Any] | Mapping[str, Any],
         question: str | Sequence[str] = (),
         end_points: str | Sequence[str] = (),
         intrinsics: Sequence[float] | PathLike = (),
@@ -91,10 +91,11 @@ class TrainedModel:
         support: PathLike | None = None,
         bit_depth: int | None = None,
     ) -> list[Prediction]:
-        """`inputs` are files, folders, arrays or lists of texts. `output` is a new folder."""
+        """`inputs` are files, folders, arrays, lists of texts or dicts. `output` is a folder."""
         if any(layout["dtype"] == STRING for layout in self._stored["batch"].values()):
             inputs = tuple(np.array(x, object) if _are_texts(x) else x for x in inputs)
-        sources = [_as_source(x) for given in inputs for x in _listed(given)]
+        listed = [x for given in inputs for x in _listed(given)]
+        sources = [_as_source(x) for x in listed if not isinstance(x, Mapping)]
         request = PredictionRequest(
             sources,
             _listed(question),
@@ -105,6 +106,7 @@ class TrainedModel:
             skip_bad_images,
             None if support is None else local_path(support),
             bit_depth,
+            [x for x in listed if isinstance(x, Mapping)],
         )
         predictions = list(self.stream(request, _listed(end_points)))
         if output is not None:
@@ -162,7 +164,7 @@ class TrainedModel:
     ) -> Iterator[Prediction]:
         """Checks all of the request at once, and then holds one batch at a time."""
         predictor = self.predictor
-        for name in ("questions", "intrinsics", "field_of_view", "support"):
+        for name in ("questions", "intrinsics", "field_of_view", "support", "dicts"):
             if getattr(request, name) and name not in predictor.takes:
                 raise UserError(f"model={self.config.choices['model']} has no use for {name}.")
         if request.bit_depth is None:

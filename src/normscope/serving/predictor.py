@@ -23,6 +23,7 @@ class PredictionRequest:
     skip_bad_images: bool = False
     support: Path | None = None  # Examples that the model adapts to first.
     bit_depth: int | None = None  # Of images with more than 8 bits. By default, the run's.
+    dicts: Sequence[Mapping[str, Any]] = ()  # Each has arrays by the name of an input.
 
 
 @dataclass(frozen=True)

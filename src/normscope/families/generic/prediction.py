@@ -17,11 +17,11 @@ from normscope.families.columns.column import plain_name
 from normscope.families.columns.encoding import ColumnEncoder
 from normscope.families.columns.whole_columns import WholeColumn, read_whole
 from normscope.families.generic.arrays import read_arrays
-from normscope.families.generic.entries import by_output, entries_of, entry, flattened, metric_name
+from normscope.families.generic.entries import by_output, entries_of, entry, metric_name
 from normscope.families.generic.rows import model_input
 from normscope.families.generic.targets import Target
 from normscope.interface import Array, Arrays, Tensor, Tensors
-from normscope.serving.inputs import Photo, as_rows, examples_by_row, files_in, photos_in
+from normscope.serving.inputs import Photo, as_rows, examples_by_row, files_in, lines_of, photos_in
 from normscope.serving.ops import ranked
 from normscope.serving.outputs import MOST_COLUMNS, large_as_files, ranked_fields
 from normscope.serving.predictor import Example, Fields, Files, PredictionRequest, Predictor
@@ -87,6 +87,8 @@ class _TargetPredictor(Predictor, ABC):
 class ArrayPredictor(_TargetPredictor):
     """Takes arrays of one example or many. A model of 8-bit images takes image files too."""
 
+    takes = ("dicts",)
+
     @classmethod
     def fits(cls, stored: Mapping[str, Any], task: Any) -> bool:
         return bool(entries_of("input", stored["batch"])) and "target" in stored["assets"]
@@ -104,21 +106,21 @@ class ArrayPredictor(_TargetPredictor):
         suffixes = (*_ARRAY_SUFFIXES, *IMAGE_SUFFIXES * takes_images, *[".txt"] * takes_lines)
         for number, source in enumerate(request.sources):
             if not isinstance(source, Path):
-                examples += self._of_arrays(flattened(source), f"array{number}", "An array")
+                examples += self._of_arrays({"": source}, f"array{number}", "An array")
                 continue
             images = []
             for path in files_in(source, suffixes):
                 if takes_images and path.suffix.lower() not in _ARRAY_SUFFIXES:
                     images.append(path)
                 elif takes_lines and path.suffix.lower() == ".txt":
-                    examples += self._of_arrays(
-                        {"": np.array(path.read_text().splitlines())}, path.stem, str(path)
-                    )
+                    examples += self._of_arrays({"": lines_of(path)}, path.stem, str(path))
                 else:
                     examples += self._of_arrays(self._inputs_in(path), path.stem, str(path))
             for photo in photos_in(images, request):
                 load = partial(self._pixels, photo)
                 examples.append(Example(photo.name, {"input": photo.label}, load))
+        for number, arrays in enumerate(request.dicts):
+            examples += self._of_arrays(dict(arrays), f"dict{number}", "A dict")
         return examples
 
     def signature(self) -> dict[str, Any]:

@@ -15,7 +15,13 @@ from normscope.data.holdout import split_by_position
 from normscope.data.pictures import captioned, enlarged
 from normscope.data.splitter import SplitOptions, Splits, divide
 from normscope.errors import UserError, some_of
-from normscope.families.generic.entries import as_described, by_output, entries_of, entry
+from normscope.families.generic.entries import (
+    as_described,
+    by_output,
+    entries_of,
+    entry,
+    metric_name,
+)
 from normscope.families.generic.expectations import Expectation, expected_target
 from normscope.families.generic.rows import Examples, digest_of
 from normscope.families.generic.scoring import TargetScorer, shown
@@ -138,8 +144,12 @@ class ArrayData(DataSource):
         for place, (fields, is_wrong) in enumerate(shown(self.targets, batch, outputs)):
             own = {name: values[place] for name, values in inputs.items()}
             pictures = [p for p in map(_as_picture, own.values()) if p is not None]
-            caption = "    ".join(f"{key}: {text}" for key, text in fields.items())
-            picture = captioned(pictures[:1], [caption], is_wrong) if pictures else None
+            lines = [
+                f"{name or 'model'}: {fields[key]}    target: {fields[metric_name(name, 'target')]}"
+                for name in self.targets
+                if (key := metric_name(name, "prediction")) in fields
+            ]
+            picture = captioned(pictures[:1], lines, is_wrong) if pictures else None
             texts = {entry("input", name): _as_text(values) for name, values in own.items()}
             texts = {key: text for key, text in texts.items() if text}
             samples.append(Sample(picture, {"row": rows[place], **texts, **fields}, is_wrong))
