@@ -74,6 +74,7 @@ def test_the_examples_of_watch_write_runs(tmp_path, monkeypatch):
     for run in runs:
         collections = {tag.split("/")[0] for tag in run.tags}
         assert {"norms", "gradients", "weights", "updates", "eval"} <= collections
+    assert list(Run(tmp_path / "runs/sine").curve("epoch/loss")) == [64, 128, 192, 256]
 
 
 @pytest.mark.full

@@ -153,6 +153,28 @@ def test_loss_scaling_does_not_show_in_the_gradients(tmp_path):
     assert curves[0] == pytest.approx(curves[1], rel=1e-5)
 
 
+def test_masks_weights_and_an_ignored_class_count_as_in_keras_for_a_model_of_text(tmp_path):
+    texts = tf.constant(["a b a", "b", "a a", "b b a"])
+    ids = np.array([[2, 3, 2], [3, 0, 0], [2, 2, 0], [3, 3, 2]])
+    labels = np.array([[0, -1, 1], [1, 2, 2], [-1, 0, 2], [1, 1, 2]])
+    weights = np.float32([[1, 2, 3], [2, 1, 1], [1, 3, 2], [1, 2, 0]])
+    words = keras.layers.TextVectorization(vocabulary=["a", "b"], output_sequence_length=3)
+    embedding = keras.layers.Embedding(4, 5, mask_zero=True, name="words")
+    model = keras.Sequential([keras.Input([], dtype="string"), words, embedding, Dense(3)])
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True, ignore_class=-1, name="ce")
+    model.compile("sgd", loss, run_eagerly=True)
+    lengths = np.linalg.norm(embedding.get_weights()[0][ids], axis=-1)
+    batch = tf.data.Dataset.from_tensors((texts, labels, weights))
+    watcher = normscope.watch(model, tmp_path, logger="local")
+    (expected,) = model.fit(batch, shuffle=False, verbose=0, callbacks=[watcher]).history["loss"]
+    row = Run(tmp_path).rows[0]
+    assert row["norms/words"] == pytest.approx(lengths[ids > 0].mean(), rel=1e-5)
+    assert [row["losses/total"], row["losses_sampled/ce"]] == pytest.approx([expected] * 2, 1e-5)
+    assert row["examples_seen"] == 4
+    targets = json.loads((tmp_path / "task.json").read_text())["terms"]["ce"]["targets"]
+    assert (targets["low"], targets["high"]) == (0, 1)  # 2 is only where nothing counts.
+
+
 def test_a_nan_between_logging_steps_is_placed_and_the_commands_read_the_run(tmp_path, capsys):
     x = np.abs(np.tile(X, (8, 1)))
     x[16 * 6, 0] = -1

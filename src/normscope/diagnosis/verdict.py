@@ -101,6 +101,10 @@ def diagnose(
     """
     with np.errstate(all="ignore"):  # Zero over zero compares as false, which is right.
         whole = read_evidence(run, curves, has_ended)
+        if whole.state.get(
+            "model_unseen"
+        ):  # Its weights stand still, but nothing is wrong with it.
+            return []
         *earlier, last = _phases(whole)
         fault = fault or fault_finding(run) or next(iter(non_finite.logged_fault(whole)), None)
         findings = _findings_of(last, fault)

@@ -1,6 +1,8 @@
 """Keras' private interface."""
 
 import copy
+import inspect
+import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -62,6 +64,23 @@ def is_spared_from_decay(optimizer: keras.Optimizer, variable: keras.Variable) -
     return optimizer._is_excluded_from_weight_decay(variable)
 
 
+def calling_callbacks() -> keras.callbacks.CallbackList | None:
+    """Inside `on_train_begin`, the list that calls it. Keras does not hand that over."""
+    return next(_callback_lists("on_train_begin", "self"), None)
+
+
+def callbacks_of_running_fits() -> list[keras.callbacks.CallbackList]:
+    """On this thread. Keras tells no callback when `fit` raises an exception."""
+    return list(_callback_lists("fit", "callbacks"))
+
+
+def _callback_lists(function: str, variable: str) -> Iterator[keras.callbacks.CallbackList]:
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        value = frame.f_locals.get(variable) if frame.f_code.co_name == function else None
+        if isinstance(value, keras.callbacks.CallbackList):
+            yield value
+
+
 def variable_index(optimizer: keras.Optimizer, variable: Any) -> int:
     """Its place among the variables that the optimizer was built for."""
     return optimizer._get_variable_index(variable)
@@ -81,6 +100,11 @@ def slot_prefix(variable: keras.Variable) -> str:
 
 def mask_of(tensor: Tensor) -> Tensor | None:
     return getattr(tensor, "_keras_mask", None)
+
+
+def with_mask(tensor: Tensor, mask: Any) -> Tensor:
+    tensor._keras_mask = keras.ops.convert_to_tensor(mask)
+    return tensor
 
 
 def copy_logits(source: Tensor, target: Tensor) -> None:

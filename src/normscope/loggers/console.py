@@ -155,6 +155,10 @@ class Console:
             if not tested and (run.path / "predictions").is_dir():
                 use = "The test split has no labels. Its predictions are in predictions/."
             self.say(f"The best checkpoint by {monitor} is step {state['best_step']}. {use}")
+        if (state.get("result_step") or state["step"]) < state["step"]:
+            self.say(
+                f"The result is that of step {state['result_step']}, whose weights the model has."
+            )
         self.say(f"Run: {short_path(run.path)}")
         for hint in hints:
             self.say(hint)

@@ -31,6 +31,10 @@ class Dashboard(Protocol):
         """Drawing takes seconds, so only a dashboard that needs them calls `draw`."""
         ...
 
+    def write_result(self, metrics: Mapping[str, float | None]) -> None:
+        """Where a run's result is not the last value of each curve. None stands for no result."""
+        ...
+
     def close(self, status: Status) -> list[str]:
         """Returns the lines that tell the user how to open the dashboard."""
         ...

@@ -50,6 +50,7 @@ class RunLogger:
         self._started = time.monotonic()
         self._earlier_seconds = 0.0
         self._findings: list[Finding] = []
+        self._result: dict[str, float | None] = {}
         self._printer = FindingsPrinter(console)
         self.examples_at: Callable[[int], float | None] = lambda step: None
         self.is_data_public = False
@@ -208,6 +209,13 @@ class RunLogger:
                 **changes,
             )
 
+    def set_result(self, step: int, metrics: Mapping[str, float]) -> None:
+        """Before `finish`: the scores of the weights of `step` replace the last ones logged."""
+        if self._run:
+            self._result = {**dict.fromkeys(self.metrics), **metrics, "result_step": step}
+            self.metrics = dict(metrics)
+            self._run.update_state(result_step=step)
+
     def finish(self, progress: Progress, status: Status, diagnose: Callable[[], None]) -> None:
         """Ends the run: its last row, its status, its findings, the dashboards and the console."""
         if self._run:
@@ -216,6 +224,8 @@ class RunLogger:
             if self._failures.met_full_disk and self._close_wandb_with_gaps(status):
                 self._unopened["wandb"] = partial(self._open, "wandb", self._run, self._step, None)
             diagnose()
+            if self._result:
+                self._to_dashboards(lambda dashboard: dashboard.write_result(self._result))
             hints = self._close_dashboards(status)
             self._failures.tell_postponed()
             self._console.results(self.metrics, self._config)

@@ -82,6 +82,9 @@ class TensorBoardLogger:
     def write_layer_views(self, step: int, draw: Callable[[], LayerViews]) -> None:
         """The Layers tab draws them from the run directory."""
 
+    def write_result(self, metrics: Mapping[str, float | None]) -> None:
+        """TensorBoard shows only curves."""
+
     def close(self, status: Status) -> list[str]:
         self._file.flush()
         return [

@@ -132,6 +132,9 @@ class WandbLogger:
             )
         self._run.log(row)
 
+    def write_result(self, metrics: Mapping[str, float | None]) -> None:
+        self._run.summary.update(dict(metrics))
+
     def close(self, status: Status) -> list[str]:
         url = self._run.url if self._online else None
         self._run.summary["status"] = status

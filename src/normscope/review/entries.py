@@ -16,6 +16,7 @@ from normscope.errors import UserError
 from normscope.runs.directory import RunDirectory
 from normscope.runs.metrics import SCORED_SHARE, in_percent
 from normscope.runs.sweep import NOT_STARTED, SweepDirectory
+from normscope.runs.tags import LOSS, VALIDATION_LOSS
 
 FAILURES = ("diverged", "failed", "killed", "unreadable")
 # These differ between any two jobs, and say nothing about either.
@@ -129,6 +130,9 @@ def _add_metrics(
     tags = [t for t in curves.tags if t.startswith(("eval/", "test/")) and not t.startswith(inner)]
     last = {tag: float(curves[tag].values[-1]) for tag in (*tags, "losses/total") if tag in curves}
     best = best_monitored(config, curves)
+    if state.get("result_step") is not None:
+        _add_result(entry, state, curves, best)
+        return
     if best:
         entry.metrics[f"best {best.tag}"] = best.value
     outputs = ("", *((config.get("loss") or {}).get("outputs") or ()))
@@ -141,3 +145,16 @@ def _add_metrics(
     entry.headline_metrics = [*entry.metrics, *leading[:_SHOWN_TEST_METRICS]] or ["losses/total"]
     entry.headline_metrics += [tag for tag in last if tag.endswith(f"/{SCORED_SHARE}")][-1:]
     entry.metrics |= last
+
+
+def _add_result(entry: RunEntry, state: dict[str, Any], curves: Curves, best: Score | None) -> None:
+    """Of a watched `fit`. No checkpoint holds the best weights, so the model's own scores lead."""
+    entry.metrics = {tag: float(value) for tag, value in state["metrics"].items()}
+    tested = [tag for tag in entry.metrics if tag.startswith("test/") and tag.count("/") == 1]
+    leading = [tag for tag in entry.metrics if tag == VALIDATION_LOSS]
+    entry.headline_metrics = leading + tested[:_SHOWN_TEST_METRICS] or [LOSS]
+    losses = curves[LOSS].values[curves[LOSS].steps <= state["result_step"]]
+    if len(losses):
+        entry.metrics[LOSS] = float(losses[-1])
+    if best:
+        entry.metrics[f"best {best.tag}"] = best.value

@@ -1,6 +1,7 @@
 """The config of a run that `normscope.watch` writes, from its arguments."""
 
 import json
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,8 +12,10 @@ from pydantic import ValidationError
 from normscope.config.fields import explain
 from normscope.config.schema import WatchedConfig
 from normscope.errors import UserError, suggest
-from normscope.files import local_path
 from normscope.runs.directory import RunDirectory
+from normscope.watching.destination import Trial
+
+log = logging.getLogger(__name__)
 
 _DASHBOARDS = {
     "all": ["tensorboard", "wandb"],
@@ -53,7 +56,7 @@ def watched_config(
     values = {
         "name": name,
         "tags": _listed(tags),
-        "settings": json.loads(json.dumps(dict(settings), default=_plain)),
+        "settings": _as_json(settings),
         "model": {},
         "optimizer": {},
         "collections": {"names": _COLLECTIONS, "every": every, **filters},
@@ -66,21 +69,35 @@ def watched_config(
         raise explain(error, "", []) from None
 
 
-def checked_directory(directory: str | os.PathLike[str]) -> Path:
-    """Refuses a place where no run could ever be written. A full disk may get room."""
-    path = local_path(directory, "directory").absolute()
-    if os.path.exists(path / "run.json"):  # noqa: PTH110 - It may not be readable.
-        raise UserError(
-            f"{directory} already holds a run, and a run is never overwritten. Choose another "
-            "directory, or join several fits in one `with normscope.watch(...)`."
-        )
-    nearest = next(place for place in (path, *path.parents) if os.path.lexists(place))
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
-        raise UserError(
-            f"directory is {directory}, but {nearest} is no folder that you can write to."
-        )
-    RunDirectory(path).refuse_if_taken()
-    return path
+def config_of_trial(config: WatchedConfig, trial: Trial, folder: Path) -> WatchedConfig:
+    """In W&B, a search is a group, and its runs are named as their folders are."""
+    config = config.model_copy(deep=True)
+    config.settings = _as_json(trial.hyperparameters) | config.settings
+    wandb = config.logger.wandb
+    wandb.name = f"{folder.parent.name}/{folder.name}"
+    wandb.group = wandb.group or folder.parents[1].name
+    return config
+
+
+def continued_config(config: WatchedConfig, run: RunDirectory) -> WatchedConfig:
+    """A run keeps its name, the optimizer as it began, and the settings that are not given anew."""
+    stored = WatchedConfig.model_validate(run.config())
+    for key, value in config.settings.items():
+        if stored.settings.get(key, value) != value:
+            log.warning(
+                "The run's setting %s was %r, and is now %r.", key, stored.settings[key], value
+            )
+    changes = {
+        "name": stored.name,
+        "optimizer": stored.optimizer,
+        "tags": list(dict.fromkeys([*stored.tags, *config.tags])),
+        "settings": stored.settings | config.settings,
+    }
+    return config.model_copy(update=changes)
+
+
+def _as_json(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return dict(json.loads(json.dumps(dict(settings), default=_plain)))
 
 
 def _listed(texts: Sequence[str]) -> list[str]:

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import keras
@@ -18,6 +19,8 @@ from normscope.runs.progress import Progress
 from normscope.runs.task import TaskDescription
 from normscope.watching.hooks import StepHooks
 from normscope.watching.losses import MEASURING, step_losses
+from normscope.watching.result import Result
+from normscope.watching.resuming import ResumePoint
 from normscope.watching.weights import WeightChanges
 from normscope.watching.writer import RunWriter
 
@@ -37,16 +40,32 @@ class History:
         hooks: StepHooks,
         optimizers: Callable[[], list[keras.Optimizer]],
         failures: Failures,
+        start: ResumePoint,
     ) -> None:
         self._config, self._writer, self._failures = config, writer, failures
         self._hooks, self._optimizers = hooks, optimizers
         self._weights = WeightChanges(hooks.measurer)
-        self.progress, self._diverged = Progress(), False
+        self.progress, self._diverged = replace(start.progress), False
+        self._first_step, self._last_point = start.step, start
+        self._starts_run = not writer.continues_a_run
         self._unlogged = Summary({}, {})  # Of the last step, if it had no row.
         self._updates: dict[str, float] = {}  # Of the last update, until a row has them.
-        self._is_new_fit, self._examples, self._newest_row = True, 0, 0
+        self._is_new_fit, self._examples, self._newest_row = True, start.examples, start.step
         self._variable_order: dict[str, None] = {}
         hooks.before_update = self._copy_new_weights
+
+    @property
+    def has_stepped(self) -> bool:
+        return self.progress.step > self._first_step
+
+    def is_set_back(self, optimizer_step: int) -> bool:
+        """Whether the optimizer has been restored to an earlier step since the last one."""
+        last = self._last_point
+        return 0 < optimizer_step < last.optimizer_step + self.progress.step - last.step
+
+    def skip_to(self, step: int) -> None:
+        """For a run that has no step yet, of a model that has."""
+        self.progress.step = self._first_step = step
 
     def begin_fit(self) -> None:
         """The model may have been compiled anew, and other layers may be trainable now."""
@@ -70,6 +89,7 @@ class History:
         if diverges:
             self._add_last_step()
         self._writer.flush()
+        is_first = not self.has_stepped
         last, progress.step = progress.step, progress.step + steps
         self._examples += examples
         if self._is_new_fit:
@@ -87,13 +107,13 @@ class History:
                 self._add_details()
             elif is_skipped:
                 hooks.forget_details()
-        if not last or diverges or self._crosses(last, progress.step, every):
+        if (is_first and self._starts_run) or diverges or self._crosses(last, progress.step, every):
             self._add_last_step()
         if diverges:
             self._diverged = True
             self._writer.update_state(status="diverged")
         is_time = self._crosses(last, progress.step, _ROWS_BETWEEN_DIAGNOSES * every)
-        if diverges or ((not last or is_time) and self._writer.is_diagnosis_due()):
+        if diverges or ((is_first or is_time) and self._writer.is_diagnosis_due()):
             self._writer.diagnose(self._describe_task, is_new=hooks.batches.probe.is_stale)
         self._prepare_next(steps, steps_left)
 
@@ -106,18 +126,53 @@ class History:
         with self._failures.tolerated(DESCRIBING):
             self._hooks.batches.read_validation()
 
-    def conclude(self, error: BaseException | None) -> None:
+    def add_point(self, optimizer_step: int, weights: str | None, epochs: int | None) -> None:
+        """Notes that a model with this fingerprint stands at the present step."""
+        point = ResumePoint(
+            progress=replace(self.progress),
+            examples=self._examples,
+            epochs=epochs,
+            optimizer_step=optimizer_step,
+            fingerprint=weights,
+        )
+        if point != self._last_point:
+            self._last_point = point
+            self._writer.add_point(point)
+
+    def add_point_after_error(self, optimizer_step: int, weights: str, most_unseen: int) -> None:
+        """The optimizer may have taken steps that no callback heard of, or have been set back."""
+        last, progress = self._last_point, self.progress
+        step = min(last.step + optimizer_step - last.optimizer_step, progress.step + most_unseen)
+        if step == progress.step > last.step:
+            self.add_point(optimizer_step, weights, None)
+        elif step > last.step:
+            per_step = (self._examples - last.examples) / max(progress.step - last.step, 1)
+            point = ResumePoint(
+                progress=Progress(step),
+                examples=last.examples + round(per_step * (step - last.step)),
+                optimizer_step=optimizer_step,
+                fingerprint=weights,
+            )
+            self._writer.add_point(point)
+
+    def conclude(self, error: BaseException | None, result: Result | None = None) -> None:
         ending = {"status": "diverged" if self._diverged else "finished"}
         self._writer.update_state(**(ending if error is None else state_after(error)))
+        if self.has_stepped or self._starts_run:
+            self._writer.update_state(model_unseen=not self._hooks.taps.saw_a_call())
         self._add_last_step()
-        self._writer.finish(self.progress.step, self._describe_task)
+        self._writer.finish(self.progress.step, self._describe_task, result)
 
     def _prepare_next(self, steps: int, steps_left: int | None) -> None:
         now, every = self.progress.step, self._config.every
 
         def is_measured_within(ahead: int) -> bool:
             ends = steps_left is not None and 0 < steps_left <= ahead
-            return now < _EARLY_STEPS or ends or self._crosses(now, now + ahead, every)
+            return (
+                now - self._first_step < _EARLY_STEPS
+                or ends
+                or self._crosses(now, now + ahead, every)
+            )
 
         # That many steps hold exactly one update.
         applied = self._hooks.applied.values()
@@ -137,7 +192,7 @@ class History:
 
     def _copy_new_weights(self) -> None:
         """A model may make its weights in its first step, whose update is the most telling."""
-        if self.progress.step or self._weights.has_copy or tf.distribute.has_strategy():
+        if self.has_stepped or self._weights.has_copy or tf.distribute.has_strategy():
             return
         with tf.init_scope(), tapes_paused():
             weights = self._hooks.variables(afresh=True).values()
@@ -183,9 +238,11 @@ class History:
         variables = hooks.taps.in_call_order(self._variable_order)
         activations = hooks.measurer.activation_order()
         self._writer.set_layer_order({"activations": activations, "variables": variables})
+        self._writer.update_state(model_unseen=not hooks.taps.saw_a_call())
         if not hooks.taps.saw_a_call():
             log.warning(
-                "normscope.watch saw no layer run. Was the tf.function traced before `watch` began?"
+                "normscope.watch saw no layer run, and so draws no findings. Is it the model that "
+                "is trained? Was the tf.function traced before `watch` began?"
             )
         elif tags.GRADIENT_NORM not in scalars and not hooks.applied:
             log.warning("normscope.watch saw no gradients. Pass it optimizer=...")

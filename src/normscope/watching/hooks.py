@@ -211,7 +211,7 @@ class StepHooks:
         is_real = not is_shape_inference(current_graph())
         inputs = _named_inputs(self.taps.paths().get(id(layer), ""), args)
         if is_real and (is_under_tape() or asks_for_training):
-            with self._training_pass(inputs):
+            with self._training_pass(inputs, _batches_in(args)):
                 yield
             return
         yield
@@ -219,7 +219,7 @@ class StepHooks:
             self.batches.keep_validation_inputs(inputs)
 
     @contextmanager
-    def _training_pass(self, inputs: Tensors) -> Iterator[None]:
+    def _training_pass(self, inputs: Tensors, batches: list[Tensor]) -> Iterator[None]:
         tracker, gradient_sums = OutputTracker(self.taps), self._thread.gradient_sums
 
         def note_gradient(edge: Edge, gradient: Tensor) -> None:
@@ -239,8 +239,8 @@ class StepHooks:
         self._losses.note_pass(tracker.results)
         outputs = [t for edge, some in checks.values.items() if not edge.is_input for t in some]
         with tapes_paused():
-            if inputs:  # A step may take several passes, as a GAN's does. Their mean size counts.
-                size = tf.shape(next(iter(inputs.values())))[0] * replicas()
+            if batches:  # A step may take several passes, as a GAN's does. Their mean size counts.
+                size = tf.shape(batches[0])[0] * replicas()
                 self._every_step.add_means({tags.EXAMPLES_SEEN: size})
             sums = [_sum(tensor) for tensor in (*inputs.values(), *outputs) if is_float(tensor)]
             is_faulty = ~tf.math.is_finite(tf.add_n(sums)) if sums else False
@@ -275,6 +275,12 @@ def _named_inputs(path: str, args: Sequence[Any]) -> Tensors:
         and leaf.shape.rank
         and (leaf.dtype.is_floating or leaf.dtype.is_integer)
     }
+
+
+def _batches_in(args: Sequence[Any]) -> list[Tensor]:
+    """The tensors that a layer was called on, strings too."""
+    leaves = keras.tree.flatten(args[0] if args else ())
+    return [leaf for leaf in leaves if isinstance(leaf, tf.Tensor) and leaf.shape.rank]
 
 
 def _sum(tensor: Tensor) -> Tensor:

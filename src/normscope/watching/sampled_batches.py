@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import keras
@@ -10,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from normscope.interface import Array, Arrays, Tensors
-from normscope.internals.keras import loss_arguments
+from normscope.internals.keras import loss_arguments, with_mask
 from normscope.internals.tensorflow import tapes_paused
 from normscope.measuring.best_constant import LOSS_KINDS, Labelled
 from normscope.measuring.excerpts import coordinates
@@ -117,18 +118,18 @@ def _labelled(name: str, samples: Arrays, loss: keras.Loss) -> tuple[Labelled, A
     count = min(len(samples[key]) for key in keys.values() if key in samples)
     kept = {role: samples[key][:count] for role, key in keys.items() if key in samples}
     targets, weights, mask = kept["targets"], kept.get("weights"), kept.get("mask")
-    if weights is None:
-        weights = mask
-    elif mask is not None:
-        weights = (mask.T * weights.reshape(mask.shape[: weights.ndim]).T).T
+    ignored = loss_arguments(loss).get("ignore_class")
 
     def loss_of(outputs: Array) -> float:
         """The user's own loss. Its labels may be out of range, which the diagnosis will tell."""
         with tapes_paused():
-            return float(np.mean(loss(_within_range(targets, outputs, loss), outputs, weights)))
+            predicted = outputs if mask is None else with_mask(tf.constant(outputs), mask > 0)
+            return float(np.mean(loss(_within_range(targets, outputs, loss), predicted, weights)))
 
-    ignored = loss_arguments(loss).get("ignore_class")
-    counted = weights if ignored is None else targets != ignored
+    factors = [f for f in (weights, mask) if f is not None]
+    factors += [] if ignored is None else [targets != ignored]
+    # They cover the leading axes, and broadcasting goes by the last ones.
+    counted = reduce(np.multiply, [factor.T for factor in factors]).T if factors else None
     return Labelled(targets, counted, kept["outputs"].shape, loss_of), kept["outputs"]
 
 

@@ -84,8 +84,9 @@ def overfitting(evidence: Evidence) -> Iterator[Finding]:
         return
     if outcome.is_adversarial:  # The total has both players' losses in it.
         return
-    if evidence.state.get("stopped_early"):  # A callback has already done what would be advised.
-        return
+    is_set_back = (evidence.state.get("result_step") or steps[-1]) < steps[-1]
+    if is_set_back or evidence.state.get("stopped_early"):
+        return  # A callback has already done what would be advised.
     # The later half of the steps since the evaluation before.
     ends = np.searchsorted(logged, steps, "right").clip(1)
     starts = np.minimum((np.r_[0, ends[:-1]] + ends) // 2, ends - 1)
