@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 _PACKAGES = ("tensorflow", "tensorflow-cpu", "keras", "numpy", "hydra-core", "tensorboard", "wandb")
 _CHECKOUT = Path(__file__).resolve().parents[3]
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
 def versions() -> dict[str, str]:
@@ -83,7 +84,7 @@ class UsedCode:
 def _is_own(module: str | Path) -> bool:
     """Whether it belongs neither to Python nor to an installed package."""
     is_installed = "site-packages" in str(module) or "dist-packages" in str(module)
-    return not is_installed and not str(module).startswith(sysconfig.get_path("stdlib"))
+    return not is_installed and not str(module).startswith(_STANDARD_LIBRARY)
 
 
 def _is_normscopes(path: Path) -> bool:
@@ -93,7 +94,7 @@ def _is_normscopes(path: Path) -> bool:
 
 def _write_diff(path: Path, root: Path, files: set[Path], *, has_commit: bool) -> None:
     """One patch, with the changes since the last commit, and whole files that git doesn't track."""
-    tracked = files & _listed(root, "ls-files") if has_commit else set()
+    tracked = files & _listed(root, "ls-files") if has_commit and files else set()
     changed = _listed(root, "diff", "HEAD", "--name-only") if tracked else set()
     sources, patch = sorted(files - (tracked - changed)), ""
     for file in sources:
