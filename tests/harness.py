@@ -72,6 +72,14 @@ EACH_KIND_OR_SLOW = [
 ]
 
 
+def chosen(request, parameter, **others):
+    """The values that a parameter has in this session's tests of the requesting file."""
+    items = (item for item in request.session.items if item.path == request.path)
+    given = (item.callspec.params for item in items if hasattr(item, "callspec"))
+    fitting = (one for one in given if parameter in one and others.items() <= one.items())
+    return list(dict.fromkeys(one[parameter] for one in fitting))
+
+
 @cache
 def brief(model):
     """Generated data is also cut down."""
@@ -160,10 +168,10 @@ def start_warm(*arguments, **options):
     return start(*arguments, python=warm_python(), **options)
 
 
-def finish(process, exit_code=0):
+def finish(process, exit_code=0, timeout=900):
     """Returns standard output and standard error."""
     try:
-        out, err = process.communicate(timeout=900)
+        out, err = process.communicate(timeout=timeout)
     finally:
         process.kill()
     assert process.returncode == exit_code, f"{out}\n{err}"
@@ -202,7 +210,7 @@ def train_all(hardware, cases, folder):
         for begin, env in zip((start_warm, start), environments, strict=False)
     ]
     try:
-        outputs = [finish(process)[0] for process in processes]
+        outputs = [finish(process, timeout=300 + 60 * len(cases))[0] for process in processes]
     finally:
         for process in processes:
             process.kill()

@@ -2,7 +2,7 @@
 
 The tests compose some thousand configs from a few dozen choices of options. Most of Hydra's time
 goes into reading and merging the options' files, and the values on the command line come only after
-that. Every process that a test starts gets Hydra as it is.
+that. A `train` command that a test starts gets Hydra as it is.
 """
 
 import copy

@@ -1,11 +1,10 @@
 """Compiling, determinism and precision change nothing but the rounding."""
 
-from functools import cache
-
 import numpy as np
 import pytest
 from PIL import Image
 
+import harness
 from harness import BRIEF, EACH_KIND_OR_SLOW, FEWER_LAYERS, shallow, train_all
 
 pytestmark = pytest.mark.full
@@ -14,7 +13,12 @@ SETTINGS = (
     *("trainer.steps=3", "model.dropout=0", "optimizer=sgd", "optimizer.accumulate=4"),
     *("collections=none", "logger.samples=0"),
 )
-DETERMINISTIC = ("hardware.deterministic=true", "hardware.xla=true", "collections=norms")
+VARIANTS = {
+    "plain_ops": ("hardware.fast_cpu_ops=false",),
+    "bfloat16": ("hardware.precision=mixed_bfloat16", "hardware.xla=true"),
+    "float16": ("hardware.precision=mixed_float16", "hardware.loss_scale=256"),
+    "deterministic": ("hardware.deterministic=true", "hardware.xla=true", "collections=norms"),
+}
 PAIRS = "siamese_pairs"
 
 
@@ -34,30 +38,22 @@ def overrides_of(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def deterministic(overrides_of, tmp_path_factory):
-    """In another process, since that cannot be turned off again."""
-    folder = tmp_path_factory.mktemp("deterministic")
-
-    @cache
-    def run(model):
-        return train_all("cpu", {model: (*overrides_of(model), *DETERMINISTIC)}, folder)[model]
-
-    return run
+def losses(request, overrides_of, tmp_path_factory):
+    """In another process. Determinism comes last, since it cannot be turned off again."""
+    cases = {
+        f"{model}-{name}": (*overrides_of(model), *extra)
+        for name, extra in VARIANTS.items()
+        for model in harness.chosen(request, "model")
+    }
+    runs = train_all("cpu", cases, tmp_path_factory.mktemp("runs"))
+    return {name: run.curve("losses/total") for name, run in runs.items()}
 
 
 @pytest.mark.parametrize("model", [*EACH_KIND_OR_SLOW, PAIRS])
 @pytest.mark.parametrize(
-    ("extra", "tolerance"),
-    [
-        ("hardware.fast_cpu_ops=false", 1e-4),
-        ("hardware.precision=mixed_bfloat16 hardware.xla=true", 0.05),
-        ("hardware.precision=mixed_float16 hardware.loss_scale=256", 0.02),
-    ],
+    ("variant", "tolerance"), [("plain_ops", 1e-4), ("bfloat16", 0.05), ("float16", 0.02)]
 )
-def test_a_setting_changes_only_rounding(
-    model, extra, tolerance, overrides_of, deterministic, tmp_path
-):
-    """The first setting takes a GPU's plain ops. It checks XLA with determinism as closely."""
-    run = train_all("cpu", {model: (*overrides_of(model), *extra.split())}, tmp_path)[model]
-    found = run.curve("losses/total")
-    assert found == pytest.approx(deterministic(model).curve("losses/total"), rel=tolerance)
+def test_a_setting_changes_only_rounding(model, variant, tolerance, losses):
+    """The plain ops are those of a GPU. They check XLA with determinism as closely."""
+    expected = losses[f"{model}-deterministic"]
+    assert losses[f"{model}-{variant}"] == pytest.approx(expected, rel=tolerance)

@@ -15,12 +15,25 @@ SETTINGS = (
     "collections.every=1",  # Every step is compared in full, and only one kind of step is traced.
 )
 MODELS = config_options("model")
+ON_REPLICAS = [("cpu_mirrored", model) for model in MODELS]
+# Workers run the same code for each replica, so one model of each kind shows what they add.
+ON_WORKERS = [
+    pytest.param("multi_worker", model, marks=() if model in MODEL_KINDS else pytest.mark.slow)
+    for model in MODELS
+]
 
 
-@pytest.fixture(scope="module", params=["cpu_mirrored", "multi_worker"])
+@pytest.fixture(scope="module")
 def distributed(request, tmp_path_factory):
-    cases = {model: (*shallow(model), *SETTINGS) for model in MODELS}
-    return train_all(request.param, cases, tmp_path_factory.mktemp(request.param))
+    """Trains the models whose tests were chosen, in one process for each strategy or worker."""
+
+    @cache
+    def runs(hardware):
+        models = harness.chosen(request, "model", hardware=hardware)
+        cases = {model: (*shallow(model), *SETTINGS) for model in models}
+        return train_all(hardware, cases, tmp_path_factory.mktemp(hardware))
+
+    return runs
 
 
 @pytest.fixture(scope="module")
@@ -29,11 +42,11 @@ def alone(tmp_path_factory):
     return cache(lambda m: harness.train(folder / m, *shallow(m), *SETTINGS, "hardware=cpu"))
 
 
-@pytest.mark.parametrize("model", MODELS)
-def test_replicas_agree_with_one_device(model, distributed, alone):
+@pytest.mark.parametrize(("hardware", "model"), [*ON_REPLICAS, *ON_WORKERS])
+def test_replicas_agree_with_one_device(hardware, model, distributed, alone):
     # Among a million ReLUs rounding flips a few, and each flip makes the gradient jump.
     jumpy = ("gradients/", "updates/", "dead_units/", "norms_max/", "eval/norms_max/")
-    assert_agree(distributed[model], alone(model), first_step_only=jumpy)
+    assert_agree(distributed(hardware)[model], alone(model), first_step_only=jumpy)
 
 
 @pytest.mark.parametrize("model", [model for model in MODELS if model not in MODEL_KINDS])

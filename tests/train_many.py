@@ -3,9 +3,11 @@
 import json
 import sys
 
+import quick_hydra
 from normscope.commands.train import main
 from normscope.startup import collect_garbage_less_often
 
 if __name__ == "__main__":
     collect_garbage_less_often()
+    quick_hydra.install()
     sys.exit(max(main(arguments) for arguments in json.loads(sys.argv[1])))

@@ -7,6 +7,7 @@ folder and environment to the fork, passes signals on, and ends as the fork ends
 
 import atexit
 import gc
+import importlib
 import json
 import os
 import resource
@@ -24,6 +25,8 @@ from functools import cache
 from pathlib import Path
 
 _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR2)
+# Not normscope, of which a command may ask for another copy, nor wandb, which reads its variables.
+_IMPORTED = ("keras", "hydra", "pydantic.main", "pandas")
 
 
 def trace_without_stacks():
@@ -66,8 +69,8 @@ def _signal(process, number):
 def _serve(address):
     """Returns only in a fork, with the command to run. The server ends with its standard input."""
     gc.disable()
-    import keras  # noqa: F401
-
+    for library in _IMPORTED:
+        importlib.import_module(library)
     trace_without_stacks()
     gc.freeze()
     gc.enable()

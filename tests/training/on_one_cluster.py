@@ -10,6 +10,7 @@ import sys
 
 from cluster import start_task, tf_config
 
+import quick_hydra
 from normscope.commands.train import main
 from normscope.errors import UserError
 from normscope.startup import collect_garbage_less_often
@@ -25,6 +26,7 @@ if __name__ == "__main__":
     ]
     os.environ["TF_CONFIG"] = tf_config(COUNTS, "chief", 0)
     collect_garbage_less_often()
+    quick_hydra.install()
     outcomes = {}
     try:
         for name, arguments in json.loads(sys.argv[1]).items():

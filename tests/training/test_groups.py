@@ -56,7 +56,8 @@ def test_a_group_waits_for_its_start_and_the_run_resumes_exactly(train, tmp_path
         assert_identical(harness.resume(killed), run)
     harness.resume(run, "trainer.steps=13", "optimizer.groups.critic.learning_rate=0.5")
     assert run.curve("optimizer/learning_rate/critic")[13] == 0.5
-    harness.resume(run, "trainer.steps=120", "optimizer.groups.critic.learning_rate=0.01")
+    longer = ("trainer.steps=120", "trainer.checkpoint_every=120")
+    harness.resume(run, *longer, "optimizer.groups.critic.learning_rate=0.01")
     assert "failed" not in caplog.text, "the diagnosis reads a run of several players"
 
 

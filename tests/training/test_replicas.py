@@ -1,6 +1,8 @@
 """One device, two replicas and two worker processes give the same numbers."""
 
 import signal
+from functools import cache
+from itertools import product
 
 import numpy as np
 import pytest
@@ -77,68 +79,85 @@ OTHERS = {
     ),
     "bfloat16": (*SGD, "hardware.precision=mixed_bfloat16"),
 }
+CASES = AGREEING | OTHERS
+# Workers take XLA in `xla_loop` and half precision in `overflow`. These only add to those.
+SLOW_ON_WORKERS = ("xla_in_batch", "xla_additions", "float16_additions", "bfloat16")
 
 
-@pytest.fixture(scope="module", params=harness.tiered(["cpu_mirrored", "multi_worker"], quick=()))
-def distributed(request, tmp_path_factory):
-    return train_all(request.param, AGREEING | OTHERS, tmp_path_factory.mktemp(request.param))
+def tier_of(hardware, case):
+    if hardware == "multi_worker":
+        return "slow" if case in SLOW_ON_WORKERS else "full"
+    return "quick" if case == "plain" else "full"
+
+
+def on_replicas_and_workers(*cases):
+    marks = {"quick": (), "full": pytest.mark.full, "slow": pytest.mark.slow}
+    pairs = product(("cpu_mirrored", "multi_worker"), cases)
+    parameters = [pytest.param(*pair, marks=marks[tier_of(*pair)]) for pair in pairs]
+    return pytest.mark.parametrize(("hardware", "case"), parameters)
+
+
+@pytest.fixture(scope="module")
+def runs_of_tier(tmp_path_factory):
+    @cache
+    def runs(hardware, tier):
+        cases = {case: CASES[case] for case in CASES if tier_of(hardware, case) == tier}
+        return train_all(hardware, cases, tmp_path_factory.mktemp(hardware))
+
+    return runs
+
+
+@pytest.fixture
+def distributed(hardware, case, runs_of_tier):
+    return runs_of_tier(hardware, tier_of(hardware, case))[case]
 
 
 @pytest.fixture(scope="module")
 def alone(tmp_path_factory):
-    folder, cases = tmp_path_factory.mktemp("cpu"), AGREEING | OTHERS
-
-    def run(name):
-        if not (folder / name).exists():
-            harness.train(folder / name, *cases[name], "hardware=cpu")
-        return Run(folder / name)
-
-    return run
+    folder = tmp_path_factory.mktemp("cpu")
+    return cache(lambda case: harness.train(folder / case, *CASES[case], "hardware=cpu"))
 
 
-def test_two_replicas_agree_with_one_device_on_the_plain_case(alone, tmp_path):
-    """For the quick tier. The full one has all cases."""
-    runs = train_all("cpu_mirrored", {"plain": AGREEING["plain"]}, tmp_path)
-    assert_agree(runs["plain"], alone("plain"))
-
-
-@pytest.mark.parametrize("case", AGREEING)
+@on_replicas_and_workers(*AGREEING)
 def test_replicas_agree_with_one_device(case, distributed, alone):
     assert alone(case).curve("gradients/global")[1] > 0.5, "clipping is active"
-    assert_agree(distributed[case], alone(case))
+    assert_agree(distributed, alone(case))
 
 
+@on_replicas_and_workers("adam")
 def test_adam_agrees_on_losses(distributed, alone):
     expected = alone("adam").curve("losses/total")
-    assert distributed["adam"].curve("losses/total") == pytest.approx(expected, abs=1e-4)
+    assert distributed.curve("losses/total") == pytest.approx(expected, abs=1e-4)
 
 
+@on_replicas_and_workers("bfloat16")
 def test_bfloat16_stays_near_float32(distributed, alone):
-    found, exact = (
-        distributed["bfloat16"].curve("losses/total"),
-        alone("plain").curve("losses/total"),
-    )
+    found, exact = distributed.curve("losses/total"), alone("plain").curve("losses/total")
     assert found == pytest.approx(exact, rel=0.03)
     assert found != pytest.approx(exact, rel=1e-4)
 
 
+@on_replicas_and_workers("float16_additions")
 def test_groups_streams_and_the_context_bear_loss_scaling(distributed, alone):
-    found, exact = distributed["float16_additions"], alone("xla_additions")
+    found, exact = distributed, alone("xla_additions")
     for tag in ("losses/total", "weights/loss/critic/kernel", "gradients/loss/critic/kernel"):
         assert found.curve(tag) == pytest.approx(exact.curve(tag), rel=0.03)
 
 
+@on_replicas_and_workers("dropout")
 def test_dropout_masks_differ_between_replicas(distributed):
     # Each replica keeps its one unit (2) or drops it (0), so a mean of 1 means that they differ.
-    assert set(distributed["dropout"].curve("kept/units").values()) == {0, 1, 2}
+    assert set(distributed.curve("kept/units").values()) == {0, 1, 2}
 
 
+@on_replicas_and_workers("own_noise")
 def test_noise_without_a_seed_generator_differs_between_replicas(distributed):
-    assert set(distributed["own_noise"].curve("kept/coin").values()) == {0, 0.5, 1}
+    assert set(distributed.curve("kept/coin").values()) == {0, 0.5, 1}
 
 
+@on_replicas_and_workers("overflow")
 def test_an_overflow_on_the_last_replica_skips_the_step_on_all(distributed):
-    run = distributed["overflow"]
+    run = distributed
     assert run.curve("optimizer/skipped_steps") == {1: 0, 2: 0, 3: 1, 4: 1}
     assert run.curve("optimizer/loss_scale") == {1: 64, 2: 64, 3: 64, 4: 32}
     for prefix in ("model/", "optimizer/", "ema/"):

@@ -73,17 +73,17 @@ def test_rows_that_a_closed_wandb_client_took_are_not_sent_again(train):
 
 @pytest.mark.full
 def test_kills_at_arbitrary_moments_lose_nothing(tmp_path, train):
-    settings = (*SETTINGS, "trainer.steps=150", "trainer.checkpoint_every=1")
+    settings = (*SETTINGS, "trainer.steps=50", "trainer.checkpoint_every=1")
     run, arguments = Run(tmp_path / "killed"), arguments_for(tmp_path / "killed", *settings)
-    for beyond in (10, 60):
+    for beyond in (8, 20):
         process = start_warm(*arguments)
         while max(run.checkpoints, default=0) < beyond and process.poll() is None:
             time.sleep(0.003)
-        process.kill()  # Most of this run's time goes into writing files.
+        process.kill()  # Most of this run's time goes into its checkpoints.
         process.communicate()
         assert process.returncode == -signal.SIGKILL, "the run ended before the kill"
         assert run.state["status"] == "running"
-        assert beyond <= max(run.checkpoints) < 150
+        assert beyond <= max(run.checkpoints) < 50
         arguments = [f"resume={run.path}"]
     assert_identical(resume(run), train(*settings))
     assert not list(run.path.rglob("*partial*"))

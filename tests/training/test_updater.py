@@ -169,8 +169,17 @@ def test_the_loss_scale_halves_on_overflow_and_grows_back(train):
     assert run.arrays()["optimizer/iteration"] == 20 - skipped.sum()
 
 
+def optimizers_apart_from_their_rates():
+    """Of options that differ in nothing else, the first."""
+    options = {}
+    for name in sorted(harness.config_options("optimizer")):
+        settings = dict(harness.Composer().defaults({"optimizer": name})["optimizer"])
+        options.setdefault(repr(settings | {"learning_rate": None}), name)
+    return list(options.values())
+
+
 @pytest.mark.parametrize(
-    "optimizer", harness.tiered(harness.config_options("optimizer"), quick=("adam", "sgd"))
+    "optimizer", harness.tiered(optimizers_apart_from_their_rates(), quick=("adam", "sgd"))
 )
 def test_every_optimizer_learns_with_every_option_on_and_resumes_exactly(optimizer, train):
     options = (
