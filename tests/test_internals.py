@@ -13,6 +13,7 @@ from hydra.types import RunMode
 from harness import ROOT
 from normscope.internals import hydra as hydra_internals
 from normscope.internals import keras as keras_internals
+from normscope.internals import lookups as lookup_internals
 from normscope.internals import tensorboard as tensorboard_internals
 from normscope.internals import tensorflow as tf_internals
 from normscope.loggers.events import EventFile
@@ -254,3 +255,16 @@ def test_tensorflow_takes_the_number_of_rounds_of_its_graph_optimiser():
     serialized = context.context().function_call_options.config_proto_serialized
     rewriting = tf.compat.v1.ConfigProto.FromString(serialized).graph_options.rewrite_options
     assert rewriting.meta_optimizer_iterations == rewriting.ONE
+
+
+def test_keras_reports_an_adapted_layer_and_lets_its_vocabulary_change_size():
+    seen = []
+    with lookup_internals.adapting_reported_to(seen.append):
+        layer = keras.layers.StringLookup(output_mode="multi_hot")
+        layer.adapt(["b", "a", "b"])
+    assert seen == [layer, layer]
+    assert layer.name == "string_lookup"
+    assert lookup_internals.adapted_state(layer)["tokens"].tolist() == [b"b", b"a"]
+    lookup_internals.set_adapted_state(layer, {"tokens": np.array([b"x", b"\xff", b"a"], object)})
+    assert layer(tf.constant([[b"\xff", b"b"]])).numpy().tolist() == [[1, 0, 1, 0]]
+    assert tf_internals.owner_of(layer.lookup_table.resource_handle) is layer.lookup_table

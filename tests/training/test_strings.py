@@ -14,6 +14,7 @@ import normscope
 import toy_texts
 from harness import Run, assert_identical
 from normscope.commands import diagnose
+from normscope.data.batches import TrainingBatches
 from normscope.errors import UserError
 from normscope.runs.directory import RunDirectory
 from normscope.runs.faults import read_failed_step
@@ -150,6 +151,9 @@ def test_a_fault_keeps_its_strings_and_is_replayed(train, tmp_path, capsys):
 def test_a_feature_space_keeps_its_categories_and_bins(train, tmp_path):
     run = train(*texts_model(tmp_path), *COLUMNS, "trainer.steps=1")
     batch, weights = Reviews(8, 2).arrays, run.arrays("model/")
+    years = TrainingBatches(Reviews(32, 1), seed=0, batch_size=8).at(1)[0]["year"]
+    unknown = json.loads((run.path / "task.json").read_text())["unknown_tokens"]
+    assert unknown["space/year_preprocessor"] == np.isin(years, [2, 5]).mean() > 0
     texts_model(tmp_path, b"a bb bb eleven_long " * 3)
     model = normscope.load(run.path)
     loaded = tf.saved_model.load(model.export(tmp_path / "saved"))

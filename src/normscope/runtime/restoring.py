@@ -170,7 +170,7 @@ def check_code(
         finding = f"fails with {error!r}"
     if finding is None:
         return False
-    names = some_of(foreign_code([network.config.model, network.config.loss]))
+    names = some_of(foreign_code([network.config.model, network.config.loss])) or "the model"
     problem = (
         f"The code of {names} has changed since {run.path} was trained: on the probe batch of "
         f"{checkpoint.path.name}, it {finding}."
