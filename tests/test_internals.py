@@ -23,7 +23,7 @@ def test_private_interfaces_are_used_nowhere_else():
     private = re.compile(
         r"tensorflow\.python|keras\.src|hydra\._internal|hydra\.core|wandb\.(proto|sdk)"
         r"|tensorboard\.backend|_flatten_layers|_keras_mask"
-        r"|\b(?!self\b|cls\b|os\b)[a-z_]+\._(?!target_|replace\b|asdict\b|_)[a-z]"
+        r"|\b(?!self\b|cls\b|os\b)[a-z_]+\._(?!target_|replace\b|asdict\b|repr_html_|_)[a-z]"
     )
     found = [
         f"{path.name}: {line.strip()}"
