@@ -23,7 +23,7 @@ model:
     takes: [input|image]
     gives: [prediction]
     sizes: [target, batch_shapes]
-    optional_sizes: [batch_dtypes, columns, input_scale]
+    optional_sizes: [batch_dtypes, columns]
     default_tasks: [classification, vanishing_point]
     factory: factory
     model_file: file

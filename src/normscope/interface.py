@@ -94,7 +94,8 @@ class Adapter(Protocol):
 class Consultant(Protocol):
     """Asks a model, before a new run, what it takes and how it is meant to be trained.
 
-    A model's `spec.consultant` names the class, which gets the config's `model` and `loss`.
+    A model's `spec.consultant` names the class. It gets the config's `model` and `loss`, and a
+    function that builds that loss from sizes.
     """
 
     def named_inputs(self) -> dict[str, str]:

@@ -1,5 +1,7 @@
 """What `model=keras` takes from the model itself, and how the command line goes before that."""
 
+import textwrap
+
 import keras
 import numpy as np
 import pandas as pd
@@ -200,8 +202,8 @@ def test_scaled_outputs_learn_as_standardised_targets_do_and_leave_in_the_tables
     metrics = run.state["metrics"]
     assert metrics["test/losses/total"] == pytest.approx(metrics["test/mse"], rel=1e-5)
 
-    model = normscope.load(run.path)
-    predicted = [prediction.values["prediction"] for prediction in model.predict("t.csv")]
+    model = normscope.load(standardised.path)
+    predicted = [p.values["prediction"] for p in normscope.load(run.path).predict("t.csv")]
     (path,) = model.export(folder / "saved").parent.rglob("*.keras")
     rows = pd.read_csv("t.csv")[["a", "b"]].to_numpy()
     np.testing.assert_allclose(keras.models.load_model(path)(rows), predicted, rtol=1e-4, atol=1e-6)
@@ -215,6 +217,112 @@ def test_a_model_with_its_own_scale_gets_a_tables_numbers_as_they_are(own_code):
     """)
     batch = scored(harness.job(*on_a_table(folder, target=X[:, 2])))[0]
     assert set(batch["input"][:, 1]) <= set((50 + 9 * X[:, 1]).astype("f4"))
+
+
+L1_CLASS = """
+    class Absolute(normscope.Loss):
+        def __call__(self, batch, outputs, training):
+            each = tf.abs(batch["vector"] - outputs["prediction"])
+            return {"absolute": normscope.LossTerm(tf.reduce_sum(each), tf.size(each))}
+"""
+
+
+def test_a_loss_class_learns_large_amounts_as_it_does_standardised_ones(
+    own_code, tmp_path, monkeypatch
+):
+    folder = own_code("import normscope\n" + textwrap.dedent(ONE_LAYER + L1_CLASS))
+    monkeypatch.syspath_prepend(folder)
+    (folder / "conf/loss").mkdir(parents=True)
+    (folder / "conf/loss/absolute.yaml").write_text(
+        "_target_: mine.Absolute\nspec: {takes: [prediction, vector]}"
+    )
+    monkeypatch.setattr(harness, "TOY_CONF", folder / "conf")
+    columns = {"target": 3e5 + 9e4 * X[:, 0]}
+    settings = (*on_a_table(folder, **columns), "loss=absolute", "optimizer=sgd")
+
+    def after_a_step(*more):
+        job = harness.job(*settings, *more)
+        job.step(job.batches.at(1), 1, 0.1, recording=False)
+        return job.network.weights["head/kernel"].numpy()
+
+    np.testing.assert_allclose(after_a_step(), after_a_step("data.scale_targets=true"), atol=1e-5)
+    on_a_table(folder, **columns, sample_weight=np.ones(120))
+    with pytest.raises(UserError, match="loss=absolute does not take them"):
+        harness.job(*settings)
+
+
+def test_a_warm_start_keeps_the_scale_that_its_weights_were_learnt_under(own_code, train):
+    settings = (
+        *on_a_table(own_code(ONE_LAYER), target=5000 + 900 * X[:, 0]),
+        *arguments(loss="mse"),
+    )
+    for first, second in (("null", "l2"), ("l2", "null")):
+        source = train(*settings, *arguments(regularizer=first), "trainer.steps=1")
+        warm = harness.job(
+            *settings, *arguments(regularizer=second), f"init.checkpoint={source.path}"
+        )
+        assert scored(warm)[2]["test/mse"] == pytest.approx(source.state["metrics"]["test/mse"])
+
+
+def test_compiled_metrics_are_in_the_tables_units_even_if_the_targets_are_standardised(own_code):
+    settings = on_a_table(own_code(ONE_LAYER), target=5000 + 900 * X[:, 0])
+    batch, outputs, metrics = scored(
+        job := harness.job(*settings, *arguments(loss="mse"), "data.scale_targets=true")
+    )
+    (std,) = job.data.assets()["target"]["std"]
+    assert metrics["test/mae"] == pytest.approx(
+        std * abs(batch["vector"] - outputs["prediction"]).mean(), rel=1e-4
+    )
+
+
+def test_an_own_loss_gets_a_tables_classes_as_a_list_and_a_subclass_its_text_as_a_tensor(own_code):
+    folder = own_code("""
+        class Own(keras.Model):
+            def __init__(self):
+                super().__init__()
+                self.words = layers.TextVectorization(vocabulary=["a", "b"], output_mode="count")
+                self.head = layers.Dense(3, "softmax")
+
+            def call(self, text):
+                return self.head(tf.cast(self.words(text), "float32"))
+
+            def compute_loss(self, x, y, y_pred, sample_weight=None):
+                rows = tf.one_hot(tf.cast(y, "int32"), 3)
+                return -tf.reduce_mean(tf.reduce_sum(rows * tf.math.log(y_pred), -1))
+
+        make = Own
+    """)
+    texts = [" ".join(RANDOM.choice(["a", "b", "c"], 9)) for _ in range(120)]
+    batch, outputs, metrics = scored(
+        harness.job(*on_a_table(folder, review=texts, target=X.argmax(1)))
+    )
+    shares = outputs["output"][np.arange(len(batch["label"])), batch["label"]]
+    assert metrics["test/losses/total"] == pytest.approx(-np.log(shares).mean(), rel=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["arrays", "dataset"])
+def test_an_input_that_the_model_does_not_take_hides_no_copies(kind, own_code):
+    folder = own_code("""
+        def make():
+            x = keras.Input((3,), name="features")
+            return keras.Model(x, layers.Dense(1)(x))
+
+        def pipelines():
+            arrays = np.load("mine.npz")
+            x = {name: arrays[f"x_train.{name}"] for name in ("features", "id")}
+            examples = tf.data.Dataset.from_tensor_slices((x, arrays["y_train"]))
+            return {"train": examples.skip(20), "test": examples.take(20)}
+    """)
+    x = {"x_train.features": np.tile(X, (2, 1)), "x_train.id": np.arange(240)}
+    settings = on_arrays(folder, **x, y_train=np.tile(X[:, 0], 2))
+    if kind == "dataset":
+        settings = (*MINE, "data=dataset", "data.factory=mine.pipelines")
+    job = harness.job(*settings)
+    trained = {v for step in range(1, 16) for v in job.batches.at(step)[0]["input/features"][:, 0]}
+    tested = set(scored(job)[0]["input/features"][:, 0])
+    assert len(tested) > 10
+    assert len(trained) > 60
+    assert not trained & tested
 
 
 OWN_STEP = """
@@ -249,6 +357,7 @@ HEADS = {"x_train": X, "y_train.size": X[:, 0], "y_train.kind": X.argmax(1)}
             "not an argument of the compiled huber",
         ),
         (TWO_HEADS, HEADS, "loss.class_weights=balanced", "a classifier with one output"),
+        (ONE_LAYER, PLAIN, "loss.metrics=[precision]", "for classes, but the task is regression"),
         (ONE_LAYER, HEADS, "", "one output, but the data's targets are: kind, size"),
         (ONE_LAYER, {"x_train": X}, "", "no targets.*For an autoencoder"),
         (ONE_LAYER, PLAIN, "loss.metrics=[precission]", "precission, which is neither.*Precision"),
@@ -257,7 +366,7 @@ HEADS = {"x_train": X, "y_train.size": X[:, 0], "y_train.kind": X.argmax(1)}
             ONE_LAYER,
             PLAIN | {"y_train": X},
             "model.arguments.units=2 model.arguments.loss=pinball",
-            "compiled with fails on",
+            "The loss or a metric of .* fails on",
         ),
     ],
     ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",

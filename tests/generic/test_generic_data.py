@@ -52,7 +52,9 @@ def whole(split):
     ],
 )
 def test_the_targets_tell_the_task(y, task, kind, shape, tmp_path):
-    data = arrays_of(tmp_path, f"data.task={task}", x_train=X, y_train=y, X_val=-X[:9], y_val=y[:9])
+    data = arrays_of(
+        tmp_path, f"data.task={task}", x_train=X, y_train=y, X_val=-X[:9], **{"val.y": y[:9]}
+    )
     assert data.sizes()["target"] == {"kind": kind, "shape": shape}
     assert len(data.splits["validation"]) == 9
     if shape == [3]:

@@ -4,7 +4,7 @@ import inspect
 import logging
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -36,10 +36,13 @@ class _NotPortableError(Exception):
     """Its message completes "No .keras file is written, since"."""
 
 
-def export_keras_file(folder: Path, network: Network, batch: Tensors) -> None:
+def export_keras_file(
+    folder: Path, network: Network, batch: Tensors, assets: Mapping[str, Any]
+) -> None:
     """Says in one line what it wrote, or why it wrote nothing."""
-    model = network.built.standalone() if hasattr(network.built, "standalone") else network.model
+    built = network.built
     try:
+        model = built.standalone(assets) if hasattr(built, "standalone") else network.model
         _refuse_our_layers(model)
         with replacing(folder / NAME) as scratch, warnings.catch_warnings(action="ignore"):
             notes = _save(model, scratch, _example(model, network, batch))

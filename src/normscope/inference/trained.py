@@ -137,7 +137,11 @@ class TrainedModel:
 
         folder = export(local_path(path), values_of, variables, self.predictor)
         as_keras = partial(
-            export_keras_file, folder, self._network, as_tensors(self._network.example)
+            export_keras_file,
+            folder,
+            self._network,
+            as_tensors(self._network.example),
+            self._stored["assets"],
         )
         apart(self.config.hardware.precision, as_keras)
         return folder

@@ -109,6 +109,7 @@ class Job:
         self._lookups = lookup_arrays(self.network)
         if not earlier:
             setup.refuse_untrained_variables(self.network)
+            setup.refuse_unread_weights(config, self._example)
         self._from_compile = compiled_optimizer.adopt(config, self.network)
         if not (earlier and earlier.data()):
             config.loss |= self.network.loss.settled()

@@ -11,7 +11,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from normscope.config.components import is_component, locate, model_file, spec_of
+from normscope.config.components import build, is_component, is_taken, locate, model_file, spec_of
 from normscope.config.schema import Config, TrainerConfig
 from normscope.config.trust import foreign_code
 from normscope.data.batches import Batches, TrainingBatches
@@ -19,7 +19,7 @@ from normscope.data.hub import pinned
 from normscope.data.split_record import SplitRecord, keeping_splits
 from normscope.data.streams import StreamBatches
 from normscope.errors import UserError, some_of
-from normscope.interface import Arrays, Consultant, DataSource, Resolves
+from normscope.interface import Arrays, Consultant, DataSource, Loss, Resolves
 from normscope.measuring.context import blank_context, within
 from normscope.runs.checkpoints import (
     Checkpoint,
@@ -124,6 +124,17 @@ def open_network(
     return network
 
 
+def refuse_unread_weights(config: Config, example: Arrays) -> None:
+    takes = spec_of(config.loss).takes
+    weights = [key for key in example if is_taken(key, ["sample_weight"])]
+    if config.data.get("sample_weight") and weights and not is_taken(weights[0], takes):
+        raise UserError(
+            f"The data has sample weights, but loss={config.choices['loss']} does not take them. "
+            'Apply batch["sample_weight"] in it and list that in its spec.takes, or set '
+            "data.sample_weight=null."
+        )
+
+
 def refuse_untrained_variables(network: Network) -> None:
     """Only a loss that is a layer has its variables trained and saved."""
     loss = network.loss
@@ -210,7 +221,17 @@ def planned_steps(trainer: TrainerConfig, data: DataSource, done: int) -> int:
 
 def _consultant(config: Config) -> Consultant | None:
     name = spec_of(config.model).consultant
-    return locate("model.spec.consultant", name)(config.model, config.loss) if name else None
+
+    def build_loss(**sizes: Any) -> Loss:
+        spec = spec_of(config.loss)
+        wanted = {
+            key: size for key, size in sizes.items() if key in spec.sizes + spec.optional_sizes
+        }
+        return build("loss", config.loss, **wanted)
+
+    if name is None:
+        return None
+    return locate("model.spec.consultant", name)(config.model, config.loss, build_loss)
 
 
 def _check_fingerprint(config: Config, data: DataSource, expected: str | None) -> None:

@@ -11,6 +11,7 @@ from normscope.errors import UserError, some_of
 from normscope.families.columns.cells import Cells, holds_numbers
 from normscope.interface import Array, Arrays
 
+LONE_INPUT = "input"  # A model gets this one as a tensor, and not in a dict.
 _TYPES = {"text": "string", "number": "float32", "integer": "int64"}
 _FLAGS = {"true": "1", "false": "0"}
 
@@ -66,7 +67,10 @@ def whole_columns(
     if inputs:
         untaken = [name for name in free if name not in sources.values()]
         accounting.leave_out("columns", "that the model does not take", untaken)
-    return [WholeColumn(name, sources[name], _TYPES[kind]) for name, kind in inputs.items()]
+    return [
+        WholeColumn("" if list(inputs) == [LONE_INPUT] else name, sources[name], _TYPES[kind])
+        for name, kind in inputs.items()
+    ]
 
 
 def read_whole(columns: Sequence[WholeColumn], tables: Sequence[Cells]) -> Arrays:

@@ -28,6 +28,7 @@ from normscope.families.generic.source import ArrayData, classes_of, split_examp
 from normscope.interface import Array, Arrays
 
 _WANTED = "x_train and y_train, as from np.savez(path, x_train=..., y_train=...)"
+_LETTERS = {"inputs": "x", "targets": "y"}
 _FOR_GENERATED_DATA = SplitOptions(0.1, 0.1, plain_split=True)
 
 Roles = dict[str, dict[str, str]]  # For inputs, targets and weights: by name, the key in the file.
@@ -81,7 +82,7 @@ def from_arrays(
         # Where possible from the user's own array, whose shape a stored run's fingerprint covers.
         own_rows = everything.rows[places]
         chosen[name] = everything.only(places) if more else examples[source].only(own_rows)
-    return ArrayData(chosen, task)
+    return ArrayData(chosen, task, keeps_copies=options.plain_split)
 
 
 def _label(roles: Roles, origin: str, role: str, name: str) -> str:
@@ -155,21 +156,13 @@ def read_arrays(path: Path, wanted: str) -> Arrays:
 def _names_by_split(
     arrays: Collection[str], origin: str, sample_weight: str | None, *, plain: bool
 ) -> dict[str, Roles]:
-    """`X_val`, `test_y` and `x_train.NAME` will all do. With `plain`, a lone part has no name."""
+    """With `plain`, a lone input or target has no name."""
     of_weights = "sample_weight" if sample_weight == AUTO else sample_weight
     found: dict[str, Roles] = defaultdict(lambda: {"inputs": {}, "targets": {}, "weights": {}})
     for key in arrays:
-        stem, _, name = key.partition(".")
-        if name.lower() in SPLIT_WORDS and not split_named(stem):
-            stem, name = key, ""  # As in x.train.
-        words = re.findall("[a-z]+", stem.lower())
-        matched = [role for word, role in (("x", "inputs"), ("y", "targets")) if word in words]
-        if of_weights and _plain(stem) == _plain(of_weights):
-            matched = ["weights"]
-        is_bare = stem.lower() in ("x", "y") or matched == ["weights"]
-        split = split_named(stem) or ("train" if is_bare else None)
-        if len(matched) == 1 and split:
-            earlier = found[split][matched[0]].setdefault(name, key)
+        if meaning := _meaning_of(key, of_weights):
+            split, role, name = meaning
+            earlier = found[split][role].setdefault(name, key)
             if earlier != key:
                 raise UserError(f"{origin} has both {earlier} and {key}. Keep one.")
     if not found:
@@ -178,25 +171,48 @@ def _names_by_split(
         raise UserError(
             f"data.sample_weight is {sample_weight}, but {origin} has {some_of(arrays)}."
         )
-    for letter, role in (("x", "inputs"), ("y", "targets")):
-        names = sorted({name for roles in found.values() for name in roles[role]}, key=natural_key)
-        if "" in names[:-1]:
-            raise UserError(
-                f"{origin} has {letter} both without a name and as {letter}_train.{names[1]}. "
-                "Give every one a name."
-            )
-        for split, roles in found.items():
-            for name in names or [""] * (role == "inputs"):
-                if name not in roles[role]:
-                    missing = f"{letter}_{split}.{name}".rstrip(".")
-                    raise UserError(f"{origin} has no {missing}, only: {some_of(arrays)}.")
-            is_lone = plain and len(names) == 1
+    for role in _LETTERS:
+        names = _names_in_all(found, role, origin, arrays)
+        is_lone = plain and len(names) == 1
+        for roles in found.values():
             roles[role] = {"" if is_lone else name: roles[role][name] for name in names}
     for roles in found.values():
         for name, key in roles["weights"].items():
             if name and name not in roles["targets"]:
                 raise UserError(f"{origin} has {key}, but no targets of the name {name}.")
     return found
+
+
+def _meaning_of(key: str, of_weights: str | None) -> tuple[str, str, str] | None:
+    """The split, the role and the name. `X_val`, `test.y` and `x_train.NAME` will all do."""
+    stem, _, name = key.partition(".")
+    if stem.lower() in SPLIT_WORDS or (name.lower() in SPLIT_WORDS and not split_named(stem)):
+        stem, name = key, ""
+    if of_weights and _plain(stem) == _plain(of_weights):
+        return split_named(stem) or "train", "weights", name
+    words = re.findall("[a-z]+", stem.lower())
+    roles = [role for role, letter in _LETTERS.items() if letter in words]
+    split = "train" if stem.lower() in _LETTERS.values() else split_named(stem)
+    return (split, roles[0], name) if split and len(roles) == 1 else None
+
+
+def _names_in_all(
+    found: dict[str, Roles], role: str, origin: str, keys: Collection[str]
+) -> list[str]:
+    """Of the inputs or the targets, which every split must have."""
+    letter = _LETTERS[role]
+    names = sorted({name for roles in found.values() for name in roles[role]}, key=natural_key)
+    if "" in names and len(names) > 1:
+        raise UserError(
+            f"{origin} has {letter} both without a name and as {letter}_train.{max(names)}. Give "
+            "every one a name."
+        )
+    if not names and role == "inputs":
+        names = [""]
+    for split, roles in found.items():
+        if missing := [f"{letter}_{split}.{name}" for name in names if name not in roles[role]]:
+            raise UserError(f"{origin} has no {missing[0].rstrip('.')}, only: {some_of(keys)}.")
+    return names
 
 
 def _plain(name: str) -> str:

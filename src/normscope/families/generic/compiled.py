@@ -4,6 +4,9 @@ import inspect
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
+from numbers import Real
+from operator import getitem
 from typing import Any
 
 import keras
@@ -21,7 +24,7 @@ class Compiled:
 
     losses: dict[str, keras.Loss] = field(default_factory=dict)  # By output, as the weights are.
     weights: dict[str, float] = field(default_factory=dict)
-    whole: str | None = None  # One of `OF_THE_MODEL`, which then stands for all `losses`.
+    made_by: str | None = None  # One of `OF_THE_MODEL`, which then stands for all `losses`.
     is_compiled: bool = False  # Or has a `compute_loss` of its own.
     has_metrics: bool = False
 
@@ -32,27 +35,21 @@ class Compiled:
         """`outputs` are those of a call, and `names` have theirs in the flattened order."""
         is_compiled = bool(getattr(model, "compiled", False))
         found = cls(is_compiled=is_compiled, has_metrics=is_compiled)
-        is_plain, named = True, keras.tree.pack_sequence_as(outputs, names)
+        is_by_output, named = True, keras.tree.pack_sequence_as(outputs, names)
         for path, loss, weight in compiled_losses(model, outputs):
-            name = named
-            for step in path:
-                name = name[step]
-            # Keras chooses what "crossentropy" means by the targets, which are not known here.
-            is_plain &= isinstance(name, str) and name not in found.losses
-            is_plain &= type(loss).__call__ is keras.Loss.__call__ and isinstance(
-                weight, float | int
-            )
-            is_plain &= loss.name not in ("crossentropy", "ce")
-            if is_plain:
+            name = reduce(getitem, path, named)
+            if isinstance(name, str) and name not in found.losses and _is_ordinary(loss, weight):
                 found.losses[name], found.weights[name] = loss, float(weight)
-        if overrides(model, "compute_loss") or not is_plain:
-            found.whole, found.is_compiled = "compute_loss", True
+            else:  # Keras' own `compute_loss` knows what to do with it.
+                is_by_output = False
+        if overrides(model, "compute_loss") or not is_by_output:
+            found.made_by, found.is_compiled = "compute_loss", True
         elif found.is_compiled and adds_losses and not found.losses:
-            found.whole = "add_loss"
+            found.made_by = "add_loss"
         return found
 
     def name_for(self, output: str) -> str | None:
-        return self.whole or (name_of(self.losses[output]) if output in self.losses else None)
+        return self.made_by or (name_of(self.losses[output]) if output in self.losses else None)
 
 
 def overrides(model: keras.Layer, method: str) -> bool:
@@ -89,6 +86,12 @@ def with_arguments(loss: keras.Loss, arguments: Mapping[str, Any], key: str) -> 
             f"which takes: {', '.join(own)}."
         )
     return changed_copy(loss, arguments)
+
+
+def _is_ordinary(loss: keras.Loss, weight: Any) -> bool:
+    # Keras chooses what "crossentropy" means by the targets, which are not known here.
+    is_chosen = loss.name not in ("crossentropy", "ce")
+    return is_chosen and type(loss).__call__ is keras.Loss.__call__ and isinstance(weight, Real)
 
 
 def _is_plain(value: Any) -> bool:

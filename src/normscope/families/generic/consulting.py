@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from normscope.errors import UserError
+from normscope.families.columns.whole_columns import LONE_INPUT
 from normscope.families.generic.compiled import is_from_keras, name_of, overrides
 from normscope.families.generic.entries import as_described, nested
 from normscope.families.generic.expectations import Expectation
@@ -17,7 +18,7 @@ from normscope.families.generic.model import KerasModel
 from normscope.families.generic.ports import declared_inputs, sources_by_output
 from normscope.families.generic.source import ArrayData
 from normscope.families.generic.table import TableData
-from normscope.interface import Arrays, DataSource
+from normscope.interface import Array, Arrays, DataSource, Loss
 from normscope.internals.keras import loss_arguments
 from normscope.measuring.best_constant import LOSS_KINDS
 from normscope.measuring.naming import named_layers
@@ -29,7 +30,10 @@ _READERS_OF_TEXT = (keras.layers.TextVectorization, keras.layers.StringLookup)
 class Consultant:
     """`model` and `loss` are those sections of the config. Each question makes the model anew."""
 
-    def __init__(self, model: Mapping[str, Any], loss: Mapping[str, Any]) -> None:
+    def __init__(
+        self, model: Mapping[str, Any], loss: Mapping[str, Any], build_loss: Callable[..., Loss]
+    ) -> None:
+        self._build_loss = build_loss
         self._settings = {key: v for key, v in model.items() if key not in ("_target_", "spec")}
         self._is_keras_loss = str(loss["_target_"]).endswith(".KerasLoss")
         self._loss = loss if self._is_keras_loss else {}
@@ -43,7 +47,7 @@ class Consultant:
         model = maker(lambda _: None, num_outputs=2, num_classes=2)
         declared = declared_inputs(model)
         if not declared:
-            return {"text": "text"} if isinstance(_first_layer(model), _READERS_OF_TEXT) else {}
+            return {LONE_INPUT: "text"} if isinstance(_first_layer(model), _READERS_OF_TEXT) else {}
         kinds = {port.name: _kind_of(tensor.dtype) for port, tensor in declared.items()}
         return kinds if len(kinds) > 1 or "text" in kinds.values() else {}
 
@@ -56,8 +60,8 @@ class Consultant:
 
     def _made(self, **sizes: Any) -> KerasModel:
         model = KerasModel(**self._settings, **sizes)
-        for method in ("train_step", "test_step") if self._settings["compiled"] else ():
-            if overrides(model.user_model, method):
+        for method in ("train_step", "test_step"):
+            if self._settings["compiled"] and overrides(model.user_model, method):
                 raise UserError(
                     f"The model of {model.label} has a {method} of its own, which normscope's step "
                     "would not run. Keep your `fit`, and add normscope.watch(model) to its "
@@ -85,7 +89,7 @@ class Consultant:
 
     def _suit_arrays(self, data: ArrayData, model: KerasModel) -> None:
         compiled, first = model.compiled, model.first_pass
-        needs_targets = compiled.losses or not (compiled.whole or first.adds_losses)
+        needs_targets = compiled.losses or not (compiled.made_by or first.adds_losses)
         if self._is_keras_loss and needs_targets and not data.target_names:
             raise UserError(
                 f"The data has no targets, but the model of {model.label} makes no loss without "
@@ -94,15 +98,16 @@ class Consultant:
         takes_own_units = model.maker.is_saved or _begins_with_a_fitted_scale(model.user_model)
         if isinstance(data, TableData) and takes_own_units:
             data.keep_units()
-        is_as_in_fit = takes_own_units or "" not in model.inputs.taken
+        has_raw_inputs = takes_own_units or "" not in model.inputs.taken
         sources = sources_by_output(first.ports, data.target_names, compiled.losses, model.label)
         expected = {
-            name: self._expectation(model, name, own, is_as_in_fit) for name, own in sources.items()
+            name: self._expectation(model, name, own, has_raw_inputs)
+            for name, own in sources.items()
         }
         data.suit(model.inputs.taken, expected)
 
     def _expectation(
-        self, model: KerasModel, name: str, sources: list[str], is_as_in_fit: bool
+        self, model: KerasModel, name: str, sources: list[str], has_raw_inputs: bool
     ) -> Expectation:
         compiled, end = model.compiled, model.first_pass.ends[name]
         settings = OutputSettings.of(self._loss, name)
@@ -116,6 +121,7 @@ class Consultant:
             # Another loss does not change what the outputs stand for, unless it is for classes.
             meant = LOSS_KINDS.get(name_of(compiled.losses[name]), "other")
             kind = meant if meant in _CROSS_ENTROPIES else kind
+        is_compiled_for_classes = is_kept and kind in _CROSS_ENTROPIES
         return Expectation(
             sources=sources,
             shape=list(end.tensor.shape[1:]),
@@ -125,30 +131,53 @@ class Consultant:
             says_the_task=compiled.name_for(name) is not None,
             loss=kind,
             is_own_loss=loss is None or not is_from_keras(loss),
-            is_default_loss=self._is_keras_loss and not (loss or is_kept),
-            takes_probabilities=is_kept
-            and kind in _CROSS_ENTROPIES
-            and not arguments.get("from_logits"),
+            takes_probabilities=is_compiled_for_classes and not arguments.get("from_logits"),
             ignored=arguments.get("ignore_class"),
-            against_scaling=_against_scaling(model, name, is_as_in_fit),
+            ends_linearly=_ends_linearly(model, name),
+            against_scaling=_against_scaling(model, name, has_raw_inputs),
+            loss_of=self._loss_of_amounts(model, loss),
         )
 
+    def _loss_of_amounts(
+        self, model: KerasModel, loss: keras.Loss | None
+    ) -> Callable[[Array, Array], float] | None:
+        def by_keras(truth: Array, found: Array) -> float:
+            assert loss is not None
+            return float(tf.reduce_mean(loss.call(tf.constant(truth), tf.constant(found))))
 
-def _against_scaling(model: KerasModel, name: str, is_as_in_fit: bool) -> str | None:
-    end, compiled = model.first_pass.ends[name], model.compiled
-    last = {"model": model.keras_model, **named_layers(model.keras_model, numbering=True)}.get(
-        end.layer or ""
-    )
+        def by_a_loss_class(truth: Array, found: Array) -> float:
+            own = self._build_loss(
+                target={"kind": "vector", "shape": [truth.shape[1]]}, model=model
+            )
+            batch = model.first_pass.batch | {"vector": tf.constant(truth)}
+            batch["sample_weight"] = tf.ones(len(truth))
+            terms = own(batch, {"prediction": tf.constant(found)}, training=False).values()
+            return sum(float(total) / float(count) for total, count in terms if float(count))
+
+        if not self._is_keras_loss:
+            return by_a_loss_class
+        return by_keras if loss else None
+
+
+def _ends_linearly(model: KerasModel, name: str) -> bool:
+    """A bias that is not 0 was trained, or set to the targets' mean."""
+    layers = {"model": model.keras_model, **named_layers(model.keras_model, numbering=True)}
+    last = layers.get(model.first_pass.ends[name].layer or "")
     bias = getattr(last, "bias", None)
+    if bias is None or getattr(last, "activation", None) is not keras.activations.linear:
+        return False
+    return bias.trainable and not np.any(bias.numpy()) and not model.maker.is_saved
+
+
+def _against_scaling(model: KerasModel, name: str, has_raw_inputs: bool) -> str | None:
+    compiled = model.compiled
     if name:
         return "the model has several outputs"
-    if bias is None or getattr(last, "activation", None) is not keras.activations.linear:
-        return "the model does not end in a linear layer with a bias"
-    if model.maker.is_saved or np.any(bias.numpy()) or not bias.trainable:
-        return "the model's last layer was trained or set before"
-    if compiled.is_compiled and is_as_in_fit:
+    if not _ends_linearly(model, name):
+        return "the model does not end in a fresh linear layer"
+    if compiled.is_compiled and has_raw_inputs:
         return "the model takes the table's columns as they are, too"
-    if compiled.is_compiled and (compiled.whole or model.user_model.losses):
+    if compiled.is_compiled and (compiled.made_by or model.user_model.losses):
         return "the model has loss terms whose balance would change"
     return None
 

@@ -20,6 +20,15 @@ def entries_of(kind: str, batch: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for found, _, name, value in parts if found == kind}
 
 
+def weights_for(output: str, batch: Mapping[str, Any]) -> Any:
+    """Its own sample weights, or those of all outputs, or None."""
+    return batch.get(entry("sample_weight", output), batch.get("sample_weight"))
+
+
+def shares_weights(batch: Mapping[str, Any]) -> bool:
+    return not any(entries_of("sample_weight", batch))
+
+
 def metric_name(output: str, metric: str) -> str:
     return f"{output}/{metric}" if output else metric
 

@@ -1,12 +1,12 @@
 """What an output of the user's model says of its targets: their task, and whether to scale them."""
 
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from normscope.errors import UserError
-from normscope.families.generic.targets import Target, are_flags, are_whole, fits, squeezed
+from normscope.families.generic.targets import Target, are_flags, fits, squeezed
 from normscope.interface import Array, LossKind
 
 _SQUASHING = ("softmax", "sigmoid")
@@ -22,82 +22,115 @@ class Expectation:
     says_the_task: bool  # Whether it was compiled with a loss for this output.
     loss: LossKind  # What the loss in use compares.
     is_own_loss: bool  # Not one of Keras'.
-    is_default_loss: bool  # Nobody has chosen one.
     takes_probabilities: bool
     ignored: int | None  # The loss's `ignore_class`.
+    ends_linearly: bool  # In a fresh linear layer, which could learn amounts of any scale.
     against_scaling: str | None  # Why a scale on the output would change what was meant.
+    loss_of: Callable[[Array, Array], float] | None  # Of amounts and predictions, if one is chosen.
 
 
 def expected_target(values: Array, task: str | None, origin: str, expected: Expectation) -> Target:
     """`task` is the user's setting, which goes before all else."""
-    target = _target(squeezed(values), task, origin, expected)
-    is_text = squeezed(values).dtype.kind == "U"
-    # Keras' losses want classes in one form. The other is converted, where `fit` would fail.
-    wants_rows = expected.loss in ("binary", "categorical") and expected.shape[-1:] > [1]
-    is_other_form = target.task == "classification" and (
-        target.is_one_hot if expected.loss == "sparse" else wants_rows and not target.is_one_hot
-    )
-    is_other_form &= expected.shape != list(values.shape[1:]) or expected.loss == "sparse"
+    plain = squeezed(values)
+    is_text = plain.dtype.kind == "U"
+    if is_text or task not in (None, "classification"):
+        target = Target.of(plain, task, origin)
+    elif task or expected.ignored is not None or _is_for_one_class_of_many(expected):
+        target = _as_classes(plain, origin, expected)
+    elif expected.says_the_task:
+        target = _for_a_compiled_loss(plain, origin, expected)
+    else:
+        target = _for_the_usual_loss(plain, origin, expected)
+    is_converted = is_text or _needs_another_form(target, list(values.shape[1:]), expected)
     return replace(
         target,
         sources=expected.sources,
-        keeps_given=expected.is_compiled and not is_text and not is_other_form,
+        keeps_given=expected.is_compiled and not is_converted,
         is_probability=expected.takes_probabilities,
     )
 
 
-def with_scaled_outputs(target: Target, amounts: Array, expected: Expectation) -> Target:
-    """The model learns standardised `amounts`, but the loss compares them in their own units.
+def gradient_factors(target: Target, expected: Expectation) -> list[float]:
+    """For outputs that are scaled up by the target's deviations. These undo that in the gradient.
 
-    The factors undo what that does to the gradient. An unchosen loss also weighs all columns alike.
+    A loss that grows by `rise` over one deviation would grow by about 1 on standardised amounts.
+    Without a chosen loss, each column counts alike, as in the squared error of standardised ones.
     """
-    target = replace(target)
-    target.standardize_by(amounts)
-    variances = np.square(target.std)
-    if not expected.is_default_loss:
-        variances[:] = variances.mean()
-    target.gradient_factors = (variances ** (-0.5 if expected.loss == "absolute" else -1)).tolist()
-    return target
+    mean, std = np.array([[target.mean, target.mean], [target.std, target.std]], np.float32)
+    if expected.loss_of is None:
+        return (1 / np.square(target.std)).tolist()
+    errors = std * np.array([[1], [-1]], np.float32)
+    rise = expected.loss_of(mean, mean + errors) - expected.loss_of(mean, mean)
+    if not 0 < rise < np.inf:
+        rise = float(np.square(target.std).mean())
+    return [1 / rise] * len(target.std)
 
 
-def _target(values: Array, task: str | None, origin: str, expected: Expectation) -> Target:
-    shape, output = list(values.shape[1:]), expected.shape
-    if task not in (None, "classification") or values.dtype.kind == "U":
-        return Target.of(values, task, origin)
-    loss = expected.loss if expected.says_the_task else "other"
-    has_a_row_each = bool(output) and output[:-1] == shape  # Of scores, for each target.
-    if loss == "sparse" and not has_a_row_each and not expected.follows_the_data:
-        return Target.of(values, "classification", origin)
-    if expected.ignored is not None or (loss == "sparse" and has_a_row_each):
+def _is_for_one_class_of_many(expected: Expectation) -> bool:
+    return expected.says_the_task and expected.loss in ("sparse", "categorical")
+
+
+def _as_classes(values: Array, origin: str, expected: Expectation) -> Target:
+    shape = list(values.shape[1:])
+    if expected.ignored is not None or _has_scores_for_each(values, expected):
         return Target.of_class_numbers(values, origin, expected.ignored)
-    if loss == "categorical" and output == shape and shape:
-        return Target("classification", shape, is_one_hot=True)
-    if task or loss in ("sparse", "categorical"):
-        return Target.of(values, "classification", origin)
+    if expected.says_the_task and expected.loss == "categorical" and shape == expected.shape != []:
+        return Target("classification", shape, is_one_hot=True)  # Perhaps of soft labels.
+    return Target.of(values, "classification", origin)
 
-    guess = None
-    with suppress(UserError):
-        guess = Target.of(values, None, origin)
-        if has_a_row_each and are_flags(values) and not fits(guess.key, guess.shape, output):
-            guess = Target.of_class_numbers(values, origin)  # A class for each position.
-    if guess and guess.task == "regression":
-        guess = None
-    if guess and not (expected.follows_the_data or fits(guess.key, guess.shape, output)):
-        guess = None
+
+def _for_the_usual_loss(values: Array, origin: str, expected: Expectation) -> Target:
+    """The targets decide, unless they look like classes that the output cannot tell apart."""
+    if classes := _classes_that_fit(values, origin, expected):
+        return classes
     amounts = Target.of(values, "regression", origin)
-    are_amounts_possible = fits(amounts.key, amounts.shape, output)
-    is_squashed = expected.function in _SQUASHING
+    is_linear = expected.function not in _SQUASHING and not expected.follows_the_data
+    if is_linear and fits(amounts.key, amounts.shape, expected.shape):
+        return amounts
+    return Target.of(values, None, origin)
 
-    if not expected.says_the_task:
-        is_counted = are_whole(values) and not (guess or is_squashed or expected.follows_the_data)
-        is_counted &= are_amounts_possible
-        return guess or (amounts if is_counted else Target.of(values, None, origin))
-    if loss == "binary" and not are_flags(values):
+
+def _for_a_compiled_loss(values: Array, origin: str, expected: Expectation) -> Target:
+    amounts = Target.of(values, "regression", origin)
+    are_possible = fits(amounts.key, amounts.shape, expected.shape)
+    if expected.loss == "binary" and not are_flags(values):
         are_shares = 0 <= values.min() <= values.max() <= 1
-        if are_shares and are_amounts_possible and not expected.takes_probabilities:
-            return Target.of(values, "multilabel", origin)
-    elif guess:
+        if are_shares and are_possible and not expected.takes_probabilities:
+            return Target.of(values, "multilabel", origin)  # The outputs are logits, not amounts.
+    elif classes := _classes_that_fit(values, origin, expected):
+        is_for_classes = expected.loss == "binary" or expected.function in _SQUASHING
         is_sized_for_classes = expected.is_own_loss and expected.follows_the_data
-        if loss == "binary" or is_squashed or guess.is_one_hot or is_sized_for_classes:
-            return guess
-    return amounts if are_amounts_possible or expected.follows_the_data else Target("other", shape)
+        if is_for_classes or is_sized_for_classes or classes.is_one_hot:
+            return classes
+    if are_possible or expected.follows_the_data:
+        return amounts
+    return Target("other", list(values.shape[1:]))
+
+
+def _classes_that_fit(values: Array, origin: str, expected: Expectation) -> Target | None:
+    """The classes or labels that the targets look like, if the output can stand for them."""
+    try:
+        target = Target.of(values, None, origin)
+    except UserError:
+        return None
+    if target.task == "regression":
+        return None
+    if fits(target.key, target.shape, expected.shape):
+        return target
+    if are_flags(values) and _has_scores_for_each(values, expected):
+        return Target.of_class_numbers(values, origin)  # Two classes at each position.
+    return target if expected.follows_the_data else None
+
+
+def _has_scores_for_each(values: Array, expected: Expectation) -> bool:
+    return bool(expected.shape) and expected.shape[:-1] == list(values.shape[1:])
+
+
+def _needs_another_form(target: Target, given_shape: list[int], expected: Expectation) -> bool:
+    """Keras' losses take classes either as numbers or as rows. `fit` would fail on the other."""
+    if target.task != "classification":
+        return False
+    if expected.loss == "sparse":
+        return target.is_one_hot
+    takes_rows = expected.loss in ("binary", "categorical") and expected.shape[-1:] > [1]
+    return takes_rows and given_shape != expected.shape

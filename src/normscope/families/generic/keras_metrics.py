@@ -1,5 +1,6 @@
 """The metrics that a model was compiled with, and those of `loss.metrics`: Keras computes them."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any, Self
@@ -9,15 +10,15 @@ import numpy as np
 import tensorflow as tf
 
 from normscope.errors import UserError, suggest
-from normscope.families.generic.entries import entry, metric_name
+from normscope.families.generic.entries import entry, metric_name, shares_weights, weights_for
 from normscope.families.generic.loss_settings import OutputSettings, key_of
 from normscope.families.generic.model import KerasModel
 from normscope.families.generic.output_loss import OutputLoss, keras_output, keras_target
 from normscope.interface import Array, Arrays, Scorer, Tensor, Tensors
-from normscope.internals.keras import with_keras_attributes
 
 _OF_THE_TASK = ("accuracy", "balanced_accuracy", "macro_f1", "exact_match", "mse", "mae", "r2")
 _OF_ROWS = ("categorical_", "binary_", "kl_")  # Losses that take no class numbers.
+_FOR_CLASSES = "accuracy|confusion|f_score|iou"  # The modules of Keras' metrics for classes.
 
 
 class KerasMetrics(Scorer):
@@ -51,14 +52,12 @@ class KerasMetrics(Scorer):
             self.add(*tf.nest.map_structure(tf.convert_to_tensor, (batch, outputs)))
 
     def add(self, batch: Tensors, outputs: Tensors) -> None:
-        weights = {
-            name: batch.get(entry("sample_weight", name), batch.get("sample_weight"))
-            for name in self._targets
-        }
+        batch, outputs = self._in_own_units(batch), self._in_own_units(outputs)
+        weights = {name: weights_for(name, batch) for name in self._targets}
         if self._model:
             self._add_to_compiled(self._model, batch, outputs, weights)
-        for name, loss in self._losses.items() if self._model else ():
-            if name:  # Keras reports each output's loss without its weight.
+        for name, loss in self._losses.items():
+            if self._model and name:  # Keras reports each output's loss without its weight.
                 total, count = loss(batch, outputs, weights[name])
                 self._totals.update({name: float(total)})
                 self._counts.update({name: float(count)})
@@ -82,6 +81,16 @@ class KerasMetrics(Scorer):
         wanted = self._settings[output].metrics
         return compiled if wanted is None else wanted
 
+    def _in_own_units(self, entries: Tensors) -> Tensors:
+        """Where the targets themselves are standardised, so are the outputs."""
+        restored = dict(entries)
+        for name, target in self._targets.items():
+            if "scale" in target and "gradient_factors" not in target:
+                mean, std = target["scale"]
+                keys = entries.keys() & {entry(k, name) for k in ("vector", "prediction", "output")}
+                restored |= {key: entries[key] * std + mean for key in keys}
+        return restored
+
     def _add_to_compiled(
         self, model: KerasModel, batch: Tensors, outputs: Tensors, weights: Tensors
     ) -> None:
@@ -90,12 +99,11 @@ class KerasMetrics(Scorer):
         for name, target in self._targets.items():
             takes_rows = (model.compiled.name_for(name) or "").startswith(_OF_ROWS)
             truths[name] = keras_target(batch, name, target["kind"], found[name], not takes_rows)
-        is_shared = not any(key.startswith("sample_weight/") for key in batch)
         model.user_model.compute_metrics(
             model.inputs_in(batch),
             model.as_outputs(truths) if truths else None,
             model.as_outputs(found),
-            batch.get("sample_weight") if is_shared else model.as_outputs(weights),
+            batch.get("sample_weight") if shares_weights(batch) else model.as_outputs(weights),
         )
 
     def _compiled_results(self) -> dict[tuple[str, str], Any]:
@@ -112,7 +120,7 @@ class KerasMetrics(Scorer):
         """Those of the settings that are not compiled, which is known after the first batch."""
         compiled = self._compiled_results()
         self._added = {
-            (output, name): _named_metric(name, key_of(output))
+            (output, name): _named_metric(name, key_of(output), self._targets.get(output, {}))
             for output, own in self._settings.items()
             for name in own.metrics or ()
             if (output, name) not in compiled and name not in _OF_THE_TASK
@@ -124,6 +132,11 @@ class KerasMetrics(Scorer):
         """The targets and predictions for an added metric. Of two classes, it gets the second."""
         kind, mask = self._targets[name]["kind"], outputs.get(entry("mask", name))
         truth, found = batch[entry(kind, name)], outputs[entry("prediction", name)]
+        if mask is not None:
+            truth, found = truth[mask > 0], found[mask > 0]
+        if "ignored" in self._targets[name]:
+            is_label = truth != self._targets[name]["ignored"]
+            truth, found = truth[is_label], found[is_label]
         if kind == "labels":
             found = tf.sigmoid(found)
         elif kind == "label":
@@ -132,23 +145,30 @@ class KerasMetrics(Scorer):
                 truth, found = truth[..., None], found[..., 1:]
             elif "sparse" not in words:
                 truth = tf.one_hot(truth, found.shape[-1])
-        return truth, with_keras_attributes(found, mask=None if mask is None else mask > 0)
+        return truth, found
 
 
-def _named_metric(name: str, key: str) -> keras.Metric:
+def _named_metric(name: str, key: str, target: Mapping[str, Any]) -> keras.Metric:
+    if not target:
+        raise UserError(f"{key}.metrics has {name}, but there are no targets to compare with.")
     known = {
         own.lower().replace("_", ""): value
         for own, value in vars(keras.metrics).items()
         if isinstance(value, type) and issubclass(value, keras.Metric)
     }
     try:
-        return known[name.lower().replace("_", "")]()
+        metric = known[name.lower().replace("_", "")]()
     except (KeyError, TypeError):
         names = [kind.__name__ for kind in known.values()]
         raise UserError(
             f"{key}.metrics has {name}, which is neither compiled nor a Keras metric that needs no "
             f"arguments. {suggest(name, names)}"
         ) from None
+    if target["kind"] == "vector" and re.search(_FOR_CLASSES, type(metric).__module__):
+        raise UserError(
+            f"{key}.metrics has {name}, which is for classes, but the task is regression."
+        )
+    return metric
 
 
 def _as_numbers(tag: str, result: Any) -> dict[str, float]:

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from normscope.errors import UserError, some_of
 from normscope.families.generic.compiled import Compiled, arguments_of
-from normscope.families.generic.entries import by_output, entry, nested
+from normscope.families.generic.entries import by_output, nested, shares_weights, weights_for
 from normscope.families.generic.keras_metrics import KerasMetrics
 from normscope.families.generic.loss_settings import OutputSettings, key_of, require_outputs
 from normscope.families.generic.model import KerasModel
@@ -35,21 +35,27 @@ class KerasLoss(Loss):
         metrics: Sequence[str] | None = None,
         outputs: Mapping[str, Any] | None = None,
     ) -> None:
-        keys = {"name": name, "arguments": arguments, "weight": weight, "metrics": metrics}
-        keys["outputs"] = outputs
+        keys = {
+            "name": name,
+            "arguments": arguments,
+            "weight": weight,
+            "metrics": metrics,
+            "outputs": outputs,
+        }
+        uses_masks = getattr(model, "uses_masks", model is not None)
         self._targets = by_output(target)
         self._model = model if isinstance(model, KerasModel) else None
         compiled = self._model.compiled if self._model else Compiled()
         require_outputs(keys, self._targets)
         self._settings = {name: OutputSettings.of(keys, name) for name in self._targets or [""]}
         kept = [name for name, own in self._settings.items() if own.keeps(compiled, name)]
-        self._whole = compiled.whole if kept else None
+        self._made_by = compiled.made_by if kept else None
         self._parts: dict[str, OutputLoss] = {}
-        if self._whole:
+        if self._made_by:
             self._require_no_parts(kept)
         else:
             self._parts = {
-                name: OutputLoss(name, self._targets[name], own, compiled)
+                name: OutputLoss(name, self._targets[name], own, compiled, uses_masks=uses_masks)
                 for name, own in self._settings.items()
                 if name in self._targets and (name in kept or own.name or not compiled.losses)
             }
@@ -61,12 +67,13 @@ class KerasLoss(Loss):
         ]
         if self._model and compiled.is_compiled:
             unshare_metrics(self._model.user_model)
-        if self._model and self._whole == "compute_loss":
+        if self._model and self._made_by == "compute_loss":
             self.includes_penalties, self._model.after_call = True, self._add_own_loss
         self._metrics = KerasMetrics(self._model, self._targets, self._settings, self._parts)
-        if self._model and compiled.is_compiled:
+        if self._model and (compiled.is_compiled or metrics or outputs):
             self._try_once(self._model)
-        self._metrics.add_named_metrics()
+        else:
+            self._metrics.add_named_metrics()
 
     def __call__(self, batch: Tensors, outputs: Tensors, training: bool) -> dict[str, LossTerm]:
         return self._terms(list(self._parts), batch, outputs, training)
@@ -84,8 +91,8 @@ class KerasLoss(Loss):
                     used[name]["arguments"] = arguments_of(part.loss)
                 elif own.name:  # As it was typed, which tells it from the compiled loss.
                     used[name]["name"] = own.name
-            elif self._whole:
-                used[name]["name"] = self._whole
+            elif self._made_by:
+                used[name]["name"] = self._made_by
         return used.get("") or {"outputs": used}
 
     def _terms(
@@ -101,7 +108,7 @@ class KerasLoss(Loss):
         return terms
 
     def _weights(self, batch: Tensors, name: str, *, by_class: bool) -> Tensor | None:
-        weights = batch.get(entry("sample_weight", name), batch.get("sample_weight"))
+        weights = weights_for(name, batch)
         if self._class_weights is None or not by_class:
             return weights
         labels = tf.clip_by_value(batch["label"], 0, len(self._class_weights) - 1)  # If ignored.
@@ -121,9 +128,13 @@ class KerasLoss(Loss):
             source = target.get("sources", [""])[0]
             truths[source] = keras_target(batch, name, target["kind"], found[name], True)
             weights[source] = self._weights(batch, name, by_class=training)
-        is_shared = not any(key.startswith("sample_weight/") for key in batch)
         shared = next(iter(weights.values()), batch.get("sample_weight"))
-        given = (inputs, nested(truths), outputs, shared if is_shared else nested(weights))
+        given = (
+            inputs,
+            nested(truths),
+            outputs,
+            shared if shares_weights(batch) else nested(weights),
+        )
         added = context().added_losses if has_context() else []
         return computed_loss(self._model.user_model, *given, training=training, added=added)
 
@@ -132,21 +143,23 @@ class KerasLoss(Loss):
             if name not in kept or own.arguments or own.weight is not None:
                 raise UserError(
                     f"{key_of(name)} changes a part of the loss, but the model makes the whole of "
-                    f"it, by {self._whole}. loss.name replaces that for every output."
+                    f"it, by {self._made_by}. loss.name replaces that for every output."
                 )
 
     def _try_once(self, model: KerasModel) -> None:
         """Shows a misfit before training, and lets Keras make its variables outside any graph."""
         first = model.first_pass
         try:
-            if self._whole == "compute_loss":
+            if self._made_by == "compute_loss":
                 self._own_loss(first.batch, first.inputs, first.outputs, False)
             self(first.batch, first.entries, True)
+            self._metrics.begin().add(first.batch, first.entries)
+            self._metrics.add_named_metrics()
             self._metrics.begin().add(first.batch, first.entries)
         except (ValueError, TypeError, KeyError, tf.errors.InvalidArgumentError) as error:
             shapes = some_of(f"{key} {list(value.shape[1:])}" for key, value in first.batch.items())
             raise UserError(
-                f"What {model.label} was compiled with fails on a batch of {shapes}: {error}"
+                f"The loss or a metric of {model.label} fails on a batch of {shapes}: {error}"
             ) from error
 
 

@@ -56,12 +56,11 @@ class KerasModel:
         batch_shapes: Mapping[str, list[int]],
         batch_dtypes: Mapping[str, str] | None = None,
         columns: Sequence[Mapping[str, Any]] = (),
-        input_scale: Sequence[Sequence[float]] = (),
         widths: Any = None,
         **making: Any,
     ) -> None:
-        self._targets, self._input_scale = by_output(target), input_scale
-        self._uses_compile, self._uses_masks = compiled, masks
+        self._targets = by_output(target)
+        self._uses_compile, self.uses_masks = compiled, masks
         self._shapes = {n: tuple(shape) for n, shape in entries_of("input", batch_shapes).items()}
         self._kind, self._dtypes = "input" if self._shapes else "image", batch_dtypes or {}
         if columns:
@@ -105,12 +104,11 @@ class KerasModel:
             self.first_pass.entries.update(entries)
         return entries
 
-    def standalone(self) -> keras.Layer:
+    def standalone(self, assets: Mapping[str, Any]) -> keras.Layer:
         """The model for a .keras file, which takes and gives what the user's data holds."""
         if self.keras_model is not self.user_model:
             return self.keras_model
-        output_scale = self._targets.get("", {}).get("scale", ())
-        return in_own_units(self.user_model, self._input_scale, output_scale[:2])
+        return in_own_units(self.user_model, assets)
 
     def inputs_in(self, batch: Tensors) -> Any:
         """As the user's model takes them. Bytes stay from 0 to 255: scaling is the model's part."""
@@ -175,12 +173,12 @@ class KerasModel:
         """By kind."""
         found, target = {}, self._targets.get(name, {"kind": None})
         mask, logits = mask_of(output), logits_behind(output)
-        if self._uses_masks and mask is not None:
+        if self.uses_masks and mask is not None:
             found["mask"] = tf.cast(mask, tf.float32)
         if self.compiled.is_compiled and logits is not output:
             found["logits"] = logits
-        if "scale" in target:
-            mean, std, factors = target["scale"]
+        if "gradient_factors" in target:
+            (mean, std), factors = target["scale"], target["gradient_factors"]
             output = with_gradient_times(tf.cast(output, tf.float32), factors) * std + mean
         if self.compiled.is_compiled:
             found["output"] = output

@@ -29,9 +29,16 @@ class OutputLoss:
     """
 
     def __init__(
-        self, output: str, target: Mapping[str, Any], settings: OutputSettings, compiled: Compiled
+        self,
+        output: str,
+        target: Mapping[str, Any],
+        settings: OutputSettings,
+        compiled: Compiled,
+        *,
+        uses_masks: bool,
     ) -> None:
         self.output, self._target, self._kind = output, target, target["kind"]
+        self._uses_masks = uses_masks
         kept, key = settings.compiled_loss(compiled, output), key_of(output)
         self.is_compiled = kept is not None
         if not self.is_compiled and self._kind not in _USUAL:
@@ -69,9 +76,9 @@ class OutputLoss:
             return LossTerm(tf.reduce_sum(_weighted(tf.fill([rows], each), weights)), rows)
 
         counted = tf.ones_like(each)
-        for given in (mask, mask_of(each)):
-            counted = _weighted(counted, given)
-        if mask is not None or mask_of(each) is not None:
+        of_the_loss = mask_of(each) if self._uses_masks else None  # From `ignore_class`.
+        if mask is not None or of_the_loss is not None:
+            counted = _weighted(_weighted(counted, mask), of_the_loss)
             each *= counted
         total, count = tf.reduce_sum(_weighted(each, weights)), tf.reduce_sum(counted)
         if self.loss.reduction == "sum":
@@ -84,23 +91,24 @@ class OutputLoss:
 
     def supervision(self) -> Supervision:
         """Of the loss as the loop sees it: between an entry of the batch and an output."""
-        kind: LossKind = LOSS_KINDS.get(self.name, "other")
         is_given = self.is_compiled and self._target.get("keeps_given", False)
-        if self._kind == "label" and not (is_given or self._takes_numbers):
-            kind = "sparse" if kind == "categorical" else "other"
-        if not self.is_compiled and self._gets_probabilities():
-            kind = "sparse" if kind == "sparse" and self.name != "kl_divergence" else "other"
-        if not self.is_compiled and self.name == "kl_divergence" and kind != "sparse":
-            kind = "other"  # That one takes no logits.
         return Supervision(
             entry("output" if self.is_compiled else "prediction", self.output),
             entry("y" if is_given else self._kind, self.output),
-            kind,
+            self._loss_kind(is_given),
             mask=entry("mask", self.output),
             padding=self._target.get("ignored"),
             from_logits=not self.is_compiled or loss_arguments(self.loss).get("from_logits", False),
             name=self.name,
         )
+
+    def _loss_kind(self, is_given: bool) -> LossKind:
+        kind = LOSS_KINDS.get(self.name, "other")
+        if not self.is_compiled and (self._gets_probabilities() or self.name == "kl_divergence"):
+            return "other"  # The loop sees logits, which this loss does not compare.
+        if self._kind == "label" and not (is_given or self._takes_numbers):
+            return "sparse" if kind == "categorical" else "other"  # The loop sees class numbers.
+        return kind
 
     def _compared(self, batch: Tensors, outputs: Tensors) -> tuple[Tensor, Tensor]:
         if self.is_compiled:

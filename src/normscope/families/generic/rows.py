@@ -6,8 +6,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from normscope.data.example_keys import ExampleKeys, common_by_chance, mixed, row_keys, text_keys
-from normscope.data.strings import as_bytes, holds_strings
+from normscope.data.example_keys import (
+    ExampleKeys,
+    common_by_chance,
+    mixed,
+    row_keys,
+    rows_of,
+    text_keys,
+)
+from normscope.data.splitter import SplitOptions, divide
+from normscope.data.strings import as_bytes, as_texts, holds_strings
 from normscope.errors import UserError
 from normscope.interface import Array, Arrays
 
@@ -28,8 +36,13 @@ class Examples:
         roles = {role: {n: a[kept] for n, a in getattr(self, role).items()} for role in _ROLES}
         return replace(self, rows=self.rows[kept], **roles)  # type: ignore[arg-type]
 
+    def with_inputs(self, names: Sequence[str]) -> "Examples":
+        return replace(self, inputs={name: self.inputs[name] for name in names})
+
     def arrays(self) -> list[Array]:
-        return [array for role in _ROLES for array in getattr(self, role).values()]
+        """For a digest, in which an input of texts is as good as its keys."""
+        inputs = [row_keys(a) if holds_strings(a) else a for a in self.inputs.values()]
+        return [*inputs, *self.targets.values(), *self.weights.values()]
 
 
 def examples_of(
@@ -146,12 +159,26 @@ def keys_of(examples: Examples, name: Callable[[int], str], classes: Array | Non
     )
 
 
+def without_copies(splits: Mapping[str, Examples]) -> tuple[dict[str, Examples], set[int]]:
+    """Leaves out what a later split has too. Also gives the keys that training must pass over."""
+    everything = joined(list(splits.values()))
+    given = np.repeat(list(splits), [len(part.rows) for part in splits.values()])
+    first = everything.label("inputs", next(iter(everything.inputs)))
+    keys = keys_of(everything, lambda place: f"row {everything.rows[place]} of {first}", None)
+    own_places = np.concatenate([np.arange(len(part.rows)) for part in splits.values()])
+    kept = divide(keys, rows_of(given), SplitOptions(0, 0))
+    held_out = keys.unless_common(keys.content)[given != "train"]
+    return {n: splits[n].only(own_places[kept[n]]) for n in splits if n in kept}, {
+        *held_out.tolist()
+    }
+
+
 def digest_of(arrays: Sequence[Array]) -> str:
     digest = hashlib.sha256()
     for array in arrays:
         if array.dtype == object:
             holds_bytes = array.size and isinstance(array.flat[0], bytes)
-            array = row_keys(array) if holds_bytes else array.astype(str)
+            array = (as_texts(array) if holds_bytes else array).astype(str)
         digest.update(str(array.shape).encode())
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()[:32]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from normscope.data.csv_output import csv_text
-from normscope.families.generic.entries import entry, metric_name
+from normscope.families.generic.entries import entry, metric_name, weights_for
 from normscope.families.generic.targets import Target
 from normscope.interface import Array, Arrays, Scorer
 
@@ -89,7 +89,7 @@ def _compared(
     A position does not count if it is masked, has the ignored label or has a weight of 0.
     """
     truth = target.restored(batch[entry(target.key, name)])
-    weights = batch.get(entry("sample_weight", name), batch.get("sample_weight"))
+    weights = weights_for(name, batch)
     masks = [outputs.get(entry("mask", name))]
     masks.append(weights if weights is not None and weights[0].size > 1 else None)
     masks.append(None if target.ignored is None else truth != target.ignored)

@@ -23,7 +23,7 @@ from normscope.families.generic.entries import (
     metric_name,
 )
 from normscope.families.generic.expectations import Expectation, expected_target
-from normscope.families.generic.rows import Examples, digest_of
+from normscope.families.generic.rows import Examples, digest_of, without_copies
 from normscope.families.generic.scoring import TargetScorer, shown
 from normscope.families.generic.targets import Target, squeezed
 from normscope.interface import Array, Arrays, DataSource, Sample, Scorer, Split
@@ -38,17 +38,39 @@ class ArrayData(DataSource):
     """
 
     def __init__(
-        self, examples: Mapping[str, Examples], task: str | None, peeked: Examples | None = None
+        self,
+        examples: Mapping[str, Examples],
+        task: str | None,
+        peeked: Examples | None = None,
+        *,
+        keeps_copies: bool = True,
     ) -> None:
-        self._examples, self._task = examples, task
-        self._seen = [*filter(None, [peeked]), *examples.values()]
-        self.input_names, self.target_names = [*self._seen[0].inputs], [*self._seen[0].targets]
+        self._task, self._keeps_copies = task, keeps_copies
+        self.held_out: set[int] = set()  # The keys of inputs that a stream must pass over.
+        self._use(examples, peeked)
+        self.target_names = list(self._seen[0].targets)
         self.fingerprint = digest_of([a for part in examples.values() for a in part.arrays()])
+
+    def _use(self, examples: Mapping[str, Examples], peeked: Examples | None) -> None:
+        self._examples, self._peeked = examples, peeked
+        self._seen = [*filter(None, [peeked]), *examples.values()]
+        self.input_names = list(self._seen[0].inputs)
         self._encoded: dict[str, Arrays] = {}  # By split.
         self.splits = {
             name: _InMemory(len(part.rows), partial(self._split, name))
             for name, part in examples.items()
         }
+
+    def _take_only(self, inputs: Sequence[str]) -> None:
+        """Examples that differ only in the other inputs, such as an id, then become copies."""
+        if {*inputs} == {*self.input_names}:
+            return
+        parts = {**({"train": self._peeked} if self._peeked else {}), **self._examples}
+        parts = {name: part.with_inputs(inputs) for name, part in parts.items()}
+        peeked = parts["train"] if self._peeked else None
+        if not self._keeps_copies:
+            parts, self.held_out = without_copies(parts)
+        self._use({name: parts[name] for name in self._examples if name in parts}, peeked)
 
     @cached_property
     def targets(self) -> dict[str, Target]:
@@ -76,7 +98,7 @@ class ArrayData(DataSource):
         untaken = [name for name in self.input_names if name not in inputs]
         names = (self._seen[0].label("inputs", name) for name in untaken)
         accounting.leave_out("arrays", "that the model does not take", names)
-        self.input_names = [name for name in self.input_names if name not in untaken]
+        self._take_only(inputs)
         self.targets = {name: self._target(e.sources, e) for name, e in outputs.items()}
         self._encoded.clear()
 
@@ -114,9 +136,9 @@ class ArrayData(DataSource):
         if "target" not in assets:
             raise UserError("The run was trained on another kind of data than arrays or a table.")
         self.targets = {name: Target(**t) for name, t in by_output(assets["target"]).items()}
-        self.input_names = list(assets.get("inputs", [""]))
+        inputs = assets.get("inputs", [""])
         sources = [source for target in self.targets.values() for source in target.sources]
-        for role, wanted in (("inputs", self.input_names), ("targets", sources)):
+        for role, wanted in (("inputs", inputs), ("targets", sources)):
             given = getattr(self._seen[0], role)
             if missing := [name for name in wanted if name not in given]:
                 found = some_of(self._seen[0].label(role, name) for name in given)
@@ -124,6 +146,7 @@ class ArrayData(DataSource):
                     f"The run was trained on the {role} {some_of(missing) or 'without a name'}, "
                     f"but the data has {found or 'none'}."
                 )
+        self._take_only(inputs)
         self._encoded.clear()
 
     def add_to_account(self) -> None:

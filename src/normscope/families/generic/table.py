@@ -21,7 +21,6 @@ from normscope.families.columns.column import (
     Column,
     fitted_columns,
     layout_of,
-    scales_of,
     source_of,
 )
 from normscope.families.columns.encoding import ColumnEncoder
@@ -33,10 +32,10 @@ from normscope.families.columns.roles import (
 )
 from normscope.families.columns.whole_columns import WholeColumn, read_whole, whole_columns
 from normscope.families.generic.entries import entry
-from normscope.families.generic.expectations import Expectation, with_scaled_outputs
+from normscope.families.generic.expectations import Expectation, gradient_factors
 from normscope.families.generic.rows import Examples, digest_of
 from normscope.families.generic.source import ArrayData, classes_of, split_examples
-from normscope.families.generic.targets import Target
+from normscope.families.generic.targets import Target, are_whole
 from normscope.interface import Array, Arrays
 
 
@@ -138,7 +137,7 @@ class TableData(ArrayData):
     def input_sizes(self) -> dict[str, Any]:
         if any(column.embedding for column in self._columns):
             return {"columns": layout_of(self._columns)}
-        return {"input_scale": scales_of(self._columns)} if self._columns else {}
+        return {}
 
     def assets(self) -> dict[str, Any]:
         own = {"columns": list(map(asdict, self._columns)), "target_columns": self._names}
@@ -155,21 +154,29 @@ class TableData(ArrayData):
 
     def _target(self, sources: Sequence[str], expected: Expectation | None) -> Target:
         target, names = super()._target(sources, expected), list(sources or self._names)
+        if names == self._names:
+            target.sources = []
         if target.task == "multilabel" or target.is_one_hot:
             target.classes = names
-        if target.task != "regression" or self._scale_targets is False:
-            return target
-        amounts = self._given(self._train, sources)[0]
+        if expected and len(names) == 1:
+            target.is_column = _is_a_column(self._given(self._train, sources)[0], expected)
+        if target.task == "regression" and self._scale_targets is not False:
+            self._scale(target, names, expected)
+        return target
+
+    def _scale(self, target: Target, names: Sequence[str], expected: Expectation | None) -> None:
+        target.standardize_by(self._given(self._train, names)[0])
         if expected is None or self._scale_targets:
-            target.standardize_by(amounts)
             target.keeps_given = False
         elif not expected.against_scaling:
-            return with_scaled_outputs(target, amounts, expected)
+            target.gradient_factors = gradient_factors(target, expected)
         else:
+            if expected.ends_linearly and not target.sources:
+                target.spare_factors = gradient_factors(target, expected)
+            target.mean, target.std = [], []
             accounting.say(
                 f"{some_of(names)} is learnt in its own units, since {expected.against_scaling}."
             )
-        return target
 
     def _given(self, examples: Examples, sources: Sequence[str]) -> tuple[Array, str]:
         names = sources or self._names
@@ -283,3 +290,10 @@ class TableData(ArrayData):
         if not entries:
             raise UserError(f"{cells.path} has no column left as an input, besides the target.")
         return entries
+
+
+def _is_a_column(values: Array, expected: Expectation) -> bool:
+    """A loss gets class numbers as a list, as arrays have them, and all else as [rows, 1]."""
+    if not expected.shape or values.dtype.kind == "U":
+        return bool(expected.shape)
+    return not (are_whole(values) and expected.shape[-1] > max(values.max(), 1))

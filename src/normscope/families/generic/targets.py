@@ -30,6 +30,8 @@ class Target:
     gradient_factors: list[float] = field(default_factory=list)
     sources: list[str] = field(default_factory=list)  # The data's targets, if it is not all.
     ignored: int | None = None  # The label that stands for no label.
+    spare_factors: list[float] = field(default_factory=list)  # In case a warm start scales it.
+    is_column: bool = True  # False gives `y` as [rows], where a table has it as [rows, 1].
     keeps_given: bool = False  # Whether a batch also has the targets as they were given, as `y`.
     is_probability: bool = False  # Whether the loss takes the model's output for one.
 
@@ -88,17 +90,18 @@ class Target:
     def sizes(self) -> dict[str, Any]:
         """What a model and a loss are told of it."""
         sizes: dict[str, Any] = {"kind": self.key, "shape": self.shape}
-        if self.gradient_factors:
-            sizes["scale"] = [self.mean, self.std, self.gradient_factors]
+        if self.mean:
+            sizes["scale"] = [self.mean, self.std]
         if self.ignored is not None:
             sizes["ignored"] = self.ignored
-        flags = ("sources", "keeps_given", "is_probability")
+        flags = ("gradient_factors", "sources", "keeps_given", "is_probability")
         return sizes | {name: getattr(self, name) for name in flags if getattr(self, name)}
 
     def entries(self, values: Array, origin: str) -> Arrays:
         """As a batch holds them, by the kind of entry."""
         found = {} if self.task == "other" else {self.key: self.encoded(values, origin)}
         if self.keeps_given:
+            values = values if self.is_column else values[:, 0]
             found["y"] = (
                 values.astype(np.float32, copy=False) if values.dtype.kind == "f" else values
             )

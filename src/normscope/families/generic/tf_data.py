@@ -11,9 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from normscope.data import accounting
-from normscope.data.example_keys import rows_of
 from normscope.data.holdout import split_named
-from normscope.data.splitter import SplitOptions, divide
 from normscope.errors import UserError, warn_once
 from normscope.families.generic.entries import flattened
 from normscope.families.generic.expectations import Expectation
@@ -23,9 +21,8 @@ from normscope.families.generic.rows import (
     digest_of,
     examples_of,
     input_keys,
-    joined,
-    keys_of,
     made_alike,
+    without_copies,
 )
 from normscope.families.generic.source import ArrayData
 from normscope.families.generic.targets import Target
@@ -73,17 +70,18 @@ def load(
                 f"reshuffle_each_iteration=False, and {name} examples should be neither "
                 "shuffled nor augmented."
             )
-    held_out, buffer = np.zeros(0, np.uint64), 0
+    held_out, buffer = set[int](), 0
     if not plain_split:
         buffer = _buffer_for_the_seed(pipelines, made["train"], peeked)
         scored = made_alike({"train": peeked, **scored}, pipelines.label)
         peeked = scored.pop("train")
         pipelines.example = peeked.only(np.zeros(1, int))
-        scored, held_out = _scored_and_held_out(peeked, scored, pipelines.label)
+        scored, held_out = without_copies({"train": peeked, **scored})
+        scored.pop("train", None)
     if not scored:
         log.warning("%s gives only training data, so nothing is scored.", pipelines.label)
-    data = _StreamedData(scored, task, peeked, num_classes)
-    data.stream = DatasetStream(pipelines, data, repeats, held_out, buffer)
+    data = _StreamedData(scored, task, peeked, num_classes, plain_split)
+    data.held_out, data.stream = held_out, DatasetStream(pipelines, data, repeats, buffer)
     if repeats:
         data.fingerprint = digest_of([np.array([data.fingerprint]), *peeked.arrays()])
     return data
@@ -93,11 +91,16 @@ class _StreamedData(ArrayData):
     """Only the first training examples are known, which may lack the last classes."""
 
     def __init__(
-        self, scored: dict[str, Examples], task: str | None, peeked: Examples, classes: int | None
+        self,
+        scored: dict[str, Examples],
+        task: str | None,
+        peeked: Examples,
+        classes: int | None,
+        plain: bool,
     ) -> None:
         if classes and (task not in (None, "classification") or len(peeked.targets) != 1):
             raise UserError(f"data.num_classes is {classes}, but the targets do not fit that.")
-        super().__init__(scored, "classification" if classes else task, peeked)
+        super().__init__(scored, "classification" if classes else task, peeked, keeps_copies=plain)
         self._classes = classes
 
     def _target(self, sources: Sequence[str], expected: Expectation | None) -> Target:
@@ -109,21 +112,6 @@ class _StreamedData(ArrayData):
             width = expected.shape[-1] if expected and is_told and expected.shape else 0
             target.shape[-1] = classes or max(target.shape[-1], width)
         return target
-
-
-def _scored_and_held_out(
-    peeked: Examples, scored: dict[str, Examples], label: str
-) -> tuple[dict[str, Examples], Array]:
-    """The splits to score, and the keys of their inputs, which training must pass over."""
-    parts = {"train": peeked, **scored}
-    everything = joined(list(parts.values()))
-    given = np.repeat(list(parts), [len(part.rows) for part in parts.values()])
-    keys = keys_of(everything, lambda place: f"number {everything.rows[place]} of {label}", None)
-    splits = divide(keys, rows_of(given), SplitOptions(0, 0))
-    kept = {
-        name: scored[name].only(everything.rows[splits[name]]) for name in scored if name in splits
-    }
-    return kept, keys.unless_common(keys.content)[given != "train"]
 
 
 def _buffer_for_the_seed(pipelines: "Pipelines", train: Any, peeked: Examples) -> int:
@@ -232,11 +220,9 @@ class Pipelines:
 class DatasetStream(Stream):
     """A position is the number of batches so far. Going back to it reads those again."""
 
-    def __init__(
-        self, pipelines: Pipelines, data: ArrayData, repeats: bool, held_out: Array, buffer: int
-    ) -> None:
+    def __init__(self, pipelines: Pipelines, data: ArrayData, repeats: bool, buffer: int) -> None:
         self._pipelines, self._data, self._repeats = pipelines, data, repeats
-        self._held_out, self._buffer = set(held_out.tolist()), buffer
+        self._buffer = buffer
         self._was_read = False
 
     def read(self, batch_size: int, seed: int, position: Any) -> Iterator[tuple[Arrays, Any]]:
@@ -251,7 +237,7 @@ class DatasetStream(Stream):
         batches = self._pipelines.batches(
             dataset.batch(batch_size, drop_remainder=True).prefetch(1)
         )
-        if self._held_out:
+        if self._data.held_out:
             batches = self._without_held_out(batches, batch_size)
         if done:
             log.info("Reading %d batches again, to reach the stream's position.", done)
@@ -276,8 +262,8 @@ class DatasetStream(Stream):
         """Whole batches again. Only the first examples could be looked through beforehand."""
         waiting: list[Batch] = []  # Single examples.
         for batch in batches:
-            keys = input_keys(self._examples_in(batch)).tolist()
-            kept = [place for place, key in enumerate(keys) if key not in self._held_out]
+            keys = input_keys(self._examples_in(batch).with_inputs(self._data.input_names)).tolist()
+            kept = [place for place, key in enumerate(keys) if key not in self._data.held_out]
             if len(kept) == size and not waiting:
                 yield batch
                 continue

@@ -1,21 +1,28 @@
 """A model of a table's standardised numbers, as one that takes and gives the table's own."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import keras
 import numpy as np
 
+from normscope.families.columns.column import Column, scales_of
 from normscope.internals.keras import compile_arguments
 
 Scale = Sequence[Sequence[float]]  # The means and the deviations, or nothing.
 
 
-def in_own_units(model: keras.Layer, of_inputs: Scale, of_outputs: Scale) -> keras.Layer:
+def in_own_units(model: keras.Layer, assets: Mapping[str, Any]) -> keras.Layer:
     """It shares the layers of `model`, between a `Normalization` at either end."""
+    of_inputs = scales_of([Column(**column) for column in assets.get("columns", ())])
+    target = assets.get("target", {})
+    of_outputs = [target["mean"], target["std"]] if target.get("mean") else []
     is_scaled = bool(of_inputs) and (any(of_inputs[0]) or set(of_inputs[1]) != {1})
-    if not (is_scaled or of_outputs) or not of_inputs:
+    if not (is_scaled or of_outputs):
         return model
-    values = inputs = keras.Input([len(of_inputs[0])], name="table_row")
+    values = inputs = (
+        keras.Input([len(of_inputs[0])], name="table_row") if of_inputs else _inputs_of(model)
+    )
     if is_scaled:
         values = _normalization(of_inputs, name="table_standardized")(values)
     is_a_graph = type(model).__name__ in ("Functional", "Sequential")
@@ -26,6 +33,11 @@ def in_own_units(model: keras.Layer, of_inputs: Scale, of_outputs: Scale) -> ker
     if is_a_graph and model.compiled:
         whole.compile(**compile_arguments(model))
     return whole
+
+
+def _inputs_of(model: keras.Layer) -> Any:
+    """Of a model that takes columns whole. A subclass declares none, and so gets no file."""
+    return model.inputs[0] if isinstance(model, keras.Sequential) else model.input
 
 
 def _normalization(scale: Scale, *, name: str, invert: bool = False) -> keras.Layer:

@@ -30,12 +30,20 @@ def vocabularies(data: Values, sizes: Values, assets: Values) -> dict[str, Vocab
 
 def with_earlier_scales(data: Values, assets: Values, earlier: Values) -> dict[str, Any]:
     found, target, other = dict(assets), assets.get("target", {}), earlier.get("target", {})
-    if target.get("mean") and other.get("mean"):
-        scales = zip(other["mean"], other["std"], strict=True)
-        by_name = dict(zip(_output_names(other, earlier), scales, strict=True))
-        own = zip(_output_names(target, assets), target["mean"], target["std"], strict=True)
-        kept = [scale_to_use((mean, std), by_name.get(name)) for name, mean, std in own]
-        found["target"] = target | {"mean": [m for m, _ in kept], "std": [s for _, s in kept]}
+    if target.get("task") == other.get("task") == "regression":
+        names, theirs = _output_names(target, assets), _output_names(other, earlier)
+        if target["mean"] and other["mean"]:
+            by_name = dict(zip(theirs, zip(other["mean"], other["std"], strict=True), strict=True))
+            own = zip(names, target["mean"], target["std"], strict=True)
+            kept = [scale_to_use((mean, std), by_name.get(name)) for name, mean, std in own]
+            found["target"] = target | {"mean": [m for m, _ in kept], "std": [s for _, s in kept]}
+        elif (
+            names == theirs and target["mean"]
+        ):  # The source's weights give the amounts as they are.
+            found["target"] = target | {"mean": [], "std": [], "gradient_factors": []}
+        elif names == theirs and other["mean"] and target["spare_factors"]:
+            scale = {"mean": other["mean"], "std": other["std"]}
+            found["target"] = target | scale | {"gradient_factors": target["spare_factors"]}
     return found | columns_with_earlier_scales(assets, earlier)
 
 
