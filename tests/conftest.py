@@ -34,7 +34,13 @@ PLAIN_TIER = "plain and not full and not slow"
 LONGEST_FILES = (
     *("test_every_model_on_replicas.py", "test_every_model_hardware.py", "test_replicas.py"),
     *("test_every_model.py", "test_parameter_servers.py", "test_backbones.py", "test_use.py"),
-    *("test_released_runs.py", "test_parity.py", "test_docs.py", "test_transformers.py"),
+    *(
+        "test_released_runs.py",
+        "test_same_as_fit.py",
+        "test_parity.py",
+        "test_docs.py",
+        "test_transformers.py",
+    ),
     *("test_watch.py", "test_watch_steps.py", "test_speed_paths.py", "test_resume.py"),
     *("test_wandb_online.py", "test_sweeps.py", "test_updater.py", "test_page.py"),
     *("test_vqa_models.py", "test_word_head.py", "test_taskonomy_models.py", "test_keras_model.py"),

@@ -15,12 +15,6 @@ SETTINGS = (
     "collections.every=1",  # Every step is compared in full, and only one kind of step is traced.
 )
 MODELS = config_options("model")
-ON_REPLICAS = [("cpu_mirrored", model) for model in MODELS]
-# Workers run the same code for each replica, so one model of each kind shows what they add.
-ON_WORKERS = [
-    pytest.param("multi_worker", model, marks=() if model in MODEL_KINDS else pytest.mark.slow)
-    for model in MODELS
-]
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +36,8 @@ def alone(tmp_path_factory):
     return cache(lambda m: harness.train(folder / m, *shallow(m), *SETTINGS, "hardware=cpu"))
 
 
-@pytest.mark.parametrize(("hardware", "model"), [*ON_REPLICAS, *ON_WORKERS])
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("hardware", ["cpu_mirrored", "multi_worker"])
 def test_replicas_agree_with_one_device(hardware, model, distributed, alone):
     # Among a million ReLUs rounding flips a few, and each flip makes the gradient jump.
     jumpy = ("gradients/", "updates/", "dead_units/", "norms_max/", "eval/norms_max/")

@@ -6,6 +6,7 @@ test_fraction: 0.1
 group: auto  # The array whose equal values stay in one split, or null.
 order_by: auto  # The array by which the latest examples are held out, or null.
 sample_weight: auto  # The arrays that weight the examples, as sample_weight_train does, or null.
+allow_nan: false  # True is for a model or a loss that deals with NaN in the examples.
 spec:
   kept: [task, sample_weight]
   rules:

@@ -7,6 +7,7 @@ arguments: {}
 num_classes: null  # If the first training examples and the other splits may lack the last class.
 batched: null  # Whether its elements are batches, where their shapes do not tell.
 plain_split: false  # True trains on the examples just as they come, even on those that are scored.
+allow_nan: false  # True is for a model or a loss that deals with NaN in the examples.
 spec:
   kept: [task]
   factory: factory

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import tensorflow as tf
 import yaml
+from PIL import Image
 from scipy.special import log_softmax, softmax
 
 import harness
@@ -323,6 +324,74 @@ def test_an_input_that_the_model_does_not_take_hides_no_copies(kind, own_code):
     assert len(tested) > 10
     assert len(trained) > 60
     assert not trained & tested
+
+
+@pytest.mark.parametrize("axis", [-1, 1])
+def test_masks_with_a_last_axis_of_one_and_classes_on_another_axis_are_scored_as_by_keras(
+    axis, own_code
+):
+    folder = own_code("""
+        def make(axis):
+            model = keras.Sequential([layers.Dense(3)])
+            name = "CategoricalCrossentropy" if axis == 1 else "SparseCategoricalCrossentropy"
+            model.compile("sgd", getattr(keras.losses, name)(from_logits=True, axis=axis))
+            return model
+    """)
+    x, y = RANDOM.normal(size=(120, 3, 2)), RANDOM.integers(3, size=(120, 3))
+    given = y[..., None] if axis == -1 else np.eye(3)[y].swapaxes(1, 2)
+    settings = on_arrays(folder, x_train=x, y_train=given)
+    job = harness.job(*settings, *arguments(axis=axis))
+    batch, outputs, metrics = scored(job)
+    expected = job.network.model.test_on_batch(batch["input"], batch["y"])
+    assert metrics["test/losses/total"] == pytest.approx(float(expected), rel=1e-5)
+    is_right = outputs["output"].argmax(-1) == batch["y"][..., 0]
+    assert metrics.get("test/accuracy") == (is_right.mean() if axis == -1 else None)
+
+
+def test_compute_loss_gets_targets_that_go_with_no_output_and_may_deal_with_nan(own_code):
+    folder = own_code("""
+        class Censored(keras.Sequential):
+            def compute_loss(self, x, y, y_pred, sample_weight=None):
+                time = tf.where(tf.math.is_nan(y["time"]), 0.0, y["time"])
+                return tf.reduce_mean(tf.where(y["event"] > 0, (y_pred[:, 0] - time) ** 2, 0))
+
+        def make():
+            return Censored([layers.Dense(1)])
+    """)
+    event = X[:, 1] > 0
+    targets = {"y_train.time": np.where(event, X[:, 0], np.nan), "y_train.event": event}
+    settings = on_arrays(folder, x_train=X, **targets)
+    with pytest.raises(UserError, match=r"y_train\.time .* NaN.*data\.allow_nan=true"):
+        harness.job(*settings)
+    batch, outputs, metrics = scored(harness.job(*settings, "data.allow_nan=true"))
+    errors = np.nan_to_num(outputs["prediction"][:, 0] - batch["y/time"])
+    assert metrics["test/losses/total"] == pytest.approx((errors**2).mean(), rel=1e-5)
+
+
+def test_inputs_are_predicted_for_under_the_models_names_and_types(own_code, train):
+    counts = RANDOM.integers(99, size=(120, 3))
+    arrays = {"x_train.0": counts, "x_train.1": X, "y_train": X[:, 0]}
+    model = normscope.load(
+        train(*on_arrays(own_code(TWO_INPUTS), **arrays), "trainer.steps=1").path
+    )
+    (prediction,) = model.predict({"left": counts[:1] + 0.5, "right": X[:1]})
+    np.testing.assert_allclose(
+        prediction.values["prediction"], model.model([counts[:1] + 0.5, X[:1]])[0], rtol=1e-5
+    )
+    assert model.predictor.signature().keys() == {"left", "right"}
+
+
+def test_a_model_of_floats_from_0_to_255_predicts_for_an_image_file(own_code, train):
+    folder = own_code("def make(): return keras.Sequential([layers.Flatten(), layers.Dense(1)])")
+    images = RANDOM.integers(256, size=(120, 4, 4, 3), dtype=np.uint8)
+    model = normscope.load(
+        train(
+            *on_arrays(folder, x_train=images.astype("f4"), y_train=X[:, 0]), "trainer.steps=1"
+        ).path
+    )
+    Image.fromarray(images[0]).save("first.png")
+    from_file, from_array = model.predict("first.png", images[0])
+    assert from_file.fields["prediction"] == from_array.fields["prediction"]
 
 
 OWN_STEP = """

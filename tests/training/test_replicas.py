@@ -80,18 +80,14 @@ OTHERS = {
     "bfloat16": (*SGD, "hardware.precision=mixed_bfloat16"),
 }
 CASES = AGREEING | OTHERS
-# Workers take XLA in `xla_loop` and half precision in `overflow`. These only add to those.
-SLOW_ON_WORKERS = ("xla_in_batch", "xla_additions", "float16_additions", "bfloat16")
 
 
 def tier_of(hardware, case):
-    if hardware == "multi_worker":
-        return "slow" if case in SLOW_ON_WORKERS else "full"
-    return "quick" if case == "plain" else "full"
+    return "quick" if (hardware, case) == ("cpu_mirrored", "plain") else "full"
 
 
 def on_replicas_and_workers(*cases):
-    marks = {"quick": (), "full": pytest.mark.full, "slow": pytest.mark.slow}
+    marks = {"quick": (), "full": pytest.mark.full}
     pairs = product(("cpu_mirrored", "multi_worker"), cases)
     parameters = [pytest.param(*pair, marks=marks[tier_of(*pair)]) for pair in pairs]
     return pytest.mark.parametrize(("hardware", "case"), parameters)

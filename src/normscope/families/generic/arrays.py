@@ -41,10 +41,13 @@ def load(
     group: str | None = AUTO,
     order_by: str | None = AUTO,
     sample_weight: str | None = AUTO,
+    allow_nan: bool = False,
     **options: Any,
 ) -> ArrayData:
     arrays = read_arrays(Path(root), f"an .npz file with {_WANTED}")
-    return from_arrays(arrays, root, task, SplitOptions(**options), group, order_by, sample_weight)
+    return from_arrays(
+        arrays, root, task, SplitOptions(**options), group, order_by, sample_weight, allow_nan
+    )
 
 
 def from_arrays(
@@ -55,13 +58,18 @@ def from_arrays(
     group: str | None = None,
     order_by: str | None = None,
     sample_weight: str | None = None,
+    allow_nan: bool = False,
 ) -> ArrayData:
     names = _names_by_split(arrays, origin, sample_weight, plain=options.plain_split)
     examples = {}
     for split, roles in names.items():
-        parts = ({name: arrays[key] for name, key in own.items()} for own in roles.values())
+        inputs, targets, weights = (
+            {name: arrays[key] for name, key in own.items()} for own in roles.values()
+        )
         label = partial(_label, roles, origin)
-        examples[split] = examples_of(*parts, label, plain=options.plain_split)  # type: ignore
+        examples[split] = examples_of(
+            inputs, targets, weights, label, plain=options.plain_split, allow_nan=allow_nan
+        )
     examples = made_alike(examples, origin)
     everything = joined(list(examples.values()))
     given = np.repeat(list(examples), [len(part.rows) for part in examples.values()])

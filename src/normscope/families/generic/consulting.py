@@ -99,12 +99,23 @@ class Consultant:
         if isinstance(data, TableData) and takes_own_units:
             data.keep_units()
         has_raw_inputs = takes_own_units or "" not in model.inputs.taken
-        sources = sources_by_output(first.ports, data.target_names, compiled.losses, model.label)
-        expected = {
-            name: self._expectation(model, name, own, has_raw_inputs)
-            for name, own in sources.items()
-        }
-        data.suit(model.inputs.taken, expected)
+        data.take(model.inputs.taken, model.inputs.declared)
+        try:
+            sources = sources_by_output(
+                first.ports,
+                data.target_names,
+                compiled.losses,
+                model.label,
+                joins=isinstance(data, TableData),
+            )
+        except UserError:
+            if compiled.made_by != "compute_loss":
+                raise
+            data.pass_targets_on()
+        else:
+            data.suit(
+                {n: self._expectation(model, n, own, has_raw_inputs) for n, own in sources.items()}
+            )
 
     def _expectation(
         self, model: KerasModel, name: str, sources: list[str], has_raw_inputs: bool
@@ -132,6 +143,7 @@ class Consultant:
             loss=kind,
             is_own_loss=loss is None or not is_from_keras(loss),
             takes_probabilities=is_compiled_for_classes and not arguments.get("from_logits"),
+            has_classes_last=arguments.get("axis", -1) in (-1, end.tensor.shape.rank - 1),
             ignored=arguments.get("ignore_class"),
             ends_linearly=_ends_linearly(model, name),
             against_scaling=_against_scaling(model, name, has_raw_inputs),

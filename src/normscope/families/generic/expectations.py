@@ -23,6 +23,7 @@ class Expectation:
     loss: LossKind  # What the loss in use compares.
     is_own_loss: bool  # Not one of Keras'.
     takes_probabilities: bool
+    has_classes_last: bool  # Unless the loss has another `axis`.
     ignored: int | None  # The loss's `ignore_class`.
     ends_linearly: bool  # In a fresh linear layer, which could learn amounts of any scale.
     against_scaling: str | None  # Why a scale on the output would change what was meant.
@@ -35,6 +36,8 @@ def expected_target(values: Array, task: str | None, origin: str, expected: Expe
     is_text = plain.dtype.kind == "U"
     if is_text or task not in (None, "classification"):
         target = Target.of(plain, task, origin)
+    elif not expected.has_classes_last:
+        target = Target("other", list(plain.shape[1:]))
     elif task or expected.ignored is not None or _is_for_one_class_of_many(expected):
         target = _as_classes(plain, origin, expected)
     elif expected.says_the_task:
@@ -71,6 +74,7 @@ def _is_for_one_class_of_many(expected: Expectation) -> bool:
 
 
 def _as_classes(values: Array, origin: str, expected: Expectation) -> Target:
+    values = _without_a_last_axis_of_one(values, expected)
     shape = list(values.shape[1:])
     if expected.ignored is not None or _has_scores_for_each(values, expected):
         return Target.of_class_numbers(values, origin, expected.ignored)
@@ -109,6 +113,7 @@ def _for_a_compiled_loss(values: Array, origin: str, expected: Expectation) -> T
 
 def _classes_that_fit(values: Array, origin: str, expected: Expectation) -> Target | None:
     """The classes or labels that the targets look like, if the output can stand for them."""
+    values = _without_a_last_axis_of_one(values, expected)
     try:
         target = Target.of(values, None, origin)
     except UserError:
@@ -120,6 +125,12 @@ def _classes_that_fit(values: Array, origin: str, expected: Expectation) -> Targ
     if are_flags(values) and _has_scores_for_each(values, expected):
         return Target.of_class_numbers(values, origin)  # Two classes at each position.
     return target if expected.follows_the_data else None
+
+
+def _without_a_last_axis_of_one(values: Array, expected: Expectation) -> Array:
+    """Class numbers may come with one, as the masks of a segmentation often do."""
+    is_spare = values.shape[1:] == (*expected.shape[:-1], 1) and expected.shape[-1:] > [1]
+    return values[..., 0] if is_spare else values
 
 
 def _has_scores_for_each(values: Array, expected: Expectation) -> bool:

@@ -10,7 +10,13 @@ import numpy as np
 import tensorflow as tf
 
 from normscope.errors import UserError, suggest
-from normscope.families.generic.entries import entry, metric_name, shares_weights, weights_for
+from normscope.families.generic.entries import (
+    entry,
+    metric_name,
+    nested,
+    shares_weights,
+    weights_for,
+)
 from normscope.families.generic.loss_settings import OutputSettings, key_of
 from normscope.families.generic.model import KerasModel
 from normscope.families.generic.output_loss import OutputLoss, keras_output, keras_target
@@ -34,6 +40,7 @@ class KerasMetrics(Scorer):
         self._model = model if model and model.compiled.has_metrics else None
         self._targets, self._settings, self._losses = targets, settings, losses
         self._added: dict[tuple[str, str], keras.Metric] = {}  # By output and name.
+        self._returned: Mapping[str, Any] = {}  # By Keras, for all batches so far.
         self._totals: Counter[str] = Counter()
         self._counts: Counter[str] = Counter()
 
@@ -98,10 +105,15 @@ class KerasMetrics(Scorer):
         truths = {}
         for name, target in self._targets.items():
             takes_rows = (model.compiled.name_for(name) or "").startswith(_OF_ROWS)
-            truths[name] = keras_target(batch, name, target["kind"], found[name], not takes_rows)
-        model.user_model.compute_metrics(
+            truths[name] = keras_target(
+                batch, name, target["kind"], found.get(name), not takes_rows
+            )
+        given = model.as_outputs(truths) if truths else None
+        if truths.keys() - found.keys():  # They go with no output, so Keras gets them as they came.
+            given = nested({self._targets[name]["sources"][0]: y for name, y in truths.items()})
+        self._returned = model.user_model.compute_metrics(
             model.inputs_in(batch),
-            model.as_outputs(truths) if truths else None,
+            given,
             model.as_outputs(found),
             batch.get("sample_weight") if shares_weights(batch) else model.as_outputs(weights),
         )
@@ -110,7 +122,7 @@ class KerasMetrics(Scorer):
         if not self._model:
             return {}
         results, outputs = {}, sorted(filter(None, self._model.names), key=len, reverse=True)
-        for key, result in self._model.user_model.get_metrics_result().items():
+        for key, result in self._returned.items():
             output = next((name for name in outputs if key.startswith(f"{name}_")), "")
             if key != "loss":
                 results[output, key.removeprefix(f"{output}_" if output else "")] = result

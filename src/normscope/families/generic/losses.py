@@ -126,7 +126,7 @@ class KerasLoss(Loss):
         found, truths, weights = self._model.by_name(outputs), {}, {}
         for name, target in self._targets.items():
             source = target.get("sources", [""])[0]
-            truths[source] = keras_target(batch, name, target["kind"], found[name], True)
+            truths[source] = keras_target(batch, name, target["kind"], found.get(name), True)
             weights[source] = self._weights(batch, name, by_class=training)
         shared = next(iter(weights.values()), batch.get("sample_weight"))
         given = (

@@ -156,7 +156,7 @@ class KerasModel:
         ports = output_ports(model, outputs)
         self.names = [port.name for port in ports] if len(ports) > 1 else [""]
         ends = {name: tracker.look_up(output) for name, output in self.by_name(outputs).items()}
-        if not ends or self._targets.keys() - ends.keys():
+        if not ends or {n for n, t in self._targets.items() if t["kind"] != "y"} - ends.keys():
             given = some_of(filter(None, ends)) or type(outputs).__name__
             wanted = some_of(filter(None, self._targets)) or "its target"
             raise UserError(
@@ -164,7 +164,12 @@ class KerasModel:
             )
         adds_losses = bool(own_added_losses(model))
         if self._uses_compile:
-            self.compiled = Compiled.of(model, outputs, self.names, adds_losses)
+            try:
+                self.compiled = Compiled.of(model, outputs, self.names, adds_losses)
+            except (ValueError, KeyError) as error:
+                raise UserError(
+                    f"The losses of {self.label} do not fit its outputs: {error}"
+                ) from None
         inputs = self.inputs_in(batch)
         self.first_pass = FirstPass(batch, inputs, outputs, ports, ends, adds_losses, {})
         return outputs
@@ -208,6 +213,8 @@ class KerasModel:
         if not fits(kind, wanted, found):
             meaning = {"label": f"{wanted[-1]} classes", "labels": f"{wanted[-1]} labels"}.get(kind)
             advice = " If they are amounts, set data.task=regression." if prod(found) == 1 else ""
+            if kind == "label" and found[-1:] == [wanted[-1] - 1]:
+                advice += " Classes are numbered from 0."
             reading = f", since they are read as {meaning}.{advice}" if meaning else "."
             raise UserError(
                 f"The model of {self.label} gives {found} for an example, but the targets "

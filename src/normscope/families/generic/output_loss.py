@@ -106,6 +106,8 @@ class OutputLoss:
         kind = LOSS_KINDS.get(self.name, "other")
         if not self.is_compiled and (self._gets_probabilities() or self.name == "kl_divergence"):
             return "other"  # The loop sees logits, which this loss does not compare.
+        if self._kind == "y" and loss_arguments(self.loss).get("axis", -1) != -1:
+            return "other"
         if self._kind == "label" and not (is_given or self._takes_numbers):
             return "sparse" if kind == "categorical" else "other"  # The loop sees class numbers.
         return kind

@@ -43,6 +43,9 @@ class Inputs:
     def __init__(self, model: keras.Layer, names: Sequence[str], label: str) -> None:
         declared = declared_inputs(model)
         self.taken = list(names)
+        self.declared: dict[
+            str, tuple[str, str]
+        ] = {}  # By the data's name: the model's, and a dtype.
         self.arranged: Callable[[Tensors], Any] = nested
         if not declared:
             if isinstance(model, keras.Sequential) and len(names) == 1:
@@ -63,6 +66,9 @@ class Inputs:
                 f"that input is x_train.{missing[0]}."
             )
         self.taken = [name for name in names if name in found]
+        for (port, tensor), name in zip(declared.items(), found, strict=True):
+            if name is not None:
+                self.declared[name] = port.name, tensor.dtype
         nest = None if isinstance(model, keras.Sequential) else model.input
         self.arranged = lambda given: keras.tree.pack_sequence_as(
             nest, [None if name is None else given[name] for name in found]
@@ -77,15 +83,26 @@ def output_ports(model: keras.Layer, outputs: Any) -> list[Port]:
 
 
 def sources_by_output(
-    ports: Sequence[Port], targets: Sequence[str], trained: Collection[str], label: str
+    ports: Sequence[Port],
+    targets: Sequence[str],
+    trained: Collection[str],
+    label: str,
+    *,
+    joins: bool,
 ) -> dict[str, list[str]]:
     """The data's `targets` for each output that has any. Empty is all of them.
 
-    `trained` are the outputs that have a compiled loss. A model's lone output is called "".
+    `trained` are the outputs that have a compiled loss. A model's lone output is called "". It
+    takes several targets only if the data `joins` them.
     """
     if not targets:
         return {}
     if len(ports) == 1:
+        if len(targets) > 1 and not joins:
+            raise UserError(
+                f"The model of {label} has one output, but the data's targets are: "
+                f"{some_of(targets)}."
+            )
         return {"": list(filter(None, targets)) if len(targets) == 1 else []}
     found = {port.name: [name] for port in ports if (name := port.find_in(targets)) is not None}
     if len(targets) == len(trained) and all(name.isdecimal() or not name for name in targets):
@@ -105,7 +122,6 @@ def _ports(nest: Any, layers: Sequence[str]) -> list[Port]:
     ports = []
     for position, (path, layer) in enumerate(zip(flattened(nest), layers, strict=False)):
         is_keyed = isinstance(nest, Mapping) or "/" in path
-        ports.append(
-            Port(path if is_keyed else layer or f"output_{position}", layer, str(position))
-        )
+        place = str(position) if isinstance(nest, Mapping) or not path else path
+        ports.append(Port(path if is_keyed else layer or f"output_{position}", layer, place))
     return ports

@@ -18,7 +18,7 @@ from normscope.families.columns.encoding import ColumnEncoder
 from normscope.families.columns.whole_columns import WholeColumn, read_whole
 from normscope.families.generic.arrays import read_arrays
 from normscope.families.generic.entries import by_output, entries_of, entry, metric_name
-from normscope.families.generic.rows import model_input
+from normscope.families.generic.rows import model_input, require_finite
 from normscope.families.generic.targets import Target
 from normscope.interface import Array, Arrays, Tensor, Tensors
 from normscope.serving.inputs import Photo, as_rows, examples_by_row, files_in, lines_of, photos_in
@@ -98,9 +98,17 @@ class ArrayPredictor(_TargetPredictor):
         """By input."""
         return entries_of("input", self.stored["batch"])
 
+    @cached_property
+    def _labels(self) -> dict[str, str]:
+        """What a user calls each input: by the model's name, if the data had only its position."""
+        notes = self.stored["assets"].get("inputs", {})
+        return {name: notes.get(name, {}).get("label", name or "input") for name in self._layouts}
+
     def examples(self, request: PredictionRequest) -> list[Example]:
         (layout, *others), examples = self._layouts.values(), []
-        takes_images = layout["dtype"] == "uint8" and len(layout["shape"]) > 1 and not others
+        notes: dict[str, Any] = next(iter(self.stored["assets"].get("inputs", {}).values()), {})
+        are_pixels = layout["dtype"] == "uint8" or notes.get("holds_pixels", False)
+        takes_images = are_pixels and len(layout["shape"]) > 1 and not others
         takes_images &= layout["shape"][2:] in ([], [1], [3])
         takes_lines = layout["dtype"] == "string" and layout["shape"] in ([], [1]) and not others
         suffixes = (*_ARRAY_SUFFIXES, *IMAGE_SUFFIXES * takes_images, *[".txt"] * takes_lines)
@@ -125,20 +133,22 @@ class ArrayPredictor(_TargetPredictor):
 
     def signature(self) -> dict[str, Any]:
         return {
-            plain_name(name or "input"): tf.TensorSpec([None, *layout["shape"]], layout["dtype"])
+            plain_name(self._labels[name]): tf.TensorSpec([None, *layout["shape"]], layout["dtype"])
             for name, layout in self._layouts.items()
         }
 
     def preprocessor(self) -> Callable[[Tensors], Tensors]:
-        names = list(self._layouts)
-        return lambda raw: {entry("input", n): raw[plain_name(n or "input")] for n in names}
+        keys = {entry("input", name): plain_name(label) for name, label in self._labels.items()}
+        return lambda raw: {key: raw[given] for key, given in keys.items()}
 
     def _inputs_in(self, path: Path) -> Arrays:
         arrays = read_arrays(path, "an .npy or .npz file of inputs")
         keys = {}
         for name in self._layouts:
             stems = ("x", "x_test", "input")
-            usual = [name, *(f"{stem}.{name}" for stem in stems)] if name else list(stems)
+            names = dict.fromkeys([self._labels[name], name])
+            usual = [key for own in names for key in (own, *(f"{stem}.{own}" for stem in stems))]
+            usual = usual if name else list(stems)
             found = [key for key in arrays if key in usual]
             if not found and len(self._layouts) == 1:
                 found = list(arrays)
@@ -155,16 +165,16 @@ class ArrayPredictor(_TargetPredictor):
     def _of_arrays(self, arrays: Arrays, name: str, origin: str) -> list[Example]:
         if len(arrays) == len(self._layouts) == 1:
             arrays = dict(zip(self._layouts, arrays.values(), strict=True))
-        if not arrays.keys() >= self._layouts.keys():
-            raise UserError(
-                f"This model takes {some_of(self._layouts)}. Give a dict of those, or an .npz file."
-            )
-        batch = {
-            entry("input", own): _as_trained_on(
-                arrays[own], layout, f"{own} in {origin}" if own else origin
-            )
-            for own, layout in self._layouts.items()
+        arrays = arrays | {
+            own: arrays[label] for own, label in self._labels.items() if label in arrays
         }
+        if not arrays.keys() >= self._layouts.keys():
+            wanted = some_of(self._labels.values())
+            raise UserError(f"This model takes {wanted}. Give a dict of those, or an .npz file.")
+        batch, allow_nan = {}, self.data.get("allow_nan", False)
+        for own, layout in self._layouts.items():
+            where = f"{own} in {origin}" if own else origin
+            batch[entry("input", own)] = _as_trained_on(arrays[own], layout, where, allow_nan)
         if len(set(map(len, batch.values()))) > 1:
             found = some_of(f"{len(batch[entry('input', own)])} of {own}" for own in self._layouts)
             raise UserError(f"{origin} should have as many rows of each input, but has {found}.")
@@ -175,7 +185,8 @@ class ArrayPredictor(_TargetPredictor):
         shape = layout["shape"]
         pixels = photo.pixels(tuple(shape[:2]))
         grey = np.rint(pixels @ _GREY).astype(np.uint8)
-        return {entry("input", name): pixels if shape[2:] == [3] else grey.reshape(shape)}
+        pixels = pixels if shape[2:] == [3] else grey.reshape(shape)
+        return {entry("input", name): pixels.astype(layout["dtype"])}
 
 
 class TablePredictor(_TargetPredictor):
@@ -234,12 +245,14 @@ def _by_output(values: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     return found
 
 
-def _as_trained_on(array: Array, layout: Mapping[str, Any], origin: str) -> Array:
+def _as_trained_on(array: Array, layout: Mapping[str, Any], origin: str, allow_nan: bool) -> Array:
     """Rows of the shape and the type that an input had in training."""
     shape, dtype, array = layout["shape"], layout["dtype"], np.asarray(array)
     if array.ndim < 2 and shape == [1]:
         array = array.reshape(-1, 1)
     rows = model_input(as_rows(array, shape, origin), origin, "named")
+    if not allow_nan:
+        require_finite(rows, origin)
     if (rows.dtype == object) != (dtype == "string"):
         wanted = "texts" if dtype == "string" else "numbers"
         raise UserError(f"{origin} should hold {wanted}, which the model trained on.")

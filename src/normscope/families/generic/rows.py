@@ -52,6 +52,7 @@ def examples_of(
     label: Callable[[str, str], str],
     *,
     plain: bool = False,
+    allow_nan: bool = False,
 ) -> Examples:
     """Checks the arrays. With `plain`, whole numbers that are too large for int32 become floats."""
     inputs = {n: model_input(a, label("inputs", n), n, plain=plain) for n, a in inputs.items()}
@@ -65,8 +66,8 @@ def examples_of(
                 )
             if role == "weights" and array.dtype.kind not in "biuf":
                 raise UserError(f"{label(role, name)} holds text, but should hold numbers.")
-            if role != "inputs":
-                _require_finite(array, label(role, name))
+            if role == "weights" or not allow_nan:
+                require_finite(array, label(role, name))
     weights = {name: array.astype(np.float32) for name, array in weights.items()}
     return Examples(inputs, targets, weights, np.arange(shape[0]), label)
 
@@ -91,7 +92,6 @@ def model_input(array: Array, origin: str, name: str = "", *, plain: bool = Fals
         dtype = np.int32 if is_small else np.float32 if plain else np.int64
     with np.errstate(over="ignore"):
         array = array.astype(dtype, copy=False)
-    _require_finite(array, origin)
     return array[:, None] if array.ndim == 1 and not name else array
 
 
@@ -198,10 +198,10 @@ def _row_shape(array: Array, role: str) -> list[int]:
     return [size for size in array.shape[1:] if size != 1 or role == "inputs"]
 
 
-def _require_finite(array: Array, origin: str) -> None:
+def require_finite(array: Array, origin: str) -> None:
     if array.dtype.kind == "f" and not np.isfinite(array).all():
         rows = np.flatnonzero(~np.isfinite(array).reshape(len(array), -1).all(axis=1))
         raise UserError(
             f"{origin} is NaN or infinite in {len(rows):,} rows, first in row {rows[0]}. Fill or "
-            "drop those."
+            "drop those. If the model or its loss deals with them, set data.allow_nan=true."
         )

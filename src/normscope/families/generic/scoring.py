@@ -30,11 +30,9 @@ class TargetScorer(Scorer):
             truth, found, counted = _compared(name, target, batch, outputs)
             if truth[0].size <= _MOST_COLUMNS:
                 small[name] = target
-            width = target.shape[-1]
-            if counted is not None:
-                is_by_value = counted.ndim == truth.ndim and target.task != "classification"
-                truth, found, width = truth[counted], found[counted], 1 if is_by_value else width
-            for key, value in _SUMS[target.task](truth, found, width).items():
+            counted = np.ones(len(truth), bool) if counted is None else counted
+            counted = np.broadcast_to(counted.T, truth.T.shape).T
+            for key, value in _SUMS[target.task](truth, found, counted, target.shape[-1]).items():
                 self._sums[name][key] += value
         if small:
             pairs = zip(self._rows[indices].tolist(), shown(small, batch, outputs), strict=True)
@@ -66,7 +64,7 @@ def shown(
         truth, found, counted = _compared(name, target, batch, outputs)
         is_judged = target.task != "regression" and truth[0].size <= target.shape[-1]
         for row in range(count):
-            kept = ... if counted is None or target.task == "multilabel" else counted[row]
+            kept = ... if counted is None or target.task != "classification" else counted[row]
             wanted, answer = (
                 in_words(target, np.asarray(values[row])[kept]) for values in (truth, found)
             )
@@ -86,13 +84,14 @@ def _compared(
 ) -> tuple[Array, Array, Array | None]:
     """The targets, the decisions, and which positions count if not all do.
 
-    A position does not count if it is masked, has the ignored label or has a weight of 0.
+    A position does not count if it is masked, has the ignored label, is NaN or has a weight of 0.
     """
     truth = target.restored(batch[entry(target.key, name)])
     weights = weights_for(name, batch)
     masks = [outputs.get(entry("mask", name))]
     masks.append(weights if weights is not None and weights[0].size > 1 else None)
     masks.append(None if target.ignored is None else truth != target.ignored)
+    masks.append(None if np.isfinite(truth).all() else np.isfinite(truth))
     fitting = [m != 0 for m in masks if m is not None and m.shape == truth.shape[: m.ndim]]
     counted = None
     for mask in sorted(fitting, key=np.ndim, reverse=True):
@@ -103,7 +102,7 @@ def _compared(
 def _metrics(task: str, sums: Sums) -> dict[str, float]:
     if task == "regression":
         errors, count = sums["squared"].sum(), sums["count"]
-        variation = (sums["squares"] - sums["total"] ** 2 / sums["rows"]).sum()
+        variation = (sums["squares"] - sums["total"] ** 2 / np.maximum(sums["rows"], 1)).sum()
         r2 = 1 - errors / variation if variation > 0 else np.nan
         return {"mse": errors / count, "mae": sums["absolute"] / count, "r2": float(r2)}
     occurs, is_seen = sums["true"] > 0, sums["true"] + sums["chosen"] > 0
@@ -131,28 +130,33 @@ def in_words(target: Target, values: Array) -> str:
     return " ".join(names.get(number, str(number)) for number in numbers[:_MOST_COLUMNS].tolist())
 
 
-def _of_classes(truth: Array, found: Array, classes: int) -> dict[str, Any]:
-    def counted(labels: Array) -> Array:
-        return np.bincount(labels.ravel(), minlength=classes)[:classes]  # A model may have more.
+def _of_classes(truth: Array, found: Array, counted: Array, classes: int) -> Sums:
+    def by_class(labels: Array) -> Array:
+        return np.bincount(labels, minlength=classes)[:classes]  # A model may have more.
 
-    hits = counted(truth[truth == found])
-    by_class = {"hits": hits, "true": counted(truth), "chosen": counted(found)}
-    return by_class | {"right": hits.sum(), "count": truth.size}
+    truth, found = truth[counted], found[counted]
+    hits = by_class(truth[truth == found])
+    sums = {"hits": hits, "true": by_class(truth), "chosen": by_class(found)}
+    return sums | {"right": hits.sum(), "count": truth.size}
 
 
-def _of_labels(truth: Array, found: Array, width: int) -> dict[str, Any]:
-    truth, found = truth.reshape(-1, width) > 0.5, found.reshape(-1, width)
+def _of_labels(truth: Array, found: Array, counted: Array, width: int) -> Sums:
+    truth, found, counted = (values.reshape(-1, width) for values in (truth, found, counted))
+    truth, found = (truth > 0.5) & counted, found & counted
     by_label = {"hits": (truth & found).sum(0), "true": truth.sum(0), "chosen": found.sum(0)}
-    is_right = truth == found
-    by_row = {"all_right": is_right.all(axis=1).sum(), "rows": len(truth)}
-    return by_label | by_row | {"right": is_right.sum(), "count": truth.size}
+    is_right, is_a_row = truth == found, counted.any(axis=1)
+    by_row = {"all_right": is_right[is_a_row].all(axis=1).sum(), "rows": is_a_row.sum()}
+    return by_label | by_row | {"right": is_right[counted].sum(), "count": counted.sum()}
 
 
-def _of_amounts(truth: Array, found: Array, width: int) -> dict[str, Any]:
-    truth = truth.reshape(-1, width).astype(float)
-    errors = found.reshape(-1, width) - truth
-    of_errors = {"squared": (errors**2).sum(0), "absolute": abs(errors).sum(), "count": truth.size}
-    return of_errors | {"total": truth.sum(0), "squares": (truth**2).sum(0), "rows": len(truth)}
+def _of_amounts(truth: Array, found: Array, counted: Array, width: int) -> Sums:
+    """`rows`, and all other sums that are arrays, are by column."""
+    truth, found = (
+        np.where(counted, v, 0).reshape(-1, width).astype(float) for v in (truth, found)
+    )
+    errors, rows = found - truth, counted.reshape(-1, width).sum(0)
+    of_errors = {"squared": (errors**2).sum(0), "absolute": abs(errors).sum(), "count": rows.sum()}
+    return of_errors | {"total": truth.sum(0), "squares": (truth**2).sum(0), "rows": rows}
 
 
 _SUMS = {"classification": _of_classes, "multilabel": _of_labels, "regression": _of_amounts}

@@ -47,6 +47,8 @@ class ArrayData(DataSource):
     ) -> None:
         self._task, self._keeps_copies = task, keeps_copies
         self.held_out: set[int] = set()  # The keys of inputs that a stream must pass over.
+        # By input: the model's `label` and `dtype` for it, and whether its floats are pixels.
+        self._input_notes: dict[str, dict[str, Any]] = {}
         self._use(examples, peeked)
         self.target_names = list(self._seen[0].targets)
         self.fingerprint = digest_of([a for part in examples.values() for a in part.arrays()])
@@ -93,13 +95,36 @@ class ArrayData(DataSource):
             return self._target(sources, None).shape[-1]
         return 2
 
-    def suit(self, inputs: Sequence[str], outputs: Mapping[str, Expectation]) -> None:
-        """For a model that takes these `inputs`. Its `outputs` are those that have a target."""
+    def take(self, inputs: Sequence[str], declared: Mapping[str, tuple[str, str]]) -> None:
+        """For a model that takes these `inputs`, of which it `declared` a name and a dtype."""
         untaken = [name for name in self.input_names if name not in inputs]
         names = (self._seen[0].label("inputs", name) for name in untaken)
         accounting.leave_out("arrays", "that the model does not take", names)
         self._take_only(inputs)
+        for name, values in self._seen[0].inputs.items():
+            label, dtype = declared.get(name, (name, None))
+            notes: dict[str, Any] = {}
+            if name.replace("/", "").isdecimal() and label != name:
+                notes["label"] = label
+            if values.dtype == np.int32 and dtype in ("float32", "int64"):
+                notes["dtype"] = dtype
+            if values.dtype.kind == "f" and values.ndim == 4 and values.shape[-1] in (1, 3):
+                notes["holds_pixels"] = bool(values.min() >= 0 and 16 < values.max() <= 255)
+            self._input_notes[name] = notes
+
+    def suit(self, outputs: Mapping[str, Expectation]) -> None:
+        """For a model with these `outputs`, which are those that have a target."""
         self.targets = {name: self._target(e.sources, e) for name, e in outputs.items()}
+        self._encoded.clear()
+
+    def pass_targets_on(self) -> None:
+        """For a model whose `compute_loss` alone knows which output goes with which target."""
+        self.targets = {
+            name or "target": Target(
+                "other", list(values.shape[1:]), sources=[name], keeps_given=True
+            )
+            for name, values in self._seen[0].targets.items()
+        }
         self._encoded.clear()
 
     def _target(self, sources: Sequence[str], expected: Expectation | None) -> Target:
@@ -128,15 +153,15 @@ class ArrayData(DataSource):
 
     def assets(self) -> dict[str, Any]:
         targets = as_described({name: asdict(target) for name, target in self.targets.items()})
-        return {"target": targets} | (
-            {} if "" in self.input_names else {"inputs": self.input_names}
-        )
+        inputs = {name: self._input_notes.get(name, {}) for name in self.input_names}
+        return {"target": targets} | ({} if inputs == {"": {}} else {"inputs": inputs})
 
     def adopt(self, assets: Mapping[str, Any]) -> None:
         if "target" not in assets:
             raise UserError("The run was trained on another kind of data than arrays or a table.")
         self.targets = {name: Target(**t) for name, t in by_output(assets["target"]).items()}
-        inputs = assets.get("inputs", [""])
+        self._input_notes = dict(assets.get("inputs", {"": {}}))
+        inputs = list(self._input_notes)
         sources = [source for target in self.targets.values() for source in target.sources]
         for role, wanted in (("inputs", inputs), ("targets", sources)):
             given = getattr(self._seen[0], role)
@@ -194,14 +219,18 @@ class ArrayData(DataSource):
         return self._encoded[name]
 
     def _inputs(self, examples: Examples) -> Arrays:
-        return {entry("input", name): examples.inputs[name] for name in self.input_names}
+        inputs = {}
+        for name in self.input_names:
+            values, dtype = examples.inputs[name], self._input_notes.get(name, {}).get("dtype")
+            inputs[entry("input", name)] = values.astype(dtype) if dtype else values
+        return inputs
 
     def _given(self, examples: Examples, sources: Sequence[str]) -> tuple[Array, str]:
         """The targets of one output, and their name in a message."""
         names = sources or self.target_names
         if len(names) != 1:
             found = some_of(names) or "none"
-            raise UserError(f"The model has one output, but the data's targets are: {found}.")
+            raise UserError(f"The run has one target, but the data's targets are: {found}.")
         return examples.targets[names[0]], examples.label("targets", names[0])
 
 

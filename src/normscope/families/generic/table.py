@@ -123,8 +123,8 @@ class TableData(ArrayData):
         """For a model that was not consulted: one output for all target columns."""
         return {"": self._target([], None)}
 
-    def suit(self, inputs: Sequence[str], outputs: Mapping[str, Expectation]) -> None:
-        super().suit(self.input_names, outputs)  # `data.inputs` has chosen the columns.
+    def take(self, inputs: Sequence[str], declared: Mapping[str, tuple[str, str]]) -> None:
+        """`data.inputs` has chosen the columns and their types."""
 
     def keep_units(self) -> None:
         """For a model that takes numbers as the table has them."""

@@ -101,6 +101,7 @@ class Target:
         """As a batch holds them, by the kind of entry."""
         found = {} if self.task == "other" else {self.key: self.encoded(values, origin)}
         if self.keeps_given:
+            values = values.astype(np.uint8) if values.dtype == bool else values
             values = values if self.is_column else values[:, 0]
             found["y"] = (
                 values.astype(np.float32, copy=False) if values.dtype.kind == "f" else values
@@ -111,6 +112,7 @@ class Target:
         values = squeezed(values)
         if self.task == "classification":
             labels = self._labels(values, origin)
+            labels = labels[..., 0] if labels.shape[1:] == (*self.shape[:-1], 1) else labels
             self._require_shape(labels, self.shape[:-1], origin)
             return labels
         values = values[:, None] if values.ndim == 1 else values

@@ -46,9 +46,12 @@ def load(
     num_classes: int | None,
     batched: bool | None,
     plain_split: bool = False,
+    allow_nan: bool = False,
 ) -> ArrayData:
     """With `plain_split`, training takes the pipeline's examples just as they come."""
-    pipelines = Pipelines(Factory("data", factory, folder, arguments), batched, plain_split)
+    pipelines = Pipelines(
+        Factory("data", factory, folder, arguments), batched, plain=plain_split, allow_nan=allow_nan
+    )
     made, again = pipelines.make(0, reseeds=True), pipelines.make(0, reseeds=True)
     peeked, repeated = (pipelines.read(one["train"], "train", _PEEKED) for one in (made, again))
     repeats = digest_of(peeked.arrays()) == digest_of(repeated.arrays())
@@ -125,9 +128,10 @@ def _buffer_for_the_seed(pipelines: "Pipelines", train: Any, peeked: Examples) -
 
 
 class Pipelines:
-    def __init__(self, factory: Factory, batched: bool | None, plain: bool) -> None:
+    def __init__(self, factory: Factory, batched: bool | None, **reading: bool) -> None:
+        """`reading` are options of `examples_of`."""
         self._factory, self._batched, self.label = factory, batched, factory.label
-        self._plain = plain
+        self._reading = reading
         self.example: Examples | None = None  # With the arrays and types that all splits have.
         self.is_made_each_epoch = factory.takes("epoch_seed")
 
@@ -187,7 +191,7 @@ class Pipelines:
         inputs, targets, weights = (
             {} if p is None else flattened(p) for p in (*batch, None, None)[:3]
         )
-        return examples_of(inputs, targets, weights, label, plain=self._plain)
+        return examples_of(inputs, targets, weights, label, **self._reading)
 
     def _of_several_shapes(self) -> UserError:
         return UserError(
