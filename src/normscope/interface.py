@@ -289,6 +289,9 @@ class DataSource(ABC):
     def add_to_account(self) -> None:  # noqa: B027
         """May tell `data.accounting` what the vocabularies cut off. Called after any `adopt`."""
 
+    def check_activations(self, last: Mapping[str, str]) -> None:  # noqa: B027
+        """May refuse a new run, given the `last` activation of each output that has one."""
+
     def use_earlier_runs(self, encoder_of: Callable[[Path], FrozenEncoder]) -> None:  # noqa: B027
         """May replace `image` or `images` by `representation`: what earlier runs encode them to.
 

@@ -252,6 +252,28 @@ def test_a_loss_class_learns_large_amounts_as_it_does_standardised_ones(
         harness.job(*settings)
 
 
+def test_a_model_class_that_ends_in_a_sigmoid_gets_no_standardised_targets(own_code, monkeypatch):
+    folder = own_code("""
+        class Shares(keras.Model):
+            def __init__(self):
+                super().__init__()
+                self.head = layers.Dense(1, "sigmoid")
+
+            def call(self, batch):
+                return {"prediction": self.head(batch["input"])}
+    """)
+    monkeypatch.syspath_prepend(folder)
+    (folder / "conf/model").mkdir(parents=True)
+    option = "_target_: mine.Shares\nspec: {takes: [input], gives: [prediction]}"
+    (folder / "conf/model/shares.yaml").write_text(option)
+    monkeypatch.setattr(harness, "TOY_CONF", folder / "conf")
+    on_a_table(folder, target=softmax(X, 1)[:, 0])
+    settings = ("model=shares", "loss=keras", "data=table", "data.root=t.csv")
+    with pytest.raises(UserError, match=r"ends in a sigmoid.*data\.scale_targets=false"):
+        harness.job(*settings)
+    assert scored(harness.job(*settings, "data.scale_targets=false"))[0]["vector"].min() > 0
+
+
 def test_a_warm_start_keeps_the_scale_that_its_weights_were_learnt_under(own_code, train):
     settings = (
         *on_a_table(own_code(ONE_LAYER), target=5000 + 900 * X[:, 0]),

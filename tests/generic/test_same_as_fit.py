@@ -125,9 +125,12 @@ def outputs_in(values):
     ("name", "kind"),
     [c if c[0] == "tickets" else pytest.param(*c, marks=pytest.mark.full) for c in CASES],
 )
-def test_it_trains_scores_resumes_predicts_and_exports_as_keras_does(name, kind, train, tmp_path):
+def test_it_trains_scores_resumes_predicts_and_exports_as_keras_does(
+    name, kind, train, tmp_path, caplog
+):
     run, expected = train(*settings_for(name, kind, tmp_path)), fitted(name, kind)
     assert_scored_as_by(expected, name, run.state["metrics"])
+    assert "holds a few of your examples" not in caplog.text
     model = normscope.load(run.path)
     for found, wanted in zip(model.model.weights, expected.weights, strict=True):
         np.testing.assert_allclose(found.numpy(), wanted.numpy(), atol=1e-5, err_msg=wanted.path)

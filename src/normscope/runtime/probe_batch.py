@@ -33,6 +33,7 @@ _ROWS, _MOST_BYTES = 8, 2**21  # Large examples make for fewer rows.
 _MOST_VALUES = 512  # That are kept of one row of an output.
 _MOST_FEATURES = 4096  # That get a range each.
 _MOST_WORDS = 64  # In a generated text.
+_MOST_LABELS = 64  # So few different whole numbers are taken for classes.
 _NOISY_PASSES = 8
 _LARGEST, _NAN = 1e30, 2e30  # All that a checkpoint holds is finite.
 # What another machine's rounding may do to an output, as a share of its root mean square.
@@ -123,6 +124,9 @@ def _like(values: Array, rows: int, random: np.random.Generator) -> Array:
     drawn = numbers.mean(axis) + 3**0.5 * numbers.std(axis) * random.uniform(-1, 1, shape)
     if (numbers == numbers.round()).all():  # Ids, pixels and masks, of whatever type.
         drawn = np.floor(drawn + random.random(shape))
+        labels = np.unique(numbers)
+        if len(labels) <= min(_MOST_LABELS, numbers.size / 4):  # They may have gaps, as 0, 1, 255.
+            drawn = labels[abs(drawn[..., None] - labels).argmin(axis=-1)]
     return np.asarray(drawn.clip(numbers.min(), numbers.max()), values.dtype)
 
 

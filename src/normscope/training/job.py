@@ -110,6 +110,8 @@ class Job:
         if not earlier:
             setup.refuse_untrained_variables(self.network)
             setup.refuse_unread_weights(config, self._example)
+            ends = self.network.ends.items()
+            self.data.check_activations({k: end.functions[-1] for k, end in ends if end.functions})
         self._from_compile = compiled_optimizer.adopt(config, self.network)
         if not (earlier and earlier.data()):
             config.loss |= self.network.loss.settled()

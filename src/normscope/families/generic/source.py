@@ -12,19 +12,17 @@ import numpy as np
 from normscope.data import accounting
 from normscope.data.example_keys import ExampleKeys
 from normscope.data.holdout import split_by_position
-from normscope.data.pictures import captioned, enlarged
 from normscope.data.splitter import SplitOptions, Splits, divide
 from normscope.errors import UserError, some_of
 from normscope.families.generic.entries import (
     as_described,
     by_output,
-    entries_of,
     entry,
-    metric_name,
 )
 from normscope.families.generic.expectations import Expectation, expected_target
 from normscope.families.generic.rows import Examples, digest_of, without_copies
-from normscope.families.generic.scoring import TargetScorer, shown
+from normscope.families.generic.samples import samples_of
+from normscope.families.generic.scoring import TargetScorer
 from normscope.families.generic.targets import Target, squeezed
 from normscope.interface import Array, Arrays, DataSource, Sample, Scorer, Split
 
@@ -187,21 +185,8 @@ class ArrayData(DataSource):
     def samples(
         self, split: str, indices: Array, outputs: Arrays, end_points: Arrays
     ) -> list[Sample]:
-        batch, samples = self.splits[split].load(indices, None), []
-        inputs, rows = entries_of("input", batch), self._examples[split].rows[indices].tolist()
-        for place, (fields, is_wrong) in enumerate(shown(self.targets, batch, outputs)):
-            own = {name: values[place] for name, values in inputs.items()}
-            pictures = [p for p in map(_as_picture, own.values()) if p is not None]
-            lines = [
-                f"{name or 'model'}: {fields[key]}    target: {fields[metric_name(name, 'target')]}"
-                for name in self.targets
-                if (key := metric_name(name, "prediction")) in fields
-            ]
-            picture = captioned(pictures[:1], lines, is_wrong) if pictures else None
-            texts = {entry("input", name): _as_text(values) for name, values in own.items()}
-            texts = {key: text for key, text in texts.items() if text}
-            samples.append(Sample(picture, {"row": rows[place], **texts, **fields}, is_wrong))
-        return samples
+        batch, rows = self.splits[split].load(indices, None), self._examples[split].rows[indices]
+        return samples_of(self.targets, rows.tolist(), batch, outputs)
 
     def batch_of(self, examples: Examples) -> Arrays:
         batch = self._inputs(examples)
@@ -266,22 +251,3 @@ def classes_of(targets: Sequence[Array], task: str | None) -> Array | None:
             if target.task == "classification" and len(target.shape) == 1:
                 return target.encoded(values, "")
     return None
-
-
-def _as_picture(values: Any) -> Array | None:
-    """For an input that looks like an image, whatever its range."""
-    values = np.asarray(values)
-    pixels = values[..., None] if values.ndim == 2 else values
-    is_image = pixels.ndim == 3 and pixels.shape[-1] in (1, 3) and min(pixels.shape[:2]) >= 8
-    if not is_image or max(pixels.shape[:2]) > 4 * min(pixels.shape[:2]) or pixels.dtype == object:
-        return None
-    if pixels.dtype != np.uint8:
-        pixels = pixels.astype(float)
-        pixels = (255 * (pixels - pixels.min()) / (np.ptp(pixels) or 1)).astype(np.uint8)
-    return enlarged(np.broadcast_to(pixels, (*pixels.shape[:2], 3)))
-
-
-def _as_text(values: Any, most: int = 300) -> str:
-    """The beginning of an input of texts, and "" for any other."""
-    texts = [values] if isinstance(values, bytes) else values.flat if values.dtype == object else []
-    return b" ".join(texts).decode(errors="replace")[:most]

@@ -152,6 +152,15 @@ class TableData(ArrayData):
         self._forget_inputs()
         super().adopt(assets)
 
+    def check_activations(self, last: Mapping[str, str]) -> None:
+        """A model class is not consulted, so its targets were standardised unasked."""
+        target = self.targets.get("")
+        if target and target.mean and self._scale_targets is None and "prediction" in last:
+            raise UserError(
+                f"The model ends in a {last['prediction']}, which cannot reach all of the "
+                "standardised targets. Set data.scale_targets=false."
+            )
+
     def _target(self, sources: Sequence[str], expected: Expectation | None) -> Target:
         target, names = super()._target(sources, expected), list(sources or self._names)
         if names == self._names:
