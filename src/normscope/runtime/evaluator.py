@@ -116,10 +116,12 @@ class Evaluator:
                 merge_over_replicas(aggregates),
             )
 
-        if replicas == 1 or size % replicas:
-            # One device takes all of a last, ragged batch: padding would need a mask in every
-            # model, loss and metric.
+        if replicas == 1:
             outputs, auxiliary, aggregates = self._forward(batch, step, rows)
+        elif size % replicas:
+            # One device takes all of a last, ragged batch: padding would need a mask in every
+            # model, loss and metric. XLA could not reseed the other devices' generators from it.
+            outputs, auxiliary, aggregates = self._forward_recorded(batch, step, rows)
         else:
             on_replicas = self._devices.strategy.run(on_replica)
             outputs, auxiliary, aggregates = self._devices.first(on_replicas)
