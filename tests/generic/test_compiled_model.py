@@ -210,6 +210,51 @@ def test_scaled_outputs_learn_as_standardised_targets_do_and_leave_in_the_tables
     np.testing.assert_allclose(keras.models.load_model(path)(rows), predicted, rtol=1e-4, atol=1e-6)
 
 
+def test_an_exported_model_is_fine_tuned_on_the_columns_classes_and_scale_that_it_knows(
+    own_code, train
+):
+    folder = own_code("""
+        def make(units=1, loss="mse", last=None):
+            x = keras.Input((5,))
+            model = keras.Model(x, layers.Dense(units, last, name="head")(x))
+            model.compile("sgd", {"head": loss})
+            return model
+    """)
+    towns = np.array(["x", "y", "z"])[X.argmax(1)]
+    of_classes = arguments(units=3, loss="sparse_categorical_crossentropy", last="softmax")
+    for y, model in (
+        (3e5 + 9e4 * X[:, 0], ()),
+        (np.array(["p", "q", "r"])[X.argmin(1)], of_classes),
+    ):
+        first = train(*on_a_table(folder, town=towns, target=y), *model, "trainer.steps=1")
+        loaded = normscope.load(first.path)
+        file = loaded.export(first.path / "saved") / "model.keras"
+        table = pd.read_csv("t.csv").query("town != 'x' and target != 'p'")
+        table[table.columns[::-1]].to_csv("other.csv", index=False)
+        whole = ("data.validation_fraction=0", "data.test_fraction=0", "data.root=other.csv")
+        jobs = [
+            harness.job("model=keras", "data=table", "trainer.batch_size=16", *whole, *start)
+            for start in (
+                [f"model.file={file}"],
+                [
+                    "model.factory=mine.make",
+                    *model,
+                    f"init.checkpoint={first.path}",
+                    "init.assets=true",
+                ],
+            )
+        ]
+        from_file, from_run = (
+            job.step(job.batches.at(1), 1, 0.01, recording=False) for job in jobs
+        )
+        assert from_file.loss == pytest.approx(from_run.loss, rel=1e-4)
+        start = first.arrays("model/")["head/kernel"]
+        moves = [job.network.weights["head/kernel"].numpy() - start for job in jobs]
+        # A step is as large as on amounts that are standardised by the new table.
+        ratio = 1 if model else jobs[1].data.targets[""].std[0] ** 2 / table.target.var(ddof=0)
+        np.testing.assert_allclose(moves[0], ratio * moves[1], atol=1e-5)
+
+
 def test_a_model_with_its_own_scale_gets_a_tables_numbers_as_they_are(own_code):
     folder = own_code("""
         def make():

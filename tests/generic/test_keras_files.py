@@ -136,14 +136,14 @@ class Holder:
 
 def test_the_exported_file_is_checked_and_has_no_stale_optimizer_state(tmp_path, caplog):
     caplog.set_level("INFO", "normscope")
-    export_keras_file(tmp_path, Holder(ending_in(Scaled(3.0, is_complete=False))), {"input": X})
+    export_keras_file(tmp_path, Holder(ending_in(Scaled(3.0, is_complete=False))), {"input": X}, {})
     assert "loads back with other outputs" in caplog.text
     assert not list(tmp_path.iterdir())
 
     model = ending_in(Scaled(3.0))
     model.compile(keras.optimizers.Adam(0.25), "huber", metrics=["mae"])
     model.optimizer.apply(model.trainable_weights, model.trainable_weights)
-    export_keras_file(tmp_path, Holder(model), {"input": X})
+    export_keras_file(tmp_path, Holder(model), {"input": X}, {})
     assert "needs your Scaled as custom_objects" in caplog.text
     with pytest.warns(UserWarning, match="Skipping variable loading for optimizer"):
         back = keras.models.load_model(tmp_path / "model.keras", {"Scaled": Scaled})

@@ -17,7 +17,7 @@ import tensorflow as tf
 from normscope.errors import some_of
 from normscope.files import full_disk_reason, replacing
 from normscope.interface import Tensor, Tensors
-from normscope.layers.serialized import LAMBDA, brief_reason, custom_parts, saved_config
+from normscope.layers.serialized import LAMBDA, add_assets, brief_reason, custom_parts, saved_config
 from normscope.measuring.naming import named_layers
 from normscope.measuring.taps import wrapped
 from normscope.runtime.network import Network
@@ -46,6 +46,7 @@ def export_keras_file(
         _refuse_our_layers(model)
         with replacing(folder / NAME) as scratch, warnings.catch_warnings(action="ignore"):
             notes = _save(model, scratch, _example(model, network, batch))
+            add_assets(scratch, assets)
     except _NotPortableError as error:
         log.info("No .keras file is written, since %s.", error)
     except Exception as error:  # The user's code may raise anything.

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+_ASSETS = "normscope_data.json"
 LAMBDA = "a lambda"  # Stands for all of them. Keras stores their bytecode.
 
 _KERAS_PACKAGES = ("keras", "keras_hub", "keras_cv", "keras_nlp")  # It imports these by itself.
@@ -46,3 +47,15 @@ def brief_reason(error: BaseException) -> str:
     text = " ".join(re.sub(r"\x1b\[\d+m", "", str(error)).split())
     text = re.split(" Full object config| Example:| Arguments received by", text)[0]
     return f"{type(error).__name__}: {text[:400]}"
+
+
+def add_assets(path: Path, assets: Mapping[str, Any]) -> None:
+    """Keeps a run's columns and classes in a .keras file, where Keras passes over them."""
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr(_ASSETS, json.dumps(assets))
+
+
+def saved_assets(path: Path) -> dict[str, Any]:
+    """Empty for a file that no run has exported."""
+    with zipfile.ZipFile(path) as archive:
+        return json.loads(archive.read(_ASSETS)) if _ASSETS in archive.namelist() else {}

@@ -160,8 +160,12 @@ def _why_afresh(config: Config, compiled: keras.Optimizer) -> str | None:
     """Why a saved optimizer should not go on from its state."""
     if config.init.checkpoint or config.model.get("layers"):
         return "its state belongs to other weights or layers"
-    if config.schedule["_target_"] == KERAS_SCHEDULE and not float(compiled.learning_rate):
-        return "its schedule has come down to 0"
+    if config.schedule["_target_"] == KERAS_SCHEDULE:
+        source = rate_source(compiled)
+        soon = int(steps_taken(compiled).numpy()) + (config.trainer.steps or 0) // 10
+        has_steps = isinstance(source, keras.optimizers.schedules.LearningRateSchedule)
+        if not float(source(soon) if has_steps else compiled.learning_rate):
+            return "its schedule has come down to 0, or is about to"
     return None
 
 

@@ -82,6 +82,8 @@ def open_data(
     if config.trainer.patience and "validation" not in data.splits:
         raise UserError("trainer.patience needs a validation split, and this data has none.")
     if consultant:
+        if config.init.assets:  # The model is asked with the source's columns.
+            settle_assets(config, data)
         with (
             putting_back(None),
             unwrapping_user_errors(),

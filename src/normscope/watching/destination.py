@@ -73,8 +73,8 @@ class Destination:
             raise UserError(
                 f"{self.directory} already holds a run, and a run is never overwritten. It cannot "
                 f"be continued, because {reason}. To continue it, restore its model and pass fit "
-                "initial_epoch, or pass watch the optimizer of your own loop. Otherwise choose "
-                "another directory."
+                "an initial_epoch above 0, or pass watch the optimizer of your own loop. "
+                "Otherwise choose another directory."
             )
         return Place(self.directory)
 

@@ -68,7 +68,7 @@ class Column:
     combiner: Combiner = "mean"
 
     def in_own_units(self) -> "Column":
-        return replace(self, mean=0.0, std=1.0, fill=self.mean)
+        return replace(self, mean=0.0, std=1.0, fill=self.mean or self.fill)
 
     def raw(self, cells: Cells) -> Array:
         """What an exported model is given: texts, or numbers with NaN where one is missing."""

@@ -39,9 +39,7 @@ class Consultant:
         self._loss = loss if self._is_keras_loss else {}
 
     def named_inputs(self) -> dict[str, str]:
-        making = {k: v for k, v in self._settings.items() if k not in ("compiled", "masks")}
-        making["layers"] = {}  # Those change no input, and may need a call.
-        maker = ModelMaker(**making)
+        maker = self._maker()
         if maker.takes("input_shape"):
             return {}
         model = maker(lambda _: None, num_outputs=2, num_classes=2)
@@ -53,10 +51,16 @@ class Consultant:
 
     def suit(self, data: DataSource, example: Callable[[], Arrays]) -> None:
         if isinstance(data, ArrayData):
+            data.follow_export(self._maker().assets)
             self._suit_arrays(data, self._model_for(data))
         elif target := data.sizes().get("target"):  # Without one, the network says what it lacks.
             shapes = {key: list(value.shape[1:]) for key, value in example().items()}
             self._made(target=target, batch_shapes=shapes)
+
+    def _maker(self) -> ModelMaker:
+        making = {k: v for k, v in self._settings.items() if k not in ("compiled", "masks")}
+        making["layers"] = {}  # Those change no input, and may need a call.
+        return ModelMaker(**making)
 
     def _made(self, **sizes: Any) -> KerasModel:
         model = KerasModel(**self._settings, **sizes)

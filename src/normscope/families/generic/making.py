@@ -51,6 +51,7 @@ class ModelMaker:
             )
         else:
             self._source = Factory("model", factory, folder, arguments)
+        self.assets = self._source.assets if isinstance(self._source, ModelFile) else {}
         self.label = self._source.label  # Names the model in a message.
         if dropout and not self.takes("dropout"):
             raise UserError(

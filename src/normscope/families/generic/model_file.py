@@ -13,7 +13,14 @@ import keras
 
 from normscope.errors import UserError, some_of
 from normscope.families.generic.factories import imported
-from normscope.layers.serialized import LAMBDA, CustomPart, brief_reason, custom_parts, saved_config
+from normscope.layers.serialized import (
+    LAMBDA,
+    CustomPart,
+    brief_reason,
+    custom_parts,
+    saved_assets,
+    saved_config,
+)
 
 _HDF5 = b"\x89HDF"
 _IN_A_FACTORY = (
@@ -27,6 +34,7 @@ class ModelFile:
     def __init__(self, file: str, modules: Sequence[str], folder: str, *, safe_mode: bool) -> None:
         self.label, self._path, self._safe_mode = f"model.file ({file})", Path(file), safe_mode
         parts = custom_parts(self._config())
+        self.assets = saved_assets(self._path)
         if parts.pop(LAMBDA, None) and safe_mode:
             raise UserError(
                 f"{self.label} holds a Python lambda, which could run any code. If you trust "

@@ -47,6 +47,7 @@ class ArrayData(DataSource):
         self.held_out: set[int] = set()  # The keys of inputs that a stream must pass over.
         # By input: the model's `label` and `dtype` for it, and whether its floats are pixels.
         self._input_notes: dict[str, dict[str, Any]] = {}
+        self._exported: dict[str, Any] = {}  # By output, the target that a saved model had.
         self._use(examples, peeked)
         self.target_names = list(self._seen[0].targets)
         self.fingerprint = digest_of([a for part in examples.values() for a in part.arrays()])
@@ -78,6 +79,10 @@ class ArrayData(DataSource):
         return {name: self._target([name] if name else [], None) for name in self.target_names}
 
     # What a model is asked with, and what follows from its answer.
+
+    def follow_export(self, assets: Mapping[str, Any]) -> None:
+        """For a saved model that a run with these `assets` has exported. Others have none."""
+        self._exported = by_output(assets["target"]) if "target" in assets else {}
 
     def first_inputs(self) -> Arrays:
         """The entries of a batch of two examples."""
@@ -113,6 +118,11 @@ class ArrayData(DataSource):
     def suit(self, outputs: Mapping[str, Expectation]) -> None:
         """For a model with these `outputs`, which are those that have a target."""
         self.targets = {name: self._target(e.sources, e) for name, e in outputs.items()}
+        for name, target in self.targets.items():
+            known = self._exported.get(name, {}).get("classes", [])
+            is_named = target.task == "classification" and target.classes and not target.is_one_hot
+            if is_named and {*target.classes} <= {*known}:  # The weights go with those numbers.
+                target.classes, target.shape[-1] = known, len(known)
         self._encoded.clear()
 
     def pass_targets_on(self) -> None:

@@ -126,6 +126,14 @@ class TableData(ArrayData):
     def take(self, inputs: Sequence[str], declared: Mapping[str, tuple[str, str]]) -> None:
         """`data.inputs` has chosen the columns and their types."""
 
+    def follow_export(self, assets: Mapping[str, Any]) -> None:
+        super().follow_export(assets)
+        if assets.get("columns") and not self._whole:
+            self._columns = [Column(**column) for column in assets["columns"]]
+            self._forget_inputs()
+            taken = some_of(column.source for column in self._columns)
+            accounting.say(f"The saved model takes the columns that it was trained on: {taken}.")
+
     def keep_units(self) -> None:
         """For a model that takes numbers as the table has them."""
         if self._whole:
@@ -175,7 +183,15 @@ class TableData(ArrayData):
 
     def _scale(self, target: Target, names: Sequence[str], expected: Expectation | None) -> None:
         target.standardize_by(self._given(self._train, names)[0])
-        if expected is None or self._scale_targets:
+        if expected and self._exported.get("", {}).get("mean"):  # Its last layer has the scale.
+            if self._scale_targets:
+                raise UserError(
+                    "data.scale_targets is true, but the saved model gives amounts in the table's "
+                    "units. Leave that setting out."
+                )
+            target.gradient_factors = gradient_factors(target, expected)
+            target.mean, target.std = [0.0] * len(target.mean), [1.0] * len(target.std)
+        elif expected is None or self._scale_targets:
             target.keeps_given = False
         elif not expected.against_scaling:
             target.gradient_factors = gradient_factors(target, expected)
