@@ -273,6 +273,13 @@ PIPELINES = """
     def overlapping():
         return EXAMPLES.shuffle(70), EXAMPLES.take(20), EXAMPLES.skip(15).take(10)
 
+    def of_two_types():
+        pixels = tf.data.Dataset.from_tensor_slices((np.arange(280).reshape(70, 4), X.argmax(1)))
+        return pixels.map(lambda x, y: (tf.cast(x, "float32"), y)), pixels.take(20)
+
+    def cropped():
+        return EXAMPLES.map(lambda x, y: (x[:3], y)), EXAMPLES.take(20)
+
     def in_order():
         return EXAMPLES
 
@@ -341,6 +348,12 @@ def test_training_passes_over_what_a_pipeline_also_scores(own_code, caplog):
     assert whole(data.splits["validation"])["input"][:, 0].tolist() == firsts[:15]
     assert "10 examples of train with the same inputs as one of test" in caplog.text
     assert set(streamed("overlapping", 0, "data.plain_split=true")[1]) == set(firsts)
+
+
+def test_copies_are_found_across_types_and_splits_may_have_other_shapes(own_code):
+    own_code(PIPELINES)
+    assert set(streamed("of_two_types", 0)[1]) == set(range(80, 280, 4))
+    assert len(set(streamed("cropped", 0)[1])) == 70
 
 
 def test_a_pipeline_that_shuffles_has_an_order_for_each_seed(own_code):

@@ -76,6 +76,10 @@ def load(
     held_out, buffer = set[int](), 0
     if not plain_split:
         buffer = _buffer_for_the_seed(pipelines, made["train"], peeked)
+    # Inputs of other shapes, such as training's smaller crops, cannot be copies.
+    shapes = {tuple(a.shape[1:] for a in e.inputs.values()) for e in (peeked, *scored.values())}
+    keeps_copies = plain_split or len(shapes) > 1
+    if not keeps_copies:
         scored = made_alike({"train": peeked, **scored}, pipelines.label)
         peeked = scored.pop("train")
         pipelines.example = peeked.only(np.zeros(1, int))
@@ -83,7 +87,7 @@ def load(
         scored.pop("train", None)
     if not scored:
         log.warning("%s gives only training data, so nothing is scored.", pipelines.label)
-    data = _StreamedData(scored, task, peeked, num_classes, plain_split)
+    data = _StreamedData(scored, task, peeked, num_classes, keeps_copies)
     data.held_out, data.stream = held_out, DatasetStream(pipelines, data, repeats, buffer)
     if repeats:
         data.fingerprint = digest_of([np.array([data.fingerprint]), *peeked.arrays()])
@@ -99,11 +103,13 @@ class _StreamedData(ArrayData):
         task: str | None,
         peeked: Examples,
         classes: int | None,
-        plain: bool,
+        keeps_copies: bool,
     ) -> None:
         if classes and (task not in (None, "classification") or len(peeked.targets) != 1):
             raise UserError(f"data.num_classes is {classes}, but the targets do not fit that.")
-        super().__init__(scored, "classification" if classes else task, peeked, keeps_copies=plain)
+        super().__init__(
+            scored, "classification" if classes else task, peeked, keeps_copies=keeps_copies
+        )
         self._classes = classes
 
     def _target(self, sources: Sequence[str], expected: Expectation | None) -> Target:
