@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -136,8 +137,11 @@ def _add_metrics(
     if best:
         entry.metrics[f"best {best.tag}"] = best.value
     outputs = ("", *((config.get("loss") or {}).get("outputs") or ()))
-    groups = {f"test/{name}".rstrip("/") for name in outputs}
-    leading = [tag for tag in state["metrics"] if tag.rpartition("/")[0] in groups]
+    by_output = [
+        [tag for tag in state["metrics"] if tag.rpartition("/")[0] == f"test/{name}".rstrip("/")]
+        for name in outputs
+    ]
+    leading = [tag for tags in zip_longest(*by_output) for tag in tags if tag]  # Each one's first.
     leading = [tag for tag in leading if not tag.endswith(SCORED_SHARE)]
     twin = best.tag.replace("eval/", "test/", 1) if best else ""
     if twin in leading:
