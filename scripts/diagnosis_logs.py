@@ -54,7 +54,8 @@ def stored_parts() -> list[str]:
 
 def unpack(part: str, folder: Path) -> Results:
     with tarfile.open(LOGS / f"{part}.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # From Python 3.11.4.
+        archive.extractall(folder)
     results: Results = json.loads((folder / "results.json").read_text())
     return results
 

@@ -24,6 +24,15 @@ def in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture
+def interruptible():
+    """As a kernel is. A shell's background job ignores SIGINT."""
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, earlier)
+
+
+@pytest.mark.usefixtures("interruptible")
 def test_an_interrupted_cell_resumes_and_loads_and_leaves_the_kernel_alone(monkeypatch):
     @keras.saving.register_keras_serializable("cell")
     class Doubled(keras.Layer):

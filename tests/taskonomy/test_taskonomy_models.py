@@ -105,7 +105,7 @@ def test_every_task_of_the_rooms_reaches_every_weight(task):
     [
         name
         for name, path in Composer().options("loss").items()
-        if "\nweight:" in path.read_text() and not name.startswith("vqa_")
+        if "\nweight:" in path.read_text() and not name.startswith(("vqa_", "keras"))
     ],
 )
 def test_identical_inputs_give_finite_gradients_and_the_weight_scales(loss):

@@ -32,6 +32,7 @@ from normscope.runs.directory import RunDirectory
 from normscope.runtime.devices import Devices
 from normscope.runtime.lookups import beyond_xla, lookup_arrays, network_with_lookups, putting_back
 from normscope.runtime.network import Network, unwrapping_user_errors
+from normscope.runtime.recomputation import recomputing
 from normscope.runtime.restoring import adopt_stored, build_data, example_batch
 from normscope.runtime.stored_splits import splits_of
 from normscope.training.warm_start import settle_assets, source_run
@@ -88,6 +89,7 @@ def open_data(
             putting_back(None),
             unwrapping_user_errors(),
             within(blank_context(config.seed, rows=2)),
+            recomputing(lambda: 0, []),
         ):
             consultant.suit(data, partial(example_batch, data))
     if earlier and earlier.data():

@@ -90,7 +90,7 @@ def from_arrays(
         # Where possible from the user's own array, whose shape a stored run's fingerprint covers.
         own_rows = everything.rows[places]
         chosen[name] = everything.only(places) if more else examples[source].only(own_rows)
-    return ArrayData(chosen, task, keeps_copies=options.plain_split)
+    return ArrayData(chosen, task, None if chosen else everything, keeps_copies=options.plain_split)
 
 
 def _label(roles: Roles, origin: str, role: str, name: str) -> str:

@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 class ArrayData(DataSource):
     """The targets are encoded as late as possible, since a model or a stored run may say how.
 
-    `peeked` are examples of a training stream, which help to tell the task.
+    `peeked` are examples in no split, such as a training stream's first. They too tell the task.
     """
 
     def __init__(

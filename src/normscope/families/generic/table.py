@@ -105,7 +105,7 @@ class TableData(ArrayData):
         accounting.use("rows", sum(map(len, splits.values())))
 
         examples = {name: everything.only(places) for name, places in splits.items()}
-        super().__init__(examples, task)
+        super().__init__(examples, task, None if examples else everything)
         self._train = examples.get("train", everything)
         self._columns: list[Column] = []
         if "train" in examples and not self._whole:
