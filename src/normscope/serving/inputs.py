@@ -1,9 +1,10 @@
 """Finding and checking the files and arrays that a prediction is asked for."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -14,7 +15,7 @@ from normscope.data.files_as_rows import bad_files
 from normscope.data.folders import contents, walk
 from normscope.data.formats import IMAGE_SUFFIXES
 from normscope.data.images import image_remarks, read_image, resized_rgb, size_on_disk
-from normscope.data.strings import as_bytes, as_texts, holds_strings
+from normscope.data.strings import STRING, as_bytes, as_texts, holds_strings
 from normscope.data.text import read_text
 from normscope.errors import UserError
 from normscope.interface import Array, Arrays
@@ -93,6 +94,13 @@ def files_in(path: Path, suffixes: Sequence[str]) -> list[Path]:
         wanted = ", ".join(suffixes[:3])
         raise UserError(f"{path} should hold files such as {wanted}, but has: {contents(path)}.")
     return found
+
+
+def is_one_text(layouts: Collection[Mapping[str, Any]]) -> bool:
+    """Whether a model with inputs of these layouts can take the `lines_of` a file."""
+    return len(layouts) == 1 and all(
+        layout["dtype"] == STRING and layout["shape"] in ([], [1]) for layout in layouts
+    )
 
 
 def lines_of(path: Path) -> Array:

@@ -9,10 +9,18 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from normscope.data.strings import STRING, as_dtype
+from normscope.data.strings import as_dtype
 from normscope.errors import UserError, some_of
 from normscope.interface import Array, Arrays, Tensors
-from normscope.serving.inputs import Photo, as_rows, examples_by_row, files_in, lines_of, photos_in
+from normscope.serving.inputs import (
+    Photo,
+    as_rows,
+    examples_by_row,
+    files_in,
+    is_one_text,
+    lines_of,
+    photos_in,
+)
 from normscope.serving.ops import image_spec, resize_like_pillow
 from normscope.serving.outputs import large_as_files, small_as_fields
 from normscope.serving.predictor import Example, Fields, Files, PredictionRequest, Predictor
@@ -30,8 +38,7 @@ class PlainPredictor(Predictor):
         image = self._layout.get("image", {"dtype": None})
         is_rgb = image["dtype"] == "uint8" and image["shape"][2:] == [3]
         self._size = tuple(image["shape"][:2]) if is_rgb and len(self._layout) == 1 else None
-        only, *others = self._layout.values()
-        self._takes_lines = not others and only["dtype"] == STRING and only["shape"] in ([], [1])
+        self._takes_lines = is_one_text(self._layout.values())
 
     def examples(self, request: PredictionRequest) -> list[Example]:
         if self._size:

@@ -63,12 +63,14 @@ class FirstBatches:
         self, step: int, shards: dict[int, Arrays], losses: Mapping[str, float]
     ) -> dict[str, float]:
         """The tags that set the model's loss on a step's batch beside the constant's."""
-        if self._supervisions and len(shards) < self._step.devices.replicas:
+        if not self._supervisions:
+            return {}
+        if len(shards) < self._step.devices.replicas:
             shards = self._batches.everywhere(step)
-        found: dict[str, float] = {}
+        batch, found = joined(shards), dict[str, float]()
         for name in self._supervisions:
             own_loss = sum(v for term, v in losses.items() if term in self._supervised_terms[name])
-            found |= self._probe.scores(name, self._labelled(name, joined(shards)), own_loss)
+            found |= self._probe.scores(name, self._labelled(name, batch), own_loss)
         return found
 
     def _add_training(self, batch: Arrays) -> None:

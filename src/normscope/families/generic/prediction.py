@@ -21,7 +21,15 @@ from normscope.families.generic.entries import by_output, entries_of, entry, met
 from normscope.families.generic.rows import model_input, require_finite
 from normscope.families.generic.targets import Target
 from normscope.interface import Array, Arrays, Tensor, Tensors
-from normscope.serving.inputs import Photo, as_rows, examples_by_row, files_in, lines_of, photos_in
+from normscope.serving.inputs import (
+    Photo,
+    as_rows,
+    examples_by_row,
+    files_in,
+    is_one_text,
+    lines_of,
+    photos_in,
+)
 from normscope.serving.ops import ranked
 from normscope.serving.outputs import MOST_COLUMNS, large_as_files, ranked_fields
 from normscope.serving.predictor import Example, Fields, Files, PredictionRequest, Predictor
@@ -110,7 +118,7 @@ class ArrayPredictor(_TargetPredictor):
         are_pixels = layout["dtype"] == "uint8" or notes.get("holds_pixels", False)
         takes_images = are_pixels and len(layout["shape"]) > 1 and not others
         takes_images &= layout["shape"][2:] in ([], [1], [3])
-        takes_lines = layout["dtype"] == "string" and layout["shape"] in ([], [1]) and not others
+        takes_lines = is_one_text(self._layouts.values())
         suffixes = (*_ARRAY_SUFFIXES, *IMAGE_SUFFIXES * takes_images, *[".txt"] * takes_lines)
         for number, source in enumerate(request.sources):
             if not isinstance(source, Path):
