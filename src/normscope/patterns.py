@@ -35,3 +35,8 @@ def rewritten(name: str, rules: Iterable[tuple[str, Any]]) -> str:
     for pattern, replacement in rules:
         name = re.sub(pattern, replacement, name)
     return name
+
+
+def is_taken(key: str, takes: Iterable[str]) -> bool:
+    """Whether a `spec.takes` names this entry of a batch. `input/title` counts as `input`."""
+    return any({key, key.partition("/")[0]} & set(take.split("|")) for take in takes)

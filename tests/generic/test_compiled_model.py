@@ -15,6 +15,7 @@ import harness
 import normscope
 from normscope import UserError
 from normscope.runtime.devices import as_tensors
+from normscope.serving.plain_predictor import PlainPredictor
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(120, 3)).astype("f4")
@@ -510,3 +511,10 @@ HEADS = {"x_train": X, "y_train.size": X[:, 0], "y_train.kind": X.argmax(1)}
 def test_mistakes_get_one_message(code, arrays, setting, message, own_code):
     with pytest.raises(UserError, match=message):
         harness.job(*on_arrays(own_code(code), **arrays), *setting.split())
+
+
+def test_a_model_class_that_takes_input_is_served_each_named_one():
+    layout = {"shape": [3], "dtype": "float32"}
+    stored = {"batch": dict.fromkeys(("input/left", "input/right", "vector"), layout)}
+    signature = PlainPredictor({}, stored, 5, ["input"]).signature()
+    assert list(signature) == ["input/left", "input/right"]

@@ -196,11 +196,6 @@ def locate(key: str, dotted_path: str) -> Any:
         ) from None
 
 
-def is_taken(key: str, takes: Iterable[str]) -> bool:
-    """Whether a `spec.takes` names this entry of a batch. `input/title` counts as `input`."""
-    return any({key, key.partition("/")[0]} & set(take.split("|")) for take in takes)
-
-
 def _arguments(component: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in component.items() if name not in ("_target_", "spec")}
 

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 import keras
 import tensorflow as tf
 
-from normscope.config.components import is_taken, spec_of
+from normscope.config.components import spec_of
 from normscope.config.schema import Config
 from normscope.errors import UserError
 from normscope.interface import Loss, LossTerm, Tensor, Tensors
 from normscope.measuring.context import context
-from normscope.patterns import matches
+from normscope.patterns import is_taken, matches
 from normscope.runtime.groups import variables_by_terms
 from normscope.runtime.network import Network
 

@@ -12,6 +12,7 @@ import tensorflow as tf
 from normscope.data.strings import as_dtype
 from normscope.errors import UserError, some_of
 from normscope.interface import Array, Arrays, Tensors
+from normscope.patterns import is_taken
 from normscope.serving.inputs import (
     Photo,
     as_rows,
@@ -33,8 +34,7 @@ class PlainPredictor(Predictor):
         self, data: Mapping[str, Any], stored: Mapping[str, Any], top: int, takes: Sequence[str]
     ) -> None:
         super().__init__(data, stored, top)
-        read = {key for take in takes for key in take.split("|")}
-        self._layout = {k: v for k, v in stored["batch"].items() if k in read or not read}
+        self._layout = {k: v for k, v in stored["batch"].items() if is_taken(k, takes) or not takes}
         image = self._layout.get("image", {"dtype": None})
         is_rgb = image["dtype"] == "uint8" and image["shape"][2:] == [3]
         self._size = tuple(image["shape"][:2]) if is_rgb and len(self._layout) == 1 else None

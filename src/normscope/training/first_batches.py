@@ -7,12 +7,13 @@ from functools import partial
 import numpy as np
 import tensorflow as tf
 
-from normscope.config.components import is_taken, spec_of
+from normscope.config.components import spec_of
 from normscope.data.batches import Batches, evaluation_batches, joined
 from normscope.data.strings import size_in_bytes
 from normscope.interface import Array, Arrays, Split, Tensors
 from normscope.measuring.best_constant import Labelled
 from normscope.measuring.task_probe import Head, TaskProbe, describe_optimizer
+from normscope.patterns import is_taken
 from normscope.runs.task import TaskDescription
 from normscope.runtime.devices import as_tensors
 from normscope.runtime.lookups import unknown_shares

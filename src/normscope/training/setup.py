@@ -11,7 +11,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from normscope.config.components import build, is_component, is_taken, locate, model_file, spec_of
+from normscope.config.components import build, is_component, locate, model_file, spec_of
 from normscope.config.schema import Config, TrainerConfig
 from normscope.config.trust import foreign_code
 from normscope.data.batches import Batches, TrainingBatches
@@ -21,6 +21,7 @@ from normscope.data.streams import StreamBatches
 from normscope.errors import UserError, some_of
 from normscope.interface import Arrays, Consultant, DataSource, Loss, Resolves
 from normscope.measuring.context import blank_context, within
+from normscope.patterns import is_taken
 from normscope.runs.checkpoints import (
     Checkpoint,
     checksum,
