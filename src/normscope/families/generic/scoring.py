@@ -1,7 +1,7 @@
 """The metrics of each task, from sums, so that a split need not fit in memory twice."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,13 @@ Sums = dict[str, Any]
 class TargetScorer(Scorer):
     """`targets` are by output. `rows` says where each example is in the user's file."""
 
-    def __init__(self, targets: Mapping[str, Target], rows: Array) -> None:
+    def __init__(
+        self,
+        targets: Mapping[str, Target],
+        rows: Array,
+        identifiers: Callable[[], Mapping[str, Array]] = dict,
+    ) -> None:
+        self._identifiers, self._scored = identifiers, list[int]()
         self._targets, self._rows = _with_a_known_task(targets), rows
         self._sums: dict[str, Sums] = {name: defaultdict(float) for name in self._targets}
         self._table: list[dict[str, Any]] = []
@@ -35,6 +41,7 @@ class TargetScorer(Scorer):
             for key, value in _SUMS[target.task](truth, found, counted, target.shape[-1]).items():
                 self._sums[name][key] += value
         if small:
+            self._scored += indices.tolist()
             pairs = zip(self._rows[indices].tolist(), shown(small, batch, outputs), strict=True)
             self._table += [{"row": row, **fields} for row, (fields, _) in pairs]
 
@@ -49,8 +56,12 @@ class TargetScorer(Scorer):
     def files(self) -> dict[str, str]:
         if not self._table:
             return {}
-        rows = (list(row.values()) for row in self._table)
-        return {"examples.csv": csv_text([list(self._table[0]), *rows])}
+        more = self._identifiers()
+        rows = (
+            [*row.values(), *(column[index] for column in more.values())]
+            for index, row in zip(self._scored, self._table, strict=True)
+        )
+        return {"examples.csv": csv_text([[*self._table[0], *more], *rows])}
 
 
 def shown(

@@ -147,7 +147,12 @@ class ArrayData(DataSource):
     # The data source.
 
     def scorer(self, split: str) -> Scorer:
-        return TargetScorer(self.targets, self._examples[split].rows)
+        examples = self._examples[split]
+        return TargetScorer(self.targets, examples.rows, partial(self.identifiers, examples))
+
+    def identifiers(self, examples: Examples) -> Mapping[str, Array]:
+        """Further columns of examples.csv, by name. Each has a text for each of the `examples`."""
+        return {}
 
     def sizes(self) -> dict[str, Any]:
         sizes = {"target": as_described({name: t.sizes() for name, t in self.targets.items()})}
