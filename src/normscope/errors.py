@@ -2,12 +2,48 @@
 
 import difflib
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 
 
 class UserError(Exception):
     """Bad input. The message names the file or key, what was found and what was wanted."""
+
+
+class Problems:
+    """Gathers what is wrong, so that one message can name all of it."""
+
+    def __init__(self) -> None:
+        self.found: list[str] = []
+
+    def add(self, message: str) -> None:
+        if message not in self.found:
+            self.found.append(message)
+
+    @contextmanager
+    def noting(self) -> Iterator[None]:
+        """A `UserError` ends the block, but not the search."""
+        try:
+            yield
+        except UserError as error:
+            for message in error.messages if isinstance(error, _ProblemsError) else [str(error)]:
+                self.add(message)
+
+    def refuse_if_any(self) -> None:
+        if self.found:
+            raise _ProblemsError(*self.found)
+
+
+class _ProblemsError(UserError):
+    @property
+    def messages(self) -> list[str]:
+        return list(self.args)
+
+    def __str__(self) -> str:
+        if len(self.messages) == 1:
+            return self.messages[0]
+        return "\n- ".join([f"There are {len(self.messages)} problems:", *self.messages])
 
 
 class ServerLostError(Exception):
