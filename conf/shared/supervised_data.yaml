@@ -1,5 +1,5 @@
 # @package data
-task: null  # Whole-number targets are classes, rows of 0 and 1 are labels, and others amounts.
+task: null  # By default the model decides, or else the targets. See docs/own_model.md.
 spec:
   takes: [prediction]
   gives: [input, label, labels, vector]  # Of the last three, the one that the task has.

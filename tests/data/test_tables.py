@@ -126,4 +126,4 @@ def test_rows_under_a_key_and_cells_as_hugging_face_writes_them(tmp_path):
 
 
 def test_written_row_numbers_keep_every_digit():
-    assert csv_text([[1_234_567, 1 / 3, True, "007"]]) == "1234567,0.333333,1,007\n"
+    assert csv_text([[1_234_567, 1 / 3, True, "007"]]) == "1234567,0.3333333333333333,1,007\n"

@@ -73,7 +73,7 @@ def scored(job):
         ({"loss": "mse"}, X[:, 0] > 0, "regression"),
         ({"loss": "mse", "last": "sigmoid"}, X[:, 0] > 0, "classification"),
         ({"loss": "pinball"}, X.argmax(1), "regression"),
-        ({"loss": "hinge"}, np.sign(X[:, 0]), "regression"),
+        ({"loss": "hinge"}, np.sign(X[:, 0]), "classification"),
         ({"loss": "logits", "units": 3}, X > 0, "multilabel"),
         ({"loss": "binary_crossentropy", "units": 3, "last": "sigmoid"}, softmax(X), "regression"),
         (

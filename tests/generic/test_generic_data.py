@@ -70,8 +70,6 @@ def test_the_targets_tell_the_task(y, task, kind, shape, tmp_path):
         ({"x_train": X, "y_train": CLASSES, "x_test": X}, "has no y_test"),
         ({"x_train": X, "y_train": CLASSES[1:]}, r"\[200, 4\] and y_train .* \[199\]"),
         ({"x_train": np.where(X > 2.5, np.nan, X), "y_train": CLASSES}, "NaN or infinite in"),
-        ({"x_train": X, "y_train": np.arange(200) * 90}, "only 200 different ones. Set data.task"),
-        ({"x_train": X, "y_train": CLASSES - 1}, "runs from -1 to 1.*data.task=regression"),
         ({"x_train": np.array([[1], [1, 2]], object), "y_train": [0, 1]}, "Python objects"),
         ({"x_train": X, "y_train": CLASSES, "x_test": X[:, :2], "y_test": CLASSES}, "one shape"),
     ],

@@ -42,7 +42,7 @@ def main(arguments: Sequence[str]) -> int:
         evaluation = evaluate(run, config, options.split, options.checkpoint)
     if options.predictions:
         with new_folder_at(options.predictions) as folder:
-            for name, text in evaluation.files.items():
+            for name, text in evaluation.files().items():
                 write_text(folder / name, text)
     scalars = evaluation.summary.scalars
     if options.json:

@@ -102,7 +102,7 @@ def _show(rows: Sequence[Fields], folder: Path) -> None:
     if similarities.exists() and len(rows) > 1:
         with similarities.open(encoding="utf-8-sig", newline="") as file:
             nearest = [row for row in csv.DictReader(file) if row.pop("rank") == "1"]
-        rows = list(nearest)
+        rows = [row | {"similarity": float(row["similarity"])} for row in nearest]
     used = (column for row in rows[:_SHOWN_ROWS] for column, cell in row.items() if cell != "")
     filled = [column for column in dict.fromkeys(used) if column != "files"]
     columns = [c for c in filled if "answer" not in rows[0] or not c[-1].isdigit()][:_SHOWN_COLUMNS]

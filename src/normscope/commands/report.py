@@ -81,7 +81,7 @@ def _content(kind: str, report: Report, options: argparse.Namespace) -> bytes:
     is_for_a_paper = kind == "tex" and report.has_seeds and not options.each_run
     table = report.seeds_table if options.over_seeds or is_for_a_paper else report.runs_table
     text = table.export(kind).text()
-    return for_spreadsheets(text) if kind == "csv" else text.encode(errors="replace")
+    return (for_spreadsheets(text) if kind == "csv" else text).encode(errors="replace")
 
 
 def _figure(kind: str, report: Report, options: argparse.Namespace) -> bytes:

@@ -1,40 +1,57 @@
-"""Writing CSV, in which users' text stays text."""
+"""Writing CSV in which numbers keep their digits, and users' text stays text."""
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
 from typing import Any
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+import numpy as np
+
+_FORMULA = re.compile(r"[\t\r]|\s*[=+@-]")
+_NEGATIVE_NUMBER = re.compile(r"-(([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?|inf)")
 
 
-def csv_text(rows: Iterable[Sequence[Any]], *, rounded: bool = True, line_end: str = "\n") -> str:
-    """With `rounded`, floats have six significant digits."""
-    if rounded:
-        rows = ([_rounded(cell) for cell in row] for row in rows)
-    text = io.StringIO()
-    csv.writer(text, lineterminator=line_end).writerows(rows)
-    return text.getvalue()
+def csv_text(rows: Iterable[Sequence[Any]]) -> str:
+    """A whole file, to be saved as UTF-8."""
+    return for_spreadsheets("".join(f"{csv_line(row)}\n" for row in rows))
 
 
-def _rounded(cell: Any) -> Any:
-    if isinstance(cell, Integral):  # Such as a row's number, which needs every digit.
-        return f"{cell:d}"
-    return f"{cell:.6g}" if isinstance(cell, Real) else cell
+def csv_of_predictions(rows: Iterable[Sequence[Any]]) -> bytes:
+    """A model's float32 has become a Python float on the way, with digits that it never had."""
+    with np.errstate(over="ignore"):
+        text = csv_text([_narrowed(cell) for cell in row] for row in rows)
+    return text.encode(errors="replace")
 
 
-def spreadsheet_bytes(rows: Iterable[Sequence[object]]) -> bytes:
-    """CSV with users' text in it."""
-    return for_spreadsheets(csv_text([list(map(as_plain_text, row)) for row in rows]))
+def csv_line(cells: Sequence[Any]) -> str:
+    """Without its end."""
+    line = io.StringIO()
+    csv.writer(line).writerow(map(_cell_text, cells))  # It quotes the characters of its own end.
+    return line.getvalue().removesuffix("\r\n")
 
 
-def for_spreadsheets(text: str) -> bytes:
+def for_spreadsheets(text: str) -> str:
     """Without the byte-order mark, Excel reads UTF-8 as the system's code page."""
-    return text.encode("ascii" if text.isascii() else "utf-8-sig", errors="replace")
+    return text if text.isascii() else f"\ufeff{text}"
 
 
-def as_plain_text(value: Any) -> Any:
+def number_text(number: Any) -> str:
+    """The shortest that gives the number back, in its own precision."""
+    if isinstance(number, Integral):
+        return f"{number:d}"
+    return repr(float(str(number))).removesuffix(".0")  # NumPy would write 1.2345679e+06.
+
+
+def _narrowed(cell: Any) -> Any:
+    is_float32 = isinstance(cell, float) and float(np.float32(cell)) == cell
+    return np.float32(cell) if is_float32 else cell
+
+
+def _cell_text(cell: Any) -> str:
     """A spreadsheet would run text that starts like a formula. The apostrophe prevents it."""
-    is_formula = isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS)
-    return f"'{value}" if is_formula else value
+    if isinstance(cell, Real):
+        return number_text(cell)
+    text = "" if cell is None else str(cell)
+    return f"'{text}" if _FORMULA.match(text) and not _NEGATIVE_NUMBER.fullmatch(text) else text

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from normscope.data.accounting import Account
-from normscope.data.csv_output import spreadsheet_bytes
+from normscope.data.csv_output import csv_of_predictions
 from normscope.errors import UserError
 from normscope.files import new_folder_at, write_json
 from normscope.interface import Array, Arrays
@@ -44,7 +44,7 @@ def write_predictions(
             (folder / _safe(name)).write_bytes(content)
         columns = list(dict.fromkeys(column for row in rows for column in row))
         cells = ([row.get(column, "") for column in columns] for row in rows)
-        (folder / "predictions.csv").write_bytes(spreadsheet_bytes([columns, *cells]))
+        (folder / "predictions.csv").write_bytes(csv_of_predictions([columns, *cells]))
         if account and not account.is_clean:
             write_json(folder / "data.json", {"account": account.as_json()})
     return rows

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from normscope.data.csv_output import as_plain_text, csv_text
+from normscope.data.csv_output import csv_line
 from normscope.review import latex
 
 FORMATS = ("csv", "md", "tex")
@@ -118,8 +118,7 @@ def _line(cells: Sequence[str], joints: tuple[str, str, str]) -> str:
 
 def _csv_cell(value: Any) -> str:
     """Beside a second cell, because a blank that is alone in its row gets quotes."""
-    line = csv_text([[as_plain_text(value), ""]], rounded=False, line_end="\r\n")
-    return line.removesuffix(",\r\n")
+    return csv_line([value if value is None else str(value), ""]).removesuffix(",")
 
 
 def _markdown_text(text: str) -> str:

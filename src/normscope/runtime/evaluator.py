@@ -1,6 +1,7 @@
 """Scoring a split, each example exactly once, and drawing samples of it."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,7 +26,7 @@ PREFIXES = {"validation": "eval/", "test": "test/"}
 @dataclass(frozen=True)
 class Evaluation:
     summary: Summary
-    files: dict[str, str]
+    files: Callable[[], dict[str, str]]  # Made only for a pass whose files are kept.
 
 
 class Evaluator:
@@ -82,7 +83,7 @@ class Evaluator:
         scored -= getattr(scorer, "unscored", 0)
         if scored < len(examples):
             summary.scalars[prefix + SCORED_SHARE] = scored / len(examples)
-        return Evaluation(summary, scorer.files())
+        return Evaluation(summary, scorer.files)
 
     def samples(self, split: str) -> list[Sample]:
         """The same evenly spread examples each time, so that a dashboard shows them change."""

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -58,7 +59,9 @@ def adopt_stored(data: DataSource, run: RunDirectory) -> None:
     state, assets = run.state(), stored_data(run)["assets"]
     is_own = state.get("fingerprint") == data.fingerprint and not run.config()["init"]["assets"]
     if is_own and "data_checksum" not in state:
-        counted = flatten(data.assets())
+        counted: dict[str, Any] = {}
+        with suppress(UserError):  # The data may leave open what the run's model has settled.
+            counted = flatten(data.assets())
         for key, names in flatten(assets).items():
             is_reordered = isinstance(names, list) and names != counted.get(key, names)
             if is_reordered and sorted(map(str, names)) == sorted(map(str, counted[key])):

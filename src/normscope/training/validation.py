@@ -69,7 +69,7 @@ class Validation:
             evaluation = self._evaluator("test")
             logger.add(step, evaluation.summary)
             logger.write_samples(step, "test", lambda: self._evaluator.samples("test"), tested)
-        logger.write_predictions(evaluation.files)
+        logger.write_predictions(evaluation.files())
 
     @contextmanager
     def _using(self, weights: Arrays) -> Iterator[None]:

@@ -11,7 +11,7 @@ from normscope.errors import UserError
 from normscope.families.columns.whole_columns import LONE_INPUT
 from normscope.families.generic.compiled import is_from_keras, name_of, overrides
 from normscope.families.generic.entries import as_described, nested
-from normscope.families.generic.expectations import Expectation
+from normscope.families.generic.expectations import CROSS_ENTROPIES, Expectation
 from normscope.families.generic.loss_settings import OutputSettings, key_of, named_loss
 from normscope.families.generic.making import ModelMaker
 from normscope.families.generic.model import KerasModel
@@ -23,7 +23,6 @@ from normscope.internals.keras import loss_arguments
 from normscope.measuring.best_constant import LOSS_KINDS
 from normscope.measuring.naming import named_layers
 
-_CROSS_ENTROPIES = ("sparse", "categorical", "binary")
 _READERS_OF_TEXT = (keras.layers.TextVectorization, keras.layers.StringLookup)
 
 
@@ -132,11 +131,11 @@ class Consultant:
             loss = named_loss(settings.name, settings.arguments, key_of(name))
         arguments = loss_arguments(loss) if loss else settings.arguments
         kind = LOSS_KINDS.get(name_of(loss), "other") if loss else "other"
-        if kind not in _CROSS_ENTROPIES and not is_kept and name in compiled.losses:
+        if kind not in CROSS_ENTROPIES and not is_kept and name in compiled.losses:
             # Another loss does not change what the outputs stand for, unless it is for classes.
             meant = LOSS_KINDS.get(name_of(compiled.losses[name]), "other")
-            kind = meant if meant in _CROSS_ENTROPIES else kind
-        is_compiled_for_classes = is_kept and kind in _CROSS_ENTROPIES
+            kind = meant if meant in CROSS_ENTROPIES else kind
+        is_compiled_for_classes = is_kept and kind in CROSS_ENTROPIES
         return Expectation(
             sources=sources,
             shape=list(end.tensor.shape[1:]),
@@ -145,6 +144,7 @@ class Consultant:
             is_compiled=compiled.is_compiled,
             says_the_task=compiled.name_for(name) is not None,
             loss=kind,
+            is_hinge=loss is not None and is_from_keras(loss) and "hinge" in name_of(loss),
             is_own_loss=loss is None or not is_from_keras(loss),
             takes_probabilities=is_compiled_for_classes and not arguments.get("from_logits"),
             has_classes_last=arguments.get("axis", -1) in (-1, end.tensor.shape.rank - 1),

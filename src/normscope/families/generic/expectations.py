@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from normscope.errors import UserError
-from normscope.families.generic.targets import Target, are_flags, fits, squeezed
+from normscope.families.generic.class_values import plain_task
+from normscope.families.generic.targets import Target, are_flags, are_whole, fits, squeezed
 from normscope.interface import Array, LossKind
 
+CROSS_ENTROPIES = ("sparse", "categorical", "binary")
 _SQUASHING = ("softmax", "sigmoid")
 
 
@@ -21,6 +23,7 @@ class Expectation:
     is_compiled: bool
     says_the_task: bool  # Whether it was compiled with a loss for this output.
     loss: LossKind  # What the loss in use compares.
+    is_hinge: bool  # It is for classes too, and takes two of them as -1 and 1.
     is_own_loss: bool  # Not one of Keras'.
     takes_probabilities: bool
     has_classes_last: bool  # Unless the loss has another `axis`.
@@ -44,7 +47,8 @@ def expected_target(values: Array, task: str | None, origin: str, expected: Expe
         target = _for_a_compiled_loss(plain, origin, expected)
     else:
         target = _for_the_usual_loss(plain, origin, expected)
-    is_converted = is_text or _needs_another_form(target, list(values.shape[1:]), expected)
+    is_converted = is_text or _needs_other_numbers(target, expected)
+    is_converted |= _needs_another_form(target, list(values.shape[1:]), expected)
     return replace(
         target,
         sources=expected.sources,
@@ -76,35 +80,41 @@ def _is_for_one_class_of_many(expected: Expectation) -> bool:
 def _as_classes(values: Array, origin: str, expected: Expectation) -> Target:
     values = _without_a_last_axis_of_one(values, expected)
     shape = list(values.shape[1:])
-    if expected.ignored is not None or _has_scores_for_each(values, expected):
+    if expected.ignored is not None or (shape and _has_scores_for_each(values, expected)):
         return Target.of_class_numbers(values, origin, expected.ignored)
     if expected.says_the_task and expected.loss == "categorical" and shape == expected.shape != []:
         return Target("classification", shape, is_one_hot=True)  # Perhaps of soft labels.
-    return Target.of(values, "classification", origin)
+    # An output with a unit for each number is used as `fit` uses it, even if some never occur.
+    units = expected.shape[-1] if expected.shape else 1
+    return Target.of(values, "classification", origin).numbered_from_zero(units)
 
 
 def _for_the_usual_loss(values: Array, origin: str, expected: Expectation) -> Target:
     """The targets decide, unless they look like classes that the output cannot tell apart."""
-    if classes := _classes_that_fit(values, origin, expected):
+    classes = _classes_that_fit(values, origin, expected)
+    if classes and not (expected.follows_the_data and _are_amounts(values, origin, expected)):
         return classes
     amounts = Target.of(values, "regression", origin)
-    is_linear = expected.function not in _SQUASHING and not expected.follows_the_data
-    if is_linear and fits(amounts.key, amounts.shape, expected.shape):
+    is_linear = expected.function not in _SQUASHING
+    if expected.follows_the_data or (is_linear and fits("vector", amounts.shape, expected.shape)):
         return amounts
-    return Target.of(values, None, origin)
+    # The model then says how its output differs from what the targets need.
+    return Target.of(values, "classification" if _are_a_list_of_whole(values) else None, origin)
 
 
 def _for_a_compiled_loss(values: Array, origin: str, expected: Expectation) -> Target:
     amounts = Target.of(values, "regression", origin)
     are_possible = fits(amounts.key, amounts.shape, expected.shape)
-    if expected.loss == "binary" and not are_flags(values):
+    if expected.loss == "binary" and not (are_flags(values) or _are_two_classes(values)):
         are_shares = 0 <= values.min() <= values.max() <= 1
         if are_shares and are_possible and not expected.takes_probabilities:
             return Target.of(values, "multilabel", origin)  # The outputs are logits, not amounts.
     elif classes := _classes_that_fit(values, origin, expected):
-        is_for_classes = expected.loss == "binary" or expected.function in _SQUASHING
+        is_for_classes = expected.loss == "binary" or expected.is_hinge or classes.is_one_hot
+        if is_for_classes or expected.function in _SQUASHING:
+            return classes
         is_sized_for_classes = expected.is_own_loss and expected.follows_the_data
-        if is_for_classes or is_sized_for_classes or classes.is_one_hot:
+        if is_sized_for_classes and not _are_amounts(values, origin, expected):
             return classes
     if are_possible or expected.follows_the_data:
         return amounts
@@ -112,10 +122,13 @@ def _for_a_compiled_loss(values: Array, origin: str, expected: Expectation) -> T
 
 
 def _classes_that_fit(values: Array, origin: str, expected: Expectation) -> Target | None:
-    """The classes or labels that the targets look like, if the output can stand for them."""
+    """The classes or labels that the targets could be, if the output can stand for them."""
     values = _without_a_last_axis_of_one(values, expected)
     try:
-        target = Target.of(values, None, origin)
+        if _are_a_list_of_whole(values):
+            target = _as_classes(values, origin, expected)
+        else:
+            target = Target.of(values, None, origin)
     except UserError:
         return None
     if target.task == "regression":
@@ -125,6 +138,27 @@ def _classes_that_fit(values: Array, origin: str, expected: Expectation) -> Targ
     if are_flags(values) and _has_scores_for_each(values, expected):
         return Target.of_class_numbers(values, origin)  # Two classes at each position.
     return target if expected.follows_the_data else None
+
+
+def _are_amounts(values: Array, origin: str, expected: Expectation) -> bool:
+    """Of whole numbers, for an output whose width says nothing, since it follows from them."""
+    values = _without_a_last_axis_of_one(values, expected)
+    if expected.function == "softmax" or expected.loss in CROSS_ENTROPIES or are_flags(values):
+        return False
+    if values.ndim > 1:
+        return not _has_scores_for_each(values, expected) and plain_task(values) != "classification"
+    if expected.loss in ("squared", "absolute") and not plain_task(values):
+        return True
+    return Target.of(values, None, origin).task == "regression"
+
+
+def _are_a_list_of_whole(values: Array) -> bool:
+    return values.ndim == 1 and are_whole(values)
+
+
+def _are_two_classes(values: Array) -> bool:
+    ends = (values == values.min()) | (values == values.max())
+    return _are_a_list_of_whole(values) and bool(ends.all())
 
 
 def _without_a_last_axis_of_one(values: Array, expected: Expectation) -> Array:
@@ -137,11 +171,20 @@ def _has_scores_for_each(values: Array, expected: Expectation) -> bool:
     return bool(expected.shape) and expected.shape[:-1] == list(values.shape[1:])
 
 
+def _needs_other_numbers(target: Target, expected: Expectation) -> bool:
+    """Whether the loss must get the classes' places. Any that `fit` can use gets their values."""
+    if not target.is_renumbered:
+        return False
+    if expected.loss in CROSS_ENTROPIES or expected.follows_the_data or not expected.says_the_task:
+        return True
+    return expected.is_hinge and target.classes != ["-1", "1"]
+
+
 def _needs_another_form(target: Target, given_shape: list[int], expected: Expectation) -> bool:
     """Keras' losses take classes either as numbers or as rows. `fit` would fail on the other."""
     if target.task != "classification":
         return False
     if expected.loss == "sparse":
         return target.is_one_hot
-    takes_rows = expected.loss in ("binary", "categorical") and expected.shape[-1:] > [1]
-    return takes_rows and given_shape != expected.shape
+    takes_rows = expected.loss in ("binary", "categorical") or expected.is_hinge
+    return takes_rows and expected.shape[-1:] > [1] and given_shape != expected.shape

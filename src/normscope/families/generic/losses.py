@@ -177,8 +177,10 @@ def _class_weights(given: Any, targets: Mapping[str, Any], counts: Sequence[int]
         shares = np.array(counts) * np.count_nonzero(counts) / sum(counts)
         return np.divide(1, shares, out=np.ones(classes), where=shares > 0).astype(np.float32)
     weights = given
-    if isinstance(given, dict) and set(map(str, given)) <= set(map(str, range(classes))):
-        weights = [given.get(number, given.get(str(number), 1)) for number in range(classes)]
+    names = targets[""].get("classes") or list(map(str, range(classes)))
+    if isinstance(given, dict) and set(map(str, given)) <= set(names):
+        by_name = {str(name): weight for name, weight in given.items()}
+        weights = [by_name.get(name, 1) for name in names]
     are_numbers = isinstance(weights, list) and all(type(w) in (int, float) for w in weights)
     if not are_numbers or len(weights) != classes or min(weights) < 0:
         raise UserError(

@@ -76,8 +76,8 @@ class _TargetPredictor(Predictor, ABC):
             return {"probabilities": tf.sigmoid(scores), "logits": scores}
         if len(target.shape) > 1:
             return {"labels": tf.argmax(scores, axis=-1), "logits": scores}
-        spare = map(str, range(len(target.names), scores.shape[-1]))
-        classes, probabilities = ranked(scores, [*target.names, *spare], self.top)
+        names = list(map(target.name_of, range(scores.shape[-1])))
+        classes, probabilities = ranked(scores, names, self.top)
         return {"classes": classes, "probabilities": probabilities, "logits": scores}
 
     def _fields_of(self, output: str, values: Mapping[str, Any]) -> Fields:

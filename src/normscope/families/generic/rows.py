@@ -17,6 +17,7 @@ from normscope.data.example_keys import (
 from normscope.data.splitter import SplitOptions, divide
 from normscope.data.strings import as_bytes, as_texts, holds_strings
 from normscope.errors import UserError
+from normscope.families.generic.class_values import factorized
 from normscope.interface import Array, Arrays
 
 _ROLES = ("inputs", "targets", "weights")
@@ -187,7 +188,12 @@ def digest_of(arrays: Sequence[Array]) -> str:
 def _target_keys(targets: Array) -> Array:
     """By value, since the type of an array of texts changes with its longest one."""
     rows = targets.reshape(len(targets), -1)
-    return row_keys(rows) if rows.shape[1] > 1 else text_keys(map(str, rows.tolist()))
+    if rows.shape[1] > 1:
+        return row_keys(rows)
+    if not holds_strings(rows):
+        return mixed((rows[:, 0].astype(float) + 0.0).view(np.uint64), "target")  # -0 becomes 0.
+    found, places = factorized(rows[:, 0])
+    return text_keys(map(str, found.tolist()))[places]
 
 
 def _joint(keys: Arrays) -> Array:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from normscope.data.csv_output import csv_text
+from normscope.data.csv_output import csv_text, number_text
 from normscope.families.generic.entries import entry, metric_name, weights_for
-from normscope.families.generic.targets import Target
+from normscope.families.generic.targets import Target, squeezed
 from normscope.interface import Array, Arrays, Scorer
 
 _MOST_COLUMNS = 16
@@ -17,33 +17,33 @@ Sums = dict[str, Any]
 
 
 class TargetScorer(Scorer):
-    """`targets` are by output. `rows` says where each example is in the user's file."""
+    """`targets` are by output. `rows` says where each example is in the user's file.
+
+    Only examples.csv needs the rest: `identifiers` gives its last columns, and `given` an output's
+    targets with the digits that the file has.
+    """
 
     def __init__(
         self,
         targets: Mapping[str, Target],
         rows: Array,
         identifiers: Callable[[], Mapping[str, Array]] = dict,
+        given: Callable[[Target], Array] | None = None,
     ) -> None:
-        self._identifiers, self._scored = identifiers, list[int]()
         self._targets, self._rows = _with_a_known_task(targets), rows
+        self._identifiers, self._given = identifiers, given
         self._sums: dict[str, Sums] = {name: defaultdict(float) for name in self._targets}
-        self._table: list[dict[str, Any]] = []
+        self._indices: list[Array] = []
+        self._small: dict[str, list[tuple[Array, Array, Array]]] = defaultdict(list)  # By output.
 
     def update(self, indices: Array, batch: Arrays, outputs: Arrays) -> None:
-        small = {}
+        self._indices.append(indices)
         for name, target in self._targets.items():
-            truth, found, counted = _compared(name, target, batch, outputs)
+            truth, found, counted = compared = _compared(name, target, batch, outputs)
             if truth[0].size <= _MOST_COLUMNS:
-                small[name] = target
-            counted = np.ones(len(truth), bool) if counted is None else counted
-            counted = np.broadcast_to(counted.T, truth.T.shape).T
+                self._small[name].append(compared)
             for key, value in _SUMS[target.task](truth, found, counted, target.shape[-1]).items():
                 self._sums[name][key] += value
-        if small:
-            self._scored += indices.tolist()
-            pairs = zip(self._rows[indices].tolist(), shown(small, batch, outputs), strict=True)
-            self._table += [{"row": row, **fields} for row, (fields, _) in pairs]
 
     def metrics(self) -> dict[str, float]:
         return {
@@ -54,14 +54,20 @@ class TargetScorer(Scorer):
         }
 
     def files(self) -> dict[str, str]:
-        if not self._table:
+        if not self._small:
             return {}
-        more = self._identifiers()
-        rows = (
-            [*row.values(), *(column[index] for column in more.values())]
-            for index, row in zip(self._scored, self._table, strict=True)
-        )
-        return {"examples.csv": csv_text([[*self._table[0], *more], *rows])}
+        indices = np.concatenate(self._indices)
+        columns = [("row", self._rows[indices].tolist())]
+        for name, batches in self._small.items():
+            target = self._targets[name]
+            truth, found, counted = map(np.concatenate, zip(*batches, strict=True))
+            if self._given and target.task == "regression":
+                truth = squeezed(self._given(target))[indices]
+            columns.append((metric_name(name, "target"), _in_words(target, truth, counted)))
+            columns.append((metric_name(name, "prediction"), _in_words(target, found, counted)))
+        columns += [(name, texts[indices].tolist()) for name, texts in self._identifiers().items()]
+        header, cells = zip(*columns, strict=True)
+        return {"examples.csv": csv_text([header, *zip(*cells, strict=True)])}
 
 
 def shown(
@@ -74,11 +80,8 @@ def shown(
     for name, target in _with_a_known_task(targets).items():
         truth, found, counted = _compared(name, target, batch, outputs)
         is_judged = target.task != "regression" and truth[0].size <= target.shape[-1]
-        for row in range(count):
-            kept = ... if counted is None or target.task != "classification" else counted[row]
-            wanted, answer = (
-                in_words(target, np.asarray(values[row])[kept]) for values in (truth, found)
-            )
+        words = (_in_words(target, values, counted) for values in (truth, found))
+        for row, (wanted, answer) in enumerate(zip(*words, strict=True)):
             fields[row] |= {metric_name(name, "target"): wanted}
             fields[row] |= {metric_name(name, "prediction"): answer}
             if is_judged:
@@ -92,8 +95,8 @@ def _with_a_known_task(targets: Mapping[str, Target]) -> dict[str, Target]:
 
 def _compared(
     name: str, target: Target, batch: Arrays, outputs: Arrays
-) -> tuple[Array, Array, Array | None]:
-    """The targets, the decisions, and which positions count if not all do.
+) -> tuple[Array, Array, Array]:
+    """The targets, the decisions, and which of their positions count.
 
     A position does not count if it is masked, has the ignored label, is NaN or has a weight of 0.
     """
@@ -104,9 +107,9 @@ def _compared(
     masks.append(None if target.ignored is None else truth != target.ignored)
     masks.append(None if np.isfinite(truth).all() else np.isfinite(truth))
     fitting = [m != 0 for m in masks if m is not None and m.shape == truth.shape[: m.ndim]]
-    counted = None
-    for mask in sorted(fitting, key=np.ndim, reverse=True):
-        counted = mask if counted is None else (counted.T & mask.T).T
+    counted = np.ones(truth.shape, bool)
+    for mask in fitting:
+        counted = (counted.T & mask.T).T
     return truth, decided(target, outputs[entry("prediction", name)]), counted
 
 
@@ -132,13 +135,16 @@ def decided(target: Target, prediction: Array) -> Array:
     return prediction > 0 if target.task == "multilabel" else target.restored(prediction)
 
 
-def in_words(target: Target, values: Array) -> str:
-    """One example's target or decision."""
-    names, values = dict(enumerate(target.names)), np.ravel(values)
+def _in_words(target: Target, values: Array, counted: Array) -> list[str]:
+    """Each example's target or decision."""
+    rows = values.reshape(len(values), -1)
     if target.task == "regression":
-        return " ".join(f"{value:.6g}" for value in values[:_MOST_COLUMNS])
-    numbers = np.flatnonzero(values > 0.5) if target.task == "multilabel" else values
-    return " ".join(names.get(number, str(number)) for number in numbers[:_MOST_COLUMNS].tolist())
+        return [" ".join(map(number_text, row)) for row in rows[:, :_MOST_COLUMNS]]
+    if target.task == "multilabel":
+        places = [np.flatnonzero(row > 0.5) for row in rows]
+    else:
+        places = [row[kept] for row, kept in zip(rows, counted.reshape(rows.shape), strict=True)]
+    return [" ".join(map(target.name_of, own[:_MOST_COLUMNS].tolist())) for own in places]
 
 
 def _of_classes(truth: Array, found: Array, counted: Array, classes: int) -> Sums:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -14,6 +14,7 @@ from normscope.data.example_keys import ExampleKeys
 from normscope.data.holdout import split_by_position
 from normscope.data.splitter import SplitOptions, Splits, divide
 from normscope.errors import UserError, some_of
+from normscope.families.generic.class_values import MANY, plain_task
 from normscope.families.generic.entries import (
     as_described,
     by_output,
@@ -23,7 +24,7 @@ from normscope.families.generic.expectations import Expectation, expected_target
 from normscope.families.generic.rows import Examples, digest_of, without_copies
 from normscope.families.generic.samples import samples_of
 from normscope.families.generic.scoring import TargetScorer
-from normscope.families.generic.targets import Target, squeezed
+from normscope.families.generic.targets import Target, are_whole, squeezed
 from normscope.interface import Array, Arrays, DataSource, Sample, Scorer, Split
 
 log = logging.getLogger(__name__)
@@ -48,6 +49,8 @@ class ArrayData(DataSource):
         # By input: the model's `label` and `dtype` for it, and whether its floats are pixels.
         self._input_notes: dict[str, dict[str, Any]] = {}
         self._exported: dict[str, Any] = {}  # By output, the target that a saved model had.
+        self.numbers_from_zero = False  # Whether a number that does not occur is a class too.
+        self._is_task_open = task is None  # Whether another data.task would work with the model.
         self._use(examples, peeked)
         self.target_names = list(self._seen[0].targets)
         self.fingerprint = digest_of([a for part in examples.values() for a in part.arrays()])
@@ -93,9 +96,12 @@ class ArrayData(DataSource):
         return {}
 
     def likely_width(self, sources: Sequence[str]) -> int:
-        """Of a prediction, if the targets alone leave no doubt."""
+        """Of a prediction, going by the targets alone. In doubt, they are classes."""
         with suppress(UserError):
             return self._target(sources, None).shape[-1]
+        with suppress(UserError):
+            values, origin = self._all_given(sources)
+            return self._numbered(Target.of(values, "classification", origin)).shape[-1]
         return 2
 
     def take(self, inputs: Sequence[str], declared: Mapping[str, tuple[str, str]]) -> None:
@@ -119,11 +125,28 @@ class ArrayData(DataSource):
         """For a model with these `outputs`, which are those that have a target."""
         self.targets = {name: self._target(e.sources, e) for name, e in outputs.items()}
         for name, target in self.targets.items():
-            known = self._exported.get(name, {}).get("classes", [])
-            is_named = target.task == "classification" and target.classes and not target.is_one_hot
-            if is_named and {*target.classes} <= {*known}:  # The weights go with those numbers.
-                target.classes, target.shape[-1] = known, len(known)
+            if self._exported.get(name, {}).get("classes"):
+                self.targets[name] = self._with_classes_of(Target(**self._exported[name]), target)
+        self._is_task_open &= all(
+            e.follows_the_data and not (e.says_the_task or e.function) for e in outputs.values()
+        )
         self._encoded.clear()
+
+    def _with_classes_of(self, exported: Target, target: Target) -> Target:
+        """If the targets are among them, since the saved weights go with their places."""
+        if target.task != "classification" or target.is_one_hot:
+            return target
+        known = replace(
+            target,
+            shape=[*target.shape[:-1], len(exported.classes)],
+            classes=exported.classes,
+            is_renumbered=exported.is_renumbered,
+            keeps_given=target.keeps_given and target.classes == exported.classes,
+        )
+        with suppress(UserError):
+            known.encoded(*self._all_given(target.sources))
+            return known
+        return target
 
     def pass_targets_on(self) -> None:
         """For a model whose `compute_loss` alone knows which output goes with which target."""
@@ -136,19 +159,29 @@ class ArrayData(DataSource):
         self._encoded.clear()
 
     def _target(self, sources: Sequence[str], expected: Expectation | None) -> Target:
-        parts, origins = zip(*(self._given(part, sources) for part in self._seen), strict=True)
-        values = np.concatenate([part.reshape(-1, *parts[0].shape[1:]) for part in parts])
+        values, origin = self._all_given(sources)
         if expected:
-            return expected_target(values, self._task, origins[0], expected)
-        target = Target.of(values, self._task, origins[0])
-        target.sources = list(sources)
-        return target
+            target = expected_target(values, self._task, origin, expected)
+            return self._numbered(target) if expected.follows_the_data else target
+        return replace(self._numbered(Target.of(values, self._task, origin)), sources=[*sources])
+
+    def _numbered(self, target: Target) -> Target:
+        return target.numbered_from_zero() if self.numbers_from_zero else target
+
+    def _all_given(self, sources: Sequence[str]) -> tuple[Array, str]:
+        parts, origins = zip(*(self._given(part, sources) for part in self._seen), strict=True)
+        return np.concatenate([part.reshape(-1, *parts[0].shape[1:]) for part in parts]), origins[0]
 
     # The data source.
 
     def scorer(self, split: str) -> Scorer:
         examples = self._examples[split]
-        return TargetScorer(self.targets, examples.rows, partial(self.identifiers, examples))
+        return TargetScorer(
+            self.targets,
+            examples.rows,
+            partial(self.identifiers, examples),
+            lambda target: self._given(examples, target.sources)[0],
+        )
 
     def identifiers(self, examples: Examples) -> Mapping[str, Array]:
         """Further columns of examples.csv, by name. Each has a text for each of the `examples`."""
@@ -173,6 +206,7 @@ class ArrayData(DataSource):
         if "target" not in assets:
             raise UserError("The run was trained on another kind of data than arrays or a table.")
         self.targets = {name: Target(**t) for name, t in by_output(assets["target"]).items()}
+        self._is_task_open = False
         self._input_notes = dict(assets.get("inputs", {"": {}}))
         inputs = list(self._input_notes)
         sources = [source for target in self.targets.values() for source in target.sources]
@@ -193,9 +227,19 @@ class ArrayData(DataSource):
         for name, target in self.targets.items():
             of_it = f" of {name}" if name else ""
             if target.task != "other":
-                log.info(
-                    "Task%s: %s, with predictions of shape %s.", of_it, target.task, target.shape
-                )
+                task = f"{target.task}, with predictions of shape {target.shape}"
+                log.info("Task%s: %s.%s", of_it, task, self._remarks_on(target))
+
+    def _remarks_on(self, target: Target) -> str:
+        text = f" The classes are {some_of(target.classes, 10)}." if target.is_renumbered else ""
+        if not self._is_task_open or len(self.targets) > 1:
+            return text
+        values = squeezed(self._all_given(target.sources)[0])
+        if values.dtype.kind == "U" or values.ndim > 1 or not are_whole(values):
+            return text
+        if target.task == "regression":
+            return " data.task=classification takes the whole numbers for classes."
+        return f"{text} data.task=regression takes the numbers for amounts."
 
     def samples(
         self, split: str, indices: Array, outputs: Arrays, end_points: Arrays
@@ -259,8 +303,16 @@ def split_examples(keys: ExampleKeys, given: Mapping[str, Array], options: Split
 
 
 def classes_of(targets: Sequence[Array], task: str | None) -> Array | None:
-    """Each example's class, for the splitter: from the first of the `targets` that has one."""
+    """Each example's class, for the splitter: from the first of the `targets` that may have one.
+
+    The model has not been asked yet, so numbers that leave the task open count, if they are few.
+    """
     for values in map(squeezed, targets):
+        if not task and values.ndim == 1 and values.dtype.kind != "U" and are_whole(values):
+            found, places = np.unique(values, return_inverse=True)
+            if len(found) <= MANY and plain_task(values) != "regression":
+                return places
+            continue
         with suppress(UserError):
             target = Target.of(values, task, "")
             if target.task == "classification" and len(target.shape) == 1:

@@ -1,13 +1,20 @@
 """What the targets are: classes, several labels at once, or amounts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
 from normscope.data.folders import natural_key
 from normscope.errors import UserError, some_of
+from normscope.families.generic.class_values import (
+    class_name,
+    distinct,
+    factorized,
+    places_among,
+    plain_task,
+)
 from normscope.interface import Array, Arrays
 
 # In a batch. A task is `other` if only the model's own loss knows what its targets mean.
@@ -22,6 +29,7 @@ class Target:
     task: str
     shape: list[int]  # Of a prediction.
     classes: list[str] = field(default_factory=list)  # Empty if the targets are their numbers.
+    is_renumbered: bool = False  # Whether the `classes` are numbers, such as -1 and 1.
     is_one_hot: bool = False  # Or a row of shares, whose largest is taken for the class.
     mean: list[float] = field(default_factory=list)  # Of amounts that are learnt standardised.
     std: list[float] = field(default_factory=list)
@@ -37,34 +45,42 @@ class Target:
 
     @classmethod
     def of(cls, values: Array, task: str | None, origin: str) -> Self:
-        """From the targets alone. Whole numbers are classes, unless `task` says otherwise."""
+        """From the targets alone. Raises if they leave the task open, and `task` does too."""
         values = squeezed(values)
         if values.dtype.kind == "U":
             if task not in (None, "classification"):
-                raise UserError(f"data.task is {task}, but {origin} holds text: {values.flat[0]}.")
-            names = sorted(np.unique(values).tolist(), key=natural_key)
+                raise UserError(
+                    f"data.task is {task}, but {origin} holds text: {values.flat[0]}. Set "
+                    "data.task=classification."
+                )
+            names = sorted(distinct(values).tolist(), key=natural_key)
             return cls("classification", [*values.shape[1:], len(names)], names)
         are_rows_of_flags = values.ndim > 1 and are_flags(values)
         is_one_hot = are_rows_of_flags and bool((values.sum(axis=-1) == 1).all())
-        is_inferred = task is None
-        if task is None:
+        if task is None and not are_whole(values):
+            task = "regression"
+        elif task is None and values.ndim > 1:
             task = "multilabel" if are_rows_of_flags and not is_one_hot else "classification"
-            task = task if are_whole(values) else "regression"
+        elif not (task := task or plain_task(values)):
+            raise UserError(
+                f"{origin} holds {len(distinct(values)):,} different whole numbers from "
+                f"{int(values.min())} to {int(values.max())}, which could be amounts or classes. "
+                "Set data.task=regression for amounts, or data.task=classification for classes."
+            )
         if task != "classification":
             return cls(task, list(values.shape[1:]) or [1])
         if is_one_hot:
             return cls(task, list(values.shape[1:]), is_one_hot=True)
-        target = cls.of_class_numbers(values, origin)
-        classes, found = target.shape[-1], len(np.unique(values))
-        if is_inferred and values.ndim == 1 and classes > max(100, 4 * found):
-            raise UserError(
-                f"{origin} holds whole numbers up to {classes - 1:,}, but only {found:,} different "
-                "ones. Set data.task=regression for amounts, or data.task=classification."
-            )
-        return target
+        if values.ndim > 1 or are_flags(values) or not are_whole(values):
+            return cls.of_class_numbers(values, origin)
+        found = distinct(values)
+        if found[0] == 0 and found[-1] == len(found) - 1:
+            return cls(task, [len(found)])
+        return cls(task, [len(found)], list(map(class_name, found.tolist())), is_renumbered=True)
 
     @classmethod
     def of_class_numbers(cls, values: Array, origin: str, ignored: int | None = None) -> Self:
+        """Each number is its class's place in the output, whether or not all of those occur."""
         labels = values if ignored is None else np.where(values == ignored, 0, values)
         if not are_whole(labels) or labels.min() < 0 or labels.max() >= _MOST_CLASSES:
             raise UserError(
@@ -82,6 +98,18 @@ class Target:
     def names(self) -> list[str]:
         return self.classes or [str(number) for number in range(self.shape[-1])]
 
+    def name_of(self, place: int) -> str:
+        """Of the class at a place in the output, which may have units to spare."""
+        if 0 <= place < len(self.classes):
+            return self.classes[place]
+        return f"unit {place}" if self.is_renumbered else str(place)
+
+    def numbered_from_zero(self, most: int = _MOST_CLASSES) -> Self:
+        """With a class for every number up to the highest, if those are at `most` so many."""
+        if not self.is_renumbered or int(self.classes[0]) < 0 or int(self.classes[-1]) >= most:
+            return self
+        return replace(self, shape=[int(self.classes[-1]) + 1], classes=[], is_renumbered=False)
+
     def standardize_by(self, values: Array) -> None:
         rows = values.reshape(-1, self.shape[-1]).astype(float)
         self.mean = rows.mean(axis=0).tolist()
@@ -94,6 +122,8 @@ class Target:
             sizes["scale"] = [self.mean, self.std]
         if self.ignored is not None:
             sizes["ignored"] = self.ignored
+        if self.is_renumbered:
+            sizes["classes"] = self.classes
         flags = ("gradient_factors", "sources", "keeps_given", "is_probability")
         return sizes | {name: getattr(self, name) for name in flags if getattr(self, name)}
 
@@ -133,21 +163,19 @@ class Target:
     def _labels(self, values: Array, origin: str) -> Array:
         if self.is_one_hot:
             return np.asarray(values.argmax(axis=-1), np.int32)
-        if self.classes:
-            found, places = np.unique(values.astype(str), return_inverse=True)
-            numbers = {name: number for number, name in enumerate(self.classes)}
-            unknown = [name for name in found.tolist() if name not in numbers]
-            if not unknown:
-                return np.array([numbers[n] for n in found], np.int32)[places].reshape(values.shape)
-        else:
-            known = [*range(self.shape[-1]), self.ignored or 0]
-            unknown = np.setdiff1d(values, known).astype(str).tolist()
-        if unknown:
+        if not self.classes and values.dtype.kind != "U":
+            labels = values if self.ignored is None else np.where(values == self.ignored, 0, values)
+            if are_whole(labels) and 0 <= labels.min() <= labels.max() < self.shape[-1]:
+                return values.astype(np.int32)
+        found, places = factorized(values)
+        names = list(map(class_name, found.tolist()))
+        numbers = dict(zip(names, places_among(self.names, names), strict=True))
+        if unknown := [n for n in names if numbers[n] is None and n != str(self.ignored)]:
             raise UserError(
                 f"{origin} has the classes {some_of(unknown)}, but the run knows only "
                 f"{some_of(self.names)}."
             )
-        return values.astype(np.int32)
+        return np.array([self.ignored if n is None else n for n in numbers.values()], "i4")[places]
 
     def _require_shape(self, values: Array, shape: list[int], origin: str) -> None:
         if list(values.shape[1:]) != shape:
@@ -167,7 +195,9 @@ def fits(kind: str, wanted: Sequence[int], found: Sequence[int]) -> bool:
 
 
 def are_whole(values: Array) -> bool:
-    return values.dtype.kind != "f" or bool((values == np.round(values)).all())
+    if values.dtype.kind != "f":
+        return True
+    return bool((values == np.round(values)).all() and np.isfinite(values).all())
 
 
 def are_flags(values: Array) -> bool:
@@ -177,6 +207,7 @@ def are_flags(values: Array) -> bool:
 def squeezed(values: Array) -> Array:
     """A column of labels, [examples, 1], is as good as a list of them."""
     if values.dtype.kind in "SO":
-        values = np.char.decode(values.astype(bytes), errors="replace")
+        found, places = factorized(values.astype(bytes, copy=False))
+        values = np.char.decode(found, "utf-8", "backslashreplace")[places]
     values = values.astype(np.uint8) if values.dtype == bool else values
     return values[:, 0] if values.shape[1:] == (1,) else values

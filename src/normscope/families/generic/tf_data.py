@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from normscope.data import accounting
 from normscope.data.holdout import split_named
-from normscope.errors import UserError, warn_once
+from normscope.errors import UserError, some_of, warn_once
 from normscope.families.generic.entries import flattened
 from normscope.families.generic.expectations import Expectation
 from normscope.families.generic.factories import Factory
@@ -56,6 +56,8 @@ def load(
     peeked, repeated = (pipelines.read(one["train"], "train", _PEEKED) for one in (made, again))
     repeats = digest_of(peeked.arrays()) == digest_of(repeated.arrays())
     scored = {name: pipelines.read(made[name], name) for name in made if name != "train"}
+    is_whole = len(peeked.rows) < _PEEKED and not pipelines.is_made_each_epoch
+    is_whole = is_whole and not any(pipelines.batches(again["train"].skip(len(peeked.rows))))
     if pipelines.is_made_each_epoch:
         again = pipelines.make(1, reseeds=False)
     for name, examples in scored.items():
@@ -88,6 +90,7 @@ def load(
     if not scored:
         log.warning("%s gives only training data, so nothing is scored.", pipelines.label)
     data = _StreamedData(scored, task, peeked, num_classes, keeps_copies)
+    data.numbers_from_zero = not (is_whole or num_classes)
     data.held_out, data.stream = held_out, DatasetStream(pipelines, data, repeats, buffer)
     if repeats:
         data.fingerprint = digest_of([np.array([data.fingerprint]), *peeked.arrays()])
@@ -114,8 +117,13 @@ class _StreamedData(ArrayData):
 
     def _target(self, sources: Sequence[str], expected: Expectation | None) -> Target:
         target, classes = super()._target(sources, expected), self._classes
-        if classes and (target.classes or target.shape[-1] > classes):
-            raise UserError(f"data.num_classes is {classes}, but the targets do not fit that.")
+        if classes:
+            target = target.numbered_from_zero(classes)
+            if target.shape[-1] > classes or 0 < len(target.classes) < classes:
+                raise UserError(
+                    f"data.num_classes is {classes}, but the targets do not fit that: their "
+                    f"classes are {some_of(target.names)}. Set data.num_classes=null."
+                )
         if target.task == "classification" and not (target.classes or target.is_one_hot):
             is_told = expected and expected.says_the_task and not expected.follows_the_data
             width = expected.shape[-1] if expected and is_told and expected.shape else 0
@@ -258,7 +266,12 @@ class DatasetStream(Stream):
             try:
                 batch = self._data.batch_of(examples)
             except UserError as error:
-                raise UserError(f"{error} data.num_classes allows for rare ones.") from None
+                way = "data.num_classes allows for rare ones."
+                if any(target.classes for target in self._data.targets.values()):
+                    way = (
+                        f"Let each class occur in validation or in the first {_PEEKED:,} examples."
+                    )
+                raise UserError(f"{error} {way}") from None
             yield batch, [number, _ends_of(given)] if self._repeats else None
 
     def _examples_in(self, batch: Batch) -> Examples:

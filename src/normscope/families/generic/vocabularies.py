@@ -84,11 +84,12 @@ def _output_names(target: Values, assets: Values) -> list[str]:
     """Classes that are mere numbers mean something else in another column."""
     columns = assets.get("target_columns", [])
     columns = [name for name in columns if name in (target.get("sources") or columns)]
-    if target["classes"]:
+    if target["classes"] and not target.get("is_renumbered"):
         return list(target["classes"])
     if columns and target["task"] == "regression":
         return list(columns)
-    return ["=".join([*columns, str(number)]) for number in range(target["shape"][-1])]
+    numbers = target["classes"] or range(target["shape"][-1])
+    return ["=".join([*columns, str(number)]) for number in numbers]
 
 
 def _value_names(column: Values) -> list[str]:

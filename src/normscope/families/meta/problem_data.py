@@ -1,6 +1,7 @@
 """`data=quadratics` and `data=small_nets`: problems for a learned optimizer, and its scores."""
 
 from collections import defaultdict
+from contextlib import suppress
 from functools import cached_property, partial
 from math import prod
 from typing import Any
@@ -147,12 +148,17 @@ def _clusters() -> DataSource:
 
 def _classes_in(root: str, plain_split: bool) -> DataSource:
     source = arrays.load(
-        root=root, task=None, validation_fraction=0.1, test_fraction=0.1, plain_split=plain_split
+        root=root,
+        task="classification",
+        validation_fraction=0.1,
+        test_fraction=0.1,
+        plain_split=plain_split,
     )
-    target = source.sizes()["target"]
-    if target["kind"] != "label" or len(target["shape"]) > 1:
-        raise UserError(f"data=small_nets needs one class for each example, which {root} lacks.")
-    return source
+    source.numbers_from_zero = True
+    with suppress(UserError):
+        if len(source.sizes()["target"]["shape"]) == 1:
+            return source
+    raise UserError(f"data=small_nets needs one class for each example, which {root} lacks.")
 
 
 def _start(generator: np.random.Generator, count: int) -> Array:

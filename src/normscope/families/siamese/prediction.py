@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from normscope.data.csv_output import spreadsheet_bytes
+from normscope.data.csv_output import csv_of_predictions
 from normscope.families.taskonomy.prediction import input_size
 from normscope.interface import Arrays, Tensors
 from normscope.serving.inputs import Photo, photos_in
@@ -47,7 +47,7 @@ class EmbeddingPredictor(Predictor):
                 rows.append([names[0], rank, names[1], float(cosines[other])])
         return {
             "embeddings.npy": npy_bytes(embeddings),
-            "similarities.csv": spreadsheet_bytes(rows),
+            "similarities.csv": csv_of_predictions(rows),
         }
 
     def _load(self, photo: Photo) -> Arrays:
