@@ -211,3 +211,16 @@ def test_a_warm_start_knows_a_class_whether_or_not_the_lower_numbers_were_classe
         names(by_value)["classes"].names
         == names(by_value.numbered_from_zero())["classes"].names[3:]
     )
+
+
+def test_examples_csv_has_the_targets_as_they_were_given_and_the_identifiers(monkeypatch):
+    y = 1234567.891 + COUNTS
+    data = from_arrays(
+        {"x_train": X[:9], "y_train": y[:9], "x_test": X[9:], "y_test": y[9:]}, "mine"
+    )
+    monkeypatch.setattr(data, "identifiers", lambda own: {"=id": np.char.mod("é%d", own.rows)})
+    scorer, first = data.scorer("test"), np.array([2])
+    prediction = np.array([[-1234567.9]], np.float32)
+    scorer.update(first, data.splits["test"].load(first, None), {"prediction": prediction})
+    expected = "\ufeffrow,target,prediction,'=id\n2,1234644.891,-1234567.9,é2\n"
+    assert scorer.files() == {"examples.csv": expected}

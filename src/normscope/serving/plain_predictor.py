@@ -1,14 +1,13 @@
 """Prediction for a model outside the built-in families: its own inputs in, its own outputs out."""
 
-import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
+from normscope.data.array_file import ArrayFile
 from normscope.data.strings import as_dtype
 from normscope.errors import UserError, some_of
 from normscope.interface import Array, Arrays, Tensors
@@ -92,13 +91,16 @@ class PlainPredictor(Predictor):
         if self._takes_lines and path.suffix.lower() == ".txt":
             return self._as_batch(lines_of(path))
         wanted = some_of(f"{key} {v['shape']}" for key, v in self._layout.items())
-        wanted = f"{path} should be an .npz file with rows of {wanted}"
+        wanted = f"an .npz file with rows of {wanted}"
         if self._takes_lines:
             wanted += ", or a .txt file with a text in each line (in Python, give a list of texts)"
+        file = ArrayFile(path, wanted)
+        wanted = f"{path} should be {wanted}"
+        if not file.keys() >= self._layout.keys():
+            raise UserError(f"{wanted}, but has {some_of(file)}.")
         try:
-            with np.load(path, allow_pickle=False) as file:
-                batch = {key: as_dtype(file[key], v["dtype"]) for key, v in self._layout.items()}
-        except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
+            batch = {key: as_dtype(file[key], v["dtype"]) for key, v in self._layout.items()}
+        except (ValueError, TypeError) as error:
             raise UserError(f"{wanted}: {error}") from None
         count = next(iter(batch.values())).shape[:1]
         if any(v.shape != (*count, *self._layout[k]["shape"]) for k, v in batch.items()):

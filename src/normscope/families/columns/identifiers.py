@@ -27,6 +27,10 @@ _PAIRS = 500  # Of rows with one value, by which to judge whether such rows are 
 _ALIKE = 0.25  # Their distance, as a share of that between any two rows.
 
 
+def is_named_as_an_individual(name: str) -> bool:
+    return bool(_INDIVIDUAL.fullmatch(name))
+
+
 def is_named_as_an_identifier(name: str) -> bool:
     return bool(_IDENTIFIER.search(name) or _INDIVIDUAL.fullmatch(name))
 

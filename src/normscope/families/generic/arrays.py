@@ -1,9 +1,8 @@
 """`data=arrays`: an .npz file with `x_train` and `y_train`, and perhaps other splits."""
 
 import re
-import zipfile
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -13,22 +12,27 @@ from typing import Any
 import numpy as np
 
 from normscope.data import accounting
+from normscope.data.array_file import ArrayFile, header_of
 from normscope.data.example_keys import ExampleKeys, rows_of
 from normscope.data.folders import natural_key
 from normscope.data.holdout import SPLIT_WORDS, split_named
 from normscope.data.split_record import recorded
 from normscope.data.splitter import SplitOptions
 from normscope.data.tables import column_name
-from normscope.errors import UserError, some_of
+from normscope.errors import Problems, UserError, some_of
 from normscope.families.columns.cells import Cells
-from normscope.families.columns.identifiers import is_named_as_an_identifier
+from normscope.families.columns.identifiers import (
+    is_named_as_an_identifier,
+    is_named_as_an_individual,
+)
 from normscope.families.columns.roles import AUTO, roles_of, without_choices
-from normscope.families.generic.rows import examples_of, joined, keys_of, made_alike
+from normscope.families.generic.rows import Examples, examples_of, joined, keys_of, made_alike
 from normscope.families.generic.source import ArrayData, classes_of, split_examples
 from normscope.interface import Array, Arrays
 
 _WANTED = "x_train and y_train, as from np.savez(path, x_train=..., y_train=...)"
 _LETTERS = {"inputs": "x", "targets": "y"}
+_LONGEST_KEY = 1024  # Bytes. Longer texts are neither groups nor times.
 _FOR_GENERATED_DATA = SplitOptions(0.1, 0.1, plain_split=True)
 
 Roles = dict[str, dict[str, str]]  # For inputs, targets and weights: by name, the key in the file.
@@ -44,14 +48,14 @@ def load(
     allow_nan: bool = False,
     **options: Any,
 ) -> ArrayData:
-    arrays = read_arrays(Path(root), f"an .npz file with {_WANTED}")
+    arrays = ArrayFile(Path(root), f"an .npz file with {_WANTED}")
     return from_arrays(
         arrays, root, task, SplitOptions(**options), group, order_by, sample_weight, allow_nan
     )
 
 
 def from_arrays(
-    arrays: Arrays,
+    arrays: Mapping[str, Array],
     origin: str,
     task: str | None = None,
     options: SplitOptions = _FOR_GENERATED_DATA,
@@ -60,17 +64,17 @@ def from_arrays(
     sample_weight: str | None = None,
     allow_nan: bool = False,
 ) -> ArrayData:
-    names = _names_by_split(arrays, origin, sample_weight, plain=options.plain_split)
+    problems = Problems()
+    names = _names_by_split(arrays, origin, sample_weight, problems, plain=options.plain_split)
+    reading = {"plain": options.plain_split, "allow_nan": allow_nan}
     examples = {}
     for split, roles in names.items():
-        inputs, targets, weights = (
-            {name: arrays[key] for name, key in own.items()} for own in roles.values()
-        )
-        label = partial(_label, roles, origin)
-        examples[split] = examples_of(
-            inputs, targets, weights, label, plain=options.plain_split, allow_nan=allow_nan
-        )
-    examples = made_alike(examples, origin)
+        with problems.noting():
+            examples[split] = _examples_in(arrays, roles, origin, **reading)
+    if len(examples) > 1 and len({(*e.inputs, "", *e.targets) for e in examples.values()}) == 1:
+        with problems.noting():
+            examples = made_alike(examples, origin)
+    problems.refuse_if_any()
     everything = joined(list(examples.values()))
     given = np.repeat(list(examples), [len(part.rows) for part in examples.values()])
     firsts = {split: next(iter(roles["inputs"].values())) for split, roles in names.items()}
@@ -82,8 +86,8 @@ def from_arrays(
     if options.plain_split:
         group, order_by = without_choices(group, order_by)
     used = {key for roles in names.values() for own in roles.values() for key in own.values()}
-    others = {name: array for name, array in arrays.items() if name not in used}
-    keys = _with_groups_and_times(keys, others, given, origin, group, order_by)
+    others = [name for name in arrays if name not in used]
+    keys = _with_groups_and_times(keys, arrays, others, given, origin, group, order_by)
     chosen = {}
     for name, places in recorded(keys, split_examples(keys, rows_of(given), options)).items():
         source, *more = set(given[places].tolist())
@@ -93,25 +97,44 @@ def from_arrays(
     return ArrayData(chosen, task, None if chosen else everything, keeps_copies=options.plain_split)
 
 
+def _examples_in(
+    arrays: Mapping[str, Array], roles: Roles, origin: str, **reading: bool
+) -> Examples:
+    """Of one split. `reading` are options of `examples_of`."""
+    problems, label = Problems(), partial(_label, roles, origin)
+    read: dict[str, Arrays] = {role: {} for role in roles}
+    for role, own in roles.items():
+        for name, key in own.items():
+            with problems.noting():
+                read[role][name] = arrays[key]
+    with problems.noting():
+        examples = examples_of(read["inputs"], read["targets"], read["weights"], label, **reading)
+    problems.refuse_if_any()
+    return examples
+
+
 def _label(roles: Roles, origin: str, role: str, name: str) -> str:
     return f"{roles[role][name]} in {origin}"
 
 
 def _with_groups_and_times(
     keys: ExampleKeys,
-    others: Arrays,
+    arrays: Mapping[str, Array],
+    others: list[str],
     given: Array,
     origin: str,
     group: str | None,
     order_by: str | None,
 ) -> ExampleKeys:
-    """`others` are the arrays besides x and y, and `given` has each example's split in the file."""
-    cells, names = _as_a_table(others, given, origin)
+    """`others` name the arrays besides x and y. `given` has each example's split in the file."""
+    cells, names = _as_a_table(
+        _possible_keys(arrays, others, given, group, order_by), given, origin
+    )
     for key, name in (("group", group), ("order_by", order_by)):
         if name in others and name not in chain(*names.values()):
             raise UserError(
-                f"data.{key} is {name}, which has shape {list(others[name].shape)}, but should "
-                f"have a value for each example of x_train. Save the test's as {name}_test."
+                f"data.{key} is {name}, which has shape {list(header_of(arrays, name).shape)}, but "
+                f"should have a value for each example of x_train. Save the test's as {name}_test."
             )
     plural = next(filter(_is_a_plural_identifier, cells.columns), None)
     roles = roles_of(cells, group, order_by, content=keys.content, usual_group=plural)
@@ -119,6 +142,33 @@ def _with_groups_and_times(
     unused = [name for name in others if name not in used]
     accounting.leave_out("arrays", f"that {origin} holds besides each split's x and y", unused)
     return replace(keys, **roles.split_keys(cells, keys.content))
+
+
+def _possible_keys(
+    arrays: Mapping[str, Array],
+    names: list[str],
+    given: Array,
+    group: str | None,
+    order_by: str | None,
+) -> Arrays:
+    """Reads only those of `names` that a setting asks for, or that `auto` might choose."""
+    asked = {_plain(column_name(name)) for name in (group, order_by) if name and name != AUTO}
+    problems, found = Problems(), {}
+    for name in names:
+        stem, count = _plain(column_name(name)), (given == (split_named(name) or "train")).sum()
+        try:
+            shape, dtype = header_of(arrays, name)
+            is_possible = AUTO in (group, order_by) and dtype.itemsize <= _LONGEST_KEY
+            is_wanted = stem in asked or (is_possible and dtype.kind != "V")
+            if is_wanted and shape in ((count,), (count, 1)):
+                found[name] = arrays[name]
+        except UserError as error:
+            if stem in asked:
+                problems.add(str(error))
+            elif group == AUTO and (stem == "group" or is_named_as_an_individual(stem)):
+                problems.add(f"{error} Or set data.group=null, if the splits may share its values.")
+    problems.refuse_if_any()
+    return found
 
 
 def _is_a_plural_identifier(name: str) -> bool:
@@ -143,51 +193,41 @@ def _as_a_table(arrays: Arrays, given: Array, origin: str) -> tuple[Cells, dict[
     return Cells(origin, np.arange(len(given)), columns), names
 
 
-def read_arrays(path: Path, wanted: str) -> Arrays:
-    """An .npy file gives one array, called `x`. Nothing is unpickled."""
-    accounting.use_files([path])
-    try:
-        loaded = np.load(path, allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return {"x": loaded}
-        with loaded:
-            return dict(loaded)
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        reason = str(error)
-        if "Object arrays" in reason:
-            reason = "it holds Python objects, such as rows of different lengths"
-        elif "pickle" in reason:
-            reason = "it is no NumPy file"
-        raise UserError(f"{path} should be {wanted}, but cannot be read: {reason}.") from None
-
-
 def _names_by_split(
-    arrays: Collection[str], origin: str, sample_weight: str | None, *, plain: bool
+    arrays: Collection[str],
+    origin: str,
+    sample_weight: str | None,
+    problems: Problems,
+    *,
+    plain: bool,
 ) -> dict[str, Roles]:
     """With `plain`, a lone input or target has no name."""
     of_weights = "sample_weight" if sample_weight == AUTO else sample_weight
-    found: dict[str, Roles] = defaultdict(lambda: {"inputs": {}, "targets": {}, "weights": {}})
+    rivals = defaultdict(list)
     for key in arrays:
         if meaning := _meaning_of(key, of_weights):
-            split, role, name = meaning
-            earlier = found[split][role].setdefault(name, key)
-            if earlier != key:
-                raise UserError(f"{origin} has both {earlier} and {key}. Keep one.")
+            rivals[meaning].append(key)
+    found: dict[str, Roles] = defaultdict(lambda: {"inputs": {}, "targets": {}, "weights": {}})
+    for (split, role, name), keys in rivals.items():
+        # Beside y_test, y_test_predicted is some other array.
+        keys = [key for key in keys if _plain(key.partition(".")[0]) in ("x", "y", "")] or keys
+        found[split][role][name] = keys[0]
+        if len(keys) > 1:
+            problems.add(f"{origin} has both {keys[0]} and {keys[1]}. Keep one.")
     if not found:
         raise UserError(f"{origin} should hold {_WANTED}, but has: {some_of(arrays) or 'nothing'}.")
     if sample_weight not in (None, AUTO) and not any(r["weights"] for r in found.values()):
-        raise UserError(
-            f"data.sample_weight is {sample_weight}, but {origin} has {some_of(arrays)}."
-        )
+        problems.add(f"data.sample_weight is {sample_weight}, but {origin} has {some_of(arrays)}.")
     for role in _LETTERS:
-        names = _names_in_all(found, role, origin, arrays)
+        names = _names_in_all(found, role, origin, arrays, problems)
         is_lone = plain and len(names) == 1
         for roles in found.values():
-            roles[role] = {"" if is_lone else name: roles[role][name] for name in names}
+            own = roles[role]
+            roles[role] = {"" if is_lone else name: own[name] for name in names if name in own}
     for roles in found.values():
         for name, key in roles["weights"].items():
             if name and name not in roles["targets"]:
-                raise UserError(f"{origin} has {key}, but no targets of the name {name}.")
+                problems.add(f"{origin} has {key}, but no targets of the name {name}.")
     return found
 
 
@@ -205,21 +245,23 @@ def _meaning_of(key: str, of_weights: str | None) -> tuple[str, str, str] | None
 
 
 def _names_in_all(
-    found: dict[str, Roles], role: str, origin: str, keys: Collection[str]
+    found: dict[str, Roles], role: str, origin: str, keys: Collection[str], problems: Problems
 ) -> list[str]:
     """Of the inputs or the targets, which every split must have."""
     letter = _LETTERS[role]
     names = sorted({name for roles in found.values() for name in roles[role]}, key=natural_key)
     if "" in names and len(names) > 1:
-        raise UserError(
+        problems.add(
             f"{origin} has {letter} both without a name and as {letter}_train.{max(names)}. Give "
             "every one a name."
         )
+        return names
     if not names and role == "inputs":
         names = [""]
     for split, roles in found.items():
         if missing := [f"{letter}_{split}.{name}" for name in names if name not in roles[role]]:
-            raise UserError(f"{origin} has no {missing[0].rstrip('.')}, only: {some_of(keys)}.")
+            lacking = some_of(key.rstrip(".") for key in missing)
+            problems.add(f"{origin} has no {lacking}, only: {some_of(keys)}.")
     return names
 
 

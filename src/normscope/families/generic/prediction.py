@@ -10,13 +10,13 @@ import numpy as np
 import tensorflow as tf
 
 from normscope.data import accounting
+from normscope.data.array_file import ArrayFile
 from normscope.data.formats import IMAGE_SUFFIXES
 from normscope.errors import UserError, some_of
 from normscope.families.columns.cells import Cells
 from normscope.families.columns.column import plain_name
 from normscope.families.columns.encoding import ColumnEncoder
 from normscope.families.columns.whole_columns import WholeColumn, read_whole
-from normscope.families.generic.arrays import read_arrays
 from normscope.families.generic.entries import by_output, entries_of, entry, metric_name
 from normscope.families.generic.rows import model_input, require_finite
 from normscope.families.generic.targets import Target
@@ -150,7 +150,7 @@ class ArrayPredictor(_TargetPredictor):
         return lambda raw: {key: raw[given] for key, given in keys.items()}
 
     def _inputs_in(self, path: Path) -> Arrays:
-        arrays = read_arrays(path, "an .npy or .npz file of inputs")
+        arrays = ArrayFile(path, "an .npy or .npz file of inputs")
         keys = {}
         for name in self._layouts:
             stems = ("x", "x_test", "input")

@@ -16,7 +16,7 @@ from normscope.data.example_keys import (
 )
 from normscope.data.splitter import SplitOptions, divide
 from normscope.data.strings import as_bytes, as_texts, holds_strings
-from normscope.errors import UserError
+from normscope.errors import Problems, UserError
 from normscope.families.generic.class_values import factorized
 from normscope.interface import Array, Arrays
 
@@ -56,21 +56,31 @@ def examples_of(
     allow_nan: bool = False,
 ) -> Examples:
     """Checks the arrays. With `plain`, whole numbers that are too large for int32 become floats."""
-    inputs = {n: model_input(a, label("inputs", n), n, plain=plain) for n, a in inputs.items()}
-    first, shape = next((label("inputs", name), a.shape) for name, a in inputs.items())
-    for role, arrays in zip(_ROLES, (inputs, targets, weights), strict=True):
+    problems, converted = Problems(), {}
+    for name, array in inputs.items():
+        with problems.noting():
+            converted[name] = model_input(array, label("inputs", name), name, plain=plain)
+    first, shape = next(((label("inputs", n), a.shape) for n, a in converted.items()), ("", ()))
+    for role, arrays in zip(_ROLES, (converted, targets, weights), strict=True):
         for name, array in arrays.items():
-            if array.shape[:1] != shape[:1] or not shape[0]:
-                raise UserError(
+            if first and (array.shape[:1] != shape[:1] or not shape[0]):
+                problems.add(
                     f"{first} has shape {list(shape)} and {label(role, name)} {list(array.shape)}, "
                     "but both should have a row for each example."
                 )
             if role == "weights" and array.dtype.kind not in "biuf":
-                raise UserError(f"{label(role, name)} holds text, but should hold numbers.")
-            if role == "weights" or not allow_nan:
-                require_finite(array, label(role, name))
+                problems.add(f"{label(role, name)} holds text, but should hold numbers.")
+            if role == "targets" and array.dtype.kind not in "biufUSO":
+                problems.add(
+                    f"{label(role, name)} holds {array.dtype.name}, but should hold numbers or "
+                    "texts."
+                )
+            if array.ndim and (role == "weights" or not allow_nan):
+                with problems.noting():
+                    require_finite(array, label(role, name))
+    problems.refuse_if_any()
     weights = {name: array.astype(np.float32) for name, array in weights.items()}
-    return Examples(inputs, targets, weights, np.arange(shape[0]), label)
+    return Examples(converted, targets, weights, np.arange(shape[0] if first else 0), label)
 
 
 def model_input(array: Array, origin: str, name: str = "", *, plain: bool = False) -> Array:
