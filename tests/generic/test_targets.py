@@ -164,11 +164,12 @@ def test_a_run_names_its_classes_by_their_values(own_code, train):
     with (run.path / "predictions" / "examples.csv").open() as file:
         rows = list(csv.DictReader(file))
     assert [row["target"] for row in rows] == [f"{SIGNS[int(row['row'])]:.0f}" for row in rows]
-    (prediction,) = normscope.load(run.path).predict(X[:1])
-    assert sorted(prediction.values["classes"]) == ["-1", "1"]
-    logits = normscope.load(run.path).predict(X[[int(row["row"]) for row in rows]])
+    tested = X[[int(row["row"]) for row in rows]]
+    np.savez("new.npz", features=tested, feature_names=np.array(["a", "b", "c"], object))
+    predictions = normscope.load(run.path).predict("new.npz")
+    assert [each.fields["class"] for each in predictions] == [row["prediction"] for row in rows]
     is_negative = np.array([row["target"] == "-1" for row in rows])
-    shares = log_softmax([each.values["logits"] for each in logits], 1)
+    shares = log_softmax([each.values["logits"] for each in predictions], 1)
     each = -np.where(is_negative, 3 * shares[:, 0], shares[:, 1])
     assert run.curve("test/losses/total")[1] == pytest.approx(each.mean(), rel=1e-4)
 

@@ -99,6 +99,29 @@ def test_the_later_jobs_of_an_old_sweep_split_their_data_like_the_earlier_ones(r
     assert started[0] == [*of_the_model, *of_the_data, *started[1]]
 
 
+def test_the_later_jobs_of_an_old_sweep_take_the_same_numbers_for_classes(runs, monkeypatch):
+    sweep, started = SweepDirectory(runs / "guided_search"), []
+    description = json.loads((sweep.path / "0" / "data.json").read_text())
+    description["assets"]["target"]["classes"] = []
+    edit_json(sweep.path / "0" / "data.json", **description)
+    state = json.loads((sweep.path / "0" / "run.json").read_text())
+    (sweep.path / "0" / "run.json").write_text(json.dumps(state | {"data_checksum": None}))
+    jobs = [
+        {
+            "number": n,
+            "directory": name,
+            "name": "",
+            "overrides": ["model=keras", "data=table", own],
+        }
+        for n, (name, own) in enumerate([("0", "seed=0"), ("a", "seed=1"), ("b", "data.target=b")])
+    ]
+    edit_json(sweep.path / "sweep.json", jobs=jobs)
+    monkeypatch.setattr(sweep_job, "_supervise", lambda *a: started.append(a[3]) or (0, True, ""))
+    for number in (1, 2):
+        sweep_job.run_job(sweep, number, shown=False)
+    assert ["data.task=classification" in arguments for arguments in started] == [True, False]
+
+
 def test_a_run_is_not_scored_on_normals_with_other_axes():
     with pytest.raises(UserError, match="normals with other axes"):
         config_for_use(RunDirectory(STORED / "dense"), ["data.normal_axes=taskonomy"])

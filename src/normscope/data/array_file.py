@@ -2,8 +2,8 @@
 
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -69,6 +69,16 @@ class ArrayFile(Mapping[str, Array]):
                 file
             )
         return Header(shape, dtype)
+
+    def with_rows_of(self, shape: Sequence[int]) -> list[str]:
+        """The names of the arrays that can be read, and whose rows have that shape."""
+        names = []
+        for name in self:
+            with suppress(UserError):
+                found, dtype = self.header(name)
+                if found and list(found[1:] or [1]) == list(shape or [1]) and not dtype.hasobject:
+                    names.append(name)
+        return names
 
     @contextmanager
     def _opened(self, name: str) -> Iterator[IO[bytes]]:

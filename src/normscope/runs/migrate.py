@@ -8,7 +8,7 @@ run that has lost its run.json is read as the oldest format. docs/runs.md says h
 import copy
 import json
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -200,13 +200,18 @@ def sweep_plan(stored: dict[str, Any], path: Path) -> dict[str, Any]:
     return _with_present_overrides(stored) | {"format": 2, "first_format": 1, "jobs": jobs}
 
 
-def job_overrides(first_format: int, keys: Callable[[], Collection[str]]) -> list[str]:
+def job_overrides(
+    first_format: int, keys: Callable[[], Collection[str]], same_data: Iterable[Any]
+) -> list[str]:
     """Those by which a job that starts now is like the ones that its sweep began with.
 
-    `keys` gives those of the job's config.
+    `keys` gives those of the job's config, and `same_data` the data.json of the jobs with its data.
     """
     own = keys() if first_format < 2 else ()
-    return [f"{key}={value}" for key, value in _SWEEP_SETTINGS.items() if key in own]
+    kept = [f"{key}={value}" for key, value in _SWEEP_SETTINGS.items() if key in own]
+    if "data.task" in own and any(map(_has_class_numbers, filter(None, same_data))):
+        kept.append("data.task=classification")  # Format 1 took even counts for classes.
+    return kept
 
 
 def progress(stored: dict[str, Any]) -> dict[str, Any]:
@@ -255,6 +260,11 @@ def meets_other_normals(trained_on: Mapping[str, Any], data: Mapping[str, Any]) 
     """Whether a run that keeps `normal_axes=y_up` meets normals with Taskonomy's axes, or back."""
     axes = {each.get("normal_axes", "taskonomy") for each in (trained_on, data)}
     return data.get("task") == trained_on.get("task") == "rgb2sfnorm" and len(axes) > 1
+
+
+def _has_class_numbers(description: Mapping[str, Any]) -> bool:
+    target = mapping_at(description["assets"], "target")
+    return target.get("task") == "classification" and target.get("classes") == []
 
 
 def _with_present_paths(tree: Any, key: str = "") -> Any:

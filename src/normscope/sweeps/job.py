@@ -44,7 +44,9 @@ def run_job(sweep: SweepDirectory, number: int, *, shown: bool, gpus: Sequence[s
     if sweep.status(job) != NOT_STARTED and not run.config():
         run.discard(keep_folder=True)  # It holds only the note that its config was refused.
     if sweep.status(job) == NOT_STARTED:
-        kept = migrate.job_overrides(plan.first_format, lambda: flatten(_config(plan, job)))
+        kept = migrate.job_overrides(
+            plan.first_format, lambda: flatten(_config(plan, job)), _same_data(sweep, plan, job)
+        )
         arguments = merged(kept, job.overrides, plan.amendments)
         arguments.append(literal("hydra.run.dir", str(run.path)))
     else:
@@ -102,6 +104,20 @@ def own_gpu(sweep: SweepDirectory, gpus: Sequence[str]) -> Iterator[dict[str, st
             return
         time.sleep(_POLL_SECONDS)
     yield {}
+
+
+def _same_data(sweep: SweepDirectory, plan: Plan, job: SweepJob) -> Iterator[dict[str, Any] | None]:
+    """The data.json of each job that was told the same about its data."""
+
+    def settings(one: SweepJob) -> list[str]:
+        return [
+            text for text in one.overrides if text.lstrip("+").startswith(("data", "experiment"))
+        ]
+
+    for other in plan.jobs:
+        if settings(other) == settings(job):
+            with suppress(UserError):  # A damaged job does not hold up the others.
+                yield sweep.run(other).data()
 
 
 def _config(plan: Plan, job: SweepJob) -> dict[str, Any]:

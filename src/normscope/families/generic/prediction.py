@@ -159,7 +159,7 @@ class ArrayPredictor(_TargetPredictor):
             usual = usual if name else list(stems)
             found = [key for key in arrays if key in usual]
             if not found and len(self._layouts) == 1:
-                found = list(arrays)
+                found = arrays.with_rows_of(self._layouts[name]["shape"]) or list(arrays)
             if len(found) != 1:
                 raise UserError(
                     f"{path} should hold one array that is called {' or '.join(usual[:3])}, but "

@@ -13,6 +13,7 @@ from normscope.data import accounting
 from normscope.data.example_keys import ExampleKeys
 from normscope.data.holdout import split_by_position
 from normscope.data.splitter import SplitOptions, Splits, divide
+from normscope.data.strings import holds_strings
 from normscope.errors import UserError, some_of
 from normscope.families.generic.class_values import MANY, plain_task
 from normscope.families.generic.entries import (
@@ -234,8 +235,8 @@ class ArrayData(DataSource):
         text = f" The classes are {some_of(target.classes, 10)}." if target.is_renumbered else ""
         if not self._is_task_open or len(self.targets) > 1:
             return text
-        values = squeezed(self._all_given(target.sources)[0])
-        if values.dtype.kind == "U" or values.ndim > 1 or not are_whole(values):
+        values = self._all_given(target.sources)[0]
+        if holds_strings(values) or values[0].size > 1 or not are_whole(values):
             return text
         if target.task == "regression":
             return " data.task=classification takes the whole numbers for classes."
