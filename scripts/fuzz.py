@@ -19,6 +19,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 # Regular expressions and `float` run in C, where coverage cannot lead the fuzzer to these.
 _WORDS = (
     *("nan", "inf", "Infinity", "1e999", "e308", "e-320", "9" * 400, "-0", "1,5", "1_0", "\xb2"),
@@ -50,7 +52,8 @@ class Reader(NamedTuple):
 def readers() -> dict[str, list[Reader]]:
     from normscope.data.cached_rows import Filled
     from normscope.data.tables import read_table
-    from normscope.families.columns.cells import Cells, holds_numbers
+    from normscope.families.columns.cells import Cells
+    from normscope.families.columns.fitting import fitted_columns
     from normscope.families.depth.datasets import kitti_odometry, kitti_raw, prepared, tum
     from normscope.families.depth.datasets.cameras import Framing, camera_for
     from normscope.families.depth.datasets.numbers import read_calibration, read_rows
@@ -64,7 +67,7 @@ def readers() -> dict[str, list[Reader]]:
 
     def columns(path: Path) -> object:
         cells = Cells.read(path, ["y"])
-        return [cells.numbers(name) for name, c in cells.columns.items() if holds_numbers(c)]
+        return fitted_columns(cells, dict.fromkeys(cells.columns), np.arange(len(cells.lines)))
 
     matrix, pose = "50, 0, 31.5, 0, 52, 23.5, 0, 0, 1", "1 0 0 0.5 0 1 0 0 0 0 1 2e-1\n"
     row = '{"file_name": "a.png", "question": "Why?", "answer": 3, "split": "val"}'

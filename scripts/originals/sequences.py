@@ -8,8 +8,10 @@ import tensorflow as tf
 
 from normscope.errors import UserError
 from normscope.families.columns.cells import Cells
-from normscope.families.columns.column import fitted_columns, layout_of
+from normscope.families.columns.column import layout_of
+from normscope.families.columns.encoded_rows import encoded_rows
 from normscope.families.columns.encoding import ColumnEncoder, FeatureColumns
+from normscope.families.columns.fitting import fitted_columns
 from normscope.families.vqa.losses import VariationalSequenceLoss, sequence_losses
 from normscope.interface import Arrays, Tensors
 from normscope.layers.attention_decoder import AttentionDecoder, Decoded, DecoderSettings
@@ -145,7 +147,8 @@ def feature_columns(case: Arrays, hparams: Hparams, checkpoint: Tf1Checkpoint) -
             entries[name]["embedding"] = checkpoint.shapes[table][1]
             entries[name]["combiner"] = hparams.get(f"{column}_combiner", "mean")
     columns = fitted_columns(cells, entries, rows)
-    batch = ColumnEncoder(columns, "columns").of_tables([cells])
+    encoded = encoded_rows(ColumnEncoder(columns, "columns"), cells)
+    batch = {key: values[:] for key, values in encoded.items()}
     layer = FeatureColumns(layout_of(columns), "columns")
     assign(named_weights(layer), sources, checkpoint)
     return {"output/features": layer(batch), "output/tag_ids": batch["ids_tags_embedding"]}

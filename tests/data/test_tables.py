@@ -1,10 +1,13 @@
 import csv
 import json
 import re
+from datetime import datetime
 
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pyarrow import parquet
 
 from normscope import UserError
 from normscope.data.csv_output import csv_text
@@ -22,6 +25,11 @@ CELLS = [
 def read(tmp_path, content, name="table.csv"):
     (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
     return [row.cells for row in read_table(tmp_path / name, ("image", "question", "answer"))]
+
+
+def columns_in(path, *required, header=None):
+    table = read_columns(path, required, header=header)
+    return table.lines.tolist(), {name: cells.to_pylist() for name, cells in table.columns.items()}
 
 
 @pytest.mark.parametrize(
@@ -53,7 +61,7 @@ def test_quotes_that_do_not_enclose_the_cell_are_text(tmp_path):
 
 def test_rows_keep_their_lines_below_a_title_and_a_cell_of_several_lines(tmp_path):
     (tmp_path / "t.csv").write_text('Title\n\nx;y;\n1;"two\nlines"\n;\n3\n4;5;;\n')
-    assert read_columns(tmp_path / "t.csv", ["y"]) == (
+    assert columns_in(tmp_path / "t.csv", "y") == (
         [4, 7, 8],
         {"x": ["1", "3", "4"], "y": ["two\nlines", "", "5"]},
     )
@@ -61,7 +69,7 @@ def test_rows_keep_their_lines_below_a_title_and_a_cell_of_several_lines(tmp_pat
 
 def test_a_json_key_may_be_in_only_some_rows(tmp_path):
     (tmp_path / "t.jsonl").write_text('{"x": 1}\n{"y": 2, "x": 3}\n{"z": true}')
-    _, columns = read_columns(tmp_path / "t.jsonl", ["x"])
+    _, columns = columns_in(tmp_path / "t.jsonl", "x")
     assert columns == {"x": ["1", "3", ""], "y": ["", "2", ""], "z": ["", "", "true"]}
 
 
@@ -111,10 +119,58 @@ def test_a_json_list_reads_like_json_lines(tmp_path, indent):
 
 def test_a_refusal_gives_the_line_and_the_columns_found(tmp_path):
     rows = [CELLS[0], {"picture": "b.png", "question": "Why?", "answer": "no"}]
-    with pytest.raises(
-        UserError, match=r"line 7: image is missing.* It has: 'picture', 'question'"
-    ):
+    with pytest.raises(UserError, match="line 7: image is empty"):
         read(tmp_path, json.dumps(rows, indent=1), "table.json")
+    with pytest.raises(UserError, match="no column image, only: picture, question"):
+        read(tmp_path, json.dumps(rows[1:]), "table.json")
+
+
+@pytest.mark.parametrize(
+    ("text", "target", "lines"),
+    [
+        ("y\n\na,b,y\n1,2,3\n", "y", [4]),
+        ('"weight\n(kg)",y\n1,2\n', "y", [3]),
+        ("0,1,2\n7,8,9\n", "2", [2]),
+        (",0,1\n0,8,9\n", "1", [2]),
+        ("age,size,2020\n7,8,9\n", "2020", [2]),
+    ],
+)
+def test_a_header_is_told_from_a_title_and_from_a_row(tmp_path, text, target, lines):
+    (tmp_path / "t.csv").write_text(text)
+    assert columns_in(tmp_path / "t.csv", target)[0] == lines
+
+
+@pytest.mark.parametrize("target", ["2", "y"])
+@pytest.mark.parametrize(("delimiter", "half"), [(",", "0.5"), (";", "0,5"), ("\t", "0,5")])
+def test_a_row_is_not_taken_for_a_header(tmp_path, target, delimiter, half):
+    rows = [[half, "7", "yes"], [half, "2", "no"], ["1", "3", "no"]]
+    (path := tmp_path / "t.csv").write_text("\n".join(map(delimiter.join, rows)))
+    with pytest.raises(UserError, match="has no header: line 1"):
+        columns_in(path, target)
+    expected = dict(zip("012", map(list, zip(*rows, strict=True)), strict=True))
+    assert columns_in(path, "2", header=False) == ([1, 2, 3], expected)
+
+
+def test_parquet_cells_are_spelled_as_python_spells_them(tmp_path):
+    values = {
+        "usual": [3.0, -0.0, 0.1, 1e-4, 123456789.25, None],
+        "extreme": [1e-5, 1e10, 1e16, float("nan"), 2.5, None],
+        "whole": [2**62, -1, 0, 1, 2, None],
+        "when": [*(datetime(2020, 1, n, 12) for n in range(1, 6)), None],
+    }
+    parquet.write_table(pa.table(values), tmp_path / "t.parquet")
+    expected = {name: [*map(str, own[:-1]), ""] for name, own in values.items()}
+    assert columns_in(tmp_path / "t.parquet")[1] == expected
+
+
+@pytest.mark.parametrize("name", ["t.jsonl", "t.parquet"])
+def test_a_nested_column_is_refused_only_where_it_is_needed(tmp_path, name):
+    rows = [{"x": n, "tags": ["a"] if n < 5000 else ["a", "b"]} for n in range(5001)]
+    (tmp_path / "t.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    parquet.write_table(pa.Table.from_pylist(rows), tmp_path / "t.parquet")
+    assert columns_in(tmp_path / name, "x")[1] == {"x": list(map(str, range(5001)))}
+    with pytest.raises(UserError, match="line 5001: tags is a list"):
+        columns_in(tmp_path / name, "tags")
 
 
 def test_rows_under_a_key_and_cells_as_hugging_face_writes_them(tmp_path):

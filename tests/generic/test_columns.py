@@ -6,7 +6,9 @@ import harness
 import normscope
 from normscope import UserError
 from normscope.families.columns.cells import Cells
-from normscope.families.columns.column import fitted_columns, layout_of
+from normscope.families.columns.column import layout_of
+from normscope.families.columns.encoded_rows import encoded_rows
+from normscope.families.columns.fitting import fitted_columns
 from normscope.families.columns.encoding import ColumnEncoder, FeatureColumns
 from normscope.runs.directory import RunDirectory
 from released import cases
@@ -23,10 +25,14 @@ CELLS = Cells.of(
 TRAIN = np.arange(4)
 
 
+def batch_of(encoder, cells=CELLS):
+    return {key: values[:] for key, values in encoded_rows(encoder, cells).items()}
+
+
 def features(entries):
     columns = fitted_columns(CELLS, entries, TRAIN)
     layer = FeatureColumns(layout_of(columns), "x")
-    return layer(ColumnEncoder(columns, "x").of_tables([CELLS])).numpy(), layer
+    return layer(batch_of(ColumnEncoder(columns, "x"))).numpy(), layer
 
 
 @pytest.mark.parametrize(
@@ -55,7 +61,7 @@ def test_an_embedding_joins_a_cell_s_rows(combiner, divisor):
 @pytest.mark.parametrize(
     ("entries", "message"),
     [
-        ({"tags": "number"}, "t.csv, column tags: holds numbers, but line 2 has 'a; b'"),
+        ({"tags": "number"}, "t.csv, column tags: should hold numbers, but line 2 has 'a; b'"),
         ({"tags": {"kind": "integer", "buckets": 3}}, "whole numbers, but line 2 has 'a; b'"),
         ({"tags": "hashed"}, r"data.columns.tags.kind is 'hashed'. .*'hash'"),
         ({"tags": "hash"}, "data.columns.tags.buckets is not set"),
@@ -86,7 +92,7 @@ def test_columns_that_were_stored_without_a_kind_are_read(tmp_path):
     ]
     run = RunDirectory(cases.copy_of_runs(tmp_path / "runs") / "table")
     run.write_data({"sizes": {}, "batch": {}, "assets": {"columns": columns}})
-    batch = ColumnEncoder.stored(run.data()["assets"], "x").of_tables([CELLS])
+    batch = batch_of(ColumnEncoder.stored(run.data()["assets"], "x"))
     assert batch["x"].tolist() == [[0, 0, -1], [0, 0, 0], [1, 0, 1], [0, 1, 0], [0, 0, 98]]
     run.write_data({"sizes": {}, "batch": {}, "assets": {"columns": ["own", {"name": "own"}]}})
     assert run.data()["assets"] == {"columns": ["own", {"name": "own"}]}
@@ -115,7 +121,7 @@ def test_a_keras_model_learns_from_embedded_columns_alone_and_serves_them(train,
 def test_two_spellings_of_a_category_are_one():
     cells = Cells.of("t.csv", range(4), {"c": ["caf\u00e9", "cafe\u0301", "3.0", "3"]})
     columns = fitted_columns(cells, {"c": "category"}, np.arange(4))
-    encoded = ColumnEncoder(columns, "x").of_tables([cells])["x"]
+    encoded = batch_of(ColumnEncoder(columns, "x"), cells)["x"]
     assert encoded.tolist() == [[0, 1], [0, 1], [1, 0], [1, 0]]
 
 
@@ -128,5 +134,5 @@ def test_a_row_that_sums_up_several_columns_needs_no_name(tmp_path, last, rows):
 @pytest.mark.parametrize(("last", "rows"), [("Total,3.5", 2), ("Total,4", 3), ("c,3.5", 3)])
 def test_a_row_of_totals_is_left_out_and_a_firm_of_that_name_is_not(tmp_path, last, rows, caplog):
     (tmp_path / "t.csv").write_text(f"firm,y\na,1.5\nb,2\n{last}\n")
-    assert len(Cells.read(tmp_path / "t.csv", ["y"]).numbers("y")) == rows
+    assert len(Cells.read(tmp_path / "t.csv", ["y"]).lines) == rows
     assert ("1 row of totals" in caplog.text) == (rows == 2)

@@ -6,7 +6,8 @@ file that no reader took cannot go unmentioned. Without an account, each report 
 
 import logging
 import os
-from collections import Counter
+import textwrap
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -15,12 +16,14 @@ from pathlib import Path
 from typing import Any
 
 from normscope.data.formats import IMAGE_SUFFIXES, UNREAD_SUFFIXES, VIDEO_SUFFIXES, is_litter
+from normscope.errors import some_of
 
 log = logging.getLogger(__name__)
 
 _OTHER_FILES = "of other kinds"
 _NOT_ASKED_FOR = "that the data's layout or lists do not name"
 _MOST_UNUSED_FILES = 200_000  # Counted one by one. Past that, whole folders are counted.
+_MOST_LISTED_COLUMNS = 30
 _SINGULARS = {"classes": "class"}
 
 
@@ -40,6 +43,7 @@ class Account:
         self.used_folders: dict[str, int] = {}  # With the number of files that each has.
         self.derived: list[str] = []  # Folders in the cache, whose files are not the user's.
         self.choices: list[str] = []  # Sentences on what a reader chose for the user.
+        self.columns: list[tuple[str, str, str]] = []  # A table's, each with its kind and its use.
         self._left_out: dict[tuple[str, str], _Entry] = {}
         self._remarks: dict[tuple[str, str], _Entry] = {}
         self._files_left_out: set[str] = set()
@@ -112,6 +116,7 @@ class Account:
         return {
             "used": {what: count for what, count in used.items() if count},
             "choices": self.choices,
+            **({"columns": list(map(list, self.columns))} if self.columns else {}),
             "left_out": [
                 _described(what, entry) | {"reason": reason, "files": entry.files}
                 for (what, reason), entry in self._left_out.items()
@@ -126,7 +131,7 @@ class Account:
         described = self.as_json()
         used = ", ".join(_counted(count, what) for what, count in described["used"].items())
         lines = [f"The data in use: {used}." if used else "Of the data:"]
-        lines += [f"  {sentence}" for sentence in self.choices]
+        lines += [f"  {line}" for line in (*_table_of(self.columns), *self.choices)]
         for entry in described["left_out"]:
             amount = _counted(entry["count"], entry["what"])
             if entry["files"] and entry["what"] != "files":
@@ -191,6 +196,11 @@ def say(sentence: str) -> None:
         account.choices.append(sentence)
 
 
+def list_columns(columns: Iterable[tuple[str, str, str]]) -> None:
+    """Each has a name, a kind and a use. What follows the use's first comma is a detail."""
+    _current().columns = list(columns)
+
+
 def look_through(folder: Path, *, is_owned: bool = True) -> None:
     """A folder that the data set does not own is searched only for media, and not below."""
     folders = _current().folders
@@ -220,6 +230,23 @@ def _reason_for(name: str) -> str:
     if suffix in UNREAD_SUFFIXES:
         return f"in a format that is not read ({suffix})"
     return _NOT_ASKED_FOR if suffix in (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES) else _OTHER_FILES
+
+
+def _table_of(columns: list[tuple[str, str, str]]) -> list[str]:
+    """Of a wide table, the columns of one kind and use share a row."""
+    rows = [(" ".join(name.split()), kind, use) for name, kind, use in columns]
+    if len(rows) > _MOST_LISTED_COLUMNS:
+        alike = defaultdict(list)
+        for name, kind, use in rows:
+            alike[kind, use.partition(",")[0]].append(name)
+        rows = [
+            (part, *(own if number == 0 else ("", "")))
+            for own, names in alike.items()
+            for number, part in enumerate(textwrap.wrap(some_of(names, 60), 60))
+        ]
+    rows = [("column", "kind", "use"), *rows] if rows else []
+    widths = [max((len(row[place]) for row in rows), default=0) for place in range(2)]
+    return [f"{name:{widths[0]}}  {kind:{widths[1]}}  {use}".rstrip() for name, kind, use in rows]
 
 
 def _described(what: str, entry: _Entry) -> dict[str, Any]:

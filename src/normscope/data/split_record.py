@@ -15,7 +15,7 @@ from typing import Any, Self
 import numpy as np
 
 from normscope.data import accounting
-from normscope.data.example_keys import ExampleKeys
+from normscope.data.example_keys import ExampleKeys, distinct
 from normscope.data.splitter import SPLITS, Splits, without_empty
 from normscope.errors import UserError
 from normscope.files import replacing
@@ -108,7 +108,7 @@ def recorded(
     trained += [] if examples.groups is None else [examples.groups[rows]]
     keeper.record = SplitRecord(
         {name: ids[rows] for name, rows in found.items()},
-        np.unique(np.concatenate([*trained, *([earlier.trained] if earlier else [])])),
+        distinct(np.concatenate([*trained, *([earlier.trained] if earlier else [])])),
         dict(columns or {}),
     )
     return found

@@ -62,7 +62,12 @@ _LATER_DATA_SETTINGS: dict[str, dict[str, Any]] = {
     "normscope.families.depth.datasets.kitti_odometry.load": {"skip_still": False},
     "normscope.families.depth.datasets.prepared.load": {"skip_still": False},
     "normscope.families.generic.arrays.load": {"sample_weight": None},
-    "normscope.families.generic.table.TableData": {"sample_weight": None, "scale_targets": True},
+    "normscope.families.generic.table.TableData": {
+        "sample_weight": None,
+        "scale_targets": True,
+        "header": True,
+        "plain_columns": True,
+    },
     "normscope.families.taskonomy.datasets.rooms.load": {"normal_axes": "y_up"},
 }
 _LATER_MODEL_SETTINGS: dict[str, dict[str, Any]] = {
@@ -93,6 +98,8 @@ _SWEEP_SETTINGS = {
     "data.sample_weight": "null",
     "data.scale_targets": "true",
     "data.plain_split": "true",
+    "data.header": "true",
+    "data.plain_columns": "true",
     "data.bit_depth": "16",
     "data.undistort": "false",
     "data.mirror_videos": "false",
@@ -187,7 +194,8 @@ def data_description(stored: dict[str, Any]) -> dict[str, Any]:
     assets = stored["assets"]
     if not isinstance(assets.get("columns"), list):
         return stored
-    return stored | {"assets": assets | {"columns": list(map(_with_a_kind, assets["columns"]))}}
+    columns = [_with_a_notation(_with_a_kind(column)) for column in assets["columns"]]
+    return stored | {"assets": assets | {"columns": columns}}
 
 
 def sweep_plan(stored: dict[str, Any], path: Path) -> dict[str, Any]:
@@ -300,6 +308,14 @@ def _with_a_kind(column: Any) -> Any:
     categories = column["categories"] or []
     added = {"source": column["name"], "kind": "category" if categories else "number"}
     return column | added | {"categories": categories, "ids": len(categories)}
+
+
+def _with_a_notation(column: Any) -> Any:
+    """A point was always a decimal one, and each spelling of a gap was a category of its own."""
+    if not (isinstance(column, dict) and column.keys() >= {"source", "kind", "has_gaps"}):
+        return column
+    notation = {"marks": {".": "decimal"}, "unit": "", "day_first": None, "missing": []}
+    return {"notation": notation, "needs_float64": False, "cycles": []} | column
 
 
 def _add_missing(section: Any, later: Mapping[str, Any]) -> None:

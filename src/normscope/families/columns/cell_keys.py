@@ -5,16 +5,30 @@ from collections.abc import Iterable
 import numpy as np
 
 from normscope.data.example_keys import mixed, text_keys
-from normscope.families.columns.cells import Cells, is_missing
-from normscope.families.columns.column import WHOLE_NUMBER
+from normscope.families.columns.cells import Cells
+from normscope.families.columns.dates import read_dates
+from normscope.families.columns.notation import Notation
+from normscope.families.columns.numbers import read_booleans, read_numbers
+from normscope.families.columns.texts import GAPS, Texts
 from normscope.interface import Array
+
+_NUMBER = r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d\d?)?"
+_TEXTS_AT_ONCE = 4096
 
 
 def cell_keys(cells: Cells, name: str) -> Array:
+    """No setting changes them, so that runs with other inputs have the same splits."""
     if name not in cells.keys:
-        places: dict[str, int] = {}
-        place_of = [places.setdefault(text, len(places)) for text in cells.columns[name].tolist()]
-        cells.keys[name] = mixed(text_keys(map(_plain, places)), name)[place_of]
+        texts = cells[name]
+        values = _values(texts, cells)
+        keys = (np.nan_to_num(values, nan=np.inf) + 0.0).view(np.uint64)  # That makes -0 a 0.
+        # A float could not tell long identifiers apart.
+        is_text = abs(values) >= 2**53
+        if np.isnan(values).any() and texts.plain_numbers is None:
+            is_text |= np.isnan(values) & ~texts.is_in(GAPS)
+        if is_text.any():
+            keys[is_text] = _text_keys(texts.distinct)[texts.codes[is_text]]
+        cells.keys[name] = mixed(keys, name)
     return cells.keys[name]
 
 
@@ -26,21 +40,21 @@ def joint_keys(cells: Cells, names: Iterable[str]) -> Array:
     return keys
 
 
-def plain_numbers(texts: Array) -> Array | None:
-    """With NaN where one is missing. None if a cell holds anything else."""
-    try:
-        return np.array([np.nan if is_missing(t) else float(t.replace(",", ".")) for t in texts])
-    except ValueError:
-        return None
+def _values(texts: Texts, cells: Cells) -> Array:
+    """A number among words has the key that it would have among numbers."""
+    numbers = read_numbers(texts, Notation(), cells.decimal_mark)
+    if numbers.is_clean:
+        return numbers.values
+    if (dates := read_dates(texts, Notation())).is_clean:
+        return dates.values
+    if (booleans := read_booleans(texts, Notation())).is_clean and len(texts.distinct) > 1:
+        return booleans.values
+    values, rows = np.full(len(texts), np.nan), np.flatnonzero(texts.matches(_NUMBER))
+    values[rows] = texts.only(rows).plain_numbers
+    return values
 
 
-def _plain(text: str) -> str:
-    if WHOLE_NUMBER.fullmatch(text):  # A float could not tell long identifiers apart.
-        return str(int(text.partition(".")[0]))
-    try:
-        number = float(text.replace(",", "."))
-    except ValueError:
-        return "" if is_missing(text) else text
-    if np.isinf(number):  # Such as the hexadecimal 12e4567.
-        return text
-    return "" if np.isnan(number) else f"{number:.17g}"
+def _text_keys(texts: Texts) -> Array:
+    starts = range(0, len(texts), _TEXTS_AT_ONCE)
+    parts = (texts.cells.slice(start, _TEXTS_AT_ONCE).to_pylist() for start in starts)
+    return np.concatenate(list(map(text_keys, parts)))

@@ -1,47 +1,77 @@
 """Reading a column of dates, and telling whether a table is in their order."""
 
-import re
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from datetime import UTC, datetime
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from normscope.families.columns.cells import is_missing
+from normscope.families.columns.notation import Notation, Reading
+from normscope.families.columns.texts import Texts, once_per_column, with_plain_signs
 from normscope.interface import Array
 
 _DAYS = (
-    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y-%m", "%Y/%m", "%m/%Y", "%b %Y", "%B %Y"),
-    *(f"%d{mark}%m{mark}{year}" for mark in "./-" for year in ("%Y", "%y")),
-    *(f"%m{mark}%d{mark}{year}" for mark in "/-" for year in ("%Y", "%y")),
-    *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y", "%a, %d %b %Y"),
+    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y", "%Y-%m", "%Y/%m", "%m/%Y"),
+    *("%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%b %d %Y", "%a, %d %b %Y", "%b %Y"),
+    *("%b-%Y", "%b-%y", "%Y quarter %m", ""),  # The last is for a time without a day.
 )
-_HOURS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", " %H:%M:%S %Z")
-_LIKE_A_DATE = re.compile(
-    r"\d[-/.]\d{1,2}[-/.]\d|\d{4}[-/ ]?[wq]\d|\d{4}[-/]\d|\d/\d{4}|[a-z]{3}[ -]\d{2}|[a-z] \d,"
+_DAY_FIRST = ("%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y", "%d-%m-%y")
+_MONTH_FIRST = ("%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y", "%m-%d-%y")
+_HOURS = ("", " %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S %z", " %H:%M %z")
+_LIKE_A_DATE = (
+    r"(?i).*(\d[-/]\d\d?[-/]\d\d|\d\d\.\d\d\.\d\d|\d\.\d\d?\.\d{4}|\d{4}([-/.]\d\d?[-/.]|[-/]\d\d"
+    r"|[- ]?q\d)|\d/\d{4}|[a-z]{3}[ -]\d\d|[a-z] \d,|\d:\d\d).*"
 )
-_QUARTER = re.compile(r"[- ]?Q([1-4])$")
+_FRACTION = r"(?P<time>:\d\d:\d\d)[.,](?P<digits>\d+)"
+_REWRITES = (  # What strptime has no code for.
+    *((r"(\d)T(\d)", r"\1 \2"), (_FRACTION, r"\1"), (r" ?(UTC|GMT)$", "")),
+    *((rf"[- ]?[Qq]{n}$", f" quarter {3 * n - 2}") for n in range(1, 5)),
+)
+_SAMPLE = 50  # Cells that a form is tried on, before it is tried on all.
+_YEAR_1000 = -30_610_224_000  # strptime would read the 20 of 1/2/20 as a year of antiquity.
 _FEWEST_TIMES = 10
 _SHARE_IN_ORDER = 0.9  # Files are joined and rows are added, so the order need not be perfect.
 
 
-def readings_as_dates(texts: Array) -> list[Array]:
-    """Seconds, with NaN for a gap. There are two readings if the day could also be the month."""
-    filled = [text for text in dict.fromkeys(texts.tolist()) if not is_missing(text)]
-    if not any(_LIKE_A_DATE.search(text.lower()) for text in filled[:2]):
-        return []
-    dated = [text for text in filled if _LIKE_A_DATE.search(text.lower())]
-    if len(filled) - len(dated) > 1:  # One other word, such as "unknown", stands for a gap.
-        return []
-    readings: list[Array] = []
-    for parse in _parsers():
-        with suppress(ValueError):
-            seconds = {text: _seconds(parse(text)) for text in dated}
-            readings.append(np.array([seconds.get(text, np.nan) for text in texts]))
-            if parse == datetime.fromisoformat:
-                break
-    return readings
+def read_dates(texts: Texts, notation: Notation) -> Reading:
+    """As seconds since 1970. A time with an offset becomes UTC."""
+    readings = possible_readings(texts) or {None: np.full(len(texts), np.nan)}
+    day_first = notation.day_first if notation.day_first in readings else next(iter(readings))
+    reading = Reading.of(texts, readings[day_first], notation)
+    if len(readings) > 1 and notation.day_first is None:
+        reading.unclear = texts[np.argmax(abs(readings[True] - readings[False]) > 0)]
+    elif day_first is not None:
+        reading.notation = replace(notation, day_first=day_first)
+    return reading
+
+
+@once_per_column
+def possible_readings(texts: Texts) -> dict[bool | None, Array]:
+    """Seconds, with NaN for what is no date, by whether the day comes before the month.
+
+    That is None if it makes no difference. There are two readings if both fit equally well.
+    """
+    filled = np.flatnonzero(~texts.is_missing)
+    sample = texts.only(filled[:: len(filled) // _SAMPLE + 1])
+    if not sample.matches(_LIKE_A_DATE).any():
+        return {}
+    cells = with_plain_signs(texts.distinct.cells)
+    digits = pc.struct_field(pc.extract_regex(cells, _FRACTION), "digits").cast(pa.string())
+    fractions = pc.binary_join_element_wise("0.", digits.fill_null("0"), "").cast(pa.float64())
+    is_open = texts.distinct.matches(_LIKE_A_DATE)
+    for pattern, rewrite in _REWRITES:
+        cells = pc.replace_substring_regex(cells, pattern, rewrite)
+    clear = _seconds(cells, is_open, _DAYS)
+    readings: dict[bool | None, Array] = {}
+    for day_first, forms in ((True, _DAY_FIRST), (False, _MONTH_FIRST)):
+        seconds = np.fmax(clear, _seconds(cells, is_open & np.isnan(clear), forms))
+        readings[day_first] = (seconds + fractions.to_numpy())[texts.codes]
+    if np.array_equal(readings[True], readings[False], equal_nan=True):
+        return {None: readings[True]}
+    unread = {order: np.isnan(seconds).sum() for order, seconds in readings.items()}
+    return {order: readings[order] for order in readings if unread[order] == min(unread.values())}
 
 
 def is_in_order(times: Array, share: float = _SHARE_IN_ORDER) -> bool:
@@ -49,22 +79,29 @@ def is_in_order(times: Array, share: float = _SHARE_IN_ORDER) -> bool:
     known = times[~np.isnan(times)]
     steps = np.diff(known)
     rising, falling = (steps > 0).sum(), (steps < 0).sum()
-    is_enough = len(np.unique(known)) >= _FEWEST_TIMES and len(known) > len(times) / 2
-    return bool(is_enough and max(rising, falling) >= share * (rising + falling))
+    if len(known) <= len(times) / 2 or max(rising, falling) < share * (rising + falling):
+        return False
+    return len(np.unique_counts(known).values) >= _FEWEST_TIMES
 
 
-def _parsers() -> Iterator[Callable[[str], datetime]]:
-    def parser(form: str) -> Callable[[str], datetime]:
-        return lambda text: datetime.strptime(text, form)
+def _seconds(cells: pa.Array, is_open: Array, days: Sequence[str]) -> Array:
+    """Of the cells that are open. A column may mix forms, as where midnight is left out."""
+    seconds, rows = np.full(len(cells), np.nan), np.flatnonzero(is_open)
+    for day, hour in product(days, _HOURS):
+        sample = cells.take(rows[:: len(rows) // _SAMPLE + 1])
+        if not np.isnan(_parsed(sample, day + hour)).all():
+            seconds[rows] = _parsed(cells.take(rows), day + hour)
+            rows = rows[np.isnan(seconds[rows])]
+    return (
+        seconds
+        if len(rows) in (0, is_open.sum())
+        else np.fmax(seconds, _seconds(cells, is_open & np.isnan(seconds), days))
+    )
 
-    yield datetime.fromisoformat
-    yield lambda text: datetime.strptime(_QUARTER.sub(_first_month, text), "%Y quarter %m")
-    yield from (parser(day + hour) for day, hour in product(_DAYS, _HOURS))
 
-
-def _first_month(quarter: re.Match[str]) -> str:
-    return f" quarter {3 * int(quarter[1]) - 2}"
-
-
-def _seconds(moment: datetime) -> float:
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+def _parsed(cells: pa.Array, form: str) -> Array:
+    moments = pc.strptime(cells, form, "s", error_is_null=True)
+    seconds = np.asarray(moments.cast(pa.int64()), float)
+    if "%y" not in form.lower():
+        return seconds % 86_400
+    return np.where(seconds < _YEAR_1000, np.nan, seconds)

@@ -1,20 +1,24 @@
-"""From cells to a batch to one vector. Training and the exported model run the same ops."""
+"""From a column's values to a batch to one vector. Training and an export run the same ops."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
-from normscope.errors import UserError, some_of
-from normscope.families.columns.cells import Cells
-from normscope.families.columns.column import WHOLE_NUMBER, ZERO_DECIMALS, Column, plain_name
-from normscope.interface import Arrays, Tensor, Tensors
+from normscope.families.columns.column import (
+    CYCLES,
+    WHOLE_NUMBER,
+    ZERO_DECIMALS,
+    Column,
+    plain_name,
+)
+from normscope.families.columns.spelled_values import READERS
+from normscope.families.columns.words import words_in
+from normscope.interface import Tensor, Tensors
 from normscope.layers.composite import Composite
 from normscope.layers.table import Table
-
-_TYPES = {"number": tf.float32, "buckets": tf.float64}  # Boundaries may be as close as seconds.
 
 
 class ColumnEncoder(tf.Module):
@@ -25,7 +29,7 @@ class ColumnEncoder(tf.Module):
 
     def __init__(self, columns: Sequence[Column], key: str) -> None:
         super().__init__()
-        self.columns, self._key = tuple(columns), key
+        self.columns, self.key = tuple(columns), key
         self.tables = {plain_name(c.name): _table(c.categories) for c in columns if c.categories}
 
     @classmethod
@@ -33,57 +37,65 @@ class ColumnEncoder(tf.Module):
         return cls([Column(**values) for values in assets["columns"]], key)
 
     def signature(self) -> dict[str, Any]:
-        return {
-            plain_name(c.name): tf.TensorSpec([None], _TYPES.get(c.kind, tf.string))
-            for c in self.columns
-        }
+        return {plain_name(c.name): tf.TensorSpec([None], _type_of(c)) for c in self.columns}
 
     def sources(self) -> list[str]:
         return list(dict.fromkeys(column.source for column in self.columns))
-
-    def of_tables(self, tables: Sequence[Cells]) -> Arrays:
-        """The rows of all, one after the other."""
-        for cells in tables:
-            missing = [name for name in self.sources() if name not in cells.columns]
-            if missing:
-                raise UserError(f"{cells.path} lacks {some_of(missing)}, which the model takes.")
-        raw = {
-            plain_name(column.name): tf.constant(np.concatenate([*map(column.raw, tables)]))
-            for column in self.columns
-        }
-        return {key: values.numpy() for key, values in self(raw).items()}
 
     def __call__(self, raw: Tensors) -> Tensors:
         batch, parts = {}, []
         for column in self.columns:
             name = plain_name(column.name)
-            if column.kind == "number":
-                parts.append(_standardized(column, raw[name]))
+            values = raw[name]
+            if column.kind in READERS:
+                values = READERS[column.kind](column, _trimmed(values))
+            if not column.ids:
+                parts.append(numbers_for(column, values))
             elif column.embedding:
-                batch[f"ids_{name}"] = self._ids(column, raw[name])
+                batch[f"ids_{name}"] = self.ids(column, values).to_tensor(-1)
             else:
-                parts.append(tf.reduce_sum(tf.one_hot(self._ids(column, raw[name]), column.ids), 1))
-        return batch | ({self._key: tf.concat(parts, axis=1)} if parts else {})
+                parts.append(_counts(column, self.ids(column, values)))
+        return batch | ({self.key: tf.concat(parts, axis=1)} if parts else {})
 
-    def _ids(self, column: Column, values: Tensor) -> Tensor:
+    def ids(self, column: Column, values: Tensor) -> tf.RaggedTensor:
+        """[rows, values], with -1 for what training did not have."""
         if column.kind == "buckets":
             passed = values[:, None] >= tf.constant(column.boundaries, tf.float64)
             ids = tf.reduce_sum(tf.cast(passed, tf.int32), axis=1)
-            return tf.where(tf.math.is_nan(values), -1, ids)[:, None]
-        texts = values[:, None]
-        if column.separator is not None:
-            texts = tf.strings.split(values, column.separator).to_tensor("")
-        texts = tf.strings.regex_replace(texts, r"^[\s\pZ]+|[\s\pZ]+$", "")
-        if column.kind == "category":  # There, an empty cell may be a category of its own.
-            texts = tf.strings.regex_replace(texts, ZERO_DECIMALS.pattern, r"\1")
+            return tf.RaggedTensor.from_tensor(tf.where(tf.math.is_nan(values), -1, ids)[:, None])
+        if column.kind in ("category", "text"):
+            is_gap = _trimmed(values)[:, None] == tf.constant(column.notation.text_gaps)
+            values = tf.where(tf.reduce_any(is_gap, axis=1), "", values)
+        if column.kind == "text":
+            parts = words_in(values)
+        elif column.separator is not None:
+            parts = tf.strings.split(values, column.separator)
+        else:
+            parts = tf.RaggedTensor.from_tensor(values[:, None])
+        return parts.with_flat_values(self._id_of(column, _trimmed(parts.flat_values)))
+
+    def _id_of(self, column: Column, texts: Tensor) -> Tensor:
+        if column.categories:  # There, an empty cell may be a category of its own.
+            texts = tf.strings.regex_replace(texts, ZERO_DECIMALS, r"\1")
             return self.tables[plain_name(column.name)].lookup(texts)
         if column.kind == "hash":
             ids = tf.strings.to_hash_bucket_fast(texts, column.ids)
         else:
-            texts = tf.where(tf.strings.regex_full_match(texts, WHOLE_NUMBER.pattern), texts, "")
+            texts = tf.where(tf.strings.regex_full_match(texts, WHOLE_NUMBER), texts, "")
             digits = tf.strings.regex_replace(tf.where(texts == "", "0", texts), r"[.]0*$", "")
             ids = tf.strings.to_number(digits, tf.int64) % column.ids
         return tf.where(texts == "", -1, tf.cast(ids, tf.int32))
+
+
+def numbers_for(column: Column, values: Tensor) -> Tensor:
+    """[rows, width]: the standardised value, a date's cycles, and perhaps a flag for a gap."""
+    values, is_missing = tf.cast(values, tf.float64), tf.math.is_nan(values)
+    found = [(values - column.mean) / column.std]
+    for name in column.cycles:
+        angle = 2 * math.pi * (values / CYCLES[name] % 1)
+        found += [tf.sin(angle), tf.cos(angle)]
+    filled = [tf.where(is_missing, column.fill, tf.cast(each, tf.float32)) for each in found]
+    return tf.stack(filled + [tf.cast(is_missing, tf.float32)] * column.has_gaps, axis=1)
 
 
 class FeatureColumns(Composite):
@@ -124,11 +136,24 @@ class _Embedded(Table):
         return tf.reduce_sum(rows * is_given, axis=1) / counts**self._power
 
 
-def _standardized(column: Column, values: Tensor) -> Tensor:
-    is_missing = tf.math.is_nan(values)
-    scaled = tf.cast((tf.cast(values, tf.float64) - column.mean) / column.std, tf.float32)
-    both = [tf.where(is_missing, column.fill, scaled), tf.cast(is_missing, tf.float32)]
-    return tf.stack(both[: 1 + column.has_gaps], axis=1)
+def _type_of(column: Column) -> tf.DType:
+    if column.kind not in ("number", "buckets"):
+        return tf.string
+    # Boundaries may be as close as seconds.
+    return tf.float64 if column.kind == "buckets" or column.needs_float64 else tf.float32
+
+
+def _trimmed(texts: Tensor) -> Tensor:
+    return tf.strings.regex_replace(texts, r"^[\s\pZ]+|[\s\pZ]+$", "")
+
+
+def _counts(column: Column, ids: tf.RaggedTensor) -> Tensor:
+    """[rows, ids]. A word counts once."""
+    places = tf.stack([ids.value_rowids(), tf.cast(ids.flat_values + 1, tf.int64)], axis=1)
+    shape = tf.stack([ids.nrows(), column.ids + 1])  # The first place gathers the unknown ones.
+    counts = tf.scatter_nd(places, tf.ones_like(ids.flat_values, tf.float32), shape)[:, 1:]
+    counts = tf.ensure_shape(counts, [None, column.ids])
+    return tf.minimum(counts, 1) if column.kind == "text" else counts
 
 
 def _table(categories: Sequence[str]) -> Any:

@@ -1,22 +1,24 @@
 """The columns that say how a table is split: its group, its order in time, and its counters."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from normscope.data import accounting
+from normscope.data.example_keys import distinct
 from normscope.errors import UserError, some_of
-from normscope.families.columns.cell_keys import cell_keys, joint_keys, plain_numbers
-from normscope.families.columns.cells import Cells, is_missing
-from normscope.families.columns.dates import is_in_order, readings_as_dates
+from normscope.families.columns.cell_keys import cell_keys, joint_keys
+from normscope.families.columns.cells import Cells
+from normscope.families.columns.dates import is_in_order, possible_readings
 from normscope.families.columns.identifiers import (
     is_a_counter,
     is_named_as_an_identifier,
     repeating_identifier,
 )
+from normscope.families.columns.texts import Texts
 from normscope.interface import Array
 
 AUTO = "auto"
@@ -34,15 +36,13 @@ class Roles:
     order_by: str | None = None
     times: Array | None = None
     counters: tuple[str, ...] = ()  # They have another value in each row.
-    # What tells a model only which row, whose or when it is, and so is no input. With the reason.
-    not_inputs: dict[str, str] = field(default_factory=dict)
+    identifiers: tuple[str, ...] = ()  # Those, and what else only tells whose row it is.
 
     def split_keys(self, cells: Cells, content: Array) -> dict[str, Any]:
         """For `ExampleKeys`. A row without a group is a group of its own, with its copies."""
         if self.group is None:
             return {"times": self.times}
-        texts = cells.columns[self.group]
-        groups = np.where([is_missing(t) for t in texts], content, cell_keys(cells, self.group))
+        groups = np.where(cells[self.group].is_missing, content, cell_keys(cells, self.group))
         return {"times": self.times, "groups": groups, "group_name": self.group}
 
 
@@ -56,22 +56,22 @@ def roles_of(
     content: Array | None = None,
     usual_group: str | None = None,
     may_be_group: Callable[[str], bool] = lambda name: True,
+    day_first: Mapping[str, bool | None] | None = None,
 ) -> Roles:
     """`group` and `order_by` are the settings. `inputs` are those that the user has asked for.
 
     `content` has the keys of inputs that are no cells. `usual_group` is the group if no identifier
-    is found.
+    is found. `day_first` has that setting by column.
     """
     others = [name for name in cells.columns if name not in (*targets, "split")]
-    dates, times = _ordered_dates(cells, others)
+    day_first = day_first or {}
+    dates, times = _ordered_dates(cells, others, day_first)
     whole_rows = joint_keys(cells, cells.columns) + (0 if content is None else content)
-    distinct = np.sort(np.unique(whole_rows, return_index=True)[1])
+    once = np.sort(np.unique(whole_rows, return_index=True)[1])
     free = [name for name in others if name != dates]
-    counters = tuple(
-        n for n in free if n not in inputs and is_a_counter(n, cells.columns[n][distinct])
-    )
+    counters = tuple(n for n in free if n not in inputs and is_a_counter(cells, n, once))
     free = [name for name in free if name not in counters and may_be_group(name)]
-    identifier = repeating_identifier(cells, free, distinct, targets)
+    identifier = repeating_identifier(cells, free, once, targets)
 
     if group == AUTO and identifier in inputs:
         group = None
@@ -84,7 +84,7 @@ def roles_of(
     elif group is not None:
         group = cells.named("data.group", group)
     if group:
-        count = len(np.unique(cell_keys(cells, group)))
+        count = len(distinct(cell_keys(cells, group)))
         accounting.say(
             f"Split by {group}: the rows of each of its {count:,} values stay together. "
             "data.group=null splits by row."
@@ -93,7 +93,7 @@ def roles_of(
         order_by = dates
     elif order_by is not None:
         order_by = cells.named("data.order_by", order_by)
-        times = _times_in(cells, order_by)
+        times = _times_in(cells, order_by, day_first.get(order_by))
     if order_by and times is not None:
         times = _with_gaps_first(cells, order_by, times)
         accounting.say(
@@ -101,15 +101,14 @@ def roles_of(
             "splits at random."
         )
 
-    not_inputs = dict.fromkeys(counters, "numbers the rows")
-    for name in filter(None, (identifier, group)):
-        # A number without such a name may well be a measurement. Among groups, it cannot leak.
-        if is_named_as_an_identifier(name) or plain_numbers(cells.columns[name]) is None:
-            not_inputs[name] = "is an identifier"
-    for name in filter(None, (dates, order_by)):
-        if plain_numbers(cells.columns[name]) is None:
-            not_inputs[name] = "holds dates"
-    return Roles(group, order_by, times if order_by else None, counters, not_inputs)
+    # A number without such a name may well be a measurement. Among groups, it cannot leak.
+    named = (
+        name
+        for name in filter(None, (identifier, group))
+        if is_named_as_an_identifier(name) or cells[name].plain_numbers is None
+    )
+    identifiers = tuple(dict.fromkeys([*counters, *named]))
+    return Roles(group, order_by, times if order_by else None, counters, identifiers)
 
 
 def without_choices(group: str | None, order_by: str | None) -> tuple[None, None]:
@@ -120,14 +119,23 @@ def without_choices(group: str | None, order_by: str | None) -> tuple[None, None
     return None, None
 
 
-def _ordered_dates(cells: Cells, names: list[str]) -> tuple[str | None, Array | None]:
+def _readings(texts: Texts, day_first: bool | None) -> list[Array]:
+    """As dates. A few words, such as "unknown", stand for gaps."""
+    readings = possible_readings(texts)
+    chosen = [readings[day_first]] if day_first in readings else readings.values()
+    return [times for times in chosen if np.isfinite(times[~texts.is_missing]).mean() > 0.5]
+
+
+def _ordered_dates(
+    cells: Cells, names: list[str], day_first: Mapping[str, bool | None]
+) -> tuple[str | None, Array | None]:
     for name in names:
-        texts = cells.columns[name]
-        ordered = list(filter(is_in_order, readings_as_dates(texts)))
+        texts = cells[name]
+        ordered = list(filter(is_in_order, _readings(texts, day_first.get(name))))
         if ordered:
             return name, max(ordered, key=_steps_in_order)
         is_period, is_clock = _PERIOD.fullmatch(name), _CLOCK.search(name)
-        numbers = plain_numbers(texts) if _DATE.search(name) or is_period or is_clock else None
+        numbers = texts.plain_numbers if _DATE.search(name) or is_period or is_clock else None
         if numbers is None or (is_clock and (numbers < _EARLIEST_CLOCK).any()):
             continue
         if is_in_order(numbers, 1.0) or (not is_period and is_in_order(numbers)):
@@ -135,20 +143,21 @@ def _ordered_dates(cells: Cells, names: list[str]) -> tuple[str | None, Array | 
     return None, None
 
 
-def _times_in(cells: Cells, name: str) -> Array:
-    texts = cells.columns[name]
-    numbers = plain_numbers(texts)
-    readings = readings_as_dates(texts) if numbers is None else [numbers]
+def _times_in(cells: Cells, name: str, day_first: bool | None) -> Array:
+    texts = cells[name]
+    numbers = texts.plain_numbers
+    readings = _readings(texts, day_first) if numbers is None else [numbers]
     if not readings:
+        found = some_of(map(repr, texts.distinct.tolist()), 3)
         raise UserError(
-            f"data.order_by is {name}, which has {some_of(map(repr, dict.fromkeys(texts)), 3)}, "
-            "but should hold numbers, or dates in one form such as 2024-03-31."
+            f"data.order_by is {name}, which has {found}, but should hold numbers, or dates such "
+            "as 2024-03-31."
         )
     orders = {np.argsort(times, kind="stable").tobytes() for times in readings}
     if len(orders) > 1 and not any(map(is_in_order, readings)):
         raise UserError(
-            f"{cells.where(name)}: {texts[0]} could have the day or the month first. Save the "
-            "dates as 2024-03-31."
+            f"{cells.where(name)}: {texts[0]} could have the day or the month first, and "
+            "data.order_by needs to know. Save the dates as 2024-03-31."
         )
     return max(readings, key=_steps_in_order)
 

@@ -1,19 +1,23 @@
 """Columns that a model takes as they are, each as an input of its own."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from normscope.data import accounting
-from normscope.data.tables import column_name
-from normscope.errors import UserError, some_of
-from normscope.families.columns.cells import Cells, holds_numbers
+from normscope.data.column_names import column_name
+from normscope.errors import Problems, UserError, some_of
+from normscope.families.columns.cells import Cells
+from normscope.families.columns.encoded_rows import require_columns
+from normscope.families.columns.kinds import kind_of
+from normscope.families.columns.notation import Notation, Reading
+from normscope.families.columns.numbers import read_booleans
+from normscope.families.columns.settings import Entry
+from normscope.families.columns.values import read_values
 from normscope.interface import Array, Arrays
 
 LONE_INPUT = "input"  # A model gets this one as a tensor, and not in a dict.
 _TYPES = {"text": "string", "number": "float32", "integer": "int64"}
-_FLAGS = {"true": "1", "false": "0"}
 
 
 @dataclass
@@ -23,16 +27,25 @@ class WholeColumn:
     name: str
     source: str
     dtype: str
+    notation: Notation = field(default_factory=Notation)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.notation, dict):  # As it is stored.
+            self.notation = Notation(**self.notation)
 
     def read(self, cells: Cells) -> Array:
-        texts = cells.columns[self.source]
         if self.dtype == "string":
-            return np.array([text.encode() for text in texts], object)
-        texts = np.array([_FLAGS.get(text.lower(), text) for text in texts], object)
-        values = Cells(cells.path, cells.lines, {self.source: texts}).numbers(self.source)
-        is_bad = ~np.isfinite(values)
+            return np.array([text.encode() for text in cells[self.source].tolist()], object)
+        return self.numbers(cells).values.astype(self.dtype)
+
+    def numbers(self, cells: Cells, entry: Entry | None = None) -> Reading:
+        texts = cells[self.source]
+        reading = None if texts.plain_numbers is not None else read_booleans(texts, self.notation)
+        if reading is None or np.isnan(reading.values).any():
+            reading = read_values(cells, self.source, "number", self.notation, entry)
+        is_bad = np.isnan(reading.values)
         if self.dtype == "int64":
-            is_bad |= (values != np.round(values)) | (abs(values) >= 2**53)
+            is_bad |= (reading.values % 1 != 0) | (abs(reading.values) >= 2**53)
         if is_bad.any():
             row, wanted = is_bad.argmax(), "a number" if self.dtype != "int64" else "an integer"
             raise UserError(
@@ -40,15 +53,15 @@ class WholeColumn:
                 f"model's input {self.name} takes {wanted}. Mend or drop such rows: there are "
                 f"{is_bad.sum():,}."
             )
-        return values.astype(self.dtype)
+        return reading
 
 
 def whole_columns(
-    cells: Cells, inputs: Mapping[str, str], free: Collection[str]
+    cells: Cells, inputs: Mapping[str, str], free: Mapping[str, Entry]
 ) -> list[WholeColumn]:
-    """`inputs` is `data.inputs`, and `free` are the columns that may be inputs.
+    """`inputs` is `data.inputs`, and `free` has the columns that may be inputs, by source.
 
-    A lone input of texts needs no matching name, if only one column holds texts.
+    A lone input of texts needs no matching name, if only one column holds sentences, or texts.
     """
     for name, kind in inputs.items():
         if kind not in _TYPES:
@@ -56,26 +69,28 @@ def whole_columns(
     sources = {name: column_name(name) for name in inputs}
     missing = [name for name, source in sources.items() if source not in free]
     if missing and list(inputs.values()) == ["text"]:
-        texts = [name for name in free if not holds_numbers(cells.columns[name])]
-        if len(texts) == 1:
-            sources, missing = {missing[0]: texts[0]}, []
+        kinds = {name: kind_of(cells, own) for name, own in free.items() if name in cells.columns}
+        for wanted in (["text"], ["text", "category"], ["text", "category", "identifier"]):
+            texts = [name for name, kind in kinds.items() if kind in wanted]
+            if missing and len(texts) == 1:
+                sources, missing = {missing[0]: texts[0]}, []
     if missing:
         raise UserError(
             f"The model takes {some_of(missing)}, but {cells.path} has the input columns "
             f"{some_of(free, 20)}. Give each keras.Input the name of its column."
         )
-    if inputs:
-        untaken = [name for name in free if name not in sources.values()]
-        accounting.leave_out("columns", "that the model does not take", untaken)
     return [
         WholeColumn("" if list(inputs) == [LONE_INPUT] else name, sources[name], _TYPES[kind])
         for name, kind in inputs.items()
     ]
 
 
-def read_whole(columns: Sequence[WholeColumn], tables: Sequence[Cells]) -> Arrays:
-    """By input, the rows of all tables, one after the other."""
-    for cells in tables:
-        if missing := [column.source for column in columns if column.source not in cells.columns]:
-            raise UserError(f"{cells.path} lacks {some_of(missing)}, which the model takes.")
-    return {column.name: np.concatenate([*map(column.read, tables)]) for column in columns}
+def read_whole(columns: Sequence[WholeColumn], cells: Cells) -> Arrays:
+    """By input."""
+    require_columns(cells, [column.source for column in columns])
+    problems, found = Problems(), {}
+    for column in columns:
+        with problems.noting():
+            found[column.name] = column.read(cells)
+    problems.refuse_if_any()
+    return found

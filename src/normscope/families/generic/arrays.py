@@ -13,12 +13,12 @@ import numpy as np
 
 from normscope.data import accounting
 from normscope.data.array_file import ArrayFile, header_of
+from normscope.data.column_names import column_name
 from normscope.data.example_keys import ExampleKeys, rows_of
 from normscope.data.folders import natural_key
 from normscope.data.holdout import SPLIT_WORDS, split_named
 from normscope.data.split_record import recorded
 from normscope.data.splitter import SplitOptions
-from normscope.data.tables import column_name
 from normscope.errors import Problems, UserError, some_of
 from normscope.families.columns.cells import Cells
 from normscope.families.columns.identifiers import (
@@ -190,7 +190,7 @@ def _as_a_table(arrays: Arrays, given: Array, origin: str) -> tuple[Cells, dict[
             column = columns.setdefault("_".join(words), np.full(len(given), "", object))
             column[is_own] = array.ravel().astype(str)
             names["_".join(words)].append(name)
-    return Cells(origin, np.arange(len(given)), columns), names
+    return Cells.of(origin, np.arange(len(given)), columns), names
 
 
 def _names_by_split(

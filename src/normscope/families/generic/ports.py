@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import keras
 
-from normscope.data.tables import column_name
+from normscope.data.column_names import column_name
 from normscope.errors import UserError, some_of
 from normscope.families.generic.entries import flattened, nested
 from normscope.interface import Tensors

@@ -15,7 +15,9 @@ from normscope.data.formats import IMAGE_SUFFIXES
 from normscope.errors import UserError, some_of
 from normscope.families.columns.cells import Cells
 from normscope.families.columns.column import plain_name
+from normscope.families.columns.encoded_rows import encoded_rows, unknown_cells
 from normscope.families.columns.encoding import ColumnEncoder
+from normscope.families.columns.identifiers import is_named_as_an_identifier
 from normscope.families.columns.whole_columns import WholeColumn, read_whole
 from normscope.families.generic.entries import by_output, entries_of, entry, metric_name
 from normscope.families.generic.rows import model_input, require_finite
@@ -35,7 +37,7 @@ from normscope.serving.outputs import MOST_COLUMNS, large_as_files, ranked_field
 from normscope.serving.predictor import Example, Fields, Files, PredictionRequest, Predictor
 
 _ARRAY_SUFFIXES = (".npy", ".npz")
-_TABLES = (".csv", ".tsv", ".parquet", ".jsonl")
+_TABLES = (".csv", ".tsv", ".parquet", ".pq", ".jsonl", ".ndjson")
 _GREY = np.array([0.299, 0.587, 0.114])
 
 
@@ -208,23 +210,7 @@ class TablePredictor(_TargetPredictor):
         if not all(isinstance(source, Path) for source in request.sources):
             raise UserError("This model takes CSV or Parquet files, but was given an array.")
         paths = [p for s in request.sources if isinstance(s, Path) for p in files_in(s, _TABLES)]
-        sources = [column.source for column in self._whole] or self._encoder.sources()
-        tables = [Cells.read(path, sources) for path in paths]
-        if not tables:
-            return []
-        if self._whole:
-            batch = {entry("input", n): a for n, a in read_whole(self._whole, tables).items()}
-        else:
-            batch = self._encoder.of_tables(tables)
-        places = [(Path(table.path), line) for table in tables for line in table.lines.tolist()]
-        return [
-            Example(
-                f"{path.stem}_{line}",
-                {"input": str(path), "line": line},
-                {key: values[row] for key, values in batch.items()}.copy,
-            )
-            for row, (path, line) in enumerate(places)
-        ]
+        return [example for path in paths for example in self._rows_of(path)]
 
     def signature(self) -> dict[str, Any]:
         whole = {plain_name(c.source): tf.TensorSpec([None], c.dtype) for c in self._whole}
@@ -233,6 +219,54 @@ class TablePredictor(_TargetPredictor):
     def preprocessor(self) -> Callable[[Tensors], Tensors]:
         names = {entry("input", column.name): plain_name(column.source) for column in self._whole}
         return (lambda raw: {key: raw[n] for key, n in names.items()}) if names else self._encoder
+
+    def fields(self, example: Example, values: Mapping[str, Any]) -> Fields:
+        """An identifier that is named like one of them keeps its value, under another name."""
+        fields = super().fields(example, values)
+        return fields | {f"table_{n}": example.fields[n] for n in fields if n in example.fields}
+
+    def _rows_of(self, path: Path) -> list[Example]:
+        sources = [column.source for column in self._whole] or self._encoder.sources()
+        cells = self._read(path, sources)
+        if self._whole:
+            batch = {entry("input", n): a for n, a in read_whole(self._whole, cells).items()}
+        else:
+            batch = encoded_rows(self._encoder, cells)
+            unknown = unknown_cells(self._encoder.columns, cells)
+            accounting.remark("values", "that training did not have, as zeros", unknown)
+        stored = self.stored["assets"].get("identifiers", ())
+        identifiers = {
+            f"{'table_' * (name in ('input', 'line'))}{cells.labels[name]}": texts.tolist()
+            for name, texts in cells.columns.items()
+            if name in stored or (name not in sources and is_named_as_an_identifier(name))
+        }
+
+        def load(row: int) -> Arrays:
+            return {key: values[row] for key, values in batch.items()}
+
+        return [
+            Example(
+                f"{path.stem}_{line}",
+                {"input": str(path), "line": line} | {k: v[row] for k, v in identifiers.items()},
+                partial(load, row),
+            )
+            for row, line in enumerate(cells.lines.tolist())
+        ]
+
+    def _read(self, path: Path, sources: list[str]) -> Cells:
+        """Columns without names must be those of training, with or without the target."""
+        header, assets = self.data.get("header"), self.stored["assets"]
+        if header is not False:
+            return Cells.read(path, sources, header)
+        cells, names = Cells.read(path, [], header), assets["all_columns"]
+        if list(cells.labels) != names:
+            names = [name for name in names if name not in assets["target_columns"]]
+        if len(cells.labels) != len(names):
+            raise UserError(
+                f"{path} has {len(cells.labels)} columns, but should have the "
+                f"{len(assets['all_columns'])} of training, or those without the target."
+            )
+        return cells.renamed(names)
 
     @cached_property
     def _whole(self) -> list[WholeColumn]:

@@ -97,7 +97,10 @@ def _value_names(column: Values) -> list[str]:
     if kind == "number":
         names = [name if _is_scaled(column) else f"{name} (unscaled)", f"{name} (missing)"]
         return names[: 1 + column["has_gaps"]]
-    if kind == "category":
+    if kind in ("boolean", "date"):
+        cycles = [f"{name} ({f} of {c})" for c in column["cycles"] for f in ("sine", "cosine")]
+        return [f"{name} ({kind})", *cycles, *[f"{name} (missing)"] * column["has_gaps"]]
+    if kind in ("category", "text"):
         return [f"{name}={category}" for category in column["categories"]]
     if kind == "buckets":
         edges = pairwise([-np.inf, *column["boundaries"], np.inf])

@@ -12,9 +12,10 @@ from normscope.data import accounting
 from normscope.data.files_as_rows import bad_files
 from normscope.data.folders import finder
 from normscope.data.pictures import captioned, enlarged, png_bytes
-from normscope.data.tables import read_table
+from normscope.data.tables import read_columns, read_table
 from normscope.errors import UserError
 from normscope.families.columns.cells import Cells
+from normscope.families.columns.encoded_rows import encoded_rows
 from normscope.families.columns.encoding import ColumnEncoder
 from normscope.families.vqa.answer_words import AnswerWords
 from normscope.families.vqa.datasets.table import OTHER_NAMES, image_named
@@ -28,6 +29,7 @@ from normscope.serving.outputs import ranked_fields
 from normscope.serving.predictor import Example, Fields, Files, PredictionRequest, Predictor, Source
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".parquet")
+_ASKED = ("image", "question")
 _ATTENTION = ("attention", "word_attention", "word_attention_on_question")
 _SHOWN_ANSWERS, _SHOWN_HEIGHT = 3, 192
 
@@ -150,11 +152,12 @@ class VqaPredictor(Predictor):
         return examples
 
     def _columns_of(self, tables: list[Path]) -> Arrays:
+        """The rows of all, one after the other."""
         if self.columns is None or not tables:
             return {}
-        return self.columns.of_tables(
-            [Cells.read(t, ("image", "question"), OTHER_NAMES) for t in tables]
-        )
+        cells = (Cells.of_table(t, read_columns(t, _ASKED, OTHER_NAMES)) for t in tables)
+        parts = [encoded_rows(self.columns, own) for own in cells]
+        return {key: _stacked([part[key][:] for part in parts]) for key in parts[0]}
 
     def _load(self, photo: Photo, question: str, columns: Arrays, row: int) -> Arrays:
         ids = self.vocabulary.word_ids(question, self.length)
@@ -203,10 +206,17 @@ def _written(outputs: Tensors, words: AnswerWords) -> Tensors:
     return values | ({"agreement": outputs["agreement"]} if "agreement" in outputs else {})
 
 
+def _stacked(parts: list[Array]) -> Array:
+    """One table may have more ids in a cell than another."""
+    width = max(part.shape[1] for part in parts)
+    padded = (np.pad(p, [(0, 0), (0, width - p.shape[1])], constant_values=-1) for p in parts)
+    return np.concatenate(list(padded))
+
+
 def _is_table(source: Source) -> bool:
     return isinstance(source, Path) and source.suffix.lower() in _TABLE_SUFFIXES
 
 
 def _rows_of(table: Path) -> list[tuple[Path, str]]:
-    find, rows = finder(table.parent), read_table(table, ("image", "question"), (), OTHER_NAMES)
+    find, rows = finder(table.parent), read_table(table, _ASKED, (), OTHER_NAMES)
     return [(image_named(row.cells["image"], find), row.cells["question"]) for row in rows]

@@ -16,8 +16,11 @@ from normscope.data.fingerprints import warn_of_shared_images
 from normscope.data.pictures import captioned, enlarged
 from normscope.errors import UserError
 from normscope.families.columns.cells import Cells
-from normscope.families.columns.column import Column, fitted_columns, layout_of, source_of
+from normscope.families.columns.column import Column, layout_of
+from normscope.families.columns.encoded_rows import encoded_rows
 from normscope.families.columns.encoding import ColumnEncoder
+from normscope.families.columns.fitting import fitted_columns
+from normscope.families.columns.settings import Entry
 from normscope.families.vqa.answer_words import AnswerWords
 from normscope.families.vqa.bottom_up import BottomUpFeatures
 from normscope.families.vqa.encoded import EncodedQuestions, cache_question_features
@@ -221,7 +224,7 @@ class VqaData(DataSource):
     def _fit_columns(
         self, cells: Cells, columns: Mapping[str, Any], training: Sequence[Question]
     ) -> None:
-        sources = [source_of(cells, name, entry) for name, entry in columns.items()]
+        sources = [Entry.of(cells, name, entry).source for name, entry in columns.items()]
         if "answer" in sources:
             raise UserError("data.columns has answer, which is what the model is to find.")
         for name in ("image", "question"):
@@ -230,7 +233,7 @@ class VqaData(DataSource):
                     f"data.columns.{name} is named like the model's own input. Use another name, "
                     f"as in data.columns.{name}_id.column={name}."
                 )
-        self.fingerprint = digest(self.fingerprint, [cells.columns[s].tolist() for s in sources])
+        self.fingerprint = digest(self.fingerprint, [cells[s].tolist() for s in sources])
         if training:
             self._columns = fitted_columns(cells, columns, np.array([q.row for q in training]))
 
@@ -242,7 +245,7 @@ class VqaData(DataSource):
                 raise UserError(
                     f"The model takes {', '.join(encoder.sources())} from data.columns."
                 )
-            encoded = encoder.of_tables([self._cells])
+            encoded = encoded_rows(encoder, self._cells)
         self.splits = {
             name: EncodedQuestions(
                 questions,

@@ -3,7 +3,8 @@
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,12 @@ from normscope.data.folders import finder
 from normscope.data.formats import IMAGE_SUFFIXES
 from normscope.data.holdout import SPLIT_WORDS
 from normscope.data.splitter import SplitOptions
-from normscope.data.tables import Row, read_table
+from normscope.data.tables import Row, Table, read_columns, rows_in
 from normscope.errors import UserError
 from normscope.families.columns.cells import Cells
-from normscope.families.columns.column import source_of
 from normscope.families.columns.roles import AUTO, roles_of, without_choices
+from normscope.families.columns.settings import Entry
+from normscope.families.columns.texts import Texts
 from normscope.families.vqa.questions import Question
 from normscope.families.vqa.source import VqaData
 from normscope.families.vqa.splits import split_questions
@@ -29,8 +31,9 @@ OTHER_NAMES = {
     "image": (
         *("file_name", "image_path", "img_path", "image_file_name", "image_file", "image_name"),
         *("img_name", "figure_path", "filename", "img", "file", "path", "image_id", "img_id"),
+        *("images", "file_names", "image_paths", "filenames", "imgs", "files", "image_ids"),
     ),
-    "question": ("question_text", "query", "sent"),
+    "question": ("question_text", "query", "sent", "questions", "queries"),
     "answer": ("multiple_choice_answer", "answer_text", "answer_str", "gt_answer", "answers"),
 }
 
@@ -41,9 +44,8 @@ def load(
     path = Path(root)
     if path.is_dir():
         raise UserError(f"data.root is the folder {path}, but should be the table file itself.")
-    rows = _read_rows(path)
-    questions = _questions_in(path, rows)
-    cells = Cells.read(path, _COLUMNS, OTHER_NAMES) if options.get("columns") else None
+    table = read_columns(path, _COLUMNS, OTHER_NAMES)
+    questions, cells = _questions_in(path, table), Cells.of_table(path, table)
     find = finder(path.parent)
 
     def find_image(name: str) -> Path:
@@ -58,18 +60,20 @@ def load(
         group, order_by = without_choices(group, order_by)
     if group == AUTO and by_question and "test" in questions:
         group = None  # Splits that may share images may share patients.
-    further = _further_cells(path, rows)
+    asked = sorted((q for split in questions.values() for q in split), key=lambda q: q.row)
+    further = replace(cells, columns=cells.columns | {"image": Texts.of([q.image for q in asked])})
     columns = (options.get("columns") or {}).items()
     roles = roles_of(
         further,
         group,
         order_by,
         targets=["answer"],
-        inputs=[source_of(cells, name, entry) for name, entry in columns if cells],
+        inputs=[Entry.of(cells, name, entry).source for name, entry in columns],
         may_be_group=partial(_joins_images, further),
     )
     splits = split_questions(questions, find_image, further, roles, split_options, by_question)
-    return VqaData(splits, find_image, cells=cells, validation_fraction=0, **options)
+    used = cells if columns else None
+    return VqaData(splits, find_image, cells=used, validation_fraction=0, **options)
 
 
 def image_named(name: str, find: Callable[[str], Path]) -> Path:
@@ -81,14 +85,11 @@ def image_named(name: str, find: Callable[[str], Path]) -> Path:
 
 
 def read_questions(path: Path) -> dict[str, list[Question]]:
-    return _questions_in(path, _read_rows(path))
+    return _questions_in(path, read_columns(path, _COLUMNS, OTHER_NAMES))
 
 
-def _read_rows(path: Path) -> list[Row]:
-    return read_table(path, _COLUMNS, ("split",), OTHER_NAMES)
-
-
-def _questions_in(path: Path, rows: Sequence[Row]) -> dict[str, list[Question]]:
+def _questions_in(path: Path, table: Table) -> dict[str, list[Question]]:
+    rows = rows_in(path, table, _COLUMNS, ("split",))
     has_splits = any(row.cells["split"] for row in rows)
     given = defaultdict(list)
     for number, row in enumerate(rows):
@@ -103,18 +104,9 @@ def _image_name(row: Row) -> str:
     return os.path.normpath(unicodedata.normalize("NFC", row.cells["image"].replace("\\", "/")))
 
 
-def _further_cells(path: Path, rows: Sequence[Row]) -> Cells:
-    """All but the lists and objects."""
-    names = dict.fromkeys(name for row in rows for name in row.others if name)
-    columns = {name: [row.others.get(name, "") for row in rows] for name in names}
-    columns |= {name: [row.cells[name] for row in rows] for name in _COLUMNS}
-    columns["image"] = list(map(_image_name, rows))
-    return Cells.of(str(path), [row.line for row in rows], columns)
-
-
 def _joins_images(cells: Cells, name: str) -> bool:
     """Whether each image has one value, which others share, as with a patient."""
-    images, values = cells.columns["image"], cells.columns[name]
+    images, values = cells["image"].tolist(), cells[name].tolist()
     return name != "question" and len(set(values)) < len(set(images)) == len(
         set(zip(images, values, strict=True))
     )

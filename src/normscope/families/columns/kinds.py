@@ -1,0 +1,107 @@
+"""A column's kind, from all of its cells. docs/columns.md states these rules."""
+
+import numpy as np
+import pyarrow.compute as pc
+
+from normscope.families.columns.cells import Cells
+from normscope.families.columns.dates import read_dates
+from normscope.families.columns.notation import Notation, Reading
+from normscope.families.columns.numbers import read_booleans, read_numbers
+from normscope.families.columns.settings import Entry
+from normscope.families.columns.texts import Texts
+
+LEFT_OUT = ("constant", "identifier")
+WITHOUT_SPACES = r"[\p{Han}\p{Hiragana}\p{Katakana}]"  # Each of these signs counts as a word.
+
+_FEW = 10  # So many different values can always be categories.
+_SENTENCE, _FEW_SENTENCES = 4, 50  # Words in a cell, and different cells.
+
+
+def kind_of(cells: Cells, entry: Entry) -> str:
+    """The kind that is set, or that the other settings imply, or else that of the cells."""
+    settings, texts = entry.settings, cells[entry.source]
+    if settings.kind:
+        return settings.kind
+    if settings.boundaries:
+        return "buckets"
+    if settings.separator or settings.categories:
+        return "hash" if settings.buckets else "category"
+    if settings.given & {"standardize", "decimal"} and not settings.buckets:
+        return "number"
+    if settings.day_first is not None:
+        return "date"
+    kind = _kind_of_cells(texts, settings.notation)
+    if settings.buckets:
+        return "buckets" if kind == "number" else "hash"
+    if settings.embedding:
+        return "text" if kind == "text" else "category"
+    if entry.is_listed and kind in LEFT_OUT:
+        return plain_kind(texts)
+    return kind
+
+
+def plain_kind(texts: Texts) -> str:
+    return "category" if texts.plain_numbers is None else "number"
+
+
+def _kind_of_cells(texts: Texts, notation: Notation) -> str:
+    strict = notation if notation.missing != "any" else Notation()
+    numbers = read_numbers(texts, strict)
+    if not numbers.is_stray.any():
+        is_named = numbers.units and texts.distinct.matches(r".*\pL").sum() > 1
+        if _is_constant(numbers):
+            return "constant"
+        return "category" if is_named and len(texts.distinct) <= _FEW else "number"
+    if texts.is_in(strict.text_gaps).all() or len(texts.distinct) == 1:
+        return "constant"
+    if _holds_booleans(texts, read_booleans(texts, strict)):
+        return "boolean"
+    if _holds_values(texts, numbers) or _has_mixed_units(texts, numbers):
+        return "number"
+    if _holds_values(texts, read_dates(texts, strict)):
+        return "date"
+    if has_sentences(texts) or (differs_by_row(texts) and _words_in_a_cell(texts) >= 2):
+        return "text"
+    return "identifier" if differs_by_row(texts) else "category"
+
+
+def differs_by_row(texts: Texts) -> bool:
+    return len(texts.distinct) > max(_FEW, len(texts) / 2)
+
+
+def has_sentences(texts: Texts) -> bool:
+    return len(texts.distinct) > _FEW_SENTENCES and _words_in_a_cell(texts) >= _SENTENCE
+
+
+def _words_in_a_cell(texts: Texts) -> float:
+    """On average, over some thousands of the different cells."""
+    different = len(texts.distinct)
+    some = texts.distinct.only(np.arange(0, different, different // 5000 + 1))
+    return 1 + pc.mean(pc.count_substring_regex(some.cells, rf"\s+|{WITHOUT_SPACES}")).as_py()
+
+
+def _is_constant(reading: Reading) -> bool:
+    """One value beside gaps is no constant, since the gaps tell rows apart."""
+    return bool(np.isnan(reading.values).all() or (reading.values == reading.values[0]).all())
+
+
+def _holds_booleans(texts: Texts, reading: Reading) -> bool:
+    """F and N in one column would be two categories."""
+    words = texts.distinct.lower()
+    mixes_letters = words.is_in("tf").any() and words.is_in("yn").any()
+    has_both = (reading.values == 0).any() and (reading.values == 1).any()
+    return has_both and not (mixes_letters or reading.is_stray.any())
+
+
+def _holds_values(texts: Texts, reading: Reading) -> bool:
+    """Also if it has strays, which are then refused: a tenth of its different cells, or two."""
+    strays, values = reading.is_stray, ~np.isnan(reading.values)
+    different = [np.count_nonzero(np.bincount(texts.codes[own])) for own in (strays, values)]
+    return different[0] * _FEW < sum(different) or strays.sum() <= min(2, values.sum() / _FEW)
+
+
+def _has_mixed_units(texts: Texts, reading: Reading) -> bool:
+    """Such as 70 kg and 154 lb. More units, as in the seats 12A to 12F, make codes."""
+    filled = np.count_nonzero(reading.is_stray | ~np.isnan(reading.values))
+    is_usual = np.count_nonzero(~np.isnan(reading.values)) >= filled / 3
+    return 2 <= reading.units <= 3 and is_usual and len(texts.distinct) > 2 * _FEW

@@ -1,0 +1,104 @@
+"""One column's cells. pyarrow works on all of them at once, so a million take a moment."""
+
+from collections.abc import Callable, Iterable
+from functools import cached_property, wraps
+from typing import Self, TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from normscope.interface import Array
+
+T = TypeVar("T")
+
+# How programs write a gap. Among texts, only these very spellings count: `None` and `Na` are words.
+GAPS = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N", "?")
+_GAPS_AMONG_VALUES = ("none", *(gap.lower() for gap in GAPS))
+
+
+class Texts:
+    def __init__(self, cells: pa.Array) -> None:
+        self.cells = cells
+
+    @classmethod
+    def of(cls, cells: Iterable[str]) -> Self:
+        """An accent is one character, however it was typed."""
+        array = cells if isinstance(cells, pa.Array) else pa.array(cells, pa.large_string())
+        return cls(in_form(array, "NFC"))
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    def __getitem__(self, row: int | np.integer) -> str:
+        return self.cells[int(row)].as_py()
+
+    def tolist(self) -> list[str]:
+        return self.cells.to_pylist()
+
+    def only(self, rows: Array) -> "Texts":
+        return Texts(self.cells.take(rows))
+
+    @cached_property
+    def _dictionary(self) -> pa.DictionaryArray:
+        return self.cells.dictionary_encode()
+
+    @cached_property
+    def distinct(self) -> "Texts":
+        """Each text once, in the order in which they first occur."""
+        return Texts(self._dictionary.dictionary)
+
+    @property
+    def codes(self) -> Array:
+        """Each cell's place in `distinct`."""
+        return self._dictionary.indices.to_numpy()
+
+    def matches(self, pattern: str) -> Array:
+        """Whether each cell matches as a whole."""
+        return np.asarray(pc.match_substring_regex(self.cells, f"^(?:{pattern})$"))
+
+    def is_in(self, texts: Iterable[str]) -> Array:
+        return np.asarray(pc.is_in(self.cells, pa.array(list(texts), self.cells.type)))
+
+    def lower(self) -> "Texts":
+        return Texts(pc.utf8_lower(self.cells))
+
+    @cached_property
+    def is_missing(self) -> Array:
+        """Among numbers, dates or identifiers."""
+        return self.lower().is_in(_GAPS_AMONG_VALUES)
+
+    @cached_property
+    def plain_numbers(self) -> Array | None:
+        """With NaN for a gap, and a comma read as a point. None if a cell holds anything else."""
+        texts = pc.if_else(self.is_missing, None, with_plain_signs(self.cells))
+        try:
+            numbers = pc.replace_substring(texts, ",", ".").cast(pa.float64())
+        except pa.ArrowInvalid:
+            return None
+        return np.asarray(numbers) if pc.all(pc.is_finite(numbers), min_count=0).as_py() else None
+
+
+def once_per_column(function: Callable[[Texts], T]) -> Callable[[Texts], T]:
+    """A column is read for its kind, its keys, its scale and its inputs."""
+    results = WeakKeyDictionary[Texts, T]()
+
+    @wraps(function)
+    def remembered(texts: Texts) -> T:
+        if texts not in results:
+            results[texts] = function(texts)
+        return results[texts]
+
+    return remembered
+
+
+def in_form(cells: pa.Array, form: str) -> pa.Array:
+    """Unicode's normal `form`. Most columns are ASCII, and need no copy."""
+    return cells if pc.all(pc.string_is_ascii(cells)).as_py() else pc.utf8_normalize(cells, form)
+
+
+def with_plain_signs(cells: pa.Array) -> pa.Array:
+    """Wide digits, spaces that do not break and the typographer's minus become ASCII's."""
+    plain = in_form(cells, "NFKC")
+    return cells if plain is cells else pc.replace_substring(plain, "\u2212", "-")
