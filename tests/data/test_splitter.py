@@ -259,6 +259,7 @@ SHUFFLED = np.random.default_rng(0).permutation(200)
     [
         ("Id", ROWS + 1, "numbers the rows"),
         ("instant", SHUFFLED, "numbers the rows"),
+        ("instant", [*ROWS[:-1], "l99"], "numbers the rows"),
         ("PassengerId", ROWS**2, "numbers the rows"),
         ("uuid", [f"{n:x}f" for n in SHUFFLED], "numbers the rows"),
         ("patient_id", ROWS // 5, "Split by patient_id"),
@@ -281,8 +282,12 @@ SHUFFLED = np.random.default_rng(0).permutation(200)
 def test_counters_and_identifiers_are_told_from_inputs(tmp_path, name, cells, role):
     with taking_account() as account:
         data = table_of(tmp_path, {name: cells} | noise(200))
+        data.add_to_account()
     assert len(data.assets()["columns"]) == (3 if role else 4)
-    assert role in account.choices[0] if role else not account.choices
+    kind = {label: kind for label, kind, _ in account.columns}[name]
+    assert (kind == "identifier") == bool(role)
+    splits_by = [choice.partition(":")[0] for choice in account.choices]
+    assert splits_by == ([role] if role and role != "numbers the rows" else [])
 
 
 @pytest.mark.parametrize("shared", [("target",), ("f0", "f1")])

@@ -8,8 +8,8 @@ from normscope import UserError
 from normscope.families.columns.cells import Cells
 from normscope.families.columns.column import layout_of
 from normscope.families.columns.encoded_rows import encoded_rows
-from normscope.families.columns.fitting import fitted_columns
 from normscope.families.columns.encoding import ColumnEncoder, FeatureColumns
+from normscope.families.columns.fitting import fitted_columns
 from normscope.runs.directory import RunDirectory
 from released import cases
 

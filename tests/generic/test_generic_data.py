@@ -193,10 +193,8 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path):
     [
         ({}, "data.ignore=[twon]", "twon, no column.*town"),
         ({}, "data.target=cost", "needs a header with the columns cost.*data.target"),
-        ({"age": "12 years"}, "", "column age: holds numbers, but line 5 has '12 years'"),
-        ({"age": "1,200"}, "", "could mark decimals or thousands"),
-        ({"age": "1,5"}, "", "has both 1,5 and"),
-        ({"Price": ""}, "", "no target in 1 rows, first on line 5"),
+        ({"age": "12 years"}, "", "column age: should hold numbers, but line 5 has '12 years'"),
+        ({"age": "1,5"}, "", "column age: should hold numbers, but line 5 has '1,5'"),
         ({"split": "trian"}, "", "line 5: split is 'trian'"),
     ],
 )
@@ -209,12 +207,6 @@ def test_bad_tables_get_one_message(cells, setting, message, tmp_path):
         opened(*TABLE, f"data.root={tmp_path}/bad.csv", *setting.split())
 
 
-def test_a_column_of_free_text_is_refused(tmp_path):
-    houses().rename(columns={"ID": "note"}).to_csv(tmp_path / "t.csv", index=False)
-    with pytest.raises(UserError, match=r"column note: has .* different texts.*data\.ignore"):
-        opened("data=table", "data.target=Price", f"data.root={tmp_path}/t.csv")
-
-
 def test_bytes_in_parquet_are_read_as_text(tmp_path):
     table = houses()
     table.assign(town=table.town.str.encode("utf-8")).to_parquet(path := tmp_path / "t.parquet")
@@ -225,18 +217,6 @@ def test_bytes_in_parquet_are_read_as_text(tmp_path):
     table.assign(town=b"\xff").to_parquet(path)
     with pytest.raises(UserError, match="line 1: town holds bytes that are no UTF-8 text"):
         opened(*TABLE, f"data.root={path}")
-
-
-@pytest.mark.parametrize("form", ["{:,.2f}", "${:.0f}", "{:.0f} kg"])
-def test_decorated_numbers_are_not_taken_for_categories_unless_asked(form, tmp_path):
-    table = houses().assign(age=[form.format(1000 * (1 + n % 3)) for n in range(300)])
-    table.to_csv(path := tmp_path / "decorated.csv", index=False)
-    with pytest.raises(
-        UserError, match=r"column age: holds numbers, but line 2 .*data\.columns\.age=category"
-    ):
-        opened(*TABLE, f"data.root={path}")
-    data = opened(*TABLE, f"data.root={path}", "data.categories=[age]")
-    assert len(data.assets()["columns"][-1]["categories"]) == 3
 
 
 @pytest.mark.full

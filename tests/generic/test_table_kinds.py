@@ -174,7 +174,7 @@ def test_a_date_gives_its_trend_and_cycles_and_an_export_reads_it_alike():
     np.testing.assert_allclose(encoded_rows(encoder, table)["x"][:], expected, atol=1e-6)
     served = encoder({"c": tf.constant([*texts, "NA"])})["x"]
     np.testing.assert_allclose(served, expected, atol=1e-6)
-    with pytest.raises(tf.errors.InvalidArgumentError, match=r"c should be a date.*1/2/2020"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"(?s)c should be a date.*1/2/2020"):
         encoder({"c": tf.constant(["1/2/2020"])})
 
 
@@ -324,10 +324,15 @@ def test_predict_and_the_export_agree_on_every_kind_of_column(train, tmp_path):
     assert [prediction.fields["Id"] for prediction in found] == columns["Id"]
     logits = [prediction.values["logits"] for prediction in found]
     given = {name: tf.constant(columns[name]) for name in ("member", "day", "town", "note")}
-    served = harness.exported(model, tmp_path)(stamp=tf.constant(np.array(columns["stamp"])), **given)
+    served = harness.exported(model, tmp_path)(
+        stamp=tf.constant(np.array(columns["stamp"])), **given
+    )
     np.testing.assert_allclose(served["logits"], logits, atol=1e-5)
 
-    columns |= {"member": repeated(True, False, False, None, True), "town": repeated("a", "b", None)}
+    columns |= {
+        "member": repeated(True, False, False, None, True),
+        "town": repeated("a", "b", None),
+    }
     columns |= {"rate": repeated(0.11), "tags": [[1, 2]] * ROWS, "target": repeated(True, False)}
     columns["day"] = [day.strftime("%d.%m.%Y") for day in DAYS]
     rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))

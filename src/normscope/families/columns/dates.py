@@ -87,16 +87,14 @@ def is_in_order(times: Array, share: float = _SHARE_IN_ORDER) -> bool:
 def _seconds(cells: pa.Array, is_open: Array, days: Sequence[str]) -> Array:
     """Of the cells that are open. A column may mix forms, as where midnight is left out."""
     seconds, rows = np.full(len(cells), np.nan), np.flatnonzero(is_open)
-    for day, hour in product(days, _HOURS):
+    for form in filter(None, map("".join, product(days, _HOURS))):  # An empty one crashes pyarrow.
         sample = cells.take(rows[:: len(rows) // _SAMPLE + 1])
-        if not np.isnan(_parsed(sample, day + hour)).all():
-            seconds[rows] = _parsed(cells.take(rows), day + hour)
+        if not np.isnan(_parsed(sample, form)).all():
+            seconds[rows] = _parsed(cells.take(rows), form)
             rows = rows[np.isnan(seconds[rows])]
-    return (
-        seconds
-        if len(rows) in (0, is_open.sum())
-        else np.fmax(seconds, _seconds(cells, is_open & np.isnan(seconds), days))
-    )
+    if 0 < len(rows) < is_open.sum():  # A rare form may have been in no sample.
+        seconds = np.fmax(seconds, _seconds(cells, is_open & np.isnan(seconds), days))
+    return seconds
 
 
 def _parsed(cells: pa.Array, form: str) -> Array:

@@ -234,7 +234,7 @@ def _read_splits(root: Path, split_file: str | None) -> dict[str, str] | None:
     if not paths:
         return None
     assigned: dict[str, str] = {}
-    for line, cells, _ in read_table(paths[0], ["id", *_SPLIT_COLUMNS]):
+    for line, cells in read_table(paths[0], ["id", *_SPLIT_COLUMNS]):
         marks = [
             re.sub(r"([.,]0+)?([eE]\+?0+)?$", "", cells[column], count=1)
             for column in _SPLIT_COLUMNS
