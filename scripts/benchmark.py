@@ -12,6 +12,7 @@ from typing import Any
 from benchmarks import tricks, whole_runs
 from benchmarks.contest import Contender, contest
 from benchmarks.large_sets import large_sets
+from benchmarks.large_tables import large_tables
 from benchmarks.layers_tab import opening_seconds
 from benchmarks.loading import loading
 from benchmarks.long_runs import long_runs
@@ -160,6 +161,7 @@ def parse_options() -> argparse.Namespace:
             "accuracy",
             "loading",
             "large",
+            "tables",
         ],
         default=_USUAL_PARTS,
     )
@@ -208,6 +210,8 @@ def main() -> int:
             parts[part] = loading(options.release)
         elif part == "large":
             parts[part] = large_sets(options.threads)
+        elif part == "tables":
+            parts[part] = large_tables(options.threads)
         elif part == "memory":
             parts[part] = {"bytes_by_step": whole_runs.memory_by_step(options.threads)}
         elif part == "files":

@@ -96,6 +96,7 @@ def test_the_later_jobs_of_an_old_sweep_split_their_data_like_the_earlier_ones(r
     sweep_job.run_job(sweep, 0, shown=False)
     of_the_model = ["model.compiled=false", "model.masks=false"]
     of_the_data = ["data.sample_weight=null", "data.scale_targets=true", "data.plain_split=true"]
+    of_the_data += ["data.header=true", "data.plain_columns=true"]
     assert started[0] == [*of_the_model, *of_the_data, *started[1]]
 
 

@@ -216,7 +216,7 @@ def test_a_set_is_written_in_one_order_and_matched_in_any(caplog):
     [
         ("data.columns.answer=category", "what the model is to find"),
         ("data.columns.orgn=category", "Did you mean organ"),
-        ("data.columns.organ=number", "column organ: holds numbers, but line 2 has 'lung'"),
+        ("data.columns.organ=number", "column organ: should hold numbers, but line 2 has 'lung'"),
         ("head=words loss=vqa_cross_entropy", "takes logits"),
         ("head=words_markup model.head.initial_attention=true", "variant=legacy only"),
     ],

@@ -1,8 +1,10 @@
 """Delimited text. This finds the header and each row's line, and pyarrow reads the cells."""
 
 import csv
+import io
 import re
 from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +20,7 @@ from normscope.errors import UserError, some_of
 from normscope.interface import Array
 
 _DELIMITERS = ",\t;|"
-_TOP = re.compile(r"(?:.*\n?){30}")  # The lines in which a header is looked for.
+_HEADER_SEARCH_LINES = 30
 _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
 _LONGEST_ROW = 2**25  # Bytes.
 
@@ -39,29 +41,33 @@ class _Header(NamedTuple):
 
 
 def delimited_columns(
-    path: Path, text: str, required: Sequence[str], named: Namer, has_header: bool | None
+    path: Path, text: bytes, required: Sequence[str], named: Namer, has_header: bool | None
 ) -> tuple[Array, Columns]:
     csv.field_size_limit(_LONGEST_ROW)
-    top = re.findall(r".*\n|.+", _TOP.findall(text[:_LONGEST_ROW])[0])
+    top = [line.decode() for line in islice(io.BytesIO(text), _HEADER_SEARCH_LINES)]
     if has_header is False:
         header = _numbered_header(top)
     else:
         header = _found_header(path, top, required, named, has_header)
     titles = (n for n in range(header.start) if top[n].strip(f"{header.delimiter} \n"))
     accounting.leave_out("lines", "above the header", (f"{path}, line {n + 1}" for n in titles))
-    body = _with_standard_quotes(path, text.removeprefix("".join(top[: header.end])), header)
+    body = pa.py_buffer(text)[len("".join(top[: header.end]).encode()) :]
+    if has_quotes := b'"' in text:
+        body = _with_standard_quotes(path, body, header)
     try:
         columns, counts = _cells(body, header.delimiter, len(header.labels))
     except pa.ArrowInvalid as error:
         raise UserError(f"{path} cannot be read as a table: {error}") from None
 
-    # A cell in quotes may span lines.
-    spans = sum((pc.count_substring(c, "\n").to_numpy() for c in columns), np.ones_like(counts))
+    spans = np.ones_like(counts)  # In lines. Only a cell in quotes can have several.
+    if has_quotes:
+        spans += sum(pc.count_substring(cells, "\n").to_numpy() for cells in columns)
     lines = header.end + 1 + np.cumsum(spans) - spans
     last_filled = np.zeros(len(lines), int)  # Counted from 1.
     for place, cells in enumerate(columns):
         columns[place] = pc.utf8_trim_whitespace(cells).combine_chunks()
         last_filled[pc.binary_length(columns[place]).to_numpy() > 0] = place + 1
+        pa.default_memory_pool().release_unused()
     width = len(np.trim_zeros([len(column_name(label)) for label in header.labels], "b"))
     for row in np.flatnonzero(last_filled > width):
         raise UserError(
@@ -77,7 +83,7 @@ def delimited_columns(
     return lines[is_kept], list(zip(header.labels, kept, strict=False))
 
 
-def _cells(body: bytes, delimiter: str, width: int) -> tuple[list[pa.ChunkedArray], Array]:
+def _cells(body: pa.Buffer, delimiter: str, width: int) -> tuple[list[pa.ChunkedArray], Array]:
     """At least `width` columns, with blank lines as rows. Also how many cells each row had."""
     uneven: list[pyarrow.csv.InvalidRow] = []
 
@@ -87,7 +93,7 @@ def _cells(body: bytes, delimiter: str, width: int) -> tuple[list[pa.ChunkedArra
 
     names = list(map(str, range(width)))
     table = pyarrow.csv.read_csv(
-        pa.py_buffer(body or b"\n"),
+        body if body.size else pa.py_buffer(b"\n"),
         # Only on one thread does pyarrow know the number of a row that is set aside.
         pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=_LONGEST_ROW),
         pyarrow.csv.ParseOptions(
@@ -104,7 +110,7 @@ def _cells(body: bytes, delimiter: str, width: int) -> tuple[list[pa.ChunkedArra
     counts[[row.number - 1 for row in uneven]] = [row.actual_columns for row in uneven]
     widest = max(counts.max(), width)
     padded = "".join(f"{row.text}{delimiter * (widest - row.actual_columns)}\n" for row in uneven)
-    others, _ = _cells(padded.encode(), delimiter, widest)
+    others, _ = _cells(pa.py_buffer(padded.encode()), delimiter, widest)
     empty = pa.chunked_array([pa.repeat(pa.scalar("", pa.large_string()), len(table))])
     even = [*table.columns, *[empty] * (widest - width)]
     order = np.argsort(np.argsort(counts != width, kind="stable"))
@@ -122,28 +128,30 @@ def _header_again(columns: Sequence[pa.Array], labels: Sequence[str]) -> Array:
     return rows
 
 
-def _with_standard_quotes(path: Path, text: str, header: _Header) -> bytes:
+def _with_standard_quotes(path: Path, body: pa.Buffer, header: _Header) -> pa.Buffer:
     """Quotes a cell such as `"Stop" means what?`, whose own quotes any CSV reader would drop."""
 
     def standard(cell: re.Match[str]) -> str:
         if cell["open"]:
-            line = header.end + 1 + text.count("\n", 0, cell.start())
+            line = header.end + 1 + cell.string.count("\n", 0, cell.start())
             raise UserError(
                 f"{path}, line {line}: a double quote opens a cell and is not closed properly. "
                 "Write a quote inside a quoted cell as two."
             )
         return cell["quoted"] or '"' + cell["plain"].replace('"', '""') + '"'
 
-    body, ends = text.encode(), rf"\n{header.delimiter}"
+    ends = rf"\n{header.delimiter}"
     all_standard = rf'^(?:(?:"(?:[^"]|"")*"| *(?:[^" {ends}][^{ends}]*)?)(?:[{ends}]|$))*$'
-    if '"' not in text or pc.match_substring_regex(body, all_standard).as_py():
+    limits = pa.py_buffer(np.array([0, body.size], np.int64))
+    whole = pa.Array.from_buffers(pa.large_binary(), 1, [None, limits, body])
+    if pc.match_substring_regex(whole, all_standard)[0].as_py():
         return body
     cell = rf"""(?<![^{ends}])[ ]*+(?:
         (?P<quoted> "(?:[^"]|"")*+" ) [ ]* (?![^{ends}])
         | (?P<plain> "(?:[^"\n]|"")*+"[^{ends}]* | "[^{ends}]*+(?=.*\Z) )  # Or open at the end.
         | (?P<open> " )
     )"""
-    return re.sub(cell, standard, text, flags=re.VERBOSE).encode()
+    return pa.py_buffer(re.sub(cell, standard, str(body, "utf-8"), flags=re.VERBOSE).encode())
 
 
 def _found_header(

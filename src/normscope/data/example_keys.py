@@ -41,7 +41,9 @@ class ExampleKeys:
 
     def unless_common(self, keys: Array) -> Array:
         """`keys`, but each common example gets one of its own."""
-        return keys if self.is_common is None else np.where(self.is_common, self.ids(), keys)
+        if self.is_common is None or not self.is_common.any():
+            return keys
+        return np.where(self.is_common, self.ids(), keys)
 
 
 def text_keys(texts: Iterable[str]) -> Array:

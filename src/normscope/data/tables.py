@@ -50,10 +50,10 @@ def read_columns(
     if path.suffix.lower() in (".parquet", ".pq"):
         lines, found = parquet_columns(path)
     else:
-        text = read_text(path)
+        text = read_text(path).encode()  # pyarrow takes UTF-8, and a table may be large.
         is_json = path.suffix.lower() in (".jsonl", ".ndjson", ".json")
-        if is_json or re.match(r"\s*(\[\s*)?\{", text):
-            lines, found = json_columns(path, text)
+        if is_json or re.match(rb"\s*(\[\s*)?\{", text):
+            lines, found = json_columns(path, text.decode())
         else:
             lines, found = delimited_columns(path, text, required, named, header)
     if not len(lines):

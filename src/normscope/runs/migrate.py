@@ -314,7 +314,7 @@ def _with_a_notation(column: Any) -> Any:
     """A point was always a decimal one, and each spelling of a gap was a category of its own."""
     if not (isinstance(column, dict) and column.keys() >= {"source", "kind", "has_gaps"}):
         return column
-    notation = {"marks": {".": "decimal"}, "unit": "", "day_first": None, "missing": []}
+    notation: Any = {"marks": {".": "decimal"}, "unit": "", "day_first": None, "missing": []}
     return {"notation": notation, "needs_float64": False, "cycles": []} | column
 
 

@@ -8,7 +8,7 @@ from normscope.data.example_keys import mixed, text_keys
 from normscope.families.columns.cells import Cells
 from normscope.families.columns.dates import read_dates
 from normscope.families.columns.notation import Notation
-from normscope.families.columns.numbers import read_booleans, read_numbers
+from normscope.families.columns.numbers import may_hold_numbers, read_booleans, read_numbers
 from normscope.families.columns.texts import GAPS, Texts
 from normscope.interface import Array
 
@@ -42,9 +42,10 @@ def joint_keys(cells: Cells, names: Iterable[str]) -> Array:
 
 def _values(texts: Texts, cells: Cells) -> Array:
     """A number among words has the key that it would have among numbers."""
-    numbers = read_numbers(texts, Notation(), cells.decimal_mark)
-    if numbers.is_clean:
-        return numbers.values
+    if may_hold_numbers(texts):
+        numbers = read_numbers(texts, Notation(), cells.decimal_mark)
+        if numbers.is_clean:
+            return numbers.values
     if (dates := read_dates(texts, Notation())).is_clean:
         return dates.values
     if (booleans := read_booleans(texts, Notation())).is_clean and len(texts.distinct) > 1:

@@ -24,7 +24,7 @@ _LIKE_A_DATE = (
     r"(?i).*(\d[-/]\d\d?[-/]\d\d|\d\d\.\d\d\.\d\d|\d\.\d\d?\.\d{4}|\d{4}([-/.]\d\d?[-/.]|[-/]\d\d"
     r"|[- ]?q\d)|\d/\d{4}|[a-z]{3}[ -]\d\d|[a-z] \d,|\d:\d\d).*"
 )
-_FRACTION = r"(?P<time>:\d\d:\d\d)[.,](?P<digits>\d+)"
+_FRACTION = r"(?P<time>:\d\d:\d\d)(?P<fraction>\.\d+)"
 _REWRITES = (  # What strptime has no code for.
     *((r"(\d)T(\d)", r"\1 \2"), (_FRACTION, r"\1"), (r" ?(UTC|GMT)$", "")),
     *((rf"[- ]?[Qq]{n}$", f" quarter {3 * n - 2}") for n in range(1, 5)),
@@ -53,21 +53,19 @@ def possible_readings(texts: Texts) -> dict[bool | None, Array]:
 
     That is None if it makes no difference. There are two readings if both fit equally well.
     """
-    filled = np.flatnonzero(~texts.is_missing)
-    sample = texts.only(filled[:: len(filled) // _SAMPLE + 1])
-    if not sample.matches(_LIKE_A_DATE).any():
+    if texts.plain_numbers is not None or not texts.distinct.sample().matches(_LIKE_A_DATE).any():
         return {}
     cells = with_plain_signs(texts.distinct.cells)
-    digits = pc.struct_field(pc.extract_regex(cells, _FRACTION), "digits").cast(pa.string())
-    fractions = pc.binary_join_element_wise("0.", digits.fill_null("0"), "").cast(pa.float64())
+    fractions = pc.struct_field(pc.extract_regex(cells, _FRACTION), "fraction").cast(pa.float64())
     is_open = texts.distinct.matches(_LIKE_A_DATE)
-    for pattern, rewrite in _REWRITES:
+    is_plain = not pc.any(pc.match_substring_regex(cells, "|".join(dict(_REWRITES)))).as_py()
+    for pattern, rewrite in () if is_plain else _REWRITES:
         cells = pc.replace_substring_regex(cells, pattern, rewrite)
     clear = _seconds(cells, is_open, _DAYS)
     readings: dict[bool | None, Array] = {}
     for day_first, forms in ((True, _DAY_FIRST), (False, _MONTH_FIRST)):
         seconds = np.fmax(clear, _seconds(cells, is_open & np.isnan(clear), forms))
-        readings[day_first] = (seconds + fractions.to_numpy())[texts.codes]
+        readings[day_first] = (seconds + fractions.fill_null(0).to_numpy())[texts.codes]
     if np.array_equal(readings[True], readings[False], equal_nan=True):
         return {None: readings[True]}
     unread = {order: np.isnan(seconds).sum() for order, seconds in readings.items()}

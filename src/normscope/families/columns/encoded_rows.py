@@ -112,7 +112,7 @@ def _counts(encoder: ColumnEncoder, column: Column, cells: Cells) -> sparse.csr_
 def _as_counts(ids: tf.RaggedTensor, width: int) -> sparse.csr_array:
     rows, flat = ids.value_rowids().numpy().astype(np.int32), ids.flat_values.numpy()
     places = rows[flat >= 0], flat[flat >= 0]
-    return sparse.csr_array((np.ones(len(places[0]), "f"), places), (int(ids.nrows()), width))
+    return sparse.csr_array((np.ones(len(places[0]), np.int16), places), (int(ids.nrows()), width))
 
 
 def _require_whole_numbers(column: Column, cells: Cells) -> None:

@@ -81,7 +81,7 @@ def _vocabulary(column: Column, settings: Settings, texts: Texts, train: Array) 
     counts = Counter[str]()
     if column.kind == "text":
         words, by_cell = words_by_cell(texts.distinct, column.notation.text_gaps)
-        counts.update(dict(zip(words, (rows @ by_cell).tolist(), strict=True)))
+        counts.update(dict(zip(words, (rows.astype(np.int32) @ by_cell).tolist(), strict=True)))
     else:
         for text, count in zip(texts.distinct.tolist(), rows.tolist(), strict=True):
             for part in parts_of(column, text):

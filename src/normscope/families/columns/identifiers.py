@@ -10,7 +10,7 @@ from normscope.families.columns.cell_keys import cell_keys
 from normscope.families.columns.cells import Cells
 from normscope.families.columns.dates import possible_readings
 from normscope.families.columns.notation import Notation
-from normscope.families.columns.numbers import read_numbers
+from normscope.families.columns.numbers import may_hold_numbers, read_numbers
 from normscope.families.columns.texts import Texts
 from normscope.interface import Array
 
@@ -46,6 +46,8 @@ def is_a_counter(cells: Cells, name: str, rows: Array) -> bool:
     is_distinct = len(distinct(cell_keys(cells, name)[rows])) == len(rows)
     if is_distinct and is_named_as_an_identifier(name):
         return True
+    if not may_hold_numbers(texts):
+        return False
     numbers = read_numbers(texts, Notation(unit="")).values[rows]
     if np.isnan(numbers).mean() > _SHARE_OF_SLIPS:
         return False
@@ -101,7 +103,8 @@ def repeating_identifier(
 
 def _has_fractions(texts: Texts) -> bool:
     numbers = texts.plain_numbers
-    return bool((texts.matches(_FRACTION) if numbers is None else numbers % 1 > 0).any())
+    found = texts.distinct.matches(_FRACTION) if numbers is None else np.floor(numbers) < numbers
+    return bool(found.any())
 
 
 def _holds_dates(texts: Texts) -> bool:

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 from normscope.families.columns.cells import Cells
 from normscope.families.columns.dates import read_dates
 from normscope.families.columns.notation import Notation, Reading
-from normscope.families.columns.numbers import read_booleans, read_numbers
+from normscope.families.columns.numbers import may_hold_numbers, read_booleans, read_numbers
 from normscope.families.columns.settings import Entry
 from normscope.families.columns.texts import Texts
 
@@ -46,18 +46,16 @@ def plain_kind(texts: Texts) -> str:
 
 def _kind_of_cells(texts: Texts, notation: Notation) -> str:
     strict = notation if notation.missing != "any" else Notation()
-    numbers = read_numbers(texts, strict)
-    if not numbers.is_stray.any():
-        is_named = numbers.units and texts.distinct.matches(r".*\pL").sum() > 1
-        if _is_constant(numbers):
-            return "constant"
-        return "category" if is_named and len(texts.distinct) <= _FEW else "number"
-    if texts.is_in(strict.text_gaps).all() or len(texts.distinct) == 1:
+    if may_hold_numbers(texts):
+        numbers = read_numbers(texts, strict)
+        if not numbers.is_stray.any():
+            return "constant" if _is_constant(numbers) else _kind_of_numbers(texts, numbers)
+        if _holds_values(texts, numbers) or _has_mixed_units(texts, numbers):
+            return "number"
+    if texts.distinct.is_in(strict.text_gaps).all() or len(texts.distinct) == 1:
         return "constant"
-    if _holds_booleans(texts, read_booleans(texts, strict)):
+    if len(texts.distinct) <= 2 * _FEW and _holds_booleans(texts, read_booleans(texts, strict)):
         return "boolean"
-    if _holds_values(texts, numbers) or _has_mixed_units(texts, numbers):
-        return "number"
     if _holds_values(texts, read_dates(texts, strict)):
         return "date"
     if has_sentences(texts) or (differs_by_row(texts) and _words_in_a_cell(texts) >= 2):
@@ -75,9 +73,15 @@ def has_sentences(texts: Texts) -> bool:
 
 def _words_in_a_cell(texts: Texts) -> float:
     """On average, over some thousands of the different cells."""
-    different = len(texts.distinct)
-    some = texts.distinct.only(np.arange(0, different, different // 5000 + 1))
+    some = texts.distinct.sample()
     return 1 + pc.mean(pc.count_substring_regex(some.cells, rf"\s+|{WITHOUT_SPACES}")).as_py()
+
+
+def _kind_of_numbers(texts: Texts, numbers: Reading) -> str:
+    """A few values that end in letters, such as 1Story and 2Story, are names."""
+    are_few = numbers.notation.unit and len(texts.distinct) <= _FEW
+    are_names = are_few and (texts.matches(r".*\pL") & ~texts.is_missing).any()
+    return "category" if are_names else "number"
 
 
 def _is_constant(reading: Reading) -> bool:
@@ -96,12 +100,15 @@ def _holds_booleans(texts: Texts, reading: Reading) -> bool:
 def _holds_values(texts: Texts, reading: Reading) -> bool:
     """Also if it has strays, which are then refused: a tenth of its different cells, or two."""
     strays, values = reading.is_stray, ~np.isnan(reading.values)
+    if not (values.any() and strays.any()):
+        return bool(values.any())
     different = [np.count_nonzero(np.bincount(texts.codes[own])) for own in (strays, values)]
-    return different[0] * _FEW < sum(different) or strays.sum() <= min(2, values.sum() / _FEW)
+    are_slips = strays.sum() <= min(2, values.sum() / _FEW)
+    return bool(are_slips or different[0] * _FEW < sum(different))
 
 
 def _has_mixed_units(texts: Texts, reading: Reading) -> bool:
     """Such as 70 kg and 154 lb. More units, as in the seats 12A to 12F, make codes."""
     filled = np.count_nonzero(reading.is_stray | ~np.isnan(reading.values))
-    is_usual = np.count_nonzero(~np.isnan(reading.values)) >= filled / 3
+    is_usual = bool(np.count_nonzero(~np.isnan(reading.values)) >= filled / 3)
     return 2 <= reading.units <= 3 and is_usual and len(texts.distinct) > 2 * _FEW

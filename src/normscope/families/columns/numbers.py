@@ -79,13 +79,18 @@ def plain_decimal_mark(texts: Texts) -> str | None:
     if texts.plain_numbers is None:
         return None
     plain = Texts(with_plain_signs(texts.cells))
-    counts = {mark: pc.sum(pc.match_substring(plain.cells, mark)).as_py() for mark in _OTHER}
-    match [mark for mark, count in counts.items() if count]:
-        case []:
-            return ""
-        case [mark] if plain.matches(rf"[-+]?[1-9]\d{{0,2}}[{mark}]\d{{3}}").sum() < counts[mark]:
-            return mark
-    return None
+    marks = [mark for mark in _OTHER if pc.any(pc.match_substring(plain.cells, mark)).as_py()]
+    if len(marks) != 1:
+        return None if marks else ""
+    thousands = rf"[-+]?[1-9]\d{{0,2}}[{marks[0]}]\d{{3}}|[^.,]*"
+    is_unclear = plain.sample().matches(thousands).all() and plain.matches(thousands).all()
+    return None if is_unclear else marks[0]
+
+
+def may_hold_numbers(texts: Texts) -> bool:
+    return texts.plain_numbers is not None or bool(
+        Texts(with_plain_signs(texts.distinct.sample().cells)).matches(_AMOUNT).any()
+    )
 
 
 @once_per_column

@@ -64,20 +64,32 @@ class Texts:
     def lower(self) -> "Texts":
         return Texts(pc.utf8_lower(self.cells))
 
+    def sample(self, size: int = 2000) -> "Texts":
+        """Evenly spread cells. They tell what a column is not, which spares reading it that way."""
+        return self.only(np.arange(0, len(self), len(self) // size + 1))
+
     @cached_property
     def is_missing(self) -> Array:
         """Among numbers, dates or identifiers."""
-        return self.lower().is_in(_GAPS_AMONG_VALUES)
+        is_missing = pc.binary_length(self.cells).to_numpy() <= max(map(len, _GAPS_AMONG_VALUES))
+        short = Texts(self.cells.filter(is_missing))
+        is_missing[is_missing] = short.lower().is_in(_GAPS_AMONG_VALUES)
+        return is_missing
 
     @cached_property
     def plain_numbers(self) -> Array | None:
         """With NaN for a gap, and a comma read as a point. None if a cell holds anything else."""
-        texts = pc.if_else(self.is_missing, None, with_plain_signs(self.cells))
+        return None if self.sample()._as_floats() is None else self._as_floats()
+
+    def _as_floats(self) -> Array | None:
+        texts = with_plain_signs(self.cells)
+        texts = pc.replace_substring(texts, ",", ".")
+        texts = pc.if_else(self.is_missing, None, texts) if self.is_missing.any() else texts
         try:
-            numbers = pc.replace_substring(texts, ",", ".").cast(pa.float64())
+            numbers = np.asarray(texts.cast(pa.float64()))
         except pa.ArrowInvalid:
             return None
-        return np.asarray(numbers) if pc.all(pc.is_finite(numbers), min_count=0).as_py() else None
+        return numbers if (np.isfinite(numbers) | self.is_missing).all() else None
 
 
 def once_per_column(function: Callable[[Texts], T]) -> Callable[[Texts], T]:
