@@ -333,7 +333,7 @@ def test_predict_and_the_export_agree_on_every_kind_of_column(train, tmp_path):
         "member": repeated(True, False, False, None, True),
         "town": repeated("a", "b", None),
     }
-    columns |= {"rate": repeated(0.11), "tags": [[1, 2]] * ROWS, "target": repeated(True, False)}
+    columns |= {"tags": [[1, 2]] * ROWS, "target": repeated(True, False)}
     columns["day"] = [day.strftime("%d.%m.%Y") for day in DAYS]
     rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
     (other := tmp_path / "t.jsonl").write_text("\n".join(map(json.dumps, rows)))

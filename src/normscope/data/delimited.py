@@ -15,7 +15,7 @@ import pyarrow.csv
 
 from normscope.data import accounting
 from normscope.data.column_names import MissingColumnError, column_name
-from normscope.data.records import Columns
+from normscope.data.records import Columns, trimmed
 from normscope.errors import UserError, some_of
 from normscope.interface import Array
 
@@ -41,31 +41,24 @@ class _Header(NamedTuple):
 
 
 def delimited_columns(
-    path: Path, text: bytes, required: Sequence[str], named: Namer, has_header: bool | None
+    path: Path, file: io.BytesIO, required: Sequence[str], named: Namer, has_header: bool | None
 ) -> tuple[Array, Columns]:
+    """`file` holds the text as UTF-8. It is closed as soon as it has been read."""
     csv.field_size_limit(_LONGEST_ROW)
-    top = [line.decode() for line in islice(io.BytesIO(text), _HEADER_SEARCH_LINES)]
+    top = [line.decode() for line in islice(file, _HEADER_SEARCH_LINES)]
     if has_header is False:
         header = _numbered_header(top)
     else:
         header = _found_header(path, top, required, named, has_header)
     titles = (n for n in range(header.start) if top[n].strip(f"{header.delimiter} \n"))
     accounting.leave_out("lines", "above the header", (f"{path}, line {n + 1}" for n in titles))
-    body = pa.py_buffer(text)[len("".join(top[: header.end]).encode()) :]
-    if has_quotes := b'"' in text:
-        body = _with_standard_quotes(path, body, header)
-    try:
-        columns, counts = _cells(body, header.delimiter, len(header.labels))
-    except pa.ArrowInvalid as error:
-        raise UserError(f"{path} cannot be read as a table: {error}") from None
-
-    spans = np.ones_like(counts)  # In lines. Only a cell in quotes can have several.
-    if has_quotes:
-        spans += sum(pc.count_substring(cells, "\n").to_numpy() for cells in columns)
+    with file:
+        start = len("".join(top[: header.end]).encode())
+        columns, counts, spans = _rows_from(path, file.getvalue(), start, header)
     lines = header.end + 1 + np.cumsum(spans) - spans
     last_filled = np.zeros(len(lines), int)  # Counted from 1.
     for place, cells in enumerate(columns):
-        columns[place] = pc.utf8_trim_whitespace(cells).combine_chunks()
+        columns[place] = trimmed(cells)
         last_filled[pc.binary_length(columns[place]).to_numpy() > 0] = place + 1
         pa.default_memory_pool().release_unused()
     width = len(np.trim_zeros([len(column_name(label)) for label in header.labels], "b"))
@@ -81,6 +74,20 @@ def delimited_columns(
     accounting.remark("rows", "with fewer cells than the header, filled up with empty ones", short)
     kept = (cells if is_kept.all() else cells.filter(is_kept) for cells in columns[:width])
     return lines[is_kept], list(zip(header.labels, kept, strict=False))
+
+
+def _rows_from(
+    path: Path, text: bytes, start: int, header: _Header
+) -> tuple[list[pa.ChunkedArray], Array, Array]:
+    """The columns, and how many cells and lines each row has. Only quotes can span lines."""
+    body, has_quotes = pa.py_buffer(text)[start:], text.find(b'"', start) >= 0
+    body = _with_standard_quotes(path, body, header) if has_quotes else body
+    try:
+        columns, counts = _cells(body, header.delimiter, len(header.labels))
+    except pa.ArrowInvalid as error:
+        raise UserError(f"{path} cannot be read as a table: {error}") from None
+    breaks = (pc.count_substring(cells, "\n").to_numpy() for cells in columns if has_quotes)
+    return columns, counts, sum(breaks, np.ones_like(counts))
 
 
 def _cells(body: pa.Buffer, delimiter: str, width: int) -> tuple[list[pa.ChunkedArray], Array]:
@@ -102,7 +109,7 @@ def _cells(body: pa.Buffer, delimiter: str, width: int) -> tuple[list[pa.Chunked
             ignore_empty_lines=False,
             invalid_row_handler=set_aside,
         ),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
     )
     counts = np.full(len(table) + len(uneven), width)
     if not uneven:
@@ -111,7 +118,7 @@ def _cells(body: pa.Buffer, delimiter: str, width: int) -> tuple[list[pa.Chunked
     widest = max(counts.max(), width)
     padded = "".join(f"{row.text}{delimiter * (widest - row.actual_columns)}\n" for row in uneven)
     others, _ = _cells(pa.py_buffer(padded.encode()), delimiter, widest)
-    empty = pa.chunked_array([pa.repeat(pa.scalar("", pa.large_string()), len(table))])
+    empty = pa.chunked_array([pa.repeat("", len(table))])
     even = [*table.columns, *[empty] * (widest - width)]
     order = np.argsort(np.argsort(counts != width, kind="stable"))
     joined = (pa.chunked_array(a.chunks + b.chunks) for a, b in zip(even, others, strict=True))

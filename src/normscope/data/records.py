@@ -125,7 +125,12 @@ def _text(value: Any, row: int) -> str:
 
 
 def _joined(parts: Iterable[pa.Array]) -> pa.Array:
-    texts = pa.chunked_array([part.cast(pa.large_string()) for part in parts], pa.large_string())
+    return trimmed(pa.chunked_array([part.cast(pa.string()) for part in parts], pa.string()))
+
+
+def trimmed(texts: pa.ChunkedArray) -> pa.Array:
+    """In one piece. The usual type of texts needs less memory, but holds only 2 GB."""
+    texts = texts if texts.nbytes < 2**31 else texts.cast(pa.large_string())
     return pc.utf8_trim_whitespace(texts.fill_null("")).combine_chunks()
 
 

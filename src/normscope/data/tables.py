@@ -3,6 +3,7 @@
 No cell is converted here, so that `None`, `NA` and `007` stay what they are.
 """
 
+import io
 import logging
 import re
 from collections.abc import Sequence
@@ -15,8 +16,8 @@ import pyarrow as pa
 
 from normscope.data import accounting
 from normscope.data.column_names import MissingColumnError, OtherNames, names_of
-from normscope.data.delimited import delimited_columns
-from normscope.data.records import json_columns, parquet_columns
+from normscope.data.delimited import Namer, delimited_columns
+from normscope.data.records import Columns, json_columns, parquet_columns
 from normscope.data.text import read_text
 from normscope.errors import UserError, some_of
 from normscope.interface import Array
@@ -47,15 +48,7 @@ def read_columns(
 ) -> Table:
     """`header` says whether delimited text has one. If it is None, one is looked for."""
     named = partial(names_of, other_names=other_names or {})
-    if path.suffix.lower() in (".parquet", ".pq"):
-        lines, found = parquet_columns(path)
-    else:
-        text = read_text(path).encode()  # pyarrow takes UTF-8, and a table may be large.
-        is_json = path.suffix.lower() in (".jsonl", ".ndjson", ".json")
-        if is_json or re.match(rb"\s*(\[\s*)?\{", text):
-            lines, found = json_columns(path, text.decode())
-        else:
-            lines, found = delimited_columns(path, text, required, named, header)
+    lines, found = _read(path, required, named, header)
     if not len(lines):
         raise UserError(f"{path} has no rows, but should list {', '.join(required)}.")
 
@@ -78,6 +71,19 @@ def read_columns(
     if "" in names:
         accounting.say(f"Column {names.index('') + 1} of {path.name} has no name, and is not read.")
     return table
+
+
+def _read(
+    path: Path, required: Sequence[str], named: Namer, header: bool | None
+) -> tuple[Array, Columns]:
+    if path.suffix.lower() in (".parquet", ".pq"):
+        return parquet_columns(path)
+    text = read_text(path)
+    if path.suffix.lower() in (".jsonl", ".ndjson", ".json") or re.match(r"\s*(\[\s*)?\{", text):
+        return json_columns(path, text)
+    file = io.BytesIO(text.encode())
+    del text  # A large table would be in memory three times.
+    return delimited_columns(path, file, required, named, header)
 
 
 def read_table(

@@ -18,18 +18,20 @@ _TEXTS_AT_ONCE = 4096
 
 def cell_keys(cells: Cells, name: str) -> Array:
     """No setting changes them, so that runs with other inputs have the same splits."""
-    if name not in cells.keys:
-        texts = cells[name]
-        values = _values(texts, cells)
-        keys = (np.nan_to_num(values, nan=np.inf) + 0.0).view(np.uint64)  # That makes -0 a 0.
-        # A float could not tell long identifiers apart.
-        is_text = abs(values) >= 2**53
-        if np.isnan(values).any() and texts.plain_numbers is None:
-            is_text |= np.isnan(values) & ~texts.is_in(GAPS)
-        if is_text.any():
-            keys[is_text] = _text_keys(texts.distinct)[texts.codes[is_text]]
-        cells.keys[name] = mixed(keys, name)
-    return cells.keys[name]
+    if name in cells.keys:
+        return cells.keys[name]
+    texts = cells[name]
+    values = _values(texts, cells)
+    keys = np.where(np.isnan(values), np.inf, values + 0.0).view(np.uint64)  # That makes -0 a 0.
+    is_text = abs(values) >= 2**53  # A float could not tell long identifiers apart.
+    if texts.plain_numbers is None:
+        is_text |= np.isnan(values) & ~texts.is_in(GAPS)
+    if is_text.any():
+        keys[is_text] = _text_keys(texts.distinct)[texts.codes[is_text]]
+    keys = mixed(keys, name)
+    if is_text.any() or texts.plain_numbers is None:  # The others are quickly made again.
+        cells.keys[name] = keys
+    return keys
 
 
 def joint_keys(cells: Cells, names: Iterable[str]) -> Array:

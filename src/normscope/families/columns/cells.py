@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+import pyarrow as pa
 
 from normscope.data import accounting
 from normscope.data.column_names import column_name
@@ -65,6 +66,12 @@ class Cells:
         if name in self.unreadable:
             raise UserError(self.unreadable[name])
         return self.columns[name]
+
+    def free_memory(self) -> None:
+        """Forgets what has been worked out from the texts."""
+        self.columns.update({name: Texts(texts.cells) for name, texts in self.columns.items()})
+        self.keys.clear()
+        pa.default_memory_pool().release_unused()
 
     def where(self, name: str) -> str:
         return f"{self.path}, column {name}"

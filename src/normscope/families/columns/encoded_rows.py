@@ -43,23 +43,26 @@ class JoinedRows:
 def encoded_rows(encoder: ColumnEncoder, cells: Cells) -> dict[str, Any]:
     """What `encoder` gives for all rows."""
     require_columns(cells, encoder.sources())
-    problems, batch = Problems(), {}
-    numbers, counts = [np.zeros((len(cells.lines), 0), "f")], []
+    problems, batch, counts = Problems(), {}, []
+    is_number = [not c.ids for c in encoder.columns if not c.embedding for _ in range(c.width)]
+    numbers, start = np.empty((len(cells.lines), sum(is_number)), np.float32), 0
     for column in encoder.columns:
         with problems.noting():
             if not column.ids:
-                numbers.append(numbers_for(column, _values(column, cells)).numpy())
+                values = _values(column, cells)
+                numbers[:, start : start + column.width] = numbers_for(column, values)
+                start += column.width
             elif column.embedding:
                 ids, codes = _ids(encoder, column, cells)
                 batch[f"ids_{plain_name(column.name)}"] = ids.to_tensor(-1).numpy()[codes]
             else:
                 counts.append(_counts(encoder, column, cells))
     problems.refuse_if_any()
-    is_number = [not c.ids for c in encoder.columns if not c.embedding for _ in range(c.width)]
+    cells.free_memory()
     if is_number:
         all_counts = sparse.hstack(counts, "csr") if counts else sparse.csr_array((0, 0))
         rows = np.arange(len(cells.lines))
-        batch[encoder.key] = JoinedRows(np.hstack(numbers), all_counts, np.array(is_number), rows)
+        batch[encoder.key] = JoinedRows(numbers, all_counts, np.array(is_number), rows)
     return batch
 
 

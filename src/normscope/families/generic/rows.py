@@ -1,7 +1,7 @@
 """Examples as the user gave them: arrays of inputs, targets and weights, with a row for each."""
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -184,7 +184,7 @@ def without_copies(splits: Mapping[str, Examples]) -> tuple[dict[str, Examples],
     }
 
 
-def digest_of(arrays: Sequence[Array]) -> str:
+def digest_of(arrays: Iterable[Array]) -> str:
     digest = hashlib.sha256()
     for array in arrays:
         if array.dtype == object:

@@ -4,11 +4,11 @@ import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from normscope.data import accounting
@@ -101,7 +101,9 @@ class TableData(ArrayData):
         self._train = examples.get("train", everything)
         self.fingerprint = _fingerprint(cells, examples, plain=plain_columns)
         self._identifiers = self._choice.identifiers(cells, self._roles)
-        self._forget_ignored()
+        ignored = {name for name, (_, use) in self._choice.others.items() if use == "ignored"}
+        kept = [name for name in cells.columns if name in self._identifiers or name not in ignored]
+        self._cells = replace(cells, columns={name: cells[name] for name in kept}, keys={})
 
     @cached_property
     def targets(self) -> dict[str, Target]:
@@ -374,26 +376,18 @@ class TableData(ArrayData):
         cells = self._cells
         content, targets = joint_keys(cells, inputs), joint_keys(cells, self._names)
         # Ignored columns count too, so that leaving out an input moves no row to another split.
-        others = {*self._names, *roles.counters, "split"} - set(inputs)
-        whole_rows = joint_keys(cells, (name for name in cells.columns if name not in others))
+        others = cells.columns.keys() - {*self._names, *roles.counters, "split", *inputs}
+        whole_rows = content + joint_keys(cells, others)
         return ExampleKeys(
             "rows",
             lambda place: f"{cells.path}, line {cells.lines[place]}",
             content,
-            drawn_by=first_of_each(content, whole_rows),
+            drawn_by=first_of_each(content, whole_rows) if others else content,
             classes=classes,
             targets=targets,
             is_common=common_by_chance(content, targets, (cell_keys(cells, n) for n in inputs)),
             **roles.split_keys(cells, content),
         )
-
-    def _forget_ignored(self) -> None:
-        """And all else that only the split needed."""
-        ignored = {name for name, (_, use) in self._choice.others.items() if use == "ignored"}
-        dropped = ignored - {*self._identifiers}
-        kept = {name: texts for name, texts in self._cells.columns.items() if name not in dropped}
-        self._cells = replace(self._cells, columns=kept, keys={})
-        pa.default_memory_pool().release_unused()
 
 
 def _read(root: str, targets: Sequence[str], header: bool | None) -> Cells:
@@ -421,7 +415,7 @@ def _fingerprint(cells: Cells, examples: Mapping[str, Examples], *, plain: bool)
     of_rows = [(e.inputs[""], np.hstack([*e.targets.values()])) for e in examples.values()]
     if not plain:
         keys = (cell_keys(cells, name) for name in cells.columns)
-        return digest_of([*(places for places, _ in of_rows), *keys])
+        return digest_of(chain((places for places, _ in of_rows), keys))
     digest = hashlib.sha256(b"(1,)" + np.array([digest_of([*sum(of_rows, ())])]).tobytes())
     for texts in cells.columns.values():
         digest.update(str((len(texts),)).encode())
