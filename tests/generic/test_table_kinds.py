@@ -211,6 +211,22 @@ def test_the_account_lists_each_column_and_the_rows_without_a_target(tmp_path):
     assert kept.targets[""].classes == ["NA", "None", "some"]
 
 
+@pytest.mark.parametrize("exact", ["false", "true"])
+def test_spellings_of_a_category_or_a_class_are_one_unless_they_are_short_codes(tmp_path, exact):
+    cells = repeated("right", "right", "RIGHT", "right.", "\uff52ight", "CO", "Co")
+    data, account = opened(
+        write(tmp_path / "t.csv", USUAL | {"c": cells, "target": cells}),
+        *(f"data.columns.{name}.exact={exact}" for name in ("c", "target")),
+        *("data.test_fraction=0", "data.validation_fraction=0"),
+    )
+    expected = cells if exact == "true" else repeated(*["right"] * 5, "CO", "Co")
+    batch = data.splits["train"].load(np.arange(ROWS), None)
+    categories = data.assets()["columns"][1]["categories"]
+    assert [categories[row.tolist().index(1)] for row in batch["input"][:, 1:]] == expected
+    assert [data.targets[""].classes[label] for label in batch["label"]] == expected
+    assert ("'RIGHT' for 'right'" in " ".join(account.choices)) == (exact == "false")
+
+
 def with_first(cell, cells):
     return [cell, *cells[1:]]
 
@@ -309,7 +325,7 @@ def test_predict_and_the_export_agree_on_every_kind_of_column(train, tmp_path):
         "rate": repeated(0.1),
         "member": repeated("True", "False", "False", "", "True"),
         "day": list(map(str, DAYS)),
-        "town": repeated("a", "b", "NA"),
+        "town": repeated("ash", "Bay", "NA", "ASH"),
         "note": SENTENCES,
         "target": repeated("Yes", "No"),
     }
@@ -331,7 +347,7 @@ def test_predict_and_the_export_agree_on_every_kind_of_column(train, tmp_path):
 
     columns |= {
         "member": repeated(True, False, False, None, True),
-        "town": repeated("a", "b", None),
+        "town": repeated("Ash.", "bay", None, "ash"),
     }
     columns |= {"tags": [[1, 2]] * ROWS, "target": repeated(True, False)}
     columns["day"] = [day.strftime("%d.%m.%Y") for day in DAYS]

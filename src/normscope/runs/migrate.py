@@ -311,10 +311,10 @@ def _with_a_kind(column: Any) -> Any:
 
 
 def _with_a_notation(column: Any) -> Any:
-    """A point was always a decimal one, and each spelling of a gap was a category of its own."""
+    """A point was always a decimal one, and each spelling, also of a gap, was a category."""
     if not (isinstance(column, dict) and column.keys() >= {"source", "kind", "has_gaps"}):
         return column
-    notation: Any = {"marks": {".": "decimal"}, "unit": "", "day_first": None, "missing": []}
+    notation: Any = {"marks": {".": "decimal"}, "unit": "", "exact": True, "missing": []}
     return {"notation": notation, "needs_float64": False, "cycles": []} | column
 
 

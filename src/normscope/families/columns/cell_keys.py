@@ -3,13 +3,14 @@
 from collections.abc import Iterable
 
 import numpy as np
+import pyarrow.compute as pc
 
 from normscope.data.example_keys import mixed, text_keys
 from normscope.families.columns.cells import Cells
 from normscope.families.columns.dates import read_dates
 from normscope.families.columns.notation import Notation
 from normscope.families.columns.numbers import may_hold_numbers, read_booleans, read_numbers
-from normscope.families.columns.texts import GAPS, Texts
+from normscope.families.columns.texts import GAPS, SHORTEST_WORD, Texts
 from normscope.interface import Array
 
 _NUMBER = r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d\d?)?"
@@ -58,6 +59,11 @@ def _values(texts: Texts, cells: Cells) -> Array:
 
 
 def _text_keys(texts: Texts) -> Array:
-    starts = range(0, len(texts), _TEXTS_AT_ONCE)
-    parts = (texts.cells.slice(start, _TEXTS_AT_ONCE).to_pylist() for start in starts)
-    return np.concatenate(list(map(text_keys, parts)))
+    """Words that differ only in case, or in a full stop at the end, are one to a model too."""
+    keys = []
+    for start in range(0, len(texts), _TEXTS_AT_ONCE):
+        part = texts.cells.slice(start, _TEXTS_AT_ONCE)
+        is_a_word = pc.greater_equal(pc.utf8_length(part), SHORTEST_WORD)
+        part = pc.if_else(is_a_word, pc.utf8_lower(pc.utf8_rtrim(part, ".")), part)
+        keys.append(text_keys(part.to_pylist()))
+    return np.concatenate(keys)

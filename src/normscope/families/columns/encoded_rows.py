@@ -13,6 +13,7 @@ from normscope.families.columns.cells import Cells
 from normscope.families.columns.column import WHOLE_NUMBER, Column, plain_name
 from normscope.families.columns.encoding import ColumnEncoder, numbers_for
 from normscope.families.columns.fitting import WIDEST_ONE_HOT, parts_of
+from normscope.families.columns.spellings import folded_texts
 from normscope.families.columns.texts import Texts
 from normscope.families.columns.values import KINDS_WITH_VALUES, read_values
 from normscope.families.columns.words import words_by_cell
@@ -73,16 +74,20 @@ def require_columns(cells: Cells, sources: Sequence[str]) -> None:
 
 def unknown_cells(columns: Sequence[Column], cells: Cells) -> list[str]:
     """The categories that training did not have. The model gets zeros for them."""
-    return [
-        f"{part!r} in {column.source}"
-        for column in columns
-        if column.kind == "category" and (column.embedding or column.ids < WIDEST_ONE_HOT)
-        for part in sorted(_all_parts(column, cells[column.source]) - {*column.categories, ""})
-    ]
-
-
-def _all_parts(column: Column, texts: Texts) -> set[str]:
-    return {part for text in texts.distinct.tolist() for part in parts_of(column, text)}
+    found = []
+    for column in columns:
+        if column.kind == "category" and (column.embedding or column.ids < WIDEST_ONE_HOT):
+            texts = cells[column.source].distinct.tolist()
+            parts = {part for text in texts for part in parts_of(column, text)}
+            others = sorted(parts - {*column.categories, ""})
+            if others and not column.notation.exact:
+                known, pairs = (
+                    folded_texts(column.categories),
+                    zip(others, folded_texts(others), strict=True),
+                )
+                others = [part for part, key in pairs if key not in known]
+            found += (f"{part!r} in {column.source}" for part in others)
+    return found
 
 
 def _values(column: Column, cells: Cells) -> Array:

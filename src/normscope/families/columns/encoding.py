@@ -15,6 +15,7 @@ from normscope.families.columns.column import (
     plain_name,
 )
 from normscope.families.columns.spelled_values import READERS
+from normscope.families.columns.spellings import folded, folded_texts
 from normscope.families.columns.words import words_in
 from normscope.interface import Tensor, Tensors
 from normscope.layers.composite import Composite
@@ -30,7 +31,7 @@ class ColumnEncoder(tf.Module):
     def __init__(self, columns: Sequence[Column], key: str) -> None:
         super().__init__()
         self.columns, self.key = tuple(columns), key
-        self.tables = {plain_name(c.name): _table(c.categories) for c in columns if c.categories}
+        self.tables = {plain_name(c.name): _table(c) for c in columns if c.categories}
 
     @classmethod
     def stored(cls, assets: Mapping[str, Any], key: str) -> "ColumnEncoder":
@@ -77,6 +78,7 @@ class ColumnEncoder(tf.Module):
     def _id_of(self, column: Column, texts: Tensor) -> Tensor:
         if column.categories:  # There, an empty cell may be a category of its own.
             texts = tf.strings.regex_replace(texts, ZERO_DECIMALS, r"\1")
+            texts = folded(texts) if _is_folded(column) else texts
             return self.tables[plain_name(column.name)].lookup(texts)
         if column.kind == "hash":
             ids = tf.strings.to_hash_bucket_fast(texts, column.ids)
@@ -156,6 +158,11 @@ def _counts(column: Column, ids: tf.RaggedTensor) -> Tensor:
     return tf.minimum(counts, 1) if column.kind == "text" else counts
 
 
-def _table(categories: Sequence[str]) -> Any:
-    pairs = tf.lookup.KeyValueTensorInitializer(list(categories), tf.range(len(categories)))
+def _is_folded(column: Column) -> bool:
+    return column.kind == "category" and not column.notation.exact
+
+
+def _table(column: Column) -> Any:
+    keys = folded_texts(column.categories) if _is_folded(column) else list(column.categories)
+    pairs = tf.lookup.KeyValueTensorInitializer(keys, tf.range(len(keys)))
     return tf.lookup.StaticHashTable(pairs, -1)

@@ -14,6 +14,7 @@ from normscope.families.columns.cells import Cells
 from normscope.families.columns.column import CYCLES, DAY, ZERO_DECIMALS, Column, Kind
 from normscope.families.columns.kinds import kind_of
 from normscope.families.columns.settings import Entry, Settings
+from normscope.families.columns.spellings import usual_spellings
 from normscope.families.columns.texts import Texts
 from normscope.families.columns.values import KINDS_WITH_VALUES, read_values
 from normscope.families.columns.words import words_by_cell
@@ -46,7 +47,7 @@ def fitted_column(cells: Cells, entry: Entry, kind: Kind | Any, train: Array) ->
         column.notation = reading.notation
         _fit_values(column, settings, reading.values[train])
     elif kind in ("category", "text"):
-        column.categories = _vocabulary(column, settings, texts, train) or [""]
+        column.categories = _vocabulary(column, entry, texts, train) or [""]
         column.ids = len(column.categories)
     elif settings.buckets:
         column.ids = settings.buckets
@@ -71,9 +72,11 @@ def is_constant(column: Column, cells: Cells, train: Array) -> bool:
     return column.kind == "category" and column.ids == 1
 
 
-def _vocabulary(column: Column, settings: Settings, texts: Texts, train: Array) -> list[str]:
+def _vocabulary(column: Column, entry: Entry, texts: Texts, train: Array) -> list[str]:
     """Without an embedding, only the commonest fit."""
+    settings = entry.settings
     if settings.categories:
+        column.notation.exact = True
         named = [re.sub(ZERO_DECIMALS, r"\1", normalize("NFC", c)) for c in settings.categories]
         column.notation.missing = [g for g in column.notation.text_gaps if g not in ("", *named)]
         return list(dict.fromkeys(named))
@@ -83,9 +86,11 @@ def _vocabulary(column: Column, settings: Settings, texts: Texts, train: Array) 
         words, by_cell = words_by_cell(texts.distinct, column.notation.text_gaps)
         counts.update(dict(zip(words, (rows.astype(np.int32) @ by_cell).tolist(), strict=True)))
     else:
+        spelled = Counter[str]()
         for text, count in zip(texts.distinct.tolist(), rows.tolist(), strict=True):
-            for part in parts_of(column, text):
-                counts[part] += count
+            spelled.update(dict.fromkeys(parts_of(column, text), count))
+        for text, usual in usual_spellings(+spelled, entry).items():
+            counts[usual] += spelled[text]
     most = None if settings.embedding else MOST_WORDS if column.kind == "text" else WIDEST_ONE_HOT
     return sorted(sorted(+counts, key=lambda text: (-counts[text], text))[:most])
 

@@ -24,7 +24,7 @@ def kind_of(cells: Cells, entry: Entry) -> str:
         return settings.kind
     if settings.boundaries:
         return "buckets"
-    if settings.separator or settings.categories:
+    if settings.separator or settings.categories or settings.exact:
         return "hash" if settings.buckets else "category"
     if settings.given & {"standardize", "decimal"} and not settings.buckets:
         return "number"

@@ -22,7 +22,7 @@ _KEYS_OF_KIND = {
     "buckets": {"boundaries", "buckets", "embedding", *_OF_NUMBERS},
     "boolean": {"missing"},
     "date": {"day_first", "missing"},
-    "category": {"categories", "missing", *_OF_IDS},
+    "category": {"categories", "missing", "exact", *_OF_IDS},
     "text": {"embedding", "combiner", "missing"},
     "hash": {"buckets", *_OF_IDS},
     "integer": {"buckets", *_OF_IDS},
@@ -37,6 +37,7 @@ class Settings(BaseModel):
     missing: list[str] | Literal["any"] | None = None
     decimal: Literal["point", "comma"] | None = None
     day_first: bool | None = None
+    exact: bool = False
     standardize: bool = True
     boundaries: list[float] | None = None
     buckets: PositiveInt | None = None
@@ -51,7 +52,7 @@ class Settings(BaseModel):
 
     @property
     def notation(self) -> Notation:
-        notation = Notation(day_first=self.day_first, missing=self.missing)
+        notation = Notation(day_first=self.day_first, exact=self.exact, missing=self.missing)
         if self.decimal == "point":
             notation.marks = {".": "decimal", ",": "thousands"}
         elif self.decimal == "comma":

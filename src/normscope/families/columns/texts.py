@@ -16,6 +16,7 @@ T = TypeVar("T")
 # How programs write a gap. Among texts, only these very spellings count: `None` and `Na` are words.
 GAPS = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N", "?")
 _GAPS_AMONG_VALUES = ("none", *(gap.lower() for gap in GAPS))
+SHORTEST_WORD = 3  # Signs. In a shorter code case counts, as in CO and Co.
 
 
 class Texts:

@@ -45,7 +45,7 @@ def plainly(cells: Cells, entry: Entry) -> Entry:
     kind = kind_of(cells, entry) if entry.settings.given else plain_kind(cells[entry.source])
     kind = entry.settings.kind or ("category" if kind == "text" else kind)
     usual: dict[str, Any] = {"decimal": "point"} if kind in ("number", "buckets") else {}
-    usual |= {"missing": []} if kind == "category" else {}
+    usual |= {"missing": [], "exact": True} if kind == "category" else {}
     changes = {key: value for key, value in usual.items() if key not in entry.settings.given}
     return replace(entry, settings=entry.settings.model_copy(update={"kind": kind, **changes}))
 

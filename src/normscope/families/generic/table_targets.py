@@ -9,6 +9,7 @@ from normscope.families.columns.cells import Cells
 from normscope.families.columns.kinds import differs_by_row, kind_of, plain_kind
 from normscope.families.columns.numbers import BOOLEANS
 from normscope.families.columns.settings import Entry
+from normscope.families.columns.spellings import folded_texts, usual_spellings
 from normscope.families.columns.values import read_values
 from normscope.interface import Array
 
@@ -19,10 +20,10 @@ def read_target(cells: Cells, entry: Entry, *, is_lone: bool) -> tuple[Array, Ar
     Booleans are two classes, but 0 and 1 among several targets.
     """
     texts, settings, kind = cells[entry.source], entry.settings, kind_of(cells, entry)
-    if settings.given - {"missing", "decimal"} or kind in ("buckets", "hash", "integer"):
+    if settings.given - {"missing", "decimal", "exact"} or kind in ("buckets", "hash", "integer"):
         raise UserError(
-            f"{entry.key} is about a target, and so can only set `missing`, `decimal`, or one of "
-            "the kinds number, boolean and category."
+            f"{entry.key} is about a target, and so can only set `missing`, `decimal`, `exact`, or "
+            "one of the kinds number, boolean and category."
         )
     kind = plain_kind(texts) if kind == "constant" else kind
     if kind in ("number", "boolean"):
@@ -38,15 +39,29 @@ def read_target(cells: Cells, entry: Entry, *, is_lone: bool) -> tuple[Array, Ar
             f"different texts, such as {texts[0][:40]!r}. Choose another data.target, or take "
             f"each for a class with {entry.override({'kind': 'category'})}."
         )
-    names = np.array(texts.distinct.tolist())[texts.codes]
-    return names[:, None], ~texts.is_in(settings.notation.text_gaps), "category"
+    gaps, distinct = settings.notation.text_gaps, texts.distinct.tolist()
+    counts = zip(distinct, np.bincount(texts.codes).tolist(), strict=True)
+    usual = usual_spellings({text: count for text, count in counts if text not in gaps}, entry)
+    names = np.array([usual.get(text, text) for text in distinct])[texts.codes]
+    return names[:, None], ~texts.is_in(gaps), "category"
 
 
 def spelled_as(classes: Sequence[str], values: Array) -> Array:
-    """Booleans as a run's `classes` spell them. Other `values` stay as they are."""
-    names = {BOOLEANS.get(name.lower()): name for name in classes}
-    if len(classes) != 2 or names.keys() != {0, 1}:
+    """The `values`, in the spelling of a run's `classes` where they have another."""
+    if not classes or (values.dtype.kind != "U" and not _are_booleans(classes)):
         return values
     found, places = np.unique(values, return_inverse=True)
-    flags = [BOOLEANS.get(str(value).lower()) for value in found.tolist()]
-    return values if None in flags else np.array([names[flag] for flag in flags])[places]
+    texts = list(map(str, found.tolist()))
+    names: dict[str | float, str] = dict(zip(folded_texts(classes), classes, strict=True))
+    keys: Sequence[str | float] = folded_texts(texts)
+    if _are_booleans(classes):
+        names = {BOOLEANS[name.lower()]: name for name in classes}
+        keys = [BOOLEANS.get(text.lower(), text) for text in texts]
+    pairs = zip(texts, keys, strict=True)
+    return np.array([text if text in classes else names.get(key, text) for text, key in pairs])[
+        places
+    ]
+
+
+def _are_booleans(classes: Sequence[str]) -> bool:
+    return sorted(BOOLEANS.get(name.lower(), -1) for name in classes) == [0, 1]
