@@ -47,7 +47,8 @@ optimizer:
   clip_value: null
   accumulate: 1
   update_every: 1  # Steps whose gradients are averaged for one update.
-  weight_decay_exclude: null  # Of the class's own decay. Null spares biases and norm scales.
+  weight_decay_exclude: null  # Of the class's decay and the next. Null spares biases and norm scales.
+  weight_decay_gradient: 0.0  # Adds this times a variable to its gradient, and to no loss.
   weight_decay_loss: 0.0
   weight_decay_loss_exclude: ["*bias", "*beta"]
   weight_decay_in_total: true

@@ -9,7 +9,7 @@ defaults:
 
 model:
   _target_: normscope.families.generic.model.KerasModel
-  factory: normscope.families.generic.examples.small_network
+  factory: normscope.families.generic.examples.small_network  # On a table, table_network.
   folder: .  # Where the factory's module is, unless it is installed.
   arguments: {}  # For the factory, as in model.arguments.width=64.
   file: null  # A .keras file to fine-tune, in place of a factory.
@@ -28,6 +28,8 @@ model:
     factory: factory
     model_file: file
     consultant: normscope.families.generic.consulting.Consultant
+    recipe: normscope.families.generic.recipe.for_a_table
+    factories: [normscope.families.generic.examples.table_network]
     predictors:
       - normscope.families.generic.prediction.TablePredictor
       - normscope.families.generic.prediction.ArrayPredictor

@@ -162,3 +162,16 @@ def test_a_label_that_stopped_tensorflow_is_named(tmp_path):
     (tmp_path / "run" / "metrics.jsonl").write_text("")
     (found,) = diagnose(RunDirectory(tmp_path / "run"))
     assert (found.step, found.cause) == (1, "labels") and "from 0 to 9" in found.advice
+
+
+@pytest.mark.parametrize(
+    ("decay", "skill", "kinds"),
+    [(0.01, 0.4, []), (0.01, 0.1, ["shrinking_weights"]), (0, 0.4, ["large_updates"])],
+)
+def test_a_layer_that_decay_has_pruned_matters_only_below_a_linear_model(
+    decay, skill, kinds, tmp_path
+):
+    curves = {"kernel_gain/middle": from_step(100, 1, 1e-3), "updates/*/kernel": 0.05}
+    config = {"optimizer": {"learning_rate": 1e-3, "weight_decay_gradient": decay}}
+    run = history(tmp_path / "run", skill=skill, curves=curves, config=config)
+    assert [finding.kind for finding in diagnose(run)][:1] == kinds

@@ -97,7 +97,8 @@ def test_the_later_jobs_of_an_old_sweep_split_their_data_like_the_earlier_ones(r
     of_the_model = ["model.compiled=false", "model.masks=false"]
     of_the_data = ["data.sample_weight=null", "data.scale_targets=true", "data.plain_split=true"]
     of_the_data += ["data.header=true", "data.plain_columns=true"]
-    assert started[0] == [*of_the_model, *of_the_data, *started[1]]
+    network = "model.factory=normscope.families.generic.examples.small_network"
+    assert started[0] == [*of_the_model, *of_the_data, network, *started[1]]
 
 
 def test_the_later_jobs_of_an_old_sweep_take_the_same_numbers_for_classes(runs, monkeypatch):

@@ -52,6 +52,18 @@ def test_means_over_seeds_leave_out_and_count_the_runs_that_did_not_finish(sweep
     assert [high[key] for key in ("n", "failed", "unfinished")] == ["1", "2", "1"]
 
 
+def test_folds_are_one_setting_whatever_their_sizes_have_decided(tmp_path):
+    for number, (width, fold) in enumerate(product([8, 16], range(3))):
+        model = {"width": width, "spec": {"fitted": ["optimizer.weight_decay_gradient"]}}
+        config = {"model": model, "data": {"fold": fold}}
+        config["optimizer"] = {"weight_decay_gradient": 0.1 if fold else 0.2}
+        write_run(tmp_path / "runs" / str(number), healthy(), config=config)
+    text = exported(tmp_path / "runs", tmp_path / "s.csv", "--over-seeds")
+    rows = list(csv.DictReader(io.StringIO(text)))
+    assert [(row["model.width"], row["n"]) for row in rows] == [("8", "3"), ("16", "3")]
+    assert "optimizer.weight_decay_gradient" not in rows[0]
+
+
 def test_markdown_keeps_its_columns_and_shows_markup_as_text(sweep, tmp_path):
     lines = exported(sweep, tmp_path / "runs.md").splitlines()
     assert len({line.replace("\\|", "").count("|") for line in lines}) == 1

@@ -98,6 +98,13 @@ def test_keras_regularisers_and_added_losses_count_once():
     assert step.logged["losses/weight_decay"] == pytest.approx(0.01 * (w["head/kernel"] ** 2).sum())
 
 
+def test_weight_decay_in_the_gradient_spares_biases_and_is_in_no_loss():
+    step = OneStep(*SGD, "optimizer.weight_decay_gradient=0.5")
+    decays = {name: 0.5 * value * ("bias" not in name) for name, value in step.before.items()}
+    step.assert_change(lambda name: -RATE * (step.gradients[name] + decays[name]))
+    assert step.logged["losses/weight_decay"] == 0
+
+
 def test_adamw_spares_biases():
     step = OneStep(
         *PLAIN, "optimizer=adamw", "optimizer.weight_decay=0.5", "optimizer.epsilon=1e-12"

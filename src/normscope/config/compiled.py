@@ -2,6 +2,7 @@
 
 Until then, the config holds the fallbacks' values, and `optimizer.spec.given` lists the keys that
 the user has set. So a run that dies early still has all that it needs in its config.
+A model's recipe reads that list too.
 """
 
 from collections.abc import Iterable, Mapping
@@ -15,7 +16,7 @@ FALLBACKS = {"optimizer": "adam", "schedule": "cosine"}
 MODELS_OPTIMIZER = "normscope.training.compiled_parts.models_optimizer"
 KERAS_SCHEDULE = "normscope.training.compiled_parts.keras_schedule"
 
-_SECTIONS = (*FALLBACKS, "hardware")
+_SECTIONS = (*FALLBACKS, "hardware", "trainer", "model")
 
 
 def given_keys(optimizer: Mapping[str, Any]) -> list[str] | None:

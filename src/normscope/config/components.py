@@ -73,6 +73,9 @@ class Spec(Section):
     factory: str | None = None  # The key that names a function, which is imported from `folder`.
     model_file: str | None = None  # The key of a saved model, which stands in for the factory.
     consultant: str | None = None  # Model: see `interface.Consultant`.
+    recipe: str | None = None  # Model: the function that fits settings to the data.
+    factories: Texts = Field(default_factory=list)  # Model: those that its recipe may choose.
+    fitted: Texts = Field(default_factory=list)  # Model: the keys that its recipe has set.
     named_inputs: str | None = None  # Data: the key that is given the consultant's `named_inputs`.
     of_the_loop: Texts = Field(default_factory=list)  # Data: keys that its class does not get.
     source_runs: str | None = None  # Data: the key that lists the runs whose encoders it reads.

@@ -230,7 +230,11 @@ class Composer:
         open_groups = [group for group in FALLBACKS if values["choices"][group] == COMPILED]
         if open_groups or "compiled" in mapping_at(values, "model"):
             replacements = replacements or Replacements(composed, self._sources(overrides))
-            note_given(values, replacements.keys_set(but_by=["train", *open_groups]))
+            defaults = ["train", *open_groups]
+            note_given(values, replacements.keys_set(but_by=[*defaults, "model"]))
+            # What a model's file sets in its own section is only a default.
+            others = replacements.keys_set(but_by=defaults)
+            note_given(values, (key for key in others if not key.startswith("model.")))
         return values, local_path(composed.hydra.run.dir, "hydra.run.dir")
 
     def _replace_options(self, composed: DictConfig, overrides: Sequence[str]) -> Replacements:

@@ -37,6 +37,7 @@ class OptimizerConfig(Section):
     layer_decay_starts: Texts = Field(default_factory=list)
     clip_value: Positive | None = None
     update_every: Count = 1
+    weight_decay_gradient: NonNegative = 0.0
     weight_decay_exclude: Texts | None = None
     ema_overwrite_every: Count | None = None
     like_fit: bool = False

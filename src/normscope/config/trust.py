@@ -99,7 +99,7 @@ def _imported_names(tree: Any) -> Iterator[str]:
                 is_ours = str(value).startswith("normscope.")
                 yield str(value) if is_ours else f"{value} in {tree.get('folder')}"
             elif key == "spec" and isinstance(value, Mapping):
-                for name in ("predictors", "vocabularies", "consultant"):
+                for name in ("predictors", "vocabularies", "consultant", "recipe", "factories"):
                     yield from map(str, as_list(value.get(name)))
         tree = list(tree.values())
     if isinstance(tree, list):

@@ -56,7 +56,8 @@ def loosen_clipping(evidence: Evidence) -> list[Remedy]:
 
 def raise_weight_decay(evidence: Evidence) -> Remedy:
     sentence, penalty = "Raise the weight decay.", "optimizer.weight_decay_loss"
-    raised = scale(evidence, sentence, 10, "optimizer.weight_decay", penalty)
+    keys = "optimizer.weight_decay", "optimizer.weight_decay_gradient", penalty
+    raised = scale(evidence, sentence, 10, *keys)
     return raised if raised.overrides else change(evidence, sentence, {penalty: 1e-4})
 
 

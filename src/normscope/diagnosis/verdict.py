@@ -84,6 +84,13 @@ _ONLY_IN_LAST_PHASE = (
     weights.untrained_layers,
     activations.stale_statistics,
 )
+_MISLED_BY_PRUNING = (
+    weights.shrinking_weights,
+    updates.large_updates,
+    gradients.dead_units,
+    gradients.no_gradient,
+    gradients.vanishing_gradients,
+)
 _MOST_PHASES = 8
 
 
@@ -136,6 +143,8 @@ def _findings_of(
     if not len(evidence.curves.steps):
         return [non_finite.advised(fault, evidence)] if fault else outputs.rejected_label(evidence)
     mistakes = _apply(_MISTAKES, evidence)
+    if weights.is_pruned(evidence):
+        skipped += _MISLED_BY_PRUNING
     symptoms = () if evidence.outcome.has_learnt else _SYMPTOMS
     others = _apply([rule for rule in (*_CAUSES, *symptoms) if rule not in skipped], evidence)
     if fault:

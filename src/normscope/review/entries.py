@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from normscope.config.fields import flatten
+from normscope.config.fields import flatten, mapping_at
 from normscope.diagnosis.curves import Curves
 from normscope.errors import UserError
 from normscope.runs.directory import RunDirectory
@@ -39,6 +39,7 @@ class RunEntry:
     settings: dict[str, Any] = field(default_factory=dict)  # A group's choice is under its name.
     groups: list[str] = field(default_factory=list)
     typed: dict[str, str] = field(default_factory=dict)  # What its command line set.
+    fitted: list[str] = field(default_factory=list)  # The keys that followed from its data.
     metrics: dict[str, float] = field(default_factory=dict)
     headline_metrics: list[str] = field(default_factory=list)
 
@@ -75,6 +76,7 @@ def read_entry(run: RunDirectory, curves: Curves | None = None) -> RunEntry:
         choices = dict(config.get("choices") or {})
         settings = flatten({key: value for key, value in config.items() if key != "choices"})
         entry.settings = {k: v for k, v in (choices | settings).items() if k not in _BOOKKEEPING}
+        entry.fitted = mapping_at(mapping_at(config, "model"), "spec").get("fitted", [])
         if state.get("watched"):
             entry.settings = {key: _as_typed(key, value) for key, value in entry.settings.items()}
         entry.groups, entry.typed = list(choices), _typed(state.get("overrides") or [])

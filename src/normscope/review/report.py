@@ -61,11 +61,12 @@ class Report:
 
     @cached_property
     def groups(self) -> list[list[int]]:
-        """For each row of `seeds_table`, the indices of the entries that differ only in seed."""
+        """For each row of `seeds_table`, the indices of entries that differ in seed or fold."""
         groups: dict[tuple[str, ...], list[int]] = defaultdict(list)
         keys = [key for key in self.chosen if key not in self._incidental]
         for index, entry in enumerate(self.entries):
-            groups[tuple(_text(_setting(entry, key)) for key in keys)].append(index)
+            own = ("" if key in entry.fitted else _text(_setting(entry, key)) for key in keys)
+            groups[tuple(own)].append(index)
         return list(groups.values())
 
     @property
@@ -141,7 +142,8 @@ def _differing_keys(entries: Sequence[RunEntry]) -> tuple[list[str], list[str]]:
         choices = [tuple(texts[k][i] for k in chosen if k in deciders) for i in range(len(known))]
         follows = len(set(zip(choices, texts[key], strict=True))) == len(set(choices))
         mirrors = any(texts[key] == texts[other] for other in chosen)
-        if key not in chosen and (key in _SEEDS or not (follows or mirrors)):
+        is_fitted = all(key in entry.fitted for entry in known)
+        if key not in chosen and (key in _SEEDS or not (follows or mirrors or is_fitted)):
             chosen.append(key)
     return chosen, [key for key in differing if key not in chosen]
 
@@ -169,7 +171,7 @@ def _brief(key: str, value: Any, keys: Sequence[str]) -> str:
 
 
 def _incidental_keys(entries: Sequence[RunEntry], chosen: Sequence[str]) -> set[str]:
-    """Runs that differ only in these are seeds of one setting.
+    """Runs that differ only in these are seeds or folds of one setting.
 
     A name counts as a setting where it is all that tells two runs apart, as of watched models.
     """
@@ -177,7 +179,8 @@ def _incidental_keys(entries: Sequence[RunEntry], chosen: Sequence[str]) -> set[
     others = [key for key in chosen if key not in ("name", "tags")]
     choices = {tuple(_text(_setting(entry, key)) for key in others) for entry in known}
     is_needless = len(choices) == len(known) and all(e.settings.keys() & _SEEDS for e in known)
-    return {*_SEEDS, "tags", *(["name"] if is_needless else [])}
+    fitted = {key for entry in known for key in entry.fitted if key not in chosen}
+    return {*_SEEDS, "data.fold", *fitted, "tags", *(["name"] if is_needless else [])}
 
 
 def _setting(entry: RunEntry, key: str) -> Any:

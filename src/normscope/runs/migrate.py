@@ -35,6 +35,7 @@ _LATER_SETTINGS: dict[str, dict[str, Any]] = {
         "layer_decay_starts": [],
         "clip_value": None,
         "update_every": 1,
+        "weight_decay_gradient": 0.0,
         "weight_decay_exclude": None,
         "ema_overwrite_every": None,
         "like_fit": False,
@@ -90,6 +91,7 @@ _PLAINLY_SPLIT = (  # These readers went by name or position, not by content.
     "normscope.families.depth.datasets.own_clips.load",
     "normscope.families.meta.problem_data.small_nets",
 )
+_SMALL_NETWORK = "normscope.families.generic.examples.small_network"
 _MUON = "normscope.training.muon.Muon"  # It has since learnt to read the model.
 # What the jobs of format 1 did without being told, for the later jobs of their sweep.
 _SWEEP_SETTINGS = {
@@ -209,14 +211,16 @@ def sweep_plan(stored: dict[str, Any], path: Path) -> dict[str, Any]:
 
 
 def job_overrides(
-    first_format: int, keys: Callable[[], Collection[str]], same_data: Iterable[Any]
+    first_format: int, settings: Callable[[], Mapping[str, Any]], same_data: Iterable[Any]
 ) -> list[str]:
     """Those by which a job that starts now is like the ones that its sweep began with.
 
-    `keys` gives those of the job's config, and `same_data` the data.json of the jobs with its data.
+    `settings` gives its flat config, and `same_data` the data.json of the jobs with its data.
     """
-    own = keys() if first_format < 2 else ()
+    own = settings() if first_format < 2 else {}
     kept = [f"{key}={value}" for key, value in _SWEEP_SETTINGS.items() if key in own]
+    if own.get("model.factory") == _SMALL_NETWORK:
+        kept.append(f"model.factory={_SMALL_NETWORK}")  # Once it is named, no recipe replaces it.
     if "data.task" in own and any(map(_has_class_numbers, filter(None, same_data))):
         kept.append("data.task=classification")  # Format 1 took even counts for classes.
     return kept

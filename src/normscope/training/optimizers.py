@@ -43,7 +43,7 @@ def build_optimizer(group: Group, network: Network) -> keras.optimizers.Optimize
             f"{group.key}._target_ is {component['_target_']}, but should be a Keras optimizer."
         )
     own = [weights[name] for name in group.variables]
-    if spared := [weights[name] for name in _undecayed(group, network)]:
+    if spared := [weights[name] for name in undecayed(group, network)]:
         optimizer.exclude_from_weight_decay(var_list=spared)
     optimizer.build(own)
     if isinstance(optimizer, Muon):
@@ -63,7 +63,7 @@ def _add_rows_in_order(optimizer: keras.Optimizer) -> None:
     optimizer.assign_sub = lambda variable, value: subtract(variable, tf.convert_to_tensor(value))
 
 
-def _undecayed(group: Group, network: Network) -> list[str]:
+def undecayed(group: Group, network: Network) -> list[str]:
     patterns, weights = group.settings.weight_decay_exclude, network.trainable
     require_matches(f"{group.key}.weight_decay_exclude", patterns or (), network.weights)
 

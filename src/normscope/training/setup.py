@@ -36,6 +36,7 @@ from normscope.runtime.network import Network, unwrapping_user_errors
 from normscope.runtime.recomputation import recomputing
 from normscope.runtime.restoring import adopt_stored, build_data, example_batch
 from normscope.runtime.stored_splits import splits_of
+from normscope.training.recipe import follow_recipe
 from normscope.training.warm_start import settle_assets, source_run
 
 log = logging.getLogger(__name__)
@@ -83,6 +84,7 @@ def open_data(
         raise UserError(f"data={config.choices['data']} has no training examples.")
     if config.trainer.patience and "validation" not in data.splits:
         raise UserError("trainer.patience needs a validation split, and this data has none.")
+    follow_recipe(config, data)
     if consultant:
         if config.init.assets:  # The model is asked with the source's columns.
             settle_assets(config, data)

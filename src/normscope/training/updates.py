@@ -23,7 +23,7 @@ from normscope.patterns import matches
 from normscope.runtime.devices import Devices
 from normscope.runtime.groups import DEFAULT, Group
 from normscope.runtime.network import Network
-from normscope.training.optimizers import SHARD_MARK, build_optimizer, named_slots
+from normscope.training.optimizers import SHARD_MARK, build_optimizer, named_slots, undecayed
 
 _MAX_LOSS_SCALE = 2.0**24
 _WEIGHT_NOISE_UNIT = 0.001  # tensor2tensor's, so that its settings carry over.
@@ -244,9 +244,13 @@ class Updater:
         return gradients
 
     def _update_group(self, group: Group, ready: Tensors, step: Tensor, rate: Tensor) -> None:
-        """The optimizer's rule, and weight noise."""
+        """Weight decay through the gradient, the optimizer's rule, and weight noise."""
         config, weights = group.settings, {n: self._network.trainable[n] for n in group.variables}
         optimizer = self.optimizers[group.name]
+        if decay := config.weight_decay_gradient:
+            spared, ready = undecayed(group, self._network), dict(ready)
+            for name in (name for name in weights if name not in spared):
+                ready[name] = tf.convert_to_tensor(ready[name]) + decay * weights[name].value
         if not self._config.like_fit:
             optimizer.apply([ready[name] for name in weights], list(weights.values()))
         elif reached := [name for name in weights if name.partition(SHARD_MARK)[0] in self.reached]:

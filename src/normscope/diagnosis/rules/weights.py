@@ -15,6 +15,8 @@ from normscope.runs.findings import Finding, Remedy
 _LARGE_GAIN, _SMALL_GAIN, _FADED = 2.5, 0.3, 2e-3
 _ALIKE = 0.01  # The share of a kernel that differs from unit to unit.
 _SHRUNK = 0.5
+_GRADIENT_DECAY = "optimizer.weight_decay_gradient"
+_NEAR_LINEAR = 0.15  # In skill.
 _HEAVY_DROPOUT = 0.75
 _KERAS_DEFAULT = 'kernel_initializer="glorot_uniform" or "he_normal"'
 
@@ -85,6 +87,7 @@ def shrinking_weights(evidence: Evidence) -> Iterator[Finding]:
     shrunk = [layer for layer, share in shares.items() if share < _SHRUNK]
     penalty = curves[tags.WEIGHT_DECAY_LOSS]
     decays = any(optimizer.weight_decay for optimizer in evidence.task.optimizers)
+    decays = decays or bool(evidence.settings.get(_GRADIENT_DECAY))
     if not shrunk or not (decays or penalty.values.any()):
         return
     # A penalty that only prunes leaves a model that fits its training data better than new data.
@@ -102,12 +105,30 @@ def shrinking_weights(evidence: Evidence) -> Iterator[Finding]:
     if penalty.values.any():
         text += f" The penalty began at {penalty.first:.3g}."
         key, what = "optimizer.weight_decay_loss", "the penalty on the weights"
+    elif evidence.settings.get(_GRADIENT_DECAY):
+        key, what = _GRADIENT_DECAY, "the weight decay"
     fix = remedies.scale(evidence, f"Lower {what} a hundredfold.", 0.01, key)
     tag, step = f"{tags.KERNEL_GAIN}/{where}", evidence.first_step
     steps, values = curves[tag]
     if len(steps):
         step = int(steps[np.argmax(values < _SHRUNK * values[0])])
     yield finding("shrinking_weights", "regularization", step, where, text, tag, fix)
+
+
+def is_pruned(evidence: Evidence) -> bool:
+    """Whether decay has shrunk some layer, in a model that still does as well as a linear one.
+
+    Adam takes weights that the loss does not need all the way to 0, if the decay is in the
+    gradient. Their steps then look large, and their gradients vanish.
+    """
+    curves, terms = evidence.curves, evidence.task.terms
+    gains = [curves[f"{tags.KERNEL_GAIN}/{name}"] for name in curves.names(tags.KERNEL_GAIN)]
+    has_shrunk = any(gain.values.min() < _SHRUNK * gain.first for gain in gains)
+    keeps_up = all(
+        evidence.outcome.skill_of(name) > (term.linear_skill or 0) - _NEAR_LINEAR
+        for name, term in terms.items()
+    )
+    return bool(evidence.settings.get(_GRADIENT_DECAY)) and has_shrunk and keeps_up
 
 
 @rule("heavy_dropout")

@@ -32,8 +32,7 @@ class Consultant:
     def __init__(
         self, model: Mapping[str, Any], loss: Mapping[str, Any], build_loss: Callable[..., Loss]
     ) -> None:
-        self._build_loss = build_loss
-        self._settings = {key: v for key, v in model.items() if key not in ("_target_", "spec")}
+        self._model, self._build_loss = model, build_loss
         self._is_keras_loss = str(loss["_target_"]).endswith(".KerasLoss")
         self._loss = loss if self._is_keras_loss else {}
 
@@ -55,6 +54,11 @@ class Consultant:
         elif target := data.sizes().get("target"):  # Without one, the network says what it lacks.
             shapes = {key: list(value.shape[1:]) for key, value in example().items()}
             self._made(target=target, batch_shapes=shapes)
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        """Read anew, since a recipe may change them between two questions."""
+        return {key: v for key, v in self._model.items() if key not in ("_target_", "spec")}
 
     def _maker(self) -> ModelMaker:
         making = {k: v for k, v in self._settings.items() if k not in ("compiled", "masks")}

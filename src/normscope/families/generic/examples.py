@@ -1,4 +1,4 @@
-"""The defaults of `model=keras`: a small network, and generated images to try a model on."""
+"""The defaults of `model=keras`: two small networks, and generated images to try a model on."""
 
 import keras
 import numpy as np
@@ -28,6 +28,27 @@ def small_network(
         layers.Dense(num_outputs, name="head"),
     ]
     return keras.Sequential([keras.Input(input_shape), *body, *head])
+
+
+def table_network(
+    input_shape: tuple[int, ...],
+    num_outputs: int,
+    width: int = 32,
+    dropout: float = 0.3,
+    gain: float = 4.0,
+) -> keras.Model:
+    """A linear model of standardised inputs, and two dense layers for what that misses.
+
+    The head starts from zero and gets the inputs times `gain`. So the linear part is learnt first
+    and decays least, and the dense layers gain a say only if the rows bear them out.
+    """
+    layers, inputs = keras.layers, keras.Input(input_shape)
+    hidden = layers.Dense(2 * width, "relu", name="dense")(inputs)
+    hidden = layers.Dense(2 * width, "relu", name="hidden")(hidden)
+    hidden = layers.Dropout(dropout, name="dropout")(hidden)
+    both = layers.Concatenate(name="both")([layers.Rescaling(gain, name="linear")(inputs), hidden])
+    head = layers.Dense(num_outputs, kernel_initializer="zeros", name="head")
+    return keras.Model(inputs, head(both), name="table_network")
 
 
 def strokes(*, size: int) -> ArrayData:

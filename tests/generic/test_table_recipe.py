@@ -1,0 +1,92 @@
+"""The built-in network on a table: the settings that it gets, and what it learns with them."""
+
+import logging
+
+import numpy as np
+import pytest
+import yaml
+
+import harness
+import normscope
+from normscope.config.components import build
+from normscope.config.trust import foreign_code
+from normscope.training.recipe import follow_recipe
+
+SMALL_NETWORK = "normscope.families.generic.examples.small_network"
+
+
+def table(folder, rows, target=lambda x: x.sum(1)):
+    x = np.random.default_rng(0).normal(size=(rows, 3))
+    cells = np.column_stack([x, target(x)])
+    np.savetxt(folder / "t.csv", cells, "%.4f", ",", header="a,b,c,target", comments="")
+    return "model=keras", "data=table", f"data.root={folder}/t.csv"
+
+
+def fitted(*overrides):
+    config = harness.compose(*overrides)
+    follow_recipe(config, build("data", config.data))
+    return config
+
+
+@pytest.mark.parametrize(
+    ("rows", "batch_size", "steps", "eval_every", "decay"),
+    [(400, 64, 1000, 50, 0.04), (5000, 128, 2000, 100, 0.0032), (50_000, 256, 6000, 250, 0.00032)],
+)
+def test_the_run_follows_the_size_of_the_table(
+    rows, batch_size, steps, eval_every, decay, tmp_path, caplog
+):
+    caplog.set_level(logging.INFO, "normscope")
+    config = fitted(*table(tmp_path, rows), "data.test_fraction=0", "data.validation_fraction=0")
+    trainer = config.trainer
+    assert (trainer.batch_size, trainer.steps, trainer.eval_every) == (
+        batch_size,
+        steps,
+        eval_every,
+    )
+    assert config.optimizer.weight_decay_gradient == decay
+    assert f"trainer.steps={steps}" in caplog.text
+    assert foreign_code(config.model_dump()) == []
+
+
+@pytest.mark.parametrize(
+    ("setting", "expected"),
+    [
+        ("trainer.eval_every=250", {"trainer.eval_every": 250, "optimizer.learning_rate": 0.005}),
+        ("trainer.steps=4000", {"trainer.steps": 4000, "trainer.eval_every": 200}),
+        ("trainer.epochs=2", {"trainer.epochs": 2, "trainer.eval_every": 25}),
+        ("optimizer.learning_rate=0.002", {"optimizer.learning_rate": 0.002}),
+        ("optimizer.weight_decay_gradient=0", {"optimizer.weight_decay_gradient": 0}),
+        ("optimizer=sgd", {"optimizer.learning_rate": 0.03, "model.arguments": {"gain": 1}}),
+        ("debug=quick", {"trainer.steps": 2}),
+        ("debug=overfit", {"trainer.steps": 300, "optimizer.weight_decay_gradient": 0}),
+    ],
+)
+def test_what_the_user_sets_stays(setting, expected, tmp_path):
+    values = fitted(*table(tmp_path, 100), setting).model_dump()
+    assert {key: values[key.split(".")[0]][key.split(".")[1]] for key in expected} == expected
+
+
+@pytest.mark.parametrize("factory", ["mine.make", SMALL_NETWORK])
+def test_a_named_network_keeps_the_usual_settings(factory, tmp_path):
+    overrides = (*table(tmp_path, 100), f"model.factory={factory}")
+    assert fitted(*overrides) == harness.compose(*overrides)
+
+
+def test_a_warm_start_keeps_the_network_of_its_source(tmp_path):
+    source = harness.trained("keras").path
+    config = fitted(*table(tmp_path, 100), f"init.checkpoint={source}")
+    assert config.model["factory"] == SMALL_NETWORK
+
+
+def test_it_learns_what_no_line_can_and_resumes_exactly(tmp_path):
+    exclusive_or = table(tmp_path, 400, lambda x: x[:, 0] * x[:, 1] > 0)
+    length = ("trainer.steps=400", "trainer.checkpoint_every=350", "logger.samples=0")
+    run = harness.train(tmp_path / "run", *exclusive_or, *length)
+    assert run.curve("test/accuracy")[400] > 0.85
+    assert normscope.read(run.path).findings == []
+    stored = yaml.safe_load((run.path / "config.yaml").read_text())
+    assert stored["trainer"]["eval_every"] == min(run.curve("eval/accuracy")) == 25
+    rows, arrays = run.rows, run.arrays()
+    run.rewind_to(350)
+    harness.resume(run)
+    np.testing.assert_equal((run.rows, run.arrays()), (rows, arrays))
