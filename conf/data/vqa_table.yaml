@@ -6,6 +6,7 @@ columns: {}  # Further inputs, as in data.columns.organ=category. See docs/colum
 test_fraction: 0.1  # Of the training images, when no row is marked as test.
 group: auto  # The column whose equal values stay in one split, or null.
 order_by: auto  # The column by which the latest rows are held out, or null.
+plain_columns: false  # True reads the further columns as plain numbers, or else as categories.
 spec:
   rules:
     group: {type: text, nullable: true}

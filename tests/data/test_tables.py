@@ -128,7 +128,7 @@ def test_a_refusal_gives_the_line_and_the_columns_found(tmp_path):
 @pytest.mark.parametrize(
     ("text", "target", "lines"),
     [
-        ("y\n\na,b,y\n1,2,3\n", "y", [4]),
+        ("text\ty\nprice, y, quality\tno\n", "y", [2]),
         ('"weight\n(kg)",y\n1,2\n', "y", [3]),
         ("0,1,2\n7,8,9\n", "2", [2]),
         (",0,1\n0,8,9\n", "1", [2]),
@@ -149,6 +149,24 @@ def test_a_row_is_not_taken_for_a_header(tmp_path, target, delimiter, half):
         columns_in(path, target)
     expected = dict(zip("012", map(list, zip(*rows, strict=True)), strict=True))
     assert columns_in(path, "2", header=False) == ([1, 2, 3], expected)
+
+
+def test_a_list_in_a_cell_does_not_give_a_table_without_a_header_its_delimiter(tmp_path):
+    (tmp_path / "t.csv").write_text("7,a|b;c,1\n8,d|e;f,0\n")
+    assert columns_in(tmp_path / "t.csv", header=False)[1]["1"] == ["a|b;c", "d|e;f"]
+
+
+def test_each_json_row_may_have_its_own_name_for_a_column(tmp_path):
+    (tmp_path / "t.jsonl").write_text('{"image": "a"}\n{"file": "b"}\n{"file": "x", "Image": "c"}')
+    rows = read_table(tmp_path / "t.jsonl", ["image"], (), {"image": ["file"]})
+    assert [row.cells["image"] for row in rows] == ["a", "b", "c"]
+
+
+def test_a_parquet_column_that_python_cannot_hold_stops_no_other(tmp_path):
+    columns = {"x": [b"a"], "never": pa.array([2**31 - 1], pa.date32())}
+    parquet.write_table(pa.table(columns), path := tmp_path / "t.parquet")
+    assert columns_in(path, "x")[1] == {"x": ["a"]}
+    assert read_columns(path, ["x"], plain=True).columns["x"].to_pylist() == ["b'a'"]
 
 
 def test_parquet_cells_are_spelled_as_python_spells_them(tmp_path):

@@ -129,6 +129,26 @@ def test_two_spellings_of_a_category_are_one():
 def test_a_row_that_sums_up_several_columns_needs_no_name(tmp_path, last, rows):
     (tmp_path / "t.csv").write_text(f"firm,x,y\na,1,2\nb,2,3\nc,3,4\n{last}\n")
     assert len(Cells.read(tmp_path / "t.csv", ["y"]).lines) == rows
+    assert len(Cells.read(tmp_path / "t.csv", ["y"], plain=True).lines) == 4
+
+
+def test_sums_by_chance_are_no_row_of_totals(tmp_path):
+    (tmp_path / "t.csv").write_text("x,y\n1,0\n0,1\n-1,1\n1,-1\n1,1\n")
+    assert len(Cells.read(tmp_path / "t.csv", ["y"]).lines) == 5
+
+
+def test_plain_columns_are_numbers_with_a_decimal_point_or_else_categories():
+    cells = Cells.of("t.csv", range(3), {"dose": ["0", "1", "2.125"], "c": ["Yes", "yes", "NA"]})
+    dose, c = fitted_columns(cells, {"dose": "number", "c": None}, np.arange(3), plain=True)
+    assert (dose.mean, c.categories) == (pytest.approx(3.125 / 3), ["NA", "Yes", "yes"])
+
+
+def test_a_number_that_stands_for_a_gap_is_one_in_any_spelling_and_in_an_export():
+    cells = Cells.of("t.csv", range(4), {"c": ["1", "3", "-999.0", "-999"]})
+    encoder = ColumnEncoder(fitted_columns(cells, {"c": {"missing": [-999]}}, TRAIN), "x")
+    expected = [[-1, 0], [1, 0], [0, 1], [0, 1]]
+    assert batch_of(encoder, cells)["x"].tolist() == expected
+    assert encoder({"c": tf.constant([1.0, 3, -999, -999])})["x"].numpy().tolist() == expected
 
 
 @pytest.mark.parametrize(("last", "rows"), [("Total,3.5", 2), ("Total,4", 3), ("c,3.5", 3)])

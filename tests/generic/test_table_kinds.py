@@ -72,6 +72,7 @@ def opened(path, *overrides):
         ("date", list(map(str, DAYS))),
         ("date", [f"{n % 24}:{n % 60:02d}" for n in AMOUNTS]),
         ("category", repeated("T", "F", "N")),
+        ("category", repeated("10³", "10⁴")),
         ("category", repeated("1Fam", "2fmCon", "Duplex")),
         ("category", repeated("1Story", "2Story")),
         ("category", repeated("< 100 DM", "100 - 500 DM", "> 1000 DM")),
@@ -162,6 +163,13 @@ def test_dates_are_read_in_their_usual_forms(form):
     assert reading.values.tolist() == [moment.timestamp() for moment in moments]
 
 
+def test_a_year_of_two_digits_may_be_that_of_a_birth():
+    found = read_dates(cells_of(c=["15/03/55", "15/03/25"])["c"], Notation()).values
+    assert found.tolist() == [
+        datetime(year, 3, 15, tzinfo=UTC).timestamp() for year in (1955, 2025)
+    ]
+
+
 def test_a_date_gives_its_trend_and_cycles_and_an_export_reads_it_alike():
     texts = ["1968-02-29 06:00", "2021-03-01", "2100-12-31T23:59:59.5-03:30", "2021-03-01 04:00Z"]
     moments = map(datetime.fromisoformat, texts)
@@ -205,7 +213,7 @@ def test_the_account_lists_each_column_and_the_rows_without_a_target(tmp_path):
     ]
     assert data.targets[""].classes == ["None", "some"]
     assert [(own["count"], own["reason"]) for own in account.as_json()["left_out"]] == [
-        (2, "without a target")
+        (2, "without a value for target")
     ]
     kept = opened(tmp_path / "t.csv", "data.columns.target.missing=[]")[0]
     assert kept.targets[""].classes == ["NA", "None", "some"]
@@ -276,6 +284,8 @@ def test_one_message_has_all_problems_and_each_setting_in_it_works(tmp_path, giv
         (USUAL | {"target": SENTENCES}, True, []),
         (USUAL | {"sample_weight": with_first("", AMOUNTS)}, True, []),
         (USUAL | {"c": AMOUNTS}, True, ["data.columns.c=hash"]),
+        (USUAL | {"c": repeated("1/2/20", "3/25/20")}, True, ["data.columns.c.day_first=true"]),
+        (USUAL | {"c": repeated("1,500", "2.5")}, True, ["data.columns.c.decimal=comma"]),
         (USUAL | {"c": AMOUNTS}, True, ["data.columns.c={kind:hash,buckets:5000}"]),
         (USUAL | {"c": repeated("a", "b")}, True, ["data.columns.c={kind:integer,buckets:5}"]),
     ],

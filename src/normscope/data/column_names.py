@@ -1,12 +1,13 @@
 """A column's name, whatever its case and spacing in the file."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from normscope.errors import UserError
 
 OtherNames = Mapping[str, Sequence[str]]  # For a column that is not there, in order of preference.
+Namer = Callable[[Iterable[str]], list[str]]  # From labels to the columns' names.
 
 
 class MissingColumnError(UserError):

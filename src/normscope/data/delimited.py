@@ -3,8 +3,9 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from itertools import islice
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,8 +15,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from normscope.data import accounting
-from normscope.data.column_names import MissingColumnError, column_name
-from normscope.data.records import Columns, trimmed
+from normscope.data.column_names import MissingColumnError, Namer, column_name
+from normscope.data.records import FileColumn, trimmed
 from normscope.errors import UserError, some_of
 from normscope.interface import Array
 
@@ -23,8 +24,6 @@ _DELIMITERS = ",\t;|"
 _HEADER_SEARCH_LINES = 30
 _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
 _LONGEST_ROW = 2**25  # Bytes.
-
-Namer = Callable[[Iterable[str]], list[str]]  # From a header's labels to the columns' names.
 
 
 class NoHeaderError(MissingColumnError):
@@ -42,7 +41,7 @@ class _Header(NamedTuple):
 
 def delimited_columns(
     path: Path, file: io.BytesIO, required: Sequence[str], named: Namer, has_header: bool | None
-) -> tuple[Array, Columns]:
+) -> tuple[Array, list[FileColumn]]:
     """`file` holds the text as UTF-8. It is closed as soon as it has been read."""
     csv.field_size_limit(_LONGEST_ROW)
     top = [line.decode() for line in islice(file, _HEADER_SEARCH_LINES)]
@@ -58,11 +57,12 @@ def delimited_columns(
     lines = header.end + 1 + np.cumsum(spans) - spans
     last_filled = np.zeros(len(lines), int)  # Counted from 1.
     for place, cells in enumerate(columns):
-        columns[place] = trimmed(cells)
+        columns[place] = trimmed(cells.chunks)
         last_filled[pc.binary_length(columns[place]).to_numpy() > 0] = place + 1
         pa.default_memory_pool().release_unused()
     width = len(np.trim_zeros([len(column_name(label)) for label in header.labels], "b"))
-    for row in np.flatnonzero(last_filled > width):
+    if (last_filled > width).any():
+        row = np.argmax(last_filled > width)
         raise UserError(
             f"{path}, line {lines[row]}: has {counts[row]} cells, but the header has {width}. Put "
             f"double quotes around a cell that contains {header.delimiter!r}."
@@ -73,7 +73,7 @@ def delimited_columns(
     short = (f"{path}, line {line}" for line in lines[is_kept & (counts < width)])
     accounting.remark("rows", "with fewer cells than the header, filled up with empty ones", short)
     kept = (cells if is_kept.all() else cells.filter(is_kept) for cells in columns[:width])
-    return lines[is_kept], list(zip(header.labels, kept, strict=False))
+    return lines[is_kept], list(map(FileColumn, named(header.labels), header.labels, kept))
 
 
 def _rows_from(
@@ -120,7 +120,8 @@ def _cells(body: pa.Buffer, delimiter: str, width: int) -> tuple[list[pa.Chunked
     others, _ = _cells(pa.py_buffer(padded.encode()), delimiter, widest)
     empty = pa.chunked_array([pa.repeat("", len(table))])
     even = [*table.columns, *[empty] * (widest - width)]
-    order = np.argsort(np.argsort(counts != width, kind="stable"))
+    is_even = counts == width
+    order = np.where(is_even, is_even.cumsum(), len(table) + (~is_even).cumsum()) - 1
     joined = (pa.chunked_array(a.chunks + b.chunks) for a, b in zip(even, others, strict=True))
     return [cells.take(order) for cells in joined], counts
 
@@ -167,9 +168,9 @@ def _found_header(
     """The first line that names the required columns, with whichever delimiter."""
 
     def rank(line: _Header) -> tuple[int, int]:
-        """A title of one or two cells may name a column too."""
-        names = named(line.labels)
-        return len({*required} & {*names}), min(sum(map(bool, names)), 3)
+        """Failing that, the nearest line is the widest of those that name the most."""
+        count = len({*required} & {*named(line.labels)})
+        return count, 0 if count == len({*required}) else len(line.labels)
 
     lines = [_line(top, n, delimiter) for n in range(len(top)) for delimiter in _DELIMITERS]
     best = max(lines, key=rank, default=_Header([], ",", 0, 0))
@@ -203,15 +204,19 @@ def _refuse_a_row_as_header(path: Path, top: list[str]) -> None:
 
 
 def _numbered_header(top: list[str]) -> _Header:
-    """For a table without one. Commas come last, since they may also be decimal ones."""
-    filled = [number for number, line in enumerate(top) if line.strip()]
-    for delimiter in reversed(_DELIMITERS):
-        widths = [len(_line(top, number, delimiter).labels) for number in filled] or [1]
+    """For a table without one. Its delimiter is the one under which most cells are numbers."""
+    filled = [number for number, line in enumerate(top) if line.strip()] or [0]
+
+    def with_rank(delimiter: str) -> tuple[tuple[bool, float], _Header]:
+        rows = [_line(top, number, delimiter).labels for number in filled]
+        widths = list(map(len, rows))
         width = max(widths, key=widths.count)
-        if width > 1:
-            break
-    start = filled[widths.index(width)] if filled else 0
-    return _Header(list(map(str, range(width))), delimiter, start, start)
+        are_numbers = [bool(_NUMBER.fullmatch(cell.strip())) for row in rows for cell in row]
+        start = filled[widths.index(width)]
+        header = _Header(list(map(str, range(width))), delimiter, start, start)
+        return (width > 1, sum(are_numbers) / max(len(are_numbers), 1)), header
+
+    return max(map(with_rank, "\t;,|"), key=itemgetter(0))[1]
 
 
 def _line(top: list[str], number: int, delimiter: str) -> _Header:

@@ -2,11 +2,11 @@
 
 import json
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,12 +14,9 @@ import pyarrow.compute as pc
 from pyarrow import parquet
 
 from normscope.data import accounting
-from normscope.data.column_names import column_name
+from normscope.data.column_names import Namer
 from normscope.errors import UserError
 from normscope.interface import Array
-
-# Each column's label, and its texts, or else a message on why it cannot be read.
-Columns = list[tuple[str, Any]]
 
 # pyarrow's own JSON reader refuses a key that holds both 3 and "NA", and does not keep a number as
 # it was written. An object is decoded as its pairs, so that a key that is there twice shows.
@@ -31,52 +28,81 @@ _BETWEEN = re.compile(r"[\s,]*")
 _ROWS_AT_ONCE = 4096
 
 
-def json_columns(path: Path, text: str) -> tuple[Array, Columns]:
+class FileColumn(NamedTuple):
+    name: str
+    label: str  # The name as the file spells it.
+    texts: pa.Array | None
+    problem: str = ""  # Why it has no texts.
+
+
+def json_columns(path: Path, text: str, named: Namer) -> tuple[Array, list[FileColumn]]:
     """Of a list of objects, or of JSON Lines. A key may be in only some rows."""
     lines: list[int] = []
     labels: dict[str, str] = {}  # These three are by name.
-    parts: dict[str, list[pa.Array]] = defaultdict(list)
-    unreadable: dict[str, str] = {}
+    parts: dict[str, list[pa.Array]] = {}
+    problems: dict[str, str] = {}
+
+    @lru_cache(1024)
+    def names_for(keys: tuple[str, ...]) -> list[str]:
+        names = named(keys)
+        for name, key in zip(names, keys, strict=True):
+            labels.setdefault(name, key)
+            if names.count(name) > 1:
+                problems[name] = f"{path} has two columns called {name}. Keep one."
+        return names
+
     objects = _json_objects(path, text)
     while batch := list(islice(objects, _ROWS_AT_ONCE)):
-        rows = [{column_name(key): value for key, value in pairs} for _, pairs in batch]
-        for row, (line, pairs) in zip(rows, batch, strict=True):
-            if len(row) < len(pairs) or not row.keys() <= labels.keys():
-                names = [column_name(key) for key, _ in pairs]
-                labels |= {n: labels.get(n, key) for n, (key, _) in zip(names, pairs, strict=True)}
-                for name in (name for name in row if names.count(name) > 1):
-                    unreadable[name] = f"{path}, line {line}: has two columns called {name}."
-        for name in labels.keys() - unreadable.keys():
-            values = [None] * (0 if parts[name] else len(lines)) + [row.get(name) for row in rows]
+        rows = []
+        for line, pairs in batch:
+            keys, values = zip(*pairs, strict=True) if pairs else ((), ())
+            rows.append(dict(zip(names_for(keys), values, strict=True)))
+            lines.append(line)
+        for name in labels.keys() - problems.keys():
+            parts.setdefault(name, [pa.repeat("", len(lines) - len(rows))])
             try:
-                parts[name].append(_texts(values))
+                parts[name].append(_texts(row.get(name) for row in rows))
             except _NoTextError as error:
-                unreadable[name] = error.message(path, batch[error.row - len(values)][0], name)
-        lines += (line for line, _ in batch)
-    found = [(label, unreadable.get(n) or _joined(parts[n])) for n, label in labels.items()]
-    return np.array(lines), found
+                problems[name] = error.message(path, batch[error.row][0], name)
+    return np.array(lines), [
+        FileColumn(name, label, None, problems[name])
+        if name in problems
+        else FileColumn(name, label, trimmed(parts[name]))
+        for name, label in labels.items()
+    ]
 
 
-def parquet_columns(path: Path) -> tuple[Array, Columns]:
-    """A column of lists or images is read only as far as its first."""
+def parquet_columns(path: Path, named: Namer, plain: bool) -> tuple[Array, list[FileColumn]]:
+    """A column of lists or images is read only as far as its first. `plain` spells bytes b'a'."""
     accounting.use_files([path])
 
-    def column(file: parquet.ParquetFile, label: str) -> pa.Array | str:
-        parts = []
+    def column(file: parquet.ParquetFile, name: str, label: str) -> FileColumn:
+        parts: list[pa.Array] = []
         try:
             for batch in file.iter_batches(_ROWS_AT_ONCE, columns=[label]):
-                parts.append(_typed_texts(batch.column(batch.schema.names.index(label))))
+                parts.append(_typed_texts(batch.column(batch.schema.names.index(label)), plain))
         except _NoTextError as error:
-            return error.message(path, sum(map(len, parts)) + error.row + 1, column_name(label))
-        return _joined(parts)
+            line = sum(map(len, parts)) + error.row + 1
+            return FileColumn(name, label, None, error.message(path, line, name))
+        except (ValueError, OverflowError, KeyError) as error:  # Such as an unknown time zone.
+            return FileColumn(name, label, None, f"{path}: {name} cannot be read: {error}.")
+        return FileColumn(name, label, trimmed(parts))
 
     try:
         with path.open("rb") as opened:
             file = parquet.ParquetFile(opened, buffer_size=2**20, pre_buffer=False)
-            found = [(label, column(file, label)) for label in file.schema_arrow.names]
+            labels = file.schema_arrow.names
+            found = [column(file, *own) for own in zip(named(labels), labels, strict=True)]
             return np.arange(file.metadata.num_rows) + 1, found
     except (OSError, pa.ArrowException) as error:
         raise UserError(f"{path} should be a Parquet file, but cannot be read: {error}") from None
+
+
+def trimmed(parts: list[pa.Array]) -> pa.Array:
+    """As one array of texts. Their usual type needs less memory, but holds only 2 GB."""
+    kind = pa.string() if sum(part.nbytes for part in parts) < 2**30 else pa.large_string()
+    texts = pa.chunked_array([part.cast(kind) for part in parts], kind)
+    return pc.utf8_trim_whitespace(texts.fill_null("")).combine_chunks()
 
 
 class _NoTextError(Exception):
@@ -87,7 +113,7 @@ class _NoTextError(Exception):
         return f"{path}, line {line}: {name} {self.found}, but should be one text or number."
 
 
-def _typed_texts(values: pa.Array) -> pa.Array:
+def _typed_texts(values: pa.Array, plain: bool) -> pa.Array:
     """As Python spells them, which pyarrow does too for texts, whole numbers and most floats."""
     if pa.types.is_floating(values.type):
         values = values.cast(pa.float64())
@@ -95,8 +121,9 @@ def _typed_texts(values: pa.Array) -> pa.Array:
         if ((size == 0) | ((size >= 1e-4) & (size < 1e10))).all():
             ends = pa.array(np.where(size % 1 == 0, ".0", ""))
             return pc.binary_join_element_wise(values.cast(pa.string()), ends, "")
-    is_plain = pa.types.is_integer(values.type) or values.type in (pa.string(), pa.large_string())
-    return values if is_plain else _texts(values.to_pylist())
+    if pa.types.is_integer(values.type) or values.type in (pa.string(), pa.large_string()):
+        return values
+    return _texts(str(v) if plain and isinstance(v, bytes) else v for v in values.to_pylist())
 
 
 def _texts(values: Iterable[Any]) -> pa.Array:
@@ -122,16 +149,6 @@ def _text(value: Any, row: int) -> str:
         return (value if isinstance(value, bytes) else str(value).encode(errors="replace")).decode()
     except UnicodeDecodeError:
         raise _NoTextError(row, "holds bytes that are no UTF-8 text") from None
-
-
-def _joined(parts: Iterable[pa.Array]) -> pa.Array:
-    return trimmed(pa.chunked_array([part.cast(pa.string()) for part in parts], pa.string()))
-
-
-def trimmed(texts: pa.ChunkedArray) -> pa.Array:
-    """In one piece. The usual type of texts needs less memory, but holds only 2 GB."""
-    texts = texts if texts.nbytes < 2**31 else texts.cast(pa.large_string())
-    return pc.utf8_trim_whitespace(texts.fill_null("")).combine_chunks()
 
 
 def _json_objects(path: Path, text: str) -> Iterator[tuple[int, tuple[tuple[str, Any], ...]]]:

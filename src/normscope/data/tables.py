@@ -15,9 +15,9 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from normscope.data import accounting
-from normscope.data.column_names import MissingColumnError, OtherNames, names_of
-from normscope.data.delimited import Namer, delimited_columns
-from normscope.data.records import Columns, json_columns, parquet_columns
+from normscope.data.column_names import MissingColumnError, Namer, OtherNames, column_name, names_of
+from normscope.data.delimited import delimited_columns
+from normscope.data.records import FileColumn, json_columns, parquet_columns
 from normscope.data.text import read_text
 from normscope.errors import UserError, some_of
 from normscope.interface import Array
@@ -34,6 +34,10 @@ class Table:
     labels: dict[str, str]  # The names as the file spells them.
     unreadable: dict[str, str]  # The other columns, each with a message for whoever needs it.
 
+    def require_readable(self, names: Sequence[str]) -> None:
+        if problems := [self.unreadable[name] for name in names if name in self.unreadable]:
+            raise UserError(" ".join(problems))
+
 
 class Row(NamedTuple):
     line: int
@@ -44,43 +48,47 @@ def read_columns(
     path: Path,
     required: Sequence[str],
     other_names: OtherNames | None = None,
+    *,
     header: bool | None = None,
+    plain: bool = False,
 ) -> Table:
-    """`header` says whether delimited text has one. If it is None, one is looked for."""
+    """`header` and `plain` are the settings `data.header` and `data.plain_columns`."""
     named = partial(names_of, other_names=other_names or {})
-    lines, found = _read(path, required, named, header)
+    if path.suffix.lower() in (".parquet", ".pq"):
+        lines, found = parquet_columns(path, named, plain)
+    else:
+        lines, found = _text_columns(path, required, named, header)
     if not len(lines):
         raise UserError(f"{path} has no rows, but should list {', '.join(required)}.")
 
-    table, names = Table(lines, {}, {}, {}), named(label for label, _ in found)
-    for name, (label, cells) in zip(names, found, strict=True):
+    table = Table(lines, {}, {}, {})
+    for place, (name, label, texts, problem) in enumerate(found, start=1):
         if not name or _INDEX.fullmatch(name):
+            accounting.say(f"Column {place} of {path.name} has no name, and is not read.")
             continue
         if name in table.labels:
             table.columns.pop(name, None)
-            cells = f"{path} has two columns called {name}. Keep one."
-        elif name in required and [name] != names_of([label], {}):
+            problem = f"{path} has two columns called {name}. Keep one."
+        elif name in required and name != column_name(label):
             log.info("%s: the column %s is taken for %s.", path, label, name)
         table.labels[name] = label.strip()
-        (table.unreadable if isinstance(cells, str) else table.columns)[name] = cells
+        if problem:
+            table.unreadable[name] = problem
+        else:
+            table.columns[name] = texts
     if missing := [name for name in required if name not in table.labels]:
         shown = some_of(table.labels, 20)
         raise MissingColumnError(f"{path} has no column {some_of(missing)}, only: {shown}.")
-    for name in table.unreadable.keys() & required:
-        raise UserError(table.unreadable[name])
-    if "" in names:
-        accounting.say(f"Column {names.index('') + 1} of {path.name} has no name, and is not read.")
+    table.require_readable(required)
     return table
 
 
-def _read(
+def _text_columns(
     path: Path, required: Sequence[str], named: Namer, header: bool | None
-) -> tuple[Array, Columns]:
-    if path.suffix.lower() in (".parquet", ".pq"):
-        return parquet_columns(path)
+) -> tuple[Array, list[FileColumn]]:
     text = read_text(path)
     if path.suffix.lower() in (".jsonl", ".ndjson", ".json") or re.match(r"\s*(\[\s*)?\{", text):
-        return json_columns(path, text)
+        return json_columns(path, text, named)
     file = io.BytesIO(text.encode())
     del text  # A large table would be in memory three times.
     return delimited_columns(path, file, required, named, header)
@@ -99,8 +107,7 @@ def rows_in(
     path: Path, table: Table, required: Sequence[str], optional: Sequence[str] = ()
 ) -> list[Row]:
     """Returns the named columns. A required cell must be filled; an optional one may be ""."""
-    for name in table.unreadable.keys() & optional:
-        raise UserError(table.unreadable[name])
+    table.require_readable(optional)
     names, empty = [*required, *optional], pa.repeat("", len(table.lines))
     columns = [table.columns.get(name, empty).to_pylist() for name in names]
     for name, cells in zip(required, columns, strict=False):

@@ -69,6 +69,7 @@ _LATER_DATA_SETTINGS: dict[str, dict[str, Any]] = {
         "header": True,
         "plain_columns": True,
     },
+    "normscope.families.vqa.datasets.table.load": {"plain_columns": True},
     "normscope.families.taskonomy.datasets.rooms.load": {"normal_axes": "y_up"},
 }
 _LATER_MODEL_SETTINGS: dict[str, dict[str, Any]] = {

@@ -34,10 +34,12 @@ class Cells:
     keys: dict[str, Array] = field(default_factory=dict)  # Those that `cell_keys` has made.
 
     @classmethod
-    def read(cls, path: Path, required: Sequence[str], header: bool | None = None) -> Self:
-        """Without a last row of totals."""
-        cells = cls.of_table(path, read_columns(path, required, header=header))
-        if not _ends_in_totals(cells.columns.values()):
+    def read(
+        cls, path: Path, required: Sequence[str], header: bool | None = None, plain: bool = False
+    ) -> Self:
+        """Without a last row of totals. See `read_columns`."""
+        cells = cls.of_table(path, read_columns(path, required, header=header, plain=plain))
+        if not _ends_in_totals(cells.columns.values(), plain):
             return cells
         accounting.leave_out("rows", "of totals", [f"{path}, line {cells.lines[-1]}"])
         return cells.only(np.arange(len(cells.lines) - 1))
@@ -89,20 +91,21 @@ class Cells:
         return marks.pop() if len(marks) == 1 else None
 
 
-def _ends_in_totals(columns: Iterable[Texts]) -> bool:
-    """The last row alone is called a total and holds a column's sum, or it holds several sums."""
+def _ends_in_totals(columns: Iterable[Texts], plain: bool) -> bool:
+    """The last row alone is called a total and holds a column's sum, or it holds several sums.
+
+    With `plain`, only the first counts, and only in plain numbers.
+    """
     lasts = [(texts, texts[-1]) for texts in columns]
     with_digits = [texts for texts, last in lasts if re.search(r"\d", last)]
+    numbers = [texts.plain_numbers for texts in with_digits if texts.plain_numbers is not None]
     if any(_TOTAL.fullmatch(last) and texts.is_in([last]).sum() == 1 for texts, last in lasts):
-        return any(_ends_in_its_sum(texts.plain_numbers, 1) for texts in with_digits) or any(
-            _ends_in_its_sum(read_numbers(texts, Notation()).values, 1) for texts in with_digits
-        )
-    return sum(_ends_in_its_sum(texts.plain_numbers, 3) for texts in with_digits) > 1
+        others = [] if plain else [read_numbers(texts, Notation()).values for texts in with_digits]
+        return any(map(_ends_in_its_sum, [*numbers, *others]))
+    # Among small numbers of either sign, a row could hold sums by chance.
+    large = (own for own in numbers if np.count_nonzero(own > 0) > 3 and not (own < 0).any())
+    return not plain and sum(map(_ends_in_its_sum, large)) > 1
 
 
-def _ends_in_its_sum(numbers: Array | None, least_terms: int) -> bool:
-    if numbers is None:
-        return False
-    terms, last = np.nan_to_num(numbers[:-1]), numbers[-1]
-    has_enough = np.count_nonzero(terms) >= least_terms
-    return bool(last and has_enough) and math.isclose(terms.sum(), last, rel_tol=1e-3)
+def _ends_in_its_sum(numbers: Array) -> bool:
+    return bool(numbers[-1]) and math.isclose(np.nansum(numbers[:-1]), numbers[-1], rel_tol=1e-3)

@@ -31,6 +31,7 @@ _REWRITES = (  # What strptime has no code for.
 )
 _SAMPLE = 50  # Cells that a form is tried on, before it is tried on all.
 _YEAR_1000 = -30_610_224_000  # strptime would read the 20 of 1/2/20 as a year of antiquity.
+_YEAR_2040, _CENTURY = 2_208_988_800, 36_525 * 86_400
 _FEWEST_TIMES = 10
 _SHARE_IN_ORDER = 0.9  # Files are joined and rows are added, so the order need not be perfect.
 
@@ -100,4 +101,6 @@ def _parsed(cells: pa.Array, form: str) -> Array:
     seconds = np.asarray(moments.cast(pa.int64()), float)
     if "%y" not in form.lower():
         return seconds % 86_400
+    if "%y" in form:  # Two digits from 40 on are in the last century, as a birth's would be.
+        return np.where(seconds >= _YEAR_2040, seconds - _CENTURY, seconds)
     return np.where(seconds < _YEAR_1000, np.nan, seconds)

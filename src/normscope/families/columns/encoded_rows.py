@@ -74,7 +74,7 @@ def require_columns(cells: Cells, sources: Sequence[str]) -> None:
 
 def unknown_cells(columns: Sequence[Column], cells: Cells) -> list[str]:
     """The categories that training did not have. The model gets zeros for them."""
-    found = []
+    found: list[str] = []
     for column in columns:
         if column.kind == "category" and (column.embedding or column.ids < WIDEST_ONE_HOT):
             texts = cells[column.source].distinct.tolist()

@@ -50,6 +50,9 @@ class ColumnEncoder(tf.Module):
             values = raw[name]
             if column.kind in READERS:
                 values = READERS[column.kind](column, _trimmed(values))
+            elif values.dtype.is_floating:
+                for gap in column.notation.missing_numbers:
+                    values = tf.where(values == gap, tf.constant(math.nan, values.dtype), values)
             if not column.ids:
                 parts.append(numbers_for(column, values))
             elif column.embedding:

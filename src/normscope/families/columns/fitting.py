@@ -12,7 +12,7 @@ import numpy as np
 from normscope.errors import Problems, UserError
 from normscope.families.columns.cells import Cells
 from normscope.families.columns.column import CYCLES, DAY, ZERO_DECIMALS, Column, Kind
-from normscope.families.columns.kinds import kind_of
+from normscope.families.columns.kinds import kind_of, plainly
 from normscope.families.columns.settings import Entry, Settings
 from normscope.families.columns.spellings import usual_spellings
 from normscope.families.columns.texts import Texts
@@ -26,12 +26,15 @@ _QUANTILES = 10
 _FLOAT32_STEP = 1e-4  # The most, in deviations, by which float32 may round a number.
 
 
-def fitted_columns(cells: Cells, entries: Mapping[str, Any], train: Array) -> list[Column]:
+def fitted_columns(
+    cells: Cells, entries: Mapping[str, Any], train: Array, plain: bool = False
+) -> list[Column]:
     """Of columns that are all asked for. `train` has the training rows' places."""
     problems, columns = Problems(), []
     for name, given in entries.items():
         with problems.noting():
             entry = replace(Entry.of(cells, name, given), is_listed=True)
+            entry = plainly(cells, entry) if plain else entry
             columns.append(fitted_column(cells, entry, kind_of(cells, entry), train))
     problems.refuse_if_any()
     return columns

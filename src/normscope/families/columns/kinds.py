@@ -1,5 +1,8 @@
 """A column's kind, from all of its cells. docs/columns.md states these rules."""
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 import pyarrow.compute as pc
 
@@ -40,13 +43,29 @@ def kind_of(cells: Cells, entry: Entry) -> str:
     return kind
 
 
+def plainly(cells: Cells, entry: Entry) -> Entry:
+    """For `data.plain_columns`: a number or a category, unless the user has chosen otherwise."""
+    if entry.source not in cells.columns:
+        return entry
+    kind = kind_of(cells, entry) if entry.settings.given else plain_kind(cells[entry.source])
+    kind = entry.settings.kind or ("category" if kind == "text" else kind)
+    usual: dict[str, Any] = {}
+    if kind in ("number", "buckets"):
+        usual = {"decimal": "comma" if cells[entry.source].matches(".*,.*").any() else "point"}
+    elif kind == "category":
+        usual = {"missing": [], "exact": True}
+    changes = {key: value for key, value in usual.items() if key not in entry.settings.given}
+    return replace(entry, settings=entry.settings.model_copy(update={"kind": kind, **changes}))
+
+
 def plain_kind(texts: Texts) -> str:
     return "category" if texts.plain_numbers is None else "number"
 
 
 def _kind_of_cells(texts: Texts, notation: Notation) -> str:
     strict = notation if notation.missing != "any" else Notation()
-    if may_hold_numbers(texts):
+    has_powers = texts.sample().matches(r".*\d[¹²³⁰⁴-⁹].*").any()  # 10³ would be read as 103.
+    if may_hold_numbers(texts) and not has_powers:
         numbers = read_numbers(texts, strict)
         if not numbers.is_stray.any():
             return "constant" if _is_constant(numbers) else _kind_of_numbers(texts, numbers)

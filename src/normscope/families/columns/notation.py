@@ -1,5 +1,6 @@
 """How a column spells its values, and what reading it has found."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -22,6 +23,12 @@ class Notation:
     missing: list[str] | Literal["any"] | None = None  # The user's spellings of a gap.
 
     @property
+    def missing_numbers(self) -> list[float]:
+        """Such as -999, which is also written -999.0."""
+        texts = self.missing if isinstance(self.missing, list) else []
+        return [float(text) for text in texts if re.fullmatch(r"-?\d+\.?\d*", text)]
+
+    @property
     def text_gaps(self) -> list[str]:
         """Among texts, the user's spellings replace the usual ones."""
         return ["", *self.missing] if isinstance(self.missing, list) else list(GAPS)
@@ -41,7 +48,9 @@ class Reading:
     def of(cls, texts: Texts, values: Array, notation: Notation) -> "Reading":
         is_gap = texts.is_missing
         if isinstance(notation.missing, list):
-            is_gap = is_gap | texts.is_in(notation.missing)
+            is_gap = (
+                is_gap | texts.is_in(notation.missing) | np.isin(values, notation.missing_numbers)
+            )
             values = np.where(is_gap, np.nan, values)
         is_stray = np.isnan(values) & ~is_gap & (notation.missing != "any")
         return cls(values, is_stray, notation)

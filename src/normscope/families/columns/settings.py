@@ -70,7 +70,7 @@ class Entry:
     is_listed: bool = False  # Whether the user has asked for it, in whichever way.
 
     @classmethod
-    def of(cls, cells: Cells, name: str, given: Any) -> "Entry":
+    def of(cls, cells: Cells, name: str, given: Any = None) -> "Entry":
         """`given` is a kind, a dict of settings, or None."""
         settings = _checked(f"data.columns.{name}", given)
         source = cells.named("data.columns", settings.column or name)

@@ -14,9 +14,15 @@ from normscope.families.columns.settings import Entry
 
 KINDS_WITH_VALUES = ("number", "buckets", "boolean", "date")
 
-_WAYS: dict[bool, dict[str, dict[str, Any]]] = {  # To settle an unclear cell, of dates or numbers.
-    True: {"if the day is first": {"day_first": True}, "if the month is": {"day_first": False}},
-    False: {"for a decimal comma": {"decimal": "comma"}, "for a point": {"decimal": "point"}},
+Ways = dict[str, dict[str, Any]]  # By their purpose, settings that would read a column.
+
+_FOR_UNCLEAR_DATES: Ways = {
+    "if the day is first": {"day_first": True},
+    "if the month is": {"day_first": False},
+}
+_FOR_UNCLEAR_NUMBERS: Ways = {
+    "for a decimal comma": {"decimal": "comma"},
+    "for a decimal point": {"decimal": "point"},
 }
 _EASY_TO_TYPE = re.compile(r"[\w .,:;<>=#!?*+/()%°`-]{1,30}")
 _MOST_LISTED = 4
@@ -33,6 +39,8 @@ def read_values(
         reading = read_booleans(texts, notation)
     else:
         reading = read_numbers(texts, notation, cells.decimal_mark)
+    if entry:
+        _require_agreement(cells, entry, reading.notation)
     if reading.is_clean:
         return reading
 
@@ -59,8 +67,29 @@ def read_values(
     if entry is None:
         form = "as 2024-03-31" if kind == "date" else "plainly, without grouping"
         raise UserError(f"{problem} Write the values {form}, and leave a missing one empty.")
-    ways = _WAYS[kind == "date"] if reading.unclear else {"to take that for a gap": {}}
+    ways: Ways = {"to take that for a gap": {}}
+    if reading.unclear:
+        ways = _FOR_UNCLEAR_DATES if kind == "date" else _FOR_UNCLEAR_NUMBERS
     advice = [f"{entry.override(changes | own)} {purpose}" for purpose, own in ways.items()]
     if changes and not entry.settings.given - {"missing"}:
         advice.append(f"{entry.override({'kind': 'category'})} to take each text for a category")
     raise UserError(f"{problem} Mend the file, or set {', or '.join(advice)}.")
+
+
+def _require_agreement(cells: Cells, entry: Entry, found: Notation) -> None:
+    """The cells go before a notation, but must not overrule a setting in silence."""
+    wanted, where = entry.settings.notation, cells.where(entry.source)
+    if wanted.day_first not in (None, found.day_first):
+        first = "day" if found.day_first else "month"
+        raise UserError(
+            f"{where}: has dates that can only have the {first} first. Mend those, or set "
+            f"{entry.override({'day_first': found.day_first})}."
+        )
+    if any(
+        found.marks.get(mark) not in (None, "unclear", own) for mark, own in wanted.marks.items()
+    ):
+        other = "point" if entry.settings.decimal == "comma" else "comma"
+        raise UserError(
+            f"{where}: has numbers that can only have a decimal {other}. Mend those, or set "
+            f"{entry.override({'decimal': other})}."
+        )

@@ -36,9 +36,15 @@ class WholeColumn:
     def read(self, cells: Cells) -> Array:
         if self.dtype == "string":
             return np.array([text.encode() for text in cells[self.source].tolist()], object)
-        return self.numbers(cells).values.astype(self.dtype)
+        return self._numbers(cells).values.astype(self.dtype)
 
-    def numbers(self, cells: Cells, entry: Entry | None = None) -> Reading:
+    def fit(self, cells: Cells, entry: Entry) -> None:
+        """Takes on the notation of the training table."""
+        if self.dtype != "string":
+            self.notation = entry.settings.notation
+            self.notation = self._numbers(cells, entry).notation
+
+    def _numbers(self, cells: Cells, entry: Entry | None = None) -> Reading:
         texts = cells[self.source]
         reading = None if texts.plain_numbers is not None else read_booleans(texts, self.notation)
         if reading is None or np.isnan(reading.values).any():

@@ -257,7 +257,7 @@ class TablePredictor(_TargetPredictor):
         """Columns without names must be those of training, with or without the target."""
         header, assets = self.data.get("header"), self.stored["assets"]
         if header is not False:
-            return Cells.read(path, sources, header)
+            return Cells.read(path, sources, header, self.data.get("plain_columns", False))
         cells, names = Cells.read(path, [], header), assets["all_columns"]
         if list(cells.labels) != names:
             names = [name for name in names if name not in assets["target_columns"]]

@@ -58,6 +58,7 @@ class VqaData(DataSource):
         *,
         separator: str = " ",
         cells: Cells | None = None,
+        plain_columns: bool = False,
         always_trained: Sequence[Question] = (),
         submission_keys: tuple[str, str] | None = None,
         **keys: Any,
@@ -98,7 +99,7 @@ class VqaData(DataSource):
             self._answer_words = AnswerWords.count(training, options.max_answer_words, separator)
         self._cells, self._columns = cells, list[Column]()
         if cells and options.columns:
-            self._fit_columns(cells, options.columns, training)
+            self._fit_columns(cells, options.columns, training, plain_columns)
         self._make_splits()
 
     @cached_property
@@ -222,7 +223,7 @@ class VqaData(DataSource):
         self.questions = {name: questions for name, questions in kept.items() if questions}
 
     def _fit_columns(
-        self, cells: Cells, columns: Mapping[str, Any], training: Sequence[Question]
+        self, cells: Cells, columns: Mapping[str, Any], training: Sequence[Question], plain: bool
     ) -> None:
         sources = [Entry.of(cells, name, entry).source for name, entry in columns.items()]
         if "answer" in sources:
@@ -235,7 +236,8 @@ class VqaData(DataSource):
                 )
         self.fingerprint = digest(self.fingerprint, [cells[s].tolist() for s in sources])
         if training:
-            self._columns = fitted_columns(cells, columns, np.array([q.row for q in training]))
+            rows = np.array([q.row for q in training])
+            self._columns = fitted_columns(cells, columns, rows, plain)
 
     def _make_splits(self) -> None:
         encoded = {}
