@@ -286,7 +286,7 @@ def test_counters_and_identifiers_are_told_from_inputs(tmp_path, name, cells, ro
     assert len(data.assets()["columns"]) == (3 if role else 4)
     kind = {label: kind for label, kind, _ in account.columns}[name]
     assert (kind == "identifier") == bool(role)
-    splits_by = [choice.partition(":")[0] for choice in account.choices]
+    splits_by = [choice.partition(":")[0] for choice in account.choices if "Split by" in choice]
     assert splits_by == ([role] if role and role != "numbers the rows" else [])
 
 

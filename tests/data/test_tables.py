@@ -1,7 +1,7 @@
 import csv
 import json
 import re
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import pyarrow as pa
 import pytest
@@ -82,9 +82,9 @@ def test_json_numbers_keep_their_spelling(tmp_path):
     ("content", "message"),
     [
         ("", "needs a header"),
-        ("image,query,answer\n", "The nearest line has: 'image', 'query', 'answer'"),
+        ("image,query,answer\n", "has no column question. Choose from: image, query, answer"),
         ("image,question,answer\n", "has no rows"),
-        (CLEAN + "c.png,Tea, or not?,no\n", "line 4: has 4 cells, but the header has 3"),
+        (CLEAN + "c.png,Tea, or not?,no\n", "line 4: has 4 cells, but the header names 3"),
         (CLEAN + "c.png,Why?,\n", "line 4: answer is empty"),
         (CLEAN + 'c.png,"Why?,no\nd.png,How?,so\n', "line 4: a double quote opens a cell"),
         ("image,question,answer,Answer\na,b,c,d", "two columns called answer"),
@@ -121,7 +121,7 @@ def test_a_refusal_gives_the_line_and_the_columns_found(tmp_path):
     rows = [CELLS[0], {"picture": "b.png", "question": "Why?", "answer": "no"}]
     with pytest.raises(UserError, match="line 7: image is empty"):
         read(tmp_path, json.dumps(rows, indent=1), "table.json")
-    with pytest.raises(UserError, match="no column image, only: picture, question"):
+    with pytest.raises(UserError, match=r"no column image\. Choose from: picture, question"):
         read(tmp_path, json.dumps(rows[1:]), "table.json")
 
 
@@ -145,10 +145,30 @@ def test_a_header_is_told_from_a_title_and_from_a_row(tmp_path, text, target, li
 def test_a_row_is_not_taken_for_a_header(tmp_path, target, delimiter, half):
     rows = [[half, "7", "yes"], [half, "2", "no"], ["1", "3", "no"]]
     (path := tmp_path / "t.csv").write_text("\n".join(map(delimiter.join, rows)))
-    with pytest.raises(UserError, match="has no header: line 1"):
+    with pytest.raises(UserError, match="no header: line 1"):
         columns_in(path, target)
     expected = dict(zip("012", map(list, zip(*rows, strict=True)), strict=True))
     assert columns_in(path, "2", header=False) == ([1, 2, 3], expected)
+
+
+@pytest.mark.parametrize("target", ["unacc", "acc", "2"])
+def test_a_row_of_categories_is_not_taken_for_a_header(tmp_path, target):
+    (tmp_path / "t.csv").write_text(
+        "low,big,unacc\nhigh,big,acc\nlow,small,unacc\nhigh,small,acc\n"
+    )
+    with pytest.raises(UserError, match="no header: line 1"):
+        columns_in(tmp_path / "t.csv", target)
+
+
+def test_quotes_in_unquoted_tsv_swallow_no_rows(tmp_path):
+    texts = ['"Hi there', "ok", 'bye"', '"never closed', "fine"]
+    (tmp_path / "t.tsv").write_text("y\ttext\n" + "".join(f"1\t{text}\n" for text in texts))
+    assert columns_in(tmp_path / "t.tsv", "y")[1]["text"] == texts
+
+
+def test_a_parquet_duration_is_a_number_of_seconds(tmp_path):
+    parquet.write_table(pa.table({"x": [timedelta(1, 0.5)]}), tmp_path / "t.parquet")
+    assert columns_in(tmp_path / "t.parquet")[1] == {"x": ["86400.5"]}
 
 
 def test_a_list_in_a_cell_does_not_give_a_table_without_a_header_its_delimiter(tmp_path):

@@ -192,7 +192,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path):
     ("cells", "setting", "message"),
     [
         ({}, "data.ignore=[twon]", "twon, no column.*town"),
-        ({}, "data.target=cost", "needs a header with the columns cost.*data.target"),
+        ({}, "data.target=cost", "has no column cost.*data.target"),
         ({"age": "12 years"}, "", "column age: should hold numbers, but line 5 has '12 years'"),
         ({"age": "1,5"}, "", "column age: should hold numbers, but line 5 has '1,5'"),
         ({"split": "trian"}, "", "line 5: split is 'trian'"),

@@ -71,6 +71,8 @@ def opened(path, *overrides):
         ("boolean", repeated("WAHR", "FALSCH")),
         ("date", list(map(str, DAYS))),
         ("date", [f"{n % 24}:{n % 60:02d}" for n in AMOUNTS]),
+        ("date", [f"{n % 50}:{n % 60:02d}" for n in AMOUNTS]),
+        ("date", [f"{day:%Y%m%d}T000000" for day in DAYS]),
         ("category", repeated("T", "F", "N")),
         ("category", repeated("10³", "10⁴")),
         ("category", repeated("1Fam", "2fmCon", "Duplex")),
@@ -112,6 +114,7 @@ def test_a_kind_follows_from_all_cells(kind, cells):
         (["12,34,567", "5-"], "7", [1234567, -5]),
         (["15 %", "2,5%", "n/a"], "7", [15, 2.5, np.nan]),
         (["1e3 m²", "\uff12 m²"], "7", [1000, 2]),
+        (["1.125", "5"], "20.5", [1.125, 5]),
         (["1.250", "980"], "20.5", None),
         (["1,250", "2,375"], "7", None),
         (["1,250", "2.375"], "7", None),
@@ -161,6 +164,16 @@ def test_dates_are_read_in_their_usual_forms(form):
     reading = read_dates(cells_of(c=[m.strftime(form) for m in moments])["c"], Notation())
     assert reading.is_clean
     assert reading.values.tolist() == [moment.timestamp() for moment in moments]
+
+
+def test_a_time_alone_is_no_date():
+    (column,) = fitted_columns(cells_of(c=list(map(str, DAYS))), {"c": "date"}, np.arange(ROWS))
+    with pytest.raises(UserError, match="should hold dates, but line 2 has '17:45'"):
+        read_values(cells_of(c=["17:45"]), "c", "date", column.notation)
+
+
+def test_a_target_with_one_value_is_refused(tmp_path):
+    assert "same value" in refusal(write(tmp_path / "t.csv", USUAL | {"target": repeated("p")}))
 
 
 def test_a_year_of_two_digits_may_be_that_of_a_birth():
@@ -282,6 +295,7 @@ def test_one_message_has_all_problems_and_each_setting_in_it_works(tmp_path, giv
         ({"a": AMOUNTS, "b": USUAL["x"]}, False, []),
         ({"town": repeated("a", "b"), "2019": AMOUNTS, "1": USUAL["x"]}, True, ["data.target=1"]),
         (USUAL | {"target": SENTENCES}, True, []),
+        (USUAL | {"split": repeated("70/30", "80/20")}, True, []),
         (USUAL | {"sample_weight": with_first("", AMOUNTS)}, True, []),
         (USUAL | {"c": AMOUNTS}, True, ["data.columns.c=hash"]),
         (USUAL | {"c": repeated("1/2/20", "3/25/20")}, True, ["data.columns.c.day_first=true"]),
@@ -293,7 +307,7 @@ def test_one_message_has_all_problems_and_each_setting_in_it_works(tmp_path, giv
 def test_the_settings_of_other_refusals_work(tmp_path, columns, header, given):
     path = write(tmp_path / "t.csv", columns, header)
     (ways,) = advice_in(refusal(path, *given))
-    for way in ways[-1:] if header else ways:  # data.header=false is for a table without one.
+    for way in ways:
         opened(path, *given, *way)
 
 
@@ -330,6 +344,8 @@ def test_plain_columns_are_read_and_fingerprinted_as_format_1_did(tmp_path):
 @pytest.mark.full
 def test_predict_and_the_export_agree_on_every_kind_of_column(train, tmp_path):
     columns = {
+        "": [f"car {n}" for n in range(ROWS)],
+        "junk": repeated("a"),
         "Id": [f"00{n}" for n in range(ROWS)],
         "stamp": [1_700_000_000.5 + n / 10 for n in AMOUNTS],
         "rate": repeated(0.1),
@@ -340,14 +356,18 @@ def test_predict_and_the_export_agree_on_every_kind_of_column(train, tmp_path):
         "target": repeated("Yes", "No"),
     }
     path = write(tmp_path / "t.csv", columns)
-    run = train("model=keras", "data=table", f"data.root={path}", "trainer.steps=4")
+    run = train(
+        "model=keras", "data=table", f"data.root={path}", "data.ignore=[junk]", "trainer.steps=4"
+    )
     with (run.path / "predictions/examples.csv").open(encoding="utf-8-sig") as file:
         scored = list(csv.DictReader(file))
     assert [row["Id"] for row in scored] == [f"00{int(row['row']) - 2}" for row in scored] != []
 
+    without_junk = {name: cells for name, cells in columns.items() if name != "junk"}
     model = normscope.load(run.path)
     found = model.predict(path)
     assert [prediction.fields["Id"] for prediction in found] == columns["Id"]
+    assert [prediction.fields["row_name"] for prediction in found] == columns[""]
     logits = [prediction.values["logits"] for prediction in found]
     given = {name: tf.constant(columns[name]) for name in ("member", "day", "town", "note")}
     served = harness.exported(model, tmp_path)(
@@ -364,6 +384,9 @@ def test_predict_and_the_export_agree_on_every_kind_of_column(train, tmp_path):
     rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
     (other := tmp_path / "t.jsonl").write_text("\n".join(map(json.dumps, rows)))
     np.testing.assert_array_equal([p.values["logits"] for p in model.predict(other)], logits)
+    assert "test/accuracy" in model.evaluate(
+        f"data.root={write(tmp_path / 'less.csv', without_junk)}"
+    )
     scores = model.evaluate(f"data.root={other}")
     assert scores["test/losses/total"] == pytest.approx(run.state["metrics"]["test/losses/total"])
 

@@ -1,13 +1,11 @@
-"""Delimited text. This finds the header and each row's line, and pyarrow reads the cells."""
+"""Delimited text. pyarrow reads the cells, and this keeps track of each row's line."""
 
 import csv
 import io
 import re
 from collections.abc import Sequence
 from itertools import islice
-from operator import itemgetter
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,45 +13,36 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from normscope.data import accounting
-from normscope.data.column_names import MissingColumnError, Namer, column_name
+from normscope.data.column_names import Namer, column_name
+from normscope.data.header import Header, found_header, numbered_header
 from normscope.data.records import FileColumn, trimmed
-from normscope.errors import UserError, some_of
+from normscope.errors import UserError
 from normscope.interface import Array
 
-_DELIMITERS = ",\t;|"
 _HEADER_SEARCH_LINES = 30
-_NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
 _LONGEST_ROW = 2**25  # Bytes.
 
 
-class NoHeaderError(MissingColumnError):
-    def __init__(self, message: str, width: int) -> None:
-        super().__init__(message)
-        self.width = width  # Of the rows.
-
-
-class _Header(NamedTuple):
-    labels: list[str]
-    delimiter: str
-    start: int  # These two count lines from 0.
-    end: int
-
-
 def delimited_columns(
-    path: Path, file: io.BytesIO, required: Sequence[str], named: Namer, has_header: bool | None
+    path: Path,
+    file: io.BytesIO,
+    required: Sequence[str],
+    named: Namer,
+    has_header: bool | None,
+    plain: bool,
 ) -> tuple[Array, list[FileColumn]]:
     """`file` holds the text as UTF-8. It is closed as soon as it has been read."""
     csv.field_size_limit(_LONGEST_ROW)
     top = [line.decode() for line in islice(file, _HEADER_SEARCH_LINES)]
     if has_header is False:
-        header = _numbered_header(top)
+        header = numbered_header(top)
     else:
-        header = _found_header(path, top, required, named, has_header)
+        header = found_header(path, top, required, named, bool(has_header))
     titles = (n for n in range(header.start) if top[n].strip(f"{header.delimiter} \n"))
     accounting.leave_out("lines", "above the header", (f"{path}, line {n + 1}" for n in titles))
     with file:
         start = len("".join(top[: header.end]).encode())
-        columns, counts, spans = _rows_from(path, file.getvalue(), start, header)
+        columns, counts, spans = _rows_from(path, file.getvalue(), start, header, plain)
     lines = header.end + 1 + np.cumsum(spans) - spans
     last_filled = np.zeros(len(lines), int)  # Counted from 1.
     for place, cells in enumerate(columns):
@@ -64,8 +53,8 @@ def delimited_columns(
     if (last_filled > width).any():
         row = np.argmax(last_filled > width)
         raise UserError(
-            f"{path}, line {lines[row]}: has {counts[row]} cells, but the header has {width}. Put "
-            f"double quotes around a cell that contains {header.delimiter!r}."
+            f"{path}, line {lines[row]}: has {last_filled[row]} cells, but the header names "
+            f"{width}. Put double quotes around a cell that contains {header.delimiter!r}."
         )
     is_kept = last_filled > 0
     if has_header is not False:
@@ -77,11 +66,12 @@ def delimited_columns(
 
 
 def _rows_from(
-    path: Path, text: bytes, start: int, header: _Header
+    path: Path, text: bytes, start: int, header: Header, plain: bool
 ) -> tuple[list[pa.ChunkedArray], Array, Array]:
     """The columns, and how many cells and lines each row has. Only quotes can span lines."""
     body, has_quotes = pa.py_buffer(text)[start:], text.find(b'"', start) >= 0
-    body = _with_standard_quotes(path, body, header) if has_quotes else body
+    if has_quotes:
+        body = _with_standard_quotes(path, body, header, plain)
     try:
         columns, counts = _cells(body, header.delimiter, len(header.labels))
     except pa.ArrowInvalid as error:
@@ -136,7 +126,7 @@ def _header_again(columns: Sequence[pa.Array], labels: Sequence[str]) -> Array:
     return rows
 
 
-def _with_standard_quotes(path: Path, body: pa.Buffer, header: _Header) -> pa.Buffer:
+def _with_standard_quotes(path: Path, body: pa.Buffer, header: Header, plain: bool) -> pa.Buffer:
     """Quotes a cell such as `"Stop" means what?`, whose own quotes any CSV reader would drop."""
 
     def standard(cell: re.Match[str]) -> str:
@@ -148,77 +138,28 @@ def _with_standard_quotes(path: Path, body: pa.Buffer, header: _Header) -> pa.Bu
             )
         return cell["quoted"] or '"' + cell["plain"].replace('"', '""') + '"'
 
-    ends = rf"\n{header.delimiter}"
-    all_standard = rf'^(?:(?:"(?:[^"]|"")*"| *(?:[^" {ends}][^{ends}]*)?)(?:[{ends}]|$))*$'
-    limits = pa.py_buffer(np.array([0, body.size], np.int64))
-    whole = pa.Array.from_buffers(pa.large_binary(), 1, [None, limits, body])
-    if pc.match_substring_regex(whole, all_standard)[0].as_py():
+    ends, inside = rf"\n{header.delimiter}", '[^"]'
+    # TSV is often written without quoting. If each line has a row's tabs, no cell spans lines.
+    row = r"\t".join([r"[^\t\n]*"] * len(header.labels))
+    is_by_line = (
+        header.delimiter == "\t" and not plain and _matches(body, rf"(?:(?:{row})?(?:\n|$))*")
+    )
+    if is_by_line:
+        inside = r'[^"\n]'
+    standard_cell = rf'"(?:{inside}|"")*"| *(?:[^" {ends}][^{ends}]*)?'
+    if _matches(body, rf"(?:(?:{standard_cell})(?:[{ends}]|$))*"):
         return body
+    may_stay_open = "" if is_by_line else r"(?=.*\Z)"  # In the last line.
     cell = rf"""(?<![^{ends}])[ ]*+(?:
-        (?P<quoted> "(?:[^"]|"")*+" ) [ ]* (?![^{ends}])
-        | (?P<plain> "(?:[^"\n]|"")*+"[^{ends}]* | "[^{ends}]*+(?=.*\Z) )  # Or open at the end.
+        (?P<quoted> "(?:{inside}|"")*+" ) [ ]* (?![^{ends}])
+        | (?P<plain> "(?:[^"\n]|"")*+"[^{ends}]* | "[^{ends}]*+{may_stay_open} )
         | (?P<open> " )
     )"""
     return pa.py_buffer(re.sub(cell, standard, str(body, "utf-8"), flags=re.VERBOSE).encode())
 
 
-def _found_header(
-    path: Path, top: list[str], required: Sequence[str], named: Namer, has_header: bool | None
-) -> _Header:
-    """The first line that names the required columns, with whichever delimiter."""
-
-    def rank(line: _Header) -> tuple[int, int]:
-        """Failing that, the nearest line is the widest of those that name the most."""
-        count = len({*required} & {*named(line.labels)})
-        return count, 0 if count == len({*required}) else len(line.labels)
-
-    lines = [_line(top, n, delimiter) for n in range(len(top)) for delimiter in _DELIMITERS]
-    best = max(lines, key=rank, default=_Header([], ",", 0, 0))
-    is_found = rank(best)[0] == len({*required})
-    # That a line has a certain number does not make it a header.
-    if not (has_header or (is_found and not all(map(_NUMBER.fullmatch, required)))):
-        _refuse_a_row_as_header(path, top)
-    if not is_found:
-        found = some_of((repr(cell.strip()[:40]) for cell in best.labels), 20) or "nothing"
-        raise MissingColumnError(
-            f"{path} needs a header with the columns {', '.join(required)}, separated by commas, "
-            f"tabs or semicolons. The nearest line has: {found}."
-        )
-    return best
-
-
-def _refuse_a_row_as_header(path: Path, top: list[str]) -> None:
-    """A first line is a row if it has numbers, and no word above one. pandas writes 0,1,2."""
-    numbered = _numbered_header(top)
-    first = _line(top, numbered.start, numbered.delimiter)
-    cells = [cell.strip() for cell in first.labels]
-    below = _line(top, first.end, first.delimiter).labels
-    above_numbers = [a for a, b in zip(cells, below, strict=False) if _NUMBER.fullmatch(b.strip())]
-    is_a_row = sum(bool(_NUMBER.fullmatch(cell)) for cell in above_numbers) > len(above_numbers) / 2
-    if is_a_row and list(filter(None, cells)) != numbered.labels[: sum(map(bool, cells))]:
-        raise NoHeaderError(
-            f"{path} has no header: line {first.start + 1} holds {some_of(cells, 4)}, like the "
-            "rows below it.",
-            len(cells),
-        )
-
-
-def _numbered_header(top: list[str]) -> _Header:
-    """For a table without one. Its delimiter is the one under which most cells are numbers."""
-    filled = [number for number, line in enumerate(top) if line.strip()] or [0]
-
-    def with_rank(delimiter: str) -> tuple[tuple[bool, float], _Header]:
-        rows = [_line(top, number, delimiter).labels for number in filled]
-        widths = list(map(len, rows))
-        width = max(widths, key=widths.count)
-        are_numbers = [bool(_NUMBER.fullmatch(cell.strip())) for row in rows for cell in row]
-        start = filled[widths.index(width)]
-        header = _Header(list(map(str, range(width))), delimiter, start, start)
-        return (width > 1, sum(are_numbers) / max(len(are_numbers), 1)), header
-
-    return max(map(with_rank, "\t;,|"), key=itemgetter(0))[1]
-
-
-def _line(top: list[str], number: int, delimiter: str) -> _Header:
-    reader = csv.reader(top[number:], delimiter=delimiter, skipinitialspace=True)
-    return _Header(next(reader, []), delimiter, number, number + reader.line_num)
+def _matches(text: pa.Buffer, pattern: str) -> bool:
+    """As a whole, without a copy, and many times as fast as `re`."""
+    limits = pa.py_buffer(np.array([0, text.size], np.int64))
+    whole = pa.Array.from_buffers(pa.large_binary(), 1, [None, limits, text])
+    return pc.match_substring_regex(whole, f"^{pattern}$")[0].as_py()

@@ -115,6 +115,8 @@ class _NoTextError(Exception):
 
 def _typed_texts(values: pa.Array, plain: bool) -> pa.Array:
     """As Python spells them, which pyarrow does too for texts, whole numbers and most floats."""
+    if pa.types.is_duration(values.type) and not plain:
+        values = pc.divide(values, pa.scalar(1, pa.duration("s")))  # Seconds.
     if pa.types.is_floating(values.type):
         values = values.cast(pa.float64())
         size = abs(values.fill_null(0).to_numpy())

@@ -19,7 +19,7 @@ from normscope.data.column_names import MissingColumnError, Namer, OtherNames, c
 from normscope.data.delimited import delimited_columns
 from normscope.data.records import FileColumn, json_columns, parquet_columns
 from normscope.data.text import read_text
-from normscope.errors import UserError, some_of
+from normscope.errors import UserError, some_of, suggest
 from normscope.interface import Array
 
 log = logging.getLogger(__name__)
@@ -27,12 +27,13 @@ log = logging.getLogger(__name__)
 _INDEX = re.compile(r"unnamed:_\d+|_index_level_\d+_")  # The row numbers that pandas saves.
 
 
-@dataclass(frozen=True)
+@dataclass
 class Table:
     lines: Array  # The line that each row starts on. In Parquet, that is its number, from 1.
     columns: dict[str, pa.Array]  # Texts without outer spaces. An empty cell is "".
     labels: dict[str, str]  # The names as the file spells them.
     unreadable: dict[str, str]  # The other columns, each with a message for whoever needs it.
+    row_names: pa.Array | None = None  # The first column without a name, as R and pandas save.
 
     def require_readable(self, names: Sequence[str]) -> None:
         if problems := [self.unreadable[name] for name in names if name in self.unreadable]:
@@ -49,7 +50,7 @@ def read_columns(
     required: Sequence[str],
     other_names: OtherNames | None = None,
     *,
-    header: bool | None = None,
+    header: bool | None = True,
     plain: bool = False,
 ) -> Table:
     """`header` and `plain` are the settings `data.header` and `data.plain_columns`."""
@@ -57,14 +58,15 @@ def read_columns(
     if path.suffix.lower() in (".parquet", ".pq"):
         lines, found = parquet_columns(path, named, plain)
     else:
-        lines, found = _text_columns(path, required, named, header)
+        lines, found = _text_columns(path, required, named, header, plain)
     if not len(lines):
         raise UserError(f"{path} has no rows, but should list {', '.join(required)}.")
 
     table = Table(lines, {}, {}, {})
     for place, (name, label, texts, problem) in enumerate(found, start=1):
         if not name or _INDEX.fullmatch(name):
-            accounting.say(f"Column {place} of {path.name} has no name, and is not read.")
+            accounting.say(f"Column {place} of {path.name} has no name, and is no input.")
+            table.row_names = texts if table.row_names is None else table.row_names
             continue
         if name in table.labels:
             table.columns.pop(name, None)
@@ -77,21 +79,21 @@ def read_columns(
         else:
             table.columns[name] = texts
     if missing := [name for name in required if name not in table.labels]:
-        shown = some_of(table.labels, 20)
-        raise MissingColumnError(f"{path} has no column {some_of(missing)}, only: {shown}.")
+        hint = suggest(missing[0], table.labels)
+        raise MissingColumnError(f"{path} has no column {some_of(missing)}. {hint}")
     table.require_readable(required)
     return table
 
 
 def _text_columns(
-    path: Path, required: Sequence[str], named: Namer, header: bool | None
+    path: Path, required: Sequence[str], named: Namer, header: bool | None, plain: bool
 ) -> tuple[Array, list[FileColumn]]:
     text = read_text(path)
     if path.suffix.lower() in (".jsonl", ".ndjson", ".json") or re.match(r"\s*(\[\s*)?\{", text):
         return json_columns(path, text, named)
     file = io.BytesIO(text.encode())
     del text  # A large table would be in memory three times.
-    return delimited_columns(path, file, required, named, header)
+    return delimited_columns(path, file, required, named, header, plain)
 
 
 def read_table(

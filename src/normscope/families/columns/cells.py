@@ -31,6 +31,7 @@ class Cells:
     columns: dict[str, Texts]
     labels: dict[str, str] = field(default_factory=dict)
     unreadable: dict[str, str] = field(default_factory=dict)
+    row_names: Texts | None = None
     keys: dict[str, Array] = field(default_factory=dict)  # Those that `cell_keys` has made.
 
     @classmethod
@@ -47,7 +48,8 @@ class Cells:
     @classmethod
     def of_table(cls, path: Path, table: Table) -> Self:
         cells = cls.of(str(path), table.lines, table.columns)
-        return replace(cells, labels=table.labels, unreadable=table.unreadable)
+        row_names = None if table.row_names is None else Texts(table.row_names)
+        return replace(cells, labels=table.labels, unreadable=table.unreadable, row_names=row_names)
 
     @classmethod
     def of(cls, path: str, lines: Iterable[int], columns: Mapping[str, Iterable[str]]) -> Self:
@@ -56,7 +58,13 @@ class Cells:
 
     def only(self, rows: Array) -> Self:
         columns = {name: texts.only(rows) for name, texts in self.columns.items()}
-        return replace(self, lines=self.lines[rows], columns=columns, keys={})
+        row_names = self.row_names and self.row_names.only(rows)
+        return replace(self, lines=self.lines[rows], columns=columns, row_names=row_names, keys={})
+
+    def by_label(self, names: Iterable[str]) -> dict[str, Texts]:
+        """Those columns and any row names, as they go with predictions."""
+        row_names = {"row_name": self.row_names} if self.row_names else {}
+        return row_names | {self.labels[name]: self[name] for name in names}
 
     def renamed(self, names: Sequence[str]) -> Self:
         """`names` has one for each column."""

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from normscope.data.example_keys import distinct
 from normscope.families.columns.notation import Notation, Reading
 from normscope.families.columns.texts import Texts, once_per_column, with_plain_signs
 from normscope.interface import Array
@@ -15,14 +16,23 @@ from normscope.interface import Array
 _DAYS = (
     *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y", "%Y-%m", "%Y/%m", "%m/%Y"),
     *("%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%b %d %Y", "%a, %d %b %Y", "%b %Y"),
-    *("%b-%Y", "%b-%y", "%Y quarter %m", ""),  # The last is for a time without a day.
+    *("%b-%Y", "%b-%y", "%Y quarter %m", "%Y%m%d", ""),  # The last is for a time without a day.
 )
 _DAY_FIRST = ("%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y", "%d-%m-%y")
 _MONTH_FIRST = ("%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y", "%m-%d-%y")
-_HOURS = ("", " %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S %z", " %H:%M %z")
+_HOURS = (
+    "",
+    " %H:%M:%S",
+    " %H:%M",
+    " %I:%M:%S %p",
+    " %I:%M %p",
+    " %H:%M:%S %z",
+    " %H:%M %z",
+    " %H%M%S",
+)
 _LIKE_A_DATE = (
     r"(?i).*(\d[-/]\d\d?[-/]\d\d|\d\d\.\d\d\.\d\d|\d\.\d\d?\.\d{4}|\d{4}([-/.]\d\d?[-/.]|[-/]\d\d"
-    r"|[- ]?q\d)|\d/\d{4}|[a-z]{3}[ -]\d\d|[a-z] \d,|\d:\d\d).*"
+    r"|[- ]?q\d)|\d/\d{4}|[a-z]{3}[ -]\d\d|[a-z] \d,|\d:\d\d|\d{8}T\d{6}).*"
 )
 _FRACTION = r"(?P<time>:\d\d:\d\d)(?P<fraction>\.\d+)"
 _REWRITES = (  # What strptime has no code for.
@@ -40,7 +50,11 @@ def read_dates(texts: Texts, notation: Notation) -> Reading:
     """As seconds since 1970. A time with an offset becomes UTC."""
     readings = possible_readings(texts) or {None: np.full(len(texts), np.nan)}
     day_first = notation.day_first if notation.day_first in readings else next(iter(readings))
-    reading = Reading.of(texts, readings[day_first], notation)
+    seconds, is_a_time = readings[day_first], texts.matches(r"\d+:.*")
+    if notation.has_days is None:
+        has_days = 2 * is_a_time.sum() <= np.isfinite(seconds).sum()
+        notation = replace(notation, has_days=bool(has_days))
+    reading = Reading.of(texts, np.where(is_a_time == notation.has_days, np.nan, seconds), notation)
     if len(readings) > 1 and notation.day_first is None:
         reading.unclear = texts[np.argmax(abs(readings[True] - readings[False]) > 0)]
     elif day_first is not None:
@@ -62,7 +76,7 @@ def possible_readings(texts: Texts) -> dict[bool | None, Array]:
     is_plain = not pc.any(pc.match_substring_regex(cells, "|".join(dict(_REWRITES)))).as_py()
     for pattern, rewrite in () if is_plain else _REWRITES:
         cells = pc.replace_substring_regex(cells, pattern, rewrite)
-    clear = _seconds(cells, is_open, _DAYS)
+    clear = np.fmax(_seconds(cells, is_open, _DAYS), _durations(cells))
     readings: dict[bool | None, Array] = {}
     for day_first, forms in ((True, _DAY_FIRST), (False, _MONTH_FIRST)):
         seconds = np.fmax(clear, _seconds(cells, is_open & np.isnan(clear), forms))
@@ -80,7 +94,7 @@ def is_in_order(times: Array, share: float = _SHARE_IN_ORDER) -> bool:
     rising, falling = (steps > 0).sum(), (steps < 0).sum()
     if len(known) <= len(times) / 2 or max(rising, falling) < share * (rising + falling):
         return False
-    return len(np.unique_counts(known).values) >= _FEWEST_TIMES
+    return len(distinct(known)) >= _FEWEST_TIMES
 
 
 def _seconds(cells: pa.Array, is_open: Array, days: Sequence[str]) -> Array:
@@ -94,6 +108,17 @@ def _seconds(cells: pa.Array, is_open: Array, days: Sequence[str]) -> Array:
     if 0 < len(rows) < is_open.sum():  # A rare form may have been in no sample.
         seconds = np.fmax(seconds, _seconds(cells, is_open & np.isnan(seconds), days))
     return seconds
+
+
+def _durations(cells: pa.Array) -> Array:
+    """Such as 37:12, which is read like a time of day."""
+    parts = pc.extract_regex(
+        cells, r"^(?P<h>\d{1,4}):(?P<m>[0-5]\d):?(?P<s>(?:[0-5]\d)?)$"
+    ).flatten()
+    hours, minutes, seconds = (
+        np.asarray(pc.utf8_lpad(p, 1, "0").cast(pa.float64())) for p in parts
+    )
+    return 3600 * hours + 60 * minutes + seconds
 
 
 def _parsed(cells: pa.Array, form: str) -> Array:

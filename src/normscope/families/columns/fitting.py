@@ -9,6 +9,7 @@ from unicodedata import normalize
 
 import numpy as np
 
+from normscope.data.example_keys import distinct
 from normscope.errors import Problems, UserError
 from normscope.families.columns.cells import Cells
 from normscope.families.columns.column import CYCLES, DAY, ZERO_DECIMALS, Column, Kind
@@ -122,17 +123,12 @@ def _fit_values(column: Column, settings: Settings, values: Array) -> None:
         column.mean, column.std = float(known.mean()), float(known.std() if np.ptp(known) else 1)
         column.needs_float64 = bool(abs(known).max() * 2**-24 > _FLOAT32_STEP * column.std)
     if column.kind == "date":
-        column.cycles = _cycles(known)
+        column.cycles = _cycles(known, bool(column.notation.has_days))
 
 
-def _cycles(seconds: Array) -> list[str]:
+def _cycles(seconds: Array, has_days: bool) -> list[str]:
     """Those that the training rows go through, at steps that are shorter than the cycle."""
-    moments = np.unique_counts(seconds).values
-    step = np.diff(np.sort(moments)).min(initial=np.inf)
-    has_no_day = bool(((seconds >= 0) & (seconds < DAY)).all())
-    return [
-        name
-        for name, length in CYCLES.items()
-        if step < 0.9 * length
-        and (np.ptp(seconds) > 0.9 * length or (has_no_day and name == "day"))
-    ]
+    if not has_days:
+        return ["day"] if seconds.max() < DAY else []  # Longer times are durations.
+    step = np.diff(distinct(seconds)).min(initial=np.inf)
+    return [name for name, length in CYCLES.items() if step < 0.9 * length < np.ptp(seconds)]

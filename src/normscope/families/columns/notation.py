@@ -19,6 +19,7 @@ class Notation:
     marks: dict[str, Meaning] = field(default_factory=dict)  # Of "." and ",", as in 1.250.
     unit: str | None = None  # Or currency. "" is none, and None any that all cells share.
     day_first: bool | None = None
+    has_days: bool | None = None  # False is for times alone, such as 17:45.
     exact: bool = False  # Whether `Right` and `right.` are two categories.
     missing: list[str] | Literal["any"] | None = None  # The user's spellings of a gap.
 

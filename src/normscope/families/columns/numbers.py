@@ -127,8 +127,10 @@ def _decimal_mark(
     if usual == "," or (usual and mark == ","):
         return usual, None
     # With a point in every cell, these are measurements to three decimals.
-    has_whole_ones = (is_either & ~is_marked & ~digits.is_in(["0"])).any()
-    is_clear = mark == "." and not has_whole_ones and (usual or meaning is None)
+    if mark == "." and not (is_either & ~is_marked & ~digits.is_in(["0"])).any():
+        return ".", None if usual or meaning is None else first
+    # A program that writes 5 for 5.000 would write 1.25 for 1.250.
+    is_clear = usual == "." and not (is_marked & digits.matches(".*0")).any()
     return ".", None if is_clear else first
 
 

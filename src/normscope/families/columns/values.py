@@ -25,7 +25,7 @@ _FOR_UNCLEAR_NUMBERS: Ways = {
     "for a decimal point": {"decimal": "point"},
 }
 _EASY_TO_TYPE = re.compile(r"[\w .,:;<>=#!?*+/()%°`-]{1,30}")
-_MOST_LISTED = 4
+_MOST_LISTED, _MOST_LOST = 4, 0.1
 
 
 def read_values(
@@ -65,12 +65,13 @@ def read_values(
         found.append(f"the mark in {reading.unclear} could be for decimals or for thousands")
     problem = f"{cells.where(source)}: {', and '.join(found)}."
     if entry is None:
-        form = "as 2024-03-31" if kind == "date" else "plainly, without grouping"
-        raise UserError(f"{problem} Write the values {form}, and leave a missing one empty.")
+        raise UserError(f"{problem} Write them as in training, and leave a missing one empty.")
     ways: Ways = {"to take that for a gap": {}}
     if reading.unclear:
         ways = _FOR_UNCLEAR_DATES if kind == "date" else _FOR_UNCLEAR_NUMBERS
     advice = [f"{entry.override(changes | own)} {purpose}" for purpose, own in ways.items()]
+    if reading.units > 1 and reading.is_stray.mean() > _MOST_LOST and not entry.settings.given:
+        advice = []  # They are values, in another unit.
     if changes and not entry.settings.given - {"missing"}:
         advice.append(f"{entry.override({'kind': 'category'})} to take each text for a category")
     raise UserError(f"{problem} Mend the file, or set {', or '.join(advice)}.")

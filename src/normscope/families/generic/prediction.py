@@ -235,10 +235,11 @@ class TablePredictor(_TargetPredictor):
             unknown = unknown_cells(self._encoder.columns, cells)
             accounting.remark("values", "that training did not have, as zeros", unknown)
         stored = self.stored["assets"].get("identifiers", ())
+        named = [n for n in cells.columns if n not in sources and is_named_as_an_identifier(n)]
+        own = cells.by_label(name for name in cells.columns if name in (*stored, *named))
         identifiers = {
-            f"{'table_' * (name in ('input', 'line'))}{cells.labels[name]}": texts.tolist()
-            for name, texts in cells.columns.items()
-            if name in stored or (name not in sources and is_named_as_an_identifier(name))
+            f"table_{label}" if label in ("input", "line") else label: texts.tolist()
+            for label, texts in own.items()
         }
 
         def load(row: int) -> Arrays:
@@ -257,7 +258,7 @@ class TablePredictor(_TargetPredictor):
         """Columns without names must be those of training, with or without the target."""
         header, assets = self.data.get("header"), self.stored["assets"]
         if header is not False:
-            return Cells.read(path, sources, header, self.data.get("plain_columns", False))
+            return Cells.read(path, sources, True, self.data.get("plain_columns", False))
         cells, names = Cells.read(path, [], header), assets["all_columns"]
         if list(cells.labels) != names:
             names = [name for name in names if name not in assets["target_columns"]]

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from normscope.data import accounting
-from normscope.data.column_names import MissingColumnError, column_name
-from normscope.data.delimited import NoHeaderError
+from normscope.data.column_names import MissingColumnError, column_name, names_of
+from normscope.data.header import NoHeaderError
 from normscope.data.splitter import SplitOptions
 from normscope.errors import Problems, UserError, some_of
 from normscope.families.columns.cells import Cells
@@ -75,8 +75,8 @@ class TableData(ArrayData):
 
         self._uses = uses = ColumnUses(cells, entries, self._problems)
         uses.take_targets(self._names)
-        uses.take_weights(sample_weight)
         uses.take_ignored(ignore)
+        uses.take_weights(sample_weight)
         uses.take_all_but_whole(inputs or {})
         if plain_split:
             without_choices(group, order_by)
@@ -162,9 +162,8 @@ class TableData(ArrayData):
             )
 
     def identifiers(self, examples: Examples) -> Arrays:
-        cells, rows = self._uses.cells, examples.inputs[""]
-        texts = {cells.labels[name]: cells[name].only(rows).tolist() for name in self._identifiers}
-        return {label: np.array(own, object) for label, own in texts.items()}
+        columns, rows = self._uses.cells.by_label(self._identifiers), examples.inputs[""]
+        return {label: np.array(own.only(rows).tolist(), object) for label, own in columns.items()}
 
     def check_activations(self, last: Mapping[str, str]) -> None:
         """A model class is not consulted, so its targets were standardised unasked."""
@@ -244,6 +243,7 @@ class TableData(ArrayData):
 
     def _fitted(self, train: Array) -> list[Column]:
         """A refusal also names the problems of the task, which would only be met later."""
+        self._uses.check_for_training()
         columns = [] if self._whole else self._uses.fitted(train)
         if self._problems.found:
             for name, values in self._uses.targets.items():
@@ -259,12 +259,12 @@ def _read(root: str, targets: Sequence[str], header: bool | None, plain: bool) -
     try:
         return Cells.read(Path(root), targets, header, plain)
     except NoHeaderError as error:
-        numbered = "data.header=false"
-        if not all(name.isdecimal() and int(name) < error.width for name in targets):
-            numbered += f" data.target={error.width - 1}"
-        advice = f"Name the columns by number, from 0 to {error.width - 1}, with {numbered}."
-        if all(name[:1].isdecimal() for name in targets):
-            advice += " If that line is a header after all, set data.header=true."
+        last, names = len(error.cells) - 1, names_of(error.cells, {})
+        are_numbers = all(name.isdecimal() and int(name) <= last for name in targets)
+        setting = "data.header=false" if are_numbers else f"data.header=false data.target={last}"
+        advice = f"To name the columns by number, from 0 to {last}, set {setting}."
+        if {*targets} <= {*names}:
+            advice = f"If that line is a header after all, set data.header=true. {advice}"
         raise UserError(f"{error} {advice}") from None
     except MissingColumnError as error:
         advice = "data.target names the column to predict."

@@ -15,6 +15,7 @@ from normscope.data.splitter import SplitOptions, Splits
 from normscope.errors import UserError
 from normscope.families.columns.cell_keys import cell_keys, joint_keys
 from normscope.families.columns.cells import Cells
+from normscope.families.columns.settings import list_override
 from normscope.families.columns.texts import Texts
 from normscope.families.generic.rows import Examples, digest_of
 from normscope.families.generic.source import classes_of, split_examples
@@ -28,11 +29,14 @@ def given_splits(uses: ColumnUses) -> dict[str, Array]:
         return {"train": np.arange(len(cells.lines))}
     texts = cells["split"]
     names = np.array([split_named(text) or "" for text in texts.distinct.tolist()])
+    if "" in names and "split" in uses.ignore:
+        return {"train": np.arange(len(cells.lines))}
     if "" in names:
         row = np.argmax(names[texts.codes] == "")
         raise UserError(
             f"{cells.path}, line {cells.lines[row]}: split is {texts[row]!r}, but should be "
-            "train, validation or test. If the column means something else, rename it."
+            "train, validation or test. If the column means something else, set "
+            f"{list_override('data.ignore', [*uses.ignore, 'split'])}."
         )
     return {n: np.flatnonzero((names == n)[texts.codes]) for n in dict.fromkeys(names.tolist())}
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from normscope.data import accounting
+from normscope.data.column_names import column_name
 from normscope.data.split_record import earlier_columns
 from normscope.errors import Problems, UserError, some_of
 from normscope.families.columns.cells import Cells
@@ -54,7 +55,7 @@ class ColumnUses:
         self.weights: Arrays = {}
         self.whole: list[WholeColumn] = []
         self.roles = Roles()
-        self._ignore: list[str] = []
+        self.ignore: list[str] = []
         self._others: dict[str, tuple[str, str]] = {}  # The kind and use of what is no input.
 
     def take_targets(self, names: Sequence[str]) -> None:
@@ -97,13 +98,11 @@ class ColumnUses:
             self.weights = {"": weights.astype(np.float32)}
 
     def take_ignored(self, ignore: Sequence[str]) -> None:
-        for given in ignore:
-            with self._problems.noting():
-                self._ignore.append(self.cells.named("data.ignore", given))
+        self.ignore = [column_name(str(given)) for given in ignore]
         for name in dict.fromkeys(entry.source for entry in self.inputs):
             if name == "split":
                 self._take(name, "", "the split")
-            elif name in self._ignore and self._take(name, "", _IGNORED).is_listed:
+            elif name in self.ignore and self._take(name, "", _IGNORED).is_listed:
                 accounting.say(f"{name} is in data.ignore, so its other settings have no effect.")
 
     def take_all_but_whole(self, inputs: Mapping[str, str]) -> None:
@@ -166,13 +165,24 @@ class ColumnUses:
         kept = {name: texts for name, texts in self.cells.columns.items() if name not in dropped}
         self.cells = replace(self.cells, columns=kept, keys={})
 
+    def check_for_training(self) -> None:
+        """Unlike a new run, a table that is only scored may lack ignored columns, or variety."""
+        for name in self.ignore:
+            with self._problems.noting():
+                self.cells.named("data.ignore", name)
+        if self.targets and all((own == own[0]).all() for own in self.targets.values()):
+            self._problems.add(
+                f"{self.cells.where(some_of(self.targets))}: is the target, but has the same value "
+                "in every row. Choose another data.target."
+            )
+
     def fitted(self, train: Array) -> list[Column]:
         """`train` has the training rows' places. What is the same in all of them is left out."""
         cells, columns, problems = self.cells, [], self._problems
         unreadable = [entry.source for entry in self.inputs if entry.source in cells.unreadable]
         if unreadable:
             reasons = " ".join(cells.unreadable[name] for name in unreadable[:5])
-            setting = list_override("data.ignore", [*self._ignore, *unreadable])
+            setting = list_override("data.ignore", [*self.ignore, *unreadable])
             problems.add(f"{reasons} Leave out what cannot be read with {setting}.")
         for entry in (entry for entry in self.inputs if entry.source not in unreadable):
             with problems.noting():
@@ -197,6 +207,14 @@ class ColumnUses:
             for kind, use in uses or [self._others.get(name, ("", _NOT_TAKEN))]:
                 rows.append((label, kind, use + more))
         accounting.list_columns(rows)
+        for name, (kind, _) in self._others.items():
+            if kind == "identifier" and not is_named_as_an_identifier(name):
+                texts = self.cells[name]
+                setting = Entry.of(self.cells, name).override({"kind": plain_kind(texts)})
+                accounting.say(
+                    f"{name} seems only to tell rows apart, with values such as {texts[0][:40]!r}. "
+                    f"{setting} makes it an input."
+                )
 
     def _take(self, source: str, kind: str, use: str) -> Entry:
         taken = next(entry for entry in self.inputs if entry.source == source)
