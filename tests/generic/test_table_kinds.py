@@ -86,6 +86,7 @@ def opened(path, *overrides):
         ("category", repeated("Upper West Side South", "Lower East Side North")),
         ("text", SENTENCES),
         ("text", SENTENCES[:55] * 3),
+        ("category", [sentence * 20 for sentence in SENTENCES[:5]] * 20),
         ("text", ["".join(RANDOM.choice(list("好坏菜慢热贵吵"), 8)) for _ in range(ROWS)]),
         ("identifier", [f"{n:x}@example.org" for n in AMOUNTS]),
         ("constant", repeated("0.1", "0.10")),

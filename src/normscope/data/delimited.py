@@ -45,8 +45,9 @@ def delimited_columns(
         columns, counts, spans = _rows_from(path, file.getvalue(), start, header, plain)
     lines = header.end + 1 + np.cumsum(spans) - spans
     last_filled = np.zeros(len(lines), int)  # Counted from 1.
-    for place, cells in enumerate(columns):
-        columns[place] = trimmed(cells.chunks)
+    for place in range(len(columns)):
+        columns[place] = columns[place].chunks  # So that nothing else holds them.
+        columns[place] = trimmed(columns[place])
         last_filled[pc.binary_length(columns[place]).to_numpy() > 0] = place + 1
         pa.default_memory_pool().release_unused()
     width = len(np.trim_zeros([len(column_name(label)) for label in header.labels], "b"))

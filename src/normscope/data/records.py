@@ -99,10 +99,11 @@ def parquet_columns(path: Path, named: Namer, plain: bool) -> tuple[Array, list[
 
 
 def trimmed(parts: list[pa.Array]) -> pa.Array:
-    """As one array of texts. Their usual type needs less memory, but holds only 2 GB."""
+    """As one array of texts. It uses up `parts`, so that they are not in memory twice."""
     kind = pa.string() if sum(part.nbytes for part in parts) < 2**30 else pa.large_string()
-    texts = pa.chunked_array([part.cast(kind) for part in parts], kind)
-    return pc.utf8_trim_whitespace(texts.fill_null("")).combine_chunks()
+    for place in range(len(parts)):
+        parts[place] = pc.utf8_trim_whitespace(parts[place].cast(kind).fill_null(""))
+    return pa.chunked_array(parts, kind).combine_chunks()
 
 
 class _NoTextError(Exception):

@@ -9,12 +9,16 @@ from normscope.data.example_keys import mixed, text_keys
 from normscope.families.columns.cells import Cells
 from normscope.families.columns.dates import read_dates
 from normscope.families.columns.notation import Notation
-from normscope.families.columns.numbers import may_hold_numbers, read_booleans, read_numbers
+from normscope.families.columns.numbers import (
+    holds_booleans,
+    may_hold_numbers,
+    read_booleans,
+    read_numbers,
+)
 from normscope.families.columns.texts import GAPS, SHORTEST_WORD, Texts
 from normscope.interface import Array
 
 _NUMBER = r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d\d?)?"
-_TEXTS_AT_ONCE = 4096
 
 
 def cell_keys(cells: Cells, name: str) -> Array:
@@ -51,8 +55,8 @@ def _values(texts: Texts, cells: Cells) -> Array:
             return numbers.values
     if (dates := read_dates(texts, Notation())).is_clean:
         return dates.values
-    if (booleans := read_booleans(texts, Notation())).is_clean and len(texts.distinct) > 1:
-        return booleans.values
+    if holds_booleans(texts, Notation()):
+        return read_booleans(texts, Notation()).values
     values, rows = np.full(len(texts), np.nan), np.flatnonzero(texts.matches(_NUMBER))
     values[rows] = texts.only(rows).plain_numbers
     return values
@@ -61,8 +65,7 @@ def _values(texts: Texts, cells: Cells) -> Array:
 def _text_keys(texts: Texts) -> Array:
     """Words that differ only in case, or in a full stop at the end, are one to a model too."""
     keys = []
-    for start in range(0, len(texts), _TEXTS_AT_ONCE):
-        part = texts.cells.slice(start, _TEXTS_AT_ONCE)
+    for part in texts.in_parts():
         is_a_word = pc.greater_equal(pc.utf8_length(part), SHORTEST_WORD)
         part = pc.if_else(is_a_word, pc.utf8_lower(pc.utf8_rtrim(part, ".")), part)
         keys.append(text_keys(part.to_pylist()))

@@ -9,7 +9,11 @@ import pyarrow.compute as pc
 from normscope.families.columns.cells import Cells
 from normscope.families.columns.dates import read_dates
 from normscope.families.columns.notation import Notation, Reading
-from normscope.families.columns.numbers import may_hold_numbers, read_booleans, read_numbers
+from normscope.families.columns.numbers import (
+    holds_booleans,
+    may_hold_numbers,
+    read_numbers,
+)
 from normscope.families.columns.settings import Entry
 from normscope.families.columns.texts import Texts
 
@@ -73,7 +77,7 @@ def _kind_of_cells(texts: Texts, notation: Notation) -> str:
             return "number"
     if texts.distinct.is_in(strict.text_gaps).all() or len(texts.distinct) == 1:
         return "constant"
-    if len(texts.distinct) <= 2 * _FEW and _holds_booleans(texts, read_booleans(texts, strict)):
+    if holds_booleans(texts, strict):
         return "boolean"
     if _holds_values(texts, read_dates(texts, strict)):
         return "date"
@@ -106,14 +110,6 @@ def _kind_of_numbers(texts: Texts, numbers: Reading) -> str:
 def _is_constant(reading: Reading) -> bool:
     """One value beside gaps is no constant, since the gaps tell rows apart."""
     return bool(np.isnan(reading.values).all() or (reading.values == reading.values[0]).all())
-
-
-def _holds_booleans(texts: Texts, reading: Reading) -> bool:
-    """F and N in one column would be two categories."""
-    words = texts.distinct.lower()
-    mixes_letters = words.is_in("tf").any() and words.is_in("yn").any()
-    has_both = (reading.values == 0).any() and (reading.values == 1).any()
-    return has_both and not (mixes_letters or reading.is_stray.any())
 
 
 def _holds_values(texts: Texts, reading: Reading) -> bool:

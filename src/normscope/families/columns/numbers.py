@@ -39,6 +39,16 @@ def read_booleans(texts: Texts, notation: Notation) -> Reading:
     return Reading.of(texts, np.array([*BOOLEANS.values(), np.nan])[places][texts.codes], notation)
 
 
+def holds_booleans(texts: Texts, notation: Notation) -> bool:
+    """Both values, and nothing else. F and N in one column would be two categories."""
+    if len(texts.distinct) > len(BOOLEANS):
+        return False
+    words, reading = texts.distinct.lower(), read_booleans(texts, notation)
+    mixes_letters = words.is_in("tf").any() and words.is_in("yn").any()
+    has_both = (reading.values == 0).any() and (reading.values == 1).any()
+    return has_both and reading.is_clean and not mixes_letters
+
+
 def read_numbers(texts: Texts, notation: Notation, others: DecimalMark = lambda: None) -> Reading:
     """A minus may also follow the number, or be brackets around it, as in accounts."""
     plain, mark = texts.plain_numbers, plain_decimal_mark(texts)

@@ -1,6 +1,6 @@
 """One column's cells. pyarrow works on all of them at once, so a million take a moment."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, wraps
 from typing import Self, TypeVar
 from weakref import WeakKeyDictionary
@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from normscope.data.example_keys import text_keys
 from normscope.interface import Array
 
 T = TypeVar("T")
@@ -16,6 +17,7 @@ T = TypeVar("T")
 # How programs write a gap. Among texts, only these very spellings count: `None` and `Na` are words.
 GAPS = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N", "?")
 _GAPS_AMONG_VALUES = ("none", *(gap.lower() for gap in GAPS))
+_LONG = 200  # Bytes in a cell, on average.
 SHORTEST_WORD = 3  # Signs. In a shorter code case counts, as in CO and Co.
 
 
@@ -43,7 +45,19 @@ class Texts:
 
     @cached_property
     def _dictionary(self) -> pa.DictionaryArray:
-        return self.cells.dictionary_encode()
+        if self.cells.nbytes <= _LONG * len(self):
+            return self.cells.dictionary_encode()
+        # pyarrow would need twice their size again. Long texts seldom repeat, and need no copy.
+        keys = np.concatenate([text_keys(part.to_pylist()) for part in self.in_parts()])
+        _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
+        rows, codes = np.unique(firsts[places], return_inverse=True)
+        once = self.cells if len(rows) == len(self) else self.cells.take(rows)
+        return pa.DictionaryArray.from_arrays(codes, once)
+
+    def in_parts(self) -> Iterator[pa.Array]:
+        """Of about a megabyte each."""
+        step = 2**20 * len(self) // (self.cells.nbytes + 1) + 1
+        return (self.cells.slice(start, step) for start in range(0, len(self), step))
 
     @cached_property
     def distinct(self) -> "Texts":
