@@ -1,5 +1,6 @@
 """From the command to the first step, on generated tables of a thousand rows and of a million."""
 
+import json
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,12 @@ _SIZES = (1000, 1_000_000)
 
 def large_tables(threads: int) -> dict[str, Any]:
     found = {}
-    for kind, suffix in (("numbers", "csv"), ("mixed", "csv"), ("mixed", "parquet")):
+    for kind, suffix in (
+        ("numbers", "csv"),
+        ("mixed", "csv"),
+        ("mixed", "parquet"),
+        ("mixed", "jsonl"),
+    ):
         for rows in _SIZES:
             with tempfile.TemporaryDirectory() as folder:
                 path = generate(kind, rows, Path(folder, f"table.{suffix}"))
@@ -53,5 +59,11 @@ def generate(kind: str, rows: int, path: Path) -> Path:
             **{name: columns[name].round(4) for name in ("x0", "x1", "x2")},
             "target": np.where(columns["target"] > 0, "high", "low"),
         }
-    (csv.write_csv if path.suffix == ".csv" else parquet.write_table)(pa.table(columns), path)
+    table = pa.table(columns)
+    if path.suffix == ".jsonl":
+        with path.open("w") as file:
+            for batch in table.to_batches(10_000):
+                file.writelines(f"{json.dumps(row, default=str)}\n" for row in batch.to_pylist())
+    else:
+        (csv.write_csv if path.suffix == ".csv" else parquet.write_table)(table, path)
     return path

@@ -1,7 +1,7 @@
 import csv
 import json
 import re
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 
 import pyarrow as pa
 import pytest
@@ -28,7 +28,7 @@ def read(tmp_path, content, name="table.csv"):
 
 
 def columns_in(path, *required, header=None):
-    table = read_columns(path, required, header=header)
+    table = read_columns(path, required, header=header, by_value=True)
     return table.lines.tolist(), {name: cells.to_pylist() for name, cells in table.columns.items()}
 
 
@@ -71,6 +71,25 @@ def test_a_json_key_may_be_in_only_some_rows(tmp_path):
     (tmp_path / "t.jsonl").write_text('{"x": 1}\n{"y": 2, "x": 3}\n{"z": true}')
     _, columns = columns_in(tmp_path / "t.jsonl", "x")
     assert columns == {"x": ["1", "3", ""], "y": ["", "2", ""], "z": ["", "", "true"]}
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        (
+            ['{"x": 1, "on": "2024-03-31"}', '{"x": 2.5, "on": null}'],
+            {"x": ["1.0", "2.5"], "on": ["2024-03-31", ""]},
+        ),
+        (['{"x": 1}', '{"x": "NA"}'], {"x": ["1", "NA"]}),
+        (['{"x": 1}', '{"X": 2}'], {"x": ["1", "2"]}),
+        (['{"x": 1}', '{"x": 12345678901234567890123}'], {"x": ["1", "12345678901234567890123"]}),
+        (['{"x": true}', "", '{"x": false}'], {"x": ["true", "false"]}),
+    ],
+)
+def test_json_lines_keep_their_values_order_and_lines(tmp_path, lines, expected):
+    (tmp_path / "t.jsonl").write_text("\n".join(lines))
+    numbers, found = columns_in(tmp_path / "t.jsonl")
+    assert (numbers, list(found.items())) == ([1, len(lines)], list(expected.items()))
 
 
 def test_json_numbers_keep_their_spelling(tmp_path):
@@ -183,7 +202,7 @@ def test_each_json_row_may_have_its_own_name_for_a_column(tmp_path):
 
 
 def test_a_parquet_column_that_python_cannot_hold_stops_no_other(tmp_path):
-    columns = {"x": [b"a"], "never": pa.array([2**31 - 1], pa.date32())}
+    columns = {"x": [b"a"], "never": pa.array([2**62], pa.timestamp("ms", "UTC"))}
     parquet.write_table(pa.table(columns), path := tmp_path / "t.parquet")
     assert columns_in(path, "x")[1] == {"x": ["a"]}
     assert read_columns(path, ["x"], plain=True).columns["x"].to_pylist() == ["b'a'"]
@@ -193,6 +212,8 @@ def test_parquet_cells_are_spelled_as_python_spells_them(tmp_path):
     values = {
         "usual": [3.0, -0.0, 0.1, 1e-4, 123456789.25, None],
         "extreme": [1e-5, 1e10, 1e16, float("nan"), 2.5, None],
+        "day": [*(date(2020, 1, n) for n in range(1, 6)), None],
+        "fine": [*(datetime(2020, 1, 1, microsecond=n) for n in range(5)), None],
         "whole": [2**62, -1, 0, 1, 2, None],
         "when": [*(datetime(2020, 1, n, 12) for n in range(1, 6)), None],
     }

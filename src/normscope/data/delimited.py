@@ -15,7 +15,7 @@ import pyarrow.csv
 from normscope.data import accounting
 from normscope.data.column_names import Namer, column_name
 from normscope.data.header import Header, found_header, numbered_header
-from normscope.data.records import FileColumn, trimmed
+from normscope.data.typed_tables import FileColumn, trimmed
 from normscope.errors import UserError
 from normscope.interface import Array
 

@@ -17,8 +17,9 @@ import pyarrow as pa
 from normscope.data import accounting
 from normscope.data.column_names import MissingColumnError, Namer, OtherNames, column_name, names_of
 from normscope.data.delimited import delimited_columns
-from normscope.data.records import FileColumn, json_columns, parquet_columns
+from normscope.data.json_rows import json_columns
 from normscope.data.text import read_text
+from normscope.data.typed_tables import FileColumn, json_lines_columns, parquet_columns
 from normscope.errors import UserError, some_of, suggest
 from normscope.interface import Array
 
@@ -52,13 +53,17 @@ def read_columns(
     *,
     header: bool | None = True,
     plain: bool = False,
+    by_value: bool = False,
 ) -> Table:
-    """`header` and `plain` are the settings `data.header` and `data.plain_columns`."""
+    """`header` and `plain` are the settings `data.header` and `data.plain_columns`.
+
+    `by_value` allows a JSON number to be spelled otherwise than in the file.
+    """
     named = partial(names_of, other_names=other_names or {})
     if path.suffix.lower() in (".parquet", ".pq"):
         lines, found = parquet_columns(path, named, plain)
     else:
-        lines, found = _text_columns(path, required, named, header, plain)
+        lines, found = _text_columns(path, required, named, header, plain, by_value)
     if not len(lines):
         raise UserError(f"{path} has no rows, but should list {', '.join(required)}.")
 
@@ -86,13 +91,19 @@ def read_columns(
 
 
 def _text_columns(
-    path: Path, required: Sequence[str], named: Namer, header: bool | None, plain: bool
+    path: Path,
+    required: Sequence[str],
+    named: Namer,
+    header: bool | None,
+    plain: bool,
+    by_value: bool,
 ) -> tuple[Array, list[FileColumn]]:
-    text = read_text(path)
-    if path.suffix.lower() in (".jsonl", ".ndjson", ".json") or re.match(r"\s*(\[\s*)?\{", text):
-        return json_columns(path, text, named)
-    file = io.BytesIO(text.encode())
-    del text  # A large table would be in memory three times.
+    text = read_text(path).encode()
+    if path.suffix.lower() in (".jsonl", ".ndjson", ".json") or re.match(rb"\s*(\[\s*)?\{", text):
+        found = json_lines_columns(path, text, named) if by_value else None
+        return found or json_columns(path, text.decode(), named)
+    file = io.BytesIO(text)
+    del text  # So that closing the file frees it.
     return delimited_columns(path, file, required, named, header, plain)
 
 

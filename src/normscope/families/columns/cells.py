@@ -39,7 +39,8 @@ class Cells:
         cls, path: Path, required: Sequence[str], header: bool | None = None, plain: bool = False
     ) -> Self:
         """Without a last row of totals. See `read_columns`."""
-        cells = cls.of_table(path, read_columns(path, required, header=header, plain=plain))
+        table = read_columns(path, required, header=header, plain=plain, by_value=not plain)
+        cells = cls.of_table(path, table)
         if not _ends_in_totals(cells.columns.values(), plain):
             return cells
         accounting.leave_out("rows", "of totals", [f"{path}, line {cells.lines[-1]}"])
