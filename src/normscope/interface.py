@@ -261,6 +261,9 @@ class DataSource(ABC):
     is_generated: bool = False
     """Whether the config alone decides the content, up to the rounding of the machine at hand."""
 
+    is_split_in_time: bool = False
+    """Whether validation is later than training, so that the two may differ by nature."""
+
     is_public: bool = False
     """Whether its samples may go to W&B unasked, as those of generated data do."""
     skipped_files: Sequence[Path] = ()

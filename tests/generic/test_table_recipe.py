@@ -10,6 +10,9 @@ import harness
 import normscope
 from normscope.config.components import build
 from normscope.config.trust import foreign_code
+from normscope.families.generic.recipe import unexplained_share
+from normscope.runs.directory import RunDirectory
+from normscope.runs.task import stored_task
 from normscope.training.recipe import follow_recipe
 
 SMALL_NETWORK = "normscope.families.generic.examples.small_network"
@@ -30,7 +33,7 @@ def fitted(*overrides):
 
 @pytest.mark.parametrize(
     ("rows", "batch_size", "steps", "eval_every", "decay"),
-    [(400, 64, 1000, 50, 0.04), (5000, 128, 2000, 100, 0.0032), (50_000, 256, 6000, 250, 0.00032)],
+    [(400, 64, 1000, 50, 5e-3), (5000, 128, 2000, 100, 4e-4), (50_000, 256, 6000, 250, 4e-5)],
 )
 def test_the_run_follows_the_size_of_the_table(
     rows, batch_size, steps, eval_every, decay, tmp_path, caplog
@@ -56,7 +59,8 @@ def test_the_run_follows_the_size_of_the_table(
         ("trainer.epochs=2", {"trainer.epochs": 2, "trainer.eval_every": 25}),
         ("optimizer.learning_rate=0.002", {"optimizer.learning_rate": 0.002}),
         ("optimizer.weight_decay_gradient=0", {"optimizer.weight_decay_gradient": 0}),
-        ("optimizer=sgd", {"optimizer.learning_rate": 0.03, "model.arguments": {"gain": 1}}),
+        ("optimizer=sgd", {"optimizer.learning_rate": 0.03, "model.arguments": {}}),
+        ("+model.arguments.gain=3", {"model.arguments": {"gain": 3}}),
         ("debug=quick", {"trainer.steps": 2}),
         ("debug=overfit", {"trainer.steps": 300, "optimizer.weight_decay_gradient": 0}),
     ],
@@ -64,6 +68,27 @@ def test_the_run_follows_the_size_of_the_table(
 def test_what_the_user_sets_stays(setting, expected, tmp_path):
     values = fitted(*table(tmp_path, 100), setting).model_dump()
     assert {key: values[key.split(".")[0]][key.split(".")[1]] for key in expected} == expected
+
+
+def test_the_noise_is_that_of_ridge_regressions_that_each_leave_out_a_row():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(30, 4))
+    y = x.sum(1) + random.normal(size=30)
+
+    def error(row, penalty):
+        others, targets = np.delete(x, row, 0), np.delete(y, row)
+        centred = others - others.mean(0)
+        weights = np.linalg.solve(centred.T @ centred + penalty * np.eye(4), centred.T @ targets)
+        return (x[row] - others.mean(0)) @ weights + targets.mean() - y[row]
+
+    errors = [[error(row, penalty) for row in range(30)] for penalty in (0.1, 1, 10, 100)]
+    assert unexplained_share(x, y) == pytest.approx(np.square(errors).mean(1).min() / y.var())
+
+
+def test_later_rows_are_not_compared_with_the_training_rows(tmp_path):
+    overrides = (*table(tmp_path, 200), "data.order_by=a", "trainer.steps=1", "logger.samples=0")
+    task = stored_task(RunDirectory(harness.train(tmp_path / "run", *overrides).path))
+    assert [given.shift for given in task.inputs.values()] == [None]
 
 
 @pytest.mark.parametrize("factory", ["mine.make", SMALL_NETWORK])

@@ -84,10 +84,10 @@ def open_data(
         raise UserError(f"data={config.choices['data']} has no training examples.")
     if config.trainer.patience and "validation" not in data.splits:
         raise UserError("trainer.patience needs a validation split, and this data has none.")
+    if consultant and config.init.assets:  # The model is asked with the source's columns.
+        settle_assets(config, data)
     follow_recipe(config, data)
     if consultant:
-        if config.init.assets:  # The model is asked with the source's columns.
-            settle_assets(config, data)
         with (
             putting_back(None),
             unwrapping_user_errors(),

@@ -16,7 +16,6 @@ _LARGE_GAIN, _SMALL_GAIN, _FADED = 2.5, 0.3, 2e-3
 _ALIKE = 0.01  # The share of a kernel that differs from unit to unit.
 _SHRUNK = 0.5
 _GRADIENT_DECAY = "optimizer.weight_decay_gradient"
-_NEAR_LINEAR = 0.15  # In skill.
 _HEAVY_DROPOUT = 0.75
 _KERAS_DEFAULT = 'kernel_initializer="glorot_uniform" or "he_normal"'
 
@@ -116,16 +115,17 @@ def shrinking_weights(evidence: Evidence) -> Iterator[Finding]:
 
 
 def is_pruned(evidence: Evidence) -> bool:
-    """Whether decay has shrunk some layer, in a model that still does as well as a linear one.
+    """Whether decay has shrunk some layer, in a model that is not far behind a linear one.
 
     Adam takes weights that the loss does not need all the way to 0, if the decay is in the
-    gradient. Their steps then look large, and their gradients vanish.
+    gradient. Their steps then look large, and their gradients vanish. The margin is wide, since
+    the linear skill is of a few batches.
     """
     curves, terms = evidence.curves, evidence.task.terms
     gains = [curves[f"{tags.KERNEL_GAIN}/{name}"] for name in curves.names(tags.KERNEL_GAIN)]
     has_shrunk = any(gain.values.min() < _SHRUNK * gain.first for gain in gains)
     keeps_up = all(
-        evidence.outcome.skill_of(name) > (term.linear_skill or 0) - _NEAR_LINEAR
+        evidence.outcome.skill_of(name) > (term.linear_skill or 0) / 2 - 0.05
         for name, term in terms.items()
     )
     return bool(evidence.settings.get(_GRADIENT_DECAY)) and has_shrunk and keeps_up

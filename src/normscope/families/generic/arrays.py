@@ -94,7 +94,9 @@ def from_arrays(
         # Where possible from the user's own array, whose shape a stored run's fingerprint covers.
         own_rows = everything.rows[places]
         chosen[name] = everything.only(places) if more else examples[source].only(own_rows)
-    return ArrayData(chosen, task, None if chosen else everything, keeps_copies=options.plain_split)
+    data = ArrayData(chosen, task, None if chosen else everything, keeps_copies=options.plain_split)
+    data.is_split_in_time = keys.times is not None and "validation" not in examples
+    return data
 
 
 def _examples_in(

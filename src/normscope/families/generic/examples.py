@@ -35,12 +35,12 @@ def table_network(
     num_outputs: int,
     width: int = 32,
     dropout: float = 0.3,
-    gain: float = 4.0,
+    gain: float = 1.0,
 ) -> keras.Model:
     """A linear model of standardised inputs, and two dense layers for what that misses.
 
-    The head starts from zero and gets the inputs times `gain`. So the linear part is learnt first
-    and decays least, and the dense layers gain a say only if the rows bear them out.
+    The head starts from zero and gets the inputs times `gain`. Above 1, the linear part is learnt
+    first and decays least, so that the dense layers get a say only if the rows bear them out.
     """
     layers, inputs = keras.layers, keras.Input(input_shape)
     hidden = layers.Dense(2 * width, "relu", name="dense")(inputs)

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from typing import Any
+
+import numpy as np
 
 from normscope.errors import UserError
 from normscope.families.generic.table import TableData
-from normscope.interface import DataSource
+from normscope.interface import Array, DataSource
 
 _EXAMPLES = "normscope.families.generic.examples"
 _SMALL_NETWORK, _TABLE_NETWORK = f"{_EXAMPLES}.small_network", f"{_EXAMPLES}.table_network"
@@ -16,7 +17,7 @@ _ADAMS = ("keras.optimizers.Adam", "keras.optimizers.AdamW")
 _BATCH_SIZES = {0: 64, 2_000: 128, 8_000: 256, 100_000: 1024}  # From so many training rows on.
 _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 40, 1000, 6000
 _EVALUATIONS = 20
-_LEAST_PENALTY, _MOST_PENALTY = 6, 16
+_SAMPLED_ROWS = 1000
 
 
 def for_a_table(
@@ -40,27 +41,45 @@ def for_a_table(
     if not epochs:
         changes["trainer.steps"] = steps
     changes["trainer.eval_every"] = _within(steps / _EVALUATIONS, 25, 250, unit=25)
+    penalty, gain = _penalty_and_gain(data)
     if not settings["trainer.overfit_batch"]:
-        changes["optimizer.weight_decay_gradient"] = float(f"{_penalty(data) / rows:.2g}")
-    if settings["optimizer._target_"] in _ADAMS:
+        changes["optimizer.weight_decay_gradient"] = float(f"{penalty / rows:.2g}")
+    if settings["optimizer._target_"] in _ADAMS:  # SGD's usual rate is too high for any gain.
         changes["optimizer.learning_rate"] = 0.005
-    elif "model.arguments.gain" not in settings:
-        changes["model.arguments.gain"] = 1.0  # SGD's usual rate is too high for larger inputs.
+        if "model.arguments.gain" not in settings:
+            changes["model.arguments.gain"] = gain
     return changes
 
 
-def _penalty(data: TableData) -> float:
-    """On half the squared weights, against the loss summed over all rows.
+def _penalty_and_gain(data: TableData) -> tuple[float, float]:
+    """The penalty is on half the squared weights, against the loss summed over all rows.
 
-    Under the network's gain of 4, its linear part gets a sixteenth, so at most the 1 that is usual
-    for a ridge or logistic regression. With few inputs, classes need less: the most would keep
-    the dense layers from learning even an exclusive or from 200 rows.
+    The network's linear part gets it divided by the squared gain. The dense layers need more of it
+    where there is more to learn by heart: noise in amounts, and many inputs for classes.
     """
-    with suppress(UserError):  # The targets alone may leave the task open.
-        if data.targets[""].task != "regression":
-            width = sum(values[0].size for values in data.first_inputs().values())
-            return min(max(2 * math.sqrt(width), _LEAST_PENALTY), _MOST_PENALTY)
-    return _MOST_PENALTY
+    try:
+        task = data.targets[""].task
+    except UserError:  # The targets leave it open, and the loss may still decide it.
+        return 16, 4.0
+    train = data.splits["train"]
+    places = np.random.default_rng(0).permutation(len(train))[:_SAMPLED_ROWS]
+    rows = train.load(places, None)
+    inputs = rows.get("input", np.zeros((len(places), 1)))  # Without the embedded columns.
+    if task == "regression":
+        return 36 * unexplained_share(inputs, rows["vector"]) + 2, 2.0
+    return min(max(2 * math.sqrt(inputs[0].size), 6), 16), 4.0
+
+
+def unexplained_share(inputs: Array, targets: Array) -> float:
+    """1 - R² of the best of some ridge regressions, if each row is predicted from the others."""
+    x, y = (values.reshape(len(values), -1).astype(float) for values in (inputs, targets))
+    x, y = x - x.mean(0), (y - y.mean(0)) / np.where(y.std(0) > 0, y.std(0), 1)
+    variances, directions = np.linalg.eigh(x @ x.T)
+    errors = [1.0]
+    for penalty in (0.1, 1, 10, 100) if len(x) > 1 else ():
+        hat = directions * (variances / (variances + penalty)) @ directions.T + 1 / len(x)
+        errors.append(np.mean(np.square((y - hat @ y) / (1 - hat.diagonal()[:, None]))))
+    return min(errors)
 
 
 def _within(value: float, least: int, most: int, *, unit: int) -> int:

@@ -98,6 +98,7 @@ class TableData(ArrayData):
         examples = {name: everything.only(rows) for name, rows in splits.items()}
         super().__init__(examples, task, None if examples else everything)
         self._train = examples.get("train", everything)
+        self.is_split_in_time = uses.roles.times is not None and "validation" not in given
         fingerprint = fingerprint_of_texts if plain_columns else fingerprint_of_values
         self.fingerprint = fingerprint(cells, examples)
         self._identifiers = uses.identifiers()
