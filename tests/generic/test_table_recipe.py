@@ -10,6 +10,7 @@ import harness
 import normscope
 from normscope.config.components import build
 from normscope.config.trust import foreign_code
+from normscope.families.generic.examples import table_network
 from normscope.families.generic.recipe import unexplained_share
 from normscope.runs.directory import RunDirectory
 from normscope.runs.task import stored_task
@@ -83,6 +84,13 @@ def test_the_noise_is_that_of_ridge_regressions_that_each_leave_out_a_row():
 
     errors = [[error(row, penalty) for row in range(30)] for penalty in (0.1, 1, 10, 100)]
     assert unexplained_share(x, y) == pytest.approx(np.square(errors).mean(1).min() / y.var())
+
+
+def test_an_outlier_is_extrapolated_only_by_the_linear_part():
+    network = table_network((2,), 1)
+    network.get_layer("head").kernel.assign(np.r_[0.5, 0, np.ones(64)][:, None])
+    near, far = np.ravel(network(np.array([[100.0, 0], [200, 0]])))
+    assert far - near == pytest.approx(50)
 
 
 def test_later_rows_are_not_compared_with_the_training_rows(tmp_path):

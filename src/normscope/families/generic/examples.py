@@ -7,6 +7,7 @@ from normscope.families.generic.arrays import from_arrays
 from normscope.families.generic.source import ArrayData
 
 _SIDE, _DIRECTIONS = 16, 4
+_BOUND = 3.0  # In standard deviations.
 
 
 def small_network(
@@ -43,7 +44,11 @@ def table_network(
     first and decays least, so that the dense layers get a say only if the rows bear them out.
     """
     layers, inputs = keras.layers, keras.Input(input_shape)
-    hidden = layers.Dense(2 * width, "relu", name="dense")(inputs)
+    # ReLUs would extend a curve to any outlier, so only the linear part gets unbounded inputs.
+    hidden = layers.Rescaling(1 / _BOUND, name="narrow")(inputs)
+    hidden = layers.Activation("tanh", name="squash")(hidden)
+    hidden = layers.Rescaling(_BOUND, name="widen")(hidden)
+    hidden = layers.Dense(2 * width, "relu", name="dense")(hidden)
     hidden = layers.Dense(2 * width, "relu", name="hidden")(hidden)
     hidden = layers.Dropout(dropout, name="dropout")(hidden)
     both = layers.Concatenate(name="both")([layers.Rescaling(gain, name="linear")(inputs), hidden])
