@@ -20,7 +20,7 @@ SMALL_NETWORK = "normscope.families.generic.examples.small_network"
 
 
 def table(folder, rows, target=lambda x: x.sum(1)):
-    x = np.random.default_rng(0).normal(size=(rows, 3))
+    x = np.random.default_rng(0).uniform(-1, 1, (rows, 3))
     cells = np.column_stack([x, target(x)])
     np.savetxt(folder / "t.csv", cells, "%.4f", ",", header="a,b,c,target", comments="")
     return "model=keras", "data=table", f"data.root={folder}/t.csv"
@@ -60,8 +60,8 @@ def test_the_run_follows_the_size_of_the_table(
         ("trainer.epochs=2", {"trainer.epochs": 2, "trainer.eval_every": 25}),
         ("optimizer.learning_rate=0.002", {"optimizer.learning_rate": 0.002}),
         ("optimizer.weight_decay_gradient=0", {"optimizer.weight_decay_gradient": 0}),
-        ("optimizer=sgd", {"optimizer.learning_rate": 0.03, "model.arguments": {}}),
-        ("+model.arguments.gain=3", {"model.arguments": {"gain": 3}}),
+        ("optimizer=sgd", {"optimizer.learning_rate": 0.03, "model.arguments": {"clip": 3}}),
+        ("+model.arguments.gain=3", {"model.arguments": {"gain": 3, "clip": 3}}),
         ("debug=quick", {"trainer.steps": 2}),
         ("debug=overfit", {"trainer.steps": 300, "optimizer.weight_decay_gradient": 0}),
     ],
@@ -86,11 +86,21 @@ def test_the_noise_is_that_of_ridge_regressions_that_each_leave_out_a_row():
     assert unexplained_share(x, y) == pytest.approx(np.square(errors).mean(1).min() / y.var())
 
 
-def test_an_outlier_is_extrapolated_only_by_the_linear_part():
-    network = table_network((2,), 1)
+@pytest.mark.parametrize(("clip", "rise"), [(None, 50), (150, 25)])
+def test_an_outlier_is_extrapolated_only_by_the_linear_part(clip, rise):
+    network = table_network((2,), 1, clip=clip)
     network.get_layer("head").kernel.assign(np.r_[0.5, 0, np.ones(64)][:, None])
     near, far = np.ravel(network(np.array([[100.0, 0], [200, 0]])))
-    assert far - near == pytest.approx(50)
+    assert far - near == pytest.approx(rise, abs=1e-3)
+
+
+def test_inputs_are_not_clipped_if_the_target_follows_their_tail(tmp_path):
+    x = np.random.default_rng(0).normal(size=(300, 2))
+    x[::100, 0] = 50
+    cells = np.column_stack([x, x.sum(1)])
+    np.savetxt(tmp_path / "t.csv", cells, "%.4f", ",", header="a,b,target", comments="")
+    config = fitted("model=keras", "data=table", f"data.root={tmp_path}/t.csv")
+    assert "clip" not in config.model["arguments"]
 
 
 def test_later_rows_are_not_compared_with_the_training_rows(tmp_path):

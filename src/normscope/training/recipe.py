@@ -23,8 +23,9 @@ def follow_recipe(config: Config, data: DataSource) -> None:
     if spec.factory and earlier.get(spec.factory) == config.model[spec.factory]:
         given = [*given, f"model.{spec.factory}"]  # A warm start's weights go with that network.
     recipe = locate("model.spec.recipe", spec.recipe)
-    changes = recipe(flatten(config.model_dump()), given, data)
-    settings = {key: value for key, value in changes.items() if key not in given}
+    before = flatten(config.model_dump())
+    given = [*given, *(key for key in before if key.startswith("model.arguments."))]
+    settings = {k: value for k, value in recipe(before, given, data).items() if k not in given}
     if not settings:
         return
     for key, value in settings.items():

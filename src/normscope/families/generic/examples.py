@@ -37,21 +37,24 @@ def table_network(
     width: int = 32,
     dropout: float = 0.3,
     gain: float = 1.0,
+    clip: float | None = None,
 ) -> keras.Model:
     """A linear model of standardised inputs, and two dense layers for what that misses.
 
     The head starts from zero and gets the inputs times `gain`. Above 1, the linear part is learnt
     first and decays least, so that the dense layers get a say only if the rows bear them out.
+    The linear part takes an input beyond ±`clip` for that value.
     """
     layers, inputs = keras.layers, keras.Input(input_shape)
-    # ReLUs would extend a curve to any outlier, so only the linear part gets unbounded inputs.
+    # ReLUs would extend a curve to any outlier, so their inputs are always bounded.
     hidden = layers.Rescaling(1 / _BOUND, name="narrow")(inputs)
     hidden = layers.Activation("tanh", name="squash")(hidden)
     hidden = layers.Rescaling(_BOUND, name="widen")(hidden)
     hidden = layers.Dense(2 * width, "relu", name="dense")(hidden)
     hidden = layers.Dense(2 * width, "relu", name="hidden")(hidden)
     hidden = layers.Dropout(dropout, name="dropout")(hidden)
-    both = layers.Concatenate(name="both")([layers.Rescaling(gain, name="linear")(inputs), hidden])
+    clipped = keras.ops.clip(inputs, -clip, clip) if clip else inputs
+    both = layers.Concatenate(name="both")([layers.Rescaling(gain, name="linear")(clipped), hidden])
     head = layers.Dense(num_outputs, kernel_initializer="zeros", name="head")
     return keras.Model(inputs, head(both), name="table_network")
 

@@ -18,6 +18,7 @@ _BATCH_SIZES = {0: 64, 2_000: 128, 8_000: 256, 100_000: 1024}  # From so many tr
 _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 40, 1000, 6000
 _EVALUATIONS = 20
 _SAMPLED_ROWS = 1000
+_CLIPS = (3.0, 4.0, 6.0)  # In standard deviations.
 
 
 def for_a_table(
@@ -41,44 +42,52 @@ def for_a_table(
     if not epochs:
         changes["trainer.steps"] = steps
     changes["trainer.eval_every"] = _within(steps / _EVALUATIONS, 25, 250, unit=25)
-    penalty, gain = _penalty_and_gain(data)
+    penalty, gain, clip = _regularization(data)
     if not settings["trainer.overfit_batch"]:
         changes["optimizer.weight_decay_gradient"] = float(f"{penalty / rows:.2g}")
     if settings["optimizer._target_"] in _ADAMS:  # SGD's usual rate is too high for any gain.
-        changes["optimizer.learning_rate"] = 0.005
-        if "model.arguments.gain" not in settings:
-            changes["model.arguments.gain"] = gain
+        changes |= {"optimizer.learning_rate": 0.005, "model.arguments.gain": gain}
+    if clip:
+        changes["model.arguments.clip"] = clip
     return changes
 
 
-def _penalty_and_gain(data: TableData) -> tuple[float, float]:
-    """The penalty is on half the squared weights, against the loss summed over all rows.
+def _regularization(data: TableData) -> tuple[float, float, float | None]:
+    """The penalty on half the squared weights against the summed loss, the gain and the clip.
 
-    The network's linear part gets it divided by the squared gain. The dense layers need more of it
-    where there is more to learn by heart: noise in amounts, and many inputs for classes.
+    The network's linear part gets the penalty divided by the squared gain. The dense layers need
+    more where there is more to learn by heart: noise in amounts, and many inputs for classes.
     """
     try:
         task = data.targets[""].task
     except UserError:  # The targets leave it open, and the loss may still decide it.
-        return 16, 4.0
+        return 16, 4.0, None
     train = data.splits["train"]
     places = np.random.default_rng(0).permutation(len(train))[:_SAMPLED_ROWS]
     rows = train.load(places, None)
     inputs = rows.get("input", np.zeros((len(places), 1)))  # Without the embedded columns.
-    if task == "regression":
-        return 36 * unexplained_share(inputs, rows["vector"]) + 2, 2.0
-    return min(max(2 * math.sqrt(inputs[0].size), 6), 16), 4.0
+    if task != "regression":
+        return min(max(2 * math.sqrt(inputs[0].size), 6), 16), 4.0, None
+    # One outlier can ruin a squared error, so this takes the tightest clip that costs little.
+    noise = unexplained_share(inputs, rows["vector"])
+    for clip in _CLIPS:
+        clipped_noise = unexplained_share(inputs.clip(-clip, clip), rows["vector"])
+        if clipped_noise < noise + 0.005:
+            return 36 * clipped_noise + 2, 2.0, clip
+    return 36 * noise + 2, 2.0, None
 
 
 def unexplained_share(inputs: Array, targets: Array) -> float:
     """1 - R² of the best of some ridge regressions, if each row is predicted from the others."""
     x, y = (values.reshape(len(values), -1).astype(float) for values in (inputs, targets))
     x, y = x - x.mean(0), (y - y.mean(0)) / np.where(y.std(0) > 0, y.std(0), 1)
-    variances, directions = np.linalg.eigh(x @ x.T)
+    directions, sizes, _ = np.linalg.svd(x, full_matrices=False)  # [rows, rank] and [rank].
     errors = [1.0]
     for penalty in (0.1, 1, 10, 100) if len(x) > 1 else ():
-        hat = directions * (variances / (variances + penalty)) @ directions.T + 1 / len(x)
-        errors.append(np.mean(np.square((y - hat @ y) / (1 - hat.diagonal()[:, None]))))
+        kept = sizes**2 / (sizes**2 + penalty)
+        residuals = y - directions * kept @ (directions.T @ y)
+        leverages = directions**2 @ kept + 1 / len(x)
+        errors.append(np.mean(np.square(residuals / (1 - leverages[:, None]))))
     return min(errors)
 
 
