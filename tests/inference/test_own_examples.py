@@ -37,8 +37,8 @@ def run(trained, tmp_path):
 
 
 def numbers_in(data, split):
-    column = data.assets()["columns"][0]
-    inputs = data.splits[split].load(np.arange(len(data.splits[split])), None)["input"][:, 0]
+    column = data.assets()["columns"][-1]
+    inputs = data.splits[split].load(np.arange(len(data.splits[split])), None)["input"][:, -1]
     return (inputs * column["std"] + column["mean"]).astype(int).tolist()
 
 

@@ -69,6 +69,7 @@ class TableData(ArrayData):
         options = SplitOptions(validation_fraction, test_fraction, folds, fold, plain_split)
         self._names, self._task = [column_name(str(name)) for name in target], task
         self._scale_targets, self._problems = scale_targets, Problems()
+        self._is_plain = plain_columns
         cells = _read(root, self._names, header, plain_columns)
         entries = entries_of(cells, columns or {}, categories, self._problems)
         entries = [plainly(cells, own) for own in entries] if plain_columns else entries
@@ -244,7 +245,7 @@ class TableData(ArrayData):
 
     def _fitted(self, train: Array) -> list[Column]:
         """A refusal also names the problems of the task, which would only be met later."""
-        self._uses.check_for_training()
+        self._uses.check_for_training(needs_variety=not self._is_plain)
         columns = [] if self._whole else self._uses.fitted(train)
         if self._problems.found:
             for name, values in self._uses.targets.items():

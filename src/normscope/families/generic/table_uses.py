@@ -165,12 +165,13 @@ class ColumnUses:
         kept = {name: texts for name, texts in self.cells.columns.items() if name not in dropped}
         self.cells = replace(self.cells, columns=kept, keys={})
 
-    def check_for_training(self) -> None:
+    def check_for_training(self, *, needs_variety: bool) -> None:
         """Unlike a new run, a table that is only scored may lack ignored columns, or variety."""
         for name in self.ignore:
             with self._problems.noting():
                 self.cells.named("data.ignore", name)
-        if self.targets and all((own == own[0]).all() for own in self.targets.values()):
+        are_constant = [(own == own[0]).all() for own in self.targets.values()]
+        if needs_variety and are_constant and all(are_constant):
             self._problems.add(
                 f"{self.cells.where(some_of(self.targets))}: is the target, but has the same value "
                 "in every row. Choose another data.target."
