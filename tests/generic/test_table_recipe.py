@@ -100,7 +100,7 @@ def test_inputs_are_not_clipped_if_the_target_follows_their_tail(tmp_path):
     cells = np.column_stack([x, x.sum(1)])
     np.savetxt(tmp_path / "t.csv", cells, "%.4f", ",", header="a,b,target", comments="")
     config = fitted("model=keras", "data=table", f"data.root={tmp_path}/t.csv")
-    assert "clip" not in config.model["arguments"]
+    assert config.model["arguments"]["clip"] is None
 
 
 def test_later_rows_are_not_compared_with_the_training_rows(tmp_path):

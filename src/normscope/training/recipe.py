@@ -31,7 +31,9 @@ def follow_recipe(config: Config, data: DataSource) -> None:
     for key, value in settings.items():
         _set(config, key, value)
     config.model["spec"]["fitted"] = list(settings)
-    chosen = " ".join(f"{key}={value}" for key, value in settings.items())
+    chosen = " ".join(
+        f"{key}={'null' if value is None else value}" for key, value in settings.items()
+    )
     log.info("Chosen for %s training examples: %s", f"{len(data.splits['train']):,}", chosen)
 
 

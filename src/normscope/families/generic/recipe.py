@@ -47,9 +47,7 @@ def for_a_table(
         changes["optimizer.weight_decay_gradient"] = float(f"{penalty / rows:.2g}")
     if settings["optimizer._target_"] in _ADAMS:  # SGD's usual rate is too high for any gain.
         changes |= {"optimizer.learning_rate": 0.005, "model.arguments.gain": gain}
-    if clip:
-        changes["model.arguments.clip"] = clip
-    return changes
+    return changes | {"model.arguments.clip": clip}  # Even None, so that folds have the same keys.
 
 
 def _regularization(data: TableData) -> tuple[float, float, float | None]:
