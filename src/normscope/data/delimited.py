@@ -77,8 +77,10 @@ def _rows_from(
         columns, counts = _cells(body, header.delimiter, len(header.labels))
     except pa.ArrowInvalid as error:
         raise UserError(f"{path} cannot be read as a table: {error}") from None
-    breaks = (pc.count_substring(cells, "\n").to_numpy() for cells in columns if has_quotes)
-    return columns, counts, sum(breaks, np.ones_like(counts))
+    spans = np.ones_like(counts)
+    if has_quotes and len(counts) < text.count(b"\n", start) + (not text.endswith(b"\n")):
+        spans += sum(pc.count_substring(cells, "\n").to_numpy() for cells in columns)
+    return columns, counts, spans
 
 
 def _cells(body: pa.Buffer, delimiter: str, width: int) -> tuple[list[pa.ChunkedArray], Array]:

@@ -58,7 +58,7 @@ def row_keys(array: Array) -> Array:
 
 
 def byte_keys(contents: Iterable[bytes]) -> Array:
-    digests = b"".join(blake2b(content, digest_size=8).digest() for content in contents)
+    digests = b"".join([blake2b(content, digest_size=8).digest() for content in contents])
     return np.frombuffer(digests, "<u8")
 
 

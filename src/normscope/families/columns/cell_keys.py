@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from normscope.data.example_keys import mixed, text_keys
+from normscope.data.example_keys import byte_keys, mixed
 from normscope.families.columns.cells import Cells
 from normscope.families.columns.dates import read_dates
 from normscope.families.columns.notation import Notation
@@ -68,5 +69,5 @@ def _text_keys(texts: Texts) -> Array:
     for part in texts.in_parts():
         is_a_word = pc.greater_equal(pc.utf8_length(part), SHORTEST_WORD)
         part = pc.if_else(is_a_word, pc.utf8_lower(pc.utf8_rtrim(part, ".")), part)
-        keys.append(text_keys(part.to_pylist()))
+        keys.append(byte_keys(part.cast(pa.large_binary()).to_pylist()))
     return np.concatenate(keys)

@@ -48,7 +48,9 @@ _SHARE_IN_ORDER = 0.9  # Files are joined and rows are added, so the order need 
 
 def read_dates(texts: Texts, notation: Notation) -> Reading:
     """As seconds since 1970. A time with an offset becomes UTC."""
-    readings = possible_readings(texts) or {None: np.full(len(texts), np.nan)}
+    readings = possible_readings(texts)
+    if not readings:
+        return Reading.of(texts, np.full(len(texts), np.nan), notation)
     day_first = notation.day_first if notation.day_first in readings else next(iter(readings))
     seconds, is_a_time = readings[day_first], texts.matches(r"\d+:.*")
     if notation.has_days is None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import tensorflow as tf
 from scipy import sparse
 
@@ -18,6 +19,8 @@ from normscope.families.columns.texts import Texts
 from normscope.families.columns.values import KINDS_WITH_VALUES, read_values
 from normscope.families.columns.words import words_by_cell
 from normscope.interface import Array
+
+_ROWS_AT_ONCE = 100_000
 
 
 @dataclass(frozen=True)
@@ -44,14 +47,14 @@ class JoinedRows:
 def encoded_rows(encoder: ColumnEncoder, cells: Cells) -> dict[str, Any]:
     """What `encoder` gives for all rows."""
     require_columns(cells, encoder.sources())
+    pa.default_memory_pool().release_unused()
     problems, batch, counts = Problems(), {}, []
     is_number = [not c.ids for c in encoder.columns if not c.embedding for _ in range(c.width)]
     numbers, start = np.empty((len(cells.lines), sum(is_number)), np.float32), 0
     for column in encoder.columns:
         with problems.noting():
             if not column.ids:
-                values = _values(column, cells)
-                numbers[:, start : start + column.width] = numbers_for(column, values)
+                _fill(numbers[:, start : start + column.width], column, cells)
                 start += column.width
             elif column.embedding:
                 ids, codes = _ids(encoder, column, cells)
@@ -88,6 +91,14 @@ def unknown_cells(columns: Sequence[Column], cells: Cells) -> list[str]:
                 others = [part for part, key in pairs if key not in known]
             found += (f"{part!r} in {column.source}" for part in others)
     return found
+
+
+def _fill(numbers: Array, column: Column, cells: Cells) -> None:
+    """In parts, since the ops hold several copies in float64."""
+    values = _values(column, cells)
+    for start in range(0, len(values), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        numbers[rows] = numbers_for(column, values[rows])
 
 
 def _values(column: Column, cells: Cells) -> Array:
