@@ -72,17 +72,18 @@ def possible_readings(texts: Texts) -> dict[bool | None, Array]:
     """
     if texts.plain_numbers is not None or not texts.distinct.sample().matches(_LIKE_A_DATE).any():
         return {}
-    cells = with_plain_signs(texts.distinct.cells)
-    fractions = pc.struct_field(pc.extract_regex(cells, _FRACTION), "fraction").cast(pa.float64())
-    is_open = texts.distinct.matches(_LIKE_A_DATE)
-    is_plain = not pc.any(pc.match_substring_regex(cells, "|".join(dict(_REWRITES)))).as_py()
-    for pattern, rewrite in () if is_plain else _REWRITES:
-        cells = pc.replace_substring_regex(cells, pattern, rewrite)
-    clear = np.fmax(_seconds(cells, is_open, _DAYS), _durations(cells))
+    cells, is_open = with_plain_signs(texts.distinct.cells), texts.distinct.matches(_LIKE_A_DATE)
+    clear, fractions = _seconds(cells, is_open, _DAYS), np.zeros(len(cells))
+    if (is_open := is_open & np.isnan(clear)).any():
+        found = pc.struct_field(pc.extract_regex(cells, _FRACTION), "fraction")
+        fractions = found.cast(pa.float64()).fill_null(0).to_numpy()
+        for pattern, rewrite in _REWRITES:
+            cells = pc.replace_substring_regex(cells, pattern, rewrite)
+        clear = np.fmax(clear, np.fmax(_seconds(cells, is_open, _DAYS), _durations(cells)))
     readings: dict[bool | None, Array] = {}
     for day_first, forms in ((True, _DAY_FIRST), (False, _MONTH_FIRST)):
         seconds = np.fmax(clear, _seconds(cells, is_open & np.isnan(clear), forms))
-        readings[day_first] = (seconds + fractions.fill_null(0).to_numpy())[texts.codes]
+        readings[day_first] = (seconds + fractions)[texts.codes]
     if np.array_equal(readings[True], readings[False], equal_nan=True):
         return {None: readings[True]}
     unread = {order: np.isnan(seconds).sum() for order, seconds in readings.items()}
@@ -103,6 +104,8 @@ def _seconds(cells: pa.Array, is_open: Array, days: Sequence[str]) -> Array:
     """Of the cells that are open. A column may mix forms, as where midnight is left out."""
     seconds, rows = np.full(len(cells), np.nan), np.flatnonzero(is_open)
     for form in filter(None, map("".join, product(days, _HOURS))):  # An empty one crashes pyarrow.
+        if not len(rows):
+            break
         sample = cells.take(rows[:: len(rows) // _SAMPLE + 1])
         if not np.isnan(_parsed(sample, form)).all():
             seconds[rows] = _parsed(cells.take(rows), form)

@@ -15,7 +15,7 @@ from normscope.families.columns.numbers import (
     read_numbers,
 )
 from normscope.families.columns.settings import Entry
-from normscope.families.columns.texts import Texts
+from normscope.families.columns.texts import Texts, once_per_column
 
 LEFT_OUT = ("constant", "identifier")
 WITHOUT_SPACES = r"[\p{Han}\p{Hiragana}\p{Katakana}]"  # Each of these signs counts as a word.
@@ -94,6 +94,7 @@ def has_sentences(texts: Texts) -> bool:
     return len(texts.distinct) > _FEW_SENTENCES and _words_in_a_cell(texts) >= _SENTENCE
 
 
+@once_per_column
 def _words_in_a_cell(texts: Texts) -> float:
     """On average, over some thousands of the different cells."""
     some = texts.distinct.sample()
