@@ -71,9 +71,9 @@ def _rows_from(
 ) -> tuple[list[pa.ChunkedArray], Array, Array]:
     """The columns, and how many cells and lines each row has. Only quotes can span lines."""
     body, has_quotes = pa.py_buffer(text)[start:], text.find(b'"', start) >= 0
-    if has_quotes:
-        body = _with_standard_quotes(path, body, header, plain)
     try:
+        if has_quotes:
+            body = _with_standard_quotes(path, body, header, plain)
         columns, counts = _cells(body, header.delimiter, len(header.labels))
     except pa.ArrowInvalid as error:
         raise UserError(f"{path} cannot be read as a table: {error}") from None

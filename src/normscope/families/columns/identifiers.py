@@ -26,7 +26,7 @@ _ROW_NUMBER = re.compile(r"index|idx|row|row_?(no|nr|num|number)|no\.?|nr\.?|s\.
 _FRACTION = r"[-+]?\d*[.,]\d*[1-9]\d*"
 _FEWEST_INDIVIDUALS, _FEWEST_NAMED, _FEWEST_VALUES = 3, 10, 20
 _SHARE_OF_SLIPS = 0.01  # The cells of a counter that may be empty or mistyped.
-_ENOUGH_ROWS = 100_000
+_ENOUGH_ROWS, _MOST_OTHERS = 100_000, 100  # Of a larger table, a part tells as much.
 _PAIRS = 500  # Of rows with one value, by which to judge whether such rows are alike.
 _ALIKE = 0.25  # Their distance, as a share of that between any two rows.
 
@@ -82,7 +82,7 @@ def repeating_identifier(
         if is_named and count >= (_FEWEST_INDIVIDUALS if is_numbered else _FEWEST_VALUES):
             found[name] = count
         elif count >= (_FEWEST_NAMED if is_named else _FEWEST_VALUES):
-            others = [other for other in names if other != name]
+            others = [other for other in names if other != name][:: len(names) // _MOST_OTHERS + 1]
             some = filled[: max(_ENOUGH_ROWS, 10 * count)]  # Each value still recurs among these.
             if _gives_away(cells, name, some, others, targets) and not _holds_dates(texts):
                 found[name] = count

@@ -44,7 +44,7 @@ def load(
     path = Path(root)
     if path.is_dir():
         raise UserError(f"data.root is the folder {path}, but should be the table file itself.")
-    table = read_columns(path, _COLUMNS, OTHER_NAMES)
+    table = read_columns(path, _COLUMNS, OTHER_NAMES, plain=options.get("plain_columns", False))
     questions, cells = _questions_in(path, table), Cells.of_table(path, table)
     find = finder(path.parent)
 
