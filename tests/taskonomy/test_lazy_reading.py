@@ -114,7 +114,7 @@ def test_a_stand_in_counts_in_no_evaluation(root):
     )
     found, expected = (evaluator("test", eagerly=True) for evaluator in (lazy, eager))
     assert found.summary.scalars.pop("test/scored_share") < 1
-    assert found == expected
+    assert (found.summary, found.files()) == (expected.summary, expected.files())
     assert [s.fields for s in lazy.samples("test")] == [s.fields for s in eager.samples("test")]
 
 

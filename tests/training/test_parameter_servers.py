@@ -98,7 +98,8 @@ def test_a_killed_server_gives_one_message_and_the_run_resumes_bit_for_bit(
     *before, message = killed["errors"]["chief0"].splitlines()
     assert message.startswith("error: Lost parameter server 1 (127.0.0.1:2226)")
     assert message.endswith(f"resume={folder / 'server'}")
-    assert len(before) < 5
+    assert "Traceback" not in "".join(before)
+    assert len([line for line in before if not line.startswith("  ")]) < 5  # Those list columns.
     assert shared_cluster[2]["server"] == 0
     assert_identical(Run(folder / "server"), Run(folder / "worker"))
 

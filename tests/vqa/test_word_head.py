@@ -226,6 +226,13 @@ def test_mistakes_get_one_message(overrides, message, table):
         harness.job(*SMALL, f"data.root={table}", *overrides.split())
 
 
+@pytest.mark.parametrize(("plain", "is_exact"), [("false", False), ("true", True)])
+def test_plain_columns_keep_each_spelling_apart(table, plain, is_exact):
+    settings = (f"data.root={table}", "data.columns.organ=category", f"data.plain_columns={plain}")
+    (column,) = harness.data_for(*SMALL, *settings).assets()["columns"]
+    assert column["notation"]["exact"] == is_exact
+
+
 @pytest.mark.parametrize("recipe", ["daquar", "vqa_rad", "published_recurrent"])
 def test_a_recipe_takes_a_head_in_place_of_its_classifier_and_loss(recipe):
     def composed(head):
