@@ -84,10 +84,8 @@ def unknown_cells(columns: Sequence[Column], cells: Cells) -> list[str]:
             parts = {part for text in texts for part in parts_of(column, text)}
             others = sorted(parts - {*column.categories, ""})
             if others and not column.notation.exact:
-                known, pairs = (
-                    folded_texts(column.categories),
-                    zip(others, folded_texts(others), strict=True),
-                )
+                known = set(folded_texts(column.categories))
+                pairs = zip(others, folded_texts(others), strict=True)
                 others = [part for part, key in pairs if key not in known]
             found += (f"{part!r} in {column.source}" for part in others)
     return found

@@ -13,7 +13,7 @@ from normscope.data.example_keys import distinct
 from normscope.errors import Problems, UserError
 from normscope.families.columns.cells import Cells
 from normscope.families.columns.column import CYCLES, DAY, ZERO_DECIMALS, Column, Kind
-from normscope.families.columns.kinds import kind_of, plainly
+from normscope.families.columns.kinds import are_constant, kind_of, plainly
 from normscope.families.columns.settings import Entry, Settings
 from normscope.families.columns.spellings import usual_spellings
 from normscope.families.columns.texts import Texts
@@ -72,7 +72,7 @@ def is_constant(column: Column, cells: Cells, train: Array) -> bool:
     """Whether all training rows give the model the same."""
     if column.kind in KINDS_WITH_VALUES:
         values = read_values(cells, column.source, column.kind, column.notation).values[train]
-        return bool(np.isnan(values).all() or (values == values[0]).all())
+        return are_constant(values)
     return column.kind == "category" and column.ids == 1
 
 

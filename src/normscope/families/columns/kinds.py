@@ -16,6 +16,7 @@ from normscope.families.columns.numbers import (
 )
 from normscope.families.columns.settings import Entry
 from normscope.families.columns.texts import Texts, once_per_column
+from normscope.interface import Array
 
 LEFT_OUT = ("constant", "identifier")
 WITHOUT_SPACES = r"[\p{Han}\p{Hiragana}\p{Katakana}]"  # Each of these signs counts as a word.
@@ -72,7 +73,7 @@ def _kind_of_cells(texts: Texts, notation: Notation) -> str:
     if may_hold_numbers(texts) and not has_powers:
         numbers = read_numbers(texts, strict)
         if not numbers.is_stray.any():
-            return "constant" if _is_constant(numbers) else _kind_of_numbers(texts, numbers)
+            return "constant" if are_constant(numbers.values) else _kind_of_numbers(texts, numbers)
         if _holds_values(texts, numbers) or _has_mixed_units(texts, numbers):
             return "number"
     if texts.distinct.is_in(strict.text_gaps).all() or len(texts.distinct) == 1:
@@ -108,9 +109,9 @@ def _kind_of_numbers(texts: Texts, numbers: Reading) -> str:
     return "category" if are_names else "number"
 
 
-def _is_constant(reading: Reading) -> bool:
+def are_constant(values: Array) -> bool:
     """One value beside gaps is no constant, since the gaps tell rows apart."""
-    return bool(np.isnan(reading.values).all() or (reading.values == reading.values[0]).all())
+    return bool(np.isnan(values).all() or (values == values[0]).all())
 
 
 def _holds_values(texts: Texts, reading: Reading) -> bool:

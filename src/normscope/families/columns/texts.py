@@ -17,6 +17,7 @@ T = TypeVar("T")
 # How programs write a gap. Among texts, only these very spellings count: `None` and `Na` are words.
 GAPS = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N", "?")
 _GAPS_AMONG_VALUES = ("none", *(gap.lower() for gap in GAPS))
+_SAMPLE = 2000  # Cells.
 _LONG = 200  # Bytes in a cell, on average.
 SHORTEST_WORD = 3  # Signs. In a shorter code case counts, as in CO and Co.
 
@@ -79,9 +80,9 @@ class Texts:
     def lower(self) -> "Texts":
         return Texts(pc.utf8_lower(self.cells))
 
-    def sample(self, size: int = 2000) -> "Texts":
+    def sample(self) -> "Texts":
         """Evenly spread cells. They tell what a column is not, which spares reading it that way."""
-        return self.only(np.arange(0, len(self), len(self) // size + 1))
+        return self.only(np.arange(0, len(self), len(self) // _SAMPLE + 1))
 
     @cached_property
     def is_missing(self) -> Array:
