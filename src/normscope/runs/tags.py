@@ -33,6 +33,7 @@ ATTENTION_AHEAD = "attention_ahead"
 LOSSES = "losses"
 LOSSES_SAMPLED = "losses_sampled"
 LOSSES_CONSTANT = "losses_constant"
+LOSSES_FLOOR = "losses_floor"  # Only where even a perfect output has a loss, as for soft targets.
 
 # Only in the row in which a watched run diverged.
 BACKWARD_FAULT = "backward_fault"
@@ -53,6 +54,7 @@ LOSS = "losses/total"
 LOSS_MEAN = "losses_mean/total"
 LOSS_MAX = "losses_max/total"
 LOSS_MAX_STEP = "losses_max_step/total"
+LOSS_MAX_SHARE = "losses_max_share/total"  # That batch's size over the usual one, if it was short.
 WEIGHT_DECAY_LOSS = "losses/weight_decay"
 AUXILIARY_LOSS = "losses/auxiliary"
 VALIDATION_LOSS = "eval/losses/total"
@@ -60,6 +62,7 @@ VALIDATION_LOSS = "eval/losses/total"
 GRADIENT_NORM = "gradients/global"
 GRADIENT_NORM_MAX = "gradients_max/global"
 GRADIENT_NORM_MAX_STEP = "gradients_max_step/global"
+GRADIENT_NORM_MAX_SHARE = "gradients_max_share/global"  # As for the loss.
 WEIGHT_NORM = "weights/global"
 
 LEARNING_RATE = "optimizer/learning_rate"

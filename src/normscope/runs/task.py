@@ -30,6 +30,7 @@ class Shift(BaseModel):
 
 class Input(BaseModel):
     values: Values
+    shape: list[int | None] = []  # Of one example.
     shift: Shift | None = None
 
 
@@ -57,6 +58,11 @@ class Term(BaseModel):
     drift: float | None = None  # The share of the targets' variance that lies between batches.
     validation_offset: float | None = None  # Of the targets' mean, in standard deviations.
     linear_skill: float | None = None  # The held-out R² of a ridge regression on the inputs.
+    neighbour_skill: float | None = None  # The same, of the mean of the nearest examples.
+    commonest_share: float | None = None  # The accuracy of always naming the commonest class.
+    # The best constant's loss and a perfect output's, scored as the validation loss is.
+    validation_constant: float | None = None
+    validation_floor: float = 0.0
     leak: Leak | None = None
 
 
@@ -79,6 +85,8 @@ class TaskDescription(BaseModel):
     inputs: dict[str, Input] = {}
     terms: dict[str, Term] = {}  # By the name in `losses_constant/<name>`.
     layers: dict[str, Layer] = {}  # By path. The model's own is "model".
+    # Those that give an output, hold one that does, or stand between it and the last weights.
+    output_layers: list[str] = []
     optimizers: list[Optimizer] = []
     has_players: bool = False  # Whether groups of variables minimise losses of their own.
     unknown_tokens: dict[str, float] = {}  # By lookup layer: their share in the first batch.
