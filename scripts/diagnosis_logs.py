@@ -10,6 +10,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from corpus.program import REFUSED
+
 from normscope.diagnosis.curves import Curves
 from normscope.diagnosis.verdict import diagnose
 from normscope.runs.directory import RunDirectory
@@ -20,7 +22,7 @@ _LOOKS = 8  # At a run while it is still going.
 _DIGITS = (3, 5, 17)  # A run keeps the fewest that leave its findings as they are.
 _STATE_KEYS = ("format", "status", "step", "watched", "stopped_early", "error", "fault")
 
-Results = dict[str, dict[str, Any]]  # By program: its `cause`, and the errors `healthy` and `bug`.
+Results = dict[str, dict[str, Any]]  # By program: `cause`, `way`, the errors `healthy` and `bug`.
 
 
 def findings_along_the_way(run: RunDirectory) -> list[Finding]:
@@ -38,7 +40,8 @@ def store(part: str, results: Results, folder: Path) -> None:
         root = Path(scratch)
         (root / "results.json").write_text(json.dumps(results, indent=1))
         for name, result in results.items():
-            for twin in ("healthy", "bug") if result["cause"] else ("healthy",):
+            has_bug = result["cause"] and result["bug"] != REFUSED
+            for twin in ("healthy", "bug") if has_bug else ("healthy",):
                 _copy_thinned(folder / f"{name}.{twin}", root / f"{name}.{twin}")
         with tarfile.open(LOGS / f"{part}.tar.xz", "w:xz") as archive:
             for path in sorted(path for path in root.rglob("*") if path.is_file()):

@@ -1,17 +1,20 @@
 """Trains the runs of the diagnosis study that FOLDER lacks, and scores the diagnosis on them.
 
 `tuning` and `scoring` are the two halves of `corpus/`. `non_finite` has planted faults.
+Two processes can fill one FOLDER side by side, with --share 0/2 and --share 1/2.
 """
 
 import argparse
 import shutil
 import subprocess
 import sys
+import traceback
+import zlib
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from corpus.program import Program, is_harmful, programs
+from corpus.program import REFUSED, Program, is_harmful, programs
 from diagnosis_cases import Case, all_cases
 from diagnosis_logs import Results, store
 from diagnosis_scores import print_corpus_scores, print_placements
@@ -52,11 +55,20 @@ def train_missing_cases(folder: Path) -> None:
 
 
 def train_programs(chosen: Sequence[Program], folder: Path) -> None:
+    failed = []
     for program in chosen:
-        result = program.run(folder)
-        errors = ", ".join(f"{key} {value:.3g}" for key, value in result.items())
-        remark = " (the bug does no harm)" if program.cause and not is_harmful(result) else ""
-        print(f"{program.name}: {errors}{remark}", file=sys.stderr)
+        try:
+            result = program.run(folder)
+        except Exception:
+            print(f"{program.name} failed:\n{traceback.format_exc(-3)}", file=sys.stderr)
+            failed.append(program.name)
+            continue
+        errors = ", ".join(f"{k} {v:.3g}" for k, v in result.items() if v != REFUSED)
+        if program.cause and not is_harmful(result):
+            errors += " (refused)" if result["bug"] == REFUSED else " (the bug does no harm)"
+        print(f"{program.name}: {errors}", file=sys.stderr)
+    if failed:
+        sys.exit(f"These programs failed: {', '.join(failed)}")
 
 
 def results_of(part: str, folder: Path) -> Results:
@@ -66,7 +78,7 @@ def results_of(part: str, folder: Path) -> Results:
         result = program.result(folder)
         if result:
             del result["seconds"]
-            results[program.name] = {"cause": program.cause, **result}
+            results[program.name] = {"cause": program.cause, "way": program.way, **result}
     return results
 
 
@@ -75,7 +87,7 @@ def _has_diverged(path: Path) -> bool:
 
 
 def _use_one_thread() -> None:
-    """The programs are tiny, and two parts can then run side by side."""
+    """The programs are tiny, and two processes can then run side by side."""
     load_tensorflow()
     import tensorflow as tf
 
@@ -88,6 +100,8 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--parts", nargs="+", choices=_PARTS, default=_PARTS)
     parser.add_argument("--train", nargs="+", metavar="TEXT", help="only train runs named so")
+    parser.add_argument("--again", action="store_true", help="also train what FOLDER has")
+    parser.add_argument("--share", metavar="I/N", help="only train share I of N, from 0")
     parser.add_argument("--no-training", action="store_true", help="score what FOLDER has")
     parser.add_argument("--store", action="store_true", help="keep its logs in corpus/logs/")
     options = parser.parse_args()
@@ -95,24 +109,30 @@ def main() -> None:
     folder.mkdir(parents=True, exist_ok=True)
 
     def is_named(name: str) -> bool:
-        return any(text in name for text in options.train)
+        return not options.train or any(text in name for text in options.train)
+
+    def is_wanted(program: Program) -> bool:
+        index, shares = map(int, (options.share or "0/1").split("/"))
+        is_mine = zlib.crc32(program.name.encode()) % shares == index
+        return is_mine and is_named(program.name) and (options.again or not program.result(folder))
 
     for part in options.parts:
         if part == "non_finite" and options.train:
             for case in all_cases():
                 if is_named(case.name):
                     train_case(case, folder)
+        elif part == "non_finite" and options.share:
+            print("--share leaves out non_finite, which starts processes of its own.")
         elif part == "non_finite":
             if not options.no_training:
                 train_missing_cases(folder)
             print_placements([c for c in all_cases() if _has_diverged(folder / c.name)], folder)
         else:
             _use_one_thread()
-            if options.train:
-                train_programs([p for p in programs(part) if is_named(p.name)], folder)
-                continue
             if not options.no_training:
-                train_programs([p for p in programs(part) if not p.result(folder)], folder)
+                train_programs([p for p in programs(part) if is_wanted(p)], folder)
+            if options.train or options.share:
+                continue
             print_corpus_scores(part, results_of(part, folder), folder)
             if options.store:
                 store(part, results_of(part, folder), folder)

@@ -8,31 +8,24 @@ pytestmark = [pytest.mark.plain, pytest.mark.full]
 
 PUBLISHED = {
     "tuning": {
-        "bugs": 56,
-        "flagged": 55,
+        "bugs": 97,
+        "flagged": 93,
+        "refused": 0,
         "not_named": {
-            "tuning.small.xor_without_activation",
-            "tuning.tabular.classes_one_and_two",
-            "tuning.tabular.nothing_against_overfitting",
+            "tuning.first.small.xor_without_activation.watch",
+            "tuning.first.tabular.classes_one_and_two.watch",
+            "tuning.first.tabular.nothing_against_overfitting.watch",
+            "tuning.second.families.warm_up_longer_than_the_run.train",
+            "tuning.second.generative.posterior_collapses.watch",
+            "tuning.second.sequences.logits_read_as_probabilities.watch",
+            "tuning.second.tabular.classes_one_and_two.watch",
+            "tuning.second.tabular.column_minus_row.watch",
+            "tuning.second.tabular.towers_start_at_zero.watch",
         },
-        "healthy": 87,
-        "false_alarms": set(),
-    },
-    "scoring": {
-        "bugs": 41,
-        "flagged": 38,
-        "not_named": {
-            "scoring.families.warm_up_longer_than_the_run",
-            "scoring.generative.posterior_collapses",
-            "scoring.sequences.logits_read_as_probabilities",
-            "scoring.tabular.classes_one_and_two",
-            "scoring.tabular.column_minus_row",
-            "scoring.tabular.towers_start_at_zero",
-        },
-        "healthy": 63,
+        "healthy": 150,
         "false_alarms": {
-            "scoring.generative.gan_with_two_time_scales",
-            "scoring.images.bytes_as_pixels",
+            "tuning.second.generative.gan_with_two_time_scales.watch",
+            "tuning.second.images.bytes_as_pixels.watch",
         },
     },
 }

@@ -8,8 +8,8 @@ import tensorflow as tf
 from keras import layers, optimizers
 
 from corpus.program import Trial, bug, healthy
-from corpus.scoring.data import spots
-from corpus.scoring.training import FLOOR, unexplained
+from corpus.tuning.second.data import spots
+from corpus.tuning.second.training import FLOOR, unexplained
 
 _LATENT = 4
 
@@ -109,13 +109,13 @@ def _train_gan(trial: Trial, model: Gan, epochs: int) -> float:
     return FLOOR + float(distances.min(0).mean() + distances.min(1).mean()) / 2
 
 
-@bug("loss_balance")
+@bug("loss_balance", only="watch")
 def discriminator_wins(trial: Trial) -> float:
     """The discriminator's learning rate is a hundred times the generator's."""
     return _train_gan(trial, Gan(4e-5, 4e-3) if trial.buggy else Gan(2e-3, 2e-3), 14)
 
 
-@bug("loss_balance")
+@bug("loss_balance", only="watch")
 def posterior_collapses(trial: Trial) -> float:
     """The reconstruction loss is a mean over pixels, so the summed KL term outweighs it."""
     data, model = spots(trial.random), Vae(tf.reduce_mean if trial.buggy else tf.reduce_sum)
@@ -124,7 +124,7 @@ def posterior_collapses(trial: Trial) -> float:
     return unexplained(model, data)
 
 
-@healthy
+@healthy(only="watch")
 def gan_with_two_time_scales(trial: Trial) -> float:
     """Neither loss of a balanced GAN falls, and its discriminator has twice the rate."""
     return _train_gan(trial, Gan(1.5e-3, 3e-3), 18)

@@ -10,8 +10,8 @@ from keras import layers, ops
 from keras.optimizers import SGD, Adam
 
 from corpus.program import Trial, bug
-from corpus.tuning.common import FLOOR, batches, error_rate, from_logits, mlp, unexplained
-from corpus.tuning.data import Array, Data, clusters, regression
+from corpus.tuning.first.common import FLOOR, batches, error_rate, from_logits, mlp, unexplained
+from corpus.tuning.first.data import Array, Data, clusters, regression
 
 
 def loop(
@@ -51,7 +51,7 @@ def neighbour_error(model: Any, data: Data) -> float:
     return FLOOR + float(np.mean(data.y[nearest] != data.y_test))
 
 
-@bug("final_activation")
+@bug("final_activation", only="watch")
 def softmax_twice(trial: Trial) -> float:
     """The model ends in a softmax, and the loss applies another."""
     data, model = clusters(trial, 10, 0.7), mlp(10, "softmax" if trial.buggy else None)
@@ -65,7 +65,7 @@ def softmax_twice(trial: Trial) -> float:
     return error_rate(model(data.x_test), data.y_test)
 
 
-@bug("loss_function")
+@bug("loss_function", only="watch")
 def missing_minus(trial: Trial) -> float:
     """A cross-entropy that is written out lacks its minus sign."""
     data, model = clusters(trial), mlp(5)
@@ -79,7 +79,7 @@ def missing_minus(trial: Trial) -> float:
     return error_rate(model(data.x_test), data.y_test)
 
 
-@bug("disconnected")
+@bug("disconnected", only="watch")
 def rounded_features(trial: Trial) -> float:
     """Features are rounded without a straight-through gradient, so the encoder never trains."""
 
@@ -95,7 +95,7 @@ def rounded_features(trial: Trial) -> float:
     return error_rate(model(data.x_test), data.y_test)
 
 
-@bug("bad_example")
+@bug("bad_example", only="watch")
 def sentinel_target(trial: Trial) -> float:
     """One batch, late in the run, has -9999 for a missing target."""
     data, model, loss = regression(trial, 0.2), mlp(), keras.losses.MeanSquaredError()
@@ -107,7 +107,7 @@ def sentinel_target(trial: Trial) -> float:
     return unexplained(model(data.x_test), data.y_test)
 
 
-@bug("numerics")
+@bug("numerics", only="watch")
 def distance_without_epsilon(trial: Trial) -> float:
     """A contrastive loss takes the root of a distance that is zero when a pair is identical."""
     data, model = clusters(trial), embedder()
@@ -123,7 +123,7 @@ def distance_without_epsilon(trial: Trial) -> float:
     return neighbour_error(model, data)
 
 
-@bug("loss_balance")
+@bug("loss_balance", only="watch")
 def attraction_wins(trial: Trial) -> float:
     """The term that pushes classes apart has almost no weight, so the embedding collapses."""
     data, model = clusters(trial), embedder()

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from corpus.program import Trial, bug
-from corpus.tuning.common import FLOOR
+from corpus.tuning.first.common import FLOOR
 
 BRIEF = ("trainer.batch_size=32", "trainer.eval_batches=8", "schedule.warmup_steps=20")
 
@@ -35,19 +35,19 @@ def write_patterns(trial: Trial, root: Path) -> None:
             (folder / f"{index}.png").write_bytes(tf.io.encode_png(pixels.astype("uint8")).numpy())
 
 
-@bug("learning_rate_high")
+@bug("learning_rate_high", only="train")
 def vqa_rate_too_high(trial: Trial) -> float:
     """The rate is 0.3 instead of 0.003."""
     return answer_questions(trial, f"optimizer.learning_rate={0.3 if trial.buggy else 0.003}")
 
 
-@bug("learning_rate_low")
+@bug("learning_rate_low", only="train")
 def vqa_rate_too_low(trial: Trial) -> float:
     """The rate is 2e-6 instead of 2e-3."""
     return answer_questions(trial, f"optimizer.learning_rate={2e-6 if trial.buggy else 2e-3}")
 
 
-@bug("regularization")
+@bug("regularization", only="train")
 def siamese_decay_too_high(trial: Trial) -> float:
     """The weight decay is 10 instead of 1e-4."""
     with TemporaryDirectory() as root:

@@ -8,12 +8,19 @@ import numpy as np
 from keras import layers, ops, optimizers
 
 from corpus.program import Trial, bug
-from corpus.scoring.data import SIDE, outlines, shapes
-from corpus.scoring.networks import resnet, separable, unet, vision_transformer
-from corpus.scoring.training import BINARY, SPARSE, error_rate, fit, missed_overlap, sparse_logits
+from corpus.tuning.second.data import SIDE, outlines, shapes
+from corpus.tuning.second.networks import resnet, separable, unet, vision_transformer
+from corpus.tuning.second.training import (
+    BINARY,
+    SPARSE,
+    error_rate,
+    fit,
+    missed_overlap,
+    sparse_logits,
+)
 
 
-@bug("final_activation")
+@bug("final_activation", only="watch")
 def relu_instead_of_softmax(trial: Trial) -> float:
     """The classifier's last layer has the same ReLU as the layers above it."""
     data, model = shapes(trial.random), separable("relu" if trial.buggy else "softmax")
@@ -22,7 +29,7 @@ def relu_instead_of_softmax(trial: Trial) -> float:
     return error_rate(model, data)
 
 
-@bug("loss_function")
+@bug("loss_function", only="watch")
 def dice_maximised_wrongly(trial: Trial) -> float:
     """The Dice coefficient itself is minimised, where one minus it was meant."""
     data, model = outlines(trial.random), unet()
@@ -36,7 +43,7 @@ def dice_maximised_wrongly(trial: Trial) -> float:
     return missed_overlap(model, data)
 
 
-@bug("input_scale")
+@bug("input_scale", only="watch")
 def bytes_as_pixels(trial: Trial) -> float:
     """Pixels from 0 to 255 go into a convnet without normalisation."""
     data, model = shapes(trial.random), separable()
@@ -47,7 +54,7 @@ def bytes_as_pixels(trial: Trial) -> float:
     return error_rate(model, data)
 
 
-@bug("input_scale")
+@bug("input_scale", only="watch")
 def rescaled_twice(trial: Trial) -> float:
     """Images that were already in [0, 1] are divided by 255 again."""
     data, model = outlines(trial.random), unet()
@@ -58,7 +65,7 @@ def rescaled_twice(trial: Trial) -> float:
     return missed_overlap(model, data)
 
 
-@bug("labels")
+@bug("labels", only="watch")
 def masks_of_255(trial: Trial) -> float:
     """The masks are 0 and 255, as they were in their files."""
     data, model = outlines(trial.random), unet()
@@ -69,7 +76,7 @@ def masks_of_255(trial: Trial) -> float:
     return missed_overlap(model, data)
 
 
-@bug("labels")
+@bug("labels", only="watch")
 def images_shuffled_alone(trial: Trial) -> float:
     """The training images are shuffled, and their labels are not."""
     data, model = shapes(trial.random), resnet()
@@ -80,7 +87,7 @@ def images_shuffled_alone(trial: Trial) -> float:
     return error_rate(model, data)
 
 
-@bug("learning_rate_high")
+@bug("learning_rate_high", only="watch")
 def transformer_at_a_tenth(trial: Trial) -> float:
     """A vision transformer trains with Adam at 0.1."""
     data, model = shapes(trial.random), vision_transformer()
@@ -89,7 +96,7 @@ def transformer_at_a_tenth(trial: Trial) -> float:
     return error_rate(model, data)
 
 
-@bug("initialization")
+@bug("initialization", only="watch")
 def unit_normal_kernels(trial: Trial) -> float:
     """Every kernel of a U-Net is drawn with a standard deviation of 1."""
     data = outlines(trial.random)
@@ -100,7 +107,7 @@ def unit_normal_kernels(trial: Trial) -> float:
     return missed_overlap(model, data)
 
 
-@bug("preprocessing_mismatch")
+@bug("preprocessing_mismatch", only="watch")
 def only_training_is_standardised(trial: Trial) -> float:
     """The training images are standardised, and the validation images stay in [0, 1]."""
     raw, model = shapes(trial.random), resnet()
@@ -112,7 +119,7 @@ def only_training_is_standardised(trial: Trial) -> float:
     return error_rate(model, data)
 
 
-@bug("normalization_statistics")
+@bug("normalization_statistics", only="watch")
 def statistics_lag_behind(trial: Trial) -> float:
     """Batch norm has the momentum 0.9997 of an ImageNet recipe, in a run of 320 steps."""
     data, model = shapes(trial.random), resnet(momentum=0.9997 if trial.buggy else 0.9)
@@ -121,7 +128,7 @@ def statistics_lag_behind(trial: Trial) -> float:
     return error_rate(model, data)
 
 
-@bug("disconnected")
+@bug("disconnected", only="watch")
 def features_behind_stop_gradient(trial: Trial) -> float:
     """A stop_gradient from a linear probe stays in, though the convolutions are untrained."""
     data = shapes(trial.random)

@@ -7,7 +7,7 @@ from keras.optimizers import SGD, Adam, AdamW
 from keras.optimizers.schedules import CosineDecay, CosineDecayRestarts
 
 from corpus.program import Trial, healthy
-from corpus.tuning.common import (
+from corpus.tuning.first.common import (
     FLOOR,
     SPARSE,
     classify,
@@ -19,7 +19,7 @@ from corpus.tuning.common import (
     regress,
     unexplained,
 )
-from corpus.tuning.data import (
+from corpus.tuning.first.data import (
     Data,
     binary,
     clusters,
@@ -31,11 +31,11 @@ from corpus.tuning.data import (
     sentences,
     unit_pictures,
 )
-from corpus.tuning.loops import loop
-from corpus.tuning.sequences import reader, transformer
+from corpus.tuning.first.loops import loop
+from corpus.tuning.first.sequences import reader, transformer
 
 
-@healthy
+@healthy(only="watch")
 def xor(trial: Trial) -> float:
     """Four examples, and a plateau before they are learned."""
     x, y = np.array([[0, 0], [0, 1], [1, 0], [1, 1]], "float32"), np.array([[0], [1], [1], [0]])
@@ -45,7 +45,7 @@ def xor(trial: Trial) -> float:
     return error_rate(model(x), y)
 
 
-@healthy
+@healthy(only="watch")
 def exact_linear_regression(trial: Trial) -> float:
     """The loss falls to rounding error, and the gradients vanish with it."""
     x = trial.random.normal(size=(3072, 4))
@@ -53,7 +53,7 @@ def exact_linear_regression(trial: Trial) -> float:
     return regress(trial, mlp(widths=()), data, SGD(0.05))
 
 
-@healthy
+@healthy(only="watch")
 def logistic_regression(trial: Trial) -> float:
     """One layer that starts at zero, and a loss that levels off early and high."""
     random = trial.random
@@ -63,7 +63,7 @@ def logistic_regression(trial: Trial) -> float:
     return classify(trial, model, data, SGD(0.1), "binary_crossentropy", epochs=12, accuracy=True)
 
 
-@healthy
+@healthy(only="watch")
 def zero_hinge_loss(trial: Trial) -> float:
     """Once the classes are apart by the margin, the loss and all gradients are exactly zero."""
     data = binary(trial, 0.35)
@@ -71,28 +71,28 @@ def zero_hinge_loss(trial: Trial) -> float:
     return error_rate(outputs + 0.5, data.y_test)
 
 
-@healthy
+@healthy(only="watch")
 def long_warm_up(trial: Trial) -> float:
     """The rate starts at zero and climbs for half of the run."""
     optimizer = AdamW(CosineDecay(0.0, 256, alpha=0.1, warmup_target=0.003, warmup_steps=256))
     return classify(trial, transformer(), pointers(trial), optimizer, from_logits())
 
 
-@healthy
+@healthy(only="watch")
 def cosine_decay_to_zero(trial: Trial) -> float:
     """Updates shrink to nothing by the end."""
     optimizer = SGD(CosineDecay(0.1, 384), momentum=0.9)
     return classify(trial, convnet(momentum=0.9), unit_pictures(trial), optimizer, accuracy=True)
 
 
-@healthy
+@healthy(only="watch")
 def warm_restarts(trial: Trial) -> float:
     """The loss jumps whenever the rate does."""
     optimizer = Adam(CosineDecayRestarts(0.02, 320, t_mul=1.0))
     return regress(trial, mlp(), regression(trial, 0.02), optimizer, epochs=15)
 
 
-@healthy
+@healthy(only="watch")
 def frozen_then_unfrozen(trial: Trial) -> float:
     """A new head is trained on a frozen base, and then a second fit trains both."""
     data, base = clusters(trial, 6), mlp(24, "relu", (32,))
@@ -111,7 +111,7 @@ def frozen_then_unfrozen(trial: Trial) -> float:
     return error_rate(model(data.x_test), data.y_test)
 
 
-@healthy
+@healthy(only="watch")
 def gentle_fine_tuning(trial: Trial) -> float:
     """A trained model goes on at 1e-5, so its loss starts low and hardly moves."""
     data, model = clusters(trial), mlp(5, "softmax")
@@ -120,14 +120,14 @@ def gentle_fine_tuning(trial: Trial) -> float:
     return classify(trial, model, data, Adam(1e-5), epochs=5, accuracy=True)
 
 
-@healthy
+@healthy(only="watch")
 def pixels_rescaled_in_the_model(trial: Trial) -> float:
     """The inputs reach 255, and the first layer rescales them."""
     model = keras.Sequential([layers.Rescaling(1 / 255), convnet()])
     return classify(trial, model, pictures(trial), Adam(0.003), accuracy=True)
 
 
-@healthy
+@healthy(only="watch")
 def features_normalized_in_the_model(trial: Trial) -> float:
     """The inputs reach 100,000, and the first layer standardises them."""
     data, normalization = houses(trial, 0.3), layers.Normalization()
@@ -135,7 +135,7 @@ def features_normalized_in_the_model(trial: Trial) -> float:
     return regress(trial, keras.Sequential([normalization, *mlp().layers]), data, "adam", epochs=12)
 
 
-@healthy
+@healthy(only="watch")
 def zero_initialized_branches(trial: Trial) -> float:
     """The residual branches and the last layer start at zero."""
     inputs = keras.Input((8,))
@@ -146,7 +146,7 @@ def zero_initialized_branches(trial: Trial) -> float:
     return regress(trial, model, regression(trial, 0.1), "adam", epochs=10)
 
 
-@healthy
+@healthy(only="watch")
 def rare_positives(trial: Trial) -> float:
     """Two examples in a hundred are positive, so many batches have none."""
     random = trial.random
@@ -157,7 +157,7 @@ def rare_positives(trial: Trial) -> float:
     return FLOOR + float(np.mean(scores[data.y_test == 1][:, None] <= scores[data.y_test == 0]))
 
 
-@healthy
+@healthy(only="watch")
 def label_smoothing(trial: Trial) -> float:
     """The loss stays high though nearly every answer is right."""
     data = clusters(trial, 8, 0.6)
@@ -166,28 +166,28 @@ def label_smoothing(trial: Trial) -> float:
     return error_rate(fit(trial, mlp(8, "softmax"), one_hot, Adam(0.003), loss), data.y_test)
 
 
-@healthy
+@healthy(only="watch")
 def mostly_noise(trial: Trial) -> float:
     """The best possible model explains a fifth of the variance."""
     data = regression(trial, 0.8, size=12288)
     return regress(trial, mlp(widths=(16,)), data, Adam(0.002), batch_size=64)
 
 
-@healthy
+@healthy(only="watch")
 def accumulated_gradients(trial: Trial) -> float:
     """Three steps in four change no weight."""
     optimizer = Adam(0.003, gradient_accumulation_steps=4)
     return classify(trial, mlp(5, "softmax"), clusters(trial), optimizer, epochs=5, batch_size=8)
 
 
-@healthy
+@healthy(only="watch")
 def masked_padding(trial: Trial) -> float:
     """More than half of every sequence is padding."""
     data = sentences(trial, 6).with_inputs(lambda x: np.pad(x, ((0, 0), (0, 8))))
     return classify(trial, reader(mask_zero=True), data, Adam(0.003), from_logits(), epochs=4)
 
 
-@healthy
+@healthy(only="watch")
 def two_outputs(trial: Trial) -> float:
     """A regression head and a classification head with different weights share a trunk."""
     data, inputs = regression(trial, 0.1), keras.Input((8,))
@@ -202,21 +202,21 @@ def two_outputs(trial: Trial) -> float:
     return unexplained(model(data.x_test)[0], data.y_test)
 
 
-@healthy
+@healthy(only="watch")
 def one_example_at_a_time(trial: Trial) -> float:
     """With a batch size of 1, the loss jumps by orders of magnitude from step to step."""
     model, data = mlp(5, "softmax", (32,)), clusters(trial)
     return classify(trial, model, data, SGD(0.02), epochs=1, batch_size=1, validate=False)
 
 
-@healthy
+@healthy(only="watch")
 def autoencoder(trial: Trial) -> float:
     """The targets are the inputs, and their cross-entropy cannot come near zero."""
     model = keras.Sequential([mlp(3, widths=(24,)), mlp(32, "sigmoid", (24,))])
     return regress(trial, model, factors(trial), Adam(0.003), "binary_crossentropy", epochs=12)
 
 
-@healthy
+@healthy(only="watch")
 def heavy_dropout(trial: Trial) -> float:
     """Validation does much better than training."""
     hidden = [layer for _ in range(2) for layer in (layers.Dense(64, "relu"), layers.Dropout(0.5))]
@@ -224,7 +224,7 @@ def heavy_dropout(trial: Trial) -> float:
     return classify(trial, model, clusters(trial), "adam", epochs=12, accuracy=True)
 
 
-@healthy
+@healthy(only="watch")
 def twenty_steps(trial: Trial) -> float:
     """The run ends while the loss is still falling."""
     model, data = mlp(5, "softmax"), clusters(trial, spread=0.6)

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from corpus.program import Trial
-from corpus.scoring.data import Array, Data
+from corpus.tuning.second.data import Array, Data
 
 FLOOR = 0.01  # Added to errors, so that two near-perfect runs count as equal.
 SPARSE = "sparse_categorical_crossentropy"

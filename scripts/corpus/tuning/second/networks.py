@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import layers, ops
 
-from corpus.scoring.data import FEATURES, REGIONS, SIDE, WORDS
+from corpus.tuning.second.data import FEATURES, REGIONS, SIDE, WORDS
 
 
 def tower(

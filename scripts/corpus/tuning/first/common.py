@@ -8,7 +8,7 @@ import numpy as np
 from keras import layers
 
 from corpus.program import Trial
-from corpus.tuning.data import Array, Data
+from corpus.tuning.first.data import Array, Data
 
 SPARSE = "sparse_categorical_crossentropy"
 FLOOR = 0.02  # Added to errors, so that the ratio of two tiny ones does not count as harm.

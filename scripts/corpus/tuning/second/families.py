@@ -11,7 +11,7 @@ _ROOMS = (
 )
 
 
-@bug("learning_rate_high")
+@bug("learning_rate_high", only="train")
 def vqa_rate_without_its_zeros(trial: Trial) -> float:
     """The rate is 0.3, where 0.003 was meant."""
     metrics = trial.train(
@@ -25,7 +25,7 @@ def vqa_rate_without_its_zeros(trial: Trial) -> float:
     return metrics["test/losses/total"]
 
 
-@bug("regularization")
+@bug("regularization", only="train")
 def penalty_from_decoupled_decay(trial: Trial) -> float:
     """AdamW's decay of 0.3 is given as the factor of an L2 term in the loss."""
     metrics = trial.train(
@@ -40,7 +40,7 @@ def penalty_from_decoupled_decay(trial: Trial) -> float:
     return metrics["test/losses/total"] - metrics["test/losses/weight_decay"]
 
 
-@bug("learning_rate_low")
+@bug("learning_rate_low", only="train")
 def warm_up_longer_than_the_run(trial: Trial) -> float:
     """A run of 300 steps keeps a warm-up of 100,000."""
     metrics = trial.train(

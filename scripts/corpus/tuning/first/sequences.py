@@ -7,8 +7,8 @@ from keras import layers, ops
 from keras.optimizers import Adam
 
 from corpus.program import Trial, bug
-from corpus.tuning.common import classify, from_logits, regress
-from corpus.tuning.data import VOCABULARY, pointers, sentences, waves
+from corpus.tuning.first.common import classify, from_logits, regress
+from corpus.tuning.first.data import VOCABULARY, pointers, sentences, waves
 
 WIDTH = 32
 
@@ -54,14 +54,14 @@ def reader(mask_zero: bool = False) -> Any:
     return keras.Sequential([embedding, layers.LSTM(16), layers.Dense(4)])
 
 
-@bug("final_activation")
+@bug("final_activation", only="watch")
 def sigmoid_forecast(trial: Trial) -> float:
     """An LSTM forecasts a standardised series through a sigmoid."""
     model = keras.Sequential([layers.LSTM(16), layers.Dense(1, "sigmoid" if trial.buggy else None)])
     return regress(trial, model, waves(trial), Adam(0.005), epochs=6)
 
 
-@bug("target_scale")
+@bug("target_scale", only="watch")
 def forecast_in_raw_units(trial: Trial) -> float:
     """An LSTM's inputs are standardised, but its targets are still around 150."""
     data = waves(trial)
@@ -71,14 +71,14 @@ def forecast_in_raw_units(trial: Trial) -> float:
     return regress(trial, model, data, Adam(0.003), epochs=8, validate=False)
 
 
-@bug("learning_rate_low")
+@bug("learning_rate_low", only="watch")
 def fine_tuning_rate_from_scratch(trial: Trial) -> float:
     """A new LSTM is trained at 2e-5."""
     optimizer = Adam(2e-5 if trial.buggy else 0.003)
     return classify(trial, reader(), sentences(trial), optimizer, from_logits(), epochs=6)
 
 
-@bug("learning_rate_high")
+@bug("learning_rate_high", only="watch")
 def hasty_transformer(trial: Trial) -> float:
     """A transformer is trained with Adam at 0.05, without warm-up."""
     optimizer = Adam(0.05 if trial.buggy else 0.002)
@@ -86,7 +86,7 @@ def hasty_transformer(trial: Trial) -> float:
     return classify(trial, transformer(), data, optimizer, from_logits(), epochs=6, accuracy=True)
 
 
-@bug("attention_scale")
+@bug("attention_scale", only="watch")
 def logits_multiplied_by_root(trial: Trial) -> float:
     """Attention logits are multiplied by the root of the width instead of divided by it."""
     model = transformer(WIDTH**0.5 if trial.buggy else WIDTH**-0.5)

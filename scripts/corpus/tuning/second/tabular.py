@@ -9,9 +9,18 @@ import tensorflow as tf
 from keras import layers, optimizers
 
 from corpus.program import Trial, bug
-from corpus.scoring.data import FEATURES, churn, floats, houses, ratings, shops, species, split
-from corpus.scoring.networks import ShopModel, TwoTowers, residual_mlp, tower, wide_and_deep
-from corpus.scoring.training import (
+from corpus.tuning.second.data import (
+    FEATURES,
+    churn,
+    floats,
+    houses,
+    ratings,
+    shops,
+    species,
+    split,
+)
+from corpus.tuning.second.networks import ShopModel, TwoTowers, residual_mlp, tower, wide_and_deep
+from corpus.tuning.second.training import (
     BINARY,
     FLOOR,
     SPARSE,
@@ -23,7 +32,7 @@ from corpus.scoring.training import (
 )
 
 
-@bug("final_activation")
+@bug("final_activation", only="watch")
 def softmax_of_one_unit(trial: Trial) -> float:
     """A binary classifier ends in a softmax over its single unit."""
     data, model = churn(trial.random), wide_and_deep("softmax" if trial.buggy else "sigmoid")
@@ -32,7 +41,7 @@ def softmax_of_one_unit(trial: Trial) -> float:
     return error_rate(model, data)
 
 
-@bug("final_activation")
+@bug("final_activation", only="watch")
 def relu_on_signed_sales(trial: Trial) -> float:
     """The output is a ReLU, though half of the standardised targets are negative."""
     data, model = shops(trial.random), ShopModel("relu" if trial.buggy else None)
@@ -41,7 +50,7 @@ def relu_on_signed_sales(trial: Trial) -> float:
     return unexplained(model, data)
 
 
-@bug("loss_function")
+@bug("loss_function", only="watch")
 def column_minus_row(trial: Trial) -> float:
     """The loss subtracts flat targets from a column of outputs, which broadcasts to a square."""
     data, model = houses(trial.random).targets(np.ravel), residual_mlp(1)
@@ -53,7 +62,7 @@ def column_minus_row(trial: Trial) -> float:
     return unexplained(model, data)
 
 
-@bug("loss_function")
+@bug("loss_function", only="watch")
 def cross_entropy_for_regression(trial: Trial) -> float:
     """A regression keeps the binary cross-entropy of the example that it was copied from."""
     data, model = shops(trial.random), ShopModel()
@@ -62,7 +71,7 @@ def cross_entropy_for_regression(trial: Trial) -> float:
     return unexplained(model, data)
 
 
-@bug("input_scale")
+@bug("input_scale", only="watch")
 def income_in_dollars(trial: Trial) -> float:
     """Age, income and balance go in as they were stored, beside columns of order one."""
     data, model = churn(trial.random, noise=0.3), wide_and_deep("sigmoid")
@@ -74,7 +83,7 @@ def income_in_dollars(trial: Trial) -> float:
     return error_rate(model, data)
 
 
-@bug("target_scale")
+@bug("target_scale", only="watch")
 def prices_in_dollars(trial: Trial) -> float:
     """Prices of some hundred thousand are regressed as they are."""
     data, model = houses(trial.random), wide_and_deep()
@@ -85,7 +94,7 @@ def prices_in_dollars(trial: Trial) -> float:
     return unexplained(model, data)
 
 
-@bug("labels")
+@bug("labels", only="watch")
 def classes_one_and_two(trial: Trial) -> float:
     """The two classes are coded 1 and 2 for a binary cross-entropy."""
     data, model = churn(trial.random), residual_mlp(1, "sigmoid")
@@ -94,7 +103,7 @@ def classes_one_and_two(trial: Trial) -> float:
     return error_rate(model, data)
 
 
-@bug("learning_rate_high")
+@bug("learning_rate_high", only="watch")
 def momentum_overshoots(trial: Trial) -> float:
     """SGD with momentum runs at 0.3 on a squared error."""
     data, model = houses(trial.random), residual_mlp(1)
@@ -103,7 +112,7 @@ def momentum_overshoots(trial: Trial) -> float:
     return unexplained(model, data)
 
 
-@bug("learning_rate_low")
+@bug("learning_rate_low", only="watch")
 def adams_rate_for_sgd(trial: Trial) -> float:
     """Plain SGD is given the rate of 1e-4 that had been chosen for Adam."""
     data, model = species(trial.random), tower(5, depth=3)
@@ -112,7 +121,7 @@ def adams_rate_for_sgd(trial: Trial) -> float:
     return error_rate(model, data)
 
 
-@bug("initialization")
+@bug("initialization", only="watch")
 def towers_start_at_zero(trial: Trial) -> float:
     """Both embedding tables start at zero, so neither tower gives the other a gradient."""
     data, model = ratings(trial.random), TwoTowers("zeros" if trial.buggy else "uniform")
@@ -121,7 +130,7 @@ def towers_start_at_zero(trial: Trial) -> float:
     return unexplained(model, data)
 
 
-@bug("hidden_activation")
+@bug("hidden_activation", only="watch")
 def activations_left_out(trial: Trial) -> float:
     """No hidden layer has an activation, so the network is linear."""
     data = species(trial.random)
@@ -131,7 +140,7 @@ def activations_left_out(trial: Trial) -> float:
     return error_rate(model, data)
 
 
-@bug("data_order")
+@bug("data_order", only="watch")
 def table_sorted_by_class(trial: Trial) -> float:
     """The table is sorted by class, and the shuffle buffer holds only 64 rows."""
     data, model = species(trial.random), residual_mlp(5, "softmax")
@@ -149,7 +158,7 @@ def table_sorted_by_class(trial: Trial) -> float:
     return error_rate(model, data)
 
 
-@bug("leakage")
+@bug("leakage", only="watch")
 def outcome_among_the_features(trial: Trial) -> float:
     """The last column is only filled in after a customer has left, and is unknown in use."""
     data, model = churn(trial.random, noise=0.5), wide_and_deep("sigmoid", FEATURES + 1)
@@ -164,7 +173,7 @@ def outcome_among_the_features(trial: Trial) -> float:
     return error_rate(model, in_use)
 
 
-@bug("regularization")
+@bug("regularization", only="watch")
 def memorises_a_small_table(trial: Trial) -> float:
     """A wide network trains for long on 512 noisy rows with no penalty on its weights."""
     random = trial.random
@@ -181,7 +190,7 @@ def memorises_a_small_table(trial: Trial) -> float:
     return unexplained(model, split(rows, signal))  # Without the noise, which no model can explain.
 
 
-@bug("bad_example")
+@bug("bad_example", only="watch")
 def sentinel_in_one_row(trial: Trial) -> float:
     """One row of the table has -99999 for its missing target."""
     data, model = shops(trial.random), ShopModel()
@@ -192,7 +201,7 @@ def sentinel_in_one_row(trial: Trial) -> float:
     return unexplained(model, data)
 
 
-@bug("numerics")
+@bug("numerics", only="watch")
 def distance_to_itself(trial: Trial) -> float:
     """A contrastive loss takes the root of all squared distances, the diagonal's zeros too."""
     data, model = species(trial.random), tower(8)

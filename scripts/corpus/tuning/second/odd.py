@@ -8,10 +8,10 @@ import numpy as np
 from keras import layers, ops, optimizers
 
 from corpus.program import Trial, healthy
-from corpus.scoring import data as sets
-from corpus.scoring import networks
-from corpus.scoring.data import FEATURES, SIDE, Data, floats, split
-from corpus.scoring.training import (
+from corpus.tuning.second import data as sets
+from corpus.tuning.second import networks
+from corpus.tuning.second.data import FEATURES, SIDE, Data, floats, split
+from corpus.tuning.second.training import (
     BINARY,
     SPARSE,
     error_rate,
@@ -24,7 +24,7 @@ from corpus.scoring.training import (
 )
 
 
-@healthy
+@healthy(only="watch")
 def parity_of_five_bits(trial: Trial) -> float:
     """The loss waits at chance before the whole truth table is learnt."""
     bits = floats((np.arange(32)[:, None] >> np.arange(5)) & 1)
@@ -35,7 +35,7 @@ def parity_of_five_bits(trial: Trial) -> float:
     return error_rate(model, data)
 
 
-@healthy
+@healthy(only="watch")
 def logistic_regression_from_zero(trial: Trial) -> float:
     """One layer, whose weights start at zero, on a noisy task."""
     random = trial.random
@@ -47,7 +47,7 @@ def logistic_regression_from_zero(trial: Trial) -> float:
     return error_rate(model, data)
 
 
-@healthy
+@healthy(only="watch")
 def exact_linear_map(trial: Trial) -> float:
     """A linear model fits a linear map until the loss is rounding error."""
     data = sets.houses(trial.random)
@@ -59,7 +59,7 @@ def exact_linear_map(trial: Trial) -> float:
     return unexplained(model, data)
 
 
-@healthy
+@healthy(only="watch")
 def hinge_reaches_zero(trial: Trial) -> float:
     """Labels of -1 and 1 are separated with a margin, after which all gradients are zero."""
     data = sets.houses(trial.random, noise=0)
@@ -71,7 +71,7 @@ def hinge_reaches_zero(trial: Trial) -> float:
     return error_rate(model, data.targets(lambda y: y > 0), threshold=0)
 
 
-@healthy
+@healthy(only="watch")
 def long_warm_up(trial: Trial) -> float:
     """A transformer's rate climbs from zero for half of the run, then falls to zero."""
     data, model = sets.sentences(trial.random), networks.language_model()
@@ -81,7 +81,7 @@ def long_warm_up(trial: Trial) -> float:
     return error_rate(model, data)
 
 
-@healthy
+@healthy(only="watch")
 def new_head_on_frozen_base(trial: Trial) -> float:
     """A trained convnet is frozen, and only a new head learns."""
     data, source = sets.shapes(trial.random), networks.resnet()
@@ -96,7 +96,7 @@ def new_head_on_frozen_base(trial: Trial) -> float:
     return error_rate(model, data)
 
 
-@healthy
+@healthy(only="watch")
 def gentle_fine_tuning(trial: Trial) -> float:
     """A trained network goes on at a rate of 2e-5, so its loss starts low and hardly moves."""
     data, model = sets.species(trial.random), networks.residual_mlp(5, "softmax")
@@ -107,7 +107,7 @@ def gentle_fine_tuning(trial: Trial) -> float:
     return error_rate(model, data)
 
 
-@healthy
+@healthy(only="watch")
 def raw_columns_normalised_inside(trial: Trial) -> float:
     """Columns in the thousands meet an adapted Normalization layer."""
     spread = np.logspace(-1, 4, FEATURES)
@@ -120,7 +120,7 @@ def raw_columns_normalised_inside(trial: Trial) -> float:
     return unexplained(model, data)
 
 
-@healthy
+@healthy(only="watch")
 def bytes_rescaled_inside(trial: Trial) -> float:
     """Pixels up to 255 meet a Rescaling layer, and are mirrored at random."""
     data = sets.shapes(trial.random).inputs(lambda x: np.round(255 * x))
@@ -131,7 +131,7 @@ def bytes_rescaled_inside(trial: Trial) -> float:
     return error_rate(model, data)
 
 
-@healthy
+@healthy(only="watch")
 def large_targets_rescaled_inside(trial: Trial) -> float:
     """The last layer maps to dollars, so the loss is in the billions and Adam does not mind."""
     data = sets.houses(trial.random).targets(lambda y: 320_000 + 70_000 * y)
@@ -142,7 +142,7 @@ def large_targets_rescaled_inside(trial: Trial) -> float:
     return unexplained(model, data)
 
 
-@healthy
+@healthy(only="watch")
 def rare_fraud(trial: Trial) -> float:
     """Three in a hundred are positive, and class weights make the batches' losses jump."""
     data = sets.houses(trial.random, size=12_800)
@@ -153,7 +153,7 @@ def rare_fraud(trial: Trial) -> float:
     return error_rate(model, data)
 
 
-@healthy
+@healthy(only="watch")
 def mostly_noise(trial: Trial) -> float:
     """Four fifths of the targets' variance is noise, and the rest is learnt."""
     data = sets.houses(trial.random, size=16_896, noise=2).targets(lambda y: y / 5**0.5)
@@ -163,7 +163,7 @@ def mostly_noise(trial: Trial) -> float:
     return unexplained(model, data)
 
 
-@healthy
+@healthy(only="watch")
 def likelihood_below_zero(trial: Trial) -> float:
     """A network predicts a mean and a spread, and its negative log-likelihood turns negative."""
     data, model = sets.houses(trial.random, noise=0.1), networks.tower(2, activation="swish")
@@ -177,7 +177,7 @@ def likelihood_below_zero(trial: Trial) -> float:
     return float(np.square(predict(model, data.held_x)[:, :1] - data.held_y).mean())
 
 
-@healthy
+@healthy(only="watch")
 def poisson_counts(trial: Trial) -> float:
     """Whole-number targets are regressed through an exponential with the Poisson loss."""
     random = trial.random
@@ -190,7 +190,7 @@ def poisson_counts(trial: Trial) -> float:
     return unexplained(model, data)
 
 
-@healthy
+@healthy(only="watch")
 def branches_start_at_zero(trial: Trial) -> float:
     """Each residual branch ends in a zero kernel, so its first layer starts without a gradient."""
     data = sets.species(trial.random)
@@ -204,7 +204,7 @@ def branches_start_at_zero(trial: Trial) -> float:
     return error_rate(model, data)
 
 
-@healthy
+@healthy(only="watch")
 def warm_restarts(trial: Trial) -> float:
     """The rate jumps back up three times, and the loss with it."""
     data, model = sets.tides(trial.random), networks.forecaster(layers.SimpleRNN(16))
@@ -214,7 +214,7 @@ def warm_restarts(trial: Trial) -> float:
     return unexplained(model, data)
 
 
-@healthy
+@healthy(only="watch")
 def dropout_and_smoothing(trial: Trial) -> float:
     """Dropout and smoothed labels keep the training loss high, and above the validation loss."""
     data = sets.species(trial.random)
@@ -224,7 +224,7 @@ def dropout_and_smoothing(trial: Trial) -> float:
     return error_rate(model, data)
 
 
-@healthy
+@healthy(only="watch")
 def twenty_four_full_batches(trial: Trial) -> float:
     """The whole run is 24 steps at a high rate, each on all of the data."""
     data, model = sets.churn(trial.random), networks.wide_and_deep("sigmoid")
@@ -233,7 +233,7 @@ def twenty_four_full_batches(trial: Trial) -> float:
     return error_rate(model, data)
 
 
-@healthy
+@healthy(only="watch")
 def one_example_at_a_time(trial: Trial) -> float:
     """Online SGD, whose loss varies by orders of magnitude from step to step."""
     data = sets.species(trial.random, classes=3, size=2512)
@@ -243,7 +243,7 @@ def one_example_at_a_time(trial: Trial) -> float:
     return error_rate(model, data)
 
 
-@healthy
+@healthy(only="watch")
 def sparse_masks_with_focal_loss(trial: Trial) -> float:
     """Most outputs saturate at zero, and the focal loss is tiny."""
     data, model = sets.outlines(trial.random, noise=0.1), networks.unet()
@@ -252,7 +252,7 @@ def sparse_masks_with_focal_loss(trial: Trial) -> float:
     return missed_overlap(model, data)
 
 
-@healthy
+@healthy(only="watch")
 def echo_state(trial: Trial) -> float:
     """A random recurrent layer is never trained, and a linear read-out forecasts from it."""
     data = sets.tides(trial.random)

@@ -7,9 +7,9 @@ import tensorflow as tf
 from keras import layers, optimizers
 
 from corpus.program import Trial, bug
-from corpus.scoring.data import reviews, sentences, tides, vibrations
-from corpus.scoring.networks import conv1d, forecaster, language_model, reader
-from corpus.scoring.training import (
+from corpus.tuning.second.data import reviews, sentences, tides, vibrations
+from corpus.tuning.second.networks import conv1d, forecaster, language_model, reader
+from corpus.tuning.second.training import (
     BINARY,
     SPARSE,
     error_rate,
@@ -20,7 +20,7 @@ from corpus.scoring.training import (
 )
 
 
-@bug("final_activation")
+@bug("final_activation", only="watch")
 def sigmoid_on_a_forecast(trial: Trial) -> float:
     """A forecast of values between -2 and 2 ends in a sigmoid."""
     data = tides(trial.random)
@@ -30,7 +30,7 @@ def sigmoid_on_a_forecast(trial: Trial) -> float:
     return unexplained(model, data)
 
 
-@bug("loss_function")
+@bug("loss_function", only="watch")
 def logits_read_as_probabilities(trial: Trial) -> float:
     """A language model gives logits to a cross-entropy that expects probabilities."""
     data, model = sentences(trial.random), language_model()
@@ -39,7 +39,7 @@ def logits_read_as_probabilities(trial: Trial) -> float:
     return error_rate(model, data)
 
 
-@bug("input_scale")
+@bug("input_scale", only="watch")
 def pressure_in_hectopascals(trial: Trial) -> float:
     """A recurrent net reads air pressures near 1013, though its targets are standardised."""
     data, model = tides(trial.random), forecaster(layers.SimpleRNN(16))
@@ -50,7 +50,7 @@ def pressure_in_hectopascals(trial: Trial) -> float:
     return unexplained(model, data)
 
 
-@bug("target_scale")
+@bug("target_scale", only="watch")
 def load_in_megawatts(trial: Trial) -> float:
     """The inputs of a GRU are standardised, and its targets stay near 900."""
     data, model = tides(trial.random, noise=0.2), forecaster(layers.GRU(12))
@@ -61,7 +61,7 @@ def load_in_megawatts(trial: Trial) -> float:
     return unexplained(model, data)
 
 
-@bug("learning_rate_low")
+@bug("learning_rate_low", only="watch")
 def decays_at_every_step(trial: Trial) -> float:
     """A schedule that was meant to halve the rate each epoch halves it each step."""
     data, model = reviews(trial.random), reader()
@@ -71,7 +71,7 @@ def decays_at_every_step(trial: Trial) -> float:
     return error_rate(model, data)
 
 
-@bug("initialization")
+@bug("initialization", only="watch")
 def constant_filters(trial: Trial) -> float:
     """All weights of a 1-D convnet start at 0.05, so its filters are copies of each other."""
     data = vibrations(trial.random)
@@ -82,7 +82,7 @@ def constant_filters(trial: Trial) -> float:
     return error_rate(model, data)
 
 
-@bug("hidden_activation")
+@bug("hidden_activation", only="watch")
 def sigmoids_throughout(trial: Trial) -> float:
     """Every convolution is followed by a sigmoid, so little signal or gradient gets through."""
     data = vibrations(trial.random, noise=0.8)
@@ -92,7 +92,7 @@ def sigmoids_throughout(trial: Trial) -> float:
     return error_rate(model, data)
 
 
-@bug("attention_scale")
+@bug("attention_scale", only="watch")
 def multiplied_by_the_root(trial: Trial) -> float:
     """The attention logits are multiplied by the root of the width, not divided by it."""
     data = sentences(trial.random)
@@ -102,7 +102,7 @@ def multiplied_by_the_root(trial: Trial) -> float:
     return error_rate(model, data)
 
 
-@bug("numerics")
+@bug("numerics", only="watch")
 def logarithm_of_certainty(trial: Trial) -> float:
     """A cross-entropy written by hand takes the logarithm of probabilities that reach zero."""
     data = vibrations(trial.random, noise=0.3).targets(keras.utils.to_categorical)

@@ -9,8 +9,8 @@ from keras import ops
 from keras.optimizers import Adam
 
 from corpus.program import Trial, bug, healthy
-from corpus.tuning.common import FLOOR, mlp, unexplained
-from corpus.tuning.data import Array, factors
+from corpus.tuning.first.common import FLOOR, mlp, unexplained
+from corpus.tuning.first.data import Array, factors
 
 LATENT = 4
 
@@ -97,7 +97,7 @@ def train_vae(trial: Trial, model: Vae) -> float:
     return unexplained(model.decoder(model.encoder(data.x_test)[:, :LATENT]), data.x_test)
 
 
-@bug("loss_balance")
+@bug("loss_balance", only="watch")
 def discriminator_wins(trial: Trial) -> float:
     """The discriminator learns far faster than the generator."""
     random = trial.random
@@ -105,13 +105,13 @@ def discriminator_wins(trial: Trial) -> float:
     return train_gan(trial, real, *((2e-5, 5e-3) if trial.buggy else (5e-4, 1e-3)))
 
 
-@bug("loss_balance")
+@bug("loss_balance", only="watch")
 def posterior_collapse(trial: Trial) -> float:
     """The reconstruction loss is averaged over features while the KL term is summed."""
     return train_vae(trial, Vae(ops.mean if trial.buggy else ops.sum, beta=0.2))
 
 
-@healthy
+@healthy(only="watch")
 def gan_on_a_ring(trial: Trial) -> float:
     """Neither player's loss falls."""
     random = trial.random
@@ -120,7 +120,7 @@ def gan_on_a_ring(trial: Trial) -> float:
     return train_gan(trial, ring, 3e-4, 1e-3)
 
 
-@healthy
+@healthy(only="watch")
 def vae_with_a_spare_dimension(trial: Trial) -> float:
     """The KL term rises at first, and one latent dimension is not needed."""
     return train_vae(trial, Vae(ops.sum, beta=0.1))

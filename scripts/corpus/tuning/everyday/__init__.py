@@ -1,0 +1,1 @@
+"""Programs as users of `fit` write them, mostly on real data."""

@@ -1,0 +1,1 @@
+"""The first programs, on generated data."""
