@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from normscope.interface import Tensor, Tensors
 from normscope.internals.tensorflow import current_graph, ops_reported_to
+from normscope.measuring.layer_roles import LayerRoles
 from normscope.measuring.taps import Method, Taps, is_float_batch
 
 _FUNCTIONS = {
@@ -28,7 +29,7 @@ _FUNCTIONS = {
     "Elu": "elu",
     "Selu": "selu",
 }
-_KEEPS_VALUES = ("Identity", "Reshape", "Squeeze", "ExpandDims", "Cast")
+_KEEPS_VALUES = ("Identity", "Reshape", "Squeeze", "ExpandDims", "Cast", "Transpose")
 _WRAPPERS_OF_AN_OP = (keras.layers.Softmax, keras.layers.Activation)
 
 
@@ -49,6 +50,7 @@ class OutputTracker:
         self.arguments: tuple[Any, ...] = ()  # Of the outermost call.
         self.results: list[Output] = []  # Of the outermost call.
         self.layer_outputs: list[Output] = []  # Each tensor once, however many layers pass it on.
+        self.roles = LayerRoles()
         self._taps = taps
         self._callers: list[keras.Layer] = []
         self._known: dict[int, Output] = {}  # By the id of the tensor.
@@ -63,6 +65,15 @@ class OutputTracker:
     def look_up(self, tensor: Tensor) -> Output:
         return self._known.get(id(tensor), Output(tensor, None, ()))
 
+    def end(self, tensor: Tensor) -> Output:
+        """Also for what no layer returned, such as the logits inside one that has a softmax."""
+        output = self.look_up(tensor)
+        return output._replace(layer=output.layer or self.roles.last_layer(tensor))
+
+    def output_layers(self) -> set[str]:
+        """Those that give a result, hold one that does, or stand between it and its weights."""
+        return self.roles.layers_behind(result.tensor for result in self.results)
+
     def note_copy(self, tensor: Tensor, copy: Tensor) -> None:
         if id(tensor) in self._known:
             self._known[id(copy)] = self.look_up(tensor)._replace(tensor=copy)
@@ -75,12 +86,15 @@ class OutputTracker:
     def _observe(self, layer: keras.Layer, call: Method, /, *args: Any, **kwargs: Any) -> Any:
         if not self._callers:
             self.arguments = args
+            self.roles.note_values(tf.nest.flatten((args, kwargs)), ())
         self._callers.append(layer)
+        paths = self._paths()
         try:
             outputs = call(*args, **kwargs)
         finally:
             self._callers.pop()
         returned = [leaf for leaf in tf.nest.flatten(outputs) if is_float_batch(leaf)]
+        self.roles.note_values(returned, paths)
         for tensor in returned:
             if self.look_up(tensor).layer is None:
                 output = self.look_up(tensor)._replace(layer=self._taps.name_of(layer))
@@ -90,11 +104,18 @@ class OutputTracker:
             self.results = [self.look_up(tensor) for tensor in returned]
         return outputs
 
+    def _paths(self) -> list[str]:
+        return [self._taps.name_of(layer) for layer in self._callers]
+
     def _note_op(self, op_type: str, inputs: Any, outputs: Any) -> None:
         if not (inputs and outputs and current_graph() is self._graph):
             return
+        self.roles.note_op(op_type, inputs, outputs, self._paths())
         if op_type in _KEEPS_VALUES:
             self.note_copy(inputs[0], outputs[0])
+        elif op_type == "Pack":  # As `TimeDistributed` joins the outputs of its layer.
+            if len({self.look_up(part)[1:] for part in inputs}) == 1:
+                self.note_copy(inputs[0], outputs[0])
         elif op_type in _FUNCTIONS and self._callers:
             functions = (*self.look_up(inputs[0]).functions, _FUNCTIONS[op_type])
             self._known[id(outputs[0])] = Output(outputs[0], None, functions)

@@ -49,9 +49,16 @@ class TaskProbe:
 
     def __init__(self) -> None:
         self.is_stale = False  # Whether `describe` would now say something new.
+        self._output_layers: set[str] = set()
+        self._weighing_layers: set[str] = set()
         self._inputs: dict[str, list[Array]] = defaultdict(list)
         self._validation: dict[str, list[Array]] = defaultdict(list)
         self._terms: dict[str, _Seen] = {}
+
+    def add_roles(self, output_layers: set[str], weighing_layers: set[str]) -> None:
+        """Of one pass. A step may take several, through different parts of the model."""
+        self._output_layers |= output_layers
+        self._weighing_layers |= weighing_layers
 
     def add_inputs(self, inputs: Arrays, *, validation: bool = False) -> None:
         for name, values in _numbers_in(inputs).items():
@@ -105,7 +112,11 @@ class TaskProbe:
             return TaskDescription(
                 inputs={name: self._input(name) for name in self._inputs},
                 terms={name: _completed(s) for name, s in self._terms.items() if s.targets},
-                layers={path: _describe_layer(layer) for path, layer in layers.items()},
+                layers={
+                    path: _describe_layer(layer, weighs_values=path in self._weighing_layers)
+                    for path, layer in layers.items()
+                },
+                output_layers=_with_wrapped(self._output_layers, layers),
                 optimizers=list(optimizers),
             )
 
@@ -134,7 +145,14 @@ def describe_optimizer(optimizer: keras.Optimizer, clipping: float | None = None
     )
 
 
-def _describe_layer(layer: keras.Layer) -> Layer:
+def _with_wrapped(paths: set[str], layers: Mapping[str, keras.Layer]) -> list[str]:
+    """Over a sequence of unknown length, a wrapper runs its layer in a graph that is not seen."""
+    wrappers = [f"{path}/" for path in paths if isinstance(layers.get(path), keras.layers.Wrapper)]
+    unseen = tuple(w for w in wrappers if not any(path.startswith(w) for path in paths))
+    return [path for path in layers if path in paths or path.startswith(unseen)]
+
+
+def _describe_layer(layer: keras.Layer, *, weighs_values: bool) -> Layer:
     activation = getattr(layer, "activation", None)
     activation_name = getattr(activation, "__name__", type(activation).__name__)
     regularizers = [layer.activity_regularizer, *(weight.regularizer for weight in layer.weights)]
@@ -148,6 +166,7 @@ def _describe_layer(layer: keras.Layer) -> Layer:
         rate=rate if isinstance(rate, float) else None,
         momentum=layer.momentum if is_batch_norm else None,
         is_regularized=any(regularizer is not None for regularizer in regularizers),
+        weighs_values=weighs_values,
     )
 
 

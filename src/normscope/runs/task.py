@@ -73,6 +73,7 @@ class Layer(BaseModel):
     rate: float | None = None  # Of dropout.
     momentum: float | None = None  # Of batch norm.
     is_regularized: bool = False
+    weighs_values: bool = False  # Its softmax is multiplied with other values, as in a gate.
 
 
 class Optimizer(BaseModel):

@@ -84,7 +84,8 @@ class Network:
             self.loss_is_a_layer = _names_a_layer(config.loss)
             if self.loss_is_a_layer:  # This builds it.
                 self.loss(batch, outputs, training=False)
-        self.ends = {name: tracker.look_up(tensor) for name, tensor in outputs.items()}
+        self.ends = {name: tracker.end(tensor) for name, tensor in outputs.items()}
+        self.output_layers, self.weighing_layers = tracker.output_layers(), tracker.roles.weighing
         # An adapter hands its Keras model the inputs alone, unless it hands on the dict.
         self.takes_batch = any(isinstance(given, Mapping) for given in tracker.arguments)
         return taps

@@ -55,6 +55,7 @@ class FirstBatches:
             clipping = limits.clip_global_norm or limits.clip_variable_norm or limits.clip_value
             optimizer = self._step.updater.optimizers[group.name]
             optimizers.append(describe_optimizer(optimizer, clipping))
+        self._probe.add_roles(network.output_layers, network.weighing_layers)
         task = self._probe.describe(network.model, network.layers, optimizers)
         task.has_players = any(group.minimizes for group in network.groups)
         task.unknown_tokens = unknown_shares(network, joined(self._batches.everywhere(1)))

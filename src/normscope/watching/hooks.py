@@ -237,6 +237,7 @@ class StepHooks:
         ):
             yield
         self._losses.note_pass(tracker.results)
+        self.batches.probe.add_roles(tracker.output_layers(), tracker.roles.weighing)
         outputs = [t for edge, some in checks.values.items() if not edge.is_input for t in some]
         with tapes_paused():
             if batches:  # A step may take several passes, as a GAN's does. Their mean size counts.

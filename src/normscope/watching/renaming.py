@@ -40,4 +40,5 @@ class Renaming:
             term.layer = self(term.layer)
         task.terms = {self(name): term for name, term in task.terms.items()}
         task.layers = {self(path): layer for path, layer in task.layers.items()}
+        task.output_layers = list(map(self, task.output_layers))
         return task
