@@ -14,6 +14,7 @@ from normscope.diagnosis.curves import Curve, Curves
 from normscope.diagnosis.outcome import Outcome
 from normscope.interface import Array
 from normscope.runs import tags
+from normscope.runs.examples import KeptExamples
 from normscope.runs.task import Layer, TaskDescription
 
 SUSTAINED = 3  # Logged steps in a row. One odd batch is no finding.
@@ -41,6 +42,7 @@ class Evidence:
     config: Mapping[str, Any]
     state: Mapping[str, Any]
     has_ended: bool
+    examples: KeptExamples
 
     def between(self, start: int, end: int) -> Self:
         """Of the steps from `start` to `end` alone. A stretch that another follows has ended."""
@@ -61,6 +63,11 @@ class Evidence:
     def settings(self) -> dict[str, Any]:
         """What an override can change, by dotted key. A watched run has no such settings."""
         return {} if self.state.get("watched") else flatten(self.config)
+
+    def is_batch_to_blame(self, step: int) -> bool | None:
+        """Whether examples account for a spike or a NaN at `step`. None if that is not known."""
+        blame = self.examples.behind(step)
+        return bool(blame.count) if blame and (blame.count or blame.batch_size) else None
 
     def at_start(self, collection: str) -> dict[str, float]:
         """The first value of each curve of a collection, in the order of the forward pass."""

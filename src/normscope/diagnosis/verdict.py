@@ -7,6 +7,7 @@ import numpy as np
 
 from normscope.diagnosis.curves import Curves
 from normscope.diagnosis.evidence import Evidence
+from normscope.diagnosis.examples import with_examples
 from normscope.diagnosis.outcome import Outcome
 from normscope.diagnosis.rule import Rule
 from normscope.diagnosis.rules import (
@@ -23,6 +24,7 @@ from normscope.diagnosis.rules import (
 )
 from normscope.runs import tags
 from normscope.runs.directory import RunDirectory
+from normscope.runs.examples import stored_examples
 from normscope.runs.faults import fault_finding
 from normscope.runs.findings import Finding
 from normscope.runs.task import stored_task
@@ -117,6 +119,7 @@ def diagnose(
         findings = _findings_of(last, fault)
         for phase in reversed(earlier):
             findings += _from_earlier_phase(phase, findings)
+    findings = [with_examples(finding, whole) for finding in findings]
     return [replace(finding, primary=not index) for index, finding in enumerate(findings)]
 
 
@@ -133,6 +136,7 @@ def read_evidence(
         run.config(),
         run.state(),
         run.status() != "running" if has_ended is None else has_ended,
+        stored_examples(run),
     )
 
 

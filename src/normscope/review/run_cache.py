@@ -17,7 +17,15 @@ from normscope.review.report import Report
 from normscope.runs.directory import RunDirectory
 from normscope.runs.sweep import runs_under
 
-_FILES = ("run.json", "config.yaml", "metrics.jsonl", "layers.json", "task.json", "samples")
+_FILES = (
+    "run.json",
+    "config.yaml",
+    "metrics.jsonl",
+    "layers.json",
+    "task.json",
+    "samples",
+    "examples.json",
+)
 
 
 class RunCache:

@@ -48,6 +48,8 @@ _OWN_NAMES = (
     "layers.json",
     "task.json",
     "diagnosis.json",
+    "examples.json",
+    "highest_losses.csv",
     "uncommitted.diff",
     "user.diff",
     "checkpoints",

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, Self
 from normscope.files import write_json
 from normscope.runs import migrate
 from normscope.runs.directory import RunDirectory
+from normscope.runs.examples import Example
 
 NON_FINITE = "non_finite"
 
@@ -82,6 +83,8 @@ class Finding:
     cause: Cause = "unknown"  # What is most likely wrong.
     primary: bool = False  # True for the one finding of a run to act on.
     remedies: list[Remedy] = field(default_factory=list)  # The best comes first.
+    # Those to blame. They are the user's data, so `message` leaves them out.
+    examples: list[Example] = field(default_factory=list)
 
     def with_remedies(self, remedies: Sequence[Remedy]) -> Self:
         """The advice is written from them."""
@@ -111,6 +114,7 @@ class Finding:
         values = migrate.finding(values)
         known = {f.name: values[f.name] for f in fields(cls) if f.name in values}
         known["remedies"] = [Remedy(**remedy) for remedy in values["remedies"]]
+        known["examples"] = [Example(**example) for example in values["examples"]]
         return cls(**known)
 
 

@@ -261,7 +261,7 @@ def later_curves(settings: Mapping[str, Any], steps: Array) -> dict[str, Array]:
 
 def finding(stored: dict[str, Any]) -> dict[str, Any]:
     """An entry of diagnosis.json, or the one in fault.json."""
-    return {"cause": "unknown", "primary": False, "remedies": []} | stored
+    return {"cause": "unknown", "primary": False, "remedies": [], "examples": []} | stored
 
 
 def sample(stored: dict[str, Any]) -> dict[str, Any]:
