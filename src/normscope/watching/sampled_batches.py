@@ -1,7 +1,7 @@
 """What `watch` shows the task probe: samples of the batches that pass through the user's step."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce
 from typing import Any
@@ -24,6 +24,9 @@ from normscope.watching.accumulator import Gate, Samples
 _VALIDATION_BATCHES = 16
 _HARMLESS_OPS = ("ReadVariableOp", "ResourceGather", "Assert", "CheckNumerics")
 
+Counts = Callable[[Array, Array | None], bool]
+"""Says whether a sample of a term's targets and weights is to be used."""
+
 
 class SampledBatches:
     """The `keep` methods run inside the step, and the `read` methods on the host after it."""
@@ -33,14 +36,23 @@ class SampledBatches:
         self._model, self._gate = model, gate
         self._validation, self._validation_gate, self._validation_batches = Samples(), Gate(), 0
         self._terms: dict[str, tuple[Head, keras.Loss]] = {}
+        self._counts: dict[str, Counts] = {}
         self._can_call: dict[keras.Loss, bool] = {}
 
     def keep_inputs(self, inputs: Tensors) -> None:
         """Call this behind the gate."""
         _keep_inputs(self.training, inputs)
 
-    def keep_term(self, name: str, loss: keras.Loss, output: Output, tensors: Tensors) -> None:
+    def keep_term(
+        self,
+        name: str,
+        loss: keras.Loss,
+        output: Output,
+        tensors: Tensors,
+        counts: Counts = lambda targets, weights: True,
+    ) -> None:
         """`tensors` holds the `targets`, and the `weights` and the `mask` if there are any."""
+        self._counts[name] = counts
 
         def keep() -> None:
             for role, tensor in (tensors | {"outputs": output.tensor}).items():
@@ -66,6 +78,8 @@ class SampledBatches:
         scores: dict[str, float] = {}
         for name, (head, loss) in self._terms.items():
             if f"targets:{name}" not in samples or f"outputs:{name}" not in samples:
+                continue
+            if not self._counts[name](samples[f"targets:{name}"], samples.get(f"weights:{name}")):
                 continue
             batch, outputs = _labelled(name, samples, loss)
             if loss not in self._can_call:
