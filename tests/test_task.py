@@ -5,28 +5,10 @@ import numpy as np
 import pytest
 
 from normscope.measuring import task_statistics
-from normscope.measuring.best_constant import BestConstant, Labelled
-from normscope.measuring.task_probe import Head, TaskProbe
+from normscope.measuring.labelled import Head, Labelled
+from normscope.measuring.task_probe import TaskProbe
 
 RANDOM = np.random.default_rng(0)
-
-
-def test_the_best_constant_for_classes_has_the_entropy_of_the_labels():
-    labels = RANDOM.choice(3, 4000, p=[0.7, 0.2, 0.1])
-
-    def cross_entropy(logits):
-        logs = logits - np.log(np.exp(logits).sum(-1, keepdims=True))
-        return -logs[np.arange(len(labels)), labels].mean()
-
-    shares = np.bincount(labels) / len(labels)
-    found = BestConstant("sparse").loss_on(Labelled(labels, None, (4000, 3), cross_entropy))
-    assert found == pytest.approx(-(shares * np.log(shares)).sum(), rel=1e-4)
-
-
-def test_the_best_constant_for_an_absolute_error_is_the_median():
-    y = RANDOM.exponential(size=(501, 1))
-    batch = Labelled(y, None, y.shape, lambda outputs: abs(outputs - y).mean())
-    assert BestConstant("absolute").loss_on(batch) == pytest.approx(abs(y - np.median(y)).mean())
 
 
 def test_drift_is_near_1_for_sorted_labels_and_near_0_for_shuffled_ones():
@@ -57,6 +39,48 @@ def test_a_copy_of_the_target_is_a_leak_but_a_smooth_series_is_not():
     assert task_statistics.feature_leak({"input": windows[:, :5]}, windows[:, 5]) is None
 
 
+def test_linear_skill_is_that_of_leaving_out_each_example_and_heeds_weights():
+    x, weights = RANDOM.normal(size=(40, 2)), RANDOM.choice([1.0, 5.0], 40)
+    y = x @ [[2.0], [-1.0]] + RANDOM.normal(0, 0.5, (40, 1))
+    design, errors = np.c_[x, np.ones(40)], []
+    for row, others in enumerate(~np.eye(40, dtype=bool)):
+        roots = np.sqrt(weights[others, None])
+        fitted = np.linalg.lstsq(roots * design[others], roots * y[others])[0]
+        mean = np.average(y[others], axis=0, weights=weights[others])
+        errors.append(weights[row] * (y[row] - [design[row] @ fitted, mean]) ** 2)
+    regression, constant = np.sum(errors, axis=0).ravel()
+    found = task_statistics.linear_skill(x, y, weights)
+    assert found == pytest.approx(1 - regression / constant, abs=1e-3)
+
+
+def test_neighbours_find_a_link_that_a_regression_misses_and_none_in_noise():
+    x = RANDOM.normal(size=(500, 3))
+    xor = (x[:, :1] * x[:, 1:2] > 0).astype(float)
+    assert task_statistics.linear_skill(x, xor) < 0.03
+    assert task_statistics.neighbour_skill(x, xor) > 0.6
+    assert task_statistics.neighbour_skill(x, RANDOM.permutation(xor)) < 0.02
+
+
+def test_the_commonest_share_leaves_out_what_does_not_count():
+    labels = np.array([0, 2, 2, 2, np.nan])
+    assert task_statistics.commonest_share("sparse", labels) == 0.75
+    assert task_statistics.commonest_share("categorical", np.eye(3)[[0, 2, 2, 1]]) == 0.5
+    assert task_statistics.commonest_share("binary", np.array([[1, 0], [1, 1], [1, 0]])) == 5 / 6
+
+
+def clipped_cross_entropy(y, outputs):
+    shares = outputs.clip(1e-7, 1 - 1e-7)
+    return -np.mean(y * np.log(shares) + (1 - y) * np.log(1 - shares))
+
+
+def described(y, loss):
+    probe = TaskProbe()
+    batch = Labelled(y, None, y.shape, lambda data, outputs: loss(data["y"], outputs), {"y": y})
+    probe.add_head("own", Head("own", "other", False, "head", ()), np.zeros_like(y), batch)
+    probe.add_targets("own", batch, {})
+    return probe.describe(keras.Layer(), {}, []).terms["own"]
+
+
 @pytest.mark.parametrize(
     ("loss", "ignores_pairing", "prefers_errors"),
     [
@@ -69,9 +93,12 @@ def test_a_copy_of_the_target_is_a_leak_but_a_smooth_series_is_not():
 )
 @pytest.mark.parametrize("mean", [0, 900])
 def test_a_users_loss_is_tried_on_made_up_outputs(mean, loss, ignores_pairing, prefers_errors):
-    y, probe = RANDOM.normal(mean, 1 + mean / 10, size=(16, 1)), TaskProbe()
-    batch = Labelled(y, None, y.shape, lambda outputs: loss(y, outputs))
-    probe.add_head("own", Head("own", "other", False, "head", ()), np.zeros_like(y), batch)
-    probe.add_targets("own", batch, {})
-    term = probe.describe(keras.Layer(), {}, []).terms["own"]
+    term = described(RANDOM.normal(mean, 1 + mean / 10, size=(16, 1)), loss)
     assert (term.ignores_pairing, term.prefers_errors) == (ignores_pairing, prefers_errors)
+
+
+@pytest.mark.parametrize("first", [0, 1, 200])
+def test_a_clipped_loss_ignores_the_pairing_only_if_it_broadcasts(first):
+    y = first + RANDOM.integers(2, size=(16, 1)).astype(float)
+    assert not described(y, clipped_cross_entropy).ignores_pairing
+    assert described(y, lambda y, outputs: clipped_cross_entropy(y[:, 0], outputs)).ignores_pairing

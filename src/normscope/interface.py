@@ -131,6 +131,11 @@ class Supervision(NamedTuple):
     terms: Callable[[Tensors, Tensors], dict[str, LossTerm]] | None = None
     from_logits: bool = True  # Whether class scores are logits, and not probabilities.
     name: str | None = None  # Of the loss, in a finding. By default, its option's.
+    # The weight of each example in training, if the loss has any besides the mask.
+    weights: Callable[[Tensors], Tensor | None] | None = None
+    # As `terms`, where validation computes them in another way.
+    validation_terms: Callable[[Tensors, Tensors], dict[str, LossTerm]] | None = None
+    logits: str | None = None  # The output that the loss reads in the place of probabilities.
 
 
 class Loss(ABC):  # noqa: B024

@@ -277,7 +277,7 @@ def test_the_signals_of_a_first_step_match_numpy(tmp_path):
         "normalization_gap/norm": np.sqrt(np.mean((moving - z) ** 2)),
         "attention_logit_max/attention": abs(logits).max(),
         "attention_entropy/attention": -(weights * np.log(weights)).sum(-1).mean(),
-        "losses_constant/mse": min(y.var(), y.var(axis=0).mean()),
+        "losses_constant/mse": y.var(),
         "losses_sampled/mse": row["losses/total"],
     }
     assert {tag: row[tag] for tag in expected} == pytest.approx(expected, rel=2e-3)

@@ -102,11 +102,6 @@ def mask_of(tensor: Tensor) -> Tensor | None:
     return getattr(tensor, "_keras_mask", None)
 
 
-def with_mask(tensor: Tensor, mask: Any) -> Tensor:
-    tensor._keras_mask = keras.ops.convert_to_tensor(mask)
-    return tensor
-
-
 def copy_logits(source: Tensor, target: Tensor) -> None:
     """Keras' cross-entropies go around a softmax or a sigmoid through this attribute."""
     if hasattr(source, "_keras_logits"):
@@ -116,6 +111,12 @@ def copy_logits(source: Tensor, target: Tensor) -> None:
 def logits_behind(tensor: Tensor) -> Tensor:
     """What went into the softmax or sigmoid that gave `tensor`, or else `tensor` itself."""
     return getattr(tensor, "_keras_logits", tensor)
+
+
+def logits_for_losses(tensor: Tensor) -> Tensor:
+    """In a graph, Keras' cross-entropies also go around a softmax or a sigmoid of TensorFlow's."""
+    is_squashed = tf.is_symbolic_tensor(tensor) and tensor.op.type in ("Softmax", "Sigmoid")
+    return getattr(tensor, "_keras_logits", tensor.op.inputs[0] if is_squashed else tensor)
 
 
 def replace_remat(replacement: Callable[[Any, Any], Any]) -> None:
@@ -208,6 +209,12 @@ def compiled_losses(model: keras.Layer, outputs: Any) -> list[tuple[Any, keras.L
     fresh = type(own)(own._user_loss, own._user_loss_weights, output_names=own.output_names)
     fresh.build(outputs, outputs)
     return [(p, loss, 1 if weight is None else weight) for p, loss, weight, _ in fresh._flat_losses]
+
+
+def compiled_loss_weights(model: keras.Layer) -> list[tuple[keras.Loss, float]]:
+    """The losses that the model's steps call, in their order, each with its weight."""
+    losses = getattr(getattr(model, "_compile_loss", None), "_flat_losses", None) or []
+    return [(loss, 1.0 if weight is None else float(weight)) for _, loss, weight, _ in losses]
 
 
 def compile_arguments(model: keras.Model) -> dict[str, Any]:

@@ -8,10 +8,12 @@ import keras
 import numpy as np
 
 from normscope.data.strings import holds_strings
-from normscope.interface import Array, Arrays, LossKind
+from normscope.interface import Array, Arrays
 from normscope.measuring import task_statistics
-from normscope.measuring.best_constant import BestConstant, Labelled, element_weights
+from normscope.measuring.best_constant import BestConstant
 from normscope.measuring.excerpts import spread_out
+from normscope.measuring.labelled import Head, Labelled, small_sample
+from normscope.measuring.loss_behaviour import Formula, formula_of, ignores_pairing, prefers_errors
 from normscope.measuring.taps import is_custom
 from normscope.runs import tags
 from normscope.runs.task import Input, Layer, Optimizer, TaskDescription, Term
@@ -21,27 +23,36 @@ _TARGET_FEATURES = 64
 _KEPT_BATCHES, _KEPT_EXAMPLES = 64, 64
 
 
-@dataclass(frozen=True)
-class Head:
-    """An output of the model and the loss that is put on it."""
-
-    loss: str
-    kind: LossKind
-    from_logits: bool
-    layer: str
-    functions: tuple[str, ...]
-
-
 @dataclass
 class _Seen:
     """Of one term."""
 
     term: Term
     constant: BestConstant
+    formula: Formula | None = None  # That of a loss whose name does not tell its kind.
+    is_tried: bool = False
     targets: list[Array] = field(default_factory=list)  # Each of these is [examples, n].
     features: list[Array] = field(default_factory=list)  # The same, with labels one-hot.
     inputs: list[Arrays] = field(default_factory=list)
-    validation: list[Array] = field(default_factory=list)
+    weights: list[Array] = field(default_factory=list)  # [examples]
+    validation: list[Labelled] = field(default_factory=list)
+
+    def learn_kind(self, formula: Formula | None) -> None:
+        self.formula = formula
+        if formula:
+            self.term.kind, self.term.from_logits = formula.kind, formula.from_logits
+
+    def counted(self, batch: Labelled) -> Labelled:
+        return self.formula.counted(batch) if self.formula else batch
+
+    def try_loss(self, batch: Labelled) -> None:
+        """Once, on the first batch whose examples have different targets."""
+        if not self.is_tried and len(batch.targets) >= 4:
+            sample = small_sample([batch])
+            self.is_tried = bool(np.nan_to_num(np.ptp(sample.targets.astype(float), axis=0)).any())
+            if self.is_tried:
+                self.term.ignores_pairing = ignores_pairing(sample)
+                self.term.prefers_errors = self.term.kind == "other" and prefers_errors(sample)
 
 
 class TaskProbe:
@@ -53,6 +64,7 @@ class TaskProbe:
         self._weighing_layers: set[str] = set()
         self._inputs: dict[str, list[Array]] = defaultdict(list)
         self._validation: dict[str, list[Array]] = defaultdict(list)
+        self._shapes: dict[str, list[int | None]] = {}  # By input.
         self._terms: dict[str, _Seen] = {}
 
     def add_roles(self, output_layers: set[str], weighing_layers: set[str]) -> None:
@@ -60,10 +72,12 @@ class TaskProbe:
         self._output_layers |= output_layers
         self._weighing_layers |= weighing_layers
 
-    def add_inputs(self, inputs: Arrays, *, validation: bool = False) -> None:
+    def add_inputs(self, inputs: Arrays, shapes: Mapping[str, Sequence[int | None]]) -> None:
+        """`shapes` are those of one example, of which `inputs` may hold only a part."""
         for name, values in _numbers_in(inputs).items():
-            kept = (self._validation if validation else self._inputs)[name]
-            self._keep(kept, _excerpt(values, FEATURES))
+            kept = self._inputs[name]
+            self._keep(kept, _excerpt(values[: _rows_after(kept)], FEATURES))
+            self._shapes[name] = list(shapes[name])
 
     def add_head(self, name: str, head: Head, outputs: Array, batch: Labelled) -> None:
         """Before the first `add_targets` or `scores` of a term."""
@@ -74,34 +88,46 @@ class TaskProbe:
                 target_shape=list(batch.targets.shape),
                 outputs=task_statistics.values_of(outputs),
                 targets=task_statistics.values_of(batch.targets),
-                ignores_pairing=_ignores_pairing(batch),
-                prefers_errors=_prefers_errors(head, batch),
             )
-            self._terms[name] = _Seen(term, BestConstant(head.kind))
+            self._terms[name] = _Seen(term, BestConstant(head, outputs))
+            if head.kind == "other":
+                self._terms[name].learn_kind(formula_of(small_sample([batch], 1), head.kind))
 
     def add_targets(self, name: str, batch: Labelled, inputs: Arrays) -> None:
         seen = self._terms[name]
         seen.constant.fit(batch)
-        if self._keep(seen.features, _target_features(seen.term, batch.targets)):
-            counted = np.where(element_weights(batch) > 0, batch.targets, np.nan)
-            seen.targets.append(counted[:_KEPT_EXAMPLES])
-            size = len(seen.features[-1])
-            excerpts = {key: _excerpt(v, FEATURES) for key, v in _numbers_in(inputs).items()}
-            seen.inputs.append({k: v[:size] for k, v in excerpts.items() if len(v) >= size})
+        seen.try_loss(batch)
+        batch, size = seen.counted(batch), _rows_after(seen.features)
+        if self._keep(seen.features, _target_features(seen.term, batch, size)):
+            size, weights = len(seen.features[-1]), batch.element_weights()[:size]
+            seen.targets.append(np.where(weights > 0, batch.targets[:size], np.nan))
+            seen.weights.append(weights.reshape(size, -1).mean(axis=1))
+            inputs = {key: v[:size] for key, v in _numbers_in(inputs).items() if len(v) >= size}
+            seen.inputs.append({key: _excerpt(values, FEATURES) for key, values in inputs.items()})
             if sum(targets.size for targets in seen.targets) > 2**20 and len(seen.targets) > 1:
                 seen.targets.pop()
 
-    def add_validation_targets(self, name: str, targets: Array) -> None:
-        if name in self._terms:
-            seen = self._terms[name]
-            self._keep(seen.validation, _target_features(seen.term, targets))
+    def set_validation(
+        self, inputs: Sequence[Arrays], targets: Mapping[str, Sequence[Labelled]]
+    ) -> None:
+        """Some batches from all over the validation data, with the loss that validation has."""
+        self._validation.clear()
+        for batch in inputs:
+            for name, values in _numbers_in(batch).items():
+                self._keep(self._validation[name], _excerpt(values[:_KEPT_EXAMPLES], FEATURES))
+        for name in targets.keys() & self._terms.keys():
+            self._terms[name].validation = list(targets[name])
 
     def scores(self, name: str, batch: Labelled, loss: float) -> dict[str, float]:
         """The tags that set the model's `loss` on a batch beside that of the best constant."""
-        constant = self._terms[name].constant.loss_on(batch)
+        best = self._terms[name].constant
+        constant = best.loss_on(batch)
         if constant is None:
             return {}
-        return {f"{tags.LOSSES_SAMPLED}/{name}": loss, f"{tags.LOSSES_CONSTANT}/{name}": constant}
+        found = {tags.LOSSES_SAMPLED: loss, tags.LOSSES_CONSTANT: constant}
+        if (floor := best.floor_on(batch)) is not None:
+            found[tags.LOSSES_FLOOR] = floor
+        return {f"{collection}/{name}": value for collection, value in found.items()}
 
     def describe(
         self, model: keras.Layer, layers: Mapping[str, keras.Layer], optimizers: Sequence[Optimizer]
@@ -125,7 +151,8 @@ class TaskProbe:
         validation = self._validation.get(name)
         if validation and validation[0].shape[1] == training.shape[1]:
             shift = task_statistics.shift(training, np.concatenate(validation))
-        return Input(values=task_statistics.values_of(training), shift=shift)
+        values = task_statistics.values_of(training)
+        return Input(values=values, shape=self._shapes[name], shift=shift)
 
     def _keep(self, kept: list[Array], rows: Array) -> bool:
         is_wanted = len(kept) < _KEPT_BATCHES and rows.size > 0
@@ -173,22 +200,37 @@ def _describe_layer(layer: keras.Layer, *, weighs_values: bool) -> Layer:
 def _completed(seen: _Seen) -> Term:
     term, features = seen.term.model_copy(), np.concatenate(seen.features)
     alike = [targets for targets in seen.targets if targets.shape[1:] == seen.targets[0].shape[1:]]
-    term.targets = task_statistics.values_of(np.concatenate(alike))
+    targets = np.concatenate(alike)
+    term.targets = task_statistics.values_of(targets)
+    term.commonest_share = task_statistics.commonest_share(term.kind, targets)
     term.drift = task_statistics.drift(seen.features)
-    if seen.validation and seen.validation[0].shape[1] == features.shape[1]:
-        shift = task_statistics.shift(features, np.concatenate(seen.validation))
-        term.validation_offset = shift.offset if shift else None
+    if seen.validation:
+        _add_validation(term, seen, features)
     inputs = _joined(seen.inputs)
     if inputs:
-        term.linear_skill = task_statistics.linear_skill(np.hstack(list(inputs.values())), features)
+        sample = np.hstack(list(inputs.values())), features, np.concatenate(seen.weights)
+        term.linear_skill = task_statistics.linear_skill(*sample)
+        term.neighbour_skill = task_statistics.neighbour_skill(*sample)
         first = seen.targets[0].reshape(len(seen.targets[0]), -1)
         if first.shape[1] == 1 and len(alike) == len(seen.features):
-            term.leak = task_statistics.feature_leak(
-                inputs, np.nan_to_num(np.concatenate(alike).ravel())
-            )
+            term.leak = task_statistics.feature_leak(inputs, np.nan_to_num(targets.ravel()))
         elif term.kind == "sparse":
             term.leak = task_statistics.token_leak(seen.inputs[0], np.nan_to_num(first))
     return term
+
+
+def _add_validation(term: Term, seen: _Seen, features: Array) -> None:
+    batches = list(map(seen.counted, seen.validation))
+    theirs = [_target_features(term, batch, _KEPT_EXAMPLES) for batch in batches]
+    if all(rows.shape[1] == features.shape[1] for rows in theirs):
+        shift = task_statistics.shift(features, np.concatenate(theirs))
+        term.validation_offset = shift.offset if shift else None
+    sizes = [len(batch.targets) for batch in batches]
+    constants = [seen.constant.loss_on(batch) for batch in batches]
+    if None not in constants:
+        floors = [seen.constant.floor_on(batch) or 0.0 for batch in batches]
+        term.validation_constant = float(np.average(np.array(constants), weights=sizes))
+        term.validation_floor = float(np.average(floors, weights=sizes))
 
 
 def _joined(batches: list[Arrays]) -> Mapping[str, Array]:
@@ -206,45 +248,23 @@ def _numbers_in(inputs: Arrays) -> Arrays:
 
 def _excerpt(values: Array, width: int) -> Array:
     """[examples, at most `width`], with 0 for what is not finite."""
-    rows = values[:_KEPT_EXAMPLES]
-    rows = rows.reshape(len(rows), int(np.prod(rows.shape[1:])))
+    rows = values.reshape(len(values), int(np.prod(values.shape[1:])))
     if rows.shape[1] > width:
         rows = rows[:, (spread_out(width) * rows.shape[1]).astype(int)]
     return np.nan_to_num(rows.astype(float), posinf=0, neginf=0)
 
 
-def _target_features(term: Term, targets: Array) -> Array:
+def _target_features(term: Term, batch: Labelled, rows: int) -> Array:
     """Labels become each example's mix of classes. Many classes share a few columns."""
+    counts = batch.element_weights()[:rows] > 0
     if term.kind != "sparse":
-        return _excerpt(targets, _TARGET_FEATURES)
+        return _excerpt(np.where(counts, batch.targets[:rows], 0), _TARGET_FEATURES)
     columns = np.arange(min(term.output_shape[-1], _TARGET_FEATURES))
-    labels = np.floor(_excerpt(targets, FEATURES))
-    return np.asarray((labels[..., None] % _TARGET_FEATURES == columns).mean(axis=1))
+    labels, counts = (_excerpt(values, FEATURES) for values in (batch.targets[:rows], counts))
+    found = (np.floor(labels)[..., None] % _TARGET_FEATURES == columns) & (counts[..., None] > 0)
+    return np.asarray(found.sum(axis=1) / np.maximum(counts.sum(axis=1, keepdims=True), 1))
 
 
-def _ignores_pairing(batch: Labelled) -> bool:
-    """Shapes (n,) and (n, 1) broadcast to (n, n), where every output meets every target."""
-    if len(batch.targets) < 4 or not np.ptp(batch.targets, axis=0).any():
-        return False
-    random = np.random.default_rng(0)
-    shares = random.uniform(0.05, 0.95, batch.output_shape)
-    # Below all targets, an absolute error ignores the pairing too.
-    amounts = batch.targets.min() + shares * np.ptp(batch.targets.astype(float))
-
-    def is_ignored(outputs: Array) -> bool:
-        losses = [batch.loss_of(random.permutation(outputs)) for _ in range(4)]
-        return bool(np.ptp(losses) < 1e-5 * abs(batch.loss_of(outputs[::-1] / 2) - losses[0]))
-
-    tried = [amounts] if shares.size == batch.targets.size else [shares, amounts]
-    return all(is_ignored(outputs.astype("f4")) for outputs in tried)
-
-
-def _prefers_errors(head: Head, batch: Labelled) -> bool:
-    """Asked of a loss of the user's only, and only where outputs are meant to equal targets."""
-    targets = batch.targets
-    if head.kind != "other" or targets.size != np.prod(batch.output_shape) or len(targets) < 4:
-        return False
-    right = targets.reshape(batch.output_shape).astype("f4")
-    right = 0.98 * right + 0.02 * right.mean()  # A probability of 0 may have no loss.
-    swapped = [batch.loss_of(np.roll(right, shift, axis=0)) for shift in (1, 2, 3)]
-    return bool(batch.loss_of(right) > max(swapped) + 0.01 * abs(max(swapped)))
+def _rows_after(kept: Sequence[Array]) -> int:
+    """A short run of large batches should show enough examples too."""
+    return _KEPT_EXAMPLES * (4 if len(kept) < 4 else 1)

@@ -4,12 +4,14 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from normscope.interface import Array
+from normscope.interface import Array, LossKind
 from normscope.runs.task import Leak, Shift, Values
 
 _GROUP = 16  # Smaller batches are joined, since one example has no mix of labels.
 _FEWEST_EXAMPLES = 32
 _PROBED_FEATURES = 256
+_REGRESSED_EXAMPLES, _COMPARED_EXAMPLES = 2048, 768
+_NEIGHBOURS = (4, 16)
 _COPY, _NEIGHBOUR = 0.99, 0.95  # Correlations. A smooth series has many that are nearly a copy.
 
 
@@ -59,26 +61,55 @@ def drift(batches: Sequence[Array]) -> float | None:
     return float(max(1 - within / total, 0)) if total else None
 
 
-def linear_skill(inputs: Array, targets: Array) -> float | None:
-    """If even a ridge regression beats the mean, the labels do depend on the inputs."""
-    # Later epochs repeat examples, which would then be on both sides of the split.
-    rows = np.unique(inputs, axis=0, return_index=True)[1]
-    rows = np.random.default_rng(0).permutation(rows)
-    if len(rows) < _FEWEST_EXAMPLES:
+def linear_skill(inputs: Array, targets: Array, weights: Array | None = None) -> float | None:
+    """If even a ridge regression beats the mean, the labels do depend on the inputs.
+
+    Each example is predicted from all the others, which has a closed form.
+    """
+    sample = _sample(inputs, targets, weights, _REGRESSED_EXAMPLES)
+    if sample is None:
         return None
-    x, y = _standardized(inputs[rows, :: -(-inputs.shape[1] // _PROBED_FEATURES)]), targets[rows]
-    fitted, held_out = slice(len(rows) // 3, None), slice(len(rows) // 3)
-    x, y = x - x[fitted].mean(axis=0), y - y[fitted].mean(axis=0)
-    variance = np.square(y[held_out]).sum()
-    gram, products = x[fitted].T @ x[fitted], x[fitted].T @ y[fitted]
+    x, y, weights = sample
+    x, y = (np.sqrt(weights) * values for values in (x, y))
+    strengths, axes = np.linalg.eigh(x.T @ x)
+    x, own = x @ axes, weights / weights.sum()  # An example's own part in the mean.
+    products, squares = x.T @ y, np.square(x)
+
+    def error(penalty: float) -> float:
+        scales = 1 / (strengths.clip(0)[:, None] + penalty)
+        return float(np.square((y - x @ (scales * products)) / (1 - own - squares @ scales)).sum())
+
+    errors = [error(share * len(x)) for share in (0.001, 0.1, 1.0, 10.0)]
+    return 1 - min(errors) / error(np.inf)
+
+
+def neighbour_skill(inputs: Array, targets: Array, weights: Array | None = None) -> float | None:
+    """The same for the mean of the nearest other examples, which also finds a link like XOR."""
+    sample = _sample(inputs, targets, weights, _COMPARED_EXAMPLES)
+    if sample is None:
+        return None
+    x, y, weights = sample
+    distances = np.square(x).sum(axis=1) - 2 * x @ x.T  # Up to a constant in each row.
+    np.fill_diagonal(distances, np.inf)
+    nearest = np.argsort(distances, axis=1)
     errors = [
-        np.square(
-            x[held_out] @ np.linalg.solve(gram + penalty * np.eye(len(gram)), products)
-            - y[held_out]
-        ).sum()
-        for penalty in (1.0, len(rows), 10.0 * len(rows))
+        (weights * np.square(y - (weights * y)[some].sum(axis=1) / weights[some].sum(axis=1))).sum()
+        for some in (nearest[:, :count] for count in _NEIGHBOURS)
     ]
-    return float(1 - min(errors) / variance) if variance else None
+    return float(1 - min(errors) / (weights * np.square(y / (1 - weights / weights.sum()))).sum())
+
+
+def commonest_share(kind: LossKind, targets: Array) -> float | None:
+    """The accuracy of always naming the commonest class. Targets that do not count are NaN."""
+    counted = targets[np.isfinite(targets)]
+    if not counted.size or kind not in ("sparse", "categorical", "binary"):
+        return None
+    if kind == "sparse":
+        return float(np.unique(counted, return_counts=True)[1].max() / counted.size)
+    rows = targets.reshape(-1, targets.shape[-1] if targets.ndim > 1 else 1)
+    if kind == "categorical":
+        return commonest_share("sparse", rows[np.isfinite(rows).all(axis=1)].argmax(axis=1))
+    return float(np.maximum((rows > 0.5).sum(0), (rows <= 0.5).sum(0)).sum() / counted.size)
 
 
 def feature_leak(inputs: Mapping[str, Array], targets: Array) -> Leak | None:
@@ -109,6 +140,21 @@ def token_leak(inputs: Mapping[str, Array], labels: Array) -> Leak | None:
             if (tokens[:, 1:] == labels[:, :-1]).mean() > 0.9:
                 return Leak(how="next_tokens", input=name)
     return None
+
+
+def _sample(
+    inputs: Array, targets: Array, weights: Array | None, most: int
+) -> tuple[Array, Array, Array] | None:
+    """Centred inputs and targets, and weights [examples, 1] whose mean is 1."""
+    weights = np.ones(len(inputs)) if weights is None else weights
+    # Later epochs repeat examples, which would then predict themselves.
+    distinct = {row.tobytes(): index for index, row in enumerate(inputs) if weights[index] > 0}
+    rows = np.random.default_rng(0).permutation(list(distinct.values()))[:most]
+    if len(rows) < _FEWEST_EXAMPLES or (targets[rows] == targets[rows[0]]).all():
+        return None
+    x, y = _standardized(inputs[rows, :: -(-inputs.shape[1] // _PROBED_FEATURES)]), targets[rows]
+    weights = weights[rows, None] / weights[rows].mean()
+    return x - (weights * x).mean(axis=0), y - (weights * y).mean(axis=0), weights
 
 
 def _standardized(values: Array) -> Array:

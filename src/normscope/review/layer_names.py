@@ -32,7 +32,8 @@ LINEAR = (
 )
 _NOT_BY_LAYER = (
     *("eval", "test", "epoch", "optimizer"),
-    *("losses_mean", "losses_max", "losses_max_step", "losses_sampled", "losses_constant"),
+    *("losses_mean", "losses_max", "losses_max_step", "losses_max_share"),
+    *("losses_sampled", "losses_constant", "losses_floor"),
 )
 
 

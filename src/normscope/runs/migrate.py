@@ -111,6 +111,8 @@ _SWEEP_SETTINGS = {
 _LATER_PROGRESS = {
     "interval_gradient_max": 0.0,
     "interval_gradient_max_step": 0,
+    "interval_loss_max_share": 1.0,
+    "interval_gradient_max_share": 1.0,
     "stream_position": None,
 }
 _NUMPY_STRINGS = re.compile(r"(str|bytes)\d*|object")  # As a batch's dtypes were once named.

@@ -166,8 +166,8 @@ class Job:
             logger.is_data_public = data.is_generated or data.is_public
             logger.begin(self.progress, data.fingerprint, description, graph)
             self._task = FirstBatches(self.step, self.batches)
-            comparable = None if data.is_split_in_time else data.splits.get("validation")
-            logger.write_task(lambda: self._task.describe(comparable))
+            held_out, is_later = data.splits.get("validation"), data.is_split_in_time
+            logger.write_task(lambda: self._task.describe(held_out, is_later=is_later))
             diagnosis = LiveDiagnosis(self._directory, logger, draw_layer_views)
             with setup.naming_automatic_xla(config, self.devices):
                 status = self._train(logger, diagnosis, request)

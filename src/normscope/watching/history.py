@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 _EARLY_STEPS = 25  # All of these are measured: a short run may end at any of them.
 _ROWS_BETWEEN_DIAGNOSES = 10
+_SHORT = 0.75  # Of the usual size. A smaller batch is no fair sample for a row.
 
 
 class History:
@@ -50,6 +51,10 @@ class History:
         self._starts_run = not writer.continues_a_run
         self._unlogged = Summary({}, {})  # Of the last step, if it had no row.
         self._updates: dict[str, float] = {}  # Of the last update, until a row has them.
+        self._scores: dict[
+            str, float
+        ] = {}  # Of the last step's sample, if it was measured but has no row.
+        self._was_short = False  # Whether the last step that had a row had a short batch.
         self._is_new_fit, self._examples, self._newest_row = True, start.examples, start.step
         self._variable_order: dict[str, None] = {}
         hooks.before_update = self._copy_new_weights
@@ -82,6 +87,7 @@ class History:
             measured = hooks.read_step()
         scalars = step_losses(measured, reported)
         examples = round(scalars.pop(tags.EXAMPLES_SEEN, 0) * steps)
+        share = hooks.batches.share_of_usual(examples // steps)
         vital = [scalars.get(tag, 0.0) for tag in (tags.LOSS, tags.GRADIENT_NORM)]
         # Under loss scaling, a step without gradients was skipped, and its overflow is routine.
         is_skipped = tags.GRADIENT_NORM not in scalars and bool(hooks.applied)
@@ -99,16 +105,19 @@ class History:
             scalars.pop(tags.GRADIENT_NORM, None)
         if steps == 1:
             if tags.LOSS in scalars:
-                scalars |= progress.note_loss(scalars[tags.LOSS], every)
-            scalars |= progress.note_gradient(scalars.get(tags.GRADIENT_NORM), every)
+                scalars |= progress.note_loss(scalars[tags.LOSS], every, share)
+            scalars |= progress.note_gradient(scalars.get(tags.GRADIENT_NORM), every, share)
         self._unlogged = Summary(scalars, {})
+        earlier_scores, self._scores = self._scores, {}
         with self._failures.tolerated(MEASURING):
             if hooks.gate.is_open or diverges:
                 self._add_details()
+                scalars |= earlier_scores if share < _SHORT and not diverges else self._scores
             elif is_skipped:
                 hooks.forget_details()
         if (is_first and self._starts_run) or diverges or self._crosses(last, progress.step, every):
             self._add_last_step()
+            self._scores, self._was_short = {}, share < _SHORT
         if diverges:
             self._diverged = True
             self._writer.update_state(status="diverged")
@@ -119,7 +128,8 @@ class History:
 
     def log(self, scalars: dict[str, float]) -> None:
         if any(tag.startswith(f"{tags.EVAL}/") for tag in scalars):
-            self.read_validation()
+            with self._failures.tolerated(DESCRIBING):
+                self._hooks.batches.end_validation()
         self._add(Summary(scalars, {}))
 
     def read_validation(self) -> None:
@@ -167,11 +177,12 @@ class History:
         now, every = self.progress.step, self._config.every
 
         def is_measured_within(ahead: int) -> bool:
-            ends = steps_left is not None and 0 < steps_left <= ahead
+            # The sample of the step before stands in for that of a short batch.
+            ends = steps_left is not None and 0 < steps_left <= ahead + 1
             return (
                 now - self._first_step < _EARLY_STEPS
                 or ends
-                or self._crosses(now, now + ahead, every)
+                or self._crosses(now, now + ahead + self._was_short, every)
             )
 
         # That many steps hold exactly one update.
@@ -214,7 +225,7 @@ class History:
             tag = f"{tags.LEARNING_RATE}_{index}" if index else tags.LEARNING_RATE
             scalars[tag] = float(keras.ops.convert_to_numpy(optimizer.learning_rate))
         with self._failures.tolerated(DESCRIBING):
-            scalars |= hooks.batches.read_training()
+            self._scores = hooks.batches.read_training()
 
     def _add_last_step(self) -> None:
         if self._unlogged.scalars:

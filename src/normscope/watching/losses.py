@@ -109,8 +109,11 @@ class LossHooks:
         targets, predicted = given["y_true"], given["y_pred"]
         if is_container_of_losses(loss) or not isinstance(predicted, tf.Tensor):
             return
+        weights, mask = given.get("sample_weight"), mask_of(predicted)
+        roles = {"targets": targets, "weights": weights, "mask": mask}
+        batches = {role: tensor for role, tensor in roles.items() if _is_batch(tensor)}
         if self.is_testing() and _is_batch(targets):
-            self._batches.keep_validation_targets(targets)
+            self._batches.keep_validation_term(loss, predicted, batches)
         if not (is_under_tape() and any(self._thread.passes)):
             return
         output, has_siblings = self._output_that_is(predicted)
@@ -119,9 +122,6 @@ class LossHooks:
         self._add(f"{tags.LOSSES}/{name}", value, times=replicas() if is_share else 1)
         if output is None:
             return
-        weights, mask = given.get("sample_weight"), mask_of(predicted)
-        roles = {"targets": targets, "weights": weights, "mask": mask}
-        batches = {role: tensor for role, tensor in roles.items() if _is_batch(tensor)}
         self._batches.keep_term(name, loss, output, batches)
         if _is_batch(targets):
             with tapes_paused():

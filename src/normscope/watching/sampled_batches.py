@@ -1,27 +1,34 @@
 """What `watch` shows the task probe: samples of the batches that pass through the user's step."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import reduce
-from typing import Any
+from functools import partial
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from normscope.interface import Array, Arrays, Tensors
-from normscope.internals.keras import loss_arguments, with_mask
+from normscope.interface import Array, Arrays, Tensor, Tensors
+from normscope.internals.keras import (
+    compiled_loss_weights,
+    logits_for_losses,
+    loss_arguments,
+    with_keras_attributes,
+)
 from normscope.internals.tensorflow import tapes_paused
-from normscope.measuring.best_constant import LOSS_KINDS, Labelled
 from normscope.measuring.excerpts import coordinates
+from normscope.measuring.labelled import Head, Labelled, joint_weights
+from normscope.measuring.loss_behaviour import LOSS_KINDS
 from normscope.measuring.naming import named_layers
 from normscope.measuring.output_tracker import Output
-from normscope.measuring.task_probe import FEATURES, Head, TaskProbe, describe_optimizer
+from normscope.measuring.reach import logits_of
+from normscope.measuring.task_probe import FEATURES, TaskProbe, describe_optimizer
 from normscope.runs.task import TaskDescription
 from normscope.watching.accumulator import Gate, Samples
+from normscope.watching.validation_sample import ValidationSample
 
-_VALIDATION_BATCHES = 16
+_ROLES = ("targets", "outputs", "logits", "weights", "mask")
 _HARMLESS_OPS = ("ReadVariableOp", "ResourceGather", "Assert", "CheckNumerics")
 
 Counts = Callable[[Array, Array | None], bool]
@@ -33,14 +40,17 @@ class SampledBatches:
 
     def __init__(self, model: keras.Layer, gate: Gate) -> None:
         self.probe, self.training = TaskProbe(), Samples()
-        self._model, self._gate = model, gate
-        self._validation, self._validation_gate, self._validation_batches = Samples(), Gate(), 0
+        self._model, self._gate, self._validation = model, gate, ValidationSample()
         self._terms: dict[str, tuple[Head, keras.Loss]] = {}
         self._counts: dict[str, Counts] = {}
         self._can_call: dict[keras.Loss, bool] = {}
+        self._validated: Counter[keras.Loss] = Counter()  # How often a validation step called each.
+        self._shapes: dict[str, list[int | None]] = {}  # Of one example, by input.
+        self._examples: Counter[int] = Counter()  # By the size of the batch that they came in.
 
     def keep_inputs(self, inputs: Tensors) -> None:
         """Call this behind the gate."""
+        self._shapes |= {name: list(tensor.shape[1:]) for name, tensor in inputs.items()}
         _keep_inputs(self.training, inputs)
 
     def keep_term(
@@ -53,63 +63,115 @@ class SampledBatches:
     ) -> None:
         """`tensors` holds the `targets`, and the `weights` and the `mask` if there are any."""
         self._counts[name] = counts
-
-        def keep() -> None:
-            for role, tensor in (tensors | {"outputs": output.tensor}).items():
-                self.training.keep(f"{role}:{name}", tf.convert_to_tensor(tensor))
-
         self._terms[name] = _head(loss, output), loss
-        self._gate.if_open(keep)
+        self._gate.if_open(lambda: _keep_term(self.training, name, loss, output.tensor, tensors))
 
     def keep_validation_inputs(self, inputs: Tensors) -> None:
-        self._validation_gate.if_open(lambda: _keep_inputs(self._validation, inputs))
+        self._validation.gate.if_open(lambda: _keep_inputs(self._validation.samples, inputs))
 
-    def keep_validation_targets(self, targets: Any) -> None:
-        """Among several terms, it would not be known whose targets these are."""
-        if len(self._terms) == 1:
-            (name,) = self._terms
-            self._validation_gate.if_open(lambda: self._validation.keep(f"targets:{name}", targets))
+    def keep_validation_term(self, loss: keras.Loss, outputs: Tensor, tensors: Tensors) -> None:
+        """Several outputs may share one loss, which validation then calls in the same order."""
+        names = [name for name, (_, own) in self._terms.items() if own is loss]
+        if names:
+            name, samples = names[self._validated[loss] % len(names)], self._validation.samples
+            self._validated[loss] += 1
+            self._validation.gate.if_open(lambda: _keep_term(samples, name, loss, outputs, tensors))
+
+    def share_of_usual(self, batch_size: int) -> float:
+        """Call this once a step. It is under 1 for a short batch, such as an epoch's last."""
+        self._examples[batch_size] += batch_size
+        return min(batch_size / self._usual_size(), 1.0) if batch_size else 1.0
 
     def read_training(self) -> dict[str, float]:
         """Returns the tags that set each term's loss on the sample beside the constant's."""
         samples = self.training.drain()
         inputs = _of_role("inputs", samples)
-        self.probe.add_inputs(inputs)
+        self.probe.add_inputs(inputs, self._shapes)
         scores: dict[str, float] = {}
-        for name, (head, loss) in self._terms.items():
-            if f"targets:{name}" not in samples or f"outputs:{name}" not in samples:
-                continue
-            if not self._counts[name](samples[f"targets:{name}"], samples.get(f"weights:{name}")):
-                continue
-            batch, outputs = _labelled(name, samples, loss)
-            if loss not in self._can_call:
-                self._can_call[loss] = head.kind != "other" or _is_pure(loss, batch, outputs)
-            if not self._can_call[loss]:
-                batch = replace(batch, loss_of=lambda outputs: math.nan)
-            self.probe.add_head(name, head, outputs, batch)
-            scores |= self.probe.scores(name, batch, batch.loss_of(outputs))
-            self.probe.add_targets(name, batch, inputs)
+        for name, (head, _) in self._terms.items():
+            if found := self._labelled(name, samples):
+                batch, outputs, loss = found
+                self.probe.add_head(name, head, outputs, batch)
+                scores |= self.probe.scores(name, batch, loss())
+                self.probe.add_targets(name, batch, inputs)
         return scores
 
     def read_validation(self) -> None:
-        samples = self._validation.drain() if self._validation_gate.is_open else {}
-        if not samples:
+        """After each batch of validation."""
+        self._validation.end_batch()
+
+    def end_validation(self) -> None:
+        if not self._validation.end_pass():
             return
-        self.probe.add_inputs(_of_role("inputs", samples), validation=True)
-        for name, targets in _of_role("targets", samples).items():
-            self.probe.add_validation_targets(name, targets)
-        self._validation_batches += 1
-        self._validation_gate.set(self._validation_batches < _VALIDATION_BATCHES)
+        batches = self._validation.batches
+        targets = {
+            name: [found[0] for samples in batches if (found := self._labelled(name, samples))]
+            for name in (self._terms if self._validation.is_fair else ())
+        }
+        self.probe.set_validation([_of_role("inputs", samples) for samples in batches], targets)
 
     def describe(self, optimizers: Sequence[keras.Optimizer]) -> TaskDescription:
         layers = named_layers(self._model, numbering=True)
-        return self.probe.describe(self._model, layers, list(map(describe_optimizer, optimizers)))
+        task = self.probe.describe(self._model, layers, list(map(describe_optimizer, optimizers)))
+        weights = compiled_loss_weights(self._model)
+        for name, term in task.terms.items():
+            if size := self._usual_size():  # A sample may hold fewer.
+                term.output_shape, term.target_shape = (
+                    [size, *shape[1:]] for shape in (term.output_shape, term.target_shape)
+                )
+            loss = self._terms[name][1]
+            place = [n for n, (_, own) in self._terms.items() if own is loss].index(name)
+            weight = [*(w for own, w in weights if own is loss), *[1.0] * (place + 1)][place]
+            if term.validation_constant is not None:  # As its part of the validation loss.
+                term.validation_constant *= weight
+                term.validation_floor *= weight
+        return task
+
+    def _usual_size(self) -> int:
+        return max(self._examples, key=self._examples.__getitem__, default=0)
+
+    def _labelled(
+        self, name: str, samples: Arrays
+    ) -> tuple[Labelled, Array, Callable[[], float]] | None:
+        """Beside the examples: the model's outputs for them, and what computes their loss."""
+        kept = {role: samples[key] for role in _ROLES if (key := f"{role}:{name}") in samples}
+        if "targets" not in kept or "outputs" not in kept:
+            return None
+        (head, loss), count = self._terms[name], min(map(len, kept.values()))
+        if not self._counts[name](kept["targets"], kept.get("weights")):
+            return None
+        data = {role: values[:count] for role, values in kept.items()}
+        outputs, logits = data.pop("outputs"), data.pop("logits", None)
+        if loss not in self._can_call:
+            self._can_call[loss] = head.kind != "other" or _is_pure(loss, data["targets"], outputs)
+        compute = partial(_loss_on, loss) if self._can_call[loss] else lambda *_: math.nan
+
+        def on_made_up(data: Arrays, values: Array) -> float:
+            function = "".join(head.functions[-1:])
+            return compute(data, values, None if logits is None else logits_of(function, values))
+
+        ignored = loss_arguments(loss).get("ignore_class")
+        is_label = None if ignored is None else data["targets"] != ignored
+        weights = joint_weights([data.get("weights"), data.get("mask"), is_label])
+        batch = Labelled(data["targets"], weights, outputs.shape, on_made_up, data)
+        return batch, outputs, lambda: compute(data, outputs, logits)
 
 
 def _keep_inputs(samples: Samples, inputs: Tensors) -> None:
     for name, tensor in inputs.items():
         is_sequence = tensor.shape.rank == 2 and tensor.shape[1] is None
         samples.keep(f"inputs:{name}", tensor if is_sequence else coordinates(tensor, FEATURES))
+
+
+def _keep_term(
+    samples: Samples, name: str, loss: keras.Loss, outputs: Tensor, tensors: Tensors
+) -> None:
+    tensors = tensors | {"outputs": outputs}
+    logits = logits_for_losses(outputs)
+    if logits is not outputs and outputs.dtype == loss.dtype:  # A cast would hide them.
+        tensors["logits"] = logits
+    for role, tensor in tensors.items():
+        samples.keep(f"{role}:{name}", tf.convert_to_tensor(tensor))
 
 
 def _head(loss: keras.Loss, output: Output) -> Head:
@@ -127,31 +189,26 @@ def _of_role(role: str, samples: Arrays) -> Arrays:
     return {name.removeprefix(prefix): v for name, v in samples.items() if name.startswith(prefix)}
 
 
-def _labelled(name: str, samples: Arrays, loss: keras.Loss) -> tuple[Labelled, Array]:
-    keys = {role: f"{role}:{name}" for role in ("targets", "outputs", "weights", "mask")}
-    count = min(len(samples[key]) for key in keys.values() if key in samples)
-    kept = {role: samples[key][:count] for role, key in keys.items() if key in samples}
-    targets, weights, mask = kept["targets"], kept.get("weights"), kept.get("mask")
-    ignored = loss_arguments(loss).get("ignore_class")
-
-    def loss_of(outputs: Array) -> float:
-        """The user's own loss. Its labels may be out of range, which the diagnosis will tell."""
-        with tapes_paused():
-            predicted = outputs if mask is None else with_mask(tf.constant(outputs), mask > 0)
-            return float(np.mean(loss(_within_range(targets, outputs, loss), predicted, weights)))
-
-    factors = [f for f in (weights, mask) if f is not None]
-    factors += [] if ignored is None else [targets != ignored]
-    # They cover the leading axes, and broadcasting goes by the last ones.
-    counted = reduce(np.multiply, [factor.T for factor in factors]).T if factors else None
-    return Labelled(targets, counted, kept["outputs"].shape, loss_of), kept["outputs"]
+def _loss_on(loss: keras.Loss, data: Arrays, outputs: Array, logits: Array | None) -> float:
+    """The user's own loss. Its labels may be out of range, which the diagnosis will tell."""
+    with tapes_paused():
+        predicted = with_keras_attributes(
+            tf.constant(outputs),
+            mask=tf.constant(data["mask"] > 0) if "mask" in data else None,
+            logits=None if logits is None else tf.constant(logits),
+        )
+        targets = _within_range(data["targets"], outputs, loss)
+        try:
+            return float(np.mean(loss(targets, predicted, data.get("weights"))))
+        except tf.errors.InvalidArgumentError:  # It may refuse outputs that no model would give.
+            return math.nan
 
 
-def _is_pure(loss: keras.Loss, batch: Labelled, outputs: Array) -> bool:
+def _is_pure(loss: keras.Loss, targets: Array, outputs: Array) -> bool:
     """A further call of a loss that keeps state or draws random numbers would change training."""
     try:
         with tapes_paused():
-            traced = tf.function(lambda: loss(tf.constant(batch.targets), tf.constant(outputs)))
+            traced = tf.function(lambda: loss(tf.constant(targets), tf.constant(outputs)))
             ops = traced.get_concrete_function().graph.get_operations()
     except Exception:  # It runs only eagerly, where its effects cannot be seen.
         return False

@@ -20,7 +20,7 @@ from normscope.families.generic.source import ArrayData
 from normscope.families.generic.table import TableData
 from normscope.interface import Array, Arrays, DataSource, Loss
 from normscope.internals.keras import loss_arguments
-from normscope.measuring.best_constant import LOSS_KINDS
+from normscope.measuring.loss_behaviour import LOSS_KINDS
 from normscope.measuring.naming import named_layers
 
 _READERS_OF_TEXT = (keras.layers.TextVectorization, keras.layers.StringLookup)

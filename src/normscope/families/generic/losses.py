@@ -62,7 +62,11 @@ class KerasLoss(Loss):
         self._class_weights = _class_weights(class_weights, self._targets, class_counts)
         self.compares_examples = any(part.compares_examples for part in self._parts.values())
         self.supervision = [
-            part.supervision()._replace(terms=partial(self._terms, [name], training=True))
+            part.supervision()._replace(
+                terms=partial(self._terms, [name], training=True),
+                validation_terms=partial(self._terms, [name], training=False),
+                weights=partial(self._weights, name=name, by_class=True),
+            )
             for name, part in self._parts.items()
         ]
         if self._model and compiled.is_compiled:

@@ -11,7 +11,7 @@ from normscope.families.generic.entries import entry
 from normscope.families.generic.loss_settings import OutputSettings, key_of, named_loss
 from normscope.interface import LossKind, LossTerm, Supervision, Tensor, Tensors
 from normscope.internals.keras import loss_arguments, mask_of, with_keras_attributes
-from normscope.measuring.best_constant import LOSS_KINDS
+from normscope.measuring.loss_behaviour import LOSS_KINDS
 
 _USUAL = {
     "label": "sparse_categorical_crossentropy",
@@ -100,6 +100,7 @@ class OutputLoss:
             padding=self._target.get("ignored"),
             from_logits=not self.is_compiled or loss_arguments(self.loss).get("from_logits", False),
             name=self.name,
+            logits=entry("logits", self.output) if self.is_compiled else None,
         )
 
     def _loss_kind(self, is_given: bool) -> LossKind:

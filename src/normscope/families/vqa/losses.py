@@ -1,6 +1,7 @@
 """Losses on `answers` [batch, annotators] or `answer_words` [batch, steps]. Id 0 is padding."""
 
 import math
+from functools import partial
 
 import tensorflow as tf
 
@@ -58,7 +59,12 @@ class SequenceLoss(Loss):
     def __init__(self, *, label_smoothing: float = 0.0) -> None:
         self._label_smoothing = label_smoothing
         self.supervision = Supervision(
-            "word_logits", "answer_words", "sparse", padding=0, terms=self._words_term
+            "word_logits",
+            "answer_words",
+            "sparse",
+            padding=0,
+            terms=partial(self._words_term, smoothing=label_smoothing),
+            validation_terms=self._words_term,
         )
 
     def __call__(self, batch: Tensors, outputs: Tensors, training: bool) -> dict[str, LossTerm]:
