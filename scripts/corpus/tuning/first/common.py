@@ -7,11 +7,11 @@ import keras
 import numpy as np
 from keras import layers
 
+from corpus.errors import error_rate, unexplained
 from corpus.program import Trial
 from corpus.tuning.first.data import Array, Data
 
 SPARSE = "sparse_categorical_crossentropy"
-FLOOR = 0.02  # Added to errors, so that the ratio of two tiny ones does not count as harm.
 
 
 def from_logits() -> Any:
@@ -84,18 +84,3 @@ def regress(
 def batches(trial: Trial, data: Data, steps: int, size: int = 32) -> Iterator[tuple[Array, Array]]:
     for rows in trial.random.integers(len(data.x), size=(steps, size)):
         yield data.x[rows], data.y[rows]
-
-
-def error_rate(outputs: Any, labels: Array) -> float:
-    """Takes a score for each class, or one probability."""
-    scores = np.asarray(outputs)
-    if not np.isfinite(scores).all():
-        return float("nan")
-    guesses = scores[:, 0] > 0.5 if scores.shape[1] == 1 else scores.argmax(1)
-    return FLOOR + float(np.mean(guesses != labels.ravel()))
-
-
-def unexplained(outputs: Any, targets: Array) -> float:
-    """The mean squared error over the targets' variance."""
-    errors = np.asarray(outputs, "float64").reshape(targets.shape) - targets
-    return FLOOR + float(np.mean(errors**2) / targets.var(0).mean())

@@ -6,8 +6,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import tensorflow as tf
 
+from corpus.errors import FLOOR
 from corpus.program import Trial, bug
-from corpus.tuning.first.common import FLOOR
 
 BRIEF = ("trainer.batch_size=32", "trainer.eval_batches=8", "schedule.warmup_steps=20")
 

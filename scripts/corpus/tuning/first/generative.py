@@ -8,8 +8,9 @@ import tensorflow as tf
 from keras import ops
 from keras.optimizers import Adam
 
+from corpus.errors import FLOOR, unexplained
 from corpus.program import Trial, bug, healthy
-from corpus.tuning.first.common import FLOOR, mlp, unexplained
+from corpus.tuning.first.common import mlp
 from corpus.tuning.first.data import Array, factors
 
 LATENT = 4

@@ -9,8 +9,9 @@ import tensorflow as tf
 from keras import layers, ops
 from keras.optimizers import SGD, Adam
 
+from corpus.errors import FLOOR, error_rate, unexplained
 from corpus.program import Trial, bug
-from corpus.tuning.first.common import FLOOR, batches, error_rate, from_logits, mlp, unexplained
+from corpus.tuning.first.common import batches, from_logits, mlp
 from corpus.tuning.first.data import Array, Data, clusters, regression
 
 

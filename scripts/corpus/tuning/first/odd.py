@@ -6,19 +6,9 @@ from keras import layers
 from keras.optimizers import SGD, Adam, AdamW
 from keras.optimizers.schedules import CosineDecay, CosineDecayRestarts
 
+from corpus.errors import FLOOR, error_rate, unexplained
 from corpus.program import Trial, healthy
-from corpus.tuning.first.common import (
-    FLOOR,
-    SPARSE,
-    classify,
-    convnet,
-    error_rate,
-    fit,
-    from_logits,
-    mlp,
-    regress,
-    unexplained,
-)
+from corpus.tuning.first.common import SPARSE, classify, convnet, fit, from_logits, mlp, regress
 from corpus.tuning.first.data import (
     Data,
     binary,

@@ -7,8 +7,9 @@ import numpy as np
 from keras import ops
 from keras.optimizers import SGD, Adam
 
+from corpus.errors import error_rate
 from corpus.program import Trial, bug
-from corpus.tuning.first.common import classify, error_rate, fit, mlp, regress
+from corpus.tuning.first.common import classify, fit, mlp, regress
 from corpus.tuning.first.data import Array, Data, binary, clusters, houses, regression
 
 
