@@ -15,6 +15,7 @@ from normscope.measuring.reach import SQUASHING, logits_of, reach_of, reached
 _KEPT_BATCHES, _KEPT_VALUES = 256, 2**19
 _QUANTILES = (0.5, 0.1, 0.3, 0.7, 0.9)
 _TRIALS, _MOST_TRIALS = 16, 64  # Of a search: for each direction, and in all.
+_FLAT = 0.01
 _SEARCHED_VALUES = 2**23  # Of all its outputs together.
 
 
@@ -141,12 +142,16 @@ def _searched(loss: Callable[[Array], float], start: _Start, sample: Labelled) -
     size = 1.0 if start.is_logits else np.nan_to_num(np.nanstd(sample.targets)) or 1.0
     directions = list(size * np.eye(width)) if width <= 4 else [np.full(width, size), -best / 2]
     steps, lowest = np.full(len(directions), 0.25), loss(best)
+    misses = np.zeros(len(directions))  # In a row, of steps that made next to no difference.
     affordable = _SEARCHED_VALUES // math.prod(sample.output_shape)
     for trial in range(min(_TRIALS * len(directions), _MOST_TRIALS, affordable)):
         index = trial % len(directions)
+        if misses[index] >= 2:
+            continue
         tried = np.clip(best + steps[index] * directions[index], -limit, limit)
         found = loss(tried)
         steps[index] *= 2 if found < lowest else -0.5
+        misses[index] = misses[index] + 1 if 0 <= found - lowest < _FLAT * abs(lowest) else 0
         if found < lowest:
             best, lowest = tried, found
     return start.free if abs(steps).max() > 1000 else best  # Such a loss has no minimum.

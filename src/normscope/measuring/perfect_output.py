@@ -31,12 +31,15 @@ class PerfectOutput:
     def fit(
         self, sample: Labelled, formula: Formula, reach: str, chance: float, *, is_exact: bool
     ) -> None:
-        """`chance` is the constant's loss. With `is_exact`, the loss equals the `formula`."""
+        """Until a floor is found. `chance` is the constant's loss.
+
+        With `is_exact`, the loss equals the `formula`.
+        """
         kind = formula.kind
         has_several = sample.targets.size * sample.width > math.prod(sample.output_shape)
         has_several &= not sample.is_like_outputs  # Labels for each place, as from annotators.
         is_hard = not has_several if kind == "sparse" else np.isin(sample.targets, (0, 1)).all()
-        if kind in ("squared", "absolute") or (is_exact and is_hard):
+        if self._recipe or kind in ("squared", "absolute") or (is_exact and is_hard):
             return
         targets = _as_outputs(sample)
         if targets is None:
@@ -64,8 +67,7 @@ class PerfectOutput:
         if len(smoothings) > 1 and abs(losses[best]) > _NEGLIGIBLE * abs(chance):
             losses |= {r: loss(r) for r in (best._replace(smoothing=s) for s in _SMOOTHINGS)}
             best = min(losses, key=losses.__getitem__)
-        is_worth_it = abs(losses[best]) > _NEGLIGIBLE * abs(chance) + 1e-5 and losses[best] < chance
-        if is_worth_it or self._recipe:  # Once it has a curve, the curve goes on.
+        if abs(losses[best]) > _NEGLIGIBLE * abs(chance) + 1e-5 and losses[best] < chance:
             self._recipe = best
 
     def loss_on(self, batch: Labelled) -> float | None:

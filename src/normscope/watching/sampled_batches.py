@@ -71,8 +71,7 @@ class SampledBatches:
 
     def keep_validation_term(self, loss: keras.Loss, outputs: Tensor, tensors: Tensors) -> None:
         """Several outputs may share one loss, which validation then calls in the same order."""
-        names = [name for name, (_, own) in self._terms.items() if own is loss]
-        if names:
+        if names := self._terms_of(loss):
             name, samples = names[self._validated[loss] % len(names)], self._validation.samples
             self._validated[loss] += 1
             self._validation.gate.if_open(lambda: _keep_term(samples, name, loss, outputs, tensors))
@@ -113,19 +112,23 @@ class SampledBatches:
     def describe(self, optimizers: Sequence[keras.Optimizer]) -> TaskDescription:
         layers = named_layers(self._model, numbering=True)
         task = self.probe.describe(self._model, layers, list(map(describe_optimizer, optimizers)))
-        weights = compiled_loss_weights(self._model)
         for name, term in task.terms.items():
             if size := self._usual_size():  # A sample may hold fewer.
                 term.output_shape, term.target_shape = (
                     [size, *shape[1:]] for shape in (term.output_shape, term.target_shape)
                 )
-            loss = self._terms[name][1]
-            place = [n for n, (_, own) in self._terms.items() if own is loss].index(name)
-            weight = [*(w for own, w in weights if own is loss), *[1.0] * (place + 1)][place]
             if term.validation_constant is not None:  # As its part of the validation loss.
-                term.validation_constant *= weight
-                term.validation_floor *= weight
+                term.validation_constant *= self._weight_of(name)
+                term.validation_floor *= self._weight_of(name)
         return task
+
+    def _terms_of(self, loss: keras.Loss) -> list[str]:
+        return [name for name, (_, own) in self._terms.items() if own is loss]
+
+    def _weight_of(self, name: str) -> float:
+        _, loss = self._terms[name]
+        weights = [weight for own, weight in compiled_loss_weights(self._model) if own is loss]
+        return dict(zip(self._terms_of(loss), weights, strict=False)).get(name, 1.0)
 
     def _usual_size(self) -> int:
         return max(self._examples, key=self._examples.__getitem__, default=0)

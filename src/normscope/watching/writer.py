@@ -181,6 +181,7 @@ class RunWriter:
         for name in task.terms.keys() & earlier.terms.keys():
             task.terms[name].outputs = earlier.terms[name].outputs
         task.inputs, task.terms = task.inputs or earlier.inputs, task.terms or earlier.terms
+        task.output_layers = task.output_layers or earlier.output_layers
         return task
 
     def _begin(self, run: RunDirectory) -> RunLogger:
