@@ -19,6 +19,11 @@ def is_under_tape() -> bool:
     return bool(record.could_possibly_record())
 
 
+def is_on_tape(tensor: Tensor) -> bool:
+    """Whether a tape that is recording follows this tensor."""
+    return bool(record.should_record_backprop([tensor]))
+
+
 def has_tangents(tensors: Sequence[Tensor]) -> bool:
     """Whether a forward-mode accumulator follows one of `tensors`."""
     _, tangents = forwardprop_util.pack_tangents(tensors)

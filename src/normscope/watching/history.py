@@ -18,7 +18,8 @@ from normscope.runs import tags
 from normscope.runs.progress import Progress
 from normscope.runs.task import TaskDescription
 from normscope.watching.hooks import StepHooks
-from normscope.watching.losses import MEASURING, step_losses
+from normscope.watching.loss_curves import step_losses
+from normscope.watching.losses import MEASURING
 from normscope.watching.result import Result
 from normscope.watching.resuming import ResumePoint
 from normscope.watching.weights import WeightChanges
@@ -241,7 +242,9 @@ class History:
             self._writer.add(step, summary)
 
     def _describe_task(self) -> TaskDescription:
-        return self._hooks.batches.describe(self._optimizers())
+        task = self._hooks.batches.describe(self._optimizers())
+        task.has_players = self._hooks.players.are_several
+        return task
 
     def _note_structure(self, scalars: Mapping[str, float]) -> None:
         self._is_new_fit, hooks = False, self._hooks

@@ -33,6 +33,7 @@ from normscope.measuring.variables import joint_norm
 from normscope.runs import tags
 from normscope.watching.accumulator import Accumulator, Gate, replicas
 from normscope.watching.losses import MEASURING, LossHooks
+from normscope.watching.players import Players
 from normscope.watching.sampled_batches import SampledBatches
 
 _HIDDEN = "hidden:"  # Before a tag that the filters leave out, but that locating a fault needs.
@@ -77,10 +78,13 @@ class StepHooks:
         self._names: dict[int, str | None] = {}  # By the id of a variable. None is not the model's.
         self.applied: dict[int, keras.Optimizer] = {}  # By id, those that a step really uses.
         self.before_update: Callable[[], None] = lambda: None  # Also called while tracing.
-        self._losses = LossHooks(self.batches, self.gate, self._every_step, self._details, failures)
+        self.players = Players(self._name_of)
+        self.losses = LossHooks(
+            self.batches, self.gate, self._details, failures, self.players, self._is_in_pass
+        )
         with ExitStack() as stack:
             self.taps = stack.enter_context(closing(Taps(model, self._new_pass, self._guard)))
-            stack.enter_context(self._losses.hooked_into(model, self.marks_outside_passes))
+            stack.enter_context(self.losses.hooked_into(model, self.marks_outside_passes))
             self._stack = stack.pop_all()
 
     def close(self) -> None:
@@ -88,6 +92,7 @@ class StepHooks:
 
     def tap_optimizers(self, optimizers: Sequence[keras.Optimizer]) -> None:
         """Those that are new. A loss-scale optimizer hands the true gradients to its inner one."""
+        self.losses.tapes.is_scaled = any(map(_scales_the_loss, optimizers))
         inner = {id(o): o for o in (getattr(o, "inner_optimizer", o) for o in optimizers)}
         self.applied = {key: o for key, o in self.applied.items() if key in inner}
         for key in inner.keys() - self._tapped_optimizers:
@@ -145,12 +150,11 @@ class StepHooks:
     def read_step(self) -> dict[str, float]:
         """What every step yields, as means since the last call."""
         self._thread.gradient_sums.clear()
-        self._losses.end_step()
         means = self._every_step.means()
         norms = [means.pop(tag) for tag in list(means) if tag.startswith(f"{tags.GRADIENTS}/")]
         if norms:
             means[tags.GRADIENT_NORM] = float(np.linalg.norm(norms))
-        return means
+        return means | self.losses.read_step()
 
     def read_details(self) -> Summary:
         """What the gate, or a value that was not finite, has let through since the last call."""
@@ -200,6 +204,9 @@ class StepHooks:
             path = path.rpartition("/")[0]
         return (path or "model") if is_custom(layers.get(path, self._model)) else None
 
+    def _is_in_pass(self) -> bool:
+        return self.taps.is_observed()
+
     def _name_of(self, variable: Any) -> str | None:
         if id(variable) not in self._names:
             self.variables(afresh=True)
@@ -215,7 +222,7 @@ class StepHooks:
                 yield
             return
         yield
-        if is_real and layer is self._model and (self._losses.is_testing() or not current_graph()):
+        if is_real and layer is self._model and (self.losses.is_testing() or not current_graph()):
             self.batches.keep_validation_inputs(inputs)
 
     @contextmanager
@@ -236,7 +243,7 @@ class StepHooks:
             self.taps.observed_by(checks.observe),
         ):
             yield
-        self._losses.note_pass(tracker.results)
+        self.losses.note_pass(tracker.results)
         self.batches.probe.add_roles(tracker.output_layers(), tracker.roles.weighing)
         outputs = [t for edge, some in checks.values.items() if not edge.is_input for t in some]
         with tapes_paused():
@@ -265,6 +272,10 @@ class StepHooks:
             if len(variables) == len(grads):  # Else Keras has the message.
                 self.add_gradients(grads, variables, optimizer.loss_scale_factor or 1.0)
         return apply(grads, given, *args, **kwargs)
+
+
+def _scales_the_loss(optimizer: keras.Optimizer) -> bool:
+    return hasattr(optimizer, "inner_optimizer") or bool(optimizer.loss_scale_factor)
 
 
 def _named_inputs(path: str, args: Sequence[Any]) -> Tensors:

@@ -1,33 +1,38 @@
 """The loss terms of a step that someone else wrote, each as that step's own value.
 
 `fit` tells its callbacks only the means of the epoch so far. So the values are taken where they
-pass: in `compute_loss`, in Keras' loss objects, and in the `Mean` trackers of a `train_step`.
+pass: in `compute_loss`, in Keras' loss objects, in the `Mean` trackers of a `train_step`, and in
+the gradient tapes.
 """
 
 import threading
-from collections import Counter, deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial, wraps
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from normscope.interface import Tensor
-from normscope.internals.keras import is_container_of_losses, mask_of
-from normscope.internals.tensorflow import current_graph, is_under_tape, tapes_paused
+from normscope.internals.keras import changed_copy, is_container_of_losses, mask_of
+from normscope.internals.tensorflow import is_under_tape, tapes_paused
 from normscope.loggers.failures import Failures
 from normscope.measuring.output_tracker import Output
 from normscope.measuring.taps import Method, wrapped
 from normscope.runs import tags
 from normscope.watching.accumulator import Accumulator, Gate, replicas
+from normscope.watching.declaration import Declaration, Declared, FunctionLoss, is_batch
+from normscope.watching.loss_curves import COMPUTED, NAMED, named
+from normscope.watching.op_history import OpHistory
+from normscope.watching.players import Players
+from normscope.watching.recognition import WEIGHTED_MEAN, Comparison
 from normscope.watching.sampled_batches import SampledBatches
+from normscope.watching.tape_losses import TapeLosses
+from normscope.watching.terms import Terms
 
 MEASURING = "Measuring the model"  # What a warning says has failed.
-_TRACKED = "tracked:"  # Before the name of a `Mean` tracker.
-_COMPUTED = "computed:total"  # What `compute_loss` returned.
 
 Listener = Callable[[Any, tuple[Any, ...], dict[str, Any], Any], None]
 """Gets the object, the arguments and the result of a call."""
@@ -36,32 +41,34 @@ Listener = Callable[[Any, tuple[Any, ...], dict[str, Any], Any], None]
 class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.step: str | None = None  # `train_step` or `test_step`, while one of them runs.
-        self.graph: Any = None
-        self.names: Counter[str] = Counter()  # Of the terms so far in this step.
         self.passes: deque[Sequence[Output]] = deque(maxlen=32)  # The outputs of each.
 
 
 class LossHooks:
-    """Adds the terms to `every_step`, and the penalties to `details` while the gate is open."""
+    """Takes the terms at every step, and adds the penalties to `details` while the gate is open."""
 
     def __init__(
         self,
         batches: SampledBatches,
         gate: Gate,
-        every_step: Accumulator,
         details: Accumulator,
         failures: Failures,
+        players: Players,
+        is_in_pass: Callable[[], bool],
     ) -> None:
         self._batches, self._gate, self._failures = batches, gate, failures
-        self._every_step, self._details = every_step, details
-        self._thread = _ThreadState()
+        self._details, self._terms, self._thread = details, Terms(batches), _ThreadState()
+        new_history = partial(OpHistory, is_in_pass, failures.tolerated(MEASURING))
+        self.tapes = TapeLosses(self._terms, gate, players, new_history)
+        self._functions: dict[str, FunctionLoss] = {}  # By the name of a declared term.
+        self._reduced: dict[str, keras.Loss] = {}  # By the name of a term without a reduction.
 
     @contextmanager
     def hooked_into(
         self, model: keras.Layer, around_steps: Callable[[], AbstractContextManager[None]]
     ) -> Iterator[None]:
         def around(name: str, step: Method, /, *args: Any, **kwargs: Any) -> Any:
-            self.end_step()
+            self._end_step()
             self._thread.step = name
             try:
                 with around_steps():
@@ -72,10 +79,13 @@ class LossHooks:
         guard = partial(self._failures.tolerated_around, MEASURING)
         tolerated = self._failures.tolerated(MEASURING)
         with ExitStack() as stack:
-            stack.enter_context(_listening(keras.Loss, "__call__", tolerated(self._on_loss)))
-            stack.enter_context(
-                _listening(keras.metrics.Mean, "update_state", tolerated(self._on_mean))
-            )
+            stack.callback(self._end_step)
+            for owner, name, listener in (
+                (keras.Loss, "__call__", self._on_loss),
+                (keras.metrics.Mean, "update_state", self._on_mean),
+                (tf.GradientTape, "gradient", self.tapes.on_gradient),
+            ):
+                stack.enter_context(_listening(owner, name, tolerated(listener)))
             if isinstance(model, keras.Model):
                 on_total = guard(partial(self._on_total, model))
                 stack.enter_context(wrapped(model, "compute_loss", on_total))
@@ -88,21 +98,52 @@ class LossHooks:
 
     def note_pass(self, outputs: Sequence[Output]) -> None:
         self._thread.passes.append(outputs)
+        self.tapes.note_pass(outputs)
 
-    def end_step(self) -> None:
-        self._thread.names.clear()
+    def declare(self, declaration: Declaration) -> None:
+        if self.is_testing():
+            return
+        for name, value in declaration.terms.items():
+            is_share = not is_batch(value)
+            self._terms.add(named(name), value, times=replicas() if is_share else 1)
+        if self.tapes.is_measured():
+            for declared in declaration.outputs:
+                self._keep_declared(declared)
+
+    def read_step(self) -> dict[str, float]:
+        """The means since the last call, for `step_losses`."""
+        self._end_step()
+        return self.tapes.settled(self._terms.read())
+
+    def _end_step(self) -> None:
         self._thread.passes.clear()
+        self._terms.end_step()
+        self.tapes.end_step()
+
+    def _keep_declared(self, declared: Declared) -> None:
+        name, loss = self._terms.new_name(declared.name or "output"), declared.loss
+        output = self._output_that_is(declared.outputs)[0] or Output(declared.outputs, None, ())
+        tensors = declared.tensors
+        if not isinstance(loss, keras.Loss):
+            # An eager step may make its function anew each time.
+            loss = self._functions.setdefault(name, FunctionLoss(None, "loss"))
+            loss.fn, loss.target_dtype = declared.loss, tf.as_dtype(tensors["targets"].dtype)
+        elif is_batch(mask := mask_of(declared.outputs)):
+            tensors = tensors | {"mask": mask}
+        has_loss = declared.loss is not None
+        origin = "declared" if has_loss else "declared without a loss"
+        self._terms.keep(name, loss, output, tensors, origin)
 
     def _on_total(self, model: keras.Model, own: Method, /, *args: Any, **kwargs: Any) -> Tensor:
         loss = own(*args, **kwargs)
         if is_under_tape():
-            self._add(_COMPUTED, loss, times=replicas())  # Keras gives each a share.
+            self._terms.add(COMPUTED, loss, times=replicas())  # Keras gives each a share.
             self._gate.if_open(lambda: self._details.add_means(_penalties(model)))
         return loss
 
     def _on_mean(self, metric: Any, args: Any, kwargs: Any, result: Any) -> None:
         if type(metric) is keras.metrics.Mean and self._thread.step == "train_step":
-            self._add(_TRACKED + metric.name, args[0] if args else kwargs["values"])
+            self._terms.add(NAMED + metric.name, args[0] if args else kwargs["values"])
 
     def _on_loss(self, loss: keras.Loss, args: Any, kwargs: Any, value: Tensor) -> None:
         given = dict(zip(("y_true", "y_pred", "sample_weight"), args, strict=False)) | kwargs
@@ -111,22 +152,31 @@ class LossHooks:
             return
         weights, mask = given.get("sample_weight"), mask_of(predicted)
         roles = {"targets": targets, "weights": weights, "mask": mask}
-        batches = {role: tensor for role, tensor in roles.items() if _is_batch(tensor)}
-        if self.is_testing() and _is_batch(targets):
+        batches = {role: tensor for role, tensor in roles.items() if is_batch(tensor)}
+        if self.is_testing() and is_batch(targets):
             self._batches.keep_validation_term(loss, predicted, batches)
         if not (is_under_tape() and any(self._thread.passes)):
             return
         output, has_siblings = self._output_that_is(predicted)
-        name = self._new_name(f"{output.layer}_loss" if output and has_siblings else loss.name)
-        is_share = loss.reduction not in ("sum", "none", None)
-        self._add(f"{tags.LOSSES}/{name}", value, times=replicas() if is_share else 1)
-        if output is None:
-            return
-        self._batches.keep_term(name, loss, output, batches)
-        if _is_batch(targets):
+        name = self._terms.new_name(
+            f"{output.layer}_loss" if output and has_siblings else loss.name
+        )
+        is_reduced = loss.reduction not in ("none", None)
+        is_share = is_reduced and loss.reduction != "sum"
+        self._terms.add(f"{tags.LOSSES}/{name}", value, times=replicas() if is_share else 1)
+        unreduced = None
+        if output and is_reduced:
+            self._terms.keep(name, loss, output, batches)
+        elif output and is_batch(targets):
+            reduced = changed_copy(loss, {"reduction": WEIGHTED_MEAN})
+            unreduced = Comparison(
+                self._reduced.setdefault(name, reduced), output, batches, name=name
+            )
+        self.tapes.note_keras_loss(value, unreduced)
+        if output and is_batch(targets):
             with tapes_paused():
                 is_finite = tf.math.is_finite(tf.reduce_sum(tf.cast(targets, tf.float32)))
-            self._add(f"{tags.NON_FINITE_TARGETS}/{name}", ~is_finite)
+            self._terms.add(f"{tags.NON_FINITE_TARGETS}/{name}", ~is_finite)
 
     def _output_that_is(self, tensor: Tensor) -> tuple[Output | None, bool]:
         """If the model gave this tensor: that output, and whether its pass gave others too."""
@@ -134,19 +184,7 @@ class LossHooks:
             for output in outputs:
                 if output.tensor is tensor:
                     return output, len(outputs) > 1
-        return None, False
-
-    def _new_name(self, name: str) -> str:
-        if self._thread.graph is not current_graph():  # The same step may be traced again.
-            self._thread.graph = current_graph()
-            self._thread.names.clear()
-        self._thread.names[name] += 1
-        count = self._thread.names[name]
-        return name if count == 1 else f"{name}_{count - 1}"
-
-    def _add(self, tag: str, value: Any, times: int = 1) -> None:
-        with tapes_paused():
-            self._every_step.add_means({tag: times * tf.reduce_mean(tf.cast(value, tf.float32))})
+        return self.tapes.history.output_by_example(tensor), False
 
 
 def _penalties(model: keras.Model) -> dict[str, Tensor]:
@@ -156,12 +194,6 @@ def _penalties(model: keras.Model) -> dict[str, Tensor]:
     added = len(terms) - len(regularized)  # Keras lists the weights' penalties last.
     decay = {tags.WEIGHT_DECAY_LOSS: sum(terms[added:], 0.0)}
     return decay | ({tags.AUXILIARY_LOSS: sum(terms[:added])} if terms[:added] else {})
-
-
-def _is_batch(value: Any) -> bool:
-    """A dense array of numbers, and not a scalar."""
-    dense = isinstance(value, tf.Tensor) or hasattr(value, "__array_interface__")
-    return dense and bool(tf.TensorShape(value.shape).rank) and value.dtype != tf.string
 
 
 _LISTENERS: dict[tuple[type, str], list[Listener]] = {}
@@ -189,34 +221,3 @@ def _listening(owner: type, name: str, listener: Listener) -> Iterator[None]:
         if not _LISTENERS[owner, name]:
             del _LISTENERS[owner, name]
             setattr(owner, name, getattr(owner, name).__wrapped__)
-
-
-def numbers_in(logs: Mapping[str, Any]) -> dict[str, float]:
-    """Other callbacks may put anything into Keras' logs."""
-    return {
-        name: float(value)
-        for name, value in logs.items()
-        if isinstance(value, int | float)
-        or (getattr(value, "shape", None) == () and np.asarray(value).dtype.kind in "biuf")
-    }
-
-
-def step_losses(measured: dict[str, float], reported: Mapping[str, Any]) -> dict[str, float]:
-    """Settles each term's value. `reported` are the step's own logs, which may be running means."""
-    scalars = {tag: v for tag, v in measured.items() if not tag.startswith((_TRACKED, _COMPUTED))}
-    scalars = {t: v for t, v in scalars.items() if v or not t.startswith(tags.NON_FINITE_TARGETS)}
-    named = {t.removeprefix(_TRACKED): v for t, v in measured.items() if t.startswith(_TRACKED)}
-    total = named.pop("loss", measured.get(_COMPUTED))
-    for name, value in numbers_in(reported).items():
-        if "loss" in name and name not in named:
-            if name != "loss":
-                named[name] = value
-            elif total is None:
-                total = value
-    if total is None:
-        players = [value for name, value in named.items() if "loss" in name]
-        total = named.get("total_loss", sum(players) if players else None)
-    scalars |= {f"losses/{name}": value for name, value in named.items()}
-    if total is not None:
-        scalars[tags.LOSS] = total
-    return scalars

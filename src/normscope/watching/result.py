@@ -13,7 +13,7 @@ import keras
 from normscope.loggers.failures import Failures
 from normscope.measuring.taps import Method
 from normscope.runs import tags
-from normscope.watching.losses import numbers_in
+from normscope.watching.loss_curves import numbers_in
 from normscope.watching.resuming import fingerprint
 
 log = logging.getLogger(__name__)

@@ -18,6 +18,7 @@ from normscope.loggers.run_logger import state_after
 from normscope.runs.directory import RunDirectory
 from normscope.runs.progress import Progress
 from normscope.watching.config import config_of_trial, continued_config
+from normscope.watching.declaration import Declaration
 from normscope.watching.destination import Destination, Place, has_backup, trial_among
 from normscope.watching.history import History
 from normscope.watching.hooks import StepHooks
@@ -130,6 +131,14 @@ class Session:
         if self._hooks:
             with self.failures.tolerated(MEASURING):
                 self._hooks.add_gradients(gradients, variables)
+
+    def declare(self, declaration: Callable[[], Declaration]) -> None:
+        """A wrong declaration is refused in the first step. After that it costs a warning."""
+        has_stepped = self.is_closed or (self.history and self.history.has_stepped)
+        first = None if has_stepped else declaration()
+        if self._hooks:
+            with self.failures.tolerated("watcher.declare"):
+                self._hooks.losses.declare(first or declaration())
 
     def log(self, scalars: dict[str, float], validated: str | None = None) -> None:
         """`validated` is the fingerprint of the weights, if `fit` has scored them."""

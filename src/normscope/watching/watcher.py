@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,8 +16,10 @@ from normscope.interface import Tensor
 from normscope.measuring.naming import named_layers
 from normscope.review.results import Results, read
 from normscope.watching.config import watched_config
+from normscope.watching.declaration import declaration_of
 from normscope.watching.destination import Destination
 from normscope.watching.fit import Fit
+from normscope.watching.loss_curves import named
 from normscope.watching.session import Session
 
 log = logging.getLogger(__name__)
@@ -106,14 +109,34 @@ class Watcher(keras.callbacks.Callback):
         self._is_entered = False
         self.close(error)
 
-    def step(self, loss: Tensor | None = None) -> None:
-        """Call this after each update, outside any `tf.function`."""
+    def step(self, loss: Tensor | Mapping[str, Tensor] | None = None) -> None:
+        """Call this after each update, outside any `tf.function`. Several losses go in a dict."""
         if not tf.executing_eagerly():
             raise UserError("watcher.step belongs after the compiled step, not inside it.")
         session, reported = self._opened(), {}
         with session.failures.tolerated("Reading the loss that watcher.step was given"):
-            reported = {} if loss is None else {"loss": _mean_of(loss)}
+            if isinstance(loss, Mapping):
+                reported = {named(name): _mean_of(value) for name, value in loss.items()}
+            elif loss is not None:
+                reported = {"loss": _mean_of(loss)}
         session.step(reported)
+
+    @tf.autograph.experimental.do_not_convert
+    def declare(
+        self,
+        outputs: Tensor | Mapping[str, Tensor] | None = None,
+        targets: Tensor | Mapping[str, Tensor] | None = None,
+        loss: Callable[..., Tensor] | Mapping[str, Callable[..., Tensor]] | None = None,
+        *,
+        weights: Tensor | Mapping[str, Tensor] | None = None,
+        terms: Mapping[str, Tensor] | None = None,
+    ) -> None:
+        """Tells what the training step compares. It may be inside a `tf.function` or a tape.
+
+        `loss` takes the targets and then the outputs. Several outputs go in dicts, by name.
+        Each of `terms` gets a curve.
+        """
+        self._opened().declare(partial(declaration_of, outputs, targets, loss, weights, terms))
 
     @tf.autograph.experimental.do_not_convert
     def gradients(self, gradients: Iterable[Any], variables: Iterable[Any]) -> None:
