@@ -55,6 +55,9 @@ class OutputTracker:
         self._callers: list[keras.Layer] = []
         self._known: dict[int, Output] = {}  # By the id of the tensor.
         self._softmaxes: list[Attention] = []
+        self._weights: dict[int, Tensor] = {}  # By the id of a softmax's result, or of a copy.
+        self._copies: list[Tensor] = []  # Held, so that their ids stay their own.
+        self._mixing: set[int] = set()  # The ids of those that mix a sequence's vectors.
 
     @contextmanager
     def tracking(self) -> Iterator[Self]:
@@ -81,7 +84,16 @@ class OutputTracker:
     def attention(self) -> list[Attention]:
         """Each softmax over positions. One that the model returns chooses a class instead."""
         heads = {result.layer for result in self.results if "softmax" in result.functions}
-        return [seen for seen in self._softmaxes if self.look_up(seen.weights).layer not in heads]
+        found = []
+        for seen in self._softmaxes:
+            layer, logits, weights = seen
+            is_head = self.look_up(weights).layer in heads
+            is_mixing = id(weights) in self._mixing
+            if weights.shape.rank > 2 and (is_mixing or not is_head):
+                found.append(seen)
+            elif is_mixing:  # It pools, with one query for each example.
+                found.append(Attention(layer, logits[:, None], weights[:, None]))
+        return found
 
     def _observe(self, layer: keras.Layer, call: Method, /, *args: Any, **kwargs: Any) -> Any:
         if not self._callers:
@@ -111,6 +123,7 @@ class OutputTracker:
         if not (inputs and outputs and current_graph() is self._graph):
             return
         self.roles.note_op(op_type, inputs, outputs, self._paths())
+        self._follow_weights(op_type, inputs, outputs[0])
         if op_type in _KEEPS_VALUES:
             self.note_copy(inputs[0], outputs[0])
         elif op_type == "Pack":  # As `TimeDistributed` joins the outputs of its layer.
@@ -119,10 +132,20 @@ class OutputTracker:
         elif op_type in _FUNCTIONS and self._callers:
             functions = (*self.look_up(inputs[0]).functions, _FUNCTIONS[op_type])
             self._known[id(outputs[0])] = Output(outputs[0], None, functions)
-            if op_type == "Softmax" and (outputs[0].shape.rank or 0) > 2:
+            if op_type == "Softmax" and (outputs[0].shape.rank or 0) > 1:
                 owners = [c for c in self._callers if not isinstance(c, _WRAPPERS_OF_AN_OP)]
                 layer = self._taps.name_of((owners or self._callers)[-1])
                 self._softmaxes.append(Attention(layer, inputs[0], outputs[0]))
+                self._weights[id(outputs[0])] = outputs[0]
+
+    def _follow_weights(self, op_type: str, inputs: Any, result: Tensor) -> None:
+        for weights in [self._weights[id(each)] for each in inputs if id(each) in self._weights]:
+            pools = op_type == "Mul" and weights.shape.rank == 2 and (result.shape.rank or 0) > 2
+            if pools or op_type.startswith(("BatchMatMul", "Einsum")):
+                self._mixing.add(id(weights))
+            elif op_type in (*_KEEPS_VALUES, "StridedSlice"):
+                self._weights[id(result)] = weights
+                self._copies.append(result)
 
 
 @contextmanager
