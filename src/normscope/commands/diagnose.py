@@ -39,6 +39,7 @@ def main(arguments: Sequence[str]) -> int:
         count = f"{len(findings) or 'no'} finding{'' if len(findings) == 1 else 's'}"
         console.say(f"{short_path(run.path)}: {run.status()}, {count}.", "bold")
         FindingsPrinter(console).verdict(findings)
+        console.note_skipped_checks(run)
         console.replay_hint(run)
         for hint in hints:
             console.say(hint)

@@ -21,6 +21,7 @@ from normscope.loggers.progress_bar import ProgressBar, clock, in_digits
 from normscope.runs.directory import RunDirectory
 from normscope.runs.faults import fault_folder
 from normscope.runs.metrics import SCORED_SHARE, in_percent, partial_scores
+from normscope.runs.skipped_checks import skipped_checks
 
 _SUMMARY_ROWS = 24
 
@@ -140,6 +141,10 @@ class Console:
             self.say(f"The batch and the state before that step are in {short_path(folder)}.")
             self.say(f"Replay it: {command_line('normscope', 'diagnose', run.path, '--replay')}")
 
+    def note_skipped_checks(self, run: RunDirectory) -> None:
+        if note := skipped_checks(run):
+            self.say(note, "dim")
+
     def closing(
         self, run: RunDirectory, monitor: str, metrics: Mapping[str, float], hints: Sequence[str]
     ) -> None:
@@ -159,6 +164,7 @@ class Console:
             self.say(
                 f"The result is that of step {state['result_step']}, whose weights the model has."
             )
+        self.note_skipped_checks(run)
         self.say(f"Run: {short_path(run.path)}")
         for hint in hints:
             self.say(hint)

@@ -19,6 +19,7 @@ from normscope.review.layer_names import layers_by_collection
 from normscope.runs import migrate
 from normscope.runs.directory import RunDirectory
 from normscope.runs.findings import Finding
+from normscope.runs.skipped_checks import skipped_checks
 from normscope.runs.tags import GRADIENTS, NORMS, UPDATES, WEIGHTS
 
 _MOST_POINTS = 1000  # Of a thinned curve.
@@ -62,6 +63,7 @@ class LoadedRun:
     blocks: list[Block] = field(default_factory=list)
     layers: dict[str, list[str]] = field(default_factory=dict)  # By collection, in order.
     version: str = ""  # In the tab, this changes with the run's files.
+    skipped_checks: str | None = None
 
     @cached_property
     def curves(self) -> dict[str, Curve]:
@@ -95,17 +97,17 @@ class LoadedRun:
 def load_run(run: RunDirectory, *, findings: list[Finding] | None = None) -> LoadedRun:
     """Whatever state the run is in. Without `findings`, it is diagnosed from its whole history."""
     curves = Curves(run.metrics_path)
-    entry, order = read_entry(run, curves), {}
+    entry, order, skipped = read_entry(run, curves), {}, None
     if entry.status != "unreadable":
         with suppress(UserError):
-            order = run.layer_order()
+            order, skipped = run.layer_order(), skipped_checks(run)
             if findings is None:
                 findings = diagnose(run, curves)
     if findings and not entry.note:
         entry.note = findings[0].headline
     blocks = _blocks(curves, migrate.later_curves(entry.settings, curves.steps))
     layers = layers_by_collection(curves.tags, order)
-    return LoadedRun(entry, findings or [], blocks, layers)
+    return LoadedRun(entry, findings or [], blocks, layers, skipped_checks=skipped)
 
 
 def _blocks(curves: Curves, derived: dict[str, Array]) -> list[Block]:

@@ -46,6 +46,7 @@ def overview(report: Report) -> dict[str, Any]:
                 "note": run.entry.note,
                 "monitor": run.entry.settings.get("trainer.monitor"),
                 "findings": [_for_the_page(finding) for finding in run.findings],
+                "skipped": run.skipped_checks,
                 "group": group_of[index],
                 "layout": layouts.setdefault(layout, len(layouts)),
             }

@@ -63,5 +63,6 @@ function drawVerdict(run) {
     element("div", { className: cardClass(finding.kind === "non_finite") }, bold(verdictOf(finding)), described(finding),
       element("p", { className: "advice" }, finding.advice), ...(finding === primary ? folded : [])));
   if (failure) cards.unshift(element("div", { className: cardClass(true) }, bold(failure.headline), ` ${failure.reason}`));
+  if (run.skipped) cards.push(element("p", { className: "hint" }, run.skipped));
   fill("run-findings", ...cards);
 }
