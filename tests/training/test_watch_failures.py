@@ -110,7 +110,7 @@ def test_a_disk_that_stays_full_leaves_a_run_that_says_what_it_lacks(tmp_path, c
         ("normscope.measuring.layer_norms.LayerNorms._note", True),  # Before and after a layer.
         pytest.param("normscope.watching.hooks.joint_norm", True, marks=pytest.mark.full),
         ("normscope.watching.hooks._sum", True),  # Also in the backward pass.
-        ("normscope.watching.losses.LossHooks._add", True),
+        ("normscope.watching.terms.Terms.add", True),
         pytest.param(
             "normscope.watching.weights.WeightChanges.measure", True, marks=pytest.mark.full
         ),

@@ -189,6 +189,8 @@ class Recogniser:
                 if _fits(given, shape[:-1] if is_sparse else shape):
                     if shape.rank == 1:  # Keras' losses reduce the last axis.
                         output, given = output._replace(tensor=view[:, None]), given[:, None]
+                    if arguments.get("from_logits"):  # Else Keras would go around a softmax.
+                        output = output._replace(tensor=tf.identity(output.tensor))
                     return Comparison(_keras_loss(name, **arguments), output, {"targets": given})
         return None
 
