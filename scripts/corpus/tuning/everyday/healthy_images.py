@@ -31,14 +31,14 @@ from corpus.tuning.everyday.common import (
 )
 
 
-def unet(outputs: int, final: str) -> keras.Model:
+def unet(classes: int) -> keras.Model:
     """For photos of 12 by 16 pixels, as bytes."""
     inputs = keras.Input((12, 16, 3))
     fine = layers.Conv2D(8, 3, padding="same", activation="relu")(layers.Rescaling(1 / 255)(inputs))
     x = layers.Conv2D(16, 3, 2, "same", activation="relu")(fine)
     x = layers.Conv2D(16, 3, padding="same", activation="relu")(x)
     x = layers.concatenate([layers.Conv2DTranspose(8, 2, 2, activation="relu")(x), fine])
-    return keras.Model(inputs, layers.Conv2D(outputs, 3, padding="same", activation=final)(x))
+    return keras.Model(inputs, layers.Conv2D(classes, 3, padding="same", activation="softmax")(x))
 
 
 @healthy()
@@ -226,17 +226,6 @@ def walls_and_floors(trial: Trial) -> float:
     data = split(photos, np.minimum(labels, 2), trial.random)
 
     def make() -> keras.Model:
-        return compiled(unet(3, "softmax"), Adam(0.01), SPARSE, "accuracy")
+        return compiled(unet(3), Adam(0.01), SPARSE, "accuracy")
 
     return error_rate(fit(trial, make, data, epochs=20, batch_size=16), data.y_test)
-
-
-@healthy()
-def depth_of_rooms(trial: Trial) -> float:
-    """The same network explains little of the depth, in metres."""
-    data = split(*real_data.room_depths(12, 16), trial.random)
-
-    def make() -> keras.Model:
-        return compiled(unet(1, "softplus"), Adam(0.005), "mae")
-
-    return regress(trial, make, data, epochs=20, batch_size=16)
