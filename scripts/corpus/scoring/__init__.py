@@ -1,1 +1,4 @@
-"""The half of the corpus that is only scored. No threshold may be set on it."""
+"""The programs on which the diagnosis is scored. A model wrote them without seeing the rules.
+
+They were adjusted by their held-out errors and Keras' losses alone. No rule may be tuned on them.
+"""
