@@ -30,7 +30,7 @@ from normscope.watching.players import Players
 from normscope.watching.recognition import WEIGHTED_MEAN, Comparison
 from normscope.watching.sampled_batches import SampledBatches
 from normscope.watching.tape_losses import TapeLosses
-from normscope.watching.terms import Terms
+from normscope.watching.terms import Origin, Terms
 
 MEASURING = "Measuring the model"  # What a warning says has failed.
 
@@ -131,7 +131,7 @@ class LossHooks:
         elif is_batch(mask := mask_of(declared.outputs)):
             tensors = tensors | {"mask": mask}
         has_loss = declared.loss is not None
-        origin = "declared" if has_loss else "declared without a loss"
+        origin: Origin = "declared" if has_loss else "declared without a loss"
         self._terms.keep(name, loss, output, tensors, origin)
 
     def _on_total(self, model: keras.Model, own: Method, /, *args: Any, **kwargs: Any) -> Tensor:

@@ -27,17 +27,18 @@ class Players:
         self.are_several = False  # Whether networks that feed each other have losses of their own.
         self._path_of = path_of
         self._groups: dict[str, _Group] = {}
+        self._names: dict[frozenset[int], str] = {}
 
     def name_of(self, tape: tf.GradientTape, variables: Sequence[Any]) -> str:
         """The part of the model that holds them, or `opponent` for another network."""
         ids = frozenset(id(v.value if isinstance(v, keras.Variable) else v) for v in variables)
-        for name, group in self._groups.items():
-            if group.variables == ids:
-                return name
+        if ids in self._names:
+            return self._names[ids]
         parts = {path.partition("/")[0] for path in map(self._path_of, variables) if path}
-        stem = name = "opponent" if not parts else min(parts) if len(parts) == 1 else "model"
+        name = "model" if len(parts) > 1 else min(parts, default="opponent")
         while name in self._groups:
-            name = f"{stem}_{len(self._groups)}" if name == stem else f"{name}_"
+            name += f"_{len(self._groups)}"
+        self._names[ids] = name
         read = frozenset(map(id, tape.watched_variables()))
         self._groups[name] = _Group(ids, read, is_watched=bool(parts))
         return name
