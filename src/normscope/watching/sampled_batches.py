@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import keras
 import numpy as np
@@ -147,7 +146,9 @@ class SampledBatches:
         outputs, logits = data.pop("outputs"), data.pop("logits", None)
         if loss not in self._can_call:
             self._can_call[loss] = head.kind != "other" or _is_pure(loss, data["targets"], outputs)
-        compute = partial(_loss_on, loss) if self._can_call[loss] else lambda *_: math.nan
+
+        def compute(data: Arrays, values: Array, logits: Array | None) -> float:
+            return _loss_on(loss, data, values, logits) if self._can_call[loss] else math.nan
 
         def on_made_up(data: Arrays, values: Array) -> float:
             function = "".join(head.functions[-1:])
