@@ -19,6 +19,7 @@ from diagnosis.generated import (
 from histories import STEPS, write_run
 from normscope.commands import diagnose as command
 from normscope.diagnosis.verdict import diagnose
+from normscope.diagnosis.wording import course, from_to, number, span
 from normscope.runs.directory import RunDirectory
 from normscope.runs.findings import Finding, stored_findings
 
@@ -28,6 +29,7 @@ RAW = {"inputs_rms/stem": 120, "inputs_rms_max/stem": 130}
 HASTY = {"updates/*/kernel": 0.3}
 UNVALIDATED = {"eval/losses/total": 1.3}
 SHIFTED = {"values": USUAL, "shift": {"validation": USUAL, "offset": 4, "scale": 1}}
+IMAGES = {"input": {"values": USUAL | {"low": 0, "high": 255}, "shape": [8, 8, 1]}}
 MISTAKES = [
     ("final_activation", {"term": {"functions": ["softmax"]}}),
     ("final_activation", {"term": {"functions": ["relu"]}}),
@@ -59,6 +61,9 @@ MISTAKES = [
     ("attention_scale", {"curves": {"attention_logit_max/late": 60, "attention_entropy/late": 0}}),
     ("loss_balance", {"skill": 0, "curves": {"losses/kl": STEPS**-2.0}}),
     ("unknown", {"skill": 0}),
+    ("unknown", {"skill": 0, "term": {"linear_skill": 0, "neighbour_skill": 0.5}}),
+    ("unknown", {"skill": 0, "term": {"linear_skill": 0}, "task": {"inputs": IMAGES}}),
+    ("unknown", {"skill": 0, "term": {"linear_skill": 0}, "layers": {"stem": {"kind": "GRU"}}}),
 ]
 
 
@@ -94,6 +99,97 @@ def test_a_noisy_task_is_no_finding(tmp_path):
 def test_large_targets_are_no_finding_once_the_run_is_as_good_as_a_regression(tmp_path):
     term = {"targets": USUAL | {"std": 1e4}, "linear_skill": 0.7}
     assert diagnose(history(tmp_path / "run", skill=0.7, term=term)) == []
+
+
+def test_the_floor_of_soft_targets_is_no_failure_to_learn(tmp_path):
+    high = {"loss": 0.98 + 0.02 * np.exp(-STEPS / 60), "curves": HASTY}
+    assert diagnose(history(tmp_path / "hard", **high))
+    high["curves"] = HASTY | {"losses_floor/total": 0.979}
+    assert diagnose(history(tmp_path / "soft", **high)) == []
+
+
+@pytest.mark.parametrize(
+    ("metric", "useless", "good"), [("f1_score", 0.1, 0.93), ("auc", 0.5, 0.9), ("acc", 0.95, 0.99)]
+)
+def test_a_good_metric_refutes_wrong_labels(tmp_path, metric, useless, good):
+    rare = USUAL | {"low": 0, "high": 1, "mean": 0.05, "distinct": 2, "whole": True}
+    term = {"kind": "binary", "functions": ["sigmoid"], "targets": rare, "linear_skill": 0}
+    term["commonest_share"] = 0.95
+    causes = []
+    for value in (useless, good):
+        curves = UNVALIDATED | {f"eval/{metric}": value}
+        findings = diagnose(history(tmp_path / str(value), term=term, curves=curves))
+        causes.append("labels" in {finding.cause for finding in findings})
+    assert causes == [True, False]
+
+
+def test_a_low_training_loss_does_not_excuse_a_rate_that_has_ruined_validation(tmp_path):
+    curves = {"updates/*/kernel": from_step(50, 0.05, 1e-3), "eval/losses/total": 1 + STEPS / 12}
+    curves["dead_units/late"] = from_step(25, 0.1, 0.98)
+    primary, *effects = diagnose(history(tmp_path / "run", skill=0.99, curves=curves))
+    assert primary.cause == "learning_rate_high" and "98% of the units of late" in primary.evidence
+    assert "overfitting" in {effect.kind for effect in effects}
+
+
+def test_a_weight_that_starts_near_zero_does_not_make_a_low_rate_look_high(tmp_path):
+    size = 1e-8 + 1e-5 * STEPS
+    curves = {"weights/*/kernel": size, "kernel_gain/*": None, "updates/*/kernel": 1000 / STEPS**2}
+    (primary, *_) = diagnose(history(tmp_path / "run", skill=0.02, curves=curves))
+    assert primary.cause == "learning_rate_low"
+
+
+@pytest.mark.parametrize("status", ["running", "interrupted", "failed"])
+def test_a_run_that_was_cut_short_is_judged_as_when_it_ran(tmp_path, status):
+    """No process holds this run, so `running` is that of one that was killed."""
+    assert diagnose(history(tmp_path / "cut", skill=0, status=status)) == []
+    assert diagnose(history(tmp_path / "whole", skill=0))
+
+
+def term_with(low, high, distinct, **more):
+    whole = distinct < 50
+    return {
+        "targets": USUAL | {"low": low, "high": high, "distinct": distinct, "whole": whole}
+    } | more
+
+
+BINARY = {"kind": "binary", "functions": ["sigmoid"]}
+
+
+@pytest.mark.parametrize(
+    ("term", "advice"),
+    [
+        (term_with(0, 1, 2, functions=["softmax"]), 'Give head activation="sigmoid".'),
+        (term_with(-3, 3, 500, functions=["softmax"]), "Take the softmax out of head."),
+        (term_with(1, 2, 2, **BINARY), "Code the classes 1 and 2 as 0 and 1."),
+        (
+            term_with(0, 9, 10, **BINARY),
+            "Use sparse_categorical_crossentropy, with 10 softmax units in head.",
+        ),
+        (term_with(-3, 3, 500, **BINARY), "Use mean_squared_error, with no activation in head."),
+        (
+            term_with(0, 1, 2, kind="categorical"),
+            "Use binary_crossentropy, with one sigmoid unit in head.",
+        ),
+        (CLASSIFIER | term_with(1, 5, 5), "Subtract 1 from the labels, so that they start at 0."),
+        (CLASSIFIER | term_with(0, 7, 8), "Give head 8 units, one for each class."),
+    ],
+)
+def test_the_one_fix_suits_the_targets(tmp_path, term, advice):
+    primary, *_ = diagnose(history(tmp_path / "run", term=term))
+    assert primary.advice == advice and "step" not in primary.headline
+
+
+@pytest.mark.parametrize(("inputs", "word"), [(IMAGES, "255"), ({}, "Standardise")])
+def test_only_pixels_are_to_be_divided_by_255(tmp_path, inputs, word):
+    (found,) = diagnose(history(tmp_path / "run", curves=RAW, task={"inputs": inputs}))
+    assert [one for one in ("255", "Standardise") if one in found.advice] == [word]
+
+
+def test_numbers_have_sensible_digits():
+    values = 1.5218e19, 15218.09, 0.012345, -0.0, 7
+    assert list(map(number, values)) == ["1.52e+19", "15,200", "0.0123", "0", "7"]
+    assert from_to(0.69314, 0.69302) == "from 0.6931 to 0.693"
+    assert (course(0, 0), span(0, 0)) == ("stayed at 0", "are all 0")
 
 
 def test_a_run_that_goes_on_is_told_of_mistakes_but_not_of_slow_progress(tmp_path):
@@ -136,11 +232,11 @@ def test_remedies_reach_the_json_the_stored_findings_and_the_results(tmp_path, c
     assert printed["remedies"] == [
         {"sentence": f"{lower}.", "overrides": ["optimizer.learning_rate=0.0001"]},
         {"sentence": "Clip the gradients.", "overrides": []},  # This config has no such key.
-        {"sentence": "Normalise that layer's input.", "overrides": []},
+        {"sentence": "Normalise the input of stem.", "overrides": []},
     ]
     assert printed["advice"] == (
-        f"{lower} (optimizer.learning_rate=0.0001). Or clip the gradients. Or normalise that "
-        "layer's input."
+        f"{lower} (optimizer.learning_rate=0.0001). Or clip the gradients. Or normalise the "
+        "input of stem."
     )
     assert stored_findings(run) == diagnose(run)
     assert normscope.read(run.path).findings[0]["remedies"] == printed["remedies"]
@@ -171,7 +267,8 @@ def test_a_label_that_stopped_tensorflow_is_named(tmp_path):
 def test_a_layer_that_decay_has_pruned_matters_only_below_a_linear_model(
     decay, skill, kinds, tmp_path
 ):
-    curves = {"kernel_gain/middle": from_step(100, 1, 1e-3), "updates/*/kernel": 0.05}
+    size = from_step(25, 1, 1e-3 if decay else 1)
+    curves = {"kernel_gain/*": size, "weights/*/kernel": 8 * size, "updates/*/kernel": 0.05}
     config = {"optimizer": {"learning_rate": 1e-3, "weight_decay_gradient": decay}}
     run = history(tmp_path / "run", skill=skill, curves=curves, config=config)
     assert [finding.kind for finding in diagnose(run)][:1] == kinds

@@ -33,6 +33,7 @@ from normscope.diagnosis.rules import (
     losses,
     non_finite,
     outputs,
+    spikes,
     updates,
     weights,
 )
@@ -259,6 +260,18 @@ CASES = [
         {"curves": {"kernel_spread/middle": 0.02}},
     ),
     Case(
+        weights.identical_units,
+        "identical_units",
+        {"skill": 0, "curves": {"weights/stem/kernel": 0}},
+        {"curves": {"weights/stem/kernel": from_step(25, 0, 1)}},
+    ),
+    Case(
+        weights.initial_scale,
+        "small_weights",
+        {"curves": {"kernel_gain/stem": 0.01, "kernel_gain/late": 0.01}},
+        {"curves": {"kernel_gain/head/more": 1, "gradients/head/more/kernel": 1}},
+    ),
+    Case(
         weights.initial_scale,
         "large_weights",
         {"loss": 0.5 + 4 * FALLING, "curves": {"kernel_gain/middle": 3}},
@@ -388,7 +401,7 @@ CASES = [
     ),
     # Gradients.
     Case(
-        gradients.gradient_spike,
+        spikes.gradient_spike,
         "gradient_spike",
         {
             "curves": {
@@ -402,7 +415,7 @@ CASES = [
         overrides=[["optimizer.clip_global_norm=3"]],
     ),
     Case(
-        gradients.gradient_spike,
+        spikes.gradient_spike,
         "gradient_spike",
         {"curves": {"gradients/global": at_step(300, 1, 120), "losses_max/total": None}},
         {"curves": {"gradients/global": at_step(300, 1, 80)}},
@@ -451,6 +464,36 @@ CASES = [
         overrides=[LOWER_RATE],
     ),
     # Updates, and the pace of learning.
+    Case(
+        updates.negative_rate,
+        "negative_rate",
+        {"loss": 1 + STEPS / 10, "curves": {"optimizer/learning_rate": -0.01}},
+        {"curves": {"optimizer/learning_rate": from_step(500, 0.01, -1e-5)}},
+    ),
+    Case(
+        updates.noisy_steps,
+        "noisy_steps",
+        {"skill": 0.25, "curves": {"examples_seen": STEPS}},
+        {"curves": {"examples_seen": 8 * STEPS}},
+        settings=("trainer.batch_size=1",),
+        overrides=[["trainer.batch_size=32"], LOWER_RATE],
+    ),
+    Case(
+        learning.unfinished,
+        "unfinished",
+        {"loss": 1 - STEPS / 1500},
+        {"loss": 0.55 + 0.45 * np.exp(-STEPS / 200)},  # It falls too, but ever more slowly.
+        settings=("trainer.steps=500",),
+        overrides=[["trainer.steps=1500"], ["optimizer.learning_rate=0.012"]],
+    ),
+    Case(
+        learning.slow_learning,
+        "slow_learning",
+        {"skill": 0.2, "curves": {"updates/*/kernel": 4e-4, "optimizer/learning_rate": STEPS}},
+        {"curves": {"updates/*/kernel": 2e-3}},
+        settings=("schedule.warmup_steps=5000",),
+        overrides=[["schedule.warmup_steps=50"]],
+    ),
     Case(
         updates.large_updates,
         "large_updates",
@@ -513,13 +556,25 @@ CASES = [
         overrides=[LOWER_RATE],
     ),
     Case(
-        losses.loss_spike,
+        spikes.outlying_batch,
+        "loss_spike",
+        {"skill": 0.99, "curves": {"losses_max/total": at_step(300, 0.1, 25)}},
+        {"curves": {"losses_max/total": at_step(300, 0.1, 5)}},
+    ),
+    Case(
+        spikes.outlying_batch,
+        "loss_spike",
+        {"skill": 0.99, "curves": {"losses_max/total": at_step(300, 0.1, 25)}},
+        {"curves": {"losses_max_share/total": 1 / 32}},  # A last batch of one example.
+    ),
+    Case(
+        spikes.loss_spike,
         "loss_spike",
         {"loss": np.full(len(STEPS), 0.5), "curves": {"losses_max/total": at_step(300, 0.6, 1)}},
         {"curves": {"losses_max/total": at_step(300, 0.6, 0.8)}},
     ),
     Case(
-        losses.loss_spike,
+        spikes.loss_spike,
         "loss_spike",
         {"loss": at_step(300, 0.5, 1), "curves": {"losses_max/total": None}},
         {"loss": at_step(300, 0.5, 0.6)},

@@ -213,7 +213,7 @@ def test_an_unreachable_output_is_told_at_the_first_step(tmp_path, capsys):
     watcher = normscope.watch(model, tmp_path, logger="local")
     model.fit(X, Y, 32, verbose=0, callbacks=[says_step, watcher])
     out = capsys.readouterr().out
-    assert out.index("Unreachable targets at step 1 in head") < out.index("<2>")
+    assert out.index("Unreachable targets in head") < out.index("<2>")
     assert out.count("Unreachable targets") == 1 and "(final_activation)" in out
 
 

@@ -22,6 +22,10 @@ class Curve(NamedTuple):
         return float(self.values[0]) if len(self.values) else math.nan
 
     @property
+    def last(self) -> float:
+        return float(self.values[-1]) if len(self.values) else math.nan
+
+    @property
     def late_mean(self) -> float:
         """The mean over the last quarter of the steps, or the last half if that has few rows."""
         return self.mean_between(0.75 if len(self.steps) >= 12 else 0.5, 1.0)

@@ -18,7 +18,10 @@ from normscope.runs.examples import KeptExamples
 from normscope.runs.task import Layer, TaskDescription
 
 SUSTAINED = 3  # Logged steps in a row. One odd batch is no finding.
+UPDATE_TAGS = (tags.UPDATES, tags.WEIGHTS, tags.KERNEL_GAIN)  # What `Evidence.updates` reads.
+_FEWEST_STEPS = 10
 _PATIENCE = 2000  # Steps. A run that still goes on may be on a plateau until then.
+_SMALL_SIZE = 0.5  # A kernel's gain, or another variable's norm. Most start above it.
 
 
 class Layers(NamedTuple):
@@ -54,10 +57,14 @@ class Evidence:
     def first_step(self) -> int:
         return int(self.curves.steps[0])
 
+    def onset(self, step: int) -> int | None:
+        """For `finding`: what is there from the first step on concerns the whole run."""
+        return None if step == self.first_step else int(step)
+
     @property
     def had_time(self) -> bool:
-        """Whether the run can be judged by what it has not learnt."""
-        return self.has_ended or self.outcome.steps >= _PATIENCE
+        """Whether the run can be judged by what it has not learnt. A quick try cannot."""
+        return self.outcome.steps >= (_FEWEST_STEPS if self.has_ended else _PATIENCE)
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -85,7 +92,7 @@ class Evidence:
     @cached_property
     def output_layers(self) -> set[str]:
         """Those that give an output, or the last one if the run does not say."""
-        named = {term.layer for term in self.task.terms.values()}
+        named = {*self.task.output_layers, *(term.layer for term in self.task.terms.values())}
         inner = [name for name in self.activation_order if name.partition("/")[0] != "output"]
         leaves = [n for n in inner if not any(o.startswith(f"{n}/") for o in self.task.layers)]
         return named or set(leaves[-1:])
@@ -107,16 +114,25 @@ class Evidence:
 
     @cached_property
     def updates(self) -> Layers:
-        """Of each layer's main variable. A bias starts at zero, where any update is large."""
+        """Of each layer's main variable. A bias starts at zero, where any update is large.
+
+        So may other variables. Their updates are shares of the norm that is usual for them.
+        """
         layers = self._tags_by_layer(tags.UPDATES)
         main = {name: own[0] for name, own in layers.items() if not is_bias(own[0])}
         steps, ratios = self.curves.table(list(main.values()))
+        ratios[ratios == 1] = 0  # Exactly 1 is logged for a variable that has just left zero.
+        for column, (name, tag) in enumerate(main.items()):
+            norms = self.curves[tag.replace(tags.UPDATES, tags.WEIGHTS, 1)].finite()
+            if len(norms.steps):
+                share = np.interp(steps, *norms) / self._lowest_usual_norm(name, norms)
+                small = share < 1
+                ratios[small, column] = ratios[small, column].clip(max=1) * share[small]
         return Layers(steps, list(main), list(main.values()), ratios)
 
     @cached_property
     def median_update(self) -> Curve:
         steps, names, _, ratios = self.updates
-        ratios = np.where(ratios == 1, 0, ratios)  # Exactly 1 is a kernel that has just left zero.
         return Curve(steps, np.median(ratios, axis=1) if names else np.zeros(0))
 
     @cached_property
@@ -126,6 +142,10 @@ class Evidence:
         if len(steps) < 2:
             return float("nan")
         return float(np.maximum(median[1:], median[:-1]) @ np.diff(steps))
+
+    def _lowest_usual_norm(self, layer: str, norms: Curve) -> float:
+        gain = self.curves[f"{tags.KERNEL_GAIN}/{layer}"].finite().last
+        return _SMALL_SIZE * (norms.last / gain if gain > 0 < norms.last else 1)
 
     def _in_order(self, collection: str) -> list[str]:
         layers = [name.rpartition("/")[0] for name in self.variable_order]

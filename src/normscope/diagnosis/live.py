@@ -31,7 +31,7 @@ class LiveDiagnosis:
         """Tells of new findings. It reads the whole history, so a long run does it less often."""
         started = time.monotonic()
         if now or self.is_due():
-            self._diagnose(has_ended=False)
+            self._diagnose(announce=True)
             self._due = started + (time.monotonic() - started) / _TIME_SHARE
         if started >= self._views_due:
             self._views_due = started + _SECONDS_BETWEEN_VIEWS
@@ -39,7 +39,7 @@ class LiveDiagnosis:
 
     def conclude(self) -> None:
         """The logger prints these findings when it closes."""
-        self._diagnose(has_ended=True)
+        self._diagnose(announce=False)
         self._draw()
 
     def _draw(self) -> None:
@@ -47,8 +47,7 @@ class LiveDiagnosis:
         if run:
             self._logger.write_layer_views(lambda: self._draw_layers(run))
 
-    def _diagnose(self, *, has_ended: bool) -> None:
+    def _diagnose(self, *, announce: bool) -> None:
         if self._run:
             with self._logger.warning_on_failure("The diagnosis"):
-                findings = diagnose(self._run, has_ended=has_ended)
-                self._logger.write_findings(findings, announce=not has_ended)
+                self._logger.write_findings(diagnose(self._run), announce=announce)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from normscope.diagnosis.evidence import Evidence
+from normscope.diagnosis.wording import from_to
 from normscope.runs import tags
 from normscope.runs.findings import Remedy
 
@@ -34,9 +35,9 @@ def lower_rate(evidence: Evidence) -> Remedy:
     return _change_rate(evidence, "Lower", rate, min(rate / 10, _HIGHEST_LOWERED_RATE))
 
 
-def raise_rate(evidence: Evidence) -> Remedy:
+def raise_rate(evidence: Evidence, factor: float = 10) -> Remedy:
     rate = _learning_rate(evidence)
-    return _change_rate(evidence, "Raise", rate, max(rate * 10, _LOWEST_RAISED_RATE))
+    return _change_rate(evidence, "Raise", rate, max(rate * factor, _LOWEST_RAISED_RATE))
 
 
 def clip_gradients(evidence: Evidence, usual_norm: float) -> Remedy:
@@ -85,4 +86,4 @@ def _change_rate(evidence: Evidence, verb: str, old: float, new: float) -> Remed
         return change(evidence, f"{sentence}.", {"optimizer.learning_rate": new})
     optimizer_keys = [key for key in evidence.settings if key.startswith("optimizer.")]
     rates = sorted((key for key in optimizer_keys if key.endswith(".learning_rate")), key=len)
-    return scale(evidence, f"{sentence} from {old:.3g} to {new:.3g}.", new / old, *rates)
+    return scale(evidence, f"{sentence} {from_to(old, new)}.", new / old, *rates)

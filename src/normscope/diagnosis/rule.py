@@ -20,7 +20,7 @@ class Rule:
         undeclared = [found.kind for found in findings if found.kind not in self.kinds]
         if undeclared:
             raise ValueError(f"A rule that declares {self.kinds} gave the kind {undeclared[0]}.")
-        return findings
+        return [replace(f, step=evidence.first_step) if f.whole_run else f for f in findings]
 
 
 def rule(*kinds: str, reads: Sequence[str] = ()) -> Callable[[Check], Rule]:
@@ -28,18 +28,18 @@ def rule(*kinds: str, reads: Sequence[str] = ()) -> Callable[[Check], Rule]:
 
 
 def finding(
-    kind: str, cause: Cause, step: int, where: str, text: str, tag: str | None, *fixes: Remedy | str
+    kind: str,
+    cause: Cause,
+    step: int | None,
+    where: str,
+    text: str,
+    tag: str | None,
+    *fixes: Remedy | str,
 ) -> Finding:
-    """The best of `fixes` comes first. A string is a remedy that has no overrides."""
+    """`step` is None for what concerns the whole run.
+
+    The best of `fixes` comes first. A string is a remedy that has no overrides.
+    """
     remedies = [Remedy(fix) if isinstance(fix, str) else fix for fix in fixes]
-    return Finding(kind, step, where, text, "", tag, cause=cause).with_remedies(remedies)
-
-
-def and_others(names: Sequence[str], place: str) -> str:
-    """A sentence about the layers that share the trouble of `place`, if any do."""
-    others = [name for name in names if name != place]
-    if not others:
-        return ""
-    if len(others) == 1:
-        return f" The same holds for {others[0]}."
-    return f" The same holds for {len(others)} more layers, from {others[0]} to {others[-1]}."
+    found = Finding(kind, step or 0, where, text, "", tag, cause=cause, whole_run=step is None)
+    return found.with_remedies(remedies)

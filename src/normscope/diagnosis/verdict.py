@@ -19,6 +19,7 @@ from normscope.diagnosis.rules import (
     losses,
     non_finite,
     outputs,
+    spikes,
     updates,
     weights,
 )
@@ -32,6 +33,7 @@ from normscope.runs.task import stored_task
 # A rule comes before those whose findings its own could explain.
 _MISTAKES = (  # Seen in the setup itself, so no other finding explains them.
     outputs.rejected_label,
+    updates.negative_rate,
     outputs.mismatches,
     outputs.one_label,
     outputs.softmax_in_the_loss_too,
@@ -48,8 +50,10 @@ _CAUSES = (
     losses.unbounded_loss,
     activations.sharp_attention_at_the_start,
     activations.hidden_softmax,
-    gradients.gradient_spike,
+    spikes.outlying_batch,
+    spikes.gradient_spike,
     weights.shrinking_weights,
+    updates.noisy_steps,
     updates.large_updates,
     losses.rising_loss,
     activations.dead_output,
@@ -75,20 +79,21 @@ _SYMPTOMS = (  # Of no matter in a run that has learnt its task.
     gradients.vanishing_gradients,
     updates.stuck,
     learning.slow_learning,
-    losses.loss_spike,
+    spikes.loss_spike,
+    learning.unfinished,
     learning.no_learning,
 )
 RULES = (non_finite.logged_fault, *_MISTAKES, *_CAUSES, *_SYMPTOMS)
 # A phase that another follows need not have got anywhere.
 _ONLY_IN_LAST_PHASE = (
     learning.slow_learning,
+    learning.unfinished,
     learning.no_learning,
     weights.untrained_layers,
     activations.stale_statistics,
 )
 _MISLED_BY_PRUNING = (
     weights.shrinking_weights,
-    updates.large_updates,
     gradients.dead_units,
     gradients.no_gradient,
     gradients.vanishing_gradients,
@@ -105,15 +110,13 @@ def diagnose(
 ) -> list[Finding]:
     """The primary finding comes first, and is the non-finite value if there is one.
 
-    Until a run has ended, it is not blamed for what it has yet to learn. `fault` stands in for
-    the one that the run has kept.
+    Until a run has ended, it is not blamed for what it has yet to learn. One that was killed or
+    interrupted has not ended. `fault` stands in for the one that the run has kept.
     """
     with np.errstate(all="ignore"):  # Zero over zero compares as false, which is right.
         whole = read_evidence(run, curves, has_ended)
-        if whole.state.get(
-            "model_unseen"
-        ):  # Its weights stand still, but nothing is wrong with it.
-            return []
+        if whole.state.get("model_unseen"):
+            return []  # Its weights stand still, but nothing is wrong with it.
         *earlier, last = _phases(whole)
         fault = fault or fault_finding(run) or next(iter(non_finite.logged_fault(whole)), None)
         findings = _findings_of(last, fault)
@@ -135,7 +138,7 @@ def read_evidence(
         order.get("activations", ()),
         run.config(),
         run.state(),
-        run.status() != "running" if has_ended is None else has_ended,
+        run.status() in ("finished", "diverged") if has_ended is None else has_ended,
         stored_examples(run),
     )
 

@@ -45,7 +45,7 @@ _CAUSE_IN_WORDS: dict[Cause, str] = {
     "preprocessing_mismatch": "validation data or a vocabulary does not match the training data",
     "leakage": "the answer leaks into the input",
     "learning_rate_high": "the learning rate is too high",
-    "learning_rate_low": "the learning rate is too low",
+    "learning_rate_low": "the learning rate is too low, or the run too short",
     "initialization": "the weights start badly",
     "hidden_activation": "the hidden activations hold learning back",
     "disconnected": "part of the model is not being trained",
@@ -85,6 +85,7 @@ class Finding:
     remedies: list[Remedy] = field(default_factory=list)  # The best comes first.
     # Those to blame. They are the user's data, so `message` leaves them out.
     examples: list[Example] = field(default_factory=list)
+    whole_run: bool = False  # Whether it has no onset. `step` is then the run's first.
 
     def with_remedies(self, remedies: Sequence[Remedy]) -> Self:
         """The advice is written from them."""
@@ -96,7 +97,8 @@ class Finding:
     def headline(self) -> str:
         what = "Non-finite value" if self.kind == NON_FINITE else self.kind.replace("_", " ")
         phase = f" ({self.phase})" if self.phase else ""
-        return f"{what.capitalize()} at step {self.step}{phase} in {self.where}"
+        onset = "" if self.whole_run else f" at step {self.step}"
+        return f"{what.capitalize()}{onset}{phase} in {self.where}"
 
     @property
     def cause_in_words(self) -> str:

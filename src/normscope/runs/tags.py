@@ -57,6 +57,7 @@ LOSS_MAX_STEP = "losses_max_step/total"
 LOSS_MAX_SHARE = "losses_max_share/total"  # That batch's size over the usual one, if it was short.
 WEIGHT_DECAY_LOSS = "losses/weight_decay"
 AUXILIARY_LOSS = "losses/auxiliary"
+EPOCH_LOSS = "epoch/loss"  # The mean over an epoch of Keras' `fit`.
 VALIDATION_LOSS = "eval/losses/total"
 
 GRADIENT_NORM = "gradients/global"

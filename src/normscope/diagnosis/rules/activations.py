@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from normscope.diagnosis import remedies
-from normscope.diagnosis.evidence import SUSTAINED, Evidence, first_row, sustained
-from normscope.diagnosis.rule import and_others, finding, rule
+from normscope.diagnosis.evidence import SUSTAINED, UPDATE_TAGS, Evidence, first_row, sustained
+from normscope.diagnosis.rule import finding, rule
+from normscope.diagnosis.wording import and_others, number
 from normscope.runs import tags
 from normscope.runs.findings import Cause, Finding, Remedy
 
@@ -29,13 +30,19 @@ def hidden_softmax(evidence: Evidence) -> Iterator[Finding]:
     """A softmax that weighs other values, as a gate does, is meant."""
     outcome, layers = evidence.outcome, evidence.task.layers.values()
     has_own_code = any(layer.is_custom for layer in layers)
+    hidden = [n for n in _hidden_with(evidence, "softmax") if not evidence.layer(n).weighs_values]
     may_be_a_gate = has_own_code or evidence.layers_of_kind("Multiply", "Dot")
-    hidden = _hidden_with(evidence, "softmax")
-    if hidden and not may_be_a_gate and evidence.had_time and not outcome.has_learnt:
+    # Only a run that has followed the model's graph can tell.
+    if (
+        hidden
+        and (evidence.task.output_layers or not may_be_a_gate)
+        and evidence.had_time
+        and not outcome.has_learnt
+    ):
         text = "Its softmax makes its units share a total of 1, so little passes through."
         text += f"{and_others(hidden, hidden[0])} {outcome.in_words()}"
         fix, tag = 'Use activation="relu" in hidden layers.', f"{tags.NORMS}/{hidden[0]}"
-        yield finding("hidden_softmax", _CAUSE, 1, hidden[0], text, tag, fix)
+        yield finding("hidden_softmax", _CAUSE, None, hidden[0], text, tag, fix)
 
 
 @rule("saturation", "deep_sigmoids", reads=[tags.SATURATION])
@@ -52,7 +59,7 @@ def saturation(evidence: Evidence) -> Iterator[Finding]:
         steps, values = evidence.curves[tag]
         text = f"{shares[where]:.0%} of its outputs are where the activation is flat."
         text += and_others(flat, where)
-        step = int(steps[np.argmax(values > _SATURATED)])
+        step = evidence.onset(steps[np.argmax(values > _SATURATED)])
         yield finding("saturation", _CAUSE, step, where, text, tag, *fixes)
     elif len(sigmoids) >= 3:
         text = (
@@ -60,10 +67,10 @@ def saturation(evidence: Evidence) -> Iterator[Finding]:
             f"quarter of the gradient. {outcome.in_words()}"
         )
         tag = f"{tags.GRADIENTS}/{sigmoids[0]}/kernel"
-        yield finding("deep_sigmoids", _CAUSE, 1, sigmoids[0], text, tag, *fixes)
+        yield finding("deep_sigmoids", _CAUSE, None, sigmoids[0], text, tag, *fixes)
 
 
-@rule("no_activation", reads=[tags.KERNEL_GAIN, tags.UPDATES])
+@rule("no_activation", reads=UPDATE_TAGS)
 def no_activation(evidence: Evidence) -> Iterator[Finding]:
     outcome, kernels = evidence.outcome, list(evidence.at_start(tags.KERNEL_GAIN))
     hidden = [
@@ -83,7 +90,7 @@ def no_activation(evidence: Evidence) -> Iterator[Finding]:
             f"one linear map. {outcome.in_words()}"
         )
         fix = 'Give the hidden layers activation="relu".'
-        yield finding("no_activation", _CAUSE, 1, kernels[0], text, tags.LOSS, fix)
+        yield finding("no_activation", _CAUSE, None, kernels[0], text, tags.LOSS, fix)
 
 
 @rule("dead_units", reads=[tags.NORMS])
@@ -93,7 +100,7 @@ def dead_output(evidence: Evidence) -> Iterator[Finding]:
         is_off = term.functions[-1:] == ["relu"] and len(norms) >= SUSTAINED
         if is_off and not norms[-SUSTAINED:].any() and evidence.outcome.is_poor:
             text = "Its ReLU gives 0 for every example, so no gradient gets back into the model."
-            fix, tag = "Take the ReLU out of the last layer.", f"{tags.NORMS}/{term.layer}"
+            fix, tag = f"Take the ReLU out of {term.layer}.", f"{tags.NORMS}/{term.layer}"
             step = int(steps[np.argmax(norms == 0)])
             yield finding("dead_units", "final_activation", step, term.layer, text, tag, fix)
 
@@ -126,14 +133,14 @@ def stale_statistics(evidence: Evidence) -> Iterator[Finding]:
         return
     where = max(stale, key=gaps.__getitem__)
     momentum = evidence.layer(where).momentum or 0.0
-    remainder = momentum ** int(evidence.curves.steps[-1])  # Of the initial statistics.
+    remainder = momentum**outcome.steps  # Of the statistics that it had when it began to train.
     is_unvalidated = np.isnan(outcome.validation_gap)
     if not (outcome.validation_gap > 0.1 or (is_unvalidated and remainder > 0.2)):
         return
     text = (
-        f"Its moving statistics put a value {gaps[where]:.2g} standard deviations from where the "
-        f"batch's do, so the model differs outside training.{and_others(stale, where)}"
-    )
+        f"Its moving statistics put a value {number(gaps[where], 2)} standard deviations from "
+        "where the batch's do, so the model differs outside training."
+    ) + and_others(stale, where)
     fixes: list[Remedy | str] = [
         remedies.scale(evidence, "Use larger, shuffled batches.", 4, "trainer.batch_size"),
         "Normalise by layer or by group.",
@@ -144,8 +151,8 @@ def stale_statistics(evidence: Evidence) -> Iterator[Finding]:
         if momentum > 0.9:
             lower = dict.fromkeys(remedies.model_keys(evidence, "momentum", momentum), 0.9)
             fixes.insert(0, remedies.change(evidence, "Give batch norm momentum=0.9.", lower))
-    tag, step = f"{tags.NORMALIZATION_GAP}/{where}", evidence.first_step
-    yield finding("stale_statistics", "normalization_statistics", step, where, text, tag, *fixes)
+    tag = f"{tags.NORMALIZATION_GAP}/{where}"
+    yield finding("stale_statistics", "normalization_statistics", None, where, text, tag, *fixes)
 
 
 @rule("recurrent_growth", reads=[tags.NORMS])
@@ -169,8 +176,8 @@ def recurrent_growth(evidence: Evidence) -> Iterator[Finding]:
         if row is not None:
             shown = norms[row + SUSTAINED - 1]
             text = (
-                f"The mean norm grows from {shown[0]:.3g} at the first of {len(in_order)} "
-                f"recurrent steps to {shown[-1]:.3g} at the last."
+                f"The mean norm grows from {number(shown[0])} at the first of {len(in_order)} "
+                f"recurrent steps to {number(shown[-1])} at the last."
             )
             fix = "Normalise the state between steps, gate its update, or take fewer steps."
             where = f"{prefix}{suffix.lstrip('/')}".rstrip("/_") or "model"
@@ -189,10 +196,11 @@ def _sharp_attention(
         where, tag = sharp[0], f"{tags.ATTENTION_LOGIT_MAX}/{sharp[0]}"
         steps, values = evidence.curves[tag]
         text = (
-            f"Its logits reach {logits[where]:.3g} and its entropy is {entropies[where]:.2g}: a "
-            "query sees about one key, and next to no gradient can change which."
+            f"Its logits reach {number(logits[where])}, and its entropy is "
+            f"{number(entropies[where], 2)}. A query sees about one key, and next to no gradient "
+            "can change which."
         ) + and_others(sharp, where)
-        step = int(steps[np.argmax(values > limit)])
+        step = evidence.onset(steps[np.argmax(values > limit)])
         yield finding("sharp_attention", "attention_scale", step, where, text, tag, fix)
 
 

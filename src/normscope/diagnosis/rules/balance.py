@@ -9,6 +9,7 @@ from normscope.diagnosis import remedies
 from normscope.diagnosis.curves import Curve
 from normscope.diagnosis.evidence import Evidence, onset_of_lasting, sustained
 from normscope.diagnosis.rule import finding, rule
+from normscope.diagnosis.wording import from_to, number
 from normscope.patterns import matches
 from normscope.runs import tags
 from normscope.runs.findings import Cause, Finding
@@ -36,10 +37,10 @@ def one_player_wins(evidence: Evidence) -> Iterator[Finding]:
         # The user's own names come before those of Keras' loss objects.
         winner = min(winners, key=lambda name: name in evidence.task.terms)
         curve, tag = terms[winner], f"{tags.LOSSES}/{winner}"
-        text = f"It fell from {curve.first:.2g} to {curve.late_mean:.2g}"
+        text = f"It fell {from_to(curve.first, curve.late_mean)}"
         if losers:
             loser = min(losers, key=lambda name: name in evidence.task.terms)
-            text += f", while {loser} rose to {terms[loser].late_mean:.2g}"
+            text += f", while {loser} rose to {number(terms[loser].late_mean, 2)}"
         sentence = "Give the winner's optimizer a lower learning_rate than the other's."
         fix = remedies.scale(evidence, sentence, 0.1, _rate_key(evidence, winner))
         step = int(curve.steps[np.argmax(curve.values < _WON * curve.first)])
@@ -60,7 +61,7 @@ def vanished_term(evidence: Evidence) -> Iterator[Finding]:
         row = onset_of_lasting(sizes < _VANISHED * sizes.max())
         if row is not None and outcome.last_loss > 3 * abs(curve.late_mean):
             text = (
-                f"It fell from {sizes.max():.3g} to {curve.late_mean:.2g}, and the output has "
+                f"It fell {from_to(sizes.max(), curve.late_mean)}, and the output has "
                 "stopped depending on the input."
             )
             cause, sentence = _CAUSE, f"Give {name} less weight, or average it if it is summed."
@@ -89,7 +90,7 @@ def starved_head(evidence: Evidence) -> Iterator[Finding]:
         )
         fix = "Bring the terms to a like size, with loss_weights or by standardising the targets."
         tag = f"{tags.LOSSES}/{weak}"
-        yield finding("starved_head", _CAUSE, evidence.first_step, tag, text, tag, fix)
+        yield finding("starved_head", _CAUSE, None, tag, text, tag, fix)
 
 
 @rule("depth_collapse", reads=[tags.NORMS])

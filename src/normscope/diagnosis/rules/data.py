@@ -3,13 +3,20 @@
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 from normscope.diagnosis.evidence import Evidence
-from normscope.diagnosis.rule import and_others, finding, rule
+from normscope.diagnosis.outcome import NO_LINK
+from normscope.diagnosis.rule import finding, rule
+from normscope.diagnosis.task_kinds import CROSS_ENTROPIES, has_images, has_plain_features
+from normscope.diagnosis.wording import and_others, number
 from normscope.runs import tags
 from normscope.runs.findings import Finding
+from normscope.runs.task import Values
 
 # Root mean squares. Initializers and default rates assume about 1.
 _LARGE, _HUGE, _TINY = 10, 50, 0.02
+_OUTLIER = 10  # Standard deviations.
 _APART = 0.15  # Between the validation and training losses, as a share of the loss at chance.
 _SORTED = 0.5  # The share of the targets' variance that lies between batches.
 _SHIFTED, _RESCALED = 0.5, 2  # In standard deviations, and as their ratio.
@@ -24,23 +31,25 @@ def input_scale(evidence: Evidence) -> Iterator[Finding]:
         return
     has_failed = outcome.has_blown_up or (outcome.is_poor and evidence.had_time)
     typical = evidence.at_start(tags.INPUTS_RMS)
-    for layer, largest in evidence.at_start(tags.INPUTS_RMS_MAX).items():
+    for layer, first in evidence.at_start(tags.INPUTS_RMS_MAX).items():
+        # The first batch may hold a bad example.
+        largest = min(first, np.median(evidence.curves[f"{tags.INPUTS_RMS_MAX}/{layer}"].values))
         if largest > (_LARGE if has_failed else _HUGE):
             is_even = largest < _LARGE * typical[layer]
             if is_even and _is_normalized_next(evidence, layer) and not has_failed:
                 continue
-            kind, fix = "large_inputs", "Divide pixels by 255, and standardise other features"
-            text = f"Its inputs have a root mean square of {typical[layer]:.3g}"
+            kind = "large_inputs"
+            text = f"Its inputs have a root mean square of {number(typical[layer])}"
             if largest > 2 * typical[layer]:
-                text += f", and {largest:.3g} in one feature"
+                text += f", and {number(largest)} in one feature"
         elif largest < _TINY and _are_tiny(evidence) and (evidence.had_time or largest < _TINY / 4):
-            kind, fix = "tiny_inputs", "Check whether they are scaled twice. Standardise them"
-            text = f"Its inputs have a root mean square of {typical[layer]:.2g}"
+            kind = "tiny_inputs"
+            text = f"Its inputs have a root mean square of {number(typical[layer], 2)}"
         else:
             continue
         text += f". Initial weights and learning rates assume about 1.{_first_loss(evidence)}"
-        fix += ", for example with a Normalization layer and its adapt(x)."
-        yield finding(kind, "input_scale", 1, layer, text, f"{tags.INPUTS_RMS}/{layer}", fix)
+        fix = _rescaling(evidence, are_large=kind == "large_inputs")
+        yield finding(kind, "input_scale", None, layer, text, f"{tags.INPUTS_RMS}/{layer}", fix)
         return
 
 
@@ -57,18 +66,23 @@ def target_scale(evidence: Evidence) -> Iterator[Finding]:
             continue
         if term.kind == "other" and (targets.whole and term.output_shape != term.target_shape):
             continue  # Class numbers.
+        farthest = max(targets.high - targets.mean, targets.mean - targets.low)
+        if farthest > _OUTLIER * targets.std > abs(targets.mean) and size > 1:
+            continue  # A few outliers make up their size.
         if outcome.skill_of(name) > max(0.5, (term.linear_skill or 1) - 0.05):
             continue  # It got as far as a regression that scale cannot harm.
-        is_large = size > (_LARGE if has_failed else 2 * _HUGE) and size > _LARGE * reach / 3
+        # Outputs can grow to some hundreds, so that is judged only once they have had the time.
+        limit = _LARGE if has_failed else 100 if evidence.had_time else 1000
+        is_large = size > limit and size > _LARGE * reach / 3
         is_tiny = has_failed and 0 < size < _TINY and reach > _LARGE * size
         if is_large or is_tiny:
             text = (
-                f"The targets have mean {targets.mean:.3g} and deviation {targets.std:.3g}, while "
-                f"the outputs begin at a size of {reach:.2g}.{_first_loss(evidence)}"
+                f"The targets have {_moments(targets)}, while the outputs begin at a size of "
+                f"{number(reach, 2)}.{_first_loss(evidence)}"
             )
             fix = "Standardise the targets for training, and scale the predictions back."
             kind, where = "large_targets" if is_large else "tiny_targets", f"{tags.LOSSES}/{name}"
-            yield finding(kind, "target_scale", 1, where, text, where, fix)
+            yield finding(kind, "target_scale", None, where, text, where, fix)
             return
 
 
@@ -80,7 +94,7 @@ def data_order(evidence: Evidence) -> Iterator[Finding]:
     for name, term in evidence.task.terms.items():
         is_apart, where = outcome.validation_gap > _APART, f"{tags.LOSSES}/{name}"
         # A series is in order by nature, so there it must also do harm.
-        are_classes = term.kind in ("sparse", "categorical", "binary")
+        are_classes = term.kind in CROSS_ENTROPIES
         is_harmful = are_classes or (evidence.had_time and (is_apart or outcome.is_poor))
         if (term.drift or 0) > _SORTED and is_harmful:
             text = (
@@ -91,16 +105,16 @@ def data_order(evidence: Evidence) -> Iterator[Finding]:
         elif (term.validation_offset or 0) > _SHIFTED and is_apart and are_classes:
             text = (
                 "Validation has another mix of classes than training, off by "
-                f"{term.validation_offset:.2g} standard deviations."
+                f"{number(term.validation_offset, 2)} standard deviations."
             )
             fix = "Shuffle before splitting. Keras' validation_split takes the last rows."
         else:
             continue
-        yield finding("sorted_data", "data_order", 1, where, text, where, fix)
+        yield finding("sorted_data", "data_order", None, where, text, where, fix)
         return
 
 
-@rule("validation_shift", reads=[tags.VALIDATION_LOSS])
+@rule("validation_shift")
 def preprocessing_mismatch(evidence: Evidence) -> Iterator[Finding]:
     if not evidence.outcome.validation_gap > _APART:
         return
@@ -108,13 +122,12 @@ def preprocessing_mismatch(evidence: Evidence) -> Iterator[Finding]:
         shift, own = given.shift, given.values
         if shift and (shift.offset > _SHIFTED or not 1 / _RESCALED < shift.scale < _RESCALED):
             text = (
-                f"In training it has mean {own.mean:.3g} and deviation {own.std:.3g}, in "
-                f"validation {shift.validation.mean:.3g} and {shift.validation.std:.3g}. A typical "
-                f"feature is off by {shift.offset:.2g} deviations, and the loss is far higher."
+                f"In training it has {_moments(own)}, in validation {_moments(shift.validation)}. "
+                "The loss is far higher there."
             )
             fix = "Prepare both alike, with the statistics of the training data."
-            tag, step = tags.VALIDATION_LOSS, int(evidence.curves[tags.VALIDATION_LOSS].steps[0])
-            yield finding("validation_shift", "preprocessing_mismatch", step, name, text, tag, fix)
+            tag = tags.VALIDATION_LOSS
+            yield finding("validation_shift", "preprocessing_mismatch", None, name, text, tag, fix)
             return
 
 
@@ -127,7 +140,7 @@ def vocabulary_mismatch(evidence: Evidence) -> Iterator[Finding]:
                 "Adapt it on the training examples of this input, with a max_tokens that is large "
                 "enough. A vocabulary that you pass must be in lower case if the layer's texts are."
             )
-            yield finding("unknown_tokens", "preprocessing_mismatch", 1, layer, text, None, fix)
+            yield finding("unknown_tokens", "preprocessing_mismatch", None, layer, text, None, fix)
 
 
 @rule("leak", reads=[tags.ATTENTION_AHEAD])
@@ -160,32 +173,48 @@ def leakage(evidence: Evidence) -> Iterator[Finding]:
                 "convolution, and no Bidirectional."
             )
         text += f" {evidence.outcome.in_words()}"
-        yield finding("leak", "leakage", 1, where, text, f"{tags.LOSSES_SAMPLED}/{name}", fix)
+        yield finding("leak", "leakage", None, where, text, f"{tags.LOSSES_SAMPLED}/{name}", fix)
         return
 
 
-@rule("memorized_labels", reads=[tags.VALIDATION_LOSS])
+@rule("memorized_labels")
 def unrelated_labels(evidence: Evidence) -> Iterator[Finding]:
     """The model can fit its training examples, and nothing of that holds for others."""
-    outcome, validation = evidence.outcome, evidence.curves[tags.VALIDATION_LOSS].values
-    if len(outcome.terms) != 1 or len(validation) < 2 or not evidence.had_time:
+    outcome, skills = evidence.outcome, evidence.outcome.validation_skills.values
+    if len(skills) < 2 or not evidence.had_time or not outcome.probe_skill < NO_LINK:
         return
-    (name,) = outcome.terms
-    term, best = evidence.task.terms.get(name), 1 - validation.min() / outcome.chance
-    if term is None or term.linear_skill is None or term.linear_skill > 0.03:
-        return
-    if best < 0.03 and outcome.skill_of(name) > 0.05 and outcome.validation_skill < 0:
+    never_gains = skills.max() < NO_LINK and outcome.held_out_skill < 0.1 and skills[-1] < 0
+    fitted = 1 - outcome.quarters[-1] / outcome.scale
+    if never_gains and fitted > 0.01 and fitted - skills[-1] > 0.03 and outcome.recent_gain > 0:
         text = (
-            f"The training loss falls to {outcome.last_loss:.3g}, but the validation loss is never "
-            f"better than a constant's {outcome.chance:.3g}. A ridge regression finds no "
-            "link between inputs and targets either."
+            f"The training loss falls to {number(outcome.last_loss)}, so the model can learn. But "
+            "on validation data it is never better than a constant prediction."
         )
+        if has_plain_features(evidence.task):
+            text += " Nor are ridge regression and nearest neighbours."
         fix = (
             "Look at a few examples beside their labels. Were the two shuffled or sorted apart? If "
             "they do match, the model needs more data."
         )
-        where, tag = f"{tags.LOSSES}/{name}", tags.VALIDATION_LOSS
-        yield finding("memorized_labels", "labels", 1, where, text, tag, fix)
+        where, tag = f"{tags.LOSSES}/{outcome.terms[0]}", tags.VALIDATION_LOSS
+        yield finding("memorized_labels", "labels", None, where, text, tag, fix)
+
+
+def _moments(values: Values) -> str:
+    return f"mean {number(values.mean)} and deviation {number(values.std)}"
+
+
+def _rescaling(evidence: Evidence, *, are_large: bool) -> str:
+    given = [entry.values for entry in evidence.task.inputs.values()]
+    highest = max((values.high for values in given), default=math.nan)
+    are_pixels = (
+        bool(given) and all(values.low >= 0 for values in given) and has_images(evidence.task)
+    )
+    if are_pixels and are_large and highest <= 255:
+        return "Divide the pixels by 255, for example with Rescaling(1 / 255)."
+    if are_pixels and not are_large and highest <= 1.001:
+        return "Divide the pixels by 255 only once. They seem to be divided twice."
+    return "Standardise the inputs, for example with a Normalization layer and its adapt(x)."
 
 
 def _is_normalized_next(evidence: Evidence, layer: str) -> bool:
@@ -207,5 +236,5 @@ def _first_loss(evidence: Evidence) -> str:
         loss = evidence.outcome.curves_of(term)[0].first
         chance = evidence.outcome.constant(term)
         if loss > 3 * chance > 0:
-            return f" The first loss is {loss:.3g}, where a constant prediction gets {chance:.3g}."
+            return f" The first loss is {number(loss)}, where a constant gets {number(chance)}."
     return ""

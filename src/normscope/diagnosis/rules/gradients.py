@@ -9,11 +9,18 @@ from collections.abc import Iterator
 import numpy as np
 
 from normscope.diagnosis import remedies
-from normscope.diagnosis.evidence import SUSTAINED, Evidence, first_row, start_of_stretch, sustained
-from normscope.diagnosis.rule import and_others, finding, rule
+from normscope.diagnosis.evidence import (
+    SUSTAINED,
+    Evidence,
+    first_row,
+    start_of_stretch,
+    sustained,
+)
+from normscope.diagnosis.rule import finding, rule
+from normscope.diagnosis.wording import and_others, from_to, number
 from normscope.interface import Array
 from normscope.runs import tags
-from normscope.runs.findings import Cause, Finding
+from normscope.runs.findings import Finding
 
 _BASELINE_ROWS = 8
 _LASTING_RISE, _SUDDEN_RISE, _SLOW_RISE = 30, 1000, 100
@@ -21,54 +28,15 @@ _DOMINANT_SHARE = 0.2  # Of the global norm. A small gradient may well grow as l
 _VANISHED_SHARE = 1e-5
 _DEAD_SHARE = 0.8
 _ONSET_FACTOR = 3
-_SPIKE = 100
 _ROUNDED_ENTROPY = 2e-7  # On some CPUs, the softmax of a single logit is a bit short of 1.
-_GLOBAL_NORM_TAGS = (tags.GRADIENT_NORM, tags.GRADIENT_NORM_MAX, tags.GRADIENT_NORM_MAX_STEP)
-
-
-@rule("gradient_spike", reads=[*_GLOBAL_NORM_TAGS, tags.UPDATES, tags.LOSS, tags.LOSS_MAX])
-def gradient_spike(evidence: Evidence) -> Iterator[Finding]:
-    """One step, maybe between two logged ones, that a calm run did nothing to bring about."""
-    curves, outcome, tag = evidence.curves, evidence.outcome, tags.GRADIENT_NORM_MAX
-    steps, table = curves.table([tag, tags.GRADIENT_NORM_MAX_STEP])
-    logged, norms = curves.table([tags.GRADIENT_NORM])
-    if not len(steps):  # Every step is logged.
-        tag, steps, table = tags.GRADIENT_NORM, logged, np.column_stack([norms, logged])
-    if len(logged) < 2:
-        return
-    limit = _SPIKE * max(norms[0, 0], np.median(norms)) * (10 if outcome.has_learnt else 1)
-    early = norms[: max(len(norms) // 2, 1)]  # The spike may have wrecked the rest.
-    limit = min(limit, 10 * _SPIKE * max(norms[0, 0], np.median(early)))
-    row = first_row(table[:, 0] > limit)
-    if row is None or not limit or outcome.is_adversarial:
-        return
-    peak, step = table[row, 0], int(table[row, 1])
-    before = norms[logged < (steps[row - 1] + 1 if row else 0), 0]
-    updates = evidence.median_update
-    had_large_updates = (updates.values[updates.steps < step] > 0.1).any()
-    after = norms[logged > step, 0]
-    has_recovered = len(after) and 0 < after[0] < limit / 10 and not outcome.learns_nothing
-    was_calm = len(before) >= SUSTAINED and before[-1] < 10 * np.median(before)
-    if not len(before) or had_large_updates or not (was_calm or has_recovered):
-        return
-    losses = curves[tags.LOSS_MAX if tags.LOSS_MAX in curves else tags.LOSS]
-    loss = losses.values[losses.steps == steps[row]].max(initial=0)
-    text = f"The gradient norm reached {peak:.3g}, where {np.median(before):.3g} had been usual."
-    cause: Cause = "bad_example"
-    fix = "Look for an outlier in the batches up to that step."
-    if loss < 3 * abs(outcome.first_loss):
-        cause, text = "numerics", f"{text} The loss stayed calm."
-        fix = "Look for a root, a logarithm or a division near zero."
-    clip = remedies.clip_gradients(evidence, float(np.median(before)))
-    yield finding("gradient_spike", cause, step, tags.GRADIENT_NORM, text, tag, fix, clip)
 
 
 def _exploding(evidence: Evidence, step: int, where: str, text: str, tag: str) -> Finding:
     if step == evidence.first_step:
-        fix = "Look after that layer for large weights or a large factor, or normalise there."
-        return finding("exploding_gradients", "initialization", step, where, text, tag, fix)
+        fix = f"Look after {where} for large weights or a large factor, or normalise there."
+        return finding("exploding_gradients", "initialization", None, where, text, tag, fix)
     clip = remedies.clip_gradients(evidence, float(np.linalg.norm(evidence.gradients.values[0])))
-    fixes = remedies.lower_rate(evidence), clip, "Normalise that layer's input."
+    fixes = remedies.lower_rate(evidence), clip, f"Normalise the input of {where}."
     return finding("exploding_gradients", "learning_rate_high", step, where, text, tag, *fixes)
 
 
@@ -76,7 +44,9 @@ def _exploding(evidence: Evidence, step: int, where: str, text: str, tag: str) -
 def exploding_gradients(evidence: Evidence) -> Iterator[Finding]:
     steps, names, main_tags, norms = evidence.gradients
     total = np.linalg.norm(norms, axis=1, keepdims=True)
-    rises = _rises(norms, total) if len(steps) > 1 and names else None
+    # A player's gradients rise whenever its opponent gets better.
+    can_rise = len(steps) > 1 and names and not evidence.outcome.is_adversarial
+    rises = _rises(norms, total) if can_rise else None
     if rises is None:
         if evidence.variable_order:
             yield from _growth_towards_the_input(evidence)
@@ -91,8 +61,7 @@ def exploding_gradients(evidence: Evidence) -> Iterator[Finding]:
     peak_row = row + int(rise[row : row + SUSTAINED, place].argmax())
     onset = start_of_stretch(rise[:, place] > _ONSET_FACTOR, peak_row)
     text = (
-        f"Its gradient norm rose from {baseline[place]:.3g} to "
-        f"{baseline[place] * peak[place]:.3g}, {peak[place]:,.0f} times as much."
+        f"Its gradient norm rose {from_to(baseline[place], norms[peak_row, place])}."
         + and_others([names[i] for i in risen], names[place])
     )
     yield _exploding(evidence, int(steps[onset]), names[place], text, main_tags[place])
@@ -120,14 +89,14 @@ def vanishing_gradients(evidence: Evidence) -> Iterator[Finding]:
     usual = np.median(share[: max(row - 1, 1), place])
     onset = start_of_stretch(share[:, place] < usual / _ONSET_FACTOR**2, row)
     text = (
-        f"Its gradient norm is {norms[row, place]:.2g}, which is {share[row, place]:.1g} of the "
-        "largest on the way to the loss." + and_others([names[i] for i in affected], names[place])
-    )
+        f"Its gradient norm is {number(norms[row, place], 2)}, which is "
+        f"{number(share[row, place], 1)} of the largest on the way to the loss."
+    ) + and_others([names[i] for i in affected], names[place])
+    step, where, tag = evidence.onset(steps[onset]), names[place], main_tags[place]
     fixes = (
-        "Look just after it for a saturated activation or a tiny scale.",
+        f"Look just after {where} for a saturated activation or a tiny scale.",
         "Let gradients through with a residual connection or a normalisation.",
     )
-    step, where, tag = int(steps[onset]), names[place], main_tags[place]
     yield finding("vanishing_gradients", "hidden_activation", step, where, text, tag, *fixes)
 
 
@@ -158,18 +127,22 @@ def no_gradient(evidence: Evidence) -> Iterator[Finding]:
         return
     text = f"Its gradient has been exactly 0 at each of the last {len(steps) - onset} logged steps."
     fix = (
-        "Look after it for a stop_gradient, a rounding, a mask or a ReLU that is always off, and "
-        "check that the loss uses its output. If this is meant, freeze the layer."
+        f"Look after {where} for a stop_gradient, a rounding, a mask or a ReLU that is always off, "
+        "and check that the loss uses its output. If this is meant, freeze it."
     )
-    yield finding("no_gradient", "disconnected", step, where, text + others, tag, fix)
+    yield finding(
+        "no_gradient", "disconnected", evidence.onset(step), where, text + others, tag, fix
+    )
 
 
 def _dead(evidence: Evidence, step: int, where: str, text: str, tag: str) -> Finding:
     if step == evidence.first_step and evidence.curves[f"{tags.WEIGHTS}/{where}/bias"].first > 1:
-        fix = "Let its biases start at 0. They start far from it."
-        return finding("dead_units", "initialization", step, where, text, tag, fix)
-    fixes = "Use a leaky ReLU, or normalise the layer's input.", remedies.lower_rate(evidence)
-    return finding("dead_units", "hidden_activation", step, where, text, tag, *fixes)
+        fix = f"Let the biases of {where} start at 0. They start far from it."
+        return finding("dead_units", "initialization", None, where, text, tag, fix)
+    fixes = f"Give {where} a leaky ReLU, or normalise its input.", remedies.lower_rate(evidence)
+    return finding(
+        "dead_units", "hidden_activation", evidence.onset(step), where, text, tag, *fixes
+    )
 
 
 @rule(
@@ -233,8 +206,8 @@ def _growth_towards_the_input(evidence: Evidence) -> Iterator[Finding]:
     if row is not None:
         place = np.flatnonzero(grown[row])[-1]
         text = (
-            f"Its gradient norm is {norms[row, place]:.3g}, {growth[row, place]:,.0f} times the "
-            "largest on the way to the loss."
+            f"Its gradient norm is {number(norms[row, place])}, which is "
+            f"{number(growth[row, place], 2)} times the largest on the way to the loss."
         )
         yield _exploding(evidence, int(steps[row]), names[place], text, main_tags[place])
 

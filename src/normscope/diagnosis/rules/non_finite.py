@@ -19,9 +19,9 @@ _BEFORE_A_FAULT = ("labels", "final_activation", "input_scale", "initialization"
 _BEFORE_AN_OVERFLOW = (*_BEFORE_A_FAULT, "loss_function", "target_scale", "bad_example")
 _FIX_BY_PHASE = {
     "input": "Repair or remove those examples, and check how they are prepared.",
-    "forward": "Look there for a division, root, logarithm or exponential without a guard.",
-    "loss": "Look in that term for a logarithm or a division without a guard.",
-    "backward": "Look there for a root, norm or arc cosine at the edge of its domain, or for a "
+    "forward": "Look in {} for a division, root, logarithm or exponential without a guard.",
+    "loss": "Look in {} for a logarithm or a division without a guard.",
+    "backward": "Look in {} for a root, norm or arc cosine at the edge of its domain, or for a "
     "`where` with a non-finite branch.",
     "update": "Raise the optimizer's epsilon, or clip the gradients.",
 }
@@ -65,7 +65,9 @@ def logged_fault(evidence: Evidence) -> Iterator[Finding]:
     before = steps[steps < step][-1:]
     if len(before) and before[0] + 1 < step:
         text += f" It may have begun at any step after {before[0]}."
-    found = finding(NON_FINITE, "unknown", step, where, text, tag, _FIX_BY_PHASE[phase])
+    found = finding(
+        NON_FINITE, "unknown", step, where, text, tag, _FIX_BY_PHASE[phase].format(where)
+    )
     yield replace(found, phase=phase)
 
 
@@ -78,7 +80,8 @@ def explained(fault: Finding, findings: list[Finding], evidence: Evidence) -> Fi
     elif cause == "numerics" and fault.phase in ("forward", "loss"):
         earlier_causes = _BEFORE_A_FAULT
     for earlier in findings:
-        if earlier.cause in earlier_causes and earlier.step <= fault.step:
+        explains = earlier.cause in earlier_causes or earlier.kind == "negative_rate"
+        if explains and earlier.step <= fault.step:
             return replace(fault, cause=earlier.cause).with_remedies(earlier.remedies)
     return advised(replace(fault, cause=cause), evidence)
 
@@ -89,7 +92,7 @@ def advised(fault: Finding, evidence: Evidence) -> Finding:
         return fault.with_remedies([remedies.lower_rate(evidence)])
     if fault.phase not in _FIX_BY_PHASE:
         return fault
-    fixes = [Remedy(_FIX_BY_PHASE[fault.phase])]
+    fixes = [Remedy(_FIX_BY_PHASE[fault.phase].format(fault.where))]
     is_float16 = evidence.settings.get("hardware.precision") == "mixed_float16"
     if fault.phase == "update":
         fixes = [remedies.scale(evidence, fixes[0].sentence, 1000, "optimizer.epsilon")]

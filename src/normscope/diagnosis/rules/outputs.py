@@ -7,6 +7,16 @@ from typing import NamedTuple
 
 from normscope.diagnosis.evidence import Evidence
 from normscope.diagnosis.rule import finding, rule
+from normscope.diagnosis.task_kinds import (
+    CROSS_ENTROPIES,
+    SLACK,
+    form_of,
+    last_function,
+    recoding,
+    suiting_head,
+    width_of,
+)
+from normscope.diagnosis.wording import number, span
 from normscope.runs import tags
 from normscope.runs.findings import Cause, Finding
 from normscope.runs.task import Term
@@ -24,9 +34,7 @@ _RANGES = {
     "log_softmax": (-math.inf, 0.0),
 }
 _SQUASHING = ("sigmoid", "softmax")
-_CROSS_ENTROPIES = ("binary", "categorical", "sparse")
-_MOST_CLASSES = 20  # Targets with more values than this are amounts, unless they are whole.
-_SLACK = 1e-3
+_LIMITING = (*_SQUASHING, "tanh", "relu")
 
 
 class _Mismatch(NamedTuple):
@@ -58,7 +66,7 @@ def mismatches(evidence: Evidence) -> Iterator[Finding]:
         if found and (found.is_certain or not evidence.outcome.has_learnt):
             where = term.layer if found.cause == "final_activation" else f"{tags.LOSSES}/{name}"
             tag = f"{tags.LOSSES_SAMPLED}/{name}"
-            yield finding(found.kind, found.cause, 1, where, found.evidence, tag, found.fix)
+            yield finding(found.kind, found.cause, None, where, found.evidence, tag, found.fix)
 
 
 @rule("invalid_labels")
@@ -67,9 +75,14 @@ def rejected_label(evidence: Evidence) -> Iterator[Finding]:
     pattern = r"label value of (-?\d+) which is outside the valid range of \[0, (\d+)\)"
     match = re.search(pattern, evidence.state.get("error") or "")
     if match:
-        text = f"A label is {match[1]}, but the output has {match[2]} units."
-        step, fix = evidence.state["step"] + 1, _number_classes(int(match[2]))
-        yield finding("invalid_labels", "labels", step, tags.LOSS, text, None, fix)
+        label, units = int(match[1]), int(match[2])
+        cause: Cause = "labels"
+        text = f"A label is {label}, but the output has {units} unit{'s' * (units > 1)}."
+        fix = f"Number the classes from 0 to {units - 1}, or give the last layer a unit for each."
+        if units == 1:
+            cause, fix = "loss_function", "For two classes, use binary_crossentropy."
+        step = evidence.state["step"] + 1
+        yield finding("invalid_labels", cause, step, tags.LOSS, text, None, fix)
 
 
 @rule("invalid_labels")
@@ -82,11 +95,11 @@ def one_label(evidence: Evidence) -> Iterator[Finding]:
         is_same = term.targets.distinct == 1 and name in outcome.terms
         if is_same and evidence.had_time and len(evidence.task.terms) == 1:
             chance = outcome.curves_of(name)[1].values
-            if term.kind != "other" and chance.max() < 0.05 and outcome.last_loss > -_SLACK:
-                text = f"Every target that was looked at is {term.targets.low:.3g}."
+            if term.kind != "other" and chance.max() < 0.05 and outcome.last_loss > -SLACK:
+                text = f"Every target that was looked at is {number(term.targets.low)}."
                 fix = "Check how the targets are read and converted."
                 where = f"{tags.LOSSES}/{name}"
-                yield finding("invalid_labels", "labels", 1, where, text, where, fix)
+                yield finding("invalid_labels", "labels", None, where, text, where, fix)
 
 
 @rule("squashed_twice", reads=[tags.LOSS, tags.LOSS_MAX, tags.NORMS])
@@ -105,28 +118,27 @@ def softmax_in_the_loss_too(evidence: Evidence) -> Iterator[Finding]:
     is_falling = len(losses) > 3 and outcome.last_loss < 0.95 * outcome.first_loss
     if is_bounded and is_falling and outcome.last_loss > entropy + 0.15:
         text = (
-            f"Its softmax is sure enough for a loss of {entropy:.2g}, yet the loss stays between "
-            f"{floor:.3g} and {ceiling:.3g}, the bounds of a second softmax over {classes} classes."
+            f"Its softmax is sure enough for a loss of {number(entropy, 2)}, yet the loss stays "
+            f"between {number(floor)} and {number(ceiling)}, the bounds of a second softmax over "
+            f"{classes} classes."
         )
-        fix = "Give the loss logits: take the softmax out of that layer."
-        yield finding("squashed_twice", "final_activation", 1, ends[0], text, tags.LOSS, fix)
+        fix = f"Give the loss logits: take the softmax out of {ends[0]}."
+        yield finding("squashed_twice", "final_activation", None, ends[0], text, tags.LOSS, fix)
 
 
 def _of_the_loss(term: Term) -> _Mismatch | None:
     shapes = f"Outputs have shape {tuple(term.output_shape)}, targets {tuple(term.target_shape)}"
-    if term.kind in ("categorical", "sparse") and _width(term) == 1:
+    if term.kind in ("categorical", "sparse") and width_of(term) == 1:
         text = f"{term.loss} chooses among the units of the output, and there is only one."
-        fix = "Use binary_crossentropy with one sigmoid unit, or one unit for each class."
-        return _Mismatch("unsuitable_loss", "loss_function", text, fix)
+        return _Mismatch("unsuitable_loss", "loss_function", text, suiting_head(term))
     is_elementwise = term.kind in ("squared", "absolute", "binary", "categorical")
     if is_elementwise and math.prod(term.output_shape) != math.prod(term.target_shape):
         text = f"{shapes}. {term.loss} broadcasts one over the other."
-        fix = (
-            "Give the last layer one unit for each target. For class numbers, use "
-            "sparse_categorical_crossentropy."
-        )
+        fix = f"Give the output of {term.layer} the shape of the targets."
+        if form_of(term) not in ("dense", "amounts"):
+            fix = suiting_head(term)
         # A mask or a second copy of one target is possible, but not after a softmax.
-        return _Mismatch("shapes_broadcast", "loss_function", text, fix, _last(term) != "")
+        return _Mismatch("shapes_broadcast", "loss_function", text, fix, bool(term.functions))
     if term.ignores_pairing:
         text = f"{shapes}. The loss stays the same when the examples swap their targets."
         fix = "Give both the same shape inside the loss, so that they are compared row by row."
@@ -139,116 +151,119 @@ def _of_the_loss(term: Term) -> _Mismatch | None:
 
 
 def _of_the_labels(term: Term) -> _Mismatch | None:
-    targets, width = term.targets, _width(term)
-    span = f"The targets run from {targets.low:.3g} to {targets.high:.3g}"
+    targets, width, form = term.targets, width_of(term), form_of(term)
     if term.kind == "sparse":
         is_valid = targets.whole and targets.low >= 0 and targets.high < width
-        wanted, fix = f"whole numbers from 0 to {width - 1}", _number_classes(width)
+        wanted = f"whole numbers from 0 to {width - 1}"
+        are_labels = targets.whole or targets.distinct <= max(width, 2)
     elif term.kind in ("binary", "categorical"):
-        is_valid = targets.low >= -_SLACK and targets.high <= 1 + _SLACK
-        wanted = "values from 0 to 1"
-        fix = (
-            "Code two classes as 0 and 1. For more, use one unit for each class and "
-            "sparse_categorical_crossentropy."
-        )
+        is_valid = targets.low >= -SLACK and targets.high <= 1 + SLACK
+        wanted, are_labels = "values from 0 to 1", targets.distinct <= 2
     else:
         return None
     if is_valid:
         return _of_several_labels(term)
-    text = f"{span}{'' if targets.whole else ' and are not whole'}, but {term.loss} wants {wanted}."
-    if math.prod(term.target_shape[1:]) > _MOST_CLASSES and targets.distinct > _MOST_CLASSES:
-        if term.kind == "binary":  # Such as the pixels of an autoencoder.
-            return _Mismatch("invalid_labels", "target_scale", text, "Scale them to that range.")
-    elif targets.distinct > _MOST_CLASSES and (not targets.whole or term.kind != "sparse"):
-        fix = "They are amounts, not classes. Use mean_squared_error and a linear output."
-        return _Mismatch("unsuitable_loss", "loss_function", text, fix)
-    return _Mismatch("invalid_labels", "labels", text, fix)
+    text = f"The targets {span(targets.low, targets.high)}"
+    text += f"{'' if targets.whole else ' and are not whole'}, but {term.loss} wants {wanted}."
+    if are_labels:
+        return _Mismatch("invalid_labels", "labels", text, recoding(term))
+    if form == "dense" and term.kind == "binary":  # Such as the pixels of an autoencoder.
+        return _Mismatch("invalid_labels", "target_scale", text, recoding(term))
+    return _Mismatch("unsuitable_loss", "loss_function", text, suiting_head(term))
 
 
 def _of_several_labels(term: Term) -> _Mismatch | None:
     """Examples that are in several classes at once."""
-    per_example = term.targets.mean * _width(term)
-    if _width(term) == 1 or term.kind == "sparse" or per_example < 1.1:
+    per_example = term.targets.mean * width_of(term)
+    if width_of(term) == 1 or term.kind == "sparse" or per_example < 1.1:
         return None
-    text = f"An example's targets add up to {per_example:.2g} on average, "
-    fix = "For several labels at once, use a sigmoid and binary_crossentropy."
+    text = f"An example's targets add up to {number(per_example, 2)} on average, "
     if term.kind == "categorical":
         text += f"but {term.loss} is for one class out of many."
+        fix = f"Use binary_crossentropy, with a sigmoid in {term.layer}."
         return _Mismatch("unsuitable_loss", "loss_function", text, fix)
-    if _last(term) == "softmax":
+    if last_function(term) == "softmax":
         text += "but the outputs of a softmax add up to 1."
-        return _Mismatch("unreachable_targets", "final_activation", text, fix)
+        return _Mismatch(
+            "unreachable_targets", "final_activation", text, _activate(term, "sigmoid")
+        )
     return None
 
 
 def _squashed_twice(term: Term, evidence: Evidence, name: str) -> _Mismatch | None:
-    before = term.functions[:-1]
-    if _last(term) in _SQUASHING and before and before[-1] in (*_SQUASHING, "tanh", "relu"):
-        text = f"The output goes through a {before[-1]} and then a {_last(term)}."
-        fix = f"Take out the {before[-1]}, which limits what the {_last(term)} can give."
+    *before, last = term.functions or [""]
+    if last in _SQUASHING and before and before[-1] in _LIMITING:
+        text = f"The output goes through a {before[-1]} and then a {last}."
+        fix = f"Take out the {before[-1]}, which limits what the {last} can give."
         is_certain = before[-1] in _SQUASHING
         return _Mismatch("squashed_twice", "final_activation", text, fix, is_certain)
-    if not term.from_logits or _last(term) not in (*_SQUASHING, "tanh", "relu"):
+    if not term.from_logits or last not in _LIMITING:
         return None
     # Keras goes back to the logits if it can, and then no harm is done.
     losses = evidence.outcome.curves_of(name)[0].values
-    floor = _lowest_loss(2 if term.kind == "binary" else _width(term))
-    if _last(term) in _SQUASHING and len(losses) and losses.min() < floor:
+    floor = _lowest_loss(2 if term.kind == "binary" else width_of(term))
+    if last in _SQUASHING and len(losses) and losses.min() < floor:
         return None
-    text = f"The output has been through a {_last(term)}, but {term.loss} takes it for logits."
-    fix = f"Take the {_last(term)} out of that layer"
-    fix += ", or give the loss from_logits=False." if _last(term) in _SQUASHING else "."
-    return _Mismatch("squashed_twice", "final_activation", text, fix, is_certain=False)
+    text = f"The output has been through a {last}, but {term.loss} takes it for logits."
+    return _Mismatch("squashed_twice", "final_activation", text, _activate(term, None), False)
 
 
 def _unreachable(term: Term) -> _Mismatch | None:
-    function, targets = _last(term), term.targets
-    if function == "softmax" and _width(term) == 1:
-        text = "A softmax over one unit is always 1."
-        fix = 'Use activation="sigmoid" for a probability, or none for an amount.'
+    function, targets, width = last_function(term), term.targets, width_of(term)
+    are_shares = targets.low >= 0 and targets.high <= 1
+    if function == "softmax" and width == 1:
+        text, fix = "A softmax over one unit is always 1.", _activate(term, None)
+        if are_shares:
+            fix = _activate(term, "sigmoid")
         return _Mismatch("unreachable_targets", "final_activation", text, fix)
-    share = term.outputs.mean * _width(term)
-    if function == "softmax" and term.kind in ("sparse", "categorical") and abs(share - 1) > 0.05:
-        text = f"The softmax is over another axis: an example's outputs add up to {share:.2g}."
-        return _Mismatch("not_probabilities", "final_activation", text, "Give it axis=-1.")
+    total = term.outputs.mean * width
+    if function == "softmax" and term.kind in ("sparse", "categorical") and abs(total - 1) > 0.05:
+        text = f"The softmax is over another axis: a row's outputs add up to {number(total, 2)}."
+        fix = f"Give the softmax in {term.layer} axis=-1."
+        return _Mismatch("not_probabilities", "final_activation", text, fix)
     is_like_targets = math.prod(term.output_shape) == math.prod(term.target_shape)
-    if function not in _RANGES or not is_like_targets or term.kind in _CROSS_ENTROPIES:
+    if function not in _RANGES or not is_like_targets or term.kind in CROSS_ENTROPIES:
         return None
     low, high = _RANGES[function]
     # A few outliers beyond the range cost little. The bulk of the targets must be.
     bulk_low = max(targets.low, targets.mean - 1.5 * targets.std)
     bulk_high = min(targets.high, targets.mean + 1.5 * targets.std)
-    if max(low - bulk_low, bulk_high - high) > 0.1 * targets.std + _SLACK:
-        text = (
-            f"A {function} gives values from {low:.3g} to {high:.3g}, but the targets run from "
-            f"{targets.low:.3g} to {targets.high:.3g}."
-        )
-        fix = f"Take the {function} out of that layer, or scale the targets to its range."
+    if max(low - bulk_low, bulk_high - high) > 0.1 * targets.std + SLACK:
+        limit = f"above {high:g}" if bulk_high - high > low - bulk_low else f"below {low:g}"
+        text = f"A {function} gives no value {limit}, but the targets "
+        text += f"{span(targets.low, targets.high)}."
+        fix = _activate(term, None)
+        if form_of(term) == "dense" and targets.low >= 0 and 200 < targets.high <= 255:
+            fix = "Divide the targets by 255, as they seem to be pixels."
         return _Mismatch("unreachable_targets", "final_activation", text, fix, False)
-    total = targets.mean * _width(term)
+    total = targets.mean * width
     if function == "softmax" and term.kind != "other" and abs(total - 1) > 0.1:
-        text = f"The outputs of a softmax add up to 1, but an example's targets to {total:.3g}."
-        fix = "Use a sigmoid for values from 0 to 1, or no activation."
+        text = f"The outputs of a softmax add up to 1, but an example's targets to {number(total)}."
+        fix = _activate(term, "sigmoid" if are_shares else None)
         return _Mismatch("unreachable_targets", "final_activation", text, fix, False)
     return None
 
 
 def _no_probabilities(term: Term, evidence: Evidence) -> _Mismatch | None:
-    if term.kind not in _CROSS_ENTROPIES or term.from_logits or _last(term) in _SQUASHING:
+    last, outputs = last_function(term), term.outputs
+    if term.kind not in CROSS_ENTROPIES or term.from_logits or last in _SQUASHING:
         return None
-    outputs, layer = term.outputs, evidence.layer(term.layer)
-    is_in_range = outputs.low >= -_SLACK and outputs.high <= 1 + _SLACK
-    if is_in_range and layer.activation is None:
+    is_in_range = outputs.low >= -SLACK and outputs.high <= 1 + SLACK
+    if is_in_range and evidence.layer(term.layer).activation is None:
         return None  # The user's code may well make probabilities in a way of its own.
-    source = f"a {_last(term)}" if term.functions else "no activation"
     text = (
-        f"{term.loss} wants probabilities, and clips all else. The output has {source}, and runs "
-        f"from {outputs.low:.3g} to {outputs.high:.3g}."
+        f"{term.loss} wants probabilities, and clips all else. The output has "
+        f"{f'a {last}' if last else 'no activation'}, and its first values "
+        f"{span(outputs.low, outputs.high)}."
     )
-    wanted = "sigmoid" if term.kind == "binary" else "softmax"
-    fix = f'Give that layer activation="{wanted}"'
-    fix += "." if term.functions else ", or give the loss from_logits=True."
+    fix = _activate(term, "sigmoid" if term.kind == "binary" else "softmax")
     return _Mismatch("not_probabilities", "final_activation", text, fix, is_certain=False)
+
+
+def _activate(term: Term, activation: str | None) -> str:
+    if activation is None:
+        return f"Take the {last_function(term)} out of {term.layer}."
+    return f'Give {term.layer} activation="{activation}".'
 
 
 def _is_softmax(evidence: Evidence, path: str) -> bool:
@@ -266,15 +281,3 @@ def _highest_entropy(norm: float, classes: int) -> float:
     lead = (1 + math.sqrt(max((classes - 1) * (classes * norm**2 - 1), 0))) / classes
     rest = max(1 - lead, 1e-9)
     return -lead * math.log(lead) - rest * math.log(rest / (classes - 1))
-
-
-def _number_classes(units: int) -> str:
-    return f"Number the classes from 0 to {units - 1}, or give the last layer one unit for each."
-
-
-def _last(term: Term) -> str:
-    return term.functions[-1] if term.functions else ""
-
-
-def _width(term: Term) -> int:
-    return term.output_shape[-1] if len(term.output_shape) > 1 else 1

@@ -5,8 +5,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from normscope.diagnosis import remedies
-from normscope.diagnosis.evidence import Evidence, first_row, start_of_stretch, sustained
-from normscope.diagnosis.rule import and_others, finding, rule
+from normscope.diagnosis.evidence import (
+    UPDATE_TAGS,
+    Evidence,
+    first_row,
+    start_of_stretch,
+    sustained,
+)
+from normscope.diagnosis.rule import finding, rule
+from normscope.diagnosis.wording import and_others, number
 from normscope.interface import Array
 from normscope.runs import tags
 from normscope.runs.findings import Finding, Remedy
@@ -14,54 +21,103 @@ from normscope.runs.findings import Finding, Remedy
 # Shares of a variable's norm. A well-tuned step changes about 0.001.
 _LASTING_MEDIAN, _SUDDEN_MEDIAN, _LASTING_LAYER = 0.02, 0.1, 0.5
 _ABSURD_MEDIAN = 10
+_OVERGROWN = 4  # Times a kernel's first size.
+_FALLING = 0.1  # The share of the loss that went in the last quarter of the run.
+_TINY_BATCH = 4
+_RESTLESS = 0.05  # The change of the skill from one validation to the next.
 _STILL = 1e-6
 _CONVERGED = 1e-3  # Of the first gradient norm.
 
 
-@rule("large_updates", reads=[tags.UPDATES, tags.DEAD_UNITS, tags.LOSS_MAX, tags.LEARNING_RATE])
+@rule("negative_rate", reads=[tags.LEARNING_RATE])
+def negative_rate(evidence: Evidence) -> Iterator[Finding]:
+    """A schedule that has only just run past zero at the end has done no harm."""
+    steps, rates = evidence.curves[tags.LEARNING_RATE]
+    row = first_row(rates < -0.05 * rates.max(initial=0))
+    if row is not None and not evidence.outcome.has_learnt:
+        text = f"The learning rate is {number(rates[row])}, so each step raises the loss."
+        fix = f"Give the optimizer a positive learning_rate, such as {number(-rates[row])}."
+        if row:
+            fix = "End the schedule at 0 or above."
+        step, tag = evidence.onset(steps[row]), tags.LEARNING_RATE
+        yield finding("negative_rate", "learning_rate_low", step, tag, text, tag, fix)
+
+
+@rule(
+    "large_updates",
+    reads=[*UPDATE_TAGS, tags.DEAD_UNITS, tags.SATURATION, tags.LOSS_MAX, tags.LEARNING_RATE],
+)
 def large_updates(evidence: Evidence) -> Iterator[Finding]:
     """A small model may take large steps and thrive, so they must also be seen to do harm."""
     steps, names, main_tags, ratios = evidence.updates
     outcome = evidence.outcome
     if not len(steps) or outcome.has_learnt:
         return
-    ratios = np.where(ratios == 1, 0, ratios)  # Exactly 1 is a variable that has just left zero.
-    median = evidence.median_update.values
+    median, harm = evidence.median_update.values, _harm(evidence)
     signs = [sustained(ratios > _LASTING_LAYER), median > _ABSURD_MEDIAN]
-    has_failed = outcome.is_poor and (evidence.had_time or outcome.has_blown_up)
-    if has_failed:
-        signs += [median > _SUDDEN_MEDIAN / 2, sustained(median > _LASTING_MEDIAN)]
-    elif evidence.had_time:
-        if len(names) > 1:  # A lone layer may rightly jump to its solution.
-            signs.append(median > _LASTING_LAYER)
-        if _had_a_setback(evidence):
-            signs.append(median > _SUDDEN_MEDIAN)
-        if np.median(median[len(median) // 2 :]) > _LASTING_MEDIAN and len(names) > 1:
+    stays_large = np.median(median[len(median) // 2 :]) > _LASTING_MEDIAN
+    is_judged = evidence.had_time or outcome.has_blown_up
+    if is_judged and len(names) > 1:  # A lone layer may rightly jump to its solution.
+        signs.append(median > _LASTING_LAYER)
+    if is_judged and outcome.is_poor:
+        if harm or stays_large or outcome.has_blown_up:
+            signs += [median > _SUDDEN_MEDIAN / 2, sustained(median > _LASTING_MEDIAN)]
+    elif is_judged:
+        if harm:
+            signs.append(median > (_LASTING_MEDIAN if outcome.fails_validation else _SUDDEN_MEDIAN))
+        if stays_large and len(names) > 1 and not outcome.recent_gain > _FALLING:
             signs.append(sustained(median > _LASTING_MEDIAN))
     rows = [row for row in map(first_row, signs) if row is not None]
     if not rows:
         return
     row = min(rows)
     place = int(ratios[row].argmax())
-    text = (
-        f"One step changed it by {ratios[row, place]:.2g} times its norm, and the median layer by "
-        f"{median[row]:.2g}. About 0.001 is usual."
-    )
+    text = f"One step changed it by {number(ratios[row, place], 2)} times its norm"
+    if len(names) > 1:
+        text += f", and the median layer by {number(median[row], 2)}"
+    text += f". About 0.001 is usual.{harm}"
     if outcome.steps > 1:
         text += f" {outcome.in_words()}"
     step, where, fix = int(steps[row]), names[place], remedies.lower_rate(evidence)
     yield finding("large_updates", "learning_rate_high", step, where, text, main_tags[place], fix)
 
 
-def _had_a_setback(evidence: Evidence) -> bool:
-    """Whether the loss went far above its start, or most of some layer's units were lost."""
+def _harm(evidence: Evidence) -> str:
+    """A sentence on the marks that too large steps have left, if there are any."""
+    for collection, what in ((tags.DEAD_UNITS, "dead"), (tags.SATURATION, "saturated")):
+        before, after = evidence.at_start(collection), evidence.at_end(collection)
+        for name in after.keys() - evidence.output_layers:
+            if after[name] > max(0.7, before[name] + 0.4):
+                return f" {after[name]:.0%} of the units of {name} end {what}."
     peak = evidence.curves[tags.LOSS_MAX].values.max(initial=0)
-    before, after = evidence.at_start(tags.DEAD_UNITS), evidence.at_end(tags.DEAD_UNITS)
-    has_lost_units = any(after[name] > max(0.7, before[name] + 0.4) for name in after)
-    return peak > 5 * abs(evidence.outcome.first_loss) or has_lost_units
+    if peak > 5 * abs(evidence.outcome.first_loss):
+        return f" The loss shot up to {number(peak)}."
+    before, after = evidence.at_start(tags.KERNEL_GAIN), evidence.at_end(tags.KERNEL_GAIN)
+    growth = [after[name] / max(gain, 1) for name, gain in before.items()]
+    if len(growth) > 1 and np.median(growth) > _OVERGROWN / (1 + evidence.outcome.learns_nothing):
+        return f" The median kernel has grown {number(np.median(growth), 2)}-fold."
+    return ""
 
 
-@rule("stuck", reads=[tags.UPDATES, tags.GRADIENTS, tags.LEARNING_RATE])
+@rule("noisy_steps", reads=[tags.LEARNING_RATE])
+def noisy_steps(evidence: Evidence) -> Iterator[Finding]:
+    """Batches so small that each step undoes those before, and the loss stops falling."""
+    outcome, size = evidence.outcome, evidence.outcome.batch_size
+    if not (size <= _TINY_BATCH and evidence.had_time) or outcome.has_learnt:
+        return
+    if outcome.has_blown_up or outcome.recent_gain > _FALLING:
+        return
+    late = outcome.validation_skills.values[-5:]
+    jumps = np.diff(late)
+    is_restless = (jumps > _RESTLESS).any() and (jumps < -_RESTLESS).any()
+    if is_restless or outcome.skill < outcome.probe_skill - 0.1:
+        text = f"With batches of {size:.0f}, the loss has stopped falling. {outcome.in_words()}"
+        larger = remedies.change(evidence, "Use batches of 32.", {"trainer.batch_size": 32})
+        fixes = larger, remedies.lower_rate(evidence)
+        yield finding("noisy_steps", "learning_rate_high", None, tags.LOSS, text, tags.LOSS, *fixes)
+
+
+@rule("stuck", reads=[*UPDATE_TAGS, tags.GRADIENTS, tags.LEARNING_RATE])
 def stuck(evidence: Evidence) -> Iterator[Finding]:
     steps, names, main_tags, ratios = evidence.updates
     if evidence.outcome.skill_between(0.0, 0.1) > 0.3:  # Fine-tuning is meant to move little.
@@ -93,7 +149,7 @@ def stuck(evidence: Evidence) -> Iterator[Finding]:
     if any(optimizer.kind == "SGD" for optimizer in evidence.task.optimizers):
         adam = ["optimizer=adam", "optimizer.learning_rate=0.001"] if evidence.settings else []
         fixes.append(Remedy("Take an adaptive optimizer, such as Adam.", adam))
-    step, where = int(steps[onset]), names[place]
+    step, where = evidence.onset(steps[onset]), names[place]
     yield finding("stuck", "learning_rate_low", step, where, text, main_tags[place], *fixes)
 
 

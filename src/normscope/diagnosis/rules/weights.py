@@ -6,8 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from normscope.diagnosis import remedies
-from normscope.diagnosis.evidence import Evidence
-from normscope.diagnosis.rule import and_others, finding, rule
+from normscope.diagnosis.evidence import UPDATE_TAGS, Evidence, is_bias
+from normscope.diagnosis.rule import finding, rule
+from normscope.diagnosis.wording import and_others, number
 from normscope.runs import tags
 from normscope.runs.findings import Finding, Remedy
 
@@ -20,14 +21,17 @@ _HEAVY_DROPOUT = 0.75
 _KERAS_DEFAULT = 'kernel_initializer="glorot_uniform" or "he_normal"'
 
 
-@rule("identical_units", reads=[tags.KERNEL_SPREAD, tags.KERNEL_GAIN, tags.GRADIENTS])
+@rule("identical_units", reads=[tags.KERNEL_SPREAD, tags.KERNEL_GAIN, tags.GRADIENTS, tags.WEIGHTS])
 def identical_units(evidence: Evidence) -> Iterator[Finding]:
     """Equal units get equal gradients. One layer that starts at zero among random ones is fine."""
     start, end = evidence.at_start(tags.KERNEL_SPREAD), evidence.at_end(tags.KERNEL_SPREAD)
     gains, trained = evidence.at_start(tags.KERNEL_GAIN), evidence.trained_layers
     hidden = [name for name in start if name in trained and name not in evidence.output_layers]
     alike = [name for name in hidden if start[name] < _ALIKE]
-    if evidence.outcome.has_learnt or not alike:
+    if evidence.outcome.has_learnt:
+        return
+    if not alike:
+        yield from _always_zero(evidence)
         return
     lasting = [name for name in alike if end[name] < _ALIKE and evidence.outcome.steps >= 20]
     constant = [name for name in alike if gains[name] > 0]
@@ -38,7 +42,17 @@ def identical_units(evidence: Evidence) -> Iterator[Finding]:
         text += ", and they are still identical." if lasting else "."
         fix = f"Start from random weights: {_KERAS_DEFAULT}."
         tag, text = f"{tags.KERNEL_SPREAD}/{where}", text + and_others(affected, where)
-        yield finding("identical_units", "initialization", 1, where, text, tag, fix)
+        yield finding("identical_units", "initialization", None, where, text, tag, fix)
+
+
+def _always_zero(evidence: Evidence) -> Iterator[Finding]:
+    """Such as two embeddings that are multiplied, each of which keeps the other at 0."""
+    names = [name for name in evidence.at_start(tags.WEIGHTS) if not is_bias(name)]
+    zero = [name for name in names if not evidence.curves[f"{tags.WEIGHTS}/{name}"].values.any()]
+    if zero and evidence.had_time and evidence.outcome.is_poor:
+        text = f"It starts at 0, and has never left it.{and_others(zero, zero[0])}"
+        fix, tag = f"Start {zero[0]} from random values.", f"{tags.WEIGHTS}/{zero[0]}"
+        yield finding("identical_units", "initialization", None, zero[0], text, tag, fix)
 
 
 @rule("large_weights", "small_weights", reads=[tags.KERNEL_GAIN, tags.SATURATION, tags.GRADIENTS])
@@ -57,22 +71,25 @@ def initial_scale(evidence: Evidence) -> Iterator[Finding]:
     saturation = max(evidence.at_start(tags.SATURATION).values(), default=0)
     starts_far_off = start_skill < -2 or saturation > 0.3
     is_held_back = evidence.had_time and (outcome.is_poor or outcome.skill < 0.6)
+    # A few small kernels among ordinary ones are heads or residual branches, and are meant.
+    fades = (
+        len(small) >= max(len(gains) / 2, 2) and math.prod(gains[name] for name in small) < _FADED
+    )
     if large and (starts_far_off or (math.isnan(start_skill) and not is_normalized)):
         kind, affected, where = "large_weights", large, max(large, key=gains.__getitem__)
-    elif math.prod(gains[name] for name in small) < _FADED and is_held_back and not is_normalized:
+    elif fades and is_held_back and not is_normalized:
         kind, affected, where = "small_weights", small, min(small, key=gains.__getitem__)
     else:
         return
-    text = f"At the start, it scales its input by {gains[where]:.2g}, where about 1 is usual."
+    text = (
+        f"At the start, it scales its input by {number(gains[where], 2)}, where about 1 is usual."
+    )
     text += and_others(affected, where)
     fix = f"Scale the initial weights by the number of inputs: {_KERAS_DEFAULT}."
-    yield finding(kind, "initialization", 1, where, text, f"{tags.KERNEL_GAIN}/{where}", fix)
+    yield finding(kind, "initialization", None, where, text, f"{tags.KERNEL_GAIN}/{where}", fix)
 
 
-@rule(
-    "shrinking_weights",
-    reads=[tags.KERNEL_GAIN, tags.WEIGHTS, tags.UPDATES, tags.WEIGHT_DECAY_LOSS],
-)
+@rule("shrinking_weights", reads=[*UPDATE_TAGS, tags.WEIGHT_DECAY_LOSS])
 def shrinking_weights(evidence: Evidence) -> Iterator[Finding]:
     outcome, curves = evidence.outcome, evidence.curves
     if outcome.has_learnt or outcome.has_blown_up or not evidence.had_time:
@@ -91,6 +108,8 @@ def shrinking_weights(evidence: Evidence) -> Iterator[Finding]:
         return
     # A penalty that only prunes leaves a model that fits its training data better than new data.
     underfits = outcome.skill < 0.7 and not outcome.validation_gap > 0.1
+    if outcome.beats_the_probes and outcome.skill > outcome.probe_skill + 0.15:
+        return
     data_loss = outcome.last_loss - penalty.late_mean
     is_outweighed = math.isnan(outcome.skill) and (
         penalty.late_mean > 3 * abs(data_loss) or (decays and np.median([*shares.values()]) < 0.2)
@@ -98,19 +117,18 @@ def shrinking_weights(evidence: Evidence) -> Iterator[Finding]:
     if not (outcome.is_poor or underfits or is_outweighed):
         return
     where = min(shrunk, key=shares.__getitem__)
-    text = f"Its weights have shrunk to {shares[where]:.2g} of their first size."
+    text = f"Its weights have shrunk to {number(shares[where], 2)} of their first size."
     text += f"{and_others(shrunk, where)} {outcome.in_words()}"
     key, what = "optimizer.weight_decay", "the optimizer's weight_decay"
     if penalty.values.any():
-        text += f" The penalty began at {penalty.first:.3g}."
+        text += f" The penalty began at {number(penalty.first)}."
         key, what = "optimizer.weight_decay_loss", "the penalty on the weights"
     elif evidence.settings.get(_GRADIENT_DECAY):
         key, what = _GRADIENT_DECAY, "the weight decay"
     fix = remedies.scale(evidence, f"Lower {what} a hundredfold.", 0.01, key)
-    tag, step = f"{tags.KERNEL_GAIN}/{where}", evidence.first_step
+    tag = f"{tags.KERNEL_GAIN}/{where}"
     steps, values = curves[tag]
-    if len(steps):
-        step = int(steps[np.argmax(values < _SHRUNK * values[0])])
+    step = int(steps[np.argmax(values < _SHRUNK * values[0])]) if len(steps) else None
     yield finding("shrinking_weights", "regularization", step, where, text, tag, fix)
 
 
@@ -142,12 +160,12 @@ def heavy_dropout(evidence: Evidence) -> Iterator[Finding]:
         text = f"It drops {rates[where]:.0%} of its inputs.{and_others(heavy, where)}"
         text += f" {outcome.in_words()}"
         lower = dict.fromkeys(remedies.model_keys(evidence, "dropout", rates[where]), 0.2)
-        sentence = "Lower its rate, which is the share to drop and not to keep, to 0.5 or less."
+        sentence = f"Lower the rate of {where} to 0.5 or less. It is the share to drop."
         fix = remedies.change(evidence, sentence, lower)
-        yield finding("heavy_dropout", "regularization", 1, where, text, tags.LOSS, fix)
+        yield finding("heavy_dropout", "regularization", None, where, text, tags.LOSS, fix)
 
 
-@rule("untrained_layers", reads=[tags.KERNEL_GAIN, tags.GRADIENTS, tags.WEIGHTS, tags.UPDATES])
+@rule("untrained_layers", reads=[*UPDATE_TAGS, tags.GRADIENTS])
 def untrained_layers(evidence: Evidence) -> Iterator[Finding]:
     """Freezing is mostly meant, so it is blamed only for a poor result."""
     outcome, curves = evidence.outcome, evidence.curves
@@ -170,9 +188,9 @@ def untrained_layers(evidence: Evidence) -> Iterator[Finding]:
     text += f"{and_others(affected, affected[0])} {outcome.in_words()}"
     unfrozen: dict[str, object] = {"trainer.freeze": [], "trainer.train_only": []}
     unfrozen |= dict.fromkeys(remedies.model_keys(evidence, ".frozen", True), False)
-    sentence = "Make it trainable, unless its weights are pretrained for such data."
+    sentence = f"Make {affected[0]} trainable, unless its weights are pretrained for such data."
     fix = remedies.change(evidence, sentence, unfrozen)
     if forgotten:
         fix = Remedy("Pass all of model.trainable_variables to the tape and to the optimizer.")
     tag = f"{tags.KERNEL_GAIN}/{affected[0]}"
-    yield finding("untrained_layers", "disconnected", 1, affected[0], text, tag, fix)
+    yield finding("untrained_layers", "disconnected", None, affected[0], text, tag, fix)

@@ -101,7 +101,8 @@ function drawCurves() {
       continue;
     }
     const bands = bandsOf(series, tag, smoothing, axis), isLog = checkBox(`log-${side}`, wantsLog(bands), [`${id}-y`]);
-    const onsets = chosenRun().findings.filter((finding) => finding.tag === tag || finding === chosenFinding()).map((finding) => finding.step);
+    const onsets = chosenRun().findings.filter((finding) => finding.tag === tag || finding === chosenFinding())
+      .filter((finding) => !finding.whole_run).map((finding) => finding.step);
     drawCurveChart(id, tag, bands, { isLog, axis, onsets, smoothing });
     isMarked ||= $(id).data.some((trace) => trace.yaxis === "y2");
   }

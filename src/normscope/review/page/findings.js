@@ -19,7 +19,7 @@ const chosenFinding = () => runWithId(view.run)?.findings.find((finding) => find
 // The steps around the finding that was clicked, until the user zooms or resets chart `id`.
 function focusFor(id) {
   const finding = chosenFinding(), last = chosenRun().step ?? 0;
-  if (!finding || `${id}-x` in view) return undefined;
+  if (!finding || finding.whole_run || `${id}-x` in view) return undefined;
   const curve = curveOf(chosenRun(), "losses/total")?.steps ?? [];
   const near = curve.filter((step) => step < finding.step).slice(-4).concat(curve.filter((step) => step >= finding.step).slice(0, 5));
   const [low, high] = endsOf([...near, finding.step - FOCUS_SHARE * last, finding.step + FOCUS_SHARE * last]);

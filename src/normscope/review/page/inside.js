@@ -28,7 +28,7 @@ function drawInside() {
   const row = [view.row, finding?.tag].find((tag) => run.tags.has(tag) && (tags.includes(tag) || chosenFinding()))
     ?? ["losses/total", tags[0]].find((tag) => run.tags.has(tag));
   if (!isLoaded([run], [...tags, row, "losses/total"])) return false;
-  const onsets = finding ? [finding.step] : [];
+  const onsets = finding && !finding.whole_run ? [finding.step] : [];
   if (row) {
     const series = [{ label: run.label, runs: [run], style: { color: PALETTE[0], dash: "solid" } }];
     const bands = bandsOf(series, row, 0, "step");
@@ -55,7 +55,7 @@ function drawLayerMap(run, collection, names, { isRelative, onsets, finding }) {
     marked: names.filter((name) => finding && (within(name, finding.where) || finding.tag === `${collection}/${name}`)),
     onClick: (point) => change({ row: `${collection}/${names[point.pointIndex[0]]}`, "chart-row-y": null }),
   });
-  fill("heat-hint", `Click a row for its curve. ${colours}`, finding ? " The dashed line is where the finding begins." : "");
+  fill("heat-hint", `Click a row for its curve. ${colours}`, onsets.length ? " The dashed line is where the finding begins." : "");
 }
 
 function drawSamples() {
