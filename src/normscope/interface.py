@@ -174,6 +174,9 @@ class Split(ABC):
     unread: Set[int] = frozenset()
     """The examples for which `load` has given a stand-in. Evaluation leaves them out."""
 
+    is_drawn: bool = False
+    """Whether training draws new examples from the seeds, so that an index stands for none."""
+
     @abstractmethod
     def __len__(self) -> int: ...
 
@@ -311,6 +314,14 @@ class DataSource(ABC):
 
     def precompute_text(self, encoder: FrozenEncoder) -> None:  # noqa: B027
         """May likewise add `question_features`, the encoder's output for `question`."""
+
+    def example_names(self, split: str, indices: Array) -> list[str]:
+        """As the user would find them, such as by a file and a line."""
+        return [f"example {index} of {split}" for index in indices.tolist()]
+
+    def example_answers(self, batch: Arrays, outputs: Arrays) -> list[dict[str, str]]:
+        """May give each example's `target` and `prediction` in words, to show beside its loss."""
+        return []
 
     def samples(
         self, split: str, indices: Array, outputs: Arrays, end_points: Arrays

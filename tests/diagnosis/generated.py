@@ -26,6 +26,7 @@ def history(
     layers=None,
     task=None,
     variables=None,
+    example_losses=None,
     config=_CONFIG,
     **state,
 ):
@@ -33,7 +34,8 @@ def history(
 
     `curves` maps tags to a number, to a value for each of `STEPS`, or to None for a tag that is
     not logged. A `*` stands for each layer. `term`, `layers` and `task` change task.json,
-    `variables` replaces their order in layers.json, and further arguments go into run.json.
+    `variables` replaces their order in layers.json, `example_losses` are those of all training
+    examples at the end, and further arguments go into run.json.
     """
     loss = 1 - skill * (1 - np.exp(-(STEPS - 1) / 60)) if loss is None else loss
     losses = ("losses/total", "losses_mean/total", "losses_sampled/total", "eval/losses/total")
@@ -54,6 +56,11 @@ def history(
         "layers": with_activation("relu") | (layers or {}),
     }
     (folder / "task.json").write_text(json.dumps(described | (task or {})))
+    if example_losses is not None:
+        highest, size = sorted(example_losses, reverse=True)[:50], len(example_losses)
+        ranking = {"weights_step": 500, "size": size, "scored": size, "likely_wrong": None}
+        ranking |= {"mean_loss": np.mean(example_losses), "highest": highest, "examples": []}
+        (folder / "examples.json").write_text(json.dumps({"ranking": ranking}))
     return RunDirectory(folder)
 
 

@@ -28,6 +28,7 @@ from normscope.diagnosis.rules import (
     activations,
     balance,
     data,
+    examples,
     gradients,
     learning,
     losses,
@@ -638,6 +639,18 @@ CASES = [
         "embedding_collapse",
         {"skill": 0.2, "curves": {"norms_spread/embedding": from_step(250, 0.7, 0.04)}},
         {"curves": {"norms_spread/embedding": from_step(250, 0.7, 0.06)}},
+    ),
+    Case(
+        examples.dominant_examples,
+        "dominant_examples",
+        {"example_losses": [800] * 6 + [0.1] * 4794},
+        {"example_losses": [100] * 6 + [0.001] * 4794},  # All but a few hard ones are learnt.
+    ),
+    Case(
+        examples.dominant_examples,
+        "dominant_examples",
+        {"example_losses": [1e5] + [0.1] * 999},
+        {"example_losses": [1e5, 500, 100, 30, 10, 1] + [0.1] * 994},  # A heavy tail.
     ),
 ]
 

@@ -92,6 +92,14 @@ def test_a_run_evaluates_predicts_and_exports_with_its_stored_numbers(name, runs
     assert content_of(runs / name) == before
 
 
+def test_a_stored_run_lists_the_batch_of_a_step(runs, capsys):
+    before = content_of(runs / "table")
+    assert diagnose.main(["table", "--step", "2", "--json"]) == 0
+    listed = json.loads(capsys.readouterr().out)["examples"]
+    assert listed and all(example["name"].startswith("line ") for example in listed)
+    assert content_of(runs / "table") == before
+
+
 @pytest.mark.parametrize("name", harness.tiered(FINISHED, ["study/rgb2sfnorm__rgb2depth", "muon"]))
 def test_a_finished_run_trains_on_as_its_version_would(name, runs):
     run = Run(runs / name)

@@ -52,6 +52,10 @@ class Batches(ABC):
         """
         return _prefetched(lambda step: convert(self.at(step)), range(first, last + 1), workers)
 
+    def examples_of(self, step: int) -> Array | None:
+        """Their indices in the training split. None for a stream."""
+        return None
+
     def position_after(self, step: int) -> Any:
         """What a checkpoint must keep, beyond the step, for the batches to go on from there."""
         return None
@@ -80,6 +84,9 @@ class TrainingBatches(Batches):
         return np.concatenate(
             [self._order(int(e))[offsets[epochs == e]] for e in np.unique(epochs)]
         )
+
+    def examples_of(self, step: int) -> Array:
+        return self.indices(1 if self.first_batch_only else step)
 
     def _shards(self, step: int, replicas: Sequence[int]) -> dict[int, Arrays]:
         step = 1 if self.first_batch_only else step

@@ -60,7 +60,7 @@ def read_columns(
     `by_value` allows a JSON number to be spelled otherwise than in the file.
     """
     named = partial(names_of, other_names=other_names or {})
-    if path.suffix.lower() in (".parquet", ".pq"):
+    if is_parquet(path):
         lines, found = parquet_columns(path, named, plain)
     else:
         lines, found = _text_columns(path, required, named, header, plain, by_value)
@@ -88,6 +88,10 @@ def read_columns(
         raise MissingColumnError(f"{path} has no column {some_of(missing)}. {hint}")
     table.require_readable(required)
     return table
+
+
+def is_parquet(path: Path) -> bool:
+    return path.suffix.lower() in (".parquet", ".pq")
 
 
 def _text_columns(

@@ -11,7 +11,7 @@ _KINDS = ("loss_spike", "gradient_spike", NON_FINITE)
 
 def with_examples(finding: Finding, evidence: Evidence) -> Finding:
     """The evidence gains a sentence. It holds nothing of the data, since it may go to W&B."""
-    if finding.kind not in _KINDS or finding.step is None:
+    if finding.kind not in _KINDS or finding.whole_run:
         return finding
     blame = evidence.examples.behind(finding.step)
     if blame and blame.count:
@@ -20,6 +20,8 @@ def with_examples(finding: Finding, evidence: Evidence) -> Finding:
         return finding
     elif blame and blame.batch_size:
         text = f"{_scored_by(blame)}no example stands out in {_batch_of(blame, finding.step)}."
+    elif blame and blame.weights_step is None:
+        text = "All the training rows are finite."
     elif blame:
         text = f"{_scored_by(blame)}no single row accounts for it. fit does not tell its batch."
     elif evidence.state.get("watched") and evidence.has_ended:

@@ -12,8 +12,9 @@ from normscope.inference.stored import Which
 from normscope.interface import Array, Arrays, DataSource
 from normscope.runs.directory import RunDirectory
 from normscope.runtime.arrays import MisshapenError
-from normscope.runtime.devices import Devices, as_tensors
+from normscope.runtime.devices import Devices
 from normscope.runtime.evaluator import Evaluation, Evaluator
+from normscope.runtime.example_scorer import ExampleScorer
 from normscope.runtime.freezing import offer_frozen_encoders
 from normscope.runtime.network import Network
 from normscope.runtime.objective import Objective
@@ -35,18 +36,10 @@ def evaluate(
 
 def example_losses(run: RunDirectory, config: Config, split: str) -> Array:
     """Each example's own loss at the best checkpoint, without regularisation."""
-    network, objective, data, _ = _open(run, config, split, "best")
-    trainer, losses = config.trainer, []
-    for indices, arrays in evaluation_batches(
-        data.splits[split], trainer.batch_size, trainer.eval_batches
-    ):
-        batch = as_tensors(arrays)
-        both = (batch, network(batch, training=False))
-        for row in range(len(indices)):
-            alone = [{key: value[row : row + 1] for key, value in part.items()} for part in both]
-            terms = objective.terms(alone[0], alone[1], training=False).values()
-            losses.append(sum(float(tf.math.divide_no_nan(*term)) for term in terms))
-    return np.array(losses)
+    network, objective, data, devices = _open(run, config, split, "best")
+    score, trainer = ExampleScorer(network, objective, devices), config.trainer
+    batches = evaluation_batches(data.splits[split], trainer.batch_size, trainer.eval_batches)
+    return np.concatenate([score(batch).losses for _, batch in batches])
 
 
 def _open(

@@ -74,6 +74,15 @@ def callbacks_of_running_fits() -> list[keras.callbacks.CallbackList]:
     return list(_callback_lists("fit", "callbacks"))
 
 
+def arguments_of_fit(callbacks: keras.callbacks.CallbackList | None) -> dict[str, Any]:
+    """Of the running `fit` with these callbacks, without the rows of a `validation_split`."""
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if frame.f_code.co_name == "fit" and frame.f_locals.get("callbacks", ()) is callbacks:
+            names = ("x", "y", "sample_weight", "batch_size", "shuffle", "steps_per_epoch")
+            return {name: frame.f_locals.get(name) for name in names}
+    return {}
+
+
 def _callback_lists(function: str, variable: str) -> Iterator[keras.callbacks.CallbackList]:
     for frame, _ in traceback.walk_stack(inspect.currentframe()):
         value = frame.f_locals.get(variable) if frame.f_code.co_name == function else None
@@ -215,6 +224,11 @@ def compiled_loss_weights(model: keras.Layer) -> list[tuple[keras.Loss, float]]:
     """The losses that the model's steps call, in their order, each with its weight."""
     losses = getattr(getattr(model, "_compile_loss", None), "_flat_losses", None) or []
     return [(loss, 1.0 if weight is None else float(weight)) for _, loss, weight, _ in losses]
+
+
+def paired_loss(model: keras.Model) -> keras.Loss:
+    """The compiled loss of all outputs, without the penalties that `compute_loss` adds."""
+    return model._compile_loss
 
 
 def compile_arguments(model: keras.Model) -> dict[str, Any]:

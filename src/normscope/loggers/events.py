@@ -92,11 +92,18 @@ def text_summary(tag: str, text: str) -> Any:
 
 def findings_summary(findings: Sequence[Finding]) -> Any:
     blocks = [
-        f"{f.headline}\n{textwrap.fill(f.evidence)}\n{textwrap.fill(f.advice)}" for f in findings
+        "\n".join(
+            [f.headline, textwrap.fill(f.evidence), *_examples_of(f), textwrap.fill(f.advice)]
+        )
+        for f in findings
     ]
     if findings:
         blocks.insert(0, f"Verdict: {findings[0].cause_in_words}.")
     return text_summary("diagnosis", "\n\n".join(blocks) or "No findings.")
+
+
+def _examples_of(finding: Finding) -> list[str]:
+    return [f"  {example.in_words}" for example in finding.examples]
 
 
 def as_hparams(settings: Mapping[str, Any]) -> dict[str, bool | int | float | str]:

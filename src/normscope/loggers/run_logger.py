@@ -21,6 +21,7 @@ from normscope.loggers.failures import Failures
 from normscope.loggers.verdict import FindingsPrinter
 from normscope.measuring.summary import Summary
 from normscope.runs.directory import RunDirectory, Status
+from normscope.runs.examples import forget_examples_after
 from normscope.runs.findings import Finding, write_findings
 from normscope.runs.metrics import MetricsFile, read_rows, to_json
 from normscope.runs.progress import Progress
@@ -28,7 +29,7 @@ from normscope.runs.samples import write_samples
 from normscope.runs.tags import EXAMPLES_SEEN
 from normscope.runs.task import TaskDescription, write_task
 
-DESCRIBING = "Describing the task"
+DESCRIBING, SCORING_EXAMPLES = "Describing the task", "Scoring single examples"
 
 
 class RunLogger:
@@ -93,6 +94,7 @@ class RunLogger:
             progress, status="running", fingerprint=fingerprint, error=None, fault=None
         )
         write_findings(run, [])
+        forget_examples_after(run, progress.step)
         self._unopened = {
             name: partial(self._open, name, run, progress.step, graph)
             for name in self._config.logger.dashboards
@@ -230,6 +232,7 @@ class RunLogger:
             self._failures.tell_postponed()
             self._console.results(self.metrics, self._config)
             self._printer.verdict(self._findings)
+            self._printer.ranking(self._run)
             self._console.closing(self._run, self._config.trainer.monitor, self.metrics, hints)
 
     def _to_dashboards(self, write: Callable[[Dashboard], None]) -> None:

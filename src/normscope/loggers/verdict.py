@@ -2,14 +2,19 @@
 
 from collections.abc import Sequence
 
-from normscope.loggers.console import Console
+from normscope.loggers.console import Console, short_path
+from normscope.runs.directory import RunDirectory
+from normscope.runs.examples import ranking_path, stored_examples
 from normscope.runs.findings import NON_FINITE, Finding, Verdict
+
+_SHOWN_EXAMPLES = 8
 
 
 class FindingsPrinter:
     def __init__(self, console: Console) -> None:
         self._console = console
         self._told: dict[tuple[str, str, str], Finding] = {}
+        self._told_examples: list[list[str]] = []
 
     def warnings(self, findings: Sequence[Finding]) -> None:
         """While a run goes on: each cause, once. Its effects wait for the verdict."""
@@ -39,13 +44,32 @@ class FindingsPrinter:
             self._console.say(f"  - {effect.headline}. {effect.evidence}", "dim")
         for finding in others:
             self._tell(finding)
+        for finding in findings:
+            self._tell_examples(finding, f"  {finding.headline} has these examples:")
+
+    def ranking(self, run: RunDirectory) -> None:
+        ranking = stored_examples(run).ranking
+        if ranking:
+            style = "yellow" if ranking.likely_wrong else None
+            self._console.say(f"{ranking.in_words} See {short_path(ranking_path(run))}", style)
 
     def _tell(self, finding: Finding) -> None:
         if _key(finding) not in self._told:
             self._told[_key(finding)] = finding
             style = "bold red" if finding.kind == NON_FINITE else "bold yellow"
             self._console.say(finding.headline, style)
-            self._console.say(f"  {finding.evidence}\n  {finding.advice}")
+            self._console.say(f"  {finding.evidence}")
+            self._tell_examples(finding)
+            self._console.say(f"  {finding.advice}")
+
+    def _tell_examples(self, finding: Finding, heading: str | None = None) -> None:
+        """Two findings may have the same, and one may get them only after it was told."""
+        lines = [f"    {example.in_words}" for example in finding.examples]
+        if lines and lines not in self._told_examples:
+            self._told_examples.append(lines)
+            more = ["    diagnosis.json has more."] if len(lines) > _SHOWN_EXAMPLES else []
+            for line in filter(None, [heading, *lines[:_SHOWN_EXAMPLES], *more]):
+                self._console.say(line)
 
     def _told_causes(self) -> set[str]:
         return {finding.cause for finding in self._told.values()}

@@ -18,6 +18,7 @@ from normscope.review.entries import RunEntry, read_entry
 from normscope.review.layer_names import layers_by_collection
 from normscope.runs import migrate
 from normscope.runs.directory import RunDirectory
+from normscope.runs.examples import Ranking, stored_examples
 from normscope.runs.findings import Finding
 from normscope.runs.skipped_checks import skipped_checks
 from normscope.runs.tags import GRADIENTS, NORMS, UPDATES, WEIGHTS
@@ -62,6 +63,7 @@ class LoadedRun:
     findings: list[Finding] = field(default_factory=list)
     blocks: list[Block] = field(default_factory=list)
     layers: dict[str, list[str]] = field(default_factory=dict)  # By collection, in order.
+    ranking: Ranking | None = None  # Of the training examples.
     version: str = ""  # In the tab, this changes with the run's files.
     skipped_checks: str | None = None
 
@@ -107,7 +109,8 @@ def load_run(run: RunDirectory, *, findings: list[Finding] | None = None) -> Loa
         entry.note = findings[0].headline
     blocks = _blocks(curves, migrate.later_curves(entry.settings, curves.steps))
     layers = layers_by_collection(curves.tags, order)
-    return LoadedRun(entry, findings or [], blocks, layers, skipped_checks=skipped)
+    ranking = stored_examples(run).ranking
+    return LoadedRun(entry, findings or [], blocks, layers, ranking, skipped_checks=skipped)
 
 
 def _blocks(curves: Curves, derived: dict[str, Array]) -> list[Block]:

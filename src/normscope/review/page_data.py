@@ -18,6 +18,7 @@ from normscope.review.loaded_run import LoadedRun
 from normscope.review.report import Report, averaged_seeds
 from normscope.review.tables import FORMATS, Table
 from normscope.runs.directory import RunDirectory
+from normscope.runs.examples import RANKING_FILE
 from normscope.runs.findings import Finding
 from normscope.runs.metrics import to_json
 from normscope.runs.samples import read_samples
@@ -47,6 +48,7 @@ def overview(report: Report) -> dict[str, Any]:
                 "monitor": run.entry.settings.get("trainer.monitor"),
                 "findings": [_for_the_page(finding) for finding in run.findings],
                 "skipped": run.skipped_checks,
+                "ranking": _ranking_for_the_page(run),
                 "group": group_of[index],
                 "layout": layouts.setdefault(layout, len(layouts)),
             }
@@ -174,7 +176,16 @@ def _as_float32(values: Array) -> str:
 
 
 def _for_the_page(finding: Finding) -> dict[str, Any]:
-    return finding.to_json() | {"headline": finding.headline, "verdict": finding.cause_in_words}
+    examples = [example.in_words for example in finding.examples]
+    words = {"headline": finding.headline, "verdict": finding.cause_in_words, "examples": examples}
+    return finding.to_json() | words
+
+
+def _ranking_for_the_page(run: LoadedRun) -> dict[str, Any] | None:
+    if run.ranking is None:
+        return None
+    summary = f"{run.ranking.in_words} See {RANKING_FILE} in the run's folder."
+    return {"summary": summary, "examples": [each.in_words for each in run.ranking.examples]}
 
 
 def _table(table: Table) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from normscope.data.csv_output import csv_text
 from normscope.files import write_json, write_text
 from normscope.runs.directory import RunDirectory
 
+RANKING_FILE = "highest_losses.csv"
 MOST_NAMED = 20  # In a finding.
 _AFTERMATH = 25  # Steps. A batch may push the weights so far that the loss peaks only later.
 
@@ -65,6 +66,7 @@ class Ranking(BaseModel):
 
 class KeptExamples(BaseModel):
     blames: list[Blame] = []  # In the order of their steps.
+    suspects: dict[int, list[int]] = {}  # By step, the indices of those that seemed mislabelled.
     ranking: Ranking | None = None
 
     def behind(self, step: int) -> Blame | None:
@@ -74,7 +76,7 @@ class KeptExamples(BaseModel):
 
 
 def ranking_path(run: RunDirectory) -> Path:
-    return run.path / "highest_losses.csv"
+    return run.path / RANKING_FILE
 
 
 def stored_examples(run: RunDirectory) -> KeptExamples:
@@ -91,6 +93,12 @@ def add_blame(run: RunDirectory, blame: Blame) -> None:
     write_json(_path(run), kept.model_dump())
 
 
+def add_suspects(run: RunDirectory, step: int, indices: list[int]) -> None:
+    kept = stored_examples(run)
+    kept.suspects[step] = indices
+    write_json(_path(run), kept.model_dump())
+
+
 def write_ranking(
     run: RunDirectory, ranking: Ranking, listed: Sequence[Example], are_wrong: Sequence[bool]
 ) -> None:
@@ -102,7 +110,8 @@ def write_ranking(
         verdict = "" if ranking.likely_wrong is None else str(is_wrong).lower()
         rows.append([example.name, loss, verdict, *(example.fields.get(k, "") for k in keys)])
     write_text(ranking_path(run), csv_text(rows))
-    kept = KeptExamples(blames=stored_examples(run).blames, ranking=ranking)
+    kept = stored_examples(run)
+    kept.ranking = ranking
     write_json(_path(run), kept.model_dump())
 
 
@@ -110,8 +119,10 @@ def forget_examples_after(run: RunDirectory, step: int) -> None:
     """For a run that goes on from `step`, and so will end with other weights."""
     ranking_path(run).unlink(missing_ok=True)
     if _path(run).exists():
-        blames = [blame for blame in stored_examples(run).blames if blame.step <= step]
-        write_json(_path(run), KeptExamples(blames=blames).model_dump())
+        kept = stored_examples(run)
+        blames = [blame for blame in kept.blames if blame.step <= step]
+        suspects = {at: indices for at, indices in kept.suspects.items() if at <= step}
+        write_json(_path(run), KeptExamples(blames=blames, suspects=suspects).model_dump())
 
 
 def _path(run: RunDirectory) -> Path:

@@ -1,13 +1,14 @@
 """Copying variables to and from named arrays."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import keras
 import numpy as np
 
 from normscope.errors import UserError
-from normscope.interface import Arrays
+from normscope.interface import Array, Arrays
 from normscope.runs import migrate
 
 log = logging.getLogger(__name__)
@@ -42,6 +43,24 @@ def load_stored(variables: Mapping[str, keras.Variable], arrays: Arrays, source:
 
 def read_arrays(variables: Mapping[str, keras.Variable]) -> Arrays:
     return {name: np.array(variable.numpy()) for name, variable in variables.items()}
+
+
+@contextmanager
+def swapped_in(variables: Mapping[str, keras.Variable], arrays: Arrays) -> Iterator[None]:
+    """Inside, those of the `variables` that `arrays` names have its values."""
+    swapped = {name: variables[name] for name in arrays}
+    live = read_arrays(swapped)
+    load_arrays(swapped, arrays, "memory")
+    try:
+        yield
+    finally:
+        load_arrays(swapped, live, "memory")
+
+
+def non_finite_rows(values: Array) -> Array:
+    if values.dtype.kind != "f":
+        return np.zeros(len(values), bool)
+    return np.asarray(~np.isfinite(values).reshape(len(values), -1).all(axis=1))
 
 
 def non_finite_names(arrays: Arrays) -> list[str]:

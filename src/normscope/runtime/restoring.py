@@ -130,14 +130,14 @@ def restored_network(
     run: RunDirectory,
     config: Config,
     devices: Devices,
-    which: Literal["best", "last"],
+    which: Literal["best", "last"] | Checkpoint,
     example: Arrays | None = None,
 ) -> Network:
     """With the run's EMA weights if its evaluations used them.
 
     Whoever brings an `example` of the data will also compute the loss, so that is checked too.
     """
-    checkpoint = find_checkpoint(run.path, which)
+    checkpoint = which if isinstance(which, Checkpoint) else find_checkpoint(run.path, which)
     network = rebuilt_network(run, config, devices, checkpoint, example)
     ema = bool(config.optimizer.ema_decay) and config.trainer.eval_ema
     _load(network, checkpoint, ema=ema)

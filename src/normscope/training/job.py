@@ -19,7 +19,8 @@ from normscope.diagnosis.live import LiveDiagnosis
 from normscope.interface import Arrays
 from normscope.loggers.console import Console
 from normscope.loggers.progress_bar import ProgressBar
-from normscope.loggers.run_logger import RunLogger
+from normscope.loggers.run_logger import SCORING_EXAMPLES, RunLogger
+from normscope.measuring.spikes import JumpDetector
 from normscope.review.figures.dashboard_views import draw_layer_views
 from normscope.runs import checkpoints
 from normscope.runs.directory import RunDirectory, Status
@@ -40,6 +41,7 @@ from normscope.training.divergence.rewind import (
     first_failed_step,
     steps_between_snapshots,
 )
+from normscope.training.example_search import ExampleSearch
 from normscope.training.first_batches import FirstBatches
 from normscope.training.learning_rates import LearningRates
 from normscope.training.profiling import Profiler
@@ -126,13 +128,18 @@ class Job:
         self._probe = ProbeRecorder(self.network, self.step.objective, sample) if sample else None
         self._rates = LearningRates(self.network, self.step.updater)
         self.variables = self.step.updater.state()  # Weights, averages, optimizer, loss scale.
-        self.progress = Progress()
+        self.progress, self._jumps = Progress(), JumpDetector()
         self._check_every = steps_between_snapshots(self.variables)
 
     @cached_property
     def batches(self) -> Batches:
         """Made on first use, because `load_state` may give the data other splits."""
         return setup.open_batches(self.config, self.data, self.devices)
+
+    @cached_property
+    def _search(self) -> ExampleSearch | None:
+        run = self._directory
+        return ExampleSearch(self.step, self.data, self.batches, run) if run else None
 
     def run(self) -> Outcome:
         config, data = self.config, self.data
@@ -178,6 +185,9 @@ class Job:
                 )
             if status == "finished" and "test" in data.splits:
                 self._validation.test(logger, self.progress)
+            if status == "finished" and self._search:
+                with logger.warning_on_failure(SCORING_EXAMPLES):
+                    self._search.rank(self.progress, self._validation.best_weights)
             logger.write_skipped(data.skipped_later)
             logger.finish(self.progress, status, diagnosis.conclude)
         return Outcome(status, request.signal_number, logger.metrics)
@@ -221,6 +231,12 @@ class Job:
                 if due.log:
                     logger.add(step, result.summary)
 
+                # Find the examples behind a jump, while there are weights from before it.
+                for jump in self._jumps.take():
+                    if self._search:
+                        with logger.warning_on_failure(SCORING_EXAMPLES):
+                            self._search.blame_jump(jump, last_finite, step)
+
                 # Check that the state is finite, before anything is made of it.
                 if due.check or result.stop or result.diverged:
                     snapshot = self._snapshot()
@@ -231,6 +247,9 @@ class Job:
                         self._explain_divergence(logger, last_finite)
                         return "diverged"
                     last_finite = snapshot
+                if due.check and step < total and self._search:
+                    with logger.warning_on_failure(SCORING_EXAMPLES):
+                        self._search.look_early(step)
 
                 # Evaluate.
                 is_best = False
@@ -303,6 +322,7 @@ class Job:
             result.summary.scalars.update(progress.note_gradient(result.gradient_norm, log_every))
             if result.diverged:
                 break
+            self._jumps.note(step, result.loss, result.gradient_norm)
         unread.clear()
         return result
 
@@ -345,5 +365,7 @@ class Job:
             )
             logger.add_lead_up(lead_up)
             finding = locate_fault(self.step, failed) if failed else None
-            if self._directory and failed and finding:
+            if self._directory and self._search and failed and finding:
                 keep_fault(self._directory, finding, failed)
+                with logger.warning_on_failure(SCORING_EXAMPLES):
+                    self._search.blame_fault(finding, failed)

@@ -2,8 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 
 from normscope.config.schema import TrainerConfig
 from normscope.errors import UserError, suggest
@@ -13,7 +12,7 @@ from normscope.loggers.run_logger import RunLogger
 from normscope.runs.checkpoints import DamagedCheckpointError, checkpoint_path, read_checkpoint
 from normscope.runs.directory import RunDirectory
 from normscope.runs.progress import Progress
-from normscope.runtime.arrays import load_arrays, read_arrays
+from normscope.runtime.arrays import read_arrays, swapped_in
 from normscope.runtime.evaluator import Evaluator
 from normscope.training.step import TrainStep
 
@@ -51,7 +50,7 @@ class Validation:
         """Returns whether these are the best weights so far."""
         step, weights = progress.step, read_arrays(self._weights | self._averages)
         self._network.trained_steps = step
-        with self._using(weights if self._averages else {}):
+        with swapped_in(self._weights, weights if self._averages else {}):
             summary = self._evaluator("validation").summary
             logger.add(step, summary)
             logger.write_samples(step, "eval", lambda: self._evaluator.samples("validation"), step)
@@ -65,22 +64,15 @@ class Validation:
     def test(self, logger: RunLogger, progress: Progress) -> None:
         step, tested = progress.step, progress.best_step or progress.step
         self._network.trained_steps = tested
-        with self._using(self._best_weights or read_arrays(self._weights | self._averages)):
+        with swapped_in(self._weights, self.best_weights()):
             evaluation = self._evaluator("test")
             logger.add(step, evaluation.summary)
             logger.write_samples(step, "test", lambda: self._evaluator.samples("test"), tested)
         logger.write_predictions(evaluation.files())
 
-    @contextmanager
-    def _using(self, weights: Arrays) -> Iterator[None]:
-        """Swaps `weights` into the model, and the live ones back afterwards."""
-        variables = {name: self._weights[name] for name in weights}
-        live = read_arrays(variables)
-        load_arrays(variables, weights, "memory")
-        try:
-            yield
-        finally:
-            load_arrays(variables, live, "memory")
+    def best_weights(self) -> Arrays:
+        """Without validation, the last."""
+        return self._best_weights or read_arrays(self._weights | self._averages)
 
 
 def _monitored_value(trainer: TrainerConfig, scalars: Mapping[str, float]) -> float:

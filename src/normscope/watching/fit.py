@@ -11,9 +11,12 @@ from typing import Any
 import keras
 
 from normscope.errors import UserError
-from normscope.internals.keras import callbacks_of_running_fits, calling_callbacks
+from normscope.internals.keras import arguments_of_fit, callbacks_of_running_fits, calling_callbacks
+from normscope.loggers.run_logger import SCORING_EXAMPLES
 from normscope.measuring.taps import Method, wrapped
+from normscope.runs.directory import RunDirectory
 from normscope.watching.destination import has_backup
+from normscope.watching.fit_rows import FitRows
 from normscope.watching.losses import MEASURING
 from normscope.watching.result import Scores, epoch_tags
 from normscope.watching.resuming import fingerprint
@@ -31,6 +34,7 @@ class Fit:
         self._has_begun, self._batches, self._is_last_epoch = False, 0, False
         self._validated: str | None = None  # The fingerprint, if this epoch had a validation.
         self._logged: dict[str, float] = {}  # Of this epoch's logs.
+        self._rows: FitRows | None = None
         self._thread = threading.get_ident()
         session.prepare()
         session.of_fit.close()  # An earlier one may have raised an exception.
@@ -53,6 +57,9 @@ class Fit:
         steps, self._batches = max(done - self._batches, 1), done
         steps_left = planned - done if planned and self._is_last_epoch else None
         self._session.advance(steps, logs, steps_left)
+        if self._rows:
+            with self._session.failures.tolerated(SCORING_EXAMPLES):
+                self._rows.note_steps(steps)
 
     def log_epoch(self, logs: Mapping[str, Any], validated: str | None = None) -> None:
         """What is new in them, since callbacks may add to them."""
@@ -89,6 +96,10 @@ class Fit:
             session.close()
             raise
         session.scores = self._scores
+        if session.history:
+            with session.failures.tolerated(SCORING_EXAMPLES):
+                given, step = arguments_of_fit(self._list), session.history.progress.step
+                self._rows = FitRows.of(self._model, given, step)
 
     def _around_test_end(self, on_test_end: Method, /, *args: Any, **kwargs: Any) -> None:
         with self._session.failures.tolerated(MEASURING):
@@ -111,7 +122,17 @@ class Fit:
 
     def _end(self) -> None:
         self._session.update_state(stopped_early=bool(getattr(self._model, "stop_training", 0)))
+        self._name_rows()
         if self._closes:
             self._session.close()
         else:
             self._session.save_point(None)
+
+    def _name_rows(self) -> None:
+        rows, self._rows, history = self._rows, None, self._session.history  # It holds the data.
+        if rows and history and self._session.path:
+            with self._session.failures.tolerated(SCORING_EXAMPLES):
+                run, step = RunDirectory(self._session.path), history.progress.step
+                rows.keep(
+                    run, history.jumps.take(), self._scores.step_of(step), history.diverged_at
+                )

@@ -13,6 +13,7 @@ from normscope.config.schema import CollectionsConfig
 from normscope.internals.tensorflow import tapes_paused
 from normscope.loggers.failures import Failures
 from normscope.loggers.run_logger import DESCRIBING, state_after
+from normscope.measuring.spikes import JumpDetector
 from normscope.measuring.summary import Summary
 from normscope.runs import tags
 from normscope.runs.progress import Progress
@@ -47,7 +48,8 @@ class History:
         self._config, self._writer, self._failures = config, writer, failures
         self._hooks, self._optimizers = hooks, optimizers
         self._weights = WeightChanges(hooks.measurer)
-        self.progress, self._diverged = replace(start.progress), False
+        self.progress = replace(start.progress)
+        self.jumps, self.diverged_at = JumpDetector(), 0  # 0 while all is finite.
         self._first_step, self._last_point = start.step, start
         self._starts_run = not writer.continues_a_run
         self._unlogged = Summary({}, {})  # Of the last step, if it had no row.
@@ -92,7 +94,7 @@ class History:
         vital = [scalars.get(tag, 0.0) for tag in (tags.LOSS, tags.GRADIENT_NORM)]
         # Under loss scaling, a step without gradients was skipped, and its overflow is routine.
         is_skipped = tags.GRADIENT_NORM not in scalars and bool(hooks.applied)
-        diverges = not (self._diverged or is_skipped or all(map(math.isfinite, vital)))
+        diverges = not (self.diverged_at or is_skipped or all(map(math.isfinite, vital)))
         if diverges:
             self._add_last_step()
         self._writer.flush()
@@ -107,6 +109,7 @@ class History:
         if steps == 1:
             if tags.LOSS in scalars:
                 scalars |= progress.note_loss(scalars[tags.LOSS], every, share)
+                self.jumps.note(progress.step, scalars[tags.LOSS], scalars.get(tags.GRADIENT_NORM))
             scalars |= progress.note_gradient(scalars.get(tags.GRADIENT_NORM), every, share)
         self._unlogged = Summary(scalars, {})
         earlier_scores, self._scores = self._scores, {}
@@ -120,7 +123,7 @@ class History:
             self._add_last_step()
             self._scores, self._was_short = {}, share < _SHORT
         if diverges:
-            self._diverged = True
+            self.diverged_at = progress.step
             self._writer.update_state(status="diverged")
         is_time = self._crosses(last, progress.step, _ROWS_BETWEEN_DIAGNOSES * every)
         if diverges or ((is_first or is_time) and self._writer.is_diagnosis_due()):
@@ -167,7 +170,7 @@ class History:
             self._writer.add_point(point)
 
     def conclude(self, error: BaseException | None, result: Result | None = None) -> None:
-        ending = {"status": "diverged" if self._diverged else "finished"}
+        ending = {"status": "diverged" if self.diverged_at else "finished"}
         self._writer.update_state(**(ending if error is None else state_after(error)))
         if self.has_stepped or self._starts_run:
             self._writer.update_state(model_unseen=not self._hooks.taps.saw_a_call())

@@ -47,6 +47,10 @@ class Scores:
         if validated:
             self._validated.add(weights)
 
+    def step_of(self, last_step: int) -> int:
+        """Of the present weights, which a callback may have set back."""
+        return self._by_weights.get(fingerprint(self.model), Result(last_step, {})).step
+
     def result(self, last_step: int, failures: Failures) -> Result:
         """Weights that were never validated are validated now, unless that would use data up."""
         weights = fingerprint(self.model)

@@ -222,6 +222,11 @@ class ClipData(DataSource):
         )
         return np.stack(np.split(strip, clip.tiles, axis=1))
 
+    def example_names(self, split: str, indices: Array) -> list[str]:
+        """A snippet goes by its middle frame."""
+        windows = (self.windows[split][index] for index in indices)
+        return [window.clip.name_of(window.target) for window in windows]
+
     def _windows(self, clips: Splits, step: int) -> dict[str, list[Window]]:
         found = {}
         for split, members in clips.items():

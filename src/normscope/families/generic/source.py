@@ -24,7 +24,7 @@ from normscope.families.generic.entries import (
 from normscope.families.generic.expectations import Expectation, expected_target
 from normscope.families.generic.rows import Examples, digest_of, without_copies
 from normscope.families.generic.samples import samples_of
-from normscope.families.generic.scoring import TargetScorer
+from normscope.families.generic.scoring import TargetScorer, shown
 from normscope.families.generic.targets import Target, are_whole, squeezed
 from normscope.interface import Array, Arrays, DataSource, Sample, Scorer, Split
 
@@ -247,6 +247,14 @@ class ArrayData(DataSource):
     ) -> list[Sample]:
         batch, rows = self.splits[split].load(indices, None), self._examples[split].rows[indices]
         return samples_of(self.targets, rows.tolist(), batch, outputs)
+
+    def example_names(self, split: str, indices: Array) -> list[str]:
+        examples = self._examples[split]
+        origin = examples.label("inputs", self.input_names[0])
+        return [f"row {row} of {origin}" for row in examples.rows[indices].tolist()]
+
+    def example_answers(self, batch: Arrays, outputs: Arrays) -> list[dict[str, str]]:
+        return [fields for fields, _ in shown(self.targets, batch, outputs)]
 
     def batch_of(self, examples: Examples) -> Arrays:
         batch = self._inputs(examples)

@@ -13,6 +13,7 @@ from normscope.data import accounting
 from normscope.data.column_names import MissingColumnError, column_name, names_of
 from normscope.data.header import NoHeaderError
 from normscope.data.splitter import SplitOptions
+from normscope.data.tables import is_parquet
 from normscope.errors import Problems, UserError, some_of
 from normscope.families.columns.cells import Cells
 from normscope.families.columns.column import Column, layout_of
@@ -166,6 +167,14 @@ class TableData(ArrayData):
     def identifiers(self, examples: Examples) -> Arrays:
         columns, rows = self._uses.cells.by_label(self._identifiers), examples.inputs[""]
         return {label: np.array(own.only(rows).tolist(), object) for label, own in columns.items()}
+
+    def example_names(self, split: str, indices: Array) -> list[str]:
+        examples, path = self._examples[split].only(indices), Path(self._uses.cells.path)
+        unit = "row" if is_parquet(path) else "line"
+        names = [f"{unit} {line} of {path.name}" for line in examples.rows.tolist()]
+        for label, texts in list(self.identifiers(examples).items())[:1]:
+            names = [f"{name} ({label} {text})" for name, text in zip(names, texts, strict=True)]
+        return names
 
     def check_activations(self, last: Mapping[str, str]) -> None:
         """A model class is not consulted, so its targets were standardised unasked."""

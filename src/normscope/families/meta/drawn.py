@@ -17,6 +17,8 @@ class DrawnSplit(Split):
     `size` is that of a validation or test split.
     """
 
+    is_drawn = True
+
     def __init__(self, name: str, size: int, draw: Callable[[np.random.Generator], Arrays]) -> None:
         self._key, self._draw = zlib.crc32(name.encode()), draw
         self._size = _EPOCH if name == "train" else size

@@ -55,6 +55,7 @@ class PairData(DataSource):
         }
         self._take, self._key = self._images.take, "images"
         counts = [len(paths) for paths in trained.values()]
+        self._trained_images = sum(counts)
         turns = TURNS if options.turned_classes else 1
         training = {"train": _TrainingPairs(self, trained, turns, family_run)} if counts else {}
         self.splits = training | {
@@ -99,6 +100,12 @@ class PairData(DataSource):
                 Sample(picture, {"image": name, "same": same, "other": other}, other < same)
             )
         return samples
+
+    def example_names(self, split: str, indices: Array) -> list[str]:
+        """A pair goes by its first image."""
+        pairs = self._pairs.get(split)
+        rows = indices % self._trained_images if pairs is None else pairs[indices, 0]
+        return [str(self._paths[row]) for row in rows]
 
     def load(self, pairs: Array, seeds: Array | None, turns: Array | None = None) -> Arrays:
         images, identities = self._take(pairs), self._classes[pairs].astype(np.int32)

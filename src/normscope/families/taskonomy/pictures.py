@@ -32,8 +32,8 @@ def draw(
     elif prediction.ndim == 1:
         target = truth[task.target.kind]
         fields = fields | {
-            "target": _in_words(target, task, views),
-            "prediction": _in_words(prediction, task, views),
+            "target": in_words(target, task, views),
+            "prediction": in_words(prediction, task, views),
         }
         lines = [f"target: {fields['target']}", f"model: {fields['prediction']}"]
     elif task.metric is metrics.COLOURS:
@@ -57,9 +57,9 @@ def colorized(image: Array, ab: Array) -> Array:
     return colours.to_rgb(lab)
 
 
-def _in_words(values: Array, task: ViewTask, views: Views) -> str:
+def in_words(values: Array, task: ViewTask, views: Views) -> str:
     if task.target.kind == "vector":
-        return " ".join(f"{value:.2f}" for value in values)
+        return " ".join(f"{value:.2f}" if abs(value) < 1e6 else f"{value:.2e}" for value in values)
     label = int(values.argmax() if values.ndim else values)
     names = views.class_names if task.sees.count == 1 else ()
     return names[label] if names else str(label)

@@ -25,7 +25,7 @@ from normscope.errors import UserError, some_of
 from normscope.families.taskonomy.colours import bin_frequencies, by_frequency
 from normscope.families.taskonomy.geometry import Scale
 from normscope.families.taskonomy.inputs import Examples
-from normscope.families.taskonomy.pictures import draw
+from normscope.families.taskonomy.pictures import draw, in_words
 from normscope.families.taskonomy.stand_ins import StandIns
 from normscope.families.taskonomy.targets import TargetRequest
 from normscope.families.taskonomy.tasks import ViewTask
@@ -195,6 +195,20 @@ class TaskData(DataSource):
                 draw(images[position], own, prediction[position], fields, self.task, self.views)
             )
         return samples
+
+    def example_names(self, split: str, indices: Array) -> list[str]:
+        """One of several views goes by its first. A generated view has only a file in the cache."""
+        names = self.views.names if self.is_generated else self.views.files("rgb")
+        return [str(names[row]) for row in self._examples[split].anchors[indices]]
+
+    def example_answers(self, batch: Arrays, outputs: Arrays) -> list[dict[str, str]]:
+        if outputs["prediction"].ndim > 2:
+            return []
+        found = {"target": batch[self.task.target.kind], "prediction": outputs["prediction"]}
+        return [
+            {k: in_words(self.restored(v[row]), self.task, self.views) for k, v in found.items()}
+            for row in range(len(outputs["prediction"]))
+        ]
 
     def load(self, examples: Examples, indices: Array, seeds: Array | None) -> tuple[Arrays, Array]:
         """With the indices that were loaded, which differ where a bad file needed a stand-in."""

@@ -211,6 +211,24 @@ class VqaData(DataSource):
             samples.append(Sample(picture, fields, is_wrong))
         return samples
 
+    def example_names(self, split: str, indices: Array) -> list[str]:
+        questions = (self.questions[split][index] for index in indices)
+        return [
+            ("" if q.id is None else f"question {q.id}, ") + f"{q.text!r} on {q.image}"
+            for q in questions
+        ]
+
+    def example_answers(self, batch: Arrays, outputs: Arrays) -> list[dict[str, str]]:
+        """The target is the commonest answer. A model that writes its answer is not asked to."""
+        if self._answer_words:
+            return [{"target": self._answer_words.text(row)} for row in batch["answer_words"]]
+        known = (row[row > 0] for row in batch["answers"])
+        targets = (
+            self.vocabulary.answers[np.bincount(r).argmax()] if len(r) else "" for r in known
+        )
+        predictions = predicted_answers(outputs, self.vocabulary, None)
+        return [{"target": t, "prediction": p} for t, p in zip(targets, predictions, strict=True)]
+
     def _leave_out(self, skipped: Mapping[int, Path]) -> None:
         self.skipped_files = list(skipped.values())
         asked = (q for questions in self.questions.values() for q in questions)

@@ -54,15 +54,17 @@ function drawFindings() {
 function drawVerdict(run) {
   const failure = failureOf(run), [primary, ...rest] = run.findings;
   const effects = rest.filter((finding) => finding.cause === primary.cause);
-  const described = (finding) => element("p", {},
+  const listed = (examples) => element("ul", { className: "examples" }, ...examples.map((text) => element("li", {}, text)));
+  const described = (finding) => element("div", {}, element("p", {},
     element("button", { className: "link", title: run.id, onclick: () => chooseFinding(run.id, findingKey(finding)) }, `${finding.headline}.`),
-    ` ${finding.evidence}`);
+    ` ${finding.evidence}`), ...(finding.examples.length ? [listed(finding.examples)] : []));
   const folded = effects.length
     ? [element("details", {}, element("summary", {}, `${effects.length} more with the same cause`), ...effects.map(described))] : [];
   const cards = run.findings.filter((finding) => !effects.includes(finding)).map((finding) =>
     element("div", { className: cardClass(finding.kind === "non_finite") }, bold(verdictOf(finding)), described(finding),
       element("p", { className: "advice" }, finding.advice), ...(finding === primary ? folded : [])));
   if (failure) cards.unshift(element("div", { className: cardClass(true) }, bold(failure.headline), ` ${failure.reason}`));
+  if (run.ranking) cards.push(element("details", { id: "highest-losses" }, element("summary", {}, run.ranking.summary), listed(run.ranking.examples)));
   if (run.skipped) cards.push(element("p", { className: "hint" }, run.skipped));
   fill("run-findings", ...cards);
 }

@@ -1,0 +1,78 @@
+"""Each example's loss, from any loss that is written for a whole batch."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from normscope.interface import Array, LossTerm, Tensor
+
+Terms = Callable[[Any], Mapping[str, LossTerm]]
+
+_ROUNDING = 1e-2  # A loss may be computed in half precision.
+_MOST_VECTORIZED = 4096  # Numbers in an example.
+
+
+class ExampleLosses:
+    """`terms_of` gives the loss's terms for a nest of tensors with a row for each example.
+
+    An example's loss is that of a batch which holds it alone. If the loss `may_compare` examples,
+    and those losses do not add up to the batch's, it is the jackknife's pseudo-value instead: n
+    times the batch's loss, less n - 1 times the loss without that example. For a mean, the two
+    are the same.
+    """
+
+    def __init__(self, terms_of: Terms, graph: Callable[..., Any], *, may_compare: bool) -> None:
+        self._terms_of, self._may_compare = terms_of, may_compare
+        self._whole = graph(self._table)
+        self._alone = graph(partial(self._for_each, _only))
+        self._without = graph(partial(self._for_each, _all_but))
+
+    def __call__(self, given: Any) -> Array:
+        size = len(tf.nest.flatten(given)[0])
+        with np.errstate(all="ignore"):
+            if not self._may_compare or size == 1:
+                return _summed(self._alone(given).numpy())
+            whole = _summed(self._whole(given).numpy())
+            with suppress(Exception):  # The user's loss may need two examples, and raise anything.
+                alone = self._alone(given).numpy()
+                sums = _summed(alone.sum(axis=0)), _summed(alone).sum()
+                if not np.isfinite(whole) or np.isclose(sums, whole, _ROUNDING, 0).any():
+                    return _summed(alone)
+            return np.asarray(size * whole - (size - 1) * _summed(self._without(given).numpy()))
+
+    def _table(self, given: Any) -> Tensor:
+        """[terms, 2]: the totals and the counts."""
+        terms = self._terms_of(given).values()
+        return tf.stack([[tf.cast(part, tf.float32) for part in term] for term in terms])
+
+    def _for_each(self, rows_for: Callable[[Tensor, int], Tensor], given: Any) -> Tensor:
+        size = tf.nest.flatten(given)[0].shape[0]
+
+        def table_for(row: Tensor) -> Tensor:
+            rows = rows_for(row, size)
+            return self._table(tf.nest.map_structure(lambda part: tf.gather(part, rows), given))
+
+        # A loop would take longer than a small model's step. With large examples it does not.
+        numbers = sum(part.shape.num_elements() for part in tf.nest.flatten(given))
+        if rows_for is _only and numbers < _MOST_VECTORIZED * size and not tf.executing_eagerly():
+            with suppress(Exception):  # Not every op can be vectorized.
+                return tf.vectorized_map(table_for, tf.range(size), warn=False)
+        return tf.map_fn(table_for, tf.range(size), fn_output_signature=tf.float32)
+
+
+def _only(row: Tensor, size: int) -> Tensor:
+    return row[None]
+
+
+def _all_but(row: Tensor, size: int) -> Tensor:
+    return tf.range(size - 1) + tf.cast(tf.range(size - 1) >= row, tf.int32)
+
+
+def _summed(tables: Array) -> Array:
+    """The sum of the terms' means, from [..., terms, 2]."""
+    totals, counts = np.moveaxis(tables.astype(float), -1, 0)
+    return np.asarray(np.where(counts != 0, totals / counts, 0).sum(axis=-1))
