@@ -16,6 +16,7 @@ model:
   max_disparity: 1.0  # In the inverse of the poses' unit: nothing is nearer than 1 m.
   background_disparity: 0.01  # Of the white backdrop.
   geometry_first: true  # False is the original, whose disparity stays flat in a short run.
+  plain_heads: false  # For geometry_first. True starts the back layers grey, and they end flat.
   norm_momentum: 0.9  # The original's is 0.999, but it never used the statistics.
   dropout: 0.0  # On the encoder's output.
   spec:

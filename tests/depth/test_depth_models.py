@@ -288,6 +288,24 @@ def test_geometry_first_starts_from_the_input_on_planes_and_scores_the_nearest()
     assert scorer.metrics()["abs_rel"] < 1e-4 < scorer.metrics()["baseline/abs_rel"]
 
 
+@pytest.mark.parametrize("plain_heads", [False, True])
+def test_the_back_layer_can_learn_where_it_lands_unless_the_heads_are_plain(plain_heads):
+    _, model = built(f"model=layered_scene model.widths=[4,4] model.plain_heads={plain_heads}", 2)
+    ramp = np.broadcast_to(8 * np.arange(32, dtype=np.uint8)[:, None], (1, 2, 32, 32, 3))
+    sideways = np.eye(4, dtype=np.float32)[None]
+    sideways[0, 0, 3] = 0.3
+    batch = {"frames": ramp, "intrinsics": K, "motion": sideways}
+    bias = model.predictors[1][1].bias.value
+    with tf.GradientTape() as tape:
+        found = model(tf.nest.map_structure(tf.constant, batch))
+        grey_level = 255 * tf.reduce_mean(found["rendered_layers"][0, 0, 1, 4:-4, 4:-4])
+    # Grey levels per pixel, pixels per disparity, and the slope of the sigmoid at the start.
+    expected = 0 if plain_heads else -8 * (16 * 0.3) * 0.149
+    assert float(tape.gradient(grey_level, bias)[3]) == pytest.approx(expected, abs=0.6)
+    front = found["disparities"][0, 0, 0, ..., 0].numpy()
+    assert np.array_equal(front[0], front[1]) != plain_heads
+
+
 def test_overhang_spares_a_road_and_charges_a_hole_in_it():
     road = np.arange(1, 5, dtype=np.float32).reshape(1, 4, 1, 1)
     assert overhang(road) == 0

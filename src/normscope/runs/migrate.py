@@ -81,6 +81,7 @@ _LATER_MODEL_SETTINGS: dict[str, dict[str, Any]] = {
         "compiled": False,
         "masks": False,
     },
+    "normscope.families.depth.models.layered.LayeredScene": {"plain_heads": True},
 }
 _PLAINLY_SPLIT = (  # These readers went by name or position, not by content.
     "normscope.families.generic.arrays.load",
@@ -98,6 +99,7 @@ _MUON = "normscope.training.muon.Muon"  # It has since learnt to read the model.
 _SWEEP_SETTINGS = {
     "model.compiled": "false",
     "model.masks": "false",
+    "model.plain_heads": "true",
     "data.sample_weight": "null",
     "data.scale_targets": "true",
     "data.plain_split": "true",

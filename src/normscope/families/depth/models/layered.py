@@ -56,7 +56,9 @@ class LayeredScene(Composite):
     view, at half the size.
 
     With `geometry_first`, the front layer has the input's colours, the layers start as planes, and
-    the soft depth test passes no gradient, which would drown that of where a pixel lands.
+    the soft depth test passes no gradient, which would drown that of where a pixel lands. Unless
+    `plain_heads`, the other layers predict a change to the input's colours, because a grey layer
+    looks the same wherever it lands and so learns no disparity.
     """
 
     def __init__(
@@ -72,13 +74,14 @@ class LayeredScene(Composite):
         norm_momentum: float,
         dropout: float,
         geometry_first: bool = False,
+        plain_heads: bool = False,
     ) -> None:
         super().__init__(name="model", autocast=False)  # Cameras stay float32 in mixed precision.
         if own_stages >= len(widths):
             raise UserError(f"model.own_stages should be below the {len(widths)} of model.widths.")
         self._own_stages, self._largest = own_stages, max_disparity
         self._background = background_disparity
-        self._geometry_first = geometry_first
+        self._geometry_first, self._plain_heads = geometry_first, plain_heads
         self.encoder = Encoder(widths, norm_momentum)
         self.dropout = keras.layers.Dropout(dropout, name="dropout")
         simple = {j: widths[min(j, len(widths)) - 1] for j in range(1, _MOST_STAGES + 1)}
@@ -123,7 +126,10 @@ class LayeredScene(Composite):
             x = self.decoder(x, skips)
         layers: list[tuple[Tensor, Tensor]] = []
         for decoder, last in self.predictors:
-            values = tf.sigmoid(tf.cast(last(decoder(x, skips)), tf.float32))
+            logits = tf.cast(last(decoder(x, skips)), tf.float32)
+            if self._geometry_first and not self._plain_heads:
+                logits = logits + _input_logits(images) if layers else _with_copied_border(logits)
+            values = tf.sigmoid(logits)
             is_copied = self._geometry_first and not layers
             colours = tf.cast(images, tf.float32) / 255 if is_copied else values[..., :3]
             layers.append((colours, self._largest * values[..., -1:]))
@@ -175,6 +181,17 @@ def _flat_head(layer: int) -> keras.Layer:
         dtype="float32",  # In 16 bits, the biases would round a nearly flat map to a flat one.
         name=f"pred_{layer}",
     )
+
+
+def _input_logits(images: Tensor) -> Tensor:
+    """Of the three colours, and 0 for the disparity. Half a grey level keeps them finite."""
+    levels = tf.cast(images, tf.float32)
+    return tf.pad(tf.math.log((levels + 0.5) / (255.5 - levels)), [[0, 0], [0, 0], [0, 0], [0, 1]])
+
+
+def _with_copied_border(maps: Tensor) -> Tensor:
+    """The outermost pixels see zero padding, and mostly land in the margin that the loss omits."""
+    return tf.pad(maps[:, 1:-1, 1:-1], [[0, 0], [1, 1], [1, 1], [0, 0]], "SYMMETRIC")
 
 
 def _inverse(motion: Tensor) -> Tensor:
