@@ -617,6 +617,22 @@ CASES = [
         {"curves": {"norms_spread/embedding": 0.06}},
     ),
     Case(
+        balance.vanished_term,
+        "vanished_term",
+        {"curves": UNSEEN_TARGETS | {"losses/kl_loss": 0.003 + 0.05 * FALLING}},
+        {"curves": {"losses/kl_loss": 0.008 - 0.007 * FALLING}},  # It only has a small weight.
+    ),
+    Case(
+        balance.one_player_wins,
+        "one_player_wins",
+        {
+            "curves": {"losses/critic": 1e-4 + 0.5 * FALLING, "losses/fooling": 1 - 0.3 * FALLING},
+            "task": {"has_players": True},
+        },
+        {"curves": {"losses/critic": 0.02 + 0.5 * FALLING}},
+        overrides=[LOWER_RATE],
+    ),
+    Case(
         balance.starved_head,
         "starved_head",
         {

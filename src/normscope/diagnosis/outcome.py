@@ -35,8 +35,14 @@ class Outcome:
         self.first_loss, self.last_loss = curves[tags.LOSS].first, self.losses.late_mean
         # Those whose targets are seen, so that a constant prediction could be scored.
         self.terms = [] if self.is_adversarial else curves.names(tags.LOSSES_CONSTANT)
-        self.chance = sum(map(self.constant, self.terms))  # 0 if there is no such term.
-        self.floor = sum(map(self._floor_of, self.terms))
+        # The total may be a multiple of the terms, such as their sum over pixels, or hold others.
+        multiple = self._total_over_terms()
+        is_their_sum = 0.7 < multiple < 1.4
+        self._is_one_term = is_their_sum and len(self.terms) == 1
+        self.term_weight = 1.0 if is_their_sum or not 0 < multiple < math.inf else multiple
+        # On the scale of the total, and 0 if there is no such term.
+        self.chance = self.term_weight * sum(map(self.constant, self.terms))
+        self.floor = self.term_weight * sum(map(self._floor_of, self.terms))
         # What a change of the loss is compared with.
         self.scale = self.chance - self.floor or abs(self.first_loss)
 
@@ -222,14 +228,11 @@ class Outcome:
         floors = self._curves[f"{tags.LOSSES_FLOOR}/{term}"].values
         return float(floors.mean()) if len(floors) else 0.0
 
-    @cached_property
-    def _is_one_term(self) -> bool:
-        """The total may be a multiple of the term, or hold others, and is then no measure of it."""
-        if len(self.terms) != 1:
-            return False
-        steps, table = self._curves.table([tags.LOSS, f"{tags.LOSSES_SAMPLED}/{self.terms[0]}"])
-        total, term = table.sum(axis=0)
-        return bool(0.7 < np.divide(total - self.penalties_at(steps).sum(), term) < 1.4)
+    def _total_over_terms(self) -> float:
+        sampled = [f"{tags.LOSSES_SAMPLED}/{term}" for term in self.terms]
+        steps, table = self._curves.table([tags.LOSS, *sampled])
+        total = table[:, 0].sum() - self.penalties_at(steps).sum()
+        return float(total / table[:, 1:].sum()) if table[:, 1:].sum() else math.nan
 
     def _is_below(self, skill: float, fall: float) -> bool:
         if self.has_blown_up:

@@ -1,5 +1,6 @@
 """One term or player that wins outright, and outputs that then stop depending on the input."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -19,6 +20,8 @@ _STEPS_TO_FORM_DEPTH = 1000  # Depth stays flat until the poses are roughly righ
 _ALIKE = 0.05  # The share of an output's size that differs from example to example.
 _WON = 0.1  # Of a player's first loss, which is about its loss at chance.
 _VANISHED = 0.02  # Of a term's peak.
+_KL = re.compile(r"(\b|_)kld?(\b|_)", re.IGNORECASE)
+_EMPTY_CODE = 0.01  # Nats.
 _STARVED = 0.02  # Of another head's gradient norm.
 _CAUSE: Cause = "loss_balance"
 
@@ -33,7 +36,8 @@ def one_player_wins(evidence: Evidence) -> Iterator[Finding]:
     changes = {name: terms[name].late_mean / terms[name].first for name in players}
     winners = [name for name in players if 0 <= changes[name] < _WON]
     losers = [name for name in players if changes[name] > 2]
-    if winners and (losers or winners == players) and evidence.had_time:
+    is_outright = any(changes[name] < _WON / 10 for name in winners)
+    if winners and (losers or winners == players or is_outright) and evidence.had_time:
         # The user's own names come before those of Keras' loss objects.
         winner = min(winners, key=lambda name: name in evidence.task.terms)
         curve, tag = terms[winner], f"{tags.LOSSES}/{winner}"
@@ -52,18 +56,19 @@ def vanished_term(evidence: Evidence) -> Iterator[Finding]:
     """Such as a KL term, which is 0 once the code says nothing about the input."""
     outcome = evidence.outcome
     is_blank = outcome.is_poor if outcome.terms else bool(_collapsed(evidence, loss_fell=False))
-    if outcome.is_adversarial or outcome.has_blown_up or not (is_blank and evidence.had_time):
+    if outcome.is_adversarial or outcome.has_blown_up or not evidence.had_time:
         return
     for name, curve in _terms(evidence).items():
         tag, sizes = f"{tags.LOSSES}/{name}", abs(curve.values)
         if name in outcome.terms or tag == tags.WEIGHT_DECAY_LOSS:
             continue
-        row = onset_of_lasting(sizes < _VANISHED * sizes.max())
+        row = onset_of_lasting(sizes < _VANISHED * sizes.max()) if is_blank else None
+        sign = "the output has stopped depending on the input"
+        if row is None and _KL.search(name) and not (outcome.has_learnt or outcome.skill > 0.5):
+            row = onset_of_lasting(sizes < min(_EMPTY_CODE, sizes.max() / 2))
+            sign = "a code with so little divergence says next to nothing about the input"
         if row is not None and outcome.last_loss > 3 * abs(curve.late_mean):
-            text = (
-                f"It fell {from_to(sizes.max(), curve.late_mean)}, and the output has "
-                "stopped depending on the input."
-            )
+            text = f"It fell {from_to(sizes.max(), curve.late_mean)}, and {sign}."
             cause, sentence = _CAUSE, f"Give {name} less weight, or average it if it is summed."
             is_regularized = any(layer.is_regularized for layer in evidence.task.layers.values())
             if tag == tags.AUXILIARY_LOSS and is_regularized:

@@ -80,6 +80,8 @@ def explained(fault: Finding, findings: list[Finding], evidence: Evidence) -> Fi
     elif cause == "numerics" and fault.phase in ("forward", "loss"):
         earlier_causes = _BEFORE_A_FAULT
     for earlier in findings:
+        if earlier.cause == cause == "learning_rate_high":
+            break  # It comes before those that it explains.
         explains = earlier.cause in earlier_causes or earlier.kind == "negative_rate"
         if explains and earlier.step <= fault.step:
             return replace(fault, cause=earlier.cause).with_remedies(earlier.remedies)

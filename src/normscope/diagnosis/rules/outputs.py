@@ -112,7 +112,7 @@ def softmax_in_the_loss_too(evidence: Evidence) -> Iterator[Finding]:
     classes = round(math.exp(outcome.first_loss))
     floor, ceiling = _lowest_loss(classes), math.log(classes - 1 + math.e)
     losses, peaks = curves[tags.LOSS].values, curves[tags.LOSS_MAX].values
-    is_bounded = losses.min() > floor - 0.02 and max(*losses, *peaks) < ceiling
+    is_bounded = losses.min() > floor - 0.02 and max([*losses, *peaks]) < ceiling
     # Training keeps a true cross-entropy near the entropy of the outputs.
     entropy = _highest_entropy(curves[f"{tags.NORMS}/{ends[0]}"].late_mean, classes)
     is_falling = len(losses) > 3 and outcome.last_loss < 0.95 * outcome.first_loss

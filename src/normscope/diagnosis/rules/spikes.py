@@ -41,7 +41,7 @@ def outlying_batch(evidence: Evidence) -> Iterator[Finding]:
     are_classes = all(term.kind in CROSS_ENTROPIES for term in evidence.task.terms.values())
     if constants and are_classes:
         constants = [max(sum(constants), np.log(2))]
-    level = max(sum(constants) or abs(outcome.first_loss), np.median(losses))
+    level = max(outcome.term_weight * sum(constants) or abs(outcome.first_loss), np.median(losses))
     steps, peaks, shares = _peaks(evidence, *_OF_THE_LOSS)
     if outcome.is_adversarial or not level > 0:
         return
@@ -49,7 +49,7 @@ def outlying_batch(evidence: Evidence) -> Iterator[Finding]:
     for index in high:
         step, peak = int(steps[index]), peaks[index]
         before, after = losses[logged < step][-SUSTAINED:], losses[logged > step][:SUSTAINED]
-        if len(before) < 2 or _had_large_updates(evidence, step):
+        if len(before) < 2 or before.min() > level or _had_large_updates(evidence, step):
             continue
         is_calm = [abs(np.sort(part)[:1]) * _ABOVE_USUAL < peak for part in (before[-2:], after)]
         is_sudden = step - 1 in logged and abs(before[-1]) * _ABOVE_USUAL < peak
