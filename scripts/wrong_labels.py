@@ -14,7 +14,7 @@ import logging
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
 
@@ -24,8 +24,10 @@ from PIL import Image
 from normscope.commands import train
 from normscope.interface import Array
 
-Plant = Callable[[Array], Array]
-Data = tuple[list[str], list[str | None], Array]  # Overrides, and each example's name and change.
+Plant = Callable[..., Array]
+Data = tuple[
+    list[str], Sequence[str | None], Array
+]  # Overrides, and each example's name and change.
 _MOST_ROWS = 6000
 
 
@@ -75,7 +77,9 @@ def clusters(source: Path) -> tuple[Array, Array]:
     return 3.1 * np.eye(5, 12)[y] + random.normal(size=(3000, 12)), y
 
 
-def arrays(load: Callable, *, source: Path, to: Path, plant: Plant) -> Data:
+def arrays(
+    load: Callable[[Path], tuple[Array, Array]], *, source: Path, to: Path, plant: Plant
+) -> Data:
     x, truth = load(source)
     y, held, path = plant(truth), is_validation(len(x)), to / "a.npz"
     np.savez(path, x_train=x[~held], y_train=y[~held], x_val=x[held], y_val=y[held])
@@ -97,7 +101,7 @@ def faces(*, source: Path, to: Path, plant: Plant) -> Data:
     return ["model=keras", *data, "data.image_size=24", "data.cache=false"], names, given != truth
 
 
-DATA = {
+DATA: dict[str, Callable[..., Data]] = {
     "penguins": partial(table, "penguins.csv", "species"),
     "adult": partial(table, "adult.csv", "income"),
     "wine": partial(table, "wine_red.csv", "quality", "data.task=classification"),
@@ -138,7 +142,7 @@ def main() -> None:
         cells = []
         for share in options.shares:
             found = (counts(name, options.folder, share, seed) for seed in options.seeds)
-            wrong, named, right = sum(found)
+            wrong, named, right = np.sum(list(found), axis=0)
             cells.append(f"{right} of {named} named, of {wrong}" if share else f"{named} named")
         print(f"| `{name}` | {' | '.join(cells)} |", flush=True)
 

@@ -52,6 +52,10 @@ class Batches(ABC):
         """
         return _prefetched(lambda step: convert(self.at(step)), range(first, last + 1), workers)
 
+    def recall(self, step: int) -> Arrays | None:
+        """The whole batch of a past step, unless that would take a stream back."""
+        return joined(self.everywhere(step))
+
     def examples_of(self, step: int) -> Array | None:
         """Their indices in the training split. None for a stream."""
         return None

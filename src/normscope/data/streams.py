@@ -33,6 +33,10 @@ class StreamBatches(Batches):
     def position_after(self, step: int) -> Position:
         return self._read(step)[1]
 
+    def recall(self, step: int) -> Arrays | None:
+        kept = self._recent.get(1 if self.first_batch_only else step)
+        return kept[0] if kept else None
+
     def continue_from(self, step: int, position: Position | None) -> None:
         if position and step:
             # A stream that cannot go on where it was begins a new pass, with a new seed.

@@ -50,7 +50,10 @@ class ExampleSearch:
         """By the weights from `before` it, since the step may have wrecked those of `now`."""
         count = min(math.ceil(_USUAL_EXAMPLES / self._batches.batch_size), _MOST_USUAL_BATCHES)
         steps = range(max(jump.step - count, 1), jump.step + 1)
-        *earlier, batch = (joined(self._batches.everywhere(step)) for step in steps)
+        *recalled, batch = map(self._batches.recall, steps)
+        earlier = [other for other in recalled if other]
+        if not (batch and earlier):
+            return
         # Untrained weights have yet to tell a wrong label from a right one.
         candidates = {before.progress.step: weights_in(before.arrays, ema=False)}
         candidates |= {} if before.progress.step else {now: {}}

@@ -56,8 +56,8 @@ class RowScorer:
         x, y, sample_weight = self._batch(rows)
         outputs = self._forward(x, weights)
         losses = self._losses((y, outputs, sample_weight))
-        first = (keras.tree.flatten(nest)[0].numpy() for nest in (y, outputs["values"]))
-        return losses, *first
+        targets, output = (keras.tree.flatten(nest)[0].numpy() for nest in (y, outputs["values"]))
+        return losses, targets, output
 
     def _batch(self, rows: Array) -> tuple[Any, Any, list[Any]]:
         """The sample weights come in a list, which is empty if there are none."""
@@ -103,7 +103,7 @@ class RowScores:
 
     @cached_property
     def found(self) -> tuple[Array, list[Answers]]:
-        losses, answers = [], []
+        losses, answers = [], list[Answers]()
         for own, targets, outputs in self._batches(self.rows):
             losses.append(own)
             if loss := self.scorer.loss:
@@ -135,7 +135,8 @@ class RowScores:
         if self.scorer.loss is None or output.ndim > 1:
             return {}
         if kind_of(self.scorer.loss) in ("sparse", "categorical"):
-            target, output = target.argmax() if target.size > 1 else target, output.argmax()
+            target = np.array(target.argmax()) if target.size > 1 else target
+            output = np.array(output.argmax())
         if target.size > 1 or output.size > 1:
             return {}
         return {"target": f"{target.item():g}", "prediction": f"{output.item():g}"}
