@@ -139,11 +139,9 @@ def test_watch_names_the_wrong_labels_and_changes_nothing(tmp_path, capsys):
         listed(capsys, tmp_path / "run", "--step", 1)
 
 
-@pytest.mark.parametrize(
-    ("value", "shuffle"), tiered([(1e4, False), (1e4, True), (np.nan, True)], [(1e4, True)])
-)
-def test_watch_names_the_row_behind_a_spike_or_a_bad_value(tmp_path, value, shuffle):
-    x, _ = blobs(1600)
+@pytest.mark.parametrize("case", tiered([(1e4, False), (1e4, True), (np.nan, True)], [(1e4, True)]))
+def test_watch_names_the_row_behind_a_spike_or_a_bad_value(tmp_path, case):
+    (value, shuffle), (x, _) = case, blobs(1600)
     y = x.sum(axis=1)
     x[1500] = value
     watched_fit(tmp_path / "run", x, y, "mse", 1, shuffle=shuffle, epochs=2)
