@@ -140,15 +140,15 @@ def placeholders_among_targets(trial: Trial) -> float:
 
 @bug("bad_example")
 def one_corrupt_reading(trial: Trial) -> float:
-    """A sensor's overflow puts 9999 into one row of standardised inputs."""
+    """A sensor's overflow puts 999 into one row of standardised inputs."""
     data = regression(trial, generated.friedman(trial.random, 3000))
     if trial.buggy:
-        data.x[1234, 3] = 9999
+        data.x[1234, 3] = 999
 
     def make() -> keras.Model:
-        return compiled(stack(data, *dense(32, 32), layers.Dense(1)), Adam(0.004), "mse")
+        return compiled(stack(data, *dense(32, 32), layers.Dense(1)), SGD(0.02, 0.9), "mse")
 
-    return unexplained(fit(trial, make, data, epochs=16), data.y_test)
+    return unexplained(fit(trial, make, data, epochs=12), data.y_test)
 
 
 @bug("data_order", only="watch")

@@ -66,7 +66,7 @@ def batch_of_one(trial: Trial) -> float:
     data = regression(trial, real_data.mpg())
 
     def make() -> keras.Model:
-        return compiled(stack(data, *dense(24), layers.Dense(1)), SGD(0.05), "mse")
+        return compiled(stack(data, *dense(24), layers.Dense(1)), SGD(0.01, 0.9), "mse")
 
     return unexplained(
         fit(trial, make, data, epochs=12, batch_size=1 if trial.buggy else 32), data.y_test
