@@ -28,6 +28,11 @@ def test_a_run_logs_every_collection(model):
 
 
 @every_model
+def test_a_quick_run_has_no_finding(model):
+    assert json.loads((harness.trained(model).path / "diagnosis.json").read_text()) == []
+
+
+@every_model
 def test_a_run_resumes_exactly(model, tmp_path):
     run = harness.trained(model)
     killed = Run(shutil.copytree(run.path, tmp_path / "killed"))

@@ -113,7 +113,7 @@ def _for_keras(structure: Any) -> Any:
 
 def _named(split: str, parts: Sequence[Any]) -> dict[str, Any]:
     """Inputs, targets and weights by their names in an .npz file."""
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for kind, part in zip(("x", "y", "sample_weight"), parts, strict=False):
         if isinstance(part, Mapping | list | tuple):
             items = part.items() if isinstance(part, Mapping) else enumerate(part)

@@ -23,11 +23,11 @@ class Data:
     def validation(self) -> tuple[Array, Array]:
         return self.x_validation, self.y_validation
 
-    def with_inputs(self, change: Callable[[Array], Array]) -> Self:
+    def with_inputs(self, change: Callable[[Array], Any]) -> Self:
         x, validation, test = map(change, (self.x, self.x_validation, self.x_test))
         return replace(self, x=x, x_validation=validation, x_test=test)
 
-    def with_targets(self, change: Callable[[Array], Array]) -> Self:
+    def with_targets(self, change: Callable[[Array], Any]) -> Self:
         y, validation, test = map(change, (self.y, self.y_validation, self.y_test))
         return replace(self, y=y, y_validation=validation, y_test=test)
 

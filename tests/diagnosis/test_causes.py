@@ -12,6 +12,7 @@ from diagnosis.generated import (
     CLASSIFIER,
     SPARSE,
     USUAL,
+    at_step,
     from_step,
     history,
     with_activation,
@@ -143,6 +144,18 @@ def test_a_run_that_was_cut_short_is_judged_as_when_it_ran(tmp_path, status):
     """No process holds this run, so `running` is that of one that was killed."""
     assert diagnose(history(tmp_path / "cut", skill=0, status=status)) == []
     assert diagnose(history(tmp_path / "whole", skill=0))
+
+
+def test_a_fit_whose_batches_are_all_short_has_no_spike(tmp_path):
+    assert diagnose(history(tmp_path / "run", curves={"losses_max_share/total": 0.25})) == []
+
+
+@pytest.mark.parametrize(("heaviest", "kinds"), [(0.7, ["loss_spike"]), (3, [])])
+def test_a_hard_example_of_a_heavily_weighted_class_is_no_spike(tmp_path, heaviest, kinds):
+    curves = {"losses_max/total": at_step(300, 0.1, 15)}
+    curves["losses_constant/total"] = at_step(100, 0.4, heaviest)
+    run = history(tmp_path / "run", loss=0.01 + 0 * STEPS, term=CLASSIFIER, curves=curves)
+    assert [finding.kind for finding in diagnose(run)] == kinds
 
 
 def term_with(low, high, distinct, **more):

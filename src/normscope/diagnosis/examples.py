@@ -24,7 +24,7 @@ def with_examples(finding: Finding, evidence: Evidence) -> Finding:
         text = "All the training rows are finite."
     elif blame:
         text = f"{_scored_by(blame)}no single row accounts for it. fit does not tell its batch."
-    elif evidence.state.get("watched") and evidence.has_ended:
+    elif evidence.state.get("watched") and evidence.has_ended and finding.cause == "bad_example":
         text = "Its examples are not known: watch sees them only in a plain fit on arrays."
     else:
         return finding

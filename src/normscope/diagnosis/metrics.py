@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from normscope.diagnosis.curves import Curves
+from normscope.diagnosis.task_kinds import CROSS_ENTROPIES
 from normscope.runs.task import TaskDescription
 
 # Keras numbers a metric whose name is taken, as in auc_1.
@@ -27,7 +28,7 @@ def best_score(curves: Curves, task: TaskDescription, collection: str) -> Score 
 
 def _scores(curves: Curves, task: TaskDescription, collection: str) -> Iterator[Score]:
     term = next(iter(task.terms.values()), None)
-    commonest = term.commonest_share if term else None
+    commonest = term.commonest_share if term and term.kind in CROSS_ENTROPIES else None
     for name in curves.names(collection):
         tag = f"{collection}/{name}"
         value = curves[tag].finite().last

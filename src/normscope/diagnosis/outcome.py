@@ -212,7 +212,7 @@ class Outcome:
     def in_words(self) -> str:
         if math.isnan(self.skill):
             return f"The loss {course(self.first_loss, self.last_loss)}."
-        if self.fails_validation and not self.is_poor:
+        if self.validation_skill < _NO_SKILL and not self.is_poor:
             return (
                 f"The training loss is {number(self.last_loss)}, but the validation loss is "
                 f"{number(self.validation.last)}, which is no better than a constant prediction."

@@ -9,7 +9,7 @@ import numpy as np
 from normscope.interface import Array
 
 _WINDOW, _SETTLED = 50, 20  # Steps. A shorter history shows too little of the usual swing.
-_FREE_JUMPS, _STEPS_PER_JUMP = 20, 50
+_JUMPS_PER_DOUBLING = 10  # Of the steps, so that a long run spends next to no time on them.
 _SMALLEST_JUMP = 0.1  # Of the first loss.
 _EXPLAINED = 1 / 3  # Of a jump. The weights that score its batch are not the step's own.
 
@@ -43,7 +43,7 @@ class JumpDetector:
         self._norms.append(norm)
         is_new = height > 2 * self._peak and self._peak <= self._first_loss
         self._peak = max(self._peak, height) if height else 0.0
-        can_afford = self._count < _FREE_JUMPS + step // _STEPS_PER_JUMP
+        can_afford = self._count < _JUMPS_PER_DOUBLING * (2 + (step // 500).bit_length())
         if is_new and (can_afford or height > 2 * self._highest):
             self._count, self._highest = self._count + 1, max(self._highest, height)
             self._jumps.append(Jump(step, height))

@@ -100,11 +100,11 @@ def neighbour_skill(inputs: Array, targets: Array, weights: Array | None = None)
 
 
 def commonest_share(kind: LossKind, targets: Array) -> float | None:
-    """The accuracy of always naming the commonest class. Targets that do not count are NaN."""
+    """The accuracy of always giving the commonest target. Those that do not count are NaN."""
     counted = targets[np.isfinite(targets)]
-    if not counted.size or kind not in ("sparse", "categorical", "binary"):
+    if not counted.size:
         return None
-    if kind == "sparse":
+    if kind not in ("categorical", "binary"):
         return float(np.unique(counted, return_counts=True)[1].max() / counted.size)
     rows = targets.reshape(-1, targets.shape[-1] if targets.ndim > 1 else 1)
     if kind == "categorical":

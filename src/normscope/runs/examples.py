@@ -13,6 +13,7 @@ from normscope.runs.directory import RunDirectory
 
 RANKING_FILE = "highest_losses.csv"
 MOST_NAMED = 20  # In a finding.
+_SAME_JUMP = 5  # Steps. An innocent batch that is further back says nothing about a spike.
 _AFTERMATH = 25  # Steps. A batch may push the weights so far that the loss peaks only later.
 
 
@@ -71,7 +72,11 @@ class KeptExamples(BaseModel):
 
     def behind(self, step: int) -> Blame | None:
         """Of that step, or of the one shortly before it at which the trouble began."""
-        near = [blame for blame in self.blames if 0 <= step - blame.step <= _AFTERMATH]
+        near = [
+            blame
+            for blame in self.blames
+            if 0 <= step - blame.step <= (_AFTERMATH if blame.count else _SAME_JUMP)
+        ]
         return near[-1] if near else None
 
 

@@ -59,7 +59,7 @@ class Term(BaseModel):
     validation_offset: float | None = None  # Of the targets' mean, in standard deviations.
     linear_skill: float | None = None  # The held-out R² of a ridge regression on the inputs.
     neighbour_skill: float | None = None  # The same, of the mean of the nearest examples.
-    commonest_share: float | None = None  # The accuracy of always naming the commonest class.
+    commonest_share: float | None = None  # The accuracy of always giving the commonest target.
     # The best constant's loss and a perfect output's, scored as the validation loss is.
     validation_constant: float | None = None
     validation_floor: float = 0.0

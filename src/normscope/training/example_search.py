@@ -138,10 +138,12 @@ class ExampleSearch:
     def _using(self, weights: Arrays, step: int) -> Iterator[None]:
         network = self._step.network
         trained, network.trained_steps = network.trained_steps, step
+        statistics = network.read_statistics()  # A layer may change them even in evaluation.
         try:
             with swapped_in(network.weights, weights):
                 yield
         finally:
+            network.restore_statistics(statistics)
             network.trained_steps = trained
 
     def _scored(self, rows: Array) -> Iterator[tuple[Array, Scored, Array]]:

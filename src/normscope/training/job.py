@@ -235,6 +235,8 @@ class Job:
                 for jump in self._jumps.take():
                     if self._search:
                         with logger.warning_on_failure(SCORING_EXAMPLES):
+                            if self._on_servers:
+                                self._on_servers.fetch()
                             self._search.blame_jump(jump, last_finite, step)
 
                 # Check that the state is finite, before anything is made of it.

@@ -1,5 +1,6 @@
 """Naming the rows of the arrays that `fit` was given, once it has ended."""
 
+import heapq
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
@@ -16,6 +17,7 @@ from normscope.runs.examples import MOST_NAMED, Blame, Example, add_blame
 from normscope.runtime.arrays import non_finite_rows
 from normscope.watching.row_scores import RowScorer, RowScores, name_of_row
 
+_MOST_JUMPS = 20
 _MOST_COPIED = 2**24  # Numbers, in the weights that stand in if training wrecks the last ones.
 
 
@@ -52,7 +54,8 @@ class FitRows:
         self, run: RunDirectory, jumps: Sequence[Jump], weights_step: int, diverged_at: int
     ) -> None:
         """The model has the weights of `weights_step`."""
-        jumps = [jump for jump in jumps if jump.step > self._first_step]
+        own = (jump for jump in jumps if jump.step > self._first_step)
+        jumps = sorted(heapq.nlargest(_MOST_JUMPS, own, key=lambda jump: jump.height))
         is_ranked = self._steps >= FEWEST_STEPS and not diverged_at
         self._data = keras.tree.map_structure(_as_array, self._data)
         scorer = RowScorer(self._model, self._data, self._batch_size)
@@ -63,8 +66,9 @@ class FitRows:
             early = RowScores(scorer, self._early_weights, self._first_step + 1, rows)
             usable = [scores for scores in (last, early) if scores.has_finite_weights]
             for jump in jumps if usable else ():
-                blames = (self._blame(jump, scores) for scores in usable)
-                add_blame(run, next((b for b in blames if b.count), self._blame(jump, usable[0])))
+                blame = self._blame(jump, usable[0])
+                others = () if blame.count else (self._blame(jump, s) for s in usable[1:])
+                add_blame(run, next((other for other in others if other.count), blame))
             if is_ranked:
                 losses, wrong = last.found[0], likely_wrong(*last.found)
                 keep_ranking(run, losses, wrong, last.described, size=self._size, step=last.step)

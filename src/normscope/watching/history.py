@@ -54,9 +54,7 @@ class History:
         self._starts_run = not writer.continues_a_run
         self._unlogged = Summary({}, {})  # Of the last step, if it had no row.
         self._updates: dict[str, float] = {}  # Of the last update, until a row has them.
-        self._scores: dict[
-            str, float
-        ] = {}  # Of the last step's sample, if it was measured but has no row.
+        self._scores: dict[str, float] = {}  # Of the last step's sample, until a row has them.
         self._was_short = False  # Whether the last step that had a row had a short batch.
         self._is_new_fit, self._examples, self._newest_row = True, start.examples, start.step
         self._variable_order: dict[str, None] = {}
@@ -79,6 +77,7 @@ class History:
         """The model may have been compiled anew, and other layers may be trainable now."""
         self._is_new_fit = True
         self._hooks.variables(afresh=True)
+        self._hooks.batches.begin_fit()
         self._weights.forget()
         self._prepare(measured=True, compared=True)
 

@@ -75,6 +75,10 @@ class SampledBatches:
             self._validated[loss] += 1
             self._validation.gate.if_open(lambda: _keep_term(samples, name, loss, outputs, tensors))
 
+    def begin_fit(self) -> None:
+        """Its batches may be of another size."""
+        self._examples.clear()
+
     def share_of_usual(self, batch_size: int) -> float:
         """Call this once a step. It is under 1 for a short batch, such as an epoch's last."""
         self._examples[batch_size] += batch_size

@@ -88,7 +88,7 @@ def dice_score_as_the_loss(trial: Trial) -> float:
 def logarithm_of_a_sure_guess(trial: Trial) -> float:
     """A cross-entropy written by hand meets a probability of exactly 1."""
     x, species = real_data.penguins()
-    data = table(trial, (x, np.float32(species[:, None] == 2)))
+    data = table(trial, (x, (species[:, None] == 2).astype("float32")))
     margin = 0 if trial.buggy else 1e-7
 
     def log_loss(labels: Any, outputs: Any) -> Any:

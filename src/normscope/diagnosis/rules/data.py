@@ -105,7 +105,7 @@ def data_order(evidence: Evidence) -> Iterator[Finding]:
         elif (term.validation_offset or 0) > _SHIFTED and is_apart and are_classes:
             text = (
                 "Validation has another mix of classes than training, off by "
-                f"{number(term.validation_offset, 2)} standard deviations."
+                f"{number(term.validation_offset or 0, 2)} standard deviations."
             )
             fix = "Shuffle before splitting. Keras' validation_split takes the last rows."
         else:

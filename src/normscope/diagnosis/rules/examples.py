@@ -7,6 +7,7 @@ import numpy as np
 
 from normscope.diagnosis.evidence import Evidence
 from normscope.diagnosis.rule import finding, rule
+from normscope.diagnosis.task_kinds import CROSS_ENTROPIES
 from normscope.diagnosis.wording import number
 from normscope.runs import tags
 from normscope.runs.examples import RANKING_FILE
@@ -18,10 +19,12 @@ _HARM = 0.25  # Of the loss at chance.
 
 @rule("dominant_examples")
 def dominant_examples(evidence: Evidence) -> Iterator[Finding]:
-    """Not for classes: a rare one that is not learnt looks the same."""
+    """Not for classes, or amounts that are mostly 0: rare ones that are not learnt look alike."""
     ranking, outcome = evidence.examples.ranking, evidence.outcome
     has_classes = any(
-        term.kind in ("binary", "categorical", "sparse") or term.targets.distinct == 2
+        term.kind in CROSS_ENTROPIES
+        or (term.commonest_share or 0) > 0.5
+        or term.targets.distinct == 2
         for term in evidence.task.terms.values()
     )
     if ranking is None or len(ranking.highest) < 2 or ranking.highest[-1] < 0 or has_classes:

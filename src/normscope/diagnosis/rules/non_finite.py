@@ -76,6 +76,11 @@ def explained(fault: Finding, findings: list[Finding], evidence: Evidence) -> Fi
     cause = _cause_of(fault, evidence)
     earlier_causes: tuple[str, ...] = ()
     if cause == "learning_rate_high":
+        blame = evidence.examples.behind(fault.step)
+        if blame and blame.count and blame.step < fault.step:  # They set off the growth.
+            return replace(fault, cause="bad_example").with_remedies(
+                [Remedy(_FIX_BY_PHASE["input"])]
+            )
         earlier_causes = _BEFORE_AN_OVERFLOW
     elif cause == "numerics" and fault.phase in ("forward", "loss"):
         earlier_causes = _BEFORE_A_FAULT

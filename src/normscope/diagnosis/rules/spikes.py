@@ -36,14 +36,11 @@ _FIND_THE_EXAMPLE = "Correct or remove the examples that are to blame."
 def outlying_batch(evidence: Evidence) -> Iterator[Finding]:
     """A batch that is far worse than chance, in a calm run. It counts even if the run recovers."""
     outcome, (logged, losses) = evidence.outcome, evidence.curves[tags.LOSS].finite()
-    # Bad examples raise the constant's loss too, and it is near 0 where a rare class is missing.
-    constants = [np.quantile(outcome.curves_of(term)[1].values, 0.7) for term in outcome.terms]
-    are_classes = all(term.kind in CROSS_ENTROPIES for term in evidence.task.terms.values())
-    if constants and are_classes:
-        constants = [max(sum(constants), np.log(2))]
-    level = max(outcome.term_weight * sum(constants) or abs(outcome.first_loss), np.median(losses))
+    if outcome.is_adversarial or len(losses) < SUSTAINED:
+        return
+    level = max(_hard_batch_at_chance(evidence), np.median(losses))
     steps, peaks, shares = _peaks(evidence, *_OF_THE_LOSS)
-    if outcome.is_adversarial or not level > 0:
+    if not level > 0:
         return
     high = np.flatnonzero(peaks * shares > _ABOVE_CHANCE * level)
     for index in high:
@@ -53,7 +50,10 @@ def outlying_batch(evidence: Evidence) -> Iterator[Finding]:
             continue
         is_calm = [abs(np.sort(part)[:1]) * _ABOVE_USUAL < peak for part in (before[-2:], after)]
         is_sudden = step - 1 in logged and abs(before[-1]) * _ABOVE_USUAL < peak
-        if is_calm[0].any() and (is_calm[1].any() or is_sudden or evidence.is_batch_to_blame(step)):
+        is_to_blame = evidence.is_batch_to_blame(step)
+        if is_to_blame is False and outcome.has_learnt:
+            continue  # No example needs mending, and the run has got over it.
+        if is_calm[0].any() and (is_calm[1].any() or is_sudden or is_to_blame):
             text = f"One batch had a loss of {number(peak)}, where "
             text += f"{number(before[-2:].min())} had been usual."
             yield _loss_spike(evidence, step, text, times=len(high))
@@ -131,6 +131,20 @@ def _loss_spike(evidence: Evidence, step: int, text: str, *, times: int) -> Find
     return finding("loss_spike", "bad_example", step, tags.LOSS, text, tag, fix)
 
 
+def _hard_batch_at_chance(evidence: Evidence) -> float:
+    """The loss that a constant gets on a hard batch of sound examples, or else the first loss."""
+    outcome = evidence.outcome
+    constants = [outcome.curves_of(term)[1].values for term in outcome.terms]
+    if not constants:
+        return abs(outcome.first_loss)
+    if all(term.kind in CROSS_ENTROPIES for term in evidence.task.terms.values()):
+        # A rare class may be missing from most batches, and have a large weight.
+        loss = max(sum(values.max() for values in constants), np.log(2))
+    else:  # Outliers among the targets raise the constant's loss too.
+        loss = sum(np.quantile(values, 0.7) for values in constants)
+    return float(outcome.term_weight * loss)
+
+
 def _peaks(
     evidence: Evidence, plain: str, highest: str, its_step: str, its_share: str
 ) -> tuple[Array, Array, Array]:
@@ -163,7 +177,7 @@ def _intervals(evidence: Evidence) -> tuple[Array, Array, Array]:
     if len(steps) < 2:
         return steps, steps, steps
     short = np.isin(steps, curves[tags.LOSS_MAX_SHARE].steps)
-    if short.any():  # That peak hides the usual one, which the other rows show.
+    if short.any() and not short.all():  # That peak hides the usual one, which the other rows show.
         usual = Curve(steps[~short], (table[:, 1] - table[:, 0])[~short])
         table[short, 1] = table[short, 0] + np.interp(steps[short], *usual)
     # Fewer steps would show too little of the loss's usual swing.

@@ -23,6 +23,7 @@ _LASTING_MEDIAN, _SUDDEN_MEDIAN, _LASTING_LAYER = 0.02, 0.1, 0.5
 _ABSURD_MEDIAN = 10
 _OVERGROWN = 4  # Times a kernel's first size.
 _FALLING = 0.1  # The share of the loss that went in the last quarter of the run.
+_TOO_SURE = 0.3  # The validation skill of a model that fits its training data.
 _TINY_BATCH = 4
 _RESTLESS = 0.05  # The change of the skill from one validation to the next.
 _STILL = 1e-6
@@ -51,7 +52,9 @@ def large_updates(evidence: Evidence) -> Iterator[Finding]:
     """A small model may take large steps and thrive, so they must also be seen to do harm."""
     steps, names, main_tags, ratios = evidence.updates
     outcome = evidence.outcome
-    if not len(steps) or outcome.has_learnt:
+    # Overgrown weights make a model too sure, which shows only in its validation loss.
+    is_too_sure = outcome.fits_training_data and outcome.validation_skill < _TOO_SURE
+    if not len(steps) or (outcome.has_learnt and not is_too_sure):
         return
     median, harm = evidence.median_update.values, _harm(evidence)
     signs = [sustained(ratios > _LASTING_LAYER), median > _ABSURD_MEDIAN]
@@ -64,7 +67,8 @@ def large_updates(evidence: Evidence) -> Iterator[Finding]:
             signs += [median > _SUDDEN_MEDIAN / 2, sustained(median > _LASTING_MEDIAN)]
     elif is_judged:
         if harm:
-            signs.append(median > (_LASTING_MEDIAN if outcome.fails_validation else _SUDDEN_MEDIAN))
+            has_failed = outcome.fails_validation or is_too_sure
+            signs.append(median > (_LASTING_MEDIAN if has_failed else _SUDDEN_MEDIAN))
         if stays_large and len(names) > 1 and not outcome.recent_gain > _FALLING:
             signs.append(sustained(median > _LASTING_MEDIAN))
     rows = [row for row in map(first_row, signs) if row is not None]

@@ -34,11 +34,11 @@ def identical_units(evidence: Evidence) -> Iterator[Finding]:
         yield from _always_zero(evidence)
         return
     lasting = [name for name in alike if end[name] < _ALIKE and evidence.outcome.steps >= 20]
-    constant = [name for name in alike if gains[name] > 0]
+    constant = [name for name in alike if gains.get(name)]
     affected = lasting or constant or (alike if alike == hidden else [])
     if affected:
         where = affected[0]
-        text = "Its kernel starts at 0" if gains[where] == 0 else "Its units all start alike"
+        text = "Its kernel starts at 0" if gains.get(where) == 0 else "Its units all start alike"
         text += ", and they are still identical." if lasting else "."
         fix = f"Start from random weights: {_KERAS_DEFAULT}."
         tag, text = f"{tags.KERNEL_SPREAD}/{where}", text + and_others(affected, where)
