@@ -132,6 +132,21 @@ def test_a_low_training_loss_does_not_excuse_a_rate_that_has_ruined_validation(t
     assert "overfitting" in {effect.kind for effect in effects}
 
 
+def test_steps_that_kill_the_units_as_the_rate_warms_up_are_no_overfitting(tmp_path):
+    curves = {"updates/*/kernel": from_step(150, 0.05, 1e-3), "eval/losses/total": 1 + STEPS / 600}
+    curves |= {"dead_units/late": from_step(100, 0.1, 0.94), "eval/r2": 0.35}
+    primary, *_ = diagnose(history(tmp_path / "run", skill=0.6, curves=curves))
+    assert primary.cause == "learning_rate_high"
+
+
+def test_units_that_are_off_for_a_single_example_are_not_dead(tmp_path):
+    curves = {"dead_units/late": 0.9, "examples_seen": STEPS}
+    assert diagnose(history(tmp_path / "one", skill=0.45, curves=curves)) == []
+    assert diagnose(
+        history(tmp_path / "many", skill=0.45, curves=curves | {"examples_seen": 32 * STEPS})
+    )
+
+
 def test_a_weight_that_starts_near_zero_does_not_make_a_low_rate_look_high(tmp_path):
     size = 1e-8 + 1e-5 * STEPS
     curves = {"weights/*/kernel": size, "kernel_gain/*": None, "updates/*/kernel": 1000 / STEPS**2}

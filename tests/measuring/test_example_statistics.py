@@ -52,6 +52,16 @@ def test_wrong_labels_are_named_though_the_model_has_learnt_their_share():
     assert found <= set(range(30)) and len(found) >= 25
 
 
+@pytest.mark.parametrize(
+    ("classes", "wrong", "some"), [(4, 20, True), (40, 20, False), (4, 200, False)]
+)
+def test_small_classes_and_a_model_that_is_mostly_wrong_accuse_no_label(classes, wrong, some):
+    truth = np.arange(400) % classes
+    labels = np.where(np.arange(400) < wrong, (truth + 1) % classes, truth)
+    logits = 6 * np.eye(classes)[truth] + np.random.default_rng(0).normal(size=(400, classes))
+    assert bool(named("sparse", labels, logits)) == some
+
+
 def test_wrong_amounts_are_named_and_errors_that_grow_with_the_amount_are_not():
     random = np.random.default_rng(0)
     amounts = np.exp(random.normal(size=2000))

@@ -14,6 +14,10 @@ from normscope.commands import diagnose
 from normscope.errors import UserError
 from normscope.interface import LossTerm
 from normscope.measuring.example_losses import ExampleLosses
+from normscope.measuring.spikes import Jump
+from normscope.runs.directory import RunDirectory
+from normscope.runs.examples import stored_examples
+from normscope.watching.fit_rows import FitRows
 
 ARRAYS = ("model=keras", "data=arrays", "trainer.batch_size=16", "logger.samples=0")
 
@@ -148,3 +152,16 @@ def test_watch_names_the_row_behind_a_spike_or_a_bad_value(tmp_path, case):
     found = findings_of(tmp_path / "run")
     kinds = found.keys() & {"non_finite", "gradient_spike", "loss_spike"}
     assert kinds and all(names_in(found[kind]) == ["row 1500 of x"] for kind in kinds)
+
+
+def test_watch_names_an_outlying_row_whose_loss_has_become_small(tmp_path):
+    x, y = blobs(1600)
+    x[1500] *= 1e3
+    model = keras.Sequential([keras.Input(x.shape[1:]), keras.layers.Dense(3, "softmax")])
+    model.compile("sgd", "sparse_categorical_crossentropy")
+    y[1500] = np.argmax(model(x[1500:1501]))
+    given = {"x": x, "y": y, "sample_weight": None, "batch_size": 16}
+    rows = FitRows(model, given | {"shuffle": True, "steps_per_epoch": None}, first_step=0)
+    run = RunDirectory(tmp_path)
+    rows.keep(run, [Jump(30, 20.0)], weights_step=40, diverged_at=0)
+    assert [e.name for e in stored_examples(run).behind(30).examples] == ["row 1500 of x"]

@@ -23,7 +23,9 @@ def with_examples(finding: Finding, evidence: Evidence) -> Finding:
     elif blame and blame.weights_step is None:
         text = "All the training rows are finite."
     elif blame:
-        text = f"{_scored_by(blame)}no single row accounts for it. fit does not tell its batch."
+        text = (
+            f"{_scored_by(blame)}no row stands out, and fit does not tell which were in the batch."
+        )
     elif evidence.state.get("watched") and evidence.has_ended and finding.cause == "bad_example":
         text = "Its examples are not known: watch sees them only in a plain fit on arrays."
     else:

@@ -84,9 +84,13 @@ class Outcome:
     @cached_property
     def training_skill(self) -> float:
         """From the logged batches or, if those are too small to tell, from the mean of all."""
-        if self._is_one_term and self.batch_size < _TELLING_BATCH and self.steps > 100:
+        if self._is_one_term and self.has_small_batches and self.steps > 100:
             return float(1 - self.quarters[-1] / self.scale)
         return self.skill_between(None)
+
+    @property
+    def has_small_batches(self) -> bool:
+        return self.batch_size < _TELLING_BATCH
 
     @cached_property
     def batch_size(self) -> float:
@@ -220,6 +224,12 @@ class Outcome:
         term = min(self.terms, key=lambda name: np.nan_to_num(self.skill_of(name), nan=np.inf))
         loss, chance = (curve.late_mean for curve in self.curves_of(term))
         name = "The loss" if len(self.terms) == 1 else term
+        if self._is_one_term and math.isfinite(self.quarters[-1]):  # Of all steps, and not a few.
+            name, loss = (
+                "Over the last quarter of the run, the loss",
+                self.quarters[-1] + self.floor,
+            )
+            chance = self.chance
         return (
             f"{name} is {number(loss)}, where the best constant prediction gets {number(chance)}."
         )

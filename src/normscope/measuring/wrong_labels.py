@@ -19,6 +19,7 @@ _SHARPNESSES = np.geomspace(0.25, 32, 29)
 _FREEDOMS = (4.0, 8.0, 30.0)  # Of Student's t. Honest errors often have heavy tails.
 _SHARES = np.geomspace(1e-4, 0.3, 30)
 _LEARNT_SHARE = 0.25  # Of a class's examples, that the model gives that class.
+_LEARNT_ACCURACY, _SMALL_CLASS = 0.6, 15  # Over all classes, and the examples of one.
 _LEARNT_ERROR = 0.7  # Of a constant's error.
 _FAR = 100  # Times the distance from the median within which most targets lie.
 _CERTAIN_CLASS, _CERTAIN_AMOUNT = 0.8, 0.95
@@ -101,8 +102,10 @@ def _wrong_classes(labels: Array, chosen: Array, logits: Array, classes: int) ->
             for noise in (even, as_the_others):
                 yield odds[:, 0] / odds.sum(axis=1), noise
 
-    # A class that the model has not learnt is no mistake in the data.
-    is_learnt = np.bincount(labels, ~is_other) >= _LEARNT_SHARE * np.bincount(labels)
+    # What the model has not learnt, or can only learn by heart, is no mistake in the data.
+    sizes = np.bincount(labels)
+    is_learnt = (np.bincount(labels, ~is_other) >= _LEARNT_SHARE * sizes) & (sizes >= _SMALL_CLASS)
+    is_learnt &= np.mean(~is_other) >= _LEARNT_ACCURACY
     return np.asarray((_chances_of_noise(fits()) > _CERTAIN_CLASS) & is_learnt[labels])
 
 

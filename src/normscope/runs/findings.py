@@ -45,7 +45,7 @@ _CAUSE_IN_WORDS: dict[Cause, str] = {
     "preprocessing_mismatch": "validation data or a vocabulary does not match the training data",
     "leakage": "the answer leaks into the input",
     "learning_rate_high": "the learning rate is too high",
-    "learning_rate_low": "the learning rate is too low, or the run too short",
+    "learning_rate_low": "the learning rate is too low",
     "initialization": "the weights start badly",
     "hidden_activation": "the hidden activations hold learning back",
     "disconnected": "part of the model is not being trained",
@@ -56,6 +56,12 @@ _CAUSE_IN_WORDS: dict[Cause, str] = {
     "numerics": "an operation is used at the edge of its domain",
     "bad_example": "a batch holds a bad example",
     "unknown": "the evidence does not decide",
+}
+_MORE_EXACTLY = {  # By cause and kind.
+    ("learning_rate_low", "negative_rate"): "the learning rate is negative",
+    ("learning_rate_low", "unfinished"): "the run is too short for its learning rate",
+    ("learning_rate_high", "noisy_steps"): "the batches are too small for the learning rate",
+    ("bad_example", "dominant_examples"): "the data holds a few bad examples",
 }
 
 
@@ -102,7 +108,8 @@ class Finding:
 
     @property
     def cause_in_words(self) -> str:
-        return _CAUSE_IN_WORDS.get(self.cause, self.cause)
+        in_general = _CAUSE_IN_WORDS.get(self.cause, self.cause)
+        return _MORE_EXACTLY.get((self.cause, self.kind), in_general)
 
     @property
     def message(self) -> str:

@@ -3,13 +3,14 @@
 import heapq
 import math
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any, Self
 
 import keras
 import numpy as np
 
 from normscope.interface import Array
-from normscope.measuring.ranking import FEWEST_STEPS, keep_ranking, rows_to_rank
+from normscope.measuring.ranking import FEWEST_STEPS, finite_or_none, keep_ranking, rows_to_rank
 from normscope.measuring.spikes import Jump, culprits, lone_culprits
 from normscope.measuring.wrong_labels import likely_wrong
 from normscope.runs.directory import RunDirectory
@@ -18,6 +19,7 @@ from normscope.runtime.arrays import non_finite_rows
 from normscope.watching.row_scores import RowScorer, RowScores, name_of_row
 
 _MOST_JUMPS = 20
+_OUTLYING = 20  # Times the size that nearly all rows stay under.
 _MOST_COPIED = 2**24  # Numbers, in the weights that stand in if training wrecks the last ones.
 
 
@@ -68,7 +70,10 @@ class FitRows:
             for jump in jumps if usable else ():
                 blame = self._blame(jump, usable[0])
                 others = () if blame.count else (self._blame(jump, s) for s in usable[1:])
-                add_blame(run, next((other for other in others if other.count), blame))
+                blame = next((other for other in others if other.count), blame)
+                if not blame.count and not blame.batch_size:
+                    blame = self._outlying_inputs(jump.step, usable[0]) or blame
+                add_blame(run, blame)
             if is_ranked:
                 losses, wrong = last.found[0], likely_wrong(*last.found)
                 keep_ranking(run, losses, wrong, last.described, size=self._size, step=last.step)
@@ -94,6 +99,33 @@ class FitRows:
             count=len(places),
             examples=scores.described(places[:MOST_NAMED]),
         )
+
+    @cached_property
+    def _sizes(self) -> Array:
+        """The largest input of each row. Ids and tokens have no size."""
+        parts = [part for part in keras.tree.flatten(self._data[0]) if part.dtype.kind == "f"]
+        rows = [part.reshape(self._size, -1) for part in parts if part.size]
+        ends = [end for part in rows for end in (part.max(axis=1), -part.min(axis=1))]
+        return np.asarray(np.max([np.zeros(self._size), *ends], axis=0))
+
+    def _outlying_inputs(self, step: int, scores: RowScores) -> Blame | None:
+        """The model may have learnt such a row by heart, so that its loss does not show it."""
+        usual = np.quantile(self._sizes, 0.99, method="lower")
+        rows = np.flatnonzero((self._sizes > _OUTLYING * usual) & (usual > 0))
+        is_scored = np.isin(scores.rows, rows)
+        losses = dict(zip(scores.rows[is_scored], scores.found[0][is_scored], strict=True))
+        examples = [
+            Example(
+                name_of_row(row),
+                finite_or_none(losses.get(row, math.nan)),
+                {"largest input": f"{self._sizes[row]:.3g}"},
+            )
+            for row in rows[np.argsort(-self._sizes[rows])][:MOST_NAMED]
+        ]
+        blame = Blame(
+            step=step, weights_step=None, batch_size=None, count=len(rows), examples=examples
+        )
+        return blame if examples else None
 
     def _not_finite(self, step: int) -> Blame:
         roles = zip(("x", "y", "sample_weight"), self._data, strict=True)

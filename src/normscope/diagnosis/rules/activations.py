@@ -200,6 +200,8 @@ def _sharp_attention(
             f"{number(entropies[where], 2)}. A query sees about one key, and next to no gradient "
             "can change which."
         ) + and_others(sharp, where)
+        if evidence.layer(where).kind == "MultiHeadAttention":  # It scales its logits itself.
+            fix = f"Normalise the input of {where}, for example with LayerNormalization."
         step = evidence.onset(steps[np.argmax(values > limit)])
         yield finding("sharp_attention", "attention_scale", step, where, text, tag, fix)
 

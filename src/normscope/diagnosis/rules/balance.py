@@ -44,7 +44,7 @@ def one_player_wins(evidence: Evidence) -> Iterator[Finding]:
         text = f"It fell {from_to(curve.first, curve.late_mean)}"
         if losers:
             loser = min(losers, key=lambda name: name in evidence.task.terms)
-            text += f", while {loser} rose to {number(terms[loser].late_mean, 2)}"
+            text += f", while {tags.LOSSES}/{loser} rose to {number(terms[loser].late_mean, 2)}"
         sentence = "Give the winner's optimizer a lower learning_rate than the other's."
         fix = remedies.scale(evidence, sentence, 0.1, _rate_key(evidence, winner))
         step = int(curve.steps[np.argmax(curve.values < _WON * curve.first)])

@@ -154,6 +154,8 @@ def dead_units(evidence: Evidence) -> Iterator[Finding]:
     if evidence.outcome.skill > 0.5:  # The others are enough.
         return
     for collection, limit in ((tags.DEAD_UNITS, _DEAD_SHARE), (tags.ACTIVATIONS_ZEROS, 0.99)):
+        if collection == tags.DEAD_UNITS and evidence.outcome.has_small_batches:
+            continue  # Most units are off for all of a few examples.
         for name in curves.names(collection):
             steps, share = curves[f"{collection}/{name}"]
             # With no gradient at all, the layer may only be cut off from the loss.

@@ -75,9 +75,9 @@ def unfinished(evidence: Evidence) -> Iterator[Finding]:
     # Every loss levels off, and falls a little at the end. This one has kept most of its pace.
     is_steady = falls[2] > falls[0] / 2 and promise > _WORTH_IT
     is_steep = promise > (2.5 if 0.75 < falls[2] / falls[1] < 2 else 5) * _WORTH_IT
-    if not (is_steady or is_steep):
+    if not (is_steady or (is_steep and not outcome.beats_the_probes)):
         return
-    text = f"In the last quarter of the run, the loss still fell by {outcome.recent_gain:.0%}."
+    text = f"From the third quarter to the last, the loss still fell by {outcome.recent_gain:.0%}."
     steps, validation = outcome.validation
     if len(steps) > 1:
         earlier = np.interp(0.75 * steps[-1], steps, validation)

@@ -133,7 +133,7 @@ def _of_the_loss(term: Term) -> _Mismatch | None:
         return _Mismatch("unsuitable_loss", "loss_function", text, suiting_head(term))
     is_elementwise = term.kind in ("squared", "absolute", "binary", "categorical")
     if is_elementwise and math.prod(term.output_shape) != math.prod(term.target_shape):
-        text = f"{shapes}. {term.loss} broadcasts one over the other."
+        text = f"{shapes}, and {_name(term)} broadcasts one over the other."
         fix = f"Give the output of {term.layer} the shape of the targets."
         if form_of(term) not in ("dense", "amounts"):
             fix = suiting_head(term)
@@ -164,7 +164,7 @@ def _of_the_labels(term: Term) -> _Mismatch | None:
     if is_valid:
         return _of_several_labels(term)
     text = f"The targets {span(targets.low, targets.high)}"
-    text += f"{'' if targets.whole else ' and are not whole'}, but {term.loss} wants {wanted}."
+    text += f"{'' if targets.whole else ' and are not whole'}, but {_name(term)} wants {wanted}."
     if are_labels:
         return _Mismatch("invalid_labels", "labels", text, recoding(term))
     if form == "dense" and term.kind == "binary":  # Such as the pixels of an autoencoder.
@@ -179,7 +179,7 @@ def _of_several_labels(term: Term) -> _Mismatch | None:
         return None
     text = f"An example's targets add up to {number(per_example, 2)} on average, "
     if term.kind == "categorical":
-        text += f"but {term.loss} is for one class out of many."
+        text += f"but {_name(term)} is for one class out of many."
         fix = f"Use binary_crossentropy, with a sigmoid in {term.layer}."
         return _Mismatch("unsuitable_loss", "loss_function", text, fix)
     if last_function(term) == "softmax":
@@ -204,7 +204,7 @@ def _squashed_twice(term: Term, evidence: Evidence, name: str) -> _Mismatch | No
     floor = _lowest_loss(2 if term.kind == "binary" else width_of(term))
     if last in _SQUASHING and len(losses) and losses.min() < floor:
         return None
-    text = f"The output has been through a {last}, but {term.loss} takes it for logits."
+    text = f"The output has been through a {last}, but {_name(term)} takes it for logits."
     return _Mismatch("squashed_twice", "final_activation", text, _activate(term, None), False)
 
 
@@ -258,6 +258,10 @@ def _no_probabilities(term: Term, evidence: Evidence) -> _Mismatch | None:
     )
     fix = _activate(term, "sigmoid" if term.kind == "binary" else "softmax")
     return _Mismatch("not_probabilities", "final_activation", text, fix, is_certain=False)
+
+
+def _name(term: Term) -> str:
+    return "your loss" if term.loss == "<lambda>" else term.loss
 
 
 def _activate(term: Term, activation: str | None) -> str:

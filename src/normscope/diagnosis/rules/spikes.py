@@ -125,7 +125,7 @@ def _loss_spike(evidence: Evidence, step: int, text: str, *, times: int) -> Find
     fix = _FIND_THE_EXAMPLE
     if is_to_blame is None:
         fix = (
-            f"Look at the batch of step {step}. To tell whether it is to blame, shuffle with "
+            "Look for outliers among the examples. To tell whether one is to blame, shuffle with "
             "another seed: a spike that stays at this step comes from the learning rate."
         )
     return finding("loss_spike", "bad_example", step, tags.LOSS, text, tag, fix)

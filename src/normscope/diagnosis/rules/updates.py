@@ -69,6 +69,7 @@ def large_updates(evidence: Evidence) -> Iterator[Finding]:
         if harm:
             has_failed = outcome.fails_validation or is_too_sure
             signs.append(median > (_LASTING_MEDIAN if has_failed else _SUDDEN_MEDIAN))
+            signs.append(sustained(median > _LASTING_MEDIAN))
         if stays_large and len(names) > 1 and not outcome.recent_gain > _FALLING:
             signs.append(sustained(median > _LASTING_MEDIAN))
     rows = [row for row in map(first_row, signs) if row is not None]
@@ -90,7 +91,9 @@ def _harm(evidence: Evidence) -> str:
     """A sentence on the marks that too large steps have left, if there are any."""
     for collection, what in ((tags.DEAD_UNITS, "dead"), (tags.SATURATION, "saturated")):
         before, after = evidence.at_start(collection), evidence.at_end(collection)
-        for name in after.keys() - evidence.output_layers:
+        if collection == tags.DEAD_UNITS and evidence.outcome.has_small_batches:
+            continue  # Most units are off for all of a few examples.
+        for name in sorted(after.keys() - evidence.output_layers, key=after.__getitem__)[::-1]:
             if after[name] > max(0.7, before[name] + 0.4):
                 return f" {after[name]:.0%} of the units of {name} end {what}."
     peak = evidence.curves[tags.LOSS_MAX].values.max(initial=0)
@@ -115,7 +118,9 @@ def noisy_steps(evidence: Evidence) -> Iterator[Finding]:
     jumps = np.diff(late)
     is_restless = (jumps > _RESTLESS).any() and (jumps < -_RESTLESS).any()
     if is_restless or outcome.skill < outcome.probe_skill - 0.1:
-        text = f"With batches of {size:.0f}, the loss has stopped falling. {outcome.in_words()}"
+        text = (
+            f"With batches of {size:.0f}, the loss has nearly stopped falling. {outcome.in_words()}"
+        )
         larger = remedies.change(evidence, "Use batches of 32.", {"trainer.batch_size": 32})
         fixes = larger, remedies.lower_rate(evidence)
         yield finding("noisy_steps", "learning_rate_high", None, tags.LOSS, text, tags.LOSS, *fixes)
