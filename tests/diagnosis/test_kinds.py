@@ -593,7 +593,7 @@ CASES = [
         "one_player_wins",
         {
             "curves": {
-                "losses/discriminator_real": 0.7 * FALLING,
+                "losses/discriminator_real": 0.03 + 0.7 * FALLING,
                 "losses/fooling": 3 - 2 * FALLING,
             },
             "task": {"has_players": True},
@@ -613,7 +613,7 @@ CASES = [
     Case(
         balance.vanished_term,
         "vanished_term",
-        {"curves": UNSEEN_TARGETS | {"losses/kl": FALLING, "norms_spread/embedding": 0.04}},
+        {"curves": UNSEEN_TARGETS | {"losses/commitment": FALLING, "norms_spread/embedding": 0.04}},
         {"curves": {"norms_spread/embedding": 0.06}},
     ),
     Case(

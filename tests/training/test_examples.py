@@ -162,6 +162,7 @@ def test_watch_names_an_outlying_row_whose_loss_has_become_small(tmp_path):
     y[1500] = np.argmax(model(x[1500:1501]))
     given = {"x": x, "y": y, "sample_weight": None, "batch_size": 16}
     rows = FitRows(model, given | {"shuffle": True, "steps_per_epoch": None}, first_step=0)
+    rows.note_steps(40)
     run = RunDirectory(tmp_path)
     rows.keep(run, [Jump(30, 20.0)], weights_step=40, diverged_at=0)
     assert [e.name for e in stored_examples(run).behind(30).examples] == ["row 1500 of x"]
