@@ -15,12 +15,22 @@ from corpus.program import REFUSED
 from normscope.diagnosis.curves import Curves
 from normscope.diagnosis.verdict import diagnose
 from normscope.runs.directory import RunDirectory
+from normscope.runs.examples import stored_examples
 from normscope.runs.findings import Finding
 
 LOGS = Path(__file__).parent / "corpus" / "logs"
 _LOOKS = 8  # At a run while it is still going.
 _DIGITS = (3, 5, 17)  # A run keeps the fewest that leave its findings as they are.
-_STATE_KEYS = ("format", "status", "step", "watched", "stopped_early", "error", "fault")
+_STATE_KEYS = (
+    "format",
+    "status",
+    "step",
+    "result_step",
+    "watched",
+    "stopped_early",
+    "error",
+    "fault",
+)
 
 Results = dict[str, dict[str, Any]]  # By program: `cause`, `way`, the errors `healthy` and `bug`.
 
@@ -71,6 +81,7 @@ def _copy_thinned(source: Path, target: Path) -> None:
             copy = target / path.relative_to(source)
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes(path.read_bytes())
+    _copy_without_examples(source, target)
     state = json.loads((source / "run.json").read_text())
     kept = {key: state[key] for key in _STATE_KEYS if key in state}
     (target / "run.json").write_text(json.dumps(kept | {"metrics": {}}))
@@ -84,6 +95,18 @@ def _copy_thinned(source: Path, target: Path) -> None:
         if _verdicts(target) == wanted:
             return
     raise RuntimeError(f"A copy of {source} gets other findings than the run itself.")
+
+
+def _copy_without_examples(source: Path, target: Path) -> None:
+    """The rules need only their number and their losses. The examples may be real data."""
+    kept = stored_examples(RunDirectory(source))
+    kept.suspects = {}
+    for part in (*kept.blames, *filter(None, [kept.ranking])):
+        part.examples = []
+    if kept.ranking:
+        kept.ranking.highest = [_rounded(loss, 4) for loss in kept.ranking.highest]
+    if kept.blames or kept.ranking:
+        (target / "examples.json").write_text(kept.model_dump_json())
 
 
 def _rounded(value: Any, digits: int) -> Any:

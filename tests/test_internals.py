@@ -268,3 +268,14 @@ def test_keras_reports_an_adapted_layer_and_lets_its_vocabulary_change_size():
     lookup_internals.set_adapted_state(layer, {"tokens": np.array([b"x", b"\xff", b"a"], object)})
     assert layer(tf.constant([[b"\xff", b"b"]])).numpy().tolist() == [[1, 0, 1, 0]]
     assert tf_internals.owner_of(layer.lookup_table.resource_handle) is layer.lookup_table
+
+
+def test_each_of_two_listeners_gets_the_outputs_of_a_traced_op():
+    seen = {"outer": {}, "inner": {}}
+
+    def listening(name):
+        return tf_internals.ops_reported_to(lambda op, _, outputs: seen[name].update({op: outputs}))
+
+    with listening("outer"), listening("inner"):
+        tf.function(lambda x: tf.sigmoid(x), autograph=False).get_concrete_function(tf.ones(1))
+    assert [ops["Sigmoid"][0].op.type for ops in seen.values()] == ["Sigmoid", "Sigmoid"]

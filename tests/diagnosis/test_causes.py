@@ -87,8 +87,9 @@ def test_attention_over_one_position_needs_no_gradient_whatever_its_layers_are_c
 
 @pytest.mark.parametrize(("entropy", "kinds"), [(6e-8, []), (0.5, ["vanishing_gradients"])])
 def test_rounding_in_attention_over_one_position_is_no_vanishing_gradient(tmp_path, entropy, kinds):
-    curves = {"gradients/late/query/kernel": 1e-7, "attention_entropy/late": entropy}
-    variables = ["stem/kernel", "middle/kernel", "late/query/kernel", "late/kernel", "head/kernel"]
+    feeding = ["norm/gamma", "late/query/kernel"]
+    curves = {f"gradients/{name}": 1e-7 for name in feeding} | {"attention_entropy/late": entropy}
+    variables = ["stem/kernel", "middle/kernel", *feeding, "late/kernel", "head/kernel"]
     run = history(tmp_path / "run", curves=curves, variables=variables)
     assert [finding.kind for finding in diagnose(run)] == kinds
 

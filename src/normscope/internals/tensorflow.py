@@ -1,6 +1,7 @@
 """TensorFlow's private interface."""
 
 import re
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
@@ -66,20 +67,38 @@ def is_reachable(graph: Any) -> bool:
     return inner is graph
 
 
-@contextmanager
-def ops_reported_to(listener: Callable[[str, Any, Any], None]) -> Iterator[None]:
-    """Tells the type, the inputs and the outputs of each op that this thread runs or traces."""
+OpListener = Callable[[str, Any, Any], None]
 
-    def callback(
-        op_type: Any, inputs: Any, attributes: Any, outputs: Any, *_: Any, **__: Any
-    ) -> None:
+
+class _OpListeners(threading.local):
+    """They share one callback, since TensorFlow gives each further one what the last returned."""
+
+    def __init__(self) -> None:
+        self.all: list[OpListener] = []
+
+
+_OP_LISTENERS = _OpListeners()
+
+
+def _report_op(
+    op_type: Any, inputs: Any, attributes: Any, outputs: Any, *_: Any, **__: Any
+) -> None:
+    for listener in tuple(_OP_LISTENERS.all):
         listener(tf.compat.as_str(op_type), inputs, outputs)
 
-    op_callbacks.add_op_callback(callback)
+
+@contextmanager
+def ops_reported_to(listener: OpListener) -> Iterator[None]:
+    """Tells the type, the inputs and the outputs of each op that this thread runs or traces."""
+    listeners = _OP_LISTENERS.all
+    listeners.append(listener)
+    op_callbacks.add_op_callback(_report_op)  # It is added only once.
     try:
         yield
     finally:
-        op_callbacks.remove_op_callback(callback)
+        listeners.remove(listener)
+        if not listeners:
+            op_callbacks.remove_op_callback(_report_op)
 
 
 def replace_random_op(name: str, replacement: Callable[..., Tensor]) -> None:

@@ -74,10 +74,7 @@ def vanishing_gradients(evidence: Evidence) -> Iterator[Finding]:
         return
     largest = _largest_later(norms) if evidence.variable_order else norms.max(axis=1)[:, None]
     share = norms / largest
-    over_one_key, parts = _over_one_key(evidence), (name.rpartition("/") for name in names)
-    is_rounding = np.array(
-        [owner in over_one_key and role in ("query", "key") for owner, _, role in parts]
-    )
+    is_rounding = _idle_by_design(evidence, np.median(share, axis=0) < _VANISHED_SHARE)
     vanished = sustained((norms > 0) & (share < _VANISHED_SHARE) & ~is_rounding)
     row = first_row(vanished)
     if row is None:
@@ -108,7 +105,9 @@ def vanishing_gradients(evidence: Evidence) -> Iterator[Finding]:
 def no_gradient(evidence: Evidence) -> Iterator[Finding]:
     steps, names, main_tags, norms = evidence.gradients
     # To the end of the history: an expert or a head may sit out some batches.
-    missing = np.logical_and.accumulate((norms == 0)[::-1])[::-1] & ~_idle_by_design(evidence)
+    missing = np.logical_and.accumulate((norms == 0)[::-1])[::-1] & ~_idle_by_design(
+        evidence, (norms == 0).all(axis=0)
+    )
     if len(steps) < SUSTAINED or not missing[-SUSTAINED].any():
         return
     if evidence.curves[tags.LOSS].values[-1:].tolist() == [0]:  # Every margin is met.
@@ -229,14 +228,18 @@ def _over_one_key(evidence: Evidence) -> set[str]:
     }
 
 
-def _idle_by_design(evidence: Evidence) -> Array:
-    """Attention over one key returns its value, whatever the query and what only feeds that."""
+def _idle_by_design(evidence: Evidence, gets_none: Array) -> Array:
+    """Of the layers that get no gradient, those that need none.
+
+    Attention over one key returns its value, whatever the query and what only feeds that.
+    """
     layers, over_one_key = evidence.gradients, _over_one_key(evidence)
-    never = dict(zip(layers.names, (layers.values == 0).all(axis=0), strict=True))
+    never = dict(zip(layers.names, gets_none, strict=True))
     idle = np.zeros(len(layers.names), bool)
     for index, name in enumerate(layers.names):
         owner, _, role = name.rpartition("/")
         is_a_key = role in ("query", "key") and not never.get(f"{owner}/value", True)
+        is_a_key &= not layers.values[:, index].any()  # Else only its entropy can tell.
         if never[name] and (is_a_key or owner in over_one_key):
             idle[index] = True
             if index and layers.tags[index - 1].endswith("/gamma"):
