@@ -101,9 +101,10 @@ def _copy_without_examples(source: Path, target: Path) -> None:
     """The rules need only their number and their losses. The examples may be real data."""
     kept = stored_examples(RunDirectory(source))
     kept.suspects = {}
-    for part in (*kept.blames, *filter(None, [kept.ranking])):
-        part.examples = []
+    for blame in kept.blames:
+        blame.examples = []
     if kept.ranking:
+        kept.ranking.examples = []
         kept.ranking.highest = [_rounded(loss, 4) for loss in kept.ranking.highest]
     if kept.blames or kept.ranking:
         (target / "examples.json").write_text(kept.model_dump_json())

@@ -124,6 +124,12 @@ CASES = [
     ),
     Case(
         outputs.mismatches,
+        "unsuitable_loss",
+        {"term": {"kind": "other", "prefers_errors": True}},
+        {"layers": {"head": {"kind": "Lambda"}}},  # It gives a distance to a contrastive loss.
+    ),
+    Case(
+        outputs.mismatches,
         "shapes_broadcast",
         {"term": {"output_shape": [32, 5]}},
         {"term": {"output_shape": [32]}},

@@ -44,9 +44,9 @@ def _exploding(evidence: Evidence, step: int, where: str, text: str, tag: str) -
 def exploding_gradients(evidence: Evidence) -> Iterator[Finding]:
     steps, names, main_tags, norms = evidence.gradients
     total = np.linalg.norm(norms, axis=1, keepdims=True)
-    # A player's gradients rise whenever its opponent gets better.
-    can_rise = len(steps) > 1 and names and not evidence.outcome.is_adversarial
-    rises = _rises(norms, total) if can_rise else None
+    if evidence.outcome.is_adversarial:
+        return  # Each player has a loss of its own, and its gradients follow its opponent.
+    rises = _rises(norms, total) if len(steps) > 1 and names else None
     if rises is None:
         if evidence.variable_order:
             yield from _growth_towards_the_input(evidence)
@@ -70,7 +70,7 @@ def exploding_gradients(evidence: Evidence) -> Iterator[Finding]:
 @rule("vanishing_gradients", reads=[tags.GRADIENTS, tags.ATTENTION_ENTROPY])
 def vanishing_gradients(evidence: Evidence) -> Iterator[Finding]:
     steps, names, main_tags, norms = evidence.gradients
-    if not names:
+    if not names or len(steps) < SUSTAINED:
         return
     largest = _largest_later(norms) if evidence.variable_order else norms.max(axis=1)[:, None]
     share = norms / largest

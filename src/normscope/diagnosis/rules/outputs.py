@@ -57,7 +57,7 @@ def mismatches(evidence: Evidence) -> Iterator[Finding]:
     """At most one for each loss term, since mending it may well mend the others."""
     for name, term in evidence.task.terms.items():
         found = (
-            _of_the_loss(term)
+            _of_the_loss(term, evidence)
             or _of_the_labels(term)
             or _squashed_twice(term, evidence, name)
             or _unreachable(term)
@@ -126,7 +126,7 @@ def softmax_in_the_loss_too(evidence: Evidence) -> Iterator[Finding]:
         yield finding("squashed_twice", "final_activation", None, ends[0], text, tags.LOSS, fix)
 
 
-def _of_the_loss(term: Term) -> _Mismatch | None:
+def _of_the_loss(term: Term, evidence: Evidence) -> _Mismatch | None:
     shapes = f"Outputs have shape {tuple(term.output_shape)}, targets {tuple(term.target_shape)}"
     if term.kind in ("categorical", "sparse") and width_of(term) == 1:
         text = f"{term.loss} chooses among the units of the output, and there is only one."
@@ -143,7 +143,9 @@ def _of_the_loss(term: Term) -> _Mismatch | None:
         text = f"{shapes}. The loss stays the same when the examples swap their targets."
         fix = "Give both the same shape inside the loss, so that they are compared row by row."
         return _Mismatch("shapes_broadcast", "loss_function", text, fix)
-    if term.prefers_errors:
+    # The user's own code may give a distance, which is meant to be small where the target is 1.
+    may_be_a_distance = evidence.layer(term.layer).activation is None and not term.functions
+    if term.prefers_errors and not may_be_a_distance:
         text = "The loss is higher for outputs that equal the targets than for wrong ones."
         fix = "Check the loss's sign. A score that should rise needs a minus."
         return _Mismatch("unsuitable_loss", "loss_function", text, fix)
