@@ -1,5 +1,7 @@
 """The results that the docs state. These take minutes each."""
 
+import json
+
 import pytest
 
 from harness import Run, config_options, finish, start
@@ -9,6 +11,8 @@ pytestmark = pytest.mark.slow
 
 def results_of(folder, *overrides):
     finish(start(*overrides, "logger=local", f"hydra.run.dir={folder}"))
+    if len(overrides) == 1 and overrides[0].startswith("model="):  # A model at its defaults.
+        assert json.loads((folder / "diagnosis.json").read_text()) == []
     metrics = Run(folder).state["metrics"]
     return {tag[5:]: value for tag, value in metrics.items() if tag.startswith("test/")}
 
