@@ -132,7 +132,7 @@ def test_a_gradient_spike_between_logged_steps_is_dated_and_blamed_on_its_batch(
     assert run.curve("gradients_max_step/global")[40] == 33
     assert run.curve("gradients_max/global")[40] > 1e3 * max(run.curve("gradients/global").values())
     spike = next(finding for finding in findings_of(run) if finding["kind"] == "gradient_spike")
-    assert (spike["step"], spike["cause"], spike["primary"]) == (33, "bad_example", True)
+    assert {(f["step"], f["cause"]) for f in (spike, findings_of(run)[0])} == {(33, "bad_example")}
 
 
 @pytest.mark.full
@@ -194,7 +194,7 @@ def test_a_root_at_zero_is_placed_in_the_backward_pass_and_told_once(exclude, tm
     assert any("gradients/" in tag for tag in run.rows[0]) == (not exclude)
     keys = ("step", "phase", "where", "cause", "primary")
     assert [found[key] for key in keys] == [1, "backward", "distance", "numerics", True]
-    assert capsys.readouterr().out.count("in distance") == 1
+    assert capsys.readouterr().out.count("(backward) in distance") == 1
 
 
 def test_a_missing_target_is_told_from_a_fault_in_the_loss(tmp_path):

@@ -20,7 +20,7 @@ from normscope.runs.task import TaskDescription
 NO_LINK = 0.03  # The skill that chance alone can give a probe.
 _GOOD_SKILL, _POOR_SKILL, _NO_SKILL = 0.9, 0.3, 0.05
 _SETTLED_SHARE = 0.05  # Of the first loss, for a run whose constant is not known.
-_TELLING_BATCH = 12
+_TELLING_BATCH = 12  # Examples. What is measured on fewer is mostly noise.
 _PENALTIES = (tags.WEIGHT_DECAY_LOSS, tags.AUXILIARY_LOSS)
 
 
@@ -159,8 +159,7 @@ class Outcome:
 
     @cached_property
     def fails_validation(self) -> bool:
-        """It does no better there than a constant, by its loss and by its metrics, or the loss is
-        many times a constant's."""
+        """It is no better there than a constant by any measure, or has three times its loss."""
         return self.held_out_skill < _NO_SKILL or self.validation_skill < -2
 
     @cached_property
@@ -225,11 +224,8 @@ class Outcome:
         loss, chance = (curve.late_mean for curve in self.curves_of(term))
         name = "The loss" if len(self.terms) == 1 else term
         if self._is_one_term and math.isfinite(self.quarters[-1]):  # Of all steps, and not a few.
-            name, loss = (
-                "Over the last quarter of the run, the loss",
-                self.quarters[-1] + self.floor,
-            )
-            chance = self.chance
+            name = "Over the last quarter of the run, the loss"
+            loss, chance = self.quarters[-1] + self.floor, self.chance
         return (
             f"{name} is {number(loss)}, where the best constant prediction gets {number(chance)}."
         )

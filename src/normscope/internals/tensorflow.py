@@ -70,35 +70,34 @@ def is_reachable(graph: Any) -> bool:
 OpListener = Callable[[str, Any, Any], None]
 
 
-class _OpListeners(threading.local):
-    """They share one callback, since TensorFlow gives each further one what the last returned."""
+class _OpReporter:
+    """Listeners share one callback, since TensorFlow gives each further one what the last returned.
+
+    The threads of a strategy's replicas share their callbacks, so each listener notes its thread.
+    """
 
     def __init__(self) -> None:
-        self.all: list[OpListener] = []
+        self.listeners: list[tuple[int, OpListener]] = []
 
-
-_OP_LISTENERS = _OpListeners()
-
-
-def _report_op(
-    op_type: Any, inputs: Any, attributes: Any, outputs: Any, *_: Any, **__: Any
-) -> None:
-    for listener in tuple(_OP_LISTENERS.all):
-        listener(tf.compat.as_str(op_type), inputs, outputs)
+    def __call__(self, op_type: Any, inputs: Any, _: Any, outputs: Any, *a: Any, **k: Any) -> None:
+        for thread, listener in tuple(self.listeners):
+            if thread == threading.get_ident():
+                listener(tf.compat.as_str(op_type), inputs, outputs)
 
 
 @contextmanager
 def ops_reported_to(listener: OpListener) -> Iterator[None]:
     """Tells the type, the inputs and the outputs of each op that this thread runs or traces."""
-    listeners = _OP_LISTENERS.all
-    listeners.append(listener)
-    op_callbacks.add_op_callback(_report_op)  # It is added only once.
+    present = (each for each in context.context().op_callbacks if isinstance(each, _OpReporter))
+    reporter, entry = next(present, _OpReporter()), (threading.get_ident(), listener)
+    reporter.listeners.append(entry)
+    op_callbacks.add_op_callback(reporter)  # It is added only once.
     try:
         yield
     finally:
-        listeners.remove(listener)
-        if not listeners:
-            op_callbacks.remove_op_callback(_report_op)
+        reporter.listeners.remove(entry)
+        if not reporter.listeners:
+            op_callbacks.remove_op_callback(reporter)
 
 
 def replace_random_op(name: str, replacement: Callable[..., Tensor]) -> None:
