@@ -123,9 +123,10 @@ class Evidence:
         steps, ratios = self.curves.table(list(main.values()))
         ratios[ratios == 1] = 0  # Exactly 1 is logged for a variable that has just left zero.
         for column, (name, tag) in enumerate(main.items()):
-            norms = self.curves[tag.replace(tags.UPDATES, tags.WEIGHTS, 1)].finite()
+            norms_tag = tag.replace(tags.UPDATES, tags.WEIGHTS, 1)
+            norms = self.curves[norms_tag].finite()
             if len(norms.steps):
-                share = np.interp(steps, *norms) / self._lowest_usual_norm(name, norms)
+                share = np.interp(steps, *norms) / self._lowest_usual_norm(name, norms_tag)
                 small = share < 1
                 ratios[small, column] = ratios[small, column].clip(max=1) * share[small]
         return Layers(steps, list(main), list(main.values()), ratios)
@@ -143,9 +144,11 @@ class Evidence:
             return float("nan")
         return float(np.maximum(median[1:], median[:-1]) @ np.diff(steps))
 
-    def _lowest_usual_norm(self, layer: str, norms: Curve) -> float:
-        gain = self.curves[f"{tags.KERNEL_GAIN}/{layer}"].finite().last
-        return _SMALL_SIZE * (norms.last / gain if gain > 0 < norms.last else 1)
+    def _lowest_usual_norm(self, layer: str, norms_tag: str) -> float:
+        """A gain is from before its step and a norm from after it, so growth raises their ratio."""
+        norms, gains = self.curves.table([norms_tag, f"{tags.KERNEL_GAIN}/{layer}"]).values.T
+        known = (norms > 0) & (gains > 0)
+        return _SMALL_SIZE * float((norms[known] / gains[known]).min() if known.any() else 1)
 
     def _in_order(self, collection: str) -> list[str]:
         layers = [name.rpartition("/")[0] for name in self.variable_order]
