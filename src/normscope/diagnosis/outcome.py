@@ -225,7 +225,8 @@ class Outcome:
         name = "The loss" if len(self.terms) == 1 else term
         if self._is_one_term and math.isfinite(self.quarters[-1]):  # Of all steps, and not a few.
             name = "Over the last quarter of the run, the loss"
-            loss, chance = self.quarters[-1] + self.floor, self.chance
+            loss = self.quarters[-1] + self.floor
+            chance = self.chance if self.has_small_batches else chance
         return (
             f"{name} is {number(loss)}, where the best constant prediction gets {number(chance)}."
         )
