@@ -117,6 +117,7 @@ class LossTerm(NamedTuple):
 
 
 LossKind: TypeAlias = Literal["squared", "absolute", "binary", "categorical", "sparse", "other"]
+CROSS_ENTROPIES = ("binary", "categorical", "sparse")
 
 
 class Supervision(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from normscope.diagnosis.curves import Curves
-from normscope.diagnosis.task_kinds import CROSS_ENTROPIES
+from normscope.interface import CROSS_ENTROPIES
 from normscope.runs.task import TaskDescription
 
 # Keras numbers a metric whose name is taken, as in auc_1.

@@ -9,7 +9,6 @@ from normscope.runs.task import TaskDescription, Term
 
 Form = Literal["two_classes", "class_numbers", "one_hot", "several_labels", "dense", "amounts"]
 
-CROSS_ENTROPIES = ("binary", "categorical", "sparse")
 SLACK = 1e-3  # Of rounding, at the ends of a range.
 _WIDE = 256  # Features. More may be the pixels of a flattened image.
 _FOR_PATTERNS = re.compile("Conv|RNN|LSTM|GRU|Attention|Pooling")

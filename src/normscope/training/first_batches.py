@@ -10,7 +10,7 @@ import tensorflow as tf
 from normscope.config.components import spec_of
 from normscope.data.batches import Batches, joined, without_stand_ins
 from normscope.data.strings import size_in_bytes
-from normscope.interface import Array, Arrays, Split, Tensors
+from normscope.interface import CROSS_ENTROPIES, Array, Arrays, Split, Tensors
 from normscope.measuring.labelled import Head, Labelled, joint_weights
 from normscope.measuring.reach import logits_of
 from normscope.measuring.task_probe import TaskProbe, describe_optimizer
@@ -92,7 +92,7 @@ class FirstBatches:
                 self._step.network.ends[supervision.output],
             )
             loss = supervision.name or self._step.config.choices["loss"] or "loss"
-            is_classified = supervision.kind in ("sparse", "categorical", "binary")
+            is_classified = supervision.kind in CROSS_ENTROPIES
             from_logits = is_classified and supervision.from_logits
             head = Head(
                 loss, supervision.kind, from_logits, output.layer or "model", output.functions

@@ -8,8 +8,9 @@ import numpy as np
 from normscope.diagnosis.evidence import Evidence
 from normscope.diagnosis.outcome import NO_LINK
 from normscope.diagnosis.rule import finding, rule
-from normscope.diagnosis.task_kinds import CROSS_ENTROPIES, has_images, has_plain_features
+from normscope.diagnosis.task_kinds import has_images, has_plain_features
 from normscope.diagnosis.wording import and_others, number
+from normscope.interface import CROSS_ENTROPIES
 from normscope.runs import tags
 from normscope.runs.findings import Finding
 from normscope.runs.task import Values

@@ -7,8 +7,8 @@ import numpy as np
 
 from normscope.diagnosis.evidence import Evidence
 from normscope.diagnosis.rule import finding, rule
-from normscope.diagnosis.task_kinds import CROSS_ENTROPIES
 from normscope.diagnosis.wording import number
+from normscope.interface import CROSS_ENTROPIES
 from normscope.runs import tags
 from normscope.runs.examples import RANKING_FILE
 from normscope.runs.findings import Finding

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from normscope.diagnosis.evidence import Evidence
 from normscope.diagnosis.rule import finding, rule
 from normscope.diagnosis.task_kinds import (
-    CROSS_ENTROPIES,
     SLACK,
     form_of,
     last_function,
@@ -17,6 +16,7 @@ from normscope.diagnosis.task_kinds import (
     width_of,
 )
 from normscope.diagnosis.wording import number, span
+from normscope.interface import CROSS_ENTROPIES
 from normscope.runs import tags
 from normscope.runs.findings import Cause, Finding
 from normscope.runs.task import Term

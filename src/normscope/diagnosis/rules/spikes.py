@@ -9,9 +9,8 @@ from normscope.diagnosis import remedies
 from normscope.diagnosis.curves import Curve
 from normscope.diagnosis.evidence import SUSTAINED, UPDATE_TAGS, Evidence, first_row
 from normscope.diagnosis.rule import finding, rule
-from normscope.diagnosis.task_kinds import CROSS_ENTROPIES
 from normscope.diagnosis.wording import number
-from normscope.interface import Array
+from normscope.interface import CROSS_ENTROPIES, Array
 from normscope.runs import tags
 from normscope.runs.findings import Cause, Finding
 

@@ -11,14 +11,14 @@ from normscope.errors import UserError
 from normscope.families.columns.whole_columns import LONE_INPUT
 from normscope.families.generic.compiled import is_from_keras, name_of, overrides
 from normscope.families.generic.entries import as_described, nested
-from normscope.families.generic.expectations import CROSS_ENTROPIES, Expectation
+from normscope.families.generic.expectations import Expectation
 from normscope.families.generic.loss_settings import OutputSettings, key_of, named_loss
 from normscope.families.generic.making import ModelMaker
 from normscope.families.generic.model import KerasModel
 from normscope.families.generic.ports import declared_inputs, sources_by_output
 from normscope.families.generic.source import ArrayData
 from normscope.families.generic.table import TableData
-from normscope.interface import Array, Arrays, DataSource, Loss
+from normscope.interface import CROSS_ENTROPIES, Array, Arrays, DataSource, Loss
 from normscope.internals.keras import loss_arguments
 from normscope.measuring.loss_behaviour import LOSS_KINDS
 from normscope.measuring.naming import named_layers

@@ -8,9 +8,8 @@ import numpy as np
 from normscope.errors import UserError
 from normscope.families.generic.class_values import plain_task
 from normscope.families.generic.targets import Target, are_flags, are_whole, fits, squeezed
-from normscope.interface import Array, LossKind
+from normscope.interface import CROSS_ENTROPIES, Array, LossKind
 
-CROSS_ENTROPIES = ("sparse", "categorical", "binary")
 _SQUASHING = ("softmax", "sigmoid")
 
 
