@@ -1,0 +1,1 @@
+"""Trying what the diagnosis advises, and keeping the changes that help."""
