@@ -26,6 +26,11 @@ differ. One that needs callbacks, a loop or a `train_step` of its own, or batche
 says `only="watch"`, and may call `trial.watch` itself. One that calls `trial.train` says
 `only="train"`. If `train` refuses a bug before the first step, that is counted apart.
 
+A bug says `mendable=False` if no overrides could close four fifths of the gap to its twin, as when
+most labels are wrong, the target leaks, or the error is measured against the faulty examples. A
+model gave these labels by reading, before any repair was run. They count only for programs that
+call `trial.fit`, since `normscope.repair` takes no others.
+
     scripts/diagnosis_study.py FOLDER --parts tuning --train penguins_with_a_tiny_rate
 
 trains the program and prints its errors, and `--again` does so after an edit. FOLDER has a .log
@@ -119,6 +124,7 @@ class Program:
     function: Function
     cause: str | None  # None for a healthy program.
     way: Way
+    mendable: bool
 
     @property
     def name(self) -> str:
@@ -164,11 +170,14 @@ class Program:
 _PROGRAMS: list[Program] = []
 
 
-def bug(cause: str | None, only: Way | None = None) -> Callable[[Function], Function]:
+def bug(
+    cause: str | None, only: Way | None = None, *, mendable: bool = True
+) -> Callable[[Function], Function]:
     """Registers a buggy program with its true cause."""
 
     def register(function: Function) -> Function:
-        _PROGRAMS.extend(Program(function, cause, way) for way in WAYS if only in (None, way))
+        ways = [only] if only else WAYS
+        _PROGRAMS.extend(Program(function, cause, way, mendable) for way in ways)
         return function
 
     return register

@@ -96,7 +96,7 @@ def displacements_in_metres(trial: Trial) -> float:
     return unexplained(fit(trial, make, data, epochs=20), data.y_test)
 
 
-@bug("labels")
+@bug("labels", mendable=False)
 def images_shuffled_without_labels(trial: Trial) -> float:
     """The images are shuffled before the split, and the labels are not."""
     images, labels = generated.shapes(trial.random, 2000)
@@ -111,7 +111,7 @@ def images_shuffled_without_labels(trial: Trial) -> float:
     return error_rate(fit(trial, make, data, epochs=12), data.y_test)
 
 
-@bug("labels")
+@bug("labels", mendable=False)
 def targets_off_by_one_row(trial: Trial) -> float:
     """A row is dropped from the inputs alone, so later rides get their neighbour's fare."""
     rides, fares = real_data.taxis()
@@ -166,7 +166,7 @@ def sorted_by_class(trial: Trial) -> float:
     return error_rate(fit(trial, make, data, epochs=6, shuffle=not trial.buggy), data.y_test)
 
 
-@bug("preprocessing_mismatch")
+@bug("preprocessing_mismatch", mendable=False)
 def validation_not_standardised(trial: Trial) -> float:
     """The scaler is applied to the training rows alone."""
     raw = split(*real_data.penguins(), trial.random)
@@ -178,7 +178,7 @@ def validation_not_standardised(trial: Trial) -> float:
     return error_rate(fit(trial, make, data, epochs=15, batch_size=16), data.y_test)
 
 
-@bug("preprocessing_mismatch")
+@bug("preprocessing_mismatch", mendable=False)
 def vocabulary_for_each_split(trial: Trial) -> float:
     """The tokenizer is fitted anew to the held-out reviews, so words change their numbers."""
     texts = split(*real_data.reviews(), trial.random)
@@ -197,7 +197,7 @@ def vocabulary_for_each_split(trial: Trial) -> float:
     return error_rate(fit(trial, make, data, epochs=12), data.y_test)
 
 
-@bug("leakage")
+@bug("leakage", mendable=False)
 def window_holds_the_target(trial: Trial) -> float:
     """A slice is off by one, so it ends with the hour to forecast. In use, that is not known."""
     past, following = windows(hourly_rentals()[3000:6000], 24)

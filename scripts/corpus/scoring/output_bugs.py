@@ -78,9 +78,12 @@ def relu_for_standard_targets(trial: Trial) -> float:
     return unexplained(fit(trial, make, data, epochs=10, batch_size=64), data.y_test)
 
 
-@bug("final_activation")
+@bug("final_activation", mendable=False)
 def softmax_for_several_labels(trial: Trial) -> float:
-    """Labels that may hold together are made to share a probability of 1."""
+    """Labels that may hold together are made to share a probability of 1.
+
+    The softmax is a layer of its own, which no argument turns into a sigmoid.
+    """
     data = split(*generated.abstracts(trial.random), trial.random)
 
     def make() -> keras.Model:
@@ -165,7 +168,10 @@ def logarithm_without_epsilon(trial: Trial) -> float:
 
 @bug("numerics")
 def root_of_zero_distance(trial: Trial) -> float:
-    """A portrait is sometimes paired with itself, and the distance has no epsilon."""
+    """A portrait is sometimes paired with itself, and the distance has no epsilon.
+
+    No setting adds one, but leaving out those pairs would do as well.
+    """
     data = face_pairs(trial, 1000, with_itself=True)
 
     def distance(pair: Any) -> Any:

@@ -56,7 +56,7 @@ def missing_value(trial: Trial) -> float:
     return regress(trial, lambda: compiled(mlp(data), Adam(0.01), "mse"), data, epochs=30)
 
 
-@bug("bad_example", only="watch")
+@bug("bad_example", only="watch", mendable=False)
 def one_batch_of_wrong_labels(trial: Trial) -> float:
     """The run recovers, so the harm is measured as the loss on the training examples."""
     random = trial.random
@@ -73,7 +73,7 @@ def one_batch_of_wrong_labels(trial: Trial) -> float:
     return FLOOR + float(np.mean(keras.losses.sparse_categorical_crossentropy(labels, outputs)))
 
 
-@bug("bad_example")
+@bug("bad_example", mendable=False)
 def one_misplaced_decimal_point(trial: Trial) -> float:
     """One batch has a loss of about 25. The harm is measured on the training examples again."""
     random = trial.random
@@ -128,7 +128,7 @@ def pixels_scaled_twice(trial: Trial) -> float:
     return classify(trial, make, data, epochs=8)
 
 
-@bug("labels")
+@bug("labels", mendable=False)
 def images_shuffled_without_their_labels(trial: Trial) -> float:
     """The training images have another order than their labels."""
     data = digits(trial)
@@ -141,7 +141,7 @@ def images_shuffled_without_their_labels(trial: Trial) -> float:
     return classify(trial, make, data, epochs=6)
 
 
-@bug("preprocessing_mismatch")
+@bug("preprocessing_mismatch", mendable=False)
 def only_the_training_rows_are_scaled(trial: Trial) -> float:
     """Validation and the test get the raw measures."""
     raw = split(*real_data.penguins(), trial.random)
@@ -166,7 +166,7 @@ def images_sorted_by_class(trial: Trial) -> float:
     return classify(trial, make, data, epochs=6, shuffle=not trial.buggy)
 
 
-@bug("leakage")
+@bug("leakage", mendable=False)
 def target_left_among_the_inputs(trial: Trial) -> float:
     """New wines have no rating yet, so that column is 0 in the test."""
     x, quality = real_data.wine()
