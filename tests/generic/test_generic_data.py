@@ -129,13 +129,15 @@ def test_losses_match_numpy():
             Target("classification", [2]),
             [0, 0, 0, 1],
             [[1, 0], [1, 0], [0, 1], [0, 1]],
-            {"accuracy": 3 / 4, "balanced_accuracy": 5 / 6, "macro_f1": (4 / 5 + 2 / 3) / 2},
+            {"accuracy": 3 / 4, "balanced_accuracy": 5 / 6, "macro_f1": (4 / 5 + 2 / 3) / 2}
+            | {"brier": (3 * 0.26894142**2 + 0.73105858**2) / 4},
         ),
         (
             Target("multilabel", [2]),
             [[1, 1], [0, 1], [0, 0], [1, 0]],
             [[1, 1], [1, 1], [-1, -1], [-1, -1]],
-            {"accuracy": 6 / 8, "exact_match": 1 / 2, "macro_f1": (1 / 2 + 1) / 2},
+            {"accuracy": 6 / 8, "exact_match": 1 / 2, "macro_f1": (1 / 2 + 1) / 2}
+            | {"brier": (6 * 0.26894142**2 + 2 * 0.73105858**2) / 8},
         ),
         (
             Target("regression", [1], mean=[10.0], std=[2.0]),
@@ -154,6 +156,23 @@ def test_metrics_are_those_worked_out_by_hand(target, truth, prediction, expecte
         )
         scorer.update(rows, batch, outputs)
     assert scorer.metrics() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("classes", "output", "expected"),
+    [
+        (2, [[1], [1]], 1 / 2),  # A softmax over one unit.
+        (2, [[-3], [0.5]], 1 / 8),
+        (3, [[6, 2, -1], [0, 0, 0]], (1 / 16 + 1 / 3) / 2),
+        (2, [[np.inf], [1]], np.nan),
+    ],
+)
+def test_brier_takes_an_output_that_is_meant_as_probabilities_for_them(classes, output, expected):
+    target = Target("classification", [classes], gives_probabilities=True)
+    scorer, rows = TargetScorer({"": target}, np.arange(2)), np.arange(2)
+    outputs = {"prediction": np.zeros((2, classes)), "output": np.array(output)}
+    scorer.update(rows, {"label": rows}, outputs)
+    assert scorer.metrics()["brier"] == pytest.approx(expected, nan_ok=True)
 
 
 def houses():

@@ -73,6 +73,7 @@ def test_a_run_evaluates_predicts_and_exports_with_its_stored_numbers(name, runs
     before = content_of(runs / name)
     model = normscope.load(name, trust=name in WITH_OWN_CODE)
     found = model.evaluate("trainer.eval_batches=1")  # As the stored runs were tested.
+    found.pop("test/brier", None)  # They have none.
     if name in NUMBERS:
         assert_same(found, NUMBERS[name]["evaluated"])
     else:

@@ -107,7 +107,7 @@ def commonest_share(kind: LossKind, targets: Array) -> float | None:
     if kind not in ("categorical", "binary"):
         return float(np.unique(counted, return_counts=True)[1].max() / counted.size)
     rows = targets.reshape(-1, targets.shape[-1] if targets.ndim > 1 else 1)
-    if kind == "categorical":
+    if kind == "categorical" and rows.shape[1] > 1:  # One column of 0 and 1 is two classes.
         return commonest_share("sparse", rows[np.isfinite(rows).all(axis=1)].argmax(axis=1))
     return float(np.maximum((rows > 0.5).sum(0), (rows <= 0.5).sum(0)).sum() / counted.size)
 

@@ -151,6 +151,7 @@ class Consultant:
             is_hinge=loss is not None and is_from_keras(loss) and "hinge" in name_of(loss),
             is_own_loss=loss is None or not is_from_keras(loss),
             takes_probabilities=is_compiled_for_classes and not arguments.get("from_logits"),
+            takes_distances=is_kept and kind in ("squared", "absolute"),
             has_classes_last=arguments.get("axis", -1) in (-1, end.tensor.shape.rank - 1),
             ignored=arguments.get("ignore_class"),
             ends_linearly=_ends_linearly(model, name),

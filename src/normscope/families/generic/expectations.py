@@ -25,6 +25,7 @@ class Expectation:
     is_hinge: bool  # It is for classes too, and takes two of them as -1 and 1.
     is_own_loss: bool  # Not one of Keras'.
     takes_probabilities: bool
+    takes_distances: bool  # Whether the compiled loss in use is a squared or an absolute error.
     has_classes_last: bool  # Unless the loss has another `axis`.
     ignored: int | None  # The loss's `ignore_class`.
     ends_linearly: bool  # In a fresh linear layer, which could learn amounts of any scale.
@@ -48,11 +49,13 @@ def expected_target(values: Array, task: str | None, origin: str, expected: Expe
         target = _for_the_usual_loss(plain, origin, expected)
     is_converted = is_text or _needs_other_numbers(target, expected)
     is_converted |= _needs_another_form(target, list(values.shape[1:]), expected)
+    is_meant_so = expected.takes_probabilities or expected.takes_distances
     return replace(
         target,
         sources=expected.sources,
         keeps_given=expected.is_compiled and not is_converted,
         is_probability=expected.takes_probabilities,
+        gives_probabilities=is_meant_so or expected.function in _SQUASHING,
     )
 
 

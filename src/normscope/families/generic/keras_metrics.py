@@ -22,7 +22,16 @@ from normscope.families.generic.model import KerasModel
 from normscope.families.generic.output_loss import OutputLoss, keras_output, keras_target
 from normscope.interface import Array, Arrays, Scorer, Tensor, Tensors
 
-_OF_THE_TASK = ("accuracy", "balanced_accuracy", "macro_f1", "exact_match", "mse", "mae", "r2")
+_OF_THE_TASK = (
+    "accuracy",
+    "balanced_accuracy",
+    "macro_f1",
+    "exact_match",
+    "brier",
+    "mse",
+    "mae",
+    "r2",
+)
 _OF_ROWS = ("categorical_", "binary_", "kl_")  # Losses that take no class numbers.
 _FOR_CLASSES = "accuracy|confusion|f_score|iou"  # The modules of Keras' metrics for classes.
 

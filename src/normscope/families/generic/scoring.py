@@ -44,6 +44,9 @@ class TargetScorer(Scorer):
                 self._small[name].append(compared)
             for key, value in _SUMS[target.task](truth, found, counted, target.shape[-1]).items():
                 self._sums[name][key] += value
+            if target.task != "regression":
+                distances = _brier(target, truth, _probabilities(name, target, outputs))
+                self._sums[name]["brier"] += distances[counted].sum()
 
     def metrics(self) -> dict[str, float]:
         return {
@@ -113,6 +116,34 @@ def _compared(
     return truth, decided(target, outputs[entry("prediction", name)]), counted
 
 
+def _probabilities(name: str, target: Target, outputs: Arrays) -> Array:
+    """In the prediction's shape: the model's own output if that is meant as one, not its logits."""
+    logits = outputs[entry("prediction", name)]
+    own = outputs.get(entry("output", name)) if target.gives_probabilities else None
+    scores = np.asarray(logits if own is None else own, np.float32)
+    scores = np.where(np.isfinite(scores), scores, np.nan)
+    if target.task == "multilabel":
+        return (
+            (1 + np.tanh(scores / 2)) / 2
+            if own is None
+            else scores.clip(0, 1).reshape(logits.shape)
+        )
+    if own is None:
+        scores = np.exp(scores - scores.max(axis=-1, keepdims=True))
+    elif own.size < logits.size:  # One unit stands for two classes.
+        scores = np.stack([1 - scores, scores], axis=-1).reshape(logits.shape)
+    scores = np.maximum(scores, 1e-30)  # Outputs that are all 0 favour no class.
+    return np.asarray(scores / scores.sum(axis=-1, keepdims=True))
+
+
+def _brier(target: Target, truth: Array, probabilities: Array) -> Array:
+    """At each position. Halved for classes, so that two of them give the usual (p - y)^2."""
+    if target.task == "multilabel":
+        return np.asarray(np.square(probabilities - truth, dtype=float))
+    is_true = truth[..., None] == np.arange(probabilities.shape[-1])
+    return np.asarray(np.square(probabilities - is_true).sum(axis=-1, dtype=float) / 2)
+
+
 def _metrics(task: str, sums: Sums) -> dict[str, float]:
     if task == "regression":
         errors, count = sums["squared"].sum(), sums["count"]
@@ -122,6 +153,7 @@ def _metrics(task: str, sums: Sums) -> dict[str, float]:
     occurs, is_seen = sums["true"] > 0, sums["true"] + sums["chosen"] > 0
     f1 = 2 * sums["hits"][is_seen] / (sums["true"] + sums["chosen"])[is_seen]
     found = {"accuracy": sums["right"] / sums["count"], "macro_f1": float(f1.mean())}
+    found["brier"] = sums["brier"] / sums["count"]
     if task == "multilabel":
         return found | {"exact_match": sums["all_right"] / sums["rows"]}
     recalls = sums["hits"][occurs] / sums["true"][occurs]

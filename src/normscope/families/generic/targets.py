@@ -42,6 +42,9 @@ class Target:
     is_column: bool = True  # False gives `y` as [rows], where a table has it as [rows, 1].
     keeps_given: bool = False  # Whether a batch also has the targets as they were given, as `y`.
     is_probability: bool = False  # Whether the loss takes the model's output for one.
+    gives_probabilities: bool = (
+        False  # By that, by its activation, or by a loss that aims at 0 and 1.
+    )
 
     @classmethod
     def of(cls, values: Array, task: str | None, origin: str) -> Self:
