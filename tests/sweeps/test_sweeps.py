@@ -60,7 +60,8 @@ def test_a_sweep_outlives_a_killed_and_a_diverged_job_and_is_resumed(tmp_path, t
     )
     killed, diverged = Run(tmp_path / "0"), Run(tmp_path / "1")
     wait_for_rows(killed, process)
-    os.kill(int(children_of(process.pid)[0]), signal.SIGKILL)
+    (server,) = children_of(process.pid)
+    os.kill(int(children_of(server)[0]), signal.SIGKILL)
     out, _ = finish(process, exit_code=1)
     assert out.index("Job 0 (learning_rate=0.01) failed. Killed by SIGKILL") < out.index("Job 1:")
     assert "2 jobs: 1 failed, 1 diverged." in out

@@ -17,28 +17,43 @@ from filelock import FileLock, Timeout
 
 from normscope.config.compose import Composer
 from normscope.config.fields import flatten
-from normscope.config.overrides import literal, merged, quoted
+from normscope.config.overrides import literal, merged, quoted, sets
 from normscope.errors import UserError
 from normscope.runs import migrate
 from normscope.runs.directory import RunDirectory
 from normscope.runs.findings import write_findings
 from normscope.runs.sweep import NOT_STARTED, Plan, SweepDirectory, SweepJob
 from normscope.stop_requests import STOP_SIGNALS, stop_requests
+from normscope.sweeps.fork_server import start_training
 
 # A diverged job would only diverge again, and a running one is in other hands.
-LEFT_ALONE = ("finished", "diverged", "running", "unreadable")
+LEFT_ALONE = ("finished", "diverged", "stopped", "running", "unreadable")
 _NEEDING_NO_SHARE = ("cpu", "cpu_mirrored", "multi_gpu")
 _POLL_SECONDS = 0.1
 
 
-def run_job(sweep: SweepDirectory, number: int, *, shown: bool, gpus: Sequence[str] = ()) -> None:
+def run_job(
+    sweep: SweepDirectory,
+    number: int,
+    *,
+    shown: bool,
+    gpus: Sequence[str] = (),
+    further: Sequence[str] = (),
+    in_worker: bool = False,
+) -> None:
     """Starts or continues a job, and sees to it that its run says how it ended.
 
-    `gpus` are those that the sweep's parallel jobs share.
+    `gpus` are those that the sweep's parallel jobs share. `further` are overrides for this launch
+    alone, and with them a job that has stopped at `trainer.stop_at` goes on.
+
+    On Ctrl-C or SIGTERM the job saves and ends. The signal is then raised again, so the caller gets
+    a KeyboardInterrupt, or sees it in its own `stop_requests()`. That is left out `in_worker` of a
+    launcher, whose death would take the other jobs along.
     """
     plan = sweep.plan()
     job = plan.jobs[number]
-    if sweep.is_stopping() or sweep.status(job) in LEFT_ALONE:
+    goes_further = further and sweep.status(job) == "stopped"
+    if sweep.is_stopping() or (sweep.status(job) in LEFT_ALONE and not goes_further):
         return
     run = sweep.run(job)
     if sweep.status(job) != NOT_STARTED and not run.config():
@@ -47,10 +62,10 @@ def run_job(sweep: SweepDirectory, number: int, *, shown: bool, gpus: Sequence[s
         kept = migrate.job_overrides(
             plan.first_format, lambda: flatten(_config(plan, job)), _same_data(sweep, plan, job)
         )
-        arguments = merged(kept, job.overrides, plan.amendments)
+        arguments = merged(kept, job.overrides, plan.amendments, further)
         arguments.append(literal("hydra.run.dir", str(run.path)))
     else:
-        arguments = [quoted("resume", str(run.path)), *plan.amendments]
+        arguments = [quoted("resume", str(run.path)), *merged(plan.amendments, further)]
     if plan.config_dir:
         arguments.append(f"--config-dir={plan.config_dir}")
     if gpus and _config(plan, job).get("choices", {}).get("hardware") in _NEEDING_NO_SHARE:
@@ -58,9 +73,12 @@ def run_job(sweep: SweepDirectory, number: int, *, shown: bool, gpus: Sequence[s
     with own_gpu(sweep, gpus) as environment:
         if sweep.is_stopping():
             return
-        code, stopped, complaint = _supervise(sweep, plan, job, arguments, shown, environment)
+        code, stopped, complaint = _supervise(
+            sweep, plan, job, arguments, shown, environment, in_worker
+        )
     status = sweep.status(job)
-    if status in LEFT_ALONE or (stopped and status != "killed"):
+    could_not_go_further = status == "stopped" and complaint
+    if (status in LEFT_ALONE and not could_not_go_further) or (stopped and status != "killed"):
         return
     if code - 128 in STOP_SIGNALS and status == "interrupted":
         return  # Someone stopped just this job.
@@ -84,10 +102,12 @@ def mark_failed(sweep: SweepDirectory, plan: Plan, job: SweepJob, reason: str) -
             run.update_state(status="failed", error=reason)
         else:
             run.update_state()  # It has said why itself.
-        if run.config():
+        if flatten(run.config()).get("logger.dashboards"):
             # In a process of its own, because W&B's client keeps settings and threads.
             command = [sys.executable, "-Pm", "normscope.sweeps.job", str(run.path)]
             subprocess.run(command, stdin=subprocess.DEVNULL, start_new_session=True)
+        elif run.config():
+            _close_failed_run(str(run.path))
 
 
 @contextmanager
@@ -123,6 +143,8 @@ def _same_data(sweep: SweepDirectory, plan: Plan, job: SweepJob) -> Iterator[dic
 def _config(plan: Plan, job: SweepJob) -> dict[str, Any]:
     """Of a job that was refused before it made its directory. Empty if that was for its config."""
     overrides = merged(job.overrides, plan.amendments)
+    if sets(overrides, "fork"):  # Its config is another run's, and it must start from there again.
+        return {}
     try:
         config = Composer(plan.config_dir).compose(overrides, with_inputs=False).config
     except UserError:
@@ -148,6 +170,7 @@ def _supervise(
     arguments: Sequence[str],
     shown: bool,
     environment: dict[str, str],
+    in_worker: bool,
 ) -> tuple[int, bool, str]:
     """Returns the exit code, whether the job was asked to stop, and its last complaint."""
     log_path = sweep.log_path(job)
@@ -159,16 +182,13 @@ def _supervise(
         log_path.open(errors="replace") as written,
     ):
         written.seek(0, os.SEEK_END)
-        process = subprocess.Popen(  # With -P, no code comes from the working directory.
-            [sys.executable, "-Pm", "normscope", "train", *arguments],
-            stdout=None if shown else log,
-            stderr=log,
-            cwd=plan.working_dir if Path(plan.working_dir).is_dir() else None,
-            env=_environment(plan, job) | environment,
-        )
+        folder = Path(plan.working_dir) if Path(plan.working_dir).is_dir() else Path.cwd()
+        environment = _environment(plan, job) | environment
+        process = start_training(arguments, folder, environment, log, shown)
         try:
-            while True:
-                ended = process.poll() is not None
+            while process.returncode is None:
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(_POLL_SECONDS)
                 if not stopped and (request.signal_number or sweep.is_stopping()):
                     stopped = True
                     process.terminate()
@@ -176,16 +196,13 @@ def _supervise(
                 errors = (errors + fresh)[-4000:]
                 if shown:
                     print(fresh, end="", file=sys.stderr, flush=True)
-                if ended:
-                    break
-                time.sleep(_POLL_SECONDS)
         finally:  # submitit ends a job that is out of time by an exception. It saves first.
             process.terminate()
-            process.wait()
-    if request.signal_number and shown:
-        signal.raise_signal(request.signal_number)  # For the sweep's own handler.
-    last = errors.rpartition("error: ")[2] if process.returncode == 2 else ""
-    return process.returncode, stopped, last.strip()
+            code = process.wait()
+    if request.signal_number and not in_worker:
+        signal.raise_signal(request.signal_number)
+    last = errors.rpartition("error: ")[2] if code == 2 else ""
+    return code, stopped, last.strip()
 
 
 def _close_failed_run(path: str) -> None:

@@ -144,4 +144,4 @@ def _run_elsewhere(sweep: SweepDirectory, gpus: Sequence[str], config: DictConfi
     ):
         # Ctrl-C reaches the workers too, and one that died of it would take the others along.
         signal.signal(signal.SIGINT, lambda *_: None)
-    run_job(sweep, config.job_number, shown=False, gpus=gpus)
+    run_job(sweep, config.job_number, shown=False, gpus=gpus, in_worker=True)

@@ -20,6 +20,7 @@ from normscope.loggers.wandb import mode_so_far
 from normscope.runs.directory import Announce
 from normscope.runs.sweep import Plan, SweepDirectory
 from normscope.stop_requests import stop_requests
+from normscope.sweeps.fork_server import shut_down
 from normscope.sweeps.job_status import print_summary
 from normscope.sweeps.launching import Launcher
 from normscope.sweeps.space import Space, check_search, is_for_hydra
@@ -140,6 +141,7 @@ def _run(sweep: SweepDirectory, space: Space, search: "Search | None") -> int:
         launcher(sweep.plan().jobs)
         is_whole = search is None or search.run(launcher)
         launcher.context.callbacks.on_multirun_end(space.hydra_config, config_name="train")
+    shut_down()
     all_finished = print_summary(sweep, unasked_trials=not is_whole)
     if search:
         search.report_best()
