@@ -1,6 +1,7 @@
 """Generated run directories, written without the code under test."""
 
 import json
+import shlex
 
 import numpy as np
 import yaml
@@ -64,6 +65,35 @@ def write_run(path, curves, *, steps=STEPS, status="finished", config=None, **st
     variables = [f"{layer}/{role}" for layer in LAYERS for role in ("kernel", "bias")]
     (path / "layers.json").write_text(json.dumps({"activations": LAYERS, "variables": variables}))
     return path
+
+
+def write_repair(run, suffix="-repair", **changes):
+    """A finished repair of a run whose loss is not finite in `middle`, with one trial's folder."""
+    folder, state = run.with_name(run.name + suffix), json.loads((run / "run.json").read_text())
+    if not folder.exists():
+        write_run(folder / "1", healthy())
+    overrides = ["optimizer.learning_rate=0.0003", "trainer.leave_out=['row 12','private.png']"]
+    trial = {"directory": "1", "purpose": "remedy", "reason": HOSTILE, "changes": overrides}
+    trial |= {"step": 500, "score": 0.25, "rival": 2.5, "result": "kept"}
+    failed = trial | {"directory": "2", "changes": ["optimizer=muon"], "score": None}
+    failed |= {"result": "failed", "remark": f"See {folder}/logs/2.log."}
+    tested = {"kind": "non_finite", "where": "middle", "outcome": "confirmed"}
+    repair = {
+        "run": str(run),
+        "run_created": state.get("created"),
+        "run_steps": state["step"],
+        "is_finished": True,
+        "score": "eval/losses/total",
+        "changes": overrides,
+        "after": 0.25,
+        "trials": [trial, failed],
+        "findings": [tested | {"sentence": f"It stays finite with {overrides[1]}."}],
+        "ruled_out": ["Clipping does not help."],
+        "command": f"normscope train data.root={run.parent}/private {shlex.join(overrides)}",
+        "code": ["optimizer = private_code(0.0003)"],
+    }
+    (folder / "repair.json").write_text(json.dumps(repair | changes))
+    return folder
 
 
 def suggest_width(config, trial):

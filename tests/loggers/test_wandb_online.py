@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from PIL import Image
 import harness
 from harness import Run, arguments_for, finish, start, start_warm
 from readers import jsonl_points, wandb_points
+from wandb_files import items_of, read_records
 from wandb_service import serving
 
 SETTINGS = ("logger=wandb", "logger.samples=0", "collections=none")  # No layer maps to draw.
@@ -134,6 +136,29 @@ def test_a_run_that_began_offline_goes_online_only_on_request(reason, server, tm
     assert server.run_ids
 
 
+ANNOUNCE = """
+import sys
+from pathlib import Path
+from histories import write_repair
+from normscope.loggers.ended_runs import announce_repair
+from normscope.loggers.wandb import WandbLogger
+from normscope.runs.directory import RunDirectory
+from normscope.runs.findings import Finding, write_findings
+from normscope.runs.repairs import stored_repair
+from normscope.watching.config import watched_config
+
+config = watched_config("net", [], {"leave_out": ["private.png"]}, 1, "wandb", [], [], [])
+config.logger.wandb.mode = sys.argv[1]
+with RunDirectory.create(Path("run"), config.model_dump(), watched=True, status="diverged") as run:
+    write_findings(run, [Finding("non_finite", 1, "middle", "It is NaN.", "Lower the rate.")])
+    WandbLogger(config, run).close("diverged")
+folder = write_repair(run.path)
+before = {path: path.lstat().st_mtime_ns for path in run.path.rglob("*")}
+print(*announce_repair(run, stored_repair(run), folder))
+assert before == {path: path.lstat().st_mtime_ns for path in run.path.rglob("*")}
+"""
+
+
 @pytest.mark.full
 def test_diagnose_sends_nothing_even_of_an_online_run(server, tmp_path):
     env = logged_in(server.server_port)
@@ -144,6 +169,32 @@ def test_diagnose_sends_nothing_even_of_an_online_run(server, tmp_path):
     out, _ = finish(start("diagnose", tmp_path, script="-mnormscope", env=env))
     assert not server.bodies
     assert f"wandb sync {tmp_path}/wandb/offline-run-" in out
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("mode", ["online", "offline"])
+def test_a_repair_adds_to_the_summary_alone_and_names_no_example(mode, server, tmp_path):
+    (tmp_path / "announce.py").write_text(ANNOUNCE)
+    env = logged_in(server.server_port) | {"PYTHONPATH": str(Path(harness.__file__).parent)}
+    out, err = finish(start(mode, script="announce.py", env=env, cwd=tmp_path))
+    assert "could not" not in err
+    records = list(read_records(tmp_path / "run-repair" / "wandb"))
+    summary = {k: v for record in records for k, v in items_of(record.summary.update).items()}
+    assert not [record for record in records if record.HasField("history")]
+    assert [record.exit.exit_code for record in records if record.HasField("exit")] == [1]
+    (run_id,) = {record.run.run_id for record in records if record.HasField("run")}
+    assert run_id == Run(tmp_path / "run").state["wandb_id"]
+    assert (summary["outcome"], summary["repair/after"]) == ("confirmed", 0.25)
+    assert summary["repair/changes"].endswith("0.0003 trainer.leave_out=<2 examples>")
+    (table,) = tmp_path.glob("run-repair/wandb/*run-2*/files/media/table/diagnosis/*.json")
+    assert json.loads(table.read_text())["data"][0][-2] == "confirmed"
+    sent = json.dumps(summary) + table.read_text() + repr(server.bodies)
+    assert "private" not in sent and str(tmp_path) not in json.dumps(summary)
+    if mode == "online":
+        assert (server.summary["outcome"], server.summary["status"]) == ("confirmed", "diverged")
+    else:
+        assert not server.bodies
+        assert re.search(r"wandb sync run/wandb/offline-\S+ run-repair/wandb/offline-", out)
 
 
 @pytest.mark.full

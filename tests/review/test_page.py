@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 from scipy import stats
 
 import normscope
-from histories import HOSTILE, STEPS, ablated, healthy, write_run
+from histories import HOSTILE, STEPS, ablated, healthy, write_repair, write_run
 from normscope.commands import report
 from pages import axis_range, downloaded, drawn_runs, lines, listed, map_row, opened, press
 
@@ -221,6 +221,27 @@ def test_a_stopped_seed_and_a_stray_zero_do_not_spoil_the_comparisons(browser, a
         assert re.search(r"250 to 500.*did not finish: 7\.", page.inner_text("#ranking-hint"))
         verdict = page.inner_text("#ranking-verdict")
         assert re.search("not in all: norms/stem.*norms/late differs most", verdict)
+
+
+def test_a_verdict_ends_with_its_test_or_with_the_trials_of_its_repair(browser, sweep, tmp_path):
+    for name in ("tested", "un tested"):
+        shutil.copytree(sweep / "4", tmp_path / "runs" / name)
+    write_repair(tmp_path / "runs" / "tested")
+    for page in page_of(browser, tmp_path / "runs", tmp_path):
+        assert page.locator("#table .badge").all_inner_texts() == [
+            "diverged",
+            "confirmed",
+            "diverged",
+        ]
+        assert page.locator("#finding-list .badge").all_inner_texts() == ["confirmed"]
+        page.select_option("#run", "tested")
+        text = page.inner_text("#run-findings")
+        for part in ("It stays finite", "diverged before, 0.25 after", "Clipping does", HOSTILE):
+            assert part in text
+        cells = page.locator("#trials tbody tr").first.locator("td").all_inner_texts()
+        assert cells[2:6] == ["500", "0.25", "2.5", "kept"]
+        page.select_option("#run", "un tested")
+        assert page.inner_text("#repair").endswith(": normscope repair 'un tested'")
 
 
 def test_a_map_explains_only_the_colours_that_it_uses(page):

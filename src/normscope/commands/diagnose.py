@@ -20,6 +20,7 @@ from normscope.loggers.ended_runs import store_findings
 from normscope.loggers.verdict import FindingsPrinter
 from normscope.runs.directory import RunDirectory
 from normscope.runs.faults import read_failed_step
+from normscope.runs.repairs import stored_repair, with_outcome
 from normscope.runs.sweep import runs_under
 from normscope.startup import load_tensorflow
 
@@ -56,11 +57,12 @@ def main(arguments: Sequence[str]) -> int:
     for run in runs:
         findings = diagnose(run)
         hints = store_findings(run, findings)
-        found[str(run.path)] = [finding.to_json() for finding in findings]
+        repair = stored_repair(run)
+        found[str(run.path)] = [with_outcome(finding, repair) for finding in findings]
         count = f"{len(findings) or 'no'} finding{'' if len(findings) == 1 else 's'}"
         console.say(f"{short_path(run.path)}: {run.status()}, {count}.", "bold")
         printer = FindingsPrinter(console)
-        printer.verdict(findings)
+        printer.verdict(run, findings)
         printer.ranking(run)
         console.note_skipped_checks(run)
         console.replay_hint(run)
@@ -122,9 +124,9 @@ def _replay(run: RunDirectory, *, eager: bool, as_json: bool) -> int:
     if finding:
         finding = diagnose(run, fault=finding)[0]  # The history tells the cause.
     if as_json:
-        print(json.dumps([finding.to_json()] if finding else [], indent=1))
+        print(json.dumps([with_outcome(finding, stored_repair(run))] if finding else [], indent=1))
     if finding is None:
         console.say(f"Step {failed.step} stays finite here. The code or the hardware may differ.")
         return 1
-    FindingsPrinter(console).verdict([finding])
+    FindingsPrinter(console).verdict(run, [finding])
     return 0

@@ -17,7 +17,10 @@ from tensorboard.util.tensor_util import make_tensor_proto
 
 from normscope.files import append_bytes
 from normscope.internals.tensorboard import read_records
+from normscope.loggers.repair_text import verdict_ending
+from normscope.runs.directory import RunDirectory
 from normscope.runs.findings import Finding
+from normscope.runs.repairs import stored_repair
 
 _FRAMING_BYTES = 16  # A record's length, and the checksums of that and of its content.
 _MOST_UNWRITTEN_BYTES = 2**24
@@ -90,16 +93,16 @@ def text_summary(tag: str, text: str) -> Any:
     return summary
 
 
-def findings_summary(findings: Sequence[Finding]) -> Any:
+def findings_summary(run: RunDirectory, findings: Sequence[Finding]) -> Any:
     blocks = [
         "\n".join(
             [f.headline, textwrap.fill(f.evidence), *_examples_of(f), textwrap.fill(f.advice)]
         )
         for f in findings
     ]
-    if findings:
-        blocks.insert(0, f"Verdict: {findings[0].cause_in_words}.")
-    return text_summary("diagnosis", "\n\n".join(blocks) or "No findings.")
+    verdict = f"Verdict: {findings[0].cause_in_words}." if findings else "No findings."
+    ending = "\n".join(verdict_ending(run, findings, stored_repair(run)))
+    return text_summary("diagnosis", "\n\n".join(filter(None, [verdict, *blocks, ending])))
 
 
 def _examples_of(finding: Finding) -> list[str]:

@@ -231,7 +231,7 @@ class RunLogger:
             hints = self._close_dashboards(status)
             self._failures.tell_postponed()
             self._console.results(self.metrics, self._config)
-            self._printer.verdict(self._findings)
+            self._printer.verdict(self._run, self._findings)
             self._printer.ranking(self._run)
             self._console.closing(self._run, self._config.trainer.monitor, self.metrics, hints)
 

@@ -40,7 +40,7 @@ from normscope.runs.metrics import read_rows
 
 class TensorBoardLogger:
     def __init__(self, config: LoggedConfig, run: RunDirectory, last_step: int, graph: Any) -> None:
-        self._folder = run.tensorboard
+        self._run, self._folder = run, run.tensorboard
         written = {
             s for path in event_files(self._folder) for s in drop_steps_after(path, last_step)
         }
@@ -77,7 +77,7 @@ class TensorBoardLogger:
         self._file.write(step, summary=summary)
 
     def write_findings(self, step: int, findings: Sequence[Finding]) -> None:
-        self._file.write(step, summary=findings_summary(findings))
+        self._file.write(step, summary=findings_summary(self._run, findings))
 
     def write_layer_views(self, step: int, draw: Callable[[], LayerViews]) -> None:
         """The Layers tab draws them from the run directory."""

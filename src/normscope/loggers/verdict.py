@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 
 from normscope.loggers.console import Console, short_path
+from normscope.loggers.repair_text import verdict_ending
 from normscope.runs.directory import RunDirectory
 from normscope.runs.examples import ranking_path, stored_examples
 from normscope.runs.findings import NON_FINITE, Finding, Verdict
+from normscope.runs.repairs import stored_repair
 
 _SHOWN_EXAMPLES = 8
 
@@ -24,15 +26,25 @@ class FindingsPrinter:
                 if finding.kind == NON_FINITE or finding.cause not in self._told_causes():
                     self._tell(finding)
 
-    def verdict(self, findings: Sequence[Finding]) -> None:
+    def verdict(self, run: RunDirectory, findings: Sequence[Finding]) -> None:
         """What was told during the run is not printed again."""
         for cause in sorted(self._told_causes() - {finding.cause for finding in findings}):
             told = next(finding for finding in self._told.values() if finding.cause == cause)
             self._console.say(
                 f"The rest of the run did not bear out the warning about {told.where}."
             )
-        if not findings:
-            return
+        if findings:
+            self._tell_verdict(findings)
+        for line in verdict_ending(run, findings, stored_repair(run)):
+            self._console.say(line)
+
+    def ranking(self, run: RunDirectory) -> None:
+        ranking = stored_examples(run).ranking
+        if ranking:
+            style = "yellow" if ranking.likely_wrong else None
+            self._console.say(f"{ranking.in_words} See {short_path(ranking_path(run))}", style)
+
+    def _tell_verdict(self, findings: Sequence[Finding]) -> None:
         primary, effects, others = Verdict.of(findings)
         above = " See above." if _key(primary) in self._told else ""
         self._console.say(f"Verdict: {primary.cause_in_words} ({primary.cause}).{above}", "bold")
@@ -46,12 +58,6 @@ class FindingsPrinter:
             self._tell(finding)
         for finding in findings:
             self._tell_examples(finding, f"  {finding.headline} has these examples:")
-
-    def ranking(self, run: RunDirectory) -> None:
-        ranking = stored_examples(run).ranking
-        if ranking:
-            style = "yellow" if ranking.likely_wrong else None
-            self._console.say(f"{ranking.in_words} See {short_path(ranking_path(run))}", style)
 
     def _tell(self, finding: Finding) -> None:
         if _key(finding) not in self._told:

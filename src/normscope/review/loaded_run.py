@@ -20,6 +20,7 @@ from normscope.runs import migrate
 from normscope.runs.directory import RunDirectory
 from normscope.runs.examples import Ranking, stored_examples
 from normscope.runs.findings import Finding
+from normscope.runs.repairs import Repair, stored_repair
 from normscope.runs.skipped_checks import skipped_checks
 from normscope.runs.tags import GRADIENTS, NORMS, UPDATES, WEIGHTS
 
@@ -66,6 +67,7 @@ class LoadedRun:
     ranking: Ranking | None = None  # Of the training examples.
     version: str = ""  # In the tab, this changes with the run's files.
     skipped_checks: str | None = None
+    repair: Repair | None = None
 
     @cached_property
     def curves(self) -> dict[str, Curve]:
@@ -99,9 +101,10 @@ class LoadedRun:
 def load_run(run: RunDirectory, *, findings: list[Finding] | None = None) -> LoadedRun:
     """Whatever state the run is in. Without `findings`, it is diagnosed from its whole history."""
     curves = Curves(run.metrics_path)
-    entry, order, skipped = read_entry(run, curves), {}, None
+    entry, order, skipped, repair = read_entry(run, curves), {}, None, None
     if entry.status != "unreadable":
         with suppress(UserError):
+            repair = stored_repair(run)
             order, skipped = run.layer_order(), skipped_checks(run)
             if findings is None:
                 findings = diagnose(run, curves)
@@ -110,7 +113,9 @@ def load_run(run: RunDirectory, *, findings: list[Finding] | None = None) -> Loa
     blocks = _blocks(curves, migrate.later_curves(entry.settings, curves.steps))
     layers = layers_by_collection(curves.tags, order)
     ranking = stored_examples(run).ranking
-    return LoadedRun(entry, findings or [], blocks, layers, ranking, skipped_checks=skipped)
+    return LoadedRun(
+        entry, findings or [], blocks, layers, ranking, skipped_checks=skipped, repair=repair
+    )
 
 
 def _blocks(curves: Curves, derived: dict[str, Array]) -> list[Block]:

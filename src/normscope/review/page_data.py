@@ -3,6 +3,8 @@
 import base64
 import json
 import os
+import re
+import shlex
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from itertools import combinations
@@ -11,7 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from normscope.errors import UserError
 from normscope.interface import Array
+from normscope.loggers.repair_text import next_command, repair_result
 from normscope.review import layer_names
 from normscope.review.layer_comparison import CLEAR, Ranking, compare_runs, rank_layers
 from normscope.review.loaded_run import LoadedRun
@@ -21,6 +25,7 @@ from normscope.runs.directory import RunDirectory
 from normscope.runs.examples import RANKING_FILE
 from normscope.runs.findings import Finding
 from normscope.runs.metrics import to_json
+from normscope.runs.repairs import Repair
 from normscope.runs.samples import read_samples
 
 PICTURE_BYTES = 20_000_000  # For all the samples that are sent together.
@@ -30,8 +35,8 @@ _MOST_RUN_PAIRS, _MOST_RANKINGS = 5000, 1250
 _MOST_WINDOWS = 4  # Of one pair of settings. Each ends where the one before it begins.
 
 
-def overview(report: Report) -> dict[str, Any]:
-    """Runs with the same tags share a layout."""
+def overview(report: Report, *, portable: bool = True) -> dict[str, Any]:
+    """Runs with the same tags share a layout. A `portable` page has no path of this machine."""
     group_of = {index: group for group, members in enumerate(report.groups) for index in members}
     layouts: dict[str, int] = {}
     runs = []
@@ -46,7 +51,9 @@ def overview(report: Report) -> dict[str, Any]:
                 "step": run.entry.step,
                 "note": run.entry.note,
                 "monitor": run.entry.settings.get("trainer.monitor"),
-                "findings": [_for_the_page(finding) for finding in run.findings],
+                "findings": [_for_the_page(finding, run.repair) for finding in run.findings],
+                "repair": _repair_for_the_page(run),
+                "command": _command_for_the_page(run, portable),
                 "skipped": run.skipped_checks,
                 "ranking": _ranking_for_the_page(run),
                 "group": group_of[index],
@@ -175,10 +182,48 @@ def _as_float32(values: Array) -> str:
         return base64.b64encode(values.astype("<f4").tobytes()).decode()
 
 
-def _for_the_page(finding: Finding) -> dict[str, Any]:
+def _for_the_page(finding: Finding, repair: Repair | None) -> dict[str, Any]:
     examples = [example.in_words for example in finding.examples]
     words = {"headline": finding.headline, "verdict": finding.cause_in_words, "examples": examples}
-    return finding.to_json() | words
+    tested = repair.tested(finding).model_dump() if repair else None
+    return finding.to_json() | words | {"tested": tested}
+
+
+def _command_for_the_page(run: LoadedRun, portable: bool) -> dict[str, str] | None:
+    with suppress(UserError):  # The run may have been removed since it was read.
+        directory = RunDirectory(run.entry.path)
+        if command := next_command(directory, run.findings, run.repair, portable=portable):
+            return command._asdict()
+    return None
+
+
+def _repair_for_the_page(run: LoadedRun) -> dict[str, Any] | None:
+    repair = run.repair
+    if repair is None:
+        return None
+
+    def relative(text: str) -> str:
+        """A sentence may name a trial's folder or log."""
+        return re.sub(rf"(?<![\w./]){re.escape(str(Path(repair.run).parent))}/", "", text)
+
+    trials = [
+        trial.model_dump()
+        | {
+            "changes": shlex.join(trial.changes),
+            "reason": relative(trial.reason),
+            "remark": relative(trial.remark),
+        }
+        for trial in (*repair.controls, *repair.trials)
+    ]
+    return {
+        "outcome": repair.outcome(run.findings),
+        "result": repair_result(repair),
+        "score": repair.score,
+        "trials": to_json(trials),
+        "ruled_out": list(map(relative, repair.ruled_out)),
+        "notes": list(map(relative, repair.notes)),
+        "code": repair.code,
+    }
 
 
 def _ranking_for_the_page(run: LoadedRun) -> dict[str, Any] | None:

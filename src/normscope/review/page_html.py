@@ -20,8 +20,8 @@ SIGNATURE = '<meta name="generator" content="normscope'
 _PAGE = Path(__file__).with_name("page")
 _SCRIPTS = (
     *("basics", "data", "view", "series", "charts", "heat_map"),
-    *("filter", "table", "exports", "findings", "inside", "curves", "depth", "ranking", "two_runs"),
-    "main",
+    *("filter", "table", "exports", "repair", "findings", "inside", "curves", "depth", "ranking"),
+    *("two_runs", "main"),
 )
 _INLINE_PICTURE_BYTES = 2_000_000  # A notebook stores each page that it shows.
 

@@ -57,6 +57,10 @@ class Report:
             ]
             for entry in self.entries
         ]
+        if any(run.repair for run in self.runs):
+            columns.insert(2, Column("outcome", "status"))
+            for row, run in zip(rows, self.runs, strict=True):
+                row.insert(2, run.repair.outcome(run.findings) if run.repair else None)
         return Table([*columns, Column("note", "note")], rows)
 
     @cached_property

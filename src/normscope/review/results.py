@@ -14,6 +14,7 @@ from normscope.patterns import matches, require_matches
 from normscope.review.entries import RunEntry
 from normscope.review.page_html import inline_page
 from normscope.review.report import Report, load_report
+from normscope.runs.repairs import with_outcome
 from normscope.runs.tags import EXAMPLES_SEEN
 
 Rows = list[dict[str, Any]]
@@ -95,7 +96,11 @@ class Results:
     @cached_property
     def findings(self) -> Rows:
         """A row for each finding. Of a run's findings, the primary one comes first."""
-        return [{"run": run.entry.name} | f.to_json() for run in self._runs for f in run.findings]
+        return [
+            {"run": run.entry.name} | with_outcome(finding, run.repair)
+            for run in self._runs
+            for finding in run.findings
+        ]
 
     def _only_run(self, member: str) -> RunEntry:
         if len(self._runs) > 1:

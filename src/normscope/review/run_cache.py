@@ -2,7 +2,7 @@
 
 import hashlib
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +15,7 @@ from normscope.review.layer_comparison import rank_layers
 from normscope.review.loaded_run import LoadedRun, load_run
 from normscope.review.report import Report
 from normscope.runs.directory import RunDirectory
+from normscope.runs.repairs import repair_files, stored_repair
 from normscope.runs.sweep import runs_under
 
 _FILES = (
@@ -32,6 +33,7 @@ class RunCache:
     def __init__(self, paths: Sequence[Path]) -> None:
         self._paths, self._lock = paths, threading.Lock()
         self._runs: dict[Path, LoadedRun] = {}
+        self._repair_stamps: dict[Path, list[Any]] = {}
         self._by_id: dict[str, LoadedRun] = {}
         self._overview: dict[str, Any] = {"version": "", "runs": []}
 
@@ -48,10 +50,12 @@ class RunCache:
         with self._lock:
             found = self.find()
             self._runs = {run.path: self._current(run) for run in found}
+            for run in found:
+                self._follow_repair(run)
             versions = {path: run.version for path, run in self._runs.items()}
             # A job that starts just now must not be listed twice.
             waiting = [job for job in waiting_jobs(self._paths, found) if job.path not in versions]
-            version = _digest((versions, [job.path for job in waiting]))
+            version = _digest((versions, self._repair_stamps, [job.path for job in waiting]))
             if version != self._overview["version"]:
                 runs = [*self._runs.values(), *map(LoadedRun, waiting)]
                 self._overview = {"version": version} | self._describe(runs)
@@ -84,15 +88,20 @@ class RunCache:
 
     def _current(self, run: RunDirectory) -> LoadedRun:
         """The version is taken first, so a write during the reading shows as a change next time."""
-        stamps: list[Any] = [run.is_being_written()]  # A kill changes no file.
-        for name in _FILES:
-            with suppress(OSError):
-                status = (run.path / name).stat()
-                stamps.append((name, status.st_mtime_ns, status.st_size))
+        is_live = run.is_being_written()  # A kill changes no file.
+        stamps = is_live, _stamps(run.path / name for name in _FILES)
         version, known = _digest(stamps), self._runs.get(run.path)
         if known and known.version == version:
             return known
         return replace(load_run(run), version=version)
+
+    def _follow_repair(self, run: RunDirectory) -> None:
+        """Its file changes with every trial, which is no reason to read the run again."""
+        stamps = _stamps(repair_files(run))
+        if stamps != self._repair_stamps.get(run.path, []):
+            self._repair_stamps[run.path] = stamps
+            with suppress(UserError):
+                self._runs[run.path].repair = stored_repair(run)
 
     def _describe(self, runs: list[LoadedRun]) -> dict[str, Any]:
         if not runs:
@@ -100,7 +109,16 @@ class RunCache:
             return {"runs": []}
         report = Report(self._paths, runs)
         self._by_id = dict(zip(page_data.run_ids(report), runs, strict=True))
-        return page_data.overview(report)
+        return page_data.overview(report, portable=False)
+
+
+def _stamps(files: Iterable[Path]) -> list[Any]:
+    stamps = []
+    for file in files:
+        with suppress(OSError):
+            status = file.stat()
+            stamps.append((file.name, status.st_mtime_ns, status.st_size))
+    return stamps
 
 
 def _digest(value: object) -> str:

@@ -4,7 +4,7 @@ import io
 import logging
 import re
 from collections.abc import Sequence
-from contextlib import redirect_stderr
+from contextlib import redirect_stderr, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +15,15 @@ from tensorboard.plugins.hparams import summary_v2 as hparams
 from normscope.diagnosis.curves import Curves
 from normscope.errors import UserError
 from normscope.internals.tensorboard import keep_from_importing_tensorflow
-from normscope.loggers.events import EventFile, as_hparams, hparams_summary
+from normscope.loggers.events import EventFile, as_hparams, findings_summary, hparams_summary
 from normscope.review.entries import RunEntry, read_entry
 from normscope.review.loaded_run import LoadedRun
 from normscope.review.plugin import LayersLoader
 from normscope.review.report import Report
 from normscope.runs.directory import RunDirectory
+from normscope.runs.findings import stored_findings
 from normscope.runs.metrics import read_rows
+from normscope.runs.repairs import Repair, stored_repair
 
 _MOST_METRICS = 12
 
@@ -30,9 +32,10 @@ class View:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._names: dict[Path, Path] = {}
+        self._repairs: dict[Path, Repair] = {}
 
     def add(self, runs: Sequence[RunDirectory]) -> None:
-        """Shows the runs and the event files that are new."""
+        """Shows the runs, the event files and the repairs that are new."""
         if any(run.path not in self._names for run in runs):
             is_first = not self._names
             entries = [read_entry(r, Curves(r.metrics_path) if is_first else None) for r in runs]
@@ -46,6 +49,16 @@ class View:
                 link = self._names[run.path] / events.name
                 if not link.is_symlink():
                     link.symlink_to(events)
+            with suppress(UserError):
+                self._add_repair(run)
+
+    def _add_repair(self, run: RunDirectory) -> None:
+        """The run's own event files end before it."""
+        repair = stored_repair(run)
+        if repair and repair != self._repairs.get(run.path):
+            self._repairs[run.path] = repair
+            summary = findings_summary(run, stored_findings(run))
+            EventFile(self._names[run.path]).write(repair.run_steps, summary=summary)
 
     def _open(self, run: RunDirectory, entry: RunEntry, description: Any) -> None:
         name = re.sub(r"[^\w .,=+()\[\]-]", "_", entry.label.replace(": ", " "))

@@ -4,15 +4,17 @@ A repair never writes into its run. It is a sweep in a folder beside it, and its
 """
 
 import json
-from collections.abc import Iterator
-from itertools import count
+import os
+from collections.abc import Iterator, Sequence
+from itertools import count, takewhile
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from normscope.files import write_json
 from normscope.runs.directory import RunDirectory
+from normscope.runs.findings import Finding
 
 REPAIR_FILE = "repair.json"
 
@@ -70,16 +72,38 @@ class Repair(BaseModel):
         state = run.state()
         return (self.run_created, self.run_steps) == (state.get("created"), state["step"])
 
+    def tested(self, finding: Finding) -> Tested:
+        """Also of a finding that was made only after the repair."""
+        kind, where = finding.kind, finding.where
+        unknown = Tested(kind=kind, where=where, outcome="untested", sentence="No trial tested it.")
+        return next((t for t in self.findings if (t.kind, t.where) == (kind, where)), unknown)
+
+    def outcome(self, findings: Sequence[Finding]) -> str:
+        """In a word or two: that of the verdict or, for a run without one, of the trials."""
+        if findings:
+            return self.tested(findings[0]).outcome
+        return "improved" if self.changes else "nothing helped"
+
 
 def repair_folder(run: RunDirectory) -> Path:
     """`RUN-repair`. If that is taken, as by a repair from before a resume, the next number."""
-    return next(path for path in _folders(run) if not path.exists() or _repair_of(run, path))
+    return next(path for path in _folders(run) if not _exists(path) or _repair_of(run, path))
+
+
+def repair_files(run: RunDirectory) -> list[Path]:
+    """Where `stored_repair` may look. It reads none of them."""
+    return [folder / REPAIR_FILE for folder in takewhile(_exists, _folders(run))]
 
 
 def stored_repair(run: RunDirectory) -> Repair | None:
     """The finished repair of the run as it is now."""
     repair = _repair_of(run, repair_folder(run))
     return repair if repair and repair.is_finished else None
+
+
+def with_outcome(finding: Finding, repair: Repair | None) -> dict[str, Any]:
+    """The finding as JSON, which diagnosis.json has without the outcome."""
+    return finding.to_json() | {"outcome": repair.tested(finding).outcome if repair else None}
 
 
 def read_repair(folder: Path) -> Repair | None:
@@ -97,6 +121,10 @@ def write_repair(folder: Path, repair: Repair) -> None:
 def _repair_of(run: RunDirectory, folder: Path) -> Repair | None:
     repair = read_repair(folder)
     return repair if repair and repair.is_of(run) else None
+
+
+def _exists(path: Path) -> bool:
+    return os.path.exists(path)  # noqa: PTH110 - Path.exists raises on a very long name.
 
 
 def _folders(run: RunDirectory) -> Iterator[Path]:

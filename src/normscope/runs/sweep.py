@@ -15,6 +15,7 @@ from normscope.files import write_json
 from normscope.runs import migrate
 from normscope.runs.directory import RunDirectory, now
 from normscope.runs.locking import locked
+from normscope.runs.repairs import REPAIR_FILE
 
 NOT_STARTED = "not started"
 
@@ -104,11 +105,14 @@ class SweepDirectory:
 
 
 def runs_under(paths: Iterable[Path]) -> list[RunDirectory]:
-    """Each run that is one of `paths` or lies below one, once, with job 10 after job 9."""
+    """Each run that is one of `paths` or lies below one, once, with job 10 after job 9.
+
+    A repair's trials are found only if its own folder is given, since they are no results.
+    """
     found: dict[Path, RunDirectory] = {}
     for given in paths:
         path = given.expanduser()
-        if path.is_file() and path.name in ("run.json", "sweep.json", "metrics.jsonl"):
+        if path.is_file() and path.name in ("run.json", "sweep.json", "metrics.jsonl", REPAIR_FILE):
             path = path.parent
         if not path.is_dir():
             what = "is a file" if path.exists() else "does not exist"
@@ -126,7 +130,8 @@ def _run_folders(top: Path) -> list[Path]:
         return os.path.isfile(folder / "run.json")  # noqa: PTH113 - It may not be readable.
 
     def may_hold_runs(folder: Path) -> bool:
-        is_readable = os.access(folder, os.R_OK | os.X_OK)
-        return is_readable and not is_run(folder) and not folder.name.startswith("__")
+        if not os.access(folder, os.R_OK | os.X_OK) or folder.name.startswith("__"):
+            return False
+        return not is_run(folder) and not (folder / REPAIR_FILE).exists()
 
     return [top] if is_run(top) else [path for path in walk(top, may_hold_runs) if is_run(path)]

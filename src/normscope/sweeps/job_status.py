@@ -2,14 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from normscope.diagnosis.curves import Curves
 from normscope.errors import UserError
 from normscope.loggers.console import Console, command_line, resume_command, short_path
+from normscope.loggers.repair_text import next_command
 from normscope.review.entries import best_monitored
 from normscope.runs.findings import stored_findings
+from normscope.runs.repairs import stored_repair
 from normscope.runs.sweep import NOT_STARTED, SweepDirectory, SweepJob
 
 _ENDINGS = ("finished", "diverged", "failed", "interrupted")
@@ -72,6 +74,7 @@ def print_summary(sweep: SweepDirectory, *, unasked_trials: bool = False) -> boo
                 score = f"{best.tag.removeprefix('eval/')} {best.text}"
         rows.append([str(job.number), job.name, status, step, score, _note(sweep, job)])
     console.table(rows)
+    _print_commands(console, sweep, jobs)
     counts = ", ".join(f"{count} {status}" for status, count in Counter(statuses).items())
     all_finished = set(statuses) == {"finished"} and not unasked_trials
     console.say(f"{len(jobs)} jobs: {counts}.", "bold green" if all_finished else "bold red")
@@ -84,6 +87,15 @@ def print_summary(sweep: SweepDirectory, *, unasked_trials: bool = False) -> boo
     return all_finished
 
 
+def _print_commands(console: Console, sweep: SweepDirectory, jobs: Sequence[SweepJob]) -> None:
+    """Those that test the verdicts, or that use a repair."""
+    for job in jobs:
+        with suppress(UserError):
+            run = sweep.run(job)
+            if command := next_command(run, stored_findings(run), stored_repair(run)):
+                console.say(f"Job {job.number}. {command.in_words}")
+
+
 def _note(sweep: SweepDirectory, job: SweepJob) -> str:
     run = sweep.run(job)
     try:
@@ -94,4 +106,6 @@ def _note(sweep: SweepDirectory, job: SweepJob) -> str:
         return "" if sweep.status(job) == NOT_STARTED else str(error)
     findings = stored_findings(run)
     more = f", and {len(findings) - 1} more" if len(findings) > 1 else ""
-    return f"{findings[0].headline}{more}." if findings else ""
+    note = f"{findings[0].headline}{more}." if findings else ""
+    repair = stored_repair(run)
+    return f"{note} Repair: {repair.outcome(findings)}.".strip() if repair else note

@@ -16,7 +16,7 @@ from normscope.config.stored import resumable_keys
 from normscope.config.trust import remember_as_own, require_trust
 from normscope.errors import UserError
 from normscope.files import replacing
-from normscope.loggers.wandb import mode_so_far
+from normscope.loggers.wandb_client import mode_so_far
 from normscope.runs.directory import Announce
 from normscope.runs.sweep import Plan, SweepDirectory
 from normscope.stop_requests import stop_requests

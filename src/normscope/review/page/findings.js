@@ -1,8 +1,12 @@
 // The findings: a line for each run that has any, and the whole verdict of the chosen run.
 
 const FOCUS_SHARE = 0.1; // Of a run's steps, to either side of a finding.
+const HEDGES = { confirmed: "As trials show,", refuted: "It seemed that" };
 
-const verdictOf = (finding) => (finding.cause === "unknown" ? "The evidence does not decide the cause." : `Most likely, ${finding.verdict}.`);
+function verdictOf({ cause, verdict, tested }) {
+  return cause === "unknown" ? "The evidence does not decide the cause." : `${HEDGES[tested?.outcome] ?? "Most likely,"} ${verdict}.`;
+}
+
 const cardClass = (isFatal) => `finding ${isFatal ? "bad" : ""}`;
 const failedFirst = () => RUNS.toSorted((a, b) => b.hasFailed - a.hasFailed);
 
@@ -39,11 +43,13 @@ function chooseFinding(id, key) {
 function drawFindings() {
   const lines = failedFirst().flatMap((run) => {
     const failure = failureOf(run), [primary] = run.findings;
-    const line = (isFatal, onclick, heading, text) => element("button", { className: cardClass(isFatal), onclick },
-      element("span", { className: "link" }, `${run.label} →`), bold(heading), ` ${text}`);
+    const line = (isFatal, onclick, heading, text, ...badges) => element("button", { className: cardClass(isFatal), onclick },
+      element("span", { className: "link" }, `${run.label} →`), ...badges, bold(heading), ` ${text}`);
     return [
       failure && line(true, () => chooseRun(run.id), failure.headline, failure.reason),
-      primary && line(primary.kind === "non_finite", () => chooseFinding(run.id, findingKey(primary)), verdictOf(primary), `${primary.headline}.`),
+      primary && line(primary.kind === "non_finite", () => chooseFinding(run.id, findingKey(primary)), verdictOf(primary), `${primary.headline}.`,
+        ...outcomeBadges(primary)),
+      !primary && run.repair && line(false, () => chooseRun(run.id), "No findings.", run.repair.result.join(" · "), statusBadge(run.repair.outcome)),
     ].filter(Boolean);
   });
   const isRunning = RUNS.some((run) => run.status === "running");
@@ -61,8 +67,10 @@ function drawVerdict(run) {
   const folded = effects.length
     ? [element("details", {}, element("summary", {}, `${effects.length} more with the same cause`), ...effects.map(described))] : [];
   const cards = run.findings.filter((finding) => !effects.includes(finding)).map((finding) =>
-    element("div", { className: cardClass(finding.kind === "non_finite") }, bold(verdictOf(finding)), described(finding),
-      element("p", { className: "advice" }, finding.advice), ...(finding === primary ? folded : [])));
+    element("div", { className: cardClass(finding.kind === "non_finite") }, ...outcomeBadges(finding), bold(verdictOf(finding)), described(finding),
+      element("p", { className: "advice" }, finding.advice), ...(finding.tested ? [element("p", {}, finding.tested.sentence)] : []),
+      ...(finding === primary ? folded : [])));
+  cards.push(...verdictEnding(run));
   if (failure) cards.unshift(element("div", { className: cardClass(true) }, bold(failure.headline), ` ${failure.reason}`));
   if (run.ranking) cards.push(element("details", { id: "highest-losses" }, element("summary", {}, run.ranking.summary), listed(run.ranking.examples)));
   if (run.skipped) cards.push(element("p", { className: "hint" }, run.skipped));

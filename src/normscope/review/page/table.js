@@ -62,7 +62,7 @@ function headerCell(column) {
 function bodyCell(columns, values, column) {
   const { role } = columns[column], value = values[column];
   const isMean = columns[column + 1]?.role === "spread" && value !== null;
-  const content = role === "status" ? statusBadge(value) : role === "count" ? String(value ?? "")
+  const content = role === "status" && value ? statusBadge(value) : role === "count" ? String(value ?? "")
     : isMean ? meanAndSpread(value, values[column + 1]) : role === "setting" ? shownSetting(value) : shown(value);
   return element("td", { className: role, title: String(value ?? "") }, content);
 }
