@@ -10,7 +10,8 @@ import pytest
 from hypothesis import settings
 
 import harness
-import quick_hydra
+from normscope.config.option_files import CONF_DIR
+from normscope.internals import quick_hydra
 from normscope.startup import collect_garbage_less_often, load_tensorflow
 from warm_python import trace_without_stacks, warm_python
 
@@ -24,7 +25,7 @@ os.environ |= {
     "PYTHONPATH": os.pathsep.join(str(Path(__file__).parent / part) for part in ("toy", ".")),
 }
 collect_garbage_less_often()
-quick_hydra.install()
+quick_hydra.install(CONF_DIR)
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
 

@@ -3,11 +3,12 @@
 import json
 import sys
 
-import quick_hydra
 from normscope.commands.train import main
+from normscope.config.option_files import CONF_DIR
+from normscope.internals import quick_hydra
 from normscope.startup import collect_garbage_less_often
 
 if __name__ == "__main__":
     collect_garbage_less_often()
-    quick_hydra.install()
+    quick_hydra.install(CONF_DIR)
     sys.exit(max(main(arguments) for arguments in json.loads(sys.argv[1])))

@@ -10,9 +10,10 @@ import sys
 
 from cluster import start_task, tf_config
 
-import quick_hydra
 from normscope.commands.train import main
+from normscope.config.option_files import CONF_DIR
 from normscope.errors import UserError
+from normscope.internals import quick_hydra
 from normscope.startup import collect_garbage_less_often
 
 COUNTS = {"chief": 1, "worker": 1, "ps": 3}
@@ -26,7 +27,7 @@ if __name__ == "__main__":
     ]
     os.environ["TF_CONFIG"] = tf_config(COUNTS, "chief", 0)
     collect_garbage_less_often()
-    quick_hydra.install()
+    quick_hydra.install(CONF_DIR)
     outcomes = {}
     try:
         for name, arguments in json.loads(sys.argv[1]).items():

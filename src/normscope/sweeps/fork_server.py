@@ -11,7 +11,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe
@@ -21,6 +21,7 @@ from typing import IO
 
 import numpy as np
 
+from normscope.config.option_files import CONF_DIR
 from normscope.stop_requests import STOP_SIGNALS
 
 # Nothing reads these on import. If any other variable changes, a new server starts.
@@ -94,7 +95,7 @@ class ForkedJob:
         return self.returncode
 
     def terminate(self) -> None:
-        if self._pid is None:  # The server is still importing, so there is nothing to save.
+        if self._pid is None:  # The server is importing, so there is nothing to save.
             self._server.process.kill()
         self._signal(signal.SIGTERM)
 
@@ -130,17 +131,20 @@ def _server_for(request: _Request, log: IO[bytes]) -> _Server:
     return _Server(request, log)
 
 
-def _conditions(request: _Request) -> tuple[int, str, dict[str, str]]:
+def _conditions(request: _Request) -> tuple[object, ...]:
+    """What a server takes in for good."""
     shared = {name: value for name, value in request.environment.items() if name not in _OF_ONE_JOB}
-    return os.getpid(), sys.executable, shared
+    options = {path: path.read_bytes() for path in CONF_DIR.rglob("*.yaml") if path.is_file()}
+    return os.getpid(), sys.executable, shared, options
 
 
-def serve() -> list[str]:
+def serve(before_each: Callable[[], None]) -> list[str]:
     """The server's loop. It returns only in a fork, with the arguments of that fork's job."""
     connection = Connection(os.dup(0))
     with suppress(EOFError, ConnectionError):  # The owner has ended. A running job goes on.
         while True:
             request, streams = connection.recv(), [recv_handle(connection) for _ in range(3)]
+            before_each()
             # A terminal signals all of its processes, and the job's exit code must still get out.
             handlers = {number: signal.signal(number, signal.SIG_IGN) for number in STOP_SIGNALS}
             sys.stdout.flush()
