@@ -81,16 +81,16 @@ class ForkedJob:
             if not self._server.connection.poll(timeout):
                 raise subprocess.TimeoutExpired("normscope train", timeout or 0)
             try:
-                answer = self._server.connection.recv()
+                kind, number = self._server.connection.recv()
             except (EOFError, ConnectionError):  # The job ends with it, and in the same way.
                 self._signal(signal.SIGKILL)
                 self.returncode = self._server.process.wait()
                 self._server.end()
                 break
-            if self._pid is None:
-                self._pid = answer
+            if kind == "pid":
+                self._pid = number
             else:
-                self.returncode = answer
+                self.returncode = number
                 _idle.append(self._server)
         return self.returncode
 
@@ -154,12 +154,12 @@ def serve(before_each: Callable[[], None]) -> list[str]:
                 signal.signal(number, handler)
             if pid == 0:
                 with connection:
-                    connection.send(os.getpid())
+                    connection.send(("pid", os.getpid()))
                 _become(request, streams)
                 return list(request.arguments)
             for stream in streams:
                 os.close(stream)
-            connection.send(code)
+            connection.send(("exit code", code))
     os._exit(0)  # Python would take a second to clear TensorFlow away.
 
 
