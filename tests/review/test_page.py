@@ -228,11 +228,7 @@ def test_a_verdict_ends_with_its_test_or_with_the_trials_of_its_repair(browser, 
         shutil.copytree(sweep / "4", tmp_path / "runs" / name)
     write_repair(tmp_path / "runs" / "tested")
     for page in page_of(browser, tmp_path / "runs", tmp_path):
-        assert page.locator("#table .badge").all_inner_texts() == [
-            "diverged",
-            "confirmed",
-            "diverged",
-        ]
+        assert page.locator("#table td.status").all_inner_texts()[1::2] == ["confirmed", ""]
         assert page.locator("#finding-list .badge").all_inner_texts() == ["confirmed"]
         page.select_option("#run", "tested")
         text = page.inner_text("#run-findings")

@@ -35,7 +35,7 @@ def printed(capsys, *arguments):
     return capsys.readouterr().out.strip()
 
 
-def test_a_verdict_ends_with_the_command_that_tests_it(run, sweep, tmp_path, capsys):
+def test_a_verdict_ends_with_the_command_that_tests_it(run, tmp_path, capsys):
     command = printed(capsys, run).partition("Test the verdict: ")[2].splitlines()[0]
     assert shlex.split(command)[1:] == ["repair", str(run)]
     assert json.loads(printed(capsys, run, "--json"))[0]["outcome"] is None
@@ -90,7 +90,7 @@ def test_wandb_gets_a_count_for_the_examples_that_a_remedy_leaves_out(run):
     remedy = Remedy("Leave them out.", ["trainer.leave_out=['private].png']"])
     finding = Finding("loss_spike", 1, "losses/total", "", "").with_remedies([remedy])
     text = verdict_summary(RunDirectory(run), [finding], None)["diagnosis"]
-    assert "Leave them out (trainer.leave_out=<1 example>)." in text
+    assert "Leave them out ('trainer.leave_out=<1 example>')." in text
     assert text.endswith(shlex.join(["normscope", "repair", run.name]))
 
 

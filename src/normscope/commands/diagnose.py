@@ -124,7 +124,7 @@ def _replay(run: RunDirectory, *, eager: bool, as_json: bool) -> int:
     if finding:
         finding = diagnose(run, fault=finding)[0]  # The history tells the cause.
     if as_json:
-        print(json.dumps([with_outcome(finding, stored_repair(run))] if finding else [], indent=1))
+        print(json.dumps([finding.to_json()] if finding else [], indent=1))
     if finding is None:
         console.say(f"Step {failed.step} stays finite here. The code or the hardware may differ.")
         return 1

@@ -48,7 +48,7 @@ def repair_result(repair: Repair) -> list[str]:
         return [found, *kept]
     before, after = ("diverged" if v is None else f"{v:.4g}" for v in (repair.before, repair.after))
     return [
-        f"Repaired by: {shlex.join(repair.changes)}",
+        f"Repaired by: {' '.join(repair.changes)}",
         f"{repair.score}: {before} before, {after} after.",
     ]
 

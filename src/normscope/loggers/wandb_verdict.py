@@ -31,7 +31,7 @@ def verdict_summary(
         "command": command.line if command else None,
     }
     if repair:
-        changes = shlex.join(repair.changes)
+        changes = " ".join(repair.changes)
         values = repair.outcome(findings), changes, repair.score, repair.before, repair.after
         summary |= zip(_REPAIR_KEYS, values, strict=True)
     elif repair_files(run):  # The run has gone on since.
@@ -59,5 +59,6 @@ def _without_names(value: Any, findings: Sequence[Finding], repair: Repair | Non
     for override in overrides:
         if key_of(override) == "trainer.leave_out":
             counted = f"trainer.leave_out={examples_counted(parse_override(override).value())}"
-            value = value.replace(shlex.quote(override), counted).replace(override, counted)
+            value = value.replace(shlex.quote(override), shlex.quote(counted))
+            value = value.replace(override, counted)
     return value

@@ -4,7 +4,6 @@ import base64
 import json
 import os
 import re
-import shlex
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from itertools import combinations
@@ -209,7 +208,7 @@ def _repair_for_the_page(run: LoadedRun) -> dict[str, Any] | None:
     trials = [
         trial.model_dump()
         | {
-            "changes": shlex.join(trial.changes),
+            "changes": " ".join(trial.changes),
             "reason": relative(trial.reason),
             "remark": relative(trial.remark),
         }
