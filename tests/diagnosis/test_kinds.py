@@ -296,7 +296,7 @@ CASES = [
         {"curves": {"kernel_gain/*": 0.4 + 0.6 * FALLING, "losses/weight_decay": 0.01}},
         {"curves": {"kernel_gain/*": 0.6 + 0.4 * FALLING}},
         settings=("optimizer.weight_decay_loss=0.3",),
-        overrides=[["optimizer.weight_decay_loss=0.003"]],
+        overrides=[["optimizer.weight_decay_loss=0.003"], ["optimizer.weight_decay_loss=0"]],
     ),
     Case(
         weights.shrinking_weights,
@@ -307,7 +307,7 @@ CASES = [
         },
         {"skill": 0.75},
         settings=("optimizer=adamw", "optimizer.weight_decay=10"),
-        overrides=[["optimizer.weight_decay=0.1"]],
+        overrides=[["optimizer.weight_decay=0.1"], ["optimizer.weight_decay=0"]],
     ),
     Case(
         weights.heavy_dropout,
@@ -518,8 +518,8 @@ CASES = [
         {"curves": {"updates/late/kernel": 2e-6}},
         settings=("optimizer=sgd", "optimizer.learning_rate=0", "optimizer.clip_global_norm=0.001"),
         overrides=[
+            ["optimizer.clip_global_norm=1"],
             ["optimizer.learning_rate=0.0001"],
-            ["optimizer.clip_global_norm=0.1"],
             ["optimizer=adam", "optimizer.learning_rate=0.001"],
         ],
     ),
@@ -591,7 +591,7 @@ CASES = [
         "overfitting",
         {"loss": 1 - STEPS / 1000, "curves": {"eval/losses/total": from_step(300, 0.7, 0.9)}},
         {"curves": {"eval/losses/total": from_step(300, 0.7, 0.75)}},
-        overrides=[["trainer.patience=2"], ["optimizer.weight_decay_loss=0.0001"]],
+        overrides=[["trainer.patience=2"], ["optimizer.weight_decay_loss=0.001"]],
     ),
     # The balance between terms.
     Case(
@@ -654,7 +654,7 @@ CASES = [
         {"curves": {"norms/disparity/spread": from_step(250, 0.2, 0.008)}},
         {"curves": {"norms/disparity/spread": from_step(250, 0.2, 0.012)}},
         settings=("model=depth_pose", "loss.smoothness=1000"),
-        overrides=[["loss.smoothness=10"]],
+        overrides=[["loss.smoothness=0.05"]],
     ),
     Case(
         balance.embedding_collapse,

@@ -2,9 +2,10 @@
 
 import math
 import re
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from normscope.diagnosis.wording import number
+from normscope.interface import CROSS_ENTROPIES
 from normscope.runs.task import TaskDescription, Term
 
 Form = Literal["two_classes", "class_numbers", "one_hot", "several_labels", "dense", "amounts"]
@@ -13,6 +14,24 @@ SLACK = 1e-3  # Of rounding, at the ends of a range.
 _WIDE = 256  # Features. More may be the pixels of a flattened image.
 _FOR_PATTERNS = re.compile("Conv|RNN|LSTM|GRU|Attention|Pooling")
 _MOST_CLASSES = 20  # Targets with more values than this are amounts, unless the loss says not.
+
+
+class Head(NamedTuple):
+    """A last layer and its loss."""
+
+    layer: str
+    units: int
+    activation: str
+    loss: str
+
+    @property
+    def sentence(self) -> str:
+        units = f"{self.units} {self.activation} units"
+        if self.activation == "linear":
+            units = "no activation"
+        elif self.units == 1:
+            units = f"one {self.activation} unit"
+        return f"Use {self.loss}, with {units} in {self.layer}."
 
 
 def has_images(task: TaskDescription) -> bool:
@@ -53,22 +72,24 @@ def form_of(term: Term) -> Form:
     return "dense" if is_dense else "amounts"
 
 
-def suiting_head(term: Term) -> str:
-    """A sentence on the last layer and the loss for these targets."""
-    layer, units = term.layer, term.target_shape[-1]
-    match form_of(term):
+def suiting_head(term: Term) -> Head:
+    """One plain unit that is fitted to whole numbers, such as ratings, stays a regression."""
+    targets, form = term.targets, form_of(term)
+    units = term.target_shape[-1] if len(term.target_shape) > 1 else 1
+    are_shares = targets.low >= 0 and targets.high <= 1
+    is_regression = term.kind not in CROSS_ENTROPIES and width_of(term) == 1 and not are_shares
+    match "amounts" if is_regression else form:
         case "two_classes":
-            head, loss = "one sigmoid unit", "binary_crossentropy"
+            return Head(term.layer, 1, "sigmoid", "binary_crossentropy")
         case "class_numbers":
-            units = max(int(term.targets.high) + 1, width_of(term))
-            head, loss = f"{units} softmax units", "sparse_categorical_crossentropy"
+            units = max(int(targets.high) + 1, width_of(term))
+            return Head(term.layer, units, "softmax", "sparse_categorical_crossentropy")
         case "one_hot":
-            head, loss = f"{units} softmax units", "categorical_crossentropy"
+            return Head(term.layer, units, "softmax", "categorical_crossentropy")
         case "several_labels":
-            head, loss = f"{units} sigmoid units", "binary_crossentropy"
-        case _:
-            head, loss = "no activation", "mean_squared_error"
-    return f"Use {loss}, with {head} in {layer}."
+            return Head(term.layer, units, "sigmoid", "binary_crossentropy")
+    keeps_sigmoid = are_shares and last_function(term) == "sigmoid"
+    return Head(term.layer, units, "sigmoid" if keeps_sigmoid else "linear", "mean_squared_error")
 
 
 def recoding(term: Term) -> str:

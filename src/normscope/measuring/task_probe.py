@@ -193,8 +193,20 @@ def _describe_layer(layer: keras.Layer, *, weighs_values: bool) -> Layer:
         rate=rate if isinstance(rate, float) else None,
         momentum=layer.momentum if is_batch_norm else None,
         is_regularized=any(regularizer is not None for regularizer in regularizers),
+        regularizers=_regularizers_of(layer),
         weighs_values=weighs_values,
     )
+
+
+def _regularizers_of(layer: keras.Layer) -> dict[str, dict[str, float]]:
+    """Keras' layers keep each under the name of its argument."""
+    parts = ("kernel", "bias", "recurrent", "embeddings", "depthwise", "pointwise", "activity")
+    found = {}
+    for name in (f"{part}_regularizer" for part in (*parts, "gamma", "beta")):
+        if (regularizer := getattr(layer, name, None)) is not None:
+            factors = {norm: getattr(regularizer, norm, 0) for norm in ("l1", "l2")}
+            found[name] = {n: f for n, f in factors.items() if isinstance(f, int | float) and f}
+    return found
 
 
 def _completed(seen: _Seen) -> Term:

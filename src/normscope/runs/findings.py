@@ -12,6 +12,7 @@ from normscope.runs.directory import RunDirectory
 from normscope.runs.examples import Example
 
 NON_FINITE = "non_finite"
+LEAVE_OUT = "trainer.leave_out"
 
 Cause = Literal[
     "final_activation",
@@ -72,9 +73,11 @@ class Remedy:
 
     @property
     def in_words(self) -> str:
+        """Without the names of examples, which are the user's data."""
         if not self.overrides:
             return self.sentence
-        return f"{self.sentence.removesuffix('.')} ({shlex.join(self.overrides)})."
+        shown = [f"{LEAVE_OUT}=..." if o.startswith(LEAVE_OUT) else o for o in self.overrides]
+        return f"{self.sentence.removesuffix('.')} ({shlex.join(shown)})."
 
 
 @dataclass(frozen=True)

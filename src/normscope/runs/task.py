@@ -73,6 +73,8 @@ class Layer(BaseModel):
     rate: float | None = None  # Of dropout.
     momentum: float | None = None  # Of batch norm.
     is_regularized: bool = False
+    # By the constructor's argument: the factors `l1` and `l2`, for those that are not 0.
+    regularizers: dict[str, dict[str, float]] = {}
     weighs_values: bool = False  # Its softmax is multiplied with other values, as in a gate.
 
 

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from normscope.diagnosis import remedies
+from normscope.diagnosis import heads, keras_layers, remedies
 from normscope.diagnosis.evidence import SUSTAINED, UPDATE_TAGS, Evidence, first_row, sustained
 from normscope.diagnosis.rule import finding, rule
 from normscope.diagnosis.wording import and_others, number
+from normscope.interface import CROSS_ENTROPIES
 from normscope.runs import tags
 from normscope.runs.findings import Cause, Finding, Remedy
 
@@ -41,7 +42,8 @@ def hidden_softmax(evidence: Evidence) -> Iterator[Finding]:
     ):
         text = "Its softmax makes its units share a total of 1, so little passes through."
         text += f"{and_others(hidden, hidden[0])} {outcome.in_words()}"
-        fix, tag = 'Use activation="relu" in hidden layers.', f"{tags.NORMS}/{hidden[0]}"
+        relus, tag = keras_layers.hidden_relus(evidence, "softmax"), f"{tags.NORMS}/{hidden[0]}"
+        fix = remedies.change(evidence, 'Use activation="relu" in hidden layers.', relus)
         yield finding("hidden_softmax", _CAUSE, None, hidden[0], text, tag, fix)
 
 
@@ -53,7 +55,11 @@ def saturation(evidence: Evidence) -> Iterator[Finding]:
     hidden = [name for name in shares if name not in evidence.output_layers]
     flat = [name for name in hidden if shares[name] > _SATURATED]
     sigmoids = _hidden_with(evidence, "sigmoid")
-    fixes = "Use a ReLU in hidden layers.", "Normalise their inputs."
+    relus = keras_layers.hidden_relus(evidence, "sigmoid", "hard_sigmoid", *["tanh"] * bool(flat))
+    fixes = (
+        remedies.change(evidence, "Use a ReLU in hidden layers.", relus),
+        remedies.scale_odd_inputs(evidence, "Normalise their inputs."),
+    )
     if flat:
         where, tag = flat[0], f"{tags.SATURATION}/{flat[0]}"
         steps, values = evidence.curves[tag]
@@ -89,18 +95,21 @@ def no_activation(evidence: Evidence) -> Iterator[Finding]:
             f"No activation stands between the model's {len(kernels)} layers, so together they are "
             f"one linear map. {outcome.in_words()}"
         )
-        fix = 'Give the hidden layers activation="relu".'
+        relus = keras_layers.hidden_relus(evidence, "linear")
+        fix = remedies.change(evidence, 'Give the hidden layers activation="relu".', relus)
         yield finding("no_activation", _CAUSE, None, kernels[0], text, tags.LOSS, fix)
 
 
 @rule("dead_units", reads=[tags.NORMS])
 def dead_output(evidence: Evidence) -> Iterator[Finding]:
-    for term in evidence.task.terms.values():
+    for name, term in evidence.task.terms.items():
         steps, norms = evidence.curves[f"{tags.NORMS}/{term.layer}"]
         is_off = term.functions[-1:] == ["relu"] and len(norms) >= SUSTAINED
         if is_off and not norms[-SUSTAINED:].any() and evidence.outcome.is_poor:
             text = "Its ReLU gives 0 for every example, so no gradient gets back into the model."
-            fix, tag = f"Take the ReLU out of {term.layer}.", f"{tags.NORMS}/{term.layer}"
+            fix, tag = heads.activate(evidence, name, "linear"), f"{tags.NORMS}/{term.layer}"
+            if term.kind in CROSS_ENTROPIES and not term.from_logits:
+                fix = heads.usual_head(evidence, name)
             step = int(steps[np.argmax(norms == 0)])
             yield finding("dead_units", "final_activation", step, term.layer, text, tag, fix)
 
@@ -150,6 +159,7 @@ def stale_statistics(evidence: Evidence) -> Iterator[Finding]:
         fixes = [remedies.train_longer(evidence)]
         if momentum > 0.9:
             lower = dict.fromkeys(remedies.model_keys(evidence, "momentum", momentum), 0.9)
+            lower |= keras_layers.of_kind(evidence, "BatchNormalization", momentum=0.9)
             fixes.insert(0, remedies.change(evidence, "Give batch norm momentum=0.9.", lower))
     tag = f"{tags.NORMALIZATION_GAP}/{where}"
     yield finding("stale_statistics", "normalization_statistics", None, where, text, tag, *fixes)

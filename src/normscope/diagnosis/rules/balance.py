@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from normscope.config.fields import as_list
-from normscope.diagnosis import remedies
+from normscope.diagnosis import heads, remedies
 from normscope.diagnosis.curves import Curve
 from normscope.diagnosis.evidence import Evidence, onset_of_lasting, sustained
 from normscope.diagnosis.rule import finding, rule
@@ -16,6 +16,7 @@ from normscope.runs import tags
 from normscope.runs.findings import Cause, Finding
 
 _FLAT_DEPTH, _FORMED_DEPTH = 0.01, 0.05
+_USUAL_SMOOTHNESS = 0.05  # A hundredth of an absurd weight may still flatten the depth.
 _STEPS_TO_FORM_DEPTH = 1000  # Depth stays flat until the poses are roughly right.
 _ALIKE = 0.05  # The share of an output's size that differs from example to example.
 _WON = 0.1  # Of a player's first loss, which is about its loss at chance.
@@ -70,11 +71,14 @@ def vanished_term(evidence: Evidence) -> Iterator[Finding]:
         if row is not None and outcome.last_loss > 3 * abs(curve.late_mean):
             text = f"It fell {from_to(sizes.max(), curve.late_mean)}, and {sign}."
             cause, sentence = _CAUSE, f"Give {name} less weight, or average it if it is summed."
+            fixes = [remedies.scale(evidence, sentence, 0.1, f"loss.{name}")]
             is_regularized = any(layer.is_regularized for layer in evidence.task.layers.values())
             if tag == tags.AUXILIARY_LOSS and is_regularized:
-                cause, sentence = "regularization", "Lower the activity_regularizer tenfold."
-            fix = remedies.scale(evidence, sentence, 0.1, f"loss.{name}")
-            yield finding("vanished_term", cause, int(curve.steps[row]), tag, text, tag, fix)
+                cause = "regularization"
+                fixes = remedies.lower_penalty(
+                    evidence, "the activity_regularizer", of_outputs=True
+                )
+            yield finding("vanished_term", cause, int(curve.steps[row]), tag, text, tag, *fixes)
             return
 
 
@@ -82,18 +86,19 @@ def vanished_term(evidence: Evidence) -> Iterator[Finding]:
 def starved_head(evidence: Evidence) -> Iterator[Finding]:
     outcome, gradients = evidence.outcome, evidence.gradients
     norms = dict(zip(gradients.names, gradients.values.sum(axis=0), strict=True))
-    heads = {n: term.layer for n, term in evidence.task.terms.items() if term.layer in norms}
-    heads = {name: layer for name, layer in heads.items() if name in outcome.terms}
-    if len(set(heads.values())) < 2 or not evidence.had_time:
+    ends = {n: term.layer for n, term in evidence.task.terms.items() if term.layer in norms}
+    ends = {name: layer for name, layer in ends.items() if name in outcome.terms}
+    if len(set(ends.values())) < 2 or not evidence.had_time:
         return
-    weak, *_, strong = sorted(heads, key=lambda name: norms[heads[name]])
-    share = norms[heads[weak]] / norms[heads[strong]]
+    weak, *_, strong = sorted(ends, key=lambda name: norms[ends[name]])
+    share = norms[ends[weak]] / norms[ends[strong]]
     if 0 < share < _STARVED and outcome.skill_of(weak) < min(0.6, outcome.skill_of(strong) - 0.2):
         text = (
             f"Its head gets {share:.1g} of the gradient that the head of {strong} gets, so the "
             f"shared layers serve that one. {outcome.in_words()}"
         )
-        fix = "Bring the terms to a like size, with loss_weights or by standardising the targets."
+        sentence = "Bring the terms to a like size, with loss_weights or by standardising targets."
+        fix = heads.reweigh(evidence, sentence, weak, strong, share)
         tag = f"{tags.LOSSES}/{weak}"
         yield finding("starved_head", _CAUSE, None, tag, text, tag, fix)
 
@@ -112,8 +117,11 @@ def depth_collapse(evidence: Evidence) -> Iterator[Finding]:
         has_formed = sustained(spread[:row] > _FORMED_DEPTH).any()
         if has_formed or is_flattened or steps[-1] >= _STEPS_TO_FORM_DEPTH:
             text = f"A disparity map varies by only {spread[-1]:.1g} of its mean: it is blank."
+            weight = min(0.01 * (evidence.settings.get("loss.smoothness") or 0), _USUAL_SMOOTHNESS)
             fixes = (
-                remedies.scale(evidence, "Give smoothness less weight.", 0.01, "loss.smoothness"),
+                remedies.change(
+                    evidence, "Give smoothness less weight.", {"loss.smoothness": weight}
+                ),
                 "Check the intrinsics, and that the camera moves between frames.",
             )
             where, step = name.rpartition("/")[0], int(steps[row])

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from normscope.diagnosis import heads, remedies
 from normscope.diagnosis.evidence import Evidence
 from normscope.diagnosis.outcome import NO_LINK
 from normscope.diagnosis.rule import finding, rule
@@ -12,7 +13,7 @@ from normscope.diagnosis.task_kinds import has_images, has_plain_features
 from normscope.diagnosis.wording import and_others, number
 from normscope.interface import CROSS_ENTROPIES
 from normscope.runs import tags
-from normscope.runs.findings import Finding
+from normscope.runs.findings import Finding, Remedy
 from normscope.runs.task import Values
 
 # Root mean squares. Initializers and default rates assume about 1.
@@ -49,7 +50,8 @@ def input_scale(evidence: Evidence) -> Iterator[Finding]:
         else:
             continue
         text += f". Initial weights and learning rates assume about 1.{_first_loss(evidence)}"
-        fix = _rescaling(evidence, are_large=kind == "large_inputs")
+        sentence = _rescaling(evidence, are_large=kind == "large_inputs")
+        fix = remedies.scale_inputs(evidence, sentence)
         yield finding(kind, "input_scale", None, layer, text, f"{tags.INPUTS_RMS}/{layer}", fix)
         return
 
@@ -81,7 +83,7 @@ def target_scale(evidence: Evidence) -> Iterator[Finding]:
                 f"The targets have {_moments(targets)}, while the outputs begin at a size of "
                 f"{number(reach, 2)}.{_first_loss(evidence)}"
             )
-            fix = "Standardise the targets for training, and scale the predictions back."
+            fix = heads.scale_targets(evidence, name)
             kind, where = "large_targets" if is_large else "tiny_targets", f"{tags.LOSSES}/{name}"
             yield finding(kind, "target_scale", None, where, text, where, fix)
             return
@@ -102,13 +104,14 @@ def data_order(evidence: Evidence) -> Iterator[Finding]:
                 f"{term.drift:.0%} of the targets' variance lies between batches. In shuffled data "
                 "next to none does."
             )
-            fix = "Shuffle the examples. With tf.data, the buffer must hold them all."
+            sentence = "Shuffle the examples. With tf.data, the buffer must hold them all."
+            fix = remedies.change(evidence, sentence, {"trainer.shuffle": True})
         elif (term.validation_offset or 0) > _SHIFTED and is_apart and are_classes:
             text = (
                 "Validation has another mix of classes than training, off by "
                 f"{number(term.validation_offset or 0, 2)} standard deviations."
             )
-            fix = "Shuffle before splitting. Keras' validation_split takes the last rows."
+            fix = Remedy("Shuffle before splitting. Keras' validation_split takes the last rows.")
         else:
             continue
         yield finding("sorted_data", "data_order", None, where, text, where, fix)

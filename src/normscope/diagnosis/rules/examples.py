@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from normscope.diagnosis import heads, remedies
 from normscope.diagnosis.evidence import Evidence
 from normscope.diagnosis.rule import finding, rule
 from normscope.diagnosis.wording import number
@@ -43,9 +44,11 @@ def dominant_examples(evidence: Evidence) -> Iterator[Finding]:
         f"{held[count - 1] / ranking.mean_loss:.0%} of the training loss, with losses from "
         f"{number(losses[count - 1])} up. The next highest is {number(losses[count])}."
     )
-    fix = (
+    sentence = (
         f"Repair or remove what {RANKING_FILE} lists first. Look for a wrong unit, or a number "
         "that stands for a missing value."
     )
-    found = finding("dominant_examples", "bad_example", None, "the data", text, tags.LOSS, fix)
-    yield replace(found, examples=ranking.examples[:count])
+    examples = ranking.examples[:count]
+    fixes = remedies.leave_out(evidence, sentence, examples), *heads.robust_loss(evidence)
+    found = finding("dominant_examples", "bad_example", None, "the data", text, tags.LOSS, *fixes)
+    yield replace(found, examples=examples)

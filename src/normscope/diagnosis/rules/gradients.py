@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from normscope.diagnosis import remedies
+from normscope.diagnosis import keras_layers, remedies
 from normscope.diagnosis.evidence import (
     SUSTAINED,
     Evidence,
@@ -33,10 +33,14 @@ _ROUNDED_ENTROPY = 2e-7  # On some CPUs, the softmax of a single logit is a bit 
 
 def _exploding(evidence: Evidence, step: int, where: str, text: str, tag: str) -> Finding:
     if step == evidence.first_step:
-        fix = f"Look after {where} for large weights or a large factor, or normalise there."
+        sentence = f"Look after {where} for large weights or a large factor, or normalise there."
+        names = evidence.gradients.names
+        usual = keras_layers.usual_initializers(evidence, names[names.index(where) :])
+        fix = remedies.change(evidence, sentence, usual)
         return finding("exploding_gradients", "initialization", None, where, text, tag, fix)
     clip = remedies.clip_gradients(evidence, float(np.linalg.norm(evidence.gradients.values[0])))
-    fixes = remedies.lower_rate(evidence), clip, f"Normalise the input of {where}."
+    normalise = remedies.scale_odd_inputs(evidence, f"Normalise the input of {where}.")
+    fixes = *remedies.smaller_steps(evidence), clip, normalise
     return finding("exploding_gradients", "learning_rate_high", step, where, text, tag, *fixes)
 
 
@@ -83,15 +87,18 @@ def vanishing_gradients(evidence: Evidence) -> Iterator[Finding]:
     affected = np.flatnonzero(vanished[row : row + SUSTAINED + 1].any(axis=0))
     place = affected[-1]
     row = int(vanished[:, place].argmax())
-    usual = np.median(share[: max(row - 1, 1), place])
-    onset = start_of_stretch(share[:, place] < usual / _ONSET_FACTOR**2, row)
+    before = np.median(share[: max(row - 1, 1), place])
+    onset = start_of_stretch(share[:, place] < before / _ONSET_FACTOR**2, row)
     text = (
         f"Its gradient norm is {number(norms[row, place], 2)}, which is "
         f"{number(share[row, place], 1)} of the largest on the way to the loss."
     ) + and_others([names[i] for i in affected], names[place])
     step, where, tag = evidence.onset(steps[onset]), names[place], main_tags[place]
+    sentence = f"Look just after {where} for a saturated activation or a tiny scale."
+    relus = keras_layers.hidden_relus(evidence, "sigmoid", "hard_sigmoid", "tanh", "softmax")
+    usual = keras_layers.usual_initializers(evidence, names)
     fixes = (
-        f"Look just after {where} for a saturated activation or a tiny scale.",
+        remedies.change(evidence, sentence, relus or usual),
         "Let gradients through with a residual connection or a normalisation.",
     )
     yield finding("vanishing_gradients", "hidden_activation", step, where, text, tag, *fixes)
@@ -135,10 +142,18 @@ def no_gradient(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _dead(evidence: Evidence, step: int, where: str, text: str, tag: str) -> Finding:
-    if step == evidence.first_step and evidence.curves[f"{tags.WEIGHTS}/{where}/bias"].first > 1:
-        fix = f"Let the biases of {where} start at 0. They start far from it."
+    starts = evidence.at_start(tags.WEIGHTS)
+    if step == evidence.first_step and starts.get(f"{where}/bias", 0) > 1:
+        far = [name for name, norm in starts.items() if name.endswith("/bias") and norm > 1]
+        sentence = f"Let the biases of {where} start at 0. They start far from it."
+        fix = remedies.change(evidence, sentence, keras_layers.zero_biases(evidence, far))
         return finding("dead_units", "initialization", None, where, text, tag, fix)
-    fixes = f"Give {where} a leaky ReLU, or normalise its input.", remedies.lower_rate(evidence)
+    sentence = f"Give {where} a leaky ReLU, or normalise its input."
+    fixes = (
+        remedies.change(evidence, sentence, keras_layers.leaky_relus(evidence)),
+        remedies.lower_rate(evidence),
+        *remedies.possible(remedies.scale_odd_inputs(evidence, "Standardise the inputs.")),
+    )
     return finding(
         "dead_units", "hidden_activation", evidence.onset(step), where, text, tag, *fixes
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from normscope.diagnosis import remedies
+from normscope.diagnosis import heads, remedies
 from normscope.diagnosis.evidence import UPDATE_TAGS, Evidence
 from normscope.diagnosis.outcome import NO_LINK
 from normscope.diagnosis.rule import finding, rule
@@ -46,15 +46,15 @@ def slow_learning(evidence: Evidence) -> Iterator[Finding]:
         f"In {outcome.steps:,} steps, the median layer has moved by at most {number(moved, 2)} of "
         f"its norm. {outcome.in_words()}"
     )
-    fixes = [remedies.raise_rate(evidence), *remedies.loosen_clipping(evidence)]
+    fixes = remedies.larger_steps(evidence)
     if has_stalled:
         text += " The learning rate was under 1% of its peak for most of the run."
         slower = {"schedule.decay_until": None, "schedule.decay_steps": outcome.steps}
-        fixes = [remedies.change(evidence, "Let the rate decay more slowly.", slower)]
+        fixes = [remedies.change_schedule(evidence, "Let the rate decay more slowly.", slower)]
     elif is_warming_up:
         text += " The run ended before its warm-up did."
         shorter = {"schedule.warmup_steps": outcome.steps // 10}
-        fixes = [remedies.change(evidence, "Warm up for a tenth of the run.", shorter)]
+        fixes = [remedies.change_schedule(evidence, "Warm up for a tenth of the run.", shorter)]
     yield finding("slow_learning", "learning_rate_low", None, tags.LOSS, text, tags.LOSS, *fixes)
 
 
@@ -115,6 +115,8 @@ def no_learning(evidence: Evidence) -> Iterator[Finding]:
     elif cause == "learning_rate_low":
         text += " It is still falling."
         fixes = [remedies.raise_rate(evidence), remedies.train_longer(evidence)]
+    fixes += heads.usual_heads(evidence)
+    fixes += remedies.possible(remedies.scale_odd_inputs(evidence, "Standardise the inputs."))
     yield finding("no_learning", cause, None, tags.LOSS, text, tags.LOSS, *fixes)
 
 

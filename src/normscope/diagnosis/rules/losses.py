@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from normscope.diagnosis import remedies
+from normscope.diagnosis import heads, keras_layers, remedies
 from normscope.diagnosis.evidence import Evidence, first_row, sustained
 from normscope.diagnosis.rule import finding, rule
 from normscope.diagnosis.wording import course, from_to
@@ -27,7 +27,8 @@ def unbounded_loss(evidence: Evidence) -> Iterator[Finding]:
         text = f"The loss has fallen {from_to(outcome.first_loss, losses[-1])}, with no end."
         fix = "Check the loss's sign, and that its targets are in the range that it assumes."
         step, tag = int(steps[np.argmax(losses < 0)]), tags.LOSS
-        yield finding("unbounded_loss", "loss_function", step, tag, text, tag, fix)
+        usual = heads.usual_heads(evidence)
+        yield finding("unbounded_loss", "loss_function", step, tag, text, tag, fix, *usual)
 
 
 @rule("rising_loss", reads=[tags.LEARNING_RATE])
@@ -36,12 +37,12 @@ def rising_loss(evidence: Evidence) -> Iterator[Finding]:
     steps, losses = outcome.losses.finite()
     if outcome.has_blown_up and len(losses) and losses[-1] > 10 * abs(outcome.first_loss):
         text = f"The loss has risen {from_to(outcome.first_loss, losses[-1])}."
-        fix, tag = remedies.lower_rate(evidence), tags.LOSS
+        fixes, tag = remedies.smaller_steps(evidence), tags.LOSS
         step = int(steps[np.argmax(losses > 10 * abs(outcome.first_loss))])
-        yield finding("rising_loss", "learning_rate_high", step, tag, text, tag, fix)
+        yield finding("rising_loss", "learning_rate_high", step, tag, text, tag, *fixes)
 
 
-@rule("overfitting", reads=[tags.VALIDATION_LOSS])
+@rule("overfitting", reads=[tags.VALIDATION_LOSS, tags.WEIGHT_NORM])
 def overfitting(evidence: Evidence) -> Iterator[Finding]:
     outcome, tag = evidence.outcome, tags.VALIDATION_LOSS
     steps, validation = evidence.curves[tag].finite()
@@ -79,5 +80,8 @@ def overfitting(evidence: Evidence) -> Iterator[Finding]:
         f"{course(validation[onset], validation[last])}."
     )
     stop = remedies.change(evidence, "Use early stopping.", {"trainer.patience": 2})
-    fixes = stop, remedies.raise_weight_decay(evidence), "Add data or dropout."
+    light = [p for p in evidence.layers_of_kind("Dropout") if (evidence.layer(p).rate or 0) < 0.5]
+    rates = keras_layers.dropout_rates(evidence, light, 0.5)
+    dropout = remedies.change(evidence, "Add data or dropout.", rates)
+    fixes = stop, remedies.raise_weight_decay(evidence), dropout
     yield finding("overfitting", "regularization", int(steps[onset]), tag, text, tag, *fixes)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from normscope.diagnosis import remedies
+from normscope.diagnosis import heads, remedies
 from normscope.diagnosis.evidence import Evidence
 from normscope.diagnosis.rule import finding, rule
 from normscope.runs import tags
@@ -78,9 +78,9 @@ def explained(fault: Finding, findings: list[Finding], evidence: Evidence) -> Fi
     if cause == "learning_rate_high":
         blame = evidence.examples.behind(fault.step)
         if blame and blame.count and blame.step < fault.step:  # They set off the growth.
-            return replace(fault, cause="bad_example").with_remedies(
-                [Remedy(_FIX_BY_PHASE["input"])]
-            )
+            fix = remedies.leave_out(evidence, _FIX_BY_PHASE["input"])
+            fixes = [fix, *remedies.clip_to_usual(evidence), *heads.robust_loss(evidence)]
+            return replace(fault, cause="bad_example").with_remedies(fixes)
         earlier_causes = _BEFORE_AN_OVERFLOW
     elif cause == "numerics" and fault.phase in ("forward", "loss"):
         earlier_causes = _BEFORE_A_FAULT
@@ -96,16 +96,24 @@ def explained(fault: Finding, findings: list[Finding], evidence: Evidence) -> Fi
 def advised(fault: Finding, evidence: Evidence) -> Finding:
     """A non-finite value, with the remedies for its own cause and phase."""
     if fault.cause == "learning_rate_high":
-        return fault.with_remedies([remedies.lower_rate(evidence)])
+        return fault.with_remedies(remedies.smaller_steps(evidence))
     if fault.phase not in _FIX_BY_PHASE:
         return fault
     fixes = [Remedy(_FIX_BY_PHASE[fault.phase].format(fault.where))]
     is_float16 = evidence.settings.get("hardware.precision") == "mixed_float16"
-    if fault.phase == "update":
-        fixes = [remedies.scale(evidence, fixes[0].sentence, 1000, "optimizer.epsilon")]
+    if fault.phase == "input":
+        filled = remedies.change(evidence, "Fill the gaps in the data.", {"data.fill_gaps": True})
+        fixes = [*remedies.possible(filled), remedies.leave_out(evidence, fixes[0].sentence)]
+    elif fault.phase == "update":
+        epsilon = max(1000 * (evidence.settings.get("optimizer.epsilon") or 0), 1e-7)
+        fixes = [remedies.change(evidence, fixes[0].sentence, {"optimizer.epsilon": epsilon})]
     elif fault.phase in ("forward", "backward") and is_float16:
         wider = ["hardware.precision=mixed_bfloat16"]
         fixes.append(Remedy("Use bfloat16, since float16 ends at 65504.", wider))
+    if fault.phase in ("loss", "backward"):
+        fixes += heads.usual_heads(evidence)
+    if fault.phase != "input" and evidence.is_batch_to_blame(fault.step):
+        fixes += remedies.possible(remedies.leave_out(evidence, "Leave out the examples to blame."))
     return fault.with_remedies(fixes)
 
 

@@ -2,23 +2,24 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from normscope.diagnosis import heads, keras_layers, remedies
 from normscope.diagnosis.evidence import Evidence
 from normscope.diagnosis.rule import finding, rule
 from normscope.diagnosis.task_kinds import (
     SLACK,
+    Head,
     form_of,
     last_function,
     recoding,
-    suiting_head,
     width_of,
 )
 from normscope.diagnosis.wording import number, span
 from normscope.interface import CROSS_ENTROPIES
 from normscope.runs import tags
-from normscope.runs.findings import Cause, Finding
+from normscope.runs.findings import Cause, Finding, Remedy
 from normscope.runs.task import Term
 
 _RANGES = {
@@ -33,6 +34,7 @@ _RANGES = {
     "selu": (-1.76, math.inf),
     "log_softmax": (-math.inf, 0.0),
 }
+_BINARY = "binary_crossentropy"
 _SQUASHING = ("sigmoid", "softmax")
 _LIMITING = (*_SQUASHING, "tanh", "relu")
 
@@ -41,7 +43,7 @@ class _Mismatch(NamedTuple):
     kind: str
     cause: Cause
     evidence: str
-    fix: str
+    fixes: Sequence[Remedy | str]
     is_certain: bool = True  # Else a model may still learn its task well.
 
 
@@ -57,16 +59,16 @@ def mismatches(evidence: Evidence) -> Iterator[Finding]:
     """At most one for each loss term, since mending it may well mend the others."""
     for name, term in evidence.task.terms.items():
         found = (
-            _of_the_loss(term, evidence)
-            or _of_the_labels(term)
+            _of_the_loss(term, evidence, name)
+            or _of_the_labels(term, evidence, name)
             or _squashed_twice(term, evidence, name)
-            or _unreachable(term)
-            or _no_probabilities(term, evidence)
+            or _unreachable(term, evidence, name)
+            or _no_probabilities(term, evidence, name)
         )
         if found and (found.is_certain or not evidence.outcome.has_learnt):
             where = term.layer if found.cause == "final_activation" else f"{tags.LOSSES}/{name}"
             tag = f"{tags.LOSSES_SAMPLED}/{name}"
-            yield finding(found.kind, found.cause, None, where, found.evidence, tag, found.fix)
+            yield finding(found.kind, found.cause, None, where, found.evidence, tag, *found.fixes)
 
 
 @rule("invalid_labels")
@@ -122,37 +124,43 @@ def softmax_in_the_loss_too(evidence: Evidence) -> Iterator[Finding]:
             f"between {number(floor)} and {number(ceiling)}, the bounds of a second softmax over "
             f"{classes} classes."
         )
-        fix = f"Give the loss logits: take the softmax out of {ends[0]}."
+        last = keras_layers.owners(evidence, ends[:1]).items()
+        linear = {path: {"activation": "linear"} for path, layer in last if layer.activation}
+        sentence = f"Give the loss logits: take the softmax out of {ends[0]}."
+        fix = remedies.change(evidence, sentence, keras_layers.settings(evidence, linear))
         yield finding("squashed_twice", "final_activation", None, ends[0], text, tags.LOSS, fix)
 
 
-def _of_the_loss(term: Term, evidence: Evidence) -> _Mismatch | None:
+def _of_the_loss(term: Term, evidence: Evidence, name: str) -> _Mismatch | None:
+    usual = heads.usual_head(evidence, name)
     shapes = f"Outputs have shape {tuple(term.output_shape)}, targets {tuple(term.target_shape)}"
     if term.kind in ("categorical", "sparse") and width_of(term) == 1:
         text = f"{term.loss} chooses among the units of the output, and there is only one."
-        return _Mismatch("unsuitable_loss", "loss_function", text, suiting_head(term))
+        return _Mismatch("unsuitable_loss", "loss_function", text, [usual])
     is_elementwise = term.kind in ("squared", "absolute", "binary", "categorical")
     if is_elementwise and math.prod(term.output_shape) != math.prod(term.target_shape):
         text = f"{shapes}, and {_name(term)} broadcasts one over the other."
-        fix = f"Give the output of {term.layer} the shape of the targets."
-        if form_of(term) not in ("dense", "amounts"):
-            fix = suiting_head(term)
+        if form_of(term) in ("dense", "amounts"):
+            sentence = f"Give the output of {term.layer} the shape of the targets."
+            usual = Remedy(sentence, usual.overrides)
         # A mask or a second copy of one target is possible, but not after a softmax.
-        return _Mismatch("shapes_broadcast", "loss_function", text, fix, bool(term.functions))
+        return _Mismatch("shapes_broadcast", "loss_function", text, [usual], bool(term.functions))
     if term.ignores_pairing:
         text = f"{shapes}. The loss stays the same when the examples swap their targets."
         fix = "Give both the same shape inside the loss, so that they are compared row by row."
-        return _Mismatch("shapes_broadcast", "loss_function", text, fix)
+        return _Mismatch(
+            "shapes_broadcast", "loss_function", text, [fix, *remedies.possible(usual)]
+        )
     # The user's own code may give a distance, which is meant to be small where the target is 1.
     may_be_a_distance = evidence.layer(term.layer).activation is None and not term.functions
     if term.prefers_errors and not may_be_a_distance:
         text = "The loss is higher for outputs that equal the targets than for wrong ones."
         fix = "Check the loss's sign. A score that should rise needs a minus."
-        return _Mismatch("unsuitable_loss", "loss_function", text, fix)
+        return _Mismatch("unsuitable_loss", "loss_function", text, [fix, *remedies.possible(usual)])
     return None
 
 
-def _of_the_labels(term: Term) -> _Mismatch | None:
+def _of_the_labels(term: Term, evidence: Evidence, name: str) -> _Mismatch | None:
     targets, width, form = term.targets, width_of(term), form_of(term)
     if term.kind == "sparse":
         is_valid = targets.whole and targets.low >= 0 and targets.high < width
@@ -164,17 +172,19 @@ def _of_the_labels(term: Term) -> _Mismatch | None:
     else:
         return None
     if is_valid:
-        return _of_several_labels(term)
+        return _of_several_labels(term, evidence, name)
     text = f"The targets {span(targets.low, targets.high)}"
     text += f"{'' if targets.whole else ' and are not whole'}, but {_name(term)} wants {wanted}."
+    usual = heads.usual_head(evidence, name)
+    fixes = recoding(term), *remedies.possible(usual)
     if are_labels:
-        return _Mismatch("invalid_labels", "labels", text, recoding(term))
+        return _Mismatch("invalid_labels", "labels", text, fixes)
     if form == "dense" and term.kind == "binary":  # Such as the pixels of an autoencoder.
-        return _Mismatch("invalid_labels", "target_scale", text, recoding(term))
-    return _Mismatch("unsuitable_loss", "loss_function", text, suiting_head(term))
+        return _Mismatch("invalid_labels", "target_scale", text, fixes)
+    return _Mismatch("unsuitable_loss", "loss_function", text, [usual])
 
 
-def _of_several_labels(term: Term) -> _Mismatch | None:
+def _of_several_labels(term: Term, evidence: Evidence, name: str) -> _Mismatch | None:
     """Examples that are in several classes at once."""
     per_example = term.targets.mean * width_of(term)
     if width_of(term) == 1 or term.kind == "sparse" or per_example < 1.1:
@@ -182,13 +192,12 @@ def _of_several_labels(term: Term) -> _Mismatch | None:
     text = f"An example's targets add up to {number(per_example, 2)} on average, "
     if term.kind == "categorical":
         text += f"but {_name(term)} is for one class out of many."
-        fix = f"Use binary_crossentropy, with a sigmoid in {term.layer}."
-        return _Mismatch("unsuitable_loss", "loss_function", text, fix)
+        fix = heads.use(evidence, name, Head(term.layer, width_of(term), "sigmoid", _BINARY))
+        return _Mismatch("unsuitable_loss", "loss_function", text, [fix])
     if last_function(term) == "softmax":
         text += "but the outputs of a softmax add up to 1."
-        return _Mismatch(
-            "unreachable_targets", "final_activation", text, _activate(term, "sigmoid")
-        )
+        fix = heads.activate(evidence, name, "sigmoid")
+        return _Mismatch("unreachable_targets", "final_activation", text, [fix])
     return None
 
 
@@ -196,9 +205,10 @@ def _squashed_twice(term: Term, evidence: Evidence, name: str) -> _Mismatch | No
     *before, last = term.functions or [""]
     if last in _SQUASHING and before and before[-1] in _LIMITING:
         text = f"The output goes through a {before[-1]} and then a {last}."
-        fix = f"Take out the {before[-1]}, which limits what the {last} can give."
+        sentence = f"Take out the {before[-1]}, which limits what the {last} can give."
+        fix = remedies.change(evidence, sentence, heads.ending_in(evidence, name, last) or {})
         is_certain = before[-1] in _SQUASHING
-        return _Mismatch("squashed_twice", "final_activation", text, fix, is_certain)
+        return _Mismatch("squashed_twice", "final_activation", text, [fix], is_certain)
     if not term.from_logits or last not in _LIMITING:
         return None
     # Keras goes back to the logits if it can, and then no harm is done.
@@ -207,22 +217,24 @@ def _squashed_twice(term: Term, evidence: Evidence, name: str) -> _Mismatch | No
     if last in _SQUASHING and len(losses) and losses.min() < floor:
         return None
     text = f"The output has been through a {last}, but {_name(term)} takes it for logits."
-    return _Mismatch("squashed_twice", "final_activation", text, _activate(term, None), False)
+    fixes = heads.activate(evidence, name, "linear"), heads.usual_head(evidence, name)
+    shown = fixes[0], *remedies.possible(fixes[1])
+    return _Mismatch("squashed_twice", "final_activation", text, shown, False)
 
 
-def _unreachable(term: Term) -> _Mismatch | None:
+def _unreachable(term: Term, evidence: Evidence, name: str) -> _Mismatch | None:
     function, targets, width = last_function(term), term.targets, width_of(term)
     are_shares = targets.low >= 0 and targets.high <= 1
+    for_softmax = heads.activate(evidence, name, "sigmoid" if are_shares else "linear")
     if function == "softmax" and width == 1:
-        text, fix = "A softmax over one unit is always 1.", _activate(term, None)
-        if are_shares:
-            fix = _activate(term, "sigmoid")
-        return _Mismatch("unreachable_targets", "final_activation", text, fix)
+        text = "A softmax over one unit is always 1."
+        return _Mismatch("unreachable_targets", "final_activation", text, [for_softmax])
     total = term.outputs.mean * width
     if function == "softmax" and term.kind in ("sparse", "categorical") and abs(total - 1) > 0.05:
         text = f"The softmax is over another axis: a row's outputs add up to {number(total, 2)}."
-        fix = f"Give the softmax in {term.layer} axis=-1."
-        return _Mismatch("not_probabilities", "final_activation", text, fix)
+        sentence = f"Give the softmax in {term.layer} axis=-1."
+        fix = remedies.change(evidence, sentence, heads.ending_in(evidence, name, "softmax") or {})
+        return _Mismatch("not_probabilities", "final_activation", text, [fix])
     is_like_targets = math.prod(term.output_shape) == math.prod(term.target_shape)
     if function not in _RANGES or not is_like_targets or term.kind in CROSS_ENTROPIES:
         return None
@@ -234,19 +246,19 @@ def _unreachable(term: Term) -> _Mismatch | None:
         limit = f"above {high:g}" if bulk_high - high > low - bulk_low else f"below {low:g}"
         text = f"A {function} gives no value {limit}, but the targets "
         text += f"{span(targets.low, targets.high)}."
-        fix = _activate(term, None)
+        fixes = [heads.activate(evidence, name, "linear")]
         if form_of(term) == "dense" and targets.low >= 0 and 200 < targets.high <= 255:
-            fix = "Divide the targets by 255, as they seem to be pixels."
-        return _Mismatch("unreachable_targets", "final_activation", text, fix, False)
+            divide = Remedy("Divide the targets by 255, as they seem to be pixels.")
+            fixes = [divide, *remedies.possible(*fixes)]
+        return _Mismatch("unreachable_targets", "final_activation", text, fixes, False)
     total = targets.mean * width
     if function == "softmax" and term.kind != "other" and abs(total - 1) > 0.1:
         text = f"The outputs of a softmax add up to 1, but an example's targets to {number(total)}."
-        fix = _activate(term, "sigmoid" if are_shares else None)
-        return _Mismatch("unreachable_targets", "final_activation", text, fix, False)
+        return _Mismatch("unreachable_targets", "final_activation", text, [for_softmax], False)
     return None
 
 
-def _no_probabilities(term: Term, evidence: Evidence) -> _Mismatch | None:
+def _no_probabilities(term: Term, evidence: Evidence, name: str) -> _Mismatch | None:
     last, outputs = last_function(term), term.outputs
     if term.kind not in CROSS_ENTROPIES or term.from_logits or last in _SQUASHING:
         return None
@@ -258,18 +270,14 @@ def _no_probabilities(term: Term, evidence: Evidence) -> _Mismatch | None:
         f"{f'a {last}' if last else 'no activation'}, and its first values "
         f"{span(outputs.low, outputs.high)}."
     )
-    fix = _activate(term, "sigmoid" if term.kind == "binary" else "softmax")
-    return _Mismatch("not_probabilities", "final_activation", text, fix, is_certain=False)
+    fixes = [heads.activate(evidence, name, "sigmoid" if term.kind == "binary" else "softmax")]
+    if not fixes[0].overrides:
+        fixes += heads.take_logits(evidence, name)
+    return _Mismatch("not_probabilities", "final_activation", text, fixes, is_certain=False)
 
 
 def _name(term: Term) -> str:
     return "your loss" if term.loss == "<lambda>" else term.loss
-
-
-def _activate(term: Term, activation: str | None) -> str:
-    if activation is None:
-        return f"Take the {last_function(term)} out of {term.layer}."
-    return f'Give {term.layer} activation="{activation}".'
 
 
 def _is_softmax(evidence: Evidence, path: str) -> bool:

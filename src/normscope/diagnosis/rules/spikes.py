@@ -5,14 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from normscope.diagnosis import remedies
+from normscope.diagnosis import heads, remedies
 from normscope.diagnosis.curves import Curve
 from normscope.diagnosis.evidence import SUSTAINED, UPDATE_TAGS, Evidence, first_row
 from normscope.diagnosis.rule import finding, rule
 from normscope.diagnosis.wording import number
 from normscope.interface import CROSS_ENTROPIES, Array
 from normscope.runs import tags
-from normscope.runs.findings import Cause, Finding
+from normscope.runs.findings import Cause, Finding, Remedy
 
 _GRADIENT_SPIKE = 100  # Times the usual norm.
 _ABOVE_CHANCE, _ABOVE_USUAL = 6, 20  # A batch that no model can have learnt, as factors of losses.
@@ -31,7 +31,7 @@ _OF_THE_GRADIENT = (
 _FIND_THE_EXAMPLE = "Correct or remove the examples that are to blame."
 
 
-@rule("loss_spike", reads=[*_OF_THE_LOSS, *UPDATE_TAGS, tags.LEARNING_RATE])
+@rule("loss_spike", reads=[*_OF_THE_LOSS, *UPDATE_TAGS, tags.LEARNING_RATE, tags.GRADIENT_NORM])
 def outlying_batch(evidence: Evidence) -> Iterator[Finding]:
     """A batch that is far worse than chance, in a calm run. It counts even if the run recovers."""
     outcome, (logged, losses) = evidence.outcome, evidence.curves[tags.LOSS].finite()
@@ -81,18 +81,20 @@ def gradient_spike(evidence: Evidence) -> Iterator[Finding]:
     usual = float(np.median(before))
     text = f"The gradient norm reached {number(peaks[row])}, where {number(usual)} had been usual."
     cause: Cause = "bad_example"
-    fix = _FIND_THE_EXAMPLE
+    fix = remedies.leave_out(evidence, _FIND_THE_EXAMPLE)
     loss_steps, losses, _ = _peaks(evidence, *_OF_THE_LOSS)
     nearby = losses[abs(loss_steps - step) < _STEPS_PER_INTERVAL]
     if nearby.max(initial=0) < 3 * abs(outcome.first_loss):
         cause, text = "numerics", f"{text} The loss stayed calm."
-        fix = "Look for a root, a logarithm or a division near zero."
+        fix = Remedy("Look for a root, a logarithm or a division near zero.")
     tag = tags.GRADIENT_NORM_MAX if step not in logged else tags.GRADIENT_NORM
     clip = remedies.clip_gradients(evidence, usual)
-    yield finding("gradient_spike", cause, step, tags.GRADIENT_NORM, text, tag, fix, clip)
+    losses_instead = heads.usual_heads if cause == "numerics" else heads.robust_loss
+    fixes = fix, clip, *losses_instead(evidence)
+    yield finding("gradient_spike", cause, step, tags.GRADIENT_NORM, text, tag, *fixes)
 
 
-@rule("loss_spike", reads=[*_OF_THE_LOSS, tags.LOSS_MEAN, tags.LEARNING_RATE])
+@rule("loss_spike", reads=[*_OF_THE_LOSS, tags.LOSS_MEAN, tags.LEARNING_RATE, tags.GRADIENT_NORM])
 def loss_spike(evidence: Evidence) -> Iterator[Finding]:
     """A smaller jump, which matters only in a run that does badly."""
     outcome = evidence.outcome
@@ -119,15 +121,17 @@ def _loss_spike(evidence: Evidence, step: int, text: str, *, times: int) -> Find
         text += f" It spiked at least {times} times."
     tag = tags.LOSS if step in evidence.curves[tags.LOSS].steps else tags.LOSS_MAX
     is_to_blame, lower = evidence.is_batch_to_blame(step), remedies.lower_rate(evidence)
+    clip = remedies.clip_to_usual(evidence)
     if is_to_blame is False:
-        return finding("loss_spike", "learning_rate_high", step, tags.LOSS, text, tag, lower)
-    fix = _FIND_THE_EXAMPLE
+        return finding("loss_spike", "learning_rate_high", step, tags.LOSS, text, tag, lower, *clip)
+    sentence = _FIND_THE_EXAMPLE
     if is_to_blame is None:
-        fix = (
+        sentence = (
             "Look for outliers among the examples. To tell whether one is to blame, shuffle with "
             "another seed: a spike that stays at this step comes from the learning rate."
         )
-    return finding("loss_spike", "bad_example", step, tags.LOSS, text, tag, fix)
+    fixes = remedies.leave_out(evidence, sentence), *clip, *heads.robust_loss(evidence)
+    return finding("loss_spike", "bad_example", step, tags.LOSS, text, tag, *fixes)
 
 
 def _hard_batch_at_chance(evidence: Evidence) -> float:

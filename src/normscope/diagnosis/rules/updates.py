@@ -37,9 +37,9 @@ def negative_rate(evidence: Evidence) -> Iterator[Finding]:
     row = first_row(rates < -0.05 * rates.max(initial=0))
     if row is not None and not evidence.outcome.has_learnt:
         text = f"The learning rate is {number(rates[row])}, so each step raises the loss."
-        fix = f"Give the optimizer a positive learning_rate, such as {number(-rates[row])}."
+        fix = Remedy(f"Give the optimizer a positive learning_rate, such as {number(-rates[row])}.")
         if row:
-            fix = "End the schedule at 0 or above."
+            fix = remedies.change_schedule(evidence, "End the schedule at 0 or above.", {})
         step, tag = evidence.onset(steps[row]), tags.LEARNING_RATE
         yield finding("negative_rate", "learning_rate_low", step, tag, text, tag, fix)
 
@@ -83,8 +83,8 @@ def large_updates(evidence: Evidence) -> Iterator[Finding]:
     text += f". About 0.001 is usual.{harm}"
     if outcome.steps > 1:
         text += f" {outcome.in_words()}"
-    step, where, fix = int(steps[row]), names[place], remedies.lower_rate(evidence)
-    yield finding("large_updates", "learning_rate_high", step, where, text, main_tags[place], fix)
+    step, tag, fixes = int(steps[row]), main_tags[place], remedies.smaller_steps(evidence)
+    yield finding("large_updates", "learning_rate_high", step, names[place], text, tag, *fixes)
 
 
 def _harm(evidence: Evidence) -> str:
@@ -154,10 +154,7 @@ def stuck(evidence: Evidence) -> Iterator[Finding]:
         f"A step changes it by {ratios[row, place]:.1g} of its norm, where about 0.001 is usual."
         + and_others([names[i] for i in affected], names[place])
     )
-    fixes = [remedies.raise_rate(evidence), *remedies.loosen_clipping(evidence)]
-    if any(optimizer.kind == "SGD" for optimizer in evidence.task.optimizers):
-        adam = ["optimizer=adam", "optimizer.learning_rate=0.001"] if evidence.settings else []
-        fixes.append(Remedy("Take an adaptive optimizer, such as Adam.", adam))
+    fixes = remedies.larger_steps(evidence)
     step, where = evidence.onset(steps[onset]), names[place]
     yield finding("stuck", "learning_rate_low", step, where, text, main_tags[place], *fixes)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from normscope.diagnosis import remedies
+from normscope.diagnosis import keras_layers, remedies
 from normscope.diagnosis.evidence import UPDATE_TAGS, Evidence, is_bias
 from normscope.diagnosis.rule import finding, rule
 from normscope.diagnosis.wording import and_others, number
@@ -40,7 +40,8 @@ def identical_units(evidence: Evidence) -> Iterator[Finding]:
         where = affected[0]
         text = "Its kernel starts at 0" if gains.get(where) == 0 else "Its units all start alike"
         text += ", and they are still identical." if lasting else "."
-        fix = f"Start from random weights: {_KERAS_DEFAULT}."
+        all_alike = [name for name in start if name in trained and start[name] < _ALIKE]
+        fix = _start_afresh(evidence, f"Start from random weights: {_KERAS_DEFAULT}.", all_alike)
         tag, text = f"{tags.KERNEL_SPREAD}/{where}", text + and_others(affected, where)
         yield finding("identical_units", "initialization", None, where, text, tag, fix)
 
@@ -51,11 +52,26 @@ def _always_zero(evidence: Evidence) -> Iterator[Finding]:
     zero = [name for name in names if not evidence.curves[f"{tags.WEIGHTS}/{name}"].values.any()]
     if zero and evidence.had_time and evidence.outcome.is_poor:
         text = f"It starts at 0, and has never left it.{and_others(zero, zero[0])}"
-        fix, tag = f"Start {zero[0]} from random values.", f"{tags.WEIGHTS}/{zero[0]}"
+        fix = _start_afresh(evidence, f"Start {zero[0]} from random values.", zero)
+        tag = f"{tags.WEIGHTS}/{zero[0]}"
         yield finding("identical_units", "initialization", None, zero[0], text, tag, fix)
 
 
-@rule("large_weights", "small_weights", reads=[tags.KERNEL_GAIN, tags.SATURATION, tags.GRADIENTS])
+def _start_afresh(evidence: Evidence, sentence: str, names: list[str]) -> Remedy:
+    """With them go all kernels of an odd size and all large biases: one mistake made them so."""
+    gains, norms = evidence.at_start(tags.KERNEL_GAIN), evidence.at_start(tags.WEIGHTS)
+    odd = [name for name, gain in gains.items() if not _SMALL_GAIN < gain < _LARGE_GAIN]
+    odd = [name for name in odd if name in evidence.trained_layers]
+    biases = [name for name, norm in norms.items() if name.endswith("/bias") and norm > 1]
+    values = keras_layers.usual_initializers(evidence, [*names, *odd])
+    return remedies.change(evidence, sentence, values | keras_layers.zero_biases(evidence, biases))
+
+
+@rule(
+    "large_weights",
+    "small_weights",
+    reads=[tags.KERNEL_GAIN, tags.SATURATION, tags.GRADIENTS, tags.WEIGHTS],
+)
 def initial_scale(evidence: Evidence) -> Iterator[Finding]:
     outcome, gains = evidence.outcome, evidence.at_start(tags.KERNEL_GAIN)
     gains = {name: gain for name, gain in gains.items() if name in evidence.trained_layers}
@@ -85,7 +101,8 @@ def initial_scale(evidence: Evidence) -> Iterator[Finding]:
         f"At the start, it scales its input by {number(gains[where], 2)}, where about 1 is usual."
     )
     text += and_others(affected, where)
-    fix = f"Scale the initial weights by the number of inputs: {_KERAS_DEFAULT}."
+    sentence = f"Scale the initial weights by the number of inputs: {_KERAS_DEFAULT}."
+    fix = _start_afresh(evidence, sentence, affected)
     yield finding(kind, "initialization", None, where, text, f"{tags.KERNEL_GAIN}/{where}", fix)
 
 
@@ -119,17 +136,18 @@ def shrinking_weights(evidence: Evidence) -> Iterator[Finding]:
     where = min(shrunk, key=shares.__getitem__)
     text = f"Its weights have shrunk to {number(shares[where], 2)} of their first size."
     text += f"{and_others(shrunk, where)} {outcome.in_words()}"
-    key, what = "optimizer.weight_decay", "the optimizer's weight_decay"
+    what = "the optimizer's weight_decay"
     if penalty.values.any():
         text += f" The penalty began at {number(penalty.first)}."
-        key, what = "optimizer.weight_decay_loss", "the penalty on the weights"
+        what = "the penalty on the weights"
     elif evidence.settings.get(_GRADIENT_DECAY):
-        key, what = _GRADIENT_DECAY, "the weight decay"
-    fix = remedies.scale(evidence, f"Lower {what} a hundredfold.", 0.01, key)
+        what = "the weight decay"
+    keys = "optimizer.weight_decay", "optimizer.weight_decay_loss", _GRADIENT_DECAY
+    fixes = remedies.lower_penalty(evidence, what, *keys, of_outputs=False)
     tag = f"{tags.KERNEL_GAIN}/{where}"
     steps, values = curves[tag]
     step = int(steps[np.argmax(values < _SHRUNK * values[0])]) if len(steps) else None
-    yield finding("shrinking_weights", "regularization", step, where, text, tag, fix)
+    yield finding("shrinking_weights", "regularization", step, where, text, tag, *fixes)
 
 
 def is_pruned(evidence: Evidence) -> bool:
@@ -161,7 +179,8 @@ def heavy_dropout(evidence: Evidence) -> Iterator[Finding]:
         text += f" {outcome.in_words()}"
         lower = dict.fromkeys(remedies.model_keys(evidence, "dropout", rates[where]), 0.2)
         sentence = f"Lower the rate of {where} to 0.5 or less. It is the share to drop."
-        fix = remedies.change(evidence, sentence, lower)
+        by_layer = keras_layers.dropout_rates(evidence, heavy, 0.2)
+        fix = remedies.change(evidence, sentence, lower or by_layer)
         yield finding("heavy_dropout", "regularization", None, where, text, tags.LOSS, fix)
 
 
@@ -188,6 +207,8 @@ def untrained_layers(evidence: Evidence) -> Iterator[Finding]:
     text += f"{and_others(affected, affected[0])} {outcome.in_words()}"
     unfrozen: dict[str, object] = {"trainer.freeze": [], "trainer.train_only": []}
     unfrozen |= dict.fromkeys(remedies.model_keys(evidence, ".frozen", True), False)
+    if not any(evidence.settings.get(key) for key in unfrozen):
+        unfrozen = keras_layers.unfrozen(evidence, affected)
     sentence = f"Make {affected[0]} trainable, unless its weights are pretrained for such data."
     fix = remedies.change(evidence, sentence, unfrozen)
     if forgotten:
