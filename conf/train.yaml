@@ -25,7 +25,10 @@ resume: null
 trainer:
   steps: 1000
   epochs: null  # Replaces `steps` when set.
+  stop_at: null  # A step at which the run stops, without a test, and with its schedule unchanged.
   batch_size: 64  # Over all replicas and accumulation slices.
+  shuffle: true
+  leave_out: []  # Training examples, by their names or the first words of those.
   log_every: 25
   eval_every: 250
   eval_batches: null

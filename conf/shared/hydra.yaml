@@ -32,6 +32,7 @@ hydra:
         ${hydra.help.app_name} collections=full collections.every=10 trainer.steps=200
         ${hydra.help.app_name} -m seed=0,1,2 model.num_steps=2,4
         ${hydra.help.app_name} resume=outputs/vqa_recurrent/RUN
+        ${hydra.help.app_name} fork=outputs/vqa_recurrent/RUN fork_step=500 schedule=constant
 
       Flags:
 

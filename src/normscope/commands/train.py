@@ -45,6 +45,10 @@ def _dispatch(
         return _run_hydra(arguments, composer)
     earlier_sweep = _sweep_to_resume(arguments, composer)
     is_sweep, cluster = earlier_sweep or multirun or sets(arguments, "sweep"), server_cluster()
+    if is_sweep and sets(arguments, "fork"):
+        raise UserError(
+            "fork starts one run, and cannot be part of a sweep. Give each its command."
+        )
     if cluster and is_sweep:
         raise UserError("TF_CONFIG lists parameter servers, which serve one run and not a sweep.")
     if cluster and cluster.role != "chief":

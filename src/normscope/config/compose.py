@@ -118,6 +118,16 @@ class Composer:
                 raise UserError(f"{error}{self._fitting(config, error.group)}") from None
         return Composed(config, run_dir, not sets(overrides, "hydra.run.dir"), overrides)
 
+    def unchecked(self, arguments: Sequence[str]) -> tuple[dict[str, Any], Path]:
+        """The values and the folder of a command that need not be a whole run's."""
+        overrides = self._normalized(arguments)
+        with self._explained(overrides):
+            return self._values(overrides)
+
+    def is_followed(self, key: str) -> bool:
+        """Whether the default of another key is this one's value."""
+        return f"${{{key}}}" in str(self._sections)
+
     def files_used(self, overrides: list[str]) -> list[Path]:
         """The user's files and ours that the `overrides` of a composed config have read."""
         with self._temporary_loader() as loader:

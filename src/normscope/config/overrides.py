@@ -12,7 +12,7 @@ from normscope.errors import UserError
 from normscope.internals.hydra import Override, in_quotes, parsed_override
 
 _TEXT_KEYS = (
-    *("name", "resume", "init.checkpoint", "hydra.run.dir", "hydra.sweep.dir"),
+    *("name", "resume", "fork", "init.checkpoint", "hydra.run.dir", "hydra.sweep.dir"),
     *(f"logger.wandb.{key}" for key in ("name", "project", "entity", "group")),
 )
 _SWEEP_FUNCTION = re.compile(r"(choice|glob|range|shuffle|sort|tag)\(.*\)")

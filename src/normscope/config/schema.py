@@ -114,7 +114,10 @@ class LoggerConfig(Section):
 class TrainerConfig(Section):
     steps: Count | None
     epochs: Positive | None
+    stop_at: Count | None = None
     batch_size: Count
+    shuffle: bool = True
+    leave_out: Texts = Field(default_factory=list)
     log_every: Count
     eval_every: Count
     eval_batches: Count | None

@@ -29,6 +29,7 @@ class Batches(ABC):
     replicas: int = 1
     local_replicas: Sequence[int] = (0,)
     first_batch_only: bool = False
+    left_out: Sequence[int] = ()  # Indices in the training split.
 
     def at(self, step: int) -> dict[int, Arrays]:
         """This worker's shards of a step's batch, by replica."""
@@ -60,6 +61,10 @@ class Batches(ABC):
         """Their indices in the training split. None for a stream."""
         return None
 
+    def examples_after(self, step: int) -> int:
+        """How many the steps up to this one have trained on."""
+        return step * self.batch_size
+
     def position_after(self, step: int) -> Any:
         """What a checkpoint must keep, beyond the step, for the batches to go on from there."""
         return None
@@ -72,19 +77,18 @@ class Batches(ABC):
 
 
 class TrainingBatches(Batches):
-    """Shuffled epochs without end. A batch may span two, so no example is dropped."""
+    """Epochs without end. A batch may span two, so only the examples `left_out` are dropped."""
 
-    def __init__(self, split: Split, **settings: Any) -> None:
+    def __init__(self, split: Split, *, shuffle: bool = True, **settings: Any) -> None:
         super().__init__(**settings)
-        self._split = split
-        self._order = lru_cache(maxsize=2)(
-            lambda epoch: split.shuffled(np.random.default_rng([self.seed, _ORDER, epoch]))
-        )
+        self._split, self._shuffle = split, shuffle
+        self._order = lru_cache(maxsize=2)(self._order_of)
+        self._resized: dict[str, int] | None = None  # See `position_on_resizing`.
 
     def indices(self, step: int) -> Array:
         """The global batch of a step."""
-        size = len(self._split)
-        epochs, offsets = np.divmod((step - 1) * self.batch_size + np.arange(self.batch_size), size)
+        places = self.examples_after(step - 1) + np.arange(self.batch_size)
+        epochs, offsets = np.divmod(places, len(self._split) - len(self.left_out))
         return np.concatenate(
             [self._order(int(e))[offsets[epochs == e]] for e in np.unique(epochs)]
         )
@@ -92,12 +96,39 @@ class TrainingBatches(Batches):
     def examples_of(self, step: int) -> Array:
         return self.indices(1 if self.first_batch_only else step)
 
+    def examples_after(self, step: int) -> int:
+        return _examples_after(step, self.batch_size, self._resized)
+
+    def position_after(self, step: int) -> dict[str, int] | None:
+        return self._resized
+
+    def continue_from(self, step: int, position: dict[str, int] | None) -> None:
+        self._resized = position
+
+    def _order_of(self, epoch: int) -> Array:
+        generator = np.random.default_rng([self.seed, _ORDER, epoch])
+        order = self._split.shuffled(generator) if self._shuffle else np.arange(len(self._split))
+        return order[~np.isin(order, self.left_out)]
+
     def _shards(self, step: int, replicas: Sequence[int]) -> dict[int, Arrays]:
         step = 1 if self.first_batch_only else step
         generator = np.random.default_rng([self.seed, _AUGMENTATION, step])
         seeds = generator.integers(2**63, size=self.batch_size).reshape(self.replicas, -1)
         indices = self.indices(step).reshape(self.replicas, -1)
         return {r: self._split.load(indices[r], seeds[r]) for r in replicas}
+
+
+def position_on_resizing(
+    step: int, batch_size: int, position: dict[str, int] | None
+) -> dict[str, int]:
+    """For `TrainingBatches` that take over after `step` from those of another `batch_size`."""
+    return {"step": step, "examples": _examples_after(step, batch_size, position)}
+
+
+def _examples_after(step: int, batch_size: int, resized: dict[str, int] | None) -> int:
+    if resized is None or step < resized["step"]:
+        return step * batch_size
+    return resized["examples"] + (step - resized["step"]) * batch_size
 
 
 def evaluation_batches(

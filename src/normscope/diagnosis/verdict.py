@@ -112,8 +112,9 @@ def diagnose(
 ) -> list[Finding]:
     """The primary finding comes first, and is the non-finite value if there is one.
 
-    Until a run has ended, it is not blamed for what it has yet to learn. One that was killed or
-    interrupted has not ended. `fault` stands in for the one that the run has kept.
+    Until a run has ended, it is not blamed for what it has yet to learn. One that was killed,
+    interrupted or stopped on its way has not ended. `fault` stands in for the one that the run has
+    kept.
     """
     with np.errstate(all="ignore"):  # Zero over zero compares as false, which is right.
         whole = read_evidence(run, curves, has_ended)
@@ -140,7 +141,7 @@ def read_evidence(
         order.get("activations", ()),
         run.config(),
         run.state(),
-        run.status() in ("finished", "diverged") if has_ended is None else has_ended,
+        run.has_ended() if has_ended is None else has_ended,
         stored_examples(run),
     )
 

@@ -18,7 +18,7 @@ from normscope.config.schema import Config, LoggedConfig, TrainerConfig
 from normscope.errors import some_of
 from normscope.interface import DataSource
 from normscope.loggers.progress_bar import ProgressBar, clock, in_digits
-from normscope.runs.directory import RunDirectory
+from normscope.runs.directory import SUCCESSES, RunDirectory
 from normscope.runs.faults import fault_folder
 from normscope.runs.metrics import SCORED_SHARE, in_percent, partial_scores
 from normscope.runs.skipped_checks import skipped_checks
@@ -152,7 +152,7 @@ class Console:
         status = state["status"]
         self.say(
             f"{status.capitalize()} at step {state['step']} after {clock(state['seconds'])}.",
-            "bold green" if status == "finished" else "bold red",
+            "bold green" if status in SUCCESSES else "bold red",
         )
         if status == "finished" and state["best_step"]:
             tested = any(tag.startswith("test/") for tag in metrics)
@@ -169,7 +169,7 @@ class Console:
         for hint in hints:
             self.say(hint)
         self.replay_hint(run)
-        if status == "interrupted" and not state.get("watched"):
+        if status in ("interrupted", "stopped") and not state.get("watched"):
             self.say(f"Continue with: {resume_command(run.path)}")
 
 

@@ -9,7 +9,7 @@ from weakref import WeakSet
 
 from normscope.config.schema import LoggedConfig
 from normscope.loggers.console import command_line
-from normscope.runs.directory import RunDirectory
+from normscope.runs.directory import SUCCESSES, RunDirectory
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +62,7 @@ class WandbClient:
         """Returns whether W&B took everything in time."""
         url = self.run.url if self.is_online else None
         try:
-            self.run.finish(exit_code=0 if status == "finished" else 1)
+            self.run.finish(exit_code=0 if status in SUCCESSES else 1)
         except TimeoutError:
             log.warning("W&B did not take the whole run in time. Upload the rest with wandb sync.")
             return False

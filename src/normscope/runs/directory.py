@@ -35,12 +35,14 @@ log = logging.getLogger(__name__)
 _FIRST_STATE: dict[str, Any] = {"format": FORMAT, "status": "running", "step": 0, "metrics": {}}
 _MODEL_FACTS = ("sizes", "batch", "assets")  # The parts of data.json that the weights go with.
 
-Status = Literal["running", "finished", "interrupted", "diverged", "failed"]
+Status = Literal["running", "finished", "stopped", "interrupted", "diverged", "failed"]
+SUCCESSES = ("finished", "stopped")
 Announce = Callable[[Path], object]  # Is told the folder of a run or a sweep, once that is known.
 
 _OWN_NAMES = (
     "run.json",
     "config.yaml",
+    "settled.yaml",
     "data.json",
     "splits.npz",
     "initial.keras",
@@ -67,6 +69,7 @@ class RunDirectory:
     def __init__(self, path: str | Path) -> None:
         self.path = local_path(path, "The run").absolute()
         self.metrics_path = self.path / "metrics.jsonl"
+        self.settled_path = self.path / "settled.yaml"
         self.splits_path = self.path / "splits.npz"
         self.initial_model = self.path / "initial.keras"  # A copy of `model.file`.
         self.checkpoints = self.path / "checkpoints"
@@ -139,6 +142,24 @@ class RunDirectory:
             return str(status)
         status = self.state()["status"]  # It may have ended just now.
         return "killed" if status == "running" else str(status)
+
+    def has_ended(self) -> bool:
+        """A run that `trainer.stop_at` has stopped has ended only if it had no step left."""
+        status = self.status()
+        return status in ("finished", "diverged") or (
+            status == "stopped" and bool(self.state().get("reached_end"))
+        )
+
+    def settled(self) -> tuple[dict[str, Any], dict[str, Any]] | None:
+        """The config as it was asked for, and as the model and the data then completed it."""
+        if not self.settled_path.exists():
+            return None
+        both = self._read(self.settled_path.name)
+        return mapping_at(both, "asked"), mapping_at(both, "used")
+
+    def write_settled(self, asked: dict[str, Any], used: dict[str, Any]) -> None:
+        if asked != used:
+            _write_yaml(self.settled_path, {"asked": asked, "used": used})
 
     def update_state(self, **changes: Any) -> None:
         state = self.state() | changes | {"updated": now()}

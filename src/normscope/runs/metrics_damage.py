@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from normscope.errors import UserError, some_of
-from normscope.runs.directory import RunDirectory
+from normscope.runs.directory import SUCCESSES, RunDirectory
 
 
 class LostRows:
@@ -56,5 +56,5 @@ class LostRows:
         with suppress(UserError, KeyError, TypeError):
             interval = self._run.config()["trainer"]["log_every"]
             has_count = "logged_rows" in self._state  # That knows better, if the interval changed.
-            return self._state["status"] == "finished" or (unlogged >= interval and not has_count)
+            return self._state["status"] in SUCCESSES or (unlogged >= interval and not has_count)
         return False

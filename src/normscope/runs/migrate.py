@@ -28,6 +28,7 @@ _KEYS_THAT_NAME_CODE = ("_target_", "task_table", "tf1", "predictors")
 _LATER_SETTINGS: dict[str, dict[str, Any]] = {
     "hardware": {"fast_cpu_ops": True, "table_shards": None, "loss_scaling": None},
     "collections": {"every_layer": False},
+    "trainer": {"stop_at": None, "shuffle": True, "leave_out": []},
     "optimizer": {
         "groups": {},
         "weight_decay_start_step": 1,

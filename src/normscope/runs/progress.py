@@ -26,7 +26,7 @@ class Progress:
     interval_gradient_max_step: int = 0
     interval_loss_max_share: float = 1.0  # The sizes of those two batches, over the usual size.
     interval_gradient_max_share: float = 1.0
-    stream_position: Any = None  # Where a stream goes on. A split's order follows from the step.
+    stream_position: Any = None  # Where the batches go on, unless that follows from the step.
 
     def forget_closing_evaluation(self) -> None:
         """A run that goes on must not remember the extra evaluation at its old end."""

@@ -10,11 +10,12 @@ from normscope.errors import UserError
 from normscope.loggers.console import Console, command_line, resume_command, short_path
 from normscope.loggers.repair_text import next_command
 from normscope.review.entries import best_monitored
+from normscope.runs.directory import SUCCESSES
 from normscope.runs.findings import stored_findings
 from normscope.runs.repairs import stored_repair
 from normscope.runs.sweep import NOT_STARTED, SweepDirectory, SweepJob
 
-_ENDINGS = ("finished", "diverged", "failed", "interrupted")
+_ENDINGS = (*SUCCESSES, "diverged", "failed", "interrupted")
 
 
 class StatusPrinter:
@@ -50,7 +51,7 @@ class StatusPrinter:
             if status in _ENDINGS and not self._sweep.run(job).is_being_written():
                 del self._expected[job.number]
                 text = f"Job {job.number} ({job.name}) {status}. {_note(self._sweep, job)}"
-                self._console.say(text.strip(), "green" if status == "finished" else "bold red")
+                self._console.say(text.strip(), "green" if status in SUCCESSES else "bold red")
 
     def _stamp(self, job: SweepJob) -> int | None:
         try:
@@ -60,7 +61,7 @@ class StatusPrinter:
 
 
 def print_summary(sweep: SweepDirectory, *, unasked_trials: bool = False) -> bool:
-    """Prints the table, and returns whether every job finished."""
+    """Prints the table, and returns whether every job finished or reached trainer.stop_at."""
     jobs, console = sweep.plan().jobs, Console()
     statuses = [sweep.status(job) for job in jobs]
     rows: list[list[str]] = [["job", "settings", "status", "step", "best validation", "note"]]
@@ -76,13 +77,13 @@ def print_summary(sweep: SweepDirectory, *, unasked_trials: bool = False) -> boo
     console.table(rows)
     _print_commands(console, sweep, jobs)
     counts = ", ".join(f"{count} {status}" for status, count in Counter(statuses).items())
-    all_finished = set(statuses) == {"finished"} and not unasked_trials
+    all_finished = bool(jobs) and set(statuses) <= set(SUCCESSES) and not unasked_trials
     console.say(f"{len(jobs)} jobs: {counts}.", "bold green" if all_finished else "bold red")
     console.say(f"Sweep: {short_path(sweep.path)}")
     if set(statuses) - {NOT_STARTED}:
         page = sweep.path / "report.html"
         console.say(f"Compare: {command_line('normscope', 'report', sweep.path, '-o', page)}")
-    if unasked_trials or set(statuses) - {"finished", "diverged"}:
+    if unasked_trials or set(statuses) - {*SUCCESSES, "diverged"}:
         console.say(f"Continue with: {resume_command(sweep.path)}")
     return all_finished
 

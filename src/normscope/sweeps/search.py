@@ -22,6 +22,7 @@ from normscope.errors import some_of
 from normscope.files import write_text
 from normscope.loggers.console import Console, short_path
 from normscope.review.entries import Score, best_monitored
+from normscope.runs.directory import SUCCESSES
 from normscope.runs.sweep import Plan, SweepDirectory, SweepJob
 from normscope.sweeps.launching import Launcher
 from normscope.sweeps.space import Space
@@ -154,12 +155,12 @@ class Search:
         score, status = self._score(job), self._sweep.status(job)
         if score:
             return score.value
-        curves = Curves(self._sweep.run(job).metrics_path) if status == "finished" else None
+        curves = Curves(self._sweep.run(job).metrics_path) if status in SUCCESSES else None
         was_never_finite = curves is not None and len(curves[self._objective.monitor].values)
         return self._sign * math.inf if status == "diverged" or was_never_finite else None
 
     def _score(self, job: SweepJob) -> Score | None:
-        if self._sweep.status(job) != "finished":
+        if self._sweep.status(job) not in SUCCESSES:
             return None
         run = self._sweep.run(job)
         return best_monitored(run.config(), Curves(run.metrics_path))

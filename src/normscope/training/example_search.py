@@ -110,7 +110,7 @@ class ExampleSearch:
                 losses,
                 are_wrong,
                 lambda places: self._described(rows[places], losses[places]),
-                size=len(self._data.splits["train"]),
+                size=len(self._data.splits["train"]) - len(self._batches.left_out),
                 step=step,
             )
 
@@ -121,6 +121,7 @@ class ExampleSearch:
     def _pass(self, steps: int) -> tuple[Array, Array, list[Answers]]:
         """The rows that so many `steps` can afford, unaugmented, with their losses and answers."""
         rows = rows_to_rank(len(self._data.splits["train"]), steps * self._batches.batch_size)
+        rows = rows[~np.isin(rows, self._batches.left_out)]
         answers = [Answers(each.kind, from_logits=each.from_logits) for each in self._supervisions]
         read, losses = [], []
         for indices, scored, is_new in self._scored(rows):

@@ -23,7 +23,7 @@ from normscope.loggers.run_logger import SCORING_EXAMPLES, RunLogger
 from normscope.measuring.spikes import JumpDetector
 from normscope.review.figures.dashboard_views import draw_layer_views
 from normscope.runs import checkpoints
-from normscope.runs.directory import RunDirectory, Status
+from normscope.runs.directory import SUCCESSES, RunDirectory, Status
 from normscope.runs.faults import keep_fault
 from normscope.runs.progress import Progress
 from normscope.runtime.arrays import load_stored, non_finite_names, read_arrays
@@ -73,6 +73,7 @@ class Due:
     record: bool  # Take the step that also computes the collections.
     log: bool
     check: bool  # That the whole state is finite.
+    look: bool  # For wrong labels.
     evaluate: bool
     save: bool
 
@@ -97,6 +98,7 @@ class Job:
         check_batch_divides(config, devices.replicas)
         if not (earlier and earlier.data()):
             setup.resolve_pretrained(config)
+        self._asked = None if earlier and earlier.data() else config.model_dump()
         with taking_account() as self._account:
             self.data, self._split_record = setup.open_data(config, earlier, devices)
         self._example = example_batch(self.data)
@@ -144,7 +146,6 @@ class Job:
     def run(self) -> Outcome:
         config, data = self.config, self.data
         self.load_state()
-        self.batches.continue_from(self.progress.step, self.progress.stream_position)
         if "validation" in data.splits:
             self._validation.check_monitor()
         if self._on_servers:
@@ -154,6 +155,11 @@ class Job:
         self._console.opening(config, self.devices.describe(), data, self._directory)
         if self._from_compile:
             self._console.say(self._from_compile)
+        if count := len(self.batches.left_out):
+            self._console.say(
+                f"trainer.leave_out leaves out {count:,} of the {len(data.splits['train']):,} "
+                "training examples."
+            )
         self._console.model_summary(self.network.weights, self.network.trainable, graph)
         description = describe_data(self._sizes, data.assets(), self._example, data.skipped_files)
         description["fingerprint"] = data.fingerprint  # In case run.json is lost.
@@ -169,7 +175,9 @@ class Job:
                 checkpoints.set_aside_after(self._directory.checkpoints, self.progress.step)
                 if self._split_record:
                     self._split_record.write(self._directory.splits_path)
-            logger.examples_at = lambda step: step * config.trainer.batch_size
+                if self._asked:
+                    self._directory.write_settled(self._asked, config.model_dump())
+            logger.examples_at = self.batches.examples_after
             logger.is_data_public = data.is_generated or data.is_public
             logger.begin(self.progress, data.fingerprint, description, graph)
             self._task = FirstBatches(self.step, self.batches)
@@ -178,14 +186,20 @@ class Job:
             diagnosis = LiveDiagnosis(self._directory, logger, draw_layer_views)
             with setup.naming_automatic_xla(config, self.devices):
                 status = self._train(logger, diagnosis, request)
-            if status == "finished" and self.progress.step < self.total_steps:
+            is_early = self.progress.step < self.total_steps
+            has_ended = status in SUCCESSES and (
+                not is_early or is_out_of_patience(config.trainer, self.progress)
+            )
+            if has_ended and is_early:
                 self._console.say(
                     f"Stopped early: {config.trainer.monitor} did not improve in "
                     f"{config.trainer.patience} evaluations."
                 )
             if status == "finished" and "test" in data.splits:
                 self._validation.test(logger, self.progress)
-            if status == "finished" and self._search:
+            if status == "stopped":
+                logger.write_state(self.progress, reached_end=has_ended)
+            if has_ended and self._search:
                 with logger.warning_on_failure(SCORING_EXAMPLES):
                     self._search.rank(self.progress, self._validation.best_weights)
             logger.write_skipped(data.skipped_later)
@@ -203,18 +217,21 @@ class Job:
         if run and checkpoint and check_code(run, checkpoint, network, ema=False, with_loss=True):
             self.progress.forget_evaluations()  # They scored another model.
         self.devices.require_agreement(self.progress.step, "the step to start from")
-        self.total_steps = setup.planned_steps(self.config.trainer, self.data, self.progress.step)
-        if self.total_steps > self.progress.step:
+        offer_frozen_encoders(self.network, self.data)
+        trainer, done = self.config.trainer, self.progress.step
+        self.batches.continue_from(done, self.progress.stream_position)
+        self.total_steps = setup.planned_steps(trainer, self.data, self.batches, done)
+        self._last_step = min(self.total_steps, trainer.stop_at or self.total_steps)
+        if self._last_step > done:
             self.progress.forget_closing_evaluation()
         if self._earlier:
             self._validation.load_best_weights(self._earlier, self.progress)
-        offer_frozen_encoders(self.network, self.data)
 
     def _train(self, logger: RunLogger, diagnosis: LiveDiagnosis, request: StopRequest) -> Status:
-        trainer, progress, total = self.config.trainer, self.progress, self.total_steps
+        trainer, progress, last = self.config.trainer, self.progress, self._last_step
         last_finite = self._snapshot()
         with (
-            closing(self._console.progress(progress.step, total, trainer)) as bar,
+            closing(self._console.progress(progress.step, last, trainer)) as bar,
             closing(self._steps(bar, request)) as steps,
         ):
             for shards, result in steps:
@@ -249,7 +266,7 @@ class Job:
                         self._explain_divergence(logger, last_finite)
                         return "diverged"
                     last_finite = snapshot
-                if due.check and step < total and self._search:
+                if due.look and self._search:
                     with logger.warning_on_failure(SCORING_EXAMPLES):
                         self._search.look_early(step)
 
@@ -265,21 +282,21 @@ class Job:
                     self._save(logger, self._snapshot())  # Validation has changed `progress`.
 
                 # Diagnose.
-                if (step == 1 or due.evaluate) and step < total:
+                if (step == 1 or due.evaluate) and step < last:
                     diagnosis.update()
                 if result.stop:
                     return "interrupted"
-        return "finished"
+        return "stopped" if trainer.stop_at else "finished"
 
     def _due_at(self, step: int) -> Due:
-        trainer, is_last = self.config.trainer, step == self.total_steps
+        trainer, is_last = self.config.trainer, step == self._last_step
         record = step == 1 or is_last or step % self.config.collections.every == 0
         log = record or step % trainer.log_every == 0
-        evaluate = is_last or step % trainer.eval_every == 0
-        save = is_last or step % trainer.checkpoint_every == 0
+        evaluate, save = step % trainer.eval_every == 0, step % trainer.checkpoint_every == 0
         # Fetching the state from parameter servers costs traffic, so it needs a better reason.
         check = evaluate or save or (step % self._check_every == 0 and not self._on_servers)
-        return Due(record, log, check, evaluate, save)
+        look = check and step < self.total_steps  # At the same steps, wherever the run stops.
+        return Due(record, log, check or is_last, look, evaluate or is_last, save or is_last)
 
     def _steps(
         self, bar: ProgressBar, request: StopRequest
@@ -296,9 +313,9 @@ class Job:
         unread: dict[int, Callable[[], StepResult]] = {}  # By step.
         with (
             closing(Profiler(trainer.profile_steps, folder)) as profiler,
-            closing(self.batches.between(first, self.total_steps, as_tensors, workers)) as batches,
+            closing(self.batches.between(first, self._last_step, as_tensors, workers)) as batches,
         ):
-            for step in range(first, self.total_steps + 1):
+            for step in range(first, self._last_step + 1):
                 if is_out_of_patience(trainer, progress):
                     return
                 due, stop = self._due_at(step), request.signal_number is not None

@@ -15,7 +15,7 @@ from normscope.config.checks import check_inputs
 from normscope.config.cluster import find_worker, required_server_cluster
 from normscope.config.components import spec_of
 from normscope.config.compose import Composed, Composer
-from normscope.config.overrides import is_under, key_of, parse_override, quoted
+from normscope.config.overrides import is_under, key_of, parse_override, quoted, sets
 from normscope.config.schema import Config
 from normscope.config.stored import resumable_keys, with_overrides
 from normscope.config.trust import foreign_code, remember_as_own
@@ -27,6 +27,7 @@ from normscope.runs.checkpoints import saved_steps
 from normscope.runs.directory import Announce, RunDirectory
 from normscope.startup import load_tensorflow
 from normscope.stop_requests import exit_on_signals
+from normscope.training.forking import plan_fork
 
 log = logging.getLogger(__name__)
 
@@ -34,8 +35,11 @@ EXIT_FAILED, EXIT_DIVERGED = 1, 3
 
 
 def start(overrides: Sequence[str], composer: Composer, announce: Announce = lambda _: None) -> int:
-    composed = composer.compose(overrides)
-    config = composed.config
+    """A new run, from the options or, as a fork, from a stored run."""
+    is_fork = sets(overrides, "fork") or sets(overrides, "fork_step")
+    fork = plan_fork(overrides, composer) if is_fork else None
+    composed = fork.composed if fork else composer.compose(overrides)
+    config, is_continued = composed.config, bool(fork and fork.checkpoint)
     if config.resume:
         raise UserError("resume is set in a config file, but belongs on the command line.")
     requeued = _run_before_requeueing(composed, overrides)
@@ -43,7 +47,7 @@ def start(overrides: Sequence[str], composer: Composer, announce: Announce = lam
         log.info("SLURM has requeued this job, so it continues %s.", requeued.path)
         return resume([quoted("resume", str(requeued.path))], composer, announce)
     _give_each_worker_a_slice(config)
-    if config.init.checkpoint and not Path(config.init.checkpoint).exists():
+    if config.init.checkpoint and not (is_continued or Path(config.init.checkpoint).exists()):
         raise UserError(
             f"init.checkpoint is {config.init.checkpoint}, which does not exist. It must be a "
             "run directory or a checkpoint file."
@@ -55,7 +59,7 @@ def start(overrides: Sequence[str], composer: Composer, announce: Announce = lam
     folders = [
         Path(part["folder"]) for part in (config.model, config.data) if spec_of(part).factory
     ]
-    options = composer.files_used(composed.overrides)
+    options = [] if fork else composer.files_used(composed.overrides)
     code = provenance.UsedCode(own_names, [*folders, Path.cwd()], options)
     new_run = RunDirectory.create(
         composed.run_dir,
@@ -66,12 +70,19 @@ def start(overrides: Sequence[str], composer: Composer, announce: Announce = lam
         commit=provenance.commit(),
         user_commit=code.user_commit,
         versions=provenance.versions(),
+        **({"parent": fork.record} if fork else {}),
     )
     with new_run as run, _marking_failure(run):
         announce(run.path)
         code.keep_options_private(run.path)
+        if fork:
+            fork.keep_as_private(run)
+            log.info("Forking %s at step %d.", fork.parent.path, fork.record["step"])
         run.keep_model_file(config.model_dump())
-        return _train(config, run, None, code)
+        if not (fork and is_continued):
+            return _train(config, run, None, code)
+        with fork.handed_over(run):
+            return _train(config, run, run, code)
 
 
 def resume(
@@ -90,13 +101,19 @@ def resume(
     allowed, first = resumable_keys(stored), earlier.state().get("overrides", ())
     # The first command may be repeated, though the run has resolved `@main` or a null in it.
     overrides = [a for a in overrides if a not in first or is_under(key_of(a), allowed)]
+    status, step = earlier.state()["status"], earlier.state()["step"]
+    if status == "stopped":
+        stored["trainer"]["stop_at"] = None
     config = with_overrides(stored, overrides, allowed, composer)
     if "imported_from" in earlier.state():
         raise UserError(f"{earlier.path} was imported. Train from it with init.checkpoint=RUN.")
     length = ("steps", "epochs", "patience")
     same_length = all(stored["trainer"][key] == getattr(config.trainer, key) for key in length)
-    if earlier.state()["status"] == "finished" and same_length:
+    if status == "finished" and same_length:
         print(f"{earlier.path} has finished. Raise trainer.steps to train it further.")
+        return 0
+    if status == "stopped" and same_length and config.trainer.stop_at == step:
+        print(f"{earlier.path} has stopped at step {step}. To go on, leave out trainer.stop_at.")
         return 0
     check_inputs(config, with_model_files=False)
     _give_each_worker_a_slice(config)

@@ -16,6 +16,7 @@ from normscope.config.schema import Config, TrainerConfig
 from normscope.config.trust import foreign_code
 from normscope.data.batches import Batches, TrainingBatches
 from normscope.data.hub import pinned
+from normscope.data.leaving_out import left_out_rows
 from normscope.data.split_record import SplitRecord, keeping_splits
 from normscope.data.streams import StreamBatches
 from normscope.errors import UserError, some_of
@@ -188,9 +189,12 @@ def open_batches(config: Config, data: DataSource, devices: Devices) -> Batches:
         "replicas": devices.replicas,
         "local_replicas": devices.local_replicas,
         "first_batch_only": config.trainer.overfit_batch,
+        "left_out": left_out_rows(data, config.trainer.leave_out),
     }
     if not data.stream:
-        return TrainingBatches(data.splits["train"], **settings)
+        return TrainingBatches(data.splits["train"], shuffle=config.trainer.shuffle, **settings)
+    if not config.trainer.shuffle:
+        raise UserError("trainer.shuffle is false, but a stream chooses its own order.")
     batches = StreamBatches(data.stream, **settings)
     if batches.position_after(1)["within"] is None:
         log.warning(
@@ -217,12 +221,16 @@ def checkpoint_to_resume(run: RunDirectory) -> Checkpoint | None:
     return checkpoint
 
 
-def planned_steps(trainer: TrainerConfig, data: DataSource, done: int) -> int:
+def planned_steps(trainer: TrainerConfig, data: DataSource, batches: Batches, done: int) -> int:
+    """Leaving examples out does not shorten a run."""
     total = trainer.steps or 0
     if trainer.epochs:
-        total = math.ceil(trainer.epochs * len(data.splits["train"]) / trainer.batch_size)
+        ahead = batches.examples_after(done) - done * trainer.batch_size  # Of another batch size.
+        total = math.ceil((trainer.epochs * len(data.splits["train"]) - ahead) / trainer.batch_size)
     if total < done:
         raise UserError(f"trainer.steps comes to {total}, but the run is at step {done}.")
+    if trainer.stop_at and trainer.stop_at < done:
+        raise UserError(f"trainer.stop_at is {trainer.stop_at}, but the run is at step {done}.")
     return total
 
 

@@ -5,6 +5,7 @@ import logging
 from normscope.config.schema import Config
 from normscope.data.accounting import taking_account
 from normscope.data.batches import joined
+from normscope.errors import UserError
 from normscope.measuring.spikes import by_falling_loss
 from normscope.runs import checkpoints
 from normscope.runs.directory import RunDirectory
@@ -26,6 +27,12 @@ def examples_of_step(run: RunDirectory, config: Config, step: int) -> tuple[list
 
     Those are the last that the run has kept from before the step, or else its best.
     """
+    parent = run.state().get("parent") or {}
+    if step <= parent.get("other_batches_until", 0):
+        raise UserError(
+            f"Step {step} was taken before the fork changed the batches. Ask the run that it "
+            f"comes from: {parent['run']}"
+        )
     devices = Devices(config.hardware)
     with taking_account():
         data, _ = setup.open_data(config, run, devices)
@@ -35,6 +42,9 @@ def examples_of_step(run: RunDirectory, config: Config, step: int) -> tuple[list
     network = restored_network(run, config, devices, checkpoint, example_batch(data))
     offer_frozen_encoders(network, data)
     batches, fault = setup.open_batches(config, data, devices), fault_finding(run)
+    if not data.stream:
+        last = checkpoints.find_checkpoint(run.path, "last").progress
+        batches.continue_from(last.step, last.stream_position)
     if fault and fault.step == step:
         failed = read_failed_step(run)
         load_arrays(network.weights, checkpoints.weights_in(failed.state, ema=False), "the fault")

@@ -45,7 +45,7 @@ const NOT_IN_THE_FILE = "With so many runs, this file holds only the pairs that 
   + "Make a report of fewer runs, or use normscope dashboard.";
 
 const FAILURES = ["diverged", "failed", "killed", "unreadable"];
-const SUCCESSES = ["finished", "confirmed", "improved", "kept"]; // Of a run, a repair and a trial.
+const SUCCESSES = ["finished", "stopped", "confirmed", "improved", "kept"]; // Of a run, a repair and a trial.
 
 function statusBadge(status, text = status) {
   const mood = SUCCESSES.includes(status) ? "good" : FAILURES.includes(status) ? "bad" : "";
