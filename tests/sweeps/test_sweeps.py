@@ -1,4 +1,4 @@
-"""Sweeps as a user starts them. Every job imports TensorFlow, so each test covers much."""
+"""Sweeps as a user starts them. Every sweep imports TensorFlow, so each test covers much."""
 
 import json
 import math

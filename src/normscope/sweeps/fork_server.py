@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
+import psutil
 
 from normscope.config.option_files import CONF_DIR
 from normscope.stop_requests import STOP_SIGNALS
@@ -83,7 +84,7 @@ class ForkedJob:
             try:
                 kind, number = self._server.connection.recv()
             except (EOFError, ConnectionError):  # The job ends with it, and in the same way.
-                self._signal(signal.SIGKILL)
+                self._kill()
                 self.returncode = self._server.process.wait()
                 self._server.end()
                 break
@@ -95,14 +96,20 @@ class ForkedJob:
         return self.returncode
 
     def terminate(self) -> None:
+        if self.returncode is not None:
+            return
         if self._pid is None:  # The server is importing, so there is nothing to save.
             self._server.process.kill()
-        self._signal(signal.SIGTERM)
-
-    def _signal(self, number: int) -> None:
-        if self._pid is not None and self.returncode is None:
+        else:
             with suppress(ProcessLookupError):
-                os.kill(self._pid, number)
+                os.kill(self._pid, signal.SIGTERM)
+
+    def _kill(self) -> None:
+        if self._pid is not None:
+            with suppress(psutil.Error):
+                job = psutil.Process(self._pid)
+                job.kill()
+                job.wait(timeout=2)  # Its run counts as running until it is gone.
 
 
 def start_training(
