@@ -14,6 +14,7 @@ from typing import Any
 from normscope.review.entries import FAILURES, RunEntry, waiting_jobs
 from normscope.review.loaded_run import LoadedRun, load_run
 from normscope.review.tables import Column, Table, setting_text
+from normscope.runs.directory import SUCCESSES
 from normscope.runs.sweep import runs_under
 
 _LEADING_METRICS = 8
@@ -98,7 +99,7 @@ class Report:
 
     @cached_property
     def seeds_table(self) -> Table:
-        """Only finished runs are averaged. The spread is the sample standard deviation."""
+        """Only finished or stopped runs are averaged. The spread is the sample deviation."""
         settings = [column for column in self._settings if column.name not in self._incidental]
         columns = [*settings, *(Column(name, "count") for name in ("n", "failed", "unfinished"))]
         for metric in self._metrics:
@@ -106,7 +107,7 @@ class Report:
             columns.append(Column(f"{metric.name} std", "spread", metric.extra))
         rows = []
         for members in ([self.entries[index] for index in group] for group in self.groups):
-            finished = [entry for entry in members if entry.status == "finished"]
+            finished = [entry for entry in members if entry.status in SUCCESSES]
             failed = sum(entry.status in FAILURES for entry in members)
             row = [_setting(_best_known(members), column.name) for column in settings]
             row += [len(finished), failed, len(members) - len(finished) - failed]
@@ -126,7 +127,7 @@ def load_report(paths: Sequence[Path]) -> Report:
 
 def averaged_seeds(runs: Sequence[LoadedRun]) -> list[LoadedRun]:
     """Of a setting's seeds, those that finished. Until one has, all that did not fail."""
-    finished = [run for run in runs if run.entry.status == "finished"]
+    finished = [run for run in runs if run.entry.status in SUCCESSES]
     return finished or [run for run in runs if run.entry.status not in FAILURES]
 
 

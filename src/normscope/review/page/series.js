@@ -21,8 +21,8 @@ function swatch({ color, dash }) {
 
 // Of each setting, the seeds that finished. Until one has, all that did not fail.
 function averagedRuns(runs) {
-  const complete = new Set(runs.filter((run) => run.status === "finished").map((run) => run.group));
-  return runs.filter((run) => (complete.has(run.group) ? run.status === "finished" : !run.hasFailed));
+  const complete = new Set(runs.filter((run) => SUCCESSES.includes(run.status)).map((run) => run.group));
+  return runs.filter((run) => (complete.has(run.group) ? SUCCESSES.includes(run.status) : !run.hasFailed));
 }
 
 // With `isJoined`, a setting's averaged seeds are one series, and its other runs stand alone.

@@ -5,7 +5,7 @@ const TABLE_LABELS = { runs: "Each run", seeds: "Over seeds" };
 // A setting's row, from those of its runs that pass the filter and are ticked. As in report.py.
 function seedsRow(group, passing) {
   const unticked = untickedIds(), runs = passing.filter((run) => !unticked.has(run.id));
-  const { columns, rows } = DATA.tables.runs, finished = runs.filter((run) => run.status === "finished");
+  const { columns, rows } = DATA.tables.runs, finished = runs.filter((run) => SUCCESSES.includes(run.status));
   const failed = runs.filter((run) => run.hasFailed).length;
   const counts = { n: finished.length, failed, unfinished: runs.length - finished.length - failed };
   return DATA.tables.seeds.columns.map(({ name, role }, column) => {
