@@ -56,6 +56,7 @@ _LATER_SETTINGS: dict[str, dict[str, Any]] = {
     "choices": {"head": None, "text_encoder": None},
 }
 _PLAIN_CLIPS = {"plain_reading": True, "undistort": False, "skip_still": False}
+_UNSCALED = {"scale_inputs": False, "scale_targets": False}
 # By the data's `_target_`. Its reading has been corrected since, but a run goes on as it began.
 _LATER_DATA_SETTINGS: dict[str, dict[str, Any]] = {
     "normscope.families.depth.datasets.own_clips.load": _PLAIN_CLIPS | {"mirror_videos": False},
@@ -63,7 +64,9 @@ _LATER_DATA_SETTINGS: dict[str, dict[str, Any]] = {
     "normscope.families.depth.datasets.kitti_raw.load": {"skip_still": False},
     "normscope.families.depth.datasets.kitti_odometry.load": {"skip_still": False},
     "normscope.families.depth.datasets.prepared.load": {"skip_still": False},
-    "normscope.families.generic.arrays.load": {"sample_weight": None},
+    "normscope.families.generic.arrays.load": _UNSCALED
+    | {"sample_weight": None, "fill_gaps": False},
+    "normscope.families.generic.tf_data.load": _UNSCALED,
     "normscope.families.generic.table.TableData": {
         "sample_weight": None,
         "scale_targets": True,
@@ -225,6 +228,10 @@ def job_overrides(
     """
     own = settings() if first_format < 2 else {}
     kept = [f"{key}={value}" for key, value in _SWEEP_SETTINGS.items() if key in own]
+    if (
+        "data.scale_inputs" in own and "data.scale_targets" in own
+    ):  # Only a table's targets were scaled.
+        kept.remove("data.scale_targets=true")
     if own.get("model.factory") == _SMALL_NETWORK:
         kept.append(f"model.factory={_SMALL_NETWORK}")  # Once it is named, no recipe replaces it.
     if "data.task" in own and any(map(_has_class_numbers, filter(None, same_data))):

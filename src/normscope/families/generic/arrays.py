@@ -18,7 +18,7 @@ from normscope.data.example_keys import ExampleKeys, rows_of
 from normscope.data.folders import natural_key
 from normscope.data.holdout import SPLIT_WORDS, split_named
 from normscope.data.split_record import recorded
-from normscope.data.splitter import SplitOptions
+from normscope.data.splitter import SplitOptions, Splits, without_empty
 from normscope.errors import Problems, UserError, some_of
 from normscope.families.columns.cells import Cells
 from normscope.families.columns.identifiers import (
@@ -27,6 +27,7 @@ from normscope.families.columns.identifiers import (
 )
 from normscope.families.columns.roles import AUTO, roles_of, without_choices
 from normscope.families.generic.rows import Examples, examples_of, joined, keys_of, made_alike
+from normscope.families.generic.scales import NO_SCALING, Scaling
 from normscope.families.generic.source import ArrayData, classes_of, split_examples
 from normscope.interface import Array, Arrays
 
@@ -46,11 +47,15 @@ def load(
     order_by: str | None = AUTO,
     sample_weight: str | None = AUTO,
     allow_nan: bool = False,
+    scale_inputs: bool = False,
+    scale_targets: bool = False,
+    fill_gaps: bool = False,
     **options: Any,
 ) -> ArrayData:
     arrays = ArrayFile(Path(root), f"an .npz file with {_WANTED}")
+    splitting, scaling = SplitOptions(**options), Scaling(scale_inputs, scale_targets, fill_gaps)
     return from_arrays(
-        arrays, root, task, SplitOptions(**options), group, order_by, sample_weight, allow_nan
+        arrays, root, task, splitting, group, order_by, sample_weight, allow_nan, scaling
     )
 
 
@@ -63,10 +68,11 @@ def from_arrays(
     order_by: str | None = None,
     sample_weight: str | None = None,
     allow_nan: bool = False,
+    scaling: Scaling = NO_SCALING,
 ) -> ArrayData:
     problems = Problems()
     names = _names_by_split(arrays, origin, sample_weight, problems, plain=options.plain_split)
-    reading = {"plain": options.plain_split, "allow_nan": allow_nan}
+    reading = {"plain": options.plain_split, "allow_nan": allow_nan or scaling.fills_gaps}
     examples = {}
     for split, roles in names.items():
         with problems.noting():
@@ -89,14 +95,29 @@ def from_arrays(
     others = [name for name in arrays if name not in used]
     keys = _with_groups_and_times(keys, arrays, others, given, origin, group, order_by)
     chosen = {}
-    for name, places in recorded(keys, split_examples(keys, rows_of(given), options)).items():
+    splits = recorded(keys, split_examples(keys, rows_of(given), options))
+    if scaling.fills_gaps:
+        splits = _with_finite_targets(splits, everything, keys)
+    for name, places in splits.items():
         source, *more = set(given[places].tolist())
         # Where possible from the user's own array, whose shape a stored run's fingerprint covers.
         own_rows = everything.rows[places]
         chosen[name] = everything.only(places) if more else examples[source].only(own_rows)
-    data = ArrayData(chosen, task, None if chosen else everything, keeps_copies=options.plain_split)
+    peeked = None if chosen else everything
+    data = ArrayData(chosen, task, peeked, keeps_copies=options.plain_split, scaling=scaling)
     data.is_split_in_time = keys.times is not None and "validation" not in examples
     return data
+
+
+def _with_finite_targets(splits: Splits, everything: Examples, keys: ExampleKeys) -> Splits:
+    """After the splitting, so that the other examples stay in the splits that they had."""
+    is_kept = np.ones(len(everything.rows), bool)
+    for values in everything.targets.values():
+        if values.dtype.kind == "f":
+            is_kept &= np.isfinite(values).reshape(len(values), -1).all(axis=1)
+    names = map(keys.name, np.flatnonzero(~is_kept).tolist())
+    accounting.leave_out("examples", "whose target is NaN or infinite", names)
+    return without_empty({name: places[is_kept[places]] for name, places in splits.items()})
 
 
 def _examples_in(
@@ -110,7 +131,8 @@ def _examples_in(
             with problems.noting():
                 read[role][name] = arrays[key]
     with problems.noting():
-        examples = examples_of(read["inputs"], read["targets"], read["weights"], label, **reading)
+        given = (read["inputs"], read["targets"], read["weights"])
+        examples = examples_of(*given, label, offers_filling=True, **reading)
     problems.refuse_if_any()
     return examples
 

@@ -1,6 +1,8 @@
 """Asking a Keras model, before a new run, what it takes and how it is meant to be trained."""
 
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import keras
@@ -10,7 +12,7 @@ import tensorflow as tf
 from normscope.errors import UserError
 from normscope.families.columns.whole_columns import LONE_INPUT
 from normscope.families.generic.compiled import is_from_keras, name_of, overrides
-from normscope.families.generic.entries import as_described, nested
+from normscope.families.generic.entries import as_described, entry, nested
 from normscope.families.generic.expectations import Expectation
 from normscope.families.generic.loss_settings import OutputSettings, key_of, named_loss
 from normscope.families.generic.making import ModelMaker
@@ -22,8 +24,18 @@ from normscope.interface import CROSS_ENTROPIES, Array, Arrays, DataSource, Loss
 from normscope.internals.keras import loss_arguments
 from normscope.measuring.loss_behaviour import LOSS_KINDS
 from normscope.measuring.naming import named_layers
+from normscope.measuring.taps import wrapped
 
 _READERS_OF_TEXT = (keras.layers.TextVectorization, keras.layers.StringLookup)
+_READERS_OF_EXACT_VALUES = (
+    keras.layers.Embedding,
+    keras.layers.IntegerLookup,
+    keras.layers.CategoryEncoding,
+    keras.layers.Hashing,
+    keras.layers.HashedCrossing,
+    keras.layers.Discretization,
+    keras.layers.Masking,
+)
 
 
 class Consultant:
@@ -106,7 +118,7 @@ class Consultant:
         if isinstance(data, TableData) and takes_own_units:
             data.keep_units()
         has_raw_inputs = takes_own_units or "" not in model.inputs.taken
-        data.take(model.inputs.taken, model.inputs.declared)
+        data.take(model.inputs.taken, model.inputs.declared, partial(_reads_as_given, model))
         try:
             sources = sources_by_output(
                 first.ports,
@@ -150,6 +162,7 @@ class Consultant:
             loss=kind,
             is_hinge=loss is not None and is_from_keras(loss) and "hinge" in name_of(loss),
             is_own_loss=loss is None or not is_from_keras(loss),
+            makes_own_loss=is_kept and compiled.made_by == "compute_loss",
             takes_probabilities=is_compiled_for_classes and not arguments.get("from_logits"),
             takes_distances=is_kept and kind in ("squared", "absolute"),
             has_classes_last=arguments.get("axis", -1) in (-1, end.tensor.shape.rank - 1),
@@ -168,7 +181,7 @@ class Consultant:
 
         def by_a_loss_class(truth: Array, found: Array) -> float:
             own = self._build_loss(
-                target={"kind": "vector", "shape": [truth.shape[1]]}, model=model
+                target={"kind": "vector", "shape": list(truth.shape[1:])}, model=model
             )
             batch = model.first_pass.batch | {"vector": tf.constant(truth)}
             batch["sample_weight"] = tf.ones(len(truth))
@@ -203,9 +216,46 @@ def _against_scaling(model: KerasModel, name: str, has_raw_inputs: bool) -> str 
     return None
 
 
+def _reads_as_given(model: KerasModel, name: str) -> bool:
+    """Whether an input reaches a layer that needs the data's own numbers, such as ids."""
+    if "float" not in model.inputs.declared.get(name, ("", "float32"))[1]:
+        return True
+    layers = named_layers(model.user_model, numbering=True).values()
+    readers = [
+        own
+        for own in layers
+        if isinstance(own, _READERS_OF_EXACT_VALUES) or _is_a_fitted_scale(own)
+    ]
+    batch, key = model.first_pass.batch, entry("input", name)
+
+    def read_for(value: Any) -> list[bytes]:
+        read = []
+
+        def note(call: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+            read.extend(tf.io.serialize_tensor(v).numpy() for v in keras.tree.flatten(inputs))
+            return call(inputs, *args, **kwargs)
+
+        with ExitStack() as stack:
+            for layer in readers:
+                stack.enter_context(wrapped(layer, "call", note))
+            model.user_model(model.inputs_in(batch | {key: value}), training=False)
+        return read
+
+    try:
+        return bool(readers) and read_for(tf.zeros_like(batch[key])) != read_for(
+            tf.ones_like(batch[key])
+        )
+    except tf.errors.InvalidArgumentError:  # The model has no such id.
+        return True
+
+
 def _begins_with_a_fitted_scale(model: keras.Layer) -> bool:
-    first = _first_layer(model)
-    return isinstance(first, keras.layers.Normalization) and bool(np.any(first.mean))
+    return _is_a_fitted_scale(_first_layer(model))
+
+
+def _is_a_fitted_scale(layer: keras.Layer | None) -> bool:
+    is_a_scale = isinstance(layer, keras.layers.Normalization) and not layer.invert
+    return is_a_scale and bool(np.any(getattr(layer, "mean", None)))
 
 
 def _first_layer(model: keras.Layer) -> keras.Layer | None:

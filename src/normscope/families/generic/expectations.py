@@ -11,6 +11,7 @@ from normscope.families.generic.targets import Target, are_flags, are_whole, fit
 from normscope.interface import CROSS_ENTROPIES, Array, LossKind
 
 _SQUASHING = ("softmax", "sigmoid")
+_BOUNDED = (*_SQUASHING, "hard_sigmoid", "tanh", "hard_tanh", "softsign", "relu6")
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Expectation:
     loss: LossKind  # What the loss in use compares.
     is_hinge: bool  # It is for classes too, and takes two of them as -1 and 1.
     is_own_loss: bool  # Not one of Keras'.
+    makes_own_loss: bool  # Whether `compute_loss` does, which gets the outputs as they are.
     takes_probabilities: bool
     takes_distances: bool  # Whether the compiled loss in use is a squared or an absolute error.
     has_classes_last: bool  # Unless the loss has another `axis`.
@@ -59,16 +61,39 @@ def expected_target(values: Array, task: str | None, origin: str, expected: Expe
     )
 
 
+def scale_up(target: Target, amounts: Array, expected: Expectation) -> None:
+    """Gives the `target` the scale of the training `amounts`, if its output can take one."""
+    if expected.function in _BOUNDED or expected.loss in CROSS_ENTROPIES or expected.makes_own_loss:
+        return
+    has_columns = expected.shape[-1:] == target.shape[-1:]
+    target.standardize_by(amounts.reshape(-1, *target.shape) if has_columns else amounts.ravel())
+    if expected.function not in ("", "linear"):  # A ReLU could not reach what is below the mean.
+        target.std = np.hypot(target.mean, target.std).tolist()
+        target.mean = [0.0] * len(target.std)
+    target.gradient_factors = gradient_factors(target, expected)
+
+
+def leave_to_the_last_layer(target: Target, *, is_asked_for: bool) -> None:
+    """For a saved model that scales its outputs itself. Only the gradient's factors stay."""
+    if is_asked_for:
+        raise UserError(
+            "data.scale_targets is true, but the saved model gives amounts in the data's units. "
+            "Leave that setting out."
+        )
+    target.mean, target.std = [0.0] * len(target.mean), [1.0] * len(target.std)
+
+
 def gradient_factors(target: Target, expected: Expectation) -> list[float]:
     """For outputs that are scaled up by the target's deviations. These undo that in the gradient.
 
     A loss that grows by `rise` over one deviation would grow by about 1 on standardised amounts.
     Without a chosen loss, each column counts alike, as in the squared error of standardised ones.
     """
-    mean, std = np.array([[target.mean, target.mean], [target.std, target.std]], np.float32)
     if expected.loss_of is None:
         return (1 / np.square(target.std)).tolist()
-    errors = std * np.array([[1], [-1]], np.float32)
+    ones = np.ones(target.shape, np.float32)
+    mean, std = (ones * np.array(own, np.float32) for own in (target.mean, target.std))
+    mean, errors = np.stack([mean, mean]), np.stack([std, -std])
     rise = expected.loss_of(mean, mean + errors) - expected.loss_of(mean, mean)
     if not 0 < rise < np.inf:
         rise = float(np.square(target.std).mean())

@@ -108,15 +108,17 @@ class KerasModel:
         """The model for a .keras file, which takes and gives what the user's data holds."""
         if self.keras_model is not self.user_model:
             return self.keras_model
-        return in_own_units(self.user_model, assets)
+        return in_own_units(self.user_model, assets, self.inputs, self.taken(self.first_pass.batch))
 
     def inputs_in(self, batch: Tensors) -> Any:
         """As the user's model takes them. Bytes stay from 0 to 255: scaling is the model's part."""
         if isinstance(self.keras_model, _AfterColumns):
             return self.keras_model.columns(batch)
-        return self.inputs.arranged(
-            {name: _bytes_as_floats(batch[entry(self._kind, name)]) for name in self.inputs.taken}
-        )
+        return self.inputs.arranged(self.taken(batch))
+
+    def taken(self, batch: Tensors) -> Tensors:
+        """The model's inputs, by the data's names."""
+        return {n: _bytes_as_floats(batch[entry(self._kind, n)]) for n in self.inputs.taken}
 
     def by_name(self, outputs: Any) -> Tensors:
         """Those of the model's outputs that have a row for each example."""

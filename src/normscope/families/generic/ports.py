@@ -43,9 +43,9 @@ class Inputs:
     def __init__(self, model: keras.Layer, names: Sequence[str], label: str) -> None:
         declared = declared_inputs(model)
         self.taken = list(names)
-        self.declared: dict[
-            str, tuple[str, str]
-        ] = {}  # By the data's name: the model's, and a dtype.
+        # Both are by the data's name. The first has the model's name, and a dtype.
+        self.declared: dict[str, tuple[str, str]] = {}
+        self.tensors: dict[str, keras.KerasTensor] = {}
         self.arranged: Callable[[Tensors], Any] = nested
         if not declared:
             if isinstance(model, keras.Sequential) and len(names) == 1:
@@ -68,7 +68,7 @@ class Inputs:
         self.taken = [name for name in names if name in found]
         for (port, tensor), name in zip(declared.items(), found, strict=True):
             if name is not None:
-                self.declared[name] = port.name, tensor.dtype
+                self.declared[name], self.tensors[name] = (port.name, tensor.dtype), tensor
         nest = None if isinstance(model, keras.Sequential) else model.input
         self.arranged = lambda given: keras.tree.pack_sequence_as(
             nest, [None if name is None else given[name] for name in found]

@@ -21,6 +21,7 @@ from normscope.families.columns.identifiers import is_named_as_an_identifier
 from normscope.families.columns.whole_columns import WholeColumn, read_whole
 from normscope.families.generic.entries import by_output, entries_of, entry, metric_name
 from normscope.families.generic.rows import model_input, require_finite
+from normscope.families.generic.scales import prepared
 from normscope.families.generic.targets import Target
 from normscope.interface import Array, Arrays, Tensor, Tensors
 from normscope.serving.inputs import (
@@ -105,18 +106,25 @@ class ArrayPredictor(_TargetPredictor):
 
     @cached_property
     def _layouts(self) -> dict[str, Any]:
-        """By input."""
-        return entries_of("input", self.stored["batch"])
+        """By input, with the type that it had before any scaling."""
+        return {
+            name: layout | {"dtype": self._notes[name].get("dtype", layout["dtype"])}
+            for name, layout in entries_of("input", self.stored["batch"]).items()
+        }
+
+    @cached_property
+    def _notes(self) -> dict[str, Any]:
+        notes = self.stored["assets"].get("inputs", {})
+        return {name: notes.get(name, {}) for name in entries_of("input", self.stored["batch"])}
 
     @cached_property
     def _labels(self) -> dict[str, str]:
         """What a user calls each input: by the model's name, if the data had only its position."""
-        notes = self.stored["assets"].get("inputs", {})
-        return {name: notes.get(name, {}).get("label", name or "input") for name in self._layouts}
+        return {name: notes.get("label", name or "input") for name, notes in self._notes.items()}
 
     def examples(self, request: PredictionRequest) -> list[Example]:
         (layout, *others), examples = self._layouts.values(), []
-        notes: dict[str, Any] = next(iter(self.stored["assets"].get("inputs", {}).values()), {})
+        notes = next(iter(self._notes.values()))
         are_pixels = layout["dtype"] == "uint8" or notes.get("holds_pixels", False)
         takes_images = are_pixels and len(layout["shape"]) > 1 and not others
         takes_images &= layout["shape"][2:] in ([], [1], [3])
@@ -148,8 +156,12 @@ class ArrayPredictor(_TargetPredictor):
         }
 
     def preprocessor(self) -> Callable[[Tensors], Tensors]:
-        keys = {entry("input", name): plain_name(label) for name, label in self._labels.items()}
-        return lambda raw: {key: raw[given] for key, given in keys.items()}
+        return lambda raw: {
+            entry("input", name): prepared(
+                raw[plain_name(label)], self._notes[name], tf.cast, tf.where
+            )
+            for name, label in self._labels.items()
+        }
 
     def _inputs_in(self, path: Path) -> Arrays:
         arrays = ArrayFile(path, "an .npy or .npz file of inputs")
@@ -184,7 +196,8 @@ class ArrayPredictor(_TargetPredictor):
         batch, allow_nan = {}, self.data.get("allow_nan", False)
         for own, layout in self._layouts.items():
             where = f"{own} in {origin}" if own else origin
-            batch[entry("input", own)] = _as_trained_on(arrays[own], layout, where, allow_nan)
+            takes_gaps = allow_nan or "fill" in self._notes[own]
+            batch |= self._entry(own, _as_trained_on(arrays[own], layout, where, takes_gaps))
         if len(set(map(len, batch.values()))) > 1:
             found = some_of(f"{len(batch[entry('input', own)])} of {own}" for own in self._layouts)
             raise UserError(f"{origin} should have as many rows of each input, but has {found}.")
@@ -196,7 +209,10 @@ class ArrayPredictor(_TargetPredictor):
         pixels = photo.pixels(tuple(shape[:2]))
         grey = np.rint(pixels @ _GREY).astype(np.uint8)
         pixels = pixels if shape[2:] == [3] else grey.reshape(shape)
-        return {entry("input", name): pixels.astype(layout["dtype"])}
+        return self._entry(name, pixels.astype(layout["dtype"]))
+
+    def _entry(self, name: str, values: Array) -> Arrays:
+        return {entry("input", name): prepared(values, self._notes[name])}
 
 
 class TablePredictor(_TargetPredictor):

@@ -21,6 +21,10 @@ from normscope.families.generic.class_values import factorized
 from normscope.interface import Array, Arrays
 
 _ROLES = ("inputs", "targets", "weights")
+_FILLING = {
+    "inputs": "Set data.fill_gaps=true to give each gap its feature's training mean.",
+    "targets": "Set data.fill_gaps=true to leave those rows out.",
+}
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,7 @@ def examples_of(
     *,
     plain: bool = False,
     allow_nan: bool = False,
+    offers_filling: bool = False,
 ) -> Examples:
     """Checks the arrays. With `plain`, whole numbers that are too large for int32 become floats."""
     problems, converted = Problems(), {}
@@ -77,7 +82,9 @@ def examples_of(
                 )
             if array.ndim and (role == "weights" or not allow_nan):
                 with problems.noting():
-                    require_finite(array, label(role, name))
+                    require_finite(
+                        array, label(role, name), _FILLING.get(role) if offers_filling else None
+                    )
     problems.refuse_if_any()
     weights = {name: array.astype(np.float32) for name, array in weights.items()}
     return Examples(converted, targets, weights, np.arange(shape[0] if first else 0), label)
@@ -214,10 +221,11 @@ def _row_shape(array: Array, role: str) -> list[int]:
     return [size for size in array.shape[1:] if size != 1 or role == "inputs"]
 
 
-def require_finite(array: Array, origin: str) -> None:
+def require_finite(array: Array, origin: str, advice: str | None = None) -> None:
     if array.dtype.kind == "f" and not np.isfinite(array).all():
         rows = np.flatnonzero(~np.isfinite(array).reshape(len(array), -1).all(axis=1))
         raise UserError(
-            f"{origin} is NaN or infinite in {len(rows):,} rows, first in row {rows[0]}. Fill or "
-            "drop those. If the model or its loss deals with them, set data.allow_nan=true."
+            f"{origin} is NaN or infinite in {len(rows):,} rows, first in row {rows[0]}. "
+            f"{advice or 'Fill or drop those.'} If the model or its loss deals with them, set "
+            "data.allow_nan=true."
         )

@@ -21,11 +21,25 @@ from normscope.families.generic.entries import (
     by_output,
     entry,
 )
-from normscope.families.generic.expectations import Expectation, expected_target
+from normscope.families.generic.expectations import (
+    Expectation,
+    expected_target,
+    leave_to_the_last_layer,
+    scale_up,
+)
 from normscope.families.generic.rows import Examples, digest_of, without_copies
 from normscope.families.generic.samples import samples_of
+from normscope.families.generic.scales import (
+    NO_SCALING,
+    Scaling,
+    is_prepared,
+    means_of,
+    prepared,
+    require_fitting,
+    scale_of,
+)
 from normscope.families.generic.scoring import TargetScorer, shown
-from normscope.families.generic.targets import Target, are_whole, squeezed
+from normscope.families.generic.targets import Target, are_flags, are_whole, squeezed
 from normscope.interface import Array, Arrays, DataSource, Sample, Scorer, Split
 
 log = logging.getLogger(__name__)
@@ -44,11 +58,10 @@ class ArrayData(DataSource):
         peeked: Examples | None = None,
         *,
         keeps_copies: bool = True,
+        scaling: Scaling = NO_SCALING,
     ) -> None:
-        self._task, self._keeps_copies = task, keeps_copies
+        self._task, self._keeps_copies, self._scaling = task, keeps_copies, scaling
         self.held_out: set[int] = set()  # The keys of inputs that a stream must pass over.
-        # By input: the model's `label` and `dtype` for it, and whether its floats are pixels.
-        self._input_notes: dict[str, dict[str, Any]] = {}
         self._exported: dict[str, Any] = {}  # By output, the target that a saved model had.
         self.numbers_from_zero = False  # Whether a number that does not occur is a class too.
         self._is_task_open = task is None  # Whether another data.task would work with the model.
@@ -59,6 +72,7 @@ class ArrayData(DataSource):
     def _use(self, examples: Mapping[str, Examples], peeked: Examples | None) -> None:
         self._examples, self._peeked = examples, peeked
         self._seen = [*filter(None, [peeked]), *examples.values()]
+        self._train = examples.get("train", self._seen[0])
         self.input_names = list(self._seen[0].inputs)
         self._encoded: dict[str, Arrays] = {}  # By split.
         self.splits = {
@@ -80,7 +94,18 @@ class ArrayData(DataSource):
     @cached_property
     def targets(self) -> dict[str, Target]:
         """By output. Until a model is consulted or a run adopted, the targets alone decide."""
-        return {name: self._target([name] if name else [], None) for name in self.target_names}
+        targets = {name: self._target([name] if name else [], None) for name in self.target_names}
+        self._require_scaled(targets)
+        return targets
+
+    @cached_property
+    def _input_notes(self) -> dict[str, dict[str, Any]]:
+        """By input: the model's `label` and `dtype`, whether its floats are pixels, and `scales`.
+
+        Until a model is consulted, any integers but bytes may be ids.
+        """
+        notes: dict[str, dict[str, Any]] = {name: {} for name in self.input_names}
+        return self._with_scales(notes, lambda name: self._train.inputs[name].dtype.kind == "i")
 
     # What a model is asked with, and what follows from its answer.
 
@@ -89,8 +114,8 @@ class ArrayData(DataSource):
         self._exported = by_output(assets["target"]) if "target" in assets else {}
 
     def first_inputs(self) -> Arrays:
-        """The entries of a batch of two examples."""
-        return self._inputs(self._seen[0].only(np.zeros(2, int)))
+        """The entries of a batch of two examples, as they were given."""
+        return {entry("input", name): own[[0, 0]] for name, own in self._seen[0].inputs.items()}
 
     def input_sizes(self) -> dict[str, Any]:
         """The part of `sizes` that does not depend on the targets."""
@@ -105,12 +130,18 @@ class ArrayData(DataSource):
             return self._numbered(Target.of(values, "classification", origin)).shape[-1]
         return 2
 
-    def take(self, inputs: Sequence[str], declared: Mapping[str, tuple[str, str]]) -> None:
+    def take(
+        self,
+        inputs: Sequence[str],
+        declared: Mapping[str, tuple[str, str]],
+        reads_as_given: Callable[[str], bool],
+    ) -> None:
         """For a model that takes these `inputs`, of which it `declared` a name and a dtype."""
         untaken = [name for name in self.input_names if name not in inputs]
         names = (self._seen[0].label("inputs", name) for name in untaken)
         accounting.leave_out("arrays", "that the model does not take", names)
         self._take_only(inputs)
+        by_input = {}
         for name, values in self._seen[0].inputs.items():
             label, dtype = declared.get(name, (name, None))
             notes: dict[str, Any] = {}
@@ -120,7 +151,29 @@ class ArrayData(DataSource):
                 notes["dtype"] = dtype
             if values.dtype.kind == "f" and values.ndim == 4 and values.shape[-1] in (1, 3):
                 notes["holds_pixels"] = bool(values.min() >= 0 and 16 < values.max() <= 255)
-            self._input_notes[name] = notes
+            by_input[name] = notes
+        self._input_notes = self._with_scales(by_input, reads_as_given)
+        self._encoded.clear()
+
+    def _with_scales(
+        self, by_input: dict[str, dict[str, Any]], reads_as_given: Callable[[str], bool]
+    ) -> dict[str, dict[str, Any]]:
+        for name, notes in by_input.items():
+            values = self._train.inputs[name]
+            dtype = notes.get("dtype", values.dtype.name)
+            if self._scaling.fills_gaps and dtype == "float32":
+                notes |= {"dtype": dtype, "fill": means_of(values)}
+            if self._scaling.inputs and values.dtype.kind in "iuf":
+                may_be_a_mask = len(by_input) > 1 and are_flags(values)
+                if not (may_be_a_mask or reads_as_given(name)):
+                    mean, std = scale_of(values)
+                    notes |= {"dtype": dtype, "mean": mean, "std": std}
+        if self._scaling.inputs and not any("mean" in notes for notes in by_input.values()):
+            raise UserError(
+                "data.scale_inputs is true, but the model needs every input as it is: as texts, "
+                "ids or masks, or for a Normalization of its own. Leave that setting out."
+            )
+        return by_input
 
     def suit(self, outputs: Mapping[str, Expectation]) -> None:
         """For a model with these `outputs`, which are those that have a target."""
@@ -128,10 +181,23 @@ class ArrayData(DataSource):
         for name, target in self.targets.items():
             if self._exported.get(name, {}).get("classes"):
                 self.targets[name] = self._with_classes_of(Target(**self._exported[name]), target)
+        self._require_scaled(self.targets)
         self._is_task_open &= all(
             e.follows_the_data and not (e.says_the_task or e.function) for e in outputs.values()
         )
         self._encoded.clear()
+
+    def _require_scaled(self, targets: Mapping[str, Target]) -> None:
+        if not self._scaling.targets or any(target.mean for target in targets.values()):
+            return
+        reason = "no output has amounts as its targets. Leave that setting out"
+        if any(target.task == "regression" for target in targets.values()):
+            reason = (
+                "amounts cannot be scaled behind a bounded activation such as a sigmoid, under a "
+                "cross-entropy, or in the model's own compute_loss. Change that, or leave the "
+                "setting out"
+            )
+        raise UserError(f"data.scale_targets is true, but {reason}.")
 
     def _with_classes_of(self, exported: Target, target: Target) -> Target:
         """If the targets are among them, since the saved weights go with their places."""
@@ -157,14 +223,31 @@ class ArrayData(DataSource):
             )
             for name, values in self._seen[0].targets.items()
         }
+        self._require_scaled(self.targets)
         self._encoded.clear()
 
     def _target(self, sources: Sequence[str], expected: Expectation | None) -> Target:
         values, origin = self._all_given(sources)
         if expected:
             target = expected_target(values, self._task, origin, expected)
-            return self._numbered(target) if expected.follows_the_data else target
-        return replace(self._numbered(Target.of(values, self._task, origin)), sources=[*sources])
+            target = self._numbered(target) if expected.follows_the_data else target
+        else:
+            target = self._numbered(Target.of(values, self._task, origin))
+            target.sources = [*sources]
+        if target.task == "regression":
+            self._scale(target, sources, expected)
+        return target
+
+    def _scale(self, target: Target, sources: Sequence[str], expected: Expectation | None) -> None:
+        amounts = self._given(self._train, sources)[0]
+        saved = [own for own in self._exported.values() if own.get("sources", []) == [*sources]]
+        if expected and any(own.get("mean") for own in saved):
+            scale_up(target, amounts, expected)
+            leave_to_the_last_layer(target, is_asked_for=self._scaling.targets)
+        elif self._scaling.targets and expected:
+            scale_up(target, amounts, expected)
+        elif self._scaling.targets:
+            target.standardize_by(amounts)
 
     def _numbered(self, target: Target) -> Target:
         return target.numbered_from_zero() if self.numbers_from_zero else target
@@ -220,16 +303,36 @@ class ArrayData(DataSource):
                     f"but the data has {found or 'none'}."
                 )
         self._take_only(inputs)
+        for name, notes in self._input_notes.items():
+            for part in self._seen:
+                require_fitting(part.inputs[name], notes, self._scaling, part.label("inputs", name))
         self._encoded.clear()
 
     def add_to_account(self) -> None:
         for split in self.splits:  # So that whatever is wrong with the targets is said now.
             self._split(split)
+        self._say_what_is_scaled()
         for name, target in self.targets.items():
             of_it = f" of {name}" if name else ""
             if target.task != "other":
                 task = f"{target.task}, with predictions of shape {target.shape}"
                 log.info("Task%s: %s.%s", of_it, task, self._remarks_on(target))
+
+    def _say_what_is_scaled(self) -> None:
+        label, notes = self._train.label, self._input_notes
+        if scaled := [label("inputs", name) for name in notes if "mean" in notes[name]]:
+            kept = [label("inputs", name) for name in notes if "mean" not in notes[name]]
+            but = f", and {some_of(kept)} as given" if kept else ""
+            accounting.say(f"The model gets {some_of(scaled)} standardised{but}.")
+        for name in (name for name in notes if "fill" in notes[name]):
+            if gaps := sum((~np.isfinite(part.inputs[name])).sum() for part in self._seen):
+                accounting.say(
+                    f"{gaps:,} NaN or infinite values of {name or 'the input'} get their feature's "
+                    "training mean."
+                )
+        outputs = [name or "the output" for name, target in self.targets.items() if target.mean]
+        if self._scaling.targets and outputs:
+            accounting.say(f"The training targets set the scale of {some_of(outputs)}.")
 
     def _remarks_on(self, target: Target) -> str:
         text = f" The classes are {some_of(target.classes, 10)}." if target.is_renumbered else ""
@@ -274,8 +377,10 @@ class ArrayData(DataSource):
     def _inputs(self, examples: Examples) -> Arrays:
         inputs = {}
         for name in self.input_names:
-            values, dtype = examples.inputs[name], self._input_notes.get(name, {}).get("dtype")
-            inputs[entry("input", name)] = values.astype(dtype) if dtype else values
+            values, notes = examples.inputs[name], self._input_notes.get(name, {})
+            if "dtype" in notes and not is_prepared(notes):
+                values = values.astype(notes["dtype"])
+            inputs[entry("input", name)] = prepared(values, notes)
         return inputs
 
     def _given(self, examples: Examples, sources: Sequence[str]) -> tuple[Array, str]:

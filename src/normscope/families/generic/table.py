@@ -1,6 +1,6 @@
 """`data=table`: a CSV or Parquet file with a row for each example."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from itertools import product
@@ -23,7 +23,11 @@ from normscope.families.columns.kinds import plainly
 from normscope.families.columns.roles import AUTO, without_choices
 from normscope.families.columns.whole_columns import WholeColumn, read_whole
 from normscope.families.generic.entries import entry
-from normscope.families.generic.expectations import Expectation, gradient_factors
+from normscope.families.generic.expectations import (
+    Expectation,
+    gradient_factors,
+    leave_to_the_last_layer,
+)
 from normscope.families.generic.rows import Examples
 from normscope.families.generic.source import ArrayData
 from normscope.families.generic.table_splits import (
@@ -112,9 +116,15 @@ class TableData(ArrayData):
         return {"": self._target([], None)}
 
     def first_inputs(self) -> Arrays:
-        return {key: values[:] for key, values in super().first_inputs().items()}
+        first = self._inputs(self._seen[0].only(np.zeros(2, int)))
+        return {key: values[:] for key, values in first.items()}
 
-    def take(self, inputs: Sequence[str], declared: Mapping[str, tuple[str, str]]) -> None:
+    def take(
+        self,
+        inputs: Sequence[str],
+        declared: Mapping[str, tuple[str, str]],
+        reads_as_given: Callable[[str], bool],
+    ) -> None:
         """`data.inputs` has chosen the columns and their types."""
 
     def follow_export(self, assets: Mapping[str, Any]) -> None:
@@ -193,26 +203,22 @@ class TableData(ArrayData):
             target.classes = names
         if expected and len(names) == 1:
             target.is_column = _is_a_column(self._given(self._train, sources)[0], expected)
-        if target.task == "regression" and self._scale_targets is not False:
-            self._scale(target, names, expected)
         return target
 
-    def _scale(self, target: Target, names: Sequence[str], expected: Expectation | None) -> None:
+    def _scale(self, target: Target, sources: Sequence[str], expected: Expectation | None) -> None:
+        if self._scale_targets is False:
+            return
+        names = list(sources or self._names)
         target.standardize_by(self._given(self._train, names)[0])
         if expected and self._exported.get("", {}).get("mean"):  # Its last layer has the scale.
-            if self._scale_targets:
-                raise UserError(
-                    "data.scale_targets is true, but the saved model gives amounts in the table's "
-                    "units. Leave that setting out."
-                )
             target.gradient_factors = gradient_factors(target, expected)
-            target.mean, target.std = [0.0] * len(target.mean), [1.0] * len(target.std)
+            leave_to_the_last_layer(target, is_asked_for=bool(self._scale_targets))
         elif expected is None or self._scale_targets:
             target.keeps_given = False
         elif not expected.against_scaling:
             target.gradient_factors = gradient_factors(target, expected)
         else:
-            if expected.ends_linearly and not target.sources:
+            if expected.ends_linearly and names == self._names:
                 target.spare_factors = gradient_factors(target, expected)
             target.mean, target.std = [], []
             accounting.say(

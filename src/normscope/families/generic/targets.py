@@ -15,6 +15,7 @@ from normscope.families.generic.class_values import (
     places_among,
     plain_task,
 )
+from normscope.families.generic.scales import scale_of
 from normscope.interface import Array, Arrays
 
 # In a batch. A task is `other` if only the model's own loss knows what its targets mean.
@@ -114,9 +115,7 @@ class Target:
         return replace(self, shape=[int(self.classes[-1]) + 1], classes=[], is_renumbered=False)
 
     def standardize_by(self, values: Array) -> None:
-        rows = values.reshape(-1, self.shape[-1]).astype(float)
-        self.mean = rows.mean(axis=0).tolist()
-        self.std = np.where(rows.std(axis=0) > 0, rows.std(axis=0), 1).tolist()
+        self.mean, self.std = scale_of(values)
 
     def sizes(self) -> dict[str, Any]:
         """What a model and a loss are told of it."""

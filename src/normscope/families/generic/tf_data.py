@@ -24,6 +24,7 @@ from normscope.families.generic.rows import (
     made_alike,
     without_copies,
 )
+from normscope.families.generic.scales import Scaling
 from normscope.families.generic.source import ArrayData
 from normscope.families.generic.targets import Target
 from normscope.interface import Array, Arrays, Stream
@@ -47,6 +48,8 @@ def load(
     batched: bool | None,
     plain_split: bool = False,
     allow_nan: bool = False,
+    scale_inputs: bool = False,
+    scale_targets: bool = False,
 ) -> ArrayData:
     """With `plain_split`, training takes the pipeline's examples just as they come."""
     pipelines = Pipelines(
@@ -89,7 +92,8 @@ def load(
         scored.pop("train", None)
     if not scored:
         log.warning("%s gives only training data, so nothing is scored.", pipelines.label)
-    data = _StreamedData(scored, task, peeked, num_classes, keeps_copies)
+    scaling = Scaling(scale_inputs, scale_targets)
+    data = _StreamedData(scored, task, peeked, num_classes, keeps_copies, scaling)
     data.numbers_from_zero = not (is_whole or num_classes)
     data.held_out, data.stream = held_out, DatasetStream(pipelines, data, repeats, buffer)
     if repeats:
@@ -107,12 +111,12 @@ class _StreamedData(ArrayData):
         peeked: Examples,
         classes: int | None,
         keeps_copies: bool,
+        scaling: Scaling,
     ) -> None:
         if classes and (task not in (None, "classification") or len(peeked.targets) != 1):
             raise UserError(f"data.num_classes is {classes}, but the targets do not fit that.")
-        super().__init__(
-            scored, "classification" if classes else task, peeked, keeps_copies=keeps_copies
-        )
+        task = "classification" if classes else task
+        super().__init__(scored, task, peeked, keeps_copies=keeps_copies, scaling=scaling)
         self._classes = classes
 
     def _target(self, sources: Sequence[str], expected: Expectation | None) -> Target:

@@ -1,13 +1,13 @@
 """For warm starts: what the inputs and outputs of a model of arrays or a table stand for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from normscope.families.columns.column import plain_name
-from normscope.families.generic.entries import by_output, entry
+from normscope.families.generic.entries import as_described, by_output, entry
 from normscope.interface import Vocabulary
 
 Values = Mapping[str, Any]
@@ -29,22 +29,54 @@ def vocabularies(data: Values, sizes: Values, assets: Values) -> dict[str, Vocab
 
 
 def with_earlier_scales(data: Values, assets: Values, earlier: Values) -> dict[str, Any]:
-    found, target, other = dict(assets), assets.get("target", {}), earlier.get("target", {})
-    if target.get("task") == other.get("task") == "regression":
-        names, theirs = _output_names(target, assets), _output_names(other, earlier)
-        if target["mean"] and other["mean"]:
-            by_name = dict(zip(theirs, zip(other["mean"], other["std"], strict=True), strict=True))
-            own = zip(names, target["mean"], target["std"], strict=True)
-            kept = [scale_to_use((mean, std), by_name.get(name)) for name, mean, std in own]
-            found["target"] = target | {"mean": [m for m, _ in kept], "std": [s for _, s in kept]}
-        elif (
-            names == theirs and target["mean"]
-        ):  # The source's weights give the amounts as they are.
-            found["target"] = target | {"mean": [], "std": [], "gradient_factors": []}
-        elif names == theirs and other["mean"] and target["spare_factors"]:
-            scale = {"mean": other["mean"], "std": other["std"]}
-            found["target"] = target | scale | {"gradient_factors": target["spare_factors"]}
+    found, others = dict(assets), by_output(earlier.get("target", {}))
+    if "target" in assets:
+        found["target"] = as_described(
+            {
+                name: target | _target_scale(target, assets, others.get(name, {}), earlier)
+                for name, target in by_output(assets["target"]).items()
+            }
+        )
+    inputs = assets.get("inputs", {"": {}})
+    scales = {
+        n: _input_scale(own, earlier.get("inputs", {}).get(n, {})) for n, own in inputs.items()
+    }
+    if any(scales.values()) and "columns" not in assets:
+        found["inputs"] = {name: own | scales[name] for name, own in inputs.items()}
     return found | columns_with_earlier_scales(assets, earlier)
+
+
+def _target_scale(target: Values, assets: Values, other: Values, earlier: Values) -> dict[str, Any]:
+    """What changes in a `target`, given the `other` that the source run has for its output."""
+    if not target["task"] == other.get("task") == "regression":
+        return {}
+    names, theirs = _output_names(target, assets), _output_names(other, earlier)
+    if target["mean"] and other["mean"]:
+        # One scale may stand for all columns.
+        by_name = dict(zip(theirs, zip(other["mean"], other["std"], strict=True), strict=False))
+        return _scales_to_use(target, map(by_name.get, names))
+    if names == theirs and target["mean"]:  # The source's weights give the amounts as they are.
+        return {"mean": [], "std": [], "gradient_factors": []}
+    if names == theirs and other["mean"] and (target["spare_factors"] or "columns" not in assets):
+        factors = target["spare_factors"] or other.get("gradient_factors", [])
+        return {"mean": other["mean"], "std": other["std"], "gradient_factors": factors}
+    return {}
+
+
+def _input_scale(notes: Values, other: Values) -> dict[str, Any]:
+    """The same for an input of arrays. It is scaled if the source's was, even unasked."""
+    if "mean" not in other:
+        return {}
+    if "mean" not in notes:
+        return {key: other[key] for key in ("mean", "std", "dtype")}
+    if len(notes["mean"]) != len(other["mean"]):
+        return {}
+    return _scales_to_use(notes, zip(other["mean"], other["std"], strict=True))
+
+
+def _scales_to_use(own: Values, earlier: Iterable[Scale | None]) -> dict[str, Any]:
+    kept = list(map(scale_to_use, zip(own["mean"], own["std"], strict=True), earlier))
+    return {"mean": [mean for mean, _ in kept], "std": [std for _, std in kept]}
 
 
 def of_columns(columns: Sequence[Values], key: str) -> dict[str, Vocabulary]:
