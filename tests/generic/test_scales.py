@@ -65,7 +65,7 @@ def test_pixels_share_one_scale_and_other_features_have_their_own():
 
 
 def test_raw_arrays_with_gaps_are_learnt_and_every_later_use_takes_them_raw(
-    own_code, train, capsys
+    own_code, train, caplog
 ):
     x, y = X.copy(), Y.copy()
     x[:2, 2], y[5] = [np.nan, np.inf], np.nan
@@ -74,7 +74,7 @@ def test_raw_arrays_with_gaps_are_learnt_and_every_later_use_takes_them_raw(
         harness.job(*settings)
     settings += ("data.validation_fraction=0", "data.fill_gaps=true")
     run = train(*settings, *BOTH, "trainer.steps=60")
-    assert "whose target is NaN or infinite" in "".join(capsys.readouterr())
+    assert "whose target is NaN or infinite" in caplog.text
     assert run.state["metrics"]["test/mae"] < 0.01 * Y.std()
     assets = json.loads((run.path / "data.json").read_text())["assets"]
     kept = np.ma.masked_invalid(np.delete(x[:80], 5, axis=0))
@@ -83,7 +83,8 @@ def test_raw_arrays_with_gaps_are_learnt_and_every_later_use_takes_them_raw(
     model = normscope.load(run.path, trust=True)
     assert model.evaluate()["test/mae"] == pytest.approx(run.state["metrics"]["test/mae"])
     folder = model.export(run.path.parent / "exported")
-    served = tf.saved_model.load(folder).serve(input=tf.constant(x[:4], tf.float32))
+    saved = tf.saved_model.load(folder)
+    served = saved.serve(input=tf.constant(x[:4], tf.float32))
     for found in (
         [each["prediction"] for each in model.predict(x[:4])],
         served["prediction"],

@@ -52,12 +52,13 @@ def expected_target(values: Array, task: str | None, origin: str, expected: Expe
     is_converted = is_text or _needs_other_numbers(target, expected)
     is_converted |= _needs_another_form(target, list(values.shape[1:]), expected)
     is_meant_so = expected.takes_probabilities or expected.takes_distances
+    is_meant_so |= expected.function in _SQUASHING
     return replace(
         target,
         sources=expected.sources,
         keeps_given=expected.is_compiled and not is_converted,
         is_probability=expected.takes_probabilities,
-        gives_probabilities=is_meant_so or expected.function in _SQUASHING,
+        gives_probabilities=is_meant_so and target.task in ("classification", "multilabel"),
     )
 
 
