@@ -54,6 +54,14 @@ class Exponential:
 
 
 @dataclass(frozen=True)
+class RangeTest:
+    growth: float
+
+    def __call__(self, done: int, total: int) -> float:
+        return float(self.growth ** (done / total))
+
+
+@dataclass(frozen=True)
 class Piecewise:
     """1 at first, and `factors[i]` once `boundaries[i]` updates are done."""
 

@@ -1,0 +1,69 @@
+"""Searching for a learning rate: a short run in which it rises exponentially (Smith, 2017)."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from normscope.diagnosis.curves import Curves
+from normscope.interface import Array
+from normscope.runs import tags
+
+STEPS = 100
+_LOWEST, _HIGHEST = 1e-6, 10.0
+_WINDOW = 9  # Steps. The rate grows fourfold over as many.
+_SAFETY = 4  # The loss is lowest just before training breaks down, so the rate stays below that.
+_RATE = "optimizer.learning_rate"
+
+
+def rate_overrides(settings: Mapping[str, Any], rate: float) -> list[str]:
+    """Groups that have a rate of their own keep its ratio to the main one."""
+    of_groups = [k for k in settings if k.startswith("optimizer.") and k.endswith(".learning_rate")]
+    rates = {key: rate * settings[key] / settings[_RATE] for key in of_groups if settings[_RATE]}
+    return [f"{key}={value:.3g}" for key, value in ({_RATE: rate} | rates).items()]
+
+
+def range_test_overrides(settings: Mapping[str, Any]) -> list[str]:
+    return [
+        *rate_overrides(settings, _LOWEST),
+        *("schedule=range_test", f"schedule.growth={_HIGHEST / _LOWEST:g}"),
+        *(f"trainer.steps={STEPS}", f"trainer.eval_every={STEPS}", "trainer.eval_batches=1"),
+        *("trainer.log_every=1", "collections=none", f"collections.every={STEPS}"),
+    ]
+
+
+@dataclass(frozen=True)
+class RangeTest:
+    rates: Array
+    losses: Array  # The median over the steps around each rate. Infinite after a divergence.
+    noise: float  # The deviation of one batch's loss, while the rate is still too low to matter.
+
+    @classmethod
+    def of(cls, curves: Curves) -> Self:
+        steps, logged = curves[tags.LOSS].finite()
+        losses = np.full(STEPS, np.inf)
+        losses[steps - 1] = logged
+        rates = _LOWEST * (_HIGHEST / _LOWEST) ** (np.arange(STEPS) / STEPS)
+        windows = sliding_window_view(np.pad(losses, _WINDOW // 2, "edge"), _WINDOW)
+        early = logged[: 2 * _WINDOW]
+        noise = 1.5 * np.median(abs(early - np.median(early))) if len(early) else 0.0
+        return cls(rates, np.median(windows, axis=1), float(noise))
+
+    @property
+    def best_rate(self) -> float | None:
+        """None if the loss falls at no rate."""
+        start = float(np.median(self.losses[: 2 * _WINDOW]))
+        fall = start - float(self.losses.min())
+        if not np.isfinite(start) or fall <= max(self.noise, 0.01 * abs(start)):
+            return None
+        # Once the loss has levelled off, chance decides where it is lowest.
+        arrival = np.argmax(self.losses <= start - 0.95 * fall)
+        return float(f"{self.rates[arrival] / _SAFETY:.1g}")
+
+    @property
+    def in_words(self) -> str:
+        if self.best_rate is None:
+            return f"The loss falls at no rate from {_LOWEST:g} to {_HIGHEST:g}."
+        return f"It suggests {self.best_rate:g}."

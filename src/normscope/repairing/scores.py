@@ -1,0 +1,85 @@
+"""The validation score that trials are judged by. It must not depend on how the loss is set."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from normscope.diagnosis.curves import Curve, Curves
+from normscope.runs import tags
+from normscope.runs.task import TaskDescription
+
+# Of these, each output is judged by the first that it logs.
+_ERRORS = (
+    *("brier", "mae", "mse", "abs_rel", "photometric_error", "synthesis_error", "angle_degrees"),
+    *("rotation_degrees", "mean_absolute_error", "ab_error"),
+)
+_SHARES = ("roc_auc", "miou", "accuracy")  # 1 is perfect.
+_SMALLEST_SHARE = 0.002  # Of mistakes. Below it, halving them is no gain that anyone would see.
+
+
+@dataclass(frozen=True)
+class Score:
+    """Trials are compared by their *error*: the score, or what it lacks of 1 if it should rise."""
+
+    names: tuple[str, ...]  # Of the metrics, one for each output. Empty for the validation loss.
+
+    @classmethod
+    def of(cls, curves: Curves, task: TaskDescription) -> Self:
+        logged = curves.names(tags.EVAL)
+        # Targets of 0 and 1 are classes under one loss and amounts under another.
+        are_flags = all((t.targets.distinct, t.targets.high) == (2, 1) for t in task.terms.values())
+        metrics = [m for m in (*_ERRORS, *_SHARES) if not (m == "mae" and task.terms and are_flags)]
+        for outputs in ([""], [f"{term}/" for term in task.terms]):
+            own = ([n for m in metrics if (n := output + m) in logged] for output in outputs)
+            if names := tuple(found[0] for found in own if found):
+                return cls(names)
+        return cls(())
+
+    @property
+    def depends_on_the_loss(self) -> bool:
+        return not self.names
+
+    @property
+    def is_share(self) -> bool:
+        return len(self.names) == 1 and self.names[0].rpartition("/")[2] in _SHARES
+
+    @property
+    def label(self) -> str:
+        named = [f"{tags.EVAL}/{name}" for name in self.names]
+        if len(named) > 1:
+            return f"the geometric mean of {' and '.join(named)}"
+        return named[0] if named else f"{tags.VALIDATION_LOSS} without penalties"
+
+    @property
+    def floor(self) -> float:
+        """A difference of errors that is too small to matter."""
+        are_shares = self.is_share or self.names == ("brier",)
+        return _SMALLEST_SHARE if are_shares else 0.0
+
+    def errors(self, curves: Curves) -> Curve:
+        """At each evaluation. What is not finite, or cannot be compared, is infinite."""
+        steps, values = curves[tags.VALIDATION_LOSS]
+        if self.names:
+            parts = np.array([_errors_by(name, curves, len(steps)) for name in self.names])
+            values = parts.prod(axis=0) ** (1 / len(parts))
+        else:
+            penalties = curves[f"{tags.EVAL}/{tags.WEIGHT_DECAY_LOSS}"].values
+            values = values - penalties if len(penalties) == len(values) else values
+        return Curve(steps, np.where(np.isfinite(values), values, np.inf))
+
+    def value(self, error: float) -> float | None:
+        if not math.isfinite(error):
+            return None
+        return 1 - error if self.is_share else error
+
+
+def _errors_by(name: str, curves: Curves, count: int) -> np.ndarray:
+    output, slash, metric = name.rpartition("/")
+    alike = ("brier", "mse") if metric in ("brier", "mse") else (metric,)  # For targets of 0 and 1.
+    for each in alike:
+        values = curves[f"{tags.EVAL}/{output}{slash}{each}"].values
+        if len(values) == count:
+            return 1 - values if metric in _SHARES else values
+    return np.full(count, np.inf)
