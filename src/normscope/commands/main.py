@@ -20,6 +20,7 @@ COMMANDS = {
     "predict": "Apply a run's model to images, folders or videos.",
     "export": "Write a run's model as a SavedModel, and as a .keras file.",
     "diagnose": "Say what went wrong in a run, where and when.",
+    "repair": "Try fixes for a run, and keep those that help.",
     "report": "Compare runs on one page that opens offline.",
     "dashboard": "Open TensorBoard on a folder of runs.",
     "import-tf1": "Turn a TensorFlow 1 checkpoint into a run directory.",

@@ -19,7 +19,9 @@ from normscope.runs.findings import Finding
 REPAIR_FILE = "repair.json"
 
 Purpose = Literal["control", "range_test", "remedy", "general", "without"]
-Result = Literal["kept", "unneeded", "no better", "worse", "diverged", "failed", "measured"]
+Result = Literal[
+    "kept", "unneeded", "better", "no better", "worse", "diverged", "failed", "measured"
+]
 
 
 class Trial(BaseModel):

@@ -1,0 +1,96 @@
+"""What to try next: the remedies of a run's findings, and then a short general list."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from normscope.diagnosis import remedies
+from normscope.diagnosis.curves import Curve
+from normscope.diagnosis.evidence import Evidence
+from normscope.diagnosis.task_kinds import form_of, has_plain_features
+from normscope.repairing.changes import Change
+from normscope.repairing.range_test import rate_overrides
+from normscope.runs import tags
+from normscope.runs.findings import Cause, Finding, Remedy
+
+RATE = "optimizer.learning_rate"
+_ADAMS = ("Adam", "AdamW", "Nadam", "Muon")
+_STILL_GAINING = 0.15  # Of the validation error, over the second half of the run.
+_ALL_LEARNT = 0.99  # Skill on validation data.
+
+
+def from_findings(findings: Sequence[Finding], *, is_whole: bool) -> Iterator[Change]:
+    """The part of a run cannot show that the whole would learn too little."""
+    for finding in findings:
+        if is_whole or finding.cause != "learning_rate_low":
+            steps = (0 if f.whole_run else f.step for f in findings if f.cause == finding.cause)
+            onset = min(steps)
+            for remedy in finding.remedies:
+                if remedy.overrides:
+                    overrides = tuple(remedy.overrides)
+                    yield Change(remedy.sentence, overrides, finding.cause, finding.kind, onset)
+
+
+def with_rate(evidence: Evidence, rate: float, sentence: str = "Take the rate") -> Change:
+    overrides = tuple(rate_overrides(evidence.settings, rate))
+    is_lower = rate < evidence.settings[RATE]
+    cause: Cause = "learning_rate_high" if is_lower else "learning_rate_low"
+    return Change(f"{sentence} {rate:.3g}.", overrides, cause)
+
+
+def has_more_to_learn(evidence: Evidence) -> bool:
+    outcome = evidence.outcome
+    return outcome.has_blown_up or not np.fmin(outcome.validation_skill, 1) > _ALL_LEARNT
+
+
+def of_the_setup(evidence: Evidence) -> Iterator[Change]:
+    """What is unusual, although no rule has blamed it."""
+    if _has_odd_inputs(evidence):
+        scale = remedies.change(evidence, "Standardise the inputs.", {"data.scale_inputs": True})
+        yield from _as_change(scale, "input_scale")
+    if _has_odd_targets(evidence):
+        scale = remedies.change(evidence, "Standardise the targets.", {"data.scale_targets": True})
+        yield from _as_change(scale, "target_scale")
+    rates = evidence.curves[tags.LEARNING_RATE]
+    if rates.mean_between(0.3, 1) < 0.1 * rates.values.max(initial=0):
+        yield Change("Keep the rate constant.", ("schedule=constant",), "learning_rate_low")
+    if evidence.settings.get("trainer.shuffle") is False:
+        yield Change("Shuffle the examples.", ("trainer.shuffle=true",), "data_order")
+    if evidence.outcome.has_small_batches and evidence.settings["trainer.batch_size"] < 8:
+        yield Change("Use batches of 32.", ("trainer.batch_size=32",), "learning_rate_high")
+
+
+def adam(evidence: Evidence, length: int) -> Iterator[Change]:
+    """It moves a weight by about its rate at each step, so a shorter run gets a higher one."""
+    if not any(optimizer.kind in _ADAMS for optimizer in evidence.task.optimizers):
+        rate = float(f"{np.clip(3 / length, 0.001, 0.03):.1g}")
+        overrides = ("optimizer=adam", *rate_overrides(evidence.settings, rate))
+        yield Change("Take Adam.", overrides, "learning_rate_low")
+
+
+def longer(evidence: Evidence, errors: Curve) -> Iterator[Change]:
+    """`errors` are on validation data."""
+    if len(errors.steps) > 1 and math.isfinite(errors.last):
+        halfway = errors.values[errors.steps <= max(errors.steps[-1] / 2, errors.steps[0])].min()
+        if errors.last < halfway - _STILL_GAINING * abs(halfway):
+            yield from _as_change(remedies.train_longer(evidence), "learning_rate_low")
+
+
+def _as_change(remedy: Remedy, cause: Cause) -> Iterator[Change]:
+    if remedy.overrides:
+        yield Change(remedy.sentence, tuple(remedy.overrides), cause)
+
+
+def _has_odd_inputs(evidence: Evidence) -> bool:
+    if any(not 0.1 < size < 4 for size in evidence.at_start(tags.INPUTS_RMS_MAX).values()):
+        return not evidence.layers_of_kind("Embedding")
+    given = [entry.values for entry in evidence.task.inputs.values()]
+    return has_plain_features(evidence.task) and any(abs(v.mean) > 2 * v.std for v in given)
+
+
+def _has_odd_targets(evidence: Evidence) -> bool:
+    amounts = [
+        t.targets for t in evidence.task.terms.values() if form_of(t) in ("amounts", "dense")
+    ]
+    return any(not 0.1 < each.std < 4 or abs(each.mean) > 3 * each.std for each in amounts)

@@ -1,0 +1,73 @@
+"""What a finished search says: the changes, the command, and which findings it bears out."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+
+from normscope.loggers.console import command_line, short_path
+from normscope.repairing.changes import Change, overrides_of
+from normscope.repairing.code_lines import code_lines
+from normscope.repairing.judge import Judge
+from normscope.repairing.search import Search
+from normscope.runs.directory import RunDirectory
+from normscope.runs.findings import Finding, Verdict
+from normscope.runs.repairs import Repair, Tested
+
+
+def conclude(
+    repair: Repair, first: RunDirectory, findings: Sequence[Finding], search: Search, judge: Judge
+) -> None:
+    """Fills in the `repair`, which has its trials. `findings` are those of the `first` run."""
+    best = search.best
+    repair.changes = overrides_of(best.changes)
+    repair.before = judge.value(judge.error(search.control))
+    repair.after = judge.value(judge.error(best))
+    if judge.score:
+        repair.score, repair.higher_is_better = judge.score.label, judge.score.is_share
+    if findings:
+        verdict = Verdict.of(findings)
+        repair.findings = [_tested(each, search) for each in (verdict.primary, *verdict.others)]
+    kept = {key for change in best.changes for key in change.keys}
+    in_vain = [change for change in search.tried if not change.keys <= kept]
+    repair.ruled_out = list(dict.fromkeys(map(_in_words, in_vain)))
+    repair.notes += _remarks(search)
+    for trial in repair.trials:
+        if trial.directory == best.run.path.name and repair.changes:
+            trial.result = "kept"
+        elif trial.result == "better" and {*repair.changes} < {*trial.changes}:
+            trial.result = "unneeded"
+    if repair.changes:
+        repair.best_run = best.run.path.name
+        start = [f"fork={short_path(first.path)}", f"fork_step={best.start.step}"]
+        repair.command = command_line("normscope", "train", *start, *repair.changes)
+        repair.code = code_lines(repair.changes, first, best.run)
+    repair.is_finished = True
+
+
+def _tested(finding: Finding, search: Search) -> Tested:
+    """By cause, since the general list may hold what a remedy meant."""
+    tried = [change for change in search.tried if change.cause == finding.cause]
+    kept = [change for change in search.best.changes if change.cause == finding.cause]
+    named = {"kind": finding.kind, "where": finding.where}
+    if finding.cause in search.helpful and finding.cause != "unknown":
+        sentence = "Its remedy helped, although it is not needed beside the other changes."
+        if kept:
+            sentence = f"It is mended by {shlex.join(overrides_of(kept))}."
+        return Tested(**named, outcome="confirmed", sentence=sentence)
+    if tried and finding.cause != "unknown":
+        attempts = " or by ".join(dict.fromkeys(shlex.join(each.overrides) for each in tried))
+        return Tested(**named, outcome="refuted", sentence=f"Nothing was gained by {attempts}.")
+    if any(remedy.overrides for remedy in finding.remedies):
+        return Tested(**named, outcome="untested", sentence="Its remedy was not tried.")
+    return Tested(**named, outcome="untested", sentence="No setting can carry out its remedy.")
+
+
+def _remarks(search: Search) -> Iterator[str]:
+    for change in search.unchecked:
+        yield f"No trial was left to see whether {shlex.join(change.overrides)} is needed."
+    if search.best.changes:
+        for finding in search.best.findings[:1]:
+            yield f"With the changes, there is still a finding. {finding.message}"
+
+
+def _in_words(change: Change) -> str:
+    return f"{change.sentence.removesuffix('.')} ({shlex.join(change.overrides)})."

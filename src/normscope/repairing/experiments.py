@@ -1,0 +1,207 @@
+"""The kinds of run that a repair starts, with its budget and its record of them."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+
+from normscope.config.fields import flatten
+from normscope.config.overrides import is_under, merged
+from normscope.diagnosis.curves import Curves
+from normscope.loggers.console import Console
+from normscope.loggers.progress_bar import in_digits
+from normscope.repairing import range_test
+from normscope.repairing.changes import Change, Changes, overrides_of
+from normscope.repairing.judge import Judge
+from normscope.repairing.range_test import RangeTest
+from normscope.repairing.trials import TO_THE_END, Attempt, Launcher, Start, first_stop
+from normscope.runs.checkpoints import saved_steps
+from normscope.runs.directory import RunDirectory
+from normscope.runs.repairs import Purpose, Repair, Result, Trial
+
+# What can be mended from a checkpoint on, because the weights were sound until the trouble began.
+_LATE_CAUSES = ("learning_rate_high", "bad_example", "numerics")
+_FOR_A_CHECKPOINT = (
+    *("optimizer.learning_rate", "optimizer.groups", "optimizer.clip_global_norm"),
+    *("optimizer.epsilon", "trainer.leave_out", "trainer.steps", "trainer.epochs"),
+)
+_WORSE = 0.1  # Of the error.
+
+
+class Experiments:
+    """`first` is the run to repair. `can_stand_in` says whether it serves as the control."""
+
+    def __init__(
+        self,
+        first: RunDirectory,
+        launcher: Launcher,
+        judge: Judge,
+        repair: Repair,
+        console: Console,
+        *,
+        trials: int,
+        eval_every: int,
+        can_stand_in: bool,
+    ) -> None:
+        self._first, self._launcher, self.judge = first, launcher, judge
+        self._repair, self._console, self._budget = repair, console, trials
+        self._can_stand_in, self.length = can_stand_in, repair.planned_steps
+        self._short = first_stop(self.length, eval_every)
+        self._records: dict[str, Trial] = {}  # By directory.
+        self._attempts: dict[frozenset[str], Attempt] = {}  # By their changes.
+        self._rates: dict[frozenset[str], float | None] = {}
+
+    @property
+    def trials_left(self) -> int:
+        return self._budget - len(self._repair.trials)
+
+    def cost(self, further_steps: int = 0) -> float:
+        """All steps so far, as a multiple of the run's."""
+        return (self._repair.steps + further_steps) / self.length
+
+    def has_tried(self, changes: Changes) -> bool:
+        return frozenset(overrides_of(changes)) in self._attempts
+
+    def control(self) -> Attempt:
+        start = Start(self._first.path)
+        if self._can_stand_in:
+            return Attempt((), start, self._first, TO_THE_END)
+        return self._attempt((), start, TO_THE_END, "control", "Nothing changes.")
+
+    def begin(self, changes: Changes, new: Change, rival: Attempt) -> Attempt:
+        """A short run, unless only the whole can show what the `new` change does."""
+        is_late = new.onset > self._short / 2 or new.kind == "overfitting"
+        stop = TO_THE_END if is_late or new.is_of_length else self._short
+        start = self._start_for(changes, new, rival)
+        purpose: Purpose = "remedy" if new.kind else "general"
+        stop = stop if stop > start.step else TO_THE_END
+        return self._attempt(changes, start, stop, purpose, new.sentence, rival)
+
+    def without(self, others: Changes, dropped: Change, rival: Attempt) -> Attempt:
+        if self.has_tried(others):
+            return self._attempts[frozenset(overrides_of(others))]
+        reason = f"Leave out {shlex.join(dropped.overrides)}."
+        return self._attempt(others, Start(self._first.path), self._short, "without", reason, rival)
+
+    def finish(self, attempt: Attempt, rival: Attempt) -> Attempt:
+        if attempt.has_ended:
+            return attempt
+        record = self._records[attempt.run.path.name]
+        purpose, reason = record.purpose, record.reason
+        return self._attempt(attempt.changes, attempt.start, TO_THE_END, purpose, reason, rival)
+
+    def seed_spread(self, attempt: Attempt, *, whole: bool) -> float:
+        """How far its error is from that with another seed, as a share of the larger."""
+        seed = Change("", (f"seed={(self._first.config()['seed'] + 1) % 2**31}",))
+        start, stop = Start(self._first.path), TO_THE_END if whole else self._short
+        other = self._attempt((*attempt.changes, seed), start, stop, "control", "Another seed.")
+        spread = abs(self.judge.gain(other, attempt))
+        errors = self.judge.error(other), self.judge.rival_error(other, attempt)
+        if not attempt.changes and self.judge.value(max(errors)) is not None:
+            self._repair.seed_spread = abs(errors[0] - errors[1])
+        return spread
+
+    def range_test(self, attempt: Attempt, *, spare: int) -> float | None:
+        """The best rate for these settings. None also if it would leave under `spare` trials."""
+        setup = [c for c in attempt.changes if c.is_structural or "optimizer" in c.keys]
+        key = frozenset(text for text in overrides_of(setup) if ".learning_rate=" not in text)
+        if key not in self._rates and self.trials_left > spare:
+            self._rates[key] = self.whole_range_test(attempt.run, sorted(key)).best_rate
+        return self._rates.get(key)
+
+    def whole_range_test(self, run: RunDirectory, changes: Sequence[str] = ()) -> RangeTest:
+        overrides = merged(changes, range_test.range_test_overrides(flatten(run.config())))
+        self._announce("range_test", "Search for a rate.", changes)
+        tested = self._launcher.run(Start(self._first.path), overrides, TO_THE_END)
+        found = RangeTest.of(Curves(tested.metrics_path))
+        failure = tested.state().get("error")
+        self._note(
+            Trial(
+                directory=tested.path.name,
+                purpose="range_test",
+                reason="Search for a rate.",
+                changes=list(changes),
+                step=tested.state()["step"],
+                result="failed" if failure else "measured",
+                remark=failure or found.in_words,
+            )
+        )
+        self._console.say(f"    {failure or found.in_words}")
+        return found
+
+    def _start_for(self, changes: Changes, new: Change, rival: Attempt) -> Start:
+        """The checkpoint before a late onset, if all changes can begin there."""
+        keys = {key for change in changes for key in change.keys}
+        if not all(is_under(key, _FOR_A_CHECKPOINT) for key in keys) or not self._can_stand_in:
+            return Start(self._first.path)
+        if rival.changes or new.cause not in _LATE_CAUSES:
+            return rival.start
+        kept = saved_steps(self._first.checkpoints)
+        sound = [step for step in kept if self.length / 4 <= step < new.onset]
+        return Start(self._first.path, max(sound, default=0))
+
+    def _attempt(
+        self,
+        changes: Changes,
+        start: Start,
+        stop: int,
+        purpose: Purpose,
+        reason: str,
+        rival: Attempt | None = None,
+    ) -> Attempt:
+        overrides = overrides_of(changes)
+        earlier = self._attempts.get(frozenset(overrides))
+        if earlier and (earlier.has_ended or earlier.stop >= stop):
+            return replace(earlier, changes=changes)
+        if earlier:
+            start = earlier.start
+            self._console.say(f"  Training {shlex.join(overrides)} to the end.")
+        else:
+            self._announce(purpose, reason, overrides)
+        attempt = Attempt(changes, start, self._launcher.run(start, overrides, stop), stop)
+        self._attempts[frozenset(overrides)] = attempt
+        judge = self.judge
+        record = Trial(
+            directory=attempt.run.path.name,
+            purpose=purpose,
+            reason=reason,
+            changes=overrides,
+            fork_step=start.step,
+            step=attempt.step,
+            score=judge.value(judge.error(attempt)),
+            rival=judge.value(judge.rival_error(attempt, rival)) if rival else None,
+            result=self._result(attempt, rival),
+            remark=attempt.failure or "",
+        )
+        self._note(record)
+        self._console.say(f"    {_in_words(record)}")
+        return attempt
+
+    def _result(self, attempt: Attempt, rival: Attempt | None) -> Result:
+        if attempt.failure or attempt.has_diverged:
+            return "failed" if attempt.failure else "diverged"
+        if rival is None:
+            return "measured"
+        gain = self.judge.gain(attempt, rival)
+        return "better" if gain > _WORSE else "worse" if gain < -_WORSE else "no better"
+
+    def _announce(self, purpose: Purpose, reason: str, overrides: Sequence[str]) -> None:
+        name = f"Trial {len(self._repair.trials) + 1} of at most {self._budget}"
+        self._console.say(f"{'Control' if purpose == 'control' else name}: {reason}", "bold")
+        if overrides:
+            self._console.say(f"    {shlex.join(overrides)}", "dim")
+
+    def _note(self, record: Trial) -> None:
+        self._records[record.directory] = record
+        records, repair = self._records.values(), self._repair
+        repair.controls = [each for each in records if each.purpose == "control"]
+        repair.trials = [each for each in records if each.purpose != "control"]
+        repair.steps = sum(each.step - each.fork_step for each in records)
+
+
+def _in_words(trial: Trial) -> str:
+    if trial.result == "failed":
+        return f"It failed: {trial.remark}"
+    if trial.score is None:
+        return f"It diverged at step {trial.step}."
+    beside = "" if trial.rival is None else f", against {in_digits(trial.rival)}"
+    return f"At step {trial.step}, it scores {in_digits(trial.score)}{beside}."

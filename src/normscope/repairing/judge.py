@@ -1,0 +1,55 @@
+"""Comparing two attempts on validation data."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from normscope.diagnosis.curves import Curve
+from normscope.repairing.scores import Score
+from normscope.repairing.trials import Attempt
+from normscope.runs import tags
+from normscope.runs.task import stored_task
+
+
+@dataclass
+class Judge:
+    """With `keeps_best`, a run counts by its best checkpoint, which is the one that is tested."""
+
+    keeps_best: bool
+    score: Score | None = None  # Known once some run has been evaluated.
+
+    def errors(self, attempt: Attempt) -> Curve:
+        if self.score is None and tags.VALIDATION_LOSS in attempt.curves:
+            self.score = Score.of(attempt.curves, stored_task(attempt.run))
+        return (self.score or Score(())).errors(attempt.curves)
+
+    def error(self, attempt: Attempt, step: int | None = None) -> float:
+        """At an evaluation, or by default where it stands. One that diverges has none to show."""
+        steps, errors = self.errors(attempt)
+        if attempt.has_diverged or attempt.failure or not len(steps):
+            return math.inf
+        step = attempt.step if step is None else step
+        if attempt.has_ended and step >= attempt.step:
+            has_patience = attempt.run.config()["trainer"]["patience"]
+            if self.keeps_best or has_patience:
+                step = attempt.run.state().get("best_step") or step
+        return float(errors[max(np.searchsorted(steps, step, "right") - 1, 0)])
+
+    def rival_error(self, attempt: Attempt, rival: Attempt) -> float:
+        """At the step of `attempt`, or at the rival's own end if `attempt` has ended."""
+        return self.error(rival, None if attempt.has_ended else attempt.step)
+
+    def gain(self, attempt: Attempt, rival: Attempt) -> float:
+        return self.share_gained(self.error(attempt), self.rival_error(attempt, rival))
+
+    def share_gained(self, error: float, rival: float) -> float:
+        """The difference as a share of the larger error: from -1 to 1 for those above 0."""
+        if math.isinf(error) or math.isinf(rival):
+            return float(math.isinf(rival)) - float(math.isinf(error))
+        if abs(rival - error) <= (self.score.floor if self.score else 0):
+            return 0.0
+        return (rival - error) / max(abs(rival), abs(error))
+
+    def value(self, error: float) -> float | None:
+        return (self.score or Score(())).value(error)

@@ -1,0 +1,184 @@
+"""Choosing the trials: remedies in rounds, then the general list, then leaving changes out again.
+
+Each choice follows from the results so far, so a repair that is started again retraces its steps.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from normscope.config.overrides import is_under
+from normscope.diagnosis.evidence import Evidence
+from normscope.diagnosis.verdict import read_evidence
+from normscope.repairing import candidates
+from normscope.repairing.changes import Change, overrides_of, with_change
+from normscope.repairing.experiments import Experiments
+from normscope.repairing.trials import Attempt
+from normscope.runs.findings import Cause
+
+# Gains, as shares of the validation error.
+_LEAST_GAIN = 0.1  # Ten trials on one small validation split find less than this by chance.
+_CLEAR_GAIN = 0.4  # Below it, the seeds are compared at the end of the run too.
+_CLEAR_LOSS = 0.15
+# Steps, as multiples of the run's.
+_STEPS_FOR_THE_GENERAL_LIST, _MOST_STEPS = 3.5, 12
+
+
+class Search:
+    """`best` has been trained to its end. `current` is what the next change is added to.
+
+    The two differ while a bug has been mended, but another one hides the gain.
+    """
+
+    def __init__(self, experiments: Experiments) -> None:
+        self._experiments, self._judge = experiments, experiments.judge
+        self.control = self.best = self._current = experiments.control()
+        self.tried: list[Change] = []
+        self.helpful: set[Cause] = set()  # Those for which a change has brought a gain.
+        self.unchecked: list[Change] = []  # Kept without a trial that leaves them out.
+        self._seen: set[tuple[str, ...]] = set()
+
+    def run(self) -> None:
+        while True:
+            change = self._next_change()
+            if change:
+                self._try(change)
+            elif not self._current.has_ended:
+                self._adopt(self._experiments.finish(self._current, self.best))
+            elif self._current is not self.best:
+                self._current = self.best
+            else:
+                break
+        self._drop_what_is_unneeded()
+
+    def _next_change(self) -> Change | None:
+        if not self._experiments.trials_left:
+            return None
+        for change in self._candidates():
+            structure = overrides_of([c for c in self._current.changes if c.is_structural])
+            key = (*([] if change.is_structural else structure), "", *change.overrides)
+            if key not in self._seen and self._is_allowed(change):
+                self._seen.add(key)
+                return change if self._experiments.trials_left else None
+        return None
+
+    def _candidates(self) -> Iterator[Change]:
+        """A longer run costs most, and so comes last."""
+        current = self._current
+        advised = list(candidates.from_findings(current.findings, is_whole=current.has_ended))
+        for change in advised:
+            if change.is_of_rate:
+                yield from self._rates_for(change)
+            elif not change.is_of_length:
+                yield change
+        if not current.has_ended or current.failure:
+            return
+        if self._judge.gain(current, self.best) < -_CLEAR_LOSS:
+            return
+        evidence = read_evidence(current.run)
+        if not candidates.has_more_to_learn(evidence):
+            return
+        for change in self._general_list(evidence):
+            if self._can_afford_a_guess():
+                yield change
+        yield from (change for change in advised if change.is_of_length)
+        yield from candidates.longer(evidence, self._judge.errors(current))
+
+    def _general_list(self, evidence: Evidence) -> Iterator[Change]:
+        yield from candidates.of_the_setup(evidence)
+        yield from candidates.adam(evidence, self._experiments.length)
+        rate = evidence.settings[candidates.RATE]
+        if self._can_afford_a_guess() and (found := self._searched_rate()):
+            if not 0.4 < rate / found < 2.5:
+                yield candidates.with_rate(evidence, found, "Take the range test's rate,")
+        if rate:
+            yield candidates.with_rate(evidence, 3 * rate)
+            yield candidates.with_rate(evidence, rate / 3)
+
+    def _rates_for(self, remedy: Change) -> Iterator[Change]:
+        """The range test's rate goes before the remedy's guess, if it lies the same way."""
+        if candidates.RATE in remedy.keys and (found := self._searched_rate()):
+            evidence = read_evidence(self._current.run)
+            searched = candidates.with_rate(evidence, found, "Take the range test's rate,")
+            is_far = not 0.5 < evidence.settings[candidates.RATE] / found < 2
+            if searched.cause == remedy.cause and is_far:
+                yield replace(searched, kind=remedy.kind, onset=remedy.onset)
+        yield remedy
+
+    def _searched_rate(self) -> float | None:
+        return self._experiments.range_test(self._current, spare=1)
+
+    def _is_allowed(self, change: Change) -> bool:
+        score = self._judge.score
+        if score and score.depends_on_the_loss and any(is_under(k, ["loss"]) for k in change.keys):
+            return False  # The validation loss would change with it.
+        if self._judge.keeps_best and change.keys == {"trainer.patience"}:
+            return False  # The best checkpoint is what counts already.
+        is_new = not set(change.overrides) <= set(overrides_of(self._current.changes))
+        further = 2 * self._current.step if change.is_of_length else 0
+        return is_new and self._experiments.cost(further) < _MOST_STEPS
+
+    def _can_afford_a_guess(self) -> bool:
+        """A run that still fails is worth more steps. Some trials are kept for the last checks."""
+        experiments, current = self._experiments, self._current
+        is_failing = current.findings or read_evidence(current.run).outcome.is_poor
+        reserved = 1 + max(len(current.changes) - 1, 0)
+        is_cheap = experiments.cost() < _STEPS_FOR_THE_GENERAL_LIST - 1
+        return experiments.trials_left > reserved and bool(is_cheap or is_failing)
+
+    def _try(self, change: Change) -> None:
+        experiments, current = self._experiments, self._current
+        self.tried.append(change)
+        trial = experiments.begin(with_change(current.changes, change), change, current)
+        if trial.failure:
+            return
+        gain = self._judge.gain(trial, current)
+        if change.kind and change.is_structural and not self._has_finding(trial, change):
+            self._adopt(trial)
+        elif change.kind and not trial.has_ended:
+            if gain > _LEAST_GAIN:
+                self._adopt(trial)
+            elif gain > -_CLEAR_LOSS and current.has_ended:
+                self._adopt_if_better(experiments.finish(trial, current))
+        elif trial.has_ended or gain > _LEAST_GAIN / 2:
+            self._adopt_if_better(experiments.finish(trial, current))
+
+    def _adopt_if_better(self, trial: Attempt) -> None:
+        if self._judge.gain(trial, self._current) > _LEAST_GAIN:
+            self._adopt(trial)
+
+    def _adopt(self, trial: Attempt) -> None:
+        self._current = trial
+        if not trial.has_ended:
+            return
+        if self._beats_the_best(trial):
+            self.best = trial
+            self.helpful |= {change.cause for change in trial.changes}
+        elif not trial.changes[-1].is_structural and self._judge.gain(trial, self.best) <= 0:
+            self._current = self.best
+
+    def _beats_the_best(self, trial: Attempt) -> bool:
+        gain = self._judge.gain(trial, self.best)
+        if gain <= _LEAST_GAIN or math.isinf(self._judge.error(self.best)):
+            return gain > _LEAST_GAIN
+        if gain > _CLEAR_GAIN and gain > self._experiments.seed_spread(self.control, whole=False):
+            return True
+        return gain > self._experiments.seed_spread(self.best, whole=True)
+
+    def _has_finding(self, trial: Attempt, change: Change) -> bool:
+        return any((f.kind, f.cause) == (change.kind, change.cause) for f in trial.findings)
+
+    def _drop_what_is_unneeded(self) -> None:
+        experiments = self._experiments
+        for change in reversed(self.best.changes):
+            others = tuple(other for other in self.best.changes if other != change)
+            if not others:
+                continue
+            if not (experiments.trials_left or experiments.has_tried(others)):
+                self.unchecked.append(change)
+                continue
+            trial = experiments.without(others, change, self.best)
+            if self._judge.gain(trial, self.best) > -_CLEAR_LOSS:
+                trial = experiments.finish(trial, self.best)
+                if self._judge.gain(trial, self.best) > -_LEAST_GAIN / 2:
+                    self.best = trial
