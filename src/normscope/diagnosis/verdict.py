@@ -109,19 +109,23 @@ def diagnose(
     *,
     has_ended: bool | None = None,
     fault: Finding | None = None,
+    until: int | None = None,
 ) -> list[Finding]:
     """The primary finding comes first, and is the non-finite value if there is one.
 
     Until a run has ended, it is not blamed for what it has yet to learn. One that was killed,
     interrupted or stopped on its way has not ended. `fault` stands in for the one that the run has
-    kept.
+    kept. With `until`, the run is taken as it stood when it had stopped at that step.
     """
     with np.errstate(all="ignore"):  # Zero over zero compares as false, which is right.
         whole = read_evidence(run, curves, has_ended)
         if whole.state.get("model_unseen"):
             return []  # Its weights stand still, but nothing is wrong with it.
+        if until is None:
+            fault = fault or fault_finding(run) or next(iter(non_finite.logged_fault(whole)), None)
+        else:
+            whole = replace(whole.between(0, until), examples=whole.examples.until(until))
         *earlier, last = _phases(whole)
-        fault = fault or fault_finding(run) or next(iter(non_finite.logged_fault(whole)), None)
         findings = _findings_of(last, fault)
         for phase in reversed(earlier):
             findings += _from_earlier_phase(phase, findings)

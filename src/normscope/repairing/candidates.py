@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from normscope.diagnosis import remedies
+from normscope.diagnosis import heads, keras_layers, remedies
 from normscope.diagnosis.curves import Curve
 from normscope.diagnosis.evidence import Evidence
 from normscope.diagnosis.task_kinds import form_of, has_plain_features
@@ -13,6 +13,7 @@ from normscope.repairing.changes import Change
 from normscope.repairing.range_test import rate_overrides
 from normscope.runs import tags
 from normscope.runs.findings import Cause, Finding, Remedy
+from normscope.runs.task import Term
 
 RATE = "optimizer.learning_rate"
 _ADAMS = ("Adam", "AdamW", "Nadam", "Muon")
@@ -47,11 +48,12 @@ def has_more_to_learn(evidence: Evidence) -> bool:
 def of_the_setup(evidence: Evidence) -> Iterator[Change]:
     """What is unusual, although no rule has blamed it."""
     if _has_odd_inputs(evidence):
-        scale = remedies.change(evidence, "Standardise the inputs.", {"data.scale_inputs": True})
-        yield from _as_change(scale, "input_scale")
-    if _has_odd_targets(evidence):
-        scale = remedies.change(evidence, "Standardise the targets.", {"data.scale_targets": True})
-        yield from _as_change(scale, "target_scale")
+        yield from _as_change(
+            remedies.scale_inputs(evidence, "Standardise the inputs."), "input_scale"
+        )
+    for name, term in evidence.task.terms.items():
+        if _has_odd_targets(term):
+            yield from _as_change(heads.scale_targets(evidence, name), "target_scale")
     rates = evidence.curves[tags.LEARNING_RATE]
     if rates.mean_between(0.3, 1) < 0.1 * rates.values.max(initial=0):
         yield Change("Keep the rate constant.", ("schedule=constant",), "learning_rate_low")
@@ -67,6 +69,22 @@ def adam(evidence: Evidence, length: int) -> Iterator[Change]:
         rate = float(f"{np.clip(3 / length, 0.001, 0.03):.1g}")
         overrides = ("optimizer=adam", *rate_overrides(evidence.settings, rate))
         yield Change("Take Adam.", overrides, "learning_rate_low")
+
+
+def of_the_model(evidence: Evidence) -> Iterator[Change]:
+    """The usual choices, for a Keras model that has others."""
+    for head in heads.usual_heads(evidence):
+        yield from _as_change(head, "loss_function")
+    relus = keras_layers.hidden_relus(evidence, "sigmoid", "softmax", "hard_sigmoid")
+    sentence = "Use a ReLU in hidden layers."
+    yield from _as_change(remedies.change(evidence, sentence, relus), "hidden_activation")
+    heavy = [path for path, layer in evidence.task.layers.items() if (layer.rate or 0) > 0.5]
+    rates = keras_layers.dropout_rates(evidence, heavy, 0.2)
+    yield from _as_change(remedies.change(evidence, "Drop less.", rates), "regularization")
+    if evidence.curves[tags.WEIGHT_DECAY_LOSS].last > 0.2 * evidence.outcome.last_loss:
+        key = "optimizer.weight_decay_loss"
+        lower = remedies.lower_penalty(evidence, "the penalty", key, of_outputs=False)
+        yield from _as_change(lower[0], "regularization")
 
 
 def longer(evidence: Evidence, errors: Curve) -> Iterator[Change]:
@@ -89,8 +107,7 @@ def _has_odd_inputs(evidence: Evidence) -> bool:
     return has_plain_features(evidence.task) and any(abs(v.mean) > 2 * v.std for v in given)
 
 
-def _has_odd_targets(evidence: Evidence) -> bool:
-    amounts = [
-        t.targets for t in evidence.task.terms.values() if form_of(t) in ("amounts", "dense")
-    ]
-    return any(not 0.1 < each.std < 4 or abs(each.mean) > 3 * each.std for each in amounts)
+def _has_odd_targets(term: Term) -> bool:
+    targets = term.targets
+    is_odd = not 0.1 < targets.std < 4 or abs(targets.mean) > 3 * targets.std
+    return is_odd and form_of(term) in ("amounts", "dense")

@@ -86,11 +86,12 @@ class Search:
 
     def _general_list(self, evidence: Evidence) -> Iterator[Change]:
         yield from candidates.of_the_setup(evidence)
+        yield from candidates.of_the_model(evidence)
         yield from candidates.adam(evidence, self._experiments.length)
         rate = evidence.settings[candidates.RATE]
-        if self._can_afford_a_guess() and (found := self._searched_rate()):
-            if not 0.4 < rate / found < 2.5:
-                yield candidates.with_rate(evidence, found, "Take the range test's rate,")
+        found = self._searched_rate() if self._can_afford_a_guess() else None
+        if found and not 0.4 < rate / found < 2.5:
+            yield candidates.with_rate(evidence, found, "Take the range test's rate,")
         if rate:
             yield candidates.with_rate(evidence, 3 * rate)
             yield candidates.with_rate(evidence, rate / 3)

@@ -79,6 +79,12 @@ class KeptExamples(BaseModel):
         ]
         return near[-1] if near else None
 
+    def until(self, step: int) -> "KeptExamples":
+        """Without the ranking, which belongs to the run's last weights."""
+        blames = [blame for blame in self.blames if blame.step <= step]
+        suspects = {at: indices for at, indices in self.suspects.items() if at <= step}
+        return KeptExamples(blames=blames, suspects=suspects)
+
 
 def ranking_path(run: RunDirectory) -> Path:
     return run.path / RANKING_FILE
@@ -124,10 +130,7 @@ def forget_examples_after(run: RunDirectory, step: int) -> None:
     """For a run that goes on from `step`, and so will end with other weights."""
     ranking_path(run).unlink(missing_ok=True)
     if _path(run).exists():
-        kept = stored_examples(run)
-        blames = [blame for blame in kept.blames if blame.step <= step]
-        suspects = {at: indices for at, indices in kept.suspects.items() if at <= step}
-        write_json(_path(run), KeptExamples(blames=blames, suspects=suspects).model_dump())
+        write_json(_path(run), stored_examples(run).until(step).model_dump())
 
 
 def _path(run: RunDirectory) -> Path:

@@ -180,6 +180,10 @@ class Job:
             logger.examples_at = self.batches.examples_after
             logger.is_data_public = data.is_generated or data.is_public
             logger.begin(self.progress, data.fingerprint, description, graph)
+            has_validation = "validation" in data.splits
+            logger.write_state(
+                self.progress, planned_steps=self.total_steps, has_validation=has_validation
+            )
             self._task = FirstBatches(self.step, self.batches)
             held_out, is_later = data.splits.get("validation"), data.is_split_in_time
             logger.write_task(lambda: self._task.describe(held_out, is_later=is_later))
