@@ -39,7 +39,10 @@ def first_overrides(run):
             [f"{layer}.activation=relu" for layer in ("stem", "middle", "late")],
         ),
         ({"layers": {"late": L2}, "curves": SHRUNK}, ["late.kernel_regularizer=0.005"]),
-        ({"curves": {"kernel_spread/late": 0}}, ["late.kernel_initializer=glorot_uniform"]),
+        (
+            {"curves": {"kernel_spread/late": 0, "weights/*/bias": 0.01}},
+            ["late.kernel_initializer=glorot_uniform"],
+        ),
     ],
 )
 def test_a_remedy_reaches_the_layers_that_are_meant_and_no_others(tmp_path, mistake, expected):
@@ -68,7 +71,9 @@ def test_all_bad_examples_are_left_out_but_the_message_names_none(tmp_path):
     ranked = zip(names, (800, 800, 0.1), strict=True)
     kept["ranking"]["examples"] = [{"name": name, "loss": loss} for name, loss in ranked]
     blamed = [{"name": "line 7 of a.csv (id smith)", "loss": 50}]
-    kept["blames"] = [dict(step=9, weights_step=0, batch_size=32, count=1, examples=blamed)]
+    kept["blames"] = [
+        {"step": 9, "weights_step": 0, "batch_size": 32, "count": 1, "examples": blamed}
+    ]
     (run.path / "examples.json").write_text(json.dumps(kept))
     left_out = config_of(*first_overrides(run))["trainer"]["leave_out"]
     assert left_out == ["row 1", "row 12", "smith, john.png", "line 7"]
@@ -80,7 +85,7 @@ def model_with_a_mistake_in_each_head():
     from keras.layers import Activation, Dense, ReLU, Softmax
 
     def mean_squared_error(targets, outputs):
-        return -keras.losses.mean_squared_error(targets, outputs)
+        return keras.ops.mean((targets[:, 0] - outputs) ** 2, axis=-1)
 
     heads = {
         "one_unit": ([Dense(1), Activation("softmax")], "categorical_crossentropy"),
@@ -90,7 +95,7 @@ def model_with_a_mistake_in_each_head():
         "tanh": ([Dense(1, "tanh")], "binary_crossentropy"),
         "labels": ([Dense(4, "softmax")], "categorical_crossentropy"),
         "relu": ([Dense(1), ReLU()], "mse"),
-        "sign": ([Dense(1)], mean_squared_error),
+        "broadcast": ([Dense(1)], mean_squared_error),
     }
     inputs = keras.Input([4])
     hidden = Dense(32, "relu", kernel_initializer="zeros")(inputs)
@@ -100,11 +105,12 @@ def model_with_a_mistake_in_each_head():
     return model
 
 
+@pytest.mark.filterwarnings("ignore:You are using a softmax", "ignore:In loss categorical")
 def test_one_run_with_the_remedies_mends_every_head(tmp_path):
     x = np.random.default_rng(0).normal(size=(256, 4)).astype("float32")
     two, three, amount = (x[:, :1] > 0).astype("float32"), x[:, :3].argmax(1), x[:, :1] - x[:, 1:2]
-    y = dict(one_unit=two, too_few_units=three, twice=three, axis=three, tanh=two)
-    y |= dict(labels=(x > 0).astype("float32"), relu=amount, sign=amount)
+    y = {"one_unit": two, "too_few_units": three, "twice": three, "axis": three, "tanh": two}
+    y |= {"labels": (x > 0).astype("float32"), "relu": amount, "broadcast": amount}
     make = model_with_a_mistake_in_each_head
     under_train(make, tmp_path / "broken", ["trainer.eval_every=24"], x, y, epochs=3)
     findings = [found for found in diagnose(RunDirectory(tmp_path / "broken")) if found.remedies]

@@ -67,11 +67,10 @@ def take_logits(evidence: Evidence, name: str) -> list[Remedy]:
 
 
 def scale_targets(evidence: Evidence, name: str) -> Remedy:
-    """Standardised targets are out of the reach of any activation."""
-    values, key = {}, "data.scale_targets"
-    linear = ending_in(evidence, name, "linear") if last_function(evidence.task.terms[name]) else {}
-    if linear is not None and not evidence.settings.get(key, True):
-        values = linear | {key: True}
+    """A last activation goes too, since it would keep the outputs from the targets' mean."""
+    values: dict[str, Any] = {}
+    if not evidence.settings.get("data.scale_targets", True):
+        values = (ending_in(evidence, name, "linear") or {}) | {"data.scale_targets": True}
     sentence = "Standardise the targets for training, and scale the predictions back."
     return change(evidence, sentence, values)
 
