@@ -86,7 +86,7 @@ def test_raw_arrays_with_gaps_are_learnt_and_every_later_use_takes_them_raw(
     saved = tf.saved_model.load(folder)
     served = saved.serve(input=tf.constant(x[:4], tf.float32))
     for found in (
-        [each["prediction"] for each in model.predict(x[:4])],
+        [each.values["prediction"] for each in model.predict(x[:4])],
         served["prediction"],
         keras.models.load_model(folder / "model.keras").predict(x[:4], verbose=0),
     ):
