@@ -131,6 +131,16 @@ def test_a_cross_entropy_gets_each_class_by_its_place_in_the_output(arguments, y
     assert found == pytest.approx(each.mean(), rel=1e-4)
 
 
+def test_a_binary_loss_that_is_named_compares_the_one_unit_alone(own_code):
+    settings = settings_for(own_code(ONE_LAYER), SIGNS > 0)
+    job = harness.job(*settings, *model(units=1, loss="mse"), "loss.name=binary_crossentropy")
+    batch = job.data.splits["test"].load(np.arange(len(job.data.splits["test"])), None)
+    logits = np.ravel(job.network.model(batch["input"]))
+    each = np.logaddexp(0, logits) - (batch["input"][:, 0] > 0) * logits
+    found = job.evaluator("test", eagerly=True).summary.scalars["test/losses/total"]
+    assert found == pytest.approx(each.mean(), rel=1e-4)
+
+
 @pytest.mark.parametrize(
     ("arguments", "y", "kind"),
     [({"units": 1, "loss": "hinge"}, SIGNS, "label"), ({"loss": "poisson"}, RINGS, "vector")],

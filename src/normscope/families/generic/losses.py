@@ -55,7 +55,14 @@ class KerasLoss(Loss):
             self._require_no_parts(kept)
         else:
             self._parts = {
-                name: OutputLoss(name, self._targets[name], own, compiled, uses_masks=uses_masks)
+                name: OutputLoss(
+                    name,
+                    self._targets[name],
+                    own,
+                    compiled,
+                    uses_masks=uses_masks,
+                    has_one_unit=self._has_one_unit(name),
+                )
                 for name, own in self._settings.items()
                 if name in self._targets and (name in kept or own.name or not compiled.losses)
             }
@@ -98,6 +105,10 @@ class KerasLoss(Loss):
             elif self._made_by:
                 used[name]["name"] = self._made_by
         return used.get("") or {"outputs": used}
+
+    def _has_one_unit(self, name: str) -> bool:
+        end = self._model.first_pass.ends.get(name) if self._model else None
+        return end is not None and list(end.tensor.shape[1:])[-1:] in ([], [1])
 
     def _terms(
         self, names: Sequence[str], batch: Tensors, outputs: Tensors, training: bool

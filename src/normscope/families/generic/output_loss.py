@@ -36,6 +36,7 @@ class OutputLoss:
         compiled: Compiled,
         *,
         uses_masks: bool,
+        has_one_unit: bool,
     ) -> None:
         self.output, self._target, self._kind = output, target, target["kind"]
         self._uses_masks = uses_masks
@@ -63,6 +64,8 @@ class OutputLoss:
         )
         self._takes_numbers = self.name.startswith(("sparse_", "circle"))
         self._takes_numbers |= not is_from_keras(self.loss)
+        is_by_unit = self.name.startswith("binary_") or self.name in ("hinge", "squared_hinge")
+        self._takes_one_logit = has_one_unit and is_by_unit and self._kind == "label"
 
     def __call__(self, batch: Tensors, outputs: Tensors, weights: Tensor | None) -> LossTerm:
         """Without the loss's own weight."""
@@ -121,6 +124,8 @@ class OutputLoss:
             batch[entry(self._kind, self.output)],
             outputs[entry("prediction", self.output)],
         )
+        if self._takes_one_logit:  # `prediction` has a 0 before it, for the first class.
+            return truth[..., None], found[..., 1:]
         if self._kind == "label" and not self._takes_numbers:
             shares = batch.get(entry("y", self.output))
             has_shares = shares is not None and shares.shape[1:] == found.shape[1:]
