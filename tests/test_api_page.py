@@ -20,6 +20,7 @@ SUBJECTS = {
     "normscope.serving.predictor.Predictor": "normscope.serving.predictor.Predictor",
     "watch": "normscope.watching.watcher.Watcher",
     "train": "normscope.train",
+    "repair": "normscope.notebook.repairing.RepairedModel",
     "read": "normscope.review.results.Results",
 }
 
@@ -57,7 +58,8 @@ def member(kind, name):
     if hasattr(kind, name):
         return getattr(kind, name)
     assigned = re.findall(r"\bself\.(\w+)(?=[:,]| =)", inspect.getsource(kind))
-    assert name in [*inspect.get_annotations(kind), *assigned], f"{kind.__name__} has no {name}"
+    known = [*inspect.get_annotations(kind), *getattr(kind, "model_fields", ()), *assigned]
+    assert name in known, f"{kind.__name__} has no {name}"
     return None
 
 

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from normscope.measuring.variables import collect_gradients as collect_gradients
     from normscope.measuring.variables import collect_updates as collect_updates
     from normscope.measuring.variables import collect_weights as collect_weights
+    from normscope.notebook.repairing import repair as repair
     from normscope.notebook.training import train as train
     from normscope.review.results import read as read
     from normscope.watching.watcher import watch as watch
@@ -45,6 +46,7 @@ _EXPORTS = {
     "measuring.context": ["context"],
     "measuring.recorder": ["collect", "record", "scope"],
     "measuring.variables": ["collect_gradients", "collect_updates", "collect_weights"],
+    "notebook.repairing": ["repair"],
     "notebook.training": ["train"],
     "review.results": ["read"],
     "watching.watcher": ["watch"],

@@ -1,1 +1,1 @@
-"""`normscope.train`: training from a notebook or a script, in a process of its own."""
+"""`normscope.train` and `normscope.repair`: from a notebook or a script, in other processes."""

@@ -47,8 +47,26 @@ class _PicklerWithSources(CopyingPickler):
         return marshal.loads, (marshal.dumps(_in_file(value, name), 2),)
 
 
-def stored_function(key: str, function: Any) -> tuple[str, Path]:
-    """Returns the function's new dotted name, and the folder of its module."""
+class _PicklerOfMeaning(CopyingPickler):
+    """Its bytes stay the same when a function moves, or other lines of its file change."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if not isinstance(value, CodeType):
+            return super().reducer_override(value)
+        # The order within a set differs from process to process.
+        constants = [sorted(map(repr, c)) if type(c) is frozenset else c for c in value.co_consts]
+        return tuple, ((value.co_code, repr(value.co_names), constants),)
+
+
+def digest_of_function(function: Any) -> str:
+    """Of its code and of all that it uses. Raises what pickling raises."""
+    pickled = io.BytesIO()
+    _PicklerOfMeaning(pickled).dump(function)
+    return _digest(pickled.getvalue())
+
+
+def stored_function(key: str, function: Any, module: Path | None = None) -> tuple[str, Path]:
+    """Returns the function's new dotted name, and the folder of its `module`."""
     pickled = io.BytesIO()
     pickler = _PicklerWithSources(pickled)
     try:
@@ -62,7 +80,7 @@ def stored_function(key: str, function: Any) -> tuple[str, Path]:
         ) from None
     name = getattr(function, "__name__", "")
     name = name if name.isidentifier() else "make"  # A lambda or a partial has none.
-    module = FOLDER.absolute() / f"cell_{_digest(pickled.getvalue())}.py"
+    module = module or FOLDER.absolute() / f"cell_{_digest(pickled.getvalue())}.py"
     setting = {
         "python": _PYTHON,
         "folders": _own_folders(),

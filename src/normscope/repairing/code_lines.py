@@ -41,11 +41,11 @@ def code_lines(changes: Sequence[str], first: RunDirectory, repaired: RunDirecto
     config, keys = repaired.config(), [key_of(change) for change in changes]
     if not _is_the_users(config["model"]):
         return []
-    task = stored_task(repaired)
+    task, assets = stored_task(repaired), (repaired.data() or {}).get("assets", {})
     lines = [
-        *_data_lines(keys, config),
+        *_data_lines(keys, config, assets),
         *_layer_lines(keys, config, task),
-        *_compile_lines(keys, config, task, repaired),
+        *_compile_lines(keys, config, task, assets.get("target", {})),
         *_fit_lines(keys, config, first),
     ]
     for key, change in zip(keys, changes, strict=True):
@@ -63,7 +63,9 @@ def _touch(keys: Sequence[str], *sections: str) -> bool:
     return any(is_under(key, sections) for key in keys)
 
 
-def _data_lines(keys: Sequence[str], config: Mapping[str, Any]) -> Iterator[str]:
+def _data_lines(
+    keys: Sequence[str], config: Mapping[str, Any], assets: Mapping[str, Any]
+) -> Iterator[str]:
     data = config["data"]
     if "trainer.leave_out" in keys:
         names = [str(name) for name in config["trainer"]["leave_out"]]
@@ -78,9 +80,16 @@ def _data_lines(keys: Sequence[str], config: Mapping[str, Any]) -> Iterator[str]
         yield "x, y = x[has_target], y[has_target]"
         yield "x = np.where(np.isfinite(x), x, np.ma.masked_invalid(x).mean(axis=0))"
     if "data.scale_inputs" in keys and data["scale_inputs"]:
-        yield "scale = keras.layers.Normalization(); scale.adapt(x)  # Make it the first layer."
+        deviations = assets.get("inputs", {}).get("", {}).get("std", ())
+        axis = "axis=None" * (len(set(deviations)) == 1)  # Pixels share one scale.
+        yield f"scale = keras.layers.Normalization({axis})  # Make it the model's first layer."
+        yield "scale.adapt(x)"
     if "data.scale_targets" in keys and data["scale_targets"]:
-        yield "mean, std = y.mean(axis=0), y.std(axis=0); y = (y - mean) / std"
+        if any(assets.get("target", {}).get("mean") or [1]):
+            yield "mean, std = y.mean(axis=0), y.std(axis=0)"
+        else:  # The output cannot be negative.
+            yield "mean, std = 0, np.sqrt(np.square(y).mean(axis=0))"
+        yield "y = (y - mean) / std"
         yield "predictions = model.predict(x) * std + mean  # After training."
 
 
@@ -123,7 +132,7 @@ def _layer_argument(name: str, value: Any) -> Any:
 
 
 def _compile_lines(
-    keys: Sequence[str], config: Mapping[str, Any], task: TaskDescription, run: RunDirectory
+    keys: Sequence[str], config: Mapping[str, Any], task: TaskDescription, target: Mapping[str, Any]
 ) -> Iterator[str]:
     arguments: dict[str, Any] = {}
     of_keras = [key for key in keys if not is_under(key, (*_PENALTIES, *_BEYOND_KERAS))]
@@ -135,8 +144,7 @@ def _compile_lines(
         yield f"{_with_the_rest('keras.layers.Dense', penalty)}  # Every layer with a kernel"
     if _touch(of_keras, *_OF_THE_OPTIMIZER):
         arguments["optimizer"] = optimizer_call(config)
-    loss, target = config["loss"], (run.data() or {}).get("assets", {}).get("target", {})
-    losses, weights = {}, {}
+    loss, losses, weights = config["loss"], {}, {}
     for output, own in (loss.get("outputs") or {"": loss}).items():
         start = f"loss.outputs.{output}" if output else "loss"
         if _touch(keys, *(f"{s}.{k}" for s in (start, "loss") for k in ("name", "arguments"))):
