@@ -14,7 +14,6 @@ from normscope.families.generic.model import KerasModel
 from normscope.inference.stored import config_for_use
 from normscope.internals.keras import changed_copy, compile_arguments, loss_arguments, rate_source
 from normscope.repairing.keras_calls import (
-    SQUASHING,
     Call,
     has_own_schedule,
     loss_call,
@@ -26,6 +25,7 @@ from normscope.runtime.network import Network
 from normscope.runtime.restoring import restored_network, stored_data
 from normscope.training.compiled_parts import optimizer_arguments, optimizer_of
 
+_SQUASHING = ("softmax", "sigmoid")
 _NEVER = -1e9  # A logit.
 
 
@@ -85,8 +85,8 @@ def _losses(
         if kept is not None and (targets[name]["keeps_given"] or not is_from_keras(kept)):
             losses[name] = kept
         elif own.name:
-            units, function = _end_of(built, name)
-            losses[name] = loss_call(own.name, own.arguments, targets[name], units, function).made()
+            units = _end_of(built, name)[0]
+            losses[name] = loss_call(own.name, own.arguments, targets[name], units).made()
     return losses
 
 
@@ -106,14 +106,14 @@ def _answering_like_y(
     """With probabilities unless the user asked for logits, and a column for each label."""
     (units, function), added = _end_of(built, ""), []
     had_logits = loss_arguments(built.compiled.losses.get("") or loss).get("from_logits")
-    if loss_arguments(loss).get("from_logits") and not had_logits and function not in SQUASHING:
+    if loss_arguments(loss).get("from_logits") and not had_logits and function not in _SQUASHING:
         function = "sigmoid" if name_of(loss).startswith("binary") else "softmax"
         added.append(keras.layers.Activation(function, name="probabilities", dtype="float32"))
         loss = changed_copy(loss, {"from_logits": False})
         notes.append(f"The model ends in a {function} besides, so that it gives probabilities.")
     labels = [int(label) for label in target["classes"]] if target["is_renumbered"] else []
     if labels and min(labels) >= 0 and name_of(loss).startswith("sparse"):
-        added.append(_column_for_each(labels, units, 0 if function in SQUASHING else _NEVER))
+        added.append(_column_for_each(labels, units, 0 if function in _SQUASHING else _NEVER))
         notes.append("The model has a column for each label as it was given.")
     return _followed_by(model, added) if added else model, loss
 

@@ -45,7 +45,7 @@ def code_lines(changes: Sequence[str], first: RunDirectory, repaired: RunDirecto
     lines = [
         *_data_lines(keys, config, assets),
         *_layer_lines(keys, config, task),
-        *_compile_lines(keys, config, task, assets.get("target", {})),
+        *_compile_lines(keys, config, assets.get("target", {})),
         *_fit_lines(keys, config, first),
     ]
     for key, change in zip(keys, changes, strict=True):
@@ -85,6 +85,9 @@ def _data_lines(
         yield f"scale = keras.layers.Normalization({axis})  # Make it the model's first layer."
         yield "scale.adapt(x)"
     if "data.scale_targets" in keys and data["scale_targets"]:
+        outputs = assets.get("target", {}).get("outputs", {})
+        if scaled := [name for name, target in outputs.items() if target["mean"]]:
+            yield f"# For the targets of {', '.join(scaled)}:"
         if any(assets.get("target", {}).get("mean") or [1]):
             yield "mean, std = y.mean(axis=0), y.std(axis=0)"
         else:  # The output cannot be negative.
@@ -132,7 +135,7 @@ def _layer_argument(name: str, value: Any) -> Any:
 
 
 def _compile_lines(
-    keys: Sequence[str], config: Mapping[str, Any], task: TaskDescription, target: Mapping[str, Any]
+    keys: Sequence[str], config: Mapping[str, Any], target: Mapping[str, Any]
 ) -> Iterator[str]:
     arguments: dict[str, Any] = {}
     of_keras = [key for key in keys if not is_under(key, (*_PENALTIES, *_BEYOND_KERAS))]
@@ -148,14 +151,10 @@ def _compile_lines(
     for output, own in (loss.get("outputs") or {"": loss}).items():
         start = f"loss.outputs.{output}" if output else "loss"
         if _touch(keys, *(f"{s}.{k}" for s in (start, "loss") for k in ("name", "arguments"))):
-            term = task.terms.get(output) or next(iter(task.terms.values()), None)
-            losses[output] = loss_call(
-                own["name"] or "",
-                own["arguments"],
-                target.get("outputs", {"": target}).get(output, {}),
-                term.output_shape[-1] if term and len(term.output_shape) > 1 else 1,
-                "".join(term.functions[-1:]) if term else "",
-            )
+            name, of_output = own["name"] or "", target.get("outputs", {"": target}).get(output, {})
+            classes = (of_output.get("shape") or [1])[-1]
+            units = 1 if classes == 2 and "binary" in name.lower() else classes  # Most likely.
+            losses[output] = loss_call(name, own["arguments"], of_output, units)
         weights[output] = own["weight"]
     if losses:
         arguments["loss"] = losses.get("", losses)

@@ -9,8 +9,6 @@ from typing import Any
 from normscope.config.compiled import KERAS_SCHEDULE
 from normscope.config.schema import OptimizerConfig
 
-SQUASHING = ("softmax", "sigmoid")
-
 _SCHEDULES = "keras.optimizers.schedules"
 _RATES_OF_SCHEDULES = ("initial_learning_rate", "end_learning_rate", "warmup_target", "values")
 _DONE_BY_THE_LOOP = {  # Our keys, and Keras' words for them.
@@ -73,6 +71,8 @@ def optimizer_call(config: Mapping[str, Any]) -> Call:
     arguments = {"learning_rate": _rate(config)}
     arguments |= {name: value for name, value in settings.items() if name not in others}
     arguments |= {theirs: settings[ours] for ours, theirs in _DONE_BY_THE_LOOP.items()}
+    if settings["_target_"].endswith(".RMSprop") and settings.get("rho") == 0.9:
+        del arguments["rho"]  # Adadelta has another default.
     if settings["update_every"] > 1:
         arguments["gradient_accumulation_steps"] = settings["update_every"]
     if settings["ema_decay"]:
@@ -86,12 +86,9 @@ def has_own_schedule(config: Mapping[str, Any]) -> bool:
 
 
 def loss_call(
-    name: str, arguments: Mapping[str, Any], target: Mapping[str, Any], units: int, function: str
+    name: str, arguments: Mapping[str, Any], target: Mapping[str, Any], units: int
 ) -> Call:
-    """For the targets in the form that they were given in, which the loop converts as needed.
-
-    The output has so many `units`, and went through the activation `function` last.
-    """
+    """For an output of so many `units`, and targets as they were given. The loop converts those."""
     kind = _LOSS_CLASSES.get(name) or "".join(w[0].upper() + w[1:] for w in name.split("_") if w)
     is_one_of_many = kind.endswith("CategoricalCrossentropy")
     if target.get("task") == "classification" and (is_one_of_many or kind == "BinaryCrossentropy"):
@@ -102,7 +99,7 @@ def loss_call(
         elif units > 1 and is_one_of_many:
             kind = f"{'' if target['is_one_hot'] else 'Sparse'}CategoricalCrossentropy"
     if "Crossentropy" in kind:
-        arguments = {"from_logits": function not in SQUASHING, **arguments}
+        arguments = {"from_logits": not target.get("gives_probabilities"), **arguments}
     if kind.startswith("Sparse"):
         arguments = {key: value for key, value in arguments.items() if key != "label_smoothing"}
     return Call(f"keras.losses.{kind}", _unusual(arguments))
