@@ -151,21 +151,18 @@ def _of_an_output(model: KerasModel, output: str, values: Array) -> Iterator[Men
     is_plain = arguments.get("ignore_class") is None and arguments.get("axis", -1) == -1
     if kind not in ("sparse", "categorical") or not is_plain or end.tensor.shape.rank != 2:
         return
-    units, loss = end.tensor.shape[-1], f"loss.outputs.{output}" if output else "loss"
-    last, squashing = _last_layers(model, output)
+    units, (last, squashing) = end.tensor.shape[-1], _last_layers(model, output)
     if values.dtype.kind == "f":
         values = values[np.isfinite(values).reshape(len(values), -1).all(axis=1)]
     if values.ndim > 2 or last is None or not len(values):
         return
-    is_list_of_numbers = values.ndim == 1 and values.dtype.kind != "U"
-    is_whole = not is_list_of_numbers or are_whole(values)
-    if not is_whole or (is_list_of_numbers and units == 1 and plain_task(values) == "regression"):
-        settings: dict[str, Any] = {f"{loss}.name": "mean_squared_error"}
+    found, is_list_of_numbers = np.unique(values), values.ndim == 1 and values.dtype.kind != "U"
+    if is_list_of_numbers and not output and _are_amounts(values, units < len(found)):
+        settings: dict[str, Any] = {"data.task": "regression", "loss.name": "mean_squared_error"}
         settings |= {f"{last}.units": 1} if units > 1 else {}
         settings |= {f"{squashing}.activation": "linear"} if squashing and end.functions else {}
         yield settings, "The loss was one for classes, but the targets are amounts."
         return
-    found = np.unique(values)
     needed = classes = values.shape[1] if values.ndim == 2 else len(found)
     if is_list_of_numbers and 0 <= found[0] <= found[-1] < 2 * classes:
         needed = int(found[-1]) + 1
@@ -175,6 +172,10 @@ def _of_an_output(model: KerasModel, output: str, values: Array) -> Iterator[Men
         if squashing and units == 1 and not arguments.get("from_logits"):
             settings[f"{squashing}.activation"] = "softmax"
         yield settings, f"The targets have {classes} classes, but the output had room for {units}."
+
+
+def _are_amounts(numbers: Array, lack_units: bool) -> bool:
+    return not are_whole(numbers) or (lack_units and plain_task(numbers) == "regression")
 
 
 def _last_layers(model: KerasModel, output: str) -> tuple[str | None, str | None]:

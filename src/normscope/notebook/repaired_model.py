@@ -115,6 +115,10 @@ def _answering_like_y(
     if labels and min(labels) >= 0 and name_of(loss).startswith("sparse"):
         added.append(_column_for_each(labels, units, 0 if function in _SQUASHING else _NEVER))
         notes.append("The model has a column for each label as it was given.")
+    elif target["classes"] and not target["keeps_given"]:
+        notes.append(
+            "The model's outputs, its evaluate and its fit go by the classes' new numbers."
+        )
     return _followed_by(model, added) if added else model, loss
 
 
