@@ -54,7 +54,13 @@ def repaired_model(
         is_by_name = isinstance(arguments["loss"], Mapping)
         arguments["loss"] = losses if is_by_name else built.as_outputs(losses)
         arguments["loss_weights"] = weights if is_by_name else built.as_outputs(weights)
-    model.compile(**arguments | {"optimizer": _optimizer(network, targets, notes)})
+    arguments["optimizer"] = _optimizer(network, targets, notes)
+    if model is not built.user_model:  # A file would hold the unrepaired settings too.
+        built.user_model.compiled, built.user_model.optimizer = False, None
+    if not model.built:
+        model(built.first_pass.inputs)
+    model.compile(**arguments)
+    model.optimizer.build(model.trainable_variables)  # Or Keras warns on loading the saved model.
     return model
 
 
