@@ -73,6 +73,11 @@ def unpack(part: str, folder: Path) -> Results:
     return results
 
 
+def stored_results(part: str) -> Results:
+    with TemporaryDirectory() as scratch:
+        return unpack(part, Path(scratch))
+
+
 def _copy_thinned(source: Path, target: Path) -> None:
     """Every row and tag stays, so that a new rule can be scored too. Only digits go."""
     target.mkdir()

@@ -29,9 +29,14 @@ class RefusedError(Exception):
 
 def under_watch(model: Any, watcher: Any, x: Any, y: Any, **arguments: Any) -> None:
     arguments["callbacks"] = [*arguments.get("callbacks", ()), watcher]
+    model.fit(**for_fit(x, y, **arguments))
+
+
+def for_fit(x: Any, y: Any, **arguments: Any) -> dict[str, Any]:
+    """The keyword arguments of a quiet `fit`."""
     if "validation_data" in arguments:
         arguments["validation_data"] = _for_keras(arguments["validation_data"])
-    model.fit(_for_keras(x), y, verbose=0, **arguments)
+    return {"x": _for_keras(x), "y": y, "verbose": 0, **arguments}
 
 
 def under_train(

@@ -156,15 +156,18 @@ class Program:
         path.write_text(json.dumps(result))
         return result
 
-    def _run_once(self, folder: Path, *, buggy: bool) -> float:
+    def error(self, trial: Trial) -> float:
         import keras
 
-        directory = self.directory(folder, buggy=buggy)
-        shutil.rmtree(directory, ignore_errors=True)
         keras.backend.clear_session()
         keras.utils.set_random_seed(self.seed)
+        return float(self.function(trial))
+
+    def _run_once(self, folder: Path, *, buggy: bool) -> float:
+        directory = self.directory(folder, buggy=buggy)
+        shutil.rmtree(directory, ignore_errors=True)
         with Path(f"{directory}.log").open("w") as log, redirect_stdout(log):
-            return float(self.function(Trial(buggy, self.way, self.seed, directory)))
+            return self.error(Trial(buggy, self.way, self.seed, directory))
 
 
 _PROGRAMS: list[Program] = []
