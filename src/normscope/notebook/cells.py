@@ -11,7 +11,7 @@ import marshal
 import pickle
 import sys
 from pathlib import Path
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import IO, Any
 
 from normscope.errors import UserError
@@ -49,6 +49,11 @@ class _PicklerWithSources(CopyingPickler):
 
 class _PicklerOfMeaning(CopyingPickler):
     """Its bytes stay the same when a function moves, or other lines of its file change."""
+
+    def persistent_id(self, value: Any) -> str | None:
+        """cloudpickle lists the submodules that a function may use, if they are imported by now."""
+        is_of_modules = type(value) is list and all(isinstance(v, ModuleType) for v in value)
+        return "modules" if is_of_modules else None
 
     def reducer_override(self, value: Any) -> Any:
         if not isinstance(value, CodeType):

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 
 from normscope.config.compiled import MODELS_OPTIMIZER
-from normscope.families.generic.compiled import is_from_keras, name_of
+from normscope.families.generic.compiled import is_from_keras, name_of, overrides
 from normscope.families.generic.entries import by_output
 from normscope.families.generic.loss_settings import OutputSettings
 from normscope.families.generic.model import KerasModel
@@ -57,6 +57,8 @@ def repaired_model(
     arguments["optimizer"] = _optimizer(network, targets, notes)
     if model is not built.user_model:  # A file would hold the unrepaired settings too.
         built.user_model.compiled, built.user_model.optimizer = False, None
+        if overrides(built.user_model, "compute_loss"):
+            notes.append("The model wraps yours, so its evaluate and fit lack your compute_loss.")
     if not model.built:
         model(built.first_pass.inputs)
     model.compile(**arguments)
