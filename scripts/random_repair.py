@@ -28,6 +28,12 @@ _BUDGET = 5  # Times the run's steps.
 _SHORT = 0.25  # Of a trial's length.
 _MOST_DRAWS = 50
 _OFTEN = {"rate": 3}  # Times as often as any other kind of change.
+_FOR_CLASSES = (
+    "binary_crossentropy",
+    "categorical_crossentropy",
+    "sparse_categorical_crossentropy",
+)
+_FOR_AMOUNTS = ("mean_absolute_error", "mean_squared_error", "huber")
 
 Settings = dict[str, Any]  # By dotted key.
 
@@ -129,8 +135,7 @@ def _kinds_of_change(
         return {"schedule": "constant"}
 
     def loss() -> Settings:
-        entropies = ("binary", "categorical", "sparse_categorical")
-        names = [f"{e}_crossentropy" for e in entropies] if has_classes else ["mae", "mse", "huber"]
+        names = _FOR_CLASSES if has_classes else _FOR_AMOUNTS
         return {"loss.name": one_of(*names, but=config["loss"].get("name"))}
 
     kinds: dict[str, Callable[[], Settings]] = {
