@@ -16,9 +16,10 @@ from normscope.runs.findings import Cause, Finding, Remedy
 from normscope.runs.task import Term
 
 RATE = "optimizer.learning_rate"
+_AMOUNTS = ("amounts", "dense")
 _ADAMS = ("Adam", "AdamW", "Nadam", "Muon")
-_STILL_GAINING = 0.15  # Of the validation error, over the second half of the run.
-_ALL_LEARNT = 0.99  # Skill on validation data.
+# Of the validation error, by the share of the run after which it has still fallen so far.
+_STILL_GAINING = {0.5: 0.15, 0.75: 0.05}
 
 
 def from_findings(findings: Sequence[Finding], *, is_whole: bool) -> Iterator[Change]:
@@ -40,9 +41,13 @@ def with_rate(evidence: Evidence, rate: float, sentence: str = "Take the rate") 
     return Change(f"{sentence} {rate:.3g}.", overrides, cause)
 
 
-def has_more_to_learn(evidence: Evidence) -> bool:
+def left_to_learn(evidence: Evidence) -> float:
+    """From 1 at chance to 0 at perfection, on validation data. NaN if that is not known."""
     outcome = evidence.outcome
-    return outcome.has_blown_up or not np.fmin(outcome.validation_skill, 1) > _ALL_LEARNT
+    if outcome.has_blown_up:
+        return 1.0
+    score = outcome.validation_score
+    return float(np.clip(1 - (score.skill if score else outcome.validation_skill), 0, 1))
 
 
 def of_the_setup(evidence: Evidence) -> Iterator[Change]:
@@ -59,7 +64,8 @@ def of_the_setup(evidence: Evidence) -> Iterator[Change]:
         yield Change("Keep the rate constant.", ("schedule=constant",), "learning_rate_low")
     if evidence.settings.get("trainer.shuffle") is False:
         yield Change("Shuffle the examples.", ("trainer.shuffle=true",), "data_order")
-    if evidence.outcome.has_small_batches and evidence.settings["trainer.batch_size"] < 8:
+    ranking = evidence.examples.ranking
+    if evidence.settings["trainer.batch_size"] < 8 and ranking and ranking.size > 100:
         yield Change("Use batches of 32.", ("trainer.batch_size=32",), "learning_rate_high")
 
 
@@ -72,8 +78,13 @@ def adam(evidence: Evidence, length: int) -> Iterator[Change]:
 
 
 def of_the_model(evidence: Evidence) -> Iterator[Change]:
-    """The usual choices, for a Keras model that has others."""
-    for head in heads.usual_heads(evidence):
+    """The usual choices, for a Keras model that has others.
+
+    A loss says what the user wants, so it is only replaced if it fails, or is clearly a makeshift.
+    """
+    terms = evidence.task.terms.values()
+    is_makeshift = all(t.kind != "other" and form_of(t) not in _AMOUNTS for t in terms)
+    for head in heads.usual_heads(evidence) if is_makeshift or evidence.outcome.is_poor else ():
         yield from _as_change(head, "loss_function")
     relus = keras_layers.hidden_relus(evidence, "sigmoid", "softmax", "hard_sigmoid")
     sentence = "Use a ReLU in hidden layers."
@@ -89,10 +100,15 @@ def of_the_model(evidence: Evidence) -> Iterator[Change]:
 
 def longer(evidence: Evidence, errors: Curve) -> Iterator[Change]:
     """`errors` are on validation data."""
-    if len(errors.steps) > 1 and math.isfinite(errors.last):
-        halfway = errors.values[errors.steps <= max(errors.steps[-1] / 2, errors.steps[0])].min()
-        if errors.last < halfway - _STILL_GAINING * abs(halfway):
-            yield from _as_change(remedies.train_longer(evidence), "learning_rate_low")
+    if len(errors.steps) < 2 or not math.isfinite(errors.last):
+        return
+    for share, fall in _STILL_GAINING.items():
+        earlier = errors.values[
+            errors.steps <= max(share * errors.steps[-1], errors.steps[0])
+        ].min()
+        if errors.last > earlier - fall * abs(earlier):
+            return
+    yield from _as_change(remedies.train_longer(evidence), "learning_rate_low")
 
 
 def _as_change(remedy: Remedy, cause: Cause) -> Iterator[Change]:
@@ -110,4 +126,4 @@ def _has_odd_inputs(evidence: Evidence) -> bool:
 def _has_odd_targets(term: Term) -> bool:
     targets = term.targets
     is_odd = not 0.1 < targets.std < 4 or abs(targets.mean) > 3 * targets.std
-    return is_odd and form_of(term) in ("amounts", "dense")
+    return is_odd and form_of(term) in _AMOUNTS

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from normscope.config.fields import flatten
-from normscope.config.overrides import is_under, merged
-from normscope.diagnosis.curves import Curves
+from normscope.config.overrides import is_under, key_of, merged
 from normscope.loggers.console import Console
 from normscope.loggers.progress_bar import in_digits
 from normscope.repairing import range_test
@@ -24,6 +23,7 @@ _FOR_A_CHECKPOINT = (
     *("optimizer.learning_rate", "optimizer.groups", "optimizer.clip_global_norm"),
     *("optimizer.epsilon", "trainer.leave_out", "trainer.steps", "trainer.epochs"),
 )
+_SET_BY_A_RANGE_TEST = ("schedule", "trainer.steps", "trainer.epochs", "trainer.patience")
 _WORSE = 0.1  # Of the error.
 
 
@@ -48,6 +48,7 @@ class Experiments:
         self._short = first_stop(self.length, eval_every)
         self._records: dict[str, Trial] = {}  # By directory.
         self._attempts: dict[frozenset[str], Attempt] = {}  # By their changes.
+        self._shortcuts: dict[frozenset[str], Start] = {}
         self._rates: dict[frozenset[str], float | None] = {}
 
     @property
@@ -55,8 +56,8 @@ class Experiments:
         return self._budget - len(self._repair.trials)
 
     def cost(self, further_steps: int = 0) -> float:
-        """All steps so far, as a multiple of the run's."""
-        return (self._repair.steps + further_steps) / self.length
+        """All steps so far, as a multiple of the run's. A tiny run counts as a range test."""
+        return (self._repair.steps + further_steps) / max(self.length, range_test.STEPS)
 
     def has_tried(self, changes: Changes) -> bool:
         return frozenset(overrides_of(changes)) in self._attempts
@@ -74,6 +75,9 @@ class Experiments:
         start = self._start_for(changes, new, rival)
         purpose: Purpose = "remedy" if new.kind else "general"
         stop = stop if stop > start.step else TO_THE_END
+        if new.is_of_length and _can_go_on(rival):
+            # That gives the same weights as beginning again.
+            self._shortcuts[frozenset(overrides_of(changes))] = Start(rival.run.path, rival.step)
         return self._attempt(changes, start, stop, purpose, new.sentence, rival)
 
     def without(self, others: Changes, dropped: Change, rival: Attempt) -> Attempt:
@@ -102,8 +106,11 @@ class Experiments:
 
     def range_test(self, attempt: Attempt, *, spare: int) -> float | None:
         """The best rate for these settings. None also if it would leave under `spare` trials."""
-        setup = [c for c in attempt.changes if c.is_structural or "optimizer" in c.keys]
-        key = frozenset(text for text in overrides_of(setup) if ".learning_rate=" not in text)
+        key = frozenset(
+            text
+            for text in overrides_of(attempt.changes)
+            if not (is_under(key_of(text), _SET_BY_A_RANGE_TEST) or ".learning_rate=" in text)
+        )
         if key not in self._rates and self.trials_left > spare:
             self._rates[key] = self.whole_range_test(attempt.run, sorted(key)).best_rate
         return self._rates.get(key)
@@ -112,7 +119,7 @@ class Experiments:
         overrides = merged(changes, range_test.range_test_overrides(flatten(run.config())))
         self._announce("range_test", "Search for a rate.", changes)
         tested = self._launcher.run(Start(self._first.path), overrides, TO_THE_END)
-        found = RangeTest.of(Curves(tested.metrics_path))
+        found = RangeTest.of(tested)
         failure = tested.state().get("error")
         self._note(
             Trial(
@@ -157,7 +164,8 @@ class Experiments:
             self._console.say(f"  Training {shlex.join(overrides)} to the end.")
         else:
             self._announce(purpose, reason, overrides)
-        attempt = Attempt(changes, start, self._launcher.run(start, overrides, stop), stop)
+        taken = self._shortcuts.get(frozenset(overrides), start)
+        attempt = Attempt(changes, start, self._launcher.run(taken, overrides, stop), stop)
         self._attempts[frozenset(overrides)] = attempt
         judge = self.judge
         record = Trial(
@@ -165,7 +173,7 @@ class Experiments:
             purpose=purpose,
             reason=reason,
             changes=overrides,
-            fork_step=start.step,
+            fork_step=taken.step,
             step=attempt.step,
             score=judge.value(judge.error(attempt)),
             rival=judge.value(judge.rival_error(attempt, rival)) if rival else None,
@@ -196,6 +204,14 @@ class Experiments:
         repair.controls = [each for each in records if each.purpose == "control"]
         repair.trials = [each for each in records if each.purpose != "control"]
         repair.steps = sum(each.step - each.fork_step for each in records)
+
+
+def _can_go_on(attempt: Attempt) -> bool:
+    """Whether its rates do not depend on its length, and it has come to its last step."""
+    config = attempt.run.config()
+    is_constant = config["schedule"]["_target_"].endswith(".Constant")
+    is_kept = attempt.step in saved_steps(attempt.run.checkpoints)
+    return is_constant and is_kept and not (attempt.has_diverged or config["trainer"]["patience"])
 
 
 def _in_words(trial: Trial) -> str:

@@ -41,14 +41,23 @@ class Judge:
         return self.error(rival, None if attempt.has_ended else attempt.step)
 
     def gain(self, attempt: Attempt, rival: Attempt) -> float:
-        return self.share_gained(self.error(attempt), self.rival_error(attempt, rival))
+        return self._share_gained(self.error(attempt), self.rival_error(attempt, rival))
 
-    def share_gained(self, error: float, rival: float) -> float:
+    def has_higher_loss(self, attempt: Attempt, rival: Attempt) -> bool:
+        """The user's own loss may ask for something that the score does not, such as a quantile."""
+        if attempt.run.config()["loss"] != rival.run.config()["loss"]:
+            return False
+        by_loss = Judge(self.keeps_best, Score(()))
+        return by_loss.gain(attempt, rival) < 0
+
+    def _share_gained(self, error: float, rival: float) -> float:
         """The difference as a share of the larger error: from -1 to 1 for those above 0."""
         if math.isinf(error) or math.isinf(rival):
             return float(math.isinf(rival)) - float(math.isinf(error))
-        if abs(rival - error) <= (self.score.floor if self.score else 0):
+        score = self.score or Score(())
+        if abs(rival - error) <= score.floor:
             return 0.0
+        error, rival = error**score.power, rival**score.power
         return (rival - error) / max(abs(rival), abs(error))
 
     def value(self, error: float) -> float | None:

@@ -10,6 +10,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from normscope.diagnosis.curves import Curves
 from normscope.interface import Array
 from normscope.runs import tags
+from normscope.runs.directory import RunDirectory
+from normscope.runs.task import stored_task
 
 STEPS = 100
 _LOWEST, _HIGHEST = 1e-6, 10.0
@@ -39,17 +41,19 @@ class RangeTest:
     rates: Array
     losses: Array  # The median over the steps around each rate. Infinite after a divergence.
     noise: float  # The deviation of one batch's loss, while the rate is still too low to matter.
+    is_sgd: bool
 
     @classmethod
-    def of(cls, curves: Curves) -> Self:
-        steps, logged = curves[tags.LOSS].finite()
+    def of(cls, run: RunDirectory) -> Self:
+        steps, logged = Curves(run.metrics_path)[tags.LOSS].finite()
         losses = np.full(STEPS, np.inf)
         losses[steps - 1] = logged
         rates = _LOWEST * (_HIGHEST / _LOWEST) ** (np.arange(STEPS) / STEPS)
         windows = sliding_window_view(np.pad(losses, _WINDOW // 2, "edge"), _WINDOW)
         early = logged[: 2 * _WINDOW]
         noise = 1.5 * np.median(abs(early - np.median(early))) if len(early) else 0.0
-        return cls(rates, np.median(windows, axis=1), float(noise))
+        is_sgd = any(optimizer.kind == "SGD" for optimizer in stored_task(run).optimizers)
+        return cls(rates, np.median(windows, axis=1), float(noise), is_sgd)
 
     @property
     def best_rate(self) -> float | None:
@@ -58,9 +62,12 @@ class RangeTest:
         fall = start - float(self.losses.min())
         if not np.isfinite(start) or fall <= max(self.noise, 0.01 * abs(start)):
             return None
-        # Once the loss has levelled off, chance decides where it is lowest.
-        arrival = np.argmax(self.losses <= start - 0.95 * fall)
-        return float(f"{self.rates[arrival] / _SAFETY:.1g}")
+        # SGD's steps shrink with the gradient. Other optimizers' do not, so they get the rate at
+        # which the loss arrives at its lowest level, and not any that it bears once it is there.
+        place = np.argmax(self.losses <= start - 0.95 * fall)
+        if self.is_sgd:
+            place = self.losses.argmin()
+        return float(f"{self.rates[place] / _SAFETY:.1g}")
 
     @property
     def in_words(self) -> str:

@@ -7,8 +7,9 @@ from typing import Self
 import numpy as np
 
 from normscope.diagnosis.curves import Curve, Curves
+from normscope.interface import Array
 from normscope.runs import tags
-from normscope.runs.task import TaskDescription
+from normscope.runs.task import TaskDescription, Term
 
 # Of these, each output is judged by the first that it logs.
 _ERRORS = (
@@ -27,9 +28,11 @@ class Score:
 
     @classmethod
     def of(cls, curves: Curves, task: TaskDescription) -> Self:
-        logged = curves.names(tags.EVAL)
+        logged, terms = curves.names(tags.EVAL), task.terms.values()
         # Targets of 0 and 1 are classes under one loss and amounts under another.
-        are_flags = all((t.targets.distinct, t.targets.high) == (2, 1) for t in task.terms.values())
+        are_flags = all((t.targets.distinct, t.targets.high) == (2, 1) for t in terms)
+        if are_flags and "mse" in logged and any(map(_may_take_logits, terms)):
+            return cls(())
         metrics = [m for m in (*_ERRORS, *_SHARES) if not (m == "mae" and task.terms and are_flags)]
         for outputs in ([""], [f"{term}/" for term in task.terms]):
             own = ([n for m in metrics if (n := output + m) in logged] for output in outputs)
@@ -51,6 +54,11 @@ class Score:
         if len(named) > 1:
             return f"the geometric mean of {' and '.join(named)}"
         return named[0] if named else f"{tags.VALIDATION_LOSS} without penalties"
+
+    @property
+    def power(self) -> int:
+        """That makes gains in a mean distance like those in a squared one."""
+        return 2 if self.names and all(name.endswith("mae") for name in self.names) else 1
 
     @property
     def floor(self) -> float:
@@ -75,7 +83,12 @@ class Score:
         return 1 - error if self.is_share else error
 
 
-def _errors_by(name: str, curves: Curves, count: int) -> np.ndarray:
+def _may_take_logits(term: Term) -> bool:
+    """A loss of the user's own, with nothing wrong about it. Only it knows what outputs mean."""
+    return term.kind == "other" and not (term.ignores_pairing or term.prefers_errors)
+
+
+def _errors_by(name: str, curves: Curves, count: int) -> Array:
     output, slash, metric = name.rpartition("/")
     alike = ("brier", "mse") if metric in ("brier", "mse") else (metric,)  # For targets of 0 and 1.
     for each in alike:

@@ -7,6 +7,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from normscope.config.overrides import is_under
 from normscope.diagnosis.evidence import Evidence
 from normscope.diagnosis.verdict import read_evidence
@@ -20,6 +22,8 @@ from normscope.runs.findings import Cause
 _LEAST_GAIN = 0.1  # Ten trials on one small validation split find less than this by chance.
 _CLEAR_GAIN = 0.4  # Below it, the seeds are compared at the end of the run too.
 _CLEAR_LOSS = 0.15
+# What is left to learn: of what the run had left, and of all that there is.
+_LITTLE_LEFT, _NOTHING_LEFT = 0.15, 0.01
 # Steps, as multiples of the run's.
 _STEPS_FOR_THE_GENERAL_LIST, _MOST_STEPS = 3.5, 12
 
@@ -36,6 +40,7 @@ class Search:
         self.tried: list[Change] = []
         self.helpful: set[Cause] = set()  # Those for which a change has brought a gain.
         self.unchecked: list[Change] = []  # Kept without a trial that leaves them out.
+        self._seed_spread: float | None = None  # At the end of a run. It costs a whole one.
         self._seen: set[tuple[str, ...]] = set()
 
     def run(self) -> None:
@@ -76,13 +81,23 @@ class Search:
         if self._judge.gain(current, self.best) < -_CLEAR_LOSS:
             return
         evidence = read_evidence(current.run)
-        if not candidates.has_more_to_learn(evidence):
+        if not (current.findings or self._has_much_left(evidence)):
             return
         for change in self._general_list(evidence):
             if self._can_afford_a_guess():
                 yield change
         yield from (change for change in advised if change.is_of_length)
         yield from candidates.longer(evidence, self._judge.errors(current))
+
+    def _has_much_left(self, evidence: Evidence) -> bool:
+        """Once most of the run's error is gone, more changes would be tuning, and no repair."""
+        left = candidates.left_to_learn(evidence)
+        if self._current is self.control:
+            return not left < _NOTHING_LEFT
+        at_first = candidates.left_to_learn(read_evidence(self.control.run))
+        if math.isnan(left):
+            return self._judge.gain(self._current, self.control) < 0.5
+        return left > max(_LITTLE_LEFT * np.nan_to_num(at_first, nan=1), _NOTHING_LEFT)
 
     def _general_list(self, evidence: Evidence) -> Iterator[Change]:
         yield from candidates.of_the_setup(evidence)
@@ -92,9 +107,12 @@ class Search:
         found = self._searched_rate() if self._can_afford_a_guess() else None
         if found and not 0.4 < rate / found < 2.5:
             yield candidates.with_rate(evidence, found, "Take the range test's rate,")
-        if rate:
+        if rate and (not found or self._current.findings or self._has_changed_the_rate()):
             yield candidates.with_rate(evidence, 3 * rate)
             yield candidates.with_rate(evidence, rate / 3)
+
+    def _has_changed_the_rate(self) -> bool:
+        return any(candidates.RATE in change.keys for change in self._current.changes)
 
     def _rates_for(self, remedy: Change) -> Iterator[Change]:
         """The range test's rate goes before the remedy's guess, if it lies the same way."""
@@ -162,9 +180,14 @@ class Search:
         gain = self._judge.gain(trial, self.best)
         if gain <= _LEAST_GAIN or math.isinf(self._judge.error(self.best)):
             return gain > _LEAST_GAIN
+        if not self.control.findings and self._judge.has_higher_loss(trial, self.best):
+            return False
         if gain > _CLEAR_GAIN and gain > self._experiments.seed_spread(self.control, whole=False):
+            self._seed_spread = None  # That of a run which failed says nothing about this one.
             return True
-        return gain > self._experiments.seed_spread(self.best, whole=True)
+        if self._seed_spread is None:
+            self._seed_spread = self._experiments.seed_spread(self.best, whole=True)
+        return gain > self._seed_spread
 
     def _has_finding(self, trial: Attempt, change: Change) -> bool:
         return any((f.kind, f.cause) == (change.kind, change.cause) for f in trial.findings)

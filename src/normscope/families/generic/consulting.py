@@ -146,7 +146,7 @@ class Consultant:
         if settings.name and not is_kept:
             loss = named_loss(settings.name, settings.arguments, key_of(name))
         arguments = loss_arguments(loss) if loss else settings.arguments
-        kind = LOSS_KINDS.get(name_of(loss), "other") if loss else "other"
+        kind = in_use = LOSS_KINDS.get(name_of(loss), "other") if loss else "other"
         if kind not in CROSS_ENTROPIES and not is_kept and name in compiled.losses:
             # Another loss does not change what the outputs stand for, unless it is for classes.
             meant = LOSS_KINDS.get(name_of(compiled.losses[name]), "other")
@@ -160,6 +160,7 @@ class Consultant:
             is_compiled=compiled.is_compiled,
             says_the_task=compiled.name_for(name) is not None,
             loss=kind,
+            is_cross_entropy=in_use in CROSS_ENTROPIES,
             is_hinge=loss is not None and is_from_keras(loss) and "hinge" in name_of(loss),
             is_own_loss=loss is None or not is_from_keras(loss),
             makes_own_loss=is_kept and compiled.made_by == "compute_loss",

@@ -22,7 +22,8 @@ class Expectation:
     function: str  # The activation that it went through last, or "".
     is_compiled: bool
     says_the_task: bool  # Whether it was compiled with a loss for this output.
-    loss: LossKind  # What the loss in use compares.
+    loss: LossKind  # What the loss in use compares, or a compiled one for classes that it replaces.
+    is_cross_entropy: bool  # Of the loss in use alone.
     is_hinge: bool  # It is for classes too, and takes two of them as -1 and 1.
     is_own_loss: bool  # Not one of Keras'.
     makes_own_loss: bool  # Whether `compute_loss` does, which gets the outputs as they are.
@@ -64,7 +65,7 @@ def expected_target(values: Array, task: str | None, origin: str, expected: Expe
 
 def scale_up(target: Target, amounts: Array, expected: Expectation) -> None:
     """Gives the `target` the scale of the training `amounts`, if its output can take one."""
-    if expected.function in _BOUNDED or expected.loss in CROSS_ENTROPIES or expected.makes_own_loss:
+    if expected.function in _BOUNDED or expected.is_cross_entropy or expected.makes_own_loss:
         return
     has_columns = expected.shape[-1:] == target.shape[-1:]
     target.standardize_by(amounts.reshape(-1, *target.shape) if has_columns else amounts.ravel())
