@@ -240,6 +240,7 @@ def test_every_optimizer_learns_with_every_option_on_and_resumes_exactly(optimiz
             [1, 1, 0.1, 0.1, 0.01, 0.01],
         ),
         ("schedule=piecewise schedule.boundaries=[2,5]", [1, 1, 0.1, 0.1, 0.1, 0.01]),
+        ("schedule=range_test schedule.growth=64", [1, 2, 4, 8, 16, 32]),
     ],
 )
 def test_schedules_set_the_rate_that_is_applied(overrides, factors, train):

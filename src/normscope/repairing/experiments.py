@@ -64,9 +64,11 @@ class Experiments:
 
     def control(self) -> Attempt:
         start = Start(self._first.path)
-        if self._can_stand_in:
-            return Attempt((), start, self._first, TO_THE_END)
-        return self._attempt((), start, TO_THE_END, "control", "Nothing changes.")
+        if not self._can_stand_in:
+            return self._attempt((), start, TO_THE_END, "control", "Nothing changes.")
+        control = Attempt((), start, self._first, TO_THE_END)
+        self.judge.choose_score(control)
+        return control
 
     def begin(self, changes: Changes, new: Change, rival: Attempt) -> Attempt:
         """A short run, unless only the whole can show what the `new` change does."""

@@ -19,9 +19,12 @@ class Judge:
     keeps_best: bool
     score: Score | None = None  # Known once some run has been evaluated.
 
-    def errors(self, attempt: Attempt) -> Curve:
+    def choose_score(self, attempt: Attempt) -> None:
         if self.score is None and tags.VALIDATION_LOSS in attempt.curves:
             self.score = Score.of(attempt.curves, stored_task(attempt.run))
+
+    def errors(self, attempt: Attempt) -> Curve:
+        self.choose_score(attempt)
         return (self.score or Score(())).errors(attempt.curves)
 
     def error(self, attempt: Attempt, step: int | None = None) -> float:

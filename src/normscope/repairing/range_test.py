@@ -16,7 +16,8 @@ from normscope.runs.task import stored_task
 STEPS = 100
 _LOWEST, _HIGHEST = 1e-6, 10.0
 _WINDOW = 9  # Steps. The rate grows fourfold over as many.
-_SAFETY = 4  # The loss is lowest just before training breaks down, so the rate stays below that.
+# The loss is lowest only after training has become unstable, so the rate stays well below that.
+_BELOW_THE_LOWEST, _BELOW_THE_ARRIVAL = 6, 4
 _RATE = "optimizer.learning_rate"
 
 
@@ -64,10 +65,10 @@ class RangeTest:
             return None
         # SGD's steps shrink with the gradient. Other optimizers' do not, so they get the rate at
         # which the loss arrives at its lowest level, and not any that it bears once it is there.
-        place = np.argmax(self.losses <= start - 0.95 * fall)
+        rate = self.rates[np.argmax(self.losses <= start - 0.95 * fall)] / _BELOW_THE_ARRIVAL
         if self.is_sgd:
-            place = self.losses.argmin()
-        return float(f"{self.rates[place] / _SAFETY:.1g}")
+            rate = self.rates[self.losses.argmin()] / _BELOW_THE_LOWEST
+        return float(f"{rate:.1g}")
 
     @property
     def in_words(self) -> str:

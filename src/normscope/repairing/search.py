@@ -25,7 +25,7 @@ _CLEAR_LOSS = 0.15
 # What is left to learn: of what the run had left, and of all that there is.
 _LITTLE_LEFT, _NOTHING_LEFT = 0.15, 0.01
 # Steps, as multiples of the run's.
-_STEPS_FOR_THE_GENERAL_LIST, _MOST_STEPS = 3.5, 12
+_STEPS_FOR_GUESSES, _MOST_STEPS = 2.5, 12
 
 
 class Search:
@@ -38,7 +38,8 @@ class Search:
         self._experiments, self._judge = experiments, experiments.judge
         self.control = self.best = self._current = experiments.control()
         self.tried: list[Change] = []
-        self.helpful: set[Cause] = set()  # Those for which a change has brought a gain.
+        self.helpful: set[Cause] = set()  # Those for which a change has brought a lasting gain.
+        self._gaining: set[Cause] = set()  # The same, when the change was first tried.
         self.unchecked: list[Change] = []  # Kept without a trial that leaves them out.
         self._seed_spread: float | None = None  # At the end of a run. It costs a whole one.
         self._seen: set[tuple[str, ...]] = set()
@@ -55,6 +56,7 @@ class Search:
             else:
                 break
         self._drop_what_is_unneeded()
+        self.helpful |= {change.cause for change in self.best.changes}
 
     def _next_change(self) -> Change | None:
         if not self._experiments.trials_left:
@@ -141,8 +143,8 @@ class Search:
         """A run that still fails is worth more steps. Some trials are kept for the last checks."""
         experiments, current = self._experiments, self._current
         is_failing = current.findings or read_evidence(current.run).outcome.is_poor
-        reserved = 1 + max(len(current.changes) - 1, 0)
-        is_cheap = experiments.cost() < _STEPS_FOR_THE_GENERAL_LIST - 1
+        reserved = max(len(current.changes), 1)
+        is_cheap = experiments.cost() < _STEPS_FOR_GUESSES
         return experiments.trials_left > reserved and bool(is_cheap or is_failing)
 
     def _try(self, change: Change) -> None:
@@ -152,6 +154,8 @@ class Search:
         if trial.failure:
             return
         gain = self._judge.gain(trial, current)
+        if gain > _LEAST_GAIN:
+            self._gaining.add(change.cause)
         if change.kind and change.is_structural and not self._has_finding(trial, change):
             self._adopt(trial)
         elif change.kind and not trial.has_ended:
@@ -172,7 +176,7 @@ class Search:
             return
         if self._beats_the_best(trial):
             self.best = trial
-            self.helpful |= {change.cause for change in trial.changes}
+            self.helpful |= {change.cause for change in trial.changes} & self._gaining
         elif not trial.changes[-1].is_structural and self._judge.gain(trial, self.best) <= 0:
             self._current = self.best
 
