@@ -22,7 +22,7 @@ def make(last="linear", rate=0.02):
     model.compile(keras.optimizers.SGD(rate, 0.9), "mse")
     return model
 """
-X = np.random.default_rng(0).normal(size=(600, 2)).astype("f4")
+X = np.random.default_rng(0).uniform(-1, 1, (600, 2)).astype("f4")
 Y = X[:, :1] - 2 * X[:, 1:]
 KERAS = (
     *("model=keras", "model.factory=mine_to_repair.make", "data=arrays", "data.root=mine.npz"),

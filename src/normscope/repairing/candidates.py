@@ -18,8 +18,7 @@ from normscope.runs.task import Term
 RATE = "optimizer.learning_rate"
 _AMOUNTS = ("amounts", "dense")
 _ADAMS = ("Adam", "AdamW", "Nadam", "Muon")
-# Of the validation error, by the share of the run after which it has still fallen so far.
-_STILL_GAINING = {0.5: 0.15, 0.75: 0.05}
+_STILL_GAINING = 0.15  # Of the validation error, over the second half of the run.
 
 
 def from_findings(findings: Sequence[Finding], *, is_whole: bool) -> Iterator[Change]:
@@ -42,12 +41,17 @@ def with_rate(evidence: Evidence, rate: float, sentence: str = "Take the rate") 
 
 
 def left_to_learn(evidence: Evidence) -> float:
-    """From 1 at chance to 0 at perfection, on validation data. NaN if that is not known."""
+    """From 1 at chance to 0 at perfection, on validation data. NaN if that is not known.
+
+    An accuracy is coarse, and a loss may be the very thing that is wrong, so both count.
+    """
     outcome = evidence.outcome
     if outcome.has_blown_up:
         return 1.0
     score = outcome.validation_score
-    return float(np.clip(1 - (score.skill if score else outcome.validation_skill), 0, 1))
+    skills = np.array([outcome.validation_skill, score.skill if score else math.nan])
+    known = skills[~np.isnan(skills)].clip(0, 1)
+    return 1 - float(known.mean()) if len(known) else math.nan
 
 
 def of_the_setup(evidence: Evidence) -> Iterator[Change]:
@@ -99,16 +103,12 @@ def of_the_model(evidence: Evidence) -> Iterator[Change]:
 
 
 def longer(evidence: Evidence, errors: Curve) -> Iterator[Change]:
-    """`errors` are on validation data."""
-    if len(errors.steps) < 2 or not math.isfinite(errors.last):
-        return
-    for share, fall in _STILL_GAINING.items():
-        earlier = errors.values[
-            errors.steps <= max(share * errors.steps[-1], errors.steps[0])
-        ].min()
-        if errors.last > earlier - fall * abs(earlier):
-            return
-    yield from _as_change(remedies.train_longer(evidence), "learning_rate_low")
+    """`errors` are on validation data. The last of them alone may be unlucky."""
+    steps, values = errors
+    if len(steps) > 1 and math.isfinite(errors.last):
+        halfway = values[steps <= max(steps[-1] / 2, steps[0])].min()
+        if errors.last < halfway and values[-2:].min() < halfway - _STILL_GAINING * abs(halfway):
+            yield from _as_change(remedies.train_longer(evidence), "learning_rate_low")
 
 
 def _as_change(remedy: Remedy, cause: Cause) -> Iterator[Change]:

@@ -57,13 +57,15 @@ def _tested(finding: Finding, search: Search) -> Tested:
         attempts = " or by ".join(dict.fromkeys(shlex.join(each.overrides) for each in tried))
         return Tested(**named, outcome="refuted", sentence=f"Nothing was gained by {attempts}.")
     if any(remedy.overrides for remedy in finding.remedies):
-        return Tested(**named, outcome="untested", sentence="Its remedy was not tried.")
+        return Tested(**named, outcome="untested", sentence="Its remedy could not be tried.")
     return Tested(**named, outcome="untested", sentence="No setting can carry out its remedy.")
 
 
 def _remarks(search: Search) -> Iterator[str]:
     for change in search.unchecked:
         yield f"No trial was left to see whether {shlex.join(change.overrides)} is needed."
+    if not search.tried and not search.control.findings:
+        yield "The run has no finding, and next to nothing is left to gain on validation data."
     if search.best.changes:
         for finding in search.best.findings[:1]:
             yield f"With the changes, there is still a finding. {finding.message}"

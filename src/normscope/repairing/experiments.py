@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from normscope.config.fields import flatten
 from normscope.config.overrides import is_under, key_of, merged
+from normscope.errors import UserError
 from normscope.loggers.console import Console
 from normscope.loggers.progress_bar import in_digits
 from normscope.repairing import range_test
@@ -64,9 +65,11 @@ class Experiments:
 
     def control(self) -> Attempt:
         start = Start(self._first.path)
-        if not self._can_stand_in:
-            return self._attempt((), start, TO_THE_END, "control", "Nothing changes.")
         control = Attempt((), start, self._first, TO_THE_END)
+        if not self._can_stand_in:
+            control = self._attempt((), start, TO_THE_END, "control", "Nothing changes.")
+            if not control.findings:
+                self._refuse_if_failed(control)
         self.judge.choose_score(control)
         return control
 
@@ -97,9 +100,7 @@ class Experiments:
 
     def seed_spread(self, attempt: Attempt, *, whole: bool) -> float:
         """How far its error is from that with another seed, as a share of the larger."""
-        seed = Change("", (f"seed={(self._first.config()['seed'] + 1) % 2**31}",))
-        start, stop = Start(self._first.path), TO_THE_END if whole else self._short
-        other = self._attempt((*attempt.changes, seed), start, stop, "control", "Another seed.")
+        other = self._with_another_seed(attempt.changes, TO_THE_END if whole else self._short)
         spread = abs(self.judge.gain(other, attempt))
         errors = self.judge.error(other), self.judge.rival_error(other, attempt)
         if not attempt.changes and self.judge.value(max(errors)) is not None:
@@ -135,7 +136,36 @@ class Experiments:
             )
         )
         self._console.say(f"    {failure or found.in_words}")
+        self._check_like_the_first(tested, changes)
         return found
+
+    def _with_another_seed(self, changes: Changes, stop: int) -> Attempt:
+        seed = Change("", (f"seed={(self._first.config()['seed'] + 1) % 2**31}",))
+        start = Start(self._first.path)
+        return self._attempt((*changes, seed), start, stop, "control", "Another seed.")
+
+    def _check_like_the_first(self, run: RunDirectory, overrides: Sequence[str]) -> None:
+        """If the run itself is the control, a trial must differ from it by its changes alone."""
+        state, first = run.state(), self._first.state()
+        if not self._can_stand_in:
+            return
+        if state["status"] == "failed":
+            if not any(key_of(text) == "seed" for text in overrides):
+                self._refuse_if_failed(self._with_another_seed((), self._short))
+            return
+        keeps_the_data = not any(is_under(key_of(text), ["data"]) for text in overrides)
+        if keeps_the_data and first.get("fingerprint") not in (None, state.get("fingerprint")):
+            raise UserError(
+                f"The data has changed since {self._first.path} was trained, so trials cannot be "
+                "compared with it. Train it again, and repair that run."
+            )
+
+    def _refuse_if_failed(self, control: Attempt) -> None:
+        if control.failure:
+            raise UserError(
+                f"{self._first.path} cannot be trained again, even without a change: "
+                f"{control.failure}"
+            )
 
     def _start_for(self, changes: Changes, new: Change, rival: Attempt) -> Start:
         """The checkpoint before a late onset, if all changes can begin there."""
@@ -184,6 +214,7 @@ class Experiments:
         )
         self._note(record)
         self._console.say(f"    {_in_words(record)}")
+        self._check_like_the_first(attempt.run, overrides)
         return attempt
 
     def _result(self, attempt: Attempt, rival: Attempt | None) -> Result:

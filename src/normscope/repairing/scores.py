@@ -85,7 +85,8 @@ class Score:
 
 def _may_take_logits(term: Term) -> bool:
     """A loss of the user's own, with nothing wrong about it. Only it knows what outputs mean."""
-    return term.kind == "other" and not (term.ignores_pairing or term.prefers_errors)
+    is_wrong = term.ignores_pairing or term.prefers_errors
+    return term.kind not in ("squared", "absolute") and not is_wrong
 
 
 def _errors_by(name: str, curves: Curves, count: int) -> Array:

@@ -149,10 +149,10 @@ class Search:
 
     def _try(self, change: Change) -> None:
         experiments, current = self._experiments, self._current
-        self.tried.append(change)
         trial = experiments.begin(with_change(current.changes, change), change, current)
-        if trial.failure:
+        if trial.failure and not current.failure:
             return
+        self.tried.append(change)
         gain = self._judge.gain(trial, current)
         if gain > _LEAST_GAIN:
             self._gaining.add(change.cause)

@@ -86,13 +86,17 @@ class Launcher:
 
     def __init__(self, sweep: SweepDirectory, shared: Sequence[str], console: Console) -> None:
         self._sweep, self._console = sweep, console
-        self.shared = list(shared)
+        self._shared = shared
+        self._launched: set[int] = set()
 
     def run(self, start: Start, overrides: Sequence[str], stop: int) -> RunDirectory:
         """Starts or continues that job, unless it has got so far."""
         job = self._job(start, overrides)
         run = self._sweep.run(job)
-        if not self._is_done(job, stop):
+        # What has failed before, as on a full disk, gets another try.
+        has_failed = self._sweep.status(job) == "failed" and job.number not in self._launched
+        if has_failed or not self._is_done(job, stop):
+            self._launched.add(job.number)
             with self._reporting(job):
                 run_job(self._sweep, job.number, shown=False, further=[f"trainer.stop_at={stop}"])
             if not self._is_done(job, stop):
@@ -100,7 +104,7 @@ class Launcher:
         return run
 
     def _job(self, start: Start, overrides: Sequence[str]) -> SweepJob:
-        plan, whole = self._sweep.plan(), merged(start.overrides, _QUIET, self.shared, overrides)
+        plan, whole = self._sweep.plan(), merged(start.overrides, _QUIET, self._shared, overrides)
         for job in plan.jobs:
             if sorted(job.overrides) == sorted(whole):
                 return job

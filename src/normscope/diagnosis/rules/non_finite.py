@@ -76,8 +76,7 @@ def explained(fault: Finding, findings: list[Finding], evidence: Evidence) -> Fi
     cause = _cause_of(fault, evidence)
     earlier_causes: tuple[str, ...] = ()
     if cause == "learning_rate_high":
-        blame = evidence.examples.behind(fault.step)
-        if blame and blame.count and blame.step < fault.step:  # They set off the growth.
+        if _is_set_off_by_examples(fault, evidence):
             fix = remedies.leave_out(evidence, _FIX_BY_PHASE["input"])
             fixes = [fix, *remedies.clip_to_usual(evidence), *heads.robust_loss(evidence)]
             return replace(fault, cause="bad_example").with_remedies(fixes)
@@ -126,6 +125,15 @@ def _cause_of(fault: Finding, evidence: Evidence) -> Cause:
     if _had_grown(evidence, fault.step):
         return "learning_rate_high"
     return "numerics" if fault.phase else "unknown"
+
+
+def _is_set_off_by_examples(fault: Finding, evidence: Evidence) -> bool:
+    """Once the weights have grown, some example of any batch overflows first."""
+    blame = evidence.examples.behind(fault.step)
+    if not (blame and blame.count):
+        return False
+    was_calm = fault.cause == "unknown" and not _had_grown(evidence, fault.step - 1)
+    return blame.step < fault.step or (was_calm and fault.step > evidence.first_step)
 
 
 def _first_in_the_step(evidence: Evidence, new: list[str], marks: list[str]) -> tuple[str, str]:
