@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Sequence
 from typing import Any
 
+from normscope.config.fields import as_list
 from normscope.config.overrides import key_of, parse_override
 from normscope.loggers.repair_text import next_command, verdict_ending
 from normscope.loggers.wandb_client import examples_counted
@@ -58,7 +59,8 @@ def _without_names(value: Any, findings: Sequence[Finding], repair: Repair | Non
         overrides.update(repair.changes, *(trial.changes for trial in repair.trials))
     for override in overrides:
         if key_of(override) == "trainer.leave_out":
-            counted = f"trainer.leave_out={examples_counted(parse_override(override).value())}"
+            names = as_list(parse_override(override).value())
+            counted = f"trainer.leave_out={examples_counted(names)}"
             value = value.replace(shlex.quote(override), shlex.quote(counted))
             value = value.replace(override, counted)
     return value

@@ -47,7 +47,8 @@ class FitArguments:
                 choices = suggest(name, [*known, "directory", "trials"])
                 raise UserError(f"normscope.repair takes no argument {name}. {choices}")
             is_count = name == "epochs" or "batch_size" in name or "steps" in name
-            if is_count and value is not None and not (isinstance(value, Integral) and value > 0):
+            is_positive = isinstance(value, Integral) and int(value) > 0
+            if is_count and value is not None and not is_positive:
                 raise UserError(f"{name} is {value!r}, but should be a whole number above 0.")
         found = cls(**{name: value for name, value in given.items() if value is not None})
         if found.initial_epoch >= found.epochs:

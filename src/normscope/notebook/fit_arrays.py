@@ -1,6 +1,6 @@
 """The examples that `fit` takes, as arrays by name. This loads no TensorFlow."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
@@ -41,7 +41,7 @@ def from_arrays(origin: str, x: Any, y: Any = None, sample_weight: Any = None) -
     """`origin` goes before x and y in a message."""
     given = dict(zip(FitData._fields, (x, y, sample_weight), strict=True))
     lone = (part for part in given.values() if _is_lone(part))
-    rows = next((len(part) for part in lone if isinstance(part, Iterable)), None)
+    rows = next((len(part) for part in lone if isinstance(part, Sized)), None)
     data = FitData(*(dict(_named(part, rows, origin + role)) for role, part in given.items()))
     if not data.x or not data.rows:
         raise UserError(f"{origin}x holds no examples.")

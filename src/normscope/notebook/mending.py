@@ -37,7 +37,10 @@ def first_model(factory: str, folder: Path, data: FitData) -> KerasModel:
     batch = _batch(data.x, np.zeros(2, int))
     with unwrapping_user_errors():
         model = KerasModel(
-            **{"factory": factory, "folder": str(folder), "arguments": {}, "dropout": None},
+            factory=factory,
+            folder=str(folder),
+            arguments={},
+            dropout=None,
             compiled=True,
             masks=True,
             target=as_described({}),

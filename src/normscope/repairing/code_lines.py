@@ -56,7 +56,9 @@ def code_lines(changes: Sequence[str], first: RunDirectory, repaired: RunDirecto
 
 def _is_the_users(model: Mapping[str, Any]) -> bool:
     key = spec_of(model, "model").factory
-    return bool(key) and bool(model.get("file") or not str(model[key]).startswith("normscope."))
+    return key is not None and bool(
+        model.get("file") or not str(model[key]).startswith("normscope.")
+    )
 
 
 def _touch(keys: Sequence[str], *sections: str) -> bool:

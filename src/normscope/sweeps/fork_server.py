@@ -185,7 +185,7 @@ def _become(request: _Request, streams: Sequence[int]) -> None:
     # The server's own object takes its stream for a file.
     by_line = os.isatty(1) or os.environ.get("PYTHONUNBUFFERED")
     output = os.fdopen(1, "w", 1 if by_line else -1, sys.stdout.encoding, closefd=False)
-    sys.stdout = sys.__stdout__ = output  # type: ignore[misc, assignment]
+    sys.stdout = sys.__stdout__ = output  # type: ignore[misc]
     sys.argv[1:] = ["train", *request.arguments]
     os.chdir(request.folder)
     for name in _OF_ONE_JOB:

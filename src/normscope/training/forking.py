@@ -131,7 +131,7 @@ def plan_fork(arguments: Sequence[str], composer: Composer) -> Fork:
         record["other_batches_until"] = step if is_reordered else inherited
         checkpoint = _after_changes(checkpoint, changed, stored["trainer"]["batch_size"])
     check_inputs(config, with_model_files=checkpoint is None)
-    folder = own.get("hydra.run.dir")
+    folder: object = own.get("hydra.run.dir")
     if folder is None:
         folder = f"outputs/{config.choices['model']}/{datetime.now():%Y-%m-%d_%H-%M-%S}"
     elif "${" in str(folder):

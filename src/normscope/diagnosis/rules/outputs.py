@@ -176,7 +176,7 @@ def _of_the_labels(term: Term, evidence: Evidence, name: str) -> _Mismatch | Non
     text = f"The targets {span(targets.low, targets.high)}"
     text += f"{'' if targets.whole else ' and are not whole'}, but {_name(term)} wants {wanted}."
     usual = heads.usual_head(evidence, name)
-    fixes = recoding(term), *remedies.possible(usual)
+    fixes: list[Remedy | str] = [recoding(term), *remedies.possible(usual)]
     if are_labels:
         return _Mismatch("invalid_labels", "labels", text, fixes)
     if form == "dense" and term.kind == "binary":  # Such as the pixels of an autoencoder.

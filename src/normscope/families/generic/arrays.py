@@ -131,8 +131,9 @@ def _examples_in(
             with problems.noting():
                 read[role][name] = arrays[key]
     with problems.noting():
-        given = (read["inputs"], read["targets"], read["weights"])
-        examples = examples_of(*given, label, offers_filling=True, **reading)
+        examples = examples_of(
+            read["inputs"], read["targets"], read["weights"], label, offers_filling=True, **reading
+        )
     problems.refuse_if_any()
     return examples
 

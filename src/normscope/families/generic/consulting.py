@@ -230,7 +230,7 @@ def _reads_as_given(model: KerasModel, name: str) -> bool:
     batch, key = model.first_pass.batch, entry("input", name)
 
     def read_for(value: Any) -> list[bytes]:
-        read = []
+        read: list[bytes] = []
 
         def note(call: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
             read.extend(tf.io.serialize_tensor(v).numpy() for v in keras.tree.flatten(inputs))

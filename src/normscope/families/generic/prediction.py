@@ -193,7 +193,8 @@ class ArrayPredictor(_TargetPredictor):
         if not arrays.keys() >= self._layouts.keys():
             wanted = some_of(self._labels.values())
             raise UserError(f"This model takes {wanted}. Give a dict of those, or an .npz file.")
-        batch, allow_nan = {}, self.data.get("allow_nan", False)
+        batch: Arrays = {}
+        allow_nan = self.data.get("allow_nan", False)
         for own, layout in self._layouts.items():
             where = f"{own} in {origin}" if own else origin
             takes_gaps = allow_nan or "fill" in self._notes[own]
