@@ -88,6 +88,7 @@ class RepairFolder:
             )
             plan.jobs.append(job)
             self.sweep.write(plan)
+        self.sweep.wait_for(job)
         run_job(self.sweep, job.number, shown=False)
         return self.sweep.run(job)
 

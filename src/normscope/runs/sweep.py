@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +19,7 @@ from normscope.runs.locking import locked
 from normscope.runs.repairs import REPAIR_FILE
 
 NOT_STARTED = "not started"
+_POLL_SECONDS = 0.2
 
 
 class SweepJob(BaseModel):
@@ -95,6 +97,11 @@ class SweepDirectory:
             return run.status() if (run.path / "run.json").exists() else NOT_STARTED
         except UserError:
             return "unreadable"
+
+    def wait_for(self, job: SweepJob) -> None:
+        """A job goes on when the process that started it is killed."""
+        while self.status(job) == "running":
+            time.sleep(_POLL_SECONDS)
 
     def request_stop(self) -> None:
         """A file, because the jobs may be on other machines."""
