@@ -86,11 +86,11 @@ def test_what_is_passed_on_holds_no_path_of_this_machine(run, tmp_path, monkeypa
     assert command() == ["normscope", "train", "seed=1"]
 
 
-def test_wandb_gets_a_count_for_the_examples_that_a_remedy_leaves_out(run):
+def test_wandb_gets_no_name_of_an_example_that_a_remedy_leaves_out(run):
     remedy = Remedy("Leave them out.", ["trainer.leave_out=['private].png']"])
     finding = Finding("loss_spike", 1, "losses/total", "", "").with_remedies([remedy])
     text = verdict_summary(RunDirectory(run), [finding], None)["diagnosis"]
-    assert "Leave them out ('trainer.leave_out=<1 example>')." in text
+    assert "Leave them out (trainer.leave_out=...)." in text and "private" not in text
     assert text.endswith(shlex.join(["normscope", "repair", run.name]))
 
 
