@@ -167,3 +167,10 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def close_like(folder: Path, source: Path) -> None:
+    """Closes a `folder` that holds what came from `source` to whom that is closed."""
+    closed = ~source.stat().st_mode & 0o055  # Reading and entering.
+    with suppress(PermissionError):  # The folder is someone else's, who gave it its mode.
+        folder.chmod(folder.stat().st_mode & ~closed)

@@ -75,7 +75,7 @@ def test_two_bugs_are_mended_without_the_test_split_and_the_command_gives_that_r
     assert found["command"] in console
     assert contents(first.path) == before
     trials = [harness.Run(path.parent) for path in tmp_path.glob("run-repair/*/run.json")]
-    assert sum(trial.state["step"] for trial in trials) == found["steps"]
+    assert sum(trial.state["step"] for trial in trials) == found["steps"] + 1  # With the check.
     assert not [tag for trial in trials for tag in trial.tags if tag.startswith("test/")]
 
     best = harness.Run(tmp_path / "run-repair" / found["best_run"])

@@ -28,7 +28,7 @@ class World:
 
     def __init__(self, folder, monkeypatch, error, bugs=(), metric="mse"):
         self.error, self.bugs, self.metric, self.launches = error, bugs, metric, []
-        self.interrupt_at = None
+        self.interrupt_at, self.first_loss = None, 1.0
         self.config = harness.compose(f"trainer.steps={LENGTH}", f"trainer.eval_every={EVERY}")
         self.first = self.write(folder / "run", [], None)
         monkeypatch.setenv("NORMSCOPE_TRUST", "1")
@@ -44,7 +44,7 @@ class World:
                 config[section][name] = yaml.safe_load(value)
         config["trainer"]["stop_at"] = stop
         last = min(stop or math.inf, config["trainer"]["steps"])
-        rows = [{"step": 1, "losses/total": 1.0}]
+        rows = [{"step": 1, "losses/total": self.first_loss}]
         for step in range(EVERY, last + 1, EVERY):
             error = self.error(set(overrides), step)
             rows.append({"step": step, "eval/losses/total": error, f"eval/{self.metric}": error})
@@ -151,7 +151,7 @@ def test_a_loss_is_not_changed_if_only_the_loss_can_judge(world):
     assert repair.findings[0].outcome == "untested"
 
 
-@pytest.mark.parametrize("launches", range(1, 7))
+@pytest.mark.parametrize("launches", range(1, 8))
 def test_an_interrupted_repair_ends_like_one_that_was_not(tmp_path, monkeypatch, launches):
     worlds = []
     for name, interrupt_at in (("whole", None), ("broken", launches)):
@@ -164,6 +164,29 @@ def test_an_interrupted_repair_ends_like_one_that_was_not(tmp_path, monkeypatch,
             assert stored_repair(made.first) is None
         worlds.append((made.repair().trials, made.launches))
     assert worlds[0] == worlds[1]
+
+
+def test_a_run_whose_code_was_mended_since_gets_a_new_control(world):
+    made = world(needing(WIDER), [WIDER])
+    made.error, made.first_loss = needing(), 2.0
+    repair = made.repair(trials=1)
+    assert (repair.changes, repair.before) == ([], 0.1)
+    assert "no longer begins as it did" in repair.notes[0]
+
+
+def test_a_seed_that_diverges_does_not_stand_in_the_way_of_a_clear_gain(world):
+    def error(overrides, step):
+        return math.inf if "seed=1" in overrides else 0.1 if WIDER in overrides else 1.0
+
+    assert world(error, [WIDER]).repair(trials=1).changes == [WIDER]
+
+
+def test_the_metric_that_a_run_monitors_serves_if_no_other_is_known(world):
+    made = world(lambda overrides, step: 30 if WIDER in overrides else 20, [WIDER], metric="psnr")
+    made.config.trainer.monitor, made.config.trainer.monitor_mode = "eval/psnr", "max"
+    made.write(made.first.path, [], None)
+    repair = made.repair(trials=1)
+    assert (repair.changes, repair.score, repair.after) == ([WIDER], "eval/psnr", 30)
 
 
 def test_a_higher_accuracy_is_better(world):

@@ -75,6 +75,7 @@ class RepairFolder:
             raise self._taken(f"other arguments ({' '.join(sorted(others))})")
         if self.sweep.plan().overrides != list(overrides):
             raise self._taken("other arguments")
+        self.sweep.keep_only_the_jobs(overrides)
 
     def trained(self, name: str, overrides: Sequence[str]) -> RunDirectory:
         """Starts or continues the job of this name, unless it has ended."""

@@ -22,7 +22,7 @@ def conclude(
     repair.before = judge.value(judge.error(search.control))
     repair.after = judge.value(judge.error(best))
     if judge.score:
-        repair.score, repair.higher_is_better = judge.score.label, judge.score.is_share
+        repair.score, repair.higher_is_better = judge.score.label, judge.score.rises
     if findings:
         verdict = Verdict.of(findings)
         repair.findings = [_tested(each, search) for each in (verdict.primary, *verdict.others)]
@@ -64,8 +64,10 @@ def _tested(finding: Finding, search: Search) -> Tested:
 def _remarks(search: Search) -> Iterator[str]:
     for change in search.unchecked:
         yield f"No trial was left to see whether {shlex.join(change.overrides)} is needed."
-    if not search.tried and not search.control.findings:
+    if search.has_nothing_to_gain:
         yield "The run has no finding, and next to nothing is left to gain on validation data."
+    if step := search.best.start.step:
+        yield f"The changes were tried from the checkpoint of step {step} on, not from the start."
     if search.best.changes:
         for finding in search.best.findings[:1]:
             yield f"With the changes, there is still a finding. {finding.message}"

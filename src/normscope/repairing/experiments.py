@@ -11,6 +11,7 @@ from normscope.loggers.console import Console
 from normscope.loggers.progress_bar import in_digits
 from normscope.repairing import range_test
 from normscope.repairing.changes import Change, Changes, overrides_of
+from normscope.repairing.control import begin_alike
 from normscope.repairing.judge import Judge
 from normscope.repairing.range_test import RangeTest
 from normscope.repairing.trials import TO_THE_END, Attempt, Launcher, Start, first_stop
@@ -66,6 +67,7 @@ class Experiments:
     def control(self) -> Attempt:
         start = Start(self._first.path)
         control = Attempt((), start, self._first, TO_THE_END)
+        self._can_stand_in = self._can_stand_in and self._begins_as_it_did()
         if not self._can_stand_in:
             control = self._attempt((), start, TO_THE_END, "control", "Nothing changes.")
             if not control.findings:
@@ -98,14 +100,15 @@ class Experiments:
         purpose, reason = record.purpose, record.reason
         return self._attempt(attempt.changes, attempt.start, TO_THE_END, purpose, reason, rival)
 
-    def seed_spread(self, attempt: Attempt, *, whole: bool) -> float:
-        """How far its error is from that with another seed, as a share of the larger."""
-        other = self._with_another_seed(attempt.changes, TO_THE_END if whole else self._short)
-        spread = abs(self.judge.gain(other, attempt))
+    def gain_of_another_seed(self, attempt: Attempt, *, whole: bool) -> float:
+        """The gain of another seed over the attempt's own, which may be negative."""
+        seed = Change("", (f"seed={(self._first.config()['seed'] + 1) % 2**31}",))
+        start, stop = Start(self._first.path), TO_THE_END if whole else self._short
+        other = self._attempt((*attempt.changes, seed), start, stop, "control", "Another seed.")
         errors = self.judge.error(other), self.judge.rival_error(other, attempt)
         if not attempt.changes and self.judge.value(max(errors)) is not None:
             self._repair.seed_spread = abs(errors[0] - errors[1])
-        return spread
+        return self.judge.gain(other, attempt)
 
     def range_test(self, attempt: Attempt, *, spare: int) -> float | None:
         """The best rate for these settings. None also if it would leave under `spare` trials."""
@@ -136,29 +139,19 @@ class Experiments:
             )
         )
         self._console.say(f"    {failure or found.in_words}")
-        self._check_like_the_first(tested, changes)
         return found
 
-    def _with_another_seed(self, changes: Changes, stop: int) -> Attempt:
-        seed = Change("", (f"seed={(self._first.config()['seed'] + 1) % 2**31}",))
+    def _begins_as_it_did(self) -> bool:
+        self._console.say("Checking that the run still begins as it did.", "dim")
         start = Start(self._first.path)
-        return self._attempt((*changes, seed), start, stop, "control", "Another seed.")
-
-    def _check_like_the_first(self, run: RunDirectory, overrides: Sequence[str]) -> None:
-        """If the run itself is the control, a trial must differ from it by its changes alone."""
-        state, first = run.state(), self._first.state()
-        if not self._can_stand_in:
-            return
-        if state["status"] == "failed":
-            if not any(key_of(text) == "seed" for text in overrides):
-                self._refuse_if_failed(self._with_another_seed((), self._short))
-            return
-        keeps_the_data = not any(is_under(key_of(text), ["data"]) for text in overrides)
-        if keeps_the_data and first.get("fingerprint") not in (None, state.get("fingerprint")):
-            raise UserError(
-                f"The data has changed since {self._first.path} was trained, so trials cannot be "
-                "compared with it. Train it again, and repair that run."
+        again = Attempt((), start, self._launcher.run(start, ["trainer.eval_batches=1"], 1), 1)
+        self._refuse_if_failed(again)
+        if not (are_alike := begin_alike(self._first, again.run)):
+            self._repair.notes.append(
+                "The run no longer begins as it did, as after an edit of its code or data. The "
+                "trials are compared with a new control."
             )
+        return are_alike
 
     def _refuse_if_failed(self, control: Attempt) -> None:
         if control.failure:
@@ -214,7 +207,6 @@ class Experiments:
         )
         self._note(record)
         self._console.say(f"    {_in_words(record)}")
-        self._check_like_the_first(attempt.run, overrides)
         return attempt
 
     def _result(self, attempt: Attempt, rival: Attempt | None) -> Result:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from normscope.diagnosis.curves import Curve
+from normscope.diagnosis.outcome import Outcome
+from normscope.errors import UserError
 from normscope.repairing.scores import Score
 from normscope.repairing.trials import Attempt
 from normscope.runs import tags
@@ -20,8 +22,15 @@ class Judge:
     score: Score | None = None  # Known once some run has been evaluated.
 
     def choose_score(self, attempt: Attempt) -> None:
-        if self.score is None and tags.VALIDATION_LOSS in attempt.curves:
-            self.score = Score.of(attempt.curves, stored_task(attempt.run))
+        if self.score or tags.VALIDATION_LOSS not in attempt.curves:
+            return
+        curves, task = attempt.curves, stored_task(attempt.run)
+        self.score = Score.of(curves, task, attempt.run.config()["trainer"])
+        if self.score.depends_on_the_loss and Outcome(curves, task).is_adversarial:
+            raise UserError(
+                "The run has only its losses to be judged by, and those of two players say nothing "
+                "about its quality. Train it with a metric of your own as trainer.monitor."
+            )
 
     def errors(self, attempt: Attempt) -> Curve:
         self.choose_score(attempt)

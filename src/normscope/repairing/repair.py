@@ -9,8 +9,10 @@ from normscope.config.fields import flatten
 from normscope.diagnosis.curves import Curves
 from normscope.diagnosis.verdict import diagnose
 from normscope.errors import UserError
+from normscope.files import close_like
 from normscope.loggers.console import Console, short_path
 from normscope.repairing.conclusion import conclude
+from normscope.repairing.control import is_whole
 from normscope.repairing.experiments import Experiments
 from normscope.repairing.judge import Judge
 from normscope.repairing.range_test import RangeTest
@@ -62,14 +64,15 @@ def _experiments_on(
     if every > length / 2:
         every = math.ceil(length / _EVALUATIONS)
         shared += [f"trainer.eval_every={every}", "trainer.patience=null"]
+    if shared:  # The run itself has no such evaluations to choose a checkpoint by.
+        judge.keeps_best = False
     sweep = SweepDirectory(repair_folder(run))
     with sweep.claimed():
+        close_like(sweep.path, run.path)
         if not read_repair(sweep.path):
             write_repair(sweep.path, repair)
-        if not sweep.exists():
-            sweep.write(sweep.new_plan([], None))
+        sweep.keep_only_the_jobs()
         console.say(f"The trials are in {short_path(sweep.path)}.")
-        can_stand_in = not shared and state["status"] in ("finished", "diverged")
         experiments = Experiments(
             run,
             Launcher(sweep, shared, console),
@@ -78,7 +81,7 @@ def _experiments_on(
             console,
             trials=trials,
             eval_every=every,
-            can_stand_in=can_stand_in,
+            can_stand_in=not shared and is_whole(run),
         )
         yield experiments, repair
 

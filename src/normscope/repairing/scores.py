@@ -1,8 +1,9 @@
 """The validation score that trials are judged by. It must not depend on how the loss is set."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -25,9 +26,12 @@ class Score:
     """Trials are compared by their *error*: the score, or what it lacks of 1 if it should rise."""
 
     names: tuple[str, ...]  # Of the metrics, one for each output. Empty for the validation loss.
+    rises: bool = False  # Whether a higher value is better.
 
     @classmethod
-    def of(cls, curves: Curves, task: TaskDescription) -> Self:
+    def of(
+        cls, curves: Curves, task: TaskDescription, trainer: Mapping[str, Any] | None = None
+    ) -> Self:
         logged, terms = curves.names(tags.EVAL), task.terms.values()
         # Targets of 0 and 1 are classes under one loss and amounts under another.
         are_flags = all((t.targets.distinct, t.targets.high) == (2, 1) for t in terms)
@@ -37,16 +41,15 @@ class Score:
         for outputs in ([""], [f"{term}/" for term in task.terms]):
             own = ([n for m in metrics if (n := output + m) in logged] for output in outputs)
             if names := tuple(found[0] for found in own if found):
-                return cls(names)
+                return cls(names, rises=len(names) == 1 and _is_share(names[0]))
+        if trainer and not trainer["monitor"].startswith(f"{tags.EVAL}/{tags.LOSSES}/"):
+            name = trainer["monitor"].removeprefix(f"{tags.EVAL}/")
+            return cls((name,), rises=trainer["monitor_mode"] == "max")
         return cls(())
 
     @property
     def depends_on_the_loss(self) -> bool:
         return not self.names
-
-    @property
-    def is_share(self) -> bool:
-        return len(self.names) == 1 and self.names[0].rpartition("/")[2] in _SHARES
 
     @property
     def label(self) -> str:
@@ -63,14 +66,15 @@ class Score:
     @property
     def floor(self) -> float:
         """A difference of errors that is too small to matter."""
-        are_shares = self.is_share or self.names == ("brier",)
-        return _SMALLEST_SHARE if are_shares else 0.0
+        return _SMALLEST_SHARE if self.rises or self.names == ("brier",) else 0.0
 
     def errors(self, curves: Curves) -> Curve:
         """At each evaluation. What is not finite, or cannot be compared, is infinite."""
         steps, values = curves[tags.VALIDATION_LOSS]
         if self.names:
-            parts = np.array([_errors_by(name, curves, len(steps)) for name in self.names])
+            parts = np.array([_values_of(name, curves, len(steps)) for name in self.names])
+            rising = [self.rises or _is_share(name) for name in self.names]
+            parts[rising] = 1 - parts[rising]
             values = parts.prod(axis=0) ** (1 / len(parts))
         else:
             penalties = curves[f"{tags.EVAL}/{tags.WEIGHT_DECAY_LOSS}"].values
@@ -80,7 +84,7 @@ class Score:
     def value(self, error: float) -> float | None:
         if not math.isfinite(error):
             return None
-        return 1 - error if self.is_share else error
+        return 1 - error if self.rises else error
 
 
 def _may_take_logits(term: Term) -> bool:
@@ -89,11 +93,15 @@ def _may_take_logits(term: Term) -> bool:
     return term.kind not in ("squared", "absolute") and not is_wrong
 
 
-def _errors_by(name: str, curves: Curves, count: int) -> Array:
+def _is_share(name: str) -> bool:
+    return name.rpartition("/")[2] in _SHARES
+
+
+def _values_of(name: str, curves: Curves, count: int) -> Array:
     output, slash, metric = name.rpartition("/")
     alike = ("brier", "mse") if metric in ("brier", "mse") else (metric,)  # For targets of 0 and 1.
     for each in alike:
         values = curves[f"{tags.EVAL}/{output}{slash}{each}"].values
         if len(values) == count:
-            return 1 - values if metric in _SHARES else values
-    return np.full(count, np.inf)
+            return values
+    return np.full(count, np.nan)

@@ -41,6 +41,7 @@ class Search:
         self.helpful: set[Cause] = set()  # Those for which a change has brought a lasting gain.
         self._gaining: set[Cause] = set()  # The same, when the change was first tried.
         self.unchecked: list[Change] = []  # Kept without a trial that leaves them out.
+        self.has_nothing_to_gain = False
         self._seed_spread: float | None = None  # At the end of a run. It costs a whole one.
         self._seen: set[tuple[str, ...]] = set()
 
@@ -95,7 +96,8 @@ class Search:
         """Once most of the run's error is gone, more changes would be tuning, and no repair."""
         left = candidates.left_to_learn(evidence)
         if self._current is self.control:
-            return not left < _NOTHING_LEFT
+            self.has_nothing_to_gain = left < _NOTHING_LEFT
+            return not self.has_nothing_to_gain
         at_first = candidates.left_to_learn(read_evidence(self.control.run))
         if math.isnan(left):
             return self._judge.gain(self._current, self.control) < 0.5
@@ -186,12 +188,17 @@ class Search:
             return gain > _LEAST_GAIN
         if not self.control.findings and self._judge.has_higher_loss(trial, self.best):
             return False
-        if gain > _CLEAR_GAIN and gain > self._experiments.seed_spread(self.control, whole=False):
+        if gain > _CLEAR_GAIN and gain > self._spread(self.control, whole=False):
             self._seed_spread = None  # That of a run which failed says nothing about this one.
             return True
         if self._seed_spread is None:
-            self._seed_spread = self._experiments.seed_spread(self.best, whole=True)
+            self._seed_spread = self._spread(self.best, whole=True)
         return gain > self._seed_spread
+
+    def _spread(self, attempt: Attempt, *, whole: bool) -> float:
+        """A seed that fails even worse must not make a run impossible to repair."""
+        gain = self._experiments.gain_of_another_seed(attempt, whole=whole)
+        return max(gain, min(-gain, _CLEAR_GAIN))
 
     def _has_finding(self, trial: Attempt, change: Change) -> bool:
         return any((f.kind, f.cause) == (change.kind, change.cause) for f in trial.findings)
@@ -208,5 +215,6 @@ class Search:
             trial = experiments.without(others, change, self.best)
             if self._judge.gain(trial, self.best) > -_CLEAR_LOSS:
                 trial = experiments.finish(trial, self.best)
-                if self._judge.gain(trial, self.best) > -_LEAST_GAIN / 2:
+                is_as_good = self._judge.gain(trial, self.best) > -_LEAST_GAIN / 2
+                if is_as_good and self._judge.gain(trial, self.control) > _LEAST_GAIN:
                     self.best = trial

@@ -23,7 +23,7 @@ from normscope.runs.sweep import NOT_STARTED, SweepDirectory, SweepJob
 from normscope.sweeps.job import run_job
 
 TO_THE_END = 10**9  # As `trainer.stop_at`, it still keeps a run from the test split.
-_QUIET = ("logger=local", "logger.samples=0", "trainer.keep_checkpoints=1")
+_QUIET = ("logger=local", "logger.dashboards=[]", "logger.samples=0", "trainer.keep_checkpoints=1")
 _PROGRESS = re.compile(r"^step \d+/\d+ .*", re.MULTILINE)
 _SECONDS_BETWEEN_REPORTS = 30
 
@@ -37,7 +37,7 @@ class Start:
 
     @property
     def overrides(self) -> list[str]:
-        return [literal("fork", str(self.run)), f"fork_step={self.step}"]
+        return [literal("fork", str(self.run.resolve())), f"fork_step={self.step}"]
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,8 @@ class Attempt:
     @property
     def has_ended(self) -> bool:
         """Whether it has come to its last step, or could not go on."""
-        return self.step < self.stop
+        diverges_there = self._state["status"] == "diverged" and self._state["step"] == self.stop
+        return self.step < self.stop or diverges_there
 
     @property
     def has_diverged(self) -> bool:
@@ -93,9 +94,8 @@ class Launcher:
         """Starts or continues that job, unless it has got so far."""
         job = self._job(start, overrides)
         run = self._sweep.run(job)
-        # What has failed before, as on a full disk, gets another try.
-        has_failed = self._sweep.status(job) == "failed" and job.number not in self._launched
-        if has_failed or not self._is_done(job, stop):
+        self._sweep.wait_for(job)
+        if self._gets_another_try(job, stop) or not self._is_done(job, stop):
             self._launched.add(job.number)
             with self._reporting(job):
                 run_job(self._sweep, job.number, shown=False, further=[f"trainer.stop_at={stop}"])
@@ -106,22 +106,25 @@ class Launcher:
     def _job(self, start: Start, overrides: Sequence[str]) -> SweepJob:
         plan, whole = self._sweep.plan(), merged(start.overrides, _QUIET, self._shared, overrides)
         for job in plan.jobs:
-            if sorted(job.overrides) == sorted(whole):
+            if sorted(job.overrides) == sorted(whole) and job.directory == str(job.number):
                 return job
         number, name = len(plan.jobs), " ".join(overrides) or "control"
         plan.jobs.append(SweepJob(number=number, directory=str(number), name=name, overrides=whole))
         self._sweep.write(plan)
         return plan.jobs[-1]
 
+    def _gets_another_try(self, job: SweepJob, stop: int) -> bool:
+        """One that failed in an earlier repair, perhaps only for a full disk."""
+        has_failed = self._sweep.status(job) == "failed" and job.number not in self._launched
+        return has_failed and self._sweep.run(job).state()["step"] < stop
+
     def _is_done(self, job: SweepJob, stop: int) -> bool:
-        status = self._sweep.status(job)
-        if status in (NOT_STARTED, "interrupted", "killed"):
-            steps = 0 if status == NOT_STARTED else self._sweep.run(job).state()["step"]
-            return steps > stop
-        if status != "stopped":
-            return True
-        run = self._sweep.run(job)
-        return bool(run.config()["trainer"]["stop_at"] >= stop)
+        status, run = self._sweep.status(job), self._sweep.run(job)
+        if status in ("interrupted", "killed"):
+            return bool(run.state()["step"] > stop)
+        if status == "stopped":
+            return bool(run.config()["trainer"]["stop_at"] >= stop)
+        return status != NOT_STARTED
 
     @contextmanager
     def _reporting(self, job: SweepJob) -> Iterator[None]:

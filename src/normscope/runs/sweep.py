@@ -72,6 +72,12 @@ class SweepDirectory:
             working_dir=str(Path.cwd()),
         )
 
+    def keep_only_the_jobs(self, overrides: Sequence[str] = ()) -> None:
+        """For a caller that knows its jobs. Whatever else the plan says could be someone else's."""
+        plan = self.new_plan(overrides, None)
+        plan.jobs = self.plan().jobs if self.exists() else []
+        self.write(plan)
+
     def write(self, plan: Plan) -> None:
         write_json(self.path / "sweep.json", plan.model_dump())
 

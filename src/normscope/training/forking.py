@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
@@ -59,12 +59,6 @@ class Fork:
     parent: RunDirectory
     checkpoint: Checkpoint | None  # As the new run takes it. None at step 0.
     record: dict[str, Any]  # `parent` in run.json.
-
-    def keep_as_private(self, run: RunDirectory) -> None:
-        """It holds the parent's settings, so it is closed to whom that folder is closed."""
-        closed = ~self.parent.path.stat().st_mode & 0o055  # Reading and entering.
-        with suppress(PermissionError):  # The folder is someone else's, who gave it its mode.
-            run.path.chmod(run.path.stat().st_mode & ~closed)
 
     @contextmanager
     def handed_over(self, run: RunDirectory) -> Iterator[None]:

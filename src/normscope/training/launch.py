@@ -20,7 +20,7 @@ from normscope.config.schema import Config
 from normscope.config.stored import resumable_keys, with_overrides
 from normscope.config.trust import foreign_code, remember_as_own
 from normscope.errors import ServerLostError, UserError
-from normscope.files import DISK_FULL
+from normscope.files import DISK_FULL, close_like
 from normscope.loggers.run_logger import state_after
 from normscope.runs import provenance
 from normscope.runs.checkpoints import saved_steps
@@ -76,7 +76,7 @@ def start(overrides: Sequence[str], composer: Composer, announce: Announce = lam
         announce(run.path)
         code.keep_options_private(run.path)
         if fork:
-            fork.keep_as_private(run)
+            close_like(run.path, fork.parent.path)
             log.info("Forking %s at step %d.", fork.parent.path, fork.record["step"])
         run.keep_model_file(config.model_dump())
         if not (fork and is_continued):
