@@ -146,6 +146,17 @@ def dropout_rates(evidence: Evidence, names: Iterable[str], rate: float) -> dict
     return settings(evidence, arguments)
 
 
+def dropouts_on_the_output(evidence: Evidence) -> list[str]:
+    """Those that no layer with weights follows, in a model with one output."""
+    layers, called = evidence.task.layers, list(evidence.activation_order)
+    ends = [term.layer for term in evidence.task.terms.values()]
+    weighted = [n for n, path in enumerate(called) if path in evidence.trained_layers]
+    if len(ends) != 1 or not weighted or ends[0] not in called:
+        return []
+    after = [path for path in called[weighted[-1] + 1 :] if path in layers]
+    return [path for path in after if layers[path].kind == "Dropout" and layers[path].rate]
+
+
 def scaled_regularizers(evidence: Evidence, factor: float, *, of_outputs: bool) -> dict[str, Any]:
     """Those of the activity, or those of the weights. A `factor` of 0 takes them out."""
     arguments: dict[str, dict[str, Any]] = {}

@@ -83,9 +83,15 @@ def larger_steps(evidence: Evidence) -> list[Remedy]:
         place = 0 if min(limits) < _TIGHT_CLIPPING else len(fixes)
         fixes.insert(place, change(evidence, "Loosen the clipping.", looser))
     if any(optimizer.kind in ("SGD", "Adadelta", "Adagrad", "Ftrl") for optimizer in optimizers):
-        adam = ["optimizer=adam", "optimizer.learning_rate=0.001"] if settings else []
+        rate = adam_rate(evidence.outcome.steps)
+        adam = ["optimizer=adam", f"optimizer.learning_rate={rate:g}"] if settings else []
         fixes.append(Remedy("Take Adam, whose steps do not depend on the gradient's size.", adam))
     return fixes
+
+
+def adam_rate(steps: int, reach: float = 3) -> float:
+    """Adam moves a weight by about its rate at each step, and by `reach` in the whole run."""
+    return float(f"{min(max(reach / max(steps, 1), 0.001), 0.03):.1g}")
 
 
 def change_schedule(evidence: Evidence, sentence: str, values: Mapping[str, Any]) -> Remedy:

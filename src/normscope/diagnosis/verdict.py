@@ -38,6 +38,7 @@ _MISTAKES = (  # Seen in the setup itself, so no other finding explains them.
     outputs.mismatches,
     outputs.one_label,
     outputs.softmax_in_the_loss_too,
+    weights.dropped_outputs,
     data.leakage,
     data.vocabulary_mismatch,
     examples.dominant_examples,

@@ -7,8 +7,9 @@ from typing import Any, Literal
 
 import keras
 
-from normscope.config.overrides import literal, merged, written
+from normscope.config.overrides import literal, merged, sets, written
 from normscope.diagnosis.curves import Curves
+from normscope.diagnosis.verdict import diagnose
 from normscope.errors import UserError, some_of
 from normscope.families.generic.entries import by_output
 from normscope.loggers.console import Console, short_path
@@ -28,6 +29,7 @@ from normscope.runs.repairs import Repair, repair_folder
 from normscope.sweeps.fork_server import shut_down
 
 _ALWAYS = ("model=keras", "data=arrays", "logger=local", "logger.samples=0", f"seed={SEED}")
+_FAILURES = {"no_learning", "dead_units", "stuck", "rising_loss"}
 _PRECISIONS = ("float32", "mixed_float16", "mixed_bfloat16")
 
 
@@ -41,7 +43,7 @@ class RepairedModel(Repair):
         before, after = ("none" if s is None else f"{s:.4g}" for s in (self.before, self.after))
         lines = [
             f"Changes: {' '.join(self.changes) or 'none helped'}",
-            f"{self.score or 'Score'}: {before} before, {after} after {len(self.trials)} trials",
+            f"{self.score or 'Score'}: {before} before, {after} after. Trials: {len(self.trials)}",
             *(f"    {line}" for line in self.code),
             *self.notes,
             f"Directory: {short_path(self.directory)}",
@@ -92,7 +94,7 @@ def repair(
     model = in_the_caller(precision, partial(repaired_model, final, which, found.notes))
     if mends:
         found.changes, found.before = merged(mends, found.changes), None
-    found.code = [*_renumbering(best, found.notes), *code_lines(found.changes, first, best)]
+    found.code = [*_recoding(best, found), *code_lines(found.changes, first, best)]
     print_repair(console, found)
     return RepairedModel(**dict(found), model=model, directory=folder.path)
 
@@ -149,7 +151,7 @@ def _on_all_rows(folder: RepairFolder, best: RunDirectory, found: Repair) -> Run
     run = folder.trained("repaired", [*overrides, *[f"trainer.stop_at={step}"] * bool(stops_early)])
     if run.status() in ("finished", "stopped", "diverged"):
         found.steps += run.state()["step"]
-    if run.status() in ("finished", "stopped") and not _ends_far_above(run, best, step):
+    if run.status() in ("finished", "stopped") and not _went_worse(run, best, step):
         found.notes.append("The model was then trained on all examples.")
         return run
     found.notes.append(
@@ -157,6 +159,12 @@ def _on_all_rows(folder: RepairFolder, best: RunDirectory, found: Repair) -> Run
         "seen those that were held out."
     )
     return best
+
+
+def _went_worse(run: RunDirectory, trial: RunDirectory, step: int) -> bool:
+    """It has no validation data to show that."""
+    ours, theirs = ({f.kind for f in diagnose(each, has_ended=True)} for each in (run, trial))
+    return bool((ours - theirs) & _FAILURES) or _ends_far_above(run, trial, step)
 
 
 def _ends_far_above(run: RunDirectory, trial: RunDirectory, step: int) -> bool:
@@ -169,9 +177,10 @@ def _ends_far_above(run: RunDirectory, trial: RunDirectory, step: int) -> bool:
     return not ours[tag].late_mean - reached <= max(1.5 * abs(reached), 0.02 * start)
 
 
-def _renumbering(run: RunDirectory, notes: list[str]) -> Sequence[str]:
-    """The lines that number classes from 0, as the loop has. Adds the reason to `notes`."""
-    lines = []
+def _recoding(run: RunDirectory, found: Repair) -> Sequence[str]:
+    """The lines that code classes as the loop has. Adds the reason to the notes."""
+    lines, notes = [], found.notes
+    loss = None if sets(found.changes, "loss.name") else run.config()["loss"]["name"]
     for name, target in by_output((run.data() or {})["assets"]["target"]).items():
         if target["classes"] and not target["keeps_given"]:
             notes.append(
@@ -179,4 +188,9 @@ def _renumbering(run: RunDirectory, notes: list[str]) -> Sequence[str]:
                 "fit would fail on them as they are, or learn the wrong thing."
             )
             lines.append(f"y = np.unique(y, return_inverse=True)[1]{f'  # {name}' * bool(name)}")
+        if target["task"] == "classification" and not target["keeps_given"]:
+            if loss == "categorical_crossentropy" and not target["is_one_hot"]:
+                lines.append("y = keras.utils.to_categorical(y)")
+            elif loss == "sparse_categorical_crossentropy" and target["is_one_hot"]:
+                lines.append("y = y.argmax(axis=-1)")
     return lines

@@ -8,6 +8,7 @@ import numpy as np
 from normscope.diagnosis import heads, keras_layers, remedies
 from normscope.diagnosis.curves import Curve
 from normscope.diagnosis.evidence import Evidence
+from normscope.diagnosis.rules.activations import is_linear_stack
 from normscope.diagnosis.task_kinds import form_of, has_plain_features
 from normscope.repairing.changes import Change
 from normscope.repairing.range_test import rate_overrides
@@ -18,6 +19,8 @@ from normscope.runs.task import Term
 RATE = "optimizer.learning_rate"
 _AMOUNTS = ("amounts", "dense")
 _ADAMS = ("Adam", "AdamW", "Nadam", "Muon")
+_HIDDEN: Cause = "hidden_activation"
+_BOLD_REACH = 8  # That gets a small network off a plateau.
 _STILL_GAINING = 0.15  # Of the validation error, over the second half of the run.
 
 
@@ -73,12 +76,23 @@ def of_the_setup(evidence: Evidence) -> Iterator[Change]:
         yield Change("Use batches of 32.", ("trainer.batch_size=32",), "learning_rate_high")
 
 
-def adam(evidence: Evidence, length: int) -> Iterator[Change]:
-    """It moves a weight by about its rate at each step, so a shorter run gets a higher one."""
+def adam(evidence: Evidence, rate: float) -> Iterator[Change]:
     if not any(optimizer.kind in _ADAMS for optimizer in evidence.task.optimizers):
-        rate = float(f"{np.clip(3 / length, 0.001, 0.03):.1g}")
         overrides = ("optimizer=adam", *rate_overrides(evidence.settings, rate))
         yield Change("Take Adam.", overrides, "learning_rate_low")
+
+
+def all_at_once(evidence: Evidence, length: int, *, is_second_try: bool) -> list[Change]:
+    """For a run that still fails, and may have several faults of which none shows alone."""
+    changes = [*of_the_setup(evidence), *of_the_model(evidence)]
+    if is_second_try or not changes:
+        leaky = keras_layers.leaky_relus(evidence)
+        changes += _as_change(remedies.change(evidence, "Use leaky ReLUs.", leaky), _HIDDEN)
+    rate = remedies.adam_rate(length, _BOLD_REACH)
+    if optimizer := list(adam(evidence, rate)):
+        return changes + optimizer
+    is_near = rate / 4 < evidence.settings[RATE] < 2 * rate
+    return changes if is_near else [*changes, with_rate(evidence, rate)]
 
 
 def of_the_model(evidence: Evidence) -> Iterator[Change]:
@@ -90,9 +104,9 @@ def of_the_model(evidence: Evidence) -> Iterator[Change]:
     is_makeshift = all(t.kind != "other" and form_of(t) not in _AMOUNTS for t in terms)
     for head in heads.usual_heads(evidence) if is_makeshift or evidence.outcome.is_poor else ():
         yield from _as_change(head, "loss_function")
-    relus = keras_layers.hidden_relus(evidence, "sigmoid", "softmax", "hard_sigmoid")
-    sentence = "Use a ReLU in hidden layers."
-    yield from _as_change(remedies.change(evidence, sentence, relus), "hidden_activation")
+    old = ("sigmoid", "softmax", "hard_sigmoid", *["linear"] * is_linear_stack(evidence))
+    relus = keras_layers.hidden_relus(evidence, *old)
+    yield from _as_change(remedies.change(evidence, "Use a ReLU in hidden layers.", relus), _HIDDEN)
     heavy = [path for path, layer in evidence.task.layers.items() if (layer.rate or 0) > 0.5]
     rates = keras_layers.dropout_rates(evidence, heavy, 0.2)
     yield from _as_change(remedies.change(evidence, "Drop less.", rates), "regularization")

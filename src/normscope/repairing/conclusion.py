@@ -10,7 +10,7 @@ from normscope.repairing.judge import Judge
 from normscope.repairing.search import Search
 from normscope.runs.directory import RunDirectory
 from normscope.runs.findings import Finding, Verdict
-from normscope.runs.repairs import Repair, Tested
+from normscope.runs.repairs import Outcome, Repair, Tested
 
 
 def conclude(
@@ -45,20 +45,24 @@ def conclude(
 
 def _tested(finding: Finding, search: Search) -> Tested:
     """By cause, since the general list may hold what a remedy meant."""
-    tried = [change for change in search.tried if change.cause == finding.cause]
-    kept = [change for change in search.best.changes if change.cause == finding.cause]
-    named = {"kind": finding.kind, "where": finding.where}
-    if finding.cause in search.helpful and finding.cause != "unknown":
-        sentence = "Its remedy helped, although it is not needed beside the other changes."
-        if kept:
-            sentence = f"It is mended by {shlex.join(overrides_of(kept))}."
-        return Tested(**named, outcome="confirmed", sentence=sentence)
-    if tried and finding.cause != "unknown":
+    advised = [{*remedy.overrides} for remedy in finding.remedies if remedy.overrides]
+
+    def is_for_it(change: Change) -> bool:
+        has_its_cause = change.cause == finding.cause != "unknown"
+        return has_its_cause or any(remedy <= {*change.overrides} for remedy in advised)
+
+    outcome: Outcome = "untested"
+    sentence = "No setting can carry out its remedy."
+    if kept := list(filter(is_for_it, search.best.changes)):
+        outcome, sentence = "confirmed", f"It helped to set {shlex.join(overrides_of(kept))}."
+    elif finding.cause in search.helpful - {"unknown"}:
+        outcome, sentence = "confirmed", "Its remedy helped, but the kept changes do without it."
+    elif tried := list(filter(is_for_it, search.tried)):
         attempts = " or by ".join(dict.fromkeys(shlex.join(each.overrides) for each in tried))
-        return Tested(**named, outcome="refuted", sentence=f"Nothing was gained by {attempts}.")
-    if any(remedy.overrides for remedy in finding.remedies):
-        return Tested(**named, outcome="untested", sentence="Its remedy could not be tried.")
-    return Tested(**named, outcome="untested", sentence="No setting can carry out its remedy.")
+        outcome, sentence = "refuted", f"Nothing was gained by {attempts}."
+    elif advised:
+        sentence = "Its remedy was not tried."
+    return Tested(kind=finding.kind, where=finding.where, outcome=outcome, sentence=sentence)
 
 
 def _remarks(search: Search) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 
 from normscope.config.fields import flatten
 from normscope.config.overrides import is_under, key_of, merged
@@ -10,7 +11,7 @@ from normscope.errors import UserError
 from normscope.loggers.console import Console
 from normscope.loggers.progress_bar import in_digits
 from normscope.repairing import range_test
-from normscope.repairing.changes import Change, Changes, overrides_of
+from normscope.repairing.changes import Change, Changes, overrides_of, with_change
 from normscope.repairing.control import begin_alike
 from normscope.repairing.judge import Judge
 from normscope.repairing.range_test import RangeTest
@@ -75,17 +76,19 @@ class Experiments:
         self.judge.choose_score(control)
         return control
 
-    def begin(self, changes: Changes, new: Change, rival: Attempt) -> Attempt:
-        """A short run, unless only the whole can show what the `new` change does."""
-        is_late = new.onset > self._short / 2 or new.kind == "overfitting"
+    def begin(self, added: Changes, rival: Attempt) -> Attempt:
+        """A short run, unless only the whole can show what is `added` to the rival's changes."""
+        changes, new = reduce(with_change, added, rival.changes), added[0]
+        is_late = new.onset > self._short / 2 or new.kind == "overfitting" or len(added) > 1
         stop = TO_THE_END if is_late or new.is_of_length else self._short
         start = self._start_for(changes, new, rival)
         purpose: Purpose = "remedy" if new.kind else "general"
         stop = stop if stop > start.step else TO_THE_END
-        if new.is_of_length and _can_go_on(rival):
+        if added == (new,) and new.is_of_length and _can_go_on(rival):
             # That gives the same weights as beginning again.
             self._shortcuts[frozenset(overrides_of(changes))] = Start(rival.run.path, rival.step)
-        return self._attempt(changes, start, stop, purpose, new.sentence, rival)
+        reason = " ".join(change.sentence for change in added)
+        return self._attempt(changes, start, stop, purpose, reason, rival)
 
     def without(self, others: Changes, dropped: Change, rival: Attempt) -> Attempt:
         if self.has_tried(others):

@@ -4,16 +4,17 @@ Each choice follows from the results so far, so a repair that is started again r
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from normscope.config.overrides import is_under
 from normscope.diagnosis.evidence import Evidence
+from normscope.diagnosis.remedies import adam_rate
 from normscope.diagnosis.verdict import read_evidence
 from normscope.repairing import candidates
-from normscope.repairing.changes import Change, overrides_of, with_change
+from normscope.repairing.changes import Change, Changes, overrides_of
 from normscope.repairing.experiments import Experiments
 from normscope.repairing.trials import Attempt
 from normscope.runs.findings import Cause
@@ -23,7 +24,8 @@ _LEAST_GAIN = 0.1  # Ten trials on one small validation split find less than thi
 _CLEAR_GAIN = 0.4  # Below it, the seeds are compared at the end of the run too.
 _CLEAR_LOSS = 0.15
 # What is left to learn: of what the run had left, and of all that there is.
-_LITTLE_LEFT, _NOTHING_LEFT = 0.15, 0.01
+_LITTLE_LEFT = 0.15
+_NOTHING_LEFT, _FAILING = 0.01, 0.3
 # Steps, as multiples of the run's.
 _STEPS_FOR_GUESSES, _MOST_STEPS = 2.5, 12
 
@@ -42,14 +44,15 @@ class Search:
         self._gaining: set[Cause] = set()  # The same, when the change was first tried.
         self.unchecked: list[Change] = []  # Kept without a trial that leaves them out.
         self.has_nothing_to_gain = False
+        self._idle_trials: list[Change] = []  # Since the last that was built on.
+        self._tries_at_once = 0
         self._seed_spread: float | None = None  # At the end of a run. It costs a whole one.
         self._seen: set[tuple[str, ...]] = set()
 
     def run(self) -> None:
         while True:
-            change = self._next_change()
-            if change:
-                self._try(change)
+            if changes := self._next_changes():
+                self._try(changes)
             elif not self._current.has_ended:
                 self._adopt(self._experiments.finish(self._current, self.best))
             elif self._current is not self.best:
@@ -59,38 +62,51 @@ class Search:
         self._drop_what_is_unneeded()
         self.helpful |= {change.cause for change in self.best.changes}
 
-    def _next_change(self) -> Change | None:
-        if not self._experiments.trials_left:
-            return None
-        for change in self._candidates():
-            structure = overrides_of([c for c in self._current.changes if c.is_structural])
-            key = (*([] if change.is_structural else structure), "", *change.overrides)
-            if key not in self._seen and self._is_allowed(change):
-                self._seen.add(key)
-                return change if self._experiments.trials_left else None
-        return None
+    # What to try next.
 
-    def _candidates(self) -> Iterator[Change]:
+    def _next_changes(self) -> Changes:
+        """Of one trial. Empty if there is none to make."""
+        structure = overrides_of([c for c in self._current.changes if c.is_structural])
+        for candidate in self._candidates() if self._experiments.trials_left else ():
+            changes = tuple(filter(self._is_allowed, candidate))
+            # Another rate or optimizer is worth a second trial on a model that has been mended.
+            is_structural = all(change.is_structural for change in changes)
+            key = (*([] if is_structural else structure), "", *overrides_of(changes))
+            if changes and key not in self._seen and self._experiments.trials_left:
+                self._seen.add(key)
+                return changes
+        return ()
+
+    def _candidates(self) -> Iterator[Sequence[Change]]:
         """A longer run costs most, and so comes last."""
         current = self._current
         advised = list(candidates.from_findings(current.findings, is_whole=current.has_ended))
-        for change in advised:
-            if change.is_of_rate:
-                yield from self._rates_for(change)
-            elif not change.is_of_length:
-                yield change
+        for change in (change for change in advised if not change.is_of_length):
+            if not change.is_structural and self._idle_trials:
+                yield self._all_at_once()
+            yield from ([c] for c in (self._rates_for(change) if change.is_of_rate else [change]))
         if not current.has_ended or current.failure:
             return
-        if self._judge.gain(current, self.best) < -_CLEAR_LOSS:
-            return
+        yield self._all_at_once()
         evidence = read_evidence(current.run)
-        if not (current.findings or self._has_much_left(evidence)):
+        has_much_left = current.findings or self._has_much_left(evidence)
+        if not has_much_left or self._judge.gain(current, self.best) < -_CLEAR_LOSS:
             return
-        for change in self._general_list(evidence):
-            if self._can_afford_a_guess():
-                yield change
-        yield from (change for change in advised if change.is_of_length)
-        yield from candidates.longer(evidence, self._judge.errors(current))
+        yield from ([c] for c in self._general_list(evidence) if self._can_afford_a_guess())
+        yield from ([change] for change in advised if change.is_of_length)
+        yield from ([change] for change in candidates.longer(evidence, self._judge.errors(current)))
+
+    def _all_at_once(self) -> list[Change]:
+        """Empty if there is only one change to make, since the general list has that."""
+        current = self._current
+        if not current.has_ended or current.failure or self._tries_at_once == 2:
+            return []
+        evidence = read_evidence(current.run)
+        if not candidates.left_to_learn(evidence) > _FAILING:
+            return []
+        length, is_second_try = self._experiments.length, self._tries_at_once == 1
+        changes = candidates.all_at_once(evidence, length, is_second_try=is_second_try)
+        return changes if len(changes) > 1 else []
 
     def _has_much_left(self, evidence: Evidence) -> bool:
         """Once most of the run's error is gone, more changes would be tuning, and no repair."""
@@ -106,7 +122,7 @@ class Search:
     def _general_list(self, evidence: Evidence) -> Iterator[Change]:
         yield from candidates.of_the_setup(evidence)
         yield from candidates.of_the_model(evidence)
-        yield from candidates.adam(evidence, self._experiments.length)
+        yield from candidates.adam(evidence, adam_rate(self._experiments.length))
         rate = evidence.settings[candidates.RATE]
         found = self._searched_rate() if self._can_afford_a_guess() else None
         if found and not 0.4 < rate / found < 2.5:
@@ -137,27 +153,33 @@ class Search:
             return False  # The validation loss would change with it.
         if self._judge.keeps_best and change.keys == {"trainer.patience"}:
             return False  # The best checkpoint is what counts already.
+        if change.is_of_rate and sum(idle.is_of_rate for idle in self._idle_trials) >= 2:
+            return False  # The rate is not what holds this run back.
         is_new = not set(change.overrides) <= set(overrides_of(self._current.changes))
         further = 2 * self._current.step if change.is_of_length else 0
         return is_new and self._experiments.cost(further) < _MOST_STEPS
 
     def _can_afford_a_guess(self) -> bool:
-        """A run that still fails is worth more steps. Some trials are kept for the last checks."""
+        """Unless the run still fails, steps are saved, and trials are kept for the last checks."""
         experiments, current = self._experiments, self._current
-        is_failing = current.findings or read_evidence(current.run).outcome.is_poor
-        reserved = max(len(current.changes), 1)
+        evidence = read_evidence(current.run)
+        if current.findings or candidates.left_to_learn(evidence) > _FAILING:
+            return experiments.trials_left > 1
         is_cheap = experiments.cost() < _STEPS_FOR_GUESSES
-        return experiments.trials_left > reserved and bool(is_cheap or is_failing)
+        return is_cheap and experiments.trials_left > max(len(current.changes), 1)
 
-    def _try(self, change: Change) -> None:
+    # What to keep.
+
+    def _try(self, changes: Changes) -> None:
         experiments, current = self._experiments, self._current
-        trial = experiments.begin(with_change(current.changes, change), change, current)
+        trial = experiments.begin(changes, current)
+        self._tries_at_once += len(changes) > 1
         if trial.failure and not current.failure:
             return
-        self.tried.append(change)
-        gain = self._judge.gain(trial, current)
+        self.tried += changes
+        gain, change = self._judge.gain(trial, current), changes[0]
         if gain > _LEAST_GAIN:
-            self._gaining.add(change.cause)
+            self._gaining |= {each.cause for each in changes}
         if change.kind and change.is_structural and not self._has_finding(trial, change):
             self._adopt(trial)
         elif change.kind and not trial.has_ended:
@@ -167,6 +189,7 @@ class Search:
                 self._adopt_if_better(experiments.finish(trial, current))
         elif trial.has_ended or gain > _LEAST_GAIN / 2:
             self._adopt_if_better(experiments.finish(trial, current))
+        self._idle_trials = [*self._idle_trials, change] if self._current is current else []
 
     def _adopt_if_better(self, trial: Attempt) -> None:
         if self._judge.gain(trial, self._current) > _LEAST_GAIN:
@@ -213,8 +236,12 @@ class Search:
                 self.unchecked.append(change)
                 continue
             trial = experiments.without(others, change, self.best)
-            if self._judge.gain(trial, self.best) > -_CLEAR_LOSS:
-                trial = experiments.finish(trial, self.best)
-                is_as_good = self._judge.gain(trial, self.best) > -_LEAST_GAIN / 2
-                if is_as_good and self._judge.gain(trial, self.control) > _LEAST_GAIN:
-                    self.best = trial
+            if self._judge.gain(trial, self.best) <= -_CLEAR_LOSS:
+                continue
+            if not trial.has_ended and experiments.cost() > _MOST_STEPS:
+                self.unchecked.append(change)
+                continue
+            trial = experiments.finish(trial, self.best)
+            is_as_good = self._judge.gain(trial, self.best) > -_LEAST_GAIN / 2
+            if is_as_good and self._judge.gain(trial, self.control) > _LEAST_GAIN:
+                self.best = trial

@@ -18,6 +18,7 @@ from normscope.runs.findings import Finding
 
 REPAIR_FILE = "repair.json"
 
+Outcome = Literal["confirmed", "refuted", "untested"]
 Purpose = Literal["control", "range_test", "remedy", "general", "without"]
 Result = Literal[
     "kept", "unneeded", "better", "no better", "worse", "diverged", "failed", "measured"
@@ -44,7 +45,7 @@ class Tested(BaseModel):
 
     kind: str
     where: str
-    outcome: Literal["confirmed", "refuted", "untested"]
+    outcome: Outcome
     sentence: str
 
 

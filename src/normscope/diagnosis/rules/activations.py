@@ -79,14 +79,7 @@ def saturation(evidence: Evidence) -> Iterator[Finding]:
 @rule("no_activation", reads=UPDATE_TAGS)
 def no_activation(evidence: Evidence) -> Iterator[Finding]:
     outcome, kernels = evidence.outcome, list(evidence.at_start(tags.KERNEL_GAIN))
-    hidden = [
-        layer for path, layer in evidence.task.layers.items() if path not in evidence.output_layers
-    ]
-    is_linear = all(
-        _LINEAR_KINDS.fullmatch(layer.kind) and layer.activation in (None, "linear")
-        for layer in hidden
-    )
-    if not (hidden and is_linear and kernels) or any(layer.is_custom for layer in hidden):
+    if not (is_linear_stack(evidence) and kernels):
         return
     has_settled = evidence.had_time and outcome.recent_gain < 0.05 and evidence.total_update > 0.1
     is_stack = len(kernels) > 1 and (outcome.skill < 0.8 or outcome.is_poor)
@@ -98,6 +91,17 @@ def no_activation(evidence: Evidence) -> Iterator[Finding]:
         relus = keras_layers.hidden_relus(evidence, "linear")
         fix = remedies.change(evidence, 'Give the hidden layers activation="relu".', relus)
         yield finding("no_activation", _CAUSE, None, kernels[0], text, tags.LOSS, fix)
+
+
+def is_linear_stack(evidence: Evidence) -> bool:
+    hidden = [
+        layer for path, layer in evidence.task.layers.items() if path not in evidence.output_layers
+    ]
+    is_linear = all(
+        _LINEAR_KINDS.fullmatch(layer.kind) and layer.activation in (None, "linear")
+        for layer in hidden
+    )
+    return bool(hidden) and is_linear and not any(layer.is_custom for layer in hidden)
 
 
 @rule("dead_units", reads=[tags.NORMS])

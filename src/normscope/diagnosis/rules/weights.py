@@ -184,6 +184,16 @@ def heavy_dropout(evidence: Evidence) -> Iterator[Finding]:
         yield finding("heavy_dropout", "regularization", None, where, text, tags.LOSS, fix)
 
 
+@rule("dropped_outputs", reads=[tags.GRADIENTS])
+def dropped_outputs(evidence: Evidence) -> Iterator[Finding]:
+    last = keras_layers.dropouts_on_the_output(evidence)
+    if last and evidence.had_time and not evidence.outcome.has_learnt:
+        text = "It comes after the last weights, so in training it sets predictions to 0 at random."
+        rates = keras_layers.dropout_rates(evidence, last, 0.0)
+        fix = remedies.change(evidence, f"Take {last[0]} out.", rates)
+        yield finding("dropped_outputs", "regularization", None, last[0], text, tags.LOSS, fix)
+
+
 @rule("untrained_layers", reads=[*UPDATE_TAGS, tags.GRADIENTS])
 def untrained_layers(evidence: Evidence) -> Iterator[Finding]:
     """Freezing is mostly meant, so it is blamed only for a poor result."""
