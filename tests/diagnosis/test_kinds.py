@@ -310,6 +310,15 @@ CASES = [
         overrides=[["optimizer.weight_decay=0.1"], ["optimizer.weight_decay=0"]],
     ),
     Case(
+        weights.dropped_outputs,
+        "dropped_outputs",
+        {
+            "curves": gradients_of("head", norm=None),
+            "layers": {"head": {"kind": "Dropout", "rate": 0.5}},
+        },
+        {"curves": gradients_of("head", norm=0.5)},  # It is not behind the last weights.
+    ),
+    Case(
         weights.heavy_dropout,
         "heavy_dropout",
         {"layers": {"drop": {"kind": "Dropout", "rate": 0.8}}},
@@ -520,7 +529,7 @@ CASES = [
         overrides=[
             ["optimizer.clip_global_norm=1"],
             ["optimizer.learning_rate=0.0001"],
-            ["optimizer=adam", "optimizer.learning_rate=0.001"],
+            ["optimizer=adam", "optimizer.learning_rate=0.006"],
         ],
     ),
     Case(
