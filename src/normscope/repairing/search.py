@@ -22,12 +22,12 @@ from normscope.runs.findings import Cause
 # Gains, as shares of the validation error.
 _LEAST_GAIN = 0.1  # Ten trials on one small validation split find less than this by chance.
 _CLEAR_GAIN = 0.4  # Below it, the seeds are compared at the end of the run too.
-_CLEAR_LOSS = 0.15
+_CLEAR_LOSS, _MOST_OF_THE_ERROR = 0.15, 0.9
 # What is left to learn: of what the run had left, and of all that there is.
 _LITTLE_LEFT = 0.15
 _NOTHING_LEFT, _FAILING = 0.01, 0.3
 # Steps, as multiples of the run's.
-_STEPS_FOR_GUESSES, _MOST_STEPS = 2.5, 12
+_STEPS_FOR_GUESSES, _STEPS_FOR_CATCHING_UP, _MOST_STEPS = 2.5, 3.5, 12
 
 
 class Search:
@@ -236,7 +236,10 @@ class Search:
                 self.unchecked.append(change)
                 continue
             trial = experiments.without(others, change, self.best)
-            if self._judge.gain(trial, self.best) <= -_CLEAR_LOSS:
+            # One that is only slower at first may still end as well.
+            may_catch_up = self._judge.gain(trial, self.control) > _MOST_OF_THE_ERROR
+            may_catch_up &= experiments.cost() < _STEPS_FOR_CATCHING_UP
+            if self._judge.gain(trial, self.best) <= -_CLEAR_LOSS and not may_catch_up:
                 continue
             if not trial.has_ended and experiments.cost() > _MOST_STEPS:
                 self.unchecked.append(change)

@@ -42,10 +42,12 @@ def slow_learning(evidence: Evidence) -> Iterator[Finding]:
         is_slow = is_slow and (moved < _TINY_TOTAL or outcome.recent_gain > 0.02)
     if not ((is_slow and is_unfinished) or has_stalled):
         return
-    text = (
-        f"In {outcome.steps:,} steps, the median layer has moved by at most {number(moved, 2)} of "
-        f"its norm. {outcome.in_words()}"
-    )
+    text = outcome.in_words()
+    if not math.isnan(moved):  # Updates are not always logged.
+        text = (
+            f"In {outcome.steps:,} steps, the median layer has moved by at most {number(moved, 2)} "
+            f"of its norm. {text}"
+        )
     fixes = remedies.larger_steps(evidence)
     if has_stalled:
         text += " The learning rate was under 1% of its peak for most of the run."
