@@ -1,4 +1,4 @@
-"""What to try next: the remedies of a run's findings, and then a short general list."""
+"""The changes that a run suggests: the remedies of its findings, and a short general list."""
 
 import math
 from collections.abc import Iterator, Sequence

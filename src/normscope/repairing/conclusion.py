@@ -68,7 +68,7 @@ def _tested(finding: Finding, search: Search) -> Tested:
 def _remarks(search: Search) -> Iterator[str]:
     for change in search.unchecked:
         yield f"No trial was left to see whether {shlex.join(change.overrides)} is needed."
-    if search.has_nothing_to_gain:
+    if search.proposer.has_nothing_to_gain:
         yield "The run has no finding, and next to nothing is left to gain on validation data."
     if step := search.best.start.step:
         yield f"The changes were tried from the checkpoint of step {step} on, not from the start."

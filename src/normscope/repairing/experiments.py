@@ -1,4 +1,4 @@
-"""The kinds of run that a repair starts, with its budget and its record of them."""
+"""The kinds of run that a repair starts: controls, trials and range tests."""
 
 import shlex
 from collections.abc import Sequence
@@ -8,17 +8,18 @@ from functools import reduce
 from normscope.config.fields import flatten
 from normscope.config.overrides import is_under, key_of, merged
 from normscope.errors import UserError
-from normscope.loggers.console import Console
-from normscope.loggers.progress_bar import in_digits
 from normscope.repairing import range_test
 from normscope.repairing.changes import Change, Changes, overrides_of, with_change
 from normscope.repairing.control import begin_alike
-from normscope.repairing.judge import Judge
+from normscope.repairing.judge import LEAST_GAIN, Judge
+from normscope.repairing.ledger import Ledger
 from normscope.repairing.range_test import RangeTest
 from normscope.repairing.trials import TO_THE_END, Attempt, Launcher, Start, first_stop
 from normscope.runs.checkpoints import saved_steps
 from normscope.runs.directory import RunDirectory
-from normscope.runs.repairs import Purpose, Repair, Result, Trial
+from normscope.runs.repairs import Purpose, Result, Trial
+
+MOST_STEPS = 12  # Times the run's. Beyond them, no trial begins.
 
 # What can be mended from a checkpoint on, because the weights were sound until the trouble began.
 _LATE_CAUSES = ("learning_rate_high", "bad_example", "numerics")
@@ -27,40 +28,36 @@ _FOR_A_CHECKPOINT = (
     *("optimizer.epsilon", "trainer.leave_out", "trainer.steps", "trainer.epochs"),
 )
 _SET_BY_A_RANGE_TEST = ("schedule", "trainer.steps", "trainer.epochs", "trainer.patience")
-_WORSE = 0.1  # Of the error.
 
 
 class Experiments:
-    """`first` is the run to repair. `can_stand_in` says whether it serves as the control."""
+    """`first` is the run to repair. `can_stand_in` says whether it may serve as the control."""
 
     def __init__(
         self,
         first: RunDirectory,
         launcher: Launcher,
         judge: Judge,
-        repair: Repair,
-        console: Console,
+        ledger: Ledger,
         *,
-        trials: int,
         eval_every: int,
         can_stand_in: bool,
     ) -> None:
-        self._first, self._launcher, self.judge = first, launcher, judge
-        self._repair, self._console, self._budget = repair, console, trials
-        self._can_stand_in, self.length = can_stand_in, repair.planned_steps
+        self._first, self._launcher, self.judge, self._ledger = first, launcher, judge, ledger
+        self._can_stand_in, self.length = can_stand_in, ledger.repair.planned_steps
         self._short = first_stop(self.length, eval_every)
-        self._records: dict[str, Trial] = {}  # By directory.
-        self._attempts: dict[frozenset[str], Attempt] = {}  # By their changes.
+        # These are by the overrides of the changes.
+        self._attempts: dict[frozenset[str], Attempt] = {}
         self._shortcuts: dict[frozenset[str], Start] = {}
         self._rates: dict[frozenset[str], float | None] = {}
 
     @property
     def trials_left(self) -> int:
-        return self._budget - len(self._repair.trials)
+        return self._ledger.trials_left
 
     def cost(self, further_steps: int = 0) -> float:
         """All steps so far, as a multiple of the run's. A tiny run counts as a range test."""
-        return (self._repair.steps + further_steps) / max(self.length, range_test.STEPS)
+        return (self._ledger.repair.steps + further_steps) / max(self.length, range_test.STEPS)
 
     def has_tried(self, changes: Changes) -> bool:
         return frozenset(overrides_of(changes)) in self._attempts
@@ -99,7 +96,7 @@ class Experiments:
     def finish(self, attempt: Attempt, rival: Attempt) -> Attempt:
         if attempt.has_ended:
             return attempt
-        record = self._records[attempt.run.path.name]
+        record = self._ledger.records[attempt.run.path.name]
         purpose, reason = record.purpose, record.reason
         return self._attempt(attempt.changes, attempt.start, TO_THE_END, purpose, reason, rival)
 
@@ -110,27 +107,27 @@ class Experiments:
         other = self._attempt((*attempt.changes, seed), start, stop, "control", "Another seed.")
         errors = self.judge.error(other), self.judge.rival_error(other, attempt)
         if not attempt.changes and self.judge.value(max(errors)) is not None:
-            self._repair.seed_spread = abs(errors[0] - errors[1])
+            self._ledger.repair.seed_spread = abs(errors[0] - errors[1])
         return self.judge.gain(other, attempt)
 
-    def range_test(self, attempt: Attempt, *, spare: int) -> float | None:
-        """The best rate for these settings. None also if it would leave under `spare` trials."""
+    def range_test(self, attempt: Attempt) -> float | None:
+        """The best rate for these settings. None also if no trial would be left to try it."""
         key = frozenset(
             text
             for text in overrides_of(attempt.changes)
             if not (is_under(key_of(text), _SET_BY_A_RANGE_TEST) or ".learning_rate=" in text)
         )
-        if key not in self._rates and self.trials_left > spare:
+        if key not in self._rates and self.trials_left > 1:
             self._rates[key] = self.whole_range_test(attempt.run, sorted(key)).best_rate
         return self._rates.get(key)
 
     def whole_range_test(self, run: RunDirectory, changes: Sequence[str] = ()) -> RangeTest:
         overrides = merged(changes, range_test.range_test_overrides(flatten(run.config())))
-        self._announce("range_test", "Search for a rate.", changes)
+        self._ledger.announce("range_test", "Search for a rate.", changes)
         tested = self._launcher.run(Start(self._first.path), overrides, TO_THE_END)
         found = RangeTest.of(tested)
         failure = tested.state().get("error")
-        self._note(
+        self._ledger.note(
             Trial(
                 directory=tested.path.name,
                 purpose="range_test",
@@ -141,16 +138,15 @@ class Experiments:
                 remark=failure or found.in_words,
             )
         )
-        self._console.say(f"    {failure or found.in_words}")
         return found
 
     def _begins_as_it_did(self) -> bool:
-        self._console.say("Checking that the run still begins as it did.", "dim")
+        self._ledger.console.say("Checking that the run still begins as it did.", "dim")
         start = Start(self._first.path)
         again = Attempt((), start, self._launcher.run(start, ["trainer.eval_batches=1"], 1), 1)
         self._refuse_if_failed(again)
         if not (are_alike := begin_alike(self._first, again.run)):
-            self._repair.notes.append(
+            self._ledger.repair.notes.append(
                 "The run no longer begins as it did, as after an edit of its code or data. The "
                 "trials are compared with a new control."
             )
@@ -189,9 +185,9 @@ class Experiments:
             return replace(earlier, changes=changes)
         if earlier:
             start = earlier.start
-            self._console.say(f"  Training {shlex.join(overrides)} to the end.")
+            self._ledger.console.say(f"  Training {shlex.join(overrides)} to the end.")
         else:
-            self._announce(purpose, reason, overrides)
+            self._ledger.announce(purpose, reason, overrides)
         taken = self._shortcuts.get(frozenset(overrides), start)
         attempt = Attempt(changes, start, self._launcher.run(taken, overrides, stop), stop)
         self._attempts[frozenset(overrides)] = attempt
@@ -208,8 +204,7 @@ class Experiments:
             result=self._result(attempt, rival),
             remark=attempt.failure or "",
         )
-        self._note(record)
-        self._console.say(f"    {_in_words(record)}")
+        self._ledger.note(record)
         return attempt
 
     def _result(self, attempt: Attempt, rival: Attempt | None) -> Result:
@@ -218,20 +213,7 @@ class Experiments:
         if rival is None:
             return "measured"
         gain = self.judge.gain(attempt, rival)
-        return "better" if gain > _WORSE else "worse" if gain < -_WORSE else "no better"
-
-    def _announce(self, purpose: Purpose, reason: str, overrides: Sequence[str]) -> None:
-        name = f"Trial {len(self._repair.trials) + 1} of at most {self._budget}"
-        self._console.say(f"{'Control' if purpose == 'control' else name}: {reason}", "bold")
-        if overrides:
-            self._console.say(f"    {shlex.join(overrides)}", "dim")
-
-    def _note(self, record: Trial) -> None:
-        self._records[record.directory] = record
-        records, repair = self._records.values(), self._repair
-        repair.controls = [each for each in records if each.purpose == "control"]
-        repair.trials = [each for each in records if each.purpose != "control"]
-        repair.steps = sum(each.step - each.fork_step for each in records)
+        return "better" if gain > LEAST_GAIN else "worse" if gain < -LEAST_GAIN else "no better"
 
 
 def _can_go_on(attempt: Attempt) -> bool:
@@ -240,12 +222,3 @@ def _can_go_on(attempt: Attempt) -> bool:
     is_constant = config["schedule"]["_target_"].endswith(".Constant")
     is_kept = attempt.step in saved_steps(attempt.run.checkpoints)
     return is_constant and is_kept and not (attempt.has_diverged or config["trainer"]["patience"])
-
-
-def _in_words(trial: Trial) -> str:
-    if trial.result == "failed":
-        return f"It failed: {trial.remark}"
-    if trial.score is None:
-        return f"It diverged at step {trial.step}."
-    beside = "" if trial.rival is None else f", against {in_digits(trial.rival)}"
-    return f"At step {trial.step}, it scores {in_digits(trial.score)}{beside}."

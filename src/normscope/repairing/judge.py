@@ -13,6 +13,10 @@ from normscope.repairing.trials import Attempt
 from normscope.runs import tags
 from normscope.runs.task import stored_task
 
+# Gains and losses, as shares of the error.
+LEAST_GAIN = 0.1  # Ten trials on one small validation split find less than this by chance.
+CLEAR_LOSS = 0.15
+
 
 @dataclass
 class Judge:

@@ -15,6 +15,7 @@ from normscope.repairing.conclusion import conclude
 from normscope.repairing.control import is_whole
 from normscope.repairing.experiments import Experiments
 from normscope.repairing.judge import Judge
+from normscope.repairing.ledger import Ledger
 from normscope.repairing.range_test import RangeTest
 from normscope.repairing.search import Search
 from normscope.repairing.trials import Launcher
@@ -77,9 +78,7 @@ def _experiments_on(
             run,
             Launcher(sweep, shared, console),
             judge,
-            repair,
-            console,
-            trials=trials,
+            Ledger(repair, console, trials),
             eval_every=every,
             can_stand_in=not shared and is_whole(run),
         )
