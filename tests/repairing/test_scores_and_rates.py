@@ -55,6 +55,13 @@ def test_flags_that_become_classes_under_another_loss_stay_comparable(tmp_path):
     assert Score.of(as_amounts, task_of(l=AMOUNTS)).errors(as_classes).last == np.inf
 
 
+def test_an_output_that_may_be_a_distance_is_judged_by_its_own_loss(tmp_path):
+    curves, task = curves_of(tmp_path / "run", mse=[0.25, 2], mae=[0.5, 1]), task_of(l=FLAGS)
+    task.terms["l"].kind, task.terms["l"].prefers_errors = "other", True
+    assert Score.of(curves, task).errors(curves).values.tolist() == [5, 4]
+    assert Score.of(curves, task, is_loss_blamed=True).errors(curves).values.tolist() == [0.25, 2]
+
+
 @pytest.mark.parametrize(
     ("texts", "groups"),
     [

@@ -26,7 +26,8 @@ CAUSES = BUGS | {LIGHTER: "loss_balance"}
 class World:
     """`error` takes a trial's overrides and a step. `bugs` are diagnosed one after the other."""
 
-    def __init__(self, folder, monkeypatch, error, bugs=(), metric="mse"):
+    def __init__(self, folder, monkeypatch, error, bugs=(), metric="mse", loss=None):
+        self.loss = loss  # As `error`, if the validation loss is another.
         self.error, self.bugs, self.metric, self.launches = error, bugs, metric, []
         self.interrupt_at, self.first_loss = None, 1.0
         self.config = harness.compose(f"trainer.steps={LENGTH}", f"trainer.eval_every={EVERY}")
@@ -47,7 +48,8 @@ class World:
         rows = [{"step": 1, "losses/total": self.first_loss}]
         for step in range(EVERY, last + 1, EVERY):
             error = self.error(set(overrides), step)
-            rows.append({"step": step, "eval/losses/total": error, f"eval/{self.metric}": error})
+            loss = (self.loss or self.error)(set(overrides), step)
+            rows.append({"step": step, "eval/losses/total": loss, f"eval/{self.metric}": error})
         path.mkdir(exist_ok=True)
         (path / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
         (path / "config.yaml").write_text(yaml.safe_dump(config))
@@ -129,6 +131,14 @@ def test_a_rate_that_leads_only_at_first_is_not_kept_and_a_weak_one_stops_early(
     steps = {" ".join(trial.changes): trial.step for trial in repair.trials}
     assert steps["optimizer.learning_rate=0.006"] == LENGTH
     assert steps["optimizer.learning_rate=0.000667"] == LENGTH / 4
+
+
+def test_without_a_finding_a_change_must_not_raise_the_users_own_loss(world):
+    faster = "optimizer.learning_rate=0.006"
+    made = world(needing(faster), loss=lambda overrides, step: 2.0 if faster in overrides else 1.0)
+    repair = made.repair()
+    assert [trial.result for trial in repair.trials if trial.changes == [faster]] == ["better"]
+    assert repair.changes == []
 
 
 def test_a_run_without_a_verdict_that_still_gains_is_trained_for_longer(world):

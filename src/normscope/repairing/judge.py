@@ -29,7 +29,8 @@ class Judge:
         if self.score or tags.VALIDATION_LOSS not in attempt.curves:
             return
         curves, task = attempt.curves, stored_task(attempt.run)
-        self.score = Score.of(curves, task, attempt.run.config()["trainer"])
+        trainer, causes = attempt.run.config()["trainer"], [f.cause for f in attempt.findings]
+        self.score = Score.of(curves, task, trainer, is_loss_blamed="loss_function" in causes)
         if self.score.depends_on_the_loss and Outcome(curves, task).is_adversarial:
             raise UserError(
                 "The run has only its losses to be judged by, and those of two players say nothing "

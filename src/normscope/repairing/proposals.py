@@ -16,6 +16,7 @@ from normscope.repairing.changes import Change, Changes, overrides_of
 from normscope.repairing.experiments import MOST_STEPS, Experiments
 from normscope.repairing.judge import CLEAR_LOSS
 from normscope.repairing.trials import Attempt
+from normscope.runs.task import stored_task
 
 _NOTHING_LEFT, _FAILING = 0.01, 0.3  # Of all that there is to learn.
 _LITTLE_LEFT = 0.15  # Of what the control had left to learn.
@@ -128,10 +129,15 @@ class Proposer:
         is_cheap = experiments.cost() < _STEPS_FOR_GUESSES
         return is_cheap and experiments.trials_left > max(len(current.changes), 1)
 
+    def _may_change_the_loss(self) -> bool:
+        """Not if it is the score, nor if it is an unusual one against which nothing speaks."""
+        score, terms = self._judge.score, stored_task(self._control.run).terms.values()
+        is_meant = not self._control.findings and any(term.kind == "other" for term in terms)
+        return not (is_meant or (score and score.depends_on_the_loss))
+
     def _is_allowed(self, change: Change, current: Attempt) -> bool:
-        score = self._judge.score
-        if score and score.depends_on_the_loss and any(is_under(k, ["loss"]) for k in change.keys):
-            return False  # The validation loss would change with it.
+        if any(is_under(key, ["loss"]) for key in change.keys) and not self._may_change_the_loss():
+            return False
         if self._judge.keeps_best and change.keys == {"trainer.patience"}:
             return False  # The best checkpoint is what counts already.
         if change.is_of_rate and sum(idle.is_of_rate for idle in self._idle) >= _MOST_IDLE_RATES:

@@ -10,7 +10,7 @@ import numpy as np
 from normscope.diagnosis.curves import Curve, Curves
 from normscope.interface import Array
 from normscope.runs import tags
-from normscope.runs.task import TaskDescription, Term
+from normscope.runs.task import TaskDescription
 
 # Of these, each output is judged by the first that it logs.
 _ERRORS = (
@@ -30,12 +30,19 @@ class Score:
 
     @classmethod
     def of(
-        cls, curves: Curves, task: TaskDescription, trainer: Mapping[str, Any] | None = None
+        cls,
+        curves: Curves,
+        task: TaskDescription,
+        trainer: Mapping[str, Any] | None = None,
+        *,
+        is_loss_blamed: bool = False,
     ) -> Self:
         logged, terms = curves.names(tags.EVAL), task.terms.values()
         # Targets of 0 and 1 are classes under one loss and amounts under another.
         are_flags = all((t.targets.distinct, t.targets.high) == (2, 1) for t in terms)
-        if are_flags and "mse" in logged and any(map(_may_take_logits, terms)):
+        # Under any other loss than these, the output may be a logit or a distance.
+        is_unclear = any(term.kind not in ("squared", "absolute") for term in terms)
+        if are_flags and "mse" in logged and is_unclear and not is_loss_blamed:
             return cls(())
         metrics = [m for m in (*_ERRORS, *_SHARES) if not (m == "mae" and task.terms and are_flags)]
         for outputs in ([""], [f"{term}/" for term in task.terms]):
@@ -85,12 +92,6 @@ class Score:
         if not math.isfinite(error):
             return None
         return 1 - error if self.rises else error
-
-
-def _may_take_logits(term: Term) -> bool:
-    """A loss of the user's own, with nothing wrong about it. Only it knows what outputs mean."""
-    is_wrong = term.ignores_pairing or term.prefers_errors
-    return term.kind not in ("squared", "absolute") and not is_wrong
 
 
 def _is_share(name: str) -> bool:

@@ -68,8 +68,13 @@ class Search:
         self.proposer.note_result(changes, is_built_on=self._current is not current)
 
     def _adopt_if_better(self, trial: Attempt) -> None:
-        if self._judge.gain(trial, self._current) > LEAST_GAIN:
+        if self._is_better(trial, self._current):
             self._adopt(trial)
+
+    def _is_better(self, trial: Attempt, rival: Attempt) -> bool:
+        """Without a finding, there is no reason to doubt what the user's own loss says."""
+        is_vetoed = not self.control.findings and self._judge.has_higher_loss(trial, rival)
+        return self._judge.gain(trial, rival) > LEAST_GAIN and not is_vetoed
 
     def _adopt(self, trial: Attempt) -> None:
         self._current = trial
@@ -82,11 +87,11 @@ class Search:
             self._current = self.best
 
     def _beats_the_best(self, trial: Attempt) -> bool:
-        gain = self._judge.gain(trial, self.best)
-        if gain <= LEAST_GAIN or math.isinf(self._judge.error(self.best)):
-            return gain > LEAST_GAIN
-        if not self.control.findings and self._judge.has_higher_loss(trial, self.best):
+        if not self._is_better(trial, self.best):
             return False
+        if math.isinf(self._judge.error(self.best)):
+            return True
+        gain = self._judge.gain(trial, self.best)
         if gain > _CLEAR_GAIN and gain > self._spread(self.control, whole=False):
             self._seed_spread = None  # That of a run which failed says nothing about this one.
             return True
