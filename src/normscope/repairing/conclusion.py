@@ -30,12 +30,12 @@ def conclude(
     in_vain = [change for change in search.tried if not change.keys <= kept]
     repair.ruled_out = list(dict.fromkeys(map(_in_words, in_vain)))
     repair.notes += _remarks(search)
-    for trial in repair.trials:
-        if trial.directory == best.run.path.name and repair.changes:
-            trial.result = "kept"
-        elif trial.result == "better" and {*repair.changes} < {*trial.changes}:
-            trial.result = "unneeded"
     if repair.changes:
+        for trial in repair.trials:
+            if trial.directory == best.run.path.name:
+                trial.result = "kept"
+            elif trial.result == "better" and {*repair.changes} < {*trial.changes}:
+                trial.result = "unneeded"
         repair.best_run = best.run.path.name
         start = [f"fork={short_path(first.path)}", f"fork_step={best.start.step}"]
         repair.command = command_line("normscope", "train", *start, *repair.changes)
