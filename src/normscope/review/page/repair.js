@@ -4,7 +4,7 @@ const outcomeBadges = ({ tested }) => (tested ? [statusBadge(tested.outcome)] : 
 
 function trialTable({ trials, score }) {
   const columns = [
-    ["trial", "", (trial) => trial.directory],
+    ["folder", "", (trial) => trial.directory],
     ["changes", "words", (trial) => trial.changes || "none"],
     ["steps", "count", (trial) => (trial.fork_step ? `${trial.fork_step} to ${trial.step}` : String(trial.step))],
     [score, "metric", (trial) => shown(trial.score)],
