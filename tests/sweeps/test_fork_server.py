@@ -81,7 +81,9 @@ def test_jobs_share_a_server_until_the_environment_changes(sweep, monkeypatch):
     assert_ends(third["server"])
 
 
-def test_ctrl_c_ends_the_job_and_then_reaches_the_caller(sweep):
+def test_ctrl_c_ends_the_job_and_then_reaches_the_caller(sweep, request):
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job has none.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
     further = [f"model.arguments.victim={os.getpid()}", f"model.arguments.signal={signal.SIGINT:d}"]
     with pytest.raises(KeyboardInterrupt):
         run_job(sweep, 0, shown=False, further=further)

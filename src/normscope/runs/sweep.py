@@ -75,7 +75,9 @@ class SweepDirectory:
     def keep_only_the_jobs(self, overrides: Sequence[str] = ()) -> None:
         """For a caller that knows its jobs. Whatever else the plan says could be someone else's."""
         plan = self.new_plan(overrides, None)
-        plan.jobs = self.plan().jobs if self.exists() else []
+        if self.exists():
+            earlier = self.plan()
+            plan.created, plan.group, plan.jobs = earlier.created, earlier.group, earlier.jobs
         self.write(plan)
 
     def write(self, plan: Plan) -> None:
