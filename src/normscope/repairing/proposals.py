@@ -7,16 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from normscope.config.overrides import is_under
-from normscope.diagnosis.evidence import Evidence
 from normscope.diagnosis.remedies import adam_rate
-from normscope.diagnosis.verdict import read_evidence
 from normscope.repairing import candidates
 from normscope.repairing.candidates import RATE, left_to_learn
 from normscope.repairing.changes import Change, Changes, overrides_of
 from normscope.repairing.experiments import MOST_STEPS, Experiments
 from normscope.repairing.judge import CLEAR_LOSS
 from normscope.repairing.trials import Attempt
-from normscope.runs.task import stored_task
 
 _NOTHING_LEFT, _FAILING = 0.01, 0.3  # Of all that there is to learn.
 _LITTLE_LEFT = 0.15  # Of what the control had left to learn.
@@ -64,22 +61,21 @@ class Proposer:
         if not current.has_ended or current.failure:
             return
         yield self._all_at_once(current)
-        evidence = read_evidence(current.run)
-        has_much_left = current.findings or self._has_much_left(current, evidence)
+        has_much_left = current.findings or self._has_much_left(current)
         if not has_much_left or self._judge.gain(current, best) < -CLEAR_LOSS:
             return
-        for change in self._general_list(current, evidence):
-            if self._can_afford_a_guess(current, evidence):
+        for change in self._general_list(current):
+            if self._can_afford_a_guess(current):
                 yield [change]
         yield from ([change] for change in advised if change.is_of_length)
-        yield list(candidates.longer(evidence, self._judge.errors(current)))
+        yield list(candidates.longer(current.evidence, self._judge.errors(current)))
 
     def _searched_in_place_of(self, remedy: Change, current: Attempt) -> list[Change]:
         """The range test's rate, if it lies the way that the remedy's guess does."""
         found = self._experiments.range_test(current) if RATE in remedy.keys else None
         if not found:
             return []
-        evidence = read_evidence(current.run)
+        evidence = current.evidence
         searched = candidates.with_rate(evidence, found, _SEARCHED)
         if searched.cause != remedy.cause or 0.5 < evidence.settings[RATE] / found < 2:
             return []
@@ -89,19 +85,20 @@ class Proposer:
         """Empty if there is only one change to make, since the general list has that."""
         if not current.has_ended or current.failure or self._tries_at_once == _MOST_TRIES_AT_ONCE:
             return []
-        evidence = read_evidence(current.run)
+        evidence = current.evidence
         if not left_to_learn(evidence) > _FAILING:
             return []
         length, is_second_try = self._experiments.length, self._tries_at_once == 1
         changes = candidates.all_at_once(evidence, length, is_second_try=is_second_try)
         return changes if len(changes) > 1 else []
 
-    def _general_list(self, current: Attempt, evidence: Evidence) -> Iterator[Change]:
+    def _general_list(self, current: Attempt) -> Iterator[Change]:
+        evidence = current.evidence
         yield from candidates.of_the_setup(evidence)
         yield from candidates.of_the_model(evidence)
         yield from candidates.adam(evidence, adam_rate(self._experiments.length))
         rate, found = evidence.settings[RATE], None
-        if self._can_afford_a_guess(current, evidence):
+        if self._can_afford_a_guess(current):
             found = self._experiments.range_test(current)
         if found and not 0.4 < rate / found < 2.5:
             yield candidates.with_rate(evidence, found, _SEARCHED)
@@ -110,28 +107,28 @@ class Proposer:
             yield candidates.with_rate(evidence, 3 * rate)
             yield candidates.with_rate(evidence, rate / 3)
 
-    def _has_much_left(self, current: Attempt, evidence: Evidence) -> bool:
+    def _has_much_left(self, current: Attempt) -> bool:
         """Once most of the run's error is gone, more changes would be tuning, and no repair."""
-        left = left_to_learn(evidence)
+        left = left_to_learn(current.evidence)
         if current is self._control:
             self.has_nothing_to_gain = left < _NOTHING_LEFT
             return not self.has_nothing_to_gain
         if math.isnan(left):
             return self._judge.gain(current, self._control) < 0.5
-        at_first = np.nan_to_num(left_to_learn(read_evidence(self._control.run)), nan=1)
+        at_first = np.nan_to_num(left_to_learn(self._control.evidence), nan=1)
         return left > max(_LITTLE_LEFT * float(at_first), _NOTHING_LEFT)
 
-    def _can_afford_a_guess(self, current: Attempt, evidence: Evidence) -> bool:
+    def _can_afford_a_guess(self, current: Attempt) -> bool:
         """Unless the run still fails, steps are saved, and trials are kept for the last checks."""
         experiments = self._experiments
-        if current.findings or left_to_learn(evidence) > _FAILING:
+        if current.findings or left_to_learn(current.evidence) > _FAILING:
             return experiments.trials_left > 1
         is_cheap = experiments.cost() < _STEPS_FOR_GUESSES
         return is_cheap and experiments.trials_left > max(len(current.changes), 1)
 
     def _may_change_the_loss(self) -> bool:
         """Not if it is the score, nor if it is an unusual one against which nothing speaks."""
-        score, terms = self._judge.score, stored_task(self._control.run).terms.values()
+        score, terms = self._judge.score, self._control.evidence.task.terms.values()
         is_meant = not self._control.findings and any(term.kind == "other" for term in terms)
         return not (is_meant or (score and score.depends_on_the_loss))
 

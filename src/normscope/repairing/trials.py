@@ -14,7 +14,8 @@ from pathlib import Path
 
 from normscope.config.overrides import literal, merged
 from normscope.diagnosis.curves import Curves
-from normscope.diagnosis.verdict import diagnose
+from normscope.diagnosis.evidence import Evidence
+from normscope.diagnosis.verdict import diagnose, read_evidence
 from normscope.loggers.console import Console
 from normscope.repairing.changes import Changes
 from normscope.runs.directory import RunDirectory
@@ -75,6 +76,10 @@ class Attempt:
     def failure(self) -> str | None:
         has_failed = self.has_ended and self._state["status"] == "failed"
         return str(self._state.get("error")) if has_failed else None
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        return read_evidence(self.run, self.curves)
 
     @cached_property
     def findings(self) -> list[Finding]:

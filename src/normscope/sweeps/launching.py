@@ -4,7 +4,6 @@ import logging
 import shutil
 import signal
 import threading
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -59,8 +58,8 @@ class Launcher:
             self._printer.expect(waiting)
             with self._reporting():
                 broke = self._launch(waiting)
-                while any(self._sweep.status(job) == "running" for job in waiting):
-                    time.sleep(_POLL_SECONDS)  # Their launcher is gone, but they are not.
+                for job in waiting:
+                    self._sweep.wait_for(job)
                 killed = [job for job in waiting if self._sweep.status(job) == "killed"]
                 for job in killed:
                     mark_failed(self._sweep, self._sweep.plan(), job, "Killed with its launcher.")
