@@ -11,7 +11,7 @@ from scipy import stats
 
 from histories import STEPS, ablated, healthy, write_run
 from normscope.commands import report
-from normscope.review import page_data
+from normscope.review import page_comparisons
 from normscope.review.layer_comparison import compare_runs, rank_layers
 from normscope.review.report import load_report
 from normscope.review.run_cache import RunCache
@@ -35,7 +35,7 @@ def write_runs(folder, histories, **options):
 def in_the_file(folder):
     assert report.main([str(folder), "-o", str(folder / "page.html")]) == 0
     page = (folder / "page.html").read_text(encoding="utf-8")
-    return json.loads(re.search('<script id="data"[^>]*>([^<]*)', page)[1])["comparisons"]
+    return json.loads(re.search('<script id="data"[^>]*>([^<]*)', page)[1])["answers"]
 
 
 def in_the_tab(folder):
@@ -55,9 +55,9 @@ def test_long_runs_part_at_the_very_step_and_layer_in_the_file_and_the_tab(tmp_p
     in_the_stem = [40_020, "norms/stem", stem, 3 * stem, 1, 1]
     # For the factors 1, 1.01, 1.1, 2 and 10.
     expected = [4, 100_000, [*[in_the_decoder] * 3, in_the_stem, None]]
-    assert in_the_file(tmp_path)["runs"] == {"0 1": expected}
-    assert in_the_tab(tmp_path).two_runs("0", "1") == expected
-    assert in_the_tab(tmp_path).two_runs("0", "../gone") is None
+    assert in_the_file(tmp_path)["two-runs"] == {"0 1": expected}
+    assert in_the_tab(tmp_path).answer("two-runs", [["0"], ["1"]], {}) == expected
+    assert in_the_tab(tmp_path).answer("two-runs", [["0"], ["../gone"]], {}) is None
 
 
 def test_three_rows_that_differ_fifty_fold_are_found(tmp_path):
@@ -145,20 +145,22 @@ def test_curves_without_a_score_come_first_and_a_fault_is_left_out_of_a_mean(tmp
 
 
 def test_a_file_holds_the_rankings_that_the_tab_gives(ablation):
-    held = page_data.comparisons(load_report([ablation]))
-    (windows,) = held["settings"].values()
+    held = page_comparisons.held_two_settings(load_report([ablation]))
+    windows = held["0,1,2 3,4,5"]
     assert [window["until"] for window in windows] == [500, 250, 125, 63]
     cache = in_the_tab(ablation)
     for window in windows:
         named = window | {"tags": [held["tags"][number] for number in window["tags"]]}
-        assert named == cache.two_settings(["0", "1", "2"], ["3", "4", "5"], window["until"])
+        assert named == cache.answer(
+            "two-settings", [list("012"), list("345")], {"until": window["until"]}
+        )
         values = np.frombuffer(base64.b64decode(window["values"]), "<f4").reshape(-1, 5)
         assert values[named["tags"].index("norms/late"), 2] == pytest.approx(3, rel=0.05)
 
 
 def test_a_file_of_too_many_runs_keeps_the_nearest_pairs(ablation, monkeypatch):
-    monkeypatch.setattr(page_data, "_MOST_RUN_PAIRS", 7)
-    held = page_data.comparisons(load_report([ablation]))["runs"]
+    monkeypatch.setattr(page_comparisons, "_MOST_RUN_PAIRS", 7)
+    held = page_comparisons.held_two_runs(load_report([ablation]))
     seeds = [*combinations((0, 1, 2), 2), *combinations((3, 4, 5), 2)]
     one_setting_apart = [*seeds, (0, 6)]  # The depth brings another batch size with it.
     assert held.keys() == {f"{a} {b}" for a, b in one_setting_apart}

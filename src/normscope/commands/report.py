@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from normscope.commands import report_figures
 from normscope.data.csv_output import for_spreadsheets
 from normscope.errors import UserError
 from normscope.files import local_path, replacing
@@ -13,8 +14,6 @@ from normscope.review.report import Report, load_report
 from normscope.review.tables import FORMATS
 
 _PAGES, _FIGURES = ("html", "htm"), ("pdf", "svg", "png")
-_FIGURE_OPTIONS = ("tag", "step", "smoothing", "x", "scale")
-_DOTS_PER_INCH = 300
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -22,7 +21,7 @@ def main(arguments: Sequence[str]) -> int:
     outputs = options.output or [Path("report.html")]
     for path in outputs:
         _check_output(path, options.overwrite)
-    _check_figure_options(options, [path for path in outputs if _kind(path) in _FIGURES])
+    report_figures.check_options(options, [path for path in outputs if _kind(path) in _FIGURES])
     report = load_report(options.paths)
     # Nothing is written until all is drawn, so that a mistyped tag leaves no files behind.
     contents = {path: _content(_kind(path), report, options) for path in outputs}
@@ -56,16 +55,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_mutually_exclusive_group().add_argument
     add("--over-seeds", action="store_true", help="means over seeds, as in .tex and figures")
     add("--each-run", action="store_true", help="each run by itself, as in .csv and .md")
-    add = parser.add_argument_group("figures").add_argument
-    add(
-        "--tag",
-        action="append",
-        help="a tag for its curves, or a collection such as gradients for maps; may be repeated",
-    )
-    add("--step", type=int, help="draw a collection against depth at this step")
-    add("--smoothing", type=float, metavar="WEIGHT", help="of curves, from 0 to below 1")
-    add("--x", choices=("step", "examples_seen"), help="what curves are drawn over (step)")
-    add("--scale", choices=("log", "linear"), help="by default log if the values span decades")
+    report_figures.add_options(parser)
     return parser
 
 
@@ -77,35 +67,11 @@ def _content(kind: str, report: Report, options: argparse.Namespace) -> bytes:
     if kind in _PAGES:
         return report_page(report).encode(errors="replace")
     if kind in _FIGURES:
-        return _figure(kind, report, options)
+        return report_figures.figure(kind, report, options)
     is_for_a_paper = kind == "tex" and report.has_seeds and not options.each_run
     table = report.seeds_table if options.over_seeds or is_for_a_paper else report.runs_table
     text = table.export(kind).text()
     return (for_spreadsheets(text) if kind == "csv" else text).encode(errors="replace")
-
-
-def _figure(kind: str, report: Report, options: argparse.Namespace) -> bytes:
-    # Imported here, because matplotlib takes longer to load than a page takes to write.
-    from normscope.review.figures.document import FigureRequest, figure_bytes
-    from normscope.review.figures.series import series_of
-
-    series = series_of(report, joined=not options.each_run)
-    request = FigureRequest(
-        options.tag, options.step, options.smoothing or 0.0, options.x or "step", options.scale
-    )
-    return figure_bytes(series, request, kind, _DOTS_PER_INCH)
-
-
-def _check_figure_options(options: argparse.Namespace, figures: Sequence[Path]) -> None:
-    given = [name for name in _FIGURE_OPTIONS if getattr(options, name) is not None]
-    if given and not figures:
-        raise UserError(f"--{given[0]} is for a figure, but no -o ends in .pdf, .svg or .png.")
-    if figures and not options.tag:
-        raise UserError(
-            f"{figures[0]} needs a --tag: losses/total for curves, say, or gradients for maps."
-        )
-    if not 0 <= (options.smoothing or 0) < 1:
-        raise UserError(f"--smoothing is {options.smoothing}, but should be from 0 to below 1.")
 
 
 def _check_output(path: Path, overwrite: bool) -> None:

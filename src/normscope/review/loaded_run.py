@@ -20,6 +20,7 @@ from normscope.runs import migrate
 from normscope.runs.directory import RunDirectory
 from normscope.runs.examples import Ranking, stored_examples
 from normscope.runs.findings import Finding
+from normscope.runs.predictions import Predictions, read_predictions
 from normscope.runs.repairs import Repair, stored_repair
 from normscope.runs.skipped_checks import skipped_checks
 from normscope.runs.tags import GRADIENTS, NORMS, UPDATES, WEIGHTS
@@ -91,6 +92,11 @@ class LoadedRun:
                 sizes = np.where(np.isnan(curve.values), np.inf, np.abs(curve.values))
                 table[row, np.searchsorted(steps, curve.steps)] = sizes
         return NormTable({tag: row for row, tag in enumerate(tags)}, steps, table)
+
+    @cached_property
+    def predictions(self) -> Predictions | None:
+        """Read only when they are needed, since a sweep's files hold millions of rows."""
+        return read_predictions(RunDirectory(self.entry.path))
 
     def value_at(self, tag: str, step: int) -> float:
         """The last value that was logged up to `step`."""

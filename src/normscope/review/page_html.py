@@ -12,28 +12,41 @@ import jinja2
 
 from normscope import __version__
 from normscope.errors import UserError
-from normscope.review import page_data
+from normscope.review import page_curves, page_data, page_samples
+from normscope.review.page_questions import QUESTIONS
 from normscope.review.report import Report
 from normscope.runs.directory import now
 
 SIGNATURE = '<meta name="generator" content="normscope'
 _PAGE = Path(__file__).with_name("page")
-_SCRIPTS = (
-    *("basics", "data", "view", "series", "charts", "heat_map"),
-    *("filter", "table", "exports", "repair", "findings", "inside", "curves", "depth", "ranking"),
-    *("two_runs", "main"),
-)
+# By their ids, with their links at the top of the page.
+_SECTIONS = {
+    "findings": "",
+    "runs": "Runs",
+    "baseline": "Baseline",
+    "against-setting": "Against a setting",
+    "inside": "Inside a run",
+    "curves": "Curves",
+    "depth": "Depth",
+    "ranking": "Two settings",
+    "two-runs": "Two runs",
+    "errors": "Errors",
+    "sample-predictions": "Samples",
+}
 _INLINE_PICTURE_BYTES = 2_000_000  # A notebook stores each page that it shows.
 
 
-def report_page(report: Report, picture_bytes: int = page_data.PICTURE_BYTES) -> str:
+def report_page(report: Report, picture_bytes: int = page_samples.PICTURE_BYTES) -> str:
     budget = picture_bytes // len(report.runs)
     details = [
-        {"blocks": page_data.blocks(run, run.curves), "samples": page_data.samples(run, budget)}
+        {
+            "blocks": page_curves.blocks(run, run.curves),
+            "samples": page_samples.samples(run, budget),
+        }
         for run in report.runs
     ]
     content = {"overview": page_data.overview(report), "details": details}
-    content["comparisons"] = page_data.comparisons(report)
+    content["answers"] = {name: question.held(report) for name, question in QUESTIONS.items()}
     # Without `<`, no text can end the script element.
     data = json.dumps(content, allow_nan=False).replace("<", "\\u003c")
     return _render(
@@ -59,7 +72,10 @@ def tab_page() -> str:
 
 
 def page_script() -> str:
-    parts = ((_PAGE / f"{name}.js").read_text(encoding="utf-8") for name in _SCRIPTS)
+    """The scripts between the first and the last one only declare things, so any order will do."""
+    first, last = _PAGE / "basics.js", _PAGE / "main.js"
+    others = sorted(set(_PAGE.glob("*.js")) - {first, last, _PAGE / "unpack.js"})
+    parts = (path.read_text(encoding="utf-8") for path in (first, *others, last))
     return "\n".join(['"use strict";', *parts])
 
 
@@ -73,5 +89,7 @@ def plotly_script() -> str:
 
 def _render(**values: Any) -> str:
     templates = jinja2.Environment(loader=jinja2.FileSystemLoader(_PAGE), autoescape=True)
-    style = (_PAGE / "style.css").read_text(encoding="utf-8")
-    return templates.get_template("page.html").render(version=__version__, style=style, **values)
+    sheets = dict.fromkeys([_PAGE / "style.css", *sorted(_PAGE.glob("*.css"))])
+    style = "\n".join(path.read_text(encoding="utf-8") for path in sheets)
+    page = templates.get_template("page.html")
+    return page.render(version=__version__, style=style, sections=_SECTIONS, **values)

@@ -55,8 +55,7 @@ class LayersPlugin(base_plugin.TBPlugin):
             "/plotly.js": _route(_SCRIPT, lambda request: page_html.plotly_script()),
             "/overview": _route(_JSON, self._overview),
             "/details": _json_route(self._runs.details),
-            "/two-runs": _json_route(lambda body: self._runs.two_runs(**body)),
-            "/two-settings": _json_route(lambda body: self._runs.two_settings(**body)),
+            "/answer": _json_route(lambda body: self._runs.answer(**body)),
         }
 
     def _overview(self, request: Request) -> str:

@@ -41,6 +41,10 @@ class Report:
         names = [path.resolve().name for path in self.paths]
         return ", ".join([*names[:3], "…"] if len(names) > 3 else names)
 
+    def indices(self, runs: Iterable[LoadedRun]) -> list[int]:
+        places = {run.entry.path: index for index, run in enumerate(self.runs)}
+        return [places[run.entry.path] for run in runs]
+
     @cached_property
     def runs_table(self) -> Table:
         settings, metrics = self._settings, self._metrics
@@ -50,7 +54,7 @@ class Report:
             [
                 entry.name,
                 entry.status,
-                *(_setting(entry, column.name) for column in settings),
+                *(setting_of(entry, column.name) for column in settings),
                 entry.step,
                 *(entry.metrics.get(column.name) for column in metrics),
                 entry.seconds,
@@ -70,7 +74,7 @@ class Report:
         groups: dict[tuple[str, ...], list[int]] = defaultdict(list)
         keys = [key for key in self.chosen if key not in self._incidental]
         for index, entry in enumerate(self.entries):
-            own = ("" if key in entry.fitted else _text(_setting(entry, key)) for key in keys)
+            own = ("" if key in entry.fitted else _text(setting_of(entry, key)) for key in keys)
             groups[tuple(own)].append(index)
         return list(groups.values())
 
@@ -85,7 +89,7 @@ class Report:
         labels: list[list[str]] = [[] for _ in known]
         seen: list[tuple[str, ...]] = [() for _ in known]
         for key in self.chosen:
-            values = [_setting(entry, key) for entry in known]
+            values = [setting_of(entry, key) for entry in known]
             longer = [(*own, _text(value)) for own, value in zip(seen, values, strict=True)]
             if key not in self._incidental and len(set(longer)) > len(set(seen)):
                 seen = longer
@@ -109,7 +113,7 @@ class Report:
         for members in ([self.entries[index] for index in group] for group in self.groups):
             finished = [entry for entry in members if entry.status in SUCCESSES]
             failed = sum(entry.status in FAILURES for entry in members)
-            row = [_setting(_best_known(members), column.name) for column in settings]
+            row = [setting_of(_best_known(members), column.name) for column in settings]
             row += [len(finished), failed, len(members) - len(finished) - failed]
             for metric in self._metrics:
                 values = [e.metrics[metric.name] for e in finished if metric.name in e.metrics]
@@ -157,7 +161,7 @@ def _label(entries: Sequence[RunEntry], keys: Sequence[str]) -> None:
     """Names each by as much of its path as tells it apart, and by its settings."""
     root = Path(os.path.commonpath([entry.path.parent for entry in entries]))
     for entry in entries:
-        values = ((key, _setting(entry, key)) for key in keys[:4])
+        values = ((key, setting_of(entry, key)) for key in keys[:4])
         shown = [_brief(key, value, keys) for key, value in values if value is not None]
         entry.name = entry.path.relative_to(root).as_posix()
         entry.label = f"{entry.name}: {' '.join(shown)}" if shown else entry.name
@@ -182,13 +186,13 @@ def _incidental_keys(entries: Sequence[RunEntry], chosen: Sequence[str]) -> set[
     """
     known = [entry for entry in entries if entry.settings]
     others = [key for key in chosen if key not in ("name", "tags")]
-    choices = {tuple(_text(_setting(entry, key)) for key in others) for entry in known}
+    choices = {tuple(_text(setting_of(entry, key)) for key in others) for entry in known}
     is_needless = len(choices) == len(known) and all(e.settings.keys() & _SEEDS for e in known)
     fitted = {key for entry in known for key in entry.fitted if key not in chosen}
     return {*_SEEDS, "data.fold", *fitted, "tags", *(["name"] if is_needless else [])}
 
 
-def _setting(entry: RunEntry, key: str) -> Any:
+def setting_of(entry: RunEntry, key: str) -> Any:
     """A number or a text; None if the run has no such key."""
     if not entry.settings and key in entry.typed:
         try:

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from normscope.errors import UserError
-from normscope.review import page_data
+from normscope.review import page_curves, page_data, page_samples
 from normscope.review.entries import waiting_jobs
-from normscope.review.layer_comparison import rank_layers
 from normscope.review.loaded_run import LoadedRun, load_run
+from normscope.review.page_questions import QUESTIONS
 from normscope.review.report import Report
 from normscope.runs.directory import RunDirectory
 from normscope.runs.repairs import repair_files, stored_repair
@@ -26,6 +26,7 @@ _FILES = (
     "task.json",
     "samples",
     "examples.json",
+    "predictions/examples.csv",
 )
 
 
@@ -66,25 +67,17 @@ class RunCache:
         known, replies = self._by_id, list[dict[str, Any]]()
         for name in wanted.keys() & known.keys():
             run = known[name]
-            blocks = page_data.blocks(run, set(wanted[name]["tags"]))
+            blocks = page_curves.blocks(run, set(wanted[name]["tags"]))
             replies.append({"id": name, "version": run.version, "blocks": blocks})
             if wanted[name]["samples"]:
-                replies[-1]["samples"] = page_data.samples(run, page_data.PICTURE_BYTES)
+                replies[-1]["samples"] = page_samples.samples(run, page_samples.PICTURE_BYTES)
         return replies
 
-    def two_runs(self, first: str, second: str) -> Any:
-        """By their ids. None if one has gone since the overview."""
-        runs = self._with_ids([first, second])
-        return page_data.two_runs(*runs) if len(runs) == 2 else None
-
-    def two_settings(self, first: Sequence[str], second: Sequence[str], until: int | None) -> Any:
-        """By the ids of their seeds. None if a setting has gone since the overview."""
-        a, b = self._with_ids(first), self._with_ids(second)
-        return page_data.two_settings(rank_layers(a, b, until)) if a and b else None
-
-    def _with_ids(self, ids: Sequence[str]) -> list[LoadedRun]:
+    def answer(self, name: str, sides: Sequence[Sequence[str]], options: Mapping[str, Any]) -> Any:
+        """`sides` are lists of ids. None if all runs of a side have gone since the overview."""
         known = self._by_id
-        return [known[name] for name in ids if name in known]
+        runs = [[known[one] for one in side if one in known] for side in sides]
+        return QUESTIONS[name].answer(*runs, **options) if all(runs) else None
 
     def _current(self, run: RunDirectory) -> LoadedRun:
         """The version is taken first, so a write during the reading shows as a change next time."""

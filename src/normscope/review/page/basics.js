@@ -1,6 +1,7 @@
 // The few helpers that every part of the page uses.
 
 const $ = (id) => document.getElementById(id);
+const EMBEDDED = $("data") && JSON.parse($("data").textContent); // The data of a report file. The tab has none.
 
 // Children that are strings become text nodes, so nothing that a user wrote is ever parsed.
 function element(tag, properties, ...children) {
@@ -8,6 +9,9 @@ function element(tag, properties, ...children) {
   node.append(...children);
   return node;
 }
+
+// A colour of the theme, such as "ink" or "line", for a chart that cannot use the style sheet.
+const themeColour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 
 const bold = (text) => element("b", {}, text);
 

@@ -1,11 +1,9 @@
 // The runs. A report has all their data inside it. The TensorBoard tab asks for what it draws.
 
-const EMBEDDED = $("data") && JSON.parse($("data").textContent);
 const SAMPLES = Symbol("samples"); // Stands among a run's tags for its sample predictions.
 let DATA = { version: "" }, RUNS = [];
 const received = new Map(); // By a run's id, then by tag: {version, content}.
 const wanted = new Map(); // By a run's id: the tags to ask for.
-const answers = new Map(), questions = new Map(); // By route, the latest comparison: {key, version, content}.
 const isAnythingWanted = () => wanted.size + questions.size > 0;
 
 function floatsIn(base64) {
@@ -46,14 +44,6 @@ function isLoaded(runs, tags) {
   return isAllHere;
 }
 
-// What Python makes of `question` about these runs, or nothing until it has answered. It is asked again when they change.
-function answerTo(route, question, runs) {
-  const key = JSON.stringify(question), version = runs.map((run) => run.version).join(), known = answers.get(route);
-  if (known?.key === key && known.version === version) questions.delete(route);
-  else questions.set(route, { key, version, content: question });
-  return known?.key === key ? known.content : undefined;
-}
-
 async function ask(route, body) {
   const response = await fetch(route, body && { method: "POST", body: JSON.stringify(body) });
   if (!response.ok) throw new Error(`${response.status} ${response.statusText}`);
@@ -68,10 +58,7 @@ async function fetchOverview() {
 }
 
 async function fetchWanted() {
-  const asked = [...questions];
-  questions.clear();
-  await Promise.all([fetchDetails(), ...asked.map(async ([route, { key, version, content }]) =>
-    answers.set(route, { key, version, content: await ask(route, content) }))]);
+  await Promise.all([fetchDetails(), fetchAnswers()]);
   return true;
 }
 

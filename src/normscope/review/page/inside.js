@@ -1,4 +1,4 @@
-// Inside one run: its verdict, a layer-by-step map of each collection, one row's curve, and its samples.
+// Inside one run: its verdict, a layer-by-step map of each collection, and one row's curve.
 
 // By default, the run most in need of a look.
 function chosenRun() {
@@ -56,16 +56,4 @@ function drawLayerMap(run, collection, names, { isRelative, onsets, finding }) {
     onClick: (point) => change({ row: `${collection}/${names[point.pointIndex[0]]}`, "chart-row-y": null }),
   });
   fill("heat-hint", `Click a row for its curve. ${colours}`, onsets.length ? " The dashed line is where the finding begins." : "");
-}
-
-function drawSamples() {
-  const run = chosenRun();
-  if (!isLoaded([run], [SAMPLES])) return false;
-  const { title, items } = samplesOf(run), wrong = items.filter((item) => item.wrong).length;
-  const score = items.some((item) => item.wrong !== null) ? `: ${wrong} of ${items.length} wrong` : "";
-  fill("samples-title", items.length ? `${title}${score} · ${run.label}` : `No samples · ${run.label}`);
-  return fill("samples", ...items.map(({ png, fields, wrong: isWrong }) => element("figure", { className: isWrong ? "wrong" : "" },
-    png && element("img", { src: `data:image/png;base64,${png}`, alt: "A sample prediction" }),
-    element("figcaption", {}, isWrong ? statusBadge("failed", "wrong") : "",
-      ...Object.entries(fields).map(([name, value]) => element("div", {}, bold(`${name}: `), shown(value)))))));
 }

@@ -2,8 +2,10 @@
 
 const POLL_MILLISECONDS = 3000;
 // A section returns false while it waits for data.
-const SECTIONS = { findings: drawFindings, runs: drawTable, inside: drawInside, curves: drawCurves, depth: drawDepth,
-  ranking: drawRanking, "two-runs": drawTwoRuns, "sample-predictions": drawSamples };
+const SECTIONS = {
+  findings: drawFindings, runs: drawTable, baseline: drawBaseline, "against-setting": drawAgainstSetting, inside: drawInside,
+  curves: drawCurves, depth: drawDepth, ranking: drawRanking, "two-runs": drawTwoRuns, errors: drawErrors, "sample-predictions": drawSamples,
+};
 let isFetching = false;
 
 function notify(text) {
@@ -17,6 +19,7 @@ function draw() {
   fill("counts", ...[...counts].map(([status, runs]) => statusBadge(status, `${runs.length} ${status}`)));
   if (RUNS.length) {
     fill("title", DATA.title);
+    regroup();
     for (const [id, drawSection] of Object.entries(SECTIONS)) $(id).ariaBusy = String(drawSection() === false);
   }
   document.body.ariaBusy = String(isAnythingWanted());

@@ -22,11 +22,9 @@ function chosenSettings() {
 
 // The tab asks for the window that ends at `until`. A file holds a few, and gives the one that reaches it.
 function windowOf(a, b, until) {
-  if (!EMBEDDED) {
-    const [first, second] = [a, b].map(({ seeds }) => seeds.map((run) => run.id));
-    return answerTo("two-settings", { first, second, until }, [...a.seeds, ...b.seeds]);
-  }
-  const { settings, tags } = EMBEDDED.comparisons, windows = settings[`${a.number} ${b.number}`];
+  const sides = [a.seeds, b.seeds];
+  if (!EMBEDDED) return answerTo("two-settings", sides, { until });
+  const windows = heldAnswer("two-settings", sides), { tags } = EMBEDDED.answers["two-settings"];
   const found = windows?.findLast((one) => until && one.until >= until) ?? windows?.[0];
   return found && { ...found, tags: found.tags.map((number) => tags[number]) };
 }

@@ -33,7 +33,7 @@ function chosenPair() {
 // Python compares them in the order of the table. Null if the file does not hold the pair.
 function comparisonOf(pair, tolerance) {
   const [a, b] = pair.toSorted((x, y) => x.index - y.index);
-  const answer = EMBEDDED ? EMBEDDED.comparisons.runs[`${a.index} ${b.index}`] : answerTo("two-runs", { first: a.id, second: b.id }, pair);
+  const answer = EMBEDDED ? heldAnswer("two-runs", [[a], [b]]) : answerTo("two-runs", [[a], [b]]);
   if (!answer) return null;
   const [shared, last, differences] = answer;
   const [step, tag, valueA, valueB, atOnce, ever] = differences[DATA.tolerances.findIndex(([factor]) => factor === tolerance)] ?? [];

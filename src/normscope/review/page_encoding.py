@@ -1,0 +1,19 @@
+"""How arrays and sets of runs are written for the page's scripts."""
+
+import base64
+from collections.abc import Iterable
+
+import numpy as np
+
+from normscope.interface import Array
+
+
+def as_float32(values: Array) -> str:
+    """In base64."""
+    with np.errstate(over="ignore"):
+        return base64.b64encode(values.astype("<f4").tobytes()).decode()
+
+
+def held_key(*sides: Iterable[int]) -> str:
+    """Under which a report file holds its answer about these runs, given by their indices."""
+    return " ".join(",".join(map(str, side)) for side in sides)

@@ -1,0 +1,18 @@
+"""What the page leaves to Python. The tab asks when it needs an answer, and a file holds some."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from normscope.review import page_comparisons
+from normscope.review.report import Report
+
+
+class Question(NamedTuple):
+    answer: Callable[..., Any]  # Takes a list of runs for each side, and options as keywords.
+    held: Callable[[Report], dict[str, Any]]  # The answers for a file, by `held_key`.
+
+
+QUESTIONS = {
+    "two-runs": Question(page_comparisons.two_runs, page_comparisons.held_two_runs),
+    "two-settings": Question(page_comparisons.two_settings, page_comparisons.held_two_settings),
+}
