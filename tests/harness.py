@@ -1,5 +1,6 @@
 """Starting runs as a user would, in this process or in new ones, and reading them back."""
 
+import csv
 import json
 import os
 import shutil
@@ -245,6 +246,10 @@ class Run:
         paths = sorted((self.path / "checkpoints").glob("step-*.safetensors"))
         return {int(path.stem.removeprefix("step-")): path for path in paths}
 
+    @property
+    def examples(self):
+        return table_in(self.path / "predictions" / "examples.csv")
+
     def curve(self, tag):
         return {row["step"]: float(row[tag]) for row in self.rows if tag in row}
 
@@ -258,6 +263,32 @@ class Run:
             later.unlink()
         state = self.state | {"status": "running", "step": step}
         (self.path / "run.json").write_text(json.dumps(state))
+
+
+def table_in(path):
+    """A CSV file's columns, by heading."""
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        header, *rows = csv.reader(file)
+    assert len(set(header)) == len(header)
+    return {name: cells for name, *cells in zip(header, *rows, strict=True)}
+
+
+def numbers(cells):
+    return np.array([float(cell or "nan") for cell in cells])
+
+
+def assert_examples_add_up(run, penalties=("weight_decay", "auxiliary")):
+    """The means of the columns of examples.csv are the test's scores, and its loss."""
+    columns, logged = run.examples, run.state["metrics"]
+    assert len(set(columns["example"])) == len(columns["example"])
+    scores = [name for name in columns if f"test/{name}" in logged]
+    assert scores
+    for name in scores:
+        mean = np.nanmean(numbers(columns[name]))
+        assert mean == pytest.approx(logged[f"test/{name}"], rel=1e-5, abs=1e-7), name
+    added = sum(logged.get(f"test/losses/{name}", 0) for name in penalties)
+    total = np.nanmean(numbers(columns["loss"])) + added
+    assert total == pytest.approx(logged["test/losses/total"], rel=1e-4)
 
 
 def assert_identical(run, expected):

@@ -12,6 +12,8 @@ import harness
 from harness import EACH_KIND_OR_SLOW, Run, every_model, shallow
 from normscope.measuring.aggregates import summarize
 from normscope.measuring.measurer import Measurer
+from normscope.runs.directory import RunDirectory
+from normscope.runs.samples import read_worst
 
 
 @every_model
@@ -78,3 +80,16 @@ def test_samples_have_a_picture_and_a_row(model):
         assert picture.mode == "RGB"
     assert first["fields"].keys() == second["fields"].keys()
     assert first["fields"] != second["fields"]
+
+
+@every_model
+def test_the_test_pass_has_a_row_for_each_example_and_shows_the_worst(model):
+    run = harness.trained(model)
+    harness.assert_examples_add_up(run)
+    losses = dict(zip(run.examples["example"], harness.numbers(run.examples["loss"]), strict=True))
+    assert len(losses) == 8
+    worst = read_worst(RunDirectory(run.path))
+    assert [each.fields["example"] for each in worst] == sorted(losses, key=lambda n: -losses[n])
+    for each in worst:
+        assert each.fields["loss"] == pytest.approx(losses[each.fields["example"]])
+        assert each.picture.is_file()

@@ -22,6 +22,7 @@ Tensor: TypeAlias = Any  # TensorFlow ships no types.
 Tensors: TypeAlias = dict[str, Tensor]
 Array: TypeAlias = NDArray[Any]
 Arrays: TypeAlias = dict[str, Array]
+Columns: TypeAlias = dict[str, Sequence[Any]]  # Of a table. A cell is a text, a number or None.
 
 
 @runtime_checkable
@@ -221,6 +222,17 @@ class Scorer(ABC):
     def files(self) -> dict[str, str]:
         """Text files to keep from the test pass, by file name."""
         return {}
+
+
+class ColumnScorer(Scorer):
+    """A scorer that has columns for examples.csv, to which the loop adds `example` and `loss`."""
+
+    keeps_columns: bool = False
+    """Set before the first `update` of a pass whose columns will be asked for."""
+
+    @abstractmethod
+    def example_columns(self) -> Columns:
+        """Each has a cell for every example that `update` has seen, in that order."""
 
 
 @dataclass(frozen=True)

@@ -134,7 +134,11 @@ def test_each_compiled_setting_is_shown_and_can_be_overridden(own_code, train):
         "metrics": ["mape"],
     }
     header = (run.path / "predictions/examples.csv").read_text("utf-8-sig").splitlines()[0]
-    assert header == "row,kind/target,kind/prediction,size/target,size/prediction"
+    assert header == (
+        "row,kind/target,kind/prediction,size/target,size/prediction,"
+        "kind/probability,kind/accuracy,kind/brier,size/mse,size/mae,example,loss"
+    )
+    harness.assert_examples_add_up(run)
 
     changes = ("size.arguments.delta=100", "size.metrics=[LogCoshError]", "kind.weight=0.5")
     for more, loss_of in (((), lambda e: e**2 / 2), (("size.name=mae",), abs)):

@@ -19,6 +19,7 @@ from normscope.families.generic.targets import Target
 from normscope.families.generic.vocabularies import vocabularies
 from normscope.runs.directory import RunDirectory
 from normscope.runtime.devices import as_tensors
+from normscope.runtime.example_table import ExampleTable
 from normscope.runtime.restoring import adopt_stored
 
 RANDOM = np.random.default_rng(0)
@@ -229,9 +230,19 @@ def test_examples_csv_has_the_targets_as_they_were_given_and_the_identifiers(mon
     data = from_arrays(
         {"x_train": X[:9], "y_train": y[:9], "x_test": X[9:], "y_test": y[9:]}, "mine"
     )
-    monkeypatch.setattr(data, "identifiers", lambda own: {"=id": np.char.mod("é%d", own.rows)})
+    names = ("=id", "loss", "group", "mae", "r2", "row", "row_given", "blood_type")
+    monkeypatch.setattr(
+        data, "identifiers", lambda own: dict.fromkeys(names, np.char.mod("é%d", own.rows))
+    )
     scorer, first = data.scorer("test"), np.array([2])
-    prediction = np.array([[-1234567.9]], np.float32)
-    scorer.update(first, data.splits["test"].load(first, None), {"prediction": prediction})
-    expected = "\ufeffrow,target,prediction,'=id\n2,1234644.891,-1234567.9,é2\n"
-    assert scorer.files() == {"examples.csv": expected}
+    table, batch = ExampleTable(data, "test", scorer, None), data.splits["test"].load(first, None)
+    outputs = {"prediction": np.array([[-1234567.9]], np.float32)}
+    scorer.update(first, batch, outputs)
+    table.add_examples(first, batch, outputs)
+    header, row = table.files()["examples.csv"].splitlines()
+    assert header == (
+        "\ufeffrow,target,prediction,'=id,loss_given,group_given,mae_given,r2_given,row_given,"
+        "row_given_given,blood_type_given,mse,mae,example,loss"
+    )
+    assert row.startswith("2,1234644.891,-1234567.9," + "é2," * len(names))
+    assert row.endswith(",row 2 of x_test in mine,")

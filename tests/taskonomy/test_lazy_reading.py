@@ -112,7 +112,9 @@ def test_a_stand_in_counts_in_no_evaluation(root):
         harness.job(*settings, "data.standardize=published", f"data.lazy={is_lazy}").evaluator
         for is_lazy in (True, False)
     )
-    found, expected = (evaluator("test", eagerly=True) for evaluator in (lazy, eager))
+    found, expected = (
+        evaluator("test", eagerly=True, with_examples=True) for evaluator in (lazy, eager)
+    )
     assert found.summary.scalars.pop("test/scored_share") < 1
     assert (found.summary, found.files()) == (expected.summary, expected.files())
     assert [s.fields for s in lazy.samples("test")] == [s.fields for s in eager.samples("test")]

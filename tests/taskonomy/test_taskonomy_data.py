@@ -290,13 +290,23 @@ def test_a_perfect_prediction_gets_a_perfect_score(buildings, task):
         prediction = np.broadcast_to(np.arange(8.0)[:, None, None], [9, *shape])
     assert list(prediction.shape[1:]) == shape
     scorer = data.scorer("test")
+    scorer.keeps_columns = True
     scorer.update(np.arange(9), batch, {"prediction": prediction})
     for name, value in scorer.metrics().items():
         is_share = re.search("accuracy|auc|miou|a1|within", name)
         assert value == pytest.approx(
             100 if name == "psnr_db" else float(bool(is_share)), abs=0.05
         ), name
-    assert len(scorer.files()["examples.csv"].splitlines()) == 10
+    columns = scorer.example_columns()
+    assert {len(cells) for cells in columns.values()} == {9}
+    assert columns["group"] == [name.partition("/")[0] for name in columns["view"]]
+    assert ("target" in columns) == (len(shape) == 1)
+    if kind == "distribution":  # A view without weight has no target.
+        assert [cell is not None for cell in columns["target"]] == list(batch["mask"][:, 0] != 0)
+    else:
+        assert columns.get("target") == columns.get("prediction")
+    if kind == "label":  # The logits are one 1 and zeros.
+        assert columns["probability"] == pytest.approx([np.e / (np.e + shape[-1] - 1)] * 9)
     samples = data.samples("test", np.arange(9), {"prediction": prediction}, {})
     assert samples[0].fields["view"] == "c/point_0_view_0"
 

@@ -58,7 +58,8 @@ def test_an_examples_loss_is_its_own_or_what_it_adds_to_the_batch(kind):
         lambda given: {"term": LossTerm(function[kind](given), 1)}, tf.function, may_compare=True
     )
     pseudo_values = [4 * values.var() - 3 * np.delete(values, n).var() for n in range(4)]
-    expected = pseudo_values if kind == "in_batch" else values
+    shares = pseudo_values - np.mean(pseudo_values) + values.var()
+    expected = shares if kind == "in_batch" else values
     np.testing.assert_allclose(losses(tf.constant(values)), expected, atol=1e-4)
 
 

@@ -39,7 +39,9 @@ def main(arguments: Sequence[str]) -> int:
         load_tensorflow()
         from normscope.inference.evaluation import evaluate
 
-        evaluation = evaluate(run, config, options.split, options.checkpoint)
+        evaluation = evaluate(
+            run, config, options.split, options.checkpoint, with_examples=bool(options.predictions)
+        )
     if options.predictions:
         with new_folder_at(options.predictions) as folder:
             for name, text in evaluation.files().items():

@@ -27,6 +27,7 @@ class ExampleKeys:
     content_name: str = "inputs"
     groups: Array | None = None  # Keys of what must stay in one split, such as a patient.
     group_name: str = "group"
+    group_of: Callable[[int], str] | None = None  # An example's group, as its user calls it.
     times: Array | None = None  # Numbers, which are larger for later examples.
     classes: Array | None = None
     drawn_by: Array | None = None  # Keys that decide the split, if not the groups or the content.

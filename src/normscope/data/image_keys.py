@@ -56,7 +56,8 @@ def groups_in_names(
                 f"data.group is {pattern}, but should match a part of every file's name, and "
                 f"does not match {name}."
             )
-    return {"groups": text_keys(match[0] for match in matches if match)}
+    groups = [match[0] for match in matches if match]
+    return {"groups": text_keys(groups), "group_of": groups.__getitem__}
 
 
 def _pixels(path: Path) -> bytes:

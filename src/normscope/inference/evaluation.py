@@ -28,10 +28,16 @@ from normscope.runtime.stored_splits import data_to_score
 
 
 def evaluate(
-    run: RunDirectory, config: Config, split: str, which: Which, devices: Devices | None = None
+    run: RunDirectory,
+    config: Config,
+    split: str,
+    which: Which,
+    devices: Devices | None = None,
+    *,
+    with_examples: bool = False,
 ) -> Evaluation:
     """Uses the run's own vocabularies, and its EMA weights if its evaluations did."""
-    return Evaluator(*_open(run, config, split, which, devices))(split)
+    return Evaluator(*_open(run, config, split, which, devices))(split, with_examples=with_examples)
 
 
 def example_losses(run: RunDirectory, config: Config, split: str) -> Array:

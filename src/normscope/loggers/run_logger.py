@@ -25,7 +25,7 @@ from normscope.runs.examples import forget_examples_after
 from normscope.runs.findings import Finding, write_findings
 from normscope.runs.metrics import MetricsFile, read_rows, to_json
 from normscope.runs.progress import Progress
-from normscope.runs.samples import write_samples
+from normscope.runs.samples import WORST, forget_test, write_samples
 from normscope.runs.tags import EXAMPLES_SEEN
 from normscope.runs.task import TaskDescription, write_task
 
@@ -95,6 +95,7 @@ class RunLogger:
         )
         write_findings(run, [])
         forget_examples_after(run, progress.step)
+        forget_test(run)
         self._unopened = {
             name: partial(self._open, name, run, progress.step, graph)
             for name in self._config.logger.dashboards
@@ -133,6 +134,13 @@ class RunLogger:
             if samples:
                 self._to_dashboards(lambda board: board.write_samples(step, prefix, samples))
                 write_samples(self._run, weights_step, prefix, samples)
+
+    def write_worst(self, draw: Callable[[], Sequence[Sample]], weights_step: int) -> None:
+        """The test examples of highest loss. No dashboard gets them."""
+        if self._run:
+            with self.warning_on_failure("drawing samples"):
+                if samples := draw():
+                    write_samples(self._run, weights_step, WORST, samples)
 
     def write_layer_views(self, draw: Callable[[], LayerViews]) -> None:
         self._to_dashboards(lambda dashboard: dashboard.write_layer_views(self._step, draw))

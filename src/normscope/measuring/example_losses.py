@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -16,13 +16,18 @@ _ROUNDING = 1e-2  # A loss may be computed in half precision.
 _MOST_VECTORIZED = 4096  # Numbers in an example.
 
 
+class Losses(NamedTuple):
+    values: Array
+    is_counted: Array  # False for an example that no term counts, such as one without a label.
+
+
 class ExampleLosses:
     """`terms_of` gives the loss's terms for a nest of tensors with a row for each example.
 
     An example's loss is that of a batch which holds it alone. If the loss `may_compare` examples,
     and those losses do not add up to the batch's, it is the jackknife's pseudo-value instead: n
-    times the batch's loss, less n - 1 times the loss without that example. For a mean, the two
-    are the same.
+    times the batch's loss, less n - 1 times the loss without that example. All of those are shifted
+    alike, so that their mean is the batch's loss. For a mean, the two ways give the same.
     """
 
     def __init__(self, terms_of: Terms, graph: Callable[..., Any], *, may_compare: bool) -> None:
@@ -32,17 +37,23 @@ class ExampleLosses:
         self._without = graph(partial(self._for_each, _all_but))
 
     def __call__(self, given: Any) -> Array:
+        return self.with_counts(given).values
+
+    def with_counts(self, given: Any) -> Losses:
         size = len(tf.nest.flatten(given)[0])
         with np.errstate(all="ignore"):
             if not self._may_compare or size == 1:
-                return _summed(self._alone(given).numpy())
-            whole = _summed(self._whole(given).numpy())
+                return _of_each(self._alone(given).numpy())
+            table = self._whole(given).numpy()
+            whole = _summed(table)
             with suppress(Exception):  # The user's loss may need two examples, and raise anything.
                 alone = self._alone(given).numpy()
                 sums = _summed(alone.sum(axis=0)), _summed(alone).sum()
                 if not np.isfinite(whole) or np.isclose(sums, whole, _ROUNDING, 0).any():
-                    return _summed(alone)
-            return np.asarray(size * whole - (size - 1) * _summed(self._without(given).numpy()))
+                    return _of_each(alone)
+            without = _summed(self._without(given).numpy())
+            usual = without[np.isfinite(without)].sum() / np.isfinite(without).sum()
+            return Losses(whole + (size - 1) * (usual - without), np.full(size, table[:, 1].any()))
 
     def _table(self, given: Any) -> Tensor:
         """[terms, 2]: the totals and the counts."""
@@ -70,6 +81,10 @@ def _only(row: Tensor, size: int) -> Tensor:
 
 def _all_but(row: Tensor, size: int) -> Tensor:
     return tf.range(size - 1) + tf.cast(tf.range(size - 1) >= row, tf.int32)
+
+
+def _of_each(tables: Array) -> Losses:
+    return Losses(_summed(tables), tables[..., 1].any(axis=-1))
 
 
 def _summed(tables: Array) -> Array:

@@ -1,8 +1,10 @@
 """Scoring a split, each example exactly once, and drawing samples of it."""
 
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,23 +12,30 @@ import tensorflow as tf
 
 from normscope.config.components import loading_workers
 from normscope.data.batches import evaluation_batches, without_stand_ins
-from normscope.interface import DataSource, Sample, Tensor, Tensors
+from normscope.data.example_columns import free_name
+from normscope.interface import Array, Arrays, DataSource, Sample, Scorer, Tensor, Tensors
 from normscope.measuring.aggregates import merge, summarize
 from normscope.measuring.measurer import Measurer
 from normscope.measuring.recorder import record
 from normscope.measuring.summary import Aggregate, Aggregates, Summary
 from normscope.runs.metrics import SCORED_SHARE
 from normscope.runtime.devices import Devices, as_tensors, gather, merge_over_replicas, replica_id
+from normscope.runtime.example_scorer import ExampleScorer
+from normscope.runtime.example_table import ExampleTable
 from normscope.runtime.network import Network
 from normscope.runtime.objective import Objective
 
 PREFIXES = {"validation": "eval/", "test": "test/"}
+_WORST_SHOWN = 12
 
 
 @dataclass(frozen=True)
 class Evaluation:
     summary: Summary
-    files: Callable[[], dict[str, str]]  # Made only for a pass whose files are kept.
+    examples: ExampleTable | None  # Only from a pass `with_examples`.
+
+    def files(self) -> dict[str, str]:
+        return self.examples.files() if self.examples else {}
 
 
 class Evaluator:
@@ -45,25 +54,37 @@ class Evaluator:
         self._batch_size = network.config.trainer.batch_size // slices
 
     def __call__(
-        self, split: str, batches: int | None = None, *, eagerly: bool = False
+        self,
+        split: str,
+        batches: int | None = None,
+        *,
+        eagerly: bool = False,
+        with_examples: bool = False,
     ) -> Evaluation:
-        """For a single batch, running `eagerly` is sooner done than tracing."""
-        trainer, prefix = self._config.trainer, PREFIXES[split]
+        """For a single batch, running `eagerly` is sooner done than tracing.
+
+        `with_examples` is for a pass whose files are kept. It also finds each example's own loss.
+        """
+        prefix = PREFIXES[split]
         run_batch = self._batch if eagerly and self._devices.replicas == 1 else self._run_batch
         scorer = self._data.scorer(split)
         scorers = [scorer, *filter(None, [self._objective.loss.scorer()])]
+        table = self._new_table(split, scorer) if with_examples else None
         totals: Counter[str] = Counter()
         counts: Counter[str] = Counter()
         aggregates: Aggregates = {}
-        limit, scored = batches or trainer.eval_batches, 0
-        examples, workers = self._data.splits[split], loading_workers(self._config.data)
-        for indices, batch in evaluation_batches(examples, self._batch_size, limit, workers):
+        examples, scored = self._data.splits[split], 0
+        for indices, batch in self._batches(split, batches):
             given = (batch, np.int32(self._network.trained_steps), indices.astype(np.int32))
-            outputs, terms, found = run_batch(*as_tensors(given))
+            outputs, generated, terms, found = run_batch(*as_tensors(given))
             scored += len(indices)
-            outputs = {name: value.numpy() for name, value in outputs.items()}
+            outputs, generated = tf.nest.map_structure(lambda t: t.numpy(), (outputs, generated))
             for each in scorers:
-                each.update(indices, batch, outputs)
+                each.update(indices, batch, outputs | generated)
+            if table:
+                table.add_examples(indices, batch, outputs | generated)
+            if table and self._objective.term_names:
+                table.add_losses(map(self._example_scorer.losses, [batch], [outputs], [indices]))
             totals.update({name: float(total) for name, (total, _) in terms.items()})
             counts.update({name: float(count) for name, (_, count) in terms.items()})
             found = {
@@ -83,15 +104,52 @@ class Evaluator:
         scored -= getattr(scorer, "unscored", 0)
         if scored < len(examples):
             summary.scalars[prefix + SCORED_SHARE] = scored / len(examples)
-        return Evaluation(summary, scorer.files)
+        if table and not self._objective.term_names:
+            # The model makes the whole loss, so it has to run on each example. That comes last,
+            # since it may update metrics of its own whenever it runs.
+            again = self._batches(split, batches)
+            table.add_losses(self._example_scorer.losses(batch, {}, rows) for rows, batch in again)
+        return Evaluation(summary, table)
 
     def samples(self, split: str) -> list[Sample]:
         """The same evenly spread examples each time, so that a dashboard shows them change."""
-        examples = self._data.splits[split]
-        count = min(self._config.logger.samples, len(examples))
-        if not count:
-            return []
-        indices, arrays = without_stand_ins(examples, np.arange(count) * len(examples) // count)
+        size = len(self._data.splits[split])
+        count = min(self._config.logger.samples, size)
+        return self._drawn(split, np.arange(count) * size // count) if count else []
+
+    def worst_samples(self, split: str, evaluation: Evaluation) -> list[Sample]:
+        """The examples of highest loss, with the pictures that the data has for them."""
+        table = evaluation.examples
+        worst = table.worst(_WORST_SHOWN) if table and self._config.logger.samples else []
+        drawn = self._drawn(split, np.array([each.place for each in worst])) if worst else []
+        if len(drawn) != len(worst):  # Then it is not known which sample shows which example.
+            drawn = [Sample(None, {})] * len(worst)
+        samples = []
+        for example, sample in zip(worst, drawn, strict=True):
+            fields: dict[str, str | float] = {"example": example.name, "loss": example.loss}
+            for name, value in sample.fields.items():
+                fields[free_name(name, fields)] = value
+            samples.append(replace(sample, fields=fields))
+        return samples
+
+    @cached_property
+    def _example_scorer(self) -> ExampleScorer:
+        return ExampleScorer(self._network, self._objective, self._devices)
+
+    def _new_table(self, split: str, scorer: Scorer) -> ExampleTable:
+        root = self._config.data.get("root")
+        is_a_path = isinstance(root, str) and Path(root).is_absolute()
+        return ExampleTable(self._data, split, scorer, Path(root) if is_a_path else None)
+
+    def _batches(self, split: str, limit: int | None) -> Iterator[tuple[Array, Arrays]]:
+        limit, workers = (
+            limit or self._config.trainer.eval_batches,
+            loading_workers(self._config.data),
+        )
+        return evaluation_batches(self._data.splits[split], self._batch_size, limit, workers)
+
+    def _drawn(self, split: str, chosen: Array) -> list[Sample]:
+        indices, arrays = without_stand_ins(self._data.splits[split], chosen)
         if not len(indices):
             return []
         batch = as_tensors(arrays)
@@ -133,9 +191,9 @@ class Evaluator:
             for name, value in self._objective.auxiliary().items():  # What the loss has added.
                 auxiliary[name] = auxiliary.get(name, 0.0) + value
             # On one device and outside XLA, so that it may loop freely and give strings.
-            outputs = outputs | self._network.generate(batch)
+            generated = self._network.generate(batch)
         terms |= {name: (value * size, size) for name, value in auxiliary.items()}
-        return outputs, terms, {**aggregates, **aggregate()}
+        return outputs, generated, terms, {**aggregates, **aggregate()}
 
     def _forward_recorded(
         self, batch: Tensors, step: Tensor, rows: Tensor

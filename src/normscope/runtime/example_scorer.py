@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from normscope.interface import Array, Arrays, DataSource, LossTerm, Tensor, Tensors
-from normscope.measuring.example_losses import ExampleLosses
+from normscope.measuring.example_losses import ExampleLosses, Losses
 from normscope.measuring.ranking import finite_or_none
 from normscope.runs.examples import Example
 from normscope.runtime.devices import Devices, as_tensors
@@ -35,16 +35,27 @@ class ExampleScorer:
         # Accumulation is there because a whole batch does not fit in memory.
         slices = network.config.optimizer.accumulate * devices.replicas
         self._slice_size = max(network.config.trainer.batch_size // slices, 1)
+        self._largest = 0  # Of the batches so far.
 
     def __call__(self, batch: Arrays) -> Scored:
         count, size = len(next(iter(batch.values()))), self._slice_size
-        steps = np.full(count, self._network.trained_steps, np.int32)
-        parts = []
+        step, parts = np.int32(self._network.trained_steps), []
         for start in range(0, count, size):
             part = {key: values[start : start + size] for key, values in batch.items()}
-            parts.append(self._forward(*as_tensors((part, steps[0]))))
+            parts.append(self._forward(*as_tensors((part, step))))
         outputs = tf.nest.map_structure(lambda *own: np.concatenate(own), *parts)
-        return Scored(batch, outputs, self._losses(as_tensors((batch, outputs, steps))))
+        return Scored(batch, outputs, self.losses(batch, outputs, np.zeros(count, np.int32)).values)
+
+    def losses(self, batch: Arrays, outputs: Arrays, rows: Array) -> Losses:
+        """For `outputs` that are known already. `rows` tell the examples' random keys apart."""
+        count = len(rows)
+        given = (batch, outputs, np.full(count, self._network.trained_steps, np.int32), rows)
+        if count < self._largest and not self._objective.loss.compares_examples:
+            filled = np.arange(self._largest) % count  # This spares a trace.
+            given = tf.nest.map_structure(lambda values: values[filled], given)
+        self._largest = max(self._largest, count)
+        found = self._losses.with_counts(as_tensors(given))
+        return Losses(found.values[:count], found.is_counted[:count])
 
     def _outputs(self, batch: Tensors, step: Tensor) -> Tensors:
         network = self._network
@@ -54,9 +65,9 @@ class ExampleScorer:
         network.added.clear()
         return outputs
 
-    def _terms(self, given: tuple[Tensors, Tensors, Tensor]) -> dict[str, LossTerm]:
-        (batch, outputs, steps), network = given, self._network
-        with network.running(batch, training=False, step=steps[0]):
+    def _terms(self, given: tuple[Tensors, Tensors, Tensor, Tensor]) -> dict[str, LossTerm]:
+        (batch, outputs, steps, rows), network = given, self._network
+        with network.running(batch, training=False, step=steps[0], rows=tf.cast(rows, tf.int32)):
             terms = self._objective.terms(batch, outputs, training=False)
             if not terms:
                 network(batch, training=False)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from normscope.data import accounting
-from normscope.data.example_keys import distinct
+from normscope.data.example_keys import distinct, first_of_each
 from normscope.errors import UserError, some_of
 from normscope.families.columns.cell_keys import cell_keys, joint_keys
 from normscope.families.columns.cells import Cells
@@ -44,6 +44,14 @@ class Roles:
             return {"times": self.times}
         groups = np.where(cells[self.group].is_missing, content, cell_keys(cells, self.group))
         return {"times": self.times, "groups": groups, "group_name": self.group}
+
+    def group_texts(self, cells: Cells) -> Array | None:
+        """Each row's group, spelt as in the group's first row. It is "" for a row without one."""
+        if self.group is None:
+            return None
+        texts = cells[self.group]
+        codes = first_of_each(cell_keys(cells, self.group), texts.codes)
+        return np.where(texts.is_missing, "", np.array(texts.distinct.tolist(), object)[codes])
 
 
 def roles_of(

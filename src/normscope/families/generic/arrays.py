@@ -93,7 +93,7 @@ def from_arrays(
         group, order_by = without_choices(group, order_by)
     used = {key for roles in names.values() for own in roles.values() for key in own.values()}
     others = [name for name in arrays if name not in used]
-    keys = _with_groups_and_times(keys, arrays, others, given, origin, group, order_by)
+    keys, groups = _with_groups_and_times(keys, arrays, others, given, origin, group, order_by)
     chosen = {}
     splits = recorded(keys, split_examples(keys, rows_of(given), options))
     if scaling.fills_gaps:
@@ -103,6 +103,8 @@ def from_arrays(
         # Where possible from the user's own array, whose shape a stored run's fingerprint covers.
         own_rows = everything.rows[places]
         chosen[name] = everything.only(places) if more else examples[source].only(own_rows)
+        if groups is not None:
+            chosen[name] = replace(chosen[name], groups=groups[places])
     peeked = None if chosen else everything
     data = ArrayData(chosen, task, peeked, keeps_copies=options.plain_split, scaling=scaling)
     data.is_split_in_time = keys.times is not None and "validation" not in examples
@@ -150,8 +152,11 @@ def _with_groups_and_times(
     origin: str,
     group: str | None,
     order_by: str | None,
-) -> ExampleKeys:
-    """`others` name the arrays besides x and y. `given` has each example's split in the file."""
+) -> tuple[ExampleKeys, Array | None]:
+    """`others` name the arrays besides x and y. `given` has each example's split in the file.
+
+    Also gives each example's group as a text, if there are groups.
+    """
     cells, names = _as_a_table(
         _possible_keys(arrays, others, given, group, order_by), given, origin
     )
@@ -166,7 +171,7 @@ def _with_groups_and_times(
     used = [*names.get(roles.group or "", ()), *names.get(roles.order_by or "", ())]
     unused = [name for name in others if name not in used]
     accounting.leave_out("arrays", f"that {origin} holds besides each split's x and y", unused)
-    return replace(keys, **roles.split_keys(cells, keys.content))
+    return replace(keys, **roles.split_keys(cells, keys.content)), roles.group_texts(cells)
 
 
 def _possible_keys(

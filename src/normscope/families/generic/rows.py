@@ -36,10 +36,12 @@ class Examples:
     weights: Arrays
     rows: Array  # Where each is in the user's file.
     label: Callable[[str, str], str]  # Names an array in a message, from its role and its name.
+    groups: Array | None = None  # Each one's value of `data.group`, as a text.
 
     def only(self, kept: Array) -> "Examples":
         roles = {role: {n: a[kept] for n, a in getattr(self, role).items()} for role in _ROLES}
-        return replace(self, rows=self.rows[kept], **roles)  # type: ignore[arg-type]
+        groups = None if self.groups is None else self.groups[kept]
+        return replace(self, rows=self.rows[kept], groups=groups, **roles)  # type: ignore[arg-type]
 
     def with_inputs(self, names: Sequence[str]) -> "Examples":
         return replace(self, inputs={name: self.inputs[name] for name in names})

@@ -6,21 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from normscope.data.csv_output import csv_text, number_text
+from normscope.data.csv_output import number_text
+from normscope.data.example_columns import numbers_where, users_column
 from normscope.families.generic.entries import entry, metric_name, weights_for
 from normscope.families.generic.targets import Target, squeezed
-from normscope.interface import Array, Arrays, Scorer
+from normscope.interface import Array, Arrays, Columns, ColumnScorer
 
-_MOST_COLUMNS = 16
+_MOST_COLUMNS = 16  # Values in a cell.
+_MOST_LABELS = 128  # Of a multilabel output. Its cells name only those that are on.
 
 Sums = dict[str, Any]
 
 
-class TargetScorer(Scorer):
+class TargetScorer(ColumnScorer):
     """`targets` are by output. `rows` says where each example is in the user's file.
 
-    Only examples.csv needs the rest: `identifiers` gives its last columns, and `given` an output's
-    targets with the digits that the file has.
+    Only examples.csv needs the rest: `identifiers` gives the user's own columns, `given` an
+    output's targets with the digits that the file has, and `groups` each example's `data.group`.
     """
 
     def __init__(
@@ -29,24 +31,31 @@ class TargetScorer(Scorer):
         rows: Array,
         identifiers: Callable[[], Mapping[str, Array]] = dict,
         given: Callable[[Target], Array] | None = None,
+        groups: Array | None = None,
     ) -> None:
         self._targets, self._rows = _with_a_known_task(targets), rows
-        self._identifiers, self._given = identifiers, given
+        self._identifiers, self._given, self._groups = identifiers, given, groups
         self._sums: dict[str, Sums] = {name: defaultdict(float) for name in self._targets}
         self._indices: list[Array] = []
         self._small: dict[str, list[tuple[Array, Array, Array]]] = defaultdict(list)  # By output.
+        self._scores: dict[str, list[Any]] = defaultdict(list)  # By column.
 
     def update(self, indices: Array, batch: Arrays, outputs: Arrays) -> None:
         self._indices.append(indices)
         for name, target in self._targets.items():
-            truth, found, counted = compared = _compared(name, target, batch, outputs)
-            if truth[0].size <= _MOST_COLUMNS:
-                self._small[name].append(compared)
+            truth, found, counted = _compared(name, target, batch, outputs)
             for key, value in _SUMS[target.task](truth, found, counted, target.shape[-1]).items():
                 self._sums[name][key] += value
+            probabilities = None
             if target.task != "regression":
-                distances = _brier(target, truth, _probabilities(name, target, outputs))
-                self._sums[name]["brier"] += distances[counted].sum()
+                probabilities = _probabilities(name, target, outputs)
+                self._sums[name]["brier"] += _brier(target, truth, probabilities)[counted].sum()
+            if self.keeps_columns:
+                if _fits_in_a_cell(target, truth):
+                    self._small[name].append((truth, found, counted))
+                scores = _own_scores(target, truth, found, counted, probabilities)
+                for score, cells in scores.items():
+                    self._scores[metric_name(name, score)] += cells
 
     def metrics(self) -> dict[str, float]:
         return {
@@ -56,21 +65,21 @@ class TargetScorer(Scorer):
             for metric, value in _metrics(target.task, self._sums[name]).items()
         }
 
-    def files(self) -> dict[str, str]:
-        if not self._small:
-            return {}
+    def example_columns(self) -> Columns:
         indices = np.concatenate(self._indices)
-        columns = [("row", self._rows[indices].tolist())]
+        columns: Columns = {"row": self._rows[indices].tolist()}
         for name, batches in self._small.items():
             target = self._targets[name]
             truth, found, counted = map(np.concatenate, zip(*batches, strict=True))
             if self._given and target.task == "regression":
                 truth = squeezed(self._given(target))[indices]
-            columns.append((metric_name(name, "target"), _in_words(target, truth, counted)))
-            columns.append((metric_name(name, "prediction"), _in_words(target, found, counted)))
-        columns += [(name, texts[indices].tolist()) for name, texts in self._identifiers().items()]
-        header, cells = zip(*columns, strict=True)
-        return {"examples.csv": csv_text([header, *zip(*cells, strict=True)])}
+            for role, values in (("target", truth), ("prediction", found)):
+                columns[metric_name(name, role)] = _in_words(target, values, counted, _MOST_LABELS)
+        for name, texts in self._identifiers().items():
+            heading = users_column(name, {*columns, *self._scores, *self.metrics()})
+            columns[heading] = texts[indices].tolist()
+        groups = {} if self._groups is None else {"group": self._groups[indices].tolist()}
+        return {**columns, **self._scores, **groups}
 
 
 def shown(
@@ -144,6 +153,38 @@ def _brier(target: Target, truth: Array, probabilities: Array) -> Array:
     return np.asarray(np.square(probabilities - is_true).sum(axis=-1, dtype=float) / 2)
 
 
+def _fits_in_a_cell(target: Target, truth: Array) -> bool:
+    is_one_set = target.task == "multilabel" and truth.ndim == 2
+    return bool(truth[0].size <= (_MOST_LABELS if is_one_set else _MOST_COLUMNS))
+
+
+def _own_scores(
+    target: Target, truth: Array, found: Array, counted: Array, probabilities: Array | None
+) -> Columns:
+    """Each example's means over its positions and labels, which are blank if none counts."""
+
+    def means(values: Array, where: Array = counted) -> list[Any]:
+        axes = tuple(range(1, where.ndim))
+        counts = where.sum(axis=axes)
+        totals = np.where(where, values, 0).sum(axis=axes, dtype=float)
+        return numbers_where(counts > 0, totals / np.maximum(counts, 1))
+
+    if probabilities is None:
+        errors = np.where(counted, found, 0).astype(float) - np.where(counted, truth, 0)
+        return {"mse": means(errors**2), "mae": means(abs(errors))}
+    brier = means(_brier(target, truth, probabilities))
+    if target.task == "classification":
+        own = np.take_along_axis(probabilities, found[..., None], axis=-1)[..., 0]
+        return {"probability": means(own), "accuracy": means(truth == found), "brier": brier}
+    is_right = (truth > 0.5) == found
+    return {
+        "probability": means(np.where(found, probabilities, 1 - probabilities)),
+        "accuracy": means(is_right),
+        "exact_match": means((is_right | ~counted).all(axis=-1), counted.any(axis=-1)),
+        "brier": brier,
+    }
+
+
 def _metrics(task: str, sums: Sums) -> dict[str, float]:
     if task == "regression":
         errors, count = sums["squared"].sum(), sums["count"]
@@ -167,16 +208,18 @@ def decided(target: Target, prediction: Array) -> Array:
     return prediction > 0 if target.task == "multilabel" else target.restored(prediction)
 
 
-def _in_words(target: Target, values: Array, counted: Array) -> list[str]:
+def _in_words(
+    target: Target, values: Array, counted: Array, most: int = _MOST_COLUMNS
+) -> list[str]:
     """Each example's target or decision."""
     rows = values.reshape(len(values), -1)
     if target.task == "regression":
-        return [" ".join(map(number_text, row)) for row in rows[:, :_MOST_COLUMNS]]
+        return [" ".join(map(number_text, row)) for row in rows[:, :most]]
     if target.task == "multilabel":
         places = [np.flatnonzero(row > 0.5) for row in rows]
     else:
         places = [row[kept] for row, kept in zip(rows, counted.reshape(rows.shape), strict=True)]
-    return [" ".join(map(target.name_of, own[:_MOST_COLUMNS].tolist())) for own in places]
+    return [" ".join(map(target.name_of, own[:most].tolist())) for own in places]
 
 
 def _of_classes(truth: Array, found: Array, counted: Array, classes: int) -> Sums:

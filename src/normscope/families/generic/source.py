@@ -265,6 +265,7 @@ class ArrayData(DataSource):
             examples.rows,
             partial(self.identifiers, examples),
             lambda target: self._given(examples, target.sources)[0],
+            examples.groups,
         )
 
     def identifiers(self, examples: Examples) -> Mapping[str, Array]:

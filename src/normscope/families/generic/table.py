@@ -99,7 +99,12 @@ class TableData(ArrayData):
         if self._problems.found:
             self._fitted(places)  # It refuses, with the problems of the inputs too.
         everything = Examples(
-            {"": places}, uses.targets, uses.weights, cells.lines, lambda _, n: f"{n} in {root}"
+            {"": places},
+            uses.targets,
+            uses.weights,
+            cells.lines,
+            lambda _, n: f"{n} in {root}",
+            uses.roles.group_texts(cells),
         )
         examples = {name: everything.only(rows) for name, rows in splits.items()}
         super().__init__(examples, task, None if examples else everything)

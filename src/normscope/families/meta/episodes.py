@@ -93,6 +93,9 @@ class EpisodeData(DataSource):
             samples.append(Sample(captioned([picture], lines, after < 1), fields, after < 1))
         return samples
 
+    def example_names(self, split: str, indices: Array) -> list[str]:
+        return [f"task {index} of {split}" for index in indices.tolist()]
+
     def _episode(
         self, classes: Sequence[Sequence[int]], augmented: bool, generator: np.random.Generator
     ) -> Arrays:

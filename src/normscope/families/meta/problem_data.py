@@ -15,7 +15,16 @@ from normscope.families.generic import arrays
 from normscope.families.meta.baselines import NAMES, Baselines
 from normscope.families.meta.drawn import DrawnSplit, drawn_splits
 from normscope.families.meta.problems import Classifier, problem_of
-from normscope.interface import Array, Arrays, DataSource, Sample, Scorer, Split
+from normscope.interface import (
+    Array,
+    Arrays,
+    Columns,
+    ColumnScorer,
+    DataSource,
+    Sample,
+    Scorer,
+    Split,
+)
 
 _START_SIZE = 0.01  # The deviation of the parameters at first.
 _EARLY_STEP = 20
@@ -68,9 +77,12 @@ class ProblemData(DataSource):
                 f"momentum (green) {momentum:.3g}",
             ]
             picture = captioned([plotted(series, low, logarithms[0, 0] + 0.5)], lines)
-            fields = {"problem": index, "loss": ours, "adam": adam, "momentum": momentum}
+            fields = {"problem": index, "learned": ours, "adam": adam, "momentum": momentum}
             samples.append(Sample(picture, fields))
         return samples
+
+    def example_names(self, split: str, indices: Array) -> list[str]:
+        return [f"problem {index} of {split}" for index in indices.tolist()]
 
 
 def quadratics(*, size: int, together: int, problems: int) -> ProblemData:
@@ -118,7 +130,7 @@ def small_nets(
     return ProblemData(problem, splits, key, is_generated=root is None)
 
 
-class _PathScorer(Scorer):
+class _PathScorer(ColumnScorer):
     def __init__(self, baselines: Baselines | None) -> None:
         self._baselines = baselines
         self._losses: dict[str, list[float]] = defaultdict(list)
@@ -135,6 +147,10 @@ class _PathScorer(Scorer):
 
     def metrics(self) -> dict[str, float]:
         return {name: float(np.mean(losses)) for name, losses in self._losses.items()}
+
+    def example_columns(self) -> Columns:
+        columns = {name: list(np.array(own, np.float32)) for name, own in self._losses.items()}
+        return {"problem": range(len(columns["loss_at_0"])), **columns}
 
 
 def _clusters() -> DataSource:

@@ -5,10 +5,10 @@ from typing import Literal
 import numpy as np
 
 from normscope.data.csv_output import csv_text
-from normscope.interface import Array, Arrays, Scorer
+from normscope.interface import Array, Arrays, Columns, ColumnScorer
 
 
-class FewShotScorer(Scorer):
+class FewShotScorer(ColumnScorer):
     def __init__(self, metric: Literal["mse", "accuracy"]) -> None:
         self._metric = metric
         self._scores: list[Array] = []  # Each [tasks, steps + 1].
@@ -24,6 +24,12 @@ class FewShotScorer(Scorer):
         }
         found |= {f"{name}_step_{step}": mean for step, mean in enumerate(scores.mean(axis=0))}
         return {key: float(value) for key, value in found.items()}
+
+    def example_columns(self) -> Columns:
+        """An example is a task. It numbers its classes at random, so those get no column."""
+        scores, name = np.concatenate(self._scores).astype(np.float32), self._metric
+        by_step = {f"{name}_step_{step}": list(own) for step, own in enumerate(scores.T)}
+        return {"task": range(len(scores)), name: list(scores[:, -1]), **by_step}
 
     def files(self) -> dict[str, str]:
         scores = np.concatenate(self._scores)

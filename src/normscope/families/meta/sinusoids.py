@@ -52,6 +52,9 @@ class Sinusoids(DataSource):
             samples.append(Sample(captioned([picture], lines), fields))
         return samples
 
+    def example_names(self, split: str, indices: Array) -> list[str]:
+        return [f"task {index} of {split}" for index in indices.tolist()]
+
     def _task(self, generator: np.random.Generator) -> Arrays:
         amplitude, phase = _wave(generator)
         x = generator.uniform(-_REACH, _REACH, (self._shots + self._queries, 1)).astype(np.float32)

@@ -1,7 +1,8 @@
 """Pairs of images of one class. Validation and test classes are unseen in training."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,17 @@ from normscope.families.siamese.augmentation import TURNS, jittered, turned
 from normscope.families.siamese.class_splits import EpisodeOptions, class_splits, family_of
 from normscope.families.siamese.folders import Classes, ClassFolders, Episode
 from normscope.families.taskonomy.metrics import roc_auc
-from normscope.interface import Array, Arrays, DataSource, FrozenEncoder, Sample, Scorer, Split
+from normscope.interface import (
+    Array,
+    Arrays,
+    Columns,
+    ColumnScorer,
+    DataSource,
+    FrozenEncoder,
+    Sample,
+    Scorer,
+    Split,
+)
 
 
 class PairData(DataSource):
@@ -39,8 +50,8 @@ class PairData(DataSource):
             self._episodes["test"] = official
         scored = [path for split in self._episodes.values() for e in split for p in e for path in p]
         self._paths = list(dict.fromkeys([*(p for c in trained.values() for p in c), *scored]))
-        held_out = {path for split in classes.values() for c in split.values() for path in c}
-        undrawn = sorted(held_out.difference(scored))
+        self._class_names = {p: name for own in classes.values() for name in own for p in own[name]}
+        undrawn = sorted(self._class_names.keys() - scored)
         accounting.leave_out("files", "of held-out classes that no episode drew", undrawn)
         self._images = ImageStore(
             self._paths, options.image_size, bit_depth=options.bit_depth, cached=options.cache
@@ -71,7 +82,9 @@ class PairData(DataSource):
                 self._classes[pair] = len(self._paths) + number
 
     def scorer(self, split: str) -> Scorer:
-        return OneShotScorer([len(episode) for episode in self._episodes[split]])
+        return OneShotScorer(
+            [len(episode) for episode in self._episodes[split]], partial(self._class_of, split)
+        )
 
     def sizes(self) -> dict[str, Any]:
         return {"target": {"kind": "identities", "shape": []}}
@@ -107,6 +120,14 @@ class PairData(DataSource):
         rows = indices % self._trained_images if pairs is None else pairs[indices, 0]
         return [str(self._paths[row]) for row in rows]
 
+    def _class_of(self, split: str, index: int) -> str:
+        """Of a pair. Official runs name no classes, so there it is the pair's second image."""
+        row = self._pairs[split][index, 1]
+        path = self._paths[row]
+        if self._classes[row] >= len(self._paths):
+            return Path(*path.parts[-3:]).as_posix()
+        return self._class_names[path]
+
     def load(self, pairs: Array, seeds: Array | None, turns: Array | None = None) -> Arrays:
         images, identities = self._take(pairs), self._classes[pairs].astype(np.int32)
         if turns is not None and self._options.turned_classes:
@@ -117,34 +138,51 @@ class PairData(DataSource):
         return {self._key: images, "identities": identities}
 
 
-class OneShotScorer(Scorer):
+class OneShotScorer(ColumnScorer):
     """N-way one-shot accuracy and ROC AUC, over episodes of these `lengths`, with a pair per class.
 
     Each first image is given to the nearest second image of its episode. A tie is shared, so that
-    collapsed embeddings score no more than chance.
+    collapsed embeddings score no more than chance. `class_of` names a pair's class.
     """
 
-    def __init__(self, lengths: Sequence[int]) -> None:
-        self._ends = np.cumsum(lengths)[:-1]
+    def __init__(self, lengths: Sequence[int], class_of: Callable[[int], str] = str) -> None:
+        self._ends, self._class_of = np.cumsum(lengths)[:-1], class_of
         self._embeddings: list[Array] = []
 
     def update(self, indices: Array, batch: Arrays, outputs: Arrays) -> None:
         self._embeddings.append(outputs["embeddings"])
 
     def metrics(self) -> dict[str, float]:
-        episodes = [e for e in np.split(np.concatenate(self._embeddings), self._ends) if len(e)]
-        credits, scores, same = [], [], []
-        for episode in episodes:
-            distances = np.linalg.norm(episode[:, None, 0] - episode[:, 1], axis=-1)
-            nearest = distances == distances.min(axis=-1, keepdims=True)
-            credits.append(nearest.diagonal() / np.maximum(nearest.sum(axis=-1), 1))
-            scores.append(-distances.ravel())
-            same.append(np.eye(len(episode), dtype=bool).ravel())
+        episodes = self._distances()
+        scores = np.concatenate([-distances.ravel() for distances in episodes])
+        same = np.concatenate([np.eye(len(own), dtype=bool).ravel() for own in episodes])
         return {
-            "one_shot_accuracy": float(np.concatenate(credits).mean()),
-            "roc_auc": roc_auc(np.concatenate(scores), np.concatenate(same)),
-            "ways": float(np.mean([len(episode) for episode in episodes])),
+            "one_shot_accuracy": float(np.concatenate(list(map(_credits, episodes))).mean()),
+            "roc_auc": roc_auc(scores, same),
+            "ways": float(np.mean(list(map(len, episodes)))),
         }
+
+    def example_columns(self) -> Columns:
+        """Distances are no probabilities, so there is no such column."""
+        columns: dict[str, list[Any]] = defaultdict(list)
+        for number, distances in enumerate(self._distances()):
+            first, ways = len(columns["target"]), len(distances)
+            names = [self._class_of(first + place) for place in range(ways)]
+            columns["target"] += names
+            columns["prediction"] += [names[place] for place in distances.argmin(axis=-1)]
+            columns["one_shot_accuracy"] += _credits(distances).tolist()
+            columns["group"] += [f"episode {number}"] * ways
+        return {**columns}
+
+    def _distances(self) -> list[Array]:
+        """For each episode, [first images, second images]."""
+        episodes = np.split(np.concatenate(self._embeddings), self._ends)
+        return [np.linalg.norm(e[:, None, 0] - e[:, 1], axis=-1) for e in episodes if len(e)]
+
+
+def _credits(distances: Array) -> Array:
+    nearest = distances == distances.min(axis=-1, keepdims=True)
+    return np.asarray(nearest.diagonal() / np.maximum(nearest.sum(axis=-1), 1))
 
 
 class _TrainingPairs(Split):

@@ -1,6 +1,7 @@
 """From a data set's views and a task to splits of batches."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 
 from normscope.data import accounting
 from normscope.data.cache import cached_value, digest
-from normscope.data.csv_output import csv_text
+from normscope.data.example_columns import highest_probability
 from normscope.data.fingerprints import is_file, sample_rows, warn_of_shared_images
 from normscope.data.formats import IMAGE_SUFFIXES
 from normscope.data.images import (
@@ -30,7 +31,17 @@ from normscope.families.taskonomy.stand_ins import StandIns
 from normscope.families.taskonomy.targets import TargetRequest
 from normscope.families.taskonomy.tasks import ViewTask
 from normscope.families.taskonomy.views import Views
-from normscope.interface import Array, Arrays, DataSource, FrozenEncoder, Sample, Scorer, Split
+from normscope.interface import (
+    Array,
+    Arrays,
+    Columns,
+    ColumnScorer,
+    DataSource,
+    FrozenEncoder,
+    Sample,
+    Scorer,
+    Split,
+)
 
 log = logging.getLogger(__name__)
 
@@ -357,11 +368,12 @@ class _Examples(Split):
         return batch
 
 
-class _TaskScorer(Scorer):
+class _TaskScorer(ColumnScorer):
     def __init__(self, data: TaskData, anchors: Array) -> None:
         self._data, self._anchors = data, anchors
         self._scored: list[int] = []  # Views.
         self._measured: list[Arrays] = []
+        self._answers: dict[str, list[Any]] = defaultdict(list)  # By column.
 
     def update(self, indices: Array, batch: Arrays, outputs: Arrays) -> None:
         self._scored += self._anchors[indices].tolist()
@@ -373,18 +385,29 @@ class _TaskScorer(Scorer):
         for name in (name for name in measured if name[0] != "_"):
             measured[name] = np.where(broken & np.isnan(measured[name]), np.inf, measured[name])
         self._measured.append(measured)
+        if self.keeps_columns and outputs["prediction"].ndim == 2:
+            self._keep_answers(batch, outputs)
 
     def metrics(self) -> dict[str, float]:
         return self._data.task.metric.summarize(self._joined()) if self._measured else {}
 
-    def files(self) -> dict[str, str]:
-        if not self._measured:
-            return {}
-        columns = {name: values for name, values in self._joined().items() if name[0] != "_"}
-        rows = zip(
-            (self._data.views.names[row] for row in self._scored), *columns.values(), strict=False
-        )
-        return {"examples.csv": csv_text([["view", *columns], *rows])}
+    def example_columns(self) -> Columns:
+        views = self._data.views
+        columns: Columns = {"view": [views.names[row] for row in self._scored]}
+        columns |= {name: list(own) for name, own in self._joined().items() if name[0] != "_"}
+        groups = [views.group_of(row) for row in self._scored]
+        return {**columns, **self._answers, **({"group": groups} if any(groups) else {})}
+
+    def _keep_answers(self, batch: Arrays, outputs: Arrays) -> None:
+        """Of a task whose answer is one class or one vector."""
+        kind, logits = self._data.task.target.kind, outputs["prediction"]
+        has_target = batch["mask"][:, 0] != 0 if kind == "distribution" else [True] * len(logits)
+        answers = self._data.example_answers(batch, outputs)
+        for fields, is_known in zip(answers, has_target, strict=True):
+            self._answers["target"].append(fields["target"] if is_known else None)
+            self._answers["prediction"].append(fields["prediction"])
+        if kind != "vector":
+            self._answers["probability"] += list(highest_probability(logits))
 
     def _joined(self) -> Arrays:
         return {

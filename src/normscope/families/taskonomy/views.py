@@ -85,6 +85,10 @@ class Views(ABC):
     def sightings(self) -> Sightings:
         raise UserError("data.task needs camera poses, and this data has none.")
 
+    def group_of(self, row: int) -> str | None:
+        """What a view shares with others, so that they are not independent, such as a building."""
+        return self.keys.group_of(row) if self.keys and self.keys.group_of else None
+
     def points(self) -> tuple[Array, Array]:
         """Each view's building, and the point in its middle."""
         return self.sightings.buildings, self.sightings.points

@@ -26,7 +26,12 @@ from normscope.families.vqa.bottom_up import BottomUpFeatures
 from normscope.families.vqa.encoded import EncodedQuestions, cache_question_features
 from normscope.families.vqa.options import VqaOptions
 from normscope.families.vqa.questions import Question, warn_of_shared_answers
-from normscope.families.vqa.scoring import VqaScorer, accuracy, predicted_answers
+from normscope.families.vqa.scoring import (
+    VqaScorer,
+    accuracy,
+    answer_probabilities,
+    predicted_answers,
+)
 from normscope.families.vqa.splits import plain_splits
 from normscope.families.vqa.visuals import Photos, Regions, attention_panels
 from normscope.families.vqa.vocabulary import (
@@ -46,7 +51,8 @@ class VqaData(DataSource):
     `images` finds an image's file from its name, or is a set of precomputed region features.
     `cells` are the table that `columns` chooses from. `separator` is between an answer's words.
     `always_trained` questions join `train` after the carving. `submission_keys` are what the data
-    set's own evaluator calls a question's id and its answer. `keys` are the `VqaOptions`.
+    set's own evaluator calls a question's id and its answer. `groups` has the value of
+    `data.group` for each row of a table. `keys` are the `VqaOptions`.
     """
 
     splits: dict[str, EncodedQuestions]
@@ -58,6 +64,7 @@ class VqaData(DataSource):
         *,
         separator: str = " ",
         cells: Cells | None = None,
+        groups: Array | None = None,
         plain_columns: bool = False,
         always_trained: Sequence[Question] = (),
         submission_keys: tuple[str, str] | None = None,
@@ -65,6 +72,7 @@ class VqaData(DataSource):
     ) -> None:
         self._options = options = VqaOptions(**keys)
         self._separator, self._submission_keys = separator, submission_keys
+        self._groups = groups
         self.questions = plain_splits(
             given,
             options.validation_fraction,
@@ -121,6 +129,7 @@ class VqaData(DataSource):
             self._answer_words,
             self._separator,
             self._submission_keys,
+            self._groups,
         )
 
     def sizes(self) -> dict[str, Any]:
@@ -179,13 +188,7 @@ class VqaData(DataSource):
         self, split: str, indices: Array, outputs: Arrays, end_points: Arrays
     ) -> list[Sample]:
         predictions = predicted_answers(outputs, self.vocabulary, self._answer_words)
-        if "words" in outputs:
-            probabilities = outputs["probability"]
-        else:
-            logits = outputs["logits"].astype(np.float64)
-            probabilities = np.exp(
-                logits[:, 1:].max(axis=-1) - np.logaddexp.reduce(logits, axis=-1)
-            )
+        probabilities = answer_probabilities(outputs)
         samples = []
         for position, prediction in enumerate(predictions):
             question = self.questions[split][indices[position]]

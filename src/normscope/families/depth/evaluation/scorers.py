@@ -16,7 +16,7 @@ from normscope.families.depth.geometry.trajectories import kitti_text, mean_step
 from normscope.families.depth.geometry.warp import motion_matrix, project, sample
 from normscope.families.depth.snippets import target_and_sources
 from normscope.families.depth.windows import Window
-from normscope.interface import Array, Arrays, Scorer
+from normscope.interface import Array, Arrays, Columns, ColumnScorer
 
 log = logging.getLogger(__name__)
 
@@ -56,17 +56,21 @@ def pair_errors(batch: Arrays, outputs: Arrays) -> tuple[Array, Array]:
     return ours, copied
 
 
-class _Means(Scorer):
+class _Means(ColumnScorer):
     def __init__(self, windows: Sequence[Window], protocol: eigen.Protocol) -> None:
         self._windows, self._protocol = windows, protocol
-        self.values: dict[str, list[float]] = defaultdict(list)
+        self._indices: list[int] = []
+        # By metric, and then by the index of each window that has it.
+        self.values: dict[str, dict[int, float]] = defaultdict(dict)
 
-    def add(self, name: str, ours: Array, baseline: Array) -> None:
-        self.values[name] += ours.ravel().tolist()
-        self.values[f"baseline/{name}"] += baseline.ravel().tolist()
+    def add(self, name: str, indices: Array, ours: Array, baseline: Array | None = None) -> None:
+        self.values[name].update(zip(indices.tolist(), ours.tolist(), strict=True))
+        if baseline is not None:
+            self.add(f"baseline/{name}", indices, baseline)
 
-    def add_depth(self, window: Window, disparity: Array) -> None:
+    def add_depth(self, index: int, disparity: Array) -> None:
         """Where the window's target has a true depth."""
+        window = self._windows[index]
         if window.target.depth_path and window.clip.read_depth:
             truth = window.clip.read_depth(window.target.depth_path)
             if window.clip.undistortion:
@@ -74,21 +78,31 @@ class _Means(Scorer):
             ours = eigen.score(truth, 1 / disparity, self._protocol)
             constant = eigen.score(truth, np.ones((1, 1)), self._protocol)
             if ours is not None and constant is not None:
-                for name, *pair in zip(eigen.NAMES, ours, constant, strict=True):
-                    self.add(name, *pair)
+                for name, *pair in zip(eigen.NAMES, ours[:, None], constant[:, None], strict=True):
+                    self.add(name, np.array([index]), *pair)
 
     def metrics(self) -> dict[str, float]:
-        return {name: float(np.mean(values)) for name, values in self.values.items() if values}
+        return {name: float(np.mean([*own.values()])) for name, own in self.values.items() if own}
+
+    def example_columns(self) -> Columns:
+        """The scores of poses are those of whole trajectories, and so have no column."""
+        scores = {
+            name: [np.float32(own[index]) if index in own else None for index in self._indices]
+            for name, own in self.values.items()
+            if own
+        }
+        return {**scores, "group": [self._windows[index].clip.name for index in self._indices]}
 
 
 class PairScorer(_Means):
     """It also scores the depth of those `windows` that have a true one."""
 
     def update(self, indices: Array, batch: Arrays, outputs: Arrays) -> None:
-        self.add("synthesis_error", *pair_errors(batch, outputs))
+        self._indices += indices.tolist()
+        self.add("synthesis_error", indices, *pair_errors(batch, outputs))
         nearest = outputs["disparities"][:, 1, ..., 0].max(axis=1)  # The second view is the target.
         for index, disparity in zip(indices, nearest, strict=True):
-            self.add_depth(self._windows[index], disparity)
+            self.add_depth(index, disparity)
 
     def files(self) -> dict[str, str]:
         text = (
@@ -118,15 +132,17 @@ class SnippetScorer(_Means):
         windows, disparities = [self._windows[i] for i in indices], outputs["disparity_0"][..., 0]
         counted, seen = [w.is_whole and w.is_unseen for w in windows], synthesize(batch, outputs)
         errors = (e.mean(axis=(1, 2))[counted] for e in (seen.errors, seen.unwarped_errors))
-        self.add("photometric_error", *errors)
+        self._indices += indices.tolist()
+        self.add("photometric_error", indices[counted], *errors)
         means = disparities.mean(axis=(1, 2))
-        self.values["disparity_mean"] += means.tolist()
-        self.values["disparity_spread"] += (disparities.std(axis=(1, 2)) / means).tolist()
+        self.add("disparity_mean", indices, means)
+        self.add("disparity_spread", indices, disparities.std(axis=(1, 2)) / means)
         motions = motion_matrix(tf.constant(outputs["pose"], tf.float64)).numpy()
-        for window, disparity, motion in zip(windows, disparities, motions, strict=True):
+        for index, disparity, motion in zip(indices, disparities, motions, strict=True):
+            window = self._windows[index]
             if window.is_whole and np.isfinite(motion).all():
                 self._motions[window] = motion
-            self.add_depth(window, disparity)
+            self.add_depth(index, disparity)
 
     def metrics(self) -> dict[str, float]:
         tracks = self._tracks

@@ -95,7 +95,8 @@ class Buildings(Views):
         self.names = ByRow(len(keys), lambda row: f"{self._building(row)}/{self._stem(row)}")
         groups = [self._building_names[number] for number in self._building_of.tolist()]
         has_too_few = len(set(groups)) < 1 + np.count_nonzero(fractions)
-        if assigned is None and fractions[1] < 1 and has_too_few:
+        self._is_split_by_point = assigned is None and fractions[1] < 1 and has_too_few
+        if self._is_split_by_point:
             log.warning(
                 "%s has too few buildings to hold any out, so it is split by point. Its test "
                 "figures then say nothing about unseen rooms.",
@@ -105,6 +106,10 @@ class Buildings(Views):
         self.splits = split_by_group(groups, *fractions, assigned)
         self._found: dict[str, Sequence[Path]] = {}
         self._missing: dict[str, list[int]] = {}  # By domain, the views without a file.
+
+    def group_of(self, row: int) -> str:
+        point = f"/point_{self._point_of[row]}" if self._is_split_by_point else ""
+        return self._building(row) + point
 
     def files(self, domain: str) -> Sequence[Path]:
         if domain not in self._found:

@@ -73,7 +73,8 @@ def load(
     )
     splits = split_questions(questions, find_image, further, roles, split_options, by_question)
     used = cells if columns else None
-    return VqaData(splits, find_image, cells=used, validation_fraction=0, **options)
+    groups = roles.group_texts(further)
+    return VqaData(splits, find_image, cells=used, groups=groups, validation_fraction=0, **options)
 
 
 def image_named(name: str, find: Callable[[str], Path]) -> Path:
