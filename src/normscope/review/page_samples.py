@@ -1,21 +1,34 @@
 """A run's sample predictions with their pictures, as the page's scripts get them."""
 
 import base64
+from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from normscope.review.loaded_run import LoadedRun
 from normscope.runs.directory import RunDirectory
 from normscope.runs.metrics import to_json
-from normscope.runs.samples import read_samples
+from normscope.runs.samples import StoredSample, read_samples
 
 PICTURE_BYTES = 20_000_000  # For all the samples that are sent together.
 
 
 def samples(run: LoadedRun, budget: int) -> dict[str, Any]:
-    """At least one, and as many more as have pictures that fit into `budget` bytes."""
+    """The title says so if `budget` bytes do not hold all of the pictures."""
     folder = run.entry.path
     title, stored = read_samples(RunDirectory(folder)) if run.entry.settings else ("", [])
+    items = sample_items(stored, folder, budget)
+    if len(items) < len(stored):
+        title += f" ({len(items)} of {len(stored)})"
+    return {"title": title, "items": items}
+
+
+def sample_items(stored: Sequence[StoredSample], folder: Path, budget: int) -> list[dict[str, Any]]:
+    """For `sampleFigure` in samples.js: the first sample, and the next while their pictures fit.
+
+    `folder` is the run's, and `budget` is in bytes.
+    """
     items: list[dict[str, Any]] = []
     for path, fields, is_wrong in stored:
         picture = b""
@@ -25,8 +38,7 @@ def samples(run: LoadedRun, budget: int) -> dict[str, Any]:
             picture = path.read_bytes() if path and is_own else b""
         budget -= len(picture)
         if items and budget < 0:
-            title += f" ({len(items)} of {len(stored)})"
             break
         png = base64.b64encode(picture).decode()
         items.append({"png": png, "fields": to_json(fields), "wrong": is_wrong})
-    return {"title": title, "items": items}
+    return items

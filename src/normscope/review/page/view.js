@@ -48,11 +48,16 @@ function textBox(id, resets = []) {
 function menu(id, options, fallback, onChange = (value) => change({ [id]: value })) {
   const values = options.map(([value]) => value);
   const current = [view[id], fallback, values[0]].find((value) => values.includes(value));
+  showMenu(id, options, current, onChange);
+  return current;
+}
+
+// A menu for a choice that is kept elsewhere.
+function showMenu(id, options, current, onChange) {
   fill(id, ...options.map(([value, label]) => new Option(label, value)));
   $(id).onchange = () => onChange($(id).value);
   $(id).hidden = !options.length;
   $(id).value = current ?? "";
-  return current;
 }
 
 // Names that are not among `leading` go into a menu after the tabs.
