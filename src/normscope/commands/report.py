@@ -6,27 +6,31 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from normscope.commands import report_figures
-from normscope.data.csv_output import for_spreadsheets
-from normscope.errors import UserError
-from normscope.files import local_path, replacing
-from normscope.review.page_html import SIGNATURE, report_page
+from normscope.commands.output_files import (
+    FIGURES,
+    PAGES,
+    check_output,
+    kind_of,
+    table_bytes,
+    write_output,
+)
+from normscope.files import local_path
+from normscope.review.page_html import report_page
 from normscope.review.report import Report, load_report
 from normscope.review.tables import FORMATS
-
-_PAGES, _FIGURES = ("html", "htm"), ("pdf", "svg", "png")
 
 
 def main(arguments: Sequence[str]) -> int:
     options = _parser().parse_intermixed_args(arguments)
     outputs = options.output or [Path("report.html")]
     for path in outputs:
-        _check_output(path, options.overwrite)
-    report_figures.check_options(options, [path for path in outputs if _kind(path) in _FIGURES])
+        check_output(path, (*PAGES, *FORMATS, *FIGURES), options.overwrite)
+    report_figures.check_options(options, [path for path in outputs if kind_of(path) in FIGURES])
     report = load_report(options.paths)
     # Nothing is written until all is drawn, so that a mistyped tag leaves no files behind.
-    contents = {path: _content(_kind(path), report, options) for path in outputs}
+    contents = {path: _content(kind_of(path), report, options) for path in outputs}
     for path, content in contents.items():
-        _write(path, content)
+        write_output(path, content)
     counts = Counter(entry.status for entry in report.entries)
     print(", ".join(f"{count} {status}" for status, count in counts.items()) + ".")
     for entry in (entry for entry in report.entries if entry.note):
@@ -59,41 +63,11 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _kind(path: Path) -> str:
-    return path.suffix.lower().removeprefix(".")
-
-
 def _content(kind: str, report: Report, options: argparse.Namespace) -> bytes:
-    if kind in _PAGES:
+    if kind in PAGES:
         return report_page(report).encode(errors="replace")
-    if kind in _FIGURES:
+    if kind in FIGURES:
         return report_figures.figure(kind, report, options)
     is_for_a_paper = kind == "tex" and report.has_seeds and not options.each_run
     table = report.seeds_table if options.over_seeds or is_for_a_paper else report.runs_table
-    text = table.export(kind).text()
-    return (for_spreadsheets(text) if kind == "csv" else text).encode(errors="replace")
-
-
-def _check_output(path: Path, overwrite: bool) -> None:
-    """An earlier page is renewed. A table or a figure may have been edited since."""
-    if _kind(path) not in (*_PAGES, *FORMATS, *_FIGURES):
-        raise UserError(
-            f"-o is {path}, but should end in .html, .csv, .md, .tex, .pdf, .svg or .png."
-        )
-    if not path.exists() or (path.is_file() and (overwrite or not path.stat().st_size)):
-        return
-    if path.is_file() and _kind(path) in _PAGES:
-        with path.open("rb") as file:
-            if SIGNATURE.encode() in file.read(500):
-                return
-    raise UserError(
-        f"{path} exists and is not a report page. Choose another -o, or add --overwrite."
-    )
-
-
-def _write(path: Path, content: bytes) -> None:
-    try:
-        with replacing(path) as scratch:
-            scratch.write_bytes(content)
-    except OSError as error:
-        raise UserError(f"{path} cannot be written: {error.strerror}.") from None
+    return table_bytes(table.export(kind).text(), kind)

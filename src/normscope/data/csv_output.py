@@ -37,6 +37,11 @@ def for_spreadsheets(text: str) -> str:
     return text if text.isascii() else f"\ufeff{text}"
 
 
+def as_given(cell: str) -> str:
+    """A cell's text without the apostrophe that it got for starting like a formula."""
+    return cell[1:] if cell.startswith("'") and _cell_text(cell[1:]) == cell else cell
+
+
 def number_text(number: Any) -> str:
     """The shortest that gives the number back, in its own precision."""
     if isinstance(number, Integral):

@@ -50,7 +50,7 @@ def _ranking(ranking: Ranking) -> dict[str, Any]:
 
 def held_two_runs(report: Report) -> dict[str, Any]:
     runs = {index: run for index, run in enumerate(report.runs) if run.layers}
-    pairs = _nearest_pairs(report.runs_table, runs, _MOST_RUN_PAIRS)
+    pairs = nearest_pairs(report.runs_table, runs, _MOST_RUN_PAIRS)
     return {held_key([a], [b]): two_runs([runs[a]], [runs[b]]) for a, b in pairs}
 
 
@@ -62,7 +62,7 @@ def held_two_settings(report: Report) -> dict[str, Any]:
         for row, group in enumerate(report.groups)
     }
     seeds = {row: own for row, own in seeds.items() if len(own) > 1}
-    pairs = _nearest_pairs(report.seeds_table, seeds, _MOST_RANKINGS)
+    pairs = nearest_pairs(report.seeds_table, seeds, _MOST_RANKINGS)
     by_settings, numbers = {}, dict[str, int]()
     for a, b in pairs:
         rankings = [rank_layers(seeds[a], seeds[b])]
@@ -75,7 +75,7 @@ def held_two_settings(report: Report) -> dict[str, Any]:
     return by_settings | {"tags": list(numbers)}
 
 
-def _nearest_pairs(table: Table, rows: Iterable[int], most: int) -> list[tuple[int, int]]:
+def nearest_pairs(table: Table, rows: Iterable[int], most: int) -> list[tuple[int, int]]:
     """Of these rows of the table, the pairs that differ in the fewest settings."""
     columns = [i for i, c in enumerate(table.columns) if c.role == "setting" and not c.extra]
 

@@ -214,12 +214,12 @@ def _metric_columns(entries: Sequence[RunEntry]) -> list[Column]:
     leading = _united(entry.headline_metrics for entry in entries)[:_LEADING_METRICS]
     names = _united([leading, *(entry.metrics for entry in entries)])
     return [
-        Column(name, "metric", name not in leading, _higher_is_better(name, entries))
+        Column(name, "metric", name not in leading, higher_is_better(name, entries))
         for name in names
     ]
 
 
-def _higher_is_better(tag: str, entries: Sequence[RunEntry]) -> bool:
+def higher_is_better(tag: str, entries: Sequence[RunEntry]) -> bool:
     """As the runs' `monitor_mode` says of this metric on any split, or else by its name."""
     metric = tag.partition("/")[2]
     for settings in (entry.settings for entry in entries):

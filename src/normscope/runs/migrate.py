@@ -7,9 +7,11 @@ run that has lost its run.json is read as the oldest format. docs/runs.md says h
 
 import copy
 import json
+import math
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from normscope.config.fields import as_list, mapping_at
@@ -19,6 +21,9 @@ from normscope.runs.tags import EXAMPLES_SEEN
 
 FORMAT = 2
 OLDEST_FORMAT = 1
+# Before every test pass wrote predictions/examples.csv with a column `example`, these named the rows.
+EARLIER_EXAMPLE_NAMES = ("view", "row", "task", "question_id")
+EARLIER_EXAMPLE_FILES = ("tasks.csv", "test.json")
 
 # These four families lay directly below `normscope`.
 _OLD_FAMILY = re.compile(r"(?<![\w.])normscope\.(?=(vqa|siamese|taskonomy|depth)\.)")
@@ -279,6 +284,34 @@ def finding(stored: dict[str, Any]) -> dict[str, Any]:
 def sample(stored: dict[str, Any]) -> dict[str, Any]:
     """An entry of samples/*.json."""
     return {"wrong": None} | stored
+
+
+def vqa_predictions(submission: list[dict[str, Any]]) -> dict[str, list[str]]:
+    """The columns that predictions/test.json allows, which is all that a VQA run had."""
+    return {
+        "question_id": [str(row["question_id"]) for row in submission],
+        "prediction": [str(row["answer"]) for row in submission],
+    }
+
+
+def example_scores(
+    target: Mapping[str, Any], truths: Iterable[str], answers: Iterable[str]
+) -> dict[str, list[str]]:
+    """For an examples.csv without scores. `target` describes the output, as data.json does."""
+    pairs = list(zip(truths, answers, strict=True))
+    if target["task"] == "regression":
+        errors = [
+            [float(b) - float(a) for a, b in zip(truth.split(), answer.split(), strict=True)]
+            for truth, answer in pairs
+        ]
+        known = [[error for error in own if not math.isnan(error)] for own in errors]
+        return {
+            name: [str(fmean(abs(e) ** power for e in own)) if own else "" for own in known]
+            for name, power in (("mse", 2), ("mae", 1))
+        }
+    if target["task"] == "classification" and len(target["shape"]) == 1:
+        return {"accuracy": [str(int(a == b)) if a else "" for a, b in pairs]}
+    return {"exact_match": [str(int(a == b)) for a, b in pairs]}
 
 
 def meets_other_normals(trained_on: Mapping[str, Any], data: Mapping[str, Any]) -> bool:

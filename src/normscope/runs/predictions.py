@@ -1,32 +1,174 @@
 """Reading predictions/examples.csv, which has a row for each test example."""
 
-import csv
-from dataclasses import dataclass
+import io
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
-import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from normscope.data.csv_output import as_given
+from normscope.data.delimited import delimited_columns
+from normscope.data.text import read_json, read_text
+from normscope.errors import UserError
 from normscope.interface import Array
+from normscope.runs import migrate
 from normscope.runs.directory import RunDirectory
+
+NAME_COLUMNS = ("example", *migrate.EARLIER_EXAMPLE_NAMES)  # The first that a file has counts.
+_GROUPED_OR_DECIMAL = r"^-?[1-9]\d{0,2},\d{3}$"
+
+
+class Cells(Mapping[str, list[str]]):
+    """Texts by the header. They are kept in Arrow, in a tenth of the memory of Python's."""
+
+    def __init__(self, arrays: dict[str, pa.Array]) -> None:
+        self.arrays = arrays
+
+    def __getitem__(self, column: str) -> list[str]:
+        return list(self.arrays[column].to_pylist())
+
+    def __contains__(self, column: object) -> bool:
+        return column in self.arrays
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.arrays)
+
+    def __len__(self) -> int:
+        return len(self.arrays)
 
 
 @dataclass(frozen=True)
 class Predictions:
-    columns: dict[str, list[str]]  # The cells, by the header.
+    path: Path
+    columns: Cells
+    lines: Array | None = None  # On which each row starts, for messages.
+    fingerprint: str | None = None  # Of the run's data.
+    # For the user's own model, by output: its `task`, `shape` and `classes`.
+    targets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.columns.arrays[self.name_column])
+
+    @property
+    def name_column(self) -> str:
+        return next(column for column in NAME_COLUMNS if column in self.columns)
 
     @property
     def names(self) -> list[str]:
         """What tells the examples apart, in every run on the same data."""
-        return self.columns.get("example") or next(iter(self.columns.values()))
+        return self.columns[self.name_column]
 
     def numbers(self, column: str) -> Array:
-        """NaN for a blank."""
-        return np.array([float(cell or "nan") for cell in self.columns[column]])
+        """NaN for a blank. A spreadsheet may have saved them with a decimal comma."""
+        cells = self.columns.arrays[column]
+        try:
+            return _floats(cells)
+        except pa.ArrowInvalid:
+            pass
+        is_unclear = pc.match_substring_regex(cells, _GROUPED_OR_DECIMAL)
+        has_comma = pc.match_substring(cells, ",")
+        if pc.any(pc.and_not(has_comma, is_unclear)).as_py():
+            cells = pc.replace_substring(cells, ",", ".")
+        with suppress(pa.ArrowInvalid):
+            return _floats(cells)
+        row = next(row for row in range(len(cells)) if not _is_a_number(cells[row : row + 1]))
+        place = self.path if self.lines is None else f"{self.path}, line {self.lines[row]}"
+        raise UserError(
+            f"{place}: {column} is {self.columns[column][row]!r}, but should be a plain number "
+            "such as 1234.5."
+        )
 
 
 def read_predictions(run: RunDirectory) -> Predictions | None:
-    """None for a run that was not tested."""
-    path = run.path / "predictions" / "examples.csv"
-    if not path.is_file():
+    """None for a run that was not tested. A damaged file raises a `UserError`."""
+    path = _stored_file(run)
+    if path is None:
         return None
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        return Predictions({name: cells for name, *cells in zip(*csv.reader(file), strict=True)})
+    lines, arrays = (None, _vqa_columns(path)) if path.suffix == ".json" else _table_columns(path)
+    fingerprint = run.state().get("fingerprint")
+    predictions = Predictions(path, Cells(arrays), lines, fingerprint, _targets(run))
+    if "example" not in arrays:
+        _add_scores(arrays, predictions.targets)
+    return predictions
+
+
+def _stored_file(run: RunDirectory) -> Path | None:
+    """An earlier kind of file may be left over from before a run was resumed."""
+    folder = run.path / "predictions"
+    if (folder / "examples.csv").is_file():
+        return folder / "examples.csv"
+    earlier = [folder / name for name in migrate.EARLIER_EXAMPLE_FILES if (folder / name).is_file()]
+    return earlier[0] if earlier and run.state()["status"] == "finished" else None
+
+
+def _table_columns(path: Path) -> tuple[Array, dict[str, pa.Array]]:
+    """Headings keep their spelling, since they hold the names of tags and of outputs."""
+
+    def named(labels: Iterable[str]) -> list[str]:
+        return ["example" if label.strip() in NAME_COLUMNS else label for label in labels]
+
+    file = io.BytesIO(read_text(path).encode())
+    lines, found = delimited_columns(path, file, ["example"], named, True, False)
+    if not len(lines):
+        raise UserError(f"{path} has no rows, but should have one for each test example.")
+    arrays: dict[str, pa.Array] = {}
+    for column in (column for column in found if column.label.strip()):
+        heading = as_given(column.label.strip())
+        if heading in arrays:
+            raise UserError(f"{path} has two columns called {heading}. Keep one.")
+        arrays[heading] = _without_apostrophes(column.texts)
+    names = next(column for column in NAME_COLUMNS if column in arrays)
+    if (row := pc.index(arrays[names], "").as_py()) >= 0:
+        raise UserError(f"{path}, line {lines[row]}: {names} is empty, but every row needs one.")
+    counts = pc.value_counts(arrays[names])
+    if len(counts) < len(lines):
+        name = counts.field("values").filter(pc.greater(counts.field("counts"), 1))[0].as_py()
+        raise UserError(f"{path} has the {names} {name!r} in several rows. Keep one.")
+    return lines, arrays
+
+
+def _without_apostrophes(cells: pa.Array) -> pa.Array:
+    if not pc.any(pc.starts_with(cells, "'")).as_py():
+        return cells
+    return pa.array([as_given(cell) for cell in cells.to_pylist()], cells.type)
+
+
+def _vqa_columns(path: Path) -> dict[str, pa.Array]:
+    try:
+        columns = migrate.vqa_predictions(read_json(path))
+    except (KeyError, TypeError):
+        raise UserError(f"{path} should list a question_id and an answer for each row.") from None
+    return {name: pa.array(cells, pa.string()) for name, cells in columns.items()}
+
+
+def _targets(run: RunDirectory) -> dict[str, Mapping[str, Any]]:
+    with suppress(UserError, KeyError, TypeError, AttributeError):
+        described = (run.data() or {})["assets"]["target"]
+        by_output = described.get("outputs", {"": described})
+        return {name: own for name, own in by_output.items() if own.keys() >= {"task", "shape"}}
+    return {}
+
+
+def _add_scores(arrays: dict[str, pa.Array], targets: Mapping[str, Mapping[str, Any]]) -> None:
+    for output, target in targets.items():
+        prefix = f"{output}/" if output else ""
+        with suppress(KeyError, ValueError):  # Then the output is shown without scores.
+            cells = (arrays[prefix + role].to_pylist() for role in ("target", "prediction"))
+            for score, values in migrate.example_scores(target, *cells).items():
+                arrays.setdefault(prefix + score, pa.array(values, pa.string()))
+
+
+def _floats(cells: pa.Array) -> Array:
+    filled = pc.if_else(pc.equal(cells, ""), "nan", cells)
+    return filled.cast(pa.float64()).to_numpy().copy()  # Arrow's own memory is read-only.
+
+
+def _is_a_number(cell: pa.Array) -> bool:
+    with suppress(pa.ArrowInvalid):
+        _floats(cell)
+        return True
+    return False
