@@ -1,6 +1,40 @@
 """Reading the report page, or the same page in TensorBoard's tab, in a browser."""
 
+import json
 from contextlib import contextmanager
+
+from playwright.sync_api import expect
+
+from harness import finish, start
+
+PATIENCE = 60_000  # Milliseconds.
+
+
+@contextmanager
+def dashboard(*paths):
+    process = start("dashboard", *paths, "--port=0", script="-mnormscope")
+    try:
+        yield process.stdout.readline().split()[-1]
+    finally:
+        process.terminate()
+    finish(process)
+
+
+def is_the_tab(url):
+    return "/plugin/normscope/" in url
+
+
+def tab_of(page):
+    """The tab's frame, once it has drawn all that was chosen."""
+    tab = page.frame_locator("iframe")
+    expect(tab.locator("#heat-map .ytick").first).to_be_attached(timeout=PATIENCE)
+    expect(tab.locator("body")).to_have_attribute("aria-busy", "false", timeout=PATIENCE)
+    return next(frame for frame in page.frames if is_the_tab(frame.url))
+
+
+def append_row(run, step, values):
+    with (run / "metrics.jsonl").open("a") as file:
+        print(json.dumps({"step": step} | values), file=file)
 
 
 @contextmanager

@@ -4,29 +4,28 @@ import json
 import shutil
 import time
 import urllib.request
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 from scipy import stats
 
-from harness import finish, free_ports, start
+from harness import free_ports, start
 from histories import HOSTILE, STEPS, ablated, healthy, write_run
 from normscope.review.run_cache import RunCache
-from pages import downloaded, lines, listed, map_row, opened, press
-
-PATIENCE = 60_000  # Milliseconds.
-
-
-@contextmanager
-def dashboard(*paths):
-    process = start("dashboard", *paths, "--port=0", script="-mnormscope")
-    try:
-        yield process.stdout.readline().split()[-1]
-    finally:
-        process.terminate()
-    finish(process)
+from pages import (
+    PATIENCE,
+    append_row,
+    dashboard,
+    downloaded,
+    is_the_tab,
+    lines,
+    listed,
+    map_row,
+    opened,
+    press,
+    tab_of,
+)
 
 
 def get(address, body=None):
@@ -34,23 +33,6 @@ def get(address, body=None):
     request.add_header("Content-Type", "text/plain")
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
         return json.load(response)
-
-
-def is_the_tab(url):
-    return "/plugin/normscope/" in url
-
-
-def tab_of(page):
-    """The tab's frame, once it has drawn all that was chosen."""
-    tab = page.frame_locator("iframe")
-    expect(tab.locator("#heat-map .ytick").first).to_be_attached(timeout=PATIENCE)
-    expect(tab.locator("body")).to_have_attribute("aria-busy", "false", timeout=PATIENCE)
-    return next(frame for frame in page.frames if is_the_tab(frame.url))
-
-
-def append_row(run, step, values):
-    with (run / "metrics.jsonl").open("a") as file:
-        print(json.dumps({"step": step} | values), file=file)
 
 
 def test_only_a_change_gives_the_overview_a_new_version(tmp_path):
