@@ -123,8 +123,9 @@ def test_watched_models_are_told_apart_by_name_and_not_by_keras_numbering(tmp_pa
         config = {"name": name, "optimizer": optimizer, "seed": seed}
         write_run(tmp_path / str(number), healthy(), config=config, watched=True)
     rows = exported(tmp_path, tmp_path / "seeds.md", "--over-seeds").splitlines()[2:]
-    assert [row.split(" | ")[:3] for row in rows] == [
-        [f"| {name}", str(rate), "2"] for name, rate in product(("big", "small"), rates)
+    cells = [row.strip("| ").split(" | ") for row in rows]
+    assert [(name, rate, count) for name, rate, _, count in cells] == [
+        (name, str(rate), "2") for name, rate in product(("big", "small"), rates)
     ]
 
 

@@ -31,8 +31,11 @@ class RunEntry:
 
     path: Path
     status: str
-    name: str = ""  # This and the label are set by a `Report`.
+    name: str = ""  # This, the label and the replicate are set by a `Report`.
     label: str = ""
+    replicate: tuple[str, ...] | None = None  # Its seed and fold, or whatever else is averaged.
+    created: str = ""
+    fingerprint: str | None = None  # Of its data.
     step: int | None = None
     seconds: float | None = None
     note: str = ""  # Why it failed, or its first finding.
@@ -72,6 +75,7 @@ def read_entry(run: RunDirectory, curves: Curves | None = None) -> RunEntry:
     try:
         state, config = run.state(), run.config()
         entry = RunEntry(run.path, run.status(), step=state["step"], seconds=state.get("seconds"))
+        entry.created, entry.fingerprint = state.get("created") or "", state.get("fingerprint")
         entry.note = str(state.get("error") or "").strip().partition("\n")[0]
         choices = dict(config.get("choices") or {})
         settings = flatten({key: value for key, value in config.items() if key != "choices"})

@@ -23,12 +23,12 @@ _IN_FORMULAS = {
     **dict(zip("ΓΔΘΛΞΠΣΦΨΩ", _CAPITALS.split(), strict=True)),
     **dict(zip("≤≥≠≈∞∈√∑∂∇", _SIGNS.split(), strict=True)),
 }
-_BEYOND_LATIN = r"[^\x00-\u017f\u2013-\u2026€←→]"
+BEYOND_LATIN = r"[^\x00-\u017f\u2013-\u2026€←→]"
 
 
 def needs(cells: Iterable[str]) -> str:
     """The comment above a table."""
-    others = "".join(dict.fromkeys(re.findall(_BEYOND_LATIN, "".join(cells))))
+    others = "".join(dict.fromkeys(re.findall(BEYOND_LATIN, "".join(cells))))
     engine = f", and XeLaTeX or LuaLaTeX with a font that has {others}" if others else ""
     return f"% Needs \\usepackage{{booktabs}}{engine}\n"
 
@@ -54,4 +54,4 @@ def number(text: str) -> str:
     if not re.search(r"\d", text):
         return text
     text = re.sub(r"e\+?(-?)0*(\d+)$", r" \\times 10^{\1\2}", text).replace("±", "\\pm")
-    return "$" + text.removeprefix("1 \\times ") + "$"
+    return "$" + text.replace(" [", "\\ [").removeprefix("1 \\times ") + "$"

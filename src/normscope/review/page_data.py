@@ -9,12 +9,11 @@ from typing import Any
 
 from normscope.errors import UserError
 from normscope.loggers.repair_text import next_command, repair_result
-from normscope.review import layer_names
+from normscope.review import layer_names, page_tables
 from normscope.review.layer_comparison import CLEAR
 from normscope.review.loaded_run import LoadedRun
 from normscope.review.page_comparisons import TOLERANCES
 from normscope.review.report import Report
-from normscope.review.tables import FORMATS, Table
 from normscope.runs.directory import RunDirectory
 from normscope.runs.examples import RANKING_FILE
 from normscope.runs.findings import Finding
@@ -24,16 +23,14 @@ from normscope.runs.repairs import Repair
 
 def overview(report: Report, *, portable: bool = True) -> dict[str, Any]:
     """Runs with the same tags share a layout. A `portable` page has no path of this machine."""
-    group_of = {index: group for group, members in enumerate(report.groups) for index in members}
     layouts: dict[str, int] = {}
-    runs = []
+    runs, described = [], page_tables.of_each_run(report)
     for index, (run, name) in enumerate(zip(report.runs, run_ids(report), strict=True)):
         layout = json.dumps({"tags": sorted(run.curves), "layers": list(run.layers.items())})
         runs.append(
             {
                 "id": name,
                 "version": run.version,
-                "label": run.entry.label,
                 "status": run.entry.status,
                 "step": run.entry.step,
                 "note": run.entry.note,
@@ -43,7 +40,7 @@ def overview(report: Report, *, portable: bool = True) -> dict[str, Any]:
                 "command": _command_for_the_page(run, portable),
                 "skipped": run.skipped_checks,
                 "ranking": _ranking_for_the_page(run),
-                "group": group_of[index],
+                **described[index],
                 "layout": layouts.setdefault(layout, len(layouts)),
             }
         )
@@ -51,11 +48,7 @@ def overview(report: Report, *, portable: bool = True) -> dict[str, Any]:
         "title": report.title,
         "runs": runs,
         "layouts": list(map(json.loads, layouts)),
-        "groups": [
-            {"label": label, "members": members}
-            for label, members in zip(report.group_labels, report.groups, strict=True)
-        ],
-        "tables": {"runs": _table(report.runs_table), "seeds": _table(report.seeds_table)},
+        **page_tables.of_all_runs(report),
         "leading": layer_names.LEADING,
         "linear": layer_names.LINEAR,
         "meanings": list(layer_names.MEANINGS.items()),
@@ -120,11 +113,3 @@ def _ranking_for_the_page(run: LoadedRun) -> dict[str, Any] | None:
         return None
     summary = f"{run.ranking.in_words} See {RANKING_FILE} in the run's folder."
     return {"summary": summary, "examples": [each.in_words for each in run.ranking.examples]}
-
-
-def _table(table: Table) -> dict[str, Any]:
-    return {
-        "columns": [column._asdict() for column in table.columns],
-        "rows": to_json(table.rows),
-        "exports": {name: table.export(name)._asdict() for name in FORMATS},
-    }

@@ -65,10 +65,8 @@ class Results:
     @cached_property
     def runs(self) -> Rows:
         """A row for each run: its state, its verdict, the settings that differ, and its results."""
-        table = self._report.runs_table
-        columns, rows = [column.name for column in table.columns], []
-        for cells, run in zip(table.rows, self._runs, strict=True):
-            row = dict(zip(columns, cells, strict=True))
+        rows = []
+        for row, run in zip(self._report.runs_table.as_dicts(), self._runs, strict=True):
             cause = run.findings[0].cause if run.findings else None
             rows.append(row | {"cause": cause, "path": str(run.entry.path)})
         return rows

@@ -3,117 +3,149 @@
 import json
 import math
 import re
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
-from normscope.data.csv_output import csv_line
+from normscope.data.csv_output import csv_line, for_spreadsheets
 from normscope.review import latex
 
 FORMATS = ("csv", "md", "tex")
+_NUMBERS = ("count", "metric", "difference", "p")
 
 
 class Column(NamedTuple):
+    """A mean is followed by one `spread`, and a difference by two: the ends of its interval."""
+
     name: str
-    role: Literal["run", "status", "setting", "count", "metric", "spread", "note"]
+    role: Literal[
+        "run", "status", "setting", "count", "metric", "difference", "spread", "p", "note"
+    ]
     extra: bool = False  # Shown on the page only when asked for, and written to CSV alone.
     higher_is_better: bool = False
 
 
-class Export(NamedTuple):
-    """A table's text in parts, from which the page can leave rows out."""
-
-    head: str
-    columns: list[int]  # Those of the table that each row has a cell for.
-    rows: list[list[str]]
-    joints: tuple[str, str, str]  # What stands before a row, between its cells, and after it.
-    foot: str = ""
-
-    def text(self) -> str:
-        return self.head + "".join(_line(row, self.joints) for row in self.rows) + self.foot
-
-
 class Table(NamedTuple):
+    """The page writes the same texts, in page/cells.js and page/exports.js."""
+
     columns: list[Column]
     rows: list[list[Any]]  # Numbers, texts, and None for a blank.
+    caption: str = ""  # One line of our own words.
 
-    def export(self, suffix: str) -> Export:
+    def text(self, suffix: str) -> str:
         return {"csv": self._csv, "md": self._markdown, "tex": self._latex}[suffix]()
 
-    def _csv(self) -> Export:
+    def as_dicts(self) -> list[dict[str, Any]]:
         names = [column.name for column in self.columns]
-        head, *rows = ([_csv_cell(value) for value in row] for row in (names, *self.rows))
-        joints = ("", ",", "\r\n")
-        return Export(_line(head, joints), list(range(len(names))), rows, joints)
+        return [dict(zip(names, row, strict=True)) for row in self.rows]
 
-    def _markdown(self) -> Export:
-        kept, joints = self._for_reading(), ("| ", " | ", " |\n")
-        head, *rows = self._cells(kept, is_latex=False)
-        return Export(_line(head, joints) + "|---" * len(kept) + "|\n", kept, rows, joints)
+    def for_a_terminal(self) -> str:
+        rows = self._cells(self._to_read(), lambda text: " ".join(text.split()), str)
+        widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        return "\n".join([*lines, *textwrap.wrap(self.caption, 100)])
 
-    def _latex(self) -> Export:
-        """Without the notes, which no page is wide enough for, and without counts of nothing."""
-        kept = [
-            index
-            for index in self._for_reading()
-            if self.columns[index].role != "note"
-            and (self.columns[index].role != "count" or any(row[index] for row in self.rows))
-        ]
-        sides = "".join("r" if self.columns[i].role in ("count", "metric") else "l" for i in kept)
-        joints = ("", " & ", " \\\\\n")
-        head, *rows = self._cells(kept, is_latex=True)
-        needs = latex.needs(cell for row in (head, *rows) for cell in row)
-        opening = f"{needs}\\begin{{tabular}}{{{sides}}}\n\\toprule\n"
-        closing = "\\bottomrule\n\\end{tabular}\n"
-        return Export(f"{opening}{_line(head, joints)}\\midrule\n", kept, rows, joints, closing)
+    def _csv(self) -> str:
+        rows = [[column.name for column in self.columns], *self.rows]
+        return for_spreadsheets("".join(",".join(map(_csv_cell, row)) + "\r\n" for row in rows))
 
-    def _for_reading(self) -> list[int]:
-        """A spread shares the cell of its mean."""
-        return [i for i, c in enumerate(self.columns) if not c.extra and c.role != "spread"]
+    def _markdown(self) -> str:
+        kept = self._to_read()
+        head, *lines = (
+            f"| {' | '.join(row)} |\n" for row in self._cells(kept, _markdown_text, str)
+        )
+        caption = self.caption and f"\n{self.caption}\n"
+        return "".join([head, "|---" * len(kept), "|\n", *lines, caption])
 
-    def _cells(self, kept: list[int], *, is_latex: bool) -> list[list[str]]:
+    def _latex(self) -> str:
+        """Without the notes, which no page is wide enough for."""
+        kept = [index for index in self._to_read() if self.columns[index].role != "note"]
+        sides = "".join("r" if self.columns[i].role in _NUMBERS else "l" for i in kept)
+        rows = self._cells(kept, latex.text, latex.number)
+        head, *lines = (" & ".join(row) + " \\\\\n" for row in rows)
+        comments = latex.needs([head, *lines]) + (self.caption and f"% {self.caption}\n")
+        opening = f"{comments}\\begin{{tabular}}{{{sides}}}\n\\toprule\n{head}\\midrule\n"
+        return f"{opening}{''.join(lines)}\\bottomrule\n\\end{{tabular}}\n"
+
+    def _to_read(self) -> list[int]:
+        """A spread shares the cell before it. Blanks alone, or counts of nothing, say nothing."""
+        kept = []
+        for index, column in enumerate(self.columns):
+            nothing = (None, 0) if column.role == "count" else (None, "")
+            is_empty = self.rows and all(row[index] in nothing for row in self.rows)
+            if not (column.extra or column.role == "spread" or is_empty):
+                kept.append(index)
+        return kept
+
+    def _cells(
+        self, kept: list[int], escaped: Callable[[str], str], set_number: Callable[[str], str]
+    ) -> list[list[str]]:
         """The header, then the rows."""
-        means = {index - 1 for index, c in enumerate(self.columns) if c.role == "spread"}
-        escaped = latex.text if is_latex else _markdown_text
 
         def cell(row: list[Any], index: int) -> str:
-            value = row[index]
-            if value is None or isinstance(value, str):
-                return escaped(value or "")
-            if index in means:
-                number = mean_and_spread(value, row[index + 1])
-            elif not isinstance(value, float):
-                number = str(value)
-            else:
-                is_setting = self.columns[index].role == "setting"
-                number = setting_text(value) if is_setting else f"{value:.4g}"
-            return latex.number(number) if is_latex else number
+            if row[index] is None or isinstance(row[index], str):
+                return escaped(row[index] or "")
+            return set_number(self._number_text(row, index))
 
-        names = [self.columns[i].name.removesuffix(" mean" if i in means else "") for i in kept]
+        names = [self.columns[i].name.removesuffix(" mean" * self._is_mean(i)) for i in kept]
         return [list(map(escaped, names)), *([cell(row, i) for i in kept] for row in self.rows)]
+
+    def _is_mean(self, index: int) -> bool:
+        return [column.role for column in self.columns[index : index + 2]] == ["metric", "spread"]
+
+    def _number_text(self, row: list[Any], index: int) -> str:
+        role, value = self.columns[index].role, row[index]
+        if role == "difference":
+            return difference_and_interval(*row[index : index + 3])
+        if self._is_mean(index):
+            return mean_and_spread(value, row[index + 1])
+        if role == "p":
+            return "< 0.001" if value < 0.001 else f"{value:.3f}"
+        if role == "setting":
+            return setting_text(value)
+        return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def escapes(text: str) -> dict[str, str]:
+    """By format, where it is not the text itself."""
+    found = {"csv": _csv_cell(text), "md": _markdown_text(text), "tex": latex.text(text)}
+    return {name: written for name, written in found.items() if written != text}
 
 
 def setting_text(value: float) -> str:
     """A typed value such as 0.99999 keeps its digits. A sampled one is rounded."""
-    digits = next((n for n in range(4, 9) if float(f"{value:.{n}g}") == value), 4)
+    if abs(value) < 1e6 and value == int(value):
+        return str(int(value))
+    digits = next((n for n in range(4, 11) if float(f"{value:.{n}g}") == value), 4)
     return f"{value:.{digits}g}"
 
 
 def mean_and_spread(mean: float, spread: float | None) -> str:
-    """Two digits of the spread, and the mean to the same place. Alone, the mean has four digits."""
     if not math.isfinite(mean):
         return json.dumps(mean)
-    power = math.floor(math.log10(max(abs(mean), spread or 0) or 1))
+    if spread is None:
+        return _to_one_place("{}", [mean], None)
+    return _to_one_place("{} ± {}", [mean, spread], spread)
+
+
+def difference_and_interval(difference: float, low: float | None, high: float | None) -> str:
+    if not math.isfinite(difference):
+        return json.dumps(difference)
+    sign = "" if difference < 0 else "+"
+    if low is None or high is None:
+        return _to_one_place(sign + "{}", [difference], None)
+    return _to_one_place(sign + "{} [{}, {}]", [difference, low, high], (high - low) / 2)
+
+
+def _to_one_place(template: str, values: Sequence[float], spread: float | None) -> str:
+    """To two digits of `spread`, or without one to four digits."""
+    power = math.floor(math.log10(max(map(abs, values)) or 1))
     last = max(int(f"{spread:.1e}".partition("e")[2]) - 1, power - 5) if spread else power - 3
     exponent = 0 if -4 <= power < 6 else power
-    values = [mean] if spread is None else [mean, spread]
-    text = " ± ".join(f"{value / 10.0**exponent:.{max(exponent - last, 0)}f}" for value in values)
+    text = template.format(*(f"{v / 10.0**exponent:.{max(exponent - last, 0)}f}" for v in values))
     if not exponent:
         return text
-    return f"{text}e{exponent}" if spread is None else f"({text})e{exponent}"
-
-
-def _line(cells: Sequence[str], joints: tuple[str, str, str]) -> str:
-    return joints[0] + joints[1].join(cells) + joints[2]
+    return f"({text})e{exponent}" if len(values) > 1 else f"{text}e{exponent}"
 
 
 def _csv_cell(value: Any) -> str:

@@ -1,38 +1,51 @@
-// Saving the table as it is filtered, ticked and sorted. tables.py has escaped the texts, and writes numbers alike.
+// Saving a table as it is filtered, ticked and sorted. As in tables.py, which has escaped the users' texts.
 
-// Two digits of the spread, and the mean to the same place. Alone, the mean has four digits.
-function meanAndSpread(mean, spread) {
-  if (!Number.isFinite(mean)) return String(mean);
-  const power = Math.floor(Math.log10(Math.max(Math.abs(mean), spread ?? 0) || 1));
-  const last = spread ? Math.max(Number(spread.toExponential(1).split("e")[1]) - 1, power - 5) : power - 3;
-  const exponent = power >= -4 && power < 6 ? 0 : power;
-  const text = (spread === null ? [mean] : [mean, spread])
-    .map((value) => (value / 10 ** exponent).toFixed(Math.max(exponent - last, 0))).join(" ± ");
-  if (!exponent) return text;
-  return spread === null ? `${text}e${exponent}` : `(${text})e${exponent}`;
+const EXPORT_FORMATS = ["csv", "md", "tex"];
+
+const escaped = (text, format) => DATA.escapes.find(([typed]) => typed === text)?.[1][format] ?? text;
+
+function latexNumber(text) {
+  if (!/\d/.test(text)) return text;
+  return `$${text.replace(/e\+?(-?)0*(\d+)$/, " \\times 10^{$1$2}").replace("±", "\\pm").replace(" [", "\\ [").replace(/^1 \\times /, "")}$`;
 }
 
-function numberCell(values, column, role, format) {
-  if (values[column] === null) return "";
-  if (format === "csv") return String(values[column]);
-  const text = role === "metric" ? meanAndSpread(values[column], values[column + 1]) : String(values[column]);
-  if (format !== "tex" || !/\d/.test(text)) return text;
-  return `$${text.replace(/e(-?\d+)$/, " \\times 10^{$1}").replace("±", "\\pm")}$`;
+function csvText({ columns, rows }) {
+  const cell = (value) => (typeof value === "string" ? escaped(value, "csv") : String(value ?? ""));
+  const text = [columns.map(({ name }) => name), ...rows.map(({ values }) => values)].map((cells) => `${cells.map(cell).join(",")}\r\n`).join("");
+  return /[^\x00-\x7f]/.test(text) ? `\ufeff${text}` : text; // For Excel.
 }
 
-function exportTable(name, format) {
-  const table = DATA.tables[name], { head, columns, rows, joints, foot } = table.exports[format];
-  const unticked = untickedIds(), ticked = visibleRows(name).filter(({ runs }) => runs.some((run) => !unticked.has(run.id)));
-  const lines = ticked.map(({ number, values }) => {
-    const cells = columns.map((column, place) => {
-      const { role } = table.columns[column];
-      return name === "runs" || role === "setting" ? rows[number][place] : numberCell(values, column, role, format);
-    });
-    return joints[0] + cells.join(joints[1]) + joints[2];
-  });
-  const text = head + lines.join("") + foot;
-  const mark = format === "csv" && /[^\x00-\x7f]/.test(text) ? "\ufeff" : ""; // For Excel.
-  const href = URL.createObjectURL(new Blob([mark + text], { type: "application/octet-stream" }));
-  download(href, `${name}.${format}`);
-  setTimeout(() => URL.revokeObjectURL(href), 60000);
+// The header, then the rows.
+function cellsToRead({ columns, rows }, kept, format) {
+  const cell = (values, c) => {
+    if (typeof values[c] !== "number") return escaped(values[c] ?? "", format);
+    return format === "tex" ? latexNumber(numberText(columns, values, c)) : numberText(columns, values, c);
+  };
+  return [kept.map((c) => escaped(headingOf(columns[c]), format)), ...rows.map(({ values }) => kept.map((c) => cell(values, c)))];
+}
+
+function markdownText(table) {
+  const kept = columnsToRead(table), [head, ...lines] = cellsToRead(table, kept, "md").map((cells) => `| ${cells.join(" | ")} |\n`);
+  return `${head}${"|---".repeat(kept.length)}|\n${lines.join("")}${table.caption ? `\n${table.caption}\n` : ""}`;
+}
+
+function latexText(table) {
+  const kept = columnsToRead(table).filter((c) => table.columns[c].role !== "note");
+  const sides = kept.map((c) => (["count", "metric", "difference", "p"].includes(table.columns[c].role) ? "r" : "l")).join("");
+  const [head, ...lines] = cellsToRead(table, kept, "tex").map((cells) => `${cells.join(" & ")} \\\\\n`);
+  const others = unique((head + lines.join("")).match(new RegExp(DATA.beyondLatin, "gu")) ?? []).join("");
+  return `% Needs \\usepackage{booktabs}${others && `, and XeLaTeX or LuaLaTeX with a font that has ${others}`}\n`
+    + `${table.caption ? `% ${table.caption}\n` : ""}\\begin{tabular}{${sides}}\n\\toprule\n${head}\\midrule\n${lines.join("")}\\bottomrule\n\\end{tabular}\n`;
+}
+
+// Lets the buttons whose ids start with `prefix` save what `tableOf` gives.
+function offerExports(prefix, name, tableOf) {
+  for (const format of EXPORT_FORMATS) {
+    $(`${prefix}-${format}`).onclick = () => {
+      const text = { csv: csvText, md: markdownText, tex: latexText }[format](tableOf());
+      const href = URL.createObjectURL(new Blob([text], { type: "application/octet-stream" }));
+      download(href, `${name}.${format}`);
+      setTimeout(() => URL.revokeObjectURL(href), 60000);
+    };
+  }
 }

@@ -1,47 +1,98 @@
-// Choosing runs and names by typed words. Every word must match, and none that starts with a minus.
+// Choosing runs and names by typed words. Every word must match, and none that starts with a minus. As in filters.py.
 
-// Quotes keep words together.
-function matchesWords(text, matches) {
-  const words = text.toLowerCase().match(/(?:[^\s"]|"[^"]*"?)+/g) ?? [];
-  return words.filter((word) => word !== "-").every((word) => {
-    const isNegated = word.startsWith("-");
-    return isNegated !== matches(word.slice(isNegated ? 1 : 0).replaceAll('"', ""));
-  });
+const ORDERS = { "<": (a, b) => a < b, "<=": (a, b) => a <= b, ">": (a, b) => a > b, ">=": (a, b) => a >= b };
+
+// Quotes keep words together. Spaces around a sign or after a comma do not part them. A word without a `sign` is a text to search for.
+function wordsIn(line) {
+  return (line.trim().match(/(?:\s*(?:[<>!=]=|[<>=])\s*|,\s*|"[^"]*"?|[^\s"])+/g) ?? []).map((typed) => {
+    const text = typed.replace(/^-/, "").replaceAll('"', "").toLowerCase();
+    const [, key, sign, value] = text.match(/^(.+?)\s*([<>!=]=|[<>=])\s*(.*)$/) ?? [];
+    return { typed, isNegated: typed.startsWith("-") !== (sign === "!="), text, key, sign, value };
+  }).filter((word) => word.text);
 }
 
-const namesMatching = (text, names) => names.filter((name) => matchesWords(text, (word) => name.toLowerCase().includes(word)));
-
-// A value as it is stored or as it is shown, or a number however it is written.
-function isValue(value, word) {
-  const isSameNumber = typeof value === "number" && word !== "" && [value, Number(shown(value))].includes(Number(word));
-  return isSameNumber || [String(value), shown(value)].some((text) => text.toLowerCase() === word);
+function namesMatching(line, names) {
+  const words = wordsIn(line);
+  return names.filter((name) => words.every(({ text, isNegated }) => isNegated !== name.toLowerCase().includes(text)));
 }
 
-// `key=value` must match exactly. Another word may be any part of a text that is shown.
-function matchesFilter(run) {
-  const { columns, rows } = DATA.tables.runs;
-  const cells = rows[run.index].map((value, c) => ({ ...columns[c], value })).filter((cell) => cell.value !== null);
-  return matchesWords(view.filter ?? "", (word) => {
-    const [key, wantedValue] = word.split(/=(.*)/);
-    return cells.some(({ name, role, value, extra }) => {
-      const isKey = [".", "/"].some((joint) => `${joint}${name.toLowerCase()}`.endsWith(joint + key));
-      if (wantedValue !== undefined && isKey) return isValue(value, wantedValue);
-      if (extra && view["all-columns"] !== "1") return false;
-      if (role === "metric" || role === "count") return /[.e]/.test(word) && isValue(value, word);
-      return isValue(value, word) || shown(value).toLowerCase().includes(word);
-    });
-  });
+const numberIn = (value) => (String(value).trim() ? Number(value) : NaN);
+
+// As it is stored or as it is shown. A number may be written in any way.
+function isValue(value, text) {
+  if (typeof value !== "number") return value.toLowerCase().replace(/[\s"']/g, "") === text.replace(/[\s']/g, "");
+  return [value, Number(shown(value)), Number.isInteger(value) ? value : Number(value.toPrecision(4))].includes(numberIn(text));
+}
+
+// The columns of the table and the settings that all runs share, each with a function that gives a run's value.
+const filterColumns = () => [
+  ...DATA.tables.runs.columns.map((column) => ({ ...column, of: (run) => cellOf(run, column.name) })),
+  ...DATA.common.map(([name, value]) => ({ name, role: "setting", extra: true, of: () => value })),
+];
+
+// The column that is called `key`, or else those that end in it. Of several results, that of the test is meant.
+function columnsNamed(key, columns) {
+  const preferred = (some, test) => (some.some(test) ? some.filter(test) : some);
+  const ending = columns.filter(({ name }) => [".", "/"].some((joint) => `${joint}${name.toLowerCase()}`.endsWith(joint + key)));
+  return [({ name }) => name.toLowerCase() === key, ({ name }) => name.startsWith("test/"), ({ extra }) => !extra].reduce(preferred, ending);
+}
+
+// A part of any text that the table shows, or the whole of a result.
+function holdsText({ role, extra }, value, text) {
+  if (value === null || (extra && view["all-columns"] !== "1")) return false;
+  if (role === "metric" || role === "count") return /[.e]/.test(text) && isValue(value, text);
+  return isValue(value, text) || shown(value).toLowerCase().includes(text);
+}
+
+// Without regard to its minus.
+function runsWith({ text, key, sign, value: wanted }) {
+  const columns = filterColumns(), named = sign ? columnsNamed(key, columns) : [];
+  if (!named.length) return RUNS.filter((run) => columns.some((column) => holdsText(column, column.of(run), text)));
+  const fits = (value) => (sign in ORDERS ? ORDERS[sign](numberIn(value), numberIn(wanted))
+    : [wanted, ...wanted.split(",")].some((one) => isValue(value, one)));
+  return RUNS.filter((run) => named.some((column) => column.of(run) !== null && fits(column.of(run))));
+}
+
+function runsMatching(line) {
+  return wordsIn(line).reduce((kept, word) => {
+    const found = new Set(runsWith(word));
+    return kept.filter((run) => found.has(run) !== word.isNegated);
+  }, RUNS);
+}
+
+// Why a word matches no run, or nothing if that is no fault of it.
+function faultOf(word) {
+  const { typed, isNegated, key, sign, value } = word, columns = filterColumns(), named = sign ? columnsNamed(key, columns) : [];
+  if (runsWith(word).length) return "";
+  if (!sign) return isNegated ? "" : `No run has ${typed} in its name, status, settings or note.`;
+  if (!named.length) {
+    const offered = columns.filter(({ role, extra }) => !extra && ["setting", "metric"].includes(role)).map(({ name }) => name);
+    return `No column is called ${key}. There are ${someOf(offered, 8)}.`;
+  }
+  if (sign in ORDERS && Number.isNaN(numberIn(value))) return `In ${typed}, ${sign} needs a number, such as 0.7 or 1e-3.`;
+  if (isNegated) return "";
+  const values = unique(named.flatMap((column) => RUNS.map(column.of))).filter((one) => one !== null), numbers = values.filter(Number.isFinite);
+  const isRange = numbers.length > 1 && (sign in ORDERS || numbers.length > 8);
+  const found = isRange ? `from ${endsOf(numbers).map((end) => shown(end)).join(" to ")}` : someOf(values.map((one) => shown(one)), 8);
+  return `No run has ${typed}: ${named[0].name} is ${found || "blank"}.`;
+}
+
+// What is wrong with a filter, if anything is.
+function filterFault(line) {
+  const words = wordsIn(line), upTo = (i) => words.slice(0, i + 1).map((word) => word.typed).join(" ");
+  const last = words.find((word, i) => !runsMatching(upTo(i)).length);
+  return words.map(faultOf).find(Boolean) ?? (last ? `${last.typed} leaves no run${last === words[0] ? "" : " of those that match the words before it"}.` : "");
 }
 
 const untickedIds = () => new Set(view.unticked?.split("\n"));
 
 function drawnRuns() {
   const unticked = untickedIds();
-  return RUNS.filter((run) => !unticked.has(run.id) && matchesFilter(run));
+  return RUNS.filter((run) => !unticked.has(run.id) && run.passes);
 }
 
 // The changes to the view that bring `runs` among the drawn ones.
 function revealing(runs) {
   const unticked = [...untickedIds()].filter((id) => !runs.some((run) => run.id === id));
-  return { unticked: unticked.join("\n"), ...(runs.every(matchesFilter) ? {} : { filter: null }) };
+  return { unticked: unticked.join("\n"), ...(runs.every((run) => run.passes) ? {} : { filter: null }) };
 }

@@ -1,30 +1,63 @@
-// Which runs are the seeds of one setting, and the labels and colours of both.
+// Which runs are the seeds of one setting, and what both are called among the runs that pass the filter. As in report.py.
 
-function regroup() {}
+const KEYS_OF_A_RUN = 4; // That its label has, if as many were swept.
+let groupedFor = {};
 
-const PALETTE = ["#2456c9", "#e07b00", "#17915a", "#c7304f", "#7d4fd1", "#0f9bb0", "#8a6240",
-  "#d45fb5", "#6b7685", "#93a000"];
-const DASHES = ["solid", "dash", "dot"];
+// A run's value in a column of the table of runs. It is null if there is none.
+const cellOf = (run, name) => DATA.tables.runs.rows[run.index][DATA.columnNumbers.get(name)] ?? null;
+const differsAmong = (runs, key) => runs.some((run) => cellOf(run, key) !== cellOf(runs[0], key));
+// To compare runs by. What followed from a run's data, as from its fold's size, is blank.
+const valuesOf = (run, keys) => JSON.stringify(keys.map((key) => (run.fitted.includes(key) ? "" : String(cellOf(run, key)))));
 
-// Seeds of one setting share a colour, unless there is only one setting.
-function styleOf(run, isMean = false) {
-  const rank = isMean ? 0 : DATA.groups[run.group].members.indexOf(run.index);
-  if (DATA.groups.length === 1) return { color: PALETTE[rank % PALETTE.length], dash: "solid" };
-  const turn = Math.floor(run.group / PALETTE.length);
-  return { color: PALETTE[run.group % PALETTE.length], dash: DASHES[(turn + rank) % DASHES.length] };
+const tellingKeys = () => DATA.tables.runs.columns
+  .filter(({ name, role, extra }) => role === "setting" && !extra && !DATA.incidental.includes(name)).map(({ name }) => name);
+const averagedKeys = () => (view.over ?? DATA.over).split(",");
+const groupKeys = () => tellingKeys().filter((key) => !averagedKeys().includes(key));
+
+// Sets `DATA.groups`, and each run's `group`, `label` and `passes`.
+function regroup() {
+  const choices = JSON.stringify([view.filter, view.over, view["all-columns"]]);
+  if (groupedFor.data === DATA && groupedFor.choices === choices) return;
+  groupedFor = { data: DATA, choices };
+  DATA.columnNumbers = new Map(DATA.tables.runs.columns.map(({ name }, number) => [name, number]));
+  const passing = new Set(runsMatching(view.filter ?? "")), keys = groupKeys();
+  for (const run of RUNS) run.passes = passing.has(run);
+  DATA.groups = [...Map.groupBy(RUNS, (run) => valuesOf(run, keys)).values()].map((runs, group) => {
+    for (const run of runs) run.group = group;
+    const known = runs.find((run) => run.name) ?? runs[0]; // A waiting job knows few of its settings.
+    return { members: runs.map((run) => run.index), known, passes: runs.some((run) => run.passes) };
+  });
+  // What is hidden or alone keeps the label that it has among all.
+  const scopes = (all) => [all, ...[all.filter((one) => one.passes)].filter((some) => some.length > 1 && some.length < all.length)];
+  for (const runs of scopes(RUNS)) {
+    labelsOf(runs, tellingKeys(), KEYS_OF_A_RUN).forEach((label, i) => {
+      runs[i].label = cellOf(runs[i], "run") + (label && `: ${label}`);
+    });
+  }
+  for (const groups of scopes(DATA.groups)) {
+    labelsOf(groups.map((group) => group.known), keys).forEach((label, i) => {
+      groups[i].label = label || groups[i].known.name || cellOf(groups[i].known, "run");
+    });
+  }
+  giveColours();
 }
 
-function swatch({ color, dash }) {
-  const node = element("span", { className: "swatch" });
-  node.style.borderTopColor = color;
-  node.style.borderTopStyle = { solid: "solid", dash: "dashed", dot: "dotted" }[dash];
-  return node;
+const settingsApart = (a, b) => groupKeys().filter((key) => cellOf(DATA.groups[a].known, key) !== cellOf(DATA.groups[b].known, key)).length;
+
+// A seed that was run twice is no second sample, so only its newest run counts.
+function once(runs) {
+  const keys = averagedKeys(), replicateOf = (run) => (run.hasSeed ? `${run.group} ${valuesOf(run, keys)}` : run.index);
+  const newest = new Set(new Map(runs.toSorted((a, b) => a.created.localeCompare(b.created)).map((run) => [replicateOf(run), run])).values());
+  return runs.filter((run) => newest.has(run));
 }
+
+// Those whose results are averaged.
+const countedRuns = (runs) => once(runs.filter((run) => SUCCESSES.includes(run.status)));
 
 // Of each setting, the seeds that finished. Until one has, all that did not fail.
 function averagedRuns(runs) {
   const complete = new Set(runs.filter((run) => SUCCESSES.includes(run.status)).map((run) => run.group));
-  return runs.filter((run) => (complete.has(run.group) ? SUCCESSES.includes(run.status) : !run.hasFailed));
+  return once(runs.filter((run) => (complete.has(run.group) ? SUCCESSES.includes(run.status) : !run.hasFailed)));
 }
 
 const hasSeeds = (runs) => unique(runs.map((run) => run.group)).length < runs.length;

@@ -1,8 +1,5 @@
 // Two settings with several seeds: their layers as layer_comparison.py ranks them, by the difference over the noise between seeds.
 
-const settingsApart = (a, b) => DATA.tables.seeds.columns.filter((column, c) =>
-  column.role === "setting" && !column.extra && DATA.tables.seeds.rows[a][c] !== DATA.tables.seeds.rows[b][c]).length;
-
 // The seeds of the two chosen settings. The address names a setting by its first run.
 // A file holds the rankings of whole settings, so there a setting that is drawn brings all of its seeds.
 function chosenSettings() {

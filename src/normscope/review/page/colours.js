@@ -1,0 +1,37 @@
+// The colour and the dashes of each run and setting. They stay as they are when runs are hidden or added.
+
+const PALETTE = ["#2456c9", "#e07b00", "#17915a", "#c7304f", "#7d4fd1", "#0f9bb0", "#8a6240",
+  "#d45fb5", "#6b7685", "#93a000"];
+const DASHES = ["solid", "dash", "dot"];
+let given = { over: null }; // For one choice of what is averaged: {over, count, byId: {number, rank, isFinal}}.
+
+// The oldest runs go first, so that a reload also keeps the colours. Seeds share one, unless there is only one setting.
+function giveColours() {
+  const over = averagedKeys().join();
+  if (given.over !== over) given = { over, count: 0, byId: new Map() };
+  for (const run of RUNS.toSorted((a, b) => a.age - b.age)) {
+    const earlier = given.byId.get(run.id);
+    if (earlier?.isFinal) continue;
+    const peers = DATA.groups[run.group].members.filter((index) => index !== run.index)
+      .map((index) => given.byId.get(RUNS[index].id)).filter((peer) => peer && (peer.isFinal || !earlier));
+    const isShared = peers.length && DATA.groups.length > 1;
+    const number = isShared ? endsOf(peers.map((peer) => peer.number))[0] : earlier?.number ?? given.count++;
+    const rank = earlier?.number === number ? earlier.rank : peers.filter((peer) => peer.number === number).length;
+    // A job that waits may turn out to be of another setting.
+    given.byId.set(run.id, { number, rank, isFinal: run.status !== "not started" });
+  }
+}
+
+function styleOf(run, isMean = false) {
+  const members = isMean ? DATA.groups[run.group].members.map((index) => RUNS[index]) : [run];
+  const [number] = endsOf(members.map(({ id }) => given.byId.get(id).number));
+  const turn = Math.floor(number / PALETTE.length) + (isMean ? 0 : given.byId.get(run.id).rank);
+  return { color: PALETTE[number % PALETTE.length], dash: DASHES[turn % DASHES.length] };
+}
+
+function swatch({ color, dash }) {
+  const node = element("span", { className: "swatch" });
+  node.style.borderTopColor = color;
+  node.style.borderTopStyle = { solid: "solid", dash: "dashed", dot: "dotted" }[dash];
+  return node;
+}
