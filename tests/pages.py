@@ -59,7 +59,7 @@ def opened(browser, address, *, is_ours=lambda url: True):
         yield page
     finally:
         context.close()
-    assert not complaints
+    assert not complaints, complaints
 
 
 def listed(page):

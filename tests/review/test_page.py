@@ -143,7 +143,9 @@ def test_means_over_seeds_and_their_exports_follow_the_filter(study, ablation, t
 
     study.fill("#filter", "")
     study.get_by_role("button", name="Each run").click()
-    study.locator("#table tbody", has_text="0.72").get_by_role("checkbox").uncheck()
+    study.locator("#table tbody", has=study.locator("td.run", has_text="5")).get_by_role(
+        "checkbox"
+    ).uncheck()
     study.get_by_role("button", name="Over seeds").click()
     table = downloaded(study, lambda: study.click("#export-md"))
     assert "| 0.7050 ± 0.0071 |" in table.path().read_text()

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from normscope.data.csv_output import for_spreadsheets
 from normscope.errors import UserError
 from normscope.files import replacing
 from normscope.review.page_html import SIGNATURE
@@ -29,10 +28,6 @@ def check_output(path: Path, kinds: Sequence[str], overwrite: bool) -> None:
     raise UserError(
         f"{path} exists and is not a report page. Choose another -o, or add --overwrite."
     )
-
-
-def table_bytes(text: str, kind: str) -> bytes:
-    return (for_spreadsheets(text) if kind == "csv" else text).encode(errors="replace")
 
 
 def write_output(path: Path, content: bytes) -> None:

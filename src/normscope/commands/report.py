@@ -11,7 +11,6 @@ from normscope.commands.output_files import (
     PAGES,
     check_output,
     kind_of,
-    table_bytes,
     write_output,
 )
 from normscope.files import local_path
@@ -70,4 +69,4 @@ def _content(kind: str, report: Report, options: argparse.Namespace) -> bytes:
         return report_figures.figure(kind, report, options)
     is_for_a_paper = kind == "tex" and report.has_seeds and not options.each_run
     table = report.seeds_table if options.over_seeds or is_for_a_paper else report.runs_table
-    return table_bytes(table.export(kind).text(), kind)
+    return table.text(kind).encode(errors="replace")

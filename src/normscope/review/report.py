@@ -130,7 +130,7 @@ class Report:
         """The spread is the sample deviation. As in page/means.js."""
         columns = []
         for result in self.results:
-            columns.append(result._replace(name=f"{result.name} mean"))
+            columns.append(result._replace(name=f"{result.name} mean", heading=result.name))
             columns.append(Column(f"{result.name} std", "spread", result.extra))
         columns += [Column(name, "count") for name in _COUNTS]
         rows = [

@@ -23,6 +23,7 @@ class Column(NamedTuple):
     ]
     extra: bool = False  # Shown on the page only when asked for, and written to CSV alone.
     higher_is_better: bool = False
+    heading: str | None = None  # For readers, if it is not the name.
 
 
 class Table(NamedTuple):
@@ -87,7 +88,8 @@ class Table(NamedTuple):
                 return escaped(row[index] or "")
             return set_number(self._number_text(row, index))
 
-        names = [self.columns[i].name.removesuffix(" mean" * self._is_mean(i)) for i in kept]
+        columns = (self.columns[index] for index in kept)
+        names = [c.name if c.heading is None else c.heading for c in columns]
         return [list(map(escaped, names)), *([cell(row, i) for i in kept] for row in self.rows)]
 
     def _is_mean(self, index: int) -> bool:

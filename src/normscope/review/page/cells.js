@@ -6,7 +6,7 @@ function columnsToRead({ columns, rows }, hasExtras = false) {
   return [...columns.keys()].filter((c) => columns[c].role !== "spread" && (hasExtras || !columns[c].extra) && !isEmpty(c));
 }
 
-const headingOf = ({ name, role }) => (role === "metric" ? name.replace(/ mean$/, "") : name);
+const headingOf = ({ name, heading }) => heading ?? name;
 
 // As Python's format `g`.
 function general(value, digits) {

@@ -43,7 +43,7 @@ function countCells(runs) {
   return [averaged, failed, runs.length - finished - failed, finished - averaged];
 }
 
-const meanColumns = (result) => [{ ...result, name: `${result.name} mean` }, { name: `${result.name} std`, role: "spread", extra: result.extra }];
+const meanColumns = (result) => [{ ...result, name: `${result.name} mean`, heading: result.name }, { name: `${result.name} std`, role: "spread", extra: result.extra }];
 const countColumns = () => COUNTS.map((name) => ({ name, role: "count" }));
 
 function seedsTable(passing) {
