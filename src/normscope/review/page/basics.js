@@ -10,18 +10,7 @@ function element(tag, properties, ...children) {
   return node;
 }
 
-// A colour of the theme, such as "ink" or "line", for a chart that cannot use the style sheet.
-const themeColour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
-
 const bold = (text) => element("b", {}, text);
-
-// Leaves an element alone if its content is the same, so that new data closes no open menu.
-function fill(id, ...children) {
-  const content = children.map((child) => child.outerHTML ?? child).join("");
-  if ($(id).content === content) return;
-  $(id).content = content;
-  $(id).replaceChildren(...children);
-}
 
 // Plotly reads a subset of HTML, and its own templates, in labels.
 const plain = (text) => String(text).replace(/[&<>%]/g, (c) => `&#${c.charCodeAt(0)};`);

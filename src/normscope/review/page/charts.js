@@ -1,7 +1,7 @@
 // What all charts share: a zoom that is part of the view, and pictures that are fit for print.
 
-const FONT = { family: "system-ui, sans-serif", size: 12, color: "#1c2330" };
-const GRID = { gridcolor: "#eef0f5", zeroline: false, exponentformat: "e", minorloglabels: "complete" };
+const FONT = { family: "system-ui, sans-serif", size: 12 };
+const GRID = { zeroline: false, exponentformat: "e", minorloglabels: "complete" };
 const MARKS = { "triangle-up": "leaves the chart", x: "diverges" };
 const WHOLE = "all"; // In place of a range: the user has undone the zoom on a finding.
 const SAVED_WIDTH = 900, PRINT_SCALE = 3; // 2,700 pixels: 9 inches at 300 dpi.
@@ -13,27 +13,48 @@ function zoomOf(id, axis) {
   return ends.length === 2 && ends.every(Number.isFinite) ? ends : undefined;
 }
 
+function resetZoom(chart) {
+  chart.content = "reset"; // Draws again even if the view had no zoom.
+  change({ [`${chart.id}-x`]: "finding" in view ? WHOLE : null, [`${chart.id}-y`]: null });
+}
+
+// What a chart has unless its layout says otherwise.
+function themeTemplate() {
+  const card = themeColour("card"), line = themeColour("line"), axis = { gridcolor: themeColour("grid"), linecolor: line, zerolinecolor: line };
+  const modebar = { bgcolor: card, color: themeColour("faint"), activecolor: themeColour("ink") };
+  return { layout: { paper_bgcolor: card, plot_bgcolor: card, font: { color: themeColour("ink") }, xaxis: axis, yaxis: axis, modebar } };
+}
+
+// It is made once, since Plotly builds a chart anew when it gets other functions.
+let chartConfig;
+
+function newChartConfig() {
+  const button = (title, icon, click) => ({ name: title, title, icon: Plotly.Icons[icon], click });
+  return {
+    responsive: true, displaylogo: false, showSendToCloud: false, doubleClick: false, showTips: false,
+    modeBarButtons: [["zoom2d", "pan2d", button("Reset axes", "home", resetZoom),
+      button("Save as PNG", "camera", (chart) => savePicture(chart, "png")),
+      button("Save as SVG", "disk", (chart) => savePicture(chart, "svg"))]],
+  };
+}
+
 // `name` titles a saved picture and its file. `storedX` turns a place on the x axis into what the view keeps.
 function plot(id, traces, layout, { name, onClick, storedX = (x) => x }) {
-  const chart = $(id), content = JSON.stringify([traces, layout]);
+  const chart = $(id);
   Object.assign(chart, { pictureName: name, onClick, storedX, hidden: false });
-  if (chart.content === content) return;
-  const isNew = !chart.content;
-  const reset = () => {
-    chart.content = "reset"; // Draws again even if the view had no zoom.
-    change({ [`${id}-x`]: "finding" in view ? WHOLE : null, [`${id}-y`]: null });
-  };
-  const button = (title, icon, click) => ({ name: title, title, icon: Plotly.Icons[icon], click });
-  chart.content = content;
   chart.style.height = `${layout.height}px`;
-  Plotly.react(chart, traces, { font: FONT, showlegend: false, hovermode: "closest", ...layout }, {
-    responsive: true, displaylogo: false, showSendToCloud: false, doubleClick: false, showTips: false,
-    modeBarButtons: [["zoom2d", "pan2d", button("Reset axes", "home", reset),
-      button("Save as PNG", "camera", () => savePicture(chart, "png")),
-      button("Save as SVG", "disk", () => savePicture(chart, "svg"))]],
-  });
+  if (!window.Plotly) {
+    chart.data = traces; // The page is drawn again when Plotly has come.
+    return;
+  }
+  const template = themeTemplate(), content = JSON.stringify([traces, layout, template]), isNew = !chart.content;
+  if (chart.content === content) return;
+  chart.content = content;
+  chartConfig ??= newChartConfig();
+  const dragmode = chart.layout?.dragmode ?? "zoom";
+  Plotly.react(chart, traces, { template, font: FONT, showlegend: false, hovermode: "closest", dragmode, ...layout }, chartConfig);
   if (!isNew) return;
-  chart.on("plotly_doubleclick", reset);
+  chart.on("plotly_doubleclick", () => resetZoom(chart));
   chart.on("plotly_click", (event) => chart.onClick?.(event.points[0]));
   chart.on("plotly_relayout", (event) => {
     const zoomed = ["x", "y"].filter((axis) => Object.keys(event).some((key) => key.startsWith(`${axis}axis.range`)));
@@ -44,7 +65,7 @@ function plot(id, traces, layout, { name, onClick, storedX = (x) => x }) {
 }
 
 function clearPlot(id) {
-  Plotly.purge($(id));
+  window.Plotly?.purge($(id));
   Object.assign($(id), { content: null, hidden: true });
 }
 
@@ -53,15 +74,15 @@ function keysFor(chart) {
   const key = (name, style) => ({ x: [null], y: [null], name, showlegend: true, ...style });
   const marks = Object.entries(MARKS).filter(([symbol]) => chart.data.some((trace) => trace.marker?.symbol === symbol));
   const meaning = chart.id === "two-runs-map" ? "the runs part" : "the finding begins";
-  return [...marks.map(([symbol, name]) => key(name, { mode: "markers", marker: { symbol, color: "grey", size: 10 } })),
+  return [...marks.map(([symbol, name]) => key(name, { mode: "markers", marker: { symbol, color: themeColour("faint"), size: 10 } })),
     ...(chart.layout.shapes ?? []).slice(0, 1).map(({ line }) => key(meaning, { mode: "lines", line }))];
 }
 
 // On the page, the controls and the legend beside a chart say what it is. The picture must do so itself.
 async function savePicture(chart, format) {
-  const data = [...chart.data, ...keysFor(chart)], entries = data.filter((trace) => trace.showlegend).length;
-  const top = 50, below = 60, height = Math.max(chart.layout.height, 440) + 20 * entries;
-  const layout = { ...structuredClone(chart.layout), showlegend: entries > 0, margin: { l: 80, r: 30, t: top, b: below + 20 * entries },
+  const data = inLightColours([...chart.data, ...keysFor(chart)]), entries = data.filter((trace) => trace.showlegend).length;
+  const top = 50, below = 60, height = Math.max(chart.clientHeight, 440) + 20 * entries; // A resize takes it out of the layout.
+  const layout = { ...inLightColours(chart.layout), showlegend: entries > 0, margin: { l: 80, r: 30, t: top, b: below + 20 * entries },
     title: { text: plain(chart.pictureName), font: { size: 14 } },
     legend: { x: 0, y: -below / (height - top - below - 20 * entries), yanchor: "top", maxheight: height } };
   const size = { width: SAVED_WIDTH, height, scale: format === "png" ? PRINT_SCALE : 1 };
@@ -80,7 +101,7 @@ function bandTrace(places, band, color, isUpright = false) {
 }
 
 function onsetLine(x) {
-  return { type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line: { color: "#b42318", width: 1.5, dash: "dash" } };
+  return { type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line: { color: themeColour("bad"), width: 1.5, dash: "dash" } };
 }
 
 // Layers from the top down. A marked one is red, and a long list names only some.
@@ -90,7 +111,7 @@ function layerAxis(id, names, marked = []) {
   const named = names.filter((name, row) => row % every === 0 || marked.includes(name));
   return { type: "category", categoryorder: "array", categoryarray: names.map(plain), range: [last, first],
     automargin: true, zeroline: false, title: { text: "layer, from the input at the top", standoff: 8 }, tickvals: named.map(plain),
-    ticktext: named.map((name) => (marked.includes(name) ? `<b><span style="color:#b42318">▶ ${plain(name)}</span></b>` : plain(name))) };
+    ticktext: named.map((name) => (marked.includes(name) ? `<b><span style="color:${themeColour("bad")}">▶ ${plain(name)}</span></b>` : plain(name))) };
 }
 
 const heightFor = (names) => Math.min(Math.max(15 * names.length + 60, 300), 1500);

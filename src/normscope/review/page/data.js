@@ -47,7 +47,9 @@ function isLoaded(runs, tags) {
 async function ask(route, body) {
   const response = await fetch(route, body && { method: "POST", body: JSON.stringify(body) });
   if (!response.ok) throw new Error(`${response.status} ${response.statusText}`);
-  return response.json();
+  const reply = await response.json();
+  await endOfGesture();
+  return reply;
 }
 
 // These two return whether there is anything new to draw.

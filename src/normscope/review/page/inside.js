@@ -3,8 +3,8 @@
 // By default, the run most in need of a look.
 function chosenRun() {
   const drawn = drawnRuns(), candidates = failedFirst().filter((run) => !drawn.length || drawn.includes(run));
-  return runWithId(view.run) ?? candidates.find((run) => run.findings.length)
-    ?? candidates.find((run) => !run.hasFailed && run.tags.size) ?? candidates[0];
+  const neediest = candidates.find((run) => run.findings.length) ?? candidates.find((run) => !run.hasFailed && run.tags.size) ?? candidates[0];
+  return runWithId(choice("run", RUNS.map((run) => run.id), neediest.id));
 }
 
 function chooseRun(id, { scroll = true } = {}) {
@@ -15,7 +15,7 @@ function chooseRun(id, { scroll = true } = {}) {
 
 function drawInside() {
   const run = chosenRun();
-  menu("run", RUNS.map(({ id, label }) => [id, label]), run.id, (id) => chooseRun(id, { scroll: false }));
+  showMenu("run", RUNS.map(({ id, label }) => [id, label]), run.id, (id) => chooseRun(id, { scroll: false }));
   fill("run-status", statusBadge(run.status, run.status === "running" ? `running, at step ${run.step}` : run.status),
     ...(run.tags.size && !run.findings.length ? [statusBadge("finished", "no findings")] : []));
   drawVerdict(run);

@@ -13,6 +13,8 @@ function notify(text) {
 }
 
 function draw() {
+  if (!EMBEDDED && !DATA.version) return;
+  notePlace();
   $("page").hidden = !RUNS.length;
   notify(RUNS.length ? "" : "There is no normscope run below the log folder yet. The first one will appear here.");
   const counts = Map.groupBy(RUNS, (run) => run.status);
@@ -22,7 +24,9 @@ function draw() {
     regroup();
     for (const [id, drawSection] of Object.entries(SECTIONS)) $(id).ariaBusy = String(drawSection() === false);
   }
-  document.body.ariaBusy = String(isAnythingWanted());
+  holdPlace();
+  writeAddress(); // With the defaults that were just drawn.
+  document.body.ariaBusy = String(isAnythingWanted() || !window.Plotly);
   if (isAnythingWanted()) fetchAndDraw(fetchWanted);
 }
 
@@ -43,23 +47,21 @@ async function fetchAndDraw(fetchSome) {
 }
 
 function poll() {
-  const isVisible = !document.hidden && innerWidth > 0; // Behind another tab of TensorBoard, it has no width.
-  if (isVisible || !RUNS.length) fetchAndDraw(fetchOverview);
+  if ((!document.hidden && isPageVisible()) || !RUNS.length) fetchAndDraw(fetchOverview);
   setTimeout(poll, POLL_MILLISECONDS);
 }
 
 function drawFromAddress() {
   readAddress();
-  if (EMBEDDED || DATA.version) draw();
+  goToPlace();
+  draw();
 }
 
 $("page").onsubmit = (event) => event.preventDefault();
-for (const link of document.querySelectorAll("nav a")) {
-  link.onclick = (event) => {
-    event.preventDefault(); // The address is taken by the view.
-    showSection(link.hash.slice(1));
-  };
-}
+followTheme(draw);
+followPlace();
+followGestures();
+if (!window.Plotly) $("plotly").onload = draw; // The tab fetches its data meanwhile.
 HOST.addEventListener("hashchange", drawFromAddress);
 if (EMBEDDED) receiveOverview(EMBEDDED.overview);
 else poll();

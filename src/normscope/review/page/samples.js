@@ -33,6 +33,7 @@ function enlarge(figure) {
   };
   move(0);
   dialog.showModal();
+  $("enlarged-close").focus();
 }
 
 // It is the run of "Inside a run", which can be chosen in either place.
