@@ -22,7 +22,9 @@ os.environ |= {
     "WANDB_BASE_URL": "http://127.0.0.1:9",
     "WANDB_X_STATS_COREWEAVE_METADATA_BASE_URL": "http://127.0.0.1:9",
     "CUDA_VISIBLE_DEVICES": "",
-    "PYTHONPATH": os.pathsep.join(str(Path(__file__).parent / part) for part in ("toy", ".")),
+    "PYTHONPATH": os.pathsep.join(
+        str(Path(__file__).parent / part) for part in ("toy", ".", "../src")
+    ),
 }
 collect_garbage_less_often()
 quick_hydra.install(CONF_DIR)
