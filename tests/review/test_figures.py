@@ -8,7 +8,7 @@ from matplotlib import colormaps
 from matplotlib.colors import to_rgba
 from PIL import Image
 
-from histories import HOSTILE, LAYERS, STEPS, ablated, healthy
+from histories import HOSTILE, LAYERS, STEPS, ablated, healthy, write_run
 from normscope.commands import report
 from normscope.errors import UserError
 from normscope.review.figures.document import FigureRequest, draw_figure
@@ -57,6 +57,38 @@ def test_runs_that_blow_up_are_marked_and_flatten_no_other(ablation, sweep):
     figure = drawn(sweep, "losses/total")
     assert [list(m.get_xdata()) for m in figure.axes[0].lines if m.get_marker() == "x"] == [[500]]
     assert "diverges" in [text.get_text() for text in figure.legends[0].get_texts()]
+
+
+def test_a_curve_that_leaves_at_the_bottom_is_marked_also_on_a_log_x_axis(tmp_path):
+    fallen = healthy(1)
+    fallen["losses/total"][STEPS >= 300] = -1e6
+    write_run(tmp_path / "0", healthy())
+    write_run(tmp_path / "1", fallen, status="failed", config={"seed": 1})
+    for scale in ("linear", "log"):
+        figure = drawn(tmp_path, "losses/total", scale=scale, x_scale="log")
+        axes = figure.axes[0]
+        assert [list(m.get_xdata()) for m in axes.lines if m.get_marker() == "v"] == [[300]]
+        assert (axes.get_xscale(), axes.get_ylim()[0] > -1) == ("log", True)
+        assert "below the chart" in [text.get_text() for text in figure.legends[0].get_texts()]
+
+
+def test_one_row_of_a_long_run_shows_in_its_curve_and_in_its_map(tmp_path):
+    steps, random = np.arange(1, 20_001), np.random.default_rng(0)
+    curves = {f"norms/{layer}": random.uniform(4, 5, len(steps)) for layer in LAYERS}
+    curves["norms/stem"][7_777], curves["norms/late"][12_345] = 250, 0.1
+    curves["norms/head"][15_001] = np.nan
+    write_run(tmp_path / "0", curves, steps=steps)
+    for tag, row in (("norms/stem", 7_777), ("norms/late", 12_345)):
+        axes = drawn(tmp_path, tag).axes[0]
+        assert dict(axes.lines[0].get_xydata())[steps[row]] == pytest.approx(curves[tag][row])
+        assert axes.get_ylim()[0] < curves[tag][row] < axes.get_ylim()[1]
+    figure = drawn(tmp_path, "norms")
+    cells = figure.axes[0].images[0].get_array()
+    assert cells.shape[1] < figure.axes[0].bbox.width, "each column has a pixel"
+    highest, lowest = colormaps["viridis"]([1.0, 0.0])
+    for layer, row, colour in ((0, 7_777, highest), (2, 12_345, lowest), (3, 15_001, "#e5202e")):
+        assert tuple(cells[layer, row // 70]) == to_rgba(colour)  # 70 steps to a column.
+    assert "most extreme" in figure.get_supxlabel()
 
 
 def test_against_depth_keeps_the_layers_that_only_one_setting_has(ablation):

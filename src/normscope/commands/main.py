@@ -22,6 +22,7 @@ COMMANDS = {
     "diagnose": "Say what went wrong in a run, where and when.",
     "repair": "Try fixes for a run, and keep those that help.",
     "report": "Compare runs on one page that opens offline.",
+    "compare": "Say where two runs part, or which layers differ between two settings.",
     "dashboard": "Open TensorBoard on a folder of runs.",
     "import-tf1": "Turn a TensorFlow 1 checkpoint into a run directory.",
     "transfer": "Measure how well the encoders of trained runs serve other tasks.",

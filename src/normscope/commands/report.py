@@ -24,7 +24,7 @@ def main(arguments: Sequence[str]) -> int:
     outputs = options.output or [Path("report.html")]
     for path in outputs:
         check_output(path, (*PAGES, *FORMATS, *FIGURES), options.overwrite)
-    report_figures.check_options(options, [path for path in outputs if kind_of(path) in FIGURES])
+    report_figures.check_options(options, outputs)
     report = load_report(options.paths)
     # Nothing is written until all is drawn, so that a mistyped tag leaves no files behind.
     contents = {path: _content(kind_of(path), report, options) for path in outputs}
@@ -64,9 +64,10 @@ def _parser() -> argparse.ArgumentParser:
 
 def _content(kind: str, report: Report, options: argparse.Namespace) -> bytes:
     if kind in PAGES:
-        return report_page(report).encode(errors="replace")
+        view = report_figures.page_view(report, options)
+        return report_page(report, view=view).encode(errors="replace")
     if kind in FIGURES:
         return report_figures.figure(kind, report, options)
     is_for_a_paper = kind == "tex" and report.has_seeds and not options.each_run
     table = report.seeds_table if options.over_seeds or is_for_a_paper else report.runs_table
-    return table.text(kind).encode(errors="replace")
+    return report_figures.in_order_of_x(table, report, options).text(kind).encode(errors="replace")

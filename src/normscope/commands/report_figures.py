@@ -1,13 +1,20 @@
-"""The options of `normscope report` that describe a figure."""
+"""The options of `normscope report` that describe a figure, or a result against a setting."""
 
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
+from normscope.commands.output_files import FIGURES, PAGES, kind_of
 from normscope.errors import UserError
+from normscope.review.against_setting import Plot, against_setting, sorted_by, swept_key
 from normscope.review.report import Report
+from normscope.review.settings import FOLD, SEEDS
+from normscope.review.tables import Table
+from normscope.runs.tags import EXAMPLES_SEEN
 
-_FIGURE_OPTIONS = ("tag", "step", "smoothing", "x", "scale")
+_FIGURE_OPTIONS = ("tag", "step", "smoothing", "x", "by", "scale", "x_scale")
+_PAGE_OPTIONS = ("tag", "step", "x", "by", "scale")  # With a setting as --x.
+_SCALES = ("log", "linear")
 _DOTS_PER_INCH = 300
 
 
@@ -16,33 +23,95 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add(
         "--tag",
         action="append",
-        help="a tag for its curves, or a collection such as gradients for maps; may be repeated",
+        help="a tag for its curves, a collection such as gradients for maps, or with a setting as "
+        "--x a result or a tag; may be repeated",
     )
-    add("--step", type=int, help="draw a collection against depth at this step")
+    add(
+        "--x",
+        metavar="KEY",
+        help="step (the default) or examples_seen for curves, or a setting such as learning_rate "
+        "to draw results against; a page opens on it, and a table is sorted by it",
+    )
+    add("--by", metavar="KEY", help="with a setting as --x: the one whose values colour the lines")
+    add("--step", type=int, help="draw against depth, or against the setting, at this step")
     add("--smoothing", type=float, metavar="WEIGHT", help="of curves, from 0 to below 1")
-    add("--x", choices=("step", "examples_seen"), help="what curves are drawn over (step)")
-    add("--scale", choices=("log", "linear"), help="by default log if the values span decades")
+    add("--scale", choices=_SCALES, help="of the values; by default log if they span decades")
+    add("--x-scale", choices=_SCALES, help="of the steps, the examples or the setting")
+
+
+def check_options(options: argparse.Namespace, outputs: Sequence[Path]) -> None:
+    figures = [path for path in outputs if kind_of(path) in FIGURES]
+    unused = [name for name in _FIGURE_OPTIONS if getattr(options, name) is not None]
+    if _has_a_setting(options):
+        has_page = any(kind_of(path) in PAGES for path in outputs)
+        unused = [name for name in unused if name not in (_PAGE_OPTIONS if has_page else ["x"])]
+        if options.smoothing is not None:
+            raise UserError(f"--smoothing is for curves, but --x is the setting {options.x}.")
+    elif options.by is not None:
+        raise UserError("--by needs a setting as --x, such as --x learning_rate.")
+    elif figures and not options.tag:
+        raise UserError(
+            f"{figures[0]} needs a --tag: losses/total for curves, say, or gradients for maps. "
+            "Or draw the result against a setting, as with --x learning_rate."
+        )
+    if unused and not figures:
+        option = unused[0].replace("_", "-")
+        raise UserError(f"--{option} is for a figure, but no -o ends in .pdf, .svg or .png.")
+    if not 0 <= (options.smoothing or 0) < 1:
+        raise UserError(f"--smoothing is {options.smoothing}, but should be from 0 to below 1.")
 
 
 def figure(kind: str, report: Report, options: argparse.Namespace) -> bytes:
     # Imported here, because matplotlib takes longer to load than a page takes to write.
     from normscope.review.figures.document import FigureRequest, figure_bytes
+    from normscope.review.figures.panels import file_content
     from normscope.review.figures.series import series_of
+    from normscope.review.figures.setting_figure import draw_against_setting
 
+    scales, averaged = {"scale": options.scale, "x_scale": options.x_scale}, _averaged(report)
+    if _has_a_setting(options):
+        plots = _plots(report, options)
+        return file_content(
+            lambda: draw_against_setting(plots, averaged, **scales), kind, _DOTS_PER_INCH
+        )
     series = series_of(report, joined=not options.each_run)
-    request = FigureRequest(
-        options.tag, options.step, options.smoothing or 0.0, options.x or "step", options.scale
-    )
+    smoothing, x = options.smoothing or 0.0, options.x or "step"
+    request = FigureRequest(options.tag, options.step, smoothing, x, averaged=averaged, **scales)
     return figure_bytes(series, request, kind, _DOTS_PER_INCH)
 
 
-def check_options(options: argparse.Namespace, figures: Sequence[Path]) -> None:
-    given = [name for name in _FIGURE_OPTIONS if getattr(options, name) is not None]
-    if given and not figures:
-        raise UserError(f"--{given[0]} is for a figure, but no -o ends in .pdf, .svg or .png.")
-    if figures and not options.tag:
-        raise UserError(
-            f"{figures[0]} needs a --tag: losses/total for curves, say, or gradients for maps."
-        )
-    if not 0 <= (options.smoothing or 0) < 1:
-        raise UserError(f"--smoothing is {options.smoothing}, but should be from 0 to below 1.")
+def page_view(report: Report, options: argparse.Namespace) -> dict[str, str]:
+    """What the page shows when it opens, by the keys of its address."""
+    if not _has_a_setting(options):
+        return {}
+    plot = _plots(report, options)[0]
+    view = {"section": "against-setting", "against-x": plot.key, "against-tag": plot.tag}
+    if options.by:
+        view["against-by"] = swept_key(report, options.by, "--by")
+    if options.step is not None:
+        view["against-step"] = str(options.step)
+    if options.scale:
+        view["against-log"] = str(int(options.scale == "log"))
+    return view
+
+
+def in_order_of_x(table: Table, report: Report, options: argparse.Namespace) -> Table:
+    if not _has_a_setting(options):
+        return table
+    return sorted_by(table, swept_key(report, options.x, "--x"))
+
+
+def _has_a_setting(options: argparse.Namespace) -> bool:
+    return options.x not in (None, "step", EXAMPLES_SEEN)
+
+
+def _plots(report: Report, options: argparse.Namespace) -> list[Plot]:
+    choices = {"step": options.step, "by": options.by, "each_run": options.each_run}
+    return [against_setting(report, options.x, tag, **choices) for tag in options.tag or [None]]
+
+
+def _averaged(report: Report) -> str:
+    """What the means are over, in words."""
+    words = dict.fromkeys(SEEDS, "seeds") | {FOLD: "folds"}
+    keys = [key for key in report.averaged_keys if key in report.chosen]
+    return " and ".join(dict.fromkeys(words.get(key, key) for key in keys)) or "runs"

@@ -29,7 +29,7 @@ def labels(entries: Sequence[RunEntry], keys: Sequence[str], least: int = 0) -> 
                 own.append(key)
             alike = still_alike
         shown = [key for key in own if setting_of(entry, key) is not None]
-        found.append(" ".join(_brief(entry, key, keys) for key in shown))
+        found.append(" ".join(brief(entry, key, keys) for key in shown))
     return found
 
 
@@ -44,7 +44,7 @@ def _swept_keys(siblings: list[int], texts: dict[str, list[str]], least: int) ->
     return keys
 
 
-def _brief(entry: RunEntry, key: str, keys: Sequence[str]) -> str:
+def brief(entry: RunEntry, key: str, keys: Sequence[str]) -> str:
     """`key=value`. The key's last part will do if no other of `keys` ends in it."""
     end, value = key.rpartition(".")[2], setting_of(entry, key)
     name = end if [other.rpartition(".")[2] for other in keys].count(end) == 1 else key

@@ -44,22 +44,35 @@ class Ranking(NamedTuple):
     score: Array  # The difference of the logarithms, over the noise.
     chance: Array  # Of a score of `CLEAR` or more, if the settings were alike.
 
+    def of(self, collection: str) -> "Ranking":
+        """The curves of one collection, or of `all`."""
+        start = "" if collection == "all" else f"{collection}/"
+        rows = [row for row, tag in enumerate(self.tags) if tag.startswith(start)]
+        arrays = (values[rows] for values in self[3:])
+        return Ranking(self.since, self.until, [self.tags[row] for row in rows], *arrays)
+
+    def counts(self) -> tuple[int, int, float]:
+        """Of the curves that have a score, that differ clearly, and that would do so by chance."""
+        ranked, clear = np.isfinite(self.score).sum(), (self.score >= CLEAR).sum()
+        return int(ranked), int(clear), float(np.nansum(self.chance))
+
+
+class PartedCurve(NamedTuple):
+    tag: str
+    step: int  # The first at which it differs,
+    first: float  # with the runs' values there.
+    second: float
+    largest_factor: float  # Between the runs' values, at any step.
+
 
 def compare_runs(first: LoadedRun, second: LoadedRun, tolerances: Sequence[float]) -> RunComparison:
     """Two values differ if one is more than `tolerance` times the other.
 
     Two zeros are alike, and so are two values that are not finite.
     """
-    one, other = first.layer_norms, second.layer_norms
-    tags = [tag for tag in one.rows if tag in other.rows]
-    steps = np.intersect1d(one.steps, other.steps, assume_unique=True)
-    a, b = one.at(tags, steps), other.at(tags, steps)
-    larger = np.maximum(a, b)
-    is_shared = ~np.isnan(larger)
+    tags, steps, factors, is_shared = _factors(first, second)
     if not is_shared.any():
         return RunComparison(0, None, [None] * len(tolerances))
-    with np.errstate(all="ignore"):
-        factors = larger / np.minimum(a, b)  # [tags, steps]. NaN exceeds no tolerance.
     by_step, by_tag = np.fmax.reduce(factors, axis=0), np.fmax.reduce(factors, axis=1)
 
     def first_difference(tolerance: float) -> FirstDifference | None:
@@ -73,6 +86,18 @@ def compare_runs(first: LoadedRun, second: LoadedRun, tolerances: Sequence[float
 
     shared, last_step = is_shared.any(axis=1).sum(), steps[is_shared.any(axis=0)][-1]
     return RunComparison(int(shared), int(last_step), list(map(first_difference, tolerances)))
+
+
+def parted_curves(first: LoadedRun, second: LoadedRun, tolerance: float) -> list[PartedCurve]:
+    """All that ever differ, in the order in which they begin to."""
+    tags, steps, factors, _ = _factors(first, second)
+    curves = []
+    for tag, own in zip(tags, factors, strict=True):
+        if (own > tolerance).any():
+            step = int(steps[np.argmax(own > tolerance)])
+            values = first.value_at(tag, step), second.value_at(tag, step)
+            curves.append(PartedCurve(tag, step, *values, float(np.fmax.reduce(own))))
+    return sorted(curves, key=lambda curve: curve.step)
 
 
 def rank_layers(
@@ -103,6 +128,20 @@ def rank_layers(
     )
     columns = np.vstack([np.exp(mean_a), np.exp(mean_b), figures])[:, order]
     return Ranking(since, until, [tags[index] for index in order], *columns)
+
+
+def _factors(first: LoadedRun, second: LoadedRun) -> tuple[list[str], Array, Array, Array]:
+    """The shared tags and steps, the larger value over the smaller, and where both were logged.
+
+    The last two are [tags, steps]. A factor of NaN exceeds no tolerance.
+    """
+    one, other = first.layer_norms, second.layer_norms
+    tags = [tag for tag in one.rows if tag in other.rows]
+    steps = np.intersect1d(one.steps, other.steps, assume_unique=True)
+    a, b = one.at(tags, steps), other.at(tags, steps)
+    larger = np.maximum(a, b)
+    with np.errstate(all="ignore"):
+        return tags, steps, larger / np.minimum(a, b), ~np.isnan(larger)
 
 
 def _log_means(run: LoadedRun, tags: Sequence[str], since: int, until: int) -> Array:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from normscope.review import layer_names
-from normscope.review.layer_comparison import CLEAR, Ranking, compare_runs, rank_layers
+from normscope.review.layer_comparison import Ranking, compare_runs, rank_layers
 from normscope.review.loaded_run import LoadedRun
 from normscope.review.page_encoding import as_float32, held_key
 from normscope.review.report import Report, averaged_seeds
@@ -32,12 +32,7 @@ def two_settings(
 
 def _ranking(ranking: Ranking) -> dict[str, Any]:
     """`counts` has, for all curves and for each collection: ranked, clear, and clear by chance."""
-    collections = np.array([tag.partition("/")[0] for tag in ranking.tags], str)
-    is_ranked, counts = ~np.isnan(ranking.score), {}
-    for name in ("all", *layer_names.LEADING):
-        rows = is_ranked if name == "all" else is_ranked & (collections == name)
-        clear = (ranking.score[rows] >= CLEAR).sum()
-        counts[name] = [int(rows.sum()), int(clear), float(ranking.chance[rows].sum())]
+    counts = {name: list(ranking.of(name).counts()) for name in ("all", *layer_names.LEADING)}
     columns = ranking.first_mean, ranking.second_mean, ranking.ratio, ranking.noise, ranking.score
     return {
         "since": ranking.since,

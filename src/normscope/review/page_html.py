@@ -36,7 +36,13 @@ _SECTIONS = {
 _INLINE_PICTURE_BYTES = 2_000_000  # A notebook stores each page that it shows.
 
 
-def report_page(report: Report, picture_bytes: int = page_samples.PICTURE_BYTES) -> str:
+def report_page(
+    report: Report,
+    picture_bytes: int = page_samples.PICTURE_BYTES,
+    *,
+    view: dict[str, str] | None = None,
+) -> str:
+    """The page opens with the choices in `view`, unless its address has some."""
     budget = picture_bytes // len(report.runs)
     details = [
         {
@@ -45,7 +51,7 @@ def report_page(report: Report, picture_bytes: int = page_samples.PICTURE_BYTES)
         }
         for run in report.runs
     ]
-    content = {"overview": page_data.overview(report), "details": details}
+    content = {"overview": page_data.overview(report), "details": details, "view": view or {}}
     content["answers"] = {name: question.held(report) for name, question in QUESTIONS.items()}
     # Without `<`, no text can end the script element.
     data = json.dumps(content, allow_nan=False).replace("<", "\\u003c")

@@ -11,6 +11,9 @@ from typing import Any
 from normscope.errors import UserError
 from normscope.files import local_path
 from normscope.patterns import matches, require_matches
+from normscope.review.against_setting import against_setting, rows_of
+from normscope.review.comparison_sides import two_sides
+from normscope.review.comparison_summary import summary_of
 from normscope.review.entries import RunEntry
 from normscope.review.page_html import inline_page
 from normscope.review.report import Report, load_report
@@ -99,6 +102,23 @@ class Results:
             for run in self._runs
             for finding in run.findings
         ]
+
+    def against(self, key: str, tag: str | None = None, *, step: int | None = None) -> Rows:
+        """A row for each point of a result or a tag against the setting `key`."""
+        return rows_of(against_setting(self._report, key, tag, step=step))
+
+    def compare(
+        self,
+        first: str | None = None,
+        second: str | None = None,
+        *,
+        factor: float | None = None,
+        step: int | None = None,
+        collection: str | None = None,
+    ) -> dict[str, Any]:
+        """As `normscope compare --json`. Without two filters, it takes the two paths read."""
+        sides = two_sides(self._report, [str(one) for one in (first, second) if one is not None])
+        return summary_of(*sides, factor=factor, step=step, collection=collection).as_dict()
 
     def _only_run(self, member: str) -> RunEntry:
         if len(self._runs) > 1:

@@ -1,42 +1,29 @@
-"""A whole figure from a report: its panels, its legend and its file."""
+"""A whole figure of curves, of maps or against depth: its panels, its legend and its file."""
 
-import io
-import logging
-import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from normscope.errors import UserError, suggest
-from normscope.review.figures.lines import Scale, depth_names, draw_curves, draw_depth
-from normscope.review.figures.maps import draw_maps
+from normscope.review.figures.legend import add_legend, mark_keys
+from normscope.review.figures.lettering import height_of, width_of
+from normscope.review.figures.lines import (
+    LAYER_FONT_SIZE,
+    LEAVING,
+    Scale,
+    depth_names,
+    draw_curves,
+    draw_depth,
+)
+from normscope.review.figures.maps import draw_maps, map_titles, map_width
+from normscope.review.figures.panels import file_content, laid_out, tag_panels
 from normscope.review.figures.series import Series
 from normscope.review.layer_names import merged
 
-log = logging.getLogger(__name__)
-
 _MOST_MAPS = 12
-_STYLE: dict[Any, Any] = {
-    "text.usetex": False,
-    "pdf.fonttype": 42,  # Journals refuse the default, Type 3.
-    "svg.fonttype": "none",  # Text stays text, which an editor can change.
-    "font.size": 8,
-    "axes.formatter.min_exponent": 3,  # 60, rather than 6 times 10 to the first.
-    "axes.grid": True,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "grid.color": "#e8eaf0",
-    "axes.axisbelow": True,
-    "legend.frameon": False,
-    "lines.linewidth": 1.3,
-    "lines.markersize": 2.5,
-}
-_MARKS = {"^": "leaves the chart", "x": "diverges", "<": "zero"}
+_MARKS = LEAVING | {"x": "diverges", "<": "zero"}
 
 
 @dataclass(frozen=True)
@@ -48,17 +35,13 @@ class FigureRequest:
     smoothing: float = 0.0
     x: str = "step"
     scale: Scale = None
+    x_scale: Scale = None
+    averaged: str = "seeds"  # What a mean is over.
 
 
 def figure_bytes(series: Sequence[Series], request: FigureRequest, kind: str, dpi: int) -> bytes:
     """`kind` is `pdf`, `svg` or `png`."""
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(record=True) as caught:
-        figure, content = draw_figure(series, request), io.BytesIO()
-        _keep_names_as_text(figure)
-        figure.savefig(content, format=kind, dpi=dpi)
-    if kind != "svg" and any("missing from font" in str(one.message) for one in caught):
-        log.warning("Matplotlib's font lacks some letters, and draws boxes. An SVG keeps them.")
-    return content.getvalue()
+    return file_content(lambda: draw_figure(series, request), kind, dpi)
 
 
 def draw_figure(series: Sequence[Series], request: FigureRequest) -> Figure:
@@ -72,27 +55,32 @@ def draw_figure(series: Sequence[Series], request: FigureRequest) -> Figure:
     by_layer = [tag for tag in request.tags if tag not in logged]
     if not by_layer:
         if request.step is not None:
-            raise UserError("--step needs a collection as --tag, such as norms or gradients.")
+            raise UserError(
+                "--step needs a collection as --tag, such as norms, or a setting as --x."
+            )
         return _curves(series, request)
     if len(by_layer) < len(request.tags):
         raise UserError(
             f"--tag has the collection {by_layer[0]!r} beside single tags. Draw two figures."
         )
-    if request.smoothing or request.x != "step":
-        raise UserError(f"--smoothing and --x are for curves, but {by_layer[0]!r} is a collection.")
+    if request.smoothing or request.x != "step" or request.x_scale:
+        raise UserError(
+            f"--smoothing, --x and --x-scale are for curves, but {by_layer[0]!r} is a collection."
+        )
     return (
         _maps(series, request) if request.step is None else _depths(series, request, request.step)
     )
 
 
 def _curves(series: Sequence[Series], request: FigureRequest) -> Figure:
-    figure = Figure((1.4 + 3.4 * len(request.tags), 2.8), layout="constrained")
-    panels = figure.subplots(1, len(request.tags), squeeze=False)[0]
+    figure, panels = tag_panels(request.tags)
     for axes, tag in zip(panels, request.tags, strict=True):
+        axes.set_xscale(request.x_scale or "linear")
         draw_curves(
             axes, series, tag, smoothing=request.smoothing, x=request.x, scale=request.scale
         )
-    return _with_legend(figure, series)
+    smoothed = f"Smoothed by an exponential moving average of weight {request.smoothing:g}."
+    return _with_legend(figure, series, request, smoothed if request.smoothing else "")
 
 
 def _depths(series: Sequence[Series], request: FigureRequest, step: int) -> Figure:
@@ -108,7 +96,7 @@ def _depths(series: Sequence[Series], request: FigureRequest, step: int) -> Figu
             raise UserError(
                 f"--step is {step}, where no run logged {collection}. The last step is {last}."
             )
-    return _with_legend(figure, series)
+    return _with_legend(figure, series, request)
 
 
 def _maps(series: Sequence[Series], request: FigureRequest) -> Figure:
@@ -120,44 +108,36 @@ def _maps(series: Sequence[Series], request: FigureRequest) -> Figure:
         )
     runs = [run for one in series for run in one.runs]
     rows = [merged(run.layers.get(collection, ()) for run in runs) for collection in request.tags]
-    heights = [0.4 + _height(names) for names in rows]
-    width = 1 + max(map(_label_width, rows)) + max(2.0 * len(series), 3.6)
+    above = 0.3 + max(map(height_of, map_titles(series)))
+    heights = [above + _height(names) for names in rows]
+    width = 1 + max(map(_label_width, rows)) + len(series) * map_width(series)
     figure = Figure((width, sum(heights)), layout="constrained")
     parts = figure.subfigures(len(rows), 1, squeeze=False, height_ratios=heights)[:, 0]
+    sentences = []
+    if any(len(one.runs) > 1 for one in series):
+        sentences.append(f"A cell is the mean over {request.averaged}.")
     for part, collection, names in zip(parts, request.tags, rows, strict=True):
         having = [one for one in series if any(collection in run.layers for run in one.runs)]
-        draw_maps(part, having, collection, names, request.scale)
-    return figure
+        sentences.append(draw_maps(part, having, collection, names, request.scale))
+    add_legend(figure, [], list(dict.fromkeys(sentences)))
+    return laid_out(figure)
 
 
-def _with_legend(figure: Figure, series: Sequence[Series]) -> Figure:
-    """Below the panels, in room that is added for it. It also names the series with no line."""
-    lines = [line for axes in figure.axes for line in axes.get_lines()]
-    drawn, marks = {line.get_gid() for line in lines}, {line.get_marker() for line in lines}
+def _with_legend(
+    figure: Figure, series: Sequence[Series], request: FigureRequest, remark: str = ""
+) -> Figure:
+    """It also names the series with no line."""
+    drawn = {line.get_gid() for axes in figure.axes for line in axes.get_lines()}
     keys = [
         Line2D([], [], color=one.colour, ls=one.dash, label=one.label)
         if one.label in drawn
         else Line2D([], [], ls="", label=f"{one.label}: not logged")
         for one in series
     ]
-    for marker in (marker for marker in _MARKS if marker in marks):
-        keys.append(Line2D([], [], color="grey", ls="", ms=5, marker=marker, label=_MARKS[marker]))
-    labels = [str(key.get_label()) for key in keys]
-    width, height = figure.get_size_inches()
-    needed = 0.6 + 0.066 * max(map(len, labels))  # Inches, for one entry.
-    columns = max(1, min(len(keys), int(width / needed)))
-    figure.set_size_inches(max(width, needed), height + 0.17 * math.ceil(len(keys) / columns))
-    figure.legend(keys, labels, loc="outside lower center", ncols=columns)
-    return figure
-
-
-def _keep_names_as_text(figure: Figure) -> None:
-    """A `$` in a name is a dollar sign. The numbers on a log axis are still set as formulas."""
-    texts = [text for legend in figure.legends for text in legend.get_texts()]
-    for axes in figure.axes:
-        texts += [axes.title, axes.xaxis.label, axes.yaxis.label]
-    for text in texts:
-        text.set_parse_math(False)
+    band = f"A line is the mean over {request.averaged}, and its band ± 1 standard deviation."
+    has_band = any(len(one.runs) > 1 and one.label in drawn for one in series)
+    add_legend(figure, keys + mark_keys(figure, _MARKS), [band if has_band else "", remark])
+    return laid_out(figure)
 
 
 def _height(names: Sequence[str]) -> float:
@@ -166,4 +146,4 @@ def _height(names: Sequence[str]) -> float:
 
 
 def _label_width(names: Sequence[str]) -> float:
-    return 0.3 + 0.053 * max(map(len, names))
+    return 0.3 + max(width_of(name, LAYER_FONT_SIZE) for name in names)

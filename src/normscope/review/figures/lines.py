@@ -9,12 +9,16 @@ from normscope.diagnosis.curves import Curve
 from normscope.diagnosis.evidence import is_bias
 from normscope.errors import UserError
 from normscope.interface import Array
+from normscope.review.figures.lettering import CountFormatter, wrapped
 from normscope.review.figures.series import Series, over_seeds
 from normscope.review.layer_names import LINEAR, MEANINGS, merged
 from normscope.review.loaded_run import LoadedRun
 from normscope.runs.tags import EXAMPLES_SEEN
 
 Scale = Literal["log", "linear"] | None
+LAYER_FONT_SIZE = 6.5
+LEAVING = {"^": "above the chart", "v": "below the chart"}
+EDGE_MARK = {"ls": "", "ms": 6, "clip_on": False, "mew": 1.5, "zorder": 4}
 _MOST_LABELS = 100
 
 
@@ -27,7 +31,9 @@ def draw_curves(
     fitted = _finite([part for band in sound for part in (band.low, band.high)])
     every = _finite([band.mean for _, band in bands])
     is_log = scale == "log" or (not scale and _spans_decades(fitted if len(fitted) else every))
-    axes.set(yscale="log" if is_log else "linear", xlabel=x.replace("_", " "), ylabel=tag)
+    axes.set(yscale="log" if is_log else "linear", xlabel=x.replace("_", " "))
+    if axes.get_xscale() == "linear":
+        axes.xaxis.set_major_formatter(CountFormatter())
     limits = _limits(fitted, every, is_log)
     for one, band in bands:
         if not any(tag in run.curves for run in one.runs):
@@ -37,7 +43,7 @@ def draw_curves(
         axes.plot(places, band.mean, color=one.colour, ls=one.dash, marker=marker, gid=one.label)
         if len(one.runs) > 1:
             axes.fill_between(places, band.low, band.high, color=one.colour, alpha=0.2, lw=0)
-        _mark_the_end(axes, one, places, band.mean, limits[1] if limits else np.inf)
+        _mark_edges(axes, one, places, band.mean, limits or (0 if is_log else -np.inf, np.inf))
     if limits:
         axes.set_ylim(limits)
 
@@ -80,13 +86,13 @@ def draw_depth(
         if is_zero.any():  # A log axis has no place for it, so it is marked on the left edge.
             rows, edge = band.steps[is_zero], axes.get_yaxis_transform()
             axes.plot(0 * rows + 0.015, rows, "<", color=one.colour, ms=4, transform=edge)
-    axes.set_xlabel(f"{MEANINGS.get(collection, collection)} at step {step}")
+    axes.set_xlabel(wrapped(f"{MEANINGS.get(collection, collection)} at step {step}", 2.8))
     label_layers(axes, names)
 
 
 def label_layers(axes: Any, names: Sequence[str]) -> None:
     rows = range(0, len(names), -(-len(names) // _MOST_LABELS))
-    axes.set_yticks(rows, [names[row] for row in rows], fontsize=6.5, parse_math=False)
+    axes.set_yticks(rows, [names[row] for row in rows], fontsize=LAYER_FONT_SIZE, parse_math=False)
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.set_ylabel("layer, from the input at the top")
 
@@ -106,24 +112,30 @@ def _limits(fitted: Array, every: Array, is_log: bool) -> tuple[float, float] | 
     if is_log:
         fitted, every = np.log10(fitted[fitted > 0]), np.log10(every[every > 0])
     span = np.ptp(fitted) if len(fitted) else 0
-    if not span or every.max() < fitted.max() + span:
+    if not span:
         return None
-    low, high = min(fitted.min(), every.min()) - 0.05 * span, fitted.max() + 0.3 * span
+    is_below, is_above = every.min() < fitted.min() - span, every.max() > fitted.max() + span
+    if not (is_below or is_above):
+        return None
+    low = fitted.min() - 0.3 * span if is_below else min(fitted.min(), every.min()) - 0.05 * span
+    high = fitted.max() + 0.3 * span if is_above else max(fitted.max(), every.max()) + 0.05 * span
     return (10**low, 10**high) if is_log else (low, high)
 
 
-def _mark_the_end(axes: Any, one: Series, places: Array, values: Array, top: float) -> None:
-    """A triangle where the curve leaves the axis, and a cross where the run diverged."""
-    style = {"color": one.colour, "ls": "", "ms": 6, "clip_on": False, "mew": 1.5}
+def _mark_edges(
+    axes: Any, one: Series, places: Array, values: Array, limits: tuple[float, float]
+) -> None:
+    """A triangle where the curve first leaves the axis, and a cross where the run diverged."""
+    style = {"color": one.colour, **EDGE_MARK}
     edge = axes.get_xaxis_transform()
     is_finite = np.isfinite(values)
-    above = np.flatnonzero(is_finite & (values > top))
-    if len(above):
-        axes.plot(places[above[0]], 1, marker="^", transform=edge, **style)
+    for is_beyond, marker, y in ((values > limits[1], "^", 1), (values <= limits[0], "v", 0)):
+        if (is_finite & is_beyond).any():
+            axes.plot(places[is_finite & is_beyond][0], y, marker=marker, transform=edge, **style)
     if not is_finite.all():
         axes.plot(places[~is_finite][0], 1, marker="x", transform=edge, **style)
     elif one.runs[0].entry.status == "diverged":
-        axes.plot(places[-1], min(values[-1], top), marker="x", **style)
+        axes.plot(places[-1], np.clip(values[-1], *limits), marker="x", **style)
 
 
 def _examples_at(runs: Sequence[LoadedRun], steps: Array) -> Array:

@@ -8,9 +8,11 @@ from matplotlib import colormaps
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LogNorm, Normalize, to_rgba
 from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
 
 from normscope.diagnosis.curves import Curve
 from normscope.interface import Array
+from normscope.review.figures.lettering import CountFormatter, wrapped
 from normscope.review.figures.lines import Scale, label_layers
 from normscope.review.figures.series import Series, aligned
 from normscope.review.layer_names import LINEAR, MEANINGS
@@ -19,17 +21,30 @@ _ZERO, _NOT_FINITE, _NOT_LOGGED = "zero", "not finite", "not logged"
 _COLOURS = {_ZERO: "#c9ced8", _NOT_FINITE: "#e5202e", _NOT_LOGGED: "white"}
 _KEPT_SHARES = (2, 99.5)  # Percentiles. A few extreme cells would take all the contrast.
 _ARROWS = {(0, 0): "neither", (0, 1): "max", (1, 0): "min", (1, 1): "both"}  # By the ends cut off.
+_COLUMNS_PER_INCH = 80  # Fewer than a picture has pixels, so that none is lost when it is shown.
+
+
+def map_width(series: Sequence[Series]) -> float:
+    """In inches."""
+    return 2.0 if len(series) > 1 else 3.6
+
+
+def map_titles(series: Sequence[Series]) -> list[str]:
+    return [wrapped(one.label, map_width(series) - 0.3) for one in series]
 
 
 def draw_maps(
     figure: Any, series: Sequence[Series], collection: str, names: list[str], scale: Scale
-) -> None:
+) -> str:
+    """Returns a sentence for the caption if there are more steps than columns."""
     tables = [_table(one, collection, names) for one in series]
     finite = np.concatenate([v[logged & np.isfinite(v)] for _, v, logged in tables])
     is_log = scale == "log" or not (scale or collection in LINEAR or (finite < 0).any())
     norm, extend = _colour_scale(finite[finite > 0] if is_log else finite, is_log)
     panels, special = figure.subplots(1, len(series), sharey=True, squeeze=False)[0], set()
-    for axes, one, (steps, values, logged) in zip(panels, series, tables, strict=True):
+    most = int(_COLUMNS_PER_INCH * map_width(series))
+    for axes, title, table in zip(panels, map_titles(series), tables, strict=True):
+        steps, values, logged = _narrowed(*table, most, is_log)
         masks = {_NOT_FINITE: logged & ~np.isfinite(values), _NOT_LOGGED: ~logged}
         masks[_ZERO] = logged & is_log & (values <= 0) & np.isfinite(values)
         cells = colormaps["viridis"](norm(np.ma.masked_invalid(values)))
@@ -37,24 +52,55 @@ def draw_maps(
             cells[masks[meaning]] = to_rgba(_COLOURS[meaning])
             special.add(meaning)
         axes.imshow(cells, aspect="auto", interpolation="none")
-        columns = range(0, len(steps), -(-len(steps) // (5 if len(series) > 1 else 8)))
-        axes.set_xticks(columns, [f"{steps[column]:.0f}" for column in columns])
+        _label_steps(axes, steps, 4 if len(series) > 1 else 7)
         axes.set_xlabel("logged step")
-        axes.set_title(one.label.replace(" ", "\n") if len(series) > 1 else one.label, fontsize=8)
+        axes.set_title(title)
         axes.grid(False)
     label_layers(panels[0], names)
-    label = MEANINGS.get(collection, collection)
+    label = wrapped(MEANINGS.get(collection, collection), 1.9)
     bar = {"label": label, "extend": extend, "shrink": min(1, 24 / len(names)), "anchor": (0, 1)}
     figure.colorbar(ScalarMappable(norm, "viridis"), ax=panels, pad=0.02, **bar)
     keys = [Patch(fc=c, ec="grey", label=name) for name, c in _COLOURS.items() if name in special]
     if keys:
         figure.legend(handles=keys, loc="outside lower center", ncols=len(keys))
+    is_narrowed = any(len(steps) > most for steps, _, _ in tables)
+    return "A column shows the most extreme of its logged steps." if is_narrowed else ""
+
+
+def _label_steps(axes: Any, steps: Array, count: int) -> None:
+    """At round numbers. The columns are equally wide, however far apart their steps are."""
+    ticks = np.asarray(MaxNLocator(count, integer=True).tick_values(steps[0], steps[-1]))
+    ticks = np.union1d(steps[:1], ticks[(ticks >= steps[0]) & (ticks <= steps[-1])])
+    places = np.interp(ticks, steps, np.arange(len(steps)))
+    if len(places) > 2 and places[1] < places[2] / 3:  # No room for the first step.
+        ticks, places = ticks[1:], places[1:]
+    axes.set_xticks(places, list(map(CountFormatter(), ticks)))
 
 
 def _table(one: Series, collection: str, names: Sequence[str]) -> tuple[Array, Array, Array]:
     """The steps, the means over seeds [layers, steps], and which of those were logged."""
     bands = [one.band(f"{collection}/{name}") for name in names]
     return aligned([Curve(band.steps, band.mean) for band in bands])
+
+
+def _narrowed(
+    steps: Array, values: Array, logged: Array, most: int, is_log: bool
+) -> tuple[Array, Array, Array]:
+    """At most `most` columns. Each cell keeps the value that is farthest from its steps' median."""
+    width = -(-len(steps) // most)
+    if width < 2:
+        return steps, values, logged
+    padding, shape = ((0, 0), (0, -len(steps) % width)), (len(values), -1, width)
+    values, logged = (np.pad(part, padding).reshape(shape) for part in (values, logged))
+    with np.errstate(all="ignore"):
+        levels = np.ma.masked_invalid(np.log(values) if is_log else values)
+    levels[~logged] = np.ma.masked
+    distances = abs(levels - np.ma.median(levels, axis=2, keepdims=True)).filled(
+        np.finfo(float).max
+    )
+    distances[~np.isfinite(values)] = np.inf  # A fault shows even beside a zero.
+    kept = np.where(logged, distances, -1).argmax(axis=2, keepdims=True)
+    return steps[::width], np.take_along_axis(values, kept, 2)[..., 0], logged.any(axis=2)
 
 
 def _colour_scale(values: Array, is_log: bool) -> tuple[Normalize, str]:

@@ -11,17 +11,17 @@ from normscope.review.entries import FAILURES
 from normscope.review.loaded_run import LoadedRun
 from normscope.review.report import Report, averaged_seeds
 
-_PALETTE = (
+PALETTE = (
     *("#2456c9", "#e07b00", "#17915a", "#c7304f", "#7d4fd1"),
     *("#0f9bb0", "#8a6240", "#d45fb5", "#6b7685", "#93a000"),
 )
-_DASHES = ("solid", "dashed", "dotted")
+DASHES = ("solid", "dashed", "dotted")
 
 
 class Series(NamedTuple):
     label: str
     runs: list[LoadedRun]
-    colour: str = _PALETTE[0]
+    colour: str = PALETTE[0]
     dash: str = "solid"
 
     @property
@@ -49,15 +49,15 @@ def series_of(report: Report, *, joined: bool) -> list[Series]:
     for number, (members, label) in enumerate(zip(report.groups, report.group_labels, strict=True)):
         runs = [report.runs[index] for index in members if report.runs[index].blocks]
         sound = averaged_seeds(runs) if joined else []
-        colour, turn = _PALETTE[number % len(_PALETTE)], number // len(_PALETTE)
+        colour, turn = PALETTE[number % len(PALETTE)], number // len(PALETTE)
         if sound:
             count = f" (n={len(sound)})" if report.has_seeds else ""
-            found.append(Series(label + count, sound, colour, _DASHES[turn % len(_DASHES)]))
+            found.append(Series(label + count, sound, colour, DASHES[turn % len(DASHES)]))
         alone = [run for run in runs if not any(run is seed for seed in sound)]
         for rank, run in enumerate(alone, start=bool(sound)):
-            dash = _DASHES[(turn + rank) % len(_DASHES)]
+            dash = DASHES[(turn + rank) % len(DASHES)]
             if len(report.groups) == 1:
-                colour, dash = _PALETTE[rank % len(_PALETTE)], "solid"
+                colour, dash = PALETTE[rank % len(PALETTE)], "solid"
             status = "" if run.entry.status == "finished" else f" ({run.entry.status})"
             found.append(Series(run.entry.label + status, [run], colour, dash))
     return found

@@ -42,7 +42,8 @@ function record(changes, { isStep = false } = {}) {
   writeAddress(isStep);
 }
 
-const addressParts = () => HOST.location.hash.slice(1).split("&").filter(Boolean);
+// Without an address, a file shows what its command asked for.
+const addressParts = () => (HOST.location.hash.slice(1) || String(new URLSearchParams(EMBEDDED?.view))).split("&").filter(Boolean);
 
 function readAddress() {
   const own = addressParts().filter((part) => part.startsWith(PREFIX) && part.includes("="));

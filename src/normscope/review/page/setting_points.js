@@ -1,0 +1,67 @@
+// A result against a setting: its points over seeds, and which of them a line joins. As in against_setting.py.
+
+const MOST_SETTING_LINES = 10; // More lines than colours, with hardly a second point in any, are a search.
+
+// Numbers by size, then texts, and then blanks.
+function bySettingValue(a, b) {
+  const kindOf = (value) => (value === null ? 2 : Number(typeof value === "string"));
+  return kindOf(a) - kindOf(b) || (a < b ? -1 : Number(a > b));
+}
+
+const bySettingValues = (a, b) => a.map((value, place) => bySettingValue(value, b[place])).find(Boolean) ?? 0;
+
+// Without a step it is the result of that name, or else the curve's last value. Null if the run has none.
+function valueAgainstSetting(run, tag, step) {
+  const result = cellOf(run, tag), curve = curveOf(run, tag);
+  if (step === null && result !== null) return Number(result);
+  if (!curve) return null;
+  if (step === null) return curve.values.at(-1);
+  return curve.steps[0] <= step && step <= run.step ? curve.values[curve.steps.findLastIndex((logged) => logged <= step)] : null;
+}
+
+// Of runs that differ only in what is averaged. `known` has their settings, of which a waiting job knows few.
+function pointOf(runs, key, tag, step) {
+  const known = runs.find((run) => run.tags.size) ?? runs[0], seeds = averagedRuns(runs);
+  const point = { known, x: cellOf(known, key), averaged: [], unfinished: [], failed: [] };
+  for (const run of runs) {
+    const value = valueAgainstSetting(run, tag, step), isFinished = SUCCESSES.includes(run.status);
+    if (run.hasFailed || (value !== null && !Number.isFinite(value))) point.failed.push({ run });
+    else if (value !== null && seeds.includes(run) && (isFinished || step !== null)) point.averaged.push({ run, value });
+    else if (value !== null && !isFinished) point.unfinished.push({ run, value });
+  }
+  const values = point.averaged.map(({ value }) => value);
+  return { ...point, values, mean: values.length ? meanOf(values) : null, spread: values.length > 1 ? spreadOf(values) : null };
+}
+
+const runsOfPoint = (point) => [...point.averaged, ...point.unfinished, ...point.failed].map(({ run }) => run);
+
+// `keys` are the x key, the second setting and the further ones. A group of seeds falls apart only if one of them is averaged.
+function settingPointsOf(runs, keys, tag, step) {
+  const placed = runs.filter((run) => cellOf(run, keys[0]) !== null);
+  const groups = Map.groupBy(placed, (run) => JSON.stringify([run.group, ...keys.slice(0, 2).map((key) => cellOf(run, key))]));
+  const points = [...groups.values()].map((own) => pointOf(own, keys[0], tag, step));
+  return points.filter((point) => runsOfPoint(point).length).sort((a, b) => bySettingValue(a.x, b.x));
+}
+
+// Most points have a value of their own, with more digits than anyone types.
+function areSampled(values) {
+  const isDrawn = (value) => typeof value === "number" && !Number.isInteger(value) && Number(value.toPrecision(8)) !== value;
+  return unique(values.filter(isDrawn)).length > values.length / 2;
+}
+
+// With whether they are a scatter, in which at most one setting gives the colours.
+function settingLinesOf(points, allKeys) {
+  const settingsOf = (key) => points.map((point) => cellOf(point.known, key));
+  const groupedBy = (keys) => [...Map.groupBy(points, (point) => JSON.stringify(keys.map((key) => cellOf(point.known, key))))];
+  let keys = allKeys.slice(1).filter((key) => unique(settingsOf(key)).length > 1);
+  const count = groupedBy(keys).length, isSearch = count > MOST_SETTING_LINES && points.length < 1.5 * count;
+  const isScatter = isSearch || [allKeys[0], ...keys].some((key) => areSampled(settingsOf(key)));
+  if (isScatter) keys = keys.filter((key) => unique(settingsOf(key)).length <= MOST_SETTING_LINES && !areSampled(settingsOf(key))).slice(0, 1);
+  const found = groupedBy(keys).map(([text, own]) => ({ values: JSON.parse(text), points: own })).sort((a, b) => bySettingValues(a.values, b.values));
+  const colours = unique(found.map(({ values }) => values[0]));
+  const variants = unique(found.map(({ values }) => values.slice(1)).sort(bySettingValues).map((rest) => JSON.stringify(rest)));
+  const labelOf = ({ known }) => keys.map((key) => (cellOf(known, key) === null ? `no ${key}` : briefSetting(known, key, allKeys))).join(" ");
+  const lines = found.map(({ values, points: own }) => ({ label: labelOf(own[0]),
+    colour: colours.indexOf(values[0]), variant: variants.indexOf(JSON.stringify(values.slice(1))), points: own }));
+  return { lines, isScatter };
+}
