@@ -27,6 +27,7 @@ def wordy(tmp_path_factory):
     for number in range(8):
         setting, noise = number // 2, random.uniform(1, 1.2, len(STEPS))
         curves = {LONG: 2e-4 * noise, LONGER: 9e-4 * noise, "eval/losses/total": noise}
+        curves |= {f"weights/layer_{n}/kernel": noise * (n > 0) for n in range(15)}
         config = {
             "seed": number % 2,
             "backbone": f"efficientnet_with_a_much_longer_name_than_any_{setting}",
@@ -65,6 +66,8 @@ FIGURES = {
     "curves": (lambda r: curves(r, LONGER, LONG, "eval/losses/total", LONG, scale="log"), [LONGER]),
     "log x": (lambda r: curves(r, "eval/losses/total", x_scale="log"), ["eval/losses/total"]),
     "maps": (lambda r: curves(r, "gradients"), [LONG[10:], LONGER[10:], "mean over seeds"]),
+    "full maps": (lambda r: curves(r, "weights", "gradients"), ["layer_1/", "layer_2/", "zero"]),
+    "full depth": (lambda r: curves(r, "weights", step=10**6), ["layer_1/", "layer_2/"]),
     "depth": (lambda r: curves(r, "gradients", step=10**6, scale="log"), [LONGER[10:], BAND]),
     "numbers": (lambda r: against(r, "beta_2", LONG), [LONG, "optimizer.beta_2", "deviation"]),
     "texts": (lambda r: against(r, "backbone", LONGER, LONG), [f"any_{n}" for n in range(4)]),

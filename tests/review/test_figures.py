@@ -82,7 +82,13 @@ def test_one_row_of_a_long_run_shows_in_its_curve_and_in_its_map(tmp_path):
         axes = drawn(tmp_path, tag).axes[0]
         assert dict(axes.lines[0].get_xydata())[steps[row]] == pytest.approx(curves[tag][row])
         assert axes.get_ylim()[0] < curves[tag][row] < axes.get_ylim()[1]
-    figure = drawn(tmp_path, "norms")
+    write_run(
+        tmp_path / "1", {"norms/stem": np.full(len(steps), 4)}, steps=steps, config={"seed": 1}
+    )
+    outline = drawn(tmp_path, "norms/stem").axes[0].collections[0].get_paths()[0].vertices
+    assert len(outline) < 5_000
+    assert outline[:, 1].max() == pytest.approx(np.mean([250, 4]) + np.std([250, 4], ddof=1))
+    figure = drawn(tmp_path / "0", "norms")
     cells = figure.axes[0].images[0].get_array()
     assert cells.shape[1] < figure.axes[0].bbox.width, "each column has a pixel"
     highest, lowest = colormaps["viridis"]([1.0, 0.0])

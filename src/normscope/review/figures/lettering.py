@@ -9,6 +9,7 @@ from matplotlib.textpath import text_to_path
 from matplotlib.ticker import Formatter
 
 FONT_SIZE = 8
+NAMES = "names"  # The gid of an axis that has room for each of its labels, and must keep all.
 LINE_HEIGHT = 0.14  # In inches, like all lengths here.
 _POINTS_PER_INCH = 72
 _SPARE = 1.08  # A PNG's letters are fitted to its pixels, and can come out wider.
@@ -51,6 +52,8 @@ class CountFormatter(Formatter):
 
 def thin_tick_labels(axis: Any) -> None:
     """Keeps every second label, or every third, until none touch. The figure must be laid out."""
+    if axis.get_gid() == NAMES:
+        return
     low, high = sorted(axis.get_view_interval())
     gap = _TICK_GAP * axis.get_figure().dpi if axis.axis_name == "x" else 0
 

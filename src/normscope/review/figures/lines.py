@@ -9,8 +9,8 @@ from normscope.diagnosis.curves import Curve
 from normscope.diagnosis.evidence import is_bias
 from normscope.errors import UserError
 from normscope.interface import Array
-from normscope.review.figures.lettering import CountFormatter, wrapped
-from normscope.review.figures.series import Series, over_seeds
+from normscope.review.figures.lettering import NAMES, CountFormatter, wrapped
+from normscope.review.figures.series import Band, Series, over_seeds
 from normscope.review.layer_names import LINEAR, MEANINGS, merged
 from normscope.review.loaded_run import LoadedRun
 from normscope.runs.tags import EXAMPLES_SEEN
@@ -20,6 +20,7 @@ LAYER_FONT_SIZE = 6.5
 LEAVING = {"^": "above the chart", "v": "below the chart"}
 EDGE_MARK = {"ls": "", "ms": 6, "clip_on": False, "mew": 1.5, "zorder": 4}
 _MOST_LABELS = 100
+_MOST_BAND_POINTS = 2000  # More than a panel has pixels at 300 dpi.
 
 
 def draw_curves(
@@ -42,7 +43,8 @@ def draw_curves(
         marker = "o" if len(places) < 12 else None
         axes.plot(places, band.mean, color=one.colour, ls=one.dash, marker=marker, gid=one.label)
         if len(one.runs) > 1:
-            axes.fill_between(places, band.low, band.high, color=one.colour, alpha=0.2, lw=0)
+            outline = _outline(places, band, is_log=axes.get_xscale() == "log")
+            axes.fill_between(*outline, color=one.colour, alpha=0.2, lw=0)
         _mark_edges(axes, one, places, band.mean, limits or (0 if is_log else -np.inf, np.inf))
     if limits:
         axes.set_ylim(limits)
@@ -94,7 +96,18 @@ def label_layers(axes: Any, names: Sequence[str]) -> None:
     rows = range(0, len(names), -(-len(names) // _MOST_LABELS))
     axes.set_yticks(rows, [names[row] for row in rows], fontsize=LAYER_FONT_SIZE, parse_math=False)
     axes.set_ylim(len(names) - 0.5, -0.5)
+    axes.yaxis.set_gid(NAMES)
     axes.set_ylabel("layer, from the input at the top")
+
+
+def _outline(places: Array, band: Band, *, is_log: bool) -> tuple[Array, Array, Array]:
+    """A long band by its extremes in narrow stretches. Matplotlib simplifies only lines itself."""
+    if len(places) <= _MOST_BAND_POINTS:
+        return places, band.low, band.high
+    spaced = np.geomspace if is_log else np.linspace
+    borders = spaced(places[places > 0][0], places[-1], _MOST_BAND_POINTS)
+    starts = np.union1d(np.searchsorted(places, borders[:-1]), [0, len(places) - 1])
+    return places[starts], np.fmin.reduceat(band.low, starts), np.fmax.reduceat(band.high, starts)
 
 
 def _finite(parts: Sequence[Array]) -> Array:

@@ -25,6 +25,7 @@ STYLE: dict[Any, Any] = {
     "pdf.fonttype": 42,  # Journals refuse the default, Type 3.
     "svg.fonttype": "none",  # Text stays text, which an editor can change.
     "figure.constrained_layout.h_pad": 0.06,  # Inches, with room for the marks on an edge.
+    "agg.path.chunksize": 20_000,  # A PNG of a noisy curve with a million steps fails in one piece.
     "font.size": FONT_SIZE,
     "axes.titlesize": FONT_SIZE,
     "axes.formatter.min_exponent": 3,  # 60, rather than 6 times 10 to the first.
@@ -73,9 +74,8 @@ def laid_out(figure: Figure) -> Figure:
     figure.draw_without_rendering()
     figure.set_layout_engine("none")
     for axes in figure.axes:
-        for axis in (axes.xaxis, axes.yaxis):
-            if axis.get_gid() != "names":  # There is room for each of these.
-                thin_tick_labels(axis)
+        thin_tick_labels(axes.xaxis)
+        thin_tick_labels(axes.yaxis)
     return figure
 
 

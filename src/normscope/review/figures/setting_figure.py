@@ -12,7 +12,7 @@ from matplotlib.ticker import NullLocator
 from normscope.errors import UserError, some_of
 from normscope.review.against_setting import Line, Plot, Point, in_order, value_text
 from normscope.review.figures.legend import add_legend, mark_keys
-from normscope.review.figures.lettering import height_of, width_of, wrapped
+from normscope.review.figures.lettering import NAMES, height_of, width_of, wrapped
 from normscope.review.figures.lines import EDGE_MARK, LEAVING, Scale
 from normscope.review.figures.panels import laid_out, tag_panels
 from normscope.review.figures.series import DASHES, PALETTE
@@ -59,7 +59,7 @@ def draw_against_setting(
         if kind == "categories":
             axes.set_xticks(range(len(names)), names, rotation=90 * is_upright, parse_math=False)
             axes.set_xlim(-0.5, len(names) - 0.5)
-            axes.xaxis.set_gid("names")
+            axes.xaxis.set_gid(NAMES)
         else:
             _set_number_axis(axes, kind, values, has_own_ticks=not plot.is_scatter)
     labels = dict.fromkeys(line.label for plot in plots for line in plot.lines if line.label)
@@ -175,7 +175,7 @@ def _sentences(plots: Sequence[Plot], averaged: str) -> list[str]:
         count = counts[0] if len(counts) == 1 else f"{counts[0]} to {counts[-1]}"
         sentences.append(f"Mean ± 1 standard deviation over {averaged} (n={count}).")
     if any(plot.is_scatter for plot in plots):
-        sentences.append("The settings were sampled, so no line joins the points.")
+        sentences.append("The settings look sampled, so no line joins the points.")
     if left_out := dict.fromkeys(run.entry.name for plot in plots for run in plot.left_out):
         sentences.append(f"Left out, with no value or a repeated seed: {some_of(left_out, 6)}.")
     return sentences

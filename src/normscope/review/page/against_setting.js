@@ -1,7 +1,7 @@
 // The section that draws a result or a tag against a swept setting: its choosers, its chart and what it leaves out.
 
 const SETTING_CHART = "against-chart";
-const SETTING_MARKERS = ["circle", "square", "diamond", "cross", "star"];
+const SETTING_MARKERS = { circle: "●", square: "■", diamond: "◆", cross: "✚", star: "★" };
 
 // By default the x axis has the setting with the most values, and numbers before texts.
 function chosenSettingKeys(runs) {
@@ -37,8 +37,15 @@ function chosenSettingStep() {
 }
 
 function styleOfSettingLine({ colour, variant }) {
-  const turn = variant + Math.floor(colour / PALETTE.length);
-  return { color: PALETTE[colour % PALETTE.length], dash: DASHES[turn % DASHES.length], symbol: SETTING_MARKERS[turn % SETTING_MARKERS.length] };
+  const turn = variant + Math.floor(colour / PALETTE.length), symbols = Object.keys(SETTING_MARKERS);
+  return { color: PALETTE[colour % PALETTE.length], dash: DASHES[turn % DASHES.length], symbol: symbols[turn % symbols.length] };
+}
+
+function settingLegendEntry(line, isScatter) {
+  const style = styleOfSettingLine(line), key = element("span", { className: "marker" }, ...(isScatter ? [] : [swatch(style)]));
+  key.style.color = style.color;
+  key.dataset.symbol = SETTING_MARKERS[style.symbol];
+  return element("span", {}, key, line.label);
 }
 
 // A line to a huge mean would rise straight up from its neighbour, so it ends on the edge.
@@ -126,8 +133,8 @@ function drawAgainstSetting() {
     "hexagon-open": "A hollow point is a run that has not finished, and is in no mean. ", "triangle-up": "▲ is a value above the chart. ",
     "triangle-down": "▼ is a value below the chart. ", x: "✕ is a run that failed or diverged, and is in no mean. " };
   const placed = new Set(points.flatMap(runsOfPoint)), leftOut = runs.filter((run) => !placed.has(run)).map((run) => run.id);
-  drawLegend("against-legend", found.lines.filter((line) => line.label).map((line) => ({ label: line.label, style: styleOfSettingLine(line) })));
+  fill("against-legend", ...found.lines.filter((line) => line.label).map((line) => settingLegendEntry(line, found.isScatter)));
   return fill("against-hint", ...Object.keys(meanings).filter((symbol) => symbols.includes(symbol)).map((symbol) => meanings[symbol]),
-    found.isScatter ? "The settings were sampled, so no line joins the points. " : "",
+    found.isScatter ? "The settings look sampled, so no line joins the points. " : "",
     leftOut.length ? `Left out, with no value or a repeated seed: ${someOf(leftOut)}. ` : "", "Click a point to look inside its run.");
 }
