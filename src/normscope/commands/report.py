@@ -13,10 +13,13 @@ from normscope.commands.output_files import (
     kind_of,
     write_output,
 )
+from normscope.errors import UserError, some_of
 from normscope.files import local_path
+from normscope.review.baseline import baseline_table, comparisons
+from normscope.review.filters import filtered
 from normscope.review.page_html import report_page
 from normscope.review.report import Report, load_report
-from normscope.review.tables import FORMATS
+from normscope.review.tables import FORMATS, Table
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -25,15 +28,16 @@ def main(arguments: Sequence[str]) -> int:
     for path in outputs:
         check_output(path, (*PAGES, *FORMATS, *FIGURES), options.overwrite)
     report_figures.check_options(options, outputs)
-    report = load_report(options.paths)
+    if options.each_run and (options.baseline or options.over):
+        raise UserError("--each-run averages nothing, so it goes with no --over or --baseline.")
+    report = load_report(options.paths, over=options.over, results=options.result)
+    report = filtered(report, options.filter)
+    report.baseline = options.baseline
     # Nothing is written until all is drawn, so that a mistyped tag leaves no files behind.
     contents = {path: _content(kind_of(path), report, options) for path in outputs}
     for path, content in contents.items():
         write_output(path, content)
-    counts = Counter(entry.status for entry in report.entries)
-    print(", ".join(f"{count} {status}" for status, count in counts.items()) + ".")
-    for entry in (entry for entry in report.entries if entry.note):
-        print(f"{entry.label}: {entry.status}. {entry.note}")
+    _print_summary(report)
     print(f"Wrote {', '.join(map(str, outputs))}")
     return 0
 
@@ -55,6 +59,32 @@ def _parser() -> argparse.ArgumentParser:
         ".pdf, .svg or .png; may be repeated",
     )
     add("--overwrite", action="store_true", help="replace files that exist")
+    add(
+        "--filter",
+        default="",
+        metavar="FILTER",
+        help="only the runs that match, as 'optimizer=adam,sgd accuracy>0.7'",
+    )
+    add(
+        "--baseline",
+        default="",
+        metavar="FILTER",
+        help="test each setting's difference from this one, as optimizer=adam",
+    )
+    add(
+        "--over",
+        action="append",
+        default=[],
+        metavar="KEY",
+        help="the setting that is averaged (seed and data.fold); may be repeated",
+    )
+    add(
+        "--result",
+        action="append",
+        default=[],
+        metavar="TAG",
+        help="a result for tables, in place of the leading ones; may be repeated",
+    )
     add = parser.add_mutually_exclusive_group().add_argument
     add("--over-seeds", action="store_true", help="means over seeds, as in .tex and figures")
     add("--each-run", action="store_true", help="each run by itself, as in .csv and .md")
@@ -68,6 +98,28 @@ def _content(kind: str, report: Report, options: argparse.Namespace) -> bytes:
         return report_page(report, view=view).encode(errors="replace")
     if kind in FIGURES:
         return report_figures.figure(kind, report, options)
+    table = report_figures.in_order_of_x(_table(kind, report, options), report, options)
+    return table.text(kind).encode(errors="replace")
+
+
+def _table(kind: str, report: Report, options: argparse.Namespace) -> Table:
+    if report.baseline:
+        return baseline_table(report, comparisons(report, report.baseline))
     is_for_a_paper = kind == "tex" and report.has_seeds and not options.each_run
-    table = report.seeds_table if options.over_seeds or is_for_a_paper else report.runs_table
-    return report_figures.in_order_of_x(table, report, options).text(kind).encode(errors="replace")
+    is_averaged = options.over_seeds or options.over or is_for_a_paper
+    return report.seeds_table if is_averaged else report.runs_table
+
+
+def _print_summary(report: Report) -> None:
+    counts = Counter(entry.status for entry in report.entries)
+    print(", ".join(f"{count} {status}" for status, count in counts.items()) + ".")
+    for run in report.runs:
+        outcome = f" Repair: {run.repair.outcome(run.findings)}." if run.repair else ""
+        if run.entry.note or outcome:
+            note = f" {run.entry.note.removesuffix('.')}." if run.entry.note else ""
+            print(f"{run.entry.label}: {run.entry.status}.{note}{outcome}")
+    if repeats := some_of(entry.name for entry in report.repeats):
+        print(f"Not averaged, since a newer run has the same settings and seed: {repeats}.")
+    if report.baseline:
+        table = baseline_table(report, comparisons(report, report.baseline))
+        print(f"\n{table.for_a_terminal()}\n")

@@ -1,4 +1,4 @@
-"""Each setting's difference from a baseline, over runs and over examples. As in page/baseline.js."""
+"""Each setting's difference from a baseline, over runs and examples. As in page/baseline.js."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -81,14 +81,16 @@ def baseline_table(report: Report, rows: Sequence[Comparison]) -> Table:
     """The tests over runs are one family for Holm's method, and those over examples another."""
     results = list(dict.fromkeys(row.result for row in rows))
     columns = [
-        Column("role", "status", heading=""),
+        Column("role", "run", True),
         Column("result", "run", len(results) == 1),
         Column("mean", "metric", heading=results[0] if len(results) == 1 else None),
         Column("std", "spread"),
         *(Column(name, "count") for name in COUNTS),
         Column("baseline", "run", True),
-        *_difference_columns("", "difference"),
-        *_difference_columns("examples ", "over examples"),
+        Column("difference", "difference", if_blank="role"),
+        *_test_columns(""),
+        Column("examples difference", "interval", heading="over examples"),
+        *_test_columns("examples "),
     ]
     of_runs = _difference_cells([row.over_runs for row in rows])
     of_examples = _difference_cells([row.over_examples for row in rows])
@@ -109,9 +111,8 @@ def baseline_table(report: Report, rows: Sequence[Comparison]) -> Table:
     return report.with_settings(Table(columns, cells, caption), [row.group for row in rows])
 
 
-def _difference_columns(prefix: str, heading: str) -> list[Column]:
+def _test_columns(prefix: str) -> list[Column]:
     return [
-        Column(f"{prefix}difference", "difference", heading=heading),
         Column(f"{prefix}low", "spread"),
         Column(f"{prefix}high", "spread"),
         Column(f"{prefix}p", "p", True),

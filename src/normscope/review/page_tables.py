@@ -1,4 +1,4 @@
-"""What the page needs to filter, group, label, colour and export the runs that it shows."""
+"""What the page needs to filter, group, colour, compare and export the runs that it shows."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from normscope.review import latex
+from normscope.review.baseline import CAPTION
 from normscope.review.entries import RunEntry
 from normscope.review.report import Report
 from normscope.review.settings import AVERAGED, has_a_seed, setting_of
+from normscope.review.significance import METHODS
 from normscope.review.tables import escapes
 from normscope.runs.metrics import to_json
 from normscope.runs.sweep import SweepDirectory
@@ -45,6 +47,9 @@ def of_all_runs(report: Report) -> dict[str, Any]:
         "over": ",".join(report.averaged_keys),
         "usuallyOver": ",".join(AVERAGED),
         "results": report.asked_results,
+        "baseline": report.baseline,
+        "baselineCaption": CAPTION,
+        "methods": list(METHODS.items()),
         "escapes": [(text, written) for text in texts if (written := escapes(text))],
         "beyondLatin": latex.BEYOND_LATIN,
     }

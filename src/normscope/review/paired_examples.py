@@ -57,7 +57,9 @@ def compare_examples(own: ExampleScores | None, baseline: ExampleScores | None) 
     groups = min(own.groups, baseline.groups, key=np.max)  # One side may not know them.
     is_independent = groups.max() + 1 == len(groups)
     sides = own, baseline
-    if is_independent and all(s.is_of_single_runs and np.isin(s.scores, (0, 1)).all() for s in sides):
+    if is_independent and all(
+        s.is_of_single_runs and np.isin(s.scores, (0, 1)).all() for s in sides
+    ):
         return mcnemar(own.scores, baseline.scores)
     return paired_examples(own.scores, baseline.scores, groups)
 
@@ -75,9 +77,10 @@ def _scored_examples(run: LoadedRun, result: str) -> pa.Table | None:
     mean = scores[is_scored].mean() if is_scored.any() else math.nan
     if not math.isclose(mean, run.entry.metrics.get(result, math.nan), rel_tol=1e-3, abs_tol=1e-6):
         return None
-    cells = {name: array.cast(pa.string()) for name, array in predictions.columns.arrays.items() if name in (predictions.name_column, "group", "target")}
-    names = cells[predictions.name_column]
-    groups = pc.if_else(pc.equal(cells["group"], ""), names, cells["group"]) if "group" in cells else names
-    targets = cells.get("target", pa.nulls(len(names), pa.string()))
+    cells = predictions.columns.arrays
+    names = cells[predictions.name_column].cast(pa.string())
+    groups = cells.get("group", names).cast(pa.string())
+    groups = pc.if_else(pc.equal(groups, ""), names, groups)
+    targets = cells.get("target", pa.nulls(len(names))).cast(pa.string())
     rows = pa.table({"name": names, "target": targets, "group": groups, "score": scores})
     return rows.filter(is_scored)

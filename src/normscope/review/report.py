@@ -27,7 +27,7 @@ from normscope.runs.sweep import runs_under
 
 _KEYS_OF_A_RUN = 4  # That its label has, if as many were swept.
 _KEYS_OF_A_ROW = 3  # That name a row of means. Further ones follow its results.
-_COUNTS = ("n", "failed", "unfinished", "repeated")
+COUNTS = ("n", "failed", "unfinished", "repeated")
 
 
 class Report:
@@ -46,6 +46,7 @@ class Report:
     ) -> None:
         entries = [run.entry for run in runs]
         self.paths, self.runs, self.entries = paths, runs, entries
+        self.baseline = ""  # A filter, for the page to open with.
         self.over, self.averaged_keys = over, keys_to_average(entries, over)
         self.asked_results = results_named(results, entries)
         self.results = result_columns(entries, self.asked_results)
@@ -125,6 +126,12 @@ class Report:
         members = ([self.runs[index] for index in group] for group in self.groups)
         return [_once([run for run in runs if run.entry.status in SUCCESSES]) for runs in members]
 
+    @property
+    def repeats(self) -> list[RunEntry]:
+        """The finished runs that are not averaged."""
+        counted = {run.entry.path for runs in self.counted for run in runs}
+        return [e for e in self.entries if e.status in SUCCESSES and e.path not in counted]
+
     @cached_property
     def seeds_table(self) -> Table:
         """The spread is the sample deviation. As in page/means.js."""
@@ -132,7 +139,7 @@ class Report:
         for result in self.results:
             columns.append(result._replace(name=f"{result.name} mean", heading=result.name))
             columns.append(Column(f"{result.name} std", "spread", result.extra))
-        columns += [Column(name, "count") for name in _COUNTS]
+        columns += [Column(name, "count") for name in COUNTS]
         rows = [
             [cell for result in self.results for cell in self.mean(group, result.name)]
             + self.counts(group)

@@ -12,9 +12,11 @@ from normscope.errors import UserError
 from normscope.files import local_path
 from normscope.patterns import matches, require_matches
 from normscope.review.against_setting import against_setting, rows_of
+from normscope.review.baseline import baseline_table, comparisons
 from normscope.review.comparison_sides import two_sides
 from normscope.review.comparison_summary import summary_of
 from normscope.review.entries import RunEntry
+from normscope.review.filters import filtered
 from normscope.review.page_html import inline_page
 from normscope.review.report import Report, load_report
 from normscope.runs.repairs import with_outcome
@@ -75,6 +77,15 @@ class Results:
         return rows
 
     @cached_property
+    def means(self) -> Rows:
+        """A row for each setting: the mean and the spread of each result, and the runs counted."""
+        return self._report.seeds_table.as_dicts()
+
+    def differences(self, baseline: str) -> Rows:
+        """A row for each setting and result, with its difference from those that match a filter."""
+        return baseline_table(self._report, comparisons(self._report, baseline)).as_dicts()
+
+    @cached_property
     def settings(self) -> Rows:
         """A row for each run, with all of its settings by their dotted keys."""
         return [{"run": run.entry.name} | run.entry.settings for run in self._runs]
@@ -129,14 +140,27 @@ class Results:
         return self._runs[0].entry
 
 
-def read(*paths: Place | Iterable[Place], tags: str | Sequence[str] = ()) -> Results:
-    """Reads runs, sweeps or folders of them. `tags` are patterns for the columns of `metrics`."""
+def read(
+    *paths: Place | Iterable[Place],
+    tags: str | Sequence[str] = (),
+    filter: str = "",
+    over: str | Sequence[str] = (),
+    results: str | Sequence[str] = (),
+) -> Results:
+    """Reads runs, sweeps or folders of them. `tags` are patterns for the columns of `metrics`.
+
+    The other arguments are the options `--filter`, `--over` and `--result` of `normscope report`.
+    """
     lists = ([one] if isinstance(one, str | os.PathLike) else one for one in paths)
     given = [local_path(path) for some in lists for path in some]
     if not given:
         raise UserError("normscope.read was given no path, but needs a run, a sweep or a folder.")
-    report = load_report(given)
-    patterns = [tags] if isinstance(tags, str) else list(tags)
+    report = filtered(load_report(given, over=_listed(over), results=_listed(results)), filter)
+    patterns = _listed(tags)
     logged = {tag for run in report.runs for tag in run.curves}
     require_matches("tags", patterns, logged, "logged tag")
     return Results(report, patterns)
+
+
+def _listed(names: str | Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)

@@ -11,19 +11,32 @@ from normscope.data.csv_output import csv_line, for_spreadsheets
 from normscope.review import latex
 
 FORMATS = ("csv", "md", "tex")
-_NUMBERS = ("count", "metric", "difference", "p")
+_NUMBERS = ("count", "metric", "difference", "interval", "p")
 
 
 class Column(NamedTuple):
-    """A mean is followed by one `spread`, and a difference by two: the ends of its interval."""
+    """A mean is followed by one `spread`, and a difference by two: the ends of its interval.
+
+    An `interval` is a difference of which readers see only those ends.
+    """
 
     name: str
     role: Literal[
-        "run", "status", "setting", "count", "metric", "difference", "spread", "p", "note"
+        "run",
+        "status",
+        "setting",
+        "count",
+        "metric",
+        "difference",
+        "interval",
+        "spread",
+        "p",
+        "note",
     ]
     extra: bool = False  # Shown on the page only when asked for, and written to CSV alone.
     higher_is_better: bool = False
     heading: str | None = None  # For readers, if it is not the name.
+    if_blank: str | None = None  # The column whose text readers then get in its place.
 
 
 class Table(NamedTuple):
@@ -82,10 +95,15 @@ class Table(NamedTuple):
         self, kept: list[int], escaped: Callable[[str], str], set_number: Callable[[str], str]
     ) -> list[list[str]]:
         """The header, then the rows."""
+        all_names: list[str | None] = [column.name for column in self.columns]
 
         def cell(row: list[Any], index: int) -> str:
-            if row[index] is None or isinstance(row[index], str):
-                return escaped(row[index] or "")
+            if row[index] is None:
+                return escaped(
+                    dict(zip(all_names, row, strict=True)).get(self.columns[index].if_blank) or ""
+                )
+            if isinstance(row[index], str):
+                return escaped(row[index])
             return set_number(self._number_text(row, index))
 
         columns = (self.columns[index] for index in kept)
@@ -99,6 +117,10 @@ class Table(NamedTuple):
         role, value = self.columns[index].role, row[index]
         if role == "difference":
             return difference_and_interval(*row[index : index + 3])
+        if role == "interval":
+            return re.sub(
+                r"[+-][\d.]+ (?=\[)", "", difference_and_interval(*row[index : index + 3])
+            )
         if self._is_mean(index):
             return mean_and_spread(value, row[index + 1])
         if role == "p":

@@ -49,8 +49,8 @@ function overExamples(pairs, result) {
   });
 }
 
-const differenceColumns = (prefix, heading) => [
-  { name: `${prefix}difference`, role: "difference", heading }, { name: `${prefix}low`, role: "spread" }, { name: `${prefix}high`, role: "spread" },
+const differenceColumns = (prefix, first) => [
+  { name: `${prefix}difference`, ...first }, { name: `${prefix}low`, role: "spread" }, { name: `${prefix}high`, role: "spread" },
   { name: `${prefix}p`, role: "p", extra: true }, { name: `${prefix}p adjusted`, role: "p", heading: "p" },
   { name: `${prefix}method`, role: "run", extra: true },
 ];
@@ -58,9 +58,10 @@ const differenceColumns = (prefix, heading) => [
 // `tests` has, for each setting, its difference over runs and that over examples.
 function baselineTable(settings, baselines, result, tests) {
   const adjusted = [0, 1].map((family) => holm(tests.map((own) => own[family].p)));
-  const columns = [{ name: "role", role: "status", heading: "" }, { name: "result", role: "run", extra: true },
+  const columns = [{ name: "role", role: "run", extra: true }, { name: "result", role: "run", extra: true },
     { name: "mean", role: "metric", heading: result }, { name: "std", role: "spread" }, ...countColumns(),
-    { name: "baseline", role: "run", extra: true }, ...differenceColumns("", "difference"), ...differenceColumns("examples ", "over examples")];
+    { name: "baseline", role: "run", extra: true }, ...differenceColumns("", { role: "difference", if_blank: "role" }),
+    ...differenceColumns("examples ", { role: "interval", heading: "over examples" })];
   const rows = settings.map((setting, row) => {
     const baseline = baselines[row], role = baseline === setting ? "baseline" : baseline ? null : "no baseline";
     const cells = tests[row].flatMap(({ method, value, low, high, p }, family) => [value, low, high, p, adjusted[family][row], method || null]);
@@ -79,7 +80,7 @@ function intervalCell({ value, low, high, isSignificant }, [least, most], isHigh
     return node;
   };
   const mood = !isSignificant ? "" : value > 0 === isHigherBetter ? "better" : "worse";
-  return element("td", { className: `interval ${mood}` }, element("div", {}, part("zero", 0),
+  return element("td", { className: `range-bar ${mood}` }, element("div", {}, part("zero", 0),
     ...(low === null ? [] : [part("range", low, high)]), ...(Number.isFinite(value) ? [part("point", value)] : [])));
 }
 

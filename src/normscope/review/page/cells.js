@@ -42,6 +42,7 @@ function differenceAndInterval(difference, low, high) {
 function numberText(columns, values, c) {
   const { role } = columns[c], value = values[c];
   if (role === "difference") return differenceAndInterval(...values.slice(c, c + 3));
+  if (role === "interval") return differenceAndInterval(...values.slice(c, c + 3)).replace(/[+-][\d.]+ (?=\[)/, "");
   if (columns[c + 1]?.role === "spread") return meanAndSpread(value, values[c + 1]);
   if (role === "p") return value < 0.001 ? "< 0.001" : value.toFixed(3);
   if (role !== "metric" && Number.isInteger(value) && Math.abs(value) < 1e6) return String(value);
@@ -49,3 +50,6 @@ function numberText(columns, values, c) {
   const digits = role === "setting" && [4, 5, 6, 7, 8, 9, 10].find((count) => Number(value.toPrecision(count)) === value);
   return general(value, digits || 4);
 }
+
+// Of a cell that holds no number.
+const wordsOf = (columns, values, c) => values[c] ?? values[columns.findIndex(({ name }) => name === columns[c].if_blank)] ?? "";

@@ -18,7 +18,7 @@ function csvText({ columns, rows }) {
 // The header, then the rows.
 function cellsToRead({ columns, rows }, kept, format) {
   const cell = (values, c) => {
-    if (typeof values[c] !== "number") return escaped(values[c] ?? "", format);
+    if (typeof values[c] !== "number") return escaped(wordsOf(columns, values, c), format);
     return format === "tex" ? latexNumber(numberText(columns, values, c)) : numberText(columns, values, c);
   };
   return [kept.map((c) => escaped(headingOf(columns[c]), format)), ...rows.map(({ values }) => kept.map((c) => cell(values, c)))];
@@ -31,7 +31,7 @@ function markdownText(table) {
 
 function latexText(table) {
   const kept = columnsToRead(table).filter((c) => table.columns[c].role !== "note");
-  const sides = kept.map((c) => (["count", "metric", "difference", "p"].includes(table.columns[c].role) ? "r" : "l")).join("");
+  const sides = kept.map((c) => (["count", "metric", "difference", "interval", "p"].includes(table.columns[c].role) ? "r" : "l")).join("");
   const [head, ...lines] = cellsToRead(table, kept, "tex").map((cells) => `${cells.join(" & ")} \\\\\n`);
   const others = unique((head + lines.join("")).match(new RegExp(DATA.beyondLatin, "gu")) ?? []).join("");
   return `% Needs \\usepackage{booktabs}${others && `, and XeLaTeX or LuaLaTeX with a font that has ${others}`}\n`

@@ -40,7 +40,7 @@ function headerCell(column) {
 
 function bodyCell(columns, values, column) {
   const { role } = columns[column], value = values[column];
-  const text = typeof value === "number" ? numberText(columns, values, column) : value ?? "";
+  const text = typeof value === "number" ? numberText(columns, values, column) : wordsOf(columns, values, column);
   return element("td", { className: role, title: String(value ?? "") }, role === "status" && value ? statusBadge(value) : text);
 }
 
@@ -69,7 +69,7 @@ function tableHint(name, passing, rows) {
   const repeats = finished.filter((run) => !averaged.includes(run)).map((run) => run.id);
   return `${rows.length} of ${counted(DATA.groups.length, "setting")}. Mean ± standard deviation over the n finished runs that pass the filter `
     + "and are ticked. The others are counted, not averaged."
-    + (repeats.length ? ` Left out, since a newer run has the same settings and seed: ${someOf(repeats)}.` : "");
+    + (repeats.length ? ` Not averaged, since a newer run has the same settings and seed: ${someOf(repeats)}.` : "");
 }
 
 function drawTable() {
