@@ -67,6 +67,7 @@ def differing_keys(entries: Sequence[RunEntry]) -> tuple[list[str], list[str]]:
         is_fitted = all(key in entry.fitted for entry in known)
         if key not in chosen and (key in AVERAGED or not (follows or mirrors or is_fitted)):
             chosen.append(key)
+    chosen.sort(key=lambda key: key in AVERAGED)  # They say least about a run.
     return chosen, [key for key in differing if key not in chosen]
 
 

@@ -9,7 +9,7 @@ const untested = (method, value = null) => ({ method, value, low: null, high: nu
 // Put t = √freedom / tan(angle), and the tails of Student's distribution are proportional to the integral of
 // sin^(freedom - 1) up to that angle. This is Simpson's rule over the angle's square root, in which it is smooth.
 function tailArea(angle, freedom) {
-  const parts = 400, width = Math.sqrt(angle) / parts;
+  const parts = 400 * Math.ceil(Math.sqrt(freedom) / 4), width = Math.sqrt(angle) / parts;
   let sum = 0;
   for (let i = 1; i <= parts; i++) sum += (i === parts ? 1 : i % 2 ? 4 : 2) * i * Math.sin((i * width) ** 2) ** (freedom - 1);
   return sum * width ** 2;
