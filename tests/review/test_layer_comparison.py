@@ -49,7 +49,6 @@ def test_long_runs_part_at_the_very_step_and_layer_in_the_file_and_the_tab(tmp_p
     second["norms/decoder"][LONG >= 40_010] *= 1.5
     second["norms/stem"][LONG >= 40_020] *= 3  # The effect reaches the first layer a row later.
     runs = write_runs(tmp_path, [first, second], steps=LONG)
-    assert 40_010 not in runs[0].blocks[0].thinned().steps
     decoder, stem = first["norms/decoder"][4001], first["norms/stem"][4002]
     in_the_decoder = [40_010, "norms/decoder", decoder, 1.5 * decoder, 1, 2]
     in_the_stem = [40_020, "norms/stem", stem, 3 * stem, 1, 1]
@@ -64,7 +63,6 @@ def test_three_rows_that_differ_fifty_fold_are_found(tmp_path):
     first, second = long_history(), long_history()
     second["gradients/head/kernel"][5001:5004] *= 50
     runs = write_runs(tmp_path, [first, second], steps=LONG)
-    assert not np.isin(LONG[5001:5004], runs[1].blocks[0].thinned().steps).any()
     found, beyond = compare_runs(*runs, [10, 51]).differences
     assert (found.step, found.tag, beyond) == (50_010, "gradients/head/kernel", None)
     assert found.second_value == pytest.approx(50 * found.first_value)

@@ -126,7 +126,7 @@ def test_the_page_compares_long_runs_at_steps_that_it_does_not_draw(browser, tmp
         for first, values in (("a", "1 against 50"), ("b", "50 against 1")):
             page.select_option("#first", first)
             assert f"step 2002, in norms/late: {values}." in page.inner_text("#verdict")
-        assert "step 2002 is not among them" in page.inner_text("#two-runs-hint")
+        assert {1, 50 if first == "a" else 0.02} == set(map_row(page, "late", "two-runs-map"))
 
 
 def test_means_over_seeds_and_their_exports_follow_the_filter(study, ablation, tmp_path):

@@ -46,7 +46,7 @@ def test_only_a_change_gives_the_overview_a_new_version(tmp_path):
     assert [old == new for old, new in zip(*versions, strict=True)] == [False, True]
     wanted = {"tags": ["losses/total"], "samples": False}
     (details,) = cache.details({"a": wanted, "../unknown": wanted})
-    assert details["blocks"][0]["steps"][-1] == 525
+    assert details["blocks"][0]["steps"] == [[1, 1], [24, 1], [25, 20]], "gaps, up to step 525"
 
 
 @pytest.mark.full

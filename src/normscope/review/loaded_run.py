@@ -1,6 +1,5 @@
 """One run, read once into what the page, the tab and the figures show of it."""
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -25,8 +24,6 @@ from normscope.runs.repairs import Repair, stored_repair
 from normscope.runs.skipped_checks import skipped_checks
 from normscope.runs.tags import GRADIENTS, NORMS, UPDATES, WEIGHTS
 
-_MOST_POINTS = 1000  # Of a thinned curve.
-_LAST_POINTS = 12  # Never thinned, since they may be the steps that led to a divergence.
 # Within a step, causes come before effects: activations forwards, gradients backwards, the update.
 _CAUSAL_ORDER = (NORMS, GRADIENTS, UPDATES, WEIGHTS)
 
@@ -37,14 +34,6 @@ class Block(NamedTuple):
     steps: Array
     tags: list[str]
     values: Array
-
-    def thinned(self) -> "Block":
-        """With few enough steps to draw."""
-        # A power of two, so that a longer run keeps steps that a shorter one has too.
-        stride = 2 ** max(0, math.ceil(math.log2(len(self.steps) / _MOST_POINTS)))
-        columns = np.arange(len(self.steps))
-        kept = np.union1d(columns[::stride], columns[-_LAST_POINTS:])
-        return Block(self.steps[kept], self.tags, self.values[:, kept])
 
 
 class NormTable(NamedTuple):

@@ -33,23 +33,23 @@ _SECTIONS = {
     "errors": "Errors",
     "sample-predictions": "Samples",
 }
-_INLINE_PICTURE_BYTES = 2_000_000  # A notebook stores each page that it shows.
+# A notebook stores each page that it shows.
+_INLINE_PICTURE_BYTES, _INLINE_CURVE_BYTES = 2_000_000, 8_000_000
 
 
 def report_page(
     report: Report,
     picture_bytes: int = page_samples.PICTURE_BYTES,
+    curve_bytes: int = page_curves.FILE_BYTES,
     *,
     view: dict[str, str] | None = None,
 ) -> str:
     """The page opens with the choices in `view`, unless its address has some."""
     budget = picture_bytes // len(report.runs)
+    curves = page_curves.file_blocks(report.runs, curve_bytes)
     details = [
-        {
-            "blocks": page_curves.blocks(run, run.curves),
-            "samples": page_samples.samples(run, budget),
-        }
-        for run in report.runs
+        {"blocks": blocks, "samples": page_samples.samples(run, budget)}
+        for run, blocks in zip(report.runs, curves, strict=True)
     ]
     content = {"overview": page_data.overview(report), "details": details, "view": view or {}}
     content["answers"] = {name: question.held(report) for name, question in QUESTIONS.items()}
@@ -62,7 +62,7 @@ def report_page(
 
 def inline_page(report: Report) -> str:
     """A frame whose scripts cannot reach the notebook. Packing it saves three fifths."""
-    page = report_page(report, _INLINE_PICTURE_BYTES).encode(errors="replace")
+    page = report_page(report, _INLINE_PICTURE_BYTES, _INLINE_CURVE_BYTES).encode(errors="replace")
     packed = base64.b64encode(gzip.compress(page, compresslevel=6)).decode()
     unpacker = (_PAGE / "unpack.js").read_text(encoding="utf-8")
     document = f'<!doctype html><script data-page="{packed}">{unpacker}</script>'

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from normscope.review import page_baseline, page_comparisons
+from normscope.review import page_baseline, page_comparisons, page_depth
 from normscope.review.report import Report
 
 
@@ -13,6 +13,7 @@ class Question(NamedTuple):
 
 
 QUESTIONS = {
+    "depth": Question(page_depth.profiles, lambda report: {}),  # A file has the curves themselves.
     "over-examples": Question(page_baseline.over_examples, page_baseline.held_over_examples),
     "two-runs": Question(page_comparisons.two_runs, page_comparisons.held_two_runs),
     "two-settings": Question(page_comparisons.two_settings, page_comparisons.held_two_settings),

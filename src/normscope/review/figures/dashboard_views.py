@@ -17,7 +17,6 @@ def draw_layer_views(run: RunDirectory) -> LayerViews:
     from normscope.review.figures.document import FigureRequest, figure_bytes
 
     loaded, views = load_run(run, findings=[]), LayerViews({}, {})
-    loaded.blocks = [block.thinned() for block in loaded.blocks]
     for collection in (name for name in LEADING if name in loaded.layers):
         series, request = [Series("", [loaded])], FigureRequest([collection])
         views.maps[collection] = figure_bytes(series, request, "png", _DOTS_PER_INCH)

@@ -1,6 +1,7 @@
 """What one line or map stands for: a run, or the seeds of one setting. As in page/series.js."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +32,8 @@ class Series(NamedTuple):
 
     def band(self, tag: str, smoothing: float = 0.0) -> "Band":
         curves = [run.curves[tag] for run in self.runs if tag in run.curves]
-        return over_seeds([Curve(steps, smoothed(values, smoothing)) for steps, values in curves])
+        curves = [Curve(steps, smoothed(values, smoothing)) for steps, values in curves]
+        return over_seeds(at_all_steps(curves))
 
 
 class Band(NamedTuple):
@@ -65,12 +67,29 @@ def series_of(report: Report, *, joined: bool) -> list[Series]:
 
 def smoothed(values: Array, weight: float) -> Array:
     """TensorBoard's moving average, which is not biased towards zero at the start."""
-    result, total, mass = values.astype(np.float64), 0.0, 0.0
+    result, is_finite = values.astype(np.float64), np.isfinite(values)
     if weight:
-        for index in np.flatnonzero(np.isfinite(result)):
-            total, mass = weight * total + result[index], weight * mass + 1
-            result[index] = total / mass
+        totals = list(accumulate(result[is_finite].tolist(), lambda t, value: weight * t + value))
+        masses = np.cumsum(weight ** np.arange(len(totals)))
+        result[is_finite] = totals / masses
     return result
+
+
+def at_all_steps(curves: Sequence[Curve]) -> list[Curve]:
+    """Each curve at the steps that any of them has, between its own first and last step.
+
+    Otherwise a mean would jump between seeds that log at different steps. A curve is linear
+    between its rows, and keeps the earlier value if one of the two is not finite.
+    """
+    if len(curves) == 1:
+        return list(curves)
+    steps, found = np.unique(np.concatenate([[], *(curve.steps for curve in curves)])), []
+    for curve in curves:
+        own = steps[(steps >= curve.steps[0]) & (steps <= curve.steps[-1])]
+        between = np.interp(own, *curve)
+        earlier = curve.values[np.searchsorted(curve.steps, own, side="right") - 1]
+        found.append(Curve(own, np.where(np.isfinite(between), between, earlier)))
+    return found
 
 
 def aligned(curves: Sequence[Curve]) -> tuple[Array, Array, Array]:

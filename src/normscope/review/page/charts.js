@@ -2,11 +2,12 @@
 
 const FONT = { family: "system-ui, sans-serif", size: 12 };
 const GRID = { zeroline: false, exponentformat: "e", minorloglabels: "complete" };
-const MARKS = { "triangle-up": "leaves the chart", x: "diverges" };
+const MARKS = { "triangle-up": "leaves the chart", "triangle-down": "leaves the chart below", x: "diverges" };
 const WHOLE = "all"; // In place of a range: the user has undone the zoom on a finding.
 const SAVED_WIDTH = 900, PRINT_SCALE = 3; // 2,700 pixels: 9 inches at 300 dpi.
 
 const zoomKeys = (id) => [`${id}-x`, `${id}-y`];
+const isZoomed = (id) => zoomKeys(id).some((key) => key in view);
 
 function zoomOf(id, axis) {
   const ends = (view[`${id}-${axis}`] ?? "").split("~").map(Number);
@@ -38,6 +39,12 @@ function newChartConfig() {
   };
 }
 
+// The view keeps a zoom in values, so that it means the same on either scale. Plotly wants decades on a log axis.
+function onAxis(ends, isLog) {
+  if (!ends || !isLog) return ends;
+  return ends.every((end) => end > 0) ? ends.map(Math.log10) : undefined;
+}
+
 // `name` titles a saved picture and its file. `storedX` turns a place on the x axis into what the view keeps.
 function plot(id, traces, layout, { name, onClick, storedX = (x) => x }) {
   const chart = $(id);
@@ -59,6 +66,7 @@ function plot(id, traces, layout, { name, onClick, storedX = (x) => x }) {
   chart.on("plotly_relayout", (event) => {
     const zoomed = ["x", "y"].filter((axis) => Object.keys(event).some((key) => key.startsWith(`${axis}axis.range`)));
     const stored = (axis) => chart.layout[`${axis}axis`].range
+      .map((end) => (chart.layout[`${axis}axis`].type === "log" ? 10 ** end : end))
       .map((end) => Number((axis === "x" ? chart.storedX(end) : end).toPrecision(8))).join("~");
     if (zoomed.length) change(Object.fromEntries(zoomed.map((axis) => [`${id}-${axis}`, stored(axis)])));
   });
@@ -89,7 +97,7 @@ async function savePicture(chart, format) {
   download(await Plotly.toImage({ data, layout }, { format, ...size }), `${chart.pictureName.slice(0, 120)}.${format}`);
 }
 
-const finiteOrNull = (values) => values.map((value) => (Number.isFinite(value) ? value : null));
+const finiteOrNull = (values) => Array.from(values, (value) => (Number.isFinite(value) ? value : null));
 
 // The area from `band.low` to `band.high`. With `isUpright`, `places` lie along the y axis.
 function bandTrace(places, band, color, isUpright = false) {

@@ -6,10 +6,39 @@ const received = new Map(); // By a run's id, then by tag: {version, content}.
 const wanted = new Map(); // By a run's id: the tags to ask for.
 const isAnythingWanted = () => wanted.size + questions.size > 0;
 
-function floatsIn(base64) {
+function bufferIn(base64) {
   const text = atob(base64), bytes = new Uint8Array(text.length);
   for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
-  return new Float32Array(bytes.buffer);
+  return bytes.buffer;
+}
+
+const floatsIn = (base64) => new Float32Array(bufferIn(base64));
+
+// From pairs of a gap and how often it follows. Curves with the same steps share one array, which makes them quick to compare.
+const sharedSteps = new Map();
+function stepsIn(gaps) {
+  const key = gaps.join(), known = sharedSteps.get(key)?.deref();
+  if (known) return known;
+  const steps = new Float64Array(gaps.reduce((sum, [, count]) => sum + count, 0));
+  let row = 0, step = 0;
+  for (const [gap, count] of gaps) {
+    for (let i = 0; i < count; i++) steps[row++] = step += gap;
+  }
+  sharedSteps.set(key, new WeakRef(steps));
+  return steps;
+}
+
+// The curve of each tag in a block from page_curves.py. For one that a file has reduced, see reduced.js.
+function curvesIn(block) {
+  const logged = stepsIn(block.steps), values = floatsIn(block.values);
+  if (!block.ends) return block.tags.map((tag, i) => ({ steps: logged, values: values.subarray(i * logged.length, (i + 1) * logged.length) }));
+  const ends = stepsIn(block.ends), steps = Float64Array.from(new Uint32Array(bufferIn(block.rows)), (row) => logged[row]);
+  let stop = 0;
+  return block.counts.map((count) => {
+    const start = stop;
+    stop += count;
+    return { steps: steps.subarray(start, stop), values: values.subarray(start, stop), logged, ends };
+  });
 }
 
 function receiveOverview(overview) {
@@ -22,11 +51,7 @@ function receiveOverview(overview) {
 function receiveDetails(run, { blocks, samples }) {
   const own = received.get(run.id), { version } = run;
   if (samples) own.set(SAMPLES, { version, content: samples });
-  for (const { steps, tags, values } of blocks) {
-    const numbers = floatsIn(values);
-    tags.forEach((tag, row) => own.set(tag,
-      { version, content: { steps, values: numbers.subarray(row * steps.length, (row + 1) * steps.length) } }));
-  }
+  for (const block of blocks) curvesIn(block).forEach((content, i) => own.set(block.tags[i], { version, content }));
 }
 
 // Whether all that these runs have of `tags` is here. What is missing or out of date is asked for.
@@ -77,7 +102,7 @@ async function fetchDetails() {
   }
 }
 
-// {steps, values}, or undefined if the run has no such tag.
+// {steps, values} as typed arrays, or undefined if the run has no such tag.
 const curveOf = (run, tag) => (run.tags.has(tag) ? received.get(run.id).get(tag)?.content : undefined);
 const samplesOf = (run) => received.get(run.id).get(SAMPLES)?.content ?? { title: "", items: [] };
 const runWithId = (id) => RUNS.find((run) => run.id === id);

@@ -3,21 +3,40 @@
 // The last logged value up to `step`, unless the curve ended before it.
 function valueAt(curve, step) {
   if (!curve || step < curve.steps[0] || step > curve.steps.at(-1)) return undefined;
-  return curve.values[curve.steps.findLastIndex((logged) => logged <= step)];
+  return curve.values[lastRowUpTo(curve.steps, step)];
 }
 
-// By default, the last step that all finished runs have reached, or else all that did not fail.
-function chosenStep(curvesByRun) {
-  const stepsOf = (curves) => unique(curves.map((curve) => curve.steps)).flat();
-  const steps = unique([...curvesByRun.values()].flatMap(stepsOf)).sort(ascending);
-  const sound = [...curvesByRun].filter(([run, curves]) => !run.hasFailed && curves.length);
-  const finished = sound.filter(([run]) => run.status === "finished");
-  const ends = (finished.length ? finished : sound).map(([, curves]) => endsOf(stepsOf(curves))[1]);
-  const asked = Number(view["depth-step"] ?? endsOf(ends)[0]);
-  const place = Math.max(steps.findLastIndex((step) => step <= asked), 0), slider = $("depth-step");
-  Object.assign(slider, { max: steps.length - 1, value: place, oninput: () => change({ "depth-step": steps[slider.value] }) });
-  fill("depth-step-value", String(steps[place] ?? ""));
-  return steps[place];
+// The `steps` to choose from, the `step` up to the one `asked` for, and for each run the `values` of those `rows` of `tags` that it has.
+// By default, it is the last step that all finished runs have reached, or else all that did not fail. As in page_depth.py.
+function heldProfiles(runs, tags, asked) {
+  isLoaded(runs, tags);
+  const curves = runs.map((run) => tags.map((tag) => curveOf(run, tag))), all = curves.flat().filter(Boolean);
+  const steps = unlessChanged("depth steps", all, () => {
+    const reduced = unique(all.filter(isReduced).map((curve) => curve.ends)).map((ends) => ({ ...all.find((curve) => curve.ends === ends), steps: ends }));
+    return mapStepsOf(all).filter((step) => reduced.every((curve) => holdsRowsAt(curve, step, false)));
+  });
+  const ends = runs.map((run, i) => ({ run, end: endsOf(curves[i].map((curve) => curve?.steps.at(-1)))[1] }))
+    .filter(({ run, end }) => !run.hasFailed && Number.isFinite(end));
+  const finished = ends.filter(({ run }) => run.status === "finished");
+  const step = steps[Math.max(lastRowUpTo(steps, asked ?? endsOf((finished.length ? finished : ends).map(({ end }) => end))[0]), 0)];
+  const profiles = curves.map((own) => {
+    const values = own.map((curve) => valueAt(curve, step)), rows = [...values.keys()].filter((row) => values[row] !== undefined);
+    return { rows, values: rows.map((row) => values[row]) };
+  });
+  return { steps, step, profiles, note: reducedNote(all, "these curves", "The slider offers only the steps that it holds of all runs.") };
+}
+
+// The same from Python, or undefined until it has come.
+function askedProfiles(runs, tags, asked) {
+  const answer = answerTo("depth", [runs], { tags, step: asked });
+  return answer && { steps: stepsIn(answer.steps), step: answer.step, note: "",
+    profiles: answer.profiles.map(({ rows, values }) => ({ rows, values: floatsIn(values) })) };
+}
+
+function drawStepSlider(steps, step) {
+  const slider = $("depth-step");
+  Object.assign(slider, { max: steps.length - 1, value: lastRowUpTo(steps, step), oninput: () => change({ "depth-step": steps[slider.value] }) });
+  fill("depth-step-value", String(step ?? ""));
 }
 
 function drawDepth() {
@@ -29,16 +48,15 @@ function drawDepth() {
   $("depth-biases").parentElement.hidden = !all.some(isOffset);
   const names = all.filter((name) => hasBiases || !isOffset(name)), tags = tagsIn(collection, names);
   const isJoined = checkBox("depth-mean", hasSeeds(RUNS));
-  if (!isLoaded(runs, tags)) return false;
-  const step = chosenStep(new Map(runs.map((run) => [run, tags.map((tag) => curveOf(run, tag)).filter(Boolean)])));
-  const profiles = new Map(runs.map((run) => {
-    const values = tags.map((tag) => valueAt(curveOf(run, tag), step));
-    const rows = [...values.keys()].filter((row) => values[row] !== undefined);
-    return [run, { steps: rows, values: rows.map((row) => values[row]) }];
-  }));
+  const asked = Number.isFinite(Number(view["depth-step"])) ? Number(view["depth-step"]) : null;
+  const found = (EMBEDDED || !runs.length ? heldProfiles : askedProfiles)(runs, tags, asked);
+  if (found?.profiles.length !== runs.length) return false; // A run may have gone since the overview.
+  const { step } = found, profiles = new Map(found.profiles.map(({ rows, values }, i) => [runs[i], { steps: rows, values }]));
+  drawStepSlider(found.steps, step);
   const absent = runs.filter((run) => !profiles.get(run).steps.length);
   const bands = seriesOf(runs.filter((run) => !absent.includes(run)), isJoined)
-    .map((one) => ({ ...one, ...overSeeds(one.runs.map((run) => profiles.get(run))) }));
+    .map((one) => ({ ...one, ...overSeeds(one.runs.map((run) => profiles.get(run))) }))
+    .map((band) => ({ ...band, steps: [...band.steps], mean: [...band.mean] }));
   const isWide = !DATA.linear.includes(collection) && spansDecades(bands.flatMap((band) => band.mean), 1);
   const isLog = checkBox("depth-log", isWide, [`${id}-x`]);
   drawLegend("depth-legend", bands);
@@ -47,7 +65,7 @@ function drawDepth() {
   fill("depth-hint", bands.length ? "A point is a layer, and a band one standard deviation over seeds. " : "No drawn run has logged its layers. ",
     absent.length ? `No values at step ${step}: ${someOf(absent.map((run) => run.label))}. ` : "",
     zeros.length ? `Zero, which a log scale cannot show: ${someOf(zeros)}. ` : "",
-    nonFinite.length ? `Not finite in some layers: ${someOf(nonFinite)}.` : "");
+    nonFinite.length ? `Not finite in some layers: ${someOf(nonFinite)}.` : "", found.note);
   if (!bands.length) return clearPlot(id);
   const placesOf = (band) => band.steps.map((row) => plain(names[row]));
   const lines = bands.map((band) => ({
@@ -58,7 +76,7 @@ function drawDepth() {
   const areas = bands.filter((band) => band.counts).map((band) => bandTrace(placesOf(band), band, band.style.color, true));
   return plot(id, [...areas, ...lines], {
     font: { ...FONT, size: 11 }, height: heightFor(names), margin: { l: 10, r: 10, t: 24, b: 40 },
-    xaxis: { ...GRID, title: { text: `${plain(meaningOf(collection))} at step ${step}` }, type: isLog ? "log" : "linear", range: zoomOf(id, "x") },
+    xaxis: { ...GRID, title: { text: `${plain(meaningOf(collection))} at step ${step}` }, type: isLog ? "log" : "linear", range: onAxis(zoomOf(id, "x"), isLog) },
     yaxis: { ...layerAxis(id, names), gridcolor: GRID.gridcolor },
   }, { name: `${collection} against depth at step ${step}, ${DATA.title}` });
 }

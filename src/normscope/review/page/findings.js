@@ -24,17 +24,17 @@ const chosenFinding = () => runWithId(view.run)?.findings.find((finding) => find
 function focusFor(id) {
   const finding = chosenFinding(), last = chosenRun().step ?? 0;
   if (!finding || finding.whole_run || `${id}-x` in view) return undefined;
-  const curve = curveOf(chosenRun(), "losses/total")?.steps ?? [];
-  const near = curve.filter((step) => step < finding.step).slice(-4).concat(curve.filter((step) => step >= finding.step).slice(0, 5));
+  const steps = curveOf(chosenRun(), "losses/total")?.steps ?? [], row = firstRowFrom(steps, finding.step);
+  const near = steps.slice(Math.max(row - 4, 0), row + 5);
   const [low, high] = endsOf([...near, finding.step - FOCUS_SHARE * last, finding.step + FOCUS_SHARE * last]);
   return [Math.max(low, 0), Math.min(high, Math.max(last, finding.step) + 0.03 * (high - low) + 0.5)];
 }
 
 function chooseFinding(id, key) {
-  const run = runWithId(id), { tag } = run.findings.find((finding) => findingKey(finding) === key);
-  const collection = [...run.layers.keys()].find((name) => name !== "losses" && tag?.startsWith(`${name}/`));
+  const run = runWithId(id), finding = run.findings.find((one) => findingKey(one) === key);
+  const { tag } = finding, collection = collectionOfFinding(run, finding);
   const curves = run.tags.has(tag) ? { "tag-right": tag, "search-right": null, "log-right": null } : {};
-  const zooms = ["heat-map", "chart-row", "chart-left", "chart-right"].flatMap(zoomKeys);
+  const zooms = [...RUN_CHARTS, "chart-left", "chart-right"].flatMap(zoomKeys);
   change({ run: id, finding: key, ...revealing([run]), ...curves, ...cleared([...zooms, "row", "layer-filter"]),
     ...(collection && { collection }) }, { isStep: true });
   showSection("inside");

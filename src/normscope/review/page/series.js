@@ -27,38 +27,76 @@ function spreadOf(values) {
 }
 
 // TensorBoard's moving average, which is not biased towards zero at the start.
-function smoothed({ steps, values }, weight) {
+function smoothed(curve, weight) {
+  if (!weight) return curve;
+  const values = new Float64Array(curve.values);
   let total = 0, mass = 0;
-  return { steps, values: Array.from(values, (value) => {
-    if (!Number.isFinite(value)) return value;
-    [total, mass] = [weight * total + value, weight * mass + 1];
-    return total / mass;
-  }) };
+  for (let row = 0; row < values.length; row++) {
+    if (!Number.isFinite(values[row])) continue;
+    total = weight * total + values[row];
+    mass = weight * mass + 1;
+    values[row] = total / mass;
+  }
+  return { steps: curve.steps, values };
 }
 
-// The mean at each step that any seed logged, and one standard deviation to either side of it.
-// Below positive values the band ends at the smallest of them, if it would otherwise pass zero.
-function overSeeds(curves) {
-  if (curves.length === 1) {
-    const mean = Array.from(curves[0].values);
-    return { steps: curves[0].steps, mean, low: mean, high: mean };
+// A curve at those of `all` steps that lie between its own first and last one, so that a mean does not jump between seeds
+// that log at different steps. It is linear between its rows, and keeps the earlier value if one of the two is not finite.
+function atSteps(curve, all) {
+  if (curve.steps === all) return curve;
+  const steps = all.subarray(firstRowFrom(all, curve.steps[0]), lastRowUpTo(all, curve.steps.at(-1)) + 1);
+  const values = new Float64Array(steps.length);
+  for (let i = 0, row = 0; i < steps.length; i++) {
+    while (curve.steps[row + 1] <= steps[i]) row++;
+    const share = (steps[i] - curve.steps[row]) / (curve.steps[row + 1] - curve.steps[row]);
+    const between = curve.values[row] + share * (curve.values[row + 1] - curve.values[row]);
+    values[i] = Number.isFinite(between) ? between : curve.values[row];
   }
-  const byStep = new Map();
-  for (const { steps, values } of curves) {
-    steps.forEach((step, i) => byStep.set(step, [...(byStep.get(step) ?? []), values[i]]));
-  }
-  const band = { steps: [...byStep.keys()].sort(ascending), mean: [], low: [], high: [], counts: [] };
-  for (const values of band.steps.map((step) => byStep.get(step))) {
-    const mean = meanOf(values), spread = spreadOf(values), least = Math.min(...values);
-    band.mean.push(mean);
-    band.low.push(mean <= spread && least > 0 ? least : mean - spread);
-    band.high.push(mean + spread);
-    band.counts.push(values.length);
-  }
-  return band;
+  return { steps, values };
 }
+
+// The mean at each step that any seed has, and one standard deviation to either side of it. `steps` has those of all curves.
+// Below positive values the band ends at the smallest of them, if it would otherwise pass zero.
+function overSeeds(curves, steps = unionOf(curves.map((curve) => curve.steps))) {
+  if (curves.length === 1) return { steps: curves[0].steps, mean: curves[0].values, low: curves[0].values, high: curves[0].values };
+  const [mean, squares, least, low, high] = Array.from({ length: 5 }, () => new Float64Array(steps.length));
+  const counts = new Uint32Array(steps.length);
+  const forEachValue = (visit) => curves.forEach((curve) => {
+    for (let row = 0, i = 0; row < curve.steps.length; row++) {
+      while (steps[i] < curve.steps[row]) i++;
+      visit(curve.values[row], i);
+    }
+  });
+  forEachValue((value, i) => {
+    least[i] = counts[i] ? Math.min(least[i], value) : value;
+    mean[i] += value;
+    counts[i] += 1;
+  });
+  for (let i = 0; i < steps.length; i++) mean[i] /= counts[i];
+  forEachValue((value, i) => {
+    squares[i] += (value - mean[i]) ** 2;
+  });
+  for (let i = 0; i < steps.length; i++) {
+    const spread = Math.sqrt(squares[i] / Math.max(counts[i] - 1, 1));
+    low[i] = mean[i] <= spread && least[i] > 0 ? least[i] : mean[i] - spread;
+    high[i] = mean[i] + spread;
+  }
+  return { steps, mean, low, high, counts };
+}
+
+// The smallest and the largest of the finite values other than zero.
+const nonZeroEnds = remembering((values) => {
+  let low = Infinity, high = -Infinity;
+  for (let row = 0; row < values.length; row++) {
+    const value = values[row];
+    if (!value || !Number.isFinite(value)) continue;
+    if (value < low) low = value;
+    if (value > high) high = value;
+  }
+  return [low, high];
+});
 
 function spansDecades(values, decades) {
-  const [low, high] = endsOf(values.filter((value) => Number.isFinite(value) && value));
+  const [low, high] = nonZeroEnds(values);
   return low > 0 && high > 10 ** decades * low;
 }

@@ -24,7 +24,7 @@ function chosenPair() {
   const candidates = RUNS.filter((run) => RUNS.some((other) => other !== run && sharesLayers(run, other)));
   const preferred = candidates.includes(chosenRun()) ? chosenRun() : candidates[0];
   const options = (runs) => runs.map((run) => [run.id, run.label]);
-  const choose = () => change({ first: $("first").value, second: $("second").value, "two-runs-map-y": null });
+  const choose = () => change({ first: $("first").value, second: $("second").value, ...cleared(zoomKeys("two-runs-map")) });
   const first = runWithId(menu("first", options(candidates), preferred && nearestPeer(preferred).id, choose));
   const fallback = first && (first !== preferred && sharesLayers(first, preferred) ? preferred : nearestPeer(first));
   return [first, runWithId(menu("second", options(first ? peersOf(first) : []), fallback?.id, choose))];
@@ -48,10 +48,20 @@ function differenceInWords({ shared, last, step, tag, values, atOnce, ever }) {
     bold(`${atOnce} of ${shared}`), ` shared curves part at that step${later}.`];
 }
 
-// By step, at the drawn steps that both runs logged.
-function drawnRatios(pair, tag) {
-  const [a, b] = pair.map((run) => byStep(curveOf(run, tag)));
-  return new Map([...a.keys()].filter((step) => b.has(step)).map((step) => [step, ratioOf(a.get(step), b.get(step))]));
+// At the steps that both have.
+function ratioCurve(a, b) {
+  const steps = new Float64Array(Math.min(a.steps.length, b.steps.length)), values = new Float64Array(steps.length);
+  let count = 0;
+  for (let i = 0, j = 0; i < a.steps.length; i++) {
+    while (b.steps[j] < a.steps[i]) j++;
+    if (b.steps[j] !== a.steps[i]) continue;
+    steps[count] = a.steps[i];
+    values[count++] = ratioOf(a.values[i], b.values[j]);
+  }
+  // Of two reduced curves, the one with more steps has the wider stretches.
+  const [coarser] = [a, b].filter(isReduced).sort((x, y) => y.ends.at(-1) - x.ends.at(-1));
+  const ends = coarser?.ends.slice(0, firstRowFrom(coarser.ends, steps[count - 1]) + 1);
+  return count ? { steps: count === a.steps.length ? a.steps : steps.slice(0, count), values: values.subarray(0, count), ends } : undefined;
 }
 
 function drawTwoRuns() {
@@ -63,15 +73,25 @@ function drawTwoRuns() {
     fill("two-runs-hint");
     return clearPlot("two-runs-map");
   }
+  if (isZoomed("two-runs-map") && !view.second) record({ first: first.id, second: second.id }); // So that no other pair inherits the zoom.
   const tags = DATA.leading.flatMap((name) => tagsIn(name, layersOf(pair, name))), found = comparisonOf(pair, tolerance);
-  if (!isLoaded(pair, tags) || !(found || EMBEDDED)) return false;
+  const offered = DATA.leading.filter((name) => tagsIn(name, layersOf([first], name)).some((tag) => second.tags.has(tag)));
+  if (!found && !EMBEDDED) {
+    const likely = view["two-runs-collection"] ?? offered[0]; // It is fetched together with the answer, which decides.
+    isLoaded(pair, tagsIn(likely, layersOf(pair, likely)));
+    return false;
+  }
+  const collection = tabs("two-runs-tabs", "two-runs-collection", offered, found?.tag?.split("/")[0], { resets: ["two-runs-map-y"] });
+  const names = layersOf(pair, collection), mapped = tagsIn(collection, names);
+  if (!isLoaded(pair, mapped)) return false;
   const only = [tags.filter((tag) => !second.tags.has(tag)), tags.filter((tag) => !first.tags.has(tag))];
   fill("verdict", ...(found ? differenceInWords(found) : [NOT_IN_THE_FILE]),
     ...only.flatMap((own, side) => (own.length ? [` Only the ${sides[side]} has `, bold(someOf(own)), "."] : [])));
-  const offered = DATA.leading.filter((name) => tagsIn(name, layersOf([first], name)).some((tag) => second.tags.has(tag)));
-  const collection = tabs("two-runs-tabs", "two-runs-collection", offered, found?.tag?.split("/")[0], { resets: ["two-runs-map-y"] });
-  const names = layersOf(pair, collection), ratios = tagsIn(collection, names).map((tag) => drawnRatios(pair, tag));
-  const steps = unique(ratios.flatMap((own) => [...own.keys()])).sort(ascending);
+  const curves = mapped.map((tag) => pair.map((run) => curveOf(run, tag)));
+  const { ratios, steps } = unlessChanged("ratios", curves.flat(), () => {
+    const own = curves.map(([a, b]) => a && b && ratioCurve(a, b));
+    return { ratios: own, steps: mapStepsOf(own.filter(Boolean)) };
+  });
   if (!steps.length) {
     fill("two-runs-hint");
     return clearPlot("two-runs-map");
@@ -79,10 +99,9 @@ function drawTwoRuns() {
   const bands = [["#cfe8d5", "Green"], ["#e3d3f2", "Violet"]].map(([color, word], side) => ({
     color, label: `only in the ${sides[side]} run`, words: `${word} rows are only in the ${sides[side]} run.`,
     names: names.filter((name) => only[side].includes(`${collection}/${name}`)) }));
-  const colours = drawHeatMap("two-runs-map", names, steps, ratios.map((own) => steps.map((step) => own.get(step))), {
+  const colours = drawHeatMap("two-runs-map", names, ratios, steps, {
     scale: "ratio", label: "second run over first", name: `${collection}, ${second.label} over ${first.label}`, bands,
     marked: names.filter((name) => `${collection}/${name}` === found?.tag), onsets: found?.tag ? [found.step] : [] });
-  const isLeftOut = found?.tag?.startsWith(`${collection}/`) && !steps.includes(found.step);
-  return fill("two-runs-hint", `The map shows the second run over the first. ${colours}`,
-    isLeftOut ? ` The runs are compared at every logged step, but the map draws only some, and step ${found.step} is not among them.` : "");
+  return fill("two-runs-hint", `The map shows the second run over the first. ${colours}`, reducedNote(curves.flat(), "these curves",
+    "The map has only the steps that it holds of both runs, and can miss a brief difference. The sentence above it is from all rows."));
 }

@@ -1,0 +1,22 @@
+// Curves of which a report file holds only some rows; see page_curves.py. Every value that is drawn of them is still exact.
+// Beside its `steps` and `values`, such a curve has all `logged` steps, and the `ends` of the stretches whose extremes it holds.
+
+const isReduced = (curve) => Boolean(curve?.ends);
+
+// The steps at which a map of these curves has a value in every row.
+const mapStepsOf = (curves) => unionOf(curves.map((curve) => curve.ends ?? curve.steps));
+
+// Whether the file holds the last row up to `step` and, with `alsoNext`, the first one from there on.
+function holdsRowsAt(curve, step, alsoNext) {
+  if (!isReduced(curve) || step < curve.steps[0] || step > curve.steps.at(-1)) return true;
+  const row = lastRowUpTo(curve.steps, step), loggedRow = lastRowUpTo(curve.logged, step);
+  if (curve.steps[row] !== curve.logged[loggedRow]) return false;
+  return !alsoNext || curve.steps[row] === step || curve.steps[row + 1] === curve.logged[loggedRow + 1];
+}
+
+// A sentence for a hint, if any of the curves is reduced. `consequence` says what that means for the chart.
+function reducedNote(curves, what, consequence) {
+  if (!curves.some(isReduced)) return "";
+  return ` To stay small, this page holds only some rows of ${what}, with the highest and the lowest of each stretch. `
+    + `${consequence} For all rows, use normscope dashboard, or a report of fewer runs. `;
+}
