@@ -48,7 +48,7 @@ def test_long_runs_part_at_the_very_step_and_layer_in_the_file_and_the_tab(tmp_p
     first, second = long_history(), long_history()
     second["norms/decoder"][LONG >= 40_010] *= 1.5
     second["norms/stem"][LONG >= 40_020] *= 3  # The effect reaches the first layer a row later.
-    runs = write_runs(tmp_path, [first, second], steps=LONG)
+    write_runs(tmp_path, [first, second], steps=LONG)
     decoder, stem = first["norms/decoder"][4001], first["norms/stem"][4002]
     in_the_decoder = [40_010, "norms/decoder", decoder, 1.5 * decoder, 1, 2]
     in_the_stem = [40_020, "norms/stem", stem, 3 * stem, 1, 1]
