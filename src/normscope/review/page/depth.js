@@ -77,6 +77,6 @@ function drawDepth() {
   return plot(id, [...areas, ...lines], {
     font: { ...FONT, size: 11 }, height: heightFor(names), margin: { l: 10, r: 10, t: 24, b: 40 },
     xaxis: { ...GRID, title: { text: `${plain(meaningOf(collection))} at step ${step}` }, type: isLog ? "log" : "linear", range: onAxis(zoomOf(id, "x"), isLog) },
-    yaxis: { ...layerAxis(id, names), gridcolor: GRID.gridcolor },
+    yaxis: layerAxis(id, names),
   }, { name: `${collection} against depth at step ${step}, ${DATA.title}` });
 }
