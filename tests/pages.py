@@ -80,6 +80,18 @@ def axis_range(page, chart, axis):
     return page.evaluate(f"$('{chart}')._fullLayout.{axis}axis.range")
 
 
+def zoom(page, chart, **ranges):
+    """As a drag does. The `x` and `y` ranges are in columns of a map, and decades of a log axis."""
+    changes = json.dumps({f"{axis}axis.range": ends for axis, ends in ranges.items()})
+    page.evaluate(f"Plotly.relayout('{chart}', {changes}).then(() => null)")
+
+
+def settled(page):
+    """Once all that was chosen has been fetched and drawn."""
+    expect(page.locator("body")).to_have_attribute("aria-busy", "false", timeout=PATIENCE)
+    return page
+
+
 def map_row(page, name, chart="heat-map"):
     cells = page.evaluate(f"$('{chart}').data[0]")
     return cells["customdata"][cells["y"].index(name)]
