@@ -13,6 +13,9 @@ import normscope
 from histories import HOSTILE
 from normscope.commands import report
 from normscope.errors import UserError
+from normscope.review.baseline import comparisons
+from normscope.review.figures.differences import draw_differences
+from normscope.review.report import load_report
 from normscope.review.significance import holm, mcnemar
 from normscope.review.tables import difference_and_interval
 from studies import answers, two_factors
@@ -157,6 +160,21 @@ def test_the_command_prints_and_writes_what_read_gives(tmp_path, capsys):
     cell = difference_and_interval(row["difference"], row["low"], row["high"])
     for text in (capsys.readouterr().out, (tmp_path / "table.md").read_text()):
         assert all(part in text for part in (cell, f"{row['p adjusted']:.3f}", "Holm", "Welch"))
+
+
+def test_the_figure_draws_the_intervals_of_the_table(tmp_path):
+    right = two_factors(runs := tmp_path / "runs")
+    found = load_report([runs])
+    (axes,) = draw_differences(comparisons(found, "kind=sgd"), found.group_labels, "seeds").axes
+    assert [label.get_text() for label in axes.get_yticklabels()] == found.group_labels[:2]
+    own, other = right["adam", 16].mean(1), right["sgd", 16].mean(1)
+    drawn = [line.get_xdata() for line in axes.lines if list(line.get_ydata()) == [1, 1]]
+    np.testing.assert_allclose(
+        drawn, [stats.ttest_ind(own, other, equal_var=False).confidence_interval()]
+    )
+    assert report.main([str(runs), "--baseline", "kind=sgd", "-o", f"{tmp_path}/d.svg"]) == 0
+    p = normscope.read(runs).differences("kind=sgd")[1]["p adjusted"]
+    assert f"p = {p:.3f}" in (tmp_path / "d.svg").read_text()
 
 
 @pytest.mark.full

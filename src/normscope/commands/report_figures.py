@@ -7,6 +7,7 @@ from pathlib import Path
 from normscope.commands.output_files import FIGURES, PAGES, kind_of
 from normscope.errors import UserError
 from normscope.review.against_setting import Plot, against_setting, sorted_by, swept_key
+from normscope.review.baseline import comparisons
 from normscope.review.report import Report
 from normscope.review.settings import FOLD, SEEDS
 from normscope.review.tables import Table
@@ -49,10 +50,14 @@ def check_options(options: argparse.Namespace, outputs: Sequence[Path]) -> None:
             raise UserError(f"--smoothing is for curves, but --x is the setting {options.x}.")
     elif options.by is not None:
         raise UserError("--by needs a setting as --x, such as --x learning_rate.")
+    elif figures and not options.tag and options.baseline:
+        if unused:
+            raise UserError(f"--{unused[0].replace('_', '-')} needs a --tag, or a setting as --x.")
     elif figures and not options.tag:
         raise UserError(
             f"{figures[0]} needs a --tag: losses/total for curves, say, or gradients for maps. "
-            "Or draw the result against a setting, as with --x learning_rate."
+            "Or draw the result against a setting, as with --x learning_rate, or against a "
+            "--baseline."
         )
     if unused and not figures:
         option = unused[0].replace("_", "-")
@@ -63,6 +68,7 @@ def check_options(options: argparse.Namespace, outputs: Sequence[Path]) -> None:
 
 def figure(kind: str, report: Report, options: argparse.Namespace) -> bytes:
     # Imported here, because matplotlib takes longer to load than a page takes to write.
+    from normscope.review.figures.differences import draw_differences
     from normscope.review.figures.document import FigureRequest, figure_bytes
     from normscope.review.figures.panels import file_content
     from normscope.review.figures.series import series_of
@@ -74,6 +80,9 @@ def figure(kind: str, report: Report, options: argparse.Namespace) -> bytes:
         return file_content(
             lambda: draw_against_setting(plots, averaged, **scales), kind, _DOTS_PER_INCH
         )
+    if not options.tag:
+        rows, labels = comparisons(report, report.baseline), report.group_labels
+        return file_content(lambda: draw_differences(rows, labels, averaged), kind, _DOTS_PER_INCH)
     series = series_of(report, joined=not options.each_run)
     smoothing, x = options.smoothing or 0.0, options.x or "step"
     request = FigureRequest(options.tag, options.step, smoothing, x, averaged=averaged, **scales)
