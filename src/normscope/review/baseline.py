@@ -18,6 +18,7 @@ from normscope.review.significance import METHODS, Difference, holm, paired, wel
 from normscope.review.tables import Column, Table
 
 CAPTION = "Differences from the baseline have 95% intervals. Each p is adjusted by Holm's method."
+SEVERAL_BASELINES = "Each setting is compared with the baseline that is otherwise like it."
 _NOT_COMPARED = Difference("")
 
 
@@ -107,7 +108,10 @@ def baseline_table(report: Report, rows: Sequence[Comparison]) -> Table:
         for row, over_runs, over_examples in zip(rows, of_runs, of_examples, strict=True)
     ]
     used = {one.method for row in rows for one in (row.over_runs, row.over_examples)}
-    caption = " ".join([CAPTION, *(text for method, text in METHODS.items() if method in used)])
+    sentences = [text for method, text in METHODS.items() if method in used]
+    if len({row.baseline for row in rows} - {None}) > 1:
+        sentences.insert(0, SEVERAL_BASELINES)
+    caption = " ".join([CAPTION, *sentences])
     return report.with_settings(Table(columns, cells, caption), [row.group for row in rows])
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from normscope.review import latex
-from normscope.review.baseline import CAPTION
+from normscope.review.baseline import CAPTION, SEVERAL_BASELINES
 from normscope.review.entries import RunEntry
 from normscope.review.report import Report
 from normscope.review.settings import AVERAGED, has_a_seed, setting_of
@@ -49,6 +49,7 @@ def of_all_runs(report: Report) -> dict[str, Any]:
         "results": report.asked_results,
         "baseline": report.baseline,
         "baselineCaption": CAPTION,
+        "severalBaselines": SEVERAL_BASELINES,
         "methods": list(METHODS.items()),
         "escapes": [(text, written) for text in texts if (written := escapes(text))],
         "beyondLatin": latex.BEYOND_LATIN,

@@ -6,7 +6,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from normscope.review.baseline import Comparison
+from normscope.review.baseline import SEVERAL_BASELINES, Comparison
 from normscope.review.figures.legend import add_legend
 from normscope.review.figures.lettering import NAMES, width_of, wrapped
 from normscope.review.figures.panels import laid_out
@@ -43,11 +43,9 @@ def draw_differences(rows: Sequence[Comparison], labels: Sequence[str], averaged
     if any(row.over_examples.p is not None for row in compared):
         keys.append(Line2D([], [], label="over test examples", **_OF_EXAMPLES))
     baselines = dict.fromkeys(labels[row.group] for row in rows if row.baseline == row.group)
-    caption = (
-        f"Differences from {'; '.join(baselines)}, with 95% intervals. "
-        f"Each p is over {averaged}, and adjusted by Holm's method."
-    )
-    add_legend(figure, keys, [caption])
+    sentences = [f"Differences from {'; '.join(baselines)}, with 95% intervals."]
+    sentences += [SEVERAL_BASELINES] if len(baselines) > 1 else []
+    add_legend(figure, keys, [*sentences, f"Each p is over {averaged}, adjusted by Holm's method."])
     return laid_out(figure)
 
 

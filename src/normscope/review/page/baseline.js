@@ -69,6 +69,7 @@ function baselineTable(settings, baselines, result, tests) {
       values: [role, result, ...meanCells(setting.averaged, result), ...countCells(setting.runs), baseline?.label ?? null, ...cells] };
   });
   const methods = DATA.methods.filter(([name]) => tests.flat().some(({ method }) => method === name)).map(([, sentence]) => sentence);
+  if (unique(baselines.filter(Boolean)).length > 1) methods.unshift(DATA.severalBaselines);
   return { ...withSettings({ columns, rows }), caption: [DATA.baselineCaption, ...methods].join(" ") };
 }
 
