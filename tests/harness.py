@@ -277,7 +277,7 @@ def numbers(cells):
     return np.array([float(cell or "nan") for cell in cells])
 
 
-def assert_examples_add_up(run, penalties=("weight_decay", "auxiliary")):
+def assert_examples_add_up(run, loss_tolerance=1e-4):
     """The means of the columns of examples.csv are the test's scores, and its loss."""
     columns, logged = run.examples, run.state["metrics"]
     assert len(set(columns["example"])) == len(columns["example"])
@@ -286,9 +286,9 @@ def assert_examples_add_up(run, penalties=("weight_decay", "auxiliary")):
     for name in scores:
         mean = np.nanmean(numbers(columns[name]))
         assert mean == pytest.approx(logged[f"test/{name}"], rel=1e-5, abs=1e-7), name
-    added = sum(logged.get(f"test/losses/{name}", 0) for name in penalties)
+    added = sum(logged.get(f"test/losses/{name}", 0) for name in ("weight_decay", "auxiliary"))
     total = np.nanmean(numbers(columns["loss"])) + added
-    assert total == pytest.approx(logged["test/losses/total"], rel=1e-4)
+    assert total == pytest.approx(logged["test/losses/total"], rel=loss_tolerance)
 
 
 def assert_identical(run, expected):

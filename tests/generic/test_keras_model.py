@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -156,6 +157,8 @@ def test_a_folder_of_images_is_classified(own_code, train):
     data = ("data=image_folder", "data.root=photos", "data.image_size=16")
     run = train(*MINE, *data, "trainer.steps=30", "loss.class_weights=balanced")
     assert run.state["metrics"]["test/accuracy"] == 1
+    found = run.examples
+    assert found["target"] == found["prediction"] == [str(Path(n).parent) for n in found["example"]]
     assert normscope.load(run.path).predict("photos/blue/0.png")[0].fields["class"] == "blue"
 
 

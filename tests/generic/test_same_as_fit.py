@@ -97,6 +97,16 @@ def assert_scored_as_by(model, name, metrics):
     assert {key: own.get(key) for key in scores} == pytest.approx(scores, rel=1e-5, abs=1e-5)
 
 
+def assert_losses_as_by(model, name, run):
+    """Keras scores the last example alone. Penalties count only if the model makes its loss."""
+    losses = harness.numbers(run.examples["loss"])
+    assert len(losses) == SIZES["test"]
+    last = as_batches(name, "test", 1).skip(SIZES["test"] - 1)
+    expected = model.evaluate(last, return_dict=True, verbose=0)["loss"]
+    penalties = 0 if name in ("vae", "distiller") else float(sum(model.losses))
+    assert losses[-1] == pytest.approx(expected - penalties, rel=1e-4, abs=1e-5)
+
+
 @pytest.mark.full
 def test_replicas_and_accumulation_change_no_number(tmp_path):
     cases = {}
@@ -112,6 +122,7 @@ def test_replicas_and_accumulation_change_no_number(tmp_path):
     for name, run in harness.train_all("cpu_mirrored", cases, tmp_path / "replicas").items():
         expected = fitted(name, dict(CASES)[name])
         assert_scored_as_by(expected, name, run.state["metrics"])
+        assert_losses_as_by(expected, name, run)
 
 
 def outputs_in(values):
@@ -130,6 +141,7 @@ def test_it_trains_scores_resumes_predicts_and_exports_as_keras_does(
 ):
     run, expected = train(*settings_for(name, kind, tmp_path)), fitted(name, kind)
     assert_scored_as_by(expected, name, run.state["metrics"])
+    assert_losses_as_by(expected, name, run)
     assert "holds a few of your examples" not in caplog.text
     model = normscope.load(run.path)
     for found, wanted in zip(model.model.weights, expected.weights, strict=True):

@@ -183,6 +183,9 @@ def test_a_run_names_its_classes_by_their_values(own_code, train):
     shares = log_softmax([each.values["logits"] for each in predictions], 1)
     each = -np.where(is_negative, 3 * shares[:, 0], shares[:, 1])
     assert run.curve("test/losses/total")[1] == pytest.approx(each.mean(), rel=1e-4)
+    np.testing.assert_allclose(harness.numbers(run.examples["loss"]), each, rtol=1e-4)
+    found = harness.numbers(run.examples["probability"])
+    np.testing.assert_allclose(found, np.exp(shares.max(axis=1)), rtol=1e-4)
 
 
 @pytest.mark.parametrize("trained_on", [[3, 8, 3, 5], ["3", "5", "8"], ["3.0", "5.0", "8.0"]])

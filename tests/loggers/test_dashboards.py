@@ -84,6 +84,8 @@ def test_wandb_has_the_run_s_identity_config_histograms_and_predictions(run):
     table = json.loads((files / items["predictions/test.path"]).read_text())
     assert {"picture", "question", "answer", "prediction"} <= set(table["columns"])
     assert len(table["data"]) == 3
+    assert (run.path / "samples" / "worst.json").exists()
+    assert not [key for key in items if "worst" in key]
     rows = [dict(zip(table["columns"], row, strict=True)) for row in table["data"]]
     assert all(row["wrong"] == (row["answer"] != row["prediction"]) for row in rows)
     assert (files / items["layers/gradients.path"]).read_bytes().startswith(b"\x89PNG")

@@ -172,13 +172,21 @@ def test_embedding_losses_match_numpy():
 
 def test_one_shot_accuracy_stays_within_episodes_and_collapse_scores_chance():
     def scored(places):
-        scorer = OneShotScorer([2, 2])
+        scorer = OneShotScorer([2, 2], "abcd".__getitem__)
         for part in np.split(np.array(places, float)[..., None], [3]):
             scorer.update(None, {}, {"embeddings": part})
-        return scorer.metrics()
+        return scorer
 
-    assert scored([[0, 1], [9, 8], [0.5, 0], [2, 7]])["one_shot_accuracy"] == 0.75
-    assert scored(np.zeros((4, 2))) == {"one_shot_accuracy": 0.5, "roc_auc": 0.5, "ways": 2}
+    scorer = scored([[0, 1], [9, 8], [0.5, 0], [2, 7]])
+    assert scorer.metrics()["one_shot_accuracy"] == 0.75
+    assert scorer.example_columns() == {
+        "target": [*"abcd"],
+        "prediction": [*"abcc"],
+        "one_shot_accuracy": [1, 1, 1, 0],
+        "group": ["episode 0", "episode 0", "episode 1", "episode 1"],
+    }
+    collapsed = scored(np.zeros((4, 2))).metrics()
+    assert collapsed == {"one_shot_accuracy": 0.5, "roc_auc": 0.5, "ways": 2}
 
 
 @pytest.mark.full
@@ -213,6 +221,12 @@ def test_the_distance_head_learns_unseen_classes(folder, train):
     assert run.arrays("model/")["head/output/bias"].shape == (5,)
     assert {"norms/tower_1/embedding", "losses/contrastive_different"} <= run.tags
     assert run.state["metrics"]["test/one_shot_accuracy"] == 1
+    found = run.examples
+    assert (
+        found["target"] == found["prediction"] == [n.rpartition("/")[0] for n in found["example"]]
+    )
+    assert len(set(found["example"])) == len(found["example"])
+    assert np.isfinite(harness.numbers(found["loss"])).all()
     (sample, _) = harness.job(*settings, "logger.samples=2").evaluator.samples("test")
     assert sample.picture.shape[1] == 3 * 192
 

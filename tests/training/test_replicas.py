@@ -118,6 +118,10 @@ def alone(tmp_path_factory):
 def test_replicas_agree_with_one_device(case, distributed, alone):
     assert alone(case).curve("gradients/global")[1] > 0.5, "clipping is active"
     assert_agree(distributed, alone(case))
+    found, expected = distributed.examples, alone(case).examples
+    assert found["example"] == expected["example"]
+    losses = (harness.numbers(table["loss"]) for table in (found, expected))
+    np.testing.assert_allclose(*losses, rtol=1e-3, atol=1e-4, equal_nan=False)
 
 
 @on_replicas_and_workers("adam")

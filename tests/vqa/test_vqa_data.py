@@ -176,6 +176,8 @@ def test_an_unlabelled_test_set_gets_predictions_and_no_accuracy(vqa_v2, train):
     predictions = json.loads((run.path / "predictions" / "test.json").read_text())
     assert predictions == [{"question_id": 50, "answer": "cat"}]
     assert not {"test/accuracy", "test/losses/total"} & run.tags
+    assert (run.examples["prediction"], run.examples["loss"]) == (["cat"], [""])
+    assert not {"target", "accuracy"} & run.examples.keys()
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,15 @@ def test_the_scorer_breaks_accuracy_down_and_writes_the_server_s_format():
         Question("a", "?", ("teal",) * 10, 13, "other", "is the"),
     ]
     scorer = VqaScorer(questions, Vocabulary([], ["<padding>", "yes", "no"]))
-    scorer.update(np.arange(3), {}, {"logits": np.array([[9, 2, 1], [0, 1, 2], [0, 1, 2]])})
+    logits, scorer.keeps_columns = np.array([[9, 2, 1], [0, 1, 2], [0, 1, 2]]), True
+    scorer.update(np.arange(3), {}, {"logits": logits})
+    columns = scorer.example_columns()
+    shares = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
+    assert columns["probability"] == pytest.approx(shares[[0, 1, 2], [1, 2, 2]])
+    assert columns["accuracy"] == [0.6, 1, 0]
+    assert (columns["target"], columns["prediction"]) == (["no", "no", "teal"], ["yes", "no", "no"])
+    assert columns["question_type"] == ["is the", "is it", "is the"]
+    assert (columns["answer_type"], columns["group"]) == (["yes/no", "yes/no", "other"], ["a"] * 3)
     assert scorer.metrics() == pytest.approx(
         {
             "accuracy": 1.6 / 3,

@@ -75,6 +75,7 @@ def test_it_learns_from_a_column_and_logs_its_latent(run):
     assert 0 < run.curve("losses/latent/kl")[120] < 100
     assert 1 <= run.curve("losses/latent/active_dimensions")[120] <= 16
     assert {"norms/head/output", "norms/columns", "losses/kl"} <= run.tags
+    harness.assert_examples_add_up(run, loss_tolerance=0.01)  # The free nats are a batch's.
     with Image.open(run.path / "samples" / "test-0.png") as picture:
         assert picture.width == 4 * 192  # The image, its attention, and that of two words.
 
@@ -94,6 +95,9 @@ def test_predict_and_export_write_the_test_pass_s_answers(run, table, tmp_path):
     (table.parent / "new.csv").write_text("\n".join([lines[0], *rows]))
     found = model.predict(table.parent / "new.csv", output=tmp_path / "out")
     assert [p.fields["answer"] for p in found] == [row["answer"] for row in tested]
+    assert run.examples["prediction"][:4] == [p.fields["answer"] for p in found]
+    shares = [p.values["probabilities"][0] for p in found]
+    assert harness.numbers(run.examples["probability"][:4]) == pytest.approx(shares, rel=1e-4)
     assert all(0 <= p.fields["agreement"] <= 1 for p in found)
     images, questions, _, _, organs, ages = zip(*(row.split(",") for row in rows), strict=True)
     served = harness.exported(model, tmp_path)(

@@ -3,6 +3,7 @@
 import csv
 import io
 import logging
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -14,6 +15,7 @@ import numpy as np
 
 from normscope.data.csv_output import csv_text
 from normscope.data.example_columns import free_name, numbers_where
+from normscope.files import cache_dir
 from normscope.interface import Array, Arrays, Columns, ColumnScorer, DataSource, Scorer
 from normscope.measuring.example_losses import Losses
 from normscope.measuring.spikes import by_falling_loss
@@ -111,10 +113,12 @@ class ExampleTable:
             names = list(map(str, self._data.example_names(self._split, np.array(self._indices))))
         if len(names) != len(self._indices):
             names = DataSource.example_names(self._data, self._split, np.array(self._indices))
+        folders = [rf"{re.escape(str(cache_dir()))}/[^/]+/[^/]+/"]  # Such as an unpacked zip.
         if self._root:
             folder = self._root if self._root.is_dir() else self._root.parent
-            names = [name.replace(f"{folder}/", "") for name in names]
-        return _numbered_if_repeated(names)
+            folders.append(re.escape(f"{folder}/"))
+        pattern = re.compile("|".join(folders))
+        return _numbered_if_repeated([pattern.sub("", name) for name in names])
 
     def _in_our_order(self, text: str) -> Columns | None:
         """The columns of a scorer's own table, if one of them shows that it has the same rows."""

@@ -145,7 +145,7 @@ class OneShotScorer(ColumnScorer):
     collapsed embeddings score no more than chance. `class_of` names a pair's class.
     """
 
-    def __init__(self, lengths: Sequence[int], class_of: Callable[[int], str] = str) -> None:
+    def __init__(self, lengths: Sequence[int], class_of: Callable[[int], str]) -> None:
         self._ends, self._class_of = np.cumsum(lengths)[:-1], class_of
         self._embeddings: list[Array] = []
 
