@@ -11,7 +11,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import normscope
-from histories import healthy, write_run
+from histories import healthy, write_repair, write_run
 from normscope.commands import report
 from pages import (
     PATIENCE,
@@ -101,7 +101,7 @@ def test_new_runs_change_neither_the_open_tab_nor_a_link_to_it(browser, live, tm
         link, top = page.url, top_of(tab, "curves")
         for seed in range(7):  # First in the table, with a finding, and enough to join the seeds.
             curves = healthy(seed)
-            curves["gradients/late/kernel"][-1] = np.nan if seed == 0 else 1
+            curves["gradients/late/kernel"][10:] *= 1e6 if seed == 0 else 1
             write_run(tmp_path / f"new{seed}", curves, config={"seed": seed})
         for run in tmp_path.glob("new*"):
             run.rename(folder / run.name)
@@ -158,25 +158,24 @@ def test_a_refresh_leaves_alone_what_the_reader_is_doing(browser, live, ablation
           $("table").parentElement.scrollTop = 40;
         }""")
         selected = tab.evaluate("getSelection().toString()")
-        append_row(run, 1025, {"losses/total": 2e9})
-        state = json.loads((run / "run.json").read_text())
-        (run / "run.json").write_text(json.dumps(state | {"status": "failed", "step": 1025}))
-        expect(tab.locator("#run-findings")).to_contain_text("marked failed", timeout=PATIENCE)
+        shutil.copytree(run, tmp_path / "another").rename(folder / "another")  # A row above it.
+        write_repair(run, findings=[])
+        for part, text in (("table", "another"), ("run-findings", "Ruled out")):
+            expect(tab.locator(f"#{part}")).to_contain_text(text, timeout=PATIENCE)
         tab = tab_of(page)
         expect(tab.locator("#run-findings details")).to_have_attribute("open", "")
         expect(tab.locator("#table tbody.chosen input")).to_be_focused()
         assert tab.evaluate("getSelection().toString()") == selected != ""
-        assert tab.evaluate("$('table').parentElement.scrollTop") == 40
+        assert tab.evaluate("$('table').parentElement.scrollTop") >= 40
         assert tab.evaluate("$('chart-left').layout.dragmode") == "pan"
 
         tab.click("#run")
-        append_row(run, 1050, {"losses/total": 3e9})
-        (run / "run.json").write_text(json.dumps(state))
+        (folder / "another").rename(tmp_path / "gone")
         refresh(page, tab)
         expect(tab.locator("#run:open")).to_be_attached()
-        assert "marked failed" in tab.inner_text("#run-findings"), "until the menu is closed"
+        assert "another" in tab.inner_text("#table"), "until the menu is closed"
         page.keyboard.press("Escape")
-        expect(tab.locator("#run-findings")).not_to_contain_text("marked failed", timeout=PATIENCE)
+        expect(tab.locator("#table")).not_to_contain_text("another", timeout=PATIENCE)
 
 
 def test_the_keyboard_keeps_its_place_through_the_changes_that_it_makes(browser, address):

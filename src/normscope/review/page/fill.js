@@ -44,15 +44,25 @@ function updateNode(node, model) {
     if (node.data !== model.data) node.data = model.data;
     return;
   }
+  if (node.isEqualNode(model)) { // As most are, so it must be quick.
+    const models = [model, ...model.querySelectorAll("*")];
+    [node, ...node.querySelectorAll("*")].forEach((one, i) => copyProperties(one, models[i]));
+    return;
+  }
   for (const name of unique([...node.getAttributeNames(), ...model.getAttributeNames()])) {
     const value = model.getAttribute(name);
     if (name === "open" || value === node.getAttribute(name)) continue;
     if (value === null) node.removeAttribute(name);
     else node.setAttribute(name, value);
   }
-  for (const name of HANDLERS) node[name] = model[name];
-  const { value, checked } = model; // A menu's value goes with its options.
+  const { value } = model; // A menu's value goes with its options, which may move to `node`.
   updateChildren(node, model);
-  if (node.matches("input, select") && node.value !== value) node.value = value;
-  if (node.matches("input")) node.checked = checked;
+  copyProperties(node, model, value);
+}
+
+// What attributes do not show.
+function copyProperties(node, model, value = model.value) {
+  for (const name of HANDLERS) if (node[name] !== model[name]) node[name] = model[name];
+  if (["INPUT", "SELECT"].includes(node.nodeName) && node.value !== value) node.value = value;
+  if (node.nodeName === "INPUT") node.checked = model.checked;
 }

@@ -15,6 +15,9 @@ function notify(text) {
 function draw() {
   if (!EMBEDDED && !DATA.version) return;
   notePlace();
+  // The sections say anew what they lack, so nothing is asked for that has come meanwhile.
+  wanted.clear();
+  questions.clear();
   $("page").hidden = !RUNS.length;
   notify(RUNS.length ? "" : "There is no normscope run below the log folder yet. The first one will appear here.");
   const counts = Map.groupBy(RUNS, (run) => run.status);
