@@ -4,6 +4,7 @@ const FONT = { family: "system-ui, sans-serif", size: 12 };
 const GRID = { zeroline: false, exponentformat: "e", minorloglabels: "complete" };
 const MARKS = { "triangle-up": "leaves the chart", "triangle-down": "leaves the chart below", x: "diverges" };
 const WHOLE = "all"; // In place of a range: the user has undone the zoom on a finding.
+const ROOM = { numbers: 40, title: 32, colourBar: 112, most: 300 }; // Pixels beside a chart.
 const SAVED_WIDTH = 900, PRINT_SCALE = 3; // 2,700 pixels: 9 inches at 300 dpi.
 
 const zoomKeys = (id) => [`${id}-x`, `${id}-y`];
@@ -24,6 +25,16 @@ function themeTemplate() {
   const card = themeColour("card"), line = themeColour("line"), axis = { gridcolor: themeColour("grid"), linecolor: line, zerolinecolor: line };
   const modebar = { bgcolor: card, color: themeColour("faint"), activecolor: themeColour("ink") };
   return { layout: { paper_bgcolor: card, plot_bgcolor: card, font: { color: themeColour("ink") }, xaxis: axis, yaxis: axis, modebar } };
+}
+
+// Plotly draws a chart a second time if it has to widen a margin, so the usual labels get their room beforehand.
+function marginFor(traces, { margin, yaxis, font = FONT }) {
+  const ruler = Object.assign(new OffscreenCanvas(1, 1).getContext("2d"), { font: `${font.size}px ${font.family}` });
+  const widthOf = (label) => ruler.measureText(String(label).replace(/<.*?>/g, "").replace(/&#\d+;/g, "%")).width;
+  const labels = yaxis?.ticktext ? endsOf(yaxis.ticktext.map(widthOf))[1] : ROOM.numbers;
+  const left = yaxis?.automargin && labels < ROOM.most ? Math.ceil(labels) + ROOM.title : 0;
+  const right = traces.some((trace) => trace.colorbar) ? ROOM.colourBar : 0;
+  return { ...margin, l: Math.max(margin?.l ?? 0, left), r: Math.max(margin?.r ?? 0, right) };
 }
 
 // It is made once, since Plotly builds a chart anew when it gets other functions.
@@ -58,8 +69,8 @@ function plot(id, traces, layout, { name, onClick, storedX = (x) => x }) {
   if (chart.content === content) return;
   chart.content = content;
   chartConfig ??= newChartConfig();
-  const dragmode = chart.layout?.dragmode ?? "zoom";
-  Plotly.react(chart, traces, { template, font: FONT, showlegend: false, hovermode: "closest", dragmode, ...layout }, chartConfig);
+  const dragmode = chart.layout?.dragmode ?? "zoom", margin = marginFor(traces, layout);
+  Plotly.react(chart, traces, { template, font: FONT, showlegend: false, hovermode: "closest", dragmode, ...layout, margin }, chartConfig);
   if (!isNew) return;
   chart.on("plotly_doubleclick", () => resetZoom(chart));
   chart.on("plotly_click", (event) => chart.onClick?.(event.points[0]));

@@ -46,7 +46,7 @@ async function fetchAndDraw(fetchSome) {
   } finally {
     isFetching = false;
   }
-  if (isNew || isAnythingWanted() || !$("notice").hidden) draw();
+  if (isNew || document.body.ariaBusy === "true" || !$("notice").hidden) draw();
 }
 
 function poll() {
@@ -64,7 +64,7 @@ $("page").onsubmit = (event) => event.preventDefault();
 followTheme(draw);
 followPlace();
 followGestures();
-if (!window.Plotly) $("plotly").onload = draw; // The tab fetches its data meanwhile.
+if (!window.Plotly) $("plotly").onload = () => isFetching || draw(); // The tab fetches its data meanwhile.
 HOST.addEventListener("hashchange", drawFromAddress);
 if (EMBEDDED) receiveOverview(EMBEDDED.overview);
 else poll();
