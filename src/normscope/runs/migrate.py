@@ -21,7 +21,7 @@ from normscope.runs.tags import EXAMPLES_SEEN
 
 FORMAT = 2
 OLDEST_FORMAT = 1
-# Before every test pass wrote predictions/examples.csv with a column `example`, these named the rows.
+# From before every test pass wrote predictions/examples.csv with a column `example`.
 EARLIER_EXAMPLE_NAMES = ("view", "row", "task", "question_id")
 EARLIER_EXAMPLE_FILES = ("tasks.csv", "test.json")
 
@@ -292,6 +292,12 @@ def vqa_predictions(submission: list[dict[str, Any]]) -> dict[str, list[str]]:
         "question_id": [str(row["question_id"]) for row in submission],
         "prediction": [str(row["answer"]) for row in submission],
     }
+
+
+def final_task_score(headings: Iterable[str]) -> dict[str, str]:
+    """In tasks.csv, the score under its own name is the column of the last step."""
+    steps = (re.fullmatch(r"(.+)_step_\d+", heading) for heading in headings)
+    return {step[1]: step[0] for step in steps if step}
 
 
 def example_scores(

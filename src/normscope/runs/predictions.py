@@ -1,12 +1,13 @@
 """Reading predictions/examples.csv, which has a row for each test example."""
 
 import io
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -18,7 +19,7 @@ from normscope.interface import Array
 from normscope.runs import migrate
 from normscope.runs.directory import RunDirectory
 
-NAME_COLUMNS = ("example", *migrate.EARLIER_EXAMPLE_NAMES)  # The first that a file has counts.
+_NAME_COLUMNS = ("example", *migrate.EARLIER_EXAMPLE_NAMES)
 _GROUPED_OR_DECIMAL = r"^-?[1-9]\d{0,2},\d{3}$"
 
 
@@ -49,33 +50,59 @@ class Predictions:
     fingerprint: str | None = None  # Of the run's data.
     # For the user's own model, by output: its `task`, `shape` and `classes`.
     targets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    _numbers: dict[str, Array] = field(default_factory=dict, repr=False, compare=False)
 
     def __len__(self) -> int:
         return len(self.columns.arrays[self.name_column])
 
     @property
     def name_column(self) -> str:
-        return next(column for column in NAME_COLUMNS if column in self.columns)
+        return _name_column(self.columns)
 
     @property
     def names(self) -> list[str]:
         """What tells the examples apart, in every run on the same data."""
         return self.columns[self.name_column]
 
+    def categories(self, column: str) -> tuple[list[str], Array]:
+        """The column's distinct texts, and each row's place among them."""
+        encoded = self.columns.arrays[column].dictionary_encode()
+        return encoded.dictionary.to_pylist(), encoded.indices.to_numpy().astype(int)
+
+    def texts(self, column: str, rows: Array) -> list[str]:
+        return list(self.columns.arrays[column].take(rows).to_pylist())
+
     def numbers(self, column: str) -> Array:
-        """NaN for a blank. A spreadsheet may have saved them with a decimal comma."""
-        cells = self.columns.arrays[column]
-        try:
+        """NaN for a blank. The array is shared, and so cannot be changed."""
+        if column not in self._numbers:
+            cells = self.columns.arrays[column]
+            self._numbers[column] = self._parsed(column, cells, np.arange(len(cells)))
+        return self._numbers[column]
+
+    def numbers_or_blanks(self, column: str, rows: Array) -> list[float | None]:
+        """None for a blank, which a loss of NaN is not."""
+        pairs = zip(self.numbers(column)[rows].tolist(), self.texts(column, rows), strict=True)
+        return [number if text else None for number, text in pairs]
+
+    def vectors(self, column: str) -> Array:
+        """[rows, values], of cells that list numbers with spaces between them."""
+        lists = pc.split_pattern(self.columns.arrays[column], " ")
+        lengths = pc.list_value_length(lists).to_numpy()
+        values = self._parsed(column, lists.flatten(), pc.list_parent_indices(lists).to_numpy())
+        vectors = np.full((len(lengths), lengths.max()), np.nan)
+        vectors[np.arange(lengths.max()) < lengths[:, None]] = values
+        return vectors
+
+    def _parsed(self, column: str, cells: pa.Array, rows: Array) -> Array:
+        """A spreadsheet may have saved decimal commas. Only 1,234 could also mean thousands."""
+        with suppress(pa.ArrowInvalid):
             return _floats(cells)
-        except pa.ArrowInvalid:
-            pass
         is_unclear = pc.match_substring_regex(cells, _GROUPED_OR_DECIMAL)
-        has_comma = pc.match_substring(cells, ",")
-        if pc.any(pc.and_not(has_comma, is_unclear)).as_py():
+        if pc.any(pc.and_not(pc.match_substring(cells, ","), is_unclear)).as_py():
             cells = pc.replace_substring(cells, ",", ".")
         with suppress(pa.ArrowInvalid):
             return _floats(cells)
-        row = next(row for row in range(len(cells)) if not _is_a_number(cells[row : row + 1]))
+        row = next(row for n, row in enumerate(rows) if not _is_a_number(cells[n : n + 1]))
         place = self.path if self.lines is None else f"{self.path}, line {self.lines[row]}"
         raise UserError(
             f"{place}: {column} is {self.columns[column][row]!r}, but should be a plain number "
@@ -91,7 +118,7 @@ def read_predictions(run: RunDirectory) -> Predictions | None:
     lines, arrays = (None, _vqa_columns(path)) if path.suffix == ".json" else _table_columns(path)
     fingerprint = run.state().get("fingerprint")
     predictions = Predictions(path, Cells(arrays), lines, fingerprint, _targets(run))
-    if "example" not in arrays:
+    if "loss" not in arrays:
         _add_scores(arrays, predictions.targets)
     return predictions
 
@@ -109,7 +136,7 @@ def _table_columns(path: Path) -> tuple[Array, dict[str, pa.Array]]:
     """Headings keep their spelling, since they hold the names of tags and of outputs."""
 
     def named(labels: Iterable[str]) -> list[str]:
-        return ["example" if label.strip() in NAME_COLUMNS else label for label in labels]
+        return ["example" if label.strip() in _NAME_COLUMNS else label for label in labels]
 
     file = io.BytesIO(read_text(path).encode())
     lines, found = delimited_columns(path, file, ["example"], named, True, False)
@@ -121,7 +148,7 @@ def _table_columns(path: Path) -> tuple[Array, dict[str, pa.Array]]:
         if heading in arrays:
             raise UserError(f"{path} has two columns called {heading}. Keep one.")
         arrays[heading] = _without_apostrophes(column.texts)
-    names = next(column for column in NAME_COLUMNS if column in arrays)
+    names = _name_column(arrays)
     if (row := pc.index(arrays[names], "").as_py()) >= 0:
         raise UserError(f"{path}, line {lines[row]}: {names} is empty, but every row needs one.")
     counts = pc.value_counts(arrays[names])
@@ -129,6 +156,10 @@ def _table_columns(path: Path) -> tuple[Array, dict[str, pa.Array]]:
         name = counts.field("values").filter(pc.greater(counts.field("counts"), 1))[0].as_py()
         raise UserError(f"{path} has the {names} {name!r} in several rows. Keep one.")
     return lines, arrays
+
+
+def _name_column(headings: Collection[str]) -> str:
+    return "example" if "example" in headings else next(h for h in headings if h in _NAME_COLUMNS)
 
 
 def _without_apostrophes(cells: pa.Array) -> pa.Array:
@@ -154,6 +185,9 @@ def _targets(run: RunDirectory) -> dict[str, Mapping[str, Any]]:
 
 
 def _add_scores(arrays: dict[str, pa.Array], targets: Mapping[str, Mapping[str, Any]]) -> None:
+    """Those that an earlier version left out, and that follow from the other columns."""
+    for score, last in migrate.final_task_score(arrays).items():
+        arrays.setdefault(score, arrays[last])
     for output, target in targets.items():
         prefix = f"{output}/" if output else ""
         with suppress(KeyError, ValueError):  # Then the output is shown without scores.
@@ -164,7 +198,7 @@ def _add_scores(arrays: dict[str, pa.Array], targets: Mapping[str, Mapping[str, 
 
 def _floats(cells: pa.Array) -> Array:
     filled = pc.if_else(pc.equal(cells, ""), "nan", cells)
-    return filled.cast(pa.float64()).to_numpy().copy()  # Arrow's own memory is read-only.
+    return np.asarray(filled.cast(pa.float64()))
 
 
 def _is_a_number(cell: pa.Array) -> bool:

@@ -1,0 +1,1 @@
+"""What a tested run gets wrong, from all rows of its predictions/examples.csv."""

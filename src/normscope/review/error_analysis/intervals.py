@@ -1,0 +1,67 @@
+"""Means by category, with 95% intervals that allow for examples that are not independent."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri, stdtrit
+
+from normscope.interface import Array
+
+_QUANTILE = 0.975
+
+
+class Means(NamedTuple):
+    """By category. NaN where there are too few examples."""
+
+    counts: Array
+    means: Array
+    low: Array
+    high: Array
+
+    def cells(self, category: int, name: str) -> dict[str, float | None]:
+        values = {name: self.means, f"{name}_low": self.low, f"{name}_high": self.high}
+        return {key: known(own[category]) for key, own in values.items()}
+
+
+def known(value: float) -> float | None:
+    return None if np.isnan(value) else float(value)
+
+
+def means_by(
+    categories: Array, size: int, values: Array, groups: Array | None, *, are_shares: bool
+) -> Means:
+    """`categories` run from 0 to below `size`. Shares get Wilson's interval, others Student's.
+
+    Where examples of a category share a group, the variance is that between the groups if this is
+    larger, and the degrees of freedom are those of the groups.
+    """
+    counts = np.bincount(categories, minlength=size)
+    with np.errstate(all="ignore"):
+        means = np.bincount(categories, values, size) / counts
+        residuals = values - means[categories]
+        variance = np.bincount(categories, residuals**2, size) / (counts * (counts - 1.0))
+        units, between = counts, variance
+        if groups is not None:
+            units, between = _between_groups(categories, counts, residuals, groups)
+        student = stdtrit(units - 1, _QUANTILE)
+        if not are_shares:
+            reach = student * np.sqrt(np.maximum(variance, between))
+            return Means(counts, means, means - reach, means + reach)
+        # Values that are all alike tell nothing of their dependence, so each group counts once.
+        effective = np.where(variance > 0, counts / np.maximum(between / variance, 1), units)
+        weight = np.where(units < counts, student, ndtri(_QUANTILE)) ** 2 / effective
+        middle = (means + weight / 2) / (1 + weight)
+        reach = np.sqrt(weight * means * (1 - means) + weight**2 / 4) / (1 + weight)
+    return Means(counts, means, (middle - reach).clip(0, means), (middle + reach).clip(means, 1))
+
+
+def _between_groups(
+    categories: Array, counts: Array, residuals: Array, groups: Array
+) -> tuple[Array, Array]:
+    """For each category, its number of groups, and the cluster-robust variance of its mean."""
+    width = groups.max(initial=0) + 1
+    cells, cell_of = np.unique(categories * width + groups, return_inverse=True)
+    totals = np.bincount(cell_of, residuals)
+    units = np.bincount(cells // width, minlength=len(counts))
+    squares = np.bincount(cells // width, totals**2, len(counts))
+    return units, squares / counts**2 * units / (units - 1)
