@@ -124,7 +124,7 @@ def _errors(run: LoadedRun, most_rows: int, most_points: int, picture_bytes: int
 
 
 def _analysis(analysis: Analysis, most_rows: int, most_points: int) -> dict[str, Any]:
-    tables, matrix, points = analysis.tables, analysis.matrix, analysis.points(most_points)
+    tables, matrix = analysis.tables, analysis.matrix
     answer: dict[str, Any] = {
         "name": analysis.output.name,
         "score": analysis.output.score_name,
@@ -137,8 +137,8 @@ def _analysis(analysis: Analysis, most_rows: int, most_points: int) -> dict[str,
     answer |= {name: tables[name]._asdict() for name in _CHARTED if name in tables}
     if matrix:
         answer["matrix"] = matrix._asdict() | {"counts": matrix.counts.tolist()}
-    if points:
-        truths, answers, count = points
+    if analysis.output.kind == "amounts":
+        truths, answers, count = analysis.points(most_points)
         answer["points"] = {"x": as_float32(truths), "y": as_float32(answers), "count": count}
     return answer
 

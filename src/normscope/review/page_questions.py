@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from normscope.review import page_baseline, page_comparisons, page_depth
+from normscope.review import page_baseline, page_comparisons, page_depth, page_errors
 from normscope.review.report import Report
 
 
@@ -17,4 +17,7 @@ QUESTIONS = {
     "over-examples": Question(page_baseline.over_examples, page_baseline.held_over_examples),
     "two-runs": Question(page_comparisons.two_runs, page_comparisons.held_two_runs),
     "two-settings": Question(page_comparisons.two_settings, page_comparisons.held_two_settings),
+    "errors": Question(page_errors.errors, page_errors.held_errors),
+    "error-examples": Question(page_errors.examples, page_errors.held_examples),
+    "disagreements": Question(page_errors.disagreements, page_errors.held_disagreements),
 }

@@ -16,6 +16,7 @@ from normscope.review.baseline import baseline_table, comparisons
 from normscope.review.comparison_sides import two_sides
 from normscope.review.comparison_summary import summary_of
 from normscope.review.entries import RunEntry
+from normscope.review.error_analysis.tables import disagreement_rows, error_rows, example_rows
 from normscope.review.filters import filtered
 from normscope.review.page_html import inline_page
 from normscope.review.report import Report, load_report
@@ -130,6 +131,23 @@ class Results:
         """As `normscope compare --json`. Without two filters, it takes the two paths read."""
         sides = two_sides(self._report, [str(one) for one in (first, second) if one is not None])
         return summary_of(*sides, factor=factor, step=step, collection=collection).as_dict()
+
+    @cached_property
+    def examples(self) -> Rows:
+        """A row for each run and test example, with the columns of predictions/examples.csv."""
+        return [row for run in self._runs for row in example_rows(run)]
+
+    @cached_property
+    def errors(self) -> dict[str, Rows]:
+        """The tables of the error analysis by name, such as `confusions` and `classes`."""
+        return error_rows(self._runs)
+
+    def disagreements(self, other: Place) -> Rows:
+        """A row for each test example on which this run and the `other` disagree."""
+        second = read(other)
+        for results in (self, second):
+            results._only_run("disagreements")
+        return disagreement_rows(self._runs[0], second._runs[0])
 
     def _only_run(self, member: str) -> RunEntry:
         if len(self._runs) > 1:

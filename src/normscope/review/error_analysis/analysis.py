@@ -59,10 +59,8 @@ class Analysis:
         has_one = self.output.kind in ("classes", "sequence") and "classes" in self.tables
         return breakdowns.confusion_matrix(self.output) if has_one else None
 
-    def points(self, most: int) -> tuple[Array, Array, int] | None:
+    def points(self, most: int) -> tuple[Array, Array, int]:
         """Targets and predictions to draw, and how many there are. The largest errors are kept."""
-        if self.output.kind != "amounts":
-            return None
         truths, answers = (values.ravel() for values in self.output.amounts)
         finite = np.flatnonzero(np.isfinite(truths) & np.isfinite(answers))
         kept = finite
@@ -73,8 +71,8 @@ class Analysis:
             kept = np.concatenate([worst, others[spaced]])
         return truths[kept], answers[kept], len(finite)
 
-    def worst(self, most: int | None = None) -> Breakdown:
-        rows = breakdowns.rows_of(self.output, ["worst"])[:most]
+    def worst(self) -> Breakdown:
+        rows = breakdowns.rows_of(self.output, ["worst"])
         return Breakdown("worst", "Worst examples", self.order, self.output.examples(rows))
 
     @property
@@ -107,8 +105,8 @@ class Analysis:
         if self.output.groups is None:
             return "Intervals are at 95%."
         return (
-            "Intervals are at 95%, and allow for examples that share a `group`. Those of only one "
-            "group get none."
+            "Intervals are at 95%. They allow for examples that share an image, a scene or another "
+            "group, and so need two groups or more."
         )
 
     @property
@@ -119,7 +117,7 @@ class Analysis:
         wanted = {"answers": ("target", "probability"), "classes": ("probability",)}
         missing = [role for role in wanted.get(output.kind, ()) if not output.column(role)]
         if "loss" not in output.predictions.columns:
-            notes.append(f"{file} has no {' or '.join([*missing, 'loss'])}. {_HOW_TO_GET_IT}")
+            notes.append(f"{file} has no {', no '.join([*missing, 'loss'])}. {_HOW_TO_GET_IT}")
         if summary["scored"] and (left_out := summary["examples"] - summary["scored"]):
             notes.append(
                 f"Left out: {left_out:,} of {summary['examples']:,} examples, whose "

@@ -1,5 +1,6 @@
 """The tables of an analysis: confusions, classes, types, calibration and ranges of the target."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from normscope.review.error_analysis.intervals import known, means_by
 from normscope.review.error_analysis.outputs import NO_CLASS, Output, Rows
 
 CALIBRATION_BINS = 10
-_TARGET_RANGES, _SCORE_BINS = 8, 20
+_TARGET_RANGES, _MOST_SCORE_BINS = 8, 20
 _MOST_GROUPS = 50  # More are images rather than scenes, with too few examples each for a score.
 _MOST_MATRIX_CLASSES = 20
 _OTHERS = "(others)"
@@ -75,7 +76,11 @@ def given_answers(output: Output) -> Breakdown:
     classes, _, _, answers = output.decisions
     counts = np.bincount(answers, minlength=len(classes))
     rows = [
-        {"prediction": classes[n], "count": int(counts[n]), "share": float(counts[n] / len(answers))}
+        {
+            "prediction": classes[n],
+            "count": int(counts[n]),
+            "share": float(counts[n] / len(answers)),
+        }
         for n in np.argsort(-counts, kind="stable")
     ]
     return Breakdown("answers", "Commonest answers", "", rows, ("prediction",))
@@ -139,9 +144,10 @@ def score_distribution(output: Output) -> Breakdown:
     finite = output.scores[np.isfinite(output.scores)]
     rows: Rows = []
     if len(finite):
+        bins = min(math.isqrt(len(finite)), _MOST_SCORE_BINS)
         # Not `histogram`, which refuses a range that is too narrow for its bins.
-        edges = np.linspace(finite.min(), finite.max(), _SCORE_BINS + 1)
-        counts = np.bincount(np.searchsorted(edges[1:-1], finite, "right"), minlength=_SCORE_BINS)
+        edges = np.linspace(finite.min(), finite.max(), bins + 1)
+        counts = np.bincount(np.searchsorted(edges[1:-1], finite, "right"), minlength=bins)
         ends = zip(edges[:-1].tolist(), edges[1:].tolist(), counts.tolist(), strict=True)
         rows = [{"from": low, "to": high, "count": count} for low, high, count in ends]
     return Breakdown("distribution", f"Distribution of {output.score_name}", "", rows)

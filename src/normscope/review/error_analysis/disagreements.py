@@ -77,13 +77,12 @@ class Comparison:
             text += f" The first was tested on {sizes[0]:,}, and the second on {sizes[1]:,}."
         return text
 
-    def disagreements(self, most: int | None = None) -> Breakdown:
-        """Up to `most` of each outcome."""
+    def disagreements(self) -> Breakdown:
         rows = [
             {"outcome": outcome} | row
             for outcome in self.outcomes
             if outcome not in _AGREEMENTS
-            for row in self.examples(outcome, most)
+            for row in self.examples(outcome, None)
         ]
         method = "Within an outcome, the largest difference comes first."
         return Breakdown("disagreements", "Where the runs disagree", method, rows)

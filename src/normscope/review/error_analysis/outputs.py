@@ -169,7 +169,9 @@ class Output:
         places: dict[str, int] = {}
         found: list[tuple[int, int, int]] = []
         rows = np.flatnonzero(self.is_scored)
-        cells = (self.predictions.texts(self.column(r) or "", rows) for r in ("target", "prediction"))
+        cells = (
+            self.predictions.texts(self.column(r) or "", rows) for r in ("target", "prediction")
+        )
         for row, *both in zip(rows.tolist(), *cells, strict=True):
             truths, answers = (
                 [places.setdefault(name, len(places)) for name in one_class.findall(cell)]

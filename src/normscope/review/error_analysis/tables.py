@@ -1,12 +1,15 @@
 """The rows of an analysis as tables to read, and as rows of several runs for pandas."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from normscope.data.example_columns import free_name
 from normscope.review.error_analysis.analysis import analyses_of
+from normscope.review.error_analysis.disagreements import comparisons_of
 from normscope.review.error_analysis.outputs import Rows, as_rows, number_columns, outputs_of
 from normscope.review.loaded_run import LoadedRun
 from normscope.review.tables import Column, Table
@@ -20,13 +23,11 @@ def whole_table(rows: Rows) -> Table:
 
 
 def readable_table(rows: Rows) -> Table:
-    """An interval has one cell, after its mean."""
+    """An interval has one cell. Questions are left out if the examples' names hold them."""
+    if all(row.get("question", "") in row.get("example", "") for row in rows):
+        rows = [{name: cell for name, cell in row.items() if name != "question"} for row in rows]
     table = whole_table([_with_intervals_as_text(row) for row in rows])
-    columns = [
-        column._replace(name="95% interval" if name.endswith("_low") else name.replace("_", " "))
-        for column in table.columns
-        for name in [column.name]
-    ]
+    columns = [column._replace(name=_heading(column.name)) for column in table.columns]
     return Table(columns, table.rows)
 
 
@@ -42,8 +43,9 @@ def example_rows(run: LoadedRun) -> Rows:
     columns: dict[str, Sequence[Any]] = {"example": file.names}
     for name in file.columns:
         is_number = name in numbers
-        columns[name] = file.numbers_or_blanks(name, every) if is_number else file.columns[name]
-    return [row | {"run": run.entry.name} for row in as_rows(columns)]
+        heading = free_name(name, ["run"])  # A column of the user's may be called so.
+        columns[heading] = file.numbers_or_blanks(name, every) if is_number else file.columns[name]
+    return as_rows({"run": [run.entry.name] * len(file)} | columns)
 
 
 def error_rows(runs: Sequence[LoadedRun]) -> dict[str, Rows]:
@@ -56,6 +58,18 @@ def error_rows(runs: Sequence[LoadedRun]) -> dict[str, Rows]:
             for name, table in analysis.tables.items():
                 tables[name] += [origin | row for row in table.rows]
     return dict(tables)
+
+
+def disagreement_rows(first: LoadedRun, second: LoadedRun) -> Rows:
+    return [
+        {"output": comparison.first.name} | row
+        for comparison in comparisons_of(first, second)
+        for row in comparison.disagreements().rows
+    ]
+
+
+def _heading(name: str) -> str:
+    return "95% interval" if name.endswith("_low") else re.sub("^(first|second)_", r"\1 ", name)
 
 
 def _column(name: str, cells: Sequence[Any]) -> Column:

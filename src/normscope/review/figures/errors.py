@@ -112,5 +112,7 @@ def _distribution(axes: Any, analysis: Analysis) -> str:
     rows = analysis.tables["distribution"].rows
     edges = [rows[0]["from"], *(row["to"] for row in rows)]
     axes.stairs([row["count"] for row in rows], edges, fill=True, color=PALETTE[0], lw=1)
-    axes.set(xlabel=analysis.output.score_name, ylabel="examples", title="distribution of the score")
+    axes.set(
+        xlabel=analysis.output.score_name, ylabel="examples", title="distribution of the score"
+    )
     return ""
