@@ -19,7 +19,7 @@ def result_columns(entries: Sequence[RunEntry], asked: Sequence[str]) -> list[Co
     headlines = united(entry.headline_metrics for entry in entries)
     leading = asked or [name for name in headlines if name in names][:MOST_LEADING]
     return [
-        Column(name, "metric", name not in leading, _higher_is_better(name, entries))
+        Column(name, "metric", name not in leading, higher_is_better(name, entries))
         for name in united([leading, names])
     ]
 
@@ -36,7 +36,7 @@ def tested_first(names: Sequence[str]) -> list[str]:
     return [name for name in names if name.startswith("test/")] or list(names)
 
 
-def _higher_is_better(tag: str, entries: Sequence[RunEntry]) -> bool:
+def higher_is_better(tag: str, entries: Sequence[RunEntry]) -> bool:
     """As the runs' `monitor_mode` says of this metric on any split, or else by its name."""
     metric = tag.partition("/")[2]
     for settings in (entry.settings for entry in entries):

@@ -12,7 +12,7 @@ import numpy as np
 from normscope.interface import Array
 from normscope.review.entries import RunEntry
 from normscope.review.error_analysis.intervals import Means, means_by
-from normscope.review.report import higher_is_better
+from normscope.review.result_columns import higher_is_better
 from normscope.runs.predictions import Predictions
 
 Rows = list[dict[str, Any]]
