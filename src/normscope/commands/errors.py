@@ -11,7 +11,6 @@ from normscope.commands.output_files import (
     FIGURES,
     check_output,
     kind_of,
-    table_bytes,
     write_output,
 )
 from normscope.errors import UserError, suggest
@@ -165,8 +164,9 @@ def _table_file(parts: Sequence[Part], name: str, kind: str, most: int | None) -
     ]
     if not rows:
         raise UserError(f"There is no .{kind} file to write, since the table has no rows.")
+    method = next(table.method for part in parts for table in part.tables if table.name == name)
     table = whole_table(rows) if kind == "csv" else readable_table(rows)
-    return table_bytes(table.export(kind).text(), kind)
+    return table._replace(caption=" ".join(method.split())).text(kind).encode(errors="replace")
 
 
 def _figure(analyses: Sequence[Analysis], kind: str) -> bytes:
@@ -185,12 +185,4 @@ def _print(console: Console, part: Part, only: str | None, most: int) -> None:
         rows = _first_rows(table, most)
         count = f", {len(rows)} of {len(table.rows):,} rows" if len(rows) < len(table.rows) else ""
         console.say(f"{table.title} (--table {table.name}{count})", "bold")
-        if table.method:
-            console.say(table.method, "dim")
-        readable = readable_table(rows)
-        header = [column.name for column in readable.columns]
-        console.table([header, *([_text(cell) for cell in row] for row in readable.rows)])
-
-
-def _text(cell: Any) -> str:
-    return "" if cell is None else f"{cell:.4g}" if isinstance(cell, float) else str(cell)
+        console.say(readable_table(rows)._replace(caption=table.method).for_a_terminal() + "\n")
