@@ -25,11 +25,8 @@ function errorsRun() {
   return runWithId(menu("errors-run", RUNS.map(({ id, label }) => [id, label]), (finished ?? chosenRun()).id, choose));
 }
 
-// What is chosen within the section is about this run, so the address names the run too.
-const changeErrors = (changes) => change({ "errors-run": $("errors-run").value, ...changes }, { isStep: true });
-
 function listExamples(selection) {
-  changeErrors({ "errors-list": selection });
+  change({ "errors-list": selection }, { isStep: true });
   const below = $("errors-list-heading").getBoundingClientRect().top + 260 - innerHeight; // In pixels: a few rows.
   if (below > 0) scrollBy(0, below);
 }
@@ -53,18 +50,18 @@ function drawErrors() {
 }
 
 function drawErrorTables({ tables, method }) {
+  const choosing = { chosen: view["errors-list"], choose: listExamples };
   fill("errors-tables", ...tables.map((table) => {
     const part = table.rows.length < table.count ? `These are the first ${table.rows.length} of ${table.count} rows.` : "";
     return element("div", { className: table.name }, element("h3", {}, table.title),
-      element("div", { className: "scroll" }, errorTable(table, `errors-sort-${table.name}`)),
+      element("div", { className: "scroll" }, errorTable(table, { ...choosing, sortKey: `errors-sort-${table.name}` })),
       element("p", { className: "hint" }, `${table.method} ${part}`.trim()));
   }));
   fill("errors-method", tables.length ? `${method} Click a row to list its examples.` : method);
-  offerRows("errors-tables", view["errors-list"], listExamples);
 }
 
 // With `sortKey`, a click on a heading sorts by that column: first upwards, which puts the lowest scores on top.
-function errorTable({ name, keys, columns, rows }, sortKey) {
+function errorTable({ name, keys, columns, rows }, { sortKey, chosen, choose } = {}) {
   const sorting = Number(view[sortKey]) || 0, sorted = Math.abs(sorting) - 1; // The key counts columns from 1.
   const isInterval = (column) => columns[column][0].endsWith("interval");
   const compare = (a, b) => (a === null) - (b === null)
@@ -76,23 +73,15 @@ function errorTable({ name, keys, columns, rows }, sortKey) {
     return element("th", { className: role, ariaSort }, element("button", { onclick }, heading));
   });
   const lines = (columns[sorted] ? rows.toSorted((a, b) => compare(a[sorted], b[sorted])) : rows).map((cells) => {
-    const line = element("tr", keys ? { tabIndex: 0 } : {}, ...cells.map((cell, column) =>
+    const line = element("tr", {}, ...cells.map((cell, column) =>
       element("td", { className: isInterval(column) ? "interval" : columns[column][1] }, shown(cell))));
-    if (keys) line.dataset.selection = JSON.stringify([name, ...cells.slice(0, keys)]);
-    return line;
+    if (!choose) return line;
+    const selection = JSON.stringify([name, ...cells.slice(0, keys)]);
+    line.dataset.selection = selection;
+    return Object.assign(line, { tabIndex: 0, className: selection === chosen ? "chosen" : "", onclick: () => choose(selection),
+      onkeydown: (event) => { if (event.key === "Enter") choose(selection); } });
   });
   return element("table", {}, element("thead", {}, element("tr", {}, ...headings)), element("tbody", {}, ...lines));
-}
-
-// The chosen row is marked in place, since a table that is filled anew would scroll back to its top.
-function offerRows(id, chosen, choose) {
-  for (const line of $(id).querySelectorAll("tr[data-selection]")) {
-    line.classList.toggle("chosen", line.dataset.selection === chosen);
-    line.onclick = () => choose(line.dataset.selection);
-    line.onkeydown = (event) => {
-      if (event.key === "Enter") choose(line.dataset.selection);
-    };
-  }
 }
 
 // An address may have been mistyped.
@@ -130,6 +119,7 @@ function drawExampleList(run, output) {
   Object.assign($("errors-worst"), { hidden: text === WORST_EXAMPLES, onclick: () => listExamples(null) });
   if (!answer) return false;
   const list = EMBEDDED ? answer.lists?.find(isWanted) : answer;
+  if ($("errors-list").selection !== text) Object.assign($("errors-list"), { selection: text, scrollTop: 0 });
   fill("errors-list", list?.rows?.length ? errorTable(list) : "");
   const missing = answer.message ?? `This file holds the examples of only the first rows of each table. ${MORE_ELSEWHERE}`;
   fill("errors-list-hint", list?.rows ? `${listHint(list)} ${output.order}` : missing);
@@ -149,7 +139,7 @@ function drawDisagreements(run, output) {
   const finished = RUNS.filter((other) => other !== run && other.status === "finished");
   const others = finished.filter((other) => !EMBEDDED || heldAnswer("disagreements", pairWith(other)));
   const options = [["", "Choose a run…"], ...others.map(({ id, label }) => [id, label])];
-  const other = runWithId(menu("errors-other", options, "", (id) => changeErrors({ "errors-other": id })));
+  const other = runWithId(menu("errors-other", options, ""));
   $("disagreements").hidden = !finished.length;
   const sides = other && pairWith(other);
   const answer = other && (EMBEDDED ? heldAnswer("disagreements", sides) : answerTo("disagreements", sides));
@@ -168,9 +158,8 @@ function drawDisagreements(run, output) {
     ", and the second is ", bold(sides[1][0].label), ".");
   const outcomes = Object.keys(found.lists), filled = outcomes.find((name) => found.lists[name].count);
   const outcome = outcomes.includes(view["errors-outcome"]) ? view["errors-outcome"] : filled, list = found.lists[outcome];
-  fill("disagreements-counts", errorTable(found.counts));
-  offerRows("disagreements-counts", JSON.stringify([found.counts.name, outcome]),
-    (selection) => changeErrors({ "errors-outcome": JSON.parse(selection)[1] }));
+  const choose = (selection) => change({ "errors-outcome": JSON.parse(selection)[1] });
+  fill("disagreements-counts", errorTable(found.counts, { chosen: JSON.stringify([found.counts.name, outcome]), choose }));
   fill("disagreements-list", list.rows.length ? errorTable(list) : "");
   fill("disagreements-hint", `${listHint(list)} The largest difference comes first.${leftOut}`);
   return true;
