@@ -14,6 +14,7 @@ import normscope
 from histories import HOSTILE, healthy, write_run
 from normscope.commands.errors import main
 from normscope.errors import UserError
+from normscope.review.error_analysis.intervals import interval_text
 from normscope.runs.directory import RunDirectory
 from normscope.runs.predictions import read_predictions
 from predicted import CLASSES, classified, write_tested
@@ -81,6 +82,12 @@ def test_copies_within_a_group_do_not_narrow_an_interval(tmp_path):
     ends = np.array(interval(shares, "mean"))
     distances = (ends - hits.mean()) / np.sqrt(ends * (1 - ends) / effective)
     np.testing.assert_allclose(distances, stats.t.interval(0.95, 11))
+
+
+def test_an_interval_keeps_the_digits_in_which_its_ends_differ():
+    ends = [(0.78612, 0.87449), (1000.123, 1000.456), (1234.5, 5678.9), (0, 0)]
+    texts = ["0.786 to 0.874", "1000.1 to 1000.5", "1234 to 5679", "0 to 0"]
+    assert [interval_text(*pair) for pair in ends] == texts
 
 
 def test_each_of_several_outputs_gets_the_tables_that_suit_it(tmp_path, capsys):

@@ -172,7 +172,9 @@ def _vqa_columns(path: Path) -> dict[str, pa.Array]:
     try:
         columns = migrate.vqa_predictions(read_json(path))
     except (KeyError, TypeError):
-        raise UserError(f"{path} should list a question_id and an answer for each row.") from None
+        columns = {}
+    if not any(columns.values()):
+        raise UserError(f"{path} should list a question_id and an answer for each test example.")
     return {name: pa.array(cells, pa.string()) for name, cells in columns.items()}
 
 

@@ -11,6 +11,7 @@ from normscope.interface import Array
 from normscope.review.entries import RunEntry
 from normscope.review.error_analysis import breakdowns
 from normscope.review.error_analysis.breakdowns import Breakdown, Matrix
+from normscope.review.error_analysis.intervals import interval_text
 from normscope.review.error_analysis.outputs import Output, outputs_of
 from normscope.review.loaded_run import LoadedRun
 from normscope.runs.directory import RunDirectory
@@ -90,7 +91,7 @@ class Analysis:
             return f"{summary['examples']:,} test examples, without scores."
         text = f"{summary['scored']:,} test examples: {output.score} {_number(summary['mean'])}"
         if summary["mean_low"] is not None:
-            text += f" ({summary['mean_low']:.3g} to {summary['mean_high']:.3g})"
+            text += f" ({interval_text(summary['mean_low'], summary['mean_high'])})"
         if output.is_right_or_wrong:
             text += f", {np.count_nonzero(output.scores == 0):,} wrong"
         if summary["calibration_error"] is not None:
@@ -123,6 +124,10 @@ class Analysis:
                 f"Left out: {left_out:,} of {summary['examples']:,} examples, whose "
                 f"{output.score} is blank or not a number."
             )
+        if bins := self.tables.get("calibration"):
+            unbinned = summary["scored"] - sum(row["count"] for row in bins.rows)
+            if unbinned:
+                notes.append(f"The calibration leaves out {unbinned:,} without a probability.")
         tested = self.entry.metrics.get(f"test/{output.score}")
         if output.kind == "classes" and tested is not None and abs(tested - summary["mean"]) > 1e-5:
             notes.append(

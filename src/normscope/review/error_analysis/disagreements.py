@@ -113,11 +113,8 @@ class Comparison:
     def _answers_differ(self) -> Array:
         if not self._has_answers:
             return np.zeros(len(self.first_rows), bool)
-        return self.cells_differ("prediction")
-
-    def cells_differ(self, role: str) -> Array:
         first, second = (
-            output.predictions.columns.arrays[output.column(role) or ""].take(rows)
+            output.predictions.columns.arrays[output.column("prediction") or ""].take(rows)
             for output, rows in ((self.first, self.first_rows), (self.second, self.second_rows))
         )
         return np.asarray(pc.not_equal(first, second))
@@ -138,6 +135,9 @@ def comparisons_of(first: LoadedRun, second: LoadedRun) -> list[Comparison]:
             f"{both} cannot be compared by example, since that needs the same data and splits. "
             f"Their fingerprints in run.json are {prints[0]} and {prints[1]}."
         )
+    tasks = [run.entry.settings.get("data.task") for run in (first, second)]
+    if all(tasks) and tasks[0] != tasks[1]:  # Taskonomy's tasks can share their images.
+        raise UserError(f"{both} cannot be compared: data.task is {tasks[0]} and {tasks[1]}.")
     first_rows, second_rows = _shared_rows(*files)
     if not len(first_rows):
         raise UserError(f"{both} have no test example of the same name.")

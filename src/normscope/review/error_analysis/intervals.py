@@ -1,5 +1,6 @@
 """Means by category, with 95% intervals that allow for examples that are not independent."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,16 @@ class Means(NamedTuple):
 
 def known(value: float) -> float | None:
     return None if np.isnan(value) else float(value)
+
+
+def interval_text(low: float, high: float) -> str:
+    """Three digits, and more where the ends would hardly differ or would need an exponent."""
+    size, width = max(abs(low), abs(high)), high - low
+    digits = 3
+    if 0 < width < math.inf:
+        needed = math.log10(max(10 * size / width, size if size < 1e6 else 1))
+        digits = min(max(math.floor(needed) + 1, 3), 9)
+    return f"{low:.{digits}g} to {high:.{digits}g}"
 
 
 def means_by(

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from normscope.errors import UserError
 from normscope.interface import Array
 from normscope.review.entries import RunEntry
 from normscope.review.error_analysis.intervals import Means, means_by
@@ -130,8 +131,14 @@ class Output:
     @cached_property
     def amounts(self) -> tuple[Array, Array]:
         """The targets and the predictions, each [examples, values]."""
-        truths, answers = (self.column(role) or "" for role in ("target", "prediction"))
-        return self.predictions.vectors(truths), self.predictions.vectors(answers)
+        headings = [self.column(role) or "" for role in ("target", "prediction")]
+        truths, answers = map(self.predictions.vectors, headings)
+        if truths.shape != answers.shape:
+            raise UserError(
+                f"{self.predictions.path}: a cell of {headings[0]} has up to {truths.shape[1]} "
+                f"numbers, but one of {headings[1]} has {answers.shape[1]}. They should be as many."
+            )
+        return truths, answers
 
     def numbers(self, column: str | None) -> Array:
         if column is None:

@@ -10,6 +10,7 @@ import numpy as np
 from normscope.data.example_columns import free_name
 from normscope.review.error_analysis.analysis import analyses_of
 from normscope.review.error_analysis.disagreements import comparisons_of
+from normscope.review.error_analysis.intervals import interval_text
 from normscope.review.error_analysis.outputs import Rows, as_rows, number_columns, outputs_of
 from normscope.review.loaded_run import LoadedRun
 from normscope.review.tables import Column, Table
@@ -82,5 +83,5 @@ def _with_intervals_as_text(row: dict[str, Any]) -> dict[str, Any]:
     cells = dict(row)
     for low in (name for name in row if name.endswith("_low")):
         high = cells.pop(f"{low.removesuffix('_low')}_high")
-        cells[low] = "" if row[low] is None else f"{row[low]:.3g} to {high:.3g}"
+        cells[low] = "" if row[low] is None else interval_text(row[low], high)
     return cells
