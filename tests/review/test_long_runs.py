@@ -9,6 +9,7 @@ from scipy import signal
 
 from histories import write_run
 from normscope.review import page_curves
+from normscope.review.figures import maps
 from normscope.review.figures.dashboard_views import draw_layer_views
 from normscope.review.figures.series import series_of
 from normscope.review.page_html import report_page
@@ -167,11 +168,17 @@ def test_a_file_without_room_keeps_the_extremes_and_says_what_it_lacks(browser, 
         page.check("#mean")
         page.fill("#smoothing", "0.9")
         x, _ = check_the_mean(page, 0)
-        assert np.diff(x).max() <= 256
+        assert np.diff(x).max() <= 512
         assert "without smoothing" in page.inner_text("#curves-hint")
-        assert 9000 - 256 < check_the_depth(page) <= 9000
+        assert 9000 - 512 < check_the_depth(page) <= 9000
         page.fill("#depth-step", "20")
         assert check_the_depth(page) < 8000
+        page.select_option("#first", "a")
+        page.select_option("#second", "d")
+        ratios = list(cells_of(page, "late", "two-runs-map").values())
+        assert 45 < max(ratios) <= 50.001
+        assert 0.0499 <= min(ratios) < 0.055
+        assert np.isnan(cells_of(page, "stem", "two-runs-map")[2345])
         for hint in ("curves", "heat", "depth", "two-runs"):
             assert "holds only some rows" in page.inner_text(f"#{hint}-hint")
 
@@ -202,3 +209,12 @@ def test_the_map_for_a_dashboard_shows_a_single_row_that_is_not_finite(runs):
     picture = Image.open(io.BytesIO(draw_layer_views(RunDirectory(runs / "d")).maps["norms"]))
     is_red = (np.asarray(picture.convert("RGB")) == (0xE5, 0x20, 0x2E)).all(axis=2)
     assert is_red[: picture.height // 2].any(), "in the upper row, and not only in the legend"
+
+
+@pytest.mark.plain
+@pytest.mark.parametrize(("rows", "spike"), [(200, [101]), (400, [101, 102, 103])])
+def test_a_map_in_a_figure_keeps_a_spike_that_fills_half_a_column_or_more(rows, spike):
+    values = np.ones((1, rows))
+    values[0, spike] = 50
+    _, cells, _ = maps._narrowed(np.arange(rows), values, values > 0, 100, True)
+    assert sorted(cells[0]) == [1] * 99 + [50]

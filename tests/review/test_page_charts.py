@@ -13,6 +13,7 @@ pytestmark = pytest.mark.full
 # By run: the phase and the place of its fault, the map that shows it, and the rows to mark.
 # As in `train`, the finding's own tag is the total loss. `gate` is a layer that logs nothing.
 FAULTS = {
+    "input": ("input", "gate", "gradients", ["stem/kernel"]),
     "forward": ("forward", "middle", "norms", ["middle"]),
     "unlogged": ("forward", "gate", "norms", ["middle"]),
     "backward": ("backward", "middle", "gradients", ["middle/kernel", "middle/bias"]),
@@ -21,6 +22,7 @@ FAULTS = {
     "loss": ("loss", "losses/total", "losses", ["total"]),
 }
 NOT_FINITE = {
+    "input": ("gradients/stem/kernel", "updates/stem/kernel"),  # A ReLU hides it from the norms.
     "forward": ("norms/middle", "norms/late", "norms/head", "losses/", "gradients/", "updates/"),
     "loss": ("losses/", "gradients/", "updates/"),
     "backward": ("gradients/stem", "gradients/middle", "updates/stem", "updates/middle"),

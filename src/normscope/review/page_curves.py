@@ -16,7 +16,7 @@ from normscope.runs.tags import EVAL, LOSS, LOSSES
 FILE_BYTES = 64_000_000  # For the curves of all runs in a report file.
 
 # A reduced curve is cut into stretches of steps, and keeps four rows of each.
-_FEWEST_STRETCHES, _MOST_STRETCHES = 16, 512
+_STRETCHES = (math.inf, 1024, 512, 256, 128, 64, 32, 16)  # With the first, nothing is reduced.
 _LAST_ROWS = 12  # Always kept, since they may be the steps that led to a divergence.
 _VALUE_BYTES = 4 * 4 / 3  # A float32, in base64.
 
@@ -28,15 +28,15 @@ def blocks(run: LoadedRun, tags: Collection[str]) -> list[dict[str, Any]]:
 
 def file_blocks(runs: Sequence[LoadedRun], budget: int) -> list[list[dict[str, Any]]]:
     """The blocks of each run, within `budget` bytes if the coarsest reduction allows that."""
-    whole_tags, stretches = _plan(runs, budget)
-    found = []
-    for run in runs:
-        others = [
-            _reduced(block, stretches) if _is_long(len(block.steps), stretches) else _whole(block)
-            for block in _blocks_of(run, run.curves.keys() - whole_tags)
+    plan = _plan(runs, budget)
+    return [
+        [
+            _reduced(block, stretches) if len(block.steps) > _size(stretches) else _whole(block)
+            for stretches, tags in plan.items()
+            for block in _blocks_of(run, tags)
         ]
-        found.append(blocks(run, whole_tags) + others)
-    return found
+        for run in runs
+    ]
 
 
 def _blocks_of(run: LoadedRun, tags: Collection[str]) -> list[Block]:
@@ -48,33 +48,28 @@ def _blocks_of(run: LoadedRun, tags: Collection[str]) -> list[Block]:
     return found
 
 
-def _plan(runs: Sequence[LoadedRun], budget: int) -> tuple[set[str], int]:
-    """The tags that keep all rows, and the number of stretches of the others.
+def _plan(runs: Sequence[LoadedRun], budget: int) -> dict[float, set[str]]:
+    """The tags by their number of stretches.
 
-    All tags, reduced, get up to half of the budget. The rest makes whole what is most wanted.
+    All tags alike get up to half of the budget. The rest goes to those that are most wanted.
     """
     lengths = defaultdict(list)
     for run in runs:
         for tag, curve in run.curves.items():
             lengths[tag].append(len(curve.steps))
 
-    def whole_bytes(tags: Collection[str]) -> float:
-        return _VALUE_BYTES * sum(sum(lengths[tag]) for tag in tags)
-
-    def reduced_bytes(tags: Collection[str], stretches: int) -> float:
-        most = _reduced_size(stretches)
+    def cost(tags: Collection[str], stretches: float) -> float:
+        most = _size(stretches)
         return _VALUE_BYTES * sum(min(rows, most) for tag in tags for rows in lengths[tag])
 
-    stretches = _MOST_STRETCHES
-    while stretches > _FEWEST_STRETCHES and reduced_bytes(lengths, stretches) > budget / 2:
-        stretches //= 2
-    whole_tags, room = set[str](), budget - reduced_bytes(lengths, stretches)
+    least = next((n for n in _STRETCHES if cost(lengths, n) <= budget / 2), _STRETCHES[-1])
+    room, plan = max(budget - cost(lengths, least), 0), defaultdict(set)
     for tags in _most_wanted_first(runs):
-        extra = whole_bytes(tags) - reduced_bytes(tags, stretches)
-        if extra <= room:
-            whole_tags.update(tags)
-            room -= extra
-    return whole_tags, stretches
+        available = room + cost(tags, least)
+        stretches = next(n for n in _STRETCHES if cost(tags, n) <= available)
+        plan[stretches].update(tags)
+        room = available - cost(tags, stretches)
+    return plan
 
 
 def _most_wanted_first(runs: Sequence[LoadedRun]) -> list[set[str]]:
@@ -89,13 +84,9 @@ def _most_wanted_first(runs: Sequence[LoadedRun]) -> list[set[str]]:
     return [{tag} for tag in in_order] + [collections[name] for name in names]
 
 
-def _reduced_size(stretches: int) -> int:
-    """In values. A row that is kept takes the room of two, because it comes with its number."""
+def _size(stretches: float) -> float:
+    """Of a reduced curve, in values. A row takes the room of two, as it comes with its number."""
     return 2 * (4 * stretches + _LAST_ROWS)
-
-
-def _is_long(rows: int, stretches: int) -> bool:
-    return rows > _reduced_size(stretches)
 
 
 def _whole(block: Block) -> dict[str, Any]:
@@ -103,16 +94,15 @@ def _whole(block: Block) -> dict[str, Any]:
     return {"steps": as_gaps(block.steps), "tags": block.tags, "values": as_float32(block.values)}
 
 
-def _reduced(block: Block, stretches: int) -> dict[str, Any]:
+def _reduced(block: Block, stretches: float) -> dict[str, Any]:
     """Each tag in turn has `counts` of the `rows` and `values`. All have the steps of `ends`."""
     # A power of two, so that a longer run's stretches end where some of a shorter one's do.
     width = 2 ** math.ceil(math.log2((block.steps[-1] - block.steps[0]) / stretches))
-    rows = np.arange(len(block.steps))
     last_of_stretches = np.flatnonzero(np.diff(-(-block.steps // width)))
-    ends = np.union1d(last_of_stretches, [0, *rows[-_LAST_ROWS:]])
+    ends = np.union1d(last_of_stretches, [0, len(block.steps) - 1])
     is_kept = _telling_rows(block.values, ends)
     # With the rows on both sides of a border, a mean there is exact whichever steps a seed logged.
-    is_kept[:, ends] = is_kept[:, ends[:-1] + 1] = True
+    is_kept[:, ends] = is_kept[:, ends[:-1] + 1] = is_kept[:, -_LAST_ROWS:] = True
     return {
         "steps": as_gaps(block.steps),
         "ends": as_gaps(block.steps[ends]),

@@ -10,6 +10,7 @@ from typing import Any
 from normscope.errors import UserError
 from normscope.loggers.repair_text import next_command, repair_result
 from normscope.review import layer_names, page_tables
+from normscope.review.fault_rows import fault_rows
 from normscope.review.layer_comparison import CLEAR
 from normscope.review.loaded_run import LoadedRun
 from normscope.review.page_comparisons import TOLERANCES
@@ -18,7 +19,6 @@ from normscope.runs.directory import RunDirectory
 from normscope.runs.examples import RANKING_FILE
 from normscope.runs.findings import Finding
 from normscope.runs.metrics import to_json
-from normscope.runs.repairs import Repair
 
 
 def overview(report: Report, *, portable: bool = True) -> dict[str, Any]:
@@ -35,7 +35,7 @@ def overview(report: Report, *, portable: bool = True) -> dict[str, Any]:
                 "step": run.entry.step,
                 "note": run.entry.note,
                 "monitor": run.entry.settings.get("trainer.monitor"),
-                "findings": [_for_the_page(finding, run.repair) for finding in run.findings],
+                "findings": [_for_the_page(finding, run) for finding in run.findings],
                 "repair": _repair_for_the_page(run),
                 "command": _command_for_the_page(run, portable),
                 "skipped": run.skipped_checks,
@@ -64,11 +64,12 @@ def run_ids(report: Report) -> list[str]:
     return [entry.path.relative_to(root).as_posix() for entry in report.entries]
 
 
-def _for_the_page(finding: Finding, repair: Repair | None) -> dict[str, Any]:
+def _for_the_page(finding: Finding, run: LoadedRun) -> dict[str, Any]:
     examples = [example.in_words for example in finding.examples]
     words = {"headline": finding.headline, "verdict": finding.cause_in_words, "examples": examples}
-    tested = repair.tested(finding).model_dump() if repair else None
-    return finding.to_json() | words | {"tested": tested}
+    tested = run.repair.tested(finding).model_dump() if run.repair else None
+    fault = fault_rows(run, finding)
+    return finding.to_json() | words | {"tested": tested, "fault": fault and fault._asdict()}
 
 
 def _command_for_the_page(run: LoadedRun, portable: bool) -> dict[str, str] | None:

@@ -86,7 +86,7 @@ def _table(one: Series, collection: str, names: Sequence[str]) -> tuple[Array, A
 def _narrowed(
     steps: Array, values: Array, logged: Array, most: int, is_log: bool
 ) -> tuple[Array, Array, Array]:
-    """At most `most` columns. Each cell keeps the value that is farthest from its steps' median."""
+    """At most `most` columns. Each cell keeps the value farthest from the cells around it."""
     width = -(-len(steps) // most)
     if width < 2:
         return steps, values, logged
@@ -95,9 +95,10 @@ def _narrowed(
     with np.errstate(all="ignore"):
         levels = np.ma.masked_invalid(np.log(values) if is_log else values)
     levels[~logged] = np.ma.masked
-    distances = abs(levels - np.ma.median(levels, axis=2, keepdims=True)).filled(
-        np.finfo(float).max
-    )
+    medians = np.ma.median(levels, axis=2)  # A spike may fill most of its own cell.
+    around = (np.arange(medians.shape[1])[:, None] + np.arange(-2, 3)).clip(0, medians.shape[1] - 1)
+    usual = np.ma.median(medians[:, around], axis=2, keepdims=True)
+    distances = abs(levels - usual).filled(np.finfo(float).max)
     distances[~np.isfinite(values)] = np.inf  # A fault shows even beside a zero.
     kept = np.where(logged, distances, -1).argmax(axis=2, keepdims=True)
     return steps[::width], np.take_along_axis(values, kept, 2)[..., 0], logged.any(axis=2)

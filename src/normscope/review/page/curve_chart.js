@@ -108,7 +108,7 @@ function drawCurveChart(id, tag, wholeBands, { isLog, isLogX = false, axis, onse
     xaxis: { ...GRID, title: { text: AXES.get(axis) }, type: isLogX ? "log" : "linear", range: onAxis(xRange, isLogX), exponentformat: "SI" },
     yaxis: { ...GRID, title: { text: plain(tag), font: { size: tag.length > 36 ? 10 : 12 } }, automargin: true, type: isLog ? "log" : "linear", range },
     yaxis2: { overlaying: "y", range: [0, 1], fixedrange: true, visible: false },
-    shapes: placeOf ? onsets.map((step) => onsetLine(placeOf(step))) : [],
+    shapes: placeOf ? onsets.map((step) => ({ ...onsetLine(placeOf(step)), layer: "below" })) : [],
   }, { name: [tag, DATA.title, ...remarks].join(", "), onClick: (point) => point.data.meta && chooseRun(point.data.meta, { scroll: false }) });
 }
 

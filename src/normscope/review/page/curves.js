@@ -13,10 +13,12 @@ function chosenTag(side, fallback) {
 
 // A mean may jump where one of its seeds ends.
 function fewerSeedsNote(bands) {
-  const uneven = bands.flatMap(({ label, curves }) => {
+  const firstEnds = new Map();
+  for (const { label, curves } of bands) {
     const [first, last] = endsOf(curves.map((curve) => curve.steps.at(-1)));
-    return first < last ? [`${label} after step ${first}`] : [];
-  });
+    if (first < last && !firstEnds.has(label)) firstEnds.set(label, first);
+  }
+  const uneven = [...firstEnds].map(([label, step]) => `${label} after step ${step}`);
   return uneven.length ? `Some seeds end early, and the mean goes on with the others: ${someOf(uneven, 3)}. ` : "";
 }
 
@@ -32,7 +34,7 @@ function drawCurves() {
   const smoothing = Number($("smoothing").value);
   fill("smoothing-value", String(smoothing));
   if (!isLoaded(runs, [tags.left, tags.right, axis])) return false;
-  const notes = [];
+  const drawn = [];
   for (const [side, tag] of Object.entries(tags)) {
     const id = `chart-${side}`;
     if (!tag) {
@@ -43,11 +45,13 @@ function drawCurves() {
     const onsets = chosenRun().findings.filter((finding) => finding.tag === tag || finding === chosenFinding())
       .filter((finding) => !finding.whole_run).map((finding) => finding.step);
     drawCurveChart(id, tag, bands, { isLog, isLogX, axis, onsets });
-    notes.push(fewerSeedsNote(bands), reducedNote(bands.flatMap((band) => band.curves), tag,
-      "It is drawn without smoothing, and a mean over seeds can miss a spike."));
+    drawn.push({ tag, bands, curves: bands.flatMap((band) => band.curves) });
   }
+  const reduced = drawn.filter(({ curves }) => curves.some(isReduced));
+  const notes = [fewerSeedsNote(drawn.flatMap(({ bands }) => bands)), reducedNote(reduced.flatMap(({ curves }) => curves),
+    unique(reduced.map(({ tag }) => tag)).join(" and "), "Such a curve is drawn without smoothing, and its mean over seeds can miss a spike.")];
   drawLegend("legend", series);
   const unplaced = axis === "step" ? [] : runs.filter((run) => run.tags.size && !run.tags.has(axis));
-  return fill("curves-hint", marksInWords(["chart-left", "chart-right"]), ...unique(notes),
+  return fill("curves-hint", marksInWords(["chart-left", "chart-right"]), ...notes,
     unplaced.length ? `Left out, since they did not log the examples: ${someOf(unplaced.map((run) => run.id))}.` : "");
 }

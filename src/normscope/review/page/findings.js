@@ -30,6 +30,17 @@ function focusFor(id) {
   return [Math.max(low, 0), Math.min(high, Math.max(last, finding.step) + 0.03 * (high - low) + 0.5)];
 }
 
+// The map that shows a finding. A non-finite value has its `fault` from fault_rows.py.
+function collectionOfFinding(run, finding) {
+  return finding?.fault?.collection ?? [...run.layers.keys()].find((name) => name !== "losses" && finding?.tag?.startsWith(`${name}/`));
+}
+
+function namesOfFinding(finding, collection, names) {
+  if (!finding) return [];
+  if (finding.fault?.collection === collection) return names.filter((name) => finding.fault.names.includes(name));
+  return names.filter((name) => `${name}/`.startsWith(`${finding.where}/`) || finding.tag === `${collection}/${name}`);
+}
+
 function chooseFinding(id, key) {
   const run = runWithId(id), finding = run.findings.find((one) => findingKey(one) === key);
   const { tag } = finding, collection = collectionOfFinding(run, finding);

@@ -26,18 +26,17 @@ function drawInside() {
     { leading: DATA.leading, resets: ["heat-map-y", "chart-row-y", "row"] });
   const names = namesMatching(textBox("layer-filter", ["heat-map-y"]), layersOf([run], collection));
   const isRelative = checkBox("relative"), tags = tagsIn(collection, names);
-  if (!isLoaded([run], [...tags, view.row, finding?.tag, "losses/total"])) return false;
-  const rows = rowsOfFinding(run, finding, collection, names);
-  const ofFault = finding?.kind === "non_finite" ? tagsIn(collection, rows.marked) : [];
+  const ofFault = finding?.fault ? tagsIn(finding.fault.collection, finding.fault.names) : [];
   const row = [view.row, ofFault[0], finding?.tag].find((tag) => run.tags.has(tag) && (tags.includes(tag) || chosenFinding()))
     ?? ["losses/total", tags[0]].find((tag) => run.tags.has(tag));
+  if (!isLoaded([run], [...tags, row, "losses/total"])) return false;
   const onsets = finding && !finding.whole_run ? [finding.step] : [];
   if (row) {
     const series = [{ label: run.label, runs: [run], style: { color: PALETTE[0], dash: "solid" } }];
     const bands = bandsOf("chart-row", series, row, 0, "step");
     drawCurveChart("chart-row", row, bands, { isLog: wantsLog(bands), axis: "step", onsets });
   } else clearPlot("chart-row");
-  if (names.length) return drawLayerMap(run, collection, names, { isRelative, onsets, finding, row, ...rows });
+  if (names.length) return drawLayerMap(run, collection, names, { isRelative, onsets, finding, row });
   fill("heat-hint", collections.length ? "No layer matches the filter." : "This run has logged no layers.");
   return clearPlot("heat-map");
 }
@@ -48,7 +47,7 @@ function relativeCurve(curve) {
   return { ...curve, values: curve.values.map((value) => value / base) };
 }
 
-function drawLayerMap(run, collection, names, { isRelative, onsets, finding, row, marked, isStandIn }) {
+function drawLayerMap(run, collection, names, { isRelative, onsets, finding, row }) {
   const logged = tagsIn(collection, names).map((tag) => curveOf(run, tag));
   const curves = isRelative ? unlessChanged("relative curves", logged, () => logged.map((curve) => curve && relativeCurve(curve))) : logged;
   const steps = unlessChanged("heat-map steps", logged, () => mapStepsOf(logged.filter(Boolean)));
@@ -56,10 +55,11 @@ function drawLayerMap(run, collection, names, { isRelative, onsets, finding, row
   const isSigned = curves.some((curve) => curve && nonZeroEnds(curve.values)[0] < 0);
   const scale = isSigned ? "linear" : isRelative ? "ratio" : DATA.linear.includes(collection) ? "linear" : "log";
   const colours = drawHeatMap("heat-map", names, curves, steps, {
-    scale, onsets, marked, focus: focusFor("heat-map"), name: `${collection} in ${run.label}`,
+    scale, onsets, marked: namesOfFinding(finding, collection, names), focus: focusFor("heat-map"), name: `${collection} in ${run.label}`,
     label: meaningOf(collection) + (isRelative ? ", over its first value" : ""),
     onClick: (point) => change({ row: `${collection}/${names[point.pointIndex[0]]}`, "chart-row-y": null }),
   });
+  const isStandIn = finding?.fault?.collection === collection && finding.fault.is_stand_in;
   return fill("heat-hint", `Click a row for its curve. ${colours} `, onsets.length ? "The dashed line is where the finding begins. " : "",
     isStandIn ? `${finding.where} has no row of its own, so the first row that the non-finite value reached is marked. ` : "",
     marksInWords(["chart-row"]),

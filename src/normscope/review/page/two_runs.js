@@ -89,7 +89,7 @@ function drawTwoRuns() {
     ...only.flatMap((own, side) => (own.length ? [` Only the ${sides[side]} has `, bold(someOf(own)), "."] : [])));
   const curves = mapped.map((tag) => pair.map((run) => curveOf(run, tag)));
   const { ratios, steps } = unlessChanged("ratios", curves.flat(), () => {
-    const own = curves.map(([a, b]) => a && b && ratioCurve(a, b));
+    const own = curves.map(([a, b]) => a && b && ratioCurve(withBoundsFor(b, a), withBoundsFor(a, b)));
     return { ratios: own, steps: mapStepsOf(own.filter(Boolean)) };
   });
   if (!steps.length) {
@@ -103,5 +103,5 @@ function drawTwoRuns() {
     scale: "ratio", label: "second run over first", name: `${collection}, ${second.label} over ${first.label}`, bands,
     marked: names.filter((name) => `${collection}/${name}` === found?.tag), onsets: found?.tag ? [found.step] : [] });
   return fill("two-runs-hint", `The map shows the second run over the first. ${colours}`, reducedNote(curves.flat(), "these curves",
-    "The map has only the steps that it holds of both runs, and can miss a brief difference. The sentence above it is from all rows."));
+    "The map can understate a difference, and miss one that stays within the noise. The sentence above it is from all rows."));
 }
