@@ -80,6 +80,12 @@ def test_the_rows_have_the_mean_and_spread_of_the_finished_seeds(grid):
     assert (len(by_seed), max(row["n"] for row in by_seed)) == (24, 1)
 
 
+def test_a_result_is_named_by_its_end_and_a_key_that_follows_makes_no_line(ablation):
+    rows = normscope.read(ablation).against("num_steps", "accuracy")
+    assert [row["mean"] for row in rows] == pytest.approx([0.61, 0.71, 0.2])
+    assert list(rows[0])[:3] == ["model.num_steps", "optimizer.learning_rate", "tag"]
+
+
 def test_the_figure_marks_what_is_in_no_mean_and_a_huge_value_flattens_nothing(grid):
     figure = figure_of(grid, "learning_rate")
     axes = figure.axes[0]
@@ -115,7 +121,7 @@ def test_further_settings_make_further_lines_and_only_the_chosen_keys_are_averag
     assert list(means_in(figure)) == [f"dropout={p} depth={d}" for p in (0, 0.5) for d in (1, 2)]
     drawn = np.array(list(means_in(figure).values()))[..., 1].reshape(2, 2, 2)
     np.testing.assert_allclose(drawn, losses.mean(axis=3).T, rtol=1e-6)
-    assert "Left out, with no value or a repeated seed: other." in " ".join(
+    assert "Runs left out, with no value or a repeated seed: other." in " ".join(
         figure.legends[0].get_title().get_text().split()
     )
     plot = against_setting(load_report([tmp_path], over=["seed", "depth"]), "optimizer")

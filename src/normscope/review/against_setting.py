@@ -15,6 +15,7 @@ from normscope.review.entries import FAILURES, RunEntry
 from normscope.review.labels import brief
 from normscope.review.loaded_run import LoadedRun
 from normscope.review.report import Report, averaged_seeds
+from normscope.review.result_columns import tested_first
 from normscope.review.settings import ending_in, full_name, setting_of, united
 from normscope.review.tables import Table, setting_text
 from normscope.runs.directory import SUCCESSES
@@ -165,7 +166,9 @@ def _checked_tag(report: Report, tag: str | None, step: int | None) -> str:
         first = next(name for name in logged if name.startswith(f"{tag}/"))
         raise UserError(f"The tag {tag!r} is a whole collection. Name one curve, such as {first}.")
     if tag not in results + logged:
-        raise UserError(f"The tag {tag!r} is in no run. {suggest(tag, results + logged)}")
+        if not ending_in(tag, results):
+            raise UserError(f"The tag {tag!r} is in no run. {suggest(tag, results + logged)}")
+        tag = full_name(tag, tested_first(ending_in(tag, results)), "--tag")
     if step is not None and tag not in logged:
         raise UserError(f"{tag!r} is a result of a whole run, and has no value at step {step}.")
     return tag

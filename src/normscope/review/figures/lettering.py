@@ -29,7 +29,7 @@ def wrapped(text: str, width: float, size: float = FONT_SIZE) -> str:
     lines = [""]
     for word in re.findall(r"[^ /,]*[ /,]?", text):
         is_too_long = width_of(word, size) > width
-        for piece in re.findall(r"[^_.=]{0,8}[_.=]?", word) if is_too_long else [word]:
+        for piece in re.findall(r"[^_.=]{0,14}[_.=]?", word) if is_too_long else [word]:
             if lines[-1] and width_of((lines[-1] + piece).rstrip(), size) > width:
                 lines.append("")
             lines[-1] += piece

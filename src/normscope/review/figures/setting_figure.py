@@ -175,7 +175,9 @@ def _sentences(plots: Sequence[Plot], averaged: str) -> list[str]:
         count = counts[0] if len(counts) == 1 else f"{counts[0]} to {counts[-1]}"
         sentences.append(f"Mean ± 1 standard deviation over {averaged} (n={count}).")
     if any(plot.is_scatter for plot in plots):
-        sentences.append("The settings look sampled, so no line joins the points.")
+        sentences.append("The points differ in sampled or in many settings, so no line joins them.")
     if left_out := dict.fromkeys(run.entry.name for plot in plots for run in plot.left_out):
-        sentences.append(f"Left out, with no value or a repeated seed: {some_of(left_out, 6)}.")
+        sentences.append(
+            f"Runs left out, with no value or a repeated seed: {some_of(left_out, 6)}."
+        )
     return sentences

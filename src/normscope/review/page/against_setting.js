@@ -135,6 +135,6 @@ function drawAgainstSetting() {
   const placed = new Set(points.flatMap(runsOfPoint)), leftOut = runs.filter((run) => !placed.has(run)).map((run) => run.id);
   fill("against-legend", ...found.lines.filter((line) => line.label).map((line) => settingLegendEntry(line, found.isScatter)));
   return fill("against-hint", ...Object.keys(meanings).filter((symbol) => symbols.includes(symbol)).map((symbol) => meanings[symbol]),
-    found.isScatter ? "The settings look sampled, so no line joins the points. " : "",
+    found.isScatter ? "The points differ in sampled or in many settings, so no line joins them. " : "",
     leftOut.length ? `Left out, with no value or a repeated seed: ${someOf(leftOut)}. ` : "", "Click a point to look inside its run.");
 }
