@@ -14,6 +14,7 @@ from normscope.errors import UserError
 from normscope.review.against_setting import against_setting
 from normscope.review.figures.setting_axes import kind_of_axis
 from normscope.review.figures.setting_figure import draw_against_setting
+from normscope.review.page_html import report_page
 from normscope.review.report import load_report
 from pages import axis_range, lines, opened
 from setting_sweeps import (
@@ -83,7 +84,10 @@ def test_the_rows_have_the_mean_and_spread_of_the_finished_seeds(grid):
 def test_a_result_is_named_by_its_end_and_a_key_that_follows_makes_no_line(ablation):
     rows = normscope.read(ablation).against("num_steps", "accuracy")
     assert [row["mean"] for row in rows] == pytest.approx([0.61, 0.71, 0.2])
-    assert list(rows[0])[:3] == ["model.num_steps", "optimizer.learning_rate", "tag"]
+    assert [row["trainer.batch_size"] for row in rows] == [8, 16, 8]
+    figure = figure_of(ablation, "num_steps")
+    assert [len(points) for points in means_in(figure).values()] == [2, 1]
+    assert "trainer.batch_size" in figure.legends[0].get_title().get_text()
 
 
 def test_the_figure_marks_what_is_in_no_mean_and_a_huge_value_flattens_nothing(grid):
@@ -230,3 +234,21 @@ def test_the_page_opens_on_the_setting_and_draws_what_the_figure_does(browser, g
     with opened(browser, (tmp_path / "seeds.html").as_uri()) as page:
         expect(page.locator("#table")).to_be_visible()
         expect(page.locator("#against-setting")).to_be_hidden()
+
+
+@pytest.mark.full
+def test_a_file_that_lacks_the_rows_of_a_step_names_the_step_that_it_shows(browser, tmp_path):
+    steps = np.arange(1, 3001)
+    for depth in (1, 2):
+        curves = {"norms/stem": depth * steps}
+        write_run(
+            tmp_path / str(depth), curves, steps=steps, config={"depth": depth, "width": 8 * depth}
+        )
+    view = {"against-tag": "norms/stem", "against-step": "1100"}
+    content = report_page(load_report([tmp_path]), curve_bytes=1, view=view)
+    (tmp_path / "page.html").write_text(content, encoding="utf-8")
+    with opened(browser, (tmp_path / "page.html").as_uri()) as page:
+        assert "Also changing along the x axis: width." in page.inner_text("#against-hint")
+        assert "this is step 1024, and not 1100" in page.inner_text("#against-hint")
+        assert page.evaluate("$('against-chart').data[0].y") == [1024, 2048]
+        assert page.text_content("#against-chart .ytitle") == "norms/stem at step 1024"

@@ -64,6 +64,7 @@ class Plot(NamedTuple):
     step: int | None
     lines: list[Line]
     is_scatter: bool  # The values were sampled, so no two points differ in the x key alone.
+    coupled: list[str]  # Keys whose numbers go one to one with the x values, and make no lines.
     left_out: list[LoadedRun]  # They have no such setting or no value, or repeat a seed.
 
     @property
@@ -100,8 +101,9 @@ def against_setting(
         where = "" if step is None else f" at step {step}. The last step is {last}"
         raise UserError(f"No run that has {key} and did not fail has a value of {tag}{where}.")
     points.sort(key=lambda point: _in_order([point.x]))
-    lines, is_scatter = _lines(points, key, others)
-    return Plot(key, tag, step, lines, is_scatter, left_out)
+    coupled = [name for name in others if _is_coupled(points, name)]
+    lines, is_scatter = _lines(points, key, [name for name in others if name not in coupled])
+    return Plot(key, tag, step, lines, is_scatter, coupled, left_out)
 
 
 def rows_of(plot: Plot) -> list[dict[str, Any]]:
@@ -240,6 +242,15 @@ def _lines(points: list[Point], key: str, others: list[str]) -> tuple[list[Line]
         )
         lines.append(Line(label, colours.index(own[:1]), variants.index(own[1:]), members))
     return lines, is_scatter
+
+
+def _is_coupled(points: list[Point], key: str) -> bool:
+    """As a layer's width is with the model's. Two keys that were sampled only seem to be."""
+    values = [point.settings[key] for point in points]
+    if not all(isinstance(value, int | float) for value in values) or _is_sampled(values):
+        return False
+    pairs = {(point.x, point.settings[key]) for point in points}
+    return 1 < len(pairs) == len(set(values)) == len({point.x for point in points})
 
 
 def _is_sampled(values: list[Any]) -> bool:

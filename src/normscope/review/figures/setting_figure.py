@@ -176,6 +176,8 @@ def _sentences(plots: Sequence[Plot], averaged: str) -> list[str]:
         sentences.append(f"Mean ± 1 standard deviation over {averaged} (n={count}).")
     if any(plot.is_scatter for plot in plots):
         sentences.append("The points differ in sampled or in many settings, so no line joins them.")
+    if coupled := dict.fromkeys(key for plot in plots for key in plot.coupled):
+        sentences.append(f"Also changing along the x axis: {some_of(coupled, 6)}.")
     if left_out := dict.fromkeys(run.entry.name for plot in plots for run in plot.left_out):
         sentences.append(
             f"Runs left out, with no value or a repeated seed: {some_of(left_out, 6)}."

@@ -36,6 +36,13 @@ function chosenSettingStep() {
   return isStep ? Number(typed) : null;
 }
 
+// A file that has reduced the curves may lack their rows at that step, and then gives the last earlier one that it holds.
+function heldStepUpTo(curves, asked) {
+  const isHeld = (step) => curves.every((curve) => holdsRowsAt(curve, step, false));
+  if (asked === null || isHeld(asked)) return asked;
+  return mapStepsOf(curves).findLast((step) => step <= asked && isHeld(step));
+}
+
 function styleOfSettingLine({ colour, variant }) {
   const turn = variant + Math.floor(colour / PALETTE.length), symbols = Object.keys(SETTING_MARKERS);
   return { color: PALETTE[colour % PALETTE.length], dash: DASHES[turn % DASHES.length], symbol: symbols[turn % symbols.length] };
@@ -120,8 +127,9 @@ function drawSettingChart(keys, title, points, { lines, isScatter }) {
 function drawAgainstSetting() {
   $("against-setting").hidden = !groupKeys().length && !view["against-x"];
   if ($("against-setting").hidden) return true;
-  const runs = drawnRuns(), keys = chosenSettingKeys(runs), step = chosenSettingStep(), tag = chosenSettingTag(runs, step);
-  if (!isLoaded(runs.filter((run) => step !== null || cellOf(run, tag) === null), [tag])) return false; // A result is in the table.
+  const runs = drawnRuns(), keys = chosenSettingKeys(runs), asked = chosenSettingStep(), tag = chosenSettingTag(runs, asked);
+  if (!isLoaded(runs.filter((run) => asked !== null || cellOf(run, tag) === null), [tag])) return false; // A result is in the table.
+  const curves = runs.map((run) => curveOf(run, tag)).filter(Boolean), step = heldStepUpTo(curves, asked);
   const points = keys.length ? settingPointsOf(runs, keys, tag, step) : [], title = step === null ? tag : `${tag} at step ${step}`;
   if (!points.flatMap(drawnValuesOf).length) {
     fill("against-legend");
@@ -136,5 +144,7 @@ function drawAgainstSetting() {
   fill("against-legend", ...found.lines.filter((line) => line.label).map((line) => settingLegendEntry(line, found.isScatter)));
   return fill("against-hint", ...Object.keys(meanings).filter((symbol) => symbols.includes(symbol)).map((symbol) => meanings[symbol]),
     found.isScatter ? "The points differ in sampled or in many settings, so no line joins them. " : "",
+    found.coupled.length ? `Also changing along the x axis: ${someOf(found.coupled)}. ` : "",
+    step === asked ? "" : reducedNote(curves, tag, `So this is step ${step}, and not ${asked}.`),
     leftOut.length ? `Left out, with no value or a repeated seed: ${someOf(leftOut)}. ` : "", "Click a point to look inside its run.");
 }

@@ -2,7 +2,7 @@
 
 const FONT = { family: "system-ui, sans-serif", size: 12 };
 const GRID = { zeroline: false, exponentformat: "e", minorloglabels: "complete" };
-const MARKS = { "triangle-up": "leaves the chart", "triangle-down": "leaves the chart below", x: "diverges" };
+const MARKS = { "triangle-up": "leaves the chart", "triangle-down": "leaves the chart below", x: "diverges", "hexagon-open": "not finished" };
 const WHOLE = "all"; // In place of a range: the user has undone the zoom on a finding.
 const ROOM = { numbers: 40, title: 32, colourBar: 112, most: 300 }; // Pixels beside a chart.
 const SAVED_WIDTH = 900, PRINT_SCALE = 3; // 2,700 pixels: 9 inches at 300 dpi.

@@ -16,7 +16,7 @@ function valueAgainstSetting(run, tag, step) {
   if (step === null && result !== null) return Number(result);
   if (!curve) return null;
   if (step === null) return curve.values.at(-1);
-  return curve.steps[0] <= step && step <= run.step ? curve.values[curve.steps.findLastIndex((logged) => logged <= step)] : null;
+  return curve.steps[0] <= step && step <= run.step ? curve.values[lastRowUpTo(curve.steps, step)] : null;
 }
 
 // Of runs that differ only in what is averaged. `known` has their settings, of which a waiting job knows few.
@@ -49,8 +49,17 @@ function areSampled(values) {
   return unique(values.filter(isDrawn)).length > values.length / 2;
 }
 
-// With whether they are a scatter, in which at most one setting gives the colours.
-function settingLinesOf(points, allKeys) {
+// Its numbers go one to one with the x values, as a layer's width does with the model's. Two keys that were sampled only seem to.
+function isCoupled(points, key) {
+  const values = points.map((point) => cellOf(point.known, key));
+  if (!values.every(Number.isFinite) || areSampled(values)) return false;
+  const pairs = unique(points.map((point, place) => JSON.stringify([point.x, values[place]]))).length;
+  return pairs > 1 && pairs === unique(values).length && pairs === unique(points.map((point) => point.x)).length;
+}
+
+// With the coupled keys, which make no lines, and whether it is a scatter, in which at most one setting gives the colours.
+function settingLinesOf(points, chosenKeys) {
+  const coupled = chosenKeys.slice(1).filter((key) => isCoupled(points, key)), allKeys = chosenKeys.filter((key) => !coupled.includes(key));
   const settingsOf = (key) => points.map((point) => cellOf(point.known, key));
   const groupedBy = (keys) => [...Map.groupBy(points, (point) => JSON.stringify(keys.map((key) => cellOf(point.known, key))))];
   let keys = allKeys.slice(1).filter((key) => unique(settingsOf(key)).length > 1);
@@ -63,5 +72,5 @@ function settingLinesOf(points, allKeys) {
   const labelOf = ({ known }) => keys.map((key) => (cellOf(known, key) === null ? `no ${key}` : briefSetting(known, key, allKeys))).join(" ");
   const lines = found.map(({ values, points: own }) => ({ label: labelOf(own[0]),
     colour: colours.indexOf(values[0]), variant: variants.indexOf(JSON.stringify(values.slice(1))), points: own }));
-  return { lines, isScatter };
+  return { lines, isScatter, coupled };
 }
