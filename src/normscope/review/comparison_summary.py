@@ -126,7 +126,7 @@ def _two_settings(first: Side, second: Side, step: int | None, collection: str) 
         "seeds. The noise is the pooled standard deviation between seeds, as a share of the value "
         "and at least 0.01. The score is the difference over the noise."
     )
-    figures = {"since": ranking.since, "until": ranking.until}
+    figures: dict[str, Any] = {"since": ranking.since, "until": ranking.until}
     figures |= dict(zip(("ranked", "clear", "by_chance"), ranking.counts(), strict=True))
     columns = {
         "first": ranking.first_mean,

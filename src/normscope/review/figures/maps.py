@@ -1,5 +1,6 @@
 """Layer-by-step maps of one collection, with the same rows and colours for all series."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -92,16 +93,17 @@ def _narrowed(
         return steps, values, logged
     padding, shape = ((0, 0), (0, -len(steps) % width)), (len(values), -1, width)
     values, logged = (np.pad(part, padding).reshape(shape) for part in (values, logged))
-    with np.errstate(all="ignore"):
-        levels = np.ma.masked_invalid(np.log(values) if is_log else values)
-    levels[~logged] = np.ma.masked
-    medians = np.ma.median(levels, axis=2)  # A spike may fill most of its own cell.
-    around = (np.arange(medians.shape[1])[:, None] + np.arange(-2, 3)).clip(0, medians.shape[1] - 1)
-    usual = np.ma.median(medians[:, around], axis=2, keepdims=True)
-    distances = abs(levels - usual).filled(np.finfo(float).max)
-    distances[~np.isfinite(values)] = np.inf  # A fault shows even beside a zero.
+    count = values.shape[1]
+    around = (np.arange(count)[:, None] + np.arange(-2, 3)).clip(0, count - 1)
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):  # Of empty cells.
+        levels = np.where(logged, np.log(values) if is_log else values, np.nan)
+        medians = np.nanmedian(levels, axis=2)  # A spike may fill most of its own cell.
+        distances = abs(levels - np.nanmedian(medians[:, around], axis=2, keepdims=True))
+    # A zero is very far on a log scale, and a value that is not finite is farther still.
+    distances = np.where(np.isfinite(values), np.nan_to_num(distances), np.inf)
     kept = np.where(logged, distances, -1).argmax(axis=2, keepdims=True)
-    return steps[::width], np.take_along_axis(values, kept, 2)[..., 0], logged.any(axis=2)
+    values, logged = (np.take_along_axis(part, kept, 2)[..., 0] for part in (values, logged))
+    return steps[::width], values, logged
 
 
 def _colour_scale(values: Array, is_log: bool) -> tuple[Normalize, str]:
