@@ -130,7 +130,7 @@ def by_target_range(output: Output) -> Breakdown:
         own = ranges == place
         row = {"from": float(truths[own].min()), "to": float(truths[own].max())}
         row["count"] = int(means.counts[place])
-        with np.errstate(invalid="ignore"):
+        with np.errstate(all="ignore"):
             bias = known((answers[own] - truths[own]).mean())
         rows.append(row | means.cells(place, output.score_name) | {"bias": bias})
     method = (
