@@ -54,8 +54,10 @@ def use_the_section(page):
     assert HOSTILE in page.inner_text("#errors-pictures figure:has(img)")
 
     is_confused = (OURS["target"] == "cat") & (OURS["prediction"] == "dog")
-    assert page.evaluate("$('errors-answers').data[0].text")[2][3] == str(is_confused.sum())
     page.locator("#errors-tables .confusions tbody tr").first.click()
+    expect_listed(page, by_loss(is_confused))
+    is_confused = (OURS["target"] == "dog") & (OURS["prediction"] == "007")
+    page.locator(f"#errors-answers text:text-is('{is_confused.sum()}')").click(force=True)
     expect_listed(page, by_loss(is_confused))
     page.click("#errors-tables .classes th button:text-is('support')")
     page.locator("#errors-tables .classes tbody tr").first.press("Enter")

@@ -22,14 +22,25 @@ from normscope.runs.samples import read_worst
 # In one table, one list of examples and one chart.
 _MOST_ROWS, _MOST_EXAMPLES, _MOST_POINTS = 1000, 100, 3000
 # In a whole report file, whose runs share them.
-_HELD_ROWS, _HELD_EXAMPLES, _HELD_POINTS, _HELD_PICTURE_BYTES = 5000, 10_000, 50_000, 3_000_000
+_HELD_ROWS, _HELD_EXAMPLES, _HELD_POINTS = 5000, 10_000, 50_000
 _HELD_PAIRS, _HELD_DISAGREEMENTS = 300, 5000
 _SHORTEST_LIST = 3
 _CHARTED = ("calibration", "distribution")
 
 
 def errors(runs: Sequence[LoadedRun]) -> Any:
-    return _or_the_reason(runs, lambda: _errors(runs[0], _MOST_ROWS, _MOST_POINTS, PICTURE_BYTES))
+    analysed = _or_the_reason(runs, lambda: _errors(runs[0], _MOST_ROWS, _MOST_POINTS))
+    return analysed | worst_pictures(runs[0], PICTURE_BYTES)
+
+
+def worst_pictures(run: LoadedRun, budget: int) -> dict[str, Any]:
+    """As many as fit into `budget` bytes."""
+    worst = read_worst(RunDirectory(run.entry.path))
+    pictured = worst if any(sample.picture for sample in worst) else []
+    items = sample_items(pictured, run.entry.path, budget)
+    if items and len(items[0]["png"]) * 3 // 4 > budget:  # The first is there in any case.
+        items = []
+    return {"pictures": items, "storedPictures": len(pictured)}
 
 
 def examples(runs: Sequence[LoadedRun], output: str, selection: Sequence[Any]) -> Any:
@@ -64,10 +75,9 @@ def disagreements(
 def held_errors(report: Report) -> dict[str, Any]:
     count = max(len(_tested(report)), 1)
     rows, points = min(_HELD_ROWS // count, _MOST_ROWS), min(_HELD_POINTS // count, _MOST_POINTS)
-    limits = max(rows, 20), max(points, 100), _HELD_PICTURE_BYTES // count
 
     def held(run: LoadedRun) -> Any:
-        return _or_the_reason([run], lambda: _errors(run, *limits))
+        return _or_the_reason([run], lambda: _errors(run, max(rows, 20), max(points, 100)))
 
     return {held_key([index]): held(run) for index, run in enumerate(report.runs)}
 
@@ -113,14 +123,8 @@ def _or_the_reason(runs: Iterable[LoadedRun], answer: Callable[[], dict[str, Any
         return {"message": message}
 
 
-def _errors(run: LoadedRun, most_rows: int, most_points: int, picture_bytes: int) -> dict[str, Any]:
-    outputs = [_analysis(analysis, most_rows, most_points) for analysis in analyses_of(run)]
-    worst = read_worst(RunDirectory(run.entry.path))
-    pictured = worst if any(sample.picture for sample in worst) else []
-    items = sample_items(pictured, run.entry.path, picture_bytes)
-    if items and len(items[0]["png"]) * 3 // 4 > picture_bytes:  # The first is there in any case.
-        items = []
-    return {"outputs": outputs, "pictures": items, "storedPictures": len(pictured)}
+def _errors(run: LoadedRun, most_rows: int, most_points: int) -> dict[str, Any]:
+    return {"outputs": [_analysis(one, most_rows, most_points) for one in analyses_of(run)]}
 
 
 def _analysis(analysis: Analysis, most_rows: int, most_points: int) -> dict[str, Any]:

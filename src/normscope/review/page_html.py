@@ -12,7 +12,7 @@ import jinja2
 
 from normscope import __version__
 from normscope.errors import UserError
-from normscope.review import page_curves, page_data, page_samples
+from normscope.review import page_curves, page_data, page_errors, page_samples
 from normscope.review.page_questions import QUESTIONS
 from normscope.review.report import Report
 from normscope.runs.directory import now
@@ -53,6 +53,7 @@ def report_page(
     ]
     content = {"overview": page_data.overview(report), "details": details, "view": view or {}}
     content["answers"] = {name: question.held(report) for name, question in QUESTIONS.items()}
+    content["worstPictures"] = [page_errors.worst_pictures(run, budget // 2) for run in report.runs]
     # Without `<`, no text can end the script element.
     data = json.dumps(content, allow_nan=False).replace("<", "\\u003c")
     return _render(

@@ -58,7 +58,7 @@ def by_class(output: Output) -> Breakdown:
     )
     hits = np.bincount(truths[is_hit > 0], minlength=len(classes))
     table: Rows = []
-    for place in np.flatnonzero(recall.counts + precision.counts):
+    for place in np.flatnonzero(recall.counts + precision.counts).tolist():
         support, predicted = int(recall.counts[place]), int(precision.counts[place])
         row = {"class": classes[place], "support": support, "predicted": predicted}
         scores = precision.cells(place, "precision") | recall.cells(place, "recall")
@@ -126,7 +126,7 @@ def by_target_range(output: Output) -> Breakdown:
     ranges, rows = _target_ranges(output), Rows()
     truths, answers = (values[:, 0] for values in output.amounts)
     means = output.mean_scores(ranges, _TARGET_RANGES)
-    for place in np.flatnonzero(means.counts):
+    for place in np.flatnonzero(means.counts).tolist():
         own = ranges == place
         row = {"from": float(truths[own].min()), "to": float(truths[own].max())}
         row["count"] = int(means.counts[place])

@@ -41,11 +41,11 @@ function drawErrors() {
   const output = outputs[Math.max(names.indexOf(name), 0)];
   fill("errors-verdict", output?.verdict ?? answer.message);
   $("errors-analysis").hidden = !output;
+  drawErrorCharts(run, output ?? {});
   if (!output) return true;
   fill("errors-notes", ...output.notes.map((note) => element("p", {}, note)));
-  drawErrorCharts(run, output);
   drawErrorTables(output);
-  drawWorstPictures(answer);
+  drawWorstPictures(EMBEDDED ? EMBEDDED.worstPictures[run.index] : answer);
   return [drawExampleList(run, output), drawDisagreements(run, output)].every(Boolean);
 }
 
@@ -122,7 +122,9 @@ function drawExampleList(run, output) {
   if ($("errors-list").selection !== text) Object.assign($("errors-list"), { selection: text, scrollTop: 0 });
   fill("errors-list", list?.rows?.length ? errorTable(list) : "");
   const missing = answer.message ?? `This file holds the examples of only the first rows of each table. ${MORE_ELSEWHERE}`;
-  fill("errors-list-hint", list?.rows ? `${listHint(list)} ${output.order}` : missing);
+  const isUnranked = text === WORST_EXAMPLES && !output.order;
+  const hint = list?.rows ? `${listHint(list)} ${output.order}` : missing;
+  fill("errors-list-hint", isUnranked ? "Without scores or losses, the examples cannot be ranked." : hint);
   return true;
 }
 

@@ -1,6 +1,7 @@
 // The two charts of the error analysis: the answers against the truth, and the calibration or the spread of the scores.
 
 const LONGEST_CLASS_NAME = 24;
+const PALE_SHARE = 1.7; // A share of 1 stays this far from the full colour, so that its count can be read.
 
 function drawErrorCharts(run, output) {
   const name = (what) => [what, output.name, run.label].filter(Boolean).join(", ");
@@ -8,12 +9,10 @@ function drawErrorCharts(run, output) {
     "errors-answers": output.matrix ? drawConfusionMatrix : output.points && drawPredictedAgainstTrue,
     "errors-scores": output.calibration ? drawCalibration : output.distribution && drawScoreDistribution,
   };
-  // A chart takes the width that it finds, which depends on whether it has a neighbour.
   for (const [id, drawChart] of Object.entries(choices)) {
-    if (drawChart) $(id).hidden = false;
-    else clearPlot(id);
+    if (!drawChart) clearPlot(id);
+    fill(`${id}-hint`, drawChart ? drawChart(id, output, name) : "");
   }
-  for (const [id, drawChart] of Object.entries(choices)) fill(`${id}-hint`, drawChart ? drawChart(id, output, name) : "");
 }
 
 function errorLayout(id, x, y, height = 380) {
@@ -33,12 +32,13 @@ function drawConfusionMatrix(id, { matrix: { classes, counts, has_others: hasOth
   const cut = (text) => (text.length > LONGEST_CLASS_NAME ? `${text.slice(0, LONGEST_CLASS_NAME - 1)}…` : text);
   const axis = { tickvals: places, ticktext: classes.map(cut).map(plain), showgrid: false, fixedrange: true };
   const trace = {
-    type: "heatmap", x: places, y: places, zmin: 0, zmax: 1, xgap: 1, ygap: 1, showscale: false, hoverinfo: "text",
+    type: "heatmap", x: places, y: places, zmin: 0, zmax: PALE_SHARE, xgap: 1, ygap: 1, showscale: false, hoverinfo: "text",
     z: counts.map((row, truth) => row.map((count) => count / (totals[truth] || 1))),
     text: counts.map((row) => row.map((count) => (count ? String(count) : ""))), texttemplate: "%{text}",
     hovertext: counts.map((row, truth) => row.map((count, answer) =>
       plain(`${classes[truth]} taken for ${classes[answer]}: ${count} of ${totals[truth]}`))),
-    colorscale: [[0, themeColour("paper")], [1, themeColour("accent")]], textfont: { size: classes.length > 12 ? 9 : 12 },
+    colorscale: [[0, themeColour("paper")], [1, themeColour("accent")]],
+    textfont: { color: themeColour("ink"), size: classes.length > 12 ? 9 : 12 },
   };
   const onClick = ({ x: answer, y: truth }) => {
     if (!counts[truth][answer] || (hasOthers && Math.max(truth, answer) === classes.length - 1)) return;
