@@ -8,6 +8,7 @@ from PIL import Image
 from scipy import signal
 
 from histories import write_run
+from normscope.commands import report
 from normscope.review import page_curves
 from normscope.review.figures import maps
 from normscope.review.figures.dashboard_views import draw_layer_views
@@ -195,7 +196,9 @@ def test_a_file_keeps_its_budget_and_gives_room_to_the_loss_first(runs, budget, 
 
 
 @pytest.mark.plain
-def test_a_figure_has_the_same_mean_as_the_page(runs):
+def test_a_figure_has_the_same_mean_as_the_page(runs, tmp_path):
+    assert report.main([str(runs), "-o", str(tmp_path / "curves.svg"), "--tag", LOSS]) == 0
+    assert "early" in (tmp_path / "curves.svg").read_text(encoding="utf-8")
     band = series_of(load_report([runs]), joined=True)[0].band(LOSS, 0.9)
     seeds = of_the_seeds(LOSS, STEPS["b"], 0.9)
     np.testing.assert_array_equal(band.steps, STEPS["b"])

@@ -136,6 +136,8 @@ def _with_legend(
     ]
     band = f"A line is the mean over {request.averaged}, and its band ± 1 standard deviation."
     has_band = any(len(one.runs) > 1 and one.label in drawn for one in series)
+    if any(one.ends_unevenly(tag) for one in series for tag in request.tags):
+        band += " Where a run ends early, the mean goes on with the others."
     add_legend(figure, keys + mark_keys(figure, _MARKS), [band if has_band else "", remark])
     return laid_out(figure)
 

@@ -30,6 +30,9 @@ class Series(NamedTuple):
         has_failed = self.runs[0].entry.status in FAILURES
         return not has_failed and not any(run.findings for run in self.runs)
 
+    def ends_unevenly(self, tag: str) -> bool:
+        return len({run.curves[tag].steps[-1] for run in self.runs if tag in run.curves}) > 1
+
     def band(self, tag: str, smoothing: float = 0.0) -> "Band":
         curves = [run.curves[tag] for run in self.runs if tag in run.curves]
         curves = [Curve(steps, smoothed(values, smoothing)) for steps, values in curves]

@@ -7,6 +7,7 @@ const wanted = new Map(); // By a run's id: the tags to ask for.
 const isAnythingWanted = () => wanted.size + questions.size > 0;
 
 function bufferIn(base64) {
+  if (Uint8Array.fromBase64) return Uint8Array.fromBase64(base64).buffer; // Quicker, where the browser has it.
   const text = atob(base64), bytes = new Uint8Array(text.length);
   for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
   return bytes.buffer;
