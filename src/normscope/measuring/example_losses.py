@@ -84,7 +84,7 @@ def _all_but(row: Tensor, size: int) -> Tensor:
 
 
 def _of_each(tables: Array) -> Losses:
-    return Losses(_summed(tables), tables[..., 1].any(axis=-1))
+    return Losses(_summed(tables), np.asarray(tables[..., 1].any(axis=-1)))
 
 
 def _summed(tables: Array) -> Array:

@@ -137,9 +137,8 @@ class Evaluator:
         return ExampleScorer(self._network, self._objective, self._devices)
 
     def _new_table(self, split: str, scorer: Scorer) -> ExampleTable:
-        root = self._config.data.get("root")
-        is_a_path = isinstance(root, str) and Path(root).is_absolute()
-        return ExampleTable(self._data, split, scorer, Path(root) if is_a_path else None)
+        root = Path(str(self._config.data.get("root")))  # A path in a config is always absolute.
+        return ExampleTable(self._data, split, scorer, root if root.is_absolute() else None)
 
     def _batches(self, split: str, limit: int | None) -> Iterator[tuple[Array, Arrays]]:
         limit, workers = (

@@ -159,7 +159,8 @@ def joined(parts: Sequence[Examples]) -> Examples:
         }
         for role in _ROLES
     }
-    return Examples(**roles, rows=np.concatenate([p.rows for p in parts]), label=parts[0].label)
+    rows = np.concatenate([part.rows for part in parts])
+    return Examples(**roles, rows=rows, label=parts[0].label, groups=None)
 
 
 def input_keys(examples: Examples) -> Array:

@@ -180,7 +180,7 @@ def _own_scores(
     return {
         "probability": means(np.where(found, probabilities, 1 - probabilities)),
         "accuracy": means(is_right),
-        "exact_match": means((is_right | ~counted).all(axis=-1), counted.any(axis=-1)),
+        "exact_match": means((is_right | ~counted).all(axis=-1), counted.max(axis=-1)),
         "brier": brier,
     }
 
