@@ -122,7 +122,8 @@ def test_each_of_several_outputs_gets_the_tables_that_suit_it(tmp_path, capsys):
     assert scores == {"sea bird": (1, 0.5), "sea": (2 / 3, 1)}
     assert words["confusions"] == [{"target": "b", "prediction": "a", "count": 16, "share": 0.5}]
     assert [row["count"] for row in depth["distribution"]] == np.histogram(truths, 4)[0].tolist()
-    assert "price: predicted against true" in (tmp_path / "all.svg").read_text()
+    titles = ("price: predicted against true", "tags: scores by label", "words: confusions")
+    assert all(title in (tmp_path / "all.svg").read_text() for title in titles)
 
 
 def test_soft_scores_blanks_and_losses_that_are_not_finite(tmp_path, capsys):

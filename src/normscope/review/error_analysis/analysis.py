@@ -132,7 +132,7 @@ class Analysis:
         if output.kind == "classes" and tested is not None and abs(tested - summary["mean"]) > 1e-5:
             notes.append(
                 f"The run's test/{output.score} is {tested:.6g}, but the rows of {file} give "
-                f"{summary['mean']:.6g}. The file may have been edited or cut short."
+                f"{summary['mean']:.6g}. The file was edited, or has other examples than the test."
             )
         return notes
 

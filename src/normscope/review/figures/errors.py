@@ -14,7 +14,7 @@ from normscope.review.figures.panels import laid_out
 from normscope.review.figures.series import PALETTE
 
 _PANEL, _CELL = 3.0, 0.27  # In inches.
-_MOST_POINTS, _LONGEST_NAME = 5000, 30
+_MOST_POINTS, _MOST_LABELS, _LONGEST_NAME = 5000, 15, 30
 _DIAGONAL: dict[str, Any] = {"color": "grey", "ls": "dotted", "lw": 1}
 
 Panel = Callable[[Any, Analysis], str]  # Draws on the axes, and returns words for the caption.
@@ -35,6 +35,7 @@ def draw_errors(analyses: Sequence[Analysis]) -> Figure:
             axes = figure.add_subplot(grid[row, column])
             sentences.append(panel(axes, analysis))
             axes.set_title(": ".join(filter(None, [analysis.output.name, axes.get_title()])))
+    sentences += [one.method for one, own in rows if _labels in own or _calibration in own]
     add_legend(figure, [], list(dict.fromkeys(sentences)))
     return laid_out(figure)
 
@@ -42,6 +43,7 @@ def draw_errors(analyses: Sequence[Analysis]) -> Figure:
 def _panels(analysis: Analysis) -> list[Panel]:
     suits = {
         _matrix: analysis.matrix is not None,
+        _labels: analysis.output.kind == "labels" and "classes" in analysis.tables,
         _predicted_against_true: analysis.output.kind == "amounts",
         _calibration: "calibration" in analysis.tables,
         _distribution: "distribution" in analysis.tables,
@@ -83,6 +85,24 @@ def _matrix(axes: Any, analysis: Analysis) -> str:
     return f"A cell's colour is its share of its row.{others}"
 
 
+def _labels(axes: Any, analysis: Analysis) -> str:
+    every = analysis.tables["classes"].rows
+    rows = every[:_MOST_LABELS]
+    for name, colour, shift in (("precision", PALETTE[0], -0.15), ("recall", PALETTE[1], 0.15)):
+        means, low, high = (
+            np.array([row[name + end] for row in rows], float) for end in ("", "_low", "_high")
+        )
+        style = {"color": colour, "ms": 3.5, "elinewidth": 0.8, "clip_on": False, "ls": ""}
+        marker = "o" if name == "precision" else "s"
+        places = np.arange(len(rows)) + shift
+        axes.errorbar(means, places, xerr=[means - low, high - means], marker=marker, **style)
+    axes.set_yticks(range(len(rows)), _short([row["class"] for row in rows]), parse_math=False)
+    axes.yaxis.set_gid("names")
+    axes.set(xlabel="precision (dots) and recall (squares)", title="scores by label")
+    axes.set(xlim=(0, 1), ylim=(len(rows) - 0.5, -0.5))
+    return f"The {len(rows)} commonest labels are drawn." if len(rows) < len(every) else ""
+
+
 def _predicted_against_true(axes: Any, analysis: Analysis) -> str:
     truths, answers, count = analysis.points(_MOST_POINTS)
     axes.scatter(truths, answers, s=6, color=PALETTE[0], alpha=0.5, linewidths=0)
@@ -105,7 +125,7 @@ def _calibration(axes: Any, analysis: Analysis) -> str:
     axes.set(xlabel="probability of the prediction", ylabel="accuracy", xlim=(0, 1), ylim=(0, 1))
     axes.set_title(f"expected calibration error {analysis.summary['calibration_error']:.3g}")
     axes.set_box_aspect(1)
-    return f"{table.method} A grey bar is its bin's share of the examples. {analysis.method}"
+    return f"{table.method} A grey bar is its bin's share of the examples."
 
 
 def _distribution(axes: Any, analysis: Analysis) -> str:
