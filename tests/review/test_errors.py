@@ -146,6 +146,13 @@ def test_soft_scores_blanks_and_losses_that_are_not_finite(tmp_path, capsys):
     assert "is 0.9, but the rows of predictions/examples.csv give 0.575" in found["notes"][1]
 
 
+def test_the_episodes_of_a_siamese_net_have_confusions_too(tmp_path):
+    columns = {"example": "abc", "target": "xxy", "prediction": "xyy"}
+    run = write_tested(tmp_path / "a", columns | {"one_shot_accuracy": [1, 0, 1]})
+    (row,) = normscope.read(run).errors["confusions"]
+    assert (row["target"], row["prediction"], row["share"]) == ("x", "y", 0.5)
+
+
 def test_two_runs_are_joined_by_name_and_only_on_the_same_data(tmp_path, capsys):
     ours, theirs = classified(0), classified(1)
     first = write_tested(tmp_path / "a", ours)

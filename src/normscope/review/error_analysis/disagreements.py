@@ -97,7 +97,8 @@ class Comparison:
             cells = {s: [row[name] for row in own] for s, own in sides.items() if name in own[0]}
             if name in ("example", "question", "target"):
                 columns[name] = next(iter(cells.values()))
-            elif name != "accuracy" or not self.first.is_right_or_wrong:  # The outcome says it.
+            elif name != self.first.score_name or not self.first.is_right_or_wrong:
+                # Otherwise the outcome tells both scores.
                 columns |= {f"{side}_{name}": own for side, own in cells.items()}
         return as_rows(columns)
 

@@ -21,7 +21,7 @@ Rows = list[dict[str, Any]]
 Kind = Literal["classes", "labels", "sequence", "amounts", "answers", "scores"]
 
 NO_CLASS = -1
-_SHARES = ("exact_match", "accuracy")
+_SHARES = ("exact_match", "accuracy", "one_shot_accuracy")
 _LEADING_SCORES = (*_SHARES, "abs_rel", "mae")
 
 
@@ -58,7 +58,7 @@ class Output:
             return "sequence"
         if self.column("exact_match"):
             return "labels" if axes == 1 else "scores"
-        if self.column("accuracy"):
+        if self.score_name in _SHARES:
             return "classes"
         return "amounts" if self.column("mae") else "scores"
 
