@@ -9,21 +9,25 @@ from normscope.review.tables import setting_text
 _LONGEST_VALUE = 32
 
 
-def labels(entries: Sequence[RunEntry], keys: Sequence[str], least: int = 0) -> list[str]:
+def labels(
+    entries: Sequence[RunEntry], keys: Sequence[str], least: int = 0, spare: Sequence[str] = ()
+) -> list[str]:
     """What was swept in an entry's own folder comes first, then what tells it from the others.
 
-    A label has no more keys than that takes, or `least` keys if as many were swept.
+    A label has no more keys than that takes, or `least` keys if as many were swept. The `spare`
+    keys are only for entries that are otherwise alike.
     """
-    texts = {key: [as_text(setting_of(entry, key)) for entry in entries] for key in keys}
+    texts = {key: [as_text(setting_of(entry, key)) for entry in entries] for key in (*keys, *spare)}
+    sweepable = {key: texts[key] for key in keys}
     folders = [entry.path.parent for entry in entries]
     swept = {
-        folder: _swept_keys([i for i, own in enumerate(folders) if own == folder], texts, least)
+        folder: _swept_keys([i for i, own in enumerate(folders) if own == folder], sweepable, least)
         for folder in set(folders)
     }
     found = []
     for index, entry in enumerate(entries):
         own, alike = list(swept[folders[index]]), list(range(len(entries)))
-        for key in [*own, *keys]:
+        for key in [*own, *texts]:
             still_alike = [other for other in alike if texts[key][other] == texts[key][index]]
             if len(still_alike) < len(alike) and key not in own:
                 own.append(key)
