@@ -53,6 +53,8 @@ def test_a_seed_that_was_run_twice_counts_once_by_its_newest_run(tmp_path, capsy
     assert (row["n"], row["repeated"], row["test/accuracy mean"]) == (2, 1, pytest.approx(0.8))
     assert report.main([str(tmp_path), "-o", str(tmp_path / "table.md")]) == 0
     assert "has the same settings and seed: b." in capsys.readouterr().out
+    labels = [entry.label for entry in load_report([tmp_path]).entries]
+    assert labels == ["a: seed=0 samples=2", "b: seed=0 samples=1", "c: seed=1"]
 
 
 def test_watched_runs_without_a_seed_all_count(tmp_path):

@@ -130,7 +130,7 @@ def test_plain_tensorboard_finds_the_tab_which_follows_the_runs(
 def test_the_dashboard_serves_readable_names_and_the_settings_that_differ(train, tmp_path):
     train("seed=0", "logger=tensorboard")
     losses = train("seed=1").curve("losses/total")
-    names = ["run0 logger=tensorboard seed=0", "run1 logger=local seed=1"]
+    names = ["run0 seed=0", "run1 seed=1"]
     with dashboard(tmp_path) as address:
         assert address.startswith("http://127.0.0.1:")
         plugins = f"{address}data/plugin"

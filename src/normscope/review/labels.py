@@ -33,7 +33,7 @@ def labels(
                 own.append(key)
             alike = still_alike
         shown = [key for key in own if setting_of(entry, key) is not None]
-        found.append(" ".join(brief(entry, key, keys) for key in shown))
+        found.append(" ".join(brief(entry, key, list(texts)) for key in shown))
     return found
 
 

@@ -56,7 +56,8 @@ class Report:
         self.group_keys = [key for key in self.chosen if key not in ignored]
         root = Path(os.path.commonpath([entry.path.parent for entry in entries]))
         keys = [key for key in self.chosen if key not in self.incidental]
-        for entry, label in zip(entries, labels(entries, keys, _KEYS_OF_A_RUN), strict=True):
+        spare = [key for key in self.chosen if key in self.incidental]
+        for entry, label in zip(entries, labels(entries, keys, _KEYS_OF_A_RUN, spare), strict=True):
             entry.name = entry.path.relative_to(root).as_posix()
             entry.label = f"{entry.name}: {label}" if label else entry.name
             entry.replicate = values_of(entry, self.averaged_keys) if has_a_seed(entry) else None

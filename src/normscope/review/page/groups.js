@@ -9,8 +9,8 @@ const differsAmong = (runs, key) => runs.some((run) => cellOf(run, key) !== cell
 // To compare runs by. What followed from a run's data, as from its fold's size, is blank.
 const valuesOf = (run, keys) => JSON.stringify(keys.map((key) => (run.fitted.includes(key) ? "" : String(cellOf(run, key)))));
 
-const tellingKeys = () => DATA.tables.runs.columns
-  .filter(({ name, role, extra }) => role === "setting" && !extra && !DATA.incidental.includes(name)).map(({ name }) => name);
+const chosenKeys = () => DATA.tables.runs.columns.filter(({ role, extra }) => role === "setting" && !extra).map(({ name }) => name);
+const tellingKeys = () => chosenKeys().filter((key) => !DATA.incidental.includes(key));
 const averagedKeys = () => (view.over ?? DATA.over).split(",");
 const groupKeys = () => tellingKeys().filter((key) => !averagedKeys().includes(key));
 
@@ -30,7 +30,7 @@ function regroup() {
   // What is hidden or alone keeps the label that it has among all.
   const scopes = (all) => [all, ...[all.filter((one) => one.passes)].filter((some) => some.length > 1 && some.length < all.length)];
   for (const runs of scopes(RUNS)) {
-    labelsOf(runs, tellingKeys(), KEYS_OF_A_RUN).forEach((label, i) => {
+    labelsOf(runs, tellingKeys(), KEYS_OF_A_RUN, chosenKeys().filter((key) => DATA.incidental.includes(key))).forEach((label, i) => {
       runs[i].label = cellOf(runs[i], "run") + (label && `: ${label}`);
     });
   }

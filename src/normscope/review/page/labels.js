@@ -3,10 +3,10 @@
 const LONGEST_VALUE = 32;
 
 // What was swept in a run's own folder comes first, then what tells it from the others.
-// A label has no more keys than that takes, or `least` keys if as many were swept.
-function labelsOf(runs, allKeys, least = 0) {
-  const keys = allKeys.filter((key) => differsAmong(runs, key));
-  const swept = new Map([...Map.groupBy(runs, (run) => run.folder)].map(([folder, siblings]) => [folder, sweptKeys(siblings, keys, least)]));
+// A label has no more keys than that takes, or `least` keys if as many were swept. The `spare` keys are only for runs that are otherwise alike.
+function labelsOf(runs, allKeys, least = 0, spare = []) {
+  const keys = [...allKeys, ...spare].filter((key) => differsAmong(runs, key)), sweepable = keys.filter((key) => !spare.includes(key));
+  const swept = new Map([...Map.groupBy(runs, (run) => run.folder)].map(([folder, siblings]) => [folder, sweptKeys(siblings, sweepable, least)]));
   return runs.map((run) => {
     const own = [...swept.get(run.folder)];
     let alike = runs;
