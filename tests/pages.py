@@ -44,7 +44,7 @@ def opened(browser, address, *, is_ours=lambda url: True):
     page, complaints = context.new_page(), []
 
     def check_request(request):
-        if request.url.startswith("http") and not request.url.startswith(address):
+        if request.url.startswith("http") and not request.url.startswith(address.split("#")[0]):
             complaints.append(request.url)
 
     def check_message(message):

@@ -59,9 +59,9 @@ def scroll_by(page, pixels):
 
 
 def refresh(page, tab):
-    """Returns once news has reached the tab, which may be sooner than its next poll."""
+    """Returns once news has reached the tab, as from a poll that was already under way."""
     with page.expect_response(lambda reply: "/overview" in reply.url and reply.json()):
-        tab.evaluate("void fetchAndDraw(fetchOverview)")
+        tab.wait_for_function("() => !isFetching && Boolean(fetchAndDraw(fetchOverview))")
 
 
 def colour_of(page, selector, name):
@@ -145,9 +145,20 @@ def test_a_refresh_leaves_alone_what_the_reader_is_doing(browser, live, ablation
         page.mouse.move(box["x"] + 0.5 * box["width"], box["y"] + 100, steps=2)
         assert tab.evaluate("DATA.version") == version, "the news waits"
         page.mouse.up()
-        tab.wait_for_function("() => $('chart-left').data.some((t) => t.x.includes(1000))")
+        tab.wait_for_function("(old) => DATA.version !== old", arg=version)
+        tab = tab_of(page)
         dragged = low + np.array([0.25, 0.5]) * (high - low)
         np.testing.assert_allclose(axis_range(tab, "chart-left", "x"), dragged, atol=2)
+
+        tab.hover("#depth-step", position={"x": 2, "y": 8})
+        page.mouse.down()
+        expect(tab.locator("#depth-step-value")).to_have_text("1", timeout=PATIENCE)
+        append_row(run, 1025, {"losses/total": 1e9})
+        refresh(page, tab)
+        box = tab.locator("#depth-step").bounding_box()
+        page.mouse.move(box["x"] + box["width"] / 2, box["y"] + 8)
+        expect(tab.locator("#depth-step-value")).to_have_text("250", timeout=PATIENCE)
+        page.mouse.up()
 
         press(tab, "chart-left", "Pan")
         tab.click("#run-findings summary")
@@ -225,7 +236,7 @@ def test_a_reload_a_link_and_back_land_in_the_same_place(browser, address):
 def test_charts_are_legible_in_the_dark_and_are_saved_for_print_after_a_resize(browser, address):
     def saved():
         picture = downloaded(page, lambda: press(page, "chart-left", "Save as PNG"))
-        drawing = downloaded(page, lambda: press(page, "heat-map", "Save as SVG"))
+        drawing = downloaded(page, lambda: press(page, "two-runs-map", "Save as SVG"))
         root = ElementTree.parse(drawing.path()).getroot()
         with Image.open(picture.path()) as image:
             return np.array(image.convert("RGB")), [node.get("style") for node in root.iter()]
@@ -246,14 +257,14 @@ def test_charts_are_legible_in_the_dark_and_are_saved_for_print_after_a_resize(b
             assert contrast(colour_of(page, text, "fill"), card) > 4.5
         for number in range(page.locator("#chart-left .js-line").count()):
             line = colour_of(page, f"#chart-left .js-line >> nth={number}", "stroke")
-            assert contrast(line, card) > 3
+            assert contrast(line, card) > 4.5
         dark_pixels, dark_styles = saved()
         np.testing.assert_array_equal(dark_pixels, pixels)
         assert [style for style in dark_styles if "url(" not in str(style)] == [
             style for style in styles if "url(" not in str(style)
         ]
-        colours = page.evaluate("[...themeColours.dark.values()]")
-        assert len(set(colours)) == len(colours) > 10, "a picture finds its light colours by these"
+        light, dark = page.evaluate("Object.values(themeColours).map((own) => [...own.values()])")
+        assert len(set(dark) - set(light)) == len(dark) > 10, "so each leads to one light colour"
 
         page.select_option("#theme", "light")
         page.reload()

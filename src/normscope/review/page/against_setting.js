@@ -44,8 +44,8 @@ function heldStepUpTo(curves, asked) {
 }
 
 function styleOfSettingLine({ colour, variant }) {
-  const turn = variant + Math.floor(colour / PALETTE.length), symbols = Object.keys(SETTING_MARKERS);
-  return { color: PALETTE[colour % PALETTE.length], dash: DASHES[turn % DASHES.length], symbol: symbols[turn % symbols.length] };
+  const turn = variant + Math.floor(colour / PALETTE_SIZE), symbols = Object.keys(SETTING_MARKERS);
+  return { color: paletteColour(colour), dash: DASHES[turn % DASHES.length], symbol: symbols[turn % symbols.length] };
 }
 
 function settingLegendEntry(line, isScatter) {

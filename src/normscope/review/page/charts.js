@@ -61,10 +61,7 @@ function plot(id, traces, layout, { name, onClick, storedX = (x) => x }) {
   const chart = $(id);
   Object.assign(chart, { pictureName: name, onClick, storedX, hidden: false });
   chart.style.height = `${layout.height}px`;
-  if (!window.Plotly) {
-    chart.data = traces; // The page is drawn again when Plotly has come.
-    return;
-  }
+  if (!window.Plotly) return; // The page is drawn again when it has come.
   const template = themeTemplate(), content = JSON.stringify([traces, layout, template]), isNew = !chart.content;
   if (chart.content === content) return;
   chart.content = content;

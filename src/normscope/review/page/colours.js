@@ -1,7 +1,7 @@
 // The colour and the dashes of each run and setting. They stay as they are when runs are hidden or added.
 
-const PALETTE = ["#2456c9", "#e07b00", "#17915a", "#c7304f", "#7d4fd1", "#0f9bb0", "#8a6240",
-  "#d45fb5", "#6b7685", "#93a000"];
+const PALETTE_SIZE = 10; // The colours are in style.css.
+const paletteColour = (number) => themeColour(`series-${number % PALETTE_SIZE}`);
 const DASHES = ["solid", "dash", "dot"];
 let given = { over: null }; // For one choice of what is averaged: {over, count, byId: {number, rank, isFinal}}.
 
@@ -25,8 +25,8 @@ function giveColours() {
 function styleOf(run, isMean = false) {
   const members = isMean ? DATA.groups[run.group].members.map((index) => RUNS[index]) : [run];
   const [number] = endsOf(members.map(({ id }) => given.byId.get(id).number));
-  const turn = Math.floor(number / PALETTE.length) + (isMean ? 0 : given.byId.get(run.id).rank);
-  return { color: PALETTE[number % PALETTE.length], dash: DASHES[turn % DASHES.length] };
+  const turn = Math.floor(number / PALETTE_SIZE) + (isMean ? 0 : given.byId.get(run.id).rank);
+  return { color: paletteColour(number), dash: DASHES[turn % DASHES.length] };
 }
 
 function swatch({ color, dash }) {

@@ -1,8 +1,8 @@
 // A map with a row for each layer and a column for each logged step. With too many steps in view, a column stands for several.
 
-const NOT_FINITE = { color: "#e5202e", words: "Red is not finite.", test: (value) => !Number.isFinite(value) };
-const ZERO = { color: "#c9ced8", words: "Grey is zero.", test: (value) => Number.isFinite(value) && value <= 0 };
-const DIVERGING = [[0, "#2456c9"], [0.5, "#f7f7f7"], [1, "#d96f00"]];
+const NOT_FINITE = { color: "not-finite", words: "Red is not finite.", test: (value) => !Number.isFinite(value) };
+const ZERO = { color: "muted", words: "Grey is zero.", test: (value) => Number.isFinite(value) && value <= 0 };
+const divergingColours = () => [[0, themeColour("below")], [0.5, themeColour("level")], [1, themeColour("above")]];
 
 // A few extreme cells would take all the contrast, so the colours end before them, and the bar says so.
 function colourScale(z, [least, most], scale) {
@@ -43,7 +43,7 @@ function wholeMap(curves, steps, scale) {
 }
 
 // Each of `names` has one of `curves`, or undefined. `scale` is linear, log or ratio.
-// `bands` colour whole rows: each has `names`, a `color` and `words`. Returns what the colours mean.
+// `bands` colour whole rows: each has `names`, a `color` of the theme and `words`. Returns what the colours mean.
 function drawHeatMap(id, names, curves, steps, { scale, label, marked = [], onsets = [], focus, bands = [], ...options }) {
   const whole = unlessChanged(`${id} whole`, [scale, ...curves], () => wholeMap(curves, steps, scale)), { edges, places } = whole;
   const inSight = (zoomOf(id, "x") ?? focus ?? [-Infinity, Infinity]).map((step) => interpolated(step, edges, places));
@@ -57,7 +57,7 @@ function drawHeatMap(id, names, curves, steps, { scale, label, marked = [], onse
   const isMerged = size > 1 || curves.some(isReduced);
   const cells = { type: "heatmap", x: ends.map(String), y: names.map(plain), hoverongaps: false, hovertext: isMerged ? shownSteps : undefined };
   const where = `%{y}<br>step ${isMerged ? "%{hovertext}" : "%{x}"}`;
-  const solid = (color, texts) => ({ ...cells, showscale: false, colorscale: [[0, color], [1, color]], zmin: 0, zmax: 1,
+  const solid = (color, texts) => ({ ...cells, showscale: false, colorscale: [0, 1].map((end) => [end, themeColour(color)]), zmin: 0, zmax: 1,
     z: texts.map((row) => row.map((text) => (text ? 1 : null))), text: texts, hovertemplate: `${where}: %{text}<extra></extra>` });
   const has = (test) => (value) => value !== undefined && test(value);
   const special = [NOT_FINITE, ...(scale === "linear" ? [] : [ZERO])].filter(({ test }) => values.some((row) => row.some(has(test))));
@@ -66,7 +66,7 @@ function drawHeatMap(id, names, curves, steps, { scale, label, marked = [], onse
   const onsetColumns = onsets.map((step) => firstRowFrom(ends, Math.min(step, steps.at(-1))))
     .filter((column, i) => column < ends.length && onsets[i] > (steps[start - 1] ?? -Infinity));
   plot(id, [
-    { ...cells, z, zmin, zmax, colorscale: scale === "ratio" ? DIVERGING : "Viridis", customdata: values.map(finiteOrNull),
+    { ...cells, z, zmin, zmax, colorscale: scale === "ratio" ? divergingColours() : "Viridis", customdata: values.map(finiteOrNull),
       hovertemplate: `${where}: %{customdata:.4~g}<extra></extra>`,
       colorbar: { title: { text: plain(label), side: "right" }, thickness: 12, lenmode: "pixels", len: 240, y: 1,
         yanchor: "top", outlinewidth: 0, tickvals, ticktext } },

@@ -27,12 +27,12 @@ function drawInside() {
   const names = namesMatching(textBox("layer-filter", ["heat-map-y"]), layersOf([run], collection));
   const isRelative = checkBox("relative"), tags = tagsIn(collection, names);
   const ofFault = finding?.fault ? tagsIn(finding.fault.collection, finding.fault.names) : [];
-  const row = [view.row, ofFault[0], finding?.tag].find((tag) => run.tags.has(tag) && (tags.includes(tag) || chosenFinding()))
-    ?? ["losses/total", tags[0]].find((tag) => run.tags.has(tag));
+  const telling = [view.row, ofFault[0], finding?.tag].filter((tag) => tags.includes(tag) || chosenFinding());
+  const row = choice("row", [...telling, "losses/total", ...tags].filter((tag) => run.tags.has(tag)));
   if (!isLoaded([run], [...tags, row, "losses/total"])) return false;
   const onsets = finding && !finding.whole_run ? [finding.step] : [];
   if (row) {
-    const series = [{ label: run.label, runs: [run], style: { color: PALETTE[0], dash: "solid" } }];
+    const series = [{ label: run.label, runs: [run], style: { color: paletteColour(0), dash: "solid" } }];
     const bands = bandsOf("chart-row", series, row, 0, "step");
     drawCurveChart("chart-row", row, bands, { isLog: wantsLog(bands), axis: "step", onsets });
   } else clearPlot("chart-row");

@@ -50,7 +50,7 @@ async function fetchAndDraw(fetchSome) {
 }
 
 function poll() {
-  if ((!document.hidden && isPageVisible()) || !RUNS.length) fetchAndDraw(fetchOverview);
+  if ((!document.hidden && isPageVisible() && !pressed) || !RUNS.length) fetchAndDraw(fetchOverview);
   setTimeout(poll, POLL_MILLISECONDS);
 }
 

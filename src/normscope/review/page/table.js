@@ -57,7 +57,7 @@ function drawOverMenu() {
     ...keys.filter((key) => !usual.includes(key) && keys.some((other) => usual.includes(other))).map((key) => [...usual, key].join())];
   const byLabel = new Map(choices.toReversed().map((choice) => [averagedInWords(choice.split(",")), choice]));
   byLabel.set(averagedInWords(), averagedKeys().join());
-  menu("over", [...byLabel].toReversed().map(([label, choice]) => [choice, label]), DATA.over);
+  showMenu("over", [...byLabel].toReversed().map(([label, choice]) => [choice, label]), averagedKeys().join(), (over) => change({ over }));
 }
 
 function tableHint(name, passing, rows) {

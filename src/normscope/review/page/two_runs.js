@@ -96,7 +96,7 @@ function drawTwoRuns() {
     fill("two-runs-hint");
     return clearPlot("two-runs-map");
   }
-  const bands = [["#cfe8d5", "Green"], ["#e3d3f2", "Violet"]].map(([color, word], side) => ({
+  const bands = [["only-first", "Green"], ["only-second", "Violet"]].map(([color, word], side) => ({
     color, label: `only in the ${sides[side]} run`, words: `${word} rows are only in the ${sides[side]} run.`,
     names: names.filter((name) => only[side].includes(`${collection}/${name}`)) }));
   const colours = drawHeatMap("two-runs-map", names, ratios, steps, {
