@@ -31,7 +31,8 @@ def classified(seed, count=600):
 def write_tested(path, columns, *, seed=0, fingerprint="f", metrics=None, target=None):
     """`target` describes the output of a user's model, as data.json does."""
     curves = healthy(seed) | {tag: np.full(len(STEPS), v) for tag, v in (metrics or {}).items()}
-    run = write_run(path, curves, config={"seed": seed}, fingerprint=fingerprint)
+    state = {"fingerprint": fingerprint, "metrics": metrics or {}}
+    run = write_run(path, curves, config={"seed": seed}, **state)
     if target:
         description = {"sizes": {}, "batch": {}, "assets": {"target": target}}
         (run / "data.json").write_text(json.dumps(description))

@@ -84,6 +84,28 @@ def test_copies_within_a_group_do_not_narrow_an_interval(tmp_path):
     np.testing.assert_allclose(distances, stats.t.interval(0.95, 11))
 
 
+def test_examples_with_a_blank_group_are_independent(tmp_path):
+    losses = np.random.default_rng(0).exponential(size=12)
+    columns = {"example": range(12), "group": ["a"] + [""] * 11, "loss": losses}
+    (found,) = normscope.read(write_tested(tmp_path / "a", columns)).errors["summary"]
+    expected = stats.t.interval(0.95, 11, losses.mean(), stats.sem(losses))
+    assert interval(found, "mean") == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("reworded", [str.upper, lambda name: name.replace("_", " ").title()])
+def test_headings_that_a_spreadsheet_reworded_give_the_same_analysis(tmp_path, reworded):
+    columns = classified(0) | {"group": np.arange(600) // 20}
+    mean, errors = {"test/accuracy": columns["accuracy"].mean()}, []
+    for name, spelled in (("a", str), ("b", reworded)):
+        cells = {spelled(heading): own for heading, own in columns.items()}
+        results = normscope.read(write_tested(tmp_path / name / "run", cells, metrics=mean))
+        errors.append((results.errors, results.examples))
+    assert errors[0] == errors[1]
+
+    both = normscope.read(write_tested(tmp_path / "c", columns | {"Target": range(600)}))
+    assert (both.examples[7]["Target"], both.examples[7]["target"]) == ("7", columns["target"][7])
+
+
 def test_an_interval_keeps_the_digits_in_which_its_ends_differ():
     ends = [(0.78612, 0.87449), (1000.123, 1000.456), (1234.5, 5678.9), (0, 0)]
     texts = ["0.786 to 0.874", "1000.1 to 1000.5", "1234 to 5679", "0 to 0"]
@@ -175,8 +197,15 @@ def test_two_runs_are_joined_by_name_and_only_on_the_same_data(tmp_path, capsys)
         ("x", "the first better"),
         ("y", "the second better"),
     ]
+
+    # As after training on less data, which changes the fingerprint but not the test.
+    backwards = {name: own[::-1] for name, own in theirs.items()}
+    less = write_tested(tmp_path / "c", backwards, fingerprint="g")
+    count = (ours["prediction"] != theirs["prediction"]).sum()
+    assert len(normscope.read(first).disagreements(less)) == count
+    other = write_tested(tmp_path / "d", ours | {"target": ours["prediction"]}, fingerprint="g")
     with pytest.raises(UserError, match=r"fingerprints in run\.json are f and g"):
-        normscope.read(first).disagreements(write_tested(tmp_path / "c", ours, fingerprint="g"))
+        normscope.read(first).disagreements(other)
 
 
 def test_the_command_writes_tables_and_figures_and_replaces_none(tmp_path, capsys):

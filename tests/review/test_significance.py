@@ -14,9 +14,10 @@ from histories import HOSTILE
 from normscope.commands import report
 from normscope.errors import UserError
 from normscope.review.baseline import comparisons
+from normscope.review.error_analysis.intervals import means_by
 from normscope.review.figures.differences import draw_differences
 from normscope.review.report import load_report
-from normscope.review.significance import holm, mcnemar
+from normscope.review.significance import holm, mcnemar, paired_examples
 from normscope.review.tables import difference_and_interval
 from studies import answers, two_factors
 from studies import tested_run as write_tested
@@ -90,6 +91,19 @@ def test_examples_of_one_group_count_as_one(tmp_path):
         write_tested(tmp_path / str(width), {"width": width}, right=own.repeat(5), columns=groups)
     _, row = normscope.read(tmp_path).differences("width=0")
     assert figures(row, "examples ") == expected(stats.ttest_rel(right[1], right[0]))
+
+
+def test_intervals_hold_their_level_where_a_few_groups_have_most_examples():
+    """With the plain cluster-robust variance, one in five misses the true mean of zero."""
+    random, trials = np.random.default_rng(0), 1000
+    groups = np.repeat(range(10), [100, 40, 20, 10, 10, 5, 5, 4, 3, 3])
+    values = 0.6 * random.normal(size=(trials, 10))[:, groups] + random.normal(size=(trials, 200))
+    claims = [paired_examples(own, np.zeros(200), groups).p < 0.05 for own in values]
+    assert 0.02 < np.mean(claims) < 0.07
+    categories, all_groups = np.arange(trials).repeat(200), np.tile(groups, trials)
+    for scores, truth in ((values, 0), (1.0 * (values > 0), 0.5)):
+        found = means_by(categories, trials, scores.ravel(), all_groups, are_shares=bool(truth))
+        assert 0.93 < np.mean((found.low < truth) & (truth < found.high)) < 0.995
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import numpy as np
 from normscope.interface import Array
 
 # Readers of the file know these columns by their names, as they do those that end in `_type`.
-_RESERVED = ("example", "loss", "group", "question", "target", "prediction", "probability")
+RESERVED = ("example", "loss", "group", "question", "target", "prediction", "probability")
 
 
 def numbers_where(is_known: Array, values: Array) -> list[Any]:
@@ -27,7 +27,7 @@ def highest_probability(logits: Array) -> Array:
 
 def users_column(name: str, taken: Collection[str]) -> str:
     """The heading for a column of the user's data, so that no reader takes it for one of ours."""
-    is_reserved = name.rpartition("/")[2] in _RESERVED or name.endswith("_type")
+    is_reserved = name.rpartition("/")[2] in RESERVED or name.endswith("_type")
     return free_name(f"{name}_given" if is_reserved else name, taken)
 
 

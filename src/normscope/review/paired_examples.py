@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from normscope.errors import UserError
 from normscope.interface import Array
@@ -14,12 +13,28 @@ from normscope.review.loaded_run import LoadedRun
 from normscope.review.significance import Difference, mcnemar, paired_examples
 
 
-class ExampleScores(NamedTuple):
-    """Of one setting, in the order of the examples' names."""
+class Examples(NamedTuple):
+    """What one or several runs were tested on, in the order of the names."""
 
     names: pa.Array
     targets: pa.Array | None
     fingerprints: set[str | None]
+
+    def can_be_joined(self, other: "Examples") -> bool:
+        """Whether a name stands for the same example in both, as "row 7" need not.
+
+        The fingerprint also changes with the training data, so equal targets will do as well.
+        """
+        if self.fingerprints == other.fingerprints and None not in self.fingerprints:
+            return True
+        has_same_targets = self.targets is not None and self.targets == other.targets
+        return bool(has_same_targets and self.names == other.names)
+
+
+class ExampleScores(NamedTuple):
+    """Of one setting."""
+
+    examples: Examples
     scores: Array  # Each example's mean over the runs that were tested on it.
     groups: Array  # Numbered from 0.
     is_of_single_runs: bool
@@ -31,14 +46,13 @@ def example_scores(runs: Sequence[LoadedRun], result: str) -> ExampleScores | No
     if not tables or any(table is None for table in tables):
         return None
     rows = pa.concat_tables(tables, promote_options="default")
-    examples = rows.group_by(["name", "target"], use_threads=False)
-    found = examples.aggregate([("score", "mean"), ("group", "first")])
+    alike = rows.group_by(["name", "target"], use_threads=False)
+    found = alike.aggregate([("score", "mean"), ("group", "first")])
     found = found.sort_by([("name", "ascending"), ("target", "ascending")])
     names, targets, groups = (found[c].combine_chunks() for c in ("name", "target", "group_first"))
+    fingerprints = {run.entry.fingerprint for run in runs}
     return ExampleScores(
-        names,
-        None if targets.null_count else targets,
-        {run.entry.fingerprint for run in runs},
+        Examples(names, None if targets.null_count else targets, fingerprints),
         found["score_mean"].to_numpy(),
         groups.dictionary_encode().indices.to_numpy(),
         len(found) == len(rows),
@@ -48,11 +62,8 @@ def example_scores(runs: Sequence[LoadedRun], result: str) -> ExampleScores | No
 def compare_examples(own: ExampleScores | None, baseline: ExampleScores | None) -> Difference:
     if own is None or baseline is None:
         return Difference("no scores")
-    # A name such as "row 7" may stand for another example in other data. But the fingerprint also
-    # changes with the training data, so equal targets will do as well.
-    is_same_data = own.fingerprints == baseline.fingerprints and None not in own.fingerprints
-    has_same_targets = own.targets is not None and own.targets == baseline.targets
-    if own.names != baseline.names or not (is_same_data or has_same_targets):
+    ours, theirs = own.examples, baseline.examples
+    if ours.names != theirs.names or not ours.can_be_joined(theirs):
         return Difference("other examples")
     groups = min(own.groups, baseline.groups, key=np.max)  # One side may not know them.
     is_independent = groups.max() + 1 == len(groups)
@@ -79,8 +90,7 @@ def _scored_examples(run: LoadedRun, result: str) -> pa.Table | None:
         return None
     cells = predictions.columns.arrays
     names = cells[predictions.name_column].cast(pa.string())
-    groups = cells.get("group", names).cast(pa.string())
-    groups = pc.if_else(pc.equal(groups, ""), names, groups)
-    targets = cells.get("target", pa.nulls(len(names))).cast(pa.string())
-    rows = pa.table({"name": names, "target": targets, "group": groups, "score": scores})
-    return rows.filter(is_scored)
+    output, slash, _ = column.rpartition("/")
+    targets = cells.get(f"{output}{slash}target", pa.nulls(len(names))).cast(pa.string())
+    rows = {"name": names, "target": targets, "group": predictions.groups, "score": scores}
+    return pa.table(rows).filter(is_scored)

@@ -9,7 +9,7 @@ from scipy.special import bdtr, ndtri, stdtr, stdtrit
 
 from normscope.interface import Array
 
-_UPPER_QUANTILE = 0.975
+UPPER_QUANTILE = 0.975
 _ROUNDING = 1e-12  # Of the values' size. A smaller standard error is none.
 # What a table says below its rows: how a difference was tested, or why it was not.
 METHODS = {
@@ -64,13 +64,38 @@ def paired_examples(own: Array, baseline: Array, groups: Array) -> Difference:
     """
     differences = own - baseline
     value = float(differences.mean())
-    residuals = np.bincount(groups, differences - value)
-    count = len(residuals)
-    if count < 2:
-        return Difference("no spread", value)
-    error = math.sqrt(count / (count - 1) * np.square(residuals).sum()) / len(own)
+    (count,), (variance,), (freedom,) = between_groups(
+        np.zeros(len(own), int), 1, differences - value, groups
+    )
     method = "examples" if count == len(own) else "groups"
-    return _t_test(method, value, error, count - 1, abs(own).max())
+    return _t_test(method, value, math.sqrt(variance), freedom, abs(own).max())
+
+
+def between_groups(
+    categories: Array, size: int, residuals: Array, groups: Array
+) -> tuple[Array, Array, Array]:
+    """For each of `size` categories: its number of groups, its mean's variance, and the freedom.
+
+    The variance is the jackknife's, which leaves out one group at a time, and the degrees of
+    freedom are Bell and McCaffrey's (2002). For groups of one size, both are those of a t-test on
+    the groups' means. The plain cluster-robust variance is too small where a few groups hold most
+    examples. With a single group, both are NaN.
+    """
+    width = groups.max(initial=0) + 1
+    cells, cell_of = np.unique(categories * width + groups, return_inverse=True)
+    owners, sizes = cells // width, np.bincount(cell_of)
+
+    def summed(of_cells: Array) -> Array:
+        return np.bincount(owners, of_cells, size)
+
+    counts, totals = np.bincount(owners, minlength=size), summed(sizes)[owners]
+    with np.errstate(all="ignore"):
+        shifts = np.bincount(cell_of, residuals) / (totals - sizes)  # Of a mean without the group.
+        variance = summed(shifts**2) * (counts - 1) / counts
+        shares = sizes / totals
+        weights = shares**2 / (1 - shares)
+        freedom = 1 / (summed(shares**2) + summed(weights) ** 2 - summed(weights**2))
+    return counts, variance, freedom
 
 
 def mcnemar(own: Array, baseline: Array) -> Difference:
@@ -79,7 +104,7 @@ def mcnemar(own: Array, baseline: Array) -> Difference:
     p = min(1.0, 2 * float(bdtr(min(gained, lost), gained + lost, 0.5))) if gained + lost else 1.0
     centre = (gained - lost) / (count + 2)
     error = math.sqrt(gained + lost + 1 - (gained - lost) * centre) / (count + 2)
-    reach = float(ndtri(_UPPER_QUANTILE)) * error
+    reach = float(ndtri(UPPER_QUANTILE)) * error
     low, high = max(centre - reach, -1), min(centre + reach, 1)
     return Difference("mcnemar", (gained - lost) / count, low, high, p)
 
@@ -95,6 +120,6 @@ def holm(ps: Sequence[float | None]) -> list[float | None]:
 def _t_test(method: str, value: float, error: float, freedom: float, size: float) -> Difference:
     if not _ROUNDING * size < error < math.inf:
         return Difference("no spread", value)
-    reach = float(stdtrit(freedom, _UPPER_QUANTILE) * error)
+    reach = float(stdtrit(freedom, UPPER_QUANTILE) * error)
     p = float(2 * stdtr(freedom, -abs(value) / error))
     return Difference(method, value, value - reach, value + reach, p)

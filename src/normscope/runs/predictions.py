@@ -11,8 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from normscope.data.column_names import column_name
 from normscope.data.csv_output import as_given
 from normscope.data.delimited import delimited_columns
+from normscope.data.example_columns import RESERVED
 from normscope.data.text import read_json, read_text
 from normscope.errors import UserError
 from normscope.interface import Array
@@ -63,6 +65,13 @@ class Predictions:
     def names(self) -> list[str]:
         """What tells the examples apart, in every run on the same data."""
         return self.columns[self.name_column]
+
+    @property
+    def groups(self) -> pa.Array:
+        """An example without a group is independent, and has its own name for one."""
+        names = self.columns.arrays[self.name_column].cast(pa.string())
+        groups = self.columns.arrays.get("group", names).cast(pa.string())
+        return pc.if_else(pc.equal(groups, ""), names, groups)
 
     def categories(self, column: str) -> tuple[list[str], Array]:
         """The column's distinct texts, and each row's place among them."""
@@ -115,9 +124,12 @@ def read_predictions(run: RunDirectory) -> Predictions | None:
     path = _stored_file(run)
     if path is None:
         return None
-    lines, arrays = (None, _vqa_columns(path)) if path.suffix == ".json" else _table_columns(path)
-    fingerprint = run.state().get("fingerprint")
-    predictions = Predictions(path, Cells(arrays), lines, fingerprint, _targets(run))
+    state, targets = run.state(), _targets(run)
+    if path.suffix == ".json":
+        lines, arrays = None, _vqa_columns(path)
+    else:
+        lines, arrays = _table_columns(path, _known_headings(state.get("metrics") or (), targets))
+    predictions = Predictions(path, Cells(arrays), lines, state.get("fingerprint"), targets)
     if "loss" not in arrays:
         _add_scores(arrays, predictions.targets)
     return predictions
@@ -132,19 +144,36 @@ def _stored_file(run: RunDirectory) -> Path | None:
     return earlier[0] if earlier and run.state()["status"] == "finished" else None
 
 
-def _table_columns(path: Path) -> tuple[Array, dict[str, pa.Array]]:
-    """Headings keep their spelling, since they hold the names of tags and of outputs."""
+def _known_headings(tags: Iterable[str], outputs: Iterable[str]) -> list[str]:
+    """As the run wrote them."""
+    scores = [tag.removeprefix("test/") for tag in tags if tag.startswith("test/")]
+    of_outputs = [f"{output}/{role}" for output in outputs if output for role in RESERVED]
+    return [*_NAME_COLUMNS, *RESERVED, *of_outputs, *scores]
 
+
+def _respelled(headings: list[str], known: Collection[str]) -> list[str]:
+    """`Abs Rel` is `abs_rel`, unless the file has that too. Unknown headings are kept."""
+    plain = [column_name(heading) for heading in headings]
+    types = [name for name in plain if name.endswith("_type")]
+    spellings = {column_name(name): name for name in (*types, *known) if name not in headings}
+    return [
+        heading if heading in known or heading.endswith("_type") else spellings.get(name, heading)
+        for heading, name in zip(headings, plain, strict=True)
+    ]
+
+
+def _table_columns(path: Path, known: Collection[str]) -> tuple[Array, dict[str, pa.Array]]:
     def named(labels: Iterable[str]) -> list[str]:
-        return ["example" if label.strip() in _NAME_COLUMNS else label for label in labels]
+        return ["example" if column_name(label) in _NAME_COLUMNS else label for label in labels]
 
     file = io.BytesIO(read_text(path).encode())
     lines, found = delimited_columns(path, file, ["example"], named, True, False)
     if not len(lines):
         raise UserError(f"{path} has no rows, but should have one for each test example.")
     arrays: dict[str, pa.Array] = {}
-    for column in (column for column in found if column.label.strip()):
-        heading = as_given(column.label.strip())
+    found = [column for column in found if column.label.strip()]
+    headings = _respelled([as_given(column.label.strip()) for column in found], known)
+    for column, heading in zip(found, headings, strict=True):
         if heading in arrays:
             raise UserError(f"{path} has two columns called {heading}. Keep one.")
         arrays[heading] = _without_apostrophes(column.texts)

@@ -14,6 +14,7 @@ from normscope.review.error_analysis.analysis import analyses_of
 from normscope.review.error_analysis.breakdowns import Breakdown
 from normscope.review.error_analysis.outputs import Output, Rows, as_rows
 from normscope.review.loaded_run import LoadedRun
+from normscope.review.paired_examples import Examples
 from normscope.runs.predictions import Predictions
 
 _AGREEMENTS = ("both right", "both wrong, same answer", "same answer", "same score", "not scored")
@@ -128,12 +129,14 @@ class Comparison:
 def comparisons_of(first: LoadedRun, second: LoadedRun) -> list[Comparison]:
     """One for each output that both have. Runs that cannot be compared raise a `UserError`."""
     ours, theirs = ({a.output.name: a.output for a in analyses_of(run)} for run in (first, second))
-    files = [next(iter(outputs.values())).predictions for outputs in (ours, theirs)]
+    leading = [next(iter(outputs.values())) for outputs in (ours, theirs)]
+    files = [output.predictions for output in leading]
     both = f"The runs {first.entry.name} and {second.entry.name}"
-    prints = [file.fingerprint or "unknown" for file in files]
-    if prints[0] != prints[1] or "unknown" in prints:
+    if not _examples(leading[0]).can_be_joined(_examples(leading[1])):
+        prints = [file.fingerprint or "unknown" for file in files]
         raise UserError(
-            f"{both} cannot be compared by example, since that needs the same data and splits. "
+            f"{both} cannot be compared by example, since that needs the same data and splits, or "
+            "test examples of the same names and targets. "
             f"Their fingerprints in run.json are {prints[0]} and {prints[1]}."
         )
     tasks = [run.entry.settings.get("data.task") for run in (first, second)]
@@ -152,6 +155,14 @@ def comparisons_of(first: LoadedRun, second: LoadedRun) -> list[Comparison]:
         scores = [", ".join(str(one.score) for one in own.values()) for own in (ours, theirs)]
         raise UserError(f"{both} share no score: one has {scores[0]}, and the other {scores[1]}.")
     return comparisons
+
+
+def _examples(output: Output) -> Examples:
+    file, heading = output.predictions, output.column("target")
+    names = file.columns.arrays[file.name_column]
+    order = pc.sort_indices(names)
+    targets = file.columns.arrays[heading].take(order) if heading else None
+    return Examples(names.take(order), targets, {file.fingerprint})
 
 
 def _shared_rows(first: Predictions, second: Predictions) -> tuple[Array, Array]:

@@ -7,8 +7,7 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from normscope.interface import Array
-
-_QUANTILE = 0.975
+from normscope.review.significance import UPPER_QUANTILE, between_groups
 
 
 class Means(NamedTuple):
@@ -51,28 +50,16 @@ def means_by(
         means = np.bincount(categories, values, size) / counts
         residuals = values - means[categories]
         variance = np.bincount(categories, residuals**2, size) / (counts * (counts - 1.0))
-        units, between = counts, variance
+        units, between, freedom = counts, variance, counts - 1
         if groups is not None:
-            units, between = _between_groups(categories, counts, residuals, groups)
-        student = stdtrit(units - 1, _QUANTILE)
+            units, between, freedom = between_groups(categories, size, residuals, groups)
+        student = stdtrit(freedom, UPPER_QUANTILE)
         if not are_shares:
             reach = student * np.sqrt(np.maximum(variance, between))
             return Means(counts, means, means - reach, means + reach)
         # Values that are all alike tell nothing of their dependence, so each group counts once.
         effective = np.where(variance > 0, counts / np.maximum(between / variance, 1), units)
-        weight = np.where(units < counts, student, ndtri(_QUANTILE)) ** 2 / effective
+        weight = np.where(units < counts, student, ndtri(UPPER_QUANTILE)) ** 2 / effective
         middle = (means + weight / 2) / (1 + weight)
         reach = np.sqrt(weight * means * (1 - means) + weight**2 / 4) / (1 + weight)
     return Means(counts, means, (middle - reach).clip(0, means), (middle + reach).clip(means, 1))
-
-
-def _between_groups(
-    categories: Array, counts: Array, residuals: Array, groups: Array
-) -> tuple[Array, Array]:
-    """For each category, its number of groups, and the cluster-robust variance of its mean."""
-    width = groups.max(initial=0) + 1
-    cells, cell_of = np.unique(categories * width + groups, return_inverse=True)
-    totals = np.bincount(cell_of, residuals)
-    units = np.bincount(cells // width, minlength=len(counts))
-    squares = np.bincount(cells // width, totals**2, len(counts))
-    return units, squares / counts**2 * units / (units - 1)

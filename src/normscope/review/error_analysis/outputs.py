@@ -94,7 +94,7 @@ class Output:
     def groups(self) -> Array | None:
         if "group" not in self.predictions.columns:
             return None
-        return self.predictions.categories("group")[1]
+        return np.asarray(self.predictions.groups.dictionary_encode().indices, int)
 
     @property
     def is_ranked_by_loss(self) -> bool:
