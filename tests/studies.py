@@ -69,7 +69,7 @@ def two_sweeps(folder):
 # Of `two_factors`: filters and the runs that they leave, or what is said if they are mistaken.
 FILTERS = {
     "kind=adam,sgd width=16 seed=0": [3, 9],
-    "KIND = Adam, rmsprop  -width=8 seed!=1": [3, 5],
+    "KIND = Adam  width=8, 16 -width=8 seed!=1": [3, 5],
     "width>8 seed>=2": [5, 11],
     "width<1e1 seed<=0.0": [0, 6],
     '"sg" -seed=0,1 finished': [8, 11],
@@ -80,6 +80,9 @@ MISTAKEN_FILTERS = {
     "accuracy>70%": "> needs a number",
     "-accuracy>0,7": "> needs a number",
     "kind=muon": r"optimizer\.kind is adam, sgd\.",
+    "kind=adam,sdg": r"run has sdg: optimizer\.kind is adam, sgd\.",
+    "kind=adam, width=8": "run has width=8: ",
+    "kind=adam AND width=8": "every word must match",
     "-widht=8": "is called widht.*width",
     "seed=0 seed=1": "seed=1 leaves no run",
     "diverged": "in its name, status, settings or note",

@@ -70,8 +70,12 @@ def test_any_key_can_be_averaged(study):
     expected = (right["sgd", 8][0].mean() + right["sgd", 16][0].mean()) / 2
     assert rows[3]["test/accuracy mean"] == pytest.approx(expected)
     assert [row["n"] for row in normscope.read(folder, over=["seed", "width"]).means] == [6, 6]
-    with pytest.raises(UserError, match=r"--over is 'widht', which no run has.*width"):
+    with pytest.raises(UserError, match=r"--over is 'widht', which is no setting.*width"):
         normscope.read(folder, over="widht")
+    with pytest.raises(UserError, match="a setting that all these runs share"):
+        normscope.read(folder, over="monitor")
+    rows = normscope.read(folder, over="seed,width", filter="width=8").means
+    assert [row["n"] for row in rows] == [3, 3]
 
 
 def test_labels_name_what_each_sweep_swept(tmp_path):
@@ -93,6 +97,12 @@ def test_a_filter_leaves_the_runs_that_match(study, text, left):
     assert [int(row["run"]) for row in normscope.read(study[0], filter=text).runs] == left
 
 
+def test_a_filter_that_takes_seeds_out_of_a_mean_names_them(study, tmp_path, capsys):
+    for text, is_said in (("kind=adam -run=01", True), ("kind=adam", False)):
+        assert report.main([str(study[0]), "--filter", text, "-o", f"{tmp_path}/r.html"]) == 0
+        assert ("--filter leaves out 01, so" in capsys.readouterr().out) == is_said
+
+
 def test_a_filter_compares_results_and_knows_the_settings_that_all_runs_share(study):
     folder, right = study
     results = [own.mean() for seeds in right.values() for own in seeds]
@@ -109,5 +119,8 @@ def test_a_mistaken_filter_gets_its_reason(study, text, message):
 def test_the_results_of_a_table_can_be_chosen(study, tmp_path):
     assert report.main([str(study[0]), "--result", "total", "-o", f"{tmp_path}/t.md"]) == 0
     assert "| status | losses/total | optimizer.kind" in (tmp_path / "t.md").read_text()
+    twice = normscope.read(study[0], results=["accuracy,total", "test/accuracy"])
+    results = [row["result"] for row in twice.differences("kind=sgd")]
+    assert results == ["test/accuracy"] * 4 + ["losses/total"] * 4
     with pytest.raises(UserError, match=r"--result is 'acuracy'.*accuracy"):
         normscope.read(study[0], results="acuracy")

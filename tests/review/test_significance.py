@@ -141,6 +141,18 @@ def test_folds_and_any_other_averaged_key_pair_the_runs(tmp_path, key):
         assert row["p"] == pytest.approx(2 * stats.t.sf(abs(test.statistic) / np.sqrt(2), 3))
 
 
+def test_a_baseline_needs_a_finished_run_and_the_figure_counts_those_that_failed(tmp_path):
+    runs, diverged = tmp_path / "runs", [(4, 0), (4, 1), (4, 2), (16, 2)]
+    for width, seed in product((4, 8, 16), range(3)):
+        status = "diverged" if (width, seed) in diverged else "finished"
+        settings = {"width": width, "seed": seed}
+        write_tested(runs / f"{width}-{seed}", settings, seed / 10, status=status)
+    with pytest.raises(UserError, match="There are such runs of width=8, width=16"):
+        normscope.read(runs).differences("width=4")
+    assert report.main([str(runs), "--baseline", "width=8", "-o", f"{tmp_path}/d.svg"]) == 0
+    assert "width=16 (n=2, 1 failed)" in (tmp_path / "d.svg").read_text()
+
+
 @pytest.mark.parametrize("results", [(0.1, 0.1, 0.1), (0.1, np.nan, 0.2), (0.1, np.inf, 0.2)])
 def test_results_without_a_spread_get_no_p(tmp_path, results):
     for seed, result in enumerate(results):

@@ -15,7 +15,7 @@ from normscope.commands.output_files import (
 )
 from normscope.errors import UserError, some_of
 from normscope.files import local_path
-from normscope.review.baseline import baseline_table, comparisons
+from normscope.review.baseline import Comparison, baseline_table, comparisons
 from normscope.review.filters import filtered
 from normscope.review.page_html import report_page
 from normscope.review.report import Report, load_report
@@ -30,14 +30,17 @@ def main(arguments: Sequence[str]) -> int:
     report_figures.check_options(options, outputs)
     if options.each_run and (options.baseline or options.over):
         raise UserError("--each-run averages nothing, so it goes with no --over or --baseline.")
-    report = load_report(options.paths, over=options.over, results=options.result)
-    report = filtered(report, options.filter)
+    whole = load_report(options.paths, over=options.over, results=options.result)
+    report = filtered(whole, options.filter)
     report.baseline = options.baseline
+    compared = comparisons(report, options.baseline) if options.baseline else []
     # Nothing is written until all is drawn, so that a mistyped tag leaves no files behind.
-    contents = {path: _content(kind_of(path), report, options) for path in outputs}
+    contents = {path: _content(kind_of(path), report, compared, options) for path in outputs}
     for path, content in contents.items():
         write_output(path, content)
-    _print_summary(report)
+    _print_summary(report, whole)
+    if compared:
+        print(f"\n{baseline_table(report, compared).for_a_terminal()}\n")
     print(f"Wrote {', '.join(map(str, outputs))}")
     return 0
 
@@ -92,25 +95,25 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _content(kind: str, report: Report, options: argparse.Namespace) -> bytes:
+def _content(
+    kind: str, report: Report, compared: Sequence[Comparison], options: argparse.Namespace
+) -> bytes:
     if kind in PAGES:
         view = report_figures.page_view(report, options)
         return report_page(report, view=view).encode(errors="replace")
     if kind in FIGURES:
-        return report_figures.figure(kind, report, options)
-    table = report_figures.in_order_of_x(_table(kind, report, options), report, options)
-    return table.text(kind).encode(errors="replace")
+        return report_figures.figure(kind, report, compared, options)
+    table = baseline_table(report, compared) if compared else _table(kind, report, options)
+    return report_figures.in_order_of_x(table, report, options).text(kind).encode(errors="replace")
 
 
 def _table(kind: str, report: Report, options: argparse.Namespace) -> Table:
-    if report.baseline:
-        return baseline_table(report, comparisons(report, report.baseline))
     is_for_a_paper = kind == "tex" and report.has_seeds and not options.each_run
     is_averaged = options.over_seeds or options.over or is_for_a_paper
     return report.seeds_table if is_averaged else report.runs_table
 
 
-def _print_summary(report: Report) -> None:
+def _print_summary(report: Report, whole: Report) -> None:
     counts = Counter(entry.status for entry in report.entries)
     print(", ".join(f"{count} {status}" for status, count in counts.items()) + ".")
     for run in report.runs:
@@ -120,6 +123,14 @@ def _print_summary(report: Report) -> None:
             print(f"{run.entry.label}: {run.entry.status}.{note}{outcome}")
     if repeats := some_of(entry.name for entry in report.repeats):
         print(f"Not averaged, since a newer run has the same settings and seed: {repeats}.")
-    if report.baseline:
-        table = baseline_table(report, comparisons(report, report.baseline))
-        print(f"\n{table.for_a_terminal()}\n")
+    if dropped := _dropped_seeds(report, whole):
+        print(f"--filter leaves out {some_of(dropped)}, so the means of their settings lack them.")
+
+
+def _dropped_seeds(report: Report, whole: Report) -> list[str]:
+    """A filter such as `accuracy>0.7` can keep a setting's lucky runs, and so flatter its mean."""
+    kept = set(whole.indices(report.runs))
+    groups = (members for members in whole.groups if kept.intersection(members))
+    return [
+        whole.entries[index].name for members in groups for index in members if index not in kept
+    ]

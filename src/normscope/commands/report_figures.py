@@ -6,10 +6,10 @@ from pathlib import Path
 
 from normscope.commands.output_files import FIGURES, PAGES, kind_of
 from normscope.errors import UserError
-from normscope.review.against_setting import Plot, against_setting, sorted_by, swept_key
-from normscope.review.baseline import comparisons
+from normscope.review.against_setting import Plot, against_setting, sorted_by
+from normscope.review.baseline import Comparison
 from normscope.review.report import Report
-from normscope.review.settings import FOLD, SEEDS
+from normscope.review.settings import FOLD, SEEDS, swept_key
 from normscope.review.tables import Table
 from normscope.runs.tags import EXAMPLES_SEEN
 
@@ -66,7 +66,9 @@ def check_options(options: argparse.Namespace, outputs: Sequence[Path]) -> None:
         raise UserError(f"--smoothing is {options.smoothing}, but should be from 0 to below 1.")
 
 
-def figure(kind: str, report: Report, options: argparse.Namespace) -> bytes:
+def figure(
+    kind: str, report: Report, compared: Sequence[Comparison], options: argparse.Namespace
+) -> bytes:
     # Imported here, because matplotlib takes longer to load than a page takes to write.
     from normscope.review.figures.differences import draw_differences
     from normscope.review.figures.document import FigureRequest, figure_bytes
@@ -81,8 +83,10 @@ def figure(kind: str, report: Report, options: argparse.Namespace) -> bytes:
             lambda: draw_against_setting(plots, averaged, **scales), kind, _DOTS_PER_INCH
         )
     if not options.tag:
-        rows, labels = comparisons(report, report.baseline), report.group_labels
-        return file_content(lambda: draw_differences(rows, labels, averaged), kind, _DOTS_PER_INCH)
+        labels = _labels_with_counts(report)
+        return file_content(
+            lambda: draw_differences(compared, labels, averaged), kind, _DOTS_PER_INCH
+        )
     series = series_of(report, joined=not options.each_run)
     smoothing, x = options.smoothing or 0.0, options.x or "step"
     request = FigureRequest(options.tag, options.step, smoothing, x, averaged=averaged, **scales)
@@ -96,7 +100,7 @@ def page_view(report: Report, options: argparse.Namespace) -> dict[str, str]:
     plot = _plots(report, options)[0]
     view = {"section": "against-setting", "against-x": plot.key, "against-tag": plot.tag}
     if options.by:
-        view["against-by"] = swept_key(report, options.by, "--by")
+        view["against-by"] = swept_key(report.entries, options.by, "--by")
     if options.step is not None:
         view["against-step"] = str(options.step)
     if options.scale:
@@ -107,7 +111,7 @@ def page_view(report: Report, options: argparse.Namespace) -> dict[str, str]:
 def in_order_of_x(table: Table, report: Report, options: argparse.Namespace) -> Table:
     if not _has_a_setting(options):
         return table
-    return sorted_by(table, swept_key(report, options.x, "--x"))
+    return sorted_by(table, swept_key(report.entries, options.x, "--x"))
 
 
 def _has_a_setting(options: argparse.Namespace) -> bool:
@@ -117,6 +121,17 @@ def _has_a_setting(options: argparse.Namespace) -> bool:
 def _plots(report: Report, options: argparse.Namespace) -> list[Plot]:
     choices = {"step": options.step, "by": options.by, "each_run": options.each_run}
     return [against_setting(report, options.x, tag, **choices) for tag in options.tag or [None]]
+
+
+def _labels_with_counts(report: Report) -> list[str]:
+    """A mean lacks the runs that failed, so a reader needs to know of them."""
+    labels = []
+    for group, label in enumerate(report.group_labels):
+        averaged, failed, *_ = report.counts(group)
+        labels.append(
+            f"{label} (n={averaged}, {failed} failed)" if failed else f"{label} (n={averaged})"
+        )
+    return labels
 
 
 def _averaged(report: Report) -> str:

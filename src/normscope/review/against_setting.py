@@ -10,13 +10,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from normscope.errors import UserError, some_of, suggest
+from normscope.errors import UserError, suggest
 from normscope.review.entries import FAILURES, RunEntry
 from normscope.review.labels import brief
 from normscope.review.loaded_run import LoadedRun
 from normscope.review.report import Report, averaged_seeds
-from normscope.review.result_columns import tested_first
-from normscope.review.settings import ending_in, full_name, setting_of, united
+from normscope.review.result_columns import result_named
+from normscope.review.settings import ending_in, setting_of, swept_key, united
 from normscope.review.tables import Table, setting_text
 from normscope.runs.directory import SUCCESSES
 
@@ -82,7 +82,8 @@ def against_setting(
     each_run: bool = False,
 ) -> Plot:
     """`key` and `by` may be the ends of keys. Without a `tag`, it takes the leading result."""
-    key, by = swept_key(report, key, "--x"), by and swept_key(report, by, "--by")
+    key = swept_key(report.entries, key, "--x")
+    by = by and swept_key(report.entries, by, "--by")
     tag = _checked_tag(report, tag, step)
     if by == key:
         raise UserError(f"{key} is on the x axis, so it cannot also be the second setting.")
@@ -123,18 +124,6 @@ def rows_of(plot: Plot) -> list[dict[str, Any]]:
     ]
 
 
-def swept_key(report: Report, typed: str, option: str) -> str:
-    """The whole key of a setting that differs, from the key or its end."""
-    differing = [column.name for column in report.runs_table.columns if column.role == "setting"]
-    exact = [typed] if typed in differing else []
-    if found := exact or ending_in(typed, report.chosen) or ending_in(typed, differing):
-        return full_name(typed, found, option)
-    choices = f"They differ in {some_of(report.chosen) or 'no setting'}."
-    if ending_in(typed, united(entry.settings for entry in report.entries)):
-        raise UserError(f"{option} is {typed!r}, a setting that all these runs share. {choices}")
-    raise UserError(f"{option} is {typed!r}, which is no setting of these runs. {choices}")
-
-
 def sorted_by(table: Table, key: str) -> Table:
     """A table of means has no column for a key that is averaged, and stays as it is."""
     columns = [place for place, column in enumerate(table.columns) if column.name == key]
@@ -170,7 +159,7 @@ def _checked_tag(report: Report, tag: str | None, step: int | None) -> str:
     if tag not in results + logged:
         if not ending_in(tag, results):
             raise UserError(f"The tag {tag!r} is in no run. {suggest(tag, results + logged)}")
-        tag = full_name(tag, tested_first(ending_in(tag, results)), "--tag")
+        tag = result_named(tag, results, "--tag")
     if step is not None and tag not in logged:
         raise UserError(f"{tag!r} is a result of a whole run, and has no value at step {step}.")
     return tag

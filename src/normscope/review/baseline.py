@@ -46,7 +46,21 @@ def comparisons(report: Report, baseline: str) -> list[Comparison]:
                     examples = compare_examples(scores(group, result), scores(other, result))
                     row = row._replace(over_runs=over_runs, over_examples=examples)
             found.append(row)
+    if not any(row.over_runs.method for row in found):
+        raise UserError(_nothing_to_compare(report, baseline, found[0].result))
     return found
+
+
+def _nothing_to_compare(report: Report, baseline: str, result: str) -> str:
+    having = [
+        label
+        for group, label in enumerate(report.group_labels)
+        if _entries_with(report, group, result)
+    ]
+    return (
+        f"--baseline is {baseline!r}, but it and another setting both need finished runs with "
+        f"{result}. There are such runs of {some_of(having) or 'no setting'}."
+    )
 
 
 def compared_results(report: Report) -> list[str]:
@@ -142,6 +156,8 @@ def _over_runs(*sides: Sequence[RunEntry], result: str, averaged: Sequence[str])
     keys = [k for k in averaged if k not in SEEDS and len({values_of(e, [k]) for e in entries}) > 1]
     own, baseline = (_means_by(keys, side, result) for side in sides)
     shared = [values for values in own if values in baseline]
+    if FOLD in keys and len({entry.settings.get("data.folds") for entry in entries}) > 1:
+        shared = []  # The first of 5 folds is not the first of 10.
     with np.errstate(all="ignore"):
         if keys and shared:
             count = len({values_of(entry, [FOLD]) for entry in entries})

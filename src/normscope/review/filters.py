@@ -15,6 +15,9 @@ from normscope.review.tables import Column
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _MOST_VALUES = 8  # In a message.
+# As texts, these would be found in `random` or `transformer`.
+_JOINING_WORDS = ("and", "or", "not")
+_HOW_TO_JOIN = "every word must match. List choices as in seed=0,1, and exclude as in -seed=0."
 
 
 class Word(NamedTuple):
@@ -35,8 +38,13 @@ def matching(report: Report, text: str, option: str = "--filter") -> list[Loaded
         columns = _columns_named(word.key, list(cells)) if word.sign else []
         found = {row for row in range(len(report.runs)) if _matches(word, columns, cells, row)}
         is_mistyped = word.sign and (not columns or _lacks_its_number(word))
+        if word.typed.lower() in _JOINING_WORDS:
+            raise UserError(f"{option} has {word.typed}, but {_HOW_TO_JOIN}")
         if not found and (is_mistyped or not word.is_negated):
             raise UserError(f"{option} has {word.typed}, but {_reason(word, columns, cells)}")
+        if unknown := _unknown_values(word, columns, cells):
+            reason = _reason(word, columns, cells)
+            raise UserError(f"{option} has {word.typed}, but no run has {unknown[0]}: {reason}")
         kept = kept - found if word.is_negated else kept & found
         if not kept:
             raise UserError(f"{option} is {text!r}, and {word.typed} leaves no run.")
@@ -48,7 +56,7 @@ def filtered(report: Report, text: str) -> Report:
     if not text.strip():
         return report
     runs = matching(report, text)
-    return Report(report.paths, runs, over=report.over, results=report.asked_results)
+    return Report(report.paths, runs, over=report.averaged_keys, results=report.asked_results)
 
 
 def _words(text: str) -> list[Word]:
@@ -87,11 +95,24 @@ def _matches(
 ) -> bool:
     if not columns:
         return any(_holds(column, values[row], word.text) for column, values in cells.items())
-    values = [cells[column][row] for column in columns if cells[column][row] is not None]
+    values = {column: cells[column][row] for column in columns if cells[column][row] is not None}
     if word.sign in _ORDERS:
-        return any(_ORDERS[word.sign](_number(value), _number(word.value)) for value in values)
+        return any(_ORDERS[word.sign](_number(v), _number(word.value)) for v in values.values())
     wanted = [word.value, *word.value.split(",")]
-    return any(_is_value(value, one) for value in values for one in wanted)
+    return any(_is_value(column, value, one) for column, value in values.items() for one in wanted)
+
+
+def _unknown_values(
+    word: Word, columns: Sequence[Column], cells: dict[Column, list[Any]]
+) -> list[str]:
+    """Those of a list that no run has. A mistyped one would leave its runs out unnoticed."""
+
+    def is_known(text: str) -> bool:
+        return any(_is_value(c, v, text) for c in columns for v in cells[c] if v is not None)
+
+    if not columns or word.is_negated or word.sign in _ORDERS or is_known(word.value):
+        return []
+    return [one.strip() for one in word.value.split(",") if one.strip() and not is_known(one)]
 
 
 def _holds(column: Column, value: Any, text: str) -> bool:
@@ -99,14 +120,16 @@ def _holds(column: Column, value: Any, text: str) -> bool:
     if column.extra or value is None:
         return False
     if column.role in ("metric", "count"):
-        return bool(re.search("[.e]", text)) and _is_value(value, text)
-    return _is_value(value, text) or text in as_text(value).lower()
+        return bool(re.search("[.e]", text)) and _is_value(column, value, text)
+    return _is_value(column, value, text) or text in as_text(value).lower()
 
 
-def _is_value(value: Any, text: str) -> bool:
+def _is_value(column: Column, value: Any, text: str) -> bool:
     """As it is stored or as it is shown. A number may be written in any way."""
     if isinstance(value, int | float):
-        shown = value if isinstance(value, int) else float(f"{value:.4g}")
+        # A typed setting is shown whole, so that 1 does not stand for 0.99999.
+        is_typed = column.role == "setting" and float(f"{value:.10g}") == value
+        shown = value if is_typed or isinstance(value, int) else float(f"{value:.4g}")
         return _number(text) in (value, shown) or text.strip() == as_text(value).lower()
     return re.sub(r"[\s\"']", "", value.lower()) == re.sub(r"[\s']", "", text)
 

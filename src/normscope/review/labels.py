@@ -37,6 +37,12 @@ def labels(
     return found
 
 
+def telling_keys(entries: Sequence[RunEntry], keys: Sequence[str]) -> list[str]:
+    """Those that tell entries apart which the keys before them do not."""
+    texts = {key: [as_text(setting_of(entry, key)) for entry in entries] for key in keys}
+    return _swept_keys(list(range(len(entries))), texts, 0)
+
+
 def _swept_keys(siblings: list[int], texts: dict[str, list[str]], least: int) -> list[str]:
     keys: list[str] = []
     kinds = 1  # How many of the siblings those keys tell apart.

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from normscope.review.entries import FAILURES, RunEntry, waiting_jobs
-from normscope.review.labels import labels
+from normscope.review.labels import labels, telling_keys
 from normscope.review.loaded_run import LoadedRun, load_run
 from normscope.review.result_columns import result_columns, results_named
 from normscope.review.settings import (
+    AVERAGED,
     differing_keys,
     has_a_seed,
     incidental_keys,
@@ -33,7 +34,7 @@ COUNTS = ("n", "failed", "unfinished", "repeated")
 class Report:
     """What the page, the tab, the tables and the figures take. It names and labels the runs.
 
-    `over` are the keys that are averaged, and `results` those that the tables show.
+    `over` are the whole keys that are averaged, and `results` those that the tables show.
     """
 
     def __init__(
@@ -41,13 +42,13 @@ class Report:
         paths: Sequence[Path],
         runs: list[LoadedRun],
         *,
-        over: Sequence[str] = (),
+        over: Sequence[str] = AVERAGED,
         results: Sequence[str] = (),
     ) -> None:
         entries = [run.entry for run in runs]
         self.paths, self.runs, self.entries = paths, runs, entries
         self.baseline = ""  # A filter, for the page to open with.
-        self.over, self.averaged_keys = over, keys_to_average(entries, over)
+        self.averaged_keys = list(over)
         self.asked_results = results_named(results, entries)
         self.results = result_columns(entries, self.asked_results)
         self.chosen, self._implied = differing_keys(entries)
@@ -168,7 +169,10 @@ class Report:
         """Adds the settings of the group that each row is about."""
         ignored = {*self.incidental, *self.averaged_keys}
         implied = [key for key in self._implied if key not in ignored and self._is_shared(key)]
-        leading, rest = self.group_keys[:_KEYS_OF_A_ROW], self.group_keys[_KEYS_OF_A_ROW:] + implied
+        leading = self.group_keys
+        if len(leading) > _KEYS_OF_A_ROW:
+            leading = telling_keys(self.group_entries, leading)[:_KEYS_OF_A_ROW]
+        rest = [key for key in self.group_keys if key not in leading] + implied
         columns = [*(Column(key, "setting") for key in leading), *table.columns]
         columns += [Column(key, "setting", key in implied) for key in rest]
         entries = [self.group_entries[group] for group in groups]
@@ -189,7 +193,8 @@ def load_report(
 ) -> Report:
     found = runs_under(paths)
     runs = [*map(load_run, found), *map(LoadedRun, waiting_jobs(paths, found))]
-    return Report(paths, runs, over=over, results=results)
+    averaged = keys_to_average([run.entry for run in runs], over)
+    return Report(paths, runs, over=averaged, results=results)
 
 
 def averaged_seeds(runs: Sequence[LoadedRun]) -> list[LoadedRun]:

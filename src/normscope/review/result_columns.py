@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from normscope.review.entries import RunEntry
-from normscope.review.settings import ending_in, full_name, united
+from normscope.review.settings import ending_in, full_name, one_by_one, united
 from normscope.review.tables import Column
 
 MOST_LEADING = 6
@@ -24,11 +24,15 @@ def result_columns(entries: Sequence[RunEntry], asked: Sequence[str]) -> list[Co
     ]
 
 
-def results_named(ends: Sequence[str], entries: Sequence[RunEntry]) -> list[str]:
+def results_named(typed: Sequence[str], entries: Sequence[RunEntry]) -> list[str]:
+    """A result that is named twice is one result, and so one test."""
     names = united(entry.metrics for entry in entries)
-    return [
-        full_name(end, tested_first(ending_in(end, names)) or names, "--result") for end in ends
-    ]
+    ends = united([one] if one in names else one_by_one([one]) for one in typed)
+    return united([result_named(end, names, "--result")] for end in ends)
+
+
+def result_named(end: str, names: Sequence[str], option: str) -> str:
+    return full_name(end, tested_first(ending_in(end, names)) or names, option)
 
 
 def tested_first(names: Sequence[str]) -> list[str]:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from normscope.errors import UserError, suggest
+from normscope.errors import UserError, some_of, suggest
 from normscope.patterns import matches
 from normscope.review.entries import RunEntry
 
@@ -95,11 +95,27 @@ def has_a_seed(entry: RunEntry) -> bool:
 
 
 def keys_to_average(entries: Sequence[RunEntry], over: Sequence[str]) -> list[str]:
-    """`over` has whole keys or their ends, perhaps several with commas between them."""
-    typed = [name.strip() for names in over for name in names.split(",") if name.strip()]
-    keys = united(entry.settings for entry in entries)
-    found = (SEEDS if name == "seed" else [full_name(name, keys, "--over")] for name in typed)
+    """`over` has whole keys or their ends. Only the seed and the fold need not differ."""
+    usual = {"seed": SEEDS, "fold": [FOLD], FOLD: [FOLD]}
+    found = (usual.get(name) or [swept_key(entries, name, "--over")] for name in one_by_one(over))
     return united(found) or list(AVERAGED)
+
+
+def one_by_one(typed: Sequence[str]) -> list[str]:
+    """The names of an option that may be repeated, or have commas between them."""
+    return [name.strip() for names in typed for name in names.split(",") if name.strip()]
+
+
+def swept_key(entries: Sequence[RunEntry], typed: str, option: str) -> str:
+    """The whole key of a setting that differs, from the key or its end."""
+    chosen, implied = differing_keys(entries)
+    exact = [typed] if typed in (*chosen, *implied) else []
+    if found := exact or ending_in(typed, chosen) or ending_in(typed, implied):
+        return full_name(typed, found, option)
+    choices = f"They differ in {some_of(chosen) or 'no setting'}."
+    if ending_in(typed, united(entry.settings for entry in entries)):
+        raise UserError(f"{option} is {typed!r}, a setting that all these runs share. {choices}")
+    raise UserError(f"{option} is {typed!r}, which is no setting of these runs. {choices}")
 
 
 def ending_in(end: str, names: Iterable[str]) -> list[str]:

@@ -25,7 +25,8 @@ function overRuns(sides, result) {
   const runs = sides.flat(), keys = averagedKeys().filter((key) => !SEED_KEYS.includes(key) && differsAmong(runs, key));
   const units = sides.map((side) => Map.groupBy(side, (run) => valuesOf(run, keys)));
   const shared = [...units[0].keys()].filter((values) => units[1].has(values)), hasFolds = keys.includes(FOLD_KEY);
-  if (keys.length && shared.length) {
+  const hasOtherFolds = hasFolds && unique(runs.map((run) => run.folds)).length > 1;  // The first of 5 is not the first of 10.
+  if (keys.length && shared.length && !hasOtherFolds) {
     const folds = hasFolds && (runs[0].folds ?? unique(runs.map((run) => cellOf(run, FOLD_KEY))).length);
     return paired(...units.map((own) => shared.map((values) => meanOf(resultsOf(own.get(values), result)))), folds);
   }

@@ -19,8 +19,10 @@ function namesMatching(line, names) {
 const numberIn = (value) => (String(value).trim() ? Number(value) : NaN);
 
 // As it is stored or as it is shown. A number may be written in any way.
-function isValue(value, text) {
+function isValue(role, value, text) {
   if (typeof value !== "number") return value.toLowerCase().replace(/[\s"']/g, "") === text.replace(/[\s']/g, "");
+  // A typed setting is shown whole, so that 1 does not stand for 0.99999.
+  if (role === "setting" && Number(value.toPrecision(10)) === value) return value === numberIn(text);
   return [value, Number(shown(value)), Number.isInteger(value) ? value : Number(value.toPrecision(4))].includes(numberIn(text));
 }
 
@@ -40,17 +42,17 @@ function columnsNamed(key, columns) {
 // A part of any text that the table shows, or the whole of a result.
 function holdsText({ role, extra }, value, text) {
   if (value === null || (extra && view["all-columns"] !== "1")) return false;
-  if (role === "metric" || role === "count") return /[.e]/.test(text) && isValue(value, text);
-  return isValue(value, text) || shown(value).toLowerCase().includes(text);
+  if (role === "metric" || role === "count") return /[.e]/.test(text) && isValue(role, value, text);
+  return isValue(role, value, text) || shown(value).toLowerCase().includes(text);
 }
 
 // Without regard to its minus.
 function runsWith({ text, key, sign, value: wanted }) {
   const columns = filterColumns(), named = sign ? columnsNamed(key, columns) : [];
   if (!named.length) return RUNS.filter((run) => columns.some((column) => holdsText(column, column.of(run), text)));
-  const fits = (value) => (sign in ORDERS ? ORDERS[sign](numberIn(value), numberIn(wanted))
-    : [wanted, ...wanted.split(",")].some((one) => isValue(value, one)));
-  return RUNS.filter((run) => named.some((column) => column.of(run) !== null && fits(column.of(run))));
+  const fits = (role, value) => (sign in ORDERS ? ORDERS[sign](numberIn(value), numberIn(wanted))
+    : [wanted, ...wanted.split(",")].some((one) => isValue(role, value, one)));
+  return RUNS.filter((run) => named.some((column) => column.of(run) !== null && fits(column.role, column.of(run))));
 }
 
 function runsMatching(line) {
@@ -60,10 +62,21 @@ function runsMatching(line) {
   }, RUNS);
 }
 
-// Why a word matches no run, or nothing if that is no fault of it.
+// Those of a list that no run has. A mistyped one would leave its runs out unnoticed.
+function unknownValues({ isNegated, sign, value }, named) {
+  const isKnown = (text) => named.some(({ role, of }) => RUNS.some((run) => of(run) !== null && isValue(role, of(run), text)));
+  if (!named.length || isNegated || sign in ORDERS || isKnown(value)) return [];
+  return value.split(",").map((one) => one.trim()).filter((one) => one && !isKnown(one));
+}
+
+// Why a word, or a value in its list, matches no run. Nothing if that is no fault of it.
 function faultOf(word) {
   const { typed, isNegated, key, sign, value } = word, columns = filterColumns(), named = sign ? columnsNamed(key, columns) : [];
-  if (runsWith(word).length) return "";
+  if (["and", "or", "not"].includes(typed.toLowerCase())) {
+    return `In place of ${typed}: every word must match. List choices as in seed=0,1, and exclude as in -seed=0.`;
+  }
+  const [unknown] = unknownValues(word, named), isFound = runsWith(word).length > 0;
+  if (isFound && !unknown) return "";
   if (!sign) return isNegated ? "" : `No run has ${typed} in its name, status, settings or note.`;
   if (!named.length) {
     const offered = columns.filter(({ role, extra }) => !extra && ["setting", "metric"].includes(role)).map(({ name }) => name);
@@ -74,7 +87,7 @@ function faultOf(word) {
   const values = unique(named.flatMap((column) => RUNS.map(column.of))).filter((one) => one !== null), numbers = values.filter(Number.isFinite);
   const isRange = numbers.length > 1 && (sign in ORDERS || numbers.length > 8);
   const found = isRange ? `from ${endsOf(numbers).map((end) => shown(end)).join(" to ")}` : someOf(values.map((one) => shown(one)), 8);
-  return `No run has ${typed}: ${named[0].name} is ${found || "blank"}.`;
+  return `No run has ${isFound ? unknown : typed}: ${named[0].name} is ${found || "blank"}.`;
 }
 
 // What is wrong with a filter, if anything is.

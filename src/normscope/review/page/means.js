@@ -60,7 +60,10 @@ function withSettings({ columns, rows }) {
   const knownOf = ({ runs }) => DATA.groups[runs[0].group].known, ignored = [...DATA.incidental, ...averagedKeys()];
   const isShared = (key) => rows.every(({ runs }) => unique(runs.filter((run) => run.name).map((run) => valuesOf(run, [key]))).length < 2);
   const settings = settingColumns(unique(rows.map(knownOf))).filter(({ name, extra }) => !ignored.includes(name) && (!extra || isShared(name)));
-  const leading = settings.filter(({ extra }) => !extra).slice(0, KEYS_OF_A_ROW), rest = settings.filter((column) => !leading.includes(column));
+  const chosen = settings.filter(({ extra }) => !extra);
+  const kindsBy = (count) => unique(rows.map((row) => valuesOf(knownOf(row), chosen.slice(0, count).map(({ name }) => name)))).length;
+  const telling = chosen.length > KEYS_OF_A_ROW ? chosen.filter((_, place) => kindsBy(place + 1) > kindsBy(place)) : chosen;
+  const leading = telling.slice(0, KEYS_OF_A_ROW), rest = settings.filter((column) => !leading.includes(column));
   const cells = (row, some) => some.map(({ name }) => cellOf(knownOf(row), name));
   return { columns: [...leading, ...columns, ...rest],
     rows: rows.map((row) => ({ ...row, values: [...cells(row, leading), ...row.values, ...cells(row, rest)] })) };
