@@ -59,6 +59,22 @@ def test_runs_that_blow_up_are_marked_and_flatten_no_other(ablation, sweep):
     assert "diverges" in [text.get_text() for text in figure.legends[0].get_texts()]
 
 
+def test_the_best_run_stays_on_the_axis_although_it_has_a_finding(tmp_path):
+    slow, fast = healthy(), healthy(1)
+    slow["losses/total"] = 2.4 + 0.05 * slow["losses/total"]
+    fast["updates/late/kernel"] *= 1000
+    write_run(tmp_path / "0", slow)
+    write_run(tmp_path / "1", fast, config={"rate": 1})
+    assert [bool(run.findings) for run in load_report([tmp_path]).runs] == [False, True]
+    assert drawn(tmp_path, "losses/total").axes[0].get_ylim()[0] < fast["losses/total"].min()
+
+
+def test_a_map_of_a_few_steps_names_those_that_were_logged(tmp_path):
+    write_run(tmp_path / "0", healthy(), steps=[1, 25, 30])
+    ticks = drawn(tmp_path, "norms").axes[0].get_xticklabels()
+    assert [tick.get_text() for tick in ticks] == ["1", "25", "30"]
+
+
 def test_a_curve_that_leaves_at_the_bottom_is_marked_also_on_a_log_x_axis(tmp_path):
     fallen = healthy(1)
     fallen["losses/total"][STEPS >= 300] = -1e6

@@ -120,9 +120,9 @@ def test_the_page_pairs_folds_as_the_command_does(browser, tmp_path):
 def test_several_sweeps_lead_with_what_was_swept_and_pair_only_the_same_folds(browser, tmp_path):
     runs = tmp_path / "runs"
     for number, (folds, decay, fold) in enumerate(product((3, 5), (1, 0.99999), range(3))):
-        settings = {"data.folds": folds, "a": folds + 1, "b": folds + 2, "decay": decay}
+        settings = {"data.folds": folds, "a": [f"x{folds}"], "b": folds + 2, "decay": decay}
         write_tested(runs / f"{number:02}", settings | {"data.fold": fold}, number**2 / 200)
-    baseline = "folds=3 decay=1"
+    baseline = "a=x3 decay=1"
     rows = normscope.read(runs).differences(baseline)
     assert [row["method"] for row in rows] == [None, "folds", "too few", "too few"]
     table = written(runs, "md", "--baseline", baseline)

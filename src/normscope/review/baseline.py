@@ -59,7 +59,8 @@ def _nothing_to_compare(report: Report, baseline: str, result: str) -> str:
     ]
     return (
         f"--baseline is {baseline!r}, but it and another setting both need finished runs with "
-        f"{result}. There are such runs of {some_of(having) or 'no setting'}."
+        f"{result}. There are such runs of {some_of(having) or 'no setting'}. "
+        "--result chooses another result."
     )
 
 

@@ -131,7 +131,9 @@ def _is_value(column: Column, value: Any, text: str) -> bool:
         is_typed = column.role == "setting" and float(f"{value:.10g}") == value
         shown = value if is_typed or isinstance(value, int) else float(f"{value:.4g}")
         return _number(text) in (value, shown) or text.strip() == as_text(value).lower()
-    return re.sub(r"[\s\"']", "", value.lower()) == re.sub(r"[\s']", "", text)
+    plain = re.sub(r"[\s\"']", "", value.lower())
+    alone = re.sub(r"^\[([^,]+)\]$", r"\1", plain)  # `data.target=price` is stored as a list.
+    return re.sub(r"[\s']", "", text) in (plain, alone)
 
 
 def _number(value: Any) -> float:

@@ -14,8 +14,8 @@ _ROUNDING = 1e-12  # Of the values' size. A smaller standard error is none.
 # What a table says below its rows: how a difference was tested, or why it was not.
 METHODS = {
     "welch": "Runs are compared by Welch's t-test.",
-    "paired": "Runs are compared by a paired t-test, on means over seeds.",
-    "folds": "Folds are compared by a paired t-test, with Nadeau and Bengio's correction.",
+    "paired": "Runs that have a partner are compared by a paired t-test, on means over seeds.",
+    "folds": "Shared folds are compared by a paired t-test, with Nadeau and Bengio's correction.",
     "too few": "A test over runs needs two or more seeds, or shared folds, of both settings.",
     "no spread": "Values that do not vary, or are not finite, have no test.",
     "examples": "Test examples are compared by a paired t-test, on means over runs.",

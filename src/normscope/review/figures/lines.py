@@ -20,16 +20,16 @@ LAYER_FONT_SIZE = 6.5
 LEAVING = {"^": "above the chart", "v": "below the chart"}
 EDGE_MARK = {"ls": "", "ms": 6, "clip_on": False, "mew": 1.5, "zorder": 4}
 _MOST_LABELS = 100
+_MOST_TIMES_LARGER = 10  # Than the runs without findings, that the axis still makes room for.
 _MOST_BAND_POINTS = 2000  # More than a panel has pixels at 300 dpi.
 
 
 def draw_curves(
     axes: Any, series: Sequence[Series], tag: str, *, smoothing: float, x: str, scale: Scale
 ) -> None:
-    """The axis fits the runs without findings, and a mark shows where another leaves it."""
+    """A mark shows where a run leaves the axis."""
     bands = [(one, one.band(tag, smoothing)) for one in series]
-    sound = [band for one, band in bands if one.is_sound and len(band.steps)]
-    fitted = _finite([part for band in sound for part in (band.low, band.high)])
+    fitted = _fitted(bands)
     every = _finite([band.mean for _, band in bands])
     is_log = scale == "log" or (not scale and _spans_decades(fitted if len(fitted) else every))
     axes.set(yscale="log" if is_log else "linear", xlabel=x.replace("_", " "))
@@ -98,6 +98,17 @@ def label_layers(axes: Any, names: Sequence[str]) -> None:
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.yaxis.set_gid(NAMES)
     axes.set_ylabel("layer, from the input at the top")
+
+
+def _fitted(bands: Sequence[tuple[Series, Band]]) -> Array:
+    """The values of the runs without findings, and of others of their size that did not fail.
+
+    The best setting of a sweep often has a finding, such as large updates.
+    """
+    ends = [(one, _finite([band.low, band.high])) for one, band in bands if not one.has_failed]
+    sound = _finite([values for one, values in ends if not one.has_findings])
+    largest = _MOST_TIMES_LARGER * abs(sound).max(initial=0)
+    return _finite([values for _, values in ends if abs(values).max(initial=0) <= largest])
 
 
 def _outline(places: Array, band: Band, *, is_log: bool) -> tuple[Array, Array, Array]:

@@ -72,6 +72,8 @@ def _label_steps(axes: Any, steps: Array, count: int) -> None:
     """At round numbers. The columns are equally wide, however far apart their steps are."""
     ticks = np.asarray(MaxNLocator(count, integer=True).tick_values(steps[0], steps[-1]))
     ticks = np.union1d(steps[:1], ticks[(ticks >= steps[0]) & (ticks <= steps[-1])])
+    if len(steps) <= count:  # A round number between so few would look like a logged step.
+        ticks = steps
     places = np.interp(ticks, steps, np.arange(len(steps)))
     if len(places) > 2 and places[1] < places[2] / 3:  # No room for the first step.
         ticks, places = ticks[1:], places[1:]

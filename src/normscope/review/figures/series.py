@@ -26,9 +26,12 @@ class Series(NamedTuple):
     dash: str = "solid"
 
     @property
-    def is_sound(self) -> bool:
-        has_failed = self.runs[0].entry.status in FAILURES
-        return not has_failed and not any(run.findings for run in self.runs)
+    def has_failed(self) -> bool:
+        return self.runs[0].entry.status in FAILURES
+
+    @property
+    def has_findings(self) -> bool:
+        return any(run.findings for run in self.runs)
 
     def ends_unevenly(self, tag: str) -> bool:
         return len({run.curves[tag].steps[-1] for run in self.runs if tag in run.curves}) > 1

@@ -20,7 +20,11 @@ const numberIn = (value) => (String(value).trim() ? Number(value) : NaN);
 
 // As it is stored or as it is shown. A number may be written in any way.
 function isValue(role, value, text) {
-  if (typeof value !== "number") return value.toLowerCase().replace(/[\s"']/g, "") === text.replace(/[\s']/g, "");
+  if (typeof value !== "number") {
+    const plain = value.toLowerCase().replace(/[\s"']/g, "");
+    const alone = plain.replace(/^\[([^,]+)\]$/, "$1");  // `data.target=price` is stored as a list.
+    return [plain, alone].includes(text.replace(/[\s']/g, ""));
+  }
   // A typed setting is shown whole, so that 1 does not stand for 0.99999.
   if (role === "setting" && Number(value.toPrecision(10)) === value) return value === numberIn(text);
   return [value, Number(shown(value)), Number.isInteger(value) ? value : Number(value.toPrecision(4))].includes(numberIn(text));
