@@ -227,8 +227,8 @@ class Scorer(ABC):
 class ColumnScorer(Scorer):
     """A scorer that has columns for examples.csv, to which the loop adds `example` and `loss`."""
 
-    keeps_columns: bool = False
-    """Set before the first `update` of a pass whose columns will be asked for."""
+    def add_rows(self, indices: Array, batch: Arrays, outputs: Arrays) -> None:
+        """Follows each `update` in a pass whose columns will be asked for, to gather them."""
 
     @abstractmethod
     def example_columns(self) -> Columns:

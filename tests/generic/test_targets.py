@@ -238,7 +238,7 @@ def test_examples_csv_has_the_targets_as_they_were_given_and_the_identifiers(mon
         data, "identifiers", lambda own: dict.fromkeys(names, np.char.mod("é%d", own.rows))
     )
     scorer, first = data.scorer("test"), np.array([2])
-    table, batch = ExampleTable(data, "test", scorer, None), data.splits["test"].load(first, None)
+    table, batch = ExampleTable(data, "test", [scorer], None), data.splits["test"].load(first, None)
     outputs = {"prediction": np.array([[-1234567.9]], np.float32)}
     scorer.update(first, batch, outputs)
     table.add_examples(first, batch, outputs)

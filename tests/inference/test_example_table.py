@@ -17,6 +17,7 @@ from normscope.families.generic.scoring import TargetScorer
 from normscope.families.generic.table import TableData
 from normscope.families.generic.targets import Target
 from normscope.files import cache_dir
+from normscope.interface import ColumnScorer
 from normscope.measuring.example_losses import Losses
 from normscope.runtime.example_table import ExampleTable
 from toy_family import ToyData, ToyScorer
@@ -53,6 +54,38 @@ def test_a_users_own_data_gets_each_loss_and_loses_it_when_the_run_goes_on(train
     assert {path.name for path in (run.path / "samples").iterdir()} == {"eval.json", "eval-0.png"}
 
 
+def test_a_loss_with_state_and_noise_changes_no_score_and_draws_for_each_example():
+    job = harness.job("loss._target_=toy_family.RestlessLoss", "trainer.eval_batches=null")
+    evaluations = []
+    for with_examples in (False, True):
+        job.network.loss.calls.assign(0)
+        evaluations.append(job.evaluator("test", with_examples=with_examples))
+    assert evaluations[0].summary.scalars == evaluations[1].summary.scalars
+    losses = np.array([each.loss for each in evaluations[1].examples.worst(99)])
+    assert ((losses >= 0) & (losses <= 1.001)).all()
+    assert len(set(losses.round(5))) == 37
+
+
+class FailingScorer(ToyScorer, ColumnScorer):
+    def example_columns(self):
+        return {"whole": range(37), "short": range(36)}
+
+
+def test_a_failure_in_the_rows_or_the_files_costs_no_score(train, monkeypatch, tmp_path, caplog):
+    data, scorer = ToyData(train_size=1, huge_example=None), FailingScorer()
+    assert list(tabled(data, tmp_path, scorer=scorer)[0]) == ["example", "loss"]
+    assert "short has 36 cells, not 37" in caplog.text
+
+    for method in ("add_rows", "files"):
+        monkeypatch.setattr(FailingScorer, method, lambda *_, name=method: {}[f"no {name}"])
+    monkeypatch.setattr(ToyData, "scorer", lambda *_: FailingScorer())
+    monkeypatch.setattr(ToyData, "samples", lambda *_: 1 / 0)
+    run = train("trainer.steps=1", "trainer.eval_batches=null", "logger.samples=1")
+    assert (run.state["status"], run.state["metrics"]["test/seen"]) == ("finished", 37)
+    assert "no add_rows" in caplog.text
+    assert "no files" in caplog.text
+
+
 def test_scores_and_probabilities_are_each_examples_own():
     targets = {
         "kind": Target("classification", [3], ["a", "b", "c"]),
@@ -67,9 +100,9 @@ def test_scores_and_probabilities_are_each_examples_own():
     batch = {"label/kind": kinds, "labels/tags": tags, "vector/size": sizes, "label/pixels": pixels}
     outputs = {f"prediction/{name}": values for name, values in logits.items()}
     scorer = TargetScorer(targets, np.arange(5))
-    scorer.keeps_columns = True
     for rows in (np.arange(3), np.arange(3, 5)):
-        scorer.update(rows, *tf.nest.map_structure(lambda v, rows=rows: v[rows], (batch, outputs)))
+        part = tf.nest.map_structure(lambda v, rows=rows: v[rows], (batch, outputs))
+        scorer.add_rows(rows, *part)
     columns = scorer.example_columns()
 
     def over_labelled(values):
@@ -101,7 +134,10 @@ def tabled(data, folder, root=None, scorer=None):
     indices = np.arange(len(data.splits["test"]))
     scorer, batch = scorer or data.scorer("test"), data.splits["test"].load(indices, None)
     shape = batch["target"].shape if "target" in batch else (len(indices), 2)
-    table, outputs = ExampleTable(data, "test", scorer, root), {"prediction": np.zeros(shape, "f")}
+    table, outputs = (
+        ExampleTable(data, "test", [scorer], root),
+        {"prediction": np.zeros(shape, "f")},
+    )
     scorer.update(indices, batch, outputs)
     table.add_examples(indices, batch, outputs)
     files = table.files()
@@ -132,13 +168,14 @@ def test_the_group_is_the_value_of_data_group_however_it_is_spelt(tmp_path):
 def test_a_users_names_answers_and_own_table_are_kept(tmp_path, caplog):
     data, scorer = ToyData(train_size=1, huge_example=None), ToyScorer()
     in_a_zip = cache_dir() / "archives" / "0123" / "cats" / "b.png"
-    data.example_names = lambda *_: [f"{tmp_path}/a", "a", "a (2)", in_a_zip, *range(33)]
+    inside = f"{tmp_path}/b{tmp_path}/c"  # As in /data/image_02/data/0.png.
+    data.example_names = lambda *_: [f"{tmp_path}/a", "a", "a (2)", in_a_zip, inside, *range(32)]
     data.example_answers = lambda batch, outputs: [{"target": "=1"}] * 37
     rows = [f"{index},{index / 2}" for index in range(37)]
     scorer.files = lambda: {"examples.csv": "\n".join(["index,loss", *rows]), "notes.txt": "mine"}
     found, files = tabled(data, tmp_path, tmp_path, scorer)
     assert list(found) == ["index", "loss_given", "target", "example", "loss"]
-    assert found["example"][:5] == ["a", "a (3)", "a (2)", "cats/b.png", "0"]
+    assert found["example"][:5] == ["a", "a (3)", "a (2)", "cats/b.png", f"b{tmp_path}/c"]
     assert (found["loss_given"][3], found["target"][3], files["notes.txt"]) == (
         "1.5",
         "'=1",
@@ -158,7 +195,7 @@ def test_a_users_names_answers_and_own_table_are_kept(tmp_path, caplog):
 
 def test_a_loss_that_is_not_finite_is_the_worst_and_a_failure_leaves_all_blank(caplog):
     def filled(of_batches):
-        table = ExampleTable(ToyData(train_size=1, huge_example=None), "test", ToyScorer(), None)
+        table = ExampleTable(ToyData(train_size=1, huge_example=None), "test", [ToyScorer()], None)
         table.add_examples(np.arange(4), {}, {})
         table.add_losses(of_batches)
         lines = table.files()["examples.csv"].splitlines()[1:]

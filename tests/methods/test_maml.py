@@ -10,6 +10,7 @@ import normscope
 from harness import brief
 from normscope import UserError
 from normscope.families.meta.learners import TaskConv
+from normscope.families.meta.scoring import FewShotScorer
 
 SMALL = ("model=maml", "data=image_folder", "data.image_size=8", "model.widths=[8]", "data.ways=3")
 
@@ -47,6 +48,16 @@ def test_each_task_s_convolution_is_tensorflow_s_own(size):
         tf.nn.conv2d(own, kernel, 2, "SAME") for own, kernel in zip(x, kernels, strict=True)
     ]
     np.testing.assert_allclose(TaskConv(4, 5, "conv")(x, kernels), expected, atol=1e-5)
+
+
+def test_a_task_s_probability_is_the_mean_over_its_queries_after_adapting():
+    before, after = [[0.5, 0.5], [0.5, 0.5]], [[0.9, 0.1], [0.3, 0.7]]
+    given = np.arange(1), {"label": np.array([[0, 0]])}, {"by_step": np.log([[before, after]]) + 2}
+    scorer = FewShotScorer("accuracy")
+    scorer.update(*given)
+    scorer.add_rows(*given)
+    columns = scorer.example_columns()
+    assert (columns["probability"], columns["accuracy"]) == (pytest.approx([0.8]), [0.5])
 
 
 def test_sinusoids_are_waves_and_their_keys_set_the_sizes():

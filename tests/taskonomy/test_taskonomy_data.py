@@ -290,8 +290,8 @@ def test_a_perfect_prediction_gets_a_perfect_score(buildings, task):
         prediction = np.broadcast_to(np.arange(8.0)[:, None, None], [9, *shape])
     assert list(prediction.shape[1:]) == shape
     scorer = data.scorer("test")
-    scorer.keeps_columns = True
     scorer.update(np.arange(9), batch, {"prediction": prediction})
+    scorer.add_rows(np.arange(9), batch, {"prediction": prediction})
     for name, value in scorer.metrics().items():
         is_share = re.search("accuracy|auc|miou|a1|within", name)
         assert value == pytest.approx(

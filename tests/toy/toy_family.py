@@ -95,6 +95,22 @@ class DrawingLoss(Loss):
         return {"squared": LossTerm(tf.reduce_sum(weights * errors**2), tf.reduce_sum(weights))}
 
 
+class RestlessLoss(Loss):
+    """It draws a number from 0 to 1 for each example. A second term counts its calls."""
+
+    compares_examples = True  # As is assumed of any Keras loss of the user's own.
+
+    def __init__(self):
+        self.calls = tf.Variable(0.0, trainable=False)
+
+    def __call__(self, batch, outputs, training):
+        drawn = tf.random.uniform(tf.shape(outputs["prediction"])[:1])
+        return {
+            "drawn": LossTerm(tf.reduce_sum(drawn), tf.size(drawn)),
+            "calls": LossTerm(1e-9 * self.calls.assign_add(1), 1),
+        }
+
+
 class InBatchLoss(Loss):
     """Each prediction must pick its own target out of the batch."""
 

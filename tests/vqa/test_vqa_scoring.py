@@ -1,4 +1,6 @@
+import csv
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from normscope.families.vqa.official import normalize, vqa_accuracy
 from normscope.families.vqa.questions import Question
 from normscope.families.vqa.scoring import VqaScorer
 from normscope.families.vqa.vocabulary import Vocabulary, split_words
+from normscope.runtime.example_table import ExampleTable
 
 
 @pytest.mark.parametrize(("matches", "score"), [(0, 0), (1, 0.3), (2, 0.6), (3, 0.9), (4, 1)])
@@ -25,6 +28,20 @@ def test_official_accuracy_and_soft_scores_by_number_of_matches(matches, score):
 def test_a_single_answer_has_a_soft_score_of_one():
     batch, outputs = {"answers": tf.constant([[1]])}, {"logits": tf.constant([[-30.0, 30, -30]])}
     assert SoftScoreCrossEntropy()(batch, outputs, True)["soft_scores"].total < 1e-6
+
+
+def test_under_soft_scores_an_answers_probability_is_its_sigmoid():
+    data = SimpleNamespace(example_names=lambda split, indices: ["a", "b"])
+    scorer = VqaScorer(
+        [Question("a", "?", ("no",))] * 2, Vocabulary([], ["<padding>", "yes", "no"])
+    )
+    table = ExampleTable(data, "test", [scorer, SoftScoreCrossEntropy().scorer()], None)
+    outputs = {"logits": np.log([[99, 1 / 9, 1 / 4], [1, 3, 2]])}
+    scorer.update(np.arange(2), {}, outputs)
+    table.add_examples(np.arange(2), {}, outputs)
+    rows = csv.DictReader(table.files()["examples.csv"].splitlines())
+    found = [(row["prediction"], row["probability"]) for row in rows]
+    assert found == [("no", "0.2"), ("yes", "0.75")]
 
 
 def test_label_smoothing_acts_in_training_only():
@@ -70,8 +87,9 @@ def test_the_scorer_breaks_accuracy_down_and_writes_the_server_s_format():
         Question("a", "?", ("teal",) * 10, 13, "other", "is the"),
     ]
     scorer = VqaScorer(questions, Vocabulary([], ["<padding>", "yes", "no"]))
-    logits, scorer.keeps_columns = np.array([[9, 2, 1], [0, 1, 2], [0, 1, 2]]), True
+    logits = np.array([[9, 2, 1], [0, 1, 2], [0, 1, 2]])
     scorer.update(np.arange(3), {}, {"logits": logits})
+    scorer.add_rows(np.arange(3), {}, {"logits": logits})
     columns = scorer.example_columns()
     shares = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
     assert columns["probability"] == pytest.approx(shares[[0, 1, 2], [1, 2, 2]])

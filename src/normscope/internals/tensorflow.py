@@ -41,6 +41,15 @@ def tapes_paused() -> AbstractContextManager[None]:
     return record.stop_recording()
 
 
+def changes_state(graph: Any) -> bool:
+    """Whether a function's graph may change a variable, a table or anything in Python."""
+    definition = graph.as_graph_def()
+    nodes = [*definition.node, *(n for part in definition.library.function for n in part.node_def)]
+    # Random ops are none: a new graph has streams of its own.
+    changing = ("Assign", "ResourceScatter", "LookupTableInsert", "Rng", "EagerPyFunc", "PyFunc")
+    return any(node.op.startswith(changing) for node in nodes)
+
+
 def current_graph() -> Any:
     """None when running eagerly. A loop's body and a nested function are graphs of their own."""
     return None if tf.executing_eagerly() else tf.compat.v1.get_default_graph()

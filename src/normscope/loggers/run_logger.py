@@ -165,8 +165,12 @@ class RunLogger:
             earlier = file.read_text("utf-8").splitlines() if file.exists() else []
             write_text(file, "\n".join(sorted({*earlier, *map(str, paths)})) + "\n")
 
-    def write_predictions(self, files: Mapping[str, str]) -> None:
+    def write_predictions(self, make: Callable[[], Mapping[str, str]]) -> None:
+        """A failure to `make` the files must not cost the run its scores."""
         if self._run:
+            files: Mapping[str, str] = {}
+            with self.warning_on_failure("Making the files of predictions/"):
+                files = make()
             for name, text in files.items():
                 write_text(self._run.path / "predictions" / name, text)
 

@@ -15,6 +15,7 @@ from normscope.data.batches import evaluation_batches, without_stand_ins
 from normscope.data.example_columns import free_name
 from normscope.interface import Array, Arrays, DataSource, Sample, Scorer, Tensor, Tensors
 from normscope.measuring.aggregates import merge, summarize
+from normscope.measuring.example_losses import Losses
 from normscope.measuring.measurer import Measurer
 from normscope.measuring.recorder import record
 from normscope.measuring.summary import Aggregate, Aggregates, Summary
@@ -69,22 +70,23 @@ class Evaluator:
         run_batch = self._batch if eagerly and self._devices.replicas == 1 else self._run_batch
         scorer = self._data.scorer(split)
         scorers = [scorer, *filter(None, [self._objective.loss.scorer()])]
-        table = self._new_table(split, scorer) if with_examples else None
+        table = self._new_table(split, scorers) if with_examples else None
         totals: Counter[str] = Counter()
         counts: Counter[str] = Counter()
         aggregates: Aggregates = {}
-        examples, scored = self._data.splits[split], 0
+        examples, scored, is_pure = self._data.splits[split], 0, False
         for indices, batch in self._batches(split, batches):
-            given = (batch, np.int32(self._network.trained_steps), indices.astype(np.int32))
-            outputs, generated, terms, found = run_batch(*as_tensors(given))
-            scored += len(indices)
+            outputs, generated, terms, found = run_batch(*self._given(indices, batch))
             outputs, generated = tf.nest.map_structure(lambda t: t.numpy(), (outputs, generated))
             for each in scorers:
                 each.update(indices, batch, outputs | generated)
             if table:
                 table.add_examples(indices, batch, outputs | generated)
-            if table and self._objective.term_names:
+            if table and not scored:
+                is_pure = self._example_scorer.is_pure(batch, outputs, indices)
+            if table and is_pure:
                 table.add_losses(map(self._example_scorer.losses, [batch], [outputs], [indices]))
+            scored += len(indices)
             totals.update({name: float(total) for name, (total, _) in terms.items()})
             counts.update({name: float(count) for name, (_, count) in terms.items()})
             found = {
@@ -104,11 +106,8 @@ class Evaluator:
         scored -= getattr(scorer, "unscored", 0)
         if scored < len(examples):
             summary.scalars[prefix + SCORED_SHARE] = scored / len(examples)
-        if table and not self._objective.term_names:
-            # The model makes the whole loss, so it has to run on each example. That comes last,
-            # since it may update metrics of its own whenever it runs.
-            again = self._batches(split, batches)
-            table.add_losses(self._example_scorer.losses(batch, {}, rows) for rows, batch in again)
+        if table and not is_pure:
+            table.add_losses(self._losses_in_another_pass(split, batches))
         return Evaluation(summary, table)
 
     def samples(self, split: str) -> list[Sample]:
@@ -136,9 +135,23 @@ class Evaluator:
     def _example_scorer(self) -> ExampleScorer:
         return ExampleScorer(self._network, self._objective, self._devices)
 
-    def _new_table(self, split: str, scorer: Scorer) -> ExampleTable:
+    def _losses_in_another_pass(self, split: str, limit: int | None) -> Iterator[Losses]:
+        """Among the batches of the first, a model or a loss with state would change its scores."""
+        scorer = ExampleScorer(self._network, self._objective, self._devices, in_turn=True)
+        for indices, batch in self._batches(split, limit):
+            outputs = {}
+            if self._objective.term_names:  # Otherwise the model makes the whole loss.
+                outputs, *_ = self._run_batch(*self._given(indices, batch))
+            outputs = tf.nest.map_structure(np.asarray, outputs)
+            yield scorer.losses(batch, outputs, indices)
+
+    def _given(self, indices: Array, batch: Arrays) -> tuple[Tensors, Tensor, Tensor]:
+        given = (batch, np.int32(self._network.trained_steps), indices.astype(np.int32))
+        return tuple(as_tensors(given))
+
+    def _new_table(self, split: str, scorers: list[Scorer]) -> ExampleTable:
         root = Path(str(self._config.data.get("root")))  # A path in a config is always absolute.
-        return ExampleTable(self._data, split, scorer, root if root.is_absolute() else None)
+        return ExampleTable(self._data, split, scorers, root if root.is_absolute() else None)
 
     def _batches(self, split: str, limit: int | None) -> Iterator[tuple[Array, Arrays]]:
         limit, workers = (

@@ -1,6 +1,6 @@
 """The loss of each example of a batch under a network's present weights, with its name."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -26,11 +26,16 @@ class ExampleScorer:
     Penalties and the terms that a model adds are left out, unless they are the whole loss.
     """
 
-    def __init__(self, network: Network, objective: Objective, devices: Devices) -> None:
+    def __init__(
+        self, network: Network, objective: Objective, devices: Devices, *, in_turn: bool = False
+    ) -> None:
         self._network, self._objective = network, objective
         self._forward = devices.graph(self._outputs)
         self._losses = ExampleLosses(
-            self._terms, devices.graph, may_compare=objective.loss.compares_examples
+            self._terms,
+            devices.graph,
+            may_compare=objective.loss.compares_examples,
+            in_turn=in_turn,
         )
         # Accumulation is there because a whole batch does not fit in memory.
         slices = network.config.optimizer.accumulate * devices.replicas
@@ -49,13 +54,21 @@ class ExampleScorer:
     def losses(self, batch: Arrays, outputs: Arrays, rows: Array) -> Losses:
         """For `outputs` that are known already. `rows` tell the examples' random keys apart."""
         count = len(rows)
-        given = (batch, outputs, np.full(count, self._network.trained_steps, np.int32), rows)
+        given = self._given(batch, outputs, rows)
         if count < self._largest and not self._objective.loss.compares_examples:
             filled = np.arange(self._largest) % count  # This spares a trace.
             given = tf.nest.map_structure(lambda values: values[filled], given)
         self._largest = max(self._largest, count)
         found = self._losses.with_counts(as_tensors(given))
         return Losses(found.values[:count], found.is_counted[:count])
+
+    def is_pure(self, batch: Arrays, outputs: Arrays, rows: Array) -> bool:
+        """Whether `losses` is sure to change nothing that the model or the loss keeps."""
+        has_terms = bool(self._objective.term_names)  # Otherwise the model has to run.
+        return has_terms and self._losses.is_pure(as_tensors(self._given(batch, outputs, rows)))
+
+    def _given(self, batch: Arrays, outputs: Arrays, rows: Array) -> tuple[Any, ...]:
+        return batch, outputs, np.full(len(rows), self._network.trained_steps, np.int32), rows
 
     def _outputs(self, batch: Tensors, step: Tensor) -> Tensors:
         network = self._network

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,24 +35,27 @@ class RankedExample(NamedTuple):
 class ExampleTable:
     """Is filled during one pass over a split. `root` is the path of the user's data.
 
-    A `ColumnScorer` gives the columns besides `example` and `loss`. For any other scorer, they are
-    the data's `example_answers`.
+    The `scorers` are the data's and any of the loss. A `ColumnScorer` gives columns besides
+    `example` and `loss`. If the data has none, its `example_answers` stand in.
     """
 
-    def __init__(self, data: DataSource, split: str, scorer: Scorer, root: Path | None) -> None:
-        self._data, self._split, self._scorer, self._root = data, split, scorer, root
+    def __init__(
+        self, data: DataSource, split: str, scorers: Sequence[Scorer], root: Path | None
+    ) -> None:
+        self._data, self._split, self._scorer, self._root = data, split, scorers[0], root
+        self._column_scorers = [each for each in scorers if isinstance(each, ColumnScorer)]
         self._indices: list[int] = []
         self._losses: list[Losses] = []  # By batch.
         self._answers: list[dict[str, str]] = []
         self._failed: set[str] = set()
-        if isinstance(scorer, ColumnScorer):
-            scorer.keeps_columns = True
 
     def add_examples(self, indices: Array, batch: Arrays, outputs: Arrays) -> None:
         self._indices += indices.tolist()
-        if not isinstance(self._scorer, ColumnScorer):
-            with self._doing_without("answers"), np.errstate(all="ignore"):
+        with self._doing_without("answers"), np.errstate(all="ignore"):
+            if not isinstance(self._scorer, ColumnScorer):
                 self._answers += self._data.example_answers(batch, outputs)
+            for scorer in self._column_scorers:
+                scorer.add_rows(indices, batch, outputs)
 
     def add_losses(self, of_batches: Iterable[Losses]) -> None:
         """They are computed as they are read here, so that a failure costs only the column."""
@@ -81,7 +85,7 @@ class ExampleTable:
         if "group" in columns and isinstance(self._scorer, ColumnScorer):
             pairs = zip(columns["group"], self._names, strict=True)
             columns["group"] = [name if group == "" else group for group, name in pairs]
-        return files | {FILE: csv_text([[*columns], *zip(*columns.values(), strict=True)])}
+        return files | {FILE: csv_text(chain([[*columns]], zip(*columns.values(), strict=True)))}
 
     def worst(self, count: int) -> list[RankedExample]:
         """From the highest loss down, after any whose loss is not finite."""
@@ -91,11 +95,18 @@ class ExampleTable:
         return [RankedExample(self._indices[n], self._names[n], float(losses[n])) for n in rows]
 
     def _columns(self) -> Columns:
-        if isinstance(self._scorer, ColumnScorer):
-            return self._scorer.example_columns()
-        answers = self._answers if len(self._answers) == len(self._indices) else []
-        keys = dict.fromkeys(key for fields in answers for key in fields)
-        return {key: [fields.get(key) for fields in answers] for key in keys}
+        if "answers" in self._failed:
+            return {}
+        with self._doing_without("answers"):
+            keys = dict.fromkeys(key for fields in self._answers for key in fields)
+            columns: Columns = {key: [fields.get(key) for fields in self._answers] for key in keys}
+            for scorer in self._column_scorers:
+                columns |= scorer.example_columns()
+            for name, cells in columns.items():
+                if len(cells) != len(self._indices):
+                    raise ValueError(f"{name} has {len(cells)} cells, not {len(self._indices)}")
+            return columns
+        return {}
 
     @cached_property
     def _known_losses(self) -> tuple[Array, Array]:
@@ -117,7 +128,7 @@ class ExampleTable:
         if self._root:
             folder = self._root if self._root.is_dir() else self._root.parent
             folders.append(re.escape(f"{folder}/"))
-        pattern = re.compile("|".join(folders))
+        pattern = re.compile(rf"(?<![\w./-])(?:{'|'.join(folders)})")  # Where a path begins.
         return _numbered_if_repeated([pattern.sub("", name) for name in names])
 
     def _in_our_order(self, text: str) -> Columns | None:

@@ -69,7 +69,7 @@ class Validation:
             logger.add(step, evaluation.summary)
             logger.write_samples(step, "test", lambda: self._evaluator.samples("test"), tested)
             logger.write_worst(lambda: self._evaluator.worst_samples("test", evaluation), tested)
-        logger.write_predictions(evaluation.files())
+        logger.write_predictions(evaluation.files)
 
     def best_weights(self) -> Arrays:
         """Without validation, the last."""

@@ -19,15 +19,13 @@ from normscope.internals.keras import (
     paired_loss,
     with_keras_attributes,
 )
+from normscope.internals.tensorflow import changes_state
 from normscope.measuring.example_losses import ExampleLosses
 from normscope.measuring.loss_behaviour import LOSS_KINDS
 from normscope.measuring.ranking import finite_or_none, in_full_batches
 from normscope.measuring.wrong_labels import Answers
 from normscope.runs.examples import Example
 from normscope.runtime.devices import as_tensor
-
-# The beginnings of their names. Random ops are none: a new graph has streams of its own.
-_CHANGING_OPS = ("Assign", "ResourceScatter", "LookupTableInsert", "Rng", "EagerPyFunc", "PyFunc")
 
 
 class RowScorer:
@@ -47,9 +45,7 @@ class RowScorer:
         x, y, sample_weight = self._batch(np.zeros(self.batch_size, int))
         weights = list(map(as_tensor, self._model.weights))
         whole = tf.function(lambda: self._terms((y, self._forward(x, weights), sample_weight)))
-        graph = whole.get_concrete_function().graph.as_graph_def()
-        nodes = [*graph.node, *(node for part in graph.library.function for node in part.node_def)]
-        return not any(node.op.startswith(_CHANGING_OPS) for node in nodes)
+        return not changes_state(whole.get_concrete_function().graph)
 
     def __call__(self, rows: Array, weights: list[Tensor]) -> tuple[Array, Array, Array]:
         """The losses, and the first output with its targets."""

@@ -41,21 +41,24 @@ class TargetScorer(ColumnScorer):
         self._scores: dict[str, list[Any]] = defaultdict(list)  # By column.
 
     def update(self, indices: Array, batch: Arrays, outputs: Arrays) -> None:
-        self._indices.append(indices)
         for name, target in self._targets.items():
             truth, found, counted = _compared(name, target, batch, outputs)
             for key, value in _SUMS[target.task](truth, found, counted, target.shape[-1]).items():
                 self._sums[name][key] += value
-            probabilities = None
             if target.task != "regression":
-                probabilities = _probabilities(name, target, outputs)
-                self._sums[name]["brier"] += _brier(target, truth, probabilities)[counted].sum()
-            if self.keeps_columns:
-                if _fits_in_a_cell(target, truth):
-                    self._small[name].append((truth, found, counted))
-                scores = _own_scores(target, truth, found, counted, probabilities)
-                for score, cells in scores.items():
-                    self._scores[metric_name(name, score)] += cells
+                distances = _brier(target, truth, _probabilities(name, target, outputs))
+                self._sums[name]["brier"] += distances[counted].sum()
+
+    def add_rows(self, indices: Array, batch: Arrays, outputs: Arrays) -> None:
+        self._indices.append(indices)
+        for name, target in self._targets.items():
+            truth, found, counted = _compared(name, target, batch, outputs)
+            if _fits_in_a_cell(target, truth):
+                self._small[name].append((truth, found, counted))
+            is_amount = target.task == "regression"
+            probabilities = None if is_amount else _probabilities(name, target, outputs)
+            for score, cells in _own_scores(target, truth, found, counted, probabilities).items():
+                self._scores[metric_name(name, score)] += cells
 
     def metrics(self) -> dict[str, float]:
         return {

@@ -5,6 +5,7 @@ from typing import Literal
 import numpy as np
 
 from normscope.data.csv_output import csv_text
+from normscope.data.example_columns import highest_probability
 from normscope.interface import Array, Arrays, Columns, ColumnScorer
 
 
@@ -12,9 +13,14 @@ class FewShotScorer(ColumnScorer):
     def __init__(self, metric: Literal["mse", "accuracy"]) -> None:
         self._metric = metric
         self._scores: list[Array] = []  # Each [tasks, steps + 1].
+        self._probabilities: list[np.float32] = []
 
     def update(self, indices: Array, batch: Arrays, outputs: Arrays) -> None:
         self._scores.append(task_scores(batch, outputs))
+
+    def add_rows(self, indices: Array, batch: Arrays, outputs: Arrays) -> None:
+        if self._metric == "accuracy":
+            self._probabilities.extend(highest_probability(outputs["by_step"][:, -1]).mean(axis=1))
 
     def metrics(self) -> dict[str, float]:
         scores, name = np.concatenate(self._scores), self._metric
@@ -29,7 +35,8 @@ class FewShotScorer(ColumnScorer):
         """An example is a task. It numbers its classes at random, so those get no column."""
         scores, name = np.concatenate(self._scores).astype(np.float32), self._metric
         by_step = {f"{name}_step_{step}": list(own) for step, own in enumerate(scores.T)}
-        return {"task": range(len(scores)), name: list(scores[:, -1]), **by_step}
+        probability = {"probability": self._probabilities} if self._probabilities else {}
+        return {"task": range(len(scores)), **probability, name: list(scores[:, -1]), **by_step}
 
     def files(self) -> dict[str, str]:
         scores = np.concatenate(self._scores)

@@ -385,8 +385,6 @@ class _TaskScorer(ColumnScorer):
         for name in (name for name in measured if name[0] != "_"):
             measured[name] = np.where(broken & np.isnan(measured[name]), np.inf, measured[name])
         self._measured.append(measured)
-        if self.keeps_columns and outputs["prediction"].ndim == 2:
-            self._keep_answers(batch, outputs)
 
     def metrics(self) -> dict[str, float]:
         return self._data.task.metric.summarize(self._joined()) if self._measured else {}
@@ -398,8 +396,10 @@ class _TaskScorer(ColumnScorer):
         groups = [views.group_of(row) for row in self._scored]
         return {**columns, **self._answers, **({"group": groups} if any(groups) else {})}
 
-    def _keep_answers(self, batch: Arrays, outputs: Arrays) -> None:
-        """Of a task whose answer is one class or one vector."""
+    def add_rows(self, indices: Array, batch: Arrays, outputs: Arrays) -> None:
+        """Keeps the answers of a task that gives one class or one vector."""
+        if outputs["prediction"].ndim != 2:
+            return
         kind, logits = self._data.task.target.kind, outputs["prediction"]
         has_target = batch["mask"][:, 0] != 0 if kind == "distribution" else [True] * len(logits)
         answers = self._data.example_answers(batch, outputs)

@@ -5,7 +5,8 @@ from functools import partial
 
 import tensorflow as tf
 
-from normscope.interface import Loss, LossTerm, Supervision, Tensor, Tensors
+from normscope.families.vqa.scoring import SigmoidProbabilities
+from normscope.interface import Loss, LossTerm, Scorer, Supervision, Tensor, Tensors
 from normscope.measuring.context import context
 from normscope.measuring.recorder import collect
 
@@ -51,6 +52,9 @@ class SoftScoreCrossEntropy(Loss):
         scores = soft_scores(batch["answers"], logits.shape[-1])
         costs = tf.nn.sigmoid_cross_entropy_with_logits(scores, logits)
         return {"soft_scores": LossTerm(tf.reduce_sum(costs), tf.shape(batch["answers"])[0])}
+
+    def scorer(self) -> Scorer:
+        return SigmoidProbabilities()
 
 
 class SequenceLoss(Loss):

@@ -61,8 +61,9 @@ class VqaScorer(ColumnScorer):
             self.words = None
         answers = predicted_answers(outputs, self.vocabulary, self.words)
         self._predictions.update(zip(indices.tolist(), answers, strict=True))
-        if self.keeps_columns:
-            self._probabilities.extend(answer_probabilities(outputs).astype(np.float32))
+
+    def add_rows(self, indices: Array, batch: Arrays, outputs: Arrays) -> None:
+        self._probabilities.extend(answer_probabilities(outputs).astype(np.float32))
 
     def metrics(self) -> dict[str, float]:
         values = defaultdict(list)
@@ -133,6 +134,26 @@ class VqaScorer(ColumnScorer):
         if self.words and commonest:
             return self.separator.join(split_answer(commonest, self.separator))
         return commonest
+
+
+class SigmoidProbabilities(ColumnScorer):
+    """Under a sigmoid loss, a logit stands for the accuracy that the model expects of an answer."""
+
+    def __init__(self) -> None:
+        self._probabilities: list[np.float32] = []
+
+    def update(self, indices: Array, batch: Arrays, outputs: Arrays) -> None:
+        pass
+
+    def metrics(self) -> dict[str, float]:
+        return {}
+
+    def add_rows(self, indices: Array, batch: Arrays, outputs: Arrays) -> None:
+        best = outputs["logits"][:, 1:].max(axis=-1).astype(float)  # Class 0 is padding.
+        self._probabilities.extend(np.exp(-np.logaddexp(0, -best)).astype(np.float32))
+
+    def example_columns(self) -> Columns:
+        return {"probability": self._probabilities}
 
 
 def _tag_part(label: str) -> str:
