@@ -82,6 +82,8 @@ def test_what_is_passed_on_holds_no_path_of_this_machine(run, tmp_path, monkeypa
     assert command() == ["normscope", "repair", f"runs/{run.name}"]
     write_repair(run)
     assert command()[:4] == ["normscope", "train", f"fork=runs/{run.name}", "fork_step=0"]
+    write_repair(run, fork_step=250)
+    assert command()[3] == "fork_step=250"
     write_repair(run, command="normscope train seed=1")
     assert command() == ["normscope", "train", "seed=1"]
 

@@ -75,5 +75,5 @@ def next_command(
         return Command(f"Test the verdict{where}", line("repair", place))
     if repair.command and not (portable and _ABSOLUTE_PATH.search(repair.command)):
         return Command("Train with the changes", repair.command)
-    fork = line("train", f"fork={place}", "fork_step=0", *repair.changes)
+    fork = line("train", f"fork={place}", f"fork_step={repair.fork_step}", *repair.changes)
     return Command(f"Train with the changes{where}", fork)

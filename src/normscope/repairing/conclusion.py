@@ -36,8 +36,8 @@ def conclude(
                 trial.result = "kept"
             elif trial.result == "better" and {*repair.changes} < {*trial.changes}:
                 trial.result = "unneeded"
-        repair.best_run = best.run.path.name
-        start = [f"fork={short_path(first.path)}", f"fork_step={best.start.step}"]
+        repair.best_run, repair.fork_step = best.run.path.name, best.start.step
+        start = [f"fork={short_path(first.path)}", f"fork_step={repair.fork_step}"]
         repair.command = command_line("normscope", "train", *start, *repair.changes)
         repair.code = code_lines(repair.changes, first, best.run)
     repair.is_finished = True

@@ -66,6 +66,7 @@ class Repair(BaseModel):
     ruled_out: list[str] = []  # Sentences.
     notes: list[str] = []  # Sentences.
     best_run: str | None = None  # The directory of the trial that has the `changes`.
+    fork_step: int = 0  # Of the run's checkpoint from which they were tried.
     command: str | None = None  # That trains the run with them.
     code: list[str] = []  # For a Keras model: the same changes as lines of Python.
     steps: int = 0  # Of all trials and controls together.
