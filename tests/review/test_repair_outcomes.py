@@ -5,7 +5,6 @@ import shlex
 import shutil
 
 import pytest
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import normscope
 from histories import healthy, write_repair, write_run
@@ -126,8 +125,9 @@ def test_the_dashboards_text_gets_the_outcome_and_the_run_no_file(run, tmp_path,
     for _ in range(2):
         view.add([RunDirectory(run)])
     (folder,) = view.folder.iterdir()
-    (event,) = EventAccumulator(str(folder)).Reload().Tensors("diagnosis")
-    assert b"The verdict is confirmed." in event.tensor_proto.string_val[0]
+    # TensorBoard's own reader would load TensorFlow.
+    written = b"".join(path.read_bytes() for path in folder.iterdir())
+    assert written.count(b"The verdict is confirmed.") == 1
     assert sorted(run.rglob("*")) == files
 
 
