@@ -62,6 +62,12 @@ def opened(browser, address, *, is_ours=lambda url: True):
     assert not complaints, complaints
 
 
+def show(page, view="#"):
+    """As if the page were opened anew at this address, which takes much longer."""
+    page.evaluate("(view) => { history.replaceState(null, '', view); drawFromAddress(); }", view)
+    return page
+
+
 def listed(page):
     return "".join(page.locator("#table td.run").all_inner_texts())
 

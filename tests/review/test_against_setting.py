@@ -16,7 +16,7 @@ from normscope.review.figures.setting_axes import kind_of_axis
 from normscope.review.figures.setting_figure import draw_against_setting
 from normscope.review.page_html import report_page
 from normscope.review.report import load_report
-from pages import axis_range, lines, opened
+from pages import axis_range, lines, opened, zoom
 from setting_sweeps import (
     RATES,
     RUNNING,
@@ -26,6 +26,7 @@ from setting_sweeps import (
     write_grid,
     write_search,
 )
+from studies import two_sweeps
 
 AXES = [
     ([1e-4, 3e-4, 1e-3, 3e-3], "log"),
@@ -133,6 +134,14 @@ def test_further_settings_make_further_lines_and_only_the_chosen_keys_are_averag
     np.testing.assert_allclose(drawn, losses.mean(axis=(1, 3)).T, rtol=1e-6)
 
 
+def test_a_line_is_named_only_by_the_settings_that_tell_it_apart(tmp_path):
+    figure = figure_of(two_sweeps(tmp_path), "seed", "accuracy")
+    assert list(means_in(figure)) == [
+        *(f"kind=rates rate={rate}" for rate in (0.01, 0.1)),
+        *(f"kind=steps depth={depth}" for depth in (1, 2)),
+    ]
+
+
 def test_sampled_values_are_a_scatter_in_the_colours_of_a_chosen_one(tmp_path):
     trials = write_search(tmp_path)
     figure = figure_of(tmp_path, "learning_rate")
@@ -212,6 +221,19 @@ def test_the_page_opens_on_the_setting_and_draws_what_the_figure_does(browser, g
             np.testing.assert_allclose(trace_of(page, symbol), marked(figure, marker), rtol=1e-6)
         bars = page.evaluate("$('against-chart').data.at(-1).error_y.array")
         np.testing.assert_allclose(bars, [seeds_at(r, 128).std(ddof=1) for r in RATES], rtol=1e-5)
+
+        page.check("#against-log")
+        zoom(page, "against-chart", x=[-3.5, -1.5], y=[-0.5, 0])  # In decades.
+        assert axis_range(page, "against-chart", "x") == pytest.approx([-3.5, -1.5])
+        assert axis_range(page, "against-chart", "y") == pytest.approx([-0.5, 0])
+        page.select_option("#against-x", "model.width")
+        assert axis_range(page, "against-chart", "x")[1] > 128, "the zoom was on another setting"
+        colours = "$('against-chart').data.filter((t) => t.meta).map((t) => t.line.color)"
+        before = page.evaluate(colours)
+        page.fill("#filter", "width>0 learning_rate>1e-4")
+        assert page.evaluate(colours) == before[1:]
+        page.fill("#filter", "width>0")
+        page.select_option("#against-x", "optimizer.learning_rate")
 
         page.select_option("#against-tag", "norms/stem")
         page.fill("#against-step", "110")

@@ -10,9 +10,8 @@ from scipy import stats
 
 import normscope
 from histories import HOSTILE, STEPS, ablated, healthy
-from normscope.commands import compare, report
+from normscope.commands import compare
 from normscope.errors import UserError
-from pages import opened
 
 SHALLOW, DEEP = "num_steps=1 learning_rate=1e-3", "num_steps=2"
 
@@ -90,23 +89,3 @@ def test_filters_and_folders_of_seeds_give_the_ranking(ablation, tmp_path, capsy
 def test_what_cannot_be_compared_gets_a_message(ablation, arguments, message):
     with pytest.raises(UserError, match=message):
         compare.main([word.format(ablation) for word in arguments.split()])
-
-
-@pytest.mark.full
-def test_the_page_says_the_same(browser, ablation, tmp_path):
-    assert report.main([str(ablation), "-o", str(tmp_path / "page.html")]) == 0
-    results = normscope.read(ablation)
-    with opened(browser, (tmp_path / "page.html").as_uri()) as page:
-        for first, second, factor in (("3", "0", 1.01), ("0", "1", 2), ("0", "6", 1)):
-            page.select_option("#first", first)
-            page.select_option("#second", second)
-            page.select_option("#tolerance", str(factor))
-            verdict = results.compare(first, second, factor=factor)["verdict"]
-            assert page.inner_text("#verdict") == verdict
-        assert page.inner_text("#ranking-verdict") == results.compare(SHALLOW, DEEP)["verdict"]
-        page.select_option("#setting-a", "3")
-        page.locator("#ranking-tabs").get_by_text("updates").click()
-        found = results.compare(DEEP, SHALLOW, collection="updates")
-        assert page.inner_text("#ranking-verdict") == found["verdict"]
-        tags = page.locator("#ranking-table td:first-child").all_inner_texts()
-        assert tags == [row["tag"] for row in found["curves"]]

@@ -11,7 +11,7 @@ from histories import HOSTILE
 from normscope.review import page_errors
 from normscope.review.page_html import report_page
 from normscope.review.report import load_report
-from pages import PATIENCE, dashboard, is_the_tab, opened, tab_of
+from pages import PATIENCE, axis_range, dashboard, is_the_tab, opened, tab_of, zoom
 from predicted import classified, write_tested
 
 OURS, THEIRS = classified(0, 3000), classified(1, 3000)
@@ -22,7 +22,8 @@ def folder(tmp_path_factory):
     """Two classifiers, a regression, and a run whose file is damaged."""
     folder = tmp_path_factory.mktemp("tested")
     run = write_tested(folder / "a", OURS)
-    write_tested(folder / "b", THEIRS, seed=1)
+    answers = np.where(THEIRS["prediction"] == "dog", "dachshund" * 20, THEIRS["prediction"])
+    write_tested(folder / "b", THEIRS | {"prediction": answers}, seed=1)
     truths = np.arange(4000.0)
     answers = np.where(truths == 1234, 9000, truths + 1)
     amounts = {"target": truths, "prediction": answers, "mae": answers - truths}
@@ -91,6 +92,11 @@ def test_a_report_lists_the_examples_behind_each_number(browser, folder, tmp_pat
     file.write_text(report_page(load_report([folder])))
     assert str(folder) not in file.read_text()
     with opened(browser, file.as_uri()) as page:
+        zoom(page, "errors-scores", x=[0.2, 0.4])
+        page.select_option("#run", "b")  # Which the section follows.
+        assert axis_range(page, "errors-scores", "x") == [0, 1.01]
+        for table in page.locator("#errors-tables .scroll").all():
+            assert table.evaluate("(box) => box.scrollWidth <= box.clientWidth"), "for a long name"
         use_the_section(page)
         page.reload()
         expect(page.locator("#errors-list td").first).to_have_text("1234")

@@ -138,6 +138,15 @@ def check_all_rows(page):
     page.select_option("#second", "d")
     ratios = cells_of(settled(page), "late", "two-runs-map")
     assert sorted(set(np.round(list(ratios.values()), 3))) == [0.05, 1, 50]
+    verdict = page.inner_text("#verdict")
+    assert (
+        f"step 2345, in norms/stem: {history('a')['norms/stem'][2344]:.4g} against NaN" in verdict
+    )
+    assert "1 of 2 shared curves part at that step, and 2 by step 9000" in verdict
+    page.select_option("#first", "d")
+    page.select_option("#second", "a")
+    ratios = cells_of(settled(page), "late", "two-runs-map")
+    assert sorted(set(np.round(list(ratios.values()), 3))) == [0.02, 1, 20]
     assert "only some rows" not in page.inner_text("#page")
 
 

@@ -15,7 +15,7 @@ from scipy import stats
 import normscope
 from histories import HOSTILE, STEPS, ablated, healthy, write_repair, write_run
 from normscope.commands import report
-from pages import axis_range, downloaded, drawn_runs, lines, listed, map_row, opened, press
+from pages import axis_range, downloaded, drawn_runs, lines, listed, map_row, opened, press, show
 
 pytestmark = pytest.mark.full
 SHALLOW, DEEP = (f"num_steps={depth} learning_rate=0.001 (n=3)" for depth in (1, 2))
@@ -28,14 +28,24 @@ def page_of(browser, runs, folder):
         assert page.title().endswith("normscope")
 
 
-@pytest.fixture
-def page(browser, sweep, tmp_path):
-    yield from page_of(browser, sweep, tmp_path)
+@pytest.fixture(scope="module")
+def sweep_page(browser, sweep, tmp_path_factory):
+    yield from page_of(browser, sweep, tmp_path_factory.mktemp("page"))
+
+
+@pytest.fixture(scope="module")
+def ablation_page(browser, ablation, tmp_path_factory):
+    yield from page_of(browser, ablation, tmp_path_factory.mktemp("page"))
 
 
 @pytest.fixture
-def study(browser, ablation, tmp_path):
-    yield from page_of(browser, ablation, tmp_path)
+def page(sweep_page):
+    return show(sweep_page)
+
+
+@pytest.fixture
+def study(ablation_page):
+    return show(ablation_page)
 
 
 def test_the_page_sorts_filters_exports_and_switches_runs(page):
@@ -85,6 +95,7 @@ def test_the_view_survives_a_reload_a_sent_address_and_back(page):
     colleague = page.context.new_page()
     colleague.goto(page.url)
     check_the_view(colleague)
+    colleague.close()
     page.goto("about:blank")
     page.go_back()
     check_the_view(page)
@@ -117,16 +128,33 @@ def test_the_page_names_the_layer_and_step_at_which_two_runs_part(page):
     assert "agree in every layer up to step 500" in page.inner_text("#verdict")
 
 
-def test_the_page_compares_long_runs_at_steps_that_it_does_not_draw(browser, tmp_path):
-    steps = np.arange(1, 3001)
-    for name, spike in (("a", 1), ("b", 50)):
-        norms = np.where((steps > 2001) & (steps < 2005), spike, 1)
-        write_run(tmp_path / "runs" / name, {"norms/late": norms}, steps=steps)
-    for page in page_of(browser, tmp_path / "runs", tmp_path):
-        for first, values in (("a", "1 against 50"), ("b", "50 against 1")):
-            page.select_option("#first", first)
-            assert f"step 2002, in norms/late: {values}." in page.inner_text("#verdict")
-        assert {1, 50 if first == "a" else 0.02} == set(map_row(page, "late", "two-runs-map"))
+def test_the_page_compares_layers_as_the_command_does(study, ablation):
+    results, shallow, deep = (
+        normscope.read(ablation),
+        *(s.rpartition(" ")[0] for s in (SHALLOW, DEEP)),
+    )
+    for first, second, factor in (("3", "0", 1.01), ("0", "1", 2), ("0", "6", 1)):
+        study.select_option("#first", first)
+        study.select_option("#second", second)
+        study.select_option("#tolerance", str(factor))
+        verdict = results.compare(first, second, factor=factor)["verdict"]
+        assert study.inner_text("#verdict") == verdict
+    assert study.inner_text("#ranking-verdict") == results.compare(shallow, deep)["verdict"]
+    study.select_option("#setting-a", "3")
+    study.locator("#ranking-tabs").get_by_text("updates").click()
+    found = results.compare(deep, shallow, collection="updates")
+    assert study.inner_text("#ranking-verdict") == found["verdict"]
+    tags = study.locator("#ranking-table td:first-child").all_inner_texts()
+    assert tags == [row["tag"] for row in found["curves"]]
+    study.locator("#ranking-table tbody tr").first.press("Enter")
+    assert study.input_value("#tag-right") == tags[0]
+
+
+def test_every_section_names_what_is_averaged(study):
+    study.select_option("#over", label="seeds and optimizer.learning_rate")
+    for part in ("label:has(#mean)", "label:has(#depth-mean)", "#depth-hint"):
+        assert "over seeds and optimizer.learning_rate" in study.inner_text(part)
+    assert "This file ranks only means over seeds." in study.inner_text("#ranking-verdict")
 
 
 def test_means_over_seeds_and_their_exports_follow_the_filter(study, ablation, tmp_path):
@@ -229,8 +257,11 @@ def test_a_verdict_ends_with_its_test_or_with_the_trials_of_its_repair(browser, 
     for name in ("tested", "un tested"):
         shutil.copytree(sweep / "4", tmp_path / "runs" / name)
     write_repair(tmp_path / "runs" / "tested")
+    (write_run(tmp_path / "runs" / "worn", healthy()) / "run.json").write_text("{")
     for page in page_of(browser, tmp_path / "runs", tmp_path):
-        assert page.locator("#table td.status").all_inner_texts()[1::2] == ["confirmed", ""]
+        assert "run.json cannot be read" in page.inner_text("#finding-list")
+        assert str(tmp_path) not in page.text_content("#data"), "the page may be passed on"
+        assert page.locator("#table td.status").all_inner_texts()[1::2] == ["confirmed", "", ""]
         assert page.locator("#finding-list .badge").all_inner_texts() == ["confirmed"]
         page.select_option("#run", "tested")
         text = page.inner_text("#run-findings")

@@ -7,7 +7,7 @@ import pytest
 
 from histories import STEPS, healthy, write_run
 from normscope.commands import report
-from pages import axis_range, lines, opened, zoom
+from pages import axis_range, lines, opened, show, zoom
 
 pytestmark = pytest.mark.full
 # By run: the phase and the place of its fault, the map that shows it, and the rows to mark.
@@ -21,6 +21,7 @@ FAULTS = {
     "update": ("update", "late/kernel", "updates", ["late/kernel"]),
     "loss": ("loss", "losses/total", "losses", ["total"]),
 }
+LONG_TAG = "gradients/" + "encoder/block/self_attention/" * 3 + "output/kernel"
 NOT_FINITE = {
     "input": ("gradients/stem/kernel", "updates/stem/kernel"),  # A ReLU hides it from the norms.
     "forward": ("norms/middle", "norms/late", "norms/head", "losses/", "gradients/", "updates/"),
@@ -49,15 +50,12 @@ def shared_page(browser, tmp_path_factory):
     dips = np.where(STEPS == 250, 1e-3, 1 + STEPS / 500)
     for name, status, scores in (("sound", "finished", 1), ("sinking", "failed", -1e6)):
         curves = healthy() | {"dips": dips, "score": dips * np.where(STEPS >= 300, scores, 1)}
+        curves[LONG_TAG] = dips
+        curves["norms/stem"][3] *= name == "sound"
         write_run(folder / name, curves, status=status, config={"name": name})
     assert report.main([str(folder), "-o", str(folder / "page.html")]) == 0
     with opened(browser, (folder / "page.html").as_uri()) as page:
         yield page
-
-
-def show(page, view):
-    page.evaluate("(view) => { history.replaceState(null, '', view); drawFromAddress(); }", view)
-    return page
 
 
 def test_a_non_finite_finding_opens_the_map_that_shows_it_and_marks_its_row(shared_page):
@@ -90,6 +88,15 @@ def test_a_zoom_outlasts_smoothing_but_not_its_run(shared_page):
     zoom(page, "two-runs-map", x=[2, 5])
     page.select_option("#second", "update")
     assert axis_range(page, "two-runs-map", "x") == [-0.5, len(STEPS) - 0.5]
+
+
+def test_a_long_tag_fits_its_chart_and_a_zero_is_not_taken_for_a_divergence(shared_page):
+    page = show(shared_page, f"#tag-left={LONG_TAG}&first=sinking&second=sound")
+    title = page.locator("#chart-left .ytitle")
+    assert title.text_content() == LONG_TAG
+    assert title.bounding_box()["height"] < page.locator("#chart-left").bounding_box()["height"]
+    assert page.inner_text("#two-runs-hint").endswith("Grey is zero in one run.")
+    assert "Red" not in page.inner_text("#two-runs-hint")
 
 
 @pytest.mark.parametrize(("is_log", "words"), [(0, "falls to -2e+6"), (1, "log scale cannot")])

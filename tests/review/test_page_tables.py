@@ -10,8 +10,10 @@ from playwright.sync_api import expect
 from scipy import stats
 
 import normscope
-from histories import ablated, write_run
+from histories import HOSTILE, ablated, write_run
 from normscope.commands import report
+from normscope.review.against_setting import against_setting
+from normscope.review.report import load_report
 from pages import PATIENCE, dashboard, downloaded, is_the_tab, opened, tab_of
 from studies import FILTERS, MISTAKEN_FILTERS, two_factors, two_sweeps
 from studies import tested_run as write_tested
@@ -52,6 +54,10 @@ def test_labels_and_columns_follow_the_shown_rows_and_results_come_first(browser
         labels = page.locator("#run option").all_inner_texts()
         assert labels[1::4] == ["rates/1: rate=0.1 seed=1", "steps/1: depth=1 seed=1"]
         expect(page.locator("#table td.metric").first).to_be_in_viewport(ratio=1)
+        page.select_option("#against-x", "seed")
+        legend = page.locator("#against-legend > span").all_text_contents()
+        plot = against_setting(load_report([runs]), "seed")
+        assert legend == [line.label for line in plot.lines]
         page.fill("#filter", "kind=steps seed=0")
         assert page.locator("#run option").all_inner_texts()[4] == "steps/0: depth=1"
         headings = page.locator("#table th button").all_inner_texts()
@@ -99,6 +105,9 @@ def test_the_page_tests_differences_as_scipy_and_the_command_do(browser, tmp_pat
         assert page.locator("#baseline-table .worse").count() == 2
         page.fill("#filter", "-seed=0")
         assert "tests over examples only for whole settings" in page.inner_text("#baseline-hint")
+        page.fill("#filter", "kind=sgd")
+        assert page.inner_text("#baseline-filter option:checked") == "kind=adam width=16"
+        assert "not among the drawn runs" in page.inner_text("#baseline-hint")
 
         cases = list(product((1, 1.01, 1.5, 2, 3.7, 10, 58, 400), (0.01, 1, 2.5, 8, 30)))
         script = "(cases) => cases.map(([freedom, t]) => tTest('', t, 1, freedom, [1]))"
@@ -110,11 +119,18 @@ def test_the_page_tests_differences_as_scipy_and_the_command_do(browser, tmp_pat
 def test_the_page_pairs_folds_as_the_command_does(browser, tmp_path):
     runs, results = tmp_path / "runs", np.random.default_rng(0).normal(0.7, 0.02, (2, 3, 2))
     for place in product(*map(range, results.shape)):
-        settings = dict(zip(("width", "data.fold", "seed"), place, strict=True)) | {"data.folds": 5}
+        width, fold, seed = place
+        settings = {"width": ("[8, 8]", HOSTILE)[width], "data.fold": fold, "seed": seed}
+        settings["data.folds"] = 5
         write_tested(runs / "".join(map(str, place)), settings, results[place])
-    with page_of(browser, runs, "--baseline", "width=0") as page:
+    with page_of(browser, runs, "--baseline", "run=000") as page:
         assert "Nadeau" in page.inner_text("#baseline-hint")
-        assert saved(page, "#baseline-md") == written(runs, "md", "--baseline", "width=0")
+        assert saved(page, "#baseline-md") == written(runs, "md", "--baseline", "run=000")
+        tables = saved(page, "#baseline-csv"), written(runs, "csv", "--baseline", "run=000")
+        ours, theirs = (list(csv.DictReader(table.splitlines())) for table in tables)
+        for name in ("width", "baseline", "method"):
+            assert [row[name] for row in ours] == [row[name] for row in theirs]
+        assert (ours[1]["width"], ours[1]["baseline"]) == (f"'{HOSTILE}", "width=[8, 8]")
 
 
 def test_several_sweeps_lead_with_what_was_swept_and_pair_only_the_same_folds(browser, tmp_path):
@@ -136,7 +152,7 @@ def test_the_tab_tests_differences_and_keeps_its_colours_when_a_run_is_added(bro
     colours = "Object.fromEntries(RUNS.map((run) => [run.id, styleOf(run)]))"
     config = {"optimizer": {"kind": "muon"}, "model": {"width": 8}}
     write_run(runs / "layers", ablated(1, 0), config=config, created="2026-01-01")
-    with dashboard(runs) as address, opened(browser, address, is_ours=is_the_tab) as page:
+    with dashboard(tmp_path) as address, opened(browser, address, is_ours=is_the_tab) as page:
         tab = tab_of(page)
         tab.fill("#filter", "kind=adam,sgd")
         tab.select_option("#baseline-filter", label="each with kind=sgd")
@@ -147,7 +163,13 @@ def test_the_tab_tests_differences_and_keeps_its_colours_when_a_run_is_added(bro
         write_tested(runs / "0-first", settings, 0.5, created="2026-01-02")
         expect(tab.locator("#table")).to_contain_text("0-first", timeout=PATIENCE)
         after = tab.evaluate(colours)
-        assert after == before | {"0-first": after["0-first"]}
-        assert after["0-first"]["color"] not in {style["color"] for style in before.values()}
+        assert after == before | {"runs/0-first": after["runs/0-first"]}
+        assert after["runs/0-first"]["color"] not in {style["color"] for style in before.values()}
         page.reload()
-        assert tab_of(page).evaluate(colours) == after
+        tab = tab_of(page)
+        assert tab.evaluate(colours) == after
+
+        tab.select_option("#baseline-filter", label="kind=sgd width=8")
+        write_tested(tmp_path / "later" / "0", settings, 0.5)  # Now each name has its folder.
+        expect(tab.locator("#table")).to_contain_text("runs/00", timeout=PATIENCE)
+        expect(tab.locator("#baseline-table tr", has_text="baseline")).to_contain_text("sgd8")

@@ -219,16 +219,19 @@ def _lines(points: list[Point], key: str, others: list[str]) -> tuple[list[Line]
     if is_scatter:
         few = [name for name in keys if len(set(values_of(name))) <= _MOST_LINES]
         keys = [name for name in few if not _is_sampled(values_of(name))][:1]
+    # In a folder of several sweeps, most keys say again what an earlier one has said.
+    kinds = [len({cells(point, keys[:end]) for point in points}) for end in range(len(keys) + 1)]
+    keys = [name for place, name in enumerate(keys) if kinds[place + 1] > kinds[place]]
     settings = sorted({cells(point, keys) for point in points}, key=_in_order)
     colours = list(dict.fromkeys(own[:1] for own in settings))
     variants = sorted({own[1:] for own in settings}, key=_in_order)
     lines = []
     for own in settings:
         members = [point for point in points if cells(point, keys) == own]
-        label = " ".join(
-            f"no {name}" if value is None else brief(members[0].entry, name, [key, *others])
-            for name, value in zip(keys, own, strict=True)
-        )
+        named = [name for name, value in zip(keys, own, strict=True) if value is not None]
+        label = " ".join(brief(members[0].entry, name, [key, *others]) for name in named)
+        if keys and not named:
+            label = f"no {keys[0]}"
         lines.append(Line(label, colours.index(own[:1]), variants.index(own[1:]), members))
     return lines, is_scatter
 

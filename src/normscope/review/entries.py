@@ -90,7 +90,8 @@ def read_entry(run: RunDirectory, curves: Curves | None = None) -> RunEntry:
                 lost = f"metrics.jsonl has lost {'; '.join(curves.damage)}."
                 entry.note = f"{entry.note} {lost}".strip()
     except UserError as error:
-        return RunEntry(run.path, "unreadable", note=str(error))
+        # The note goes into tables and pages that are passed on, beside the run's name.
+        return RunEntry(run.path, "unreadable", note=str(error).replace(f"{run.path}/", ""))
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         return RunEntry(
             run.path, "unreadable", note=f"run.json or config.yaml is damaged: {error!r}"

@@ -132,7 +132,7 @@ class Table(NamedTuple):
 
 def escapes(text: str) -> dict[str, str]:
     """By format, where it is not the text itself."""
-    found = {"csv": _csv_cell(text), "md": _markdown_text(text), "tex": latex.text(text)}
+    found = {"md": _markdown_text(text), "tex": latex.text(text)}
     return {name: written for name, written in found.items() if written != text}
 
 

@@ -143,7 +143,7 @@ def analyses_of(run: LoadedRun) -> list[Analysis]:
     if run.predictions is not None:
         return [Analysis(output, entry) for output in outputs_of(run.predictions, entry)]
     if entry.status == "unreadable":
-        raise UserError(entry.note)
+        raise UserError(f"The run {entry.name} is unreadable: {entry.note}")
     if entry.settings and RunDirectory(entry.path).state().get("watched"):
         reason = "normscope.watch does not keep them."
     elif entry.status == "finished":

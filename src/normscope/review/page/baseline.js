@@ -1,21 +1,28 @@
 // Each drawn setting's difference from a baseline, over runs and over test examples. As in baseline.py.
 
-const SEED_KEYS = ["seed", "settings.seed"], FOLD_KEY = "data.fold";
 const NO_BASELINE = "none";
 
-// Filters: one for each setting, and one for each value that several settings have.
+// A baseline is a filter, or else this and the id of one of its runs, since a run's name can change when others appear.
+const BY_ID = "id:";
+
+const runsOfBaseline = (filter) => (filter.startsWith(BY_ID) ? RUNS.filter((run) => BY_ID + run.id === filter) : runsMatching(filter));
+
+// One for each setting, and one for each value that several settings have. What was chosen stays, even if it is no longer drawn.
 function baselineOptions(settings) {
-  const word = (key, run) => `${key}="${String(cellOf(run, key)).replaceAll('"', "")}"`, known = settings.map(({ known: run }) => run);
-  const keys = groupKeys().filter((key) => differsAmong(known, key));
-  const byValue = keys.flatMap((key) => [...Map.groupBy(known, (run) => cellOf(run, key))]
-    .filter(([value, runs]) => value !== null && runs.length > 1).map(([, [run]]) => [word(key, run), `each with ${briefSetting(run, key, keys)}`]));
-  const typed = unique([DATA.baseline, view["baseline-filter"]]).filter(Boolean).map((filter) => [filter, filter]);
-  return [...new Map([...typed, [NO_BASELINE, "none"], ...settings.map(({ known: run, label }) => [word("run", run), label]), ...byValue])];
+  const known = settings.map((setting) => setting.known), keys = groupKeys().filter((key) => differsAmong(known, key));
+  const byValue = (key) => [...Map.groupBy(known, (run) => cellOf(run, key))]
+    .filter(([value, runs]) => value !== null && runs.length > 1)
+    .map(([value, [run]]) => [`${key}="${String(value).replaceAll('"', "")}"`, `each with ${briefSetting(run, key, keys)}`]);
+  const filter = view["baseline-filter"] ?? "", chosen = RUNS.filter((run) => BY_ID + run.id === filter);
+  const byGroup = new Map([...known, ...chosen].map((run) => [run.group, [BY_ID + run.id, DATA.groups[run.group].label]]));
+  const typed = textOptions([DATA.baseline, chosen.length ? "" : filter].filter(Boolean));
+  return [...new Map([...typed, [NO_BASELINE, "none"], ...byGroup.values(), ...keys.flatMap(byValue)])];
 }
 
 // For each setting. Of several, it is the one that agrees in what tells those apart.
 function baselinesOf(settings, filter) {
-  const matched = new Set(runsMatching(filter).map((run) => run.group)), chosen = settings.filter(({ known }) => matched.has(known.group));
+  const matched = new Set(runsOfBaseline(filter).map((run) => run.group));
+  const chosen = settings.filter(({ known }) => matched.has(known.group));
   const keys = groupKeys().filter((key) => unique(chosen.map(({ known }) => valuesOf(known, [key]))).length > 1);
   return settings.map(({ known }) => chosen.find((one) => valuesOf(one.known, keys) === valuesOf(known, keys)));
 }
@@ -43,7 +50,8 @@ function overExamples(pairs, result) {
     return answerTo("over-examples", sides.map((one) => one.averaged), options)?.map(read);
   }
   return pairs.map(([own, baseline]) => {
-    const [held, swapped] = [[own, baseline], [baseline, own]].map((pair) => heldAnswer("over-examples", pair.map((one) => one.averaged))?.[result]);
+    const heldFor = (first, second) => heldAnswer("over-examples", [first.averaged, second.averaged])?.[result];
+    const held = heldFor(own, baseline), swapped = heldFor(baseline, own);
     if (!swapped) return held ? read(held) : untested("not held");
     const found = read(swapped), negated = (value) => value && -value;
     return { ...found, value: negated(found.value), low: negated(found.high), high: negated(found.low) };
@@ -91,9 +99,11 @@ function drawBaselineTable(table, isHigherBetter) {
   const ends = endsOf([0, ...rows.flatMap(({ overRuns: { value, low, high } }) => [value, low, high]).filter(Number.isFinite)]);
   const head = kept.map((c) => element("th", { className: columns[c].role }, ...breakable(headingOf(columns[c]))));
   const withBar = (cells, bar) => (place ? cells.toSpliced(place, 0, bar) : cells);
-  fill("baseline-table", element("thead", {}, element("tr", {}, ...withBar(head, element("th", {})))),
-    element("tbody", {}, ...rows.map(({ values, overRuns: found }) =>
-      element("tr", {}, ...withBar(kept.map((c) => bodyCell(columns, values, c)), intervalCell(found, ends, isHigherBetter))))));
+  const lines = rows.map((row) => {
+    const cells = kept.map((c) => bodyCell(columns, row.values, c));
+    return element("tr", {}, ...withBar(cells, intervalCell(row.overRuns, ends, isHigherBetter)));
+  });
+  fill("baseline-table", ...tableParts(withBar(head, element("th", {})), lines));
 }
 
 function drawNoBaseline(reason) {
@@ -104,16 +114,20 @@ function drawNoBaseline(reason) {
 
 function drawBaseline() {
   const drawn = drawnRuns(), results = resultColumns(drawn);
-  const settings = [...Map.groupBy(drawn, (run) => run.group)].map(([group, runs]) => ({ ...DATA.groups[group], runs, averaged: countedRuns(runs) }));
+  const settings = [...Map.groupBy(drawn, (run) => run.group)]
+    .map(([group, runs]) => ({ ...DATA.groups[group], runs, averaged: countedRuns(runs) }));
   $("baseline").hidden = DATA.groups.length < 2;
   const filter = menu("baseline-filter", baselineOptions(settings), DATA.baseline || NO_BASELINE);
   const leading = DATA.results[0] ?? results.find(({ name, extra }) => !extra && name.startsWith("test/"))?.name;
-  const result = menu("baseline-result", results.map(({ name }) => [name, name]), leading);
-  if (filter === NO_BASELINE || !result) return drawNoBaseline("Choose a baseline to see how far each drawn setting is from it, and how sure that is.");
-  const baselines = baselinesOf(settings, filter), having = (setting) => setting.averaged.filter((run) => cellOf(run, result) !== null);
+  const result = menu("baseline-result", textOptions(results.map(({ name }) => name)), leading);
+  if (filter === NO_BASELINE) return drawNoBaseline("Choose a baseline to see how far each drawn setting is from it, and how sure that is.");
+  const baselines = baselinesOf(settings, filter);
+  if (!baselines.some(Boolean)) return drawNoBaseline("The baseline is not among the drawn runs. Change the filter, or choose another.");
+  if (!result) return drawNoBaseline("No drawn run has a result yet.");
+  const having = (setting) => setting.averaged.filter((run) => cellOf(run, result) !== null);
   const pairs = settings.map((setting, row) => [setting, baselines[row]])
     .filter(([own, baseline]) => baseline && own !== baseline && having(own).length && having(baseline).length);
-  if (!pairs.length) return drawNoBaseline(`This needs finished runs with ${result} among the drawn ones, both of the baseline and of another setting.`);
+  if (!pairs.length) return drawNoBaseline(`This needs drawn runs that finished with ${result}, of the baseline and of another setting.`);
   const examples = overExamples(pairs, result);
   if (!examples) return false;
   const tests = new Map(pairs.map((pair, i) => [pair[0], [overRuns(pair.map(having), result), examples[i]]]));
@@ -124,5 +138,6 @@ function drawBaseline() {
   return fill("baseline-hint", table.caption, ` A coloured bar has a p below ${LEVEL} over runs.`,
     examples.some(({ p }) => p !== null) ? " A test over examples takes these trained models as given, and says nothing about other seeds." : "",
     examples.some(({ method }) => method === "not held")
-      ? " This file holds tests over examples only for whole settings and the leading results. For others, use normscope dashboard or report --baseline." : "");
+      ? ` This file holds tests over examples only for whole settings, with means over ${averagedInWords(DATA.over.split(","))}, `
+        + "and for the leading results. For others, use normscope dashboard or report --baseline." : "");
 }

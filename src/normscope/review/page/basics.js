@@ -12,6 +12,12 @@ function element(tag, properties, ...children) {
 
 const bold = (text) => element("b", {}, text);
 
+// The content of a table, from the cells of its heading and its rows.
+const tableParts = (headings, rows) => [element("thead", {}, element("tr", {}, ...headings)), element("tbody", {}, ...rows)];
+
+// The properties of a row that a click or Enter chooses.
+const choosable = (choose) => ({ tabIndex: 0, onclick: choose, onkeydown: (event) => { if (event.key === "Enter") choose(); } });
+
 // Plotly reads a subset of HTML, and its own templates, in labels.
 const plain = (text) => String(text).replace(/[&<>%]/g, (c) => `&#${c.charCodeAt(0)};`);
 
@@ -25,7 +31,8 @@ function shown(value, digits = 4) {
 }
 
 // A typed value such as 0.99999 keeps its digits. A sampled one is rounded.
-const shownSetting = (value) => shown(value, typeof value === "number" && Number(value.toPrecision(8)) === value ? 8 : 4);
+const looksTyped = (value) => typeof value === "number" && Number(value.toPrecision(8)) === value;
+const shownSetting = (value) => shown(value, looksTyped(value) ? 8 : 4);
 
 const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 
@@ -60,15 +67,4 @@ function endsOf(values) {
     if (value > high) high = value;
   }
   return [low, high];
-}
-
-// Linear between the points, whose `xs` ascend, and constant beyond them.
-function interpolated(x, xs, ys) {
-  let low = 0, high = xs.length - 1;
-  if (x <= xs[low] || x >= xs[high]) return ys[x <= xs[low] ? low : high];
-  while (high - low > 1) {
-    const middle = (low + high) >> 1;
-    [low, high] = xs[middle] <= x ? [middle, high] : [low, middle];
-  }
-  return ys[low] + (ys[high] - ys[low]) * (x - xs[low]) / (xs[high] - xs[low]);
 }

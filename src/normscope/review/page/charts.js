@@ -3,6 +3,8 @@
 const FONT = { family: "system-ui, sans-serif", size: 12 };
 const GRID = { zeroline: false, exponentformat: "e", minorloglabels: "complete" };
 const MARKS = { "triangle-up": "leaves the chart", "triangle-down": "leaves the chart below", x: "diverges", "hexagon-open": "not finished" };
+const EDGE_AXIS = { overlaying: "y", range: [0, 1], fixedrange: true, visible: false }; // For the marks.
+const LONGEST_TITLE = 40; // Letters in one line beside a chart.
 const WHOLE = "all"; // In place of a range: the user has undone the zoom on a finding.
 const ROOM = { numbers: 40, title: 32, colourBar: 112, most: 300 }; // Pixels beside a chart.
 const SAVED_WIDTH = 900, PRINT_SCALE = 3; // 2,700 pixels: 9 inches at 300 dpi.
@@ -13,6 +15,13 @@ const isZoomed = (id) => zoomKeys(id).some((key) => key in view);
 function zoomOf(id, axis) {
   const ends = (view[`${id}-${axis}`] ?? "").split("~").map(Number);
   return ends.length === 2 && ends.every(Number.isFinite) ? ends : undefined;
+}
+
+// A zoom ends when its chart comes to show another `subject`, such as another run, whatever led to that.
+function tieZoomTo(id, ...subject) {
+  const key = `${id}-of`, text = subject.join(" ");
+  if (isZoomed(id) && !(key in view)) record({ [key]: text });
+  else if (key in view && (view[key] !== text || !isZoomed(id))) record(cleared([key, ...zoomKeys(id)]));
 }
 
 function resetZoom(chart) {
@@ -56,6 +65,13 @@ function onAxis(ends, isLog) {
   return ends.every((end) => end > 0) ? ends.map(Math.log10) : undefined;
 }
 
+// A long tag is broken after slashes, since the chart's height would cut it off.
+function valueAxis(tag, isLog, range) {
+  const lines = tag.match(new RegExp(`.{1,${LONGEST_TITLE}}(/|$)|.{1,${LONGEST_TITLE}}`, "gsu")) ?? [];
+  const title = { text: lines.map(plain).join("<br>"), font: { size: lines.length > 1 ? 11 : 12 }, standoff: 6 };
+  return { ...GRID, title, automargin: true, type: isLog ? "log" : "linear", range };
+}
+
 // `name` titles a saved picture and its file. `storedX` turns a place on the x axis into what the view keeps.
 function plot(id, traces, layout, { name, onClick, storedX = (x) => x }) {
   const chart = $(id);
@@ -85,6 +101,11 @@ function clearPlot(id) {
   Object.assign($(id), { content: null, hidden: true });
 }
 
+// For a hint: the `meanings` of the `symbols` that are drawn.
+function marksInWords(meanings, symbols) {
+  return Object.keys(meanings).filter((symbol) => symbols.includes(symbol)).map((symbol) => `${meanings[symbol]} `).join("");
+}
+
 // Entries of a legend for a chart's marks and its dashed line.
 function keysFor(chart) {
   const key = (name, style) => ({ x: [null], y: [null], name, showlegend: true, ...style });
@@ -107,6 +128,8 @@ async function savePicture(chart, format) {
 
 const finiteOrNull = (values) => Array.from(values, (value) => (Number.isFinite(value) ? value : null));
 
+const drawableOrNull = (values, isLog) => finiteOrNull(values).map((value) => (isLog && value <= 0 ? null : value));
+
 // The area from `band.low` to `band.high`. With `isUpright`, `places` lie along the y axis.
 function bandTrace(places, band, color, isUpright = false) {
   const kept = [...places.keys()].filter((i) => Number.isFinite(band.low[i] + band.high[i]));
@@ -125,9 +148,10 @@ function layerAxis(id, names, marked = []) {
   const [last, first] = zoomOf(id, "y") ?? [names.length - 0.5, -0.5];
   const every = Math.max(Math.ceil((last - first) / 110), 1);
   const named = names.filter((name, row) => row % every === 0 || marked.includes(name));
+  const inRed = (name) => `<b><span style="color:${themeColour("bad")}">▶ ${plain(name)}</span></b>`;
   return { type: "category", categoryorder: "array", categoryarray: names.map(plain), range: [last, first],
     automargin: true, zeroline: false, title: { text: "layer, from the input at the top", standoff: 8 }, tickvals: named.map(plain),
-    ticktext: named.map((name) => (marked.includes(name) ? `<b><span style="color:${themeColour("bad")}">▶ ${plain(name)}</span></b>` : plain(name))) };
+    ticktext: named.map((name) => (marked.includes(name) ? inRed(name) : plain(name))) };
 }
 
 const heightFor = (names) => Math.min(Math.max(15 * names.length + 60, 300), 1500);

@@ -1,5 +1,6 @@
 // Each of these shows a control's value, which it returns, and lets the control change the view.
-// A `fallback` may depend on the data; see `choice`. `resets` are the keys that lose their meaning with a change, such as a zoom on another scale.
+// A `fallback` may depend on the data; see `choice`.
+// `resets` are the keys that lose their meaning with a change, such as a zoom on another scale.
 
 const cleared = (keys) => Object.fromEntries(keys.map((key) => [key, null]));
 
@@ -20,6 +21,16 @@ function menu(id, options, fallback, onChange = (value) => change({ [id]: value 
   const current = choice(id, options.map(([value]) => value), fallback);
   showMenu(id, options, current, onChange);
   return current;
+}
+
+const runOptions = (runs) => runs.map(({ id, label }) => [id, label]);
+const textOptions = (texts) => texts.map((text) => [text, text]);
+
+// The search box narrows the menu. If it leaves the chosen tag out, the first match is taken.
+function tagMenu(id, searchId, tags, fallback, resets) {
+  const found = namesMatching(textBox(searchId, resets), tags);
+  $(searchId).setCustomValidity(found.length ? "" : "No tag matches.");
+  return menu(id, textOptions(found.length ? found : tags), fallback, (tag) => change({ [id]: tag, ...cleared(resets) }));
 }
 
 // A menu for a choice that is kept elsewhere.

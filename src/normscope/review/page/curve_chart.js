@@ -2,6 +2,11 @@
 
 const EXAMPLES = "examples_seen";
 const AXES = new Map([["step", "step"], [EXAMPLES, "examples seen"]]);
+const CURVE_MARK_MEANINGS = {
+  "triangle-up": "▲ is where a run leaves the chart at the top.",
+  "triangle-down": "▼ is where a run leaves the chart at the bottom, or has no logarithm.",
+  x: "✕ is where a run diverges.",
+};
 
 // From all rows. What a file has reduced cannot be smoothed, and has a mean only where the file holds the rows of all seeds.
 function meanCurve(curves, smoothing) {
@@ -95,27 +100,26 @@ function drawCurveChart(id, tag, wholeBands, { isLog, isLogX = false, axis, onse
   const edges = range?.map((end) => (isLog ? 10 ** end : end)) ?? [-Infinity, Infinity];
   const drawn = bands.filter((band) => band.x.length);
   const lines = drawn.map(({ x, mean, counts, label, runs, style }) => ({
-    x, y: finiteOrNull(mean).map((value) => (isLog && value <= 0 ? null : value)), customdata: counts,
+    x, y: drawableOrNull(mean, isLog), customdata: counts,
     name: plain(label), meta: runs[0].id, showlegend: true, mode: x.length < 12 ? "lines+markers" : "lines", marker: { size: 5 },
     line: { ...style, width: drawn.length > 1 && runs.includes(chosen) ? 2.4 : 1.5 },
     hovertemplate: `${plain(label)}<br>${AXES.get(axis)} %{x:,}: %{y:.4~g}${counts ? ", n=%{customdata}" : ""}<extra></extra>`,
   }));
   const areas = drawn.filter((band) => band.counts).map((band) => bandTrace(band.x, band, band.style.color));
-  const remarks = [areas.length && "mean ± standard deviation over seeds", bands[0]?.smoothing && `smoothed by ${bands[0].smoothing}`,
-    bands.some((band) => band.curves.some(isReduced)) && "some of the rows"].filter(Boolean);
+  const remarks = [
+    areas.length && `mean ± standard deviation over ${averagedInWords()}`,
+    bands[0]?.smoothing && `smoothed by ${bands[0].smoothing}`,
+    bands.some((band) => band.curves.some(isReduced)) && "some of the rows",
+  ].filter(Boolean);
+  const onClick = (point) => point.data.meta && chooseRun(point.data.meta, { scroll: false });
   plot(id, [...areas, ...lines, ...bands.flatMap((band) => marksOf(band, edges, isLog))], {
     height: 320, margin: { l: 60, r: 10, t: 30, b: 40 },
     xaxis: { ...GRID, title: { text: AXES.get(axis) }, type: isLogX ? "log" : "linear", range: onAxis(xRange, isLogX), exponentformat: "SI" },
-    yaxis: { ...GRID, title: { text: plain(tag), font: { size: tag.length > 36 ? 10 : 12 } }, automargin: true, type: isLog ? "log" : "linear", range },
-    yaxis2: { overlaying: "y", range: [0, 1], fixedrange: true, visible: false },
+    yaxis: valueAxis(tag, isLog, range), yaxis2: EDGE_AXIS,
     shapes: placeOf ? onsets.map((step) => ({ ...onsetLine(placeOf(step)), layer: "below" })) : [],
-  }, { name: [tag, DATA.title, ...remarks].join(", "), onClick: (point) => point.data.meta && chooseRun(point.data.meta, { scroll: false }) });
+  }, { name: [tag, DATA.title, ...remarks].join(", "), onClick });
 }
 
-// What the marks in these charts mean.
-function marksInWords(ids) {
-  const symbols = new Set(ids.flatMap((id) => $(id).data ?? []).map((trace) => trace.marker?.symbol));
-  const meanings = { "triangle-up": "▲ is where a run leaves the chart at the top.",
-    "triangle-down": "▼ is where a run leaves the chart at the bottom, or has no logarithm.", x: "✕ is where a run diverges." };
-  return Object.entries(meanings).filter(([symbol]) => symbols.has(symbol)).map(([, words]) => `${words} `).join("");
+function curveMarksInWords(ids) {
+  return marksInWords(CURVE_MARK_MEANINGS, ids.flatMap((id) => $(id).data ?? []).map((trace) => trace.marker?.symbol));
 }

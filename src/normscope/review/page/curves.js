@@ -2,13 +2,9 @@
 
 const MANY_RUNS = 12; // With more, seeds are joined unless the user says otherwise.
 
-// The search narrows the menu. If it leaves the tag out, the first match is drawn.
 function chosenTag(side, fallback) {
-  const chart = `chart-${side}`, all = DATA.tags.filter((tag) => tag !== EXAMPLES);
-  const found = namesMatching(textBox(`search-${side}`, [`${chart}-y`, `log-${side}`]), all);
-  $(`search-${side}`).setCustomValidity(found.length ? "" : "No tag matches.");
-  return menu(`tag-${side}`, (found.length ? found : all).map((tag) => [tag, tag]), fallback,
-    (tag) => change({ [`tag-${side}`]: tag, [`${chart}-y`]: null, [`log-${side}`]: null }));
+  const tags = DATA.tags.filter((tag) => tag !== EXAMPLES);
+  return tagMenu(`tag-${side}`, `search-${side}`, tags, fallback, [`chart-${side}-y`, `log-${side}`]);
 }
 
 // A mean may jump where one of its seeds ends.
@@ -26,7 +22,9 @@ function drawCurves() {
   const runs = drawnRuns(), monitor = RUNS.map((run) => run.monitor).find((tag) => DATA.tags.includes(tag));
   const tags = { left: chosenTag("left", "losses/total"), right: chosenTag("right", monitor ?? "gradients/global") };
   const yZooms = ["chart-left-y", "chart-right-y"]; // A mean or a smoothed curve may lie outside them.
-  const series = seriesOf(runs, checkBox("mean", RUNS.length > MANY_RUNS && hasSeeds(RUNS), yZooms)), isLogX = checkBox("log-x");
+  const isJoined = checkBox("mean", RUNS.length > MANY_RUNS && hasSeeds(RUNS), yZooms), isLogX = checkBox("log-x");
+  const series = seriesOf(runs, isJoined);
+  fill("mean-over", averagedInWords());
   const axes = [...AXES].filter(([name]) => name === "step" || DATA.tags.includes(name));
   const axis = menu("axis", axes, "step", (name) => change({ axis: name, "chart-left-x": null, "chart-right-x": null }));
   $("smoothing").value = view.smoothing ?? 0; // The control holds it to its range.
@@ -52,6 +50,6 @@ function drawCurves() {
     unique(reduced.map(({ tag }) => tag)).join(" and "), "Such a curve is drawn without smoothing, and its mean over seeds can miss a spike.")];
   drawLegend("legend", series);
   const unplaced = axis === "step" ? [] : runs.filter((run) => run.tags.size && !run.tags.has(axis));
-  return fill("curves-hint", marksInWords(["chart-left", "chart-right"]), ...notes,
+  return fill("curves-hint", curveMarksInWords(["chart-left", "chart-right"]), ...notes,
     unplaced.length ? `Left out, since they did not log the examples: ${someOf(unplaced.map((run) => run.id))}.` : "");
 }

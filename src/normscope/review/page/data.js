@@ -45,7 +45,8 @@ function curvesIn(block) {
 function receiveOverview(overview) {
   const layouts = (overview.layouts ?? []).map(({ tags, layers }) => ({ tags: new Set(tags), layers: new Map(layers) }));
   DATA = { ...overview, meanings: new Map(overview.meanings), tags: unique(layouts.flatMap((l) => [...l.tags])).sort() };
-  RUNS = overview.runs.map((run, index) => ({ ...run, ...layouts[run.layout], index, hasFailed: FAILURES.includes(run.status) }));
+  RUNS = overview.runs.map((run, index) => ({ ...run, ...layouts[run.layout], index,
+    hasFailed: FAILURES.includes(run.status), hasSucceeded: SUCCESSES.includes(run.status) }));
   for (const run of RUNS) if (!received.has(run.id)) received.set(run.id, new Map());
 }
 

@@ -12,13 +12,15 @@ function heldProfiles(runs, tags, asked) {
   isLoaded(runs, tags);
   const curves = runs.map((run) => tags.map((tag) => curveOf(run, tag))), all = curves.flat().filter(Boolean);
   const steps = unlessChanged("depth steps", all, () => {
-    const reduced = unique(all.filter(isReduced).map((curve) => curve.ends)).map((ends) => ({ ...all.find((curve) => curve.ends === ends), steps: ends }));
+    const byEnds = Map.groupBy(all.filter(isReduced), (curve) => curve.ends);
+    const reduced = [...byEnds].map(([ends, [curve]]) => ({ ...curve, steps: ends }));
     return mapStepsOf(all).filter((step) => reduced.every((curve) => holdsRowsAt(curve, step, false)));
   });
   const ends = runs.map((run, i) => ({ run, end: endsOf(curves[i].map((curve) => curve?.steps.at(-1)))[1] }))
     .filter(({ run, end }) => !run.hasFailed && Number.isFinite(end));
   const finished = ends.filter(({ run }) => run.status === "finished");
-  const step = steps[Math.max(lastRowUpTo(steps, asked ?? endsOf((finished.length ? finished : ends).map(({ end }) => end))[0]), 0)];
+  const [commonEnd] = endsOf((finished.length ? finished : ends).map(({ end }) => end));
+  const step = steps[Math.max(lastRowUpTo(steps, asked ?? commonEnd), 0)];
   const profiles = curves.map((own) => {
     const values = own.map((curve) => valueAt(curve, step)), rows = [...values.keys()].filter((row) => values[row] !== undefined);
     return { rows, values: rows.map((row) => values[row]) };
@@ -35,7 +37,9 @@ function askedProfiles(runs, tags, asked) {
 
 function drawStepSlider(steps, step) {
   const slider = $("depth-step");
-  Object.assign(slider, { max: steps.length - 1, value: lastRowUpTo(steps, step), oninput: () => change({ "depth-step": steps[slider.value] }) });
+  slider.max = steps.length - 1;
+  slider.value = lastRowUpTo(steps, step);
+  slider.oninput = () => change({ "depth-step": steps[slider.value] });
   fill("depth-step-value", String(step ?? ""));
 }
 
@@ -47,7 +51,8 @@ function drawDepth() {
   const hasBiases = checkBox("depth-biases", false, [`${id}-y`]) || all.every(isOffset);
   $("depth-biases").parentElement.hidden = !all.some(isOffset);
   const names = all.filter((name) => hasBiases || !isOffset(name)), tags = tagsIn(collection, names);
-  const isJoined = checkBox("depth-mean", hasSeeds(RUNS));
+  const isJoined = checkBox("depth-mean", hasSeeds(RUNS), [`${id}-x`]);
+  fill("depth-mean-over", averagedInWords());
   const asked = Number.isFinite(Number(view["depth-step"])) ? Number(view["depth-step"]) : null;
   const found = (EMBEDDED || !runs.length ? heldProfiles : askedProfiles)(runs, tags, asked);
   if (found?.profiles.length !== runs.length) return false; // A run may have gone since the overview.
@@ -61,22 +66,29 @@ function drawDepth() {
   const isLog = checkBox("depth-log", isWide, [`${id}-x`]);
   drawLegend("depth-legend", bands);
   const nonFinite = bands.filter((band) => !band.mean.every(Number.isFinite)).map((band) => band.label);
-  const zeros = isLog ? unique(bands.flatMap((band) => band.steps.filter((row, i) => band.mean[i] === 0))).map((row) => names[row]) : [];
-  fill("depth-hint", bands.length ? "A point is a layer, and a band one standard deviation over seeds. " : "No drawn run has logged its layers. ",
+  const zeros = isLog ? unique(bands.flatMap((band) => band.steps.filter((row, i) => band.mean[i] <= 0))).map((row) => names[row]) : [];
+  const meaning = `A point is a layer, and a band one standard deviation over ${averagedInWords()}. `;
+  fill("depth-hint", bands.length ? meaning : "No drawn run has logged its layers. ",
     absent.length ? `No values at step ${step}: ${someOf(absent.map((run) => run.label))}. ` : "",
-    zeros.length ? `Zero, which a log scale cannot show: ${someOf(zeros)}. ` : "",
+    zeros.length ? `Zero or less, which a log scale cannot show: ${someOf(zeros)}. ` : "",
     nonFinite.length ? `Not finite in some layers: ${someOf(nonFinite)}.` : "", found.note);
-  if (!bands.length) return clearPlot(id);
+  return bands.length ? drawDepthChart(id, bands, names, { collection, step, isLog }) : clearPlot(id);
+}
+
+// A band's `steps` are indices into `names`.
+function drawDepthChart(id, bands, names, { collection, step, isLog }) {
   const placesOf = (band) => band.steps.map((row) => plain(names[row]));
   const lines = bands.map((band) => ({
-    x: finiteOrNull(band.mean).map((value) => (isLog && value === 0 ? null : value)), y: placesOf(band), name: plain(band.label), meta: band.runs[0].id, showlegend: true,
+    x: drawableOrNull(band.mean, isLog), y: placesOf(band), name: plain(band.label), meta: band.runs[0].id, showlegend: true,
     mode: "lines+markers", line: { ...band.style, width: 1.5 }, marker: { size: 6 },
     hovertemplate: `${plain(band.label)}<br>%{y}: %{x:.4~g}<extra></extra>`,
   }));
   const areas = bands.filter((band) => band.counts).map((band) => bandTrace(placesOf(band), band, band.style.color, true));
-  return plot(id, [...areas, ...lines], {
+  const title = { text: `${plain(meaningOf(collection))} at step ${step}` };
+  const remark = areas.length ? `, mean ± standard deviation over ${averagedInWords()}` : "";
+  plot(id, [...areas, ...lines], {
     font: { ...FONT, size: 11 }, height: heightFor(names), margin: { l: 10, r: 10, t: 24, b: 40 },
-    xaxis: { ...GRID, title: { text: `${plain(meaningOf(collection))} at step ${step}` }, type: isLog ? "log" : "linear", range: onAxis(zoomOf(id, "x"), isLog) },
+    xaxis: { ...GRID, title, type: isLog ? "log" : "linear", range: onAxis(zoomOf(id, "x"), isLog) },
     yaxis: layerAxis(id, names),
-  }, { name: `${collection} against depth at step ${step}, ${DATA.title}` });
+  }, { name: `${collection} against depth at step ${step}, ${DATA.title}${remark}` });
 }

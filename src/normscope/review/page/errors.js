@@ -1,8 +1,8 @@
 // A run's errors on its test examples, from page_errors.py. A `selection` names the examples behind a row of a table.
 
 const WORST_EXAMPLES = JSON.stringify(["worst"]);
-const ERROR_ZOOMS = ["errors-answers-x", "errors-answers-y", "errors-scores-x", "errors-scores-y"];
 const MORE_ELSEWHERE = "normscope dashboard and normscope errors show more.";
+const ONLY_SOME_PAIRS = "This file compares only runs with predictions, and of many runs only the pairs that differ in the fewest settings.";
 let errorsObserver, areErrorsNear = false;
 
 // The tab reads no predictions until the section is about to be seen.
@@ -21,8 +21,8 @@ function areErrorsWanted() {
 // By default it is the run of "Inside a run", unless that one has not finished.
 function errorsRun() {
   const finished = [chosenRun(), ...drawnRuns(), ...RUNS].find((run) => run.status === "finished");
-  const choose = (id) => change({ "errors-run": id, ...cleared(ERROR_ZOOMS) }, { isStep: true });
-  return runWithId(menu("errors-run", RUNS.map(({ id, label }) => [id, label]), (finished ?? chosenRun()).id, choose));
+  const choose = (id) => change({ "errors-run": id }, { isStep: true });
+  return runWithId(menu("errors-run", runOptions(RUNS), (finished ?? chosenRun()).id, choose));
 }
 
 function listExamples(selection) {
@@ -34,10 +34,10 @@ function listExamples(selection) {
 function drawErrors() {
   const run = errorsRun();
   if (!areErrorsWanted()) return true;
-  const answer = EMBEDDED ? heldAnswer("errors", [[run]]) : answerTo("errors", [[run]]);
+  const answer = answerTo("errors", [[run]]);
   if (!answer) return false;
   const outputs = answer.outputs ?? [], names = outputs.map(({ name }) => name);
-  const name = tabs("errors-outputs", "errors-output", names.length > 1 ? names : [], null, { resets: ["errors-list", ...ERROR_ZOOMS] });
+  const name = tabs("errors-outputs", "errors-output", names.length > 1 ? names : [], null, { resets: ["errors-list"] });
   const output = outputs[Math.max(names.indexOf(name), 0)];
   fill("errors-verdict", output?.verdict ?? answer.message);
   $("errors-analysis").hidden = !output;
@@ -64,6 +64,10 @@ function drawErrorTables({ tables, method }) {
 function errorTable({ name, keys, columns, rows }, { sortKey, chosen, choose } = {}) {
   const sorting = Number(view[sortKey]) || 0, sorted = Math.abs(sorting) - 1; // The key counts columns from 1.
   const isInterval = (column) => columns[column][0].endsWith("interval");
+  const classOf = (cell, column) => {
+    if (isInterval(column)) return "interval";
+    return shown(cell).length > LONGEST_CLASS_NAME ? "long" : columns[column][1];
+  };
   const compare = (a, b) => (a === null) - (b === null)
     || Math.sign(sorting) * (typeof a === "number" ? a - b : String(a).localeCompare(b, "en", { numeric: true }));
   const headings = columns.map(([heading, role], column) => {
@@ -73,15 +77,13 @@ function errorTable({ name, keys, columns, rows }, { sortKey, chosen, choose } =
     return element("th", { className: role, ariaSort }, element("button", { onclick }, heading));
   });
   const lines = (columns[sorted] ? rows.toSorted((a, b) => compare(a[sorted], b[sorted])) : rows).map((cells) => {
-    const line = element("tr", {}, ...cells.map((cell, column) =>
-      element("td", { className: isInterval(column) ? "interval" : columns[column][1] }, shown(cell))));
+    const line = element("tr", {}, ...cells.map((cell, column) => element("td", { className: classOf(cell, column) }, shown(cell))));
     if (!choose) return line;
     const selection = JSON.stringify([name, ...cells.slice(0, keys)]);
     line.dataset.selection = selection;
-    return Object.assign(line, { tabIndex: 0, className: selection === chosen ? "chosen" : "", onclick: () => choose(selection),
-      onkeydown: (event) => { if (event.key === "Enter") choose(selection); } });
+    return Object.assign(line, { className: selection === chosen ? "chosen" : "" }, choosable(() => choose(selection)));
   });
-  return element("table", {}, element("thead", {}, element("tr", {}, ...headings)), element("tbody", {}, ...lines));
+  return element("table", {}, ...tableParts(headings, lines));
 }
 
 // An address may have been mistyped.
@@ -106,15 +108,15 @@ function selectionInWords([table, first, second]) {
   return Object.hasOwn(titles, table) ? titles[table] : "Worst examples";
 }
 
-function listHint({ count, rows }) {
+function listHint({ count, rows }, source) {
   if (rows.length === count) return `${counted(count, "example")}.`;
-  return `The first ${rows.length} of ${count} examples. The run's predictions/examples.csv has all of them.`;
+  return `The first ${rows.length} of ${count} examples. ${source} has all of them.`;
 }
 
 function drawExampleList(run, output) {
   const selection = chosenSelection(), text = JSON.stringify(selection);
   const isWanted = (held) => held.output === output.name && JSON.stringify(held.selection) === text;
-  const answer = EMBEDDED ? heldAnswer("error-examples", [[run]]) : answerTo("error-examples", [[run]], { output: output.name, selection });
+  const answer = answerTo("error-examples", [[run]], { output: output.name, selection });
   fill("errors-list-title", selectionInWords(selection));
   Object.assign($("errors-worst"), { hidden: text === WORST_EXAMPLES, onclick: () => listExamples(null) });
   if (!answer) return false;
@@ -123,7 +125,7 @@ function drawExampleList(run, output) {
   fill("errors-list", list?.rows?.length ? errorTable(list) : "");
   const missing = answer.message ?? `This file holds the examples of only the first rows of each table. ${MORE_ELSEWHERE}`;
   const isUnranked = text === WORST_EXAMPLES && !output.order;
-  const hint = list?.rows ? `${listHint(list)} ${output.order}` : missing;
+  const hint = list?.rows ? `${listHint(list, "The run's predictions/examples.csv")} ${output.order}` : missing;
   fill("errors-list-hint", isUnranked ? "Without scores or losses, the examples cannot be ranked." : hint);
   return true;
 }
@@ -140,15 +142,14 @@ function drawDisagreements(run, output) {
   const pairWith = (other) => [run, other].toSorted((a, b) => a.index - b.index).map((one) => [one]);
   const finished = RUNS.filter((other) => other !== run && other.status === "finished");
   const others = finished.filter((other) => !EMBEDDED || heldAnswer("disagreements", pairWith(other)));
-  const options = [["", "Choose a run…"], ...others.map(({ id, label }) => [id, label])];
+  const options = [["", "Choose a run…"], ...runOptions(others)];
   const other = runWithId(menu("errors-other", options, ""));
   $("disagreements").hidden = !finished.length;
   const sides = other && pairWith(other);
-  const answer = other && (EMBEDDED ? heldAnswer("disagreements", sides) : answerTo("disagreements", sides));
+  const answer = other && answerTo("disagreements", sides);
   if (other && !answer) return false;
   const found = answer?.outputs?.find(({ name }) => name === output.name);
-  const leftOut = others.length < finished.length
-    ? ` This file compares only runs with predictions, and of many runs only the pairs that differ in the fewest settings. ${MORE_ELSEWHERE}` : "";
+  const leftOut = others.length < finished.length ? ` ${ONLY_SOME_PAIRS} ${MORE_ELSEWHERE}` : "";
   if (!found) {
     fill("disagreements-verdict", other ? answer.message ?? "The other run has no such output." : "");
     fill("disagreements-counts");
@@ -163,6 +164,7 @@ function drawDisagreements(run, output) {
   const choose = (selection) => change({ "errors-outcome": JSON.parse(selection)[1] });
   fill("disagreements-counts", errorTable(found.counts, { chosen: JSON.stringify([found.counts.name, outcome]), choose }));
   fill("disagreements-list", list.rows.length ? errorTable(list) : "");
-  fill("disagreements-hint", `${listHint(list)} The largest difference comes first.${leftOut}`);
+  const source = "A file from normscope errors FIRST SECOND --table disagreements";
+  fill("disagreements-hint", `${listHint(list, source)} The largest difference comes first.${leftOut}`);
   return true;
 }

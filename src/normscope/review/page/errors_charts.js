@@ -10,6 +10,7 @@ function drawErrorCharts(run, output) {
     "errors-scores": output.calibration ? drawCalibration : output.distribution && drawScoreDistribution,
   };
   for (const [id, drawChart] of Object.entries(choices)) {
+    tieZoomTo(id, run.id, output.name);
     if (!drawChart) clearPlot(id);
     fill(`${id}-hint`, drawChart ? drawChart(id, output, name) : "");
   }
@@ -44,8 +45,9 @@ function drawConfusionMatrix(id, { matrix: { classes, counts, has_others: hasOth
     if (!counts[truth][answer] || (hasOthers && Math.max(truth, answer) === classes.length - 1)) return;
     listExamples(JSON.stringify(truth === answer ? ["classes", classes[truth]] : ["confusions", classes[truth], classes[answer]]));
   };
-  const layout = errorLayout(id, { ...axis, title: "prediction", autotickangles: [0, -90] }, { ...axis, title: "target", range: [classes.length - 0.5, -0.5] },
-    Math.max(380, 19 * classes.length + 110));
+  const xAxis = { ...axis, title: "prediction", autotickangles: [0, -90] };
+  const yAxis = { ...axis, title: "target", range: [classes.length - 0.5, -0.5] };
+  const layout = errorLayout(id, xAxis, yAxis, Math.max(380, 19 * classes.length + 110));
   plot(id, [trace], layout, { name: name("Confusions"), onClick });
   const others = hasOthers ? ` Only the ${classes.length - 1} commonest targets have a row of their own.` : "";
   return `The colour is a cell's share of its row. Click a cell to list its examples.${others}`;

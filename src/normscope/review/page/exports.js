@@ -1,4 +1,4 @@
-// Saving a table as it is filtered, ticked and sorted. As in tables.py, which has escaped the users' texts.
+// Saving a table as it is filtered, ticked and sorted. As in tables.py, which has escaped the users' texts for Markdown and LaTeX.
 
 const EXPORT_FORMATS = ["csv", "md", "tex"];
 
@@ -9,9 +9,16 @@ function latexNumber(text) {
   return `$${text.replace(/e\+?(-?)0*(\d+)$/, " \\times 10^{$1$2}").replace("±", "\\pm").replace(" [", "\\ [").replace(/^1 \\times /, "")}$`;
 }
 
+// As in data/csv_output.py. Python cannot do it beforehand, since a baseline's label follows the filter.
+function csvCell(value) {
+  const text = String(value ?? ""), isNegativeNumber = /^-((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|inf)$/.test(text);
+  const safe = /^([\t\r]|\s*[=+@-])/.test(text) && !isNegativeNumber ? `'${text}` : text;
+  return /[",\r\n]/.test(safe) ? `"${safe.replaceAll('"', '""')}"` : safe;
+}
+
 function csvText({ columns, rows }) {
-  const cell = (value) => (typeof value === "string" ? escaped(value, "csv") : String(value ?? ""));
-  const text = [columns.map(({ name }) => name), ...rows.map(({ values }) => values)].map((cells) => `${cells.map(cell).join(",")}\r\n`).join("");
+  const lines = [columns.map(({ name }) => name), ...rows.map(({ values }) => values)];
+  const text = lines.map((cells) => `${cells.map(csvCell).join(",")}\r\n`).join("");
   return /[^\x00-\x7f]/.test(text) ? `\ufeff${text}` : text; // For Excel.
 }
 
@@ -34,8 +41,9 @@ function latexText(table) {
   const sides = kept.map((c) => (["count", "metric", "difference", "interval", "p"].includes(table.columns[c].role) ? "r" : "l")).join("");
   const [head, ...lines] = cellsToRead(table, kept, "tex").map((cells) => `${cells.join(" & ")} \\\\\n`);
   const others = unique((head + lines.join("")).match(new RegExp(DATA.beyondLatin, "gu")) ?? []).join("");
-  return `% Needs \\usepackage{booktabs}${others && `, and XeLaTeX or LuaLaTeX with a font that has ${others}`}\n`
-    + `${table.caption ? `% ${table.caption}\n` : ""}\\begin{tabular}{${sides}}\n\\toprule\n${head}\\midrule\n${lines.join("")}\\bottomrule\n\\end{tabular}\n`;
+  const needs = `% Needs \\usepackage{booktabs}${others && `, and XeLaTeX or LuaLaTeX with a font that has ${others}`}\n`;
+  const body = `\\toprule\n${head}\\midrule\n${lines.join("")}\\bottomrule\n`;
+  return `${needs}${table.caption ? `% ${table.caption}\n` : ""}\\begin{tabular}{${sides}}\n${body}\\end{tabular}\n`;
 }
 
 // Lets the buttons whose ids start with `prefix` save what `tableOf` gives.

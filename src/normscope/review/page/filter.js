@@ -98,7 +98,8 @@ function faultOf(word) {
 function filterFault(line) {
   const words = wordsIn(line), upTo = (i) => words.slice(0, i + 1).map((word) => word.typed).join(" ");
   const last = words.find((word, i) => !runsMatching(upTo(i)).length);
-  return words.map(faultOf).find(Boolean) ?? (last ? `${last.typed} leaves no run${last === words[0] ? "" : " of those that match the words before it"}.` : "");
+  const among = last === words[0] ? "" : " of those that match the words before it";
+  return words.map(faultOf).find(Boolean) ?? (last ? `${last.typed} leaves no run${among}.` : "");
 }
 
 const untickedIds = () => new Set(view.unticked?.split("\n"));

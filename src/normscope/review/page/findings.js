@@ -51,18 +51,24 @@ function chooseFinding(id, key) {
   showSection("inside");
 }
 
+// For its failure, and for its primary finding or else its repair.
+function findingLines(run) {
+  const failure = failureOf(run), [primary] = run.findings, lines = [];
+  const add = (isFatal, onclick, heading, text, badges = []) => lines.push(
+    element("button", { className: cardClass(isFatal), onclick },
+      element("span", { className: "link" }, `${run.label} →`), ...badges, bold(heading), ` ${text}`));
+  if (failure) add(true, () => chooseRun(run.id), failure.headline, failure.reason);
+  if (primary) {
+    const choose = () => chooseFinding(run.id, findingKey(primary));
+    add(primary.kind === "non_finite", choose, verdictOf(primary), `${primary.headline}.`, outcomeBadges(primary));
+  } else if (run.repair) {
+    add(false, () => chooseRun(run.id), "No findings.", run.repair.result.join(" · "), [statusBadge(run.repair.outcome)]);
+  }
+  return lines;
+}
+
 function drawFindings() {
-  const lines = failedFirst().flatMap((run) => {
-    const failure = failureOf(run), [primary] = run.findings;
-    const line = (isFatal, onclick, heading, text, ...badges) => element("button", { className: cardClass(isFatal), onclick },
-      element("span", { className: "link" }, `${run.label} →`), ...badges, bold(heading), ` ${text}`);
-    return [
-      failure && line(true, () => chooseRun(run.id), failure.headline, failure.reason),
-      primary && line(primary.kind === "non_finite", () => chooseFinding(run.id, findingKey(primary)), verdictOf(primary), `${primary.headline}.`,
-        ...outcomeBadges(primary)),
-      !primary && run.repair && line(false, () => chooseRun(run.id), "No findings.", run.repair.result.join(" · "), statusBadge(run.repair.outcome)),
-    ].filter(Boolean);
-  });
+  const lines = failedFirst().flatMap(findingLines);
   const isRunning = RUNS.some((run) => run.status === "running");
   fill("finding-list", ...(lines.length ? lines : [`None in any run${isRunning ? " so far" : ""}.`]));
 }
@@ -78,12 +84,16 @@ function drawVerdict(run) {
   const folded = effects.length
     ? [element("details", {}, element("summary", {}, `${effects.length} more with the same cause`), ...effects.map(described))] : [];
   const cards = run.findings.filter((finding) => !effects.includes(finding)).map((finding) =>
-    element("div", { className: cardClass(finding.kind === "non_finite") }, ...outcomeBadges(finding), bold(verdictOf(finding)), described(finding),
+    element("div", { className: cardClass(finding.kind === "non_finite") }, ...outcomeBadges(finding), bold(verdictOf(finding)),
+      described(finding),
       element("p", { className: "advice" }, finding.advice), ...(finding.tested ? [element("p", {}, finding.tested.sentence)] : []),
       ...(finding === primary ? folded : [])));
   cards.push(...verdictEnding(run));
   if (failure) cards.unshift(element("div", { className: cardClass(true) }, bold(failure.headline), ` ${failure.reason}`));
-  if (run.ranking) cards.push(element("details", { id: "highest-losses" }, element("summary", {}, run.ranking.summary), listed(run.ranking.examples)));
+  if (run.ranking) {
+    const { summary, examples } = run.ranking;
+    cards.push(element("details", { id: "highest-losses" }, element("summary", {}, summary), listed(examples)));
+  }
   if (run.skipped) cards.push(element("p", { className: "hint" }, run.skipped));
   fill("run-findings", ...cards);
 }

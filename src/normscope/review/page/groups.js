@@ -1,6 +1,7 @@
 // Which runs are the seeds of one setting, and what both are called among the runs that pass the filter. As in report.py.
 
 const KEYS_OF_A_RUN = 4; // That its label has, if as many were swept.
+const SEED_KEYS = ["seed", "settings.seed"], FOLD_KEY = "data.fold";
 let groupedFor = {};
 
 // A run's value in a column of the table of runs. It is null if there is none.
@@ -13,6 +14,13 @@ const chosenKeys = () => DATA.tables.runs.columns.filter(({ role, extra }) => ro
 const tellingKeys = () => chosenKeys().filter((key) => !DATA.incidental.includes(key));
 const averagedKeys = () => (view.over ?? DATA.over).split(",");
 const groupKeys = () => tellingKeys().filter((key) => !averagedKeys().includes(key));
+
+// What the means are over, such as "seeds and folds".
+function averagedInWords(keys = averagedKeys()) {
+  const differing = keys.filter((key) => DATA.columnNumbers.has(key));
+  const nounOf = (key) => (SEED_KEYS.includes(key) ? "seeds" : key === FOLD_KEY ? "folds" : key);
+  return unique((differing.length ? differing : keys.slice(0, 1)).map(nounOf)).join(" and ");
+}
 
 // Sets `DATA.groups`, and each run's `group`, `label` and `passes`.
 function regroup() {
@@ -52,12 +60,12 @@ function once(runs) {
 }
 
 // Those whose results are averaged.
-const countedRuns = (runs) => once(runs.filter((run) => SUCCESSES.includes(run.status)));
+const countedRuns = (runs) => once(runs.filter((run) => run.hasSucceeded));
 
 // Of each setting, the seeds that finished. Until one has, all that did not fail.
 function averagedRuns(runs) {
-  const complete = new Set(runs.filter((run) => SUCCESSES.includes(run.status)).map((run) => run.group));
-  return once(runs.filter((run) => (complete.has(run.group) ? SUCCESSES.includes(run.status) : !run.hasFailed)));
+  const complete = new Set(runs.filter((run) => run.hasSucceeded).map((run) => run.group));
+  return once(runs.filter((run) => (complete.has(run.group) ? run.hasSucceeded : !run.hasFailed)));
 }
 
 const hasSeeds = (runs) => unique(runs.map((run) => run.group)).length < runs.length;

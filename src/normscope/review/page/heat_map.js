@@ -43,8 +43,9 @@ function wholeMap(curves, steps, scale) {
 }
 
 // Each of `names` has one of `curves`, or undefined. `scale` is linear, log or ratio.
-// `bands` colour whole rows: each has `names`, a `color` of the theme and `words`. Returns what the colours mean.
-function drawHeatMap(id, names, curves, steps, { scale, label, marked = [], onsets = [], focus, bands = [], ...options }) {
+// `bands` colour whole rows: each has `names`, a `color` of the theme and `words`. `kinds` are the cells that have a colour of their own.
+// Returns what the colours mean.
+function drawHeatMap(id, names, curves, steps, { scale, label, marked = [], onsets = [], focus, bands = [], kinds, ...options }) {
   const whole = unlessChanged(`${id} whole`, [scale, ...curves], () => wholeMap(curves, steps, scale)), { edges, places } = whole;
   const inSight = (zoomOf(id, "x") ?? focus ?? [-Infinity, Infinity]).map((step) => interpolated(step, edges, places));
   if (inSight[0] >= inSight[1]) inSight.splice(0, 2, places[0], places.at(-1));
@@ -60,7 +61,8 @@ function drawHeatMap(id, names, curves, steps, { scale, label, marked = [], onse
   const solid = (color, texts) => ({ ...cells, showscale: false, colorscale: [0, 1].map((end) => [end, themeColour(color)]), zmin: 0, zmax: 1,
     z: texts.map((row) => row.map((text) => (text ? 1 : null))), text: texts, hovertemplate: `${where}: %{text}<extra></extra>` });
   const has = (test) => (value) => value !== undefined && test(value);
-  const special = [NOT_FINITE, ...(scale === "linear" ? [] : [ZERO])].filter(({ test }) => values.some((row) => row.some(has(test))));
+  kinds ??= scale === "linear" ? [NOT_FINITE] : [NOT_FINITE, ZERO];
+  const special = kinds.filter(({ test }) => values.some((row) => row.some(has(test))));
   const filled = bands.filter((band) => band.names.length);
   const ticks = ends.filter((step, column) => column % Math.ceil((range[1] - range[0]) / 12) === 0).map(String);
   const onsetColumns = onsets.map((step) => firstRowFrom(ends, Math.min(step, steps.at(-1))))

@@ -10,14 +10,16 @@ function chosenRun() {
 }
 
 function chooseRun(id, { scroll = true } = {}) {
-  change({ run: id, finding: null, ...(id !== chosenRun().id && cleared(RUN_CHARTS.flatMap(zoomKeys))) }, { isStep: true });
+  change({ run: id, finding: null }, { isStep: true });
   if (scroll) showSection("inside");
 }
 
+const showRunMenu = (id) => showMenu(id, runOptions(RUNS), chosenRun().id, (run) => chooseRun(run, { scroll: false }));
+
 function drawInside() {
   const run = chosenRun();
-  if (RUN_CHARTS.some(isZoomed) && !view.run) record({ run: run.id }); // So that no other run inherits the zoom.
-  showMenu("run", RUNS.map(({ id, label }) => [id, label]), run.id, (id) => chooseRun(id, { scroll: false }));
+  for (const id of RUN_CHARTS) tieZoomTo(id, run.id);
+  showRunMenu("run");
   fill("run-status", statusBadge(run.status, run.status === "running" ? `running, at step ${run.step}` : run.status),
     ...(run.tags.size && !run.findings.length ? [statusBadge("finished", "no findings")] : []));
   drawVerdict(run);
@@ -62,6 +64,7 @@ function drawLayerMap(run, collection, names, { isRelative, onsets, finding, row
   const isStandIn = finding?.fault?.collection === collection && finding.fault.is_stand_in;
   return fill("heat-hint", `Click a row for its curve. ${colours} `, onsets.length ? "The dashed line is where the finding begins. " : "",
     isStandIn ? `${finding.where} has no row of its own, so the first row that the non-finite value reached is marked. ` : "",
-    marksInWords(["chart-row"]),
-    reducedNote([...logged, curveOf(run, row)], "these curves", "A column shows the most unusual value of its stretch, and a zoom adds no rows."));
+    curveMarksInWords(["chart-row"]),
+    reducedNote([...logged, curveOf(run, row)], "these curves",
+      "A column shows the most unusual value of its stretch, and a zoom adds no rows."));
 }

@@ -6,7 +6,8 @@ const LONGEST_VALUE = 32;
 // A label has no more keys than that takes, or `least` keys if as many were swept. The `spare` keys are only for runs that are otherwise alike.
 function labelsOf(runs, allKeys, least = 0, spare = []) {
   const keys = [...allKeys, ...spare].filter((key) => differsAmong(runs, key)), sweepable = keys.filter((key) => !spare.includes(key));
-  const swept = new Map([...Map.groupBy(runs, (run) => run.folder)].map(([folder, siblings]) => [folder, sweptKeys(siblings, sweepable, least)]));
+  const swept = new Map([...Map.groupBy(runs, (run) => run.folder)]
+    .map(([folder, siblings]) => [folder, sweptKeys(siblings, sweepable, least)]));
   return runs.map((run) => {
     const own = [...swept.get(run.folder)];
     let alike = runs;

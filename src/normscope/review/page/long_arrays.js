@@ -17,6 +17,13 @@ function firstRowFrom(steps, step) {
   return steps[row] === step ? row : row + 1;
 }
 
+// Linear between the points, whose `xs` ascend, and constant beyond them.
+function interpolated(x, xs, ys) {
+  if (x <= xs[0]) return ys[0];
+  const row = lastRowUpTo(xs, x);
+  return row === xs.length - 1 ? ys[row] : ys[row] + (ys[row + 1] - ys[row]) * (x - xs[row]) / (xs[row + 1] - xs[row]);
+}
+
 // Of lists of ascending steps.
 function unionOf(lists) {
   return unique(lists).reduce((a, b) => {

@@ -38,12 +38,15 @@ function meanCells(runs, name) {
 
 // Of the runs that are averaged, that failed, that are unfinished and that are repeats.
 function countCells(runs) {
-  const finished = runs.filter((run) => SUCCESSES.includes(run.status)).length, failed = runs.filter((run) => run.hasFailed).length;
+  const finished = runs.filter((run) => run.hasSucceeded).length, failed = runs.filter((run) => run.hasFailed).length;
   const averaged = countedRuns(runs).length;
   return [averaged, failed, runs.length - finished - failed, finished - averaged];
 }
 
-const meanColumns = (result) => [{ ...result, name: `${result.name} mean`, heading: result.name }, { name: `${result.name} std`, role: "spread", extra: result.extra }];
+const meanColumns = (result) => [
+  { ...result, name: `${result.name} mean`, heading: result.name },
+  { name: `${result.name} std`, role: "spread", extra: result.extra },
+];
 const countColumns = () => COUNTS.map((name) => ({ name, role: "count" }));
 
 function seedsTable(passing) {

@@ -2,8 +2,9 @@
 
 const answers = new Map(), questions = new Map(); // By name, the latest one: {key, version, content}.
 
-// The tab's answer, or undefined until it has come. It is asked for again when one of the runs changes.
+// In the tab it is undefined until it has come, and is asked for again when one of the runs changes. A file takes no `options`.
 function answerTo(name, sides, options = {}) {
+  if (EMBEDDED) return heldAnswer(name, sides);
   const content = { name, sides: sides.map((runs) => runs.map((run) => run.id)), options };
   const key = JSON.stringify(content), version = sides.flat().map((run) => run.version).join(), known = answers.get(name);
   if (known?.key === key && known.version === version) questions.delete(name);
@@ -17,5 +18,7 @@ const heldAnswer = (name, sides) => EMBEDDED.answers[name][sides.map((runs) => r
 async function fetchAnswers() {
   const asked = [...questions];
   questions.clear();
-  await Promise.all(asked.map(async ([name, { key, version, content }]) => answers.set(name, { key, version, content: await ask("answer", content) })));
+  await Promise.all(asked.map(async ([name, question]) => {
+    answers.set(name, { ...question, content: await ask("answer", question.content) });
+  }));
 }

@@ -45,13 +45,21 @@ function drawNoRanking(reason) {
   fill("ranking-hint");
 }
 
+function whyNoRankingIsHeld() {
+  if (averagedKeys().join() === DATA.over) return NOT_IN_THE_FILE;
+  return `This file ranks only means over ${averagedInWords(DATA.over.split(","))}. `
+    + `For means over ${averagedInWords()}, use normscope dashboard, or report --over ${averagedKeys().join()}.`;
+}
+
 function drawRanking() {
   const [a, b] = chosenSettings(), runs = b ? [...a.seeds, ...b.seeds] : [];
   const offered = collectionsOf(runs).filter((name) => DATA.leading.includes(name));
   const collection = tabs("ranking-tabs", "ranking-collection", offered.length > 1 ? ["all", ...offered] : offered);
-  if (!collection) return drawNoRanking("This needs two settings among the drawn runs, each with two or more seeds that finished or that all still run.");
+  if (!collection) {
+    return drawNoRanking("This needs two settings among the drawn runs, each with two or more seeds that finished or that all still run.");
+  }
   const ranking = rankingOf(a, b);
-  if (!ranking) return EMBEDDED ? drawNoRanking(NOT_IN_THE_FILE) : false;
+  if (!ranking) return EMBEDDED ? drawNoRanking(whyNoRankingIsHeld()) : false;
   const rows = ranking.rows.filter(({ tag }) => collection === "all" || tag.startsWith(`${collection}/`));
   const tagsWhere = (test) => rows.filter(test).map((row) => row.tag);
   const only = [1, 0].map((other) => tagsWhere(({ means }) => Number.isNaN(means[other])));
@@ -64,9 +72,9 @@ function drawRanking() {
   const drawn = drawnRuns(), idsOf = (some) => someOf(some.map((run) => run.id));
   const leftOut = drawn.filter((run) => [a.number, b.number].includes(run.group) && !runs.includes(run));
   const hidden = runs.filter((run) => !drawn.includes(run));
-  return fill("ranking-hint", `Means over steps ${ranking.since} to ${ranking.until}, and their geometric mean over the seeds. `,
+  return fill("ranking-hint", `Means over steps ${ranking.since} to ${ranking.until}, and their geometric mean over ${averagedInWords()}. `,
     `The step slider above moves that window${EMBEDDED ? ", among the few that this file holds" : ""}. `,
-    "The noise is the pooled standard deviation between seeds, and at least 1%. Click a row for its curves.",
+    "The noise is the pooled standard deviation within a setting, and at least 1%. Click a row for its curves.",
     leftOut.length ? ` Left out, since they did not finish: ${idsOf(leftOut)}.` : "",
     hidden.length ? ` This file ranks whole settings, so these count although they are not drawn: ${idsOf(hidden)}.` : "");
 }
@@ -86,13 +94,17 @@ function drawRankingTable(rows, a, b) {
   const lines = rows.map(({ tag, means, ratio, noise, score }) => {
     const bar = element("div", { className: score >= DATA.clear ? "clear" : "" });
     bar.style.width = `${(100 * Math.log1p(score || 0)) / longest}%`;
-    const figures = Number.isNaN(score) ? ["", "", means.includes(NaN) ? "only in one" : "zero in some runs"] : [`×${shown(ratio, 3)}`, `${shown(100 * Math.expm1(noise), 2)}%`, score.toFixed(1)];
-    const onclick = () => {
-      change({ "tag-right": tag, mean: "1", ...cleared(["search-right", "log-right", "chart-right-y"]) }, { isStep: true });
-      showSection("curves");
-    };
-    return element("tr", { onclick }, element("td", {}, tag), ...means.map((mean) => number(Number.isNaN(mean) ? "" : shown(mean, 3))),
-      ...figures.map(number), element("td", { className: "bar" }, bar));
+    const figures = Number.isNaN(score)
+      ? ["", "", means.includes(NaN) ? "only in one" : "zero in some runs"]
+      : [`×${shown(ratio, 3)}`, `${shown(100 * Math.expm1(noise), 2)}%`, score.toFixed(1)];
+    const texts = [...means.map((mean) => (Number.isNaN(mean) ? "" : shown(mean, 3))), ...figures];
+    return element("tr", choosable(() => showMeanCurves(tag)),
+      element("td", {}, tag), ...texts.map(number), element("td", { className: "bar" }, bar));
   });
-  fill("ranking-table", element("thead", {}, element("tr", {}, element("th", {}, "curve"), ...heads, element("th", {}))), element("tbody", {}, ...lines));
+  fill("ranking-table", ...tableParts([element("th", {}, "curve"), ...heads, element("th", {})], lines));
+}
+
+function showMeanCurves(tag) {
+  change({ "tag-right": tag, mean: "1", ...cleared(["search-right", "log-right", "chart-right-y"]) }, { isStep: true });
+  showSection("curves");
 }

@@ -31,7 +31,8 @@ function withBoundsFor(other, curve) {
 
 function boundAt({ steps, values, logged, ends }, step, rival) {
   if (logged[lastRowUpTo(logged, step)] !== step) return undefined;
-  const stretch = firstRowFrom(ends, step), held = values.subarray(lastRowUpTo(steps, ends[stretch - 1]) + 1, lastRowUpTo(steps, ends[stretch]) + 1);
+  const stretch = firstRowFrom(ends, step);
+  const held = values.subarray(lastRowUpTo(steps, ends[stretch - 1]) + 1, lastRowUpTo(steps, ends[stretch]) + 1);
   const [low, high] = endsOf(held);
   if (!held.every(Number.isFinite) || (rival >= low && rival <= high)) return undefined;
   return rival < low ? low : high;

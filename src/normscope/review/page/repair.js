@@ -12,9 +12,9 @@ function trialTable({ trials, score }) {
     ["result", "", (trial) => statusBadge(trial.result)],
     ["why", "words", (trial) => `${trial.reason} ${trial.remark}`],
   ];
-  const head = element("tr", {}, ...columns.map(([name, className]) => element("th", { className }, name)));
+  const headings = columns.map(([name, className]) => element("th", { className }, name));
   const rows = trials.map((trial) => element("tr", {}, ...columns.map(([, className, cell]) => element("td", { className }, cell(trial)))));
-  return element("div", { className: "scroll" }, element("table", { id: "trials" }, element("thead", {}, head), element("tbody", {}, ...rows)));
+  return element("div", { className: "scroll" }, element("table", { id: "trials" }, ...tableParts(headings, rows)));
 }
 
 function repairParts(repair) {

@@ -39,7 +39,7 @@ function enlarge(figure) {
 // It is the run of "Inside a run", which can be chosen in either place.
 function drawSamples() {
   const run = chosenRun();
-  showMenu("samples-run", RUNS.map(({ id, label }) => [id, label]), run.id, (id) => chooseRun(id, { scroll: false }));
+  showRunMenu("samples-run");
   if (!isLoaded([run], [SAMPLES])) return false;
   const { title, items } = samplesOf(run), wrong = items.filter((item) => item.wrong).length;
   const score = items.some((item) => item.wrong !== null) ? `: ${wrong} of ${items.length} wrong` : "";

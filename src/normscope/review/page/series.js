@@ -55,8 +55,10 @@ function atSteps(curve, all) {
   return { steps, values };
 }
 
+// Below positive values a band or a bar ends at the `least` of them, if it would otherwise pass zero.
+const lowerEndOf = (mean, spread, least) => (mean <= spread && least > 0 ? least : mean - spread);
+
 // The mean at each step that any seed has, and one standard deviation to either side of it. `steps` has those of all curves.
-// Below positive values the band ends at the smallest of them, if it would otherwise pass zero.
 function overSeeds(curves, steps = unionOf(curves.map((curve) => curve.steps))) {
   if (curves.length === 1) return { steps: curves[0].steps, mean: curves[0].values, low: curves[0].values, high: curves[0].values };
   const [mean, squares, least, low, high] = Array.from({ length: 5 }, () => new Float64Array(steps.length));
@@ -78,7 +80,7 @@ function overSeeds(curves, steps = unionOf(curves.map((curve) => curve.steps))) 
   });
   for (let i = 0; i < steps.length; i++) {
     const spread = Math.sqrt(squares[i] / Math.max(counts[i] - 1, 1));
-    low[i] = mean[i] <= spread && least[i] > 0 ? least[i] : mean[i] - spread;
+    low[i] = lowerEndOf(mean[i], spread, least[i]);
     high[i] = mean[i] + spread;
   }
   return { steps, mean, low, high, counts };

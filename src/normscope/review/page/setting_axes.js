@@ -40,11 +40,7 @@ function largestOrdinary(values) {
   return Infinity;
 }
 
-// Like a curve's band, it ends at the smallest of positive values rather than pass zero.
-function errorBarOf({ mean, spread, values }) {
-  const least = Math.min(...values);
-  return [mean <= spread && least > 0 ? least : mean - spread, mean + spread];
-}
+const errorBarOf = ({ mean, spread, values }) => [lowerEndOf(mean, spread, Math.min(...values)), mean + spread];
 
 const drawnValuesOf = (point) => [...point.averaged, ...point.unfinished].map(({ value }) => value);
 

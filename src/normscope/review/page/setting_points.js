@@ -24,10 +24,10 @@ function pointOf(runs, key, tag, step) {
   const known = runs.find((run) => run.tags.size) ?? runs[0], seeds = averagedRuns(runs);
   const point = { known, x: cellOf(known, key), averaged: [], unfinished: [], failed: [] };
   for (const run of runs) {
-    const value = valueAgainstSetting(run, tag, step), isFinished = SUCCESSES.includes(run.status);
+    const value = valueAgainstSetting(run, tag, step);
     if (run.hasFailed || (value !== null && !Number.isFinite(value))) point.failed.push({ run });
-    else if (value !== null && seeds.includes(run) && (isFinished || step !== null)) point.averaged.push({ run, value });
-    else if (value !== null && !isFinished) point.unfinished.push({ run, value });
+    else if (value !== null && seeds.includes(run) && (run.hasSucceeded || step !== null)) point.averaged.push({ run, value });
+    else if (value !== null && !run.hasSucceeded) point.unfinished.push({ run, value });
   }
   const values = point.averaged.map(({ value }) => value);
   return { ...point, values, mean: values.length ? meanOf(values) : null, spread: values.length > 1 ? spreadOf(values) : null };
@@ -45,7 +45,7 @@ function settingPointsOf(runs, keys, tag, step) {
 
 // Most points have a value of their own, with more digits than anyone types.
 function areSampled(values) {
-  const isDrawn = (value) => typeof value === "number" && !Number.isInteger(value) && Number(value.toPrecision(8)) !== value;
+  const isDrawn = (value) => typeof value === "number" && !Number.isInteger(value) && !looksTyped(value);
   return unique(values.filter(isDrawn)).length > values.length / 2;
 }
 
@@ -59,18 +59,29 @@ function isCoupled(points, key) {
 
 // With the coupled keys, which make no lines, and whether it is a scatter, in which at most one setting gives the colours.
 function settingLinesOf(points, chosenKeys) {
-  const coupled = chosenKeys.slice(1).filter((key) => isCoupled(points, key)), allKeys = chosenKeys.filter((key) => !coupled.includes(key));
+  const coupled = chosenKeys.slice(1).filter((key) => isCoupled(points, key));
+  const allKeys = chosenKeys.filter((key) => !coupled.includes(key));
   const settingsOf = (key) => points.map((point) => cellOf(point.known, key));
   const groupedBy = (keys) => [...Map.groupBy(points, (point) => JSON.stringify(keys.map((key) => cellOf(point.known, key))))];
   let keys = allKeys.slice(1).filter((key) => unique(settingsOf(key)).length > 1);
   const count = groupedBy(keys).length, isSearch = count > MOST_SETTING_LINES && points.length < 1.5 * count;
   const isScatter = isSearch || [allKeys[0], ...keys].some((key) => areSampled(settingsOf(key)));
-  if (isScatter) keys = keys.filter((key) => unique(settingsOf(key)).length <= MOST_SETTING_LINES && !areSampled(settingsOf(key))).slice(0, 1);
-  const found = groupedBy(keys).map(([text, own]) => ({ values: JSON.parse(text), points: own })).sort((a, b) => bySettingValues(a.values, b.values));
-  const colours = unique(found.map(({ values }) => values[0]));
+  const hasFewValues = (key) => unique(settingsOf(key)).length <= MOST_SETTING_LINES && !areSampled(settingsOf(key));
+  if (isScatter) keys = keys.filter(hasFewValues).slice(0, 1);
+  // In a folder of several sweeps, most keys say again what an earlier one has said.
+  keys = keys.filter((key, place) => groupedBy(keys.slice(0, place + 1)).length > groupedBy(keys.slice(0, place)).length);
+  const found = groupedBy(keys).map(([text, own]) => ({ values: JSON.parse(text), points: own }))
+    .sort((a, b) => bySettingValues(a.values, b.values));
+  // Of all runs from the oldest, so that neither a filter nor a new run changes a line's colour.
+  const colours = unique(oldestFirst().map((run) => cellOf(run, keys[0])).filter((value) => value !== null));
   const variants = unique(found.map(({ values }) => values.slice(1)).sort(bySettingValues).map((rest) => JSON.stringify(rest)));
-  const labelOf = ({ known }) => keys.map((key) => (cellOf(known, key) === null ? `no ${key}` : briefSetting(known, key, allKeys))).join(" ");
-  const lines = found.map(({ values, points: own }) => ({ label: labelOf(own[0]),
-    colour: colours.indexOf(values[0]), variant: variants.indexOf(JSON.stringify(values.slice(1))), points: own }));
+  const labelOf = (run) => {
+    const own = keys.filter((key) => cellOf(run, key) !== null).map((key) => briefSetting(run, key, allKeys));
+    return keys.length && !own.length ? `no ${keys[0]}` : own.join(" ");
+  };
+  const lines = found.map(({ values: [first, ...rest], points: own }) => ({
+    label: labelOf(own[0].known), points: own,
+    colour: colours.includes(first) ? colours.indexOf(first) : colours.length, variant: variants.indexOf(JSON.stringify(rest)),
+  }));
   return { lines, isScatter, coupled };
 }

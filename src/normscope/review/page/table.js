@@ -2,7 +2,7 @@
 
 const TABLES = { runs: runsTable, seeds: seedsTable };
 
-function sorted(table) {
+function sortedTable(table) {
   const { columns, rows } = table, column = columns.findIndex((c) => headingOf(c) === view.sort);
   if (column < 0) return table;
   const sortKey = ({ values }) => {
@@ -44,12 +44,6 @@ function bodyCell(columns, values, column) {
   return element("td", { className: role, title: String(value ?? "") }, role === "status" && value ? statusBadge(value) : text);
 }
 
-// What the means are over, such as "seeds and folds".
-function averagedInWords(keys = averagedKeys()) {
-  const differing = keys.filter((key) => DATA.columnNumbers.has(key)), nouns = { seed: "seeds", "settings.seed": "seeds", "data.fold": "folds" };
-  return unique((differing.length ? differing : keys.slice(0, 1)).map((key) => (Object.hasOwn(nouns, key) ? nouns[key] : key))).join(" and ");
-}
-
 // The usual keys, any one key, or one key beside the usual ones.
 function drawOverMenu() {
   const keys = tellingKeys(), usual = DATA.usuallyOver.split(",");
@@ -65,7 +59,7 @@ function tableHint(name, passing, rows) {
     return `${passing.length} of ${counted(RUNS.length, "run")}. Only settings that differ among them are shown. `
       + "Click a heading to sort, or a row to look inside that run.";
   }
-  const finished = ticked(passing).filter((run) => SUCCESSES.includes(run.status)), averaged = countedRuns(finished);
+  const finished = ticked(passing).filter((run) => run.hasSucceeded), averaged = countedRuns(finished);
   const repeats = finished.filter((run) => !averaged.includes(run)).map((run) => run.id);
   return `${rows.length} of ${counted(DATA.groups.length, "setting")}. Mean ± standard deviation over the n finished runs that pass the filter `
     + "and are ticked. The others are counted, not averaged."
@@ -77,7 +71,7 @@ function drawTable() {
   const name = tabs("table-tabs", "table", Object.keys(TABLES), "runs", { labelOf });
   drawOverMenu();
   fill("filter-fault", filterFault(textBox("filter")));
-  const passing = RUNS.filter((run) => run.passes), table = sorted(TABLES[name](passing)), { columns, rows } = table, chosen = chosenRun();
+  const passing = RUNS.filter((run) => run.passes), table = sortedTable(TABLES[name](passing)), { columns, rows } = table, chosen = chosenRun();
   const kept = columnsToRead(table, checkBox("all-columns")).filter((c) => columns[c].role !== "note");
   const head = element("tr", {}, element("th", {}, tickBox(passing, "Draw all")), ...kept.map((column) => headerCell(columns[column])));
   const bodies = rows.map(({ runs, values }) => {
@@ -91,5 +85,5 @@ function drawTable() {
   });
   fill("table", ...(rows.length ? [element("thead", {}, head), ...bodies] : []));
   fill("table-hint", tableHint(name, passing, rows));
-  offerExports("export", name, () => sorted(TABLES[name](drawnRuns())));
+  offerExports("export", name, () => sortedTable(TABLES[name](drawnRuns())));
 }

@@ -1,15 +1,23 @@
 // Two runs: the first step and layer at which their norms differ, from layer_comparison.py, and a map of their ratios.
 
+// The cells without a ratio; see `ratioOf`.
+const ONE_SIDED = [
+  { color: "not-finite", words: "Red is not finite in one run.", test: Number.isNaN },
+  { color: "muted", words: "Grey is zero in one run.", test: (ratio) => ratio <= 0 || ratio === Infinity },
+];
+
 const sharesLayers = (a, b) => DATA.leading.some((collection) =>
   a.layers.get(collection)?.some((name) => b.tags.has(`${collection}/${name}`)));
 const peersOf = (run) => RUNS.filter((other) => other !== run && sharesLayers(run, other));
 
 // The run that shares the most settings, and one that finished if there is a choice.
 function nearestPeer(run) {
-  const { columns, rows } = DATA.tables.runs;
-  const distance = (other) => (other.status !== "finished") / 2 + columns.reduce((sum, column, c) =>
-    sum + (column.role === "setting" && !column.extra && rows[run.index][c] !== rows[other.index][c])
-      * (column.name === "seed" ? 1.75 : 1), 0);
+  const keys = chosenKeys();
+  const distance = (other) => {
+    const differing = keys.filter((key) => cellOf(run, key) !== cellOf(other, key));
+    // Another seed changes every layer from the first step on, so it counts for more.
+    return differing.length + (differing.includes("seed") ? 0.75 : 0) + (other.status === "finished" ? 0 : 0.5);
+  };
   return peersOf(run).map((other) => [distance(other), other]).sort((a, b) => a[0] - b[0])[0]?.[1];
 }
 
@@ -23,17 +31,16 @@ function ratioOf(a, b) {
 function chosenPair() {
   const candidates = RUNS.filter((run) => RUNS.some((other) => other !== run && sharesLayers(run, other)));
   const preferred = candidates.includes(chosenRun()) ? chosenRun() : candidates[0];
-  const options = (runs) => runs.map((run) => [run.id, run.label]);
-  const choose = () => change({ first: $("first").value, second: $("second").value, ...cleared(zoomKeys("two-runs-map")) });
-  const first = runWithId(menu("first", options(candidates), preferred && nearestPeer(preferred).id, choose));
+  const choose = () => change({ first: $("first").value, second: $("second").value });
+  const first = runWithId(menu("first", runOptions(candidates), preferred && nearestPeer(preferred).id, choose));
   const fallback = first && (first !== preferred && sharesLayers(first, preferred) ? preferred : nearestPeer(first));
-  return [first, runWithId(menu("second", options(first ? peersOf(first) : []), fallback?.id, choose))];
+  return [first, runWithId(menu("second", runOptions(first ? peersOf(first) : []), fallback?.id, choose))];
 }
 
 // Python compares them in the order of the table. Null if the file does not hold the pair.
 function comparisonOf(pair, tolerance) {
   const [a, b] = pair.toSorted((x, y) => x.index - y.index);
-  const answer = EMBEDDED ? heldAnswer("two-runs", [[a], [b]]) : answerTo("two-runs", [[a], [b]]);
+  const answer = answerTo("two-runs", [[a], [b]]);
   if (!answer) return null;
   const [shared, last, differences] = answer;
   const [step, tag, valueA, valueB, atOnce, ever] = differences[DATA.tolerances.findIndex(([factor]) => factor === tolerance)] ?? [];
@@ -73,7 +80,7 @@ function drawTwoRuns() {
     fill("two-runs-hint");
     return clearPlot("two-runs-map");
   }
-  if (isZoomed("two-runs-map") && !view.second) record({ first: first.id, second: second.id }); // So that no other pair inherits the zoom.
+  tieZoomTo("two-runs-map", first.id, second.id);
   const tags = DATA.leading.flatMap((name) => tagsIn(name, layersOf(pair, name))), found = comparisonOf(pair, tolerance);
   const offered = DATA.leading.filter((name) => tagsIn(name, layersOf([first], name)).some((tag) => second.tags.has(tag)));
   if (!found && !EMBEDDED) {
@@ -100,7 +107,7 @@ function drawTwoRuns() {
     color, label: `only in the ${sides[side]} run`, words: `${word} rows are only in the ${sides[side]} run.`,
     names: names.filter((name) => only[side].includes(`${collection}/${name}`)) }));
   const colours = drawHeatMap("two-runs-map", names, ratios, steps, {
-    scale: "ratio", label: "second run over first", name: `${collection}, ${second.label} over ${first.label}`, bands,
+    kinds: ONE_SIDED, scale: "ratio", label: "second run over first", name: `${collection}, ${second.label} over ${first.label}`, bands,
     marked: names.filter((name) => `${collection}/${name}` === found?.tag), onsets: found?.tag ? [found.step] : [] });
   return fill("two-runs-hint", `The map shows the second run over the first. ${colours}`, reducedNote(curves.flat(), "these curves",
     "The map can understate a difference, and miss one that stays within the noise. The sentence above it is from all rows."));
