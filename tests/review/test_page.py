@@ -155,6 +155,12 @@ def test_every_section_names_what_is_averaged(study):
     for part in ("label:has(#mean)", "label:has(#depth-mean)", "#depth-hint"):
         assert "over seeds and optimizer.learning_rate" in study.inner_text(part)
     assert "This file ranks only means over seeds." in study.inner_text("#ranking-verdict")
+    show(study, "#over=seed,model.num_steps,trainer.batch_size&mean=1")
+    assert len(lines(study, "chart-left")) == 2
+    study.select_option("#axis", "examples_seen")
+    ends = [x[-1] for x, _ in lines(study, "chart-left").values()]
+    assert ends == [size * 500 for size in (8, 8, 8, 16, 16, 16, 8)], "no mean over batch sizes"
+    assert "No mean" in study.inner_text("#curves-hint")
 
 
 def test_means_over_seeds_and_their_exports_follow_the_filter(study, ablation, tmp_path):

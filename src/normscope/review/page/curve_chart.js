@@ -114,7 +114,8 @@ function drawCurveChart(id, tag, wholeBands, { isLog, isLogX = false, axis, onse
   const onClick = (point) => point.data.meta && chooseRun(point.data.meta, { scroll: false });
   plot(id, [...areas, ...lines, ...bands.flatMap((band) => marksOf(band, edges, isLog))], {
     height: 320, margin: { l: 60, r: 10, t: 30, b: 40 },
-    xaxis: { ...GRID, title: { text: AXES.get(axis) }, type: isLogX ? "log" : "linear", range: onAxis(xRange, isLogX), exponentformat: "SI" },
+    xaxis: { ...GRID, title: { text: AXES.get(axis) }, type: isLogX ? "log" : "linear", range: onAxis(xRange, isLogX),
+      exponentformat: "SI", dtick: isLogX && spansDecades(lines.flatMap((line) => line.x), 3) ? 1 : undefined }, // Or the labels collide.
     yaxis: valueAxis(tag, isLog, range), yaxis2: EDGE_AXIS,
     shapes: placeOf ? onsets.map((step) => ({ ...onsetLine(placeOf(step)), layer: "below" })) : [],
   }, { name: [tag, DATA.title, ...remarks].join(", "), onClick });

@@ -1,5 +1,6 @@
 // Two charts, each with one tag of all drawn runs.
 
+const SAME_PACE = 1.05; // As a factor. A fold's last batch may be smaller than another's.
 const MANY_RUNS = 12; // With more, seeds are joined unless the user says otherwise.
 
 function chosenTag(side, fallback) {
@@ -18,12 +19,19 @@ function fewerSeedsNote(bands) {
   return uneven.length ? `Some seeds end early, and the mean goes on with the others: ${someOf(uneven, 3)}. ` : "";
 }
 
+// A mean is taken at each step, so it has a place among the examples only if its runs have then seen equally many.
+function keepPace(runs) {
+  const curves = runs.map((run) => curveOf(run, EXAMPLES)).filter(Boolean);
+  const [step] = endsOf(curves.map((curve) => curve.steps.at(-1)));
+  const [least, most] = endsOf(curves.map((curve) => interpolated(step, curve.steps, curve.values)));
+  return most <= SAME_PACE * least;
+}
+
 function drawCurves() {
   const runs = drawnRuns(), monitor = RUNS.map((run) => run.monitor).find((tag) => DATA.tags.includes(tag));
   const tags = { left: chosenTag("left", "losses/total"), right: chosenTag("right", monitor ?? "gradients/global") };
   const yZooms = ["chart-left-y", "chart-right-y"]; // A mean or a smoothed curve may lie outside them.
   const isJoined = checkBox("mean", RUNS.length > MANY_RUNS && hasSeeds(RUNS), yZooms), isLogX = checkBox("log-x");
-  const series = seriesOf(runs, isJoined);
   fill("mean-over", averagedInWords());
   const axes = [...AXES].filter(([name]) => name === "step" || DATA.tags.includes(name));
   const axis = menu("axis", axes, "step", (name) => change({ axis: name, "chart-left-x": null, "chart-right-x": null }));
@@ -32,6 +40,8 @@ function drawCurves() {
   const smoothing = Number($("smoothing").value);
   fill("smoothing-value", String(smoothing));
   if (!isLoaded(runs, [tags.left, tags.right, axis])) return false;
+  const joined = seriesOf(runs, isJoined), apart = axis === "step" ? [] : joined.filter((one) => !keepPace(one.runs));
+  const series = joined.flatMap((one) => (apart.includes(one) ? seriesOf(one.runs, false) : [one]));
   const drawn = [];
   for (const [side, tag] of Object.entries(tags)) {
     const id = `chart-${side}`;
@@ -51,5 +61,6 @@ function drawCurves() {
   drawLegend("legend", series);
   const unplaced = axis === "step" ? [] : runs.filter((run) => run.tags.size && !run.tags.has(axis));
   return fill("curves-hint", curveMarksInWords(["chart-left", "chart-right"]), ...notes,
+    apart.length ? `No mean, since their runs see different numbers of examples in a step: ${someOf(apart.map((one) => one.label), 3)}. ` : "",
     unplaced.length ? `Left out, since they did not log the examples: ${someOf(unplaced.map((run) => run.id))}.` : "");
 }
