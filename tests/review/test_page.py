@@ -15,6 +15,7 @@ from scipy import stats
 import normscope
 from histories import HOSTILE, STEPS, ablated, healthy, write_repair, write_run
 from normscope.commands import report
+from normscope.errors import UserError
 from pages import axis_range, downloaded, drawn_runs, lines, listed, map_row, opened, press, show
 
 pytestmark = pytest.mark.full
@@ -150,7 +151,7 @@ def test_the_page_compares_layers_as_the_command_does(study, ablation):
     assert study.input_value("#tag-right") == tags[0]
 
 
-def test_every_section_names_what_is_averaged(study):
+def test_every_section_names_what_is_averaged(study, ablation, tmp_path):
     study.select_option("#over", label="seeds and optimizer.learning_rate")
     for part in ("label:has(#mean)", "label:has(#depth-mean)", "#depth-hint"):
         assert "over seeds and optimizer.learning_rate" in study.inner_text(part)
@@ -161,6 +162,9 @@ def test_every_section_names_what_is_averaged(study):
     ends = [x[-1] for x, _ in lines(study, "chart-left").values()]
     assert ends == [size * 500 for size in (8, 8, 8, 16, 16, 16, 8)], "no mean over batch sizes"
     assert "No mean" in study.inner_text("#curves-hint")
+    flags = ["--over", "seed,num_steps,batch_size", "--x", "examples_seen", "--tag", "losses/total"]
+    with pytest.raises(UserError, match="from 4000 to 8000 examples at step 500"):
+        report.main([str(ablation), "-o", f"{tmp_path}/curves.svg", *flags])
 
 
 def test_means_over_seeds_and_their_exports_follow_the_filter(study, ablation, tmp_path):

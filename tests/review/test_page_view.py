@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
+from scipy import stats
 
 import normscope
-from histories import healthy, write_repair, write_run
+from histories import STEPS, ablated, healthy, write_repair, write_run
 from normscope.commands import report
 from pages import (
     PATIENCE,
@@ -90,6 +91,26 @@ def live(ablation, tmp_path_factory):
         shutil.copytree(ablation / str(number), folder / f"run{number}")
     with dashboard(folder) as address:
         yield address, folder
+
+
+def test_the_tab_compares_the_chosen_runs_and_the_drawn_seeds(browser, live):
+    with opened(browser, live[0], is_ours=is_the_tab) as page:
+        tab = tab_of(page)
+        tab.select_option("#first", "run0")
+        tab.select_option("#second", "run3")
+        tab.select_option("#tolerance", "2")
+        tab.fill("#filter", "run=run1,run2,run4,run5")
+        tab.fill("#depth-step", "12")  # Step 300.
+        tab = tab_of(page)
+        assert "step 1, in norms/late" in tab.inner_text("#verdict")
+        window = (STEPS >= 150) & (STEPS <= 300)
+        norms = [[ablated(d, s)["norms/late"][window] for s in (1, 2)] for d in (1, 2)]
+        first, second = np.log(np.mean(norms, axis=2)).mean(axis=1)
+        assert "steps 150 to 300" in tab.inner_text("#ranking-hint")
+        cells = tab.locator("#ranking-table tr", has_text="norms/late").inner_text().split("\t")
+        assert cells[1:3] == [f"{np.exp(level):.3g}" for level in (first, second)]
+        by_chance = 33 * 2 * stats.t.sf(4, 2)  # Of two seeds on either side.
+        assert f"would give up to {by_chance:.2g}," in tab.inner_text("#ranking-verdict")
 
 
 def test_new_runs_change_neither_the_open_tab_nor_a_link_to_it(browser, live, tmp_path):
@@ -189,25 +210,7 @@ def test_a_refresh_leaves_alone_what_the_reader_is_doing(browser, live, ablation
         expect(tab.locator("#table")).not_to_contain_text("another", timeout=PATIENCE)
 
 
-def test_the_keyboard_keeps_its_place_through_the_changes_that_it_makes(browser, address):
-    with opened(browser, address) as page:
-        box = page.locator("#table tbody input").nth(2)
-        heading = page.locator("#table th button", has_text="test/")
-        collection = page.locator("#collection-tabs button", has_text="weights")
-        for control in (box, heading, collection):
-            control.press("Space")
-            expect(control).to_be_focused()
-        assert "weights" in page.url
-        assert page.locator("#table tbody input:not(:checked)").count() == 1
-        more = page.locator("#collection-tabs select")
-        for name in ("dead_units", "losses"):
-            more.focus()
-            more.select_option(name)
-            expect(more).to_be_focused()
-            assert f"collection={name}" in page.url
-
-
-def test_a_reload_a_link_and_back_land_in_the_same_place(browser, address):
+def test_a_reload_a_link_back_and_the_keyboard_keep_their_place(browser, address):
     with opened(browser, address) as page:
         current = page.locator("nav [aria-current]")
         page.click("nav >> text=Depth")
@@ -231,6 +234,21 @@ def test_a_reload_a_link_and_back_land_in_the_same_place(browser, address):
         expect_place(page, "runs", top)
         page.go_back()
         expect_place(page, "curves", -30)
+
+        box = page.locator("#table tbody input").nth(2)
+        heading = page.locator("#table th button", has_text="test/")
+        collection = page.locator("#collection-tabs button", has_text="weights")
+        for control in (box, heading, collection):
+            control.press("Space")
+            expect(control).to_be_focused()
+        assert "weights" in page.url
+        assert page.locator("#table tbody input:not(:checked)").count() == 1
+        more = page.locator("#collection-tabs select")
+        for name in ("dead_units", "losses"):
+            more.focus()
+            more.select_option(name)
+            expect(more).to_be_focused()
+            assert f"collection={name}" in page.url
 
 
 def test_charts_are_legible_in_the_dark_and_are_saved_for_print_after_a_resize(browser, address):

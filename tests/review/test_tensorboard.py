@@ -8,10 +8,9 @@ import urllib.request
 import numpy as np
 import pytest
 from playwright.sync_api import expect
-from scipy import stats
 
 from harness import free_ports, start
-from histories import HOSTILE, STEPS, ablated, healthy, write_run
+from histories import HOSTILE, healthy, write_run
 from normscope.review.run_cache import RunCache
 from pages import (
     PATIENCE,
@@ -75,27 +74,6 @@ def test_the_dashboard_opens_on_the_tab_and_keeps_its_view(browser, sweep):
         assert len(table.path().read_text().splitlines()) == 2 + 2
         picture = downloaded(page, lambda: press(tab, "heat-map", "Save as PNG"))
         assert picture.path().read_bytes().startswith(b"\x89PNG")
-
-
-@pytest.mark.full
-def test_the_tab_compares_the_chosen_runs_and_the_drawn_seeds(browser, ablation):
-    with dashboard(ablation) as address, opened(browser, address, is_ours=is_the_tab) as page:
-        tab = tab_of(page)
-        tab.select_option("#first", "0")
-        tab.select_option("#second", "3")
-        tab.select_option("#tolerance", "2")
-        tab.fill("#filter", "-seed=0")
-        tab.fill("#depth-step", "12")  # Step 300.
-        tab = tab_of(page)
-        assert "step 1, in norms/late" in tab.inner_text("#verdict")
-        window = (STEPS >= 150) & (STEPS <= 300)
-        norms = [[ablated(d, s)["norms/late"][window] for s in (1, 2)] for d in (1, 2)]
-        first, second = np.log(np.mean(norms, axis=2)).mean(axis=1)
-        assert "steps 150 to 300" in tab.inner_text("#ranking-hint")
-        cells = tab.locator("#ranking-table tr", has_text="norms/late").inner_text().split("\t")
-        assert cells[1:3] == [f"{np.exp(level):.3g}" for level in (first, second)]
-        by_chance = 33 * 2 * stats.t.sf(4, 2)  # Of two seeds on either side.
-        assert f"would give up to {by_chance:.2g}," in tab.inner_text("#ranking-verdict")
 
 
 @pytest.mark.full

@@ -166,4 +166,12 @@ def _examples_at(runs: Sequence[LoadedRun], steps: Array) -> Array:
     known = [run.curves[EXAMPLES_SEEN] for run in runs if EXAMPLES_SEEN in run.curves]
     if not known:
         raise UserError(f"{runs[0].entry.path} did not log {EXAMPLES_SEEN}. Use --x step.")
+    # A mean is taken at each step. A fold's last batch may be smaller than another's.
+    step = min(curve.steps[-1] for curve in known)
+    seen = [np.interp(step, *curve) for curve in known]
+    if max(seen) > 1.05 * min(seen):
+        raise UserError(
+            f"The runs of one mean have seen from {min(seen):g} to {max(seen):g} examples at step "
+            f"{step}, but must have seen equally many. Use --x step or --each-run."
+        )
     return np.interp(steps, *max(known, key=lambda curve: curve.steps[-1]))
