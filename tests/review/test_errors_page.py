@@ -8,7 +8,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from histories import HOSTILE
-from normscope.review import page_errors
+from normscope.review.page_data import errors
 from normscope.review.page_html import report_page
 from normscope.review.report import load_report
 from pages import PATIENCE, axis_range, dashboard, is_the_tab, opened, tab_of, zoom
@@ -112,8 +112,8 @@ def test_the_tab_asks_for_errors_only_once_they_are_in_sight(browser, folder):
 
 
 def test_a_file_holds_a_bounded_number_of_examples(folder, monkeypatch):
-    monkeypatch.setattr(page_errors, "_HELD_EXAMPLES", 120)
-    held = page_errors.held_examples(load_report([folder]))
+    monkeypatch.setattr(errors, "_HELD_EXAMPLES", 120)
+    held = errors.held_examples(load_report([folder]))
     lists = [one for answer in held.values() for one in answer.get("lists", ())]
     assert 60 < sum(len(one["rows"]) for one in lists) <= 120 * 1.2
     assert lists[0]["count"] == 3000

@@ -11,8 +11,8 @@ from scipy import stats
 
 from histories import STEPS, ablated, healthy, write_run
 from normscope.commands import report
-from normscope.review import page_comparisons
 from normscope.review.layer_comparison import compare_runs, rank_layers
+from normscope.review.page_data import comparisons
 from normscope.review.report import load_report
 from normscope.review.run_cache import RunCache
 
@@ -143,7 +143,7 @@ def test_curves_without_a_score_come_first_and_a_fault_is_left_out_of_a_mean(tmp
 
 
 def test_a_file_holds_the_rankings_that_the_tab_gives(ablation):
-    held = page_comparisons.held_two_settings(load_report([ablation]))
+    held = comparisons.held_two_settings(load_report([ablation]))
     windows = held["0,1,2 3,4,5"]
     assert [window["until"] for window in windows] == [500, 250, 125, 63]
     cache = in_the_tab(ablation)
@@ -157,8 +157,8 @@ def test_a_file_holds_the_rankings_that_the_tab_gives(ablation):
 
 
 def test_a_file_of_too_many_runs_keeps_the_nearest_pairs(ablation, monkeypatch):
-    monkeypatch.setattr(page_comparisons, "_MOST_RUN_PAIRS", 7)
-    held = page_comparisons.held_two_runs(load_report([ablation]))
+    monkeypatch.setattr(comparisons, "_MOST_RUN_PAIRS", 7)
+    held = comparisons.held_two_runs(load_report([ablation]))
     seeds = [*combinations((0, 1, 2), 2), *combinations((3, 4, 5), 2)]
     one_setting_apart = [*seeds, (0, 6)]  # The depth brings another batch size with it.
     assert held.keys() == {f"{a} {b}" for a, b in one_setting_apart}

@@ -9,10 +9,10 @@ from scipy import signal
 
 from histories import write_run
 from normscope.commands import report
-from normscope.review import page_curves
 from normscope.review.figures import maps
 from normscope.review.figures.dashboard_views import draw_layer_views
 from normscope.review.figures.series import series_of
+from normscope.review.page_data.curves import file_blocks
 from normscope.review.page_html import report_page
 from normscope.review.report import load_report
 from normscope.runs.directory import RunDirectory
@@ -199,7 +199,7 @@ def test_a_file_without_room_keeps_the_extremes_and_says_what_it_lacks(browser, 
     [(100_000, set()), (400_000, {LOSS}), (600_000, {LOSS, LATE, "norms/stem"})],
 )
 def test_a_file_keeps_its_budget_and_gives_room_to_the_loss_first(runs, budget, whole):
-    by_run = page_curves.file_blocks(load_report([runs]).runs, budget)
+    by_run = file_blocks(load_report([runs]).runs, budget)
     assert sum(len(b["values"]) + len(b.get("rows", "")) for own in by_run for b in own) <= budget
     assert {tag for block in by_run[1] if "ends" not in block for tag in block["tags"]} == whole
 

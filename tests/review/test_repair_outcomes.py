@@ -11,7 +11,8 @@ from histories import healthy, write_repair, write_run
 from normscope.commands import diagnose
 from normscope.loggers.ended_runs import announce_repair
 from normscope.loggers.wandb_verdict import verdict_summary
-from normscope.review import page_data, run_cache
+from normscope.review import run_cache
+from normscope.review.page_data import overview
 from normscope.review.report import load_report
 from normscope.review.tensorboard_view import View
 from normscope.runs.directory import RunDirectory
@@ -72,9 +73,9 @@ def test_a_repair_is_shown_without_a_finding_and_without_a_change(run, tmp_path,
 
 def test_what_is_passed_on_holds_no_path_of_this_machine(run, tmp_path, monkeypatch):
     def command():
-        overview = page_data.overview(load_report([run]))
-        assert str(tmp_path) not in json.dumps(overview)
-        return shlex.split(overview["runs"][0]["command"]["line"])
+        found = overview.overview(load_report([run]))
+        assert str(tmp_path) not in json.dumps(found)
+        return shlex.split(found["runs"][0]["command"]["line"])
 
     assert command() == ["normscope", "repair", run.name]
     monkeypatch.chdir(tmp_path)

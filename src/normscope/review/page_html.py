@@ -12,8 +12,8 @@ import jinja2
 
 from normscope import __version__
 from normscope.errors import UserError
-from normscope.review import page_curves, page_data, page_errors, page_samples
-from normscope.review.page_questions import QUESTIONS
+from normscope.review.page_data import curves, errors, overview, samples
+from normscope.review.page_data.questions import QUESTIONS
 from normscope.review.report import Report
 from normscope.runs.directory import now
 
@@ -39,21 +39,21 @@ _INLINE_PICTURE_BYTES, _INLINE_CURVE_BYTES = 2_000_000, 8_000_000
 
 def report_page(
     report: Report,
-    picture_bytes: int = page_samples.PICTURE_BYTES,
-    curve_bytes: int = page_curves.FILE_BYTES,
+    picture_bytes: int = samples.PICTURE_BYTES,
+    curve_bytes: int = curves.FILE_BYTES,
     *,
     view: dict[str, str] | None = None,
 ) -> str:
     """The page opens with the choices in `view`, unless its address has some."""
     budget = picture_bytes // len(report.runs)
-    curves = page_curves.file_blocks(report.runs, curve_bytes)
+    by_run = curves.file_blocks(report.runs, curve_bytes)
     details = [
-        {"blocks": blocks, "samples": page_samples.samples(run, budget)}
-        for run, blocks in zip(report.runs, curves, strict=True)
+        {"blocks": blocks, "samples": samples.samples(run, budget)}
+        for run, blocks in zip(report.runs, by_run, strict=True)
     ]
-    content = {"overview": page_data.overview(report), "details": details, "view": view or {}}
+    content = {"overview": overview.overview(report), "details": details, "view": view or {}}
     content["answers"] = {name: question.held(report) for name, question in QUESTIONS.items()}
-    content["worstPictures"] = [page_errors.worst_pictures(run, budget // 2) for run in report.runs]
+    content["worstPictures"] = [errors.worst_pictures(run, budget // 2) for run in report.runs]
     # Without `<`, no text can end the script element.
     data = json.dumps(content, allow_nan=False).replace("<", "\\u003c")
     return _render(

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from normscope.errors import UserError
-from normscope.review import page_curves, page_data, page_samples
 from normscope.review.entries import waiting_jobs
 from normscope.review.loaded_run import LoadedRun, load_run
-from normscope.review.page_questions import QUESTIONS
+from normscope.review.page_data import curves, overview, samples
+from normscope.review.page_data.questions import QUESTIONS
 from normscope.review.report import Report
 from normscope.runs.directory import RunDirectory
 from normscope.runs.repairs import repair_files, stored_repair
@@ -67,10 +67,10 @@ class RunCache:
         known, replies = self._by_id, list[dict[str, Any]]()
         for name in wanted.keys() & known.keys():
             run = known[name]
-            blocks = page_curves.blocks(run, set(wanted[name]["tags"]))
+            blocks = curves.blocks(run, set(wanted[name]["tags"]))
             replies.append({"id": name, "version": run.version, "blocks": blocks})
             if wanted[name]["samples"]:
-                replies[-1]["samples"] = page_samples.samples(run, page_samples.PICTURE_BYTES)
+                replies[-1]["samples"] = samples.samples(run, samples.PICTURE_BYTES)
         return replies
 
     def answer(self, name: str, sides: Sequence[Sequence[str]], options: Mapping[str, Any]) -> Any:
@@ -101,8 +101,8 @@ class RunCache:
             self._by_id = {}
             return {"runs": []}
         report = Report(self._paths, runs)
-        self._by_id = dict(zip(page_data.run_ids(report), runs, strict=True))
-        return page_data.overview(report, portable=False)
+        self._by_id = dict(zip(overview.run_ids(report), runs, strict=True))
+        return overview.overview(report, portable=False)
 
 
 def _stamps(files: Iterable[Path]) -> list[Any]:

@@ -29,7 +29,7 @@ function stepsIn(gaps) {
   return steps;
 }
 
-// The curve of each tag in a block from page_curves.py. For one that a file has reduced, see reduced.js.
+// The curve of each tag in a block from page_data/curves.py. For one that a file has reduced, see reduced.js.
 function curvesIn(block) {
   const logged = stepsIn(block.steps), values = floatsIn(block.values);
   if (!block.ends) return block.tags.map((tag, i) => ({ steps: logged, values: values.subarray(i * logged.length, (i + 1) * logged.length) }));

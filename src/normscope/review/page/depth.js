@@ -7,7 +7,7 @@ function valueAt(curve, step) {
 }
 
 // The `steps` to choose from, the `step` up to the one `asked` for, and for each run the `values` of those `rows` of `tags` that it has.
-// By default, it is the last step that all finished runs have reached, or else all that did not fail. As in page_depth.py.
+// By default, it is the last step that all finished runs have reached, or else all that did not fail. As in page_data/depth.py.
 function heldProfiles(runs, tags, asked) {
   isLoaded(runs, tags);
   const curves = runs.map((run) => tags.map((tag) => curveOf(run, tag))), all = curves.flat().filter(Boolean);

@@ -1,4 +1,4 @@
-// A run's errors on its test examples, from page_errors.py. A `selection` names the examples behind a row of a table.
+// A run's errors on its test examples, from page_data/errors.py. A `selection` names the examples behind a row of a table.
 
 const WORST_EXAMPLES = JSON.stringify(["worst"]);
 const MORE_ELSEWHERE = "normscope dashboard and normscope errors show more.";

@@ -1,4 +1,4 @@
-// What Python computes for the page; see page_questions.py. A question has a name, and is about `sides`: lists of runs.
+// What Python computes for the page; see page_data/questions.py. A question has a name, and is about `sides`: lists of runs.
 
 const answers = new Map(), questions = new Map(); // By name, the latest one: {key, version, content}.
 

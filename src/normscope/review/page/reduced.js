@@ -1,4 +1,4 @@
-// Curves of which a report file holds only some rows; see page_curves.py.
+// Curves of which a report file holds only some rows; see page_data/curves.py.
 // Beside its `steps` and `values`, such a curve has all `logged` steps, and the `ends` of the stretches whose extremes it holds.
 
 const isReduced = (curve) => Boolean(curve?.ends);

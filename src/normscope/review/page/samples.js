@@ -1,6 +1,6 @@
 // A run's sample predictions, and pictures of examples that can be enlarged.
 
-// `item` is from `sample_items` in page_samples.py. An element of the class "samples" lays such figures out.
+// `item` is from `sample_items` in page_data/samples.py. An element of the class "samples" lays such figures out.
 function sampleFigure({ png, fields, wrong }) {
   const onclick = (event) => enlarge(event.currentTarget.parentElement);
   const picture = png && element("button", { title: "Enlarge", onclick },

@@ -11,9 +11,9 @@ from normscope.review.error_analysis.disagreements import comparisons_of
 from normscope.review.error_analysis.outputs import Output, Rows
 from normscope.review.error_analysis.tables import readable_table
 from normscope.review.loaded_run import LoadedRun
-from normscope.review.page_comparisons import nearest_pairs
-from normscope.review.page_encoding import as_float32, held_key
-from normscope.review.page_samples import PICTURE_BYTES, sample_items
+from normscope.review.page_data.comparisons import nearest_pairs
+from normscope.review.page_data.encoding import as_float32, held_key
+from normscope.review.page_data.samples import PICTURE_BYTES, sample_items
 from normscope.review.report import Report
 from normscope.runs.directory import RunDirectory
 from normscope.runs.metrics import to_json

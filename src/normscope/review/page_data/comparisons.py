@@ -9,7 +9,7 @@ import numpy as np
 from normscope.review import layer_names
 from normscope.review.layer_comparison import Ranking, compare_runs, rank_layers
 from normscope.review.loaded_run import LoadedRun
-from normscope.review.page_encoding import as_float32, held_key
+from normscope.review.page_data.encoding import as_float32, held_key
 from normscope.review.report import Report, averaged_seeds
 from normscope.review.tables import Table
 from normscope.runs.metrics import to_json

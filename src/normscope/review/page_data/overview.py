@@ -9,11 +9,12 @@ from typing import Any
 
 from normscope.errors import UserError
 from normscope.loggers.repair_text import next_command, repair_result
-from normscope.review import layer_names, page_tables
+from normscope.review import layer_names
 from normscope.review.fault_rows import fault_rows
 from normscope.review.layer_comparison import CLEAR
 from normscope.review.loaded_run import LoadedRun
-from normscope.review.page_comparisons import TOLERANCES
+from normscope.review.page_data import tables
+from normscope.review.page_data.comparisons import TOLERANCES
 from normscope.review.report import Report
 from normscope.runs.directory import RunDirectory
 from normscope.runs.examples import RANKING_FILE
@@ -24,7 +25,7 @@ from normscope.runs.metrics import to_json
 def overview(report: Report, *, portable: bool = True) -> dict[str, Any]:
     """Runs with the same tags share a layout. A `portable` page has no path of this machine."""
     layouts: dict[str, int] = {}
-    runs, described = [], page_tables.of_each_run(report)
+    runs, described = [], tables.of_each_run(report)
     for index, (run, name) in enumerate(zip(report.runs, run_ids(report), strict=True)):
         layout = json.dumps({"tags": sorted(run.curves), "layers": list(run.layers.items())})
         runs.append(
@@ -48,7 +49,7 @@ def overview(report: Report, *, portable: bool = True) -> dict[str, Any]:
         "title": report.title,
         "runs": runs,
         "layouts": list(map(json.loads, layouts)),
-        **page_tables.of_all_runs(report),
+        **tables.of_all_runs(report),
         "leading": layer_names.LEADING,
         "linear": layer_names.LINEAR,
         "meanings": list(layer_names.MEANINGS.items()),

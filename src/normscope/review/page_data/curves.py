@@ -10,7 +10,7 @@ import numpy as np
 from normscope.interface import Array
 from normscope.review.layer_names import LEADING
 from normscope.review.loaded_run import Block, LoadedRun
-from normscope.review.page_encoding import as_float32, as_gaps, as_uint32
+from normscope.review.page_data.encoding import as_float32, as_gaps, as_uint32
 from normscope.runs.tags import EVAL, LOSS, LOSSES
 
 FILE_BYTES = 64_000_000  # For the curves of all runs in a report file.

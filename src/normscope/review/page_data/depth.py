@@ -8,7 +8,7 @@ import numpy as np
 from normscope.interface import Array
 from normscope.review.entries import FAILURES
 from normscope.review.loaded_run import LoadedRun
-from normscope.review.page_encoding import as_float32, as_gaps
+from normscope.review.page_data.encoding import as_float32, as_gaps
 
 
 def profiles(runs: Sequence[LoadedRun], tags: list[str], step: float | None) -> dict[str, Any]:

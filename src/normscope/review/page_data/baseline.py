@@ -6,7 +6,7 @@ from typing import Any
 
 from normscope.review.baseline import baselines_of
 from normscope.review.loaded_run import LoadedRun
-from normscope.review.page_encoding import held_key
+from normscope.review.page_data.encoding import held_key
 from normscope.review.paired_examples import compare_examples, example_scores
 from normscope.review.report import Report
 from normscope.runs.metrics import to_json

@@ -1,0 +1,1 @@
+"""What the page's scripts are told, in a report file and in the tab."""
