@@ -752,3 +752,11 @@ def test_a_rule_cannot_read_a_tag_or_give_a_kind_that_it_does_not_declare(tmp_pa
         replace(activations.saturation, reads=("norms",))(evidence)
     with pytest.raises(ValueError, match="gave the kind saturation"):
         replace(activations.saturation, kinds=("deep_sigmoids",))(evidence)
+
+
+@pytest.mark.parametrize(("functions", "kinds"), [([], ["not_probabilities"]), (["relu"], [])])
+def test_logits_for_probabilities_are_a_mistake_even_if_the_task_is_learnt(
+    tmp_path, functions, kinds
+):
+    run = history(tmp_path / "run", skill=0.99, term=SPARSE | {"functions": functions})
+    assert [found.kind for found in diagnose(run)] == kinds

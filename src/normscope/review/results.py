@@ -144,10 +144,11 @@ class Results:
 
     def disagreements(self, other: Place) -> Rows:
         """A row for each test example on which this run and the `other` disagree."""
-        second = read(other)
-        for results in (self, second):
-            results._only_run("disagreements")
-        return disagreement_rows(self._runs[0], second._runs[0])
+        self._only_run("disagreements")
+        others = load_report([local_path(other)]).runs
+        if len(others) > 1:
+            raise UserError(f"disagreements needs one other run, but {other} holds {len(others)}.")
+        return disagreement_rows(self._runs[0], others[0])
 
     def _only_run(self, member: str) -> RunEntry:
         if len(self._runs) > 1:

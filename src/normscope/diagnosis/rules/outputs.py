@@ -273,7 +273,9 @@ def _no_probabilities(term: Term, evidence: Evidence, name: str) -> _Mismatch | 
     fixes = [heads.activate(evidence, name, "sigmoid" if term.kind == "binary" else "softmax")]
     if not fixes[0].overrides:
         fixes += heads.take_logits(evidence, name)
-    return _Mismatch("not_probabilities", "final_activation", text, fixes, is_certain=False)
+    # Logits in the place of probabilities are a mistake, even if the model learns by luck.
+    are_logits = not last and not is_in_range
+    return _Mismatch("not_probabilities", "final_activation", text, fixes, are_logits)
 
 
 def _name(term: Term) -> str:

@@ -93,7 +93,8 @@ def _harm(evidence: Evidence) -> str:
         before, after = evidence.at_start(collection), evidence.at_end(collection)
         if collection == tags.DEAD_UNITS and evidence.outcome.has_small_batches:
             continue  # Most units are off for all of a few examples.
-        for name in sorted(after.keys() - evidence.output_layers, key=after.__getitem__)[::-1]:
+        hidden = [name for name in after if name not in evidence.output_layers]
+        for name in sorted(hidden, key=after.__getitem__, reverse=True):
             if after[name] > max(0.7, before[name] + 0.4):
                 return f" {after[name]:.0%} of the units of {name} end {what}."
     peak = evidence.curves[tags.LOSS_MAX].values.max(initial=0)
