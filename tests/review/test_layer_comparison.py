@@ -12,6 +12,7 @@ from scipy import stats
 from histories import STEPS, ablated, healthy, write_run
 from normscope.commands import report
 from normscope.review.layer_comparison import compare_runs, rank_layers
+from normscope.review.layer_names import layers_by_collection
 from normscope.review.page_data import comparisons
 from normscope.review.report import load_report
 from normscope.review.run_cache import RunCache
@@ -162,3 +163,11 @@ def test_a_file_of_too_many_runs_keeps_the_nearest_pairs(ablation, monkeypatch):
     seeds = [*combinations((0, 1, 2), 2), *combinations((3, 4, 5), 2)]
     one_setting_apart = [*seeds, (0, 6)]  # The depth brings another batch size with it.
     assert held.keys() == {f"{a} {b}" for a, b in one_setting_apart}
+
+
+def test_attention_layers_are_in_the_order_of_the_variables_inside_them():
+    names = ["encoder/attention", "decoder/self_attention", "decoder/cross_attention"]
+    early = f"{names[2]}/key/kernel"  # The keys of the encoder's output are computed beforehand.
+    order = {"variables": [early, *(f"{name}/query/kernel" for name in names)]}
+    found = layers_by_collection([f"attention_entropy/{name}" for name in names], order)
+    assert found == {"attention_entropy": names}

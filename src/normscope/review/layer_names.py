@@ -51,7 +51,10 @@ def layers_by_collection(
     variables, activations = order.get("variables", ()), order.get("activations", ())
     owners = [name.rpartition("/")[0] for name in variables]
     called = [name.partition("/call_")[0] for name in activations]
-    orders = variables, activations, owners, called
+    # A layer of layers, such as an attention, stands where its last variable does.
+    paths = [name.split("/") for name in reversed(variables)]
+    scopes = dict.fromkeys("/".join(path[:end]) for path in paths for end in range(1, len(path)))
+    orders = variables, activations, owners, called, list(reversed(scopes))
     collections = dict.fromkeys([*(name for name in LEADING if name in found), *found])
     return {name: _in_order(found[name], orders) for name in collections}
 
