@@ -4,7 +4,13 @@ import argparse
 import json
 from collections.abc import Sequence
 
-from normscope.commands.output_files import check_output, kind_of, write_output
+from normscope.commands.output_files import (
+    add_output_options,
+    check_output,
+    kind_of,
+    table_bytes,
+    write_output,
+)
 from normscope.errors import some_of
 from normscope.files import local_path
 from normscope.review.comparison_sides import PLACES, two_sides
@@ -33,7 +39,7 @@ def main(arguments: Sequence[str]) -> int:
         collection=options.collection,
     )
     for path in options.output:
-        write_output(path, summary.table.text(kind_of(path)).encode(errors="replace"))
+        write_output(path, table_bytes(summary.table, kind_of(path)))
     if options.json:
         print(json.dumps(to_json(summary.as_dict()), indent=1))
         return 0
@@ -58,16 +64,7 @@ def _parser() -> argparse.ArgumentParser:
         help="two runs, two folders of seeds, or a sweep and two filters or names of runs",
     )
     add("--json", action="store_true", help="print the verdict and all curves as JSON")
-    add(
-        "-o",
-        "--output",
-        type=local_path,
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="write the table of all curves as .csv, .md or .tex; may be repeated",
-    )
-    add("--overwrite", action="store_true", help="replace files that exist")
+    add_output_options(parser, "write the table of all curves as .csv, .md or .tex")
     add = parser.add_argument_group("two runs").add_argument
     add("--factor", type=float, help=f"by more than which two values must differ ({FACTOR})")
     add = parser.add_argument_group("two sets of seeds").add_argument

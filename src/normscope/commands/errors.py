@@ -8,9 +8,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from normscope.commands.output_files import (
+    DOTS_PER_INCH,
     FIGURES,
+    add_output_options,
     check_output,
     kind_of,
+    table_bytes,
     write_output,
 )
 from normscope.errors import UserError, suggest
@@ -27,7 +30,6 @@ from normscope.review.tables import FORMATS
 from normscope.runs.metrics import to_json
 
 _PRINTED_ROWS = 10
-_DOTS_PER_INCH = 300
 
 
 class Part(NamedTuple):
@@ -79,18 +81,9 @@ def _parser() -> argparse.ArgumentParser:
     add("run", type=local_path, metavar="RUN", help="a run directory")
     add("other", type=local_path, metavar="OTHER", nargs="?", help="a run on the same data")
     add("--json", action="store_true", help="print the analysis as JSON")
-    add(
-        "-o",
-        "--output",
-        type=local_path,
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="a table as .csv, .md or .tex, or the figure as .pdf, .svg or .png; may be repeated",
-    )
+    add_output_options(parser, "a table as .csv, .md or .tex, or the figure as .pdf, .svg or .png")
     add("--table", metavar="NAME", help="the one table to print and to write, such as confusions")
     add("--top", type=int, metavar="N", help="the most rows of a table (10 when printed, else all)")
-    add("--overwrite", action="store_true", help="replace files that exist")
     return parser
 
 
@@ -166,7 +159,7 @@ def _table_file(parts: Sequence[Part], name: str, kind: str, most: int | None) -
         raise UserError(f"There is no .{kind} file to write, since the table has no rows.")
     method = next(table.method for part in parts for table in part.tables if table.name == name)
     table = whole_table(rows) if kind == "csv" else readable_table(rows)
-    return table._replace(caption=" ".join(method.split())).text(kind).encode(errors="replace")
+    return table_bytes(table._replace(caption=" ".join(method.split())), kind)
 
 
 def _figure(analyses: Sequence[Analysis], kind: str) -> bytes:
@@ -174,7 +167,7 @@ def _figure(analyses: Sequence[Analysis], kind: str) -> bytes:
     from normscope.review.figures.errors import draw_errors
     from normscope.review.figures.panels import file_content
 
-    return file_content(lambda: draw_errors(analyses), kind, _DOTS_PER_INCH)
+    return file_content(lambda: draw_errors(analyses), kind, DOTS_PER_INCH)
 
 
 def _print(console: Console, part: Part, only: str | None, most: int) -> None:

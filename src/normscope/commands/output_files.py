@@ -1,13 +1,23 @@
 """The pages, tables and figures that a command writes for its `-o`."""
 
+import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
 from normscope.errors import UserError
-from normscope.files import replacing
+from normscope.files import local_path, replacing
 from normscope.review.page_html import SIGNATURE
+from normscope.review.tables import Table
 
 PAGES, FIGURES = ("html", "htm"), ("pdf", "svg", "png")
+DOTS_PER_INCH = 300
+
+
+def add_output_options(parser: argparse.ArgumentParser, kinds: str) -> None:
+    """`kinds` says what the command writes, for its help."""
+    add, text = parser.add_argument, f"{kinds}; may be repeated"
+    add("-o", "--output", type=local_path, action="append", default=[], metavar="FILE", help=text)
+    add("--overwrite", action="store_true", help="replace files that exist")
 
 
 def kind_of(path: Path) -> str:
@@ -28,6 +38,10 @@ def check_output(path: Path, kinds: Sequence[str], overwrite: bool) -> None:
     raise UserError(
         f"{path} exists and is not a report page. Choose another -o, or add --overwrite."
     )
+
+
+def table_bytes(table: Table, kind: str) -> bytes:
+    return table.text(kind).encode(errors="replace")
 
 
 def write_output(path: Path, content: bytes) -> None:

@@ -9,8 +9,10 @@ from normscope.commands import report_figures
 from normscope.commands.output_files import (
     FIGURES,
     PAGES,
+    add_output_options,
     check_output,
     kind_of,
+    table_bytes,
     write_output,
 )
 from normscope.errors import UserError, some_of
@@ -52,16 +54,11 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("paths", nargs="+", type=local_path, metavar="RUN_OR_SWEEP", help="or any folder of them")
-    add(
-        "-o",
-        "--output",
-        type=local_path,
-        action="append",
-        metavar="FILE",
-        help="the page as .html (report.html), its table as .csv, .md or .tex, or a figure as "
-        ".pdf, .svg or .png; may be repeated",
+    add_output_options(
+        parser,
+        "the page as .html (report.html), its table as .csv, .md or .tex, or a figure as "
+        ".pdf, .svg or .png",
     )
-    add("--overwrite", action="store_true", help="replace files that exist")
     add(
         "--filter",
         default="",
@@ -104,7 +101,7 @@ def _content(
     if kind in FIGURES:
         return report_figures.figure(kind, report, compared, options)
     table = baseline_table(report, compared) if compared else _table(kind, report, options)
-    return report_figures.in_order_of_x(table, report, options).text(kind).encode(errors="replace")
+    return table_bytes(report_figures.in_order_of_x(table, report, options), kind)
 
 
 def _table(kind: str, report: Report, options: argparse.Namespace) -> Table:

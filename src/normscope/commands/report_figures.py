@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from normscope.commands.output_files import FIGURES, PAGES, kind_of
+from normscope.commands.output_files import DOTS_PER_INCH, FIGURES, PAGES, kind_of
 from normscope.errors import UserError
 from normscope.review.against_setting import Plot, against_setting, sorted_by
 from normscope.review.baseline import Comparison
@@ -16,7 +16,6 @@ from normscope.runs.tags import EXAMPLES_SEEN
 _FIGURE_OPTIONS = ("tag", "step", "smoothing", "x", "by", "scale", "x_scale")
 _PAGE_OPTIONS = ("tag", "step", "x", "by", "scale")  # With a setting as --x.
 _SCALES = ("log", "linear")
-_DOTS_PER_INCH = 300
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -80,17 +79,17 @@ def figure(
     if _has_a_setting(options):
         plots = _plots(report, options)
         return file_content(
-            lambda: draw_against_setting(plots, averaged, **scales), kind, _DOTS_PER_INCH
+            lambda: draw_against_setting(plots, averaged, **scales), kind, DOTS_PER_INCH
         )
     if not options.tag:
         labels = _labels_with_counts(report)
         return file_content(
-            lambda: draw_differences(compared, labels, averaged), kind, _DOTS_PER_INCH
+            lambda: draw_differences(compared, labels, averaged), kind, DOTS_PER_INCH
         )
     series = series_of(report, joined=not options.each_run)
     smoothing, x = options.smoothing or 0.0, options.x or "step"
     request = FigureRequest(options.tag, options.step, smoothing, x, averaged=averaged, **scales)
-    return figure_bytes(series, request, kind, _DOTS_PER_INCH)
+    return figure_bytes(series, request, kind, DOTS_PER_INCH)
 
 
 def page_view(report: Report, options: argparse.Namespace) -> dict[str, str]:

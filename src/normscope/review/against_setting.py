@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from normscope.errors import UserError, suggest
-from normscope.review.entries import FAILURES, RunEntry
+from normscope.review.entries import FAILURES, RunEntry, best_known
 from normscope.review.labels import brief
 from normscope.review.loaded_run import LoadedRun
 from normscope.review.report import Report, averaged_seeds
@@ -177,7 +177,7 @@ def _point(
     runs: list[LoadedRun], keys: Sequence[str], tag: str, step: int | None
 ) -> tuple[Point, list[LoadedRun]]:
     """With the runs that have no part in it."""
-    known = max((run.entry for run in runs), key=lambda entry: len(entry.settings))
+    known = best_known(run.entry for run in runs)
     point = Point(known, {key: setting_of(known, key) for key in keys}, [], [], [])
     seeds, without_value = averaged_seeds(runs), []
     for run in runs:

@@ -35,9 +35,10 @@ class Comparison(NamedTuple):
 def comparisons(report: Report, baseline: str) -> list[Comparison]:
     """`baseline` is a filter."""
     scores = cache(lambda group, result: example_scores(report.counted[group], result))
+    results, baselines = compared_results(report), baselines_of(report, baseline)
     found = []
-    for result in compared_results(report):
-        for group, other in enumerate(baselines_of(report, baseline)):
+    for result in results:
+        for group, other in enumerate(baselines):
             row = Comparison(group, other, result)
             if other is not None and other != group:
                 sides = [_entries_with(report, one, result) for one in (group, other)]

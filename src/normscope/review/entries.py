@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import zip_longest
@@ -68,6 +68,11 @@ def best_monitored(config: Mapping[str, Any], curves: Curves) -> Score | None:
         return None
     share = float(curves[f"eval/{SCORED_SHARE}"].values.min(initial=1))
     return Score(tag, float(finite.max() if higher else finite.min()), share)
+
+
+def best_known(entries: Iterable[RunEntry]) -> RunEntry:
+    """The one that knows most of its settings. A waiting job knows few."""
+    return max(entries, key=lambda entry: len(entry.settings))
 
 
 def read_entry(run: RunDirectory, curves: Curves | None = None) -> RunEntry:

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from normscope.review.entries import FAILURES, RunEntry, waiting_jobs
+from normscope.review.entries import FAILURES, RunEntry, best_known, waiting_jobs
 from normscope.review.labels import labels, telling_keys
 from normscope.review.loaded_run import LoadedRun, load_run
 from normscope.review.result_columns import result_columns, results_named
@@ -110,9 +110,7 @@ class Report:
 
     @cached_property
     def group_entries(self) -> list[RunEntry]:
-        """Of each group, the entry that knows most of its settings. A waiting job knows few."""
-        members = ([self.entries[index] for index in group] for group in self.groups)
-        return [max(entries, key=lambda entry: len(entry.settings)) for entries in members]
+        return [best_known(self.entries[index] for index in group) for group in self.groups]
 
     @cached_property
     def group_labels(self) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from normscope.review import latex
 from normscope.review.baseline import CAPTION, SEVERAL_BASELINES
-from normscope.review.entries import RunEntry
+from normscope.review.entries import RunEntry, best_known
 from normscope.review.report import Report
 from normscope.review.settings import AVERAGED, has_a_seed, setting_of
 from normscope.review.significance import METHODS
@@ -69,7 +69,7 @@ def _order_of_age(entries: Sequence[RunEntry]) -> list[int]:
 
 def _common_settings(entries: Sequence[RunEntry], listed: Sequence[str]) -> list[tuple[str, Any]]:
     """Only numbers, switches and the groups' choices. Any other text may be private."""
-    entry = max(entries, key=lambda entry: len(entry.settings))
+    entry = best_known(entries)
     return [
         (key, setting_of(entry, key))
         for key, value in entry.settings.items()
