@@ -28,7 +28,11 @@ from normscope.config.tasks import BY_TASK, chosen_task
 from normscope.errors import UserError
 from normscope.internals.hydra import config_loader
 
-BUILT_IN_COLLECTIONS = ("norms", "gradients", "weights", "updates", "losses", "activations")
+BUILT_IN_COLLECTIONS = (
+    *("norms", "gradients", "weights", "updates", "losses", "activations"),
+    *("rms", "changes", "spectra", "gradient_noise"),
+)
+_TAGS_OF_SPECTRA = ("spectral_norm", "stable_rank", "effective_rank")
 _COMPONENTS = ("model", "data", "loss", "schedule")
 
 
@@ -235,6 +239,10 @@ def _check_collections(config: Config) -> None:
                 )
             if "/" in name or name in ("eval", "test", "histograms", "optimizer"):
                 raise UserError(f"collections.{key} holds {name!r}, which would clash with tags.")
+            if name in _TAGS_OF_SPECTRA:
+                raise UserError(f"collections.{key} holds {name!r}, which is a part of spectra.")
+            if name == "geometry":
+                raise UserError(f"collections.{key} holds geometry. Write collections=geometry.")
             # Any name makes a collection, so only a near miss counts as a typo.
             near = difflib.get_close_matches(name, BUILT_IN_COLLECTIONS, n=1, cutoff=0.85)
             if near and near[0] != name:

@@ -63,6 +63,16 @@ def aggregate(
     return _traced_aggregate(mask is not None, with_bins, with_zeros)(values, *masks)
 
 
+def squares(norms: Collected) -> Aggregate:
+    """The sum of an activation's squared entries, and their number, from its norms."""
+    with tapes_paused():
+        counted = tf.ones_like(norms.value, tf.bool) if norms.mask is None else norms.mask
+        values = tf.cast(tf.where(counted, norms.value, 0.0), tf.float64)
+        width = tf.shape(norms.tensor)[-1] if norms.tensor.shape.rank else 1
+        count = tf.reduce_sum(tf.cast(counted, tf.float64)) * tf.cast(width, tf.float64)
+        return Aggregate(tf.stack([2 * tf.nn.l2_loss(values), count]), tf.zeros(2))
+
+
 def merge(first: Aggregates, second: Aggregates) -> Aggregates:
     """The aggregates of both parts together."""
     return {

@@ -6,11 +6,11 @@ from typing import Protocol
 
 from normscope.config.schema import CollectionsConfig
 from normscope.interface import Tensors
-from normscope.measuring.aggregates import aggregate, aggregate_recorded
+from normscope.measuring.aggregates import aggregate, aggregate_recorded, squares
 from normscope.measuring.layer_norms import LayerNorms
 from normscope.measuring.layer_signals import LayerSignals
 from normscope.measuring.output_tracker import OutputTracker
-from normscope.measuring.recorder import Recorder, marks_sent_to
+from normscope.measuring.recorder import Collected, Recorder, marks_sent_to
 from normscope.measuring.summary import Aggregates
 from normscope.measuring.taps import Taps
 from normscope.measuring.variables import dead_units, norms_by_name, update_ratios
@@ -18,6 +18,11 @@ from normscope.patterns import matches
 from normscope.runs import tags
 
 VARIABLE_COLLECTIONS = (tags.GRADIENTS, tags.WEIGHTS, tags.UPDATES)
+_NOT_BY_ACTIVATION = (
+    *VARIABLE_COLLECTIONS,
+    *(tags.SPECTRAL_NORM, tags.STABLE_RANK, "sigma", "signal_to_noise"),
+    *(tags.LOSSES, tags.GRADIENT_NOISE),
+)
 
 PassObserver = Callable[[], AbstractContextManager[Callable[[], Aggregates]]]
 """Such as `Measurer.forward_pass`: a block around a pass, which yields the way to its results."""
@@ -60,28 +65,62 @@ class Measurer:
         A model that marks no norms itself gets that of every layer. A caller that wants to know
         the model's last activations gives its own `tracker`.
         """
-        model, recorder, has_norms = self._model, Recorder(self.keeps), tags.NORMS in self.names
-        norms, signals = None, None
+        has_norms, has_rms = tags.NORMS in self.names, tags.RMS in self.names
+        signals = None
+
+        def is_logged(tag: str) -> bool:
+            return (has_norms or not _is_norm(tag)) and self.keeps(tag)
+
+        recorder = Recorder(lambda tag: is_logged(tag) or (has_rms and _is_norm(tag)))
 
         def aggregates() -> Aggregates:
-            if norms:
-                norms.add_to(recorder)
-            found = aggregate_recorded(recorder, self._config.histograms, spreads=self._signals)
+            complete()
+            found: Aggregates = {}
+            if has_rms:
+                for name, entry in _activations_in(recorder).items():
+                    if self.keeps(f"{tags.RMS}/{name}"):
+                        found[f"signal:rms/{name}"] = squares(entry)
+                    if not is_logged(f"{tags.NORMS}/{name}"):
+                        del recorder.entries[tags.NORMS, name]
+            found |= aggregate_recorded(recorder, self._config.histograms, spreads=self._signals)
             return found | (signals.aggregates(self._config.keeps) if signals else {})
 
         with ExitStack() as stack:
-            if has_norms and (self._config.every_layer or not model.marks_norms):
-                norms = LayerNorms(model.taps, model_ends=not model.takes_batch)
-                stack.enter_context(model.taps.observed_by(norms.observe))
-                stack.enter_context(marks_sent_to(norms.note_mark, self.marked))
-            else:
-                stack.enter_context(recorder.recording(self.marked))
+            marked = self.marked if has_norms or not has_rms else {*self.names, tags.NORMS}
+            complete = stack.enter_context(self._recording(recorder, marked))
             if has_norms and self._signals:
-                tracker = tracker or OutputTracker(model.taps)
-                signals = LayerSignals(model.taps, tracker)
+                taps = self._model.taps
+                tracker = tracker or OutputTracker(taps)
+                signals = LayerSignals(taps, tracker)
                 stack.enter_context(tracker.tracking())
-                stack.enter_context(model.taps.observed_by(signals.observe))
+                stack.enter_context(taps.observed_by(signals.observe))
             yield aggregates
+
+    @contextmanager
+    def activations(self) -> Iterator[Callable[[], dict[str, Collected]]]:
+        """As `forward_pass`, but it gives the tensors behind `norms/<name>`, by name."""
+        recorder = Recorder()
+
+        def found() -> dict[str, Collected]:
+            complete()
+            return _activations_in(recorder)
+
+        with self._recording(recorder, [tags.NORMS]) as complete:
+            yield found
+
+    @contextmanager
+    def _recording(
+        self, recorder: Recorder, marked: Container[str]
+    ) -> Iterator[Callable[[], None]]:
+        """What it yields completes the recorder, once the pass has shown the layers' names."""
+        model = self._model
+        if tags.NORMS in marked and (self._config.every_layer or not model.marks_norms):
+            norms = LayerNorms(model.taps, model_ends=not model.takes_batch)
+            with model.taps.observed_by(norms.observe), marks_sent_to(norms.note_mark, marked):
+                yield lambda: norms.add_to(recorder)
+        else:
+            with recorder.recording(marked):
+                yield lambda: None
 
     def variables(
         self, gradients: Tensors, weights: Tensors, before: Tensors, after: Tensors
@@ -126,9 +165,18 @@ class Measurer:
     def activation_order(self) -> list[str]:
         """The names that layers collected so far, from the input to the output."""
         parts = (tag.split("/", 1) for tag in self._offered)
-        skipped = (*VARIABLE_COLLECTIONS, tags.LOSSES, "sigma", "signal_to_noise")
-        return list(dict.fromkeys(name for collection, name in parts if collection not in skipped))
+        names = (name for collection, name in parts if collection not in _NOT_BY_ACTIVATION)
+        return list(dict.fromkeys(names))
 
     def _kept(self, collection: str, values: Tensors) -> Tensors:
         by_tag = {f"{collection}/{name}": value for name, value in values.items()}
         return {tag: value for tag, value in by_tag.items() if self.keeps(tag)}
+
+
+def _is_norm(tag: str) -> bool:
+    return tag.startswith(f"{tags.NORMS}/")
+
+
+def _activations_in(recorder: Recorder) -> dict[str, Collected]:
+    entries = recorder.entries.items()
+    return {name: entry for (collection, name), entry in entries if collection == tags.NORMS}

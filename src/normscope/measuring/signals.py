@@ -159,6 +159,7 @@ def _attention_values(sums: Array, maxima: Array) -> Values:
 
 
 READERS: dict[str, Callable[[Array, Array], Values]] = {
+    "signal:rms": lambda sums, maxima: {"rms": np.sqrt(sums[0] / sums[1])} if sums[1] else {},
     "signal:spread": _spread_values,
     "signal:kernel": _kernel_values,
     "signal:inputs": _input_values,

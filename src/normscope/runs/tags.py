@@ -11,11 +11,21 @@ EXAMPLES_SEEN = "examples_seen"  # The tag of a second axis, in every row.
 NORMS = "norms"
 NORMS_SPREAD = "norms_spread"
 ACTIVATIONS_ZEROS = "activations_zeros"
+RMS = "rms"
+CHANGES = "changes"  # These two are of the probe batch.
+EFFECTIVE_RANK = "effective_rank"
 
 # By variable.
 GRADIENTS = "gradients"
 WEIGHTS = "weights"
 UPDATES = "updates"
+SPECTRAL_NORM = "spectral_norm"
+STABLE_RANK = "stable_rank"
+
+# In `collections.names`. The first turns on SPECTRAL_NORM, STABLE_RANK and EFFECTIVE_RANK.
+SPECTRA = "spectra"
+GRADIENT_NOISE = "gradient_noise"
+GEOMETRY = (RMS, CHANGES, SPECTRA, GRADIENT_NOISE)
 
 # By layer.
 DEAD_UNITS = "dead_units"
@@ -65,6 +75,7 @@ GRADIENT_NORM_MAX = "gradients_max/global"
 GRADIENT_NORM_MAX_STEP = "gradients_max_step/global"
 GRADIENT_NORM_MAX_SHARE = "gradients_max_share/global"  # As for the loss.
 WEIGHT_NORM = "weights/global"
+NOISE_SCALE = "gradient_noise/global"  # In examples.
 
 LEARNING_RATE = "optimizer/learning_rate"
 SECOND_LEARNING_RATE = "optimizer/learning_rate_1"  # Of a second optimizer or group.

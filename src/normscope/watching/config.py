@@ -13,6 +13,7 @@ from normscope.config.fields import explain
 from normscope.config.schema import WatchedConfig
 from normscope.errors import UserError, suggest
 from normscope.runs.directory import RunDirectory
+from normscope.runs.tags import GEOMETRY
 from normscope.watching.destination import Trial
 
 log = logging.getLogger(__name__)
@@ -35,6 +36,7 @@ def watched_config(
     include: Sequence[str],
     exclude: Sequence[str],
     histograms: Sequence[str],
+    collections: Sequence[str],
 ) -> WatchedConfig:
     if logger not in _DASHBOARDS:
         raise UserError(f"logger is {logger!r}. {suggest(str(logger), _DASHBOARDS)}")
@@ -59,7 +61,7 @@ def watched_config(
         "settings": _as_json(settings),
         "model": {},
         "optimizer": {},
-        "collections": {"names": _COLLECTIONS, "every": every, **filters},
+        "collections": {"names": _collection_names(collections), "every": every, **filters},
         "logger": {"dashboards": _DASHBOARDS[logger], "samples": 0, "wandb": wandb},
         "trainer": {"log_every": every},
     }
@@ -94,6 +96,16 @@ def continued_config(config: WatchedConfig, run: RunDirectory) -> WatchedConfig:
         "settings": stored.settings | config.settings,
     }
     return config.model_copy(update=changes)
+
+
+def _collection_names(added: Sequence[str]) -> list[str]:
+    names = list(_COLLECTIONS)
+    for name in _listed(added):
+        known = ("geometry", *GEOMETRY, *_COLLECTIONS)
+        if name not in known:
+            raise UserError(f"collections has {name!r}. {suggest(str(name), known)}")
+        names += GEOMETRY if name == "geometry" else [name]
+    return list(dict.fromkeys(names))
 
 
 def _as_json(settings: Mapping[str, Any]) -> dict[str, Any]:

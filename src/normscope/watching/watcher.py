@@ -31,7 +31,7 @@ class Watcher(keras.callbacks.Callback):
     Without a `model` it watches the one that `fit` trains, and so does every copy of it.
     `directory` is by default under outputs/, and may hold a run only if training resumes that run.
     `optimizer` is for a custom loop, and may be several. `settings` are shown in the report and
-    the dashboards.
+    the dashboards. `collections` are logged beside the usual ones: "geometry", or some of its four.
 
     Wrong arguments are refused before the first step. From then on, an error of the watcher's own
     costs a warning.
@@ -51,6 +51,7 @@ class Watcher(keras.callbacks.Callback):
         include: Sequence[str] = (),
         exclude: Sequence[str] = (),
         histograms: Sequence[str] = ("norms",),
+        collections: Sequence[str] = (),
     ) -> None:
         super().__init__()
         if keras.backend.backend() != "tensorflow" or not isinstance(model, keras.Layer | None):
@@ -61,9 +62,8 @@ class Watcher(keras.callbacks.Callback):
             )
         _require_known_strategy(model)
         self._name, self._destination = name, Destination(directory, name)
-        self._config = watched_config(
-            name or "model", tags, settings or {}, every, logger, include, exclude, histograms
-        )
+        chosen = include, exclude, histograms, collections
+        self._config = watched_config(name or "model", tags, settings or {}, every, logger, *chosen)
         self._given_model = model
         self._given_optimizers = [] if optimizer is None else list(keras.tree.flatten(optimizer))
         self._session: Session | None = None  # It stays when the run ends.
