@@ -131,7 +131,7 @@ def test_an_edit_of_the_loss_matters_only_where_the_loss_is_computed(run):
         model.evaluate()
 
 
-def test_the_probe_batch_holds_no_example(run):
+def test_the_check_batch_holds_no_example(run):
     probe = run.arrays("probe/batch/")["input"]
     assert probe.dtype == X.dtype
     assert probe.std() > X.std() / 2

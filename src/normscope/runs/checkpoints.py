@@ -28,7 +28,7 @@ _PROGRESS_FIELDS = [each.name for each in fields(Progress)]
 
 @dataclass
 class Probe:
-    """What the user's code gave for a batch, with a checkpoint's weights. See `probe_batch.py`."""
+    """What the user's code gave for a batch, with a checkpoint's weights. See `code_check.py`."""
 
     batch: Arrays
     settings: dict[str, Any]  # By dotted key.

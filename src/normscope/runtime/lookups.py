@@ -147,7 +147,7 @@ class Restorer:
     def put_back(self, layer: keras.Layer, path: str) -> None:
         own, stored = adapted_state(layer), self._stored.get(path, {})
         if _types_of(own) != _types_of(stored):
-            return  # It is a new layer, or of another kind now, which the probe batch will show.
+            return  # It is a new layer, or of another kind now, which the check batch will show.
         if stored:  # Even if it is the same, or else an export would copy the table's file.
             set_adapted_state(layer, stored)
         if all(np.array_equal(own[key], stored[key]) for key in own):

@@ -22,11 +22,11 @@ from normscope.interface import Arrays, DataSource, FrozenEncoder
 from normscope.runs.checkpoints import Checkpoint, Probe, find_checkpoint
 from normscope.runs.directory import RunDirectory
 from normscope.runtime.arrays import load_stored
+from normscope.runtime.code_check import changed_values, probe_settings
 from normscope.runtime.devices import Devices
 from normscope.runtime.freezing import frozen_encoder
 from normscope.runtime.lookups import network_with_lookups
 from normscope.runtime.network import Network
-from normscope.runtime.probe_batch import changed_values, probe_settings
 
 log = logging.getLogger(__name__)
 
@@ -113,7 +113,7 @@ def rebuilt_network(
 ) -> Network:
     """With fresh weights, and the checkpoint's vocabularies.
 
-    Without an `example`, it is built on the probe batch, which the model is known to take, or else
+    Without an `example`, it is built on the check batch, which the model is known to take, or else
     on zeros of the stored layout.
     """
     stored = stored_data(run)
@@ -175,7 +175,7 @@ def check_code(
         return False
     names = some_of(foreign_code([network.config.model, network.config.loss])) or "the model"
     problem = (
-        f"The code of {names} has changed since {run.path} was trained: on the probe batch of "
+        f"The code of {names} has changed since {run.path} was trained: on the check batch of "
         f"{checkpoint.path.name}, it {finding}."
     )
     if not is_changed_code_allowed():

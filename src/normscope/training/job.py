@@ -27,11 +27,11 @@ from normscope.runs.directory import SUCCESSES, RunDirectory, Status
 from normscope.runs.faults import keep_fault
 from normscope.runs.progress import Progress
 from normscope.runtime.arrays import load_stored, non_finite_names, read_arrays
+from normscope.runtime.code_check import SAMPLE_SIZE, CodeCheck
 from normscope.runtime.devices import Devices, as_tensors
 from normscope.runtime.evaluator import Evaluator
 from normscope.runtime.freezing import offer_frozen_encoders
 from normscope.runtime.lookups import lookup_arrays
-from normscope.runtime.probe_batch import SAMPLE_SIZE, ProbeRecorder
 from normscope.runtime.restoring import check_code, describe_data, example_batch, sample_batch
 from normscope.stop_requests import StopRequest, stop_requests
 from normscope.training import compiled_optimizer, setup
@@ -103,8 +103,8 @@ class Job:
             self.data, self._split_record = setup.open_data(config, earlier, devices)
         self._example = example_batch(self.data)
         has_strings = any(map(holds_strings, self._example.values()))
-        has_probe = run and (has_strings or foreign_code([config.model, config.loss]))
-        sample = sample_batch(self.data, SAMPLE_SIZE) if has_probe else None
+        checks_code = run and (has_strings or foreign_code([config.model, config.loss]))
+        sample = sample_batch(self.data, SAMPLE_SIZE) if checks_code else None
         self._sizes = setup.sizes_of(config, self.data)
         self._checkpoint = setup.checkpoint_to_resume(earlier) if earlier else None
         self.network = setup.open_network(
@@ -127,7 +127,7 @@ class Job:
         self._on_servers = ServerStep(self.step, coordinator) if coordinator else None
         self.evaluator = Evaluator(self.network, self.step.objective, self.data, devices)
         self._validation = Validation(self.evaluator, self.step, self._console)
-        self._probe = ProbeRecorder(self.network, self.step.objective, sample) if sample else None
+        self._code_check = CodeCheck(self.network, self.step.objective, sample) if sample else None
         self._rates = LearningRates(self.network, self.step.updater)
         self.variables = self.step.updater.state()  # Weights, averages, optimizer, loss scale.
         self.progress, self._jumps = Progress(), JumpDetector()
@@ -369,8 +369,8 @@ class Job:
         if self._directory:
             logger.sync()  # No checkpoint is ever ahead of the log.
             arrays = snapshot.arrays | self._lookups | vocabulary_checksums(self.config, self.data)
-            if self._probe:
-                arrays |= self._probe(snapshot.arrays, snapshot.progress.step)
+            if self._code_check:
+                arrays |= self._code_check(snapshot.arrays, snapshot.progress.step)
             checkpoints.write_checkpoint(self._directory.checkpoints, arrays, snapshot.progress)
             checkpoints.prune(self._directory.checkpoints, self.config.trainer.keep_checkpoints)
             logger.write_skipped(self.data.skipped_later)

@@ -1,4 +1,4 @@
-"""The probe batch: generated inputs, and what a network gives for them.
+"""The check batch: generated inputs, and what a network gives for them.
 
 A checkpoint keeps both, so that a later command can tell whether the user's code still computes
 the same function of its weights. The passes are eager, since a trace would cost seconds.
@@ -40,7 +40,7 @@ _LARGEST, _NAN = 1e30, 2e30  # All that a checkpoint holds is finite.
 _TOLERANCES = {"float32": 3e-4, "float16": 1e-2, "bfloat16": 5e-2}
 
 
-class ProbeRecorder:
+class CodeCheck:
     """`sample` is a batch of real examples. The run's own numbers are left as they would be."""
 
     def __init__(self, network: Network, objective: Objective, sample: Arrays) -> None:
@@ -69,7 +69,7 @@ class ProbeRecorder:
             )
             return real.as_arrays()
         if generated is None:
-            warn_once("The model fails on a probe batch, so changes of its code go unnoticed.")
+            warn_once("The model fails on a check batch, so changes of its code go unnoticed.")
         return generated.as_arrays() if generated else {}
 
     def _record(self, batch: Arrays, state: Arrays, step: int) -> Probe | None:
@@ -82,7 +82,7 @@ class ProbeRecorder:
                 probe.values |= {f"{kind}/{name}": value for name, value in values.items()}
                 probe.margins |= {f"{kind}/{name}": margin for name, margin in margins.items()}
         except Exception as error:  # The user's code may raise anything. The weights must be saved.
-            log.debug("The probe batch fails: %r", error)
+            log.debug("The check batch fails: %r", error)
             return None
         finally:
             load_arrays(network.weights, held, "memory")
