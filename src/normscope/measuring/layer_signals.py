@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from math import prod
 from typing import Any
 
 import keras
@@ -11,6 +10,7 @@ import tensorflow as tf
 from normscope.interface import Tensor
 from normscope.measuring import signals
 from normscope.measuring.aggregates import merge
+from normscope.measuring.kernels import layout_of
 from normscope.measuring.output_tracker import OutputTracker
 from normscope.measuring.summary import Aggregate, Aggregates
 from normscope.measuring.taps import Method, Taps, is_float_batch
@@ -75,13 +75,5 @@ def _normalization(layer: keras.Layer, inputs: Tensor) -> Aggregate:
 
 
 def _kernel(layer: keras.Layer, kernel: keras.Variable) -> Aggregate:
-    """A kernel's last axis counts the units, except in the few layers that say otherwise."""
-    shape = tuple(kernel.shape)
-    fan_in, units = prod(shape[:-1]), shape[-1]
-    if "Depthwise" in type(layer).__name__:
-        fan_in, units = prod(shape[:-2]), prod(shape[-2:])
-    elif "Transpose" in type(layer).__name__:
-        fan_in = prod(shape[:-2]) * shape[-1]
-    elif isinstance(layer, keras.layers.EinsumDense):
-        fan_in = min(fan_in, shape[0] if shape[0] >= units else fan_in)
-    return signals.kernel(kernel.value, fan_in, units)
+    layout = layout_of(kernel.name, kernel.shape, layer)
+    return signals.kernel(layout.ordered(kernel.value), layout.fan_in, layout.units)

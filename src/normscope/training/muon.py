@@ -4,31 +4,23 @@ Adam's step for a kernel is dominated by a few directions. Here the weak ones co
 strong, which shortens the plateaus on which a model has yet to find how two inputs interact.
 """
 
-import re
 from collections.abc import Container, Mapping, Sequence
 from functools import partial
-from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 import tensorflow as tf
 
 from normscope.interface import Tensor
 from normscope.internals.keras import adam_moments, variable_index
+from normscope.measuring.kernels import Layout, cut, layout_of
 from normscope.patterns import matches, require_matches
 from normscope.runtime.groups import Group
 from normscope.runtime.network import Network
 
 # Of the odd polynomial that each Newton-Schulz iteration applies to the singular values.
 _LINEAR, _CUBIC, _QUINTIC = 3.4445, -4.7750, 2.0315
-_DEPTHWISE = (keras.layers.DepthwiseConv1D, keras.layers.DepthwiseConv2D)
-
-
-class Layout(NamedTuple):
-    """A kernel as a matrix, or as a stack of them if each position or expert has its own."""
-
-    axes: tuple[int, ...]  # The kernel's, in the order of `shape`.
-    shape: tuple[int, ...]  # [inputs, units], or [stack, inputs, units].
+_TRANSPOSED = tuple(getattr(keras.layers, f"Conv{rank}DTranspose") for rank in (1, 2, 3))
 
 
 class Muon(keras.optimizers.Adam):
@@ -101,7 +93,12 @@ class Muon(keras.optimizers.Adam):
         if not name.endswith("kernel") or name in outputs or matches(name, self.adam_variables):
             return None
         layer = layers.get(name.rpartition("/")[0])
-        layout = _most_nearly_square(shape) if self.plain_layouts else layout_of(name, shape, layer)
+        if self.plain_layouts:
+            layout = _most_nearly_square(shape)
+        elif isinstance(layer, _TRANSPOSED):  # The reference cuts it like the plain convolution.
+            layout = cut(shape, range(len(shape) - 1))
+        else:
+            layout = layout_of(name, shape, layer)
         return layout if min(layout.shape[-2:]) > 1 else None
 
     def _momentum_and_direction(
@@ -110,46 +107,18 @@ class Muon(keras.optimizers.Adam):
         fresh = (1 - self.beta_1) * gradient
         momentum = self.beta_1 * momentum + fresh
         ahead = self.beta_1 * momentum + fresh  # Nesterov's.
-        is_in_order = list(layout.axes) == sorted(layout.axes)
-        ordered = ahead if is_in_order else tf.transpose(ahead, layout.axes)
+        ordered = layout.ordered(ahead)
         matrices = tf.reshape(ordered, layout.shape)
         of_one = partial(orthogonalized, steps=self.orthogonal_steps, epsilon=self.epsilon)
         direction = of_one(matrices) if len(layout.shape) == 2 else tf.map_fn(of_one, matrices)
         direction = tf.reshape(direction, ordered.shape)
-        if not is_in_order:
+        if not layout.is_in_order:
             direction = tf.transpose(direction, tf.math.invert_permutation(layout.axes))
         return momentum, direction * (self.gain * max(layout.shape[-2:]) ** 0.5)
 
 
-def layout_of(name: str, shape: Sequence[int], layer: keras.Layer | None) -> Layout:
-    """A kernel's inputs against its units, which is how the reference cuts PyTorch's weights.
-
-    So [7, 7, 3, 32] of a convolution is [147, 32], and [64, 4, 16] of a query is [64, 64].
-    """
-    axes = list(range(len(shape)))
-    if isinstance(layer, keras.layers.EinsumDense) and name.endswith("/kernel"):
-        given, own, result = re.split(",|->", layer.equation)
-        stack = [axis for axis in axes if own[axis] in given and own[axis] in result]
-        inputs = [axis for axis in axes if own[axis] not in result]
-        return _layout(shape, stack, inputs)
-    if isinstance(layer, _DEPTHWISE) or name.endswith("depthwise_kernel"):
-        return _layout(shape, [], axes[:-2])  # Each channel times each multiple is a unit.
-    if layer is None and re.search("(query|key|value)/kernel$", name):  # Outside the loop.
-        return _layout(shape, [], axes[:1])
-    if layer is None and "depthwise" in name:
-        return _layout(shape, [], axes[:-2])
-    return _layout(shape, [], axes[:-1])
-
-
-def _layout(shape: Sequence[int], stack: list[int], inputs: list[int]) -> Layout:
-    units = [axis for axis in range(len(shape)) if axis not in (*stack, *inputs)]
-    parts = (stack, inputs, units) if stack else (inputs, units)
-    sizes = tuple(prod(shape[axis] for axis in part) for part in parts)
-    return Layout((*stack, *inputs, *units), sizes)
-
-
 def _most_nearly_square(shape: Sequence[int]) -> Layout:
-    cuts = [_layout(shape, [], list(range(cut))) for cut in range(len(shape), -1, -1)]
+    cuts = [cut(shape, range(count)) for count in range(len(shape), -1, -1)]
     return max(cuts, key=lambda layout: min(layout.shape))
 
 
