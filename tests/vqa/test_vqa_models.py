@@ -6,6 +6,7 @@ import tensorflow as tf
 import harness
 from normscope import record
 from normscope.config.components import build
+from normscope.families.vqa.models.transformer import LayerSettings, Stack, encoder_norm_names
 from normscope.layers.attention import timing_signal
 from normscope.measuring.naming import named_layers, named_weights
 
@@ -59,6 +60,7 @@ def test_recipes_have_the_published_parameter_counts(recipe, count, zero_weights
         *map(small, MODELS),
         *(RECURRENT | {"recurrence": kind} for kind in ("highway", "gru", "act")),
         RECURRENT | {"mix_before_layers": 1},
+        RECURRENT | {"norm_position": "after"},
     ],
 )
 def test_padded_regions_and_words_change_nothing(settings):
@@ -86,6 +88,7 @@ OTHER_VALUES = {
     "recurrence": "highway",
     "highway_gate_inputs": "sti",
     "combine": "product",
+    "norm_position": "after",
     "act_epsilon": 0.6,
     "max_question_length": 2,
     "num_heads": 2,
@@ -112,6 +115,61 @@ def test_every_key_changes_the_model(model):
         base = defaults | NEEDS.get(key, {})
         expected = logits(base) if key in NEEDS else unchanged
         assert not np.allclose(expected, logits(base | {key: other}), atol=1e-5), key
+
+
+@pytest.mark.parametrize("position", ["before", "after"])
+def test_a_stack_normalises_before_or_after_each_sublayer(position):
+    settings = LayerSettings(8, 12, 1, 0.0, None, None, position)
+    stack = Stack(settings, 1, cross=True, norm_names=encoder_norm_names("e"), name="stack")
+    x, source = BATCH["regions"], RANDOM.normal(size=(2, 5, 8)).astype(np.float32)
+    stack(x, source=source)
+    for weight in stack.weights:
+        weight.assign_add(RANDOM.normal(0, 0.2, weight.shape))
+    with record("norms") as found:
+        result, _ = stack(x, source=source)
+    w = {name.removeprefix("layer_0/"): v.numpy() for name, v in named_weights(stack).items()}
+
+    def norm(name, x):
+        standard = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-6)
+        return standard * w.pop(f"{name}/gamma") + w.pop(f"{name}/beta")
+
+    def dense(name, x):
+        return x @ w.pop(f"{name}/kernel") + w.pop(f"{name}/bias", 0)
+
+    def attend(name, x, memory):
+        scores = np.exp(dense(f"{name}/query", x) @ dense(f"{name}/key", memory).mT / 8**0.5)
+        mixed = scores / scores.sum(-1, keepdims=True) @ dense(f"{name}/value", memory)
+        return dense(f"{name}/output", mixed)
+
+    branches = {
+        "self": lambda x: attend("self_attention", x, x),
+        "cross": lambda x: attend("cross_attention", x, source),
+        "ffn": lambda x: dense("ffn/outer", np.maximum(dense("ffn/inner", x), 0)),
+    }
+    for name, branch_of in branches.items():
+        branch = branch_of(norm(f"{name}_norm", x) if position == "before" else x)
+        x = x + branch if position == "before" else norm(f"{name}_norm", x + branch)
+        for mark, value in zip(encoder_norm_names("e")[name], (branch, x), strict=True):
+            expected = np.linalg.norm(value, axis=-1)
+            np.testing.assert_allclose(found["norms"][f"{mark}_0"], expected, rtol=1e-4)
+    np.testing.assert_allclose(result, norm("norm", x) if position == "before" else x, atol=1e-5)
+    assert not w  # No variable is idle.
+
+
+@pytest.mark.parametrize("model", [name for name in MODELS if name != "vqa_attention"])
+def test_normalising_after_keeps_the_norms_and_gives_each_variable_a_gradient(model):
+    stored = {key: value for key, value in small(model).items() if key != "norm_position"}
+    before, after = built(stored), built(stored | {"norm_position": "after"})
+    np.testing.assert_array_equal(before(BATCH)["logits"], built(small(model))(BATCH)["logits"])
+    with record("norms") as marks:
+        before(BATCH)
+    with record("norms") as found, tf.GradientTape() as tape:
+        logits = after(BATCH)["logits"]
+    assert list(found["norms"]) == list(marks["norms"])
+    assert all(g is not None for g in tape.gradient(logits, after.trainable_weights))
+    final_norms = [name for name in named_weights(before) if "coder/norm/" in name]
+    assert len(final_norms) == 4
+    assert named_weights(after).keys() == named_weights(before).keys() - final_norms
 
 
 def test_modulation_starts_neutral_and_sees_only_what_tells_images_apart():

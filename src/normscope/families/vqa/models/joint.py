@@ -27,11 +27,18 @@ class JointModel(VqaModel):
         dropout: float,
         attention_dropout: float | None,
         relu_dropout: float | None,
+        norm_position: str = "before",
         **common: Any,
     ) -> None:
         super().__init__(hidden_dim=hidden_dim, **common)
         self.settings = LayerSettings(
-            hidden_dim, filter_dim, num_heads, dropout, attention_dropout, relu_dropout
+            hidden_dim,
+            filter_dim,
+            num_heads,
+            dropout,
+            attention_dropout,
+            relu_dropout,
+            norm_position,
         )
         self.region_projection = NarrowingDense(hidden_dim, name="region_projection")
         self.dropout = Dropout(dropout, name="dropout")

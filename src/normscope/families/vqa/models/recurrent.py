@@ -13,7 +13,12 @@ import tensorflow as tf
 
 from normscope.families.vqa.models.base import Inputs, unit_norm_initializer
 from normscope.families.vqa.models.joint import JointModel
-from normscope.families.vqa.models.transformer import LayerSettings, TransformerLayer, layer_norm
+from normscope.families.vqa.models.transformer import (
+    LayerSettings,
+    TransformerLayer,
+    final_norm,
+    layer_norm,
+)
 from normscope.interface import Tensor
 from normscope.layers.attention import timing_signal
 from normscope.layers.composite import Composite
@@ -97,7 +102,7 @@ class Recurrence(Composite):
         self.block = TransformerLayer(
             settings, cross=cross, feed_forward=feed_forward, name="block"
         )
-        self.norm = layer_norm("norm")
+        self.norm = final_norm(settings)
         self.step_signal = None
         if step_signal:
             start = unit_norm_initializer(self.width)
@@ -146,7 +151,7 @@ class Recurrence(Composite):
         for step, state in enumerate(self.states(x, signalled, block)):
             # The weights are shared, so only the index tells these curves apart.
             collect("norms", f"{self.name}/step_{step}", state, real)
-        return self.norm(state), weights
+        return state if self.norm is None else self.norm(state), weights
 
 
 class Highway(Recurrence):

@@ -47,11 +47,18 @@ class SelfAttentionVqa(VqaModel):
         attention_dropout: float | None,
         relu_dropout: float | None,
         mlp_dropout: float | None,
+        norm_position: str = "before",
         **common: Any,
     ) -> None:
         super().__init__(hidden_dim=hidden_dim, **common)
         settings = LayerSettings(
-            hidden_dim, filter_dim, num_heads, dropout, attention_dropout, relu_dropout
+            hidden_dim,
+            filter_dim,
+            num_heads,
+            dropout,
+            attention_dropout,
+            relu_dropout,
+            norm_position,
         )
         settings = replace(settings, scale_attention=scale_attention)
         self._image_width = image_hidden_dim or hidden_dim

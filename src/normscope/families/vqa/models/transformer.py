@@ -1,4 +1,4 @@
-"""Pre-norm transformer layers, and stacks of them that record the original's norms."""
+"""Transformer layers, and stacks of them that record the original's norms."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from normscope.layers.normalization import LayerNorm
 from normscope.measuring.recorder import collect, is_recording
 
 NormNames = Mapping[str, tuple[str, str]]
-"""By sublayer, the names of its branch and of the stream after the add."""
+"""By sublayer, the names of its branch and of the stream that it passes on."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class LayerSettings:
     dropout: float  # On each branch, before it is added.
     attention_dropout: float | None
     relu_dropout: float | None
+    norm_position: str  # Before each branch, or after each add.
     scale_attention: bool = True
 
     def rate(self, own: float | None) -> float:
@@ -35,6 +36,11 @@ class LayerSettings:
 
 def layer_norm(name: str) -> keras.Layer:
     return LayerNorm(epsilon=1e-6, name=name)
+
+
+def final_norm(settings: LayerSettings) -> keras.Layer | None:
+    """None where the last sublayer has just normalised the stream."""
+    return None if settings.norm_position == "after" else layer_norm("norm")
 
 
 class FeedForward(Composite):
@@ -65,6 +71,7 @@ class TransformerLayer(Composite):
     ) -> None:
         super().__init__(name=name)
         self._norm_names = dict(norm_names or {})
+        self._norms_after = settings.norm_position == "after"
         shape = (settings.hidden_dim, settings.num_heads)
         rate = settings.rate(settings.attention_dropout)
         self.self_norm = layer_norm("self_norm")
@@ -88,25 +95,34 @@ class TransformerLayer(Composite):
 
         `real` [batch, length] is false at padding. `label` names this call's activations.
         """
-        normed = self.self_norm(x)
-        branch, _ = self.self_attention(normed, *self.self_attention.remember(normed, real))
-        x, weights = self._add("self", x, branch, real), None
+        read = self._read(x, self.self_norm)
+        branch, _ = self.self_attention(read, *self.self_attention.remember(read, real))
+        x, weights = self._add("self", x, branch, self.self_norm, real), None
         if memory is not None:
-            branch, weights = self.cross_attention(self.cross_norm(x), *memory)
-            x = self._add("cross", x, branch, real)
-        if self.ffn is not None and self.ffn_norm is not None:
-            x = self._add("ffn", x, self.ffn(self.ffn_norm(x), real=real, label=label), real)
+            branch, weights = self.cross_attention(self._read(x, self.cross_norm), *memory)
+            x = self._add("cross", x, branch, self.cross_norm, real)
+        if self.ffn is not None:
+            branch = self.ffn(self._read(x, self.ffn_norm), real=real, label=label)
+            x = self._add("ffn", x, branch, self.ffn_norm, real)
         return x, weights
 
-    def _add(self, sublayer: str, x: Tensor, branch: Tensor, real: Tensor | None) -> Tensor:
+    def _read(self, x: Tensor, norm: keras.Layer) -> Tensor:
+        """What a branch gets of the stream."""
+        return x if self._norms_after else norm(x)
+
+    def _add(
+        self, sublayer: str, x: Tensor, branch: Tensor, norm: keras.Layer, real: Tensor | None
+    ) -> Tensor:
         x += self.dropout(branch)
+        if self._norms_after:
+            x = norm(x)
         for name, tensor in zip(self._norm_names.get(sublayer, ()), (branch, x), strict=False):
             collect("norms", name, tensor, real)
         return x
 
 
 class Stack(Composite):
-    """Layers with weights of their own, and a final norm."""
+    """Layers with weights of their own, and any final norm."""
 
     def __init__(
         self, settings: LayerSettings, depth: int, *, cross: bool, norm_names: NormNames, name: str
@@ -123,7 +139,7 @@ class Stack(Composite):
             )
             for index in range(depth)
         ]
-        self.norm = layer_norm("norm")
+        self.norm = final_norm(settings)
 
     def call(
         self,
@@ -136,7 +152,7 @@ class Stack(Composite):
         for block in self.blocks:
             memory = block.remember(source, source_real)
             x, weights = block(x, real=real, memory=memory, label=f"{self.name}/{block.name}")
-        return self.norm(x), weights
+        return x if self.norm is None else self.norm(x), weights
 
 
 def encoder_norm_names(prefix: str) -> NormNames:
