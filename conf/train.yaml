@@ -99,7 +99,7 @@ logger:
 
 init:
   checkpoint: null
-  which: best
+  which: best  # Or last, or the step of any checkpoint that is kept.
   weights: live
   include: []
   exclude: []

@@ -8,9 +8,10 @@ from normscope.commands.run_options import add_run_arguments
 from normscope.config.checks import check_inputs
 from normscope.config.stored import EVALUABLE
 from normscope.config.trust import allowing_changed_code, trusting
-from normscope.files import local_path, new_folder_at, require_new_folder, write_text
-from normscope.inference.stored import config_for_use
+from normscope.files import local_path, new_folder_at, require_new_folder, write_json, write_text
+from normscope.inference.stored import ORIGIN_FILE, config_for_use, origin
 from normscope.loggers.console import Console
+from normscope.runs.checkpoints import chosen_checkpoint, find_checkpoint
 from normscope.runs.directory import RunDirectory
 from normscope.runs.metrics import to_json
 from normscope.startup import load_tensorflow
@@ -24,7 +25,9 @@ def main(arguments: Sequence[str]) -> int:
     allowed = f"any of: {', '.join(EVALUABLE)}, and the model's keys that its spec calls evaluable"
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help=allowed)
     parser.add_argument("--split", choices=["test", "validation"], default="test")
-    parser.add_argument("--json", action="store_true", help="print every metric as JSON")
+    parser.add_argument(
+        "--json", action="store_true", help="print the step and every metric as JSON"
+    )
     parser.add_argument(
         "--predictions", type=local_path, metavar="DIR", help="write predictions here"
     )
@@ -36,19 +39,24 @@ def main(arguments: Sequence[str]) -> int:
         check_inputs(config, with_model_files=False)
         if options.predictions:
             require_new_folder(options.predictions, "--predictions")
+        checkpoint = find_checkpoint(run.path, chosen_checkpoint(run, options.checkpoint))
         load_tensorflow()
         from normscope.inference.evaluation import evaluate
 
         evaluation = evaluate(
-            run, config, options.split, options.checkpoint, with_examples=bool(options.predictions)
+            run, config, options.split, checkpoint, with_examples=bool(options.predictions)
         )
+    step = checkpoint.progress.step
     if options.predictions:
         with new_folder_at(options.predictions) as folder:
             for name, text in evaluation.files().items():
                 write_text(folder / name, text)
+            write_json(folder / ORIGIN_FILE, origin(config, step))
     scalars = evaluation.summary.scalars
     if options.json:
-        print(json.dumps(to_json(scalars), indent=1))
+        print(json.dumps(to_json({"step": step} | scalars), indent=1))
     else:
-        Console().results(scalars, config)
+        console = Console()
+        console.say(f"With the weights of step {step}:")
+        console.results(scalars, config)
     return 0

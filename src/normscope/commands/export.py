@@ -15,17 +15,22 @@ def main(arguments: Sequence[str]) -> int:
     )
     add_run_arguments(parser)
     parser.add_argument(
-        "-o", "--output", type=local_path, metavar="DIR", help="a new folder (RUN/saved_model)"
+        "-o",
+        "--output",
+        type=local_path,
+        metavar="DIR",
+        help="a new folder (RUN/saved_model, or RUN/saved_model-step-STEP)",
     )
     parser.add_argument(
         "--top", type=int, default=5, help="how many answers or classes to rank (5)"
     )
     options = parser.parse_args(arguments)
-    folder = options.output or options.run / "saved_model"
+    ending = f"-step-{int(options.checkpoint)}" if options.checkpoint.isdecimal() else ""
+    folder = options.output or options.run / f"saved_model{ending}"
     require_new_folder(folder, "-o")
     model = load_model(options)
     model.export(folder)
-    print(f"Wrote {folder}. Its `serve` function takes:")
+    print(f"Wrote {folder}, with the weights of step {model.step}. Its `serve` function takes:")
     for name, spec in model.predictor.signature().items():
         print(f"  {name}: {spec.dtype.name} {spec.shape.as_list()}")
     return 0

@@ -12,6 +12,7 @@ from normscope.commands.run_options import add_run_arguments, load_model
 from normscope.errors import UserError
 from normscope.files import local_path, require_new_folder
 from normscope.inference.prediction_files import write_predictions
+from normscope.inference.stored import origin
 from normscope.loggers.console import Console
 from normscope.runs.metrics import to_json
 from normscope.serving.predictor import Fields, PredictionRequest
@@ -35,11 +36,12 @@ def main(arguments: Sequence[str]) -> int:
     model = load_model(options)
     patterns = [pattern for given in options.end_points for pattern in given.split(",")]
     predictions = model.stream(request, patterns)
-    rows = write_predictions(folder, model.predictor, predictions, model.account)
+    source = origin(model.config, model.step)
+    rows = write_predictions(folder, model.predictor, predictions, model.account, source)
     if options.json:
         print(json.dumps(to_json(rows), indent=1))
     else:
-        _show(rows, folder)
+        _show(rows, folder, model.step)
     return 0
 
 
@@ -96,7 +98,7 @@ def _numbers_or_file(text: str | None) -> list[float] | Path:
         ) from None
 
 
-def _show(rows: Sequence[Fields], folder: Path) -> None:
+def _show(rows: Sequence[Fields], folder: Path, step: int) -> None:
     console = Console()
     similarities = folder / "similarities.csv"
     if similarities.exists() and len(rows) > 1:
@@ -107,4 +109,5 @@ def _show(rows: Sequence[Fields], folder: Path) -> None:
     filled = [column for column in dict.fromkeys(used) if column != "files"]
     columns = [c for c in filled if "answer" not in rows[0] or not c[-1].isdigit()][:_SHOWN_COLUMNS]
     console.table([columns, *([row.get(c, "") for c in columns] for row in rows[:_SHOWN_ROWS])])
-    console.say(f"Wrote {len(rows):,} prediction{'s' if len(rows) > 1 else ''} to {folder}")
+    count = f"{len(rows):,} prediction{'s' if len(rows) > 1 else ''}"
+    console.say(f"Wrote {count} to {folder}, with the weights of step {step}.")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from normscope.config.trust import CHANGED_CODE_HELP, FLAG_HELP, trusting
 from normscope.files import local_path
 from normscope.inference.stored import config_for_use
+from normscope.runs.checkpoints import chosen_checkpoint
 from normscope.runs.directory import RunDirectory
 from normscope.startup import load_tensorflow, native_log_hidden
 
@@ -15,7 +16,13 @@ if TYPE_CHECKING:
 
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", type=local_path, help="a run directory")
-    parser.add_argument("--checkpoint", choices=["best", "last"], default="best")
+    parser.add_argument(
+        "--checkpoint", default="best", metavar="best|last|STEP", help="any that is kept (best)"
+    )
+    add_loading_options(parser)
+
+
+def add_loading_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--weights", choices=["live", "ema"], help="by default, those that the run was scored with"
     )
@@ -24,8 +31,10 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def load_model(options: argparse.Namespace) -> "TrainedModel":
+    run = RunDirectory(options.run)
     with trusting(options.trust):  # A bad run is refused before TensorFlow loads.
-        config_for_use(RunDirectory(options.run), weights=options.weights)
+        config_for_use(run, weights=options.weights)
+    chosen_checkpoint(run, options.checkpoint)
     load_tensorflow()
     from normscope.inference.trained import TrainedModel
 

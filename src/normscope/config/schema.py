@@ -134,9 +134,22 @@ class TrainerConfig(Section):
     profile_steps: Annotated[list[Count], Field(min_length=2, max_length=2)] | None
 
 
+Which = Literal["best", "last"] | int
+"""One of a run's checkpoints. A number is its step."""
+
+
+def as_which(value: Any) -> Which:
+    """Also takes a step as a text, or as one of NumPy's integers."""
+    if str(value).isdecimal():
+        return int(value)
+    if value not in ("best", "last"):
+        raise ValueError("should be best, last or a step")
+    return value
+
+
 class InitConfig(Section):
     checkpoint: PathText | None
-    which: Literal["best", "last"]
+    which: Annotated[Which, BeforeValidator(as_which)]
     weights: Literal["live", "ema"]
     include: Texts
     exclude: Texts

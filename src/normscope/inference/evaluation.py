@@ -4,12 +4,12 @@ import numpy as np
 import tensorflow as tf
 
 from normscope.config.components import spec_of
-from normscope.config.schema import Config
+from normscope.config.schema import Config, Which
 from normscope.data.accounting import taking_account
 from normscope.data.batches import evaluation_batches
 from normscope.errors import UserError, some_of
-from normscope.inference.stored import Which
 from normscope.interface import Array, Arrays, DataSource
+from normscope.runs.checkpoints import Checkpoint
 from normscope.runs.directory import RunDirectory
 from normscope.runtime.arrays import MisshapenError
 from normscope.runtime.devices import Devices
@@ -31,7 +31,7 @@ def evaluate(
     run: RunDirectory,
     config: Config,
     split: str,
-    which: Which,
+    which: Which | Checkpoint,
     devices: Devices | None = None,
     *,
     with_examples: bool = False,
@@ -49,7 +49,11 @@ def example_losses(run: RunDirectory, config: Config, split: str) -> Array:
 
 
 def _open(
-    run: RunDirectory, config: Config, split: str, which: Which, devices: Devices | None = None
+    run: RunDirectory,
+    config: Config,
+    split: str,
+    which: Which | Checkpoint,
+    devices: Devices | None = None,
 ) -> tuple[Network, Objective, DataSource, Devices]:
     stored, devices = stored_data(run), devices or Devices(config.hardware)
     with taking_account() as account:

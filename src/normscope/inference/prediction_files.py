@@ -11,6 +11,7 @@ from normscope.data.accounting import Account
 from normscope.data.csv_output import csv_of_predictions
 from normscope.errors import UserError
 from normscope.files import new_folder_at, write_json
+from normscope.inference.stored import ORIGIN_FILE
 from normscope.interface import Array, Arrays
 from normscope.serving.outputs import large_as_files
 from normscope.serving.predictor import Example, Fields, Prediction, Predictor
@@ -20,7 +21,8 @@ def write_predictions(
     path: Path,
     predictor: Predictor,
     predictions: Iterable[Prediction],
-    account: Account | None = None,
+    account: Account,
+    origin: dict[str, int | str],
 ) -> list[Fields]:
     """Returns the rows of predictions.csv."""
     rows: list[Fields] = []
@@ -45,7 +47,8 @@ def write_predictions(
         columns = list(dict.fromkeys(column for row in rows for column in row))
         cells = ([row.get(column, "") for column in columns] for row in rows)
         (folder / "predictions.csv").write_bytes(csv_of_predictions([columns, *cells]))
-        if account and not account.is_clean:
+        write_json(folder / ORIGIN_FILE, origin)
+        if not account.is_clean:
             write_json(folder / "data.json", {"account": account.as_json()})
     return rows
 

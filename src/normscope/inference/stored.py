@@ -10,8 +10,8 @@ from normscope.errors import UserError
 from normscope.runs.directory import RunDirectory
 from normscope.runs.migrate import meets_other_normals
 
-Which = Literal["best", "last"]
 Weights = Literal["live", "ema"] | None
+ORIGIN_FILE = "checkpoint.json"
 
 
 def config_for_use(
@@ -40,3 +40,9 @@ def config_for_use(
     if weights:
         config.trainer.eval_ema = weights == "ema"
     return config
+
+
+def origin(config: Config, step: int) -> dict[str, int | str]:
+    """Which of a run's weights a result comes from. A folder of results keeps it as a file."""
+    is_averaged = config.optimizer.ema_decay and config.trainer.eval_ema
+    return {"step": step, "weights": "ema" if is_averaged else "live"}

@@ -15,23 +15,25 @@ import tensorflow as tf
 
 from normscope.config.checks import check_inputs
 from normscope.config.components import locate, spec_of
+from normscope.config.schema import Which
 from normscope.config.tasks import chosen_task
 from normscope.config.trust import allowing_changed_code, trusting
 from normscope.data.accounting import Account, taking_account
 from normscope.data.batches import stacked
 from normscope.data.strings import STRING, as_texts
 from normscope.errors import UserError, some_of
-from normscope.files import local_path
+from normscope.files import local_path, write_json
 from normscope.inference.draws import over_draws, with_draws
 from normscope.inference.evaluation import evaluate
 from normscope.inference.export import export
 from normscope.inference.keras_file import export_keras_file
 from normscope.inference.prediction_files import write_predictions
-from normscope.inference.stored import Weights, Which, config_for_use
+from normscope.inference.stored import ORIGIN_FILE, Weights, config_for_use, origin
 from normscope.interface import Array, Arrays, Tensor, Tensors
 from normscope.measuring.output_tracker import layer_end_points
 from normscope.measuring.recorder import record
 from normscope.patterns import matches
+from normscope.runs.checkpoints import chosen_checkpoint
 from normscope.runs.directory import RunDirectory
 from normscope.runtime.devices import Devices, as_tensor, as_tensors
 from normscope.runtime.network import Network
@@ -58,18 +60,18 @@ class TrainedModel:
         trust: bool = False,
         allow_changed_code: bool = False,
     ) -> None:
-        if checkpoint not in ("best", "last"):
-            raise UserError(f"checkpoint is {checkpoint!r}, but should be 'best' or 'last'.")
         if top < 1:
             raise UserError(f"top is {top}, but should be 1 or more.")
         self.run = RunDirectory(local_path(run))
-        self._checkpoint, self._weights, self._top, self._trust = checkpoint, weights, top, trust
+        self._weights, self._top, self._trust = weights, top, trust
         self._allow_changed_code = allow_changed_code
         with trusting(trust), allowing_changed_code(allow_changed_code):
             self.config = config_for_use(self.run, weights=weights)
             self._stored = stored_data(self.run)
             self._devices = Devices(self.config.hardware, owns_process=False)
-            self._network, self._encoders = apart(self.config.hardware.precision, self._build)
+            build = partial(self._build, chosen_checkpoint(self.run, checkpoint))
+            self._network, self._encoders = apart(self.config.hardware.precision, build)
+        self.step = self._network.trained_steps
         self.model: keras.Layer = self._network.model
         self.account = Account()  # Of the files that the last prediction was given.
         self._functions: dict[tuple[str, ...], Any] = {}  # By the end points that they give.
@@ -110,7 +112,8 @@ class TrainedModel:
         )
         predictions = list(self.stream(request, _listed(end_points)))
         if output is not None:
-            write_predictions(local_path(output), self.predictor, predictions, self.account)
+            source = origin(self.config, self.step)
+            write_predictions(local_path(output), self.predictor, predictions, self.account, source)
         return predictions
 
     def evaluate(self, *overrides: str, split: str = "test") -> dict[str, float]:
@@ -118,7 +121,7 @@ class TrainedModel:
         with trusting(self._trust), allowing_changed_code(self._allow_changed_code):
             config = config_for_use(self.run, overrides, self._weights)
             check_inputs(config, with_model_files=False)
-            arguments = (self.run, config, split, self._checkpoint, self._devices)
+            arguments = (self.run, config, split, self.step, self._devices)
             precision = self.config.hardware.precision
             return apart(precision, lambda: evaluate(*arguments)).summary.scalars
 
@@ -144,6 +147,7 @@ class TrainedModel:
             self._stored["assets"],
         )
         apart(self.config.hardware.precision, as_keras)
+        write_json(folder / ORIGIN_FILE, origin(self.config, self.step))
         return folder
 
     @cached_property
@@ -237,8 +241,8 @@ class TrainedModel:
                 outputs = self._network(batch, training=False)
         return outputs | self._network.generate(batch), found["end_points"]
 
-    def _build(self) -> tuple[Network, list[Network]]:
-        network = restored_network(self.run, self.config, self._devices, self._checkpoint)
+    def _build(self, which: Which) -> tuple[Network, list[Network]]:
+        network = restored_network(self.run, self.config, self._devices, which)
         paths = self.config.data.get(spec_of(self.config.data).source_runs or "") or ()
         sources = [source_encoder(Path(path), self._devices) for path in paths]
         keys = [encoder.key for _, encoder in sources]

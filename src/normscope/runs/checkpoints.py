@@ -6,14 +6,15 @@ import re
 import zlib
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from normscope.config.schema import Which, as_which
 from normscope.data.strings import packed, unpacked
-from normscope.errors import UserError
+from normscope.errors import UserError, some_of
 from normscope.files import replacing
 from normscope.interface import Arrays
 from normscope.runs import migrate
@@ -132,12 +133,36 @@ def last_good_checkpoint(folder: Path) -> Checkpoint | None:
     return None
 
 
-def find_checkpoint(path: Path, which: Literal["best", "last"]) -> Checkpoint:
-    """Reads a checkpoint file, or a run's best or last. Without validation, last is best."""
+def chosen_checkpoint(run: RunDirectory, given: object) -> Which:
+    """What a user asked for, refused unless the run can give it. No checkpoint is read."""
+    try:
+        which = as_which(given)
+    except ValueError as error:
+        raise UserError(f"The checkpoint is {given!r}, but {error}.") from None
+    kept = saved_steps(run.checkpoints)
+    if isinstance(which, int) and which not in kept:
+        raise UserError(
+            f"{run.path} has no checkpoint of step {which}. The steps that it keeps are: "
+            f"{some_of(map(str, kept), 100) or 'none'}. To keep more, train with a higher "
+            "trainer.keep_checkpoints, and a trainer.checkpoint_every that divides the step."
+        )
+    return which
+
+
+def find_checkpoint(path: Path, which: Which) -> Checkpoint:
+    """Reads a checkpoint file, or one of a run's. Without validation, last is best."""
     if path.is_file():
-        return read_checkpoint(path)
+        found = read_checkpoint(path)
+        if which not in ("best", "last", found.progress.step):
+            raise UserError(
+                f"{path} is the checkpoint of step {found.progress.step}, but step {which} was "
+                "asked for. Name the run's directory instead."
+            )
+        return found
     run = RunDirectory(path.parent if path.name == "checkpoints" else path)
     run.state()
+    if isinstance(step := chosen_checkpoint(run, which), int):
+        return read_checkpoint(checkpoint_path(run.checkpoints, step))
     last = last_good_checkpoint(run.checkpoints)
     if last is None:
         raise UserError(f"{run.path} has no checkpoint to load.")

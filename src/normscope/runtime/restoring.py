@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import keras
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from normscope.config.checks import parse_stored
 from normscope.config.components import build
 from normscope.config.fields import flatten
-from normscope.config.schema import Config
+from normscope.config.schema import Config, Which
 from normscope.config.trust import foreign_code, is_changed_code_allowed, require_trust
 from normscope.data.strings import dtype_name, placeholder
 from normscope.errors import UserError, some_of
@@ -130,7 +130,7 @@ def restored_network(
     run: RunDirectory,
     config: Config,
     devices: Devices,
-    which: Literal["best", "last"] | Checkpoint,
+    which: Which | Checkpoint,
     example: Arrays | None = None,
 ) -> Network:
     """With the run's EMA weights if its evaluations used them.
