@@ -18,10 +18,13 @@ from normscope.commands.output_files import (
 from normscope.errors import UserError, some_of
 from normscope.files import local_path
 from normscope.review.baseline import Comparison, baseline_table, comparisons
+from normscope.review.coordinate_check import Check, checks_of, size_keys
+from normscope.review.coordinate_summary import slopes_table, titled_verdict, unchecked_runs
 from normscope.review.filters import filtered
 from normscope.review.page_html import report_page
 from normscope.review.report import Report, load_report
 from normscope.review.tables import FORMATS, Table
+from normscope.runs.tags import CHANGES
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -36,13 +39,19 @@ def main(arguments: Sequence[str]) -> int:
     report = filtered(whole, options.filter)
     report.baseline = options.baseline
     compared = comparisons(report, options.baseline) if options.baseline else []
+    checks = report_figures.asked_checks(report, options)
+    if checks:
+        report.checked_key, report.checked_step = checks[0].key, options.step
     # Nothing is written until all is drawn, so that a mistyped tag leaves no files behind.
-    contents = {path: _content(kind_of(path), report, compared, options) for path in outputs}
+    contents = {
+        path: _content(kind_of(path), report, compared, checks, options) for path in outputs
+    }
     for path, content in contents.items():
         write_output(path, content)
     _print_summary(report, whole)
     if compared:
         print(f"\n{baseline_table(report, compared).for_a_terminal()}\n")
+    _print_checks(report, checks)
     print(f"Wrote {', '.join(map(str, outputs))}")
     return 0
 
@@ -93,13 +102,19 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _content(
-    kind: str, report: Report, compared: Sequence[Comparison], options: argparse.Namespace
+    kind: str,
+    report: Report,
+    compared: Sequence[Comparison],
+    checks: Sequence[Check],
+    options: argparse.Namespace,
 ) -> bytes:
     if kind in PAGES:
-        view = report_figures.page_view(report, options)
+        view = report_figures.page_view(report, checks, options)
         return report_page(report, view=view).encode(errors="replace")
     if kind in FIGURES:
-        return report_figures.figure(kind, report, compared, options)
+        return report_figures.figure(kind, report, compared, checks, options)
+    if checks:
+        return table_bytes(slopes_table(checks), kind)
     table = baseline_table(report, compared) if compared else _table(kind, report, options)
     return table_bytes(report_figures.in_order_of_x(table, report, options), kind)
 
@@ -122,6 +137,17 @@ def _print_summary(report: Report, whole: Report) -> None:
         print(f"Not averaged, since a newer run has the same settings and seed: {repeats}.")
     if dropped := _dropped_seeds(report, whole):
         print(f"--filter leaves out {some_of(dropped)}, so the means of their settings lack them.")
+
+
+def _print_checks(report: Report, asked: Sequence[Check]) -> None:
+    """A sweep over a size gets its verdicts without being asked, and its table if it is."""
+    if asked:
+        print(f"\n{slopes_table(asked).for_a_terminal()}\n")
+    checks = asked or [one for key in size_keys(report) for one in checks_of(report, key, CHANGES)]
+    for sentences in filter(
+        None, [*map(titled_verdict, checks), unchecked_runs(report.runs, checks)]
+    ):
+        print(sentences)
 
 
 def _dropped_seeds(report: Report, whole: Report) -> list[str]:

@@ -8,6 +8,8 @@ from normscope.commands.output_files import DOTS_PER_INCH, FIGURES, PAGES, kind_
 from normscope.errors import UserError
 from normscope.review.against_setting import Plot, against_setting, sorted_by
 from normscope.review.baseline import Comparison
+from normscope.review.coordinate_check import CHECKED, Check, coordinate_checks
+from normscope.review.coordinate_summary import unchecked_runs
 from normscope.review.report import Report
 from normscope.review.settings import FOLD, SEEDS, swept_key
 from normscope.review.tables import Table
@@ -24,7 +26,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--tag",
         action="append",
         help="a tag for its curves, a collection such as gradients for maps, or with a setting as "
-        "--x a result or a tag; may be repeated",
+        "--x a result, a tag, or changes or rms for a coordinate check; may be repeated",
     )
     add(
         "--x",
@@ -42,7 +44,17 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def check_options(options: argparse.Namespace, outputs: Sequence[Path]) -> None:
     figures = [path for path in outputs if kind_of(path) in FIGURES]
     unused = [name for name in _FIGURE_OPTIONS if getattr(options, name) is not None]
-    if _has_a_setting(options):
+    if _wants_checks(options):
+        unused = [name for name in unused if name not in ("tag", "step", "x")]
+        unused += [name for name in ("baseline", "each_run", "result") if getattr(options, name)]
+        others = [f"--{name.replace('_', '-')}" for name in unused]
+        others += [f"--tag {tag}" for tag in options.tag if tag not in CHECKED]
+        if others:
+            raise UserError(
+                f"--x {options.x} with --tag {' or '.join(CHECKED)} is a coordinate check, which "
+                f"takes no {others[0]}."
+            )
+    elif _has_a_setting(options):
         has_page = any(kind_of(path) in PAGES for path in outputs)
         unused = [name for name in unused if name not in (_PAGE_OPTIONS if has_page else ["x"])]
         if options.smoothing is not None:
@@ -65,10 +77,20 @@ def check_options(options: argparse.Namespace, outputs: Sequence[Path]) -> None:
         raise UserError(f"--smoothing is {options.smoothing}, but should be from 0 to below 1.")
 
 
+def asked_checks(report: Report, options: argparse.Namespace) -> list[Check]:
+    tags = dict.fromkeys(options.tag) if _wants_checks(options) else ()
+    return [one for tag in tags for one in coordinate_checks(report, options.x, tag, options.step)]
+
+
 def figure(
-    kind: str, report: Report, compared: Sequence[Comparison], options: argparse.Namespace
+    kind: str,
+    report: Report,
+    compared: Sequence[Comparison],
+    checks: Sequence[Check],
+    options: argparse.Namespace,
 ) -> bytes:
     # Imported here, because matplotlib takes longer to load than a page takes to write.
+    from normscope.review.figures.coordinates import draw_checks
     from normscope.review.figures.differences import draw_differences
     from normscope.review.figures.document import FigureRequest, figure_bytes
     from normscope.review.figures.panels import file_content
@@ -76,6 +98,9 @@ def figure(
     from normscope.review.figures.setting_figure import draw_against_setting
 
     scales, averaged = {"scale": options.scale, "x_scale": options.x_scale}, _averaged(report)
+    if checks:
+        remark = unchecked_runs(report.runs, checks)
+        return file_content(lambda: draw_checks(checks, remark), kind, DOTS_PER_INCH)
     if _has_a_setting(options):
         plots = _plots(report, options)
         return file_content(
@@ -92,8 +117,13 @@ def figure(
     return figure_bytes(series, request, kind, DOTS_PER_INCH)
 
 
-def page_view(report: Report, options: argparse.Namespace) -> dict[str, str]:
+def page_view(
+    report: Report, checks: Sequence[Check], options: argparse.Namespace
+) -> dict[str, str]:
     """What the page shows when it opens, by the keys of its address."""
+    if checks:
+        view = {"section": "coordinates", "check-collection": checks[0].collection}
+        return view | ({"check-step": str(options.step)} if options.step else {})
     if not _has_a_setting(options):
         return {}
     plot = _plots(report, options)[0]
@@ -115,6 +145,10 @@ def in_order_of_x(table: Table, report: Report, options: argparse.Namespace) -> 
 
 def _has_a_setting(options: argparse.Namespace) -> bool:
     return options.x not in (None, "step", EXAMPLES_SEEN)
+
+
+def _wants_checks(options: argparse.Namespace) -> bool:
+    return _has_a_setting(options) and any(tag in CHECKED for tag in options.tag or ())
 
 
 def _plots(report: Report, options: argparse.Namespace) -> list[Plot]:

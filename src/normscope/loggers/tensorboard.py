@@ -33,9 +33,20 @@ from normscope.loggers.events import (
     text_summary,
 )
 from normscope.measuring.summary import Histogram
+from normscope.runs import tags
 from normscope.runs.directory import RunDirectory, Status
 from normscope.runs.findings import Finding
 from normscope.runs.metrics import read_rows
+
+# Of the tags of those collections that do not log under their own name.
+_PREFIXES = {
+    "activations": [tags.ACTIVATIONS_ZEROS],
+    tags.SPECTRA: [tags.EFFECTIVE_RANK, tags.SPECTRAL_NORM, tags.STABLE_RANK],
+}
+_ONLY_IN_TRAINING = (
+    *(tags.GRADIENTS, tags.WEIGHTS, tags.UPDATES),
+    *(tags.CHANGES, tags.SPECTRA, tags.GRADIENT_NOISE),
+)
 
 
 class TensorBoardLogger:
@@ -122,9 +133,11 @@ def _layout(collections: Sequence[str]) -> Any:
         lines = layout_pb2.MultilineChartContent(tag=[pattern])
         return layout_pb2.Chart(title=title, multiline=lines)
 
-    prefixes = ["activations_zeros" if name == "activations" else name for name in collections]
-    evaluated = [f"eval/{p}" for p in prefixes if p not in ("gradients", "weights", "updates")]
-    totals = ("losses/total", "eval/losses/total", "gradients/global", "weights/global")
+    prefixes = [prefix for name in collections for prefix in _PREFIXES.get(name, [name])]
+    validated = (name for name in collections if name not in _ONLY_IN_TRAINING)
+    evaluated = [f"eval/{prefix}" for name in validated for prefix in _PREFIXES.get(name, [name])]
+    totals = ["losses/total", "eval/losses/total", "gradients/global", "weights/global"]
+    totals += [tags.NOISE_SCALE] if tags.GRADIENT_NOISE in collections else []
     whole = [chart(tag, f"^{tag}$") for tag in totals]
     categories = [layout_pb2.Category(title="whole model", chart=whole)]
     for title, shown in (("training", prefixes), ("evaluation", evaluated)):

@@ -102,7 +102,8 @@ def against_setting(
         where = "" if step is None else f" at step {step}. The last step is {last}"
         raise UserError(f"No run that has {key} and did not fail has a value of {tag}{where}.")
     points.sort(key=lambda point: _in_order([point.x]))
-    coupled = [name for name in others if _is_coupled(points, name)]
+    xs = [point.x for point in points]
+    coupled = [key for key in others if is_coupled(xs, [point.settings[key] for point in points])]
     lines, is_scatter = _lines(points, key, [name for name in others if name not in coupled])
     return Plot(key, tag, step, lines, is_scatter, coupled, left_out)
 
@@ -236,13 +237,11 @@ def _lines(points: list[Point], key: str, others: list[str]) -> tuple[list[Line]
     return lines, is_scatter
 
 
-def _is_coupled(points: list[Point], key: str) -> bool:
+def is_coupled(xs: list[Any], values: list[Any]) -> bool:
     """As a layer's width is with the model's. Two keys that were sampled only seem to be."""
-    values = [point.settings[key] for point in points]
     if not all(isinstance(value, int | float) for value in values) or _is_sampled(values):
         return False
-    pairs = {(point.x, point.settings[key]) for point in points}
-    return 1 < len(pairs) == len(set(values)) == len({point.x for point in points})
+    return 1 < len(set(zip(xs, values, strict=True))) == len(set(values)) == len(set(xs))
 
 
 def _is_sampled(values: list[Any]) -> bool:

@@ -5,7 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from normscope.diagnosis.evidence import sorted_like
 
-LEADING = ("norms", "gradients", "weights", "updates")
+LEADING = (
+    *("norms", "gradients", "weights", "updates"),
+    *("rms", "changes", "effective_rank", "spectral_norm", "stable_rank"),
+)
 # What an axis or a colour bar calls the values of a collection.
 MEANINGS = {
     "norms": "activation norm",
@@ -19,6 +22,12 @@ MEANINGS = {
     "saturation": "share of saturated outputs",
     "attention_entropy": "attention entropy in nats",
     "eval/norms": "activation norm in validation",
+    "rms": "activation RMS",
+    "eval/rms": "activation RMS in validation",
+    "changes": "RMS change since step 0",
+    "effective_rank": "effective rank of the activation",
+    "spectral_norm": "spectral norm of the kernel",
+    "stable_rank": "stable rank of the kernel",
 }
 # These lie between 0 and about 1, where a log scale would hide what matters.
 LINEAR = (
@@ -31,7 +40,7 @@ LINEAR = (
     "attention_ahead",
 )
 _NOT_BY_LAYER = (
-    *("eval", "test", "epoch", "optimizer"),
+    *("eval", "test", "epoch", "optimizer", "gradient_noise"),
     *("losses_mean", "losses_max", "losses_max_step", "losses_max_share"),
     *("losses_sampled", "losses_constant", "losses_floor"),
 )
@@ -44,8 +53,9 @@ def layers_by_collection(
     found = defaultdict(list)
     for tag in sorted(tags):
         collection, _, name = tag.partition("/")
-        if tag.startswith("eval/norms/"):
-            collection, name = "eval/norms", name.removeprefix("norms/")
+        if tag.startswith(("eval/norms/", "eval/rms/")):
+            inner, _, name = name.partition("/")
+            collection = f"eval/{inner}"
         if name not in ("", "global") and collection not in _NOT_BY_LAYER:
             found[collection].append(name)
     variables, activations = order.get("variables", ()), order.get("activations", ())

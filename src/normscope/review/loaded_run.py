@@ -22,10 +22,23 @@ from normscope.runs.findings import Finding
 from normscope.runs.predictions import Predictions, read_predictions
 from normscope.runs.repairs import Repair, stored_repair
 from normscope.runs.skipped_checks import skipped_checks
-from normscope.runs.tags import GRADIENTS, NORMS, UPDATES, WEIGHTS
+from normscope.runs.tags import (
+    CHANGES,
+    EFFECTIVE_RANK,
+    GRADIENTS,
+    NORMS,
+    RMS,
+    SPECTRAL_NORM,
+    STABLE_RANK,
+    UPDATES,
+    WEIGHTS,
+)
 
 # Within a step, causes come before effects: activations forwards, gradients backwards, the update.
-_CAUSAL_ORDER = (NORMS, GRADIENTS, UPDATES, WEIGHTS)
+_CAUSAL_ORDER = (
+    *(NORMS, RMS, GRADIENTS, UPDATES, WEIGHTS),
+    *(SPECTRAL_NORM, STABLE_RANK, CHANGES, EFFECTIVE_RANK),  # Of the updated model.
+)
 
 
 class Block(NamedTuple):

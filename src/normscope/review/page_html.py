@@ -25,6 +25,7 @@ _SECTIONS = {
     "runs": "Runs",
     "baseline": "Baseline",
     "against-setting": "Against a setting",
+    "coordinates": "Coordinate check",
     "inside": "Inside a run",
     "curves": "Curves",
     "depth": "Depth",

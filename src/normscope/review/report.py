@@ -48,6 +48,8 @@ class Report:
         entries = [run.entry for run in runs]
         self.paths, self.runs, self.entries = paths, runs, entries
         self.baseline = ""  # A filter, for the page to open with.
+        self.checked_key: str | None = None  # Likewise, of a coordinate check.
+        self.checked_step: int | None = None
         self.averaged_keys = list(over)
         self.asked_results = results_named(results, entries)
         self.results = result_columns(entries, self.asked_results)
@@ -124,7 +126,7 @@ class Report:
     def counted(self) -> list[list[LoadedRun]]:
         """Of each group, the runs whose results are averaged."""
         members = ([self.runs[index] for index in group] for group in self.groups)
-        return [_once([run for run in runs if run.entry.status in SUCCESSES]) for runs in members]
+        return [once([run for run in runs if run.entry.status in SUCCESSES]) for runs in members]
 
     @property
     def repeats(self) -> list[RunEntry]:
@@ -198,10 +200,10 @@ def load_report(
 def averaged_seeds(runs: Sequence[LoadedRun]) -> list[LoadedRun]:
     """Of a setting's seeds, those that finished. Until one has, all that did not fail."""
     finished = [run for run in runs if run.entry.status in SUCCESSES]
-    return _once(finished or [run for run in runs if run.entry.status not in FAILURES])
+    return once(finished or [run for run in runs if run.entry.status not in FAILURES])
 
 
-def _once(runs: Sequence[LoadedRun]) -> list[LoadedRun]:
+def once(runs: Sequence[LoadedRun]) -> list[LoadedRun]:
     """A seed that was run twice is no second sample, so only its newest run counts."""
     by_age = sorted(runs, key=lambda run: run.entry.created)
     newest = {run.entry.replicate: run for run in by_age}

@@ -15,13 +15,15 @@ from normscope.review.against_setting import against_setting, rows_of
 from normscope.review.baseline import baseline_table, comparisons
 from normscope.review.comparison_sides import two_sides
 from normscope.review.comparison_summary import summary_of
+from normscope.review.coordinate_check import coordinate_checks
+from normscope.review.coordinate_summary import as_dict
 from normscope.review.entries import RunEntry
 from normscope.review.error_analysis.tables import disagreement_rows, error_rows, example_rows
 from normscope.review.filters import filtered
 from normscope.review.page_html import inline_page
 from normscope.review.report import Report, load_report
 from normscope.runs.repairs import with_outcome
-from normscope.runs.tags import EXAMPLES_SEEN
+from normscope.runs.tags import CHANGES, EXAMPLES_SEEN
 
 Rows = list[dict[str, Any]]
 Place = str | os.PathLike[str]
@@ -118,6 +120,12 @@ class Results:
     def against(self, key: str, tag: str | None = None, *, step: int | None = None) -> Rows:
         """A row for each point of a result or a tag against the setting `key`."""
         return rows_of(against_setting(self._report, key, tag, step=step))
+
+    def coordinate_check(
+        self, key: str | None = None, collection: str = CHANGES, *, step: int | None = None
+    ) -> Rows:
+        """A verdict and the layers' slopes against `key`, for each choice of other settings."""
+        return list(map(as_dict, coordinate_checks(self._report, key, collection, step)))
 
     def compare(
         self,

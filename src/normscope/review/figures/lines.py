@@ -92,8 +92,8 @@ def draw_depth(
     label_layers(axes, names)
 
 
-def label_layers(axes: Any, names: Sequence[str]) -> None:
-    rows = range(0, len(names), -(-len(names) // _MOST_LABELS))
+def label_layers(axes: Any, names: Sequence[str], most: int = _MOST_LABELS) -> None:
+    rows = range(0, len(names), -(-len(names) // most))
     axes.set_yticks(rows, [names[row] for row in rows], fontsize=LAYER_FONT_SIZE, parse_math=False)
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.yaxis.set_gid(NAMES)

@@ -112,7 +112,7 @@ function keysFor(chart) {
   const marks = Object.entries(MARKS).filter(([symbol]) => chart.data.some((trace) => trace.marker?.symbol === symbol));
   const meaning = chart.id === "two-runs-map" ? "the runs part" : "the finding begins";
   return [...marks.map(([symbol, name]) => key(name, { mode: "markers", marker: { symbol, color: themeColour("faint"), size: 10 } })),
-    ...(chart.layout.shapes ?? []).slice(0, 1).map(({ line }) => key(meaning, { mode: "lines", line }))];
+    ...(chart.layout.shapes ?? []).filter(({ type }) => type === "line").slice(0, 1).map(({ line }) => key(meaning, { mode: "lines", line }))];
 }
 
 // On the page, the controls and the legend beside a chart say what it is. The picture must do so itself.
@@ -144,9 +144,9 @@ function onsetLine(x) {
 }
 
 // Layers from the top down. A marked one is red, and a long list names only some.
-function layerAxis(id, names, marked = []) {
+function layerAxis(id, names, marked = [], most = 110) {
   const [last, first] = zoomOf(id, "y") ?? [names.length - 0.5, -0.5];
-  const every = Math.max(Math.ceil((last - first) / 110), 1);
+  const every = Math.max(Math.ceil((last - first) / most), 1);
   const named = names.filter((name, row) => row % every === 0 || marked.includes(name));
   const inRed = (name) => `<b><span style="color:${themeColour("bad")}">▶ ${plain(name)}</span></b>`;
   return { type: "category", categoryorder: "array", categoryarray: names.map(plain), range: [last, first],

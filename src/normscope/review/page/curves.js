@@ -2,6 +2,7 @@
 
 const SAME_PACE = 1.05; // As a factor. A fold's last batch may be smaller than another's.
 const MANY_RUNS = 12; // With more, seeds are joined unless the user says otherwise.
+const NOISE_SCALE = "gradient_noise/global";
 
 function chosenTag(side, fallback) {
   const tags = DATA.tags.filter((tag) => tag !== EXAMPLES);
@@ -30,6 +31,8 @@ function keepPace(runs) {
 function drawCurves() {
   const runs = drawnRuns(), monitor = RUNS.map((run) => run.monitor).find((tag) => DATA.tags.includes(tag));
   const tags = { left: chosenTag("left", "losses/total"), right: chosenTag("right", monitor ?? "gradients/global") };
+  $("show-noise").hidden = !DATA.tags.includes(NOISE_SCALE) || Object.values(tags).includes(NOISE_SCALE);
+  $("show-noise").onclick = () => change({ "tag-right": NOISE_SCALE, ...cleared(["search-right", "log-right", "chart-right-y"]) }, { isStep: true });
   const yZooms = ["chart-left-y", "chart-right-y"]; // A mean or a smoothed curve may lie outside them.
   const isJoined = checkBox("mean", RUNS.length > MANY_RUNS && hasSeeds(RUNS), yZooms), isLogX = checkBox("log-x");
   fill("mean-over", averagedInWords());

@@ -10,11 +10,14 @@ from typing import Any
 from normscope.errors import UserError
 from normscope.loggers.repair_text import next_command, repair_result
 from normscope.review import layer_names
+from normscope.review.coordinate_check import CHECKED, STEADY
+from normscope.review.coordinate_summary import HOW_TO_READ
 from normscope.review.fault_rows import fault_rows
 from normscope.review.layer_comparison import CLEAR
 from normscope.review.loaded_run import LoadedRun
 from normscope.review.page_data import tables
 from normscope.review.page_data.comparisons import TOLERANCES
+from normscope.review.page_data.coordinates import offered_keys
 from normscope.review.report import Report
 from normscope.runs.directory import RunDirectory
 from normscope.runs.examples import RANKING_FILE
@@ -55,6 +58,12 @@ def overview(report: Report, *, portable: bool = True) -> dict[str, Any]:
         "meanings": list(layer_names.MEANINGS.items()),
         "tolerances": list(TOLERANCES.items()),
         "clear": CLEAR,
+        "check": {
+            "keys": offered_keys(report),
+            "collections": CHECKED,
+            "steady": STEADY,
+            "reading": HOW_TO_READ,
+        },
     }
 
 

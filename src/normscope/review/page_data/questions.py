@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from normscope.review.page_data import baseline, comparisons, depth, errors
+from normscope.review.page_data import baseline, comparisons, coordinates, depth, errors
 from normscope.review.report import Report
 
 
@@ -14,6 +14,7 @@ class Question(NamedTuple):
 
 QUESTIONS = {
     "depth": Question(depth.profiles, lambda report: {}),  # A file has the curves themselves.
+    "coordinates": Question(coordinates.checks, coordinates.held_checks),
     "over-examples": Question(baseline.over_examples, baseline.held_over_examples),
     "two-runs": Question(comparisons.two_runs, comparisons.held_two_runs),
     "two-settings": Question(comparisons.two_settings, comparisons.held_two_settings),
