@@ -18,6 +18,7 @@ from normscope.inference.stored import config_for_use
 from normscope.loggers.console import Console, short_path
 from normscope.loggers.ended_runs import store_findings
 from normscope.loggers.verdict import FindingsPrinter
+from normscope.runs.batch_advice import ADVICE_TAGS, batch_advice
 from normscope.runs.directory import RunDirectory
 from normscope.runs.faults import read_failed_step
 from normscope.runs.repairs import stored_repair, with_outcome
@@ -55,7 +56,8 @@ def main(arguments: Sequence[str]) -> int:
     runs, console = runs_under([options.run]), Console(quiet=options.json)
     found = {}
     for run in runs:
-        findings = diagnose(run)
+        curves = Curves(run.metrics_path)
+        findings = diagnose(run, curves)
         hints = store_findings(run, findings)
         repair = stored_repair(run)
         found[str(run.path)] = [with_outcome(finding, repair) for finding in findings]
@@ -64,6 +66,8 @@ def main(arguments: Sequence[str]) -> int:
         printer = FindingsPrinter(console)
         printer.verdict(run, findings)
         printer.ranking(run)
+        if run.status() != "diverged" and (advice := batch_advice(curves.last_values(ADVICE_TAGS))):
+            console.say(advice)
         console.note_skipped_checks(run)
         console.replay_hint(run)
         for hint in hints:

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -107,6 +107,10 @@ class Curves:
         values = self.values[:, [self.columns[tag] for tag in tags]]
         rows = np.isfinite(values).all(axis=1)
         return Curve(self.steps[rows], values[rows])
+
+    def last_values(self, tags: Iterable[str]) -> dict[str, float]:
+        """Of those that were logged."""
+        return {tag: self[tag].last for tag in tags if tag in self}
 
     def _check_readable(self, tag: str) -> None:
         readable = self.readable

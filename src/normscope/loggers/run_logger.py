@@ -20,6 +20,7 @@ from normscope.loggers.dashboard import Dashboard, LayerViews
 from normscope.loggers.failures import Failures
 from normscope.loggers.verdict import FindingsPrinter
 from normscope.measuring.summary import Summary
+from normscope.runs.batch_advice import ADVICE_TAGS, batch_advice
 from normscope.runs.directory import RunDirectory, Status
 from normscope.runs.examples import forget_examples_after
 from normscope.runs.findings import Finding, write_findings
@@ -56,6 +57,7 @@ class RunLogger:
         self.examples_at: Callable[[int], float | None] = lambda step: None
         self.is_data_public = False
         self.metrics: dict[str, float] = {}  # The last value of each eval/ and test/ tag.
+        self._noise: dict[str, float] = {}  # The last value of each of the ADVICE_TAGS.
 
     def __enter__(self) -> Self:
         return self
@@ -122,6 +124,7 @@ class RunLogger:
         self._row.scalars.update(scalars)
         self._row.histograms.update(summary.histograms)
         self._note_metrics(scalars)
+        self._noise |= {tag: scalars[tag] for tag in ADVICE_TAGS if tag in scalars}
 
     def write_samples(
         self, step: int, prefix: str, draw: Callable[[], Sequence[Sample]], weights_step: int
@@ -245,6 +248,8 @@ class RunLogger:
             self._console.results(self.metrics, self._config)
             self._printer.verdict(self._run, self._findings)
             self._printer.ranking(self._run)
+            if status != "diverged" and (advice := batch_advice(self._noise)):
+                self._console.say(advice)
             self._console.closing(self._run, self._config.trainer.monitor, self.metrics, hints)
 
     def _to_dashboards(self, write: Callable[[Dashboard], None]) -> None:

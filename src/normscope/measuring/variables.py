@@ -1,11 +1,13 @@
 """The norms of gradients, weights and updates."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
 
 import tensorflow as tf
 
 from normscope.interface import Tensor, Tensors
-from normscope.internals.tensorflow import rarely, tapes_paused
+from normscope.internals.tensorflow import rarely, replica_copy, tapes_paused
 from normscope.measuring.recorder import collect, is_recording, l2_norm
 from normscope.runs import tags
 
@@ -86,6 +88,34 @@ def joint_norm(tensors: Iterable[Tensor], *, branching: bool = True) -> Tensor:
         return quick
 
     return rarely(tf.math.is_inf(quick), lambda: l2_norm(_joined(values)), lambda: quick)
+
+
+def squared_norm(gradients: Iterable[Any]) -> Tensor:
+    """Of all together, in float64. They may be sparse."""
+    norm = joint_norm(map(without_repeats, gradients), branching=False)
+    return tf.square(tf.cast(norm, tf.float64))
+
+
+def without_repeats(gradient: Any) -> Tensor:
+    """A sparse gradient's rows, with those of one index summed. A dense copy could be huge."""
+    if not isinstance(gradient, tf.IndexedSlices):
+        return gradient
+    order = tf.argsort(gradient.indices)
+    indices = tf.gather(gradient.indices, order)
+    rows = tf.cumsum(tf.cast(indices != tf.roll(indices, 1, 0), tf.int32)) % tf.size(indices)
+    return tf.math.unsorted_segment_sum(tf.gather(gradient.values, order), rows, tf.size(indices))
+
+
+@contextmanager
+def values_restored(variables: Iterable[tf.Variable]) -> Iterator[None]:
+    """What the block does to the calling replica's copies is undone."""
+    copies = [replica_copy(variable) for variable in variables]
+    values = [copy.read_value() for copy in copies]
+    try:
+        yield
+    finally:
+        for copy, value in zip(copies, values, strict=True):
+            copy.assign(value, read_value=False)
 
 
 def _joined(values: list[Tensor]) -> Tensor:

@@ -125,6 +125,7 @@ _LATER_PROGRESS = {
     "interval_loss_max_share": 1.0,
     "interval_gradient_max_share": 1.0,
     "stream_position": None,
+    "noise_sums": [],
 }
 _NUMPY_STRINGS = re.compile(r"(str|bytes)\d*|object")  # As a batch's dtypes were once named.
 _FIRST_COLUMN_KEYS = {"name", "categories", "mean", "std", "has_gaps"}

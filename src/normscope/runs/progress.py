@@ -1,7 +1,7 @@
 """The loop's state outside the variables. Data order and dropout follow from the step."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from normscope.runs import tags
@@ -27,6 +27,8 @@ class Progress:
     interval_loss_max_share: float = 1.0  # The sizes of those two batches, over the usual size.
     interval_gradient_max_share: float = 1.0
     stream_position: Any = None  # Where the batches go on, unless that follows from the step.
+    # Those of measuring/gradient_noise.py. The list is replaced and never changed: copies share it.
+    noise_sums: list[float] = field(default_factory=list)
 
     def forget_closing_evaluation(self) -> None:
         """A run that goes on must not remember the extra evaluation at its old end."""

@@ -76,6 +76,9 @@ GRADIENT_NORM_MAX_STEP = "gradients_max_step/global"
 GRADIENT_NORM_MAX_SHARE = "gradients_max_share/global"  # As for the loss.
 WEIGHT_NORM = "weights/global"
 NOISE_SCALE = "gradient_noise/global"  # In examples.
+NOISE_IS_BOUND = "gradient_noise/is_lower_bound"  # 1 where |G|^2 cannot be told from 0.
+SUGGESTED_BATCH_SIZE = "gradient_noise/suggested_batch_size"
+USED_BATCH_SIZE = "gradient_noise/used_batch_size"  # The examples in one update.
 
 LEARNING_RATE = "optimizer/learning_rate"
 SECOND_LEARNING_RATE = "optimizer/learning_rate_1"  # Of a second optimizer or group.

@@ -199,6 +199,7 @@ def _after_changes(checkpoint: Checkpoint, changed: Sequence[str], batch_size: i
     if has_other_loss:  # The probe would take its values for a sign of changed code.
         of_the_loss = ("probe/values/live/losses/", "probe/values/ema/losses/")
         arrays = {name: v for name, v in arrays.items() if not name.startswith(of_the_loss)}
+        progress.noise_sums = []
     if has_other_loss or any(is_under(key, _OF_THE_SCORE) for key in changed):
         progress.forget_evaluations()
     return replace(checkpoint, arrays=arrays)

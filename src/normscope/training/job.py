@@ -20,6 +20,7 @@ from normscope.interface import Arrays
 from normscope.loggers.console import Console
 from normscope.loggers.progress_bar import ProgressBar
 from normscope.loggers.run_logger import SCORING_EXAMPLES, RunLogger
+from normscope.measuring.gradient_noise import Measurement, note_noise
 from normscope.measuring.spikes import JumpDetector
 from normscope.review.figures.dashboard_views import draw_layer_views
 from normscope.runs import checkpoints
@@ -343,11 +344,19 @@ class Job:
             bar.advance(step, result.loss)
             result.summary.scalars.update(progress.note_loss(result.loss, log_every))
             result.summary.scalars.update(progress.note_gradient(result.gradient_norm, log_every))
+            if result.noise:
+                result.summary.scalars.update(self._note_noise(result.noise))
             if result.diverged:
                 break
             self._jumps.note(step, result.loss, result.gradient_norm)
         unread.clear()
         return result
+
+    def _note_noise(self, noise: Measurement) -> dict[str, float]:
+        config, progress = self.config, self.progress
+        size = config.trainer.batch_size * config.optimizer.update_every
+        is_scheduled = progress.step == 1 or progress.step % config.collections.every == 0
+        return note_noise(config.collections, progress, noise, size, is_scheduled=is_scheduled)
 
     def _load_initial_weights(self) -> None:
         self.network.load_pretrained()

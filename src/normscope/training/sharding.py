@@ -95,14 +95,15 @@ class Sharding:
 
         return self._devices.strategy.run(on_replica, (shards,))
 
-    def rows(self, number: Tensor) -> Tensor:
+    def rows(self, batch: Tensors, number: Tensor) -> Tensor:
         """Where the examples of the slice with this number are in the whole batch."""
+        size = next(iter(batch.values())).shape[0]
         replica, index = number // self._per_replica, number % self._per_replica
-        return (replica * self._slice_size + tf.range(self._slice_size)) * self._per_replica + index
+        return (replica * size + tf.range(size)) * self._per_replica + index
 
     def as_the_loss_sees(self, part: Slice, outputs: Tensors) -> tuple[Tensors, Tensors, Tensor]:
         """A batch, outputs and rows: the slice's, or the whole with the slice's live outputs."""
-        rows = self.rows(part.number)
+        rows = self.rows(part.batch, part.number)
         if not part.whole_outputs:
             return part.batch, outputs, rows
         spliced = {

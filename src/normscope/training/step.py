@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,13 +14,17 @@ from normscope.config.schema import Config
 from normscope.interface import Arrays, Tensor, Tensors
 from normscope.layers.fast_cpu.fusion import is_on_cpu
 from normscope.measuring.aggregates import summarize
+from normscope.measuring.gradient_noise import Measurement
 from normscope.measuring.measurer import Measurer, PassObserver
 from normscope.measuring.summary import Summary
 from normscope.measuring.variables import joint_norm
+from normscope.runs import tags
+from normscope.runs.batch_advice import ADVICE_TAGS
 from normscope.runtime.devices import Devices
 from normscope.runtime.network import Network
 from normscope.runtime.noise import warn_of_hidden_state
 from normscope.runtime.objective import Objective
+from normscope.training.batch_noise import BatchNoise
 from normscope.training.sharding import PassResult, Sharding, Slice
 from normscope.training.updates import Purpose, Updater, random_key
 
@@ -34,6 +39,7 @@ class StepResult:
     diverged: bool
     stop: bool  # Whether any worker was asked to stop.
     summary: Summary
+    noise: Measurement | None  # Of the gradient, at a recording step with that collection on.
 
 
 class TrainStep:
@@ -48,6 +54,7 @@ class TrainStep:
         self.updater = Updater(network, devices)
         self.objective = Objective(config, network)
         self.sharding = Sharding(network, self.objective, devices, self._forward)
+        self.noise = BatchNoise(network, devices, self.sharding.slices, self._gradients_alone)
         self._measurer = Measurer(config.collections, network, signals=True)
         self.measurers = {True: self._measurer, False: self._measurer}  # By `recording`.
         graph = devices.graph(partial(self._step, self._measurer))
@@ -63,7 +70,9 @@ class TrainStep:
     ) -> dict[str, Any]:
         loss_scale = self.updater.current_scale()  # 1, unless the loss is scaled.
         statistics = self.updater.statistics_to_restore()
-        on_replicas = self.gradients(measurer.forward_pass, shards, step, loss_scale)
+        on_replicas = self.gradients(
+            measurer.forward_pass, shards, step, loss_scale, with_shares=self.has_shares(measurer)
+        )
         before = self._read_weights() if "updates" in measurer.names else {}
         was_taken = self.updater.apply(
             on_replicas.gradients, statistics, step, learning_rate, on_replicas.lookups
@@ -74,27 +83,47 @@ class TrainStep:
         return measured | {"was_taken": was_taken, "stop": self.devices.on_any_worker(stop)}
 
     def gradients(
-        self, observe: PassObserver, shards: Any, step: Tensor, loss_scale: Tensor
+        self,
+        observe: PassObserver,
+        shards: Any,
+        step: Tensor,
+        loss_scale: Tensor,
+        *,
+        with_shares: bool = False,
     ) -> PassResult:
         """The gradients, losses and aggregates of the whole batch. Every replica gets the same."""
-        variables = {name: weight.value for name, weight in self.network.trainable.items()}
 
         def of_slice(part: Slice, step: Tensor, loss_scale: Tensor) -> PassResult:
-            found = self.forward_and_backward(observe, variables, part, step, loss_scale)
-            # Dense, because the norm of a sparse gradient is wrong where an index repeats.
-            gradients = {name: tf.convert_to_tensor(g) for name, g in found.gradients.items()}
-            if self.updater.scales_loss:
-                gradients = {name: value / loss_scale for name, value in gradients.items()}
-            lookups = {
-                name: (g.values / tf.cast(loss_scale, g.dtype), g.indices)
-                for name, g in found.gradients.items()
-                if isinstance(g, tf.IndexedSlices) and name in self.updater.takes_lookups
-            }
-            return found._replace(gradients=gradients, lookups=lookups)
+            found = self._unscaled(observe, part, step, loss_scale)
+            return self.noise.with_share(found, found.gradients.values()) if with_shares else found
 
         # With one device and no accumulation, this is one call, on the whole batch. With
         # `hardware.xla`, that call is what gets compiled.
         return self.sharding.sum_over_slices(of_slice, shards, step, loss_scale)
+
+    def has_shares(self, measurer: Measurer) -> bool:
+        """Whether each slice tells the size of its gradient, for the noise scale."""
+        return self.noise.from_slices and tags.GRADIENT_NOISE in measurer.names
+
+    def _unscaled(
+        self, observe: PassObserver, part: Slice, step: Tensor, loss_scale: Tensor
+    ) -> PassResult:
+        variables = {name: weight.value for name, weight in self.network.trainable.items()}
+        found = self.forward_and_backward(observe, variables, part, step, loss_scale)
+        # Dense, because the norm of a sparse gradient is wrong where an index repeats.
+        gradients = {name: tf.convert_to_tensor(g) for name, g in found.gradients.items()}
+        if self.updater.scales_loss:
+            gradients = {name: value / loss_scale for name, value in gradients.items()}
+        lookups = {
+            name: (g.values / tf.cast(loss_scale, g.dtype), g.indices)
+            for name, g in found.gradients.items()
+            if isinstance(g, tf.IndexedSlices) and name in self.updater.takes_lookups
+        }
+        return found._replace(gradients=gradients, lookups=lookups)
+
+    def _gradients_alone(self, part: Slice, step: Tensor) -> Tensors:
+        unobserved, loss_scale = partial(nullcontext, dict), self.updater.current_scale()
+        return self._unscaled(unobserved, part, step, loss_scale).gradients
 
     def forward_and_backward(
         self,
@@ -134,7 +163,7 @@ class TrainStep:
             return self.network(batch, training=True)
 
     def _running(self, batch: Tensors, step: Tensor, slice_number: Tensor) -> Any:
-        rows = self.sharding.rows(slice_number)
+        rows = self.sharding.rows(batch, slice_number)
         return self.network.running(batch, training=True, step=step, rows=rows)
 
     def measure(
@@ -161,7 +190,9 @@ class TrainStep:
         follows_gradients &= self.config.collections.keeps("gradients/global")
         # A choice between two branches would make the host wait for a GPU.
         norm_of = partial(joint_norm, branching=is_on_cpu())
+        noise_squares = self.noise.take_squares(result)
         return {
+            "noise_squares": noise_squares,
             "losses": result.losses,
             "gradient_norm": [norm_of(result.gradients.values())] if follows_gradients else [],
             "aggregates": {**result.aggregates, **histograms},
@@ -186,7 +217,10 @@ class TrainStep:
 
         What it returns waits for the device, and turns the step's numbers into tags.
         """
-        found = self._graphs[recording](*self._arguments(shards, step, rate, stop))
+        batch, number, *others = self._arguments(shards, step, rate, stop)
+        of_halves = self.noise.squares_of_halves(batch, number) if recording else []
+        found = self._graphs[recording](batch, number, *others)
+        found["noise_squares"] += of_halves
         if step == 1 and not self.devices.config.eager:
             warn_of_hidden_state(self.graph_def(shards, recording=recording))
         return partial(self.result_of, found, step, rate)
@@ -194,8 +228,8 @@ class TrainStep:
     def result_of(self, found: dict[str, Any], step: int, learning_rate: float) -> StepResult:
         losses = {name: float(value) for name, value in found["losses"].items()}
         summary = summarize(found["aggregates"])
-        for tags, values in found["scalars"].items():
-            summary.scalars.update(zip(tags, values.numpy().tolist(), strict=True))
+        for names, values in found["scalars"].items():
+            summary.scalars.update(zip(names, values.numpy().tolist(), strict=True))
         summary.scalars.update({tag: float(value) for tag, value in found["scaling"].items()})
         for name, value in losses.items():
             if self._measurer.logs_loss(name):
@@ -207,6 +241,9 @@ class TrainStep:
             if step < group.start_step or is_waiting:
                 for name in group.variables:  # A zero would read as a layer that is stuck.
                     summary.scalars.pop(f"updates/{name}", None)
+        if step == 1 and tags.GRADIENT_NOISE in self._measurer.names:
+            for tag in ADVICE_TAGS:  # So that a pattern for one does not count as idle.
+                self._measurer.keeps(tag)
         idle = self._measurer.idle_patterns() if step == 1 else []
         if idle:
             log.warning("These patterns in `collections` match nothing: %s", ", ".join(idle))
@@ -217,7 +254,8 @@ class TrainStep:
             diverged = not np.isfinite(losses["total"])
         stop = bool(found["stop"])
         gradient_norm = float(found["gradient_norm"][0]) if found["gradient_norm"] else None
-        return StepResult(losses["total"], losses, gradient_norm, diverged, stop, summary)
+        noise = self.noise.measurement(found["noise_squares"])
+        return StepResult(losses["total"], losses, gradient_norm, diverged, stop, summary, noise)
 
     def layer_order(self) -> dict[str, list[str]]:
         """The content of layers.json, which is complete after the first recording step."""

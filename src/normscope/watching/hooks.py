@@ -29,7 +29,7 @@ from normscope.measuring.output_tracker import OutputTracker
 from normscope.measuring.recorder import Recorder, l2_norm, marks_sent_to
 from normscope.measuring.summary import Summary
 from normscope.measuring.taps import Method, Taps, is_custom, is_float, wrapped
-from normscope.measuring.variables import joint_norm
+from normscope.measuring.variables import joint_norm, without_repeats
 from normscope.runs import tags
 from normscope.watching.accumulator import Accumulator, Gate, replicas
 from normscope.watching.losses import MEASURING, LossHooks
@@ -123,7 +123,7 @@ class StepHooks:
         edge_sums = self._take_edge_sums()
         with tapes_paused():
             found = _summed_over_replicas({n: g for n, g in by_name.items() if g is not None})
-            norm = joint_norm(map(_without_repeats, found.values())) / scale if found else 0.0
+            norm = joint_norm(map(without_repeats, found.values())) / scale if found else 0.0
             # A step may apply several optimizers, whose norms the host joins.
             self._every_step.add_means({f"{tags.GRADIENTS}/{next(iter(by_name), '')}": norm})
 
@@ -298,16 +298,6 @@ def _batches_in(args: Sequence[Any]) -> list[Tensor]:
 def _sum(tensor: Tensor) -> Tensor:
     """The cheapest number that is finite only if all the values are."""
     return tf.reduce_sum(tf.cast(tensor, tf.float32))
-
-
-def _without_repeats(gradient: Any) -> Tensor:
-    """A sparse gradient's rows, with those of one index summed. A dense copy could be huge."""
-    if not isinstance(gradient, tf.IndexedSlices):
-        return gradient
-    order = tf.argsort(gradient.indices)
-    indices = tf.gather(gradient.indices, order)
-    rows = tf.cumsum(tf.cast(indices != tf.roll(indices, 1, 0), tf.int32)) % tf.size(indices)
-    return tf.math.unsorted_segment_sum(tf.gather(gradient.values, order), rows, tf.size(indices))
 
 
 def _summed_over_replicas(gradients: dict[Any, Any]) -> Tensors:

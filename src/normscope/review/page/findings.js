@@ -94,6 +94,7 @@ function drawVerdict(run) {
     const { summary, examples } = run.ranking;
     cards.push(element("details", { id: "highest-losses" }, element("summary", {}, summary), listed(examples)));
   }
+  if (run.batchAdvice) cards.push(element("p", { id: "batch-advice" }, run.batchAdvice));
   if (run.skipped) cards.push(element("p", { className: "hint" }, run.skipped));
   fill("run-findings", ...cards);
 }

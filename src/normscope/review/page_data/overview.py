@@ -19,6 +19,7 @@ from normscope.review.page_data import tables
 from normscope.review.page_data.comparisons import TOLERANCES
 from normscope.review.page_data.coordinates import offered_keys
 from normscope.review.report import Report
+from normscope.runs.batch_advice import ADVICE_TAGS, batch_advice
 from normscope.runs.directory import RunDirectory
 from normscope.runs.examples import RANKING_FILE
 from normscope.runs.findings import Finding
@@ -43,6 +44,7 @@ def overview(report: Report, *, portable: bool = True) -> dict[str, Any]:
                 "repair": _repair_for_the_page(run),
                 "command": _command_for_the_page(run, portable),
                 "skipped": run.skipped_checks,
+                "batchAdvice": _batch_advice(run),
                 "ranking": _ranking_for_the_page(run),
                 **described[index],
                 "layout": layouts.setdefault(layout, len(layouts)),
@@ -117,6 +119,11 @@ def _repair_for_the_page(run: LoadedRun) -> dict[str, Any] | None:
         "notes": list(map(relative, repair.notes)),
         "code": repair.code,
     }
+
+
+def _batch_advice(run: LoadedRun) -> str | None:
+    last = {tag: run.curves[tag].last for tag in ADVICE_TAGS if tag in run.curves}
+    return None if run.entry.status == "diverged" else batch_advice(last)
 
 
 def _ranking_for_the_page(run: LoadedRun) -> dict[str, Any] | None:
