@@ -84,11 +84,13 @@ def test_slopes_and_intervals_are_those_of_numpy_for_each_setting(widths, asked,
     plain, scaled = ([layer["trend"] for layer in check["layers"]] for check in checks)
     assert (plain, scaled[1:]) == (["zero", "falls", "steady", "rises", "rises"], ["steady"] * 4)
     verdict = checks[0]["verdict"]
-    assert "=32 to 256, 2 of 4 layers blow up and 1 fades" in verdict
+    assert (
+        "2 of 4 layers blow up and 1 fades as the model grows from model.hidden_dim=32" in verdict
+    )
     assert "Blowing up: head (slope" in verdict
     assert "Also changing: model.filter_dim." in verdict
     fate = "Counted, but failed later" if step == 5 else "Left out"
-    assert re.search(rf"{fate}[^:]*: 7: .*\(diverged\)", verdict)
+    assert re.search(rf"{fate}[^:]*: run 7 \(hidden_dim=256, diverged\)", verdict)
     assert "no layer blows up or fades" in checks[1]["verdict"]
 
 
@@ -143,15 +145,15 @@ def test_a_setting_that_is_no_size_is_checked_only_on_request_and_in_other_words
     with pytest.raises(UserError, match="no width or depth"):
         normscope.read(tmp_path).coordinate_check()
     (check,) = normscope.read(tmp_path).coordinate_check(name)
-    assert re.match(rf"Going from {key}=.*, 1 of 1 layer rises in", check["verdict"])
+    assert re.match(rf"In changes at step 10, 1 of 1 layer rises from {key}=", check["verdict"])
 
 
 @pytest.mark.plain
 def test_the_command_prints_writes_and_draws_the_check(widths, tmp_path, capsys):
     report.main([str(widths), f"-o={tmp_path}/runs.md"])
     printed = capsys.readouterr().out
-    assert printed.count("As the model grows from model.hidden_dim") == 2
-    assert re.search(r"In no check, .*: 16: ", printed)
+    assert printed.count("as the model grows from model.hidden_dim") == 2
+    assert re.search(r"In no check, .*: run 16 ", printed)
     outputs = [f"-o={tmp_path}/check.{kind}" for kind in ("csv", "svg")]
     report.main([str(widths), "--x=hidden_dim", "--tag=changes", "--step=5", *outputs])
     slope = np.polyfit(*logs_of("head", 5, False), 1)[0]
@@ -186,7 +188,7 @@ def test_a_check_that_cannot_be_made_is_refused(widths, tmp_path, options, messa
 def test_the_page_and_the_tab_draw_the_check_unasked(browser, widths, tmp_path):
     def assert_drawn(page, step, is_scaled):
         expect(page.locator("#check-verdicts button").last).to_contain_text(
-            f"at step {step}.", timeout=PATIENCE
+            f"at step {step},", timeout=PATIENCE
         )
         x, y = logs_of("head", step, is_scaled)
         sizes, means = lines(settled(page), "check-values")["head"]
@@ -199,7 +201,7 @@ def test_the_page_and_the_tab_draw_the_check_unasked(browser, widths, tmp_path):
     with opened(browser, (tmp_path / "page.html").as_uri()) as page:
         assert_drawn(page, 10, False)
         assert HOSTILE in page.inner_text("#check-verdicts")
-        assert "other settings: 16: " in page.inner_text("#check-hint")
+        assert "other settings: run 16 " in page.inner_text("#check-hint")
         page.select_option("#check-step", "50")
         page.locator("#check-verdicts button").last.click()
         assert_drawn(page, 50, True)

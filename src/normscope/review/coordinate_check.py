@@ -57,10 +57,16 @@ class Check(NamedTuple):
 
 def size_keys(report: Report) -> list[str]:
     """The swept settings that get a check without being asked for."""
-    if not any(name in run.layers for run in report.runs for name in CHECKED):
-        return []
-    sizes = (key for key in report.group_keys if _is_size(report, key))
-    return [key for key in sizes if any(checks_of(report, key, name) for name in CHECKED)]
+
+    def logged(runs: Sequence[LoadedRun]) -> list[LoadedRun]:
+        return [run for run in runs if not run.layers.keys().isdisjoint(CHECKED)]
+
+    def has_two_sizes(key: str) -> bool:
+        groups, _ = _alike_but_for(report, key)
+        return any(len({_size_of(run, key) for run in logged(runs)}) > 1 for _, runs in groups)
+
+    keys = report.group_keys if logged(report.runs) else []
+    return [key for key in keys if _is_size(report, key) and has_two_sizes(key)]
 
 
 def coordinate_checks(
@@ -93,21 +99,9 @@ def coordinate_checks(
 
 def checks_of(report: Report, key: str, collection: str, step: int | None = None) -> list[Check]:
     """One for each choice of the other settings, at the last step up to `step` that it logged."""
-    runs = [run for run in report.runs if _size_of(run, key)]
-    sizes = [_size_of(run, key) for run in runs]
-    settings = {k: [setting_of(run.entry, k) for run in runs] for k in report.group_keys}
-    settings.pop(key, None)
-    coupled = [name for name, values in settings.items() if is_coupled(sizes, values)]
-    names = settings.get("name", [])
-    if len(set(zip(names, sizes, strict=False))) == len(set(names)):
-        settings.pop("name", None)  # A watched run is often named after its size.
-    others = [name for name in settings if name not in coupled]
-    groups: dict[tuple[str, ...], list[LoadedRun]] = defaultdict(list)
-    for run in sorted(runs, key=lambda run: _size_of(run, key)):
-        groups[values_of(run.entry, others)].append(run)
+    groups, coupled = _alike_but_for(report, key)
     found, is_size = [], _is_size(report, key)
-    titles = labels([group[0].entry for group in groups.values()], others)
-    for label, group in zip(titles, groups.values(), strict=True):
+    for label, group in groups:
         chosen = _chosen_step(group, collection, step)
         counted = _counted(group, key, collection, chosen)
         own = [_size_of(run, key) for run in counted]
@@ -125,6 +119,24 @@ def shared_steps(runs: Sequence[LoadedRun], collection: str) -> Array:
     sound = [run for run in having if run.entry.status not in FAILURES] or having
     steps = [run.curves[f"{collection}/{run.layers[collection][-1]}"].steps for run in sound]
     return reduce(np.intersect1d, steps) if steps else np.zeros(0, np.int64)
+
+
+def _alike_but_for(report: Report, key: str) -> tuple[list[tuple[str, list[LoadedRun]]], list[str]]:
+    """The runs by size, in labelled groups of equal other settings; and the keys that follow it."""
+    runs = [run for run in report.runs if _size_of(run, key)]
+    sizes = [_size_of(run, key) for run in runs]
+    settings = {k: [setting_of(run.entry, k) for run in runs] for k in report.group_keys}
+    settings.pop(key, None)
+    coupled = [name for name, values in settings.items() if is_coupled(sizes, values)]
+    names = settings.get("name", [])
+    if len(set(zip(names, sizes, strict=False))) == len(set(names)):
+        settings.pop("name", None)  # A watched run is often named after its size.
+    others = [name for name in settings if name not in coupled]
+    groups: dict[tuple[str, ...], list[LoadedRun]] = defaultdict(list)
+    for run in sorted(runs, key=lambda run: _size_of(run, key)):
+        groups[values_of(run.entry, others)].append(run)
+    titles = labels([group[0].entry for group in groups.values()], others)
+    return list(zip(titles, groups.values(), strict=True)), coupled
 
 
 def _size_of(run: LoadedRun, key: str) -> float:

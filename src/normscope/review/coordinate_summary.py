@@ -7,6 +7,7 @@ from normscope.errors import some_of
 from normscope.review.against_setting import value_text
 from normscope.review.coordinate_check import STEADY, Check, Layer
 from normscope.review.entries import FAILURES
+from normscope.review.labels import brief
 from normscope.review.loaded_run import LoadedRun
 from normscope.review.tables import Column, Table
 
@@ -26,8 +27,8 @@ def verdict_of(check: Check) -> str:
     """Which layers blow up or fade, the steepest first, and what that does not cover."""
     first, last = value_text(check.sizes[0]), value_text(check.sizes[-1])
     span = f"from {check.key}={first} to {last}"
-    opening = f"As the model grows {span}" if check.is_size else f"Going {span}"
-    sentences = [f"{opening}, {_findings(check)} in {check.collection} at step {check.step}."]
+    span = f"as the model grows {span}" if check.is_size else span
+    sentences = [f"In {check.collection} at step {check.step}, {_findings(check)} {span}."]
     for trend in ("rises", "falls"):
         if layers := _steepest(check, trend):
             sentences.append(f"{_verb(check, trend)[2]}: {_with_slopes(layers)}.")
@@ -41,10 +42,10 @@ def verdict_of(check: Check) -> str:
     if check.coupled:
         sentences.append(f"Also changing: {some_of(check.coupled)}.")
     if failed := [run for run in check.runs if run.entry.status in FAILURES]:
-        sentences.append(f"Counted, but failed later: {_named(failed)}.")
+        sentences.append(f"Counted, but failed later: {_named(failed, check.key)}.")
     if check.left_out:
         why = "Left out, with no finite values at that step or a repeated seed"
-        sentences.append(f"{why}: {_named(check.left_out)}.")
+        sentences.append(f"{why}: {_named(check.left_out, check.key)}.")
     return " ".join(sentences)
 
 
@@ -55,9 +56,9 @@ def titled_verdict(check: Check) -> str:
 def unchecked_runs(runs: Sequence[LoadedRun], checks: Sequence[Check]) -> str:
     """A sentence, if some runs have no part in any of the checks."""
     covered = {run.entry.path for check in checks for run in (*check.runs, *check.left_out)}
-    others = _named(run for run in runs if run.entry.path not in covered)
+    others = [run for run in runs if run.entry.path not in covered]
     why = "In no check, for lack of values at two sizes with their other settings"
-    return f"{why}: {others}." if checks and others else ""
+    return f"{why}: {_named(others, checks[0].key)}." if checks and others else ""
 
 
 def as_dict(check: Check) -> dict[str, Any]:
@@ -122,5 +123,7 @@ def _with_slopes(layers: Iterable[Layer]) -> str:
     return some_of((f"{layer.name} (slope {layer.slope:+.2f})" for layer in layers), _MOST_NAMED)
 
 
-def _named(runs: Iterable[LoadedRun]) -> str:
-    return some_of((f"{run.entry.label} ({run.entry.status})" for run in runs), _MOST_NAMED)
+def _named(runs: Iterable[LoadedRun], key: str) -> str:
+    entries = (run.entry for run in runs)
+    names = (f"run {one.name} ({brief(one, key, [key])}, {one.status})" for one in entries)
+    return some_of(names, _MOST_NAMED)

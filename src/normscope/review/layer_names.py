@@ -24,7 +24,7 @@ MEANINGS = {
     "eval/norms": "activation norm in validation",
     "rms": "activation RMS",
     "eval/rms": "activation RMS in validation",
-    "changes": "RMS change since step 0",
+    "changes": "activation's RMS change",
     "effective_rank": "effective rank of the activation",
     "spectral_norm": "spectral norm of the kernel",
     "stable_rank": "stable rank of the kernel",

@@ -46,6 +46,10 @@ def draw_checks(checks: Sequence[Check], remark: str = "") -> Figure:
         layers = [layer for layer in check.layers if layer.slope is not None]
         _draw_values(values, check, layers)
         _draw_slopes(slopes, layers)
+    for values, _ in first_rows.values():  # A narrow axis would make steady layers look steep.
+        low, high = values.get_ylim()
+        widening = max(10 * low / high, 1) ** 0.5
+        values.set_ylim(low / widening, high * widening)
     has_seeds = any(len(check.runs) > len(check.sizes) for check in checks)
     mean = "A point is the geometric mean of the runs of one size." if has_seeds else ""
     add_legend(figure, [], [mean, HOW_TO_READ, remark])
@@ -81,3 +85,5 @@ def _draw_slopes(axes: Any, layers: Sequence[Layer]) -> None:
     axes.set_xlabel("slope")
     if layers:
         label_layers(axes, [layer.name for layer in layers], _MOST_LABELS)
+        margin = max(0.5, len(layers) / 50)
+        axes.set_ylim(len(layers) - 1 + margin, -margin)

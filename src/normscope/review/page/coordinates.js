@@ -38,9 +38,9 @@ function drawCoordinates() {
     fill("check-hint");
     return CHECK_CHARTS.forEach(clearPlot);
   }
-  drawCheckCharts(check, key, collection);
+  drawCheckCharts(check, key, collection, decadesOfChecks(checks));
   const drawn = drawnRuns(), hidden = check.runs.filter((run) => !drawn.includes(run)).map((run) => run.id);
-  const unchecked = drawn.filter((run) => !checks.some(({ runs }) => runs.includes(run))).map((run) => `${run.label} (${run.status})`);
+  const unchecked = drawn.filter((run) => !checks.some(({ runs }) => runs.includes(run))).map((run) => `run ${run.id} (${run.status})`);
   return fill("check-hint", checks.length > 1 ? "Click a verdict to draw its runs. " : "",
     "A point is the geometric mean of the runs of one size. ", DATA.check.reading,
     unchecked.length ? ` In no check, for lack of values at two sizes with their other settings: ${someOf(unchecked)}.` : "",
@@ -48,7 +48,14 @@ function drawCoordinates() {
     EMBEDDED && averagedKeys().join() !== DATA.over ? ` This file has checked only means over ${averagedInWords(DATA.over.split(","))}.` : "");
 }
 
-function drawCheckCharts({ label, step, sizes, layers }, key, collection) {
+// The same for all checks, and at least one decade, since a narrow axis would make steady layers look steep.
+function decadesOfChecks(checks) {
+  const [low, high] = endsOf(checks.flatMap(({ layers }) => layers.flatMap(({ means }) => means.filter(Boolean)))).map(Math.log10);
+  const margin = Math.max(0.05 * (high - low), (1 - (high - low)) / 2);
+  return [low - margin, high + margin];
+}
+
+function drawCheckCharts({ label, step, sizes, layers }, key, collection, decades) {
   const [values, slopes] = CHECK_CHARTS, names = layers.map(({ name }) => name), isCrowded = layers.length > MOST_CHECK_LABELS;
   // With more layers than colours, a colour tells the trend.
   const colours = layers.map(({ trend }, row) => (layers.length > PALETTE_SIZE ? themeColour(TREND_COLOURS[trend]) : paletteColour(row)));
@@ -56,20 +63,22 @@ function drawCheckCharts({ label, step, sizes, layers }, key, collection) {
   const title = `${meaningOf(collection)} at step ${step}`, name = [`${collection} at step ${step} against ${key}`, label, DATA.title].filter(Boolean).join(", ");
   const frame = { height: CHECK_HEIGHT, margin: { l: 10, r: 10, t: 24, b: 40 } };
   for (const id of CHECK_CHARTS) tieZoomTo(id, key, collection, step, label);
-  plot(values, layers.map(({ means, trend }, row) => ({
+  const lines = layers.map(({ means, trend }, row) => ({
     x: sizes, y: means, name: plain(names[row]), showlegend: layers.length <= PALETTE_SIZE, mode: "lines+markers", connectgaps: true,
     line: { color: colours[row], width: isCrowded ? 1 : 1.5 }, marker: { size: isCrowded ? 3 : 6 }, opacity: isCrowded && trend === "steady" ? 0.4 : 1,
     hovertemplate: `${texts[row]}<br>%{y:.4~g} at %{x}<extra></extra>`,
-  })), {
-    ...frame, yaxis: valueAxis(title, true, onAxis(zoomOf(values, "y"), true)),
+  }));
+  plot(values, lines.toSorted((a, b) => a.opacity - b.opacity), {
+    ...frame, yaxis: valueAxis(title, true, onAxis(zoomOf(values, "y"), true) ?? decades),
     xaxis: { ...GRID, title: { text: plain(key) }, type: "log", tickvals: sizes, ticktext: sizes.map(shownSetting), range: onAxis(zoomOf(values, "x"), true) },
   }, { name });
+  const margin = Math.max(0.5, layers.length / 50), shownRows = zoomOf(slopes, "y") ?? [layers.length - 1 + margin, -margin];
   plot(slopes, [...Map.groupBy(layers.keys(), (row) => colours[row])].map(([color, rows]) => ({
     x: rows.map((row) => layers[row].slope), y: rows.map((row) => plain(names[row])), mode: "markers", showlegend: false,
     marker: { color, size: isCrowded ? 4 : 8 }, text: rows.map((row) => texts[row]), hovertemplate: "%{text}<extra></extra>",
     error_x: { array: rows.map((row) => (layers[row].high ?? layers[row].slope) - layers[row].slope), color, thickness: 1, width: 0 },
   })), {
-    ...frame, font: { ...FONT, size: 11 }, yaxis: layerAxis(slopes, names, [], MOST_CHECK_LABELS),
+    ...frame, font: { ...FONT, size: 11 }, yaxis: { ...layerAxis(slopes, names, [], MOST_CHECK_LABELS), range: shownRows },
     xaxis: { ...GRID, title: { text: "slope" }, zeroline: true, zerolinecolor: themeColour("faint"), range: zoomOf(slopes, "x") },
     shapes: [{ type: "rect", x0: -DATA.check.steady, x1: DATA.check.steady, yref: "paper", y0: 0, y1: 1, layer: "below",
       fillcolor: themeColour("grid"), line: { width: 0 } }],
