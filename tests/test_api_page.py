@@ -18,6 +18,7 @@ SUBJECTS = {
     "DataSource": "normscope.DataSource",
     "load": "normscope.inference.trained.TrainedModel",
     "normscope.serving.predictor.Predictor": "normscope.serving.predictor.Predictor",
+    "similarity": "normscope.review.similarity.Similarity",
     "watch": "normscope.watching.watcher.Watcher",
     "train": "normscope.train",
     "repair": "normscope.notebook.repairing.RepairedModel",

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from normscope.errors import UserError as UserError
+    from normscope.inference.similarity import similarity as similarity
     from normscope.inference.trained import load as load
     from normscope.interface import DataSource as DataSource
     from normscope.interface import Loss as Loss
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 __version__ = "0.2.0"
 _EXPORTS = {
     "errors": ["UserError"],
+    "inference.similarity": ["similarity"],
     "inference.trained": ["load"],
     "interface": [
         "DataSource",

@@ -23,6 +23,7 @@ COMMANDS = {
     "repair": "Try fixes for a run, and keep those that help.",
     "report": "Compare runs on one page that opens offline.",
     "compare": "Say where two runs part, or which layers differ between two settings.",
+    "similarity": "Map how alike the layers of two runs or checkpoints are.",
     "errors": "Show what a run gets wrong, or where two runs disagree.",
     "dashboard": "Open TensorBoard on a folder of runs.",
     "import-tf1": "Turn a TensorFlow 1 checkpoint into a run directory.",

@@ -37,18 +37,20 @@ def evaluate(
     with_examples: bool = False,
 ) -> Evaluation:
     """Uses the run's own vocabularies, and its EMA weights if its evaluations did."""
-    return Evaluator(*_open(run, config, split, which, devices))(split, with_examples=with_examples)
+    return Evaluator(*opened(run, config, split, which, devices))(
+        split, with_examples=with_examples
+    )
 
 
 def example_losses(run: RunDirectory, config: Config, split: str) -> Array:
     """Each example's own loss at the best checkpoint, without regularisation."""
-    network, objective, data, devices = _open(run, config, split, "best")
+    network, objective, data, devices = opened(run, config, split, "best")
     score, trainer = ExampleScorer(network, objective, devices), config.trainer
     batches = evaluation_batches(data.splits[split], trainer.batch_size, trainer.eval_batches)
     return np.concatenate([score(batch).losses for _, batch in batches])
 
 
-def _open(
+def opened(
     run: RunDirectory,
     config: Config,
     split: str,

@@ -1,12 +1,14 @@
 """A stored run's config, as this machine should use it. This loads no TensorFlow."""
 
+import os
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from normscope.config.compose import Composer
-from normscope.config.schema import Config
+from normscope.config.schema import Config, Which
 from normscope.config.stored import evaluable_keys, with_overrides
 from normscope.errors import UserError
+from normscope.runs.checkpoints import chosen_checkpoint
 from normscope.runs.directory import RunDirectory
 from normscope.runs.migrate import meets_other_normals
 
@@ -42,7 +44,17 @@ def config_for_use(
     return config
 
 
-def origin(config: Config, step: int) -> dict[str, int | str]:
+def run_and_checkpoint(given: str | os.PathLike[str]) -> tuple[RunDirectory, Which]:
+    """From `RUN`, `RUN@STEP` or `RUN@last`. A folder may also have an @ in its own name."""
+    run, which = RunDirectory(os.fspath(given)), "best"
+    path, _, ending = os.fspath(given).rpartition("@")
+    if path and not run.path.exists() and os.sep not in ending:
+        run, which = RunDirectory(path), ending
+    run.state()
+    return run, chosen_checkpoint(run, which)
+
+
+def origin(config: Config, step: int) -> dict[str, Any]:
     """Which of a run's weights a result comes from. A folder of results keeps it as a file."""
     is_averaged = config.optimizer.ema_decay and config.trainer.eval_ema
     return {"step": step, "weights": "ema" if is_averaged else "live"}

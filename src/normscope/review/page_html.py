@@ -15,6 +15,7 @@ from normscope.errors import UserError
 from normscope.review.page_data import curves, errors, overview, samples
 from normscope.review.page_data.questions import QUESTIONS
 from normscope.review.report import Report
+from normscope.review.similarity import Similarity
 from normscope.runs.directory import now
 
 SIGNATURE = '<meta name="generator" content="normscope'
@@ -31,6 +32,7 @@ _SECTIONS = {
     "depth": "Depth",
     "ranking": "Two settings",
     "two-runs": "Two runs",
+    "similarity": "Similarity",
     "errors": "Errors",
     "sample-predictions": "Samples",
 }
@@ -44,6 +46,7 @@ def report_page(
     curve_bytes: int = curves.FILE_BYTES,
     *,
     view: dict[str, str] | None = None,
+    similarity: Similarity | None = None,
 ) -> str:
     """The page opens with the choices in `view`, unless its address has some."""
     budget = picture_bytes // len(report.runs)
@@ -55,6 +58,7 @@ def report_page(
     content = {"overview": overview.overview(report), "details": details, "view": view or {}}
     content["answers"] = {name: question.held(report) for name, question in QUESTIONS.items()}
     content["worstPictures"] = [errors.worst_pictures(run, budget // 2) for run in report.runs]
+    content["similarity"] = similarity.as_dict() if similarity else None
     # Without `<`, no text can end the script element.
     data = json.dumps(content, allow_nan=False).replace("<", "\\u003c")
     return _render(

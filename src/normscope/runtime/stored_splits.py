@@ -16,11 +16,11 @@ from normscope.runtime.restoring import build_data
 
 log = logging.getLogger(__name__)
 
-_KEYS_THAT_SPLIT = (
+KEYS_THAT_SPLIT = (
     *("validation_fraction", "test_fraction", "validation_by", "split_file"),
     *("group", "order_by", "folds", "fold", "plain_split"),
 )
-_KEYS_FOR_SPEED = ("cache", "workers")
+KEYS_FOR_SPEED = ("cache", "workers")
 
 
 def splits_of(run: RunDirectory, devices: Devices) -> SplitRecord | None:
@@ -46,8 +46,8 @@ def data_to_score(run: RunDirectory, config: Config, split: str, devices: Device
     """The run's own examples of `split`, unless `config` names other data or splits it anew."""
     own = run.config()["data"]
     changed = [key for key, value in config.data.items() if own.get(key) != value]
-    changed = [key for key in changed if key not in _KEYS_FOR_SPEED]
-    new_split = [key for key in changed if key in _KEYS_THAT_SPLIT]
+    changed = [key for key in changed if key not in KEYS_FOR_SPEED]
+    new_split = [key for key in changed if key in KEYS_THAT_SPLIT]
     is_other = bool({"_target_", "root", "factory"} & set(changed))
     is_own = not (new_split or is_other)
     record = SplitRecord.read(run.splits_path) if is_own else splits_of(run, devices)

@@ -3,6 +3,9 @@
 const NOT_FINITE = { color: "not-finite", words: "Red is not finite.", test: (value) => !Number.isFinite(value) };
 const ZERO = { color: "muted", words: "Grey is zero.", test: (value) => Number.isFinite(value) && value <= 0 };
 const divergingColours = () => [[0, themeColour("below")], [0.5, themeColour("level")], [1, themeColour("above")]];
+const oneColour = (color) => ({ showscale: false, colorscale: [0, 1].map((end) => [end, themeColour(color)]), zmin: 0, zmax: 1 });
+const colourBar = (label) => ({ title: { text: plain(label), side: "right" }, thickness: 12, lenmode: "pixels", len: 240, y: 1,
+  yanchor: "top", outlinewidth: 0 });
 
 // A few extreme cells would take all the contrast, so the colours end before them, and the bar says so.
 function colourScale(z, [least, most], scale) {
@@ -58,7 +61,7 @@ function drawHeatMap(id, names, curves, steps, { scale, label, marked = [], onse
   const isMerged = size > 1 || curves.some(isReduced);
   const cells = { type: "heatmap", x: ends.map(String), y: names.map(plain), hoverongaps: false, hovertext: isMerged ? shownSteps : undefined };
   const where = `%{y}<br>step ${isMerged ? "%{hovertext}" : "%{x}"}`;
-  const solid = (color, texts) => ({ ...cells, showscale: false, colorscale: [0, 1].map((end) => [end, themeColour(color)]), zmin: 0, zmax: 1,
+  const solid = (color, texts) => ({ ...cells, ...oneColour(color),
     z: texts.map((row) => row.map((text) => (text ? 1 : null))), text: texts, hovertemplate: `${where}: %{text}<extra></extra>` });
   const has = (test) => (value) => value !== undefined && test(value);
   kinds ??= scale === "linear" ? [NOT_FINITE] : [NOT_FINITE, ZERO];
@@ -70,8 +73,7 @@ function drawHeatMap(id, names, curves, steps, { scale, label, marked = [], onse
   plot(id, [
     { ...cells, z, zmin, zmax, colorscale: scale === "ratio" ? divergingColours() : "Viridis", customdata: values.map(finiteOrNull),
       hovertemplate: `${where}: %{customdata:.4~g}<extra></extra>`,
-      colorbar: { title: { text: plain(label), side: "right" }, thickness: 12, lenmode: "pixels", len: 240, y: 1,
-        yanchor: "top", outlinewidth: 0, tickvals, ticktext } },
+      colorbar: { ...colourBar(label), tickvals, ticktext } },
     ...special.map(({ color, test }) => solid(color, values.map((row) => row.map((value) => (has(test)(value) ? String(value) : ""))))),
     ...filled.map((band) => solid(band.color, names.map((name) => ends.map(() => (band.names.includes(name) ? band.label : ""))))),
   ], {

@@ -5,7 +5,7 @@ const POLL_MILLISECONDS = 3000;
 const SECTIONS = {
   findings: drawFindings, runs: drawTable, baseline: drawBaseline, "against-setting": drawAgainstSetting, inside: drawInside,
   curves: drawCurves, depth: drawDepth, ranking: drawRanking, "two-runs": drawTwoRuns, errors: drawErrors, "sample-predictions": drawSamples,
-  coordinates: drawCoordinates, // Last, since it lets the others fetch first.
+  similarity: drawSimilarity, coordinates: drawCoordinates, // Last, since it lets the others fetch first.
 };
 let isFetching = false;
 
