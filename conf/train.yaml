@@ -85,6 +85,7 @@ collections:
   include: []
   exclude: []
   every_layer: false  # Also for a model that marks norms itself.
+  probe_examples: null  # For `changes` and `spectra`. Null takes the first batch.
 
 logger:
   samples: 8

@@ -82,6 +82,7 @@ class CollectionsConfig(Section):
     include: Texts
     exclude: Texts
     every_layer: bool = False
+    probe_examples: Annotated[Int, Field(ge=2)] | None = None
 
     def keeps(self, tag: str) -> bool:
         is_included = not self.include or matches(tag, self.include)

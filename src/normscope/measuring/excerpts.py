@@ -13,6 +13,14 @@ def spread_out(count: int) -> Array:
     return np.sort(np.arange(count) * _GOLDEN_RATIO % 1)
 
 
+def spread_rows(count: Tensor, most: Tensor) -> Tensor:
+    """Indices below `count`: all of them, or one from each of `most` equal stretches."""
+    places = tf.range(tf.minimum(count, most), dtype=tf.float64)
+    stretch = tf.cast(count, tf.float64) / tf.cast(tf.size(places), tf.float64)
+    starts, ends = tf.round(places * stretch), tf.round((places + 1) * stretch)
+    return tf.cast(starts + tf.floor(places * _GOLDEN_RATIO % 1 * (ends - starts)), tf.int64)
+
+
 def coordinates(tensor: Tensor, most: int) -> Tensor:
     """[batch, ...] becomes [batch, n], with a static n of at most `most`."""
     size = tensor.shape[1:].num_elements()

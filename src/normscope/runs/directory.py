@@ -45,6 +45,7 @@ _OWN_NAMES = (
     "settled.yaml",
     "data.json",
     "splits.npz",
+    "probe_batch.safetensors",
     "initial.keras",
     "metrics.jsonl",
     "layers.json",
@@ -71,6 +72,7 @@ class RunDirectory:
         self.metrics_path = self.path / "metrics.jsonl"
         self.settled_path = self.path / "settled.yaml"
         self.splits_path = self.path / "splits.npz"
+        self.probe_batch_path = self.path / "probe_batch.safetensors"
         self.initial_model = self.path / "initial.keras"  # A copy of `model.file`.
         self.checkpoints = self.path / "checkpoints"
         self.tensorboard = self.path / "tensorboard"

@@ -14,7 +14,7 @@ from normscope.internals.tensorflow import local_variable, rarely, tapes_paused
 from normscope.measuring.summary import Aggregate, Aggregates
 
 _MOST_EXAMPLES = 256
-_USUAL_VALUES, _MOST_VALUES = 2**18, 2**22  # Of one tensor's sample.
+_USUAL_VALUES, MOST_VALUES = 2**18, 2**22  # Of one tensor's sample.
 
 
 class Gate:
@@ -50,7 +50,7 @@ class Accumulator:
     def add(self, aggregates: Aggregates) -> None:
         if not aggregates:
             return
-        key = _replica(), tuple((tag, part.sums.shape[0]) for tag, part in aggregates.items())
+        key = replica(), tuple((tag, part.sums.shape[0]) for tag, part in aggregates.items())
         all_sums, all_maxima = zip(*aggregates.values(), strict=True)
         sums = tf.concat([tf.cast(part, tf.float64) for part in (tf.ones(1), *all_sums)], axis=0)
         maxima = tf.cast(tf.concat(all_maxima, axis=0), tf.float64)
@@ -102,24 +102,27 @@ class Accumulator:
 class Samples:
     """The first examples of some tensors, as they were when they were last kept."""
 
-    def __init__(self) -> None:
+    def __init__(self, usual_values: int = _USUAL_VALUES) -> None:
+        self._usual_values = usual_values
         # XLA fixes a variable's size, so each holds a shape, and then values up to that size.
         self._slots: dict[tuple[str, int, int, int], tuple[tf.Variable, tf.Variable]] = {}
 
-    def keep(self, name: str, tensor: Tensor) -> None:
+    def keep(self, name: str, tensor: Tensor, dtype: tf.DType = tf.float32) -> None:
         size = tensor.shape[1:].num_elements()  # Of one example.
-        room = 4 * _USUAL_VALUES
+        room = min(4 * self._usual_values, MOST_VALUES)
         if size is not None:
-            room = size * int(np.clip(_USUAL_VALUES // max(size, 1), 1, _MOST_EXAMPLES))
-        if not 0 < room <= _MOST_VALUES:
+            room = size * int(np.clip(self._usual_values // max(size, 1), 1, _MOST_EXAMPLES))
+        if not 0 < room <= MOST_VALUES:
             return
-        key = name, _replica(), tensor.shape.rank, room
+        key = name, replica(), tensor.shape.rank, room
         if key not in self._slots:
-            shape, values = np.zeros(tensor.shape.rank, np.int64), np.zeros(room, np.float32)
+            with tf.init_scope():
+                shape, values = tf.zeros(tensor.shape.rank, tf.int64), tf.zeros(room, dtype)
             self._slots[key] = local_variable(shape), local_variable(values)
-        flat = tf.cast(tf.reshape(tensor, [-1])[:room], tf.float32)
+        flat = tf.cast(tf.reshape(tensor, [-1])[:room], dtype)
         self._slots[key][0].assign(tf.shape(tensor, tf.int64))
-        self._slots[key][1].assign(tf.ensure_shape(tf.pad(flat, [[0, room - tf.size(flat)]]), room))
+        padding = tf.zeros([room - tf.size(flat)], dtype)
+        self._slots[key][1].assign(tf.ensure_shape(tf.concat([flat, padding], 0), room))
 
     def drain(self) -> Arrays:
         """Of the first replica that kept each name."""
@@ -140,7 +143,7 @@ def replicas() -> int:
     return int(tf.distribute.get_strategy().num_replicas_in_sync)
 
 
-def _replica() -> int:
+def replica() -> int:
     context = tf.distribute.get_replica_context()
     if context is None or context.num_replicas_in_sync == 1:
         return 0

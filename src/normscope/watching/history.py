@@ -18,6 +18,7 @@ from normscope.measuring.summary import Summary
 from normscope.runs import tags
 from normscope.runs.progress import Progress
 from normscope.runs.task import TaskDescription
+from normscope.watching.geometry import Geometry
 from normscope.watching.hooks import StepHooks
 from normscope.watching.loss_curves import step_losses
 from normscope.watching.losses import MEASURING
@@ -48,6 +49,7 @@ class History:
         self._config, self._writer, self._failures = config, writer, failures
         self._hooks, self._optimizers = hooks, optimizers
         self._weights = WeightChanges(hooks.measurer)
+        self._geometry = Geometry(config, hooks, writer, failures)
         self.progress = replace(start.progress)
         self.jumps, self.diverged_at = JumpDetector(), 0  # 0 while all is finite.
         self._first_step, self._last_point = start.step, start
@@ -103,6 +105,8 @@ class History:
         if self._is_new_fit:
             with self._failures.tolerated(MEASURING):
                 self._note_structure(scalars)
+        if is_first:
+            self._geometry.begin(self._weights.before)
         if not self._config.keeps(tags.GRADIENT_NORM):
             scalars.pop(tags.GRADIENT_NORM, None)
         if steps == 1:
@@ -118,7 +122,10 @@ class History:
                 scalars |= earlier_scores if share < _SHORT and not diverges else self._scores
             elif is_skipped:
                 hooks.forget_details()
-        if (is_first and self._starts_run) or diverges or self._crosses(last, progress.step, every):
+        has_row = (is_first and self._starts_run) or diverges or self._crosses(last, progress.step, every)
+        if has_row or steps_left == 0:
+            self.add_geometry()
+        if has_row:
             self._add_last_step()
             self._scores, self._was_short = {}, share < _SHORT
         if diverges:
@@ -128,6 +135,11 @@ class History:
         if diverges or ((is_first or is_time) and self._writer.is_diagnosis_due()):
             self._writer.diagnose(self._describe_task, is_new=hooks.batches.probe.is_stale)
         self._prepare_next(steps, steps_left)
+
+    def add_geometry(self) -> None:
+        """To the last step, unless its row is written. The model must still have its weights."""
+        if self._unlogged.scalars:
+            self._unlogged.scalars.update(self._geometry.measure())
 
     def log(self, scalars: dict[str, float]) -> None:
         if any(tag.startswith(f"{tags.EVAL}/") for tag in scalars):

@@ -7,7 +7,7 @@ is open, or when something is not finite, so a step between two logged ones cost
 import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -26,6 +26,8 @@ from normscope.measuring.faults import Edge, FiniteChecks, Reading
 from normscope.measuring.measurer import VARIABLE_COLLECTIONS, Measurer
 from normscope.measuring.naming import named_layers, named_weights
 from normscope.measuring.output_tracker import OutputTracker
+from normscope.measuring.probe_batch import needs_probe_batch
+from normscope.watching.probe_batch import FirstCalls
 from normscope.measuring.recorder import Recorder, l2_norm, marks_sent_to
 from normscope.measuring.summary import Summary
 from normscope.measuring.taps import Method, Taps, is_custom, is_float, wrapped
@@ -78,6 +80,7 @@ class StepHooks:
         self._names: dict[int, str | None] = {}  # By the id of a variable. None is not the model's.
         self.applied: dict[int, keras.Optimizer] = {}  # By id, those that a step really uses.
         self.before_update: Callable[[], None] = lambda: None  # Also called while tracing.
+        self.first_calls = FirstCalls(self) if needs_probe_batch(config) else None
         self.players = Players(self._name_of)
         self.losses = LossHooks(
             self.batches, self.gate, self._details, failures, self.players, self._is_in_pass
@@ -241,6 +244,7 @@ class StepHooks:
         with (
             self.measurer.forward_pass(tracker) as aggregate,
             self.taps.observed_by(checks.observe),
+            self.taps.observed_by(self.first_calls.observe) if self.first_calls else nullcontext(),
         ):
             yield
         self.losses.note_pass(tracker.results)

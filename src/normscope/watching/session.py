@@ -208,6 +208,8 @@ class Session:
             return
         if error is None and not history.has_stepped:
             log.warning("No step was seen. Pass fit callbacks=[watcher], or call watcher.step.")
+        if error is None and self.scores is None:  # After a `fit`, the weights may be others.
+            history.add_geometry()
         with self.failures.tolerated(MEASURING):
             if error is not None:
                 unseen = getattr(self.model, "steps_per_execution", 1)

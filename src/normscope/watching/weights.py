@@ -18,7 +18,7 @@ class WeightChanges:
 
     def __init__(self, measurer: Measurer) -> None:
         self._measurer = measurer
-        self._before: Tensors = {}
+        self.before: Tensors = {}
         self._counts: dict[int, int] = {}  # Each optimizer's updates so far, by its id.
         self._step = 0
         self._copy: Callable[..., Any] = tf.function(_copy, autograph=False)
@@ -26,15 +26,15 @@ class WeightChanges:
 
     @property
     def has_copy(self) -> bool:
-        return bool(self._before)
+        return bool(self.before)
 
     def forget(self) -> None:
-        self._before = {}
+        self.before = {}
 
     def remember(
         self, step: int, weights: dict[str, keras.Variable], optimizers: Sequence[keras.Optimizer]
     ) -> None:
-        self._before = self._copy(_values(weights))
+        self.before = self._copy(_values(weights))
         self._step, self._counts = step, _counts(optimizers)
 
     def measure(
@@ -47,7 +47,7 @@ class WeightChanges:
         if optimizers:
             made = [n - self._counts.get(key, 0) for key, n in _counts(optimizers).items()]
             updates = min(updates, max(made))
-        before = {name: old for name, old in self._before.items() if updates and name in weights}
+        before = {name: old for name, old in self.before.items() if updates and name in weights}
         stacked, aggregates = self._compare(before, _values(weights))
         summary = summarize(aggregates)
         for names, values in stacked.items():

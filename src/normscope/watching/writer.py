@@ -23,6 +23,8 @@ from normscope.review.figures.dashboard_views import draw_layer_views
 from normscope.runs import provenance
 from normscope.runs.directory import RunDirectory, new_folder
 from normscope.runs.metrics import read_rows, to_json
+from normscope.interface import Arrays
+from normscope.runs.probe_batch import write_probe_batch
 from normscope.runs.progress import Progress
 from normscope.runs.task import TaskDescription, stored_task
 from normscope.watching.destination import Place
@@ -57,7 +59,7 @@ class RunWriter:
         self._earlier_task = (
             stored_task(RunDirectory(self._folder)) if self._resumed else TaskDescription()
         )
-        self._renamed = Renaming(model, self._earlier_task)
+        self.renamed = Renaming(model, self._earlier_task)
         self._state: dict[str, Any] = {}
         self._state_due = 0.0
         self._layer_order: Mapping[str, list[str]] = {}
@@ -68,20 +70,25 @@ class RunWriter:
 
     def add(self, step: int, summary: Summary) -> None:
         row = self._rows.setdefault(step, Summary({}, {}))
-        row.scalars.update(self._renamed.tags(summary.scalars))
-        row.histograms.update(self._renamed.tags(summary.histograms))
+        row.scalars.update(self.renamed.tags(summary.scalars))
+        row.histograms.update(self.renamed.tags(summary.histograms))
         self._progress, self._has_news = Progress(step), True
 
     def add_point(self, point: ResumePoint) -> None:
         self._points.append(point)
         self._has_news = True
 
+    def keep_probe_batch(self, inputs: Arrays, activations: Arrays) -> None:
+        if self.run:
+            with self._failures.tolerated(_WRITING):
+                write_probe_batch(self.run, inputs, activations)
+
     def update_state(self, **changes: Any) -> None:
         self._state |= changes
         self._state_due = 0.0
 
     def set_layer_order(self, order: Mapping[str, list[str]]) -> None:
-        self._layer_order = {key: list(map(self._renamed, names)) for key, names in order.items()}
+        self._layer_order = {key: list(map(self.renamed, names)) for key, names in order.items()}
 
     def flush(self) -> None:
         if self._has_news:
@@ -121,7 +128,7 @@ class RunWriter:
             self.run.update_state(**self._state)
             logger.write_task(lambda: self._whole_task(describe()))
             if result:
-                logger.set_result(result.step, self._renamed.tags(result.metrics))
+                logger.set_result(result.step, self.renamed.tags(result.metrics))
             logger.finish(self._progress, self._state["status"], self._diagnosis.conclude)
 
     def _catch_up(self) -> None:
@@ -177,7 +184,7 @@ class RunWriter:
 
     def _whole_task(self, task: TaskDescription) -> TaskDescription:
         """Only the first launch saw the outputs of the untrained model."""
-        task, earlier = self._renamed.task(task), self._earlier_task
+        task, earlier = self.renamed.task(task), self._earlier_task
         for name in task.terms.keys() & earlier.terms.keys():
             task.terms[name].outputs = earlier.terms[name].outputs
         task.inputs, task.terms = task.inputs or earlier.inputs, task.terms or earlier.terms
