@@ -14,6 +14,8 @@ from normscope.measuring.aggregates import summarize
 from normscope.measuring.measurer import Measurer
 from normscope.runs.directory import RunDirectory
 from normscope.runs.samples import read_worst
+from normscope.runtime.arrays import read_arrays
+from normscope.training.geometry import open_probe_batch
 
 
 @every_model
@@ -40,6 +42,22 @@ def test_a_run_resumes_exactly(model, tmp_path):
     killed = Run(shutil.copytree(run.path, tmp_path / "killed"))
     killed.rewind_to(2)
     harness.assert_identical(harness.resume(killed, "logger.samples=0"), run)
+
+
+@every_model
+def test_the_probe_batch_shows_no_change_until_the_weights_move(model, tmp_path):
+    job = harness.job(*shallow(model), "collections=geometry", "hardware.eager=true")
+    before, network = read_arrays(job.variables), job.network
+    probe = open_probe_batch(network, job.batches, RunDirectory(tmp_path), step=0)
+
+    def changes():
+        return [value for tag, value in probe.measure().items() if tag.startswith("changes/")]
+
+    assert set(changes()) == {0}
+    np.testing.assert_equal(read_arrays(job.variables), before)
+    for weight in network.trainable.values():
+        weight.assign(weight + 0.01)
+    assert max(changes()) > 0
 
 
 @every_model

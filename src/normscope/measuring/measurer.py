@@ -20,9 +20,12 @@ from normscope.runs import tags
 VARIABLE_COLLECTIONS = (tags.GRADIENTS, tags.WEIGHTS, tags.UPDATES)
 _NOT_BY_ACTIVATION = (
     *VARIABLE_COLLECTIONS,
-    *(tags.SPECTRAL_NORM, tags.STABLE_RANK, "sigma", "signal_to_noise"),
-    *(tags.LOSSES, tags.GRADIENT_NOISE),
+    *("sigma", "signal_to_noise", tags.LOSSES, tags.GRADIENT_NOISE),
 )
+_TAGS_BETWEEN_STEPS = {
+    tags.CHANGES: [tags.CHANGES],
+    tags.SPECTRA: [tags.SPECTRAL_NORM, tags.STABLE_RANK, tags.EFFECTIVE_RANK],
+}
 
 PassObserver = Callable[[], AbstractContextManager[Callable[[], Aggregates]]]
 """Such as `Measurer.forward_pass`: a block around a pass, which yields the way to its results."""
@@ -160,7 +163,10 @@ class Measurer:
     def idle_patterns(self) -> list[str]:
         """The filters that matched nothing so far, which are most likely typos."""
         patterns = (*self._config.include, *self._config.exclude)
-        return [p for p in patterns if not any(matches(tag, [p]) for tag in self._offered)]
+        between_steps = [t for name in self.names for t in _TAGS_BETWEEN_STEPS.get(name, ())]
+        names = [tag.partition("/")[2] for tag in self._offered]
+        offered = [*self._offered, *(f"{c}/{name}" for c in between_steps for name in ["", *names])]
+        return [p for p in patterns if not any(matches(tag, [p]) for tag in offered)]
 
     def activation_order(self) -> list[str]:
         """The names that layers collected so far, from the input to the output."""

@@ -6,7 +6,6 @@ Its passes run in Keras' stateless scope, so they change no statistic, seed or o
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from functools import partial
 from typing import Any, NamedTuple
 
 import keras
@@ -156,13 +155,19 @@ class ProbeBatch:
     def _with_batch_statistics(
         self, layer: keras.Layer, call: Method, /, *args: Any, **kwargs: Any
     ) -> Any:
-        return call(*args, **(kwargs | {"training": True} if id(layer) in self._normalizing else kwargs))
+        return call(
+            *args, **(kwargs | {"training": True} if id(layer) in self._normalizing else kwargs)
+        )
 
     def _leaving_no_trace(self, weights: Tensors) -> AbstractContextManager[Any]:
         """A layer that draws noise in evaluation too draws the same in every pass."""
         values = [(self._subject.weights[name], value) for name, value in weights.items()]
-        values += [(state, tf.zeros(state.shape, state.dtype)) for state in self._subject.seed_states]
-        scope: AbstractContextManager[Any] = keras.StatelessScope(values, initialize_variables=False)
+        values += [
+            (state, tf.zeros(state.shape, state.dtype)) for state in self._subject.seed_states
+        ]
+        scope: AbstractContextManager[Any] = keras.StatelessScope(
+            values, initialize_variables=False
+        )
         return scope
 
 

@@ -1,27 +1,55 @@
 """What the singular values tell of a kernel or an activation. This runs on the host."""
 
 import math
+from collections.abc import Mapping
 
+import keras
 import numpy as np
-from scipy.sparse.linalg import svds
 
+from normscope.config.schema import CollectionsConfig
 from normscope.interface import Array
+from normscope.measuring.kernels import layout_of
+from normscope.measuring.naming import named_layers
+from normscope.runs import tags
 
+DECOMPOSING = "Measuring the spectra of the kernels"
+
+_ELEMENTWISE = ("bias", "gamma", "beta", "alpha")  # These may have several axes too.
 _FEW_SINGULAR_VALUES = 192  # Up to this many, finding all is quicker than iterating for one.
 
 
-def spectral_norm_and_stable_rank(matrix: Array) -> tuple[float, float]:
-    """The largest singular value, and the sum of the squares of all over its square."""
-    values = matrix.astype(np.float64)
+def kernel_spectra(
+    config: CollectionsConfig, variables: Mapping[str, keras.Variable], model: keras.Layer
+) -> dict[str, float]:
+    """The tags of those `variables` that are kernels or tables."""
+    if tags.SPECTRA not in config.names:
+        return {}
+    scalars, layers = {}, named_layers(model, numbering=True)
+    for name, variable in variables.items():
+        owner, _, role = name.rpartition("/")
+        both = f"{tags.SPECTRAL_NORM}/{name}", f"{tags.STABLE_RANK}/{name}"
+        if len(variable.shape) < 2 or role in _ELEMENTWISE or not any(map(config.keeps, both)):
+            continue
+        layout = layout_of(name, variable.shape, layers.get(owner))
+        matrices = variable.numpy().transpose(layout.axes).reshape(-1, *layout.shape[-2:])
+        values = zip(both, spectral_norm_and_stable_rank(matrices), strict=True)
+        scalars |= {tag: value for tag, value in values if config.keeps(tag)}
+    return scalars
+
+
+def spectral_norm_and_stable_rank(matrices: Array) -> tuple[float, float]:
+    """The largest singular value, and the sum of the squares of all over its square.
+
+    `matrices` [stack, rows, columns] act side by side, as the blocks of one diagonal.
+    """
+    values = matrices.astype(np.float64)
     size = float(np.linalg.norm(values))
-    if not size or not math.isfinite(size):
-        return size, size and math.nan
-    values /= size
-    if min(values.shape) <= _FEW_SINGULAR_VALUES:
-        largest = _singular_values(values).max()
-    else:
-        (largest,) = svds(values, 1, tol=1e-4, return_singular_vectors=False, rng=0)
-    return float(size * largest), float(largest**-2)
+    if size == 0:
+        return 0.0, 0.0
+    if not math.isfinite(size):
+        return size, math.nan
+    largest = max(map(_largest_singular_value, values))
+    return largest, (size / largest) ** 2
 
 
 def effective_rank(rows: Array, rounding: float) -> float:
@@ -40,6 +68,14 @@ def effective_rank(rows: Array, rounding: float) -> float:
         return 0.0
     shares = singular / singular.sum()
     return float(np.exp(-np.sum(shares * np.log(shares))))
+
+
+def _largest_singular_value(matrix: Array) -> float:
+    if min(matrix.shape) <= _FEW_SINGULAR_VALUES or not matrix.any():
+        return float(_singular_values(matrix).max())
+    from scipy.sparse.linalg import svds  # Its import takes a fifth of a second.
+
+    return float(svds(matrix, 1, tol=1e-3, return_singular_vectors=False, rng=0)[0])
 
 
 def _singular_values(matrix: Array) -> Array:

@@ -32,7 +32,7 @@ _KEYS_THAT_NAME_CODE = ("_target_", "task_table", "tf1", "predictors")
 # The keys that came later, with the values that do what a run without them did.
 _LATER_SETTINGS: dict[str, dict[str, Any]] = {
     "hardware": {"fast_cpu_ops": True, "table_shards": None, "loss_scaling": None},
-    "collections": {"every_layer": False},
+    "collections": {"every_layer": False, "probe_examples": None},
     "trainer": {"stop_at": None, "shuffle": True, "leave_out": []},
     "optimizer": {
         "groups": {},

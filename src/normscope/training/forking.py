@@ -26,7 +26,14 @@ from normscope.runs.directory import RunDirectory
 from normscope.runs.metrics import MetricsFile, read_rows
 
 _OWN_KEYS = ("fork", "fork_step", "hydra.run.dir")
-_INHERITED_FILES = ("data.json", "splits.npz", "settled.yaml", "layers.json", "examples.json", "probe_batch.safetensors")
+_INHERITED_FILES = (
+    "data.json",
+    "splits.npz",
+    "settled.yaml",
+    "layers.json",
+    "examples.json",
+    "probe_batch.safetensors",
+)
 
 # Beyond what may change on resuming, these may in a fork from a checkpoint.
 _FORKABLE = ("seed", "trainer", "optimizer", "schedule", "loss", "choices")

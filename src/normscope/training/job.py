@@ -21,6 +21,7 @@ from normscope.loggers.console import Console
 from normscope.loggers.progress_bar import ProgressBar
 from normscope.loggers.run_logger import SCORING_EXAMPLES, RunLogger
 from normscope.measuring.gradient_noise import Measurement, note_noise
+from normscope.measuring.probe_batch import needs_probe_batch
 from normscope.measuring.spikes import JumpDetector
 from normscope.review.figures.dashboard_views import draw_layer_views
 from normscope.runs import checkpoints
@@ -44,6 +45,7 @@ from normscope.training.divergence.rewind import (
 )
 from normscope.training.example_search import ExampleSearch
 from normscope.training.first_batches import FirstBatches
+from normscope.training.geometry import Geometry
 from normscope.training.learning_rates import LearningRates
 from normscope.training.profiling import Profiler
 from normscope.training.servers.coordinator import Coordinator
@@ -234,7 +236,9 @@ class Job:
 
     def _train(self, logger: RunLogger, diagnosis: LiveDiagnosis, request: StopRequest) -> Status:
         trainer, progress, last = self.config.trainer, self.progress, self._last_step
-        last_finite = self._snapshot()
+        last_finite, geometry = self._snapshot(), None
+        if self._directory and needs_probe_batch(self.config.collections) and progress.step < last:
+            geometry = Geometry(self.network, self.batches, self._directory, progress.step, logger)
         with (
             closing(self._console.progress(progress.step, last, trainer)) as bar,
             closing(self._steps(bar, request)) as steps,
@@ -248,6 +252,10 @@ class Job:
                         result.summary.scalars.update(
                             self._task.scores(step, shards, result.losses)
                         )
+                if due.record and geometry:
+                    if self._on_servers:
+                        self._on_servers.fetch()
+                    result.summary.scalars.update(geometry.measure())
                 if step == 1:
                     logger.write_layer_order(self.step.layer_order())
                 if due.log:

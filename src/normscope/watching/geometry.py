@@ -4,7 +4,7 @@ from normscope.config.schema import CollectionsConfig
 from normscope.interface import Tensors
 from normscope.loggers.failures import Failures
 from normscope.measuring.probe_batch import PROBING, ProbeBatch
-from normscope.measuring.spectra import kernel_spectra
+from normscope.measuring.spectra import DECOMPOSING, kernel_spectra
 from normscope.watching.hooks import StepHooks
 from normscope.watching.writer import RunWriter
 
@@ -32,8 +32,8 @@ class Geometry:
 
     def measure(self) -> dict[str, float]:
         scalars: dict[str, float] = {}
-        with self._failures.tolerated("Measuring the kernels' spectra"):
-            scalars |= kernel_spectra(self._config, self._hooks.taps.model, self._hooks.variables())
+        with self._failures.tolerated(DECOMPOSING):
+            scalars |= kernel_spectra(self._config, self._hooks.variables(), self._hooks.taps.model)
         with self._failures.tolerated(PROBING):
             scalars |= self._probe.measure() if self._probe else {}
         return scalars

@@ -122,7 +122,9 @@ class History:
                 scalars |= earlier_scores if share < _SHORT and not diverges else self._scores
             elif is_skipped:
                 hooks.forget_details()
-        has_row = (is_first and self._starts_run) or diverges or self._crosses(last, progress.step, every)
+        has_row = (
+            (is_first and self._starts_run) or diverges or self._crosses(last, progress.step, every)
+        )
         if has_row or steps_left == 0:
             self.add_geometry()
         if has_row:

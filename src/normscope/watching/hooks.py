@@ -27,7 +27,6 @@ from normscope.measuring.measurer import VARIABLE_COLLECTIONS, Measurer
 from normscope.measuring.naming import named_layers, named_weights
 from normscope.measuring.output_tracker import OutputTracker
 from normscope.measuring.probe_batch import needs_probe_batch
-from normscope.watching.probe_batch import FirstCalls
 from normscope.measuring.recorder import Recorder, l2_norm, marks_sent_to
 from normscope.measuring.summary import Summary
 from normscope.measuring.taps import Method, Taps, is_custom, is_float, wrapped
@@ -36,6 +35,7 @@ from normscope.runs import tags
 from normscope.watching.accumulator import Accumulator, Gate, replicas
 from normscope.watching.losses import MEASURING, LossHooks
 from normscope.watching.players import Players
+from normscope.watching.probe_batch import FirstCalls
 from normscope.watching.sampled_batches import SampledBatches
 
 _HIDDEN = "hidden:"  # Before a tag that the filters leave out, but that locating a fault needs.

@@ -109,7 +109,11 @@ class FirstCalls:
             count = min((len(shard) for batch in batches for shard in batch), default=0)
             for each in stand_ins:
                 own = shards[each.key]
-                joined = np.concatenate([shard[:count] for shard in own]) if each.has_examples else own[0]
+                joined = (
+                    np.concatenate([shard[:count] for shard in own])
+                    if each.has_examples
+                    else own[0]
+                )
                 inputs[each.key] = joined[:MOST_EXAMPLES]
         return inputs
 

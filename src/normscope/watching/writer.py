@@ -15,6 +15,7 @@ from normscope.config.schema import WatchedConfig
 from normscope.diagnosis.live import LiveDiagnosis
 from normscope.errors import UserError
 from normscope.files import append_bytes, write_text
+from normscope.interface import Arrays
 from normscope.loggers.console import Console, short_path
 from normscope.loggers.failures import Failures
 from normscope.loggers.run_logger import RunLogger
@@ -23,7 +24,6 @@ from normscope.review.figures.dashboard_views import draw_layer_views
 from normscope.runs import provenance
 from normscope.runs.directory import RunDirectory, new_folder
 from normscope.runs.metrics import read_rows, to_json
-from normscope.interface import Arrays
 from normscope.runs.probe_batch import write_probe_batch
 from normscope.runs.progress import Progress
 from normscope.runs.task import TaskDescription, stored_task

@@ -1,4 +1,4 @@
-"""The probe batch of `train`: the examples that a run begins with."""
+"""The collections `changes` and `spectra` under `train`, which are measured between steps."""
 
 import math
 
@@ -8,7 +8,9 @@ import tensorflow as tf
 from normscope.data.batches import Batches, joined
 from normscope.data.strings import as_bytes, holds_strings
 from normscope.interface import Arrays, Tensors
-from normscope.measuring.probe_batch import MOST_EXAMPLES, ProbeBatch, Subject
+from normscope.loggers.run_logger import RunLogger
+from normscope.measuring.probe_batch import MOST_EXAMPLES, PROBING, ProbeBatch, Subject
+from normscope.measuring.spectra import DECOMPOSING, kernel_spectra
 from normscope.runs.directory import RunDirectory
 from normscope.runs.probe_batch import read_probe_batch, write_probe_batch
 from normscope.runtime.network import Network
@@ -16,10 +18,33 @@ from normscope.runtime.network import Network
 _MOST_SLICES = 8  # A pass without a gradient fits in memory with about so many times the examples.
 
 
+class Geometry:
+    """Make it while the network holds the weights of `step`, from which the job goes on."""
+
+    def __init__(
+        self, network: Network, batches: Batches, run: RunDirectory, step: int, logger: RunLogger
+    ) -> None:
+        self._network, self._logger = network, logger
+        self._probe: ProbeBatch | None = None
+        with logger.warning_on_failure(PROBING):
+            self._probe = open_probe_batch(network, batches, run, step)
+
+    def measure(self) -> dict[str, float]:
+        network, scalars = self._network, dict[str, float]()
+        with self._logger.warning_on_failure(DECOMPOSING):
+            weights = {
+                n: w for n, w in network.trainable.items() if n not in network.variational.scales
+            }
+            scalars |= kernel_spectra(network.config.collections, weights, network.model)
+        with self._logger.warning_on_failure(PROBING):
+            scalars |= self._probe.measure() if self._probe else {}
+        return scalars
+
+
 def open_probe_batch(
     network: Network, batches: Batches, run: RunDirectory, step: int
 ) -> ProbeBatch:
-    """The network holds the weights of `step`. After step 0, the run's own file counts."""
+    """After step 0, the examples and their first activations come from the run's file."""
 
     def call(batch: Tensors, training: bool) -> None:
         with network.running(batch, training=training, step=tf.constant(0)):
