@@ -48,7 +48,7 @@ def test_a_run_resumes_exactly(model, tmp_path):
 def test_the_probe_batch_shows_no_change_until_the_weights_move(model, tmp_path):
     job = harness.job(*shallow(model), "collections=geometry", "hardware.eager=true")
     before, network = read_arrays(job.variables), job.network
-    probe = open_probe_batch(network, job.batches, RunDirectory(tmp_path), step=0)
+    probe = open_probe_batch(job.step, job.batches, RunDirectory(tmp_path), done=0)
 
     def changes():
         return [value for tag, value in probe.measure().items() if tag.startswith("changes/")]

@@ -243,6 +243,7 @@ def test_a_model_that_counts_its_calls_gets_no_further_pass(tmp_path, caplog):
     model.compile("sgd", "mse")
     model.fit(
         tf.data.Dataset.from_tensors((X, Y)).repeat(4),
+        shuffle=False,
         callbacks=[watch(model, tmp_path)],
         verbose=0,
     )

@@ -288,7 +288,13 @@ def test_two_replicas_log_what_one_device_does(tmp_path):
     finish(start(tmp_path, script=__file__, env={"PYTHONPATH": ":".join(sys.path)}))
     one, two = Run(tmp_path / "one"), Run(tmp_path / "two")
     tags = ["losses/total", "gradients/global", "norms/hidden", "norms_spread/hidden"]
-    for tag in (*tags, "gradients/head/kernel", "updates/head/kernel"):
+    geometry = [
+        "rms/hidden",
+        "changes/hidden",
+        "effective_rank/hidden",
+        "stable_rank/hidden/kernel",
+    ]
+    for tag in (*tags, "gradients/head/kernel", "updates/head/kernel", *geometry):
         assert two.curve(tag) == pytest.approx(one.curve(tag), rel=1e-3), tag
         assert list(two.curve(tag)) == [1, 25, 40]
 
@@ -304,4 +310,4 @@ if __name__ == "__main__":  # A distribution strategy needs a process of its own
         with strategy.scope():
             model = small()
             model.compile(keras.optimizers.SGD(0.05), "mse")
-        fit(model, Path(sys.argv[1]) / name)
+        fit(model, Path(sys.argv[1]) / name, collections=["rms", "changes", "spectra"])

@@ -111,6 +111,12 @@ def mask_of(tensor: Tensor) -> Tensor | None:
     return getattr(tensor, "_keras_mask", None)
 
 
+def set_masks_now(layer: keras.Layer, inputs: Any, outputs: Any, mask: Any) -> None:
+    """Keras would do it only once `call` has returned. `mask` is that of the inputs."""
+    if layer.supports_masking:
+        layer._set_mask_metadata(inputs, outputs, mask)
+
+
 def copy_logits(source: Tensor, target: Tensor) -> None:
     """Keras' cross-entropies go around a softmax or a sigmoid through this attribute."""
     if hasattr(source, "_keras_logits"):

@@ -7,7 +7,7 @@ import keras
 
 from normscope.errors import warn_once
 from normscope.interface import Tensor
-from normscope.internals.keras import is_shape_inference
+from normscope.internals.keras import is_shape_inference, mask_of, set_masks_now
 from normscope.internals.tensorflow import current_graph
 from normscope.measuring.recorder import Recorder
 from normscope.measuring.taps import Method, Taps, is_float
@@ -37,6 +37,7 @@ class LayerNorms:
         self._taps, self._model_ends, self._graph = taps, model_ends, current_graph()
         self._seen: list[_Seen] = []
         self._calls: Counter[_Source] = Counter()
+        self._depth = 0  # The number of calls that are under way.
 
     def note_mark(self, collection: str, name: str, tensor: Tensor, mask: Tensor | None) -> None:
         if is_shape_inference(current_graph()):
@@ -51,7 +52,15 @@ class LayerNorms:
         is_logged = self._model_ends if is_model else not _is_cell(layer)
         if is_logged and is_model and args:
             self._note(_Source("norms", "input"), _floats_in(args[0]))
+        # The pass ends with its outermost call, which may be that of a part, such as an embedding.
+        ends_pass, self._depth = not (self._depth or is_model), self._depth + 1
+        mask = kwargs.get("mask")
+        if ends_pass and args and mask is None:
+            mask = keras.tree.map_structure(mask_of, args[0])
         outputs = call(*args, **kwargs)
+        self._depth -= 1
+        if ends_pass and args:
+            set_masks_now(layer, args[0], outputs, mask)
         if is_logged:
             self._note(_Source("norms", "output" if is_model else id(layer)), _floats_in(outputs))
         return outputs

@@ -1,5 +1,6 @@
 """The `collections` config, applied: what is measured of a pass and of the variables."""
 
+import logging
 from collections.abc import Callable, Container, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Protocol
@@ -17,15 +18,14 @@ from normscope.measuring.variables import dead_units, norms_by_name, update_rati
 from normscope.patterns import matches
 from normscope.runs import tags
 
+log = logging.getLogger(__name__)
+
 VARIABLE_COLLECTIONS = (tags.GRADIENTS, tags.WEIGHTS, tags.UPDATES)
 _NOT_BY_ACTIVATION = (
     *VARIABLE_COLLECTIONS,
+    *(tags.SPECTRAL_NORM, tags.STABLE_RANK),
     *("sigma", "signal_to_noise", tags.LOSSES, tags.GRADIENT_NOISE),
 )
-_TAGS_BETWEEN_STEPS = {
-    tags.CHANGES: [tags.CHANGES],
-    tags.SPECTRA: [tags.SPECTRAL_NORM, tags.STABLE_RANK, tags.EFFECTIVE_RANK],
-}
 
 PassObserver = Callable[[], AbstractContextManager[Callable[[], Aggregates]]]
 """Such as `Measurer.forward_pass`: a block around a pass, which yields the way to its results."""
@@ -53,7 +53,7 @@ class Measurer:
         active: bool = True,
         signals: bool = False,
     ) -> None:
-        self._config, self._model, self._signals = config, model, signals
+        self._config, self.model, self._signals = config, model, signals
         self.names = config.names if active else []
         # The collections in which a pass takes what `collect` marks.
         self.marked: Container[str] = set(self.names) - set(VARIABLE_COLLECTIONS)
@@ -92,7 +92,7 @@ class Measurer:
             marked = self.marked if has_norms or not has_rms else {*self.names, tags.NORMS}
             complete = stack.enter_context(self._recording(recorder, marked))
             if has_norms and self._signals:
-                taps = self._model.taps
+                taps = self.model.taps
                 tracker = tracker or OutputTracker(taps)
                 signals = LayerSignals(taps, tracker)
                 stack.enter_context(tracker.tracking())
@@ -116,7 +116,7 @@ class Measurer:
         self, recorder: Recorder, marked: Container[str]
     ) -> Iterator[Callable[[], None]]:
         """What it yields completes the recorder, once the pass has shown the layers' names."""
-        model = self._model
+        model = self.model
         if tags.NORMS in marked and (self._config.every_layer or not model.marks_norms):
             norms = LayerNorms(model.taps, model_ends=not model.takes_batch)
             with model.taps.observed_by(norms.observe), marks_sent_to(norms.note_mark, marked):
@@ -160,13 +160,11 @@ class Measurer:
         is_on = tags.LOSSES in self._config.names
         return name == "total" or (is_on and self.keeps(f"{tags.LOSSES}/{name}"))
 
-    def idle_patterns(self) -> list[str]:
-        """The filters that matched nothing so far, which are most likely typos."""
+    def warn_of_idle_patterns(self) -> None:
+        """The filters that matched nothing so far are most likely typos."""
         patterns = (*self._config.include, *self._config.exclude)
-        between_steps = [t for name in self.names for t in _TAGS_BETWEEN_STEPS.get(name, ())]
-        names = [tag.partition("/")[2] for tag in self._offered]
-        offered = [*self._offered, *(f"{c}/{name}" for c in between_steps for name in ["", *names])]
-        return [p for p in patterns if not any(matches(tag, [p]) for tag in offered)]
+        if idle := [p for p in patterns if not any(matches(tag, [p]) for tag in self._offered)]:
+            log.warning("These patterns in `collections` match nothing: %s", ", ".join(idle))
 
     def activation_order(self) -> list[str]:
         """The names that layers collected so far, from the input to the output."""

@@ -17,7 +17,7 @@ from normscope.errors import UserError, some_of, warn_once
 from normscope.interface import Arrays, Tensor, Tensors
 from normscope.internals.tensorflow import changes_state
 from normscope.measuring.excerpts import spread_rows
-from normscope.measuring.measurer import MeasuredModel, Measurer
+from normscope.measuring.measurer import Measurer
 from normscope.measuring.naming import named_layers
 from normscope.measuring.recorder import Collected
 from normscope.measuring.spectra import effective_rank
@@ -37,9 +37,9 @@ Pass = Callable[[Tensors, bool], object]
 
 
 class Subject(NamedTuple):
-    """A model, and how to run it."""
+    """The measurer of a model, and how to run that model."""
 
-    model: MeasuredModel
+    measurer: Measurer
     passes: Sequence[Pass]
     seed_states: Sequence[keras.Variable]
     is_eager: bool
@@ -58,11 +58,10 @@ class ProbeBatch:
     The moving statistics lag behind the weights, and would show as a change of their own.
     """
 
-    def __init__(self, config: CollectionsConfig, subject: Subject, inputs: Arrays) -> None:
+    def __init__(self, subject: Subject, inputs: Arrays) -> None:
         self.inputs = inputs
         self.first: Arrays = {}  # Rows of each activation at step 0.
-        self._config, self._subject = config, subject
-        self._measurer = Measurer(config, subject.model)
+        self._subject, self._measurer = subject, subject.measurer
         self._tensors = {key: tf.convert_to_tensor(value) for key, value in inputs.items()}
         self._normalizing = self._batch_norms_in_training()
         self._rounding: dict[str, float] = {}
@@ -77,7 +76,7 @@ class ProbeBatch:
 
     def begin(self, weights: Tensors | None = None) -> None:
         """Takes the activations of step 0, with these `weights` or else with the present ones."""
-        if tags.CHANGES in self._config.names:
+        if tags.CHANGES in self._measurer.names:
             found = self._run(self._tensors, weights or self._weights())
             self.first = {self._subject.renamed(n): rows.numpy() for n, (rows, _) in found.items()}
 
@@ -106,7 +105,7 @@ class ProbeBatch:
         return scalars
 
     def _logs(self, collection: str, tag: str, name: str) -> bool:
-        return collection in self._config.names and self._config.keeps(f"{tag}/{name}")
+        return collection in self._measurer.names and self._measurer.keeps(f"{tag}/{name}")
 
     def _weights(self) -> Tensors:
         return {name: tf.convert_to_tensor(w.value) for name, w in self._subject.weights.items()}
@@ -118,7 +117,7 @@ class ProbeBatch:
             with (
                 self._leaving_no_trace(weights),
                 self._measurer.activations() as found,
-                self._subject.model.taps.observed_by(self._with_batch_statistics),
+                self._measurer.model.taps.observed_by(self._with_batch_statistics),
             ):
                 call(inputs, False)
             activations = activations | found() | activations  # The first of a name counts.
@@ -135,7 +134,7 @@ class ProbeBatch:
     def _batch_norms_in_training(self) -> set[int]:
         """By id. The others are frozen, or are called with `training=False` in training too."""
         found: set[int] = set()
-        taps = self._subject.model.taps
+        taps = self._measurer.model.taps
 
         def note(layer: keras.Layer, call: Method, /, *args: Any, **kwargs: Any) -> Any:
             if isinstance(layer, keras.layers.BatchNormalization) and kwargs.get("training"):

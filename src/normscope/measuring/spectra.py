@@ -6,9 +6,9 @@ from collections.abc import Mapping
 import keras
 import numpy as np
 
-from normscope.config.schema import CollectionsConfig
 from normscope.interface import Array
 from normscope.measuring.kernels import layout_of
+from normscope.measuring.measurer import Measurer
 from normscope.measuring.naming import named_layers
 from normscope.runs import tags
 
@@ -18,22 +18,21 @@ _ELEMENTWISE = ("bias", "gamma", "beta", "alpha")  # These may have several axes
 _FEW_SINGULAR_VALUES = 192  # Up to this many, finding all is quicker than iterating for one.
 
 
-def kernel_spectra(
-    config: CollectionsConfig, variables: Mapping[str, keras.Variable], model: keras.Layer
-) -> dict[str, float]:
+def kernel_spectra(measurer: Measurer, variables: Mapping[str, keras.Variable]) -> dict[str, float]:
     """The tags of those `variables` that are kernels or tables."""
-    if tags.SPECTRA not in config.names:
+    if tags.SPECTRA not in measurer.names:
         return {}
-    scalars, layers = {}, named_layers(model, numbering=True)
+    scalars: dict[str, float] = {}
+    layers = named_layers(measurer.model.taps.model, numbering=True)
     for name, variable in variables.items():
         owner, _, role = name.rpartition("/")
         both = f"{tags.SPECTRAL_NORM}/{name}", f"{tags.STABLE_RANK}/{name}"
-        if len(variable.shape) < 2 or role in _ELEMENTWISE or not any(map(config.keeps, both)):
+        if len(variable.shape) < 2 or role in _ELEMENTWISE or not any(map(measurer.keeps, both)):
             continue
         layout = layout_of(name, variable.shape, layers.get(owner))
         matrices = variable.numpy().transpose(layout.axes).reshape(-1, *layout.shape[-2:])
         values = zip(both, spectral_norm_and_stable_rank(matrices), strict=True)
-        scalars |= {tag: value for tag, value in values if config.keeps(tag)}
+        scalars |= {tag: value for tag, value in values if measurer.keeps(tag)}
     return scalars
 
 
@@ -48,8 +47,8 @@ def spectral_norm_and_stable_rank(matrices: Array) -> tuple[float, float]:
         return 0.0, 0.0
     if not math.isfinite(size):
         return size, math.nan
-    largest = max(map(_largest_singular_value, values))
-    return largest, (size / largest) ** 2
+    largest = max(map(_largest_singular_value, values / size))  # The tolerance is for size 1.
+    return size * largest, largest**-2
 
 
 def effective_rank(rows: Array, rounding: float) -> float:

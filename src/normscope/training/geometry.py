@@ -14,20 +14,21 @@ from normscope.measuring.spectra import DECOMPOSING, kernel_spectra
 from normscope.runs.directory import RunDirectory
 from normscope.runs.probe_batch import read_probe_batch, write_probe_batch
 from normscope.runtime.network import Network
+from normscope.training.step import TrainStep
 
 _MOST_SLICES = 8  # A pass without a gradient fits in memory with about so many times the examples.
 
 
 class Geometry:
-    """Make it while the network holds the weights of `step`, from which the job goes on."""
+    """Make it while the network holds the weights of step `done`, from which the job goes on."""
 
     def __init__(
-        self, network: Network, batches: Batches, run: RunDirectory, step: int, logger: RunLogger
+        self, step: TrainStep, batches: Batches, run: RunDirectory, done: int, logger: RunLogger
     ) -> None:
-        self._network, self._logger = network, logger
+        self._network, self._measurer, self._logger = step.network, step.measurers[True], logger
         self._probe: ProbeBatch | None = None
         with logger.warning_on_failure(PROBING):
-            self._probe = open_probe_batch(network, batches, run, step)
+            self._probe = open_probe_batch(step, batches, run, done)
 
     def measure(self) -> dict[str, float]:
         network, scalars = self._network, dict[str, float]()
@@ -35,28 +36,28 @@ class Geometry:
             weights = {
                 n: w for n, w in network.trainable.items() if n not in network.variational.scales
             }
-            scalars |= kernel_spectra(network.config.collections, weights, network.model)
+            scalars |= kernel_spectra(self._measurer, weights)
         with self._logger.warning_on_failure(PROBING):
             scalars |= self._probe.measure() if self._probe else {}
         return scalars
 
 
-def open_probe_batch(
-    network: Network, batches: Batches, run: RunDirectory, step: int
-) -> ProbeBatch:
+def open_probe_batch(step: TrainStep, batches: Batches, run: RunDirectory, done: int) -> ProbeBatch:
     """After step 0, the examples and their first activations come from the run's file."""
+    network = step.network
 
     def call(batch: Tensors, training: bool) -> None:
         with network.running(batch, training=training, step=tf.constant(0)):
             network(batch, training=training)
         network.added.clear()
 
-    config = network.config
-    inputs, first = read_probe_batch(run) if step else ({}, {})
-    subject = Subject(network, [call], network.seed_states, config.hardware.eager)
-    probe = ProbeBatch(config.collections, subject, inputs or _first_examples(network, batches))
+    inputs, first = read_probe_batch(run) if done else ({}, {})
+    subject = Subject(
+        step.measurers[True], [call], network.seed_states, network.config.hardware.eager
+    )
+    probe = ProbeBatch(subject, inputs or _first_examples(network, batches))
     probe.first = first
-    if not step:
+    if not done:
         probe.begin()
         write_probe_batch(run, probe.inputs, probe.first)
     return probe

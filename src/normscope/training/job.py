@@ -238,7 +238,7 @@ class Job:
         trainer, progress, last = self.config.trainer, self.progress, self._last_step
         last_finite, geometry = self._snapshot(), None
         if self._directory and needs_probe_batch(self.config.collections) and progress.step < last:
-            geometry = Geometry(self.network, self.batches, self._directory, progress.step, logger)
+            geometry = Geometry(self.step, self.batches, self._directory, progress.step, logger)
         with (
             closing(self._console.progress(progress.step, last, trainer)) as bar,
             closing(self._steps(bar, request)) as steps,
@@ -256,7 +256,8 @@ class Job:
                     if self._on_servers:
                         self._on_servers.fetch()
                     result.summary.scalars.update(geometry.measure())
-                if step == 1:
+                if step == 1 and self._directory:
+                    self.step.measurers[True].warn_of_idle_patterns()
                     logger.write_layer_order(self.step.layer_order())
                 if due.log:
                     logger.add(step, result.summary)

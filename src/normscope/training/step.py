@@ -1,6 +1,5 @@
 """One training step: forward, loss, gradient, update. docs/step.md walks through it."""
 
-import logging
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -27,8 +26,6 @@ from normscope.runtime.objective import Objective
 from normscope.training.batch_noise import BatchNoise
 from normscope.training.sharding import PassResult, Sharding, Slice
 from normscope.training.updates import Purpose, Updater, random_key
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -244,9 +241,6 @@ class TrainStep:
         if step == 1 and tags.GRADIENT_NOISE in self._measurer.names:
             for tag in ADVICE_TAGS:  # So that a pattern for one does not count as idle.
                 self._measurer.keeps(tag)
-        idle = self._measurer.idle_patterns() if step == 1 else []
-        if idle:
-            log.warning("These patterns in `collections` match nothing: %s", ", ".join(idle))
         if self.updater.scales_loss:
             # An overflow is routine while a smaller scale can cure it.
             diverged = summary.scalars["optimizer/loss_scale"] <= 1 and not found["was_taken"]

@@ -1,6 +1,5 @@
 """The collections `changes` and `spectra` of a watched model, which are measured between steps."""
 
-from normscope.config.schema import CollectionsConfig
 from normscope.interface import Tensors
 from normscope.loggers.failures import Failures
 from normscope.measuring.probe_batch import PROBING, ProbeBatch
@@ -10,10 +9,8 @@ from normscope.watching.writer import RunWriter
 
 
 class Geometry:
-    def __init__(
-        self, config: CollectionsConfig, hooks: StepHooks, writer: RunWriter, failures: Failures
-    ) -> None:
-        self._config, self._hooks, self._writer, self._failures = config, hooks, writer, failures
+    def __init__(self, hooks: StepHooks, writer: RunWriter, failures: Failures) -> None:
+        self._hooks, self._writer, self._failures = hooks, writer, failures
         self._probe: ProbeBatch | None = None
 
     def begin(self, first_weights: Tensors) -> None:
@@ -24,7 +21,7 @@ class Geometry:
         earlier = writer.run if writer.continues_a_run else None
         with self._failures.tolerated(PROBING):
             weights = hooks.variables()
-            self._probe = hooks.first_calls.open(self._config, weights, earlier, writer.renamed)
+            self._probe = hooks.first_calls.open(hooks.measurer, weights, earlier, writer.renamed)
             if not earlier and first_weights.keys() == weights.keys():
                 self._probe.begin(first_weights)
             if not (earlier and earlier.probe_batch_path.exists()):
@@ -33,7 +30,7 @@ class Geometry:
     def measure(self) -> dict[str, float]:
         scalars: dict[str, float] = {}
         with self._failures.tolerated(DECOMPOSING):
-            scalars |= kernel_spectra(self._config, self._hooks.variables(), self._hooks.taps.model)
+            scalars |= kernel_spectra(self._hooks.measurer, self._hooks.variables())
         with self._failures.tolerated(PROBING):
             scalars |= self._probe.measure() if self._probe else {}
         return scalars

@@ -49,7 +49,7 @@ class History:
         self._config, self._writer, self._failures = config, writer, failures
         self._hooks, self._optimizers = hooks, optimizers
         self._weights = WeightChanges(hooks.measurer)
-        self._geometry = Geometry(config, hooks, writer, failures)
+        self._geometry = Geometry(hooks, writer, failures)
         self.progress = replace(start.progress)
         self.jumps, self.diverged_at = JumpDetector(), 0  # 0 while all is finite.
         self._first_step, self._last_point = start.step, start

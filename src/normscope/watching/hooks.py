@@ -80,7 +80,7 @@ class StepHooks:
         self._names: dict[int, str | None] = {}  # By the id of a variable. None is not the model's.
         self.applied: dict[int, keras.Optimizer] = {}  # By id, those that a step really uses.
         self.before_update: Callable[[], None] = lambda: None  # Also called while tracing.
-        self.first_calls = FirstCalls(self) if needs_probe_batch(config) else None
+        self.first_calls = FirstCalls() if needs_probe_batch(config) else None
         self.players = Players(self._name_of)
         self.losses = LossHooks(
             self.batches, self.gate, self._details, failures, self.players, self._is_in_pass

@@ -9,11 +9,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from normscope.config.schema import CollectionsConfig
 from normscope.errors import UserError
 from normscope.interface import Arrays, Tensor, Tensors
 from normscope.internals.tensorflow import current_graph
-from normscope.measuring.measurer import MeasuredModel
+from normscope.measuring.measurer import Measurer
 from normscope.measuring.probe_batch import MOST_EXAMPLES, ProbeBatch, Subject
 from normscope.measuring.taps import Method
 from normscope.runs.directory import RunDirectory
@@ -37,8 +36,8 @@ class _Input:
 class FirstCalls:
     """Copies the arguments of each part that the step calls, until `open` has read them."""
 
-    def __init__(self, model: MeasuredModel) -> None:
-        self._model, self._gate, self._samples = model, Gate(), Samples(MOST_VALUES)
+    def __init__(self) -> None:
+        self._gate, self._samples = Gate(), Samples(MOST_VALUES)
         self._calls: dict[int, tuple[keras.Layer, Any]] = {}  # By id: a layer and its arguments.
         self._depth: dict[int, int] = {}  # Of the layer calls that are under way, by replica.
         self._is_eager = False
@@ -55,7 +54,7 @@ class FirstCalls:
 
     def open(
         self,
-        config: CollectionsConfig,
+        measurer: Measurer,
         weights: dict[str, keras.Variable],
         earlier: RunDirectory | None,
         renamed: Callable[[str], str],
@@ -63,12 +62,12 @@ class FirstCalls:
         """After a step. A run that is continued has its `earlier` probe batch."""
         self._gate.set(False)
         inputs, first = read_probe_batch(earlier) if earlier else ({}, {})
-        model = self._model.taps.model
+        model = measurer.model.taps.model
         known = {id(weight) for weight in model.weights}
         seed_states = [variable for variable in model.variables if id(variable) not in known]
         passes = [partial(_replay, *call) for call in self._calls.values()]
-        subject = Subject(self._model, passes, seed_states, self._is_eager, weights, renamed)
-        probe = ProbeBatch(config, subject, inputs or self._inputs())
+        subject = Subject(measurer, passes, seed_states, self._is_eager, weights, renamed)
+        probe = ProbeBatch(subject, inputs or self._inputs())
         probe.first = first
         return probe
 
