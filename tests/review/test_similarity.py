@@ -145,6 +145,14 @@ def test_runs_with_other_splits_and_scales_see_the_same_rows(train, tmp_path):
 
 
 @pytest.mark.full
+def test_pictures_tell_whether_generated_examples_of_one_name_are_the_same(train):
+    common = (*harness.brief("constant"), "trainer.steps=1")
+    first, second = (train(*common, f"data.rooms_seed={seed}").path for seed in (0, 1))
+    with pytest.raises(UserError, match=r"is another in each\. .* data\.rooms_seed \(0 and 1\)"):
+        normscope.similarity(first, second)
+
+
+@pytest.mark.full
 def test_the_command_writes_the_numbers_a_figure_and_the_page(run, browser, tmp_path, capsys):
     toy = shutil.copytree(run, tmp_path / HOSTILE.replace("/", ""))
     files = {kind: tmp_path / f"map.{kind}" for kind in ("json", "csv", "svg", "html")}

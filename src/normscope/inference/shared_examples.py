@@ -49,7 +49,7 @@ def shared_examples(
         pairs = [(place, others[name]) for name, place in own.items() if name in others]
         # A name such as "example 3 of validation" says nothing of the content.
         are_numbers = all(re.fullmatch(rf"\w+ \d+ of {split}", name) for name in own)
-        is_vouched = _have_one_source(first.config, second.config) and not are_numbers
+        is_vouched = _have_one_source(first, second) and not are_numbers
 
     found = []
     for here, there in (pairs[number] for number in spread_choice(len(pairs), most)):
@@ -79,12 +79,12 @@ def _is_unread(place: Place, data: DataSource) -> bool:
     return place.row in data.splits[place.split].unread
 
 
-def _have_one_source(first: Config, second: Config) -> bool:
+def _have_one_source(first: RunData, second: RunData) -> bool:
     """Whether a name, such as a file's line, stands for the same example in both."""
-    differing = set(_differing_keys(first, second))
-    if first.data.get("root"):
-        return not differing & {"_target_", "root"}
-    return differing <= {*spec_of(first.data).kept, *KEYS_THAT_SPLIT}
+    settings, differing = first.config.data, set(_differing_keys(first.config, second.config))
+    if first.data.is_generated or settings.get("factory"):  # Any other key may change the content.
+        return differing <= {*spec_of(settings).kept, *KEYS_THAT_SPLIT}
+    return not differing & {"_target_", "root", "factory"}
 
 
 def _are_one_example(first: Arrays, second: Arrays, is_vouched: bool) -> bool:

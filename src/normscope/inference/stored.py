@@ -50,7 +50,11 @@ def run_and_checkpoint(given: str | os.PathLike[str]) -> tuple[RunDirectory, Whi
     path, _, ending = os.fspath(given).rpartition("@")
     if path and not run.path.exists() and os.sep not in ending:
         run, which = RunDirectory(path), ending
-    run.state()
+    if run.state().get("watched"):
+        raise UserError(
+            f"{run.path} was written by normscope.watch, which keeps no weights. Give "
+            "normscope.similarity the two Keras models and their inputs."
+        )
     return run, chosen_checkpoint(run, which)
 
 
