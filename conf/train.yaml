@@ -66,6 +66,8 @@ optimizer:
   groups: {}  # By name: `variables`, `minimizes`, `start_step`, and optimizer keys of its own.
   layer_decay: null
   layer_decay_starts: []
+  base_model: []  # The size at which the rate was tuned, as in [model.hidden_dim=64]. See docs/width.md.
+  scale_output_init: null  # Whether a wider model's output kernels start smaller. Null: under SGD.
 
 hardware:
   threads: null  # All cores that the process may use.

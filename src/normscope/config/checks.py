@@ -11,6 +11,7 @@ from hydra.types import RunMode
 from omegaconf import OmegaConf
 from pydantic import ValidationError
 
+from normscope.config.base_model import base_model_of
 from normscope.config.cluster import find_worker
 from normscope.config.compiled import given_keys
 from normscope.config.components import (
@@ -50,6 +51,8 @@ def parse(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> Config:
         affinity = getattr(os, "sched_getaffinity", None)
         config.hardware.threads = len(affinity(0)) if affinity else os.cpu_count() or 1
     _check_model_file(config.model, defaults["model"])
+    if config.optimizer.base_model:
+        base_model_of(config, defaults["model"])
     _check_trainer(config)
     _check_hardware(config)
     _check_collections(config)

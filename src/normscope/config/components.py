@@ -84,6 +84,8 @@ class Spec(Section):
     hashed_settings: str | None = None  # Model: JSON to hash in place of its backbone's settings.
     # Model: by group, the keys that its file sets only for its own option of that group.
     tuned_for: dict[str, list[str]] = Field(default_factory=dict)
+    # Model: by key, the `${...}` that gave a size. See `config.base_model`.
+    interpolated: dict[str, Any] = Field(default_factory=dict)
     given: list[str] | None = None  # Optimizer: see `config.compiled`.
     rules: dict[str, Rule] = Field(default_factory=dict)
 

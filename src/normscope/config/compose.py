@@ -17,6 +17,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 from omegaconf.errors import OmegaConfBaseException
 
+from normscope.config.base_model import note_interpolated_sizes
 from normscope.config.checks import MisfitError, check_inputs, parse
 from normscope.config.compiled import COMPILED, FALLBACKS, fall_back, is_same_option, note_given
 from normscope.config.components import spec_of, with_absolute_paths
@@ -237,6 +238,8 @@ class Composer:
                 replacements.replace_classes()
                 replacements.follow_the_optimizer(partial(self._rate_of, composed))
         values = _resolved(composed)
+        if isinstance(values.get("model"), dict):
+            note_interpolated_sizes(values["model"], OmegaConf.to_container(composed.model))
         open_groups = [group for group in FALLBACKS if values["choices"][group] == COMPILED]
         if open_groups or "compiled" in mapping_at(values, "model"):
             replacements = replacements or Replacements(composed, self._sources(overrides))

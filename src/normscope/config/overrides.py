@@ -134,9 +134,38 @@ def parse_override(argument: str) -> Override:
         ) from None
 
 
+def _quoted_overrides(value: str) -> str:
+    """Of `[a=1,b=[2,3]]`, of a sweep over such lists, or of one override without brackets."""
+    if value[:1] != "[" and _parts(value)[0] != "null":
+        is_quoted = len(value) > 1 and value[0] in "'\"" and value[-1] == value[0]
+        return _quoted_overrides(value[1:-1] if is_quoted and value[1] == "[" else f"[{value}]")
+
+    def one_list(text: str) -> str:
+        if not (text.startswith("[") and text.endswith("]")):
+            return text
+        items = [i if i[0] in "'\"" else in_quotes(i) for i in _parts(text[1:-1]) if i]
+        return f"[{','.join(items)}]"
+
+    return ",".join(map(one_list, _parts(value)))
+
+
+def _parts(text: str) -> list[str]:
+    """Splits at the commas that are outside brackets."""
+    parts, depth = [""], 0
+    for character in text:
+        depth += (character in "[{(") - (character in ")}]")
+        if character == "," and not depth:
+            parts.append("")
+        else:
+            parts[-1] += character
+    return [part.strip() for part in parts]
+
+
 def _quote_if_text(argument: str, path_keys: Mapping[str, bool], sweeping: bool) -> str:
     key, equals, value = argument.partition("=")
     name = key_of(key)
+    if name == "optimizer.base_model" and equals:
+        return f"{key}={_quoted_overrides(value)}"
     # An option's key counts by its last part, since the option may be nested in another.
     # A layer's argument is no option's key.
     holds_list = None if ".layers." in name else path_keys.get(name.rpartition(".")[2])

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import random
 import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -10,6 +11,7 @@ from functools import cache, partial
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 from keras.src.backend.common import global_state, remat
 from keras.src.losses import loss as loss_module
@@ -180,6 +182,20 @@ class Substituted(keras.StatelessScope):
 def is_substituted(variable: keras.Variable) -> bool:
     scope = global_state.get_global_attribute("stateless_scope")
     return isinstance(scope, Substituted) and scope.get_current_value(variable) is not None
+
+
+@contextmanager
+def undisturbed() -> Iterator[None]:
+    """What is made inside changes neither the names nor the random numbers of what comes later."""
+    python, numpy = random.getstate(), np.random.get_state()
+    names = copy.copy(global_state.get_global_attribute("object_name_uids"))
+    try:
+        with as_global_generator(keras.random.SeedGenerator(0, name="aside")):
+            yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+        global_state.set_global_attribute("object_name_uids", names)
 
 
 def restart_automatic_names() -> None:

@@ -7,7 +7,7 @@ get Keras' own behaviour meanwhile.
 import inspect
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import wraps
 from typing import Any
 from unittest.mock import patch
@@ -15,6 +15,7 @@ from unittest.mock import patch
 import keras
 from keras.src.legacy.saving import legacy_h5_format
 from keras.src.saving import saving_lib, serialization_lib
+from keras.src.utils import file_utils
 
 _PATCHING = threading.RLock()
 
@@ -74,11 +75,14 @@ def changing_arguments(
 
 
 @contextmanager
-def loading_no_weights(on_skip: Callable[[], None]) -> Iterator[None]:
-    """For a model that its files may not fit. A loaded layer is built for the inputs it meets."""
+def loading_no_weights(on_skip: Callable[..., None]) -> Iterator[None]:
+    """For a model that its files may not fit. A loaded layer is built for the inputs it meets.
+
+    `on_skip` gets the loader's arguments, among which is the layer.
+    """
 
     def skip(*args: Any, **kwargs: Any) -> None:
-        on_skip()
+        on_skip(*args)
 
     def defer_build(keras_own: Any, scope: Any, layer: Any, shapes: Any, compiled: Any) -> None:
         if isinstance(layer, keras.Sequential) and (inputs := input_layers(layer)):
@@ -93,6 +97,15 @@ def loading_no_weights(on_skip: Callable[[], None]) -> Iterator[None]:
         routed(serialization_lib.DeferredBuildScope, "defer_build", defer_build),
     ):
         yield
+
+
+def fetching_no_weights() -> AbstractContextManager[None]:
+    """Keras' applications download their weights before they load them."""
+
+    def get_file(keras_own: Callable[..., str], *args: Any, **kwargs: Any) -> str:
+        return "" if kwargs.get("cache_subdir") == "models" else keras_own(*args, **kwargs)
+
+    return routed(file_utils, "get_file", get_file)
 
 
 def input_layers(model: keras.Model) -> list[keras.layers.InputLayer]:

@@ -76,7 +76,7 @@ def is_reachable(graph: Any) -> bool:
     return inner is graph
 
 
-OpListener = Callable[[str, Any, Any], None]
+OpListener = Callable[..., None]
 
 
 class _OpReporter:
@@ -86,19 +86,22 @@ class _OpReporter:
     """
 
     def __init__(self) -> None:
-        self.listeners: list[tuple[int, OpListener]] = []
+        self.listeners: list[tuple[int, OpListener, bool]] = []
 
-    def __call__(self, op_type: Any, inputs: Any, _: Any, outputs: Any, *a: Any, **k: Any) -> None:
-        for thread, listener in tuple(self.listeners):
+    def __call__(self, kind: Any, inputs: Any, attrs: Any, outputs: Any, *a: Any, **k: Any) -> None:
+        for thread, listener, with_attributes in tuple(self.listeners):
             if thread == threading.get_ident():
-                listener(tf.compat.as_str(op_type), inputs, outputs)
+                attrs = attrs or ()
+                more = [dict(zip(attrs[::2], attrs[1::2], strict=True))] if with_attributes else []
+                listener(tf.compat.as_str(kind), inputs, outputs, *more)
 
 
 @contextmanager
-def ops_reported_to(listener: OpListener) -> Iterator[None]:
+def ops_reported_to(listener: OpListener, *, with_attributes: bool = False) -> Iterator[None]:
     """Tells the type, the inputs and the outputs of each op that this thread runs or traces."""
     present = (each for each in context.context().op_callbacks if isinstance(each, _OpReporter))
-    reporter, entry = next(present, _OpReporter()), (threading.get_ident(), listener)
+    reporter = next(present, _OpReporter())
+    entry = (threading.get_ident(), listener, with_attributes)
     reporter.listeners.append(entry)
     op_callbacks.add_op_callback(reporter)  # It is added only once.
     try:

@@ -25,6 +25,10 @@ class Layout(NamedTuple):
     def units(self) -> int:
         return self.shape[-1]
 
+    @property
+    def stack(self) -> int:
+        return prod(self.shape[:-2])
+
     def matrices(self, kernel: Tensor) -> Tensor:
         """The kernel, or its gradient, in `shape`."""
         return tf.reshape(self.ordered(kernel), self.shape)

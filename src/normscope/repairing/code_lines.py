@@ -24,7 +24,7 @@ _PENALTIES = ("optimizer.weight_decay_loss", "optimizer.weight_decay_gradient")
 _OF_THE_OPTIMIZER = ("optimizer", "schedule")
 _BEYOND_KERAS = (
     *("optimizer.weight_noise", "optimizer.gradient_noise", "optimizer.groups"),
-    *("optimizer.layer_decay", "optimizer.accumulate"),
+    *("optimizer.layer_decay", "optimizer.accumulate", "optimizer.base_model"),
 )
 _LENGTH = ("trainer.steps", "trainer.epochs", "trainer.batch_size")
 _STOPPING = ("trainer.patience", "trainer.min_delta", "trainer.monitor", "trainer.monitor_mode")

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import keras
 
@@ -22,6 +22,7 @@ class Group:
     minimizes: Sequence[str] = ()
     start_step: int = 1
     clips_alone: bool = False
+    factors: Mapping[str, float] = field(default_factory=dict)  # On some variables' rates.
 
     @property
     def key(self) -> str:

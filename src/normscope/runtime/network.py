@@ -47,7 +47,7 @@ class Network:
     def __init__(
         self, config: Config, sizes: Mapping[str, Any], example: Arrays, devices: Devices
     ) -> None:
-        self.config, self.example = config, example
+        self.config, self.example, self.data_sizes = config, example, sizes
         self._sizes = _checked_sizes(config.model, sizes, example)
         self.batch_shapes: dict[str, list[int]] = self._sizes["batch_shapes"]
         self.marks_norms = False  # Whether the model has a `collect("norms", ...)` of its own.
@@ -252,6 +252,10 @@ class Network:
             for path, layer in self.layers.items()
             if isinstance(layer, keras.layers.BatchNormalization) and layer.trainable
         }
+
+    def layer_of(self, variable: str) -> keras.Layer | None:
+        path = variable.rpartition("/")[0]
+        return self.layers.get(path) if path else self.model
 
     def _sizes_for(self, component: Component) -> dict[str, Any]:
         spec = spec_of(component)

@@ -34,12 +34,15 @@ def fuse_update(optimizer: keras.optimizers.Adam, method: str = "update_step") -
             plain(gradient, variable, learning_rate)
             return
         momentum, velocity = adam_moments(optimizer, variable)
+        arguments = shared or numbers(learning_rate)
+        if learning_rate is not optimizer.learning_rate:  # The variable has a rate of its own.
+            arguments = arguments | {"lr": tf.cast(learning_rate, tf.float32)}
         tf.raw_ops.ResourceApplyAdam(
             var=variable.handle,
             m=momentum.value.handle,
             v=velocity.value.handle,
             grad=gradient,
-            **(shared or numbers(learning_rate)),
+            **arguments,
         )
 
     def apply(gradients: Any, variables: Any = None) -> None:

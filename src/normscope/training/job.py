@@ -54,6 +54,7 @@ from normscope.training.step import StepResult, TrainStep
 from normscope.training.validation import Validation, is_out_of_patience
 from normscope.training.vocabularies import vocabulary_checksums
 from normscope.training.warm_start import warm_start
+from normscope.training.width import scale_to_width
 
 log = logging.getLogger(__name__)
 
@@ -123,6 +124,7 @@ class Job:
         if not (earlier and earlier.data()):
             config.loss |= self.network.loss.settled()
         devices.xla = setup.wants_xla(config, self.network, devices)
+        self._scaling = scale_to_width(self.network) if config.optimizer.base_model else None
         if self._checkpoint is None:
             self._load_initial_weights()  # Before the optimizer and the averages copy them.
         self.step = TrainStep(config, self.network, devices)
@@ -158,6 +160,8 @@ class Job:
         self._console.opening(config, self.devices.describe(), data, self._directory)
         if self._from_compile:
             self._console.say(self._from_compile)
+        if self._scaling:
+            self._console.say(self._scaling.describe(is_start=not self.progress.step))
         if count := len(self.batches.left_out):
             self._console.say(
                 f"trainer.leave_out leaves out {count:,} of the {len(data.splits['train']):,} "

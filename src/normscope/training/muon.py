@@ -4,7 +4,7 @@ Adam's step for a kernel is dominated by a few directions. Here the weak ones co
 strong, which shortens the plateaus on which a model has yet to find how two inputs interact.
 """
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -48,18 +48,27 @@ class Muon(keras.optimizers.Adam):
 
     def build(self, var_list: Sequence[keras.Variable]) -> None:
         super().build(var_list)
-        self._layouts = [self._layout_for(v.path, v.shape, {}, ()) for v in var_list]
+        self._layouts = [self._layout_for(v.path, v.shape, None) for v in var_list]
 
     def choose_kernels(self, group: Group, network: Network) -> None:
         """After `build`, which knows neither the variables' layers nor the model's outputs."""
-        weights, outputs = network.trainable, set[str]()
         if not self.plain_layouts:
-            require_matches(f"{group.key}.adam_variables", self.adam_variables, weights)
-            outputs = outputs.union(*network.wiring.last.values())
-        layers = {"": network.model, **network.layers}
-        self._layouts = [
-            self._layout_for(name, weights[name].shape, layers, outputs) for name in group.variables
-        ]
+            require_matches(f"{group.key}.adam_variables", self.adam_variables, network.trainable)
+        self._layouts = [self.layout_in(network, name) for name in group.variables]
+
+    def layout_in(self, network: Network, name: str) -> Layout | None:
+        """None for a variable that takes Adam's step."""
+        outputs = () if self.plain_layouts else network.wiring.last.values()
+        if any(name in weights for weights in outputs):
+            return None
+        return self._layout_for(name, network.trainable[name].shape, network.layer_of(name))
+
+    def matrix_of(self, name: str, shape: Sequence[int], layer: keras.Layer | None) -> Layout:
+        if self.plain_layouts:
+            return _most_nearly_square(shape)
+        if isinstance(layer, _TRANSPOSED):  # The reference cuts it like the plain convolution.
+            return cut(shape, range(len(shape) - 1))
+        return layout_of(name, shape, layer)
 
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
         layout = self._layouts[variable_index(self, variable)]
@@ -83,22 +92,11 @@ class Muon(keras.optimizers.Adam):
         return super().get_config() | {key: getattr(self, key) for key in own}
 
     def _layout_for(
-        self,
-        name: str,
-        shape: Sequence[int],
-        layers: Mapping[str, keras.Layer],
-        outputs: Container[str],
+        self, name: str, shape: Sequence[int], layer: keras.Layer | None
     ) -> Layout | None:
-        """None for a variable that takes Adam's step."""
-        if not name.endswith("kernel") or name in outputs or matches(name, self.adam_variables):
+        if not name.endswith("kernel") or matches(name, self.adam_variables):
             return None
-        layer = layers.get(name.rpartition("/")[0])
-        if self.plain_layouts:
-            layout = _most_nearly_square(shape)
-        elif isinstance(layer, _TRANSPOSED):  # The reference cuts it like the plain convolution.
-            layout = cut(shape, range(len(shape) - 1))
-        else:
-            layout = layout_of(name, shape, layer)
+        layout = self.matrix_of(name, shape, layer)
         return layout if min(layout.shape[-2:]) > 1 else None
 
     def _momentum_and_direction(

@@ -9,7 +9,7 @@ import tensorflow as tf
 from normscope.config.compiled import MODELS_OPTIMIZER
 from normscope.config.components import build, locate
 from normscope.errors import UserError
-from normscope.internals.keras import skip_replica_sum, slot_prefix
+from normscope.internals.keras import skip_replica_sum, slot_prefix, variable_index
 from normscope.patterns import matches, require_matches
 from normscope.runtime.groups import Group
 from normscope.runtime.network import Network
@@ -28,8 +28,9 @@ _ADAM_STEPS = {  # A class that derives from one of these may have another formu
 _ELEMENTWISE = ("SGD", "Adam", "AdamW", "Adamax", "Nadam", "RMSprop", "Adagrad", "Adadelta", "Lion")
 
 
-def build_optimizer(group: Group, network: Network) -> keras.optimizers.Optimizer:
-    component, weights = group.settings.component, network.trainable
+def new_optimizer(group: Group, network: Network) -> keras.optimizers.Optimizer:
+    """Without any slots yet."""
+    component = group.settings.component
     extra: dict[str, Any] = {"learning_rate": group.settings.learning_rate}
     if component["_target_"] == MODELS_OPTIMIZER:
         extra["compiled"] = optimizer_of(network)
@@ -42,6 +43,11 @@ def build_optimizer(group: Group, network: Network) -> keras.optimizers.Optimize
         raise UserError(
             f"{group.key}._target_ is {component['_target_']}, but should be a Keras optimizer."
         )
+    return optimizer
+
+
+def build_optimizer(group: Group, network: Network) -> keras.optimizers.Optimizer:
+    optimizer, weights = new_optimizer(group, network), network.trainable
     own = [weights[name] for name in group.variables]
     if spared := [weights[name] for name in undecayed(group, network)]:
         optimizer.exclude_from_weight_decay(var_list=spared)
@@ -50,10 +56,27 @@ def build_optimizer(group: Group, network: Network) -> keras.optimizers.Optimize
         optimizer.choose_kernels(group, network)
     if type(optimizer) in _ADAM_STEPS:
         fuse_update(optimizer, _ADAM_STEPS[type(optimizer)])
+    if group.factors:
+        _scale_steps(optimizer, [rate_factor(group, name) for name in group.variables])
     if group.settings.like_fit:
         _add_rows_in_order(optimizer)
     skip_replica_sum(optimizer)  # The step has summed the gradients already.
     return optimizer
+
+
+def rate_factor(group: Group, name: str) -> float:
+    return group.factors.get(name.partition(SHARD_MARK)[0], 1.0)
+
+
+def _scale_steps(optimizer: keras.Optimizer, factors: list[float]) -> None:
+    """Decoupled weight decay is no part of that step, and so stays the same at any width."""
+    plain = optimizer.update_step
+
+    def update_step(gradient: Any, variable: Any, rate: Any) -> None:
+        factor = factors[variable_index(optimizer, variable)]
+        plain(gradient, variable, rate if factor == 1 else tf.convert_to_tensor(rate) * factor)
+
+    optimizer.update_step = update_step
 
 
 def _add_rows_in_order(optimizer: keras.Optimizer) -> None:

@@ -23,7 +23,13 @@ from normscope.patterns import matches
 from normscope.runtime.devices import Devices
 from normscope.runtime.groups import DEFAULT, Group
 from normscope.runtime.network import Network
-from normscope.training.optimizers import SHARD_MARK, build_optimizer, named_slots, undecayed
+from normscope.training.optimizers import (
+    SHARD_MARK,
+    build_optimizer,
+    named_slots,
+    rate_factor,
+    undecayed,
+)
 
 _MAX_LOSS_SCALE = 2.0**24
 _WEIGHT_NOISE_UNIT = 0.001  # tensor2tensor's, so that its settings carry over.
@@ -111,9 +117,12 @@ class Updater:
     def rate_tags(self, step: int, learning_rate: float) -> dict[str, float]:
         """`learning_rate` is the default group's at this step."""
         tags = {"optimizer/learning_rate": learning_rate}
-        for group in (group for group in self._network.groups if group.name):
+        for group in self._network.groups:
             rate = self._share_of(learning_rate, group) if step >= group.start_step else 0.0
-            tags[f"optimizer/learning_rate/{group.name}"] = rate
+            if group.name:
+                tags[f"optimizer/learning_rate/{group.name}"] = rate
+            for name in (name for name in group.variables if name in group.factors):
+                tags[f"optimizer/learning_rate/{name}"] = rate * group.factors[name]
         return tags
 
     def statistics_to_restore(self) -> Any:
@@ -248,9 +257,12 @@ class Updater:
         config, weights = group.settings, {n: self._network.trainable[n] for n in group.variables}
         optimizer = self.optimizers[group.name]
         if decay := config.weight_decay_gradient:
+            is_sgd = isinstance(optimizer, keras.optimizers.SGD)
             spared, ready = undecayed(group, self._network), dict(ready)
             for name in (name for name in weights if name not in spared):
-                ready[name] = tf.convert_to_tensor(ready[name]) + decay * weights[name].value
+                # SGD then shrinks a variable by the same share at any width.
+                own = decay / rate_factor(group, name) if is_sgd else decay
+                ready[name] = tf.convert_to_tensor(ready[name]) + own * weights[name].value
         if not self._config.like_fit:
             optimizer.apply([ready[name] for name in weights], list(weights.values()))
         elif reached := [name for name in weights if name.partition(SHARD_MARK)[0] in self.reached]:

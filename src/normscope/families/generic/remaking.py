@@ -171,7 +171,7 @@ class _Attempt:
     def _note_attributes(self, layer: keras.Layer) -> None:
         self._attributes[id(layer)] = dict(vars(layer))
 
-    def _note_skip(self) -> None:
+    def _note_skip(self, *arguments: Any) -> None:
         self._has_skipped_loading = True
 
     def _create(self, create: Any, variable: Any, initializer: Any, *args: Any, **kw: Any) -> None:

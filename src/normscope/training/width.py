@@ -1,0 +1,133 @@
+"""Rates that carry over width: the maximal update parametrisation (Yang et al., 2022).
+
+A step should move each layer's output as far as it does in the base model. An update lines up
+with the inputs that caused it, so its effect grows with the fan-in, and not with the root of that.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from math import isclose
+
+import keras
+import numpy as np
+
+from normscope.config.components import model_file
+from normscope.errors import UserError, some_of
+from normscope.internals.keras import undisturbed
+from normscope.runtime.groups import Group
+from normscope.runtime.growth import BaseNetwork, Growth, growth_of
+from normscope.runtime.network import Network
+from normscope.training.muon import Muon
+from normscope.training.optimizers import new_optimizer
+
+# Each entry's step is about the rate, however large its gradient is.
+_NORMALIZING = ("Adam", "AdamW", "Adamax", "Nadam", "RMSprop", "Lion")
+_KNOWN = (*(getattr(keras.optimizers, name) for name in (*_NORMALIZING, "SGD")), Muon)
+
+
+@dataclass
+class Scaling:
+    """Factors by variable, without those that are 1."""
+
+    rates: dict[str, float] = field(default_factory=dict)
+    initial_values: dict[str, float] = field(default_factory=dict)
+    tied: list[str] = field(default_factory=list)  # Tables that are also used as kernels.
+
+    def describe(self, *, is_start: bool) -> str:
+        if not self.rates:
+            lines = ["optimizer.base_model leaves every rate as it is."]
+        else:
+            lines = ["optimizer.base_model multiplies the rates of these variables:"]
+            lines += _by_factor(self.rates)
+        if self.tied:
+            lines.append(
+                f"A table that is also a kernel gets the kernel's rate, so as a table it learns "
+                f"more slowly in a wider model: {some_of(self.tied)}."
+            )
+        if self.initial_values and is_start:
+            lines.append(
+                "The initial values of these are multiplied (optimizer.scale_output_init):"
+            )
+            lines += _by_factor(self.initial_values)
+        return "\n".join(lines)
+
+
+def scale_to_width(network: Network) -> Scaling:
+    """Gives the groups their factors, and scales the output kernels if that is asked or needed.
+
+    This comes before any weights are loaded, which therefore stay as they were trained.
+    """
+    config, scaling = network.config, Scaling()
+    with undisturbed():
+        optimizers = {group.name: new_optimizer(group, network) for group in network.groups}
+        _refuse_unknown_rules(network.groups, optimizers)
+        base = BaseNetwork(network)
+        for group in network.groups:
+            optimizer, scales_output = optimizers[group.name], config.optimizer.scale_output_init
+            if scales_output is None:  # Under SGD, it sets the size of every layer's gradient.
+                scales_output = isinstance(optimizer, keras.optimizers.SGD)
+            for name in (name for name in group.variables if name in base.names):
+                growth = growth_of(name, network, base)
+                scaling.rates[name] = _rate_factor(name, growth, optimizer, network, base)
+                if growth.fan_in != 1 and _is_tied(name, network):
+                    scaling.tied.append(name)
+                elif scales_output and growth.fan_in != 1 and growth.fan_out == 1:
+                    scaling.initial_values[name] = _initial_factor(name, growth, network, base)
+    scaling.rates = _without_ones(scaling.rates)
+    scaling.initial_values = _without_ones(scaling.initial_values)
+    for name, factor in scaling.initial_values.items():
+        network.weights[name].assign(network.weights[name].numpy() * factor)
+    network.groups = [replace(group, factors=scaling.rates) for group in network.groups]
+    return scaling
+
+
+def _rate_factor(
+    name: str, growth: Growth, optimizer: keras.Optimizer, network: Network, base: BaseNetwork
+) -> float:
+    if isinstance(optimizer, keras.optimizers.SGD):  # Each entry's gradient goes as 1 / fan_out.
+        return growth.fan_out / growth.fan_in / growth.multiplier**2
+    if isinstance(optimizer, Muon) and (layout := optimizer.layout_in(network, name)):
+        # The step's spectral norm is the rate times the root of the matrix's longer side.
+        # It should go as the root of fan_out / fan_in, of one matrix if there is a stack.
+        theirs = base.names[name]
+        earlier = optimizer.matrix_of(theirs, base.weights[theirs].shape, base.layer_of(theirs))
+        longer_side = max(layout.shape[-2:]) / max(earlier.shape[-2:])
+        fan_out = growth.fan_out * earlier.stack / layout.stack
+        return (fan_out / growth.fan_in / longer_side) ** 0.5 / growth.multiplier
+    return 1 / growth.fan_in / growth.multiplier
+
+
+def _initial_factor(name: str, growth: Growth, network: Network, base: BaseNetwork) -> float:
+    """The entries should go as 1 / fan_in, whatever their initializer does with the width."""
+    weight = base.weights[base.names[name]]
+    own, earlier = (np.sqrt(np.mean(w.numpy() ** 2)) for w in (network.weights[name], weight))
+    if not own or id(weight) in base.loaded or model_file(network.config.model):
+        return 1.0
+    return float(earlier / own / growth.fan_in / growth.multiplier)
+
+
+def _is_tied(name: str, network: Network) -> bool:
+    return name in network.wiring.tables and not name.endswith("kernel")
+
+
+def _refuse_unknown_rules(groups: list[Group], optimizers: dict[str, keras.Optimizer]) -> None:
+    """A class that derives from a known one may have another formula."""
+    kinds = {group.key: type(optimizers[group.name]) for group in groups}
+    if unknown := [f"{kind.__name__} ({key})" for key, kind in kinds.items() if kind not in _KNOWN]:
+        raise UserError(
+            f"optimizer.base_model has no rule for {some_of(unknown)}. It has rules for Keras' "
+            f"{', '.join(_NORMALIZING)} and SGD, and for optimizer=muon. Choose one of those, or "
+            "leave out optimizer.base_model."
+        )
+
+
+def _without_ones(factors: dict[str, float]) -> dict[str, float]:
+    """A multiplier was read in float32."""
+    return {name: f for name, f in factors.items() if not isclose(f, 1, rel_tol=1e-6)}
+
+
+def _by_factor(factors: dict[str, float]) -> list[str]:
+    names = defaultdict(list)
+    for name in sorted(factors, key=factors.__getitem__):
+        names[f"{factors[name]:.3g}"].append(name)
+    return [f"  by {factor}: {some_of(some, 6)}" for factor, some in names.items()]
