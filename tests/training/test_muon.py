@@ -88,7 +88,7 @@ def test_a_kernel_follows_its_orthogonalised_nesterov_momentum(case, gain, steps
     name, gradients = f"layer/{kernel.name}", gradients_of(kernel.shape)
     optimizer = Muon(learning_rate=0.1, beta_1=0.8, gain=gain, orthogonal_steps=steps)
     optimizer.build([kernel])
-    network = SimpleNamespace(trainable={name: kernel}, model=None, layers={"layer": layer})
+    network = SimpleNamespace(trainable={name: kernel}, layer_of=lambda name: layer)
     network.wiring = SimpleNamespace(last={})
     optimizer.choose_kernels(SimpleNamespace(key="", variables=[name]), network)
     expected, momentum = 0, 0

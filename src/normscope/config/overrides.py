@@ -136,15 +136,12 @@ def parse_override(argument: str) -> Override:
 
 def _quoted_overrides(value: str) -> str:
     """Of `[a=1,b=[2,3]]`, of a sweep over such lists, or of one override without brackets."""
-    if value[:1] != "[" and _parts(value)[0] != "null":
-        is_quoted = len(value) > 1 and value[0] in "'\"" and value[-1] == value[0]
-        return _quoted_overrides(value[1:-1] if is_quoted and value[1] == "[" else f"[{value}]")
 
     def one_list(text: str) -> str:
-        if not (text.startswith("[") and text.endswith("]")):
-            return text
-        items = [i if i[0] in "'\"" else in_quotes(i) for i in _parts(text[1:-1]) if i]
-        return f"[{','.join(items)}]"
+        text = text[1:-1] if text[:2] in ("'[", '"[') and text[-1] == text[0] else text
+        inside = text[1:-1] if text.startswith("[") and text.endswith("]") else text
+        items = [item if item[0] in "'\"" else in_quotes(item) for item in _parts(inside) if item]
+        return text if text == "null" else f"[{','.join(items)}]"
 
     return ",".join(map(one_list, _parts(value)))
 
