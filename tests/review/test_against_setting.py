@@ -11,7 +11,7 @@ import normscope
 from histories import HOSTILE, STEPS, write_run
 from normscope.commands import report
 from normscope.errors import UserError
-from normscope.review.against_setting import against_setting
+from normscope.review.against_setting import against_setting, in_panels, with_best_points
 from normscope.review.figures.setting_axes import kind_of_axis
 from normscope.review.figures.setting_figure import draw_against_setting
 from normscope.review.page_html import report_page
@@ -112,6 +112,17 @@ def test_the_figure_marks_what_is_in_no_mean_and_a_huge_value_flattens_nothing(g
     assert "standard deviation over seeds (n=2 to 3)" in figure.legends[0].get_title().get_text()
 
 
+def test_panels_share_their_axis_and_each_lines_best_point_is_ringed(grid):
+    found = load_report([grid])
+    panels = in_panels(against_setting(found, "learning_rate"), "model.width")
+    figure = draw_against_setting([with_best_points(panel, found) for panel in panels], "seeds")
+    for axes, width in zip(figure.axes, WIDTHS, strict=True):
+        assert axes.get_title() == f"model.width={width}"
+        assert axes.get_ylim() == figure.axes[0].get_ylim()
+        (ring,) = (line for line in axes.lines if line.get_marker() == "8")
+        np.testing.assert_allclose(ring.get_xydata(), [[0.01, seeds_at(0.01, width).mean()]], 1e-6)
+
+
 def test_further_settings_make_further_lines_and_only_the_chosen_keys_are_averaged(tmp_path):
     jobs = list(product(("sgd", "adam"), (2, 1), (0.5, 0.0), (0, 1)))
     losses = np.random.default_rng(0).uniform(1, 2, len(jobs))
@@ -177,6 +188,8 @@ def test_a_table_is_sorted_by_the_setting(grid, tmp_path):
         ("--x width --step 900", "The last step is 500"),
         ("--x width --smoothing 0.5", "--smoothing is for curves"),
         ("--x seed --x-scale log", "seed is 0 in some runs"),
+        ("--x width --panels width", "a setting that tells lines apart"),
+        ("--tag norms/stem --best", "--best needs a setting"),
         ("--tag norms/stem --by width", "--by needs a setting"),
     ],
 )

@@ -167,8 +167,10 @@ def test_sgd_starts_the_output_smaller_and_is_clipped_and_decayed_as_a_whole():
 def test_muons_step_keeps_its_spectral_norm_and_its_other_variables_follow_adam():
     arguments = ("optimizer=muon", "optimizer.orthogonal_steps=12", "optimizer.epsilon=1e-12")
     _, gradients, changes = first_change(*of_width("mlp", 64), *arguments)
-    # The iteration leaves the singular values between 0.68 and 1.14. The base model's width is 4.
-    assert 1 < np.linalg.norm(changes["hidden/kernel"], 2) / (0.1 * 0.25 * 4**0.5) < 1.15
+    *_, unscaled = first_change(*of_width("mlp", 64), *arguments, "optimizer.base_model=[]")
+    np.testing.assert_allclose(changes["hidden/kernel"], unscaled["hidden/kernel"] / 4, atol=1e-7)
+    # The iteration's polynomial peaks at 1.2024. The base model's width is 4.
+    assert 1 < np.linalg.norm(changes["hidden/kernel"], 2) / (0.1 * 0.25 * 4**0.5) < 1.203
     expected = -0.1 / 16 * np.sign(gradients["head/kernel"])
     np.testing.assert_allclose(changes["head/kernel"], expected, atol=1e-5)
 

@@ -6,7 +6,13 @@ from pathlib import Path
 
 from normscope.commands.output_files import DOTS_PER_INCH, FIGURES, PAGES, kind_of
 from normscope.errors import UserError
-from normscope.review.against_setting import Plot, against_setting, sorted_by
+from normscope.review.against_setting import (
+    Plot,
+    against_setting,
+    in_panels,
+    sorted_by,
+    with_best_points,
+)
 from normscope.review.baseline import Comparison
 from normscope.review.coordinate_check import CHECKED, Check, coordinate_checks
 from normscope.review.coordinate_summary import unchecked_runs
@@ -15,7 +21,7 @@ from normscope.review.settings import FOLD, SEEDS, swept_key
 from normscope.review.tables import Table
 from normscope.runs.tags import EXAMPLES_SEEN
 
-_FIGURE_OPTIONS = ("tag", "step", "smoothing", "x", "by", "scale", "x_scale")
+_FIGURE_OPTIONS = ("tag", "step", "smoothing", "x", "by", "panels", "best", "scale", "x_scale")
 _PAGE_OPTIONS = ("tag", "step", "x", "by", "scale")  # With a setting as --x.
 _SCALES = ("log", "linear")
 
@@ -35,6 +41,13 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "to draw results against; a page opens on it, and a table is sorted by it",
     )
     add("--by", metavar="KEY", help="with a setting as --x: the one whose values colour the lines")
+    add("--panels", metavar="KEY", help="with a setting as --x: one whose values each get a panel")
+    add(
+        "--best",
+        action="store_const",
+        const=True,
+        help="with a setting as --x: ring each line's best point",
+    )
     add("--step", type=int, help="draw against depth, or against the setting, at this step")
     add("--smoothing", type=float, metavar="WEIGHT", help="of curves, from 0 to below 1")
     add("--scale", choices=_SCALES, help="of the values; by default log if they span decades")
@@ -59,8 +72,8 @@ def check_options(options: argparse.Namespace, outputs: Sequence[Path]) -> None:
         unused = [name for name in unused if name not in (_PAGE_OPTIONS if has_page else ["x"])]
         if options.smoothing is not None:
             raise UserError(f"--smoothing is for curves, but --x is the setting {options.x}.")
-    elif options.by is not None:
-        raise UserError("--by needs a setting as --x, such as --x learning_rate.")
+    elif given := [name for name in ("by", "panels", "best") if name in unused]:
+        raise UserError(f"--{given[0]} needs a setting as --x, such as --x learning_rate.")
     elif figures and not options.tag and options.baseline:
         if unused:
             raise UserError(f"--{unused[0].replace('_', '-')} needs a --tag, or a setting as --x.")
@@ -103,6 +116,11 @@ def figure(
         return file_content(lambda: draw_checks(checks, remark), kind, DOTS_PER_INCH)
     if _has_a_setting(options):
         plots = _plots(report, options)
+        if options.panels:
+            key = swept_key(report.entries, options.panels, "--panels")
+            plots = [panel for plot in plots for panel in in_panels(plot, key)]
+        if options.best:
+            plots = [with_best_points(plot, report) for plot in plots]
         return file_content(
             lambda: draw_against_setting(plots, averaged, **scales), kind, DOTS_PER_INCH
         )

@@ -16,9 +16,11 @@ from normscope.errors import UserError
 
 
 def base_model_of(config: Config, defaults: Mapping[str, Any]) -> Component:
-    """`defaults` is the model's section that gives the keys' types, and says which are free."""
+    """`defaults` is the model's section that gives the keys' types."""
     model, known = copy.deepcopy(config.model), flatten(config.model, "model.")
-    free = [key for key, value in flatten(defaults, "model.").items() if value == {}]
+    # Below a block that names no class, such as `model.arguments`, the user chooses the names.
+    blocks = [key for key, value in model.items() if isinstance(value, dict) and key != "spec"]
+    free = [f"model.{key}" for key in blocks if "_target_" not in model[key]]
     try:
         for argument in config.optimizer.base_model:
             override, key = parse_override(argument), key_of(argument)

@@ -15,7 +15,7 @@ from normscope.review.entries import FAILURES, RunEntry, best_known
 from normscope.review.labels import brief
 from normscope.review.loaded_run import LoadedRun
 from normscope.review.report import Report, averaged_seeds
-from normscope.review.result_columns import result_named
+from normscope.review.result_columns import higher_is_better, result_named
 from normscope.review.settings import ending_in, setting_of, swept_key, united
 from normscope.review.tables import Table, setting_text
 from normscope.runs.directory import SUCCESSES
@@ -66,6 +66,8 @@ class Plot(NamedTuple):
     is_scatter: bool  # The values were sampled, so no two points differ in the x key alone.
     coupled: list[str]  # Keys whose numbers go one to one with the x values, and make no lines.
     left_out: list[LoadedRun]  # They have no such setting or no value, or repeat a seed.
+    title: str = ""  # The setting that its points share, if it is one of several panels.
+    best: Sequence[Point] = ()  # Those that a figure marks.
 
     @property
     def points(self) -> list[Point]:
@@ -106,6 +108,30 @@ def against_setting(
     coupled = [key for key in others if is_coupled(xs, [point.settings[key] for point in points])]
     lines, is_scatter = _lines(points, key, [name for name in others if name not in coupled])
     return Plot(key, tag, step, lines, is_scatter, coupled, left_out)
+
+
+def in_panels(plot: Plot, key: str) -> list[Plot]:
+    """One plot for each value of a further setting."""
+    known = list(plot.points[0].settings)
+    if key not in known[1:] or key in plot.coupled:
+        raise UserError(f"--panels is {key}, but should be a setting that tells lines apart.")
+    others = [name for name in known[1:] if name not in (key, *plot.coupled)]
+    panels = []
+    for value in in_order(point.settings[key] for point in plot.points):
+        points = [point for point in plot.points if point.settings[key] == value]
+        points.sort(key=lambda point: _in_order([point.x]))
+        lines, is_scatter = _lines(points, plot.key, others)
+        title = f"no {key}" if value is None else f"{key}={value_text(value)}"
+        panels.append(plot._replace(lines=lines, is_scatter=is_scatter, title=title))
+    return panels
+
+
+def with_best_points(plot: Plot, report: Report) -> Plot:
+    """Each line's best mean."""
+    choose = max if higher_is_better(plot.tag, report.entries) else min
+    finished = ([point for point in line.points if point.averaged] for line in plot.lines)
+    best = [choose(points, key=lambda point: point.mean or 0.0) for points in finished if points]
+    return plot._replace(best=best)
 
 
 def rows_of(plot: Plot) -> list[dict[str, Any]]:

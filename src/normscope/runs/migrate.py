@@ -167,7 +167,10 @@ def require_known_checkpoint(metadata: Mapping[str, str], path: Path) -> None:
 
 def config(stored: dict[str, Any], stored_format: int) -> dict[str, Any]:
     """config.yaml, under the format that run.json gives."""
-    if stored_format >= 2 or "hardware" not in stored:  # A watched run builds nothing from it.
+    if "hardware" not in stored:  # A watched run builds nothing from it.
+        return stored
+    _add_missing(stored.get("optimizer"), {"base_model": [], "scale_output_init": None})
+    if stored_format >= 2:
         return stored
     upgraded: dict[str, Any] = _with_present_paths(stored)
     upgraded.setdefault("variational", {})

@@ -27,6 +27,7 @@ from normscope.review.figures.setting_axes import (
 
 _MARKERS = ("o", "s", "D", "P", "*")
 _MARKS = LEAVING | {".": "a single run", "h": "not finished", "x": "failed or diverged"}
+_MARKS["8"] = "the best of its line"
 _BACKING = {"fc": "white", "ec": "none", "pad": 0.5}
 _NUMBER = {"fontsize": 6, "ha": "center", "va": "center", "bbox": _BACKING}
 _LEVEL_NAMES_WIDTH = 6.0  # In inches. Names that would need more room stand upright.
@@ -54,7 +55,10 @@ def draw_against_setting(
     for plot in sorted(plots, key=lambda plot: -len(plot.lines)):
         styles = {line.label: _style_of(line, plot) for line in plot.lines} | styles
     for axes, plot in zip(panels, plots, strict=True):
-        _draw_panel(axes, plot, styles, kind, values, scale)
+        alike = [point for other in plots if other.tag == plot.tag for point in other.points]
+        _draw_panel(axes, plot, styles, kind, values, value_axis(alike, scale))
+        if plot.title:
+            axes.set_title("\n".join(filter(None, [axes.get_title(), wrapped(plot.title, 3.2)])))
         axes.set_xlabel(wrapped(key, 2.8))
         if kind == "categories":
             axes.set_xticks(range(len(names)), names, rotation=90 * is_upright, parse_math=False)
@@ -65,7 +69,7 @@ def draw_against_setting(
     labels = dict.fromkeys(line.label for plot in plots for line in plot.lines if line.label)
     keys = [Line2D([], [], label=label, **styles[label]) for label in labels]
     marks = mark_keys(figure, _MARKS)
-    for mark in (mark for mark in marks if mark.get_marker() == "h"):
+    for mark in (mark for mark in marks if mark.get_marker() in ("h", "8")):
         mark.set_markerfacecolor("none")
     add_legend(figure, keys + marks, _sentences(plots, averaged))
     return laid_out(figure)
@@ -109,9 +113,9 @@ def _draw_panel(
     styles: dict[str, dict[str, Any]],
     kind: Kind,
     values: list[Any],
-    scale: Scale,
+    axis: ValueAxis,
 ) -> None:
-    axis, place = value_axis(plot.points, scale), _placing(kind, values)
+    place = _placing(kind, values)
     axes.set(yscale="log" if axis.is_log else "linear", ylim=(axis.low, axis.high))
     gap = 0 if plot.is_scatter else min(0.025, 0.1 / len(plot.lines))
     written = Counter[Any]()  # How many numbers stand at each x value and edge.
@@ -128,6 +132,8 @@ def _draw_panel(
         axes.plot(places, drawn, gid=line.label, zorder=3, markevery=drawn == means, **style)
         for point in line.points:
             _draw_runs(axes, point, place(point.x, shift), axis, colour)
+            if any(point is best for best in plot.best):
+                axes.plot(place(point.x, shift), point.mean, "8", color=colour, mfc="none", ms=10)
             for marker, y, text in _edge_marks(point, axis):
                 x, edge = place(point.x, aside), axes.get_xaxis_transform()
                 axes.plot(x, y, marker=marker, color=colour, transform=edge, **EDGE_MARK)
