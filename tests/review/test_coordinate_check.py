@@ -122,7 +122,7 @@ def test_watched_models_of_one_process_are_matched_from_their_first_layer_and_th
         first += len(names)
     (check,) = normscope.read(tmp_path).coordinate_check()
     slopes = {layer["name"]: layer["slope"] for layer in check["layers"]}
-    wanted = {"dense_5": 0, "dense_6": 0, "dense_7": None, "dense_8": None, "last dense": 0.5}
+    wanted = {"dense": 0, "dense_1": 0, "dense_2": None, "dense_3": None, "last dense": 0.5}
     assert list(slopes.items()) == [(name, pytest.approx(one)) for name, one in wanted.items()]
 
 
@@ -131,7 +131,7 @@ def test_layers_are_matched_within_their_parents():
     short = ["conv2d", "block_0/dense", "block_1/dense_1", "step_0"]
     long = ["conv2d_1", "block_0/dense_2", "block_1/dense_3", "block_2/dense_4", "step_0"]
     ours, theirs = shared_names([short, long])
-    assert ours == ["conv2d", "block_0/dense", "last block/dense_1", "step_0"]
+    assert ours == ["conv2d", "block_0/dense", "last block/dense", "step_0"]
     assert theirs == [*ours[:2], "block_1/dense_3", *ours[2:]]
 
 

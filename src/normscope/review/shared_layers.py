@@ -11,7 +11,7 @@ def shared_names(orders: Sequence[Sequence[str]]) -> list[list[str]]:
     """The layers of each run, renamed so that equal names can be compared.
 
     Keras numbers the layers of all models in a process, so one model's `dense_3` is the next one's
-    `dense_6`. Those are matched in turn. Where deeper models have more layers of a kind, the final
+    `dense_6`. Those are numbered afresh. Where deeper models have more layers of a kind, the final
     one of each is called, say, `last block`.
     """
     paths = [[name.split("/") for name in order] for order in orders]
@@ -30,8 +30,10 @@ def _rename(by_run: list[list[list[str]]], level: int, kind: str) -> None:
     """Changes the part at `level` of the paths of one kind of layer."""
     names = [list(dict.fromkeys(path[level] for path in paths)) for paths in by_run]
     most = max(names, key=len)
+    are_alike = all(set(own) <= set(most) for own in names)
+    afresh = [kind, *(f"{kind}_{number}" for number in range(1, len(most)))]
     for paths, own in zip(by_run, names, strict=True):
-        renamed = dict(zip(own, own if set(own) <= set(most) else most, strict=False))
+        renamed = dict(zip(own, own if are_alike else afresh, strict=False))
         if min(map(len, names)) < len(most):
             renamed[own[-1]] = f"last {kind}".strip()
         for path in paths:
