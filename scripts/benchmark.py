@@ -86,13 +86,31 @@ def measure_shape(part: str, options: argparse.Namespace) -> dict[str, Any]:
 
 
 def measure_watch(size: str, options: argparse.Namespace) -> dict[str, Any]:
-    """`overhead` is the median over pairs of turns, which a drift in speed hardly moves."""
-    plain, watched = pair = [
-        Contender(name, Path(sys.executable), "watched_fit", size, name, str(options.threads))
-        for name in ("plain", "watched")
+    return overhead("watched_fit", size, ("plain", "watched"), options)
+
+
+def measure_geometry(options: argparse.Namespace) -> dict[str, Any]:
+    """What `collections=geometry` adds to the default collections, under `train` and `watch`."""
+    found = {
+        shape: overhead("geometry", shape, ("norms", "geometry"), options)
+        for shape in ("default", "vqa", "depth", "keras")
+    }
+    for size in ("mobilenet", "dense"):
+        found[f"watched_{size}"] = overhead("watched_fit", size, ("watched", "geometry"), options)
+    return found
+
+
+def overhead(
+    module: str, model: str, variants: tuple[str, str], options: argparse.Namespace
+) -> dict[str, Any]:
+    """Of the second variant: the median over pairs of turns, which a drift hardly moves."""
+    first, second = pair = [
+        Contender(name, Path(sys.executable), module, model, name, str(options.threads))
+        for name in variants
     ]
-    found = contest(pair, max(options.repeats, 2), LOG_EVERY)
-    turns = zip(watched.seconds["step"], plain.seconds["step"], strict=False)
+    is_small = model in ("keras", "dense")  # Their turns take under a second.
+    found = contest(pair, max(options.repeats, 2) * (5 if is_small else 1), LOG_EVERY)
+    turns = zip(second.seconds["step"], first.seconds["step"], strict=False)
     shares = [with_it / without - 1 for with_it, without in turns]
     return {**found, "overhead": statistics.median(shares) if shares else None}
 
@@ -101,7 +119,8 @@ def headline(parts: dict[str, Any]) -> dict[str, float | None]:
     """The worst of each kind. None where nothing was measured."""
 
     def worst(key: str, results: Any) -> float | None:
-        return max((r[key] for r in results if isinstance(r, dict) and key in r), default=None)
+        values = (result.get(key) for result in results if isinstance(result, dict))
+        return max((value for value in values if value is not None), default=None)
 
     return {
         "vqa_speedup": parts.get("vqa", {}).get("speedup"),
@@ -111,6 +130,7 @@ def headline(parts: dict[str, Any]) -> dict[str, float | None]:
         "first_step_over_import": parts.get("start", {}).get("first_step_over_import"),
         "collections_overhead": worst("collections_overhead", parts.values()),
         "collections_overhead_every_step": worst("collections_overhead_every_step", parts.values()),
+        "geometry_overhead": worst("overhead", parts.get("geometry", {}).values()),
         "input_wait": worst("share", parts.get("input", {}).values()),
     }
 
@@ -156,6 +176,7 @@ def parse_options() -> argparse.Namespace:
             "memory",
             "files",
             "watch",
+            "geometry",
             "tab",
             "long",
             "accuracy",
@@ -220,6 +241,8 @@ def main() -> int:
             parts[part] = long_runs()
         elif part == "tab":
             parts[part] = opening_seconds()
+        elif part == "geometry":
+            parts[part] = measure_geometry(options)
         elif part == "watch":
             parts[part] = {size: measure_watch(size, options) for size in ("mobilenet", "dense")}
         else:

@@ -32,6 +32,7 @@ OVERRIDES = {
     ],
     "depth": ["experiment=sfmlearner", "model.pose_net=explainability"],
     "default": [],
+    "keras": ["model=keras"],
 }
 _WRITER_SECONDS = 0.3  # For W&B's own process to finish with a row.
 
@@ -57,7 +58,7 @@ class GeneratedData(DataSource, Split):
 def config_of(shape: str, *overrides: str) -> Config:
     chosen = [*OVERRIDES[shape], "logger.wandb.mode=offline", *overrides]
     config = Composer().compose(chosen, with_inputs=False).config
-    if shape != "default":
+    if shape in ("vqa", "depth"):
         config.data = {"_target_": "benchmarks.ours.GeneratedData", "shape": shape}
     return config
 

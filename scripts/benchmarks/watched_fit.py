@@ -27,9 +27,10 @@ def main(size: str, variant: str, threads: str) -> None:
     inputs = np.random.default_rng(0).random((_BATCH, *model.input_shape[1:]), np.float32)
     with ExitStack() as stack:
         watcher = None
-        if variant == "watched":
+        if variant != "plain":
             folder = stack.enter_context(tempfile.TemporaryDirectory())
-            watcher = stack.enter_context(normscope.watch(model, folder))
+            added = ["geometry"] if variant == "geometry" else []
+            watcher = stack.enter_context(normscope.watch(model, folder, collections=added))
 
         def step() -> None:
             loss = model.train_on_batch(inputs, np.arange(_BATCH) % 10)

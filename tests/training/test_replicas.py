@@ -46,7 +46,11 @@ AGREEING = {
     "xla_in_batch": (*NO_NORM, "hardware.xla=true", "loss=toy_in_batch"),
     "additions": (*SGD, *EXTRAS[:-1], *ADDITIONS, "optimizer.accumulate=4"),
     "xla_additions": (*SGD, *ADDITIONS, "hardware.xla=true", "optimizer.accumulate=2"),
-    "geometry": (*SGD, "collections.names=[gradients,rms,changes,spectra]", "optimizer.accumulate=2"),
+    "geometry": (
+        *SGD,
+        "collections.names=[gradients,rms,changes,spectra]",
+        "optimizer.accumulate=2",
+    ),
     "gpu_ops": (*SGD, "hardware.fast_cpu_ops=false"),
     "strings": (*STRINGS, "optimizer.accumulate=2"),
     "eager": (*SGD, "hardware.eager=true", "trainer.steps=3"),
