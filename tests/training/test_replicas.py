@@ -37,10 +37,11 @@ OF_COMPILE = (
     *("optimizer.like_fit=true", "optimizer.clip_value=0.2"),
     *("optimizer.update_every=2", "optimizer.ema_overwrite_every=3"),
 )
+NARROWER = "optimizer.base_model=[model.hidden_dim=4]"
 LAST_OF_STEP_3 = TrainingBatches(ToySplit(100, 1), seed=0, batch_size=16).indices(3)[-1]
 AGREEING = {
     "plain": (*SGD, "collections=full"),
-    "extras": (*SGD, *EXTRAS, *OF_COMPILE, "optimizer.accumulate=4"),
+    "extras": (*SGD, *EXTRAS, *OF_COMPILE, "optimizer.accumulate=4", NARROWER),
     "in_batch": (*SGD, "loss=toy_in_batch", "optimizer.accumulate=2"),
     "xla_loop": (*NO_NORM, *EXTRAS, "hardware.xla=true", "optimizer.accumulate=4"),
     "xla_in_batch": (*NO_NORM, "hardware.xla=true", "loss=toy_in_batch"),
@@ -56,7 +57,7 @@ AGREEING = {
     "eager": (*SGD, "hardware.eager=true", "trainer.steps=3"),
 }
 OTHERS = {
-    "adam": (*SGD, "optimizer=adam"),
+    "adam": (*SGD, "optimizer=adam", NARROWER),
     "dropout": (
         "collections.names=[kept]",
         "trainer.batch_size=2",

@@ -1,5 +1,6 @@
 """`optimizer.base_model`: its factors by hand, its updates against NumPy, and what it refuses."""
 
+import itertools
 import random
 import shutil
 
@@ -15,6 +16,7 @@ from normscope.runtime.arrays import read_arrays
 from normscope.runtime.growth import BaseNetwork
 
 layers = keras.layers
+NUMBERS = itertools.count()
 HERE = harness.ROOT / "tests" / "training"
 
 
@@ -52,7 +54,12 @@ class Handmade(keras.Layer):
     def __init__(self, width):
         super().__init__(name="handmade")
         shapes = {"words": (4, width), "tied": (4, width), "places": (width // 2, 16, 2)}
-        shapes |= {"sideways": (4, width), "heads": (width // 2, 2, 2), "equalized": (width, width)}
+        shapes |= {
+            "sideways": (4, width),
+            "mirrored": (4, width),
+            "heads": (width // 2, 2, 2),
+            "equalized": (width, width),
+        }
         for name, shape in shapes.items():
             setattr(self, name, self.add_weight(shape, name=name))
 
@@ -62,7 +69,10 @@ class Handmade(keras.Layer):
         x += tf.reshape(tf.transpose(self.places, [1, 0, 2]), [16, width])
         x = tf.einsum("...hd,hde->...he", tf.reshape(x, [-1, 16, width // 2, 2]), self.heads)
         x = tf.reshape(x, [-1, 16, width])[:, 0] @ (self.equalized / width**0.5)
-        return sum(tf.matmul(x, w, transpose_b=True) for w in (self.sideways, self.tied))
+        x += tf.matmul(x[:, :4], self.mirrored)
+        return sum(
+            tf.matmul(x, w, transpose_b=True) for w in (self.sideways, self.tied, self.mirrored)
+        )
 
 
 def every_kind(input_shape, width):
@@ -105,6 +115,7 @@ KINDS = {
     "handmade/heads": (1, 4, 1),
     "handmade/equalized": (1 / 2, 4, 1 / 2),
     "handmade/sideways": (1 / 4, 1 / 4, 1 / 4),
+    "handmade/mirrored": (1 / 4, 1 / 4, 1 / 4),
     "handmade/tied": (1 / 4, 1 / 4, 1 / 4),
 }
 
@@ -114,7 +125,9 @@ def test_every_kind_of_variable_gets_the_factor_that_is_worked_out_by_hand(colum
     job = harness.job(*of_width("every_kind"), f"optimizer={optimizer}")
     found = {name: factor for name, factor in factors_of(job).items() if name in KINDS}
     assert found == pytest.approx({name: factors[column] for name, factors in KINDS.items()})
-    assert "more slowly in a wider model: handmade/tied." in job._scaling.describe(is_start=True)
+    assert "in a wider model: handmade/tied, handmade/mirrored." in job._scaling.describe(
+        is_start=True
+    )
 
 
 def first_change(*overrides):
@@ -190,12 +203,30 @@ def test_a_built_in_model_with_a_size_that_follows_another():
     assert {name: found[name] for name in expected} == pytest.approx(expected)
 
 
+def test_a_gradient_inside_the_pass_is_no_use_of_a_kernel():
+    job = harness.job(*harness.brief("maml"), "optimizer.base_model=[model.widths=[10,10]]")
+    scaled = {name: factor for name, factor in factors_of(job).items() if factor != 1}
+    assert scaled == {"learner/dense2/kernel": 1 / 4, "learner/head/kernel": 1 / 4}
+
+
 def test_a_compiled_optimizer_and_layer_decay_are_scaled():
     job = harness.job(
         *of_width("mlp"), "model.arguments.compiled=nadam", "optimizer.layer_decay=0.5"
     )
     scaled = {name: factor for name, factor in factors_of(job).items() if factor != 1}
     assert scaled == pytest.approx({"hidden/kernel": 0.5 / 4, "head/kernel": 1 / 4})
+
+
+def numbered_anew(input_shape, width):
+    """Its layers have other numbers each time, as unnamed ones do when Keras goes on counting."""
+    sizes = (width, 3, width, 4)
+    body = [layers.Dense(size, name=f"dense_{next(NUMBERS)}") for size in sizes]
+    return keras.Sequential([keras.Input(input_shape), layers.Flatten(), *body])
+
+
+def test_layers_whose_numbers_differ_are_matched_in_order():
+    factors = factors_of(harness.job(*of_width("numbered_anew")))
+    assert [f for name, f in factors.items() if name.endswith("kernel")] == [1, 1 / 4, 1, 1 / 4]
 
 
 def pretrained(input_shape, width):

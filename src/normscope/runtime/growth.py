@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from math import prod
+from math import log, prod
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,14 +21,16 @@ from normscope.runs.progress import Progress
 from normscope.runtime.devices import Devices
 from normscope.runtime.lookups import lookup_arrays, putting_back
 from normscope.runtime.network import Network
+from normscope.runtime.wiring import Use
 
 
 class Growth(NamedTuple):
-    """Each is the model's divided by the base model's."""
+    """Each number is the model's divided by the base model's."""
 
     fan_in: float  # The terms of the sum that an entry takes part in. A bias or a table has one.
     fan_out: float  # The number of those sums.
     multiplier: float  # The constant by which the model multiplies the variable before using it.
+    is_tied: bool  # It has another use, as a table or transposed, whose fan-in grows less.
 
 
 class BaseNetwork(Network):
@@ -63,19 +65,26 @@ class BaseNetwork(Network):
 
 
 def growth_of(name: str, network: Network, base: BaseNetwork) -> Growth:
-    now, before = _sizes(name, network), _sizes(base.names[name], base)
-    return Growth(*(size / earlier for size, earlier in zip(now, before, strict=True)))
+    """Of several uses, the one whose fan-in has changed most counts."""
+    theirs = base.names[name]
+    uses = zip(_uses(name, network), _uses(theirs, base), strict=False)
+    ratios = [(new.fan_in / old.fan_in, new.multiplier / old.multiplier) for new, old in uses]
+    fan_in, multiplier = max(ratios, key=lambda pair: abs(log(pair[0])))
+    size = prod(network.weights[name].shape) / prod(base.weights[theirs].shape)
+    is_table = name in network.wiring.tables and not is_kernel(name, network.weights[name].shape)
+    is_tied = fan_in != 1 and (is_table or any(other != fan_in for other, _ in ratios))
+    return Growth(fan_in, size / fan_in, multiplier, is_tied)
 
 
-def _sizes(name: str, network: Network) -> tuple[int, float, float]:
+def _uses(name: str, network: Network) -> list[Use]:
     """A pass shows how a variable is used, whatever its name. Failing that, its layer does."""
-    shape, wiring = network.weights[name].shape, network.wiring
-    layer = network.layer_of(name)
-    fan_in = None if hasattr(layer, "kernel_size") else wiring.sums.get(name)
-    if fan_in is None:
-        is_summed = is_kernel(name, shape) or name in wiring.sums
-        fan_in = layout_of(name, shape, layer).fan_in if is_summed else 1
-    return fan_in, prod(shape) / fan_in, wiring.multipliers.get(name, 1.0)
+    shape, wiring, layer = network.weights[name].shape, network.wiring, network.layer_of(name)
+    is_convolution = hasattr(layer, "kernel_size")  # Its ops may depend on its size.
+    if wiring.products.get(name) and not is_convolution:
+        return wiring.products[name]
+    is_summed = is_kernel(name, shape) or name in wiring.products
+    fan_in = layout_of(name, shape, layer).fan_in if is_summed else 1
+    return [Use(fan_in, wiring.multipliers.get(name, 1.0))]
 
 
 def _corresponding(network: Network, base: Network) -> dict[str, str]:

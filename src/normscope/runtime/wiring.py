@@ -35,6 +35,13 @@ class Entry(NamedTuple):
     is_embedded: bool = False  # What a table has made of it.
 
 
+class Use(NamedTuple):
+    """Of a weight in a pass."""
+
+    fan_in: int  # The terms of each sum that it takes part in.
+    multiplier: float  # The constant by which it is multiplied beforehand.
+
+
 def ids_from(table_handle: Tensor) -> Entry:
     return Entry(f"the table at {id(table_handle)}")
 
@@ -55,10 +62,8 @@ class Wiring:
     ) -> None:
         self.reads: dict[str, set[Entry]] = defaultdict(set)  # By weight.
         self.tables: set[str] = set()  # The weights whose rows are looked up.
-        # By weight that enters a product: the terms of each sum, where the op shows them.
-        self.sums: dict[str, int | None] = {}
+        self.products: dict[str, list[Use]] = {}  # Empty for a weight that is changed beforehand.
         self.multipliers: dict[str, float] = {}  # Such as the root of the width, on an embedding.
-        self._in_products: dict[str, float] = {}  # These count for a table that is a kernel too.
         self._shapes = {name: tuple(weight.shape) for name, weight in weights.items()}
         self._origins = {id(t): _Origin(t, entries=frozenset([Entry(k)])) for k, t in batch.items()}
         for name, weight in weights.items():
@@ -78,7 +83,6 @@ class Wiring:
         # By output: the weights that reach it without a product with another matrix.
         self.last = {key: _weights_of(self._known(output)) for key, output in outputs.items()}
         self.output_shapes = {key: tuple(np.shape(output)) for key, output in outputs.items()}
-        self.multipliers |= self._in_products
         self._origins.clear()
 
     def _note(
@@ -100,8 +104,9 @@ class Wiring:
             self.reads[name] |= entries
         multiples = self._multiples_after(op_type, inputs)
         self.multipliers |= {n: factor for n, factor in multiples.items() if factor != 1}
-        if _PRODUCT.search(op_type):
-            self._note_sums(op_type, inputs, attributes, applied)
+        is_backward = any(value for key, value in attributes.items() if key.startswith("grad_"))
+        if _PRODUCT.search(op_type) and not is_backward:  # MAML's pass takes gradients.
+            self._note_product(op_type, inputs, attributes, applied)
         for output in outputs:
             last, kept, is_weight = given, entries, len(applied) == len(given)
             if matrices and "Gather" in op_type:  # A table's rows, or the kernel of an expert.
@@ -135,7 +140,7 @@ class Wiring:
             {n: m * factor for each in given for n, m in each.multiples.items()} if factor else {}
         )
 
-    def _note_sums(
+    def _note_product(
         self,
         op_type: str,
         inputs: Sequence[Any],
@@ -145,11 +150,10 @@ class Wiring:
         """Of two weights in one product, one is the other's input or its low-rank partner."""
         for origin in applied:
             for name in self._matrices_of(origin):
-                self.sums.setdefault(name, None)
+                self.products.setdefault(name, [])
             if len(applied) == 1 and (terms := _terms(op_type, inputs, attributes)):
                 for name, multiple in origin.multiples.items():
-                    self.sums[name] = terms
-                    self._in_products[name] = multiple
+                    self.products.setdefault(name, []).append(Use(terms, multiple))
 
     def _known(self, tensors: Any) -> list[_Origin]:
         return [self._origins[id(t)] for t in tf.nest.flatten(tensors) if id(t) in self._origins]

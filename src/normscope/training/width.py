@@ -31,7 +31,7 @@ class Scaling:
 
     rates: dict[str, float] = field(default_factory=dict)
     initial_values: dict[str, float] = field(default_factory=dict)
-    tied: list[str] = field(default_factory=list)  # Tables that are also used as kernels.
+    tied: list[str] = field(default_factory=list)
 
     def describe(self, *, is_start: bool) -> str:
         if not self.rates:
@@ -41,8 +41,8 @@ class Scaling:
             lines += _by_factor(self.rates)
         if self.tied:
             lines.append(
-                f"A table that is also a kernel gets the kernel's rate, so as a table it learns "
-                f"more slowly in a wider model: {some_of(self.tied)}."
+                "Tied weights get the rate of the use whose fan-in has changed, which is too slow "
+                f"for their other use in a wider model: {some_of(self.tied)}."
             )
         if self.initial_values and is_start:
             lines.append(
@@ -69,9 +69,9 @@ def scale_to_width(network: Network) -> Scaling:
             for name in (name for name in group.variables if name in base.names):
                 growth = growth_of(name, network, base)
                 scaling.rates[name] = _rate_factor(name, growth, optimizer, network, base)
-                if growth.fan_in != 1 and _is_tied(name, network):
+                if growth.is_tied:
                     scaling.tied.append(name)
-                elif scales_output and growth.fan_in != 1 and growth.fan_out == 1:
+                elif scales_output and growth.fan_in != 1 and isclose(growth.fan_out, 1):
                     scaling.initial_values[name] = _initial_factor(name, growth, network, base)
     scaling.rates = _without_ones(scaling.rates)
     scaling.initial_values = _without_ones(scaling.initial_values)
@@ -104,10 +104,6 @@ def _initial_factor(name: str, growth: Growth, network: Network, base: BaseNetwo
     if not own or id(weight) in base.loaded or model_file(network.config.model):
         return 1.0
     return float(earlier / own / growth.fan_in / growth.multiplier)
-
-
-def _is_tied(name: str, network: Network) -> bool:
-    return name in network.wiring.tables and not name.endswith("kernel")
 
 
 def _refuse_unknown_rules(groups: list[Group], optimizers: dict[str, keras.Optimizer]) -> None:
