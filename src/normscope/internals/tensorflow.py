@@ -9,6 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.eager import context, forwardprop_util, record
+from tensorflow.python.eager import tape as tapes
 from tensorflow.python.framework import config, op_callbacks, random_seed
 from tensorflow.python.ops import gen_random_ops, gen_stateful_random_ops, resource_variable_ops
 
@@ -39,6 +40,26 @@ def is_deterministic() -> bool:
 def tapes_paused() -> AbstractContextManager[None]:
     """Forward-mode accumulators pause too."""
     return record.stop_recording()
+
+
+def allow_second_use(tape: tf.GradientTape) -> None:
+    """For a new tape, which acts as ever, but keeps its records for `for_second_use`."""
+    tape._tape = tape._kept = tapes.push_new_tape(True, tape._watch_accessed_variables)
+    tapes.pop_tape(tape._tape)
+
+
+def for_second_use(tape: tf.GradientTape) -> tf.GradientTape | None:
+    """Before `tape.gradient`: a persistent tape with the same records, unless it has been reset."""
+    if not tape._persistent and vars(tape).pop("_kept", None) is not tape._tape:
+        return None
+    second = object.__new__(tf.GradientTape)
+    vars(second).update(_tape=tape._tape, _persistent=True, _recording=False)
+    return second
+
+
+def creation_order(tensor: Tensor) -> int:
+    """Among eager tensors, or among those of one graph."""
+    return int(tensor.op._id if tf.is_symbolic_tensor(tensor) else tensor._id)
 
 
 def changes_state(graph: Any) -> bool:

@@ -1,6 +1,6 @@
 """Where `train` gets its measurements of the gradient noise: from slices, or from two halves."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -40,8 +40,9 @@ class BatchNoise:
             is_on = False
         self.from_slices, self._from_halves = is_on and slices > 1, is_on and slices == 1
 
-    def with_share(self, result: PassResult, gradients: Iterable[Any]) -> PassResult:
-        """In the graph: a slice's result, with the size of its `gradients`."""
+    def with_share(self, result: PassResult) -> PassResult:
+        """In the graph: a slice's result, with the size of its gradient."""
+        gradients = tf.nest.flatten(result.gradients)  # On parameter servers, one for each shard.
         share = Aggregate(squared_norm(gradients)[None], tf.zeros(2))
         return result._replace(aggregates=result.aggregates | {_SHARES: share})
 

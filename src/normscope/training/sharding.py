@@ -77,8 +77,12 @@ class Sharding:
         shards: Any,
         step: Tensor,
         loss_scale: Tensor,
+        then: Callable[[PassResult], PassResult] | None = None,
     ) -> PassResult:
-        """Calls `function` on each slice of each replica, and gives every replica the sum."""
+        """Calls `function` on each slice of each replica, and gives every replica the sum.
+
+        `then` adds to a slice's result. It is not compiled, so it cannot change how XLA rounds.
+        """
         function = self._devices.compiled(function)
 
         def on_replica(shard: Tensors) -> PassResult:
@@ -86,7 +90,8 @@ class Sharding:
 
             def of_slice(index: Tensor) -> PassResult:
                 part = Slice(self.cut(shard, index), first_number + index, *rest)
-                return function(part, step, loss_scale)
+                result = function(part, step, loss_scale)
+                return then(result) if then else result
 
             total = self._accumulate(of_slice)
             gradients, losses = sum_over_replicas((total.gradients, total.losses))

@@ -89,14 +89,11 @@ class TrainStep:
         with_shares: bool = False,
     ) -> PassResult:
         """The gradients, losses and aggregates of the whole batch. Every replica gets the same."""
-
-        def of_slice(part: Slice, step: Tensor, loss_scale: Tensor) -> PassResult:
-            found = self._unscaled(observe, part, step, loss_scale)
-            return self.noise.with_share(found, found.gradients.values()) if with_shares else found
-
+        of_slice = partial(self._unscaled, observe)
+        then = self.noise.with_share if with_shares else None
         # With one device and no accumulation, this is one call, on the whole batch. With
         # `hardware.xla`, that call is what gets compiled.
-        return self.sharding.sum_over_slices(of_slice, shards, step, loss_scale)
+        return self.sharding.sum_over_slices(of_slice, shards, step, loss_scale, then)
 
     def has_shares(self, measurer: Measurer) -> bool:
         """Whether each slice tells the size of its gradient, for the noise scale."""

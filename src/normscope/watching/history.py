@@ -13,6 +13,7 @@ from normscope.config.schema import CollectionsConfig
 from normscope.internals.tensorflow import tapes_paused
 from normscope.loggers.failures import Failures
 from normscope.loggers.run_logger import DESCRIBING, state_after
+from normscope.measuring.gradient_noise import note_noise
 from normscope.measuring.spikes import JumpDetector
 from normscope.measuring.summary import Summary
 from normscope.runs import tags
@@ -94,7 +95,8 @@ class History:
         share = hooks.batches.share_of_usual(examples // steps)
         vital = [scalars.get(tag, 0.0) for tag in (tags.LOSS, tags.GRADIENT_NORM)]
         # Under loss scaling, a step without gradients was skipped, and its overflow is routine.
-        is_skipped = tags.GRADIENT_NORM not in scalars and bool(hooks.applied)
+        has_gradients = tags.GRADIENT_NORM in scalars
+        is_skipped = not has_gradients and bool(hooks.applied)
         diverges = not (self.diverged_at or is_skipped or all(map(math.isfinite, vital)))
         if diverges:
             self._add_last_step()
@@ -125,6 +127,11 @@ class History:
         has_row = (
             (is_first and self._starts_run) or diverges or self._crosses(last, progress.step, every)
         )
+        with self._failures.tolerated(MEASURING):
+            noise = hooks.read_noise(has_gradients=has_gradients)
+            if examples and hooks.logs_noise:
+                size = round(examples // steps / share) * self._accumulated_steps()
+                scalars |= note_noise(self._config, progress, noise, size, is_scheduled=has_row)
         if has_row or steps_left == 0:
             self.add_geometry()
         if has_row:
@@ -175,7 +182,7 @@ class History:
         elif step > last.step:
             per_step = (self._examples - last.examples) / max(progress.step - last.step, 1)
             point = ResumePoint(
-                progress=Progress(step),
+                progress=Progress(step, noise_sums=progress.noise_sums),
                 examples=last.examples + round(per_step * (step - last.step)),
                 optimizer_step=optimizer_step,
                 fingerprint=weights,
@@ -202,12 +209,15 @@ class History:
                 or self._crosses(now, now + ahead + self._was_short, every)
             )
 
-        # That many steps hold exactly one update.
-        applied = self._hooks.applied.values()
-        accumulated = max((o.gradient_accumulation_steps or 1 for o in applied), default=1)
+        accumulated = self._accumulated_steps()
         self._prepare(
             measured=is_measured_within(steps), compared=is_measured_within(max(steps, accumulated))
         )
+
+    def _accumulated_steps(self) -> int:
+        """That many steps hold exactly one update."""
+        applied = self._hooks.applied.values()
+        return max((o.gradient_accumulation_steps or 1 for o in applied), default=1)
 
     def _prepare(self, *, measured: bool, compared: bool) -> None:
         hooks = self._hooks

@@ -20,9 +20,10 @@ from normscope.interface import Tensor, Tensors
 from normscope.internals.keras import built_variables, is_shape_inference
 from normscope.internals.tensorflow import current_graph, is_reachable, is_under_tape, tapes_paused
 from normscope.loggers.failures import Failures
-from normscope.measuring import faults
+from normscope.measuring import faults, gradient_noise
 from normscope.measuring.aggregates import aggregate_recorded, summarize
 from normscope.measuring.faults import Edge, FiniteChecks, Reading
+from normscope.measuring.gradient_noise import Measurement
 from normscope.measuring.measurer import VARIABLE_COLLECTIONS, Measurer
 from normscope.measuring.naming import named_layers, named_weights
 from normscope.measuring.output_tracker import OutputTracker
@@ -33,7 +34,8 @@ from normscope.measuring.taps import Method, Taps, is_custom, is_float, wrapped
 from normscope.measuring.variables import joint_norm, without_repeats
 from normscope.runs import tags
 from normscope.watching.accumulator import Accumulator, Gate, replicas
-from normscope.watching.losses import MEASURING, LossHooks
+from normscope.watching.batch_noise import BatchNoise
+from normscope.watching.losses import MEASURING, LossHooks, listening
 from normscope.watching.players import Players
 from normscope.watching.probe_batch import FirstCalls
 from normscope.watching.sampled_batches import SampledBatches
@@ -85,7 +87,12 @@ class StepHooks:
         self.losses = LossHooks(
             self.batches, self.gate, self._details, failures, self.players, self._is_in_pass
         )
+        self._noise: BatchNoise | None = None
         with ExitStack() as stack:
+            if gradient_noise.is_logged(config):
+                self._noise = BatchNoise(model, self.gate, failures, self._name_of)
+                on_tape = failures.tolerated(MEASURING)(self._noise.note_tape)
+                stack.enter_context(listening(tf.GradientTape, "__init__", on_tape))
             self.taps = stack.enter_context(closing(Taps(model, self._new_pass, self._guard)))
             stack.enter_context(self.losses.hooked_into(model, self.marks_outside_passes))
             self._stack = stack.pop_all()
@@ -96,6 +103,8 @@ class StepHooks:
     def tap_optimizers(self, optimizers: Sequence[keras.Optimizer]) -> None:
         """Those that are new. A loss-scale optimizer hands the true gradients to its inner one."""
         self.losses.tapes.is_scaled = any(map(_scales_the_loss, optimizers))
+        if self._noise:
+            self._noise.optimizers = optimizers
         inner = {id(o): o for o in (getattr(o, "inner_optimizer", o) for o in optimizers)}
         self.applied = {key: o for key, o in self.applied.items() if key in inner}
         for key in inner.keys() - self._tapped_optimizers:
@@ -125,7 +134,8 @@ class StepHooks:
         by_name = {name: g for g, variable in pairs if (name := self._name_of(variable))}
         edge_sums = self._take_edge_sums()
         with tapes_paused():
-            found = _summed_over_replicas({n: g for n, g in by_name.items() if g is not None})
+            own = {name: g for name, g in by_name.items() if g is not None}
+            found = _summed_over_replicas(own)
             norm = joint_norm(map(without_repeats, found.values())) / scale if found else 0.0
             # A step may apply several optimizers, whose norms the host joins.
             self._every_step.add_means({f"{tags.GRADIENTS}/{next(iter(by_name), '')}": norm})
@@ -139,6 +149,8 @@ class StepHooks:
                     scalars[f"{_HIDDEN}{tags.GRADIENTS}/{name}"] = l2_norm(gradient)
             self._details.add_means(scalars | edge_sums)
             self._aggregates.add(histograms)
+            if self._noise:
+                self._noise.add_replica(own, found, scale)
 
         self.gate.if_open(measure, or_if=~tf.math.is_finite(norm))
 
@@ -158,6 +170,16 @@ class StepHooks:
         if norms:
             means[tags.GRADIENT_NORM] = float(np.linalg.norm(norms))
         return means | self.losses.read_step()
+
+    @property
+    def logs_noise(self) -> bool:
+        return self._noise is not None and not self._noise.has_given_up
+
+    def read_noise(self, *, has_gradients: bool) -> Measurement | None:
+        """After every step. There is a measurement only while the gate is open."""
+        if self._noise and self.players.are_several:
+            self._noise.give_up("the step trains several networks against each other")
+        return self._noise.read(has_gradients=has_gradients) if self._noise else None
 
     def read_details(self) -> Summary:
         """What the gate, or a value that was not finite, has let through since the last call."""
@@ -251,6 +273,8 @@ class StepHooks:
         self.batches.probe.add_roles(tracker.output_layers(), tracker.roles.weighing)
         outputs = [t for edge, some in checks.values.items() if not edge.is_input for t in some]
         with tapes_paused():
+            if self._noise:
+                self._noise.note_pass(batches, [result.tensor for result in tracker.results])
             if batches:  # A step may take several passes, as a GAN's does. Their mean size counts.
                 size = tf.shape(batches[0])[0] * replicas()
                 self._every_step.add_means({tags.EXAMPLES_SEEN: size})

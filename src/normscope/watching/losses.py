@@ -85,7 +85,7 @@ class LossHooks:
                 (keras.metrics.Mean, "update_state", self._on_mean),
                 (tf.GradientTape, "gradient", self.tapes.on_gradient),
             ):
-                stack.enter_context(_listening(owner, name, tolerated(listener)))
+                stack.enter_context(listening(owner, name, tolerated(listener)))
             if isinstance(model, keras.Model):
                 on_total = guard(partial(self._on_total, model))
                 stack.enter_context(wrapped(model, "compute_loss", on_total))
@@ -200,7 +200,7 @@ _LISTENERS: dict[tuple[type, str], list[Listener]] = {}
 
 
 @contextmanager
-def _listening(owner: type, name: str, listener: Listener) -> Iterator[None]:
+def listening(owner: type, name: str, listener: Listener) -> Iterator[None]:
     """Tells `listener` of each call of a method, on whichever object. The call is left as it is."""
     if (owner, name) not in _LISTENERS:
         method, listeners = getattr(owner, name), _LISTENERS.setdefault((owner, name), [])

@@ -104,8 +104,7 @@ class ServerStep:
                     measurer.forward_pass, variables, part, step, tf.constant(1.0)
                 )
             if self._step.has_shares(measurer):
-                each = [g for shards in result.gradients.values() for g in shards]
-                result = self._step.noise.with_share(result, each)
+                result = self._step.noise.with_share(result)
             gradients = {
                 name: _for_sending(gradient, is_table=whole in self._variables.tables)
                 for whole, each in result.gradients.items()
