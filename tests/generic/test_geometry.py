@@ -165,6 +165,16 @@ def test_a_watched_fit_logs_what_numpy_computes_and_trains_as_without(make, tmp_
         np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6)
 
 
+def test_a_watcher_takes_a_probe_batch_of_its_own(make, tmp_path):
+    model, probe = make(), 3 * X[50:].astype(float)
+    start = model.get_weights()
+    model.compile("adam", "mse")
+    model.fit(X, Y, 16, callbacks=[watch(model, tmp_path / "run", probe=probe)], verbose=0)
+    assert_as_numpy(Run(tmp_path / "run").rows[-1], start, model.get_weights(), probe)
+    with pytest.raises(UserError, match=r"shapes \(96, 4\), \(5, 3\), but should be"):
+        watch(model, tmp_path / "other", probe=(X, Y[:5]))
+
+
 def test_a_watched_fit_resumes_with_its_probe_batch_under_other_layer_names(tmp_path):
     def make():
         model = keras.Sequential([keras.Input([4]), layers.Dense(8), layers.Dense(3)])

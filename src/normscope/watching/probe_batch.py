@@ -9,7 +9,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from normscope.errors import UserError
+from normscope.data.strings import as_bytes, holds_strings
+from normscope.errors import UserError, some_of
 from normscope.interface import Arrays, Tensor, Tensors
 from normscope.internals.tensorflow import current_graph
 from normscope.measuring.measurer import Measurer
@@ -40,11 +41,26 @@ class FirstCalls:
         self._gate, self._samples = Gate(), Samples(MOST_VALUES)
         self._calls: dict[int, tuple[keras.Layer, Any]] = {}  # By id: a layer and its arguments.
         self._depth: dict[int, int] = {}  # Of the layer calls that are under way, by replica.
+        self._given: Arrays = {}
         self._is_eager = False
+
+    def replace_with(self, model: keras.Layer, inputs: Any) -> None:
+        """The probe batch is then the whole model's call on `inputs`, from `given_inputs`."""
+        arrays = keras.tree.flatten(inputs)
+        self._given = {f"0/{index}": values for index, values in enumerate(arrays)}
+        stand_ins = [_Input(key, tf.as_dtype(v.dtype), True) for key, v in self._given.items()]
+        self._calls = {
+            id(model): (
+                model,
+                ((keras.tree.pack_sequence_as(inputs, stand_ins),), {"training": True}),
+            )
+        }
 
     def observe(self, layer: keras.Layer, call: Method, /, *args: Any, **kwargs: Any) -> Any:
         depth = self._depth.get(replica(), 0)
         if not depth:
+            self._is_eager = current_graph() is None
+        if not (depth or self._given):
             self._keep(layer, (args, kwargs))
         self._depth[replica()] = depth + 1
         try:
@@ -67,7 +83,7 @@ class FirstCalls:
         seed_states = [variable for variable in model.variables if id(variable) not in known]
         passes = [partial(_replay, *call) for call in self._calls.values()]
         subject = Subject(measurer, passes, seed_states, self._is_eager, weights, renamed)
-        probe = ProbeBatch(subject, inputs or self._inputs())
+        probe = ProbeBatch(subject, inputs or self._given or self._inputs())
         probe.first = first
         return probe
 
@@ -90,7 +106,6 @@ class FirstCalls:
                 self._samples.keep(f"{key}@{replica()}", tensor, _carrier(tensor.dtype))
 
         self._calls[id(layer)] = layer, keras.tree.map_structure(stand_in, arguments)
-        self._is_eager = current_graph() is None
         self._gate.if_open(copy)
 
     def _inputs(self) -> Arrays:
@@ -115,6 +130,18 @@ class FirstCalls:
                 )
                 inputs[each.key] = joined[:MOST_EXAMPLES]
         return inputs
+
+
+def given_inputs(probe: Any) -> Any:
+    """`watch`'s argument, with a NumPy array for each input."""
+    inputs = keras.tree.map_structure(np.array, probe)
+    shapes = [values.shape for values in keras.tree.flatten(inputs)]
+    if len({shape[:1] for shape in shapes}) != 1 or shapes[0][:1] < (2,):
+        raise UserError(
+            f"probe has the shapes {some_of(map(str, shapes), 3)}, but should be the model's inputs for "
+            "two or more examples: an array, or a list or a dict of arrays."
+        )
+    return keras.tree.map_structure(lambda v: as_bytes(v) if holds_strings(v) else v, inputs)
 
 
 def _replay(layer: keras.Layer, arguments: Any, inputs: Tensors, training: bool) -> None:

@@ -35,7 +35,7 @@ _OPEN: list["Session"] = []
 class Session:
     """The taps go in at once. The run starts when it is known whether training resumes.
 
-    `last` is the run that the same watcher wrote before.
+    `last` is the run that the same watcher wrote before. `probe` is the watcher's own.
     """
 
     def __init__(
@@ -45,9 +45,10 @@ class Session:
         config: WatchedConfig,
         destination: Destination,
         last: Path | None,
+        probe: Any,
     ) -> None:
         self.model, self._given, self._config = model, optimizers, config
-        self._destination, self._last = destination, last
+        self._destination, self._last, self._probe = destination, last, probe
         self.failures, self._stack = Failures(FULL_DISK_ADVICE), ExitStack()
         self.of_fit = ExitStack()  # Closed when a `fit` ends, or else with the session.
         self.history: History | None = None  # Only while the run is open.
@@ -235,6 +236,8 @@ class Session:
             stack.callback(self._retrace)
             hooks = StepHooks(self.model, self._config.collections, self.failures)
             stack.callback(hooks.close)
+            if hooks.first_calls and self._probe is not None:
+                hooks.first_calls.replace_with(self.model, self._probe)
             _OPEN.append(self)
             stack.callback(_OPEN.remove, self)
             stack.callback(atexit.unregister, self._close_at_exit)

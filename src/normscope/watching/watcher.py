@@ -14,12 +14,14 @@ import tensorflow as tf
 from normscope.errors import UserError
 from normscope.interface import Tensor
 from normscope.measuring.naming import named_layers
+from normscope.measuring.probe_batch import needs_probe_batch
 from normscope.review.results import Results, read
 from normscope.watching.config import watched_config
 from normscope.watching.declaration import declaration_of
 from normscope.watching.destination import Destination
 from normscope.watching.fit import Fit
 from normscope.watching.loss_curves import named
+from normscope.watching.probe_batch import given_inputs
 from normscope.watching.session import Session
 
 log = logging.getLogger(__name__)
@@ -32,6 +34,7 @@ class Watcher(keras.callbacks.Callback):
     `directory` is by default under outputs/, and may hold a run only if training resumes that run.
     `optimizer` is for a custom loop, and may be several. `settings` are shown in the report and
     the dashboards. `collections` are logged beside the usual ones: "geometry", or some of its four.
+    `probe` are inputs of the model, on which to measure those in place of the first batch.
 
     Wrong arguments are refused before the first step. From then on, an error of the watcher's own
     costs a warning.
@@ -52,6 +55,7 @@ class Watcher(keras.callbacks.Callback):
         exclude: Sequence[str] = (),
         histograms: Sequence[str] = ("norms",),
         collections: Sequence[str] = (),
+        probe: Any = None,
     ) -> None:
         super().__init__()
         if keras.backend.backend() != "tensorflow" or not isinstance(model, keras.Layer | None):
@@ -64,6 +68,9 @@ class Watcher(keras.callbacks.Callback):
         self._name, self._destination = name, Destination(directory, name)
         chosen = include, exclude, histograms, collections
         self._config = watched_config(name or "model", tags, settings or {}, every, logger, *chosen)
+        if probe is not None and not needs_probe_batch(self._config.collections):
+            raise UserError('probe is for `changes` and `spectra`. Add collections="geometry".')
+        self._probe = None if probe is None else given_inputs(probe)
         self._given_model = model
         self._given_optimizers = [] if optimizer is None else list(keras.tree.flatten(optimizer))
         self._session: Session | None = None  # It stays when the run ends.
@@ -203,7 +210,9 @@ class Watcher(keras.callbacks.Callback):
     def _open(self, model: keras.Layer, optimizers: list[keras.Optimizer]) -> Session:
         self.close(KeyboardInterrupt())  # Keras tells no callback when `fit` raises.
         config = self._config.model_copy(update={"name": self._name or model.name})
-        self._session = Session(model, optimizers, config, self._destination, self.path)
+        self._session = Session(
+            model, optimizers, config, self._destination, self.path, self._probe
+        )
         return self._session
 
     def _opened(self) -> Session:
