@@ -138,8 +138,8 @@ def given_inputs(probe: Any) -> Any:
     shapes = [values.shape for values in keras.tree.flatten(inputs)]
     if len({shape[:1] for shape in shapes}) != 1 or shapes[0][:1] < (2,):
         raise UserError(
-            f"probe has the shapes {some_of(map(str, shapes), 3)}, but should be the model's inputs for "
-            "two or more examples: an array, or a list or a dict of arrays."
+            f"probe has the shapes {some_of(map(str, shapes), 3)}, but should be the "
+            "model's inputs for two or more examples: an array, or a list or dict of arrays."
         )
     return keras.tree.map_structure(lambda v: as_bytes(v) if holds_strings(v) else v, inputs)
 
