@@ -48,6 +48,7 @@ def write_widths(folder):
     grid = [*product([None, ["model.hidden_dim=32"]], WIDTHS, SEEDS, [0.01]), (None, 32, 0, 0.1)]
     for number, (base, width, seed, rate) in enumerate(grid):
         by_layer = {"input": 0} | {name: changes(name, width, seed, base) for name in POWERS}
+        by_layer["output"] = by_layer["head"] * (1 + 1e-7)
         config = {"seed": seed, "model": {"hidden_dim": width, "filter_dim": 4 * width}}
         config["optimizer"] = {"base_model": base, "learning_rate": rate}
         ending = {"rows": 2, "status": "diverged"} if number == 7 else {}
@@ -73,7 +74,8 @@ def test_slopes_and_intervals_are_those_of_numpy_for_each_setting(widths, asked,
     checks = normscope.read(widths).coordinate_check(step=asked)
     assert [(check["step"], check["sizes"]) for check in checks] == [(step, list(WIDTHS))] * 2
     for is_scaled, check in enumerate(checks):
-        assert [layer["name"] for layer in check["layers"]] == ["input", *POWERS]
+        assert [layer["name"] for layer in check["layers"]] == ["input", *POWERS, "output"]
+        assert check["layers"].pop()["repeats"]
         for layer in check["layers"][1:]:
             x, y = logs_of(layer["name"], step, is_scaled)
             (slope, _), covariance = np.polyfit(x, y, 1, cov=True)
@@ -88,7 +90,7 @@ def test_slopes_and_intervals_are_those_of_numpy_for_each_setting(widths, asked,
         "2 of 4 layers blow up and 1 fades as the model grows from model.hidden_dim=32" in verdict
     )
     assert "Blowing up: head (slope" in verdict
-    assert "Also changing: model.filter_dim." in verdict
+    assert "The same as the layer before: output. Also changing: model.filter_dim." in verdict
     fate = "Counted, but failed later" if step == 5 else "Left out"
     assert re.search(rf"{fate}[^:]*: run 7 \(hidden_dim=256, diverged\)", verdict)
     assert "no layer blows up or fades" in checks[1]["verdict"]

@@ -26,6 +26,7 @@ CHECKED = (CHANGES, RMS)
 # A wrong scale gives a slope of at least a half, as of a sum of independent terms.
 STEADY = 0.25
 _EARLY = 10  # Steps. Later, what each model has learnt hides how it was scaled.
+_ROUNDING = 1e-5  # Of a value.
 _SIZE = re.compile(
     r"width|dim|depth|unit|layer|block|hidden|channel|filter|feature|head|emb|d_model|^size$"
 )
@@ -38,6 +39,7 @@ class Layer(NamedTuple):
     low: float | None
     high: float | None
     means: list[float | None]  # Geometric ones over the seeds, for each of the check's sizes.
+    repeats: bool  # It has the values of the layer before it, as a reshaping does.
 
 
 class Check(NamedTuple):
@@ -53,6 +55,11 @@ class Check(NamedTuple):
     left_out: list[LoadedRun]  # They have no such values at that step, or repeat a seed.
     coupled: list[str]  # The keys that change with the size.
     is_size: bool  # Of the model, unlike a learning rate.
+
+    @property
+    def fitted(self) -> list[Layer]:
+        """The layers that are drawn and counted."""
+        return [layer for layer in self.layers if layer.slope is not None and not layer.repeats]
 
 
 def size_keys(report: Report) -> list[str]:
@@ -196,13 +203,16 @@ def _layers(runs: Sequence[LoadedRun], sizes: Array, collection: str, step: int)
         of_size = sizes[:, None] == np.unique(sizes)  # [runs, sizes]
         counts = exists.astype(int) @ of_size
         means = np.exp(np.where(of_size, logs[..., None], 0).sum(axis=1) / counts)
+        is_equal = (abs(np.diff(logs, axis=0)) < _ROUNDING) & (exists[1:] == exists[:-1])
+    repeats = [False, *is_equal.all(axis=1).tolist()]
     layers = []
     for name, row in rows.items():
         slope, reach = float(slopes[row]), float(reaches[row])
         trend = _why_no_slope(values[row], np.count_nonzero(counts[row]))
         figures = [np.nan] * 3 if trend else [slope, slope - reach, slope + reach]
         figures = [one if np.isfinite(one) else None for one in [*figures, *means[row].tolist()]]
-        layers.append(Layer(name, trend or _trend(slope, reach), *figures[:3], figures[3:]))
+        trend = trend or _trend(slope, reach)
+        layers.append(Layer(name, trend, *figures[:3], figures[3:], repeats[row]))
     return layers
 
 

@@ -37,6 +37,8 @@ def verdict_of(check: Check) -> str:
     for trend, words in _WITHOUT_A_SLOPE.items():
         if names := [layer.name for layer in check.layers if layer.trend == trend]:
             sentences.append(f"{words}: {some_of(names, _MOST_NAMED)}.")
+    if repeats := [layer.name for layer in check.layers if layer.repeats]:
+        sentences.append(f"The same as the layer before: {some_of(repeats, _MOST_NAMED)}.")
     if len(check.runs) == 2:
         sentences.append("Two runs cannot tell a slope from chance, so add a size or a seed.")
     if check.coupled:
@@ -84,7 +86,7 @@ def slopes_table(checks: Sequence[Check]) -> Table:
     columns += [Column(f"at {value_text(size)}", "metric") for size in sizes]
     rows = []
     for check in checks:
-        for name, trend, slope, low, high, means in check.layers:
+        for name, trend, slope, low, high, means, _ in check.layers:
             by_size = dict(zip(check.sizes, means, strict=True))
             row = [check.label, f"{check.collection}/{name}", check.step, slope, low, high, trend]
             rows.append([*row, *map(by_size.get, sizes)])
@@ -101,7 +103,7 @@ def _verb(check: Check, trend: str) -> tuple[str, str, str]:
 
 
 def _findings(check: Check) -> str:
-    total = sum(layer.slope is not None for layer in check.layers)
+    total = len(check.fitted)
     counts = {trend: len(_steepest(check, trend)) for trend in ("rises", "falls")}
     found = [(count, _verb(check, trend)[count > 1]) for trend, count in counts.items() if count]
     if not total:
@@ -115,7 +117,7 @@ def _findings(check: Check) -> str:
 
 
 def _steepest(check: Check, trend: str) -> list[Layer]:
-    layers = (layer for layer in check.layers if layer.trend == trend)
+    layers = (layer for layer in check.fitted if layer.trend == trend)
     return sorted(layers, key=lambda layer: -abs(layer.slope or 0))
 
 

@@ -43,9 +43,8 @@ def draw_checks(checks: Sequence[Check], remark: str = "") -> Figure:
         if (first := first_rows.setdefault(check.collection, (values, slopes)))[0] is not values:
             values.sharey(first[0])
             slopes.sharex(first[1])
-        layers = [layer for layer in check.layers if layer.slope is not None]
-        _draw_values(values, check, layers)
-        _draw_slopes(slopes, layers)
+        _draw_values(values, check, check.fitted)
+        _draw_slopes(slopes, check.fitted)
     for values, _ in first_rows.values():  # A narrow axis would make steady layers look steep.
         low, high = values.get_ylim()
         widening = max(10 * low / high, 1) ** 0.5

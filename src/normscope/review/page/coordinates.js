@@ -68,8 +68,10 @@ function drawCheckCharts({ label, step, sizes, layers }, key, collection, decade
     line: { color: colours[row], width: isCrowded ? 1 : 1.5 }, marker: { size: isCrowded ? 3 : 6 }, opacity: isCrowded && trend === "steady" ? 0.4 : 1,
     hovertemplate: `${texts[row]}<br>%{y:.4~g} at %{x}<extra></extra>`,
   }));
+  const range = onAxis(zoomOf(values, "y"), true) ?? decades, span = range[1] - range[0];
+  const ticks = span >= 1 && span < 3 ? { dtick: "D2" } : {}; // 1, 2 and 5, where every digit would crowd.
   plot(values, lines.toSorted((a, b) => a.opacity - b.opacity), {
-    ...frame, yaxis: valueAxis(title, true, onAxis(zoomOf(values, "y"), true) ?? decades),
+    ...frame, yaxis: { ...valueAxis(title, true, range), ...ticks },
     xaxis: { ...GRID, title: { text: plain(key) }, type: "log", tickvals: sizes, ticktext: sizes.map(shownSetting), range: onAxis(zoomOf(values, "x"), true) },
   }, { name });
   const margin = Math.max(0.5, layers.length / 50), shownRows = zoomOf(slopes, "y") ?? [layers.length - 1 + margin, -margin];

@@ -61,7 +61,7 @@ def _described(
                 "step": check.step,
                 "sizes": check.sizes,
                 "runs": report.indices([*check.runs, *check.left_out]),
-                "layers": [layer._asdict() for layer in check.layers if layer.slope is not None],
+                "layers": [layer._asdict() for layer in check.fitted],
             }
             for check in checks_of(report, key, collection, step)
         ]
