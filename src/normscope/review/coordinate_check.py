@@ -23,7 +23,7 @@ from normscope.review.significance import UPPER_QUANTILE
 from normscope.runs.tags import CHANGES, RMS
 
 CHECKED = (CHANGES, RMS)
-# A wrong scale gives a slope of at least a half, as of a sum of independent terms.
+# A wrong scale typically gives a slope of a half or more, as of a sum of independent terms.
 STEADY = 0.25
 _EARLY = 10  # Steps. Later, what each model has learnt hides how it was scaled.
 _ROUNDING = 1e-5  # Of a value.
