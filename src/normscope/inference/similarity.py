@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from normscope.config.checks import check_inputs
-from normscope.config.schema import CollectionsConfig
+from normscope.config.schema import CollectionsConfig, Which
 from normscope.config.trust import allowing_changed_code, trusting
 from normscope.errors import UserError, some_of
 from normscope.inference.evaluation import opened
@@ -37,7 +37,7 @@ from normscope.runtime.restoring import apart
 
 log = logging.getLogger(__name__)
 
-Compared = PathLike | TrainedModel | keras.Layer
+Compared: TypeAlias = PathLike | TrainedModel | keras.Layer
 
 
 class _Side(NamedTuple):
@@ -122,6 +122,7 @@ def _of_runs(
 
 
 def _open_run(given: Compared, split: str, weights: Weights) -> tuple[str, Network, RunData]:
+    which: Which
     if isinstance(given, TrainedModel):
         run, which = given.run, given.step
         weights = weights or origin(given.config, given.step)["weights"]

@@ -58,7 +58,8 @@ def report_page(
     content = {"overview": overview.overview(report), "details": details, "view": view or {}}
     content["answers"] = {name: question.held(report) for name, question in QUESTIONS.items()}
     content["worstPictures"] = [errors.worst_pictures(run, budget // 2) for run in report.runs]
-    content["similarity"] = similarity.as_dict() if similarity else None
+    if similarity:
+        content["similarity"] = similarity.as_dict()
     # Without `<`, no text can end the script element.
     data = json.dumps(content, allow_nan=False).replace("<", "\\u003c")
     return _render(
