@@ -16,6 +16,7 @@ from normscope import UserError
 HERE, ISOLATED = Path(__file__).parent, ("unshare", "--map-root-user", "--net")
 ON_SERVERS = "hardware=parameter_server"
 SLICED = (ON_SERVERS, "optimizer.accumulate=2")
+WITH_NOISE = "collections.names=[norms,gradients,weights,updates,losses,gradient_noise]"
 TABLE = "model/columns/user/table"
 STEADY = ("model.dropout=0", "optimizer=sgd", "optimizer.learning_rate=0.003", "trainer.steps=20")
 
@@ -62,7 +63,7 @@ def clusters(isolated, on_a_table, tmp_path_factory):
     folder = tmp_path_factory.mktemp("clusters")
 
     def job(name, **settings):
-        arguments = harness.arguments_for(folder / name, *on_a_table, ON_SERVERS)
+        arguments = harness.arguments_for(folder / name, *on_a_table, WITH_NOISE, ON_SERVERS)
         own = {"arguments": arguments, "folder": str(folder / name), "workers": 2, "servers": 2}
         return own | settings
 
@@ -79,7 +80,8 @@ def test_five_processes_match_one_device_although_a_worker_is_killed(clusters, o
     assert job["codes"] == {"chief0": 0, "worker0": 0, "worker1": -9, "ps0": 0, "ps1": 0}
     run = Run(folder / "worker")
     assert run.arrays()[TABLE].shape == (100_000, 32)
-    assert_agree(run, train(*on_a_table, "optimizer.accumulate=2"))
+    assert "gradient_noise/global" in run.tags
+    assert_agree(run, train(*on_a_table, WITH_NOISE, "optimizer.accumulate=2"))
 
 
 @pytest.mark.full

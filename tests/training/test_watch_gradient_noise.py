@@ -51,11 +51,22 @@ def squared_error(outputs, y):
     return tf.reduce_mean((outputs - y) ** 2)
 
 
-def test_a_linear_regression_has_its_closed_form(tmp_path):
+class OwnStep(keras.Sequential):
+    def train_step(self, data):
+        x, y, weights = data
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(weights[:, None] * (self(x, training=True) - y) ** 2)
+            gradients = tape.gradient(target=loss, sources=self.trainable_weights)
+        self.optimizer.apply(gradients, self.trainable_weights)
+        return {"loss": loss}
+
+
+@pytest.mark.parametrize("kind", [keras.Sequential, OwnStep])
+def test_a_linear_regression_has_its_closed_form(kind, tmp_path):
     """A weight of 2 on half of the examples, and of 0 on the others, turns b into 2b + 1."""
-    model, (x, y) = regression.model(), regression.examples(60_002)
+    model, (x, y) = kind([regression.model()]), regression.examples(60_002)
     model.compile(keras.optimizers.SGD(STILL), "mse", steps_per_execution=20)
-    weights = 2.0 * np.random.default_rng(1).integers(2, size=len(x))
+    weights = 2 * np.random.default_rng(1).integers(2, size=len(x)).astype("float32")
     run = fit(model, tmp_path, x, y, 63, sample_weight=weights)
     assert run.rows[-1][SCALE] == pytest.approx(2 * regression.NOISE_SCALE + 1, rel=0.1)
     assert run.rows[-1]["gradient_noise/used_batch_size"] == 63
@@ -135,7 +146,9 @@ def test_a_resumed_fit_logs_what_a_straight_one_does(tmp_path):
     assert curves[1] == curves[0] and list(curves[0]) == [1, 3, 6, 9, 12, 15]
 
 
-@pytest.mark.parametrize("reason", ["add_loss", "a batch of 2", "gradient penalty", "uses weight"])
+@pytest.mark.parametrize(
+    "reason", ["add_loss", "a batch of 2", "gradient penalty", "uses weight", "again"]
+)
 def test_what_cannot_be_measured_is_said_once(reason, tmp_path, caplog):
     model = keras.Sequential([keras.Input([8]), layers.Dense(1)])
     if reason == "add_loss":
@@ -144,6 +157,8 @@ def test_what_cannot_be_measured_is_said_once(reason, tmp_path, caplog):
         model.add_weight((), name="weight")
 
     def loss_of(outputs, y):
+        if reason == "again":
+            outputs += tf.recompute_grad(tf.tanh)(outputs)
         if reason == "gradient penalty":
             with tf.GradientTape() as tape:
                 tape.watch(inputs := tf.tile(y, [1, 8]))

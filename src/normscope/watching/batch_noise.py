@@ -15,7 +15,7 @@ import keras
 import tensorflow as tf
 
 from normscope.interface import Tensor, Tensors
-from normscope.internals.keras import logits_for_losses, own_added_losses, store_of
+from normscope.internals.keras import logits_for_losses, own_added_losses
 from normscope.internals.tensorflow import (
     allow_second_use,
     creation_order,
@@ -27,7 +27,7 @@ from normscope.internals.tensorflow import (
 from normscope.loggers.failures import Failures
 from normscope.measuring.gradient_noise import Measurement, say_unmeasured
 from normscope.measuring.taps import Method
-from normscope.measuring.variables import squared_norm, values_restored
+from normscope.measuring.variables import squared_norm
 from normscope.watching.accumulator import Accumulator, Gate, replicas
 
 _SUBJECT = "Measuring the gradient noise"
@@ -37,6 +37,7 @@ _MOST_OUTPUTS = 8  # Each takes a backward pass.
 class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.passes: list[tuple[Any, Tensor, list[Tensor]]] = []  # A graph, a size and outputs.
+        self.is_in_backward_pass = False
 
 
 class BatchNoise:
@@ -61,6 +62,8 @@ class BatchNoise:
 
     def note_tape(self, tape: tf.GradientTape, *_: Any) -> None:
         """Of a new tape. The reference to it is weak, so that its tensors are freed as ever."""
+        if self._thread.is_in_backward_pass:
+            self.give_up("the backward pass runs a layer again, as under rematerialisation")
         if self._is_measured() and replicas() == 1:
             allow_second_use(tape)
             weak = weakref.proxy(tape)
@@ -116,7 +119,11 @@ class BatchNoise:
         passes = [each for each in self._thread.passes if each[0] is current_graph()]
         by_id = {id(output): output for _, _, outputs in passes for output in outputs}
         outputs, second_tape = sorted(by_id.values(), key=creation_order), for_second_use(tape)
-        gradients, arrived = own(target, (sources, outputs), *args, **kwargs)
+        self._thread.is_in_backward_pass = bool(outputs)
+        try:
+            gradients, arrived = own(target, (sources, outputs), *args, **kwargs)
+        finally:
+            self._thread.is_in_backward_pass = False
         with self._failures.tolerated(_SUBJECT):
             pairs = zip(tf.nest.flatten(sources), tf.nest.flatten(gradients), strict=True)
             trained = [(v, g) for v, g in pairs if _is_variable(v) and self._name_of(v)]
@@ -142,9 +149,7 @@ class BatchNoise:
     ) -> None:
         """`trained` and `ends` pair variables and outputs with their gradients."""
         variables, gradients = zip(*trained, strict=True)
-        # A rematerialised layer does run again.
-        with values_restored(map(store_of, self._model.non_trainable_variables)):
-            differences = _flipped_gradients(tape, ends, variables)
+        differences = _flipped_gradients(tape, ends, variables)
         for variable, difference in zip(variables, differences, strict=True):
             if difference is None and getattr(variable, "regularizer", None) is None:
                 self.give_up(f"the loss uses {self._name_of(variable)} past the model's outputs")
