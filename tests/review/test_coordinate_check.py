@@ -114,6 +114,16 @@ def test_scatter_a_warm_up_and_two_runs_are_not_taken_for_more_than_they_are(tmp
 
 
 @pytest.mark.plain
+def test_runs_that_all_diverged_are_checked_before_they_did(tmp_path):
+    for width in (8, 16, 32):
+        by_layer = {"head": np.array([1, width, np.nan, np.nan]), "late": 0}
+        config = {"model": {"width": width}}
+        write_sized(tmp_path / str(width), by_layer, config, rows=3, status="diverged")
+    (check,) = normscope.read(tmp_path).coordinate_check()
+    assert (check["step"], check["layers"][0]["slope"]) == (5, pytest.approx(1))
+
+
+@pytest.mark.plain
 def test_watched_models_of_one_process_are_matched_from_their_first_layer_and_their_last(tmp_path):
     first = 0
     for depth in (1, 2, 4):

@@ -1,6 +1,7 @@
 """The coordinate check: how each layer's change, or its size, goes with the size of the model."""
 
 import re
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import reduce
@@ -121,10 +122,13 @@ def checks_of(report: Report, key: str, collection: str, step: int | None = None
 
 
 def shared_steps(runs: Sequence[LoadedRun], collection: str) -> Array:
-    """Those that all runs logged. A run that failed does not cut them short, unless all did."""
+    """Those that all runs logged. Failures count only if all failed, and while they were finite."""
     having = [run for run in runs if collection in run.layers]
-    sound = [run for run in having if run.entry.status not in FAILURES] or having
+    sound = [run for run in having if run.entry.status not in FAILURES]
     steps = [run.curves[f"{collection}/{run.layers[collection][-1]}"].steps for run in sound]
+    if not sound:
+        tags = ((run, f"{collection}/{name}") for run in having for name in run.layers[collection])
+        steps = [run.curves[tag].finite().steps for run, tag in tags]
     return reduce(np.intersect1d, steps) if steps else np.zeros(0, np.int64)
 
 
@@ -164,7 +168,7 @@ def _is_size(report: Report, key: str) -> bool:
 def _chosen_step(runs: Sequence[LoadedRun], collection: str, asked: int | None) -> int:
     """By default an early one, but none before anything has moved, as at the start of a warm-up."""
     steps = shared_steps(runs, collection).tolist() or [asked or 1]
-    first = max(np.searchsorted(steps, asked or _EARLY, side="right") - 1, 0)
+    first = max(bisect_right(steps, asked or _EARLY) - 1, 0)
     if asked:
         return int(steps[first])
     moved = (s for s in steps[first:] if any(_values(run, collection, s).any() for run in runs))
@@ -208,11 +212,11 @@ def _layers(runs: Sequence[LoadedRun], sizes: Array, collection: str, step: int)
     layers = []
     for name, row in rows.items():
         slope, reach = float(slopes[row]), float(reaches[row])
-        trend = _why_no_slope(values[row], np.count_nonzero(counts[row]))
+        trend = _why_no_slope(values[row], int(np.count_nonzero(counts[row])))
         figures = [np.nan] * 3 if trend else [slope, slope - reach, slope + reach]
-        figures = [one if np.isfinite(one) else None for one in [*figures, *means[row].tolist()]]
+        known = [one if np.isfinite(one) else None for one in [*figures, *means[row].tolist()]]
         trend = trend or _trend(slope, reach)
-        layers.append(Layer(name, trend, *figures[:3], figures[3:], repeats[row]))
+        layers.append(Layer(name, trend, known[0], known[1], known[2], known[3:], repeats[row]))
     return layers
 
 

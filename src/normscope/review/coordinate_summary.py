@@ -56,11 +56,12 @@ def titled_verdict(check: Check) -> str:
 
 
 def unchecked_runs(runs: Sequence[LoadedRun], checks: Sequence[Check]) -> str:
-    """A sentence, if some runs have no part in any of the checks."""
-    covered = {run.entry.path for check in checks for run in (*check.runs, *check.left_out)}
-    others = [run for run in runs if run.entry.path not in covered]
+    """A sentence, if some runs have no part in any check of a collection."""
+    names = {check.collection for check in checks}
+    covered = {(c.collection, run.entry.path) for c in checks for run in (*c.runs, *c.left_out)}
+    others = [run for run in runs if any((name, run.entry.path) not in covered for name in names)]
     why = "In no check, for lack of values at two sizes with their other settings"
-    return f"{why}: {_named(others, checks[0].key)}." if checks and others else ""
+    return f"{why}: {_named(others, checks[0].key)}." if others else ""
 
 
 def as_dict(check: Check) -> dict[str, Any]:
