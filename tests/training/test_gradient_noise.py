@@ -6,6 +6,7 @@ import pytest
 import harness
 import regression
 from normscope.commands import diagnose
+from normscope.commands import train as train_command
 from normscope.config.schema import CollectionsConfig
 from normscope.measuring.gradient_noise import Measurement, note_noise
 from normscope.runs.batch_advice import ADVICE_TAGS, batch_advice
@@ -139,6 +140,10 @@ def test_a_run_that_is_stopped_between_two_measurements_goes_on_as_a_straight_on
     resumed = harness.resume(stopped, "trainer.stop_at=null").curve(SCALE)
     del resumed[4]
     assert resumed == straight.curve(SCALE) and list(resumed) == [1, 3, 6, 9]
+    forked = straight.path.with_name("forked")
+    arguments = [f"fork={stopped.path}", "fork_step=4", "trainer.stop_at=null"]
+    assert train_command.main([*arguments, f"hydra.run.dir={forked}"]) == 0
+    assert harness.Run(forked).curve(SCALE)[9] == resumed[9]
 
 
 @pytest.mark.parametrize(

@@ -119,7 +119,7 @@ _SWEEP_SETTINGS = {
     "data.mirror_videos": "false",
     "data.skip_still": "false",
 }
-_LATER_PROGRESS = {
+_LATER_PROGRESS: dict[str, Any] = {
     "interval_gradient_max": 0.0,
     "interval_gradient_max_step": 0,
     "interval_loss_max_share": 1.0,

@@ -116,8 +116,8 @@ class TrainStep:
         return found._replace(gradients=gradients, lookups=lookups)
 
     def _gradients_alone(self, part: Slice, step: Tensor) -> Tensors:
-        unobserved, loss_scale = partial(nullcontext, dict), self.updater.current_scale()
-        return self._unscaled(unobserved, part, step, loss_scale).gradients
+        loss_scale = self.updater.current_scale()
+        return self._unscaled(lambda: nullcontext(dict), part, step, loss_scale).gradients
 
     def forward_and_backward(
         self,
