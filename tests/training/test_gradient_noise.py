@@ -98,7 +98,7 @@ def test_a_linear_regression_has_its_closed_form(accumulate, on_a_line, train, c
     said = capsys.readouterr().out
     diagnose.main([str(run.path)])
     for text in (said, capsys.readouterr().out):
-        assert "suggests a batch of 32: twice the batch of 128" in " ".join(text.split())
+        assert "suggests a batch of 32: doubling the run's batch of 128" in " ".join(text.split())
 
 
 @pytest.mark.full
