@@ -28,8 +28,8 @@ def batch_advice(last: Mapping[str, float]) -> str | None:
     if is_bound:
         return (
             f"The gradient noise scale is at least {size} examples: the mean gradient cannot be "
-            f"told from 0 in the steps measured. Doubling the run's batch of {used:,.0f} would save "
-            f"{doubled} or more, if there is anything left to learn. {_CAVEAT}"
+            f"told from 0 in the steps measured. Doubling the run's batch of {used:,.0f} would "
+            f"save {doubled} or more, if there is anything left to learn. {_CAVEAT}"
         )
     gain = f"doubling the run's batch of {used:,.0f} would save {doubled}"
     if suggested < used:
