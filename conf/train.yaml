@@ -67,7 +67,7 @@ optimizer:
   layer_decay: null
   layer_decay_starts: []
   base_model: []  # The size at which the rate was tuned, as in [model.hidden_dim=64]. See docs/width.md.
-  scale_output_init: null  # Whether a wider model's output kernels start smaller. Null: under SGD.
+  scale_init: null  # Whether the initial weights are scaled too. Null means only under SGD.
 
 hardware:
   threads: null  # All cores that the process may use.

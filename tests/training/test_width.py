@@ -166,15 +166,17 @@ def test_sgd_starts_the_output_smaller_and_is_clipped_and_decayed_as_a_whole():
         decay = 0.01 * weights[name] * name.endswith("kernel")
         expected = -0.1 * (factors.get(name, 4) * gradient * 0.01 / norm + decay)
         np.testing.assert_allclose(changes[name], expected, atol=1e-7, err_msg=name)
-    # Glorot's deviation at the base width, over the growth.
+    # Glorot's deviation at the base width, which the output kernel has over the growth.
+    assert weights["first/kernel"].std() == pytest.approx((2 / (4 + 64)) ** 0.5, rel=0.1)
     assert weights["head/kernel"].std() == pytest.approx((2 / (64 + 4)) ** 0.5 / 4, rel=0.1)
 
     plain = read_arrays(harness.job(*arguments, "optimizer.base_model=[]").network.weights)
-    kept = harness.job(*arguments, "optimizer.scale_output_init=false")
+    kept = harness.job(*arguments, "optimizer.scale_init=false")
     np.testing.assert_equal(read_arrays(kept.network.weights), plain)
-    adam = harness.job(*arguments[: -len(optimizer)], "optimizer.scale_output_init=true")
+    adam = harness.job(*arguments[: -len(optimizer)], "optimizer.scale_init=true")
     np.testing.assert_equal(read_arrays(adam.network.weights), weights)
-    assert [name for name in plain if (plain[name] != weights[name]).any()] == ["head/kernel"]
+    scaled = [name for name in plain if (plain[name] != weights[name]).any()]
+    assert scaled == ["first/kernel", "head/kernel"]
 
 
 def test_muons_step_keeps_its_spectral_norm_and_its_other_variables_follow_adam():
@@ -257,10 +259,11 @@ def test_at_the_base_size_the_run_is_that_without_the_key(train, capsys):
 def test_the_factors_are_logged_and_survive_a_resume_and_a_fork(
     train, tmp_path, capsys, monkeypatch
 ):
-    run = train(*of_width("mlp"), "optimizer=sgd", "trainer.checkpoint_every=2")
+    sizes = of_width("mlp", 256, "model.arguments.width=64")
+    run = train(*sizes, "optimizer=sgd", "trainer.checkpoint_every=2")
     said = capsys.readouterr().out
     assert "by 0.25: head/kernel\n  by 4: first/kernel, first/bias, hidden/bias\n" in said
-    assert "(optimizer.scale_output_init)" in said
+    assert "(optimizer.scale_init)" in said
     assert run.curve("optimizer/learning_rate/head/kernel")[3] == pytest.approx(0.03 / 4)
     killed = Run(shutil.copytree(run.path, tmp_path / "killed"))
     killed.rewind_to(2)

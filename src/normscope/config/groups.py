@@ -13,7 +13,7 @@ from normscope.errors import UserError
 
 _OF_THE_WHOLE_RUN = (
     *("accumulate", "ema_decay", "weight_decay_in_total", "weight_decay_start_step"),
-    *("groups", "layer_decay", "layer_decay_starts", "base_model", "scale_output_init"),
+    *("groups", "layer_decay", "layer_decay_starts", "base_model", "scale_init"),
     *("update_every", "ema_overwrite_every", "like_fit", "earlier_steps"),
 )
 # Keras applies these per replica or not at all under tf.distribute, so the loop has its own.

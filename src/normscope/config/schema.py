@@ -43,7 +43,7 @@ class OptimizerConfig(Section):
     like_fit: bool = False
     earlier_steps: Annotated[Int, Field(ge=0)] = 0
     base_model: Texts = Field(default_factory=list)  # See `config.base_model`.
-    scale_output_init: bool | None = None
+    scale_init: bool | None = None
 
     @field_validator("weight_decay_exclude", mode="wrap")
     @classmethod

@@ -169,7 +169,7 @@ def config(stored: dict[str, Any], stored_format: int) -> dict[str, Any]:
     """config.yaml, under the format that run.json gives."""
     if "hardware" not in stored:  # A watched run builds nothing from it.
         return stored
-    _add_missing(stored.get("optimizer"), {"base_model": [], "scale_output_init": None})
+    _add_missing(stored.get("optimizer"), {"base_model": [], "scale_init": None})
     if stored_format >= 2:
         return stored
     upgraded: dict[str, Any] = _with_present_paths(stored)

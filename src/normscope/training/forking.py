@@ -40,7 +40,7 @@ _FORKABLE = ("seed", "trainer", "optimizer", "schedule", "loss", "choices")
 # But the stored state goes with these.
 _FIXED = (
     *("trainer.train_only", "trainer.freeze", "optimizer.update_every", "optimizer.like_fit"),
-    *("optimizer.earlier_steps", "optimizer.scale_output_init"),
+    *("optimizer.earlier_steps", "optimizer.scale_init"),
     *("choices.model", "choices.data", "choices.loss"),
 )
 _FIXED_NAMES = ("_target_", "keras_class", "name", "variables", "minimizes")  # Optimizer and loss.

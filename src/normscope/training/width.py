@@ -6,7 +6,7 @@ with the inputs that caused it, so its effect grows with the fan-in, and not wit
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
-from math import isclose
+from math import isclose, log, prod
 
 import keras
 import numpy as np
@@ -45,15 +45,13 @@ class Scaling:
                 f"for their other use in a wider model: {some_of(self.tied)}."
             )
         if self.initial_values and is_start:
-            lines.append(
-                "The initial values of these are multiplied (optimizer.scale_output_init):"
-            )
+            lines.append("The initial values of these are multiplied (optimizer.scale_init):")
             lines += _by_factor(self.initial_values)
         return "\n".join(lines)
 
 
 def scale_to_width(network: Network) -> Scaling:
-    """Gives the groups their factors, and scales the output kernels if that is asked or needed.
+    """Gives the groups their factors, and scales the initial weights if that is asked or needed.
 
     This comes before any weights are loaded, which therefore stay as they were trained.
     """
@@ -63,15 +61,15 @@ def scale_to_width(network: Network) -> Scaling:
         _refuse_unknown_rules(network.groups, optimizers)
         base = BaseNetwork(network)
         for group in network.groups:
-            optimizer, scales_output = optimizers[group.name], config.optimizer.scale_output_init
-            if scales_output is None:  # Under SGD, it sets the size of every layer's gradient.
-                scales_output = isinstance(optimizer, keras.optimizers.SGD)
+            optimizer, scales_init = optimizers[group.name], config.optimizer.scale_init
+            if scales_init is None:  # The output kernel sets the size of every gradient.
+                scales_init = isinstance(optimizer, keras.optimizers.SGD)
             for name in (name for name in group.variables if name in base.names):
                 growth = growth_of(name, network, base)
                 scaling.rates[name] = _rate_factor(name, growth, optimizer, network, base)
                 if growth.is_tied:
                     scaling.tied.append(name)
-                elif scales_output and growth.fan_in != 1 and isclose(growth.fan_out, 1):
+                elif scales_init and (growth.fan_in, growth.fan_out) != (1, 1):
                     scaling.initial_values[name] = _initial_factor(name, growth, network, base)
     scaling.rates = _without_ones(scaling.rates)
     scaling.initial_values = _without_ones(scaling.initial_values)
@@ -98,12 +96,18 @@ def _rate_factor(
 
 
 def _initial_factor(name: str, growth: Growth, network: Network, base: BaseNetwork) -> float:
-    """The entries should go as 1 / fan_in, whatever their initializer does with the width."""
-    weight = base.weights[base.names[name]]
-    own, earlier = (np.sqrt(np.mean(w.numpy() ** 2)) for w in (network.weights[name], weight))
-    if not own or id(weight) in base.loaded or model_file(network.config.model):
+    """Entries go as the inverse root of the fan-in, and an output kernel's as its inverse.
+
+    Both models' are measured, since each initializer does something else with the width.
+    """
+    weights = network.weights[name], base.weights[base.names[name]]
+    own, earlier = (np.sqrt(np.mean(np.square(w.numpy(), dtype=float))) for w in weights)
+    if not (own and earlier) or id(weights[1]) in base.loaded or model_file(network.config.model):
         return 1.0
-    return float(earlier / own / growth.fan_in / growth.multiplier)
+    power = 1 if isclose(growth.fan_out, 1) else 0.5
+    factor = float(earlier / own / growth.fan_in**power / growth.multiplier)
+    chance = sum(0.5 / prod(w.shape) for w in weights) ** 0.5  # The standard error of log(factor).
+    return factor if abs(log(factor)) > 3 * chance else 1.0
 
 
 def _refuse_unknown_rules(groups: list[Group], optimizers: dict[str, keras.Optimizer]) -> None:
