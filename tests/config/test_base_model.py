@@ -72,3 +72,8 @@ def test_a_size_that_is_interpolated_follows_also_in_a_fork_unless_it_is_set(tmp
 def test_a_wrong_override_is_refused_before_anything_is_built(override, message):
     with pytest.raises(UserError, match=rf"In optimizer\.base_model, .*{message}"):
         composed(f"optimizer.base_model=[{override}]")
+
+
+def test_initial_weights_are_not_scaled_without_a_base_model():
+    with pytest.raises(UserError, match=r"optimizer\.base_model is not set"):
+        composed("optimizer.scale_init=true")

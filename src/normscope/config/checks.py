@@ -159,6 +159,8 @@ def checked_optimizer(optimizer: OptimizerConfig, defaults: Mapping[str, Any]) -
     may_get_an_average = given_keys(own) is not None
     if checked.ema_overwrite_every and not (checked.ema_decay or may_get_an_average):
         raise UserError("optimizer.ema_overwrite_every is set, but optimizer.ema_decay is not.")
+    if checked.scale_init and not checked.base_model:
+        raise UserError("optimizer.scale_init is true, but optimizer.base_model is not set.")
     if checked.layer_decay_starts and checked.layer_decay is None:
         raise UserError("optimizer.layer_decay_starts is set, but optimizer.layer_decay is not.")
     return checked
