@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 import keras
+import tensorflow as tf
 
 from normscope.errors import warn_once
 from normscope.interface import Tensor
@@ -62,7 +63,8 @@ class LayerNorms:
         if ends_pass and args:
             set_masks_now(layer, args[0], outputs, mask)
         if is_logged:
-            self._note(_Source("norms", "output" if is_model else id(layer)), _floats_in(outputs))
+            source = _Source("norms", "output" if is_model else id(layer))
+            self._note(source, _floats_in(outputs), _mask_of_sequence(layer, kwargs.get("mask")))
         return outputs
 
     def add_to(self, recorder: Recorder) -> None:
@@ -74,8 +76,10 @@ class LayerNorms:
                 recorder.add(source.collection, name, tensor, mask)
 
     def _note(self, source: _Source, leaves: list[Any], mask: Tensor | None = None) -> None:
-        for place, tensor in leaves:
-            self._seen.append(_Seen(source, self._calls[source], place, tensor, mask))
+        """`mask` is that of the first leaf."""
+        for index, (place, tensor) in enumerate(leaves):
+            own = None if index else mask
+            self._seen.append(_Seen(source, self._calls[source], place, tensor, own))
         self._calls[source] += 1
 
     def _names(self) -> dict[_Source, str]:
@@ -98,6 +102,15 @@ def _floats_in(structure: Any) -> list[tuple[tuple[str, ...], Tensor]]:
         for place, leaf in keras.tree.flatten_with_path(structure)
         if is_float(leaf)
     ]
+
+
+def _mask_of_sequence(layer: keras.Layer, given: Any) -> Tensor | None:
+    """Keras' RNNs obey a mask, but do not hand it on with the sequence that they return."""
+    if not (isinstance(layer, keras.layers.RNN) and layer.return_sequences):
+        return None
+    if not isinstance(given, tf.Tensor) or given.shape.rank != 2:
+        return None
+    return given[:, ::-1] if layer.go_backwards else given
 
 
 def _is_cell(layer: keras.Layer) -> bool:
