@@ -55,6 +55,9 @@ def test_the_two_estimates_are_averaged_apart_and_an_overflow_is_passed_over():
     assert found[SCALE] == pytest.approx((32 + 8 * 96) / (99 + 8 * 17))
     assert found[IS_BOUND] == 0 and found["gradient_noise/suggested_batch_size"] == 4
     assert smoothed([Measurement(0, 0, 32)]) == {}
+    bound = smoothed([Measurement(1, 1, 32)])
+    assert bound[IS_BOUND] and bound[SCALE] < 4
+    assert bound["gradient_noise/suggested_batch_size"] == bound["gradient_noise/used_batch_size"]
 
 
 @pytest.mark.parametrize("count", [1, 5, 100])
@@ -72,9 +75,14 @@ def test_the_advice_follows_the_trade_between_steps_and_examples():
         return batch_advice(dict(zip(ADVICE_TAGS, values, strict=True)))
 
     # The steps go as 1 + 224/32 = 8, 1 + 224/64 = 4.5 and 1 + 224/256 = 1.875.
-    assert "of 32 would save 44% of the steps, and 256 would save 77%." in advice(224, 0, 256, 32)
+    assert advice(224, 0, 256, 32).startswith(
+        "The batch of 32 could be larger: the gradient noise scale is about 224 examples. "
+        "Doubling the batch would save 44% of the steps, and one of 256 would save 77%."
+    )
     assert "8 would take 1.78 times the steps on 22% of the examples" in advice(8, 0, 8, 64)
-    assert "at least 224 examples" in advice(224, 1, 256, 32)
+    assert "The batch of 100 is about right" in advice(100, 0, 128, 100)
+    assert "at least 224 examples. Doubling the batch would save 44%" in advice(224, 1, 256, 32)
+    assert advice(5, 1, 32, 32).startswith("It is open whether the batch of 32 is big enough")
     assert batch_advice({}) is None
 
 
@@ -98,7 +106,7 @@ def test_a_linear_regression_has_its_closed_form(accumulate, on_a_line, train, c
     said = capsys.readouterr().out
     diagnose.main([str(run.path)])
     for text in (said, capsys.readouterr().out):
-        assert "suggests a batch of 32: doubling the run's batch of 128" in " ".join(text.split())
+        assert "The batch of 128 is big enough" in text and "one of 32" in " ".join(text.split())
 
 
 @pytest.mark.full

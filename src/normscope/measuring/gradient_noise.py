@@ -95,10 +95,13 @@ def note_noise(
         scale = sums.noise / (1 + margin / sums.variance) / (max(sums.signal, 0.0) + margin)
     else:
         scale = sums.noise / sums.signal
+    suggested = 2.0 ** round(math.log2(max(scale, 1.0)))
+    if is_bound:  # That is no reason for a smaller batch.
+        suggested = max(suggested, batch_size)
     found = {
         tags.NOISE_SCALE: scale,
         tags.NOISE_IS_BOUND: float(is_bound),
-        tags.SUGGESTED_BATCH_SIZE: 2.0 ** round(math.log2(max(scale, 1.0))),
+        tags.SUGGESTED_BATCH_SIZE: suggested,
         tags.USED_BATCH_SIZE: batch_size,
     }
     return {tag: value for tag, value in found.items() if config.keeps(tag)}

@@ -1,5 +1,6 @@
 """What the gradient noise scale of a run says of its batch size, in words."""
 
+import math
 from collections.abc import Mapping
 
 from normscope.runs import tags
@@ -24,23 +25,30 @@ def batch_advice(last: Mapping[str, float]) -> str | None:
         """As a multiple of the run's own, for the same loss."""
         return (1 + scale / batch_size) / (1 + scale / used)
 
-    doubled = f"{1 - steps_with(2 * used):.0%} of the steps"
+    doubling = f"Doubling the batch would save {1 - steps_with(2 * used):.0%} of the steps"
+    if is_bound and scale < used:
+        return (
+            f"It is open whether the batch of {used:,.0f} is big enough: the gradient noise scale "
+            f"is at least {size} examples, and may be far larger. The mean gradient cannot be told "
+            "from 0, because too few steps were measured or because the run has converged."
+        )
     if is_bound:
         return (
-            f"The gradient noise scale is at least {size} examples: the mean gradient cannot be "
-            f"told from 0 in the steps measured. Doubling the run's batch of {used:,.0f} would "
-            f"save {doubled} or more, if there is anything left to learn. {_CAVEAT}"
+            f"The batch of {used:,.0f} could be larger, unless the run has converged: the gradient "
+            f"noise scale is at least {size} examples. {doubling} or more. {_CAVEAT}"
         )
-    gain = f"doubling the run's batch of {used:,.0f} would save {doubled}"
-    if suggested < used:
-        more = steps_with(suggested)
-        gain += (
-            f", and {suggested:,.0f} would take {more:.2f} times the steps on "
+    verdict, other = "is about right", ""
+    if scale > math.sqrt(2) * used:  # Nearer to twice the batch.
+        verdict = "could be larger"
+        if suggested != 2 * used:
+            other = f", and one of {suggested:,.0f} would save {1 - steps_with(suggested):.0%}"
+    elif scale < used / math.sqrt(2) and suggested < used:
+        verdict, more = "is big enough", steps_with(suggested)
+        other = (
+            f", and one of {suggested:,.0f} would take {more:.2f} times the steps on "
             f"{more * suggested / used:.0%} of the examples"
         )
-    elif suggested > 2 * used:
-        gain += f", and {suggested:,.0f} would save {1 - steps_with(suggested):.0%}"
     return (
-        f"The gradient noise scale is about {size} examples, which suggests a batch of "
-        f"{suggested:,.0f}: {gain}. {_CAVEAT}"
+        f"The batch of {used:,.0f} {verdict}: the gradient noise scale is about {size} examples. "
+        f"{doubling}{other}. {_CAVEAT}"
     )
