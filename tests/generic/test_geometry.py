@@ -175,6 +175,40 @@ def test_a_watcher_takes_a_probe_batch_of_its_own(make, tmp_path):
         watch(model, tmp_path / "other", probe=(X, Y[:5]))
 
 
+def test_a_fit_that_stops_early_measures_its_last_step_before_weights_are_restored(make, tmp_path):
+    model, ends = make(), []
+    start = model.get_weights()
+    model.compile(keras.optimizers.Adam(0.02), "mse")
+    callbacks = [
+        keras.callbacks.EarlyStopping("loss", min_delta=100, restore_best_weights=True),
+        keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: ends.append(model.get_weights())),
+        watch(model, tmp_path / "run", every=5),
+    ]
+    model.fit(X, Y, 16, epochs=9, shuffle=False, callbacks=callbacks, verbose=0)
+    np.testing.assert_equal(model.get_weights(), ends[0])
+    assert_as_numpy(geometry_of(Run(tmp_path / "run"))[12], start, ends[1], X[:16])
+
+
+@pytest.mark.filterwarnings("ignore:.*does not support masking")
+@pytest.mark.parametrize("backwards", [False, True])
+def test_the_padding_of_a_recurrent_layers_sequence_is_left_out(backwards, tmp_path):
+    ids = np.array([[3, 1, 0, 0], [2, 0, 0, 0], [4, 5, 6, 1], [8, 7, 0, 0]])
+    rnn = layers.SimpleRNN(3, return_sequences=True, go_backwards=backwards, unroll=True, name="r")
+    table = layers.Embedding(9, 3, mask_zero=True)
+    model = keras.Sequential([keras.Input([4]), table, rnn, layers.Dense(1)])
+
+    def sequences():
+        return np.concatenate([rnn(table(row[row > 0][None]))[0] for row in ids])
+
+    before = sequences()
+    model.compile("sgd", "mse")
+    model.fit(ids, np.ones((4, 4, 1)), callbacks=[watch(model, tmp_path)], verbose=0)
+    row = Run(tmp_path).rows[0]
+    assert row["rms/r"] == pytest.approx(rms(before), 1e-4)
+    assert row["changes/r"] == pytest.approx(rms(sequences() - before), 1e-4)
+    assert row["effective_rank/r"] == pytest.approx(effective_rank(sequences()), 1e-4)
+
+
 def test_a_watched_fit_resumes_with_its_probe_batch_under_other_layer_names(tmp_path):
     def make():
         model = keras.Sequential([keras.Input([4]), layers.Dense(8), layers.Dense(3)])

@@ -146,6 +146,23 @@ def test_a_resumed_fit_logs_what_a_straight_one_does(tmp_path):
     assert curves[1] == curves[0] and list(curves[0]) == [1, 3, 6, 9, 12, 15]
 
 
+def test_only_steps_that_get_a_row_take_a_second_backward_pass(tmp_path):
+    passes = tf.Variable(0)
+
+    @tf.custom_gradient
+    def counted(x):
+        def backward(gradient):
+            passes.assign_add(1)
+            return gradient
+
+        return tf.identity(x), backward
+
+    model = keras.Sequential([regression.model(), layers.Lambda(counted, output_shape=(1,))])
+    model.compile("sgd", "mse", jit_compile=False)
+    run = fit(model, tmp_path, *regression.examples(64 * 12), every=5)
+    assert list(run.curve(SCALE)) == [1, 5, 10, 12] and passes == 12 + 4
+
+
 @pytest.mark.parametrize(
     "reason", ["add_loss", "a batch of 2", "gradient penalty", "uses weight", "again"]
 )

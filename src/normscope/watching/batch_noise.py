@@ -44,13 +44,10 @@ class BatchNoise:
     """`name_of` gives a variable's name in the watched model, or None."""
 
     def __init__(
-        self,
-        model: keras.Layer,
-        gate: Gate,
-        failures: Failures,
-        name_of: Callable[[Any], str | None],
+        self, model: keras.Layer, failures: Failures, name_of: Callable[[Any], str | None]
     ) -> None:
-        self._model, self._gate, self._failures, self._name_of = model, gate, failures, name_of
+        self._model, self._failures, self._name_of = model, failures, name_of
+        self.gate = Gate()  # Of its own, since few of the measured steps need a backward pass.
         self.optimizers: Sequence[keras.Optimizer] = ()
         self._thread, self._found = _ThreadState(), Accumulator()
         self.has_given_up = self._has_measured = False
@@ -72,18 +69,22 @@ class BatchNoise:
             tape.gradient = tf.autograph.experimental.do_not_convert(gradient)
 
     def add_replica(self, own: Tensors, summed: Tensors, scale: float) -> None:
-        """While the gate is open: this replica's gradients, and the sum of all replicas'."""
+        """This replica's gradients, and the sum of all replicas'."""
         sizes = [size for graph, size, _ in self._thread.passes if is_reachable(graph)]
         count = replicas()
-        if count > 1 and sizes and own:
+
+        def measure() -> None:
             square, share = (squared_norm(each.values()) / scale**2 for each in (summed, own))
             # The mean over the replicas turns `count * share` into the sum of their shares.
             self._add(Measurement.of_shares(square, count * share, count, count * sizes[0]))
 
+        if count > 1 and sizes and own:
+            self.gate.if_open(measure)
+
     def read(self, *, has_gradients: bool) -> Measurement | None:
         """After a step. The mean of what was measured since the last call."""
         self._thread.passes.clear()
-        if not self._gate.is_open:
+        if not self.gate.is_open:
             return None
         means = self._found.means()
         if means.get("inverse_size") and not self.has_given_up:
@@ -102,7 +103,7 @@ class BatchNoise:
             say_unmeasured(reason)
 
     def _is_measured(self) -> bool:
-        return not self.has_given_up and (self._gate.is_open or not tf.executing_eagerly())
+        return not self.has_given_up and (self.gate.is_open or not tf.executing_eagerly())
 
     def _add(self, new: Measurement, is_valid: Tensor = True) -> None:
         inverse_size = 1 / tf.cast(new.examples, tf.float32)
@@ -137,7 +138,7 @@ class BatchNoise:
                 self.give_up(f"the tape does not show 1 to {_MOST_OUTPUTS} outputs of the model")
             elif trained and self._is_measured():
                 size = next(n for _, n, some in passes if any(o is ends[0][0] for o in some))
-                self._gate.if_open(partial(self._measure, second_tape, trained, ends, size))
+                self.gate.if_open(partial(self._measure, second_tape, trained, ends, size))
         return gradients
 
     def _measure(

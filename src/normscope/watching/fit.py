@@ -108,12 +108,15 @@ class Fit:
 
     def _around_epoch_end(self, on_epoch_end: Method, /, epoch: int, logs: Any = None) -> None:
         self.log_epoch(logs or {}, self._validated)
-        self._session.save_point(epoch + 1)
+        trained = self._session.save_point(epoch + 1)
         if self._validated is None and self._session.history:
             with self._session.failures.tolerated(MEASURING):  # A callback may come back to these.
                 self._scores.add(self._session.history.progress.step, {})
         on_epoch_end(epoch, logs)
-        self._session.save_point(epoch + 1)
+        is_untouched = self._session.save_point(epoch + 1) == trained
+        ends = self._is_last_epoch or getattr(self._model, "stop_training", False)
+        if ends and is_untouched and self._session.history:  # Before any weights are restored.
+            self._session.history.add_geometry()
 
     def _around_train_end(self, on_train_end: Method, /, *args: Any, **kwargs: Any) -> None:
         self._session.of_fit.close()  # Now, so that several watchers unwrap in the right order.

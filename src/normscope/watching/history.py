@@ -59,6 +59,8 @@ class History:
         self._updates: dict[str, float] = {}  # Of the last update, until a row has them.
         self._scores: dict[str, float] = {}  # Of the last step's sample, until a row has them.
         self._was_short = False  # Whether the last step that had a row had a short batch.
+        self._most_steps = 1  # Of one call of `advance` in this fit.
+        self._geometry_step = 0  # The last step whose geometry was measured.
         self._is_new_fit, self._examples, self._newest_row = True, start.examples, start.step
         self._variable_order: dict[str, None] = {}
         hooks.before_update = self._copy_new_weights
@@ -78,9 +80,10 @@ class History:
 
     def begin_fit(self) -> None:
         """The model may have been compiled anew, and other layers may be trainable now."""
-        self._is_new_fit = True
+        self._is_new_fit, self._most_steps = True, 1
         self._hooks.variables(afresh=True)
         self._hooks.batches.begin_fit()
+        self._hooks.want_noise(True)
         self._weights.forget()
         self._prepare(measured=True, compared=True)
 
@@ -143,11 +146,13 @@ class History:
         is_time = self._crosses(last, progress.step, _ROWS_BETWEEN_DIAGNOSES * every)
         if diverges or ((is_first or is_time) and self._writer.is_diagnosis_due()):
             self._writer.diagnose(self._describe_task, is_new=hooks.batches.probe.is_stale)
-        self._prepare_next(steps, steps_left)
+        self._most_steps = max(self._most_steps, steps)  # An epoch's last call may have fewer.
+        self._prepare_next(self._most_steps, steps_left)
 
     def add_geometry(self) -> None:
         """To the last step, unless its row is written. The model must still have its weights."""
-        if self._unlogged.scalars:
+        if self._unlogged.scalars and self._geometry_step != self.progress.step:
+            self._geometry_step = self.progress.step
             self._unlogged.scalars.update(self._geometry.measure())
 
     def log(self, scalars: dict[str, float]) -> None:
@@ -209,6 +214,8 @@ class History:
                 or self._crosses(now, now + ahead + self._was_short, every)
             )
 
+        is_last = steps_left is not None and steps_left <= steps
+        self._hooks.want_noise(is_last or self._crosses(now, now + steps, every))
         accumulated = self._accumulated_steps()
         self._prepare(
             measured=is_measured_within(steps), compared=is_measured_within(max(steps, accumulated))

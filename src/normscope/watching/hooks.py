@@ -90,7 +90,7 @@ class StepHooks:
         self._noise: BatchNoise | None = None
         with ExitStack() as stack:
             if gradient_noise.is_logged(config):
-                self._noise = BatchNoise(model, self.gate, failures, self._name_of)
+                self._noise = BatchNoise(model, failures, self._name_of)
                 on_tape = failures.tolerated(MEASURING)(self._noise.note_tape)
                 stack.enter_context(listening(tf.GradientTape, "__init__", on_tape))
             self.taps = stack.enter_context(closing(Taps(model, self._new_pass, self._guard)))
@@ -149,10 +149,10 @@ class StepHooks:
                     scalars[f"{_HIDDEN}{tags.GRADIENTS}/{name}"] = l2_norm(gradient)
             self._details.add_means(scalars | edge_sums)
             self._aggregates.add(histograms)
-            if self._noise:
-                self._noise.add_replica(own, found, scale)
 
         self.gate.if_open(measure, or_if=~tf.math.is_finite(norm))
+        if self._noise:
+            self._noise.add_replica(own, found, scale)
 
     def variables(self, *, afresh: bool = False) -> dict[str, keras.Variable]:
         """The trainable ones. Walking through a large model takes as long as a step of it."""
@@ -175,8 +175,13 @@ class StepHooks:
     def logs_noise(self) -> bool:
         return self._noise is not None and not self._noise.has_given_up
 
+    def want_noise(self, is_wanted: bool) -> None:
+        """Of the next step."""
+        if self._noise:
+            self._noise.gate.set(is_wanted)
+
     def read_noise(self, *, has_gradients: bool) -> Measurement | None:
-        """After every step. There is a measurement only while the gate is open."""
+        """After every step. There is a measurement only if it was wanted."""
         if self._noise and self.players.are_several:
             self._noise.give_up("the step trains several networks against each other")
         return self._noise.read(has_gradients=has_gradients) if self._noise else None

@@ -154,12 +154,15 @@ class Session:
         if self.history:
             self.history.read_validation()
 
-    def save_point(self, epochs: int | None) -> None:
-        """Writes the rows so far, and what a checkpoint of this moment is recognised by."""
+    def save_point(self, epochs: int | None) -> str | None:
+        """Writes the rows so far, and the weights' fingerprint, which it also returns."""
+        weights = None
         if self.history and self.history.has_stepped and self._writer:
             with self.failures.tolerated(MEASURING):
-                self.history.add_point(self._optimizer_step(), fingerprint(self.model), epochs)
+                weights = fingerprint(self.model)
+                self.history.add_point(self._optimizer_step(), weights, epochs)
             self._writer.flush()
+        return weights
 
     def update_state(self, **changes: Any) -> None:
         if self._writer:
