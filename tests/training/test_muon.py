@@ -33,10 +33,15 @@ def einsum(equation, output_shape):
     return layers.EinsumDense(equation, output_shape)
 
 
+class AfterDepthwiseConv(layers.Dense):
+    """Its name says nothing about its kernel."""
+
+
 # A layer, its input's shape, and its kernel as the stack of PyTorch weights that it stands for.
 KERNELS = {
     "tall": (lambda: layers.Dense(5), [12], lambda k: [k.T]),
     "wide": (lambda: layers.Dense(9), [4], lambda k: [k.T]),
+    "own class": (lambda: AfterDepthwiseConv(9), [4], lambda k: [k.T]),
     "conv1d": (lambda: layers.Conv1D(4, 9), [9, 2], lambda k: [conv(k)]),
     "conv2d": (lambda: layers.Conv2D(32, 7), [7, 7, 3], lambda k: [conv(k)]),
     "conv3d": (lambda: layers.Conv3D(4, 3), [3, 3, 3, 2], lambda k: [conv(k)]),

@@ -10,6 +10,13 @@ import tensorflow as tf
 
 from normscope.interface import Tensor
 
+TRANSPOSED_CONVOLUTIONS = (
+    keras.layers.Conv1DTranspose,
+    keras.layers.Conv2DTranspose,
+    keras.layers.Conv3DTranspose,
+)
+_DEPTHWISE = (keras.layers.DepthwiseConv1D, keras.layers.DepthwiseConv2D)
+
 
 class Layout(NamedTuple):
     """A kernel as a matrix, or as a stack of them if each position or expert has its own."""
@@ -52,14 +59,13 @@ def layout_of(name: str, shape: Sequence[int], layer: keras.Layer | None) -> Lay
     So [7, 7, 3, 32] of a convolution is [147, 32], and [64, 4, 16] of a query is [64, 64].
     """
     axes, own_name = list(range(len(shape))), name.rpartition("/")[2]
-    kinds = " ".join(kind.__name__ for kind in type(layer).__mro__)
     if isinstance(layer, keras.layers.EinsumDense) and own_name == "kernel":
         given, own, result = re.split(",|->", layer.equation)
         stack = [axis for axis in axes if own[axis] in given and own[axis] in result]
         return cut(shape, [axis for axis in axes if own[axis] not in result], stack)
-    if "DepthwiseConv" in kinds or own_name.endswith("depthwise_kernel"):
+    if isinstance(layer, _DEPTHWISE) or own_name.endswith("depthwise_kernel"):
         return cut(shape, axes[:-2])  # Each channel times each multiple is a unit.
-    if "ConvTranspose" in kinds:  # [*window, units, channels]
+    if isinstance(layer, TRANSPOSED_CONVOLUTIONS):  # [*window, units, channels]
         return cut(shape, [*axes[:-2], axes[-1]])
     if layer is None and re.search("(query|key|value)/kernel$", name):
         return cut(shape, axes[:1])

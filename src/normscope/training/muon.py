@@ -13,14 +13,13 @@ import tensorflow as tf
 
 from normscope.interface import Tensor
 from normscope.internals.keras import adam_moments, variable_index
-from normscope.measuring.kernels import Layout, cut, layout_of
+from normscope.measuring.kernels import TRANSPOSED_CONVOLUTIONS, Layout, cut, layout_of
 from normscope.patterns import matches, require_matches
 from normscope.runtime.groups import Group
 from normscope.runtime.network import Network
 
 # Of the odd polynomial that each Newton-Schulz iteration applies to the singular values.
 _LINEAR, _CUBIC, _QUINTIC = 3.4445, -4.7750, 2.0315
-_TRANSPOSED = tuple(getattr(keras.layers, f"Conv{rank}DTranspose") for rank in (1, 2, 3))
 
 
 class Muon(keras.optimizers.Adam):
@@ -66,7 +65,7 @@ class Muon(keras.optimizers.Adam):
     def matrix_of(self, name: str, shape: Sequence[int], layer: keras.Layer | None) -> Layout:
         if self.plain_layouts:
             return _most_nearly_square(shape)
-        if isinstance(layer, _TRANSPOSED):  # The reference cuts it like the plain convolution.
+        if isinstance(layer, TRANSPOSED_CONVOLUTIONS):  # The reference cuts it like a plain one.
             return cut(shape, range(len(shape) - 1))
         return layout_of(name, shape, layer)
 
