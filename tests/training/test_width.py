@@ -179,6 +179,13 @@ def test_sgd_starts_the_output_smaller_and_is_clipped_and_decayed_as_a_whole():
     assert scaled == ["first/kernel", "head/kernel"]
 
 
+def test_a_small_output_kernel_is_scaled_too():
+    jobs = (harness.job(*of_width("mlp", width), "optimizer=sgd") for width in (4, 8))
+    base, wider = (read_arrays(job.network.weights)["head/kernel"] for job in jobs)
+    # Left alone, Glorot's deviation would be 0.82 of the base model's.
+    assert np.sqrt(np.mean(wider**2) / np.mean(base**2)) == pytest.approx(1 / 2, abs=0.12)
+
+
 def test_muons_step_keeps_its_spectral_norm_and_its_other_variables_follow_adam():
     arguments = ("optimizer=muon", "optimizer.orthogonal_steps=12", "optimizer.epsilon=1e-12")
     _, gradients, changes = first_change(*of_width("mlp", 64), *arguments)

@@ -104,10 +104,11 @@ def _initial_factor(name: str, growth: Growth, network: Network, base: BaseNetwo
     own, earlier = (np.sqrt(np.mean(np.square(w.numpy(), dtype=float))) for w in weights)
     if not (own and earlier) or id(weights[1]) in base.loaded or model_file(network.config.model):
         return 1.0
-    power = 1 if isclose(growth.fan_out, 1) else 0.5
+    is_output = isclose(growth.fan_out, 1)
+    power = 1 if is_output else 0.5
     factor = float(earlier / own / growth.fan_in**power / growth.multiplier)
     chance = sum(0.5 / prod(w.shape) for w in weights) ** 0.5  # The standard error of log(factor).
-    return factor if abs(log(factor)) > 3 * chance else 1.0
+    return factor if is_output or abs(log(factor)) > 3 * chance else 1.0
 
 
 def _refuse_unknown_rules(groups: list[Group], optimizers: dict[str, keras.Optimizer]) -> None:
