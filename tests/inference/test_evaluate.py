@@ -21,7 +21,7 @@ def test_evaluate_reproduces_the_recorded_metrics(train, capsys):
 
     assert state["best_step"] < state["step"]
     found = scored() | scored("--split=validation", "--checkpoint=last", "trainer.batch_size=4")
-    assert found == pytest.approx(state["metrics"] | {"step": state["step"]}, rel=1e-5)
+    assert found == pytest.approx(state["metrics"], rel=1e-5)
     assert scored("trainer.eval_ema=false")["test/error"] != pytest.approx(found["test/error"])
     assert run.state == state
     with pytest.raises(UserError, match=r"model\.hidden_dim cannot change"):
@@ -39,8 +39,9 @@ def test_any_kept_checkpoint_is_taken_by_its_step(train, tmp_path, capsys):
     capsys.readouterr()
     arguments = [str(run.path), "--split=validation", f"--predictions={tmp_path / 'six'}"]
     evaluate.main([*arguments, "--checkpoint=6", "--json", f"hardware.threads={harness.THREADS}"])
-    scored = json.loads(capsys.readouterr().out)
-    assert (scored["step"], scored["eval/error"]) == (6, pytest.approx(logged[6]))
+    printed = capsys.readouterr()
+    assert json.loads(printed.out)["eval/error"] == pytest.approx(logged[6])
+    assert "the weights of step 6" in printed.err
     model = normscope.load(run.path, checkpoint=np.int64(4))
     assert model.step == 4
     assert model.evaluate(split="validation")["eval/error"] == pytest.approx(logged[4])

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import sys
 from collections.abc import Sequence
 
 from normscope.commands.run_options import add_run_arguments
@@ -25,9 +26,7 @@ def main(arguments: Sequence[str]) -> int:
     allowed = f"any of: {', '.join(EVALUABLE)}, and the model's keys that its spec calls evaluable"
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help=allowed)
     parser.add_argument("--split", choices=["test", "validation"], default="test")
-    parser.add_argument(
-        "--json", action="store_true", help="print the step and every metric as JSON"
-    )
+    parser.add_argument("--json", action="store_true", help="print every metric as JSON")
     parser.add_argument(
         "--predictions", type=local_path, metavar="DIR", help="write predictions here"
     )
@@ -53,10 +52,9 @@ def main(arguments: Sequence[str]) -> int:
                 write_text(folder / name, text)
             write_json(folder / ORIGIN_FILE, origin(config, step))
     scalars = evaluation.summary.scalars
+    print(f"With the weights of step {step}:", file=sys.stderr if options.json else sys.stdout)
     if options.json:
-        print(json.dumps(to_json({"step": step} | scalars), indent=1))
+        print(json.dumps(to_json(scalars), indent=1))
     else:
-        console = Console()
-        console.say(f"With the weights of step {step}:")
-        console.results(scalars, config)
+        Console().results(scalars, config)
     return 0
