@@ -97,6 +97,8 @@ def test_keras_models_are_compared_without_padding_and_whatever_their_axes():
     assert "call" not in vars(last)
     with pytest.raises(UserError, match=r"shapes \(12, 5\), \(11, 5, 3\)"):
         normscope.similarity(first, second, ids, second_inputs=x[1:])
+    with pytest.raises(UserError, match=rf"{second.name} cannot take .* int64 \(1, 5\): .*5, 3"):
+        normscope.similarity(first, second, ids)
     with pytest.raises(UserError, match="two Keras models and their inputs"):
         normscope.similarity(first, second)
     with pytest.raises(UserError, match="No layer of either side matches 'wrods'"):

@@ -20,6 +20,7 @@ from normscope.inference.shared_examples import RunData, shared_examples, spread
 from normscope.inference.stored import Weights, config_for_use, origin, run_and_checkpoint
 from normscope.inference.trained import PathLike, TrainedModel
 from normscope.interface import Arrays, Tensors
+from normscope.layers.serialized import brief_reason
 from normscope.measuring.measurer import MeasuredModel, Measurer
 from normscope.measuring.taps import Taps
 from normscope.patterns import matches
@@ -158,14 +159,24 @@ def _of_models(
 
     rows, sides = spread_choice(min(sizes), most), []
     for model, own in zip(models, inputs, strict=True):
-        if not model.built:
-            raise UserError(
-                f"The model {model.name} is not built, so it has no weights to compare."
-            )
+        _require_usable(model, example(own, rows[0]))
         tapped = _PlainModel(stack.enter_context(closing(Taps(model))))
         loaders = [partial(example, own, row) for row in rows]
         sides.append(_Side(model.name, tapped, partial(model, training=False), loaders))
     return sides
+
+
+def _require_usable(model: keras.Layer, example: Any) -> None:
+    if not model.built:
+        raise UserError(f"The model {model.name} is not built, so it has no weights to compare.")
+    try:
+        model(keras.tree.map_structure(as_tensor, example), training=False)
+    except Exception as error:  # The user's code may raise anything.
+        shapes = some_of(f"{part.dtype} {part.shape}" for part in keras.tree.flatten(example))
+        raise UserError(
+            f"The model {model.name} cannot take one example of its inputs, which is {shapes}: "
+            f"{brief_reason(error)}"
+        ) from error
 
 
 def _passes(
