@@ -52,6 +52,16 @@ def test_only_names_of_code_are_rewritten():
     assert (config["name"], config["loss"]) == (stored["name"], stored["loss"])
 
 
+@pytest.mark.parametrize("stored_format", [1, 2])
+def test_a_vqa_transformer_without_a_norm_position_normalises_before(stored_format):
+    stored = RunDirectory(STORED / "vqa").config()
+    model = stored["model"]
+    del model["norm_position"], model["spec"]["rules"]["norm_position"]
+    model = migrate.config(stored, stored_format)["model"]
+    assert model["norm_position"] == "before"
+    assert spec_of(model).rules["norm_position"].choices == ["before", "after"]
+
+
 def test_a_spec_is_guessed_for_format_1_alone():
     model = {"_target_": "mine.Model", "spec": {"gives": ["logits"]}}
     data = {"_target_": "mine.Data", "root": "here", "cache": True, "representations": []}

@@ -32,7 +32,7 @@ _KEYS_THAT_NAME_CODE = ("_target_", "task_table", "tf1", "predictors")
 # The keys that came later, with the values that do what a run without them did.
 _LATER_SETTINGS: dict[str, dict[str, Any]] = {
     "hardware": {"fast_cpu_ops": True, "table_shards": None, "loss_scaling": None},
-    "collections": {"every_layer": False, "probe_examples": None},
+    "collections": {"every_layer": False},
     "trainer": {"stop_at": None, "shuffle": True, "leave_out": []},
     "optimizer": {
         "groups": {},
@@ -103,6 +103,7 @@ _PLAINLY_SPLIT = (  # These readers went by name or position, not by content.
     "normscope.families.meta.problem_data.small_nets",
 )
 _SMALL_NETWORK = "normscope.families.generic.examples.small_network"
+_VQA_MODELS = "normscope.families.vqa.models."
 _MUON = "normscope.training.muon.Muon"  # It has since learnt to read the model.
 # What the jobs of format 1 did without being told, for the later jobs of their sweep.
 _SWEEP_SETTINGS = {
@@ -169,9 +170,18 @@ def config(stored: dict[str, Any], stored_format: int) -> dict[str, Any]:
     """config.yaml, under the format that run.json gives."""
     if "hardware" not in stored:  # A watched run builds nothing from it.
         return stored
-    _add_missing(stored.get("optimizer"), {"base_model": [], "scale_init": None})
-    if stored_format >= 2:
-        return stored
+    upgraded = stored if stored_format >= 2 else _from_format_1(stored)
+    _add_missing(upgraded.get("optimizer"), {"base_model": [], "scale_init": None})
+    _add_missing(upgraded.get("collections"), {"probe_examples": None})
+    model = mapping_at(upgraded, "model")
+    if str(model.get("_target_")).startswith(_VQA_MODELS) and "num_heads" in model:
+        model.setdefault("norm_position", "before")
+        rules = mapping_at(model, "spec").get("rules")
+        _add_missing(rules, {"norm_position": {"choices": ["before", "after"]}})
+    return upgraded
+
+
+def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
     upgraded: dict[str, Any] = _with_present_paths(stored)
     upgraded.setdefault("variational", {})
     for name, later in _LATER_SETTINGS.items():
