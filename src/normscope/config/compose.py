@@ -238,8 +238,10 @@ class Composer:
                 replacements.replace_classes()
                 replacements.follow_the_optimizer(partial(self._rate_of, composed))
         values = _resolved(composed)
-        if isinstance(values.get("model"), dict):
-            note_interpolated_sizes(values["model"], OmegaConf.to_container(composed.model))
+        if model := mapping_at(values, "model"):
+            note_interpolated_sizes(
+                model, with_unescaped_keys(OmegaConf.to_container(composed.model))
+            )
         open_groups = [group for group in FALLBACKS if values["choices"][group] == COMPILED]
         if open_groups or "compiled" in mapping_at(values, "model"):
             replacements = replacements or Replacements(composed, self._sources(overrides))
