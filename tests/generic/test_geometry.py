@@ -190,23 +190,31 @@ def test_a_fit_that_stops_early_measures_its_last_step_before_weights_are_restor
 
 
 @pytest.mark.filterwarnings("ignore:.*does not support masking")
-@pytest.mark.parametrize("backwards", [False, True])
-def test_the_padding_of_a_recurrent_layers_sequence_is_left_out(backwards, tmp_path):
+def test_the_padding_of_a_recurrent_layers_sequence_is_left_out(tmp_path):
     ids = np.array([[3, 1, 0, 0], [2, 0, 0, 0], [4, 5, 6, 1], [8, 7, 0, 0]])
-    rnn = layers.SimpleRNN(3, return_sequences=True, go_backwards=backwards, unroll=True, name="r")
-    table = layers.Embedding(9, 3, mask_zero=True)
-    model = keras.Sequential([keras.Input([4]), table, rnn, layers.Dense(1)])
+    table, inputs = layers.Embedding(9, 3, mask_zero=True), keras.Input([4])
+    rnn = layers.SimpleRNN(3, return_sequences=True, return_state=True, name="r")
+    both = layers.Bidirectional(rnn, name="both")
+    model = keras.Model(inputs, layers.Dense(1)(both(table(inputs))[0]))
 
-    def sequences():
-        return np.concatenate([rnn(table(row[row > 0][None]))[0] for row in ids])
+    def without_padding():
+        each = [both(table(row[row > 0][None])) for row in ids]
+        sequence = np.concatenate([outputs[0][0] for outputs in each])
+        return {
+            "both/0": sequence,
+            "both/1": np.concatenate([outputs[1] for outputs in each]),
+            "both/forward_r/0": sequence[:, :3],
+            "both/backward_r/0": sequence[:, 3:],
+        }
 
-    before = sequences()
+    before = without_padding()
     model.compile("sgd", "mse")
     model.fit(ids, np.ones((4, 4, 1)), callbacks=[watch(model, tmp_path)], verbose=0)
     row = Run(tmp_path).rows[0]
-    assert row["rms/r"] == pytest.approx(rms(before), 1e-4)
-    assert row["changes/r"] == pytest.approx(rms(sequences() - before), 1e-4)
-    assert row["effective_rank/r"] == pytest.approx(effective_rank(sequences()), 1e-4)
+    for name, after in without_padding().items():
+        assert row[f"rms/{name}"] == pytest.approx(rms(before[name]), 1e-4)
+        assert row[f"changes/{name}"] == pytest.approx(rms(after - before[name]), 1e-4)
+        assert row[f"effective_rank/{name}"] == pytest.approx(effective_rank(after), 1e-4)
 
 
 def test_a_watched_fit_resumes_with_its_probe_batch_under_other_layer_names(tmp_path):

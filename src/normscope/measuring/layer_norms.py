@@ -76,9 +76,10 @@ class LayerNorms:
                 recorder.add(source.collection, name, tensor, mask)
 
     def _note(self, source: _Source, leaves: list[Any], mask: Tensor | None = None) -> None:
-        """`mask` is that of the first leaf."""
-        for index, (place, tensor) in enumerate(leaves):
-            own = None if index else mask
+        for place, tensor in leaves:
+            # The states that an RNN returns after its sequence have no time axis.
+            is_state = place and tensor.shape.rank != leaves[0][1].shape.rank
+            own = None if is_state else mask
             self._seen.append(_Seen(source, self._calls[source], place, tensor, own))
         self._calls[source] += 1
 
@@ -106,11 +107,10 @@ def _floats_in(structure: Any) -> list[tuple[tuple[str, ...], Tensor]]:
 
 def _mask_of_sequence(layer: keras.Layer, given: Any) -> Tensor | None:
     """Keras' RNNs obey a mask, but do not hand it on with the sequence that they return."""
-    if not (isinstance(layer, keras.layers.RNN) and layer.return_sequences):
+    is_recurrent = isinstance(layer, keras.layers.RNN | keras.layers.Bidirectional)
+    if not (is_recurrent and layer.return_sequences and isinstance(given, tf.Tensor)):
         return None
-    if not isinstance(given, tf.Tensor) or given.shape.rank != 2:
-        return None
-    return given[:, ::-1] if layer.go_backwards else given
+    return given[:, ::-1] if getattr(layer, "go_backwards", False) else given
 
 
 def _is_cell(layer: keras.Layer) -> bool:

@@ -30,7 +30,7 @@ def batch_advice(last: Mapping[str, float]) -> str | None:
         return (
             f"It is open whether the batch of {used:,.0f} is big enough: the gradient noise scale "
             f"is at least {size} examples, and may be far larger. The mean gradient cannot be told "
-            "from 0, because too few steps were measured or because the run has converged."
+            "from 0. Unless the run has converged, a longer one or a smaller `every` would tell."
         )
     if is_bound:
         return (
