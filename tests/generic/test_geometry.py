@@ -12,7 +12,7 @@ from keras import layers
 import harness
 import normscope
 from harness import Run
-from normscope.errors import UserError
+from normscope.errors import UserError, warn_once
 from normscope.measuring import spectra
 from normscope.measuring.excerpts import spread_rows
 
@@ -311,7 +311,21 @@ def test_a_mistyped_collection_is_refused():
     with pytest.raises(UserError, match="Did you mean geometry"):
         normscope.watch(collections="geometri")
     with pytest.raises(UserError, match="a part of spectra"):
-        harness.compose("collections.names=[effective_rank]")
+        harness.compose("collections.names=[spectra,effective_rank]")
+
+
+@pytest.mark.parametrize(
+    ("name", "meant"),
+    [
+        ("gradient_norms", "gradient_noise"),
+        ("effective_rank", "spectra"),
+        ("geometry", "collections=geometry"),
+    ],
+)
+def test_a_users_own_collection_may_be_named_much_like_these(name, meant, caplog):
+    warn_once.cache_clear()
+    assert harness.compose(f"collections.names=[{name}]").collections.names == [name]
+    assert f"Did you mean {meant}?" in caplog.text
 
 
 @pytest.mark.parametrize("shape", [(1, 5, 1), (3, 7, 4), (1, 300, 500)])

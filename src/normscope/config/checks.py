@@ -3,7 +3,7 @@
 import copy
 import difflib
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, cast
 
@@ -26,13 +26,11 @@ from normscope.config.groups import group_configs, refuse_replaced_arguments
 from normscope.config.option_files import CONF_DIR, options_in
 from normscope.config.schema import Config, HardwareConfig, OptimizerConfig, VariationalConfig
 from normscope.config.tasks import BY_TASK, chosen_task
-from normscope.errors import UserError
+from normscope.errors import UserError, warn_once
 from normscope.internals.hydra import config_loader
 
-BUILT_IN_COLLECTIONS = (
-    *("norms", "gradients", "weights", "updates", "losses", "activations"),
-    *("rms", "changes", "spectra", "gradient_noise"),
-)
+BUILT_IN_COLLECTIONS = ("norms", "gradients", "weights", "updates", "losses", "activations")
+_GEOMETRY_COLLECTIONS = ("rms", "changes", "spectra", "gradient_noise")
 _TAGS_OF_SPECTRA = ("spectral_norm", "stable_rank", "effective_rank")
 _COMPONENTS = ("model", "data", "loss", "schedule")
 
@@ -244,14 +242,28 @@ def _check_collections(config: Config) -> None:
                 )
             if "/" in name or name in ("eval", "test", "histograms", "optimizer"):
                 raise UserError(f"collections.{key} holds {name!r}, which would clash with tags.")
-            if name in _TAGS_OF_SPECTRA:
+            if name in _TAGS_OF_SPECTRA and "spectra" in collections.names:
                 raise UserError(f"collections.{key} holds {name!r}, which is a part of spectra.")
-            if name == "geometry":
-                raise UserError(f"collections.{key} holds geometry. Write collections=geometry.")
-            # Any name makes a collection, so only a near miss counts as a typo.
-            near = difflib.get_close_matches(name, BUILT_IN_COLLECTIONS, n=1, cutoff=0.85)
-            if near and near[0] != name:
-                raise UserError(f"collections.{key} holds {name!r}. Did you mean {near[0]}?")
+            if near := _near_miss(name, BUILT_IN_COLLECTIONS):
+                raise UserError(f"collections.{key} holds {name!r}. Did you mean {near}?")
+            if meant := _meant_for_geometry(name):
+                warn_once(
+                    f"collections.{key} holds {name!r}, which logs only what your model collects "
+                    f"under that name. Did you mean {meant}?"
+                )
+
+
+def _meant_for_geometry(name: str) -> str | None:
+    """No reason to refuse it, since a user's own collection may well have such a name."""
+    if name == "geometry":
+        return "collections=geometry"
+    return "spectra" if name in _TAGS_OF_SPECTRA else _near_miss(name, _GEOMETRY_COLLECTIONS)
+
+
+def _near_miss(name: str, known: Sequence[str]) -> str | None:
+    """Any name makes a collection, so only a near miss counts as a typo."""
+    near = difflib.get_close_matches(name, known, n=1, cutoff=0.85)
+    return near[0] if near and name not in known else None
 
 
 def _check_init(config: Config) -> None:
