@@ -144,10 +144,10 @@ def _print_checks(report: Report, asked: Sequence[Check]) -> None:
     if asked:
         print(f"\n{slopes_table(asked).for_a_terminal()}\n")
     checks = asked or [one for key in size_keys(report) for one in checks_of(report, key, CHANGES)]
-    for sentences in filter(
-        None, [*map(titled_verdict, checks), unchecked_runs(report.runs, checks)]
-    ):
-        print(sentences)
+    for check in checks:
+        print(titled_verdict(check))
+    if unchecked := unchecked_runs(report.runs, checks):
+        print(unchecked)
 
 
 def _dropped_seeds(report: Report, whole: Report) -> list[str]:

@@ -34,6 +34,7 @@ def verdict_of(check: Check) -> str:
             sentences.append(f"{_verb(check, trend)[2]}: {_with_slopes(layers)}.")
     if unclear := _steepest(check, "unclear"):
         sentences.append(f"The runs scatter too much to tell for {_with_slopes(unclear)}.")
+        sentences.append("More seeds or sizes would decide.")
     for trend, words in _WITHOUT_A_SLOPE.items():
         if names := [layer.name for layer in check.layers if layer.trend == trend]:
             sentences.append(f"{words}: {some_of(names, _MOST_NAMED)}.")
