@@ -117,7 +117,7 @@ def test_panels_share_their_axis_and_each_lines_best_point_is_ringed(grid):
     panels = in_panels(against_setting(found, "learning_rate"), "model.width")
     figure = draw_against_setting([with_best_points(panel, found) for panel in panels], "seeds")
     for axes, width in zip(figure.axes, WIDTHS, strict=True):
-        assert axes.get_title() == f"model.width={width}"
+        assert axes.get_title() == f"width={width}"
         assert axes.get_ylim() == figure.axes[0].get_ylim()
         (ring,) = (line for line in axes.lines if line.get_marker() == "8")
         np.testing.assert_allclose(ring.get_xydata(), [[0.01, seeds_at(0.01, width).mean()]], 1e-6)

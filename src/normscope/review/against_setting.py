@@ -111,17 +111,18 @@ def against_setting(
 
 
 def in_panels(plot: Plot, key: str) -> list[Plot]:
-    """One plot for each value of a further setting."""
+    """One plot for each value of a further setting, beginning with the one that leaves it out."""
     known = list(plot.points[0].settings)
     if key not in known[1:] or key in plot.coupled:
         raise UserError(f"--panels is {key}, but should be a setting that tells lines apart.")
     others = [name for name in known[1:] if name not in (key, *plot.coupled)]
-    panels = []
-    for value in in_order(point.settings[key] for point in plot.points):
+    panels, name = [], key.rpartition(".")[2]
+    values = in_order(point.settings[key] for point in plot.points)
+    for value in sorted(values, key=lambda value: value not in (None, "null", "[]")):
         points = [point for point in plot.points if point.settings[key] == value]
         points.sort(key=lambda point: _in_order([point.x]))
         lines, is_scatter = _lines(points, plot.key, others)
-        title = f"no {key}" if value is None else f"{key}={value_text(value)}"
+        title = f"no {name}" if value is None else f"{name}={value_text(value)}"
         panels.append(plot._replace(lines=lines, is_scatter=is_scatter, title=title))
     return panels
 

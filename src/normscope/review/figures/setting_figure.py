@@ -55,10 +55,12 @@ def draw_against_setting(
     for plot in sorted(plots, key=lambda plot: -len(plot.lines)):
         styles = {line.label: _style_of(line, plot) for line in plot.lines} | styles
     for axes, plot in zip(panels, plots, strict=True):
-        alike = [point for other in plots if other.tag == plot.tag for point in other.points]
+        alike = [point for other in plots if other.tag == plot.tag for point in _in_view(other)]
         _draw_panel(axes, plot, styles, kind, values, value_axis(alike, scale))
         if plot.title:
-            axes.set_title("\n".join(filter(None, [axes.get_title(), wrapped(plot.title, 3.2)])))
+            axes.set_title(
+                "\n".join(filter(None, [axes.get_title(), wrapped(plot.title, 3.2)])), pad=8
+            )
         axes.set_xlabel(wrapped(key, 2.8))
         if kind == "categories":
             axes.set_xticks(range(len(names)), names, rotation=90 * is_upright, parse_math=False)
@@ -73,6 +75,17 @@ def draw_against_setting(
         mark.set_markerfacecolor("none")
     add_legend(figure, keys + marks, _sentences(plots, averaged))
     return laid_out(figure)
+
+
+def _in_view(plot: Plot) -> list[Point]:
+    """Where the best points are marked, the axis fits them and two neighbours on each side."""
+    near = [
+        line.points[max(place - 2, 0) : place + 3]
+        for line in plot.lines
+        for place, point in enumerate(line.points)
+        if any(point is best for best in plot.best)
+    ]
+    return [point for points in near for point in points] or plot.points
 
 
 def _check_scale(key: str, values: list[Any], x_scale: Scale) -> None:
