@@ -173,6 +173,9 @@ def test_a_watcher_takes_a_probe_batch_of_its_own(make, tmp_path):
     assert_as_numpy(Run(tmp_path / "run").rows[-1], start, model.get_weights(), probe)
     with pytest.raises(UserError, match=r"shapes \(96, 4\), \(5, 3\), but should be"):
         watch(model, tmp_path / "other", probe=(X, Y[:5]))
+    for wrong in (Y, (X, Y)):
+        with pytest.raises(UserError, match=r"\(96, 3\), but the model takes \(None, 4\)"):
+            watch(model, tmp_path / "other", probe=wrong)
 
 
 def test_a_fit_that_stops_early_measures_its_last_step_before_weights_are_restored(make, tmp_path):

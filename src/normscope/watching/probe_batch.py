@@ -1,6 +1,6 @@
 """The probe batch of `watch`: what the model, or each of its parts, got in the first step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -132,7 +132,7 @@ class FirstCalls:
         return inputs
 
 
-def given_inputs(probe: Any) -> Any:
+def given_inputs(probe: Any, model: keras.Layer | None) -> Any:
     """`watch`'s argument, with a NumPy array for each input."""
     inputs = keras.tree.map_structure(np.array, probe)
     shapes = [values.shape for values in keras.tree.flatten(inputs)]
@@ -141,7 +141,23 @@ def given_inputs(probe: Any) -> Any:
             f"probe has the shapes {some_of(map(str, shapes), 3)}, but should be the "
             "model's inputs for two or more examples: an array, or a list or dict of arrays."
         )
+    symbolic = keras.tree.flatten(getattr(model, "inputs", None))
+    declared = [each.shape for each in symbolic if isinstance(each, keras.KerasTensor)]
+    # Keras matches a dict by its keys, and lets an optional input be missing.
+    if declared and not isinstance(inputs, Mapping) and not _fit(shapes, declared):
+        raise UserError(
+            f"probe has the shapes {some_of(map(str, shapes), 3)}, but the model takes "
+            f"{some_of(map(str, declared), 3)}. Give its inputs only, without targets."
+        )
     return keras.tree.map_structure(lambda v: as_bytes(v) if holds_strings(v) else v, inputs)
+
+
+def _fit(shapes: Sequence[Any], declared: Sequence[Any]) -> bool:
+    """Another rank is left to Keras, which adds or drops a last axis of 1."""
+    return len(shapes) <= len(declared) and all(
+        len(shape) != len(wanted) or tf.TensorShape(wanted[1:]).is_compatible_with(shape[1:])
+        for shape, wanted in zip(shapes, declared, strict=False)
+    )
 
 
 def _replay(layer: keras.Layer, arguments: Any, inputs: Tensors, training: bool) -> None:

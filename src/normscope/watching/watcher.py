@@ -70,7 +70,7 @@ class Watcher(keras.callbacks.Callback):
         self._config = watched_config(name or "model", tags, settings or {}, every, logger, *chosen)
         if probe is not None and not needs_probe_batch(self._config.collections):
             raise UserError('probe is for `changes` and `spectra`. Add collections="geometry".')
-        self._probe = None if probe is None else given_inputs(probe)
+        self._probe = None if probe is None else given_inputs(probe, model)
         self._given_model = model
         self._given_optimizers = [] if optimizer is None else list(keras.tree.flatten(optimizer))
         self._session: Session | None = None  # It stays when the run ends.
