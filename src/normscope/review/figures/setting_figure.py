@@ -29,7 +29,7 @@ _MARKERS = ("o", "s", "D", "P", "*")
 _MARKS = LEAVING | {".": "a single run", "h": "not finished", "x": "failed or diverged"}
 _MARKS["8"] = "the best of its line"
 _BACKING = {"fc": "white", "ec": "none", "pad": 0.5}
-_NUMBER = {"fontsize": 6, "ha": "center", "va": "center", "bbox": _BACKING}
+_NUMBER = {"fontsize": 6, "ha": "center", "va": "center", "bbox": _BACKING, "zorder": 4}
 _LEVEL_NAMES_WIDTH = 6.0  # In inches. Names that would need more room stand upright.
 
 
