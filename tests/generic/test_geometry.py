@@ -192,6 +192,15 @@ def test_a_fit_that_stops_early_measures_its_last_step_before_weights_are_restor
     assert_as_numpy(geometry_of(Run(tmp_path / "run"))[12], start, ends[1], X[:16])
 
 
+def test_every_row_is_whole_though_an_epochs_last_execution_is_short(tmp_path):
+    model = keras.Sequential([keras.Input([4]), layers.Dense(3, name="head")])
+    model.compile("sgd", "mse", steps_per_execution=3)
+    watcher = watch(model, tmp_path, every=30, collections="geometry")
+    model.fit(X, Y, 24, epochs=9, callbacks=[watcher], verbose=0)
+    for tag in ("rms/head", "changes/head", "gradient_noise/global"):
+        assert list(Run(tmp_path).curve(tag)) == [3, 31, 36]
+
+
 @pytest.mark.filterwarnings("ignore:.*does not support masking")
 def test_the_padding_of_a_recurrent_layers_sequence_is_left_out(tmp_path):
     ids = np.array([[3, 1, 0, 0], [2, 0, 0, 0], [4, 5, 6, 1], [8, 7, 0, 0]])
@@ -279,6 +288,7 @@ def test_a_loop_that_calls_parts_with_masks_and_a_batch_norm_held_in_evaluation(
         "changes/table": rms(table - words.numpy()[real]),
         "effective_rank/table": effective_rank(table),
         "changes/attention": rms((attention - attended).numpy()[real]),
+        "effective_rank/attention": effective_rank(attention.numpy()[real]),
         "changes/norm": rms((model.norm(attended).numpy() - first_output)[real]),
         "spectral_norm/attention/query/kernel": np.linalg.norm(query.reshape(6, 8), 2),
     }

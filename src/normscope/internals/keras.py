@@ -113,6 +113,10 @@ def mask_of(tensor: Tensor) -> Tensor | None:
     return getattr(tensor, "_keras_mask", None)
 
 
+def set_mask(tensor: Tensor, mask: Tensor) -> None:
+    tensor._keras_mask = mask
+
+
 def set_masks_now(layer: keras.Layer, inputs: Any, outputs: Any, mask: Any) -> None:
     """Keras would do it only once `call` has returned. `mask` is that of the inputs."""
     if layer.supports_masking:

@@ -12,6 +12,7 @@ import tensorflow as tf
 from normscope.data.strings import as_bytes, holds_strings
 from normscope.errors import UserError, some_of
 from normscope.interface import Arrays, Tensor, Tensors
+from normscope.internals.keras import mask_of, set_mask
 from normscope.internals.tensorflow import current_graph
 from normscope.measuring.measurer import Measurer
 from normscope.measuring.probe_batch import MOST_EXAMPLES, ProbeBatch, Subject
@@ -28,10 +29,14 @@ class _Input:
     key: str
     dtype: tf.DType
     has_examples: bool  # Along its first axis. Any other tensor is kept as one example.
+    mask: "_Input | None" = None  # The one that Keras had attached to the tensor.
 
     def from_batch(self, inputs: Tensors) -> Tensor:
         tensor = inputs[self.key] if self.has_examples else inputs[self.key][0]
-        return tf.cast(tensor, self.dtype)
+        tensor = tf.cast(tensor, self.dtype)
+        if self.mask:
+            set_mask(tensor, self.mask.from_batch(inputs))
+        return tensor
 
 
 class FirstCalls:
@@ -99,7 +104,7 @@ class FirstCalls:
             key = f"{list(self._calls).index(id(layer))}/{len(kept)}"
             has_examples = bool(leaf.shape.rank) and leaf.shape[0] == sizes[0]
             kept[key] = leaf if has_examples else leaf[None]
-            return _Input(key, leaf.dtype, has_examples)
+            return _Input(key, leaf.dtype, has_examples, stand_in(mask_of(leaf)))
 
         def copy() -> None:
             for key, tensor in kept.items():
@@ -113,6 +118,7 @@ class FirstCalls:
         for _, arguments in self._calls.values():
             leaves = keras.tree.flatten(arguments)
             stand_ins = [leaf for leaf in leaves if isinstance(leaf, _Input)]
+            stand_ins += [each.mask for each in stand_ins if each.mask]
             shards = {
                 each.key: [v for name, v in samples.items() if name.startswith(f"{each.key}@")]
                 for each in stand_ins
