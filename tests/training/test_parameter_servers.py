@@ -54,6 +54,7 @@ def on_a_table(tmp_path_factory):
         "data.columns.user={kind:hash,buckets:100000,embedding:32}",
         *("optimizer=adamw", "optimizer.ema_decay=0.5", "optimizer.clip_global_norm=0.3"),
         *("trainer.steps=20", "trainer.log_every=1", "trainer.checkpoint_every=10"),
+        "optimizer.base_model=[model.arguments.width=16]",
     )
 
 
