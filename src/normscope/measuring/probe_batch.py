@@ -12,9 +12,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from normscope.blas import in_threads
 from normscope.config.schema import CollectionsConfig
 from normscope.errors import UserError, some_of, warn_once
-from normscope.interface import Arrays, Tensor, Tensors
+from normscope.interface import Array, Arrays, Tensor, Tensors
 from normscope.internals.tensorflow import changes_state
 from normscope.measuring.excerpts import spread_rows
 from normscope.measuring.measurer import Measurer
@@ -27,7 +28,7 @@ from normscope.runs import tags
 PROBING = "Measuring the probe batch"
 MOST_EXAMPLES = 256  # Of a training batch that serves as the probe batch.
 
-_MOST_VALUES, _MOST_VALUES_OF_ALL = 2**20, 2**24  # Of one activation, and of the whole model.
+_MOST_VALUES, _MOST_VALUES_OF_ALL = 2**20, 2**23  # Of one activation, and of the whole model.
 _FEWEST_ROWS = 32
 _ROUNDING = {tf.float16: 2.0**-10, tf.bfloat16: 2.0**-7}  # Relative.
 _FULL_PRECISION_ROUNDING = 5e-7
@@ -64,7 +65,8 @@ class ProbeBatch:
         self._subject, self._measurer = subject, subject.measurer
         self._tensors = {key: tf.convert_to_tensor(value) for key, value in inputs.items()}
         self._normalizing = self._batch_norms_in_training()
-        self._rounding: dict[str, float] = {}
+        self._keys: dict[str, str] = {}  # By name, the first name of the same tensor.
+        self._rounding: dict[str, float] = {}  # By those.
         self._run: Callable[..., Any] = self._rows
         if not subject.is_eager:
             self._run = _traced(self._rows, self._tensors, self._weights())
@@ -78,25 +80,21 @@ class ProbeBatch:
         """Takes the activations of step 0, with these `weights` or else with the present ones."""
         if tags.CHANGES in self._measurer.names:
             found = self._run(self._tensors, weights or self._weights())
-            self.first = {self._subject.renamed(n): rows.numpy() for n, (rows, _) in found.items()}
+            self.first = {self._subject.renamed(key): np.array(found[key][0]) for key in found}
 
     def measure(self) -> dict[str, float]:
-        scalars, unknown = {}, []
         found = self._run(self._tensors, self._weights())
-        for name, rounding in self._rounding.items():
-            rows, counted = (tensor.numpy() for tensor in found[name])
-            if not rows[counted].size:
-                continue
+        numbers = in_threads(lambda key: self._change_and_rank(key, *found[key]), list(found))
+        by_key, scalars, unknown = dict(zip(found, numbers, strict=True)), {}, []
+        for name, key in self._keys.items():
+            change, rank = by_key[key]
             if self._logs(tags.CHANGES, tags.CHANGES, name):
-                first = self.first.get(self._subject.renamed(name))
-                if first is not None and first.shape == rows.shape:
-                    moves = np.subtract(rows[counted], first[counted], dtype=float)
-                    size = float(np.linalg.norm(moves)) / math.sqrt(moves.size)
-                    scalars[f"{tags.CHANGES}/{name}"] = size
-                else:
+                if change is not None:
+                    scalars[f"{tags.CHANGES}/{name}"] = change
+                elif self._subject.renamed(key) not in self.first:
                     unknown.append(name)
-            if self._logs(tags.SPECTRA, tags.EFFECTIVE_RANK, name) and min(rows.shape) > 1:
-                scalars[f"{tags.EFFECTIVE_RANK}/{name}"] = effective_rank(rows[counted], rounding)
+            if rank is not None and self._logs(tags.SPECTRA, tags.EFFECTIVE_RANK, name):
+                scalars[f"{tags.EFFECTIVE_RANK}/{name}"] = rank
         if unknown:
             warn_once(
                 f"The run has not kept {some_of(unknown, 3)} as of step 0, so `changes` leaves "
@@ -104,14 +102,26 @@ class ProbeBatch:
             )
         return scalars
 
+    def _change_and_rank(
+        self, key: str, tensor: Tensor, mask: Tensor | None = None
+    ) -> tuple[float | None, float | None]:
+        rows, counted = np.asarray(tensor), slice(None) if mask is None else np.asarray(mask)
+        real, first = rows[counted], self.first.get(self._subject.renamed(key))
+        change = rank = None
+        if real.size and first is not None and first.shape == rows.shape:
+            change = _rms(real - first[counted])
+        if tags.SPECTRA in self._measurer.names and min(real.shape) > 1:
+            rank = effective_rank(real, self._rounding[key])
+        return change, rank
+
     def _logs(self, collection: str, tag: str, name: str) -> bool:
         return collection in self._measurer.names and self._measurer.keeps(f"{tag}/{name}")
 
     def _weights(self) -> Tensors:
         return {name: tf.convert_to_tensor(w.value) for name, w in self._subject.weights.items()}
 
-    def _rows(self, inputs: Tensors, weights: Tensors) -> dict[str, tuple[Tensor, Tensor]]:
-        """Of each activation: float32 [rows, channels], and which of the rows are no padding."""
+    def _rows(self, inputs: Tensors, weights: Tensors) -> dict[str, list[Tensor]]:
+        """By key: float32 [rows, channels] and, if there is padding, which rows count."""
         activations: dict[str, Collected] = {}
         for call in self._subject.passes:
             with (
@@ -123,12 +133,15 @@ class ProbeBatch:
             activations = activations | found() | activations  # The first of a name counts.
         # All activations count here, so that the filters change no value.
         most = min(_MOST_VALUES, _MOST_VALUES_OF_ALL // max(len(activations), 1))
-        rows = {}
+        rows: dict[str, list[Tensor]] = {}
+        keys: dict[tuple[int, int], str] = {}
         for name, (tensor, _, mask) in activations.items():
+            key = keys.setdefault((id(tensor), id(mask)), name)
             is_logged = self._logs(tags.CHANGES, tags.CHANGES, name)
             if is_logged or self._logs(tags.SPECTRA, tags.EFFECTIVE_RANK, name):
-                self._rounding[name] = _ROUNDING.get(tensor.dtype, _FULL_PRECISION_ROUNDING)
-                rows[name] = _some_rows(tensor, mask, most)
+                self._keys[name] = key
+                self._rounding[key] = _ROUNDING.get(tensor.dtype, _FULL_PRECISION_ROUNDING)
+                rows[key] = rows.get(key) or _some_rows(tensor, mask, most)
         return rows
 
     def _batch_norms_in_training(self) -> set[int]:
@@ -174,11 +187,20 @@ def _traced(function: Callable[..., Any], *arguments: Any) -> Any:
     return tf.function(function, autograph=False).get_concrete_function(*arguments)
 
 
-def _some_rows(tensor: Tensor, mask: Tensor | None, most_values: int) -> tuple[Tensor, Tensor]:
+def _some_rows(tensor: Tensor, mask: Tensor | None, most_values: int) -> list[Tensor]:
     """A row is one position of one example. A vector holds one number for each example."""
     channels = tf.shape(tensor)[-1] if tensor.shape.rank > 1 else 1
     rows = tf.reshape(tensor, [-1, channels])
     count = tf.shape(rows)[0]
-    counted = tf.broadcast_to(True if mask is None else tf.reshape(mask, [-1]), [count])
+    parts = [tf.cast(rows, tf.float32)]
+    if mask is not None:
+        parts.append(tf.broadcast_to(tf.reshape(mask, [-1]), [count]))
+    if (tensor.shape.num_elements() or math.inf) <= most_values:
+        return parts
     chosen = spread_rows(count, tf.maximum(most_values // channels, _FEWEST_ROWS))
-    return tf.cast(tf.gather(rows, chosen), tf.float32), tf.gather(counted, chosen)
+    return [tf.gather(part, chosen) for part in parts]
+
+
+def _rms(values: Array) -> float:
+    flat = values.astype(np.float64).ravel()  # The squares could overflow in float32.
+    return math.sqrt(flat @ flat / flat.size)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import keras
 import numpy as np
 
+from normscope.blas import in_threads
 from normscope.interface import Array
 from normscope.measuring.kernels import layout_of
 from normscope.measuring.measurer import Measurer
@@ -14,26 +15,33 @@ from normscope.runs import tags
 
 DECOMPOSING = "Measuring the spectra of the kernels"
 
+_TAGS = tags.SPECTRAL_NORM, tags.STABLE_RANK
 _ELEMENTWISE = ("bias", "gamma", "beta", "alpha")  # These may have several axes too.
-_FEW_SINGULAR_VALUES = 192  # Up to this many, finding all is quicker than iterating for one.
+_FEW_EIGENVALUES = 128  # Up to this many, finding all is quicker than iterating for one.
 
 
 def kernel_spectra(measurer: Measurer, variables: Mapping[str, keras.Variable]) -> dict[str, float]:
     """The tags of those `variables` that are kernels or tables."""
     if tags.SPECTRA not in measurer.names:
         return {}
-    scalars: dict[str, float] = {}
     layers = named_layers(measurer.model.taps.model, numbering=True)
-    for name, variable in variables.items():
-        owner, _, role = name.rpartition("/")
-        both = f"{tags.SPECTRAL_NORM}/{name}", f"{tags.STABLE_RANK}/{name}"
-        if len(variable.shape) < 2 or role in _ELEMENTWISE or not any(map(measurer.keeps, both)):
-            continue
-        layout = layout_of(name, variable.shape, layers.get(owner))
-        matrices = variable.numpy().transpose(layout.axes).reshape(-1, *layout.shape[-2:])
-        values = zip(both, spectral_norm_and_stable_rank(matrices), strict=True)
-        scalars |= {tag: value for tag, value in values if measurer.keeps(tag)}
-    return scalars
+
+    def is_logged(name: str) -> bool:
+        is_matrix = len(variables[name].shape) > 1 and name.rpartition("/")[2] not in _ELEMENTWISE
+        return is_matrix and any(measurer.keeps(f"{each}/{name}") for each in _TAGS)
+
+    def measure(name: str) -> tuple[float, float]:
+        layout = layout_of(name, variables[name].shape, layers.get(name.rpartition("/")[0]))
+        ordered = np.asarray(values[name]).transpose(layout.axes)
+        return spectral_norm_and_stable_rank(ordered.reshape(-1, *layout.shape[-2:]))
+
+    values = {name: variables[name].value.read_value() for name in filter(is_logged, variables)}
+    return {
+        f"{collection}/{name}": number
+        for name, pair in zip(values, in_threads(measure, list(values)), strict=True)
+        for collection, number in zip(_TAGS, pair, strict=True)
+        if measurer.keeps(f"{collection}/{name}")
+    }
 
 
 def spectral_norm_and_stable_rank(matrices: Array) -> tuple[float, float]:
@@ -41,14 +49,16 @@ def spectral_norm_and_stable_rank(matrices: Array) -> tuple[float, float]:
 
     `matrices` [stack, rows, columns] act side by side, as the blocks of one diagonal.
     """
-    values = matrices.astype(np.float64)
-    size = float(np.linalg.norm(values))
-    if size == 0:
+    peak = float(np.maximum(matrices.max(), -matrices.min()))
+    if peak == 0:
         return 0.0, 0.0
-    if not math.isfinite(size):
-        return size, math.nan
-    largest = max(map(_largest_singular_value, values / size))  # The tolerance is for size 1.
-    return size * largest, largest**-2
+    if not math.isfinite(peak):
+        return peak, math.nan
+    grams = [_gram(matrix) for matrix in (matrices / peak).astype(np.float32, copy=False)]
+    largest = max(map(_largest_eigenvalue, grams))
+    return peak * math.sqrt(largest), sum(
+        float(gram.trace(dtype=float)) for gram in grams
+    ) / largest
 
 
 def effective_rank(rows: Array, rounding: float) -> float:
@@ -58,10 +68,13 @@ def effective_rank(rows: Array, rounding: float) -> float:
     layer that has collapsed to one point a high rank. Singular values of its size do not count.
     """
     values = rows.astype(np.float64)
-    rms = float(np.linalg.norm(values)) / math.sqrt(values.size)
-    if not math.isfinite(rms):
+    mean = np.ones(len(values)) @ values / len(values)
+    if not np.isfinite(mean).all():
         return math.nan
-    singular = _singular_values(values - values.mean(axis=0))
+    values -= mean
+    gram = _gram(values)
+    rms = math.sqrt(gram.trace() / values.size + mean @ mean / len(mean))
+    singular = np.sqrt(np.linalg.eigvalsh(gram).clip(0))
     singular = singular[singular > rounding * rms * sum(map(math.sqrt, values.shape))]
     if not singular.size:
         return 0.0
@@ -69,15 +82,16 @@ def effective_rank(rows: Array, rounding: float) -> float:
     return float(np.exp(-np.sum(shares * np.log(shares))))
 
 
-def _largest_singular_value(matrix: Array) -> float:
-    if min(matrix.shape) <= _FEW_SINGULAR_VALUES or not matrix.any():
-        return float(_singular_values(matrix).max())
-    from scipy.sparse.linalg import svds  # Its import takes a fifth of a second.
-
-    return float(svds(matrix, 1, tol=1e-3, return_singular_vectors=False, rng=0)[0])
-
-
-def _singular_values(matrix: Array) -> Array:
-    """From the smaller Gram matrix, which is several times quicker than a decomposition."""
+def _gram(matrix: Array) -> Array:
+    """The smaller one. Its eigenvalues are the squared singular values, and quicker to find."""
     tall = matrix if len(matrix) >= matrix.shape[1] else matrix.T
-    return np.asarray(np.sqrt(np.linalg.eigvalsh(tall.T @ tall).clip(0)))
+    return np.asarray(tall.T @ tall)
+
+
+def _largest_eigenvalue(gram: Array) -> float:
+    if len(gram) <= _FEW_EIGENVALUES or not gram.any():
+        return float(np.linalg.eigvalsh(gram.astype(float))[-1])
+    from scipy.sparse.linalg import eigsh  # Slow to import.
+
+    start = np.random.default_rng(0).normal(size=len(gram))
+    return float(eigsh(gram.astype(float), 1, v0=start, tol=1e-5, return_eigenvectors=False)[0])
