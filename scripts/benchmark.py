@@ -108,8 +108,8 @@ def overhead(
         Contender(name, Path(sys.executable), module, model, name, str(options.threads))
         for name in variants
     ]
-    is_small = model in ("keras", "dense")  # Their turns take under a second.
-    found = contest(pair, max(options.repeats, 2) * (5 if is_small else 1), LOG_EVERY)
+    is_small = model in ("default", "keras", "dense")  # Their turns take under a second.
+    found = contest(pair, max(options.repeats, 2) * (10 if is_small else 1), LOG_EVERY)
     turns = zip(second.seconds["step"], first.seconds["step"], strict=False)
     shares = [with_it / without - 1 for with_it, without in turns]
     return {**found, "overhead": statistics.median(shares) if shares else None}

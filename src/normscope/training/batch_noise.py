@@ -33,7 +33,7 @@ class BatchNoise:
         self._gradients_of: Any = (
             devices.compiled(gradients_of) if devices.xla else devices.graph(gradients_of)
         )
-        self._half_graph = devices.graph(self._gradient_of_half)
+        self._halves_graph = devices.graph(self._squares_of_halves)
         is_on = gradient_noise.is_logged(network.config.collections)
         if is_on and (obstacle := self._obstacle()):
             gradient_noise.say_unmeasured(obstacle)
@@ -57,12 +57,11 @@ class BatchNoise:
         if not self._from_halves:
             return []
         try:
-            first, second = (self._half_graph(shards, step, tf.constant(n)) for n in (0, 1))
+            return list(self._halves_graph(shards, step))
         except ValueError as error:  # As from a model that is built for one batch size.
             gradient_noise.say_unmeasured(f"half a batch fails with {error!r}")
             self._from_halves = False
             return []
-        return [squared_norm([first + second]), squared_norm([first, second])]
 
     def measurement(self, squares: Sequence[Tensor]) -> Measurement | None:
         if not squares:
@@ -70,6 +69,10 @@ class BatchNoise:
         parts = max(self._slices, 2)
         whole, shares = map(float, squares)
         return Measurement.of_shares(whole, shares, parts, self._size // parts * parts)
+
+    def _squares_of_halves(self, shards: Any, step: Tensor) -> list[Tensor]:
+        first, second = (self._gradient_of_half(shards, step, tf.constant(n)) for n in (0, 1))
+        return [squared_norm([first + second]), squared_norm([first, second])]
 
     def _gradient_of_half(self, shards: Any, step: Tensor, number: Tensor) -> Tensor:
         """Its share of the batch's, as one vector. An odd batch's last example is left out."""
