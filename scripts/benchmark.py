@@ -108,8 +108,9 @@ def overhead(
         Contender(name, Path(sys.executable), module, model, name, str(options.threads))
         for name in variants
     ]
-    is_small = model in ("default", "keras", "dense")  # Their turns take under a second.
-    found = contest(pair, max(options.repeats, 2) * (10 if is_small else 1), LOG_EVERY)
+    # The shorter a turn is, the more of them are needed.
+    more = {"default": 10, "keras": 50, "dense": 50, "mobilenet": 3}.get(model, 1)
+    found = contest(pair, max(options.repeats, 2) * more, LOG_EVERY)
     turns = zip(second.seconds["step"], first.seconds["step"], strict=False)
     shares = [with_it / without - 1 for with_it, without in turns]
     return {**found, "overhead": statistics.median(shares) if shares else None}

@@ -34,11 +34,12 @@ def main(shape: str, collections: str, threads: str) -> None:
             geometry = Geometry(job.step, job.batches, run, 0, logger)
 
         def interval(count: int) -> None:
-            """The logged step comes first, so that what it leaves running is timed too."""
+            """The logged step is in the middle, so that what it leaves running is timed too."""
             for index in range(count):
                 progress.step += 1
-                result = job.step(batch, progress.step, shapes.LEARNING_RATE, recording=not index)
-                if not index:
+                is_logged = index == count // 2
+                result = job.step(batch, progress.step, shapes.LEARNING_RATE, recording=is_logged)
+                if is_logged:
                     result.summary.scalars.update(geometry.measure() if geometry else {})
                     logger.add(progress.step, result.summary)
                     logger.flush()

@@ -12,7 +12,8 @@ from threadpoolctl import ThreadpoolController
 T = TypeVar("T")
 U = TypeVar("U")
 
-_MANY, _MOST_THREADS = 10, 4  # Fewer items are not worth starting threads for.
+_MANY_VALUES = 2**19  # With fewer, the threads would mostly wait for Python.
+_MOST_THREADS = 4
 
 
 def one_blas_thread() -> AbstractContextManager[Any]:
@@ -21,10 +22,10 @@ def one_blas_thread() -> AbstractContextManager[Any]:
     return limit
 
 
-def in_threads(function: Callable[[T], U], items: Sequence[T]) -> list[U]:
-    """Many small decompositions, each on one core. NumPy lets other threads run meanwhile."""
+def in_threads(function: Callable[[T], U], items: Sequence[T], values: int) -> list[U]:
+    """Decompositions of matrices with so many `values` in all, each on one core."""
     with one_blas_thread():
-        if len(items) < _MANY:
+        if values < _MANY_VALUES:
             return list(map(function, items))
         with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as pool:
             return list(pool.map(function, items))

@@ -84,7 +84,8 @@ class ProbeBatch:
 
     def measure(self) -> dict[str, float]:
         found = self._run(self._tensors, self._weights())
-        numbers = in_threads(lambda key: self._change_and_rank(key, *found[key]), list(found))
+        count = sum(parts[0].shape.num_elements() for parts in found.values())
+        numbers = in_threads(lambda k: self._change_and_rank(k, *found[k]), list(found), count)
         by_key, scalars, unknown = dict(zip(found, numbers, strict=True)), {}, []
         for name, key in self._keys.items():
             change, rank = by_key[key]

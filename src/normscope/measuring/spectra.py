@@ -36,9 +36,10 @@ def kernel_spectra(measurer: Measurer, variables: Mapping[str, keras.Variable]) 
         return spectral_norm_and_stable_rank(ordered.reshape(-1, *layout.shape[-2:]))
 
     values = {name: variables[name].value.read_value() for name in filter(is_logged, variables)}
+    count = sum(math.prod(variables[name].shape) for name in values)
     return {
         f"{collection}/{name}": number
-        for name, pair in zip(values, in_threads(measure, list(values)), strict=True)
+        for name, pair in zip(values, in_threads(measure, list(values), count), strict=True)
         for collection, number in zip(_TAGS, pair, strict=True)
         if measurer.keeps(f"{collection}/{name}")
     }
@@ -89,9 +90,11 @@ def _gram(matrix: Array) -> Array:
 
 
 def _largest_eigenvalue(gram: Array) -> float:
-    if len(gram) <= _FEW_EIGENVALUES or not gram.any():
-        return float(np.linalg.eigvalsh(gram.astype(float))[-1])
-    from scipy.sparse.linalg import eigsh  # Slow to import.
+    from scipy.linalg import eigvalsh  # These are slow to import.
+    from scipy.sparse.linalg import eigsh
 
+    if len(gram) <= _FEW_EIGENVALUES or not gram.any():
+        last = [len(gram) - 1] * 2
+        return float(eigvalsh(gram, subset_by_index=last, check_finite=False)[0])
     start = np.random.default_rng(0).normal(size=len(gram))
     return float(eigsh(gram.astype(float), 1, v0=start, tol=1e-5, return_eigenvectors=False)[0])
