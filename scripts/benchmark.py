@@ -6,6 +6,7 @@ import os
 import platform
 import statistics
 import sys
+from operator import truediv
 from pathlib import Path
 from typing import Any
 
@@ -86,34 +87,45 @@ def measure_shape(part: str, options: argparse.Namespace) -> dict[str, Any]:
 
 
 def measure_watch(size: str, options: argparse.Namespace) -> dict[str, Any]:
-    return overhead("watched_fit", size, ("plain", "watched"), options)
+    """`overhead` is the median over pairs of turns, which a drift in speed hardly moves."""
+    found, (plain, watched) = two_variants("watched_fit", size, ("plain", "watched"), options)
+    turns = zip(watched.seconds["step"], plain.seconds["step"], strict=False)
+    shares = [with_it / without - 1 for with_it, without in turns]
+    return {**found, "overhead": statistics.median(shares) if shares else None}
 
 
 def measure_geometry(options: argparse.Namespace) -> dict[str, Any]:
-    """What `collections=geometry` adds to the default collections, under `train` and `watch`."""
-    found = {
-        shape: overhead("geometry", shape, ("norms", "geometry"), options)
-        for shape in ("default", "vqa", "depth", "keras")
+    """What `collections=geometry` adds to the default collections, under `train` and `watch`.
+
+    Two processes differ in speed by a few percent, so each is measured in its own quiet steps.
+    """
+
+    def overhead(module: str, model: str, usual: str) -> dict[str, Any]:
+        found, pair = two_variants(module, model, (usual, "geometry"), options)
+        if not all(each.seconds["step"] for each in pair):
+            return found
+        without, with_it = (
+            statistics.median(map(truediv, each.seconds["step"], each.seconds["quiet"]))
+            for each in pair
+        )
+        return {**found, "overhead": with_it / without - 1}
+
+    trained, watched = ("default", "vqa", "depth", "keras"), ("mobilenet", "dense")
+    return {
+        **{shape: overhead("geometry", shape, "norms") for shape in trained},
+        **{f"watched_{size}": overhead("watched_fit", size, "watched") for size in watched},
     }
-    for size in ("mobilenet", "dense"):
-        found[f"watched_{size}"] = overhead("watched_fit", size, ("watched", "geometry"), options)
-    return found
 
 
-def overhead(
+def two_variants(
     module: str, model: str, variants: tuple[str, str], options: argparse.Namespace
-) -> dict[str, Any]:
-    """Of the second variant: the median over pairs of turns, which a drift hardly moves."""
-    first, second = pair = [
+) -> tuple[dict[str, Any], list[Contender]]:
+    pair = [
         Contender(name, Path(sys.executable), module, model, name, str(options.threads))
         for name in variants
     ]
-    # The shorter a turn is, the more of them are needed.
-    more = {"default": 10, "keras": 50, "dense": 50, "mobilenet": 3}.get(model, 1)
-    found = contest(pair, max(options.repeats, 2) * more, LOG_EVERY)
-    turns = zip(second.seconds["step"], first.seconds["step"], strict=False)
-    shares = [with_it / without - 1 for with_it, without in turns]
-    return {**found, "overhead": statistics.median(shares) if shares else None}
+    more = {"default": 5, "keras": 25, "dense": 25}.get(model, 1)  # Their turns are short.
+    return contest(pair, max(options.repeats, 2) * more, LOG_EVERY), pair
 
 
 def headline(parts: dict[str, Any]) -> dict[str, float | None]:

@@ -2,11 +2,12 @@
 
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from benchmarks import shapes
 from benchmarks.ours import config_of
-from benchmarks.worker import serve, timed
+from benchmarks.worker import interval, serve
 from normscope.loggers.console import Console
 from normscope.loggers.run_logger import RunLogger
 from normscope.runs.directory import RunDirectory
@@ -33,18 +34,16 @@ def main(shape: str, collections: str, threads: str) -> None:
         if collections == "geometry":
             geometry = Geometry(job.step, job.batches, run, 0, logger)
 
-        def interval(count: int) -> None:
-            """The logged step is in the middle, so that what it leaves running is timed too."""
-            for index in range(count):
-                progress.step += 1
-                is_logged = index == count // 2
-                result = job.step(batch, progress.step, shapes.LEARNING_RATE, recording=is_logged)
-                if is_logged:
-                    result.summary.scalars.update(geometry.measure() if geometry else {})
-                    logger.add(progress.step, result.summary)
-                    logger.flush()
+        def step() -> None:
+            progress.step += 1
+            is_logged = progress.step % shapes.LOG_EVERY == 1
+            result = job.step(batch, progress.step, shapes.LEARNING_RATE, recording=is_logged)
+            if is_logged:
+                result.summary.scalars.update(geometry.measure() if geometry else {})
+                logger.add(progress.step, result.summary)
+                logger.flush()
 
-        serve(lambda count: {"step": [timed(lambda: interval(count)) / count]})
+        serve(partial(interval, step))
 
 
 if __name__ == "__main__":

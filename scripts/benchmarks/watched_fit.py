@@ -3,7 +3,7 @@
 import sys
 import tempfile
 from contextlib import ExitStack
-from typing import Any
+from functools import partial
 
 import keras
 import numpy as np
@@ -11,7 +11,7 @@ import tensorflow as tf
 
 import normscope
 from benchmarks.shapes import LOG_EVERY
-from benchmarks.worker import serve, timed
+from benchmarks.worker import interval, serve
 
 _BATCH, _SIDE = 32, 96
 
@@ -37,12 +37,8 @@ def main(size: str, variant: str, threads: str) -> None:
             if watcher:
                 watcher.step(loss)
 
-        def turn(count: int) -> dict[str, Any]:
-            """The mean, so that the steps that log count."""
-            return {"step": [sum(timed(step) for _ in range(count)) / count]}
-
-        turn(LOG_EVERY)  # The watcher measures each of the first steps.
-        serve(turn, parameters=model.count_params())
+        interval(step, LOG_EVERY + LOG_EVERY // 2)  # The watcher measures each of the first steps.
+        serve(partial(interval, step), parameters=model.count_params())
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import resource
+import statistics
 import sys
 import time
 from collections.abc import Callable
@@ -33,6 +34,12 @@ def timed(function: Callable[[], object]) -> float:
     started = time.perf_counter()
     function()
     return time.perf_counter() - started
+
+
+def interval(step: Callable[[], object], count: int) -> dict[str, list[float]]:
+    """Of steps of which one is logged: the mean, which counts that one, and the median."""
+    seconds = [timed(step) for _ in range(count)]
+    return {"step": [statistics.mean(seconds)], "quiet": [statistics.median(seconds)]}
 
 
 def serve_steps(step: Callable[[], object], **facts: int) -> None:
