@@ -1,0 +1,85 @@
+"""A snippet's frames at several sizes, and a source as the target's camera sees it."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from normscope.interface import Array
+
+_FEWEST_PIXELS = 150  # Of the coarsest level.
+_MOST_PIXELS = 20_000  # Of the finest. Larger frames get a correction of that size, enlarged.
+_NEAREST = 0.05  # A point that a source sees at less than this share of its depth is left out.
+
+
+class Warp(NamedTuple):
+    """All sources at the target's pixels. The arrays are [..., sources, height, width]."""
+
+    colours: Array  # [3, ...]
+    slopes: Array  # [2, 3, ...]: of the colours, along the source's x and y.
+    is_inside: Array
+    places: Array  # [2, ...]: x and y in the source's camera, at a depth of 1.
+    turned: Array  # [3, ...]: the target's rays in the source's axes.
+    distance: Array  # The depth in the source, over that in the target.
+
+
+class Level:
+    """`frames` are uint8 [1 + sources, height, width, 3], with the target first."""
+
+    def __init__(self, frames: Array, intrinsics: Array, size: tuple[int, int]) -> None:
+        self.size = height, width = size
+        shrink = np.divide([width, height], frames.shape[2:0:-1])
+        self.focal = (np.diag(intrinsics)[:2] * shrink).astype(np.float32)
+        self._centre = ((intrinsics[:2, 2] + 0.5) * shrink - 0.5).astype(np.float32)
+        planes = frames.transpose(3, 0, 1, 2).astype(np.float32) / 255
+        images = np.array([[resized(plane, size) for plane in channel] for channel in planes])
+        self.target, sources = images[:, 0], images[:, 1:]
+        down, across = np.gradient(sources, axis=(2, 3))
+        self._table = np.concatenate([sources, across, down]).reshape(9, -1)
+
+    @cached_property
+    def rays(self) -> Array:
+        """[3, height, width]: the point at depth 1 behind each pixel."""
+        rows, columns = np.indices(self.size, np.float32)
+        x, y = (np.array([columns, rows]) - self._centre[:, None, None]) / self.focal[:, None, None]
+        return np.array([x, y, np.ones_like(x)])
+
+    def warp(self, disparity: Array, motions: Array) -> Warp:
+        """`motions` [sources, 4, 4] map points from the target's camera into each source's."""
+        rotations, shifts = np.split(motions[:, :3].astype(np.float32), [3], axis=-1)
+        turned = (rotations @ self.rays.reshape(3, -1)).swapaxes(0, 1).reshape(3, -1, *self.size)
+        *planar, distance = turned + shifts.swapaxes(0, 1)[..., None] * disparity
+        is_ahead, distance = distance > _NEAREST, np.maximum(distance, _NEAREST)
+        places = np.array(planar) / distance
+        sampled, is_inside = self.sample(places)
+        return Warp(sampled[0], sampled[1:], is_ahead & is_inside, places, turned, distance)
+
+    def sample(self, places: Array) -> tuple[Array, Array]:
+        """The colours and their two slopes [3, 3, ...], and which `places` lie in the frame."""
+        height, width = self.size
+        x, y = places * self.focal[:, None, None, None] + self._centre[:, None, None, None]
+        is_inside = (x >= 0) & (x <= width - 1) & (y >= 0) & (y <= height - 1)
+        x, y = x.clip(0, width - 1), y.clip(0, height - 1)
+        left, top = np.minimum(np.floor(x), width - 2), np.minimum(np.floor(y), height - 2)
+        first = (np.arange(len(x))[:, None, None] * height + top.astype(int)) * width
+        first += left.astype(int)
+        a, b, c, d = (self._table.take(first + step, 1) for step in (0, 1, width, width + 1))
+        upper, lower = a + (b - a) * (x - left), c + (d - c) * (x - left)
+        return (upper + (lower - upper) * (y - top)).reshape(3, 3, *x.shape), is_inside
+
+
+def pyramid(frames: Array, intrinsics: Array) -> list[Level]:
+    """From the coarsest level to the finest, each with twice the sides of the one before."""
+    size = np.array(frames.shape[1:3])
+    size = size * min(1.0, np.sqrt(_MOST_PIXELS / size.prod()))
+    sizes = [size]
+    while sizes[-1].prod() >= 4 * _FEWEST_PIXELS and sizes[-1].min() >= 8:
+        sizes.append(sizes[-1] / 2)
+    return [Level(frames, intrinsics, (round(h), round(w))) for h, w in reversed(sizes)]
+
+
+def resized(plane: Array, size: tuple[int, int]) -> Array:
+    """Bilinear, and without aliasing where it shrinks."""
+    image = Image.fromarray(np.ascontiguousarray(plane, np.float32))
+    return np.asarray(image.resize(size[::-1], Image.Resampling.BILINEAR))
