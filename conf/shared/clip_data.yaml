@@ -5,6 +5,7 @@ snippet_length: 3
 frame_step: 1  # Takes every n-th frame.
 zoom: 1.15  # Augmentation: enlarges each side by up to this, and crops back.
 flip: true  # Augmentation.
+refine: true  # The test and `evaluate` also score depths and poses after aligning the frames.
 cache: true  # False decodes the frames at every step, and needs no disk.
 bit_depth: null  # The bits in use in 16-bit images, such as 12. Null finds it from the files.
 skip_bad_images: false  # Leaves out missing and damaged images, instead of refusing them.
@@ -12,7 +13,8 @@ workers: 1  # Threads that load batches. Results are the same for any number.
 spec:
   of_the_loop: [workers]
   task_table: normscope.families.depth.tasks.TASKS
-  resumable: [cache]
+  resumable: [cache, refine]
+  breakdowns: [refined]
   kept: [task, image_size, bit_depth, snippet_length]
   rules:
     workers: {ge: 1, le: 256}

@@ -299,6 +299,10 @@ class DataSource(ABC):
     @abstractmethod
     def scorer(self, split: str) -> Scorer: ...
 
+    def final_scorer(self, split: str) -> Scorer:
+        """For the test pass and `evaluate`, which may take longer than a validation in training."""
+        return self.scorer(split)
+
     def sizes(self) -> dict[str, Any]:
         """What models need to know of the data, such as the number of classes."""
         return {}

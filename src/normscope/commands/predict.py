@@ -32,6 +32,7 @@ def main(arguments: Sequence[str]) -> int:
         options.skip_bad_images,
         options.support,
         options.bit_depth,
+        refine=not options.no_refine,
     )
     model = load_model(options)
     patterns = [pattern for given in options.end_points for pattern in given.split(",")]
@@ -66,6 +67,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--end-points", action="append", default=[], metavar="PATTERN", help="save these features")
     add("--intrinsics", metavar="FX,FY,CX,CY", help="for point clouds, in pixels; or a camera file")
     add("--field-of-view", type=float, metavar="DEGREES", help="or instead, across the width")
+    add("--no-refine", action="store_true", help="for a video, keep the nets' depths and poses")
     add(
         "--support",
         type=local_path,

@@ -13,7 +13,7 @@ from normscope.runs.checkpoints import Checkpoint
 from normscope.runs.directory import RunDirectory
 from normscope.runtime.arrays import MisshapenError
 from normscope.runtime.devices import Devices
-from normscope.runtime.evaluator import Evaluation, Evaluator
+from normscope.runtime.evaluator import PREFIXES, Evaluation, Evaluator
 from normscope.runtime.example_scorer import ExampleScorer
 from normscope.runtime.freezing import offer_frozen_encoders
 from normscope.runtime.network import Network
@@ -37,9 +37,10 @@ def evaluate(
     with_examples: bool = False,
 ) -> Evaluation:
     """Uses the run's own vocabularies, and its EMA weights if its evaluations did."""
-    return Evaluator(*opened(run, config, split, which, devices))(
-        split, with_examples=with_examples
-    )
+    if split not in PREFIXES:
+        raise UserError(f"split is {split!r}, but should be validation or test.")
+    evaluator = Evaluator(*opened(run, config, split, which, devices))
+    return evaluator(split, with_examples=with_examples, is_final=True)
 
 
 def example_losses(run: RunDirectory, config: Config, split: str) -> Array:

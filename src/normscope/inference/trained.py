@@ -92,6 +92,7 @@ class TrainedModel:
         output: PathLike | None = None,
         support: PathLike | None = None,
         bit_depth: int | None = None,
+        refine: bool = True,
     ) -> list[Prediction]:
         """`inputs` are files, folders, arrays, lists of texts or dicts. `output` is a folder."""
         if any(layout["dtype"] == STRING for layout in self._stored["batch"].values()):
@@ -109,6 +110,7 @@ class TrainedModel:
             None if support is None else local_path(support),
             bit_depth,
             [x for x in listed if isinstance(x, Mapping)],
+            refine,
         )
         predictions = list(self.stream(request, _listed(end_points)))
         if output is not None:
@@ -207,7 +209,8 @@ class TrainedModel:
             return predictions
 
         first, starts = predict(0), range(_BATCH_SIZES[-1], len(examples), _BATCH_SIZES[-1])
-        return chain(first, chain.from_iterable(map(predict, starts)))
+        predictions = chain(first, chain.from_iterable(map(predict, starts)))
+        return predictor.refined(predictions, len(examples)) if request.refine else predictions
 
     def _values(
         self, end_points: Sequence[str], batch: Tensors, rows: Tensor

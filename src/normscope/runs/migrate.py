@@ -103,6 +103,7 @@ _PLAINLY_SPLIT = (  # These readers went by name or position, not by content.
     "normscope.families.meta.problem_data.small_nets",
 )
 _SMALL_NETWORK = "normscope.families.generic.examples.small_network"
+_CLIP_DATA = "normscope.families.depth.datasets."
 _VQA_MODELS = "normscope.families.vqa.models."
 _MUON = "normscope.training.muon.Muon"  # It has since learnt to read the model.
 # What the jobs of format 1 did without being told, for the later jobs of their sweep.
@@ -178,6 +179,10 @@ def config(stored: dict[str, Any], stored_format: int) -> dict[str, Any]:
         model.setdefault("norm_position", "before")
         rules = mapping_at(model, "spec").get("rules")
         _add_missing(rules, {"norm_position": {"choices": ["before", "after"]}})
+    data = mapping_at(upgraded, "data")
+    if str(data.get("_target_")).startswith(_CLIP_DATA) and "refine" not in data:
+        data["refine"], spec = True, mapping_at(data, "spec")
+        spec |= {"resumable": [*spec.get("resumable", ()), "refine"], "breakdowns": ["refined"]}
     return upgraded
 
 

@@ -61,14 +61,16 @@ class Evaluator:
         *,
         eagerly: bool = False,
         with_examples: bool = False,
+        is_final: bool = False,
     ) -> Evaluation:
         """For a single batch, running `eagerly` is sooner done than tracing.
 
         `with_examples` is for a pass whose files are kept. It also finds each example's own loss.
+        A pass `is_final` unless it is a validation in the course of training.
         """
         prefix = PREFIXES[split]
         run_batch = self._batch if eagerly and self._devices.replicas == 1 else self._run_batch
-        scorer = self._data.scorer(split)
+        scorer = self._data.final_scorer(split) if is_final else self._data.scorer(split)
         scorers = [scorer, *filter(None, [self._objective.loss.scorer()])]
         table = self._new_table(split, scorers) if with_examples else None
         totals: Counter[str] = Counter()

@@ -58,13 +58,21 @@ def depth_files(depth: Array, size: Size) -> Files:
 
 def point_cloud(depth: Array, image: Array, intrinsics: Array) -> bytes:
     """Binary PLY with a point per pixel: x right, y down, z forward."""
+    return ply_bytes(points_of(depth, intrinsics), image.reshape(-1, 3))
+
+
+def points_of(depth: Array, intrinsics: Array) -> Array:
+    """[pixels, 3], in the camera's frame."""
     rows, columns = np.indices(depth.shape)
     rays = np.stack([columns, rows, np.ones_like(rows)], axis=-1) @ np.linalg.inv(intrinsics).T
-    vertices = np.empty(depth.size, _VERTEX)
-    vertices["position"] = (rays * depth[..., None]).reshape(-1, 3)
-    vertices["colour"] = image.reshape(-1, 3)
+    return np.asarray((rays * depth[..., None]).reshape(-1, 3))
+
+
+def ply_bytes(points: Array, colours: Array) -> bytes:
+    vertices = np.empty(len(points), _VERTEX)
+    vertices["position"], vertices["colour"] = points, colours
     header = [
-        *("ply", "format binary_little_endian 1.0", f"element vertex {depth.size}"),
+        *("ply", "format binary_little_endian 1.0", f"element vertex {len(points)}"),
         *(f"property float {axis}" for axis in "xyz"),
         *(f"property uchar {channel}" for channel in ("red", "green", "blue")),
         "end_header\n",

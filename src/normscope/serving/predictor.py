@@ -1,7 +1,7 @@
 """What a family implements for `predict` and `export`, and what goes in and comes out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ class PredictionRequest:
     support: Path | None = None  # Examples that the model adapts to first.
     bit_depth: int | None = None  # Of images with more than 8 bits. By default, the run's.
     dicts: Sequence[Mapping[str, Any]] = ()  # Each has arrays by the name of an input.
+    refine: bool = True  # Whether `Predictor.refined` is applied.
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,10 @@ class Predictor(ABC):
     @abstractmethod
     def values(self, outputs: Tensors, end_points: Tensors) -> Tensors:
         """TensorFlow ops from the model's outputs to what they mean."""
+
+    def refined(self, predictions: Iterator[Prediction], count: int) -> Iterator[Prediction]:
+        """The same `count` predictions in the same order, improved by looking at several."""
+        return predictions
 
     def fields(self, example: Example, values: Mapping[str, Any]) -> Fields:
         return {}

@@ -65,7 +65,7 @@ class Validation:
         step, tested = progress.step, progress.best_step or progress.step
         self._network.trained_steps = tested
         with swapped_in(self._weights, self.best_weights()):
-            evaluation = self._evaluator("test", with_examples=True)
+            evaluation = self._evaluator("test", with_examples=True, is_final=True)
             logger.add(step, evaluation.summary)
             logger.write_samples(step, "test", lambda: self._evaluator.samples("test"), tested)
             logger.write_worst(lambda: self._evaluator.worst_samples("test", evaluation), tested)

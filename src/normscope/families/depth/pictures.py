@@ -1,6 +1,7 @@
 """A snippet or a pair for the dashboards. Batches and outputs hold one example."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -16,7 +17,23 @@ from normscope.interface import Array, Arrays, Sample
 _LARGE_ERROR = 64  # Grey levels.
 
 
-def draw_snippet(name: str, batch: Arrays, outputs: Arrays, track: Track | None) -> Sample:
+class RefinedView(NamedTuple):
+    """What a picture shows of a refined snippet. It is small, since a whole split's are kept."""
+
+    levels: Array  # uint8 [height, width]: the disparity, up to its 98th percentile.
+    corrected: Array  # Its bits, packed.
+    track: Track | None = None
+
+    @classmethod
+    def of(cls, disparity: Array, corrected: Array) -> "RefinedView":
+        finite = np.nan_to_num(disparity)
+        levels = np.interp(finite, np.percentile(finite, [0, 98]), [0, 255]).astype(np.uint8)
+        return cls(levels, np.packbits(corrected))
+
+
+def draw_snippet(
+    name: str, batch: Arrays, outputs: Arrays, track: Track | None, refined: RefinedView | None
+) -> Sample:
     seen, disparity = synthesize(batch, outputs), outputs["disparity_0"][0, ..., 0]
     last = len(seen.warped) - 1
     odds = explainability_logits(tf.nest.map_structure(tf.constant, outputs), 0, last)
@@ -43,6 +60,13 @@ def draw_snippet(name: str, batch: Arrays, outputs: Arrays, track: Track | None)
     ]
     shown = [_enlarged(panel) for panel in panels]
     shown.append(_plan(track, shown[0].shape[1]))
+    if refined:
+        corrected = np.unpackbits(refined.corrected, count=disparity.size).reshape(disparity.shape)
+        shown += map(
+            _enlarged, (coloured(refined.levels, 0, 255), np.dstack([255 * corrected] * 3))
+        )
+        shown.append(_plan(refined.track, shown[0].shape[1]))
+        lines.insert(2, "refined disparity | corrected pixels | refined trajectory")
     fields = {"photometric_error": error, "disparity_spread": spread}
     return Sample(captioned([_rows_of_three(shown)], lines), {"frame": name, **fields})
 
@@ -71,7 +95,7 @@ def _enlarged(panel: Array) -> Array:
 
 
 def _rows_of_three(panels: Sequence[Array]) -> Array:
-    return np.vstack([np.hstack(panels[start : start + 3]) for start in (0, 3)])
+    return np.vstack([np.hstack(panels[start : start + 3]) for start in range(0, len(panels), 3)])
 
 
 def _plan(track: Track | None, width: int) -> Array:

@@ -1,8 +1,8 @@
 """Depth, point clouds and trajectories for images, folders of frames and videos."""
 
 import logging
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import count, groupby
@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 from PIL import Image
+from rich import progress
+from rich.console import Console
 
 from normscope.data import accounting
 from normscope.data.formats import IMAGE_SUFFIXES, VIDEO_SUFFIXES
@@ -25,6 +27,7 @@ from normscope.families.depth.datasets.cameras import (
 )
 from normscope.families.depth.evaluation.tracks import tracks_of
 from normscope.families.depth.footage import numbered_frames
+from normscope.families.depth.fusion import Cloud, fused_cloud
 from normscope.families.depth.geometry.trajectories import kitti_text, tum_text
 from normscope.families.depth.geometry.undistortion import (
     as_pinhole,
@@ -32,6 +35,8 @@ from normscope.families.depth.geometry.undistortion import (
 )
 from normscope.families.depth.geometry.warp import motion_matrix
 from normscope.families.depth.input_cameras import InputCameras
+from normscope.families.depth.refinement.clip import ClipRefiner, Snippet
+from normscope.families.depth.refinement.snippet import Refined
 from normscope.families.depth.side_maps import without_map_files, without_maps
 from normscope.families.depth.video_files import usable_video
 from normscope.families.depth.videos import DepthVideo, track_plot
@@ -40,7 +45,15 @@ from normscope.interface import Array, Arrays, Tensors
 from normscope.serving.inputs import Photo, files_in, photos_in
 from normscope.serving.ops import image_spec
 from normscope.serving.outputs import depth_files, point_cloud
-from normscope.serving.predictor import Example, Fields, Files, PredictionRequest, Predictor, Size
+from normscope.serving.predictor import (
+    Example,
+    Fields,
+    Files,
+    Prediction,
+    PredictionRequest,
+    Predictor,
+    Size,
+)
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +64,7 @@ class _Shot(NamedTuple):
     camera: Camera  # At the model's size.
     window: Window | None = None  # None without neighbours.
     video: DepthVideo | None = None
+    clip: Clip | None = None
 
 
 class DepthPredictor(Predictor):
@@ -65,6 +79,8 @@ class DepthPredictor(Predictor):
         super().__init__(data, stored, top, task)
         self._length, height, width, _ = stored["batch"]["frames"]["shape"]
         self._size = (height, width)
+        self._clouds: dict[Window, Cloud] = {}  # Of the frames whose files are written.
+        self._frame_count, self._has_windows = 1, False
         self._cameras = InputCameras(data, stored["sizes"].get("camera"), self._size)
 
     @classmethod
@@ -85,6 +101,8 @@ class DepthPredictor(Predictor):
         for video in (s for s in found if isinstance(s, Path) and _is_video(s)):
             examples += self._of_video(video, request)
         accounting.use("frames", len(examples))
+        self._clouds, self._frame_count = {}, len(examples)
+        self._has_windows = any(example.context.window for example in examples)
         return examples
 
     def signature(self) -> dict[str, Any]:
@@ -97,8 +115,26 @@ class DepthPredictor(Predictor):
         depth = 1 / outputs["disparity_0"][..., 0]
         return {"depth": depth, "motions": motion_matrix(outputs["pose"])}
 
+    def refined(self, predictions: Iterator[Prediction], count: int) -> Iterator[Prediction]:
+        if not self._has_windows:
+            yield from predictions
+            return
+        log.info("Refining %d frames by their neighbours. --no-refine skips that.", count)
+        console, refiner, waiting = Console(stderr=True), ClipRefiner(), deque[Prediction]()
+        for prediction in progress.track(
+            predictions, "Refining", count, console=console, disable=not console.is_terminal
+        ):
+            waiting.append(prediction)
+            for found in refiner.add(self._snippet(prediction)):
+                yield self._with_refinement(waiting.popleft(), found)
+        for found in refiner.finish():
+            yield self._with_refinement(waiting.popleft(), found)
+
     def fields(self, example: Example, values: Mapping[str, Any]) -> Fields:
-        return {"median_depth": float(np.median(values["depth"]))}
+        fields: Fields = {"median_depth": float(np.median(values["depth"]))}
+        if "corrected" in values:
+            fields["corrected_share"] = float(values["corrected"].mean())
+        return fields
 
     def files(self, example: Example, values: Mapping[str, Any]) -> Files:
         shot, depth = example.context, values["depth"]
@@ -106,6 +142,13 @@ class DepthPredictor(Predictor):
         if shot.video:
             shot.video.add(pixels, depth, shot.framing.shown)
         files = depth_files(depth, size) | {".ply": point_cloud(depth, pixels, shot.camera.matrix)}
+        if "corrected" in values:
+            corrected = values["corrected"]
+            mask = Image.fromarray(255 * corrected.astype(np.uint8))
+            files[".corrected.png"] = png_bytes(mask.resize(size[::-1], Image.Resampling.NEAREST))
+            if shot.window and shot.window.is_on_track:
+                cloud = Cloud.of(depth, pixels, corrected, shot.camera.matrix, self._frame_count)
+                self._clouds[shot.window] = cloud
         if shot.camera.undistortion:  # The maps line up with this, and not with the input.
             picture = Image.fromarray(pixels).resize(size[::-1], Image.Resampling.BILINEAR)
             files[".undistorted.png"] = png_bytes(picture)
@@ -115,7 +158,10 @@ class DepthPredictor(Predictor):
         motions = {
             window: own["motions"].astype(float)
             for window, own in zip((e.context.window for e in examples), values, strict=True)
-            if window and "motions" in own and np.isfinite(own["motions"]).all()
+            if window
+            and window.is_on_track
+            and "motions" in own
+            and np.isfinite(own["motions"]).all()
         }
         files: Files = {}
         clips = list(dict.fromkeys(id(window.clip) for window in motions))
@@ -126,9 +172,25 @@ class DepthPredictor(Predictor):
             files[f"{name}.tum.txt"] = tum_text(times, track.poses).encode()
             files[f"{name}.kitti.txt"] = kitti_text(track.poses).encode()
             files[f"{name}.track.png"] = track_plot(track.poses)
+            if clouds := [self._clouds.pop(w) for w in track.windows if w in self._clouds]:
+                of_targets = track.poses[self._length // 2 :][: len(clouds)]
+                files[f"{name}.cloud.ply"] = fused_cloud(clouds, of_targets, track.poses)
         for video in dict.fromkeys(e.context.video for e in examples if e.context.video):
             files[_unused(video.name, ".depth.mp4", files) + ".depth.mp4"] = video.finish()
         return files
+
+    def _snippet(self, prediction: Prediction) -> Snippet:
+        shot, values = prediction.example.context, prediction.values
+        frames = self._load(shot)["frames"] if shot.window else np.empty(0)
+        arrays = frames, shot.camera.matrix, 1 / values["depth"], values["motions"].astype(float)
+        return Snippet(shot.clip, shot.window, *arrays)
+
+    def _with_refinement(self, prediction: Prediction, found: Refined) -> Prediction:
+        refined = {"depth": 1 / found.disparity, "motions": found.motions.astype(np.float32)}
+        own = {f"net_{name}": prediction.values[name] for name in refined}
+        values = prediction.values | own | refined | {"corrected": found.corrected}
+        fields = prediction.fields | self.fields(prediction.example, values)
+        return replace(prediction, values=values, fields=fields)
 
     def _of_photos(self, photos: Sequence[Photo], request: PredictionRequest) -> list[Example]:
         paths = [photo.source for photo in photos if isinstance(photo.source, Path)]
@@ -145,7 +207,7 @@ class DepthPredictor(Predictor):
             framing = (
                 framing_of([Path(photo.label)]) if is_a_file else Framing(photo.size, photo.size)
             )
-            shot = _Shot(photo, framing, camera_of(framing), window)
+            shot = _Shot(photo, framing, camera_of(framing), window, clip=_clip_of(windows))
             examples.append(self._example(photo.name, {"image": photo.label}, shot))
         return examples
 
@@ -164,7 +226,8 @@ class DepthPredictor(Predictor):
         examples, film = [], DepthVideo(video.stem, [frame.time for frame in frames])
         for number, frame in enumerate(frames):
             name = f"{video.stem}_{number:06d}"
-            shot = _Shot(Photo(frame.path, name), framing, camera, windows.get(frame.path), film)
+            window = windows.get(frame.path)
+            shot = _Shot(Photo(frame.path, name), framing, camera, window, film, _clip_of(windows))
             examples.append(self._example(name, {"image": str(video), "seconds": frame.time}, shot))
         return examples
 
@@ -172,7 +235,7 @@ class DepthPredictor(Predictor):
         """At the spacing that the pose net was trained on."""
         remark_on_gaps(name, frames)
         clip, step = Clip(name, frames, self._size, np.eye(3)), self.data.get("frame_step", 1)
-        cut = windows_of(clip, self._length, step, overlapping=False)
+        cut = windows_of(clip, self._length, step, overlapping=True)
         return {window.target.path: window for window in cut}
 
     def _pixels(self, read: Callable[[Size], Array], shot: _Shot) -> Array:
@@ -242,6 +305,10 @@ def _footage_files(source: Path) -> list[Path]:
         together[source if clip == source else clip.parent].append(clip)
     kept = [clip for group in together.values() for clip in without_maps(group)]
     return [file for clip in kept for file in without_map_files(clips[clip])]
+
+
+def _clip_of(windows: Mapping[Path, Window]) -> Clip | None:
+    return next((window.clip for window in windows.values()), None)
 
 
 def _unused(name: str, ending: str, files: Files) -> str:

@@ -27,6 +27,7 @@ from normscope.data.images import (
 from normscope.errors import UserError, some_of
 from normscope.families.depth.clips import Clip, Splits
 from normscope.families.depth.evaluation.eigen import Protocol
+from normscope.families.depth.evaluation.refined import RefiningScorer
 from normscope.families.depth.evaluation.scorers import PairScorer, SnippetScorer
 from normscope.families.depth.geometry.intrinsics import MIRROR, flipped, resized, zoomed
 from normscope.families.depth.geometry.undistortion import as_pinhole
@@ -57,6 +58,7 @@ class ClipData(DataSource):
         zoom: float,
         flip: bool,
         cache: bool,
+        refine: bool = True,
         max_depth: float = 80.0,
         garg_crop: bool = False,
         skip_bad_images: bool = False,
@@ -66,6 +68,7 @@ class ClipData(DataSource):
         self._size, self._posed = image_size_of(image_size), task == "posed_pairs"
         self._length = 2 if self._posed else snippet_length
         self._zoom, self._flip, self._protocol = zoom, flip, Protocol(max_depth, garg_crop)
+        self._refine = refine
         self.windows = self._windows(clips, frame_step)
         used = [(w.clip, f) for split in self.windows.values() for w in split for f in w.frames]
         owners = {frame.path: clip for clip, frame in used}
@@ -112,11 +115,17 @@ class ClipData(DataSource):
         self._feature_rows: dict[View, int] = {}
 
     def scorer(self, split: str) -> Scorer:
+        return self._new_scorer(split, SnippetScorer)
+
+    def final_scorer(self, split: str) -> Scorer:
+        return self._new_scorer(split, RefiningScorer if self._refine else SnippetScorer)
+
+    def _new_scorer(self, split: str, kind: type[SnippetScorer]) -> Scorer:
         if self._posed:
             return PairScorer(self.windows[split], self._protocol)
         # The baseline is the mean motion of the training clips, if they have poses.
         usual = self.windows.get("train", ())
-        self._scorers[split] = SnippetScorer(self.windows[split], usual, self._protocol, split)
+        self._scorers[split] = kind(self.windows[split], usual, self._protocol, split)
         return self._scorers[split]
 
     def sizes(self) -> dict[str, Any]:
@@ -161,8 +170,10 @@ class ClipData(DataSource):
             if self._posed:
                 samples.append(draw_pair(window.name, own[0], own[1]))
             else:
-                track = self._scorers[split].track_of(window) if split in self._scorers else None
-                samples.append(draw_snippet(window.name, own[0], own[1], track))
+                scorer = self._scorers.get(split)
+                track = scorer.track_of(window) if scorer else None
+                refined = scorer.view_of(window) if isinstance(scorer, RefiningScorer) else None
+                samples.append(draw_snippet(window.name, own[0], own[1], track, refined))
         return samples
 
     def example(self, window: Window, seed: int | None) -> Arrays:

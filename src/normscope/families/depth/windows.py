@@ -30,6 +30,12 @@ class Window:
     def is_posed(self) -> bool:
         return self.is_whole and all(frame.pose is not None for frame in self.frames)
 
+    @property
+    def is_on_track(self) -> bool:
+        """Whether the target is one of every `step`-th frames, whose motions join up."""
+        step = self.frames[1].number - self.frames[0].number
+        return step > 0 and self.target.number % step == 0
+
     def poses(self) -> Array:
         return np.array([frame.pose for frame in self.frames])
 

@@ -44,6 +44,18 @@ def synthesize(batch: Arrays, outputs: Arrays) -> Synthesis:
     return Synthesis(target.numpy(), np.array(warped), ours, plain)
 
 
+def motions_in(outputs: Arrays) -> Array:
+    """[batch, sources, 4, 4]"""
+    return np.asarray(motion_matrix(tf.constant(outputs["pose"], tf.float64)))
+
+
+def trajectory_files(track: Track, poses: Array, suffix: str) -> dict[str, str]:
+    label = f"{track.windows[0].clip.name}_from_{track.frames[0].path.stem}"
+    name = "trajectories/" + re.sub(r"[^\w-]+", "_", label) + suffix
+    times = np.array([frame.time for frame in track.frames])
+    return {f"{name}.tum.txt": tum_text(times, poses), f"{name}.kitti.txt": kitti_text(poses)}
+
+
 def pair_errors(batch: Arrays, outputs: Arrays) -> tuple[Array, Array]:
     """Grey levels per example: of the rendered other views, and of the inputs taken for them."""
     count, views, height, width, _ = batch["frames"].shape
@@ -68,8 +80,8 @@ class _Means(ColumnScorer):
         if baseline is not None:
             self.add(f"baseline/{name}", indices, baseline)
 
-    def add_depth(self, index: int, disparity: Array) -> None:
-        """Where the window's target has a true depth."""
+    def add_depth(self, index: int, disparity: Array, prefix: str = "") -> None:
+        """Where the window's target has a true depth. Scores with a `prefix` get no baseline."""
         window = self._windows[index]
         if window.target.depth_path and window.clip.read_depth:
             truth = window.clip.read_depth(window.target.depth_path)
@@ -78,8 +90,9 @@ class _Means(ColumnScorer):
             ours = eigen.score(truth, 1 / disparity, self._protocol)
             constant = eigen.score(truth, np.ones((1, 1)), self._protocol)
             if ours is not None and constant is not None:
-                for name, *pair in zip(eigen.NAMES, ours[:, None], constant[:, None], strict=True):
-                    self.add(name, np.array([index]), *pair)
+                for name, own, other in zip(eigen.NAMES, ours, constant, strict=True):
+                    baseline = None if prefix else other[None]
+                    self.add(prefix + name, np.array([index]), own[None], baseline)
 
     def metrics(self) -> dict[str, float]:
         return {name: float(np.mean([*own.values()])) for name, own in self.values.items() if own}
@@ -137,8 +150,7 @@ class SnippetScorer(_Means):
         means = disparities.mean(axis=(1, 2))
         self.add("disparity_mean", indices, means)
         self.add("disparity_spread", indices, disparities.std(axis=(1, 2)) / means)
-        motions = motion_matrix(tf.constant(outputs["pose"], tf.float64)).numpy()
-        for index, disparity, motion in zip(indices, disparities, motions, strict=True):
+        for index, disparity, motion in zip(indices, disparities, motions_in(outputs), strict=True):
             window = self._windows[index]
             if window.is_whole and np.isfinite(motion).all():
                 self._motions[window] = motion
@@ -160,13 +172,9 @@ class SnippetScorer(_Means):
         if self._split == "test":
             log.info("%s", files["protocol.txt"].rstrip())
         for track in tracks:
-            label = f"{track.windows[0].clip.name}_from_{track.frames[0].path.stem}"
-            name = "trajectories/" + re.sub(r"[^\w-]+", "_", label)
-            times = np.array([frame.time for frame in track.frames])
-            for suffix, poses in (("", track.poses), (".truth", track.truth)):
-                if poses is not None:
-                    files[f"{name}{suffix}.tum.txt"] = tum_text(times, poses)
-                    files[f"{name}{suffix}.kitti.txt"] = kitti_text(poses)
+            files |= trajectory_files(track, track.poses, "")
+            if track.truth is not None:
+                files |= trajectory_files(track, track.truth, ".truth")
         return files
 
     def track_of(self, window: Window) -> Track | None:

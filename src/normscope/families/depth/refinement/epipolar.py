@@ -1,4 +1,4 @@
-"""The motion that matches alone imply, whatever the depth. Its shift has length 1."""
+"""The motion that matches alone imply, whatever the depth."""
 
 from itertools import product
 from typing import NamedTuple
@@ -9,65 +9,82 @@ from scipy.spatial.transform import Rotation
 from normscope.families.depth.refinement.matching import Matches
 from normscope.interface import Array
 
-_OUTLIER = 1.5
-_KEPT = 6
-_ITERATIONS, _MORE_ITERATIONS = 4, 10
-_SHIFTS = np.array([each for each in product((-1.0, 0, 1), repeat=3) if np.abs(each).sum() in (1, 3)])
+_OUTLIER = 1.5  # In standard deviations. A match with this error costs half as much as a wild one.
+_DIRECTIONS = np.array([d for d in product((-1.0, 0, 1), repeat=3) if np.abs(d).sum() in (1, 3)])
+_ITERATIONS = 5
+# Of each round: how many motions go on, and the power of the weights. 1 gives Cauchy's, which
+# converge from afar, and 2 gives Geman and McClure's, which heed outliers less.
+_ROUNDS = ((6, 1), (2, 1), (1, 2))
 
 
 class Fit(NamedTuple):
-    """Of several motions."""
+    """Of several motions. Each match has the disparity that suits it best, but none below 0."""
 
-    costs: Array  # [motions]
-    disparities: Array  # [motions, matches]: each the best for its match, and not below 0.
+    disparities: Array  # [motions, matches]
     errors: Array  # [motions, matches, 2], in standard deviations.
     lines: Array  # [motions, matches, 2]: how those change with the disparity.
-    turned: Array  # [motions, matches, 3]
+    turned: Array  # [motions, matches, 3]: the rays in the source's axes.
+
+    @classmethod
+    def of(cls, matches: Matches, motions: Array) -> "Fit":
+        turned = matches.rays @ motions[:, :3, :3].swapaxes(1, 2)
+        gaps = np.einsum("nij,mnj->mni", matches.projections, turned)
+        lines = np.moveaxis(matches.projections @ motions[:, :3, 3].T, -1, 0)
+        disparities = (-(gaps * lines).sum(-1) / (np.square(lines).sum(-1) + 1e-12)).clip(0)
+        return cls(disparities, gaps + disparities[..., None] * lines, lines, turned)
+
+    @property
+    def misfits(self) -> Array:
+        """[motions, matches]: from 0 for a match that the motion explains, to 1 for an outlier."""
+        squares = np.square(self.errors).sum(-1)
+        return np.asarray(squares / (squares + _OUTLIER**2))
 
 
-def fit(matches: Matches, rotations: Array, shifts: Array) -> Fit:
-    turned = matches.rays @ rotations.swapaxes(1, 2)
-    projection = _projection(matches)
-    gaps = np.einsum("nij,mnj->mni", projection, turned)
-    lines = np.moveaxis(projection @ shifts.T, -1, 0)
-    disparities = (-(gaps * lines).sum(-1) / (np.square(lines).sum(-1) + 1e-12)).clip(0)
-    errors = gaps + disparities[..., None] * lines
-    squares = np.square(errors).sum(-1)
-    return Fit((squares / (squares + _OUTLIER**2)).mean(-1), disparities, errors, lines, turned)
+def misfit(matches: Matches, motion: Array) -> float:
+    """Roughly, the number of matches that the motion does not explain."""
+    return float(Fit.of(matches, motion[None]).misfits.sum())
 
 
-def best_motion(matches: Matches, start: Array) -> Array:
-    """[4, 4]. Shifts in all directions are tried, since a turn can pass for a shift sideways."""
-    shifts = np.array([start[:3, 3] + 1e-9, *_SHIFTS])
-    rotations = np.array([start[:3, :3]] * len(shifts))
-    for kept, iterations, power in ((_KEPT, 5, 1), (2, 5, 1), (1, 5, 2)):
-        for _ in range(iterations):
-            rotations, shifts = _improved(matches, rotations, shifts, power)
-        best = np.argsort(fit(matches, rotations, shifts).costs)[:kept]
-        rotations, shifts = rotations[best], shifts[best]
-    motion = np.eye(4)
-    motion[:3, :3], motion[:3, 3] = rotations[0], shifts[0]
-    return motion
+def best_motion(matches: Matches, start: Array, disparities: Array) -> Array:
+    """[4, 4]. Its shift is as long as suits the `disparities` [matches], which settle nothing else.
+
+    Shifts in all directions are tried, since a turn can pass for a shift sideways.
+    """
+    motions = np.array([start] * (1 + len(_DIRECTIONS)))
+    motions[1:, :3, 3] = _DIRECTIONS
+    for kept, power in _ROUNDS:
+        for _ in range(_ITERATIONS):
+            motions = _improved(matches, motions, power)
+        motions = motions[np.argsort(Fit.of(matches, motions).misfits.sum(axis=1))[:kept]]
+    found = Fit.of(matches, motions)
+    weights = np.linalg.norm(found.lines[0], axis=-1) * disparities * (1 - found.misfits[0])
+    ratios = found.disparities[0] / disparities
+    motions[0, :3, 3] *= np.quantile(ratios, 0.5, weights=weights + 1e-12, method="inverted_cdf")
+    return np.asarray(motions[0])
 
 
-def _projection(matches: Matches) -> Array:
-    """[matches, 2, 3]: from a point in the source's camera to its distance from the match's ray."""
-    return np.concatenate([matches.whitening, -matches.whitening @ matches.places[..., None]], -1)
-
-
-def _improved(matches: Matches, rotations: Array, shifts: Array, power: int) -> tuple[Array, Array]:
-    """One Gauss-Newton step with Cauchy's weights, in which the disparities follow the motion."""
-    shifts = shifts / np.linalg.norm(shifts, axis=1, keepdims=True)
-    found, projection = fit(matches, rotations, shifts), _projection(matches)
-    by_turn = np.cross(found.turned[:, :, None], projection)
-    jacobian = np.concatenate([by_turn, found.disparities[..., None, None] * projection], -1)
+def _improved(matches: Matches, motions: Array, power: int) -> Array:
+    """One Gauss-Newton step for shifts of length 1, in which the disparities follow the motion."""
+    motions, count = motions.copy(), len(motions)
+    motions[:, :3, 3] /= np.linalg.norm(motions[:, :3, 3], axis=1, keepdims=True) + 1e-12
+    found = Fit.of(matches, motions)
+    by_shift = found.disparities[..., None, None] * matches.projections
+    by_turn = np.cross(found.turned[:, :, None], matches.projections)
+    jacobian = np.concatenate([by_shift, by_turn], axis=-1)  # [motions, matches, 2, 6]
+    # A disparity that is free to change takes up the part along its line.
     along = found.lines / (np.linalg.norm(found.lines, axis=-1, keepdims=True) + 1e-12)
     along = (along * (found.disparities > 0)[..., None])[..., None]
     jacobian -= along * (along * jacobian).sum(-2, keepdims=True)
-    weights = (1 + np.square(found.errors).sum(-1) / _OUTLIER**2) ** -power
-    weighted = (jacobian * weights[..., None, None]).reshape(len(shifts), -1, 6).swapaxes(1, 2)
-    hessian = weighted @ jacobian.reshape(len(shifts), -1, 6) + np.eye(6)
-    change = -np.linalg.solve(hessian, weighted @ found.errors.reshape(len(shifts), -1, 1))[..., 0]
-    shifts = shifts + change[:, 3:].clip(-0.5, 0.5)
-    turns = Rotation.from_rotvec(change[:, :3]).as_matrix()
-    return turns @ rotations, shifts / np.linalg.norm(shifts, axis=1, keepdims=True)
+    weights = (1 - found.misfits)[..., None, None] ** power
+    weighted = (jacobian * weights).reshape(count, -1, 6).swapaxes(1, 2)
+    hessian = weighted @ jacobian.reshape(count, -1, 6) + np.eye(6)
+    change = -np.linalg.solve(hessian, weighted @ found.errors.reshape(count, -1, 1))[..., 0]
+    return moved(motions, change[:, :3].clip(-0.5, 0.5), change[:, 3:])
+
+
+def moved(motions: Array, shifts: Array, turns: Array) -> Array:
+    """`turns` are rotation vectors. Both are in the source's axes."""
+    result = motions.copy()
+    result[:, :3, :3] = Rotation.from_rotvec(turns).as_matrix() @ motions[:, :3, :3]
+    result[:, :3, 3] += shifts
+    return result

@@ -4,70 +4,79 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import gaussian_filter
 
-from normscope.families.depth.refinement.pyramid import Level, resized
+from normscope.families.depth.refinement.pyramid import LEAST_ERROR, Level, blurred, resized
 from normscope.interface import Array
 
 _WINDOW = 2.0  # The deviation of a patch's weights, in pixels.
+_PATCH_PIXELS = 4.0  # A patch averages about so many independent errors.
 _ITERATIONS = 3
-_STIFFNESS = 1e-5  # A patch with squared slopes below this mostly keeps its flow.
-_LEAST_ERROR = 0.004
+_LARGEST_CHANGE = 1.5  # In pixels, in one iteration.
+_STIFFNESS = 1e-5  # A patch with squared slopes below this follows its neighbours.
+_MOST_UNEXPLAINED = 0.1  # The share of a patch's variance that a true match may leave.
 _LEAST_DEVIATION = 0.05  # Of a match, in pixels.
-_PATCH_PIXELS = 4.0  # So many independent errors are averaged in a patch.
+_SHARP = 0.5  # A match counts as sharp if its deviation is below this in some direction.
 _MATCHES = 600
-_UNLIKE = 0.1
 
 
 class Matches(NamedTuple):
-    """Of one source. Points are at depth 1 in their camera."""
+    """Of one source. An edge fixes a match in one direction only, and a blank patch in none."""
 
-    rays: Array  # [matches, 3]: in the target.
-    places: Array  # [matches, 2]: in the source.
-    whitening: Array  # [matches, 2, 2]: turns an error of a place into standard deviations.
+    rays: Array  # [matches, 3]: in the target's camera, at a depth of 1.
+    # [matches, 2, 3]: from a point in the source's camera, at a depth near 1, to its distance from
+    # the match in standard deviations.
+    projections: Array
+    is_sharp: Array  # [matches]
 
 
-def matches(levels: Sequence[Level], places: Array) -> list[Matches]:
-    """`places` [2, sources, height, width] are a first guess, at the coarsest level."""
-    flow = places - levels[0].rays[:2, None]
+def on_grid(planes: Array) -> Array:
+    """From [..., height, width] to [..., matches]."""
+    stride = max(round(np.sqrt(np.prod(planes.shape[-2:]) / _MATCHES)), 1)
+    chosen = planes[..., stride // 2 :: stride, stride // 2 :: stride]
+    return chosen.reshape(*planes.shape[:-2], -1).astype(float)
+
+
+def find_matches(levels: Sequence[Level], places: Array, gains: Array) -> list[Matches]:
+    """`places` are a first guess at the coarsest level, and `gains` even out the exposure."""
+    flow = places - levels[0].rays[:2, None]  # [2, sources, height, width]
     for level in levels:
         flow = np.array([[resized(plane, level.size) for plane in axis] for axis in flow])
-        focal = level.focal[:, None, None, None]
         for _ in range(_ITERATIONS):
-            pixels, structure, variance = _improved(level, flow * focal)
-            flow = pixels / focal
-    stride = max(round(np.sqrt(np.prod(level.size) / _MATCHES)), 1)
-    grid = np.s_[..., stride // 2 :: stride, stride // 2 :: stride]
-    rays, found = level.rays[grid].reshape(3, -1).T.astype(float), []
+            flow, precisions = _improved(level, flow, gains)
+    finest, found = levels[-1], []
+    rays = on_grid(finest.rays).T
     for source in range(flow.shape[1]):
-        xx, xy, yy = (structure[:, source] * _PATCH_PIXELS / variance[source])[grid].reshape(3, -1)
-        precision, axes = np.linalg.eigh(np.array([[xx, xy], [xy, yy]], float).T)
+        xx, xy, yy = on_grid(precisions[:, source])
+        precision, axes = np.linalg.eigh(np.array([[xx, xy], [xy, yy]]).T)
         precision = precision.clip(0) / (1 + precision.clip(0) * _LEAST_DEVIATION**2)
-        whitening = np.sqrt(precision)[..., None] * axes.swapaxes(1, 2) * level.focal
-        found.append(Matches(rays, rays[:, :2] + flow[:, source][grid].reshape(2, -1).T, whitening))
+        whitening = np.sqrt(precision)[..., None] * axes.swapaxes(1, 2) * finest.focal
+        matched = rays[:, :2] + on_grid(flow[:, source]).T
+        projections = np.concatenate([whitening, -whitening @ matched[..., None]], axis=-1)
+        found.append(Matches(rays, projections, precision[:, 1] > _SHARP**-2))
     return found
 
 
-def _improved(level: Level, flow: Array) -> tuple[Array, Array, Array]:
-    """A better flow in pixels, each patch's squared slopes (xx, xy, yy), and its error's variance.
+def _improved(level: Level, flow: Array, gains: Array) -> tuple[Array, Array]:
+    """A better flow, and the inverse of its covariance in pixels, as (xx, xy, yy).
 
-    Each patch has a brightness of its own, so that exposure and glare do not count.
+    Each patch has a brightness of its own, so that shadows and glare count less.
     """
-    sampled, is_inside = level.sample(level.rays[:2, None] + flow / level.focal[:, None, None, None])
-    colours, across, down = sampled.mean(axis=1)
-    errors = colours - level.target.mean(axis=0)
-    wanted = across * flow[0] + down * flow[1] - errors  # What the slopes times the flow should be.
-    terms = [across, down, wanted, errors, across**2, across * down, down**2]
-    terms += [across * wanted, down * wanted, errors**2, colours, colours**2]
-    *sums, share = gaussian_filter(
-        np.array([*terms, np.ones_like(errors)]) * is_inside, _WINDOW, axes=(2, 3), truncate=2.5
-    )
-    x, y, w, e, xx, xy, yy, xw, yw, ee, c1, c2 = np.array(sums) / (share + 1e-6)
-    xx, xy, yy, xw, yw = share * [xx - x * x, xy - x * y, yy - y * y, xw - x * w, yw - y * w]
-    around = gaussian_filter(flow, _WINDOW, axes=(2, 3), truncate=2.5)
+    sampled, is_inside = level.sample(level.rays[:2, None] + flow)
+    grey, across, down = gains * sampled.mean(axis=1)
+    errors, focal = grey - level.target.mean(axis=0), level.focal[:, None, None, None]
+    pixels = flow * focal
+    wanted = across * pixels[0] + down * pixels[1] - errors  # Of the slopes times the flow.
+    share = blurred(is_inside.astype(np.float32), _WINDOW) + 1e-6
+    terms = np.array([across, down, wanted, errors, grey])
+    means = blurred(terms * is_inside, _WINDOW) / share
+    first, second = [0, 0, 1, 0, 1, 3, 4], [0, 1, 1, 2, 2, 3, 4]
+    products = blurred(terms[first] * terms[second] * is_inside, _WINDOW)
+    xx, xy, yy, xw, yw, *variances = products - share * means[first] * means[second]
+    around = blurred(pixels, _WINDOW)
     a, c = xx + _STIFFNESS, yy + _STIFFNESS
     u, v = xw + _STIFFNESS * around[0], yw + _STIFFNESS * around[1]
     solved = np.array([c * u - xy * v, a * v - xy * u]) / (a * c - xy**2)
-    unlike = np.abs(ee - e * e) / (np.abs(c2 - c1 * c1) + 1e-8)
-    structure = np.array([xx, xy, yy]) * (is_inside & (unlike < _UNLIKE))
-    return flow + (solved - flow).clip(-1.5, 1.5), structure, np.abs(ee - e * e) + _LEAST_ERROR**2
+    unexplained, contrast = np.abs(variances) / share
+    is_alike = is_inside & (unexplained < _MOST_UNEXPLAINED * contrast)
+    precisions = np.array([xx, xy, yy]) * is_alike * _PATCH_PIXELS / (unexplained + LEAST_ERROR**2)
+    return flow + (solved - pixels).clip(-_LARGEST_CHANGE, _LARGEST_CHANGE) / focal, precisions

@@ -5,8 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
+from scipy.ndimage import gaussian_filter
 
 from normscope.interface import Array
+
+LEAST_ERROR = 0.004  # Of colours in [0, 1]: about one grey level.
 
 _FEWEST_PIXELS = 150  # Of the coarsest level.
 _MOST_PIXELS = 20_000  # Of the finest. Larger frames get a correction of that size, enlarged.
@@ -83,3 +86,8 @@ def resized(plane: Array, size: tuple[int, int]) -> Array:
     """Bilinear, and without aliasing where it shrinks."""
     image = Image.fromarray(np.ascontiguousarray(plane, np.float32))
     return np.asarray(image.resize(size[::-1], Image.Resampling.BILINEAR))
+
+
+def blurred(planes: Array, deviation: float) -> Array:
+    """Over the last two axes."""
+    return np.asarray(gaussian_filter(planes, deviation, axes=(-2, -1), truncate=2.5))

@@ -1,63 +1,109 @@
-"""Refining one snippet: the search from coarse to fine, and where its result is believed."""
+"""Refining one snippet: its motions from matches, and then those and its depth together."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import gaussian_filter
 
-from normscope.families.depth.refinement.alignment import depth_flow, residuals, step
+from normscope.families.depth.refinement import alignment, epipolar
+from normscope.families.depth.refinement.evidence import is_supported
+from normscope.families.depth.refinement.matching import Matches, find_matches, on_grid
 from normscope.families.depth.refinement.pyramid import Level, pyramid, resized
 from normscope.interface import Array
 
-_POSE_STEPS, _JOINT_STEPS = 6, 6
+_FEWEST_MATCHES = 0.05  # The share of the patches that must be sharp, and fit the motion.
+_LEAST_PARALLAX = 1.0  # The median in pixels, in the source that has the most.
+# After aligning, the misfit of the matches may be so many times what it was, and so much more.
+_MISFIT_FACTOR, _MISFIT_SLACK = 1.45, 2.0
 
 
 class Refined(NamedTuple):
-    disparity: Array  # [height, width], in the net's unit.
-    motions: Array  # [sources, 4, 4], in the same unit.
+    """In the net's unit. Where the frames give too little evidence, the values are the net's."""
+
+    disparity: Array  # [height, width]
+    motions: Array  # [sources, 4, 4]
     corrected: Array  # Boolean [height, width].
+    parallax: Array  # [sources]: the median in pixels. It is 0 where no motion was found.
+
+    @classmethod
+    def unchanged(cls, disparity: Array, motions: Array) -> "Refined":
+        return cls(disparity, motions, np.zeros(disparity.shape, bool), np.zeros(len(motions)))
 
 
-_FAR = False
-_FIRST_JOINT = 0
-_REST = 3
+class _Source(NamedTuple):
+    frame: Array
+    motion: Array
+    matches: Matches | None  # None if they were too few, and the motion is the first guess.
+    parallax: float
 
 
-def aligned(levels, disparity, starts):
-    first = levels[0]
-    net, zero = resized(disparity, first.size), np.zeros(first.size, np.float32)
-    ends = []
-    for start in starts:
-        for _ in range(_POSE_STEPS):
-            start = step(first, net, zero, start, with_depth=False)[1]
-        ends.append(start)
-    found = [residuals(first, net, end) for end in ends]
-    usual = min(each.usual for each in found)
-    best = np.argmin([each.costs(usual).mean(axis=(1, 2)) for each in found], axis=0)
-    motions = np.array(ends)[best, np.arange(len(best))]
-    for level in levels[1:]:
-        net, zero = resized(disparity, level.size), np.zeros(level.size, np.float32)
-        for _ in range(_REST):
-            motions = step(level, net, zero, motions, with_depth=False)[1]
-    return motions
+def refine(
+    frames: Array, intrinsics: Array, disparity: Array, motions: Array, beyond: Mapping[int, Array]
+) -> Refined:
+    """`frames` are uint8 [length, height, width, 3], and `motions` lead from the middle one.
+
+    `beyond` has further frames, by the index of the source that is halfway to each.
+    """
+    if not (np.isfinite(motions).all() and np.isfinite(disparity).all() and disparity.min() > 0):
+        return Refined.unchanged(disparity, motions)
+    middle = len(frames) // 2
+    target, others = frames[middle], np.delete(frames, middle, axis=0)
+    sources = _matched(target, others, intrinsics, disparity, motions)
+    motions = np.array([source.motion for source in sources])
+    parallax = np.array([source.parallax for source in sources])
+    by_matches = Refined.unchanged(disparity, motions)._replace(parallax=parallax)
+    if not (sources[middle - 1].matches and sources[middle].matches):
+        return by_matches
+    if beyond:
+        guesses = np.array([motions[index] @ motions[index] for index in beyond])
+        sources += _matched(target, np.array([*beyond.values()]), intrinsics, disparity, guesses)
+    if max(source.parallax for source in sources) < _LEAST_PARALLAX:
+        return by_matches
+
+    nearest = [middle - 1, middle]
+    used = nearest + [i for i, each in enumerate(sources) if each.matches and i not in nearest]
+    levels = pyramid(np.array([target, *(sources[i].frame for i in used)]), intrinsics)
+    correction, aligned = alignment.align_with_depth(
+        levels, disparity, np.array([sources[index].motion for index in used])
+    )
+    # A wrong depth from the net, a rolling shutter or a wrong lens pulls the alignment astray.
+    pairs = [(sources[index], motion) for index, motion in zip(nearest, aligned, strict=False)]
+    before = sum(epipolar.misfit(s.matches, s.motion) for s, _ in pairs if s.matches)
+    after = sum(epipolar.misfit(s.matches, motion) for s, motion in pairs if s.matches)
+    if after > _MISFIT_FACTOR * before + _MISFIT_SLACK:
+        return by_matches
+
+    supported = is_supported(levels[-1], resized(disparity, levels[-1].size), correction, aligned)
+    corrected = resized(supported, disparity.shape) > 0.5
+    for index, motion in zip(used, aligned, strict=True):
+        if index < len(motions):
+            motions[index] = motion
+    factors = np.exp(resized(correction, disparity.shape) * corrected)
+    return Refined(disparity * factors, motions, corrected, parallax)
 
 
-def search(r):
-    frames, disparity, motions = r["frames"][[1, 0, 2]], r["disp"], r["motions"]
-    levels = pyramid(frames, r["K"])
-    unturned = motions.copy()
-    unturned[:, :3, :3] = np.eye(3)
-    motions = aligned(levels, disparity, (motions, unturned, np.broadcast_to(np.eye(4), motions.shape)))
-    r["pose_only"] = motions
-    if _FAR and r["far"]:
-        far = np.array([f for _, f in r["far"]])
-        start = np.array([motions[i] @ motions[i] for i, _ in r["far"]])
-        more = aligned(pyramid(np.concatenate([frames[:1], far]), r["K"]), disparity, [start])
-        levels, motions = pyramid(np.concatenate([frames, far]), r["K"]), np.concatenate([motions, more])
-    correction = np.zeros((2, 2))
-    for level in levels[_FIRST_JOINT:]:
-        net, correction = resized(disparity, level.size), resized(correction, level.size)
-        for _ in range(_JOINT_STEPS):
-            correction, motions = step(level, net, correction, motions, with_depth=True)
-    r["level"], r["all"] = level, motions
-    return net, correction, motions[:2]
+def _matched(
+    target: Array, frames: Array, intrinsics: Array, disparity: Array, guesses: Array
+) -> list[_Source]:
+    levels = pyramid(np.array([target, *frames]), intrinsics)
+    starts = alignment.align(levels[:2], disparity, guesses)
+    coarse = alignment.residuals(levels[0], resized(disparity, levels[0].size), starts)
+    all_matches = find_matches(levels, coarse.warp.places, coarse.gains)
+    disparities = on_grid(resized(disparity, levels[-1].size))
+    sources = []
+    for frame, guess, start, matches in zip(frames, guesses, starts, all_matches, strict=True):
+        motion = epipolar.best_motion(matches, start, disparities)
+        misfits = epipolar.Fit.of(matches, motion[None]).misfits[0]
+        if np.mean(matches.is_sharp & (misfits < 0.5)) < _FEWEST_MATCHES:
+            sources.append(_Source(frame, guess, None, 0.0))
+        else:
+            sources.append(
+                _Source(frame, motion, matches, _parallax(levels[-1], disparity, motion))
+            )
+    return sources
+
+
+def _parallax(level: Level, disparity: Array, motion: Array) -> float:
+    own, motions = resized(disparity, level.size), motion[None]
+    flow = alignment.depth_flow(level, level.warp(own, motions), own, motions)
+    return float(np.median(np.hypot(*flow)))
