@@ -5,7 +5,7 @@ constant between the edges of the image.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag, solveh_banded
@@ -74,7 +74,7 @@ def residuals(level: Level, disparity: Array, motions: Array) -> Residuals:
 
 
 def depth_flow(level: Level, warp: Warp, disparity: Array, motions: Array) -> Array:
-    """[2, sources, height, width]: the pixels that a point moves as its log-disparity grows by 1."""
+    """[2, sources, height, width]: in pixels, as a point's log-disparity grows by 1."""
     shifts = motions[:, :3, 3].T.astype(np.float32)[..., None, None]
     scale = level.focal[:, None, None, None] * disparity / warp.distance
     return np.asarray(scale * (shifts[:2] - warp.places * shifts[2]))
@@ -150,7 +150,7 @@ def _moved(motions: Array, change: Array) -> Array:
 
 
 def _motion_flow(level: Level, warp: Warp, disparity: Array) -> Array:
-    """[6, 2, sources, height, width]: in pixels, for a shift along each axis and a turn about it."""
+    """[6, 2, sources, height, width]: in pixels, for three shifts and three turns."""
     (x, y), (a, b, c), zero = warp.places, warp.turned, np.zeros_like(warp.distance)
     near = disparity + zero
     flows = [
@@ -165,7 +165,7 @@ def _motion_flow(level: Level, warp: Warp, disparity: Array) -> Array:
 
 
 def _solved_with_prior(level: Level, correction: Array, equations: _Equations) -> Array:
-    """The pixels' equations, solved for their own gradient and then for each row of the coupling."""
+    """The pixels' equations, solved for their own gradient and for each row of the coupling."""
     diagonal = equations.pixel_hessian + _NEARNESS
     pull = equations.pixel_gradient + _NEARNESS * correction
     links = np.zeros((2, *level.size), np.float32)  # To the pixel below, and to the one beside.
@@ -181,7 +181,8 @@ def _solved_with_prior(level: Level, correction: Array, equations: _Equations) -
         pull[second] += link * steps
     # The pixels are numbered along the shorter side, which makes the matrix's band narrowest.
     is_wide = level.size[1] > level.size[0]
-    order, side = "F" if is_wide else "C", min(level.size)
+    order: Literal["F", "C"] = "F" if is_wide else "C"
+    side = min(level.size)
     band = np.zeros((side + 1, diagonal.size), order="F")
     band[0] = diagonal.ravel(order)
     band[1], band[side] = -links[int(not is_wide)].ravel(order), -links[int(is_wide)].ravel(order)

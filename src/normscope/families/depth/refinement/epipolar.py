@@ -45,8 +45,8 @@ def misfit(matches: Matches, motion: Array) -> float:
     return float(Fit.of(matches, motion[None]).misfits.sum())
 
 
-def best_motion(matches: Matches, start: Array, disparities: Array) -> Array:
-    """[4, 4]. Its shift is as long as suits the `disparities` [matches], which settle nothing else.
+def best_motion(matches: Matches, start: Array) -> Array:
+    """[4, 4], with a shift of length 1.
 
     Shifts in all directions are tried, since a turn can pass for a shift sideways.
     """
@@ -56,11 +56,13 @@ def best_motion(matches: Matches, start: Array, disparities: Array) -> Array:
         for _ in range(_ITERATIONS):
             motions = _improved(matches, motions, power)
         motions = motions[np.argsort(Fit.of(matches, motions).misfits.sum(axis=1))[:kept]]
-    found = Fit.of(matches, motions)
-    weights = np.linalg.norm(found.lines[0], axis=-1) * disparities * (1 - found.misfits[0])
-    ratios = found.disparities[0] / disparities
-    motions[0, :3, 3] *= np.quantile(ratios, 0.5, weights=weights + 1e-12, method="inverted_cdf")
     return np.asarray(motions[0])
+
+
+def parallaxes(matches: Matches, motion: Array) -> tuple[Array, Array]:
+    """Each match's disparity under this motion, and how many deviations one unit of that is."""
+    found = Fit.of(matches, motion[None])
+    return found.disparities[0], np.linalg.norm(found.lines[0], axis=-1) * (1 - found.misfits[0])
 
 
 def _improved(matches: Matches, motions: Array, power: int) -> Array:

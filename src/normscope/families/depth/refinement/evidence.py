@@ -11,6 +11,7 @@ _ENOUGH, _AMPLE = 1.0, 20.0  # Information: the inverse variance of a pixel's lo
 _WHITE, _MOST_WHITE = 0.95, 0.2  # An overexposed pixel's value, and their share of a window.
 _WORSE = 0.02  # A rise in the cost that is more than noise.
 _FARTHER = 0.15  # A fall in the log-disparity from which a correction needs ample evidence.
+_FARTHEST = 0.7  # One that is never believed: twice as far.
 
 
 def is_supported(level: Level, net: Array, correction: Array, motions: Array) -> Array:
@@ -29,4 +30,5 @@ def is_supported(level: Level, net: Array, correction: Array, motions: Array) ->
     white = blurred((level.target.min(axis=0) > _WHITE).astype(np.float32), _WINDOW)
     is_informed = (information > _ENOUGH) & (white < _MOST_WHITE) & (gains.mean(axis=0) > -_WORSE)
     both_agree = (information > _AMPLE) & (gains[:2].min(axis=0) > 0)
-    return np.asarray(is_informed & ((correction > -_FARTHER) | both_agree))
+    both_agree &= correction > -_FARTHEST
+    return np.asarray(~level.is_fixed & is_informed & ((correction > -_FARTHER) | both_agree))

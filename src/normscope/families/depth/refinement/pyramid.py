@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import binary_dilation, gaussian_filter
 
 from normscope.interface import Array
 
@@ -13,6 +13,7 @@ LEAST_ERROR = 0.004  # Of colours in [0, 1]: about one grey level.
 
 _FEWEST_PIXELS = 150  # Of the coarsest level.
 _MOST_PIXELS = 20_000  # Of the finest. Larger frames get a correction of that size, enlarged.
+_FIXED, _WINDOW = 0.1, 1.5  # In pixels: a shift that counts as none, and a patch's deviation.
 _NEAREST = 0.05  # A point that a source sees at less than this share of its depth is left out.
 
 
@@ -30,8 +31,11 @@ class Warp(NamedTuple):
 class Level:
     """`frames` are uint8 [1 + sources, height, width, 3], with the target first."""
 
-    def __init__(self, frames: Array, intrinsics: Array, size: tuple[int, int]) -> None:
+    def __init__(
+        self, frames: Array, intrinsics: Array, size: tuple[int, int], fixed: Array
+    ) -> None:
         self.size = height, width = size
+        self.is_fixed = resized(fixed, size) > 0.25  # See `_fixed_pixels`.
         shrink = np.divide([width, height], frames.shape[2:0:-1])
         self.focal = (np.diag(intrinsics)[:2] * shrink).astype(np.float32)
         self._centre = ((intrinsics[:2, 2] + 0.5) * shrink - 0.5).astype(np.float32)
@@ -59,10 +63,10 @@ class Level:
         return Warp(sampled[0], sampled[1:], is_ahead & is_inside, places, turned, distance)
 
     def sample(self, places: Array) -> tuple[Array, Array]:
-        """The colours and their two slopes [3, 3, ...], and which `places` lie in the frame."""
+        """The colours and their two slopes [3, 3, ...], and which pixels can be compared."""
         height, width = self.size
         x, y = places * self.focal[:, None, None, None] + self._centre[:, None, None, None]
-        is_inside = (x >= 0) & (x <= width - 1) & (y >= 0) & (y <= height - 1)
+        is_inside = (x >= 0) & (x <= width - 1) & (y >= 0) & (y <= height - 1) & ~self.is_fixed
         x, y = x.clip(0, width - 1), y.clip(0, height - 1)
         left, top = np.minimum(np.floor(x), width - 2), np.minimum(np.floor(y), height - 2)
         first = (np.arange(len(x))[:, None, None] * height + top.astype(int)) * width
@@ -79,7 +83,22 @@ def pyramid(frames: Array, intrinsics: Array) -> list[Level]:
     sizes = [size]
     while sizes[-1].prod() >= 4 * _FEWEST_PIXELS and sizes[-1].min() >= 8:
         sizes.append(sizes[-1] / 2)
-    return [Level(frames, intrinsics, (round(h), round(w))) for h, w in reversed(sizes)]
+    rounded = [(round(height), round(width)) for height, width in sizes]
+    fixed = _fixed_pixels(
+        np.array([resized(frame.mean(axis=-1) / 255, rounded[0]) for frame in frames])
+    )
+    return [Level(frames, intrinsics, each, fixed) for each in reversed(rounded)]
+
+
+def _fixed_pixels(grey: Array) -> Array:
+    """Textured parts that stay in place while most others move, such as a bonnet or a caption."""
+    slopes = blurred(np.square(np.gradient(grey[0])).sum(axis=0), _WINDOW)
+    changes = blurred(np.square(grey[1:] - grey[0]), _WINDOW).max(axis=0)
+    is_textured = slopes > (3 * LEAST_ERROR) ** 2
+    is_fixed = is_textured & (changes < _FIXED**2 * slopes)
+    if is_fixed.sum() > is_textured.sum() / 2:
+        return np.zeros_like(is_fixed)
+    return np.asarray(binary_dilation(is_fixed, iterations=round(2 * _WINDOW)))
 
 
 def resized(plane: Array, size: tuple[int, int]) -> Array:

@@ -12,9 +12,10 @@ from normscope.families.depth.refinement.pyramid import Level, pyramid, resized
 from normscope.interface import Array
 
 _FEWEST_MATCHES = 0.05  # The share of the patches that must be sharp, and fit the motion.
+_SURE = 3.0  # The parallax of a match that tells its depth, in standard deviations.
 _LEAST_PARALLAX = 1.0  # The median in pixels, in the source that has the most.
 # After aligning, the misfit of the matches may be so many times what it was, and so much more.
-_MISFIT_FACTOR, _MISFIT_SLACK = 1.45, 2.0
+_MISFIT_FACTOR, _MISFIT_SLACK = 1.25, 1.0
 
 
 class Refined(NamedTuple):
@@ -89,18 +90,44 @@ def _matched(
     starts = alignment.align(levels[:2], disparity, guesses)
     coarse = alignment.residuals(levels[0], resized(disparity, levels[0].size), starts)
     all_matches = find_matches(levels, coarse.warp.places, coarse.gains)
-    disparities = on_grid(resized(disparity, levels[-1].size))
-    sources = []
-    for frame, guess, start, matches in zip(frames, guesses, starts, all_matches, strict=True):
-        motion = epipolar.best_motion(matches, start, disparities)
+    found = []
+    for start, matches in zip(starts, all_matches, strict=True):
+        motion = epipolar.best_motion(matches, start)
         misfits = epipolar.Fit.of(matches, motion[None]).misfits[0]
-        if np.mean(matches.is_sharp & (misfits < 0.5)) < _FEWEST_MATCHES:
-            sources.append(_Source(frame, guess, None, 0.0))
-        else:
-            sources.append(
-                _Source(frame, motion, matches, _parallax(levels[-1], disparity, motion))
-            )
-    return sources
+        is_enough = np.mean(matches.is_sharp & (misfits < 0.5)) >= _FEWEST_MATCHES
+        found.append((matches, motion) if is_enough else None)
+    _set_lengths([each for each in found if each], on_grid(resized(disparity, levels[-1].size)))
+    return [
+        _Source(frame, each[1], each[0], _parallax(levels[-1], disparity, each[1]))
+        if each
+        else _Source(frame, guess, None, 0.0)
+        for frame, guess, each in zip(frames, guesses, found, strict=True)
+    ]
+
+
+def _set_lengths(found: list[tuple[Matches, Array]], net: Array) -> None:
+    """Changes the shifts in place, so that the matches' disparities are like the `net`'s.
+
+    Where the sources share enough sure matches, those settle how long each is beside the others.
+    """
+    measured = [epipolar.parallaxes(*each) for each in found]
+    lengths = np.array([_median(own / net, weights * net) for own, weights in measured])
+    if len(found) > 1 and lengths.all():
+        first, first_weights = measured[0]
+        relative = []
+        for own, weights in measured:
+            certainty = np.minimum(own * weights, first * first_weights)
+            is_sure = certainty > _SURE
+            if is_sure.mean() >= _FEWEST_MATCHES:
+                relative.append(_median(own[is_sure] / first[is_sure], certainty[is_sure]))
+        if len(relative) == len(found):
+            lengths = np.array(relative) * lengths.sum() / sum(relative)
+    for (_, motion), length in zip(found, lengths, strict=True):
+        motion[:3, 3] *= length
+
+
+def _median(values: Array, weights: Array) -> float:
+    return float(np.quantile(values, 0.5, weights=weights + 1e-12, method="inverted_cdf"))
 
 
 def _parallax(level: Level, disparity: Array, motion: Array) -> float:
