@@ -17,6 +17,7 @@ from benchmarks.large_tables import large_tables
 from benchmarks.layers_tab import opening_seconds
 from benchmarks.loading import loading
 from benchmarks.long_runs import long_runs
+from benchmarks.refinement import refinement
 from benchmarks.scaling import scaling
 from benchmarks.shapes import FLOPS, LOG_EVERY
 
@@ -190,6 +191,7 @@ def parse_options() -> argparse.Namespace:
             "files",
             "watch",
             "geometry",
+            "refinement",
             "tab",
             "long",
             "accuracy",
@@ -254,6 +256,8 @@ def main() -> int:
             parts[part] = long_runs()
         elif part == "tab":
             parts[part] = opening_seconds()
+        elif part == "refinement":
+            parts[part] = refinement()
         elif part == "geometry":
             parts[part] = measure_geometry(options)
         elif part == "watch":
