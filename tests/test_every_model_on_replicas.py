@@ -17,6 +17,11 @@ SETTINGS = (
 MODELS = config_options("model")
 
 
+def overrides_of(model):
+    """Refinement runs on no device, and its thresholds turn rounding into other pixels."""
+    return (*shallow(model), *SETTINGS, *(["data.refine=false"] if model == "depth_pose" else []))
+
+
 @pytest.fixture(scope="module")
 def distributed(request, tmp_path_factory):
     """Trains the models whose tests were chosen, in one process for each strategy or worker."""
@@ -24,7 +29,7 @@ def distributed(request, tmp_path_factory):
     @cache
     def runs(hardware):
         models = harness.chosen(request, "model", hardware=hardware)
-        cases = {model: (*shallow(model), *SETTINGS) for model in models}
+        cases = {model: overrides_of(model) for model in models}
         return train_all(hardware, cases, tmp_path_factory.mktemp(hardware))
 
     return runs
@@ -33,7 +38,7 @@ def distributed(request, tmp_path_factory):
 @pytest.fixture(scope="module")
 def alone(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cpu")
-    return cache(lambda m: harness.train(folder / m, *shallow(m), *SETTINGS, "hardware=cpu"))
+    return cache(lambda m: harness.train(folder / m, *overrides_of(m), "hardware=cpu"))
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -47,6 +52,6 @@ def test_replicas_agree_with_one_device(hardware, model, distributed, alone):
 @pytest.mark.parametrize("model", [model for model in MODELS if model not in MODEL_KINDS])
 def test_a_gpu_s_plain_ops_give_the_same_first_losses(model, alone, train):
     """test_every_model_hardware.py has the other models."""
-    run = train(*shallow(model), *SETTINGS, "hardware.fast_cpu_ops=false", "collections=none")
+    run = train(*overrides_of(model), "hardware.fast_cpu_ops=false", "collections=none")
     found, expected = (list(r.curve("losses/total").values())[:3] for r in (run, alone(model)))
     assert found == pytest.approx(expected, rel=1e-4)

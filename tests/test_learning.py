@@ -47,6 +47,10 @@ def test_depth_models_beat_their_baselines(model, shares, tmp_path):
     results = results_of(tmp_path, f"model={model}")
     for metric, share in shares.items():
         assert results[metric] < share * results[f"baseline/{metric}"]
+    if model == "depth_pose":
+        assert results["refined/abs_rel"] <= 0.04
+        assert results["refined/step_rotation_degrees"] <= 0.25
+        assert results["refined/trajectory_ate"] <= results["trajectory_ate"] / 2
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ snippet_length: 3
 frame_step: 1  # Takes every n-th frame.
 zoom: 1.15  # Augmentation: enlarges each side by up to this, and crops back.
 flip: true  # Augmentation.
-refine: true  # The test and `evaluate` also score depths and poses after aligning the frames.
+refine: null  # Whether the test and `evaluate` also score refined results. Null does for snippets.
 cache: true  # False decodes the frames at every step, and needs no disk.
 bit_depth: null  # The bits in use in 16-bit images, such as 12. Null finds it from the files.
 skip_bad_images: false  # Leaves out missing and damaged images, instead of refusing them.
@@ -19,6 +19,7 @@ spec:
   rules:
     workers: {ge: 1, le: 256}
     task: {type: str}
+    refine: {type: bool}
     bit_depth: {type: int, ge: 1, le: 32}
     image_size: {ge: 16, le: 4096, not_empty: true}
     snippet_length: {choices: [3, 5, 7, 9]}

@@ -62,6 +62,14 @@ def test_a_vqa_transformer_without_a_norm_position_normalises_before(stored_form
     assert spec_of(model).rules["norm_position"].choices == ["before", "after"]
 
 
+@pytest.mark.parametrize("name", ["depth", "layered"])
+def test_a_run_from_before_refinement_can_turn_it_off(name):
+    run = RunDirectory(STORED / name)
+    assert run.config()["data"]["refine"] is None
+    assert "data.refine" in resumable_keys(run.config())
+    assert config_for_use(run, ["data.refine=false"], None).data["refine"] is False
+
+
 def test_a_spec_is_guessed_for_format_1_alone():
     model = {"_target_": "mine.Model", "spec": {"gives": ["logits"]}}
     data = {"_target_": "mine.Data", "root": "here", "cache": True, "representations": []}

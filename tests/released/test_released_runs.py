@@ -81,6 +81,9 @@ def test_a_run_evaluates_predicts_and_exports_with_its_stored_numbers(name, runs
         if name == "layered":  # Its depth was not scored when the run was stored.
             for metric in eigen.NAMES:
                 del found[f"test/{metric}"], found[f"test/baseline/{metric}"]
+        if name == "depth":  # Nothing was refined then.
+            refined = {tag: found.pop(tag) for tag in list(found) if "/refined/" in tag}
+            assert "test/refined/abs_rel" in refined
         recorded = Run(runs / name).state["metrics"]
         expected = {tag: value for tag, value in recorded.items() if tag.startswith("test/")}
         assert found == pytest.approx(expected, rel=1e-4, abs=1e-6)

@@ -102,16 +102,25 @@ class Console:
         self.say(f"step {step}  {values}" + (f"  ({', '.join(remarks)})" if remarks else ""))
 
     def results(self, metrics: Mapping[str, float], config: LoggedConfig) -> None:
-        """Prints the metrics, the total losses, and the breakdowns that the data's `spec` names."""
+        """Prints the metrics, the total losses, and the breakdowns that the data's `spec` names.
+
+        A breakdown that comes before the metric, as in test/refined/abs_rel, is a column.
+        """
         breakdowns = spec_of(config.data).breakdowns if isinstance(config, Config) else []
         outputs = config.loss.get("outputs") or () if isinstance(config, Config) else ()
         shown = ["/losses/total", *(f"/{name}/" for name in breakdowns)]
         by_output = tuple(f"{split}/{name}/" for name in outputs for split in ("eval", "test"))
-        baselines = {t.replace("/baseline", ""): v for t, v in metrics.items() if "/baseline/" in t}
-        table = Table("result", "value", box=box.SIMPLE)
-        if baselines:
-            table.add_column("baseline")
-        for tag, value in sorted(metrics.items()):
+        columns: dict[str, dict[str, float]] = {n: {} for n in ("value", *breakdowns, "baseline")}
+        for tag, value in metrics.items():
+            beside = [name for name in breakdowns if tag.partition("/")[2].startswith(f"{name}/")]
+            beside += ["baseline"] if "/baseline/" in tag else []
+            if beside:
+                columns[beside[0]][tag.replace(f"/{beside[0]}/", "/")] = value
+            else:
+                columns["value"][tag] = value
+        columns = {name: values for name, values in columns.items() if values}
+        table = Table("result", *columns, box=box.SIMPLE)
+        for tag in sorted({tag for values in columns.values() for tag in values}):
             if tag.endswith(SCORED_SHARE):
                 continue
             if (
@@ -119,8 +128,8 @@ class Console:
                 or tag.startswith(by_output)
                 or any(part in tag for part in shown)
             ):
-                beside = [in_digits(baselines[tag])] if tag in baselines else []
-                table.add_row(tag, in_digits(value), *beside)
+                cells = (in_digits(own[tag]) if tag in own else "" for own in columns.values())
+                table.add_row(tag, *cells)
         if table.row_count:
             self._out.print(table)
         if partial_scores(metrics):

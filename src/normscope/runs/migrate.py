@@ -181,8 +181,10 @@ def config(stored: dict[str, Any], stored_format: int) -> dict[str, Any]:
         _add_missing(rules, {"norm_position": {"choices": ["before", "after"]}})
     data = mapping_at(upgraded, "data")
     if str(data.get("_target_")).startswith(_CLIP_DATA) and "refine" not in data:
-        data["refine"], spec = True, mapping_at(data, "spec")
-        spec |= {"resumable": [*spec.get("resumable", ()), "refine"], "breakdowns": ["refined"]}
+        data["refine"], spec = None, mapping_at(data, "spec")
+        spec["resumable"] = [*as_list(spec.get("resumable")), "refine"]
+        _add_missing(spec, {"breakdowns": ["refined"]})
+        _add_missing(spec.get("rules"), {"refine": {"type": "bool"}})
     return upgraded
 
 

@@ -20,7 +20,7 @@ KEYS_THAT_SPLIT = (
     *("validation_fraction", "test_fraction", "validation_by", "split_file"),
     *("group", "order_by", "folds", "fold", "plain_split"),
 )
-KEYS_FOR_SPEED = ("cache", "workers")
+KEYS_FOR_SPEED = ("cache", "workers", "refine")  # They change no example.
 
 
 def splits_of(run: RunDirectory, devices: Devices) -> SplitRecord | None:

@@ -66,7 +66,7 @@ def draw_snippet(
             _enlarged, (coloured(refined.levels, 0, 255), np.dstack([255 * corrected] * 3))
         )
         shown.append(_plan(refined.track, shown[0].shape[1]))
-        lines.insert(2, "refined disparity | corrected pixels | refined trajectory")
+        lines.insert(2, "refined disparity | corrected pixels (white) | refined trajectory")
     fields = {"photometric_error": error, "disparity_spread": spread}
     return Sample(captioned([_rows_of_three(shown)], lines), {"frame": name, **fields})
 

@@ -58,7 +58,7 @@ class ClipData(DataSource):
         zoom: float,
         flip: bool,
         cache: bool,
-        refine: bool = True,
+        refine: bool | None = None,
         max_depth: float = 80.0,
         garg_crop: bool = False,
         skip_bad_images: bool = False,
@@ -68,7 +68,12 @@ class ClipData(DataSource):
         self._size, self._posed = image_size_of(image_size), task == "posed_pairs"
         self._length = 2 if self._posed else snippet_length
         self._zoom, self._flip, self._protocol = zoom, flip, Protocol(max_depth, garg_crop)
-        self._refine = refine
+        if refine and self._posed:
+            raise UserError(
+                "data.refine is true, but only snippets are refined, and data.task is "
+                "posed_pairs. Leave data.refine out."
+            )
+        self._final_kind = SnippetScorer if refine is False else RefiningScorer
         self.windows = self._windows(clips, frame_step)
         used = [(w.clip, f) for split in self.windows.values() for w in split for f in w.frames]
         owners = {frame.path: clip for clip, frame in used}
@@ -118,7 +123,7 @@ class ClipData(DataSource):
         return self._new_scorer(split, SnippetScorer)
 
     def final_scorer(self, split: str) -> Scorer:
-        return self._new_scorer(split, RefiningScorer if self._refine else SnippetScorer)
+        return self._new_scorer(split, self._final_kind)
 
     def _new_scorer(self, split: str, kind: type[SnippetScorer]) -> Scorer:
         if self._posed:

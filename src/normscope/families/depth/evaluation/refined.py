@@ -8,7 +8,12 @@ from functools import cached_property
 import numpy as np
 
 from normscope.families.depth.evaluation import eigen
-from normscope.families.depth.evaluation.scorers import SnippetScorer, motions_in, trajectory_files
+from normscope.families.depth.evaluation.scorers import (
+    SnippetScorer,
+    motions_in,
+    synthesis_of,
+    trajectory_files,
+)
 from normscope.families.depth.evaluation.tracks import Track, pose_metrics, tracks_of
 from normscope.families.depth.pictures import RefinedView
 from normscope.families.depth.refinement.clip import ClipRefiner, Snippet
@@ -22,6 +27,8 @@ _PREFIX = "refined/"
 
 
 class RefiningScorer(SnippetScorer):
+    """A snippet's result waits for the next snippet, so the last come only with the scores."""
+
     def __init__(
         self,
         windows: Sequence[Window],
@@ -31,7 +38,7 @@ class RefiningScorer(SnippetScorer):
     ) -> None:
         super().__init__(windows, usual, protocol, split)
         self._refiner = ClipRefiner()
-        self._waiting: deque[tuple[int, Array]] = deque()  # An index, and the net's disparity.
+        self._waiting: deque[tuple[int, Snippet]] = deque()  # With its index in the split.
         self._refined_motions: dict[Window, Array] = {}
         self._views: dict[Window, RefinedView] = {}
         log.info("Refining the depths and poses. data.refine=false skips that.")
@@ -45,7 +52,7 @@ class RefiningScorer(SnippetScorer):
         for index, arrays in zip(indices, each, strict=True):
             window = self._windows[index]
             snippet = Snippet(window.clip, window, *arrays)
-            self._waiting.append((index, snippet.disparity))
+            self._waiting.append((index, snippet))
             self._score(self._refiner.add(snippet))
 
     def metrics(self) -> dict[str, float]:
@@ -62,10 +69,6 @@ class RefiningScorer(SnippetScorer):
         files = super().files()
         for track in (track for track in self._refined_tracks if len(track.windows) > 1):
             files |= trajectory_files(track, track.poses, ".refined")
-        files["protocol.txt"] += (
-            f"{_PREFIX}: the same scores after aligning each frame with its neighbours. They use "
-            "several frames, and so do not compare with those of a single image.\n"
-        )
         return files
 
     def view_of(self, window: Window) -> RefinedView | None:
@@ -77,13 +80,23 @@ class RefiningScorer(SnippetScorer):
     def _refined_tracks(self) -> list[Track]:
         return tracks_of(self._refined_motions)
 
+    def _described(self, tracks: Sequence[Track]) -> str:
+        return super()._described(tracks) + (
+            "Refined: the same scores after aligning each frame with its neighbours. They use "
+            "several frames, and so do not compare with those of a single image.\n"
+        )
+
     def _score(self, results: Sequence[Refined]) -> None:
         for found in results:
-            index, own = self._waiting.popleft()
-            window = self._windows[index]
+            index, snippet = self._waiting.popleft()
+            window, indices = self._windows[index], np.array([index])
+            if index in self.values["photometric_error"]:
+                arrays = (snippet.frames, snippet.intrinsics, found.disparity[..., None])
+                seen = synthesis_of(*(array[None] for array in (*arrays, found.motions)))
+                self.add(f"{_PREFIX}photometric_error", indices, seen.errors.mean(axis=(1, 2)))
             if window in self._motions:
                 self._refined_motions[window] = found.motions
             # The clip's scale would change nothing but the rounding of an uncorrected score.
-            self.add_depth(index, found.disparity if found.corrected.any() else own, _PREFIX)
-            self.add(f"{_PREFIX}corrected_share", np.array([index]), found.corrected.mean()[None])
+            self.add_depth(index, (found if found.corrected.any() else snippet).disparity, _PREFIX)
+            self.add(f"{_PREFIX}corrected_share", indices, found.corrected.mean()[None])
             self._views[window] = RefinedView.of(found.disparity, found.corrected)

@@ -33,11 +33,16 @@ class Synthesis(NamedTuple):
 
 
 def synthesize(batch: Arrays, outputs: Arrays) -> Synthesis:
-    target, sources = target_and_sources(batch["frames"].astype(np.float32))
-    depth = tf.constant(1 / outputs["disparity_0"])
-    motions = motion_matrix(tf.constant(outputs["pose"]))
+    motions = np.asarray(motion_matrix(tf.constant(outputs["pose"])))
+    return synthesis_of(batch["frames"], batch["intrinsics"], outputs["disparity_0"], motions)
+
+
+def synthesis_of(frames: Array, intrinsics: Array, disparities: Array, motions: Array) -> Synthesis:
+    """`disparities` are [batch, height, width, 1], and `motions` are [batch, sources, 4, 4]."""
+    target, sources = target_and_sources(frames.astype(np.float32))
+    depth, moves, camera = (tf.cast(a, tf.float32) for a in (1 / disparities, motions, intrinsics))
     warped = [
-        sample(source, project(depth, motions[:, index], tf.constant(batch["intrinsics"])), "edge")
+        sample(source, project(depth, moves[:, index], camera), "edge")
         for index, source in enumerate(sources)
     ]
     ours, plain = (np.abs(np.array(i) - target.numpy()).mean(-1).min(0) for i in (warped, sources))
