@@ -58,6 +58,7 @@ def test_only_the_test_pass_refines_and_evaluate_repeats_it(tmp_path, capsys):
     heights = [Image.open(run.path / "samples" / f"{n}-0.png").height for n in ("eval", "test")]
     assert heights[1] > heights[0] + 192  # A third row of panels.
 
+    capsys.readouterr()
     arguments = [f"--predictions={tmp_path / 'again'}", "trainer.eval_batches=1"]
     assert evaluate.main([str(run.path), *arguments, "hardware.threads=1"]) == 0
     again = harness.table_in(tmp_path / "again" / "examples.csv")
