@@ -200,6 +200,12 @@ def test_kitti_raw_keeps_drives_cameras_and_lists_apart(kitti):
     (tested,) = data.windows["test"]
     depth = tested.clip.read_depth(tested.target.depth_path)
     assert (np.argwhere(depth).tolist(), depth.max(), tested.is_whole) == ([[23, 27]], 10, False)
+    scorer, batch = data.final_scorer("test"), data.splits["test"].load(np.arange(1), None)
+    flat = np.ones_like(batch["frames"][:, 0, ..., :1], np.float32)
+    scorer.update(np.arange(1), batch, {"disparity_0": flat, "pose": np.zeros((1, 2, 6), "f4")})
+    metrics = scorer.metrics()  # Without neighbours there is nothing to refine.
+    assert (metrics["refined/corrected_share"], metrics["refined/rmse"]) == (0, metrics["rmse"])
+    assert "refined/photometric_error" not in metrics
     assert len(load("kitti_raw", kitti, "data.validation_fraction=0").splits["test"]) == 6
     pairs = load("kitti_raw", kitti, "data.task=posed_pairs", "data.validation_fraction=0")
     assert (
