@@ -13,8 +13,6 @@ from normscope import UserError
 from normscope.data.resizing import resize_nearest
 from normscope.families.depth.geometry import intrinsics as cameras
 
-pytestmark = pytest.mark.plain
-
 TEXTURE = gaussian_filter(np.random.default_rng(0).normal(128, 400, (32, 400, 3)), (2, 2, 0))
 TEXTURE = TEXTURE.clip(0, 255).astype(np.uint8)
 DRIVE, TEST_DRIVE = "2011_09_26_drive_0001_sync", "2011_09_26_drive_0002_sync"
