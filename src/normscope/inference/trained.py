@@ -210,7 +210,7 @@ class TrainedModel:
 
         first, starts = predict(0), range(_BATCH_SIZES[-1], len(examples), _BATCH_SIZES[-1])
         predictions = chain(first, chain.from_iterable(map(predict, starts)))
-        return predictor.refined(predictions, len(examples)) if request.refine else predictions
+        return predictor.refined(examples, predictions) if request.refine else predictions
 
     def _values(
         self, end_points: Sequence[str], batch: Tensors, rows: Tensor

@@ -88,8 +88,10 @@ class Predictor(ABC):
     def values(self, outputs: Tensors, end_points: Tensors) -> Tensors:
         """TensorFlow ops from the model's outputs to what they mean."""
 
-    def refined(self, predictions: Iterator[Prediction], count: int) -> Iterator[Prediction]:
-        """The same `count` predictions in the same order, improved by looking at several."""
+    def refined(
+        self, examples: Sequence[Example], predictions: Iterator[Prediction]
+    ) -> Iterator[Prediction]:
+        """The predictions of these examples in the same order, improved by looking at several."""
         return predictions
 
     def fields(self, example: Example, values: Mapping[str, Any]) -> Fields:

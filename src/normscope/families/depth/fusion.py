@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from normscope.families.depth.evaluation.tracks import Track
+from normscope.families.depth.windows import Window
 from normscope.interface import Array
 from normscope.serving.outputs import ply_bytes, points_of
 
@@ -37,6 +39,27 @@ class Cloud(NamedTuple):
             corrected.ravel()[places],
             float(np.median(depth) / intrinsics[0, 0]),
         )
+
+
+class Clouds:
+    """Those of one request, with its number of `frames`, kept until their tracks are known."""
+
+    def __init__(self, frames: int) -> None:
+        self._frames = frames
+        self._of: dict[Window, Cloud] = {}
+
+    def add(
+        self, window: Window, depth: Array, image: Array, corrected: Array, intrinsics: Array
+    ) -> None:
+        self._of[window] = Cloud.of(depth, image, corrected, intrinsics, self._frames)
+
+    def fused(self, track: Track) -> bytes | None:
+        """Gives up the track's clouds. Without refinement, there are none."""
+        if not self._of:
+            return None
+        clouds = [self._of.pop(window) for window in track.windows]
+        first = len(track.windows[0].frames) // 2
+        return fused_cloud(clouds, track.poses[first : first + len(clouds)], track.poses)
 
 
 def fused_cloud(clouds: Sequence[Cloud], poses: Array, path: Array) -> bytes:

@@ -14,7 +14,7 @@ from normscope.errors import UserError
 from normscope.families.depth.datasets.cameras import Camera, Framing, camera_for, has_distortion
 from normscope.families.depth.geometry.intrinsics import Size, from_field_of_view, resized
 from normscope.families.depth.geometry.undistortion import Undistortion, bilinear_taps, oversampled
-from normscope.interface import Tensor
+from normscope.interface import Array, Tensor
 from normscope.serving.ops import resize_like_pillow
 from normscope.serving.predictor import PredictionRequest
 
@@ -33,7 +33,11 @@ class InputCameras:
         self._own_lens = Undistortion.from_json(lens) if lens else None
         self._own_degrees = data.get("field_of_view")
         if own:
-            self._own_degrees = np.degrees(2 * np.arctan(size[1] / 2 / own["intrinsics"][0][0]))
+            self._own_degrees = self.degrees_of(np.array(own["intrinsics"]))
+
+    def degrees_of(self, matrix: Array) -> float:
+        """The field of view across the image."""
+        return float(np.degrees(2 * np.arctan(self._size[1] / 2 / matrix[0, 0])))
 
     def check(self, request: PredictionRequest) -> None:
         is_whole = isinstance(request.intrinsics, Path) or len(request.intrinsics) == 4

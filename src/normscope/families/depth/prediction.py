@@ -1,19 +1,17 @@
 """Depth, point clouds and trajectories for images, folders of frames and videos."""
 
 import logging
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import count, groupby
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from PIL import Image
-from rich import progress
-from rich.console import Console
 
 from normscope.data import accounting
 from normscope.data.formats import IMAGE_SUFFIXES, VIDEO_SUFFIXES
@@ -27,7 +25,7 @@ from normscope.families.depth.datasets.cameras import (
 )
 from normscope.families.depth.evaluation.tracks import tracks_of
 from normscope.families.depth.footage import numbered_frames
-from normscope.families.depth.fusion import Cloud, fused_cloud
+from normscope.families.depth.fusion import Clouds
 from normscope.families.depth.geometry.trajectories import kitti_text, tum_text
 from normscope.families.depth.geometry.undistortion import (
     as_pinhole,
@@ -35,8 +33,8 @@ from normscope.families.depth.geometry.undistortion import (
 )
 from normscope.families.depth.geometry.warp import motion_matrix
 from normscope.families.depth.input_cameras import InputCameras
-from normscope.families.depth.refinement.clip import ClipRefiner, Snippet
-from normscope.families.depth.refinement.snippet import Refined
+from normscope.families.depth.refinement.focal_length import focal_factor
+from normscope.families.depth.shots import Shot, refined_predictions
 from normscope.families.depth.side_maps import without_map_files, without_maps
 from normscope.families.depth.video_files import usable_video
 from normscope.families.depth.videos import DepthVideo, track_plot
@@ -57,14 +55,8 @@ from normscope.serving.predictor import (
 
 log = logging.getLogger(__name__)
 
-
-class _Shot(NamedTuple):
-    photo: Photo
-    framing: Framing
-    camera: Camera  # At the model's size.
-    window: Window | None = None  # None without neighbours.
-    video: DepthVideo | None = None
-    clip: Clip | None = None
+_Named = tuple[str, Fields, Shot]  # An example's name, its fields and its context.
+_FOCAL_SNIPPETS = 16  # So many of a clip's are asked for its field of view.
 
 
 class DepthPredictor(Predictor):
@@ -79,8 +71,6 @@ class DepthPredictor(Predictor):
         super().__init__(data, stored, top, task)
         self._length, height, width, _ = stored["batch"]["frames"]["shape"]
         self._size = (height, width)
-        self._clouds: dict[Window, Cloud] = {}  # Of the frames whose files are written.
-        self._frame_count, self._has_windows = 1, False
         self._cameras = InputCameras(data, stored["sizes"].get("camera"), self._size)
 
     @classmethod
@@ -95,15 +85,17 @@ class DepthPredictor(Predictor):
             for path in (_footage_files(source) if isinstance(source, Path) else [source])
         ]
         photos = photos_in([s for s in found if not _is_video(s)], request)
-        examples = []
+        shots: list[_Named] = []
         for _, group in groupby(photos, lambda p: getattr(p.source, "parent", None)):
-            examples += self._of_photos(list(group), request)
+            shots += self._of_photos(list(group), request)
         for video in (s for s in found if isinstance(s, Path) and _is_video(s)):
-            examples += self._of_video(video, request)
-        accounting.use("frames", len(examples))
-        self._clouds, self._frame_count = {}, len(examples)
-        self._has_windows = any(example.context.window for example in examples)
-        return examples
+            shots += self._of_video(video, request)
+        accounting.use("frames", len(shots))
+        clouds = Clouds(len(shots))
+        return [
+            Example(name, fields, partial(self._load, shot), shot._replace(clouds=clouds))
+            for name, fields, shot in shots
+        ]
 
     def signature(self) -> dict[str, Any]:
         return {"frames": image_spec(self._length)}
@@ -115,20 +107,15 @@ class DepthPredictor(Predictor):
         depth = 1 / outputs["disparity_0"][..., 0]
         return {"depth": depth, "motions": motion_matrix(outputs["pose"])}
 
-    def refined(self, predictions: Iterator[Prediction], count: int) -> Iterator[Prediction]:
-        if not self._has_windows:
-            yield from predictions
-            return
-        log.info("Refining %d frames by their neighbours. --no-refine skips that.", count)
-        console, refiner, waiting = Console(stderr=True), ClipRefiner(), deque[Prediction]()
-        for prediction in progress.track(
-            predictions, "Refining", count, console=console, disable=not console.is_terminal
-        ):
-            waiting.append(prediction)
-            for found in refiner.add(self._snippet(prediction)):
-                yield self._with_refinement(waiting.popleft(), found)
-        for found in refiner.finish():
-            yield self._with_refinement(waiting.popleft(), found)
+    def refined(
+        self, examples: Sequence[Example], predictions: Iterator[Prediction]
+    ) -> Iterator[Prediction]:
+        if not any(example.context.window for example in examples):
+            return predictions
+        return (
+            replace(each, fields=each.fields | self.fields(each.example, each.values))
+            for each in refined_predictions(examples, predictions)
+        )
 
     def fields(self, example: Example, values: Mapping[str, Any]) -> Fields:
         fields: Fields = {"median_depth": float(np.median(values["depth"]))}
@@ -147,8 +134,7 @@ class DepthPredictor(Predictor):
             mask = Image.fromarray(255 * corrected.astype(np.uint8))
             files[".corrected.png"] = png_bytes(mask.resize(size[::-1], Image.Resampling.NEAREST))
             if shot.window and shot.window.is_on_track:
-                cloud = Cloud.of(depth, pixels, corrected, shot.camera.matrix, self._frame_count)
-                self._clouds[shot.window] = cloud
+                shot.clouds.add(shot.window, depth, pixels, corrected, shot.camera.matrix)
         if shot.camera.undistortion:  # The maps line up with this, and not with the input.
             picture = Image.fromarray(pixels).resize(size[::-1], Image.Resampling.BILINEAR)
             files[".undistorted.png"] = png_bytes(picture)
@@ -172,27 +158,13 @@ class DepthPredictor(Predictor):
             files[f"{name}.tum.txt"] = tum_text(times, track.poses).encode()
             files[f"{name}.kitti.txt"] = kitti_text(track.poses).encode()
             files[f"{name}.track.png"] = track_plot(track.poses)
-            if clouds := [self._clouds.pop(w) for w in track.windows if w in self._clouds]:
-                of_targets = track.poses[self._length // 2 :][: len(clouds)]
-                files[f"{name}.cloud.ply"] = fused_cloud(clouds, of_targets, track.poses)
+            if cloud := examples[0].context.clouds.fused(track):
+                files[f"{name}.cloud.ply"] = cloud
         for video in dict.fromkeys(e.context.video for e in examples if e.context.video):
             files[_unused(video.name, ".depth.mp4", files) + ".depth.mp4"] = video.finish()
         return files
 
-    def _snippet(self, prediction: Prediction) -> Snippet:
-        shot, values = prediction.example.context, prediction.values
-        frames = self._load(shot)["frames"] if shot.window else np.empty(0)
-        arrays = frames, shot.camera.matrix, 1 / values["depth"], values["motions"].astype(float)
-        return Snippet(shot.clip, shot.window, *arrays)
-
-    def _with_refinement(self, prediction: Prediction, found: Refined) -> Prediction:
-        refined = {"depth": 1 / found.disparity, "motions": found.motions.astype(np.float32)}
-        own = {f"net_{name}": prediction.values[name] for name in refined}
-        values = prediction.values | own | refined | {"corrected": found.corrected}
-        fields = prediction.fields | self.fields(prediction.example, values)
-        return replace(prediction, values=values, fields=fields)
-
-    def _of_photos(self, photos: Sequence[Photo], request: PredictionRequest) -> list[Example]:
+    def _of_photos(self, photos: Sequence[Photo], request: PredictionRequest) -> list[_Named]:
         paths = [photo.source for photo in photos if isinstance(photo.source, Path)]
         windows: dict[Path, Window] = {}
         if len(paths) >= self._length:
@@ -200,18 +172,18 @@ class DepthPredictor(Predictor):
                 windows = self._windows(paths[0].absolute().parent.name, numbered_frames(paths))
             except UserError as error:
                 log.info("These images are no clip, so they get no track: %s", error)
-        examples, camera_of = [], cache(partial(self._cameras.of, request))
+        shots, camera_of = [], cache(partial(self._cameras.of, request))
         for photo in photos:
             window = windows.get(photo.source) if isinstance(photo.source, Path) else None
             is_a_file = isinstance(photo.source, Path)
             framing = (
                 framing_of([Path(photo.label)]) if is_a_file else Framing(photo.size, photo.size)
             )
-            shot = _Shot(photo, framing, camera_of(framing), window, clip=_clip_of(windows))
-            examples.append(self._example(photo.name, {"image": photo.label}, shot))
-        return examples
+            shot = Shot(photo, framing, camera_of(framing), window, clip=_clip_of(windows))
+            shots.append((photo.name, Fields(image=photo.label), shot))
+        return self._with_fitting_camera(shots, request)
 
-    def _of_video(self, video: Path, request: PredictionRequest) -> list[Example]:
+    def _of_video(self, video: Path, request: PredictionRequest) -> list[_Named]:
         decoded = usable_video(
             video,
             oversampled(self._size) if self._cameras.may_distort(request) else self._size,
@@ -223,13 +195,35 @@ class DepthPredictor(Predictor):
             return []
         frames, framing = decoded
         camera, windows = self._cameras.of(request, framing), self._windows(video.stem, frames)
-        examples, film = [], DepthVideo(video.stem, [frame.time for frame in frames])
+        shots, film = [], DepthVideo(video.stem, [frame.time for frame in frames])
         for number, frame in enumerate(frames):
             name = f"{video.stem}_{number:06d}"
             window = windows.get(frame.path)
-            shot = _Shot(Photo(frame.path, name), framing, camera, window, film, _clip_of(windows))
-            examples.append(self._example(name, {"image": str(video), "seconds": frame.time}, shot))
-        return examples
+            shot = Shot(Photo(frame.path, name), framing, camera, window, film, _clip_of(windows))
+            shots.append((name, Fields(image=str(video), seconds=frame.time), shot))
+        return self._with_fitting_camera(shots, request)
+
+    def _with_fitting_camera(self, shots: list[_Named], request: PredictionRequest) -> list[_Named]:
+        """Refining relies on the field of view, so one that is only assumed gives way."""
+        inner = [shot for *_, shot in shots if shot.window]
+        if not (inner and request.refine) or request.intrinsics or inner[0].camera.undistortion:
+            return shots
+        some, matrix = inner[:: -(-len(inner) // _FOCAL_SNIPPETS)], inner[0].camera.matrix
+        factor = focal_factor((self._load(shot)["frames"] for shot in some), matrix)
+        if factor == 1:
+            return shots
+        zoom = np.diag([factor, factor, 1])
+        found, given = (self._cameras.degrees_of(each) for each in (matrix @ zoom, matrix))
+        text = "The frames of %s fit %.0f degrees across the image better than %.0f%s."
+        name = next(shot.clip.name for shot in inner if shot.clip)
+        if request.field_of_view:
+            log.warning(text, name, found, given, ". Check --field-of-view, or leave it out")
+            return shots
+        log.info(text, name, found, given, ", so that is used")
+        return [
+            (own, fields, shot._replace(camera=Camera(shot.camera.matrix @ zoom)))
+            for own, fields, shot in shots
+        ]
 
     def _windows(self, name: str, frames: Sequence[Frame]) -> dict[Path, Window]:
         """At the spacing that the pose net was trained on."""
@@ -238,13 +232,10 @@ class DepthPredictor(Predictor):
         cut = windows_of(clip, self._length, step, overlapping=True)
         return {window.target.path: window for window in cut}
 
-    def _pixels(self, read: Callable[[Size], Array], shot: _Shot) -> Array:
+    def _pixels(self, read: Callable[[Size], Array], shot: Shot) -> Array:
         return as_pinhole(read, self._size, shot.camera.undistortion)
 
-    def _example(self, name: str, fields: Fields, shot: _Shot) -> Example:
-        return Example(name, fields, partial(self._load, shot), shot)
-
-    def _load(self, shot: _Shot) -> Arrays:
+    def _load(self, shot: Shot) -> Arrays:
         if shot.window is None:  # Depth needs only the middle frame.
             return {"frames": np.array([self._pixels(shot.photo.pixels, shot)] * self._length)}
         photos = (replace(shot.photo, source=frame.path) for frame in shot.window.frames)
@@ -287,7 +278,7 @@ class LayeredPredictor(DepthPredictor):
     def _windows(self, name: str, frames: Sequence[Frame]) -> dict[Path, Window]:
         return {}
 
-    def _load(self, shot: _Shot) -> Arrays:
+    def _load(self, shot: Shot) -> Arrays:
         still = {"intrinsics": np.eye(3, dtype=np.float32), "motion": np.eye(4, dtype=np.float32)}
         return super()._load(shot) | still
 

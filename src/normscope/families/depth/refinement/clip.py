@@ -15,6 +15,7 @@ from normscope.interface import Array
 _RETURN = 0.02
 _SURE_PARALLAX = 1.0  # In pixels. A step with this much gives half of the ratio of two scales.
 _LARGEST_RATIO = 2.0
+_AGREEMENT = 0.15  # Of the logarithms. Beyond it, one of the steps has followed an object.
 
 
 class Snippet(NamedTuple):
@@ -115,6 +116,7 @@ def _ratio(earlier: Refined, later: Refined, intrinsics: Array) -> float:
     by_depth = np.median(ratios) if ratios.size else 1.0
     by_step = np.linalg.norm(forward[:3, 3]) / np.linalg.norm(back[:3, 3])
     share = parallax**2 / (parallax**2 + _SURE_PARALLAX**2)
+    share *= abs(np.log(by_step / by_depth)) < _AGREEMENT
     return float(
         np.clip(by_step**share * by_depth ** (1 - share), 1 / _LARGEST_RATIO, _LARGEST_RATIO)
     )

@@ -12,8 +12,13 @@ from normscope.families.depth.refinement.pyramid import Level, pyramid, resized
 from normscope.interface import Array
 
 _FEWEST_MATCHES = 0.05  # The share of the patches that must be sharp, and fit the motion.
+_MOST_OUTLIERS = 0.25  # Of the sharp ones. With more, the motion may be that of an object.
+_MOST_FIXED = 0.3  # If more of a frame stays in place, it may be the camera that does.
+_BLACK, _BAR_EDGE = 20, 2  # The grey level up to which a bar is black, and its blur in pixels.
+_FEWEST_PIXELS = 8  # Along each side of the picture.
 _SURE = 3.0  # The parallax of a match that tells its depth, in standard deviations.
 _LEAST_PARALLAX = 1.0  # The median in pixels, in the source that has the most.
+_STILL = 0.1  # With less to a source, a further frame cannot be guessed from its motion.
 # After aligning, the misfit of the matches may be so many times what it was, and so much more.
 _MISFIT_FACTOR, _MISFIT_SLACK = 1.25, 1.0
 
@@ -45,8 +50,45 @@ def refine(
 
     `beyond` has further frames, by the index of the source that is halfway to each.
     """
-    if not (np.isfinite(motions).all() and np.isfinite(disparity).all() and disparity.min() > 0):
+    is_sound = np.isfinite(motions).all() and np.isfinite(disparity).all() and disparity.min() > 0
+    picture = _picture(frames, intrinsics)
+    if not (is_sound and picture):
         return Refined.unchanged(disparity, motions)
+    part, intrinsics = picture
+    beyond = {index: frame[part] for index, frame in beyond.items()}
+    found = _refined(frames[:, *part], intrinsics, disparity[part], motions, beyond)
+    whole, corrected = disparity.copy(), np.zeros(disparity.shape, bool)
+    whole[part], corrected[part] = found.disparity, found.corrected
+    return found._replace(disparity=whole, corrected=corrected)
+
+
+def matches_in(frames: Array, intrinsics: Array) -> list[tuple[Matches, Array]]:
+    """Without a net's guess: those of the middle frame in the next, if any, and their motion."""
+    if not (picture := _picture(frames, intrinsics)):
+        return []
+    part, intrinsics = picture
+    target, *others = frames[len(frames) // 2 :, *part]
+    flat = np.ones(target.shape[:2], np.float32)
+    sources = _matched(target, np.array(others[:1]), intrinsics, flat, np.eye(4)[None])
+    return [(source.matches, source.motion) for source in sources if source.matches]
+
+
+def _picture(frames: Array, intrinsics: Array) -> tuple[tuple[slice, ...], Array] | None:
+    """The rows and columns between any black bars, and the intrinsics of that part."""
+    is_lit, part = frames.max(axis=(0, 3)) > _BLACK, []
+    for lines in (is_lit.any(axis=1), is_lit.any(axis=0)):
+        first, last = (bar and bar + _BAR_EDGE for bar in (lines.argmax(), lines[::-1].argmax()))
+        part.append(slice(first, max(len(lines) - last, 0)))
+    if min(is_lit[*part].shape) < _FEWEST_PIXELS:
+        return None
+    shifted = intrinsics.astype(float)
+    shifted[:2, 2] -= [part[1].start, part[0].start]
+    return tuple(part), shifted
+
+
+def _refined(
+    frames: Array, intrinsics: Array, disparity: Array, motions: Array, beyond: Mapping[int, Array]
+) -> Refined:
     middle = len(frames) // 2
     target, others = frames[middle], np.delete(frames, middle, axis=0)
     sources = _matched(target, others, intrinsics, disparity, motions)
@@ -55,7 +97,7 @@ def refine(
     by_matches = Refined.unchanged(disparity, motions)._replace(parallax=parallax)
     if not (sources[middle - 1].matches and sources[middle].matches):
         return by_matches
-    if beyond:
+    if beyond := {index: frame for index, frame in beyond.items() if parallax[index] > _STILL}:
         guesses = np.array([motions[index] @ motions[index] for index in beyond])
         sources += _matched(target, np.array([*beyond.values()]), intrinsics, disparity, guesses)
     if max(source.parallax for source in sources) < _LEAST_PARALLAX:
@@ -95,7 +137,9 @@ def _matched(
         motion = epipolar.best_motion(matches, start)
         misfits = epipolar.Fit.of(matches, motion[None]).misfits[0]
         is_enough = np.mean(matches.is_sharp & (misfits < 0.5)) >= _FEWEST_MATCHES
-        found.append((matches, motion) if is_enough else None)
+        is_alone = np.sum(misfits[matches.is_sharp] > 0.5) <= _MOST_OUTLIERS * matches.is_sharp.sum()
+        is_plain = levels[-1].is_fixed.mean() <= _MOST_FIXED
+        found.append((matches, motion) if is_enough and is_alone and is_plain else None)
     _set_lengths([each for each in found if each], on_grid(resized(disparity, levels[-1].size)))
     return [
         _Source(frame, each[1], each[0], _parallax(levels[-1], disparity, each[1]))
