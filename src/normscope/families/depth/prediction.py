@@ -18,6 +18,7 @@ from normscope.data.formats import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from normscope.data.pictures import png_bytes
 from normscope.errors import UserError
 from normscope.families.depth.clips import Clip, Frame, remark_on_gaps
+from normscope.families.depth.cuts import THUMBNAIL, with_gaps_at_cuts
 from normscope.families.depth.datasets.cameras import (
     Camera,
     Framing,
@@ -169,7 +170,8 @@ class DepthPredictor(Predictor):
         windows: dict[Path, Window] = {}
         if len(paths) >= self._length:
             try:
-                windows = self._windows(paths[0].absolute().parent.name, numbered_frames(paths))
+                name = paths[0].absolute().parent.name
+                windows = self._windows(name, numbered_frames(paths), request)
             except UserError as error:
                 log.info("These images are no clip, so they get no track: %s", error)
         shots, camera_of = [], cache(partial(self._cameras.of, request))
@@ -194,7 +196,8 @@ class DepthPredictor(Predictor):
         if decoded is None:
             return []
         frames, framing = decoded
-        camera, windows = self._cameras.of(request, framing), self._windows(video.stem, frames)
+        camera = self._cameras.of(request, framing)
+        windows = self._windows(video.stem, frames, request)
         shots, film = [], DepthVideo(video.stem, [frame.time for frame in frames])
         for number, frame in enumerate(frames):
             name = f"{video.stem}_{number:06d}"
@@ -225,10 +228,18 @@ class DepthPredictor(Predictor):
             for own, fields, shot in shots
         ]
 
-    def _windows(self, name: str, frames: Sequence[Frame]) -> dict[Path, Window]:
+    def _windows(
+        self, name: str, frames: Sequence[Frame], request: PredictionRequest
+    ) -> dict[Path, Window]:
         """At the spacing that the pose net was trained on."""
         remark_on_gaps(name, frames)
-        clip, step = Clip(name, frames, self._size, np.eye(3)), self.data.get("frame_step", 1)
+        step, last = self.data.get("frame_step", 1), frames[-1]
+        if request.refine:
+            photos = (Photo(frame.path, name, request.bit_depth) for frame in frames)
+            frames = with_gaps_at_cuts(frames, (photo.pixels(THUMBNAIL) for photo in photos), step)
+            if cuts := (frames[-1].number - last.number) // step:
+                log.info("%s has %d scenes, and each gets a track of its own.", name, cuts + 1)
+        clip = Clip(name, frames, self._size, np.eye(3))
         cut = windows_of(clip, self._length, step, overlapping=True)
         return {window.target.path: window for window in cut}
 
@@ -275,7 +286,9 @@ class LayeredPredictor(DepthPredictor):
             files[f".layer{index}.depth.png"] = depth_files(depth, self._size)[".depth.png"]
         return files
 
-    def _windows(self, name: str, frames: Sequence[Frame]) -> dict[Path, Window]:
+    def _windows(
+        self, name: str, frames: Sequence[Frame], request: PredictionRequest
+    ) -> dict[Path, Window]:
         return {}
 
     def _load(self, shot: Shot) -> Arrays:

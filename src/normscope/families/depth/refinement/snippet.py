@@ -132,14 +132,15 @@ def _matched(
     starts = alignment.align(levels[:2], disparity, guesses)
     coarse = alignment.residuals(levels[0], resized(disparity, levels[0].size), starts)
     all_matches = find_matches(levels, coarse.warp.places, coarse.gains)
-    found = []
+    found, outliers = [], []
     for start, matches in zip(starts, all_matches, strict=True):
         motion = epipolar.best_motion(matches, start)
-        misfits = epipolar.Fit.of(matches, motion[None]).misfits[0]
-        is_enough = np.mean(matches.is_sharp & (misfits < 0.5)) >= _FEWEST_MATCHES
-        is_alone = np.sum(misfits[matches.is_sharp] > 0.5) <= _MOST_OUTLIERS * matches.is_sharp.sum()
-        is_plain = levels[-1].is_fixed.mean() <= _MOST_FIXED
-        found.append((matches, motion) if is_enough and is_alone and is_plain else None)
+        fits = epipolar.Fit.of(matches, motion[None]).misfits[0] < 0.5
+        is_enough = np.mean(matches.is_sharp & fits) >= _FEWEST_MATCHES
+        found.append((matches, motion) if is_enough else None)
+        outliers += [np.mean(~fits[matches.is_sharp])] if is_enough else []
+    if sum(outliers) > _MOST_OUTLIERS * len(outliers) or levels[-1].is_fixed.mean() > _MOST_FIXED:
+        found = [None] * len(found)
     _set_lengths([each for each in found if each], on_grid(resized(disparity, levels[-1].size)))
     return [
         _Source(frame, each[1], each[0], _parallax(levels[-1], disparity, each[1]))
