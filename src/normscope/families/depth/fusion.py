@@ -67,13 +67,13 @@ def fused_cloud(clouds: Sequence[Cloud], poses: Array, path: Array) -> bytes:
 
     Points that fall into one cell of a pixel's size are averaged.
     """
-    pairs = zip(clouds, poses, strict=True)
+    pairs = zip(clouds, poses.astype(np.float32), strict=True)
     points = np.concatenate([own.points @ pose[:3, :3].T + pose[:3, 3] for own, pose in pairs])
     values = np.hstack([points, np.concatenate([cloud.colours for cloud in clouds])])
     corrected = np.concatenate([cloud.corrected for cloud in clouds])
     if corrected.sum() > _ENOUGH_CORRECTED * len(corrected):
         values = values[corrected]
-    cells = np.floor(values[:, :3] / np.median([cloud.spacing for cloud in clouds]))
+    cells = np.floor(values[:, :3] / float(np.median([cloud.spacing for cloud in clouds])))
     _, cell, counts = np.unique(cells, axis=0, return_inverse=True, return_counts=True)
     means = np.array([np.bincount(cell.ravel(), column) for column in values.T]).T / counts[:, None]
     times = np.linspace(0, len(path) - 1, _PATH_POINTS * (len(path) - 1) + 1)
