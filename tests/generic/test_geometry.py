@@ -148,6 +148,8 @@ def test_the_probe_batch_may_span_batches_and_filters_choose_tags(make, train, c
     )
     assert [tag for tag in run.rows[0] if tag.startswith("rms/")] == ["rms/head"]
     assert "match nothing" not in caplog.text
+    harness.resume(run, "trainer.steps=2", "collections.probe_examples=8")
+    assert "is 8, but the run keeps its first 40" in caplog.text
 
 
 @pytest.mark.parametrize("options", [{}, {"jit_compile": True}, {"run_eagerly": True}], ids=str)

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from normscope.data.batches import Batches, joined
 from normscope.data.strings import as_bytes, holds_strings
+from normscope.errors import warn_once
 from normscope.interface import Arrays, Tensors
 from normscope.loggers.run_logger import RunLogger
 from normscope.measuring.probe_batch import MOST_EXAMPLES, PROBING, ProbeBatch, Subject
@@ -52,6 +53,9 @@ def open_probe_batch(step: TrainStep, batches: Batches, run: RunDirectory, done:
         network.added.clear()
 
     inputs, first = read_probe_batch(run) if done else ({}, {})
+    wanted, kept = network.config.collections.probe_examples, len(next(iter(inputs.values()), ()))
+    if wanted and kept not in (0, wanted):
+        warn_once(f"collections.probe_examples is {wanted}, but the run keeps its first {kept}.")
     subject = Subject(
         step.measurers[True], [call], network.seed_states, network.config.hardware.eager
     )
