@@ -33,8 +33,10 @@ def trace_without_stacks():
     """TensorFlow notes the Python stack of every op that it traces, which no test reads."""
     from tensorflow.python.util import tf_stack
 
-    here = tf_stack.extract_stack()
+    own, here = tf_stack.extract_stack, tf_stack.extract_stack()
     tf_stack.extract_stack = lambda stacklevel=1: here
+    # The stack points to the code of `own` without keeping it alive, and would crash its reader.
+    tf_stack.extract_stack.replaced = own
 
 
 def run_as_client(address):
