@@ -36,7 +36,7 @@ def watched_config(
     include: Sequence[str],
     exclude: Sequence[str],
     histograms: Sequence[str],
-    collections: Sequence[str],
+    collections: Sequence[str] = (),
 ) -> WatchedConfig:
     if logger not in _DASHBOARDS:
         raise UserError(f"logger is {logger!r}. {suggest(str(logger), _DASHBOARDS)}")
