@@ -1,36 +1,19 @@
 """Whole intervals of training under `collections=norms` or `geometry`, with their logging."""
 
 import sys
-import tempfile
 from functools import partial
-from pathlib import Path
 
 from benchmarks import shapes
-from benchmarks.ours import config_of
+from benchmarks.ours import opened_job
 from benchmarks.worker import interval, serve
-from normscope.loggers.console import Console
-from normscope.loggers.run_logger import RunLogger
-from normscope.runs.directory import RunDirectory
-from normscope.startup import load_tensorflow
 
 
 def main(shape: str, collections: str, threads: str) -> None:
-    config = config_of(shape, f"hardware.threads={threads}", f"collections={collections}")
-    load_tensorflow()
-    from normscope.runtime.devices import as_tensors
-    from normscope.training.geometry import Geometry
-    from normscope.training.job import Job
+    overrides = f"hardware.threads={threads}", f"collections={collections}"
+    with opened_job(shape, *overrides) as (job, batch, run, logger):
+        from normscope.training.geometry import Geometry  # The job has loaded TensorFlow.
 
-    job = Job(config, None)
-    job.load_state()
-    batch, progress = as_tensors(job.batches.at(1)), job.progress
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        RunDirectory.create(Path(folder), config.model_dump()) as run,
-        RunLogger(config, run, Console(quiet=True)) as logger,
-    ):
-        logger.begin(progress, shape, {}, None)
-        geometry = None
+        progress, geometry = job.progress, None
         if collections == "geometry":
             geometry = Geometry(job.step, job.batches, run, 0, logger)
 

@@ -4,8 +4,10 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import psutil
@@ -19,6 +21,9 @@ from normscope.loggers.console import Console
 from normscope.loggers.run_logger import RunLogger
 from normscope.runs.directory import RunDirectory
 from normscope.startup import load_tensorflow
+
+if TYPE_CHECKING:
+    from normscope.training.job import Job
 
 OVERRIDES = {
     "vqa": [
@@ -69,23 +74,29 @@ def cpu_seconds() -> float:
     return time.process_time() + sum(used.user + used.system for used in children)
 
 
-def main(shape: str, threads: str, precision: str) -> None:
-    config = config_of(
-        shape, f"hardware.threads={threads}", f"hardware.precision={shapes.POLICIES[precision]}"
-    )
+@contextmanager
+def opened_job(shape: str, *overrides: str) -> Iterator[tuple["Job", Any, RunDirectory, RunLogger]]:
+    """A job to step by hand, its first batch, and a temporary run with its logger."""
+    config = config_of(shape, *overrides)
     load_tensorflow()
     from normscope.runtime.devices import as_tensors
     from normscope.training.job import Job
 
     job = Job(config, None)
     job.load_state()
-    batch, progress = as_tensors(job.batches.at(1)), job.progress
     with (
         tempfile.TemporaryDirectory() as folder,
         RunDirectory.create(Path(folder), config.model_dump()) as run,
         RunLogger(config, run, Console(quiet=True)) as logger,
     ):
-        logger.begin(progress, shape, {}, None)
+        logger.begin(job.progress, shape, {}, None)
+        yield job, as_tensors(job.batches.at(1)), run, logger
+
+
+def main(shape: str, threads: str, precision: str) -> None:
+    hardware = f"hardware.threads={threads}", f"hardware.precision={shapes.POLICIES[precision]}"
+    with opened_job(shape, *hardware) as (job, batch, _, logger):
+        progress = job.progress
         summaries = []
 
         def step(recording: bool) -> None:

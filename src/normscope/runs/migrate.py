@@ -172,6 +172,12 @@ def config(stored: dict[str, Any], stored_format: int) -> dict[str, Any]:
     if "hardware" not in stored:  # A watched run builds nothing from it.
         return stored
     upgraded = stored if stored_format >= 2 else _from_format_1(stored)
+    _add_newest_keys(upgraded)
+    return upgraded
+
+
+def _add_newest_keys(upgraded: dict[str, Any]) -> None:
+    """Those that the first runs of format 2 lack too."""
     _add_missing(upgraded.get("optimizer"), {"base_model": [], "scale_init": None})
     _add_missing(upgraded.get("collections"), {"probe_examples": None})
     model = mapping_at(upgraded, "model")
@@ -185,7 +191,6 @@ def config(stored: dict[str, Any], stored_format: int) -> dict[str, Any]:
         spec["resumable"] = [*as_list(spec.get("resumable")), "refine"]
         _add_missing(spec, {"breakdowns": ["refined"]})
         _add_missing(spec.get("rules"), {"refine": {"type": "bool"}})
-    return upgraded
 
 
 def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:

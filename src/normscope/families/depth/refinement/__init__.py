@@ -1,1 +1,1 @@
-"""Correcting the nets' depth and poses by the photometric error of each snippet. Plain NumPy."""
+"""Correcting the nets' depth and poses by the photometric error of each snippet."""

@@ -9,6 +9,7 @@ from normscope.blas import one_blas_thread
 from normscope.families.depth.refinement.snippet import Refined, refine
 from normscope.families.depth.windows import Window
 from normscope.interface import Array
+from normscope.serving.outputs import points_of
 
 # The share by which the scale returns to the net's at each step. Without it, the errors of the
 # steps would add up without bound in a long clip.
@@ -107,9 +108,7 @@ def _ratio(earlier: Refined, later: Refined, intrinsics: Array) -> float:
     parallax = min(earlier.parallax[middle], later.parallax[middle - 1])
     if not parallax:
         return 1.0
-    rows, columns = np.indices(earlier.disparity.shape).reshape(2, -1)
-    rays = np.linalg.solve(intrinsics, [columns, rows, np.ones_like(rows)])
-    points = forward[:3, :3] @ rays / earlier.disparity.ravel() + forward[:3, 3:]
+    points = forward[:3, :3] @ points_of(1 / earlier.disparity, intrinsics).T + forward[:3, 3:]
     places = np.rint((intrinsics @ points)[1::-1] / np.maximum(points[2], 1e-9))
     is_seen = ((places.T >= 0) & (later.disparity.shape > places.T)).all(axis=1) & (points[2] > 0)
     ratios = points[2, is_seen] * later.disparity[tuple(places[:, is_seen].astype(int))]

@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 from scipy.ndimage import binary_dilation, gaussian_filter
 
+from normscope.families.depth.geometry import intrinsics as cameras
 from normscope.interface import Array
 
 LEAST_ERROR = 0.004  # Of colours in [0, 1]: about one grey level.
@@ -34,11 +35,10 @@ class Level:
     def __init__(
         self, frames: Array, intrinsics: Array, size: tuple[int, int], fixed: Array
     ) -> None:
-        self.size = height, width = size
+        self.size = size
         self.is_fixed = resized(fixed, size) > 0.25  # See `_fixed_pixels`.
-        shrink = np.divide([width, height], frames.shape[2:0:-1])
-        self.focal = (np.diag(intrinsics)[:2] * shrink).astype(np.float32)
-        self._centre = ((intrinsics[:2, 2] + 0.5) * shrink - 0.5).astype(np.float32)
+        camera = cameras.resized(intrinsics, frames.shape[1:3], size).astype(np.float32)
+        self.focal, self._centre = np.diag(camera)[:2], camera[:2, 2]
         planes = frames.transpose(3, 0, 1, 2).astype(np.float32) / 255
         images = np.array([[resized(plane, size) for plane in channel] for channel in planes])
         self.target, sources = images[:, 0], images[:, 1:]
