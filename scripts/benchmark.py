@@ -6,6 +6,8 @@ import os
 import platform
 import statistics
 import sys
+from collections.abc import Callable
+from functools import partial
 from operator import truediv
 from pathlib import Path
 from typing import Any
@@ -129,6 +131,31 @@ def two_variants(
     return contest(pair, max(options.repeats, 2) * more, LOG_EVERY), pair
 
 
+def measure_tricks(options: argparse.Namespace) -> dict[str, Any]:
+    in_the_step = tricks.step_tricks(options.threads, options.repeats)
+    return in_the_step | {"short_job": tricks.start_tricks(options.threads)}
+
+
+PARTS: dict[str, Callable[[argparse.Namespace], dict[str, Any]]] = {
+    **{shape: partial(measure_shape, shape) for shape in (*_SHAPES, "default")},
+    "input": lambda o: whole_runs.input_wait(o.data, o.threads),
+    "start": lambda o: whole_runs.start_up(o.threads, o.release),
+    "sweep": lambda o: whole_runs.sweep_seconds(o.threads),
+    "accuracy": lambda o: whole_runs.time_to_accuracy(o.threads, o.release, o.seeds),
+    "memory": lambda o: {"bytes_by_step": whole_runs.memory_by_step(o.threads)},
+    "tricks": measure_tricks,
+    "watch": lambda o: {size: measure_watch(size, o) for size in ("mobilenet", "dense")},
+    "geometry": measure_geometry,
+    "refinement": lambda _: refinement(),
+    "tab": lambda _: opening_seconds(),
+    "files": lambda _: scaling(),
+    "tables": lambda o: large_tables(o.threads),
+    "loading": lambda o: loading(o.release),
+    "large": lambda o: large_sets(o.threads),
+    "long": lambda _: long_runs(),
+}
+
+
 def headline(parts: dict[str, Any]) -> dict[str, float | None]:
     """The worst of each kind. None where nothing was measured."""
 
@@ -181,26 +208,7 @@ def show(part: str, result: dict[str, Any], console: Console) -> None:
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add, cores = parser.add_argument, getattr(os, "sched_getaffinity", None)
-    add(
-        "--parts",
-        nargs="+",
-        choices=[
-            *_USUAL_PARTS,
-            "tricks",
-            "memory",
-            "files",
-            "watch",
-            "geometry",
-            "refinement",
-            "tab",
-            "long",
-            "accuracy",
-            "loading",
-            "large",
-            "tables",
-        ],
-        default=_USUAL_PARTS,
-    )
+    add("--parts", nargs="+", choices=PARTS, default=_USUAL_PARTS)
     add("--peers", nargs="+", choices=_PEERS, default=_PEERS)
     add("--release", type=Path, metavar="DIR", help="a checkout of another commit, to compare with")
     add("--seeds", type=int, default=3, help="for the time to accuracy (3)")
@@ -229,41 +237,7 @@ def main() -> int:
     parts: dict[str, Any] = {}
     for part in options.parts:
         console.say(f"{part}, on {options.threads} threads", "bold")
-        if part == "input":
-            parts[part] = whole_runs.input_wait(options.data, options.threads)
-        elif part == "start":
-            parts[part] = whole_runs.start_up(options.threads, options.release)
-        elif part == "sweep":
-            parts[part] = whole_runs.sweep_seconds(options.threads)
-        elif part == "accuracy":
-            parts[part] = whole_runs.time_to_accuracy(
-                options.threads, options.release, options.seeds
-            )
-        elif part == "tricks":
-            parts[part] = tricks.step_tricks(options.threads, options.repeats)
-            parts[part]["short_job"] = tricks.start_tricks(options.threads)
-        elif part == "loading":
-            parts[part] = loading(options.release)
-        elif part == "large":
-            parts[part] = large_sets(options.threads)
-        elif part == "tables":
-            parts[part] = large_tables(options.threads)
-        elif part == "memory":
-            parts[part] = {"bytes_by_step": whole_runs.memory_by_step(options.threads)}
-        elif part == "files":
-            parts[part] = scaling()
-        elif part == "long":
-            parts[part] = long_runs()
-        elif part == "tab":
-            parts[part] = opening_seconds()
-        elif part == "refinement":
-            parts[part] = refinement()
-        elif part == "geometry":
-            parts[part] = measure_geometry(options)
-        elif part == "watch":
-            parts[part] = {size: measure_watch(size, options) for size in ("mobilenet", "dense")}
-        else:
-            parts[part] = measure_shape(part, options)
+        parts[part] = PARTS[part](options)
         show(part, parts[part], console)
     ratios = headline(parts)
     for name, value in ratios.items():
