@@ -22,13 +22,14 @@ from benchmarks.long_runs import long_runs
 from benchmarks.refinement import refinement
 from benchmarks.scaling import scaling
 from benchmarks.shapes import FLOPS, LOG_EVERY
+from benchmarks.small_step import small_step
 
 from normscope.loggers.console import Console
 from normscope.runs.provenance import versions
 
 ROOT = Path(__file__).resolve().parents[1]
 _SHAPES = ["vqa", "depth", "vqa_bfloat16", "depth_bfloat16"]
-_USUAL_PARTS = [*_SHAPES, "default", "input", "start", "sweep"]
+_USUAL_PARTS = [*_SHAPES, "default", "small", "input", "start", "sweep"]
 _PEERS = ["keras", "histograms", "torch", "compiled", "jax", "t2t"]
 _OURS, _MATMUL = "normscope", "matmul"
 
@@ -138,6 +139,7 @@ def measure_tricks(options: argparse.Namespace) -> dict[str, Any]:
 
 PARTS: dict[str, Callable[[argparse.Namespace], dict[str, Any]]] = {
     **{shape: partial(measure_shape, shape) for shape in (*_SHAPES, "default")},
+    "small": lambda o: small_step(o.threads),
     "input": lambda o: whole_runs.input_wait(o.data, o.threads),
     "start": lambda o: whole_runs.start_up(o.threads, o.release),
     "sweep": lambda o: whole_runs.sweep_seconds(o.threads),
@@ -168,6 +170,7 @@ def headline(parts: dict[str, Any]) -> dict[str, float | None]:
         "depth_speedup": parts.get("depth", {}).get("speedup"),
         "vqa_speedup_bfloat16": parts.get("vqa_bfloat16", {}).get("speedup"),
         "depth_speedup_bfloat16": parts.get("depth_bfloat16", {}).get("speedup"),
+        "small_step_over_fit": parts.get("small", {}).get("small_step_over_fit"),
         "first_step_over_import": parts.get("start", {}).get("first_step_over_import"),
         "collections_overhead": worst("collections_overhead", parts.values()),
         "collections_overhead_every_step": worst("collections_overhead_every_step", parts.values()),

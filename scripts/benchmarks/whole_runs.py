@@ -87,6 +87,15 @@ def first_step(*overrides: str, **options: Any) -> dict[str, float]:
     return {"seconds": round(seconds, 1), "megabytes": round(peak / 1e6)}
 
 
+def times_of_steps(*overrides: str, **options: Any) -> dict[int, float]:
+    """When the command printed each logged step, in seconds."""
+    with _training(*overrides, **options) as (process, lines):
+        times = {step: time.perf_counter() for step in _steps(lines)}
+        if process.wait():
+            raise SystemExit(f"error: train {' '.join(overrides)} failed.")
+    return times
+
+
 def time_to_accuracy(threads: int, release: Path | None, seeds: int) -> dict[str, Any]:
     """Of the default run, from the command to 99.5% on validation."""
     scripts = {"now": _TRAIN} | ({"release": release / "src/train.py"} if release else {})
