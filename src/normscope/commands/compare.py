@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from normscope.commands.output_files import (
     add_output_options,
     check_output,
-    kind_of,
     table_bytes,
-    write_output,
+    write_outputs,
 )
 from normscope.errors import some_of
 from normscope.files import local_path
@@ -38,8 +37,7 @@ def main(arguments: Sequence[str]) -> int:
         step=options.step,
         collection=options.collection,
     )
-    for path in options.output:
-        write_output(path, table_bytes(summary.table, kind_of(path)))
+    write_outputs(options.output, lambda kind: table_bytes(summary.table, kind))
     if options.json:
         print(json.dumps(to_json(summary.as_dict()), indent=1))
         return 0

@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from normscope.commands.output_files import (
-    DOTS_PER_INCH,
     FIGURES,
     add_output_options,
     check_output,
     kind_of,
     table_bytes,
-    write_output,
+    write_outputs,
 )
 from normscope.errors import UserError, suggest
 from normscope.files import local_path
@@ -51,15 +50,14 @@ def main(arguments: Sequence[str]) -> int:
     else:
         parts = list(map(_of_one_run, analyses))
     name = _chosen_table(parts, options.table)
-    # Nothing is written until all is drawn, so that a refusal leaves no files behind.
-    contents = {
-        path: _figure(analyses, kind_of(path))
-        if kind_of(path) in FIGURES
-        else _table_file(parts, name, kind_of(path), options.top)
-        for path in options.output
-    }
-    for path, content in contents.items():
-        write_output(path, content)
+    write_outputs(
+        options.output,
+        lambda kind: (
+            _figure(analyses, kind)
+            if kind in FIGURES
+            else _table_file(parts, name, kind, options.top)
+        ),
+    )
     if options.json:
         answers = [_as_json(part, options.table, options.top) for part in parts]
         print(json.dumps(to_json(answers), indent=1))
@@ -67,7 +65,7 @@ def main(arguments: Sequence[str]) -> int:
     console = Console()
     for part in parts:
         _print(console, part, options.table, options.top or _PRINTED_ROWS)
-    for path in contents:
+    for path in dict.fromkeys(options.output):
         console.say(f"Wrote {path}" + ("" if kind_of(path) in FIGURES else f", the table {name}"))
     return 0
 
@@ -167,7 +165,7 @@ def _figure(analyses: Sequence[Analysis], kind: str) -> bytes:
     from normscope.review.figures.errors import draw_errors
     from normscope.review.figures.panels import file_content
 
-    return file_content(lambda: draw_errors(analyses), kind, DOTS_PER_INCH)
+    return file_content(lambda: draw_errors(analyses), kind)
 
 
 def _print(console: Console, part: Part, only: str | None, most: int) -> None:

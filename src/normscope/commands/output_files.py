@@ -1,7 +1,7 @@
 """The pages, tables and figures that a command writes for its `-o`."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from normscope.errors import UserError
@@ -10,7 +10,6 @@ from normscope.review.page_html import SIGNATURE
 from normscope.review.tables import Table
 
 PAGES, FIGURES = ("html", "htm"), ("pdf", "svg", "png")
-DOTS_PER_INCH = 300
 
 
 def add_output_options(parser: argparse.ArgumentParser, kinds: str) -> None:
@@ -44,9 +43,11 @@ def table_bytes(table: Table, kind: str) -> bytes:
     return table.text(kind).encode(errors="replace")
 
 
-def write_output(path: Path, content: bytes) -> None:
-    try:
-        with replacing(path) as scratch:
-            scratch.write_bytes(content)
-    except OSError as error:
-        raise UserError(f"{path} cannot be written: {error.strerror}.") from None
+def write_outputs(paths: Sequence[Path], content: Callable[[str], bytes]) -> None:
+    """`content` takes a kind. All is drawn first, so that a refusal leaves no files behind."""
+    for path, drawn in {path: content(kind_of(path)) for path in paths}.items():
+        try:
+            with replacing(path) as scratch:
+                scratch.write_bytes(drawn)
+        except OSError as error:
+            raise UserError(f"{path} cannot be written: {error.strerror}.") from None

@@ -11,9 +11,8 @@ from normscope.commands.output_files import (
     PAGES,
     add_output_options,
     check_output,
-    kind_of,
     table_bytes,
-    write_output,
+    write_outputs,
 )
 from normscope.errors import UserError, some_of
 from normscope.files import local_path
@@ -42,12 +41,7 @@ def main(arguments: Sequence[str]) -> int:
     checks = report_figures.asked_checks(report, options)
     if checks:
         report.checked_key, report.checked_step = checks[0].key, options.step
-    # Nothing is written until all is drawn, so that a mistyped tag leaves no files behind.
-    contents = {
-        path: _content(kind_of(path), report, compared, checks, options) for path in outputs
-    }
-    for path, content in contents.items():
-        write_output(path, content)
+    write_outputs(outputs, lambda kind: _content(kind, report, compared, checks, options))
     _print_summary(report, whole)
     if compared:
         print(f"\n{baseline_table(report, compared).for_a_terminal()}\n")

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from normscope.commands.output_files import DOTS_PER_INCH, FIGURES, PAGES, kind_of
+from normscope.commands.output_files import FIGURES, PAGES, kind_of
 from normscope.errors import UserError
 from normscope.review.against_setting import (
     Plot,
@@ -105,7 +105,7 @@ def figure(
     # Imported here, because matplotlib takes longer to load than a page takes to write.
     from normscope.review.figures.coordinates import draw_checks
     from normscope.review.figures.differences import draw_differences
-    from normscope.review.figures.document import FigureRequest, figure_bytes
+    from normscope.review.figures.document import FigureRequest, draw_figure
     from normscope.review.figures.panels import file_content
     from normscope.review.figures.series import series_of
     from normscope.review.figures.setting_figure import draw_against_setting
@@ -113,7 +113,7 @@ def figure(
     scales, averaged = {"scale": options.scale, "x_scale": options.x_scale}, _averaged(report)
     if checks:
         remark = unchecked_runs(report.runs, checks)
-        return file_content(lambda: draw_checks(checks, remark), kind, DOTS_PER_INCH)
+        return file_content(lambda: draw_checks(checks, remark), kind)
     if _has_a_setting(options):
         plots = _plots(report, options)
         if options.panels:
@@ -121,18 +121,14 @@ def figure(
             plots = [panel for plot in plots for panel in in_panels(plot, key)]
         if options.best:
             plots = [with_best_points(plot, report) for plot in plots]
-        return file_content(
-            lambda: draw_against_setting(plots, averaged, **scales), kind, DOTS_PER_INCH
-        )
+        return file_content(lambda: draw_against_setting(plots, averaged, **scales), kind)
     if not options.tag:
         labels = _labels_with_counts(report)
-        return file_content(
-            lambda: draw_differences(compared, labels, averaged), kind, DOTS_PER_INCH
-        )
+        return file_content(lambda: draw_differences(compared, labels, averaged), kind)
     series = series_of(report, joined=not options.each_run)
     smoothing, x = options.smoothing or 0.0, options.x or "step"
     request = FigureRequest(options.tag, options.step, smoothing, x, averaged=averaged, **scales)
-    return figure_bytes(series, request, kind, DOTS_PER_INCH)
+    return file_content(lambda: draw_figure(series, request), kind)
 
 
 def page_view(

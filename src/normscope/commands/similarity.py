@@ -6,14 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from normscope.commands.output_files import (
-    DOTS_PER_INCH,
     FIGURES,
     PAGES,
     add_output_options,
     check_output,
-    kind_of,
     table_bytes,
-    write_output,
+    write_outputs,
 )
 from normscope.commands.run_options import add_loading_options
 from normscope.config.trust import trusting
@@ -49,12 +47,10 @@ def main(arguments: Sequence[str]) -> int:
         allow_changed_code=options.allow_changed_code,
     )
     paths = list(dict.fromkeys(run.path for run in runs))
-    contents = {path: _content(kind_of(path), found, paths) for path in options.output}
-    for path, content in contents.items():
-        write_output(path, content)
+    write_outputs(options.output, lambda kind: _content(kind, found, paths))
     print(json.dumps(found.as_dict(), indent=1) if options.json else found)
-    if contents and not options.json:
-        print(f"Wrote {', '.join(map(str, contents))}")
+    if options.output and not options.json:
+        print(f"Wrote {', '.join(map(str, options.output))}")
     return 0
 
 
@@ -96,7 +92,7 @@ def _content(kind: str, found: Similarity, runs: Sequence[Path]) -> bytes:
         from normscope.review.figures.panels import file_content
         from normscope.review.figures.similarity import draw_similarity
 
-        return file_content(lambda: draw_similarity(found), kind, DOTS_PER_INCH)
+        return file_content(lambda: draw_similarity(found), kind)
     if kind == "json":
         return json.dumps(found.as_dict(), indent=1).encode()
     return table_bytes(cell_table(found), kind)

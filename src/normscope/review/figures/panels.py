@@ -79,7 +79,7 @@ def laid_out(figure: Figure) -> Figure:
     return figure
 
 
-def file_content(draw: Callable[[], Figure], kind: str, dpi: int) -> bytes:
+def file_content(draw: Callable[[], Figure], kind: str, dpi: int = 300) -> bytes:
     """`kind` is `pdf`, `svg` or `png`."""
     content = io.BytesIO()
     with matplotlib.rc_context(STYLE), warnings.catch_warnings(record=True) as caught:
