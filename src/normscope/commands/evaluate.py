@@ -24,13 +24,12 @@ def main(arguments: Sequence[str]) -> int:
     )
     add_run_arguments(parser)
     allowed = f"any of: {', '.join(EVALUABLE)}, and the model's keys that its spec calls evaluable"
-    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help=allowed)
-    parser.add_argument("--split", choices=["test", "validation"], default="test")
-    parser.add_argument("--json", action="store_true", help="print every metric as JSON")
-    parser.add_argument(
-        "--predictions", type=local_path, metavar="DIR", help="write predictions here"
-    )
-    parser.add_argument("--config-dir", help="your own folder of config groups")
+    add = parser.add_argument
+    add("overrides", nargs="*", metavar="KEY=VALUE", help=allowed)
+    add("--split", choices=["test", "validation"], default="test")
+    add("--json", action="store_true", help="print every metric as JSON")
+    add("--predictions", type=local_path, metavar="DIR", help="write predictions here")
+    add("--config-dir", help="your own folder of config groups")
     options = parser.parse_intermixed_args(arguments)
     run = RunDirectory(options.run)
     with trusting(options.trust), allowing_changed_code(options.allow_changed_code):

@@ -14,16 +14,10 @@ def main(arguments: Sequence[str]) -> int:
         "model.keras beside it where the model allows.",
     )
     add_run_arguments(parser)
-    parser.add_argument(
-        "-o",
-        "--output",
-        type=local_path,
-        metavar="DIR",
-        help="a new folder (RUN/saved_model, or RUN/saved_model-step-STEP)",
-    )
-    parser.add_argument(
-        "--top", type=int, default=5, help="how many answers or classes to rank (5)"
-    )
+    add = parser.add_argument
+    usual = "RUN/saved_model, or RUN/saved_model-step-STEP"
+    add("-o", "--output", type=local_path, metavar="DIR", help=f"a new folder ({usual})")
+    add("--top", type=int, default=5, help="how many answers or classes to rank (5)")
     options = parser.parse_args(arguments)
     ending = f"-step-{int(options.checkpoint)}" if options.checkpoint.isdecimal() else ""
     folder = options.output or options.run / f"saved_model{ending}"

@@ -21,27 +21,20 @@ def main(arguments: Sequence[str]) -> int:
         epilog="example: normscope import-tf1 old/model.ckpt-600000 -o outputs/imported "
         "experiment=published_recurrent",
     )
-    parser.add_argument(
-        "checkpoint", type=local_path, help="its prefix, one of its files, or its folder"
-    )
-    parser.add_argument(
-        "overrides", nargs="*", metavar="KEY=VALUE", help="the model and its sizes, as for train"
-    )
-    parser.add_argument(
-        "-o", "--output", type=local_path, required=True, help="the new run directory"
-    )
-    parser.add_argument("--ema", action="store_true", help="take the moving-average shadows")
-    parser.add_argument(
-        "--partial", action="store_true", help="allow missing, unused and misshapen variables"
-    )
-    parser.add_argument(
+    add = parser.add_argument
+    add("checkpoint", type=local_path, help="its prefix, one of its files, or its folder")
+    add("overrides", nargs="*", metavar="KEY=VALUE", help="the model and its sizes, as for train")
+    add("-o", "--output", type=local_path, required=True, help="the new run directory")
+    add("--ema", action="store_true", help="take the moving-average shadows")
+    add("--partial", action="store_true", help="allow missing, unused and misshapen variables")
+    add(
         "--asset",
         action="append",
         default=[],
         metavar="NAME=FILE",
         help="a list with one entry per line; for VQA, `words` and `answers`",
     )
-    parser.add_argument("--config-dir", help="your own folder of config groups")
+    add("--config-dir", help="your own folder of config groups")
     options = parser.parse_intermixed_args(arguments)
     pairs = [asset.partition("=") for asset in options.asset]
     if not all(file for _, _, file in pairs):

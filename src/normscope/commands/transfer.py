@@ -18,22 +18,23 @@ def main(arguments: Sequence[str]) -> int:
         epilog="example: normscope transfer outputs/normals outputs/poses --targets "
         "rgb2depth,room_layout trainer.steps=1000",
     )
-    parser.add_argument(
+    add = parser.add_argument
+    add(
         "arguments",
         nargs="+",
         metavar="RUN | KEY=VALUE",
         help="source runs, and settings for all jobs",
     )
-    parser.add_argument("--targets", metavar="TASK,...", help="by default, the sources' own tasks")
-    parser.add_argument(
+    add("--targets", metavar="TASK,...", help="by default, the sources' own tasks")
+    add(
         "-o",
         "--output",
         type=local_path,
         help="the study's folder; give it again to continue a study",
     )
-    parser.add_argument("--config-dir", help="your own folder of config groups")
-    parser.add_argument("--trust", action="store_true", help=FLAG_HELP)
-    parser.add_argument("--allow-changed-code", action="store_true", help=CHANGED_CODE_HELP)
+    add("--config-dir", help="your own folder of config groups")
+    add("--trust", action="store_true", help=FLAG_HELP)
+    add("--allow-changed-code", action="store_true", help=CHANGED_CODE_HELP)
     options = parser.parse_intermixed_args(arguments)
     given = [a for a in options.arguments if "=" in a and not Path(a).is_dir()]
     paths = [argument for argument in options.arguments if argument not in given]
