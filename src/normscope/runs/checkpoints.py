@@ -56,7 +56,7 @@ class Checkpoint:
 
     def weights(self, *, ema: bool) -> Arrays:
         """The model's variables by name, with their moving averages in place if asked for."""
-        if ema and not _under(self.arrays, "ema/"):
+        if ema and not arrays_under(self.arrays, "ema/"):
             raise UserError(
                 f"{self.path} has no EMA weights, since its run had no optimizer.ema_decay."
             )
@@ -65,7 +65,7 @@ class Checkpoint:
     def lookups(self) -> dict[str, Arrays]:
         """By layer, the vocabulary that it was trained with. See `runtime/lookups.py`."""
         states: dict[str, Arrays] = {}
-        for name, values in unpacked(_under(self.arrays, "lookups/")).items():
+        for name, values in unpacked(arrays_under(self.arrays, "lookups/")).items():
             path, _, key = name.rpartition("/")
             states.setdefault(path, {})[key] = values
         return states
@@ -75,7 +75,10 @@ class Checkpoint:
         if "probe/json" not in self.arrays:
             return None
         notes = json.loads(self.arrays["probe/json"].tobytes())
-        batch, values = _under(self.arrays, "probe/batch/"), _under(self.arrays, "probe/values/")
+        batch, values = (
+            arrays_under(self.arrays, "probe/batch/"),
+            arrays_under(self.arrays, "probe/values/"),
+        )
         return Probe(unpacked(batch), notes["settings"], values, notes["margins"])
 
 
@@ -84,7 +87,7 @@ class DamagedCheckpointError(UserError):
 
 
 def weights_in(arrays: Arrays, *, ema: bool) -> Arrays:
-    return _under(arrays, "model/") | (_under(arrays, "ema/") if ema else {})
+    return arrays_under(arrays, "model/") | (arrays_under(arrays, "ema/") if ema else {})
 
 
 def checkpoint_path(folder: Path, step: int) -> Path:
@@ -97,12 +100,16 @@ def saved_steps(folder: Path) -> list[int]:
 
 
 def write_checkpoint(folder: Path, arrays: Arrays, progress: Progress) -> None:
-    arrays = {name: np.require(array, requirements="C") for name, array in arrays.items()}
     state = json.dumps(asdict(progress))
     metadata = {"format": str(migrate.FORMAT), "progress": state}
     metadata["crc32"] = str(checksum(arrays, state))
-    with replacing(checkpoint_path(folder, progress.step)) as scratch:
-        scratch.write_bytes(save(arrays, metadata))
+    write_arrays(checkpoint_path(folder, progress.step), arrays, metadata)
+
+
+def write_arrays(path: Path, arrays: Arrays, metadata: dict[str, str] | None = None) -> None:
+    contiguous = {name: np.require(array, requirements="C") for name, array in arrays.items()}
+    with replacing(path) as scratch:
+        scratch.write_bytes(save(contiguous, metadata))
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
@@ -214,5 +221,5 @@ def _progress(stored: dict[str, Any]) -> Progress:
     return Progress(**{name: upgraded[name] for name in _PROGRESS_FIELDS if name in upgraded})
 
 
-def _under(arrays: Arrays, prefix: str) -> Arrays:
+def arrays_under(arrays: Arrays, prefix: str) -> Arrays:
     return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}

@@ -6,13 +6,14 @@ from pathlib import Path
 
 import numpy as np
 from safetensors import SafetensorError
-from safetensors.numpy import load_file, save
+from safetensors.numpy import load_file
 
 from normscope.data.batches import joined
 from normscope.data.strings import packed, unpacked
 from normscope.errors import UserError
-from normscope.files import replacing, write_json
+from normscope.files import write_json
 from normscope.interface import Arrays
+from normscope.runs.checkpoints import write_arrays
 from normscope.runs.directory import RunDirectory, new_folder
 from normscope.runs.findings import Finding
 
@@ -30,9 +31,8 @@ class FailedStep:
 def keep_fault(run: RunDirectory, finding: Finding, failed: FailedStep) -> None:
     folder = new_folder(run.path / "faults" / f"step-{failed.step:08d}")
     batch, replicas = joined(failed.shards), len(failed.shards)
-    for name, arrays in (("state", failed.state), ("batch", packed(batch))):
-        with replacing(folder / f"{name}.safetensors") as scratch:
-            scratch.write_bytes(save({k: np.require(v, None, "C") for k, v in arrays.items()}))
+    write_arrays(folder / "state.safetensors", failed.state)
+    write_arrays(folder / "batch.safetensors", packed(batch))
     facts = {"step": failed.step, "learning_rate": failed.learning_rate, "replicas": replicas}
     write_json(folder / "fault.json", facts | {"finding": finding.to_json()})
     run.update_state(fault=folder.name)

@@ -1,13 +1,12 @@
 """probe_batch.safetensors: a run's probe batch, and its activations at step 0."""
 
-import numpy as np
 from safetensors import SafetensorError
-from safetensors.numpy import load_file, save
+from safetensors.numpy import load_file
 
 from normscope.data.strings import packed, unpacked
 from normscope.errors import UserError
-from normscope.files import replacing
 from normscope.interface import Arrays
+from normscope.runs.checkpoints import arrays_under, write_arrays
 from normscope.runs.directory import RunDirectory
 
 _INPUTS, _ACTIVATIONS = "inputs/", "activations/"
@@ -16,8 +15,7 @@ _INPUTS, _ACTIVATIONS = "inputs/", "activations/"
 def write_probe_batch(run: RunDirectory, inputs: Arrays, activations: Arrays) -> None:
     arrays = {_INPUTS + key: values for key, values in packed(inputs).items()}
     arrays |= {_ACTIVATIONS + name: values for name, values in activations.items()}
-    with replacing(run.probe_batch_path) as scratch:
-        scratch.write_bytes(save({k: np.require(v, None, "C") for k, v in arrays.items()}))
+    write_arrays(run.probe_batch_path, arrays)
 
 
 def read_probe_batch(run: RunDirectory) -> tuple[Arrays, Arrays]:
@@ -27,8 +25,4 @@ def read_probe_batch(run: RunDirectory) -> tuple[Arrays, Arrays]:
         arrays = load_file(path) if path.exists() else {}
     except SafetensorError as error:
         raise UserError(f"{path} is damaged ({error}). Put it back, or remove it.") from None
-
-    def below(prefix: str) -> Arrays:
-        return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
-
-    return unpacked(below(_INPUTS)), below(_ACTIVATIONS)
+    return unpacked(arrays_under(arrays, _INPUTS)), arrays_under(arrays, _ACTIVATIONS)
