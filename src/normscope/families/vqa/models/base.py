@@ -10,6 +10,7 @@ from normscope.backbones.base import Backbone
 from normscope.backbones.bert import Bert
 from normscope.errors import UserError
 from normscope.families.columns.encoding import FeatureColumns
+from normscope.families.vqa.models.transformer import LayerSettings
 from normscope.families.vqa.models.word_head import WordHead, WordSettings
 from normscope.interface import Tensor, Tensors
 from normscope.layers.composite import Composite
@@ -118,6 +119,33 @@ class VqaModel(Composite):
         if self.backbone is None:
             raise ValueError("The batch has raw images, so the model needs a backbone.")
         return self.backbone(images)
+
+
+class TransformerVqa(VqaModel):
+    """A model whose transformer layers share their `settings`."""
+
+    def __init__(
+        self,
+        *,
+        hidden_dim: int,
+        filter_dim: int,
+        num_heads: int,
+        dropout: float,
+        attention_dropout: float | None,
+        relu_dropout: float | None,
+        norm_position: str = "before",
+        **common: Any,
+    ) -> None:
+        super().__init__(hidden_dim=hidden_dim, **common)
+        self.settings = LayerSettings(
+            hidden_dim,
+            filter_dim,
+            num_heads,
+            dropout,
+            attention_dropout,
+            relu_dropout,
+            norm_position,
+        )
 
 
 class WordEmbedding(Table):

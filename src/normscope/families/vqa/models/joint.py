@@ -5,8 +5,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from normscope.families.vqa.models.base import Inputs, VqaModel
-from normscope.families.vqa.models.transformer import LayerSettings, first_query_attention
+from normscope.families.vqa.models.base import Inputs, TransformerVqa
+from normscope.families.vqa.models.transformer import first_query_attention
 from normscope.interface import Tensor
 from normscope.layers.attention import timing_signal
 from normscope.layers.fast_cpu.dense import NarrowingDense
@@ -14,34 +14,15 @@ from normscope.layers.fast_cpu.dropout import Dropout
 from normscope.measuring.recorder import collect
 
 
-class JointModel(VqaModel):
+class JointModel(TransformerVqa):
     times_words = True
     """Whether the words get their timing signal here, before the encoder."""
 
-    def __init__(
-        self,
-        *,
-        hidden_dim: int,
-        filter_dim: int,
-        num_heads: int,
-        dropout: float,
-        attention_dropout: float | None,
-        relu_dropout: float | None,
-        norm_position: str = "before",
-        **common: Any,
-    ) -> None:
-        super().__init__(hidden_dim=hidden_dim, **common)
-        self.settings = LayerSettings(
-            hidden_dim,
-            filter_dim,
-            num_heads,
-            dropout,
-            attention_dropout,
-            relu_dropout,
-            norm_position,
-        )
+    def __init__(self, **common: Any) -> None:
+        super().__init__(**common)
+        hidden_dim = self.hidden_dim
         self.region_projection = NarrowingDense(hidden_dim, name="region_projection")
-        self.dropout = Dropout(dropout, name="dropout")
+        self.dropout = Dropout(self.settings.dropout, name="dropout")
         limit = (3 / hidden_dim) ** 0.5
         self.query = self.add_weight(
             name="query",

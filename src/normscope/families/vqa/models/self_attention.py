@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from normscope.errors import UserError
-from normscope.families.vqa.models.base import Inputs, VqaModel
+from normscope.families.vqa.models.base import Inputs, TransformerVqa
 from normscope.families.vqa.models.transformer import (
     LayerSettings,
     Stack,
@@ -27,13 +27,10 @@ _COMBINERS = {
 }
 
 
-class SelfAttentionVqa(VqaModel):
+class SelfAttentionVqa(TransformerVqa):
     def __init__(
         self,
         *,
-        hidden_dim: int,
-        filter_dim: int,
-        num_heads: int,
         num_encoder_layers: int,
         image_hidden_dim: int | None,
         image_filter_dim: int | None,
@@ -43,25 +40,12 @@ class SelfAttentionVqa(VqaModel):
         combine: str,
         num_mlp_layers: int,
         mlp_dim: int,
-        dropout: float,
-        attention_dropout: float | None,
-        relu_dropout: float | None,
         mlp_dropout: float | None,
-        norm_position: str = "before",
         **common: Any,
     ) -> None:
-        super().__init__(hidden_dim=hidden_dim, **common)
-        settings = LayerSettings(
-            hidden_dim,
-            filter_dim,
-            num_heads,
-            dropout,
-            attention_dropout,
-            relu_dropout,
-            norm_position,
-        )
-        settings = replace(settings, scale_attention=scale_attention)
-        self._image_width = image_hidden_dim or hidden_dim
+        super().__init__(**common)
+        settings = replace(self.settings, scale_attention=scale_attention)
+        self._image_width = image_hidden_dim or settings.hidden_dim
         self._combine = _COMBINERS[combine]
         self.region_projection = (
             keras.layers.Dense(self._image_width, name="region_projection")
@@ -70,24 +54,23 @@ class SelfAttentionVqa(VqaModel):
         )
         self.image_encoder = None
         if encode_regions:
-            own = replace(
-                settings, hidden_dim=self._image_width, filter_dim=image_filter_dim or filter_dim
-            )
+            filter_dim = image_filter_dim or settings.filter_dim
+            own = replace(settings, hidden_dim=self._image_width, filter_dim=filter_dim)
             self.image_encoder = _encoder(own, num_encoder_layers, "image_feat", "image_encoder")
         else:
             self.region_norm = layer_norm("region_norm")
         self.question_encoder = _encoder(settings, num_encoder_layers, "query", "question_encoder")
         self.attention = Attention(
-            hidden_dim,
-            num_heads,
-            dropout=settings.rate(attention_dropout),
+            settings.hidden_dim,
+            settings.num_heads,
+            dropout=settings.rate(settings.attention_dropout),
             scaled=scale_attention,
             project_output=False,
             name="attention",
         )
         self.mlp = [keras.layers.Dense(mlp_dim, name=f"mlp_{i}") for i in range(num_mlp_layers)]
         self.mlp_norms = [layer_norm(f"mlp_norm_{i}") for i in range(num_mlp_layers)]
-        self.dropout = Dropout(dropout, name="dropout")
+        self.dropout = Dropout(settings.dropout, name="dropout")
         self.mlp_dropout = Dropout(settings.rate(mlp_dropout), name="mlp_dropout")
 
     def fuse(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
