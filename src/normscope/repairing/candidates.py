@@ -11,12 +11,11 @@ from normscope.diagnosis.evidence import Evidence
 from normscope.diagnosis.rules.activations import is_linear_stack
 from normscope.diagnosis.task_kinds import form_of, has_plain_features
 from normscope.repairing.changes import Change
-from normscope.repairing.range_test import rate_overrides
+from normscope.repairing.range_test import RATE, rate_overrides
 from normscope.runs import tags
 from normscope.runs.findings import Cause, Finding, Remedy
 from normscope.runs.task import Term
 
-RATE = "optimizer.learning_rate"
 _AMOUNTS = ("amounts", "dense")
 _ADAMS = ("Adam", "AdamW", "Nadam", "Muon")
 _HIDDEN: Cause = "hidden_activation"

@@ -10,11 +10,17 @@ from normscope.config.overrides import is_under, key_of, merged
 from normscope.errors import UserError
 from normscope.repairing import range_test
 from normscope.repairing.changes import Change, Changes, overrides_of, with_change
-from normscope.repairing.control import begin_alike
 from normscope.repairing.judge import LEAST_GAIN, Judge
 from normscope.repairing.ledger import Ledger
 from normscope.repairing.range_test import RangeTest
-from normscope.repairing.trials import TO_THE_END, Attempt, Launcher, Start, first_stop
+from normscope.repairing.trials import (
+    TO_THE_END,
+    Attempt,
+    Start,
+    TrialRunner,
+    begin_alike,
+    first_stop,
+)
 from normscope.runs.checkpoints import saved_steps
 from normscope.runs.directory import RunDirectory
 from normscope.runs.repairs import Purpose, Result, Trial
@@ -36,14 +42,14 @@ class Experiments:
     def __init__(
         self,
         first: RunDirectory,
-        launcher: Launcher,
+        runner: TrialRunner,
         judge: Judge,
         ledger: Ledger,
         *,
         eval_every: int,
         can_stand_in: bool,
     ) -> None:
-        self._first, self._launcher, self.judge, self._ledger = first, launcher, judge, ledger
+        self._first, self._runner, self.judge, self._ledger = first, runner, judge, ledger
         self._can_stand_in, self.length = can_stand_in, ledger.repair.planned_steps
         self._short = first_stop(self.length, eval_every)
         # These are by the overrides of the changes.
@@ -124,7 +130,7 @@ class Experiments:
     def whole_range_test(self, run: RunDirectory, changes: Sequence[str] = ()) -> RangeTest:
         overrides = merged(changes, range_test.range_test_overrides(flatten(run.config())))
         self._ledger.announce("range_test", "Search for a rate.", changes)
-        tested = self._launcher.run(Start(self._first.path), overrides, TO_THE_END)
+        tested = self._runner.run(Start(self._first.path), overrides, TO_THE_END)
         found = RangeTest.of(tested)
         failure = tested.state().get("error")
         self._ledger.note(
@@ -143,7 +149,7 @@ class Experiments:
     def _begins_as_it_did(self) -> bool:
         self._ledger.console.say("Checking that the run still begins as it did.", "dim")
         start = Start(self._first.path)
-        again = Attempt((), start, self._launcher.run(start, ["trainer.eval_batches=1"], 1), 1)
+        again = Attempt((), start, self._runner.run(start, ["trainer.eval_batches=1"], 1), 1)
         self._refuse_if_failed(again)
         if not (are_alike := begin_alike(self._first, again.run)):
             self._ledger.repair.notes.append(
@@ -189,7 +195,7 @@ class Experiments:
         else:
             self._ledger.announce(purpose, reason, overrides)
         taken = self._shortcuts.get(frozenset(overrides), start)
-        attempt = Attempt(changes, start, self._launcher.run(taken, overrides, stop), stop)
+        attempt = Attempt(changes, start, self._runner.run(taken, overrides, stop), stop)
         self._attempts[frozenset(overrides)] = attempt
         judge = self.judge
         record = Trial(

@@ -9,10 +9,11 @@ import numpy as np
 from normscope.config.overrides import is_under
 from normscope.diagnosis.remedies import adam_rate
 from normscope.repairing import candidates
-from normscope.repairing.candidates import RATE, left_to_learn
+from normscope.repairing.candidates import left_to_learn
 from normscope.repairing.changes import Change, Changes, overrides_of
 from normscope.repairing.experiments import MOST_STEPS, Experiments
 from normscope.repairing.judge import CLEAR_LOSS
+from normscope.repairing.range_test import RATE
 from normscope.repairing.trials import Attempt
 
 _NOTHING_LEFT, _FAILING = 0.01, 0.3  # Of all that there is to learn.

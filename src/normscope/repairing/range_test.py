@@ -18,14 +18,14 @@ _LOWEST, _HIGHEST = 1e-6, 10.0
 _WINDOW = 9  # Steps. The rate grows fourfold over as many.
 # The loss is lowest only after training has become unstable, so the rate stays well below that.
 _BELOW_THE_LOWEST, _BELOW_THE_ARRIVAL = 6, 4
-_RATE = "optimizer.learning_rate"
+RATE = "optimizer.learning_rate"
 
 
 def rate_overrides(settings: Mapping[str, Any], rate: float) -> list[str]:
     """Groups that have a rate of their own keep its ratio to the main one."""
     of_groups = [k for k in settings if k.startswith("optimizer.") and k.endswith(".learning_rate")]
-    rates = {key: rate * settings[key] / settings[_RATE] for key in of_groups if settings[_RATE]}
-    return [f"{key}={value:.3g}" for key, value in ({_RATE: rate} | rates).items()]
+    rates = {key: rate * settings[key] / settings[RATE] for key in of_groups if settings[RATE]}
+    return [f"{key}={value:.3g}" for key, value in ({RATE: rate} | rates).items()]
 
 
 def range_test_overrides(settings: Mapping[str, Any]) -> list[str]:

@@ -12,13 +12,12 @@ from normscope.errors import UserError
 from normscope.files import close_like
 from normscope.loggers.console import Console, short_path
 from normscope.repairing.conclusion import conclude
-from normscope.repairing.control import is_whole
 from normscope.repairing.experiments import Experiments
 from normscope.repairing.judge import Judge
 from normscope.repairing.ledger import Ledger
 from normscope.repairing.range_test import RangeTest
 from normscope.repairing.search import Search
-from normscope.repairing.trials import Launcher
+from normscope.repairing.trials import TrialRunner, is_whole
 from normscope.runs import tags
 from normscope.runs.directory import RunDirectory
 from normscope.runs.repairs import Repair, read_repair, repair_folder, write_repair
@@ -43,9 +42,9 @@ def repair_run(
     return repair
 
 
-def range_test_of(run: RunDirectory, *, quiet: bool = False) -> RangeTest:
+def range_test_of(run: RunDirectory) -> RangeTest:
     """A later repair of the run reuses it."""
-    with _experiments_on(run, Judge(keeps_best=True), 1, Console(quiet=quiet)) as (experiments, _):
+    with _experiments_on(run, Judge(keeps_best=True), 1, Console()) as (experiments, _):
         return experiments.whole_range_test(run)
 
 
@@ -76,7 +75,7 @@ def _experiments_on(
         console.say(f"The trials are in {short_path(sweep.path)}.")
         experiments = Experiments(
             run,
-            Launcher(sweep, shared, console),
+            TrialRunner(sweep, shared, console),
             judge,
             Ledger(repair, console, trials),
             eval_every=every,

@@ -12,12 +12,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from normscope.config.overrides import literal, merged
 from normscope.diagnosis.curves import Curves
 from normscope.diagnosis.evidence import Evidence
 from normscope.diagnosis.verdict import diagnose, read_evidence
 from normscope.loggers.console import Console
 from normscope.repairing.changes import Changes
+from normscope.runs import tags
 from normscope.runs.directory import RunDirectory
 from normscope.runs.findings import Finding
 from normscope.runs.sweep import NOT_STARTED, SweepDirectory, SweepJob
@@ -27,6 +30,7 @@ TO_THE_END = 10**9  # As `trainer.stop_at`, it still keeps a run from the test s
 _QUIET = ("logger=local", "logger.dashboards=[]", "logger.samples=0", "trainer.keep_checkpoints=1")
 _PROGRESS = re.compile(r"^step \d+/\d+ .*", re.MULTILINE)
 _SECONDS_BETWEEN_REPORTS = 30
+_OF_THE_FIRST_STEP, _ROUNDING = (tags.LOSS, tags.LEARNING_RATE), 1e-3
 
 
 @dataclass(frozen=True)
@@ -87,7 +91,7 @@ class Attempt:
         return diagnose(self.run, has_ended=True, until=until) if self.run.config() else []
 
 
-class Launcher:
+class TrialRunner:
     """`shared` are the overrides that every job gets."""
 
     def __init__(self, sweep: SweepDirectory, shared: Sequence[str], console: Console) -> None:
@@ -152,3 +156,18 @@ def first_stop(length: int, eval_every: int) -> int:
     """Where a trial is first judged: at an evaluation, after about a quarter of the run."""
     stop = eval_every * math.ceil(max(length / 4, 50) / eval_every - 0.2)
     return stop if 0 < stop <= 0.6 * length else TO_THE_END
+
+
+def is_whole(run: RunDirectory) -> bool:
+    """Whether it went from its first step to its end under its own settings, as a control does."""
+    state = run.state()
+    return state["status"] in ("finished", "diverged") and not state.get("parent", {}).get("step")
+
+
+def begin_alike(run: RunDirectory, again: RunDirectory) -> bool:
+    """They do not if the code or the data has been edited, or a resume has changed the rate."""
+    if run.state().get("fingerprint") not in (None, again.state().get("fingerprint")):
+        return False
+    ours, theirs = (Curves(each.metrics_path).until(1) for each in (run, again))
+    values = [[curves[tag].first for tag in _OF_THE_FIRST_STEP] for curves in (ours, theirs)]
+    return bool(np.allclose(values[0], values[1], _ROUNDING, 0, equal_nan=True))
