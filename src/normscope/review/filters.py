@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from normscope.errors import UserError
+from normscope.errors import UserError, some_of
 from normscope.review.loaded_run import LoadedRun
 from normscope.review.report import Report
 from normscope.review.result_columns import tested_first
@@ -161,5 +161,4 @@ def _reason(word: Word, columns: Sequence[Column], cells: dict[Column, list[Any]
     if len(numbers) > 1 and (word.sign in _ORDERS or len(numbers) > _MOST_VALUES):
         return f"{columns[0].name} is from {min(numbers):.4g} to {max(numbers):.4g}."
     texts = [f"{v:.4g}" if isinstance(v, float) else str(v) for v in values] or ["blank"]
-    rest = f" and {len(texts) - _MOST_VALUES} more" if len(texts) > _MOST_VALUES else ""
-    return f"{columns[0].name} is {', '.join(texts[:_MOST_VALUES])}{rest}."
+    return f"{columns[0].name} is {some_of(texts, _MOST_VALUES)}."

@@ -100,6 +100,12 @@ class LoadedRun:
         """Read only when they are needed, since a sweep's files hold millions of rows."""
         return read_predictions(RunDirectory(self.entry.path))
 
+    def profile(self, tags: Sequence[str], step: int) -> Curve:
+        """Indices into `tags`, with the value of each at its last logged step up to `step`."""
+        steps = {row: self.curves[tag].steps for row, tag in enumerate(tags) if tag in self.curves}
+        rows = [row for row, own in steps.items() if own[0] <= step <= own[-1]]
+        return Curve(np.array(rows), np.array([self.value_at(tags[row], step) for row in rows]))
+
     def value_at(self, tag: str, step: int) -> float:
         """The last value that was logged up to `step`."""
         steps, values = self.curves[tag]

@@ -57,15 +57,7 @@ def depth_names(runs: Sequence[LoadedRun], collection: str) -> list[str]:
 
 
 def depth_profile(run: LoadedRun, collection: str, names: Sequence[str], step: int) -> Curve:
-    """Indices into `names`, with the value of each at its last logged step up to `step`."""
-    indices, values = [], []
-    for index, name in enumerate(names):
-        tag = f"{collection}/{name}"
-        curve = run.curves.get(tag)
-        if curve and curve.steps[0] <= step <= curve.steps[-1]:
-            indices.append(index)
-            values.append(run.value_at(tag, step))
-    return Curve(np.array(indices), np.array(values, np.float64))
+    return run.profile([f"{collection}/{name}" for name in names], step)
 
 
 def draw_depth(

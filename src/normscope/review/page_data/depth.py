@@ -18,7 +18,8 @@ def profiles(runs: Sequence[LoadedRun], tags: list[str], step: float | None) -> 
     steps = np.unique(np.concatenate([np.zeros(0, np.int64), *distinct.values()]))
     asked = _common_end(runs, logged) if step is None else step
     chosen = int(steps[steps <= asked].max(initial=steps[0])) if len(steps) else 0
-    found = [_profile(run, tags, chosen) for run in runs]
+    each = (run.profile(tags, chosen) for run in runs)
+    found = [{"rows": rows.tolist(), "values": as_float32(values)} for rows, values in each]
     return {"steps": as_gaps(steps), "step": chosen, "profiles": found}
 
 
@@ -35,10 +36,3 @@ def _common_end(runs: Sequence[LoadedRun], logged: Sequence[list[Array]]) -> flo
     ]
     finished = [end for status, end in ends if status == "finished"]
     return min(finished or [end for _, end in ends], default=np.inf)
-
-
-def _profile(run: LoadedRun, tags: Sequence[str], step: int) -> dict[str, Any]:
-    curves = {row: run.curves[tag] for row, tag in enumerate(tags) if tag in run.curves}
-    rows = [row for row, curve in curves.items() if curve.steps[0] <= step <= curve.steps[-1]]
-    values = np.array([run.value_at(tags[row], step) for row in rows])
-    return {"rows": rows, "values": as_float32(values)}
