@@ -14,7 +14,7 @@ import normscope
 from normscope import UserError
 from normscope.config.components import build
 from normscope.families.generic.arrays import from_arrays
-from normscope.families.generic.source import classes_of
+from normscope.families.generic.rows import classes_of
 from normscope.families.generic.targets import Target
 from normscope.families.generic.vocabularies import vocabularies
 from normscope.runs.directory import RunDirectory

@@ -26,9 +26,17 @@ from normscope.families.columns.identifiers import (
     is_named_as_an_individual,
 )
 from normscope.families.columns.roles import AUTO, roles_of, without_choices
-from normscope.families.generic.rows import Examples, examples_of, joined, keys_of, made_alike
+from normscope.families.generic.rows import (
+    Examples,
+    classes_of,
+    examples_of,
+    joined,
+    keys_of,
+    made_alike,
+    split_examples,
+)
 from normscope.families.generic.scales import NO_SCALING, Scaling
-from normscope.families.generic.source import ArrayData, classes_of, split_examples
+from normscope.families.generic.source import ArrayData
 from normscope.interface import Array, Arrays
 
 _WANTED = "x_train and y_train, as from np.savez(path, x_train=..., y_train=...)"

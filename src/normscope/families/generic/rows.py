@@ -2,10 +2,12 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from normscope.data import accounting
 from normscope.data.example_keys import (
     ExampleKeys,
     common_by_chance,
@@ -14,10 +16,12 @@ from normscope.data.example_keys import (
     rows_of,
     text_keys,
 )
-from normscope.data.splitter import SplitOptions, divide
+from normscope.data.holdout import split_by_position
+from normscope.data.splitter import SplitOptions, Splits, divide
 from normscope.data.strings import as_bytes, as_texts, holds_strings
 from normscope.errors import Problems, UserError
-from normscope.families.generic.class_values import factorized
+from normscope.families.generic.class_values import MANY, factorized, plain_task
+from normscope.families.generic.targets import Target, are_whole, squeezed
 from normscope.interface import Array, Arrays
 
 _ROLES = ("inputs", "targets", "weights")
@@ -192,6 +196,37 @@ def without_copies(splits: Mapping[str, Examples]) -> tuple[dict[str, Examples],
     return {n: splits[n].only(own_places[kept[n]]) for n in splits if n in kept}, {
         *held_out.tolist()
     }
+
+
+def split_examples(keys: ExampleKeys, given: Mapping[str, Array], options: SplitOptions) -> Splits:
+    if options.plain_split:
+        return split_by_position(given, *options.fractions)
+    splits = divide(keys, given, options)
+    different = len(np.unique(keys.unless_common(keys.content)))
+    if different < len(keys.content) / 2 and keys.groups is None and keys.times is None:
+        accounting.say(
+            f"The {len(keys.content):,} {keys.what} have only {different:,} different inputs, and "
+            "equal ones stay in one split. If they are no copies, set data.plain_split=true."
+        )
+    return splits
+
+
+def classes_of(targets: Sequence[Array], task: str | None) -> Array | None:
+    """Each example's class, for the splitter: from the first of the `targets` that may have one.
+
+    The model has not been asked yet, so numbers that leave the task open count, if they are few.
+    """
+    for values in map(squeezed, targets):
+        if not task and values.ndim == 1 and values.dtype.kind != "U" and are_whole(values):
+            found, places = np.unique(values, return_inverse=True)
+            if len(found) <= MANY and plain_task(values) != "regression":
+                return places
+            continue
+        with suppress(UserError):
+            target = Target.of(values, task, "")
+            if target.task == "classification" and len(target.shape) == 1:
+                return target.encoded(values, "")
+    return None
 
 
 def digest_of(arrays: Iterable[Array]) -> str:

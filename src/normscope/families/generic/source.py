@@ -10,17 +10,9 @@ from typing import Any
 import numpy as np
 
 from normscope.data import accounting
-from normscope.data.example_keys import ExampleKeys
-from normscope.data.holdout import split_by_position
-from normscope.data.splitter import SplitOptions, Splits, divide
 from normscope.data.strings import holds_strings
 from normscope.errors import UserError, some_of
-from normscope.families.generic.class_values import MANY, plain_task
-from normscope.families.generic.entries import (
-    as_described,
-    by_output,
-    entry,
-)
+from normscope.families.generic.entries import as_described, by_output, entry
 from normscope.families.generic.expectations import (
     Expectation,
     expected_target,
@@ -39,7 +31,7 @@ from normscope.families.generic.scales import (
     scale_of,
 )
 from normscope.families.generic.scoring import TargetScorer, shown
-from normscope.families.generic.targets import Target, are_flags, are_whole, squeezed
+from normscope.families.generic.targets import Target, are_flags, are_whole
 from normscope.interface import Array, Arrays, DataSource, Sample, Scorer, Split
 
 log = logging.getLogger(__name__)
@@ -402,34 +394,3 @@ class _InMemory(Split):
 
     def load(self, indices: Array, seeds: Array | None) -> Arrays:
         return {key: array[indices] for key, array in self._arrays().items()}
-
-
-def split_examples(keys: ExampleKeys, given: Mapping[str, Array], options: SplitOptions) -> Splits:
-    if options.plain_split:
-        return split_by_position(given, *options.fractions)
-    splits = divide(keys, given, options)
-    different = len(np.unique(keys.unless_common(keys.content)))
-    if different < len(keys.content) / 2 and keys.groups is None and keys.times is None:
-        accounting.say(
-            f"The {len(keys.content):,} {keys.what} have only {different:,} different inputs, and "
-            "equal ones stay in one split. If they are no copies, set data.plain_split=true."
-        )
-    return splits
-
-
-def classes_of(targets: Sequence[Array], task: str | None) -> Array | None:
-    """Each example's class, for the splitter: from the first of the `targets` that may have one.
-
-    The model has not been asked yet, so numbers that leave the task open count, if they are few.
-    """
-    for values in map(squeezed, targets):
-        if not task and values.ndim == 1 and values.dtype.kind != "U" and are_whole(values):
-            found, places = np.unique(values, return_inverse=True)
-            if len(found) <= MANY and plain_task(values) != "regression":
-                return places
-            continue
-        with suppress(UserError):
-            target = Target.of(values, task, "")
-            if target.task == "classification" and len(target.shape) == 1:
-                return target.encoded(values, "")
-    return None

@@ -17,8 +17,7 @@ from normscope.families.columns.cell_keys import cell_keys, joint_keys
 from normscope.families.columns.cells import Cells
 from normscope.families.columns.settings import list_override
 from normscope.families.columns.texts import Texts
-from normscope.families.generic.rows import Examples, digest_of
-from normscope.families.generic.source import classes_of, split_examples
+from normscope.families.generic.rows import Examples, classes_of, digest_of, split_examples
 from normscope.families.generic.table_uses import ColumnUses
 from normscope.interface import Array
 
