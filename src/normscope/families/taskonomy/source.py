@@ -1,7 +1,6 @@
 """From a data set's views and a task to splits of batches."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -11,7 +10,6 @@ import numpy as np
 
 from normscope.data import accounting
 from normscope.data.cache import cached_value, digest
-from normscope.data.example_columns import highest_probability
 from normscope.data.fingerprints import is_file, sample_rows, warn_of_shared_images
 from normscope.data.formats import IMAGE_SUFFIXES
 from normscope.data.images import (
@@ -27,21 +25,12 @@ from normscope.families.taskonomy.colours import bin_frequencies, by_frequency
 from normscope.families.taskonomy.geometry import Scale
 from normscope.families.taskonomy.inputs import Examples
 from normscope.families.taskonomy.pictures import draw, in_words
+from normscope.families.taskonomy.scoring import TaskScorer
 from normscope.families.taskonomy.stand_ins import StandIns
 from normscope.families.taskonomy.targets import TargetRequest
 from normscope.families.taskonomy.tasks import ViewTask
 from normscope.families.taskonomy.views import Views
-from normscope.interface import (
-    Array,
-    Arrays,
-    Columns,
-    ColumnScorer,
-    DataSource,
-    FrozenEncoder,
-    Sample,
-    Scorer,
-    Split,
-)
+from normscope.interface import Array, Arrays, DataSource, FrozenEncoder, Sample, Scorer, Split
 
 log = logging.getLogger(__name__)
 
@@ -127,7 +116,7 @@ class TaskData(DataSource):
         self.fingerprint = digest(self._images.fingerprint, views.digests, members, labels)
 
     def scorer(self, split: str) -> Scorer:
-        return _TaskScorer(self, self._examples[split].anchors)
+        return TaskScorer(self, self._examples[split].anchors)
 
     def sizes(self) -> dict[str, Any]:
         target = {"kind": self.task.gives[-1], "shape": [*self._answers.shape]}
@@ -366,50 +355,3 @@ class _Examples(Split):
         if seeds is None:
             self.unread.update(indices[loaded != indices].tolist())
         return batch
-
-
-class _TaskScorer(ColumnScorer):
-    def __init__(self, data: TaskData, anchors: Array) -> None:
-        self._data, self._anchors = data, anchors
-        self._scored: list[int] = []  # Views.
-        self._measured: list[Arrays] = []
-        self._answers: dict[str, list[Any]] = defaultdict(list)  # By column.
-
-    def update(self, indices: Array, batch: Arrays, outputs: Arrays) -> None:
-        self._scored += self._anchors[indices].tolist()
-        task, restored = self._data.task, self._data.restored
-        truth = batch | {task.target.kind: restored(batch[task.target.kind])}
-        measured = task.metric.measure(truth, restored(outputs["prediction"]))
-        # NaN means "cannot be judged" and is skipped, which must not hide a broken model.
-        broken = ~np.isfinite(outputs["prediction"]).reshape(len(indices), -1).all(axis=-1)
-        for name in (name for name in measured if name[0] != "_"):
-            measured[name] = np.where(broken & np.isnan(measured[name]), np.inf, measured[name])
-        self._measured.append(measured)
-
-    def metrics(self) -> dict[str, float]:
-        return self._data.task.metric.summarize(self._joined()) if self._measured else {}
-
-    def example_columns(self) -> Columns:
-        views = self._data.views
-        columns: Columns = {"view": [views.names[row] for row in self._scored]}
-        columns |= {name: list(own) for name, own in self._joined().items() if name[0] != "_"}
-        groups = [views.group_of(row) for row in self._scored]
-        return {**columns, **self._answers, **({"group": groups} if any(groups) else {})}
-
-    def add_rows(self, indices: Array, batch: Arrays, outputs: Arrays) -> None:
-        """Keeps the answers of a task that gives one class or one vector."""
-        if outputs["prediction"].ndim != 2:
-            return
-        kind, logits = self._data.task.target.kind, outputs["prediction"]
-        has_target = batch["mask"][:, 0] != 0 if kind == "distribution" else [True] * len(logits)
-        answers = self._data.example_answers(batch, outputs)
-        for fields, is_known in zip(answers, has_target, strict=True):
-            self._answers["target"].append(fields["target"] if is_known else None)
-            self._answers["prediction"].append(fields["prediction"])
-        if kind != "vector":
-            self._answers["probability"] += list(highest_probability(logits))
-
-    def _joined(self) -> Arrays:
-        return {
-            name: np.concatenate([m[name] for m in self._measured]) for name in self._measured[0]
-        }
