@@ -18,8 +18,8 @@ from normscope.loggers.tensorboard import _layout
 from normscope.review.coordinate_check import coordinate_checks, size_keys
 from normscope.review.figures.coordinates import draw_checks
 from normscope.review.figures.dashboard_views import draw_layer_views
+from normscope.review.layer_names import shared_names
 from normscope.review.report import load_report
-from normscope.review.shared_layers import shared_names
 from normscope.runs.directory import RunDirectory
 from normscope.runs.tags import GEOMETRY
 from pages import PATIENCE, dashboard, is_the_tab, lines, opened, settled, show, tab_of

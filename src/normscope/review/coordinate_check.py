@@ -15,11 +15,10 @@ from normscope.interface import Array
 from normscope.review.against_setting import is_coupled
 from normscope.review.entries import FAILURES
 from normscope.review.labels import labels
-from normscope.review.layer_names import merged
+from normscope.review.layer_names import merged, shared_names
 from normscope.review.loaded_run import LoadedRun
 from normscope.review.report import Report, once
 from normscope.review.settings import setting_of, swept_key, values_of
-from normscope.review.shared_layers import shared_names
 from normscope.review.significance import UPPER_QUANTILE
 from normscope.runs.tags import CHANGES, RMS
 
