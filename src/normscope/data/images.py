@@ -10,12 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from normscope.data.bit_depth import (
-    FULL_DEPTH,
-    ValueRange,
-    depth_of_set,
-    value_range,
-)
+from normscope.data.bit_depth import FULL_DEPTH, ValueRange, depth_of_set, value_range
 from normscope.data.cache import cached_value, digest
 from normscope.data.cached_rows import CachedRows, Chunk, Filled
 from normscope.data.deep_images import deep_values, eight_bit_image

@@ -18,12 +18,7 @@ from normscope.runtime.example_scorer import ExampleScorer
 from normscope.runtime.freezing import offer_frozen_encoders
 from normscope.runtime.network import Network
 from normscope.runtime.objective import Objective
-from normscope.runtime.restoring import (
-    adopt_stored,
-    example_batch,
-    restored_network,
-    stored_data,
-)
+from normscope.runtime.restoring import adopt_stored, example_batch, restored_network, stored_data
 from normscope.runtime.stored_splits import data_to_score
 
 

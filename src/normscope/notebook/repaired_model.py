@@ -13,12 +13,7 @@ from normscope.families.generic.loss_settings import OutputSettings
 from normscope.families.generic.model import KerasModel
 from normscope.inference.stored import config_for_use
 from normscope.internals.keras import changed_copy, compile_arguments, loss_arguments, rate_source
-from normscope.repairing.keras_calls import (
-    Call,
-    has_own_schedule,
-    loss_call,
-    optimizer_call,
-)
+from normscope.repairing.keras_calls import Call, has_own_schedule, loss_call, optimizer_call
 from normscope.runs.directory import RunDirectory
 from normscope.runtime.devices import Devices
 from normscope.runtime.network import Network

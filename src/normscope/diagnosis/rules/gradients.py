@@ -9,13 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from normscope.diagnosis import keras_layers, remedies
-from normscope.diagnosis.evidence import (
-    SUSTAINED,
-    Evidence,
-    first_row,
-    start_of_stretch,
-    sustained,
-)
+from normscope.diagnosis.evidence import SUSTAINED, Evidence, first_row, start_of_stretch, sustained
 from normscope.diagnosis.rule import finding, rule
 from normscope.diagnosis.wording import and_others, from_to, number
 from normscope.interface import Array

@@ -8,14 +8,7 @@ from typing import NamedTuple
 from normscope.diagnosis import heads, keras_layers, remedies
 from normscope.diagnosis.evidence import Evidence
 from normscope.diagnosis.rule import finding, rule
-from normscope.diagnosis.task_kinds import (
-    SLACK,
-    Head,
-    form_of,
-    last_function,
-    recoding,
-    width_of,
-)
+from normscope.diagnosis.task_kinds import SLACK, Head, form_of, last_function, recoding, width_of
 from normscope.diagnosis.wording import number, span
 from normscope.interface import CROSS_ENTROPIES
 from normscope.runs import tags

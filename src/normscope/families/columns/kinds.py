@@ -9,11 +9,7 @@ import pyarrow.compute as pc
 from normscope.families.columns.cells import Cells
 from normscope.families.columns.dates import read_dates
 from normscope.families.columns.notation import Notation, Reading
-from normscope.families.columns.numbers import (
-    holds_booleans,
-    may_hold_numbers,
-    read_numbers,
-)
+from normscope.families.columns.numbers import holds_booleans, may_hold_numbers, read_numbers
 from normscope.families.columns.settings import Entry
 from normscope.families.columns.texts import Texts, once_per_column
 from normscope.interface import Array

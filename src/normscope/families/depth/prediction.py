@@ -19,19 +19,12 @@ from normscope.data.pictures import png_bytes
 from normscope.errors import UserError
 from normscope.families.depth.clips import Clip, Frame, remark_on_gaps
 from normscope.families.depth.cuts import THUMBNAIL, with_gaps_at_cuts
-from normscope.families.depth.datasets.cameras import (
-    Camera,
-    Framing,
-    framing_of,
-)
+from normscope.families.depth.datasets.cameras import Camera, Framing, framing_of
 from normscope.families.depth.evaluation.tracks import tracks_of
 from normscope.families.depth.footage import numbered_frames
 from normscope.families.depth.fusion import Clouds
 from normscope.families.depth.geometry.trajectories import kitti_text, tum_text
-from normscope.families.depth.geometry.undistortion import (
-    as_pinhole,
-    oversampled,
-)
+from normscope.families.depth.geometry.undistortion import as_pinhole, oversampled
 from normscope.families.depth.geometry.warp import motion_matrix
 from normscope.families.depth.input_cameras import InputCameras
 from normscope.families.depth.refinement.focal_length import focal_factor

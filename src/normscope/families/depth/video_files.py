@@ -15,12 +15,7 @@ from normscope.data import accounting
 from normscope.data.cache import cached_folder, digest
 from normscope.data.fingerprints import content_digest, is_file
 from normscope.data.images import MOST_PIXELS
-from normscope.data.orientation import (
-    BY_QUARTER_TURNS,
-    UPRIGHT,
-    Orientation,
-    display_orientation,
-)
+from normscope.data.orientation import BY_QUARTER_TURNS, UPRIGHT, Orientation, display_orientation
 from normscope.errors import UserError
 from normscope.families.depth.clips import Frame, numbered
 from normscope.families.depth.datasets.cameras import Framing
