@@ -170,6 +170,7 @@ def headline(parts: dict[str, Any]) -> dict[str, float | None]:
         "depth_speedup": parts.get("depth", {}).get("speedup"),
         "vqa_speedup_bfloat16": parts.get("vqa_bfloat16", {}).get("speedup"),
         "depth_speedup_bfloat16": parts.get("depth_bfloat16", {}).get("speedup"),
+        "sweep_job_over_import": parts.get("sweep", {}).get("sweep_job_over_import"),
         "small_step_over_fit": parts.get("small", {}).get("small_step_over_fit"),
         "first_step_over_import": parts.get("start", {}).get("first_step_over_import"),
         "collections_overhead": worst("collections_overhead", parts.values()),

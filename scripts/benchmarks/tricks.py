@@ -18,6 +18,7 @@ from unittest.mock import Mock, patch
 from benchmarks import shapes
 from benchmarks.contest import Contender, contest, worker_environment
 from benchmarks.ours import config_of
+from benchmarks.whole_runs import SHORT_JOB, short_sweep
 from benchmarks.worker import serve_steps, timed
 from normscope.startup import load_tensorflow
 
@@ -35,14 +36,16 @@ _SWITCHES: dict[str, tuple[str, Any]] = {
     "fused_adam": ("training.optimizers.fuse_update", _NEVER),
     "kept_memory": ("runtime.devices.keep_freed_memory", _NEVER),
     "rarer_garbage_collection": ("commands.main.collect_garbage_less_often", _NEVER),
+    "lighter_graph_optimiser": ("runtime.devices.optimize_graphs_once", _NEVER),
+    "shared_compiled_code": ("sweeps.fork_server.sharing_compiled_code", lambda same, _: same),
 }
 _IN_THE_STEP = {
     "default": ["fused_adam", "kept_memory"],
     "vqa": ["fused_chains", "hashed_dropout", "narrowing_dense", "kept_memory"],
     "depth": ["winograd", "small_maps", "thin_outputs", "fused_adam", "kept_memory"],
 }
-_AT_THE_START = ["rarer_garbage_collection"]
-_SHORT_JOB = ["trainer.steps=50", "trainer.eval_batches=4"]
+_AT_THE_START = ["rarer_garbage_collection", "lighter_graph_optimiser"]
+_IN_A_SWEEP = ["shared_compiled_code"]
 _JOBS_TIMED = 3
 
 
@@ -65,13 +68,16 @@ def step_tricks(threads: int, repeats: int) -> dict[str, Any]:
 
 
 def start_tricks(threads: int) -> dict[str, Any]:
-    """By trick, what taking it away adds to a whole job of 50 steps of the default model."""
-    seconds = defaultdict(list)
+    """By trick, what taking it away adds to a job of 50 steps of the default model, or a sweep."""
     _short_job(NONE, threads)  # Fills the caches.
-    for _ in range(_JOBS_TIMED):
-        for trick in (NONE, *_AT_THE_START):
-            seconds[trick].append(timed(partial(_short_job, trick, threads)))
-    return {trick: _added(seconds[trick], seconds[NONE]) for trick in _AT_THE_START}
+    found = {}
+    for tricks, command in ((_AT_THE_START, _short_job), (_IN_A_SWEEP, _short_sweep)):
+        seconds = defaultdict(list)
+        for _ in range(_JOBS_TIMED):
+            for trick in (NONE, *tricks):
+                seconds[trick].append(timed(partial(command, trick, threads)))
+        found |= {trick: _added(seconds[trick], seconds[NONE]) for trick in tricks}
+    return found
 
 
 def _added(without: list[float], whole: list[float]) -> dict[str, Any]:
@@ -82,9 +88,13 @@ def _added(without: list[float], whole: list[float]) -> dict[str, Any]:
 
 def _short_job(trick: str, threads: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        overrides = [*_SHORT_JOB, f"hardware.threads={threads}", f"hydra.run.dir={folder}"]
+        overrides = [*SHORT_JOB, f"hardware.threads={threads}", f"hydra.run.dir={folder}"]
         command = [sys.executable, "-m", "benchmarks.tricks", "train", trick, *overrides]
         subprocess.run(command, env=worker_environment(), stdout=subprocess.DEVNULL, check=True)
+
+
+def _short_sweep(trick: str, threads: int) -> None:
+    short_sweep(["-m", "benchmarks.tricks", "train", trick], threads)
 
 
 def take_away(trick: str) -> None:

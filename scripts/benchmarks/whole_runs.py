@@ -26,6 +26,7 @@ _RUNS = {
     "omniglot": ["experiment=omniglot"],
 }
 _WAITING_STEPS, _SOAK_STEPS, _SWEEP_JOBS = 100, 20_000, 3
+SHORT_JOB = ["trainer.steps=50", "trainer.eval_batches=4"]
 _TRAIN, _ACCURACY = SCRIPTS.parent / "src" / "train.py", 0.995
 
 
@@ -52,7 +53,6 @@ def input_wait(data: Path | None, threads: int) -> dict[str, Any]:
 
 def start_up(threads: int, release: Path | None) -> dict[str, Any]:
     """Medians of three turns, after a short run that fills the caches."""
-    importing = [sys.executable, "-c", "import tensorflow, keras"]
     scripts = {"first_step_seconds": _TRAIN} | (
         {"release_seconds": release / "src/train.py"} if release else {}
     )
@@ -60,9 +60,7 @@ def start_up(threads: int, release: Path | None) -> dict[str, Any]:
     for script in scripts.values():
         _fill_caches(threads, script)
     for _ in range(3):
-        seconds["import_seconds"].append(
-            timed(lambda: subprocess.run(importing, capture_output=True))
-        )
+        seconds["import_seconds"].append(_import_seconds())
         for name, script in scripts.items():
             seconds[name].append(
                 first_step(f"hardware.threads={threads}", script=script)["seconds"]
@@ -118,24 +116,39 @@ def time_to_accuracy(threads: int, release: Path | None, seeds: int) -> dict[str
 
 
 def sweep_seconds(threads: int) -> dict[str, float]:
-    """Per job, of short jobs of the default model, one after the other."""
+    """Per job, of short jobs of the default model, one after the other. Medians of three turns.
+
+    The headline is the whole command over its jobs, so it includes a share of the one import.
+    """
+    _fill_caches(threads, _TRAIN)
+    seconds = defaultdict(list)
+    for _ in range(3):
+        seconds["import_seconds"].append(_import_seconds())
+        whole, further = short_sweep([str(_TRAIN)], threads)
+        seconds["seconds_per_job"].append(whole / _SWEEP_JOBS)
+        seconds["further_job_seconds"].append(further)
+    found = {name: round(statistics.median(each), 2) for name, each in seconds.items()}
+    return found | {"sweep_job_over_import": found["seconds_per_job"] / found["import_seconds"]}
+
+
+def short_sweep(train: list[str], threads: int) -> tuple[float, float]:
+    """The seconds of Python's `train` command, and those from one job's end to the next one's."""
     with tempfile.TemporaryDirectory() as folder:
         seeds = ",".join(map(str, range(_SWEEP_JOBS)))
-        short = ["trainer.steps=50", "trainer.eval_batches=4", f"hardware.threads={threads}"]
-        command = [
-            sys.executable,
-            str(_TRAIN),
-            "-m",
-            f"seed={seeds}",
-            *short,
-            f"hydra.sweep.dir={folder}/sweep",
-        ]
+        settings = [*SHORT_JOB, f"hardware.threads={threads}", f"hydra.sweep.dir={folder}/sweep"]
+        command = [sys.executable, *train, "-m", f"seed={seeds}", *settings]
         seconds = timed(
             lambda: subprocess.run(
                 command, env=worker_environment(), capture_output=True, check=True
             )
         )
-    return {"seconds_per_job": round(seconds / _SWEEP_JOBS, 1)}
+        ends = [path.stat().st_mtime for path in Path(folder).glob("sweep/*/run.json")]
+    return seconds, (max(ends) - min(ends)) / (_SWEEP_JOBS - 1)
+
+
+def _import_seconds() -> float:
+    command = [sys.executable, "-c", "import tensorflow, keras"]
+    return timed(lambda: subprocess.run(command, capture_output=True, check=True))
 
 
 def memory_by_step(threads: int) -> dict[int, int]:

@@ -88,7 +88,6 @@ def test_wandb_has_the_run_s_identity_config_histograms_and_predictions(run):
     assert not [key for key in items if "worst" in key]
     rows = [dict(zip(table["columns"], row, strict=True)) for row in table["data"]]
     assert all(row["wrong"] == (row["answer"] != row["prediction"]) for row in rows)
-    assert (files / items["layers/gradients.path"]).read_bytes().startswith(b"\x89PNG")
     assert [record.exit.exit_code for record in records if record.HasField("exit")] == [0]
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import time
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -19,13 +20,23 @@ pytestmark = [pytest.mark.full, pytest.mark.usefixtures("warm_jobs")]
 
 # It ends each job before any training.
 SPY = """
-import atexit, json, os, time
+import atexit, json, os, pathlib, shlex, sys, time
 from normscope import UserError
 
 left_open = open(os.environ["WANDB_NAME"], "w")
 
-def make(victim=None, signal=None):
+def libraries(factor):
+    has_wandb = "wandb" in sys.modules
+    import numpy, tensorflow as tf, wandb
+    wandb.Image(numpy.zeros([2, 2, 3], "uint8"))  # It writes to a folder made on import.
+    result = tf.function(lambda x: x * factor, jit_compile=True)(tf.constant(7.0))
+    folder = pathlib.Path(shlex.split(os.environ["TF_XLA_FLAGS"])[0].partition("=")[2])
+    compiled = {str(file): file.stat().st_mtime_ns for file in folder.iterdir()}
+    return {"has_wandb": has_wandb, "result": float(result), "compiled": compiled}
+
+def make(victim=None, signal=None, factor=None):
     seen = {"job": os.getpid(), "server": os.getppid(), "gpu": os.getenv("CUDA_VISIBLE_DEVICES")}
+    seen |= libraries(factor) if factor else {}
     atexit.register(json.dump, seen | {"colour": os.getenv("COLOUR")}, left_open)
     if signal:
         os.kill(victim or os.getppid(), signal)
@@ -44,7 +55,7 @@ def sweep(tmp_path):
     overrides = harness.overrides_for("model=keras", "data=arrays", *spied)
     plan.working_dir = str(tmp_path)
     plan.jobs = [
-        SweepJob(number=n, directory=str(n), name=f"seen{n}", overrides=overrides) for n in range(3)
+        SweepJob(number=n, directory=str(n), name=f"seen{n}", overrides=overrides) for n in range(4)
     ]
     sweep.write(plan)
     yield sweep
@@ -81,6 +92,22 @@ def test_jobs_share_a_server_until_the_environment_changes(sweep, monkeypatch):
     assert_ends(third["server"])
 
 
+def test_later_jobs_find_wandb_imported_and_the_same_computation_compiled(sweep, monkeypatch):
+    for number, factor in enumerate([2, 2, 3]):
+        run_job(sweep, number, shown=False, further=[f"model.arguments.factor={factor}"])
+    first, second, third = seen = [seen_by(sweep, number) for number in range(3)]
+    assert [each["result"] for each in seen] == [14, 14, 21]
+    assert [each["has_wandb"] for each in seen] == [False, True, True]
+    assert first["compiled"] and second["compiled"] == first["compiled"]
+    assert len(third["compiled"]) == len(first["compiled"]) + 1
+    assert all(Path(file).exists() for file in third["compiled"])
+    monkeypatch.setattr("normscope.sweeps.fork_server._MOST_COMPILED_BYTES", 0)
+    run_job(sweep, 3, shown=False)
+    assert not any(Path(file).exists() for file in third["compiled"])
+    shut_down()
+    assert not Path(next(iter(first["compiled"]))).parents[1].exists()
+
+
 def test_ctrl_c_ends_the_job_and_then_reaches_the_caller(sweep, request):
     earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job has none.
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
@@ -105,8 +132,11 @@ from normscope.sweeps.job import run_job
 run_job(SweepDirectory({str(sweep.path)!r}), 0, shown=False)
 os.kill(os.getpid(), 9)
 """
-    finish(start_warm(code, script="-c"), exit_code=-signal.SIGKILL)
+    (temporary := sweep.path / "temporary").mkdir()
+    process = start_warm(code, script="-c", env={"TMPDIR": str(temporary)})
+    finish(process, exit_code=-signal.SIGKILL)
     assert_ends(seen_by(sweep, 0)["server"])
+    assert not list(temporary.glob("normscope-*"))
 
 
 def test_no_module_touches_a_device_as_it_is_imported():

@@ -10,6 +10,7 @@ from normscope.runs.directory import RunDirectory
 
 _TIME_SHARE = 0.005
 _SECONDS_BETWEEN_VIEWS = 600
+_SHORT_STEPS, _SHORT_SECONDS = 200, 60  # Drawing takes seconds, and a short run has few columns.
 
 
 class LiveDiagnosis:
@@ -23,6 +24,7 @@ class LiveDiagnosis:
     ) -> None:
         self._run, self._logger, self._draw_layers = run, logger, draw_layers
         self._due, self._views_due = 0.0, time.monotonic() + _SECONDS_BETWEEN_VIEWS
+        self._has_findings = False
 
     def is_due(self) -> bool:
         return time.monotonic() >= self._due
@@ -40,7 +42,8 @@ class LiveDiagnosis:
     def conclude(self) -> None:
         """The logger prints these findings when it closes."""
         self._diagnose(announce=False)
-        self._draw()
+        if self._run and (self._has_findings or not _is_short(self._run)):
+            self._draw()
 
     def _draw(self) -> None:
         run = self._run
@@ -50,4 +53,11 @@ class LiveDiagnosis:
     def _diagnose(self, *, announce: bool) -> None:
         if self._run:
             with self._logger.warning_on_failure("The diagnosis"):
-                self._logger.write_findings(diagnose(self._run), announce=announce)
+                findings = diagnose(self._run)
+                self._has_findings = bool(findings)
+                self._logger.write_findings(findings, announce=announce)
+
+
+def _is_short(run: RunDirectory) -> bool:
+    state = run.state()
+    return bool(state["step"] < _SHORT_STEPS and state["seconds"] < _SHORT_SECONDS)

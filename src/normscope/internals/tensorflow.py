@@ -193,10 +193,13 @@ def optimize_graphs_once() -> None:
     """For a process of our own on a CPU: one round of TensorFlow's graph optimiser, not two.
 
     A second round regroups some sums, so a stored run would go on with other rounding than it
-    began with.
+    began with. Three passes are left out, which take a third of the time and change no op here.
     """
     settings = tf.compat.v1.ConfigProto()
     rewriting = settings.graph_options.rewrite_options
     rewriting.meta_optimizer_iterations = rewriting.ONE
+    rewriting.layout_optimizer = rewriting.OFF
+    rewriting.memory_optimization = rewriting.NO_MEM_OPT
+    rewriting.disable_tfg_optimizer = True
     context.context()._config = settings
     context.context().function_call_options = None  # This thread's copy of the settings.

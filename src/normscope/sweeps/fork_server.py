@@ -8,6 +8,7 @@ and the job's three streams. The job answers with its process id, and the server
 import atexit
 import importlib
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe
 from multiprocessing.reduction import recv_handle, send_handle
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import IO
 
 import numpy as np
@@ -28,6 +30,7 @@ from normscope.stop_requests import STOP_SIGNALS
 # Nothing reads these on import. If any other variable changes, a new server starts.
 _OF_ONE_JOB = ("CUDA_VISIBLE_DEVICES", "WANDB_NAME", "WANDB_RUN_GROUP")
 _POLL_SECONDS = 0.01
+_MOST_COMPILED_BYTES = 2**27
 
 
 @dataclass(frozen=True)
@@ -42,24 +45,44 @@ class _Server:
 
     def __init__(self, request: _Request, log: IO[bytes]) -> None:
         self._conditions = _conditions(request)
+        self._scratch = TemporaryDirectory(prefix="normscope-", ignore_cleanup_errors=True)
+        self._compiled = Path(self._scratch.name, "xla")
         self.connection, theirs = Pipe()
         with theirs:
             self.process = subprocess.Popen(  # With -P, no code comes from the working directory.
-                [sys.executable, "-Pm", "normscope.commands.forked_train"],
+                [sys.executable, "-Pm", "normscope.commands.forked_train", self._scratch.name],
                 stdin=theirs.fileno(),
                 stdout=log,
                 stderr=log,
                 cwd=request.folder,
-                env=request.environment,
+                env=sharing_compiled_code(request.environment, self._compiled),
             )
 
     def can_serve(self, request: _Request) -> bool:
         return self.process.poll() is None and self._conditions == _conditions(request)
 
+    def limit_compiled_code(self) -> None:
+        """Between two jobs. Jobs of ever new shapes would fill the disk."""
+        if sum(file.stat().st_size for file in self._compiled.glob("*")) > _MOST_COMPILED_BYTES:
+            shutil.rmtree(self._compiled)
+
     def end(self) -> int:
         self.connection.close()
         self.process.kill()
-        return self.process.wait()
+        code = self.process.wait()
+        self._scratch.cleanup()
+        return code
+
+
+def sharing_compiled_code(environment: dict[str, str], folder: Path) -> dict[str, str]:
+    """XLA keeps in `folder` what it compiles for the CPU, and loads it for the same computation.
+
+    That is machine code, so the folder is private and ends with its server.
+    """
+    ours = (
+        f'--tf_xla_persistent_cache_directory="{folder}" --tf_xla_persistent_cache_device_types=CPU'
+    )
+    return environment | {"TF_XLA_FLAGS": f"{ours} {environment.get('TF_XLA_FLAGS', '')}"}
 
 
 _idle: list[_Server] = []  # Several, if several threads have run jobs at once.
@@ -92,6 +115,7 @@ class ForkedJob:
                 self._pid = number
             else:
                 self.returncode = number
+                self._server.limit_compiled_code()
                 _idle.append(self._server)
         return self.returncode
 
@@ -145,9 +169,11 @@ def _conditions(request: _Request) -> tuple[object, ...]:
     return os.getpid(), sys.executable, shared, options
 
 
-def serve(before_each: Callable[[], None]) -> list[str]:
+def serve(
+    scratch: Path, before_each: Callable[[], None], during_each: Callable[[], None]
+) -> list[str]:
     """The server's loop. It returns only in a fork, with the arguments of that fork's job."""
-    connection = Connection(os.dup(0))
+    connection, pid = Connection(os.dup(0)), None
     with suppress(EOFError, ConnectionError):  # The owner has ended. A running job goes on.
         while True:
             request, streams = connection.recv(), [recv_handle(connection) for _ in range(3)]
@@ -156,7 +182,9 @@ def serve(before_each: Callable[[], None]) -> list[str]:
             handlers = {number: signal.signal(number, signal.SIG_IGN) for number in STOP_SIGNALS}
             sys.stdout.flush()
             pid = os.fork()
-            code = _exit_code(pid, connection) if pid else None
+            if pid:
+                during_each()
+                code = _exit_code(pid, connection)
             for number, handler in handlers.items():
                 signal.signal(number, handler)
             if pid == 0:
@@ -164,9 +192,12 @@ def serve(before_each: Callable[[], None]) -> list[str]:
                     connection.send(("pid", os.getpid()))
                 _become(request, streams)
                 return list(request.arguments)
+            pid = None
             for stream in streams:
                 os.close(stream)
             connection.send(("exit code", code))
+    if pid is None:  # An owner that was killed could not do this.
+        shutil.rmtree(scratch, ignore_errors=True)
     os._exit(0)  # Python would take a second to clear TensorFlow away.
 
 
