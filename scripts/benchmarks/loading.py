@@ -54,8 +54,10 @@ def _measure(recipe: str, clip: str) -> dict[str, Any]:
         batches.at(step)
     found = {"per_cpu_second": round(examples / (time.process_time() - started))}
     for workers in (1, 2) if "workers" in settings else ():
+        from normscope.data.batches import prefetched  # A release may have neither.
+
         started = time.perf_counter()
-        for _ in batches.between(1, _STEPS, workers=workers):
+        for _ in prefetched(batches.at, steps, workers):
             pass
         found[f"per_second_by_{workers}"] = round(examples / (time.perf_counter() - started))
     return found | {"checksum": checksum}

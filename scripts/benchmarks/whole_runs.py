@@ -191,18 +191,23 @@ def _steps(lines: Iterator[list[str]]) -> Iterator[int]:
 def _share_spent_waiting(overrides: list[str]) -> float:
     """Of the real loop, without the two steps that compile, and without evaluation."""
     from normscope.commands import train
-    from normscope.data.batches import TrainingBatches
+    from normscope.data.batches import prefetched
+    from normscope.startup import load_tensorflow
 
-    between, waits = TrainingBatches.between, []
+    load_tensorflow()
+    waits = []
 
-    def timed(self: TrainingBatches, *arguments: Any) -> Generator[Any, None, None]:
+    def timed(*arguments: Any) -> Generator[Any, None, None]:
         asked = time.perf_counter()
-        for batch in between(self, *arguments):
+        for batch in prefetched(*arguments):
             waits.append((asked, time.perf_counter()))
             yield batch
             asked = time.perf_counter()
 
-    with tempfile.TemporaryDirectory() as folder, patch.object(TrainingBatches, "between", timed):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        patch("normscope.training.stepper.prefetched", timed),
+    ):
         length = [f"trainer.steps={_WAITING_STEPS}", "trainer.eval_batches=1"]
         train.main(
             [*overrides, *length, "trainer.monitor=eval/losses/total", f"hydra.run.dir={folder}"]

@@ -24,7 +24,7 @@ class Numbers(Split):
 @given(st.integers(1, 40), st.integers(1, 50), st.integers(0, 9))
 def test_every_epoch_holds_every_example_once(size, batch_size, seed):
     batches = TrainingBatches(Numbers(size), seed=seed, batch_size=batch_size)
-    stream = np.concatenate([shards[0]["index"] for shards in batches.between(1, size)])
+    stream = np.concatenate([batches.at(step)[0]["index"] for step in range(1, size + 1)])
     assert (np.sort(stream.reshape(batch_size, size)) == np.arange(size)).all()
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import harness
 from normscope.config.components import build, loading_workers
-from normscope.data.batches import TrainingBatches
+from normscope.data.batches import TrainingBatches, prefetched
 
 
 @pytest.mark.parametrize("model", ["depth_pose", "siamese", "vqa_attention"])
@@ -15,9 +15,9 @@ def test_any_number_of_workers_loads_the_same_batches(model):
     split, threads = build("data", config.data).splits["train"], threading.Barrier(3, timeout=60)
     batches = TrainingBatches(split, seed=0, batch_size=4)
 
-    def together(shards):
+    def together(step):
         threads.wait()  # It passes only if three batches are being loaded at once.
-        return shards
+        return batches.at(step)
 
-    found = list(batches.between(1, 6, together, loading_workers(config.data)))
-    np.testing.assert_equal(found, list(batches.between(1, 6)))
+    found = list(prefetched(together, range(1, 7), loading_workers(config.data)))
+    np.testing.assert_equal(found, list(map(batches.at, range(1, 7))))

@@ -40,19 +40,6 @@ class Batches(ABC):
         others = [r for r in range(self.replicas) if r not in self.local_replicas]
         return dict(sorted((self.at(step) | self._shards(step, others)).items()))
 
-    def between(
-        self,
-        first: int,
-        last: int,
-        convert: Callable[[Any], Any] = lambda shards: shards,
-        workers: int = 1,
-    ) -> Generator[dict[int, Arrays], None, None]:
-        """Loaded ahead, and passed through `convert`, off the training thread.
-
-        A batch follows from its step alone, so the number of `workers` changes none.
-        """
-        return _prefetched(lambda step: convert(self.at(step)), range(first, last + 1), workers)
-
     def recall(self, step: int) -> Arrays | None:
         """The whole batch of a past step, unless that would take a stream back."""
         return joined(self.everywhere(step))
@@ -142,7 +129,7 @@ def evaluation_batches(
     starts = range(0, len(split), batch_size)
     planned = starts[:limit]
     spare = starts[len(planned) :]  # Loaded only to make up for examples that cannot be read.
-    parts = chain(_prefetched(load, planned, workers), map(load, spare))
+    parts = chain(prefetched(load, planned, workers), map(load, spare))
     return islice(_in_full_batches(parts, batch_size), limit)
 
 
@@ -192,9 +179,10 @@ def _rows_of(indices: Array, batch: Arrays, rows: Array | slice) -> tuple[Array,
     return indices[rows], {key: values[rows] for key, values in batch.items()}
 
 
-def _prefetched(
+def prefetched(
     load: Callable[[T], U], items: Iterable[T], workers: int
 ) -> Generator[U, None, None]:
+    """`load` of each item, in order. Other threads work a few items ahead."""
     with ThreadPoolExecutor(workers, "normscope-data") as pool:
         pending: deque[Future[U]] = deque()
         for item in items:

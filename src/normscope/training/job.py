@@ -2,27 +2,21 @@
 
 import copy
 import logging
-from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from normscope.config.checks import check_batch_divides
 from normscope.config.cluster import required_server_cluster
-from normscope.config.components import loading_workers
 from normscope.config.schema import Config
 from normscope.config.trust import foreign_code
 from normscope.data.accounting import taking_account
 from normscope.data.batches import Batches
 from normscope.data.strings import holds_strings
 from normscope.diagnosis.live import LiveDiagnosis
-from normscope.interface import Arrays
 from normscope.loggers.console import Console
-from normscope.loggers.progress_bar import ProgressBar
 from normscope.loggers.run_logger import SCORING_EXAMPLES, RunLogger
-from normscope.measuring.gradient_noise import Measurement, note_noise
 from normscope.measuring.probe_batch import needs_probe_batch
-from normscope.measuring.spikes import JumpDetector
 from normscope.review.figures.dashboard_views import draw_layer_views
 from normscope.runs import checkpoints
 from normscope.runs.directory import SUCCESSES, RunDirectory, Status
@@ -30,7 +24,7 @@ from normscope.runs.faults import keep_fault
 from normscope.runs.progress import Progress
 from normscope.runtime.arrays import load_stored, non_finite_names, read_arrays
 from normscope.runtime.code_check import SAMPLE_SIZE, CodeCheck
-from normscope.runtime.devices import Devices, as_tensors
+from normscope.runtime.devices import Devices
 from normscope.runtime.evaluator import Evaluator
 from normscope.runtime.freezing import offer_frozen_encoders
 from normscope.runtime.lookups import lookup_arrays
@@ -47,10 +41,11 @@ from normscope.training.example_search import ExampleSearch
 from normscope.training.first_batches import FirstBatches
 from normscope.training.geometry import Geometry
 from normscope.training.learning_rates import LearningRates
-from normscope.training.profiling import Profiler
 from normscope.training.servers.coordinator import Coordinator
 from normscope.training.servers.step import ServerStep
-from normscope.training.step import StepResult, TrainStep
+from normscope.training.step import TrainStep
+from normscope.training.stepper import Stepper
+from normscope.training.timetable import Timetable
 from normscope.training.validation import Validation, is_out_of_patience
 from normscope.training.vocabularies import vocabulary_checksums
 from normscope.training.warm_start import warm_start
@@ -58,28 +53,12 @@ from normscope.training.width import scale_to_width
 
 log = logging.getLogger(__name__)
 
-Shards = dict[int, Arrays]  # Of a batch, by replica.
-
-_MOST_UNREAD_STEPS = 100  # Another worker's request to stop arrives with a step's results.
-
 
 @dataclass(frozen=True)
 class Outcome:
     status: Status
     signal_number: int | None = None
     metrics: dict[str, float] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Due:
-    """What the loop has to do at one step."""
-
-    record: bool  # Take the step that also computes the collections.
-    log: bool
-    check: bool  # That the whole state is finite.
-    look: bool  # For wrong labels.
-    evaluate: bool
-    save: bool
 
 
 class Job:
@@ -135,8 +114,7 @@ class Job:
         self._code_check = CodeCheck(self.network, self.step.objective, sample) if sample else None
         self._rates = LearningRates(self.network, self.step.updater)
         self.variables = self.step.updater.state()  # Weights, averages, optimizer, loss scale.
-        self.progress, self._jumps = Progress(), JumpDetector()
-        self._check_every = steps_between_snapshots(self.variables)
+        self.progress = Progress()
 
     @cached_property
     def batches(self) -> Batches:
@@ -155,7 +133,7 @@ class Job:
             self._validation.check_monitor()
         if self._on_servers:
             self._on_servers.start(self.batches.at(1)[0])
-        first_step_records = self._due_at(self.progress.step + 1).record
+        first_step_records = self._timetable.at(self.progress.step + 1).record
         graph = self.step.graph_def(self.batches.at(1), recording=first_step_records)
         self._console.opening(config, self.devices.describe(), data, self._directory)
         if self._from_compile:
@@ -232,23 +210,33 @@ class Job:
         trainer, done = self.config.trainer, self.progress.step
         self.batches.continue_from(done, self.progress.stream_position)
         self.total_steps = setup.planned_steps(trainer, self.data, self.batches, done)
-        self._last_step = min(self.total_steps, trainer.stop_at or self.total_steps)
-        if self._last_step > done:
+        check_every = steps_between_snapshots(self.variables)
+        self._timetable = Timetable(self.config, self.total_steps, check_every)
+        if self._timetable.last > done:
             self.progress.forget_closing_evaluation()
         if self._earlier:
             self._validation.load_best_weights(self._earlier, self.progress)
 
     def _train(self, logger: RunLogger, diagnosis: LiveDiagnosis, request: StopRequest) -> Status:
-        trainer, progress, last = self.config.trainer, self.progress, self._last_step
+        trainer, progress, last = self.config.trainer, self.progress, self._timetable.last
         last_finite, geometry = self._snapshot(), None
         if self._directory and needs_probe_batch(self.config.collections) and progress.step < last:
             geometry = Geometry(self.step, self.batches, self._directory, progress.step, logger)
+        stepper = Stepper(
+            step=self.step,
+            on_servers=self._on_servers,
+            batches=self.batches,
+            timetable=self._timetable,
+            rate_at=self._learning_rate,
+            progress=progress,
+        )
+        profile_folder = self._directory.tensorboard if self._directory else None
         with (
             closing(self._console.progress(progress.step, last, trainer)) as bar,
-            closing(self._steps(bar, request)) as steps,
+            closing(stepper.run(bar, request, profile_folder)) as steps,
         ):
             for shards, result in steps:
-                step, due = progress.step, self._due_at(progress.step)
+                step, due = progress.step, self._timetable.at(progress.step)
 
                 # Log.
                 if due.record and self._directory:
@@ -267,7 +255,7 @@ class Job:
                     logger.add(step, result.summary)
 
                 # Find the examples behind a jump, while there are weights from before it.
-                for jump in self._jumps.take():
+                for jump in stepper.jumps.take():
                     if self._search:
                         with logger.warning_on_failure(SCORING_EXAMPLES):
                             if self._on_servers:
@@ -305,71 +293,6 @@ class Job:
                 if result.stop:
                     return "interrupted"
         return "stopped" if trainer.stop_at else "finished"
-
-    def _due_at(self, step: int) -> Due:
-        trainer, is_last = self.config.trainer, step == self._last_step
-        record = step == 1 or is_last or step % self.config.collections.every == 0
-        log = record or step % trainer.log_every == 0
-        evaluate, save = step % trainer.eval_every == 0, step % trainer.checkpoint_every == 0
-        # Fetching the state from parameter servers costs traffic, so it needs a better reason.
-        check = evaluate or save or (step % self._check_every == 0 and not self._on_servers)
-        look = check and step < self.total_steps  # At the same steps, wherever the run stops.
-        return Due(record, log, check or is_last, look, evaluate or is_last, save or is_last)
-
-    def _steps(
-        self, bar: ProgressBar, request: StopRequest
-    ) -> Generator[tuple[Shards, StepResult], None, None]:
-        """Takes the remaining steps, and yields the batch and the result at `progress.step`.
-
-        On a CPU it yields after every step. A GPU would stand idle while the host reads a result,
-        so it is given the next step at once, until one comes at which something is due.
-        """
-        trainer, progress = self.config.trainer, self.progress
-        first, launch = progress.step + 1, (self._on_servers or self.step).launch
-        folder = self._directory.tensorboard if self._directory else None
-        workers = loading_workers(self.config.data)
-        unread: dict[int, Callable[[], StepResult]] = {}  # By step.
-        with (
-            closing(Profiler(trainer.profile_steps, folder)) as profiler,
-            closing(self.batches.between(first, self._last_step, as_tensors, workers)) as batches,
-        ):
-            for step in range(first, self._last_step + 1):
-                if is_out_of_patience(trainer, progress):
-                    return
-                due, stop = self._due_at(step), request.signal_number is not None
-                with profiler.step(step):
-                    shards, rate = next(batches), self._learning_rate(step)
-                    unread[step] = launch(shards, step, rate, recording=due.record, stop=stop)
-                progress.stream_position = self.batches.position_after(step)
-
-                # All workers must wait at the same steps, so a signal counts only for a lone one.
-                is_stopping = stop and self.devices.worker.count == 1
-                is_compiling = step < first + 2  # The progress bar leaves these out of its speed.
-                must_wait = due.log or due.check or is_stopping or is_compiling
-                if must_wait or not self.devices.on_gpu or len(unread) >= _MOST_UNREAD_STEPS:
-                    yield shards, self._read(unread, bar)
-
-    def _read(self, unread: dict[int, Callable[[], StepResult]], bar: ProgressBar) -> StepResult:
-        """Waits for the steps in turn, up to the first that diverged. Gives the last result."""
-        progress, log_every = self.progress, self.config.trainer.log_every
-        for step, read in unread.items():
-            progress.step, result = step, read()
-            bar.advance(step, result.loss)
-            result.summary.scalars.update(progress.note_loss(result.loss, log_every))
-            result.summary.scalars.update(progress.note_gradient(result.gradient_norm, log_every))
-            if result.noise:
-                result.summary.scalars.update(self._note_noise(result.noise))
-            if result.diverged:
-                break
-            self._jumps.note(step, result.loss, result.gradient_norm)
-        unread.clear()
-        return result
-
-    def _note_noise(self, noise: Measurement) -> dict[str, float]:
-        config, progress = self.config, self.progress
-        size = config.trainer.batch_size * config.optimizer.update_every
-        is_scheduled = progress.step == 1 or progress.step % config.collections.every == 0
-        return note_noise(config.collections, progress, noise, size, is_scheduled=is_scheduled)
 
     def _load_initial_weights(self) -> None:
         self.network.load_pretrained()

@@ -1,6 +1,6 @@
 """One training step: forward, loss, gradient, update. docs/step.md walks through it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -37,6 +37,7 @@ class StepResult:
     stop: bool  # Whether any worker was asked to stop.
     summary: Summary
     noise: Measurement | None  # Of the gradient, at a recording step with that collection on.
+    earlier: Sequence[list[float]] = ()  # The loss and gradient norm of the call's other steps.
 
 
 class TrainStep:
@@ -55,10 +56,10 @@ class TrainStep:
         self._measurer = Measurer(config.collections, network, signals=True)
         self.measurers = {True: self._measurer, False: self._measurer}  # By `recording`.
         graph = devices.graph(partial(self._step, self._measurer))
-        self._graphs: dict[bool, Any] = {True: graph, False: graph}
+        self.graphs: dict[bool, Any] = {True: graph, False: graph}
         if self._measurer.costs_anything and config.collections.every > 1:
             self.measurers[False] = Measurer(config.collections, network, active=False)
-            self._graphs[False] = devices.graph(partial(self._step, self.measurers[False]))
+            self.graphs[False] = devices.graph(partial(self._step, self.measurers[False]))
 
     # The graph.
 
@@ -213,7 +214,7 @@ class TrainStep:
         """
         batch, number, *others = self._arguments(shards, step, rate, stop)
         of_halves = self.noise.squares_of_halves(batch, number) if recording else []
-        found = self._graphs[recording](batch, number, *others)
+        found = self.graphs[recording](batch, number, *others)
         found["noise_squares"] += of_halves
         if step == 1 and not self.devices.config.eager:
             warn_of_hidden_state(self.graph_def(shards, recording=recording))
@@ -261,7 +262,7 @@ class TrainStep:
 
     def graph(self, shards: dict[int, Arrays], *, recording: bool = False) -> Any:
         arguments = self._arguments(shards, 0, 0.0, False)
-        return self._graphs[recording].get_concrete_function(*arguments).graph
+        return self.graphs[recording].get_concrete_function(*arguments).graph
 
     def _arguments(
         self, shards: dict[int, Arrays], step: int, learning_rate: float, stop: bool
