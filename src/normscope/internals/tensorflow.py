@@ -62,6 +62,11 @@ def creation_order(tensor: Tensor) -> int:
     return int(tensor.op._id if tf.is_symbolic_tensor(tensor) else tensor._id)
 
 
+def call_unchecked(concrete: Any, tensors: list[Tensor]) -> Any:
+    """Calls a traced function on its flattened arguments, which must be what it was traced for."""
+    return concrete._call_flat(tensors, concrete.captured_inputs)
+
+
 def changes_state(graph: Any) -> bool:
     """Whether a function's graph may change a variable, a table or anything in Python."""
     definition = graph.as_graph_def()

@@ -19,6 +19,7 @@ from normscope.interface import Arrays, Tensor
 from normscope.internals.tensorflow import optimize_graphs_once
 from normscope.layers.fast_cpu import fusion
 from normscope.measuring.summary import Aggregate, Aggregates
+from normscope.runtime.graphs import Graph
 from normscope.startup import keep_freed_memory, native_log_hidden
 
 log = logging.getLogger(__name__)
@@ -80,8 +81,7 @@ class Devices:
         return self.first(self.strategy.run(lambda: sum_over_replicas(tf.identity(flag)))) > 0
 
     def graph(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """AutoGraph is off: it costs seconds at each start, and loops must be unrolled anyway."""
-        return function if self.config.eager else tf.function(function, autograph=False)
+        return function if self.config.eager else Graph(function)
 
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Puts a function without cross-replica steps under XLA, if that is on."""
@@ -109,8 +109,9 @@ def as_tensors(arrays: Any) -> Any:
 
 def as_tensor(values: Any) -> Tensor:
     """TensorFlow takes all of NumPy's types for strings but the newest, StringDType."""
-    is_newest = isinstance(values, np.ndarray) and values.dtype.kind == "T"
-    return tf.convert_to_tensor(values.astype(object) if is_newest else values)
+    if not isinstance(values, np.ndarray | np.generic):
+        return tf.convert_to_tensor(values)
+    return tf.constant(values.astype(object) if values.dtype.kind == "T" else values)
 
 
 def replica_id() -> Tensor:

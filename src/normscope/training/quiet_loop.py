@@ -12,7 +12,9 @@ import tensorflow as tf
 
 from normscope.data.strings import size_in_bytes
 from normscope.interface import Arrays, Tensor, Tensors
+from normscope.internals.tensorflow import call_unchecked
 from normscope.runtime.devices import as_tensors
+from normscope.runtime.graphs import layout_of
 from normscope.training.step import StepResult, TrainStep
 
 _MOST_BATCH_BYTES, _MOST_WEIGHTS = 2**18, 2**20
@@ -34,7 +36,7 @@ def is_worth_looping(step: TrainStep) -> bool:
 def in_stacks(steps: range, batches: Sequence[Arrays]) -> list[tuple[range, Tensors]]:
     """Each entry gets a first axis of steps. A new stack begins wherever the shapes change."""
     stacks, first = [], steps.start
-    for _, group in groupby(batches, lambda b: {k: (v.shape, v.dtype) for k, v in b.items()}):
+    for _, group in groupby(batches, layout_of):
         alike = list(group)
         stack = {key: np.stack([batch[key] for batch in alike]) for key in alike[0]}
         stacks.append((range(first, first + len(alike)), as_tensors(stack)))
@@ -56,7 +58,7 @@ class QuietLoop:
             (key, tuple(values.shape[1:]), values.dtype) for key, values in stack.items()
         )
         numbers = as_tensors((np.int32(first), np.array(rates, np.float32), np.float32(stop)))
-        history, found = self._graph_for(layout)(stack, *numbers)
+        history, found = call_unchecked(self._graph_for(layout), tf.nest.flatten([stack, numbers]))
         earlier = history.numpy().tolist()[:-1]
         result = self._step.result_of(found, first + len(earlier), rates[len(earlier)])
         return lambda: replace(result, earlier=earlier)

@@ -268,7 +268,7 @@ class TrainStep:
         self, shards: dict[int, Arrays], step: int, learning_rate: float, stop: bool
     ) -> tuple[Any, ...]:
         numbers = (np.int32(step), np.float32(learning_rate), np.float32(stop))
-        return (self.devices.distribute(shards), *map(tf.convert_to_tensor, numbers))
+        return (self.devices.distribute(shards), *map(tf.constant, numbers))
 
 
 def _or_zeros(gradient: Tensor | None, variable: Tensor) -> Tensor:
