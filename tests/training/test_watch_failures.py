@@ -114,9 +114,7 @@ def test_a_disk_that_stays_full_leaves_a_run_that_says_what_it_lacks(tmp_path, c
         pytest.param(
             "normscope.watching.weights.WeightChanges.measure", True, marks=pytest.mark.full
         ),
-        pytest.param(
-            "normscope.watching.accumulator.Accumulator.drain", True, marks=pytest.mark.full
-        ),
+        pytest.param("normscope.watching.accumulator.Means.drain", True, marks=pytest.mark.full),
         pytest.param("normscope.loggers.console.Console.say", True, marks=pytest.mark.full),
         ("normscope.watching.hooks.Taps", False),
     ],

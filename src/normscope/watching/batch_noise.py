@@ -28,7 +28,7 @@ from normscope.loggers.failures import Failures
 from normscope.measuring.gradient_noise import Measurement, say_unmeasured
 from normscope.measuring.taps import Method
 from normscope.measuring.variables import squared_norm
-from normscope.watching.accumulator import Accumulator, Gate, replicas
+from normscope.watching.accumulator import Gate, Means, replicas
 
 _SUBJECT = "Measuring the gradient noise"
 _MOST_OUTPUTS = 8  # Each takes a backward pass.
@@ -49,7 +49,7 @@ class BatchNoise:
         self._model, self._failures, self._name_of = model, failures, name_of
         self.gate = Gate()  # Of its own, since few of the measured steps need a backward pass.
         self.optimizers: Sequence[keras.Optimizer] = ()
-        self._thread, self._found = _ThreadState(), Accumulator()
+        self._thread, self._found = _ThreadState(), Means()
         self.has_given_up = self._has_measured = False
 
     def note_pass(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
@@ -86,7 +86,7 @@ class BatchNoise:
         self._thread.passes.clear()
         if not self.gate.is_open:
             return None
-        means = self._found.means()
+        means = self._found.drain()
         if means.get("inverse_size") and not self.has_given_up:
             self._has_measured = True
             examples = means["count"] / means["inverse_size"]  # 0 if a replica had no example.
@@ -109,7 +109,7 @@ class BatchNoise:
         inverse_size = 1 / tf.cast(new.examples, tf.float32)
         values = {"square": new.square, "variance": new.variance, "inverse_size": inverse_size}
         values["count"] = 1.0
-        self._found.add_means(
+        self._found.add(
             {key: tf.where(is_valid, tf.cast(v, tf.float32), 0.0) for key, v in values.items()}
         )
 

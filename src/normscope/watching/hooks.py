@@ -12,7 +12,6 @@ from functools import partial
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from normscope.config.schema import CollectionsConfig
@@ -33,7 +32,7 @@ from normscope.measuring.summary import Summary
 from normscope.measuring.taps import Method, Taps, is_custom, is_float, wrapped
 from normscope.measuring.variables import joint_norm, without_repeats
 from normscope.runs import tags
-from normscope.watching.accumulator import Accumulator, Gate, replicas
+from normscope.watching.accumulator import Accumulator, Gate, Means, replicas
 from normscope.watching.batch_noise import BatchNoise
 from normscope.watching.losses import MEASURING, LossHooks, listening
 from normscope.watching.players import Players
@@ -74,7 +73,7 @@ class StepHooks:
         self.batches = SampledBatches(model, self.gate)
         self.measurer = Measurer(config, self, signals=True)
         self.measurer.marked = _EveryCollection()
-        self._every_step, self._details = Accumulator(), Accumulator()  # These two hold means.
+        self._every_step, self._details = Means(), Means()
         self._aggregates = Accumulator()
         self._edges: dict[str, Edge] = {}  # By the key of its gradient's sum in `_details`.
         self._tapped_optimizers: set[int] = set()
@@ -85,7 +84,13 @@ class StepHooks:
         self.first_calls = FirstCalls() if needs_probe_batch(config) else None
         self.players = Players(self._name_of)
         self.losses = LossHooks(
-            self.batches, self.gate, self._details, failures, self.players, self._is_in_pass
+            self.batches,
+            self.gate,
+            self._every_step,
+            self._details,
+            failures,
+            self.players,
+            self._is_in_pass,
         )
         self._noise: BatchNoise | None = None
         with ExitStack() as stack:
@@ -138,7 +143,7 @@ class StepHooks:
             found = _summed_over_replicas(own)
             norm = joint_norm(map(without_repeats, found.values())) / scale if found else 0.0
             # A step may apply several optimizers, whose norms the host joins.
-            self._every_step.add_means({f"{tags.GRADIENTS}/{next(iter(by_name), '')}": norm})
+            self._every_step.add({f"{tags.GRADIENTS}/{next(iter(by_name), '')}": norm})
 
         def measure() -> None:
             dense = {name: tf.convert_to_tensor(g) / scale for name, g in found.items()}
@@ -147,7 +152,7 @@ class StepHooks:
             for name, gradient in dense.items():
                 if f"{tags.GRADIENTS}/{name}" not in scalars:
                     scalars[f"{_HIDDEN}{tags.GRADIENTS}/{name}"] = l2_norm(gradient)
-            self._details.add_means(scalars | edge_sums)
+            self._details.add(scalars | edge_sums)
             self._aggregates.add(histograms)
 
         self.gate.if_open(measure, or_if=~tf.math.is_finite(norm))
@@ -165,11 +170,11 @@ class StepHooks:
     def read_step(self) -> dict[str, float]:
         """What every step yields, as means since the last call."""
         self._thread.gradient_sums.clear()
-        means = self._every_step.means()
+        means = self._every_step.drain()
         norms = [means.pop(tag) for tag in list(means) if tag.startswith(f"{tags.GRADIENTS}/")]
         if norms:
-            means[tags.GRADIENT_NORM] = float(np.linalg.norm(norms))
-        return means | self.losses.read_step()
+            means[tags.GRADIENT_NORM] = math.hypot(*norms)
+        return self.losses.read_step(means)
 
     @property
     def logs_noise(self) -> bool:
@@ -188,7 +193,7 @@ class StepHooks:
 
     def read_details(self) -> Summary:
         """What the gate, or a value that was not finite, has let through since the last call."""
-        summary, means = summarize(self._aggregates.drain()), self._details.means()
+        summary, means = summarize(self._aggregates.drain()), self._details.drain()
         edges = [(self._edges[key], means.pop(key)) for key in list(means) if key in self._edges]
         hidden = {
             t.removeprefix(_HIDDEN): means.pop(t) for t in list(means) if t.startswith(_HIDDEN)
@@ -282,7 +287,7 @@ class StepHooks:
                 self._noise.note_pass(batches, [result.tensor for result in tracker.results])
             if batches:  # A step may take several passes, as a GAN's does. Their mean size counts.
                 size = tf.shape(batches[0])[0] * replicas()
-                self._every_step.add_means({tags.EXAMPLES_SEEN: size})
+                self._every_step.add({tags.EXAMPLES_SEEN: size})
             sums = [_sum(tensor) for tensor in (*inputs.values(), *outputs) if is_float(tensor)]
             is_faulty = ~tf.math.is_finite(tf.add_n(sums)) if sums else False
         self.gate.if_open(measure, or_if=is_faulty)

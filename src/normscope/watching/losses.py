@@ -22,7 +22,7 @@ from normscope.loggers.failures import Failures
 from normscope.measuring.output_tracker import Output
 from normscope.measuring.taps import Method, wrapped
 from normscope.runs import tags
-from normscope.watching.accumulator import Accumulator, Gate, replicas
+from normscope.watching.accumulator import Gate, Means, replicas
 from normscope.watching.declaration import Declaration, Declared, FunctionLoss, is_batch
 from normscope.watching.loss_curves import COMPUTED, NAMED, named
 from normscope.watching.op_history import OpHistory
@@ -45,19 +45,21 @@ class _ThreadState(threading.local):
 
 
 class LossHooks:
-    """Takes the terms at every step, and adds the penalties to `details` while the gate is open."""
+    """Adds the terms to `every_step`, and the penalties to `details` while the gate is open."""
 
     def __init__(
         self,
         batches: SampledBatches,
         gate: Gate,
-        details: Accumulator,
+        every_step: Means,
+        details: Means,
         failures: Failures,
         players: Players,
         is_in_pass: Callable[[], bool],
     ) -> None:
         self._batches, self._gate, self._failures = batches, gate, failures
-        self._details, self._terms, self._thread = details, Terms(batches), _ThreadState()
+        self._every_step, self._details = every_step, details
+        self._terms, self._thread = Terms(batches, every_step), _ThreadState()
         new_history = partial(OpHistory, is_in_pass, failures.tolerated(MEASURING))
         self.tapes = TapeLosses(self._terms, gate, players, new_history)
         self._functions: dict[str, FunctionLoss] = {}  # By the name of a declared term.
@@ -71,7 +73,7 @@ class LossHooks:
             self._end_step()
             self._thread.step = name
             try:
-                with around_steps():
+                with around_steps(), self._every_step.together():
                     return step(*args, **kwargs)
             finally:
                 self._thread.step = None
@@ -110,10 +112,10 @@ class LossHooks:
             for declared in declaration.outputs:
                 self._keep_declared(declared)
 
-    def read_step(self) -> dict[str, float]:
-        """The means since the last call, for `step_losses`."""
+    def read_step(self, traced: dict[str, float]) -> dict[str, float]:
+        """The means since the last call, for `step_losses`. `traced` are those of `every_step`."""
         self._end_step()
-        return self.tapes.settled(self._terms.read())
+        return self.tapes.settled(traced | self._terms.read())
 
     def _end_step(self) -> None:
         self._thread.passes.clear()
@@ -138,7 +140,7 @@ class LossHooks:
         loss = own(*args, **kwargs)
         if is_under_tape():
             self._terms.add(COMPUTED, loss, times=replicas())  # Keras gives each a share.
-            self._gate.if_open(lambda: self._details.add_means(_penalties(model)))
+            self._gate.if_open(lambda: self._details.add(_penalties(model)))
         return loss
 
     def _on_mean(self, metric: Any, args: Any, kwargs: Any, result: Any) -> None:
@@ -173,7 +175,7 @@ class LossHooks:
                 self._reduced.setdefault(name, reduced), output, batches, name=name
             )
         self.tapes.note_keras_loss(value, unreduced)
-        if output and is_batch(targets):
+        if output and is_batch(targets) and not tf.as_dtype(targets.dtype).is_integer:
             with tapes_paused():
                 is_finite = tf.math.is_finite(tf.reduce_sum(tf.cast(targets, tf.float32)))
             self._terms.add(f"{tags.NON_FINITE_TARGETS}/{name}", ~is_finite)

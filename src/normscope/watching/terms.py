@@ -11,7 +11,7 @@ import tensorflow as tf
 from normscope.interface import Array, Tensors
 from normscope.internals.tensorflow import current_graph, tapes_paused
 from normscope.measuring.output_tracker import Output
-from normscope.watching.accumulator import Accumulator
+from normscope.watching.accumulator import Means
 from normscope.watching.sampled_batches import Counts, SampledBatches
 
 Origin = Literal["declared", "seen", "declared without a loss"]
@@ -25,9 +25,11 @@ class _ThreadState(threading.local):
 
 
 class Terms:
-    def __init__(self, batches: SampledBatches) -> None:
+    """The values of a traced step go to `traced`, which its owner reads."""
+
+    def __init__(self, batches: SampledBatches, traced: Means) -> None:
         self._batches, self._thread = batches, _ThreadState()
-        self._traced = Accumulator()
+        self._traced = traced
         self._eager: dict[str, list[float]] = defaultdict(list)  # Far cheaper than an op.
         self._layers: dict[Origin, set[str | None]] = defaultdict(set)
 
@@ -49,12 +51,15 @@ class Terms:
                 self._eager[tag].append(times * float(np.asarray(value, np.float32).mean()))
             return
         with tapes_paused():
-            self._traced.add_means({tag: times * tf.reduce_mean(tf.cast(value, tf.float32))})
+            mean = tf.cast(value, tf.float32)
+            if mean.shape.rank != 0:
+                mean = tf.reduce_mean(mean)
+            self._traced.add({tag: mean if times == 1 else times * mean})
 
     def read(self) -> dict[str, float]:
-        """The means since the last call."""
+        """The means of the eager steps since the last call."""
         eager, self._eager = self._eager, defaultdict(list)
-        return self._traced.means() | {tag: sum(some) / len(some) for tag, some in eager.items()}
+        return {tag: sum(some) / len(some) for tag, some in eager.items()}
 
     def keep(
         self,

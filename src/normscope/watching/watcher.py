@@ -235,7 +235,8 @@ def _mean_of(loss: Any) -> float:
     """Under a strategy, each replica has its share of the loss."""
     if isinstance(loss, tf.distribute.DistributedValues):
         return sum(float(np.mean(share)) for share in loss.values)
-    return float(np.mean(loss))
+    values = np.asarray(loss)
+    return float(values.mean() if values.ndim else values)
 
 
 watch = Watcher
