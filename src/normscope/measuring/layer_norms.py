@@ -11,6 +11,7 @@ from normscope.interface import Tensor
 from normscope.internals.keras import is_shape_inference, mask_of, set_masks_now
 from normscope.internals.tensorflow import current_graph
 from normscope.measuring.recorder import Recorder
+from normscope.measuring.softmax import made_again
 from normscope.measuring.taps import Method, Taps, is_float
 
 
@@ -68,12 +69,13 @@ class LayerNorms:
         return outputs
 
     def add_to(self, recorder: Recorder) -> None:
-        names = self._names()
+        names, tensors = self._names(), {id(seen.tensor): seen.tensor for seen in self._seen}
+        tensors = {key: made_again(tensor) for key, tensor in tensors.items()}
         for source, call, place, tensor, mask in self._seen:
             numbered = [f"call_{call}"] if self._calls[source] > 1 else []
             name = "/".join([names[source], *numbered, *place])
             if (source.collection, name) not in recorder.entries:
-                recorder.add(source.collection, name, tensor, mask)
+                recorder.add(source.collection, name, tensors[id(tensor)], mask)
 
     def _note(self, source: _Source, leaves: list[Any], mask: Tensor | None = None) -> None:
         for place, tensor in leaves:

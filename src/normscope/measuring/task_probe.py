@@ -76,7 +76,8 @@ class TaskProbe:
         """`shapes` are those of one example, of which `inputs` may hold only a part."""
         for name, values in _numbers_in(inputs).items():
             kept = self._inputs[name]
-            self._keep(kept, _excerpt(values[: _rows_after(kept)], FEATURES))
+            if len(kept) < _KEPT_BATCHES:
+                self._keep(kept, _excerpt(values[: _rows_after(kept)], FEATURES))
             self._shapes[name] = list(shapes[name])
 
     def add_head(self, name: str, head: Head, outputs: Array, batch: Labelled) -> None:
@@ -97,6 +98,8 @@ class TaskProbe:
         seen = self._terms[name]
         seen.constant.fit(batch)
         seen.try_loss(batch)
+        if len(seen.features) >= _KEPT_BATCHES:
+            return
         batch, size = seen.counted(batch), _rows_after(seen.features)
         if self._keep(seen.features, _target_features(seen.term, batch, size)):
             size, weights = len(seen.features[-1]), batch.element_weights()[:size]

@@ -83,6 +83,8 @@ class History:
         self._is_new_fit, self._most_steps = True, 1
         self._hooks.variables(afresh=True)
         self._hooks.batches.begin_fit()
+        if not self._hooks.gate.is_open:
+            self._hooks.forget_details()
         self._hooks.want_noise(True)
         self._weights.forget()
         self._prepare(measured=True, compared=True)
@@ -228,9 +230,7 @@ class History:
 
     def _prepare(self, *, measured: bool, compared: bool) -> None:
         hooks = self._hooks
-        if measured and not hooks.gate.is_open:
-            hooks.forget_details()  # A harmless infinity may have let some through.
-        hooks.gate.set(measured)
+        hooks.set_gate(measured)
         if compared and not self._weights.has_copy:
             optimizers = [getattr(o, "inner_optimizer", o) for o in self._optimizers()]
             self._weights.remember(self.progress.step, hooks.variables(), optimizers)

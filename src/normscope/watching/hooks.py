@@ -28,6 +28,7 @@ from normscope.measuring.naming import named_layers, named_weights
 from normscope.measuring.output_tracker import OutputTracker
 from normscope.measuring.probe_batch import needs_probe_batch
 from normscope.measuring.recorder import Recorder, l2_norm, marks_sent_to
+from normscope.measuring.softmax import as_finite_as
 from normscope.measuring.summary import Summary
 from normscope.measuring.taps import Method, Taps, is_custom, is_float, wrapped
 from normscope.measuring.variables import joint_norm, without_repeats
@@ -40,6 +41,7 @@ from normscope.watching.probe_batch import FirstCalls
 from normscope.watching.sampled_batches import SampledBatches
 
 _HIDDEN = "hidden:"  # Before a tag that the filters leave out, but that locating a fault needs.
+_FAULTY_PASS = "faulty pass"
 
 
 class _EveryCollection:
@@ -75,6 +77,7 @@ class StepHooks:
         self.measurer.marked = _EveryCollection()
         self._every_step, self._details = Means(), Means()
         self._aggregates = Accumulator()
+        self._may_hold_details = True  # Whether any may have got past the gate while it was shut.
         self._edges: dict[str, Edge] = {}  # By the key of its gradient's sum in `_details`.
         self._tapped_optimizers: set[int] = set()
         self._weights: dict[str, keras.Variable] = {}
@@ -172,6 +175,7 @@ class StepHooks:
         self._thread.gradient_sums.clear()
         means = self._every_step.drain()
         norms = [means.pop(tag) for tag in list(means) if tag.startswith(f"{tags.GRADIENTS}/")]
+        self._may_hold_details |= bool(means.pop(_FAULTY_PASS, 0)) or not math.isfinite(sum(norms))
         if norms:
             means[tags.GRADIENT_NORM] = math.hypot(*norms)
         return self.losses.read_step(means)
@@ -208,8 +212,15 @@ class StepHooks:
         return summary
 
     def forget_details(self) -> None:
+        self._may_hold_details = False
         for store in (self._aggregates, self._details, self.batches.training):
             store.drain()
+
+    def set_gate(self, is_open: bool) -> None:
+        """For the next step."""
+        if is_open and not self.gate.is_open and self._may_hold_details:
+            self.forget_details()  # A harmless infinity has let some through.
+        self.gate.set(is_open)
 
     def _take_edge_sums(self) -> Tensors:
         """Of the backward passes since the last update, under keys that `_edges` explains."""
@@ -288,8 +299,9 @@ class StepHooks:
             if batches:  # A step may take several passes, as a GAN's does. Their mean size counts.
                 size = tf.shape(batches[0])[0] * replicas()
                 self._every_step.add({tags.EXAMPLES_SEEN: size})
-            sums = [_sum(tensor) for tensor in (*inputs.values(), *outputs) if is_float(tensor)]
+            sums = [_sum(as_finite_as(t)) for t in (*inputs.values(), *outputs) if is_float(t)]
             is_faulty = ~tf.math.is_finite(tf.add_n(sums)) if sums else False
+            self._every_step.add({_FAULTY_PASS: is_faulty})
         self.gate.if_open(measure, or_if=is_faulty)
 
     def _apply(

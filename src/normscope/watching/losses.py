@@ -16,7 +16,7 @@ import keras
 import tensorflow as tf
 
 from normscope.interface import Tensor
-from normscope.internals.keras import changed_copy, is_container_of_losses, mask_of
+from normscope.internals.keras import changed_copy, is_container_of_losses, mask_of, own_added_losses
 from normscope.internals.tensorflow import is_under_tape, tapes_paused
 from normscope.loggers.failures import Failures
 from normscope.measuring.output_tracker import Output
@@ -140,7 +140,10 @@ class LossHooks:
         loss = own(*args, **kwargs)
         if is_under_tape():
             self._terms.add(COMPUTED, loss, times=replicas())  # Keras gives each a share.
-            self._gate.if_open(lambda: self._details.add(_penalties(model)))
+            if own_added_losses(model) or _regularized(model):
+                self._gate.if_open(lambda: self._details.add(_penalties(model)))
+            else:  # A branch would cost every step more than this does.
+                self._every_step.add({tags.WEIGHT_DECAY_LOSS: 0.0})
         return loss
 
     def _on_mean(self, metric: Any, args: Any, kwargs: Any, result: Any) -> None:
@@ -189,11 +192,14 @@ class LossHooks:
         return self.tapes.history.output_by_example(tensor), False
 
 
+def _regularized(model: keras.Model) -> list[keras.Variable]:
+    return [weight for weight in model.trainable_weights if weight.regularizer is not None]
+
+
 def _penalties(model: keras.Model) -> dict[str, Tensor]:
     """As `train` logs them: the weights' always, and what layers add if they add anything."""
-    regularized = [w for w in model.trainable_weights if w.regularizer is not None]
     terms = [tf.reduce_sum(tf.cast(term, tf.float32)) for term in model.losses]
-    added = len(terms) - len(regularized)  # Keras lists the weights' penalties last.
+    added = len(terms) - len(_regularized(model))  # Keras lists the weights' penalties last.
     decay = {tags.WEIGHT_DECAY_LOSS: sum(terms[added:], 0.0)}
     return decay | ({tags.AUXILIARY_LOSS: sum(terms[:added])} if terms[:added] else {})
 

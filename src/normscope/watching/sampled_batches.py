@@ -1,11 +1,9 @@
 """What `watch` shows the task probe: samples of the batches that pass through the user's step."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from normscope.interface import Array, Arrays, Tensor, Tensors
@@ -13,22 +11,21 @@ from normscope.internals.keras import (
     compiled_loss_weights,
     logits_for_losses,
     loss_arguments,
-    with_keras_attributes,
 )
-from normscope.internals.tensorflow import tapes_paused
 from normscope.measuring.excerpts import coordinates
 from normscope.measuring.labelled import Head, Labelled, joint_weights
 from normscope.measuring.loss_behaviour import LOSS_KINDS
 from normscope.measuring.naming import named_layers
 from normscope.measuring.output_tracker import Output
 from normscope.measuring.reach import logits_of
+from normscope.measuring.softmax import made_again
 from normscope.measuring.task_probe import FEATURES, TaskProbe, describe_optimizer
 from normscope.runs.task import TaskDescription
 from normscope.watching.accumulator import Gate, Samples
+from normscope.watching.sample_loss import SampleLoss
 from normscope.watching.validation_sample import ValidationSample
 
 _ROLES = ("targets", "outputs", "logits", "weights", "mask")
-_HARMLESS_OPS = ("ReadVariableOp", "ResourceGather", "Assert", "CheckNumerics")
 
 Counts = Callable[[Array, Array | None], bool]
 """Says whether a sample of a term's targets and weights is to be used."""
@@ -42,7 +39,7 @@ class SampledBatches:
         self._model, self._gate, self._validation = model, gate, ValidationSample()
         self._terms: dict[str, tuple[Head, keras.Loss]] = {}
         self._counts: dict[str, Counts] = {}
-        self._can_call: dict[keras.Loss, bool] = {}
+        self._callable: dict[keras.Loss, SampleLoss] = {}
         self._validated: Counter[keras.Loss] = Counter()  # How often a validation step called each.
         self._shapes: dict[str, list[int | None]] = {}  # Of one example, by input.
         self._examples: Counter[int] = Counter()  # By the size of the batch that they came in.
@@ -148,11 +145,10 @@ class SampledBatches:
             return None
         data = {role: values[:count] for role, values in kept.items()}
         outputs, logits = data.pop("outputs"), data.pop("logits", None)
-        if loss not in self._can_call:
-            self._can_call[loss] = head.kind != "other" or _is_pure(loss, data["targets"], outputs)
-
-        def compute(data: Arrays, values: Array, logits: Array | None) -> float:
-            return _loss_on(loss, data, values, logits) if self._can_call[loss] else math.nan
+        if loss not in self._callable:
+            is_textbook = head.kind != "other"
+            self._callable[loss] = SampleLoss(loss, data["targets"], outputs, is_textbook=is_textbook)
+        compute = self._callable[loss]
 
         def on_made_up(data: Arrays, values: Array) -> float:
             function = "".join(head.functions[-1:])
@@ -174,7 +170,7 @@ def _keep_inputs(samples: Samples, inputs: Tensors) -> None:
 def _keep_term(
     samples: Samples, name: str, loss: keras.Loss, outputs: Tensor, tensors: Tensors
 ) -> None:
-    tensors = tensors | {"outputs": outputs}
+    tensors = tensors | {"outputs": made_again(outputs)}
     logits = logits_for_losses(outputs)
     if logits is not outputs and outputs.dtype == loss.dtype:  # A cast would hide them.
         tensors["logits"] = logits
@@ -195,37 +191,3 @@ def _head(loss: keras.Loss, output: Output) -> Head:
 def _of_role(role: str, samples: Arrays) -> Arrays:
     prefix = f"{role}:"
     return {name.removeprefix(prefix): v for name, v in samples.items() if name.startswith(prefix)}
-
-
-def _loss_on(loss: keras.Loss, data: Arrays, outputs: Array, logits: Array | None) -> float:
-    """The user's own loss. Its labels may be out of range, which the diagnosis will tell."""
-    with tapes_paused():
-        predicted = with_keras_attributes(
-            tf.constant(outputs),
-            mask=tf.constant(data["mask"] > 0) if "mask" in data else None,
-            logits=None if logits is None else tf.constant(logits),
-        )
-        targets = _within_range(data["targets"], outputs, loss)
-        try:
-            return float(np.mean(loss(targets, predicted, data.get("weights"))))
-        except tf.errors.InvalidArgumentError:  # It may refuse outputs that no model would give.
-            return math.nan
-
-
-def _is_pure(loss: keras.Loss, targets: Array, outputs: Array) -> bool:
-    """A further call of a loss that keeps state or draws random numbers would change training."""
-    try:
-        with tapes_paused():
-            traced = tf.function(lambda: loss(tf.constant(targets), tf.constant(outputs)))
-            ops = traced.get_concrete_function().graph.get_operations()
-    except Exception:  # It runs only eagerly, where its effects cannot be seen.
-        return False
-    return all(op.type in _HARMLESS_OPS for op in ops if op.op_def.is_stateful)
-
-
-def _within_range(targets: Array, outputs: Array, loss: keras.Loss) -> Array:
-    """On a CPU, TensorFlow raises an error for such a label, where XLA and a GPU give NaN."""
-    if getattr(loss, "fn", None) is not keras.losses.sparse_categorical_crossentropy:
-        return targets
-    is_ignored = targets == loss_arguments(loss).get("ignore_class")
-    return np.where(is_ignored, targets, targets.clip(0, outputs.shape[-1] - 1))

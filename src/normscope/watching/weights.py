@@ -1,12 +1,14 @@
 """The norms of a watched model's weights and of their updates."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from normscope.interface import Tensors
+from normscope.internals.tensorflow import traced_for
 from normscope.measuring.aggregates import summarize
 from normscope.measuring.measurer import Measurer
 from normscope.measuring.summary import Summary
@@ -21,8 +23,7 @@ class WeightChanges:
         self.before: Tensors = {}
         self._counts: dict[int, int] = {}  # Each optimizer's updates so far, by its id.
         self._step = 0
-        self._copy: Callable[..., Any] = tf.function(_copy, autograph=False)
-        self._compare: Callable[..., Any] = tf.function(self._compared, autograph=False)
+        self._traces: dict[Hashable, Callable[[Tensors], Any]] = {}  # By the variables.
 
     @property
     def has_copy(self) -> bool:
@@ -34,7 +35,7 @@ class WeightChanges:
     def remember(
         self, step: int, weights: dict[str, keras.Variable], optimizers: Sequence[keras.Optimizer]
     ) -> None:
-        self.before = self._copy(_values(weights))
+        self.before = _values(weights)
         self._step, self._counts = step, _counts(optimizers)
 
     def measure(
@@ -48,7 +49,10 @@ class WeightChanges:
             made = [n - self._counts.get(key, 0) for key, n in _counts(optimizers).items()]
             updates = min(updates, max(made))
         before = {name: old for name, old in self.before.items() if updates and name in weights}
-        stacked, aggregates = self._compare(before, _values(weights))
+        key = tuple(before), *((name, id(weight)) for name, weight in weights.items())
+        if key not in self._traces:
+            self._traces[key] = traced_for(partial(self._compared, weights), before)
+        stacked, aggregates = self._traces[key](before)
         summary = summarize(aggregates)
         for names, values in stacked.items():
             for tag, value in zip(names, values.numpy().tolist(), strict=True):
@@ -57,19 +61,16 @@ class WeightChanges:
             self.forget()
         return summary
 
-    def _compared(self, before: Tensors, variables: dict[str, tf.Variable]) -> tuple[Any, Any]:
-        after = _copy(variables)
+    def _compared(self, weights: dict[str, keras.Variable], before: Tensors) -> tuple[Any, Any]:
+        after = _values(weights)
         scalars, histograms = self._measurer.variables({}, after, before, after)
         # As one tensor, because fetching a tensor has a fixed cost. The key lists its tags.
         return {tuple(scalars): tf.stack(list(scalars.values()))}, histograms
 
 
-def _copy(variables: dict[str, tf.Variable]) -> Tensors:
-    return {name: tf.identity(variable) for name, variable in variables.items()}
-
-
-def _values(weights: dict[str, keras.Variable]) -> dict[str, tf.Variable]:
-    return {name: weight.value for name, weight in weights.items()}
+def _values(weights: dict[str, keras.Variable]) -> Tensors:
+    """TensorFlow copies a value only when the variable is next changed."""
+    return {name: weight.value.value() for name, weight in weights.items()}
 
 
 def _counts(optimizers: Sequence[keras.Optimizer]) -> dict[int, int]:

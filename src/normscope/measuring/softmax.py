@@ -1,0 +1,29 @@
+"""Measuring a softmax that a model ends in, without making every step compute it.
+
+Keras' cross-entropies use the logits, so TensorFlow leaves that softmax out of a training step,
+unless a branch reads it. It then runs whether or not the branch is taken.
+"""
+
+import tensorflow as tf
+
+from normscope.interface import Tensor
+from normscope.internals.keras import copy_mask
+from normscope.internals.tensorflow import current_graph
+
+
+def is_softmax(tensor: Tensor) -> bool:
+    return bool(tf.is_symbolic_tensor(tensor)) and tensor.op.type == "Softmax"
+
+
+def made_again(tensor: Tensor) -> Tensor:
+    """In a branch, a softmax from outside it is computed anew. All else is returned as it is."""
+    if not is_softmax(tensor) or tensor.graph is current_graph():
+        return tensor
+    again = tf.nn.softmax(tensor.op.inputs[0])
+    copy_mask(tensor, again)
+    return again
+
+
+def as_finite_as(tensor: Tensor) -> Tensor:
+    """A softmax is finite exactly if the largest of its logits is. Others may be minus infinity."""
+    return tf.reduce_max(tensor.op.inputs[0], axis=-1) if is_softmax(tensor) else tensor
