@@ -5,6 +5,7 @@ import json
 import os
 import platform
 import statistics
+import subprocess
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import tricks, whole_runs
-from benchmarks.contest import Contender, contest
+from benchmarks.contest import Contender, contest, failure, worker_environment
 from benchmarks.large_sets import large_sets
 from benchmarks.large_tables import large_tables
 from benchmarks.layers_tab import opening_seconds
@@ -90,9 +91,30 @@ def measure_shape(part: str, options: argparse.Namespace) -> dict[str, Any]:
     }
 
 
-def measure_watch(size: str, options: argparse.Namespace) -> dict[str, Any]:
+def measure_watch(options: argparse.Namespace) -> dict[str, Any]:
+    subjects = ("mobilenet", "mobilenet_fit", "dense", "dense_fit")
+    found = {subject: watched_steps(subject, options) for subject in subjects}
+    return found | {"deep_fit": watched_process("deep_fit", options.threads)}
+
+
+def watched_process(subject: str, threads: int) -> dict[str, Any]:
+    """The CPU seconds of a whole process and its children, from the imports to the exit."""
+    seconds = {}
+    for variant in ("plain", "watched"):
+        command = [sys.executable, "-m", "benchmarks.watched_fit", subject, variant, str(threads)]
+        before = os.times()
+        ended = subprocess.run(command, env=worker_environment(), capture_output=True, text=True)
+        if ended.returncode:
+            return {"failed": failure(ended.returncode, ended.stderr)}
+        after = os.times()
+        user = after.children_user - before.children_user
+        seconds[variant] = user + after.children_system - before.children_system
+    return {"cpu_seconds": seconds, "cpu_ratio": seconds["watched"] / seconds["plain"]}
+
+
+def watched_steps(subject: str, options: argparse.Namespace) -> dict[str, Any]:
     """`overhead` is the median over pairs of turns, which a drift in speed hardly moves."""
-    found, (plain, watched) = two_variants("watched_fit", size, ("plain", "watched"), options)
+    found, (plain, watched) = two_variants("watched_fit", subject, ("plain", "watched"), options)
     turns = zip(watched.seconds["step"], plain.seconds["step"], strict=False)
     shares = [with_it / without - 1 for with_it, without in turns]
     return {**found, "overhead": statistics.median(shares) if shares else None}
@@ -128,7 +150,9 @@ def two_variants(
         Contender(name, Path(sys.executable), module, model, name, str(options.threads))
         for name in variants
     ]
-    more = {"default": 5, "keras": 25, "dense": 25}.get(model, 1)  # Their turns are short.
+    more = {"default": 5, "keras": 25, "dense": 25, "dense_fit": 25}.get(
+        model, 1
+    )  # Their turns are short.
     return contest(pair, max(options.repeats, 2) * more, LOG_EVERY), pair
 
 
@@ -146,7 +170,7 @@ PARTS: dict[str, Callable[[argparse.Namespace], dict[str, Any]]] = {
     "accuracy": lambda o: whole_runs.time_to_accuracy(o.threads, o.release, o.seeds),
     "memory": lambda o: {"bytes_by_step": whole_runs.memory_by_step(o.threads)},
     "tricks": measure_tricks,
-    "watch": lambda o: {size: measure_watch(size, o) for size in ("mobilenet", "dense")},
+    "watch": measure_watch,
     "geometry": measure_geometry,
     "refinement": lambda _: refinement(),
     "tab": lambda _: opening_seconds(),
@@ -175,6 +199,8 @@ def headline(parts: dict[str, Any]) -> dict[str, float | None]:
         "first_step_over_import": parts.get("start", {}).get("first_step_over_import"),
         "collections_overhead": worst("collections_overhead", parts.values()),
         "collections_overhead_every_step": worst("collections_overhead_every_step", parts.values()),
+        "watch_overhead": worst("overhead", parts.get("watch", {}).values()),
+        "watch_deep_cpu_over_fit": worst("cpu_ratio", parts.get("watch", {}).values()),
         "geometry_overhead": worst("overhead", parts.get("geometry", {}).values()),
         "input_wait": worst("share", parts.get("input", {}).values()),
     }

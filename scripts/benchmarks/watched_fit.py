@@ -44,7 +44,9 @@ class _Turns(keras.callbacks.Callback):
 def _model(size: str) -> keras.Model:
     if size == "mobilenet":
         return keras.applications.MobileNet((_SIDE, _SIDE, 3), 0.5, weights=None, classes=_CLASSES)
-    hidden = [keras.layers.Dense(64, "relu") for _ in range(_DEEP_LAYERS - 1 if size == "deep" else 1)]
+    hidden = [
+        keras.layers.Dense(64, "relu") for _ in range(_DEEP_LAYERS - 1 if size == "deep" else 1)
+    ]
     return keras.Sequential([keras.Input([64]), *hidden, keras.layers.Dense(_CLASSES, "softmax")])
 
 

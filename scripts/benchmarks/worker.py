@@ -17,9 +17,11 @@ REPLY = "benchmark-reply "
 def serve(turn: Callable[[int], dict[str, Any]], **facts: int) -> None:
     """Each line of input asks for that many steps. `turn` returns lists of seconds by name."""
     for line in sys.stdin:
-        seconds = turn(int(line))
-        reply = {"seconds": seconds, "peak_bytes": peak_bytes(), **facts}
-        print(REPLY + json.dumps(reply), flush=True)
+        reply(turn(int(line)), **facts)
+
+
+def reply(seconds: dict[str, Any], **facts: int) -> None:
+    print(REPLY + json.dumps({"seconds": seconds, "peak_bytes": peak_bytes(), **facts}), flush=True)
 
 
 def peak_bytes(process: int | str = "self") -> int:
@@ -38,7 +40,10 @@ def timed(function: Callable[[], object]) -> float:
 
 def interval(step: Callable[[], object], count: int) -> dict[str, list[float]]:
     """Of steps of which one is logged: the mean, which counts that one, and the median."""
-    seconds = [timed(step) for _ in range(count)]
+    return mean_and_median([timed(step) for _ in range(count)])
+
+
+def mean_and_median(seconds: list[float]) -> dict[str, list[float]]:
     return {"step": [statistics.mean(seconds)], "quiet": [statistics.median(seconds)]}
 
 

@@ -188,7 +188,9 @@ def traced_for(function: Callable[[Tensors], Any], like: Tensors) -> Callable[[T
     A `tf.function` takes longer to check its arguments than a small graph takes to run.
     """
     names = list(like)
-    of_list = tf.function(lambda *each: function(dict(zip(names, each, strict=True))), autograph=False)
+    of_list = tf.function(
+        lambda *each: function(dict(zip(names, each, strict=True))), autograph=False
+    )
     traced = of_list.get_concrete_function(*like.values())
     return lambda tensors: traced._inference_function.call_preflattened(
         [*(tensors[name] for name in names), *traced.captured_inputs]

@@ -16,7 +16,12 @@ import keras
 import tensorflow as tf
 
 from normscope.interface import Tensor
-from normscope.internals.keras import changed_copy, is_container_of_losses, mask_of, own_added_losses
+from normscope.internals.keras import (
+    changed_copy,
+    is_container_of_losses,
+    mask_of,
+    own_added_losses,
+)
 from normscope.internals.tensorflow import is_under_tape, tapes_paused
 from normscope.loggers.failures import Failures
 from normscope.measuring.output_tracker import Output
@@ -33,6 +38,7 @@ from normscope.watching.tape_losses import TapeLosses
 from normscope.watching.terms import Origin, Terms
 
 MEASURING = "Measuring the model"  # What a warning says has failed.
+_UNPENALIZED = "unpenalized"
 
 Listener = Callable[[Any, tuple[Any, ...], dict[str, Any], Any], None]
 """Gets the object, the arguments and the result of a call."""
@@ -115,6 +121,8 @@ class LossHooks:
     def read_step(self, traced: dict[str, float]) -> dict[str, float]:
         """The means since the last call, for `step_losses`. `traced` are those of `every_step`."""
         self._end_step()
+        if traced.pop(_UNPENALIZED, 0) and self._gate.is_open:
+            traced.setdefault(tags.WEIGHT_DECAY_LOSS, 0.0)
         return self.tapes.settled(traced | self._terms.read())
 
     def _end_step(self) -> None:
@@ -140,10 +148,11 @@ class LossHooks:
         loss = own(*args, **kwargs)
         if is_under_tape():
             self._terms.add(COMPUTED, loss, times=replicas())  # Keras gives each a share.
+        if is_under_tape() and self.tapes.is_measured():
             if own_added_losses(model) or _regularized(model):
                 self._gate.if_open(lambda: self._details.add(_penalties(model)))
             else:  # A branch would cost every step more than this does.
-                self._every_step.add({tags.WEIGHT_DECAY_LOSS: 0.0})
+                self._every_step.add({_UNPENALIZED: 1.0})
         return loss
 
     def _on_mean(self, metric: Any, args: Any, kwargs: Any, result: Any) -> None:

@@ -18,7 +18,7 @@ EAGER_CALLS: float = 50  # That many take about as long as a trace.
 
 
 class SampleLoss:
-    """It gives NaN if the loss must not be called. `is_textbook` says that it is Keras' function."""
+    """It gives NaN if the loss must not be called. A textbook loss is a function of Keras."""
 
     def __init__(
         self, loss: keras.Loss, targets: Array, outputs: Array, *, is_textbook: bool

@@ -147,7 +147,9 @@ class SampledBatches:
         outputs, logits = data.pop("outputs"), data.pop("logits", None)
         if loss not in self._callable:
             is_textbook = head.kind != "other"
-            self._callable[loss] = SampleLoss(loss, data["targets"], outputs, is_textbook=is_textbook)
+            self._callable[loss] = SampleLoss(
+                loss, data["targets"], outputs, is_textbook=is_textbook
+            )
         compute = self._callable[loss]
 
         def on_made_up(data: Arrays, values: Array) -> float:
