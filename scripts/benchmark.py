@@ -158,7 +158,10 @@ def two_variants(
 
 def measure_tricks(options: argparse.Namespace) -> dict[str, Any]:
     in_the_step = tricks.step_tricks(options.threads, options.repeats)
-    return in_the_step | {"short_job": tricks.start_tricks(options.threads)}
+    return in_the_step | {
+        "small": tricks.small_tricks(options.threads),
+        "short_job": tricks.start_tricks(options.threads),
+    }
 
 
 PARTS: dict[str, Callable[[argparse.Namespace], dict[str, Any]]] = {

@@ -26,9 +26,9 @@ runpy.run_module("normscope", run_name="__main__")
 """
 
 
-def long_runs() -> dict[int, dict[str, Any]]:
+def long_runs() -> dict[str, Any]:
     """By the number of steps. The first has next to no history, for comparison."""
-    return {steps: _measure(steps) for steps in (_LOG_EVERY, 100_000, 1_000_000)}
+    return {str(steps): _measure(steps) for steps in (_LOG_EVERY, 100_000, 1_000_000)}
 
 
 def _measure(steps: int) -> dict[str, Any]:

@@ -47,11 +47,13 @@ def small_step(threads: int) -> dict[str, float]:
     return {"seconds": ours, "fit_seconds": fit, "small_step_over_fit": ratio}
 
 
-def seconds_of_ours(threads: int, **options: Any) -> float:
+def seconds_of_ours(threads: int, *arguments: str, **options: Any) -> float:
+    """`arguments` go before the overrides."""
     with tempfile.TemporaryDirectory() as folder:
         x, y = examples()
         np.savez(Path(folder, "examples.npz"), x_train=x, y_train=y)
         times = times_of_steps(
+            *arguments,
             "model=keras",
             "model.factory=benchmarks.small_step.dense",
             f"model.folder={SCRIPTS}",

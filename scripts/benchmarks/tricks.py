@@ -11,6 +11,7 @@ import sys
 import tempfile
 from collections import defaultdict
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 from unittest.mock import Mock, patch
@@ -18,12 +19,20 @@ from unittest.mock import Mock, patch
 from benchmarks import shapes
 from benchmarks.contest import Contender, contest, worker_environment
 from benchmarks.ours import config_of
+from benchmarks.small_step import seconds_of_ours
 from benchmarks.whole_runs import SHORT_JOB, short_sweep
 from benchmarks.worker import serve_steps, timed
 from normscope.startup import load_tensorflow
 
 NONE = "none"
 _NEVER = Mock(return_value=False)
+
+
+def _plain_graph(function: Any) -> Any:
+    import tensorflow as tf
+
+    return tf.function(function, autograph=False)
+
 
 # What to replace, below `normscope.`, to take each trick away.
 _SWITCHES: dict[str, tuple[str, Any]] = {
@@ -35,6 +44,8 @@ _SWITCHES: dict[str, tuple[str, Any]] = {
     "thin_outputs": ("layers.fast_cpu.convolution.FEWEST_FOLDED", math.inf),
     "fused_adam": ("training.optimizers.fuse_update", _NEVER),
     "kept_memory": ("runtime.devices.keep_freed_memory", _NEVER),
+    "quiet_loop": ("training.stepper.is_worth_looping", _NEVER),
+    "direct_calls": ("runtime.devices.Graph", _plain_graph),
     "rarer_garbage_collection": ("commands.main.collect_garbage_less_often", _NEVER),
     "lighter_graph_optimiser": ("runtime.devices.optimize_graphs_once", _NEVER),
     "shared_compiled_code": ("sweeps.fork_server.sharing_compiled_code", lambda same, _: same),
@@ -44,6 +55,7 @@ _IN_THE_STEP = {
     "vqa": ["fused_chains", "hashed_dropout", "narrowing_dense", "kept_memory"],
     "depth": ["winograd", "small_maps", "thin_outputs", "fused_adam", "kept_memory"],
 }
+_IN_A_SMALL_RUN = ["quiet_loop", "direct_calls"]
 _AT_THE_START = ["rarer_garbage_collection", "lighter_graph_optimiser"]
 _IN_A_SWEEP = ["shared_compiled_code"]
 _JOBS_TIMED = 3
@@ -78,6 +90,14 @@ def start_tricks(threads: int) -> dict[str, Any]:
                 seconds[trick].append(timed(partial(command, trick, threads)))
         found |= {trick: _added(seconds[trick], seconds[NONE]) for trick in tricks}
     return found
+
+
+def small_tricks(threads: int) -> dict[str, Any]:
+    """By trick, what taking it away adds to a step of `small_step`, with all between the steps."""
+    seconds = defaultdict(list)
+    for _, trick in product(range(_JOBS_TIMED), (NONE, *_IN_A_SMALL_RUN)):
+        seconds[trick].append(seconds_of_ours(threads, "train", trick, script=Path(__file__)))
+    return {trick: _added(seconds[trick], seconds[NONE]) for trick in _IN_A_SMALL_RUN}
 
 
 def _added(without: list[float], whole: list[float]) -> dict[str, Any]:
