@@ -193,9 +193,9 @@ def _passes(
         with Measurer(config, side.model).activations() as found:
             side.call(batch)
         offered, chosen = found(), {}
-        for name, (tensor, _, mask) in offered.items():
+        for name, entry in offered.items():
             if not patterns or matches(name, patterns):
-                values = tf.cast(tensor, tf.float32)
+                values, mask = tf.cast(entry.tensor, tf.float32), entry.mask
                 chosen[name] = values if mask is None else tf.where(mask[..., None], values, 0.0)
         names[:] = offered
         return chosen

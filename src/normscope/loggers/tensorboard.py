@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import yaml
 from tensorboard.compat.proto.event_pb2 import SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.compat.proto.types_pb2 import DT_FLOAT
+from tensorboard.compat.proto.types_pb2 import DT_DOUBLE, DT_FLOAT
 from tensorboard.plugins.custom_scalar import layout_pb2
 from tensorboard.plugins.custom_scalar import metadata as layout_metadata
 from tensorboard.plugins.histogram import metadata as histogram_metadata
@@ -57,6 +58,7 @@ class TensorBoardLogger:
         }
         self._file = EventFile(self._folder)
         self._described: set[str] = set()
+        self._scalars_of = lru_cache(maxsize=8)(_blank_scalars)  # Most rows have the same tags.
         # Tells a TensorBoard that is already open to forget the steps about to be redone.
         self._file.write(last_step + 1, session_log=SessionLog(status=SessionLog.START))
         if 0 not in written:
@@ -68,14 +70,20 @@ class TensorBoardLogger:
     def write(
         self, step: int, scalars: Mapping[str, float], histograms: Mapping[str, Histogram]
     ) -> None:
+        filled, cells = self._scalars_of(tuple(scalars))
+        for cell, number in zip(cells, scalars.values(), strict=True):
+            cell[0] = number
         summary = Summary()
-        for tag, value in scalars.items():
-            tensor = self._add(summary, tag, scalar_metadata).tensor
-            tensor.dtype = DT_FLOAT
-            tensor.float_val.append(value)
+        summary.CopyFrom(filled)
+        if not self._described.issuperset(scalars):
+            for value in summary.value:
+                self._describe(value, scalar_metadata)
         for tag, (counts, edges) in histograms.items():
-            buckets = np.stack([edges[:-1], edges[1:], counts], axis=1).astype(np.float64)
-            self._add(summary, tag, histogram_metadata).tensor.CopyFrom(make_tensor_proto(buckets))
+            tensor = self._describe(summary.value.add(tag=tag), histogram_metadata).tensor
+            tensor.dtype = DT_DOUBLE
+            tensor.tensor_shape.dim.add(size=len(counts))
+            tensor.tensor_shape.dim.add(size=3)
+            tensor.tensor_content = np.array([edges[:-1], edges[1:], counts], float).T.tobytes()
         self._file.write(step, summary=summary)
 
     def write_samples(self, step: int, prefix: str, samples: Sequence[Sample]) -> None:
@@ -83,7 +91,8 @@ class TensorBoardLogger:
         for number, picture in enumerate(sample.picture for sample in samples):
             if picture is not None:
                 size = [str(side).encode() for side in picture.shape[1::-1]]
-                value = self._add(summary, f"samples/{prefix}/{number}", image_metadata)
+                value = summary.value.add(tag=f"samples/{prefix}/{number}")
+                self._describe(value, image_metadata)
                 value.tensor.CopyFrom(make_tensor_proto([*size, png_bytes(picture)]))
         self._file.write(step, summary=summary)
 
@@ -118,12 +127,17 @@ class TensorBoardLogger:
         described.MergeFrom(text_summary("config", text))
         self._file.write(0, summary=described)
 
-    def _add(self, summary: Any, tag: str, plugin: Any) -> Any:
-        value = summary.value.add(tag=tag)
-        if tag not in self._described:  # Only a tag's first event in a file needs its metadata.
-            self._described.add(tag)
+    def _describe(self, value: Any, plugin: Any) -> Any:
+        if value.tag not in self._described:  # Only a tag's first event in a file needs metadata.
+            self._described.add(value.tag)
             value.metadata.CopyFrom(plugin.create_summary_metadata(None, None))
         return value
+
+
+def _blank_scalars(names: tuple[str, ...]) -> tuple[Any, list[Any]]:
+    """A summary of these tags, and for each the list of one number that holds its value."""
+    summary, blank = Summary(), {"dtype": DT_FLOAT, "float_val": [0.0]}
+    return summary, [summary.value.add(tag=tag, tensor=blank).tensor.float_val for tag in names]
 
 
 def _layout(collections: Sequence[str]) -> Any:

@@ -3,6 +3,7 @@
 Summary ops do not run under XLA, so the step returns aggregates and the host turns them into tags.
 """
 
+import math
 from collections.abc import Callable, Collection, Mapping
 from functools import cache, partial
 
@@ -14,6 +15,7 @@ from normscope.internals.tensorflow import tapes_paused
 from normscope.measuring import signals
 from normscope.measuring.recorder import WHOLE_TENSOR_NORMS, Collected, Recorder
 from normscope.measuring.summary import Aggregate, Aggregates, Histogram, Summary
+from normscope.measuring.together import together
 from normscope.runs import tags
 
 # A histogram has fixed bins, so that counts add up over replicas, slices and batches. A bin is a
@@ -29,6 +31,9 @@ _POSITIVE_EDGES = (_CODES << _DROPPED_BITS).view(np.float32).astype(np.float64)
 _EDGES = np.concatenate([-_POSITIVE_EDGES[::-1], _POSITIVE_EDGES])
 
 _SHOWN_BINS = 48
+_INNER_MARKS = np.arange(1.0, _SHOWN_BINS)
+
+Packed = dict[tuple[tuple[str, int], ...], tuple[Tensor, Tensor]]
 
 
 def aggregate_recorded(
@@ -38,20 +43,21 @@ def aggregate_recorded(
 
     With `spreads`, every norm gets its spread across the batch, and not only an embedding's.
     """
-    found: Aggregates = {}
-    with tapes_paused():
-        for (collection, name), entry in recorder.entries.items():
-            found[f"{collection}/{name}"] = aggregate(
-                entry.value,
-                entry.mask,
-                with_bins=collection in histograms,
-                with_zeros=collection == "activations",
+    calls: dict[str, partial[Aggregate]] = {}
+    for (collection, name), entry in recorder.entries.items():
+        tag, with_bins = f"{collection}/{name}", collection in histograms
+        if entry.mask is None:
+            calls[tag] = partial(_of_unmasked, collection, entry.tensor, with_bins=with_bins)
+        else:
+            calls[tag] = partial(
+                _of_values, collection, entry.value, entry.mask, with_bins=with_bins
             )
-            if collection == tags.NORMS and _is_embedding(name, entry):
-                found[f"signal:spread/{name}"] = signals.direction_spread(entry.tensor)
-            elif collection == tags.NORMS and spreads and (entry.tensor.shape.rank or 0) > 1:
-                found[f"signal:spread/{name}"] = signals.spread(entry.tensor, entry.mask)
-    return found
+        if collection == tags.NORMS and _is_embedding(name, entry):
+            calls[f"signal:spread/{name}"] = partial(signals.direction_spread, entry.tensor)
+        elif collection == tags.NORMS and spreads and (entry.tensor.shape.rank or 0) > 1:
+            calls[f"signal:spread/{name}"] = partial(signals.spread, entry.tensor, entry.mask)
+    with tapes_paused():
+        return dict(zip(calls, together(list(calls.values())), strict=True))
 
 
 def aggregate(
@@ -81,6 +87,27 @@ def merge(first: Aggregates, second: Aggregates) -> Aggregates:
     }
 
 
+def packed(aggregates: Aggregates) -> Packed:
+    """As two tensors, because fetching a tensor has a fixed cost. The key lists their parts."""
+    if not aggregates:
+        return {}
+    sums, maxima = zip(*aggregates.values(), strict=True)
+    layout = tuple((tag, part.shape[0]) for tag, part in zip(aggregates, sums, strict=True))
+    return {layout: (tf.concat([tf.cast(s, tf.float64) for s in sums], 0), tf.stack(maxima))}
+
+
+def unpacked(found: Packed) -> Aggregates:
+    """On the host, in NumPy."""
+    aggregates, start = {}, 0
+    for layout, (all_sums, all_maxima) in found.items():
+        sums = all_sums.numpy()
+        for (tag, size), maxima in zip(layout, all_maxima.numpy(), strict=True):
+            aggregates[tag] = Aggregate(sums[start : start + size], maxima)
+            start += size
+    return aggregates
+
+
+@np.errstate(all="ignore")
 def summarize(aggregates: Mapping[str, Aggregate], prefix: str = "") -> Summary:
     """Turns aggregates into tags, on the host. A fully masked tensor logs nothing."""
     summary = Summary({}, {})
@@ -88,9 +115,8 @@ def summarize(aggregates: Mapping[str, Aggregate], prefix: str = "") -> Summary:
         collection, name = tag.split("/", 1)
         sums = np.asarray(found.sums, np.float64)
         if collection in signals.READERS:
-            with np.errstate(all="ignore"):
-                values = signals.READERS[collection](sums, np.asarray(found.maxima))
-            summary.scalars.update({f"{prefix}{c}/{name}": float(v) for c, v in values.items()})
+            for kind, value in signals.READERS[collection](sums, np.asarray(found.maxima)).items():
+                summary.scalars[f"{prefix}{kind}/{name}"] = float(value)
             continue
         high, negated_low = np.asarray(found.maxima).tolist()
         total, count, zeros = sums[:3].tolist()
@@ -106,6 +132,16 @@ def summarize(aggregates: Mapping[str, Aggregate], prefix: str = "") -> Summary:
         if histogram is not None:
             summary.histograms[f"{prefix}histograms/{tag}"] = histogram
     return summary
+
+
+def _of_unmasked(collection: str, tensor: Tensor, *, with_bins: bool) -> Aggregate:
+    return _of_values(collection, Collected(collection, tensor).value, None, with_bins=with_bins)
+
+
+def _of_values(
+    collection: str, values: Tensor, mask: Tensor | None, *, with_bins: bool
+) -> Aggregate:
+    return aggregate(values, mask, with_bins=with_bins, with_zeros=collection == "activations")
 
 
 def _is_embedding(name: str, entry: Collected) -> bool:
@@ -129,44 +165,49 @@ def _aggregate_vector(
     values: Tensor, mask: Tensor | None = None, *, with_bins: bool, with_zeros: bool
 ) -> Aggregate:
     """The minimum is needed only beside bins. What is not needed is left at 0."""
-    counted = tf.ones_like(values, tf.bool) if mask is None else mask
 
     def selected(numbers: Tensor, otherwise: float) -> Tensor:
         """Rather than multiplied by the mask, so that a NaN in the padding stays out."""
-        return numbers if mask is None else tf.where(counted, numbers, otherwise)
+        return numbers if mask is None else tf.where(mask, numbers, otherwise)
+
+    def counted(condition: Tensor) -> Tensor:
+        return condition if mask is None else mask & condition
 
     def count(condition: Tensor) -> Tensor:
         return tf.reduce_sum(tf.cast(condition, tf.float64))
 
-    zeros = count(counted & tf.equal(values, 0)) if with_zeros else 0.0
+    size = tf.cast(tf.size(values, tf.int64), tf.float64) if mask is None else count(mask)
+    zeros = count(counted(tf.equal(values, 0))) if with_zeros else 0.0
     total = tf.reduce_sum(tf.cast(selected(values, 0.0), tf.float64))  # float32 could overflow.
-    sums = tf.stack([total, count(counted), zeros])
+    sums = tf.stack([total, size, zeros])
     negated_low = 0.0
     if with_bins:
-        sums = tf.concat([sums, tf.cast(_count_bins(values, counted), tf.float64)], axis=0)
-        negated_low = tf.reduce_max(selected(-values, -np.inf))
+        sums = tf.concat([sums, _count_bins(values, counted(tf.math.is_finite(values)))], axis=0)
+        negated_low = -tf.reduce_min(selected(values, np.inf))
     return Aggregate(sums, tf.stack([tf.reduce_max(selected(values, -np.inf)), negated_low]))
 
 
 def _count_bins(values: Tensor, counted: Tensor) -> Tensor:
-    """Counts the finite float32 `values` [n] where `counted` [n] holds, into [_NUM_BINS]."""
+    """Counts the float32 `values` [n] where `counted` [n] holds, into [_NUM_BINS]."""
     codes = tf.bitwise.right_shift(tf.bitcast(tf.abs(values), tf.int32), _DROPPED_BITS)
     # In int64, because beside a GPU TensorFlow computes int32 on the host.
     distance = tf.clip_by_value(tf.cast(codes, tf.int64) - _FIRST_CODE + 1, 0, _BINS_PER_SIGN)
     bins = _BINS_PER_SIGN + tf.where(values < 0, -distance, distance)
-    ones = tf.cast(counted & tf.math.is_finite(values), tf.int32)
-    return tf.cast(tf.math.unsorted_segment_sum(ones, bins, _NUM_BINS), tf.float32)
+    counts = tf.math.unsorted_segment_sum(tf.cast(counted, tf.int32), bins, _NUM_BINS)
+    return tf.cast(counts, tf.float64)
 
 
 def _condense(counts: Array, low: float, high: float) -> Histogram | None:
     """Joins neighbouring bins into a few dozen between `low` and `high`. Counts stay exact."""
-    (filled,) = np.nonzero(counts)
+    (filled,) = (counts != 0).nonzero()
     if not filled.size:
         return None
     counts = counts[filled[0] : filled[-1] + 1]
     edges = _EDGES[filled[0] : filled[-1] + 2].copy()
-    if np.isfinite(low) and np.isfinite(high):
+    if math.isfinite(low) and math.isfinite(high):
         edges[0], edges[-1] = low, high
-    marks = np.linspace(edges[0], edges[-1], _SHOWN_BINS, endpoint=False)
-    starts = np.unique([0, *(np.searchsorted(edges[:-1], marks[1:], side="right") - 1)])
-    return Histogram(np.add.reduceat(counts, starts), np.append(edges[starts], edges[-1]))
+    marks = _INNER_MARKS * ((edges[-1] - edges[0]) / _SHOWN_BINS) + edges[0]
+    is_kept = np.zeros(len(edges), bool)
+    is_kept[edges[:-1].searchsorted(marks, side="right") - 1] = is_kept[0] = is_kept[-1] = True
+    (kept,) = is_kept.nonzero()
+    return Histogram(np.add.reduceat(counts, kept[:-1]), edges[kept])

@@ -14,6 +14,10 @@ from normscope.measuring.kernels import layout_of
 from normscope.measuring.output_tracker import OutputTracker
 from normscope.measuring.summary import Aggregate, Aggregates
 from normscope.measuring.taps import Method, Taps, is_float_batch
+from normscope.measuring.together import together
+
+Plan = Callable[[], partial[Aggregate]]
+"""Reads a signal's tensors, and gives the call that reduces them."""
 
 
 class LayerSignals:
@@ -21,7 +25,7 @@ class LayerSignals:
 
     def __init__(self, taps: Taps, tracker: OutputTracker) -> None:
         self._taps, self._tracker = taps, tracker
-        self._planned: list[tuple[str, str, Callable[[], Aggregate]]] = []  # Signal, layer, how.
+        self._planned: list[tuple[str, str, Plan]] = []  # Signal, layer, how.
         self._with_kernels: set[str] = set()
 
     def observe(self, layer: keras.Layer, call: Method, /, *args: Any, **kwargs: Any) -> Any:
@@ -37,10 +41,12 @@ class LayerSignals:
         for layer, logits, weights in self._tracker.attention():
             self._plan("attention", layer, signals.attention, logits, weights)
         found: Aggregates = {}
-        for signal, layer, compute in self._planned:
-            if not keep(f"norms/{layer}"):
-                continue
-            key, aggregate = f"signal:{signal}/{layer}", compute()
+        kept = [
+            (signal, layer, plan) for signal, layer, plan in self._planned if keep(f"norms/{layer}")
+        ]
+        results = together([plan() for _, _, plan in kept])
+        for (signal, layer, _), aggregate in zip(kept, results, strict=True):
+            key = f"signal:{signal}/{layer}"
             if key not in found:
                 found[key] = aggregate
             elif found[key].sums.shape == aggregate.sums.shape:  # A layer that is called again.
@@ -48,14 +54,16 @@ class LayerSignals:
         return found
 
     def _plan(self, signal: str, layer: str, compute: Callable[..., Aggregate], *args: Any) -> None:
-        self._planned.append((signal, layer, partial(compute, *args)))
+        self._planned.append((signal, layer, lambda: partial(compute, *args)))
 
     def _plan_for_inputs(self, layer: keras.Layer, inputs: Tensor) -> None:
         name = self._taps.name_of(layer)
         channels_last = inputs.shape[-1] and getattr(layer, "data_format", "") != "channels_first"
         if isinstance(layer, keras.layers.BatchNormalization):
             if channels_last and layer.axis in (-1, inputs.shape.rank - 1):
-                self._plan("normalization", name, _normalization, layer, inputs)
+                self._planned.append(
+                    ("normalization", name, partial(_normalization, layer, inputs))
+                )
             return
         owner = layer.cell if isinstance(layer, keras.layers.RNN) else layer
         kernel = getattr(owner, "kernel", None)
@@ -66,14 +74,14 @@ class LayerSignals:
             self._plan("inputs", name, signals.channels, inputs)
         if name not in self._with_kernels:
             self._with_kernels.add(name)
-            self._plan("kernel", name, _kernel, layer, kernel)
+            self._planned.append(("kernel", name, partial(_kernel, layer, kernel)))
 
 
-def _normalization(layer: keras.Layer, inputs: Tensor) -> Aggregate:
+def _normalization(layer: keras.Layer, inputs: Tensor) -> partial[Aggregate]:
     mean, variance = layer.moving_mean.value, layer.moving_variance.value
-    return signals.normalization(inputs, mean, variance, layer.epsilon)
+    return partial(signals.normalization, inputs, mean, variance, layer.epsilon)
 
 
-def _kernel(layer: keras.Layer, kernel: keras.Variable) -> Aggregate:
+def _kernel(layer: keras.Layer, kernel: keras.Variable) -> partial[Aggregate]:
     layout = layout_of(kernel.name, kernel.shape, layer)
-    return signals.kernel(layout.ordered(kernel.value), layout.fan_in, layout.units)
+    return partial(signals.kernel, layout.ordered(kernel.value), layout.fan_in, layout.units)

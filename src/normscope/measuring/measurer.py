@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Container, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from typing import Protocol
 
 from normscope.config.schema import CollectionsConfig
@@ -14,6 +15,7 @@ from normscope.measuring.output_tracker import OutputTracker
 from normscope.measuring.recorder import Collected, Recorder, marks_sent_to
 from normscope.measuring.summary import Aggregates
 from normscope.measuring.taps import Taps
+from normscope.measuring.together import together
 from normscope.measuring.variables import dead_units, norms_by_name, update_ratios
 from normscope.patterns import matches
 from normscope.runs import tags
@@ -138,12 +140,12 @@ class Measurer:
             if collection not in self.names or not tensors:
                 continue
             scalars |= self._kept(collection, norms_by_name(tensors))
-            for name, tensor in tensors.items():
-                tag = f"{collection}/{name}"
-                if tag in scalars and collection == tags.GRADIENTS:
-                    scalars |= dead_units(name, tensor)
-                if tag in scalars and collection in self._config.histograms:
-                    histograms[tag] = aggregate(tensor, with_bins=True)
+            kept = {name: t for name, t in tensors.items() if f"{collection}/{name}" in scalars}
+            if collection == tags.GRADIENTS:
+                scalars |= dead_units(kept)
+            if collection in self._config.histograms:
+                binned = together([partial(aggregate, t, with_bins=True) for t in kept.values()])
+                histograms.update(zip((f"{collection}/{n}" for n in kept), binned, strict=True))
         if tags.UPDATES in self.names and before:
             scalars |= self._kept(tags.UPDATES, update_ratios(before, after))
         return scalars, histograms

@@ -136,7 +136,8 @@ class ProbeBatch:
         most = min(_MOST_VALUES, _MOST_VALUES_OF_ALL // max(len(activations), 1))
         rows: dict[str, list[Tensor]] = {}
         keys: dict[tuple[int, int], str] = {}
-        for name, (tensor, _, mask) in activations.items():
+        for name, entry in activations.items():
+            tensor, mask = entry.tensor, entry.mask
             key = keys.setdefault((id(tensor), id(mask)), name)
             is_logged = self._logs(tags.CHANGES, tags.CHANGES, name)
             if is_logged or self._logs(tags.SPECTRA, tags.EFFECTIVE_RANK, name):

@@ -3,13 +3,16 @@
 from collections.abc import Callable, Container, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import NamedTuple, TypeVar
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
 
 import tensorflow as tf
 
 from normscope.interface import Tensor, Tensors
 from normscope.internals.keras import is_shape_inference, mask_of
 from normscope.internals.tensorflow import current_graph
+from normscope.measuring.together import half_squares, lengths
 
 T = TypeVar("T")
 
@@ -25,12 +28,20 @@ _LISTENERS: ContextVar[tuple[tuple[Listener, Container[str]], ...]] = ContextVar
 _PREFIX: ContextVar[str] = ContextVar("prefix", default="")
 
 
-class Collected(NamedTuple):
-    """A collected tensor, what its collection holds for it, and the positions that count."""
+@dataclass
+class Collected:
+    """A collected tensor, and the positions of its `value` that count."""
 
+    collection: str
     tensor: Tensor
-    value: Tensor
-    mask: Tensor | None
+    mask: Tensor | None = None
+
+    @cached_property
+    def value(self) -> Tensor:
+        """What the collection holds for the tensor."""
+        if self.collection == "norms":
+            return l2_norm(self.tensor, axis=None if self.tensor.shape.rank == 0 else -1)
+        return l2_norm(self.tensor) if self.collection in WHOLE_TENSOR_NORMS else self.tensor
 
 
 class Recorder:
@@ -38,7 +49,7 @@ class Recorder:
 
     def __init__(self, keep: Callable[[str], bool] = lambda tag: True) -> None:
         self.entries: dict[tuple[str, str], Collected] = {}
-        self.found: dict[str, Tensors] = {}  # The entries' values, by collection and name.
+        self.found: dict[str, Tensors] = {}  # By name, the values of the collections listed here.
         self._keep = keep
 
     def add(self, collection: str, name: str, tensor: Tensor, mask: Tensor | None) -> None:
@@ -51,12 +62,13 @@ class Recorder:
                 "`with normscope.scope(...)`."
             )
         tensor = tf.convert_to_tensor(tensor)  # Sums the repeated rows of a sparse gradient.
-        value = _held_value(collection, tensor)
+        entry = Collected(collection, tensor)
         mask = _padding_mask(tensor) if mask is None else mask
         if mask is not None:
-            mask = _fit_mask(tag, tf.convert_to_tensor(mask), value)
-        self.found.setdefault(collection, {})[name] = value
-        self.entries[collection, name] = Collected(tensor, value, mask)
+            entry.mask = _fit_mask(tag, tf.convert_to_tensor(mask), entry.value)
+        if collection in self.found:
+            self.found[collection][name] = entry.value
+        self.entries[collection, name] = entry
 
     def recording(self, collections: Container[str]) -> AbstractContextManager[None]:
         """Inside, it takes what `collect` marks in these collections."""
@@ -140,14 +152,8 @@ def l2_norm(tensor: Tensor, axis: int | None = None) -> Tensor:
     """In float32. The squares are float64, where no float32 value overflows or vanishes."""
     values = tf.cast(tf.stop_gradient(tf.convert_to_tensor(tensor)), tf.float64)
     if axis is None:  # Both take one pass, and store no squares.
-        return tf.cast(tf.sqrt(2 * tf.nn.l2_loss(values)), tf.float32)
-    return tf.cast(tf.math.reduce_euclidean_norm(values, axis), tf.float32)
-
-
-def _held_value(collection: str, tensor: Tensor) -> Tensor:
-    if collection == "norms":
-        return l2_norm(tensor, axis=None if tensor.shape.rank == 0 else -1)
-    return l2_norm(tensor) if collection in WHOLE_TENSOR_NORMS else tensor
+        return tf.cast(tf.sqrt(2 * half_squares(values)), tf.float32)
+    return tf.cast(lengths(values, axis), tf.float32)
 
 
 def _padding_mask(tensor: Tensor) -> Tensor | None:

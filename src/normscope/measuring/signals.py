@@ -3,6 +3,7 @@
 A variance is a difference of two large sums, so those sums are float64.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -11,6 +12,7 @@ import tensorflow as tf
 from normscope.interface import Array, Tensor
 from normscope.measuring.excerpts import coordinates, mask_of_coordinates, positions, some_along
 from normscope.measuring.summary import Aggregate
+from normscope.measuring.together import half_squares
 
 _COORDINATES = 256
 _POSITIONS = 16
@@ -43,7 +45,7 @@ def kernel(value: Tensor, fan_in: int, units: int) -> Aggregate:
     """Half the sum of squares, the same of the rows' means, and the number of fans."""
     matrix = value if value.shape[1:] == [units] else tf.reshape(value, [-1, units])
     rows = tf.cast(some_along(matrix, 0, _KERNEL_ROWS), tf.float64)
-    halves = [tf.nn.l2_loss(rows), tf.nn.l2_loss(tf.reduce_mean(rows, axis=1))]
+    halves = [half_squares(rows), half_squares(tf.reduce_mean(rows, axis=1))]
     return Aggregate(tf.stack([*halves, rows.shape.num_elements() / fan_in]), _maxima(units))
 
 
@@ -75,7 +77,7 @@ def attention(logits: Tensor, weights: Tensor) -> Aggregate:
     sums = [
         tf.cast(_count(weights, axis + 1), tf.float32),
         -tf.reduce_sum(tf.math.xlogy(weights, weights)),
-        tf.reduce_sum(weights * tf.cast(is_next, tf.float32)),
+        tf.reduce_sum(tf.reduce_sum(weights, list(range(axis))) * tf.cast(is_next, tf.float32)),
     ]
     largest = tf.reduce_max(tf.where(logits > _MASKED_LOGIT, tf.abs(logits), 0.0))
     return Aggregate(tf.stack(sums), tf.stack([largest, 0.0]))
@@ -91,7 +93,7 @@ def saturation(outputs: Tensor, function: str) -> Aggregate:
 def _vectors(rows: Tensor) -> Aggregate:
     """Of [n, width]: n, the sum of all squares, and the sum of the rows."""
     wide = tf.cast(rows, tf.float64)
-    totals = tf.stack([_count(wide, 1), 2 * tf.nn.l2_loss(wide)])
+    totals = tf.stack([_count(wide, 1), 2 * half_squares(wide)])
     return Aggregate(tf.concat([totals, tf.reduce_sum(wide, axis=0)], axis=0), _maxima())
 
 
@@ -114,18 +116,18 @@ Values = dict[str, float]
 
 
 def _varying_share(squares: float, common: float) -> float:
-    return float(np.sqrt(np.maximum(1 - common / squares, 0))) if squares else 0.0
+    return math.sqrt(max(1 - common / squares, 0)) if squares else 0.0
 
 
 def _spread_values(sums: Array, maxima: Array) -> Values:
     count, squares = sums[:2]
     if count < 2:
         return {}
-    return {"norms_spread": _varying_share(squares, np.square(sums[2:]).sum() / count)}
+    return {"norms_spread": _varying_share(squares, sums[2:].dot(sums[2:]) / count)}
 
 
 def _kernel_values(sums: Array, maxima: Array) -> Values:
-    squares, common, fans = sums * [2, 2 * maxima[0], 1]
+    squares, common, fans = 2 * sums[0], 2 * maxima[0] * sums[1], sums[2]
     values = {"kernel_gain": np.sqrt(squares / fans)}
     if maxima[0] > 1:
         values["kernel_spread"] = _varying_share(squares, common)

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from normscope.interface import Tensor, Tensors
 from normscope.internals.tensorflow import rarely, replica_copy, tapes_paused
 from normscope.measuring.recorder import collect, is_recording, l2_norm
+from normscope.measuring.together import half_squares, is_small, together
 from normscope.runs import tags
 
 _SMALLEST_QUICK_NORM = 1e-12  # Below it, squares that vanish in float32 could count.
@@ -35,46 +38,65 @@ def collect_updates(before: Mapping[str, Tensor], after: Mapping[str, Tensor]) -
 
 def norms_by_name(tensors: Mapping[str, Tensor]) -> Tensors:
     """The norm of each tensor, and their joint norm as `global`."""
-    # This sums the repeated rows of a sparse gradient.
-    norms = l2_norms(map(tf.convert_to_tensor, tensors.values())) if tensors else tf.zeros([0])
+    norms = _l2_norms(tensors.values()) if tensors else tf.zeros([0])
     return dict(zip(tensors, tf.unstack(norms), strict=True)) | {"global": l2_norm(norms)}
 
 
 def update_ratios(before: Mapping[str, Tensor], after: Mapping[str, Tensor]) -> Tensors:
-    changes = l2_norms(tf.subtract(after[name], old) for name, old in before.items())
-    sizes = l2_norms(map(tf.convert_to_tensor, before.values()))
+    changes = _l2_norms([after[name] for name in before], before.values())
+    sizes = _l2_norms(before.values())
     ratios = tf.where(sizes > 0, changes / sizes, tf.sign(changes))
     return dict(zip(before, tf.unstack(ratios), strict=True))
 
 
-def dead_units(variable: str, gradient: Tensor) -> Tensors:
+def dead_units(gradients: Mapping[str, Tensor]) -> Tensors:
     """A unit that no example of the batch switches on passes no gradient to its offset."""
-    layer, _, role = variable.rpartition("/")
-    units = gradient.shape.num_elements() or 0  # That of a sparse gradient may be unknown.
-    if layer and role in ("bias", "beta") and units >= _FEWEST_UNITS:
-        is_dead = tf.cast(tf.equal(gradient, 0), tf.float32)
-        return {f"{tags.DEAD_UNITS}/{layer}": tf.reduce_mean(is_dead)}
-    return {}
+    shares = {}
+    for variable, gradient in gradients.items():
+        layer, _, role = variable.rpartition("/")
+        units = gradient.shape.num_elements() or 0  # That of a sparse gradient may be unknown.
+        if layer and role in ("bias", "beta") and units >= _FEWEST_UNITS:
+            shares[f"{tags.DEAD_UNITS}/{layer}"] = partial(_share_of_zeros, gradient)
+    return dict(zip(shares, together(list(shares.values())), strict=True))
 
 
-def l2_norms(tensors: Iterable[Tensor]) -> Tensor:
-    """`l2_norm` of each, as a vector. It takes float64 only when float32 is not enough for one."""
-    values = list(tensors)
+def _share_of_zeros(tensor: Tensor) -> Tensor:
+    return tf.reduce_mean(tf.cast(tf.equal(tensor, 0), tf.float32))
 
-    def norms_of(parts: Iterable[Tensor]) -> Tensor:
-        return tf.cast(tf.sqrt(2 * tf.stack([tf.nn.l2_loss(part) for part in parts])), tf.float32)
 
-    def norms_in(dtype: tf.DType) -> Tensor:
-        return norms_of(tf.cast(value, dtype) for value in values)
+def _l2_norms(*sides: Iterable[Tensor]) -> Tensor:
+    """`l2_norm` of each tensor, or of each difference between two sides, as a vector.
+
+    Large tensors take float64 only when float32 is not enough for one of them.
+    """
+
+    def norms_in(dtype: tf.DType, chosen: list[list[Tensor]]) -> Tensor:
+        halves = together([partial(_half_squares_in, dtype, *ends) for ends in chosen])
+        return tf.cast(tf.sqrt(2 * tf.stack(halves)), tf.float32)
 
     with tapes_paused():
-        sizes = [value.shape.num_elements() for value in values]
-        is_uniform = None not in sizes and len({value.dtype for value in values}) == 1
-        if is_uniform and sum(sizes) <= _FEW_VALUES:  # Their cost is the number of ops.
-            return norms_of(tf.split(tf.cast(_joined(values), tf.float64), sizes))
-        quick = norms_in(tf.float32)
+        # This sums the repeated rows of a sparse gradient.
+        rows = [list(map(tf.convert_to_tensor, ends)) for ends in zip(*sides, strict=True)]
+        small = [index for index, ends in enumerate(rows) if is_small(ends[0])]
+        others = sorted(set(range(len(rows))) - set(small))
+        sizes = [rows[index][0].shape.num_elements() for index in others]
+        if None not in sizes and sum(sizes) <= _FEW_VALUES:
+            return norms_in(tf.float64, rows)
+        large = [[_difference(*rows[index])] for index in others]
+        quick = norms_in(tf.float32, large)
         is_doubtful = tf.reduce_any(tf.math.is_inf(quick) | (quick < _SMALLEST_QUICK_NORM))
-        return rarely(is_doubtful, lambda: norms_in(tf.float64), lambda: quick)
+        norms = rarely(is_doubtful, lambda: norms_in(tf.float64, large), lambda: quick)
+        if small:
+            norms = tf.concat([norms, norms_in(tf.float64, [rows[index] for index in small])], 0)
+        return tf.gather(norms, np.argsort(others + small))
+
+
+def _half_squares_in(dtype: tf.DType, *ends: Tensor) -> Tensor:
+    return half_squares(tf.cast(_difference(*ends), dtype))
+
+
+def _difference(tensor: Tensor, origin: Tensor | None = None) -> Tensor:
+    return tensor if origin is None else tf.subtract(tensor, origin)
 
 
 def joint_norm(tensors: Iterable[Tensor], *, branching: bool = True) -> Tensor:

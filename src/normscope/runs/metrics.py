@@ -7,11 +7,12 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from pydantic_core import from_json
+import pydantic_core
 
 from normscope.errors import warn_once
 from normscope.files import append_bytes, replacing
@@ -105,7 +106,7 @@ def _step_of(line: bytes) -> int | None:
 
 def _parsed(line: bytes, end: int | None) -> Row | None:
     try:
-        row = from_json(line.removeprefix(codecs.BOM_UTF8))
+        row = pydantic_core.from_json(line.removeprefix(codecs.BOM_UTF8))
         step = int(row.pop("step"))
         values = np.fromiter(map(float, row.values()), np.float64, len(row))
     except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
@@ -202,5 +203,12 @@ class MetricsFile:
 
 
 def _line(step: int, scalars: Mapping[str, float]) -> bytes:
-    row = {"step": step} | {tag: to_json(value) for tag, value in scalars.items()}
-    return (json.dumps(row, allow_nan=False) + "\n").encode()
+    """Python's own `json` takes ten times as long to write a number."""
+    numbers = pydantic_core.to_json([step, *scalars.values()], inf_nan_mode="strings")
+    return _template(tuple(scalars)) % tuple(numbers[1:-1].split(b","))
+
+
+@lru_cache(maxsize=8)
+def _template(tags: tuple[str, ...]) -> bytes:
+    keys = (json.dumps(key).replace("%", "%%") for key in ("step", *tags))
+    return ("{" + ", ".join(f"{key}: %b" for key in keys) + "}\n").encode()

@@ -12,7 +12,7 @@ import tensorflow as tf
 from normscope.config.schema import Config
 from normscope.interface import Arrays, Tensor, Tensors
 from normscope.layers.fast_cpu.fusion import is_on_cpu
-from normscope.measuring.aggregates import summarize
+from normscope.measuring.aggregates import packed, summarize, unpacked
 from normscope.measuring.gradient_noise import Measurement
 from normscope.measuring.measurer import Measurer, PassObserver
 from normscope.measuring.summary import Summary
@@ -190,7 +190,7 @@ class TrainStep:
             "noise_squares": noise_squares,
             "losses": result.losses,
             "gradient_norm": [norm_of(result.gradients.values())] if follows_gradients else [],
-            "aggregates": {**result.aggregates, **histograms},
+            "aggregates": packed(result.aggregates | histograms),
             "scalars": {tuple(scalars): stacked} if scalars else {},
             "scaling": scaling,
         }
@@ -222,7 +222,7 @@ class TrainStep:
 
     def result_of(self, found: dict[str, Any], step: int, learning_rate: float) -> StepResult:
         losses = {name: float(value) for name, value in found["losses"].items()}
-        summary = summarize(found["aggregates"])
+        summary = summarize(unpacked(found["aggregates"]))
         for names, values in found["scalars"].items():
             summary.scalars.update(zip(names, values.numpy().tolist(), strict=True))
         summary.scalars.update({tag: float(value) for tag, value in found["scaling"].items()})
