@@ -1,3 +1,4 @@
+from functools import partial
 from types import SimpleNamespace
 
 import keras
@@ -7,7 +8,7 @@ import tensorflow as tf
 
 import harness
 from normscope.measuring import together
-from normscope.measuring.aggregates import packed, summarize, unpacked
+from normscope.measuring.aggregates import aggregate, packed, summarize, unpacked
 from normscope.measuring.measurer import Measurer
 from normscope.measuring.taps import Taps
 from normscope.measuring.variables import norms_by_name, update_ratios
@@ -62,6 +63,15 @@ def test_stacked_layers_log_what_single_ones_do_with_fewer_ops(monkeypatch, xla)
     ops = op_types(traced)
     assert ops.count("Xlogy") == 2  # That of the stack, and the unused one that it was made from.
     assert not [op for op in ops if "While" in op]  # What an op that cannot be mapped becomes.
+
+
+def test_a_stack_puts_the_values_beside_each_edge_into_the_same_bins():
+    edges = np.float32(np.outer(2.0 ** np.arange(-60, 60), 1 + np.arange(16) / 16)).ravel()
+    odd = np.float32([0, 1e-45, 3e38, np.nan, np.inf])
+    values = tf.constant(np.concatenate([edges, np.nextafter(edges, 0), -edges, odd]))
+    calls = [partial(aggregate, values, with_bins=True)] * together.FEWEST_STACKED
+    stacked = tf.function(lambda: together.together(calls)[-1], autograph=False)()
+    np.testing.assert_array_equal(stacked.sums, calls[0]().sums)
 
 
 @pytest.mark.parametrize("scale", [1e-30, 1, 1e30])

@@ -15,7 +15,7 @@ from normscope.internals.tensorflow import tapes_paused
 from normscope.measuring import signals
 from normscope.measuring.recorder import WHOLE_TENSOR_NORMS, Collected, Recorder
 from normscope.measuring.summary import Aggregate, Aggregates, Histogram, Summary
-from normscope.measuring.together import together
+from normscope.measuring.together import is_stacking, together
 from normscope.runs import tags
 
 # A histogram has fixed bins, so that counts add up over replicas, slices and batches. A bin is a
@@ -66,6 +66,8 @@ def aggregate(
     """Of the values of `tensor` at which `mask`, if there is one, is true."""
     values = tf.reshape(tf.cast(tensor, tf.float32), [-1])
     masks = [] if mask is None else [tf.reshape(mask, [-1])]
+    if is_stacking():
+        return _aggregate_vector(values, *masks, with_bins=with_bins, with_zeros=with_zeros)
     return _traced_aggregate(mask is not None, with_bins, with_zeros)(values, *masks)
 
 
@@ -189,12 +191,23 @@ def _aggregate_vector(
 
 def _count_bins(values: Tensor, counted: Tensor) -> Tensor:
     """Counts the float32 `values` [n] where `counted` [n] holds, into [_NUM_BINS]."""
-    codes = tf.bitwise.right_shift(tf.bitcast(tf.abs(values), tf.int32), _DROPPED_BITS)
+    codes = _leading_bits(tf.abs(values))
     # In int64, because beside a GPU TensorFlow computes int32 on the host.
     distance = tf.clip_by_value(tf.cast(codes, tf.int64) - _FIRST_CODE + 1, 0, _BINS_PER_SIGN)
     bins = _BINS_PER_SIGN + tf.where(values < 0, -distance, distance)
     counts = tf.math.unsorted_segment_sum(tf.cast(counted, tf.int32), bins, _NUM_BINS)
     return tf.cast(counts, tf.float64)
+
+
+def _leading_bits(sizes: Tensor) -> Tensor:
+    """The exponent and first four mantissa bits of each float32, as one number."""
+    if not is_stacking():
+        return tf.bitwise.right_shift(tf.bitcast(sizes, tf.int32), _DROPPED_BITS)
+    sizes = tf.where(sizes > 2.0**-50, tf.minimum(sizes, 2.0**50), 2.0**-50)  # Beyond all bins.
+    # Next to a power of two, this may be off by one. Then the mantissa makes up for it.
+    exponents = tf.floor(tf.math.log(sizes) / math.log(2)) + 127
+    powers = tf.gather(np.float32(2.0 ** (127 - np.arange(200))), tf.cast(exponents, tf.int64))
+    return 16 * (exponents - 1) + tf.floor(16 * sizes * powers)
 
 
 def _condense(counts: Array, low: float, high: float) -> Histogram | None:

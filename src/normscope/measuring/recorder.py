@@ -12,7 +12,7 @@ import tensorflow as tf
 from normscope.interface import Tensor, Tensors
 from normscope.internals.keras import is_shape_inference, mask_of
 from normscope.internals.tensorflow import current_graph
-from normscope.measuring.together import half_squares, lengths
+from normscope.measuring.together import half_squares, is_stacking
 
 T = TypeVar("T")
 
@@ -153,7 +153,9 @@ def l2_norm(tensor: Tensor, axis: int | None = None) -> Tensor:
     values = tf.cast(tf.stop_gradient(tf.convert_to_tensor(tensor)), tf.float64)
     if axis is None:  # Both take one pass, and store no squares.
         return tf.cast(tf.sqrt(2 * half_squares(values)), tf.float32)
-    return tf.cast(lengths(values, axis), tf.float32)
+    if is_stacking():
+        return tf.cast(tf.sqrt(tf.reduce_sum(tf.square(values), axis)), tf.float32)
+    return tf.cast(tf.math.reduce_euclidean_norm(values, axis), tf.float32)
 
 
 def _padding_mask(tensor: Tensor) -> Tensor | None:

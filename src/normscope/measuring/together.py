@@ -32,16 +32,14 @@ def together(calls: Sequence[partial[T]]) -> list[T]:
     return [results[index] for index in range(len(calls))]
 
 
+def is_stacking() -> bool:
+    """Then a call must do without the few ops that TensorFlow cannot map over a stack."""
+    return _IS_STACKING.get()
+
+
 def half_squares(tensor: tf.Tensor) -> tf.Tensor:
-    """Half their sum. The op that takes one pass for this cannot be mapped over a stack."""
-    return tf.reduce_sum(tf.square(tensor)) / 2 if _IS_STACKING.get() else tf.nn.l2_loss(tensor)
-
-
-def lengths(tensor: tf.Tensor, axis: int) -> tf.Tensor:
-    """The L2 norms along `axis`, of which the same is true."""
-    if _IS_STACKING.get():
-        return tf.sqrt(tf.reduce_sum(tf.square(tensor), axis))
-    return tf.math.reduce_euclidean_norm(tensor, axis)
+    """Half their sum, in one pass where that can be."""
+    return tf.reduce_sum(tf.square(tensor)) / 2 if is_stacking() else tf.nn.l2_loss(tensor)
 
 
 def is_small(tensor: tf.Tensor) -> bool:
