@@ -27,6 +27,7 @@ from benchmarks.small_step import small_step
 
 from normscope.loggers.console import Console
 from normscope.runs.provenance import versions
+from normscope.startup import load_tensorflow
 
 ROOT = Path(__file__).resolve().parents[1]
 _SHAPES = ["vqa", "depth", "vqa_bfloat16", "depth_bfloat16"]
@@ -164,6 +165,17 @@ def measure_tricks(options: argparse.Namespace) -> dict[str, Any]:
     }
 
 
+def measure_programs(options: argparse.Namespace) -> dict[str, Any]:
+    """Only writes them. The folder has its own runner, which needs JAX."""
+    load_tensorflow()
+    from benchmarks.program_writer import all_programs, write_programs
+
+    write_programs(options.programs, all_programs(), options.threads)
+    files = [path for path in options.programs.rglob("*") if path.is_file()]
+    size = sum(path.stat().st_size for path in files)
+    return {"bytes": size, "runner": str(options.programs / "run.py")}
+
+
 PARTS: dict[str, Callable[[argparse.Namespace], dict[str, Any]]] = {
     **{shape: partial(measure_shape, shape) for shape in (*_SHAPES, "default")},
     "small": lambda o: small_step(o.threads),
@@ -182,6 +194,7 @@ PARTS: dict[str, Callable[[argparse.Namespace], dict[str, Any]]] = {
     "loading": lambda o: loading(o.release),
     "large": lambda o: large_sets(o.threads),
     "long": lambda _: long_runs(),
+    "programs": measure_programs,
 }
 
 
@@ -244,6 +257,7 @@ def parse_options() -> argparse.Namespace:
     add("--parts", nargs="+", choices=PARTS, default=_USUAL_PARTS)
     add("--peers", nargs="+", choices=_PEERS, default=_PEERS)
     add("--release", type=Path, metavar="DIR", help="a checkout of another commit, to compare with")
+    add("--programs", type=Path, metavar="DIR", help="a new folder, for the part of that name")
     add("--seeds", type=int, default=3, help="for the time to accuracy (3)")
     add("--json", type=Path, metavar="FILE", help="write the figures here")
     add("--repeats", type=int, default=6, help="turns for each contender (6)")
@@ -260,6 +274,10 @@ def parse_options() -> argparse.Namespace:
         parser.error("it takes one thread or more, and two timed steps or more")
     if options.release and not (options.release / "src" / "train.py").is_file():
         parser.error(f"--release is {options.release}, which has no src/train.py")
+    if ("programs" in options.parts) != bool(options.programs):
+        parser.error("--parts programs and --programs DIR need each other")
+    if options.programs and options.programs.exists():
+        parser.error(f"--programs is {options.programs}, which exists. Name a new folder")
     if options.json and not options.json.absolute().parent.is_dir():
         parser.error(f"--json is {options.json}, whose folder does not exist")
     return options

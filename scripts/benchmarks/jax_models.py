@@ -46,8 +46,13 @@ class Weights:
 
 
 def _convolved(x: Any, kernel: Any, stride: int) -> Any:
-    """As one product for each row of the kernel. On a CPU, XLA's own gradients are far slower."""
+    """On a CPU, one product for each row of the kernel: XLA's own gradients are far slower."""
     (count, rows, columns, _), side = x.shape, len(kernel)
+    if jax.default_backend() != "cpu":
+        padding, layouts = [(side // 2,) * 2] * 2, ("NHWC", "HWIO", "NHWC")
+        return jax.lax.conv_general_dilated(
+            x, kernel, (stride, stride), padding, dimension_numbers=layouts
+        )
     padded = jnp.pad(x, [(0, 0), (side // 2,) * 2, (side // 2,) * 2, (0, 0)])
     shifted = (jax.lax.slice_in_dim(padded, n, n + columns, stride, 2) for n in range(side))
     wide = jnp.concatenate(list(shifted), -1)

@@ -20,6 +20,7 @@ LOG_EVERY = 25
 POLICIES = {"float32": "float32", "bfloat16": "mixed_bfloat16"}
 # Of a step's products, forwards and backwards, with the decoder's keys projected only once.
 FLOPS = {"vqa": 71.5e9, "depth": 112.6e9}
+TIMED_PROGRAMS = {"vqa_shape": "vqa", "depth_shape": "depth"}
 
 
 def batch_of(shape: str) -> dict[str, Any]:

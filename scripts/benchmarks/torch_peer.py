@@ -22,7 +22,7 @@ class Vqa(nn.Module):
         self.step_signals = nn.Parameter(torch.randn(2, s.STEPS, s.WIDTH))
         self.norms = nn.ModuleList([nn.LayerNorm(s.WIDTH) for _ in range(2)])
         self.dropout, self.head = nn.Dropout(s.DROPOUT), nn.Linear(s.WIDTH, s.ANSWERS)
-        self.signal = torch.from_numpy(s.timing_signal(s.REGIONS + s.TOKENS))
+        self.signal = nn.Buffer(torch.from_numpy(s.timing_signal(s.REGIONS + s.TOKENS)))
 
     def forward(self, regions: Any, question: Any, answers: Any) -> Any:
         padding = torch.cat([~(regions != 0).any(-1), question == 0], 1)
@@ -82,7 +82,7 @@ class Depth(nn.Module):
         loss = 0.0
         for scale, disparity in enumerate(disparities):
             images = [functional.avg_pool2d(x, 2**scale) for x in frames]
-            camera = intrinsics * torch.tensor([[0.5**scale], [0.5**scale], [1]])
+            camera = torch.cat([intrinsics[:, :2] / 2**scale, intrinsics[:, 2:]], 1)
             for slope in (disparity.diff(dim=2), disparity.diff(dim=3)):
                 for bend in (slope.diff(dim=2), slope.diff(dim=3)):
                     loss += s.SMOOTHNESS / 2**scale * bend.abs().mean()
@@ -124,7 +124,7 @@ class Depth(nn.Module):
 
 
 def _rotation(angles: Any) -> Any:
-    turn = eye = torch.eye(3)
+    turn = eye = torch.eye(3, device=angles.device)
     for axis in range(3):
         cross, along = torch.linalg.cross(eye, eye[axis].expand(3, 3)), eye[axis].diag()
         angle = angles[:, axis, None, None]
@@ -134,9 +134,11 @@ def _rotation(angles: Any) -> Any:
 
 def _warp(image: Any, depth: Any, motion: Any, camera: Any) -> Any:
     count, _, rows, columns = image.shape
-    y, x = torch.meshgrid(torch.arange(float(rows)), torch.arange(float(columns)), indexing="ij")
+    along = [torch.arange(float(size), device=image.device) for size in (rows, columns)]
+    y, x = torch.meshgrid(*along, indexing="ij")
     grid = torch.stack([x, y, torch.ones_like(x)]).view(1, 3, -1)
-    points = camera.inverse() @ grid * depth.reshape(count, 1, -1)
+    inverse = torch.linalg.inv_ex(camera).inverse  # `inv` would make the host wait for a GPU.
+    points = inverse @ grid * depth.reshape(count, 1, -1)
     u, v, w = (camera @ (_rotation(motion[:, 3:]) @ points + motion[:, :3, None])).unbind(1)
     places = torch.stack([u / (columns - 1), v / (rows - 1)], -1) / (w[..., None] + 1e-10)
     return functional.grid_sample(
@@ -144,11 +146,16 @@ def _warp(image: Any, depth: Any, motion: Any, camera: Any) -> Any:
     )
 
 
-def main(shape: str, threads: str, precision: str, variant: str = "") -> None:
-    torch.set_num_threads(int(threads))
+def model_and_batch(shape: str, device: str) -> tuple[Any, dict[str, Any]]:
     torch.set_flush_denormal(True)  # As TensorFlow does.
     model = Vqa() if shape == "vqa" else Depth().to(memory_format=torch.channels_last)
-    batch = {key: torch.from_numpy(value) for key, value in s.batch_of(shape).items()}
+    batch = {key: torch.from_numpy(value).to(device) for key, value in s.batch_of(shape).items()}
+    return model.to(device), batch
+
+
+def main(shape: str, threads: str, precision: str, variant: str = "") -> None:
+    torch.set_num_threads(int(threads))
+    model, batch = model_and_batch(shape, "cpu")
     optimizer = torch.optim.Adam(model.parameters(), s.LEARNING_RATE, fused=True)
     forward = torch.compile(model) if variant else model
 
