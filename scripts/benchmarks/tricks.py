@@ -46,6 +46,7 @@ _SWITCHES: dict[str, tuple[str, Any]] = {
     "kept_memory": ("runtime.devices.keep_freed_memory", _NEVER),
     "quiet_loop": ("training.stepper.is_worth_looping", _NEVER),
     "direct_calls": ("runtime.devices.Graph", _plain_graph),
+    "stacked_tensors": ("measuring.together.FEWEST_STACKED", math.inf),
     "rarer_garbage_collection": ("commands.main.collect_garbage_less_often", _NEVER),
     "lighter_graph_optimiser": ("runtime.devices.optimize_graphs_once", _NEVER),
     "shared_compiled_code": ("sweeps.fork_server.sharing_compiled_code", lambda same, _: same),
@@ -58,6 +59,7 @@ _IN_THE_STEP = {
 _IN_A_SMALL_RUN = ["quiet_loop", "direct_calls"]
 _AT_THE_START = ["rarer_garbage_collection", "lighter_graph_optimiser"]
 _IN_A_SWEEP = ["shared_compiled_code"]
+_IN_A_DEEP_FIT = ["stacked_tensors"]
 _JOBS_TIMED = 3
 
 
@@ -80,10 +82,11 @@ def step_tricks(threads: int, repeats: int) -> dict[str, Any]:
 
 
 def start_tricks(threads: int) -> dict[str, Any]:
-    """By trick, what taking it away adds to a job of 50 steps of the default model, or a sweep."""
+    """By trick, what taking it away adds to a job of 50 steps, a sweep, or a short watched `fit`."""
     _short_job(NONE, threads)  # Fills the caches.
     found = {}
-    for tricks, command in ((_AT_THE_START, _short_job), (_IN_A_SWEEP, _short_sweep)):
+    commands = (_AT_THE_START, _short_job), (_IN_A_SWEEP, _short_sweep), (_IN_A_DEEP_FIT, _deep_fit)
+    for tricks, command in commands:
         seconds = defaultdict(list)
         for _ in range(_JOBS_TIMED):
             for trick in (NONE, *tricks):
@@ -117,6 +120,11 @@ def _short_sweep(trick: str, threads: int) -> None:
     short_sweep(["-m", "benchmarks.tricks", "train", trick], threads)
 
 
+def _deep_fit(trick: str, threads: int) -> None:
+    command = [sys.executable, "-m", "benchmarks.tricks", "watch", trick, str(threads)]
+    subprocess.run(command, env=worker_environment(), capture_output=True, check=True)
+
+
 def take_away(trick: str) -> None:
     if trick != NONE:
         name, replacement = _SWITCHES[trick]
@@ -143,5 +151,12 @@ def _train(trick: str, *overrides: str) -> None:
     main(["train", *overrides])
 
 
+def _watch(trick: str, threads: str) -> None:
+    from benchmarks import watched_fit
+
+    take_away(trick)
+    watched_fit.main("deep_fit", "watched", threads)
+
+
 if __name__ == "__main__":
-    (_serve_steps if sys.argv[1] == "step" else _train)(*sys.argv[2:])
+    {"step": _serve_steps, "train": _train, "watch": _watch}[sys.argv[1]](*sys.argv[2:])
