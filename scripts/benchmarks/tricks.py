@@ -85,8 +85,11 @@ def start_tricks(threads: int) -> dict[str, Any]:
     """By trick, what taking it away adds to a job of 50 steps, a sweep, or a short watched `fit`."""
     _short_job(NONE, threads)  # Fills the caches.
     found = {}
-    commands = (_AT_THE_START, _short_job), (_IN_A_SWEEP, _short_sweep), (_IN_A_DEEP_FIT, _deep_fit)
-    for tricks, command in commands:
+    for tricks, command in (
+        (_AT_THE_START, _short_job),
+        (_IN_A_SWEEP, _short_sweep),
+        (_IN_A_DEEP_FIT, _deep_fit),
+    ):
         seconds = defaultdict(list)
         for _ in range(_JOBS_TIMED):
             for trick in (NONE, *tricks):
