@@ -13,7 +13,7 @@ from tensorflow.python.eager import tape as tapes
 from tensorflow.python.framework import config, op_callbacks, random_seed
 from tensorflow.python.ops import gen_random_ops, gen_stateful_random_ops, resource_variable_ops
 
-from normscope.interface import Tensor, Tensors
+from normscope.interface import Tensor
 
 
 def is_under_tape() -> bool:
@@ -180,21 +180,6 @@ def scratch_variable(shape: Sequence[int], dtype: Any) -> tf.Variable:
     )
     variable.assign(zeros)
     return variable
-
-
-def traced_for(function: Callable[[Tensors], Any], like: Tensors) -> Callable[[Tensors], Any]:
-    """For eager calls on tensors with the names, shapes and types of `like`, which go unchecked.
-
-    A `tf.function` takes longer to check its arguments than a small graph takes to run.
-    """
-    names = list(like)
-    of_list = tf.function(
-        lambda *each: function(dict(zip(names, each, strict=True))), autograph=False
-    )
-    traced = of_list.get_concrete_function(*like.values())
-    return lambda tensors: traced._inference_function.call_preflattened(
-        [*(tensors[name] for name in names), *traced.captured_inputs]
-    )
 
 
 def rarely(

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 
 import keras
 import numpy as np
@@ -10,8 +10,8 @@ import tensorflow as tf
 
 from normscope.interface import Array, Arrays, Tensor, Tensors
 from normscope.internals.keras import loss_arguments, with_keras_attributes
-from normscope.internals.tensorflow import tapes_paused, traced_for
-from normscope.watching.accumulator import replicas
+from normscope.internals.tensorflow import tapes_paused
+from normscope.runtime.graphs import Graph
 
 _HARMLESS_OPS = ("ReadVariableOp", "ResourceGather", "Assert", "CheckNumerics")
 EAGER_CALLS: float = 50  # That many take about as long as a trace.
@@ -27,8 +27,8 @@ class SampleLoss:
         self._can_call = is_textbook or _is_pure(loss, targets, outputs)
         # A trace would not follow the Python state of a class of the user's.
         self._can_trace = is_textbook and type(loss).__module__.startswith("keras.")
-        self._calls: Counter[Hashable] = Counter()  # These two are by the shapes of the arguments.
-        self._traces: dict[Hashable, Callable[[Tensors], Tensor]] = {}
+        self._calls: Counter[Hashable] = Counter()  # By the shapes of the arguments.
+        self._traced = Graph(self._computed)
 
     def __call__(self, data: Arrays, outputs: Array, logits: Array | None) -> float:
         """`data` has the `targets`, which may be out of range, and any `weights` and `mask`."""
@@ -38,13 +38,14 @@ class SampleLoss:
         if logits is not None:
             given["logits"] = logits
         tensors = {role: tf.constant(values) for role, values in given.items()}
-        key = replicas(), *((role, values.shape, values.dtype) for role, values in given.items())
-        self._calls[key] += 1
+        shapes = tuple(values.shape for values in given.values())
+        self._calls[shapes] += 1
+        is_traced = self._can_trace and self._calls[shapes] > EAGER_CALLS
         with tapes_paused():
-            if self._can_trace and key not in self._traces and self._calls[key] > EAGER_CALLS:
-                self._traces[key] = traced_for(self._computed, tensors)
             try:
-                return float(np.mean(self._traces.get(key, self._computed)(tensors).numpy()))
+                return float(
+                    (self._traced if is_traced else self._computed)(tensors).numpy().mean()
+                )
             except tf.errors.InvalidArgumentError:  # It may refuse outputs that no model gives.
                 return math.nan
 

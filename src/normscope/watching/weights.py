@@ -1,6 +1,6 @@
 """The norms of a watched model's weights and of their updates."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,11 +8,11 @@ import keras
 import tensorflow as tf
 
 from normscope.interface import Tensors
-from normscope.internals.tensorflow import traced_for
 from normscope.measuring.aggregates import summarize
 from normscope.measuring.measurer import Measurer
 from normscope.measuring.summary import Summary
 from normscope.runs import tags
+from normscope.runtime.graphs import Graph
 
 
 class WeightChanges:
@@ -23,7 +23,7 @@ class WeightChanges:
         self.before: Tensors = {}
         self._counts: dict[int, int] = {}  # Each optimizer's updates so far, by its id.
         self._step = 0
-        self._traces: dict[Hashable, Callable[[Tensors], Any]] = {}  # By the variables.
+        self._traces: dict[Hashable, Graph] = {}  # By the names and ids of the variables.
 
     @property
     def has_copy(self) -> bool:
@@ -49,9 +49,9 @@ class WeightChanges:
             made = [n - self._counts.get(key, 0) for key, n in _counts(optimizers).items()]
             updates = min(updates, max(made))
         before = {name: old for name, old in self.before.items() if updates and name in weights}
-        key = tuple(before), *((name, id(weight)) for name, weight in weights.items())
+        key = tuple((name, id(weight)) for name, weight in weights.items())
         if key not in self._traces:
-            self._traces[key] = traced_for(partial(self._compared, weights), before)
+            self._traces[key] = Graph(partial(self._compared, weights))
         stacked, aggregates = self._traces[key](before)
         summary = summarize(aggregates)
         for names, values in stacked.items():
