@@ -108,7 +108,7 @@ def test_a_disk_that_stays_full_leaves_a_run_that_says_what_it_lacks(tmp_path, c
     ("broken", "has_losses"),
     [
         ("normscope.measuring.layer_norms.LayerNorms._note", True),  # Before and after a layer.
-        pytest.param("normscope.watching.hooks.joint_norm", True, marks=pytest.mark.full),
+        pytest.param("normscope.watching.hooks._norm_of", True, marks=pytest.mark.full),
         ("normscope.watching.hooks._sum", True),  # Also in the backward pass.
         ("normscope.watching.terms.Terms.add", True),
         pytest.param(
@@ -152,7 +152,7 @@ def test_a_compiled_loop_outlives_faults_odd_values_and_a_closed_pipe(tmp_path, 
         optimizer.apply(iter(tape.gradient(loss, model.weights)), iter(model.weights))
         return loss
 
-    monkeypatch.setattr("normscope.watching.hooks.joint_norm", lambda *arguments: 1 / 0)
+    monkeypatch.setattr("normscope.watching.hooks._norm_of", lambda *arguments: 1 / 0)
     monkeypatch.setattr("normscope.measuring.measurer.aggregate_recorded", None)
     monkeypatch.setattr(sys, "stdout", ClosedPipe())
     with normscope.watch(model, tmp_path, optimizer=optimizer, every=1, logger="local") as watcher:

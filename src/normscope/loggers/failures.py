@@ -1,8 +1,8 @@
 """Errors that must not stop training: each is told once, and training goes on."""
 
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ContextDecorator, suppress
 from typing import Any
 
 from normscope.files import full_disk_reason
@@ -27,13 +27,9 @@ class Failures:
     def met_full_disk(self) -> bool:
         return _FULL_DISK in self._seen
 
-    @contextmanager
-    def tolerated(self, name: str) -> Iterator[None]:
+    def tolerated(self, name: str) -> "_Tolerated":
         """KeyboardInterrupt and SystemExit pass, since the user has asked for them."""
-        try:
-            yield
-        except Exception as error:
-            self.note(name, error)
+        return _Tolerated(self, name)
 
     def tolerated_around(self, name: str, hook: Callable[..., Any]) -> Callable[..., Any]:
         """`hook(method, ...)` calls the user's method. If the hook fails, that still runs once.
@@ -76,6 +72,21 @@ class Failures:
     def tell_postponed(self) -> None:
         while self._postponed:
             _warn(self._postponed.pop())
+
+
+class _Tolerated(ContextDecorator):
+    """A class, since a generator's block takes five times as long and each step has several."""
+
+    def __init__(self, failures: Failures, name: str) -> None:
+        self._failures, self._name = failures, name
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if isinstance(error, Exception):
+            self._failures.note(self._name, error)
+        return isinstance(error, Exception)
 
 
 def _warn(message: str) -> None:

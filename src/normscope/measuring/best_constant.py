@@ -34,6 +34,7 @@ class BestConstant:
         self.formula: Formula | None = None  # The one that the loss was found to equal.
         self._head, self._reach = head, reach_of(head.functions, outputs)
         self._seen: list[Labelled] = []
+        self._values = 0  # Of their targets.
         self._fitted = 0  # So many batches. It is fitted again when there are twice as many.
         self._constants: list[Array] = []  # The first that fits a batch's shape is used.
         self._perfect = PerfectOutput()
@@ -42,6 +43,7 @@ class BestConstant:
         """Further batches are passed over once there are enough."""
         if not self._is_full():
             self._seen.append(batch)
+            self._values += batch.targets.size
 
     def loss_on(self, batch: Labelled) -> float | None:
         """Fair only for a batch that was not fitted. Before any was, it stands for itself."""
@@ -60,8 +62,7 @@ class BestConstant:
         return self._perfect.loss_on(batch)
 
     def _is_full(self) -> bool:
-        values = sum(seen.targets.size for seen in self._seen)
-        return len(self._seen) >= _KEPT_BATCHES or values >= _KEPT_VALUES
+        return len(self._seen) >= _KEPT_BATCHES or self._values >= _KEPT_VALUES
 
     def _refit(self, batches: list[Labelled]) -> None:
         head, sample = self._head, small_sample(batches, fewest=1)

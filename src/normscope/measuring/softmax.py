@@ -19,7 +19,10 @@ def made_again(tensor: Tensor) -> Tensor:
     """In a branch, a softmax from outside it is computed anew. All else is returned as it is."""
     if not is_softmax(tensor) or tensor.graph is current_graph():
         return tensor
-    again = tf.nn.softmax(tensor.op.inputs[0])
+    # Written out, since oneDNN's softmax takes 0.15 ms however small the tensor is.
+    logits = tf.cast(tensor.op.inputs[0], tf.float32 if tensor.dtype.size < 4 else tensor.dtype)
+    powers = tf.exp(logits - tf.reduce_max(logits, axis=-1, keepdims=True))
+    again = tf.cast(powers / tf.reduce_sum(powers, axis=-1, keepdims=True), tensor.dtype)
     copy_mask(tensor, again)
     return again
 

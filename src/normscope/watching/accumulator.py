@@ -102,13 +102,15 @@ class Means:
 
     def drain(self) -> dict[str, float]:
         taken = {store: store.take().tolist() for store in self._filled}
-        found: dict[str, tuple[float, float]] = {}  # A sum and a count.
+        sums: dict[str, float] = {}
+        counts: dict[str, float] = {}
         for (_, tags), (store, start) in self._places.items():
-            count, *sums = taken[store][start : start + 1 + len(tags)]
-            for tag, total in zip(tags, sums, strict=True) if count else ():
-                earlier_total, earlier_count = found.get(tag, (0.0, 0.0))
-                found[tag] = earlier_total + total, earlier_count + count
-        return {tag: total / count for tag, (total, count) in found.items()}
+            values = taken[store]
+            if values[start]:
+                for place, tag in enumerate(tags, start + 1):
+                    sums[tag] = sums.get(tag, 0.0) + values[place]
+                    counts[tag] = counts.get(tag, 0.0) + values[start]
+        return {tag: total / counts[tag] for tag, total in sums.items()}
 
     def _place_of(self, tags: tuple[str, ...]) -> tuple[_Store, int]:
         key, size = (replica(), tags), 1 + len(tags)

@@ -257,7 +257,7 @@ class History:
             histograms |= part.histograms
         for index, optimizer in enumerate(applied):
             tag = f"{tags.LEARNING_RATE}_{index}" if index else tags.LEARNING_RATE
-            scalars[tag] = float(keras.ops.convert_to_numpy(optimizer.learning_rate))
+            scalars[tag] = float(tf.convert_to_tensor(optimizer.learning_rate))
         with self._failures.tolerated(DESCRIBING):
             self._scores = hooks.batches.read_training()
 

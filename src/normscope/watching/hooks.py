@@ -31,6 +31,7 @@ from normscope.measuring.recorder import Recorder, l2_norm, marks_sent_to
 from normscope.measuring.softmax import as_finite_as
 from normscope.measuring.summary import Summary
 from normscope.measuring.taps import Method, Taps, is_custom, is_float, wrapped
+from normscope.measuring.together import is_small
 from normscope.measuring.variables import joint_norm, without_repeats
 from normscope.runs import tags
 from normscope.watching.accumulator import Accumulator, Gate, Means, replicas
@@ -41,6 +42,7 @@ from normscope.watching.probe_batch import FirstCalls
 from normscope.watching.sampled_batches import SampledBatches
 
 _HIDDEN = "hidden:"  # Before a tag that the filters leave out, but that locating a fault needs.
+_FEW_GRADIENTS = 8
 _FAULTY_PASS = "faulty pass"
 
 
@@ -144,7 +146,7 @@ class StepHooks:
         with tapes_paused():
             own = {name: g for name, g in by_name.items() if g is not None}
             found = _summed_over_replicas(own)
-            norm = joint_norm(map(without_repeats, found.values())) / scale if found else 0.0
+            norm = _norm_of(found.values()) / scale if found else 0.0
             # A step may apply several optimizers, whose norms the host joins.
             self._every_step.add({f"{tags.GRADIENTS}/{next(iter(by_name), '')}": norm})
 
@@ -343,6 +345,15 @@ def _batches_in(args: Sequence[Any]) -> list[Tensor]:
     """The tensors that a layer was called on, strings too."""
     leaves = keras.tree.flatten(args[0] if args else ())
     return [leaf for leaf in leaves if isinstance(leaf, tf.Tensor) and leaf.shape.rank]
+
+
+def _norm_of(gradients: Iterable[Any]) -> Tensor:
+    """Of all together. A few small ones cost less in float64 than a branch for overflows does."""
+    parts = [tf.convert_to_tensor(without_repeats(gradient)) for gradient in gradients]
+    if len(parts) > _FEW_GRADIENTS or not all(map(is_small, parts)):
+        return joint_norm(parts)
+    halves = [tf.nn.l2_loss(tf.cast(part, tf.float64)) for part in parts]
+    return tf.cast(tf.sqrt(2 * tf.add_n(halves)), tf.float32)
 
 
 def _sum(tensor: Tensor) -> Tensor:

@@ -30,13 +30,20 @@ def numbers_in(logs: Mapping[str, Any]) -> dict[str, float]:
 def step_losses(measured: dict[str, float], reported: Mapping[str, Any]) -> dict[str, float]:
     """Settles each term's value. `reported` are the step's own logs, which may be running means."""
     logs = numbers_in(reported)
-    terms, inferred = _after(NAMED, measured | logs), _after(INFERRED, measured)
-    scalars = {t: v for t, v in measured.items() if not t.startswith((NAMED, INFERRED, COMPUTED))}
-    scalars = {t: v for t, v in scalars.items() if v or not t.startswith(tags.NON_FINITE_TARGETS)}
-    total = terms.pop("loss", measured.get(COMPUTED, logs.get("loss")))
+    terms, inferred, scalars = {}, {}, {}
+    for tag, value in measured.items():
+        if tag.startswith(NAMED):
+            terms[tag.removeprefix(NAMED)] = value
+        elif tag.startswith(INFERRED):
+            inferred[tag.removeprefix(INFERRED)] = value
+        elif tag != COMPUTED and (value or not tag.startswith(tags.NON_FINITE_TARGETS)):
+            scalars[tag] = value
     for name, value in logs.items():
-        if "loss" in name and name != "loss" and not name.startswith(NAMED):
+        if name.startswith(NAMED):
+            terms[name.removeprefix(NAMED)] = value
+        elif "loss" in name and name != "loss":
             terms.setdefault(name, value)
+    total = terms.pop("loss", measured.get(COMPUTED, logs.get("loss")))
     differentiated = inferred.pop("total", None)
     if total is None:
         players = [value for name, value in terms.items() if "loss" in name]
@@ -51,7 +58,3 @@ def step_losses(measured: dict[str, float], reported: Mapping[str, Any]) -> dict
     if total is not None:
         scalars[tags.LOSS] = total
     return scalars
-
-
-def _after(prefix: str, values: Mapping[str, float]) -> dict[str, float]:
-    return {tag.removeprefix(prefix): v for tag, v in values.items() if tag.startswith(prefix)}

@@ -53,6 +53,8 @@ class Players:
 
     def own_losses(self, losses: Mapping[str, float]) -> dict[str, float]:
         """Of one step's, by group: those of the watched model, and of networks linked to it."""
+        if len(self._groups) == 1:
+            return {name: loss for name, loss in losses.items() if self._groups[name].is_watched}
         groups = {name: self._groups[name] for name in losses if self._groups[name].has_own_loss}
         watched = [group for group in groups.values() if group.is_watched]
         kept = {
