@@ -47,6 +47,8 @@ _SWITCHES: dict[str, tuple[str, Any]] = {
     "quiet_loop": ("training.stepper.is_worth_looping", _NEVER),
     "direct_calls": ("runtime.devices.Graph", _plain_graph),
     "stacked_tensors": ("measuring.together.FEWEST_STACKED", math.inf),
+    "softmax_in_the_branch": ("measuring.softmax.is_softmax", _NEVER),
+    "traced_sample_loss": ("watching.sample_loss.EAGER_CALLS", math.inf),
     "rarer_garbage_collection": ("commands.main.collect_garbage_less_often", _NEVER),
     "lighter_graph_optimiser": ("runtime.devices.optimize_graphs_once", _NEVER),
     "shared_compiled_code": ("sweeps.fork_server.sharing_compiled_code", lambda same, _: same),
@@ -55,6 +57,7 @@ _IN_THE_STEP = {
     "default": ["fused_adam", "kept_memory"],
     "vqa": ["fused_chains", "hashed_dropout", "narrowing_dense", "kept_memory"],
     "depth": ["winograd", "small_maps", "thin_outputs", "fused_adam", "kept_memory"],
+    "watch": ["softmax_in_the_branch", "traced_sample_loss"],
 }
 _IN_A_SMALL_RUN = ["quiet_loop", "direct_calls"]
 _AT_THE_START = ["rarer_garbage_collection", "lighter_graph_optimiser"]
@@ -71,7 +74,8 @@ def step_tricks(threads: int, repeats: int) -> dict[str, Any]:
             Contender(trick, Path(sys.executable), "tricks", "step", trick, shape, str(threads))
             for trick in (NONE, *tricks)
         ]
-        contest(contenders, 2 * repeats, 10 if shape == "default" else 1)
+        turns = (25 if shape == "watch" else 2) * repeats
+        contest(contenders, turns, {"default": 10, "watch": shapes.LOG_EVERY}.get(shape, 1))
         found[shape] = {
             other.name: {"failed": other.failed or whole.failed}
             if other.failed or whole.failed
@@ -135,6 +139,12 @@ def take_away(trick: str) -> None:
 
 
 def _serve_steps(trick: str, shape: str, threads: str) -> None:
+    if shape == "watch":
+        from benchmarks import watched_fit
+
+        take_away(trick)
+        watched_fit.main("dense_fit", "watched", threads)
+        return
     config = config_of(shape, f"hardware.threads={threads}")
     load_tensorflow()
     from normscope.runtime.devices import as_tensors

@@ -298,12 +298,12 @@ class StepHooks:
         with tapes_paused():
             if self._noise:
                 self._noise.note_pass(batches, [result.tensor for result in tracker.results])
-            if batches:  # A step may take several passes, as a GAN's does. Their mean size counts.
-                size = tf.shape(batches[0])[0] * replicas()
-                self._every_step.add({tags.EXAMPLES_SEEN: size})
             sums = [_sum(as_finite_as(t)) for t in (*inputs.values(), *outputs) if is_float(t)]
             is_faulty = ~tf.math.is_finite(tf.add_n(sums)) if sums else False
-            self._every_step.add({_FAULTY_PASS: is_faulty})
+            found = {_FAULTY_PASS: is_faulty}
+            if batches:  # A step may take several passes, as a GAN's does. Their mean size counts.
+                found[tags.EXAMPLES_SEEN] = tf.shape(batches[0])[0] * replicas()
+            self._every_step.add(found)
         self.gate.if_open(measure, or_if=is_faulty)
 
     def _apply(
