@@ -28,5 +28,9 @@ def made_again(tensor: Tensor) -> Tensor:
 
 
 def as_finite_as(tensor: Tensor) -> Tensor:
-    """A softmax is finite exactly if the largest of its logits is. Others may be minus infinity."""
-    return tf.reduce_max(tensor.op.inputs[0], axis=-1) if is_softmax(tensor) else tensor
+    """For a softmax, a number from its logits, of which a mask may make some minus infinity."""
+    if not is_softmax(tensor):
+        return tensor
+    logits = tensor.op.inputs[0]  # Under XLA, their maximum alone would pass over a NaN.
+    total = tf.reduce_sum(logits - tf.reduce_max(logits, axis=-1, keepdims=True))
+    return tf.where(tf.math.is_nan(total), total, tf.zeros_like(total))
