@@ -39,8 +39,8 @@ def test_the_runner_passes_true_programs_and_names_each_fault(tmp_path):
     program.save(programs / "other_op")
 
     program = Program.load(programs / "keras")
-    largest = max(program.results, key=lambda r: r.norm * r.name.startswith("gradients/"))
-    largest.sketch = [1.03 * value for value in largest.sketch]
+    gradient = next(each for each in program.results if each.name.startswith("gradients/"))
+    gradient.sketch = [1.03 * value for value in gradient.sketch]
     program.save(programs / "other_gradient")
 
     shutil.copytree(programs / "keras", programs / "cut_short")
@@ -56,7 +56,7 @@ def test_the_runner_passes_true_programs_and_names_each_fault(tmp_path):
     assert found.stdout.endswith("FAILED: cut_short, other_gradient, other_op\n")
     checks = json.loads((tmp_path / "report.json").read_text())["checks"]
     named = {name: [f.split()[0] for f in check["faults"]] for name, check in checks.items()}
-    assert named["other_gradient"] == [largest.name]
+    assert named["other_gradient"] == [gradient.name]
     assert "losses/total" in named["other_op"]
     assert checks["keras"]["gradient_error"] < 1e-4
 

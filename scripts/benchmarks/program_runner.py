@@ -23,13 +23,13 @@ _OURS = "normscope's program"
 # As shares of a result's norm. A gradient jumps where rounding moves a ReLU's input across zero.
 _TOLERANCES = {"losses": 1e-4, "statistics": 1e-4, "gradients": 1e-2, "collections": 1e-2}
 _ROUNDINGS = 10  # Times what other last bits of the weights did to the result on the CPU.
-_NEGLIGIBLE = 1e-6  # Of the largest loss or gradient, for one that should be all but zero.
+_NEGLIGIBLE = 1e-6  # Of the largest loss or gradient, for a term or a gradient that cancels out.
 
 
 def allowed(expected: Expected, program: Program) -> float:
     kind = expected.name.partition("/")[0]
     distance = _TOLERANCES[kind] * expected.norm + _ROUNDINGS * expected.rounding
-    if kind in ("losses", "gradients"):
+    if kind == "losses" or (kind == "gradients" and not expected.norm):
         distance += _NEGLIGIBLE * max(r.norm for r in program.results if r.name.startswith(kind))
     return distance
 

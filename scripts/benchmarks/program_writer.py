@@ -55,7 +55,10 @@ def write_programs(folder: Path, names: Sequence[str], threads: int) -> None:
 def _config_of(name: str, scratch: Path) -> Config:
     if name in TIMED_PROGRAMS:
         return ours.config_of(TIMED_PROGRAMS[name], "hardware=cpu", "hardware.fast_cpu_ops=false")
-    return cases.config_of(f"model={name}", "float32", scratch)
+    config = cases.config_of(f"model={name}", "float32", scratch)
+    # The norm of a normalised vector lies on the edge of a bin, so rounding decides its count.
+    config.collections.histograms = []
+    return config
 
 
 def program_of(config: Config, *, recording: bool) -> Program:
