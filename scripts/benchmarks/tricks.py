@@ -160,7 +160,14 @@ def _serve_steps(trick: str, shape: str, threads: str) -> None:
 def _train(trick: str, *overrides: str) -> None:
     from normscope.commands.main import main
 
-    take_away(trick)
+    def load_and_take_away() -> None:
+        load_tensorflow()
+        take_away(trick)
+
+    if trick == "lighter_graph_optimiser":  # Its switch would import TensorFlow too early.
+        patch("normscope.training.launch.load_tensorflow", load_and_take_away).start()
+    else:
+        take_away(trick)
     main(["train", *overrides])
 
 
