@@ -101,6 +101,7 @@ class Contender:
             "quiet_seconds": median,
             "quartiles": [low, high],
             "logging_seconds": max(logging, 0),
+            "writing_seconds": statistics.median(self.seconds["writing"] or [0]),
             "recording_quartiles": statistics.quantiles(added, n=4)[::2] if added else None,
             "steps": len(steps),
             **self._facts,

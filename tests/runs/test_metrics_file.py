@@ -72,3 +72,10 @@ def test_resuming_leaves_each_step_once_and_in_order(path, text):
     path.write_bytes(text.encode())
     MetricsFile(path, 2).write(2, ADDED)
     assert path.read_text() == lines(EXTENDED)
+
+
+def test_any_tag_and_any_number_are_written_as_strict_json(path):
+    scalars = {'100% "a", b\n': 1e-7, "%s/ü": 3e38, "low": -math.inf, "tenth": 0.10000000149011612}
+    MetricsFile(path, 2).write(3, scalars)
+    last = path.read_text("ascii").splitlines()[-1]
+    assert json.loads(last) == {"step": 3, **scalars, "low": "-Infinity"}
