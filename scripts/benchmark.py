@@ -95,7 +95,9 @@ def measure_shape(part: str, options: argparse.Namespace) -> dict[str, Any]:
 def measure_watch(options: argparse.Namespace) -> dict[str, Any]:
     subjects = ("mobilenet", "mobilenet_fit", "dense", "dense_fit")
     found = {subject: watched_steps(subject, options) for subject in subjects}
-    return found | {"deep_fit": watched_process("deep_fit", options.threads)}
+    return found | {
+        deep: watched_process(deep, options.threads) for deep in ("deep_fit", "deep_fit_sgd")
+    }
 
 
 def watched_process(subject: str, threads: int) -> dict[str, Any]:

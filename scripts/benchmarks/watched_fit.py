@@ -51,11 +51,15 @@ def _model(size: str) -> keras.Model:
 
 
 def main(subject: str, variant: str, threads: str) -> None:
-    """`subject` is a model. With `_fit` after it, `fit` takes the steps, and else a loop does."""
-    size, _, has_fit = subject.partition("_")
+    """`subject` is a model. With `_fit` after it, `fit` takes the steps, and else a loop does.
+
+    With `_sgd` too, that replaces Adam, whose trace is most of a deep model's short `fit`.
+    """
+    size, *options = subject.split("_")
+    has_fit = "fit" in options
     tf.config.threading.set_intra_op_parallelism_threads(int(threads))
     model = _model(size)
-    model.compile("adam", "sparse_categorical_crossentropy")
+    model.compile("sgd" if "sgd" in options else "adam", "sparse_categorical_crossentropy")
     rows = _BATCH * (_EPOCH_STEPS[size] if has_fit else 1)
     inputs = np.random.default_rng(0).random((rows, *model.input_shape[1:]), np.float32)
     labels = np.arange(rows) % _CLASSES
