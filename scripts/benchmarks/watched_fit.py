@@ -27,7 +27,8 @@ class _Turns(keras.callbacks.Callback):
 
     def __init__(self) -> None:
         super().__init__()
-        self._untimed, self._count, self._starts = _UNTIMED, 0, []
+        self._untimed, self._count = _UNTIMED, 0
+        self._starts: list[float] = []
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         self._untimed -= 1

@@ -76,10 +76,9 @@ class Means:
         self._gathered = _Gathered()
 
     def add(self, values: Tensors) -> None:
-        gathered = self._gathered
-        is_gathering = gathered.values is not None and gathered.graph is current_graph()
-        if is_gathering and gathered.values.keys().isdisjoint(values):
-            gathered.values |= values
+        waiting = self._gathered.values if self._gathered.graph is current_graph() else None
+        if waiting is not None and waiting.keys().isdisjoint(values):
+            waiting.update(values)
         elif values:
             store, start = self._place_of(tuple(values))
             with tapes_paused():
@@ -91,7 +90,8 @@ class Means:
     @contextmanager
     def together(self) -> Iterator[None]:
         """What the block adds goes in when it ends, with the ops of one addition."""
-        gathered, values = self._gathered, {}
+        gathered = self._gathered
+        values: Tensors = {}
         outer = gathered.graph, gathered.values
         gathered.graph, gathered.values = current_graph(), values
         try:
