@@ -86,7 +86,7 @@ def step_tricks(threads: int, repeats: int) -> dict[str, Any]:
 
 
 def start_tricks(threads: int) -> dict[str, Any]:
-    """By trick, what taking it away adds to a job of 50 steps, a sweep, or a short watched `fit`."""
+    """By trick, what taking it away adds to a short job, a sweep, or a watched `fit`."""
     _short_job(NONE, threads)  # Fills the caches.
     found = {}
     for tricks, command in (
