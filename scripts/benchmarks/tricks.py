@@ -88,7 +88,7 @@ def step_tricks(threads: int, repeats: int) -> dict[str, Any]:
 def start_tricks(threads: int) -> dict[str, Any]:
     """By trick, what taking it away adds to a short job, a sweep, or a watched `fit`."""
     _short_job(NONE, threads)  # Fills the caches.
-    found = {}
+    found: dict[str, Any] = {}
     for tricks, command in (
         (_AT_THE_START, _short_job),
         (_IN_A_SWEEP, _short_sweep),
@@ -179,4 +179,5 @@ def _watch(trick: str, threads: str) -> None:
 
 
 if __name__ == "__main__":
-    {"step": _serve_steps, "train": _train, "watch": _watch}[sys.argv[1]](*sys.argv[2:])
+    roles: dict[str, Any] = {"step": _serve_steps, "train": _train, "watch": _watch}
+    roles[sys.argv[1]](*sys.argv[2:])
