@@ -8,15 +8,12 @@ from normscope.diagnosis.live import LiveDiagnosis
 
 
 @pytest.mark.parametrize(
-    ("step", "seconds", "findings", "is_drawn"),
-    [(199, 59, [], False), (200, 1, [], True), (3, 60, [], True), (3, 1, ["any"], True)],
+    ("step", "seconds", "is_drawn"), [(199, 59, False), (200, 1, True), (3, 60, True)]
 )
-def test_only_a_short_run_without_findings_goes_without_maps(
-    step, seconds, findings, is_drawn, monkeypatch
-):
-    monkeypatch.setattr("normscope.diagnosis.live.diagnose", lambda run: findings)
+def test_only_a_short_run_goes_without_maps(step, seconds, is_drawn, monkeypatch):
+    monkeypatch.setattr("normscope.diagnosis.live.diagnose", lambda run: [])
     run, logger = MagicMock(), MagicMock()
     run.state.return_value = {"step": step, "seconds": seconds}
     LiveDiagnosis(run, logger, MagicMock()).conclude()
-    logger.write_findings.assert_called_once_with(findings, announce=False)
+    logger.write_findings.assert_called_once_with([], announce=False)
     assert logger.write_layer_views.called == is_drawn

@@ -24,7 +24,6 @@ class LiveDiagnosis:
     ) -> None:
         self._run, self._logger, self._draw_layers = run, logger, draw_layers
         self._due, self._views_due = 0.0, time.monotonic() + _SECONDS_BETWEEN_VIEWS
-        self._has_findings = False
 
     def is_due(self) -> bool:
         return time.monotonic() >= self._due
@@ -42,7 +41,7 @@ class LiveDiagnosis:
     def conclude(self) -> None:
         """The logger prints these findings when it closes."""
         self._diagnose(announce=False)
-        if self._run and (self._has_findings or not _is_short(self._run)):
+        if self._run and not _is_short(self._run):
             self._draw()
 
     def _draw(self) -> None:
@@ -53,9 +52,7 @@ class LiveDiagnosis:
     def _diagnose(self, *, announce: bool) -> None:
         if self._run:
             with self._logger.warning_on_failure("The diagnosis"):
-                findings = diagnose(self._run)
-                self._has_findings = bool(findings)
-                self._logger.write_findings(findings, announce=announce)
+                self._logger.write_findings(diagnose(self._run), announce=announce)
 
 
 def _is_short(run: RunDirectory) -> bool:

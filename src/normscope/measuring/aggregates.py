@@ -82,11 +82,12 @@ def squares(norms: Collected) -> Aggregate:
 
 
 def merge(first: Aggregates, second: Aggregates) -> Aggregates:
-    """The aggregates of both parts together."""
-    return {
-        tag: Aggregate(sums + second[tag].sums, tf.maximum(maxima, second[tag].maxima))
-        for tag, (sums, maxima) in first.items()
-    }
+    """The aggregates of both parts together, in a graph or in NumPy."""
+    merged = {}
+    for tag, (sums, maxima) in first.items():
+        maximum = np.maximum if isinstance(maxima, np.ndarray) else tf.maximum
+        merged[tag] = Aggregate(sums + second[tag].sums, maximum(maxima, second[tag].maxima))
+    return merged
 
 
 def packed(aggregates: Aggregates) -> Packed:

@@ -14,11 +14,11 @@ from normscope.config.components import loading_workers
 from normscope.data.batches import evaluation_batches, without_stand_ins
 from normscope.data.example_columns import free_name
 from normscope.interface import Array, Arrays, DataSource, Sample, Scorer, Tensor, Tensors
-from normscope.measuring.aggregates import merge, summarize
+from normscope.measuring.aggregates import merge, packed, summarize, unpacked
 from normscope.measuring.example_losses import Losses
 from normscope.measuring.measurer import Measurer
 from normscope.measuring.recorder import record
-from normscope.measuring.summary import Aggregate, Aggregates, Summary
+from normscope.measuring.summary import Aggregates, Summary
 from normscope.runs.metrics import SCORED_SHARE
 from normscope.runtime.devices import Devices, as_tensors, gather, merge_over_replicas, replica_id
 from normscope.runtime.example_scorer import ExampleScorer
@@ -91,10 +91,7 @@ class Evaluator:
             scored += len(indices)
             totals.update({name: float(total) for name, (total, _) in terms.items()})
             counts.update({name: float(count) for name, (_, count) in terms.items()})
-            found = {
-                tag: Aggregate(t.sums.numpy().astype(float), t.maxima) for tag, t in found.items()
-            }
-            aggregates = merge(aggregates, found) if aggregates else found
+            aggregates = merge(aggregates, unpacked(found)) if aggregates else unpacked(found)
         losses = {name: totals[name] / counts[name] if counts[name] else 0.0 for name in counts}
         losses["weight_decay"] = float(self._objective.weight_decay())
         # Collections describe training and validation. The test pass is only scored.
@@ -207,7 +204,7 @@ class Evaluator:
             # On one device and outside XLA, so that it may loop freely and give strings.
             generated = self._network.generate(batch)
         terms |= {name: (value * size, size) for name, value in auxiliary.items()}
-        return outputs, generated, terms, {**aggregates, **aggregate()}
+        return outputs, generated, terms, packed({**aggregates, **aggregate()})
 
     def _forward_recorded(
         self, batch: Tensors, step: Tensor, rows: Tensor
