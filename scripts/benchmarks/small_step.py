@@ -1,10 +1,10 @@
 """A step of a tiny model: the `train` command with all its defaults, against Keras' `fit`.
 
-Ours includes all that comes between the steps: logs, checks, validation and checkpoints.
-`fit` does none of that. Run as a module, this file is the side of `fit`.
+A step of ours is the median over intervals of 50 steps, each with its two logged rows and its check
+of the state. The mean over the whole run also counts validation, checkpoints and the search for
+wrong labels, none of which `fit` does here. Run as a module, this file is the side of `fit`.
 """
 
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -20,7 +20,7 @@ from benchmarks.whole_runs import times_of_steps
 _EXAMPLES, _FEATURES, _CLASSES, _BATCH = 10_000, 64, 10, 32
 _EPOCH_STEPS = 250  # Of the 8,000 examples that are not held out.
 _FIRST, _LAST = 500, 5500  # The steps between these are timed. By then all graphs are traced.
-_TURNS = 3
+_INTERVAL, _TURNS = 50, 3
 
 
 def dense() -> Any:
@@ -41,14 +41,20 @@ def examples() -> tuple[Any, Any]:
 
 def small_step(threads: int) -> dict[str, float]:
     """Medians over turns in which both sides run once."""
-    turns = [(seconds_of_ours(threads), _seconds_of_fit(threads)) for _ in range(_TURNS)]
-    ours, fit = map(statistics.median, zip(*turns, strict=True))
-    ratio = statistics.median(own / other for own, other in turns)
-    return {"seconds": ours, "fit_seconds": fit, "small_step_over_fit": ratio}
+    turns = [(*seconds_of_ours(threads), _seconds_of_fit(threads)) for _ in range(_TURNS)]
+    step, mean, fit = np.array(turns).T
+    figures = {
+        "seconds": step,
+        "mean_seconds": mean,
+        "fit_seconds": fit,
+        "small_step_over_fit": step / fit,
+        "mean_over_fit": mean / fit,
+    }
+    return {name: float(np.median(values)) for name, values in figures.items()}
 
 
-def seconds_of_ours(threads: int, *arguments: str, **options: Any) -> float:
-    """`arguments` go before the overrides."""
+def seconds_of_ours(threads: int, *arguments: str, **options: Any) -> tuple[float, float]:
+    """Of a step, and the mean over the whole run. `arguments` go before the overrides."""
     with tempfile.TemporaryDirectory() as folder:
         x, y = examples()
         np.savez(Path(folder, "examples.npz"), x_train=x, y_train=y)
@@ -64,7 +70,8 @@ def seconds_of_ours(threads: int, *arguments: str, **options: Any) -> float:
             f"hardware.threads={threads}",
             **options,
         )
-    return (times[_LAST] - times[_FIRST]) / (_LAST - _FIRST)
+    steps = np.diff([times[step] for step in range(_FIRST, _LAST + 1, _INTERVAL)]) / _INTERVAL
+    return float(np.median(steps)), float(steps.mean())
 
 
 def _seconds_of_fit(threads: int) -> float:
@@ -81,7 +88,7 @@ def _fit(threads: str) -> None:
     ends: list[float] = []
     timer = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: ends.append(time.perf_counter()))
     dense().fit(x, y, _BATCH, epochs=_LAST // _EPOCH_STEPS, verbose=0, callbacks=[timer])
-    print((ends[-1] - ends[_FIRST // _EPOCH_STEPS - 1]) / (_LAST - _FIRST))
+    print(np.median(np.diff(ends[_FIRST // _EPOCH_STEPS - 1 :])) / _EPOCH_STEPS)
 
 
 if __name__ == "__main__":

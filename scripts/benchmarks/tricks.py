@@ -106,7 +106,8 @@ def small_tricks(threads: int) -> dict[str, Any]:
     """By trick, what taking it away adds to a step of `small_step`, with all between the steps."""
     seconds = defaultdict(list)
     for _, trick in product(range(_JOBS_TIMED), (NONE, *_IN_A_SMALL_RUN)):
-        seconds[trick].append(seconds_of_ours(threads, "train", trick, script=Path(__file__)))
+        _, mean = seconds_of_ours(threads, "train", trick, script=Path(__file__))
+        seconds[trick].append(mean)
     return {trick: _added(seconds[trick], seconds[NONE]) for trick in _IN_A_SMALL_RUN}
 
 

@@ -46,6 +46,7 @@ def test_a_logged_in_user_logs_online_under_one_id(server, tmp_path):
 @pytest.mark.full
 def test_maps_charts_tables_and_the_verdict_arrive(server, tmp_path):
     settings = ("logger=wandb", "logger.samples=2", "optimizer.learning_rate=50")
+    settings += ("trainer.steps=200", "trainer.log_every=25")  # A shorter run gets no maps.
     arguments = arguments_for(tmp_path, *settings, "logger.wandb.send_samples=true")
     _, err = finish(start_warm(*arguments, env=logged_in(server.server_port)))
     assert "warning" not in err
