@@ -70,8 +70,11 @@ def test_a_stack_puts_the_values_beside_each_edge_into_the_same_bins():
     odd = np.float32([0, 1e-45, 3e38, np.nan, np.inf])
     values = tf.constant(np.concatenate([edges, np.nextafter(edges, 0), -edges, odd]))
     calls = [partial(aggregate, values, with_bins=True)] * together.FEWEST_STACKED
-    stacked = tf.function(lambda: together.together(calls)[-1], autograph=False)()
-    np.testing.assert_array_equal(stacked.sums, calls[0]().sums)
+    stacked = tf.function(lambda: together.together(calls)[-1], autograph=False)
+    np.testing.assert_array_equal(stacked().sums, calls[0]().sums)
+    # Beside a GPU, TensorFlow would copy these to the host.
+    made = [t for op in stacked.get_concrete_function().graph.get_operations() for t in op.outputs]
+    assert not [t for t in made if t.dtype == tf.int32 and t.shape.num_elements() > 100]
 
 
 @pytest.mark.parametrize("scale", [1e-30, 1, 1e30])

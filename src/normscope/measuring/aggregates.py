@@ -196,8 +196,9 @@ def _count_bins(values: Tensor, counted: Tensor) -> Tensor:
     # In int64, because beside a GPU TensorFlow computes int32 on the host.
     distance = tf.clip_by_value(tf.cast(codes, tf.int64) - _FIRST_CODE + 1, 0, _BINS_PER_SIGN)
     bins = _BINS_PER_SIGN + tf.where(values < 0, -distance, distance)
-    counts = tf.math.unsorted_segment_sum(tf.cast(counted, tf.int32), bins, _NUM_BINS)
-    return tf.cast(counts, tf.float64)
+    # A stack's counts are reshaped, so they too cannot be int32. They are far below float32's 2^24.
+    ones = tf.cast(counted, tf.float32 if is_stacking() else tf.int32)
+    return tf.cast(tf.math.unsorted_segment_sum(ones, bins, _NUM_BINS), tf.float64)
 
 
 def _leading_bits(sizes: Tensor) -> Tensor:
