@@ -92,6 +92,15 @@ def test_no_branch_makes_a_step_compute_the_softmax_that_its_loss_goes_around(tm
     assert not {op.type for op in made.consumers()} & {"If", "Sum"}
 
 
+def test_a_softmax_in_half_precision_is_logged_with_the_models_own_rounding(tmp_path):
+    model = keras.Sequential([keras.Input([4]), keras.layers.Dense(9, "softmax", dtype="float16")])
+    model.compile("sgd", "sparse_categorical_crossentropy")
+    norms = np.linalg.norm(np.float64(model.predict_on_batch(X[0])), axis=-1)
+    watcher = normscope.watch(model, tmp_path, logger="local")
+    model.fit(X[0], LABELS[0], verbose=0, callbacks=[watcher])
+    assert Run(tmp_path).curve("norms/output") == pytest.approx({1: norms.mean()}, 1e-6)
+
+
 def test_means_keep_each_tag_apart_however_they_are_added():
     means, many = Means(), {f"tag_{n}": float(n) for n in range(40)}
 
