@@ -46,9 +46,10 @@ def test_the_runner_passes_true_programs_and_names_each_fault(tmp_path):
     shutil.copytree(programs / "keras", programs / "cut_short")
     (programs / "cut_short" / "program.mlir").write_text(program.text[:5000])
 
-    def run(*arguments, lines=""):
+    def run(*arguments, lines="", platforms="cpu"):
         alone = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
-        settings = {"cwd": tmp_path, "env": alone | {"JAX_PLATFORMS": "cpu"}, "input": lines}
+        alone |= {"JAX_PLATFORMS": platforms, "CUDA_VISIBLE_DEVICES": ""}
+        settings = {"cwd": tmp_path, "env": alone, "input": lines}
         return subprocess.run([JAX_PYTHON, *arguments], capture_output=True, text=True, **settings)
 
     found = run("run.py", "--json", "report.json")
@@ -64,3 +65,8 @@ def test_the_runner_passes_true_programs_and_names_each_fault(tmp_path):
     # Timing runs a program again and again on the same inputs.
     again = run("-m", "benchmarks.passes", "ours", "programs/keras", lines="3\n")
     assert again.returncode == 0, again.stderr
+
+    for command in (["run.py"], ["-m", "benchmarks.passes", "jax", "vqa"]):
+        without_gpu = run(*command, platforms="")
+        assert (without_gpu.returncode, without_gpu.stdout) == (1, "")
+        assert "JAX found no GPU" in without_gpu.stderr

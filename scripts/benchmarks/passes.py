@@ -4,6 +4,7 @@ All compute in full float32, as `hardware.precision=float32` does: without a GPU
 Each pass waits for all its gradients, and reads its loss.
 """
 
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -16,13 +17,26 @@ from benchmarks.worker import serve_steps
 Pass = tuple[Callable[[], float], int]  # It returns the loss. With the number of parameters.
 
 
+def first_device() -> Any:
+    """JAX takes the CPU if it cannot use a GPU, and a result there would pass for the GPU's."""
+    import jax
+
+    device = jax.devices()[0]
+    if device.platform == "cpu" and os.environ.get("JAX_PLATFORMS") != "cpu":
+        raise SystemExit(
+            "error: JAX found no GPU that it can use. Install its CUDA build, "
+            "or set JAX_PLATFORMS=cpu to run on the CPU."
+        )
+    return device
+
+
 def compiled(program: Program) -> Callable[[], list[Any]]:
     """The function returns the program's results, which stay on the device as its inputs do."""
     import jax
     from jax.extend.backend import get_compile_options
 
     jax.config.update("jax_enable_x64", True)  # Else int64 inputs would be cut to int32.
-    device = jax.devices()[0]
+    device = first_device()
     options = get_compile_options(num_replicas=1, num_partitions=1)
     executable = device.client.compile_and_load(program.text, [device], options)
     arguments = jax.device_put(program.arguments(), device)
@@ -42,7 +56,7 @@ def of_jax(shape: str) -> Pass:
 
     jax.config.update("jax_default_matmul_precision", "highest")
     model, first = getattr(jax_models, shape), jax_models.Weights({}, "float32")
-    batch, key = jax.device_put(shapes.batch_of(shape)), jax.random.key(0)
+    batch, key = jax.device_put(shapes.batch_of(shape), first_device()), jax.random.key(0)
     jax.eval_shape(lambda: model(first, batch, key))
     weights = jax.device_put(first.values)
 

@@ -1,7 +1,8 @@
 """Runs normscope's XLA programs on JAX's first device, checks their results, and times two.
 
 It needs only NumPy and JAX. If PyTorch is installed, that is timed too.
-The exit code is 1 if a result differs, or if a program or a peer fails.
+The exit code is 1 if a result differs, if a program or a peer fails, or if JAX finds no GPU.
+To run on the CPU, set JAX_PLATFORMS=cpu.
 """
 
 import argparse
@@ -14,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.contest import Contender, contest
-from benchmarks.passes import compiled
+from benchmarks.passes import compiled, first_device
 from benchmarks.program import Expected, Program
 from benchmarks.shapes import TIMED_PROGRAMS
 
@@ -136,7 +137,7 @@ def main() -> int:
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     import jax
 
-    device = jax.devices()[0]
+    device = first_device()
     setting = {"jax": jax.__version__, "platform": device.platform, "device": device.device_kind}
     print("JAX {jax} on the {platform} ({device}), against TensorFlow on a CPU:".format(**setting))
     checks, times = {}, {}
