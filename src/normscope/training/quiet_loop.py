@@ -76,13 +76,17 @@ class QuietLoop:
             def take_next(index: Tensor, history: tf.TensorArray, found: Any) -> Any:
                 batch = {key: values[index] for key, values in stack.items()}
                 found = one_step(batch, first + index, rates[index], stop)
+                # A loop must know its shapes, and one from `tf.py_function` is unknown.
+                found["losses"] = {name: tf.reshape(v, []) for name, v in found["losses"].items()}
                 row = [found["losses"]["total"], *found["gradient_norm"]]
                 row = [tf.cast(number, tf.float64) for number in row]
                 return index + 1, history.write(index, tf.stack(row)), found
 
             history = tf.TensorArray(tf.float64, 0, dynamic_size=True)
+            outputs = one_step.structured_outputs
+            losses = dict.fromkeys(outputs["losses"], real)
             nothing = tf.nest.map_structure(
-                lambda output: tf.zeros(output.shape, output.dtype), one_step.structured_outputs
+                lambda output: tf.zeros(output.shape, output.dtype), outputs | {"losses": losses}
             )
             _, history, found = tf.while_loop(
                 goes_on, take_next, (0, history, nothing), parallel_iterations=1
