@@ -2,6 +2,7 @@
 
 import json
 import signal
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -9,11 +10,15 @@ import tensorflow as tf
 
 import harness
 from harness import assert_identical
+from normscope import LossTerm
+from normscope.data import streams
 from normscope.data.batches import TrainingBatches
 from normscope.runtime.graphs import Graph
-from normscope.training import stepper
+from normscope.stop_requests import StopRequest
+from normscope.training import job, stepper
 from normscope.training.quiet_loop import QuietLoop, in_stacks, is_worth_looping
-from toy_family import ToySplit
+from toy_additions import ToyStream
+from toy_family import MaskedSquaredError, ToySplit
 
 LONG = ("trainer.steps=110", "trainer.log_every=25", "data.train_size=1200")
 
@@ -87,6 +92,54 @@ def test_a_run_that_a_signal_ends_after_a_call_goes_on_exactly(train, calls, mon
         cut = train(*LONG, exit_code=128 + signal.SIGTERM)
     assert (cut.state["status"], cut.state["step"]) == ("interrupted", 100)
     assert_identical(harness.resume(cut), whole)
+
+
+@pytest.mark.full
+def test_a_signal_does_not_wait_for_the_batches_of_a_whole_call(train, calls, monkeypatch):
+    request, loaded, at = StopRequest(), [], TrainingBatches.at
+
+    def signalling(self, step):
+        loaded.append(step)
+        if step == 60:
+            request.signal_number = signal.SIGTERM
+        return at(self, step)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(job, "stop_requests", lambda: nullcontext(request))
+        patched.setattr(TrainingBatches, "at", signalling)
+        cut = train(*LONG, exit_code=128 + signal.SIGTERM)
+    assert cut.state["step"] <= max(loaded) == 60
+    assert_identical(harness.resume(cut), train(*LONG))
+
+
+@pytest.mark.full
+def test_a_stream_is_read_once_even_if_few_of_its_batches_are_kept(train, calls, monkeypatch):
+    seeds, read = [], ToyStream.read
+
+    def noted(self, batch_size, seed, position):
+        seeds.append(seed)
+        return read(self, batch_size, seed, position)
+
+    monkeypatch.setattr(ToyStream, "read", noted)
+    monkeypatch.setattr(streams, "_KEPT_BYTES", 1)
+    train("model=toy_additions", "trainer.steps=110", "trainer.log_every=25")
+    assert (51, 74) in calls
+    # Seven batches make a pass. The first three passes are also read to describe the task.
+    later = [seed for seed in seeds if seed not in seeds[:3]]
+    assert len(later) == len(set(later)) == 13
+
+
+@pytest.mark.full
+def test_a_loss_whose_shape_the_graph_does_not_know(train, one_by_one, calls, monkeypatch):
+    def in_python(self, batch, outputs, training):
+        errors = outputs["prediction"] - batch["target"]
+        total = tf.py_function(lambda errors: tf.reduce_sum(errors**2), [errors], tf.float32)
+        return {"squared": LossTerm(total, tf.size(errors))}
+
+    monkeypatch.setattr(MaskedSquaredError, "__call__", in_python)
+    settings = (*LONG, "trainer.steps=60")
+    assert_identical(train(*settings), one_by_one(*settings))
+    assert (51, 59) in calls
 
 
 def test_slow_steps_go_one_to_a_call(train, calls, monkeypatch):

@@ -229,11 +229,12 @@ class Job:
             timetable=self._timetable,
             rate_at=self._learning_rate,
             progress=progress,
+            request=request,
         )
         profile_folder = self._directory.tensorboard if self._directory else None
         with (
             closing(self._console.progress(progress.step, last, trainer)) as bar,
-            closing(stepper.run(bar, request, profile_folder)) as steps,
+            closing(stepper.run(bar, profile_folder)) as steps,
         ):
             for shards, result in steps:
                 step, due = progress.step, self._timetable.at(progress.step)

@@ -1,12 +1,12 @@
 """Taking a job's steps: loading their batches ahead, launching them, and reading their results."""
 
 import time
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from normscope.config.components import loading_workers
 from normscope.data.batches import Batches, prefetched
@@ -27,6 +27,12 @@ _MOST_UNREAD_STEPS = 100  # Another worker's request to stop arrives with a step
 _SECONDS_OF_A_CALL = 0.05  # So long may quiet steps keep a signal and the progress bar waiting.
 
 
+class _Call(NamedTuple):
+    steps: range
+    batch: Any  # In the loop, a stack of the steps' batches.
+    stream_position: Any  # After the last step.
+
+
 @dataclass(kw_only=True)
 class Stepper:
     """It moves `progress` on, and tells `jumps` of every step's loss."""
@@ -37,15 +43,16 @@ class Stepper:
     timetable: Timetable
     rate_at: Callable[[int], float]
     progress: Progress
+    request: StopRequest
 
     def __post_init__(self) -> None:
         self._config, self.jumps = self.step.config, JumpDetector()
         can_loop = not self.on_servers and is_worth_looping(self.step)
         self._loop = QuietLoop(self.step) if can_loop else None
-        self._steps_per_call = 1
+        self._steps_per_call, self._has_ended = 1, False
 
     def run(
-        self, bar: ProgressBar, request: StopRequest, profile_folder: Path | None
+        self, bar: ProgressBar, profile_folder: Path | None
     ) -> Generator[tuple[Any, StepResult], None, None]:
         """Takes the remaining steps, and yields the batch and the result at `progress.step`.
 
@@ -60,16 +67,18 @@ class Stepper:
         with (
             closing(Profiler(trainer.profile_steps, profile_folder)) as profiler,
             closing(prefetched(self._load, self._spans(first), workers)) as loaded,
+            ExitStack() as at_the_end,
         ):
+            at_the_end.callback(setattr, self, "_has_ended", True)
             calls = chain.from_iterable(loaded)
             while upcoming <= self.timetable.last and not is_out_of_patience(trainer, progress):
-                started, stop = time.perf_counter(), request.signal_number is not None
+                started = time.perf_counter()
                 with profiler.step(upcoming):
-                    steps, batch = next(calls)
+                    steps, batch, progress.stream_position = next(calls)
+                    stop = self._is_ending()  # Only now, since a signal may have cut the span.
                     unread[upcoming] = self._launch(steps, batch, stop)
                 seconds_per_step = (time.perf_counter() - started) / len(steps)
                 self._steps_per_call = max(1, int(_SECONDS_OF_A_CALL / seconds_per_step))
-                progress.stream_position = self.batches.position_after(steps[-1])
                 due, upcoming = self.timetable.at(steps[-1]), steps.stop
 
                 # All workers must wait at the same steps, so a signal counts only for a lone one.
@@ -94,11 +103,27 @@ class Stepper:
             yield range(first, last + 1)
             first = last + 1
 
-    def _load(self, steps: range) -> list[tuple[range, Any]]:
-        """Off the training thread. A batch follows from its step, whichever thread loads it."""
-        if self._is_looped(steps[0]):
-            return in_stacks(steps, [self.batches.at(step)[0] for step in steps])
-        return [(steps, as_tensors(self.batches.at(steps[0])))]
+    def _is_ending(self) -> bool:
+        return self._has_ended or self.request.signal_number is not None
+
+    def _load(self, span: range) -> Iterable[_Call]:
+        """Off the training thread. A run that is ending loads no more ahead, only on demand."""
+        calls = self._calls(span)
+        return calls if self._is_ending() else list(calls)
+
+    def _calls(self, span: range) -> Iterator[_Call]:
+        """A batch follows from its step, whichever thread loads it."""
+        batches, positions = [], {}
+        for step in span:
+            batches.append(self.batches.at(step))
+            positions[step] = self.batches.position_after(step)  # A stream soon forgets it.
+            if self._is_ending():  # It does not wait for the others, which may be slow to load.
+                break
+        if self._is_looped(span[0]):
+            for steps, stack in in_stacks(span, [shards[0] for shards in batches]):
+                yield _Call(steps, stack, positions[steps[-1]])
+        else:
+            yield _Call(span, as_tensors(batches[0]), positions[span[0]])
 
     def _launch(self, steps: range, batch: Any, stop: bool) -> Callable[[], StepResult]:
         first, rates = steps[0], [self.rate_at(step) for step in steps]
