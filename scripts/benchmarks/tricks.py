@@ -47,7 +47,7 @@ _SWITCHES: dict[str, tuple[str, Any]] = {
     "quiet_loop": ("training.stepper.is_worth_looping", _NEVER),
     "direct_calls": ("runtime.devices.Graph", _plain_graph),
     "stacked_tensors": ("measuring.together.FEWEST_STACKED", math.inf),
-    "softmax_in_the_branch": ("measuring.softmax.is_softmax", _NEVER),
+    "softmax_in_the_branch": ("measuring.softmax._can_be_left_out", _NEVER),
     "traced_sample_loss": ("watching.sample_loss.EAGER_CALLS", math.inf),
     "rarer_garbage_collection": ("commands.main.collect_garbage_less_often", _NEVER),
     "lighter_graph_optimiser": ("runtime.devices.optimize_graphs_once", _NEVER),
