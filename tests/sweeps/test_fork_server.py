@@ -20,23 +20,21 @@ pytestmark = [pytest.mark.full, pytest.mark.usefixtures("warm_jobs")]
 
 # It ends each job before any training.
 SPY = """
-import atexit, json, os, pathlib, shlex, sys, time
+import atexit, json, os, pathlib, shlex, time
 from normscope import UserError
 
 left_open = open(os.environ["WANDB_NAME"], "w")
 
-def libraries(factor):
-    has_wandb = "wandb" in sys.modules
-    import numpy, tensorflow as tf, wandb
-    wandb.Image(numpy.zeros([2, 2, 3], "uint8"))  # It writes to a folder made on import.
+def compiling(factor):
+    import tensorflow as tf
     result = tf.function(lambda x: x * factor, jit_compile=True)(tf.constant(7.0))
     folder = pathlib.Path(shlex.split(os.environ["TF_XLA_FLAGS"])[0].partition("=")[2])
     compiled = {str(file): file.stat().st_mtime_ns for file in folder.iterdir()}
-    return {"has_wandb": has_wandb, "result": float(result), "compiled": compiled}
+    return {"result": float(result), "compiled": compiled}
 
 def make(victim=None, signal=None, factor=None):
     seen = {"job": os.getpid(), "server": os.getppid(), "gpu": os.getenv("CUDA_VISIBLE_DEVICES")}
-    seen |= libraries(factor) if factor else {}
+    seen |= compiling(factor) if factor else {}
     atexit.register(json.dump, seen | {"colour": os.getenv("COLOUR")}, left_open)
     if signal:
         os.kill(victim or os.getppid(), signal)
@@ -92,12 +90,11 @@ def test_jobs_share_a_server_until_the_environment_changes(sweep, monkeypatch):
     assert_ends(third["server"])
 
 
-def test_later_jobs_find_wandb_imported_and_the_same_computation_compiled(sweep, monkeypatch):
+def test_later_jobs_find_the_same_computation_compiled(sweep, monkeypatch):
     for number, factor in enumerate([2, 2, 3]):
         run_job(sweep, number, shown=False, further=[f"model.arguments.factor={factor}"])
     first, second, third = seen = [seen_by(sweep, number) for number in range(3)]
     assert [each["result"] for each in seen] == [14, 14, 21]
-    assert [each["has_wandb"] for each in seen] == [False, True, True]
     assert first["compiled"] and second["compiled"] == first["compiled"]
     assert len(third["compiled"]) == len(first["compiled"]) + 1
     assert all(Path(file).exists() for file in third["compiled"])

@@ -1,9 +1,8 @@
 """The fork server's process: it does once what all jobs would do alike, and forks into `train`.
 
-It imports TensorFlow and the loop at once, and the dashboards' libraries while the first job runs.
-Which other modules and option files the jobs need, it learns from the notes that each job leaves.
-Nothing that it imports may run an op or list the devices, and a user's modules are left to the
-jobs. Its argument is a private folder that ends with it.
+It imports TensorFlow and the loop at once. Which other modules and option files the jobs need, it
+learns from the notes that each job leaves. Nothing that it imports may run an op or list the
+devices, and a user's modules are left to the jobs. Its argument is a folder that ends with it.
 """
 
 import atexit
@@ -13,19 +12,14 @@ import logging
 import os
 import pickle
 import sys
-import tempfile
 from contextlib import suppress
-from functools import cache
 from importlib import import_module
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import IO
-from unittest.mock import patch
 
 from normscope.commands.main import run_command
 from normscope.startup import load_tensorflow
-
-# W&B's client imports pandas at its first row.
-_FOR_DASHBOARDS = ("normscope.loggers.tensorboard", "normscope.loggers.wandb", "wandb", "pandas")
 
 
 def _serve_and_train() -> int:
@@ -40,16 +34,10 @@ def _serve_and_train() -> int:
     import_module("normscope.training.job")
     quick_hydra.install(CONF_DIR)
     built_in_sections()
-    folders: list[Path] = []
-    scratch = Path(sys.argv[1])
-    with tempfile.TemporaryFile(buffering=0) as notes:
+    with TemporaryFile(buffering=0) as notes:
         arguments = serve(
-            scratch,
-            before_each=lambda: _learn(notes, quick_hydra.REMEMBERED),
-            during_each=cache(lambda: folders.extend(_import_dashboards(scratch))),
+            Path(sys.argv[1]), before_each=lambda: _learn(notes, quick_hydra.REMEMBERED)
         )
-        for folder in folders:  # The last job has removed them as it ended.
-            folder.mkdir(parents=True, exist_ok=True)
         gc.enable()
         try:
             return train.main(arguments)
@@ -57,16 +45,6 @@ def _serve_and_train() -> int:
             modules = [name for name in list(sys.modules) if name.startswith("normscope.")]
             with suppress(OSError):
                 pickle.dump((modules, quick_hydra.REMEMBERED), notes)
-
-
-def _import_dashboards(scratch: Path) -> list[Path]:
-    """Returns the temporary folders that the imports have made, such as W&B's for its pictures."""
-    parent = scratch / "of_imports"
-    with suppress(Exception), patch.object(tempfile, "tempdir", str(parent)):
-        parent.mkdir()
-        for name in _FOR_DASHBOARDS:  # A job that needs a missing one says so itself.
-            import_module(name)
-    return list(parent.glob("*"))
 
 
 def _learn(notes: IO[bytes], remembered: dict[object, bytes]) -> None:

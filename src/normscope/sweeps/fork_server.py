@@ -169,9 +169,7 @@ def _conditions(request: _Request) -> tuple[object, ...]:
     return os.getpid(), sys.executable, shared, options
 
 
-def serve(
-    scratch: Path, before_each: Callable[[], None], during_each: Callable[[], None]
-) -> list[str]:
+def serve(scratch: Path, before_each: Callable[[], None]) -> list[str]:
     """The server's loop. It returns only in a fork, with the arguments of that fork's job."""
     connection, pid = Connection(os.dup(0)), None
     with suppress(EOFError, ConnectionError):  # The owner has ended. A running job goes on.
@@ -182,9 +180,7 @@ def serve(
             handlers = {number: signal.signal(number, signal.SIG_IGN) for number in STOP_SIGNALS}
             sys.stdout.flush()
             pid = os.fork()
-            if pid:
-                during_each()
-                code = _exit_code(pid, connection)
+            code = _exit_code(pid, connection) if pid else None
             for number, handler in handlers.items():
                 signal.signal(number, handler)
             if pid == 0:
