@@ -31,7 +31,7 @@ from normscope.startup import load_tensorflow
 
 ROOT = Path(__file__).resolve().parents[1]
 _SHAPES = ["vqa", "depth", "vqa_bfloat16", "depth_bfloat16"]
-_USUAL_PARTS = [*_SHAPES, "default", "small", "input", "start", "sweep"]
+_USUAL_PARTS = [*_SHAPES, "default", "small", "input", "start", "sweep", "watch"]
 _PEERS = ["keras", "histograms", "torch", "compiled", "jax", "t2t"]
 _OURS, _MATMUL = "normscope", "matmul"
 
@@ -153,9 +153,8 @@ def two_variants(
         Contender(name, Path(sys.executable), module, model, name, str(options.threads))
         for name in variants
     ]
-    more = {"default": 5, "keras": 25, "dense": 25, "dense_fit": 25}.get(
-        model, 1
-    )  # Their turns are short.
+    # These have short turns, and so take more of them.
+    more = {"default": 5, "keras": 25, "dense": 25, "dense_fit": 25}.get(model, 1)
     return contest(pair, max(options.repeats, 2) * more, LOG_EVERY), pair
 
 
